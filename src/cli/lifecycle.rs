@@ -1,0 +1,79 @@
+//! `dual up`, `dual down` and `dual prune`.
+
+use std::collections::BTreeSet;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use crate::config::Config;
+use crate::engine::{self, Engine, bundle};
+use crate::exec::{forwarder, route};
+use crate::invocation::Invocation;
+use crate::report::{self, Result};
+use crate::store::record::Kind;
+use crate::store::slot::Slot;
+use crate::store::{Home, files};
+
+pub fn up(invocation: &Invocation, rebuilds: bool) -> Result<()> {
+    let workspace = Config::load(invocation)?.trusted(invocation)?;
+    if rebuilds {
+        let engine = Engine::find(invocation)?;
+        remove(&engine, &workspace.home, &workspace.root)?;
+        engine::forget_build(&engine, &workspace)?;
+    }
+    route::up(&workspace, invocation).map(drop)
+}
+
+/// It needs no trust, and works with a broken file: it runs nothing of the workspace's.
+pub fn down(invocation: &Invocation, all: bool) -> Result<()> {
+    let config = Config::load(invocation)?;
+    if all {
+        return remove_all(&config.home, invocation);
+    }
+    remove(&Engine::find(invocation)?, &config.home, &config.root(invocation)?)
+}
+
+pub fn remove_all(home: &Home, invocation: &Invocation) -> Result<()> {
+    let engine = Engine::find(invocation)?;
+    known_workspaces(&engine, home)?.iter().try_for_each(|root| remove(&engine, home, root))
+}
+
+pub fn prune(invocation: &Invocation) -> Result<()> {
+    let (home, engine) = (Home::locate(invocation)?, Engine::find(invocation)?);
+    // One that cannot be looked at is not known to be gone.
+    let is_gone = |root: &PathBuf| root.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound);
+    let gone: Vec<PathBuf> = known_workspaces(&engine, &home)?.into_iter().filter(is_gone).collect();
+    if gone.is_empty() {
+        report::note("nothing to remove: every container's workspace is still there");
+    }
+    for root in gone {
+        let slot = Slot::of(&home, &root);
+        if slot.is_leased()? {
+            report::note(format!("kept {}: {} is gone, but a command still runs there", slot.id, root.display()));
+            continue;
+        }
+        remove(&engine, &home, &root)?;
+        files::remove(&slot.directory)?;
+    }
+    bundle::sweep(&home)
+}
+
+/// Those that have a container, or had one when last seen.
+pub fn known_workspaces(engine: &Engine, home: &Home) -> Result<BTreeSet<PathBuf>> {
+    let recorded = Slot::all(home).into_iter().filter_map(|slot| slot.record()).map(|record| record.shape.workspace);
+    Ok(engine.workspaces(home)?.into_iter().chain(recorded).collect())
+}
+
+fn remove(engine: &Engine, home: &Home, root: &Path) -> Result<()> {
+    let slot = Slot::of(home, root);
+    let _lock = slot.lock()?;
+    if engine.remove(&slot)? {
+        report::note(format!("removed {}, the container of {}", slot.id, root.display()));
+    }
+    forwarder::stop(&slot);
+    match slot.record().filter(|record| record.shape.kind == Kind::Attached && root.exists()) {
+        // The record stays, as it says that `setup` has run there.
+        Some(record) => report::note(format!("left `{}` as it is: dual only attaches to it", record.name)),
+        None => slot.forget()?,
+    }
+    Ok(())
+}

@@ -1,0 +1,33 @@
+//! `dual shim add`, `remove` and `list`.
+
+use super::{ShimCommand, explain};
+use crate::config::Config;
+use crate::invocation::Invocation;
+use crate::report::{self, Failure, Result, printable};
+use crate::shim::{Caller, judge};
+use crate::store::Home;
+use crate::store::shims::{self, Kind};
+
+pub fn run(invocation: &Invocation, command: ShimCommand) -> Result<()> {
+    let config = Config::load(invocation)?;
+    let home = installed(&config.home)?;
+    match command {
+        ShimCommand::Add(given) => {
+            given.names.iter().try_for_each(|name| shims::add(home, name, Kind::Everywhere).map(drop))
+        }
+        ShimCommand::Remove(given) => given.names.iter().try_for_each(|name| shims::remove(home, name)),
+        ShimCommand::List => shims::list(home).iter().try_for_each(|name| {
+            let decision = judge(&invocation.with_argv(vec![name.into()]), &config, Caller::Explain);
+            report::answer(printable(&format!(
+                "{name:<16} {:<10} {}",
+                explain::action(&decision),
+                explain::rule(&decision)
+            )))
+        }),
+    }
+}
+
+pub fn installed(home: &Home) -> Result<&Home> {
+    let absent = || Failure::new(format!("dual is not installed in {}", home.root.display())).hint("run `dual setup`");
+    home.binary().exists().then_some(home).ok_or_else(absent)
+}

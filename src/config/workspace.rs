@@ -1,0 +1,242 @@
+//! Finds the workspace, and checks that its files are the ones that were trusted.
+
+use std::path::{Path, PathBuf};
+
+use super::git::Repository;
+use super::parse::{Parsed, Scope, parse};
+use super::settings::{Settings, Source};
+use super::{devcontainer, text};
+use crate::invocation::Invocation;
+use crate::policy::{Action, CommandRule, Layer, Route, Treatment};
+use crate::report::{Failure, Result};
+use crate::store::slot::Slot;
+use crate::store::trust::Records;
+use crate::store::{Home, digest};
+
+pub const FILE_NAME: &str = ".dual.toml";
+
+/// A `.dual.toml` and the files it names, as they are now.
+pub struct Workspace {
+    pub root: PathBuf,
+    pub file: PathBuf,
+    pub is_trusted: bool,
+    /// The Dockerfile and devcontainer.json that it names.
+    pub named_files: Vec<PathBuf>,
+    repository: Option<Repository>,
+    text: String,
+    parsed: Parsed,
+    records: Records,
+    /// Of the bytes that were parsed.
+    hash: String,
+    fingerprint: String,
+}
+
+/// A workspace whose settings may be acted on. Only the trust check makes one.
+#[derive(Debug, Clone)]
+pub struct TrustedWorkspace {
+    pub home: Home,
+    pub slot: Slot,
+    pub root: PathBuf,
+    pub repository: Option<Repository>,
+    pub settings: Settings,
+    /// Changes when the container must be made anew.
+    pub fingerprint: String,
+    _checked: (),
+}
+
+impl Workspace {
+    /// The nearest at or above the directory. One reached through a symlink in a workspace still
+    /// belongs to it: passing through there would be a quiet run on the host.
+    pub(super) fn find(home: &Home, invocation: &Invocation) -> Option<Self> {
+        let nearest = |start: &Path| {
+            start.ancestors().find(|root| root.join(FILE_NAME).symlink_metadata().is_ok()).map(PathBuf::from)
+        };
+        let root = match invocation.directory.as_deref() {
+            Some(directory) => {
+                nearest(directory).or_else(|| nearest(invocation.logical_directory()?)?.canonicalize().ok())
+            }
+            None => nearest(invocation.path_variable("PWD")?),
+        };
+        Some(Self::read(home, root?, invocation))
+    }
+
+    pub fn read(home: &Home, root: PathBuf, invocation: &Invocation) -> Self {
+        let file = root.join(FILE_NAME);
+        let (text, mut parsed) = match text::read(&file) {
+            Ok(text) => (text.clone(), parse(&text, Scope::Workspace(&file))),
+            Err(fault) => (String::new(), Parsed::unreadable(&file, fault)),
+        };
+        let repository = Repository::around(&root);
+        let records = match repository.as_ref().filter(|repository| repository.is_member) {
+            Some(repository) => {
+                Records::about(home, &repository.common, root.strip_prefix(&repository.top).unwrap_or(&root))
+            }
+            None => Records::about(home, &root.join(".git"), Path::new("")),
+        };
+        // Taken before devcontainer.json is merged in, as its variables differ from caller to caller.
+        let own_settings = settings_json(&parsed.settings);
+        let named = read_named_files(&mut parsed, &root, home, invocation).unwrap_or_else(|fault| {
+            parsed.fault.get_or_insert(fault);
+            Vec::new()
+        });
+        let with_named = |first: &[u8]| {
+            digest(&[first].into_iter().chain(named.iter().map(|(_, bytes)| &bytes[..])).collect::<Vec<&[u8]>>())
+        };
+        let (hash, fingerprint) = (with_named(text.as_bytes()), with_named(&own_settings));
+        Self {
+            is_trusted: parsed.fault.is_none() && records.has(&hash),
+            named_files: named.into_iter().map(|(file, _)| file).collect(),
+            root,
+            file,
+            repository,
+            text,
+            parsed,
+            records,
+            hash,
+            fingerprint,
+        }
+    }
+
+    pub fn fault(&self) -> Option<&Failure> {
+        self.parsed.fault.as_ref()
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.parsed.settings
+    }
+
+    /// The layer as it is written, trusted or not.
+    pub fn written_layer(&self) -> &Layer {
+        &self.parsed.layer
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = self.parsed.warnings.clone();
+        let settings = self.settings();
+        let shapes_container = settings.shares_network
+            || settings.private_home
+            || !settings.mounts.is_empty()
+            || !settings.volumes.is_empty();
+        if matches!(settings.source, Source::Attached(_)) && shapes_container {
+            warnings.push(
+                "`network`, `home`, `mounts` and `anonymous_volumes` have no effect on an attached container".into(),
+            );
+        }
+        warnings
+    }
+
+    pub(super) fn audits_all(&self) -> bool {
+        self.is_trusted && self.parsed.audits_all
+    }
+
+    /// Until a change is trusted, what either version routes or blocks stays so.
+    pub(super) fn layer(&self) -> Layer {
+        let mut layer = Layer { only_tightens: true, ..self.parsed.layer.clone() };
+        if self.is_trusted {
+            return layer;
+        }
+        let last = parse(&self.records.latest().unwrap_or_default(), Scope::Workspace(&self.file)).layer;
+        let passes = |rule: &CommandRule| rule.action == Action::Route(Route::Host);
+        layer
+            .commands
+            .retain(|rule| !passes(rule) || last.commands.iter().any(|old| passes(old) && old.words == rule.words));
+        layer.commands.extend(last.commands.into_iter().filter(|rule| !passes(rule)));
+        // Between rules for the same words the last wins.
+        layer.commands.sort_by_key(|rule| rule.action == Action::Block);
+        layer.guard.extend(last.guard);
+        layer.locked = layer.locked.or(last.locked);
+        for (_, treatment, _) in &mut layer.guard {
+            // A redirect runs a program of the file's choosing.
+            if matches!(treatment, Treatment::Redirect(_)) {
+                *treatment = Treatment::Block;
+            }
+        }
+        layer
+    }
+
+    pub fn trust(&self) -> Result<()> {
+        match self.fault() {
+            Some(fault) => Err(fault.clone()),
+            None => self.records.add(&self.hash, &self.root, &self.text),
+        }
+    }
+
+    pub fn revoke(&self) -> Result<()> {
+        self.records.revoke()
+    }
+
+    pub(super) fn trusted(&self, home: &Home) -> Result<TrustedWorkspace> {
+        if !self.is_trusted {
+            let state = if self.records.latest().is_some() {
+                "or a file it names has changed, and is not trusted"
+            } else {
+                "is not trusted"
+            };
+            return Err(
+                Failure::new(format!("{} {state}", self.file.display())).hint("read it, then run `dual trust` there")
+            );
+        }
+        TrustedWorkspace::new(
+            home,
+            &self.root,
+            self.repository.clone(),
+            self.settings().clone(),
+            self.fingerprint.clone(),
+        )
+    }
+}
+
+impl TrustedWorkspace {
+    /// With no file there is nothing to trust.
+    pub(super) fn bare(home: &Home, root: &Path) -> Result<Self> {
+        let settings = Settings::default();
+        let fingerprint = digest(&[&settings_json(&settings)]);
+        Self::new(home, root, Repository::around(root), settings, fingerprint)
+    }
+
+    fn new(
+        home: &Home,
+        root: &Path,
+        repository: Option<Repository>,
+        settings: Settings,
+        fingerprint: String,
+    ) -> Result<Self> {
+        if root.parent().is_none() || root.to_str().is_none() {
+            return Err(Failure::new(format!("{} cannot be a workspace", root.display()))
+                .hint("work in a directory below /, with a name in UTF-8"));
+        }
+        Ok(Self {
+            home: home.clone(),
+            slot: Slot::of(home, root),
+            root: root.into(),
+            repository,
+            settings,
+            fingerprint,
+            _checked: (),
+        })
+    }
+}
+
+fn settings_json(settings: &Settings) -> Vec<u8> {
+    serde_json::to_vec(settings).unwrap_or_default()
+}
+
+fn read_named_files(
+    parsed: &mut Parsed,
+    root: &Path,
+    home: &Home,
+    invocation: &Invocation,
+) -> Result<Vec<(PathBuf, Vec<u8>)>> {
+    let mut named = Vec::new();
+    if let Some(path) = &parsed.devcontainer {
+        let file = if path.is_dir() { path.join("devcontainer.json") } else { path.clone() };
+        let text = text::read(&file)?;
+        let place = devcontainer::Place { file: &file, root, id: &Slot::of(home, root).id, invocation };
+        parsed.warnings.extend(devcontainer::apply(&text, &place, &mut parsed.settings)?);
+        named.push((file, text.into_bytes()));
+    }
+    if let Source::Build(build) = &parsed.settings.source {
+        named.push((build.dockerfile.clone(), text::bytes(&build.dockerfile)?));
+    }
+    Ok(named)
+}

@@ -1,0 +1,212 @@
+//! Brings a workspace's container to the state in which commands can run, from any other state.
+//! The caller holds the workspace's lock.
+
+use std::io;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use bollard::models::ContainerInspectResponse;
+
+use super::bundle::{Bundle, build_id};
+use super::create::Blueprint;
+use super::{Engine, attach, inventory, mounts};
+use crate::config::{Source, TrustedWorkspace};
+use crate::invocation::Invocation;
+use crate::report::{self, Failure, Result};
+use crate::store::record::{self, Identity, Kind, Purpose, Reach, Record, Shape};
+use crate::store::slot::Slot;
+use crate::wire::RUNTIME;
+
+const LISTENER_PATIENCE: Duration = Duration::from_secs(10);
+
+/// Whether the container is what this caller would get if it were made now. Asks no engine.
+pub fn is_current(shape: &Shape, workspace: &TrustedWorkspace, invocation: &Invocation) -> bool {
+    let is_there = |path: &Path| shape.shares(path) || shape.unshared.iter().any(|unshared| unshared == path);
+    shape.fingerprint == workspace.fingerprint
+        && (shape.kind == Kind::Attached
+            || Identity::is_same(shape.workspace_identity, &workspace.root)
+                && shape.mounts.iter().all(|mount| mount.purpose == Purpose::Certificates || mount.is_current())
+                && mounts::expected(workspace, invocation).iter().all(|(path, _)| is_there(path)))
+}
+
+/// Also says whether the container had to be made or started.
+pub fn ensure(engine: &Engine, workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<(Record, bool)> {
+    if let Source::Attached(name) = &workspace.settings.source {
+        return Ok((attach::attach(engine, workspace, name)?, false));
+    }
+    let slot = &workspace.slot;
+    let mut found = engine.inspect(&slot.id)?;
+    let was_started = match &found {
+        Some(container) => mend(engine, container, workspace, invocation)?,
+        None => Blueprint::new(engine, workspace, invocation, None)?.build().map(|()| true)?,
+    };
+    if was_started {
+        found = engine.inspect(&slot.id)?;
+    }
+    let container = found.ok_or_else(stopped_at_once)?;
+    let shape = own_shape(&container)?;
+    let bundle = Bundle::for_engine(&workspace.home, &shape.architecture);
+    let mut record = new_record(container, best_reach(engine, shape.is_local, false, &bundle), shape, slot);
+    if let Ok(bundle) = bundle {
+        bundle.install(&workspace.home)?;
+        if matches!(record.reach, Reach::Direct { .. }) {
+            await_listener(engine, &mut record, slot, &bundle)?;
+        }
+    }
+    Ok((record, was_started))
+}
+
+pub(super) fn new_record(container: ContainerInspectResponse, reach: Reach, shape: Shape, slot: &Slot) -> Record {
+    let id = container.id.unwrap_or_default();
+    Record {
+        version: record::VERSION,
+        is_set_up: slot.record().is_some_and(|last| last.id == id && last.is_set_up),
+        id,
+        name: container.name.unwrap_or_default().trim_start_matches('/').into(),
+        environment: container.config.and_then(|config| config.env).unwrap_or_default(),
+        user: None,
+        build: build_id(),
+        reach,
+        shape,
+    }
+}
+
+/// The best transport that should work.
+pub fn best_reach(
+    engine: &Engine,
+    is_local: bool,
+    is_attached: bool,
+    bundle: &std::result::Result<Bundle, String>,
+) -> Reach {
+    match bundle {
+        Err(why) => Reach::Plain { why: why.clone() },
+        Ok(bundle) if is_attached => {
+            Reach::Stream { supervisor: bundle.command(), why: "the container is attached".into() }
+        }
+        Ok(bundle) if is_local && engine.wire.endpoint.is_socket() => Reach::Direct { supervisor: bundle.command() },
+        Ok(bundle) => {
+            Reach::Stream { supervisor: bundle.command(), why: "the engine is not at a socket on this kernel".into() }
+        }
+    }
+}
+
+fn mend(
+    engine: &Engine,
+    container: &ContainerInspectResponse,
+    workspace: &TrustedWorkspace,
+    invocation: &Invocation,
+) -> Result<bool> {
+    let (id, shape) = (container.id.as_deref().unwrap_or_default(), own_shape(container)?);
+    let state = container.state.clone().unwrap_or_default();
+    if state.paused == Some(true) {
+        engine.call("unpause the container", engine.docker.unpause_container(id))?;
+    }
+    let is_up = state.running == Some(true) || state.paused == Some(true);
+    let is_current = is_current(&shape, workspace, invocation);
+    if is_up && is_current {
+        return Ok(false);
+    }
+    let has_init = shape.init.as_ref().is_none_or(|init| workspace.home.libexec().join(init).exists());
+    let has_sources =
+        shape.mounts.iter().all(|mount| !matches!(&mount.source, record::Source::Host(source) if !source.exists()));
+    let is_going = state.dead == Some(true) || state.status.is_some_and(|status| status.as_ref() == "removing");
+    // One that was never started may lack the caller's account: its maker was interrupted.
+    let was_never_up = state.started_at.is_none_or(|time| time.starts_with("0001"));
+    if is_current && has_init && has_sources && !is_going && !was_never_up {
+        return start(engine, id).map(|()| true);
+    }
+
+    // With its workspace or its socket's directory gone, it is of no use to what runs in it either.
+    let is_usable = [&workspace.root, &Path::new(RUNTIME).join("run")]
+        .iter()
+        .all(|path| shape.mount_at(path).is_some_and(|mount| mount.is_current()));
+    let is_busy = || Ok(is_up && is_usable && (workspace.slot.is_leased()? || !engine.commands(id, false)?.is_empty()));
+    let keep = || {
+        report::note(
+            "the container is out of date, and is replaced once nothing runs in it; `dual status` shows what does, `dual down` ends it",
+        );
+        Ok(false)
+    };
+    if is_busy()? {
+        return keep();
+    }
+    // Without a record, new commands queue at the lock. One may have slipped in before that.
+    let last = workspace.slot.record();
+    workspace.slot.forget()?;
+    let blueprint = is_busy().and_then(|is_busy| {
+        (!is_busy).then(|| Blueprint::new(engine, workspace, invocation, Some(&shape))).transpose()
+    });
+    let Ok(Some(blueprint)) = blueprint else {
+        last.iter().try_for_each(|last| workspace.slot.save(last))?;
+        return blueprint.and_then(|_| keep());
+    };
+    engine.remove_container(id)?;
+    blueprint.build().map(|()| true)
+}
+
+pub(super) fn start(engine: &Engine, id: &str) -> Result<()> {
+    engine.call("start the container", engine.docker.start_container(id, None))
+}
+
+pub(super) fn is_running(container: &ContainerInspectResponse) -> bool {
+    container.state.as_ref().is_some_and(|state| state.running == Some(true) && state.paused != Some(true))
+}
+
+fn own_shape(container: &ContainerInspectResponse) -> Result<Shape> {
+    let labels = container.config.as_ref().and_then(|config| config.labels.as_ref());
+    let shape = labels.and_then(|labels| labels.get(inventory::SHAPE_LABEL)).ok_or_else(|| {
+        Failure::new(format!(
+            "a container that dual did not make has the name {}",
+            container.name.as_deref().unwrap_or_default()
+        ))
+        .hint("rename it")
+    })?;
+    // A shape that cannot be read matches no workspace, so the container is replaced.
+    Ok(serde_json::from_str(shape).unwrap_or_default())
+}
+
+fn stopped_at_once() -> Failure {
+    Failure::new("the container stopped as soon as it was started")
+        .hint("`dual status` gives its name, and `docker logs` with that name the cause")
+}
+
+/// Each build has its own socket, so that an upgrade need not touch what runs.
+fn socket_name() -> String {
+    format!("{}.sock", build_id())
+}
+
+pub(super) fn listener_command(supervisor: &[String]) -> Vec<String> {
+    [supervisor, &["listen".into(), format!("{RUNTIME}/run/{}", socket_name())]].concat()
+}
+
+/// A socket's address holds about 100 bytes, so the directory is named through a descriptor.
+pub fn dial_supervisor(slot: &Slot) -> io::Result<UnixStream> {
+    let directory = std::fs::File::open(slot.shared())?;
+    UnixStream::connect(format!("/proc/self/fd/{}/{}", std::os::fd::AsRawFd::as_raw_fd(&directory), socket_name()))
+}
+
+/// Steps down to `stream` if the socket never answers.
+fn await_listener(engine: &Engine, record: &mut Record, slot: &Slot, bundle: &Bundle) -> Result<()> {
+    if record.shape.init.as_ref() != Some(&bundle.id) && dial_supervisor(slot).is_err() {
+        engine.exec_detached(record, listener_command(&bundle.command()))?;
+    }
+    let (started, mut pause) = (Instant::now(), Duration::from_millis(1));
+    while let Err(error) = dial_supervisor(slot) {
+        if pause > Duration::from_millis(50)
+            && !engine.inspect(&record.id)?.is_some_and(|container| is_running(&container))
+        {
+            return Err(stopped_at_once());
+        }
+        if started.elapsed() > LISTENER_PATIENCE {
+            record.reach = Reach::Stream {
+                supervisor: bundle.command(),
+                why: format!("the supervisor's socket does not answer: {error}"),
+            };
+            break;
+        }
+        std::thread::sleep(pause);
+        pause = (pause * 3 / 2).min(Duration::from_millis(200));
+    }
+    Ok(())
+}

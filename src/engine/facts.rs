@@ -1,0 +1,74 @@
+//! What kind of engine this is, and so who the container's user must be.
+
+use std::sync::atomic::Ordering;
+
+use bollard::models::SystemInfo;
+
+use super::Engine;
+use crate::report::Result;
+
+#[derive(Debug, Clone, Default)]
+pub struct Facts {
+    pub version: String,
+    pub is_podman: bool,
+    /// It runs on this kernel and sees these files.
+    pub is_local: bool,
+    pub architecture: String,
+    pub users: Users,
+    pub has_selinux: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Users {
+    /// A uid inside is that uid outside.
+    #[default]
+    Same,
+    /// Rootless Docker: root inside is the caller outside.
+    CallerIsRoot,
+    /// Rootless Podman can keep the caller's uid.
+    KeepId,
+    /// userns-remap: no uid inside is the caller, so the container must opt out.
+    Remapped,
+}
+
+impl Engine {
+    pub fn facts(&self) -> Result<Facts> {
+        let info = self.call("ask the engine about itself", self.brisk().info())?;
+        let kernel = rustix::system::uname();
+        let shares_kernel =
+            cfg!(target_os = "linux") && info.kernel_version.as_deref() == kernel.release().to_str().ok();
+        let is_local = shares_kernel && self.wire.endpoint.is_on_this_machine();
+        Ok(Facts { is_local, ..Facts::of(info, self.wire.is_podman.load(Ordering::Relaxed)) })
+    }
+}
+
+impl Facts {
+    fn of(info: SystemInfo, is_podman: bool) -> Self {
+        let options = info.security_options.unwrap_or_default();
+        let has = |name: &str| options.iter().any(|option| option.split(',').next() == Some(name));
+        let architecture = info.architecture.unwrap_or_default();
+        Self {
+            version: info.server_version.unwrap_or_default(),
+            is_podman,
+            is_local: false,
+            architecture: architecture.replace("amd64", "x86_64").replace("arm64", "aarch64"),
+            users: match (has("name=rootless"), is_podman) {
+                (true, true) => Users::KeepId,
+                (true, false) => Users::CallerIsRoot,
+                _ if has("name=userns") => Users::Remapped,
+                _ => Users::Same,
+            },
+            has_selinux: has("name=selinux"),
+        }
+    }
+}
+
+impl Users {
+    pub fn namespace_mode(self) -> Option<&'static str> {
+        match self {
+            Self::KeepId => Some("keep-id"),
+            Self::Remapped => Some("host"),
+            Self::Same | Self::CallerIsRoot => None,
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! `image = "host"`: an empty image, over which the host's own system is mounted read-only.
+
+use std::path::Path;
+
+use bollard::query_parameters::CreateImageOptions;
+use futures_util::TryStreamExt;
+
+use super::Engine;
+use super::archive::Archive;
+use crate::report::Result;
+use crate::store::sha256;
+
+const SYSTEM: [&str; 15] = [
+    "/usr",
+    "/etc",
+    "/opt",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/libx32",
+    "/nix",
+    "/gnu",
+    "/snap",
+    "/home/linuxbrew",
+    "/run/current-system",
+    "/var/cache/fontconfig",
+];
+
+pub fn directories() -> impl Iterator<Item = &'static Path> {
+    SYSTEM.into_iter().map(Path::new).filter(|path| path.is_dir() && !is_link_within(path))
+}
+
+/// As `/bin` is on most systems. It goes into the image as the link that it is.
+fn is_link_within(path: &Path) -> bool {
+    path.is_symlink() && path.canonicalize().is_ok_and(|real| SYSTEM.iter().any(|system| real.starts_with(system)))
+}
+
+fn contents() -> Result<Vec<u8>> {
+    let mut archive = Archive::new();
+    for (directory, mode) in [("/tmp", 0o1777), ("/var", 0o755), ("/var/tmp", 0o1777), ("/run", 0o755)] {
+        archive.directory(directory, mode, (0, 0))?;
+    }
+    for link in SYSTEM.into_iter().map(Path::new).filter(|path| is_link_within(path)) {
+        archive.symlink(link, &link.read_link().unwrap_or_default())?;
+    }
+    archive.finish()
+}
+
+pub fn name() -> Result<String> {
+    Ok(format!("dual-host:{:.12}", sha256(contents()?)))
+}
+
+pub fn import(engine: &Engine) -> Result<()> {
+    let options = CreateImageOptions { from_src: Some("-".into()), repo: Some(name()?), ..Default::default() };
+    let progress = engine.docker.create_image(Some(options), Some(bollard::body_full(contents()?.into())), None);
+    engine.call("make the `host` image", progress.try_for_each(|_| async { Ok(()) }))
+}

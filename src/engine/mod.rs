@@ -1,0 +1,23 @@
+//! The container engine, through Docker's API. tokio and bollard stay in here: callers see plain
+//! blocking functions, and no thread is started.
+
+mod account;
+mod archive;
+mod attach;
+pub mod bundle;
+mod client;
+mod create;
+mod endpoint;
+mod ensure;
+mod exec;
+mod facts;
+mod host_image;
+mod image;
+pub mod inventory;
+pub mod mounts;
+mod siblings;
+
+pub use client::Engine;
+pub use ensure::{best_reach, dial_supervisor, ensure, is_current};
+pub use exec::{Exec, ExecRequest, ExecState};
+pub use image::forget_build;

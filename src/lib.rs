@@ -1,0 +1,41 @@
+//! dual is one binary behind many names. From the name it was called by and a policy, it routes a
+//! command into the workspace's container, passes it to the real program, or blocks it.
+//!
+//! This library exists for that binary; the command line is dual's interface.
+
+mod cli;
+mod config;
+mod engine;
+mod exec;
+mod hook;
+mod invocation;
+mod observation;
+mod policy;
+mod programs;
+mod report;
+mod shim;
+mod store;
+mod supervisor;
+mod sys;
+mod wire;
+
+use std::ffi::OsString;
+
+use invocation::Invocation;
+
+/// Picks the role, plays it, and returns the exit code.
+#[doc(hidden)]
+pub fn main(argv: Vec<OsString>) -> i32 {
+    sys::descriptors::plug_stdio();
+    let invocation = Invocation::capture(argv);
+    let outcome = match invocation.arguments().first().and_then(|word| word.to_str()) {
+        _ if !store::shims::is_own_name(invocation.name()) => shim::run(&invocation, shim::Caller::Shim),
+        Some(supervisor::ROLE) => supervisor::main(&invocation.argv[2..]).map(|()| 0),
+        Some(exec::forwarder::ROLE) => exec::forwarder::main(&invocation).map(|()| 0),
+        _ => cli::main(&invocation),
+    };
+    outcome.unwrap_or_else(|failure| {
+        failure.print();
+        failure.code
+    })
+}

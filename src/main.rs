@@ -1,0 +1,4 @@
+#![cfg_attr(not(test), no_main)]
+
+#[cfg(not(test))]
+dual::entry_point!();

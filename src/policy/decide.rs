@@ -1,0 +1,183 @@
+//! From a command line to a decision: whether it may run, and where.
+
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
+
+use wildmatch::WildMatch;
+
+use super::docker::{self, Reading, Tool};
+use super::{Action, Class, CommandRule, Origin, Policy, Treatment};
+
+/// A command line, and the facts about its circumstances that the rules need.
+#[derive(Debug, Clone)]
+pub struct Call<'a> {
+    pub name: &'a OsStr,
+    pub arguments: &'a [OsString],
+    /// The container tool that would read the arguments.
+    pub tool: Option<Tool>,
+    /// `COMPOSE_REMOVE_ORPHANS` is true.
+    pub removes_orphans: bool,
+    pub lift: Lift,
+    /// Set where the circumstances settle the route, with the reason.
+    pub settled: Option<(Route, &'static str)>,
+    /// The route of a name that no rule mentions, with the reason.
+    pub unruled: (Route, &'static str),
+}
+
+/// The blocks that the caller asks to have lifted.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Lift {
+    /// `DUAL_ALLOW`.
+    Classes(Vec<Class>),
+    /// `dual allow`.
+    Everything,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Route {
+    Host,
+    Container,
+    /// The container if it has the command, else the host.
+    Auto,
+    /// The rule that would say cannot be read.
+    Unknown,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Decision {
+    /// `None` when no class and no block applies.
+    pub guard: Option<Finding>,
+    pub route: Route,
+    /// The rule behind the route, in words.
+    pub because: String,
+    pub origin: Option<Origin>,
+}
+
+/// The guard's word on a command line.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Finding {
+    pub gate: Gate,
+    /// `None` for a block under `[commands]`.
+    pub class: Option<Class>,
+    pub rule: String,
+    pub origin: Origin,
+    pub locked: Option<Origin>,
+    /// What the rule alone does not explain.
+    pub reason: Option<String>,
+}
+
+/// Mildest first.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Gate {
+    Allow,
+    Lifted,
+    Redirect(String),
+    Confirm,
+    Block,
+}
+
+impl Finding {
+    /// The rule and where it is written.
+    pub fn source(&self) -> String {
+        format!("{}, {}", self.rule, self.origin)
+    }
+}
+
+impl Decision {
+    /// The reason for the route, and where it is written if it is a rule.
+    pub fn source(&self) -> String {
+        self.origin.as_ref().map_or(self.because.clone(), |origin| format!("{}, {origin}", self.because))
+    }
+}
+
+pub fn decide(call: &Call<'_>, policy: &Policy) -> Decision {
+    let (route, because, origin) = match (policy.route(call.name, call.arguments), call.settled) {
+        (Some(rule), _) if rule.action == Action::Route(Route::Unknown) => ruled(rule),
+        (_, Some((route, because))) => (route, because.into(), None),
+        (Some(rule), None) => ruled(rule),
+        (None, None) => (call.unruled.0, call.unruled.1.into(), None),
+    };
+    Decision { guard: guard(call, policy), route, because, origin }
+}
+
+fn ruled(rule: &CommandRule) -> (Route, String, Option<Origin>) {
+    let Action::Route(route) = rule.action else { unreachable!("blocks are not routes") };
+    (route, format!("rule \"{}\"", rule.words.join(" ")), Some(rule.origin.clone()))
+}
+
+/// A line may fall under a command rule and several classes. The strictest finding stands.
+fn guard(call: &Call<'_>, policy: &Policy) -> Option<Finding> {
+    let mut findings: Vec<Finding> = Vec::new();
+    if let Some(tool) = call.tool {
+        let reading = docker::read(tool, call.arguments, call.removes_orphans);
+        findings.extend(reading.classes.iter().map(|&class| judge(class, tool, &reading, call, policy)));
+    }
+    if let Some((rule, lock)) = policy.block(call.name, call.arguments) {
+        findings.push(Finding {
+            gate: if call.lift == Lift::Everything && lock.is_none() { Gate::Lifted } else { Gate::Block },
+            class: None,
+            rule: format!("rule \"{}\"", rule.words.join(" ")),
+            origin: rule.origin.clone(),
+            locked: lock.cloned(),
+            reason: None,
+        });
+    }
+    findings.sort_by(|a, b| (&a.gate, a.locked.is_some()).cmp(&(&b.gate, b.locked.is_some())));
+    let mut strictest = findings.pop()?;
+    // A redirect must not be lost to a confirmation or to another redirect, nor hide an override.
+    let clashes = |other: &&Finding| other.gate != strictest.gate && other.gate != Gate::Allow;
+    let is_redirect = |finding: &Finding| matches!(finding.gate, Gate::Redirect(_));
+    if let Some(other) = findings.iter().filter(clashes).find(|other| is_redirect(other) || is_redirect(&strictest))
+        && strictest.gate != Gate::Block
+    {
+        strictest.reason = Some(format!("it also falls under {}; run the two steps apart", other.source()));
+        strictest.gate = Gate::Block;
+    }
+    Some(strictest)
+}
+
+fn judge(class: Class, tool: Tool, reading: &Reading, call: &Call<'_>, policy: &Policy) -> Finding {
+    let standing = policy.standing(class);
+    let mut finding = Finding {
+        gate: Gate::Block,
+        class: Some(class),
+        rule: format!("class \"{}\"", class.name()),
+        origin: standing.origin,
+        locked: standing.locked.cloned(),
+        reason: standing
+            .by_fault
+            .then(|| "that file cannot be read, so nothing is let through; `dual doctor` shows the fault".into()),
+    };
+    let pattern_for =
+        |name: &String| standing.disposable.iter().find(|(pattern, _)| WildMatch::new(pattern).matches(name));
+    let patterns: Option<Vec<&&(String, Origin)>> = reading.containers.iter().map(pattern_for).collect();
+    if let Some((pattern, origin)) = patterns.as_ref().and_then(|patterns| patterns.first()) {
+        return Finding {
+            gate: Gate::Allow,
+            rule: format!("disposable \"{pattern}\""),
+            origin: origin.clone(),
+            ..finding
+        };
+    }
+    finding.gate = match standing.treatment {
+        Treatment::Allow => Gate::Allow,
+        Treatment::Confirm => Gate::Confirm,
+        Treatment::Block => Gate::Block,
+        Treatment::Redirect(target) if Path::new(target).file_name() == Some(call.name) => Gate::Allow,
+        Treatment::Redirect(target) => match docker::obstacle(tool, target, call.arguments, call.removes_orphans) {
+            None => Gate::Redirect(target.clone()),
+            Some(obstacle) => {
+                finding.reason = Some(format!("the class is redirected to {target}, but {obstacle}"));
+                Gate::Block
+            }
+        },
+    };
+    let is_asked = match &call.lift {
+        Lift::Classes(classes) => classes.contains(&class),
+        Lift::Everything => true,
+    };
+    if is_asked && finding.locked.is_none() && finding.gate >= Gate::Confirm {
+        finding.gate = Gate::Lifted;
+    }
+    finding
+}

@@ -1,0 +1,99 @@
+//! How the layers add up.
+
+use std::ffi::{OsStr, OsString};
+
+use super::{Action, Class, CommandRule, Layer, Origin, Treatment};
+
+#[derive(Debug, Clone, Default)]
+pub struct Policy {
+    /// Weakest first.
+    pub layers: Vec<Layer>,
+}
+
+/// A class's treatment once every layer has spoken.
+#[derive(Debug, Clone)]
+pub struct Standing<'a> {
+    pub treatment: &'a Treatment,
+    pub origin: Origin,
+    pub locked: Option<&'a Origin>,
+    /// Blocked because `origin` is a fault in a file that may have asked for it.
+    pub by_fault: bool,
+    pub disposable: Vec<&'a (String, Origin)>,
+}
+
+impl Policy {
+    pub(super) fn standing(&self, class: Class) -> Standing<'_> {
+        let mut now = Standing {
+            treatment: &Treatment::Block,
+            origin: Origin::default(),
+            locked: None,
+            by_fault: false,
+            disposable: Vec::new(),
+        };
+        for layer in &self.layers {
+            let only_tightens = layer.only_tightens || now.locked.is_some();
+            for (_, treatment, origin) in layer.guard.iter().filter(|(named, ..)| *named == class) {
+                let tightens = match now.treatment {
+                    Treatment::Allow => true,
+                    Treatment::Block => false,
+                    _ => *treatment == Treatment::Block,
+                };
+                if tightens || !only_tightens {
+                    (now.treatment, now.origin, now.by_fault) = (treatment, origin.clone(), false);
+                }
+            }
+            if !only_tightens {
+                now.disposable.extend(&layer.disposable);
+            }
+            if let Some(fault) = &layer.broken {
+                if *now.treatment != Treatment::Block {
+                    (now.treatment, now.origin, now.by_fault) = (&Treatment::Block, fault.clone(), true);
+                }
+                now.disposable.clear();
+            }
+            if now.locked.is_none() && *now.treatment != Treatment::Allow {
+                now.locked = layer.locked.as_ref();
+            }
+        }
+        now
+    }
+
+    /// The block on a command line, if any, and the lock on that block.
+    pub(super) fn block(&self, name: &OsStr, arguments: &[OsString]) -> Option<(&CommandRule, Option<&Origin>)> {
+        let mut best: Option<&CommandRule> = None;
+        let mut lock: Option<&Origin> = None;
+        let is_block = |rule: &&CommandRule| rule.action == Action::Block;
+        for layer in &self.layers {
+            let is_held = best.filter(is_block).is_some() && (layer.only_tightens || lock.is_some());
+            if !is_held {
+                best = longest(best.into_iter().chain(layer.matching(name, arguments)));
+            }
+            if lock.is_none() && best.filter(is_block).is_some() {
+                lock = layer.locked.as_ref();
+            }
+        }
+        best.filter(is_block).map(|rule| (rule, lock))
+    }
+
+    /// The rule that says where a command runs when nothing blocks it.
+    pub(super) fn route(&self, name: &OsStr, arguments: &[OsString]) -> Option<&CommandRule> {
+        let rules = self.layers.iter().flat_map(|layer| layer.matching(name, arguments));
+        longest(rules.filter(|rule| rule.action != Action::Block))
+    }
+}
+
+impl Layer {
+    fn matching<'a>(&'a self, name: &OsStr, arguments: &[OsString]) -> impl Iterator<Item = &'a CommandRule> {
+        self.commands.iter().filter(move |rule| {
+            let rest = &rule.words[1..];
+            name == rule.words[0].as_str()
+                && rest.len() <= arguments.len()
+                && rest.iter().zip(arguments).all(|(word, argument)| argument == word.as_str())
+        })
+    }
+}
+
+/// Among equals the last wins, which is the stronger layer's.
+fn longest<'a>(rules: impl Iterator<Item = &'a CommandRule>) -> Option<&'a CommandRule> {
+    rules.max_by_key(|rule| rule.words.len())
+}

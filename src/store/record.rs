@@ -1,0 +1,174 @@
+//! All that a warm command needs to know of its container, so that it need not ask the engine.
+//! This is a cache: one that is missing or of another version is made again from the engine.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
+
+use serde::{Deserialize, Serialize};
+
+pub const VERSION: u32 = 1;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Record {
+    pub version: u32,
+    pub id: String,
+    pub name: String,
+    pub shape: Shape,
+    /// The container's own variables, as `NAME=value`.
+    pub environment: Vec<String>,
+    /// Who commands run as, if not the container's own user.
+    pub user: Option<String>,
+    /// The build of dual that wrote this.
+    pub build: String,
+    pub reach: Reach,
+    pub is_set_up: bool,
+}
+
+/// What a container was made for and from. dual's own containers carry it as a label.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Shape {
+    pub workspace: PathBuf,
+    pub workspace_identity: Option<Identity>,
+    pub fingerprint: String,
+    pub kind: Kind,
+    pub mounts: Vec<Mount>,
+    /// Paths that the engine's virtual machine would not mount.
+    pub unshared: Vec<PathBuf>,
+    /// The supervisor's build that is PID 1.
+    pub init: Option<String>,
+    /// The engine runs on this kernel.
+    pub is_local: bool,
+    pub architecture: String,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Kind {
+    #[default]
+    Image,
+    HostImage,
+    Attached,
+}
+
+/// The best transport that works.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Reach {
+    Direct { supervisor: Vec<String> },
+    Stream { supervisor: Vec<String>, why: String },
+    Plain { why: String },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mount {
+    pub source: Source,
+    pub target: PathBuf,
+    pub read_only: bool,
+    pub purpose: Purpose,
+    /// Of the host's side when the container was made. A bind mount does not follow a new file.
+    pub identity: Option<Identity>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Source {
+    Host(PathBuf),
+    Volume(String),
+    Memory,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Purpose {
+    /// The container is wrong without it.
+    Required,
+    /// A directory that a caller's environment named. It is kept for later callers.
+    Ambient,
+    /// A file or directory that a caller's environment named for TLS.
+    Certificates,
+}
+
+/// Device, inode and time of birth: file systems hand a freed inode number out again.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Identity(u64, u64, u64);
+
+impl Identity {
+    pub fn of(path: &Path) -> Option<Self> {
+        let metadata = path.metadata().ok()?;
+        let born = metadata.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok()).unwrap_or_default();
+        Some(Self(metadata.dev(), metadata.ino(), born.as_nanos() as u64))
+    }
+
+    /// Device numbers may change at a reboot; the rest does not.
+    pub fn is_same(this: Option<Self>, path: &Path) -> bool {
+        this.map(|Self(_, inode, born)| (inode, born)) == Self::of(path).map(|Self(_, inode, born)| (inode, born))
+    }
+}
+
+impl Mount {
+    /// Whether what is mounted is still what the host has at that path.
+    pub fn is_current(&self) -> bool {
+        match &self.source {
+            _ if self.identity.is_none() => true,
+            Source::Host(source) => Identity::is_same(self.identity, source),
+            // Deleting the directory that a volume is mounted on detaches the volume.
+            _ => Identity::is_same(self.identity, &self.target),
+        }
+    }
+}
+
+impl Shape {
+    /// The mount through which the container sees the path.
+    pub fn mount_at(&self, path: &Path) -> Option<&Mount> {
+        let over = self.mounts.iter().filter(|mount| path.starts_with(&mount.target));
+        over.max_by_key(|mount| mount.target.as_os_str().len())
+    }
+
+    /// Whether the container has the host's file at this same path.
+    pub fn shares(&self, path: &Path) -> bool {
+        self.mount_at(path).is_some_and(|mount| match &mount.source {
+            Source::Host(source) => {
+                *source == mount.target || mount.target.canonicalize().is_ok_and(|real| real == *source)
+            }
+            _ => false,
+        })
+    }
+
+    /// Where the container sees a host path. Only an attached container moves paths.
+    pub fn inside(&self, path: &Path) -> Option<PathBuf> {
+        if self.kind != Kind::Attached {
+            let in_volume = || self.mount_at(path).is_some_and(|mount| matches!(mount.source, Source::Volume(_)));
+            return (self.shares(path) || path.starts_with(&self.workspace) && in_volume()).then(|| path.into());
+        }
+        let mapped = self.mounts.iter().filter_map(|mount| match &mount.source {
+            Source::Host(source) => Some((path.strip_prefix(source).ok()?, &mount.target)),
+            _ => None,
+        });
+        let (rest, target) = mapped.min_by_key(|(rest, _)| rest.as_os_str().len())?;
+        Some(target.components().chain(rest.components()).collect())
+    }
+}
+
+impl Reach {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Direct { .. } => "direct",
+            Self::Stream { .. } => "stream",
+            Self::Plain { .. } => "plain",
+        }
+    }
+
+    /// Why no better transport works.
+    pub fn why(&self) -> Option<&str> {
+        match self {
+            Self::Direct { .. } => None,
+            Self::Stream { why, .. } | Self::Plain { why } => Some(why),
+        }
+    }
+
+    /// The command that runs the supervisor's binary in the container.
+    pub fn supervisor(&self) -> Option<&[String]> {
+        match self {
+            Self::Direct { supervisor } | Self::Stream { supervisor, .. } => Some(supervisor),
+            Self::Plain { .. } => None,
+        }
+    }
+}

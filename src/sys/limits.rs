@@ -1,0 +1,71 @@
+//! The umask, resource limits and niceness that a command inherits.
+
+use rustix::fs::Mode;
+use rustix::process::{self, Resource, Rlimit};
+use serde::{Deserialize, Serialize};
+
+/// Limits travel by their place in this list, so those that only Linux has come last.
+const RESOURCES: &[Resource] = &[
+    Resource::Cpu,
+    Resource::Fsize,
+    Resource::Data,
+    Resource::Stack,
+    Resource::Core,
+    Resource::Nproc,
+    Resource::Nofile,
+    Resource::Memlock,
+    Resource::As,
+    #[cfg(target_os = "linux")]
+    Resource::Rss,
+    #[cfg(target_os = "linux")]
+    Resource::Locks,
+    #[cfg(target_os = "linux")]
+    Resource::Sigpending,
+    #[cfg(target_os = "linux")]
+    Resource::Msgqueue,
+    #[cfg(target_os = "linux")]
+    Resource::Nice,
+    #[cfg(target_os = "linux")]
+    Resource::Rtprio,
+    #[cfg(target_os = "linux")]
+    Resource::Rttime,
+];
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Limits {
+    umask: u16,
+    niceness: i32,
+    /// Soft and hard; `None` is unlimited.
+    resources: Vec<(Option<u64>, Option<u64>)>,
+}
+
+impl Limits {
+    pub fn current() -> Self {
+        let umask = process::umask(Mode::empty());
+        process::umask(umask);
+        let limits = RESOURCES.iter().map(|&resource| process::getrlimit(resource));
+        Self {
+            umask: umask.bits() as _,
+            niceness: process::getpriority_process(None).unwrap_or(0),
+            resources: limits.map(|limit| (limit.current, limit.maximum)).collect(),
+        }
+    }
+
+    /// Comes as close as it may: no process can raise its hard limits or its priority.
+    pub fn adopt(&self) {
+        process::umask(Mode::from_bits_truncate(self.umask as _));
+        let _ = process::setpriority_process(None, self.niceness);
+        for (&resource, &(soft, hard)) in RESOURCES.iter().zip(&self.resources) {
+            let ceiling = process::getrlimit(resource).maximum;
+            let capped = |limit: Option<u64>| limit.into_iter().chain(ceiling).min();
+            let _ = process::setrlimit(resource, Rlimit { current: capped(soft), maximum: capped(hard) });
+        }
+    }
+}
+
+/// Lets this process hold as many descriptors as it is allowed to.
+pub fn raise_descriptor_limit() {
+    let maximum = process::getrlimit(Resource::Nofile).maximum;
+    // macOS refuses "unlimited", and stops at this number.
+    let _ = process::setrlimit(Resource::Nofile, Rlimit { current: maximum.or(Some(10_240)), maximum });
+}

@@ -1,0 +1,31 @@
+//! The operating system: signals, descriptors, terminals and processes. All `unsafe` is here.
+//!
+//! Only `plain` and the hook start threads, and neither forks. So a forked child may allocate.
+#![allow(unsafe_code)]
+
+pub mod descriptors;
+pub mod limits;
+pub mod loader;
+pub mod poll;
+pub mod process;
+pub mod signals;
+pub mod terminal;
+
+/// Defines the C `main`. Rust's own start-up would ignore SIGPIPE and reopen closed standard
+/// descriptors, and a passed command must inherit both as they were.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! entry_point {
+    () => {
+        #[allow(unsafe_code)]
+        #[unsafe(no_mangle)]
+        extern "C" fn main(count: ::std::ffi::c_int, words: *const *const ::std::ffi::c_char) -> ::std::ffi::c_int {
+            let argv = (0..count as usize).map(|index| {
+                // SAFETY: the C runtime passes `count` strings that live as long as the process.
+                let word = unsafe { ::std::ffi::CStr::from_ptr(*words.add(index)) };
+                ::std::os::unix::ffi::OsStringExt::from_vec(word.to_bytes().to_vec())
+            });
+            $crate::main(argv.collect())
+        }
+    };
+}

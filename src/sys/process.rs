@@ -1,0 +1,82 @@
+//! fork, exec and exit.
+
+use std::ffi::{CString, OsStr, c_char};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use rustix::process::Pid;
+
+/// Runs `child` in a forked process, which exits with the code it returns.
+pub fn fork(child: impl FnOnce() -> i32) -> io::Result<Pid> {
+    // SAFETY: the process has one thread here (see the module above), so the child's state is whole.
+    match unsafe { libc::fork() } {
+        0 => {
+            // A panic must not unwind into the parent's half of the program.
+            let code = std::panic::catch_unwind(std::panic::AssertUnwindSafe(child)).unwrap_or(125);
+            // SAFETY: ends the process, without flushing buffers that the parent also holds.
+            unsafe { libc::_exit(code) }
+        }
+        pid => Pid::from_raw(pid.max(0)).ok_or_else(io::Error::last_os_error),
+    }
+}
+
+/// A bare execve, which leaves signals and descriptors as they are. As in a shell, an executable
+/// text file with no `#!` line is a script for `/bin/sh`. Returns only on failure.
+pub fn exec(program: &Path, argv: &[impl AsRef<OsStr>], environment: &[impl AsRef<OsStr>]) -> io::Error {
+    let error = execve(program, argv, environment);
+    if error.raw_os_error() == Some(libc::ENOEXEC) && is_text(program) {
+        let mut words: Vec<&OsStr> = vec!["sh".as_ref(), program.as_os_str()];
+        words.extend(argv.iter().skip(1).map(AsRef::as_ref));
+        return execve(Path::new("/bin/sh"), &words, environment);
+    }
+    error
+}
+
+/// The first bytes of a file: as many as the kernel reads of a `#!` line.
+pub fn head(file: &Path) -> io::Result<Vec<u8>> {
+    let mut head = Vec::new();
+    io::Read::read_to_end(&mut io::Read::take(std::fs::File::open(file)?, 256), &mut head)?;
+    Ok(head)
+}
+
+fn is_text(file: &Path) -> bool {
+    head(file).is_ok_and(|head| !head.contains(&0))
+}
+
+fn execve(program: &Path, argv: &[impl AsRef<OsStr>], environment: &[impl AsRef<OsStr>]) -> io::Error {
+    let (Ok(program), Ok(argv), Ok(environment)) = (c_strings(&[program]), c_strings(argv), c_strings(environment))
+    else {
+        return io::ErrorKind::InvalidInput.into();
+    };
+    // SAFETY: both lists end in a null pointer, and their strings outlive the call.
+    unsafe { libc::execve(program[0].as_ptr(), pointers(&argv).as_ptr(), pointers(&environment).as_ptr()) };
+    io::Error::last_os_error()
+}
+
+fn c_strings(words: &[impl AsRef<OsStr>]) -> Result<Vec<CString>, std::ffi::NulError> {
+    words.iter().map(|word| CString::new(word.as_ref().as_bytes())).collect()
+}
+
+fn pointers(words: &[CString]) -> Vec<*const c_char> {
+    words.iter().map(|word| word.as_ptr()).chain([std::ptr::null()]).collect()
+}
+
+/// Makes a child lead a session of its own, out of reach of the terminal's signals.
+pub fn in_own_session(command: &mut std::process::Command) {
+    // SAFETY: setsid is safe between fork and exec.
+    unsafe { std::os::unix::process::CommandExt::pre_exec(command, || Ok(rustix::process::setsid().map(drop)?)) };
+}
+
+#[cfg(target_os = "linux")]
+pub fn name_of(pid: u32) -> Option<String> {
+    std::fs::read_to_string(format!("/proc/{pid}/comm")).ok().map(|name| name.trim_end().into())
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn name_of(pid: u32) -> Option<String> {
+    let mut name = [0_u8; 64];
+    // SAFETY: it writes no more than the length it is given.
+    let length = unsafe { libc::proc_name(pid as i32, name.as_mut_ptr().cast(), name.len() as u32) };
+    (length > 0).then(|| String::from_utf8_lossy(&name[..length as usize]).into_owned())
+}

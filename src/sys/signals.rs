@@ -1,0 +1,251 @@
+//! Signal dispositions and masks.
+//!
+//! The handlers are our own, not signal-hook's: they must interrupt a blocked write (no
+//! SA_RESTART), catch every signal, and leave the caller's dispositions exactly as found.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::{AtomicI32, Ordering};
+use std::{mem, ptr};
+
+use libc::c_int;
+use rustix::process::{Resource, Rlimit, setrlimit};
+use serde::{Deserialize, Serialize};
+
+const LAST: c_int = if cfg!(target_os = "linux") { 64 } else { 31 };
+
+/// This system's signals, in the order of their numbers on Linux. 0 where it has none.
+const IN_LINUX_ORDER: [c_int; 31] = {
+    use libc::*;
+    [
+        SIGHUP, SIGINT, SIGQUIT, SIGILL, SIGTRAP, SIGABRT, SIGBUS, SIGFPE, SIGKILL, SIGUSR1, SIGSEGV, SIGUSR2, SIGPIPE,
+        SIGALRM, SIGTERM, 0, SIGCHLD, SIGCONT, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU, SIGURG, SIGXCPU, SIGXFSZ, SIGVTALRM,
+        SIGPROF, SIGWINCH, SIGIO, 0, SIGSYS,
+    ]
+};
+
+/// A signal by its number on Linux, which is what the container understands.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Portable(pub u8);
+
+impl Portable {
+    pub fn of(signal: c_int) -> Self {
+        if cfg!(target_os = "linux") {
+            return Self(signal as u8);
+        }
+        Self(IN_LINUX_ORDER.iter().position(|&known| known == signal).map_or(0, |index| index as u8 + 1))
+    }
+
+    pub fn native(self) -> c_int {
+        if cfg!(target_os = "linux") {
+            return self.0.into();
+        }
+        IN_LINUX_ORDER.get(usize::from(self.0).wrapping_sub(1)).copied().unwrap_or(0)
+    }
+}
+
+/// What a process hands down to the programs it starts.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Dispositions {
+    ignored: Vec<Portable>,
+    blocked: Vec<Portable>,
+}
+
+impl Dispositions {
+    pub fn current() -> Self {
+        let mask = change_mask(libc::SIG_BLOCK, &set_of([]));
+        let those =
+            |test: &dyn Fn(c_int) -> bool| (1..=LAST).filter(|&signal| test(signal)).map(Portable::of).collect();
+        Self {
+            ignored: those(&|signal| swap(signal, None).sa_sigaction == libc::SIG_IGN),
+            blocked: those(&|signal| contains(&mask, signal)),
+        }
+    }
+
+    pub fn adopt(&self) {
+        for signal in 1..=LAST {
+            handle(signal, if self.ignored.contains(&Portable::of(signal)) { libc::SIG_IGN } else { libc::SIG_DFL });
+        }
+        change_mask(libc::SIG_SETMASK, &set_of(self.blocked.iter().map(|signal| signal.native())));
+    }
+}
+
+/// The signals that a shim can catch and that are meant for the command, not about the shim.
+pub fn forwardable() -> impl Iterator<Item = c_int> {
+    use libc::*;
+    let ours = [SIGKILL, SIGSTOP, SIGCHLD, SIGPIPE, SIGSEGV, SIGBUS, SIGILL, SIGFPE, 32, 33];
+    (1..=LAST).filter(move |signal| !ours.contains(signal))
+}
+
+static TRAP: AtomicI32 = AtomicI32::new(-1);
+
+extern "C" fn on_signal(signal: c_int) {
+    // SAFETY: write is safe in a handler. Its errno is put back for the code that was interrupted.
+    unsafe {
+        #[cfg(target_os = "linux")]
+        let errno = libc::__errno_location();
+        #[cfg(not(target_os = "linux"))]
+        let errno = libc::__error();
+        let saved = *errno;
+        libc::write(TRAP.load(Ordering::Relaxed), [signal as u8].as_ptr().cast(), 1);
+        *errno = saved;
+    }
+}
+
+/// Turns signals into bytes on a pipe, until it is dropped. A process has one at a time.
+pub struct Trap {
+    reader: OwnedFd,
+    _writer: OwnedFd,
+    previous: Vec<(c_int, libc::sigaction)>,
+    mask: libc::sigset_t,
+}
+
+impl Trap {
+    /// Also ignores SIGPIPE: a relay learns of a reader that left from the failed write.
+    pub fn new(signals: impl IntoIterator<Item = c_int>) -> io::Result<Self> {
+        let (reader, writer) = io::pipe()?;
+        rustix::io::ioctl_fionbio(&reader, true)?;
+        rustix::io::ioctl_fionbio(&writer, true)?;
+        TRAP.store(writer.as_raw_fd(), Ordering::Relaxed);
+        let handler = on_signal as extern "C" fn(c_int) as libc::sighandler_t;
+        let mut previous: Vec<(c_int, libc::sigaction)> =
+            signals.into_iter().map(|signal| (signal, handle(signal, handler))).collect();
+        let mask = change_mask(libc::SIG_UNBLOCK, &set_of(previous.iter().map(|(signal, _)| *signal)));
+        previous.push((libc::SIGPIPE, handle(libc::SIGPIPE, libc::SIG_IGN)));
+        Ok(Self { reader: reader.into(), _writer: writer.into(), previous, mask })
+    }
+
+    pub fn caught(&self) -> Vec<c_int> {
+        let mut bytes = [0; 256];
+        let count = rustix::io::read(&self.reader, &mut bytes).unwrap_or(0);
+        bytes[..count].iter().map(|&signal| signal.into()).collect()
+    }
+}
+
+impl AsFd for Trap {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.reader.as_fd()
+    }
+}
+
+impl Drop for Trap {
+    fn drop(&mut self) {
+        change_mask(libc::SIG_SETMASK, &self.mask);
+        for (signal, action) in &self.previous {
+            swap(*signal, Some(action));
+        }
+    }
+}
+
+/// Changes one signal's disposition until it is dropped.
+pub struct Override(c_int, libc::sigaction);
+
+impl Override {
+    pub fn ignore(signal: c_int) -> Self {
+        Self(signal, handle(signal, libc::SIG_IGN))
+    }
+
+    pub fn reset(signal: c_int) -> Self {
+        Self(signal, handle(signal, libc::SIG_DFL))
+    }
+}
+
+impl Drop for Override {
+    fn drop(&mut self) {
+        swap(self.0, Some(&self.1));
+    }
+}
+
+/// Runs `work` with every signal held back. A child forked in it keeps them so.
+pub fn with_all_blocked<T>(work: impl FnOnce() -> T) -> T {
+    let mask = change_mask(libc::SIG_BLOCK, &set_of(1..=LAST));
+    let result = work();
+    change_mask(libc::SIG_SETMASK, &mask);
+    result
+}
+
+/// Whether a blocked signal has arrived. It is discarded.
+pub fn take_pending(signal: c_int) -> bool {
+    let mut pending = set_of([]);
+    // SAFETY: the set is ours to write.
+    unsafe { libc::sigpending(&mut pending) };
+    drop(Override::ignore(signal));
+    contains(&pending, signal)
+}
+
+/// `kill(2)`: a negative target is a process group. A target that is gone is no error.
+pub fn send(target: i32, signal: c_int) {
+    // SAFETY: takes no pointers.
+    unsafe { libc::kill(target, signal) };
+}
+
+/// Stops this process, or its whole group, as the signal does by default. Returns once continued.
+pub fn stop(signal: c_int, whole_group: bool) {
+    let _default = Override::reset(signal);
+    send(if whole_group { 0 } else { std::process::id() as i32 }, signal);
+}
+
+/// Ends this process by the signal. Returns only if the signal does not end processes here.
+pub fn die_by(signal: c_int) {
+    // The command has left its own core, if any; ours would overwrite it.
+    let _ = setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
+    #[cfg(target_os = "linux")]
+    let _ = rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable);
+    handle(signal, libc::SIG_DFL);
+    change_mask(libc::SIG_UNBLOCK, &set_of([signal]));
+    send(std::process::id() as i32, signal);
+}
+
+fn handle(signal: c_int, handler: libc::sighandler_t) -> libc::sigaction {
+    // SAFETY: all zeroes is an action with no flags and an empty mask.
+    let mut action: libc::sigaction = unsafe { mem::zeroed() };
+    action.sa_sigaction = handler;
+    swap(signal, Some(&action))
+}
+
+/// A signal that cannot be handled is left alone, and reads as the default.
+fn swap(signal: c_int, action: Option<&libc::sigaction>) -> libc::sigaction {
+    // SAFETY: both pointers are valid or null, and the only handler we install is `on_signal`.
+    unsafe {
+        let mut previous: libc::sigaction = mem::zeroed();
+        libc::sigaction(signal, action.map_or(ptr::null(), ptr::from_ref), &mut previous);
+        previous
+    }
+}
+
+fn set_of(signals: impl IntoIterator<Item = c_int>) -> libc::sigset_t {
+    // SAFETY: sigemptyset initialises the set, and sigaddset gets only numbers in range.
+    unsafe {
+        let mut set: libc::sigset_t = mem::zeroed();
+        libc::sigemptyset(&mut set);
+        for signal in signals.into_iter().filter(|signal| (1..=LAST).contains(signal)) {
+            libc::sigaddset(&mut set, signal);
+        }
+        set
+    }
+}
+
+fn contains(set: &libc::sigset_t, signal: c_int) -> bool {
+    // SAFETY: the set is initialised.
+    unsafe { libc::sigismember(set, signal) == 1 }
+}
+
+fn change_mask(how: c_int, set: &libc::sigset_t) -> libc::sigset_t {
+    let mut previous = set_of([]);
+    // SAFETY: both sets are initialised.
+    unsafe { libc::pthread_sigmask(how, set, &mut previous) };
+    previous
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    #[cfg(target_os = "linux")]
+    fn the_table_for_other_systems_is_in_linux_order() {
+        for (number, signal) in (1..).zip(IN_LINUX_ORDER) {
+            assert!(signal == number || signal == 0, "signal {number}");
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Terminal modes and sizes, in a form that means the same on macOS and Linux.
+
+use std::io;
+use std::os::fd::AsFd;
+
+use rustix::termios::{self, InputModes, LocalModes, OptionalActions, OutputModes, SpecialCodeIndex as Code};
+use rustix::termios::{Termios, Winsize};
+use serde::{Deserialize, Serialize};
+
+const CODES: [Code; 16] = [
+    Code::VINTR,
+    Code::VQUIT,
+    Code::VSUSP,
+    Code::VERASE,
+    Code::VKILL,
+    Code::VEOF,
+    Code::VTIME,
+    Code::VMIN,
+    Code::VSTART,
+    Code::VSTOP,
+    Code::VEOL,
+    Code::VREPRINT,
+    Code::VDISCARD,
+    Code::VWERASE,
+    Code::VLNEXT,
+    Code::VEOL2,
+];
+
+/// Flags go by name, as their values differ between systems.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Modes {
+    flags: Vec<String>,
+    codes: [u8; 16],
+}
+
+impl Modes {
+    pub fn of(termios: &Termios) -> Self {
+        let input = termios.input_modes.iter_names().map(|(name, _)| name);
+        let output = termios.output_modes.iter_names().map(|(name, _)| name);
+        let local = termios.local_modes.iter_names().map(|(name, _)| name);
+        // The kernel sets these two for its own bookkeeping.
+        let names = input.chain(output).chain(local).filter(|name| !matches!(*name, "PENDIN" | "FLUSHO"));
+        let portable = |code: u8| if code == libc::_POSIX_VDISABLE { 0 } else { code };
+        Self {
+            flags: names.map(String::from).collect(),
+            codes: CODES.map(|code| portable(termios.special_codes[code])),
+        }
+    }
+
+    pub fn apply(&self, terminal: impl AsFd) -> io::Result<()> {
+        let mut termios = termios::tcgetattr(&terminal)?;
+        termios.input_modes = self.flags.iter().filter_map(|name| InputModes::from_name(name)).collect();
+        termios.output_modes = self.flags.iter().filter_map(|name| OutputModes::from_name(name)).collect();
+        termios.local_modes = self.flags.iter().filter_map(|name| LocalModes::from_name(name)).collect();
+        for (code, value) in CODES.into_iter().zip(self.codes) {
+            termios.special_codes[code] = value;
+        }
+        set_modes(terminal, &termios)
+    }
+
+    /// Whether the interrupt, quit and suspend keys are the same in both.
+    pub fn same_signal_keys(&self, other: &Self) -> bool {
+        self.codes[..3] == other.codes[..3]
+    }
+}
+
+pub fn set_modes(terminal: impl AsFd, termios: &Termios) -> io::Result<()> {
+    Ok(termios::tcsetattr(terminal, OptionalActions::Now, termios)?)
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Size {
+    pub rows: u16,
+    pub columns: u16,
+    pixels: (u16, u16),
+}
+
+impl Size {
+    pub fn of(terminal: impl AsFd) -> Self {
+        termios::tcgetwinsize(terminal).map_or(Self::default(), |size| Self {
+            rows: size.ws_row,
+            columns: size.ws_col,
+            pixels: (size.ws_xpixel, size.ws_ypixel),
+        })
+    }
+
+    pub fn apply(self, terminal: impl AsFd) -> io::Result<()> {
+        let (ws_xpixel, ws_ypixel) = self.pixels;
+        Ok(termios::tcsetwinsize(terminal, Winsize { ws_row: self.rows, ws_col: self.columns, ws_xpixel, ws_ypixel })?)
+    }
+}
+
+/// Whether this process may read the terminal. One that is not its controlling terminal has no
+/// background.
+pub fn in_foreground(terminal: impl AsFd) -> bool {
+    termios::tcgetpgrp(terminal).map_or(true, |group| group == rustix::process::getpgrp())
+}

@@ -1,0 +1,284 @@
+//! Frames over a byte stream, without ever blocking.
+//!
+//! A frame is the length of its body (u32, little-endian), a channel number (likewise), and the
+//! body: the channel's bytes, or under `CONTROL` a message in postcard's encoding.
+
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use rustix::buffer::spare_capacity;
+use rustix::io::{Errno, FdFlags, fcntl_setfd, ioctl_fionbio};
+use rustix::net::{
+    self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
+};
+
+use super::Message;
+use crate::sys::poll::{self, Interest};
+
+/// Above the most that Linux takes as arguments and environment together.
+pub const MAX_BODY: usize = 16 << 20;
+const HEADER: usize = 8;
+const CONTROL: u32 = u32::MAX;
+const READ_SIZE: usize = 256 << 10;
+/// The kernel takes 253 in one message.
+const DESCRIPTORS_AT_ONCE: usize = 200;
+
+pub struct Link {
+    reader: OwnedFd,
+    /// `None` for a socket, which is both.
+    writer: Option<OwnedFd>,
+    envelope: Option<Envelope>,
+    inbox: Queue,
+    outbox: Queue,
+    /// How much of the outbox was queued since the last flush.
+    fresh: usize,
+    /// `Some` while descriptors may arrive.
+    received: Option<Vec<OwnedFd>>,
+    is_closed: bool,
+}
+
+pub enum Frame<'a> {
+    Message(Message),
+    Bytes(u32, &'a [u8]),
+}
+
+impl Link {
+    /// A unix socket to or from the supervisor.
+    pub fn socket(socket: OwnedFd, takes_descriptors: bool) -> io::Result<Self> {
+        ioctl_fionbio(&socket, true)?;
+        Ok(Self {
+            reader: socket,
+            writer: None,
+            envelope: None,
+            inbox: Queue::default(),
+            outbox: Queue::default(),
+            fresh: 0,
+            received: takes_descriptors.then(Vec::new),
+            is_closed: false,
+        })
+    }
+
+    /// The inner end of a docker exec.
+    pub fn pipes(reader: OwnedFd, writer: OwnedFd) -> io::Result<Self> {
+        ioctl_fionbio(&writer, true)?;
+        Ok(Self { writer: Some(writer), ..Self::socket(reader, false)? })
+    }
+
+    /// The outer end of a docker exec, of which `early` has been read already.
+    pub fn exec(socket: OwnedFd, early: &[u8]) -> io::Result<Self> {
+        let mut link = Self { envelope: Some(Envelope::default()), ..Self::socket(socket, false)? };
+        link.unwrap(early);
+        Ok(link)
+    }
+
+    pub fn send(&mut self, message: &Message) {
+        self.send_bytes(CONTROL, &postcard::to_stdvec(message).expect("a message is plain data"));
+    }
+
+    /// Puts a message in front of what was queued since the last flush.
+    pub fn send_ahead(&mut self, message: &Message) {
+        let overtaken = self.fresh;
+        self.send(message);
+        let start = self.outbox.buffer.len() - self.fresh;
+        self.outbox.buffer[start..].rotate_left(overtaken);
+    }
+
+    pub fn send_bytes(&mut self, channel: u32, bytes: &[u8]) {
+        self.outbox.push(&(bytes.len() as u32).to_le_bytes());
+        self.outbox.push(&channel.to_le_bytes());
+        self.outbox.push(bytes);
+        self.fresh += HEADER + bytes.len();
+    }
+
+    pub fn send_descriptors(&mut self, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
+        for batch in descriptors.chunks(DESCRIPTORS_AT_ONCE) {
+            self.send(&Message::Descriptors);
+            let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(DESCRIPTORS_AT_ONCE))];
+            let mut rights = SendAncillaryBuffer::new(&mut space);
+            rights.push(SendAncillaryMessage::ScmRights(batch));
+            let sent = loop {
+                match net::sendmsg(&self.reader, &[IoSlice::new(self.outbox.bytes())], &mut rights, SendFlags::empty())
+                {
+                    Err(Errno::AGAIN | Errno::INTR) => {
+                        drop(poll::wait(&[(self.reader.as_fd(), Interest::Write)], None)?)
+                    }
+                    sent => break sent?,
+                }
+            };
+            self.outbox.consume(sent);
+            self.flush();
+        }
+        Ok(())
+    }
+
+    /// The descriptors that have arrived. No more are taken after this.
+    pub fn take_descriptors(&mut self) -> Vec<OwnedFd> {
+        self.received.take().unwrap_or_default()
+    }
+
+    /// The next whole frame of those read so far.
+    pub fn frame(&mut self) -> io::Result<Option<Frame<'_>>> {
+        let Some(&[a, b, c, d, e, f, g, h]) = self.inbox.bytes().first_chunk::<HEADER>() else { return Ok(None) };
+        let (length, channel) = (u32::from_le_bytes([a, b, c, d]) as usize, u32::from_le_bytes([e, f, g, h]));
+        if length > MAX_BODY {
+            return Err(io::Error::other("a frame is over the size limit"));
+        }
+        if self.inbox.bytes().len() < HEADER + length {
+            return Ok(None);
+        }
+        let body = &self.inbox.consume(HEADER + length)[HEADER..];
+        Ok(Some(match channel {
+            CONTROL => Frame::Message(postcard::from_bytes(body).map_err(io::Error::other)?),
+            _ => Frame::Bytes(channel, body),
+        }))
+    }
+
+    /// Reads what has arrived.
+    pub fn fill(&mut self) {
+        let read = match (&mut self.envelope, &mut self.received) {
+            (Some(envelope), _) => {
+                let mut buffer = std::mem::take(&mut envelope.buffer);
+                buffer.clear();
+                buffer.reserve(READ_SIZE);
+                let read = rustix::io::read(&self.reader, spare_capacity(&mut buffer));
+                self.unwrap(&buffer);
+                self.envelope.iter_mut().for_each(|envelope| envelope.buffer = std::mem::take(&mut buffer));
+                read
+            }
+            (None, Some(received)) => receive(self.reader.as_fd(), &mut self.inbox, received),
+            (None, None) => rustix::io::read(&self.reader, spare_capacity(self.inbox.with_room(READ_SIZE))),
+        };
+        self.is_closed |= !matches!(read, Ok(1..) | Err(Errno::AGAIN | Errno::INTR));
+    }
+
+    fn unwrap(&mut self, bytes: &[u8]) {
+        if let Some(envelope) = &mut self.envelope {
+            let mut noise = std::mem::take(&mut envelope.noise);
+            envelope.open(bytes, |is_stderr, piece| match is_stderr {
+                true => noise.extend(piece.iter().take(1024_usize.saturating_sub(noise.len()))),
+                false => self.inbox.push(piece),
+            });
+            envelope.noise = noise;
+        }
+    }
+
+    /// Writes what the other side has room for.
+    pub fn flush(&mut self) {
+        self.fresh = 0;
+        while self.backlog() > 0 {
+            match rustix::io::write(self.writer(), self.outbox.bytes()) {
+                Ok(count) => drop(self.outbox.consume(count)),
+                Err(Errno::AGAIN | Errno::INTR) => return,
+                // The other side's last words may still be unread, so only reading closes the link.
+                Err(_) => self.outbox = Queue::default(),
+            }
+        }
+    }
+
+    pub fn backlog(&self) -> usize {
+        self.outbox.bytes().len()
+    }
+
+    /// Whether more has been read than was taken as frames.
+    pub fn has_unread(&self) -> bool {
+        !self.inbox.bytes().is_empty()
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.is_closed
+    }
+
+    pub fn reader(&self) -> BorrowedFd<'_> {
+        self.reader.as_fd()
+    }
+
+    pub fn writer(&self) -> BorrowedFd<'_> {
+        self.writer.as_ref().unwrap_or(&self.reader).as_fd()
+    }
+
+    /// What a docker exec printed in place of a greeting.
+    pub fn noise(&self) -> String {
+        let stderr = self.envelope.as_ref().map_or(&[][..], |envelope| &envelope.noise);
+        String::from_utf8_lossy(&[self.inbox.bytes(), stderr].concat()).trim().into()
+    }
+}
+
+fn receive(socket: BorrowedFd<'_>, inbox: &mut Queue, received: &mut Vec<OwnedFd>) -> Result<usize, Errno> {
+    let mut bytes = [0; 16 << 10];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(DESCRIPTORS_AT_ONCE))];
+    let mut rights = RecvAncillaryBuffer::new(&mut space);
+    let count = net::recvmsg(socket, &mut [IoSliceMut::new(&mut bytes)], &mut rights, RecvFlags::empty())?.bytes;
+    inbox.push(&bytes[..count]);
+    for message in rights.drain() {
+        if let RecvAncillaryMessage::ScmRights(descriptors) = message {
+            for descriptor in descriptors {
+                fcntl_setfd(&descriptor, FdFlags::CLOEXEC)?;
+                received.push(descriptor);
+            }
+        }
+    }
+    Ok(count)
+}
+
+/// The engine's own framing of an exec's output: a stream's number, three zeroes, and a length.
+#[derive(Default)]
+pub struct Envelope {
+    header: Vec<u8>,
+    remaining: usize,
+    buffer: Vec<u8>,
+    noise: Vec<u8>,
+}
+
+impl Envelope {
+    /// Hands each piece of payload to `deliver`, which is told whether it is from stderr.
+    pub fn open(&mut self, mut bytes: &[u8], mut deliver: impl FnMut(bool, &[u8])) {
+        while !bytes.is_empty() {
+            let wanted = if self.header.len() < HEADER { HEADER - self.header.len() } else { self.remaining };
+            let (piece, rest) = bytes.split_at(wanted.min(bytes.len()));
+            bytes = rest;
+            if self.header.len() < HEADER {
+                self.header.extend(piece);
+                let [_, _, _, _, a, b, c, d] = self.header[..] else { continue };
+                self.remaining = u32::from_be_bytes([a, b, c, d]) as usize;
+            } else {
+                self.remaining -= piece.len();
+                deliver(self.header[0] != 1, piece);
+            }
+            if self.remaining == 0 {
+                self.header.clear();
+            }
+        }
+    }
+}
+
+/// Bytes in, bytes out, always in one piece.
+#[derive(Default)]
+pub struct Queue {
+    buffer: Vec<u8>,
+    start: usize,
+}
+
+impl Queue {
+    pub fn bytes(&self) -> &[u8] {
+        &self.buffer[self.start..]
+    }
+
+    pub fn push(&mut self, bytes: &[u8]) {
+        self.with_room(bytes.len()).extend_from_slice(bytes);
+    }
+
+    pub fn consume(&mut self, count: usize) -> &[u8] {
+        self.start += count;
+        &self.buffer[self.start - count..self.start]
+    }
+
+    fn with_room(&mut self, room: usize) -> &mut Vec<u8> {
+        // Moves no more than was consumed since the last move.
+        if self.start >= self.bytes().len() {
+            self.buffer.drain(..std::mem::take(&mut self.start));
+        }
+        self.buffer.reserve(room);
+        &mut self.buffer
+    }
+}

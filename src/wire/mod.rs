@@ -1,0 +1,19 @@
+//! What passes between a shim and the supervisor, the same on `direct` and `stream`.
+//!
+//! The supervisor speaks first, with `Hello`. The shim asks for nothing before it has heard that,
+//! so until then it knows that no command has started, and is free to try another way.
+
+mod channel;
+mod link;
+mod message;
+mod relay;
+#[cfg(test)]
+mod tests;
+
+pub use channel::End;
+pub use link::{Envelope, Link};
+pub use message::*;
+pub use relay::Relay;
+
+/// Where a container has dual's own files. That it exists tells a shim that it is inside.
+pub const RUNTIME: &str = "/.dual-runtime";
