@@ -15,13 +15,13 @@ pub fn own_binary() -> PathBuf {
 }
 
 /// Every executable that the name could mean, first choice first. A path means only itself.
-pub fn all(name: &OsStr, invocation: &Invocation) -> impl Iterator<Item = PathBuf> + use<> {
+pub fn all<'a>(name: &'a OsStr, invocation: &Invocation) -> impl Iterator<Item = PathBuf> + use<'a> {
     let path = std::env::join_paths(invocation.search_path()).ok();
     let directory = invocation.directory.clone().unwrap_or_else(|| "/".into());
-    which::which_in_all(name.to_owned(), path, directory).into_iter().flatten()
+    which::which_in_all(name, path, directory).into_iter().flatten()
 }
 
-pub fn real(name: &OsStr, invocation: &Invocation) -> impl Iterator<Item = PathBuf> + use<> {
+pub fn real<'a>(name: &'a OsStr, invocation: &Invocation) -> impl Iterator<Item = PathBuf> + use<'a> {
     all(name, invocation).filter(|program| !is_dual(program))
 }
 

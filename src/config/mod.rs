@@ -7,7 +7,7 @@ mod parse;
 mod rules;
 mod settings;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 pub mod text;
 mod values;
 mod workspace;

@@ -161,7 +161,9 @@ impl<'a> Blueprint<'a> {
             env: Some(settings.container_env.iter().map(|(name, value)| format!("{name}={value}")).collect()),
             working_dir: Some("/".into()),
             stop_signal: Some("SIGTERM".into()),
-            healthcheck: Some(HealthConfig { test: Some(vec!["NONE".into()]), ..Default::default() }),
+            // The image's check is of a program that is not run. Podman would take this for a check to run.
+            healthcheck: (!facts.is_podman)
+                .then(|| HealthConfig { test: Some(vec!["NONE".into()]), ..Default::default() }),
             labels: Some(labels),
             host_config: Some(HostConfig {
                 mounts: Some(self.shape.mounts.iter().map(|mount| self.mount(mount)).collect()),

@@ -11,7 +11,7 @@ use crate::report::{Failure, NOT_FOUND, REFUSED, Result};
 use crate::sys::process;
 
 /// The real programs that a name stands for, first choice first.
-pub fn candidates(name: &OsStr, invocation: &Invocation) -> Result<impl Iterator<Item = PathBuf> + use<>> {
+pub fn candidates<'a>(name: &'a OsStr, invocation: &Invocation) -> Result<impl Iterator<Item = PathBuf> + use<'a>> {
     let chosen = if name == "docker" { docker_bin(invocation)? } else { None };
     Ok(chosen.into_iter().chain(programs::real(name, invocation)))
 }

@@ -16,7 +16,7 @@ impl Walk {
     /// The arguments that a word becomes. Sets `may_be_more` if unknown text could add others.
     pub fn fields(&mut self, word: &str, may_be_more: &mut bool) -> Option<Vec<String>> {
         let pieces = word::parse(word, &ParserOptions::default()).ok()?;
-        let text = self.expand(&pieces, false, may_be_more)?;
+        let text = self.expand(word, &pieces, false, may_be_more)?;
         let is_quoted = word.contains(['"', '\'']) && !text.contains(SPLIT);
         Some(text.split(SPLIT).filter(|field| is_quoted || !field.is_empty()).map(String::from).collect())
     }
@@ -28,10 +28,16 @@ impl Walk {
 
     /// A here-document, in which quotes are plain text.
     pub fn document(&mut self, text: &str) -> Option<String> {
-        self.expand(&word::parse_heredoc(text, &ParserOptions::default()).ok()?, true, &mut false)
+        self.expand(text, &word::parse_heredoc(text, &ParserOptions::default()).ok()?, true, &mut false)
     }
 
-    fn expand(&mut self, pieces: &[WordPieceWithSource], is_quoted: bool, may_be_more: &mut bool) -> Option<String> {
+    fn expand(
+        &mut self,
+        source: &str,
+        pieces: &[WordPieceWithSource],
+        is_quoted: bool,
+        may_be_more: &mut bool,
+    ) -> Option<String> {
         let mut text = String::new();
         for piece in pieces {
             let (value, is_list): (Option<String>, bool) = match &piece.piece {
@@ -48,7 +54,7 @@ impl Walk {
                     continue;
                 }
                 WordPiece::DoubleQuotedSequence(inner) | WordPiece::GettextDoubleQuotedSequence(inner) => {
-                    text.push_str(&self.expand(inner, true, may_be_more)?);
+                    text.push_str(&self.expand(source, inner, true, may_be_more)?);
                     continue;
                 }
                 WordPiece::TildeExpansion(_) => (Some("~".into()), false),
@@ -66,7 +72,8 @@ impl Walk {
                             ..
                         }
                     );
-                    (self.deeper(|walk| walk.parameter(expression))?, is_list)
+                    let written = source.get(piece.start_index..piece.end_index).unwrap_or_default();
+                    (self.deeper(|walk| walk.parameter(expression, written))?, is_list)
                 }
             };
             let value = value.filter(|value| value.len() < MAX_VALUE).unwrap_or(UNKNOWN.into());
@@ -95,18 +102,21 @@ impl Walk {
         })
     }
 
-    fn parameter(&mut self, expression: &ParameterExpr) -> Option<Option<String>> {
+    fn parameter(&mut self, expression: &ParameterExpr, written: &str) -> Option<Option<String>> {
         let (parameter, default) = match expression {
             ParameterExpr::Parameter { parameter, .. } => (parameter, None),
             ParameterExpr::UseDefaultValues { parameter, default_value, .. }
             | ParameterExpr::AssignDefaultValues { parameter, default_value, .. } => {
                 (parameter, default_value.as_deref())
             }
-            ParameterExpr::IndicateErrorIfNullOrUnset { parameter, .. } => (parameter, None),
+            ParameterExpr::IndicateErrorIfNullOrUnset { parameter, .. } if !written.contains(['(', '`']) => {
+                (parameter, None)
+            }
             ParameterExpr::UseAlternativeValue { alternative_value: Some(value), .. } => {
                 return self.joined(value).map(Some);
             }
-            _ => return Some(None),
+            // Its value is unknown, but its pattern or index may run a command.
+            _ => return self.document(written.trim_start_matches("${")).map(|_| None),
         };
         let default = match default {
             Some(default) => Some(self.joined(default)?),

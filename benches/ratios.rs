@@ -1,0 +1,228 @@
+//! dual beside the native command and beside docker, as ratios from one run: `cargo bench`.
+//!
+//! It measures the binary that `install.sh` builds, or the one that `DUAL_TEST_BINARY` names. The
+//! two sides of a ratio take turns, and each is the median of its runs. An argument picks sections.
+
+#[allow(dead_code, unused_imports)]
+#[path = "../tests/e2e/support/mod.rs"]
+mod support;
+
+use std::io::{Read, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use support::{Sandbox, docker, images, real};
+
+const GIBIBYTE: usize = 1 << 30;
+/// The argument with which this program runs itself, inside the sandbox.
+const INSIDE: &str = "--inside";
+
+fn main() {
+    let arguments: Vec<String> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
+    if let [flag, image, sections @ ..] = &arguments[..]
+        && flag == INSIDE
+    {
+        return measure(image, sections);
+    }
+    support::engine_socket().expect("the benchmark needs an engine");
+    let _images = images::Cleanup::new();
+    let scratch = tempfile::tempdir().unwrap();
+    let sandbox =
+        Sandbox::around(&std::env::var_os("DUAL_TEST_BINARY").map_or_else(|| build(scratch.path()), PathBuf::from))
+            .with_engine();
+    sandbox.ok("../dist/dual setup --no-modify-path; dual shim add true cat");
+    sandbox.configure("image = 'host'");
+    // As the sandbox's user, so that no wrapper's start-up is in the figures.
+    let copy = sandbox.root.join("dist/ratios");
+    std::fs::copy(std::env::current_exe().unwrap(), &copy).unwrap();
+    let status =
+        sandbox.command(copy.to_str().unwrap()).args([INSIDE, &images::node()]).args(arguments).status().unwrap();
+    assert!(status.success());
+}
+
+fn build(home: &Path) -> PathBuf {
+    let installer = Path::new(env!("CARGO_MANIFEST_DIR")).join("install.sh");
+    assert!(Command::new(installer).arg("--no-modify-path").env("DUAL_HOME", home).status().unwrap().success());
+    home.join("bin/dual")
+}
+
+fn measure(image: &str, sections: &[String]) {
+    let wants = |section: &str| sections.is_empty() || sections.iter().any(|wanted| wanted == section);
+    let container = container_of(".");
+    let exec = |words: &[&str]| command(real("docker").unwrap(), &[&["exec", "-i", &container], words].concat());
+    println!("| Measure | dual | Beside | Ratio | Goal |\n| --- | --- | --- | --- | --- |");
+    if wants("pass") {
+        let outside = |mut command: Command| time(command.current_dir(".."));
+        let times = race(2000, [&|| outside(shim("true", "direct")), &|| outside(command("/bin/true", &[]))]);
+        slower("`true`, passed through", "`/bin/true`", times, 2.0);
+    }
+    if wants("start") {
+        let [direct, stream, bare] = race(
+            100,
+            [&|| time(&mut shim("true", "direct")), &|| time(&mut shim("true", "stream")), &|| {
+                time(&mut exec(&["true"]))
+            }],
+        );
+        row(
+            "`true` on `direct`",
+            direct,
+            "`docker exec`",
+            bare,
+            format!("{:.0} times faster", bare / direct),
+            "at least 25",
+            bare / direct >= 25.0,
+        );
+        slower("`true` on `stream`", "`docker exec`", [stream, bare], 1.0);
+        let node = |mut command: Command| time(command.args(["-e", "0"]));
+        slower(
+            "`node -e 0` on `direct`",
+            "native",
+            race(200, [&|| node(shim("node", "direct")), &|| node(command(real("node").unwrap(), &[]))]),
+            1.1,
+        );
+    }
+    if wants("throughput") {
+        slower(
+            "1 GiB through `cat` on `direct`",
+            "native",
+            race(15, [&|| pump(shim("cat", "direct")).0, &|| pump(command("/bin/cat", &[])).0]),
+            1.1,
+        );
+        slower(
+            "1 GiB through `cat` on `stream`",
+            "`docker exec`",
+            race(5, [&|| pump(shim("cat", "stream")).0, &|| pump(exec(&["cat"])).0]),
+            1.25,
+        );
+        for transport in ["direct", "stream"] {
+            memory(&format!("The shim's peak meanwhile, on `{transport}`"), pump(shim("cat", transport)).1, 15.0);
+        }
+        memory(
+            "The idle supervisor",
+            megabytes(&docker(&["inspect", "-f", "{{.State.Pid}}", &container]), "VmRSS"),
+            5.0,
+        );
+    }
+    if wants("cold") {
+        for (name, image) in [("an image", image), ("the `host` image", "host")] {
+            workspace("../cold", image);
+            let cold = || {
+                time(command("dual", &["down"]).current_dir("../cold").stderr(Stdio::null()));
+                time(shim("true", "direct").current_dir("../cold"))
+            };
+            let run = || {
+                time(&mut command(real("docker").unwrap(), &["run", "--rm", &std::env::args().nth(2).unwrap(), "true"]))
+            };
+            slower(&format!("Cold start in {name}"), "`docker run --rm`", race(9, [&cold, &run]), 2.0);
+        }
+    }
+    if wants("many") {
+        // Each against `/bin/true`, as the two states cannot take turns.
+        let relative = || {
+            let [routed, native] =
+                race(1000, [&|| time(&mut shim("true", "direct")), &|| time(&mut command("/bin/true", &[]))]);
+            (routed, routed / native)
+        };
+        time(command("dual", &["down", "--all"]).stderr(Stdio::null()));
+        let alone = relative();
+        (1..15).for_each(|number| workspace(&format!("../other-{number}"), "host"));
+        let among = relative();
+        let ratio = among.1 / alone.1;
+        row(
+            "`true` on `direct`, 15 workspaces up",
+            among.0,
+            "1 workspace",
+            alone.0,
+            format!("{ratio:.2}"),
+            "at most 1.1",
+            ratio <= 1.1,
+        );
+    }
+}
+
+fn workspace(directory: &str, image: &str) {
+    std::fs::create_dir_all(directory).unwrap();
+    std::fs::write(Path::new(directory).join(".dual.toml"), format!("image = '{image}'")).unwrap();
+    time(command("dual", &["trust"]).current_dir(directory).stderr(Stdio::null()));
+    container_of(directory);
+}
+
+fn container_of(directory: &str) -> String {
+    time(command("dual", &["up"]).current_dir(directory));
+    let status = command("dual", &["status", "--json"]).current_dir(directory).output().unwrap().stdout;
+    serde_json::from_slice::<serde_json::Value>(&status).unwrap()["id"].as_str().unwrap().into()
+}
+
+fn command(program: impl Into<PathBuf>, arguments: &[&str]) -> Command {
+    let mut command = Command::new(program.into());
+    command.args(arguments).stdin(Stdio::null());
+    command
+}
+
+fn shim(name: &str, transport: &str) -> Command {
+    let mut shim = command(Path::new(&std::env::var("HOME").unwrap()).join(".dual/bin").join(name), &[]);
+    shim.env("DUAL_TRANSPORT", transport);
+    shim
+}
+
+/// In milliseconds.
+fn time(command: &mut Command) -> f64 {
+    let started = Instant::now();
+    assert!(command.status().unwrap().success(), "{command:?}");
+    started.elapsed().as_secs_f64() * 1e3
+}
+
+/// The median of each, after one round to warm up.
+fn race<const N: usize>(rounds: usize, runners: [&dyn Fn() -> f64; N]) -> [f64; N] {
+    let laps: Vec<[f64; N]> = (0..=rounds).map(|_| runners.map(|runner| runner())).collect();
+    std::array::from_fn(|runner| {
+        let mut times: Vec<f64> = laps[1..].iter().map(|lap| lap[runner]).collect();
+        times.sort_by(f64::total_cmp);
+        times[rounds / 2]
+    })
+}
+
+/// Sends 1 GiB through the command. Returns the time, and the process's peak memory.
+fn pump(mut command: Command) -> (f64, f64) {
+    let started = Instant::now();
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let (mut input, mut output) = (child.stdin.take().unwrap(), child.stdout.take().unwrap());
+    let writer = std::thread::spawn(move || {
+        let chunk = vec![7; 1 << 17];
+        (0..GIBIBYTE / chunk.len()).for_each(|_| input.write_all(&chunk).unwrap());
+        input
+    });
+    let (mut chunk, mut left) = (vec![0; 1 << 17], GIBIBYTE);
+    while left > 0 {
+        left -= std::num::NonZero::new(output.read(&mut chunk).unwrap()).expect("the output ended early").get();
+    }
+    let peak = megabytes(&child.id().to_string(), "VmHWM");
+    drop(writer.join().unwrap());
+    assert!(child.wait().unwrap().success());
+    (started.elapsed().as_secs_f64() * 1e3, peak)
+}
+
+fn megabytes(pid: &str, field: &str) -> f64 {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let line = status.lines().find(|line| line.starts_with(field)).unwrap();
+    line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() * 1024.0 / 1e6
+}
+
+fn slower(what: &str, other: &str, [ours, theirs]: [f64; 2], most: f64) {
+    row(what, ours, other, theirs, format!("{:.2}", ours / theirs), &format!("at most {most}"), ours / theirs <= most);
+}
+
+fn row(what: &str, ours: f64, other: &str, theirs: f64, ratio: String, goal: &str, is_met: bool) {
+    let shown = |time: f64| format!("{time:.0$} ms", if time < 10.0 { 2 } else { usize::from(time < 100.0) });
+    println!(
+        "| {what} | {} | {other}: {} | {ratio} | {goal}{} |",
+        shown(ours),
+        shown(theirs),
+        if is_met { "" } else { ": MISSED" }
+    );
+}
+
+fn memory(what: &str, megabytes: f64, most: f64) {
+    println!("| {what} | {megabytes:.1} MB | | | under {most} MB{} |", if megabytes < most { "" } else { ": MISSED" });
+}

@@ -1,0 +1,62 @@
+//! `dual doctor`.
+
+use crate::support::{Sandbox, has};
+
+tests! {
+    needs ["engine"];
+    a_healthy_workspace_passes_and_shows_both_sides,
+    what_shadows_a_shim_is_named_with_its_mend "zsh" "fish",
+    each_failure_has_its_mend,
+}
+
+fn healthy() -> Sandbox {
+    let s = Sandbox::workspace("image = 'IMAGE'");
+    // The live check must reach no real docker, whatever happens.
+    s.stand_in("docker");
+    s.ok("dual setup");
+    s
+}
+
+fn a_healthy_workspace_passes_and_shows_both_sides() {
+    let s = healthy();
+    has(s.ok("dual doctor"), &["login shell", "was blocked", "direct", "hostname", "PID 1", "cannot be hidden"]);
+    let report = s.json("dual doctor --json");
+    let seen = report["observations"].as_array().unwrap();
+    let same: Vec<_> =
+        seen.iter().filter(|row| row["host"] == row["container"]).map(|row| row["name"].as_str().unwrap()).collect();
+    assert_eq!((&report["ok"], &same[..5]), (&true.into(), &["hostname", "user", "HOME", "directory", "platform"][..]));
+}
+
+fn what_shadows_a_shim_is_named_with_its_mend() {
+    let s = healthy();
+    s.program("../home/.nvm/bin/node", "#!/bin/sh\n");
+    for (shell, file, lines) in [
+        ("bash", ".bashrc", "PATH=~/.nvm/bin:$PATH\nalias npm=x\nyarn() { :; }"),
+        ("zsh", ".zshrc", "PATH=~/.nvm/bin:$PATH\nalias npm=x\nyarn() { :; }"),
+        ("fish", ".config/fish/config.fish", "set PATH ~/.nvm/bin $PATH\nfunction yarn; end"),
+    ] {
+        let output = s.sh(&format!("echo '{lines}' >> ~/{file}; SHELL=$(command -v {shell}) dual doctor"));
+        assert_eq!(output.code, 125);
+        has(
+            &output.stdout,
+            &["/.nvm/bin comes before the shims, and shadows node", "mend: after the line", "function shadows yarn"],
+        );
+        assert_eq!(output.stdout.contains("alias shadows npm"), shell != "fish");
+    }
+}
+
+fn each_failure_has_its_mend() {
+    let s = healthy();
+    for (fault, name) in [
+        ("export DOCKER_HOST=unix://$HOME/absent.sock", "engine"),
+        ("export DOCKER_BIN=/no/such", "DOCKER_BIN"),
+        ("PATH=${PATH#*:}", "guard"),
+        ("echo >> .dual.toml", "trust"),
+        ("rm ~/.profile", "login shell"),
+    ] {
+        let output = s.sh(&format!("{fault}; ~/.dual/bin/dual doctor --json"));
+        let report: serde_json::Value = serde_json::from_str(&output.stdout).unwrap();
+        let check = report["checks"].as_array().unwrap().iter().find(|check| check["name"] == name).unwrap();
+        assert!(output.code == 125 && check["status"] == "fail" && check["mend"].is_string(), "{fault}: {check}");
+    }
+}

@@ -1,0 +1,175 @@
+//! Finding the engine, and engines other than the machine's Docker.
+
+use std::process::{Child, Command, Stdio};
+
+use serde_json::{Value, json};
+
+use crate::support::servers::Mock;
+use crate::support::{Sandbox, eventually, has, images, real};
+
+tests! {
+    needs [];
+    the_user_is_mapped_to_suit_the_engine "setsid",
+    an_engine_in_a_virtual_machine_gets_what_it_can_take "setsid",
+    a_pull_has_a_tag_and_the_users_login,
+    the_engine_is_found_as_the_docker_cli_finds_it "docker",
+    podman_serves_through_its_docker_socket "engine" "root" "podman" "python3" "make",
+}
+
+/// An engine that has no container, and refuses to make one. Returns what was asked for.
+fn requests_to(info: Value, has_image: bool, prepare: impl Fn(&Sandbox)) -> (Vec<String>, String) {
+    let engine = Mock::start(move |request| match request.split(' ').nth(1).unwrap() {
+        "/info" => (200, info.to_string()),
+        path if path.starts_with("/images/create") => {
+            (200, "{\"status\":\"Downloading\",\"id\":\"a\",\"progressDetail\":{\"current\":1,\"total\":2}}\n".into())
+        }
+        path if path.starts_with("/images/") && has_image => (200, "{}".into()),
+        path if path.starts_with("/containers/create") && request.contains("\"Target\":\"/tmp\"") => {
+            (400, json!({ "message": "invalid mount config: bind source path does not exist: /tmp" }).to_string())
+        }
+        _ => (404, "{\"message\":\"no such thing\"}".into()),
+    });
+    let mut s = Sandbox::new();
+    s.env.insert("DOCKER_HOST", engine.address.clone());
+    s.configure("image = 'registry.invalid/team/app'");
+    prepare(&s);
+    let said = s.fails(125, "node -v");
+    (engine.requests(), said)
+}
+
+fn last_body(requests: &[String]) -> Value {
+    serde_json::from_str(requests.last().unwrap().split_once("\r\n\r\n").unwrap().1).unwrap()
+}
+
+fn the_user_is_mapped_to_suit_the_engine() {
+    let created = |options: &[&str]| {
+        last_body(
+            &requests_to(json!({ "Architecture": std::env::consts::ARCH, "SecurityOptions": options }), true, |_| ()).0,
+        )
+    };
+    let rootless = created(&["name=seccomp,profile=default", "name=rootless"]);
+    assert_eq!((&rootless["User"], &rootless["HostConfig"]["GroupAdd"]), (&json!("0:0"), &json!([])));
+    let remapped = created(&["name=userns", "name=selinux"]);
+    assert_ne!(remapped["User"], "0:0");
+    assert_eq!(
+        (&remapped["HostConfig"]["UsernsMode"], &remapped["HostConfig"]["SecurityOpt"]),
+        (&json!("host"), &json!(["label=disable"]))
+    );
+}
+
+fn an_engine_in_a_virtual_machine_gets_what_it_can_take() {
+    let info = json!({ "Architecture": "riscv64", "KernelVersion": "another" });
+    let body = last_body(&requests_to(info.clone(), true, |_| ()).0);
+    assert!(!body["HostConfig"]["Mounts"].to_string().contains("\"/tmp\""), "{body}");
+    assert_eq!((&body["Entrypoint"][0], &body["HostConfig"]["Init"]), (&json!("sleep"), &json!(true)));
+
+    let with_supervisor = |s: &Sandbox| {
+        has(s.ok("dual status"), &["plain (there is no supervisor for Linux on riscv64"]);
+        has(s.ok("touch ../dist/dual-linux-riscv64; ../dist/dual setup --no-modify-path; dual status"), &["stream ("]);
+    };
+    has(
+        last_body(&requests_to(info.clone(), true, with_supervisor).0)["Entrypoint"][0].as_str().unwrap(),
+        &["riscv64/dual"],
+    );
+    has(requests_to(info, true, |s| s.configure("")).1, &["`host` image needs", "dual init"]);
+}
+
+fn a_pull_has_a_tag_and_the_users_login() {
+    let login = |s: &Sandbox| {
+        s.write("../home/.docker/config.json", r#"{"auths": {"registry.invalid": {"auth": "bWU6c2VjcmV0"}}}"#)
+    };
+    let (requests, _) = requests_to(json!({}), false, login);
+    let pull = requests.iter().find(|request| request.starts_with("POST /images/create")).unwrap();
+    // `{"username":"me","password":"secret"` in base64.
+    has(
+        pull,
+        &["fromImage=registry.invalid%2Fteam%2Fapp", "tag=latest", "eyJ1c2VybmFtZSI6Im1lIiwicGFzc3dvcmQiOiJzZWNyZXQi"],
+    );
+}
+
+fn the_engine_is_found_as_the_docker_cli_finds_it() {
+    let s = Sandbox::empty();
+    s.ok("../dist/dual setup --no-modify-path; for name in one two; do docker context create $name --docker host=unix://$HOME/$name.sock; done; docker context use one");
+    has(s.fails(125, "DOCKER_CONTEXT=two dual up"), &["no-engine.sock"]);
+    has(s.fails(125, "DOCKER_HOST= DOCKER_CONTEXT=two dual up"), &["two.sock"]);
+    has(s.fails(125, "DOCKER_HOST= dual up"), &["one.sock"]);
+    has(s.fails(125, "DOCKER_HOST= DOCKER_CONTEXT=three dual up"), &["`three` does not exist"]);
+}
+
+/// Podman's service, with a store of its own.
+struct Podman {
+    store: tempfile::TempDir,
+    service: Option<Child>,
+}
+
+impl Podman {
+    fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(real("podman").unwrap());
+        for (flag, directory) in [("--root", "root"), ("--runroot", "run"), ("--tmpdir", "tmp")] {
+            command.arg(flag).arg(self.store.path().join(directory));
+        }
+        command
+            .args(["--storage-driver=vfs", "--cgroup-manager=cgroupfs", "--events-backend=none", "--runtime=runc"])
+            .args(arguments);
+        // Podman's default limits are above what some machines let root set.
+        command
+            .env("CONTAINERS_CONF", self.store.path().join("containers.conf"))
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
+        command
+    }
+
+    fn start(&mut self, s: &Sandbox) {
+        let socket = s.root.join("podman.sock");
+        let _ = std::fs::remove_file(&socket);
+        self.service = Some(
+            self.command(&["system", "service", "--time=0", &format!("unix://{}", socket.display())]).spawn().unwrap(),
+        );
+        eventually("Podman's socket", || socket.exists());
+        s.give(&socket);
+    }
+
+    fn stop(&mut self) {
+        if let Some(mut service) = self.service.take() {
+            service.kill().and_then(|()| service.wait()).unwrap();
+        }
+    }
+}
+
+impl Drop for Podman {
+    fn drop(&mut self) {
+        self.stop();
+        let _ = self.command(&["rm", "--all", "--force", "--time=0"]).status();
+    }
+}
+
+fn podman_serves_through_its_docker_socket() {
+    let mut s = Sandbox::workspace("image = 'IMAGE'\nanonymous_volumes = ['node_modules']\nports = [3000]");
+    let mut podman = Podman { store: tempfile::tempdir().unwrap(), service: None };
+    std::fs::write(podman.store.path().join("containers.conf"), "[containers]\ndefault_ulimits = []\n").unwrap();
+    podman.start(&s);
+    let address = format!("unix://{}/podman.sock", s.root.display());
+    s.ok(&format!("docker save {} | docker -H {address} load", images::node()));
+    s.env.insert("DOCKER_HOST", address);
+    s.copy("tests/fidelity", "../fidelity");
+
+    has(s.ok("../fidelity/run --bin ~/.dual/bin"), &["54 of 54"]);
+    has(s.ok("dual doctor || true"), &["Podman", "direct"]);
+    for transport in ["stream", "plain"] {
+        assert_eq!(s.ok(&format!("echo in | DUAL_TRANSPORT={transport} dual run tee node_modules/file")), "in");
+        s.fails(127, &format!("DUAL_TRANSPORT={transport} pnpm"));
+    }
+    has(s.ok("dual run cat /etc/hosts"), &["host.docker.internal"]);
+
+    let running = s.long_command("DUAL_TRANSPORT=stream");
+    has(s.ok("dual status"), &["echo finished"]);
+    podman.stop();
+    assert_eq!(running.finish().code, 125);
+    podman.start(&s);
+    assert_eq!(
+        s.ok("touch stop; DUAL_ALLOW=stop docker stop $(docker ps -q) >&2; dual run cat node_modules/file"),
+        "in"
+    );
+    s.configure("image = 'host'");
+    assert_eq!(s.ok("dual run python3 -c 'print(2)'; dual down"), "2");
+}

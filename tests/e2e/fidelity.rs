@@ -1,0 +1,51 @@
+//! The scenarios in `tests/fidelity`, natively and over each transport.
+
+use crate::support::servers::Proxy;
+use crate::support::{Sandbox, has};
+
+tests! {
+    needs ["engine", "python3", "make"];
+    the_scenarios_hold_natively,
+    direct_is_as_native,
+    direct_is_as_native_in_the_host_image,
+    stream_is_as_native_through_tcp,
+    plain_carries_what_it_can,
+    plain_carries_what_it_can_in_the_host_image,
+}
+
+fn scenarios(s: &Sandbox, options: &str, counts: [u32; 2]) {
+    s.copy("tests/fidelity", "../fidelity");
+    for (file, count) in ["cases.py", "more_cases.py"].into_iter().zip(counts) {
+        has(
+            s.ok(&format!("../fidelity/run --cases ../fidelity/{file} {options}")),
+            &[&format!("{count} of {count} as native")],
+        );
+    }
+}
+
+fn the_scenarios_hold_natively() {
+    scenarios(&Sandbox::empty(), "--native", [54, 31]);
+}
+
+fn direct_is_as_native() {
+    scenarios(&Sandbox::workspace("image = 'IMAGE'"), "--bin ~/.dual/bin --transport direct", [54, 31]);
+}
+
+fn direct_is_as_native_in_the_host_image() {
+    scenarios(&Sandbox::workspace(""), "--bin ~/.dual/bin --transport direct", [54, 31]);
+}
+
+fn stream_is_as_native_through_tcp() {
+    let (mut s, proxy) = (Sandbox::workspace("image = 'IMAGE'"), Proxy::start());
+    s.env.insert("DOCKER_HOST", proxy.address.clone());
+    scenarios(&s, "--bin ~/.dual/bin --transport stream", [51, 29]);
+    assert_eq!(s.json("dual status --json")["transport"], "stream");
+}
+
+fn plain_carries_what_it_can() {
+    scenarios(&Sandbox::workspace("image = 'IMAGE'"), "--bin ~/.dual/bin --transport plain", [31, 8]);
+}
+
+fn plain_carries_what_it_can_in_the_host_image() {
+    scenarios(&Sandbox::workspace("image = 'host'"), "--bin ~/.dual/bin --transport plain", [31, 8]);
+}

@@ -1,0 +1,169 @@
+//! The guard, in front of a stand-in docker, a mock engine, or a container that the test made.
+
+use serde_json::Value;
+
+use crate::support::servers::Mock;
+use crate::support::{Sandbox, docker, has, images};
+
+tests! {
+    needs [];
+    a_block_says_what_and_why_and_teaches_no_way_round,
+    the_engine_sees_no_request_of_a_blocked_line "docker",
+    a_real_container_survives_until_the_class_is_lifted "engine",
+    confirm_asks_at_a_terminal_and_blocks_without_one "python3" "setsid",
+    dual_allow_needs_a_yes_and_no_lock "python3" "setsid",
+    a_redirect_runs_the_other_tool,
+    docker_bin_is_run_after_the_check_and_never_loops,
+    the_deployment_example_runs_on_the_record,
+    the_log_is_private_masked_and_safe_to_show,
+    lines_stay_whole_while_writers_race_and_the_log_rotates,
+    a_log_that_cannot_be_written_lifts_nothing,
+    stored_formats_of_version_1_are_read,
+}
+
+fn with_config(config: &str) -> Sandbox {
+    let s = Sandbox::new();
+    s.write("../home/.dual/config.toml", config);
+    s
+}
+
+fn log(s: &Sandbox) -> Vec<Value> {
+    s.ok("dual log --json").lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+fn events(s: &Sandbox) -> String {
+    log(s).iter().map(|entry| entry["event"].as_str().unwrap()).collect::<Vec<_>>().join(" ")
+}
+
+/// Runs a line at a terminal where `keys` are typed.
+fn at_terminal(s: &Sandbox, line: &str, keys: &str) -> String {
+    s.sh(&format!("echo {keys} | python3 -c 'import pty, sys; pty.spawn(sys.argv[1:])' {line}")).stdout
+}
+
+fn a_block_says_what_and_why_and_teaches_no_way_round() {
+    let s = Sandbox::new();
+    let said = s.fails(126, "docker compose -f x.yml down -v");
+    has(
+        &said,
+        &["blocked `docker compose -f x.yml down -v`", "class \"down\", built-in policy", "owner", "`dual allow`"],
+    );
+    assert!(!said.contains("DUAL_ALLOW") && !said.contains("/bin/"));
+    s.fails(126, "dual run docker rm x");
+    s.fails(126, "COMPOSE_REMOVE_ORPHANS=True docker compose up");
+    assert_eq!(s.ok("docker run --rm '' 'a b' rm"), "docker [run] [--rm] [] [a b] [rm]");
+}
+
+fn the_engine_sees_no_request_of_a_blocked_line() {
+    let (mut s, engine) = (Sandbox::empty(), Mock::start(|_| (200, "[]".into())));
+    s.env.insert("DOCKER_HOST", engine.address.clone());
+    s.ok("../dist/dual setup --no-modify-path");
+    s.fails(126, "docker compose -f x.yml down -v");
+    s.fails(126, "docker system prune -af --volumes");
+    assert!(engine.requests().is_empty());
+    s.ok("docker ps");
+    assert!(!engine.requests().is_empty());
+}
+
+fn a_real_container_survives_until_the_class_is_lifted() {
+    let s = Sandbox::workspace("");
+    let id = docker(&["run", "-d", "--label", &s.label(), &images::node(), "sleep", "600"]);
+    s.fails(126, &format!("docker rm -f {id}"));
+    assert_eq!(docker(&["inspect", "-f", "{{.State.Running}}", &id]), "true");
+    s.ok(&format!("DUAL_ALLOW=remove docker rm -f {id}"));
+    assert_eq!(docker(&["ps", "-aq", "--filter", &format!("id={id}")]), "");
+}
+
+fn confirm_asks_at_a_terminal_and_blocks_without_one() {
+    let s = with_config("[guard]\nstop = 'confirm'");
+    has(s.fails(126, "echo y | docker stop x"), &["no terminal"]);
+    has(at_terminal(&s, "docker stop x", "y"), &["[y/N]", "docker [stop] [x]"]);
+    has(at_terminal(&s, "docker stop x", "n"), &["blocked"]);
+    assert_eq!(events(&s), "block confirm decline");
+}
+
+fn dual_allow_needs_a_yes_and_no_lock() {
+    let s = Sandbox::new();
+    s.fails(126, "echo y | dual allow docker rm x");
+    has(at_terminal(&s, "dual allow docker rm x", "yes"), &["docker [rm] [x]"]);
+    assert_eq!(log(&s)[1]["via"], "dual allow");
+    s.write("../home/.dual/config.toml", "[guard]\nlocked = true");
+    has(at_terminal(&s, "dual allow docker rm x", "yes"), &["blocked", "locked at"]);
+    s.fails(126, "DUAL_ALLOW=remove docker rm x");
+}
+
+fn a_redirect_runs_the_other_tool() {
+    let s = with_config("[guard]\nbuild = { redirect = 'nerdctl' }");
+    s.stand_in("nerdctl");
+    s.ok("dual setup --no-modify-path");
+    assert_eq!(s.ok("docker build -t 'a b' .; nerdctl build ."), "nerdctl [build] [-t] [a b] [.]\nnerdctl [build] [.]");
+    has(s.fails(126, "docker buildx bake"), &["redirected to nerdctl", "no such command"]);
+    s.fails(126, "nerdctl rm x");
+    assert_eq!(events(&s), "redirect block block");
+}
+
+fn docker_bin_is_run_after_the_check_and_never_loops() {
+    let s = Sandbox::new();
+    s.stand_in("other");
+    s.program("wrapper", "#!/bin/sh\nexec docker \"$@\"\n");
+    assert_eq!(s.ok("DOCKER_BIN=$PWD/../bin/other docker ps"), "other [ps]");
+    s.fails(126, "DOCKER_BIN=$PWD/../bin/other docker rm x");
+    for named in ["docker", "$HOME/.dual/bin/docker", "'sudo docker'", "$PWD/wrapper", ""] {
+        assert_eq!(s.ok(&format!("DOCKER_BIN={named} docker ps")), "docker [ps]");
+    }
+    has(s.fails(127, "DOCKER_BIN=/no/such docker ps"), &["DOCKER_BIN"]);
+    assert_eq!(s.ok("export DOCKER_BIN=mine; eval \"$(dual env)\"; echo $DOCKER_BIN"), "mine");
+}
+
+fn the_deployment_example_runs_on_the_record() {
+    let s = Sandbox::new();
+    s.copy("examples", "examples");
+    assert_eq!(
+        s.ok("examples/deploy.sh v2"),
+        "docker [build] [--tag] [shop:v2] [.]\ndocker [compose] [down]\ndocker [compose] [up] [--detach]"
+    );
+    assert_eq!(events(&s), "override override");
+    let output = s.sh("echo '\"$DOCKER_BIN\" system prune -f' >> examples/deploy.sh; examples/deploy.sh");
+    assert_eq!(output.code, 126);
+}
+
+fn the_log_is_private_masked_and_safe_to_show() {
+    let s = with_config("[guard]\naudit = 'all'");
+    s.fails(126, r"docker build --build-arg TOKEN=hunter2 $'\e[2J\u009b\nx'");
+    s.ok("docker login --password hunter2");
+    let entries = log(&s);
+    assert_eq!(events(&s), "block pass");
+    assert_eq!(entries[0]["argv"][3], "TOKEN=***");
+    assert_eq!(entries[0]["argv"][4], "\x1b[2J\u{9b}\nx");
+    assert_eq!(entries[0]["directory"], s.work.to_str().unwrap());
+    assert!(entries[0]["parent"]["name"].is_string() && entries[0]["time"].as_str().unwrap().ends_with('Z'));
+    assert!(!s.read("../home/.dual/audit.jsonl").contains("hunter2"));
+    assert!(!s.ok("dual log; dual log --json").contains(['\x1b', '\u{9b}']));
+    assert_eq!(s.ok("ls -l ~/.dual/audit.jsonl | cut -c1-10"), "-rw-------");
+}
+
+fn lines_stay_whole_while_writers_race_and_the_log_rotates() {
+    let s = Sandbox::new();
+    s.ok("long=$(head -c 100000 /dev/zero | tr '\\0' x); for n in $(seq 60); do docker rm $n $long 2>/dev/null & done; wait");
+    assert_eq!(log(&s).len(), 60);
+    assert!(s.home.join(".dual/audit.1.jsonl").exists());
+    s.ok("printf '{\"torn' >> ~/.dual/audit.jsonl; ! docker rm x");
+    assert_eq!(log(&s).len(), 61);
+}
+
+fn a_log_that_cannot_be_written_lifts_nothing() {
+    let s = Sandbox::new();
+    s.ok("mkdir ~/.dual/audit.jsonl");
+    s.fails(126, "docker rm x");
+    has(s.fails(126, "DUAL_ALLOW=remove docker rm x"), &["audit log"]);
+    assert_eq!(s.ok("docker ps"), "docker [ps]");
+}
+
+/// Files as this release writes them. Every later one must read them.
+fn stored_formats_of_version_1_are_read() {
+    let s = Sandbox::new();
+    s.write("../home/.dual/audit.jsonl", r#"{"version":1,"time":"2026-12-25T10:00:00.000Z","event":"block","argv":["docker","rm","x"],"directory":"/w","parent":{"pid":7,"name":"bash"},"class":"remove","rule":"r","via":"shim"}"#);
+    assert_eq!(s.ok("dual log"), "2026-12-25T10:00:00.000Z block    docker rm x  (r; by shim from bash 7 in /w)");
+    s.configure("version = 1\n");
+    let record = s.json("cat ~/.dual/trust/*/ff015b0e34572abdd6beaae6c17ab762a7413f98923cdc03194ca8a025102b77.json");
+    assert_eq!((&record["version"], &record["text"]), (&1.into(), &"version = 1\n".into()));
+}

@@ -1,0 +1,88 @@
+//! End-to-end tests: the real binary, with its own HOME and PATH, against the real engine.
+//!
+//! A test whose needs this machine does not meet is shown as ignored, with the reason. Under
+//! `CI=true` it fails instead.
+
+mod support;
+
+use libtest_mimic::{Arguments, Trial};
+
+/// A test, and the programs that it needs. `engine` and `root` are not programs.
+type Test = (&'static str, fn(), Vec<&'static str>);
+
+/// Lists a module's tests: what they all need, then each name with what else it needs. One that is
+/// left out is dead code, which the lints catch.
+macro_rules! tests {
+    (needs [$($all:literal),*]; $($name:ident $($own:literal)*,)*) => {
+        pub fn all() -> Vec<crate::Test> {
+            let shared: &[&str] = &[$($all),*];
+            vec![$((concat!(module_path!(), "::", stringify!($name)), $name as fn(), [shared, &[$($own),*]].concat())),*]
+        }
+    };
+}
+
+mod attached;
+mod doctor;
+mod engines;
+mod fidelity;
+mod guard;
+mod hook;
+mod images;
+mod lifecycle;
+mod passing;
+mod ports;
+mod routing;
+mod setup;
+mod supervisor;
+mod trust;
+
+fn main() -> std::process::ExitCode {
+    let engine = support::engine_socket();
+    let lack = |need: &str| match need {
+        "engine" => engine.clone().err().or_else(|| ["busybox", "node", "npm"].into_iter().find_map(missing)),
+        "root" => (!support::is_root()).then(|| "it starts an engine of its own, which takes root".into()),
+        "musl" => (!std::path::Path::new("/etc/ld-musl-x86_64.path").exists()
+            && !std::path::Path::new("/etc/ld-musl-aarch64.path").exists())
+        .then(|| "musl is not installed".into()),
+        program => missing(program),
+    };
+    let modules = [
+        fidelity::all,
+        attached::all,
+        doctor::all,
+        engines::all,
+        guard::all,
+        hook::all,
+        images::all,
+        lifecycle::all,
+        passing::all,
+        ports::all,
+        routing::all,
+        setup::all,
+        supervisor::all,
+        trust::all,
+    ];
+    let is_ci = std::env::var("CI").is_ok_and(|value| value == "true");
+    let trials = modules.iter().flat_map(|all| all()).map(|(name, test, needs)| {
+        let name = name.trim_start_matches("e2e::");
+        match needs.into_iter().find_map(lack) {
+            None => Trial::test(name, move || {
+                test();
+                Ok(())
+            }),
+            Some(why) => Trial::test(name, {
+                let why = why.clone();
+                move || Err(why.into())
+            })
+            .with_kind(format!("cannot run: {why}"))
+            .with_ignored_flag(!is_ci),
+        }
+    });
+    let trials = trials.collect();
+    let _images = engine.is_ok().then(support::images::Cleanup::new);
+    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
+}
+
+fn missing(program: &str) -> Option<String> {
+    support::real(program).is_none().then(|| format!("{program} is not installed"))
+}

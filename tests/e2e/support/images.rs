@@ -1,0 +1,83 @@
+//! Test images, made from the host's own programs, so that no registry is needed.
+
+use std::collections::BTreeMap;
+use std::process::Command;
+use std::sync::Mutex;
+
+use super::{docker, real};
+
+static MADE: Mutex<BTreeMap<&str, String>> = Mutex::new(BTreeMap::new());
+
+const BUSYBOX: &str = r#"
+mkdir -p bin etc tmp usr/bin usr/local/bin; chmod 1777 tmp; cp "$BUSYBOX" bin/busybox
+for applet in $(bin/busybox --list); do [ -e "bin/$applet" ] || ln -s busybox "bin/$applet"; done
+ln -s /bin/busybox usr/bin/env
+echo root:x:0:0:root:/root:/bin/sh > etc/passwd"#;
+
+/// busybox, and node with the host's glibc.
+pub fn node() -> String {
+    image(
+        "node",
+        &format!(
+            "{BUSYBOX}\ncp \"$NODE\" usr/local/bin/node; ldd \"$NODE\" | grep -o '/[^ ]*' | xargs cp --parents -L -t .; cp -R --parents /usr/share/nodejs . || true"
+        ),
+    )
+}
+
+/// musl is its only libc that a loader would find. node and npm bring their own in /opt.
+pub fn musl() -> String {
+    let script = r#"
+mkdir -p lib opt/node; cp -L /lib/ld-musl-*.so.1 lib/
+cp "$NODE" opt/node/node; ldd "$NODE" | grep -o '/[^ ]*' | xargs cp -L -t opt/node; cp -R --parents /usr/share/nodejs . || true
+patchelf --set-interpreter /"$(echo opt/node/ld-linux*)" --force-rpath --set-rpath /opt/node opt/node/node; ln -s /opt/node/node usr/local/bin
+cp -RL "$(dirname "$NPM")/.." opt/npm; ln -s /opt/npm/bin/npm-cli.js usr/local/bin/npm"#;
+    image("musl", &format!("{BUSYBOX}{script}"))
+}
+
+/// One static program: no shell, no libc, no /etc.
+pub fn bare() -> String {
+    image("bare", "mkdir bin; cp \"$BUSYBOX\" bin/echo")
+}
+
+fn image(name: &'static str, script: &str) -> String {
+    let mut made = MADE.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+    let make = || {
+        let (tag, directory) = (format!("dual-test-{name}:{}", std::process::id()), tempfile::tempdir().unwrap());
+        let mut command = Command::new("sh");
+        let import = format!("chmod 755 .; tar -c . | \"$DOCKER\" import -c 'ENV OF_IMAGE=yes' - {tag}");
+        command.args(["-ec", &format!("{script}\n{import}")]).current_dir(&directory);
+        for tool in ["busybox", "node", "npm", "docker"] {
+            command.env(tool.to_uppercase(), real(tool).unwrap().canonicalize().unwrap());
+        }
+        let output = command.output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        tag
+    };
+    made.entry(name).or_insert_with(make).clone()
+}
+
+/// Removes the test images when dropped, and dual's `host` image if the tests caused it to be made.
+pub struct Cleanup {
+    host_images: String,
+}
+
+impl Cleanup {
+    pub fn new() -> Self {
+        Self { host_images: host_images() }
+    }
+}
+
+impl Drop for Cleanup {
+    fn drop(&mut self) {
+        let (made, now) = (MADE.lock().unwrap_or_else(|poisoned| poisoned.into_inner()), host_images());
+        for image in
+            made.values().map(String::as_str).chain(now.lines().filter(|image| !self.host_images.contains(image)))
+        {
+            docker(&["rmi", image]);
+        }
+    }
+}
+
+fn host_images() -> String {
+    docker(&["images", "dual-host", "--format", "{{.Repository}}:{{.Tag}}"])
+}

@@ -1,0 +1,57 @@
+//! What the end-to-end tests and the benchmark stand on.
+
+pub mod images;
+pub mod sandbox;
+pub mod servers;
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+pub use sandbox::{Background, Sandbox};
+
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+/// A real program, even where the developer has dual installed.
+pub fn real(name: &str) -> Option<PathBuf> {
+    which::which_all(name).ok()?.find(|path| !path.canonicalize().unwrap().ends_with("dual"))
+}
+
+pub fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
+/// The real docker CLI, for looking at and cleaning up what the tests made.
+pub fn docker(arguments: &[&str]) -> String {
+    let output = Command::new(real("docker").unwrap()).args(arguments).output().unwrap();
+    String::from_utf8_lossy(&output.stdout).trim().into()
+}
+
+/// The socket of an engine that the tests can use, or why there is none.
+pub fn engine_socket() -> Result<PathBuf, String> {
+    if !cfg!(target_os = "linux") {
+        return Err("the test images are made from a Linux host's programs".into());
+    }
+    real("docker").ok_or("docker is not installed")?;
+    let address = docker(&["context", "inspect", "--format", "{{.Endpoints.docker.Host}}"]);
+    if docker(&["version", "--format", "{{.Server.Version}}"]).is_empty() {
+        return Err(format!("no engine answers at {address}"));
+    }
+    address.strip_prefix("unix://").map(Into::into).ok_or(format!("the engine at {address} is not local"))
+}
+
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(40);
+    while !holds() {
+        assert!(Instant::now() < deadline, "never saw {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+#[track_caller]
+pub fn has(text: impl AsRef<str>, parts: &[&str]) {
+    for part in parts {
+        assert!(text.as_ref().contains(part), "no {part:?} in:\n{}", text.as_ref());
+    }
+}

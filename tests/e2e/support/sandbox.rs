@@ -1,0 +1,281 @@
+//! One user's world: a HOME with dual installed, a directory to work in, and stand-in programs.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process_group};
+use serde_json::Value;
+use tempfile::{NamedTempFile, TempDir};
+
+use super::{PATIENCE, docker, engine_socket, eventually, images, is_root, real};
+
+/// Root hides faults of identity, so under root the commands run as this user.
+const ORDINARY: u32 = 65534;
+
+static ENGINE: LazyLock<Option<PathBuf>> = LazyLock::new(|| engine_socket().ok());
+
+pub struct Sandbox {
+    pub root: PathBuf,
+    pub home: PathBuf,
+    /// Outside HOME and /tmp, so that it needs a mount of its own.
+    pub work: PathBuf,
+    pub env: BTreeMap<&'static str, String>,
+    uses_engine: bool,
+    _directory: TempDir,
+}
+
+pub struct Output {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+pub struct Background {
+    pub child: Child,
+    script: String,
+    files: [NamedTempFile; 2],
+}
+
+impl Sandbox {
+    /// No engine is in reach, and `docker` is a stand-in that prints its arguments.
+    pub fn new() -> Self {
+        let sandbox = Self::empty();
+        sandbox.stand_in("docker");
+        sandbox.ok("../dist/dual setup --no-modify-path");
+        sandbox
+    }
+
+    /// Not set up yet. The binary under test is `../dist/dual`.
+    pub fn empty() -> Self {
+        let binary = std::env::var_os("DUAL_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_dual").into());
+        Self::around(binary.as_ref())
+    }
+
+    pub fn around(binary: &Path) -> Self {
+        let directory = tempfile::Builder::new().prefix("dual-test-").tempdir_in("/var/tmp").unwrap();
+        let root = directory.path().canonicalize().unwrap();
+        let (home, work) = (root.join("home"), root.join("work"));
+        let tools = ["node", "docker"]
+            .into_iter()
+            .filter_map(real)
+            .map(|tool| format!(":{}", tool.parent().unwrap().display()));
+        let path = format!(
+            "{}/.dual/bin:{}/bin{}:/usr/bin:/bin",
+            home.display(),
+            root.display(),
+            tools.rev().collect::<String>()
+        );
+        let env = BTreeMap::from([
+            ("HOME", home.display().to_string()),
+            ("PATH", path),
+            ("SHELL", "/bin/bash".into()),
+            ("LANG", "C.UTF-8".into()),
+            ("DOCKER_HOST", format!("unix://{}/no-engine.sock", root.display())),
+            ("npm_config_update_notifier", "false".into()),
+            ("npm_config_offline", "true".into()),
+        ]);
+        let sandbox = Self { root, home, work, env, uses_engine: false, _directory: directory };
+        for name in ["", "home", "work", "bin", "dist"] {
+            fs::create_dir_all(sandbox.root.join(name)).unwrap();
+            sandbox.give(&sandbox.root.join(name));
+        }
+        // By another process: a file that this one has open for writing cannot be run by its other threads.
+        assert!(Command::new("cp").arg(binary).arg(sandbox.root.join("dist/dual")).status().unwrap().success());
+        sandbox
+    }
+
+    /// With the real engine, and a trusted workspace. `IMAGE` stands for the image with node.
+    pub fn workspace(config: &str) -> Self {
+        let sandbox = Self::empty().with_engine();
+        sandbox.ok("../dist/dual setup --no-modify-path");
+        sandbox.configure(config);
+        sandbox
+    }
+
+    pub fn with_engine(mut self) -> Self {
+        self.env.insert("DOCKER_HOST", format!("unix://{}", ENGINE.as_ref().unwrap().display()));
+        self.uses_engine = true;
+        self
+    }
+
+    pub fn configure(&self, config: &str) {
+        self.write(
+            ".dual.toml",
+            &if config.contains("IMAGE") { config.replace("IMAGE", &images::node()) } else { config.into() },
+        );
+        self.ok("dual trust");
+    }
+
+    pub fn stand_in(&self, name: &str) {
+        self.program(&format!("../bin/{name}"), &format!("#!/bin/sh\nprintf {name}; printf ' [%s]' \"$@\"; echo\n"));
+    }
+
+    /// Paths are from the work directory.
+    pub fn write(&self, path: &str, text: &str) {
+        let staged = NamedTempFile::new_in(&self.root).unwrap();
+        fs::write(&staged, text).unwrap();
+        self.give(staged.path());
+        let path = shlex::try_quote(path).unwrap();
+        self.ok(&format!("mkdir -p \"$(dirname {path})\" && cat {} > {path}", staged.path().display()));
+    }
+
+    pub fn program(&self, path: &str, text: &str) {
+        self.write(path, text);
+        fs::set_permissions(self.work.join(path), PermissionsExt::from_mode(0o755)).unwrap();
+    }
+
+    /// Copies a directory of the repository.
+    pub fn copy(&self, from: &str, to: &str) {
+        let (from, to) = (Path::new(env!("CARGO_MANIFEST_DIR")).join(from), self.work.join(to));
+        assert!(Command::new("cp").arg("-R").arg(from.join(".")).arg(&to).status().unwrap().success());
+        if is_root() {
+            assert!(
+                Command::new("chown")
+                    .args(["-hR", &format!("{ORDINARY}:{ORDINARY}")])
+                    .arg(to)
+                    .status()
+                    .unwrap()
+                    .success()
+            );
+        }
+    }
+
+    pub fn read(&self, path: &str) -> String {
+        fs::read_to_string(self.work.join(path)).unwrap_or_default()
+    }
+
+    pub fn give(&self, path: &Path) {
+        if is_root() {
+            std::os::unix::fs::chown(path, Some(ORDINARY), Some(ORDINARY)).unwrap();
+        }
+    }
+
+    /// A program, run as the sandbox's user and away from any terminal.
+    pub fn command(&self, program: &str) -> Command {
+        let mut words: Vec<String> = Vec::new();
+        if is_root() {
+            let group = ENGINE.as_ref().map_or(ORDINARY, |socket| socket.metadata().unwrap().gid());
+            words.extend([
+                "setpriv".into(),
+                format!("--reuid={ORDINARY}"),
+                format!("--regid={ORDINARY}"),
+                format!("--groups=100,{group}"),
+            ]);
+        }
+        words.extend(real("setsid").map(|setsid| setsid.display().to_string()));
+        words.push(program.into());
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]).env_clear().envs(&self.env).current_dir(&self.work).stdin(Stdio::null());
+        if real("setsid").is_none() {
+            command.process_group(0);
+        }
+        command
+    }
+
+    pub fn spawn(&self, script: &str) -> Background {
+        let files = [(); 2].map(|()| NamedTempFile::new().unwrap());
+        let [stdout, stderr] = files.each_ref().map(|file| File::options().append(true).open(file).unwrap());
+        let child = self.command("bash").args(["-c", script]).stdout(stdout).stderr(stderr).spawn().unwrap();
+        Background { child, script: script.into(), files }
+    }
+
+    pub fn sh(&self, script: &str) -> Output {
+        self.spawn(script).finish()
+    }
+
+    /// Its stdout, trimmed.
+    #[track_caller]
+    pub fn ok(&self, script: &str) -> String {
+        let output = self.sh(&format!("set -e -o pipefail\n{script}"));
+        assert_eq!(output.code, 0, "{script}\n{}{}", output.stdout, output.stderr);
+        output.stdout.trim().into()
+    }
+
+    /// Its stderr. Nothing may be on stdout.
+    #[track_caller]
+    pub fn fails(&self, code: i32, script: &str) -> String {
+        let output = self.sh(script);
+        assert_eq!((output.code, output.stdout.as_str()), (code, ""), "{script}\n{}", output.stderr);
+        assert!(!output.stderr.contains("OCI runtime"), "{}", output.stderr);
+        output.stderr
+    }
+
+    #[track_caller]
+    pub fn json(&self, script: &str) -> Value {
+        serde_json::from_str(&self.ok(script)).unwrap()
+    }
+
+    pub fn container_id(&self) -> String {
+        self.json("dual status --json")["id"].as_str().unwrap().into()
+    }
+
+    /// A command that goes on until the file `stop` appears, and is known to have started.
+    pub fn long_command(&self, prefix: &str) -> Background {
+        self.ok("rm -f up stop");
+        let running = self.spawn(&format!(
+            "{prefix} exec dual run sh -c 'echo >> up; until [ -e stop ]; do sleep .1; done; echo finished'"
+        ));
+        eventually("the command start", || !self.read("up").is_empty());
+        running
+    }
+
+    /// The label for containers and images that a test makes itself.
+    pub fn label(&self) -> String {
+        format!("dual-test={}", self.root.display())
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        if !self.uses_engine {
+            return;
+        }
+        let home = self.env.get("DUAL_HOME").map_or(self.home.join(".dual"), PathBuf::from);
+        for filter in [format!("label=dual.home={}", home.display()), format!("label={}", self.label())] {
+            for (list, remove) in [(&["ps", "-aq"], &["rm", "-fv"][..]), (&["volume", "ls"], &["volume", "rm"])] {
+                let ids = docker(&[&list[..], &["-q", "--filter", &filter]].concat());
+                if !ids.is_empty() {
+                    docker(&[remove, &ids.lines().collect::<Vec<_>>()].concat());
+                }
+            }
+        }
+        // Newest first, so each is removed before the one that it was built on.
+        for image in docker(&["images", "-aq", "--filter", &format!("label={}", self.label())]).lines() {
+            docker(&["rmi", "-f", image]);
+        }
+    }
+}
+
+impl Background {
+    pub fn stdout(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.files[0]).unwrap()).into()
+    }
+
+    pub fn finish(mut self) -> Output {
+        let deadline = Instant::now() + PATIENCE * 2;
+        let status = loop {
+            match self.child.try_wait().unwrap() {
+                Some(status) => break status,
+                None => assert!(Instant::now() < deadline, "still running: {}\n{}", self.script, self.stdout()),
+            }
+            std::thread::sleep(Duration::from_millis(3));
+        };
+        let stderr = String::from_utf8_lossy(&fs::read(&self.files[1]).unwrap()).into();
+        Output { code: status.code().unwrap_or_else(|| -status.signal().unwrap()), stdout: self.stdout(), stderr }
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        if self.child.try_wait().unwrap().is_none() {
+            let _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);
+            let _ = self.child.wait();
+        }
+    }
+}

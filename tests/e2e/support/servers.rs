@@ -1,0 +1,98 @@
+//! Servers on loopback that stand between dual and the engine, or in for it.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+/// The real engine at a TCP address, as an engine in a virtual machine would be.
+pub struct Proxy {
+    pub address: String,
+    connections: Arc<Mutex<Vec<TcpStream>>>,
+}
+
+impl Proxy {
+    pub fn start() -> Self {
+        let (listener, engine) = (TcpListener::bind("127.0.0.1:0").unwrap(), super::engine_socket().unwrap());
+        let proxy = Self { address: format!("tcp://{}", listener.local_addr().unwrap()), connections: Arc::default() };
+        let connections = Arc::clone(&proxy.connections);
+        thread::spawn(move || {
+            for outer in listener.incoming().flatten() {
+                let inner = UnixStream::connect(&engine).unwrap();
+                outer.set_nodelay(true).unwrap();
+                let (outer_too, inner_too) = (outer.try_clone().unwrap(), inner.try_clone().unwrap());
+                connections.lock().unwrap().push(outer.try_clone().unwrap());
+                thread::spawn(move || (copy(&outer, &inner), inner.shutdown(Shutdown::Write)));
+                thread::spawn(move || (copy(&inner_too, &outer_too), outer_too.shutdown(Shutdown::Write)));
+            }
+        });
+        proxy
+    }
+
+    /// As an engine's restart does.
+    pub fn cut(&self) {
+        for connection in self.connections.lock().unwrap().drain(..) {
+            let _ = connection.shutdown(Shutdown::Both);
+        }
+    }
+}
+
+/// Not `io::copy`, whose splice holds a lock on the socket while it waits.
+fn copy(mut from: impl Read, mut to: impl Write) -> io::Result<()> {
+    let mut chunk = vec![0; 1 << 16];
+    loop {
+        match from.read(&mut chunk)? {
+            0 => return Ok(()),
+            count => to.write_all(&chunk[..count])?,
+        }
+    }
+}
+
+/// Answers each request by its first line, and keeps the requests.
+pub struct Mock {
+    pub address: String,
+    requests: Arc<Mutex<Vec<String>>>,
+}
+
+impl Mock {
+    pub fn start(answer: impl Fn(&str) -> (u16, String) + Send + 'static) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let mock = Self { address: format!("tcp://{}", listener.local_addr().unwrap()), requests: Arc::default() };
+        let requests = Arc::clone(&mock.requests);
+        thread::spawn(move || {
+            for mut connection in listener.incoming().flatten() {
+                let (mut reader, mut request) = (BufReader::new(&connection), String::new());
+                while reader.read_line(&mut request).is_ok_and(|count| count > 2) {}
+                let length =
+                    request.lines().find_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
+                let _ = reader.take(length.unwrap_or(0)).read_to_string(&mut request);
+                let (status, body) = answer(&request);
+                requests.lock().unwrap().push(request);
+                let _ = write!(
+                    connection,
+                    "HTTP/1.1 {status} -\r\nContent-Type: application/json\r\nContent-Length: {}\r\nConnection: close\r\n\r\n{body}",
+                    body.len()
+                );
+            }
+        });
+        mock
+    }
+
+    pub fn requests(&self) -> Vec<String> {
+        self.requests.lock().unwrap().clone()
+    }
+}
+
+pub fn free_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+/// The body of an answer from a port on the host's loopback.
+pub fn get(port: u64) -> Option<String> {
+    let (mut connection, mut answer) = (TcpStream::connect(("127.0.0.1", port as u16)).ok()?, String::new());
+    connection.set_read_timeout(Some(super::PATIENCE)).unwrap();
+    connection.write_all(b"GET / HTTP/1.0\r\n\r\n").ok()?;
+    connection.read_to_string(&mut answer).ok()?;
+    Some(answer.split_once("\r\n\r\n")?.1.trim().into())
+}
