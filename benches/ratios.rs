@@ -31,8 +31,7 @@ fn main() {
     let sandbox =
         Sandbox::around(&std::env::var_os("DUAL_TEST_BINARY").map_or_else(|| build(scratch.path()), PathBuf::from))
             .with_engine();
-    sandbox.ok("../dist/dual setup --no-modify-path; dual shim add true cat");
-    sandbox.configure("image = 'host'");
+    sandbox.ok("../dist/dual setup --no-modify-path; dual init --image host; dual shim add true cat");
     // As the sandbox's user, so that no wrapper's start-up is in the figures.
     let copy = sandbox.root.join("dist/ratios");
     std::fs::copy(std::env::current_exe().unwrap(), &copy).unwrap();

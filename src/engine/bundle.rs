@@ -3,6 +3,7 @@
 
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use super::archive::Archive;
@@ -19,8 +20,12 @@ const LOADER: &str = "ld.so";
 
 /// Tells this binary from the one that it upgraded, at the cost of one stat.
 pub fn build_id() -> String {
-    let stamp = own_binary().metadata().map(|file| format!("{} {} {}", file.len(), file.mtime(), file.mtime_nsec()));
-    format!("{}-{:.10}", wire::VERSION, digest(&[stamp.unwrap_or_default().as_bytes()]))
+    static ID: LazyLock<String> = LazyLock::new(|| {
+        let stamp =
+            own_binary().metadata().map(|file| format!("{} {} {}", file.len(), file.mtime(), file.mtime_nsec()));
+        format!("{}-{:.10}", wire::VERSION, digest(&[stamp.unwrap_or_default().as_bytes()]))
+    });
+    ID.clone()
 }
 
 pub struct Bundle {

@@ -2,6 +2,7 @@
 //! The caller holds the workspace's lock.
 
 use std::io;
+use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -180,10 +181,15 @@ pub(super) fn listener_command(supervisor: &[String]) -> Vec<String> {
     [supervisor, &["listen".into(), format!("{RUNTIME}/run/{}", socket_name())]].concat()
 }
 
-/// A socket's address holds about 100 bytes, so the directory is named through a descriptor.
 pub fn dial_supervisor(slot: &Slot) -> io::Result<UnixStream> {
-    let directory = std::fs::File::open(slot.shared())?;
-    UnixStream::connect(format!("/proc/self/fd/{}/{}", std::os::fd::AsRawFd::as_raw_fd(&directory), socket_name()))
+    match UnixStream::connect(slot.shared().join(socket_name())) {
+        // An address holds about 100 bytes, so a long directory is named through a descriptor.
+        Err(error) if error.kind() == io::ErrorKind::InvalidInput => {
+            let directory = std::fs::File::open(slot.shared())?;
+            UnixStream::connect(format!("/proc/self/fd/{}/{}", directory.as_raw_fd(), socket_name()))
+        }
+        connected => connected,
+    }
 }
 
 /// Steps down to `stream` if the socket never answers.

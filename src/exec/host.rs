@@ -1,7 +1,6 @@
 //! Pass-through: this process becomes the real program.
 
 use std::ffi::{OsStr, OsString};
-use std::io::ErrorKind;
 use std::path::PathBuf;
 
 use super::chain::{self, Chain};
@@ -52,11 +51,6 @@ pub fn pass(name: &OsStr, invocation: &Invocation) -> Failure {
         name == invocation.argv[0] && program.file_name() == Some(name) && chain::is_system_binary(&program);
     let first: &OsStr = if is_as_typed { name } else { program.as_os_str() };
     let argv: Vec<&OsStr> = [first].into_iter().chain(invocation.arguments().iter().map(OsString::as_os_str)).collect();
-    let error = process::exec(&program, &argv, &environment);
-    let cause = if error.kind() == ErrorKind::NotFound {
-        "the interpreter that it names is not there".into()
-    } else {
-        error.to_string()
-    };
+    let cause = process::why_not_run(&process::exec(&program, &argv, &environment));
     Failure::new(format!("cannot run {}: {cause}", program.display())).hint("mend or reinstall it").code(REFUSED)
 }

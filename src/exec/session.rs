@@ -40,8 +40,7 @@ pub fn run(mut relay: Relay, job: &Job, transport: Transport) -> Result<Ending> 
     };
     let _readers_may_leave = Override::ignore(libc::SIGPIPE);
     let trap = Trap::new(signals::forwardable()).context("catch signals")?;
-    relay.link.send_descriptors(&plan.passed).context("hand the command its descriptors")?;
-    relay.send(&Message::Run(Box::new(command)));
+    relay.link.send_with(&Message::Run(Box::new(command)), &plan.passed).context("hand the command its descriptors")?;
 
     let mut session =
         Session { relay, plan, job, started: None, witness: None, sent_stop: false, was_told_to_end: false, trap };

@@ -13,7 +13,7 @@ use sha2::{Digest, Sha256};
 pub use home::{Home, user_home};
 
 pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
-    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(Sha256::digest(bytes))
 }
 
 /// One hash of several parts. Their lengths count, so bytes cannot move from one to the next.

@@ -1,11 +1,12 @@
 //! Waits on the socket, and as PID 1 reaps the container's orphans.
 
 use std::fs::{self, Permissions};
-use std::io;
-use std::os::fd::{AsFd, AsRawFd};
+use std::io::{self, PipeReader, PipeWriter};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
+use std::time::Duration;
 
 use rustix::process::{Pid, WaitOptions, wait};
 
@@ -15,22 +16,38 @@ use crate::sys::signals::{self, Trap};
 use crate::sys::{descriptors, process};
 use crate::wire::Link;
 
+/// After a failed fork, for want of memory or pids.
+const RETRY: Duration = Duration::from_millis(100);
+
 pub fn listen(socket: &Path) -> io::Result<()> {
-    let trap = Trap::new([libc::SIGCHLD, libc::SIGTERM])?;
+    let mut trap = Some(Trap::new([libc::SIGCHLD, libc::SIGTERM])?);
     // A folder shared with a virtual machine may not take sockets. PID 1 still has its other job.
-    let listener = match bind(socket) {
+    let mut listener = match bind(socket) {
         Err(_) if std::process::id() == 1 => None,
         bound => Some(bound?),
     };
     let mut sessions: Vec<Pid> = Vec::new();
+    // A pipe whose other end the waiting session holds, until it has a caller or dies.
+    let mut spare: Option<PipeReader> = None;
     loop {
-        let watched = [trap.as_fd()].into_iter().chain(listener.as_ref().map(AsFd::as_fd));
-        poll::wait(&watched.map(|descriptor| (descriptor, Interest::Read)).collect::<Vec<_>>(), None)?;
-        if let Some((connection, _)) = listener.as_ref().and_then(|listener| listener.accept().ok()) {
-            // If there is no room for a process, the shim sees its connection close, and says so.
-            sessions.extend(process::fork(|| i32::from(serve(connection).is_err())));
+        if listener.is_some()
+            && spare.is_none()
+            && let Ok((reader, writer)) = io::pipe()
+        {
+            // What the child takes, it takes from its own copy.
+            let forked = process::fork(|| {
+                trap = None;
+                i32::from(listener.take().is_none_or(|listener| await_caller(listener, writer).is_err()))
+            });
+            spare = forked.is_ok().then_some(reader);
+            sessions.extend(forked);
         }
-        if trap.caught().contains(&libc::SIGTERM) {
+        let watched = trap.iter().map(AsFd::as_fd).chain(spare.as_ref().map(AsFd::as_fd));
+        let watched: Vec<(BorrowedFd<'_>, Interest)> = watched.map(|descriptor| (descriptor, Interest::Read)).collect();
+        if poll::wait(&watched, (listener.is_some() && spare.is_none()).then_some(RETRY))?.get(1) == Some(&true) {
+            spare = None;
+        }
+        if trap.iter().any(|trap| trap.caught().contains(&libc::SIGTERM)) {
             return Ok(());
         }
         while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
@@ -49,18 +66,23 @@ fn bind(socket: &Path) -> io::Result<UnixListener> {
     let staged = socket.with_extension("new");
     let _ = fs::remove_file(&staged);
     let listener = UnixListener::bind(&staged)?;
-    listener.set_nonblocking(true)?;
     fs::set_permissions(&staged, Permissions::from_mode(0o600))?;
     fs::rename(staged, socket)?;
     Ok(listener)
 }
 
-fn serve(connection: UnixStream) -> io::Result<()> {
-    if descriptors::peer_uid(connection.as_fd()) != Some(rustix::process::geteuid().as_raw()) {
-        return Err(io::ErrorKind::PermissionDenied.into());
-    }
-    signals::Dispositions::default().adopt();
-    // A session that kept the listening socket would leave callers waiting on a listener that died.
-    descriptors::release_all_but(&[connection.as_raw_fd()]);
-    session::serve(Link::socket(connection.into(), true)?)
+/// A session is forked before its caller comes, so that the caller does not wait for the fork.
+fn await_caller(listener: UnixListener, is_waiting: PipeWriter) -> io::Result<()> {
+    session::serve(|| {
+        let is_owner =
+            |caller: &UnixStream| descriptors::peer_uid(caller.as_fd()) == Some(rustix::process::geteuid().as_raw());
+        loop {
+            let (caller, _) = listener.accept()?;
+            if is_owner(&caller) {
+                // A session that kept the socket would leave callers waiting on a listener that died.
+                drop((listener, is_waiting));
+                return Link::socket(caller.into(), true);
+            }
+        }
+    })
 }

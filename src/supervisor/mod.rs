@@ -31,7 +31,7 @@ pub fn main(arguments: &[OsString]) -> Result<()> {
     let _ = std::fs::write("/proc/self/comm", "dual");
     match arguments {
         [mode, socket] if mode == "listen" => listener::listen(Path::new(socket)).context("supervise"),
-        [mode] if mode == "session" => on_stdio().and_then(session::serve).context("supervise"),
+        [mode] if mode == "session" => session::serve(on_stdio).context("supervise"),
         [mode] if mode == "observe" => report::answer(serde_json::to_string(&observation::take()).context("observe")?),
         _ => Err(Failure::new(format!("`{ROLE}` is for dual's own use")).hint("see `dual --help`")),
     }

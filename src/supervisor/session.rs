@@ -15,10 +15,7 @@ use crate::wire::{Command, Link, Message, Outcome, Refusal, Relay, TERMINAL, VER
 /// A shim may be stopped for a long time before it asks; a dead one closes the link.
 const PATIENCE: Duration = Duration::from_secs(7 * 24 * 3600);
 
-pub fn serve(link: Link) -> io::Result<()> {
-    let mut relay = Relay::new(link);
-    relay.send(&Message::Hello { version: VERSION });
-    relay.link.flush();
+pub fn serve(connect: impl FnOnce() -> io::Result<Link>) -> io::Result<()> {
     // A docker exec leads a session already.
     let _ = setsid();
     let trap = Trap::new([libc::SIGCHLD])?;
@@ -26,6 +23,8 @@ pub fn serve(link: Link) -> io::Result<()> {
     let _ignored =
         [libc::SIGTTOU, libc::SIGTTIN, libc::SIGTSTP, libc::SIGHUP, libc::SIGINT, libc::SIGQUIT].map(Override::ignore);
 
+    let mut relay = Relay::new(connect()?);
+    relay.send(&Message::Hello { version: VERSION });
     match relay.expect(PATIENCE)? {
         Message::Forward => return ports::forward(relay),
         Message::Run(command) => match Job::start(*command, &mut relay) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::ffi::OsStr;
-use std::io::{self, Read};
+use std::io;
 use std::os::fd::{OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -24,30 +24,14 @@ impl From<io::Error> for Refusal {
 /// The command leads a process group of its own, with the pid that this returns.
 pub fn spawn(command: &Command, relay: &mut Relay, pty: Option<&Pty>) -> Result<Pid, Refusal> {
     let given = open_descriptors(command, relay, pty)?;
-    let (mut reader, writer) = io::pipe()?;
-    // Signals wait until the child has the caller's dispositions, and none of our handlers.
-    let pid = signals::with_all_blocked(|| {
-        process::fork(|| {
-            let mut writer = OwnedFd::from(writer);
-            let refusal = match prepare(command, &given, &mut writer, pty) {
-                Ok(()) => exec(command),
-                Err(refusal) => refusal,
-            };
-            let _ = rustix::io::write(&writer, &postcard::to_stdvec(&refusal).unwrap_or_default());
-            1
-        })
-    })?;
-    // Close our copies, or a reader never sees end of file.
-    drop(given);
-    // The pipe closes with nothing in it when exec succeeds.
-    let mut refusal = Vec::new();
-    reader.read_to_end(&mut refusal)?;
-    match postcard::from_bytes(&refusal) {
-        Ok(refusal) => {
+    let start = || prepare(command, &given, pty).err().unwrap_or_else(|| exec(command));
+    // Our copies of the descriptors close on return, or a reader would never see end of file.
+    match signals::with_all_blocked(|| process::vfork(&start))? {
+        (pid, None) => Ok(pid),
+        (pid, Some(refusal)) => {
             let _ = waitpid(Some(pid), WaitOptions::empty());
             Err(refusal)
         }
-        Err(_) => Ok(pid),
     }
 }
 
@@ -76,12 +60,7 @@ fn open_descriptors(command: &Command, relay: &mut Relay, pty: Option<&Pty>) -> 
     command.descriptors.iter().map(|&(number, descriptor)| Ok((number, open(descriptor)?))).collect()
 }
 
-fn prepare(
-    command: &Command,
-    given: &[(RawFd, OwnedFd)],
-    keep: &mut OwnedFd,
-    pty: Option<&Pty>,
-) -> Result<(), Refusal> {
+fn prepare(command: &Command, given: &[(RawFd, OwnedFd)], pty: Option<&Pty>) -> Result<(), Refusal> {
     setpgid(None, None).map_err(io::Error::from)?;
     #[cfg(target_os = "linux")]
     rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL)).map_err(io::Error::from)?;
@@ -92,7 +71,7 @@ fn prepare(
     if entered.is_err() || command.directory_inode.is_some_and(|wanted| inode(Path::new(".")) != Some(wanted)) {
         return Err(Refusal::Directory);
     }
-    descriptors::arrange(given, keep)?;
+    descriptors::arrange(given)?;
     command.limits.adopt();
     command.signals.adopt();
     Ok(())
@@ -111,16 +90,10 @@ fn exec(command: &Command) -> Refusal {
             .map(|directory| Path::new(".").join(directory).join(name))
             .collect(),
     };
-    let mut refusal = Refusal::NotFound;
-    for candidate in candidates.iter().filter(|candidate| candidate.is_file() || has_slash && candidate.exists()) {
-        let error = process::exec(candidate, &argv, &environment);
-        let cause = match error.kind() {
-            io::ErrorKind::NotFound => "the interpreter or loader that it names is not there".into(),
-            _ => error.to_string(),
-        };
-        if refusal == Refusal::NotFound {
-            refusal = Refusal::NotRunnable(format!("{}: {cause}", candidate.display()));
-        }
-    }
-    refusal
+    let errors: Vec<io::Error> =
+        candidates.iter().map(|candidate| process::exec(candidate, &argv, &environment)).collect();
+    let is_there = |(candidate, _): &(&PathBuf, io::Error)| candidate.is_file() || has_slash && candidate.exists();
+    candidates.iter().zip(errors).find(is_there).map_or(Refusal::NotFound, |(program, error)| {
+        Refusal::NotRunnable(format!("{}: {}", program.display(), process::why_not_run(&error)))
+    })
 }

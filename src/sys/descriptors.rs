@@ -3,7 +3,7 @@
 use std::ffi::CString;
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
 use std::path::Path;
 
 use rustix::io::fcntl_dupfd_cloexec;
@@ -68,11 +68,10 @@ pub fn release_all_but(kept: &[RawFd]) {
     }
 }
 
-/// For a forked child about to exec: puts each descriptor at its number, and lets no other
-/// standard one through. Moves `keep` out of the way.
-pub fn arrange(wanted: &[(RawFd, OwnedFd)], keep: &mut OwnedFd) -> io::Result<()> {
+/// For a child about to exec: puts each descriptor at its number, and lets no other
+/// standard one through.
+pub fn arrange(wanted: &[(RawFd, OwnedFd)]) -> io::Result<()> {
     let above = wanted.iter().map(|(number, _)| number.saturating_add(1)).fold(3, RawFd::max);
-    *keep = fcntl_dupfd_cloexec(keep.as_fd(), above)?;
     let parked = wanted.iter().map(|(number, source)| Ok((*number, fcntl_dupfd_cloexec(source, above)?)));
     let parked: Vec<(RawFd, OwnedFd)> = parked.collect::<io::Result<_>>()?;
     for number in 0..3 {

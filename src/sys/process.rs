@@ -21,6 +21,36 @@ pub fn fork(child: impl FnOnce() -> i32) -> io::Result<Pid> {
     }
 }
 
+/// Runs `child`, which is to exec, in a new process that borrows this one's memory, while this one
+/// waits. That spares fork's copying and its page faults. Returns what `child` returned, if it did.
+///
+/// Signals must be blocked, so that no handler of ours runs in the child. What it allocates leaks.
+#[cfg(target_os = "linux")]
+pub fn vfork<T>(child: &dyn Fn() -> T) -> io::Result<(Pid, Option<T>)> {
+    type Shared<'a, T> = (&'a dyn Fn() -> T, Option<T>);
+    extern "C" fn enter<T>(shared: *mut libc::c_void) -> libc::c_int {
+        // SAFETY: it points to `shared` below, which the suspended parent is not using.
+        let (child, returned) = unsafe { &mut *shared.cast::<Shared<'_, T>>() };
+        *returned = Some(child());
+        1
+    }
+
+    let mut shared: Shared<'_, T> = (child, None);
+    let mut stack: Vec<u128> = Vec::with_capacity(16 << 10);
+    let (top, flags) =
+        (stack.spare_capacity_mut().as_mut_ptr_range().end, libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD);
+    // SAFETY: the child has a stack of its own, aligned and 256 KiB deep. This process has one thread, which
+    // does not run until the child has left its memory, so the child may even use the allocator.
+    let pid = unsafe { libc::clone(enter::<T>, top.cast(), flags, (&raw mut shared).cast()) };
+    Ok((Pid::from_raw(pid.max(0)).ok_or_else(io::Error::last_os_error)?, shared.1))
+}
+
+/// Only the supervisor does this, and a container is always Linux.
+#[cfg(not(target_os = "linux"))]
+pub fn vfork<T>(_: &dyn Fn() -> T) -> io::Result<(Pid, Option<T>)> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
 /// A bare execve, which leaves signals and descriptors as they are. As in a shell, an executable
 /// text file with no `#!` line is a script for `/bin/sh`. Returns only on failure.
 pub fn exec(program: &Path, argv: &[impl AsRef<OsStr>], environment: &[impl AsRef<OsStr>]) -> io::Error {
@@ -31,6 +61,14 @@ pub fn exec(program: &Path, argv: &[impl AsRef<OsStr>], environment: &[impl AsRe
         return execve(Path::new("/bin/sh"), &words, environment);
     }
     error
+}
+
+/// Why a file that is there could not be run.
+pub fn why_not_run(error: &io::Error) -> String {
+    match error.kind() {
+        io::ErrorKind::NotFound => "the interpreter or loader that it names is not there".into(),
+        _ => error.to_string(),
+    }
 }
 
 /// The first bytes of a file: as many as the kernel reads of a `#!` line.

@@ -1,8 +1,8 @@
 //! One stream of bytes in each direction, between a local descriptor and the link.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
-use rustix::fs::{FileType, fstat};
+use rustix::fs::{FileType, Mode, OFlags, fcntl_getfl, fstat, open};
 use rustix::io::Errno;
 use rustix::termios::{OutputModes, tcgetattr};
 
@@ -37,8 +37,12 @@ impl End {
     }
 
     pub fn shared(descriptor: BorrowedFd<'_>) -> std::io::Result<Self> {
-        let is_file = FileType::from_raw_mode(fstat(descriptor)?.st_mode) == FileType::RegularFile;
-        Ok(Self { descriptor: descriptor.try_clone_to_owned()?, kind: if is_file { Kind::File } else { Kind::Shared } })
+        let kind = match FileType::from_raw_mode(fstat(descriptor)?.st_mode) {
+            FileType::RegularFile => Kind::File,
+            FileType::Fifo if let Some(own) = reopen(descriptor) => return Self::private(own),
+            _ => Kind::Shared,
+        };
+        Ok(Self { descriptor: descriptor.try_clone_to_owned()?, kind })
     }
 
     pub fn terminal(descriptor: BorrowedFd<'_>) -> std::io::Result<Self> {
@@ -74,6 +78,17 @@ impl End {
             bytes.iter().enumerate().filter(|&(index, &byte)| byte != b'\r' || bytes.get(index + 1) != Some(&b'\n'));
         (self.kind == Kind::Terminal && adds_returns()).then(|| kept.map(|(_, &byte)| byte).collect())
     }
+}
+
+/// Linux can open a pipe a second time, with flags of its own, which allows large writes.
+fn reopen(pipe: BorrowedFd<'_>) -> Option<OwnedFd> {
+    fcntl_getfl(pipe).ok().filter(|flags| cfg!(target_os = "linux") && *flags & OFlags::RWMODE == OFlags::WRONLY)?;
+    open(
+        format!("/proc/self/fd/{}", pipe.as_raw_fd()),
+        OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC,
+        Mode::empty(),
+    )
+    .ok()
 }
 
 impl AsFd for End {

@@ -20,7 +20,8 @@ use crate::sys::poll::{self, Interest};
 pub const MAX_BODY: usize = 16 << 20;
 const HEADER: usize = 8;
 const CONTROL: u32 = u32::MAX;
-const READ_SIZE: usize = 256 << 10;
+/// A read that fills its buffer doubles the next one's, so a quick command maps no memory.
+const READ_SIZES: (usize, usize) = (4 << 10, 512 << 10);
 /// The kernel takes 253 in one message.
 const DESCRIPTORS_AT_ONCE: usize = 200;
 
@@ -35,6 +36,7 @@ pub struct Link {
     fresh: usize,
     /// `Some` while descriptors may arrive.
     received: Option<Vec<OwnedFd>>,
+    read_size: usize,
     is_closed: bool,
 }
 
@@ -55,6 +57,7 @@ impl Link {
             outbox: Queue::default(),
             fresh: 0,
             received: takes_descriptors.then(Vec::new),
+            read_size: READ_SIZES.0,
             is_closed: false,
         })
     }
@@ -91,9 +94,14 @@ impl Link {
         self.fresh += HEADER + bytes.len();
     }
 
-    pub fn send_descriptors(&mut self, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
-        for batch in descriptors.chunks(DESCRIPTORS_AT_ONCE) {
-            self.send(&Message::Descriptors);
+    /// Sends a message with descriptors. Those that do not fit on it go ahead.
+    pub fn send_with(&mut self, message: &Message, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
+        if descriptors.is_empty() {
+            self.send(message);
+        }
+        let mut batches = descriptors.chunks(DESCRIPTORS_AT_ONCE).peekable();
+        while let Some(batch) = batches.next() {
+            self.send(if batches.peek().is_some() { &Message::Descriptors } else { message });
             let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(DESCRIPTORS_AT_ONCE))];
             let mut rights = SendAncillaryBuffer::new(&mut space);
             rights.push(SendAncillaryMessage::ScmRights(batch));
@@ -140,15 +148,18 @@ impl Link {
             (Some(envelope), _) => {
                 let mut buffer = std::mem::take(&mut envelope.buffer);
                 buffer.clear();
-                buffer.reserve(READ_SIZE);
+                buffer.reserve(self.read_size);
                 let read = rustix::io::read(&self.reader, spare_capacity(&mut buffer));
                 self.unwrap(&buffer);
                 self.envelope.iter_mut().for_each(|envelope| envelope.buffer = std::mem::take(&mut buffer));
                 read
             }
             (None, Some(received)) => receive(self.reader.as_fd(), &mut self.inbox, received),
-            (None, None) => rustix::io::read(&self.reader, spare_capacity(self.inbox.with_room(READ_SIZE))),
+            (None, None) => rustix::io::read(&self.reader, spare_capacity(self.inbox.with_room(self.read_size))),
         };
+        if read.is_ok_and(|count| count >= self.read_size) {
+            self.read_size = (self.read_size * 2).min(READ_SIZES.1);
+        }
         self.is_closed |= !matches!(read, Ok(1..) | Err(Errno::AGAIN | Errno::INTR));
     }
 

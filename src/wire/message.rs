@@ -24,7 +24,7 @@ pub enum Message {
     Run(Box<Command>),
     /// No command: only connections to ports.
     Forward,
-    /// Carries descriptors, ahead of `Run`.
+    /// Carries the descriptors that do not fit on `Run`, ahead of it.
     Descriptors,
     Signal {
         signal: Portable,
@@ -87,7 +87,7 @@ pub struct Command {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Descriptor {
-    /// The next of those that came with `Descriptors`.
+    /// The next of those that came with the request.
     Passed,
     Terminal,
     Null,
