@@ -1,0 +1,35 @@
+# shellcheck shell=bash
+# Installs what the checks need, and sets $tools to the directory of those from conda-forge.
+
+declare -A packages=(
+    [busybox]=busybox-static [curl]=curl [fish]=fish [gcc]=gcc [git]=git [make]=make [man]=man-db [node]=nodejs [npm]=npm
+    [openssl]=openssl [patchelf]=patchelf [podman]=podman [ps]=procps [runc]=runc [shellcheck]=shellcheck [socat]=socat
+    [ssh-agent]=openssh-client [zsh]=zsh [/usr/bin/python3]=python3
+)
+missing=()
+for program in "${!packages[@]}"; do
+    command -v "$program" >/dev/null || missing+=("${packages[$program]}")
+done
+compgen -G '/lib/ld-musl-*' >/dev/null || missing+=(musl)
+if command -v busybox >/dev/null && ldd "$(command -v busybox)" >/dev/null 2>&1; then
+    missing+=(busybox-static)
+fi
+if ((${#missing[@]})); then
+    as_root=()
+    ((EUID == 0)) || as_root=(sudo)
+    "${as_root[@]}" apt-get update -qq
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
+fi
+
+if ! cargo fmt --version || ! cargo clippy --version; then
+    rustup component add rustfmt clippy
+fi
+
+tools=${XDG_CACHE_HOME:-$HOME/.cache}/dual-ci/rust-1.96
+if [[ ! -x $tools/bin/actionlint ]]; then
+    if ! command -v micromamba >/dev/null; then
+        echo "the macOS check and actionlint come from conda-forge: install micromamba, then run this again" >&2
+        exit 1
+    fi
+    micromamba create -y -q -p "$tools" -c conda-forge rust=1.96 rust-std-aarch64-apple-darwin actionlint
+fi
