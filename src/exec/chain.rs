@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::invocation::{Invocation, assignment, inode};
 use crate::report::Failure;
-use crate::sys::process;
+use crate::sys::process::is_binary;
 
 pub const VARIABLE: &str = "DUAL_CHAIN";
 /// A manager that changes the call each time round is caught by this count instead.
@@ -82,10 +82,6 @@ pub fn is_system_binary(program: &Path) -> bool {
         ["/usr/bin", "/bin", "/usr/sbin", "/sbin"].iter().any(|system| directory == Path::new(system))
     };
     program.parent().is_some_and(is_system) && is_binary(program)
-}
-
-fn is_binary(program: &Path) -> bool {
-    process::head(program).map_or(true, |head| head.contains(&0))
 }
 
 fn fingerprint(invocation: &Invocation) -> u64 {

@@ -7,7 +7,7 @@ use super::chain::{self, Chain};
 use crate::invocation::{Invocation, assignment};
 use crate::programs;
 use crate::report::{Failure, NOT_FOUND, REFUSED, Result};
-use crate::sys::process;
+use crate::sys::process::{self, Launch};
 
 /// The real programs that a name stands for, first choice first.
 pub fn candidates<'a>(name: &'a OsStr, invocation: &Invocation) -> Result<impl Iterator<Item = PathBuf> + use<'a>> {
@@ -51,6 +51,7 @@ pub fn pass(name: &OsStr, invocation: &Invocation) -> Failure {
         name == invocation.argv[0] && program.file_name() == Some(name) && chain::is_system_binary(&program);
     let first: &OsStr = if is_as_typed { name } else { program.as_os_str() };
     let argv: Vec<&OsStr> = [first].into_iter().chain(invocation.arguments().iter().map(OsString::as_os_str)).collect();
-    let cause = process::why_not_run(&process::exec(&program, &argv, &environment));
+    let exec = || Ok(Launch::new(&argv, &environment)?.exec(&process::c_strings(&[&program])?[0]));
+    let cause = process::why_not_run(&exec().unwrap_or_else(|error: std::io::Error| error));
     Failure::new(format!("cannot run {}: {cause}", program.display())).hint("mend or reinstall it").code(REFUSED)
 }

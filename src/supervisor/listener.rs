@@ -1,20 +1,20 @@
-//! Waits on the socket, and as PID 1 reaps the container's orphans.
+//! Sees to it that a session keeps the door, and as PID 1 reaps the container's orphans.
 
 use std::fs::{self, Permissions};
-use std::io::{self, PipeReader, PipeWriter};
+use std::io::{self, PipeReader};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::net::UnixListener;
 use std::path::Path;
 use std::time::Duration;
 
 use rustix::process::{Pid, WaitOptions, wait};
 
+use super::door::Door;
 use super::{processes, session};
 use crate::sys::poll::{self, Interest};
+use crate::sys::process;
 use crate::sys::signals::{self, Trap};
-use crate::sys::{descriptors, process};
-use crate::wire::Link;
 
 /// After a failed fork, for want of memory or pids.
 const RETRY: Duration = Duration::from_millis(100);
@@ -27,25 +27,25 @@ pub fn listen(socket: &Path) -> io::Result<()> {
         bound => Some(bound?),
     };
     let mut sessions: Vec<Pid> = Vec::new();
-    // A pipe whose other end the waiting session holds, until it has a caller or dies.
-    let mut spare: Option<PipeReader> = None;
+    // Closes when the session that keeps the door gives it up, or dies.
+    let mut keeper: Option<PipeReader> = None;
     loop {
         if listener.is_some()
-            && spare.is_none()
+            && keeper.is_none()
             && let Ok((reader, writer)) = io::pipe()
         {
             // What the child takes, it takes from its own copy.
             let forked = process::fork(|| {
                 trap = None;
-                i32::from(listener.take().is_none_or(|listener| await_caller(listener, writer).is_err()))
+                i32::from(session::serve(None, Door::new(listener.take(), writer)).is_err())
             });
-            spare = forked.is_ok().then_some(reader);
+            keeper = forked.is_ok().then_some(reader);
             sessions.extend(forked);
         }
-        let watched = trap.iter().map(AsFd::as_fd).chain(spare.as_ref().map(AsFd::as_fd));
+        let watched = trap.iter().map(AsFd::as_fd).chain(keeper.as_ref().map(AsFd::as_fd));
         let watched: Vec<(BorrowedFd<'_>, Interest)> = watched.map(|descriptor| (descriptor, Interest::Read)).collect();
-        if poll::wait(&watched, (listener.is_some() && spare.is_none()).then_some(RETRY))?.get(1) == Some(&true) {
-            spare = None;
+        if poll::wait(&watched, (listener.is_some() && keeper.is_none()).then_some(RETRY))?.get(1) == Some(&true) {
+            keeper = None;
         }
         if trap.iter().any(|trap| trap.caught().contains(&libc::SIGTERM)) {
             return Ok(());
@@ -69,20 +69,4 @@ fn bind(socket: &Path) -> io::Result<UnixListener> {
     fs::set_permissions(&staged, Permissions::from_mode(0o600))?;
     fs::rename(staged, socket)?;
     Ok(listener)
-}
-
-/// A session is forked before its caller comes, so that the caller does not wait for the fork.
-fn await_caller(listener: UnixListener, is_waiting: PipeWriter) -> io::Result<()> {
-    session::serve(|| {
-        let is_owner =
-            |caller: &UnixStream| descriptors::peer_uid(caller.as_fd()) == Some(rustix::process::geteuid().as_raw());
-        loop {
-            let (caller, _) = listener.accept()?;
-            if is_owner(&caller) {
-                // A session that kept the socket would leave callers waiting on a listener that died.
-                drop((listener, is_waiting));
-                return Link::socket(caller.into(), true);
-            }
-        }
-    })
 }

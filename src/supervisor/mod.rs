@@ -1,9 +1,10 @@
 //! This binary's other life, inside the container. It needs nothing from the image.
 //!
-//! The listener forks a session for each connection and reads nothing itself, so no input can
+//! The listener forks the sessions and reads nothing itself, so no input can
 //! bring it down or make it grow. On `stream` the engine starts the session instead.
 
 mod agent;
+mod door;
 mod listener;
 mod ports;
 mod processes;
@@ -31,7 +32,9 @@ pub fn main(arguments: &[OsString]) -> Result<()> {
     let _ = std::fs::write("/proc/self/comm", "dual");
     match arguments {
         [mode, socket] if mode == "listen" => listener::listen(Path::new(socket)).context("supervise"),
-        [mode] if mode == "session" => session::serve(on_stdio).context("supervise"),
+        [mode] if mode == "session" => {
+            on_stdio().and_then(|link| session::serve(Some(link), door::Door::default())).context("supervise")
+        }
         [mode] if mode == "observe" => report::answer(serde_json::to_string(&observation::take()).context("observe")?),
         _ => Err(Failure::new(format!("`{ROLE}` is for dual's own use")).hint("see `dual --help`")),
     }

@@ -1,51 +1,70 @@
-//! One connection: starts its command, and stands in for the command's parent.
+//! Serves one caller at a time: starts its command, and stands in for the command's parent.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::time::Duration;
 
-use rustix::process::{Pid, WaitOptions, setsid, waitpid};
+use rustix::process::{Pid, WaitOptions, setsid, test_kill_process_group, waitpid};
 
 use super::agent::Agent;
+use super::door::Door;
 use super::pty::Pty;
 use super::{ports, spawn};
 use crate::sys::signals::{self, Override, Portable, Trap};
 use crate::wire::{Command, Link, Message, Outcome, Refusal, Relay, TERMINAL, VERSION};
 
-/// A shim may be stopped for a long time before it asks; a dead one closes the link.
-const PATIENCE: Duration = Duration::from_secs(7 * 24 * 3600);
-
-pub fn serve(connect: impl FnOnce() -> io::Result<Link>) -> io::Result<()> {
+/// Serves `first`, then whoever comes to the door for as long as this session keeps it.
+pub fn serve(mut first: Option<Link>, mut door: Door) -> io::Result<()> {
     // A docker exec leads a session already.
     let _ = setsid();
     let trap = Trap::new([libc::SIGCHLD])?;
     // The session sets the pty's modes from the background, and outlives its hang-up.
     let _ignored =
         [libc::SIGTTOU, libc::SIGTTIN, libc::SIGTSTP, libc::SIGHUP, libc::SIGINT, libc::SIGQUIT].map(Override::ignore);
+    while let Some(link) = first.take().map(Ok).or_else(|| door.next_caller()) {
+        serve_caller(Relay::new(link?), &trap, &mut door)?;
+    }
+    Ok(())
+}
 
-    let mut relay = Relay::new(connect()?);
+fn serve_caller(mut relay: Relay, trap: &Trap, door: &mut Door) -> io::Result<()> {
     relay.send(&Message::Hello { version: VERSION });
-    match relay.expect(PATIENCE)? {
-        Message::Forward => return ports::forward(relay),
-        Message::Run(command) => match Job::start(*command, &mut relay) {
+    match next_message(&mut relay, door)? {
+        None => return Ok(()),
+        Some(Message::Forward) => {
+            door.give_up();
+            return ports::forward(relay);
+        }
+        Some(Message::Run(command)) => match Job::start(*command, &mut relay) {
             Ok(job) => {
                 relay.send(&Message::Started);
                 relay.link.flush();
-                let outcome = job.watch(&mut relay, &trap)?;
+                let group = job.pid;
+                let outcome = job.watch(&mut relay, trap, door)?;
                 relay.hold(false);
                 relay.drain();
                 relay.send(&Message::Ended(outcome));
+                // What it left running must not share a session with later commands.
+                if test_kill_process_group(group).is_ok() {
+                    door.give_up();
+                }
             }
             Err(refusal) => relay.send(&Message::NotStarted(refusal)),
         },
-        _ => return Err(io::Error::other("the first message is not a request")),
+        Some(_) => return Err(io::Error::other("the first message is not a request")),
     }
     // The engine drops output that is unread two seconds after an exec ends. So the shim hangs up first.
-    while !relay.link.is_closed() {
-        while relay.message()?.is_some() {}
-        relay.wait(&[], None)?;
-    }
+    while next_message(&mut relay, door)?.is_some() {}
     Ok(())
+}
+
+/// `None` once the shim has hung up.
+fn next_message(relay: &mut Relay, door: &mut Door) -> io::Result<Option<Message>> {
+    loop {
+        match relay.message()? {
+            None if !relay.link.is_closed() => door.wait(relay, Vec::new(), None)?,
+            message => return Ok(message),
+        }
+    }
 }
 
 struct Job {
@@ -67,7 +86,7 @@ impl Job {
         Ok(Self { pid, pty, agent, sent_to_leader: Vec::new(), has_ended: false })
     }
 
-    fn watch(mut self, relay: &mut Relay, trap: &Trap) -> io::Result<Outcome> {
+    fn watch(mut self, relay: &mut Relay, trap: &Trap, door: &mut Door) -> io::Result<Outcome> {
         loop {
             while let Some(message) = relay.message()? {
                 self.obey(message, relay);
@@ -82,7 +101,7 @@ impl Job {
             self.review(relay);
             let listener = self.agent.as_ref().map(|agent| &agent.listener).filter(|_| !relay.is_held());
             let others: Vec<BorrowedFd<'_>> = [trap.as_fd()].into_iter().chain(listener.map(AsFd::as_fd)).collect();
-            relay.wait(&others, self.pty.as_ref().map(Pty::patience))?;
+            door.wait(relay, others, self.pty.as_ref().map(Pty::patience))?;
             if let Some((connection, _)) = listener.and_then(|listener| listener.accept().ok()) {
                 relay.open(connection, 0);
             }

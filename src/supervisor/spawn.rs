@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::ffi::OsStr;
+use std::ffi::{CString, OsStr};
 use std::io;
 use std::os::fd::{OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
@@ -12,7 +12,8 @@ use rustix::process::{Pid, WaitOptions, setpgid, waitpid};
 
 use super::pty::Pty;
 use crate::invocation::inode;
-use crate::sys::{descriptors, process, signals};
+use crate::sys::process::{self, Launch};
+use crate::sys::{descriptors, signals};
 use crate::wire::{Command, Descriptor, End, Refusal, Relay};
 
 impl From<io::Error> for Refusal {
@@ -24,7 +25,9 @@ impl From<io::Error> for Refusal {
 /// The command leads a process group of its own, with the pid that this returns.
 pub fn spawn(command: &Command, relay: &mut Relay, pty: Option<&Pty>) -> Result<Pid, Refusal> {
     let given = open_descriptors(command, relay, pty)?;
-    let start = || prepare(command, &given, pty).err().unwrap_or_else(|| exec(command));
+    let launch = Launch::new(&words(&command.argv), &words(&command.environment))?;
+    let candidates = process::c_strings(&candidates(command))?;
+    let start = || prepare(command, &given, pty).err().unwrap_or_else(|| exec(&launch, &candidates));
     // Our copies of the descriptors close on return, or a reader would never see end of file.
     match signals::with_all_blocked(|| process::vfork(&start))? {
         (pid, None) => Ok(pid),
@@ -77,23 +80,28 @@ fn prepare(command: &Command, given: &[(RawFd, OwnedFd)], pty: Option<&Pty>) -> 
     Ok(())
 }
 
-/// Tries each directory of the command's own PATH, as execvp does.
-fn exec(command: &Command) -> Refusal {
-    let words = |list: &'_ [Vec<u8>]| list.iter().map(|word| OsStr::from_bytes(word).to_owned()).collect::<Vec<_>>();
-    let (argv, environment) = (words(&command.argv), words(&command.environment));
-    let Some(name) = argv.first().filter(|name| !name.is_empty()) else { return Refusal::NotFound };
-    let has_slash = name.as_bytes().contains(&b'/');
+fn words(list: &[Vec<u8>]) -> Vec<&OsStr> {
+    list.iter().map(|word| OsStr::from_bytes(word)).collect()
+}
+
+/// The name in each directory of the command's own PATH, unless it is a path.
+fn candidates(command: &Command) -> Vec<PathBuf> {
+    let Some(name) = command.argv.first().filter(|name| !name.is_empty()) else { return Vec::new() };
+    if name.contains(&b'/') {
+        return vec![OsStr::from_bytes(name).into()];
+    }
     let path = command.environment.iter().find_map(|entry| entry.strip_prefix(b"PATH=")).unwrap_or_default();
-    let candidates: Vec<PathBuf> = match has_slash {
-        true => vec![name.into()],
-        false => std::env::split_paths(OsStr::from_bytes(path))
-            .map(|directory| Path::new(".").join(directory).join(name))
-            .collect(),
-    };
-    let errors: Vec<io::Error> =
-        candidates.iter().map(|candidate| process::exec(candidate, &argv, &environment)).collect();
-    let is_there = |(candidate, _): &(&PathBuf, io::Error)| candidate.is_file() || has_slash && candidate.exists();
-    candidates.iter().zip(errors).find(is_there).map_or(Refusal::NotFound, |(program, error)| {
-        Refusal::NotRunnable(format!("{}: {}", program.display(), process::why_not_run(&error)))
+    let directories = std::env::split_paths(OsStr::from_bytes(path));
+    directories.map(|directory| Path::new(".").join(directory).join(OsStr::from_bytes(name))).collect()
+}
+
+fn exec(launch: &Launch, candidates: &[CString]) -> Refusal {
+    // Looking before each try would cost a walk of its path, so only a failure is looked into.
+    candidates.iter().for_each(|candidate| drop(launch.exec(candidate)));
+    let programs = candidates.iter().map(|candidate| (candidate, Path::new(OsStr::from_bytes(candidate.as_bytes()))));
+    let mut present = programs.filter(|(_, path)| path.is_file() || candidates.len() == 1 && path.exists());
+    present.next().map_or(Refusal::NotFound, |(candidate, path)| {
+        let cause = process::why_not_run(&launch.exec(candidate));
+        Refusal::NotRunnable(format!("{}: {cause}", path.display()))
     })
 }

@@ -1,9 +1,10 @@
 //! fork, exec and exit.
 
-use std::ffi::{CString, OsStr, c_char};
-use std::io;
+use std::cell::Cell;
+use std::ffi::{CStr, CString, OsStr, c_char};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::{io, ptr};
 
 use rustix::process::Pid;
 
@@ -24,7 +25,7 @@ pub fn fork(child: impl FnOnce() -> i32) -> io::Result<Pid> {
 /// Runs `child`, which is to exec, in a new process that borrows this one's memory, while this one
 /// waits. That spares fork's copying and its page faults. Returns what `child` returned, if it did.
 ///
-/// Signals must be blocked, so that no handler of ours runs in the child. What it allocates leaks.
+/// Signals must be blocked, so that no handler of ours runs in the child. What it holds at exec leaks.
 #[cfg(target_os = "linux")]
 pub fn vfork<T>(child: &dyn Fn() -> T) -> io::Result<(Pid, Option<T>)> {
     type Shared<'a, T> = (&'a dyn Fn() -> T, Option<T>);
@@ -36,10 +37,10 @@ pub fn vfork<T>(child: &dyn Fn() -> T) -> io::Result<(Pid, Option<T>)> {
     }
 
     let mut shared: Shared<'_, T> = (child, None);
-    let mut stack: Vec<u128> = Vec::with_capacity(16 << 10);
+    let mut stack: Vec<u128> = Vec::with_capacity(7 << 10);
     let (top, flags) =
         (stack.spare_capacity_mut().as_mut_ptr_range().end, libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD);
-    // SAFETY: the child has a stack of its own, aligned and 256 KiB deep. This process has one thread, which
+    // SAFETY: the child has a stack of its own, aligned and 112 KiB deep. This process has one thread, which
     // does not run until the child has left its memory, so the child may even use the allocator.
     let pid = unsafe { libc::clone(enter::<T>, top.cast(), flags, (&raw mut shared).cast()) };
     Ok((Pid::from_raw(pid.max(0)).ok_or_else(io::Error::last_os_error)?, shared.1))
@@ -51,16 +52,39 @@ pub fn vfork<T>(_: &dyn Fn() -> T) -> io::Result<(Pid, Option<T>)> {
     Err(io::ErrorKind::Unsupported.into())
 }
 
-/// A bare execve, which leaves signals and descriptors as they are. As in a shell, an executable
-/// text file with no `#!` line is a script for `/bin/sh`. Returns only on failure.
-pub fn exec(program: &Path, argv: &[impl AsRef<OsStr>], environment: &[impl AsRef<OsStr>]) -> io::Error {
-    let error = execve(program, argv, environment);
-    if error.raw_os_error() == Some(libc::ENOEXEC) && is_text(program) {
-        let mut words: Vec<&OsStr> = vec!["sh".as_ref(), program.as_os_str()];
-        words.extend(argv.iter().skip(1).map(AsRef::as_ref));
-        return execve(Path::new("/bin/sh"), &words, environment);
+/// Arguments and environment, ready for execve. Nothing is left allocated when that succeeds.
+pub struct Launch {
+    argv: Vec<*const c_char>,
+    environment: Vec<*const c_char>,
+    /// `sh`, a place for the script's path, and the arguments.
+    script_argv: Vec<Cell<*const c_char>>,
+    _strings: [Vec<CString>; 2],
+}
+
+impl Launch {
+    pub fn new(argv: &[impl AsRef<OsStr>], environment: &[impl AsRef<OsStr>]) -> io::Result<Self> {
+        let strings = [c_strings(argv)?, c_strings(environment)?];
+        let [argv, environment] = strings.each_ref().map(|words| pointers(words));
+        let script_argv =
+            [c"sh".as_ptr(), ptr::null()].into_iter().chain(argv.iter().skip(1).copied()).chain([ptr::null()]);
+        Ok(Self { script_argv: script_argv.map(Cell::new).collect(), argv, environment, _strings: strings })
     }
-    error
+
+    /// A bare execve, which leaves signals and descriptors as they are. As in a shell, an executable
+    /// text file with no `#!` line is a script for `/bin/sh`. Returns only on failure.
+    pub fn exec(&self, program: &CStr) -> io::Error {
+        let execve = |program: &CStr, argv: *const *const c_char| {
+            // SAFETY: both lists end in a null pointer, and their strings outlive the call.
+            unsafe { libc::execve(program.as_ptr(), argv, self.environment.as_ptr()) };
+            io::Error::last_os_error()
+        };
+        let error = execve(program, self.argv.as_ptr());
+        if error.raw_os_error() != Some(libc::ENOEXEC) || is_binary(OsStr::from_bytes(program.to_bytes()).as_ref()) {
+            return error;
+        }
+        self.script_argv[1].set(program.as_ptr());
+        execve(c"/bin/sh", self.script_argv.as_ptr().cast())
+    }
 }
 
 /// Why a file that is there could not be run.
@@ -73,31 +97,21 @@ pub fn why_not_run(error: &io::Error) -> String {
 
 /// The first bytes of a file: as many as the kernel reads of a `#!` line.
 pub fn head(file: &Path) -> io::Result<Vec<u8>> {
-    let mut head = Vec::new();
+    let mut head = Vec::with_capacity(256);
     io::Read::read_to_end(&mut io::Read::take(std::fs::File::open(file)?, 256), &mut head)?;
     Ok(head)
 }
 
-fn is_text(file: &Path) -> bool {
-    head(file).is_ok_and(|head| !head.contains(&0))
+pub fn is_binary(file: &Path) -> bool {
+    head(file).map_or(true, |head| head.contains(&0))
 }
 
-fn execve(program: &Path, argv: &[impl AsRef<OsStr>], environment: &[impl AsRef<OsStr>]) -> io::Error {
-    let (Ok(program), Ok(argv), Ok(environment)) = (c_strings(&[program]), c_strings(argv), c_strings(environment))
-    else {
-        return io::ErrorKind::InvalidInput.into();
-    };
-    // SAFETY: both lists end in a null pointer, and their strings outlive the call.
-    unsafe { libc::execve(program[0].as_ptr(), pointers(&argv).as_ptr(), pointers(&environment).as_ptr()) };
-    io::Error::last_os_error()
-}
-
-fn c_strings(words: &[impl AsRef<OsStr>]) -> Result<Vec<CString>, std::ffi::NulError> {
-    words.iter().map(|word| CString::new(word.as_ref().as_bytes())).collect()
+pub fn c_strings(words: &[impl AsRef<OsStr>]) -> io::Result<Vec<CString>> {
+    words.iter().map(|word| Ok(CString::new(word.as_ref().as_bytes())?)).collect()
 }
 
 fn pointers(words: &[CString]) -> Vec<*const c_char> {
-    words.iter().map(|word| word.as_ptr()).chain([std::ptr::null()]).collect()
+    words.iter().map(|word| word.as_ptr()).chain([ptr::null()]).collect()
 }
 
 /// Makes a child lead a session of its own, out of reach of the terminal's signals.
