@@ -33,6 +33,7 @@ pub fn run(invocation: &Invocation, image: Option<String>) -> Result<()> {
             let names: Vec<&str> = ["python", "python3", "pip", "pip3"].into_iter().filter(is_there).collect();
             text.push_str(&format!("extra_commands = {names:?}\n"));
         }
+        text.push_str("# ports = [3000]  # brings a dev server to the host; `dual trust` accepts a change\n");
         files::write(&file, text.as_bytes(), 0o644)?;
         let workspace = Workspace::read(&home, root.into(), invocation);
         match workspace.fault() {

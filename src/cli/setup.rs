@@ -133,6 +133,7 @@ pub fn uninstall(invocation: &Invocation, modifies_path: bool) -> Result<()> {
         true => format!("uninstalled; your config, trust records and audit log are kept in {}", home.root.display()),
         false => "uninstalled".into(),
     });
+    report::note("a shell that is open needs `hash -r`");
     Ok(())
 }
 

@@ -27,6 +27,8 @@ pub struct Status {
     pub transport: &'static str,
     pub transport_reason: Option<String>,
     ports: Vec<Port>,
+    /// Asked for, but not forwarded now.
+    closed_ports: Vec<u16>,
     commands: Vec<String>,
 }
 
@@ -80,6 +82,12 @@ impl Status {
             attached,
             transport: forced.map_or(reach.name(), Transport::name),
             transport_reason: forced.map(|_| "DUAL_TRANSPORT asks for it").or(reach.why()).map(String::from),
+            closed_ports: settings
+                .ports
+                .iter()
+                .copied()
+                .filter(|port| ports.iter().all(|(open, _)| open != port))
+                .collect(),
             ports: ports
                 .into_iter()
                 .map(|(port, host_port)| Port { port, host_port, url: format!("http://127.0.0.1:{host_port}") })
@@ -106,6 +114,9 @@ impl Status {
         rows.extend(self.image.clone().map(|image| ("image", image)));
         rows.push(("transport", format!("{}{}", self.transport, aside(self.transport_reason.as_deref()))));
         rows.extend(self.ports.iter().map(|port| ("port", format!("{} at {}", port.port, port.url))));
+        let until =
+            if self.transport == "plain" { "on this transport" } else { "until the next command, or `dual up`" };
+        rows.extend(self.closed_ports.iter().map(|port| ("port", format!("{port}, closed {until}"))));
         rows.extend(self.commands.iter().map(|command| ("running", command.clone())));
         rows.iter()
             .map(|(label, value)| format!("{label:<10} {}", printable(value)))

@@ -38,7 +38,7 @@ pub fn apply(text: &str, place: &Place<'_>, settings: &mut Settings) -> Result<V
             kind => kind.to_string(),
         };
         Failure::new(format!("{}:{}: {cause}", place.file.display(), error.line_display()))
-            .hint("mend that line; the file is JSON, with comments allowed")
+            .hint(super::text::syntax_hint(text, error.line_display(), "JSON, with comments allowed"))
     })?;
     substitute_all(&mut document, place);
     let Value::Object(entries) = document else {
@@ -123,7 +123,10 @@ impl Scalar {
     fn text(self) -> String {
         match self {
             Self::Text(text) => text,
-            Self::Number(number) => number.to_string(),
+            // 3000.0 is 3000.
+            Self::Number(number) => {
+                number.as_f64().filter(|_| number.is_f64()).map_or(number.to_string(), |float| float.to_string())
+            }
             Self::Flag(flag) => flag.to_string(),
         }
     }

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use toml::de::{DeTable, DeValue};
 
-use super::rules;
 use super::settings::{Build, MountRequest, Settings, Source, resolve, shell_command};
 use super::values::{Checked, Document, Entry, Fault};
+use super::{rules, text};
 use crate::policy::{Action, Layer, Origin, Route};
 use crate::report::{Failure, closest};
 use crate::store::record;
@@ -66,7 +66,7 @@ pub fn parse(text: &str, scope: Scope<'_>) -> Parsed {
         parsed.note(Err(Fault {
             origin: document.origin(offset(error)),
             cause: if is_deep { "nested deeper than the limit of 80 levels".into() } else { error.message().into() },
-            hint: "mend that line; the file is TOML".into(),
+            hint: text::syntax_hint(text, document.origin(offset(error)).line, "TOML"),
         }));
     }
 

@@ -82,6 +82,7 @@ fn a_file_as_people_save_it_gives_the_clean_result() {
             .replace("[commands]", "[COMMANDS]")
             .replace("\"host\"", "\"Host\"")
             .replace(":ro", ":RO"),
+        SAMPLE.replace('\n', "\r"),
         SAMPLE.replace("3000", "\"3000\", 3_000,").trim_end().into(),
     ] {
         let parsed = workspace(&text);
@@ -107,6 +108,8 @@ fn a_fault_has_its_line_its_cause_and_a_next_step() {
         ("[commands]\nimage = 'node:22'", "hint: move `image` above the first [table]"),
         ("version = 2", "upgrade dual"),
         ("image = node", ":1: "),
+        ("image\u{a0}= 'a'", "that line has U+00A0"),
+        ("```toml\nimage = 'a'\n```", "Markdown fence"),
     ] {
         let fault = workspace(text).fault.unwrap().text();
         assert!(
@@ -119,11 +122,12 @@ fn a_fault_has_its_line_its_cause_and_a_next_step() {
 #[test]
 fn devcontainer_variables_and_mounts_are_read() {
     let (settings, warnings) = container(
-        r#"{ "Image": "x", "name": "n", "runArgs": [],
+        r#"{ "Image": "x", "name": "n", "forwardPorts": [3000.0, "localhost:80"], "runArgs": [],
             "containerEnv": { "A": "${localEnv:NAME}-${localEnv:UNSET}-${localEnv:UNSET:a:b}-${devcontainerId}-${HOME}-${" },
             "mounts": ["type=bind,\"src=/a,b\",dst=/c,ro=false", "target=/v", "type=tmpfs,destination=/t"] }"#,
     )
     .unwrap();
+    assert_eq!(settings.ports, [3000, 80]);
     assert_eq!(settings.container_env, [("A".into(), "value--a:b-id-${HOME}-${".into())]);
     let sources: Vec<_> = settings.mounts.iter().map(|mount| (mount.source.clone(), mount.read_only)).collect();
     assert_eq!(

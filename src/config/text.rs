@@ -12,7 +12,7 @@ pub fn read(file: &Path) -> Result<String> {
         let line = line_at(error.as_bytes(), error.utf8_error().valid_up_to());
         Failure::new(format!("{}:{line}: the file is not UTF-8", file.display())).hint("save it as UTF-8")
     })?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 pub fn read_if_there(file: &Path) -> Result<Option<String>> {
@@ -39,4 +39,16 @@ pub fn bytes(file: &Path) -> Result<Vec<u8>> {
 
 pub fn line_at(bytes: &[u8], offset: usize) -> usize {
     bytes.iter().take(offset).filter(|&&byte| byte == b'\n').count() + 1
+}
+
+/// Text pasted from a web page or a chat has faults that are hard to see, so those are named.
+pub fn syntax_hint(text: &str, line: usize, language: &str) -> String {
+    let line = text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
+    match line.chars().find(|&c| !c.is_ascii() && !c.is_alphanumeric()) {
+        _ if line.starts_with("```") => "remove the Markdown fence, the lines with ```".into(),
+        Some(odd) => {
+            format!("that line has U+{:04X}; if it is meant as a space or a quote, type the plain one", u32::from(odd))
+        }
+        None => format!("mend that line; the file is {language}"),
+    }
 }

@@ -3,6 +3,7 @@
 
 use std::io;
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -20,6 +21,7 @@ use super::endpoint::Endpoint;
 use crate::invocation::Invocation;
 use crate::report::{Context, Failure, Result};
 use crate::sys::signals::Override;
+use crate::wire::RUNTIME;
 
 /// For requests that do no real work. Those that do get bollard's two minutes.
 pub(super) const PATIENCE: Duration = Duration::from_secs(20);
@@ -88,7 +90,10 @@ impl Engine {
             let cause = self.wire.endpoint.complaint().unwrap_or(cause);
             Failure::new(format!("no container engine answers at {}: {cause}", self.address())).hint(hint)
         };
-        let start_it = "start Docker or Podman, or point DOCKER_HOST or the docker context at one that runs";
+        let start_it = match Path::new(RUNTIME).exists() {
+            true => "this shell is in a workspace's container; run that on the host",
+            false => "start Docker or Podman, or point DOCKER_HOST or the docker context at one that runs",
+        };
         let said = match error {
             Error::IOError { err } if err.kind() == io::ErrorKind::PermissionDenied => {
                 return unreachable(

@@ -15,7 +15,7 @@ use super::{Engine, attach, inventory, mounts};
 use crate::config::{Source, TrustedWorkspace};
 use crate::invocation::Invocation;
 use crate::report::{self, Failure, Result};
-use crate::store::record::{self, Identity, Kind, Purpose, Reach, Record, Shape};
+use crate::store::record::{self, Identity, Kind, Mount, Purpose, Reach, Record, Shape};
 use crate::store::slot::Slot;
 use crate::wire::RUNTIME;
 
@@ -23,11 +23,15 @@ const LISTENER_PATIENCE: Duration = Duration::from_secs(10);
 
 /// Whether the container is what this caller would get if it were made now. Asks no engine.
 pub fn is_current(shape: &Shape, workspace: &TrustedWorkspace, invocation: &Invocation) -> bool {
-    let is_there = |path: &Path| shape.shares(path) || shape.unshared.iter().any(|unshared| unshared == path);
+    let is_there = |path: &Path| {
+        shape.shares(path) && shape.mount_at(path).is_some_and(Mount::is_current)
+            || shape.unshared.iter().any(|unshared| unshared == path)
+    };
     shape.fingerprint == workspace.fingerprint
         && (shape.kind == Kind::Attached
             || Identity::is_same(shape.workspace_identity, &workspace.root)
-                && shape.mounts.iter().all(|mount| mount.purpose == Purpose::Certificates || mount.is_current())
+                // The others matter only to a caller that expects them.
+                && shape.mounts.iter().all(|mount| mount.purpose != Purpose::Required || mount.is_current())
                 && mounts::expected(workspace, invocation).iter().all(|(path, _)| is_there(path)))
 }
 
@@ -121,7 +125,7 @@ fn mend(
     // With its workspace or its socket's directory gone, it is of no use to what runs in it either.
     let is_usable = [&workspace.root, &Path::new(RUNTIME).join("run")]
         .iter()
-        .all(|path| shape.mount_at(path).is_some_and(|mount| mount.is_current()));
+        .all(|path| shape.mount_at(path).is_none_or(Mount::is_current));
     let is_busy = || Ok(is_up && is_usable && (workspace.slot.is_leased()? || !engine.commands(id, false)?.is_empty()));
     let keep = || {
         report::note(

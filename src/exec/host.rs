@@ -36,7 +36,7 @@ pub fn pass(name: &OsStr, invocation: &Invocation) -> Failure {
     let Some(program) = program else {
         return chain.failure().unwrap_or_else(|| {
             Failure::new(format!(
-                "{}: command not found on the host; install it, or run it in a workspace",
+                "{}: command not found on the host; install it, or route it with `extra_commands` in .dual.toml",
                 name.display()
             ))
             .code(NOT_FOUND)

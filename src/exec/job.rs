@@ -71,7 +71,7 @@ impl Job {
         let name = self.argv[0].display();
         match refusal {
             Refusal::NotFound => {
-                let next = format!("add it to the image, or put {name} = \"host\" under [commands] in .dual.toml");
+                let next = "add it to the image, or choose another in .dual.toml";
                 Failure::new(format!("{name}: command not found in the container; {next}")).code(NOT_FOUND)
             }
             Refusal::NotRunnable(cause) => {

@@ -108,12 +108,15 @@ fn prepare(workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<Reco
 }
 
 fn set_up(workspace: &TrustedWorkspace, record: &Record, invocation: &Invocation) -> Result<()> {
-    for argv in &workspace.settings.setup {
+    let settings = &workspace.settings;
+    for argv in &settings.setup {
         let mut call = Invocation {
             directory: Some(workspace.root.clone()),
             ..invocation.with_argv(argv.iter().map(Into::into).collect())
         };
-        call.environment.retain(|(name, _)| name != "PWD");
+        // It is the workspace's command, so what the first caller happens to set does not win here.
+        let own = settings.env.iter().map(|(name, _)| name).chain(settings.remote_env.iter().map(|(name, _)| name));
+        call.environment.retain(|(name, _)| name != "PWD" && !own.clone().any(|own| name == own.as_str()));
         call.environment.push(("PWD".into(), workspace.root.clone().into()));
         let cause = match open(workspace, record, &call, Streams::ToStderr, PATIENCE, workspace.slot.lease()?)?.run() {
             Ok(Outcome::Code(0)) => continue,

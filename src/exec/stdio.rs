@@ -57,8 +57,8 @@ impl Plan {
     /// the script's own, or make's job tokens.
     fn relay(&mut self, number: i32, descriptor: BorrowedFd<'static>, job: &Job) -> io::Result<Option<Descriptor>> {
         let file = fstat(descriptor)?;
-        let is_device = FileType::from_raw_mode(file.st_mode) == FileType::CharacterDevice;
-        if is_device && stat("/dev/null").is_ok_and(|null| null.st_rdev == file.st_rdev) {
+        let kind = FileType::from_raw_mode(file.st_mode);
+        if kind == FileType::CharacterDevice && stat("/dev/null").is_ok_and(|null| null.st_rdev == file.st_rdev) {
             return Ok(Some(Descriptor::Null));
         }
         let access = fcntl_getfl(descriptor)? & OFlags::RWMODE;
@@ -67,7 +67,7 @@ impl Plan {
         let channel = number.unsigned_abs() + 1;
         let way = if number == 0 || number > 2 && access == OFlags::RDONLY && is_named() {
             Descriptor::Input(channel)
-        } else if number <= 2 || access == OFlags::WRONLY {
+        } else if number <= 2 || access == OFlags::WRONLY || access == OFlags::RDWR && kind == FileType::RegularFile {
             // Two ways to one file share a pipe, which keeps the order of what is written to them.
             let is_twin = |(way, other): &&(Descriptor, BorrowedFd<'_>)| {
                 matches!(way, Descriptor::Output(_))

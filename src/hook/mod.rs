@@ -1,5 +1,6 @@
 //! Applies the policy to a coding agent's shell command, for the calls that no shim would see.
 
+mod heredocs;
 mod script;
 pub mod settings;
 #[cfg(test)]
@@ -12,7 +13,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use self::script::{Found, Run};
-use self::words::UNKNOWN;
+use self::words::{LOOSE, UNKNOWN};
 use crate::config::Config;
 use crate::invocation::Invocation;
 use crate::policy::docker::Tool;
@@ -37,8 +38,7 @@ pub fn review(command: &str, invocation: &Invocation, config: &Config) -> Option
 
 fn refusal(command: &str, invocation: &Invocation, config: &Config) -> Option<(Failure, Entry)> {
     let refuse = |rule: &str, message: &str, hint: &str| {
-        let words = invocation
-            .with_argv(["sh"].into_iter().chain(command.split_whitespace().take(64)).map(Into::into).collect());
+        let words = invocation.with_argv(command.split_whitespace().take(64).map(Into::into).collect());
         Some((Failure::new(message).hint(hint), Entry::new("block", &words, None, rule.into(), "hook")))
     };
     let Some(found) = analyse(command) else {
@@ -79,41 +79,45 @@ fn objection(
     invocation: &Invocation,
     config: &Config,
 ) -> Option<(Invocation, Finding, Option<&'static str>)> {
-    // A word that only the running shell knows may be a name or nothing. Past the shim, even the verb.
-    let guesses = [Some("..."), None, Some("rm"), Some("down")];
-    let is_unknown = run.argv.iter().any(|word| word.contains(UNKNOWN));
-    guesses[..if !is_unknown {
-        1
-    } else if run.context.avoids_shims {
-        4
-    } else {
-        2
-    }]
-        .iter()
-        .find_map(|guess| {
-            let fill = |word: &String| {
-                if *word == UNKNOWN.to_string() {
-                    guess.map(OsString::from)
-                } else {
-                    Some(word.replace(UNKNOWN, "...").into())
-                }
-            };
-            let more = run.context.has_more_operands.then(|| guess.unwrap_or("...").into());
-            let mut call = invocation.with_argv(run.argv.iter().filter_map(fill).chain(more).collect());
-            call.argv.first()?;
-            if let Some(value) = &run.remove_orphans {
-                call.environment.insert(0, ("COMPOSE_REMOVE_ORPHANS".into(), value.into()));
+    readings(run).into_iter().find_map(|argv| {
+        let mut call = invocation.with_argv(argv);
+        if let Some(value) = &run.remove_orphans {
+            call.environment.insert(0, ("COMPOSE_REMOVE_ORPHANS".into(), value.into()));
+        }
+        let finding = judge(&call, config, Caller::Hook).guard?;
+        let avoids_shims = run.context.avoids_shims && !crate::programs::is_dual(run.argv[0].as_ref());
+        let why = match &finding.gate {
+            Gate::Block => None,
+            Gate::Confirm => Some("it needs a yes from the machine's owner"),
+            Gate::Redirect(target) if avoids_shims && *target != run.argv[0] => {
+                Some("this machine runs that with another tool, and this call would not be redirected")
             }
-            let finding = judge(&call, config, Caller::Hook).guard?;
-            let avoids_shims = run.context.avoids_shims && !crate::programs::is_dual(run.argv[0].as_ref());
-            let why = match &finding.gate {
-                Gate::Block => None,
-                Gate::Confirm => Some("it needs a yes from the machine's owner"),
-                Gate::Redirect(_) if avoids_shims => {
-                    Some("this machine runs that with another tool, and this call would not be redirected")
-                }
-                _ => return None,
-            };
-            Some((call, finding, why))
-        })
+            _ => return None,
+        };
+        Some((call, finding, why))
+    })
+}
+
+/// The command lines that it could turn out to be. Text that only the running shell knows is some
+/// name. Outside quotes it may also be nothing, or several. Past the shims it may even be the verb.
+fn readings(run: &Run) -> Vec<Vec<OsString>> {
+    let is_only = |word: &String, mark: char| word.chars().eq([mark]);
+    let is_literal_operand = |word: &String| !word.starts_with(['-', UNKNOWN, LOOSE]);
+    let may_be_verb = |index: usize| {
+        is_only(&run.argv[index], UNKNOWN)
+            || is_only(&run.argv[index], LOOSE) && !run.argv[index..].iter().any(is_literal_operand)
+    };
+    let read = |verb: Option<&str>, vanishes: bool| -> Vec<OsString> {
+        let kept =
+            run.argv.iter().enumerate().filter(|&(index, word)| !(vanishes && index > 0 && is_only(word, LOOSE)));
+        let filled = kept.map(|(index, word)| {
+            verb.filter(|_| may_be_verb(index)).map_or_else(|| word.replace([UNKNOWN, LOOSE], "..."), String::from)
+        });
+        let more = run.argv.iter().any(|word| word.contains(LOOSE) && !is_only(word, LOOSE)).then(|| "...".into());
+        filled.chain(more).map(OsString::from).collect()
+    };
+    let verbs = ["rm", "down"].into_iter().filter(|_| run.context.avoids_shims).map(|verb| read(Some(verb), false));
+    let mut readings: Vec<Vec<OsString>> = [read(None, false), read(None, true)].into_iter().chain(verbs).collect();
+    readings.dedup();
+    readings
 }

@@ -7,14 +7,23 @@ use brush_parser::ast::{
 };
 use brush_parser::{Parser, ParserOptions};
 
+use super::heredocs;
+use super::words::{LOOSE, UNKNOWN};
+use crate::policy::docker::Tool;
+
 const MAX_DEPTH: usize = 32;
+/// A `for` loop is followed value by value this far, and then with its variable unknown.
+const MAX_ROUNDS: usize = 6;
 /// Opening brackets and keywords, each of which may cost the parser a level of its stack.
 const MAX_OPENERS: usize = 4000;
+
+/// What a command prints, where the script makes that plain to see.
+pub type Printed = Option<String>;
 
 #[derive(Debug)]
 pub enum Found {
     Run(Run),
-    /// `DUAL_ALLOW`, or `dual allow`.
+    /// `DUAL_ALLOW`, `dual allow`, or the removal of a guarding shim.
     Override,
 }
 
@@ -29,8 +38,6 @@ pub struct Run {
 pub struct Context {
     /// The name is not looked up on the agent's own PATH.
     pub avoids_shims: bool,
-    /// Operands may follow that cannot be seen, as under xargs.
-    pub has_more_operands: bool,
     /// What it reads, where the script itself spells that out.
     pub input: Option<String>,
 }
@@ -45,19 +52,20 @@ pub struct Walk {
 }
 
 pub fn find_commands(script: &str) -> Option<Vec<Found>> {
+    let script = heredocs::without_prose(script);
     let openers = ["(", "{", "`", "if ", "do ", "do\n", "case ", "coproc ", "! ", "&&", "||"];
     if openers.iter().map(|opener| script.matches(opener).count()).sum::<usize>() > MAX_OPENERS {
         return None;
     }
     let mut walk = Walk::default();
-    walk.script(script)?;
+    walk.script(&script)?;
     Some(walk.found)
 }
 
 impl Walk {
-    pub fn script(&mut self, script: &str) -> Option<()> {
+    pub fn script(&mut self, script: &str) -> Option<Printed> {
         let program = Parser::new(script.as_bytes(), &ParserOptions::default()).parse_program().ok()?;
-        self.deeper(|walk| program.complete_commands.iter().try_for_each(|list| walk.list(list)))
+        self.deeper(|walk| walk.lists(&program.complete_commands))
     }
 
     pub fn deeper<T>(&mut self, step: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
@@ -71,44 +79,42 @@ impl Walk {
         if name == "DUAL_ALLOW" && !value.is_empty() {
             self.found.push(Found::Override);
         }
-        self.avoids_shims |= name == "PATH";
-        self.variables.insert(name.into(), value.into());
-    }
-
-    fn list(&mut self, list: &CompoundList) -> Option<()> {
-        for (_, pipeline) in list.0.iter().flat_map(|item| item.0.iter()) {
-            let mut piped: Option<String> = None;
-            for command in &pipeline.seq {
-                piped = self.command(command, piped)?;
-            }
+        // A PATH that only adds a directory of its own still has the shims in front of docker.
+        self.avoids_shims |= name == "PATH"
+            && (!value.contains([UNKNOWN, LOOSE]) || value.starts_with("/usr/") || value.starts_with("/bin"));
+        // Which branch of an `if` set it last is not known, so a container tool stands.
+        if self.variables.get(name).is_none_or(|old| Tool::named(old).is_none()) {
+            self.variables.insert(name.into(), value.into());
         }
-        Some(())
     }
 
-    /// Returns what the command prints, where that is plain to see.
-    fn command(&mut self, command: &Command, piped: Option<String>) -> Option<Option<String>> {
-        let redirects = match command {
+    fn lists<'a>(&mut self, lists: impl IntoIterator<Item = &'a CompoundList>) -> Option<Printed> {
+        let mut printed: Vec<Printed> = Vec::new();
+        for (_, pipeline) in lists.into_iter().flat_map(|list| &list.0).flat_map(|item| item.0.iter()) {
+            printed.push(pipeline.seq.iter().try_fold(None, |piped, command| self.command(command, piped))?);
+        }
+        Some(printed.into_iter().collect::<Option<Vec<String>>>().map(|lines| lines.join("\n")))
+    }
+
+    fn command(&mut self, command: &Command, piped: Printed) -> Option<Printed> {
+        let (printed, redirects) = match command {
             Command::Simple(simple) => return self.simple(simple, piped),
             Command::Compound(compound, redirects)
             | Command::Function(ast::FunctionDefinition { body: ast::FunctionBody(compound, redirects), .. }) => {
-                self.compound(compound)?;
-                redirects
+                (self.compound(compound)?, redirects)
             }
-            Command::ExtendedTest(test, redirects) => {
-                self.test(&test.expr)?;
-                redirects
-            }
+            Command::ExtendedTest(test, redirects) => (self.test(&test.expr).map(|()| None)?, redirects),
         };
         for redirect in redirects.iter().flat_map(|redirects| &redirects.0) {
             self.redirect(redirect)?;
         }
-        Some(None)
+        Some(printed)
     }
 
-    fn compound(&mut self, compound: &CompoundCommand) -> Option<()> {
+    fn compound(&mut self, compound: &CompoundCommand) -> Option<Printed> {
         let lists: Vec<&CompoundList> = match compound {
-            CompoundCommand::Arithmetic(arithmetic) => return self.document(&arithmetic.expr.value).map(drop),
-            CompoundCommand::Coprocess(coprocess) => return self.command(&coprocess.body, None).map(drop),
+            CompoundCommand::Arithmetic(arithmetic) => return self.document(&arithmetic.expr.value).map(|_| None),
+            CompoundCommand::Coprocess(coprocess) => return self.command(&coprocess.body, None),
             CompoundCommand::ArithmeticForClause(clause) => vec![&clause.body.list],
             CompoundCommand::BraceGroup(group) => vec![&group.list],
             CompoundCommand::Subshell(subshell) => vec![&subshell.list],
@@ -116,8 +122,16 @@ impl Walk {
                 vec![&clause.0, &clause.1.list]
             }
             CompoundCommand::ForClause(clause) => {
-                clause.values.iter().flatten().try_for_each(|word| self.joined(&word.value).map(drop))?;
+                let values: Vec<Vec<String>> =
+                    clause.values.iter().flatten().map(|word| self.fields(&word.value)).collect::<Option<_>>()?;
+                for value in values.concat().into_iter().take(MAX_ROUNDS) {
+                    self.variables.insert(clause.variable_name.clone(), value);
+                    self.lists([&clause.body.list])?;
+                }
                 self.variables.remove(&clause.variable_name);
+                if (1..=MAX_ROUNDS).contains(&values.concat().len()) {
+                    return Some(None);
+                }
                 vec![&clause.body.list]
             }
             CompoundCommand::CaseClause(clause) => {
@@ -130,7 +144,7 @@ impl Walk {
                 [&clause.condition, &clause.then].into_iter().chain(others).collect()
             }
         };
-        lists.into_iter().try_for_each(|list| self.list(list))
+        self.lists(lists)
     }
 
     fn test(&mut self, test: &ExtendedTestExpr) -> Option<()> {
@@ -146,9 +160,9 @@ impl Walk {
         }
     }
 
-    fn simple(&mut self, simple: &ast::SimpleCommand, piped: Option<String>) -> Option<Option<String>> {
+    fn simple(&mut self, simple: &ast::SimpleCommand, piped: Printed) -> Option<Printed> {
         let mut context = Context { input: piped, ..Context::default() };
-        let mut argv: Vec<String> = Vec::new();
+        let (mut argv, avoided_shims): (Vec<String>, bool) = (Vec::new(), self.avoids_shims);
         let name = simple.word_or_name.clone().map(Item::Word);
         let (prefix, suffix) =
             (simple.prefix.iter().flat_map(|prefix| &prefix.0), simple.suffix.iter().flat_map(|suffix| &suffix.0));
@@ -164,10 +178,14 @@ impl Walk {
                     self.assign(&name.to_string(), &values.join(" "));
                 }
                 Item::AssignmentWord(_, word) => argv.push(self.joined(&word.value)?),
-                Item::Word(word) => argv.extend(self.fields(&word.value, &mut context.has_more_operands)?),
+                Item::Word(word) => argv.extend(self.fields(&word.value)?),
                 Item::IoRedirect(redirect) => context.input = self.redirect(redirect)?.or(context.input),
-                Item::ProcessSubstitution(_, subshell) => self.list(&subshell.list)?,
+                Item::ProcessSubstitution(_, subshell) => drop(self.lists([&subshell.list])?),
             }
+        }
+        // An assignment in front of a command is for that command alone.
+        if !argv.is_empty() {
+            context.avoids_shims = std::mem::replace(&mut self.avoids_shims, avoided_shims);
         }
         self.run(&argv, context)
     }
@@ -184,7 +202,7 @@ impl Walk {
             IoRedirect::File(_, _, Filename(word) | Duplicate(word)) | IoRedirect::OutputAndError(word, _) => {
                 drop(self.joined(&word.value)?)
             }
-            IoRedirect::File(_, _, ProcessSubstitution(_, subshell)) => self.list(&subshell.list)?,
+            IoRedirect::File(_, _, ProcessSubstitution(_, subshell)) => drop(self.lists([&subshell.list])?),
             IoRedirect::File(_, _, Fd(_)) => {}
         }
         Some(None)

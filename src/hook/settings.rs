@@ -53,6 +53,7 @@ pub fn uninstall(file: &Path) -> Result<bool> {
             let Some(groups) = settings.pointer_mut(&format!("/hooks/{event}")).and_then(Value::as_array_mut) else {
                 continue;
             };
+            let had_any = !groups.is_empty();
             groups.retain_mut(|group| {
                 let had_ours = has_ours(group);
                 group.get_mut("hooks").and_then(Value::as_array_mut).is_none_or(|hooks| {
@@ -60,6 +61,9 @@ pub fn uninstall(file: &Path) -> Result<bool> {
                     !had_ours || !hooks.is_empty()
                 })
             });
+            if had_any && groups.is_empty() {
+                settings["hooks"].as_object_mut()?.shift_remove(event);
+            }
         }
         Some(())
     })

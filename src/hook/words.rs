@@ -7,37 +7,33 @@ use super::script::Walk;
 
 /// Stands for text that only the running shell knows.
 pub const UNKNOWN: char = '\u{e000}';
+/// The same outside quotes, where it may be any number of words, or none.
+pub const LOOSE: char = '\u{e002}';
 /// Marks where the shell would split a word.
 const SPLIT: char = '\u{e001}';
 /// A variable that doubles itself line by line must not fill the memory.
 const MAX_VALUE: usize = 1 << 16;
 
 impl Walk {
-    /// The arguments that a word becomes. Sets `may_be_more` if unknown text could add others.
-    pub fn fields(&mut self, word: &str, may_be_more: &mut bool) -> Option<Vec<String>> {
+    /// The arguments that a word becomes.
+    pub fn fields(&mut self, word: &str) -> Option<Vec<String>> {
         let pieces = word::parse(word, &ParserOptions::default()).ok()?;
-        let text = self.expand(word, &pieces, false, may_be_more)?;
+        let text = self.expand(word, &pieces, false)?;
         let is_quoted = word.contains(['"', '\'']) && !text.contains(SPLIT);
         Some(text.split(SPLIT).filter(|field| is_quoted || !field.is_empty()).map(String::from).collect())
     }
 
     /// Where the shell does not split, as in an assignment.
     pub fn joined(&mut self, word: &str) -> Option<String> {
-        self.fields(word, &mut false).map(|fields| fields.join(" "))
+        self.fields(word).map(|fields| fields.join(" "))
     }
 
     /// A here-document, in which quotes are plain text.
     pub fn document(&mut self, text: &str) -> Option<String> {
-        self.expand(text, &word::parse_heredoc(text, &ParserOptions::default()).ok()?, true, &mut false)
+        self.expand(text, &word::parse_heredoc(text, &ParserOptions::default()).ok()?, true)
     }
 
-    fn expand(
-        &mut self,
-        source: &str,
-        pieces: &[WordPieceWithSource],
-        is_quoted: bool,
-        may_be_more: &mut bool,
-    ) -> Option<String> {
+    fn expand(&mut self, source: &str, pieces: &[WordPieceWithSource], is_quoted: bool) -> Option<String> {
         let mut text = String::new();
         for piece in pieces {
             let (value, is_list): (Option<String>, bool) = match &piece.piece {
@@ -54,7 +50,7 @@ impl Walk {
                     continue;
                 }
                 WordPiece::DoubleQuotedSequence(inner) | WordPiece::GettextDoubleQuotedSequence(inner) => {
-                    text.push_str(&self.expand(source, inner, true, may_be_more)?);
+                    text.push_str(&self.expand(source, inner, true)?);
                     continue;
                 }
                 WordPiece::TildeExpansion(_) => (Some("~".into()), false),
@@ -77,28 +73,29 @@ impl Walk {
                 }
             };
             let value = value.filter(|value| value.len() < MAX_VALUE).unwrap_or(UNKNOWN.into());
-            let is_split = !is_quoted || is_list;
-            *may_be_more |= is_split && value.contains(UNKNOWN);
-            text.push_str(&if is_split {
-                value.replace([' ', '\t', '\n'], SPLIT.encode_utf8(&mut [0; 4]))
-            } else {
-                value
-            });
+            let unquoted = |c: char| {
+                if c == UNKNOWN {
+                    LOOSE
+                } else if c.is_ascii_whitespace() {
+                    SPLIT
+                } else {
+                    c
+                }
+            };
+            let quoted = |c: char| if c == LOOSE { UNKNOWN } else { c };
+            text.extend(value.chars().map(if !is_quoted || is_list { unquoted } else { quoted }));
         }
         Some(text)
     }
 
     /// `$(command -v docker)` and its like stand for the name in them.
     fn substitution(&mut self, script: &str) -> Option<Option<String>> {
-        self.script(script)?;
+        let printed = self.script(script)?;
         Some(match &shlex::split(script).unwrap_or_default()[..] {
-            [echo, words @ ..] if echo == "echo" && !script.contains(['$', '|', ';', '&', '`']) => {
-                Some(words.join(" "))
-            }
             [finder, words @ ..] if ["which", "command", "type", "whence"].contains(&finder.as_str()) => {
                 words.iter().find(|word| !word.starts_with('-')).map(|name| format!("{UNKNOWN}/{name}"))
             }
-            _ => None,
+            _ => printed.map(|text| text.trim_end().into()),
         })
     }
 
@@ -125,6 +122,9 @@ impl Walk {
         let (Parameter::Named(name) | Parameter::NamedWithAllIndices { name, .. }) = parameter else {
             return Some(default);
         };
+        if let (ParameterExpr::AssignDefaultValues { .. }, Some(default)) = (expression, &default) {
+            self.assign(name, &self.variables.get(name).unwrap_or(default).clone());
+        }
         let by_convention = (name == "DOCKER_BIN").then(|| "docker".into());
         Some(self.variables.get(name).cloned().or(default).or(by_convention))
     }

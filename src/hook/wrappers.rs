@@ -1,7 +1,8 @@
 //! Sees through the programs that run another: sudo, env, xargs, `sh -c` and their like.
 
-use super::script::{Context, Found, Run, Walk};
-use super::words::UNKNOWN;
+use super::script::{Context, Found, Printed, Run, Walk};
+use super::words::{LOOSE, UNKNOWN};
+use crate::policy::docker::Tool;
 
 /// A name, its flags that take a value, and the number of operands before the command.
 const WRAPPERS: &[(&str, &str, usize)] = &[
@@ -33,22 +34,18 @@ const WRAPPERS: &[(&str, &str, usize)] = &[
     ("unbuffer", "", 0),
     ("caffeinate", "-t -w", 0),
 ];
-const SHELLS: [&str; 8] = ["sh", "bash", "dash", "ash", "zsh", "ksh", "mksh", "fish"];
+pub const SHELLS: [&str; 8] = ["sh", "bash", "dash", "ash", "zsh", "ksh", "mksh", "fish"];
 /// These take a script after `-c`, wherever that stands.
 const SCRIPT_TAKERS: [&str; 5] = ["su", "runuser", "flock", "script", "sg"];
 const DECLARERS: [&str; 5] = ["export", "declare", "typeset", "readonly", "local"];
 const ON_ANOTHER_PATH: [&str; 6] = ["sudo", "doas", "pkexec", "runuser", "su", "chroot"];
 
 impl Walk {
-    /// Records a command, and those that it runs. Returns what it prints, where that is plain to see.
-    pub fn run(&mut self, argv: &[String], mut context: Context) -> Option<Option<String>> {
+    /// Records a command, and those that it runs.
+    pub fn run(&mut self, argv: &[String], mut context: Context) -> Option<Printed> {
         let Some((program, arguments)) = argv.split_first() else { return Some(None) };
         let name = program.rsplit('/').next().unwrap_or(program);
-        let own = Context {
-            avoids_shims: context.avoids_shims || self.avoids_shims || name != program,
-            input: None,
-            ..context
-        };
+        let own = Context { avoids_shims: context.avoids_shims || self.avoids_shims || name != program, input: None };
         self.found.push(Found::Run(Run {
             argv: argv.into(),
             context: own,
@@ -64,6 +61,11 @@ impl Walk {
                 ));
             }
             "cat" | "tee" => return Some(context.input),
+            "make" | "gmake" | "just" | "cross-env" => arguments
+                .iter()
+                .filter_map(|word| word.split_once('='))
+                .filter(|(variable, _)| *variable == "DUAL_ALLOW")
+                .for_each(|(variable, value)| self.assign(variable, value)),
             "eval" => self.nested(&arguments.join(" "), &context)?,
             "trap" => self.nested(operands().next().unwrap_or_default(), &context)?,
             "find" => {
@@ -77,6 +79,14 @@ impl Walk {
                 Some((verb, _)) if verb == "allow" && !operands().eq(["allow", "--help"]) => {
                     self.found.push(Found::Override)
                 }
+                Some((verb, rest)) if verb == "setup" && rest.iter().any(|word| word == "--uninstall") => {
+                    self.found.push(Found::Override)
+                }
+                Some((verb, [action, names @ ..]))
+                    if verb == "shim" && action == "remove" && names.iter().any(|name| Tool::named(name).is_some()) =>
+                {
+                    self.found.push(Found::Override)
+                }
                 Some((verb, command)) if verb == "run" => drop(self.wrapped("command", command, context)?),
                 _ => {}
             },
@@ -88,6 +98,12 @@ impl Walk {
                         None => {}
                     }
                 }
+            }
+            // It may be `$SUDO`, or `$SHELL`.
+            _ if name.chars().all(|c| c == UNKNOWN || c == LOOSE) => {
+                context.avoids_shims = true;
+                self.shell(arguments, &Context { input: None, ..context.clone() }).unwrap_or(());
+                return self.deeper(|walk| walk.run(arguments, context));
             }
             _ if SHELLS.contains(&name) => self.shell(arguments, &context)?,
             _ => {
@@ -109,8 +125,11 @@ impl Walk {
     }
 
     fn nested(&mut self, script: &str, context: &Context) -> Option<()> {
+        let outside = self.avoids_shims;
         self.avoids_shims |= context.avoids_shims;
-        self.script(script)
+        self.script(script)?;
+        self.avoids_shims = outside;
+        Some(())
     }
 
     fn shell(&mut self, arguments: &[String], context: &Context) -> Option<()> {
@@ -131,7 +150,7 @@ impl Walk {
         self.nested(context.input.as_deref().unwrap_or_default(), context)
     }
 
-    fn wrapped(&mut self, name: &str, arguments: &[String], mut context: Context) -> Option<Option<String>> {
+    fn wrapped(&mut self, name: &str, arguments: &[String], mut context: Context) -> Option<Printed> {
         let Some(&(_, valued, mut operands)) = WRAPPERS.iter().find(|(wrapper, ..)| *wrapper == name) else {
             return Some(None);
         };
@@ -170,7 +189,7 @@ impl Walk {
                 let command = with_placeholder(rest, placeholder);
                 let given: Vec<String> = match context.input.take().filter(|_| command == rest) {
                     Some(input) => input.split_whitespace().map(String::from).collect(),
-                    None => vec![UNKNOWN.into()],
+                    None => vec![LOOSE.into()],
                 };
                 self.deeper(|walk| walk.run(&[command, given].concat(), context))
             }

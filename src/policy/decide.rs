@@ -13,8 +13,8 @@ use super::{Action, Class, CommandRule, Origin, Policy, Treatment};
 pub struct Call<'a> {
     pub name: &'a OsStr,
     pub arguments: &'a [OsString],
-    /// The container tool that would read the arguments.
-    pub tool: Option<Tool>,
+    /// The container tools that may end up reading the arguments.
+    pub tools: Vec<Tool>,
     /// `COMPOSE_REMOVE_ORPHANS` is true.
     pub removes_orphans: bool,
     pub lift: Lift,
@@ -108,7 +108,7 @@ fn ruled(rule: &CommandRule) -> (Route, String, Option<Origin>) {
 /// A line may fall under a command rule and several classes. The strictest finding stands.
 fn guard(call: &Call<'_>, policy: &Policy) -> Option<Finding> {
     let mut findings: Vec<Finding> = Vec::new();
-    if let Some(tool) = call.tool {
+    for &tool in &call.tools {
         let reading = docker::read(tool, call.arguments, call.removes_orphans);
         findings.extend(reading.classes.iter().map(|&class| judge(class, tool, &reading, call, policy)));
     }
@@ -163,7 +163,8 @@ fn judge(class: Class, tool: Tool, reading: &Reading, call: &Call<'_>, policy: &
         Treatment::Allow => Gate::Allow,
         Treatment::Confirm => Gate::Confirm,
         Treatment::Block => Gate::Block,
-        Treatment::Redirect(target) if Path::new(target).file_name() == Some(call.name) => Gate::Allow,
+        Treatment::Redirect(target) if call.name == target.as_str() => Gate::Allow,
+        Treatment::Redirect(target) if Path::new(target).ends_with(call.name) => Gate::Redirect(target.clone()),
         Treatment::Redirect(target) => match docker::obstacle(tool, target, call.arguments, call.removes_orphans) {
             None => Gate::Redirect(target.clone()),
             Some(obstacle) => {

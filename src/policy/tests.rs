@@ -18,7 +18,7 @@ fn check(layers: [&str; 3], cases: &[(&str, &str)]) {
         let call = Call {
             name: &words[0],
             arguments: &words[1..],
-            tool: Tool::named(&words[0]),
+            tools: Tool::named(&words[0]).into_iter().collect(),
             removes_orphans: false,
             lift,
             settled: None,
@@ -135,6 +135,10 @@ fn every_class_of_a_line_must_be_let_through() {
 
 #[test]
 fn a_redirect_takes_only_lines_that_carry_over() {
+    check(
+        ["", "[guard]\nbuild = { redirect = '/opt/docker' }", ""],
+        &[("docker build .", "Redirect(\"/opt/docker\")")],
+    );
     let to = "Redirect(\"nerdctl\")";
     check(
         ["", "[guard]\nbuild = { redirect = 'nerdctl' }", ""],

@@ -33,15 +33,15 @@ pub fn judge(invocation: &Invocation, config: &Config, caller: Caller) -> Decisi
     let stands_for = invocation.variable("DOCKER_BIN").filter(|_| name == "docker").and_then(Tool::named);
     let is_true =
         |value: &str| ["1", "t", "true", "y", "yes"].iter().any(|word| word.eq_ignore_ascii_case(value.trim()));
-    let allowed = invocation.text_variable("DUAL_ALLOW").filter(|_| caller != Caller::Hook).unwrap_or_default();
     let call = Call {
         name,
         arguments: invocation.arguments(),
-        tool: stands_for.filter(|tool| *tool != Tool::DockerCompose).or(Tool::named(name)),
+        tools: Tool::named(name).into_iter().chain(stands_for.filter(|&tool| tool != Tool::Docker)).collect(),
         removes_orphans: invocation.text_variable("COMPOSE_REMOVE_ORPHANS").is_some_and(is_true),
         lift: match caller {
             Caller::Allow => Lift::Everything,
-            _ => Lift::Classes(allowed.split([',', ' ']).filter_map(Class::named).collect()),
+            Caller::Hook => Lift::Classes(Vec::new()),
+            _ => Lift::Classes(allowed(invocation).filter_map(Class::named).collect()),
         },
         settled: settled(invocation, config, caller),
         unruled: match config.workspace.as_ref().and_then(|_| shims::kind(&config.home, name)) {
@@ -51,6 +51,11 @@ pub fn judge(invocation: &Invocation, config: &Config, caller: Caller) -> Decisi
         },
     };
     decide(&call, &config.policy)
+}
+
+/// The words of `DUAL_ALLOW`.
+pub(super) fn allowed(invocation: &Invocation) -> impl Iterator<Item = &str> {
+    invocation.text_variable("DUAL_ALLOW").unwrap_or_default().split([',', ' ']).filter(|word| !word.is_empty())
 }
 
 fn settled(invocation: &Invocation, config: &Config, caller: Caller) -> Option<(Route, &'static str)> {

@@ -8,7 +8,7 @@ use rustix::termios::{LocalModes, tcgetattr};
 use super::Caller;
 use crate::config::Config;
 use crate::invocation::Invocation;
-use crate::policy::{Decision, Finding, Gate, secrets};
+use crate::policy::{Class, Decision, Finding, Gate, secrets};
 use crate::report::{self, Failure, REFUSED, Result, printable};
 use crate::store::audit::{self, Entry};
 use crate::sys::terminal::in_foreground;
@@ -44,13 +44,21 @@ pub fn pass<'a>(
     if finding.gate == Gate::Confirm || finding.gate == Gate::Lifted && caller == Caller::Allow {
         match ask(&format!("dual: run `{}`? ({}) [y/N] ", shown(invocation, usize::MAX), finding.source())) {
             Some(true) => {}
-            Some(false) => return refuse("decline", Some("the answer was not yes")),
+            Some(false) => {
+                return refuse("decline", Some("the answer was not yes"))
+                    .map_err(|failure| Failure { hint: None, ..failure });
+            }
             None => return refuse("block", Some("it needs a yes, and there is no terminal to ask on")),
         }
     }
     match &finding.gate {
         Gate::Allow => {}
-        Gate::Block => return refuse("block", None),
+        Gate::Block => {
+            let mistaken = super::circumstances::allowed(invocation).find(|word| Class::named(word).is_none());
+            let classes = Class::NAMES.join(", ");
+            let why = mistaken.map(|word| format!("DUAL_ALLOW has `{word}`, which is not one of {classes}"));
+            return refuse("block", why.as_deref());
+        }
         Gate::Confirm => note("confirm"),
         // An override is allowed on the record, or not at all.
         Gate::Lifted => record("override").map_err(|failure| {

@@ -14,9 +14,9 @@ use self::gate::Passage;
 use crate::config::Config;
 use crate::exec::{self, host, route};
 use crate::invocation::Invocation;
-use crate::policy::{Decision, Route};
+use crate::policy::{Decision, Finding, Route};
 use crate::programs;
-use crate::report::{self, NOT_FOUND, Result};
+use crate::report::{self, Failure, NOT_FOUND, Result};
 use crate::store::audit::{self, Entry};
 
 /// Returns the exit code, unless the process becomes the real program.
@@ -24,7 +24,14 @@ pub fn run(invocation: &Invocation, caller: Caller) -> Result<i32> {
     let config = Config::load(invocation)?;
     let decision = judge(invocation, &config, caller);
     if let Passage::To(target) = gate::pass(&decision, invocation, &config, caller)? {
-        return Err(host::pass(target.as_ref(), invocation));
+        let failure = host::pass(target.as_ref(), invocation);
+        let source = decision.guard.as_ref().map(Finding::source).unwrap_or_default();
+        let absent = Failure::new(format!("the command is redirected to {target} ({source}), which is not installed"));
+        return Err(if failure.code == NOT_FOUND {
+            absent.hint("install it, or change that rule").code(NOT_FOUND)
+        } else {
+            failure
+        });
     }
     // `dual run ./tool` means that very file. A shim's path only says which name was called.
     let typed = invocation.argv[0].as_os_str();

@@ -24,21 +24,21 @@ fn scenarios(s: &Sandbox, options: &str, counts: [u32; 2]) {
 }
 
 fn the_scenarios_hold_natively() {
-    scenarios(&Sandbox::empty(), "--native", [54, 31]);
+    scenarios(&Sandbox::empty(), "--native", [54, 32]);
 }
 
 fn direct_is_as_native() {
-    scenarios(&Sandbox::workspace("image = 'IMAGE'"), "--bin ~/.dual/bin --transport direct", [54, 31]);
+    scenarios(&Sandbox::workspace("image = 'IMAGE'"), "--bin ~/.dual/bin --transport direct", [54, 32]);
 }
 
 fn direct_is_as_native_in_the_host_image() {
-    scenarios(&Sandbox::workspace(""), "--bin ~/.dual/bin --transport direct", [54, 31]);
+    scenarios(&Sandbox::workspace(""), "--bin ~/.dual/bin --transport direct", [54, 32]);
 }
 
 fn stream_is_as_native_through_tcp() {
     let (mut s, proxy) = (Sandbox::workspace("image = 'IMAGE'"), Proxy::start());
     s.env.insert("DOCKER_HOST", proxy.address.clone());
-    scenarios(&s, "--bin ~/.dual/bin --transport stream", [51, 29]);
+    scenarios(&s, "--bin ~/.dual/bin --transport stream", [51, 30]);
     assert_eq!(s.json("dual status --json")["transport"], "stream");
 }
 

@@ -48,6 +48,7 @@ fn a_block_says_what_and_why_and_teaches_no_way_round() {
         &["blocked `docker compose -f x.yml down -v`", "class \"down\", built-in policy", "owner", "`dual allow`"],
     );
     assert!(!said.contains("DUAL_ALLOW") && !said.contains("/bin/"));
+    has(s.fails(126, "DUAL_ALLOW=rm docker rm x"), &["`rm`, which is not one of stop, remove"]);
     s.fails(126, "dual run docker rm x");
     s.fails(126, "COMPOSE_REMOVE_ORPHANS=True docker compose up");
     assert_eq!(s.ok("docker run --rm '' 'a b' rm"), "docker [run] [--rm] [] [a b] [rm]");
@@ -93,12 +94,13 @@ fn dual_allow_needs_a_yes_and_no_lock() {
 
 fn a_redirect_runs_the_other_tool() {
     let s = with_config("[guard]\nbuild = { redirect = 'nerdctl' }");
+    has(s.fails(127, "PATH=~/.dual/bin docker build ."), &["redirected to nerdctl", "not installed"]);
     s.stand_in("nerdctl");
     s.ok("dual setup --no-modify-path");
     assert_eq!(s.ok("docker build -t 'a b' .; nerdctl build ."), "nerdctl [build] [-t] [a b] [.]\nnerdctl [build] [.]");
     has(s.fails(126, "docker buildx bake"), &["redirected to nerdctl", "no such command"]);
     s.fails(126, "nerdctl rm x");
-    assert_eq!(events(&s), "redirect block block");
+    assert_eq!(events(&s), "redirect redirect block block");
 }
 
 fn docker_bin_is_run_after_the_check_and_never_loops() {
@@ -107,6 +109,10 @@ fn docker_bin_is_run_after_the_check_and_never_loops() {
     s.program("wrapper", "#!/bin/sh\nexec docker \"$@\"\n");
     assert_eq!(s.ok("DOCKER_BIN=$PWD/../bin/other docker ps"), "other [ps]");
     s.fails(126, "DOCKER_BIN=$PWD/../bin/other docker rm x");
+    s.stand_in("podman");
+    s.fails(126, "DOCKER_BIN=podman docker pod rm x");
+    s.fails(126, "DOCKER_BIN='sudo podman' docker stack rm x");
+    s.fails(126, "DOCKER_BIN='sudo /usr/bin/podman' docker stack rm x");
     for named in ["docker", "$HOME/.dual/bin/docker", "'sudo docker'", "$PWD/wrapper", ""] {
         assert_eq!(s.ok(&format!("DOCKER_BIN={named} docker ps")), "docker [ps]");
     }

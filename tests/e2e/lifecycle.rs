@@ -26,8 +26,8 @@ fn fifty_racing_commands_make_one_container_and_run_setup_once() {
 }
 
 fn a_failed_setup_is_tried_again_and_takes_no_input() {
-    let s = Sandbox::workspace("image = 'IMAGE'\nsetup = 'cat; pwd >> tries; test -e ready'");
-    has(s.fails(125, "mkdir sub; cd sub; node -p 1"), &["setup failed (exit code 1)", "again"]);
+    let s = Sandbox::workspace("image = 'IMAGE'\nsetup = 'cat; pwd >> $LOG; test -e ready'\nenv.LOG = 'tries'");
+    has(s.fails(125, "mkdir sub; cd sub; LOG=other node -p 1"), &["setup failed (exit code 1)", "again"]);
     assert_eq!(
         s.ok("touch ready; echo input | DUAL_TRANSPORT=plain dual run cat; dual run true; wc -l < tries"),
         "input\n2"

@@ -79,6 +79,7 @@ fn ports_follow_the_config_and_the_container() {
     let (_server, outside) = serve(&s, ".", port, "127.0.0.1");
     assert_ne!(outside, u64::from(port));
     s.configure(&format!("image = 'IMAGE'\nports = [{port}, {added}]"));
+    has(s.ok("dual status"), &[&format!("{added}, closed until the next command")]);
     assert_eq!(s.json("node -e 0; dual status --json")["ports"][1]["host_port"], added);
     assert!(get(outside).is_some());
     s.ok("dual down");

@@ -179,7 +179,7 @@ fn the_time_zone_and_a_later_tmpdir_are_the_hosts() {
     assert_eq!(s.ok(zone), s.ok(&format!("cd ..; {zone}")));
     s.ok("mkdir ../one ../two; for name in one two; do TMPDIR=$(cd ../$name; pwd) dual run mktemp | xargs ls; done");
     let id = s.container_id();
-    s.ok("TMPDIR=$(cd ../one; pwd) node -v");
+    s.ok("TMPDIR=$(cd ../one; pwd) node -v; rm -r ../one; node -v");
     assert_eq!(s.container_id(), id);
 }
 

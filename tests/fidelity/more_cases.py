@@ -27,6 +27,8 @@ print(ours.recv(99).decode().strip().strip("\""))'""", needs="direct")
 # Streams.
 script("streams/named-process-substitution", "hello", r"""
 node -p 'require("fs").readFileSync(process.argv[1],"utf8")' <(echo hello)""", needs="stream")
+script("streams/file-open-both-ways", "three", r"""
+node -e 'require("fs").writeSync(3,"three")' 3<>f; cat f""", needs="stream")
 script("streams/closing-stdout-early-is-seen", "closed", r"""
 node -e "$BEAT;require('fs').closeSync(1)" | { timeout 5 cat && echo closed; kill -KILL 0; }""", needs="stream")
 script("streams/child-writes-after-the-command-ends", "ended late", r"""
