@@ -49,35 +49,37 @@ fn build(home: &Path) -> PathBuf {
 fn measure(image: &str, sections: &[String]) {
     let wants = |section: &str| sections.is_empty() || sections.iter().any(|wanted| wanted == section);
     let container = container_of(".");
-    let exec = |words: &[&str]| command(real("docker").unwrap(), &[&["exec", "-i", &container], words].concat());
+    let exec = |container: &str, program: &str| command(real("docker").unwrap(), &["exec", "-i", container, program]);
     println!("| Measure | dual | Beside | Ratio | Goal |\n| --- | --- | --- | --- | --- |");
     if wants("pass") {
         let outside = |mut command: Command| time(command.current_dir(".."));
-        let times = race(2000, [&|| outside(shim("true", "direct")), &|| outside(command("/bin/true", &[]))]);
+        let times = race((100, 20), [&|| outside(shim("true", "direct")), &|| outside(command("/bin/true", &[]))]);
         slower("`true`, passed through", "`/bin/true`", times, 2.0);
     }
     if wants("start") {
-        let [direct, stream, bare] = race(
-            100,
-            [&|| time(&mut shim("true", "direct")), &|| time(&mut shim("true", "stream")), &|| {
-                time(&mut exec(&["true"]))
-            }],
-        );
-        row(
-            "`true` on `direct`",
-            direct,
-            "`docker exec`",
-            bare,
-            format!("{:.0} times faster", bare / direct),
-            "at least 25",
-            bare / direct >= 25.0,
-        );
-        slower("`true` on `stream`", "`docker exec`", [stream, bare], 1.0);
+        workspace("../image", image);
+        for (name, directory) in [("an image", "../image"), ("the `host` image", ".")] {
+            let there = |transport: &str| time(shim("true", transport).current_dir(directory));
+            let container = container_of(directory);
+            let [direct, stream, bare] =
+                race((8, 20), [&|| there("direct"), &|| there("stream"), &|| time(&mut exec(&container, "true"))]);
+            let (what, factor) = (format!("`true` on `direct`, in {name}"), bare / direct);
+            row(
+                &what,
+                direct,
+                "`docker exec`",
+                bare,
+                format!("{factor:.0} times faster"),
+                "at least 25",
+                factor >= 25.0,
+            );
+            slower(&format!("`true` on `stream`, in {name}"), "`docker exec`", [stream, bare], 1.0);
+        }
         let node = |mut command: Command| time(command.args(["-e", "0"]));
         slower(
             "`node -e 0` on `direct`",
             "native",
-            race(200, [&|| node(shim("node", "direct")), &|| node(command(real("node").unwrap(), &[]))]),
+            race((40, 5), [&|| node(shim("node", "direct")), &|| node(command(real("node").unwrap(), &[]))]),
             1.1,
         );
     }
@@ -85,42 +87,38 @@ fn measure(image: &str, sections: &[String]) {
         slower(
             "1 GiB through `cat` on `direct`",
             "native",
-            race(15, [&|| pump(shim("cat", "direct")).0, &|| pump(command("/bin/cat", &[])).0]),
+            race((5, 3), [&|| pump(shim("cat", "direct")).0, &|| pump(command("/bin/cat", &[])).0]),
             1.1,
         );
         slower(
             "1 GiB through `cat` on `stream`",
             "`docker exec`",
-            race(5, [&|| pump(shim("cat", "stream")).0, &|| pump(exec(&["cat"])).0]),
+            race((2, 2), [&|| pump(shim("cat", "stream")).0, &|| pump(exec(&container, "cat")).0]),
             1.25,
         );
         for transport in ["direct", "stream"] {
             memory(&format!("The shim's peak meanwhile, on `{transport}`"), pump(shim("cat", transport)).1, 15.0);
         }
-        memory(
-            "The idle supervisor",
-            megabytes(&docker(&["inspect", "-f", "{{.State.Pid}}", &container]), "VmRSS"),
-            5.0,
-        );
+        let processes = docker(&["top", &container, "-eo", "pid"]);
+        let resident = processes.lines().skip(1).map(|pid| megabytes(pid.trim(), "VmRSS"));
+        memory("The idle supervisor, all its processes", resident.sum(), 5.0);
     }
     if wants("cold") {
-        for (name, image) in [("an image", image), ("the `host` image", "host")] {
-            workspace("../cold", image);
+        for (name, chosen) in [("an image", image), ("the `host` image", "host")] {
+            workspace("../cold", chosen);
             let cold = || {
                 time(command("dual", &["down"]).current_dir("../cold").stderr(Stdio::null()));
                 time(shim("true", "direct").current_dir("../cold"))
             };
-            let run = || {
-                time(&mut command(real("docker").unwrap(), &["run", "--rm", &std::env::args().nth(2).unwrap(), "true"]))
-            };
-            slower(&format!("Cold start in {name}"), "`docker run --rm`", race(9, [&cold, &run]), 2.0);
+            let run = || time(&mut command(real("docker").unwrap(), &["run", "--rm", image, "true"]));
+            slower(&format!("Cold start in {name}"), "`docker run --rm`", race((3, 3), [&cold, &run]), 2.0);
         }
     }
     if wants("many") {
         // Each against `/bin/true`, as the two states cannot take turns.
         let relative = || {
             let [routed, native] =
-                race(1000, [&|| time(&mut shim("true", "direct")), &|| time(&mut command("/bin/true", &[]))]);
+                race((50, 20), [&|| time(&mut shim("true", "direct")), &|| time(&mut command("/bin/true", &[]))]);
             (routed, routed / native)
         };
         time(command("dual", &["down", "--all"]).stderr(Stdio::null()));
@@ -172,13 +170,18 @@ fn time(command: &mut Command) -> f64 {
     started.elapsed().as_secs_f64() * 1e3
 }
 
-/// The median of each, after one round to warm up.
-fn race<const N: usize>(rounds: usize, runners: [&dyn Fn() -> f64; N]) -> [f64; N] {
-    let laps: Vec<[f64; N]> = (0..=rounds).map(|_| runners.map(|runner| runner())).collect();
-    std::array::from_fn(|runner| {
-        let mut times: Vec<f64> = laps[1..].iter().map(|lap| lap[runner]).collect();
+/// The median of each. They take turns in batches, each after a run that does not count: the engine
+/// is still tidying up after a docker command when that has ended.
+fn race<const N: usize>((batches, runs): (usize, usize), runners: [&dyn Fn() -> f64; N]) -> [f64; N] {
+    let mut times: [Vec<f64>; N] = std::array::from_fn(|_| Vec::new());
+    for _ in 0..batches {
+        for (runner, times) in runners.iter().zip(&mut times) {
+            times.extend((0..=runs).map(|_| runner()).collect::<Vec<f64>>().into_iter().skip(1));
+        }
+    }
+    times.map(|mut times| {
         times.sort_by(f64::total_cmp);
-        times[rounds / 2]
+        times[times.len() / 2]
     })
 }
 

@@ -20,7 +20,7 @@ use crate::report::{self, Context, Failure, Result};
 use crate::store::record::Record;
 use crate::store::slot::{Forwarding, Slot};
 use crate::store::{Home, files};
-use crate::sys::signals::{Dispositions, Override};
+use crate::sys::signals::{self, Override};
 use crate::sys::{descriptors, limits, process};
 use crate::wire::{Message, Relay};
 
@@ -75,7 +75,7 @@ pub fn main(invocation: &Invocation) -> Result<()> {
     descriptors::release(
         &descriptors::inherited().into_iter().filter(|given| given.as_raw_fd() > 2).collect::<Vec<_>>(),
     );
-    Dispositions::default().adopt();
+    signals::reset_all();
     limits::raise_descriptor_limit();
     let words: Vec<&str> = invocation.argv.iter().skip(2).filter_map(|word| word.to_str()).collect();
     let misused = || Failure::new(format!("`{ROLE}` is for dual's own use")).hint("see `dual --help`");

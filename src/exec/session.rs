@@ -14,7 +14,7 @@ use super::witness::Witness;
 use crate::invocation::assignment;
 use crate::report::{Context, Failure, Result};
 use crate::sys::limits::Limits;
-use crate::sys::signals::{self, Dispositions, Override, Portable, Trap};
+use crate::sys::signals::{self, Override, Portable, Trap};
 use crate::sys::{descriptors, process};
 use crate::wire::{Command, Message, Outcome, Refusal, Relay};
 
@@ -27,19 +27,18 @@ type Ending = std::result::Result<Outcome, Refusal>;
 
 pub fn run(mut relay: Relay, job: &Job, transport: Transport) -> Result<Ending> {
     let plan = Plan::new(job, transport).context("look at the command's descriptors")?;
+    let trap = Trap::new(signals::forwardable()).context("catch signals")?;
     let command = Command {
         argv: job.argv.iter().map(|word| word.clone().into_vec()).collect(),
         environment: job.environment.0.iter().map(|(name, value)| assignment(name, value).into_vec()).collect(),
         directory: job.directory.clone().into_os_string().into_vec(),
         directory_inode: job.directory_inode,
         limits: Limits::current(),
-        signals: Dispositions::current(),
+        signals: trap.inherited(),
         descriptors: plan.descriptors.clone(),
         terminal: plan.keyboard.as_ref().map(Keyboard::description),
         relays_agent: job.agent.is_some(),
     };
-    let _readers_may_leave = Override::ignore(libc::SIGPIPE);
-    let trap = Trap::new(signals::forwardable()).context("catch signals")?;
     relay.link.send_with(&Message::Run(Box::new(command)), &plan.passed).context("hand the command its descriptors")?;
 
     let mut session =
@@ -48,6 +47,7 @@ pub fn run(mut relay: Relay, job: &Job, transport: Transport) -> Result<Ending> 
     let _ = session.relay.wait(&[], Some(Duration::ZERO));
     let is_hurried = session.was_told_to_end;
     let mut relay = session.into_relay();
+    let _readers_may_leave = Override::ignore(libc::SIGPIPE);
     deliver_the_rest(&mut relay, is_hurried).context("pass on the command's output")?;
     match (ending, relay.lost_bytes) {
         (Ok(Ok(_)), Some(error)) => {

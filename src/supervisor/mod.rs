@@ -26,7 +26,7 @@ use crate::wire::Link;
 pub const ROLE: &str = "__supervise";
 
 pub fn main(arguments: &[OsString]) -> Result<()> {
-    signals::Dispositions::default().adopt();
+    signals::reset_all();
     limits::raise_descriptor_limit();
     // Started through its own loader, it would be listed under that name.
     let _ = std::fs::write("/proc/self/comm", "dual");

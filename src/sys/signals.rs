@@ -5,7 +5,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::sync::atomic::{AtomicI32, Ordering};
+use std::sync::atomic::{AtomicI32, AtomicU64, Ordering};
 use std::{mem, ptr};
 
 use libc::c_int;
@@ -52,22 +52,30 @@ pub struct Dispositions {
 }
 
 impl Dispositions {
-    pub fn current() -> Self {
-        let mask = change_mask(libc::SIG_BLOCK, &set_of([]));
-        let those =
-            |test: &dyn Fn(c_int) -> bool| (1..=LAST).filter(|&signal| test(signal)).map(Portable::of).collect();
-        Self {
-            ignored: those(&|signal| swap(signal, None).sa_sigaction == libc::SIG_IGN),
-            blocked: those(&|signal| contains(&mask, signal)),
-        }
-    }
-
     pub fn adopt(&self) {
+        let changed = CHANGED.load(Ordering::Relaxed);
         for signal in 1..=LAST {
-            handle(signal, if self.ignored.contains(&Portable::of(signal)) { libc::SIG_IGN } else { libc::SIG_DFL });
+            if self.ignored.contains(&Portable::of(signal)) {
+                sigaction(signal, Some(&action(libc::SIG_IGN)));
+            } else if changed & bit(signal) != 0 {
+                sigaction(signal, Some(&action(libc::SIG_DFL)));
+            }
         }
         change_mask(libc::SIG_SETMASK, &set_of(self.blocked.iter().map(|signal| signal.native())));
     }
+}
+
+/// Gives every signal its default, whatever this process inherited.
+pub fn reset_all() {
+    Dispositions::default().adopt();
+    CHANGED.store(0, Ordering::Relaxed);
+}
+
+/// The signals that may not have their default, so that starting a command need not reset all 64.
+static CHANGED: AtomicU64 = AtomicU64::new(u64::MAX);
+
+fn bit(signal: c_int) -> u64 {
+    1_u64.wrapping_shl((signal as u32).wrapping_sub(1))
 }
 
 /// The signals that a shim can catch and that are meant for the command, not about the shim.
@@ -115,6 +123,22 @@ impl Trap {
         Ok(Self { reader: reader.into(), _writer: writer.into(), previous, mask })
     }
 
+    /// What this process had before the trap was set.
+    pub fn inherited(&self) -> Dispositions {
+        let before = |signal: c_int| {
+            self.previous
+                .iter()
+                .find(|(trapped, _)| *trapped == signal)
+                .map_or_else(|| sigaction(signal, None), |(_, action)| *action)
+        };
+        let those =
+            |test: &dyn Fn(c_int) -> bool| (1..=LAST).filter(|&signal| test(signal)).map(Portable::of).collect();
+        Dispositions {
+            ignored: those(&|signal| before(signal).sa_sigaction == libc::SIG_IGN),
+            blocked: those(&|signal| contains(&self.mask, signal)),
+        }
+    }
+
     pub fn caught(&self) -> Vec<c_int> {
         let mut bytes = [0; 256];
         let count = rustix::io::read(&self.reader, &mut bytes).unwrap_or(0);
@@ -132,7 +156,7 @@ impl Drop for Trap {
     fn drop(&mut self) {
         change_mask(libc::SIG_SETMASK, &self.mask);
         for (signal, action) in &self.previous {
-            swap(*signal, Some(action));
+            sigaction(*signal, Some(action));
         }
     }
 }
@@ -152,7 +176,7 @@ impl Override {
 
 impl Drop for Override {
     fn drop(&mut self) {
-        swap(self.0, Some(&self.1));
+        sigaction(self.0, Some(&self.1));
     }
 }
 
@@ -197,14 +221,19 @@ pub fn die_by(signal: c_int) {
 }
 
 fn handle(signal: c_int, handler: libc::sighandler_t) -> libc::sigaction {
+    CHANGED.fetch_or(bit(signal), Ordering::Relaxed);
+    sigaction(signal, Some(&action(handler)))
+}
+
+fn action(handler: libc::sighandler_t) -> libc::sigaction {
     // SAFETY: all zeroes is an action with no flags and an empty mask.
     let mut action: libc::sigaction = unsafe { mem::zeroed() };
     action.sa_sigaction = handler;
-    swap(signal, Some(&action))
+    action
 }
 
 /// A signal that cannot be handled is left alone, and reads as the default.
-fn swap(signal: c_int, action: Option<&libc::sigaction>) -> libc::sigaction {
+fn sigaction(signal: c_int, action: Option<&libc::sigaction>) -> libc::sigaction {
     // SAFETY: both pointers are valid or null, and the only handler we install is `on_signal`.
     unsafe {
         let mut previous: libc::sigaction = mem::zeroed();
