@@ -30,7 +30,7 @@ pub fn main(argv: Vec<OsString>) -> i32 {
     let invocation = Invocation::capture(argv);
     let outcome = match invocation.arguments().first().and_then(|word| word.to_str()) {
         _ if !store::shims::is_own_name(invocation.name()) => shim::run(&invocation, shim::Caller::Shim),
-        Some(supervisor::ROLE) => supervisor::main(&invocation.argv[2..]).map(|()| 0),
+        Some(wire::SUPERVISE) => supervisor::main(&invocation.argv[2..]).map(|()| 0),
         Some(exec::forwarder::ROLE) => exec::forwarder::main(&invocation).map(|()| 0),
         _ => cli::main(&invocation),
     };

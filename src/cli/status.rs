@@ -80,7 +80,7 @@ impl Status {
             trusted: workspace.is_none_or(|workspace| workspace.is_trusted),
             container: name,
             attached,
-            transport: forced.map_or(reach.name(), Transport::name),
+            transport: forced.unwrap_or(Transport::best(&reach)).name(),
             transport_reason: forced.map(|_| "DUAL_TRANSPORT asks for it").or(reach.why()).map(String::from),
             closed_ports: settings
                 .ports

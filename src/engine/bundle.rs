@@ -62,7 +62,7 @@ impl Bundle {
         let directory = self.inside();
         let loader = [format!("{directory}/{LOADER}"), "--library-path".into(), directory.clone()];
         let loader = loader.into_iter().filter(|_| self.files.iter().any(|(name, _)| name == Path::new(LOADER)));
-        loader.chain([format!("{directory}/dual"), crate::supervisor::ROLE.into()]).collect()
+        loader.chain([format!("{directory}/dual"), wire::SUPERVISE.into()]).collect()
     }
 
     fn inside(&self) -> String {

@@ -13,6 +13,7 @@ use super::client::status;
 use crate::report::Result;
 use crate::store::Home;
 use crate::store::slot::Slot;
+use crate::wire::{RUNTIME, SUPERVISE};
 
 pub(super) const HOME_LABEL: &str = "dual.home";
 pub(super) const WORKSPACE_LABEL: &str = "dual.workspace";
@@ -57,8 +58,7 @@ impl Engine {
         let listed = self.call("list the container's processes", self.brisk().top_processes(id, Some(options)))?;
         let lines: Vec<String> = listed.processes.unwrap_or_default().iter().map(|fields| fields.join(" ")).collect();
         let rows: Vec<(&str, &str, &str)> = lines.iter().filter_map(|line| columns(line)).collect();
-        let is_supervisor =
-            |command: &str| command.contains(crate::wire::RUNTIME) && command.contains(crate::supervisor::ROLE);
+        let is_supervisor = |command: &str| command.contains(RUNTIME) && command.contains(SUPERVISE);
         let is_idler = |command: &str| command.ends_with(&format!("sleep {}", i32::MAX));
         // Between exit and reaping a process has only its name left, in brackets.
         let is_work = |command: &str| !is_supervisor(command) && !is_idler(command) && !command.starts_with('[');

@@ -92,7 +92,8 @@ pub fn plan(
         }
     }
     for file in CERTIFICATE_VARIABLES.iter().filter_map(|name| invocation.path_variable(name)) {
-        if file.is_file() && !shape.shares(file) && !shape.unshared.iter().any(|unshared| unshared == file) {
+        // A virtual machine may refuse to share it, and a copy does as well.
+        if shape.is_local && file.is_file() && !shape.shares(file) {
             add(shape, Mount { purpose: Purpose::Certificates, ..bind(file, file, true) });
         }
     }

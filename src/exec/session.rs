@@ -19,7 +19,7 @@ use crate::sys::{descriptors, process};
 use crate::wire::{Command, Message, Outcome, Refusal, Relay};
 
 /// Quick commands are spared the witness's fork. Until then, a signal counts as the group's.
-const WITNESS_AFTER: Duration = Duration::from_millis(15);
+const WITNESS_AFTER: Duration = Duration::from_millis(60);
 /// How long a command that was told to end waits for a stalled reader.
 const FAREWELL: Duration = Duration::from_millis(100);
 

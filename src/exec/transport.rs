@@ -37,12 +37,16 @@ impl Transport {
         known.map(Some).ok_or_else(unknown)
     }
 
-    pub fn choose(reach: &Reach, invocation: &Invocation) -> Result<Self> {
-        let best = match reach {
+    pub fn best(reach: &Reach) -> Self {
+        match reach {
             Reach::Direct { .. } => Self::Direct,
             Reach::Stream { .. } => Self::Stream,
             Reach::Plain { .. } => Self::Plain,
-        };
+        }
+    }
+
+    pub fn choose(reach: &Reach, invocation: &Invocation) -> Result<Self> {
+        let best = Self::best(reach);
         match Self::forced(invocation)? {
             Some(forced) if forced > best => {
                 let message = format!(

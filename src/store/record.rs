@@ -148,14 +148,6 @@ impl Shape {
 }
 
 impl Reach {
-    pub fn name(&self) -> &'static str {
-        match self {
-            Self::Direct { .. } => "direct",
-            Self::Stream { .. } => "stream",
-            Self::Plain { .. } => "plain",
-        }
-    }
-
     /// Why no better transport works.
     pub fn why(&self) -> Option<&str> {
         match self {

@@ -5,6 +5,7 @@
 
 mod agent;
 mod door;
+mod job;
 mod listener;
 mod ports;
 mod processes;
@@ -20,10 +21,7 @@ use std::path::Path;
 use crate::observation;
 use crate::report::{self, Context, Failure, Result};
 use crate::sys::{descriptors, limits, signals};
-use crate::wire::Link;
-
-/// The first argument that selects this role.
-pub const ROLE: &str = "__supervise";
+use crate::wire::{Link, SUPERVISE};
 
 pub fn main(arguments: &[OsString]) -> Result<()> {
     signals::reset_all();
@@ -36,7 +34,7 @@ pub fn main(arguments: &[OsString]) -> Result<()> {
             on_stdio().and_then(|link| session::serve(Some(link), door::Door::default())).context("supervise")
         }
         [mode] if mode == "observe" => report::answer(serde_json::to_string(&observation::take()).context("observe")?),
-        _ => Err(Failure::new(format!("`{ROLE}` is for dual's own use")).hint("see `dual --help`")),
+        _ => Err(Failure::new(format!("`{SUPERVISE}` is for dual's own use")).hint("see `dual --help`")),
     }
 }
 

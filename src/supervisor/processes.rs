@@ -2,8 +2,6 @@
 
 use std::path::Path;
 
-use crate::store::files;
-
 pub struct Process {
     pub is_stopped: bool,
     pub group: i32,
@@ -19,7 +17,7 @@ impl Process {
 }
 
 pub fn all() -> Vec<Process> {
-    files::entries(Path::new("/proc")).iter().filter_map(|directory| read(directory)).collect()
+    std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(|entry| read(&entry.path())).collect()
 }
 
 fn read(directory: &Path) -> Option<Process> {

@@ -87,6 +87,14 @@ pub fn arrange(wanted: &[(RawFd, OwnedFd)]) -> io::Result<()> {
     Ok(())
 }
 
+/// Gives a pipe more room, so that its two sides take turns less often. Anything else is left as it is.
+pub fn widen(pipe: BorrowedFd<'_>, bytes: usize) {
+    #[cfg(target_os = "linux")]
+    let _ = rustix::pipe::fcntl_setpipe_size(pipe, bytes);
+    #[cfg(not(target_os = "linux"))]
+    let _ = (pipe, bytes);
+}
+
 /// Who is at the other end of a unix socket. rustix cannot ask this across pid namespaces, where
 /// the peer's pid reads as 0.
 #[cfg(target_os = "linux")]

@@ -6,7 +6,7 @@ use rustix::fs::{FileType, Mode, OFlags, fcntl_getfl, fstat, open};
 use rustix::io::Errno;
 use rustix::termios::{OutputModes, tcgetattr};
 
-use super::link::Queue;
+use super::queue::Queue;
 use crate::sys::poll::{self, Interest};
 
 /// How much may be on its way on one channel. It bounds memory when a reader stalls.

@@ -13,7 +13,8 @@ use rustix::net::{
     self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
 };
 
-use super::Message;
+use super::queue::Queue;
+use super::{Envelope, Message};
 use crate::sys::poll::{self, Interest};
 
 /// Above the most that Linux takes as arguments and environment together.
@@ -29,7 +30,7 @@ pub struct Link {
     reader: OwnedFd,
     /// `None` for a socket, which is both.
     writer: Option<OwnedFd>,
-    envelope: Option<Envelope>,
+    wrapped: Option<Wrapped>,
     inbox: Queue,
     outbox: Queue,
     /// How much of the outbox was queued since the last flush.
@@ -38,6 +39,25 @@ pub struct Link {
     received: Option<Vec<OwnedFd>>,
     read_size: usize,
     is_closed: bool,
+}
+
+/// What it takes to read the outer end of a docker exec.
+#[derive(Default)]
+struct Wrapped {
+    envelope: Envelope,
+    buffer: Vec<u8>,
+    /// The start of its stderr.
+    noise: Vec<u8>,
+}
+
+impl Wrapped {
+    fn unwrap_into(&mut self, inbox: &mut Queue) {
+        self.envelope.open(&self.buffer, |is_stderr, piece| match is_stderr {
+            true => self.noise.extend(piece.iter().take(1024_usize.saturating_sub(self.noise.len()))),
+            false => inbox.push(piece),
+        });
+        self.buffer.clear();
+    }
 }
 
 pub enum Frame<'a> {
@@ -52,7 +72,7 @@ impl Link {
         Ok(Self {
             reader: socket,
             writer: None,
-            envelope: None,
+            wrapped: None,
             inbox: Queue::default(),
             outbox: Queue::default(),
             fresh: 0,
@@ -70,9 +90,10 @@ impl Link {
 
     /// The outer end of a docker exec, of which `early` has been read already.
     pub fn exec(socket: OwnedFd, early: &[u8]) -> io::Result<Self> {
-        let mut link = Self { envelope: Some(Envelope::default()), ..Self::socket(socket, false)? };
-        link.unwrap(early);
-        Ok(link)
+        let (mut link, mut wrapped) =
+            (Self::socket(socket, false)?, Wrapped { buffer: early.into(), ..Wrapped::default() });
+        wrapped.unwrap_into(&mut link.inbox);
+        Ok(Self { wrapped: Some(wrapped), ..link })
     }
 
     pub fn send(&mut self, message: &Message) {
@@ -83,8 +104,7 @@ impl Link {
     pub fn send_ahead(&mut self, message: &Message) {
         let overtaken = self.fresh;
         self.send(message);
-        let start = self.outbox.buffer.len() - self.fresh;
-        self.outbox.buffer[start..].rotate_left(overtaken);
+        self.outbox.tail(self.fresh).rotate_left(overtaken);
     }
 
     pub fn send_bytes(&mut self, channel: u32, bytes: &[u8]) {
@@ -144,14 +164,11 @@ impl Link {
 
     /// Reads what has arrived.
     pub fn fill(&mut self) {
-        let read = match (&mut self.envelope, &mut self.received) {
-            (Some(envelope), _) => {
-                let mut buffer = std::mem::take(&mut envelope.buffer);
-                buffer.clear();
-                buffer.reserve(self.read_size);
-                let read = rustix::io::read(&self.reader, spare_capacity(&mut buffer));
-                self.unwrap(&buffer);
-                self.envelope.iter_mut().for_each(|envelope| envelope.buffer = std::mem::take(&mut buffer));
+        let read = match (&mut self.wrapped, &mut self.received) {
+            (Some(wrapped), _) => {
+                wrapped.buffer.reserve(self.read_size);
+                let read = rustix::io::read(&self.reader, spare_capacity(&mut wrapped.buffer));
+                wrapped.unwrap_into(&mut self.inbox);
                 read
             }
             (None, Some(received)) => receive(self.reader.as_fd(), &mut self.inbox, received),
@@ -161,17 +178,6 @@ impl Link {
             self.read_size = (self.read_size * 2).min(READ_SIZES.1);
         }
         self.is_closed |= !matches!(read, Ok(1..) | Err(Errno::AGAIN | Errno::INTR));
-    }
-
-    fn unwrap(&mut self, bytes: &[u8]) {
-        if let Some(envelope) = &mut self.envelope {
-            let mut noise = std::mem::take(&mut envelope.noise);
-            envelope.open(bytes, |is_stderr, piece| match is_stderr {
-                true => noise.extend(piece.iter().take(1024_usize.saturating_sub(noise.len()))),
-                false => self.inbox.push(piece),
-            });
-            envelope.noise = noise;
-        }
     }
 
     /// Writes what the other side has room for.
@@ -196,6 +202,11 @@ impl Link {
         !self.inbox.bytes().is_empty()
     }
 
+    /// Whether this is the inner end of a docker exec.
+    pub fn is_pipes(&self) -> bool {
+        self.writer.is_some()
+    }
+
     pub fn is_closed(&self) -> bool {
         self.is_closed
     }
@@ -210,7 +221,7 @@ impl Link {
 
     /// What a docker exec printed in place of a greeting.
     pub fn noise(&self) -> String {
-        let stderr = self.envelope.as_ref().map_or(&[][..], |envelope| &envelope.noise);
+        let stderr = self.wrapped.as_ref().map_or(&[][..], |wrapped| &wrapped.noise);
         String::from_utf8_lossy(&[self.inbox.bytes(), stderr].concat()).trim().into()
     }
 }
@@ -230,66 +241,4 @@ fn receive(socket: BorrowedFd<'_>, inbox: &mut Queue, received: &mut Vec<OwnedFd
         }
     }
     Ok(count)
-}
-
-/// The engine's own framing of an exec's output: a stream's number, three zeroes, and a length.
-#[derive(Default)]
-pub struct Envelope {
-    header: Vec<u8>,
-    remaining: usize,
-    buffer: Vec<u8>,
-    noise: Vec<u8>,
-}
-
-impl Envelope {
-    /// Hands each piece of payload to `deliver`, which is told whether it is from stderr.
-    pub fn open(&mut self, mut bytes: &[u8], mut deliver: impl FnMut(bool, &[u8])) {
-        while !bytes.is_empty() {
-            let wanted = if self.header.len() < HEADER { HEADER - self.header.len() } else { self.remaining };
-            let (piece, rest) = bytes.split_at(wanted.min(bytes.len()));
-            bytes = rest;
-            if self.header.len() < HEADER {
-                self.header.extend(piece);
-                let [_, _, _, _, a, b, c, d] = self.header[..] else { continue };
-                self.remaining = u32::from_be_bytes([a, b, c, d]) as usize;
-            } else {
-                self.remaining -= piece.len();
-                deliver(self.header[0] != 1, piece);
-            }
-            if self.remaining == 0 {
-                self.header.clear();
-            }
-        }
-    }
-}
-
-/// Bytes in, bytes out, always in one piece.
-#[derive(Default)]
-pub struct Queue {
-    buffer: Vec<u8>,
-    start: usize,
-}
-
-impl Queue {
-    pub fn bytes(&self) -> &[u8] {
-        &self.buffer[self.start..]
-    }
-
-    pub fn push(&mut self, bytes: &[u8]) {
-        self.with_room(bytes.len()).extend_from_slice(bytes);
-    }
-
-    pub fn consume(&mut self, count: usize) -> &[u8] {
-        self.start += count;
-        &self.buffer[self.start - count..self.start]
-    }
-
-    fn with_room(&mut self, room: usize) -> &mut Vec<u8> {
-        // Moves no more than was consumed since the last move.
-        if self.start >= self.bytes().len() {
-            self.buffer.drain(..std::mem::take(&mut self.start));
-        }
-        self.buffer.reserve(room);
-        &mut self.buffer
-    }
 }

@@ -4,16 +4,21 @@
 //! so until then it knows that no command has started, and is free to try another way.
 
 mod channel;
+mod envelope;
 mod link;
 mod message;
+mod queue;
 mod relay;
 #[cfg(test)]
 mod tests;
 
 pub use channel::End;
-pub use link::{Envelope, Link};
+pub use envelope::Envelope;
+pub use link::Link;
 pub use message::*;
 pub use relay::Relay;
 
 /// Where a container has dual's own files. That it exists tells a shim that it is inside.
 pub const RUNTIME: &str = "/.dual-runtime";
+/// The first argument that makes the binary a supervisor.
+pub const SUPERVISE: &str = "__supervise";

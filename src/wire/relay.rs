@@ -12,11 +12,16 @@ use rustix::io::Errno;
 use super::channel::{End, Sink, Source, WINDOW};
 use super::link::{Frame, Link};
 use super::{FIRST_CONNECTION, Message, TERMINAL};
+use crate::sys::descriptors;
 use crate::sys::poll::{self, Interest};
 
-const CHUNK: usize = 128 << 10;
+const CHUNK: usize = 256 << 10;
 /// The most that a pipe holds, unless its owner was allowed to make it larger.
 const PIPE_CAPACITY: usize = 1 << 20;
+
+/// Pipes are widened only for a command that has moved this much: their room counts against a
+/// limit that all of the user's pipes share.
+const WIDEN_AFTER: usize = 8 << 20;
 
 pub struct Relay {
     pub link: Link,
@@ -25,6 +30,8 @@ pub struct Relay {
     connections: u32,
     scratch: Vec<u8>,
     is_held: bool,
+    /// Counts down to the widening of the pipes, where they are ours to widen.
+    until_wide: Option<usize>,
     /// A descriptor of the command's failed for another reason than that its reader left.
     pub lost_bytes: Option<Errno>,
 }
@@ -32,6 +39,7 @@ pub struct Relay {
 impl Relay {
     pub fn new(link: Link) -> Self {
         Self {
+            until_wide: link.is_pipes().then_some(WIDEN_AFTER),
             link,
             sources: BTreeMap::new(),
             sinks: BTreeMap::new(),
@@ -139,7 +147,8 @@ impl Relay {
                     if sink.backlog() + bytes.len() > WINDOW + PIPE_CAPACITY + CHUNK {
                         return Err(io::Error::other("the other side sent more than it had credit for"));
                     }
-                    let outcome = sink.accept(bytes);
+                    let (outcome, count) = (sink.accept(bytes), bytes.len());
+                    self.count(count);
                     self.settle(channel, outcome);
                 }
                 Frame::Message(Message::Credit { channel, bytes }) => {
@@ -222,8 +231,20 @@ impl Relay {
             Ok(count) => {
                 source.credit -= count as isize;
                 self.link.send_bytes(channel, &self.scratch);
+                self.count(count);
                 true
             }
+        }
+    }
+
+    fn count(&mut self, moved: usize) {
+        let Some(left) = self.until_wide else { return };
+        self.until_wide = left.checked_sub(moved);
+        if self.until_wide.is_none() {
+            let ends = self.sources.values().map(|source| &source.end).chain(self.sinks.values().map(|sink| &sink.end));
+            ends.map(AsFd::as_fd)
+                .chain([self.link.reader(), self.link.writer()])
+                .for_each(|pipe| descriptors::widen(pipe, PIPE_CAPACITY / 2));
         }
     }
 
