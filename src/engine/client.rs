@@ -13,7 +13,7 @@ use bollard::models::ContainerInspectResponse;
 use bollard::{API_DEFAULT_VERSION, BollardRequest, Docker};
 use hyper::body::Incoming;
 use hyper::header::{HOST, HeaderValue};
-use hyper::{Response, Uri};
+use hyper::{Response, StatusCode, Uri};
 use hyper_util::rt::TokioIo;
 use tokio::runtime::{Builder, Runtime};
 
@@ -24,7 +24,7 @@ use crate::sys::signals::Override;
 use crate::wire::RUNTIME;
 
 /// For requests that do no real work. Those that do get bollard's two minutes.
-pub(super) const PATIENCE: Duration = Duration::from_secs(20);
+const PATIENCE: Duration = Duration::from_secs(20);
 
 pub struct Engine {
     pub(super) docker: Docker,
@@ -125,8 +125,25 @@ pub(super) fn status(error: &Error) -> Option<u16> {
 }
 
 impl Wire {
+    /// A request that does not go through bollard.
+    pub async fn ask(
+        &self,
+        request: BollardRequest,
+        expected: StatusCode,
+    ) -> std::result::Result<Response<Incoming>, Error> {
+        let response =
+            tokio::time::timeout(PATIENCE, self.send(request)).await.map_err(|_| Error::RequestTimeoutError)??;
+        match response.status() {
+            status if status == expected => Ok(response),
+            status => Err(Error::DockerResponseServerError {
+                status_code: status.as_u16(),
+                message: format!("the engine answered {status}"),
+            }),
+        }
+    }
+
     /// One connection a request. No version is sent, as no one version suits every engine.
-    pub async fn send(&self, mut request: BollardRequest) -> std::result::Result<Response<Incoming>, Error> {
+    async fn send(&self, mut request: BollardRequest) -> std::result::Result<Response<Incoming>, Error> {
         // Reading and writing are the same for every kind of stream socket.
         let socket = UnixStream::from(self.endpoint.dial()?);
         socket.set_nonblocking(true)?;

@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use bollard::models::{self, ContainerCreateBody, HealthConfig, HostConfig, MountType, MountVolumeOptions};
+use bollard::models::{
+    self, ContainerCreateBody, HealthConfig, HostConfig, MountType, MountVolumeOptions, VolumeCreateRequest,
+};
 use bollard::query_parameters::CreateContainerOptions;
 
 use super::account::{Account, put_first};
@@ -91,7 +93,7 @@ impl<'a> Blueprint<'a> {
 
     /// Makes the container and starts it. One that does not start is removed again.
     pub fn build(mut self) -> Result<()> {
-        let volumes = self.new_volumes()?;
+        let volumes = self.make_volumes()?;
         let id = self.create()?;
         let started = self.furnish(&id, &volumes).and_then(|()| ensure::start(self.engine, &id));
         if started.is_err() {
@@ -100,20 +102,23 @@ impl<'a> Blueprint<'a> {
         started
     }
 
-    /// Where the volumes are that become the caller's. One that devcontainer.json names and that
+    /// Says where the volumes are that become the caller's. One that devcontainer.json names and that
     /// exists already may hold another program's data.
-    fn new_volumes(&self) -> Result<Vec<PathBuf>> {
-        let mut targets = self.workspace.settings.volumes.clone();
-        for request in self.workspace.settings.mounts.iter().filter(|request| !request.read_only) {
-            if let Source::Volume(name) = &request.source
-                && (name.is_empty()
-                    || self
-                        .engine
-                        .call_if_there("inspect a volume", self.engine.docker.inspect_volume(name))?
-                        .is_none())
+    fn make_volumes(&self) -> Result<Vec<PathBuf>> {
+        let (docker, mut targets) = (&self.engine.docker, Vec::new());
+        for mount in self.shape.mounts.iter().filter(|mount| !mount.read_only) {
+            let Source::Volume(name) = &mount.source else { continue };
+            if self.workspace.settings.volumes.contains(&mount.target) {
+                // Made ahead, as Podman drops the labels of a volume that it makes along with a container.
+                let request =
+                    VolumeCreateRequest { name: Some(name.clone()), labels: Some(self.labels()), ..Default::default() };
+                self.engine.call("make a volume", docker.create_volume(request))?;
+            } else if !name.is_empty()
+                && self.engine.call_if_there("inspect a volume", docker.inspect_volume(name))?.is_some()
             {
-                targets.push(request.target.clone());
+                continue;
             }
+            targets.push(mount.target.clone());
         }
         Ok(targets)
     }
@@ -202,11 +207,7 @@ impl<'a> Blueprint<'a> {
             source,
             target: Some(mount.target.display().to_string()),
             read_only: Some(mount.read_only),
-            volume_options: is_ours.then(|| MountVolumeOptions {
-                labels: Some(self.labels()),
-                no_copy: Some(true),
-                ..Default::default()
-            }),
+            volume_options: is_ours.then(|| MountVolumeOptions { no_copy: Some(true), ..Default::default() }),
             ..Default::default()
         }
     }

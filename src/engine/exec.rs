@@ -3,13 +3,12 @@
 use std::io;
 use std::os::fd::OwnedFd;
 
-use bollard::errors::Error;
 use bollard::exec::ResizeExecOptions;
 use bollard::models::ExecConfig;
 use hyper::{Request, StatusCode, header};
 use hyper_util::rt::TokioIo;
 
-use super::client::{Engine, PATIENCE};
+use super::Engine;
 use crate::report::Result;
 use crate::store::record::Record;
 use crate::sys::terminal::Size;
@@ -81,13 +80,7 @@ impl Exec {
                 .header(header::CONNECTION, "Upgrade")
                 .header(header::UPGRADE, "tcp")
                 .body(bollard::body_full(body.into()))?;
-            let response = tokio::time::timeout(PATIENCE, self.engine.wire.send(request))
-                .await
-                .map_err(|_| Error::RequestTimeoutError)??;
-            if response.status() != StatusCode::SWITCHING_PROTOCOLS {
-                let message = format!("the engine answered {}", response.status());
-                return Err(Error::DockerResponseServerError { status_code: response.status().as_u16(), message });
-            }
+            let response = self.engine.wire.ask(request, StatusCode::SWITCHING_PROTOCOLS).await?;
             let upgraded = hyper::upgrade::on(response).await?.downcast::<TokioIo<tokio::net::UnixStream>>();
             let parts = upgraded.map_err(|_| io::Error::other("the connection was not given back"))?;
             Ok((parts.io.into_inner().into_std()?.into(), parts.read_buf.to_vec()))

@@ -2,7 +2,10 @@
 
 use std::sync::atomic::Ordering;
 
-use bollard::models::SystemInfo;
+use bollard::errors::Error;
+use http_body_util::BodyExt;
+use hyper::Request;
+use serde::Deserialize;
 
 use super::Engine;
 use crate::report::Result;
@@ -31,28 +34,44 @@ pub enum Users {
     Remapped,
 }
 
+/// The engine's `/info`. bollard's own type lacks `Rootless`, which is all that Podman 4.3 says of that.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct Info {
+    server_version: String,
+    kernel_version: String,
+    architecture: String,
+    security_options: Option<Vec<String>>,
+    rootless: bool,
+}
+
 impl Engine {
     pub fn facts(&self) -> Result<Facts> {
-        let info = self.call("ask the engine about itself", self.brisk().info())?;
+        let ask = async {
+            let response = self
+                .wire
+                .ask(Request::get("/info").body(bollard::body_full(Default::default()))?, hyper::StatusCode::OK)
+                .await?;
+            Ok::<Info, Error>(serde_json::from_slice(&response.into_body().collect().await?.to_bytes())?)
+        };
+        let info = self.call("ask the engine about itself", ask)?;
         let kernel = rustix::system::uname();
-        let shares_kernel =
-            cfg!(target_os = "linux") && info.kernel_version.as_deref() == kernel.release().to_str().ok();
+        let shares_kernel = cfg!(target_os = "linux") && info.kernel_version == kernel.release().to_string_lossy();
         let is_local = shares_kernel && self.wire.endpoint.is_on_this_machine();
         Ok(Facts { is_local, ..Facts::of(info, self.wire.is_podman.load(Ordering::Relaxed)) })
     }
 }
 
 impl Facts {
-    fn of(info: SystemInfo, is_podman: bool) -> Self {
+    fn of(info: Info, is_podman: bool) -> Self {
         let options = info.security_options.unwrap_or_default();
         let has = |name: &str| options.iter().any(|option| option.split(',').next() == Some(name));
-        let architecture = info.architecture.unwrap_or_default();
         Self {
-            version: info.server_version.unwrap_or_default(),
+            version: info.server_version,
             is_podman,
             is_local: false,
-            architecture: architecture.replace("amd64", "x86_64").replace("arm64", "aarch64"),
-            users: match (has("name=rootless"), is_podman) {
+            architecture: info.architecture.replace("amd64", "x86_64").replace("arm64", "aarch64"),
+            users: match (info.rootless || has("name=rootless"), is_podman) {
                 (true, true) => Users::KeepId,
                 (true, false) => Users::CallerIsRoot,
                 _ if has("name=userns") => Users::Remapped,

@@ -12,6 +12,7 @@ tests! {
     the_user_is_mapped_to_suit_the_engine "setsid",
     an_engine_in_a_virtual_machine_gets_what_it_can_take "setsid",
     a_pull_has_a_tag_and_the_users_login,
+    a_pull_draws_progress_only_on_a_terminal "python3",
     the_engine_is_found_as_the_docker_cli_finds_it "docker",
     podman_serves_through_its_docker_socket "engine" "root" "podman" "python3" "make",
 }
@@ -49,6 +50,8 @@ fn the_user_is_mapped_to_suit_the_engine() {
     };
     let rootless = created(&["name=seccomp,profile=default", "name=rootless"]);
     assert_eq!((&rootless["User"], &rootless["HostConfig"]["GroupAdd"]), (&json!("0:0"), &json!([])));
+    let (requests, _) = requests_to(json!({ "Rootless": true }), true, |_| ());
+    assert_eq!(last_body(&requests)["User"], "0:0");
     let remapped = created(&["name=userns", "name=selinux"]);
     assert_ne!(remapped["User"], "0:0");
     assert_eq!(
@@ -85,6 +88,14 @@ fn a_pull_has_a_tag_and_the_users_login() {
         pull,
         &["fromImage=registry.invalid%2Fteam%2Fapp", "tag=latest", "eyJ1c2VybmFtZSI6Im1lIiwicGFzc3dvcmQiOiJzZWNyZXQi"],
     );
+}
+
+fn a_pull_draws_progress_only_on_a_terminal() {
+    let at_terminal = |s: &Sandbox| {
+        let screen = s.ok("TERM=xterm python3 -c 'import pty; pty.spawn([\"node\"])'");
+        has(screen, &["pulling registry.invalid/team/app", "1 B/2 B"]);
+    };
+    assert!(!requests_to(json!({}), false, at_terminal).1.contains("pulling"));
 }
 
 fn the_engine_is_found_as_the_docker_cli_finds_it() {
@@ -171,5 +182,5 @@ fn podman_serves_through_its_docker_socket() {
         "in"
     );
     s.configure("image = 'host'");
-    assert_eq!(s.ok("dual run python3 -c 'print(2)'; dual down"), "2");
+    assert_eq!(s.ok("dual run python3 -c 'print(2)'; dual down; docker volume ls -q"), "2");
 }

@@ -1,7 +1,7 @@
 //! What a routed command finds in its container.
 
 use crate::support::servers::get;
-use crate::support::{Sandbox, eventually, has};
+use crate::support::{Sandbox, engine_socket, eventually, has, images};
 
 tests! {
     needs ["engine"];
@@ -15,6 +15,7 @@ tests! {
     a_sibling_package_is_mounted_and_nothing_else,
     a_host_program_stays_on_the_host_and_what_it_calls_is_routed,
     shims_inside_the_container_do_not_route_again,
+    routing_works_where_the_host_is_a_container,
     dual_run_needs_no_file "git",
     a_private_home_has_the_same_path_and_its_own_contents,
     the_time_zone_and_a_later_tmpdir_are_the_hosts,
@@ -48,7 +49,7 @@ fn the_example_is_installed_tested_and_served() {
 fn the_example_runs_over_direct_in_an_image_with_another_libc() {
     let mut s = Sandbox::workspace("");
     s.copy("examples/hello", ".");
-    s.configure(&format!("image = '{}'\nports = [3000]", crate::support::images::musl()));
+    s.configure(&format!("image = '{}'\nports = [3000]", images::musl()));
     s.env.insert("DUAL_TRANSPORT", "direct".into());
     install_test_and_serve(&s);
 }
@@ -150,6 +151,17 @@ fn shims_inside_the_container_do_not_route_again() {
     for file in ["bin/x", "config.toml", "trust/x"] {
         has(s.sh(&format!("dual run touch ~/.dual/{file}")).stderr, &["Read-only"]);
     }
+}
+
+fn routing_works_where_the_host_is_a_container() {
+    let (s, socket) = (Sandbox::workspace("image = 'IMAGE'"), engine_socket().unwrap());
+    let (socket, root) = (socket.display(), s.root.display());
+    let user = format!("--user $(id -u):$(id -g) --group-add $(stat -Lc %g {socket})");
+    let host = format!(
+        "docker run --rm --label {} {user} -v {socket}:{socket} -v {root}:{root} -e HOME -e DOCKER_HOST -w $PWD",
+        s.label()
+    );
+    assert_eq!(s.ok(&format!("{host} {} ~/.dual/bin/{IS_INSIDE}", images::node())), "true");
 }
 
 fn dual_run_needs_no_file() {
