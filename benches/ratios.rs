@@ -1,7 +1,7 @@
 //! dual beside the native command and beside docker, as ratios from one run: `cargo bench`.
 //!
 //! It measures the binary that `install.sh` builds, or the one that `DUAL_TEST_BINARY` names. The
-//! two sides of a ratio take turns, and each is the median of its runs. An argument picks sections.
+//! two sides of a ratio take turns, and it is the median over the turns. An argument picks sections.
 
 #[allow(dead_code, unused_imports)]
 #[path = "../tests/e2e/support/mod.rs"]
@@ -62,13 +62,13 @@ fn measure(image: &str, sections: &[String]) {
             let there = |transport: &str| time(shim("true", transport).current_dir(directory));
             let container = container_of(directory);
             let [direct, stream, bare] =
-                race((8, 20), [&|| there("direct"), &|| there("stream"), &|| time(&mut exec(&container, "true"))]);
-            let (what, factor) = (format!("`true` on `direct`, in {name}"), bare / direct);
+                race((9, 11), [&|| there("direct"), &|| there("stream"), &|| time(&mut exec(&container, "true"))]);
+            let (what, factor) = (format!("`true` on `direct`, in {name}"), ratio(&bare, &direct));
             row(
                 &what,
-                direct,
+                median(&direct),
                 "`docker exec`",
-                bare,
+                median(&bare),
                 format!("{factor:.0} times faster"),
                 "at least 25",
                 factor >= 25.0,
@@ -79,7 +79,7 @@ fn measure(image: &str, sections: &[String]) {
         slower(
             "`node -e 0` on `direct`",
             "native",
-            race((40, 5), [&|| node(shim("node", "direct")), &|| node(command(real("node").unwrap(), &[]))]),
+            race((201, 1), [&|| node(shim("node", "direct")), &|| node(command(real("node").unwrap(), &[]))]),
             1.1,
         );
     }
@@ -87,13 +87,13 @@ fn measure(image: &str, sections: &[String]) {
         slower(
             "1 GiB through `cat` on `direct`",
             "native",
-            race((5, 3), [&|| pump(shim("cat", "direct")).0, &|| pump(command("/bin/cat", &[])).0]),
+            race((15, 1), [&|| pump(shim("cat", "direct")).0, &|| pump(command("/bin/cat", &[])).0]),
             1.1,
         );
         slower(
             "1 GiB through `cat` on `stream`",
             "`docker exec`",
-            race((2, 2), [&|| pump(shim("cat", "stream")).0, &|| pump(exec(&container, "cat")).0]),
+            race((7, 1), [&|| pump(shim("cat", "stream")).0, &|| pump(exec(&container, "cat")).0]),
             1.25,
         );
         for transport in ["direct", "stream"] {
@@ -111,7 +111,7 @@ fn measure(image: &str, sections: &[String]) {
                 time(shim("true", "direct").current_dir("../cold"))
             };
             let run = || time(&mut command(real("docker").unwrap(), &["run", "--rm", image, "true"]));
-            slower(&format!("Cold start in {name}"), "`docker run --rm`", race((3, 3), [&cold, &run]), 2.0);
+            slower(&format!("Cold start in {name}"), "`docker run --rm`", race((9, 1), [&cold, &run]), 2.0);
         }
     }
     if wants("many") {
@@ -119,7 +119,7 @@ fn measure(image: &str, sections: &[String]) {
         let relative = || {
             let [routed, native] =
                 race((50, 20), [&|| time(&mut shim("true", "direct")), &|| time(&mut command("/bin/true", &[]))]);
-            (routed, routed / native)
+            (median(&routed), ratio(&routed, &native))
         };
         time(command("dual", &["down", "--all"]).stderr(Stdio::null()));
         let alone = relative();
@@ -170,19 +170,28 @@ fn time(command: &mut Command) -> f64 {
     started.elapsed().as_secs_f64() * 1e3
 }
 
-/// The median of each. They take turns in batches, each after a run that does not count: the engine
-/// is still tidying up after a docker command when that has ended.
-fn race<const N: usize>((batches, runs): (usize, usize), runners: [&dyn Fn() -> f64; N]) -> [f64; N] {
+/// Each runner's median in each turn. A turn of several runs starts with one that does not count:
+/// the engine is still tidying up after a docker command when that has ended.
+fn race<const N: usize>((turns, runs): (usize, usize), runners: [&dyn Fn() -> f64; N]) -> [Vec<f64>; N] {
     let mut times: [Vec<f64>; N] = std::array::from_fn(|_| Vec::new());
-    for _ in 0..batches {
+    for _ in 0..turns {
         for (runner, times) in runners.iter().zip(&mut times) {
-            times.extend((0..=runs).map(|_| runner()).collect::<Vec<f64>>().into_iter().skip(1));
+            let spare = usize::from(runs > 1);
+            times.push(median(&(0..runs + spare).map(|_| runner()).collect::<Vec<f64>>()[spare..]));
         }
     }
-    times.map(|mut times| {
-        times.sort_by(f64::total_cmp);
-        times[times.len() / 2]
-    })
+    times
+}
+
+fn median(values: &[f64]) -> f64 {
+    let mut sorted = values.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    sorted[sorted.len() / 2]
+}
+
+/// Turn by turn, as a shared machine's speed drifts over a run.
+fn ratio(these: &[f64], those: &[f64]) -> f64 {
+    median(&these.iter().zip(those).map(|(this, that)| this / that).collect::<Vec<f64>>())
 }
 
 /// Sends 1 GiB through the command. Returns the time, and the process's peak memory.
@@ -211,8 +220,9 @@ fn megabytes(pid: &str, field: &str) -> f64 {
     line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() * 1024.0 / 1e6
 }
 
-fn slower(what: &str, other: &str, [ours, theirs]: [f64; 2], most: f64) {
-    row(what, ours, other, theirs, format!("{:.2}", ours / theirs), &format!("at most {most}"), ours / theirs <= most);
+fn slower(what: &str, other: &str, [ours, theirs]: [Vec<f64>; 2], most: f64) {
+    let ratio = ratio(&ours, &theirs);
+    row(what, median(&ours), other, median(&theirs), format!("{ratio:.2}"), &format!("at most {most}"), ratio <= most);
 }
 
 fn row(what: &str, ours: f64, other: &str, theirs: f64, ratio: String, goal: &str, is_met: bool) {

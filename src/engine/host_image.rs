@@ -32,9 +32,12 @@ pub fn directories() -> impl Iterator<Item = &'static Path> {
     SYSTEM.into_iter().map(Path::new).filter(|path| path.is_dir() && !is_link_within(path))
 }
 
-/// As `/bin` is on most systems. It goes into the image as the link that it is.
+/// As `/bin` is on most systems. It goes into the image as the link that it is. `/lib` and its kin
+/// are mounted all the same: the loader opens every library through them, and on fuse-overlayfs each
+/// reading of a link is a trip to the engine's daemon.
 fn is_link_within(path: &Path) -> bool {
-    path.is_symlink() && path.canonicalize().is_ok_and(|real| SYSTEM.iter().any(|system| real.starts_with(system)))
+    let leads_within = || path.canonicalize().is_ok_and(|real| SYSTEM.iter().any(|system| real.starts_with(system)));
+    path.is_symlink() && !path.to_string_lossy().starts_with("/lib") && leads_within()
 }
 
 fn contents() -> Result<Vec<u8>> {
@@ -44,6 +47,10 @@ fn contents() -> Result<Vec<u8>> {
     }
     for link in SYSTEM.into_iter().map(Path::new).filter(|path| is_link_within(path)) {
         archive.symlink(link, &link.read_link().unwrap_or_default())?;
+    }
+    // A library that looks for its data from its own place in /lib now takes / for its prefix.
+    for name in ["share", "libexec", "include"] {
+        archive.symlink(name, &Path::new("usr").join(name))?;
     }
     archive.finish()
 }

@@ -172,6 +172,7 @@ fn dual_run_needs_no_file() {
     );
     assert_eq!(s.json("cd sub; dual status --json")["workspace"], s.work.to_str().unwrap());
     assert_eq!(s.ok(IS_INSIDE), "false");
+    assert_eq!(s.ok("dual run realpath /lib/../share /bin/sh"), s.ok("realpath /usr/share /bin/sh"));
 }
 
 fn a_private_home_has_the_same_path_and_its_own_contents() {
