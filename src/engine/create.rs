@@ -98,6 +98,8 @@ impl<'a> Blueprint<'a> {
         let started = self.furnish(&id, &volumes).and_then(|()| ensure::start(self.engine, &id));
         if started.is_err() {
             let _ = self.engine.remove_container(&id);
+        } else if self.shape.kind == Kind::HostImage && self.facts.stores_on_fuse {
+            host_image::quicken_lookups(self.engine, &id, &self.account);
         }
         started
     }

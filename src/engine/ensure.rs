@@ -199,7 +199,7 @@ pub fn dial_supervisor(slot: &Slot) -> io::Result<UnixStream> {
 /// Steps down to `stream` if the socket never answers.
 fn await_listener(engine: &Engine, record: &mut Record, slot: &Slot, bundle: &Bundle) -> Result<()> {
     if record.shape.init.as_ref() != Some(&bundle.id) && dial_supervisor(slot).is_err() {
-        engine.exec_detached(record, listener_command(&bundle.command()))?;
+        engine.exec_detached(&record.id, None, listener_command(&bundle.command()))?;
     }
     let (started, mut pause) = (Instant::now(), Duration::from_millis(1));
     while let Err(error) = dial_supervisor(slot) {

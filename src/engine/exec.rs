@@ -41,17 +41,23 @@ pub struct ExecState {
 impl Engine {
     pub fn exec(self, record: &Record, request: ExecRequest) -> Result<Exec> {
         let has_terminal = request.terminal.is_some();
-        let id = self.create_exec(record, request, true)?;
+        let id = self.create_exec(&record.id, record.user.as_deref(), request, true)?;
         Ok(Exec { engine: self, id, has_terminal })
     }
 
-    pub(super) fn exec_detached(&self, record: &Record, argv: Vec<String>) -> Result<()> {
-        let id = self.create_exec(record, ExecRequest { argv, ..ExecRequest::default() }, false)?;
+    pub(super) fn exec_detached(&self, container: &str, user: Option<&str>, argv: Vec<String>) -> Result<()> {
+        let id = self.create_exec(container, user, ExecRequest { argv, ..ExecRequest::default() }, false)?;
         let options = bollard::exec::StartExecOptions { detach: true, ..Default::default() };
-        self.call("start the supervisor", self.docker.start_exec(&id, Some(options))).map(drop)
+        self.call("run a command in the container", self.docker.start_exec(&id, Some(options))).map(drop)
     }
 
-    fn create_exec(&self, record: &Record, request: ExecRequest, is_attached: bool) -> Result<String> {
+    fn create_exec(
+        &self,
+        container: &str,
+        user: Option<&str>,
+        request: ExecRequest,
+        is_attached: bool,
+    ) -> Result<String> {
         let config = ExecConfig {
             attach_stdin: Some(is_attached),
             attach_stdout: Some(is_attached),
@@ -62,10 +68,10 @@ impl Engine {
             cmd: Some(request.argv),
             env: Some(request.environment),
             working_dir: Some(request.directory.unwrap_or_else(|| "/".into())),
-            user: record.user.clone(),
+            user: user.map(String::from),
             ..ExecConfig::default()
         };
-        Ok(self.call("run a command in the container", self.brisk().create_exec(&record.id, config))?.id)
+        Ok(self.call("run a command in the container", self.brisk().create_exec(container, config))?.id)
     }
 }
 

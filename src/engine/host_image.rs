@@ -6,6 +6,7 @@ use bollard::query_parameters::CreateImageOptions;
 use futures_util::TryStreamExt;
 
 use super::Engine;
+use super::account::Account;
 use super::archive::Archive;
 use crate::report::Result;
 use crate::store::sha256;
@@ -63,4 +64,13 @@ pub fn import(engine: &Engine) -> Result<()> {
     let options = CreateImageOptions { from_src: Some("-".into()), repo: Some(name()?), ..Default::default() };
     let progress = engine.docker.create_image(Some(options), Some(bollard::body_full(contents()?.into())), None);
     engine.call("make the `host` image", progress.try_for_each(|_| async { Ok(()) }))
+}
+
+/// On fuse-overlayfs, each path that an ordinary user opens costs a trip to the daemon, to ask for
+/// the ACL of `/`. The kernel does not ask when the directory's group has no rights. It is only slower
+/// if this fails.
+pub fn quicken_lookups(engine: &Engine, container: &str, account: &Account) {
+    if ![account.uid, account.gid].iter().chain(&account.groups).any(|&id| id == 0) {
+        let _ = engine.exec_detached(container, Some("0:0"), ["chmod", "g=", "/"].map(String::from).into());
+    }
 }
