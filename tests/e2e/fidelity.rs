@@ -14,6 +14,9 @@ tests! {
 }
 
 fn scenarios(s: &Sandbox, options: &str, counts: [u32; 2]) {
+    // The scenarios have deadlines, and each set already runs three at a time.
+    static ALONE: std::sync::Mutex<()> = std::sync::Mutex::new(());
+    let _turn = ALONE.lock();
     s.copy("tests/fidelity", "../fidelity");
     for (file, count) in ["cases.py", "more_cases.py"].into_iter().zip(counts) {
         has(
