@@ -61,13 +61,15 @@ fn only_the_owner_is_served() {
 fn ignored_and_blocked_signals_and_closed_stdin_are_inherited() {
     let s = Sandbox::workspace("");
     s.write("call.py", "import os, signal, sys\nsignal.signal(signal.SIGHUP, signal.SIG_IGN)\nsignal.signal(signal.SIGCHLD, signal.SIG_IGN)\nsignal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])\nos.close(0)\nos.execvp(sys.argv[1], sys.argv[1:])");
-    for line in ["grep -E Sig[IB] /proc/self/status", "ls /proc/self/fd"] {
-        for transport in SUPERVISED {
-            assert_eq!(
-                s.ok(&format!("{transport} python3 call.py dual run {line}")),
-                s.ok(&format!("python3 call.py {line}"))
-            );
-        }
+    let seen = |prefix: &str| {
+        let masks = s.ok(&format!("python3 call.py {prefix} grep -E Sig[IB] /proc/self/status | cut -f2"));
+        // Signals 32 and 33 are libc's own, which it lets no program read or set.
+        let masks: Vec<u64> =
+            masks.lines().map(|mask| u64::from_str_radix(mask, 16).unwrap() & !(0b11 << 31)).collect();
+        (masks, s.ok(&format!("python3 call.py {prefix} ls /proc/self/fd")))
+    };
+    for transport in SUPERVISED {
+        assert_eq!(seen(&format!("env {transport} dual run")), seen(""));
     }
 }
 
