@@ -7,7 +7,8 @@ use serde_json::Value;
 
 use super::{Shell, env, shim};
 use crate::config::Config;
-use crate::hook::{self, settings};
+use crate::hook;
+use crate::hook::agents::settings;
 use crate::invocation::Invocation;
 use crate::report::{self, Context, Hint, Result};
 use crate::store::Home;

@@ -3,16 +3,15 @@
 use std::path::{Path, PathBuf};
 
 use super::env::{export, text, word};
-use super::{Shell, lifecycle, manual, rc_files};
+use super::{Shell, lifecycle, manual, rc_files, shim};
 use crate::config::Config;
 use crate::engine::bundle::{self, FOREIGN_PREFIX};
-use crate::hook::settings;
+use crate::hook::agents::settings;
 use crate::invocation::Invocation;
 use crate::programs;
 use crate::report::{self, Context, Failure, Result, quote};
-use crate::store::shims::{self, Kind};
 use crate::store::slot::Slot;
-use crate::store::{Home, files, user_home};
+use crate::store::{Home, files, shims, user_home};
 
 const SNIPPETS: [(Shell, &str, &str); 2] = [
     (Shell::Sh, "sh", include_str!("../../shimdir/env.sh")),
@@ -39,7 +38,7 @@ pub fn install(invocation: &Invocation, modifies_path: bool) -> Result<()> {
     for (name, page) in manual::pages()? {
         files::write(&home.root.join("share/man/man1").join(name), &page, 0o644)?;
     }
-    link_shims(&Config::without_workspace(home.clone()), invocation)?;
+    shim::link_from_policy(&Config::without_workspace(home.clone()), invocation)?;
     bundle::sweep(&home)?;
     report::note(format!("installed in {root}, with shims for {}", shims::list(&home).join(", ")));
 
@@ -73,19 +72,6 @@ fn install_binaries(home: &Home) -> Result<()> {
         let bytes = std::fs::read(&source).context(format_args!("read {}", source.display()))?;
         if std::fs::read(&target).ok().as_ref() != Some(&bytes) {
             files::write(&target, &bytes, 0o755)?;
-        }
-    }
-    Ok(())
-}
-
-fn link_shims(config: &Config, invocation: &Invocation) -> Result<()> {
-    config.faults.iter().for_each(Failure::print);
-    for rule in config.policy.layers.iter().flat_map(|layer| &layer.commands) {
-        let name = &rule.words[0];
-        let is_absent =
-            config.optional_shims.contains(name) && programs::real(name.as_ref(), invocation).next().is_none();
-        if !is_absent {
-            shims::add(&config.home, name, if rule.origin.file.is_none() { Kind::Everywhere } else { Kind::ByRule })?;
         }
     }
     Ok(())

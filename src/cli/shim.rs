@@ -3,6 +3,7 @@
 use super::{ShimCommand, explain};
 use crate::config::Config;
 use crate::invocation::Invocation;
+use crate::programs;
 use crate::report::{self, Failure, Result, printable};
 use crate::shim::{Caller, judge};
 use crate::store::Home;
@@ -30,4 +31,17 @@ pub fn run(invocation: &Invocation, command: ShimCommand) -> Result<()> {
 pub fn installed(home: &Home) -> Result<&Home> {
     let absent = || Failure::new(format!("dual is not installed in {}", home.root.display())).hint("run `dual setup`");
     home.binary().exists().then_some(home).ok_or_else(absent)
+}
+
+pub fn link_from_policy(config: &Config, invocation: &Invocation) -> Result<()> {
+    config.faults.iter().for_each(Failure::print);
+    for rule in config.policy.layers.iter().flat_map(|layer| &layer.commands) {
+        let name = &rule.words[0];
+        let is_absent =
+            config.optional_shims.contains(name) && programs::real(name.as_ref(), invocation).next().is_none();
+        if !is_absent {
+            shims::add(&config.home, name, if rule.origin.file.is_none() { Kind::Everywhere } else { Kind::ByRule })?;
+        }
+    }
+    Ok(())
 }

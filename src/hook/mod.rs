@@ -1,8 +1,8 @@
 //! Applies the policy to a coding agent's shell command, for the calls that no shim would see.
 
+pub mod agents;
 mod heredocs;
 mod script;
-pub mod settings;
 #[cfg(test)]
 mod tests;
 mod words;

@@ -21,6 +21,7 @@ macro_rules! tests {
     };
 }
 
+mod agents;
 mod attached;
 mod doctor;
 mod engines;
@@ -48,6 +49,7 @@ fn main() -> std::process::ExitCode {
     };
     let modules = [
         fidelity::all,
+        agents::all,
         attached::all,
         doctor::all,
         engines::all,

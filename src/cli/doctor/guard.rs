@@ -1,11 +1,10 @@
-//! Whether the guard stands in front of docker: in a shell, in scripts, and for a coding agent.
+//! Whether the guard stands in front of docker: in a shell and in scripts.
 
 use std::process::Command;
 
 use super::{Check, capture};
 use crate::config::Config;
 use crate::exec::host;
-use crate::hook::settings;
 use crate::invocation::Invocation;
 use crate::policy::Gate;
 use crate::programs;
@@ -22,7 +21,7 @@ const PROBES: [&str; 5] = [
 ];
 
 pub fn checks(config: &Config, invocation: &Invocation) -> Vec<Check> {
-    let mut checks = vec![docker_bin(invocation), live(config, invocation), hook(config, invocation)];
+    let mut checks = vec![docker_bin(invocation), live(config, invocation)];
     if let Some(classes) = invocation.variable("DUAL_ALLOW") {
         checks.push(Check::warn(
             "DUAL_ALLOW",
@@ -78,20 +77,5 @@ fn live(config: &Config, invocation: &Invocation) -> Check {
     match capture(&mut command).and_then(|finished| finished.code) {
         Some(REFUSED) => Check::ok("guard", format!("`{line}` was blocked")),
         _ => Check::fail("guard", format!("`{line}` was not blocked"), "run `dual setup` again"),
-    }
-}
-
-fn hook(config: &Config, invocation: &Invocation) -> Check {
-    let user = settings::user_file(invocation).unwrap_or_default();
-    let project = config.root(invocation).unwrap_or_default().join(".claude");
-    match [user.clone(), project.join("settings.json"), project.join("settings.local.json")]
-        .iter()
-        .find(|file| settings::is_installed(file))
-    {
-        Some(file) => Check::ok("hook", format!("installed in {}", file.display())),
-        None if user.parent().is_some_and(|directory| directory.exists()) => {
-            Check::warn("hook", "Claude Code does not have it", "run `dual hook claude --install`")
-        }
-        None => Check::ok("hook", "not installed, and Claude Code is not set up here"),
     }
 }

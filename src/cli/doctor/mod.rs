@@ -1,5 +1,6 @@
 //! `dual doctor`: checks, each failure with its mend, then what a command can observe.
 
+mod agents;
 mod guard;
 mod path;
 mod view;
@@ -61,6 +62,7 @@ pub fn run(invocation: &Invocation, json: bool) -> Result<i32> {
     let mut checks: Vec<Check> = config.faults.iter().map(|fault| Check::failed("config", fault.clone())).collect();
     checks.extend(path::checks(&config, invocation));
     checks.extend(guard::checks(&config, invocation));
+    checks.extend(agents::checks(&config, invocation));
     let engine = Engine::find(invocation).and_then(|engine| Ok((engine.facts()?, engine)));
     checks.push(match &engine {
         Ok((facts, engine)) => Check::ok(

@@ -1,0 +1,3 @@
+//! What is particular to each coding agent.
+
+pub mod settings;
