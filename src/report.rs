@@ -71,6 +71,11 @@ pub fn note(message: impl Into<String>) {
     Failure::new(message).print();
 }
 
+/// Tells of a failure that does not stop the command.
+pub fn warn(failure: &Failure) {
+    Failure { message: format!("warning: {}", failure.message), ..failure.clone() }.print();
+}
+
 /// Prints what a `dual` command was asked for, on stdout, with a line end.
 pub fn answer(text: impl Display) -> Result<()> {
     writeln!(std::io::stdout(), "{text}").context("write to stdout")

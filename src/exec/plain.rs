@@ -14,7 +14,7 @@ use rustix::termios::{Termios, tcgetattr};
 use super::job::{self, Job, Streams};
 use crate::engine::{Engine, Exec, ExecRequest, ExecState};
 use crate::invocation::{Invocation, assignment};
-use crate::report::{Context, Failure, Result};
+use crate::report::{self, Context, Failure, Result};
 use crate::store::record::Record;
 use crate::sys::poll::{self, Interest};
 use crate::sys::signals::{Override, Portable, Trap};
@@ -40,12 +40,14 @@ impl Plain {
         // A docker exec has a terminal for all three streams, or for none.
         let all_terminals = io::stdin().is_terminal() && io::stdout().is_terminal() && io::stderr().is_terminal();
         let has_terminal = job.streams == Streams::Callers && all_terminals && in_foreground(io::stdin());
+        // The caller may not even know of such a variable, so it does not stop the command.
         let variable = |(name, value): &(OsString, OsString)| {
-            text(&assignment(name, value), &format!("the variable {}", name.display()))
+            let what = format!("the variable {} is left out, as it", name.display());
+            text(&assignment(name, value), &what).inspect_err(report::warn).ok()
         };
         let request = ExecRequest {
             argv: job.argv.iter().map(|word| text(word, "an argument")).collect::<Result<_>>()?,
-            environment: job.environment.0.iter().map(variable).collect::<Result<_>>()?,
+            environment: job.environment.0.iter().filter_map(variable).collect(),
             directory: Some(text(job.directory.as_os_str(), "the directory's name")?),
             terminal: has_terminal.then(|| Size::of(io::stdin())),
         };
