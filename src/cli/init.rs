@@ -37,7 +37,7 @@ pub fn run(invocation: &Invocation, image: Option<String>) -> Result<()> {
         files::write(&file, text.as_bytes(), 0o644)?;
         let workspace = Workspace::read(&home, root.into(), invocation);
         match workspace.fault() {
-            None => return trust::accept(&workspace, &home),
+            None => return trust::accept(&workspace, &home, invocation),
             Some(fault) => report::note(format!("not using {value}: {}", fault.message)),
         }
     }

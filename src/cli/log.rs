@@ -1,17 +1,19 @@
 //! `dual log`.
 
-use std::io::ErrorKind;
+use std::fs::File;
+use std::io::{ErrorKind, Read};
 
 use crate::invocation::Invocation;
-use crate::report::{self, Context, Result, printable};
-use crate::store::Home;
+use crate::report::{self, Context, Hint, Result, printable};
 use crate::store::audit::{self, Entry};
+use crate::store::{Home, files};
 
 pub fn run(invocation: &Invocation, json: bool) -> Result<()> {
     for file in audit::log_files(&Home::locate(invocation)?).iter().rev() {
-        let bytes = match std::fs::read(file) {
+        let mut bytes = Vec::new();
+        match files::open_regular(file, File::options().read(true)).and_then(|mut file| file.read_to_end(&mut bytes)) {
             Err(error) if error.kind() == ErrorKind::NotFound => continue,
-            read => read.context(format_args!("read {}", file.display()))?,
+            read => read.context(format_args!("read {}", file.display())).hint(files::repair_hint(file))?,
         };
         for (number, line) in (1..).zip(String::from_utf8_lossy(&bytes).lines()) {
             match serde_json::from_str::<Entry>(line) {
@@ -26,10 +28,11 @@ pub fn run(invocation: &Invocation, json: bool) -> Result<()> {
 
 fn text(entry: &Entry) -> String {
     printable(&format!(
-        "{} {:<8} {}  ({}; by {} from {} {} in {})",
+        "{} {:<8} {}{}  ({}; by {} from {} {} in {})",
         entry.time,
         entry.event,
         report::command_line(&entry.argv),
+        if entry.truncated { " ..." } else { "" },
         entry.rule,
         entry.via,
         entry.parent.name.as_deref().unwrap_or("process"),

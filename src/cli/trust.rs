@@ -7,7 +7,7 @@ use crate::invocation::Invocation;
 use crate::policy::{Action, Route, Treatment, secrets};
 use crate::report::{self, Failure, Result, command_line, printable};
 use crate::store::shims::{self, Kind};
-use crate::store::{Home, record};
+use crate::store::{Home, audit, record};
 
 pub fn run(invocation: &Invocation, revokes: bool) -> Result<()> {
     let config = Config::load(invocation)?;
@@ -15,15 +15,17 @@ pub fn run(invocation: &Invocation, revokes: bool) -> Result<()> {
         || Failure::new(format!("there is no {FILE_NAME} at or above this directory")).hint("`dual init` writes one");
     let workspace = config.workspace.as_ref().ok_or_else(absent)?;
     if !revokes {
-        return accept(workspace, &config.home);
+        return accept(workspace, &config.home, invocation);
     }
     workspace.revoke()?;
+    audit::record_command(&config.home, "revoke", invocation, workspace.file.display().to_string());
     report::note(format!("{} is no longer trusted", workspace.file.display()));
     Ok(())
 }
 
-pub fn accept(workspace: &Workspace, home: &Home) -> Result<()> {
+pub fn accept(workspace: &Workspace, home: &Home, invocation: &Invocation) -> Result<()> {
     workspace.trust()?;
+    audit::record_command(home, "trust", invocation, workspace.file.display().to_string());
     report::note(format!("trusted {}, which asks for:", workspace.file.display()));
     for (label, request) in requests(workspace) {
         let _ = writeln!(std::io::stderr(), "  {label:<10} {}", printable(&request));

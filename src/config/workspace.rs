@@ -10,7 +10,7 @@ use crate::invocation::Invocation;
 use crate::policy::{Action, CommandRule, Layer, Route, Treatment};
 use crate::report::{Failure, Result};
 use crate::store::slot::Slot;
-use crate::store::trust::Records;
+use crate::store::trust::{Records, Trust};
 use crate::store::{Home, digest};
 
 pub const FILE_NAME: &str = ".dual.toml";
@@ -26,6 +26,7 @@ pub struct Workspace {
     text: String,
     parsed: Parsed,
     records: Records,
+    trust: Trust,
     /// Of the bytes that were parsed.
     hash: String,
     fingerprint: String,
@@ -83,8 +84,10 @@ impl Workspace {
             digest(&[first].into_iter().chain(named.iter().map(|(_, bytes)| &bytes[..])).collect::<Vec<&[u8]>>())
         };
         let (hash, fingerprint) = (with_named(text.as_bytes()), with_named(&own_settings));
+        let trust = records.check(&hash, &text);
         Self {
-            is_trusted: parsed.fault.is_none() && records.has(&hash),
+            is_trusted: parsed.fault.is_none() && trust == Trust::Accepted,
+            trust,
             named_files: named.into_iter().map(|(file, _)| file).collect(),
             root,
             file,
@@ -166,6 +169,10 @@ impl Workspace {
     }
 
     pub(super) fn trusted(&self, home: &Home) -> Result<TrustedWorkspace> {
+        if let Trust::Damaged(record) = &self.trust {
+            return Err(Failure::new(format!("the trust record {} is damaged", record.display()))
+                .hint(format!("read {}, then run `dual trust` there", self.file.display())));
+        }
         if !self.is_trusted {
             let state = if self.records.latest().is_some() {
                 "or a file it names has changed, and is not trusted"

@@ -120,6 +120,6 @@ impl Slot {
     }
 
     fn read<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
-        serde_json::from_slice(&std::fs::read(self.directory.join(name)).ok()?).ok()
+        files::read_json(&self.directory.join(name)).ok()
     }
 }

@@ -1,6 +1,7 @@
 //! Trust records: `trust/<subject>/<hash>.json`, one for each version of a workspace's files that
 //! was accepted. So going back to a branch needs no new yes.
 
+use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -9,12 +10,22 @@ use serde::{Deserialize, Serialize};
 use super::{Home, digest, files};
 use crate::report::Result;
 
+const VERSION: u32 = 1;
+
 #[derive(Serialize, Deserialize)]
 struct Entry {
     version: u32,
     workspace: String,
     /// The `.dual.toml` that was accepted.
     text: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Trust {
+    Absent,
+    /// This file should say that the version was accepted, and does not.
+    Damaged(PathBuf),
+    Accepted,
 }
 
 /// The records about one workspace, and the same place in its repository's other worktrees.
@@ -29,12 +40,19 @@ impl Records {
         Self { directory: home.root.join("trust").join(&subject[..32]) }
     }
 
-    pub fn has(&self, hash: &str) -> bool {
-        self.file(hash).is_file()
+    pub fn check(&self, hash: &str, text: &str) -> Trust {
+        match files::read_json::<Entry>(&self.file(hash)) {
+            Ok(entry) if entry.version == VERSION && entry.text == text => Trust::Accepted,
+            Err(error) if error.kind() == ErrorKind::NotFound => Trust::Absent,
+            _ => Trust::Damaged(self.file(hash)),
+        }
     }
 
     pub fn add(&self, hash: &str, workspace: &Path, text: &str) -> Result<()> {
-        let entry = Entry { version: 1, workspace: workspace.display().to_string(), text: text.into() };
+        let entry = Entry { version: VERSION, workspace: workspace.display().to_string(), text: text.into() };
+        if !self.directory.is_dir() {
+            files::remove(&self.directory)?;
+        }
         files::write_json(&self.file(hash), &entry)
     }
 
@@ -44,10 +62,9 @@ impl Records {
 
     /// The text that was accepted last.
     pub fn latest(&self) -> Option<String> {
-        let newest = files::entries(&self.directory)
-            .into_iter()
-            .max_by_key(|file| file.metadata().and_then(|m| m.modified()).ok())?;
-        serde_json::from_slice::<Entry>(&std::fs::read(newest).ok()?).ok().map(|entry| entry.text)
+        let mut records = files::entries(&self.directory);
+        records.sort_by_cached_key(|file| file.metadata().and_then(|metadata| metadata.modified()).ok());
+        records.iter().rev().find_map(|file| files::read_json::<Entry>(file).ok()).map(|entry| entry.text)
     }
 
     fn file(&self, hash: &str) -> PathBuf {

@@ -149,7 +149,10 @@ fn the_log_is_private_masked_and_safe_to_show() {
 
 fn lines_stay_whole_while_writers_race_and_the_log_rotates() {
     let s = Sandbox::new();
+    // A line that is no entry fills the log to just below the size at which it rotates.
+    s.ok("head -c 4100000 /dev/zero | tr '\\0' x > ~/.dual/audit.jsonl");
     s.ok("long=$(head -c 100000 /dev/zero | tr '\\0' x); for n in $(seq 60); do docker rm $n $long 2>/dev/null & done; wait");
+    assert!(log(&s).iter().all(|entry| entry["truncated"] == true));
     assert_eq!(log(&s).len(), 60);
     assert!(s.home.join(".dual/audit.1.jsonl").exists());
     s.ok("printf '{\"torn' >> ~/.dual/audit.jsonl; ! docker rm x");

@@ -33,7 +33,7 @@ fn a_dockerfile_is_built_on_first_use_and_when_it_changes() {
     assert_eq!(s.ok("dual trust; node -p process.env.STEP"), "2");
     dockerfile("COPY absent /");
     has(s.fails(125, "dual trust; node -v"), &["Dockerfile failed"]);
-    assert_eq!(s.ok("dual log"), "", "dual's own builds are not the guard's business");
+    assert!(!s.ok("dual log").contains("docker"), "dual's own builds are not the guard's business");
 }
 
 fn devcontainer_json_is_applied_and_the_rest_is_named() {

@@ -127,5 +127,5 @@ fn explain_gives_the_rule_and_runs_nothing() {
     assert_eq!(explain("make")["action"], "host");
     assert_eq!(explain("docker volume prune")["class"], "prune");
     has(s.ok("dual explain docker rm x"), &["block", "remove", "built-in policy"]);
-    assert_eq!(s.ok("dual log"), "");
+    assert_eq!(s.json("dual log --json")["event"], "trust");
 }
