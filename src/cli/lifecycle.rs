@@ -9,9 +9,10 @@ use crate::engine::{self, Engine, bundle};
 use crate::exec::{forwarder, route};
 use crate::invocation::Invocation;
 use crate::report::{self, Result};
+use crate::store::last_trusted::LastTrusted;
 use crate::store::record::Kind;
 use crate::store::slot::Slot;
-use crate::store::{Home, files};
+use crate::store::{Home, audit, files};
 
 pub fn up(invocation: &Invocation, rebuilds: bool) -> Result<()> {
     let workspace = Config::load(invocation)?.trusted(invocation)?;
@@ -26,10 +27,13 @@ pub fn up(invocation: &Invocation, rebuilds: bool) -> Result<()> {
 /// It needs no trust, and works with a broken file: it runs nothing of the workspace's.
 pub fn down(invocation: &Invocation, all: bool) -> Result<()> {
     let config = Config::load(invocation)?;
-    if all {
-        return remove_all(&config.home, invocation);
-    }
-    remove(&Engine::find(invocation)?, &config.home, &config.root(invocation)?)
+    let home = &config.home;
+    let what = if all { "all workspaces".into() } else { config.root(invocation)?.display().to_string() };
+    audit::record_command(home, "down", invocation, what);
+    // First, so that a workspace can be ended while no engine answers.
+    let roots: Vec<PathBuf> = if all { LastTrusted::roots(home).collect() } else { vec![config.root(invocation)?] };
+    roots.iter().try_for_each(|root| LastTrusted::of(home, root).remove())?;
+    if all { remove_all(home, invocation) } else { remove(&Engine::find(invocation)?, home, &roots[0]) }
 }
 
 pub fn remove_all(home: &Home, invocation: &Invocation) -> Result<()> {
@@ -51,9 +55,12 @@ pub fn prune(invocation: &Invocation) -> Result<()> {
             report::note(format!("kept {}: {} is gone, but a command still runs there", slot.id, root.display()));
             continue;
         }
+        audit::record_command(&home, "prune", invocation, root.display().to_string());
         remove(&engine, &home, &root)?;
         files::remove(&slot.directory)?;
     }
+    let is_over = |root: &PathBuf| is_gone(root) && Slot::of(&home, root).record().is_none();
+    LastTrusted::roots(&home).filter(is_over).try_for_each(|root| LastTrusted::of(&home, &root).remove())?;
     bundle::sweep(&home)
 }
 

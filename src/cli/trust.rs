@@ -2,17 +2,21 @@
 
 use std::io::Write;
 
-use crate::config::{Config, FILE_NAME, Source, Workspace};
+use crate::config::{Config, FILE_NAME, Source, Workspace, lookup};
 use crate::invocation::Invocation;
-use crate::policy::{Action, Route, Treatment, secrets};
+use crate::policy::{Action, CommandRule, Layer, Route, Treatment, secrets};
 use crate::report::{self, Failure, Result, command_line, printable};
 use crate::store::shims::{self, Kind};
 use crate::store::{Home, audit, record};
 
 pub fn run(invocation: &Invocation, revokes: bool) -> Result<()> {
     let config = Config::load(invocation)?;
-    let absent =
-        || Failure::new(format!("there is no {FILE_NAME} at or above this directory")).hint("`dual init` writes one");
+    let absent = || match &config.missing {
+        Some(missing) => missing.failure(),
+        None => {
+            Failure::new(format!("there is no {FILE_NAME} at or above this directory")).hint("`dual init` writes one")
+        }
+    };
     let workspace = config.workspace.as_ref().ok_or_else(absent)?;
     if !revokes {
         return accept(workspace, &config.home, invocation);
@@ -30,18 +34,41 @@ pub fn accept(workspace: &Workspace, home: &Home, invocation: &Invocation) -> Re
     for (label, request) in requests(workspace) {
         let _ = writeln!(std::io::stderr(), "  {label:<10} {}", printable(&request));
     }
-    workspace.warnings().iter().for_each(|warning| report::note(format!("warning: {warning}")));
+    let warnings = workspace.warnings().into_iter().chain(replaced_rules(workspace, home, invocation));
+    warnings.for_each(|warning| report::note(format!("warning: {warning}")));
     if !home.binary().exists() {
         report::note("no command is routed until `dual setup` has installed the shims");
         return Ok(());
     }
-    let needs_shim = workspace.written_layer().commands.iter().filter(|rule| rule.action != Action::Route(Route::Host));
+    let needs_shim = workspace.written_layer().commands.iter().filter(|rule| !rule.passes());
     for name in needs_shim.map(|rule| &rule.words[0]) {
         if shims::add(home, name, Kind::ByRule)? {
             report::note(format!("made a shim for {name}; a shell that has run it before needs `hash -r`"));
         }
     }
     Ok(())
+}
+
+/// The routes and blocks of an enclosing workspace that a nested file does not repeat.
+fn replaced_rules(workspace: &Workspace, home: &Home, invocation: &Invocation) -> Vec<String> {
+    let Some(parent) = workspace.root.parent() else { return Vec::new() };
+    let own = workspace.written_layer();
+    let mut lifted: Vec<String> = Vec::new();
+    for layer in lookup::above(parent, home, invocation).layers.into_iter().map(Layer::without_passes) {
+        let is_kept =
+            |rule: &CommandRule| own.commands.iter().any(|own| (&own.words, own.action) == (&rule.words, rule.action));
+        let commands = layer.commands.iter().filter(|rule| !is_kept(rule));
+        lifted.extend(commands.map(|rule| format!("the rule \"{}\" ({})", rule.words.join(" "), rule.origin)));
+        let classes = layer.guard.iter().filter(|(class, treatment, _)| {
+            *treatment != Treatment::Allow && !own.guard.iter().any(|own| (&own.0, &own.1) == (class, treatment))
+        });
+        lifted.extend(classes.map(|(class, _, origin)| format!("the guard on \"{}\" ({origin})", class.name())));
+    }
+    let root = workspace.root.display();
+    lifted
+        .iter()
+        .map(|what| format!("{what} does not hold in {root}, a workspace of its own; repeat it there to keep it"))
+        .collect()
 }
 
 fn requests(workspace: &Workspace) -> Vec<(&'static str, String)> {

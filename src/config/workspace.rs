@@ -1,4 +1,4 @@
-//! Finds the workspace, and checks that its files are the ones that were trusted.
+//! Reads a workspace, and checks that its files are the ones that were trusted.
 
 use std::path::{Path, PathBuf};
 
@@ -7,8 +7,9 @@ use super::parse::{Parsed, Scope, parse};
 use super::settings::{Settings, Source};
 use super::{devcontainer, text};
 use crate::invocation::Invocation;
-use crate::policy::{Action, CommandRule, Layer, Route, Treatment};
+use crate::policy::{Action, CommandRule, Layer};
 use crate::report::{Failure, Result};
+use crate::store::last_trusted::LastTrusted;
 use crate::store::slot::Slot;
 use crate::store::trust::{Records, Trust};
 use crate::store::{Home, digest};
@@ -27,6 +28,7 @@ pub struct Workspace {
     parsed: Parsed,
     records: Records,
     trust: Trust,
+    last_trusted: LastTrusted,
     /// Of the bytes that were parsed.
     hash: String,
     fingerprint: String,
@@ -42,25 +44,12 @@ pub struct TrustedWorkspace {
     pub settings: Settings,
     /// Changes when the container must be made anew.
     pub fingerprint: String,
+    /// It has no `.dual.toml`.
+    pub is_bare: bool,
     _checked: (),
 }
 
 impl Workspace {
-    /// The nearest at or above the directory. One reached through a symlink in a workspace still
-    /// belongs to it: passing through there would be a quiet run on the host.
-    pub(super) fn find(home: &Home, invocation: &Invocation) -> Option<Self> {
-        let nearest = |start: &Path| {
-            start.ancestors().find(|root| root.join(FILE_NAME).symlink_metadata().is_ok()).map(PathBuf::from)
-        };
-        let root = match invocation.directory.as_deref() {
-            Some(directory) => {
-                nearest(directory).or_else(|| nearest(invocation.logical_directory()?)?.canonicalize().ok())
-            }
-            None => nearest(invocation.path_variable("PWD")?),
-        };
-        Some(Self::read(home, root?, invocation))
-    }
-
     pub fn read(home: &Home, root: PathBuf, invocation: &Invocation) -> Self {
         let file = root.join(FILE_NAME);
         let (text, mut parsed) = match text::read(&file) {
@@ -68,12 +57,7 @@ impl Workspace {
             Err(fault) => (String::new(), Parsed::unreadable(&file, fault)),
         };
         let repository = Repository::around(&root);
-        let records = match repository.as_ref().filter(|repository| repository.is_member) {
-            Some(repository) => {
-                Records::about(home, &repository.common, root.strip_prefix(&repository.top).unwrap_or(&root))
-            }
-            None => Records::about(home, &root.join(".git"), Path::new("")),
-        };
+        let records = records_about(home, &root, repository.as_ref());
         // Taken before devcontainer.json is merged in, as its variables differ from caller to caller.
         let own_settings = settings_json(&parsed.settings);
         let named = read_named_files(&mut parsed, &root, home, invocation).unwrap_or_else(|fault| {
@@ -88,6 +72,7 @@ impl Workspace {
         Self {
             is_trusted: parsed.fault.is_none() && trust == Trust::Accepted,
             trust,
+            last_trusted: LastTrusted::of(home, &root),
             named_files: named.into_iter().map(|(file, _)| file).collect(),
             root,
             file,
@@ -134,33 +119,38 @@ impl Workspace {
 
     /// Until a change is trusted, what either version routes or blocks stays so.
     pub(super) fn layer(&self) -> Layer {
-        let mut layer = Layer { only_tightens: true, ..self.parsed.layer.clone() };
+        let now = Layer { only_tightens: true, ..self.parsed.layer.clone() };
         if self.is_trusted {
-            return layer;
+            return now;
         }
-        let last = parse(&self.records.latest().unwrap_or_default(), Scope::Workspace(&self.file)).layer;
-        let passes = |rule: &CommandRule| rule.action == Action::Route(Route::Host);
-        layer
-            .commands
-            .retain(|rule| !passes(rule) || last.commands.iter().any(|old| passes(old) && old.words == rule.words));
-        layer.commands.extend(last.commands.into_iter().filter(|rule| !passes(rule)));
+        let text = self.last_trusted.text().or_else(|| self.records.latest());
+        let last = parse(&text.unwrap_or_default(), Scope::Workspace(&self.file)).layer;
+        let was_accepted = self.records.latest().is_some();
+        let both_pass = |rule: &&CommandRule| {
+            was_accepted && rule.passes() && last.commands.iter().any(|old| old.passes() && old.words == rule.words)
+        };
+        let passes: Vec<CommandRule> = now.commands.iter().filter(both_pass).cloned().collect();
+        let (mut layer, last) = (now.without_passes(), last.without_passes());
+        layer.commands.extend(passes.into_iter().chain(last.commands));
         // Between rules for the same words the last wins.
         layer.commands.sort_by_key(|rule| rule.action == Action::Block);
         layer.guard.extend(last.guard);
         layer.locked = layer.locked.or(last.locked);
-        for (_, treatment, _) in &mut layer.guard {
-            // A redirect runs a program of the file's choosing.
-            if matches!(treatment, Treatment::Redirect(_)) {
-                *treatment = Treatment::Block;
-            }
-        }
         layer
     }
 
     pub fn trust(&self) -> Result<()> {
-        match self.fault() {
-            Some(fault) => Err(fault.clone()),
-            None => self.records.add(&self.hash, &self.root, &self.text),
+        if let Some(fault) = self.fault() {
+            return Err(fault.clone());
+        }
+        self.records.add(&self.hash, &self.root, &self.text)?;
+        self.last_trusted.save(&self.text)
+    }
+
+    /// Notes that this version is in force here. A caller that may not write there goes on without.
+    pub fn remember(&self) {
+        if self.is_trusted {
+            let _ = self.last_trusted.save(&self.text);
         }
     }
 
@@ -168,7 +158,7 @@ impl Workspace {
         self.records.revoke()
     }
 
-    pub(super) fn trusted(&self, home: &Home) -> Result<TrustedWorkspace> {
+    pub fn trusted(&self, home: &Home) -> Result<TrustedWorkspace> {
         if let Trust::Damaged(record) = &self.trust {
             return Err(Failure::new(format!("the trust record {} is damaged", record.display()))
                 .hint(format!("read {}, then run `dual trust` there", self.file.display())));
@@ -198,7 +188,7 @@ impl TrustedWorkspace {
     pub(super) fn bare(home: &Home, root: &Path) -> Result<Self> {
         let settings = Settings::default();
         let fingerprint = digest(&[&settings_json(&settings)]);
-        Self::new(home, root, Repository::around(root), settings, fingerprint)
+        Ok(Self { is_bare: true, ..Self::new(home, root, Repository::around(root), settings, fingerprint)? })
     }
 
     fn new(
@@ -219,8 +209,22 @@ impl TrustedWorkspace {
             repository,
             settings,
             fingerprint,
+            is_bare: false,
             _checked: (),
         })
+    }
+}
+
+pub(super) fn trust_records(home: &Home, root: &Path) -> Records {
+    records_about(home, root, Repository::around(root).as_ref())
+}
+
+fn records_about(home: &Home, root: &Path, repository: Option<&Repository>) -> Records {
+    match repository.filter(|repository| repository.is_member) {
+        Some(repository) => {
+            Records::about(home, &repository.common, root.strip_prefix(&repository.top).unwrap_or(root))
+        }
+        None => Records::about(home, &root.join(".git"), Path::new("")),
     }
 }
 

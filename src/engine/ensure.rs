@@ -71,6 +71,7 @@ pub(super) fn new_record(container: ContainerInspectResponse, reach: Reach, shap
         name: container.name.unwrap_or_default().trim_start_matches('/').into(),
         environment: container.config.and_then(|config| config.env).unwrap_or_default(),
         user: None,
+        is_bare: false,
         build: build_id(),
         reach,
         shape,

@@ -59,6 +59,7 @@ fn warm(workspace: &TrustedWorkspace, invocation: &Invocation) -> Option<Opened>
     let lease = workspace.slot.lease().ok()?;
     let record = workspace.slot.record()?;
     let is_ready = record.is_set_up
+        && record.is_bare == workspace.is_bare
         && record.build == bundle::build_id()
         && engine::is_current(&record.shape, workspace, invocation)
         && forwarder::is_current(workspace, &record);
@@ -91,6 +92,7 @@ fn prepare(workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<Reco
     {
         record.reach = Reach::Plain { why: failure.message };
     }
+    record.is_bare = workspace.is_bare;
     record.is_set_up |= workspace.settings.setup.is_empty();
     slot.save(&record)?;
     if was_started || !forwarder::is_current(workspace, &record) {

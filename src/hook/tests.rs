@@ -9,7 +9,10 @@ fn check(user_config: &str, is_denied: bool, commands: &[&str]) {
         policy: policy(["", user_config, ""]),
         audits_all: false,
         faults: Vec::new(),
+        has_unreadable_file: false,
         workspace: None,
+        missing: None,
+        outermost: None,
         optional_shims: Vec::new(),
     };
     for command in commands {

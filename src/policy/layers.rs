@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 
-use super::{Action, Class, CommandRule, Layer, Origin, Treatment};
+use super::{Action, Class, CommandRule, Layer, Origin, Route, Treatment};
 
 #[derive(Debug, Clone, Default)]
 pub struct Policy {
@@ -83,6 +83,18 @@ impl Policy {
 }
 
 impl Layer {
+    /// Only what it routes into the container or blocks. A redirect runs a program of the file's
+    /// choosing, so it blocks too.
+    pub fn without_passes(mut self) -> Self {
+        self.commands.retain(|rule| !rule.passes());
+        for (_, treatment, _) in &mut self.guard {
+            if matches!(treatment, Treatment::Redirect(_)) {
+                *treatment = Treatment::Block;
+            }
+        }
+        self
+    }
+
     fn matching<'a>(&'a self, name: &OsStr, arguments: &[OsString]) -> impl Iterator<Item = &'a CommandRule> {
         self.commands.iter().filter(move |rule| {
             let rest = &rule.words[1..];
@@ -90,6 +102,12 @@ impl Layer {
                 && rest.len() <= arguments.len()
                 && rest.iter().zip(arguments).all(|(word, argument)| argument == word.as_str())
         })
+    }
+}
+
+impl CommandRule {
+    pub fn passes(&self) -> bool {
+        self.action == Action::Route(Route::Host)
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod decide;
 pub mod docker;
+pub mod interpreter;
 mod layers;
 pub mod secrets;
 #[cfg(test)]

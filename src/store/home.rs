@@ -60,6 +60,14 @@ impl Home {
         self.root.join("libexec")
     }
 
+    pub fn trust(&self) -> PathBuf {
+        self.root.join("trust")
+    }
+
+    pub fn last_trusted(&self) -> PathBuf {
+        self.root.join("workspaces")
+    }
+
     pub fn private_home(&self, workspace_id: &str) -> PathBuf {
         self.root.join("homes").join(workspace_id)
     }

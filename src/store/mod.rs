@@ -3,6 +3,7 @@
 pub mod audit;
 pub mod files;
 mod home;
+pub mod last_trusted;
 pub mod record;
 pub mod shims;
 pub mod slot;

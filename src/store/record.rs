@@ -23,6 +23,9 @@ pub struct Record {
     pub build: String,
     pub reach: Reach,
     pub is_set_up: bool,
+    /// `dual run` made it for a directory with no `.dual.toml`.
+    #[serde(default)]
+    pub is_bare: bool,
 }
 
 /// What a container was made for and from. dual's own containers carry it as a label.

@@ -37,7 +37,7 @@ pub struct Records {
 impl Records {
     pub fn about(home: &Home, anchor: &Path, below: &Path) -> Self {
         let subject = digest(&[anchor.as_os_str().as_bytes(), below.as_os_str().as_bytes()]);
-        Self { directory: home.root.join("trust").join(&subject[..32]) }
+        Self { directory: home.trust().join(&subject[..32]) }
     }
 
     pub fn check(&self, hash: &str, text: &str) -> Trust {

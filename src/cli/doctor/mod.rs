@@ -96,6 +96,10 @@ fn workspace_checks(
     invocation: &Invocation,
     checks: &mut Vec<Check>,
 ) -> Vec<view::Row> {
+    if let Some(missing) = &config.missing {
+        checks.push(Check::failed("workspace", missing.failure()));
+        return Vec::new();
+    }
     let Some(found) = &config.workspace else {
         checks.push(Check::ok("workspace", "none here, so commands pass through"));
         return Vec::new();

@@ -1,0 +1,141 @@
+//! Finds the script on an interpreter's command line, by that interpreter's own options.
+
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
+
+/// More words than this do not fit on a `#!` line in practice.
+const MAX_SHEBANG_WORDS: usize = 8;
+
+/// Node's options that take the next word. Those that it hands to V8 take a value only after `=`.
+const NODE_VALUES: &str = "-r --require --import --loader --experimental-loader -C --conditions --env-file \
+    --env-file-if-exists --input-type --title --inspect-port --debug-port --inspect-publish-uid --icu-data-dir \
+    --openssl-config --redirect-warnings --disable-warning --disable-proto --diagnostic-dir --dns-result-order \
+    --unhandled-rejections --max-http-header-size --network-family-autoselection-attempt-timeout --allow-fs-read \
+    --allow-fs-write --cpu-prof-dir --cpu-prof-name --cpu-prof-interval --heap-prof-dir --heap-prof-name \
+    --heap-prof-interval --heapsnapshot-signal --heapsnapshot-near-heap-limit --report-dir --report-directory \
+    --report-filename --report-signal --secure-heap --secure-heap-min --security-revert --security-reverts \
+    --snapshot-blob --build-snapshot-config --tls-cipher-list --tls-keylog --trace-event-categories \
+    --trace-event-file-pattern --trace-require-module --use-largepages --v8-pool-size --watch-path \
+    --watch-kill-signal --localstorage-file --experimental-policy --policy-integrity --experimental-default-type \
+    --experimental-config-file --experimental-specifier-resolution --es-module-specifier-resolution \
+    --max-old-space-size-percentage --stack-trace-limit --experimental-test-isolation --test-isolation \
+    --test-concurrency --test-name-pattern --test-skip-pattern --test-reporter --test-reporter-destination \
+    --test-shard --test-timeout --test-global-setup --test-rerun-failures --test-coverage-include \
+    --test-coverage-exclude --test-coverage-lines --test-coverage-branches --test-coverage-functions";
+/// With these, what follows is not a script that is run.
+const NODE_MODES: &str = "- -e --eval -p --print -pe --run --test --experimental-sea-config --prof-process";
+
+/// Where the script is among the arguments. `shebang` gives the words of a file's `#!` line.
+pub fn script_index(
+    name: &OsStr,
+    arguments: &[OsString],
+    shebang: &dyn Fn(&OsStr) -> Option<Vec<OsString>>,
+) -> Option<usize> {
+    match family(name)? {
+        "node" | "nodejs" => first_operand(arguments, node_option),
+        "python" | "pypy" => first_operand(arguments, python_option),
+        _ if !is_option(arguments.first()?) => Some(0),
+        // Which of its options take a value is not known, so they must be those that the kernel put there.
+        _ => (1..arguments.len().min(MAX_SHEBANG_WORDS))
+            .find(|&index| shebang(&arguments[index]).is_some_and(|words| words.ends_with(&arguments[..index]))),
+    }
+}
+
+/// `python`, `python3` and `/usr/bin/python3.12` are one interpreter.
+pub fn family(program: &OsStr) -> Option<&str> {
+    Some(Path::new(program).file_name()?.to_str()?.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'))
+}
+
+enum Effect {
+    None,
+    TakesNextWord,
+    NoScript,
+}
+
+fn is_option(word: &OsStr) -> bool {
+    word.as_encoded_bytes().starts_with(b"-")
+}
+
+fn first_operand(arguments: &[OsString], effect: fn(&str) -> Effect) -> Option<usize> {
+    let mut index: usize = 0;
+    while is_option(arguments.get(index)?) {
+        if arguments[index] == "--" {
+            return arguments.get(index + 1).map(|_| index + 1);
+        }
+        index += match effect(&arguments[index].to_string_lossy()) {
+            Effect::None => 1,
+            Effect::TakesNextWord => 2,
+            Effect::NoScript => return None,
+        };
+    }
+    Some(index)
+}
+
+fn node_option(word: &str) -> Effect {
+    let (name, value) = word.split_once('=').map_or((word, None), |(name, value)| (name, Some(value)));
+    let name = name.replace('_', "-");
+    let is_in = |list: &str| list.split(' ').any(|listed| listed == name);
+    match value {
+        _ if is_in(NODE_MODES) => Effect::NoScript,
+        None if is_in(NODE_VALUES) => Effect::TakesNextWord,
+        _ => Effect::None,
+    }
+}
+
+/// In `-uWignore`, the first letter that takes a value takes the rest of the word, else the next word.
+fn python_option(word: &str) -> Effect {
+    match (word, word.find(['c', 'm', 'W', 'X']).map(|at| &word[at..])) {
+        ("-", _) => Effect::NoScript,
+        ("--check-hash-based-pycs" | "--jit", _) => Effect::TakesNextWord,
+        _ if word.starts_with("--") => Effect::None,
+        (_, Some(rest)) if rest.starts_with(['c', 'm']) => Effect::NoScript,
+        (_, Some("W" | "X")) => Effect::TakesNextWord,
+        _ => Effect::None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_script_is_found_past_options_and_their_values() {
+        for (line, expected) in [
+            ("node tool app", Some("tool")),
+            ("node -r tool app", Some("app")),
+            ("node --import tool --no-warnings app tool", Some("app")),
+            ("node --require=tool app", Some("app")),
+            ("node --experimental_loader tool app", Some("app")),
+            ("node --max-old-space-size=4096 --inspect tool", Some("tool")),
+            ("node --env-file tool --title tool -C tool app", Some("app")),
+            ("node -- tool", Some("tool")),
+            ("node -r tool", None),
+            ("node -e tool", None),
+            ("node --eval=1 tool", None),
+            ("node -p 1 tool", None),
+            ("node --test tool", None),
+            ("node --run tool", None),
+            ("node - tool", None),
+            ("node --", None),
+            ("python3.12 -u tool app", Some("tool")),
+            ("python3 -W tool app", Some("app")),
+            ("python3 -uX tool app", Some("app")),
+            ("python3 -Wmodule tool", Some("tool")),
+            ("python3 -Xtracemalloc -I tool", Some("tool")),
+            ("python --check-hash-based-pycs tool app", Some("app")),
+            ("python -m pytest tool", None),
+            ("python -Impytest tool", None),
+            ("python -cpass tool", None),
+            ("python - tool", None),
+            ("ruby tool", Some("tool")),
+            ("ruby -w tool", Some("tool")),
+            ("ruby -r tool app", None),
+            ("ruby", None),
+        ] {
+            let words: Vec<OsString> = line.split(' ').map(Into::into).collect();
+            let shebang = |file: &OsStr| (file == "tool").then(|| vec!["/usr/bin/ruby".into(), "-w".into()]);
+            let found = script_index(&words[0], &words[1..], &shebang).map(|index| &words[index + 1]);
+            assert_eq!(found.and_then(|word| word.to_str()), expected, "{line}");
+        }
+    }
+}
