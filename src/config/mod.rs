@@ -7,6 +7,7 @@ pub mod lookup;
 mod parse;
 mod rules;
 mod settings;
+pub mod siblings;
 #[cfg(test)]
 pub mod tests;
 pub mod text;

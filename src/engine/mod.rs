@@ -15,7 +15,6 @@ mod host_image;
 mod image;
 pub mod inventory;
 pub mod mounts;
-mod siblings;
 
 pub use client::Engine;
 pub use ensure::{best_reach, dial_supervisor, ensure, is_current};

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::account::{Account, put_first};
-use super::{host_image, siblings};
-use crate::config::TrustedWorkspace;
+use super::host_image;
+use crate::config::{TrustedWorkspace, siblings};
 use crate::invocation::Invocation;
 use crate::report::{Context, Failure, Result};
 use crate::store::record::{Identity, Kind, Mount, Purpose, Shape, Source};
