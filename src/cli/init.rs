@@ -27,6 +27,9 @@ pub fn run(invocation: &Invocation, image: Option<String>) -> Result<()> {
     // The first that can be read wins: a devcontainer.json may be for compose, say.
     for (key, value) in image.map_or_else(|| sources(root, invocation), |image| vec![("image", image)]) {
         let mut text = format!("{key} = \"{value}\"\n");
+        if key == "devcontainer" {
+            text.push_str("home = \"private\"  # a dev container's commands expect a HOME of their own\n");
+        }
         let lacks_python = key == "image" && value.starts_with("node:");
         if guess::is_python_project(root) && !lacks_python {
             let is_there = |name: &&str| value != "host" || programs::real(name.as_ref(), invocation).next().is_some();

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use crate::config::Config;
-use crate::engine::{self, Engine, bundle};
+use crate::config::{Config, Workspace};
+use crate::engine::inventory::Volumes;
+use crate::engine::{Engine, bundle};
 use crate::exec::{forwarder, route};
 use crate::invocation::Invocation;
 use crate::report::{self, Result};
@@ -15,13 +16,13 @@ use crate::store::slot::Slot;
 use crate::store::{Home, audit, files};
 
 pub fn up(invocation: &Invocation, rebuilds: bool) -> Result<()> {
-    let workspace = Config::load(invocation)?.trusted(invocation)?;
+    let config = Config::load(invocation)?;
+    let workspace = config.trusted(invocation)?;
+    config.workspace.iter().for_each(Workspace::remember);
     if rebuilds {
-        let engine = Engine::find(invocation)?;
-        remove(&engine, &workspace.home, &workspace.root)?;
-        engine::forget_build(&engine, &workspace)?;
+        audit::record_command(&config.home, "rebuild", invocation, workspace.root.display().to_string());
     }
-    route::up(&workspace, invocation).map(drop)
+    route::up(&workspace, invocation, rebuilds).map(drop)
 }
 
 /// It needs no trust, and works with a broken file: it runs nothing of the workspace's.
@@ -33,19 +34,27 @@ pub fn down(invocation: &Invocation, all: bool) -> Result<()> {
     // First, so that a workspace can be ended while no engine answers.
     let roots: Vec<PathBuf> = if all { LastTrusted::roots(home).collect() } else { vec![config.root(invocation)?] };
     roots.iter().try_for_each(|root| LastTrusted::of(home, root).remove())?;
-    if all { remove_all(home, invocation) } else { remove(&Engine::find(invocation)?, home, &roots[0]) }
+    let engine = Engine::find(invocation)?;
+    let roots = if all { workspaces_with_anything(&engine, home)? } else { roots.into_iter().collect() };
+    roots.iter().try_for_each(|root| remove(&engine, home, root, Volumes::Remove))
 }
 
+/// For `dual setup --uninstall`. The volumes stay, as the private homes do.
 pub fn remove_all(home: &Home, invocation: &Invocation) -> Result<()> {
     let engine = Engine::find(invocation)?;
-    known_workspaces(&engine, home)?.iter().try_for_each(|root| remove(&engine, home, root))
+    known_workspaces(&engine, home)?.iter().try_for_each(|root| remove(&engine, home, root, Volumes::Keep))?;
+    if !engine.workspaces_with_volumes(home)?.is_empty() {
+        let filter = report::quote(&format!("label=dual.home={}", home.root.display()));
+        report::note(format!("the workspaces' volumes are kept; `docker volume ls --filter {filter}` lists them"));
+    }
+    Ok(())
 }
 
 pub fn prune(invocation: &Invocation) -> Result<()> {
     let (home, engine) = (Home::locate(invocation)?, Engine::find(invocation)?);
     // One that cannot be looked at is not known to be gone.
     let is_gone = |root: &PathBuf| root.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound);
-    let gone: Vec<PathBuf> = known_workspaces(&engine, &home)?.into_iter().filter(is_gone).collect();
+    let gone: Vec<PathBuf> = workspaces_with_anything(&engine, &home)?.into_iter().filter(is_gone).collect();
     if gone.is_empty() {
         report::note("nothing to remove: every container's workspace is still there");
     }
@@ -56,7 +65,7 @@ pub fn prune(invocation: &Invocation) -> Result<()> {
             continue;
         }
         audit::record_command(&home, "prune", invocation, root.display().to_string());
-        remove(&engine, &home, &root)?;
+        remove(&engine, &home, &root, Volumes::Remove)?;
         files::remove(&slot.directory)?;
     }
     let is_over = |root: &PathBuf| is_gone(root) && Slot::of(&home, root).record().is_none();
@@ -70,10 +79,14 @@ pub fn known_workspaces(engine: &Engine, home: &Home) -> Result<BTreeSet<PathBuf
     Ok(engine.workspaces(home)?.into_iter().chain(recorded).collect())
 }
 
-fn remove(engine: &Engine, home: &Home, root: &Path) -> Result<()> {
+fn workspaces_with_anything(engine: &Engine, home: &Home) -> Result<BTreeSet<PathBuf>> {
+    Ok(known_workspaces(engine, home)?.into_iter().chain(engine.workspaces_with_volumes(home)?).collect())
+}
+
+fn remove(engine: &Engine, home: &Home, root: &Path, volumes: Volumes) -> Result<()> {
     let slot = Slot::of(home, root);
     let _lock = slot.lock()?;
-    if engine.remove(&slot)? {
+    if engine.remove(&slot, volumes)? {
         report::note(format!("removed {}, the container of {}", slot.id, root.display()));
     }
     forwarder::stop(&slot);

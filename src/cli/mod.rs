@@ -63,7 +63,7 @@ enum Command {
     Run(Line),
     /// Get the container ready now; the first routed command does it otherwise
     Up {
-        /// Remove the container and build its image again first
+        /// Build the image again and replace the container, ending what runs in it; volumes are kept
         #[arg(long)]
         rebuild: bool,
     },

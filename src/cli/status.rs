@@ -77,7 +77,7 @@ impl Status {
         };
         Ok(Self {
             workspace: root.into(),
-            trusted: workspace.is_none_or(|workspace| workspace.is_trusted),
+            trusted: workspace.is_none_or(|workspace| workspace.is_trusted && workspace.trusted(home).is_ok()),
             container: name,
             attached,
             transport: forced.unwrap_or(Transport::best(&reach)).name(),

@@ -101,6 +101,8 @@ fn requests(workspace: &Workspace) -> Vec<(&'static str, String)> {
         };
         ("mount", format!("{source}{}{}", mount.target.display(), if mount.read_only { " (read-only)" } else { "" }))
     }));
+    let implied = workspace.implied_mounts().into_iter().filter(|mount| mount.needs_trust);
+    rows.extend(implied.map(|mount| ("mount", format!("{}, {}", mount.path.display(), mount.cause.describe()))));
     rows.extend(settings.volumes.iter().map(|path| ("volume", path.display().to_string())));
     rows.extend(settings.env.iter().map(|(name, value)| ("env", format!("{name}={value}"))));
     // These may have been filled in from the caller's own secrets.

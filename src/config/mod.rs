@@ -3,11 +3,12 @@
 
 mod devcontainer;
 pub mod git;
+pub mod implied;
 pub mod lookup;
 mod parse;
 mod rules;
 mod settings;
-pub mod siblings;
+mod siblings;
 #[cfg(test)]
 pub mod tests;
 pub mod text;
@@ -26,10 +27,10 @@ use self::parse::{Parsed, Scope};
 use crate::invocation::Invocation;
 use crate::policy::Policy;
 use crate::report::{Failure, Result};
-use crate::store::Home;
+use crate::store::{Home, links};
 
 const BUILT_IN: &str = include_str!("../../shimdir/policy.toml");
-const SYSTEM_FILE: &str = "/etc/dual/config.toml";
+pub const SYSTEM_FILE: &str = "/etc/dual/config.toml";
 
 pub struct Config {
     pub home: Home,
@@ -70,8 +71,10 @@ impl Config {
             optional_shims: built_in.optional_shims,
             home,
         };
-        for file in [Path::new(SYSTEM_FILE), &config.home.config()] {
-            let parsed = match text::read_if_there(file) {
+        for (file, is_reachable) in
+            [(Path::new(SYSTEM_FILE), Ok(())), (&config.home.config(), links::check(&config.home))]
+        {
+            let parsed = match is_reachable.and_then(|()| text::read_if_there(file)) {
                 Ok(None) => continue,
                 Ok(Some(text)) => parse::parse(&text, Scope::Machine(file)),
                 Err(fault) => {

@@ -45,6 +45,8 @@ pub struct Parsed {
     pub optional_shims: Vec<String>,
     pub settings: Settings,
     pub devcontainer: Option<PathBuf>,
+    /// Some of `setup` is devcontainer.json's.
+    pub has_create_commands: bool,
     pub warnings: Vec<String>,
     /// The first one.
     pub fault: Option<Failure>,

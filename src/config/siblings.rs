@@ -17,7 +17,7 @@ struct Manifest {
     optional_dependencies: BTreeMap<String, String>,
 }
 
-/// package.json needs no trust, so only what really is a package counts: not `file:/etc`.
+/// Only what really is a package counts: not `file:/etc`.
 pub fn find(root: &Path) -> Vec<PathBuf> {
     let mut found = vec![root.to_path_buf()];
     let mut next = 0;

@@ -2,17 +2,19 @@
 
 use std::path::{Path, PathBuf};
 
-use super::git::Repository;
+use super::git::{Repository, is_git_directory};
+use super::implied::{self, Cause, ImpliedMount};
 use super::parse::{Parsed, Scope, parse};
-use super::settings::{Settings, Source};
+use super::settings::{MountRequest, Settings, Source};
 use super::{devcontainer, text};
 use crate::invocation::Invocation;
 use crate::policy::{Action, CommandRule, Layer};
-use crate::report::{Failure, Result};
+use crate::report::{self, Failure, Result};
 use crate::store::last_trusted::LastTrusted;
+use crate::store::record::{self, Access};
 use crate::store::slot::Slot;
 use crate::store::trust::{Records, Trust};
-use crate::store::{Home, digest};
+use crate::store::{Home, digest, user_home};
 
 pub const FILE_NAME: &str = ".dual.toml";
 
@@ -40,7 +42,8 @@ pub struct TrustedWorkspace {
     pub home: Home,
     pub slot: Slot,
     pub root: PathBuf,
-    pub repository: Option<Repository>,
+    /// The repository and the sibling packages.
+    pub implied_mounts: Vec<PathBuf>,
     pub settings: Settings,
     /// Changes when the container must be made anew.
     pub fingerprint: String,
@@ -70,7 +73,7 @@ impl Workspace {
         let (hash, fingerprint) = (with_named(text.as_bytes()), with_named(&own_settings));
         let trust = records.check(&hash, &text);
         Self {
-            is_trusted: parsed.fault.is_none() && trust == Trust::Accepted,
+            is_trusted: parsed.fault.is_none() && matches!(trust, Trust::Accepted { .. }),
             trust,
             last_trusted: LastTrusted::of(home, &root),
             named_files: named.into_iter().map(|(file, _)| file).collect(),
@@ -93,6 +96,10 @@ impl Workspace {
         &self.parsed.settings
     }
 
+    pub fn implied_mounts(&self) -> Vec<ImpliedMount> {
+        implied::find(&self.root, self.repository.as_ref(), self.settings())
+    }
+
     /// The layer as it is written, trusted or not.
     pub fn written_layer(&self) -> &Layer {
         &self.parsed.layer
@@ -109,6 +116,21 @@ impl Workspace {
             warnings.push(
                 "`network`, `home`, `mounts` and `anonymous_volumes` have no effect on an attached container".into(),
             );
+        }
+        let holds_home = user_home().is_ok_and(|home| {
+            let is_mounted =
+                |mount: &MountRequest| !mount.read_only && mount.source == record::Source::Host(home.clone());
+            home.starts_with(&self.root) || settings.mounts.iter().any(is_mounted)
+        });
+        if self.parsed.has_create_commands && (!settings.private_home || holds_home) {
+            let next = if holds_home {
+                "read them before a command starts the container"
+            } else {
+                "add `home = \"private\"` to .dual.toml"
+            };
+            warnings.push(format!(
+                "devcontainer.json's commands expect a HOME of their own, and would get your real one; {next}"
+            ));
         }
         warnings
     }
@@ -143,7 +165,13 @@ impl Workspace {
         if let Some(fault) = self.fault() {
             return Err(fault.clone());
         }
-        self.records.add(&self.hash, &self.root, &self.text)?;
+        let mut mounts =
+            if let Trust::Accepted { mounts: Some(mounts) } = &self.trust { mounts.clone() } else { Vec::new() };
+        let implied = self.implied_mounts().into_iter().filter(|mount| mount.needs_trust);
+        mounts.extend(implied.flat_map(|mount| implied::spellings(&mount.path, &self.root)));
+        mounts.sort();
+        mounts.dedup();
+        self.records.add(&self.hash, &self.root, &self.text, mounts)?;
         self.last_trusted.save(&self.text)
     }
 
@@ -173,28 +201,57 @@ impl Workspace {
                 Failure::new(format!("{} {state}", self.file.display())).hint("read it, then run `dual trust` there")
             );
         }
-        TrustedWorkspace::new(
-            home,
-            &self.root,
-            self.repository.clone(),
-            self.settings().clone(),
-            self.fingerprint.clone(),
-        )
+        let implied = self.implied_mounts();
+        let accepted = self.accepted_mounts(home, &implied);
+        let is_accepted = |path: &Path| implied::spellings(path, &self.root).iter().any(|path| accepted.contains(path));
+        if let Some(mount) = implied.iter().find(|mount| mount.needs_trust && !is_accepted(&mount.path)) {
+            return Err(Failure::new(format!(
+                "mounting {}, {}, is not trusted",
+                mount.path.display(),
+                mount.cause.describe()
+            ))
+            .hint(format!("if the container may have it, run `dual trust` in {}", self.root.display())));
+        }
+        TrustedWorkspace::new(home, &self.root, implied, self.settings().clone(), self.fingerprint.clone())
+    }
+
+    fn accepted_mounts(&self, home: &Home, implied: &[ImpliedMount]) -> Vec<PathBuf> {
+        if let Trust::Accepted { mounts: Some(mounts) } = &self.trust {
+            return mounts.clone();
+        }
+        let slot = Slot::of(home, &self.root);
+        self.records.inherited_mounts(&slot.id, || {
+            let record = slot.record();
+            let was_mounted = |mount: &&ImpliedMount| {
+                let is_sound =
+                    mount.cause != Cause::Git || self.root.starts_with(&mount.path) || is_git_directory(&mount.path);
+                is_sound && record.as_ref().is_none_or(|record| record.shape.access(&mount.path) != Access::None)
+            };
+            implied.iter().filter(was_mounted).map(|mount| mount.path.clone()).collect()
+        })
     }
 }
 
 impl TrustedWorkspace {
-    /// With no file there is nothing to trust.
+    /// With no file there is nothing to trust, so what would need that is left out.
     pub(super) fn bare(home: &Home, root: &Path) -> Result<Self> {
         let settings = Settings::default();
         let fingerprint = digest(&[&settings_json(&settings)]);
-        Ok(Self { is_bare: true, ..Self::new(home, root, Repository::around(root), settings, fingerprint)? })
+        let (left_out, implied): (Vec<ImpliedMount>, Vec<ImpliedMount>) =
+            implied::find(root, Repository::around(root).as_ref(), &settings)
+                .into_iter()
+                .partition(|mount| mount.needs_trust);
+        for mount in left_out {
+            let message = format!("{}, {}, is not mounted", mount.path.display(), mount.cause.describe());
+            report::warn(&Failure::new(message).hint("`dual init` makes this a workspace, and trusts that"));
+        }
+        Ok(Self { is_bare: true, ..Self::new(home, root, implied, settings, fingerprint)? })
     }
 
     fn new(
         home: &Home,
         root: &Path,
-        repository: Option<Repository>,
+        implied: Vec<ImpliedMount>,
         settings: Settings,
         fingerprint: String,
     ) -> Result<Self> {
@@ -206,7 +263,11 @@ impl TrustedWorkspace {
             home: home.clone(),
             slot: Slot::of(home, root),
             root: root.into(),
-            repository,
+            implied_mounts: implied
+                .into_iter()
+                .filter(|mount| mount.cause != Cause::Link)
+                .map(|mount| mount.path)
+                .collect(),
             settings,
             fingerprint,
             is_bare: false,
@@ -243,7 +304,9 @@ fn read_named_files(
         let file = if path.is_dir() { path.join("devcontainer.json") } else { path.clone() };
         let text = text::read(&file)?;
         let place = devcontainer::Place { file: &file, root, id: &Slot::of(home, root).id, invocation };
+        let own_commands = parsed.settings.setup.len();
         parsed.warnings.extend(devcontainer::apply(&text, &place, &mut parsed.settings)?);
+        parsed.has_create_commands = parsed.settings.setup.len() > own_commands;
         named.push((file, text.into_bytes()));
     }
     if let Source::Build(build) = &parsed.settings.source {

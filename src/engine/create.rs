@@ -13,7 +13,7 @@ use super::archive::Archive;
 use super::bundle::Bundle;
 use super::client::status;
 use super::facts::{Facts, Users};
-use super::inventory::{HOME_LABEL, SHAPE_LABEL, SLOT_LABEL, WORKSPACE_LABEL};
+use super::inventory::{HOME_LABEL, SHAPE_LABEL, SLOT_LABEL, Volumes, WORKSPACE_LABEL};
 use super::{Engine, ensure, host_image, image, mounts};
 use crate::config::{Source as Image, TrustedWorkspace};
 use crate::invocation::Invocation;
@@ -34,6 +34,7 @@ pub struct Blueprint<'a> {
     supervisor: Option<Vec<String>>,
     shape: Shape,
     kept: Vec<PathBuf>,
+    image_volumes: Vec<PathBuf>,
 }
 
 impl<'a> Blueprint<'a> {
@@ -42,13 +43,12 @@ impl<'a> Blueprint<'a> {
         workspace: &'a TrustedWorkspace,
         invocation: &'a Invocation,
         old: Option<&Shape>,
+        rebuilds: bool,
     ) -> Result<Self> {
         let facts = engine.facts()?;
-        let is_there = |image: &str| {
-            engine.call_if_there("inspect the image", engine.docker.inspect_image(image)).map(|found| found.is_some())
-        };
+        let inspect = |image: &str| engine.call_if_there("inspect the image", engine.docker.inspect_image(image));
         let (kind, image) = match &workspace.settings.source {
-            Image::Build(build) => (Kind::Image, image::build(engine, workspace, build, invocation)?),
+            Image::Build(build) => (Kind::Image, image::build(engine, workspace, build, invocation, rebuilds)?),
             Image::Image(name) => (Kind::Image, name.clone()),
             _ if facts.is_local => (Kind::HostImage, host_image::name()?),
             _ => {
@@ -56,11 +56,13 @@ impl<'a> Blueprint<'a> {
                     .hint("run `dual init` to pick an image, or set `image` in .dual.toml"));
             }
         };
-        match (is_there(&image)?, kind) {
-            (true, _) => {}
-            (false, Kind::HostImage) => host_image::import(engine)?,
-            (false, _) => image::pull(engine, &image)?,
-        }
+        let found = match (inspect(&image)?, kind) {
+            (Some(found), _) => Some(found),
+            (None, Kind::HostImage) => host_image::import(engine).map(|()| None)?,
+            (None, _) => image::pull(engine, &image).and_then(|()| inspect(&image))?,
+        };
+        let image_volumes: Vec<PathBuf> =
+            found.and_then(|found| found.config?.volumes).into_iter().flatten().map(Into::into).collect();
         let bundle = Bundle::for_engine(&workspace.home, &facts.architecture).ok();
         bundle.iter().try_for_each(|bundle| bundle.install(&workspace.home))?;
 
@@ -72,12 +74,13 @@ impl<'a> Blueprint<'a> {
             init: bundle.as_ref().map(|bundle| bundle.id.clone()),
             is_local: facts.is_local,
             architecture: facts.architecture.clone(),
+            inherited_volumes: old.map(|old| old.inherited_volumes.clone()).unwrap_or_default(),
+            is_protected: true,
             ..Shape::default()
         };
-        let ambient = old.iter().flat_map(|old| &old.mounts).filter(|mount| mount.purpose == Purpose::Ambient);
-        let kept: Vec<PathBuf> = ambient.map(|mount| mount.target.clone()).collect();
+        let kept = old.map(|old| mounts::kept(old, workspace)).unwrap_or_default();
         let account = Account::of_caller(facts.users, invocation);
-        mounts::plan(&mut shape, workspace, invocation, &account, &kept)?;
+        mounts::plan(&mut shape, workspace, invocation, &account, &kept, &image_volumes)?;
         Ok(Self {
             engine,
             workspace,
@@ -88,6 +91,7 @@ impl<'a> Blueprint<'a> {
             supervisor: bundle.map(|bundle| bundle.command()),
             shape,
             kept,
+            image_volumes,
         })
     }
 
@@ -97,7 +101,7 @@ impl<'a> Blueprint<'a> {
         let id = self.create()?;
         let started = self.furnish(&id, &volumes).and_then(|()| ensure::start(self.engine, &id));
         if started.is_err() {
-            let _ = self.engine.remove_container(&id);
+            let _ = self.engine.remove_container(&id, Volumes::Keep);
         } else if self.shape.kind == Kind::HostImage && self.facts.stores_on_fuse {
             host_image::quicken_lookups(self.engine, &id, &self.account);
         }
@@ -105,22 +109,23 @@ impl<'a> Blueprint<'a> {
     }
 
     /// Says where the volumes are that become the caller's. One that devcontainer.json names and that
-    /// exists already may hold another program's data.
+    /// exists already may hold another program's data, and one that the image declares keeps its owner.
     fn make_volumes(&self) -> Result<Vec<PathBuf>> {
         let (docker, mut targets) = (&self.engine.docker, Vec::new());
-        for mount in self.shape.mounts.iter().filter(|mount| !mount.read_only) {
+        for mount in &self.shape.mounts {
             let Source::Volume(name) = &mount.source else { continue };
-            if self.workspace.settings.volumes.contains(&mount.target) {
+            if *name == mounts::volume_name(self.workspace, &mount.target) {
                 // Made ahead, as Podman drops the labels of a volume that it makes along with a container.
                 let request =
                     VolumeCreateRequest { name: Some(name.clone()), labels: Some(self.labels()), ..Default::default() };
                 self.engine.call("make a volume", docker.create_volume(request))?;
-            } else if !name.is_empty()
-                && self.engine.call_if_there("inspect a volume", docker.inspect_volume(name))?.is_some()
-            {
+            } else if self.engine.call_if_there("inspect a volume", docker.inspect_volume(name))?.is_some() {
                 continue;
             }
-            targets.push(mount.target.clone());
+            let settings = &self.workspace.settings;
+            let is_asked_for = settings.volumes.contains(&mount.target)
+                || settings.mounts.iter().any(|asked| asked.target == mount.target);
+            targets.extend((is_asked_for && !mount.read_only).then(|| mount.target.clone()));
         }
         Ok(targets)
     }
@@ -142,7 +147,14 @@ impl<'a> Blueprint<'a> {
                 )),
                 None => return Err(failure),
             }
-            mounts::plan(&mut self.shape, self.workspace, self.invocation, &self.account, &self.kept)?;
+            mounts::plan(
+                &mut self.shape,
+                self.workspace,
+                self.invocation,
+                &self.account,
+                &self.kept,
+                &self.image_volumes,
+            )?;
         }
     }
 

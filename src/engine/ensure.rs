@@ -11,7 +11,9 @@ use bollard::models::ContainerInspectResponse;
 
 use super::bundle::{Bundle, build_id};
 use super::create::Blueprint;
-use super::{Engine, attach, inventory, mounts};
+use super::inventory::Volumes;
+use super::protection::Protected;
+use super::{Engine, attach, image, inventory, mounts};
 use crate::config::{Source, TrustedWorkspace};
 use crate::invocation::Invocation;
 use crate::report::{self, Failure, Result};
@@ -32,19 +34,28 @@ pub fn is_current(shape: &Shape, workspace: &TrustedWorkspace, invocation: &Invo
             || Identity::is_same(shape.workspace_identity, &workspace.root)
                 // The others matter only to a caller that expects them.
                 && shape.mounts.iter().all(|mount| mount.purpose != Purpose::Required || mount.is_current())
-                && mounts::expected(workspace, invocation).iter().all(|(path, _)| is_there(path)))
+                && mounts::expected(workspace, invocation).iter().all(|(path, _)| is_there(path))
+                && Protected::of(&workspace.home).lacking(shape).is_none())
 }
 
 /// Also says whether the container had to be made or started.
-pub fn ensure(engine: &Engine, workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<(Record, bool)> {
+pub fn ensure(
+    engine: &Engine,
+    workspace: &TrustedWorkspace,
+    invocation: &Invocation,
+    rebuilds: bool,
+) -> Result<(Record, bool)> {
     if let Source::Attached(name) = &workspace.settings.source {
         return Ok((attach::attach(engine, workspace, name)?, false));
     }
     let slot = &workspace.slot;
     let mut found = engine.inspect(&slot.id)?;
     let was_started = match &found {
-        Some(container) => mend(engine, container, workspace, invocation)?,
-        None => Blueprint::new(engine, workspace, invocation, None)?.build().map(|()| true)?,
+        Some(container) => mend(engine, container, workspace, invocation, rebuilds)?,
+        None => {
+            let last = slot.record().map(|record| record.shape);
+            Blueprint::new(engine, workspace, invocation, last.as_ref(), rebuilds)?.build().map(|()| true)?
+        }
     };
     if was_started {
         found = engine.inspect(&slot.id)?;
@@ -102,6 +113,7 @@ fn mend(
     container: &ContainerInspectResponse,
     workspace: &TrustedWorkspace,
     invocation: &Invocation,
+    rebuilds: bool,
 ) -> Result<bool> {
     let (id, shape) = (container.id.as_deref().unwrap_or_default(), own_shape(container)?);
     let state = container.state.clone().unwrap_or_default();
@@ -109,7 +121,7 @@ fn mend(
         engine.call("unpause the container", engine.docker.unpause_container(id))?;
     }
     let is_up = state.running == Some(true) || state.paused == Some(true);
-    let is_current = is_current(&shape, workspace, invocation);
+    let is_current = !rebuilds && is_current(&shape, workspace, invocation);
     if is_up && is_current {
         return Ok(false);
     }
@@ -127,8 +139,11 @@ fn mend(
     let is_usable = [&workspace.root, &Path::new(RUNTIME).join("run")]
         .iter()
         .all(|path| shape.mount_at(path).is_none_or(Mount::is_current));
-    let is_busy = || Ok(is_up && is_usable && (workspace.slot.is_leased()? || !engine.commands(id, false)?.is_empty()));
+    let is_busy = || {
+        Ok(is_up && is_usable && !rebuilds && (workspace.slot.is_leased()? || !engine.commands(id, false)?.is_empty()))
+    };
     let keep = || {
+        refuse_wider_access(container, &shape, workspace, invocation)?;
         report::note(
             "the container is out of date, and is replaced once nothing runs in it; `dual status` shows what does, `dual down` ends it",
         );
@@ -141,14 +156,52 @@ fn mend(
     let last = workspace.slot.record();
     workspace.slot.forget()?;
     let blueprint = is_busy().and_then(|is_busy| {
-        (!is_busy).then(|| Blueprint::new(engine, workspace, invocation, Some(&shape))).transpose()
+        (!is_busy).then(|| Blueprint::new(engine, workspace, invocation, Some(&shape), rebuilds)).transpose()
     });
     let Ok(Some(blueprint)) = blueprint else {
         last.iter().try_for_each(|last| workspace.slot.save(last))?;
         return blueprint.and_then(|_| keep());
     };
-    engine.remove_container(id)?;
-    blueprint.build().map(|()| true)
+    engine.remove_container(id, Volumes::Keep)?;
+    blueprint.build()?;
+    container.image.iter().filter(|_| rebuilds).for_each(|old| image::remove_if_unnamed(engine, old));
+    Ok(true)
+}
+
+/// What runs in an outdated container is not ended, but no new command gets what was taken away.
+fn refuse_wider_access(
+    container: &ContainerInspectResponse,
+    shape: &Shape,
+    workspace: &TrustedWorkspace,
+    invocation: &Invocation,
+) -> Result<()> {
+    let network = container.host_config.as_ref().and_then(|config| config.network_mode.as_deref());
+    let is_exposed = |mount: &Mount| {
+        mount.read_only
+            && !mount.is_current()
+            && shape.mount_at(mount.target.parent().unwrap_or(&mount.target)).is_some_and(|outer| !outer.read_only)
+    };
+    let exposed = || {
+        let lapsed = shape
+            .mounts
+            .iter()
+            .filter(|mount| mount.purpose == Purpose::Required)
+            .find(|mount| is_exposed(mount))
+            .cloned();
+        lapsed
+            .or_else(|| Protected::of(&workspace.home).lacking(shape))
+            .filter(|_| shape.is_protected)
+            .map(|mount| mount.target)
+    };
+    let what = match mounts::excess(shape, workspace, invocation)?.or_else(exposed) {
+        Some(path) => path.display().to_string(),
+        None if network == Some("host") && !workspace.settings.shares_network => "the host's network".into(),
+        None => return Ok(()),
+    };
+    Err(Failure::new(format!(
+        "the container has more access to {what} than it now should, and is not replaced while something runs in it"
+    ))
+    .hint("end what `dual status` lists, or run `dual up --rebuild`, which ends it and keeps the volumes"))
 }
 
 pub(super) fn start(engine: &Engine, id: &str) -> Result<()> {
@@ -159,7 +212,7 @@ pub(super) fn is_running(container: &ContainerInspectResponse) -> bool {
     container.state.as_ref().is_some_and(|state| state.running == Some(true) && state.paused != Some(true))
 }
 
-fn own_shape(container: &ContainerInspectResponse) -> Result<Shape> {
+pub(super) fn own_shape(container: &ContainerInspectResponse) -> Result<Shape> {
     let labels = container.config.as_ref().and_then(|config| config.labels.as_ref());
     let shape = labels.and_then(|labels| labels.get(inventory::SHAPE_LABEL)).ok_or_else(|| {
         Failure::new(format!(
@@ -169,7 +222,15 @@ fn own_shape(container: &ContainerInspectResponse) -> Result<Shape> {
         .hint("rename it")
     })?;
     // A shape that cannot be read matches no workspace, so the container is replaced.
-    Ok(serde_json::from_str(shape).unwrap_or_default())
+    let mut shape: Shape = serde_json::from_str(shape).unwrap_or_default();
+    // Release 0.1 left it to the engine to name some volumes.
+    for mount in container.mounts.iter().flatten().filter(|mount| mount.typ.as_deref() == Some("volume")) {
+        let (Some(name), Some(target)) = (&mount.name, &mount.destination) else { continue };
+        if !shape.mounts.iter().any(|known| known.source == record::Source::Volume(name.clone())) {
+            shape.inherited_volumes.insert(target.into(), name.clone());
+        }
+    }
+    Ok(shape)
 }
 
 fn stopped_at_once() -> Failure {

@@ -67,10 +67,18 @@ fn login(image: &str) -> Option<DockerCredentials> {
 }
 
 /// Builds with the real CLI, which has BuildKit and `.dockerignore`. Returns the image's name.
-pub fn build(engine: &Engine, workspace: &TrustedWorkspace, build: &Build, invocation: &Invocation) -> Result<String> {
+pub fn build(
+    engine: &Engine,
+    workspace: &TrustedWorkspace,
+    build: &Build,
+    invocation: &Invocation,
+    rebuilds: bool,
+) -> Result<String> {
     let name = workspace.slot.id.clone();
     let existing = engine.call_if_there("inspect the image", engine.docker.inspect_image(&name))?;
-    if existing.and_then(|image| image.config?.labels?.remove(BUILT_FROM)).as_ref() == Some(&workspace.fingerprint) {
+    if !rebuilds
+        && existing.and_then(|image| image.config?.labels?.remove(BUILT_FROM)).as_ref() == Some(&workspace.fingerprint)
+    {
         return Ok(name);
     }
     let find = |tool: &str| programs::real(tool.as_ref(), invocation).next();
@@ -117,10 +125,12 @@ pub fn build(engine: &Engine, workspace: &TrustedWorkspace, build: &Build, invoc
     }
 }
 
-/// Drops the workspace's built image but not its layers, so the next build is quick.
-pub fn forget_build(engine: &Engine, workspace: &TrustedWorkspace) -> Result<()> {
-    let options = RemoveImageOptions { noprune: true, ..Default::default() };
-    engine
-        .call_if_there("remove the image", engine.docker.remove_image(&workspace.slot.id, Some(options), None))
-        .map(drop)
+/// Drops an image that a new build has left without a name, but not its layers, so the next build is quick.
+pub fn remove_if_unnamed(engine: &Engine, id: &str) {
+    let found = engine.run(engine.docker.inspect_image(id));
+    if found.is_ok_and(|image| image.repo_tags.unwrap_or_default().is_empty()) {
+        let options = RemoveImageOptions { noprune: true, ..Default::default() };
+        // It fails if another container uses it.
+        let _ = engine.run(engine.docker.remove_image(id, Some(options), None));
+    }
 }

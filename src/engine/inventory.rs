@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use bollard::models::{ContainerInspectResponse, Volume};
 use bollard::query_parameters::{
     ListContainersOptions, ListVolumesOptions, RemoveContainerOptions, RemoveVolumeOptions, TopOptions,
 };
@@ -27,7 +28,25 @@ pub struct Container {
     pub image: String,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Volumes {
+    Keep,
+    /// Only for `dual down` and `dual prune`.
+    Remove,
+}
+
 impl Engine {
+    /// The workspaces that have a volume of this installation's, with or without a container.
+    pub fn workspaces_with_volumes(&self, home: &Home) -> Result<Vec<PathBuf>> {
+        let volumes = self.volumes(HOME_LABEL, &home.root.to_string_lossy())?;
+        Ok(volumes.into_iter().filter_map(|mut volume| volume.labels.remove(WORKSPACE_LABEL)).map(Into::into).collect())
+    }
+
+    fn volumes(&self, label: &str, value: &str) -> Result<Vec<Volume>> {
+        let options = ListVolumesOptions { filters: Some(labelled(label, value)) };
+        Ok(self.call("list the volumes", self.docker.list_volumes(Some(options)))?.volumes.unwrap_or_default())
+    }
+
     /// The workspaces that have a container which this installation made for this user.
     pub fn workspaces(&self, home: &Home) -> Result<Vec<PathBuf>> {
         let options = ListContainersOptions {
@@ -73,29 +92,33 @@ impl Engine {
             .collect())
     }
 
-    /// Removes the slot's container and volumes. Says whether there was a container.
-    pub fn remove(&self, slot: &Slot) -> Result<bool> {
-        let is_ours = |labels: HashMap<String, String>| labels.get(SLOT_LABEL) == Some(&slot.id);
-        let id = self
-            .inspect(&slot.id)?
-            .and_then(|found| found.id.filter(|_| found.config.and_then(|config| config.labels).is_some_and(is_ours)));
-        id.iter().try_for_each(|id| self.remove_container(id))?;
-        let options = ListVolumesOptions { filters: Some(labelled(SLOT_LABEL, &slot.id)) };
-        for volume in
-            self.call("list the volumes", self.docker.list_volumes(Some(options)))?.volumes.unwrap_or_default()
-        {
-            self.call_if_there(
-                "remove a volume",
-                self.docker.remove_volume(&volume.name, None::<RemoveVolumeOptions>),
-            )?;
+    /// Removes the slot's container. Says whether there was one.
+    pub fn remove(&self, slot: &Slot, volumes: Volumes) -> Result<bool> {
+        let labels = |found: &ContainerInspectResponse| found.config.clone().and_then(|config| config.labels);
+        let is_ours = |found: &ContainerInspectResponse| {
+            labels(found).is_some_and(|labels| labels.get(SLOT_LABEL) == Some(&slot.id))
+        };
+        let found = self.inspect(&slot.id)?.filter(is_ours);
+        if let Some(id) = found.as_ref().and_then(|found| found.id.as_deref()) {
+            self.remove_container(id, volumes)?;
         }
-        Ok(id.is_some())
+        if volumes == Volumes::Remove {
+            let shape = found
+                .as_ref()
+                .and_then(|found| super::ensure::own_shape(found).ok())
+                .or_else(|| Some(slot.record()?.shape));
+            let inherited = shape.into_iter().flat_map(|shape| shape.inherited_volumes.into_values());
+            for name in self.volumes(SLOT_LABEL, &slot.id)?.into_iter().map(|volume| volume.name).chain(inherited) {
+                self.call_if_there("remove a volume", self.docker.remove_volume(&name, None::<RemoveVolumeOptions>))?;
+            }
+        }
+        Ok(found.is_some())
     }
 
-    pub(super) fn remove_container(&self, id: &str) -> Result<()> {
+    pub(super) fn remove_container(&self, id: &str, volumes: Volumes) -> Result<()> {
         let started = Instant::now();
         loop {
-            let options = RemoveContainerOptions { force: true, v: true, ..Default::default() };
+            let options = RemoveContainerOptions { force: true, v: volumes == Volumes::Remove, ..Default::default() };
             match self.run(self.docker.remove_container(id, Some(options))) {
                 // Someone else is removing it.
                 Err(error) if status(&error) == Some(409) && started.elapsed() < Duration::from_secs(30) => {

@@ -15,8 +15,8 @@ mod host_image;
 mod image;
 pub mod inventory;
 pub mod mounts;
+mod protection;
 
 pub use client::Engine;
 pub use ensure::{best_reach, dial_supervisor, ensure, is_current};
 pub use exec::{Exec, ExecRequest, ExecState};
-pub use image::forget_build;

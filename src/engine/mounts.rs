@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 
 use super::account::{Account, put_first};
 use super::host_image;
-use crate::config::{TrustedWorkspace, siblings};
+use super::protection::Protected;
+use crate::config::TrustedWorkspace;
 use crate::invocation::Invocation;
-use crate::report::{Context, Failure, Result};
+use crate::report::{self, Context, Failure, Result};
 use crate::store::record::{Identity, Kind, Mount, Purpose, Shape, Source};
-use crate::store::{files, sha256, user_home};
+use crate::store::{files, links, sha256, user_home};
 use crate::wire::RUNTIME;
 
 /// Variables that name a file for TLS.
@@ -28,59 +29,115 @@ pub const CERTIFICATE_VARIABLES: [&str; 10] = [
 /// The host's directories that this caller expects at their own paths.
 pub fn expected(workspace: &TrustedWorkspace, invocation: &Invocation) -> Vec<(PathBuf, Purpose)> {
     let home = user_home().ok();
-    let is_above_home = |path: &Path| home.as_ref().is_some_and(|home| home.starts_with(path));
-    let mut required = vec![workspace.root.clone()];
-    if let Some(repository) = &workspace.repository {
-        required.extend([&repository.top, &repository.common].into_iter().filter(|path| !is_above_home(path)).cloned());
-    }
-    required.extend(siblings::find(&workspace.root));
-
-    let shared_home = home.as_deref().filter(|_| !workspace.settings.private_home);
-    let ambient = [Some(Path::new("/tmp")), invocation.path_variable("TMPDIR"), shared_home].into_iter().flatten();
+    let required = [&workspace.root].into_iter().chain(&workspace.implied_mounts).cloned();
+    let is_private = |path: &&Path| {
+        let real = |path: &Path| path.canonicalize().ok();
+        workspace.settings.private_home && real(path) == home.as_deref().and_then(real)
+    };
+    let ambient = [Some(Path::new("/tmp")), invocation.path_variable("TMPDIR"), home.as_deref()].into_iter().flatten();
+    // A routed command could turn a TMPDIR in the workspace into a link to anywhere.
+    let ambient = ambient.filter(|path| !is_private(path) && !path.starts_with(&workspace.root));
     // Both spellings of a path through a symlink, as /tmp is on macOS.
     let spellings = ambient.filter_map(|path| {
         Some([path.canonicalize().ok().filter(|real| real.parent().is_some())?, path.components().collect()])
     });
-    let required = required.into_iter().map(|path| (path, Purpose::Required));
+    let required = required.map(|path| (path, Purpose::Required));
     required.chain(spellings.flatten().map(|path| (path, Purpose::Ambient))).collect()
 }
 
-/// Fills in the shape's mounts, and makes what they need on the host. `kept` are the ambient
-/// directories of the container that this one replaces: callers that differ must not take turns.
+/// Fills in the shape's mounts, and makes what they need on the host. `image_volumes` are those that
+/// the image declares.
 pub fn plan(
     shape: &mut Shape,
     workspace: &TrustedWorkspace,
     invocation: &Invocation,
     account: &Account,
     kept: &[PathBuf],
+    image_volumes: &[PathBuf],
 ) -> Result<()> {
+    for request in &workspace.settings.mounts {
+        if let Source::Host(source) = &request.source
+            && !source.exists()
+        {
+            return Err(Failure::new(format!("cannot mount {}: it does not exist", source.display()))
+                .hint("make it, or take it out of `mounts`"));
+        }
+    }
+    if workspace.settings.private_home {
+        files::private_directory(&workspace.home.private_home(&workspace.slot.id))?;
+    }
+    files::private_directory(&workspace.home.libexec())?;
+    list(shape, workspace, invocation, kept)?;
+    if shape.kind == Kind::HostImage {
+        add_account_files(shape, workspace, account)?;
+    }
+    for target in image_volumes {
+        if shape.mount_at(target).is_none_or(|mount| mount.target != *target) {
+            add(shape, volume(shape, workspace, target));
+        }
+    }
+    let protected = Protected::of(&workspace.home);
+    while let Some(mount) = protected.lacking(shape) {
+        add(shape, mount);
+    }
+    protected.replaceable_links(shape).try_for_each(|link| links::remember(&workspace.home, link))?;
+    for link in Protected::of_binary(&workspace.home).replaceable_links(shape) {
+        let message =
+            format!("dual is reached through the link {}, which a routed command can replace", link.display());
+        report::warn(
+            &Failure::new(message).hint("put the real directory there, or set DUAL_HOME to it and run `dual setup`"),
+        );
+    }
+    make_mount_points(shape)
+}
+
+/// The ambient directories of a container that is replaced: callers that differ must not take turns.
+pub fn kept(old: &Shape, workspace: &TrustedWorkspace) -> Vec<PathBuf> {
+    let private_home = workspace.home.private_home(&workspace.slot.id).canonicalize().unwrap_or_default();
+    let was_private = old.mounts.iter().any(|mount| mount.source == Source::Host(private_home.clone()));
+    let ambient = old.mounts.iter().filter(|mount| mount.purpose == Purpose::Ambient && mount.target.is_dir());
+    ambient.filter(|_| was_private || !workspace.settings.private_home).map(|mount| mount.target.clone()).collect()
+}
+
+/// A path of the host's that the container can do more with than a new one could.
+pub fn excess(old: &Shape, workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<Option<PathBuf>> {
+    let kind = if workspace.settings.source == crate::config::Source::Host { Kind::HostImage } else { Kind::Image };
+    let mut new = Shape { kind, ..old.clone() };
+    list(&mut new, workspace, invocation, &kept(old, workspace))?;
+    let own = workspace.home.root.canonicalize().unwrap_or_else(|_| workspace.home.root.clone());
+    let mounts = old.mounts.iter().chain(&new.mounts).filter(|mount| mount.purpose != Purpose::Certificates);
+    let paths = mounts.flat_map(|mount| match &mount.source {
+        Source::Host(source) => [source, &mount.target],
+        _ => [&mount.target; 2],
+    });
+    let mut paths = paths.filter_map(|path| path.canonicalize().ok()).filter(|path| !path.starts_with(&own));
+    Ok(paths.find(|path| old.access(path) > new.access(path)))
+}
+
+/// What the settings and the caller ask for. It changes nothing on the host.
+fn list(shape: &mut Shape, workspace: &TrustedWorkspace, invocation: &Invocation, kept: &[PathBuf]) -> Result<()> {
     let settings = &workspace.settings;
     shape.mounts.clear();
     if shape.kind == Kind::HostImage {
         host_image::directories().for_each(|directory| add(shape, bind(directory, directory, true)));
-        add_account_files(shape, workspace, account)?;
     }
-    let private_home = workspace.home.private_home(&workspace.slot.id);
     if settings.private_home {
-        files::private_directory(&private_home)?;
-        add(shape, bind(&private_home, &user_home()?, false));
-    }
-    for request in &settings.mounts {
-        match &request.source {
-            Source::Host(source) if !source.exists() => {
-                return Err(Failure::new(format!("cannot mount {}: it does not exist", source.display()))
-                    .hint("make it, or take it out of `mounts`"));
-            }
-            Source::Host(source) => add(shape, bind(source, &request.target, request.read_only)),
-            source => add(
-                shape,
-                Mount { source: source.clone(), read_only: request.read_only, ..volume(workspace, &request.target) },
-            ),
+        let (private, home) = (workspace.home.private_home(&workspace.slot.id), user_home()?);
+        for spelling in home.canonicalize().into_iter().chain([home]) {
+            add(shape, bind(&private, &spelling, false));
         }
     }
+    for request in &settings.mounts {
+        let own = Mount { read_only: request.read_only, ..volume(shape, workspace, &request.target) };
+        let mount = match &request.source {
+            Source::Host(source) => bind(source, &request.target, request.read_only),
+            Source::Volume(name) if name.is_empty() => own,
+            source => Mount { source: source.clone(), ..own },
+        };
+        add(shape, mount);
+    }
 
-    let kept =
-        kept.iter().filter(|path| path.is_dir() && !settings.private_home).map(|path| (path.clone(), Purpose::Ambient));
+    let kept = kept.iter().map(|path| (path.clone(), Purpose::Ambient));
     let mut expected: Vec<(PathBuf, Purpose)> = expected(workspace, invocation).into_iter().chain(kept).collect();
     // Outermost first. What lies in another mount needs none, and so survives being made anew.
     expected.sort_by_key(|(path, _)| path.as_os_str().len());
@@ -103,15 +160,14 @@ pub fn plan(
         }
     }
     for path in &settings.volumes {
-        add(shape, volume(workspace, path));
+        add(shape, volume(shape, workspace, path));
     }
-    files::private_directory(&workspace.home.libexec())?;
     add(shape, bind(&workspace.home.libexec(), &Path::new(RUNTIME).join("lib"), true));
     add(shape, bind(&workspace.slot.shared(), &Path::new(RUNTIME).join("run"), false));
-    make_mount_points(shape)
+    Ok(())
 }
 
-fn bind(source: &Path, target: &Path, read_only: bool) -> Mount {
+pub(super) fn bind(source: &Path, target: &Path, read_only: bool) -> Mount {
     let real = source.canonicalize().unwrap_or_else(|_| source.into());
     Mount {
         identity: Identity::of(&real),
@@ -123,8 +179,8 @@ fn bind(source: &Path, target: &Path, read_only: bool) -> Mount {
 }
 
 /// It has a name so that it outlives a container that is replaced or removed by accident.
-fn volume(workspace: &TrustedWorkspace, target: &Path) -> Mount {
-    let name = format!("{}-{:.8}", workspace.slot.id, sha256(target.as_os_str().as_encoded_bytes()));
+fn volume(shape: &Shape, workspace: &TrustedWorkspace, target: &Path) -> Mount {
+    let name = shape.inherited_volumes.get(target).cloned().unwrap_or_else(|| volume_name(workspace, target));
     Mount {
         source: Source::Volume(name),
         target: target.into(),
@@ -132,6 +188,10 @@ fn volume(workspace: &TrustedWorkspace, target: &Path) -> Mount {
         purpose: Purpose::Required,
         identity: None,
     }
+}
+
+pub(super) fn volume_name(workspace: &TrustedWorkspace, target: &Path) -> String {
+    format!("{}-{:.8}", workspace.slot.id, sha256(target.as_os_str().as_encoded_bytes()))
 }
 
 fn add(shape: &mut Shape, mount: Mount) {

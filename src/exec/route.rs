@@ -49,9 +49,9 @@ pub fn run(workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<Outc
 }
 
 /// `dual up`.
-pub fn up(workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<Record> {
+pub fn up(workspace: &TrustedWorkspace, invocation: &Invocation, rebuilds: bool) -> Result<Record> {
     let _lock = workspace.slot.lock()?;
-    prepare(workspace, invocation)
+    prepare(workspace, invocation, rebuilds)
 }
 
 /// Goes by the record alone. Whatever is wrong, `cold` will mend it or say so.
@@ -69,22 +69,22 @@ fn warm(workspace: &TrustedWorkspace, invocation: &Invocation) -> Option<Opened>
 fn cold(workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<Opened> {
     let attempt =
         |record: &Record| open(workspace, record, invocation, Streams::Callers, PATIENCE, workspace.slot.lease()?);
-    let record = prepare(workspace, invocation)?;
+    let record = prepare(workspace, invocation, false)?;
     attempt(&record).or_else(|failure| {
         // For a moment after a container has died, the engine still says that it runs.
         std::thread::sleep(Duration::from_millis(300));
         if Engine::find(invocation)?.container(&record.id)?.is_some_and(|container| container.state == "running") {
             return Err(failure);
         }
-        attempt(&prepare(workspace, invocation)?)
+        attempt(&prepare(workspace, invocation, false)?)
     })
 }
 
-fn prepare(workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<Record> {
+fn prepare(workspace: &TrustedWorkspace, invocation: &Invocation, rebuilds: bool) -> Result<Record> {
     // A caller that ignores this would keep us from waiting for `docker build`.
     let children_can_be_waited_for = Override::reset(libc::SIGCHLD);
     let slot = &workspace.slot;
-    let (mut record, was_started) = engine::ensure(&Engine::find(invocation)?, workspace, invocation)?;
+    let (mut record, was_started) = engine::ensure(&Engine::find(invocation)?, workspace, invocation, rebuilds)?;
     // dual did not make it, so its supervisor may be unable to run there.
     if record.shape.kind == Kind::Attached
         && record.reach.supervisor().is_some()

@@ -68,6 +68,12 @@ impl Home {
         self.root.join("workspaces")
     }
 
+    /// What decides which commands run, and where.
+    pub fn own_files(&self) -> [PathBuf; 9] {
+        let (sh, fish, log) = (self.snippet("sh"), self.snippet("fish"), self.root.join("audit.jsonl"));
+        [self.bin(), self.binary(), self.config(), self.trust(), self.last_trusted(), self.libexec(), sh, fish, log]
+    }
+
     pub fn private_home(&self, workspace_id: &str) -> PathBuf {
         self.root.join("homes").join(workspace_id)
     }

@@ -4,6 +4,7 @@ pub mod audit;
 pub mod files;
 mod home;
 pub mod last_trusted;
+pub mod links;
 pub mod record;
 pub mod shims;
 pub mod slot;

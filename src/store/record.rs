@@ -1,6 +1,7 @@
 //! All that a warm command needs to know of its container, so that it need not ask the engine.
 //! This is a cache: one that is missing or of another version is made again from the engine.
 
+use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
@@ -44,6 +45,18 @@ pub struct Shape {
     /// The engine runs on this kernel.
     pub is_local: bool,
     pub architecture: String,
+    /// Volumes with no label of dual's that it took over from the container before it, by target.
+    pub inherited_volumes: BTreeMap<PathBuf, String>,
+    /// False of a container that release 0.1 made, which did not follow links to dual's own files.
+    pub is_protected: bool,
+}
+
+/// What a container can do with a path of the host's.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Access {
+    None,
+    Read,
+    Write,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -123,6 +136,21 @@ impl Shape {
     pub fn mount_at(&self, path: &Path) -> Option<&Mount> {
         let over = self.mounts.iter().filter(|mount| path.starts_with(&mount.target));
         over.max_by_key(|mount| mount.target.as_os_str().len())
+    }
+
+    /// Each place at which the container has a real path of the host's, and the mount that gives it.
+    pub fn views(&self, path: &Path) -> impl Iterator<Item = (PathBuf, &Mount)> {
+        self.mounts.iter().filter_map(move |mount| {
+            let Source::Host(source) = &mount.source else { return None };
+            let inside: PathBuf =
+                mount.target.components().chain(path.strip_prefix(source).ok()?.components()).collect();
+            (self.mount_at(&inside)?.target == mount.target).then_some((inside, mount))
+        })
+    }
+
+    pub fn access(&self, path: &Path) -> Access {
+        let each = self.views(path).map(|(_, mount)| if mount.read_only { Access::Read } else { Access::Write });
+        each.max().unwrap_or(Access::None)
     }
 
     /// Whether the container has the host's file at this same path.

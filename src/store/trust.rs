@@ -18,6 +18,9 @@ struct Entry {
     workspace: String,
     /// The `.dual.toml` that was accepted.
     text: String,
+    /// The paths outside the workspace that were accepted with it. Release 0.1 recorded none.
+    #[serde(default)]
+    mounts: Option<Vec<PathBuf>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -25,7 +28,9 @@ pub enum Trust {
     Absent,
     /// This file should say that the version was accepted, and does not.
     Damaged(PathBuf),
-    Accepted,
+    Accepted {
+        mounts: Option<Vec<PathBuf>>,
+    },
 }
 
 /// The records about one workspace, and the same place in its repository's other worktrees.
@@ -42,18 +47,43 @@ impl Records {
 
     pub fn check(&self, hash: &str, text: &str) -> Trust {
         match files::read_json::<Entry>(&self.file(hash)) {
-            Ok(entry) if entry.version == VERSION && entry.text == text => Trust::Accepted,
+            Ok(entry) if entry.version == VERSION && entry.text == text => Trust::Accepted { mounts: entry.mounts },
             Err(error) if error.kind() == ErrorKind::NotFound => Trust::Absent,
             _ => Trust::Damaged(self.file(hash)),
         }
     }
 
-    pub fn add(&self, hash: &str, workspace: &Path, text: &str) -> Result<()> {
-        let entry = Entry { version: VERSION, workspace: workspace.display().to_string(), text: text.into() };
+    pub fn add(&self, hash: &str, workspace: &Path, text: &str, mounts: Vec<PathBuf>) -> Result<()> {
+        let entry = Entry {
+            version: VERSION,
+            workspace: workspace.display().to_string(),
+            text: text.into(),
+            mounts: Some(mounts),
+        };
         if !self.directory.is_dir() {
             files::remove(&self.directory)?;
         }
         files::write_json(&self.file(hash), &entry)
+    }
+
+    /// Stands in for `mounts` under a record that has none. `in_use` is asked once for each workspace,
+    /// and its answer kept, so that nothing is added later without trust.
+    pub fn inherited_mounts(&self, workspace_id: &str, in_use: impl FnOnce() -> Vec<PathBuf>) -> Vec<PathBuf> {
+        let file = self.directory.join(format!("{workspace_id}.mounts"));
+        match files::read_json(&file) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                let mounts = in_use();
+                let _ = files::write_json(&file, &mounts);
+                mounts
+            }
+            read => read.unwrap_or_default(),
+        }
+    }
+
+    /// Every directory in which `dual trust` was run.
+    pub fn workspaces(home: &Home) -> impl Iterator<Item = PathBuf> {
+        let records = files::entries(&home.trust()).into_iter().flat_map(|directory| files::entries(&directory));
+        records.filter_map(|file| files::read_json::<Entry>(&file).ok()).map(|entry| entry.workspace.into())
     }
 
     pub fn revoke(&self) -> Result<()> {

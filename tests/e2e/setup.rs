@@ -98,7 +98,7 @@ fn init_guesses_from_the_project() {
         (
             ".devcontainer/devcontainer.json",
             "{\"image\": \"x\",}",
-            "devcontainer = \".devcontainer/devcontainer.json\"\n",
+            "devcontainer = \".devcontainer/devcontainer.json\"\nhome = \"private\"  # a dev container's commands expect a HOME of their own\n",
         ),
         (
             "pyproject.toml",
