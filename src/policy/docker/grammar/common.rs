@@ -1,0 +1,21 @@
+//! The commands that docker, podman and nerdctl share.
+
+use super::{Node, Operands, group, verb};
+use crate::policy::Class::{Build, Prune, Remove, Stop};
+
+pub const STOP: Node =
+    verb("stop restart kill pause", Stop).flags("-s --signal -t --timeout --time", "").taking(Operands::Containers);
+pub const RM_CONTAINER: Node =
+    verb("rm", Remove).flags("-t --time", "-f --force -v --volumes -l --link").taking(Operands::Containers);
+pub const RM: Node =
+    verb("rm remove", Remove).flags("", "-f --force -a --all --no-prune --all-inactive --keep-daemon --keep-state");
+pub const PRUNE: Node = verb("prune", Prune).flags("--filter", "-f --force -a --all --volumes --verbose");
+pub const BUILD: Node = verb("build", Build).flags(
+    "-t --tag -f --file --build-arg --label --target --platform --secret --ssh -o --output --progress --network --builder",
+    "--no-cache --pull -q --quiet --load --push --rm --force-rm --check --compress --squash",
+);
+
+pub const IMAGE: Node = group("image", &[RM.named("rm rmi remove"), PRUNE, BUILD]);
+pub const SYSTEM: Node = group("system", &[PRUNE]);
+pub const STORES: Node = group("volume network", &[RM, PRUNE]);
+pub const CONTAINER: Node = group("container", &[STOP, RM_CONTAINER.named("rm remove"), PRUNE]);

@@ -1,0 +1,54 @@
+//! `compose`, as a command of docker, podman or nerdctl.
+
+use super::{Node, Operands, Trigger, When, group, on, triggered, verb};
+use crate::policy::Class::{Build, Down, Remove, Stop};
+
+const BUILDS: Trigger = on("--build", Build);
+const PULLS_BY_BUILDING: Trigger = Trigger { flags: "--pull", when: When::ValueIs("build"), class: Build };
+const REMOVES_ORPHANS: Trigger = on("--remove-orphans", Remove);
+const RECREATES: Trigger = on("--force-recreate", Remove);
+const SCALES_TO_ZERO: Trigger = Trigger { flags: "--scale", when: When::ScalesToZero, class: Remove };
+pub const SCALE: Node = group("scale", &[]).flags("", "-d --detach --no-deps").taking(Operands::Scales);
+const WATCH: Node = verb("watch", Build).flags("", "--no-up --prune --quiet");
+
+/// `watch` is last, as nerdctl lacks it.
+pub const COMPOSE_VERBS: &[Node] = &[
+    verb("stop restart kill pause", Stop).flags("-s --signal -t --timeout", "--no-deps --remove-orphans"),
+    verb("rm", Remove).flags("", "-f --force -s --stop -v --volumes -a --all"),
+    verb("down", Down).flags("-t --timeout --rmi", "-v --volumes --volume --remove-orphans"),
+    verb("build", Build)
+        .flags("--build-arg --builder -m --memory --ssh", "--print --no-cache --pull --push -q --quiet --with-dependencies --check --parallel")
+        .harmless_with("--print"),
+    triggered(
+        "up",
+        &[BUILDS, PULLS_BY_BUILDING, on("-w --watch", Build), REMOVES_ORPHANS, RECREATES, on("-V --renew-anon-volumes", Remove), SCALES_TO_ZERO],
+    )
+    .flags(
+        "--attach --no-attach --exit-code-from --pull --scale -t --timeout --wait-timeout",
+        "-d --detach --build -w --watch --remove-orphans --force-recreate -V --renew-anon-volumes --no-build --no-deps \
+         --no-recreate --no-start --no-color --no-log-prefix --wait --quiet-pull --quiet-build --timestamps -y --yes --menu \
+         --abort-on-container-exit --abort-on-container-failure --always-recreate-deps --attach-dependencies",
+    ),
+    triggered("create", &[BUILDS, PULLS_BY_BUILDING, REMOVES_ORPHANS, RECREATES, SCALES_TO_ZERO])
+        .flags("--pull --scale", "--build --remove-orphans --force-recreate --no-build --no-recreate --quiet-pull -y --yes"),
+    triggered("run", &[BUILDS, PULLS_BY_BUILDING, REMOVES_ORPHANS])
+        .flags(
+            "--cap-add --cap-drop --entrypoint -e --env --env-from-file -l --label --labels --name -p --publish --pull \
+             -u --user -v --volume --volumes -w --workdir",
+            "--build --remove-orphans -d --detach -i --interactive -t --tty -T --no-TTY --no-tty --no-deps --rm -P \
+             --service-ports --use-aliases -q --quiet --quiet-pull --quiet-build",
+        )
+        .taking(Operands::EndFlags),
+    triggered("wait", &[on("--down-project", Down)]).flags("", "--down-project"),
+    SCALE,
+    group("alpha", &[SCALE, WATCH]),
+    WATCH,
+];
+
+pub const COMPOSE: Node = group("compose", COMPOSE_VERBS)
+    .flags(
+        "-f --file -p --project-name --project-directory --env-file --profile --ansi --progress --parallel --workdir \
+         --insecure-registry --ipfs-address",
+        "--dry-run --compatibility --all-resources --no-ansi --verbose -v --version",
+    )
+    .harmless_with("--dry-run");

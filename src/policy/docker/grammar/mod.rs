@@ -1,0 +1,112 @@
+//! The destructive commands of docker, docker-compose, podman and nerdctl, and the flags that
+//! stand on the way to them. A command that is not listed is harmless. Lists are words with
+//! spaces between them.
+
+mod buildx;
+mod common;
+mod compose;
+mod docker;
+mod nerdctl;
+mod podman;
+
+pub use docker::COMPOSE_AS_PLUGIN;
+
+use super::Tool;
+use crate::policy::Class;
+
+/// A command, or a group of commands. Its flags hold below it too.
+#[derive(Debug)]
+pub struct Node {
+    pub names: &'static str,
+    /// Flags that take a value.
+    pub values: &'static str,
+    pub switches: &'static str,
+    pub children: &'static [Node],
+    /// What it does whatever its flags.
+    pub class: Option<Class>,
+    pub triggers: &'static [Trigger],
+    /// Switches besides `--help` with which it does nothing.
+    pub harmless_with: &'static str,
+    pub operands: Operands,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Operands {
+    Other,
+    /// Containers, which may be disposable.
+    Containers,
+    /// `service=count`, where a count of 0 removes.
+    Scales,
+    /// The first one ends the flags: the rest is a command for the container.
+    EndFlags,
+}
+
+/// A flag that makes a harmless command destructive.
+#[derive(Debug)]
+pub struct Trigger {
+    pub flags: &'static str,
+    pub when: When,
+    pub class: Class,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum When {
+    On,
+    ValueIs(&'static str),
+    ScalesToZero,
+}
+
+pub fn root(tool: Tool) -> &'static Node {
+    match tool {
+        Tool::Docker => &docker::DOCKER,
+        Tool::DockerCompose => &docker::DOCKER_COMPOSE,
+        Tool::Podman => &podman::PODMAN,
+        Tool::Nerdctl => &nerdctl::NERDCTL,
+    }
+}
+
+/// Flags of `docker build` that `nerdctl build` lacks.
+pub const BUILDX_ONLY: &str = "--load --push --builder --metadata-file --annotation --call --check --no-cache-filter";
+
+const fn group(names: &'static str, children: &'static [Node]) -> Node {
+    Node {
+        names,
+        values: "",
+        switches: "",
+        children,
+        class: None,
+        triggers: &[],
+        harmless_with: "",
+        operands: Operands::Other,
+    }
+}
+
+const fn verb(names: &'static str, class: Class) -> Node {
+    Node { class: Some(class), ..group(names, &[]) }
+}
+
+const fn triggered(names: &'static str, triggers: &'static [Trigger]) -> Node {
+    Node { triggers, ..group(names, &[]) }
+}
+
+const fn on(flags: &'static str, class: Class) -> Trigger {
+    Trigger { flags, when: When::On, class }
+}
+
+impl Node {
+    const fn flags(self, values: &'static str, switches: &'static str) -> Self {
+        Self { values, switches, ..self }
+    }
+
+    const fn taking(self, operands: Operands) -> Self {
+        Self { operands, ..self }
+    }
+
+    const fn harmless_with(self, harmless_with: &'static str) -> Self {
+        Self { harmless_with, ..self }
+    }
+
+    const fn named(self, names: &'static str) -> Self {
+        Self { names, ..self }
+    }
+}

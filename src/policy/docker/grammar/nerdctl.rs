@@ -1,0 +1,28 @@
+//! `nerdctl`.
+
+use super::common::{BUILD, CONTAINER, IMAGE, PRUNE, RM, RM_CONTAINER, STOP, STORES, SYSTEM};
+use super::compose::{COMPOSE, COMPOSE_VERBS};
+use super::{Node, group};
+
+pub static NERDCTL: Node = group(
+    "nerdctl",
+    &[
+        STOP,
+        RM_CONTAINER,
+        RM.named("rmi"),
+        BUILD,
+        CONTAINER,
+        IMAGE,
+        SYSTEM,
+        STORES,
+        Node { children: COMPOSE_VERBS.split_at(COMPOSE_VERBS.len() - 1).0, ..COMPOSE.harmless_with("") },
+        group("namespace ns checkpoint manifest", &[RM]),
+        group("builder", &[BUILD, PRUNE]),
+    ],
+)
+.flags(
+    "-a -H --address --host -n --namespace --snapshotter --storage-driver --cni-path --cni-netconfpath --data-root \
+     --cgroup-manager --hosts-dir --host-gateway-ip --bridge-ip --cdi-spec-dirs --userns-remap --global-dns \
+     --global-dns-opts --global-dns-search",
+    "--debug --debug-full --experimental --insecure-registry --kube-hide-dupe",
+);
