@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 
 use super::Tool;
-use super::grammar::{self, Node, Operands, When};
+use super::grammar::{self, Condition, Node, Operands, When, is_zero_scale};
 use crate::policy::Class;
 
 #[derive(Debug, Default, Clone, PartialEq, Eq)]
@@ -55,7 +55,7 @@ struct Walk {
     /// From the root to the command reached.
     path: Vec<&'static Node>,
     expecting: Expecting,
-    /// The flags that matter to a verdict: whether each is on, as last given.
+    /// The conditions that a flag has touched, by their flags, and whether each holds.
     switched: BTreeSet<(&'static str, bool)>,
     scaled_to_zero: bool,
     guessed: bool,
@@ -77,7 +77,7 @@ enum Flag {
     Unknown,
 }
 
-const HELP: &str = "-h --help";
+const HELP: Condition = Condition { flags: "-h --help", when: When::On };
 
 impl PartialEq for Walk {
     fn eq(&self, other: &Self) -> bool {
@@ -182,40 +182,37 @@ impl Walk {
         let known = self.path.iter().rev().find_map(|node| {
             find(node.values, name).map(Flag::Value).or_else(|| find(node.switches, name).map(Flag::Switch))
         });
-        known.or_else(|| find(HELP, name).map(|_| Flag::Switch("--help"))).unwrap_or(Flag::Unknown)
+        known.or_else(|| find(HELP.flags, name).map(Flag::Switch)).unwrap_or(Flag::Unknown)
     }
 
     fn set(&mut self, flag: &'static str, value: &str) {
-        let trigger = self.node().triggers.iter().find(|trigger| find(trigger.flags, flag).is_some());
-        // The tool rejects any other value, and does nothing.
-        let is_on = !matches!(value, "0" | "f" | "F" | "false" | "FALSE" | "False");
-        let (key, is_on) = match trigger.map(|trigger| (trigger.flags, trigger.when)) {
-            Some((flags, When::On)) => (flags, is_on),
-            Some((flags, When::ValueIs(wanted))) => (flags, value == wanted),
-            Some((flags, When::ScalesToZero)) => (flags, self.is_on(flags) == Some(true) || is_zero_scale(value)),
-            None if flag == "--help" || self.exemptions().any(|exemption| exemption == flag) => (flag, is_on),
-            None => return,
+        let is_about = |condition: &&Condition| find(condition.flags, flag).is_some();
+        let owner = self.path.iter().rev().find(|node| find(node.values, flag).or(find(node.switches, flag)).is_some());
+        let condition = match owner {
+            Some(node) => node.conditions().find(is_about),
+            None => Some(&HELP).filter(is_about),
         };
-        self.switched.remove(&(key, !is_on));
-        self.switched.insert((key, is_on));
+        if let Some(condition) = condition {
+            let holds = condition.holds(flag, value, self.holds(condition) == Some(true));
+            self.switched.remove(&(condition.flags, !holds));
+            self.switched.insert((condition.flags, holds));
+        }
     }
 
-    fn is_on(&self, key: &str) -> Option<bool> {
-        self.switched.iter().find(|(switched, _)| *switched == key).map(|(_, is_on)| *is_on)
-    }
-
-    fn exemptions(&self) -> impl Iterator<Item = &'static str> {
-        self.path.iter().flat_map(|node| node.harmless_with.split_whitespace())
+    /// `None` if none of its flags was given.
+    fn holds(&self, condition: &Condition) -> Option<bool> {
+        self.switched.iter().find(|(flags, _)| *flags == condition.flags).map(|(_, holds)| *holds)
     }
 
     fn classes(&self, removes_orphans: bool) -> Vec<Class> {
-        if self.exemptions().chain(["--help"]).any(|flag| self.is_on(flag) == Some(true)) {
+        let exemptions = self.path.iter().flat_map(|node| node.harmless_with);
+        if exemptions.chain([&HELP]).any(|condition| self.holds(condition) == Some(true)) {
             return Vec::new();
         }
         let node = self.node();
-        let by_default = |flags: &str| removes_orphans && node.names == "up" && flags == "--remove-orphans";
-        let triggered =
-            node.triggers.iter().filter(|trigger| self.is_on(trigger.flags).unwrap_or(by_default(trigger.flags)));
+        let holds =
+            |condition| self.holds(condition).unwrap_or(removes_orphans && condition.when == When::RemovesOrphans);
+        let triggered = node.triggers.iter().filter(|trigger| holds(&trigger.condition));
         let scaled = self.scaled_to_zero.then_some(Class::Remove);
         node.class.into_iter().chain(triggered.map(|trigger| trigger.class)).chain(scaled).collect()
     }
@@ -223,8 +220,4 @@ impl Walk {
 
 fn find(list: &'static str, word: &str) -> Option<&'static str> {
     list.split_whitespace().find(|entry| *entry == word)
-}
-
-fn is_zero_scale(word: &str) -> bool {
-    word.split_once('=').is_some_and(|(_, count)| count.parse::<i64>() == Ok(0))
 }

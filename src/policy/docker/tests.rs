@@ -78,6 +78,36 @@ fn lines_beyond_the_record_follow_the_grammar() {
     }
 }
 
+/// Each row is the classes joined by `+`, or `pass`, and then a command line.
+#[track_caller]
+fn check_table(table: &str) {
+    let rows: Vec<&str> = table.lines().filter(|row| !row.is_empty() && !row.starts_with('#')).collect();
+    let is_wrong = |row: &&&str| {
+        let words = shlex::split(row).unwrap();
+        classes(&words[1..]).join("+") != words[0].replace("pass", "")
+    };
+    let wrong: Vec<&&str> = rows.iter().filter(is_wrong).collect();
+    assert!(!rows.is_empty() && wrong.is_empty(), "{wrong:#?}");
+}
+
+#[test]
+fn a_line_that_only_checks_passes() {
+    check_table(include_str!("../../../tests/data/guard-checks.txt"));
+}
+
+/// A condition on a flag that its command does not list would never hold.
+#[test]
+fn every_condition_is_on_a_listed_flag() {
+    let mut nodes: Vec<&grammar::Node> = Tool::NAMES.map(|name| grammar::root(Tool::named(name).unwrap())).into();
+    while let Some(node) = nodes.pop() {
+        for flag in node.conditions().flat_map(|condition| condition.flags.split(' ')) {
+            let mut listed = node.values.split(' ').chain(node.switches.split(' '));
+            assert!(listed.any(|known| known == flag), "{}: {flag}", node.names);
+        }
+        nodes.extend(node.children);
+    }
+}
+
 #[test]
 fn the_environment_can_make_up_remove_orphans() {
     let removes = |line| !read(Tool::Docker, &words(line), true).classes.is_empty();

@@ -1,12 +1,31 @@
 //! `docker buildx`, which is also `docker builder`.
 
-use super::common::{BUILD, PRUNE, RM};
-use super::{Node, group, verb};
+use super::common::{PRUNE, RM};
+use super::{Node, When, group, set, verb, when};
 use crate::policy::Class::{Build, Stop};
 
+/// `--print` is an older name of `--call`.
+pub const BUILD: Node = verb("build", Build)
+    .flags(
+        "-t --tag -f --file --build-arg --label --target --platform --secret --ssh -o --output --progress --network \
+         --builder --call --print --add-host --allow --annotation --attest --build-context --cache-from --cache-to \
+         --cgroup-parent --iidfile --metadata-file --no-cache-filter --policy --provenance --sbom --shm-size --ulimit",
+        "--no-cache --pull -q --quiet --load --push --rm --force-rm --check --compress --squash",
+    )
+    .harmless_with(&[when("--call --check --print", When::OnlyAsks)]);
+
 pub const BAKE: Node = verb("bake", Build)
-    .flags("-f --file --set --progress --builder", "--print --no-cache --pull --load --push --check")
-    .harmless_with("--print");
+    .flags(
+        "-f --file --set --progress --builder --call --list --allow --metadata-file --policy --provenance --sbom --var",
+        "--print --no-cache --pull --load --push --check --list-targets --list-variables",
+    )
+    .harmless_with(&[
+        set("--print"),
+        when("--call --check", When::OnlyAsks),
+        when("--list", When::NotEmpty),
+        set("--list-targets"),
+        set("--list-variables"),
+    ]);
 
 pub const BUILDX: Node = group(
     "buildx builder",

@@ -11,8 +11,8 @@ pub const RM: Node =
     verb("rm remove", Remove).flags("", "-f --force -a --all --no-prune --all-inactive --keep-daemon --keep-state");
 pub const PRUNE: Node = verb("prune", Prune).flags("--filter", "-f --force -a --all --volumes --verbose");
 pub const BUILD: Node = verb("build", Build).flags(
-    "-t --tag -f --file --build-arg --label --target --platform --secret --ssh -o --output --progress --network --builder",
-    "--no-cache --pull -q --quiet --load --push --rm --force-rm --check --compress --squash",
+    "-t --tag -f --file --build-arg --label --target --platform --secret --ssh -o --output --progress --network",
+    "--no-cache --pull -q --quiet --rm --force-rm --compress --squash",
 );
 
 pub const IMAGE: Node = group("image", &[RM.named("rm rmi remove"), PRUNE, BUILD]);

@@ -1,13 +1,13 @@
 //! `compose`, as a command of docker, podman or nerdctl.
 
-use super::{Node, Operands, Trigger, When, group, on, triggered, verb};
+use super::{Node, Operands, Trigger, When, group, on, set, triggered, verb, when};
 use crate::policy::Class::{Build, Down, Remove, Stop};
 
 const BUILDS: Trigger = on("--build", Build);
-const PULLS_BY_BUILDING: Trigger = Trigger { flags: "--pull", when: When::ValueIs("build"), class: Build };
+const PULLS_BY_BUILDING: Trigger = when("--pull", When::ValueIs("build")).makes(Build);
 const REMOVES_ORPHANS: Trigger = on("--remove-orphans", Remove);
 const RECREATES: Trigger = on("--force-recreate", Remove);
-const SCALES_TO_ZERO: Trigger = Trigger { flags: "--scale", when: When::ScalesToZero, class: Remove };
+const SCALES_TO_ZERO: Trigger = when("--scale", When::ScalesToZero).makes(Remove);
 pub const SCALE: Node = group("scale", &[]).flags("", "-d --detach --no-deps").taking(Operands::Scales);
 const WATCH: Node = verb("watch", Build).flags("", "--no-up --prune --quiet");
 
@@ -17,11 +17,22 @@ pub const COMPOSE_VERBS: &[Node] = &[
     verb("rm", Remove).flags("", "-f --force -s --stop -v --volumes -a --all"),
     verb("down", Down).flags("-t --timeout --rmi", "-v --volumes --volume --remove-orphans"),
     verb("build", Build)
-        .flags("--build-arg --builder -m --memory --ssh", "--print --no-cache --pull --push -q --quiet --with-dependencies --check --parallel")
-        .harmless_with("--print"),
+        .flags(
+            "--build-arg --builder -m --memory --ssh --provenance --sbom",
+            "--print --no-cache --pull --push -q --quiet --with-dependencies --check --parallel --compress --force-rm --no-rm",
+        )
+        .harmless_with(&[set("--print"), set("--check")]),
     triggered(
         "up",
-        &[BUILDS, PULLS_BY_BUILDING, on("-w --watch", Build), REMOVES_ORPHANS, RECREATES, on("-V --renew-anon-volumes", Remove), SCALES_TO_ZERO],
+        &[
+            BUILDS,
+            PULLS_BY_BUILDING,
+            on("-w --watch", Build),
+            when("--remove-orphans", When::RemovesOrphans).makes(Remove),
+            RECREATES,
+            on("-V --renew-anon-volumes", Remove),
+            SCALES_TO_ZERO,
+        ],
     )
     .flags(
         "--attach --no-attach --exit-code-from --pull --scale -t --timeout --wait-timeout",
@@ -51,4 +62,4 @@ pub const COMPOSE: Node = group("compose", COMPOSE_VERBS)
          --insecure-registry --ipfs-address",
         "--dry-run --compatibility --all-resources --no-ansi --verbose -v --version",
     )
-    .harmless_with("--dry-run");
+    .harmless_with(&[set("--dry-run")]);

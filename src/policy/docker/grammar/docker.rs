@@ -1,7 +1,7 @@
 //! `docker` and `docker-compose`.
 
-use super::buildx::{BAKE, BUILDX};
-use super::common::{BUILD, CONTAINER, IMAGE, RM, RM_CONTAINER, STOP, STORES, SYSTEM};
+use super::buildx::{BAKE, BUILD, BUILDX};
+use super::common::{CONTAINER, PRUNE, RM, RM_CONTAINER, STOP, STORES, SYSTEM};
 use super::compose::{COMPOSE, SCALE};
 use super::{Node, group, on, triggered, verb};
 use crate::policy::Class::{Down, Prune, Stop};
@@ -18,7 +18,7 @@ pub static DOCKER: Node = group(
         BUILD,
         BAKE,
         CONTAINER,
-        IMAGE,
+        group("image", &[RM.named("rm rmi remove"), PRUNE, BUILD]),
         SYSTEM,
         STORES,
         BUILDX,

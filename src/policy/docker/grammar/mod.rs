@@ -5,10 +5,12 @@
 mod buildx;
 mod common;
 mod compose;
+mod condition;
 mod docker;
 mod nerdctl;
 mod podman;
 
+pub use condition::{Condition, Trigger, When, is_zero_scale};
 pub use docker::COMPOSE_AS_PLUGIN;
 
 use super::Tool;
@@ -25,8 +27,8 @@ pub struct Node {
     /// What it does whatever its flags.
     pub class: Option<Class>,
     pub triggers: &'static [Trigger],
-    /// Switches besides `--help` with which it does nothing.
-    pub harmless_with: &'static str,
+    /// Flags of its own, besides `--help`, with any of which it destroys nothing.
+    pub harmless_with: &'static [Condition],
     pub operands: Operands,
 }
 
@@ -39,21 +41,6 @@ pub enum Operands {
     Scales,
     /// The first one ends the flags: the rest is a command for the container.
     EndFlags,
-}
-
-/// A flag that makes a harmless command destructive.
-#[derive(Debug)]
-pub struct Trigger {
-    pub flags: &'static str,
-    pub when: When,
-    pub class: Class,
-}
-
-#[derive(Debug, Clone, Copy)]
-pub enum When {
-    On,
-    ValueIs(&'static str),
-    ScalesToZero,
 }
 
 pub fn root(tool: Tool) -> &'static Node {
@@ -76,7 +63,7 @@ const fn group(names: &'static str, children: &'static [Node]) -> Node {
         children,
         class: None,
         triggers: &[],
-        harmless_with: "",
+        harmless_with: &[],
         operands: Operands::Other,
     }
 }
@@ -90,10 +77,22 @@ const fn triggered(names: &'static str, triggers: &'static [Trigger]) -> Node {
 }
 
 const fn on(flags: &'static str, class: Class) -> Trigger {
-    Trigger { flags, when: When::On, class }
+    set(flags).makes(class)
+}
+
+const fn set(flags: &'static str) -> Condition {
+    when(flags, When::On)
+}
+
+const fn when(flags: &'static str, when: When) -> Condition {
+    Condition { flags, when }
 }
 
 impl Node {
+    pub fn conditions(&self) -> impl Iterator<Item = &'static Condition> + use<> {
+        self.triggers.iter().map(|trigger| &trigger.condition).chain(self.harmless_with)
+    }
+
     const fn flags(self, values: &'static str, switches: &'static str) -> Self {
         Self { values, switches, ..self }
     }
@@ -102,7 +101,7 @@ impl Node {
         Self { operands, ..self }
     }
 
-    const fn harmless_with(self, harmless_with: &'static str) -> Self {
+    const fn harmless_with(self, harmless_with: &'static [Condition]) -> Self {
         Self { harmless_with, ..self }
     }
 

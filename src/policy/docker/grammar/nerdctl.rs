@@ -15,7 +15,7 @@ pub static NERDCTL: Node = group(
         IMAGE,
         SYSTEM,
         STORES,
-        Node { children: COMPOSE_VERBS.split_at(COMPOSE_VERBS.len() - 1).0, ..COMPOSE.harmless_with("") },
+        Node { children: COMPOSE_VERBS.split_at(COMPOSE_VERBS.len() - 1).0, ..COMPOSE.harmless_with(&[]) },
         group("namespace ns checkpoint manifest", &[RM]),
         group("builder", &[BUILD, PRUNE]),
     ],

@@ -1,8 +1,8 @@
 //! `podman`.
 
-use super::common::{BUILD, IMAGE, PRUNE, RM, RM_CONTAINER, STOP, STORES};
+use super::common::{BUILD, IMAGE, PRUNE, RM, RM_CONTAINER, STOP};
 use super::compose::COMPOSE;
-use super::{Node, Operands, group, on, triggered, verb};
+use super::{Node, Operands, group, on, set, triggered, verb};
 use crate::policy::Class::{Down, Remove, Stop};
 
 const REPLACING: Node = triggered("run create", &[on("--replace", Remove)])
@@ -22,8 +22,12 @@ pub static PODMAN: Node = group(
         BUILD,
         REPLACING,
         IMAGE,
-        STORES,
-        COMPOSE.harmless_with(""),
+        group("network", &[RM, PRUNE]),
+        group(
+            "volume",
+            &[RM, PRUNE.flags("--filter", "-f --force -a --all --dry-run").harmless_with(&[set("--dry-run")])],
+        ),
+        COMPOSE,
         group("container", &[STOP, RM_CONTAINER, PRUNE, REPLACING]),
         group("system", &[PRUNE, PRUNE.named("reset"), group("connection", &[RM])]),
         group("secret manifest context", &[RM]),
