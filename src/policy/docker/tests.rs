@@ -16,13 +16,14 @@ fn words(line: &str) -> Vec<OsString> {
 
 fn cases() -> Vec<(Vec<String>, Value)> {
     let lines = include_str!("../../../tests/data/guard-cases.jsonl").lines();
+    let lines = lines.chain(include_str!("../../../tests/data/guard-more-cases.jsonl").lines());
     let cases = lines.map(|line| serde_json::from_str::<Value>(line).unwrap());
     cases.map(|case| (serde_json::from_value(case["argv"].clone()).unwrap(), case)).collect()
 }
 
 #[test]
 fn every_recorded_line_gets_its_verdict_and_class() {
-    assert_eq!(cases().len(), 475);
+    assert_eq!(cases().len(), 475 + 41);
     for (argv, case) in cases() {
         let found = classes(&argv);
         let is_right = |class: &&str| match case["class_any"].as_array() {
@@ -88,6 +89,11 @@ fn check_table(table: &str) {
     };
     let wrong: Vec<&&str> = rows.iter().filter(is_wrong).collect();
     assert!(!rows.is_empty() && wrong.is_empty(), "{wrong:#?}");
+}
+
+#[test]
+fn what_destroys_under_another_name_is_blocked() {
+    check_table(include_str!("../../../tests/data/guard-verbs.txt"));
 }
 
 #[test]

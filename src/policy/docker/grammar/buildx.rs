@@ -1,8 +1,8 @@
 //! `docker buildx`, which is also `docker builder`.
 
 use super::common::{PRUNE, RM};
-use super::{Node, When, group, set, verb, when};
-use crate::policy::Class::{Build, Stop};
+use super::{Node, When, group, on, set, triggered, verb, when};
+use crate::policy::Class::{Build, Remove, Stop};
 
 /// `--print` is an older name of `--call`.
 pub const BUILD: Node = verb("build", Build)
@@ -27,6 +27,13 @@ pub const BAKE: Node = verb("bake", Build)
         set("--list-variables"),
     ]);
 
+const REPLAY: Node = verb("build", Build)
+    .flags(
+        "--format --network -o --output --platform --progress --replay-mode --secret --ssh -t --tag",
+        "--dry-run --load --push",
+    )
+    .harmless_with(&[set("--dry-run")]);
+
 pub const BUILDX: Node = group(
     "buildx builder",
     &[
@@ -35,6 +42,9 @@ pub const BUILDX: Node = group(
         PRUNE,
         RM.named("rm"),
         verb("stop", Stop),
+        triggered("create", &[on("--leave", Remove)])
+            .flags("--name --node --driver", "--leave --append --bootstrap --use"),
+        group("replay", &[REPLAY, verb("verify", Build)]),
         group("history", &[RM.named("rm")]),
         group("debug", &[BUILD.named("build b")]).flags("--on --invoke --progress --root --server-config", "--detach"),
         group("dap", &[BUILD.named("build b")]),

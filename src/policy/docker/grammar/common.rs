@@ -1,6 +1,6 @@
 //! The commands that docker, podman and nerdctl share.
 
-use super::{Node, Operands, group, verb};
+use super::{Node, Operands, group, set, verb};
 use crate::policy::Class::{Build, Prune, Remove, Stop};
 
 pub const STOP: Node =
@@ -15,7 +15,12 @@ pub const BUILD: Node = verb("build", Build).flags(
     "--no-cache --pull -q --quiet --rm --force-rm --compress --squash",
 );
 
-pub const IMAGE: Node = group("image", &[RM.named("rm rmi remove"), PRUNE, BUILD]);
 pub const SYSTEM: Node = group("system", &[PRUNE]);
 pub const STORES: Node = group("volume network", &[RM, PRUNE]);
 pub const CONTAINER: Node = group("container", &[STOP, RM_CONTAINER.named("rm remove"), PRUNE]);
+
+/// Taking a checkpoint stops the container.
+pub const CHECKPOINT: Node = group(
+    "checkpoint",
+    &[RM, verb("create", Stop).flags("--checkpoint-dir", "--leave-running").harmless_with(&[set("--leave-running")])],
+);

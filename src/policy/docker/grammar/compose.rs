@@ -30,6 +30,7 @@ pub const COMPOSE_VERBS: &[Node] = &[
             on("-w --watch", Build),
             when("--remove-orphans", When::RemovesOrphans).makes(Remove),
             RECREATES,
+            on("--always-recreate-deps", Remove),
             on("-V --renew-anon-volumes", Remove),
             SCALES_TO_ZERO,
         ],

@@ -22,6 +22,7 @@ pub enum When {
     /// Like `On`, and `COMPOSE_REMOVE_ORPHANS` gives the default.
     RemovesOrphans,
     NotEmpty,
+    Zero,
     /// In any letter case.
     ValueIs(&'static str),
     /// Any of its values is `service=0`.
@@ -40,6 +41,7 @@ impl Condition {
         match self.when {
             When::On | When::RemovesOrphans => is_true(value),
             When::NotEmpty => !value.is_empty(),
+            When::Zero => is_zero(value),
             When::ValueIs(wanted) => value.eq_ignore_ascii_case(wanted),
             When::ScalesToZero => held || is_zero_scale(value),
             // `--check=false` leaves the method as it was.
@@ -52,6 +54,13 @@ impl Condition {
 /// The tool rejects a value that is neither true nor false, and does nothing.
 fn is_true(value: &str) -> bool {
     !matches!(value, "0" | "f" | "F" | "false" | "FALSE" | "False")
+}
+
+/// In any base that Go reads.
+fn is_zero(number: &str) -> bool {
+    let digits =
+        ["0x", "0X", "0o", "0O", "0b", "0B"].iter().find_map(|base| number.strip_prefix(base)).unwrap_or(number);
+    !digits.is_empty() && digits.bytes().all(|digit| matches!(digit, b'0' | b'_'))
 }
 
 pub fn is_zero_scale(word: &str) -> bool {

@@ -1,13 +1,24 @@
 //! `docker` and `docker-compose`.
 
 use super::buildx::{BAKE, BUILD, BUILDX};
-use super::common::{CONTAINER, PRUNE, RM, RM_CONTAINER, STOP, STORES, SYSTEM};
+use super::common::{CHECKPOINT, CONTAINER, PRUNE, RM, RM_CONTAINER, STOP, STORES, SYSTEM};
 use super::compose::{COMPOSE, SCALE};
-use super::{Node, group, on, triggered, verb};
-use crate::policy::Class::{Down, Prune, Stop};
+use super::plugins::{DESKTOP, DHI, EXTENSION, MCP, MODEL, OFFLOAD, PASS, SANDBOX, SCOUT};
+use super::{Node, When, group, on, triggered, verb, when};
+use crate::policy::Class::{Down, Prune, Remove, Stop};
 
 const DOCKER_VALUES: &str = "--config -c --context -H --host -l --log-level --tlscacert --tlscert --tlskey";
 const DOCKER_SWITCHES: &str = "-D --debug --tls --tlsverify -v --version";
+
+/// `--force` restarts every task though nothing changed.
+const SERVICE_UPDATE: Node = triggered("update", &[when("--replicas", When::Zero).makes(Remove), on("--force", Stop)]).flags(
+    "--replicas --image --args --entrypoint --env-add --env-rm --label-add --label-rm -u --user -w --workdir",
+    "--force -d --detach -q --quiet --init --no-healthcheck --no-resolve-image --read-only --rollback -t --tty --with-registry-auth",
+);
+
+/// Draining a node stops the tasks on it.
+const NODE_UPDATE: Node = triggered("update", &[when("--availability", When::ValueIs("drain")).makes(Stop)])
+    .flags("--availability --label-add --label-rm --role", "");
 
 pub static DOCKER: Node = group(
     "docker",
@@ -23,9 +34,12 @@ pub static DOCKER: Node = group(
         STORES,
         BUILDX,
         COMPOSE,
-        group("secret config context node checkpoint", &[RM]),
+        CHECKPOINT,
+        group("secret config context", &[RM]),
+        group("node", &[RM, NODE_UPDATE]),
+        group("trust", &[verb("revoke", Remove).flags("", "-y --yes"), group("signer", &[RM])]),
         group("manifest", &[RM.named("rm")]),
-        group("service", &[RM, SCALE]),
+        group("service", &[RM, SCALE, SERVICE_UPDATE]),
         group("plugin", &[RM, verb("disable", Stop).flags("", "-f --force")]),
         group("swarm", &[RM.named("leave")]),
         group(
@@ -37,6 +51,15 @@ pub static DOCKER: Node = group(
             ],
         )
         .flags("--orchestrator", ""),
+        DESKTOP,
+        MODEL,
+        SANDBOX,
+        MCP,
+        OFFLOAD,
+        EXTENSION,
+        SCOUT,
+        PASS,
+        DHI,
     ],
 )
 .flags(DOCKER_VALUES, DOCKER_SWITCHES);

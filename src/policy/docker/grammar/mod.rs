@@ -8,6 +8,7 @@ mod compose;
 mod condition;
 mod docker;
 mod nerdctl;
+mod plugins;
 mod podman;
 
 pub use condition::{Condition, Trigger, When, is_zero_scale};

@@ -1,6 +1,6 @@
 //! `nerdctl`.
 
-use super::common::{BUILD, CONTAINER, IMAGE, PRUNE, RM, RM_CONTAINER, STOP, STORES, SYSTEM};
+use super::common::{BUILD, CHECKPOINT, CONTAINER, PRUNE, RM, RM_CONTAINER, STOP, STORES, SYSTEM};
 use super::compose::{COMPOSE, COMPOSE_VERBS};
 use super::{Node, group};
 
@@ -12,12 +12,13 @@ pub static NERDCTL: Node = group(
         RM.named("rmi"),
         BUILD,
         CONTAINER,
-        IMAGE,
+        group("image", &[RM.named("rm rmi remove"), PRUNE, BUILD]),
         SYSTEM,
         STORES,
         Node { children: COMPOSE_VERBS.split_at(COMPOSE_VERBS.len() - 1).0, ..COMPOSE.harmless_with(&[]) },
-        group("namespace ns checkpoint manifest", &[RM]),
-        group("builder", &[BUILD, PRUNE]),
+        CHECKPOINT,
+        group("namespace ns manifest", &[RM]),
+        group("builder", &[BUILD.named("build debug"), PRUNE]),
     ],
 )
 .flags(
