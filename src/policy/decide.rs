@@ -95,6 +95,7 @@ pub fn decide(call: &Call<'_>, policy: &Policy) -> Decision {
         (Some(rule), _) if rule.action == Action::Route(Route::Unknown) => ruled(rule),
         (_, Some((route, because))) => (route, because.into(), None),
         (Some(rule), None) => ruled(rule),
+        (None, None) if !call.tools.is_empty() => (Route::Host, "it is a container tool".into(), None),
         (None, None) => (call.unruled.0, call.unruled.1.into(), None),
     };
     Decision { guard: guard(call, policy), route, because, origin }

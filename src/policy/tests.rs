@@ -153,6 +153,16 @@ fn a_redirect_takes_only_lines_that_carry_over() {
             ("docker build --push .", "Block"),
             ("docker compose watch", "Block"),
             ("docker-compose build", "Block"),
+            ("podman-compose build", "Block"),
+        ],
+    );
+    check(
+        ["", "[guard]\nstop = { redirect = 'nerdctl.lima' }\ndown = { redirect = 'podman-compose' }", ""],
+        &[
+            ("docker stop x", "Redirect(\"nerdctl.lima\")"),
+            ("docker-compose down", "Redirect(\"podman-compose\")"),
+            ("docker desktop stop", "Block"),
+            ("colima stop", "Block"),
         ],
     );
 }

@@ -15,17 +15,44 @@ pub enum Tool {
     Docker,
     DockerCompose,
     Podman,
+    PodmanCompose,
     Nerdctl,
+    Colima,
 }
 
+/// lima's `.lima` scripts hand their arguments to the tool that they are named for.
+const PROGRAMS: [(&str, Tool); 10] = [
+    ("docker", Tool::Docker),
+    ("docker.lima", Tool::Docker),
+    ("docker-compose", Tool::DockerCompose),
+    ("podman", Tool::Podman),
+    ("podman-remote", Tool::Podman),
+    ("podman.lima", Tool::Podman),
+    ("podman-compose", Tool::PodmanCompose),
+    ("nerdctl", Tool::Nerdctl),
+    ("nerdctl.lima", Tool::Nerdctl),
+    ("colima", Tool::Colima),
+];
+
 impl Tool {
-    pub const NAMES: [&str; 4] = ["docker", "docker-compose", "podman", "nerdctl"];
+    pub const NAMES: [&str; PROGRAMS.len()] = {
+        let mut names = [""; PROGRAMS.len()];
+        let mut index = 0;
+        while index < names.len() {
+            names[index] = PROGRAMS[index].0;
+            index += 1;
+        }
+        names
+    };
 
     /// The tool that a name or path stands for. macOS finds a file in any letter case.
     pub fn named(program: impl AsRef<OsStr>) -> Option<Self> {
         let name = Path::new(program.as_ref()).file_name()?;
-        let index = Self::NAMES.iter().position(|known| name.eq_ignore_ascii_case(known))?;
-        Some([Self::Docker, Self::DockerCompose, Self::Podman, Self::Nerdctl][index])
+        PROGRAMS.iter().find(|(known, _)| name.eq_ignore_ascii_case(known)).map(|(_, tool)| *tool)
+    }
+
+    fn is_compose(self) -> bool {
+        matches!(self, Self::DockerCompose | Self::PodmanCompose)
     }
 }
 
@@ -35,9 +62,13 @@ pub fn obstacle(tool: Tool, target: &str, arguments: &[OsString], removes_orphan
     if let Some(option) = arguments.first().filter(|word| word.as_encoded_bytes().starts_with(b"-")) {
         return Some(format!("`{}` in front of the command does not carry over", option.display()));
     }
+    // `colima stop` and `nerdctl stop` share a word and a class, and nothing else.
+    if (tool == Tool::Colima) != (Tool::named(target) == Some(Tool::Colima)) {
+        return Some("colima shares no command with another tool".into());
+    }
     let other = Tool::named(target)?;
     let (ours, theirs) = (read(tool, arguments, removes_orphans), read(other, arguments, removes_orphans));
-    if (tool == Tool::DockerCompose) != (other == Tool::DockerCompose) || ours.classes != theirs.classes {
+    if tool.is_compose() != other.is_compose() || ours.classes != theirs.classes {
         return Some(format!("{target} has no such command or option"));
     }
     let lacked = grammar::BUILDX_ONLY.split(' ').find(|flag| ours.long_flags.iter().any(|used| used == flag));

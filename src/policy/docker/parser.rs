@@ -1,4 +1,5 @@
-//! Walks a command line down the grammar, as the tools' own parser (cobra) does.
+//! Walks a command line down the grammar, as the tools' own parsers do: cobra, or argparse for
+//! podman-compose.
 //!
 //! A flag that the grammar does not know may or may not take the next word. Both readings are
 //! followed, and the line is as destructive as the worse of them.
@@ -21,10 +22,9 @@ pub struct Reading {
 
 pub fn read(tool: Tool, arguments: &[OsString], removes_orphans: bool) -> Reading {
     let words: Vec<Cow<'_, str>> = arguments.iter().map(|word| word.to_string_lossy()).collect();
-    let start = |root: &'static Node| Walk { path: vec![root], ..Walk::default() };
-    let mut walks = vec![start(grammar::root(tool))];
+    let mut walks = vec![Walk::start(grammar::root(tool))];
     if tool == Tool::DockerCompose {
-        walks.push(start(&grammar::COMPOSE_AS_PLUGIN));
+        walks.push(Walk::start(&grammar::COMPOSE_AS_PLUGIN));
     }
     let mut operands = Vec::new();
     for word in &words {
@@ -59,6 +59,8 @@ struct Walk {
     switched: BTreeSet<(&'static str, bool)>,
     scaled_to_zero: bool,
     guessed: bool,
+    /// The reading of the operands, where they are another command line.
+    inner: Option<Box<Walk>>,
 }
 
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
@@ -85,10 +87,15 @@ impl PartialEq for Walk {
             && self.path.iter().zip(&other.path).all(|(a, b)| std::ptr::eq(*a, *b))
             && (self.expecting, &self.switched, self.scaled_to_zero, self.guessed)
                 == (other.expecting, &other.switched, other.scaled_to_zero, other.guessed)
+            && self.inner == other.inner
     }
 }
 
 impl Walk {
+    fn start(root: &'static Node) -> Self {
+        Self { path: vec![root], ..Self::default() }
+    }
+
     fn node(&self) -> &'static Node {
         self.path[self.path.len() - 1]
     }
@@ -100,9 +107,12 @@ impl Walk {
         match self.expecting {
             Expecting::Value(flag) => {
                 self.expecting = Expecting::Anything;
+                // To argparse this is the next flag, where the value is optional.
+                let as_flag = (word.starts_with("--") && self.uses_argparse()).then(|| self.clone().long_flag(word));
                 self.set(flag, word);
+                return as_flag.into_iter().flatten().chain([self]).collect();
             }
-            Expecting::Operands => self.operand(word, containers),
+            Expecting::Operands => return self.operand(word, containers),
             // Looking for a verb below the root, cobra takes `--` for a flag with a value.
             Expecting::Anything if word == "--" && is_group => {
                 return if self.path.len() == 1 { vec![self] } else { self.guess() };
@@ -110,7 +120,7 @@ impl Walk {
             Expecting::Anything if word == "--" => self.expecting = Expecting::Operands,
             Expecting::Anything if word.starts_with("--") => return self.long_flag(word),
             Expecting::Anything if word.len() > 1 && word.starts_with('-') => return self.cluster(&word[1..]),
-            Expecting::Anything if !is_group => self.operand(word, containers),
+            Expecting::Anything if !is_group => return self.operand(word, containers),
             // And it steps over these.
             Expecting::Anything if word.is_empty() || word == "-" => {}
             Expecting::Anything => match node.children.iter().find(|child| find(child.names, word).is_some()) {
@@ -121,18 +131,42 @@ impl Walk {
         vec![self]
     }
 
-    fn operand(&mut self, word: &str, containers: &mut Vec<String>) {
+    fn operand(mut self, word: &str, containers: &mut Vec<String>) -> Vec<Self> {
         match self.node().operands {
             Operands::Containers => containers.push(word.into()),
             Operands::Scales => self.scaled_to_zero |= is_zero_scale(word),
             Operands::EndFlags => self.expecting = Expecting::Operands,
+            Operands::Line(root) => {
+                let inner = self.inner.take().map_or_else(|| Self::start(root), |inner| *inner);
+                let around = |inner: Self| Self {
+                    guessed: self.guessed || inner.guessed,
+                    inner: Some(inner.into()),
+                    ..self.clone()
+                };
+                return inner.step(word, containers).into_iter().map(around).collect();
+            }
             Operands::Other => {}
         }
+        vec![self]
     }
 
-    fn long_flag(mut self, word: &str) -> Vec<Self> {
+    fn long_flag(self, word: &str) -> Vec<Self> {
         let (name, value) = word.split_once('=').map_or((word, None), |(name, value)| (name, Some(value)));
-        match (self.flag(name), value) {
+        let flag = self.flag(name);
+        if matches!(flag, Flag::Unknown) && self.uses_argparse() {
+            // A prefix of several flags is an error, but a release with fewer flags accepts it.
+            let completions = self.completions(name).into_iter();
+            let walks: Vec<Self> =
+                completions.flat_map(|full| self.clone().with_flag(self.flag(full), value)).collect();
+            if !walks.is_empty() {
+                return walks;
+            }
+        }
+        self.with_flag(flag, value)
+    }
+
+    fn with_flag(mut self, flag: Flag, value: Option<&str>) -> Vec<Self> {
+        match (flag, value) {
             (Flag::Value(flag) | Flag::Switch(flag), Some(value)) => self.set(flag, value),
             (Flag::Value(flag), None) => self.expecting = Expecting::Value(flag),
             (Flag::Switch(flag), None) => self.set(flag, "true"),
@@ -140,6 +174,19 @@ impl Walk {
             (Flag::Unknown, None) => return self.guess(),
         }
         vec![self]
+    }
+
+    fn uses_argparse(&self) -> bool {
+        self.path.iter().any(|node| node.uses_argparse)
+    }
+
+    /// The flags that start with `prefix`, of the innermost command that has any.
+    fn completions(&self, prefix: &str) -> Vec<&'static str> {
+        let lists = self.path.iter().rev().map(|node| [node.values, node.switches]).chain([[HELP.flags, ""]]);
+        let matching = |lists: [&'static str; 2]| -> Vec<&'static str> {
+            lists.into_iter().flat_map(str::split_whitespace).filter(|flag| flag.starts_with(prefix)).collect()
+        };
+        lists.map(matching).find(|flags| !flags.is_empty()).unwrap_or_default()
     }
 
     /// `-abc`: the first flag that takes a value takes the rest of the word, else the next word.
@@ -208,6 +255,9 @@ impl Walk {
         let exemptions = self.path.iter().flat_map(|node| node.harmless_with);
         if exemptions.chain([&HELP]).any(|condition| self.holds(condition) == Some(true)) {
             return Vec::new();
+        }
+        if let Some(inner) = &self.inner {
+            return inner.classes(removes_orphans);
         }
         let node = self.node();
         let holds =

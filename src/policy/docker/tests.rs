@@ -101,6 +101,27 @@ fn a_line_that_only_checks_passes() {
     check_table(include_str!("../../../tests/data/guard-checks.txt"));
 }
 
+#[test]
+fn each_tool_is_read_by_its_own_grammar() {
+    check_table(include_str!("../../../tests/data/guard-tools.txt"));
+}
+
+#[test]
+fn a_wrapper_gets_the_verdict_of_the_tool_behind_it() {
+    for (argv, _) in cases() {
+        let wrappers: &[&str] = match argv[0].as_str() {
+            "docker" => &["docker.lima", "colima ssh -- docker", "colima -p work x -- sudo docker"],
+            "podman" => &["podman-remote", "podman.lima"],
+            "nerdctl" => &["nerdctl.lima", "colima nerdctl --profile work --"],
+            _ => &[],
+        };
+        for wrapper in wrappers {
+            let wrapped: Vec<String> = wrapper.split(' ').map(String::from).chain(argv[1..].to_vec()).collect();
+            assert_eq!(classes(&wrapped), classes(&argv), "{wrapped:?}");
+        }
+    }
+}
+
 /// A condition on a flag that its command does not list would never hold.
 #[test]
 fn every_condition_is_on_a_listed_flag() {
@@ -120,6 +141,7 @@ fn the_environment_can_make_up_remove_orphans() {
     assert!(removes("compose up -d"));
     assert!(!removes("compose up -d --remove-orphans=false"));
     assert!(!removes("compose ps"));
+    assert!(read(Tool::PodmanCompose, &words("up -d"), true).classes.is_empty());
 }
 
 #[test]
@@ -127,6 +149,9 @@ fn containers_are_named_only_when_certain() {
     let containers = |tool, line| read(tool, &words(line), false).containers;
     assert_eq!(containers(Tool::Docker, "stop -t 5 a -s HUP b"), ["a", "b"]);
     assert_eq!(containers(Tool::Docker, "container rm -fv -- a"), ["a"]);
+    assert_eq!(containers(Tool::Colima, "nerdctl -p work -- rm -f a"), ["a"]);
+    assert!(containers(Tool::Colima, "nerdctl -- rm --novel=x a").is_empty());
+    assert!(containers(Tool::Colima, "stop a").is_empty());
     assert!(containers(Tool::Docker, "volume rm a").is_empty());
     assert!(containers(Tool::Podman, "rm --all a").is_empty());
     assert!(containers(Tool::Podman, "rm --filter=x a").is_empty());
@@ -136,6 +161,10 @@ fn containers_are_named_only_when_certain() {
 fn a_long_line_of_unknown_flags_is_read_in_one_pass() {
     let line = format!("docker {} rm x", "--novel -QZ container ".repeat(3000));
     assert_eq!(classes(&shlex::split(&line).unwrap()), ["remove"]);
+    let line = format!("colima ssh {} -- docker {} rm x", "--novel ".repeat(3000), "--novel container ".repeat(3000));
+    assert_eq!(classes(&shlex::split(&line).unwrap()), ["remove"]);
+    let line = format!("podman-compose {} down", "--p --no ".repeat(3000));
+    assert_eq!(classes(&shlex::split(&line).unwrap()), ["down"]);
 }
 
 fn global_flags(tool: &str) -> &'static [&'static str] {
@@ -156,7 +185,7 @@ proptest! {
         argv in prop::collection::vec(prop_oneof![
             any::<Vec<u8>>(),
             "-{0,2}[a-zA-Zé=]{0,4}".prop_map(String::into_bytes),
-            "(compose|container|rm|up|run|build|login|--|--scale|-e|-p)".prop_map(String::into_bytes),
+            "(compose|container|rm|up|run|build|login|ssh|nerdctl|docker|--|--scale|-e|-p)".prop_map(String::into_bytes),
         ], 0..8),
     ) {
         let argv: Vec<OsString> = argv.into_iter().map(OsString::from_vec).collect();

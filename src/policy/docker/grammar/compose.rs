@@ -3,11 +3,13 @@
 use super::{Node, Operands, Trigger, When, group, on, set, triggered, verb, when};
 use crate::policy::Class::{Build, Down, Remove, Stop};
 
-const BUILDS: Trigger = on("--build", Build);
+pub const BUILDS: Trigger = on("--build", Build);
 const PULLS_BY_BUILDING: Trigger = when("--pull", When::ValueIs("build")).makes(Build);
-const REMOVES_ORPHANS: Trigger = on("--remove-orphans", Remove);
-const RECREATES: Trigger = on("--force-recreate", Remove);
-const SCALES_TO_ZERO: Trigger = when("--scale", When::ScalesToZero).makes(Remove);
+pub const REMOVES_ORPHANS: Trigger = on("--remove-orphans", Remove);
+pub const RECREATES: Trigger = on("--force-recreate", Remove);
+pub const RECREATES_DEPENDENCIES: Trigger = on("--always-recreate-deps", Remove);
+pub const RENEWS_VOLUMES: Trigger = on("-V --renew-anon-volumes", Remove);
+pub const SCALES_TO_ZERO: Trigger = when("--scale", When::ScalesToZero).makes(Remove);
 pub const SCALE: Node = group("scale", &[]).flags("", "-d --detach --no-deps").taking(Operands::Scales);
 const WATCH: Node = verb("watch", Build).flags("", "--no-up --prune --quiet");
 
@@ -30,8 +32,8 @@ pub const COMPOSE_VERBS: &[Node] = &[
             on("-w --watch", Build),
             when("--remove-orphans", When::RemovesOrphans).makes(Remove),
             RECREATES,
-            on("--always-recreate-deps", Remove),
-            on("-V --renew-anon-volumes", Remove),
+            RECREATES_DEPENDENCIES,
+            RENEWS_VOLUMES,
             SCALES_TO_ZERO,
         ],
     )

@@ -20,7 +20,7 @@ const SERVICE_UPDATE: Node = triggered("update", &[when("--replicas", When::Zero
 const NODE_UPDATE: Node = triggered("update", &[when("--availability", When::ValueIs("drain")).makes(Stop)])
     .flags("--availability --label-add --label-rm --role", "");
 
-pub static DOCKER: Node = group(
+pub const DOCKER: Node = group(
     "docker",
     &[
         STOP,
@@ -67,7 +67,7 @@ pub static DOCKER: Node = group(
 /// As a plugin of docker it is called with docker's flags, then the word `compose`.
 pub static COMPOSE_AS_PLUGIN: Node = group("docker-compose", &[COMPOSE]).flags(DOCKER_VALUES, DOCKER_SWITCHES);
 
-pub static DOCKER_COMPOSE: Node = COMPOSE.flags(
+pub const DOCKER_COMPOSE: Node = COMPOSE.named("docker-compose").flags(
     "-f --file -p --project-name --project-directory --env-file --profile --ansi --progress --parallel --workdir \
      --insecure-registry -H --host -c --context --log-level --tlscacert --tlscert --tlskey",
     "--dry-run --compatibility --all-resources --no-ansi --verbose -v --version --tls --tlsverify --skip-hostname-check",

@@ -1,8 +1,8 @@
-//! The destructive commands of docker, docker-compose, podman and nerdctl, and the flags that
-//! stand on the way to them. A command that is not listed is harmless. Lists are words with
-//! spaces between them.
+//! The destructive commands of each container tool, and the flags that stand on the way to them.
+//! A command that is not listed is harmless. Lists are words with spaces between them.
 
 mod buildx;
+mod colima;
 mod common;
 mod compose;
 mod condition;
@@ -10,6 +10,7 @@ mod docker;
 mod nerdctl;
 mod plugins;
 mod podman;
+mod podman_compose;
 
 pub use condition::{Condition, Trigger, When, is_zero_scale};
 pub use docker::COMPOSE_AS_PLUGIN;
@@ -31,9 +32,11 @@ pub struct Node {
     /// Flags of its own, besides `--help`, with any of which it destroys nothing.
     pub harmless_with: &'static [Condition],
     pub operands: Operands,
+    /// Here and below, Python's argparse may read the line, so a long flag may be cut short.
+    pub uses_argparse: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy)]
 pub enum Operands {
     Other,
     /// Containers, which may be disposable.
@@ -42,6 +45,8 @@ pub enum Operands {
     Scales,
     /// The first one ends the flags: the rest is a command for the container.
     EndFlags,
+    /// Together they are a command line for this grammar.
+    Line(&'static Node),
 }
 
 pub fn root(tool: Tool) -> &'static Node {
@@ -49,7 +54,9 @@ pub fn root(tool: Tool) -> &'static Node {
         Tool::Docker => &docker::DOCKER,
         Tool::DockerCompose => &docker::DOCKER_COMPOSE,
         Tool::Podman => &podman::PODMAN,
+        Tool::PodmanCompose => &podman_compose::PODMAN_COMPOSE,
         Tool::Nerdctl => &nerdctl::NERDCTL,
+        Tool::Colima => &colima::COLIMA,
     }
 }
 
@@ -66,6 +73,7 @@ const fn group(names: &'static str, children: &'static [Node]) -> Node {
         triggers: &[],
         harmless_with: &[],
         operands: Operands::Other,
+        uses_argparse: false,
     }
 }
 
@@ -104,6 +112,10 @@ impl Node {
 
     const fn harmless_with(self, harmless_with: &'static [Condition]) -> Self {
         Self { harmless_with, ..self }
+    }
+
+    const fn with_argparse(self) -> Self {
+        Self { uses_argparse: true, ..self }
     }
 
     const fn named(self, names: &'static str) -> Self {

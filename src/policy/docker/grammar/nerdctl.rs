@@ -4,7 +4,7 @@ use super::common::{BUILD, CHECKPOINT, CONTAINER, PRUNE, RM, RM_CONTAINER, STOP,
 use super::compose::{COMPOSE, COMPOSE_VERBS};
 use super::{Node, group};
 
-pub static NERDCTL: Node = group(
+pub const NERDCTL: Node = group(
     "nerdctl",
     &[
         STOP,

@@ -5,7 +5,7 @@ use super::compose::COMPOSE;
 use super::{Node, Operands, Trigger, group, on, set, triggered, verb};
 use crate::policy::Class::{Build, Down, Remove, Stop};
 
-pub static PODMAN: Node = group(
+pub const PODMAN: Node = group(
     "podman",
     &[
         STOP,
@@ -13,7 +13,8 @@ pub static PODMAN: Node = group(
         RM.named("rmi untag"),
         BUILD,
         RUN,
-        COMPOSE,
+        // It hands its arguments to docker-compose or to podman-compose.
+        COMPOSE.with_argparse(),
         CONTAINER,
         SYSTEM,
         MACHINE,
