@@ -5,6 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use super::{Check, capture};
+use crate::cli::shim;
 use crate::config::Config;
 use crate::invocation::Invocation;
 use crate::policy::docker::Tool;
@@ -28,7 +29,7 @@ pub fn checks(config: &Config, invocation: &Invocation) -> Vec<Check> {
     let found_here = names.iter().map(|name| {
         (name.clone(), programs::all(name.as_ref(), invocation).next().unwrap_or_default().display().to_string())
     });
-    let mut checks = vec![missing_shims(config, &names, invocation)];
+    let mut checks = shim_checks(config, &names, invocation);
     checks.extend(judge("PATH", found_here.collect(), config));
 
     let shell = invocation.path_variable("SHELL").unwrap_or(Path::new("/bin/sh"));
@@ -60,24 +61,40 @@ pub fn checks(config: &Config, invocation: &Invocation) -> Vec<Check> {
     checks
 }
 
-fn missing_shims(config: &Config, names: &[String], invocation: &Invocation) -> Check {
+/// Whether the set of shims fits the machine and the policy.
+fn shim_checks(config: &Config, names: &[String], invocation: &Invocation) -> Vec<Check> {
+    let mut checks = Vec::new();
+    let lacks_shim = |name: &&str| !names.iter().any(|shim| shim == name);
+    let is_installed = |name: &&str| programs::real(name.as_ref(), invocation).next().is_some();
+    let unguarded: Vec<&str> = Tool::NAMES.into_iter().filter(lacks_shim).filter(is_installed).collect();
+    if !unguarded.is_empty() {
+        let detail = format!("installed with no shim, and so not guarded: {}", unguarded.join(", "));
+        checks.push(Check::fail("shims", detail, "run `dual setup`"));
+    }
+
+    let absent = shim::absent_tools(config, invocation);
     let rules = config.policy.layers.iter().flat_map(|layer| &layer.commands);
-    let is_guarded =
-        |name: &String| Tool::named(name).is_some() && programs::real(name.as_ref(), invocation).next().is_some();
     // A built-in route whose shim was removed is the user's choice.
-    let needed = rules.filter(|rule| {
-        is_guarded(&rule.words[0]) || rule.origin.file.is_some() && rule.action != Action::Route(Route::Host)
-    });
-    let missing: BTreeSet<&str> =
-        needed.map(|rule| &rule.words[0]).filter(|name| !names.contains(name)).map(String::as_str).collect();
-    match missing.is_empty() {
-        true => Check::ok("shims", names.join(", ")),
-        false => Check::fail(
+    let needed = rules.filter(|rule| rule.origin.file.is_some() && rule.action != Action::Route(Route::Host));
+    let needed = needed.map(|rule| &rule.words[0]).filter(|name| !absent.contains(name));
+    let missing: BTreeSet<&str> = needed.map(String::as_str).filter(lacks_shim).collect();
+    if !missing.is_empty() {
+        checks.push(Check::fail(
             "shims",
             format!("the policy names {}, with no shim", Vec::from_iter(missing).join(", ")),
             "run `dual setup`, and `dual trust` in a workspace",
-        ),
+        ));
     }
+
+    let stale = shim::stale(config, &absent);
+    if !stale.is_empty() {
+        let detail = format!("not on PATH, though a shim makes it look installed: {}", stale.join(", "));
+        checks.push(Check::warn("shims", detail, "run `dual setup`"));
+    }
+    if checks.is_empty() {
+        checks.push(Check::ok("shims", names.join(", ")));
+    }
+    checks
 }
 
 /// `found` has what each name resolves to, as `command -v` prints it.
