@@ -73,9 +73,10 @@ pub fn pass<'a>(
     Ok(Passage::Through)
 }
 
-/// It names the one way that needs a person, and no other.
+/// It names the one way that needs a person, and no other. `why` follows the finding's own reason.
 pub fn blocked(invocation: &Invocation, finding: &Finding, why: Option<&str>) -> Failure {
-    let why = why.or(finding.reason.as_deref()).map(|why| format!(": {why}")).unwrap_or_default();
+    let reasons: Vec<&str> = finding.reason.as_deref().into_iter().chain(why).collect();
+    let why = if reasons.is_empty() { String::new() } else { format!(": {}", reasons.join("; ")) };
     let hint = match &finding.locked {
         Some(lock) if finding.gate == Gate::Block => {
             format!("the rule is locked at {lock}, so not even `dual allow` lifts it; ask the machine's owner")

@@ -8,6 +8,7 @@ tests! {
     setup_and_doctor_follow_a_tool_that_comes_and_goes,
     a_shim_that_a_rule_routes_needs_no_program_on_the_host,
     the_hook_knows_a_tool_that_has_no_shim,
+    a_mistyped_class_does_not_hide_the_reason_for_a_block,
 }
 
 const TOOLS: &str =
@@ -95,4 +96,10 @@ fn the_hook_knows_a_tool_that_has_no_shim() {
     for line in ["colima status", "podman-compose --dry-run down"] {
         assert!(!is_denied(line), "{line}");
     }
+}
+
+fn a_mistyped_class_does_not_hide_the_reason_for_a_block() {
+    let s = Sandbox::new();
+    s.write("../home/.dual/config.toml", "[guard]\nbuild = { redirect = 'nerdctl' }");
+    has(s.fails(126, "DUAL_ALLOW=biuld docker build --push ."), &["nerdctl has no `--push`", "DUAL_ALLOW has `biuld`"]);
 }
