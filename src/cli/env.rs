@@ -1,6 +1,6 @@
-//! `dual env`.
+//! `dual env`, and the other shell code that puts the shims on PATH.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::Shell;
 use crate::invocation::Invocation;
@@ -8,15 +8,33 @@ use crate::report::{self, Failure, Result, quote};
 use crate::store::Home;
 
 pub fn run(invocation: &Invocation, shell: Shell) -> Result<()> {
-    report::answer(exports(invocation, shell)?)
-}
-
-pub fn exports(invocation: &Invocation, shell: Shell) -> Result<String> {
     let bin = Home::locate(invocation)?.bin();
     let others = invocation.search_path().into_iter().filter(|entry| *entry != bin);
     let path: Vec<String> = [bin.clone()].into_iter().chain(others).map(text).collect::<Result<_>>()?;
-    let docker = text(invocation.variable("DOCKER_BIN").map_or(bin.join("docker"), PathBuf::from))?;
-    Ok(format!("{}\n{}", export(shell, "PATH", &path), export(shell, "DOCKER_BIN", &[docker])))
+    let docker = docker_bin(invocation, &bin)?;
+    report::answer(format!("{}\n{}", export(shell, "PATH", &path), export(shell, "DOCKER_BIN", &[docker])))
+}
+
+/// Like `dual env`, for a file that is sourced later: it builds on the PATH of that moment.
+pub fn session_script(invocation: &Invocation) -> Result<String> {
+    let bin = Home::locate(invocation)?.bin();
+    let (path, docker) = (path_script(Shell::Sh, &bin)?, docker_bin(invocation, &bin)?);
+    // The header is about the file that `dual setup` writes.
+    let path: String = path.split_inclusive('\n').skip_while(|line| line.starts_with('#')).collect();
+    Ok(format!("{path}export DOCKER_BIN={}\n", quote(&docker)))
+}
+
+/// Shell code that moves the shims' directory to the front of PATH.
+pub fn path_script(shell: Shell, bin: &Path) -> Result<String> {
+    let template = match shell {
+        Shell::Fish => include_str!("../../shimdir/env.fish"),
+        _ => include_str!("../../shimdir/env.sh"),
+    };
+    Ok(template.replace("@BIN@", &word(shell, &text(bin.into())?)))
+}
+
+fn docker_bin(invocation: &Invocation, bin: &Path) -> Result<String> {
+    text(invocation.variable("DOCKER_BIN").map_or(bin.join("docker"), PathBuf::from))
 }
 
 /// The values are the parts of a list such as PATH.

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use super::{Shell, env, shim};
+use super::{env, shim};
 use crate::config::Config;
 use crate::hook;
 use crate::hook::agents::event::{self, Event};
@@ -32,12 +32,12 @@ fn handle(invocation: &Invocation) -> Result<()> {
     }
 }
 
-/// The agent sources this file before each command.
+/// Claude Code sources this file before each command.
 fn export_path(invocation: &Invocation) -> Result<()> {
     let Some(file) = invocation.variable("CLAUDE_ENV_FILE") else { return Ok(()) };
-    let exports = env::exports(invocation, Shell::Sh)?;
+    let script = env::session_script(invocation)?;
     let opened = std::fs::File::options().create(true).append(true).open(file);
-    opened.and_then(|mut file| write!(file, "\n{exports}\n")).context(format_args!("write {}", file.display()))
+    opened.and_then(|mut file| write!(file, "\n{script}")).context(format_args!("write {}", file.display()))
 }
 
 pub fn install(invocation: &Invocation, file: Option<PathBuf>) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::env::{export, text, word};
+use super::env::{export, path_script, text};
 use super::{Shell, lifecycle, manual, rc_files, shim};
 use crate::config::Config;
 use crate::engine::bundle::{self, FOREIGN_PREFIX};
@@ -13,11 +13,6 @@ use crate::report::{self, Context, Failure, Result, quote};
 use crate::store::slot::Slot;
 use crate::store::{Home, files, shims, user_home};
 
-const SNIPPETS: [(Shell, &str, &str); 2] = [
-    (Shell::Sh, "sh", include_str!("../../shimdir/env.sh")),
-    (Shell::Fish, "fish", include_str!("../../shimdir/env.fish")),
-];
-
 pub fn install(invocation: &Invocation, modifies_path: bool) -> Result<()> {
     let home = Home::for_installing(invocation)?;
     let root = text(home.root.clone())?;
@@ -27,8 +22,8 @@ pub fn install(invocation: &Invocation, modifies_path: bool) -> Result<()> {
     }
     files::private_directory(&home.root)?;
     install_binaries(&home)?;
-    for (shell, language, template) in SNIPPETS {
-        let mut snippet = template.replace("@BIN@", &word(shell, &text(home.bin())?));
+    for (shell, language) in [(Shell::Sh, "sh"), (Shell::Fish, "fish")] {
+        let mut snippet = path_script(shell, &home.bin())?;
         if home.root != user_home()?.join(".dual") {
             snippet.push_str(&format!("{}\n", export(shell, "DUAL_HOME", std::slice::from_ref(&root))));
         }

@@ -7,6 +7,7 @@ use crate::support::{Sandbox, has};
 tests! {
     needs [];
     a_session_starts_with_the_shims_on_path,
+    a_session_keeps_what_others_put_on_path "zsh",
     installing_keeps_all_else_in_the_settings,
 }
 
@@ -15,6 +16,28 @@ fn a_session_starts_with_the_shims_on_path() {
     s.write("env", "export KEPT=1");
     s.fails(0, r#"echo '{"hook_event_name":"SessionStart"}' | PATH=/usr/bin:/bin CLAUDE_ENV_FILE=env ~/.dual/bin/dual hook claude"#);
     assert_eq!(s.ok("PATH=; . ./env; echo $KEPT $(command -v npm)"), format!("1 {}/.dual/bin/npm", s.home.display()));
+}
+
+fn a_session_keeps_what_others_put_on_path() {
+    let mut s = Sandbox::empty();
+    let odd = format!("{}/it's $(touch owned) \\ [x]*", s.root.display());
+    s.env.insert("DUAL_HOME", odd.clone());
+    s.ok("../dist/dual setup --no-modify-path");
+    let start = r#"echo '{"hook_event_name":"SessionStart"}' | CLAUDE_ENV_FILE=env ../dist/dual hook claude"#;
+    s.ok(&format!("{start}; echo 'PATH=/venv:$PATH' >> env; {start}"));
+    for shell in ["sh", "bash", "zsh"] {
+        assert_eq!(
+            s.ok(&format!(r#"{shell} -c 'PATH=/later; . ./env; printf "%s\n" "$PATH" "$DOCKER_BIN"'"#)),
+            format!("{odd}/bin:/venv:/later\n{odd}/bin/docker")
+        );
+    }
+    assert_eq!(
+        s.ok(&format!(
+            "DOCKER_BIN='sudo docker'; export DOCKER_BIN; {start}; unset DOCKER_BIN; . ./env; echo $DOCKER_BIN"
+        )),
+        "sudo docker"
+    );
+    assert!(!s.work.join("owned").exists());
 }
 
 fn installing_keeps_all_else_in_the_settings() {
