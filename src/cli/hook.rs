@@ -1,4 +1,4 @@
-//! `dual hook claude`: Claude Code's side of the hook.
+//! `dual hook AGENT`: answers a coding agent's event, or installs the hook.
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -7,19 +7,21 @@ use super::{env, shim};
 use crate::config::Config;
 use crate::hook;
 use crate::hook::agents::event::{self, Event};
-use crate::hook::agents::{self, reply, settings};
+use crate::hook::agents::settings::{self, Change};
+use crate::hook::agents::{Agent, reply};
 use crate::invocation::Invocation;
 use crate::report::{self, Context, Result};
 use crate::store::Home;
 
-pub fn run(invocation: &Invocation) -> i32 {
-    reply::send(&agents::CLAUDE.denial, || handle(invocation))
+pub fn run(invocation: &Invocation, agent: &Agent) -> i32 {
+    reply::send(&agent.denial, || handle(invocation, agent))
 }
 
-fn handle(invocation: &Invocation) -> Result<()> {
+fn handle(invocation: &Invocation, agent: &Agent) -> Result<()> {
     let event = event::read(std::io::stdin().lock()).map_err(|failure| match failure.hint {
         Some(_) => failure,
-        None => failure.hint("Claude Code runs this command; `dual hook claude --install` sets that up"),
+        None => failure
+            .hint(format!("{} runs this command; `dual hook {} --install` sets that up", agent.title, agent.name)),
     })?;
     match event {
         Event::Command { command, directories } => {
@@ -40,10 +42,15 @@ fn export_path(invocation: &Invocation) -> Result<()> {
     opened.and_then(|mut file| write!(file, "\n{script}")).context(format_args!("write {}", file.display()))
 }
 
-pub fn install(invocation: &Invocation, file: Option<PathBuf>) -> Result<()> {
-    let file = std::path::absolute(file.map_or_else(|| settings::user_file(invocation), Ok)?)
-        .context("find the settings file")?;
-    let changed = settings::install(&file, shim::installed(&Home::locate(invocation)?)?)?;
-    report::note(format!("the hook {} {}", if changed { "was added to" } else { "is already in" }, file.display()));
+pub fn install(invocation: &Invocation, agent: &Agent, file: Option<PathBuf>) -> Result<()> {
+    let file =
+        std::path::absolute(file.map_or_else(|| agent.user_file(invocation), Ok)?).context("find the settings file")?;
+    let outcome = match settings::install(agent, &file, shim::installed(&Home::locate(invocation)?)?)? {
+        Change::Added => "was added to",
+        Change::Updated => "was brought up to date in",
+        Change::None => "is already in",
+    };
+    report::note(format!("the hook {outcome} {}", file.display()));
+    agent.next_step.into_iter().for_each(report::note);
     Ok(())
 }

@@ -21,6 +21,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+use crate::hook::agents;
 use crate::invocation::Invocation;
 use crate::report::{FAILED, Result};
 use crate::shim::Caller;
@@ -112,7 +113,7 @@ enum Command {
         /// Add the hook to the agent's settings
         #[arg(long)]
         install: bool,
-        /// The settings file to add it to [default: ~/.claude/settings.json]
+        /// The settings file to add it to [default: the agent's own, such as ~/.claude/settings.json]
         #[arg(long, value_name = "FILE", requires = "install")]
         settings: Option<PathBuf>,
     },
@@ -167,6 +168,22 @@ enum Shell {
 #[derive(Clone, Copy, ValueEnum)]
 enum Agent {
     Claude,
+    Codex,
+    Gemini,
+    Cursor,
+    Copilot,
+}
+
+impl Agent {
+    fn definition(self) -> &'static agents::Agent {
+        match self {
+            Self::Claude => &agents::CLAUDE,
+            Self::Codex => &agents::CODEX,
+            Self::Gemini => &agents::GEMINI,
+            Self::Cursor => &agents::CURSOR,
+            Self::Copilot => &agents::COPILOT,
+        }
+    }
 }
 
 pub fn main(invocation: &Invocation) -> Result<i32> {
@@ -181,8 +198,8 @@ pub fn main(invocation: &Invocation) -> Result<i32> {
         Command::Run(line) => return crate::shim::run(&invocation.with_argv(line.argv), Caller::Run),
         Command::Allow(line) => return crate::shim::run(&invocation.with_argv(line.argv), Caller::Allow),
         Command::Doctor(format) => return doctor::run(invocation, format.json),
-        Command::Hook { install: false, .. } => return Ok(hook::run(invocation)),
-        Command::Hook { settings, .. } => hook::install(invocation, settings),
+        Command::Hook { agent, install: false, .. } => return Ok(hook::run(invocation, agent.definition())),
+        Command::Hook { agent, settings, .. } => hook::install(invocation, agent.definition(), settings),
         Command::Setup { uninstall: true, no_modify_path } => setup::uninstall(invocation, !no_modify_path),
         Command::Setup { no_modify_path, .. } => setup::install(invocation, !no_modify_path),
         Command::Init { image } => init::run(invocation, image),

@@ -91,12 +91,8 @@ pub fn uninstall(invocation: &Invocation, modifies_path: bool) -> Result<()> {
         let edits = rc_files::all(&home, invocation)?.into_iter().map(|file| (file.remove(), file.path));
         report_edits("took dual's line out of", edits, "take dual's line out yourself");
     }
-    let agent = settings::user_file(invocation)?;
-    report_edits(
-        "took the hook out of",
-        [(settings::uninstall(&agent), agent)].into_iter(),
-        "take dual's hook out yourself",
-    );
+    let edits = settings::uninstall(&home, invocation).into_iter();
+    report_edits("took the hook out of", edits, "take dual's hook out yourself");
 
     shims::list(&home).iter().try_for_each(|name| files::remove(&home.bin().join(name)))?;
     // DUAL_HOME may be a directory that holds other things, so only what is known to be ours goes.

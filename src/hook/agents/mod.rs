@@ -3,6 +3,7 @@
 mod document;
 mod entries;
 pub mod event;
+mod record;
 pub mod reply;
 pub mod settings;
 #[cfg(test)]

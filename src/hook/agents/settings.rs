@@ -1,99 +1,115 @@
-//! dual's two entries in Claude Code's settings file. All else in the file is kept.
+//! Installs the hook in an agent's settings file, and takes it out again. A file that cannot be
+//! understood is not changed.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use serde_json::{Value, json};
-
-use crate::config::text;
-use crate::invocation::Invocation;
-use crate::report::{Context, Failure, Hint, Result, quote};
+use super::document::{self, Document};
+pub use super::entries::State;
+use super::record::{self, Record};
+use super::{ALL, Agent, entries};
+use crate::invocation::{Invocation, inode};
+use crate::report::{Failure, Result};
 use crate::store::{Home, files, user_home};
 
-const EVENTS: [(&str, Option<&str>); 2] = [("PreToolUse", Some("Bash")), ("SessionStart", None)];
-
-pub fn user_file(invocation: &Invocation) -> Result<PathBuf> {
-    let directory = invocation
-        .path_variable("CLAUDE_CONFIG_DIR")
-        .map_or_else(|| Ok(user_home()?.join(".claude")), |directory| Ok(directory.into()));
-    directory.map(|directory: PathBuf| directory.join("settings.json"))
+pub enum Change {
+    Added,
+    Updated,
+    None,
 }
 
-pub fn is_installed(file: &Path) -> bool {
-    read(file).is_ok_and(|settings| {
-        EVENTS
-            .iter()
-            .all(|(event, _)| settings["hooks"][event].as_array().is_some_and(|groups| groups.iter().any(has_ours)))
-    })
+pub fn state(agent: &Agent, file: &Path, home: &Home, invocation: &Invocation) -> Result<State> {
+    let document = Document::parse(&document::read(file)?.unwrap_or_default(), file)?;
+    Ok(entries::state(&document, agent, |program| is_own_binary(program, home, invocation)))
 }
 
-/// Says whether the file changed.
-pub fn install(file: &Path, home: &Home) -> Result<bool> {
-    // By its full path, as an agent started from an editor may not have the shims on PATH.
-    let command = format!("{} hook claude", quote(&home.binary().to_string_lossy()));
-    edit(file, |settings| {
-        let hooks = settings.as_object_mut()?.entry("hooks").or_insert(json!({})).as_object_mut()?;
-        for (event, matcher) in EVENTS {
-            let groups = hooks.entry(event).or_insert(json!([])).as_array_mut()?;
-            if !groups.iter().any(has_ours) {
-                let hook = json!([{ "type": "command", "command": command }]);
-                groups.push(
-                    matcher.map_or(json!({ "hooks": hook }), |matcher| json!({ "matcher": matcher, "hooks": hook })),
-                );
-            }
-            let listed = groups.iter_mut().filter_map(|group| group.get_mut("hooks")?.as_array_mut()).flatten();
-            listed.filter(|hook| is_ours(hook)).for_each(|hook| hook["command"] = command.clone().into());
-        }
-        Some(())
-    })
-}
-
-pub fn uninstall(file: &Path) -> Result<bool> {
-    edit(file, |settings| {
-        for (event, _) in EVENTS {
-            let Some(groups) = settings.pointer_mut(&format!("/hooks/{event}")).and_then(Value::as_array_mut) else {
-                continue;
-            };
-            let had_any = !groups.is_empty();
-            groups.retain_mut(|group| {
-                let had_ours = has_ours(group);
-                group.get_mut("hooks").and_then(Value::as_array_mut).is_none_or(|hooks| {
-                    hooks.retain(|hook| !is_ours(hook));
-                    !had_ours || !hooks.is_empty()
-                })
-            });
-            if had_any && groups.is_empty() {
-                settings["hooks"].as_object_mut()?.shift_remove(event);
-            }
-        }
-        Some(())
-    })
-}
-
-fn has_ours(group: &Value) -> bool {
-    group["hooks"].as_array().is_some_and(|hooks| hooks.iter().any(is_ours))
-}
-
-fn is_ours(hook: &Value) -> bool {
-    let words = hook["command"].as_str().and_then(shlex::split).unwrap_or_default();
-    matches!(&words[..], [program, hook, agent] if Path::new(program).ends_with("dual") && hook == "hook" && agent == "claude")
-}
-
-fn read(file: &Path) -> Result<Value> {
-    let text = text::read_if_there(file)?.filter(|text| !text.trim().is_empty());
-    serde_json::from_str(text.as_deref().unwrap_or("{}"))
-        .context(format_args!("read {}", file.display()))
-        .hint("mend its JSON; it was not changed")
-}
-
-fn edit(file: &Path, change: impl FnOnce(&mut Value) -> Option<()>) -> Result<bool> {
-    let before = read(file)?;
-    let mut after = before.clone();
-    change(&mut after).ok_or_else(|| {
-        Failure::new(format!("{} does not hold `hooks` as an object of lists", file.display()))
-            .hint("mend it; it was not changed")
+/// The entries name dual by its full path, as an agent started from an editor may not have the
+/// shims on PATH.
+pub fn install(agent: &Agent, file: &Path, home: &Home) -> Result<Change> {
+    let unchanged =
+        |failure: Failure| Failure { message: format!("{}; it was not changed", failure.message), ..failure };
+    let before = document::read(file).map_err(unchanged)?;
+    let document = Document::parse(before.as_deref().unwrap_or_default(), file).map_err(unchanged)?;
+    let was_absent = entries::state(&document, agent, |_| true) == State::Absent;
+    entries::add(&document, agent, &home.binary().to_string_lossy()).map_err(|wrong| {
+        unchanged(Failure::new(format!("in {}, {wrong}", file.display())))
+            .hint(format!("make it {}, or name another file with --settings", wrong.expected))
     })?;
+    let after = document.text();
+    Record::save(home, file, before.as_deref(), &after)?;
+    if before.as_ref() == Some(&after) {
+        return Ok(Change::None);
+    }
+    files::rewrite(file, after.as_bytes())?;
+    Ok(if was_absent { Change::Added } else { Change::Updated })
+}
+
+/// The files that `install` was given.
+pub fn remembered_files(home: &Home) -> Vec<PathBuf> {
+    Record::all(home).into_iter().filter_map(|(_, record)| Some(record.ok()?.file().into())).collect()
+}
+
+/// Takes this installation's entries out of every file that may have them. Says of each file
+/// whether it changed.
+pub fn uninstall(home: &Home, invocation: &Invocation) -> Vec<(Result<bool>, PathBuf)> {
+    // The usual places too: an entry may have been typed in, or written by a version without records.
+    let usual = ALL.iter().flat_map(|agent| [agent.user_file(invocation), agent.default_file()]).flatten();
+    let mut unrecorded: BTreeSet<PathBuf> = usual.map(|file| record::resolve(&file)).collect();
+    let mut outcomes = Vec::new();
+    for (place, record) in Record::all(home) {
+        outcomes.push(match record {
+            Ok(record) => {
+                unrecorded.remove(record.file());
+                let outcome = undo(&record, home, invocation).and_then(|changed| record.delete(home).map(|()| changed));
+                (outcome, record.file().into())
+            }
+            Err(failure) => (Err(failure), place),
+        });
+    }
+    outcomes.extend(unrecorded.into_iter().map(|file| (remove_entries(&file, home, invocation), file)));
+    outcomes
+}
+
+fn undo(record: &Record, home: &Home, invocation: &Invocation) -> Result<bool> {
+    let file = record.file();
+    if !document::read(file)?.is_some_and(|text| record.is_last_edit_of(&text)) {
+        return remove_entries(file, home, invocation);
+    }
+    let Some(before) = &record.before else {
+        files::remove(file)?;
+        // A directory that the agent has used since is not empty, and stays.
+        let _ = file.ancestors().skip(1).take(record.new_directories).try_for_each(std::fs::remove_dir);
+        return Ok(true);
+    };
+    // An entry that `install` took over comes back only if it runs another copy of dual that still exists.
+    let document = Document::parse(before, file)?;
+    entries::remove(&document, |program| {
+        is_own_binary(program, home, invocation) || program.is_absolute() && !program.exists()
+    });
+    files::rewrite(file, document.text().as_bytes()).map(|()| true)
+}
+
+fn remove_entries(file: &Path, home: &Home, invocation: &Invocation) -> Result<bool> {
+    // A fault in a file that has nothing of dual's is not dual's to report.
+    let Some(before) = document::read(file)?.filter(|text| text.contains("dual")) else { return Ok(false) };
+    let document = Document::parse(&before, file)?;
+    entries::remove(&document, |program| is_own_binary(program, home, invocation));
+    let after = document.text();
     if after != before {
-        files::rewrite(file, format!("{after:#}\n").as_bytes())?;
+        files::rewrite(file, after.as_bytes())?;
     }
     Ok(after != before)
+}
+
+/// Whether a hook's program, as the agent's shell would find it, is this installation's binary.
+fn is_own_binary(program: &Path, home: &Home, invocation: &Invocation) -> bool {
+    let in_home = ["~", "$HOME", "${HOME}"].iter().find_map(|prefix| program.strip_prefix(prefix).ok());
+    let path = match in_home {
+        Some(rest) => user_home().unwrap_or_default().join(rest),
+        None if program == Path::new("dual") => {
+            which::which_in(program, invocation.variable("PATH"), "/").unwrap_or_else(|_| home.binary())
+        }
+        None => program.into(),
+    };
+    path == home.binary() || inode(&path).is_some_and(|found| Some(found) == inode(&home.binary()))
 }
