@@ -1,10 +1,10 @@
 //! Brings a workspace's container to the state in which commands can run, from any other state.
 //! The caller holds the workspace's lock.
 
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use bollard::models::ContainerInspectResponse;
@@ -70,7 +70,23 @@ pub fn ensure(
             await_listener(engine, &mut record, slot, &bundle)?;
         }
     }
+    if !record.shape.is_local {
+        let last = slot.record().filter(|last| last.id == record.id && last.build == record.build);
+        record.engines_own = last.map_or_else(|| engines_own(engine, &record), |last| last.engines_own);
+    }
     Ok((record, was_started))
+}
+
+/// An engine in a virtual machine mounts its own directory where it has one of that name.
+fn engines_own(engine: &Engine, record: &Record) -> Vec<PathBuf> {
+    let is_unseen = |directory: &&PathBuf| {
+        let Ok(mut marker) = tempfile::Builder::new().prefix(".dual-").tempfile_in(directory) else { return false };
+        let seen =
+            marker.write_all(b"shared").map(|()| engine.download_text(&record.id, &marker.path().to_string_lossy()));
+        matches!(seen, Ok(Ok(text)) if text.is_empty())
+    };
+    let ambient = record.shape.mounts.iter().filter(|mount| mount.purpose == Purpose::Ambient);
+    ambient.map(|mount| &mount.target).filter(is_unseen).cloned().collect()
 }
 
 pub(super) fn new_record(container: ContainerInspectResponse, reach: Reach, shape: Shape, slot: &Slot) -> Record {
@@ -83,6 +99,7 @@ pub(super) fn new_record(container: ContainerInspectResponse, reach: Reach, shap
         environment: container.config.and_then(|config| config.env).unwrap_or_default(),
         user: None,
         is_bare: false,
+        engines_own: Vec::new(),
         build: build_id(),
         reach,
         shape,

@@ -27,8 +27,9 @@ pub struct Job {
     pub streams: Streams,
     /// The caller's ssh agent, where the container cannot reach its socket.
     pub agent: Option<PathBuf>,
+    pub unshared: Vec<PathBuf>,
+    pub record: Record,
     host_directory: PathBuf,
-    is_attached: bool,
 }
 
 impl Job {
@@ -63,7 +64,8 @@ impl Job {
             streams,
             agent: agent.map(Into::into),
             host_directory: host_directory.into(),
-            is_attached,
+            unshared: super::unshared::directories(record, invocation),
+            record: record.clone(),
         })
     }
 
@@ -77,7 +79,7 @@ impl Job {
             Refusal::NotRunnable(cause) => {
                 Failure::new(format!("cannot run {cause}; check its mode and its #! line")).code(REFUSED)
             }
-            Refusal::Directory => not_mounted(&self.host_directory, self.is_attached),
+            Refusal::Directory => not_mounted(&self.host_directory, self.record.shape.kind == Kind::Attached),
             Refusal::Failed(cause) => Failure::new(format!("cannot start {name} in the container: {cause}"))
                 .hint("`dual doctor` checks the container"),
         }

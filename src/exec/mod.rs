@@ -11,6 +11,7 @@ pub mod route;
 mod session;
 mod stdio;
 pub mod transport;
+mod unshared;
 mod witness;
 
 use crate::sys::signals;

@@ -1,9 +1,11 @@
 //! The shim's side of a command under the supervisor: it stands in for the command on the host.
 
+use std::ffi::OsString;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use super::job::{self, Job};
@@ -38,17 +40,28 @@ pub fn run(mut relay: Relay, job: &Job, transport: Transport) -> Result<Ending> 
         descriptors: plan.descriptors.clone(),
         terminal: plan.keyboard.as_ref().map(Keyboard::description),
         relays_agent: job.agent.is_some(),
+        unshared: job.unshared.iter().map(|path| path.clone().into_os_string().into_vec()).collect(),
     };
     relay.link.send_with(&Message::Run(Box::new(command)), &plan.passed).context("hand the command its descriptors")?;
 
-    let mut session =
-        Session { relay, plan, job, started: None, witness: None, sent_stop: false, was_told_to_end: false, trap };
+    let mut session = Session {
+        relay,
+        plan,
+        job,
+        started: None,
+        witness: None,
+        sent_stop: false,
+        was_told_to_end: false,
+        written: Vec::new(),
+        trap,
+    };
     let ending = session.watch();
     let _ = session.relay.wait(&[], Some(Duration::ZERO));
-    let is_hurried = session.was_told_to_end;
+    let (is_hurried, written) = (session.was_told_to_end, std::mem::take(&mut session.written));
     let mut relay = session.into_relay();
     let _readers_may_leave = Override::ignore(libc::SIGPIPE);
     deliver_the_rest(&mut relay, is_hurried).context("pass on the command's output")?;
+    super::unshared::warn(&written, &job.record);
     match (ending, relay.lost_bytes) {
         (Ok(Ok(_)), Some(error)) => {
             Err(Failure::new(format!("cannot write the command's output: {}", io::Error::from(error))))
@@ -67,6 +80,7 @@ struct Session<'a> {
     /// The stop that the command may report came from here, so the caller's group has had it.
     sent_stop: bool,
     was_told_to_end: bool,
+    written: Vec<PathBuf>,
     trap: Trap,
 }
 
@@ -114,6 +128,9 @@ impl Session<'_> {
                 self.started = Some(Instant::now());
             }
             Message::NotStarted(refusal) => return Ok(Some(Err(refusal))),
+            Message::Wrote(paths) => {
+                self.written = paths.into_iter().map(|path| OsString::from_vec(path).into()).collect()
+            }
             Message::Ended(outcome) => return Ok(Some(Ok(outcome))),
             Message::WantsKeys(mode) => {
                 if let Some(keyboard) = &mut self.plan.keyboard {

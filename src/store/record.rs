@@ -27,6 +27,9 @@ pub struct Record {
     /// `dual run` made it for a directory with no `.dual.toml`.
     #[serde(default)]
     pub is_bare: bool,
+    /// Mounts that hold a directory of the engine's machine with the same name, such as its /tmp.
+    #[serde(default)]
+    pub engines_own: Vec<PathBuf>,
 }
 
 /// What a container was made for and from. dual's own containers carry it as a label.

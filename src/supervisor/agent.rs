@@ -6,6 +6,8 @@ use std::os::unix::net::UnixListener;
 
 use tempfile::TempDir;
 
+pub const PREFIX: &str = "dual-ssh-";
+
 pub struct Agent {
     pub listener: UnixListener,
     /// The line for the command's environment.
@@ -17,7 +19,7 @@ impl Agent {
     pub fn new() -> io::Result<Self> {
         // Every container has /dev/shm, and unlike /tmp it is never a shared folder.
         let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
-        let directory = tempfile::Builder::new().prefix("ssh-").permissions(private).tempdir_in("/dev/shm")?;
+        let directory = tempfile::Builder::new().prefix(PREFIX).permissions(private).tempdir_in("/dev/shm")?;
         let socket = directory.path().join("agent");
         let listener = UnixListener::bind(&socket)?;
         listener.set_nonblocking(true)?;

@@ -12,6 +12,7 @@ mod processes;
 mod pty;
 mod session;
 mod spawn;
+mod writes;
 
 use std::ffi::OsString;
 use std::io;

@@ -7,6 +7,7 @@ use rustix::process::{setsid, test_kill_process_group};
 use super::door::Door;
 use super::job::Job;
 use super::ports;
+use super::writes::Writes;
 use crate::sys::signals::{Override, Trap};
 use crate::wire::{Link, Message, Relay, VERSION};
 
@@ -32,22 +33,26 @@ fn serve_caller(mut relay: Relay, trap: &Trap, door: &mut Door) -> io::Result<()
             door.give_up();
             return ports::forward(relay);
         }
-        Some(Message::Run(command)) => match Job::start(*command, &mut relay) {
-            Ok(job) => {
-                relay.send(&Message::Started);
-                relay.link.flush();
-                let group = job.pid;
-                let outcome = job.watch(&mut relay, trap, door)?;
-                relay.hold(false);
-                relay.drain();
-                relay.send(&Message::Ended(outcome));
-                // What it left running must not share a session with later commands.
-                if test_kill_process_group(group).is_ok() {
-                    door.give_up();
+        Some(Message::Run(mut command)) => {
+            let writes = Writes::watch(std::mem::take(&mut command.unshared));
+            match Job::start(*command, &mut relay) {
+                Ok(job) => {
+                    relay.send(&Message::Started);
+                    relay.link.flush();
+                    let group = job.pid;
+                    let outcome = job.watch(&mut relay, trap, door)?;
+                    relay.hold(false);
+                    relay.drain();
+                    relay.send(&Message::Wrote(writes.found()));
+                    relay.send(&Message::Ended(outcome));
+                    // What it left running must not share a session with later commands.
+                    if test_kill_process_group(group).is_ok() {
+                        door.give_up();
+                    }
                 }
+                Err(refusal) => relay.send(&Message::NotStarted(refusal)),
             }
-            Err(refusal) => relay.send(&Message::NotStarted(refusal)),
-        },
+        }
         Some(_) => return Err(io::Error::other("the first message is not a request")),
     }
     // The engine drops output that is unread two seconds after an exec ends. So the shim hangs up first.

@@ -6,7 +6,7 @@ use crate::sys::limits::Limits;
 use crate::sys::signals::{Dispositions, Portable};
 use crate::sys::terminal::{Modes, Size};
 
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 /// The channel between the caller's terminal and the command's pty.
 pub const TERMINAL: u32 = 0;
@@ -49,6 +49,8 @@ pub enum Message {
     Stopped(Portable),
     /// Something in the container continued the stopped command.
     Continued,
+    /// What the command left in its `unshared` directories. It comes just before `Ended`.
+    Wrote(Vec<Vec<u8>>),
     Ended(Outcome),
 
     // From either, about channels.
@@ -83,6 +85,8 @@ pub struct Command {
     pub terminal: Option<Terminal>,
     /// Offer the caller's ssh agent on a socket inside.
     pub relays_agent: bool,
+    /// Directories that only look like the host's.
+    pub unshared: Vec<Vec<u8>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
