@@ -4,14 +4,15 @@ use std::path::{Path, PathBuf};
 
 use super::env::{export, path_script, text};
 use super::{Shell, lifecycle, manual, rc_files, shim};
-use crate::config::Config;
+use crate::config::{Config, upgrade};
 use crate::engine::bundle::{self, FOREIGN_PREFIX};
 use crate::hook::agents::settings;
 use crate::invocation::Invocation;
 use crate::programs;
 use crate::report::{self, Context, Failure, Result, quote};
+use crate::store::last_trusted::LastTrusted;
 use crate::store::slot::Slot;
-use crate::store::{Home, files, shims, user_home};
+use crate::store::{Home, files, links, shims, user_home};
 
 pub fn install(invocation: &Invocation, modifies_path: bool) -> Result<()> {
     let home = Home::for_installing(invocation)?;
@@ -33,6 +34,8 @@ pub fn install(invocation: &Invocation, modifies_path: bool) -> Result<()> {
     for (name, page) in manual::pages()? {
         files::write(&home.root.join("share/man/man1").join(name), &page, 0o644)?;
     }
+    links::renew(&home)?;
+    upgrade::run(&home, invocation)?;
     shim::link_from_policy(&Config::without_workspace(home.clone()), invocation)?;
     bundle::sweep(&home)?;
     report::note(format!("installed in {root}, with shims for {}", shims::list(&home).join(", ")));
@@ -100,10 +103,12 @@ pub fn uninstall(invocation: &Invocation, modifies_path: bool) -> Result<()> {
     let own = [home.binary(), home.snippet("sh"), home.snippet("fish"), home.root.join("audit.lock")];
     own.into_iter()
         .chain(pages)
+        .chain([links::file(&home)])
         .chain(bundle::installed(&home))
         .chain(slots.into_iter().map(|slot| slot.directory))
         .try_for_each(|path| files::remove(&path))?;
-    for directory in ["bin", "libexec", "run", "share/man/man1", "share/man", "share", ""] {
+    LastTrusted::roots(&home).try_for_each(|root| LastTrusted::of(&home, &root).remove())?;
+    for directory in ["workspaces", "bin", "libexec", "run", "share/man/man1", "share/man", "share", ""] {
         let _ = std::fs::remove_dir(home.root.join(directory));
     }
     report::note(match home.root.exists() {

@@ -12,6 +12,7 @@ mod siblings;
 #[cfg(test)]
 pub mod tests;
 pub mod text;
+pub mod upgrade;
 mod values;
 mod workspace;
 

@@ -10,7 +10,7 @@ use crate::report::{Failure, Result};
 
 type Links = BTreeMap<PathBuf, PathBuf>;
 
-fn file(home: &Home) -> PathBuf {
+pub fn file(home: &Home) -> PathBuf {
     home.root.join("links.json")
 }
 
