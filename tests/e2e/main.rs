@@ -7,7 +7,7 @@ mod support;
 
 use libtest_mimic::{Arguments, Trial};
 
-/// A test, and the programs that it needs. `engine` and `root` are not programs.
+/// A test, and the programs that it needs. `engine`, `root`, `history` and `scratch` are not programs.
 type Test = (&'static str, fn(), Vec<&'static str>);
 
 /// Lists a module's tests: what they all need, then each name with what else it needs. One that is
@@ -25,6 +25,7 @@ mod agents;
 mod attached;
 mod doctor;
 mod engines;
+mod faults;
 mod fidelity;
 mod guard;
 mod hook;
@@ -35,20 +36,27 @@ mod ports;
 mod routing;
 mod setup;
 mod supervisor;
+mod tools;
 mod trust;
+mod upgrade;
 
 fn main() -> std::process::ExitCode {
     let engine = support::engine_socket();
     let lack = |need: &str| match need {
         "engine" => engine.clone().err().or_else(|| ["busybox", "node", "npm"].into_iter().find_map(missing)),
         "root" => (!support::is_root()).then(|| "it starts an engine of its own, which takes root".into()),
+        "history" => (!support::release::is_in_history()).then(|| "the last release is not in git's history".into()),
+        "scratch" => (!support::is_root() && std::env::var_os("XDG_RUNTIME_DIR").is_none())
+            .then(|| "XDG_RUNTIME_DIR is not set".into()),
         "musl" => (!std::path::Path::new("/etc/ld-musl-x86_64.path").exists()
             && !std::path::Path::new("/etc/ld-musl-aarch64.path").exists())
         .then(|| "musl is not installed".into()),
         program => missing(program),
     };
     let modules = [
+        upgrade::all,
         fidelity::all,
+        faults::all,
         agents::all,
         attached::all,
         doctor::all,
@@ -62,6 +70,7 @@ fn main() -> std::process::ExitCode {
         routing::all,
         setup::all,
         supervisor::all,
+        tools::all,
         trust::all,
     ];
     let is_ci = std::env::var("CI").is_ok_and(|value| value == "true");

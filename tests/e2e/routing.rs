@@ -129,7 +129,7 @@ fn a_sibling_package_is_mounted_and_nothing_else() {
     s.write("../lib/package.json", r#"{"name": "lib", "version": "1.0.0"}"#);
     s.write("../lib/index.js", "module.exports = 'sibling'");
     s.write("package.json", r#"{"dependencies": {"lib": "file:../lib"}}"#);
-    assert_eq!(s.ok("npm install >&2; node -p 'require(\"lib\")'"), "sibling");
+    assert_eq!(s.ok("dual trust; npm install >&2; node -p 'require(\"lib\")'"), "sibling");
     s.write("package.json", r#"{"dependencies": {"lib": "file:../dist"}}"#);
     assert_ne!(s.sh("dual run ls ../dist").code, 0);
 }

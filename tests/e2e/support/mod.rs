@@ -1,6 +1,7 @@
 //! What the end-to-end tests and the benchmark stand on.
 
 pub mod images;
+pub mod release;
 pub mod sandbox;
 pub mod servers;
 

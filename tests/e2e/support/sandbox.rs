@@ -85,9 +85,21 @@ impl Sandbox {
             fs::create_dir_all(sandbox.root.join(name)).unwrap();
             sandbox.give(&sandbox.root.join(name));
         }
-        // By another process: a file that this one has open for writing cannot be run by its other threads.
-        assert!(Command::new("cp").arg(binary).arg(sandbox.root.join("dist/dual")).status().unwrap().success());
+        sandbox.install(binary, "../dist/dual");
         sandbox
+    }
+
+    pub fn install(&self, binary: &Path, path: &str) {
+        // By another process: a file that this one has open for writing cannot be run by its other threads.
+        assert!(Command::new("install").arg("-D").arg(binary).arg(self.work.join(path)).status().unwrap().success());
+    }
+
+    /// A directory of the user's that no container shares, and that is not below /var/tmp either.
+    pub fn unshared_directory(&self) -> TempDir {
+        let parent = if is_root() { "/var/cache".into() } else { std::env::var("XDG_RUNTIME_DIR").unwrap() };
+        let directory = tempfile::Builder::new().prefix("dual-test-").tempdir_in(parent).unwrap();
+        self.give(directory.path());
+        directory
     }
 
     /// With the real engine, and a trusted workspace. `IMAGE` stands for the image with node.
