@@ -1,5 +1,6 @@
 //! The rules, and the pure function that applies them to a command line. No I/O happens here.
 
+pub mod api;
 mod decide;
 pub mod docker;
 pub mod interpreter;
