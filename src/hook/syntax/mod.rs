@@ -1,0 +1,50 @@
+//! brush-parser, with its faults corrected and its cost known beforehand.
+//!
+//! It has three stages. The tokenizer knows here-documents, also inside `$(...)`, and yields such a
+//! substitution as part of one word. The grammar makes a tree of the tokens. A third parser splits a
+//! word into pieces; it knows no here-documents, so it is never shown what is inside `$(...)`.
+
+mod cost;
+mod substitutions;
+mod tokens;
+
+use brush_parser::ParserOptions;
+use brush_parser::ast::Program;
+use brush_parser::word::{self, WordPieceWithSource};
+pub use substitutions::{Quoting, Substitution, Substitutions};
+
+use super::budget::Budget;
+
+/// `None` if it is not valid shell, or the budget does not cover it.
+pub fn script(text: &str, budget: &mut Budget) -> Option<Program> {
+    let tokens = tokens::read(text, budget)?;
+    budget.spend(cost::of_grammar(&tokens)?)?;
+    caught(|| brush_parser::parse_tokens(&tokens, &options()))?.ok()
+}
+
+/// A word's pieces, and the text that their positions refer to. Each `$(...)` goes into `substitutions`.
+pub fn word(
+    text: &str,
+    quoting: Quoting,
+    substitutions: &mut Substitutions,
+    budget: &mut Budget,
+) -> Option<(String, Vec<WordPieceWithSource>)> {
+    budget.spend(text.len())?;
+    let text = substitutions.take_from(text, quoting)?;
+    budget.spend(cost::of_word(&text, quoting))?;
+    let pieces = caught(|| match quoting {
+        Quoting::Word => word::parse(&text, &options()),
+        Quoting::Document => word::parse_heredoc(&text, &options()),
+    })?;
+    Some((text, pieces.ok()?))
+}
+
+/// Each stage panics on some text that is not valid shell. That must not lose what was found before it.
+fn caught<T>(parse: impl FnOnce() -> T) -> Option<T> {
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(parse)).ok()
+}
+
+/// The walk expands a tilde itself: the parser panics on `~` and a long number.
+fn options() -> ParserOptions {
+    ParserOptions { tilde_expansion_at_word_start: false, ..ParserOptions::default() }
+}
