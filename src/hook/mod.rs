@@ -1,123 +1,98 @@
-//! Applies the policy to a coding agent's shell command, for the calls that no shim would see.
+//! Applies the policy to a coding agent's shell command, for what no shim would see.
+//!
+//! `syntax` parses the command, `walk` and `programs` list what it may do, and `checks` judges that list.
+//! All of it happens in a child process. An agent takes a hook that crashes or hangs for a pass.
 
 pub mod agents;
-mod heredocs;
-mod script;
+mod budget;
+mod checks;
+mod child;
+mod options;
+mod paths;
+mod programs;
+mod syntax;
 #[cfg(test)]
 mod tests;
-mod words;
-mod wrappers;
+mod text;
+mod walk;
 
 use std::ffi::OsString;
-use std::sync::mpsc;
+use std::path::Path;
 use std::time::Duration;
 
-use self::script::{Found, Run};
-use self::words::{LOOSE, UNKNOWN};
+use self::budget::Budget;
+use self::checks::{Checks, MAX_SHOWN_WORDS, Refusal};
+use self::walk::Start;
 use crate::config::Config;
 use crate::invocation::Invocation;
-use crate::policy::docker::Tool;
-use crate::policy::{Finding, Gate};
-use crate::report::Failure;
-use crate::shim::{Caller, gate, judge};
+use crate::policy::Class;
+use crate::report::{Failure, REFUSED};
 use crate::store::audit::{self, Entry};
 
 const MAX_BYTES: usize = 1 << 20;
 /// The agent runs a command whose hook timed out, so we must give up first.
-const PATIENCE: Duration = Duration::from_secs(3);
-/// Only the part that is used takes memory. Nesting is limited to what fits in it.
-const STACK: usize = 512 << 20;
+const TIMEOUT: Duration = Duration::from_secs(5);
+/// Only the part that is used takes memory.
+const STACK_BYTES: usize = 64 << 20;
+const SYSTEM_DIRECTORY: &str = "/etc/dual";
 
 /// Why the command must not run, if it must not. A refusal goes on the record.
 pub fn review(command: &str, invocation: &Invocation, config: &Config) -> Option<Failure> {
-    let (failure, entry) = refusal(command, invocation, config)?;
+    let Refusal { message, hint, argv, class, rule } =
+        isolated(command, TIMEOUT, || refusal(command, invocation, config))?;
+    let argv: Vec<OsString> = match argv.is_empty() {
+        true => command.split_whitespace().take(MAX_SHOWN_WORDS).map(Into::into).collect(),
+        false => argv.into_iter().map(Into::into).collect(),
+    };
+    let entry = Entry::new("block", &invocation.with_argv(argv), class.as_deref().and_then(Class::named), rule, "hook");
     // The refusal stands whether or not it can be written down.
     let _ = audit::append(&config.home, &entry);
-    Some(failure)
+    Some(Failure { hint, ..Failure::new(message).code(REFUSED) })
 }
 
-fn refusal(command: &str, invocation: &Invocation, config: &Config) -> Option<(Failure, Entry)> {
-    let refuse = |rule: &str, message: &str, hint: &str| {
-        let words = invocation.with_argv(command.split_whitespace().take(64).map(Into::into).collect());
-        Some((Failure::new(message).hint(hint), Entry::new("block", &words, None, rule.into(), "hook")))
-    };
-    let Some(found) = analyse(command) else {
-        let mut guarded = Tool::NAMES.into_iter().chain(["DOCKER_BIN", "DUAL_ALLOW"]);
-        guarded.find(|name| command.contains(name))?;
-        let message = "blocked a command that mentions a container tool, and is too large, too deep or not valid shell";
-        return refuse("unreadable command", message, "write it as simpler, separate commands");
-    };
-    for found in found {
-        let Found::Run(run) = found else {
-            let message = "blocked an attempt to lift the guard, which only the machine's owner may do";
-            return refuse(
-                "an agent cannot lift the guard",
-                message,
-                "say what you need run, and why; the owner can run it with `dual allow`",
-            );
-        };
-        if let Some((call, finding, why)) = objection(&run, invocation, config) {
-            return Some((
-                gate::blocked(&call, &finding, why),
-                Entry::new("block", &call, finding.class, finding.source(), "hook"),
-            ));
-        }
-    }
-    None
+/// Does the reading in a child process. If that gives no answer, the command is unreadable.
+fn isolated(command: &str, timeout: Duration, read: impl FnOnce() -> Option<Refusal> + Send) -> Option<Refusal> {
+    child::run(timeout, || on_large_stack(read)).unwrap_or_else(|error| unreadable(command, &error.to_string()))
 }
 
-/// `None` if the command cannot be read within the limits.
-fn analyse(command: &str) -> Option<Vec<Found>> {
-    let (sender, receiver) = mpsc::channel();
-    let command = Some(command.to_string()).filter(|command| command.len() <= MAX_BYTES)?;
-    std::thread::Builder::new().stack_size(STACK).spawn(move || sender.send(script::find_commands(&command))).ok()?;
-    receiver.recv_timeout(PATIENCE).ok()?
-}
-
-fn objection(
-    run: &Run,
-    invocation: &Invocation,
-    config: &Config,
-) -> Option<(Invocation, Finding, Option<&'static str>)> {
-    readings(run).into_iter().find_map(|argv| {
-        let mut call = invocation.with_argv(argv);
-        if let Some(value) = &run.remove_orphans {
-            call.environment.insert(0, ("COMPOSE_REMOVE_ORPHANS".into(), value.into()));
-        }
-        let finding = judge(&call, config, Caller::Hook).guard?;
-        let avoids_shims = run.context.avoids_shims && !crate::programs::is_dual(run.argv[0].as_ref());
-        let why = match &finding.gate {
-            Gate::Block => None,
-            Gate::Confirm => Some("it needs a yes from the machine's owner"),
-            Gate::Redirect(target) if avoids_shims && *target != run.argv[0] => {
-                Some("this machine runs that with another tool, and this call would not be redirected")
-            }
-            _ => return None,
-        };
-        Some((call, finding, why))
+/// The parser and the walk recurse, and the caller's stack may be of any size.
+fn on_large_stack<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
+        thread.expect("a thread starts").join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
 }
 
-/// The command lines that it could turn out to be. Text that only the running shell knows is some
-/// name. Outside quotes it may also be nothing, or several. Past the shims it may even be the verb.
-fn readings(run: &Run) -> Vec<Vec<OsString>> {
-    let is_only = |word: &String, mark: char| word.chars().eq([mark]);
-    let is_literal_operand = |word: &String| !word.starts_with(['-', UNKNOWN, LOOSE]);
-    let may_be_verb = |index: usize| {
-        is_only(&run.argv[index], UNKNOWN)
-            || is_only(&run.argv[index], LOOSE) && !run.argv[index..].iter().any(is_literal_operand)
-    };
-    let read = |verb: Option<&str>, vanishes: bool| -> Vec<OsString> {
-        let kept =
-            run.argv.iter().enumerate().filter(|&(index, word)| !(vanishes && index > 0 && is_only(word, LOOSE)));
-        let filled = kept.map(|(index, word)| {
-            verb.filter(|_| may_be_verb(index)).map_or_else(|| word.replace([UNKNOWN, LOOSE], "..."), String::from)
-        });
-        let more = run.argv.iter().any(|word| word.contains(LOOSE) && !is_only(word, LOOSE)).then(|| "...".into());
-        filled.chain(more).map(OsString::from).collect()
-    };
-    let verbs = ["rm", "down"].into_iter().filter(|_| run.context.avoids_shims).map(|verb| read(Some(verb), false));
-    let mut readings: Vec<Vec<OsString>> = [read(None, false), read(None, true)].into_iter().chain(verbs).collect();
-    readings.dedup();
-    readings
+fn refusal(command: &str, invocation: &Invocation, config: &Config) -> Option<Refusal> {
+    if command.len() > MAX_BYTES {
+        return unreadable(command, "it is over 1 MiB");
+    }
+    let start = start(invocation, config);
+    let analysis = walk::analyse(command, &start, &mut Budget::for_command(command));
+    let checks = Checks { invocation, config, start: &start };
+    match analysis.found.iter().find_map(|found| checks.refusal(found)) {
+        None if !analysis.is_complete => unreadable(command, "it is too large, too deep or not valid shell"),
+        refusal => refusal,
+    }
+}
+
+fn unreadable(command: &str, why: &str) -> Option<Refusal> {
+    let message = format!("blocked a command that mentions a container tool or dual, and cannot be read: {why}");
+    checks::mentions_guarded(command)
+        .then(|| Refusal::new("unreadable command", message, "write it as simpler, separate commands"))
+}
+
+/// The agent's shell may have other variables than its hook, so only those that say where things are count.
+fn start(invocation: &Invocation, config: &Config) -> Start {
+    let text = |path: &Path| path.to_string_lossy().to_string();
+    let inherited = ["HOME", "USER", "DOCKER_HOST"].into_iter();
+    let mut variables: Vec<(&str, String)> =
+        inherited.filter_map(|name| Some((name, invocation.text_variable(name)?.into()))).collect();
+    variables.push(("DUAL_HOME", text(&config.home.root)));
+    variables.extend(invocation.directory.as_deref().map(|directory| ("PWD", text(directory))));
+    let written = [&config.home.root, Path::new(SYSTEM_DIRECTORY)];
+    let mut own_directories: Vec<String> =
+        written.into_iter().flat_map(|path| [text(path), text(&path.canonicalize().unwrap_or(path.into()))]).collect();
+    own_directories.dedup();
+    Start { variables, shims: text(&config.home.bin()), own_directories }
 }

@@ -1,11 +1,21 @@
+//! The commands here are only shown to the hook. None is run.
+
+mod corpora;
+mod limits;
+
 use super::*;
 use crate::config::tests::policy;
 use crate::store::Home;
 
-#[track_caller]
-fn check(user_config: &str, is_denied: bool, commands: &[&str]) {
+const HOME: &str = "/nonexistent/ann";
+
+/// An agent at work in `~/app`.
+fn circumstances(user_config: &str) -> (Invocation, Config) {
+    let root = format!("{HOME}/.dual");
+    let environment = [("HOME", HOME), ("USER", "ann"), ("DUAL_HOME", &root)].map(|(k, v)| (k.into(), v.into())).into();
+    let invocation = Invocation { environment, directory: Some(format!("{HOME}/app").into()), ..Invocation::default() };
     let config = Config {
-        home: Home { root: "/nonexistent".into() },
+        home: Home { root: root.into() },
         policy: policy(["", user_config, ""]),
         audits_all: false,
         faults: Vec::new(),
@@ -15,11 +25,21 @@ fn check(user_config: &str, is_denied: bool, commands: &[&str]) {
         outermost: None,
         optional_shims: Vec::new(),
     };
-    for command in commands {
-        let refusal = refusal(command, &Invocation::default(), &config).map(|(failure, _)| failure.message);
-        assert_eq!(refusal.is_some(), is_denied, "{command:.200}: {refusal:?}");
-        assert!(!refusal.unwrap_or_default().contains("not valid shell"), "{command:.200} was not parsed");
-    }
+    (invocation, config)
+}
+
+/// What is wrong with the verdict, if anything. A denial for being unreadable is not the right one.
+fn fault(user_config: &str, is_denied: bool, command: &str) -> Option<String> {
+    let (invocation, config) = circumstances(user_config);
+    let message = on_large_stack(|| refusal(command, &invocation, &config)).map(|refusal| refusal.message);
+    let is_right = message.is_some() == is_denied && !message.iter().any(|text| text.contains("cannot be read"));
+    (!is_right).then(|| format!("{command:.300}\n    => {message:?}"))
+}
+
+#[track_caller]
+fn check(user_config: &str, is_denied: bool, commands: &[&str]) {
+    let faults: Vec<String> = commands.iter().filter_map(|command| fault(user_config, is_denied, command)).collect();
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
 }
 
 #[test]
@@ -170,11 +190,29 @@ fn the_users_policy_applies() {
 }
 
 #[test]
-fn what_cannot_be_read_is_given_up_on() {
-    let (deep, wide) = (format!("{}docker ps{}", "$(".repeat(3000), ")".repeat(3000)), "(".repeat(100_000));
-    for command in
-        ["docker rm 'x", &deep, &wide, &format!("{}docker ps", "sudo ".repeat(99)), &"x".repeat(MAX_BYTES + 1)]
-    {
-        assert!(analyse(command).is_none(), "{command:.40}");
-    }
+fn a_request_or_a_stop_of_the_engine_is_judged_by_its_class() {
+    let curl = |request: &str| format!("curl --unix-socket /var/run/docker.sock -X {request}");
+    let (stop, remove) = (curl("POST http://x/containers/db/stop"), curl("DELETE http://x/containers/db"));
+    check("[guard]\nstop = 'allow'", false, &[&stop, "sudo systemctl restart docker", "pkill dockerd"]);
+    check("[guard]\nstop = 'allow'", true, &[&remove]);
+    check("[guard]\nstop = 'confirm'", true, &[&stop, "sudo systemctl restart docker"]);
+    check("[guard]\nbuild = { redirect = 'nerdctl' }", true, &[&curl("POST http://x/build")]);
+    let disposable = "[guard]\ndisposable = ['test-*']";
+    check(disposable, false, &[&curl("DELETE http://x/v1.43/containers/test-a?force=1")]);
+    check(disposable, true, &[&remove, &curl("DELETE http://x/volumes/test-a"), "systemctl stop docker"]);
+}
+
+#[test]
+fn a_change_of_path_shows_whether_a_redirect_would_be_missed() {
+    let config = "[guard]\nbuild = { redirect = 'nerdctl' }";
+    check(config, false, &["PATH=./bin:$PATH docker build .", "(PATH=/usr/bin); docker build ."]);
+    check(
+        config,
+        true,
+        &[
+            "PATH=/usr/bin:$PATH docker build .",
+            "PATH=$(echo \"$PATH\" | tr ':' '\\n' | grep -v '\\.dual' | paste -sd: -); docker build .",
+            "hash -p /usr/bin/docker docker; docker build .",
+        ],
+    );
 }
