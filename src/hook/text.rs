@@ -2,6 +2,8 @@
 
 use regex_lite::{Regex, RegexBuilder};
 
+use super::budget::Budget;
+
 /// Stands for text that only the running shell knows.
 pub const UNKNOWN: char = '\u{e000}';
 /// The same outside quotes, where it may be any number of words, or none.
@@ -33,6 +35,21 @@ pub fn is_in(word: &str, list: &str) -> bool {
 /// `None` if it is not valid, or so large that matching would be slow.
 pub fn regex(pattern: &str) -> Option<Regex> {
     RegexBuilder::new(pattern).size_limit(1 << 14).dot_matches_new_line(true).build().ok()
+}
+
+/// Replaces up to `limit` matches. The search for each one may read all of the text that is left.
+pub fn replace(regex: &Regex, text: &str, replacement: &str, limit: usize, budget: &mut Budget) -> Option<String> {
+    let cost = |from: usize| (text.len() - from + 1).saturating_mul(1 + regex.as_str().len() + replacement.len());
+    let (mut replaced, mut copied) = (String::new(), 0);
+    budget.spend(cost(0))?;
+    for captures in regex.captures_iter(text).take(limit) {
+        let found = captures.get(0)?;
+        replaced.push_str(&text[copied..found.start()]);
+        captures.expand(replacement, &mut replaced);
+        copied = found.end();
+        budget.spend(cost(copied))?;
+    }
+    Some(replaced + &text[copied..])
 }
 
 /// A shell pattern as a regular expression's text, with no anchors.

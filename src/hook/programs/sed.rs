@@ -59,7 +59,8 @@ impl Walk<'_> {
                 self.budget.spend((line.len() + 1).saturating_mul(1 + pattern + command.replacement.len()))?;
                 line = match command.regex.as_ref().filter(|regex| regex.is_match(&line)) {
                     Some(regex) => {
-                        regex.replacen(&line, usize::from(!command.flags.contains('g')), &command.replacement).into()
+                        let limit = if command.flags.contains('g') { usize::MAX } else { 1 };
+                        text::replace(regex, &line, &command.replacement, limit, self.budget)?
                     }
                     // An unknown line may match. That matters if it would then be a command.
                     None if is_all_unknown(&line) && command.on_unknown.trim().contains(' ') => {

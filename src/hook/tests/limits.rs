@@ -59,6 +59,8 @@ fn what_would_take_more_than_linear_time_is_given_up_on() {
         format!("echo x >f; {}", "cat f f >>f; ".repeat(60)),
         format!("echo x {}", "| sed 's/.*/&&/' ".repeat(60)),
         format!("echo x | awk '{{ a = $0; {} }}'", "a = a a; ".repeat(60)),
+        format!("echo {} | sed -E 's/.*x|a/b/g'", "a".repeat(20_000)),
+        "a+=(x); ".repeat(10_000),
         format!("{calls}f0"),
         "a='eval \"$a\"; eval \"$a\"'; eval \"$a\"".into(),
         "echo 'sh f; sh f' >f; sh f".into(),

@@ -5,7 +5,6 @@ use brush_parser::word::{
 };
 
 use super::{ARGUMENTS, Value, Walk};
-use crate::hook::budget::size;
 use crate::hook::text::{self, LOOSE, UNKNOWN, is_all_unknown, is_in, is_known};
 
 /// By convention these hold the container tool.
@@ -177,14 +176,18 @@ impl Walk<'_> {
         replacement: &str,
     ) -> Option<Expansion> {
         let (value, pattern) = (self.plain(parameter, indirect)?, self.optional(pattern)?);
-        self.budget.spend(256 + size(&[value.text()]).saturating_mul(1 + pattern.len() + replacement.len()))?;
+        self.budget.spend(256)?;
         let regex =
             text::glob_source(&pattern).filter(|_| is_known(&pattern)).and_then(|glob| text::regex(&regex(&glob)));
-        Some(value.map(|item| match &regex {
-            Some(_) if is_all_unknown(item) => item.into(),
-            Some(regex) => regex.replace_all(item, replacement).into(),
-            None => UNKNOWN.into(),
-        }))
+        let mut replace = |item: &String| match &regex {
+            Some(_) if is_all_unknown(item) => Some(item.clone()),
+            Some(regex) => text::replace(regex, item, replacement, usize::MAX, self.budget),
+            None => Some(UNKNOWN.into()),
+        };
+        match value {
+            Expansion::Text(text) => replace(&text).map(Expansion::Text),
+            Expansion::List(items) => items.iter().map(replace).collect::<Option<_>>().map(Expansion::List),
+        }
     }
 }
 

@@ -56,8 +56,9 @@ impl Value {
         Rc::make_mut(&mut self.0).retain(|(known, _)| known != subscript);
     }
 
+    /// What it costs to copy. The journal keeps each copy, so this also bounds its memory.
     pub fn size(&self) -> usize {
-        self.0.iter().map(|(_, item)| item.len() + 4).sum()
+        self.0.iter().map(|(subscript, item)| subscript.len() + item.len() + 24).sum()
     }
 }
 

@@ -54,7 +54,8 @@ impl Walk<'_> {
     }
 
     pub(super) fn separators(&self) -> String {
-        let is_set = |value: &&super::Value| value.size() > 0 && value.size() < 64 && is_known(value.first());
+        let is_set =
+            |value: &&super::Value| value.get("0").is_some_and(|text| text.len() < 64) && is_known(value.first());
         self.variables.get("IFS").last().filter(is_set).map_or(" \t\n", |value| value.first()).into()
     }
 
