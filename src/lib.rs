@@ -3,25 +3,15 @@
 //!
 //! This library exists for that binary; the command line is dual's interface.
 
-mod cli;
-mod config;
-mod engine;
-mod exec;
-mod hook;
-mod invocation;
-mod observation;
-mod policy;
-mod programs;
-mod report;
-mod shim;
-mod store;
-mod supervisor;
-mod sys;
-mod wire;
+mod common;
+mod guest;
+mod host;
 
 use std::ffi::OsString;
 
-use invocation::Invocation;
+use common::model::invocation::Invocation;
+use common::{proto, sys};
+use host::{cli, run, shim, state};
 
 /// Picks the role, plays it, and returns the exit code.
 #[doc(hidden)]
@@ -29,9 +19,9 @@ pub fn main(argv: Vec<OsString>) -> i32 {
     sys::descriptors::plug_stdio();
     let invocation = Invocation::capture(argv);
     let outcome = match invocation.arguments().first().and_then(|word| word.to_str()) {
-        _ if !store::shims::is_own_name(invocation.name()) => shim::run(&invocation, shim::Caller::Shim),
-        Some(wire::SUPERVISE) => supervisor::main(&invocation.argv[2..]).map(|()| 0),
-        Some(exec::forwarder::ROLE) => exec::forwarder::main(&invocation).map(|()| 0),
+        _ if !state::shims::is_own_name(invocation.name()) => shim::run(&invocation, shim::Caller::Shim),
+        Some(proto::SUPERVISE) => guest::main(&invocation.argv[2..]).map(|()| 0),
+        Some(run::forwarder::ROLE) => run::forwarder::main(&invocation).map(|()| 0),
         _ => cli::main(&invocation),
     };
     outcome.unwrap_or_else(|failure| {

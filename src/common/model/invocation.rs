@@ -1,0 +1,79 @@
+//! One snapshot of how dual was called.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use crate::common::model::report::{Failure, Result};
+
+#[derive(Debug, Clone, Default)]
+pub struct Invocation {
+    /// Never empty.
+    pub argv: Vec<OsString>,
+    pub environment: Vec<(OsString, OsString)>,
+    /// The physical directory; `None` when it has been deleted.
+    pub directory: Option<PathBuf>,
+}
+
+impl Invocation {
+    pub fn capture(mut argv: Vec<OsString>) -> Self {
+        if argv.is_empty() {
+            argv.push("dual".into());
+        }
+        Self { argv, environment: std::env::vars_os().collect(), directory: std::env::current_dir().ok() }
+    }
+
+    /// Another command, called in the same circumstances.
+    pub fn with_argv(&self, argv: Vec<OsString>) -> Self {
+        Self { argv, ..self.clone() }
+    }
+
+    /// argv[0]'s file name, dots and all.
+    pub fn name(&self) -> &OsStr {
+        Path::new(&self.argv[0]).file_name().unwrap_or(&self.argv[0])
+    }
+
+    pub fn arguments(&self) -> &[OsString] {
+        &self.argv[1..]
+    }
+
+    /// A variable that is set and not empty.
+    pub fn variable(&self, name: &str) -> Option<&OsStr> {
+        let (_, value) = self.environment.iter().find(|(key, _)| key == name)?;
+        (!value.is_empty()).then_some(value)
+    }
+
+    pub fn text_variable(&self, name: &str) -> Option<&str> {
+        self.variable(name)?.to_str()
+    }
+
+    pub fn path_variable(&self, name: &str) -> Option<&Path> {
+        self.variable(name).map(Path::new).filter(|path| path.is_absolute())
+    }
+
+    pub fn search_path(&self) -> Vec<PathBuf> {
+        std::env::split_paths(self.variable("PATH").unwrap_or("/usr/local/bin:/usr/bin:/bin".as_ref())).collect()
+    }
+
+    pub fn working_directory(&self) -> Result<&Path> {
+        let gone =
+            || Failure::new("the current directory no longer exists").hint("`cd` into it again, or into another");
+        self.directory.as_deref().ok_or_else(gone)
+    }
+
+    /// `$PWD`, where it is another way to the current directory.
+    pub fn logical_directory(&self) -> Option<&Path> {
+        let (logical, physical) = (self.path_variable("PWD")?, self.directory.as_deref()?);
+        (logical != physical && inode(logical)? == inode(physical)?).then_some(logical)
+    }
+}
+
+/// Device and inode: equal for two names of one file.
+pub fn inode(path: &Path) -> Option<(u64, u64)> {
+    path.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()))
+}
+
+/// `NAME=value`, as exec takes it.
+pub fn assignment(name: &OsStr, value: &OsStr) -> OsString {
+    [name, value].join(OsStr::new("="))
+}

@@ -1,0 +1,6 @@
+//! The data that every part shares.
+
+pub mod invocation;
+pub mod observation;
+pub mod record;
+pub mod report;

@@ -1,0 +1,133 @@
+//! The messages. Any change to them or to what they hold needs a new `VERSION`.
+
+use serde::{Deserialize, Serialize};
+
+use crate::common::sys::limits::Limits;
+use crate::common::sys::signals::{Dispositions, Portable};
+use crate::common::sys::terminal::{Modes, Size};
+
+pub const VERSION: u32 = 2;
+
+/// The channel between the caller's terminal and the command's pty.
+pub const TERMINAL: u32 = 0;
+/// Channels for connections count up from here; those below are for the command's descriptors.
+pub const FIRST_CONNECTION: u32 = 1 << 30;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Message {
+    /// Stays first, so that every version can read it.
+    Hello {
+        version: u32,
+    },
+
+    // From the shim. The first two each begin a session.
+    Run(Box<Command>),
+    /// No command: only connections to ports.
+    Forward,
+    /// Carries the descriptors that do not fit on `Run`, ahead of it.
+    Descriptors,
+    Signal {
+        signal: Portable,
+        whole_group: bool,
+    },
+    /// The shim was continued, or moved between foreground and background.
+    Resume {
+        continued: bool,
+        foreground: Option<Modes>,
+    },
+    Resize(Size),
+    /// Keys wait in the caller's terminal. Is the command reading?
+    KeysWaiting,
+    /// Keys that the caller's terminal has echoed already.
+    Typed(Vec<u8>),
+    HangUp,
+
+    // From the supervisor.
+    Started,
+    NotStarted(Refusal),
+    WantsKeys(KeyMode),
+    Stopped(Portable),
+    /// Something in the container continued the stopped command.
+    Continued,
+    /// What the command left in its `unshared` directories. It comes just before `Ended`.
+    Wrote(Vec<Vec<u8>>),
+    Ended(Outcome),
+
+    // From either, about channels.
+    /// A new connection: to a port inside, or from inside to the caller's ssh agent.
+    Open {
+        channel: u32,
+        port: u16,
+    },
+    /// This many bytes have been written out, so as many more may be sent.
+    Credit {
+        channel: u32,
+        bytes: u32,
+    },
+    EndOfFile {
+        channel: u32,
+    },
+    ReaderLeft {
+        channel: u32,
+    },
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Command {
+    pub argv: Vec<Vec<u8>>,
+    pub environment: Vec<Vec<u8>>,
+    pub directory: Vec<u8>,
+    /// The device and inode that the directory must have, where the kernel is shared.
+    pub directory_inode: Option<(u64, u64)>,
+    pub limits: Limits,
+    pub signals: Dispositions,
+    pub descriptors: Vec<(i32, Descriptor)>,
+    pub terminal: Option<Terminal>,
+    /// Offer the caller's ssh agent on a socket inside.
+    pub relays_agent: bool,
+    /// Directories that only look like the host's.
+    pub unshared: Vec<Vec<u8>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Descriptor {
+    /// The next of those that came with the request.
+    Passed,
+    Terminal,
+    Null,
+    /// A pipe that the command reads.
+    Input(u32),
+    /// A pipe that it writes. Descriptors may share one, which keeps their order.
+    Output(u32),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Terminal {
+    pub size: Size,
+    /// `None` in the background, where the modes are another program's.
+    pub foreground: Option<Modes>,
+}
+
+/// How much the caller's terminal should still do, while the pty does the rest.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KeyMode {
+    /// Turn Ctrl-C and its kin into signals, so that they reach the caller's whole job.
+    pub signals: bool,
+    /// Turn line feeds into CR LF, which others that write to the terminal rely on.
+    pub newlines: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Refusal {
+    NotFound,
+    NotRunnable(String),
+    /// Missing, or another directory of that name.
+    Directory,
+    Failed(String),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Outcome {
+    Code(u8),
+    Signal(Portable),
+}

@@ -1,0 +1,152 @@
+//! A running command. Its session stands in for its parent, and does for it what the shim asks.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use rustix::process::{Pid, WaitOptions, waitpid};
+
+use super::agent::Agent;
+use super::door::Door;
+use super::pty::Pty;
+use super::spawn;
+use crate::common::proto::{Command, Message, Outcome, Refusal, Relay, TERMINAL};
+use crate::common::sys::signals::{self, Portable, Trap};
+
+pub struct Job {
+    /// Also its process group.
+    pub pid: Pid,
+    pty: Option<Pty>,
+    agent: Option<Agent>,
+    /// Signals that only the command itself was sent.
+    sent_to_leader: Vec<Portable>,
+    has_ended: bool,
+}
+
+impl Job {
+    pub fn start(mut command: Command, relay: &mut Relay) -> Result<Self, Refusal> {
+        let pty = command.terminal.as_ref().map(|terminal| Pty::open(terminal, relay)).transpose()?;
+        let agent = command.relays_agent.then(Agent::new).and_then(Result::ok);
+        command.environment.extend(agent.as_ref().map(|agent| agent.assignment.clone()));
+        let pid = spawn::spawn(&command, relay, pty.as_ref())?;
+        Ok(Self { pid, pty, agent, sent_to_leader: Vec::new(), has_ended: false })
+    }
+
+    pub fn watch(mut self, relay: &mut Relay, trap: &Trap, door: &mut Door) -> io::Result<Outcome> {
+        loop {
+            while let Some(message) = relay.message()? {
+                self.obey(message, relay);
+            }
+            if relay.link.is_closed() {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+            trap.caught();
+            if let Some(outcome) = self.reap(relay)? {
+                return Ok(outcome);
+            }
+            self.review(relay);
+            let listener = self.agent.as_ref().map(|agent| &agent.listener).filter(|_| !relay.is_held());
+            let others: Vec<BorrowedFd<'_>> = [trap.as_fd()].into_iter().chain(listener.map(AsFd::as_fd)).collect();
+            door.wait(relay, others, self.pty.as_ref().map(Pty::patience))?;
+            if let Some((connection, _)) = listener.and_then(|listener| listener.accept().ok()) {
+                relay.open(connection, 0);
+            }
+        }
+    }
+
+    fn review(&mut self, relay: &mut Relay) {
+        if let Some(mode) = self.pty.as_mut().filter(|_| !relay.is_held()).and_then(|pty| pty.review(self.pid)) {
+            // Ahead of the prompt that came with the change, so that no answer to it is echoed.
+            relay.link.send_ahead(&Message::WantsKeys(mode));
+        }
+    }
+
+    fn obey(&mut self, message: Message, relay: &mut Relay) {
+        let group = -self.pid.as_raw_pid();
+        match (message, &mut self.pty) {
+            (Message::Signal { signal, whole_group: false }, _) => {
+                if !self.sent_to_leader.contains(&signal) {
+                    self.sent_to_leader.push(signal);
+                }
+                signals::send(-group, signal.native());
+            }
+            (Message::Signal { signal, whole_group: true }, pty) => {
+                let is_key = matches!(signal.native(), libc::SIGINT | libc::SIGQUIT | libc::SIGTSTP);
+                let job = pty.as_ref().filter(|_| is_key).and_then(Pty::interrupt);
+                signals::send(job.map_or(group, |job| -job.as_raw_pid()), signal.native());
+            }
+            (Message::Resume { continued, foreground }, pty) => {
+                if let Some(pty) = pty {
+                    pty.follow(foreground.as_ref(), self.pid);
+                }
+                if continued {
+                    release(relay);
+                    signals::send(group, libc::SIGCONT);
+                }
+            }
+            (Message::Resize(size), Some(pty)) => pty.resize(size),
+            (Message::KeysWaiting, Some(pty)) => pty.probe(),
+            (Message::Typed(keys), Some(pty)) => pty.feed_silently(&keys),
+            // Closing the master hangs the command's terminal up too.
+            (Message::HangUp, pty) => {
+                relay.close(TERMINAL);
+                *pty = None;
+            }
+            _ => {}
+        }
+    }
+
+    fn reap(&mut self, relay: &mut Relay) -> io::Result<Option<Outcome>> {
+        let changes = WaitOptions::NOHANG | WaitOptions::UNTRACED | WaitOptions::CONTINUED;
+        while let Some((_, status)) = waitpid(Some(self.pid), changes)? {
+            if let Some(signal) = status.stopping_signal() {
+                self.on_stop(signal, relay);
+            } else if status.continued() {
+                release(relay);
+            } else {
+                self.has_ended = true;
+                let Some(signal) = status.terminating_signal().map(Portable::of) else {
+                    return Ok(Some(Outcome::Code(status.exit_status().unwrap_or(0) as u8)));
+                };
+                // The shim is about to die by this signal, and a shim's death takes the group along.
+                if self.sent_to_leader.contains(&signal) {
+                    signals::send(-self.pid.as_raw_pid(), signal.native());
+                }
+                return Ok(Some(Outcome::Signal(signal)));
+            }
+        }
+        Ok(None)
+    }
+
+    fn on_stop(&mut self, signal: i32, relay: &mut Relay) {
+        match &mut self.pty {
+            // Only a probe has put it in the background.
+            Some(pty) if pty.in_foreground && matches!(signal, libc::SIGTTIN | libc::SIGTTOU) => {
+                pty.grant();
+                signals::send(-self.pid.as_raw_pid(), libc::SIGCONT);
+            }
+            _ => {
+                relay.drain();
+                relay.send(&Message::Stopped(Portable::of(signal)));
+                // The stopped shim is woken by whatever comes next, so nothing else may come.
+                relay.hold(true);
+            }
+        }
+    }
+}
+
+/// The command runs again. A shim that stopped itself late is woken by this.
+fn release(relay: &mut Relay) {
+    if relay.is_held() {
+        relay.hold(false);
+        relay.send(&Message::Continued);
+    }
+}
+
+impl Drop for Job {
+    /// The shim has died, or broken the protocol.
+    fn drop(&mut self) {
+        if !self.has_ended {
+            signals::send(-self.pid.as_raw_pid(), libc::SIGKILL);
+        }
+    }
+}

@@ -1,0 +1,216 @@
+//! The command's terminal, and whether the command wants the keyboard.
+//!
+//! The shim leaves the caller's terminal alone until it does, so that keys typed ahead stay for
+//! the shell, and `cmd | less` works. A command wants it once it changes the modes or reads.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use rustix::fs::{Mode, OFlags, open};
+use rustix::io::Errno;
+use rustix::process::{Pid, getpgrp, ioctl_tiocsctty};
+use rustix::pty::{ptsname, unlockpt};
+use rustix::termios::{
+    LocalModes, OutputModes, QueueSelector, SpecialCodeIndex, Termios, tcflush, tcgetattr, tcgetpgrp, tcsetpgrp,
+};
+
+use super::processes;
+use crate::common::proto::{End, KeyMode, Relay, TERMINAL, Terminal};
+use crate::common::sys::poll::{self, Interest};
+use crate::common::sys::signals;
+use crate::common::sys::terminal::{Modes, Size, set_modes};
+
+/// How long a command that polls its terminal has to take the bait.
+const PROBE: Duration = Duration::from_millis(40);
+/// Nothing tells us of a change of modes, so we look: after each event, and this often.
+const GLANCE: Duration = Duration::from_millis(100);
+
+pub struct Pty {
+    master: OwnedFd,
+    /// Non-blocking, and ours. While it is open the master does not report a hang-up.
+    slave: OwnedFd,
+    /// The caller's modes, as this pty holds them.
+    baseline: Modes,
+    pub in_foreground: bool,
+    keyboard: Keyboard,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Keyboard {
+    Unused,
+    /// The group is in the background until then, with bait to read.
+    Probing(Pid, Instant),
+    /// With the mode that the shim was last told.
+    Wanted(Option<KeyMode>),
+}
+
+impl Pty {
+    /// Makes a pty the controlling terminal of this process, which leads a session.
+    pub fn open(terminal: &Terminal, relay: &mut Relay) -> io::Result<Self> {
+        let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC | OFlags::NONBLOCK;
+        let master = open("/dev/ptmx", flags, Mode::empty())?;
+        unlockpt(&master)?;
+        let slave = open(ptsname(&master, Vec::new())?, flags, Mode::empty())?;
+        ioctl_tiocsctty(&slave)?;
+        terminal.size.apply(&slave)?;
+        if let Some(modes) = &terminal.foreground {
+            modes.apply(&slave)?;
+        }
+        relay.add_source(TERMINAL, End::private(master.try_clone()?)?);
+        relay.add_sink(TERMINAL, End::private(master.try_clone()?)?);
+        let baseline = Modes::of(&tcgetattr(&slave)?);
+        Ok(Self { master, slave, baseline, in_foreground: terminal.foreground.is_some(), keyboard: Keyboard::Unused })
+    }
+
+    pub fn for_command(&self) -> io::Result<OwnedFd> {
+        Ok(open(ptsname(&self.master, Vec::new())?, OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty())?)
+    }
+
+    pub fn give_to(&self, group: Pid) {
+        let _ = tcsetpgrp(&self.slave, group);
+    }
+
+    /// Drops a half-typed line, as a key that sends a signal does. Returns the group the signal is for.
+    pub fn interrupt(&self) -> Option<Pid> {
+        if self.modes().is_some_and(|modes| !modes.local_modes.contains(LocalModes::NOFLSH)) {
+            let _ = tcflush(&self.slave, QueueSelector::IFlush);
+        }
+        self.foreground_group()
+    }
+
+    /// `None` while the session itself holds the terminal.
+    fn foreground_group(&self) -> Option<Pid> {
+        tcgetpgrp(&self.slave).ok().filter(|&group| group != getpgrp())
+    }
+
+    pub fn resize(&self, size: Size) {
+        let _ = size.apply(&self.slave);
+    }
+
+    /// Follows the shim into the foreground or the background.
+    pub fn follow(&mut self, foreground: Option<&Modes>, command: Pid) {
+        self.end_probe();
+        let was_in_foreground = std::mem::replace(&mut self.in_foreground, foreground.is_some());
+        let Some(modes) = foreground else { return self.give_to(getpgrp()) };
+        if !was_in_foreground
+            && self.modes().is_some_and(|now| Modes::of(&now) == self.baseline)
+            && modes.apply(&self.slave).is_ok()
+        {
+            self.baseline = self.modes().map_or(modes.clone(), |now| Modes::of(&now));
+        }
+        if self.foreground_group().is_none() {
+            self.give_to(command);
+        }
+    }
+
+    /// Finds out whether anything waits for input, without giving it any. Put in the background, a
+    /// process that tries to read is stopped by the kernel, and `review` sees that.
+    pub fn probe(&mut self) {
+        let (Keyboard::Unused, Some(group), Some(modes)) = (self.keyboard, self.foreground_group(), self.modes())
+        else {
+            return;
+        };
+        self.give_to(getpgrp());
+        // Even an empty read is refused while another process sleeps in one.
+        let has_sleeper = rustix::io::read(&self.slave, &mut [0_u8; 0]) == Err(Errno::AGAIN);
+        // In the background such a process would get an error, not a stop.
+        let is_deaf =
+            |process: &processes::Process| process.group == group.as_raw_pid() && process.is_deaf_to(libc::SIGTTIN);
+        let would_echo = modes.local_modes & (LocalModes::ICANON | LocalModes::ECHO) == LocalModes::ECHO;
+        self.keyboard = Keyboard::Probing(group, Instant::now() + PROBE);
+        if has_sleeper || would_echo || processes::all().iter().any(is_deaf) {
+            return self.grant();
+        }
+        // End of file makes the terminal readable, and is not echoed.
+        let _ = rustix::io::write(&self.master, &[modes.special_codes[SpecialCodeIndex::VEOF]]);
+    }
+
+    /// The command has asked for the terminal, and may have been stopped for it.
+    pub fn grant(&mut self) {
+        if let Some(group) = self.end_probe() {
+            signals::send(-group.as_raw_pid(), libc::SIGCONT);
+        }
+        if self.keyboard == Keyboard::Unused {
+            self.keyboard = Keyboard::Wanted(None);
+        }
+    }
+
+    fn end_probe(&mut self) -> Option<Pid> {
+        let Keyboard::Probing(group, _) = self.keyboard else { return None };
+        let _ = tcflush(&self.slave, QueueSelector::IFlush);
+        self.give_to(group);
+        self.keyboard = Keyboard::Unused;
+        Some(group)
+    }
+
+    /// The mode that the shim should be told, if that has changed.
+    pub fn review(&mut self, command: Pid) -> Option<KeyMode> {
+        if let Keyboard::Probing(group, deadline) = self.keyboard {
+            if Instant::now() < deadline {
+                return None;
+            }
+            // The reader may be a child whose parent was not stopped with it.
+            match processes::all().iter().any(|process| process.group == group.as_raw_pid() && process.is_stopped) {
+                true => self.grant(),
+                false => drop(self.end_probe()),
+            }
+        }
+        let termios = self.modes()?;
+        let modes = Modes::of(&termios);
+        let has_own_jobs = self.foreground_group().is_some_and(|group| group != command);
+        if self.keyboard == Keyboard::Unused && modes == self.baseline && !has_own_jobs {
+            return None;
+        }
+        let mode = KeyMode {
+            signals: termios.local_modes.contains(LocalModes::ISIG)
+                && modes.same_signal_keys(&self.baseline)
+                && !has_own_jobs,
+            newlines: termios.output_modes.contains(OutputModes::OPOST | OutputModes::ONLCR),
+        };
+        (std::mem::replace(&mut self.keyboard, Keyboard::Wanted(Some(mode))) != Keyboard::Wanted(Some(mode)))
+            .then_some(mode)
+    }
+
+    /// How long until `review` is due.
+    pub fn patience(&self) -> Duration {
+        match self.keyboard {
+            Keyboard::Probing(_, deadline) => deadline.saturating_duration_since(Instant::now()),
+            _ => GLANCE,
+        }
+    }
+
+    /// Feeds keys in without echoing them a second time. The command is stopped meanwhile, or it
+    /// might see the echo off, or turn it off for a password just before we turn it on again.
+    pub fn feed_silently(&self, keys: &[u8]) {
+        let echo = LocalModes::ECHO | LocalModes::ECHONL;
+        let echoes = self.modes().is_some_and(|modes| modes.local_modes.intersects(echo));
+        let Some(group) = self.foreground_group().filter(|_| echoes) else {
+            let _ = rustix::io::write(&self.master, keys);
+            return;
+        };
+        signals::send(-group.as_raw_pid(), libc::SIGSTOP);
+        if let Some(modes) = self.modes() {
+            let mut silent = modes.clone();
+            silent.local_modes -= echo;
+            let _ = set_modes(&self.slave, &silent);
+            let _ = rustix::io::write(&self.master, keys);
+            // The kernel takes input in later, unless someone polls for it.
+            poll::is_ready(self.slave.as_fd(), Interest::Read);
+            let _ = set_modes(&self.slave, &modes);
+        }
+        signals::send(-group.as_raw_pid(), libc::SIGCONT);
+    }
+
+    fn modes(&self) -> Option<Termios> {
+        tcgetattr(&self.slave).ok()
+    }
+}
+
+impl Drop for Pty {
+    /// When a session ends, the kernel hangs up its foreground group. What the command left
+    /// running would not get that natively.
+    fn drop(&mut self) {
+        self.give_to(getpgrp());
+    }
+}

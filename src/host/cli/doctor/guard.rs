@@ -1,0 +1,81 @@
+//! Whether the guard stands in front of docker: in a shell and in scripts.
+
+use std::process::Command;
+
+use super::{Check, capture};
+use crate::common::model::invocation::Invocation;
+use crate::common::model::report::REFUSED;
+use crate::host::config::Config;
+use crate::host::policy::Gate;
+use crate::host::run::host;
+use crate::host::shim::{Caller, judge};
+use crate::host::state::programs;
+
+/// One line of each class.
+const PROBES: [&str; 5] = [
+    "docker rm dual-doctor-probe",
+    "docker stop dual-doctor-probe",
+    "docker compose -p dual-doctor-probe down",
+    "docker build dual-doctor-probe",
+    "docker image prune",
+];
+
+pub fn checks(config: &Config, invocation: &Invocation) -> Vec<Check> {
+    let mut checks = vec![docker_bin(invocation), live(config, invocation)];
+    if let Some(classes) = invocation.variable("DUAL_ALLOW") {
+        checks.push(Check::warn(
+            "DUAL_ALLOW",
+            format!("it lifts `{}` for every command here", classes.display()),
+            "set it only for the script that needs it",
+        ));
+    }
+    checks
+}
+
+fn docker_bin(invocation: &Invocation) -> Check {
+    let Some(named) = invocation.variable("DOCKER_BIN") else { return Check::ok("DOCKER_BIN", "not set") };
+    match host::docker_bin(invocation) {
+        Err(failure) => Check::failed("DOCKER_BIN", failure),
+        Ok(_) if programs::all(named, invocation).next().is_some_and(|program| programs::is_dual(&program)) => {
+            Check::ok("DOCKER_BIN", "names a shim")
+        }
+        Ok(_) => Check::warn(
+            "DOCKER_BIN",
+            format!("it names {}, so a script that calls \"$DOCKER_BIN\" is not guarded", named.display()),
+            "unset it, then run: eval \"$(dual env)\"",
+        ),
+    }
+}
+
+/// Should the line get through after all, it reaches `false` and no engine.
+fn live(config: &Config, invocation: &Invocation) -> Check {
+    let is_blocked = |line: &&str| {
+        let call = invocation.with_argv(line.split(' ').map(Into::into).collect());
+        judge(&call, config, Caller::Hook).guard.is_some_and(|finding| finding.gate >= Gate::Confirm)
+    };
+    let Some(line) = PROBES.into_iter().find(is_blocked) else {
+        return Check::warn(
+            "guard",
+            "the policy blocks no class",
+            "if that is not meant, look at [guard] in your config.toml",
+        );
+    };
+    let Some(shim) = programs::all("docker".as_ref(), invocation).next().filter(|docker| programs::is_dual(docker))
+    else {
+        return Check::fail(
+            "guard",
+            "`docker` does not find the shim, so nothing is blocked",
+            "mend PATH as said above",
+        );
+    };
+    let mut command = Command::new(shim);
+    command
+        .args(line.split(' ').skip(1))
+        .env_remove("DUAL_ALLOW")
+        .env("DOCKER_BIN", "false")
+        .env("DOCKER_HOST", "unix:///dev/null");
+    match capture(&mut command).and_then(|finished| finished.code) {
+        Some(REFUSED) => Check::ok("guard", format!("`{line}` was blocked")),
+        _ => Check::fail("guard", format!("`{line}` was not blocked"), "run `dual setup` again"),
+    }
+}

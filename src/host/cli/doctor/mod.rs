@@ -1,0 +1,169 @@
+//! `dual doctor`: checks, each failure with its mend, then what a command can observe.
+
+mod agents;
+mod guard;
+mod path;
+mod view;
+
+use std::fs::File;
+use std::io::{Read, Seek};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+
+use super::status::Status;
+use crate::common::model::invocation::Invocation;
+use crate::common::model::report::{self, FAILED, Failure, Result, printable};
+use crate::common::sys::{process, signals};
+use crate::host::config::Config;
+use crate::host::target::docker::Engine;
+
+#[derive(Serialize)]
+struct Check {
+    name: String,
+    status: Verdict,
+    detail: String,
+    mend: Option<String>,
+}
+
+#[derive(Serialize, Clone, Copy, PartialEq, Eq)]
+#[serde(rename_all = "lowercase")]
+enum Verdict {
+    Ok,
+    Warn,
+    Fail,
+}
+
+impl Check {
+    fn ok(name: &str, detail: impl Into<String>) -> Self {
+        Self { name: name.into(), status: Verdict::Ok, detail: detail.into(), mend: None }
+    }
+
+    fn warn(name: &str, detail: impl Into<String>, mend: impl Into<String>) -> Self {
+        Self { status: Verdict::Warn, mend: Some(mend.into()), ..Self::ok(name, detail) }
+    }
+
+    fn fail(name: &str, detail: impl Into<String>, mend: impl Into<String>) -> Self {
+        Self { status: Verdict::Fail, ..Self::warn(name, detail, mend) }
+    }
+
+    fn failed(name: &str, failure: Failure) -> Self {
+        Self::fail(
+            name,
+            failure.message,
+            failure.hint.unwrap_or_else(|| "mend that, then run `dual doctor` again".into()),
+        )
+    }
+}
+
+pub fn run(invocation: &Invocation, json: bool) -> Result<i32> {
+    let config = Config::load(invocation)?;
+    let mut checks: Vec<Check> = config.faults.iter().map(|fault| Check::failed("config", fault.clone())).collect();
+    checks.extend(path::checks(&config, invocation));
+    checks.extend(guard::checks(&config, invocation));
+    checks.extend(agents::checks(&config, invocation));
+    let engine = Engine::find(invocation).and_then(|engine| Ok((engine.facts()?, engine)));
+    checks.push(match &engine {
+        Ok((facts, engine)) => Check::ok(
+            "engine",
+            format!("{} {} at {}", if facts.is_podman { "Podman" } else { "Docker" }, facts.version, engine.address()),
+        ),
+        Err(failure) => Check::failed("engine", failure.clone()),
+    });
+    let rows = workspace_checks(&config, engine.ok().map(|(_, engine)| engine), invocation, &mut checks);
+
+    let is_healthy = checks.iter().all(|check| check.status != Verdict::Fail);
+    if json {
+        report::answer(format_args!(
+            "{:#}",
+            serde_json::json!({ "ok": is_healthy, "checks": checks, "observations": rows })
+        ))?;
+    } else {
+        for check in &checks {
+            let verdict = ["ok", "warn", "FAIL"][check.status as usize];
+            report::answer(printable(&format!("{verdict:<5} {:<18} {}", check.name, check.detail)))?;
+            check.mend.iter().try_for_each(|mend| report::answer(printable(&format!("{:<24} mend: {mend}", ""))))?;
+        }
+        view::print(&rows)?;
+    }
+    Ok(if is_healthy { 0 } else { FAILED })
+}
+
+fn workspace_checks(
+    config: &Config,
+    engine: Option<Engine>,
+    invocation: &Invocation,
+    checks: &mut Vec<Check>,
+) -> Vec<view::Row> {
+    if let Some(missing) = &config.missing {
+        checks.push(Check::failed("workspace", missing.failure()));
+        return Vec::new();
+    }
+    let Some(found) = &config.workspace else {
+        checks.push(Check::ok("workspace", "none here, so commands pass through"));
+        return Vec::new();
+    };
+    checks.extend(
+        found.warnings().into_iter().map(|warning| Check::warn("workspace", warning, "nothing, unless you rely on it")),
+    );
+    let workspace = match config.trusted(invocation) {
+        Ok(workspace) => workspace,
+        Err(failure) => {
+            checks.extend(config.faults.is_empty().then(|| Check::failed("trust", failure)));
+            return Vec::new();
+        }
+    };
+    checks.push(Check::ok("trust", format!("{} is trusted", found.file.display())));
+    let Some(engine) = engine else { return Vec::new() };
+    let seen = view::observe(&workspace, invocation)
+        .and_then(|rows| Ok((rows, Status::of(&workspace.root, &config.home, &engine, invocation)?)));
+    let (rows, status) = match seen {
+        Ok(seen) => seen,
+        Err(failure) => {
+            checks.push(Check::failed("container", failure));
+            return Vec::new();
+        }
+    };
+    let detail =
+        format!("{}{}", status.transport, status.transport_reason.map(|why| format!(", as {why}")).unwrap_or_default());
+    checks.push(match status.transport {
+        "plain" => {
+            Check::warn("transport", detail, "remove that cause; until then signals do not reach routed commands")
+        }
+        _ => Check::ok("transport", detail),
+    });
+    rows
+}
+
+struct Finished {
+    code: Option<i32>,
+    stdout: String,
+    stderr: String,
+}
+
+/// Runs a program away from the terminal. `None` if it cannot start, or takes too long: a shell's
+/// start-up files can do anything, so its output goes to files, which no daemon can hold us to.
+fn capture(command: &mut Command) -> Option<Finished> {
+    let (stdout, stderr) = (tempfile::tempfile().ok()?, tempfile::tempfile().ok()?);
+    process::in_own_session(command);
+    let mut child =
+        command.stdin(Stdio::null()).stdout(stdout.try_clone().ok()?).stderr(stderr.try_clone().ok()?).spawn().ok()?;
+    let deadline = Instant::now() + Duration::from_secs(15);
+    while child.try_wait().ok()?.is_none() {
+        if Instant::now() > deadline {
+            signals::send(-(child.id() as i32), libc::SIGKILL);
+            let _ = child.wait();
+            return None;
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    let text = |mut file: File| {
+        let mut bytes = Vec::new();
+        file.rewind()
+            .and_then(|()| file.read_to_end(&mut bytes))
+            .ok()
+            .map(|_| String::from_utf8_lossy(&bytes).into_owned())
+    };
+    Some(Finished { code: child.wait().ok()?.code(), stdout: text(stdout)?, stderr: text(stderr)? })
+}

@@ -1,0 +1,137 @@
+//! Whether the shims are what a name finds, here and in the user's shells.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::process::Command;
+
+use super::{Check, capture};
+use crate::common::model::invocation::Invocation;
+use crate::common::model::report::quote;
+use crate::host::cli::shim;
+use crate::host::config::Config;
+use crate::host::policy::docker::Tool;
+use crate::host::policy::{Action, Route};
+use crate::host::state::programs;
+use crate::host::state::shims;
+
+const SH_PROBE: &str = r#"for name do printf '\ndual-doctor %s %s\n' "$name" "$(command -v -- "$name")"; done"#;
+const FISH_PROBE: &str = r#"for name in $argv; if functions -q $name; printf '\ndual-doctor %s %s\n' $name $name; else; printf '\ndual-doctor %s %s\n' $name (command -v $name); end; end"#;
+
+pub fn checks(config: &Config, invocation: &Invocation) -> Vec<Check> {
+    let names = shims::list(&config.home);
+    if names.is_empty() {
+        return vec![Check::fail(
+            "shims",
+            format!("there are none in {}", config.home.bin().display()),
+            "run `dual setup`",
+        )];
+    }
+    let found_here = names.iter().map(|name| {
+        (name.clone(), programs::all(name.as_ref(), invocation).next().unwrap_or_default().display().to_string())
+    });
+    let mut checks = shim_checks(config, &names, invocation);
+    checks.extend(judge("PATH", found_here.collect(), config));
+
+    let shell = invocation.path_variable("SHELL").unwrap_or(Path::new("/bin/sh"));
+    for (kind, flag) in [("login shell", Some("-l")), ("interactive shell", Some("-i")), ("plain shell", None)] {
+        let mut command = Command::new(shell);
+        command.args(flag).arg("-c");
+        // A new login does not inherit this PATH.
+        if flag == Some("-l") {
+            let others = invocation.search_path().into_iter().filter(|entry| *entry != config.home.bin());
+            command.env("PATH", std::env::join_paths(others).unwrap_or_default());
+        }
+        if shell.ends_with("fish") {
+            command.arg(FISH_PROBE)
+        } else {
+            command.args([SH_PROBE, "sh"])
+        };
+        let said = capture(command.args(&names)).map(|finished| finished.stdout).unwrap_or_default();
+        let answers = said.lines().filter_map(|line| line.strip_prefix("dual-doctor ")?.split_once(' '));
+        let found: Vec<(String, String)> = answers.map(|(name, found)| (name.into(), found.into())).collect();
+        match found.is_empty() {
+            true => checks.push(Check::warn(
+                kind,
+                format!("{} gave no answer", shell.display()),
+                "run `command -v npm` in it, which should name the shim",
+            )),
+            false => checks.extend(judge(kind, found, config)),
+        }
+    }
+    checks
+}
+
+/// Whether the set of shims fits the machine and the policy.
+fn shim_checks(config: &Config, names: &[String], invocation: &Invocation) -> Vec<Check> {
+    let mut checks = Vec::new();
+    let lacks_shim = |name: &&str| !names.iter().any(|shim| shim == name);
+    let is_installed = |name: &&str| programs::real(name.as_ref(), invocation).next().is_some();
+    let unguarded: Vec<&str> = Tool::NAMES.into_iter().filter(lacks_shim).filter(is_installed).collect();
+    if !unguarded.is_empty() {
+        let detail = format!("installed with no shim, and so not guarded: {}", unguarded.join(", "));
+        checks.push(Check::fail("shims", detail, "run `dual setup`"));
+    }
+
+    let absent = shim::absent_tools(config, invocation);
+    let rules = config.policy.layers.iter().flat_map(|layer| &layer.commands);
+    // A built-in route whose shim was removed is the user's choice.
+    let needed = rules.filter(|rule| rule.origin.file.is_some() && rule.action != Action::Route(Route::Host));
+    let needed = needed.map(|rule| &rule.words[0]).filter(|name| !absent.contains(name));
+    let missing: BTreeSet<&str> = needed.map(String::as_str).filter(lacks_shim).collect();
+    if !missing.is_empty() {
+        checks.push(Check::fail(
+            "shims",
+            format!("the policy names {}, with no shim", Vec::from_iter(missing).join(", ")),
+            "run `dual setup`, and `dual trust` in a workspace",
+        ));
+    }
+
+    let stale = shim::stale(config, &absent);
+    if !stale.is_empty() {
+        let detail = format!("not on PATH, though a shim makes it look installed: {}", stale.join(", "));
+        checks.push(Check::warn("shims", detail, "run `dual setup`"));
+    }
+    if checks.is_empty() {
+        checks.push(Check::ok("shims", names.join(", ")));
+    }
+    checks
+}
+
+/// `found` has what each name resolves to, as `command -v` prints it.
+fn judge(place: &str, found: Vec<(String, String)>, config: &Config) -> Vec<Check> {
+    let source = format!(". {}", quote(&config.home.snippet("sh").to_string_lossy()));
+    let mut faults: BTreeMap<(String, String), Vec<String>> = BTreeMap::new();
+    let is_on_path = found.iter().all(|(_, found)| !found.is_empty())
+        && found.iter().any(|(_, found)| programs::is_dual(found.as_ref()));
+    for (name, found) in
+        found.into_iter().filter(|(_, found)| !found.starts_with('/') || !programs::is_dual(found.as_ref()))
+    {
+        let fault = if found.starts_with("alias ") {
+            ("an alias shadows".into(), "remove the alias from your shell's start-up files".into())
+        } else if found == name {
+            (
+                "a shell function shadows".into(),
+                "remove the function from your shell's start-up files, or have it call `command NAME`".into(),
+            )
+        } else if !is_on_path {
+            (
+                format!("{} is not on PATH, or not ahead of the real", config.home.bin().display()),
+                format!("run `dual setup` and open a new shell, or run: {source}"),
+            )
+        } else {
+            let directory = Path::new(&found).parent().unwrap_or(Path::new("/")).display();
+            (
+                format!("{directory} comes before the shims, and shadows"),
+                format!("after the line that puts it on PATH, add: {source}"),
+            )
+        };
+        faults.entry(fault).or_default().push(name);
+    }
+    if faults.is_empty() {
+        return vec![Check::ok(place, "every name finds its shim")];
+    }
+    faults
+        .into_iter()
+        .map(|((what, mend), names)| Check::fail(place, format!("{what} {}", names.join(", ")), mend))
+        .collect()
+}

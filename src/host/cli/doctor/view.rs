@@ -1,0 +1,74 @@
+//! What a command can observe, on the host and in the container.
+
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use serde::Serialize;
+
+use super::capture;
+use crate::common::model::invocation::Invocation;
+use crate::common::model::observation;
+use crate::common::model::report::{self, Failure, Result, printable};
+use crate::host::config::TrustedWorkspace;
+use crate::host::run::route;
+use crate::host::state::programs;
+
+const WIDTH: usize = 38;
+
+#[derive(Serialize)]
+pub struct Row {
+    name: &'static str,
+    host: String,
+    container: String,
+    /// Why the two differ, when they do.
+    note: Option<&'static str>,
+}
+
+/// The supervisor's binary does the looking, so the image needs no shell. Empty where there is none.
+pub fn observe(workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<Vec<Row>> {
+    let record = route::up(workspace, invocation, false)?;
+    let Some(supervisor) = record.reach.supervisor() else { return Ok(Vec::new()) };
+    let silent =
+        || Failure::new("a command in the container did not finish").hint("run `dual down`, then `dual doctor` again");
+    let finished =
+        capture(Command::new(programs::own_binary()).arg0("dual").arg("run").args(supervisor).arg("observe"))
+            .ok_or_else(silent)?;
+    let inside: Vec<(String, String)> = serde_json::from_str(&finished.stdout)
+        .map_err(|_| Failure::new(finished.stderr.trim().trim_start_matches("dual: ").replace('\n', "; ")))?;
+    let rows = observation::take().into_iter().zip(inside);
+    Ok(rows
+        .map(|((name, host), (_, container))| Row {
+            name,
+            note: (host != container).then(|| why(name)),
+            host,
+            container,
+        })
+        .collect())
+}
+
+fn why(name: &str) -> &'static str {
+    match name {
+        "PATH" => "it is the image's, after your entries in the workspace, and without the shims",
+        "platform" => "cannot be hidden: the container runs on the engine's Linux",
+        "PID 1" => "cannot be hidden: the container has its own processes",
+        "cgroup" => "cannot be hidden: the kernel shows the container's",
+        "user" => "the engine is rootless, or the container is attached and has its own user",
+        _ => "an attached container keeps its own",
+    }
+}
+
+pub fn print(rows: &[Row]) -> Result<()> {
+    if rows.is_empty() {
+        return Ok(());
+    }
+    report::answer(format!("\n{:<10} {:<WIDTH$} container", "", "host"))?;
+    for Row { name, host, container, note } in rows {
+        let (host, container) = (printable(host), printable(container));
+        let gap = if host.chars().count() > WIDTH { format!("\n{:<10} {:<WIDTH$}", "", "") } else { String::new() };
+        report::answer(format!("{name:<10} {host:<WIDTH$}{gap} {container}"))?;
+        note.iter().try_for_each(|note| report::answer(format!("{:<10} ({note})", "")))?;
+    }
+    report::answer(
+        "\nThe mounts in /proc/self/mountinfo, /.dual-runtime and the engine's own marker files also show a container.",
+    )
+}

@@ -1,0 +1,95 @@
+//! `dual explain`. It runs nothing, and asks no engine.
+
+use serde_json::{Map, Value, json};
+
+use crate::common::model::invocation::Invocation;
+use crate::common::model::report::{self, Result, printable};
+use crate::host::config::{Config, Source};
+use crate::host::policy::{Decision, Finding, Gate, Route};
+use crate::host::run::host;
+use crate::host::shim::{Caller, judge};
+use crate::host::state::shims;
+
+pub fn run(invocation: &Invocation, json: bool) -> Result<()> {
+    let config = Config::load(invocation)?;
+    let decision = judge(invocation, &config, Caller::Explain);
+    let finding = decision.guard.as_ref();
+    let (rule, origin) = deciding(&decision)
+        .map_or((&decision.because, decision.origin.as_ref()), |finding| (&finding.rule, Some(&finding.origin)));
+    let mut facts: Map<String, Value> = Map::new();
+    let mut add = |name: &str, value: Value| drop((!value.is_null()).then(|| facts.insert(name.into(), value)));
+
+    add("action", action(&decision).into());
+    add("class", json!(finding.and_then(|finding| finding.class).map(|class| class.name())));
+    add("rule", rule.as_str().into());
+    add(
+        "file",
+        json!(
+            origin
+                .map(|origin| origin.file.as_ref().map_or("built-in policy".into(), |file| file.display().to_string()))
+        ),
+    );
+    add("line", json!(origin.filter(|origin| origin.file.is_some()).map(|origin| origin.line)));
+    add("reason", json!(finding.and_then(|finding| finding.reason.as_ref())));
+    add("locked", json!(deciding(&decision).and_then(|finding| finding.locked.as_ref()).map(ToString::to_string)));
+    add(
+        "guard",
+        json!(finding.filter(|finding| finding.gate <= Gate::Lifted).map(|finding| match finding.gate {
+            Gate::Lifted => format!("lifted by DUAL_ALLOW ({})", finding.source()),
+            _ => format!("allowed ({})", finding.source()),
+        })),
+    );
+    add("workspace", json!(config.workspace.as_ref().map(|workspace| workspace.root.display().to_string())));
+
+    let gate = finding.map_or(&Gate::Allow, |finding| &finding.gate);
+    let (program, route) = match gate {
+        Gate::Redirect(target) => (target.as_ref(), Route::Host),
+        _ => (invocation.name(), decision.route),
+    };
+    if *gate != Gate::Block && route != Route::Host {
+        match config.trusted(invocation) {
+            Ok(workspace) => add(
+                "container",
+                if let Source::Attached(name) = workspace.settings.source { name } else { workspace.slot.id }.into(),
+            ),
+            Err(failure) => add("error", failure.message.into()),
+        }
+    }
+    if *gate != Gate::Block && matches!(route, Route::Host | Route::Auto) {
+        match host::candidates(program, invocation) {
+            Ok(mut candidates) => add("binary", json!(candidates.next().map(|binary| binary.display().to_string()))),
+            Err(failure) => add("error", failure.message.into()),
+        }
+    }
+    if origin.is_some() && shims::kind(&config.home, invocation.name()).is_none() {
+        add("note", "the name has no shim, so this holds only once `dual setup` or `dual trust` has linked it".into());
+    }
+
+    if json {
+        return report::answer(Value::Object(facts));
+    }
+    facts.iter().try_for_each(|(name, value)| {
+        report::answer(format!("{name:<10} {}", printable(&value.as_str().map_or(value.to_string(), String::from))))
+    })
+}
+
+/// The guard's finding, unless that lets the command through.
+fn deciding(decision: &Decision) -> Option<&Finding> {
+    decision.guard.as_ref().filter(|finding| finding.gate > Gate::Lifted)
+}
+
+pub fn action(decision: &Decision) -> &'static str {
+    match (deciding(decision).map(|finding| &finding.gate), decision.route) {
+        (Some(Gate::Confirm), _) => "confirm",
+        (Some(Gate::Redirect(_)), _) => "redirect",
+        (Some(_), _) => "block",
+        (None, Route::Host) => "host",
+        (None, Route::Container) => "container",
+        (None, Route::Auto) => "auto",
+        (None, Route::Unknown) => "error",
+    }
+}
+
+pub fn rule(decision: &Decision) -> String {
+    deciding(decision).map_or_else(|| decision.source(), Finding::source)
+}

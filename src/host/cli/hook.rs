@@ -1,0 +1,56 @@
+//! `dual hook AGENT`: answers a coding agent's event, or installs the hook.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use super::{env, shim};
+use crate::common::model::invocation::Invocation;
+use crate::common::model::report::{self, Context, Result};
+use crate::host::config::Config;
+use crate::host::hook;
+use crate::host::hook::agents::event::{self, Event};
+use crate::host::hook::agents::settings::{self, Change};
+use crate::host::hook::agents::{Agent, reply};
+use crate::host::state::Home;
+
+pub fn run(invocation: &Invocation, agent: &Agent) -> i32 {
+    reply::send(&agent.denial, || handle(invocation, agent))
+}
+
+fn handle(invocation: &Invocation, agent: &Agent) -> Result<()> {
+    let event = event::read(std::io::stdin().lock()).map_err(|failure| match failure.hint {
+        Some(_) => failure,
+        None => failure
+            .hint(format!("{} runs this command; `dual hook {} --install` sets that up", agent.title, agent.name)),
+    })?;
+    match event {
+        Event::Command { command, directories } => {
+            let directory = event::working_directory(invocation.directory.as_deref(), &directories);
+            let invocation = Invocation { directory, ..invocation.clone() };
+            hook::review(&command, &invocation, &Config::load(&invocation)?).map_or(Ok(()), Err)
+        }
+        Event::SessionStart => export_path(invocation),
+        Event::Other => Ok(()),
+    }
+}
+
+/// Claude Code sources this file before each command.
+fn export_path(invocation: &Invocation) -> Result<()> {
+    let Some(file) = invocation.variable("CLAUDE_ENV_FILE") else { return Ok(()) };
+    let script = env::session_script(invocation)?;
+    let opened = std::fs::File::options().create(true).append(true).open(file);
+    opened.and_then(|mut file| write!(file, "\n{script}")).context(format_args!("write {}", file.display()))
+}
+
+pub fn install(invocation: &Invocation, agent: &Agent, file: Option<PathBuf>) -> Result<()> {
+    let file =
+        std::path::absolute(file.map_or_else(|| agent.user_file(invocation), Ok)?).context("find the settings file")?;
+    let outcome = match settings::install(agent, &file, shim::installed(&Home::locate(invocation)?)?)? {
+        Change::Added => "was added to",
+        Change::Updated => "was brought up to date in",
+        Change::None => "is already in",
+    };
+    report::note(format!("the hook {outcome} {}", file.display()));
+    agent.next_step.into_iter().for_each(report::note);
+    Ok(())
+}

@@ -1,0 +1,99 @@
+//! `dual up`, `dual down` and `dual prune`.
+
+use std::collections::BTreeSet;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use crate::common::model::invocation::Invocation;
+use crate::common::model::record::Kind;
+use crate::common::model::report::{self, Result};
+use crate::host::config::{Config, Workspace};
+use crate::host::run::{forwarder, route};
+use crate::host::state::last_trusted::LastTrusted;
+use crate::host::state::slot::Slot;
+use crate::host::state::{Home, audit, files};
+use crate::host::target::docker::inventory::Volumes;
+use crate::host::target::docker::{Engine, bundle};
+
+pub fn up(invocation: &Invocation, rebuilds: bool) -> Result<()> {
+    let config = Config::load(invocation)?;
+    let workspace = config.trusted(invocation)?;
+    config.workspace.iter().for_each(Workspace::remember);
+    if rebuilds {
+        audit::record_command(&config.home, "rebuild", invocation, workspace.root.display().to_string());
+    }
+    route::up(&workspace, invocation, rebuilds).map(drop)
+}
+
+/// It needs no trust, and works with a broken file: it runs nothing of the workspace's.
+pub fn down(invocation: &Invocation, all: bool) -> Result<()> {
+    let config = Config::load(invocation)?;
+    let home = &config.home;
+    let what = if all { "all workspaces".into() } else { config.root(invocation)?.display().to_string() };
+    audit::record_command(home, "down", invocation, what);
+    // First, so that a workspace can be ended while no engine answers.
+    let roots: Vec<PathBuf> = if all { LastTrusted::roots(home).collect() } else { vec![config.root(invocation)?] };
+    roots.iter().try_for_each(|root| LastTrusted::of(home, root).remove())?;
+    let engine = Engine::find(invocation)?;
+    let roots = if all { workspaces_with_anything(&engine, home)? } else { roots.into_iter().collect() };
+    roots.iter().try_for_each(|root| remove(&engine, home, root, Volumes::Remove))
+}
+
+/// For `dual setup --uninstall`. The volumes stay, as the private homes do.
+pub fn remove_all(home: &Home, invocation: &Invocation) -> Result<()> {
+    let engine = Engine::find(invocation)?;
+    known_workspaces(&engine, home)?.iter().try_for_each(|root| remove(&engine, home, root, Volumes::Keep))?;
+    if !engine.workspaces_with_volumes(home)?.is_empty() {
+        let filter = report::quote(&format!("label=dual.home={}", home.root.display()));
+        report::note(format!("the workspaces' volumes are kept; `docker volume ls --filter {filter}` lists them"));
+    }
+    Ok(())
+}
+
+pub fn prune(invocation: &Invocation) -> Result<()> {
+    let (home, engine) = (Home::locate(invocation)?, Engine::find(invocation)?);
+    // One that cannot be looked at is not known to be gone.
+    let is_gone = |root: &PathBuf| root.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound);
+    let gone: Vec<PathBuf> = workspaces_with_anything(&engine, &home)?.into_iter().filter(is_gone).collect();
+    if gone.is_empty() {
+        report::note("nothing to remove: every container's workspace is still there");
+    }
+    for root in gone {
+        let slot = Slot::of(&home, &root);
+        if slot.is_leased()? {
+            report::note(format!("kept {}: {} is gone, but a command still runs there", slot.id, root.display()));
+            continue;
+        }
+        audit::record_command(&home, "prune", invocation, root.display().to_string());
+        remove(&engine, &home, &root, Volumes::Remove)?;
+        files::remove(&slot.directory)?;
+    }
+    let is_over = |root: &PathBuf| is_gone(root) && Slot::of(&home, root).record().is_none();
+    LastTrusted::roots(&home).filter(is_over).try_for_each(|root| LastTrusted::of(&home, &root).remove())?;
+    bundle::sweep(&home)
+}
+
+/// Those that have a container, or had one when last seen.
+pub fn known_workspaces(engine: &Engine, home: &Home) -> Result<BTreeSet<PathBuf>> {
+    let recorded = Slot::all(home).into_iter().filter_map(|slot| slot.record()).map(|record| record.shape.workspace);
+    Ok(engine.workspaces(home)?.into_iter().chain(recorded).collect())
+}
+
+fn workspaces_with_anything(engine: &Engine, home: &Home) -> Result<BTreeSet<PathBuf>> {
+    Ok(known_workspaces(engine, home)?.into_iter().chain(engine.workspaces_with_volumes(home)?).collect())
+}
+
+fn remove(engine: &Engine, home: &Home, root: &Path, volumes: Volumes) -> Result<()> {
+    let slot = Slot::of(home, root);
+    let _lock = slot.lock()?;
+    if engine.remove(&slot, volumes)? {
+        report::note(format!("removed {}, the container of {}", slot.id, root.display()));
+    }
+    forwarder::stop(&slot);
+    match slot.record().filter(|record| record.shape.kind == Kind::Attached && root.exists()) {
+        // The record stays, as it says that `setup` has run there.
+        Some(record) => report::note(format!("left `{}` as it is: dual only attaches to it", record.name)),
+        None => slot.forget()?,
+    }
+    Ok(())
+}

@@ -1,0 +1,49 @@
+//! `dual log`.
+
+use std::fs::File;
+use std::io::{ErrorKind, Read};
+
+use crate::common::model::invocation::Invocation;
+use crate::common::model::report::{self, Context, Hint, Result, printable};
+use crate::host::state::audit::{self, Entry};
+use crate::host::state::{Home, files};
+
+pub fn run(invocation: &Invocation, json: bool) -> Result<()> {
+    for file in audit::log_files(&Home::locate(invocation)?).iter().rev() {
+        let mut bytes = Vec::new();
+        match files::open_regular(file, File::options().read(true)).and_then(|mut file| file.read_to_end(&mut bytes)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => continue,
+            read => read.context(format_args!("read {}", file.display())).hint(files::repair_hint(file))?,
+        };
+        for (number, line) in (1..).zip(String::from_utf8_lossy(&bytes).lines()) {
+            match serde_json::from_str::<Entry>(line) {
+                Ok(_) if json => report::answer(escaped_json(line))?,
+                Ok(entry) => report::answer(text(&entry))?,
+                Err(_) => report::note(format!("{}:{number} is not a whole entry, and is left out", file.display())),
+            }
+        }
+    }
+    Ok(())
+}
+
+fn text(entry: &Entry) -> String {
+    printable(&format!(
+        "{} {:<8} {}{}  ({}; by {} from {} {} in {})",
+        entry.time,
+        entry.event,
+        report::command_line(&entry.argv),
+        if entry.truncated { " ..." } else { "" },
+        entry.rule,
+        entry.via,
+        entry.parent.name.as_deref().unwrap_or("process"),
+        entry.parent.pid,
+        entry.directory.as_deref().unwrap_or("a deleted directory"),
+    ))
+}
+
+/// JSON escapes only the first 32 control characters, and a terminal obeys more.
+fn escaped_json(line: &str) -> String {
+    line.chars()
+        .map(|c| if c > '~' && report::is_unsafe(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() })
+        .collect()
+}

@@ -1,0 +1,219 @@
+//! The `dual` command: one file for each subcommand. clap stays in here.
+
+mod doctor;
+mod env;
+mod explain;
+mod guess;
+mod hook;
+mod init;
+mod lifecycle;
+mod log;
+mod manual;
+mod rc_files;
+mod setup;
+mod shim;
+mod status;
+mod trust;
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use crate::common::model::invocation::Invocation;
+use crate::common::model::report::{FAILED, Result};
+use crate::host::hook::agents;
+use crate::host::shim::Caller;
+
+/// Runs your commands in the workspace's container as if they were native, and guards docker
+/// against accidents.
+#[derive(Parser)]
+#[command(name = "dual", bin_name = "dual", version, after_help = EXIT_CODES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXIT_CODES: &str = "dual's own exit codes: 125 it failed, 126 blocked or not runnable, 127 not found.";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Install this binary, the shims and the PATH lines in $DUAL_HOME (default ~/.dual)
+    Setup {
+        /// Leave the shells' start-up files alone
+        #[arg(long)]
+        no_modify_path: bool,
+        /// Undo it, keeping your config, trust records and audit log
+        #[arg(long)]
+        uninstall: bool,
+    },
+    /// Write and trust a short .dual.toml, guessed from the project
+    Init {
+        /// Use this image, or `host`
+        #[arg(long)]
+        image: Option<String>,
+    },
+    /// Show what the workspace's files ask for, and accept them
+    Trust {
+        /// Take the trust back
+        #[arg(long)]
+        revoke: bool,
+    },
+    /// Run any command in the container
+    Run(Line),
+    /// Get the container ready now; the first routed command does it otherwise
+    Up {
+        /// Build the image again and replace the container, ending what runs in it; volumes are kept
+        #[arg(long)]
+        rebuild: bool,
+    },
+    /// Remove the workspace's container, ending what runs in it
+    Down {
+        /// Those of all workspaces
+        #[arg(long)]
+        all: bool,
+    },
+    /// Show the container, its transport, its ports and what runs in it
+    Status {
+        /// Those of all workspaces
+        #[arg(long)]
+        all: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Remove dual's containers whose workspace is gone
+    Prune,
+    /// Add, remove or list shims
+    #[command(subcommand)]
+    Shim(ShimCommand),
+    /// Show how a command would be decided, without running it
+    Explain {
+        #[command(flatten)]
+        format: Format,
+        #[command(flatten)]
+        line: Line,
+    },
+    /// Run one blocked command, after a yes typed at the terminal
+    Allow(Line),
+    /// Print exports of PATH and DOCKER_BIN, for `eval`
+    Env {
+        /// The shell that will read them
+        #[arg(long, value_enum, default_value_t = Shell::Sh)]
+        shell: Shell,
+    },
+    /// Show the audit log
+    Log(Format),
+    /// Check the installation, the engine and the workspace
+    Doctor(Format),
+    /// Act as a coding agent's hook, or install it
+    Hook {
+        /// The agent
+        agent: Agent,
+        /// Add the hook to the agent's settings
+        #[arg(long)]
+        install: bool,
+        /// The settings file to add it to [default: the agent's own, such as ~/.claude/settings.json]
+        #[arg(long, value_name = "FILE", requires = "install")]
+        settings: Option<PathBuf>,
+    },
+    /// Print a shell's completion script
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+    /// Print the manual page, in roff
+    Man,
+}
+
+#[derive(Subcommand)]
+enum ShimCommand {
+    /// Route these commands to the container in every workspace
+    Add(Names),
+    /// Remove these shims
+    Remove(Names),
+    /// List the shims, and what each does here
+    List,
+}
+
+#[derive(Args)]
+struct Names {
+    /// Commands' names
+    #[arg(required = true, value_name = "NAME")]
+    names: Vec<String>,
+}
+
+#[derive(Args)]
+struct Line {
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "CMD", value_hint = clap::ValueHint::CommandWithArguments)]
+    argv: Vec<OsString>,
+}
+
+#[derive(Args)]
+struct Format {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Shell {
+    Sh,
+    Bash,
+    Zsh,
+    Fish,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Agent {
+    Claude,
+    Codex,
+    Gemini,
+    Cursor,
+    Copilot,
+}
+
+impl Agent {
+    fn definition(self) -> &'static agents::Agent {
+        match self {
+            Self::Claude => &agents::CLAUDE,
+            Self::Codex => &agents::CODEX,
+            Self::Gemini => &agents::GEMINI,
+            Self::Cursor => &agents::CURSOR,
+            Self::Copilot => &agents::COPILOT,
+        }
+    }
+}
+
+pub fn main(invocation: &Invocation) -> Result<i32> {
+    let command = match Cli::try_parse_from(&invocation.argv) {
+        Ok(cli) => cli.command,
+        Err(error) => {
+            let _ = error.print().and_then(|()| std::io::stdout().flush());
+            return Ok(if error.use_stderr() { FAILED } else { 0 });
+        }
+    };
+    match command {
+        Command::Run(line) => return crate::host::shim::run(&invocation.with_argv(line.argv), Caller::Run),
+        Command::Allow(line) => return crate::host::shim::run(&invocation.with_argv(line.argv), Caller::Allow),
+        Command::Doctor(format) => return doctor::run(invocation, format.json),
+        Command::Hook { agent, install: false, .. } => return Ok(hook::run(invocation, agent.definition())),
+        Command::Hook { agent, settings, .. } => hook::install(invocation, agent.definition(), settings),
+        Command::Setup { uninstall: true, no_modify_path } => setup::uninstall(invocation, !no_modify_path),
+        Command::Setup { no_modify_path, .. } => setup::install(invocation, !no_modify_path),
+        Command::Init { image } => init::run(invocation, image),
+        Command::Trust { revoke } => trust::run(invocation, revoke),
+        Command::Up { rebuild } => lifecycle::up(invocation, rebuild),
+        Command::Down { all } => lifecycle::down(invocation, all),
+        Command::Prune => lifecycle::prune(invocation),
+        Command::Status { all, format } => status::run(invocation, all, format.json),
+        Command::Shim(command) => shim::run(invocation, command),
+        Command::Explain { format, line } => explain::run(&invocation.with_argv(line.argv), format.json),
+        Command::Env { shell } => env::run(invocation, shell),
+        Command::Log(format) => log::run(invocation, format.json),
+        Command::Completions { shell } => manual::print_completions(shell),
+        Command::Man => manual::print_page(),
+    }?;
+    Ok(0)
+}

@@ -1,0 +1,126 @@
+//! `dual status`. It changes nothing, and needs no trust.
+
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use super::lifecycle::known_workspaces;
+use crate::common::model::invocation::Invocation;
+use crate::common::model::report::{self, Context, Result, printable};
+use crate::host::config::{Config, FILE_NAME, Source, Workspace};
+use crate::host::run::transport::Transport;
+use crate::host::state::Home;
+use crate::host::state::slot::Slot;
+use crate::host::target::docker::bundle::Bundle;
+use crate::host::target::docker::{self, Engine};
+
+#[derive(Serialize)]
+pub struct Status {
+    workspace: PathBuf,
+    trusted: bool,
+    container: String,
+    id: Option<String>,
+    /// The engine's word for it, or `absent`.
+    state: String,
+    image: Option<String>,
+    attached: bool,
+    pub transport: &'static str,
+    pub transport_reason: Option<String>,
+    ports: Vec<Port>,
+    /// Asked for, but not forwarded now.
+    closed_ports: Vec<u16>,
+    commands: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Port {
+    port: u16,
+    host_port: u16,
+    url: String,
+}
+
+pub fn run(invocation: &Invocation, all: bool, json: bool) -> Result<()> {
+    let (config, engine) = (Config::load(invocation)?, Engine::find(invocation)?);
+    let roots = if all { known_workspaces(&engine, &config.home)? } else { [config.root(invocation)?].into() };
+    let statuses: Vec<Status> =
+        roots.iter().map(|root| Status::of(root, &config.home, &engine, invocation)).collect::<Result<_>>()?;
+    match (json, all) {
+        (true, true) => report::answer(serde_json::to_string_pretty(&statuses).context("write the status")?),
+        (true, false) => report::answer(serde_json::to_string_pretty(&statuses[0]).context("write the status")?),
+        _ if statuses.is_empty() => report::answer("no workspace has a container"),
+        _ => report::answer(statuses.iter().map(Status::text).collect::<Vec<String>>().join("\n\n")),
+    }
+}
+
+impl Status {
+    pub fn of(root: &Path, home: &Home, engine: &Engine, invocation: &Invocation) -> Result<Self> {
+        let slot = Slot::of(home, root);
+        let workspace = root.join(FILE_NAME).exists().then(|| Workspace::read(home, root.into(), invocation));
+        let settings = workspace.as_ref().map(|workspace| workspace.settings().clone()).unwrap_or_default();
+        let (name, attached) = match &settings.source {
+            Source::Attached(name) => (name.clone(), true),
+            _ => (slot.id.clone(), false),
+        };
+        let container = engine.container(&name)?;
+        let running = container.as_ref().filter(|container| container.state == "running");
+        let reach = match slot.record().filter(|record| running.is_some_and(|container| container.id == record.id)) {
+            Some(record) => record.reach,
+            None => {
+                let facts = engine.facts()?;
+                docker::best_reach(engine, facts.is_local, attached, &Bundle::for_engine(home, &facts.architecture))
+            }
+        };
+        let forced = Transport::forced(invocation)?;
+        let ports: Vec<(u16, u16)> = match settings.shares_network {
+            true => settings.ports.iter().map(|&port| (port, port)).collect(),
+            false => slot.forwarding().map(|forwarding| forwarding.ports).unwrap_or_default(),
+        };
+        Ok(Self {
+            workspace: root.into(),
+            trusted: workspace.is_none_or(|workspace| workspace.is_trusted && workspace.trusted(home).is_ok()),
+            container: name,
+            attached,
+            transport: forced.unwrap_or(Transport::best(&reach)).name(),
+            transport_reason: forced.map(|_| "DUAL_TRANSPORT asks for it").or(reach.why()).map(String::from),
+            closed_ports: settings
+                .ports
+                .iter()
+                .copied()
+                .filter(|port| ports.iter().all(|(open, _)| open != port))
+                .collect(),
+            ports: ports
+                .into_iter()
+                .map(|(port, host_port)| Port { port, host_port, url: format!("http://127.0.0.1:{host_port}") })
+                .collect(),
+            // It may stop between the two questions.
+            commands: running.and_then(|container| engine.commands(&container.id, attached).ok()).unwrap_or_default(),
+            state: container.as_ref().map_or("absent".into(), |container| container.state.clone()),
+            image: container.as_ref().map(|container| container.image.clone()),
+            id: container.map(|container| container.id),
+        })
+    }
+
+    fn text(&self) -> String {
+        let aside = |aside: Option<&str>| aside.map(|aside| format!(" ({aside})")).unwrap_or_default();
+        let trouble = match (self.workspace.exists(), self.trusted) {
+            (false, _) => Some("gone; `dual prune` removes its container"),
+            (_, false) => Some("not trusted; see `dual trust`"),
+            _ => None,
+        };
+        let mut rows: Vec<(&str, String)> = vec![
+            ("workspace", format!("{}{}", self.workspace.display(), aside(trouble))),
+            ("container", format!("{}, {}{}", self.container, self.state, aside(self.attached.then_some("attached")))),
+        ];
+        rows.extend(self.image.clone().map(|image| ("image", image)));
+        rows.push(("transport", format!("{}{}", self.transport, aside(self.transport_reason.as_deref()))));
+        rows.extend(self.ports.iter().map(|port| ("port", format!("{} at {}", port.port, port.url))));
+        let until =
+            if self.transport == "plain" { "on this transport" } else { "until the next command, or `dual up`" };
+        rows.extend(self.closed_ports.iter().map(|port| ("port", format!("{port}, closed {until}"))));
+        rows.extend(self.commands.iter().map(|command| ("running", command.clone())));
+        rows.iter()
+            .map(|(label, value)| format!("{label:<10} {}", printable(value)))
+            .collect::<Vec<String>>()
+            .join("\n")
+    }
+}

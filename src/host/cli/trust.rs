@@ -1,0 +1,127 @@
+//! `dual trust`.
+
+use std::io::Write;
+
+use crate::common::model::invocation::Invocation;
+use crate::common::model::record;
+use crate::common::model::report::{self, Failure, Result, command_line, printable};
+use crate::host::config::{Config, FILE_NAME, Source, Workspace, lookup};
+use crate::host::policy::{Action, CommandRule, Layer, Route, Treatment, secrets};
+use crate::host::state::shims::{self, Kind};
+use crate::host::state::{Home, audit};
+
+pub fn run(invocation: &Invocation, revokes: bool) -> Result<()> {
+    let config = Config::load(invocation)?;
+    let absent = || match &config.missing {
+        Some(missing) => missing.failure(),
+        None => {
+            Failure::new(format!("there is no {FILE_NAME} at or above this directory")).hint("`dual init` writes one")
+        }
+    };
+    let workspace = config.workspace.as_ref().ok_or_else(absent)?;
+    if !revokes {
+        return accept(workspace, &config.home, invocation);
+    }
+    workspace.revoke()?;
+    audit::record_command(&config.home, "revoke", invocation, workspace.file.display().to_string());
+    report::note(format!("{} is no longer trusted", workspace.file.display()));
+    Ok(())
+}
+
+pub fn accept(workspace: &Workspace, home: &Home, invocation: &Invocation) -> Result<()> {
+    workspace.trust()?;
+    audit::record_command(home, "trust", invocation, workspace.file.display().to_string());
+    report::note(format!("trusted {}, which asks for:", workspace.file.display()));
+    for (label, request) in requests(workspace) {
+        let _ = writeln!(std::io::stderr(), "  {label:<10} {}", printable(&request));
+    }
+    let warnings = workspace.warnings().into_iter().chain(replaced_rules(workspace, home, invocation));
+    warnings.for_each(|warning| report::note(format!("warning: {warning}")));
+    if !home.binary().exists() {
+        report::note("no command is routed until `dual setup` has installed the shims");
+        return Ok(());
+    }
+    let needs_shim = workspace.written_layer().commands.iter().filter(|rule| !rule.passes());
+    for name in needs_shim.map(|rule| &rule.words[0]) {
+        if shims::add(home, name, Kind::ByRule)? {
+            report::note(format!("made a shim for {name}; a shell that has run it before needs `hash -r`"));
+        }
+    }
+    Ok(())
+}
+
+/// The routes and blocks of an enclosing workspace that a nested file does not repeat.
+fn replaced_rules(workspace: &Workspace, home: &Home, invocation: &Invocation) -> Vec<String> {
+    let Some(parent) = workspace.root.parent() else { return Vec::new() };
+    let own = workspace.written_layer();
+    let mut lifted: Vec<String> = Vec::new();
+    for layer in lookup::above(parent, home, invocation).layers.into_iter().map(Layer::without_passes) {
+        let is_kept =
+            |rule: &CommandRule| own.commands.iter().any(|own| (&own.words, own.action) == (&rule.words, rule.action));
+        let commands = layer.commands.iter().filter(|rule| !is_kept(rule));
+        lifted.extend(commands.map(|rule| format!("the rule \"{}\" ({})", rule.words.join(" "), rule.origin)));
+        let classes = layer.guard.iter().filter(|(class, treatment, _)| {
+            *treatment != Treatment::Allow && !own.guard.iter().any(|own| (&own.0, &own.1) == (class, treatment))
+        });
+        lifted.extend(classes.map(|(class, _, origin)| format!("the guard on \"{}\" ({origin})", class.name())));
+    }
+    let root = workspace.root.display();
+    lifted
+        .iter()
+        .map(|what| format!("{what} does not hold in {root}, a workspace of its own; repeat it there to keep it"))
+        .collect()
+}
+
+fn requests(workspace: &Workspace) -> Vec<(&'static str, String)> {
+    let (settings, layer) = (workspace.settings(), workspace.written_layer());
+    let mut rows = vec![match &settings.source {
+        Source::Host => ("image", "host".into()),
+        Source::Image(image) => ("image", image.clone()),
+        Source::Attached(name) => ("container", name.clone()),
+        Source::Build(build) => {
+            let options = secrets::mask(&build.options);
+            (
+                "build",
+                format!("{} in {} {}", build.dockerfile.display(), build.context.display(), command_line(&options))
+                    .trim_end()
+                    .into(),
+            )
+        }
+    }];
+    rows.extend(workspace.named_files.iter().map(|file| ("file", file.display().to_string())));
+    rows.extend(settings.setup.iter().map(|argv| ("setup", command_line(argv))));
+    rows.extend(settings.ports.iter().map(|port| ("port", port.to_string())));
+    rows.extend(settings.shares_network.then(|| ("network", "host".into())));
+    rows.extend(settings.private_home.then(|| ("home", "private".into())));
+    rows.extend(settings.mounts.iter().map(|mount| {
+        let source = match &mount.source {
+            record::Source::Host(path) if *path == mount.target => String::new(),
+            record::Source::Host(path) => format!("{} at ", path.display()),
+            record::Source::Volume(name) => format!("volume {name} at "),
+            record::Source::Memory => "tmpfs at ".into(),
+        };
+        ("mount", format!("{source}{}{}", mount.target.display(), if mount.read_only { " (read-only)" } else { "" }))
+    }));
+    let implied = workspace.implied_mounts().into_iter().filter(|mount| mount.needs_trust);
+    rows.extend(implied.map(|mount| ("mount", format!("{}, {}", mount.path.display(), mount.cause.describe()))));
+    rows.extend(settings.volumes.iter().map(|path| ("volume", path.display().to_string())));
+    rows.extend(settings.env.iter().map(|(name, value)| ("env", format!("{name}={value}"))));
+    // These may have been filled in from the caller's own secrets.
+    let names =
+        settings.container_env.iter().map(|(name, _)| name).chain(settings.remote_env.iter().map(|(name, _)| name));
+    rows.extend(names.map(|name| ("env", name.clone())));
+    rows.extend(layer.commands.iter().map(|rule| {
+        let action = match rule.action {
+            Action::Block => "block",
+            Action::Route(Route::Host) => "host",
+            Action::Route(Route::Auto) => "auto",
+            Action::Route(_) => "container",
+        };
+        ("command", format!("{}: {action}", rule.words.join(" ")))
+    }));
+    rows.extend(layer.guard.iter().map(|(class, treatment, _)| match treatment {
+        Treatment::Redirect(target) => ("guard", format!("{}: redirect to {target}", class.name())),
+        other => ("guard", format!("{}: {other:?}", class.name()).to_lowercase()),
+    }));
+    rows
+}

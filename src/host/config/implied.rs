@@ -1,0 +1,81 @@
+//! The mounts that no setting spells out: the repository, `file:` dependencies, and where a link
+//! among `mounts` leads. A routed command can edit what decides them, so they need trust too.
+
+use std::path::{Path, PathBuf};
+
+use super::git::Repository;
+use super::settings::{Settings, Source};
+use super::siblings;
+use crate::common::model::record;
+use crate::host::state::user_home;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct ImpliedMount {
+    pub path: PathBuf,
+    pub cause: Cause,
+    /// Nothing else gives the container this path, and nothing outside the workspace vouches for it.
+    pub needs_trust: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Cause {
+    Git,
+    Package,
+    Link,
+}
+
+impl Cause {
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Git => "which .git leads to",
+            Self::Package => "which package.json depends on",
+            Self::Link => "which a link in `mounts` leads to",
+        }
+    }
+}
+
+pub fn find(root: &Path, repository: Option<&Repository>, settings: &Settings) -> Vec<ImpliedMount> {
+    if matches!(settings.source, Source::Attached(_)) {
+        return Vec::new();
+    }
+    let home = user_home().ok().and_then(|home| home.canonicalize().ok());
+    let holds_home = |path: &Path| home.as_ref().is_some_and(|home| home.starts_with(path));
+    let mut found: Vec<(PathBuf, Cause)> = Vec::new();
+    let mut given: Vec<PathBuf> = vec![root.into()];
+    if let Some(repository) = repository {
+        let paths = [&repository.top, &repository.common].into_iter().filter(|path| !holds_home(path));
+        found.extend(paths.clone().map(|path| (path.clone(), Cause::Git)));
+        // Deleting .git makes the next repository above the workspace's, and only a member's has trust of its own.
+        let is_vouched_for = repository.is_verified && (repository.is_member || repository.top == root);
+        given.extend(paths.filter(|_| is_vouched_for).cloned());
+    }
+    found.extend(siblings::find(root).into_iter().filter(|path| !holds_home(path)).map(|path| (path, Cause::Package)));
+
+    let mut read_only: Vec<&Path> = Vec::new();
+    for request in &settings.mounts {
+        let record::Source::Host(written) = &request.source else { continue };
+        match written.canonicalize() {
+            Ok(real) if real != *written => found.push((real, Cause::Link)),
+            _ if request.read_only => read_only.push(written),
+            _ => given.push(written.clone()),
+        }
+    }
+    let temporary = Path::new("/tmp").canonicalize().ok();
+    let is_ambient = |path: &Path| match home.as_ref().is_some_and(|home| path.starts_with(home)) {
+        true => !settings.private_home,
+        false => temporary.as_ref().is_some_and(|temporary| path.starts_with(temporary)),
+    };
+    let is_given = |path: &Path| {
+        let is_in = |outer: &Path| path.starts_with(outer);
+        (is_ambient(path) || given.iter().any(|outer| is_in(outer)))
+            && !read_only.iter().any(|outer| is_in(outer) && !root.starts_with(outer))
+    };
+    found.into_iter().map(|(path, cause)| ImpliedMount { needs_trust: !is_given(&path), path, cause }).collect()
+}
+
+/// How a trust record lists a path: in full, and from the workspace for the repository's other worktrees.
+pub fn spellings(path: &Path, root: &Path) -> [PathBuf; 2] {
+    let shared = path.components().zip(root.components()).take_while(|(ours, theirs)| ours == theirs).count();
+    let up = root.components().skip(shared).map(|_| std::path::Component::ParentDir);
+    [path.into(), up.chain(path.components().skip(shared)).collect()]
+}

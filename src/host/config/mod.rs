@@ -1,0 +1,140 @@
+//! Reads the policy's layers and the workspace. A fault in a file is kept, not raised: commands
+//! that pass through must keep working.
+
+mod devcontainer;
+pub mod git;
+pub mod implied;
+pub mod lookup;
+mod parse;
+mod rules;
+mod settings;
+mod siblings;
+#[cfg(test)]
+pub mod tests;
+pub mod text;
+pub mod upgrade;
+mod values;
+mod workspace;
+
+use std::path::{Path, PathBuf};
+
+pub use devcontainer::expand_container_env;
+pub use parse::is_engine_name;
+pub use settings::{Build, Source};
+pub use workspace::{FILE_NAME, TrustedWorkspace, Workspace};
+
+use self::lookup::Missing;
+use self::parse::{Parsed, Scope};
+use crate::common::model::invocation::Invocation;
+use crate::common::model::report::{Failure, Result};
+use crate::host::policy::Policy;
+use crate::host::state::{Home, links};
+
+const BUILT_IN: &str = include_str!("../../../shimdir/policy.toml");
+pub const SYSTEM_FILE: &str = "/etc/dual/config.toml";
+
+pub struct Config {
+    pub home: Home,
+    pub policy: Policy,
+    pub audits_all: bool,
+    /// Of the system's and the user's file.
+    pub faults: Vec<Failure>,
+    pub has_unreadable_file: bool,
+    pub workspace: Option<Workspace>,
+    /// A workspace nearer than that, whose file is gone.
+    pub missing: Option<Missing>,
+    /// The directory of the outermost workspace whose rules hold here.
+    pub outermost: Option<PathBuf>,
+    /// The built-in names that get a shim only where the real program exists.
+    pub optional_shims: Vec<String>,
+}
+
+impl Config {
+    pub fn load(invocation: &Invocation) -> Result<Self> {
+        let mut config = Self::without_workspace(Home::locate(invocation)?);
+        let found = lookup::find(&config.home, invocation);
+        config.policy.layers.extend(found.layers);
+        config.audits_all |= found.workspace.as_ref().is_some_and(Workspace::audits_all);
+        (config.workspace, config.missing, config.outermost) = (found.workspace, found.missing, found.outermost);
+        Ok(config)
+    }
+
+    pub fn without_workspace(home: Home) -> Self {
+        let built_in = parse::parse(BUILT_IN, Scope::BuiltIn);
+        let mut config = Self {
+            policy: Policy { layers: vec![built_in.layer] },
+            audits_all: false,
+            faults: Vec::new(),
+            has_unreadable_file: false,
+            workspace: None,
+            missing: None,
+            outermost: None,
+            optional_shims: built_in.optional_shims,
+            home,
+        };
+        for (file, is_reachable) in
+            [(Path::new(SYSTEM_FILE), Ok(())), (&config.home.config(), links::check(&config.home))]
+        {
+            let parsed = match is_reachable.and_then(|()| text::read_if_there(file)) {
+                Ok(None) => continue,
+                Ok(Some(text)) => parse::parse(&text, Scope::Machine(file)),
+                Err(fault) => {
+                    config.has_unreadable_file = true;
+                    Parsed::unreadable(file, fault)
+                }
+            };
+            config.audits_all |= parsed.audits_all;
+            config.faults.extend(parsed.fault);
+            config.policy.layers.push(parsed.layer);
+        }
+        config
+    }
+
+    /// The first fault in any of the files.
+    pub fn fault(&self) -> Option<&Failure> {
+        self.faults.first().or_else(|| self.workspace.as_ref()?.fault())
+    }
+
+    /// A `config.toml` of which not one line could be read, so that any of its blocks may be lifted.
+    pub fn unreadable_file(&self) -> Option<&Failure> {
+        self.faults.first().filter(|_| self.has_unreadable_file)
+    }
+
+    /// Why some rules may be unknown.
+    pub fn unknown_rules(&self) -> Option<Failure> {
+        let damaged = self.missing.as_ref().filter(|missing| missing.is_damaged);
+        self.faults.first().cloned().or_else(|| damaged.map(Missing::failure))
+    }
+
+    /// Why rules hold here that the nearest file does not have, and the way out.
+    pub fn why_rules_are_held(&self) -> Option<Failure> {
+        let untrusted = self.workspace.as_ref().filter(|workspace| !workspace.is_trusted);
+        let untrusted =
+            || untrusted.and_then(|found| found.fault().cloned().or_else(|| found.trusted(&self.home).err()));
+        self.missing.as_ref().map(Missing::failure).or_else(untrusted)
+    }
+
+    /// The workspace's directory. With no `.dual.toml`, that is the git root or else the current one.
+    pub fn root(&self, invocation: &Invocation) -> Result<PathBuf> {
+        let missing = self.missing.as_ref().map(|missing| &missing.root);
+        if let Some(root) = missing.or(self.workspace.as_ref().map(|workspace| &workspace.root)) {
+            return Ok(root.clone());
+        }
+        let directory = invocation.working_directory()?;
+        Ok(git::Repository::around(directory).map_or(directory.into(), |repository| repository.top))
+    }
+
+    /// The workspace to run in.
+    pub fn trusted(&self, invocation: &Invocation) -> Result<TrustedWorkspace> {
+        if let Some(fault) = self.fault() {
+            return Err(fault.clone());
+        }
+        if let Some(missing) = self.missing.as_ref().filter(|missing| missing.has_container) {
+            return Err(missing.failure());
+        }
+        match &self.workspace {
+            Some(workspace) => workspace.trusted(&self.home),
+            None => TrustedWorkspace::bare(&self.home, &self.root(invocation)?),
+        }
+    }
+}

@@ -1,0 +1,248 @@
+//! Parses one TOML file. It reads on past a fault, so that the file's blocks still hold.
+
+use std::path::{Path, PathBuf};
+
+use toml::de::{DeTable, DeValue};
+
+use super::settings::{Build, MountRequest, Settings, Source, resolve, shell_command};
+use super::values::{Checked, Document, Entry, Fault};
+use super::{rules, text};
+use crate::common::model::record;
+use crate::common::model::report::{Failure, closest};
+use crate::host::policy::{Action, Layer, Origin, Route};
+
+const MACHINE_KEYS: &[&str] = &["version", "guard", "commands", "extra_commands"];
+pub const WORKSPACE_KEYS: &[&str] = &[
+    "version",
+    "guard",
+    "commands",
+    "extra_commands",
+    "env",
+    "image",
+    "dockerfile",
+    "devcontainer",
+    "container",
+    "setup",
+    "ports",
+    "network",
+    "home",
+    "mounts",
+    "anonymous_volumes",
+];
+
+#[derive(Debug, Clone, Copy)]
+pub enum Scope<'a> {
+    BuiltIn,
+    /// The system's or the user's file.
+    Machine(&'a Path),
+    Workspace(&'a Path),
+}
+
+#[derive(Debug, Default)]
+pub struct Parsed {
+    pub layer: Layer,
+    pub audits_all: bool,
+    pub optional_shims: Vec<String>,
+    pub settings: Settings,
+    pub devcontainer: Option<PathBuf>,
+    /// Some of `setup` is devcontainer.json's.
+    pub has_create_commands: bool,
+    pub warnings: Vec<String>,
+    /// The first one.
+    pub fault: Option<Failure>,
+}
+
+pub fn parse(text: &str, scope: Scope<'_>) -> Parsed {
+    let (file, keys) = match scope {
+        Scope::BuiltIn => (None, &["guard", "commands", "shim_if_installed"][..]),
+        Scope::Machine(file) => (Some(file), MACHINE_KEYS),
+        Scope::Workspace(file) => (Some(file), WORKSPACE_KEYS),
+    };
+    let mut parsed = Parsed::default();
+    parsed.layer.only_tightens = matches!(scope, Scope::Workspace(_));
+    let document = Document::new(file, text);
+    let (table, errors) = DeTable::parse_recoverable(text);
+    let offset = |error: &toml::de::Error| error.span().map_or(0, |span| span.start);
+    if let Some(error) = errors.iter().min_by_key(|error| offset(error)) {
+        let is_deep = error.message().contains("recurs");
+        parsed.note(Err(Fault {
+            origin: document.origin(offset(error)),
+            cause: if is_deep { "nested deeper than the limit of 80 levels".into() } else { error.message().into() },
+            hint: text::syntax_hint(text, document.origin(offset(error)).line, "TOML"),
+        }));
+    }
+
+    let base = file.and_then(Path::parent).unwrap_or(Path::new("/"));
+    let mut seen: Vec<&str> = Vec::new();
+    for entry in document.entries(table.get_ref()) {
+        if parsed.layer.only_tightens && is_foreign_table(&entry) {
+            parsed.warnings.push(format!(
+                "{}: dual does not know the table [{}], and ignores it",
+                entry.origin(),
+                entry.key
+            ));
+            continue;
+        }
+        let outcome = entry.name(keys, &mut seen).and_then(|name| parsed.take(name, entry, base, &seen));
+        parsed.note(outcome);
+    }
+    if parsed.layer.broken.is_some() {
+        rules::salvage(text, &document, &mut parsed.layer);
+    }
+    parsed
+}
+
+/// Another tool's table, as opposed to a misspelling of one of ours.
+fn is_foreign_table(entry: &Entry<'_>) -> bool {
+    let is_table_list = |list: &toml::de::DeArray<'_>| list.first().is_some_and(|item| item.get_ref().is_table());
+    (entry.value.is_table() || entry.value.as_array().is_some_and(is_table_list))
+        && closest(entry.key, WORKSPACE_KEYS).is_none()
+}
+
+impl Parsed {
+    /// Nothing is known of such a file, not even that it has no lock.
+    pub fn unreadable(file: &Path, fault: Failure) -> Self {
+        let origin = Some(Origin { file: Some(file.into()), line: 1 });
+        Self {
+            layer: Layer { broken: origin.clone(), locked: origin, ..Layer::default() },
+            fault: Some(fault),
+            ..Self::default()
+        }
+    }
+
+    pub fn note(&mut self, outcome: Checked<()>) {
+        if let (Err(fault), None) = (outcome, &self.fault) {
+            self.fault = Some(Failure::new(format!("{}: {}", fault.origin, fault.cause)).hint(fault.hint));
+            self.layer.broken = Some(fault.origin);
+        }
+    }
+
+    fn take(&mut self, name: &str, entry: Entry<'_>, base: &Path, seen: &[&str]) -> Checked<()> {
+        let sources = ["image", "dockerfile", "devcontainer", "container"];
+        if let Some(other) =
+            seen.iter().find(|other| sources.contains(other) && sources.contains(&name) && **other != name)
+        {
+            return Err(entry.fault(
+                format!("`{name}` and `{other}` both say where the container comes from"),
+                "keep one of the two",
+            ));
+        }
+        let settings = &mut self.settings;
+        match name {
+            "version" if integer(&entry) == Some(1) => {}
+            "version" => {
+                return Err(entry.fault("this dual reads only `version = 1`", "upgrade dual, or remove the key"));
+            }
+            "guard" => rules::guard(entry, self)?,
+            "commands" => rules::commands(entry, "", self)?,
+            "extra_commands" => {
+                for item in entry.items()? {
+                    self.layer.commands.push(rules::command(&item, item.text()?, Action::Route(Route::Container))?);
+                }
+            }
+            "shim_if_installed" => {
+                self.optional_shims =
+                    entry.items()?.iter().map(|item| item.text().map(String::from)).collect::<Checked<_>>()?;
+            }
+            "env" => settings.env = entry.entries()?.iter().map(variable).collect::<Checked<_>>()?,
+            "image" if entry.text()?.trim().eq_ignore_ascii_case("host") => settings.source = Source::Host,
+            "image" => settings.source = Source::Image(engine_name(&entry, "/:@")?),
+            "container" => settings.source = Source::Attached(engine_name(&entry, "")?),
+            "dockerfile" => {
+                let dockerfile = resolve(base, entry.text()?);
+                settings.source = Source::Build(Build { dockerfile, context: base.into(), options: Vec::new() });
+            }
+            "devcontainer" => self.devcontainer = Some(resolve(base, entry.text()?)),
+            "setup" => settings.setup.push(shell_command(entry.text()?)),
+            "network" => settings.shares_network = entry.choice(&["isolated", "host"])? == "host",
+            "home" => settings.private_home = entry.choice(&["shared", "private"])? == "private",
+            "ports" => {
+                for item in entry.items()? {
+                    let port = integer(&item).and_then(|number| u16::try_from(number).ok()).filter(|&port| port != 0);
+                    settings.add_port(port.ok_or_else(|| {
+                        item.fault("a port is a number from 1 to 65535", "for example: ports = [3000]")
+                    })?);
+                }
+            }
+            "mounts" => {
+                settings.mounts = entry.items()?.iter().map(|item| mount(item, base)).collect::<Checked<_>>()?
+            }
+            _ => settings.volumes = entry.items()?.iter().map(|item| volume(item, base)).collect::<Checked<_>>()?,
+        }
+        Ok(())
+    }
+}
+
+fn integer(entry: &Entry<'_>) -> Option<i64> {
+    match entry.value {
+        DeValue::Integer(number) => i64::from_str_radix(number.as_str(), number.radix()).ok(),
+        DeValue::String(text) => text.trim().parse().ok(),
+        _ => None,
+    }
+}
+
+/// These names go into the engine's URLs, where other characters would change the request.
+pub fn is_engine_name(name: &str, also: &str) -> bool {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "_.-".contains(c) || also.contains(c);
+    name.starts_with(|c: char| c.is_ascii_alphanumeric()) && name.chars().all(is_allowed) && !name.contains("/.")
+}
+
+fn engine_name(entry: &Entry<'_>, also: &str) -> Checked<String> {
+    let name = entry.text()?.trim();
+    if !is_engine_name(name, also) {
+        return Err(entry.fault(
+            format!("\"{name}\" is not a name that `{}` can have", entry.key),
+            "write it as `docker` lists it",
+        ));
+    }
+    Ok(name.into())
+}
+
+fn variable(entry: &Entry<'_>) -> Checked<(String, String)> {
+    let value = match entry.value {
+        DeValue::String(text) => text.to_string(),
+        DeValue::Integer(_) => integer(entry).ok_or_else(|| entry.mistyped("text in quotes", "\"1\""))?.to_string(),
+        DeValue::Float(number) => number.as_str().into(),
+        DeValue::Boolean(flag) => flag.to_string(),
+        _ => {
+            return Err(
+                entry.mistyped("text", "NODE_ENV = \"development\"; keys that are not variables go above [env]")
+            );
+        }
+    };
+    if entry.key.is_empty() || entry.key.contains(['=', '\0']) || value.contains('\0') {
+        return Err(entry.fault(
+            format!("`{}` cannot be a variable", entry.key),
+            "a name has no `=`, and neither name nor value a NUL",
+        ));
+    }
+    Ok((entry.key.into(), value))
+}
+
+fn mount(item: &Entry<'_>, base: &Path) -> Checked<MountRequest> {
+    let text = item.text()?;
+    let (path, read_only) = match text.rsplit_once(':') {
+        Some((path, mode)) if mode.eq_ignore_ascii_case("ro") => (path, true),
+        Some((path, mode)) if mode.eq_ignore_ascii_case("rw") => (path, false),
+        _ => (text, false),
+    };
+    let target = resolve(base, path);
+    if path.contains(":/") || target.parent().is_none() {
+        return Err(item.fault(
+            format!("cannot mount \"{text}\""),
+            "name one host path below /, with `:ro` if you like; it appears at that same path",
+        ));
+    }
+    Ok(MountRequest { source: record::Source::Host(target.clone()), target, read_only })
+}
+
+fn volume(item: &Entry<'_>, base: &Path) -> Checked<PathBuf> {
+    let path = resolve(base, item.text()?);
+    if base.starts_with(&path) {
+        return Err(item.fault(
+            format!("a volume at {} would hide the workspace", path.display()),
+            "name a directory in it, such as \"node_modules\"",
+        ));
+    }
+    Ok(path)
+}

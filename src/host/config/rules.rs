@@ -1,0 +1,124 @@
+//! The `[commands]` and `[guard]` tables.
+
+use super::parse::{Parsed, WORKSPACE_KEYS};
+use super::values::{Checked, Document, Entry};
+use crate::host::policy::{Action, Class, CommandRule, Layer, Route, Treatment};
+use crate::host::state::shims;
+
+const GUARD_KEYS: &[&str] = &["stop", "remove", "down", "prune", "build", "disposable", "locked", "audit"];
+
+/// `prefix` is for a bare dotted key, which TOML reads as nested tables: `python3.12 = "host"`.
+pub fn commands(table: Entry<'_>, prefix: &str, parsed: &mut Parsed) -> Checked<()> {
+    for entry in table.entries()? {
+        let line = format!("{prefix}{}", entry.key);
+        if entry.value.is_table() {
+            commands(entry, &format!("{line}."), parsed)?;
+            continue;
+        }
+        let action = match entry.choice(&["container", "host", "auto", "block"]) {
+            Ok("container") => Action::Route(Route::Container),
+            Ok("host") => Action::Route(Route::Host),
+            Ok("auto") => Action::Route(Route::Auto),
+            Ok(_) => Action::Block,
+            Err(mut fault) => {
+                if WORKSPACE_KEYS.contains(&entry.key) {
+                    fault.hint = format!("move `{}` above the first [table]", entry.key);
+                }
+                parsed.note(Err(fault));
+                Action::Route(Route::Unknown)
+            }
+        };
+        let outcome = command(&entry, &line, action).map(|rule| parsed.layer.commands.push(rule));
+        parsed.note(outcome);
+    }
+    Ok(())
+}
+
+pub fn command(entry: &Entry<'_>, line: &str, action: Action) -> Checked<CommandRule> {
+    let words: Vec<String> = line.split_whitespace().map(String::from).collect();
+    if !words.first().is_some_and(|name| shims::is_valid_name(name)) {
+        return Err(entry.fault(
+            format!("\"{line}\" does not start with a command's name"),
+            "give the bare name, such as \"npm publish\"",
+        ));
+    }
+    Ok(CommandRule { words, action, origin: entry.origin() })
+}
+
+pub fn guard(table: Entry<'_>, parsed: &mut Parsed) -> Checked<()> {
+    let mut seen: Vec<&str> = Vec::new();
+    for entry in table.entries()? {
+        let outcome = entry.name(GUARD_KEYS, &mut seen).and_then(|name| guard_key(name, entry, parsed));
+        parsed.note(outcome);
+    }
+    Ok(())
+}
+
+fn guard_key(name: &str, entry: Entry<'_>, parsed: &mut Parsed) -> Checked<()> {
+    let layer = &mut parsed.layer;
+    let mut lifts = false;
+    match (name, Class::named(name)) {
+        (_, Some(class)) => {
+            let treatment = treatment(&entry)?;
+            lifts = treatment == Treatment::Allow;
+            layer.guard.push((class, treatment, entry.origin()));
+        }
+        ("disposable", _) => {
+            lifts = true;
+            for item in entry.items()? {
+                layer.disposable.push((item.text()?.into(), item.origin()));
+            }
+        }
+        ("locked", _) => {
+            let is_locked = entry.value.as_bool().ok_or_else(|| entry.mistyped("true or false", "locked = true"))?;
+            layer.locked = is_locked.then(|| entry.origin());
+        }
+        _ => parsed.audits_all = entry.choice(&["guard", "all"])? == "all",
+    }
+    if lifts && layer.only_tightens {
+        parsed.warnings.push(format!("{}: a workspace cannot lift a block, so `{name}` has no effect", entry.origin()));
+    }
+    Ok(())
+}
+
+fn treatment(entry: &Entry<'_>) -> Checked<Treatment> {
+    if !entry.value.is_table() {
+        return Ok(match entry.choice(&["block", "confirm", "allow"])? {
+            "block" => Treatment::Block,
+            "confirm" => Treatment::Confirm,
+            _ => Treatment::Allow,
+        });
+    }
+    let [target] = entry.entries()?[..] else {
+        return Err(entry.fault(
+            format!("`{}` takes one key, `redirect`", entry.key),
+            "for example: build = { redirect = \"nerdctl\" }",
+        ));
+    };
+    target.name(&["redirect"], &mut Vec::new())?;
+    Ok(Treatment::Redirect(target.text()?.trim().into()))
+}
+
+/// A syntax error can hide the lines after it from the parser. So in a broken file, any line that
+/// looks like a lock is one, and any that looks like a command's rule refuses that command.
+pub fn salvage(text: &str, document: &Document<'_>, layer: &mut Layer) {
+    let mut offset = 0;
+    for line in text.split_inclusive('\n') {
+        let origin = document.origin(offset);
+        offset += line.len();
+        let Some((key, value)) = line.split('#').next().and_then(|line| line.split_once('=')) else { continue };
+        let bare = |text: &str| text.trim().trim_matches(['"', '\'', '“', '”']).to_string();
+        let (key, value) = (bare(key), bare(value).to_lowercase());
+        let words: Vec<String> = key.split_whitespace().map(String::from).collect();
+        if crate::common::model::report::closest(&key, &["locked"]).is_some() && value != "false" {
+            layer.locked.get_or_insert(origin);
+        } else if !words.is_empty() && Class::named(&key).is_none() {
+            let action = match value.as_str() {
+                "block" => Action::Block,
+                "container" | "auto" => Action::Route(Route::Container),
+                _ => continue,
+            };
+            layer.commands.push(CommandRule { words, action, origin });
+        }
+    }
+}

@@ -1,0 +1,170 @@
+use std::path::Path;
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::devcontainer::{self, Place};
+use super::parse::{Parsed, Scope, parse};
+use super::settings::Settings;
+use super::*;
+use crate::common::model::record;
+
+/// The built-in layer, then the system's, the user's and the workspace's.
+pub fn policy([system, user, workspace]: [&str; 3]) -> Policy {
+    let file = Path::new("/w/file");
+    let scoped = [
+        (BUILT_IN, Scope::BuiltIn),
+        (system, Scope::Machine(file)),
+        (user, Scope::Machine(file)),
+        (workspace, Scope::Workspace(file)),
+    ];
+    Policy { layers: scoped.into_iter().map(|(text, scope)| parse(text, scope).layer).collect() }
+}
+
+fn workspace(text: &str) -> Parsed {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, text).unwrap();
+    parse(&text::read(file.path()).unwrap(), Scope::Workspace(Path::new("/w/app/.dual.toml")))
+}
+
+fn container(text: &str) -> Result<(Settings, Vec<String>)> {
+    let invocation = Invocation { environment: vec![("NAME".into(), "value".into())], ..Invocation::default() };
+    let place =
+        Place { file: Path::new("/w/.devcontainer/d.json"), root: Path::new("/w"), id: "id", invocation: &invocation };
+    let mut settings = Settings::default();
+    devcontainer::apply(text, &place, &mut settings).map(|warnings| (settings, warnings))
+}
+
+const SAMPLE: &str = r#"image = "node:22"
+setup = """
+npm ci
+npm run build"""
+ports = [3000]
+network = "host"
+home = "private"
+mounts = ["../lib", "/data:ro"]
+anonymous_volumes = ["node_modules"]
+extra_commands = ["cargo"]
+
+[env]
+NODE_ENV = "development"
+
+[commands]
+"npm publish" = "host"
+"#;
+
+#[test]
+fn the_built_in_table_has_no_fault() {
+    assert!(parse(BUILT_IN, Scope::BuiltIn).fault.is_none());
+}
+
+#[test]
+fn every_key_is_read() {
+    let Parsed { settings, layer, fault: None, .. } = workspace(SAMPLE) else { panic!("a fault") };
+    assert_eq!(settings.source, Source::Image("node:22".into()));
+    assert_eq!(settings.setup, [["/bin/sh", "-c", "npm ci\nnpm run build"]]);
+    assert_eq!((&settings.ports[..], settings.shares_network, settings.private_home), (&[3000][..], true, true));
+    let mounts: Vec<_> =
+        settings.mounts.iter().map(|mount| (mount.target.to_str().unwrap(), mount.read_only)).collect();
+    assert_eq!(mounts, [("/w/lib", false), ("/data", true)]);
+    assert_eq!(settings.volumes, [Path::new("/w/app/node_modules")]);
+    assert_eq!(settings.env, [("NODE_ENV".into(), "development".into())]);
+    assert_eq!(layer.commands.iter().map(|rule| rule.origin.line).collect::<Vec<_>>(), [10, 16]);
+}
+
+#[test]
+fn a_file_as_people_save_it_gives_the_clean_result() {
+    let clean = workspace(SAMPLE);
+    for text in [
+        format!("\u{feff}{}", SAMPLE.replace('\n', "\r\n")),
+        SAMPLE
+            .replace("image", "Image")
+            .replace("[commands]", "[COMMANDS]")
+            .replace("\"host\"", "\"Host\"")
+            .replace(":ro", ":RO"),
+        SAMPLE.replace('\n', "\r"),
+        SAMPLE.replace("3000", "\"3000\", 3_000,").trim_end().into(),
+    ] {
+        let parsed = workspace(&text);
+        assert!(parsed.fault.is_none(), "{:?}", parsed.fault);
+        assert_eq!((&parsed.settings, &parsed.layer.commands), (&clean.settings, &clean.layer.commands));
+    }
+}
+
+#[test]
+fn a_fault_has_its_line_its_cause_and_a_next_step() {
+    for (text, expected) in [
+        ("\nport = [1]", ":2: unknown key `port`\nhint: did you mean `ports`?"),
+        ("[comands]\nx = 'host'", ":1: unknown key `comands`\nhint: did you mean `commands`?"),
+        ("[guard]\nstop = 'confrim'", ":2: `stop` cannot be \"confrim\"\nhint: did you mean `confirm`?"),
+        ("image = 'a'\nImage = 'b'", ":2: `image` is given twice"),
+        ("image = 'a'\ncontainer = 'b'", ":2: `container` and `image` both say"),
+        ("container = '../images/x'", ":1: \"../images/x\" is not a name"),
+        ("ports = 3000", ":1: `ports` takes a list, not this integer"),
+        ("ports = [\n1,\n70000]", ":3: a port is a number from 1 to 65535"),
+        ("mounts = ['/a:/b']", ":1: cannot mount \"/a:/b\""),
+        ("anonymous_volumes = ['..']", "would hide the workspace"),
+        ("extra_commands = ['../x']", "does not start with a command's name"),
+        ("[commands]\nimage = 'node:22'", "hint: move `image` above the first [table]"),
+        ("version = 2", "upgrade dual"),
+        ("image = node", ":1: "),
+        ("image\u{a0}= 'a'", "that line has U+00A0"),
+        ("```toml\nimage = 'a'\n```", "Markdown fence"),
+    ] {
+        let fault = workspace(text).fault.unwrap().text();
+        assert!(
+            fault.starts_with("dual: /w/app/.dual.toml:") && fault.contains(expected) && fault.contains("\nhint: "),
+            "{fault}"
+        );
+    }
+}
+
+#[test]
+fn devcontainer_variables_and_mounts_are_read() {
+    let (settings, warnings) = container(
+        r#"{ "Image": "x", "name": "n", "forwardPorts": [3000.0, "localhost:80"], "runArgs": [],
+            "containerEnv": { "A": "${localEnv:NAME}-${localEnv:UNSET}-${localEnv:UNSET:a:b}-${devcontainerId}-${HOME}-${" },
+            "mounts": ["type=bind,\"src=/a,b\",dst=/c,ro=false", "target=/v", "type=tmpfs,destination=/t"] }"#,
+    )
+    .unwrap();
+    assert_eq!(settings.ports, [3000, 80]);
+    assert_eq!(settings.container_env, [("A".into(), "value--a:b-id-${HOME}-${".into())]);
+    let sources: Vec<_> = settings.mounts.iter().map(|mount| (mount.source.clone(), mount.read_only)).collect();
+    assert_eq!(
+        sources,
+        [
+            (record::Source::Host("/a,b".into()), false),
+            (record::Source::Volume(String::new()), false),
+            (record::Source::Memory, false)
+        ]
+    );
+    assert_eq!(warnings, ["/w/.devcontainer/d.json: dual does not apply `runArgs`"]);
+}
+
+#[test]
+fn devcontainer_faults_are_named() {
+    for (text, expected) in [
+        ("{\n\"image\": \"x\"\n\"a\": 1}", "d.json:2: "),
+        ("{\"image\": \"x\",\n\"forwardPorts\": [0]}", "d.json:2: `forwardPorts` takes ports"),
+        ("{\"image\": \"x\", \"IMAGE\": \"y\"}", "given twice"),
+        ("{\"image\": \"x\", \"mounts\": [\"source=a\"]}", "`mounts` takes"),
+        ("{\"dockerComposeFile\": \"c.yml\"}", "neither `image` nor `build.dockerfile`"),
+        ("", "does not hold an object"),
+        (&"[".repeat(100_000), "limit of 512 levels"),
+    ] {
+        let fault = container(text).unwrap_err().message;
+        assert!(fault.contains(expected), "{fault}");
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 500, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn damage_above_a_block_never_lifts_it(at in 0..SAMPLE.len(), damage in r#"["'\[\]{}=,#\\\né ]{1,3}"#) {
+        let text = format!("{}{damage}{}yarn = \"block\"\n", &SAMPLE[..at], &SAMPLE[at..]);
+        let parsed = parse(&text, Scope::Workspace(Path::new("/w/file")));
+        let is_kept = parsed.layer.commands.iter().any(|rule| rule.words == ["yarn"] && rule.action == crate::host::policy::Action::Block);
+        prop_assert!(is_kept || parsed.fault.is_none(), "{}", text);
+    }
+}

@@ -1,0 +1,33 @@
+//! Fills in what an earlier release did not store, before any command can change what it rests on.
+
+use std::path::PathBuf;
+
+use super::workspace::{FILE_NAME, Workspace, trust_records};
+use crate::common::model::invocation::Invocation;
+use crate::common::model::report::Result;
+use crate::host::state::Home;
+use crate::host::state::last_trusted::LastTrusted;
+use crate::host::state::slot::Slot;
+use crate::host::state::trust::Records;
+
+pub fn run(home: &Home, invocation: &Invocation) -> Result<()> {
+    let records = Slot::all(home).into_iter().filter_map(|slot| slot.record()).filter(|record| !record.is_bare);
+    let with_container: Vec<PathBuf> = records.map(|record| record.shape.workspace).collect();
+    for root in Records::workspaces(home).chain(with_container.iter().cloned()) {
+        if root.join(FILE_NAME).is_file() {
+            let workspace = Workspace::read(home, root.clone(), invocation);
+            // Asking is what records the mounts that are in use.
+            let _ = workspace.trusted(home);
+            if with_container.contains(&root) {
+                workspace.remember();
+            }
+        }
+    }
+    for root in with_container {
+        let last = LastTrusted::of(home, &root);
+        if let Some(text) = trust_records(home, &root).latest().filter(|_| !last.exists()) {
+            last.save(&text)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,118 @@
+//! Reads TOML values, with errors that give the file, the line and the cause.
+
+use std::path::Path;
+
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use crate::common::model::report::closest;
+use crate::host::policy::Origin;
+
+/// A key and its value, as written in a file.
+#[derive(Clone, Copy)]
+pub struct Entry<'a> {
+    pub key: &'a str,
+    pub value: &'a DeValue<'a>,
+    offset: usize,
+    document: &'a Document<'a>,
+}
+
+pub struct Document<'a> {
+    file: Option<&'a Path>,
+    line_starts: Vec<usize>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Fault {
+    pub origin: Origin,
+    pub cause: String,
+    pub hint: String,
+}
+
+pub type Checked<T> = Result<T, Fault>;
+
+impl<'a> Document<'a> {
+    pub fn new(file: Option<&'a Path>, text: &str) -> Self {
+        Self { file, line_starts: text.match_indices('\n').map(|(offset, _)| offset + 1).collect() }
+    }
+
+    pub fn origin(&self, offset: usize) -> Origin {
+        Origin { file: self.file.map(Into::into), line: self.line_starts.partition_point(|&start| start <= offset) + 1 }
+    }
+
+    pub fn entries(&'a self, table: &'a DeTable<'a>) -> Vec<Entry<'a>> {
+        let entry = |(key, value): (&'a Spanned<_>, &'a Spanned<DeValue<'a>>)| {
+            let name: &'a std::borrow::Cow<'a, str> = key.get_ref();
+            Entry { key: name, value: value.get_ref(), offset: key.span().start, document: self }
+        };
+        table.iter().map(entry).collect()
+    }
+}
+
+impl<'a> Entry<'a> {
+    pub fn origin(&self) -> Origin {
+        self.document.origin(self.offset)
+    }
+
+    pub fn fault(&self, cause: impl Into<String>, hint: impl Into<String>) -> Fault {
+        Fault { origin: self.origin(), cause: cause.into(), hint: hint.into() }
+    }
+
+    pub fn mistyped(&self, wanted: &str, example: &str) -> Fault {
+        self.fault(
+            format!("`{}` takes {wanted}, not this {}", self.key, self.value.type_str()),
+            format!("for example: {example}"),
+        )
+    }
+
+    /// Which of the keys this is, in any letter case, and not for the second time.
+    pub fn name(&self, keys: &[&'static str], seen: &mut Vec<&'static str>) -> Checked<&'static str> {
+        let Some(&name) = keys.iter().find(|key| key.eq_ignore_ascii_case(self.key)) else {
+            return Err(self.fault(format!("unknown key `{}`", self.key), suggest(self.key, keys)));
+        };
+        if seen.contains(&name) {
+            return Err(self.fault(format!("`{name}` is given twice"), "keep one of the two"));
+        }
+        seen.push(name);
+        Ok(name)
+    }
+
+    pub fn text(&self) -> Checked<&'a str> {
+        match self.value.as_str() {
+            Some(text) if text.trim().is_empty() => {
+                Err(self.fault(format!("`{}` is empty", self.key), "fill it in, or remove it"))
+            }
+            Some(text) if text.contains('\0') => {
+                Err(self.fault(format!("`{}` has a NUL in it", self.key), "remove the \\u0000"))
+            }
+            Some(text) => Ok(text),
+            None => Err(self.mistyped("text in quotes", "\"...\"")),
+        }
+    }
+
+    pub fn choice(&self, choices: &[&'static str]) -> Checked<&'static str> {
+        let text =
+            self.value.as_str().ok_or_else(|| self.mistyped("a word in quotes", &format!("\"{}\"", choices[0])))?;
+        let choice = choices.iter().find(|choice| choice.eq_ignore_ascii_case(text.trim()));
+        choice
+            .copied()
+            .ok_or_else(|| self.fault(format!("`{}` cannot be \"{text}\"", self.key), suggest(text, choices)))
+    }
+
+    pub fn items(&self) -> Checked<Vec<Self>> {
+        let items = self.value.as_array().ok_or_else(|| self.mistyped("a list", &format!("{} = [...]", self.key)))?;
+        Ok(items.iter().map(|item| Self { value: item.get_ref(), offset: item.span().start, ..*self }).collect())
+    }
+
+    pub fn entries(&self) -> Checked<Vec<Self>> {
+        let table = self.value.as_table().ok_or_else(|| self.mistyped("a table", &format!("[{}]", self.key)))?;
+        Ok(self.document.entries(table))
+    }
+}
+
+fn suggest(word: &str, choices: &[&str]) -> String {
+    match closest(word, choices) {
+        Some(meant) => format!("did you mean `{meant}`?"),
+        None => format!("use one of: {}", choices.join(", ")),
+    }
+}

@@ -1,0 +1,316 @@
+//! Reads a workspace, and checks that its files are the ones that were trusted.
+
+use std::path::{Path, PathBuf};
+
+use super::git::{Repository, is_git_directory};
+use super::implied::{self, Cause, ImpliedMount};
+use super::parse::{Parsed, Scope, parse};
+use super::settings::{MountRequest, Settings, Source};
+use super::{devcontainer, text};
+use crate::common::model::invocation::Invocation;
+use crate::common::model::record::{self, Access};
+use crate::common::model::report::{self, Failure, Result};
+use crate::host::policy::{Action, CommandRule, Layer};
+use crate::host::state::last_trusted::LastTrusted;
+use crate::host::state::slot::Slot;
+use crate::host::state::trust::{Records, Trust};
+use crate::host::state::{Home, digest, user_home};
+
+pub const FILE_NAME: &str = ".dual.toml";
+
+/// A `.dual.toml` and the files it names, as they are now.
+pub struct Workspace {
+    pub root: PathBuf,
+    pub file: PathBuf,
+    pub is_trusted: bool,
+    /// The Dockerfile and devcontainer.json that it names.
+    pub named_files: Vec<PathBuf>,
+    repository: Option<Repository>,
+    text: String,
+    parsed: Parsed,
+    records: Records,
+    trust: Trust,
+    last_trusted: LastTrusted,
+    /// Of the bytes that were parsed.
+    hash: String,
+    fingerprint: String,
+}
+
+/// A workspace whose settings may be acted on. Only the trust check makes one.
+#[derive(Debug, Clone)]
+pub struct TrustedWorkspace {
+    pub home: Home,
+    pub slot: Slot,
+    pub root: PathBuf,
+    /// The repository and the sibling packages.
+    pub implied_mounts: Vec<PathBuf>,
+    pub settings: Settings,
+    /// Changes when the container must be made anew.
+    pub fingerprint: String,
+    /// It has no `.dual.toml`.
+    pub is_bare: bool,
+    _checked: (),
+}
+
+impl Workspace {
+    pub fn read(home: &Home, root: PathBuf, invocation: &Invocation) -> Self {
+        let file = root.join(FILE_NAME);
+        let (text, mut parsed) = match text::read(&file) {
+            Ok(text) => (text.clone(), parse(&text, Scope::Workspace(&file))),
+            Err(fault) => (String::new(), Parsed::unreadable(&file, fault)),
+        };
+        let repository = Repository::around(&root);
+        let records = records_about(home, &root, repository.as_ref());
+        // Taken before devcontainer.json is merged in, as its variables differ from caller to caller.
+        let own_settings = settings_json(&parsed.settings);
+        let named = read_named_files(&mut parsed, &root, home, invocation).unwrap_or_else(|fault| {
+            parsed.fault.get_or_insert(fault);
+            Vec::new()
+        });
+        let with_named = |first: &[u8]| {
+            digest(&[first].into_iter().chain(named.iter().map(|(_, bytes)| &bytes[..])).collect::<Vec<&[u8]>>())
+        };
+        let (hash, fingerprint) = (with_named(text.as_bytes()), with_named(&own_settings));
+        let trust = records.check(&hash, &text);
+        Self {
+            is_trusted: parsed.fault.is_none() && matches!(trust, Trust::Accepted { .. }),
+            trust,
+            last_trusted: LastTrusted::of(home, &root),
+            named_files: named.into_iter().map(|(file, _)| file).collect(),
+            root,
+            file,
+            repository,
+            text,
+            parsed,
+            records,
+            hash,
+            fingerprint,
+        }
+    }
+
+    pub fn fault(&self) -> Option<&Failure> {
+        self.parsed.fault.as_ref()
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.parsed.settings
+    }
+
+    pub fn implied_mounts(&self) -> Vec<ImpliedMount> {
+        implied::find(&self.root, self.repository.as_ref(), self.settings())
+    }
+
+    /// The layer as it is written, trusted or not.
+    pub fn written_layer(&self) -> &Layer {
+        &self.parsed.layer
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = self.parsed.warnings.clone();
+        let settings = self.settings();
+        let shapes_container = settings.shares_network
+            || settings.private_home
+            || !settings.mounts.is_empty()
+            || !settings.volumes.is_empty();
+        if matches!(settings.source, Source::Attached(_)) && shapes_container {
+            warnings.push(
+                "`network`, `home`, `mounts` and `anonymous_volumes` have no effect on an attached container".into(),
+            );
+        }
+        let holds_home = user_home().is_ok_and(|home| {
+            let is_mounted =
+                |mount: &MountRequest| !mount.read_only && mount.source == record::Source::Host(home.clone());
+            home.starts_with(&self.root) || settings.mounts.iter().any(is_mounted)
+        });
+        if self.parsed.has_create_commands && (!settings.private_home || holds_home) {
+            let next = if holds_home {
+                "read them before a command starts the container"
+            } else {
+                "add `home = \"private\"` to .dual.toml"
+            };
+            warnings.push(format!(
+                "devcontainer.json's commands expect a HOME of their own, and would get your real one; {next}"
+            ));
+        }
+        warnings
+    }
+
+    pub(super) fn audits_all(&self) -> bool {
+        self.is_trusted && self.parsed.audits_all
+    }
+
+    /// Until a change is trusted, what either version routes or blocks stays so.
+    pub(super) fn layer(&self) -> Layer {
+        let now = Layer { only_tightens: true, ..self.parsed.layer.clone() };
+        if self.is_trusted {
+            return now;
+        }
+        let text = self.last_trusted.text().or_else(|| self.records.latest());
+        let last = parse(&text.unwrap_or_default(), Scope::Workspace(&self.file)).layer;
+        let was_accepted = self.records.latest().is_some();
+        let both_pass = |rule: &&CommandRule| {
+            was_accepted && rule.passes() && last.commands.iter().any(|old| old.passes() && old.words == rule.words)
+        };
+        let passes: Vec<CommandRule> = now.commands.iter().filter(both_pass).cloned().collect();
+        let (mut layer, last) = (now.without_passes(), last.without_passes());
+        layer.commands.extend(passes.into_iter().chain(last.commands));
+        // Between rules for the same words the last wins.
+        layer.commands.sort_by_key(|rule| rule.action == Action::Block);
+        layer.guard.extend(last.guard);
+        layer.locked = layer.locked.or(last.locked);
+        layer
+    }
+
+    pub fn trust(&self) -> Result<()> {
+        if let Some(fault) = self.fault() {
+            return Err(fault.clone());
+        }
+        let mut mounts =
+            if let Trust::Accepted { mounts: Some(mounts) } = &self.trust { mounts.clone() } else { Vec::new() };
+        let implied = self.implied_mounts().into_iter().filter(|mount| mount.needs_trust);
+        mounts.extend(implied.flat_map(|mount| implied::spellings(&mount.path, &self.root)));
+        mounts.sort();
+        mounts.dedup();
+        self.records.add(&self.hash, &self.root, &self.text, mounts)?;
+        self.last_trusted.save(&self.text)
+    }
+
+    /// Notes that this version is in force here. A caller that may not write there goes on without.
+    pub fn remember(&self) {
+        if self.is_trusted {
+            let _ = self.last_trusted.save(&self.text);
+        }
+    }
+
+    pub fn revoke(&self) -> Result<()> {
+        self.records.revoke()
+    }
+
+    pub fn trusted(&self, home: &Home) -> Result<TrustedWorkspace> {
+        if let Trust::Damaged(record) = &self.trust {
+            return Err(Failure::new(format!("the trust record {} is damaged", record.display()))
+                .hint(format!("read {}, then run `dual trust` there", self.file.display())));
+        }
+        if !self.is_trusted {
+            let state = if self.records.latest().is_some() {
+                "or a file it names has changed, and is not trusted"
+            } else {
+                "is not trusted"
+            };
+            return Err(
+                Failure::new(format!("{} {state}", self.file.display())).hint("read it, then run `dual trust` there")
+            );
+        }
+        let implied = self.implied_mounts();
+        let accepted = self.accepted_mounts(home, &implied);
+        let is_accepted = |path: &Path| implied::spellings(path, &self.root).iter().any(|path| accepted.contains(path));
+        if let Some(mount) = implied.iter().find(|mount| mount.needs_trust && !is_accepted(&mount.path)) {
+            return Err(Failure::new(format!(
+                "mounting {}, {}, is not trusted",
+                mount.path.display(),
+                mount.cause.describe()
+            ))
+            .hint(format!("if the container may have it, run `dual trust` in {}", self.root.display())));
+        }
+        TrustedWorkspace::new(home, &self.root, implied, self.settings().clone(), self.fingerprint.clone())
+    }
+
+    fn accepted_mounts(&self, home: &Home, implied: &[ImpliedMount]) -> Vec<PathBuf> {
+        if let Trust::Accepted { mounts: Some(mounts) } = &self.trust {
+            return mounts.clone();
+        }
+        let slot = Slot::of(home, &self.root);
+        self.records.inherited_mounts(&slot.id, || {
+            let record = slot.record();
+            let was_mounted = |mount: &&ImpliedMount| {
+                let is_sound =
+                    mount.cause != Cause::Git || self.root.starts_with(&mount.path) || is_git_directory(&mount.path);
+                is_sound && record.as_ref().is_none_or(|record| record.shape.access(&mount.path) != Access::None)
+            };
+            implied.iter().filter(was_mounted).map(|mount| mount.path.clone()).collect()
+        })
+    }
+}
+
+impl TrustedWorkspace {
+    /// With no file there is nothing to trust, so what would need that is left out.
+    pub(super) fn bare(home: &Home, root: &Path) -> Result<Self> {
+        let settings = Settings::default();
+        let fingerprint = digest(&[&settings_json(&settings)]);
+        let (left_out, implied): (Vec<ImpliedMount>, Vec<ImpliedMount>) =
+            implied::find(root, Repository::around(root).as_ref(), &settings)
+                .into_iter()
+                .partition(|mount| mount.needs_trust);
+        for mount in left_out {
+            let message = format!("{}, {}, is not mounted", mount.path.display(), mount.cause.describe());
+            report::warn(&Failure::new(message).hint("`dual init` makes this a workspace, and trusts that"));
+        }
+        Ok(Self { is_bare: true, ..Self::new(home, root, implied, settings, fingerprint)? })
+    }
+
+    fn new(
+        home: &Home,
+        root: &Path,
+        implied: Vec<ImpliedMount>,
+        settings: Settings,
+        fingerprint: String,
+    ) -> Result<Self> {
+        if root.parent().is_none() || root.to_str().is_none() {
+            return Err(Failure::new(format!("{} cannot be a workspace", root.display()))
+                .hint("work in a directory below /, with a name in UTF-8"));
+        }
+        Ok(Self {
+            home: home.clone(),
+            slot: Slot::of(home, root),
+            root: root.into(),
+            implied_mounts: implied
+                .into_iter()
+                .filter(|mount| mount.cause != Cause::Link)
+                .map(|mount| mount.path)
+                .collect(),
+            settings,
+            fingerprint,
+            is_bare: false,
+            _checked: (),
+        })
+    }
+}
+
+pub(super) fn trust_records(home: &Home, root: &Path) -> Records {
+    records_about(home, root, Repository::around(root).as_ref())
+}
+
+fn records_about(home: &Home, root: &Path, repository: Option<&Repository>) -> Records {
+    match repository.filter(|repository| repository.is_member) {
+        Some(repository) => {
+            Records::about(home, &repository.common, root.strip_prefix(&repository.top).unwrap_or(root))
+        }
+        None => Records::about(home, &root.join(".git"), Path::new("")),
+    }
+}
+
+fn settings_json(settings: &Settings) -> Vec<u8> {
+    serde_json::to_vec(settings).unwrap_or_default()
+}
+
+fn read_named_files(
+    parsed: &mut Parsed,
+    root: &Path,
+    home: &Home,
+    invocation: &Invocation,
+) -> Result<Vec<(PathBuf, Vec<u8>)>> {
+    let mut named = Vec::new();
+    if let Some(path) = &parsed.devcontainer {
+        let file = if path.is_dir() { path.join("devcontainer.json") } else { path.clone() };
+        let text = text::read(&file)?;
+        let place = devcontainer::Place { file: &file, root, id: &Slot::of(home, root).id, invocation };
+        let own_commands = parsed.settings.setup.len();
+        parsed.warnings.extend(devcontainer::apply(&text, &place, &mut parsed.settings)?);
+        parsed.has_create_commands = parsed.settings.setup.len() > own_commands;
+        named.push((file, text.into_bytes()));
+    }
+    if let Source::Build(build) = &parsed.settings.source {
+        named.push((build.dockerfile.clone(), text::bytes(&build.dockerfile)?));
+    }
+    Ok(named)
+}

@@ -1,0 +1,158 @@
+//! Reads the event that an agent sends on stdin.
+//!
+//! Agents load each other's settings files, and so call each other's hooks. One reader therefore
+//! takes all their spellings. An event that may be a shell command and cannot be read is an error.
+
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use crate::common::model::report::{Context, Failure, Result};
+
+const MAX_BYTES: u64 = 16 << 20;
+const MAX_DISCARDED_BYTES: u64 = 1 << 30;
+const READING: &str = "read the hook's event from stdin";
+
+const BEFORE_TOOL: [&str; 3] = ["PreToolUse", "preToolUse", "BeforeTool"];
+const SHELL_TOOLS: [&str; 7] = ["Bash", "Monitor", "PowerShell", "Shell", "run_shell_command", "bash", "powershell"];
+/// Where Gemini's and Cursor's shell tools are told to run.
+const DIRECTORY_ARGUMENTS: [&str; 2] = ["dir_path", "working_directory"];
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Event {
+    /// The directories that the event names come outermost first; each may be relative to the one before.
+    Command {
+        command: String,
+        directories: Vec<PathBuf>,
+    },
+    SessionStart,
+    Other,
+}
+
+pub fn read(mut input: impl Read) -> Result<Event> {
+    let mut bytes = Vec::new();
+    input.by_ref().take(MAX_BYTES + 1).read_to_end(&mut bytes).context(READING)?;
+    if bytes.len() as u64 > MAX_BYTES {
+        // An agent whose write fails may take the hook for crashed, and run the command.
+        let _ = io::copy(&mut input.take(MAX_DISCARDED_BYTES), &mut io::sink());
+        return Err(unreadable("it is larger than the limit of 16 MiB").hint("write it as shorter, separate commands"));
+    }
+    let event: Value = serde_json::from_slice(&bytes).context(READING)?;
+    match &event["hook_event_name"] {
+        // Copilot's `preToolUse` does not name itself.
+        Value::Null => tool_call(&event),
+        Value::String(name) if BEFORE_TOOL.contains(&name.as_str()) => tool_call(&event),
+        Value::String(name) if name == "beforeShellExecution" => command(&event, &event),
+        Value::String(name) if name == "SessionStart" => Ok(Event::SessionStart),
+        Value::String(_) => Ok(Event::Other),
+        _ => Err(unreadable("its `hook_event_name` is not text")),
+    }
+}
+
+fn tool_call(event: &Value) -> Result<Event> {
+    let field = |name: &str, other_spelling: &str| event.get(name).unwrap_or(&event[other_spelling]);
+    let tool = field("tool_name", "toolName").as_str().ok_or_else(|| unreadable("it names no tool"))?;
+    if !SHELL_TOOLS.contains(&tool) {
+        return Ok(Event::Other);
+    }
+    match field("tool_input", "toolArgs") {
+        Value::String(text) => {
+            command(event, &serde_json::from_str(text).context("read the tool's arguments as JSON")?)
+        }
+        // It watches a WebSocket instead.
+        Value::Object(arguments) if tool == "Monitor" && arguments.get("command").is_none_or(Value::is_null) => {
+            Ok(Event::Other)
+        }
+        arguments => command(event, arguments),
+    }
+}
+
+fn command(event: &Value, arguments: &Value) -> Result<Event> {
+    let command =
+        arguments["command"].as_str().ok_or_else(|| unreadable("its `command` is missing, or is not text"))?;
+    let named = [&event["workspace_roots"][0], &event["cwd"]].into_iter();
+    let named = named.chain(DIRECTORY_ARGUMENTS.map(|name| &arguments[name])).filter_map(Value::as_str);
+    let directories = named.filter(|path| !path.is_empty()).map(PathBuf::from).collect();
+    Ok(Event::Command { command: command.into(), directories })
+}
+
+fn unreadable(why: &str) -> Failure {
+    Failure::new(format!("cannot {READING}: {why}"))
+}
+
+/// Where the command would run: from the hook's own directory, through each named one that exists.
+pub fn working_directory(own: Option<&Path>, directories: &[PathBuf]) -> Option<PathBuf> {
+    directories.iter().fold(own.map(PathBuf::from), |current, next| {
+        current.as_deref().unwrap_or(Path::new("")).join(next).canonicalize().ok().or(current)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn parse(event: &Value) -> Result<Event> {
+        read(event.to_string().as_bytes())
+    }
+
+    #[test]
+    fn every_spelling_gives_the_command_and_its_directories() {
+        let input = json!({ "command": "ls" });
+        let call = |event: &str, tool: &str, input: &Value| json!({ "hook_event_name": event, "cwd": "/a", "tool_name": tool, "tool_input": input });
+        let cursor = |cwd: &str| json!({ "hook_event_name": "beforeShellExecution", "command": "ls", "cwd": cwd, "workspace_roots": ["/r", "/s"] });
+        for (event, directories) in [
+            (call("PreToolUse", "Bash", &input), &["/a"][..]),
+            (call("PreToolUse", "Bash", &input.to_string().into()), &["/a"]),
+            (call("PreToolUse", "Monitor", &input), &["/a"]),
+            (call("PreToolUse", "PowerShell", &input), &["/a"]),
+            (call("preToolUse", "Shell", &json!({ "command": "ls", "working_directory": "/b" })), &["/a", "/b"]),
+            (call("BeforeTool", "run_shell_command", &json!({ "command": "ls", "dir_path": "b" })), &["/a", "b"]),
+            (cursor("/a"), &["/r", "/a"]),
+            (cursor(""), &["/r"]),
+            (json!({ "cwd": "/a", "toolName": "bash", "toolArgs": input }), &["/a"]),
+            (json!({ "cwd": "/a", "toolName": "bash", "toolArgs": input.to_string() }), &["/a"]),
+            (json!({ "tool_name": "Bash", "tool_input": input }), &[]),
+        ] {
+            let directories = directories.iter().map(PathBuf::from).collect();
+            assert_eq!(parse(&event).unwrap(), Event::Command { command: "ls".into(), directories }, "{event}");
+        }
+    }
+
+    #[test]
+    fn what_runs_no_command_is_left_alone() {
+        for event in [
+            json!({ "hook_event_name": "PreToolUse", "tool_name": "Monitor", "tool_input": { "ws": { "url": "ws://a" } } }),
+            json!({ "hook_event_name": "PreToolUse", "tool_name": "apply_patch", "tool_input": { "command": "docker rm a" } }),
+            json!({ "hook_event_name": "PostToolUse", "tool_name": "Bash", "tool_input": { "command": "docker rm a" } }),
+            json!({ "hook_event_name": "afterShellExecution", "command": "docker rm a" }),
+            json!({ "toolName": "view", "toolArgs": "not JSON" }),
+        ] {
+            assert_eq!(parse(&event).unwrap(), Event::Other, "{event}");
+        }
+    }
+
+    #[test]
+    fn an_event_of_the_wrong_shape_is_an_error() {
+        for (event, cause) in [
+            (json!([]), "names no tool"),
+            (json!({ "hook_event_name": "PreToolUse", "tool_input": { "command": "ls" } }), "names no tool"),
+            (json!({ "hook_event_name": 1 }), "`hook_event_name`"),
+            (json!({ "hook_event_name": "beforeShellExecution" }), "`command`"),
+            (json!({ "tool_name": "Bash", "tool_input": { "command": ["ls"] } }), "`command`"),
+            (json!({ "tool_name": "Monitor", "tool_input": { "command": 1 } }), "`command`"),
+            (json!({ "toolName": "bash", "toolArgs": "{\"command\": " }), "arguments as JSON"),
+        ] {
+            assert!(parse(&event).unwrap_err().message.contains(cause), "{event}");
+        }
+    }
+
+    #[test]
+    fn an_event_that_is_too_large_is_read_to_its_end_and_refused() {
+        let mut input = io::repeat(b' ').take(2 * MAX_BYTES);
+        assert!(read(&mut input).unwrap_err().message.contains("16 MiB"));
+        assert_eq!(input.limit(), 0);
+    }
+}

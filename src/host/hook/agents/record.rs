@@ -1,0 +1,87 @@
+//! What dual remembers of each settings file that it installed the hook in, to undo that later.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::common::model::report::{Context, Result};
+use crate::host::state::{Home, files};
+
+#[derive(Serialize, Deserialize)]
+pub struct Record {
+    /// With links resolved. Not a `PathBuf`, which serde takes only as UTF-8.
+    file: OsString,
+    /// The text before dual's edits; `None` if dual made the file.
+    pub before: Option<String>,
+    /// The hash of the text after them.
+    after: String,
+    /// How many of the directories above the file dual made.
+    pub new_directories: usize,
+}
+
+impl Record {
+    /// Notes an edit that is about to be made. Edits in a row are undone together.
+    pub fn save(home: &Home, file: &Path, before: Option<&str>, after: &str) -> Result<()> {
+        let file = resolve(file);
+        let earlier = Self::load(&place(home, &file)).ok();
+        let record = match earlier.filter(|earlier| before.is_some_and(|text| earlier.is_last_edit_of(text))) {
+            Some(earlier) => Self { after: hash(after), ..earlier },
+            None => Self {
+                new_directories: file.ancestors().skip(1).take_while(|directory| !directory.exists()).count(),
+                file: file.clone().into(),
+                before: before.map(String::from),
+                after: hash(after),
+            },
+        };
+        files::write_json(&place(home, &file), &record)
+    }
+
+    /// Each record, after where it is stored.
+    pub fn all(home: &Home) -> Vec<(PathBuf, Result<Self>)> {
+        files::entries(&directory(home)).into_iter().map(|path| (path.clone(), Self::load(&path))).collect()
+    }
+
+    pub fn file(&self) -> &Path {
+        Path::new(&self.file)
+    }
+
+    /// Whether this text is what dual left in the file.
+    pub fn is_last_edit_of(&self, text: &str) -> bool {
+        self.after == hash(text)
+    }
+
+    pub fn delete(&self, home: &Home) -> Result<()> {
+        files::remove(&place(home, self.file()))?;
+        // It stays while there are other records.
+        let _ = std::fs::remove_dir(directory(home));
+        Ok(())
+    }
+
+    fn load(path: &Path) -> Result<Self> {
+        let doing = format!("read {}, which names a settings file that has the hook", path.display());
+        serde_json::from_slice(&std::fs::read(path).context(&doing)?).context(&doing)
+    }
+}
+
+fn directory(home: &Home) -> PathBuf {
+    home.root.join("agent-hooks")
+}
+
+fn place(home: &Home, file: &Path) -> PathBuf {
+    directory(home).join(format!("{}.json", hash(file.as_os_str().as_bytes())))
+}
+
+fn hash(bytes: impl AsRef<[u8]>) -> String {
+    hex::encode(Sha256::digest(bytes))
+}
+
+/// Resolves the links in as much of an absolute path as exists.
+pub fn resolve(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| match (path.parent(), path.file_name()) {
+        (Some(parent), Some(name)) => resolve(parent).join(name),
+        _ => path.into(),
+    })
+}

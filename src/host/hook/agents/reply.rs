@@ -1,0 +1,47 @@
+//! Answers an agent. Whatever goes wrong is a denial, as most agents run a command whose hook failed.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use serde_json::{Map, Value};
+
+use crate::common::model::report::{self, Failure, Result};
+
+/// Every agent takes this code as a denial.
+const DENY: i32 = 2;
+
+pub enum Denial {
+    /// Exit code 2, and the reason on stderr.
+    ExitCode,
+    /// Exit code 0, and an object on stdout with "deny" in one field and the reason in others.
+    Json { decision: &'static str, reasons: &'static [&'static str] },
+}
+
+/// Runs `handle`, tells the agent the outcome, and returns the exit code.
+pub fn send(denial: &Denial, handle: impl FnOnce() -> Result<()>) -> i32 {
+    let outcome = catch_unwind(AssertUnwindSafe(handle)).unwrap_or_else(|_| {
+        Err(Failure::new("blocked a command, as the hook crashed while checking it")
+            .hint("write it as simpler, separate commands, and report this as a bug in dual"))
+    });
+    // A pass says nothing: an explicit "allow" would skip the user's own permission prompt.
+    let Err(failure) = outcome else { return 0 };
+    if let Denial::Json { decision, reasons } = denial {
+        let text = failure.text();
+        let fields = [(*decision, "deny")].into_iter().chain(reasons.iter().map(|field| (*field, text.trim_end())));
+        let object: Map<String, Value> = fields.map(|(field, value)| (field.into(), value.into())).collect();
+        if report::answer(Value::Object(object)).is_ok() {
+            return 0;
+        }
+    }
+    failure.print();
+    DENY
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_is_a_denial() {
+        assert_eq!(send(&Denial::ExitCode, || panic!("a bug")), DENY);
+    }
+}

@@ -1,0 +1,115 @@
+//! Installs the hook in an agent's settings file, and takes it out again. A file that cannot be
+//! understood is not changed.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use super::document::{self, Document};
+pub use super::entries::State;
+use super::record::{self, Record};
+use super::{ALL, Agent, entries};
+use crate::common::model::invocation::{Invocation, inode};
+use crate::common::model::report::{Failure, Result};
+use crate::host::state::{Home, files, user_home};
+
+pub enum Change {
+    Added,
+    Updated,
+    None,
+}
+
+pub fn state(agent: &Agent, file: &Path, home: &Home, invocation: &Invocation) -> Result<State> {
+    let document = Document::parse(&document::read(file)?.unwrap_or_default(), file)?;
+    Ok(entries::state(&document, agent, |program| is_own_binary(program, home, invocation)))
+}
+
+/// The entries name dual by its full path, as an agent started from an editor may not have the
+/// shims on PATH.
+pub fn install(agent: &Agent, file: &Path, home: &Home) -> Result<Change> {
+    let unchanged =
+        |failure: Failure| Failure { message: format!("{}; it was not changed", failure.message), ..failure };
+    let before = document::read(file).map_err(unchanged)?;
+    let document = Document::parse(before.as_deref().unwrap_or_default(), file).map_err(unchanged)?;
+    let was_absent = entries::state(&document, agent, |_| true) == State::Absent;
+    entries::add(&document, agent, &home.binary().to_string_lossy()).map_err(|wrong| {
+        unchanged(Failure::new(format!("in {}, {wrong}", file.display())))
+            .hint(format!("make it {}, or name another file with --settings", wrong.expected))
+    })?;
+    let after = document.text();
+    Record::save(home, file, before.as_deref(), &after)?;
+    if before.as_ref() == Some(&after) {
+        return Ok(Change::None);
+    }
+    files::rewrite(file, after.as_bytes())?;
+    Ok(if was_absent { Change::Added } else { Change::Updated })
+}
+
+/// The files that `install` was given.
+pub fn remembered_files(home: &Home) -> Vec<PathBuf> {
+    Record::all(home).into_iter().filter_map(|(_, record)| Some(record.ok()?.file().into())).collect()
+}
+
+/// Takes this installation's entries out of every file that may have them. Says of each file
+/// whether it changed.
+pub fn uninstall(home: &Home, invocation: &Invocation) -> Vec<(Result<bool>, PathBuf)> {
+    // The usual places too: an entry may have been typed in, or written by a version without records.
+    let usual = ALL.iter().flat_map(|agent| [agent.user_file(invocation), agent.default_file()]).flatten();
+    let mut unrecorded: BTreeSet<PathBuf> = usual.map(|file| record::resolve(&file)).collect();
+    let mut outcomes = Vec::new();
+    for (place, record) in Record::all(home) {
+        outcomes.push(match record {
+            Ok(record) => {
+                unrecorded.remove(record.file());
+                let outcome = undo(&record, home, invocation).and_then(|changed| record.delete(home).map(|()| changed));
+                (outcome, record.file().into())
+            }
+            Err(failure) => (Err(failure), place),
+        });
+    }
+    outcomes.extend(unrecorded.into_iter().map(|file| (remove_entries(&file, home, invocation), file)));
+    outcomes
+}
+
+fn undo(record: &Record, home: &Home, invocation: &Invocation) -> Result<bool> {
+    let file = record.file();
+    if !document::read(file)?.is_some_and(|text| record.is_last_edit_of(&text)) {
+        return remove_entries(file, home, invocation);
+    }
+    let Some(before) = &record.before else {
+        files::remove(file)?;
+        // A directory that the agent has used since is not empty, and stays.
+        let _ = file.ancestors().skip(1).take(record.new_directories).try_for_each(std::fs::remove_dir);
+        return Ok(true);
+    };
+    // An entry that `install` took over comes back only if it runs another copy of dual that still exists.
+    let document = Document::parse(before, file)?;
+    entries::remove(&document, |program| {
+        is_own_binary(program, home, invocation) || program.is_absolute() && !program.exists()
+    });
+    files::rewrite(file, document.text().as_bytes()).map(|()| true)
+}
+
+fn remove_entries(file: &Path, home: &Home, invocation: &Invocation) -> Result<bool> {
+    // A fault in a file that has nothing of dual's is not dual's to report.
+    let Some(before) = document::read(file)?.filter(|text| text.contains("dual")) else { return Ok(false) };
+    let document = Document::parse(&before, file)?;
+    entries::remove(&document, |program| is_own_binary(program, home, invocation));
+    let after = document.text();
+    if after != before {
+        files::rewrite(file, after.as_bytes())?;
+    }
+    Ok(after != before)
+}
+
+/// Whether a hook's program, as the agent's shell would find it, is this installation's binary.
+fn is_own_binary(program: &Path, home: &Home, invocation: &Invocation) -> bool {
+    let in_home = ["~", "$HOME", "${HOME}"].iter().find_map(|prefix| program.strip_prefix(prefix).ok());
+    let path = match in_home {
+        Some(rest) => user_home().unwrap_or_default().join(rest),
+        None if program == Path::new("dual") => {
+            which::which_in(program, invocation.variable("PATH"), "/").unwrap_or_else(|_| home.binary())
+        }
+        None => program.into(),
+    };
+    path == home.binary() || inode(&path).is_some_and(|found| Some(found) == inode(&home.binary()))
+}

@@ -1,0 +1,70 @@
+//! A command under the policy, as its shim would judge it.
+
+use std::ffi::OsString;
+
+use super::{Checks, Refusal};
+use crate::host::hook::paths::file_name;
+use crate::host::hook::text::{LOOSE, UNKNOWN, shown};
+use crate::host::hook::walk::Run;
+use crate::host::policy::docker::Tool;
+use crate::host::policy::{Action, Gate};
+use crate::host::shim::{Caller, judge};
+
+impl Checks<'_> {
+    pub(super) fn command(&self, run: &Run) -> Option<Refusal> {
+        let argv = as_tool(&run.argv);
+        let name = file_name(&argv[0]);
+        let mut rules = self.config.policy.layers.iter().flat_map(|layer| &layer.commands);
+        if Tool::named(name).is_none() && !rules.any(|rule| rule.action == Action::Block && rule.words[0] == name) {
+            return None;
+        }
+        readings(&argv, run.avoids_shims).into_iter().find_map(|argv| {
+            let mut call = self.invocation.with_argv(argv);
+            if let Some(value) = &run.remove_orphans {
+                call.environment.insert(0, ("COMPOSE_REMOVE_ORPHANS".into(), value.into()));
+            }
+            let finding = judge(&call, self.config, Caller::Hook).guard?;
+            let avoids_shims = || run.avoids_shims && !crate::host::state::programs::is_dual(run.argv[0].as_ref());
+            let why = match &finding.gate {
+                Gate::Block => None,
+                Gate::Confirm => Some("it needs a yes from the machine's owner"),
+                Gate::Redirect(target) if *target != run.argv[0] && avoids_shims() => {
+                    Some("this machine runs that with another tool, and this call would not be redirected")
+                }
+                _ => return None,
+            };
+            Some(Refusal::by_policy(&call, &finding, why))
+        })
+    }
+}
+
+/// docker's plugin and its other file names, as the docker command that they stand for.
+fn as_tool(argv: &[String]) -> Vec<String> {
+    let (program, arguments): (&[&str], &[String]) = match (file_name(&argv[0]), &argv[1..]) {
+        ("docker-buildx", [first, rest @ ..]) if first == "buildx" => (&["docker", "buildx"], rest),
+        ("docker-buildx" | "buildx", rest) => (&["docker", "buildx"], rest),
+        ("docker.exe" | "com.docker.cli", rest) => (&["docker"], rest),
+        _ => return argv.into(),
+    };
+    program.iter().map(|word| word.to_string()).chain(arguments.iter().cloned()).collect()
+}
+
+/// The command lines that it could turn out to be. Text that only the running shell knows is some
+/// name. Outside quotes it may also be nothing, or several. Past the shims it may even be the verb.
+fn readings(argv: &[String], avoids_shims: bool) -> Vec<Vec<OsString>> {
+    let is_only = |word: &String, mark: char| word.chars().eq([mark]);
+    let last_literal = argv.iter().rposition(|word| !word.starts_with(['-', UNKNOWN, LOOSE]));
+    let may_be_verb =
+        |index: usize| is_only(&argv[index], UNKNOWN) || is_only(&argv[index], LOOSE) && last_literal < Some(index);
+    let read = |verb: Option<&str>, vanishes: bool| -> Vec<OsString> {
+        let kept = argv.iter().enumerate().filter(|&(index, word)| !(vanishes && index > 0 && is_only(word, LOOSE)));
+        let filled =
+            kept.map(|(index, word)| verb.filter(|_| may_be_verb(index)).map_or_else(|| shown(word), String::from));
+        let more = argv.iter().any(|word| word.contains(LOOSE) && !is_only(word, LOOSE)).then(|| "...".into());
+        filled.chain(more).map(OsString::from).collect()
+    };
+    let verbs = ["rm", "down"].into_iter().filter(|_| avoids_shims).map(|verb| read(Some(verb), false));
+    let mut readings: Vec<Vec<OsString>> = [read(None, false), read(None, true)].into_iter().chain(verbs).collect();
+    readings.dedup();
+    readings
+}

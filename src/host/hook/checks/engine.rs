@@ -1,0 +1,114 @@
+//! The commands that stop a container engine, or the virtual machine that it runs in.
+
+use crate::host::hook::options::Options;
+use crate::host::hook::paths::file_name;
+use crate::host::hook::text::{self, is_in};
+use crate::host::hook::walk::Run;
+
+/// What the walk has `pidof dockerd` and its like print: unknown text that is the engine's process id.
+pub const PID: &str = "\u{e000}(engine)";
+
+const PROCESSES: [&str; 15] = [
+    "docker",
+    "dockerd",
+    "dockerd-rootless.sh",
+    "containerd",
+    "containerd-shim",
+    "containerd-shim-runc-v2",
+    "podman",
+    "conmon",
+    "colima",
+    "limactl",
+    "com.docker.backend",
+    "com.docker.virtualization",
+    "docker desktop",
+    "rancher desktop",
+    "orbstack",
+];
+const SERVICES: &str = "docker dockerd docker-desktop containerd podman colima orbstack lima snap.docker.dockerd \
+    docker.dockerd";
+
+pub fn is_stop(run: &Run) -> bool {
+    let arguments = &run.argv[1..];
+    let parse = |valued: &str| Options::parse(arguments, valued);
+    let has_verb = |verbs: &str| parse("").operands.first().is_some_and(|verb| is_in(verb, verbs));
+    let asks_for_help = || arguments.iter().any(|word| word == "--help");
+    let stops = match file_name(&run.argv[0]) {
+        "systemctl" => {
+            let options = parse("-s -t -p -H -M --signal --type --property --host --machine --kill-whom");
+            let [verb, units @ ..] = &options.operands[..] else { return false };
+            let stops = is_in(verb, "stop restart try-restart condrestart force-reload kill freeze")
+                || verb.ends_with("-restart")
+                || is_in(verb, "disable mask") && options.has("--now");
+            stops && !options.has("-H --host --dry-run") && units.iter().any(|unit| is_service(unit))
+        }
+        "service" | "rc-service" | "invoke-rc.d" => {
+            matches!(parse("").operands[..], [name, verb, ..] if is_service(name) && is_stop_verb(verb))
+        }
+        name if run.argv[0].contains("/init.d/") => is_service(name) && arguments.iter().any(|verb| is_stop_verb(verb)),
+        "snap" | "sv" | "supervisorctl" => {
+            has_verb("stop restart disable remove down") && arguments.iter().any(|name| is_service(name))
+        }
+        "brew" => matches!(&parse("").operands[..], ["services", verb, names @ ..]
+            if is_in(verb, "stop restart kill") && names.iter().any(|name| is_service(name))),
+        "launchctl" => {
+            let is_engine = |label: &String| file_name(label).split('.').any(is_service);
+            (has_verb("stop kill bootout unload remove") || has_verb("kickstart") && parse("").has("-k"))
+                && arguments.iter().any(is_engine)
+        }
+        "kill" => sends_fatal_signal(arguments) && arguments.iter().any(|word| word.ends_with("(engine)")),
+        "killall" => sends_fatal_signal(arguments) && parse("-s -u").operands.iter().any(|name| is_process_name(name)),
+        "pkill" => {
+            let options = parse("-u -U -g -G -P -t -F --signal --pidfile");
+            let is_pid_file = |file: &str| is_process_name(file_name(file).trim_end_matches(".pid"));
+            sends_fatal_signal(arguments)
+                && (options.operands.iter().any(|pattern| matches_process(pattern))
+                    || options.value("-F --pidfile").is_some_and(is_pid_file))
+        }
+        "osascript" => {
+            let script = format!("{} {}", arguments.join(" "), run.input).to_ascii_lowercase();
+            let is_engine = |name: &str| is_process_name(name.trim_end_matches(".app")) || name == "com.docker.docker";
+            let mut parts = script.split(['"', '\'']);
+            parts.clone().step_by(2).any(|code| code.contains("quit")) && parts.any(is_engine)
+        }
+        "orb" | "orbctl" => has_verb("stop restart delete rm reset"),
+        "limactl" => has_verb("stop restart delete remove rm factory-reset"),
+        "rdctl" => has_verb("shutdown reset factory-reset"),
+        "wsl" | "wsl.exe" => arguments.first().is_some_and(|flag| flag == "--shutdown"),
+        _ => false,
+    };
+    stops && !asks_for_help()
+}
+
+pub fn is_process_name(name: &str) -> bool {
+    let name = file_name(name);
+    PROCESSES.iter().any(|process| process.eq_ignore_ascii_case(name))
+}
+
+fn is_stop_verb(verb: &str) -> bool {
+    is_in(verb, "stop restart force-reload force-stop try-restart")
+}
+
+/// A unit may be given as a pattern.
+fn is_service(unit: &str) -> bool {
+    let name = unit.trim_end_matches(".service").trim_end_matches(".socket");
+    is_in(&name.trim_end_matches(['*', '.']).to_ascii_lowercase(), SERVICES)
+}
+
+/// Signal 0 only tests, and dockerd reloads on HUP and dumps its stacks on USR1.
+fn sends_fatal_signal(arguments: &[String]) -> bool {
+    let is_harmless = |signal: &str| is_in(signal.to_ascii_uppercase().trim_start_matches("SIG"), "0 1 HUP USR1 CONT");
+    let as_flag = |word: &String| word == "-l" || word.strip_prefix('-').is_some_and(is_harmless);
+    !arguments.iter().any(as_flag)
+        && !Options::parse(arguments, "-s --signal").value("-s --signal").is_some_and(is_harmless)
+}
+
+/// A pattern counts if it is about an engine, and matches one's name or application.
+fn matches_process(pattern: &str) -> bool {
+    let pattern = pattern.replace(['[', ']'], "").to_ascii_lowercase();
+    let is_about_engine = PROCESSES.iter().any(|process| pattern.contains(process));
+    let matches = |regex: regex_lite::Regex| {
+        PROCESSES.iter().any(|name| regex.is_match(name) || regex.is_match(&format!("/applications/{name}.app")))
+    };
+    is_about_engine && (is_process_name(&pattern) || text::regex(&pattern).is_some_and(matches))
+}

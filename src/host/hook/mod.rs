@@ -1,0 +1,98 @@
+//! Applies the policy to a coding agent's shell command, for what no shim would see.
+//!
+//! `syntax` parses the command, `walk` and `programs` list what it may do, and `checks` judges that list.
+//! All of it happens in a child process. An agent takes a hook that crashes or hangs for a pass.
+
+pub mod agents;
+mod budget;
+mod checks;
+mod child;
+mod options;
+mod paths;
+mod programs;
+mod syntax;
+#[cfg(test)]
+mod tests;
+mod text;
+mod walk;
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::time::Duration;
+
+use self::budget::Budget;
+use self::checks::{Checks, MAX_SHOWN_WORDS, Refusal};
+use self::walk::Start;
+use crate::common::model::invocation::Invocation;
+use crate::common::model::report::{Failure, REFUSED};
+use crate::host::config::Config;
+use crate::host::policy::Class;
+use crate::host::state::audit::{self, Entry};
+
+const MAX_BYTES: usize = 1 << 20;
+/// The agent runs a command whose hook timed out, so we must give up first.
+const TIMEOUT: Duration = Duration::from_secs(5);
+/// Only the part that is used takes memory.
+const STACK_BYTES: usize = 64 << 20;
+const SYSTEM_DIRECTORY: &str = "/etc/dual";
+
+/// Why the command must not run, if it must not. A refusal goes on the record.
+pub fn review(command: &str, invocation: &Invocation, config: &Config) -> Option<Failure> {
+    let Refusal { message, hint, argv, class, rule } =
+        isolated(command, TIMEOUT, || refusal(command, invocation, config))?;
+    let argv: Vec<OsString> = match argv.is_empty() {
+        true => command.split_whitespace().take(MAX_SHOWN_WORDS).map(Into::into).collect(),
+        false => argv.into_iter().map(Into::into).collect(),
+    };
+    let entry = Entry::new("block", &invocation.with_argv(argv), class.as_deref().and_then(Class::named), rule, "hook");
+    // The refusal stands whether or not it can be written down.
+    let _ = audit::append(&config.home, &entry);
+    Some(Failure { hint, ..Failure::new(message).code(REFUSED) })
+}
+
+/// Does the reading in a child process. If that gives no answer, the command is unreadable.
+fn isolated(command: &str, timeout: Duration, read: impl FnOnce() -> Option<Refusal> + Send) -> Option<Refusal> {
+    child::run(timeout, || on_large_stack(read)).unwrap_or_else(|error| unreadable(command, &error.to_string()))
+}
+
+/// The parser and the walk recurse, and the caller's stack may be of any size.
+fn on_large_stack<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
+        thread.expect("a thread starts").join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
+
+fn refusal(command: &str, invocation: &Invocation, config: &Config) -> Option<Refusal> {
+    if command.len() > MAX_BYTES {
+        return unreadable(command, "it is over 1 MiB");
+    }
+    let start = start(invocation, config);
+    let analysis = walk::analyse(command, &start, &mut Budget::for_command(command));
+    let checks = Checks { invocation, config, start: &start };
+    match analysis.found.iter().find_map(|found| checks.refusal(found)) {
+        None if !analysis.is_complete => unreadable(command, "it is too large, too deep or not valid shell"),
+        refusal => refusal,
+    }
+}
+
+fn unreadable(command: &str, why: &str) -> Option<Refusal> {
+    let message = format!("blocked a command that mentions a container tool or dual, and cannot be read: {why}");
+    checks::mentions_guarded(command)
+        .then(|| Refusal::new("unreadable command", message, "write it as simpler, separate commands"))
+}
+
+/// The agent's shell may have other variables than its hook, so only those that say where things are count.
+fn start(invocation: &Invocation, config: &Config) -> Start {
+    let text = |path: &Path| path.to_string_lossy().to_string();
+    let inherited = ["HOME", "USER", "DOCKER_HOST"].into_iter();
+    let mut variables: Vec<(&str, String)> =
+        inherited.filter_map(|name| Some((name, invocation.text_variable(name)?.into()))).collect();
+    variables.push(("DUAL_HOME", text(&config.home.root)));
+    variables.extend(invocation.directory.as_deref().map(|directory| ("PWD", text(directory))));
+    let written = [&config.home.root, Path::new(SYSTEM_DIRECTORY)];
+    let mut own_directories: Vec<String> =
+        written.into_iter().flat_map(|path| [text(path), text(&path.canonicalize().unwrap_or(path.into()))]).collect();
+    own_directories.dedup();
+    Start { variables, shims: text(&config.home.bin()), own_directories }
+}

@@ -1,0 +1,213 @@
+//! Sees through the programs that run another: sudo, env, `mise exec` and their like.
+
+use super::shells::SHELLS;
+use crate::host::hook::options::Options;
+use crate::host::hook::text::{Output, is_in};
+use crate::host::hook::walk::{Value, Walk};
+
+/// Lists are words with spaces between them.
+struct Wrapper {
+    names: &'static str,
+    /// If there are any, it runs a command only after one of these.
+    verbs: &'static str,
+    /// The flags that take a value.
+    valued: &'static str,
+    /// How many come before the command.
+    operands: usize,
+    /// The flags whose value is a script.
+    script_flags: &'static str,
+    /// The flags whose value is the directory to run in.
+    directory_flags: &'static str,
+    /// The flags with which it runs nothing.
+    idle_flags: &'static str,
+    command: Command,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Command {
+    Words,
+    /// Its words are joined, and given to a shell.
+    Script,
+    /// It follows `--`, if that is there.
+    AfterDashes,
+    /// Each operand is a script.
+    Scripts,
+}
+
+const fn wrapper(names: &'static str, valued: &'static str) -> Wrapper {
+    let (verbs, script_flags, directory_flags, idle_flags) = ("", "", "", "");
+    Wrapper { names, verbs, valued, operands: 0, script_flags, directory_flags, idle_flags, command: Command::Words }
+}
+
+const fn after(names: &'static str, verbs: &'static str, valued: &'static str) -> Wrapper {
+    Wrapper { verbs, ..wrapper(names, valued) }
+}
+
+const SCRIPT: &str = "-c --command";
+
+const WRAPPERS: &[Wrapper] = &[
+    Wrapper {
+        directory_flags: "-D --chdir",
+        idle_flags: "-l --list -v --validate -K",
+        ..wrapper("sudo sudo-rs", "-u -g -h -p -C -R -T -U -r -t --user --group --host --prompt --chroot --close-from")
+    },
+    Wrapper {
+        directory_flags: "-D --chdir --working-directory",
+        ..wrapper(
+            "run0 systemd-run",
+            "-u -g -p -E -M --user --group --unit --property --setenv --machine --nice --slice",
+        )
+    },
+    wrapper("doas pkexec", "-u -C --user"),
+    Wrapper { operands: 1, script_flags: SCRIPT, ..wrapper("su", "-s -g -G --shell --group") },
+    Wrapper { script_flags: SCRIPT, ..wrapper("runuser", "-u -g -G -s --user --group --shell") },
+    Wrapper { operands: 1, script_flags: SCRIPT, command: Command::Script, ..wrapper("sg newgrp", "") },
+    Wrapper { directory_flags: "-C --chdir", ..wrapper("env genv", "-u -P -S -a --unset --split-string --argv0") },
+    Wrapper { operands: 1, ..wrapper("timeout gtimeout", "-s -k --signal --kill-after") },
+    Wrapper { operands: 1, script_flags: SCRIPT, ..wrapper("flock", "-w -E --timeout --wait") },
+    Wrapper { operands: 1, script_flags: SCRIPT, ..wrapper("script", "-t -T -I -O") },
+    Wrapper { operands: 1, ..wrapper("chroot taskset chrt gosu su-exec setarch faketime repeat", "") },
+    Wrapper { command: Command::Script, ..wrapper("watch", "-n --interval") },
+    Wrapper { command: Command::Scripts, ..wrapper("hyperfine concurrently", "-w -r -n -c --warmup --runs --names") },
+    wrapper("nice ionice", "-c -n --adjustment --class --classdata"),
+    wrapper("stdbuf gstdbuf", "-i -o -e"),
+    wrapper("time gtime", "-f -o --format --output"),
+    wrapper("strace ltrace", "-e -o -s -p -E"),
+    wrapper("exec", "-a"),
+    wrapper("arch", "-arch -d -e"),
+    wrapper("caffeinate", "-t -w"),
+    wrapper("nsenter unshare setpriv", "-t -S -G --target --reuid --regid --groups"),
+    wrapper("screen", "-S -t -c"),
+    wrapper("sshpass", "-p -f"),
+    wrapper("nohup setsid busybox unbuffer chronic cross-env fakeroot eatmydata systemd-inhibit xvfb-run entr", ""),
+    wrapper("proxychains proxychains4 rlwrap winpty lima flatpak-spawn host-spawn distrobox-host-exec", ""),
+    Wrapper { script_flags: "-c --call", ..wrapper("npx bunx", "-p --package") },
+    Wrapper { script_flags: "--run --command", command: Command::AfterDashes, ..wrapper("nix-shell", "") },
+    Wrapper { command: Command::AfterDashes, ..wrapper("dotenv env-cmd", "-e -f -v") },
+    Wrapper { operands: 1, ..after("direnv", "exec", "") },
+    Wrapper { operands: 1, ..after("limactl", "shell", "--workdir --shell") },
+    Wrapper {
+        script_flags: SCRIPT,
+        directory_flags: "-C --cd",
+        command: Command::AfterDashes,
+        ..after("mise rtx", "exec x", "")
+    },
+    Wrapper { script_flags: "-c --call", ..after("npm pnpm yarn", "exec x", "-w -p --workspace --package --filter") },
+    Wrapper {
+        command: Command::AfterDashes,
+        ..after("op doppler infisical dotenvx aws-vault chamber flox fnm devenv", "run exec activate shell", "")
+    },
+    after("asdf rbenv pyenv nodenv bundle", "exec", ""),
+    after(
+        "uv poetry pipenv pdm hatch pixi conda mamba micromamba devbox volta",
+        "run",
+        "-n -p -e --name --prefix --with --python --project --env-file --extra --group",
+    ),
+    after("dual", "run", ""),
+    after("rdctl", "shell", ""),
+    Wrapper { command: Command::Script, ..after("tmux", "new new-session new-window split-window", "-s -n -t -c -e") },
+];
+
+/// These look the command up on a PATH of their own.
+const ON_ANOTHER_PATH: &str = "sudo sudo-rs run0 systemd-run doas pkexec runuser su chroot nsenter lima limactl rdctl \
+    direnv mise rtx asdf nix-shell devbox devenv flox flatpak-spawn host-spawn distrobox-host-exec";
+/// With no command, these start a shell, which reads their input.
+const START_A_SHELL: &str = "sudo sudo-rs run0 doas pkexec su runuser sg newgrp chroot nsenter unshare";
+
+impl Walk<'_> {
+    /// The inner `None` means that it is not one.
+    pub(super) fn wrapper(&mut self, name: &str, arguments: &[String]) -> Option<Option<Output>> {
+        let after = |flags: &str| arguments.iter().position(|word| is_in(word, flags)).map(|at| &arguments[at + 1..]);
+        match name {
+            "nix" => return self.past_the_shims(|walk| walk.program(after(SCRIPT).unwrap_or_default())).map(Some),
+            "at" | "batch" => return self.past_the_shims(|walk| walk.shell(&[])).map(Some),
+            "git" if arguments.starts_with(&["submodule".into(), "foreach".into()]) => {
+                return self.new_shell(&Options::leading(&arguments[2..], "").1.join(" "), &[]).map(Some);
+            }
+            "ssh" => return self.ssh(arguments).map(Some),
+            _ => {}
+        }
+        let Some(wrapper) = WRAPPERS.iter().find(|wrapper| is_in(name, wrapper.names)) else { return Some(None) };
+        let step = |walk: &mut Self| walk.wrapped(name, wrapper, arguments);
+        if is_in(name, ON_ANOTHER_PATH) { self.past_the_shims(step) } else { self.subshell(step) }.map(Some)
+    }
+
+    fn wrapped(&mut self, name: &str, wrapper: &Wrapper, arguments: &[String]) -> Option<Output> {
+        // `--user` is a switch of systemd-run's, and names the user for run0.
+        let valued = [wrapper.valued, wrapper.script_flags, wrapper.directory_flags].join(" ");
+        let valued = if name == "systemd-run" { valued.replace("--user", "") } else { valued };
+        let (mut rest, mut operands, mut needs_verb) = (arguments, wrapper.operands, !wrapper.verbs.is_empty());
+        let mut options = Options::default();
+        loop {
+            let (leading, words) = Options::leading(rest, &valued);
+            options.flags.extend(leading.flags);
+            rest = words;
+            let Some((word, after)) = words.split_first() else { break };
+            match word.split_once('=') {
+                _ if needs_verb && !is_in(word, wrapper.verbs) => return Some(Output::unknown()),
+                _ if needs_verb => needs_verb = false,
+                _ if word == "-" => options.flags.push(("-i".into(), "")),
+                _ if operands > 0 => operands -= 1,
+                Some((variable, value)) if !variable.contains([' ', '/']) => {
+                    self.assign(variable, Value::scalar(value))
+                }
+                _ => break,
+            }
+            rest = after;
+        }
+        if options.has(wrapper.idle_flags) {
+            return Some(Output::unknown());
+        }
+        if let Some(directory) = options.value(wrapper.directory_flags) {
+            self.enter_directory(directory)?;
+        }
+        if is_in(name, "env genv") {
+            if options.flags.iter().any(|(flag, _)| !is_in(flag, wrapper.directory_flags)) {
+                self.variables.set("PATH", Value::default());
+            }
+            if let Some(text) = options.value("-S --split-string") {
+                return self.new_shell(&format!("env {text} \"$@\""), &[&[name.into()], rest].concat());
+            }
+        }
+        // These take their flags anywhere.
+        let anywhere = is_in(name, "su runuser nix-shell mise rtx") && !rest.first().is_some_and(|w| is_in(w, SHELLS));
+        let own = arguments.split(|word| word == "--").next().filter(|_| anywhere).unwrap_or_default();
+        if let Some(script) =
+            options.value(wrapper.script_flags).or(Options::parse(own, &valued).value(wrapper.script_flags))
+        {
+            self.tentatively(|walk| walk.new_shell(script, &[]))?;
+        }
+        match wrapper.command {
+            _ if rest.is_empty() && is_in(name, START_A_SHELL) && !options.has(wrapper.script_flags) => self.shell(&[]),
+            _ if is_in(name, "sudo sudo-rs") && options.has("-s -i") && rest.len() == 1 => {
+                self.new_shell(&rest[0], &[])
+            }
+            Command::Script if !options.has("-x --exec") => self.new_shell(&rest.join(" "), &[]),
+            Command::Scripts => {
+                rest.iter().try_for_each(|script| self.tentatively(|walk| walk.new_shell(script, &[])).map(drop))?;
+                Some(Output::unknown())
+            }
+            Command::AfterDashes => {
+                self.program(arguments.iter().position(|word| word == "--").map_or(rest, |at| &arguments[at + 1..]))
+            }
+            // These are also the shell's keywords, which may run a function.
+            _ if is_in(name, "time repeat") => self.call(rest),
+            _ => self.program(rest),
+        }
+    }
+
+    /// Another machine's engine is not this guard's.
+    fn ssh(&mut self, arguments: &[String]) -> Option<Output> {
+        match Options::leading(arguments, "-b -c -D -E -e -F -i -J -L -l -m -O -o -p -R -S -W -w") {
+            (options, [host, command @ ..])
+                if !options.has("-p -J") && is_in(host.rsplit('@').next()?, "localhost 127.0.0.1 ::1") =>
+            {
+                self.past_the_shims(|walk| match command {
+                    [] => walk.shell(&[]),
+                    _ => walk.new_shell(&command.join(" "), &[]),
+                })
+            }
+            _ => Some(Output::unknown()),
+        }
+    }
+}

@@ -1,0 +1,10 @@
+//! What runs on the host.
+
+pub mod cli;
+pub mod config;
+pub mod hook;
+pub mod policy;
+pub mod run;
+pub mod shim;
+pub mod state;
+pub mod target;

@@ -1,0 +1,180 @@
+use std::ffi::OsString;
+
+use super::docker::Tool;
+use super::*;
+use crate::host::config::tests::policy;
+
+/// Layers are the system's, the user's and the workspace's. A line may start with `allow=CLASS`.
+#[track_caller]
+fn check(layers: [&str; 3], cases: &[(&str, &str)]) {
+    let policy = policy(layers);
+    for (line, expected) in cases {
+        let mut words: Vec<OsString> = line.split(' ').map(Into::into).collect();
+        let lift = match words[0].to_str().unwrap().strip_prefix("allow=") {
+            Some("everything") => Lift::Everything,
+            class => Lift::Classes(class.and_then(Class::named).into_iter().collect()),
+        };
+        words.drain(..usize::from(line.starts_with("allow=")));
+        let call = Call {
+            name: &words[0],
+            arguments: &words[1..],
+            tools: Tool::named(&words[0]).into_iter().collect(),
+            removes_orphans: false,
+            lift,
+            settled: None,
+            unruled: (Route::Host, ""),
+        };
+        let decision = decide(&call, &policy);
+        let verdict = match decision.guard.map(|finding| finding.gate) {
+            None | Some(Gate::Allow) => format!("{:?}", decision.route),
+            Some(gate) => format!("{gate:?}"),
+        };
+        assert_eq!(verdict, *expected, "{line}");
+    }
+}
+
+#[test]
+fn the_built_in_table() {
+    check(
+        ["", "", ""],
+        &[
+            ("npm test", "Container"),
+            ("yarn", "Container"),
+            ("curl x", "Auto"),
+            ("make", "Host"),
+            ("docker ps", "Host"),
+            ("podman rm x", "Block"),
+        ],
+    );
+}
+
+#[test]
+fn the_longest_match_wins_and_then_the_stronger_layer() {
+    check(
+        [
+            "[commands]\nyarn = 'auto'",
+            "[commands]\n'npm publish' = 'host'\nyarn = 'host'",
+            "[commands]\nnpm = 'auto'\npython3.12 = 'container'",
+        ],
+        &[
+            ("npm publish --tag x", "Host"),
+            ("npm publisher", "Auto"),
+            ("npm run publish", "Auto"),
+            ("yarn", "Host"),
+            ("python3.12", "Container"),
+        ],
+    );
+}
+
+#[test]
+fn a_workspace_adds_blocks_and_never_lifts_one() {
+    let user = "[guard]\nstop = 'allow'\nprune = 'confirm'\n[commands]\nyarn = 'block'";
+    let workspace = "[guard]\nstop = 'block'\nremove = 'allow'\nprune = { redirect = 'sh' }\ndisposable = ['*']\n\
+                     [commands]\n'yarn add' = 'host'\ndocker = 'container'\n'npm publish' = 'block'";
+    check(
+        ["", user, workspace],
+        &[
+            ("docker stop x", "Block"),
+            ("docker rm x", "Block"),
+            ("docker system prune", "Confirm"),
+            ("yarn add x", "Block"),
+            ("npm publish", "Block"),
+            ("allow=everything npm publish", "Lifted"),
+        ],
+    );
+}
+
+#[test]
+fn a_lock_holds_against_later_layers_and_overrides() {
+    let system =
+        "[guard]\nlocked = true\nstop = 'allow'\ndown = 'confirm'\ndisposable = ['ci-*']\n[commands]\nyarn = 'block'";
+    let user = "[guard]\nstop = 'block'\nremove = 'allow'\ndown = 'allow'\nlocked = false\ndisposable = ['*']\n[commands]\n'yarn add' = 'host'";
+    check(
+        [system, user, ""],
+        &[
+            ("docker rm x", "Block"),
+            ("docker rm ci-1", "Host"),
+            ("allow=remove docker rm x", "Block"),
+            ("allow=everything docker build .", "Block"),
+            ("allow=down docker compose down", "Confirm"),
+            ("allow=everything yarn add", "Block"),
+            // The user's own block is not under the system's lock.
+            ("allow=stop docker compose stop", "Lifted"),
+        ],
+    );
+    check(
+        ["[commands]\nyarn = 'block'", "[guard]\nremove = 'allow'\n[commands]\nyarn = 'host'", ""],
+        &[("docker rm x", "Host"), ("yarn", "Host")],
+    );
+}
+
+#[test]
+fn disposable_names_must_be_all_that_is_touched() {
+    check(
+        ["", "[guard]\ndisposable = ['test-*', 'tmp?']", ""],
+        &[
+            ("docker rm -f test-a tmp1", "Host"),
+            ("docker stop -t 1 test-a", "Host"),
+            ("docker rm test-a db", "Block"),
+            ("docker stop -t test-a db", "Block"),
+            ("docker volume rm test-a", "Block"),
+            ("docker compose stop test-a", "Block"),
+            ("podman rm -a test-a", "Block"),
+            ("docker rm", "Block"),
+        ],
+    );
+}
+
+#[test]
+fn every_class_of_a_line_must_be_let_through() {
+    let line = "docker compose up --build --force-recreate";
+    check(["", "", ""], &[(&format!("allow=build {line}"), "Block")]);
+    check(["", "[guard]\nremove = 'allow'", ""], &[(line, "Block"), (&format!("allow=build {line}"), "Lifted")]);
+    check(["", "[guard]\nremove = 'confirm'\nbuild = { redirect = 'nerdctl' }", ""], &[(line, "Block")]);
+}
+
+#[test]
+fn a_redirect_takes_only_lines_that_carry_over() {
+    check(
+        ["", "[guard]\nbuild = { redirect = '/opt/docker' }", ""],
+        &[("docker build .", "Redirect(\"/opt/docker\")")],
+    );
+    let to = "Redirect(\"nerdctl\")";
+    check(
+        ["", "[guard]\nbuild = { redirect = 'nerdctl' }", ""],
+        &[
+            ("docker build -t x .", to),
+            ("docker image build .", to),
+            ("docker compose up --build", to),
+            ("allow=build docker build .", to),
+            ("nerdctl -n x build .", "Host"),
+            ("docker --context prod build .", "Block"),
+            ("docker buildx build .", "Block"),
+            ("docker build --push .", "Block"),
+            ("docker compose watch", "Block"),
+            ("docker-compose build", "Block"),
+            ("podman-compose build", "Block"),
+        ],
+    );
+    check(
+        ["", "[guard]\nstop = { redirect = 'nerdctl.lima' }\ndown = { redirect = 'podman-compose' }", ""],
+        &[
+            ("docker stop x", "Redirect(\"nerdctl.lima\")"),
+            ("docker-compose down", "Redirect(\"podman-compose\")"),
+            ("docker desktop stop", "Block"),
+            ("colima stop", "Block"),
+        ],
+    );
+}
+
+#[test]
+fn a_broken_layer_blocks_what_it_might_have() {
+    check(
+        [
+            "",
+            "[guard]\nstop = 'allow'\ndisposable = ['*']",
+            "[guard]\nstop = 'blok'\n[commands]\n'docker push' = 'blok'",
+        ],
+        &[("docker stop x", "Block"), ("docker push", "Unknown"), ("docker ps", "Host")],
+    );
+}

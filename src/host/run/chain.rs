@@ -1,0 +1,97 @@
+//! Notices when the program that dual passed a command to hands the same command back.
+//!
+//! Another shim manager does that when its fallback is "the next one on PATH". dual leaves a note
+//! in the environment of what it ran. The note is not a flag: a call that differs in arguments,
+//! directory or environment is a new command, and the policy is applied before this in any case.
+
+use std::ffi::{OsStr, OsString};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::common::model::invocation::{Invocation, assignment, inode};
+use crate::common::model::report::Failure;
+use crate::common::sys::process::is_binary;
+
+pub const VARIABLE: &str = "DUAL_CHAIN";
+/// A manager that changes the call each time round is caught by this count instead.
+const MAX_DEPTH: u32 = 48;
+/// Shells change these on their own.
+const RESTLESS: [&str; 5] = [VARIABLE, "_", "SHLVL", "PWD", "OLDPWD"];
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Chain {
+    name: String,
+    call: u64,
+    pid: u32,
+    depth: u32,
+    /// The programs that handed this call back, and last the one that has it now.
+    programs: Vec<PathBuf>,
+}
+
+impl Chain {
+    /// On return, `programs` holds only those that handed the call back.
+    pub fn resume(name: &OsStr, invocation: &Invocation) -> Self {
+        let fresh = Self {
+            name: name.to_string_lossy().into(),
+            call: fingerprint(invocation),
+            pid: std::process::id(),
+            ..Self::default()
+        };
+        let noted = invocation.text_variable(VARIABLE).and_then(|note| serde_json::from_str::<Self>(note).ok());
+        let Some(mut noted) = noted.filter(|noted| noted.name == fresh.name) else { return fresh };
+        let Some(last) = noted.programs.last() else { return fresh };
+
+        let is_same_call = noted.call == fresh.call;
+        // The real program may well start itself again as it was started; a script does not.
+        let is_genuine = is_binary(last) && last.canonicalize().is_ok_and(|real| real.file_name() == last.file_name());
+        let is_direct = noted.pid == fresh.pid || noted.pid == std::os::unix::process::parent_id() && !is_genuine;
+        let depth = if is_same_call || !is_genuine { noted.depth.saturating_add(1) } else { 0 };
+        if is_same_call && is_direct || depth >= MAX_DEPTH {
+            return Self { programs: noted.programs, ..fresh };
+        }
+        // Those that handed it back are skipped only while the call may still be going round.
+        noted.programs.pop();
+        Self { depth, programs: if is_genuine { Vec::new() } else { noted.programs }, ..fresh }
+    }
+
+    pub fn came_back_from(&self, program: &Path) -> bool {
+        self.programs.iter().any(|tried| inode(tried) == inode(program))
+    }
+
+    /// The note for the program's environment. The system's own binaries are spared it.
+    pub fn extend(&mut self, program: &Path) -> Option<OsString> {
+        self.programs.push(program.into());
+        let note = serde_json::to_string(self).ok().filter(|_| !is_system_binary(program))?;
+        Some(assignment(VARIABLE.as_ref(), note.as_ref()))
+    }
+
+    /// `None` unless there was a loop.
+    pub fn failure(&self) -> Option<Failure> {
+        let hops: Vec<String> = self.programs.iter().map(|program| format!("{} -> dual", program.display())).collect();
+        let message = format!("`{}` loops and never reaches a real program: dual -> {}", self.name, hops.join(" -> "));
+        (!hops.is_empty()).then(|| {
+            Failure::new(message).hint(format!("install a real `{}`, or take those wrappers off PATH", self.name))
+        })
+    }
+}
+
+pub fn is_system_binary(program: &Path) -> bool {
+    let is_system = |directory: &Path| {
+        ["/usr/bin", "/bin", "/usr/sbin", "/sbin"].iter().any(|system| directory == Path::new(system))
+    };
+    program.parent().is_some_and(is_system) && is_binary(program)
+}
+
+fn fingerprint(invocation: &Invocation) -> u64 {
+    let hash = |value: &dyn Fn(&mut DefaultHasher)| {
+        let mut hasher = DefaultHasher::new();
+        value(&mut hasher);
+        hasher.finish()
+    };
+    // A sum, as shells reorder the environment.
+    let variables = invocation.environment.iter().filter(|(name, _)| !RESTLESS.iter().any(|restless| name == restless));
+    let call = hash(&|hasher| (invocation.arguments(), &invocation.directory).hash(hasher));
+    variables.map(|variable| hash(&|hasher| variable.hash(hasher))).fold(call, u64::wrapping_add)
+}

@@ -1,0 +1,165 @@
+//! A routed command's environment: the image's, then the workspace's, then the caller's.
+
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+use super::chain;
+use crate::common::model::invocation::{Invocation, inode};
+use crate::common::model::record::{Kind, Mount, Purpose, Record, Shape};
+use crate::common::model::report::{Context, Result};
+use crate::common::proto::RUNTIME;
+use crate::host::config::{TrustedWorkspace, expand_container_env};
+use crate::host::state::{files, sha256};
+use crate::host::target::docker::mounts::CERTIFICATE_VARIABLES;
+
+/// These describe the host, and are never forwarded. `*` stands for any ending.
+const OF_THE_HOST: &[&str] = &[
+    "PATH",
+    "LD_LIBRARY_PATH",
+    "LD_PRELOAD",
+    "LD_AUDIT",
+    "DYLD_*",
+    "NVM_*",
+    "XDG_RUNTIME_DIR",
+    "DBUS_SESSION_BUS_ADDRESS",
+    chain::VARIABLE,
+];
+/// These say where the host's tools are, which holds only in the `host` image.
+const OF_ITS_TOOLS: &[&str] = &[
+    "ASDF_*",
+    "CONDA_*",
+    "FNM_*",
+    "HOMEBREW_*",
+    "MISE_*",
+    "PYENV_*",
+    "RBENV_*",
+    "VOLTA_*",
+    "GOROOT",
+    "JAVA_HOME",
+    "PYTHONHOME",
+    "RUSTUP_HOME",
+    "MANPATH",
+    "INFOPATH",
+];
+/// These describe the caller's account and directories, which an attached container lacks.
+const OF_THE_ACCOUNT: &[&str] = &["HOME", "USER", "LOGNAME", "SHELL", "HOSTNAME", "TMPDIR", "XDG_*"];
+const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// Variables in order, each name once.
+#[derive(Debug, Default, Clone)]
+pub struct Environment(pub Vec<(OsString, OsString)>);
+
+impl Environment {
+    pub fn of(workspace: &TrustedWorkspace, record: &Record, invocation: &Invocation) -> Result<Self> {
+        let shape = &record.shape;
+        let mut own = Self::default();
+        own.set("PATH", DEFAULT_PATH);
+        for (name, value) in record.environment.iter().filter_map(|entry| entry.split_once('=')) {
+            own.set(name, value);
+        }
+        if shape.kind == Kind::HostImage {
+            own.set("PATH", std::env::join_paths(invocation.search_path()).unwrap_or_default());
+        }
+        let of_image = own.clone();
+        for (name, value) in &workspace.settings.remote_env {
+            match value {
+                Some(value) => own
+                    .set(name, expand_container_env(value, &|name| Some(of_image.get(name)?.to_string_lossy().into()))),
+                None => own.remove(name),
+            }
+        }
+        for (name, value) in &workspace.settings.env {
+            own.set(name, value);
+        }
+        let path = search_path(own.get("PATH").unwrap_or_default(), workspace, shape, invocation);
+
+        let forwarded = invocation.environment.iter().filter(|(name, _)| is_forwarded(name, shape.kind));
+        let mut all = Self(forwarded.map(|(name, value)| (name.clone(), translate(value, shape))).collect());
+        all.mend_paths(workspace, shape, invocation)?;
+        own.0.retain(|(name, _)| all.get(name).is_none());
+        all.0.extend(own.0);
+        all.set("PATH", path);
+        Ok(all)
+    }
+
+    pub fn get(&self, name: impl AsRef<OsStr>) -> Option<&OsStr> {
+        self.0.iter().find(|(known, _)| known == name.as_ref()).map(|(_, value)| value.as_os_str())
+    }
+
+    pub fn set(&mut self, name: impl AsRef<OsStr>, value: impl Into<OsString>) {
+        self.remove(&name);
+        self.0.push((name.as_ref().into(), value.into()));
+    }
+
+    pub fn remove(&mut self, name: impl AsRef<OsStr>) {
+        self.0.retain(|(known, _)| known != name.as_ref());
+    }
+
+    /// Deals with variables that name a file which the container does not have.
+    fn mend_paths(&mut self, workspace: &TrustedWorkspace, shape: &Shape, invocation: &Invocation) -> Result<()> {
+        if invocation.path_variable("TMPDIR").is_some_and(|directory| shape.inside(directory).is_none()) {
+            self.remove("TMPDIR");
+        }
+        for name in CERTIFICATE_VARIABLES {
+            let Some(file) = invocation.path_variable(name) else { continue };
+            let is_stale = |mount: &Mount| mount.purpose == Purpose::Certificates && !mount.is_current();
+            if shape.inside(file).is_some() && !shape.mount_at(file).is_some_and(is_stale) || !file.is_file() {
+                continue;
+            }
+            if shape.kind == Kind::Attached {
+                self.remove(name);
+                continue;
+            }
+            // It was named or replaced after the container was made, which is no reason to make another.
+            let bytes = std::fs::read(file).context(format_args!("read {}, which {name} names", file.display()))?;
+            let copy = format!("{:.16}.pem", sha256(&bytes));
+            if !workspace.slot.shared().join(&copy).exists() {
+                files::write(&workspace.slot.shared().join(&copy), &bytes, 0o600)?;
+            }
+            self.set(name, format!("{RUNTIME}/run/{copy}"));
+        }
+        Ok(())
+    }
+}
+
+fn is_forwarded(name: &OsStr, kind: Kind) -> bool {
+    let lists: &[&[&str]] = match kind {
+        Kind::HostImage => &[OF_THE_HOST],
+        Kind::Image => &[OF_THE_HOST, OF_ITS_TOOLS],
+        Kind::Attached => &[OF_THE_HOST, OF_ITS_TOOLS, OF_THE_ACCOUNT],
+    };
+    !lists.iter().copied().flatten().any(|listed| match listed.strip_suffix('*') {
+        Some(start) => name.as_encoded_bytes().starts_with(start.as_bytes()),
+        None => name == *listed,
+    })
+}
+
+/// In an attached container, a word that is a path in the workspace, or a flag with such a value,
+/// is given as the container sees it.
+pub fn translate(word: &OsStr, shape: &Shape) -> OsString {
+    let moved = || {
+        let text = word.to_str().filter(|_| shape.kind == Kind::Attached)?;
+        let (flag, path) = text.split_at(if text.starts_with("--") { text.find('=')? + 1 } else { 0 });
+        let inside = shape.inside(Some(Path::new(path)).filter(|path| path.starts_with(&shape.workspace))?)?;
+        Some(format!("{flag}{}{}", inside.display(), if path.ends_with('/') { "/" } else { "" }).into())
+    };
+    moved().unwrap_or_else(|| word.into())
+}
+
+fn search_path(image: &OsStr, workspace: &TrustedWorkspace, shape: &Shape, invocation: &Invocation) -> OsString {
+    let inside = |entry: PathBuf| match entry.is_relative() {
+        true => Some(entry),
+        false if entry.starts_with(&workspace.root) => shape.inside(&entry),
+        // It may be spelled through a symlink, as the current directory then is.
+        false => invocation
+            .logical_directory()
+            .and_then(|_| entry.canonicalize().ok())
+            .filter(|real| real.starts_with(&workspace.root)),
+    };
+    let mut entries: Vec<PathBuf> = invocation.search_path().into_iter().filter_map(inside).collect();
+    let rest: Vec<PathBuf> = std::env::split_paths(image).filter(|entry| !entries.contains(entry)).collect();
+    entries.extend(rest);
+    let shims = workspace.home.bin();
+    entries.retain(|entry| *entry != shims && (!entry.ends_with(".dual/bin") || inode(entry) != inode(&shims)));
+    std::env::join_paths(entries).unwrap_or_else(|_| image.into())
+}

@@ -1,0 +1,193 @@
+//! The caller's terminal while a routed command runs.
+//!
+//! It is left as it is until the command wants the keyboard. Then keys are relayed raw to the
+//! command's pty, but only from the foreground, and the modes are put back on every way out.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use rustix::fs::{Mode, OFlags, fcntl_getfl, fstat, open};
+use rustix::termios::{LocalModes, SpecialCodeIndex, Termios, isatty, tcgetattr, tcgetsid};
+
+use crate::common::proto::{End, KeyMode, Message, Relay, TERMINAL, Terminal};
+use crate::common::sys::poll::{self, Interest};
+use crate::common::sys::terminal::{Modes, Size, in_foreground, set_modes};
+
+/// How often to ask whether the command reads, while keys wait.
+const ASK_EVERY: Duration = Duration::from_millis(200);
+/// `fg` sends no signal to a job that is running, so one in the background has to look.
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+/// What a terminal's line buffer holds.
+const MAX_TYPED: usize = 4000;
+
+pub struct Keyboard {
+    terminal: OwnedFd,
+    state: State,
+    wanted: Option<KeyMode>,
+    size: Size,
+    next_ask: Instant,
+}
+
+enum State {
+    Background,
+    Cooked,
+    Raw { saved: Termios, mode: KeyMode },
+    HungUp,
+}
+
+impl Keyboard {
+    /// The controlling terminal, or else a terminal among the caller's descriptors.
+    pub fn find(inherited: &[BorrowedFd<'_>]) -> Option<Self> {
+        let controlling = open("/dev/tty", OFlags::RDWR | OFlags::CLOEXEC | OFlags::NONBLOCK, Mode::empty()).ok();
+        let is_two_way = |given: &&BorrowedFd<'_>| {
+            isatty(given) && fcntl_getfl(given).is_ok_and(|flags| flags.contains(OFlags::RDWR))
+        };
+        let terminal = controlling.or_else(|| inherited.iter().take(3).find(is_two_way)?.try_clone_to_owned().ok())?;
+        let state = if in_foreground(&terminal) { State::Cooked } else { State::Background };
+        Some(Self { size: Size::of(&terminal), terminal, state, wanted: None, next_ask: Instant::now() })
+    }
+
+    pub fn is(&self, descriptor: BorrowedFd<'_>) -> bool {
+        let device = |descriptor: BorrowedFd<'_>| fstat(descriptor).map(|file| file.st_rdev).ok();
+        let same_session = || tcgetsid(descriptor).is_ok_and(|session| tcgetsid(&self.terminal) == Ok(session));
+        isatty(descriptor) && (same_session() || device(descriptor) == device(self.terminal.as_fd()))
+    }
+
+    pub fn description(&self) -> Terminal {
+        Terminal { size: self.size, foreground: self.foreground_modes() }
+    }
+
+    /// The caller's own modes; `None` in the background.
+    pub fn foreground_modes(&self) -> Option<Modes> {
+        match &self.state {
+            State::Cooked => tcgetattr(&self.terminal).ok().map(|modes| Modes::of(&modes)),
+            State::Raw { saved, .. } => Some(Modes::of(saved)),
+            State::Background | State::HungUp => None,
+        }
+    }
+
+    pub fn connect(&self, relay: &mut Relay) -> io::Result<()> {
+        relay.add_sink(TERMINAL, End::terminal(self.terminal.as_fd())?);
+        relay.add_source(TERMINAL, End::terminal(self.terminal.as_fd())?);
+        relay.pause(TERMINAL, true);
+        Ok(())
+    }
+
+    pub fn want(&mut self, mode: KeyMode) {
+        self.wanted = Some(mode);
+    }
+
+    /// Passes on a new size. Says whether there was one.
+    pub fn resize(&mut self, relay: &mut Relay) -> bool {
+        let size = Size::of(&self.terminal);
+        let is_new = std::mem::replace(&mut self.size, size) != size;
+        if is_new {
+            relay.send(&Message::Resize(size));
+        }
+        is_new
+    }
+
+    /// Brings the terminal in line with where the shim is and what the command wants.
+    pub fn refresh(&mut self, relay: &mut Relay) {
+        if matches!(self.state, State::HungUp) {
+            return;
+        }
+        let Ok(modes) = tcgetattr(&self.terminal) else { return self.hang_up(relay) };
+        let is_in_background = !in_foreground(&self.terminal);
+        if is_in_background != matches!(self.state, State::Background) {
+            // Whoever took the terminal has set its own modes, so none are put back.
+            self.state = if is_in_background { State::Background } else { State::Cooked };
+            relay.send(&Message::Resume { continued: false, foreground: self.foreground_modes() });
+            self.resize(relay);
+        }
+        match (&self.state, self.wanted) {
+            (State::Cooked, Some(mode)) => {
+                let mut typed = self.read_lines(&modes);
+                self.make_raw(modes.clone(), mode);
+                // A line that was begun can be read only now.
+                if modes.local_modes.contains(LocalModes::ICANON | LocalModes::ECHO) {
+                    typed.extend(self.read_once().unwrap_or_default());
+                }
+                if !typed.is_empty() {
+                    relay.send(&Message::Typed(typed));
+                }
+            }
+            (State::Raw { saved, mode }, Some(wanted)) if *mode != wanted => self.make_raw(saved.clone(), wanted),
+            _ => {}
+        }
+        relay.pause(TERMINAL, !matches!(self.state, State::Raw { .. }));
+    }
+
+    /// Finished lines must be read before the modes change, or an end of file among them is lost.
+    fn read_lines(&self, modes: &Termios) -> Vec<u8> {
+        let mut typed = Vec::new();
+        while modes.local_modes.contains(LocalModes::ICANON) && typed.len() < MAX_TYPED {
+            let Some(line) = self.read_once() else { break };
+            typed.extend(&line);
+            if !line.ends_with(b"\n") {
+                typed.push(modes.special_codes[SpecialCodeIndex::VEOF]);
+            }
+        }
+        typed
+    }
+
+    fn read_once(&self) -> Option<Vec<u8>> {
+        let mut keys = [0; 4096];
+        let count = poll::is_ready(self.terminal.as_fd(), Interest::Read)
+            .then(|| rustix::io::read(&self.terminal, &mut keys))?;
+        Some(keys[..count.ok()?].to_vec())
+    }
+
+    fn make_raw(&mut self, saved: Termios, mode: KeyMode) {
+        let mut raw = saved.clone();
+        raw.make_raw();
+        raw.control_modes = saved.control_modes;
+        raw.local_modes.set(LocalModes::ISIG, mode.signals);
+        if mode.newlines {
+            raw.output_modes = saved.output_modes;
+        }
+        let _ = set_modes(&self.terminal, &raw);
+        self.state = State::Raw { saved, mode };
+    }
+
+    pub fn restore(&mut self) {
+        if let State::Raw { saved, .. } = &self.state {
+            if in_foreground(&self.terminal) {
+                let _ = set_modes(&self.terminal, saved);
+            }
+            self.state = State::Cooked;
+        }
+    }
+
+    pub fn hang_up(&mut self, relay: &mut Relay) {
+        self.state = State::HungUp;
+        relay.close(TERMINAL);
+        relay.send(&Message::HangUp);
+    }
+
+    /// The terminal, while keys that turn up in it should be reported with `ask`.
+    pub fn watched(&self) -> Option<BorrowedFd<'_>> {
+        (matches!(self.state, State::Cooked) && Instant::now() >= self.next_ask).then(|| self.terminal.as_fd())
+    }
+
+    pub fn ask(&mut self, relay: &mut Relay) {
+        self.next_ask = Instant::now() + ASK_EVERY;
+        relay.send(&Message::KeysWaiting);
+    }
+
+    /// How long until `refresh` or `watched` is due. Asked before `watched`, so that no moment is missed.
+    pub fn patience(&self) -> Option<Duration> {
+        match self.state {
+            State::Background => Some(LOOK_EVERY),
+            State::Cooked => self.next_ask.checked_duration_since(Instant::now()),
+            State::Raw { .. } | State::HungUp => None,
+        }
+    }
+}
+
+impl Drop for Keyboard {
+    fn drop(&mut self) {
+        self.restore();
+    }
+}

@@ -1,0 +1,29 @@
+//! Runs a decided command: on the host, or in the container over a transport.
+
+mod chain;
+mod environment;
+pub mod forwarder;
+pub mod host;
+mod job;
+mod keyboard;
+mod plain;
+pub mod route;
+mod session;
+mod stdio;
+pub mod transport;
+mod unshared;
+mod witness;
+
+use crate::common::proto::Outcome;
+use crate::common::sys::signals;
+
+/// Ends as the command ended: by its signal, or else with the code that this returns.
+pub fn end_as(outcome: Outcome) -> i32 {
+    match outcome {
+        Outcome::Code(code) => code.into(),
+        Outcome::Signal(signal) => {
+            signals::die_by(signal.native());
+            128 + i32::from(signal.0)
+        }
+    }
+}

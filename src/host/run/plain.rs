@@ -1,0 +1,254 @@
+//! The `plain` transport: a bare docker exec, for where no supervisor can run.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, IsTerminal, Read, Write};
+use std::net::Shutdown;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use rustix::termios::{Termios, tcgetattr};
+
+use super::job::{self, Job, Streams};
+use crate::common::model::invocation::{Invocation, assignment};
+use crate::common::model::record::Record;
+use crate::common::model::report::{self, Context, Failure, Result};
+use crate::common::proto::{Envelope, Outcome, Refusal};
+use crate::common::sys::poll::{self, Interest};
+use crate::common::sys::signals::{Override, Portable, Trap};
+use crate::common::sys::terminal::{Size, in_foreground, set_modes};
+use crate::host::target::docker::{Engine, Exec, ExecRequest, ExecState};
+
+const CHUNK: usize = 32 << 10;
+/// Docker drops output that is unread two seconds after the command ends, so we read ahead of a
+/// slow reader by up to this many chunks.
+const SPOOL: usize = 1024;
+
+/// Bytes of output, and whether they are from stderr.
+type Piece = (bool, Vec<u8>);
+
+pub struct Plain {
+    exec: Exec,
+    record: Record,
+    has_terminal: bool,
+}
+
+impl Plain {
+    pub fn open(job: &Job, record: &Record, invocation: &Invocation) -> Result<Self> {
+        // A docker exec has a terminal for all three streams, or for none.
+        let all_terminals = io::stdin().is_terminal() && io::stdout().is_terminal() && io::stderr().is_terminal();
+        let has_terminal = job.streams == Streams::Callers && all_terminals && in_foreground(io::stdin());
+        // The caller may not even know of such a variable, so it does not stop the command.
+        let variable = |(name, value): &(OsString, OsString)| {
+            let what = format!("the variable {} is left out, as it", name.display());
+            text(&assignment(name, value), &what).inspect_err(report::warn).ok()
+        };
+        let request = ExecRequest {
+            argv: job.argv.iter().map(|word| text(word, "an argument")).collect::<Result<_>>()?,
+            environment: job.environment.0.iter().filter_map(variable).collect(),
+            directory: Some(text(job.directory.as_os_str(), "the directory's name")?),
+            terminal: has_terminal.then(|| Size::of(io::stdin())),
+        };
+        Ok(Self { exec: Engine::find(invocation)?.exec(record, request)?, record: record.clone(), has_terminal })
+    }
+
+    pub fn run(self, streams: Streams) -> Result<std::result::Result<Outcome, Refusal>> {
+        let _readers_may_leave = Override::ignore(libc::SIGPIPE);
+        let (socket, early) = self.exec.start()?;
+        let mut output = Output {
+            socket: socket.into(),
+            envelope: (!self.has_terminal).then(Envelope::default),
+            pieces: Vec::new(),
+        };
+        output.socket.set_nonblocking(false).context("read the command's output")?;
+        output.decode(&early);
+        // Input is left alone until the command is known to run: `auto` may yet give it to the host's.
+        let mut is_open = true;
+        while is_open && output.pieces.is_empty() && !self.exec.state()?.has_pid {
+            if poll::wait(&[(output.socket.as_fd(), Interest::Read)], Some(Duration::from_millis(2)))
+                .is_ok_and(|ready| ready[0])
+            {
+                is_open = output.read();
+            }
+        }
+        if let Some(refusal) = self.refusal(&output.pieces) {
+            return Ok(Err(refusal));
+        }
+        if let Some(signal) = self.relay(output, streams).context("pass on the command's output")? {
+            return Ok(Ok(Outcome::Signal(Portable::of(signal))));
+        }
+        match self.ending() {
+            Some(ExecState { code: Some(code), .. }) if code != 137 || self.outlived_by_container() => {
+                Ok(Ok(Outcome::Code(code as u8)))
+            }
+            _ => Err(job::lost()),
+        }
+    }
+
+    /// The engine reports a command that it could not start as that command's own output.
+    fn refusal(&self, pieces: &[Piece]) -> Option<Refusal> {
+        let said = String::from_utf8_lossy(&pieces.first()?.1);
+        let is_engines =
+            ["OCI runtime exec failed", "Error: runc", "Error: crun"].iter().any(|start| said.starts_with(start));
+        is_engines.then(|| self.ending())?.filter(|state| !state.has_pid && state.code != Some(0))?;
+        Some(if said.contains("chdir") || said.contains("working directory") {
+            Refusal::Directory
+        } else if said.contains("not found") || said.contains("no such file") {
+            Refusal::NotFound
+        } else {
+            Refusal::NotRunnable("the command: permission denied".into())
+        })
+    }
+
+    /// `None` if the engine does not know of an end: the stream broke for another reason.
+    fn ending(&self) -> Option<ExecState> {
+        let deadline = Instant::now() + Duration::from_secs(2);
+        while Instant::now() < deadline {
+            match self.exec.state().ok()? {
+                state if !state.is_running && state.code.is_some() => return Some(state),
+                _ => std::thread::sleep(Duration::from_millis(5)),
+            }
+        }
+        None
+    }
+
+    /// The engine learns of a container's death a moment after that of its commands.
+    fn outlived_by_container(&self) -> bool {
+        std::thread::sleep(Duration::from_millis(200));
+        self.exec.container_runs(&self.record)
+    }
+
+    /// Until the stream ends, or this process should end by the signal that is returned.
+    fn relay(&self, mut output: Output, streams: Streams) -> io::Result<Option<i32>> {
+        let fatal = [libc::SIGTERM, libc::SIGHUP, libc::SIGINT, libc::SIGQUIT];
+        let trap = Trap::new(fatal.into_iter().chain([libc::SIGWINCH]).filter(|_| self.has_terminal))?;
+        let _raw = self.has_terminal.then(Raw::enter).transpose()?;
+        if self.has_terminal {
+            self.exec.resize(Size::of(io::stdin()));
+        }
+        match streams == Streams::Callers && in_foreground(io::stdin()) {
+            true => feed(output.socket.try_clone()?, self.has_terminal)?,
+            false => output.socket.shutdown(Shutdown::Write).unwrap_or(()),
+        }
+
+        let (spool, pieces) = mpsc::sync_channel::<Piece>(SPOOL);
+        let mut files = [
+            File::from(io::stdout().as_fd().try_clone_to_owned()?),
+            File::from(io::stderr().as_fd().try_clone_to_owned()?),
+        ];
+        let writer = std::thread::spawn(move || {
+            pieces.iter().try_for_each(|(is_stderr, bytes)| {
+                write_all(&mut files[usize::from(is_stderr || streams == Streams::ToStderr)], &bytes)
+            })
+        });
+        let mut is_open = true;
+        while output.pieces.drain(..).all(|piece| spool.send(piece).is_ok()) && is_open {
+            if poll::wait(&[(output.socket.as_fd(), Interest::Read), (trap.as_fd(), Interest::Read)], None)?[0] {
+                is_open = output.read();
+            }
+            for signal in trap.caught() {
+                if signal != libc::SIGWINCH {
+                    return Ok(Some(signal));
+                }
+                self.exec.resize(Size::of(io::stdin()));
+            }
+        }
+        drop(spool);
+        match writer.join().unwrap_or(Ok(())) {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(Some(libc::SIGPIPE)),
+            written => written.map(|()| None),
+        }
+    }
+}
+
+/// The engine's JSON would turn other bytes into U+FFFD without a word.
+fn text(word: &OsStr, what: &str) -> Result<String> {
+    let refusal = || {
+        Failure::new(format!("{what} is not UTF-8, which the `plain` transport cannot carry"))
+            .hint("`dual status` says why `plain` is in use")
+    };
+    word.to_str().map(String::from).ok_or_else(refusal)
+}
+
+/// Copies stdin to the command. The thread ends with the process.
+fn feed(mut socket: UnixStream, has_terminal: bool) -> io::Result<()> {
+    let mut stdin = File::from(io::stdin().as_fd().try_clone_to_owned()?);
+    std::thread::spawn(move || {
+        let mut chunk = vec![0; CHUNK];
+        while poll::wait(&[(stdin.as_fd(), Interest::Read)], None).is_ok() {
+            match stdin.read(&mut chunk) {
+                Ok(count) if count > 0 && socket.write_all(&chunk[..count]).is_ok() => {}
+                Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => {}
+                _ => break,
+            }
+        }
+        // With a terminal, Docker would take this for the end of the output too.
+        if !has_terminal {
+            let _ = socket.shutdown(Shutdown::Write);
+        }
+    });
+    Ok(())
+}
+
+/// The caller may have made the descriptor non-blocking, as Node does.
+fn write_all(file: &mut File, mut bytes: &[u8]) -> io::Result<()> {
+    while !bytes.is_empty() {
+        match file.write(bytes) {
+            Ok(count) => bytes = &bytes[count..],
+            Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => {
+                poll::wait(&[(file.as_fd(), Interest::Write)], None)?;
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}
+
+struct Output {
+    socket: UnixStream,
+    /// A terminal's output comes bare.
+    envelope: Option<Envelope>,
+    pieces: Vec<Piece>,
+}
+
+impl Output {
+    /// Says whether more may come. Podman resets the connection when stdin is left unread.
+    fn read(&mut self) -> bool {
+        let mut chunk = [0; CHUNK];
+        match self.socket.read(&mut chunk) {
+            Ok(count) => {
+                self.decode(&chunk[..count]);
+                count > 0
+            }
+            Err(error) => error.kind() == io::ErrorKind::Interrupted,
+        }
+    }
+
+    fn decode(&mut self, bytes: &[u8]) {
+        match &mut self.envelope {
+            Some(envelope) => envelope.open(bytes, |is_stderr, piece| self.pieces.push((is_stderr, piece.into()))),
+            None if bytes.is_empty() => {}
+            None => self.pieces.push((false, bytes.into())),
+        }
+    }
+}
+
+/// Raw mode on stdin, until it is dropped.
+struct Raw(Termios);
+
+impl Raw {
+    fn enter() -> io::Result<Self> {
+        let saved = tcgetattr(io::stdin())?;
+        let mut raw = saved.clone();
+        raw.make_raw();
+        set_modes(io::stdin(), &raw).map(|()| Self(saved))
+    }
+}
+
+impl Drop for Raw {
+    fn drop(&mut self) {
+        let _ = set_modes(io::stdin(), &self.0);
+    }
+}

@@ -1,0 +1,231 @@
+//! The shim's side of a command under the supervisor: it stands in for the command on the host.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use super::job::{self, Job};
+use super::keyboard::Keyboard;
+use super::stdio::Plan;
+use super::transport::Transport;
+use super::witness::Witness;
+use crate::common::model::invocation::assignment;
+use crate::common::model::report::{Context, Failure, Result};
+use crate::common::proto::{Command, Message, Outcome, Refusal, Relay};
+use crate::common::sys::limits::Limits;
+use crate::common::sys::signals::{self, Override, Portable, Trap};
+use crate::common::sys::{descriptors, process};
+
+/// Quick commands are spared the witness's fork. Until then, a signal counts as the group's.
+const WITNESS_AFTER: Duration = Duration::from_millis(60);
+/// How long a command that was told to end waits for a stalled reader.
+const FAREWELL: Duration = Duration::from_millis(100);
+
+type Ending = std::result::Result<Outcome, Refusal>;
+
+pub fn run(mut relay: Relay, job: &Job, transport: Transport) -> Result<Ending> {
+    let plan = Plan::new(job, transport).context("look at the command's descriptors")?;
+    let trap = Trap::new(signals::forwardable()).context("catch signals")?;
+    let command = Command {
+        argv: job.argv.iter().map(|word| word.clone().into_vec()).collect(),
+        environment: job.environment.0.iter().map(|(name, value)| assignment(name, value).into_vec()).collect(),
+        directory: job.directory.clone().into_os_string().into_vec(),
+        directory_inode: job.directory_inode,
+        limits: Limits::current(),
+        signals: trap.inherited(),
+        descriptors: plan.descriptors.clone(),
+        terminal: plan.keyboard.as_ref().map(Keyboard::description),
+        relays_agent: job.agent.is_some(),
+        unshared: job.unshared.iter().map(|path| path.clone().into_os_string().into_vec()).collect(),
+    };
+    relay.link.send_with(&Message::Run(Box::new(command)), &plan.passed).context("hand the command its descriptors")?;
+
+    let mut session = Session {
+        relay,
+        plan,
+        job,
+        started: None,
+        witness: None,
+        sent_stop: false,
+        was_told_to_end: false,
+        written: Vec::new(),
+        trap,
+    };
+    let ending = session.watch();
+    let _ = session.relay.wait(&[], Some(Duration::ZERO));
+    let (is_hurried, written) = (session.was_told_to_end, std::mem::take(&mut session.written));
+    let mut relay = session.into_relay();
+    let _readers_may_leave = Override::ignore(libc::SIGPIPE);
+    deliver_the_rest(&mut relay, is_hurried).context("pass on the command's output")?;
+    super::unshared::warn(&written, &job.record);
+    match (ending, relay.lost_bytes) {
+        (Ok(Ok(_)), Some(error)) => {
+            Err(Failure::new(format!("cannot write the command's output: {}", io::Error::from(error))))
+        }
+        (ending, _) => ending.map_err(|_| job::lost()),
+    }
+}
+
+/// The fields drop in order: the terminal is restored before signals can kill again.
+struct Session<'a> {
+    relay: Relay,
+    plan: Plan,
+    job: &'a Job,
+    started: Option<Instant>,
+    witness: Option<Witness>,
+    /// The stop that the command may report came from here, so the caller's group has had it.
+    sent_stop: bool,
+    was_told_to_end: bool,
+    written: Vec<PathBuf>,
+    trap: Trap,
+}
+
+impl Session<'_> {
+    fn watch(&mut self) -> io::Result<Ending> {
+        loop {
+            while let Some(message) = self.relay.message()? {
+                if let Some(ending) = self.heed(message)? {
+                    return Ok(ending);
+                }
+            }
+            if self.relay.link.is_closed() {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+            let witness_due = self
+                .started
+                .filter(|_| self.witness.is_none())
+                .map(|started| WITNESS_AFTER.saturating_sub(started.elapsed()));
+            let mut keyboard = self.plan.keyboard.as_mut().filter(|_| self.started.is_some());
+            keyboard.iter_mut().for_each(|keyboard| keyboard.refresh(&mut self.relay));
+
+            let patience =
+                keyboard.as_ref().and_then(|keyboard| keyboard.patience()).into_iter().chain(witness_due).min();
+            let keys = keyboard.as_ref().and_then(|keyboard| keyboard.watched());
+            let others: Vec<BorrowedFd<'_>> = [self.trap.as_fd()].into_iter().chain(keys).collect();
+            let ready = self.relay.wait(&others, patience)?;
+            if let Some(keyboard) = keyboard.filter(|_| ready.get(1) == Some(&true)) {
+                keyboard.ask(&mut self.relay);
+            }
+            if ready[0] {
+                self.trap.caught().into_iter().for_each(|signal| self.forward(signal));
+            }
+            if witness_due.is_some_and(|due| due.is_zero()) {
+                self.witness = Witness::start(self.relay.link.reader()).ok();
+                // Should there be no room for a process now, it is tried again later.
+                self.started = Some(Instant::now());
+            }
+        }
+    }
+
+    fn heed(&mut self, message: Message) -> io::Result<Option<Ending>> {
+        match message {
+            Message::Started => {
+                self.plan.connect(&mut self.relay)?;
+                self.started = Some(Instant::now());
+            }
+            Message::NotStarted(refusal) => return Ok(Some(Err(refusal))),
+            Message::Wrote(paths) => {
+                self.written = paths.into_iter().map(|path| OsString::from_vec(path).into()).collect()
+            }
+            Message::Ended(outcome) => return Ok(Some(Ok(outcome))),
+            Message::WantsKeys(mode) => {
+                if let Some(keyboard) = &mut self.plan.keyboard {
+                    keyboard.want(mode);
+                    keyboard.refresh(&mut self.relay);
+                }
+            }
+            Message::Stopped(signal) => self.stop(signal.native())?,
+            Message::Open { channel, .. } => {
+                let agent = self.job.agent.as_ref().ok_or_else(|| io::ErrorKind::NotFound.into());
+                self.relay.answer(channel, agent.and_then(UnixStream::connect));
+            }
+            _ => {}
+        }
+        Ok(None)
+    }
+
+    fn forward(&mut self, signal: i32) {
+        let whole_group = match self.witness.as_mut().map(|witness| witness.saw(signal)) {
+            Some(Ok(saw)) => saw,
+            _ => {
+                self.witness = None;
+                true
+            }
+        };
+        match signal {
+            libc::SIGCONT => return self.resume(),
+            // The pty sends its own when its size changes.
+            libc::SIGWINCH if self.plan.keyboard.as_mut().is_some_and(|keyboard| keyboard.resize(&mut self.relay)) => {
+                return;
+            }
+            libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU => self.sent_stop = true,
+            libc::SIGTERM | libc::SIGINT | libc::SIGHUP | libc::SIGQUIT => self.was_told_to_end = true,
+            _ => {}
+        }
+        self.relay.send(&Message::Signal { signal: Portable::of(signal), whole_group });
+    }
+
+    /// Stops as the command did, and returns when continued.
+    fn stop(&mut self, signal: i32) -> io::Result<()> {
+        // Natively the terminal, or an editor that suspends itself, stops the whole job.
+        let whole_group =
+            !std::mem::take(&mut self.sent_stop) && signal != libc::SIGSTOP && self.plan.keyboard.is_some();
+        self.plan.keyboard.iter_mut().for_each(Keyboard::restore);
+        let witness = match &mut self.witness {
+            Some(witness) => witness,
+            absent => absent.insert(Witness::start(self.relay.link.reader())?),
+        };
+        if !self.relay.link.has_unread() {
+            witness.watch_during(|| signals::stop(signal, whole_group));
+        }
+
+        let caught = self.trap.caught();
+        // The kernel does not stop a job that no shell could continue. Its reads fail instead.
+        let is_orphaned = !caught.contains(&libc::SIGCONT) && !self.relay.link.has_unread();
+        if let Some(keyboard) =
+            self.plan.keyboard.as_mut().filter(|_| is_orphaned && matches!(signal, libc::SIGTTIN | libc::SIGTTOU))
+        {
+            keyboard.hang_up(&mut self.relay);
+        }
+        caught.into_iter().filter(|&signal| signal != libc::SIGCONT).for_each(|signal| self.forward(signal));
+        self.resume();
+        Ok(())
+    }
+
+    fn resume(&mut self) {
+        let foreground = self.plan.keyboard.as_mut().filter(|_| self.started.is_some()).and_then(|keyboard| {
+            keyboard.refresh(&mut self.relay);
+            keyboard.resize(&mut self.relay);
+            keyboard.foreground_modes()
+        });
+        self.relay.send(&Message::Resume { continued: true, foreground });
+    }
+
+    fn into_relay(self) -> Relay {
+        self.relay
+    }
+}
+
+/// Waits until the command's output is written. What may still come, from processes that it left
+/// running, is left to a child: the caller is not kept waiting for those.
+fn deliver_the_rest(relay: &mut Relay, is_hurried: bool) -> io::Result<()> {
+    relay.end_input();
+    let deadline = Instant::now() + FAREWELL;
+    while relay.has_backlog() && !(is_hurried && Instant::now() > deadline) {
+        relay.wait(&[], is_hurried.then_some(FAREWELL))?;
+        while relay.message()?.is_some() {}
+    }
+    let is_expecting = |relay: &Relay| relay.has_backlog() || relay.has_sinks() && !relay.link.is_closed();
+    if is_expecting(relay) {
+        process::fork(|| {
+            descriptors::release_all_but(&relay.descriptors());
+            while relay.message().is_ok() && is_expecting(relay) && relay.wait(&[], None).is_ok() {}
+            0
+        })?;
+    }
+    Ok(())
+}

@@ -1,0 +1,76 @@
+//! A second process in the shim's process group, for two things that the shim cannot do alone.
+//!
+//! A signal does not say whether it was sent to one process or to its group; the witness got it
+//! too only if it was the group. And a stopped shim cannot hear that its command was continued or
+//! killed inside the container; the witness hears, and wakes it.
+
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use rustix::process::{Pid, WaitOptions, waitpid};
+
+use crate::common::sys::poll::{self, Interest};
+use crate::common::sys::{descriptors, process, signals};
+
+/// Other requests are the number of a signal.
+const WAKE_ME: u8 = 254;
+const AWAKE: u8 = 255;
+
+pub struct Witness {
+    pid: Pid,
+    line: UnixStream,
+}
+
+impl Witness {
+    pub fn start(link: BorrowedFd<'_>) -> io::Result<Self> {
+        let (line, theirs) = UnixStream::pair()?;
+        line.set_read_timeout(Some(Duration::from_secs(1)))?;
+        let shim = std::process::id() as i32;
+        let pid = signals::with_all_blocked(|| process::fork(|| i32::from(serve(theirs, link, shim).is_err())))?;
+        Ok(Self { pid, line })
+    }
+
+    /// Whether the signal that the shim just got was sent to the whole group.
+    pub fn saw(&mut self, signal: i32) -> io::Result<bool> {
+        let mut answer = [0];
+        self.line.write_all(&[signal as u8])?;
+        self.line.read_exact(&mut answer)?;
+        Ok(answer == [1])
+    }
+
+    /// Runs `stop`, which stops this process, and has it continued if the supervisor speaks.
+    pub fn watch_during(&mut self, stop: impl FnOnce()) {
+        let _ = self.line.write_all(&[WAKE_ME]);
+        stop();
+        let _ = self.line.write_all(&[AWAKE]);
+    }
+}
+
+impl Drop for Witness {
+    fn drop(&mut self) {
+        signals::send(self.pid.as_raw_pid(), libc::SIGKILL);
+        let _ = waitpid(Some(self.pid), WaitOptions::empty());
+    }
+}
+
+/// Ends when the shim does, as the line then closes.
+fn serve(mut line: UnixStream, link: BorrowedFd<'_>, shim: i32) -> io::Result<()> {
+    descriptors::release_all_but(&[line.as_raw_fd(), link.as_raw_fd()]);
+    loop {
+        let mut request = [0];
+        line.read_exact(&mut request)?;
+        match request[0] {
+            AWAKE => {}
+            WAKE_ME => {
+                // Again and again, as the first may come before the shim has stopped.
+                while !poll::wait(&[(line.as_fd(), Interest::Read), (link, Interest::Read)], None)?[0] {
+                    signals::send(shim, libc::SIGCONT);
+                    poll::wait(&[(line.as_fd(), Interest::Read)], Some(Duration::from_millis(20)))?;
+                }
+            }
+            signal => line.write_all(&[signals::take_pending(signal.into()).into()])?,
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Gathers from the system what the policy's pure decision needs.
+
+use std::path::Path;
+
+use super::host_program;
+use crate::common::model::invocation::Invocation;
+use crate::common::proto::RUNTIME;
+use crate::host::config::Config;
+use crate::host::policy::docker::Tool;
+use crate::host::policy::{Call, Class, Decision, Lift, Route, decide};
+use crate::host::state::shims::{self, Kind};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Caller {
+    Shim,
+    /// `dual run`.
+    Run,
+    /// `dual allow`.
+    Allow,
+    /// `dual explain`.
+    Explain,
+    /// The coding agent's hook, which does not heed `DUAL_ALLOW`.
+    Hook,
+}
+
+pub fn judge(invocation: &Invocation, config: &Config, caller: Caller) -> Decision {
+    let name = invocation.name();
+    let stands_for = invocation.variable("DOCKER_BIN").filter(|_| name == "docker").and_then(Tool::named);
+    let is_true =
+        |value: &str| ["1", "t", "true", "y", "yes"].iter().any(|word| word.eq_ignore_ascii_case(value.trim()));
+    let call = Call {
+        name,
+        arguments: invocation.arguments(),
+        tools: Tool::named(name).into_iter().chain(stands_for.filter(|&tool| tool != Tool::Docker)).collect(),
+        removes_orphans: invocation.text_variable("COMPOSE_REMOVE_ORPHANS").is_some_and(is_true),
+        lift: match caller {
+            Caller::Allow => Lift::Everything,
+            Caller::Hook => Lift::Classes(Vec::new()),
+            _ => Lift::Classes(allowed(invocation).filter_map(Class::named).collect()),
+        },
+        settled: settled(invocation, config, caller),
+        unruled: unruled(invocation, config, caller),
+    };
+    decide(&call, &config.policy)
+}
+
+/// The words of `DUAL_ALLOW`.
+pub(super) fn allowed(invocation: &Invocation) -> impl Iterator<Item = &str> {
+    invocation.text_variable("DUAL_ALLOW").unwrap_or_default().split([',', ' ']).filter(|word| !word.is_empty())
+}
+
+fn settled(invocation: &Invocation, config: &Config, caller: Caller) -> Option<(Route, &'static str)> {
+    match &config.outermost {
+        None if caller != Caller::Run && !may_have_unknown_rule(invocation, config) => {
+            Some((Route::Host, "this is not in a workspace"))
+        }
+        // HOME is shared, so a login shell in the container puts the shims on its PATH.
+        _ if Path::new(RUNTIME).exists() => Some((Route::Host, "this is the container already")),
+        _ if caller == Caller::Run => Some((Route::Container, "dual run")),
+        Some(workspace) if host_program::is_called(invocation, workspace) => {
+            Some((Route::Host, "its script is a program of the host's"))
+        }
+        _ => None,
+    }
+}
+
+fn unruled(invocation: &Invocation, config: &Config, caller: Caller) -> (Route, &'static str) {
+    if may_have_unknown_rule(invocation, config) {
+        return (Route::Unknown, "a rule asked for its shim, and a file with rules cannot be read");
+    }
+    match config.outermost.as_ref().and_then(|_| shims::kind(&config.home, invocation.name())) {
+        Some(Kind::ByRule) => (Route::Host, "no rule here names it"),
+        None if caller != Caller::Shim => (Route::Host, "it has no shim"),
+        _ => (Route::Container, "it has a shim, and no rule says otherwise"),
+    }
+}
+
+/// The name has a shim only because some rule names it, and that rule may be in a file that cannot be read.
+fn may_have_unknown_rule(invocation: &Invocation, config: &Config) -> bool {
+    config.unknown_rules().is_some() && shims::kind(&config.home, invocation.name()) == Some(Kind::ByRule)
+}

@@ -1,0 +1,109 @@
+//! Acts on the guard's finding: blocks, asks, or lets through, and puts it on the record.
+
+use std::fs::File;
+use std::io::{Read, Write};
+
+use rustix::termios::{LocalModes, tcgetattr};
+
+use super::Caller;
+use crate::common::model::invocation::Invocation;
+use crate::common::model::report::{self, Failure, REFUSED, Result, printable};
+use crate::common::sys::terminal::in_foreground;
+use crate::host::config::Config;
+use crate::host::policy::{Class, Decision, Finding, Gate, secrets};
+use crate::host::state::audit::{self, Entry};
+
+const SHOWN_WORDS: usize = 24;
+
+pub enum Passage<'a> {
+    Through,
+    /// To this program, with the same arguments.
+    To(&'a str),
+}
+
+pub fn pass<'a>(
+    decision: &'a Decision,
+    invocation: &Invocation,
+    config: &Config,
+    caller: Caller,
+) -> Result<Passage<'a>> {
+    let Some(finding) = &decision.guard else { return Ok(Passage::Through) };
+    let via = match (caller, &finding.gate) {
+        (Caller::Allow, _) => "dual allow",
+        (_, Gate::Lifted) => "DUAL_ALLOW",
+        _ => "shim",
+    };
+    let record =
+        |event: &str| audit::append(&config.home, &Entry::new(event, invocation, finding.class, finding.source(), via));
+    let note = |event: &str| record(event).unwrap_or_else(|failure| report::note(failure.message));
+    let refuse = |event: &str, why: Option<&str>| {
+        note(event);
+        Err(blocked(invocation, finding, why))
+    };
+
+    if finding.gate == Gate::Confirm || finding.gate == Gate::Lifted && caller == Caller::Allow {
+        match ask(&format!("dual: run `{}`? ({}) [y/N] ", shown(invocation, usize::MAX), finding.source())) {
+            Some(true) => {}
+            Some(false) => {
+                return refuse("decline", Some("the answer was not yes"))
+                    .map_err(|failure| Failure { hint: None, ..failure });
+            }
+            None => return refuse("block", Some("it needs a yes, and there is no terminal to ask on")),
+        }
+    }
+    match &finding.gate {
+        Gate::Allow => {}
+        Gate::Block => {
+            let mistaken = super::circumstances::allowed(invocation).find(|word| Class::named(word).is_none());
+            let classes = Class::NAMES.join(", ");
+            let why = mistaken.map(|word| format!("DUAL_ALLOW has `{word}`, which is not one of {classes}"));
+            return refuse("block", why.as_deref());
+        }
+        Gate::Confirm => note("confirm"),
+        // An override is allowed on the record, or not at all.
+        Gate::Lifted => record("override").map_err(|failure| {
+            blocked(invocation, finding, Some(&failure.message))
+                .hint("a block is lifted only on the record, so make the log writable")
+        })?,
+        Gate::Redirect(target) => {
+            note("redirect");
+            return Ok(Passage::To(target));
+        }
+    }
+    Ok(Passage::Through)
+}
+
+/// It names the one way that needs a person, and no other. `why` follows the finding's own reason.
+pub fn blocked(invocation: &Invocation, finding: &Finding, why: Option<&str>) -> Failure {
+    let reasons: Vec<&str> = finding.reason.as_deref().into_iter().chain(why).collect();
+    let why = if reasons.is_empty() { String::new() } else { format!(": {}", reasons.join("; ")) };
+    let hint = match &finding.locked {
+        Some(lock) if finding.gate == Gate::Block => {
+            format!("the rule is locked at {lock}, so not even `dual allow` lifts it; ask the machine's owner")
+        }
+        _ => "if this is meant, the machine's owner can run it at a terminal with `dual allow`".into(),
+    };
+    Failure::new(format!("blocked `{}` ({}){why}", shown(invocation, SHOWN_WORDS), finding.source()))
+        .hint(hint)
+        .code(REFUSED)
+}
+
+fn shown(invocation: &Invocation, most: usize) -> String {
+    let mut words = secrets::mask(&[&[invocation.name().into()], invocation.arguments()].concat());
+    if words.len() > most {
+        words.truncate(most);
+        words.push("...".into());
+    }
+    report::command_line(&words)
+}
+
+/// `None` if nobody can be asked. A terminal in raw mode is some other program's, such as an agent's.
+fn ask(question: &str) -> Option<bool> {
+    let mut terminal =
+        File::options().read(true).write(true).open("/dev/tty").ok().filter(|terminal| in_foreground(terminal))?;
+    tcgetattr(&terminal).ok().filter(|modes| modes.local_modes.contains(LocalModes::ICANON))?;
+    terminal.write_all(printable(question).as_bytes()).ok()?;
+    let mut line = [0; 4096];
+    let count = terminal.read(&mut line).ok()?;
+    Some(matches!(&line[..count].trim_ascii().to_ascii_lowercase()[..], b"y" | b"yes"))
+}

@@ -1,0 +1,86 @@
+//! The path of every shimmed command, top to bottom: decide, guard, then pass or route.
+//!
+//! A command that passes through starts no runtime, thread or argument parser, and opens no
+//! connection.
+
+mod circumstances;
+pub mod gate;
+mod host_program;
+
+use std::ffi::OsStr;
+
+pub use circumstances::{Caller, judge};
+
+use self::gate::Passage;
+use crate::common::model::invocation::Invocation;
+use crate::common::model::report::{self, Failure, NOT_FOUND, Result};
+use crate::host::config::{Config, FILE_NAME, Workspace};
+use crate::host::policy::{Decision, Finding, Route};
+use crate::host::run::{self, host, route};
+use crate::host::state::audit::{self, Entry};
+use crate::host::state::programs;
+
+/// Returns the exit code, unless the process becomes the real program.
+pub fn run(invocation: &Invocation, caller: Caller) -> Result<i32> {
+    let config = Config::load(invocation)?;
+    let decision = judge(invocation, &config, caller);
+    config.workspace.iter().for_each(Workspace::remember);
+    let passage =
+        gate::pass(&decision, invocation, &config, caller).inspect_err(|_| explain_held_block(&decision, &config));
+    if let Passage::To(target) = passage? {
+        let failure = host::pass(target.as_ref(), invocation);
+        let source = decision.guard.as_ref().map(Finding::source).unwrap_or_default();
+        let absent = Failure::new(format!("the command is redirected to {target} ({source}), which is not installed"));
+        return Err(if failure.code == NOT_FOUND {
+            absent.hint("install it, or change that rule").code(NOT_FOUND)
+        } else {
+            failure
+        });
+    }
+    // `dual run ./tool` means that very file. A shim's path only says which name was called.
+    let typed = invocation.argv[0].as_os_str();
+    let program: &OsStr =
+        if caller == Caller::Shim || programs::is_dual(typed.as_ref()) { invocation.name() } else { typed };
+
+    if decision.route != Route::Host && has_somewhere_to_route(&decision, &config, caller)? {
+        let workspace = config.trusted(invocation)?;
+        record("route", &decision, invocation, &config);
+        let routed = invocation.with_argv([&[program.into()], invocation.arguments()].concat());
+        match route::run(&workspace, &routed) {
+            Err(failure) if failure.code == NOT_FOUND && decision.route == Route::Auto => {}
+            outcome => return outcome.map(run::end_as),
+        }
+    }
+    config.unreadable_file().iter().for_each(|fault| report::warn(fault));
+    record("pass", &decision, invocation, &config);
+    Err(host::pass(program, invocation))
+}
+
+/// The routes of a workspace that lost its file give way, with a warning, if it has no container.
+fn has_somewhere_to_route(decision: &Decision, config: &Config, caller: Caller) -> Result<bool> {
+    if let Some(fault) = config.unknown_rules().filter(|_| decision.route == Route::Unknown) {
+        return Err(fault);
+    }
+    let Some(missing) = config.missing.as_ref().filter(|missing| !missing.has_container) else { return Ok(true) };
+    report::warn(&missing.failure());
+    Ok(config.workspace.is_some() || caller == Caller::Run)
+}
+
+/// A block may cite a line that is no longer there.
+fn explain_held_block(decision: &Decision, config: &Config) {
+    let file = decision.guard.as_ref().and_then(|finding| finding.origin.file.as_ref());
+    if file.is_some_and(|file| file.ends_with(FILE_NAME)) {
+        config.why_rules_are_held().iter().for_each(Failure::print);
+    }
+}
+
+fn record(event: &str, decision: &Decision, invocation: &Invocation, config: &Config) {
+    if config.audits_all {
+        let class = decision.guard.as_ref().and_then(|finding| finding.class);
+        if let Err(failure) =
+            audit::append(&config.home, &Entry::new(event, invocation, class, decision.source(), "shim"))
+        {
+            report::note(failure.message);
+        }
+    }
+}

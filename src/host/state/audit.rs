@@ -1,0 +1,166 @@
+//! The audit log: one JSON object a line, private, rotated by size.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Home, files};
+use crate::common::model::invocation::Invocation;
+use crate::common::model::report::{self, Context, Hint, Result};
+use crate::common::sys::process;
+use crate::host::policy::{Class, secrets};
+
+const ROTATE_AT: u64 = 4 << 20;
+const OLDER_FILES: usize = 3;
+/// How much JSON an entry's words, directory and rule may each take, so that a few long lines cannot
+/// rotate the history away.
+const MAX_FIELD: usize = 4 << 10;
+const LOCK_PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Entry {
+    pub version: u32,
+    pub time: String,
+    /// `block`, `confirm`, `decline`, `override` or `redirect`; with `audit = "all"`, `route` or `pass`.
+    /// For dual's own commands, `trust`, `revoke`, `down`, `prune` or `rebuild`.
+    pub event: String,
+    pub argv: Vec<String>,
+    pub directory: Option<String>,
+    pub parent: Parent,
+    pub class: Option<String>,
+    pub rule: String,
+    /// `shim`, `hook`, `DUAL_ALLOW`, `dual allow` or `dual`.
+    pub via: String,
+    /// Something was cut to fit.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub truncated: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Parent {
+    pub pid: u32,
+    pub name: Option<String>,
+}
+
+impl Entry {
+    pub fn new(event: &str, invocation: &Invocation, class: Option<Class>, rule: String, via: &str) -> Self {
+        let mut argv = invocation.argv.clone();
+        argv[0] = invocation.name().into();
+        let pid = std::os::unix::process::parent_id();
+        let mut truncated = false;
+        let mut cap = |words: Vec<String>| {
+            let kept = fit(&words);
+            truncated |= kept != words;
+            kept
+        };
+        Self {
+            version: 1,
+            time: format!("{:.3}", jiff::Timestamp::now()),
+            event: event.into(),
+            argv: cap(secrets::mask(&argv)),
+            directory: cap(invocation.directory.iter().map(|directory| directory.display().to_string()).collect())
+                .pop(),
+            parent: Parent { pid, name: process::name_of(pid) },
+            class: class.map(|class| class.name().into()),
+            rule: cap(vec![rule]).concat(),
+            via: via.into(),
+            truncated,
+        }
+    }
+}
+
+/// As much of the words as `MAX_FIELD` bytes of JSON hold.
+fn fit(words: &[String]) -> Vec<String> {
+    let json_length = |c: char| match c {
+        ..' ' => 6,
+        '"' | '\\' => 2,
+        _ => c.len_utf8(),
+    };
+    let mut used: usize = 0;
+    let kept = words.iter().map_while(|word| {
+        used += r#""","#.len();
+        (used < MAX_FIELD).then(|| {
+            let fits = |&c: &char| {
+                used += json_length(c);
+                used <= MAX_FIELD
+            };
+            word.chars().take_while(fits).collect()
+        })
+    });
+    kept.collect()
+}
+
+/// Logs what one of dual's own commands did. A log that cannot be written does not stop those, as
+/// they are the way out of damaged state.
+pub fn record_command(home: &Home, event: &str, invocation: &Invocation, what: String) {
+    if let Err(failure) = append(home, &Entry::new(event, invocation, None, what, "dual")) {
+        report::warn(&failure);
+    }
+}
+
+/// The current file, then the older ones.
+pub fn log_files(home: &Home) -> Vec<PathBuf> {
+    let older = (1..=OLDER_FILES).map(|age| format!("audit.{age}.jsonl"));
+    std::iter::once("audit.jsonl".into()).chain(older).map(|name: String| home.root.join(name)).collect()
+}
+
+pub fn append(home: &Home, entry: &Entry) -> Result<()> {
+    files::private_directory(&home.root)?;
+    let lock = files::lock_file(&home.root.join("audit.lock"))?;
+    // A writer that was stopped while it held the lock must not hang every command after it.
+    let started = Instant::now();
+    while lock.try_lock().is_err() && started.elapsed() < LOCK_PATIENCE {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    let paths = log_files(home);
+    write_line(&paths, entry)
+        .context(format_args!("write the audit log {}", paths[0].display()))
+        .hint(files::repair_hint(&paths[0]))
+}
+
+fn write_line(paths: &[PathBuf], entry: &Entry) -> io::Result<()> {
+    if paths[0].metadata().is_ok_and(|metadata| metadata.is_file() && metadata.len() >= ROTATE_AT) {
+        for pair in paths.windows(2).rev().filter(|pair| pair[0].exists()) {
+            fs::rename(&pair[0], &pair[1])?;
+        }
+    }
+    let mut file = files::open_regular(&paths[0], File::options().create(true).read(true).append(true).mode(0o600))?;
+    let metadata = file.metadata()?;
+    if metadata.permissions().mode() & 0o077 != 0 {
+        file.set_permissions(Permissions::from_mode(0o600))?;
+    }
+    // A full disk may have left half a line. It must not spoil this one.
+    let mut last = [b'\n'];
+    file.read_at(&mut last, metadata.len().saturating_sub(1))?;
+    let fresh_line = if last == [b'\n'] { "" } else { "\n" };
+    file.write_all(format!("{fresh_line}{}\n", serde_json::to_string(entry)?).as_bytes())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_entry_is_over_13_kib() {
+        let entry = |argv: Vec<String>, rule: String| {
+            let directory = Some(rule.clone().into());
+            let invocation =
+                Invocation { argv: argv.into_iter().map(Into::into).collect(), directory, ..Default::default() };
+            Entry::new("block", &invocation, None, rule, "shim")
+        };
+        for filler in ["x", "\x01", "\"", "é", "\u{10ffff}"] {
+            for words in [vec![filler.repeat(100_000); 10], vec![filler.into(); 100_000], vec![String::new(); 100_000]]
+            {
+                let entry = entry([vec!["docker".into(), "rm".into()], words].concat(), filler.repeat(100_000));
+                assert!(entry.truncated && serde_json::to_vec(&entry).unwrap().len() < 13 << 10);
+                assert_eq!(entry.argv[..2], ["docker", "rm"]);
+            }
+        }
+        let short = entry(vec!["docker".into(), String::new()], "rule".into());
+        assert_eq!((short.truncated, short.argv.len(), short.rule.as_str()), (false, 2, "rule"));
+    }
+}

@@ -1,0 +1,86 @@
+//! Where things are.
+
+use std::path::{Path, PathBuf};
+
+use crate::common::model::invocation::Invocation;
+use crate::common::model::report::{Failure, Result};
+
+#[derive(Debug, Clone)]
+pub struct Home {
+    pub root: PathBuf,
+}
+
+impl Home {
+    /// `$DUAL_HOME`, else the installation that this binary is part of, else `~/.dual`. So a
+    /// caller that changes HOME keeps its policy and trust.
+    pub fn locate(invocation: &Invocation) -> Result<Self> {
+        let around_binary = || {
+            let binary = std::env::current_exe().ok()?;
+            // macOS gives the shim's path, but that lies in the same directory.
+            let home = Self { root: binary.parent().filter(|bin| bin.ends_with("bin"))?.parent()?.into() };
+            home.snippet("fish").exists().then_some(home)
+        };
+        match invocation.variable("DUAL_HOME").is_none().then(around_binary).flatten() {
+            Some(home) => Ok(home),
+            None => Self::for_installing(invocation),
+        }
+    }
+
+    /// `$DUAL_HOME`, else `~/.dual`.
+    pub fn for_installing(invocation: &Invocation) -> Result<Self> {
+        match invocation.variable("DUAL_HOME").map(Path::new) {
+            Some(root) if root.is_absolute() => Ok(Self { root: root.components().collect() }),
+            Some(root) => {
+                Err(Failure::new(format!("DUAL_HOME is `{}`, which is not an absolute path", root.display()))
+                    .hint("set it to a path that starts with /, or unset it"))
+            }
+            None => Ok(Self { root: user_home()?.join(".dual") }),
+        }
+    }
+
+    pub fn bin(&self) -> PathBuf {
+        self.root.join("bin")
+    }
+
+    pub fn binary(&self) -> PathBuf {
+        self.root.join("bin/dual")
+    }
+
+    pub fn config(&self) -> PathBuf {
+        self.root.join("config.toml")
+    }
+
+    /// The file that puts the shims on PATH: `sh` or `fish`.
+    pub fn snippet(&self, language: &str) -> PathBuf {
+        self.root.join(format!("env.{language}"))
+    }
+
+    /// The supervisor's builds.
+    pub fn libexec(&self) -> PathBuf {
+        self.root.join("libexec")
+    }
+
+    pub fn trust(&self) -> PathBuf {
+        self.root.join("trust")
+    }
+
+    pub fn last_trusted(&self) -> PathBuf {
+        self.root.join("workspaces")
+    }
+
+    /// What decides which commands run, and where.
+    pub fn own_files(&self) -> [PathBuf; 9] {
+        let (sh, fish, log) = (self.snippet("sh"), self.snippet("fish"), self.root.join("audit.jsonl"));
+        [self.bin(), self.binary(), self.config(), self.trust(), self.last_trusted(), self.libexec(), sh, fish, log]
+    }
+
+    pub fn private_home(&self, workspace_id: &str) -> PathBuf {
+        self.root.join("homes").join(workspace_id)
+    }
+}
+
+pub fn user_home() -> Result<PathBuf> {
+    let home = directories::BaseDirs::new().map(|directories| directories.home_dir().components().collect::<PathBuf>());
+    home.filter(|home| home.is_absolute())
+        .ok_or_else(|| Failure::new("cannot tell where your home directory is").hint("set HOME to an absolute path"))
+}

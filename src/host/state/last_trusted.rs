@@ -1,0 +1,54 @@
+//! `workspaces/<id>.json`: the trusted `.dual.toml` that was last in force in a directory. Its rules
+//! outlast a file that is edited, stashed or deleted, until `dual trust` or `dual down`.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::slot::Slot;
+use super::{Home, files};
+use crate::common::model::report::Result;
+
+#[derive(Serialize, Deserialize)]
+struct Entry {
+    version: u32,
+    workspace: PathBuf,
+    text: String,
+}
+
+pub struct LastTrusted {
+    root: PathBuf,
+    file: PathBuf,
+}
+
+impl LastTrusted {
+    pub fn of(home: &Home, root: &Path) -> Self {
+        Self { root: root.into(), file: home.last_trusted().join(format!("{}.json", Slot::of(home, root).id)) }
+    }
+
+    /// The directories that have one.
+    pub fn roots(home: &Home) -> impl Iterator<Item = PathBuf> {
+        let files = files::entries(&home.last_trusted()).into_iter();
+        files.filter_map(|file| files::read_json::<Entry>(&file).ok()).map(|entry| entry.workspace)
+    }
+
+    /// Also true of one that is damaged.
+    pub fn exists(&self) -> bool {
+        self.file.symlink_metadata().is_ok()
+    }
+
+    pub fn text(&self) -> Option<String> {
+        files::read_json::<Entry>(&self.file).ok().map(|entry| entry.text)
+    }
+
+    pub fn save(&self, text: &str) -> Result<()> {
+        if self.text().as_deref() == Some(text) {
+            return Ok(());
+        }
+        files::write_json(&self.file, &Entry { version: 1, workspace: self.root.clone(), text: text.into() })
+    }
+
+    pub fn remove(&self) -> Result<()> {
+        files::remove(&self.file)
+    }
+}

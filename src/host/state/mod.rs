@@ -1,0 +1,25 @@
+//! What dual keeps in `$DUAL_HOME`.
+
+pub mod audit;
+pub mod files;
+mod home;
+pub mod last_trusted;
+pub mod links;
+pub mod programs;
+pub mod shims;
+pub mod slot;
+pub mod trust;
+
+use sha2::{Digest, Sha256};
+
+pub use home::{Home, user_home};
+
+pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
+    hex::encode(Sha256::digest(bytes))
+}
+
+/// One hash of several parts. Their lengths count, so bytes cannot move from one to the next.
+pub fn digest(parts: &[&[u8]]) -> String {
+    let framed = parts.iter().map(|part| [&(part.len() as u64).to_le_bytes(), *part].concat());
+    sha256(framed.collect::<Vec<Vec<u8>>>().concat())
+}

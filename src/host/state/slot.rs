@@ -1,0 +1,125 @@
+//! One workspace's directory under `$DUAL_HOME/run`: its record, locks, socket and ports.
+
+use std::fs::File;
+use std::io::IsTerminal;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::{Home, digest, files};
+use crate::common::model::record::{self, Record};
+use crate::common::model::report::{self, Context, Result};
+
+#[derive(Debug, Clone)]
+pub struct Slot {
+    /// Also the name of the workspace's container, when dual makes it.
+    pub id: String,
+    pub directory: PathBuf,
+}
+
+/// A running forwarder, and its ports as (inside, host).
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Forwarding {
+    pub container: String,
+    pub ports: Vec<(u16, u16)>,
+}
+
+impl Slot {
+    pub fn of(home: &Home, workspace: &Path) -> Self {
+        let user = rustix::process::geteuid().as_raw().to_le_bytes();
+        let hash = digest(&[&user, home.root.as_os_str().as_bytes(), workspace.as_os_str().as_bytes()]);
+        // It goes into container, image and volume names, which allow little.
+        let name = workspace.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+        let words = name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).take(4);
+        let words: String = words.map(|word| format!("{word:.16}-")).collect();
+        Self::named(home, &format!("dual-{words}{hash:.12}"))
+    }
+
+    pub fn named(home: &Home, id: &str) -> Self {
+        Self { id: id.into(), directory: home.root.join("run").join(id) }
+    }
+
+    pub fn all(home: &Home) -> Vec<Self> {
+        let directories = files::entries(&home.root.join("run"));
+        let ids = directories.iter().filter_map(|directory| directory.file_name()?.to_str());
+        ids.filter(|id| id.starts_with("dual-")).map(|id| Self::named(home, id)).collect()
+    }
+
+    /// The part that the container can write: its sockets are here.
+    pub fn shared(&self) -> PathBuf {
+        self.directory.join("shared")
+    }
+
+    pub fn record(&self) -> Option<Record> {
+        self.read::<Record>("record.json").filter(|record| record.version == record::VERSION)
+    }
+
+    pub fn save(&self, record: &Record) -> Result<()> {
+        files::write_json(&self.directory.join("record.json"), record)
+    }
+
+    pub fn forget(&self) -> Result<()> {
+        files::remove(&self.directory.join("record.json"))
+    }
+
+    /// Held while the container is made, mended, set up or removed. Also says whether it had to wait.
+    pub fn lock(&self) -> Result<(File, bool)> {
+        files::private_directory(&self.shared())?;
+        let lock = files::lock_file(&self.directory.join("lock"))?;
+        let is_taken = lock.try_lock().is_err();
+        if is_taken {
+            if std::io::stderr().is_terminal() {
+                report::note("waiting for another command to get the container ready");
+            }
+            lock.lock().context("lock the workspace")?;
+        }
+        Ok((lock, is_taken))
+    }
+
+    /// Held by every command while it runs, so that its container is not replaced under it.
+    pub fn lease(&self) -> Result<File> {
+        let lease = files::lock_file(&self.directory.join("busy"))?;
+        lease.lock_shared().context("lock the workspace")?;
+        Ok(lease)
+    }
+
+    /// A command that only looks, and then queues at the lock, holds its lease for a moment too.
+    pub fn is_leased(&self) -> Result<bool> {
+        if !self.directory.exists() {
+            return Ok(false);
+        }
+        let lease = files::lock_file(&self.directory.join("busy"))?;
+        let is_free = |_: u32| lease.try_lock().inspect_err(|_| std::thread::sleep(Duration::from_millis(5))).is_ok();
+        Ok(!(0..10).any(is_free))
+    }
+
+    /// A FIFO that the forwarder holds open for as long as it lives, and leaves at the first byte.
+    pub fn forwarder_fifo(&self) -> PathBuf {
+        self.directory.join("ports.fifo")
+    }
+
+    /// `None` when no forwarder runs: opening a FIFO that has no reader fails.
+    pub fn forwarder(&self) -> Option<File> {
+        File::options().write(true).custom_flags(libc::O_NONBLOCK).open(self.forwarder_fifo()).ok()
+    }
+
+    pub fn forwarding(&self) -> Option<Forwarding> {
+        self.forwarder().and_then(|_| self.last_forwarding())
+    }
+
+    pub fn last_forwarding(&self) -> Option<Forwarding> {
+        self.read("ports.json")
+    }
+
+    pub fn save_forwarding(&self, forwarding: &Forwarding) -> Result<()> {
+        files::write_json(&self.directory.join("ports.json"), forwarding)
+    }
+
+    fn read<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
+        files::read_json(&self.directory.join(name)).ok()
+    }
+}

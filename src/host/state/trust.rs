@@ -1,0 +1,103 @@
+//! Trust records: `trust/<subject>/<hash>.json`, one for each version of a workspace's files that
+//! was accepted. So going back to a branch needs no new yes.
+
+use std::io::ErrorKind;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Home, digest, files};
+use crate::common::model::report::Result;
+
+const VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Entry {
+    version: u32,
+    workspace: String,
+    /// The `.dual.toml` that was accepted.
+    text: String,
+    /// The paths outside the workspace that were accepted with it. Release 0.1 recorded none.
+    #[serde(default)]
+    mounts: Option<Vec<PathBuf>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Trust {
+    Absent,
+    /// This file should say that the version was accepted, and does not.
+    Damaged(PathBuf),
+    Accepted {
+        mounts: Option<Vec<PathBuf>>,
+    },
+}
+
+/// The records about one workspace, and the same place in its repository's other worktrees.
+#[derive(Debug)]
+pub struct Records {
+    directory: PathBuf,
+}
+
+impl Records {
+    pub fn about(home: &Home, anchor: &Path, below: &Path) -> Self {
+        let subject = digest(&[anchor.as_os_str().as_bytes(), below.as_os_str().as_bytes()]);
+        Self { directory: home.trust().join(&subject[..32]) }
+    }
+
+    pub fn check(&self, hash: &str, text: &str) -> Trust {
+        match files::read_json::<Entry>(&self.file(hash)) {
+            Ok(entry) if entry.version == VERSION && entry.text == text => Trust::Accepted { mounts: entry.mounts },
+            Err(error) if error.kind() == ErrorKind::NotFound => Trust::Absent,
+            _ => Trust::Damaged(self.file(hash)),
+        }
+    }
+
+    pub fn add(&self, hash: &str, workspace: &Path, text: &str, mounts: Vec<PathBuf>) -> Result<()> {
+        let entry = Entry {
+            version: VERSION,
+            workspace: workspace.display().to_string(),
+            text: text.into(),
+            mounts: Some(mounts),
+        };
+        if !self.directory.is_dir() {
+            files::remove(&self.directory)?;
+        }
+        files::write_json(&self.file(hash), &entry)
+    }
+
+    /// Stands in for `mounts` under a record that has none. `in_use` is asked once for each workspace,
+    /// and its answer kept, so that nothing is added later without trust.
+    pub fn inherited_mounts(&self, workspace_id: &str, in_use: impl FnOnce() -> Vec<PathBuf>) -> Vec<PathBuf> {
+        let file = self.directory.join(format!("{workspace_id}.mounts"));
+        match files::read_json(&file) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                let mounts = in_use();
+                let _ = files::write_json(&file, &mounts);
+                mounts
+            }
+            read => read.unwrap_or_default(),
+        }
+    }
+
+    /// Every directory in which `dual trust` was run.
+    pub fn workspaces(home: &Home) -> impl Iterator<Item = PathBuf> {
+        let records = files::entries(&home.trust()).into_iter().flat_map(|directory| files::entries(&directory));
+        records.filter_map(|file| files::read_json::<Entry>(&file).ok()).map(|entry| entry.workspace.into())
+    }
+
+    pub fn revoke(&self) -> Result<()> {
+        files::remove(&self.directory)
+    }
+
+    /// The text that was accepted last.
+    pub fn latest(&self) -> Option<String> {
+        let mut records = files::entries(&self.directory);
+        records.sort_by_cached_key(|file| file.metadata().and_then(|metadata| metadata.modified()).ok());
+        records.iter().rev().find_map(|file| files::read_json::<Entry>(file).ok()).map(|entry| entry.text)
+    }
+
+    fn file(&self, hash: &str) -> PathBuf {
+        self.directory.join(format!("{hash}.json"))
+    }
+}

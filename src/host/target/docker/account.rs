@@ -1,0 +1,64 @@
+//! The caller's user and groups, as the container should know them.
+
+use std::process::{Command, Stdio};
+
+use rustix::process::{getegid, geteuid, getgroups};
+
+use super::facts::Users;
+use crate::common::model::invocation::Invocation;
+
+pub struct Account {
+    pub uid: u32,
+    pub gid: u32,
+    pub groups: Vec<u32>,
+    pub passwd: Vec<String>,
+    pub group: Vec<String>,
+}
+
+impl Account {
+    pub fn of_caller(users: Users, invocation: &Invocation) -> Self {
+        let (own_uid, own_gid) = (geteuid().as_raw(), getegid().as_raw());
+        let (uid, gid) = if users == Users::CallerIsRoot { (0, 0) } else { (own_uid, own_gid) };
+        // A rootless engine cannot give a container the caller's other groups.
+        let has_groups = matches!(users, Users::Same | Users::Remapped);
+        let groups: Vec<u32> =
+            getgroups().unwrap_or_default().iter().map(|group| group.as_raw()).filter(|_| has_groups).collect();
+
+        let known = lookup("passwd", &[own_uid]).pop().unwrap_or_default();
+        let field = |index: usize, variable: &str, default: &str| {
+            let text =
+                known.split(':').nth(index).filter(|text| !text.is_empty()).or(invocation.text_variable(variable));
+            text.unwrap_or(default).replace([':', '\n'], "_")
+        };
+        let (name, home, shell) = (field(0, "USER", "user"), field(5, "HOME", "/"), field(6, "SHELL", "/bin/sh"));
+        let mut group = lookup("group", &[&[gid], &groups[..]].concat());
+        group.dedup();
+        if group.is_empty() {
+            group.push(format!("{name}:x:{gid}:"));
+        }
+        let comment = known.split(':').nth(4).unwrap_or_default();
+        Self { uid, gid, groups, passwd: vec![format!("{name}:x:{uid}:{gid}:{comment}:{home}:{shell}")], group }
+    }
+
+    pub fn user(&self) -> String {
+        format!("{}:{}", self.uid, self.gid)
+    }
+
+    /// Each account file, with our lines for it.
+    pub fn files(&self) -> [(&'static str, &[String]); 2] {
+        [("/etc/passwd", &self.passwd), ("/etc/group", &self.group)]
+    }
+}
+
+/// The first line for a name or a number is the one that counts.
+pub fn put_first(ours: &[String], theirs: &str) -> String {
+    ours.iter().map(String::as_str).chain(theirs.lines()).map(|line| format!("{line}\n")).collect()
+}
+
+/// Asks getent, as a static binary cannot load the modules that know LDAP's users. macOS has none.
+fn lookup(database: &str, ids: &[u32]) -> Vec<String> {
+    let mut getent = Command::new("getent");
+    getent.arg(database).args(ids.iter().map(u32::to_string)).env("PATH", "/usr/bin:/bin:/run/current-system/sw/bin");
+    let output = getent.stdin(Stdio::null()).output().map(|output| output.stdout).unwrap_or_default();
+    String::from_utf8_lossy(&output).lines().map(String::from).collect()
+}

@@ -1,0 +1,124 @@
+//! The supervisor's files: a Linux build of dual, with its own loader and libraries if it is
+//! linked dynamically, so that it needs nothing from an image.
+
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use super::archive::Archive;
+use crate::common::model::report::{Context, Result};
+use crate::common::proto::{self, RUNTIME};
+use crate::common::sys::loader::shared_objects;
+use crate::host::state::programs::own_binary;
+use crate::host::state::slot::Slot;
+use crate::host::state::{Home, digest, files};
+
+/// How the name of a Linux build for another machine begins. The architecture follows.
+pub const FOREIGN_PREFIX: &str = "dual-linux-";
+const LOADER: &str = "ld.so";
+
+/// Tells this binary from the one that it upgraded, at the cost of one stat.
+pub fn build_id() -> String {
+    static ID: LazyLock<String> = LazyLock::new(|| {
+        let stamp =
+            own_binary().metadata().map(|file| format!("{} {} {}", file.len(), file.mtime(), file.mtime_nsec()));
+        format!("{}-{:.10}", proto::VERSION, digest(&[stamp.unwrap_or_default().as_bytes()]))
+    });
+    ID.clone()
+}
+
+pub struct Bundle {
+    pub id: String,
+    /// Each file's name in the bundle, and where it is now.
+    files: Vec<(PathBuf, PathBuf)>,
+}
+
+impl Bundle {
+    /// The error says why there is none, and what would give one.
+    pub fn for_engine(home: &Home, architecture: &str) -> std::result::Result<Self, String> {
+        let mut files: Vec<(PathBuf, PathBuf)> = Vec::new();
+        if cfg!(target_os = "linux") && architecture == std::env::consts::ARCH {
+            files.push(("dual".into(), own_binary()));
+            for object in shared_objects() {
+                let name = if object.is_loader { LOADER.as_ref() } else { object.path.file_name().unwrap_or_default() };
+                files.push((name.into(), object.path.clone()));
+            }
+        } else {
+            let file = home.libexec().join(format!("{FOREIGN_PREFIX}{architecture}"));
+            if !file.is_file() {
+                return Err(format!(
+                    "there is no supervisor for Linux on {architecture} at {}; a release archive has one",
+                    file.display()
+                ));
+            }
+            files.push(("dual".into(), file));
+        }
+        Ok(Self { id: format!("{}-{architecture}", build_id()), files })
+    }
+
+    /// How to run it in a container.
+    pub fn command(&self) -> Vec<String> {
+        let directory = self.inside();
+        let loader = [format!("{directory}/{LOADER}"), "--library-path".into(), directory.clone()];
+        let loader = loader.into_iter().filter(|_| self.files.iter().any(|(name, _)| name == Path::new(LOADER)));
+        loader.chain([format!("{directory}/dual"), proto::SUPERVISE.into()]).collect()
+    }
+
+    fn inside(&self) -> String {
+        format!("{RUNTIME}/lib/{}", self.id)
+    }
+
+    /// Copies it to `libexec`, which dual's own containers mount.
+    pub fn install(&self, home: &Home) -> Result<()> {
+        let directory = home.libexec().join(&self.id);
+        for (name, source) in self.files.iter().filter(|(name, _)| !directory.join(name).exists()) {
+            files::write(&directory.join(name), &read(source)?, 0o755)?;
+        }
+        std::fs::set_permissions(&directory, PermissionsExt::from_mode(0o755)).context("install the supervisor")
+    }
+
+    pub(super) fn pack(&self, archive: &mut Archive) -> Result<()> {
+        for directory in [RUNTIME.into(), format!("{RUNTIME}/lib"), self.inside()] {
+            archive.directory(directory, 0o755, (0, 0))?;
+        }
+        self.files
+            .iter()
+            .try_for_each(|(name, source)| archive.file(Path::new(&self.inside()).join(name), 0o755, &read(source)?))
+    }
+}
+
+fn read(file: &Path) -> Result<Vec<u8>> {
+    std::fs::read(file).context(format_args!("read {}", file.display()))
+}
+
+/// What dual has put in `libexec`.
+pub fn installed(home: &Home) -> impl Iterator<Item = PathBuf> {
+    let name_starts =
+        |path: &Path, test: fn(&str) -> bool| path.file_name().and_then(|name| name.to_str()).is_some_and(test);
+    let is_ours = move |path: &PathBuf| {
+        name_starts(path, |name| name.starts_with(FOREIGN_PREFIX))
+            || name_starts(path, |name| name.starts_with(|c: char| c.is_ascii_digit())) && path.join("dual").is_file()
+    };
+    files::entries(&home.libexec()).into_iter().filter(is_ours)
+}
+
+/// Removes the bundles of earlier builds that no container needs.
+pub fn sweep(home: &Home) -> Result<()> {
+    let records = Slot::all(home).into_iter().filter_map(|slot| slot.record());
+    let needed: Vec<String> =
+        records.flat_map(|record| [Some(record.build), record.shape.init]).flatten().chain([build_id()]).collect();
+    // A container that is being made has no record yet.
+    let is_old = |bundle: &Path| {
+        bundle
+            .metadata()
+            .and_then(|m| m.modified())
+            .is_ok_and(|time| time.elapsed().unwrap_or_default() > Duration::from_secs(3600))
+    };
+    let is_needed = |bundle: &Path| {
+        needed.iter().any(|id| bundle.file_name().is_some_and(|name| name.to_string_lossy().starts_with(id)))
+    };
+    installed(home)
+        .filter(|bundle| bundle.is_dir() && is_old(bundle) && !is_needed(bundle))
+        .try_for_each(|bundle| files::remove(&bundle))
+}

@@ -1,0 +1,159 @@
+//! bollard, over connections that dual dials itself. That is what lets it follow docker contexts,
+//! and take an exec's socket back once the engine has upgraded it.
+
+use std::io;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use bollard::errors::Error;
+use bollard::models::ContainerInspectResponse;
+use bollard::{API_DEFAULT_VERSION, BollardRequest, Docker};
+use hyper::body::Incoming;
+use hyper::header::{HOST, HeaderValue};
+use hyper::{Response, StatusCode, Uri};
+use hyper_util::rt::TokioIo;
+use tokio::runtime::{Builder, Runtime};
+
+use super::endpoint::Endpoint;
+use crate::common::model::invocation::Invocation;
+use crate::common::model::report::{Context, Failure, Result};
+use crate::common::proto::RUNTIME;
+use crate::common::sys::signals::Override;
+
+/// For requests that do no real work. Those that do get bollard's two minutes.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+pub struct Engine {
+    pub(super) docker: Docker,
+    pub(super) wire: Arc<Wire>,
+    runtime: Runtime,
+}
+
+pub(super) struct Wire {
+    pub endpoint: Endpoint,
+    /// Known after the first answer.
+    pub is_podman: AtomicBool,
+}
+
+impl Engine {
+    /// Finds the engine. It is not asked anything yet.
+    pub fn find(invocation: &Invocation) -> Result<Self> {
+        let wire = Arc::new(Wire { endpoint: Endpoint::find(invocation)?, is_podman: AtomicBool::new(false) });
+        let shared = Arc::clone(&wire);
+        let transport = move |request: BollardRequest| {
+            let wire = Arc::clone(&shared);
+            async move { wire.send(request).await }
+        };
+        let docker = Docker::connect_with_custom_transport(transport, Some("http://docker"), 120, API_DEFAULT_VERSION);
+        let runtime = Builder::new_current_thread().enable_all().build().context("start the engine's client")?;
+        Ok(Self { docker: docker.context("start the engine's client")?, wire, runtime })
+    }
+
+    pub fn address(&self) -> &str {
+        &self.wire.endpoint.address
+    }
+
+    pub(super) fn run<T>(&self, work: impl Future<Output = T>) -> T {
+        let _writes_fail_instead = Override::ignore(libc::SIGPIPE);
+        self.runtime.block_on(work)
+    }
+
+    pub(super) fn call<T>(&self, doing: &str, work: impl Future<Output = std::result::Result<T, Error>>) -> Result<T> {
+        self.run(work).map_err(|error| self.failure(doing, &error))
+    }
+
+    /// As `call`, where it is no failure that the thing is not there.
+    pub(super) fn call_if_there<T>(
+        &self,
+        doing: &str,
+        work: impl Future<Output = std::result::Result<T, Error>>,
+    ) -> Result<Option<T>> {
+        match self.run(work) {
+            Err(error) if status(&error) == Some(404) => Ok(None),
+            outcome => outcome.map(Some).map_err(|error| self.failure(doing, &error)),
+        }
+    }
+
+    pub(super) fn brisk(&self) -> Docker {
+        self.docker.clone().with_timeout(PATIENCE)
+    }
+
+    pub(super) fn inspect(&self, name: &str) -> Result<Option<ContainerInspectResponse>> {
+        self.call_if_there("inspect the container", self.brisk().inspect_container(name, None))
+    }
+
+    pub(super) fn failure(&self, doing: &str, error: &Error) -> Failure {
+        let unreachable = |cause: String, hint: &str| {
+            let cause = self.wire.endpoint.complaint().unwrap_or(cause);
+            Failure::new(format!("no container engine answers at {}: {cause}", self.address())).hint(hint)
+        };
+        let start_it = match Path::new(RUNTIME).exists() {
+            true => "this shell is in a workspace's container; run that on the host",
+            false => "start Docker or Podman, or point DOCKER_HOST or the docker context at one that runs",
+        };
+        let said = match error {
+            Error::IOError { err } if err.kind() == io::ErrorKind::PermissionDenied => {
+                return unreachable(
+                    err.to_string(),
+                    "get the right to use that socket, as a rule by joining the `docker` group",
+                );
+            }
+            Error::IOError { err } => return unreachable(err.to_string(), start_it),
+            Error::HyperResponseError { .. } | Error::RequestTimeoutError => {
+                return unreachable(error.to_string(), start_it);
+            }
+            Error::DockerResponseServerError { message, .. } | Error::DockerStreamError { error: message } => {
+                message.clone()
+            }
+            _ => error.to_string(),
+        };
+        // The runtime's errors come wrapped in the name of every layer that they passed.
+        let cause = said.rsplit("container process: ").next().unwrap_or(&said).replace("OCI runtime ", "");
+        Failure::new(format!("cannot {doing}: {}", cause.trim().trim_end_matches(": unknown")))
+            .hint("`dual doctor` checks the engine and the workspace")
+    }
+}
+
+pub(super) fn status(error: &Error) -> Option<u16> {
+    match error {
+        Error::DockerResponseServerError { status_code, .. } => Some(*status_code),
+        _ => None,
+    }
+}
+
+impl Wire {
+    /// A request that does not go through bollard.
+    pub async fn ask(
+        &self,
+        request: BollardRequest,
+        expected: StatusCode,
+    ) -> std::result::Result<Response<Incoming>, Error> {
+        let response =
+            tokio::time::timeout(PATIENCE, self.send(request)).await.map_err(|_| Error::RequestTimeoutError)??;
+        match response.status() {
+            status if status == expected => Ok(response),
+            status => Err(Error::DockerResponseServerError {
+                status_code: status.as_u16(),
+                message: format!("the engine answered {status}"),
+            }),
+        }
+    }
+
+    /// One connection a request. No version is sent, as no one version suits every engine.
+    async fn send(&self, mut request: BollardRequest) -> std::result::Result<Response<Incoming>, Error> {
+        // Reading and writing are the same for every kind of stream socket.
+        let socket = UnixStream::from(self.endpoint.dial()?);
+        socket.set_nonblocking(true)?;
+        let (mut sender, connection) =
+            hyper::client::conn::http1::handshake(TokioIo::new(tokio::net::UnixStream::from_std(socket)?)).await?;
+        tokio::spawn(connection.with_upgrades());
+        *request.uri_mut() = request.uri().path_and_query().cloned().map(Uri::from).unwrap_or_default();
+        request.headers_mut().insert(HOST, HeaderValue::from_static("docker"));
+        let response = sender.send_request(request).await?;
+        self.is_podman.fetch_or(response.headers().contains_key("libpod-api-version"), Ordering::Relaxed);
+        Ok(response)
+    }
+}

@@ -1,0 +1,301 @@
+//! Brings a workspace's container to the state in which commands can run, from any other state.
+//! The caller holds the workspace's lock.
+
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use bollard::models::ContainerInspectResponse;
+
+use super::bundle::{Bundle, build_id};
+use super::create::Blueprint;
+use super::inventory::Volumes;
+use super::protection::Protected;
+use super::{Engine, attach, image, inventory, mounts};
+use crate::common::model::invocation::Invocation;
+use crate::common::model::record::{self, Identity, Kind, Mount, Purpose, Reach, Record, Shape};
+use crate::common::model::report::{self, Failure, Result};
+use crate::common::proto::RUNTIME;
+use crate::host::config::{Source, TrustedWorkspace};
+use crate::host::state::slot::Slot;
+
+const LISTENER_PATIENCE: Duration = Duration::from_secs(10);
+
+/// Whether the container is what this caller would get if it were made now. Asks no engine.
+pub fn is_current(shape: &Shape, workspace: &TrustedWorkspace, invocation: &Invocation) -> bool {
+    let is_there = |path: &Path| {
+        shape.shares(path) && shape.mount_at(path).is_some_and(Mount::is_current)
+            || shape.unshared.iter().any(|unshared| unshared == path)
+    };
+    shape.fingerprint == workspace.fingerprint
+        && (shape.kind == Kind::Attached
+            || Identity::is_same(shape.workspace_identity, &workspace.root)
+                // The others matter only to a caller that expects them.
+                && shape.mounts.iter().all(|mount| mount.purpose != Purpose::Required || mount.is_current())
+                && mounts::expected(workspace, invocation).iter().all(|(path, _)| is_there(path))
+                && Protected::of(&workspace.home).lacking(shape).is_none())
+}
+
+/// Also says whether the container had to be made or started.
+pub fn ensure(
+    engine: &Engine,
+    workspace: &TrustedWorkspace,
+    invocation: &Invocation,
+    rebuilds: bool,
+) -> Result<(Record, bool)> {
+    if let Source::Attached(name) = &workspace.settings.source {
+        return Ok((attach::attach(engine, workspace, name)?, false));
+    }
+    let slot = &workspace.slot;
+    let mut found = engine.inspect(&slot.id)?;
+    let was_started = match &found {
+        Some(container) => mend(engine, container, workspace, invocation, rebuilds)?,
+        None => {
+            let last = slot.record().map(|record| record.shape);
+            Blueprint::new(engine, workspace, invocation, last.as_ref(), rebuilds)?.build().map(|()| true)?
+        }
+    };
+    if was_started {
+        found = engine.inspect(&slot.id)?;
+    }
+    let container = found.ok_or_else(stopped_at_once)?;
+    let shape = own_shape(&container)?;
+    let bundle = Bundle::for_engine(&workspace.home, &shape.architecture);
+    let mut record = new_record(container, best_reach(engine, shape.is_local, false, &bundle), shape, slot);
+    if let Ok(bundle) = bundle {
+        bundle.install(&workspace.home)?;
+        if matches!(record.reach, Reach::Direct { .. }) {
+            await_listener(engine, &mut record, slot, &bundle)?;
+        }
+    }
+    if !record.shape.is_local {
+        let last = slot.record().filter(|last| last.id == record.id && last.build == record.build);
+        record.engines_own = last.map_or_else(|| engines_own(engine, &record), |last| last.engines_own);
+    }
+    Ok((record, was_started))
+}
+
+/// An engine in a virtual machine mounts its own directory where it has one of that name.
+fn engines_own(engine: &Engine, record: &Record) -> Vec<PathBuf> {
+    let is_unseen = |directory: &&PathBuf| {
+        let Ok(mut marker) = tempfile::Builder::new().prefix(".dual-").tempfile_in(directory) else { return false };
+        let seen =
+            marker.write_all(b"shared").map(|()| engine.download_text(&record.id, &marker.path().to_string_lossy()));
+        matches!(seen, Ok(Ok(text)) if text.is_empty())
+    };
+    let ambient = record.shape.mounts.iter().filter(|mount| mount.purpose == Purpose::Ambient);
+    ambient.map(|mount| &mount.target).filter(is_unseen).cloned().collect()
+}
+
+pub(super) fn new_record(container: ContainerInspectResponse, reach: Reach, shape: Shape, slot: &Slot) -> Record {
+    let id = container.id.unwrap_or_default();
+    Record {
+        version: record::VERSION,
+        is_set_up: slot.record().is_some_and(|last| last.id == id && last.is_set_up),
+        id,
+        name: container.name.unwrap_or_default().trim_start_matches('/').into(),
+        environment: container.config.and_then(|config| config.env).unwrap_or_default(),
+        user: None,
+        is_bare: false,
+        engines_own: Vec::new(),
+        build: build_id(),
+        reach,
+        shape,
+    }
+}
+
+/// The best transport that should work.
+pub fn best_reach(
+    engine: &Engine,
+    is_local: bool,
+    is_attached: bool,
+    bundle: &std::result::Result<Bundle, String>,
+) -> Reach {
+    match bundle {
+        Err(why) => Reach::Plain { why: why.clone() },
+        Ok(bundle) if is_attached => {
+            Reach::Stream { supervisor: bundle.command(), why: "the container is attached".into() }
+        }
+        Ok(bundle) if is_local && engine.wire.endpoint.is_socket() => Reach::Direct { supervisor: bundle.command() },
+        Ok(bundle) => {
+            Reach::Stream { supervisor: bundle.command(), why: "the engine is not at a socket on this kernel".into() }
+        }
+    }
+}
+
+fn mend(
+    engine: &Engine,
+    container: &ContainerInspectResponse,
+    workspace: &TrustedWorkspace,
+    invocation: &Invocation,
+    rebuilds: bool,
+) -> Result<bool> {
+    let (id, shape) = (container.id.as_deref().unwrap_or_default(), own_shape(container)?);
+    let state = container.state.clone().unwrap_or_default();
+    if state.paused == Some(true) {
+        engine.call("unpause the container", engine.docker.unpause_container(id))?;
+    }
+    let is_up = state.running == Some(true) || state.paused == Some(true);
+    let is_current = !rebuilds && is_current(&shape, workspace, invocation);
+    if is_up && is_current {
+        return Ok(false);
+    }
+    let has_init = shape.init.as_ref().is_none_or(|init| workspace.home.libexec().join(init).exists());
+    let has_sources =
+        shape.mounts.iter().all(|mount| !matches!(&mount.source, record::Source::Host(source) if !source.exists()));
+    let is_going = state.dead == Some(true) || state.status.is_some_and(|status| status.as_ref() == "removing");
+    // One that was never started may lack the caller's account: its maker was interrupted.
+    let was_never_up = state.started_at.is_none_or(|time| time.starts_with("0001"));
+    if is_current && has_init && has_sources && !is_going && !was_never_up {
+        return start(engine, id).map(|()| true);
+    }
+
+    // With its workspace or its socket's directory gone, it is of no use to what runs in it either.
+    let is_usable = [&workspace.root, &Path::new(RUNTIME).join("run")]
+        .iter()
+        .all(|path| shape.mount_at(path).is_none_or(Mount::is_current));
+    let is_busy = || {
+        Ok(is_up && is_usable && !rebuilds && (workspace.slot.is_leased()? || !engine.commands(id, false)?.is_empty()))
+    };
+    let keep = || {
+        refuse_wider_access(container, &shape, workspace, invocation)?;
+        report::note(
+            "the container is out of date, and is replaced once nothing runs in it; `dual status` shows what does, `dual down` ends it",
+        );
+        Ok(false)
+    };
+    if is_busy()? {
+        return keep();
+    }
+    // Without a record, new commands queue at the lock. One may have slipped in before that.
+    let last = workspace.slot.record();
+    workspace.slot.forget()?;
+    let blueprint = is_busy().and_then(|is_busy| {
+        (!is_busy).then(|| Blueprint::new(engine, workspace, invocation, Some(&shape), rebuilds)).transpose()
+    });
+    let Ok(Some(blueprint)) = blueprint else {
+        last.iter().try_for_each(|last| workspace.slot.save(last))?;
+        return blueprint.and_then(|_| keep());
+    };
+    engine.remove_container(id, Volumes::Keep)?;
+    blueprint.build()?;
+    container.image.iter().filter(|_| rebuilds).for_each(|old| image::remove_if_unnamed(engine, old));
+    Ok(true)
+}
+
+/// What runs in an outdated container is not ended, but no new command gets what was taken away.
+fn refuse_wider_access(
+    container: &ContainerInspectResponse,
+    shape: &Shape,
+    workspace: &TrustedWorkspace,
+    invocation: &Invocation,
+) -> Result<()> {
+    let network = container.host_config.as_ref().and_then(|config| config.network_mode.as_deref());
+    let is_exposed = |mount: &Mount| {
+        mount.read_only
+            && !mount.is_current()
+            && shape.mount_at(mount.target.parent().unwrap_or(&mount.target)).is_some_and(|outer| !outer.read_only)
+    };
+    let exposed = || {
+        let lapsed = shape
+            .mounts
+            .iter()
+            .filter(|mount| mount.purpose == Purpose::Required)
+            .find(|mount| is_exposed(mount))
+            .cloned();
+        lapsed
+            .or_else(|| Protected::of(&workspace.home).lacking(shape))
+            .filter(|_| shape.is_protected)
+            .map(|mount| mount.target)
+    };
+    let what = match mounts::excess(shape, workspace, invocation)?.or_else(exposed) {
+        Some(path) => path.display().to_string(),
+        None if network == Some("host") && !workspace.settings.shares_network => "the host's network".into(),
+        None => return Ok(()),
+    };
+    Err(Failure::new(format!(
+        "the container has more access to {what} than it now should, and is not replaced while something runs in it"
+    ))
+    .hint("end what `dual status` lists, or run `dual up --rebuild`, which ends it and keeps the volumes"))
+}
+
+pub(super) fn start(engine: &Engine, id: &str) -> Result<()> {
+    engine.call("start the container", engine.docker.start_container(id, None))
+}
+
+pub(super) fn is_running(container: &ContainerInspectResponse) -> bool {
+    container.state.as_ref().is_some_and(|state| state.running == Some(true) && state.paused != Some(true))
+}
+
+pub(super) fn own_shape(container: &ContainerInspectResponse) -> Result<Shape> {
+    let labels = container.config.as_ref().and_then(|config| config.labels.as_ref());
+    let shape = labels.and_then(|labels| labels.get(inventory::SHAPE_LABEL)).ok_or_else(|| {
+        Failure::new(format!(
+            "a container that dual did not make has the name {}",
+            container.name.as_deref().unwrap_or_default()
+        ))
+        .hint("rename it")
+    })?;
+    // A shape that cannot be read matches no workspace, so the container is replaced.
+    let mut shape: Shape = serde_json::from_str(shape).unwrap_or_default();
+    // Release 0.1 left it to the engine to name some volumes.
+    for mount in container.mounts.iter().flatten().filter(|mount| mount.typ.as_deref() == Some("volume")) {
+        let (Some(name), Some(target)) = (&mount.name, &mount.destination) else { continue };
+        if !shape.mounts.iter().any(|known| known.source == record::Source::Volume(name.clone())) {
+            shape.inherited_volumes.insert(target.into(), name.clone());
+        }
+    }
+    Ok(shape)
+}
+
+fn stopped_at_once() -> Failure {
+    Failure::new("the container stopped as soon as it was started")
+        .hint("`dual status` gives its name, and `docker logs` with that name the cause")
+}
+
+/// Each build has its own socket, so that an upgrade need not touch what runs.
+fn socket_name() -> String {
+    format!("{}.sock", build_id())
+}
+
+pub(super) fn listener_command(supervisor: &[String]) -> Vec<String> {
+    [supervisor, &["listen".into(), format!("{RUNTIME}/run/{}", socket_name())]].concat()
+}
+
+pub fn dial_supervisor(slot: &Slot) -> io::Result<UnixStream> {
+    match UnixStream::connect(slot.shared().join(socket_name())) {
+        // An address holds about 100 bytes, so a long directory is named through a descriptor.
+        Err(error) if error.kind() == io::ErrorKind::InvalidInput => {
+            let directory = std::fs::File::open(slot.shared())?;
+            UnixStream::connect(format!("/proc/self/fd/{}/{}", directory.as_raw_fd(), socket_name()))
+        }
+        connected => connected,
+    }
+}
+
+/// Steps down to `stream` if the socket never answers.
+fn await_listener(engine: &Engine, record: &mut Record, slot: &Slot, bundle: &Bundle) -> Result<()> {
+    if record.shape.init.as_ref() != Some(&bundle.id) && dial_supervisor(slot).is_err() {
+        engine.exec_detached(&record.id, None, listener_command(&bundle.command()))?;
+    }
+    let (started, mut pause) = (Instant::now(), Duration::from_millis(1));
+    while let Err(error) = dial_supervisor(slot) {
+        if pause > Duration::from_millis(50)
+            && !engine.inspect(&record.id)?.is_some_and(|container| is_running(&container))
+        {
+            return Err(stopped_at_once());
+        }
+        if started.elapsed() > LISTENER_PATIENCE {
+            record.reach = Reach::Stream {
+                supervisor: bundle.command(),
+                why: format!("the supervisor's socket does not answer: {error}"),
+            };
+            break;
+        }
+        std::thread::sleep(pause);
+        pause = (pause * 3 / 2).min(Duration::from_millis(200));
+    }
+    Ok(())
+}

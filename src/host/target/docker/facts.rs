@@ -1,0 +1,96 @@
+//! What kind of engine this is, and so who the container's user must be.
+
+use std::sync::atomic::Ordering;
+
+use bollard::errors::Error;
+use http_body_util::BodyExt;
+use hyper::Request;
+use serde::Deserialize;
+
+use super::Engine;
+use crate::common::model::report::Result;
+
+#[derive(Debug, Clone, Default)]
+pub struct Facts {
+    pub version: String,
+    pub is_podman: bool,
+    /// It runs on this kernel and sees these files.
+    pub is_local: bool,
+    pub architecture: String,
+    pub users: Users,
+    pub has_selinux: bool,
+    pub stores_on_fuse: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Users {
+    /// A uid inside is that uid outside.
+    #[default]
+    Same,
+    /// Rootless Docker: root inside is the caller outside.
+    CallerIsRoot,
+    /// Rootless Podman can keep the caller's uid.
+    KeepId,
+    /// userns-remap: no uid inside is the caller, so the container must opt out.
+    Remapped,
+}
+
+/// The engine's `/info`. bollard's own type lacks `Rootless`, which is all that Podman 4.3 says of that.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct Info {
+    server_version: String,
+    kernel_version: String,
+    architecture: String,
+    security_options: Option<Vec<String>>,
+    rootless: bool,
+    driver: String,
+}
+
+impl Engine {
+    pub fn facts(&self) -> Result<Facts> {
+        let ask = async {
+            let response = self
+                .wire
+                .ask(Request::get("/info").body(bollard::body_full(Default::default()))?, hyper::StatusCode::OK)
+                .await?;
+            Ok::<Info, Error>(serde_json::from_slice(&response.into_body().collect().await?.to_bytes())?)
+        };
+        let info = self.call("ask the engine about itself", ask)?;
+        let kernel = rustix::system::uname();
+        let shares_kernel = cfg!(target_os = "linux") && info.kernel_version == kernel.release().to_string_lossy();
+        let is_local = shares_kernel && self.wire.endpoint.is_on_this_machine();
+        Ok(Facts { is_local, ..Facts::of(info, self.wire.is_podman.load(Ordering::Relaxed)) })
+    }
+}
+
+impl Facts {
+    fn of(info: Info, is_podman: bool) -> Self {
+        let options = info.security_options.unwrap_or_default();
+        let has = |name: &str| options.iter().any(|option| option.split(',').next() == Some(name));
+        Self {
+            version: info.server_version,
+            is_podman,
+            is_local: false,
+            architecture: info.architecture.replace("amd64", "x86_64").replace("arm64", "aarch64"),
+            users: match (info.rootless || has("name=rootless"), is_podman) {
+                (true, true) => Users::KeepId,
+                (true, false) => Users::CallerIsRoot,
+                _ if has("name=userns") => Users::Remapped,
+                _ => Users::Same,
+            },
+            has_selinux: has("name=selinux"),
+            stores_on_fuse: info.driver == "fuse-overlayfs",
+        }
+    }
+}
+
+impl Users {
+    pub fn namespace_mode(self) -> Option<&'static str> {
+        match self {
+            Self::KeepId => Some("keep-id"),
+            Self::Remapped => Some("host"),
+            Self::Same | Self::CallerIsRoot => None,
+        }
+    }
+}

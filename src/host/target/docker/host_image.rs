@@ -1,0 +1,76 @@
+//! `image = "host"`: an empty image, over which the host's own system is mounted read-only.
+
+use std::path::Path;
+
+use bollard::query_parameters::CreateImageOptions;
+use futures_util::TryStreamExt;
+
+use super::Engine;
+use super::account::Account;
+use super::archive::Archive;
+use crate::common::model::report::Result;
+use crate::host::state::sha256;
+
+const SYSTEM: [&str; 15] = [
+    "/usr",
+    "/etc",
+    "/opt",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/libx32",
+    "/nix",
+    "/gnu",
+    "/snap",
+    "/home/linuxbrew",
+    "/run/current-system",
+    "/var/cache/fontconfig",
+];
+
+pub fn directories() -> impl Iterator<Item = &'static Path> {
+    SYSTEM.into_iter().map(Path::new).filter(|path| path.is_dir() && !is_link_within(path))
+}
+
+/// As `/bin` is on most systems. It goes into the image as the link that it is. `/lib` and its kin
+/// are mounted all the same: the loader opens every library through them, and on fuse-overlayfs each
+/// reading of a link is a trip to the engine's daemon.
+fn is_link_within(path: &Path) -> bool {
+    let leads_within = || path.canonicalize().is_ok_and(|real| SYSTEM.iter().any(|system| real.starts_with(system)));
+    path.is_symlink() && !path.to_string_lossy().starts_with("/lib") && leads_within()
+}
+
+fn contents() -> Result<Vec<u8>> {
+    let mut archive = Archive::new();
+    for (directory, mode) in [("/tmp", 0o1777), ("/var", 0o755), ("/var/tmp", 0o1777), ("/run", 0o755)] {
+        archive.directory(directory, mode, (0, 0))?;
+    }
+    for link in SYSTEM.into_iter().map(Path::new).filter(|path| is_link_within(path)) {
+        archive.symlink(link, &link.read_link().unwrap_or_default())?;
+    }
+    // A library that looks for its data from its own place in /lib now takes / for its prefix.
+    for name in ["share", "libexec", "include"] {
+        archive.symlink(name, &Path::new("usr").join(name))?;
+    }
+    archive.finish()
+}
+
+pub fn name() -> Result<String> {
+    Ok(format!("dual-host:{:.12}", sha256(contents()?)))
+}
+
+pub fn import(engine: &Engine) -> Result<()> {
+    let options = CreateImageOptions { from_src: Some("-".into()), repo: Some(name()?), ..Default::default() };
+    let progress = engine.docker.create_image(Some(options), Some(bollard::body_full(contents()?.into())), None);
+    engine.call("make the `host` image", progress.try_for_each(|_| async { Ok(()) }))
+}
+
+/// On fuse-overlayfs, each path that an ordinary user opens costs a trip to the daemon, to ask for
+/// the ACL of `/`. The kernel does not ask when the directory's group has no rights. It is only slower
+/// if this fails.
+pub fn quicken_lookups(engine: &Engine, container: &str, account: &Account) {
+    if ![account.uid, account.gid].iter().chain(&account.groups).any(|&id| id == 0) {
+        let _ = engine.exec_detached(container, Some("0:0"), ["chmod", "g=", "/"].map(String::from).into());
+    }
+}

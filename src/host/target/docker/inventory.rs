@@ -1,0 +1,142 @@
+//! dual's containers: which there are, what runs in them, and their removal.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use bollard::models::{ContainerInspectResponse, Volume};
+use bollard::query_parameters::{
+    ListContainersOptions, ListVolumesOptions, RemoveContainerOptions, RemoveVolumeOptions, TopOptions,
+};
+
+use super::Engine;
+use super::client::status;
+use crate::common::model::report::Result;
+use crate::common::proto::{RUNTIME, SUPERVISE};
+use crate::host::state::Home;
+use crate::host::state::slot::Slot;
+
+pub(super) const HOME_LABEL: &str = "dual.home";
+pub(super) const WORKSPACE_LABEL: &str = "dual.workspace";
+pub(super) const SLOT_LABEL: &str = "dual.slot";
+pub(super) const SHAPE_LABEL: &str = "dual.shape";
+
+pub struct Container {
+    pub id: String,
+    /// `running`, `paused`, `exited` and so on.
+    pub state: String,
+    pub image: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Volumes {
+    Keep,
+    /// Only for `dual down` and `dual prune`.
+    Remove,
+}
+
+impl Engine {
+    /// The workspaces that have a volume of this installation's, with or without a container.
+    pub fn workspaces_with_volumes(&self, home: &Home) -> Result<Vec<PathBuf>> {
+        let volumes = self.volumes(HOME_LABEL, &home.root.to_string_lossy())?;
+        Ok(volumes.into_iter().filter_map(|mut volume| volume.labels.remove(WORKSPACE_LABEL)).map(Into::into).collect())
+    }
+
+    fn volumes(&self, label: &str, value: &str) -> Result<Vec<Volume>> {
+        let options = ListVolumesOptions { filters: Some(labelled(label, value)) };
+        Ok(self.call("list the volumes", self.docker.list_volumes(Some(options)))?.volumes.unwrap_or_default())
+    }
+
+    /// The workspaces that have a container which this installation made for this user.
+    pub fn workspaces(&self, home: &Home) -> Result<Vec<PathBuf>> {
+        let options = ListContainersOptions {
+            all: true,
+            filters: Some(labelled(HOME_LABEL, &home.root.to_string_lossy())),
+            ..Default::default()
+        };
+        let listed = self.call("list the containers", self.brisk().list_containers(Some(options)))?;
+        let ours = listed.into_iter().filter_map(|container| {
+            let workspace = PathBuf::from(container.labels?.remove(WORKSPACE_LABEL)?);
+            // Labels pass on to an image committed from a container, and to that image's containers.
+            container.names?.contains(&format!("/{}", Slot::of(home, &workspace).id)).then_some(workspace)
+        });
+        Ok(ours.collect())
+    }
+
+    pub fn container(&self, name: &str) -> Result<Option<Container>> {
+        Ok(self.inspect(name)?.map(|found| Container {
+            id: found.id.unwrap_or_default(),
+            state: found.state.and_then(|state| state.status).map(|status| status.to_string()).unwrap_or_default(),
+            image: found.config.and_then(|config| config.image).unwrap_or_default(),
+        }))
+    }
+
+    /// The commands in a running container, without their children. In an attached one, only dual's.
+    pub fn commands(&self, id: &str, is_attached: bool) -> Result<Vec<String>> {
+        let options = TopOptions { ps_args: "-eo pid,ppid,args".into() };
+        let listed = self.call("list the container's processes", self.brisk().top_processes(id, Some(options)))?;
+        let lines: Vec<String> = listed.processes.unwrap_or_default().iter().map(|fields| fields.join(" ")).collect();
+        let rows: Vec<(&str, &str, &str)> = lines.iter().filter_map(|line| columns(line)).collect();
+        let is_supervisor = |command: &str| command.contains(RUNTIME) && command.contains(SUPERVISE);
+        let is_idler = |command: &str| command.ends_with(&format!("sleep {}", i32::MAX));
+        // Between exit and reaping a process has only its name left, in brackets.
+        let is_work = |command: &str| !is_supervisor(command) && !is_idler(command) && !command.starts_with('[');
+        let leads = |parent: &str| match rows.iter().find(|(pid, ..)| *pid == parent) {
+            Some((.., command)) => !is_work(command),
+            None => !is_attached,
+        };
+        Ok(rows
+            .iter()
+            .filter(|(_, parent, command)| is_work(command) && leads(parent))
+            .map(|(.., command)| command.to_string())
+            .collect())
+    }
+
+    /// Removes the slot's container. Says whether there was one.
+    pub fn remove(&self, slot: &Slot, volumes: Volumes) -> Result<bool> {
+        let labels = |found: &ContainerInspectResponse| found.config.clone().and_then(|config| config.labels);
+        let is_ours = |found: &ContainerInspectResponse| {
+            labels(found).is_some_and(|labels| labels.get(SLOT_LABEL) == Some(&slot.id))
+        };
+        let found = self.inspect(&slot.id)?.filter(is_ours);
+        if let Some(id) = found.as_ref().and_then(|found| found.id.as_deref()) {
+            self.remove_container(id, volumes)?;
+        }
+        if volumes == Volumes::Remove {
+            let shape = found
+                .as_ref()
+                .and_then(|found| super::ensure::own_shape(found).ok())
+                .or_else(|| Some(slot.record()?.shape));
+            let inherited = shape.into_iter().flat_map(|shape| shape.inherited_volumes.into_values());
+            for name in self.volumes(SLOT_LABEL, &slot.id)?.into_iter().map(|volume| volume.name).chain(inherited) {
+                self.call_if_there("remove a volume", self.docker.remove_volume(&name, None::<RemoveVolumeOptions>))?;
+            }
+        }
+        Ok(found.is_some())
+    }
+
+    pub(super) fn remove_container(&self, id: &str, volumes: Volumes) -> Result<()> {
+        let started = Instant::now();
+        loop {
+            let options = RemoveContainerOptions { force: true, v: volumes == Volumes::Remove, ..Default::default() };
+            match self.run(self.docker.remove_container(id, Some(options))) {
+                // Someone else is removing it.
+                Err(error) if status(&error) == Some(409) && started.elapsed() < Duration::from_secs(30) => {
+                    std::thread::sleep(Duration::from_millis(50))
+                }
+                Err(error) if status(&error) != Some(404) => return Err(self.failure("remove the container", &error)),
+                _ => return Ok(()),
+            }
+        }
+    }
+}
+
+fn labelled(label: &str, value: &str) -> HashMap<String, Vec<String>> {
+    HashMap::from([("label".into(), vec![format!("{label}={value}")])])
+}
+
+fn columns(line: &str) -> Option<(&str, &str, &str)> {
+    let (pid, rest) = line.trim().split_once(' ')?;
+    let (parent, command) = rest.trim().split_once(' ')?;
+    Some((pid, parent, command.trim()))
+}

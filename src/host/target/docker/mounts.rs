@@ -1,0 +1,237 @@
+//! What a workspace's container mounts.
+
+use std::path::{Path, PathBuf};
+
+use super::account::{Account, put_first};
+use super::host_image;
+use super::protection::Protected;
+use crate::common::model::invocation::Invocation;
+use crate::common::model::record::{Identity, Kind, Mount, Purpose, Shape, Source};
+use crate::common::model::report::{self, Context, Failure, Result};
+use crate::common::proto::RUNTIME;
+use crate::host::config::TrustedWorkspace;
+use crate::host::state::{files, links, sha256, user_home};
+
+/// Variables that name a file for TLS.
+pub const CERTIFICATE_VARIABLES: [&str; 10] = [
+    "NODE_EXTRA_CA_CERTS",
+    "SSL_CERT_FILE",
+    "CURL_CA_BUNDLE",
+    "REQUESTS_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "PIP_CERT",
+    "AWS_CA_BUNDLE",
+    "CARGO_HTTP_CAINFO",
+    "npm_config_cafile",
+    "NPM_CONFIG_CAFILE",
+];
+
+/// The host's directories that this caller expects at their own paths.
+pub fn expected(workspace: &TrustedWorkspace, invocation: &Invocation) -> Vec<(PathBuf, Purpose)> {
+    let home = user_home().ok();
+    let required = [&workspace.root].into_iter().chain(&workspace.implied_mounts).cloned();
+    let is_private = |path: &&Path| {
+        let real = |path: &Path| path.canonicalize().ok();
+        workspace.settings.private_home && real(path) == home.as_deref().and_then(real)
+    };
+    let ambient = [Some(Path::new("/tmp")), invocation.path_variable("TMPDIR"), home.as_deref()].into_iter().flatten();
+    // A routed command could turn a TMPDIR in the workspace into a link to anywhere.
+    let ambient = ambient.filter(|path| !is_private(path) && !path.starts_with(&workspace.root));
+    // Both spellings of a path through a symlink, as /tmp is on macOS.
+    let spellings = ambient.filter_map(|path| {
+        Some([path.canonicalize().ok().filter(|real| real.parent().is_some())?, path.components().collect()])
+    });
+    let required = required.map(|path| (path, Purpose::Required));
+    required.chain(spellings.flatten().map(|path| (path, Purpose::Ambient))).collect()
+}
+
+/// Fills in the shape's mounts, and makes what they need on the host. `image_volumes` are those that
+/// the image declares.
+pub fn plan(
+    shape: &mut Shape,
+    workspace: &TrustedWorkspace,
+    invocation: &Invocation,
+    account: &Account,
+    kept: &[PathBuf],
+    image_volumes: &[PathBuf],
+) -> Result<()> {
+    for request in &workspace.settings.mounts {
+        if let Source::Host(source) = &request.source
+            && !source.exists()
+        {
+            return Err(Failure::new(format!("cannot mount {}: it does not exist", source.display()))
+                .hint("make it, or take it out of `mounts`"));
+        }
+    }
+    if workspace.settings.private_home {
+        files::private_directory(&workspace.home.private_home(&workspace.slot.id))?;
+    }
+    files::private_directory(&workspace.home.libexec())?;
+    list(shape, workspace, invocation, kept)?;
+    if shape.kind == Kind::HostImage {
+        add_account_files(shape, workspace, account)?;
+    }
+    for target in image_volumes {
+        if shape.mount_at(target).is_none_or(|mount| mount.target != *target) {
+            add(shape, volume(shape, workspace, target));
+        }
+    }
+    let protected = Protected::of(&workspace.home);
+    while let Some(mount) = protected.lacking(shape) {
+        add(shape, mount);
+    }
+    protected.replaceable_links(shape).try_for_each(|link| links::remember(&workspace.home, link))?;
+    for link in Protected::of_binary(&workspace.home).replaceable_links(shape) {
+        let message =
+            format!("dual is reached through the link {}, which a routed command can replace", link.display());
+        report::warn(
+            &Failure::new(message).hint("put the real directory there, or set DUAL_HOME to it and run `dual setup`"),
+        );
+    }
+    make_mount_points(shape)
+}
+
+/// The ambient directories of a container that is replaced: callers that differ must not take turns.
+pub fn kept(old: &Shape, workspace: &TrustedWorkspace) -> Vec<PathBuf> {
+    let private_home = workspace.home.private_home(&workspace.slot.id).canonicalize().unwrap_or_default();
+    let was_private = old.mounts.iter().any(|mount| mount.source == Source::Host(private_home.clone()));
+    let ambient = old.mounts.iter().filter(|mount| mount.purpose == Purpose::Ambient && mount.target.is_dir());
+    ambient.filter(|_| was_private || !workspace.settings.private_home).map(|mount| mount.target.clone()).collect()
+}
+
+/// A path of the host's that the container can do more with than a new one could.
+pub fn excess(old: &Shape, workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<Option<PathBuf>> {
+    let kind =
+        if workspace.settings.source == crate::host::config::Source::Host { Kind::HostImage } else { Kind::Image };
+    let mut new = Shape { kind, ..old.clone() };
+    list(&mut new, workspace, invocation, &kept(old, workspace))?;
+    let own = workspace.home.root.canonicalize().unwrap_or_else(|_| workspace.home.root.clone());
+    let mounts = old.mounts.iter().chain(&new.mounts).filter(|mount| mount.purpose != Purpose::Certificates);
+    let paths = mounts.flat_map(|mount| match &mount.source {
+        Source::Host(source) => [source, &mount.target],
+        _ => [&mount.target; 2],
+    });
+    let mut paths = paths.filter_map(|path| path.canonicalize().ok()).filter(|path| !path.starts_with(&own));
+    Ok(paths.find(|path| old.access(path) > new.access(path)))
+}
+
+/// What the settings and the caller ask for. It changes nothing on the host.
+fn list(shape: &mut Shape, workspace: &TrustedWorkspace, invocation: &Invocation, kept: &[PathBuf]) -> Result<()> {
+    let settings = &workspace.settings;
+    shape.mounts.clear();
+    if shape.kind == Kind::HostImage {
+        host_image::directories().for_each(|directory| add(shape, bind(directory, directory, true)));
+    }
+    if settings.private_home {
+        let (private, home) = (workspace.home.private_home(&workspace.slot.id), user_home()?);
+        for spelling in home.canonicalize().into_iter().chain([home]) {
+            add(shape, bind(&private, &spelling, false));
+        }
+    }
+    for request in &settings.mounts {
+        let own = Mount { read_only: request.read_only, ..volume(shape, workspace, &request.target) };
+        let mount = match &request.source {
+            Source::Host(source) => bind(source, &request.target, request.read_only),
+            Source::Volume(name) if name.is_empty() => own,
+            source => Mount { source: source.clone(), ..own },
+        };
+        add(shape, mount);
+    }
+
+    let kept = kept.iter().map(|path| (path.clone(), Purpose::Ambient));
+    let mut expected: Vec<(PathBuf, Purpose)> = expected(workspace, invocation).into_iter().chain(kept).collect();
+    // Outermost first. What lies in another mount needs none, and so survives being made anew.
+    expected.sort_by_key(|(path, _)| path.as_os_str().len());
+    for (path, purpose) in expected {
+        let is_served =
+            shape.shares(&path) && shape.mount_at(&path).is_some_and(|mount| !mount.read_only || mount.target == path);
+        if !is_served && !shape.unshared.contains(&path) {
+            add(shape, Mount { purpose, ..bind(&path, &path, false) });
+        }
+    }
+    for file in CERTIFICATE_VARIABLES.iter().filter_map(|name| invocation.path_variable(name)) {
+        // A virtual machine may refuse to share it, and a copy does as well.
+        if shape.is_local && file.is_file() && !shape.shares(file) {
+            add(shape, Mount { purpose: Purpose::Certificates, ..bind(file, file, true) });
+        }
+    }
+    for spelling in [Some(workspace.home.root.clone()), workspace.home.root.canonicalize().ok()].into_iter().flatten() {
+        if shape.shares(&spelling) {
+            add(shape, bind(&spelling, &spelling, true));
+        }
+    }
+    for path in &settings.volumes {
+        add(shape, volume(shape, workspace, path));
+    }
+    add(shape, bind(&workspace.home.libexec(), &Path::new(RUNTIME).join("lib"), true));
+    add(shape, bind(&workspace.slot.shared(), &Path::new(RUNTIME).join("run"), false));
+    Ok(())
+}
+
+pub(super) fn bind(source: &Path, target: &Path, read_only: bool) -> Mount {
+    let real = source.canonicalize().unwrap_or_else(|_| source.into());
+    Mount {
+        identity: Identity::of(&real),
+        source: Source::Host(real),
+        target: target.into(),
+        read_only,
+        purpose: Purpose::Required,
+    }
+}
+
+/// It has a name so that it outlives a container that is replaced or removed by accident.
+fn volume(shape: &Shape, workspace: &TrustedWorkspace, target: &Path) -> Mount {
+    let name = shape.inherited_volumes.get(target).cloned().unwrap_or_else(|| volume_name(workspace, target));
+    Mount {
+        source: Source::Volume(name),
+        target: target.into(),
+        read_only: false,
+        purpose: Purpose::Required,
+        identity: None,
+    }
+}
+
+pub(super) fn volume_name(workspace: &TrustedWorkspace, target: &Path) -> String {
+    format!("{}-{:.8}", workspace.slot.id, sha256(target.as_os_str().as_encoded_bytes()))
+}
+
+fn add(shape: &mut Shape, mount: Mount) {
+    shape.mounts.retain(|other| other.target != mount.target);
+    shape.mounts.push(mount);
+}
+
+/// The host's own files serve, unless the caller is known only to a directory service.
+fn add_account_files(shape: &mut Shape, workspace: &TrustedWorkspace, account: &Account) -> Result<()> {
+    for (path, ours) in account.files() {
+        let theirs = std::fs::read_to_string(path).unwrap_or_default();
+        if !ours.iter().all(|line| theirs.lines().any(|known| known == line)) {
+            let file = workspace.slot.directory.join(path.trim_start_matches("/etc/"));
+            files::write(&file, put_first(ours, &theirs).as_bytes(), 0o644)?;
+            add(shape, bind(&file, Path::new(path), true));
+        }
+    }
+    Ok(())
+}
+
+/// A mount point that lies in one of the host's directories would be made by the engine, as root.
+fn make_mount_points(shape: &mut Shape) -> Result<()> {
+    for index in 0..shape.mounts.len() {
+        let mount = &shape.mounts[index];
+        let Some(Mount { source: Source::Host(outer), target, read_only: false, .. }) =
+            mount.target.parent().and_then(|parent| shape.mount_at(parent))
+        else {
+            continue;
+        };
+        let point = outer.join(mount.target.strip_prefix(target).unwrap_or(&mount.target));
+        if !point.exists() {
+            match &mount.source {
+                Source::Host(source) if !source.is_dir() => files::write(&point, b"", 0o644)?,
+                _ => std::fs::create_dir_all(&point).context(format_args!("make {}", point.display()))?,
+            }
+        }
+        if !matches!(mount.source, Source::Host(_)) && point == mount.target {
+            shape.mounts[index].identity = Identity::of(&point);
+        }
+    }
+    Ok(())
+}

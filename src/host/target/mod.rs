@@ -1,0 +1,3 @@
+//! Where commands run.
+
+pub mod docker;
