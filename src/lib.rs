@@ -11,7 +11,7 @@ use std::ffi::OsString;
 
 use common::model::invocation::Invocation;
 use common::{proto, sys};
-use host::{cli, run, shim, state};
+use host::{cli, guard, run, shim, state};
 
 /// Picks the role, plays it, and returns the exit code.
 #[doc(hidden)]
@@ -19,7 +19,7 @@ pub fn main(argv: Vec<OsString>) -> i32 {
     sys::descriptors::plug_stdio();
     let invocation = Invocation::capture(argv);
     let outcome = match invocation.arguments().first().and_then(|word| word.to_str()) {
-        _ if !state::shims::is_own_name(invocation.name()) => shim::run(&invocation, shim::Caller::Shim),
+        _ if !state::shims::is_own_name(invocation.name()) => shim::run(&invocation, guard::Caller::Shim),
         Some(proto::SUPERVISE) => guest::main(&invocation.argv[2..]).map(|()| 0),
         Some(run::forwarder::ROLE) => run::forwarder::main(&invocation).map(|()| 0),
         _ => cli::main(&invocation),

@@ -2,9 +2,11 @@
 
 pub mod cli;
 pub mod config;
+pub mod guard;
 pub mod hook;
 pub mod policy;
 pub mod run;
 pub mod shim;
 pub mod state;
 pub mod target;
+pub mod workspace;

@@ -4,3 +4,4 @@ pub mod invocation;
 pub mod observation;
 pub mod record;
 pub mod report;
+pub mod settings;

@@ -4,10 +4,11 @@ use serde_json::{Map, Value, json};
 
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Result, printable};
-use crate::host::config::{Config, Source};
+use crate::common::model::settings::Source;
+use crate::host::config::Config;
+use crate::host::guard::{Caller, judge};
 use crate::host::policy::{Decision, Finding, Gate, Route};
 use crate::host::run::host;
-use crate::host::shim::{Caller, judge};
 use crate::host::state::shims;
 
 pub fn run(invocation: &Invocation, json: bool) -> Result<()> {

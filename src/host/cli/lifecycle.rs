@@ -12,8 +12,9 @@ use crate::host::run::{forwarder, route};
 use crate::host::state::last_trusted::LastTrusted;
 use crate::host::state::slot::Slot;
 use crate::host::state::{Home, audit, files};
+use crate::host::target::bundle;
+use crate::host::target::docker::Engine;
 use crate::host::target::docker::inventory::Volumes;
-use crate::host::target::docker::{Engine, bundle};
 
 pub fn up(invocation: &Invocation, rebuilds: bool) -> Result<()> {
     let config = Config::load(invocation)?;

@@ -23,8 +23,8 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{FAILED, Result};
+use crate::host::guard::Caller;
 use crate::host::hook::agents;
-use crate::host::shim::Caller;
 
 /// Runs your commands in the workspace's container as if they were native, and guards docker
 /// against accidents.

@@ -12,7 +12,7 @@ use crate::host::state::last_trusted::LastTrusted;
 use crate::host::state::programs;
 use crate::host::state::slot::Slot;
 use crate::host::state::{Home, files, links, shims, user_home};
-use crate::host::target::docker::bundle::{self, FOREIGN_PREFIX};
+use crate::host::target::bundle::{self, FOREIGN_PREFIX};
 
 pub fn install(invocation: &Invocation, modifies_path: bool) -> Result<()> {
     let home = Home::for_installing(invocation)?;

@@ -7,11 +7,12 @@ use serde::Serialize;
 use super::lifecycle::known_workspaces;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Context, Result, printable};
-use crate::host::config::{Config, FILE_NAME, Source, Workspace};
+use crate::common::model::settings::Source;
+use crate::host::config::{Config, FILE_NAME, Workspace};
 use crate::host::run::transport::Transport;
 use crate::host::state::Home;
 use crate::host::state::slot::Slot;
-use crate::host::target::docker::bundle::Bundle;
+use crate::host::target::bundle::Bundle;
 use crate::host::target::docker::{self, Engine};
 
 #[derive(Serialize)]

@@ -8,10 +8,11 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use super::parse::is_engine_name;
-use super::settings::{Build, MountRequest, Settings, Source, resolve, shell_command};
+use super::paths::resolve;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record;
 use crate::common::model::report::{Failure, Result};
+use crate::common::model::settings::{Build, MountRequest, Settings, Source, shell_command};
 
 const CREATE_COMMANDS: [&str; 3] = ["onCreateCommand", "updateContentCommand", "postCreateCommand"];
 

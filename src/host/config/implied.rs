@@ -4,9 +4,9 @@
 use std::path::{Path, PathBuf};
 
 use super::git::Repository;
-use super::settings::{Settings, Source};
 use super::siblings;
 use crate::common::model::record;
+use crate::common::model::settings::{Settings, Source};
 use crate::host::state::user_home;
 
 #[derive(Debug, Clone, PartialEq)]

@@ -6,8 +6,8 @@ pub mod git;
 pub mod implied;
 pub mod lookup;
 mod parse;
+mod paths;
 mod rules;
-mod settings;
 mod siblings;
 #[cfg(test)]
 pub mod tests;
@@ -20,7 +20,6 @@ use std::path::{Path, PathBuf};
 
 pub use devcontainer::expand_container_env;
 pub use parse::is_engine_name;
-pub use settings::{Build, Source};
 pub use workspace::{FILE_NAME, TrustedWorkspace, Workspace};
 
 use self::lookup::Missing;

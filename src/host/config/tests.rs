@@ -5,9 +5,10 @@ use proptest::test_runner::RngSeed;
 
 use super::devcontainer::{self, Place};
 use super::parse::{Parsed, Scope, parse};
-use super::settings::Settings;
 use super::*;
 use crate::common::model::record;
+use crate::common::model::settings::Settings;
+use crate::common::model::settings::Source;
 
 /// The built-in layer, then the system's, the user's and the workspace's.
 pub fn policy([system, user, workspace]: [&str; 3]) -> Policy {

@@ -10,7 +10,7 @@ use crate::common::model::report::{Context, Result};
 use crate::common::proto::RUNTIME;
 use crate::host::config::{TrustedWorkspace, expand_container_env};
 use crate::host::state::{files, sha256};
-use crate::host::target::docker::mounts::CERTIFICATE_VARIABLES;
+use crate::host::workspace::mounts::CERTIFICATE_VARIABLES;
 
 /// These describe the host, and are never forwarded. `*` stands for any ending.
 const OF_THE_HOST: &[&str] = &[

@@ -13,7 +13,8 @@ use crate::common::model::report::{self, Failure, NOT_FOUND, Result};
 use crate::common::proto::{Outcome, Refusal, Relay};
 use crate::common::sys::signals::Override;
 use crate::host::config::TrustedWorkspace;
-use crate::host::target::docker::{self, Engine, bundle};
+use crate::host::target::bundle;
+use crate::host::target::docker::{self, Engine};
 
 /// A supervisor that is silent for longer may be paused, so the engine is asked.
 const WARM_PATIENCE: Duration = Duration::from_millis(500);

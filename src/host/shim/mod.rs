@@ -3,18 +3,13 @@
 //! A command that passes through starts no runtime, thread or argument parser, and opens no
 //! connection.
 
-mod circumstances;
-pub mod gate;
-mod host_program;
-
 use std::ffi::OsStr;
 
-pub use circumstances::{Caller, judge};
-
-use self::gate::Passage;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Failure, NOT_FOUND, Result};
 use crate::host::config::{Config, FILE_NAME, Workspace};
+use crate::host::guard::gate::{self, Passage};
+use crate::host::guard::{Caller, judge};
 use crate::host::policy::{Decision, Finding, Route};
 use crate::host::run::{self, host, route};
 use crate::host::state::audit::{self, Entry};

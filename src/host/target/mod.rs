@@ -1,3 +1,4 @@
 //! Where commands run.
 
+pub mod bundle;
 pub mod docker;

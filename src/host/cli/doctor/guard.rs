@@ -6,9 +6,9 @@ use super::{Check, capture};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::REFUSED;
 use crate::host::config::Config;
+use crate::host::guard::{Caller, judge};
 use crate::host::policy::Gate;
 use crate::host::run::host;
-use crate::host::shim::{Caller, judge};
 use crate::host::state::programs;
 
 /// One line of each class.

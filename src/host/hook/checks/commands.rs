@@ -3,12 +3,12 @@
 use std::ffi::OsString;
 
 use super::{Checks, Refusal};
+use crate::host::guard::{Caller, judge};
 use crate::host::hook::paths::file_name;
 use crate::host::hook::text::{LOOSE, UNKNOWN, shown};
 use crate::host::hook::walk::Run;
 use crate::host::policy::docker::Tool;
 use crate::host::policy::{Action, Gate};
-use crate::host::shim::{Caller, judge};
 
 impl Checks<'_> {
     pub(super) fn command(&self, run: &Run) -> Option<Refusal> {

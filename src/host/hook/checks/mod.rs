@@ -16,9 +16,9 @@ use super::walk::{Found, Run, Start};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::Failure;
 use crate::host::config::Config;
+use crate::host::guard::{Caller, gate, judge};
 use crate::host::policy::docker::Tool;
 use crate::host::policy::{Class, Finding, Gate};
-use crate::host::shim::{Caller, gate, judge};
 
 /// Besides the container tools' own names.
 const GUARDED_WORDS: &str = "dual_allow dual_home .dual /etc/dual containerd colima limactl rdctl orbctl orbstack \

@@ -5,13 +5,13 @@ use bollard::models::{ContainerInspectResponse, MountPoint};
 
 use super::Engine;
 use super::archive::Archive;
-use super::bundle::Bundle;
 use super::ensure::{best_reach, is_running, new_record};
 use super::facts::{Facts, Users};
 use crate::common::model::record::{Kind, Mount, Purpose, Reach, Record, Shape, Source};
 use crate::common::model::report::{Failure, Result};
 use crate::common::proto::RUNTIME;
 use crate::host::config::TrustedWorkspace;
+use crate::host::target::bundle::Bundle;
 
 pub fn attach(engine: &Engine, workspace: &TrustedWorkspace, name: &str) -> Result<Record> {
     let container = match engine.inspect(name)? {

@@ -8,17 +8,19 @@ use bollard::models::{
 };
 use bollard::query_parameters::CreateContainerOptions;
 
-use super::account::{Account, put_first};
 use super::archive::Archive;
-use super::bundle::Bundle;
 use super::client::status;
 use super::facts::{Facts, Users};
 use super::inventory::{HOME_LABEL, SHAPE_LABEL, SLOT_LABEL, Volumes, WORKSPACE_LABEL};
-use super::{Engine, ensure, host_image, image, mounts};
+use super::{Engine, ensure, host_image, image};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::{Identity, Kind, Mount, Purpose, Shape, Source};
 use crate::common::model::report::{Context, Failure, Result};
-use crate::host::config::{Source as Image, TrustedWorkspace};
+use crate::common::model::settings::Source as Image;
+use crate::host::config::TrustedWorkspace;
+use crate::host::target::bundle::Bundle;
+use crate::host::workspace::account::{Account, put_first};
+use crate::host::workspace::mounts;
 
 /// Browsers under test crash in the engine's default of 64 MiB. Only what is used takes memory.
 const SHARED_MEMORY: i64 = 2 << 30;

@@ -9,17 +9,19 @@ use std::time::{Duration, Instant};
 
 use bollard::models::ContainerInspectResponse;
 
-use super::bundle::{Bundle, build_id};
 use super::create::Blueprint;
 use super::inventory::Volumes;
-use super::protection::Protected;
-use super::{Engine, attach, image, inventory, mounts};
+use super::{Engine, attach, image, inventory};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::{self, Identity, Kind, Mount, Purpose, Reach, Record, Shape};
 use crate::common::model::report::{self, Failure, Result};
+use crate::common::model::settings::Source;
 use crate::common::proto::RUNTIME;
-use crate::host::config::{Source, TrustedWorkspace};
+use crate::host::config::TrustedWorkspace;
 use crate::host::state::slot::Slot;
+use crate::host::target::bundle::{Bundle, build_id};
+use crate::host::workspace::mounts;
+use crate::host::workspace::protection::Protected;
 
 const LISTENER_PATIENCE: Duration = Duration::from_secs(10);
 

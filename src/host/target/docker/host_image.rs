@@ -6,10 +6,10 @@ use bollard::query_parameters::CreateImageOptions;
 use futures_util::TryStreamExt;
 
 use super::Engine;
-use super::account::Account;
 use super::archive::Archive;
 use crate::common::model::report::Result;
 use crate::host::state::sha256;
+use crate::host::workspace::account::Account;
 
 const SYSTEM: [&str; 15] = [
     "/usr",

@@ -14,7 +14,8 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::Engine;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Context, Failure, Hint, Result};
-use crate::host::config::{Build, TrustedWorkspace};
+use crate::common::model::settings::Build;
+use crate::host::config::TrustedWorkspace;
 use crate::host::state::programs;
 
 /// The name under which the docker CLI keeps a login to its default registry.

@@ -1,21 +1,17 @@
 //! The container engine, through Docker's API. tokio and bollard stay in here: callers see plain
 //! blocking functions, and no thread is started.
 
-mod account;
-mod archive;
+pub mod archive;
 mod attach;
-pub mod bundle;
 mod client;
 mod create;
 mod endpoint;
 mod ensure;
 mod exec;
-mod facts;
-mod host_image;
+pub mod facts;
+pub mod host_image;
 mod image;
 pub mod inventory;
-pub mod mounts;
-mod protection;
 
 pub use client::Engine;
 pub use ensure::{best_reach, dial_supervisor, ensure, is_current};

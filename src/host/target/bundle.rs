@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use super::archive::Archive;
 use crate::common::model::report::{Context, Result};
 use crate::common::proto::{self, RUNTIME};
 use crate::common::sys::loader::shared_objects;
 use crate::host::state::programs::own_binary;
 use crate::host::state::slot::Slot;
 use crate::host::state::{Home, digest, files};
+use crate::host::target::docker::archive::Archive;
 
 /// How the name of a Linux build for another machine begins. The architecture follows.
 pub const FOREIGN_PREFIX: &str = "dual-linux-";
@@ -78,7 +78,7 @@ impl Bundle {
         std::fs::set_permissions(&directory, PermissionsExt::from_mode(0o755)).context("install the supervisor")
     }
 
-    pub(super) fn pack(&self, archive: &mut Archive) -> Result<()> {
+    pub fn pack(&self, archive: &mut Archive) -> Result<()> {
         for directory in [RUNTIME.into(), format!("{RUNTIME}/lib"), self.inside()] {
             archive.directory(directory, 0o755, (0, 0))?;
         }

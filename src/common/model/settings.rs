@@ -1,6 +1,6 @@
 //! What a workspace asks of its container.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::PathBuf;
 
 use serde::Serialize;
 
@@ -58,30 +58,13 @@ impl Settings {
         if self.shares_network { &[] } else { &self.ports }
     }
 
-    pub(super) fn add_port(&mut self, port: u16) {
+    pub fn add_port(&mut self, port: u16) {
         if !self.ports.contains(&port) {
             self.ports.push(port);
         }
     }
 }
 
-pub(super) fn shell_command(script: &str) -> Vec<String> {
+pub fn shell_command(script: &str) -> Vec<String> {
     vec!["/bin/sh".into(), "-c".into(), script.into()]
-}
-
-/// A path as written in a file in `base`: absolute, and without `.` or `..`.
-pub(super) fn resolve(base: &Path, written: &str) -> PathBuf {
-    let joined = match (Path::new(written).strip_prefix("~"), crate::host::state::user_home()) {
-        (Ok(rest), Ok(home)) => home.join(rest),
-        _ => base.join(written),
-    };
-    let mut path = PathBuf::new();
-    for component in joined.components() {
-        if component == Component::ParentDir {
-            path.pop();
-        } else {
-            path.push(component);
-        }
-    }
-    path
 }

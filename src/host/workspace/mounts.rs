@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 
 use super::account::{Account, put_first};
-use super::host_image;
 use super::protection::Protected;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::{Identity, Kind, Mount, Purpose, Shape, Source};
@@ -11,6 +10,7 @@ use crate::common::model::report::{self, Context, Failure, Result};
 use crate::common::proto::RUNTIME;
 use crate::host::config::TrustedWorkspace;
 use crate::host::state::{files, links, sha256, user_home};
+use crate::host::target::docker::host_image;
 
 /// Variables that name a file for TLS.
 pub const CERTIFICATE_VARIABLES: [&str; 10] = [
@@ -101,8 +101,11 @@ pub fn kept(old: &Shape, workspace: &TrustedWorkspace) -> Vec<PathBuf> {
 
 /// A path of the host's that the container can do more with than a new one could.
 pub fn excess(old: &Shape, workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<Option<PathBuf>> {
-    let kind =
-        if workspace.settings.source == crate::host::config::Source::Host { Kind::HostImage } else { Kind::Image };
+    let kind = if workspace.settings.source == crate::common::model::settings::Source::Host {
+        Kind::HostImage
+    } else {
+        Kind::Image
+    };
     let mut new = Shape { kind, ..old.clone() };
     list(&mut new, workspace, invocation, &kept(old, workspace))?;
     let own = workspace.home.root.canonicalize().unwrap_or_else(|_| workspace.home.root.clone());
@@ -168,7 +171,7 @@ fn list(shape: &mut Shape, workspace: &TrustedWorkspace, invocation: &Invocation
     Ok(())
 }
 
-pub(super) fn bind(source: &Path, target: &Path, read_only: bool) -> Mount {
+pub fn bind(source: &Path, target: &Path, read_only: bool) -> Mount {
     let real = source.canonicalize().unwrap_or_else(|_| source.into());
     Mount {
         identity: Identity::of(&real),
@@ -191,7 +194,7 @@ fn volume(shape: &Shape, workspace: &TrustedWorkspace, target: &Path) -> Mount {
     }
 }
 
-pub(super) fn volume_name(workspace: &TrustedWorkspace, target: &Path) -> String {
+pub fn volume_name(workspace: &TrustedWorkspace, target: &Path) -> String {
     format!("{}-{:.8}", workspace.slot.id, sha256(target.as_os_str().as_encoded_bytes()))
 }
 

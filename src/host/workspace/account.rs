@@ -4,8 +4,8 @@ use std::process::{Command, Stdio};
 
 use rustix::process::{getegid, geteuid, getgroups};
 
-use super::facts::Users;
 use crate::common::model::invocation::Invocation;
+use crate::host::target::docker::facts::Users;
 
 pub struct Account {
     pub uid: u32,
