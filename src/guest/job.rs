@@ -5,12 +5,12 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use rustix::process::{Pid, WaitOptions, waitpid};
 
+use super::acceptor::Acceptor;
 use super::agent::Agent;
-use super::door::Door;
 use super::pty::Pty;
 use super::spawn;
 use crate::common::proto::{Command, Message, Outcome, Refusal, Relay, TERMINAL};
-use crate::common::sys::signals::{self, Portable, Trap};
+use crate::common::sys::signals::{self, LinuxSignal, SignalPipe};
 
 pub struct Job {
     /// Also its process group.
@@ -18,7 +18,7 @@ pub struct Job {
     pty: Option<Pty>,
     agent: Option<Agent>,
     /// Signals that only the command itself was sent.
-    sent_to_leader: Vec<Portable>,
+    sent_to_leader: Vec<LinuxSignal>,
     has_ended: bool,
 }
 
@@ -31,22 +31,28 @@ impl Job {
         Ok(Self { pid, pty, agent, sent_to_leader: Vec::new(), has_ended: false })
     }
 
-    pub fn watch(mut self, relay: &mut Relay, trap: &Trap, door: &mut Door) -> io::Result<Outcome> {
+    pub fn watch(
+        mut self,
+        relay: &mut Relay,
+        signal_pipe: &SignalPipe,
+        acceptor: &mut Acceptor,
+    ) -> io::Result<Outcome> {
         loop {
             while let Some(message) = relay.message()? {
-                self.obey(message, relay);
+                self.handle_message(message, relay);
             }
             if relay.link.is_closed() {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
-            trap.caught();
+            signal_pipe.caught();
             if let Some(outcome) = self.reap(relay)? {
                 return Ok(outcome);
             }
             self.review(relay);
             let listener = self.agent.as_ref().map(|agent| &agent.listener).filter(|_| !relay.is_held());
-            let others: Vec<BorrowedFd<'_>> = [trap.as_fd()].into_iter().chain(listener.map(AsFd::as_fd)).collect();
-            door.wait(relay, others, self.pty.as_ref().map(Pty::patience))?;
+            let others: Vec<BorrowedFd<'_>> =
+                [signal_pipe.as_fd()].into_iter().chain(listener.map(AsFd::as_fd)).collect();
+            acceptor.wait(relay, others, self.pty.as_ref().map(Pty::timeout))?;
             if let Some((connection, _)) = listener.and_then(|listener| listener.accept().ok()) {
                 relay.open(connection, 0);
             }
@@ -60,7 +66,7 @@ impl Job {
         }
     }
 
-    fn obey(&mut self, message: Message, relay: &mut Relay) {
+    fn handle_message(&mut self, message: Message, relay: &mut Relay) {
         let group = -self.pid.as_raw_pid();
         match (message, &mut self.pty) {
             (Message::Signal { signal, whole_group: false }, _) => {
@@ -104,7 +110,7 @@ impl Job {
                 release(relay);
             } else {
                 self.has_ended = true;
-                let Some(signal) = status.terminating_signal().map(Portable::of) else {
+                let Some(signal) = status.terminating_signal().map(LinuxSignal::of) else {
                     return Ok(Some(Outcome::Code(status.exit_status().unwrap_or(0) as u8)));
                 };
                 // The shim is about to die by this signal, and a shim's death takes the group along.
@@ -126,7 +132,7 @@ impl Job {
             }
             _ => {
                 relay.drain();
-                relay.send(&Message::Stopped(Portable::of(signal)));
+                relay.send(&Message::Stopped(LinuxSignal::of(signal)));
                 // The stopped shim is woken by whatever comes next, so nothing else may come.
                 relay.hold(true);
             }

@@ -1,4 +1,4 @@
-//! Sees to it that a session keeps the door, and as PID 1 reaps the container's orphans.
+//! Sees to it that a session keeps the acceptor, and as PID 1 reaps the container's orphans.
 
 use std::fs::{self, Permissions};
 use std::io::{self, PipeReader};
@@ -10,44 +10,44 @@ use std::time::Duration;
 
 use rustix::process::{Pid, WaitOptions, wait};
 
-use super::door::Door;
+use super::acceptor::Acceptor;
 use super::{processes, session};
 use crate::common::sys::poll::{self, Interest};
 use crate::common::sys::process;
-use crate::common::sys::signals::{self, Trap};
+use crate::common::sys::signals::{self, SignalPipe};
 
 /// After a failed fork, for want of memory or pids.
 const RETRY: Duration = Duration::from_millis(100);
 
 pub fn listen(socket: &Path) -> io::Result<()> {
-    let mut trap = Some(Trap::new([libc::SIGCHLD, libc::SIGTERM])?);
+    let mut signal_pipe = Some(SignalPipe::new([libc::SIGCHLD, libc::SIGTERM])?);
     // A folder shared with a virtual machine may not take sockets. PID 1 still has its other job.
     let mut listener = match bind(socket) {
         Err(_) if std::process::id() == 1 => None,
         bound => Some(bound?),
     };
     let mut sessions: Vec<Pid> = Vec::new();
-    // Closes when the session that keeps the door gives it up, or dies.
-    let mut keeper: Option<PipeReader> = None;
+    // Closes when the session that keeps the acceptor gives it up, or dies.
+    let mut holder: Option<PipeReader> = None;
     loop {
         if listener.is_some()
-            && keeper.is_none()
+            && holder.is_none()
             && let Ok((reader, writer)) = io::pipe()
         {
             // What the child takes, it takes from its own copy.
             let forked = process::fork(|| {
-                trap = None;
-                i32::from(session::serve(None, Door::new(listener.take(), writer)).is_err())
+                signal_pipe = None;
+                i32::from(session::serve(None, Acceptor::new(listener.take(), writer)).is_err())
             });
-            keeper = forked.is_ok().then_some(reader);
+            holder = forked.is_ok().then_some(reader);
             sessions.extend(forked);
         }
-        let watched = trap.iter().map(AsFd::as_fd).chain(keeper.as_ref().map(AsFd::as_fd));
+        let watched = signal_pipe.iter().map(AsFd::as_fd).chain(holder.as_ref().map(AsFd::as_fd));
         let watched: Vec<(BorrowedFd<'_>, Interest)> = watched.map(|descriptor| (descriptor, Interest::Read)).collect();
-        if poll::wait(&watched, (listener.is_some() && keeper.is_none()).then_some(RETRY))?.get(1) == Some(&true) {
-            keeper = None;
+        if poll::wait(&watched, (listener.is_some() && holder.is_none()).then_some(RETRY))?.get(1) == Some(&true) {
+            holder = None;
         }
-        if trap.iter().any(|trap| trap.caught().contains(&libc::SIGTERM)) {
+        if signal_pipe.iter().any(|signal_pipe| signal_pipe.caught().contains(&libc::SIGTERM)) {
             return Ok(());
         }
         while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {

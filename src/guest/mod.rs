@@ -3,8 +3,8 @@
 //! The listener forks the sessions and reads nothing itself, so no input can
 //! bring it down or make it grow. On `stream` the engine starts the session instead.
 
+mod acceptor;
 mod agent;
-mod door;
 mod job;
 mod listener;
 mod ports;
@@ -32,7 +32,7 @@ pub fn main(arguments: &[OsString]) -> Result<()> {
     match arguments {
         [mode, socket] if mode == "listen" => listener::listen(Path::new(socket)).context("supervise"),
         [mode] if mode == "session" => {
-            on_stdio().and_then(|link| session::serve(Some(link), door::Door::default())).context("supervise")
+            on_stdio().and_then(|link| session::serve(Some(link), acceptor::Acceptor::default())).context("supervise")
         }
         [mode] if mode == "observe" => report::answer(serde_json::to_string(&observation::take()).context("observe")?),
         _ => Err(Failure::new(format!("`{SUPERVISE}` is for dual's own use")).hint("see `dual --help`")),

@@ -24,7 +24,7 @@ use crate::common::sys::terminal::{Modes, Size, set_modes};
 /// How long a command that polls its terminal has to take the bait.
 const PROBE: Duration = Duration::from_millis(40);
 /// Nothing tells us of a change of modes, so we look: after each event, and this often.
-const GLANCE: Duration = Duration::from_millis(100);
+const MODE_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct Pty {
     master: OwnedFd,
@@ -173,10 +173,10 @@ impl Pty {
     }
 
     /// How long until `review` is due.
-    pub fn patience(&self) -> Duration {
+    pub fn timeout(&self) -> Duration {
         match self.keyboard {
             Keyboard::Probing(_, deadline) => deadline.saturating_duration_since(Instant::now()),
-            _ => GLANCE,
+            _ => MODE_POLL_INTERVAL,
         }
     }
 

@@ -4,33 +4,33 @@ use std::io;
 
 use rustix::process::{setsid, test_kill_process_group};
 
-use super::door::Door;
+use super::acceptor::Acceptor;
 use super::job::Job;
 use super::ports;
 use super::writes::Writes;
 use crate::common::proto::{Link, Message, Relay, VERSION};
-use crate::common::sys::signals::{Override, Trap};
+use crate::common::sys::signals::{Override, SignalPipe};
 
-/// Serves `first`, then whoever comes to the door for as long as this session keeps it.
-pub fn serve(mut first: Option<Link>, mut door: Door) -> io::Result<()> {
+/// Serves `first`, then whoever comes to the acceptor for as long as this session keeps it.
+pub fn serve(mut first: Option<Link>, mut acceptor: Acceptor) -> io::Result<()> {
     // A docker exec leads a session already.
     let _ = setsid();
-    let trap = Trap::new([libc::SIGCHLD])?;
+    let signal_pipe = SignalPipe::new([libc::SIGCHLD])?;
     // The session sets the pty's modes from the background, and outlives its hang-up.
     let _ignored =
         [libc::SIGTTOU, libc::SIGTTIN, libc::SIGTSTP, libc::SIGHUP, libc::SIGINT, libc::SIGQUIT].map(Override::ignore);
-    while let Some(link) = first.take().map(Ok).or_else(|| door.next_caller()) {
-        serve_caller(Relay::new(link?), &trap, &mut door)?;
+    while let Some(link) = first.take().map(Ok).or_else(|| acceptor.next_caller()) {
+        serve_caller(Relay::new(link?), &signal_pipe, &mut acceptor)?;
     }
     Ok(())
 }
 
-fn serve_caller(mut relay: Relay, trap: &Trap, door: &mut Door) -> io::Result<()> {
+fn serve_caller(mut relay: Relay, signal_pipe: &SignalPipe, acceptor: &mut Acceptor) -> io::Result<()> {
     relay.send(&Message::Hello { version: VERSION });
-    match next_message(&mut relay, door)? {
+    match next_message(&mut relay, acceptor)? {
         None => return Ok(()),
         Some(Message::Forward) => {
-            door.give_up();
+            acceptor.release();
             return ports::forward(relay);
         }
         Some(Message::Run(mut command)) => {
@@ -40,14 +40,14 @@ fn serve_caller(mut relay: Relay, trap: &Trap, door: &mut Door) -> io::Result<()
                     relay.send(&Message::Started);
                     relay.link.flush();
                     let group = job.pid;
-                    let outcome = job.watch(&mut relay, trap, door)?;
+                    let outcome = job.watch(&mut relay, signal_pipe, acceptor)?;
                     relay.hold(false);
                     relay.drain();
                     relay.send(&Message::Wrote(writes.found()));
                     relay.send(&Message::Ended(outcome));
                     // What it left running must not share a session with later commands.
                     if test_kill_process_group(group).is_ok() {
-                        door.give_up();
+                        acceptor.release();
                     }
                 }
                 Err(refusal) => relay.send(&Message::NotStarted(refusal)),
@@ -56,15 +56,15 @@ fn serve_caller(mut relay: Relay, trap: &Trap, door: &mut Door) -> io::Result<()
         Some(_) => return Err(io::Error::other("the first message is not a request")),
     }
     // The engine drops output that is unread two seconds after an exec ends. So the shim hangs up first.
-    while next_message(&mut relay, door)?.is_some() {}
+    while next_message(&mut relay, acceptor)?.is_some() {}
     Ok(())
 }
 
 /// `None` once the shim has hung up.
-fn next_message(relay: &mut Relay, door: &mut Door) -> io::Result<Option<Message>> {
+fn next_message(relay: &mut Relay, acceptor: &mut Acceptor) -> io::Result<Option<Message>> {
     loop {
         match relay.message()? {
-            None if !relay.link.is_closed() => door.wait(relay, Vec::new(), None)?,
+            None if !relay.link.is_closed() => acceptor.wait(relay, Vec::new(), None)?,
             message => return Ok(message),
         }
     }

@@ -5,8 +5,8 @@ use crate::support::{Sandbox, has};
 tests! {
     needs ["engine"];
     a_healthy_workspace_passes_and_shows_both_sides,
-    what_shadows_a_shim_is_named_with_its_mend "zsh" "fish",
-    each_failure_has_its_mend,
+    what_shadows_a_shim_is_named_with_its_fix "zsh" "fish",
+    each_failure_has_its_fix,
 }
 
 fn healthy() -> Sandbox {
@@ -27,7 +27,7 @@ fn a_healthy_workspace_passes_and_shows_both_sides() {
     assert_eq!((&report["ok"], &same[..5]), (&true.into(), &["hostname", "user", "HOME", "directory", "platform"][..]));
 }
 
-fn what_shadows_a_shim_is_named_with_its_mend() {
+fn what_shadows_a_shim_is_named_with_its_fix() {
     let s = healthy();
     s.program("../home/.nvm/bin/node", "#!/bin/sh\n");
     for (shell, file, lines) in [
@@ -39,13 +39,13 @@ fn what_shadows_a_shim_is_named_with_its_mend() {
         assert_eq!(output.code, 125);
         has(
             &output.stdout,
-            &["/.nvm/bin comes before the shims, and shadows node", "mend: after the line", "function shadows yarn"],
+            &["/.nvm/bin comes before the shims, and shadows node", "fix: after the line", "function shadows yarn"],
         );
         assert_eq!(output.stdout.contains("alias shadows npm"), shell != "fish");
     }
 }
 
-fn each_failure_has_its_mend() {
+fn each_failure_has_its_fix() {
     let s = healthy();
     for (fault, name) in [
         ("export DOCKER_HOST=unix://$HOME/absent.sock", "engine"),
@@ -57,6 +57,12 @@ fn each_failure_has_its_mend() {
         let output = s.sh(&format!("{fault}; ~/.dual/bin/dual doctor --json"));
         let report: serde_json::Value = serde_json::from_str(&output.stdout).unwrap();
         let check = report["checks"].as_array().unwrap().iter().find(|check| check["name"] == name).unwrap();
-        assert!(output.code == 125 && check["status"] == "fail" && check["mend"].is_string(), "{fault}: {check}");
+        assert!(
+            output.code == 125
+                && check["status"] == "fail"
+                && check["fix"].is_string()
+                && check["mend"] == check["fix"],
+            "{fault}: {check}"
+        );
     }
 }

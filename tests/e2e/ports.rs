@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 
 use crate::support::servers::{Proxy, free_port, get};
-use crate::support::{Background, PATIENCE, Sandbox, eventually, has};
+use crate::support::{Background, Sandbox, TIMEOUT, eventually, has};
 
 tests! {
     needs ["engine"];
@@ -56,7 +56,7 @@ fn upgrades_and_streams_reach_either_loopback_over_either_transport() {
         assert!(TcpStream::connect(("127.0.0.2", port)).is_err());
 
         let mut socket = TcpStream::connect(("127.0.0.1", port)).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(TIMEOUT)).unwrap();
         socket.write_all(b"GET / HTTP/1.1\r\nHost: x\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n").unwrap();
         socket.read_exact(&mut [0; 19]).unwrap();
         let sent: Vec<u8> = (0..30_000_000_u32).map(|n| (n % 251) as u8).collect();

@@ -15,14 +15,16 @@ pub struct Record {
     pub version: u32,
     pub id: String,
     pub name: String,
-    pub shape: Shape,
+    #[serde(rename = "shape")]
+    pub spec: ContainerSpec,
     /// The container's own variables, as `NAME=value`.
     pub environment: Vec<String>,
     /// Who commands run as, if not the container's own user.
     pub user: Option<String>,
     /// The build of dual that wrote this.
     pub build: String,
-    pub reach: Reach,
+    #[serde(rename = "reach")]
+    pub transport: TransportChoice,
     pub is_set_up: bool,
     /// `dual run` made it for a directory with no `.dual.toml`.
     #[serde(default)]
@@ -35,9 +37,9 @@ pub struct Record {
 /// What a container was made for and from. dual's own containers carry it as a label.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Shape {
+pub struct ContainerSpec {
     pub workspace: PathBuf,
-    pub workspace_identity: Option<Identity>,
+    pub workspace_identity: Option<FileId>,
     pub fingerprint: String,
     pub kind: Kind,
     pub mounts: Vec<Mount>,
@@ -72,7 +74,7 @@ pub enum Kind {
 
 /// The best transport that works.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub enum Reach {
+pub enum TransportChoice {
     Direct { supervisor: Vec<String> },
     Stream { supervisor: Vec<String>, why: String },
     Plain { why: String },
@@ -85,7 +87,7 @@ pub struct Mount {
     pub read_only: bool,
     pub purpose: Purpose,
     /// Of the host's side when the container was made. A bind mount does not follow a new file.
-    pub identity: Option<Identity>,
+    pub identity: Option<FileId>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -107,9 +109,9 @@ pub enum Purpose {
 
 /// Device, inode and time of birth: file systems hand a freed inode number out again.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Identity(u64, u64, u64);
+pub struct FileId(u64, u64, u64);
 
-impl Identity {
+impl FileId {
     pub fn of(path: &Path) -> Option<Self> {
         let metadata = path.metadata().ok()?;
         let born = metadata.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok()).unwrap_or_default();
@@ -127,14 +129,14 @@ impl Mount {
     pub fn is_current(&self) -> bool {
         match &self.source {
             _ if self.identity.is_none() => true,
-            Source::Host(source) => Identity::is_same(self.identity, source),
+            Source::Host(source) => FileId::is_same(self.identity, source),
             // Deleting the directory that a volume is mounted on detaches the volume.
-            _ => Identity::is_same(self.identity, &self.target),
+            _ => FileId::is_same(self.identity, &self.target),
         }
     }
 }
 
-impl Shape {
+impl ContainerSpec {
     /// The mount through which the container sees the path.
     pub fn mount_at(&self, path: &Path) -> Option<&Mount> {
         let over = self.mounts.iter().filter(|mount| path.starts_with(&mount.target));
@@ -181,7 +183,7 @@ impl Shape {
     }
 }
 
-impl Reach {
+impl TransportChoice {
     /// Why no better transport works.
     pub fn why(&self) -> Option<&str> {
         match self {

@@ -14,7 +14,7 @@ use rustix::net::{
 };
 
 use super::queue::Queue;
-use super::{Envelope, Message};
+use super::{ExecDemuxer, Message};
 use crate::common::sys::poll::{self, Interest};
 
 /// Above the most that Linux takes as arguments and environment together.
@@ -44,16 +44,16 @@ pub struct Link {
 /// What it takes to read the outer end of a docker exec.
 #[derive(Default)]
 struct Wrapped {
-    envelope: Envelope,
+    demuxer: ExecDemuxer,
     buffer: Vec<u8>,
     /// The start of its stderr.
-    noise: Vec<u8>,
+    startup_stderr: Vec<u8>,
 }
 
 impl Wrapped {
     fn unwrap_into(&mut self, inbox: &mut Queue) {
-        self.envelope.open(&self.buffer, |is_stderr, piece| match is_stderr {
-            true => self.noise.extend(piece.iter().take(1024_usize.saturating_sub(self.noise.len()))),
+        self.demuxer.open(&self.buffer, |is_stderr, piece| match is_stderr {
+            true => self.startup_stderr.extend(piece.iter().take(1024_usize.saturating_sub(self.startup_stderr.len()))),
             false => inbox.push(piece),
         });
         self.buffer.clear();
@@ -220,8 +220,8 @@ impl Link {
     }
 
     /// What a docker exec printed in place of a greeting.
-    pub fn noise(&self) -> String {
-        let stderr = self.wrapped.as_ref().map_or(&[][..], |wrapped| &wrapped.noise);
+    pub fn startup_stderr(&self) -> String {
+        let stderr = self.wrapped.as_ref().map_or(&[][..], |wrapped| &wrapped.startup_stderr);
         String::from_utf8_lossy(&[self.inbox.bytes(), stderr].concat()).trim().into()
     }
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::common::sys::limits::Limits;
-use crate::common::sys::signals::{Dispositions, Portable};
+use crate::common::sys::signals::{Dispositions, LinuxSignal};
 use crate::common::sys::terminal::{Modes, Size};
 
 pub const VERSION: u32 = 2;
@@ -27,7 +27,7 @@ pub enum Message {
     /// Carries the descriptors that do not fit on `Run`, ahead of it.
     Descriptors,
     Signal {
-        signal: Portable,
+        signal: LinuxSignal,
         whole_group: bool,
     },
     /// The shim was continued, or moved between foreground and background.
@@ -46,7 +46,7 @@ pub enum Message {
     Started,
     NotStarted(Refusal),
     WantsKeys(KeyMode),
-    Stopped(Portable),
+    Stopped(LinuxSignal),
     /// Something in the container continued the stopped command.
     Continued,
     /// What the command left in its `unshared` directories. It comes just before `Ended`.
@@ -129,5 +129,5 @@ pub enum Refusal {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Outcome {
     Code(u8),
-    Signal(Portable),
+    Signal(LinuxSignal),
 }

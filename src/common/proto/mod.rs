@@ -4,7 +4,7 @@
 //! so until then it knows that no command has started, and is free to try another way.
 
 mod channel;
-mod envelope;
+mod demuxer;
 mod link;
 mod message;
 mod queue;
@@ -13,7 +13,7 @@ mod relay;
 mod tests;
 
 pub use channel::End;
-pub use envelope::Envelope;
+pub use demuxer::ExecDemuxer;
 pub use link::Link;
 pub use message::*;
 pub use relay::Relay;

@@ -172,8 +172,8 @@ impl Relay {
     }
 
     /// Waits for the next message. The link's end and the deadline are errors.
-    pub fn expect(&mut self, patience: Duration) -> io::Result<Message> {
-        let deadline = Instant::now() + patience;
+    pub fn expect(&mut self, timeout: Duration) -> io::Result<Message> {
+        let deadline = Instant::now() + timeout;
         loop {
             if let Some(message) = self.message()? {
                 return Ok(message);

@@ -83,9 +83,9 @@ proptest! {
     #[test]
     fn the_engines_framing_is_undone_wherever_it_is_cut(pieces in any::<Vec<(bool, Vec<u8>)>>(), size in 1..40_usize) {
         let wrap = |(is_stderr, bytes): &(bool, Vec<u8>)| [&[1 + u8::from(*is_stderr), 0, 0, 0], &(bytes.len() as u32).to_be_bytes(), &bytes[..]].concat();
-        let (mut envelope, mut seen, mut sent) = (Envelope::default(), <[Vec<u8>; 2]>::default(), <[Vec<u8>; 2]>::default());
+        let (mut demuxer, mut seen, mut sent) = (ExecDemuxer::default(), <[Vec<u8>; 2]>::default(), <[Vec<u8>; 2]>::default());
         for chunk in pieces.iter().flat_map(wrap).collect::<Vec<u8>>().chunks(size) {
-            envelope.open(chunk, |is_stderr, piece| seen[usize::from(is_stderr)].extend(piece));
+            demuxer.open(chunk, |is_stderr, piece| seen[usize::from(is_stderr)].extend(piece));
         }
         pieces.iter().for_each(|(is_stderr, bytes)| sent[usize::from(*is_stderr)].extend(bytes));
         prop_assert_eq!(seen, sent);

@@ -26,9 +26,9 @@ const IN_LINUX_ORDER: [c_int; 31] = {
 
 /// A signal by its number on Linux, which is what the container understands.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Portable(pub u8);
+pub struct LinuxSignal(pub u8);
 
-impl Portable {
+impl LinuxSignal {
     pub fn of(signal: c_int) -> Self {
         if cfg!(target_os = "linux") {
             return Self(signal as u8);
@@ -47,15 +47,15 @@ impl Portable {
 /// What a process hands down to the programs it starts.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Dispositions {
-    ignored: Vec<Portable>,
-    blocked: Vec<Portable>,
+    ignored: Vec<LinuxSignal>,
+    blocked: Vec<LinuxSignal>,
 }
 
 impl Dispositions {
     pub fn adopt(&self) {
         let changed = CHANGED.load(Ordering::Relaxed);
         for signal in 1..=LAST {
-            if self.ignored.contains(&Portable::of(signal)) {
+            if self.ignored.contains(&LinuxSignal::of(signal)) {
                 sigaction(signal, Some(&action(libc::SIG_IGN)));
             } else if changed & bit(signal) != 0 {
                 sigaction(signal, Some(&action(libc::SIG_DFL)));
@@ -85,7 +85,7 @@ pub fn forwardable() -> impl Iterator<Item = c_int> {
     (1..=LAST).filter(move |signal| !ours.contains(signal))
 }
 
-static TRAP: AtomicI32 = AtomicI32::new(-1);
+static SIGNAL_PIPE: AtomicI32 = AtomicI32::new(-1);
 
 extern "C" fn on_signal(signal: c_int) {
     // SAFETY: write is safe in a handler. Its errno is put back for the code that was interrupted.
@@ -95,26 +95,26 @@ extern "C" fn on_signal(signal: c_int) {
         #[cfg(not(target_os = "linux"))]
         let errno = libc::__error();
         let saved = *errno;
-        libc::write(TRAP.load(Ordering::Relaxed), [signal as u8].as_ptr().cast(), 1);
+        libc::write(SIGNAL_PIPE.load(Ordering::Relaxed), [signal as u8].as_ptr().cast(), 1);
         *errno = saved;
     }
 }
 
 /// Turns signals into bytes on a pipe, until it is dropped. A process has one at a time.
-pub struct Trap {
+pub struct SignalPipe {
     reader: OwnedFd,
     _writer: OwnedFd,
     previous: Vec<(c_int, libc::sigaction)>,
     mask: libc::sigset_t,
 }
 
-impl Trap {
+impl SignalPipe {
     /// Also ignores SIGPIPE: a relay learns of a reader that left from the failed write.
     pub fn new(signals: impl IntoIterator<Item = c_int>) -> io::Result<Self> {
         let (reader, writer) = io::pipe()?;
         rustix::io::ioctl_fionbio(&reader, true)?;
         rustix::io::ioctl_fionbio(&writer, true)?;
-        TRAP.store(writer.as_raw_fd(), Ordering::Relaxed);
+        SIGNAL_PIPE.store(writer.as_raw_fd(), Ordering::Relaxed);
         let handler = on_signal as extern "C" fn(c_int) as libc::sighandler_t;
         let mut previous: Vec<(c_int, libc::sigaction)> =
             signals.into_iter().map(|signal| (signal, handle(signal, handler))).collect();
@@ -132,7 +132,7 @@ impl Trap {
                 .map_or_else(|| sigaction(signal, None), |(_, action)| *action)
         };
         let those =
-            |test: &dyn Fn(c_int) -> bool| (1..=LAST).filter(|&signal| test(signal)).map(Portable::of).collect();
+            |test: &dyn Fn(c_int) -> bool| (1..=LAST).filter(|&signal| test(signal)).map(LinuxSignal::of).collect();
         Dispositions {
             ignored: those(&|signal| before(signal).sa_sigaction == libc::SIG_IGN),
             blocked: those(&|signal| contains(&self.mask, signal)),
@@ -146,13 +146,13 @@ impl Trap {
     }
 }
 
-impl AsFd for Trap {
+impl AsFd for SignalPipe {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.reader.as_fd()
     }
 }
 
-impl Drop for Trap {
+impl Drop for SignalPipe {
     fn drop(&mut self) {
         change_mask(libc::SIG_SETMASK, &self.mask);
         for (signal, action) in &self.previous {

@@ -7,7 +7,7 @@ use crate::common::model::report::{self, Result, printable};
 use crate::common::model::settings::Source;
 use crate::host::config::Config;
 use crate::host::guard::{Caller, judge};
-use crate::host::policy::{Decision, Finding, Gate, Route};
+use crate::host::policy::{Decision, Finding, Route, Verdict};
 use crate::host::run::host;
 use crate::host::state::shims;
 
@@ -35,28 +35,28 @@ pub fn run(invocation: &Invocation, json: bool) -> Result<()> {
     add("locked", json!(deciding(&decision).and_then(|finding| finding.locked.as_ref()).map(ToString::to_string)));
     add(
         "guard",
-        json!(finding.filter(|finding| finding.gate <= Gate::Lifted).map(|finding| match finding.gate {
-            Gate::Lifted => format!("lifted by DUAL_ALLOW ({})", finding.source()),
+        json!(finding.filter(|finding| finding.verdict <= Verdict::Lifted).map(|finding| match finding.verdict {
+            Verdict::Lifted => format!("lifted by DUAL_ALLOW ({})", finding.source()),
             _ => format!("allowed ({})", finding.source()),
         })),
     );
     add("workspace", json!(config.workspace.as_ref().map(|workspace| workspace.root.display().to_string())));
 
-    let gate = finding.map_or(&Gate::Allow, |finding| &finding.gate);
-    let (program, route) = match gate {
-        Gate::Redirect(target) => (target.as_ref(), Route::Host),
+    let verdict = finding.map_or(&Verdict::Allow, |finding| &finding.verdict);
+    let (program, route) = match verdict {
+        Verdict::Redirect(target) => (target.as_ref(), Route::Host),
         _ => (invocation.name(), decision.route),
     };
-    if *gate != Gate::Block && route != Route::Host {
+    if *verdict != Verdict::Block && route != Route::Host {
         match config.trusted(invocation) {
             Ok(workspace) => add(
                 "container",
-                if let Source::Attached(name) = workspace.settings.source { name } else { workspace.slot.id }.into(),
+                if let Source::Attached(name) = workspace.settings.source { name } else { workspace.dir.id }.into(),
             ),
             Err(failure) => add("error", failure.message.into()),
         }
     }
-    if *gate != Gate::Block && matches!(route, Route::Host | Route::Auto) {
+    if *verdict != Verdict::Block && matches!(route, Route::Host | Route::Auto) {
         match host::candidates(program, invocation) {
             Ok(mut candidates) => add("binary", json!(candidates.next().map(|binary| binary.display().to_string()))),
             Err(failure) => add("error", failure.message.into()),
@@ -76,13 +76,13 @@ pub fn run(invocation: &Invocation, json: bool) -> Result<()> {
 
 /// The guard's finding, unless that lets the command through.
 fn deciding(decision: &Decision) -> Option<&Finding> {
-    decision.guard.as_ref().filter(|finding| finding.gate > Gate::Lifted)
+    decision.guard.as_ref().filter(|finding| finding.verdict > Verdict::Lifted)
 }
 
 pub fn action(decision: &Decision) -> &'static str {
-    match (deciding(decision).map(|finding| &finding.gate), decision.route) {
-        (Some(Gate::Confirm), _) => "confirm",
-        (Some(Gate::Redirect(_)), _) => "redirect",
+    match (deciding(decision).map(|finding| &finding.verdict), decision.route) {
+        (Some(Verdict::Confirm), _) => "confirm",
+        (Some(Verdict::Redirect(_)), _) => "redirect",
         (Some(_), _) => "block",
         (None, Route::Host) => "host",
         (None, Route::Container) => "container",

@@ -10,7 +10,7 @@ use crate::common::model::report::{self, Result};
 use crate::host::config::{Config, Workspace};
 use crate::host::run::{forwarder, route};
 use crate::host::state::last_trusted::LastTrusted;
-use crate::host::state::slot::Slot;
+use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{Home, audit, files};
 use crate::host::target::bundle;
 use crate::host::target::docker::Engine;
@@ -60,23 +60,24 @@ pub fn prune(invocation: &Invocation) -> Result<()> {
         report::note("nothing to remove: every container's workspace is still there");
     }
     for root in gone {
-        let slot = Slot::of(&home, &root);
-        if slot.is_leased()? {
-            report::note(format!("kept {}: {} is gone, but a command still runs there", slot.id, root.display()));
+        let dir = WorkspaceDir::of(&home, &root);
+        if dir.is_leased()? {
+            report::note(format!("kept {}: {} is gone, but a command still runs there", dir.id, root.display()));
             continue;
         }
         audit::record_command(&home, "prune", invocation, root.display().to_string());
         remove(&engine, &home, &root, Volumes::Remove)?;
-        files::remove(&slot.directory)?;
+        files::remove(&dir.directory)?;
     }
-    let is_over = |root: &PathBuf| is_gone(root) && Slot::of(&home, root).record().is_none();
+    let is_over = |root: &PathBuf| is_gone(root) && WorkspaceDir::of(&home, root).record().is_none();
     LastTrusted::roots(&home).filter(is_over).try_for_each(|root| LastTrusted::of(&home, &root).remove())?;
     bundle::sweep(&home)
 }
 
 /// Those that have a container, or had one when last seen.
 pub fn known_workspaces(engine: &Engine, home: &Home) -> Result<BTreeSet<PathBuf>> {
-    let recorded = Slot::all(home).into_iter().filter_map(|slot| slot.record()).map(|record| record.shape.workspace);
+    let recorded =
+        WorkspaceDir::all(home).into_iter().filter_map(|dir| dir.record()).map(|record| record.spec.workspace);
     Ok(engine.workspaces(home)?.into_iter().chain(recorded).collect())
 }
 
@@ -85,16 +86,16 @@ fn workspaces_with_anything(engine: &Engine, home: &Home) -> Result<BTreeSet<Pat
 }
 
 fn remove(engine: &Engine, home: &Home, root: &Path, volumes: Volumes) -> Result<()> {
-    let slot = Slot::of(home, root);
-    let _lock = slot.lock()?;
-    if engine.remove(&slot, volumes)? {
-        report::note(format!("removed {}, the container of {}", slot.id, root.display()));
+    let dir = WorkspaceDir::of(home, root);
+    let _lock = dir.lock()?;
+    if engine.remove(&dir, volumes)? {
+        report::note(format!("removed {}, the container of {}", dir.id, root.display()));
     }
-    forwarder::stop(&slot);
-    match slot.record().filter(|record| record.shape.kind == Kind::Attached && root.exists()) {
+    forwarder::stop(&dir);
+    match dir.record().filter(|record| record.spec.kind == Kind::Attached && root.exists()) {
         // The record stays, as it says that `setup` has run there.
         Some(record) => report::note(format!("left `{}` as it is: dual only attaches to it", record.name)),
-        None => slot.forget()?,
+        None => dir.forget()?,
     }
     Ok(())
 }

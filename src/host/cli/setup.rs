@@ -10,7 +10,7 @@ use crate::host::config::{Config, upgrade};
 use crate::host::hook::agents::settings;
 use crate::host::state::last_trusted::LastTrusted;
 use crate::host::state::programs;
-use crate::host::state::slot::Slot;
+use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{Home, files, links, shims, user_home};
 use crate::host::target::bundle::{self, FOREIGN_PREFIX};
 
@@ -77,18 +77,18 @@ fn install_binaries(home: &Home) -> Result<()> {
 
 pub fn uninstall(invocation: &Invocation, modifies_path: bool) -> Result<()> {
     let home = Home::for_installing(invocation)?;
-    let slots = Slot::all(&home);
-    for slot in &slots {
-        if slot.is_leased()? {
+    let dirs = WorkspaceDir::all(&home);
+    for dir in &dirs {
+        if dir.is_leased()? {
             return Err(Failure::new("routed commands are still running")
                 .hint("end them, or run `dual down --all`; `dual status --all` lists them"));
         }
     }
-    if !slots.is_empty()
+    if !dirs.is_empty()
         && let Err(failure) = lifecycle::remove_all(&home, invocation)
     {
         failure.hint("dual's containers are left; `docker ps -a --filter label=dual.home` lists them").print();
-        slots.iter().for_each(crate::host::run::forwarder::stop);
+        dirs.iter().for_each(crate::host::run::forwarder::stop);
     }
     if modifies_path {
         let edits = rc_files::all(&home, invocation)?.into_iter().map(|file| (file.remove(), file.path));
@@ -105,7 +105,7 @@ pub fn uninstall(invocation: &Invocation, modifies_path: bool) -> Result<()> {
         .chain(pages)
         .chain([links::file(&home)])
         .chain(bundle::installed(&home))
-        .chain(slots.into_iter().map(|slot| slot.directory))
+        .chain(dirs.into_iter().map(|dir| dir.directory))
         .try_for_each(|path| files::remove(&path))?;
     LastTrusted::roots(&home).try_for_each(|root| LastTrusted::of(&home, &root).remove())?;
     for directory in ["workspaces", "bin", "libexec", "run", "share/man/man1", "share/man", "share", ""] {

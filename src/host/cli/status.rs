@@ -11,7 +11,7 @@ use crate::common::model::settings::Source;
 use crate::host::config::{Config, FILE_NAME, Workspace};
 use crate::host::run::transport::Transport;
 use crate::host::state::Home;
-use crate::host::state::slot::Slot;
+use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::target::bundle::Bundle;
 use crate::host::target::docker::{self, Engine};
 
@@ -55,34 +55,34 @@ pub fn run(invocation: &Invocation, all: bool, json: bool) -> Result<()> {
 
 impl Status {
     pub fn of(root: &Path, home: &Home, engine: &Engine, invocation: &Invocation) -> Result<Self> {
-        let slot = Slot::of(home, root);
+        let dir = WorkspaceDir::of(home, root);
         let workspace = root.join(FILE_NAME).exists().then(|| Workspace::read(home, root.into(), invocation));
         let settings = workspace.as_ref().map(|workspace| workspace.settings().clone()).unwrap_or_default();
         let (name, attached) = match &settings.source {
             Source::Attached(name) => (name.clone(), true),
-            _ => (slot.id.clone(), false),
+            _ => (dir.id.clone(), false),
         };
         let container = engine.container(&name)?;
         let running = container.as_ref().filter(|container| container.state == "running");
-        let reach = match slot.record().filter(|record| running.is_some_and(|container| container.id == record.id)) {
-            Some(record) => record.reach,
+        let transport = match dir.record().filter(|record| running.is_some_and(|container| container.id == record.id)) {
+            Some(record) => record.transport,
             None => {
                 let facts = engine.facts()?;
-                docker::best_reach(engine, facts.is_local, attached, &Bundle::for_engine(home, &facts.architecture))
+                docker::best_transport(engine, facts.is_local, attached, &Bundle::for_engine(home, &facts.architecture))
             }
         };
         let forced = Transport::forced(invocation)?;
         let ports: Vec<(u16, u16)> = match settings.shares_network {
             true => settings.ports.iter().map(|&port| (port, port)).collect(),
-            false => slot.forwarding().map(|forwarding| forwarding.ports).unwrap_or_default(),
+            false => dir.forwarding().map(|forwarding| forwarding.ports).unwrap_or_default(),
         };
         Ok(Self {
             workspace: root.into(),
             trusted: workspace.is_none_or(|workspace| workspace.is_trusted && workspace.trusted(home).is_ok()),
             container: name,
             attached,
-            transport: forced.unwrap_or(Transport::best(&reach)).name(),
-            transport_reason: forced.map(|_| "DUAL_TRANSPORT asks for it").or(reach.why()).map(String::from),
+            transport: forced.unwrap_or(Transport::best(&transport)).name(),
+            transport_reason: forced.map(|_| "DUAL_TRANSPORT asks for it").or(transport.why()).map(String::from),
             closed_ports: settings
                 .ports
                 .iter()

@@ -108,7 +108,7 @@ impl Keys<'_> {
         let offset = self.text.find(&format!("\"{}\"", key.rsplit('.').next().unwrap_or(key))).unwrap_or(0);
         let line = super::text::line_at(self.text.as_bytes(), offset);
         Failure::new(format!("{}:{line}: `{key}` takes {wanted}", self.file.display()))
-            .hint("mend that key, then run `dual trust`")
+            .hint("fix that key, then run `dual trust`")
     }
 }
 

@@ -9,7 +9,7 @@ use crate::common::model::report::Failure;
 use crate::host::policy::Layer;
 use crate::host::state::Home;
 use crate::host::state::last_trusted::LastTrusted;
-use crate::host::state::slot::Slot;
+use crate::host::state::workspace_dir::WorkspaceDir;
 
 /// What lies at and above a directory, up to the first trusted file.
 #[derive(Default)]
@@ -95,6 +95,6 @@ pub fn above(start: &Path, home: &Home, invocation: &Invocation) -> Found {
 fn missing(home: &Home, root: PathBuf) -> (Missing, Layer) {
     let text = LastTrusted::of(home, &root).text().or_else(|| trust_records(home, &root).latest());
     let layer = parse(text.as_deref().unwrap_or_default(), Scope::Workspace(&root.join(FILE_NAME))).layer;
-    let has_container = Slot::of(home, &root).record().is_some_and(|record| !record.is_bare);
+    let has_container = WorkspaceDir::of(home, &root).record().is_some_and(|record| !record.is_bare);
     (Missing { root, has_container, is_damaged: text.is_none() }, layer.without_passes())
 }

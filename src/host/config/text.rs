@@ -49,6 +49,6 @@ pub fn syntax_hint(text: &str, line: usize, language: &str) -> String {
         Some(odd) => {
             format!("that line has U+{:04X}; if it is meant as a space or a quote, type the plain one", u32::from(odd))
         }
-        None => format!("mend that line; the file is {language}"),
+        None => format!("fix that line; the file is {language}"),
     }
 }

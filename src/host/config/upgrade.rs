@@ -7,12 +7,12 @@ use crate::common::model::invocation::Invocation;
 use crate::common::model::report::Result;
 use crate::host::state::Home;
 use crate::host::state::last_trusted::LastTrusted;
-use crate::host::state::slot::Slot;
 use crate::host::state::trust::Records;
+use crate::host::state::workspace_dir::WorkspaceDir;
 
 pub fn run(home: &Home, invocation: &Invocation) -> Result<()> {
-    let records = Slot::all(home).into_iter().filter_map(|slot| slot.record()).filter(|record| !record.is_bare);
-    let with_container: Vec<PathBuf> = records.map(|record| record.shape.workspace).collect();
+    let records = WorkspaceDir::all(home).into_iter().filter_map(|dir| dir.record()).filter(|record| !record.is_bare);
+    let with_container: Vec<PathBuf> = records.map(|record| record.spec.workspace).collect();
     for root in Records::workspaces(home).chain(with_container.iter().cloned()) {
         if root.join(FILE_NAME).is_file() {
             let workspace = Workspace::read(home, root.clone(), invocation);

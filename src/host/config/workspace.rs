@@ -12,8 +12,8 @@ use crate::common::model::report::{self, Failure, Result};
 use crate::common::model::settings::{MountRequest, Settings, Source};
 use crate::host::policy::{Action, CommandRule, Layer};
 use crate::host::state::last_trusted::LastTrusted;
-use crate::host::state::slot::Slot;
 use crate::host::state::trust::{Records, Trust};
+use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{Home, digest, user_home};
 
 pub const FILE_NAME: &str = ".dual.toml";
@@ -40,7 +40,7 @@ pub struct Workspace {
 #[derive(Debug, Clone)]
 pub struct TrustedWorkspace {
     pub home: Home,
-    pub slot: Slot,
+    pub dir: WorkspaceDir,
     pub root: PathBuf,
     /// The repository and the sibling packages.
     pub implied_mounts: Vec<PathBuf>,
@@ -219,13 +219,13 @@ impl Workspace {
         if let Trust::Accepted { mounts: Some(mounts) } = &self.trust {
             return mounts.clone();
         }
-        let slot = Slot::of(home, &self.root);
-        self.records.inherited_mounts(&slot.id, || {
-            let record = slot.record();
+        let dir = WorkspaceDir::of(home, &self.root);
+        self.records.inherited_mounts(&dir.id, || {
+            let record = dir.record();
             let was_mounted = |mount: &&ImpliedMount| {
                 let is_sound =
                     mount.cause != Cause::Git || self.root.starts_with(&mount.path) || is_git_directory(&mount.path);
-                is_sound && record.as_ref().is_none_or(|record| record.shape.access(&mount.path) != Access::None)
+                is_sound && record.as_ref().is_none_or(|record| record.spec.access(&mount.path) != Access::None)
             };
             implied.iter().filter(was_mounted).map(|mount| mount.path.clone()).collect()
         })
@@ -261,7 +261,7 @@ impl TrustedWorkspace {
         }
         Ok(Self {
             home: home.clone(),
-            slot: Slot::of(home, root),
+            dir: WorkspaceDir::of(home, root),
             root: root.into(),
             implied_mounts: implied
                 .into_iter()
@@ -303,7 +303,7 @@ fn read_named_files(
     if let Some(path) = &parsed.devcontainer {
         let file = if path.is_dir() { path.join("devcontainer.json") } else { path.clone() };
         let text = text::read(&file)?;
-        let place = devcontainer::Place { file: &file, root, id: &Slot::of(home, root).id, invocation };
+        let place = devcontainer::Place { file: &file, root, id: &WorkspaceDir::of(home, root).id, invocation };
         let own_commands = parsed.settings.setup.len();
         parsed.warnings.extend(devcontainer::apply(&text, &place, &mut parsed.settings)?);
         parsed.has_create_commands = parsed.settings.setup.len() > own_commands;

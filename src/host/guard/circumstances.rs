@@ -7,7 +7,7 @@ use crate::common::model::invocation::Invocation;
 use crate::common::proto::RUNTIME;
 use crate::host::config::Config;
 use crate::host::policy::docker::Tool;
-use crate::host::policy::{Call, Class, Decision, Lift, Route, decide};
+use crate::host::policy::{Call, Class, Decision, Override, Route, decide};
 use crate::host::state::shims::{self, Kind};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -34,9 +34,9 @@ pub fn judge(invocation: &Invocation, config: &Config, caller: Caller) -> Decisi
         tools: Tool::named(name).into_iter().chain(stands_for.filter(|&tool| tool != Tool::Docker)).collect(),
         removes_orphans: invocation.text_variable("COMPOSE_REMOVE_ORPHANS").is_some_and(is_true),
         lift: match caller {
-            Caller::Allow => Lift::Everything,
-            Caller::Hook => Lift::Classes(Vec::new()),
-            _ => Lift::Classes(allowed(invocation).filter_map(Class::named).collect()),
+            Caller::Allow => Override::Everything,
+            Caller::Hook => Override::Classes(Vec::new()),
+            _ => Override::Classes(allowed(invocation).filter_map(Class::named).collect()),
         },
         settled: settled(invocation, config, caller),
         unruled: unruled(invocation, config, caller),

@@ -17,7 +17,7 @@ pub struct Call<'a> {
     pub tools: Vec<Tool>,
     /// `COMPOSE_REMOVE_ORPHANS` is true.
     pub removes_orphans: bool,
-    pub lift: Lift,
+    pub lift: Override,
     /// Set where the circumstances settle the route, with the reason.
     pub settled: Option<(Route, &'static str)>,
     /// The route of a name that no rule mentions, with the reason.
@@ -26,7 +26,7 @@ pub struct Call<'a> {
 
 /// The blocks that the caller asks to have lifted.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Lift {
+pub enum Override {
     /// `DUAL_ALLOW`.
     Classes(Vec<Class>),
     /// `dual allow`.
@@ -56,7 +56,7 @@ pub struct Decision {
 /// The guard's word on a command line.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Finding {
-    pub gate: Gate,
+    pub verdict: Verdict,
     /// `None` for a block under `[commands]`.
     pub class: Option<Class>,
     pub rule: String,
@@ -68,7 +68,7 @@ pub struct Finding {
 
 /// Mildest first.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Gate {
+pub enum Verdict {
     Allow,
     Lifted,
     Redirect(String),
@@ -115,7 +115,7 @@ fn guard(call: &Call<'_>, policy: &Policy) -> Option<Finding> {
     }
     if let Some((rule, lock)) = policy.block(call.name, call.arguments) {
         findings.push(Finding {
-            gate: if call.lift == Lift::Everything && lock.is_none() { Gate::Lifted } else { Gate::Block },
+            verdict: if call.lift == Override::Everything && lock.is_none() { Verdict::Lifted } else { Verdict::Block },
             class: None,
             rule: format!("rule \"{}\"", rule.words.join(" ")),
             origin: rule.origin.clone(),
@@ -123,63 +123,63 @@ fn guard(call: &Call<'_>, policy: &Policy) -> Option<Finding> {
             reason: None,
         });
     }
-    findings.sort_by(|a, b| (&a.gate, a.locked.is_some()).cmp(&(&b.gate, b.locked.is_some())));
+    findings.sort_by(|a, b| (&a.verdict, a.locked.is_some()).cmp(&(&b.verdict, b.locked.is_some())));
     let mut strictest = findings.pop()?;
     // A redirect must not be lost to a confirmation or to another redirect, nor hide an override.
-    let clashes = |other: &&Finding| other.gate != strictest.gate && other.gate != Gate::Allow;
-    let is_redirect = |finding: &Finding| matches!(finding.gate, Gate::Redirect(_));
+    let clashes = |other: &&Finding| other.verdict != strictest.verdict && other.verdict != Verdict::Allow;
+    let is_redirect = |finding: &Finding| matches!(finding.verdict, Verdict::Redirect(_));
     if let Some(other) = findings.iter().filter(clashes).find(|other| is_redirect(other) || is_redirect(&strictest))
-        && strictest.gate != Gate::Block
+        && strictest.verdict != Verdict::Block
     {
         strictest.reason = Some(format!("it also falls under {}; run the two steps apart", other.source()));
-        strictest.gate = Gate::Block;
+        strictest.verdict = Verdict::Block;
     }
     Some(strictest)
 }
 
 fn judge(class: Class, tool: Tool, reading: &Reading, call: &Call<'_>, policy: &Policy) -> Finding {
-    let standing = policy.standing(class);
+    let effective = policy.effective(class);
     let mut finding = Finding {
-        gate: Gate::Block,
+        verdict: Verdict::Block,
         class: Some(class),
         rule: format!("class \"{}\"", class.name()),
-        origin: standing.origin,
-        locked: standing.locked.cloned(),
-        reason: standing
+        origin: effective.origin,
+        locked: effective.locked.cloned(),
+        reason: effective
             .by_fault
             .then(|| "that file cannot be read, so nothing is let through; `dual doctor` shows the fault".into()),
     };
     let pattern_for =
-        |name: &String| standing.disposable.iter().find(|(pattern, _)| WildMatch::new(pattern).matches(name));
+        |name: &String| effective.disposable.iter().find(|(pattern, _)| WildMatch::new(pattern).matches(name));
     let patterns: Option<Vec<&&(String, Origin)>> = reading.containers.iter().map(pattern_for).collect();
     if let Some((pattern, origin)) = patterns.as_ref().and_then(|patterns| patterns.first()) {
         return Finding {
-            gate: Gate::Allow,
+            verdict: Verdict::Allow,
             rule: format!("disposable \"{pattern}\""),
             origin: origin.clone(),
             ..finding
         };
     }
-    finding.gate = match standing.treatment {
-        Treatment::Allow => Gate::Allow,
-        Treatment::Confirm => Gate::Confirm,
-        Treatment::Block => Gate::Block,
-        Treatment::Redirect(target) if call.name == target.as_str() => Gate::Allow,
-        Treatment::Redirect(target) if Path::new(target).ends_with(call.name) => Gate::Redirect(target.clone()),
+    finding.verdict = match effective.treatment {
+        Treatment::Allow => Verdict::Allow,
+        Treatment::Confirm => Verdict::Confirm,
+        Treatment::Block => Verdict::Block,
+        Treatment::Redirect(target) if call.name == target.as_str() => Verdict::Allow,
+        Treatment::Redirect(target) if Path::new(target).ends_with(call.name) => Verdict::Redirect(target.clone()),
         Treatment::Redirect(target) => match docker::obstacle(tool, target, call.arguments, call.removes_orphans) {
-            None => Gate::Redirect(target.clone()),
+            None => Verdict::Redirect(target.clone()),
             Some(obstacle) => {
                 finding.reason = Some(format!("the class is redirected to {target}, but {obstacle}"));
-                Gate::Block
+                Verdict::Block
             }
         },
     };
     let is_asked = match &call.lift {
-        Lift::Classes(classes) => classes.contains(&class),
-        Lift::Everything => true,
+        Override::Classes(classes) => classes.contains(&class),
+        Override::Everything => true,
     };
-    if is_asked && finding.locked.is_none() && finding.gate >= Gate::Confirm {
-        finding.gate = Gate::Lifted;
+    if is_asked && finding.locked.is_none() && finding.verdict >= Verdict::Confirm {
+        finding.verdict = Verdict::Lifted;
     }
     finding
 }

@@ -12,7 +12,7 @@ pub struct Policy {
 
 /// A class's treatment once every layer has spoken.
 #[derive(Debug, Clone)]
-pub struct Standing<'a> {
+pub struct EffectiveRule<'a> {
     pub treatment: &'a Treatment,
     pub origin: Origin,
     pub locked: Option<&'a Origin>,
@@ -22,8 +22,8 @@ pub struct Standing<'a> {
 }
 
 impl Policy {
-    pub(super) fn standing(&self, class: Class) -> Standing<'_> {
-        let mut now = Standing {
+    pub(super) fn effective(&self, class: Class) -> EffectiveRule<'_> {
+        let mut now = EffectiveRule {
             treatment: &Treatment::Block,
             origin: Origin::default(),
             locked: None,

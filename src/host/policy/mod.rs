@@ -12,7 +12,7 @@ mod tests;
 use std::fmt;
 use std::path::PathBuf;
 
-pub use decide::{Call, Decision, Finding, Gate, Lift, Route, decide};
+pub use decide::{Call, Decision, Finding, Override, Route, Verdict, decide};
 pub use layers::Policy;
 
 /// A kind of destructive command.

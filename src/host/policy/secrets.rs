@@ -6,7 +6,7 @@ const MASK: &str = "***";
 /// Their value is `NAME=value`, and the name is worth keeping.
 const ASSIGNING: [&str; 5] = ["-e", "--env", "--build-arg", "--env-add", "--set"];
 /// A flag or variable whose name has one of these in it takes a secret.
-const TELLING: [&str; 7] = ["password", "passwd", "token", "secret", "creds", "auth", "key"];
+const SECRET_WORDS: [&str; 7] = ["password", "passwd", "token", "secret", "creds", "auth", "key"];
 
 pub fn mask(argv: &[impl AsRef<OsStr>]) -> Vec<String> {
     let words: Vec<String> = argv.iter().map(|word| word.as_ref().to_string_lossy().into_owned()).collect();
@@ -15,7 +15,7 @@ pub fn mask(argv: &[impl AsRef<OsStr>]) -> Vec<String> {
     let takes_secret = |flag: &str| match flag {
         "-p" => is_login,
         "-u" | "--user" | "-H" | "--header" => is_curl,
-        _ => flag.starts_with("--") && is_telling(flag) && !flag.ends_with("-stdin"),
+        _ => flag.starts_with("--") && is_secret_name(flag) && !flag.ends_with("-stdin"),
     };
     let hide = |flag: &str, value: &str| {
         if ASSIGNING.contains(&flag) {
@@ -32,7 +32,7 @@ pub fn mask(argv: &[impl AsRef<OsStr>]) -> Vec<String> {
             hidden
         } else if let Some(hidden) = hide(&flag, value).filter(|_| !value.is_empty()) {
             format!("{head}{hidden}")
-        } else if let Some((name, _)) = word.split_once('=').filter(|(name, _)| is_telling(name)) {
+        } else if let Some((name, _)) = word.split_once('=').filter(|(name, _)| is_secret_name(name)) {
             format!("{name}={MASK}")
         } else {
             without_login(word)
@@ -42,9 +42,9 @@ pub fn mask(argv: &[impl AsRef<OsStr>]) -> Vec<String> {
     masked
 }
 
-fn is_telling(name: &str) -> bool {
+fn is_secret_name(name: &str) -> bool {
     let name = name.to_lowercase();
-    TELLING.iter().any(|sign| name.contains(sign))
+    SECRET_WORDS.iter().any(|sign| name.contains(sign))
 }
 
 /// A word's flag, the text up to its value, and the value: `--env=A=1`, or `-iteA=1`.

@@ -11,8 +11,8 @@ fn check(layers: [&str; 3], cases: &[(&str, &str)]) {
     for (line, expected) in cases {
         let mut words: Vec<OsString> = line.split(' ').map(Into::into).collect();
         let lift = match words[0].to_str().unwrap().strip_prefix("allow=") {
-            Some("everything") => Lift::Everything,
-            class => Lift::Classes(class.and_then(Class::named).into_iter().collect()),
+            Some("everything") => Override::Everything,
+            class => Override::Classes(class.and_then(Class::named).into_iter().collect()),
         };
         words.drain(..usize::from(line.starts_with("allow=")));
         let call = Call {
@@ -25,9 +25,9 @@ fn check(layers: [&str; 3], cases: &[(&str, &str)]) {
             unruled: (Route::Host, ""),
         };
         let decision = decide(&call, &policy);
-        let verdict = match decision.guard.map(|finding| finding.gate) {
-            None | Some(Gate::Allow) => format!("{:?}", decision.route),
-            Some(gate) => format!("{gate:?}"),
+        let verdict = match decision.guard.map(|finding| finding.verdict) {
+            None | Some(Verdict::Allow) => format!("{:?}", decision.route),
+            Some(verdict) => format!("{verdict:?}"),
         };
         assert_eq!(verdict, *expected, "{line}");
     }

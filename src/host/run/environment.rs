@@ -3,9 +3,9 @@
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-use super::chain;
+use super::loop_detector;
 use crate::common::model::invocation::{Invocation, inode};
-use crate::common::model::record::{Kind, Mount, Purpose, Record, Shape};
+use crate::common::model::record::{ContainerSpec, Kind, Mount, Purpose, Record};
 use crate::common::model::report::{Context, Result};
 use crate::common::proto::RUNTIME;
 use crate::host::config::{TrustedWorkspace, expand_container_env};
@@ -22,7 +22,7 @@ const OF_THE_HOST: &[&str] = &[
     "NVM_*",
     "XDG_RUNTIME_DIR",
     "DBUS_SESSION_BUS_ADDRESS",
-    chain::VARIABLE,
+    loop_detector::VARIABLE,
 ];
 /// These say where the host's tools are, which holds only in the `host` image.
 const OF_ITS_TOOLS: &[&str] = &[
@@ -51,13 +51,13 @@ pub struct Environment(pub Vec<(OsString, OsString)>);
 
 impl Environment {
     pub fn of(workspace: &TrustedWorkspace, record: &Record, invocation: &Invocation) -> Result<Self> {
-        let shape = &record.shape;
+        let spec = &record.spec;
         let mut own = Self::default();
         own.set("PATH", DEFAULT_PATH);
         for (name, value) in record.environment.iter().filter_map(|entry| entry.split_once('=')) {
             own.set(name, value);
         }
-        if shape.kind == Kind::HostImage {
+        if spec.kind == Kind::HostImage {
             own.set("PATH", std::env::join_paths(invocation.search_path()).unwrap_or_default());
         }
         let of_image = own.clone();
@@ -71,11 +71,11 @@ impl Environment {
         for (name, value) in &workspace.settings.env {
             own.set(name, value);
         }
-        let path = search_path(own.get("PATH").unwrap_or_default(), workspace, shape, invocation);
+        let path = search_path(own.get("PATH").unwrap_or_default(), workspace, spec, invocation);
 
-        let forwarded = invocation.environment.iter().filter(|(name, _)| is_forwarded(name, shape.kind));
-        let mut all = Self(forwarded.map(|(name, value)| (name.clone(), translate(value, shape))).collect());
-        all.mend_paths(workspace, shape, invocation)?;
+        let forwarded = invocation.environment.iter().filter(|(name, _)| is_forwarded(name, spec.kind));
+        let mut all = Self(forwarded.map(|(name, value)| (name.clone(), translate(value, spec))).collect());
+        all.fix_paths(workspace, spec, invocation)?;
         own.0.retain(|(name, _)| all.get(name).is_none());
         all.0.extend(own.0);
         all.set("PATH", path);
@@ -96,25 +96,25 @@ impl Environment {
     }
 
     /// Deals with variables that name a file which the container does not have.
-    fn mend_paths(&mut self, workspace: &TrustedWorkspace, shape: &Shape, invocation: &Invocation) -> Result<()> {
-        if invocation.path_variable("TMPDIR").is_some_and(|directory| shape.inside(directory).is_none()) {
+    fn fix_paths(&mut self, workspace: &TrustedWorkspace, spec: &ContainerSpec, invocation: &Invocation) -> Result<()> {
+        if invocation.path_variable("TMPDIR").is_some_and(|directory| spec.inside(directory).is_none()) {
             self.remove("TMPDIR");
         }
         for name in CERTIFICATE_VARIABLES {
             let Some(file) = invocation.path_variable(name) else { continue };
             let is_stale = |mount: &Mount| mount.purpose == Purpose::Certificates && !mount.is_current();
-            if shape.inside(file).is_some() && !shape.mount_at(file).is_some_and(is_stale) || !file.is_file() {
+            if spec.inside(file).is_some() && !spec.mount_at(file).is_some_and(is_stale) || !file.is_file() {
                 continue;
             }
-            if shape.kind == Kind::Attached {
+            if spec.kind == Kind::Attached {
                 self.remove(name);
                 continue;
             }
             // It was named or replaced after the container was made, which is no reason to make another.
             let bytes = std::fs::read(file).context(format_args!("read {}, which {name} names", file.display()))?;
             let copy = format!("{:.16}.pem", sha256(&bytes));
-            if !workspace.slot.shared().join(&copy).exists() {
-                files::write(&workspace.slot.shared().join(&copy), &bytes, 0o600)?;
+            if !workspace.dir.shared().join(&copy).exists() {
+                files::write(&workspace.dir.shared().join(&copy), &bytes, 0o600)?;
             }
             self.set(name, format!("{RUNTIME}/run/{copy}"));
         }
@@ -136,20 +136,20 @@ fn is_forwarded(name: &OsStr, kind: Kind) -> bool {
 
 /// In an attached container, a word that is a path in the workspace, or a flag with such a value,
 /// is given as the container sees it.
-pub fn translate(word: &OsStr, shape: &Shape) -> OsString {
+pub fn translate(word: &OsStr, spec: &ContainerSpec) -> OsString {
     let moved = || {
-        let text = word.to_str().filter(|_| shape.kind == Kind::Attached)?;
+        let text = word.to_str().filter(|_| spec.kind == Kind::Attached)?;
         let (flag, path) = text.split_at(if text.starts_with("--") { text.find('=')? + 1 } else { 0 });
-        let inside = shape.inside(Some(Path::new(path)).filter(|path| path.starts_with(&shape.workspace))?)?;
+        let inside = spec.inside(Some(Path::new(path)).filter(|path| path.starts_with(&spec.workspace))?)?;
         Some(format!("{flag}{}{}", inside.display(), if path.ends_with('/') { "/" } else { "" }).into())
     };
     moved().unwrap_or_else(|| word.into())
 }
 
-fn search_path(image: &OsStr, workspace: &TrustedWorkspace, shape: &Shape, invocation: &Invocation) -> OsString {
+fn search_path(image: &OsStr, workspace: &TrustedWorkspace, spec: &ContainerSpec, invocation: &Invocation) -> OsString {
     let inside = |entry: PathBuf| match entry.is_relative() {
         true => Some(entry),
-        false if entry.starts_with(&workspace.root) => shape.inside(&entry),
+        false if entry.starts_with(&workspace.root) => spec.inside(&entry),
         // It may be spelled through a symlink, as the current directory then is.
         false => invocation
             .logical_directory()

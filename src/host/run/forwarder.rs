@@ -12,7 +12,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use super::transport::{self, PATIENCE, Transport};
+use super::transport::{self, HELLO_TIMEOUT, Transport};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::Record;
 use crate::common::model::report::{self, Context, Failure, Result};
@@ -21,42 +21,42 @@ use crate::common::sys::signals::{self, Override};
 use crate::common::sys::{descriptors, limits, process};
 use crate::host::config::TrustedWorkspace;
 use crate::host::state::programs;
-use crate::host::state::slot::{Forwarding, Slot};
+use crate::host::state::workspace_dir::{Forwarding, WorkspaceDir};
 use crate::host::state::{Home, files};
 
-/// The first argument that selects this role. The slot and the ports follow.
+/// The first argument that selects this role. The dir and the ports follow.
 pub const ROLE: &str = "__forward";
 
 fn wanted<'a>(workspace: &'a TrustedWorkspace, record: &Record) -> &'a [u16] {
-    if record.reach.supervisor().is_some() { workspace.settings.forwarded_ports() } else { &[] }
+    if record.transport.supervisor().is_some() { workspace.settings.forwarded_ports() } else { &[] }
 }
 
 pub fn is_current(workspace: &TrustedWorkspace, record: &Record) -> bool {
     let wanted = wanted(workspace, record);
-    workspace.slot.forwarding().map_or(wanted.is_empty(), |running| {
+    workspace.dir.forwarding().map_or(wanted.is_empty(), |running| {
         running.container == record.id && running.ports.iter().map(|(inside, _)| inside).eq(wanted)
     })
 }
 
-pub fn stop(slot: &Slot) {
+pub fn stop(dir: &WorkspaceDir) {
     let _it_may_be_leaving = Override::ignore(libc::SIGPIPE);
     let deadline = Instant::now() + Duration::from_secs(5);
-    while slot.forwarder().is_some_and(|mut fifo| fifo.write_all(b"\n").is_ok()) && Instant::now() < deadline {
+    while dir.forwarder().is_some_and(|mut fifo| fifo.write_all(b"\n").is_ok()) && Instant::now() < deadline {
         std::thread::sleep(Duration::from_millis(2));
     }
 }
 
 pub fn restart(workspace: &TrustedWorkspace, record: &Record) -> Result<()> {
-    stop(&workspace.slot);
+    stop(&workspace.dir);
     let ports = wanted(workspace, record);
     if ports.is_empty() {
         if !workspace.settings.forwarded_ports().is_empty() {
-            report::note(format!("`ports` are not forwarded, as {}", record.reach.why().unwrap_or_default()));
+            report::note(format!("`ports` are not forwarded, as {}", record.transport.why().unwrap_or_default()));
         }
         return Ok(());
     }
     let mut command = Command::new(programs::own_binary());
-    command.arg0("dual").args([ROLE, &workspace.slot.id]).args(ports.iter().map(u16::to_string));
+    command.arg0("dual").args([ROLE, &workspace.dir.id]).args(ports.iter().map(u16::to_string));
     command.env("DUAL_HOME", &workspace.home.root).current_dir("/").stdin(Stdio::null());
     process::in_own_session(&mut command);
     let output = command.output().context("start the port forwarder")?;
@@ -79,22 +79,22 @@ pub fn main(invocation: &Invocation) -> Result<()> {
     limits::raise_descriptor_limit();
     let words: Vec<&str> = invocation.argv.iter().skip(2).filter_map(|word| word.to_str()).collect();
     let misused = || Failure::new(format!("`{ROLE}` is for dual's own use")).hint("see `dual --help`");
-    let slot = Slot::named(&Home::locate(invocation)?, words.first().ok_or_else(misused)?);
-    let record = slot.record().ok_or_else(misused)?;
-    let transport = Transport::choose(&record.reach, invocation)?.max(Transport::Stream);
-    let mut relay = transport::greet(transport, &slot, &record, invocation, PATIENCE)?;
+    let dir = WorkspaceDir::named(&Home::locate(invocation)?, words.first().ok_or_else(misused)?);
+    let record = dir.record().ok_or_else(misused)?;
+    let transport = Transport::choose(&record.transport, invocation)?.max(Transport::Stream);
+    let mut relay = transport::connect(transport, &dir, &record, invocation, HELLO_TIMEOUT)?;
     relay.send(&Message::Forward);
 
     let ports: Vec<u16> = words[1..].iter().filter_map(|port| port.parse().ok()).collect();
-    let listeners = listen(&ports, &slot.last_forwarding().map(|last| last.ports).unwrap_or_default())
+    let listeners = listen(&ports, &dir.last_forwarding().map(|last| last.ports).unwrap_or_default())
         .context("listen on 127.0.0.1")?;
     let bound = listeners.iter().map(|(inside, listener)| Ok((*inside, listener.local_addr()?.port())));
-    slot.save_forwarding(&Forwarding {
+    dir.save_forwarding(&Forwarding {
         container: record.id,
         ports: bound.collect::<io::Result<_>>().context("listen on 127.0.0.1")?,
     })?;
-    files::remove(&slot.forwarder_fifo())?;
-    let fifo = descriptors::new_fifo(&slot.forwarder_fifo()).context("make the forwarder's FIFO")?;
+    files::remove(&dir.forwarder_fifo())?;
+    let fifo = descriptors::new_fifo(&dir.forwarder_fifo()).context("make the forwarder's FIFO")?;
     let served = process::fork(|| {
         descriptors::release(&[rustix::stdio::stdout(), rustix::stdio::stderr()]);
         let _peers_may_leave = Override::ignore(libc::SIGPIPE);

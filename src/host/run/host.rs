@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
-use super::chain::{self, Chain};
+use super::loop_detector::{self, LoopDetector};
 use crate::common::model::invocation::{Invocation, assignment};
 use crate::common::model::report::{Failure, NOT_FOUND, REFUSED, Result};
 use crate::common::sys::process::{self, Launch};
@@ -21,14 +21,14 @@ pub fn docker_bin(invocation: &Invocation) -> Result<Option<PathBuf>> {
     let Some(named) = invocation.variable("DOCKER_BIN").filter(|named| *named != "docker") else { return Ok(None) };
     if programs::all(named, invocation).next().is_none() && !named.as_encoded_bytes().contains(&b' ') {
         let message = format!("DOCKER_BIN names {}, which is not an executable file", named.display());
-        return Err(Failure::new(message).hint("mend it or unset it").code(NOT_FOUND));
+        return Err(Failure::new(message).hint("fix it or unset it").code(NOT_FOUND));
     }
     Ok(programs::real(named, invocation).next())
 }
 
 /// Returns only on failure.
 pub fn pass(name: &OsStr, invocation: &Invocation) -> Failure {
-    let mut chain = Chain::resume(name, invocation);
+    let mut chain = LoopDetector::resume(name, invocation);
     let program = match candidates(name, invocation) {
         Ok(mut candidates) => candidates.find(|candidate| !chain.came_back_from(candidate)),
         Err(failure) => return failure,
@@ -43,15 +43,15 @@ pub fn pass(name: &OsStr, invocation: &Invocation) -> Failure {
         });
     };
 
-    let kept = invocation.environment.iter().filter(|(variable, _)| variable != chain::VARIABLE);
+    let kept = invocation.environment.iter().filter(|(variable, _)| variable != loop_detector::VARIABLE);
     let environment: Vec<OsString> =
         kept.map(|(variable, value)| assignment(variable, value)).chain(chain.extend(&program)).collect();
     // Programs such as Python find their own files from argv[0], so it must not lead to the shim.
     let is_as_typed =
-        name == invocation.argv[0] && program.file_name() == Some(name) && chain::is_system_binary(&program);
+        name == invocation.argv[0] && program.file_name() == Some(name) && loop_detector::is_system_binary(&program);
     let first: &OsStr = if is_as_typed { name } else { program.as_os_str() };
     let argv: Vec<&OsStr> = [first].into_iter().chain(invocation.arguments().iter().map(OsString::as_os_str)).collect();
     let exec = || Ok(Launch::new(&argv, &environment)?.exec(&process::c_strings(&[&program])?[0]));
     let cause = process::why_not_run(&exec().unwrap_or_else(|error: std::io::Error| error));
-    Failure::new(format!("cannot run {}: {cause}", program.display())).hint("mend or reinstall it").code(REFUSED)
+    Failure::new(format!("cannot run {}: {cause}", program.display())).hint("fix or reinstall it").code(REFUSED)
 }

@@ -40,26 +40,26 @@ impl Job {
         transport: Transport,
         streams: Streams,
     ) -> Result<Self> {
-        let shape = &record.shape;
-        let is_attached = shape.kind == Kind::Attached;
+        let spec = &record.spec;
+        let is_attached = spec.kind == Kind::Attached;
         let host_directory = invocation.working_directory()?;
-        let directory = shape.inside(host_directory).ok_or_else(|| not_mounted(host_directory, is_attached))?;
+        let directory = spec.inside(host_directory).ok_or_else(|| not_mounted(host_directory, is_attached))?;
         let mut environment = Environment::of(workspace, record, invocation)?;
-        if invocation.path_variable("PWD").is_some_and(|logical| is_attached || shape.inside(logical).is_none()) {
+        if invocation.path_variable("PWD").is_some_and(|logical| is_attached || spec.inside(logical).is_none()) {
             environment.set("PWD", &directory);
         }
         let is_reachable = |socket: &&Path| {
-            shape.is_local && transport != Transport::Stream && shape.shares(socket) && !socket.is_symlink()
+            spec.is_local && transport != Transport::Stream && spec.shares(socket) && !socket.is_symlink()
         };
         let agent = invocation.path_variable("SSH_AUTH_SOCK").filter(|socket| !is_reachable(socket) && socket.exists());
         if agent.is_some() {
             environment.remove("SSH_AUTH_SOCK");
         }
         Ok(Self {
-            argv: invocation.argv.iter().map(|word| translate(word, shape)).collect(),
+            argv: invocation.argv.iter().map(|word| translate(word, spec)).collect(),
             environment,
             directory_inode: inode(host_directory)
-                .filter(|_| transport == Transport::Direct && shape.shares(host_directory)),
+                .filter(|_| transport == Transport::Direct && spec.shares(host_directory)),
             directory,
             streams,
             agent: agent.map(Into::into),
@@ -79,7 +79,7 @@ impl Job {
             Refusal::NotRunnable(cause) => {
                 Failure::new(format!("cannot run {cause}; check its mode and its #! line")).code(REFUSED)
             }
-            Refusal::Directory => not_mounted(&self.host_directory, self.record.shape.kind == Kind::Attached),
+            Refusal::Directory => not_mounted(&self.host_directory, self.record.spec.kind == Kind::Attached),
             Refusal::Failed(cause) => Failure::new(format!("cannot start {name} in the container: {cause}"))
                 .hint("`dual doctor` checks the container"),
         }

@@ -177,7 +177,7 @@ impl Keyboard {
     }
 
     /// How long until `refresh` or `watched` is due. Asked before `watched`, so that no moment is missed.
-    pub fn patience(&self) -> Option<Duration> {
+    pub fn timeout(&self) -> Option<Duration> {
         match self.state {
             State::Background => Some(LOOK_EVERY),
             State::Cooked => self.next_ask.checked_duration_since(Instant::now()),

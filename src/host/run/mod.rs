@@ -1,18 +1,18 @@
 //! Runs a decided command: on the host, or in the container over a transport.
 
-mod chain;
 mod environment;
 pub mod forwarder;
 pub mod host;
 mod job;
 mod keyboard;
+mod loop_detector;
 mod plain;
 pub mod route;
 mod session;
+mod signal_watcher;
 mod stdio;
 pub mod transport;
 mod unshared;
-mod witness;
 
 use crate::common::proto::Outcome;
 use crate::common::sys::signals;

@@ -15,9 +15,9 @@ use super::job::{self, Job, Streams};
 use crate::common::model::invocation::{Invocation, assignment};
 use crate::common::model::record::Record;
 use crate::common::model::report::{self, Context, Failure, Result};
-use crate::common::proto::{Envelope, Outcome, Refusal};
+use crate::common::proto::{ExecDemuxer, Outcome, Refusal};
 use crate::common::sys::poll::{self, Interest};
-use crate::common::sys::signals::{Override, Portable, Trap};
+use crate::common::sys::signals::{LinuxSignal, Override, SignalPipe};
 use crate::common::sys::terminal::{Size, in_foreground, set_modes};
 use crate::host::target::docker::{Engine, Exec, ExecRequest, ExecState};
 
@@ -59,7 +59,7 @@ impl Plain {
         let (socket, early) = self.exec.start()?;
         let mut output = Output {
             socket: socket.into(),
-            envelope: (!self.has_terminal).then(Envelope::default),
+            demuxer: (!self.has_terminal).then(ExecDemuxer::default),
             pieces: Vec::new(),
         };
         output.socket.set_nonblocking(false).context("read the command's output")?;
@@ -77,7 +77,7 @@ impl Plain {
             return Ok(Err(refusal));
         }
         if let Some(signal) = self.relay(output, streams).context("pass on the command's output")? {
-            return Ok(Ok(Outcome::Signal(Portable::of(signal))));
+            return Ok(Ok(Outcome::Signal(LinuxSignal::of(signal))));
         }
         match self.ending() {
             Some(ExecState { code: Some(code), .. }) if code != 137 || self.outlived_by_container() => {
@@ -123,7 +123,7 @@ impl Plain {
     /// Until the stream ends, or this process should end by the signal that is returned.
     fn relay(&self, mut output: Output, streams: Streams) -> io::Result<Option<i32>> {
         let fatal = [libc::SIGTERM, libc::SIGHUP, libc::SIGINT, libc::SIGQUIT];
-        let trap = Trap::new(fatal.into_iter().chain([libc::SIGWINCH]).filter(|_| self.has_terminal))?;
+        let signal_pipe = SignalPipe::new(fatal.into_iter().chain([libc::SIGWINCH]).filter(|_| self.has_terminal))?;
         let _raw = self.has_terminal.then(Raw::enter).transpose()?;
         if self.has_terminal {
             self.exec.resize(Size::of(io::stdin()));
@@ -145,10 +145,10 @@ impl Plain {
         });
         let mut is_open = true;
         while output.pieces.drain(..).all(|piece| spool.send(piece).is_ok()) && is_open {
-            if poll::wait(&[(output.socket.as_fd(), Interest::Read), (trap.as_fd(), Interest::Read)], None)?[0] {
+            if poll::wait(&[(output.socket.as_fd(), Interest::Read), (signal_pipe.as_fd(), Interest::Read)], None)?[0] {
                 is_open = output.read();
             }
-            for signal in trap.caught() {
+            for signal in signal_pipe.caught() {
                 if signal != libc::SIGWINCH {
                     return Ok(Some(signal));
                 }
@@ -209,7 +209,7 @@ fn write_all(file: &mut File, mut bytes: &[u8]) -> io::Result<()> {
 struct Output {
     socket: UnixStream,
     /// A terminal's output comes bare.
-    envelope: Option<Envelope>,
+    demuxer: Option<ExecDemuxer>,
     pieces: Vec<Piece>,
 }
 
@@ -227,8 +227,8 @@ impl Output {
     }
 
     fn decode(&mut self, bytes: &[u8]) {
-        match &mut self.envelope {
-            Some(envelope) => envelope.open(bytes, |is_stderr, piece| self.pieces.push((is_stderr, piece.into()))),
+        match &mut self.demuxer {
+            Some(demuxer) => demuxer.open(bytes, |is_stderr, piece| self.pieces.push((is_stderr, piece.into()))),
             None if bytes.is_empty() => {}
             None => self.pieces.push((false, bytes.into())),
         }

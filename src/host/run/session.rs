@@ -10,33 +10,33 @@ use std::time::{Duration, Instant};
 
 use super::job::{self, Job};
 use super::keyboard::Keyboard;
+use super::signal_watcher::SignalWatcher;
 use super::stdio::Plan;
 use super::transport::Transport;
-use super::witness::Witness;
 use crate::common::model::invocation::assignment;
 use crate::common::model::report::{Context, Failure, Result};
 use crate::common::proto::{Command, Message, Outcome, Refusal, Relay};
 use crate::common::sys::limits::Limits;
-use crate::common::sys::signals::{self, Override, Portable, Trap};
+use crate::common::sys::signals::{self, LinuxSignal, Override, SignalPipe};
 use crate::common::sys::{descriptors, process};
 
-/// Quick commands are spared the witness's fork. Until then, a signal counts as the group's.
-const WITNESS_AFTER: Duration = Duration::from_millis(60);
+/// Quick commands are spared the watcher's fork. Until then, a signal counts as the group's.
+const WATCHER_DELAY: Duration = Duration::from_millis(60);
 /// How long a command that was told to end waits for a stalled reader.
-const FAREWELL: Duration = Duration::from_millis(100);
+const DRAIN_TIMEOUT: Duration = Duration::from_millis(100);
 
 type Ending = std::result::Result<Outcome, Refusal>;
 
 pub fn run(mut relay: Relay, job: &Job, transport: Transport) -> Result<Ending> {
     let plan = Plan::new(job, transport).context("look at the command's descriptors")?;
-    let trap = Trap::new(signals::forwardable()).context("catch signals")?;
+    let signal_pipe = SignalPipe::new(signals::forwardable()).context("catch signals")?;
     let command = Command {
         argv: job.argv.iter().map(|word| word.clone().into_vec()).collect(),
         environment: job.environment.0.iter().map(|(name, value)| assignment(name, value).into_vec()).collect(),
         directory: job.directory.clone().into_os_string().into_vec(),
         directory_inode: job.directory_inode,
         limits: Limits::current(),
-        signals: trap.inherited(),
+        signals: signal_pipe.inherited(),
         descriptors: plan.descriptors.clone(),
         terminal: plan.keyboard.as_ref().map(Keyboard::description),
         relays_agent: job.agent.is_some(),
@@ -49,11 +49,11 @@ pub fn run(mut relay: Relay, job: &Job, transport: Transport) -> Result<Ending> 
         plan,
         job,
         started: None,
-        witness: None,
+        watcher: None,
         sent_stop: false,
         was_told_to_end: false,
         written: Vec::new(),
-        trap,
+        signal_pipe,
     };
     let ending = session.watch();
     let _ = session.relay.wait(&[], Some(Duration::ZERO));
@@ -76,52 +76,52 @@ struct Session<'a> {
     plan: Plan,
     job: &'a Job,
     started: Option<Instant>,
-    witness: Option<Witness>,
+    watcher: Option<SignalWatcher>,
     /// The stop that the command may report came from here, so the caller's group has had it.
     sent_stop: bool,
     was_told_to_end: bool,
     written: Vec<PathBuf>,
-    trap: Trap,
+    signal_pipe: SignalPipe,
 }
 
 impl Session<'_> {
     fn watch(&mut self) -> io::Result<Ending> {
         loop {
             while let Some(message) = self.relay.message()? {
-                if let Some(ending) = self.heed(message)? {
+                if let Some(ending) = self.handle_message(message)? {
                     return Ok(ending);
                 }
             }
             if self.relay.link.is_closed() {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
-            let witness_due = self
+            let watcher_due = self
                 .started
-                .filter(|_| self.witness.is_none())
-                .map(|started| WITNESS_AFTER.saturating_sub(started.elapsed()));
+                .filter(|_| self.watcher.is_none())
+                .map(|started| WATCHER_DELAY.saturating_sub(started.elapsed()));
             let mut keyboard = self.plan.keyboard.as_mut().filter(|_| self.started.is_some());
             keyboard.iter_mut().for_each(|keyboard| keyboard.refresh(&mut self.relay));
 
-            let patience =
-                keyboard.as_ref().and_then(|keyboard| keyboard.patience()).into_iter().chain(witness_due).min();
+            let timeout =
+                keyboard.as_ref().and_then(|keyboard| keyboard.timeout()).into_iter().chain(watcher_due).min();
             let keys = keyboard.as_ref().and_then(|keyboard| keyboard.watched());
-            let others: Vec<BorrowedFd<'_>> = [self.trap.as_fd()].into_iter().chain(keys).collect();
-            let ready = self.relay.wait(&others, patience)?;
+            let others: Vec<BorrowedFd<'_>> = [self.signal_pipe.as_fd()].into_iter().chain(keys).collect();
+            let ready = self.relay.wait(&others, timeout)?;
             if let Some(keyboard) = keyboard.filter(|_| ready.get(1) == Some(&true)) {
                 keyboard.ask(&mut self.relay);
             }
             if ready[0] {
-                self.trap.caught().into_iter().for_each(|signal| self.forward(signal));
+                self.signal_pipe.caught().into_iter().for_each(|signal| self.forward(signal));
             }
-            if witness_due.is_some_and(|due| due.is_zero()) {
-                self.witness = Witness::start(self.relay.link.reader()).ok();
+            if watcher_due.is_some_and(|due| due.is_zero()) {
+                self.watcher = SignalWatcher::start(self.relay.link.reader()).ok();
                 // Should there be no room for a process now, it is tried again later.
                 self.started = Some(Instant::now());
             }
         }
     }
 
-    fn heed(&mut self, message: Message) -> io::Result<Option<Ending>> {
+    fn handle_message(&mut self, message: Message) -> io::Result<Option<Ending>> {
         match message {
             Message::Started => {
                 self.plan.connect(&mut self.relay)?;
@@ -149,10 +149,10 @@ impl Session<'_> {
     }
 
     fn forward(&mut self, signal: i32) {
-        let whole_group = match self.witness.as_mut().map(|witness| witness.saw(signal)) {
+        let whole_group = match self.watcher.as_mut().map(|watcher| watcher.saw(signal)) {
             Some(Ok(saw)) => saw,
             _ => {
-                self.witness = None;
+                self.watcher = None;
                 true
             }
         };
@@ -166,7 +166,7 @@ impl Session<'_> {
             libc::SIGTERM | libc::SIGINT | libc::SIGHUP | libc::SIGQUIT => self.was_told_to_end = true,
             _ => {}
         }
-        self.relay.send(&Message::Signal { signal: Portable::of(signal), whole_group });
+        self.relay.send(&Message::Signal { signal: LinuxSignal::of(signal), whole_group });
     }
 
     /// Stops as the command did, and returns when continued.
@@ -175,15 +175,15 @@ impl Session<'_> {
         let whole_group =
             !std::mem::take(&mut self.sent_stop) && signal != libc::SIGSTOP && self.plan.keyboard.is_some();
         self.plan.keyboard.iter_mut().for_each(Keyboard::restore);
-        let witness = match &mut self.witness {
-            Some(witness) => witness,
-            absent => absent.insert(Witness::start(self.relay.link.reader())?),
+        let watcher = match &mut self.watcher {
+            Some(watcher) => watcher,
+            absent => absent.insert(SignalWatcher::start(self.relay.link.reader())?),
         };
         if !self.relay.link.has_unread() {
-            witness.watch_during(|| signals::stop(signal, whole_group));
+            watcher.watch_during(|| signals::stop(signal, whole_group));
         }
 
-        let caught = self.trap.caught();
+        let caught = self.signal_pipe.caught();
         // The kernel does not stop a job that no shell could continue. Its reads fail instead.
         let is_orphaned = !caught.contains(&libc::SIGCONT) && !self.relay.link.has_unread();
         if let Some(keyboard) =
@@ -214,9 +214,9 @@ impl Session<'_> {
 /// running, is left to a child: the caller is not kept waiting for those.
 fn deliver_the_rest(relay: &mut Relay, is_hurried: bool) -> io::Result<()> {
     relay.end_input();
-    let deadline = Instant::now() + FAREWELL;
+    let deadline = Instant::now() + DRAIN_TIMEOUT;
     while relay.has_backlog() && !(is_hurried && Instant::now() > deadline) {
-        relay.wait(&[], is_hurried.then_some(FAREWELL))?;
+        relay.wait(&[], is_hurried.then_some(DRAIN_TIMEOUT))?;
         while relay.message()?.is_some() {}
     }
     let is_expecting = |relay: &Relay| relay.has_backlog() || relay.has_sinks() && !relay.link.is_closed();

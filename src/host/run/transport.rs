@@ -4,13 +4,13 @@ use std::io;
 use std::time::Duration;
 
 use crate::common::model::invocation::Invocation;
-use crate::common::model::record::{Reach, Record};
+use crate::common::model::record::{Record, TransportChoice};
 use crate::common::model::report::{Context, Failure, Hint, Result};
 use crate::common::proto::{Link, Message, Relay, VERSION};
-use crate::host::state::slot::Slot;
+use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::target::docker::{self, Engine, ExecRequest};
 
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const HELLO_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Worst first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,22 +37,22 @@ impl Transport {
         known.map(Some).ok_or_else(unknown)
     }
 
-    pub fn best(reach: &Reach) -> Self {
-        match reach {
-            Reach::Direct { .. } => Self::Direct,
-            Reach::Stream { .. } => Self::Stream,
-            Reach::Plain { .. } => Self::Plain,
+    pub fn best(transport: &TransportChoice) -> Self {
+        match transport {
+            TransportChoice::Direct { .. } => Self::Direct,
+            TransportChoice::Stream { .. } => Self::Stream,
+            TransportChoice::Plain { .. } => Self::Plain,
         }
     }
 
-    pub fn choose(reach: &Reach, invocation: &Invocation) -> Result<Self> {
-        let best = Self::best(reach);
+    pub fn choose(transport: &TransportChoice, invocation: &Invocation) -> Result<Self> {
+        let best = Self::best(transport);
         match Self::forced(invocation)? {
             Some(forced) if forced > best => {
                 let message = format!(
                     "the `{}` transport does not work here: {}",
                     forced.name(),
-                    reach.why().unwrap_or_default()
+                    transport.why().unwrap_or_default()
                 );
                 Err(Failure::new(message).hint("unset DUAL_TRANSPORT"))
             }
@@ -61,35 +61,37 @@ impl Transport {
     }
 }
 
-/// Reaches the supervisor, and waits for its greeting. `patience` is for `direct`, where a paused
+/// Reaches the supervisor, and waits for its greeting. `timeout` is for `direct`, where a paused
 /// container takes the connection and says nothing.
-pub fn greet(
+pub fn connect(
     transport: Transport,
-    slot: &Slot,
+    dir: &WorkspaceDir,
     record: &Record,
     invocation: &Invocation,
-    patience: Duration,
+    timeout: Duration,
 ) -> Result<Relay> {
-    let (link, patience): (io::Result<Link>, Duration) = match transport {
+    let (link, timeout): (io::Result<Link>, Duration) = match transport {
         Transport::Direct => {
-            (docker::dial_supervisor(slot).and_then(|socket| Link::socket(socket.into(), false)), patience)
+            (docker::dial_supervisor(dir).and_then(|socket| Link::socket(socket.into(), false)), timeout)
         }
         _ => {
-            let argv = [record.reach.supervisor().unwrap_or_default(), &["session".into()]].concat();
+            let argv = [record.transport.supervisor().unwrap_or_default(), &["session".into()]].concat();
             let (socket, early) =
                 Engine::find(invocation)?.exec(record, ExecRequest { argv, ..ExecRequest::default() })?.start()?;
-            (Link::exec(socket, &early), PATIENCE)
+            (Link::exec(socket, &early), HELLO_TIMEOUT)
         }
     };
     let next = "`dual down` makes the next command start afresh";
     let mut relay = Relay::new(link.context("reach the supervisor").hint(next)?);
-    match relay.expect(patience) {
+    match relay.expect(timeout) {
         Ok(Message::Hello { version: VERSION }) => Ok(relay),
         Ok(_) => Err(Failure::new("the supervisor is of another version than this dual")
             .hint("install dual again, with the supervisor of the same release")),
         Err(error) => {
-            let noise = relay.link.noise().replace("OCI runtime ", "");
-            Err(if noise.is_empty() { error.to_string() } else { noise }).context("start the supervisor").hint(next)
+            let startup_stderr = relay.link.startup_stderr().replace("OCI runtime ", "");
+            Err(if startup_stderr.is_empty() { error.to_string() } else { startup_stderr })
+                .context("start the supervisor")
+                .hint(next)
         }
     }
 }

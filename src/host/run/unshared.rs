@@ -11,12 +11,12 @@ use crate::host::state::user_home;
 const SCRATCH: [&str; 4] = ["/tmp", "/var/tmp", "/dev/shm", "/run/lock"];
 
 pub fn directories(record: &Record, invocation: &Invocation) -> Vec<PathBuf> {
-    let (shape, home) = (&record.shape, user_home().unwrap_or_default());
+    let (spec, home) = (&record.spec, user_home().unwrap_or_default());
     // A private HOME is meant to differ, but not the way from it to the workspace.
-    let parents = shape.workspace.ancestors().skip(1).filter(|parent| *parent != home && shape.kind != Kind::Attached);
+    let parents = spec.workspace.ancestors().skip(1).filter(|parent| *parent != home && spec.kind != Kind::Attached);
     let all = SCRATCH.into_iter().map(Path::new).chain(invocation.path_variable("TMPDIR")).chain(parents);
     let is_unshared = |path: &&Path| {
-        shape.mount_at(path).is_none_or(|mount| !mount.read_only && !shape.shares(path))
+        spec.mount_at(path).is_none_or(|mount| !mount.read_only && !spec.shares(path))
             || record.engines_own.iter().any(|own| own == path)
     };
     let mut directories: Vec<PathBuf> = all.filter(is_unshared).map(Into::into).collect();
@@ -28,7 +28,7 @@ pub fn directories(record: &Record, invocation: &Invocation) -> Vec<PathBuf> {
 /// `written` is what the supervisor found in those directories.
 pub fn warn(written: &[PathBuf], record: &Record) {
     // A mount point and the way to one are not the command's work.
-    let is_mounted = |path: &Path| record.shape.mounts.iter().any(|mount| mount.target.starts_with(path));
+    let is_mounted = |path: &Path| record.spec.mounts.iter().any(|mount| mount.target.starts_with(path));
     let mut lost = written.iter().filter(|path| !is_mounted(path) && path.parent().is_some_and(Path::is_dir));
     let Some(first) = lost.next() else { return };
     let more = match lost.count() {
@@ -36,7 +36,7 @@ pub fn warn(written: &[PathBuf], record: &Record) {
         count => format!("and {count} more were"),
     };
     let directory = first.parent().unwrap_or(first).display();
-    let next = match record.shape.kind {
+    let next = match record.spec.kind {
         Kind::Attached => format!("write in the workspace instead, or mount {directory} in that container"),
         _ if record.engines_own.iter().any(|own| first.starts_with(own)) => {
             format!("write in the workspace instead, or share {directory} with the engine's machine")

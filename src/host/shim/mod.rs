@@ -8,7 +8,7 @@ use std::ffi::OsStr;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Failure, NOT_FOUND, Result};
 use crate::host::config::{Config, FILE_NAME, Workspace};
-use crate::host::guard::gate::{self, Passage};
+use crate::host::guard::enforce::{self, Passage};
 use crate::host::guard::{Caller, judge};
 use crate::host::policy::{Decision, Finding, Route};
 use crate::host::run::{self, host, route};
@@ -21,7 +21,7 @@ pub fn run(invocation: &Invocation, caller: Caller) -> Result<i32> {
     let decision = judge(invocation, &config, caller);
     config.workspace.iter().for_each(Workspace::remember);
     let passage =
-        gate::pass(&decision, invocation, &config, caller).inspect_err(|_| explain_held_block(&decision, &config));
+        enforce::pass(&decision, invocation, &config, caller).inspect_err(|_| explain_held_block(&decision, &config));
     if let Passage::To(target) = passage? {
         let failure = host::pass(target.as_ref(), invocation);
         let source = decision.guard.as_ref().map(Finding::source).unwrap_or_default();

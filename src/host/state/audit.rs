@@ -19,7 +19,7 @@ const OLDER_FILES: usize = 3;
 /// How much JSON an entry's words, directory and rule may each take, so that a few long lines cannot
 /// rotate the history away.
 const MAX_FIELD: usize = 4 << 10;
-const LOCK_PATIENCE: Duration = Duration::from_secs(2);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Entry {
@@ -113,7 +113,7 @@ pub fn append(home: &Home, entry: &Entry) -> Result<()> {
     let lock = files::lock_file(&home.root.join("audit.lock"))?;
     // A writer that was stopped while it held the lock must not hang every command after it.
     let started = Instant::now();
-    while lock.try_lock().is_err() && started.elapsed() < LOCK_PATIENCE {
+    while lock.try_lock().is_err() && started.elapsed() < LOCK_TIMEOUT {
         std::thread::sleep(Duration::from_millis(1));
     }
     let paths = log_files(home);

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::slot::Slot;
+use super::workspace_dir::WorkspaceDir;
 use super::{Home, files};
 use crate::common::model::report::Result;
 
@@ -23,7 +23,7 @@ pub struct LastTrusted {
 
 impl LastTrusted {
     pub fn of(home: &Home, root: &Path) -> Self {
-        Self { root: root.into(), file: home.last_trusted().join(format!("{}.json", Slot::of(home, root).id)) }
+        Self { root: root.into(), file: home.last_trusted().join(format!("{}.json", WorkspaceDir::of(home, root).id)) }
     }
 
     /// The directories that have one.

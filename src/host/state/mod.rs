@@ -7,8 +7,8 @@ pub mod last_trusted;
 pub mod links;
 pub mod programs;
 pub mod shims;
-pub mod slot;
 pub mod trust;
+pub mod workspace_dir;
 
 use sha2::{Digest, Sha256};
 

@@ -10,7 +10,7 @@ use crate::common::model::report::{Context, Result};
 use crate::common::proto::{self, RUNTIME};
 use crate::common::sys::loader::shared_objects;
 use crate::host::state::programs::own_binary;
-use crate::host::state::slot::Slot;
+use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{Home, digest, files};
 use crate::host::target::docker::archive::Archive;
 
@@ -105,9 +105,9 @@ pub fn installed(home: &Home) -> impl Iterator<Item = PathBuf> {
 
 /// Removes the bundles of earlier builds that no container needs.
 pub fn sweep(home: &Home) -> Result<()> {
-    let records = Slot::all(home).into_iter().filter_map(|slot| slot.record());
+    let records = WorkspaceDir::all(home).into_iter().filter_map(|dir| dir.record());
     let needed: Vec<String> =
-        records.flat_map(|record| [Some(record.build), record.shape.init]).flatten().chain([build_id()]).collect();
+        records.flat_map(|record| [Some(record.build), record.spec.init]).flatten().chain([build_id()]).collect();
     // A container that is being made has no record yet.
     let is_old = |bundle: &Path| {
         bundle

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::account::{Account, put_first};
 use super::protection::Protected;
 use crate::common::model::invocation::Invocation;
-use crate::common::model::record::{Identity, Kind, Mount, Purpose, Shape, Source};
+use crate::common::model::record::{ContainerSpec, FileId, Kind, Mount, Purpose, Source};
 use crate::common::model::report::{self, Context, Failure, Result};
 use crate::common::proto::RUNTIME;
 use crate::host::config::TrustedWorkspace;
@@ -45,10 +45,10 @@ pub fn expected(workspace: &TrustedWorkspace, invocation: &Invocation) -> Vec<(P
     required.chain(spellings.flatten().map(|path| (path, Purpose::Ambient))).collect()
 }
 
-/// Fills in the shape's mounts, and makes what they need on the host. `image_volumes` are those that
+/// Fills in the spec's mounts, and makes what they need on the host. `image_volumes` are those that
 /// the image declares.
 pub fn plan(
-    shape: &mut Shape,
+    spec: &mut ContainerSpec,
     workspace: &TrustedWorkspace,
     invocation: &Invocation,
     account: &Account,
@@ -64,49 +64,49 @@ pub fn plan(
         }
     }
     if workspace.settings.private_home {
-        files::private_directory(&workspace.home.private_home(&workspace.slot.id))?;
+        files::private_directory(&workspace.home.private_home(&workspace.dir.id))?;
     }
     files::private_directory(&workspace.home.libexec())?;
-    list(shape, workspace, invocation, kept)?;
-    if shape.kind == Kind::HostImage {
-        add_account_files(shape, workspace, account)?;
+    list(spec, workspace, invocation, kept)?;
+    if spec.kind == Kind::HostImage {
+        add_account_files(spec, workspace, account)?;
     }
     for target in image_volumes {
-        if shape.mount_at(target).is_none_or(|mount| mount.target != *target) {
-            add(shape, volume(shape, workspace, target));
+        if spec.mount_at(target).is_none_or(|mount| mount.target != *target) {
+            add(spec, volume(spec, workspace, target));
         }
     }
     let protected = Protected::of(&workspace.home);
-    while let Some(mount) = protected.lacking(shape) {
-        add(shape, mount);
+    while let Some(mount) = protected.lacking(spec) {
+        add(spec, mount);
     }
-    protected.replaceable_links(shape).try_for_each(|link| links::remember(&workspace.home, link))?;
-    for link in Protected::of_binary(&workspace.home).replaceable_links(shape) {
+    protected.replaceable_links(spec).try_for_each(|link| links::remember(&workspace.home, link))?;
+    for link in Protected::of_binary(&workspace.home).replaceable_links(spec) {
         let message =
             format!("dual is reached through the link {}, which a routed command can replace", link.display());
         report::warn(
             &Failure::new(message).hint("put the real directory there, or set DUAL_HOME to it and run `dual setup`"),
         );
     }
-    make_mount_points(shape)
+    make_mount_points(spec)
 }
 
 /// The ambient directories of a container that is replaced: callers that differ must not take turns.
-pub fn kept(old: &Shape, workspace: &TrustedWorkspace) -> Vec<PathBuf> {
-    let private_home = workspace.home.private_home(&workspace.slot.id).canonicalize().unwrap_or_default();
+pub fn kept(old: &ContainerSpec, workspace: &TrustedWorkspace) -> Vec<PathBuf> {
+    let private_home = workspace.home.private_home(&workspace.dir.id).canonicalize().unwrap_or_default();
     let was_private = old.mounts.iter().any(|mount| mount.source == Source::Host(private_home.clone()));
     let ambient = old.mounts.iter().filter(|mount| mount.purpose == Purpose::Ambient && mount.target.is_dir());
     ambient.filter(|_| was_private || !workspace.settings.private_home).map(|mount| mount.target.clone()).collect()
 }
 
 /// A path of the host's that the container can do more with than a new one could.
-pub fn excess(old: &Shape, workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<Option<PathBuf>> {
+pub fn excess(old: &ContainerSpec, workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<Option<PathBuf>> {
     let kind = if workspace.settings.source == crate::common::model::settings::Source::Host {
         Kind::HostImage
     } else {
         Kind::Image
     };
-    let mut new = Shape { kind, ..old.clone() };
+    let mut new = ContainerSpec { kind, ..old.clone() };
     list(&mut new, workspace, invocation, &kept(old, workspace))?;
     let own = workspace.home.root.canonicalize().unwrap_or_else(|_| workspace.home.root.clone());
     let mounts = old.mounts.iter().chain(&new.mounts).filter(|mount| mount.purpose != Purpose::Certificates);
@@ -119,26 +119,31 @@ pub fn excess(old: &Shape, workspace: &TrustedWorkspace, invocation: &Invocation
 }
 
 /// What the settings and the caller ask for. It changes nothing on the host.
-fn list(shape: &mut Shape, workspace: &TrustedWorkspace, invocation: &Invocation, kept: &[PathBuf]) -> Result<()> {
+fn list(
+    spec: &mut ContainerSpec,
+    workspace: &TrustedWorkspace,
+    invocation: &Invocation,
+    kept: &[PathBuf],
+) -> Result<()> {
     let settings = &workspace.settings;
-    shape.mounts.clear();
-    if shape.kind == Kind::HostImage {
-        host_image::directories().for_each(|directory| add(shape, bind(directory, directory, true)));
+    spec.mounts.clear();
+    if spec.kind == Kind::HostImage {
+        host_image::directories().for_each(|directory| add(spec, bind(directory, directory, true)));
     }
     if settings.private_home {
-        let (private, home) = (workspace.home.private_home(&workspace.slot.id), user_home()?);
+        let (private, home) = (workspace.home.private_home(&workspace.dir.id), user_home()?);
         for spelling in home.canonicalize().into_iter().chain([home]) {
-            add(shape, bind(&private, &spelling, false));
+            add(spec, bind(&private, &spelling, false));
         }
     }
     for request in &settings.mounts {
-        let own = Mount { read_only: request.read_only, ..volume(shape, workspace, &request.target) };
+        let own = Mount { read_only: request.read_only, ..volume(spec, workspace, &request.target) };
         let mount = match &request.source {
             Source::Host(source) => bind(source, &request.target, request.read_only),
             Source::Volume(name) if name.is_empty() => own,
             source => Mount { source: source.clone(), ..own },
         };
-        add(shape, mount);
+        add(spec, mount);
     }
 
     let kept = kept.iter().map(|path| (path.clone(), Purpose::Ambient));
@@ -147,34 +152,34 @@ fn list(shape: &mut Shape, workspace: &TrustedWorkspace, invocation: &Invocation
     expected.sort_by_key(|(path, _)| path.as_os_str().len());
     for (path, purpose) in expected {
         let is_served =
-            shape.shares(&path) && shape.mount_at(&path).is_some_and(|mount| !mount.read_only || mount.target == path);
-        if !is_served && !shape.unshared.contains(&path) {
-            add(shape, Mount { purpose, ..bind(&path, &path, false) });
+            spec.shares(&path) && spec.mount_at(&path).is_some_and(|mount| !mount.read_only || mount.target == path);
+        if !is_served && !spec.unshared.contains(&path) {
+            add(spec, Mount { purpose, ..bind(&path, &path, false) });
         }
     }
     for file in CERTIFICATE_VARIABLES.iter().filter_map(|name| invocation.path_variable(name)) {
         // A virtual machine may refuse to share it, and a copy does as well.
-        if shape.is_local && file.is_file() && !shape.shares(file) {
-            add(shape, Mount { purpose: Purpose::Certificates, ..bind(file, file, true) });
+        if spec.is_local && file.is_file() && !spec.shares(file) {
+            add(spec, Mount { purpose: Purpose::Certificates, ..bind(file, file, true) });
         }
     }
     for spelling in [Some(workspace.home.root.clone()), workspace.home.root.canonicalize().ok()].into_iter().flatten() {
-        if shape.shares(&spelling) {
-            add(shape, bind(&spelling, &spelling, true));
+        if spec.shares(&spelling) {
+            add(spec, bind(&spelling, &spelling, true));
         }
     }
     for path in &settings.volumes {
-        add(shape, volume(shape, workspace, path));
+        add(spec, volume(spec, workspace, path));
     }
-    add(shape, bind(&workspace.home.libexec(), &Path::new(RUNTIME).join("lib"), true));
-    add(shape, bind(&workspace.slot.shared(), &Path::new(RUNTIME).join("run"), false));
+    add(spec, bind(&workspace.home.libexec(), &Path::new(RUNTIME).join("lib"), true));
+    add(spec, bind(&workspace.dir.shared(), &Path::new(RUNTIME).join("run"), false));
     Ok(())
 }
 
 pub fn bind(source: &Path, target: &Path, read_only: bool) -> Mount {
     let real = source.canonicalize().unwrap_or_else(|_| source.into());
     Mount {
-        identity: Identity::of(&real),
+        identity: FileId::of(&real),
         source: Source::Host(real),
         target: target.into(),
         read_only,
@@ -183,8 +188,8 @@ pub fn bind(source: &Path, target: &Path, read_only: bool) -> Mount {
 }
 
 /// It has a name so that it outlives a container that is replaced or removed by accident.
-fn volume(shape: &Shape, workspace: &TrustedWorkspace, target: &Path) -> Mount {
-    let name = shape.inherited_volumes.get(target).cloned().unwrap_or_else(|| volume_name(workspace, target));
+fn volume(spec: &ContainerSpec, workspace: &TrustedWorkspace, target: &Path) -> Mount {
+    let name = spec.inherited_volumes.get(target).cloned().unwrap_or_else(|| volume_name(workspace, target));
     Mount {
         source: Source::Volume(name),
         target: target.into(),
@@ -195,33 +200,33 @@ fn volume(shape: &Shape, workspace: &TrustedWorkspace, target: &Path) -> Mount {
 }
 
 pub fn volume_name(workspace: &TrustedWorkspace, target: &Path) -> String {
-    format!("{}-{:.8}", workspace.slot.id, sha256(target.as_os_str().as_encoded_bytes()))
+    format!("{}-{:.8}", workspace.dir.id, sha256(target.as_os_str().as_encoded_bytes()))
 }
 
-fn add(shape: &mut Shape, mount: Mount) {
-    shape.mounts.retain(|other| other.target != mount.target);
-    shape.mounts.push(mount);
+fn add(spec: &mut ContainerSpec, mount: Mount) {
+    spec.mounts.retain(|other| other.target != mount.target);
+    spec.mounts.push(mount);
 }
 
 /// The host's own files serve, unless the caller is known only to a directory service.
-fn add_account_files(shape: &mut Shape, workspace: &TrustedWorkspace, account: &Account) -> Result<()> {
+fn add_account_files(spec: &mut ContainerSpec, workspace: &TrustedWorkspace, account: &Account) -> Result<()> {
     for (path, ours) in account.files() {
         let theirs = std::fs::read_to_string(path).unwrap_or_default();
         if !ours.iter().all(|line| theirs.lines().any(|known| known == line)) {
-            let file = workspace.slot.directory.join(path.trim_start_matches("/etc/"));
+            let file = workspace.dir.directory.join(path.trim_start_matches("/etc/"));
             files::write(&file, put_first(ours, &theirs).as_bytes(), 0o644)?;
-            add(shape, bind(&file, Path::new(path), true));
+            add(spec, bind(&file, Path::new(path), true));
         }
     }
     Ok(())
 }
 
 /// A mount point that lies in one of the host's directories would be made by the engine, as root.
-fn make_mount_points(shape: &mut Shape) -> Result<()> {
-    for index in 0..shape.mounts.len() {
-        let mount = &shape.mounts[index];
+fn make_mount_points(spec: &mut ContainerSpec) -> Result<()> {
+    for index in 0..spec.mounts.len() {
+        let mount = &spec.mounts[index];
         let Some(Mount { source: Source::Host(outer), target, read_only: false, .. }) =
-            mount.target.parent().and_then(|parent| shape.mount_at(parent))
+            mount.target.parent().and_then(|parent| spec.mount_at(parent))
         else {
             continue;
         };
@@ -233,7 +238,7 @@ fn make_mount_points(shape: &mut Shape) -> Result<()> {
             }
         }
         if !matches!(mount.source, Source::Host(_)) && point == mount.target {
-            shape.mounts[index].identity = Identity::of(&point);
+            spec.mounts[index].identity = FileId::of(&point);
         }
     }
     Ok(())

@@ -3,7 +3,7 @@
 use std::path::{Component, Path, PathBuf};
 
 use super::mounts::bind;
-use crate::common::model::record::{Access, Mount, Shape, Source};
+use crate::common::model::record::{Access, ContainerSpec, Mount, Source};
 use crate::host::config::SYSTEM_FILE;
 use crate::host::state::Home;
 
@@ -72,34 +72,33 @@ impl Protected {
     }
 
     /// The next mount that the container needs, if it lacks one.
-    pub fn lacking(&self, shape: &Shape) -> Option<Mount> {
-        let inside_a_part =
-            shape.mounts.iter().filter(|mount| !mount.read_only).find_map(|mount| match &mount.source {
-                Source::Host(source) if self.parts.iter().any(|part| source.starts_with(part)) => {
-                    Some(bind(source, &mount.target, true))
-                }
-                _ => None,
-            });
+    pub fn lacking(&self, spec: &ContainerSpec) -> Option<Mount> {
+        let inside_a_part = spec.mounts.iter().filter(|mount| !mount.read_only).find_map(|mount| match &mount.source {
+            Source::Host(source) if self.parts.iter().any(|part| source.starts_with(part)) => {
+                Some(bind(source, &mount.target, true))
+            }
+            _ => None,
+        });
         // A mount point cannot be renamed.
         let movable = || {
             self.directories.iter().find_map(|directory| {
                 let (inside, _) =
-                    shape.views(directory).find(|(inside, mount)| !mount.read_only && *inside != mount.target)?;
+                    spec.views(directory).find(|(inside, mount)| !mount.read_only && *inside != mount.target)?;
                 let is_in_own_files = self.ends.iter().any(|end| directory.starts_with(end));
                 (!is_in_own_files).then(|| bind(directory, &inside, false))
             })
         };
         let writable = || {
             self.ends.iter().filter(|end| end.exists()).find_map(|end| {
-                let (inside, _) = shape.views(end).find(|(_, mount)| !mount.read_only)?;
+                let (inside, _) = spec.views(end).find(|(_, mount)| !mount.read_only)?;
                 Some(bind(end, &inside, true))
             })
         };
         inside_a_part.or_else(movable).or_else(writable)
     }
 
-    pub fn replaceable_links(&self, shape: &Shape) -> impl Iterator<Item = &Path> {
-        self.links.iter().map(PathBuf::as_path).filter(|link| shape.access(link) == Access::Write)
+    pub fn replaceable_links(&self, spec: &ContainerSpec) -> impl Iterator<Item = &Path> {
+        self.links.iter().map(PathBuf::as_path).filter(|link| spec.access(link) == Access::Write)
     }
 
     /// A change to these cannot be noticed, as what would notice is reached through them.

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 pub use sandbox::{Background, Sandbox};
 
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// A real program, even where the developer has dual installed.
 pub fn real(name: &str) -> Option<PathBuf> {

@@ -13,7 +13,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::Value;
 use tempfile::{NamedTempFile, TempDir};
 
-use super::{PATIENCE, docker, engine_socket, eventually, images, is_root, real};
+use super::{TIMEOUT, docker, engine_socket, eventually, images, is_root, real};
 
 /// Root hides faults of identity, so under root the commands run as this user.
 const ORDINARY: u32 = 65534;
@@ -270,7 +270,7 @@ impl Background {
     }
 
     pub fn finish(mut self) -> Output {
-        let deadline = Instant::now() + PATIENCE * 2;
+        let deadline = Instant::now() + TIMEOUT * 2;
         let status = loop {
             match self.child.try_wait().unwrap() {
                 Some(status) => break status,

@@ -91,7 +91,7 @@ pub fn free_port() -> u16 {
 /// The body of an answer from a port on the host's loopback.
 pub fn get(port: u64) -> Option<String> {
     let (mut connection, mut answer) = (TcpStream::connect(("127.0.0.1", port as u16)).ok()?, String::new());
-    connection.set_read_timeout(Some(super::PATIENCE)).unwrap();
+    connection.set_read_timeout(Some(super::TIMEOUT)).unwrap();
     connection.write_all(b"GET / HTTP/1.0\r\n\r\n").ok()?;
     connection.read_to_string(&mut answer).ok()?;
     Some(answer.split_once("\r\n\r\n")?.1.trim().into())

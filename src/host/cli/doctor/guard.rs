@@ -7,7 +7,7 @@ use crate::common::model::invocation::Invocation;
 use crate::common::model::report::REFUSED;
 use crate::host::config::Config;
 use crate::host::guard::{Caller, judge};
-use crate::host::policy::Gate;
+use crate::host::policy::Verdict;
 use crate::host::run::host;
 use crate::host::state::programs;
 
@@ -51,7 +51,7 @@ fn docker_bin(invocation: &Invocation) -> Check {
 fn live(config: &Config, invocation: &Invocation) -> Check {
     let is_blocked = |line: &&str| {
         let call = invocation.with_argv(line.split(' ').map(Into::into).collect());
-        judge(&call, config, Caller::Hook).guard.is_some_and(|finding| finding.gate >= Gate::Confirm)
+        judge(&call, config, Caller::Hook).guard.is_some_and(|finding| finding.verdict >= Verdict::Confirm)
     };
     let Some(line) = PROBES.into_iter().find(is_blocked) else {
         return Check::warn(
@@ -65,7 +65,7 @@ fn live(config: &Config, invocation: &Invocation) -> Check {
         return Check::fail(
             "guard",
             "`docker` does not find the shim, so nothing is blocked",
-            "mend PATH as said above",
+            "fix PATH as said above",
         );
     };
     let mut command = Command::new(shim);

@@ -1,4 +1,4 @@
-//! `dual doctor`: checks, each failure with its mend, then what a command can observe.
+//! `dual doctor`: checks, each failure with its fix, then what a command can observe.
 
 mod agents;
 mod guard;
@@ -24,6 +24,8 @@ struct Check {
     name: String,
     status: Verdict,
     detail: String,
+    fix: Option<String>,
+    /// The same, under the name that release 0.1 gave it.
     mend: Option<String>,
 }
 
@@ -37,22 +39,23 @@ enum Verdict {
 
 impl Check {
     fn ok(name: &str, detail: impl Into<String>) -> Self {
-        Self { name: name.into(), status: Verdict::Ok, detail: detail.into(), mend: None }
+        Self { name: name.into(), status: Verdict::Ok, detail: detail.into(), fix: None, mend: None }
     }
 
-    fn warn(name: &str, detail: impl Into<String>, mend: impl Into<String>) -> Self {
-        Self { status: Verdict::Warn, mend: Some(mend.into()), ..Self::ok(name, detail) }
+    fn warn(name: &str, detail: impl Into<String>, fix: impl Into<String>) -> Self {
+        let fix = Some(fix.into());
+        Self { status: Verdict::Warn, mend: fix.clone(), fix, ..Self::ok(name, detail) }
     }
 
-    fn fail(name: &str, detail: impl Into<String>, mend: impl Into<String>) -> Self {
-        Self { status: Verdict::Fail, ..Self::warn(name, detail, mend) }
+    fn fail(name: &str, detail: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { status: Verdict::Fail, ..Self::warn(name, detail, fix) }
     }
 
     fn failed(name: &str, failure: Failure) -> Self {
         Self::fail(
             name,
             failure.message,
-            failure.hint.unwrap_or_else(|| "mend that, then run `dual doctor` again".into()),
+            failure.hint.unwrap_or_else(|| "fix that, then run `dual doctor` again".into()),
         )
     }
 }
@@ -83,7 +86,7 @@ pub fn run(invocation: &Invocation, json: bool) -> Result<i32> {
         for check in &checks {
             let verdict = ["ok", "warn", "FAIL"][check.status as usize];
             report::answer(printable(&format!("{verdict:<5} {:<18} {}", check.name, check.detail)))?;
-            check.mend.iter().try_for_each(|mend| report::answer(printable(&format!("{:<24} mend: {mend}", ""))))?;
+            check.fix.iter().try_for_each(|fix| report::answer(printable(&format!("{:<24} fix: {fix}", ""))))?;
         }
         view::print(&rows)?;
     }

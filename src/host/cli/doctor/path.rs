@@ -132,6 +132,6 @@ fn judge(place: &str, found: Vec<(String, String)>, config: &Config) -> Vec<Chec
     }
     faults
         .into_iter()
-        .map(|((what, mend), names)| Check::fail(place, format!("{what} {}", names.join(", ")), mend))
+        .map(|((what, fix), names)| Check::fail(place, format!("{what} {}", names.join(", ")), fix))
         .collect()
 }

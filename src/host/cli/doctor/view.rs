@@ -27,7 +27,7 @@ pub struct Row {
 /// The supervisor's binary does the looking, so the image needs no shell. Empty where there is none.
 pub fn observe(workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<Vec<Row>> {
     let record = route::up(workspace, invocation, false)?;
-    let Some(supervisor) = record.reach.supervisor() else { return Ok(Vec::new()) };
+    let Some(supervisor) = record.transport.supervisor() else { return Ok(Vec::new()) };
     let silent =
         || Failure::new("a command in the container did not finish").hint("run `dual down`, then `dual doctor` again");
     let finished =

@@ -8,7 +8,7 @@ use crate::host::hook::paths::file_name;
 use crate::host::hook::text::{LOOSE, UNKNOWN, shown};
 use crate::host::hook::walk::Run;
 use crate::host::policy::docker::Tool;
-use crate::host::policy::{Action, Gate};
+use crate::host::policy::{Action, Verdict};
 
 impl Checks<'_> {
     pub(super) fn command(&self, run: &Run) -> Option<Refusal> {
@@ -25,10 +25,10 @@ impl Checks<'_> {
             }
             let finding = judge(&call, self.config, Caller::Hook).guard?;
             let avoids_shims = || run.avoids_shims && !crate::host::state::programs::is_dual(run.argv[0].as_ref());
-            let why = match &finding.gate {
-                Gate::Block => None,
-                Gate::Confirm => Some("it needs a yes from the machine's owner"),
-                Gate::Redirect(target) if *target != run.argv[0] && avoids_shims() => {
+            let why = match &finding.verdict {
+                Verdict::Block => None,
+                Verdict::Confirm => Some("it needs a yes from the machine's owner"),
+                Verdict::Redirect(target) if *target != run.argv[0] && avoids_shims() => {
                     Some("this machine runs that with another tool, and this call would not be redirected")
                 }
                 _ => return None,

@@ -16,9 +16,9 @@ use super::walk::{Found, Run, Start};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::Failure;
 use crate::host::config::Config;
-use crate::host::guard::{Caller, gate, judge};
+use crate::host::guard::{Caller, enforce, judge};
 use crate::host::policy::docker::Tool;
-use crate::host::policy::{Class, Finding, Gate};
+use crate::host::policy::{Class, Finding, Verdict};
 
 /// Besides the container tools' own names.
 const GUARDED_WORDS: &str = "dual_allow dual_home .dual /etc/dual containerd colima limactl rdctl orbctl orbstack \
@@ -44,7 +44,7 @@ impl Refusal {
     }
 
     fn by_policy(call: &Invocation, finding: &Finding, why: Option<&str>) -> Self {
-        let Failure { message, hint, .. } = gate::blocked(call, finding, why);
+        let Failure { message, hint, .. } = enforce::blocked(call, finding, why);
         let argv = call.argv.iter().map(|word| word.to_string_lossy().into()).collect();
         Self { message, hint, argv, class: finding.class.map(|class| class.name().into()), rule: finding.source() }
     }
@@ -123,7 +123,7 @@ impl Checks<'_> {
         let finding = judge(&self.invocation.with_argv(equivalent), self.config, Caller::Hook).guard?;
         let call = self.invocation.with_argv(run.argv.iter().map(|word| shown(word).into()).collect());
         let refusal = Refusal { hint: Some(ASK_THE_OWNER.into()), ..Refusal::by_policy(&call, &finding, Some(why)) };
-        (finding.gate > Gate::Lifted).then_some(refusal)
+        (finding.verdict > Verdict::Lifted).then_some(refusal)
     }
 }
 

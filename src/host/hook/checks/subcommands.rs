@@ -11,7 +11,7 @@ use crate::host::hook::text::{UNKNOWN, is_known};
 use crate::host::hook::walk::Run;
 use crate::host::policy::docker::Tool;
 use crate::host::state::shims;
-use crate::host::state::slot::Slot;
+use crate::host::state::workspace_dir::WorkspaceDir;
 
 impl Checks<'_> {
     pub(super) fn subcommand(&self, run: &Run) -> Option<Refusal> {
@@ -42,7 +42,7 @@ impl Checks<'_> {
         let is_in_own = |path: &str| is_known(path) && self.workspace_around(path).as_ref() == Some(&own);
         let is_own = |name: &&str| match name.contains('/') || name.starts_with('.') {
             true => is_in_own(&paths::resolve(directory, name)),
-            false => own.ends_with(name) || Slot::of(&self.config.home, &own).id == *name,
+            false => own.ends_with(name) || WorkspaceDir::of(&self.config.home, &own).id == *name,
         };
         if names.is_empty() { is_in_own(directory) } else { names.iter().all(is_own) }
     }

@@ -5,9 +5,9 @@ use bollard::models::{ContainerInspectResponse, MountPoint};
 
 use super::Engine;
 use super::archive::Archive;
-use super::ensure::{best_reach, is_running, new_record};
+use super::ensure::{best_transport, is_running, new_record};
 use super::facts::{Facts, Users};
-use crate::common::model::record::{Kind, Mount, Purpose, Reach, Record, Shape, Source};
+use crate::common::model::record::{ContainerSpec, Kind, Mount, Purpose, Record, Source, TransportChoice};
 use crate::common::model::report::{Failure, Result};
 use crate::common::proto::RUNTIME;
 use crate::host::config::TrustedWorkspace;
@@ -22,20 +22,20 @@ pub fn attach(engine: &Engine, workspace: &TrustedWorkspace, name: &str) -> Resu
         }
         None => {
             return Err(Failure::new(format!("there is no container `{name}` at {}", engine.address()))
-                .hint("start it, or mend `container` in .dual.toml; `docker ps` lists the names"));
+                .hint("start it, or fix `container` in .dual.toml; `docker ps` lists the names"));
         }
     };
     let facts = engine.facts()?;
-    let shape = Shape {
+    let spec = ContainerSpec {
         workspace: workspace.root.clone(),
         fingerprint: workspace.fingerprint.clone(),
         kind: Kind::Attached,
         mounts: container.mounts.iter().flatten().filter_map(host_mount).collect(),
         architecture: facts.architecture.clone(),
-        ..Shape::default()
+        ..ContainerSpec::default()
     };
     let (caller, user) = user(&container, &facts);
-    let mut record = new_record(container, Reach::Plain { why: String::new() }, shape, &workspace.slot);
+    let mut record = new_record(container, TransportChoice::Plain { why: String::new() }, spec, &workspace.dir);
     record.user = caller.map(|(uid, gid)| format!("{uid}:{gid}"));
 
     let mut archive = Archive::new();
@@ -59,7 +59,7 @@ pub fn attach(engine: &Engine, workspace: &TrustedWorkspace, name: &str) -> Resu
     // The image's own HOME is for the image's own user.
     let place = if caller.is_some() { record.environment.len() } else { 0 };
     record.environment.insert(place, format!("HOME={home}"));
-    record.reach = best_reach(engine, facts.is_local, true, &placed);
+    record.transport = best_transport(engine, facts.is_local, true, &placed);
     Ok(record)
 }
 

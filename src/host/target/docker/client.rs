@@ -24,15 +24,15 @@ use crate::common::proto::RUNTIME;
 use crate::common::sys::signals::Override;
 
 /// For requests that do no real work. Those that do get bollard's two minutes.
-const PATIENCE: Duration = Duration::from_secs(20);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub struct Engine {
     pub(super) docker: Docker,
-    pub(super) wire: Arc<Wire>,
+    pub(super) connector: Arc<Connector>,
     runtime: Runtime,
 }
 
-pub(super) struct Wire {
+pub(super) struct Connector {
     pub endpoint: Endpoint,
     /// Known after the first answer.
     pub is_podman: AtomicBool,
@@ -41,19 +41,20 @@ pub(super) struct Wire {
 impl Engine {
     /// Finds the engine. It is not asked anything yet.
     pub fn find(invocation: &Invocation) -> Result<Self> {
-        let wire = Arc::new(Wire { endpoint: Endpoint::find(invocation)?, is_podman: AtomicBool::new(false) });
-        let shared = Arc::clone(&wire);
+        let connector =
+            Arc::new(Connector { endpoint: Endpoint::find(invocation)?, is_podman: AtomicBool::new(false) });
+        let shared = Arc::clone(&connector);
         let transport = move |request: BollardRequest| {
-            let wire = Arc::clone(&shared);
-            async move { wire.send(request).await }
+            let connector = Arc::clone(&shared);
+            async move { connector.send(request).await }
         };
         let docker = Docker::connect_with_custom_transport(transport, Some("http://docker"), 120, API_DEFAULT_VERSION);
         let runtime = Builder::new_current_thread().enable_all().build().context("start the engine's client")?;
-        Ok(Self { docker: docker.context("start the engine's client")?, wire, runtime })
+        Ok(Self { docker: docker.context("start the engine's client")?, connector, runtime })
     }
 
     pub fn address(&self) -> &str {
-        &self.wire.endpoint.address
+        &self.connector.endpoint.address
     }
 
     pub(super) fn run<T>(&self, work: impl Future<Output = T>) -> T {
@@ -77,17 +78,17 @@ impl Engine {
         }
     }
 
-    pub(super) fn brisk(&self) -> Docker {
-        self.docker.clone().with_timeout(PATIENCE)
+    pub(super) fn with_short_timeout(&self) -> Docker {
+        self.docker.clone().with_timeout(REQUEST_TIMEOUT)
     }
 
     pub(super) fn inspect(&self, name: &str) -> Result<Option<ContainerInspectResponse>> {
-        self.call_if_there("inspect the container", self.brisk().inspect_container(name, None))
+        self.call_if_there("inspect the container", self.with_short_timeout().inspect_container(name, None))
     }
 
     pub(super) fn failure(&self, doing: &str, error: &Error) -> Failure {
         let unreachable = |cause: String, hint: &str| {
-            let cause = self.wire.endpoint.complaint().unwrap_or(cause);
+            let cause = self.connector.endpoint.last_error().unwrap_or(cause);
             Failure::new(format!("no container engine answers at {}: {cause}", self.address())).hint(hint)
         };
         let start_it = match Path::new(RUNTIME).exists() {
@@ -124,15 +125,16 @@ pub(super) fn status(error: &Error) -> Option<u16> {
     }
 }
 
-impl Wire {
+impl Connector {
     /// A request that does not go through bollard.
     pub async fn ask(
         &self,
         request: BollardRequest,
         expected: StatusCode,
     ) -> std::result::Result<Response<Incoming>, Error> {
-        let response =
-            tokio::time::timeout(PATIENCE, self.send(request)).await.map_err(|_| Error::RequestTimeoutError)??;
+        let response = tokio::time::timeout(REQUEST_TIMEOUT, self.send(request))
+            .await
+            .map_err(|_| Error::RequestTimeoutError)??;
         match response.status() {
             status if status == expected => Ok(response),
             status => Err(Error::DockerResponseServerError {

@@ -11,10 +11,10 @@ use bollard::query_parameters::CreateContainerOptions;
 use super::archive::Archive;
 use super::client::status;
 use super::facts::{Facts, Users};
-use super::inventory::{HOME_LABEL, SHAPE_LABEL, SLOT_LABEL, Volumes, WORKSPACE_LABEL};
+use super::inventory::{HOME_LABEL, ID_LABEL, SPEC_LABEL, Volumes, WORKSPACE_LABEL};
 use super::{Engine, ensure, host_image, image};
 use crate::common::model::invocation::Invocation;
-use crate::common::model::record::{Identity, Kind, Mount, Purpose, Shape, Source};
+use crate::common::model::record::{ContainerSpec, FileId, Kind, Mount, Purpose, Source};
 use crate::common::model::report::{Context, Failure, Result};
 use crate::common::model::settings::Source as Image;
 use crate::host::config::TrustedWorkspace;
@@ -26,7 +26,7 @@ use crate::host::workspace::mounts;
 const SHARED_MEMORY: i64 = 2 << 30;
 
 /// All that can be got ready while the container to be replaced is still there.
-pub struct Blueprint<'a> {
+pub struct CreatePlan<'a> {
     engine: &'a Engine,
     workspace: &'a TrustedWorkspace,
     invocation: &'a Invocation,
@@ -34,17 +34,17 @@ pub struct Blueprint<'a> {
     account: Account,
     image: String,
     supervisor: Option<Vec<String>>,
-    shape: Shape,
+    spec: ContainerSpec,
     kept: Vec<PathBuf>,
     image_volumes: Vec<PathBuf>,
 }
 
-impl<'a> Blueprint<'a> {
+impl<'a> CreatePlan<'a> {
     pub fn new(
         engine: &'a Engine,
         workspace: &'a TrustedWorkspace,
         invocation: &'a Invocation,
-        old: Option<&Shape>,
+        old: Option<&ContainerSpec>,
         rebuilds: bool,
     ) -> Result<Self> {
         let facts = engine.facts()?;
@@ -68,9 +68,9 @@ impl<'a> Blueprint<'a> {
         let bundle = Bundle::for_engine(&workspace.home, &facts.architecture).ok();
         bundle.iter().try_for_each(|bundle| bundle.install(&workspace.home))?;
 
-        let mut shape = Shape {
+        let mut spec = ContainerSpec {
             workspace: workspace.root.clone(),
-            workspace_identity: Identity::of(&workspace.root),
+            workspace_identity: FileId::of(&workspace.root),
             fingerprint: workspace.fingerprint.clone(),
             kind,
             init: bundle.as_ref().map(|bundle| bundle.id.clone()),
@@ -78,11 +78,11 @@ impl<'a> Blueprint<'a> {
             architecture: facts.architecture.clone(),
             inherited_volumes: old.map(|old| old.inherited_volumes.clone()).unwrap_or_default(),
             is_protected: true,
-            ..Shape::default()
+            ..ContainerSpec::default()
         };
         let kept = old.map(|old| mounts::kept(old, workspace)).unwrap_or_default();
         let account = Account::of_caller(facts.users, invocation);
-        mounts::plan(&mut shape, workspace, invocation, &account, &kept, &image_volumes)?;
+        mounts::plan(&mut spec, workspace, invocation, &account, &kept, &image_volumes)?;
         Ok(Self {
             engine,
             workspace,
@@ -91,7 +91,7 @@ impl<'a> Blueprint<'a> {
             account,
             image,
             supervisor: bundle.map(|bundle| bundle.command()),
-            shape,
+            spec,
             kept,
             image_volumes,
         })
@@ -101,10 +101,10 @@ impl<'a> Blueprint<'a> {
     pub fn build(mut self) -> Result<()> {
         let volumes = self.make_volumes()?;
         let id = self.create()?;
-        let started = self.furnish(&id, &volumes).and_then(|()| ensure::start(self.engine, &id));
+        let started = self.upload_account_files(&id, &volumes).and_then(|()| ensure::start(self.engine, &id));
         if started.is_err() {
             let _ = self.engine.remove_container(&id, Volumes::Keep);
-        } else if self.shape.kind == Kind::HostImage && self.facts.stores_on_fuse {
+        } else if self.spec.kind == Kind::HostImage && self.facts.stores_on_fuse {
             host_image::quicken_lookups(self.engine, &id, &self.account);
         }
         started
@@ -114,7 +114,7 @@ impl<'a> Blueprint<'a> {
     /// exists already may hold another program's data, and one that the image declares keeps its owner.
     fn make_volumes(&self) -> Result<Vec<PathBuf>> {
         let (docker, mut targets) = (&self.engine.docker, Vec::new());
-        for mount in &self.shape.mounts {
+        for mount in &self.spec.mounts {
             let Source::Volume(name) = &mount.source else { continue };
             if *name == mounts::volume_name(self.workspace, &mount.target) {
                 // Made ahead, as Podman drops the labels of a volume that it makes along with a container.
@@ -134,7 +134,7 @@ impl<'a> Blueprint<'a> {
 
     fn create(&mut self) -> Result<String> {
         loop {
-            let options = CreateContainerOptions { name: Some(self.workspace.slot.id.clone()), ..Default::default() };
+            let options = CreateContainerOptions { name: Some(self.workspace.dir.id.clone()), ..Default::default() };
             let error = match self.engine.run(self.engine.docker.create_container(Some(options), self.body()?)) {
                 Ok(created) => return Ok(created.id),
                 Err(error) => error,
@@ -142,15 +142,15 @@ impl<'a> Blueprint<'a> {
             // An engine in a virtual machine may share little more than HOME.
             let failure = self.engine.failure("make the container", &error);
             let is_named = |mount: &&Mount| matches!(&mount.source, Source::Host(source) if failure.message.ends_with(&*source.to_string_lossy()));
-            match self.shape.mounts.iter().find(is_named).filter(|_| status(&error) == Some(400)) {
-                Some(mount) if mount.purpose != Purpose::Required => self.shape.unshared.push(mount.target.clone()),
+            match self.spec.mounts.iter().find(is_named).filter(|_| status(&error) == Some(400)) {
+                Some(mount) if mount.purpose != Purpose::Required => self.spec.unshared.push(mount.target.clone()),
                 Some(_) => return Err(failure.hint(
                     "share that directory with the engine's machine, or attach to a container there with `container`",
                 )),
                 None => return Err(failure),
             }
             mounts::plan(
-                &mut self.shape,
+                &mut self.spec,
                 self.workspace,
                 self.invocation,
                 &self.account,
@@ -163,8 +163,7 @@ impl<'a> Blueprint<'a> {
     fn body(&self) -> Result<ContainerCreateBody> {
         let (settings, facts) = (&self.workspace.settings, &self.facts);
         let mut labels = self.labels();
-        labels
-            .insert(SHAPE_LABEL.into(), serde_json::to_string(&self.shape).context("describe the container's mounts")?);
+        labels.insert(SPEC_LABEL.into(), serde_json::to_string(&self.spec).context("describe the container's mounts")?);
         let entrypoint = match &self.supervisor {
             Some(supervisor) => ensure::listener_command(supervisor),
             None => vec!["sleep".into(), i32::MAX.to_string()],
@@ -187,7 +186,7 @@ impl<'a> Blueprint<'a> {
                 .then(|| HealthConfig { test: Some(vec!["NONE".into()]), ..Default::default() }),
             labels: Some(labels),
             host_config: Some(HostConfig {
-                mounts: Some(self.shape.mounts.iter().map(|mount| self.mount(mount)).collect()),
+                mounts: Some(self.spec.mounts.iter().map(|mount| self.mount(mount)).collect()),
                 init: Some(self.supervisor.is_none()),
                 group_add: Some(self.account.groups.iter().map(u32::to_string).collect()),
                 network_mode: settings.shares_network.then(|| "host".into()),
@@ -207,7 +206,7 @@ impl<'a> Blueprint<'a> {
         HashMap::from([
             (HOME_LABEL.into(), self.workspace.home.root.display().to_string()),
             (WORKSPACE_LABEL.into(), self.workspace.root.display().to_string()),
-            (SLOT_LABEL.into(), self.workspace.slot.id.clone()),
+            (ID_LABEL.into(), self.workspace.dir.id.clone()),
         ])
     }
 
@@ -246,9 +245,9 @@ impl<'a> Blueprint<'a> {
     }
 
     /// Gives the new container the caller's account and time zone, and the caller its volumes.
-    fn furnish(&self, id: &str, volumes: &[PathBuf]) -> Result<()> {
+    fn upload_account_files(&self, id: &str, volumes: &[PathBuf]) -> Result<()> {
         let mut archive = Archive::new();
-        if self.shape.kind == Kind::Image {
+        if self.spec.kind == Kind::Image {
             for (path, ours) in self.account.files() {
                 archive.file(path, 0o644, put_first(ours, &self.engine.download_text(id, path)?).as_bytes())?;
             }

@@ -36,7 +36,7 @@ enum Way {
     /// TLS and ssh go through the docker CLI, which knows the user's keys and settings.
     Cli {
         docker: PathBuf,
-        complaints: File,
+        stderr_file: File,
     },
 }
 
@@ -72,7 +72,7 @@ impl Endpoint {
                     ))
                     .hint("install it")
                 })?,
-                complaints: tempfile::tempfile().context("make a temporary file")?,
+                stderr_file: tempfile::tempfile().context("make a temporary file")?,
             },
             _ => {
                 let hint = "set DOCKER_HOST or the docker context to a unix://, tcp:// or ssh:// address";
@@ -103,11 +103,11 @@ impl Endpoint {
                 stream.set_nodelay(true)?;
                 Ok(stream.into())
             }
-            Way::Cli { docker, complaints } => {
+            Way::Cli { docker, stderr_file } => {
                 let (ours, theirs) = UnixStream::pair()?;
                 let mut command = Command::new(docker);
                 // Outside the workspace, so that nothing it calls is routed back here.
-                command.args(["system", "dial-stdio"]).current_dir("/").stderr(complaints.try_clone()?);
+                command.args(["system", "dial-stdio"]).current_dir("/").stderr(stderr_file.try_clone()?);
                 command.stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs));
                 process::in_own_session(&mut command);
                 // It ends when our end closes.
@@ -118,9 +118,9 @@ impl Endpoint {
     }
 
     /// What the docker CLI said of a connection that failed.
-    pub fn complaint(&self) -> Option<String> {
-        let Way::Cli { complaints, .. } = &self.way else { return None };
-        let (mut file, mut said): (&File, String) = (complaints, String::new());
+    pub fn last_error(&self) -> Option<String> {
+        let Way::Cli { stderr_file, .. } = &self.way else { return None };
+        let (mut file, mut said): (&File, String) = (stderr_file, String::new());
         file.rewind().and_then(|()| file.read_to_string(&mut said)).ok()?;
         said.lines().rfind(|line| !line.trim().is_empty()).map(String::from)
     }
@@ -136,7 +136,7 @@ fn context(invocation: &Invocation) -> Result<Option<(String, bool)>> {
         let text = text::read_if_there(&file)?.filter(|text| !text.trim().is_empty());
         serde_json::from_str(text.as_deref().unwrap_or("null"))
             .context(format_args!("read {}", file.display()))
-            .hint("mend that file")
+            .hint("fix that file")
     };
     let name = match invocation.text_variable("DOCKER_CONTEXT") {
         Some(name) => name.to_string(),

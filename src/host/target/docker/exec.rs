@@ -71,7 +71,7 @@ impl Engine {
             user: user.map(String::from),
             ..ExecConfig::default()
         };
-        Ok(self.call("run a command in the container", self.brisk().create_exec(container, config))?.id)
+        Ok(self.call("run a command in the container", self.with_short_timeout().create_exec(container, config))?.id)
     }
 }
 
@@ -86,7 +86,7 @@ impl Exec {
                 .header(header::CONNECTION, "Upgrade")
                 .header(header::UPGRADE, "tcp")
                 .body(bollard::body_full(body.into()))?;
-            let response = self.engine.wire.ask(request, StatusCode::SWITCHING_PROTOCOLS).await?;
+            let response = self.engine.connector.ask(request, StatusCode::SWITCHING_PROTOCOLS).await?;
             let upgraded = hyper::upgrade::on(response).await?.downcast::<TokioIo<tokio::net::UnixStream>>();
             let parts = upgraded.map_err(|_| io::Error::other("the connection was not given back"))?;
             Ok((parts.io.into_inner().into_std()?.into(), parts.read_buf.to_vec()))
@@ -95,7 +95,8 @@ impl Exec {
     }
 
     pub fn state(&self) -> Result<ExecState> {
-        let state = self.engine.call("learn how the command ended", self.engine.brisk().inspect_exec(&self.id))?;
+        let state =
+            self.engine.call("learn how the command ended", self.engine.with_short_timeout().inspect_exec(&self.id))?;
         Ok(ExecState {
             is_running: state.running == Some(true),
             has_pid: state.pid.is_some_and(|pid| pid > 0),
@@ -106,7 +107,7 @@ impl Exec {
     /// It fails once the command has ended, which is no matter.
     pub fn resize(&self, size: Size) {
         let options = ResizeExecOptions { height: size.rows, width: size.columns };
-        let _ = self.engine.run(self.engine.brisk().resize_exec(&self.id, options));
+        let _ = self.engine.run(self.engine.with_short_timeout().resize_exec(&self.id, options));
     }
 
     /// A container that dies under a command gives it the exit code of a kill.

@@ -51,7 +51,7 @@ impl Engine {
     pub fn facts(&self) -> Result<Facts> {
         let ask = async {
             let response = self
-                .wire
+                .connector
                 .ask(Request::get("/info").body(bollard::body_full(Default::default()))?, hyper::StatusCode::OK)
                 .await?;
             Ok::<Info, Error>(serde_json::from_slice(&response.into_body().collect().await?.to_bytes())?)
@@ -59,8 +59,8 @@ impl Engine {
         let info = self.call("ask the engine about itself", ask)?;
         let kernel = rustix::system::uname();
         let shares_kernel = cfg!(target_os = "linux") && info.kernel_version == kernel.release().to_string_lossy();
-        let is_local = shares_kernel && self.wire.endpoint.is_on_this_machine();
-        Ok(Facts { is_local, ..Facts::of(info, self.wire.is_podman.load(Ordering::Relaxed)) })
+        let is_local = shares_kernel && self.connector.endpoint.is_on_this_machine();
+        Ok(Facts { is_local, ..Facts::of(info, self.connector.is_podman.load(Ordering::Relaxed)) })
     }
 }
 

@@ -75,7 +75,7 @@ pub fn build(
     invocation: &Invocation,
     rebuilds: bool,
 ) -> Result<String> {
-    let name = workspace.slot.id.clone();
+    let name = workspace.dir.id.clone();
     let existing = engine.call_if_there("inspect the image", engine.docker.inspect_image(&name))?;
     if !rebuilds
         && existing.and_then(|image| image.config?.labels?.remove(BUILT_FROM)).as_ref() == Some(&workspace.fingerprint)
@@ -83,7 +83,7 @@ pub fn build(
         return Ok(name);
     }
     let find = |tool: &str| programs::real(tool.as_ref(), invocation).next();
-    let is_podman = engine.wire.is_podman.load(std::sync::atomic::Ordering::Relaxed);
+    let is_podman = engine.connector.is_podman.load(std::sync::atomic::Ordering::Relaxed);
     let mut command = match (find("podman").filter(|_| is_podman), find("docker")) {
         (Some(podman), _) => {
             let mut command = Command::new(podman);
@@ -97,7 +97,7 @@ pub fn build(
             );
         }
     };
-    if engine.wire.endpoint.is_guessed {
+    if engine.connector.endpoint.is_guessed {
         command.env("DOCKER_HOST", engine.address());
     }
     command.args([
@@ -122,7 +122,7 @@ pub fn build(
     match command.status().context("run the build")?.success() {
         true => Ok(name),
         false => Err(Failure::new(format!("building {} failed", build.dockerfile.display()))
-            .hint("mend it, then run `dual trust`; the next command builds again")),
+            .hint("fix it, then run `dual trust`; the next command builds again")),
     }
 }
 

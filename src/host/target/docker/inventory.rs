@@ -14,12 +14,12 @@ use super::client::status;
 use crate::common::model::report::Result;
 use crate::common::proto::{RUNTIME, SUPERVISE};
 use crate::host::state::Home;
-use crate::host::state::slot::Slot;
+use crate::host::state::workspace_dir::WorkspaceDir;
 
 pub(super) const HOME_LABEL: &str = "dual.home";
 pub(super) const WORKSPACE_LABEL: &str = "dual.workspace";
-pub(super) const SLOT_LABEL: &str = "dual.slot";
-pub(super) const SHAPE_LABEL: &str = "dual.shape";
+pub(super) const ID_LABEL: &str = "dual.slot";
+pub(super) const SPEC_LABEL: &str = "dual.shape";
 
 pub struct Container {
     pub id: String,
@@ -54,11 +54,11 @@ impl Engine {
             filters: Some(labelled(HOME_LABEL, &home.root.to_string_lossy())),
             ..Default::default()
         };
-        let listed = self.call("list the containers", self.brisk().list_containers(Some(options)))?;
+        let listed = self.call("list the containers", self.with_short_timeout().list_containers(Some(options)))?;
         let ours = listed.into_iter().filter_map(|container| {
             let workspace = PathBuf::from(container.labels?.remove(WORKSPACE_LABEL)?);
             // Labels pass on to an image committed from a container, and to that image's containers.
-            container.names?.contains(&format!("/{}", Slot::of(home, &workspace).id)).then_some(workspace)
+            container.names?.contains(&format!("/{}", WorkspaceDir::of(home, &workspace).id)).then_some(workspace)
         });
         Ok(ours.collect())
     }
@@ -74,7 +74,8 @@ impl Engine {
     /// The commands in a running container, without their children. In an attached one, only dual's.
     pub fn commands(&self, id: &str, is_attached: bool) -> Result<Vec<String>> {
         let options = TopOptions { ps_args: "-eo pid,ppid,args".into() };
-        let listed = self.call("list the container's processes", self.brisk().top_processes(id, Some(options)))?;
+        let listed =
+            self.call("list the container's processes", self.with_short_timeout().top_processes(id, Some(options)))?;
         let lines: Vec<String> = listed.processes.unwrap_or_default().iter().map(|fields| fields.join(" ")).collect();
         let rows: Vec<(&str, &str, &str)> = lines.iter().filter_map(|line| columns(line)).collect();
         let is_supervisor = |command: &str| command.contains(RUNTIME) && command.contains(SUPERVISE);
@@ -92,23 +93,23 @@ impl Engine {
             .collect())
     }
 
-    /// Removes the slot's container. Says whether there was one.
-    pub fn remove(&self, slot: &Slot, volumes: Volumes) -> Result<bool> {
+    /// Removes the dir's container. Says whether there was one.
+    pub fn remove(&self, dir: &WorkspaceDir, volumes: Volumes) -> Result<bool> {
         let labels = |found: &ContainerInspectResponse| found.config.clone().and_then(|config| config.labels);
         let is_ours = |found: &ContainerInspectResponse| {
-            labels(found).is_some_and(|labels| labels.get(SLOT_LABEL) == Some(&slot.id))
+            labels(found).is_some_and(|labels| labels.get(ID_LABEL) == Some(&dir.id))
         };
-        let found = self.inspect(&slot.id)?.filter(is_ours);
+        let found = self.inspect(&dir.id)?.filter(is_ours);
         if let Some(id) = found.as_ref().and_then(|found| found.id.as_deref()) {
             self.remove_container(id, volumes)?;
         }
         if volumes == Volumes::Remove {
-            let shape = found
+            let spec = found
                 .as_ref()
-                .and_then(|found| super::ensure::own_shape(found).ok())
-                .or_else(|| Some(slot.record()?.shape));
-            let inherited = shape.into_iter().flat_map(|shape| shape.inherited_volumes.into_values());
-            for name in self.volumes(SLOT_LABEL, &slot.id)?.into_iter().map(|volume| volume.name).chain(inherited) {
+                .and_then(|found| super::ensure::own_spec(found).ok())
+                .or_else(|| Some(dir.record()?.spec));
+            let inherited = spec.into_iter().flat_map(|spec| spec.inherited_volumes.into_values());
+            for name in self.volumes(ID_LABEL, &dir.id)?.into_iter().map(|volume| volume.name).chain(inherited) {
                 self.call_if_there("remove a volume", self.docker.remove_volume(&name, None::<RemoveVolumeOptions>))?;
             }
         }

@@ -14,5 +14,5 @@ mod image;
 pub mod inventory;
 
 pub use client::Engine;
-pub use ensure::{best_reach, dial_supervisor, ensure, is_current};
+pub use ensure::{best_transport, dial_supervisor, ensure, is_current};
 pub use exec::{Exec, ExecRequest, ExecState};

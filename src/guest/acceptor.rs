@@ -1,7 +1,7 @@
 //! The listening socket, in the hands of one session.
 //!
 //! A fork and its page faults cost as much as all the rest of a quick command. So the session that
-//! keeps the door serves callers in turn, and gives it up to a new one only when two overlap.
+//! keeps the acceptor serves callers in turn, and gives it up to a new one only when two overlap.
 
 use std::io::{self, PipeWriter};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -11,16 +11,16 @@ use std::time::Duration;
 use crate::common::proto::{Link, Relay};
 use crate::common::sys::descriptors::peer_uid;
 
-/// The socket, and a pipe whose closing tells the listener to fork the next keeper.
+/// The socket, and a pipe whose closing tells the listener to fork the next holder.
 #[derive(Default)]
-pub struct Door(Option<(UnixListener, PipeWriter)>);
+pub struct Acceptor(Option<(UnixListener, PipeWriter)>);
 
-impl Door {
+impl Acceptor {
     pub fn new(socket: Option<UnixListener>, is_kept: PipeWriter) -> Self {
         Self(socket.map(|socket| (socket, is_kept)))
     }
 
-    /// `None` once the door is given up. Only the owner is let in.
+    /// `None` once the acceptor is given up. Only the owner is let in.
     pub fn next_caller(&self) -> Option<io::Result<Link>> {
         let owner = Some(rustix::process::geteuid().as_raw());
         let mut callers = self.0.as_ref()?.0.incoming();
@@ -28,7 +28,7 @@ impl Door {
         Some(caller.and_then(|caller| Link::socket(caller.into(), true)))
     }
 
-    pub fn give_up(&mut self) {
+    pub fn release(&mut self) {
         self.0 = None;
     }
 
@@ -42,7 +42,7 @@ impl Door {
         let (index, mut watched) = (others.len(), others);
         watched.extend(self.0.as_ref().map(|(socket, _)| socket.as_fd()));
         if relay.wait(&watched, timeout)?.get(index) == Some(&true) && !relay.link.is_closed() {
-            self.give_up();
+            self.release();
         }
         Ok(())
     }

@@ -18,10 +18,10 @@ pub const VARIABLE: &str = "DUAL_CHAIN";
 /// A manager that changes the call each time round is caught by this count instead.
 const MAX_DEPTH: u32 = 48;
 /// Shells change these on their own.
-const RESTLESS: [&str; 5] = [VARIABLE, "_", "SHLVL", "PWD", "OLDPWD"];
+const VOLATILE_VARIABLES: [&str; 5] = [VARIABLE, "_", "SHLVL", "PWD", "OLDPWD"];
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct Chain {
+pub struct LoopDetector {
     name: String,
     call: u64,
     pid: u32,
@@ -30,7 +30,7 @@ pub struct Chain {
     programs: Vec<PathBuf>,
 }
 
-impl Chain {
+impl LoopDetector {
     /// On return, `programs` holds only those that handed the call back.
     pub fn resume(name: &OsStr, invocation: &Invocation) -> Self {
         let fresh = Self {
@@ -91,7 +91,8 @@ fn fingerprint(invocation: &Invocation) -> u64 {
         hasher.finish()
     };
     // A sum, as shells reorder the environment.
-    let variables = invocation.environment.iter().filter(|(name, _)| !RESTLESS.iter().any(|restless| name == restless));
+    let variables =
+        invocation.environment.iter().filter(|(name, _)| !VOLATILE_VARIABLES.iter().any(|volatile| name == volatile));
     let call = hash(&|hasher| (invocation.arguments(), &invocation.directory).hash(hasher));
     variables.map(|variable| hash(&|hasher| variable.hash(hasher))).fold(call, u64::wrapping_add)
 }

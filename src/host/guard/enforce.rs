@@ -10,7 +10,7 @@ use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Failure, REFUSED, Result, printable};
 use crate::common::sys::terminal::in_foreground;
 use crate::host::config::Config;
-use crate::host::policy::{Class, Decision, Finding, Gate, secrets};
+use crate::host::policy::{Class, Decision, Finding, Verdict, secrets};
 use crate::host::state::audit::{self, Entry};
 
 const SHOWN_WORDS: usize = 24;
@@ -28,9 +28,9 @@ pub fn pass<'a>(
     caller: Caller,
 ) -> Result<Passage<'a>> {
     let Some(finding) = &decision.guard else { return Ok(Passage::Through) };
-    let via = match (caller, &finding.gate) {
+    let via = match (caller, &finding.verdict) {
         (Caller::Allow, _) => "dual allow",
-        (_, Gate::Lifted) => "DUAL_ALLOW",
+        (_, Verdict::Lifted) => "DUAL_ALLOW",
         _ => "shim",
     };
     let record =
@@ -41,7 +41,7 @@ pub fn pass<'a>(
         Err(blocked(invocation, finding, why))
     };
 
-    if finding.gate == Gate::Confirm || finding.gate == Gate::Lifted && caller == Caller::Allow {
+    if finding.verdict == Verdict::Confirm || finding.verdict == Verdict::Lifted && caller == Caller::Allow {
         match ask(&format!("dual: run `{}`? ({}) [y/N] ", shown(invocation, usize::MAX), finding.source())) {
             Some(true) => {}
             Some(false) => {
@@ -51,21 +51,21 @@ pub fn pass<'a>(
             None => return refuse("block", Some("it needs a yes, and there is no terminal to ask on")),
         }
     }
-    match &finding.gate {
-        Gate::Allow => {}
-        Gate::Block => {
+    match &finding.verdict {
+        Verdict::Allow => {}
+        Verdict::Block => {
             let mistaken = super::circumstances::allowed(invocation).find(|word| Class::named(word).is_none());
             let classes = Class::NAMES.join(", ");
             let why = mistaken.map(|word| format!("DUAL_ALLOW has `{word}`, which is not one of {classes}"));
             return refuse("block", why.as_deref());
         }
-        Gate::Confirm => note("confirm"),
+        Verdict::Confirm => note("confirm"),
         // An override is allowed on the record, or not at all.
-        Gate::Lifted => record("override").map_err(|failure| {
+        Verdict::Lifted => record("override").map_err(|failure| {
             blocked(invocation, finding, Some(&failure.message))
                 .hint("a block is lifted only on the record, so make the log writable")
         })?,
-        Gate::Redirect(target) => {
+        Verdict::Redirect(target) => {
             note("redirect");
             return Ok(Passage::To(target));
         }
@@ -78,7 +78,7 @@ pub fn blocked(invocation: &Invocation, finding: &Finding, why: Option<&str>) ->
     let reasons: Vec<&str> = finding.reason.as_deref().into_iter().chain(why).collect();
     let why = if reasons.is_empty() { String::new() } else { format!(": {}", reasons.join("; ")) };
     let hint = match &finding.locked {
-        Some(lock) if finding.gate == Gate::Block => {
+        Some(lock) if finding.verdict == Verdict::Block => {
             format!("the rule is locked at {lock}, so not even `dual allow` lifts it; ask the machine's owner")
         }
         _ => "if this is meant, the machine's owner can run it at a terminal with `dual allow`".into(),

@@ -15,7 +15,7 @@ use crate::common::model::record::{self, Record};
 use crate::common::model::report::{self, Context, Result};
 
 #[derive(Debug, Clone)]
-pub struct Slot {
+pub struct WorkspaceDir {
     /// Also the name of the workspace's container, when dual makes it.
     pub id: String,
     pub directory: PathBuf,
@@ -28,7 +28,7 @@ pub struct Forwarding {
     pub ports: Vec<(u16, u16)>,
 }
 
-impl Slot {
+impl WorkspaceDir {
     pub fn of(home: &Home, workspace: &Path) -> Self {
         let user = rustix::process::geteuid().as_raw().to_le_bytes();
         let hash = digest(&[&user, home.root.as_os_str().as_bytes(), workspace.as_os_str().as_bytes()]);
@@ -66,7 +66,7 @@ impl Slot {
         files::remove(&self.directory.join("record.json"))
     }
 
-    /// Held while the container is made, mended, set up or removed. Also says whether it had to wait.
+    /// Held while the container is made, fixed, set up or removed. Also says whether it had to wait.
     pub fn lock(&self) -> Result<(File, bool)> {
         files::private_directory(&self.shared())?;
         let lock = files::lock_file(&self.directory.join("lock"))?;

@@ -3,12 +3,12 @@
 const HEADER: usize = 8;
 
 #[derive(Default)]
-pub struct Envelope {
+pub struct ExecDemuxer {
     header: Vec<u8>,
     remaining: usize,
 }
 
-impl Envelope {
+impl ExecDemuxer {
     /// Hands each piece of payload to `deliver`, which is told whether it is from stderr.
     pub fn open(&mut self, mut bytes: &[u8], mut deliver: impl FnMut(bool, &[u8])) {
         while !bytes.is_empty() {

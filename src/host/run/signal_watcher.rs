@@ -1,8 +1,8 @@
 //! A second process in the shim's process group, for two things that the shim cannot do alone.
 //!
-//! A signal does not say whether it was sent to one process or to its group; the witness got it
+//! A signal does not say whether it was sent to one process or to its group; the watcher got it
 //! too only if it was the group. And a stopped shim cannot hear that its command was continued or
-//! killed inside the container; the witness hears, and wakes it.
+//! killed inside the container; the watcher hears, and wakes it.
 
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
@@ -18,12 +18,12 @@ use crate::common::sys::{descriptors, process, signals};
 const WAKE_ME: u8 = 254;
 const AWAKE: u8 = 255;
 
-pub struct Witness {
+pub struct SignalWatcher {
     pid: Pid,
     line: UnixStream,
 }
 
-impl Witness {
+impl SignalWatcher {
     pub fn start(link: BorrowedFd<'_>) -> io::Result<Self> {
         let (line, theirs) = UnixStream::pair()?;
         line.set_read_timeout(Some(Duration::from_secs(1)))?;
@@ -48,7 +48,7 @@ impl Witness {
     }
 }
 
-impl Drop for Witness {
+impl Drop for SignalWatcher {
     fn drop(&mut self) {
         signals::send(self.pid.as_raw_pid(), libc::SIGKILL);
         let _ = waitpid(Some(self.pid), WaitOptions::empty());
