@@ -34,9 +34,8 @@ build_supervisor() {
 }
 
 if [ "$(uname -s)" = Linux ]; then
-    # With no loader to run and nothing to relocate, a shim starts sooner. Not every linker takes the script.
-    static() { build -- -C target-feature=+crt-static -C relocation-model=static "$@"; }
-    static -C link-arg=-Tsrc/rare-code.ld || static || {
+    # With no loader to run and nothing to relocate, a shim starts sooner.
+    build -- -C target-feature=+crt-static -C relocation-model=static || {
         say "the static build failed, as it does without a static libc (glibc-static); building a dynamic one"
         build
     }

@@ -5,7 +5,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::sync::atomic::{AtomicI32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicI32, Ordering};
 use std::{mem, ptr};
 
 use libc::c_int;
@@ -53,13 +53,8 @@ pub struct Dispositions {
 
 impl Dispositions {
     pub fn adopt(&self) {
-        let changed = CHANGED.load(Ordering::Relaxed);
         for signal in 1..=LAST {
-            if self.ignored.contains(&LinuxSignal::of(signal)) {
-                sigaction(signal, Some(&action(libc::SIG_IGN)));
-            } else if changed & bit(signal) != 0 {
-                sigaction(signal, Some(&action(libc::SIG_DFL)));
-            }
+            handle(signal, if self.ignored.contains(&LinuxSignal::of(signal)) { libc::SIG_IGN } else { libc::SIG_DFL });
         }
         change_mask(libc::SIG_SETMASK, &set_of(self.blocked.iter().map(|signal| signal.native())));
     }
@@ -68,14 +63,6 @@ impl Dispositions {
 /// Gives every signal its default, whatever this process inherited.
 pub fn reset_all() {
     Dispositions::default().adopt();
-    CHANGED.store(0, Ordering::Relaxed);
-}
-
-/// The signals that may not have their default, so that starting a command need not reset all 64.
-static CHANGED: AtomicU64 = AtomicU64::new(u64::MAX);
-
-fn bit(signal: c_int) -> u64 {
-    1_u64.wrapping_shl((signal as u32).wrapping_sub(1))
 }
 
 /// The signals that a shim can catch and that are meant for the command, not about the shim.
@@ -221,7 +208,6 @@ pub fn die_by(signal: c_int) {
 }
 
 fn handle(signal: c_int, handler: libc::sighandler_t) -> libc::sigaction {
-    CHANGED.fetch_or(bit(signal), Ordering::Relaxed);
     sigaction(signal, Some(&action(handler)))
 }
 

@@ -104,8 +104,6 @@ impl<'a> CreatePlan<'a> {
         let started = self.upload_account_files(&id, &volumes).and_then(|()| ensure::start(self.engine, &id));
         if started.is_err() {
             let _ = self.engine.remove_container(&id, Volumes::Keep);
-        } else if self.spec.kind == Kind::HostImage && self.facts.stores_on_fuse {
-            host_image::quicken_lookups(self.engine, &id, &self.account);
         }
         started
     }

@@ -288,7 +288,7 @@ pub fn dial_supervisor(dir: &WorkspaceDir) -> io::Result<UnixStream> {
 /// Steps down to `stream` if the socket never answers.
 fn await_listener(engine: &Engine, record: &mut Record, dir: &WorkspaceDir, bundle: &Bundle) -> Result<()> {
     if record.spec.init.as_ref() != Some(&bundle.id) && dial_supervisor(dir).is_err() {
-        engine.exec_detached(&record.id, None, listener_command(&bundle.command()))?;
+        engine.exec_detached(&record.id, listener_command(&bundle.command()))?;
     }
     let (started, mut pause) = (Instant::now(), Duration::from_millis(1));
     while let Err(error) = dial_supervisor(dir) {

@@ -19,7 +19,6 @@ pub struct Facts {
     pub architecture: String,
     pub users: Users,
     pub has_selinux: bool,
-    pub stores_on_fuse: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -44,7 +43,6 @@ struct Info {
     architecture: String,
     security_options: Option<Vec<String>>,
     rootless: bool,
-    driver: String,
 }
 
 impl Engine {
@@ -80,7 +78,6 @@ impl Facts {
                 _ => Users::Same,
             },
             has_selinux: has("name=selinux"),
-            stores_on_fuse: info.driver == "fuse-overlayfs",
         }
     }
 }

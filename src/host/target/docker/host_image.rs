@@ -9,7 +9,6 @@ use super::Engine;
 use super::archive::Archive;
 use crate::common::model::report::Result;
 use crate::host::state::sha256;
-use crate::host::workspace::account::Account;
 
 const SYSTEM: [&str; 15] = [
     "/usr",
@@ -33,12 +32,10 @@ pub fn directories() -> impl Iterator<Item = &'static Path> {
     SYSTEM.into_iter().map(Path::new).filter(|path| path.is_dir() && !is_link_within(path))
 }
 
-/// As `/bin` is on most systems. It goes into the image as the link that it is. `/lib` and its kin
-/// are mounted all the same: the loader opens every library through them, and on fuse-overlayfs each
-/// reading of a link is a trip to the engine's daemon.
+/// As `/bin` is on most systems. It goes into the image as the link that it is.
 fn is_link_within(path: &Path) -> bool {
     let leads_within = || path.canonicalize().is_ok_and(|real| SYSTEM.iter().any(|system| real.starts_with(system)));
-    path.is_symlink() && !path.to_string_lossy().starts_with("/lib") && leads_within()
+    path.is_symlink() && leads_within()
 }
 
 fn contents() -> Result<Vec<u8>> {
@@ -48,10 +45,6 @@ fn contents() -> Result<Vec<u8>> {
     }
     for link in SYSTEM.into_iter().map(Path::new).filter(|path| is_link_within(path)) {
         archive.symlink(link, &link.read_link().unwrap_or_default())?;
-    }
-    // A library that looks for its data from its own place in /lib now takes / for its prefix.
-    for name in ["share", "libexec", "include"] {
-        archive.symlink(name, &Path::new("usr").join(name))?;
     }
     archive.finish()
 }
@@ -66,11 +59,3 @@ pub fn import(engine: &Engine) -> Result<()> {
     engine.call("make the `host` image", progress.try_for_each(|_| async { Ok(()) }))
 }
 
-/// On fuse-overlayfs, each path that an ordinary user opens costs a trip to the daemon, to ask for
-/// the ACL of `/`. The kernel does not ask when the directory's group has no rights. It is only slower
-/// if this fails.
-pub fn quicken_lookups(engine: &Engine, container: &str, account: &Account) {
-    if ![account.uid, account.gid].iter().chain(&account.groups).any(|&id| id == 0) {
-        let _ = engine.exec_detached(container, Some("0:0"), ["chmod", "g=", "/"].map(String::from).into());
-    }
-}
