@@ -9,15 +9,15 @@ use std::os::unix::net::UnixListener;
 use std::time::Duration;
 
 use crate::common::proto::{Link, Relay};
-use crate::common::sys::descriptors::peer_uid;
+use crate::common::sys::descriptors::{Holder, peer_uid};
 
 /// The socket, and a pipe whose closing tells the listener to fork the next holder.
 #[derive(Default)]
 pub struct Acceptor(Option<(UnixListener, PipeWriter)>);
 
 impl Acceptor {
-    pub fn new(socket: Option<UnixListener>, is_kept: PipeWriter) -> Self {
-        Self(socket.map(|socket| (socket, is_kept)))
+    pub fn new(socket: UnixListener, is_held: PipeWriter) -> Self {
+        Self(Some((socket, is_held)))
     }
 
     /// `None` once the acceptor is given up. Only the owner is let in.
@@ -45,5 +45,11 @@ impl Acceptor {
             self.release();
         }
         Ok(())
+    }
+}
+
+impl Holder for Acceptor {
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        self.0.iter().flat_map(|(socket, is_held)| [socket.as_fd(), is_held.as_fd()]).collect()
     }
 }

@@ -20,9 +20,9 @@ use crate::common::sys::signals::{self, SignalPipe};
 const RETRY: Duration = Duration::from_millis(100);
 
 pub fn listen(socket: &Path) -> io::Result<()> {
-    let mut signal_pipe = Some(SignalPipe::new([libc::SIGCHLD, libc::SIGTERM])?);
+    let signal_pipe = SignalPipe::new([libc::SIGCHLD, libc::SIGTERM])?;
     // A folder shared with a virtual machine may not take sockets. PID 1 still has its other job.
-    let mut listener = match bind(socket) {
+    let listener = match bind(socket) {
         Err(_) if std::process::id() == 1 => None,
         bound => Some(bound?),
     };
@@ -30,31 +30,29 @@ pub fn listen(socket: &Path) -> io::Result<()> {
     // Closes when the session that keeps the acceptor gives it up, or dies.
     let mut holder: Option<PipeReader> = None;
     loop {
-        if listener.is_some()
-            && holder.is_none()
-            && let Ok((reader, writer)) = io::pipe()
+        if let Some(listener) = listener.as_ref().filter(|_| holder.is_none())
+            && let (Ok(socket), Ok((reader, writer))) = (listener.try_clone(), io::pipe())
         {
-            // What the child takes, it takes from its own copy.
-            let forked = process::fork(|| {
-                signal_pipe = None;
-                i32::from(session::serve(None, Acceptor::new(listener.take(), writer)).is_err())
+            let forked = process::fork_with(Acceptor::new(socket, writer), |acceptor| {
+                signals::reset_all();
+                i32::from(session::serve(None, acceptor).is_err())
             });
             holder = forked.is_ok().then_some(reader);
             sessions.extend(forked);
         }
-        let watched = signal_pipe.iter().map(AsFd::as_fd).chain(holder.as_ref().map(AsFd::as_fd));
+        let watched = [signal_pipe.as_fd()].into_iter().chain(holder.as_ref().map(AsFd::as_fd));
         let watched: Vec<(BorrowedFd<'_>, Interest)> = watched.map(|descriptor| (descriptor, Interest::Read)).collect();
         if poll::wait(&watched, (listener.is_some() && holder.is_none()).then_some(RETRY))?.get(1) == Some(&true) {
             holder = None;
         }
-        if signal_pipe.iter().any(|signal_pipe| signal_pipe.caught().contains(&libc::SIGTERM)) {
+        if signal_pipe.caught().contains(&libc::SIGTERM) {
             return Ok(());
         }
         while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
             if sessions.contains(&pid) && status.signaled() {
                 // The session was killed, so its shim has ended. Its command must not live on.
-                let left = processes::all().into_iter().filter(|process| process.session == pid.as_raw_pid());
-                left.for_each(|process| signals::send(-process.group, libc::SIGKILL));
+                let left = processes::all().filter(|process| process.session == pid.as_raw_pid());
+                left.for_each(|process| signals::send(-process.pgrp, libc::SIGKILL));
             }
             sessions.retain(|&session| session != pid);
         }

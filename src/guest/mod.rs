@@ -22,7 +22,8 @@ use std::path::Path;
 use crate::common::model::observation;
 use crate::common::model::report::{self, Context, Failure, Result};
 use crate::common::proto::{Link, SUPERVISE};
-use crate::common::sys::{descriptors, limits, signals};
+use crate::common::sys::descriptors::Inherited;
+use crate::common::sys::{limits, signals};
 
 pub fn main(arguments: &[OsString]) -> Result<()> {
     signals::reset_all();
@@ -41,6 +42,6 @@ pub fn main(arguments: &[OsString]) -> Result<()> {
 
 fn on_stdio() -> io::Result<Link> {
     let link = Link::pipes(io::stdin().as_fd().try_clone_to_owned()?, io::stdout().as_fd().try_clone_to_owned()?)?;
-    descriptors::release(&[rustix::stdio::stdin(), rustix::stdio::stdout()]);
+    Inherited::release([Inherited::STDIN, Inherited::STDOUT]);
     Ok(link)
 }

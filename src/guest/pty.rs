@@ -4,9 +4,10 @@
 //! the shell, and `cmd | less` works. A command wants it once it changes the modes or reads.
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
+use procfs_core::process::Stat;
 use rustix::fs::{Mode, OFlags, open};
 use rustix::io::Errno;
 use rustix::process::{Pid, getpgrp, ioctl_tiocsctty};
@@ -67,7 +68,12 @@ impl Pty {
         Ok(open(ptsname(&self.master, Vec::new())?, OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty())?)
     }
 
-    pub fn give_to(&self, group: Pid) {
+    /// The terminal, if the command is to start in its foreground.
+    pub fn foreground(&self) -> Option<BorrowedFd<'_>> {
+        self.in_foreground.then(|| self.slave.as_fd())
+    }
+
+    fn give_to(&self, group: Pid) {
         let _ = tcsetpgrp(&self.slave, group);
     }
 
@@ -116,10 +122,10 @@ impl Pty {
         let has_sleeper = rustix::io::read(&self.slave, &mut [0_u8; 0]) == Err(Errno::AGAIN);
         // In the background such a process would get an error, not a stop.
         let is_deaf =
-            |process: &processes::Process| process.group == group.as_raw_pid() && process.is_deaf_to(libc::SIGTTIN);
+            |process: Stat| process.pgrp == group.as_raw_pid() && processes::is_deaf_to(&process, libc::SIGTTIN);
         let would_echo = modes.local_modes & (LocalModes::ICANON | LocalModes::ECHO) == LocalModes::ECHO;
         self.keyboard = Keyboard::Probing(group, Instant::now() + PROBE);
-        if has_sleeper || would_echo || processes::all().iter().any(is_deaf) {
+        if has_sleeper || would_echo || processes::all().any(is_deaf) {
             return self.grant();
         }
         // End of file makes the terminal readable, and is not echoed.
@@ -151,7 +157,7 @@ impl Pty {
                 return None;
             }
             // The reader may be a child whose parent was not stopped with it.
-            match processes::all().iter().any(|process| process.group == group.as_raw_pid() && process.is_stopped) {
+            match processes::all().any(|process| process.pgrp == group.as_raw_pid() && process.state == 'T') {
                 true => self.grant(),
                 false => drop(self.end_probe()),
             }

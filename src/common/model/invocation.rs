@@ -5,6 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::common::model::report::{Failure, Result};
+use crate::common::sys::limits;
 
 #[derive(Debug, Clone, Default)]
 pub struct Invocation {
@@ -13,6 +14,7 @@ pub struct Invocation {
     pub environment: Vec<(OsString, OsString)>,
     /// The physical directory; `None` when it has been deleted.
     pub directory: Option<PathBuf>,
+    pub umask: u16,
 }
 
 impl Invocation {
@@ -20,7 +22,12 @@ impl Invocation {
         if argv.is_empty() {
             argv.push("dual".into());
         }
-        Self { argv, environment: std::env::vars_os().collect(), directory: std::env::current_dir().ok() }
+        Self {
+            argv,
+            environment: std::env::vars_os().collect(),
+            directory: std::env::current_dir().ok(),
+            umask: limits::umask(),
+        }
     }
 
     /// Another command, called in the same circumstances.

@@ -2,11 +2,11 @@
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
+use bytes::{Buf, BytesMut};
 use rustix::fs::{FileType, Mode, OFlags, fcntl_getfl, fstat, open};
 use rustix::io::Errno;
 use rustix::termios::{OutputModes, tcgetattr};
 
-use super::queue::Queue;
 use crate::common::sys::poll::{self, Interest};
 
 /// How much may be on its way on one channel. It bounds memory when a reader stalls.
@@ -106,7 +106,7 @@ pub struct Source {
 
 pub struct Sink {
     pub end: End,
-    queue: Queue,
+    queue: BytesMut,
     /// Written, but not yet credited to the sender.
     pub owed: usize,
     pub at_end_of_file: bool,
@@ -120,26 +120,27 @@ impl Source {
 
 impl Sink {
     pub fn new(end: End) -> Self {
-        Self { end, queue: Queue::default(), owed: 0, at_end_of_file: false }
+        Self { end, queue: BytesMut::new(), owed: 0, at_end_of_file: false }
     }
 
     pub fn accept(&mut self, bytes: &[u8]) -> Result<(), Errno> {
         let stripped = self.end.without_doubled_returns(bytes);
         let kept = stripped.as_deref().unwrap_or(bytes);
         let written = if self.backlog() == 0 { self.end.write(kept)? } else { 0 };
-        self.queue.push(&kept[written..]);
+        self.queue.extend_from_slice(&kept[written..]);
         self.owed += bytes.len() - kept.len() + written;
         Ok(())
     }
 
     pub fn flush(&mut self) -> Result<(), Errno> {
-        let written = self.end.write(self.queue.bytes())?;
-        self.owed += self.queue.consume(written).len();
+        let written = self.end.write(&self.queue)?;
+        self.queue.advance(written);
+        self.owed += written;
         Ok(())
     }
 
     pub fn backlog(&self) -> usize {
-        self.queue.bytes().len()
+        self.queue.len()
     }
 
     pub fn finish(self) {

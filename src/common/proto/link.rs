@@ -7,14 +7,15 @@ use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
+use bytes::{Buf, Bytes, BytesMut};
 use rustix::buffer::spare_capacity;
 use rustix::io::{Errno, FdFlags, fcntl_setfd, ioctl_fionbio};
 use rustix::net::{
     self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
 };
 
-use super::queue::Queue;
 use super::{ExecDemuxer, Message};
+use crate::common::sys::descriptors;
 use crate::common::sys::poll::{self, Interest};
 
 /// Above the most that Linux takes as arguments and environment together.
@@ -31,8 +32,8 @@ pub struct Link {
     /// `None` for a socket, which is both.
     writer: Option<OwnedFd>,
     wrapped: Option<Wrapped>,
-    inbox: Queue,
-    outbox: Queue,
+    inbox: BytesMut,
+    outbox: BytesMut,
     /// How much of the outbox was queued since the last flush.
     fresh: usize,
     /// `Some` while descriptors may arrive.
@@ -51,18 +52,18 @@ struct Wrapped {
 }
 
 impl Wrapped {
-    fn unwrap_into(&mut self, inbox: &mut Queue) {
+    fn unwrap_into(&mut self, inbox: &mut BytesMut) {
         self.demuxer.open(&self.buffer, |is_stderr, piece| match is_stderr {
             true => self.startup_stderr.extend(piece.iter().take(1024_usize.saturating_sub(self.startup_stderr.len()))),
-            false => inbox.push(piece),
+            false => inbox.extend_from_slice(piece),
         });
         self.buffer.clear();
     }
 }
 
-pub enum Frame<'a> {
+pub enum Frame {
     Message(Message),
-    Bytes(u32, &'a [u8]),
+    Bytes(u32, Bytes),
 }
 
 impl Link {
@@ -73,8 +74,8 @@ impl Link {
             reader: socket,
             writer: None,
             wrapped: None,
-            inbox: Queue::default(),
-            outbox: Queue::default(),
+            inbox: BytesMut::new(),
+            outbox: BytesMut::new(),
             fresh: 0,
             received: takes_descriptors.then(Vec::new),
             read_size: READ_SIZES.0,
@@ -104,13 +105,14 @@ impl Link {
     pub fn send_ahead(&mut self, message: &Message) {
         let overtaken = self.fresh;
         self.send(message);
-        self.outbox.tail(self.fresh).rotate_left(overtaken);
+        let start = self.outbox.len() - self.fresh;
+        self.outbox[start..].rotate_left(overtaken);
     }
 
     pub fn send_bytes(&mut self, channel: u32, bytes: &[u8]) {
-        self.outbox.push(&(bytes.len() as u32).to_le_bytes());
-        self.outbox.push(&channel.to_le_bytes());
-        self.outbox.push(bytes);
+        self.outbox.extend_from_slice(&(bytes.len() as u32).to_le_bytes());
+        self.outbox.extend_from_slice(&channel.to_le_bytes());
+        self.outbox.extend_from_slice(bytes);
         self.fresh += HEADER + bytes.len();
     }
 
@@ -126,15 +128,14 @@ impl Link {
             let mut rights = SendAncillaryBuffer::new(&mut space);
             rights.push(SendAncillaryMessage::ScmRights(batch));
             let sent = loop {
-                match net::sendmsg(&self.reader, &[IoSlice::new(self.outbox.bytes())], &mut rights, SendFlags::empty())
-                {
+                match net::sendmsg(&self.reader, &[IoSlice::new(&self.outbox)], &mut rights, SendFlags::empty()) {
                     Err(Errno::AGAIN | Errno::INTR) => {
                         drop(poll::wait(&[(self.reader.as_fd(), Interest::Write)], None)?)
                     }
                     sent => break sent?,
                 }
             };
-            self.outbox.consume(sent);
+            self.outbox.advance(sent);
             self.flush();
         }
         Ok(())
@@ -146,18 +147,19 @@ impl Link {
     }
 
     /// The next whole frame of those read so far.
-    pub fn frame(&mut self) -> io::Result<Option<Frame<'_>>> {
-        let Some(&[a, b, c, d, e, f, g, h]) = self.inbox.bytes().first_chunk::<HEADER>() else { return Ok(None) };
+    pub fn frame(&mut self) -> io::Result<Option<Frame>> {
+        let Some(&[a, b, c, d, e, f, g, h]) = self.inbox.first_chunk::<HEADER>() else { return Ok(None) };
         let (length, channel) = (u32::from_le_bytes([a, b, c, d]) as usize, u32::from_le_bytes([e, f, g, h]));
         if length > MAX_BODY {
             return Err(io::Error::other("a frame is over the size limit"));
         }
-        if self.inbox.bytes().len() < HEADER + length {
+        if self.inbox.len() < HEADER + length {
             return Ok(None);
         }
-        let body = &self.inbox.consume(HEADER + length)[HEADER..];
+        self.inbox.advance(HEADER);
+        let body = self.inbox.split_to(length).freeze();
         Ok(Some(match channel {
-            CONTROL => Frame::Message(postcard::from_bytes(body).map_err(io::Error::other)?),
+            CONTROL => Frame::Message(postcard::from_bytes(&body).map_err(io::Error::other)?),
             _ => Frame::Bytes(channel, body),
         }))
     }
@@ -172,7 +174,7 @@ impl Link {
                 read
             }
             (None, Some(received)) => receive(self.reader.as_fd(), &mut self.inbox, received),
-            (None, None) => rustix::io::read(&self.reader, spare_capacity(self.inbox.with_room(self.read_size))),
+            (None, None) => descriptors::read_more(self.reader.as_fd(), &mut self.inbox, self.read_size),
         };
         if read.is_ok_and(|count| count >= self.read_size) {
             self.read_size = (self.read_size * 2).min(READ_SIZES.1);
@@ -184,22 +186,22 @@ impl Link {
     pub fn flush(&mut self) {
         self.fresh = 0;
         while self.backlog() > 0 {
-            match rustix::io::write(self.writer(), self.outbox.bytes()) {
-                Ok(count) => drop(self.outbox.consume(count)),
+            match rustix::io::write(self.writer(), &self.outbox) {
+                Ok(count) => self.outbox.advance(count),
                 Err(Errno::AGAIN | Errno::INTR) => return,
                 // The other side's last words may still be unread, so only reading closes the link.
-                Err(_) => self.outbox = Queue::default(),
+                Err(_) => self.outbox = BytesMut::new(),
             }
         }
     }
 
     pub fn backlog(&self) -> usize {
-        self.outbox.bytes().len()
+        self.outbox.len()
     }
 
     /// Whether more has been read than was taken as frames.
     pub fn has_unread(&self) -> bool {
-        !self.inbox.bytes().is_empty()
+        !self.inbox.is_empty()
     }
 
     /// Whether this is the inner end of a docker exec.
@@ -222,16 +224,16 @@ impl Link {
     /// What a docker exec printed in place of a greeting.
     pub fn startup_stderr(&self) -> String {
         let stderr = self.wrapped.as_ref().map_or(&[][..], |wrapped| &wrapped.startup_stderr);
-        String::from_utf8_lossy(&[self.inbox.bytes(), stderr].concat()).trim().into()
+        String::from_utf8_lossy(&[&self.inbox[..], stderr].concat()).trim().into()
     }
 }
 
-fn receive(socket: BorrowedFd<'_>, inbox: &mut Queue, received: &mut Vec<OwnedFd>) -> Result<usize, Errno> {
+fn receive(socket: BorrowedFd<'_>, inbox: &mut BytesMut, received: &mut Vec<OwnedFd>) -> Result<usize, Errno> {
     let mut bytes = [0; 16 << 10];
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(DESCRIPTORS_AT_ONCE))];
     let mut rights = RecvAncillaryBuffer::new(&mut space);
     let count = net::recvmsg(socket, &mut [IoSliceMut::new(&mut bytes)], &mut rights, RecvFlags::empty())?.bytes;
-    inbox.push(&bytes[..count]);
+    inbox.extend_from_slice(&bytes[..count]);
     for message in rights.drain() {
         if let RecvAncillaryMessage::ScmRights(descriptors) = message {
             for descriptor in descriptors {

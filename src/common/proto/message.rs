@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::common::sys::limits::Limits;
 use crate::common::sys::signals::{Dispositions, LinuxSignal};
+pub use crate::common::sys::spawn::Refusal;
 use crate::common::sys::terminal::{Modes, Size};
 
 pub const VERSION: u32 = 2;
@@ -115,15 +116,6 @@ pub struct KeyMode {
     pub signals: bool,
     /// Turn line feeds into CR LF, which others that write to the terminal rely on.
     pub newlines: bool,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Refusal {
-    NotFound,
-    NotRunnable(String),
-    /// Missing, or another directory of that name.
-    Directory,
-    Failed(String),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

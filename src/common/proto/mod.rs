@@ -7,7 +7,6 @@ mod channel;
 mod demuxer;
 mod link;
 mod message;
-mod queue;
 mod relay;
 #[cfg(test)]
 mod tests;

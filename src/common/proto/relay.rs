@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use rustix::buffer::spare_capacity;
@@ -12,7 +12,7 @@ use rustix::io::Errno;
 use super::channel::{End, Sink, Source, WINDOW};
 use super::link::{Frame, Link};
 use super::{FIRST_CONNECTION, Message, TERMINAL};
-use crate::common::sys::descriptors;
+use crate::common::sys::descriptors::{self, Holder};
 use crate::common::sys::poll::{self, Interest};
 
 const CHUNK: usize = 256 << 10;
@@ -123,11 +123,6 @@ impl Relay {
         !self.sinks.is_empty()
     }
 
-    pub fn descriptors(&self) -> Vec<RawFd> {
-        let ends = self.sinks.values().map(|sink| sink.end.as_fd());
-        ends.chain([self.link.reader()]).map(|descriptor| descriptor.as_raw_fd()).collect()
-    }
-
     /// Sends all that the command has written so far, with or without credit, so that it arrives
     /// ahead of the message that says that it stopped or ended.
     pub fn drain(&mut self) {
@@ -147,7 +142,7 @@ impl Relay {
                     if sink.backlog() + bytes.len() > WINDOW + PIPE_CAPACITY + CHUNK {
                         return Err(io::Error::other("the other side sent more than it had credit for"));
                     }
-                    let (outcome, count) = (sink.accept(bytes), bytes.len());
+                    let (outcome, count) = (sink.accept(&bytes), bytes.len());
                     self.count(count);
                     self.settle(channel, outcome);
                 }
@@ -263,5 +258,12 @@ impl Relay {
             let bytes = std::mem::take(&mut sink.owed) as u32;
             self.send(&Message::Credit { channel, bytes });
         }
+    }
+}
+
+impl Holder for Relay {
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        let ends = self.sources.values().map(|source| &source.end).chain(self.sinks.values().map(|sink| &sink.end));
+        ends.map(AsFd::as_fd).chain([self.link.reader(), self.link.writer()]).collect()
     }
 }

@@ -3,10 +3,11 @@
 use std::ffi::CString;
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
 use std::path::Path;
 
-use rustix::io::fcntl_dupfd_cloexec;
+use bytes::BytesMut;
+use rustix::io::Errno;
 
 const LISTING: &str = if cfg!(target_os = "linux") { "/proc/self/fd" } else { "/dev/fd" };
 
@@ -36,55 +37,71 @@ pub fn new_fifo(path: &Path) -> io::Result<File> {
     File::options().read(true).write(true).open(path)
 }
 
-/// What the caller gave us: all that dual opens itself is close-on-exec.
-pub fn inherited() -> Vec<BorrowedFd<'static>> {
-    let given = open_numbers().into_iter().filter(|&number| flags(number) == Some(0));
-    // SAFETY: each is open, and stays so: `release` replaces a descriptor but never closes one.
-    given.map(|number| unsafe { BorrowedFd::borrow_raw(number) }).collect()
-}
+/// A descriptor that the process was started with. Nothing owns it, and it is never closed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Inherited(RawFd);
 
-/// Lets go of what inherited descriptors refer to, so that the far end of a pipe can see it close.
-pub fn release(given: &[BorrowedFd<'static>]) {
-    let Ok(filler) = null() else { return };
-    for descriptor in given {
-        // SAFETY: the number stays open, and no `OwnedFd` has it.
-        unsafe { libc::dup2(filler.as_raw_fd(), descriptor.as_raw_fd()) };
+impl Inherited {
+    pub const STDIN: Self = Self(0);
+    pub const STDOUT: Self = Self(1);
+    pub const STDERR: Self = Self(2);
+
+    /// What the caller gave us: all that dual opens itself is close-on-exec.
+    pub fn all() -> Vec<Self> {
+        open_numbers().into_iter().filter(|&number| flags(number) == Some(0)).map(Self).collect()
+    }
+
+    pub fn number(self) -> RawFd {
+        self.0
+    }
+
+    /// Lets go of what they refer to, so that the far end of a pipe can see it close.
+    pub fn release(all: impl IntoIterator<Item = Self>) {
+        let Ok(filler) = null() else { return };
+        for descriptor in all {
+            // SAFETY: the number stays open, and no `OwnedFd` has it.
+            unsafe { libc::dup2(filler.as_raw_fd(), descriptor.0) };
+        }
     }
 }
 
-/// For a forked child that lives on: it must not hold the parent's pipes and locks.
-pub fn release_all_but(kept: &[RawFd]) {
+impl AsFd for Inherited {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        // SAFETY: it was open when it was listed, or `plug_stdio` opened it, and `release` does not close it.
+        unsafe { BorrowedFd::borrow_raw(self.0) }
+    }
+}
+
+/// What a child of `process::fork_with` takes along.
+pub trait Holder {
+    /// Any other that it holds leads to /dev/null in the child.
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>>;
+}
+
+/// # Safety
+///
+/// The other descriptors' owners must not expect their files again. The numbers stay open.
+pub(super) unsafe fn release_all_but(kept: &[BorrowedFd<'_>]) {
     let Ok(filler) = null() else { return };
-    for number in open_numbers() {
-        if !kept.contains(&number) && number != filler.as_raw_fd() && flags(number).is_some() {
-            // SAFETY: the number stays open, so whatever owns it may still use and close it.
-            unsafe {
-                libc::dup2(filler.as_raw_fd(), number);
-                if number > 2 {
-                    libc::fcntl(number, libc::F_SETFD, libc::FD_CLOEXEC);
-                }
+    let is_kept = |number: RawFd| number == filler.as_raw_fd() || kept.iter().any(|kept| kept.as_raw_fd() == number);
+    for number in open_numbers().into_iter().filter(|&number| !is_kept(number) && flags(number).is_some()) {
+        // SAFETY: the caller gives up what had this number.
+        unsafe {
+            libc::dup2(filler.as_raw_fd(), number);
+            if number > 2 {
+                libc::fcntl(number, libc::F_SETFD, libc::FD_CLOEXEC);
             }
         }
     }
 }
 
-/// For a child about to exec: puts each descriptor at its number, and lets no other
-/// standard one through.
-pub fn arrange(wanted: &[(RawFd, OwnedFd)]) -> io::Result<()> {
-    let above = wanted.iter().map(|(number, _)| number.saturating_add(1)).fold(3, RawFd::max);
-    let parked = wanted.iter().map(|(number, source)| Ok((*number, fcntl_dupfd_cloexec(source, above)?)));
-    let parked: Vec<(RawFd, OwnedFd)> = parked.collect::<io::Result<_>>()?;
-    for number in 0..3 {
-        // SAFETY: only sets a flag.
-        unsafe { libc::fcntl(number, libc::F_SETFD, libc::FD_CLOEXEC) };
-    }
-    for (number, source) in parked {
-        // SAFETY: the child uses nothing that this may replace; it goes on only to exec or exit.
-        if unsafe { libc::dup2(source.as_raw_fd(), number) } < 0 {
-            return Err(io::Error::last_os_error());
-        }
-    }
-    Ok(())
+/// Reads once, onto the end of the buffer, after making that much room.
+pub fn read_more(from: BorrowedFd<'_>, buffer: &mut BytesMut, room: usize) -> Result<usize, Errno> {
+    buffer.reserve(room);
+    let count = rustix::io::read(from, buffer.spare_capacity_mut())?.0.len();
+    // SAFETY: the read has filled that many of the spare bytes.
+    unsafe { buffer.set_len(buffer.len() + count) };
+    Ok(count)
 }
 
 /// Gives a pipe more room, so that its two sides take turns less often. Anything else is left as it is.

@@ -40,12 +40,10 @@ pub struct Limits {
 }
 
 impl Limits {
-    pub fn current() -> Self {
-        let umask = process::umask(Mode::empty());
-        process::umask(umask);
+    pub fn current(umask: u16) -> Self {
         let limits = RESOURCES.iter().map(|&resource| process::getrlimit(resource));
         Self {
-            umask: umask.bits() as _,
+            umask,
             niceness: process::getpriority_process(None).unwrap_or(0),
             resources: limits.map(|limit| (limit.current, limit.maximum)).collect(),
         }
@@ -61,6 +59,13 @@ impl Limits {
             let _ = process::setrlimit(resource, Rlimit { current: capped(soft), maximum: capped(hard) });
         }
     }
+}
+
+/// Reading it means changing it for a moment, so it is read once, as the process starts.
+pub fn umask() -> u16 {
+    let umask = process::umask(Mode::empty());
+    process::umask(umask);
+    umask.bits() as _
 }
 
 /// Lets this process hold as many descriptors as it is allowed to.

@@ -1,6 +1,6 @@
 //! The operating system: signals, descriptors, terminals and processes. All `unsafe` is here.
 //!
-//! Only `plain` and the hook start threads, and neither forks. So a forked child may allocate.
+//! No safe function here asks anything of its caller: each checks what it rests on, or owns it.
 #![allow(unsafe_code)]
 
 pub mod descriptors;
@@ -9,6 +9,7 @@ pub mod loader;
 pub mod poll;
 pub mod process;
 pub mod signals;
+pub mod spawn;
 pub mod terminal;
 
 /// Defines the C `main`. Rust's own start-up would ignore SIGPIPE and reopen closed standard

@@ -8,9 +8,16 @@ use std::{io, ptr};
 
 use rustix::process::Pid;
 
-/// Runs `child` in a forked process, which exits with the code it returns.
+use super::descriptors::{self, Holder};
+use super::signals;
+
+/// Runs `child` in a forked process, which exits with the code it returns. A process with other
+/// threads is refused: their locks would stay locked in the child.
 pub fn fork(child: impl FnOnce() -> i32) -> io::Result<Pid> {
-    // SAFETY: the process has one thread here (see the module above), so the child's state is whole.
+    if num_threads::is_single_threaded() != Some(true) {
+        return Err(io::Error::other("cannot fork a process that may have other threads"));
+    }
+    // SAFETY: this is the only thread, so the child's state is whole.
     match unsafe { libc::fork() } {
         0 => {
             // A panic must not unwind into the parent's half of the program.
@@ -22,34 +29,22 @@ pub fn fork(child: impl FnOnce() -> i32) -> io::Result<Pid> {
     }
 }
 
-/// Runs `child`, which is to exec, in a new process that borrows this one's memory, while this one
-/// waits. That spares fork's copying and its page faults. Returns what `child` returned, if it did.
-///
-/// Signals must be blocked, so that no handler of ours runs in the child. What it holds at exec leaks.
-#[cfg(target_os = "linux")]
-pub fn vfork<T>(child: &dyn Fn() -> T) -> io::Result<(Pid, Option<T>)> {
-    type Shared<'a, T> = (&'a dyn Fn() -> T, Option<T>);
-    extern "C" fn enter<T>(shared: *mut libc::c_void) -> libc::c_int {
-        // SAFETY: it points to `shared` below, which the suspended parent is not using.
-        let (child, returned) = unsafe { &mut *shared.cast::<Shared<'_, T>>() };
-        *returned = Some(child());
-        1
-    }
-
-    let mut shared: Shared<'_, T> = (child, None);
-    let mut stack: Vec<u128> = Vec::with_capacity(7 << 10);
-    let (top, flags) =
-        (stack.spare_capacity_mut().as_mut_ptr_range().end, libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD);
-    // SAFETY: the child has a stack of its own, aligned and 112 KiB deep. This process has one thread, which
-    // does not run until the child has left its memory, so the child may even use the allocator.
-    let pid = unsafe { libc::clone(enter::<T>, top.cast(), flags, (&raw mut shared).cast()) };
-    Ok((Pid::from_raw(pid.max(0)).ok_or_else(io::Error::last_os_error)?, shared.1))
+/// As `fork`, for a child that lives on and must not hold the parent's pipes and locks. It gets
+/// `state` and nothing else: `main` cannot capture, so no other owner of a descriptor is in its reach.
+pub fn fork_with<T: Holder + 'static>(state: T, main: fn(T) -> i32) -> io::Result<Pid> {
+    fork(move || {
+        signals::forget_pipe();
+        // SAFETY: the child never returns to the frames that own the other descriptors.
+        unsafe { descriptors::release_all_but(&state.descriptors()) };
+        main(state)
+    })
 }
 
-/// Only the supervisor does this, and a container is always Linux.
-#[cfg(not(target_os = "linux"))]
-pub fn vfork<T>(_: &dyn Fn() -> T) -> io::Result<(Pid, Option<T>)> {
-    Err(io::ErrorKind::Unsupported.into())
+/// Has this process killed when its parent ends. Only the supervisor asks, and a container is always Linux.
+pub fn end_with_parent() -> io::Result<()> {
+    #[cfg(target_os = "linux")]
+    rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
+    Ok(())
 }
 
 /// Arguments and environment, ready for execve. Nothing is left allocated when that succeeds.

@@ -74,6 +74,11 @@ pub fn forwardable() -> impl Iterator<Item = c_int> {
 
 static SIGNAL_PIPE: AtomicI32 = AtomicI32::new(-1);
 
+/// For a forked child that has let go of its parent's pipe.
+pub(super) fn forget_pipe() {
+    SIGNAL_PIPE.store(-1, Ordering::Relaxed);
+}
+
 extern "C" fn on_signal(signal: c_int) {
     // SAFETY: write is safe in a handler. Its errno is put back for the code that was interrupted.
     unsafe {
@@ -110,7 +115,7 @@ impl SignalPipe {
         Ok(Self { reader: reader.into(), _writer: writer.into(), previous, mask })
     }
 
-    /// What this process had before the trap was set.
+    /// What this process had before the pipe was made.
     pub fn inherited(&self) -> Dispositions {
         let before = |signal: c_int| {
             self.previous
@@ -145,6 +150,7 @@ impl Drop for SignalPipe {
         for (signal, action) in &self.previous {
             sigaction(*signal, Some(action));
         }
+        forget_pipe();
     }
 }
 

@@ -7,7 +7,7 @@
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
 use std::net::{Ipv4Addr, Ipv6Addr, TcpListener};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -17,6 +17,7 @@ use crate::common::model::invocation::Invocation;
 use crate::common::model::record::Record;
 use crate::common::model::report::{self, Context, Failure, Result};
 use crate::common::proto::{Message, Relay};
+use crate::common::sys::descriptors::Inherited;
 use crate::common::sys::signals::{self, Override};
 use crate::common::sys::{descriptors, limits, process};
 use crate::host::config::TrustedWorkspace;
@@ -72,9 +73,7 @@ pub fn restart(workspace: &TrustedWorkspace, record: &Record) -> Result<()> {
 /// Returns once the ports are open, leaving a child to serve them.
 pub fn main(invocation: &Invocation) -> Result<()> {
     // It outlives the command that started it, and must not hold that command's pipes.
-    descriptors::release(
-        &descriptors::inherited().into_iter().filter(|given| given.as_raw_fd() > 2).collect::<Vec<_>>(),
-    );
+    Inherited::release(Inherited::all().into_iter().filter(|given| given.number() > 2));
     signals::reset_all();
     limits::raise_descriptor_limit();
     let words: Vec<&str> = invocation.argv.iter().skip(2).filter_map(|word| word.to_str()).collect();
@@ -96,7 +95,7 @@ pub fn main(invocation: &Invocation) -> Result<()> {
     files::remove(&dir.forwarder_fifo())?;
     let fifo = descriptors::new_fifo(&dir.forwarder_fifo()).context("make the forwarder's FIFO")?;
     let served = process::fork(|| {
-        descriptors::release(&[rustix::stdio::stdout(), rustix::stdio::stderr()]);
+        Inherited::release([Inherited::STDOUT, Inherited::STDERR]);
         let _peers_may_leave = Override::ignore(libc::SIGPIPE);
         i32::from(serve(relay, listeners, &fifo).is_err())
     });

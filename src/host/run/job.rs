@@ -25,6 +25,7 @@ pub struct Job {
     pub directory: PathBuf,
     pub directory_inode: Option<(u64, u64)>,
     pub streams: Streams,
+    pub umask: u16,
     /// The caller's ssh agent, where the container cannot reach its socket.
     pub agent: Option<PathBuf>,
     pub unshared: Vec<PathBuf>,
@@ -62,6 +63,7 @@ impl Job {
                 .filter(|_| transport == Transport::Direct && spec.shares(host_directory)),
             directory,
             streams,
+            umask: invocation.umask,
             agent: agent.map(Into::into),
             host_directory: host_directory.into(),
             unshared: super::unshared::directories(record, invocation),

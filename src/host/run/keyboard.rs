@@ -11,6 +11,7 @@ use rustix::fs::{Mode, OFlags, fcntl_getfl, fstat, open};
 use rustix::termios::{LocalModes, SpecialCodeIndex, Termios, isatty, tcgetattr, tcgetsid};
 
 use crate::common::proto::{End, KeyMode, Message, Relay, TERMINAL, Terminal};
+use crate::common::sys::descriptors::Inherited;
 use crate::common::sys::poll::{self, Interest};
 use crate::common::sys::terminal::{Modes, Size, in_foreground, set_modes};
 
@@ -38,12 +39,12 @@ enum State {
 
 impl Keyboard {
     /// The controlling terminal, or else a terminal among the caller's descriptors.
-    pub fn find(inherited: &[BorrowedFd<'_>]) -> Option<Self> {
+    pub fn find(inherited: &[Inherited]) -> Option<Self> {
         let controlling = open("/dev/tty", OFlags::RDWR | OFlags::CLOEXEC | OFlags::NONBLOCK, Mode::empty()).ok();
-        let is_two_way = |given: &&BorrowedFd<'_>| {
-            isatty(given) && fcntl_getfl(given).is_ok_and(|flags| flags.contains(OFlags::RDWR))
-        };
-        let terminal = controlling.or_else(|| inherited.iter().take(3).find(is_two_way)?.try_clone_to_owned().ok())?;
+        let is_two_way =
+            |given: &&Inherited| isatty(given) && fcntl_getfl(given).is_ok_and(|flags| flags.contains(OFlags::RDWR));
+        let terminal =
+            controlling.or_else(|| inherited.iter().take(3).find(is_two_way)?.as_fd().try_clone_to_owned().ok())?;
         let state = if in_foreground(&terminal) { State::Cooked } else { State::Background };
         Some(Self { size: Size::of(&terminal), terminal, state, wanted: None, next_ask: Instant::now() })
     }

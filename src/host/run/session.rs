@@ -17,8 +17,8 @@ use crate::common::model::invocation::assignment;
 use crate::common::model::report::{Context, Failure, Result};
 use crate::common::proto::{Command, Message, Outcome, Refusal, Relay};
 use crate::common::sys::limits::Limits;
+use crate::common::sys::process;
 use crate::common::sys::signals::{self, LinuxSignal, Override, SignalPipe};
-use crate::common::sys::{descriptors, process};
 
 /// Quick commands are spared the watcher's fork. Until then, a signal counts as the group's.
 const WATCHER_DELAY: Duration = Duration::from_millis(60);
@@ -35,14 +35,20 @@ pub fn run(mut relay: Relay, job: &Job, transport: Transport) -> Result<Ending> 
         environment: job.environment.0.iter().map(|(name, value)| assignment(name, value).into_vec()).collect(),
         directory: job.directory.clone().into_os_string().into_vec(),
         directory_inode: job.directory_inode,
-        limits: Limits::current(),
+        limits: Limits::current(job.umask),
         signals: signal_pipe.inherited(),
         descriptors: plan.descriptors.clone(),
         terminal: plan.keyboard.as_ref().map(Keyboard::description),
         relays_agent: job.agent.is_some(),
         unshared: job.unshared.iter().map(|path| path.clone().into_os_string().into_vec()).collect(),
     };
-    relay.link.send_with(&Message::Run(Box::new(command)), &plan.passed).context("hand the command its descriptors")?;
+    relay
+        .link
+        .send_with(
+            &Message::Run(Box::new(command)),
+            &plan.passed.iter().map(AsFd::as_fd).collect::<Vec<BorrowedFd<'_>>>(),
+        )
+        .context("hand the command its descriptors")?;
 
     let mut session = Session {
         relay,
@@ -58,11 +64,11 @@ pub fn run(mut relay: Relay, job: &Job, transport: Transport) -> Result<Ending> 
     let ending = session.watch();
     let _ = session.relay.wait(&[], Some(Duration::ZERO));
     let (is_hurried, written) = (session.was_told_to_end, std::mem::take(&mut session.written));
-    let mut relay = session.into_relay();
+    let relay = session.into_relay();
     let _readers_may_leave = Override::ignore(libc::SIGPIPE);
-    deliver_the_rest(&mut relay, is_hurried).context("pass on the command's output")?;
+    let lost_bytes = deliver_the_rest(relay, is_hurried).context("pass on the command's output")?;
     super::unshared::warn(&written, &job.record);
-    match (ending, relay.lost_bytes) {
+    match (ending, lost_bytes) {
         (Ok(Ok(_)), Some(error)) => {
             Err(Failure::new(format!("cannot write the command's output: {}", io::Error::from(error))))
         }
@@ -212,20 +218,23 @@ impl Session<'_> {
 
 /// Waits until the command's output is written. What may still come, from processes that it left
 /// running, is left to a child: the caller is not kept waiting for those.
-fn deliver_the_rest(relay: &mut Relay, is_hurried: bool) -> io::Result<()> {
+fn deliver_the_rest(mut relay: Relay, is_hurried: bool) -> io::Result<Option<rustix::io::Errno>> {
     relay.end_input();
     let deadline = Instant::now() + DRAIN_TIMEOUT;
     while relay.has_backlog() && !(is_hurried && Instant::now() > deadline) {
         relay.wait(&[], is_hurried.then_some(DRAIN_TIMEOUT))?;
         while relay.message()?.is_some() {}
     }
-    let is_expecting = |relay: &Relay| relay.has_backlog() || relay.has_sinks() && !relay.link.is_closed();
-    if is_expecting(relay) {
-        process::fork(|| {
-            descriptors::release_all_but(&relay.descriptors());
-            while relay.message().is_ok() && is_expecting(relay) && relay.wait(&[], None).is_ok() {}
+    let lost_bytes = relay.lost_bytes;
+    if is_expecting(&relay) {
+        process::fork_with(relay, |mut relay| {
+            while relay.message().is_ok() && is_expecting(&relay) && relay.wait(&[], None).is_ok() {}
             0
         })?;
     }
-    Ok(())
+    Ok(lost_bytes)
+}
+
+fn is_expecting(relay: &Relay) -> bool {
+    relay.has_backlog() || relay.has_sinks() && !relay.link.is_closed()
 }

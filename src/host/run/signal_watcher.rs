@@ -5,14 +5,15 @@
 //! killed inside the container; the watcher hears, and wakes it.
 
 use std::io::{self, Read, Write};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use rustix::process::{Pid, WaitOptions, waitpid};
 
+use crate::common::sys::descriptors::Holder;
 use crate::common::sys::poll::{self, Interest};
-use crate::common::sys::{descriptors, process, signals};
+use crate::common::sys::{process, signals};
 
 /// Other requests are the number of a signal.
 const WAKE_ME: u8 = 254;
@@ -27,8 +28,8 @@ impl SignalWatcher {
     pub fn start(link: BorrowedFd<'_>) -> io::Result<Self> {
         let (line, theirs) = UnixStream::pair()?;
         line.set_read_timeout(Some(Duration::from_secs(1)))?;
-        let shim = std::process::id() as i32;
-        let pid = signals::with_all_blocked(|| process::fork(|| i32::from(serve(theirs, link, shim).is_err())))?;
+        let child = Child { line: theirs, link: link.try_clone_to_owned()?, shim: std::process::id() as i32 };
+        let pid = signals::with_all_blocked(|| process::fork_with(child, |child| i32::from(serve(child).is_err())))?;
         Ok(Self { pid, line })
     }
 
@@ -55,9 +56,20 @@ impl Drop for SignalWatcher {
     }
 }
 
+struct Child {
+    line: UnixStream,
+    link: OwnedFd,
+    shim: i32,
+}
+
+impl Holder for Child {
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        vec![self.line.as_fd(), self.link.as_fd()]
+    }
+}
+
 /// Ends when the shim does, as the line then closes.
-fn serve(mut line: UnixStream, link: BorrowedFd<'_>, shim: i32) -> io::Result<()> {
-    descriptors::release_all_but(&[line.as_raw_fd(), link.as_raw_fd()]);
+fn serve(Child { mut line, link, shim }: Child) -> io::Result<()> {
     loop {
         let mut request = [0];
         line.read_exact(&mut request)?;
@@ -65,7 +77,7 @@ fn serve(mut line: UnixStream, link: BorrowedFd<'_>, shim: i32) -> io::Result<()
             AWAKE => {}
             WAKE_ME => {
                 // Again and again, as the first may come before the shim has stopped.
-                while !poll::wait(&[(line.as_fd(), Interest::Read), (link, Interest::Read)], None)?[0] {
+                while !poll::wait(&[(line.as_fd(), Interest::Read), (link.as_fd(), Interest::Read)], None)?[0] {
                     signals::send(shim, libc::SIGCONT);
                     poll::wait(&[(line.as_fd(), Interest::Read)], Some(Duration::from_millis(20)))?;
                 }

@@ -1,7 +1,7 @@
 //! How each of the caller's descriptors reaches the command.
 
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::AsFd;
 
 use rustix::fs::{FileType, OFlags, fcntl_getfl, fstat, stat};
 
@@ -9,34 +9,34 @@ use super::job::{Job, Streams};
 use super::keyboard::Keyboard;
 use super::transport::Transport;
 use crate::common::proto::{Descriptor, End, Relay};
-use crate::common::sys::descriptors;
+use crate::common::sys::descriptors::Inherited;
 
 #[derive(Default)]
 pub struct Plan {
     pub descriptors: Vec<(i32, Descriptor)>,
-    pub passed: Vec<BorrowedFd<'static>>,
+    pub passed: Vec<Inherited>,
     pub keyboard: Option<Keyboard>,
-    relayed: Vec<(Descriptor, BorrowedFd<'static>)>,
+    relayed: Vec<(Descriptor, Inherited)>,
     /// Those that the shim lets go of once the command has them.
-    spare: Vec<BorrowedFd<'static>>,
+    spare: Vec<Inherited>,
 }
 
 impl Plan {
     pub fn new(job: &Job, transport: Transport) -> io::Result<Self> {
         let mut plan = Self::default();
-        let given: Vec<(i32, BorrowedFd<'static>)> = match job.streams {
+        let given: Vec<(i32, Inherited)> = match job.streams {
             Streams::ToStderr => {
                 plan.descriptors.push((0, Descriptor::Null));
-                vec![(1, rustix::stdio::stderr()), (2, rustix::stdio::stderr())]
+                vec![(1, Inherited::STDERR), (2, Inherited::STDERR)]
             }
             Streams::Callers => {
-                let inherited = descriptors::inherited();
+                let inherited = Inherited::all();
                 plan.keyboard = Keyboard::find(&inherited);
-                inherited.into_iter().map(|descriptor| (descriptor.as_raw_fd(), descriptor)).collect()
+                inherited.into_iter().map(|descriptor| (descriptor.number(), descriptor)).collect()
             }
         };
         for (number, descriptor) in given {
-            let way = if plan.keyboard.as_ref().is_some_and(|keyboard| keyboard.is(descriptor)) {
+            let way = if plan.keyboard.as_ref().is_some_and(|keyboard| keyboard.is(descriptor.as_fd())) {
                 Some(Descriptor::Terminal)
             } else if transport == Transport::Direct {
                 plan.passed.push(descriptor);
@@ -46,7 +46,7 @@ impl Plan {
             };
             plan.descriptors.extend(way.map(|way| (number, way)));
             // dual may still have something to say on stderr.
-            if descriptor.as_raw_fd() != 2 && way.is_some_and(|way| way != Descriptor::Terminal) {
+            if descriptor.number() != 2 && way.is_some_and(|way| way != Descriptor::Terminal) {
                 plan.spare.push(descriptor);
             }
         }
@@ -55,7 +55,7 @@ impl Plan {
 
     /// A relay reads ahead. So above 2, an input is carried only if the arguments name it: it may be
     /// the script's own, or make's job tokens.
-    fn relay(&mut self, number: i32, descriptor: BorrowedFd<'static>, job: &Job) -> io::Result<Option<Descriptor>> {
+    fn relay(&mut self, number: i32, descriptor: Inherited, job: &Job) -> io::Result<Option<Descriptor>> {
         let file = fstat(descriptor)?;
         let kind = FileType::from_raw_mode(file.st_mode);
         if kind == FileType::CharacterDevice && stat("/dev/null").is_ok_and(|null| null.st_rdev == file.st_rdev) {
@@ -69,7 +69,7 @@ impl Plan {
             Descriptor::Input(channel)
         } else if number <= 2 || access == OFlags::WRONLY || access == OFlags::RDWR && kind == FileType::RegularFile {
             // Two ways to one file share a pipe, which keeps the order of what is written to them.
-            let is_twin = |(way, other): &&(Descriptor, BorrowedFd<'_>)| {
+            let is_twin = |(way, other): &&(Descriptor, Inherited)| {
                 matches!(way, Descriptor::Output(_))
                     && fstat(other).is_ok_and(|other| (other.st_dev, other.st_ino) == (file.st_dev, file.st_ino))
             };
@@ -88,14 +88,14 @@ impl Plan {
     pub fn connect(&self, relay: &mut Relay) -> io::Result<()> {
         for &(way, descriptor) in &self.relayed {
             match way {
-                Descriptor::Input(channel) => relay.add_source(channel, End::shared(descriptor)?),
-                Descriptor::Output(channel) => relay.add_sink(channel, End::shared(descriptor)?),
+                Descriptor::Input(channel) => relay.add_source(channel, End::shared(descriptor.as_fd())?),
+                Descriptor::Output(channel) => relay.add_sink(channel, End::shared(descriptor.as_fd())?),
                 _ => {}
             }
         }
         self.keyboard.iter().try_for_each(|keyboard| keyboard.connect(relay))?;
         // Close our copies, or a reader never sees the command close its own.
-        descriptors::release(&self.spare);
+        Inherited::release(self.spare.iter().copied());
         Ok(())
     }
 }

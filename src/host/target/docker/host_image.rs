@@ -58,4 +58,3 @@ pub fn import(engine: &Engine) -> Result<()> {
     let progress = engine.docker.create_image(Some(options), Some(bollard::body_full(contents()?.into())), None);
     engine.call("make the `host` image", progress.try_for_each(|_| async { Ok(()) }))
 }
-
