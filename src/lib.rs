@@ -10,7 +10,9 @@ mod host;
 use std::ffi::OsString;
 
 use common::model::invocation::Invocation;
+use common::model::report;
 use common::{proto, sys};
+use host::target::docker::login;
 use host::{cli, guard, run, shim, state};
 
 /// Picks the role, plays it, and returns the exit code.
@@ -22,6 +24,10 @@ pub fn main(argv: Vec<OsString>) -> i32 {
         _ if !state::shims::is_own_name(invocation.name()) => shim::run(&invocation, guard::Caller::Shim),
         Some(proto::SUPERVISE) => guest::main(&invocation.argv[2..]).map(|()| 0),
         Some(run::forwarder::ROLE) => run::forwarder::main(&invocation).map(|()| 0),
+        Some(login::ROLE) => {
+            let registry = invocation.argv.get(2).and_then(|registry| registry.to_str()).unwrap_or_default();
+            report::answer(login::lookup(registry).unwrap_or_default()).map(|()| 0)
+        }
         _ => cli::main(&invocation),
     };
     outcome.unwrap_or_else(|failure| {

@@ -83,7 +83,7 @@ fn a_true_loop_ends_with_the_chain() {
         s.fails(125, "PATH=$PATH:$PWD/other tool"),
         &["loops", &format!("dual -> {}/other/tool -> dual", s.work.display())],
     );
-    assert_eq!(s.read("rounds"), "\n");
+    assert_eq!(s.read("rounds"), "\n".repeat(5));
 }
 
 fn a_program_may_call_itself_thirty_deep() {

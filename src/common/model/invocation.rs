@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use crate::common::model::report::{Failure, Result};
+use crate::common::model::report::Diagnostic;
 use crate::common::sys::limits;
 
 #[derive(Debug, Clone, Default)]
@@ -15,6 +15,16 @@ pub struct Invocation {
     /// The physical directory; `None` when it has been deleted.
     pub directory: Option<PathBuf>,
     pub umask: u16,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the current directory no longer exists")]
+pub struct DirectoryGone;
+
+impl Diagnostic for DirectoryGone {
+    fn hint(&self) -> Option<String> {
+        Some("`cd` into it again, or into another".into())
+    }
 }
 
 impl Invocation {
@@ -62,10 +72,8 @@ impl Invocation {
         std::env::split_paths(self.variable("PATH").unwrap_or("/usr/local/bin:/usr/bin:/bin".as_ref())).collect()
     }
 
-    pub fn working_directory(&self) -> Result<&Path> {
-        let gone =
-            || Failure::new("the current directory no longer exists").hint("`cd` into it again, or into another");
-        self.directory.as_deref().ok_or_else(gone)
+    pub fn working_directory(&self) -> Result<&Path, DirectoryGone> {
+        self.directory.as_deref().ok_or(DirectoryGone)
     }
 
     /// `$PWD`, where it is another way to the current directory.

@@ -54,6 +54,8 @@ pub struct ContainerSpec {
     pub inherited_volumes: BTreeMap<PathBuf, String>,
     /// False of a container that release 0.1 made, which did not follow links to dual's own files.
     pub is_protected: bool,
+    /// Its image is a snapshot of an earlier container, of the image with this id.
+    pub snapshot_of: Option<String>,
 }
 
 /// What a container can do with a path of the host's.

@@ -44,6 +44,22 @@ impl Failure {
     }
 }
 
+/// A module's error, as the user is told of it. Callers match on its cases; a `Failure` is only shown.
+pub trait Diagnostic: Display {
+    /// The next step.
+    fn hint(&self) -> Option<String>;
+
+    fn code(&self) -> i32 {
+        FAILED
+    }
+}
+
+impl<E: Diagnostic> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self { code: error.code(), message: error.to_string(), hint: error.hint() }
+    }
+}
+
 /// Turns a library's error into a failure that says what dual was doing.
 pub trait Context<T> {
     fn context(self, doing: impl Display) -> Result<T>;
@@ -55,25 +71,15 @@ impl<T, E: Display> Context<T> for std::result::Result<T, E> {
     }
 }
 
-/// Puts the next step on a failure.
-pub trait Hint<T> {
-    fn hint(self, hint: impl Display) -> Result<T>;
-}
-
-impl<T> Hint<T> for Result<T> {
-    fn hint(self, hint: impl Display) -> Result<T> {
-        self.map_err(|failure| failure.hint(hint.to_string()))
-    }
-}
-
 /// Says something that is not a failure.
 pub fn note(message: impl Into<String>) {
     Failure::new(message).print();
 }
 
 /// Tells of a failure that does not stop the command.
-pub fn warn(failure: &Failure) {
-    Failure { message: format!("warning: {}", failure.message), ..failure.clone() }.print();
+pub fn warn(failure: impl Into<Failure>) {
+    let failure = failure.into();
+    Failure { message: format!("warning: {}", failure.message), ..failure }.print();
 }
 
 /// Prints what a `dual` command was asked for, on stdout, with a line end.

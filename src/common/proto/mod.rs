@@ -21,3 +21,7 @@ pub use relay::Relay;
 pub const RUNTIME: &str = "/.dual-runtime";
 /// The first argument that makes the binary a supervisor.
 pub const SUPERVISE: &str = "__supervise";
+
+pub fn is_in_container() -> bool {
+    std::path::Path::new(RUNTIME).exists()
+}

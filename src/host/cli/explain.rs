@@ -59,7 +59,7 @@ pub fn run(invocation: &Invocation, json: bool) -> Result<()> {
     if *verdict != Verdict::Block && matches!(route, Route::Host | Route::Auto) {
         match host::candidates(program, invocation) {
             Ok(mut candidates) => add("binary", json!(candidates.next().map(|binary| binary.display().to_string()))),
-            Err(failure) => add("error", failure.message.into()),
+            Err(failure) => add("error", failure.to_string().into()),
         }
     }
     if origin.is_some() && shims::kind(&config.home, invocation.name()).is_none() {

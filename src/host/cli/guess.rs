@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::host::config::text;
+use crate::host::state::text;
 
 pub fn is_python_project(root: &Path) -> bool {
     let has_file = ["pyproject.toml", "requirements.txt", "setup.py", ".python-version"]

@@ -60,8 +60,8 @@ fn sources(root: &Path, invocation: &Invocation) -> Vec<(&'static str, String)> 
         };
         // An engine that is not running yet is most likely a local one.
         let is_local = Engine::find(invocation)
-            .and_then(|engine| engine.facts())
-            .map_or(cfg!(target_os = "linux"), |facts| facts.is_local);
+            .and_then(|engine| Ok(engine.facts()?.is_local))
+            .unwrap_or(cfg!(target_os = "linux"));
         let lacks_tool = (tool == "python3" || root.join("package.json").exists())
             && programs::real(tool.as_ref(), invocation).next().is_none();
         if is_local && !lacks_tool { "host" } else { image }.into()

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::Kind;
@@ -11,10 +12,13 @@ use crate::host::config::{Config, Workspace};
 use crate::host::run::{forwarder, route};
 use crate::host::state::last_trusted::LastTrusted;
 use crate::host::state::workspace_dir::WorkspaceDir;
-use crate::host::state::{Home, audit, files};
+use crate::host::state::{Home, StateError, audit, files};
 use crate::host::target::bundle;
 use crate::host::target::docker::Engine;
 use crate::host::target::docker::inventory::Volumes;
+
+/// How long to wait for a command that builds or pulls an image.
+const DOWN_TIMEOUT: Duration = Duration::from_secs(8);
 
 pub fn up(invocation: &Invocation, rebuilds: bool) -> Result<()> {
     let config = Config::load(invocation)?;
@@ -23,7 +27,8 @@ pub fn up(invocation: &Invocation, rebuilds: bool) -> Result<()> {
     if rebuilds {
         audit::record_command(&config.home, "rebuild", invocation, workspace.root.display().to_string());
     }
-    route::up(&workspace, invocation, rebuilds).map(drop)
+    route::up(&workspace, invocation, rebuilds)?;
+    Ok(())
 }
 
 /// It needs no trust, and works with a broken file: it runs nothing of the workspace's.
@@ -71,7 +76,7 @@ pub fn prune(invocation: &Invocation) -> Result<()> {
     }
     let is_over = |root: &PathBuf| is_gone(root) && WorkspaceDir::of(&home, root).record().is_none();
     LastTrusted::roots(&home).filter(is_over).try_for_each(|root| LastTrusted::of(&home, &root).remove())?;
-    bundle::sweep(&home)
+    Ok(bundle::sweep(&home)?)
 }
 
 /// Those that have a container, or had one when last seen.
@@ -87,15 +92,22 @@ fn workspaces_with_anything(engine: &Engine, home: &Home) -> Result<BTreeSet<Pat
 
 fn remove(engine: &Engine, home: &Home, root: &Path, volumes: Volumes) -> Result<()> {
     let dir = WorkspaceDir::of(home, root);
-    let _lock = dir.lock()?;
-    if engine.remove(&dir, volumes)? {
+    // A long `setup` holds the lock, and ends with its container.
+    let (lock, was_removed) = match dir.lock(files::BRIEF_LOCK) {
+        Err(StateError::LockTimeout) => {
+            engine.remove(&dir, Volumes::Keep).map(|was_removed| (dir.lock(DOWN_TIMEOUT), was_removed))?
+        }
+        lock => (lock, false),
+    };
+    let _lock = lock?;
+    if engine.remove(&dir, volumes)? || was_removed {
         report::note(format!("removed {}, the container of {}", dir.id, root.display()));
     }
     forwarder::stop(&dir);
     match dir.record().filter(|record| record.spec.kind == Kind::Attached && root.exists()) {
         // The record stays, as it says that `setup` has run there.
         Some(record) => report::note(format!("left `{}` as it is: dual only attaches to it", record.name)),
-        None => dir.forget()?,
+        None => dir.forget().and_then(|()| dir.forget_setup())?,
     }
     Ok(())
 }

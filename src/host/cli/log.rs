@@ -4,16 +4,16 @@ use std::fs::File;
 use std::io::{ErrorKind, Read};
 
 use crate::common::model::invocation::Invocation;
-use crate::common::model::report::{self, Context, Hint, Result, printable};
+use crate::common::model::report::{self, Result, printable};
 use crate::host::state::audit::{self, Entry};
-use crate::host::state::{Home, files};
+use crate::host::state::{Home, StateError, files};
 
 pub fn run(invocation: &Invocation, json: bool) -> Result<()> {
     for file in audit::log_files(&Home::locate(invocation)?).iter().rev() {
         let mut bytes = Vec::new();
         match files::open_regular(file, File::options().read(true)).and_then(|mut file| file.read_to_end(&mut bytes)) {
             Err(error) if error.kind() == ErrorKind::NotFound => continue,
-            read => read.context(format_args!("read {}", file.display())).hint(files::repair_hint(file))?,
+            read => read.map_err(StateError::opening("read", file))?,
         };
         for (number, line) in (1..).zip(String::from_utf8_lossy(&bytes).lines()) {
             match serde_json::from_str::<Entry>(line) {

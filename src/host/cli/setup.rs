@@ -98,12 +98,13 @@ pub fn uninstall(invocation: &Invocation, modifies_path: bool) -> Result<()> {
     report_edits("took the hook out of", edits, "take dual's hook out yourself");
 
     shims::list(&home).iter().try_for_each(|name| files::remove(&home.bin().join(name)))?;
+    dirs.iter().try_for_each(WorkspaceDir::forget_setup)?;
     // DUAL_HOME may be a directory that holds other things, so only what is known to be ours goes.
     let pages = manual::pages()?.into_iter().map(|(name, _)| home.root.join("share/man/man1").join(name));
     let own = [home.binary(), home.snippet("sh"), home.snippet("fish"), home.root.join("audit.lock")];
     own.into_iter()
         .chain(pages)
-        .chain([links::file(&home)])
+        .chain([links::file(&home), shims::list_file(&home)])
         .chain(bundle::installed(&home))
         .chain(dirs.into_iter().map(|dir| dir.directory))
         .try_for_each(|path| files::remove(&path))?;

@@ -14,10 +14,11 @@ pub fn run(invocation: &Invocation, command: ShimCommand) -> Result<()> {
     let config = Config::load(invocation)?;
     let home = installed(&config.home)?;
     match command {
-        ShimCommand::Add(given) => {
-            given.names.iter().try_for_each(|name| shims::add(home, name, Kind::Everywhere).map(drop))
-        }
-        ShimCommand::Remove(given) => given.names.iter().try_for_each(|name| shims::remove(home, name)),
+        ShimCommand::Add(given) => given
+            .names
+            .iter()
+            .try_for_each(|name| shims::add(home, name, Kind::Everywhere).map(drop).map_err(Into::into)),
+        ShimCommand::Remove(given) => given.names.iter().try_for_each(|name| Ok(shims::remove(home, name)?)),
         ShimCommand::List => shims::list(home).iter().try_for_each(|name| {
             let decision = judge(&invocation.with_argv(vec![name.into()]), &config, Caller::Explain);
             report::answer(printable(&format!(

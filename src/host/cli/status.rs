@@ -68,7 +68,12 @@ impl Status {
             Some(record) => record.transport,
             None => {
                 let facts = engine.facts()?;
-                docker::best_transport(engine, facts.is_local, attached, &Bundle::for_engine(home, &facts.architecture))
+                docker::supervisor::best_transport(
+                    engine,
+                    facts.is_local,
+                    attached,
+                    &Bundle::for_engine(home, &facts.architecture),
+                )
             }
         };
         let forced = Transport::forced(invocation)?;

@@ -39,7 +39,7 @@ pub fn apply(text: &str, place: &Place<'_>, settings: &mut Settings) -> Result<V
             kind => kind.to_string(),
         };
         Failure::new(format!("{}:{}: {cause}", place.file.display(), error.line_display()))
-            .hint(super::text::syntax_hint(text, error.line_display(), "JSON, with comments allowed"))
+            .hint(crate::host::state::text::syntax_hint(text, error.line_display(), "JSON, with comments allowed"))
     })?;
     substitute_all(&mut document, place);
     let Value::Object(entries) = document else {
@@ -106,7 +106,7 @@ impl Keys<'_> {
 
     fn fault(&self, key: &str, wanted: &str) -> Failure {
         let offset = self.text.find(&format!("\"{}\"", key.rsplit('.').next().unwrap_or(key))).unwrap_or(0);
-        let line = super::text::line_at(self.text.as_bytes(), offset);
+        let line = crate::host::state::text::line_at(self.text.as_bytes(), offset);
         Failure::new(format!("{}:{line}: `{key}` takes {wanted}", self.file.display()))
             .hint("fix that key, then run `dual trust`")
     }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::text;
+use crate::host::state::text;
 
 #[derive(Debug, Clone)]
 pub struct Repository {

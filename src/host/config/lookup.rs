@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use super::error::TrustError;
 use super::parse::{Scope, parse};
 use super::workspace::{FILE_NAME, Workspace, trust_records};
 use crate::common::model::invocation::Invocation;
@@ -35,13 +36,12 @@ pub struct Missing {
 
 impl Missing {
     pub fn failure(&self) -> Failure {
-        let (file, root) = (self.root.join(FILE_NAME), self.root.display());
-        match self.root.exists() {
-            true => Failure::new(format!("{} is gone, but its workspace was not ended", file.display()))
-                .hint("bring the file back, or write a new one and run `dual trust`; if the workspace is over, run `dual down`"),
-            false => Failure::new(format!("the workspace {root} was deleted, but not ended"))
-                .hint("`cd` elsewhere, or run `dual down` here to end it"),
+        if self.root.exists() {
+            TrustError::FileGone(self.root.clone())
+        } else {
+            TrustError::DirectoryGone(self.root.clone())
         }
+        .into()
     }
 }
 

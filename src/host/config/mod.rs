@@ -2,6 +2,7 @@
 //! that pass through must keep working.
 
 mod devcontainer;
+mod error;
 pub mod git;
 pub mod implied;
 pub mod lookup;
@@ -11,7 +12,6 @@ mod rules;
 mod siblings;
 #[cfg(test)]
 pub mod tests;
-pub mod text;
 pub mod upgrade;
 mod values;
 mod workspace;
@@ -27,7 +27,7 @@ use self::parse::{Parsed, Scope};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{Failure, Result};
 use crate::host::policy::Policy;
-use crate::host::state::{Home, links};
+use crate::host::state::{Home, links, text};
 
 const BUILT_IN: &str = include_str!("../../../shimdir/policy.toml");
 pub const SYSTEM_FILE: &str = "/etc/dual/config.toml";
@@ -79,7 +79,7 @@ impl Config {
                 Ok(Some(text)) => parse::parse(&text, Scope::Machine(file)),
                 Err(fault) => {
                     config.has_unreadable_file = true;
-                    Parsed::unreadable(file, fault)
+                    Parsed::unreadable(file, fault.into())
                 }
             };
             config.audits_all |= parsed.audits_all;
@@ -108,8 +108,10 @@ impl Config {
     /// Why rules hold here that the nearest file does not have, and the way out.
     pub fn why_rules_are_held(&self) -> Option<Failure> {
         let untrusted = self.workspace.as_ref().filter(|workspace| !workspace.is_trusted);
-        let untrusted =
-            || untrusted.and_then(|found| found.fault().cloned().or_else(|| found.trusted(&self.home).err()));
+        let untrusted = || {
+            untrusted
+                .and_then(|found| found.fault().cloned().or_else(|| found.trusted(&self.home).err().map(Into::into)))
+        };
         self.missing.as_ref().map(Missing::failure).or_else(untrusted)
     }
 
@@ -132,7 +134,7 @@ impl Config {
             return Err(missing.failure());
         }
         match &self.workspace {
-            Some(workspace) => workspace.trusted(&self.home),
+            Some(workspace) => Ok(workspace.trusted(&self.home)?),
             None => TrustedWorkspace::bare(&self.home, &self.root(invocation)?),
         }
     }

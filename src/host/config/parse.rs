@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 use toml::de::{DeTable, DeValue};
 
 use super::paths::resolve;
+use super::rules;
 use super::values::{Checked, Document, Entry, Fault};
-use super::{rules, text};
 use crate::common::model::record;
 use crate::common::model::report::{Failure, closest};
 use crate::common::model::settings::{Build, MountRequest, Settings, Source, shell_command};
 use crate::host::policy::{Action, Layer, Origin, Route};
+use crate::host::state::text;
 
 const MACHINE_KEYS: &[&str] = &["version", "guard", "commands", "extra_commands"];
 pub const WORKSPACE_KEYS: &[&str] = &[

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use crate::host::config::text;
+use crate::host::state::text;
 
 const MAX_PACKAGES: usize = 64;
 

@@ -5,12 +5,13 @@ use std::path::PathBuf;
 use super::workspace::{FILE_NAME, Workspace, trust_records};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::Result;
-use crate::host::state::Home;
 use crate::host::state::last_trusted::LastTrusted;
 use crate::host::state::trust::Records;
 use crate::host::state::workspace_dir::WorkspaceDir;
+use crate::host::state::{Home, shims};
 
 pub fn run(home: &Home, invocation: &Invocation) -> Result<()> {
+    shims::upgrade(home)?;
     let records = WorkspaceDir::all(home).into_iter().filter_map(|dir| dir.record()).filter(|record| !record.is_bare);
     let with_container: Vec<PathBuf> = records.map(|record| record.spec.workspace).collect();
     for root in Records::workspaces(home).chain(with_container.iter().cloned()) {

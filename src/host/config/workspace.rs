@@ -2,16 +2,18 @@
 
 use std::path::{Path, PathBuf};
 
+use super::devcontainer;
+use super::error::TrustError;
 use super::git::{Repository, is_git_directory};
 use super::implied::{self, Cause, ImpliedMount};
 use super::parse::{Parsed, Scope, parse};
-use super::{devcontainer, text};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::{self, Access};
 use crate::common::model::report::{self, Failure, Result};
 use crate::common::model::settings::{MountRequest, Settings, Source};
 use crate::host::policy::{Action, CommandRule, Layer};
 use crate::host::state::last_trusted::LastTrusted;
+use crate::host::state::text;
 use crate::host::state::trust::{Records, Trust};
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{Home, digest, user_home};
@@ -57,7 +59,7 @@ impl Workspace {
         let file = root.join(FILE_NAME);
         let (text, mut parsed) = match text::read(&file) {
             Ok(text) => (text.clone(), parse(&text, Scope::Workspace(&file))),
-            Err(fault) => (String::new(), Parsed::unreadable(&file, fault)),
+            Err(fault) => (String::new(), Parsed::unreadable(&file, fault.into())),
         };
         let repository = Repository::around(&root);
         let records = records_about(home, &root, repository.as_ref());
@@ -172,7 +174,7 @@ impl Workspace {
         mounts.sort();
         mounts.dedup();
         self.records.add(&self.hash, &self.root, &self.text, mounts)?;
-        self.last_trusted.save(&self.text)
+        Ok(self.last_trusted.save(&self.text)?)
     }
 
     /// Notes that this version is in force here. A caller that may not write there goes on without.
@@ -183,34 +185,22 @@ impl Workspace {
     }
 
     pub fn revoke(&self) -> Result<()> {
-        self.records.revoke()
+        Ok(self.records.revoke()?)
     }
 
-    pub fn trusted(&self, home: &Home) -> Result<TrustedWorkspace> {
-        if let Trust::Damaged(record) = &self.trust {
-            return Err(Failure::new(format!("the trust record {} is damaged", record.display()))
-                .hint(format!("read {}, then run `dual trust` there", self.file.display())));
-        }
-        if !self.is_trusted {
-            let state = if self.records.latest().is_some() {
-                "or a file it names has changed, and is not trusted"
-            } else {
-                "is not trusted"
-            };
-            return Err(
-                Failure::new(format!("{} {state}", self.file.display())).hint("read it, then run `dual trust` there")
-            );
+    pub fn trusted(&self, home: &Home) -> std::result::Result<TrustedWorkspace, TrustError> {
+        let file = || self.file.clone();
+        match &self.trust {
+            Trust::Damaged(record) => return Err(TrustError::Damaged { record: record.clone(), file: file() }),
+            _ if self.is_trusted => {}
+            _ if self.records.latest().is_some() => return Err(TrustError::Changed(file())),
+            _ => return Err(TrustError::Untrusted(file())),
         }
         let implied = self.implied_mounts();
         let accepted = self.accepted_mounts(home, &implied);
         let is_accepted = |path: &Path| implied::spellings(path, &self.root).iter().any(|path| accepted.contains(path));
         if let Some(mount) = implied.iter().find(|mount| mount.needs_trust && !is_accepted(&mount.path)) {
-            return Err(Failure::new(format!(
-                "mounting {}, {}, is not trusted",
-                mount.path.display(),
-                mount.cause.describe()
-            ))
-            .hint(format!("if the container may have it, run `dual trust` in {}", self.root.display())));
+            return Err(TrustError::UntrustedMount { mount: mount.clone(), root: self.root.clone() });
         }
         TrustedWorkspace::new(home, &self.root, implied, self.settings().clone(), self.fingerprint.clone())
     }
@@ -243,7 +233,7 @@ impl TrustedWorkspace {
                 .partition(|mount| mount.needs_trust);
         for mount in left_out {
             let message = format!("{}, {}, is not mounted", mount.path.display(), mount.cause.describe());
-            report::warn(&Failure::new(message).hint("`dual init` makes this a workspace, and trusts that"));
+            report::warn(Failure::new(message).hint("`dual init` makes this a workspace, and trusts that"));
         }
         Ok(Self { is_bare: true, ..Self::new(home, root, implied, settings, fingerprint)? })
     }
@@ -254,10 +244,9 @@ impl TrustedWorkspace {
         implied: Vec<ImpliedMount>,
         settings: Settings,
         fingerprint: String,
-    ) -> Result<Self> {
+    ) -> std::result::Result<Self, TrustError> {
         if root.parent().is_none() || root.to_str().is_none() {
-            return Err(Failure::new(format!("{} cannot be a workspace", root.display()))
-                .hint("work in a directory below /, with a name in UTF-8"));
+            return Err(TrustError::BadRoot(root.into()));
         }
         Ok(Self {
             home: home.clone(),

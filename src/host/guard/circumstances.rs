@@ -1,10 +1,8 @@
 //! Gathers from the system what the policy's pure decision needs.
 
-use std::path::Path;
-
 use super::host_program;
 use crate::common::model::invocation::Invocation;
-use crate::common::proto::RUNTIME;
+use crate::common::proto::is_in_container;
 use crate::host::config::Config;
 use crate::host::policy::docker::Tool;
 use crate::host::policy::{Call, Class, Decision, Override, Route, decide};
@@ -55,7 +53,7 @@ fn settled(invocation: &Invocation, config: &Config, caller: Caller) -> Option<(
             Some((Route::Host, "this is not in a workspace"))
         }
         // HOME is shared, so a login shell in the container puts the shims on its PATH.
-        _ if Path::new(RUNTIME).exists() => Some((Route::Host, "this is the container already")),
+        _ if is_in_container() => Some((Route::Host, "this is the container already")),
         _ if caller == Caller::Run => Some((Route::Container, "dual run")),
         Some(workspace) if host_program::is_called(invocation, workspace) => {
             Some((Route::Host, "its script is a program of the host's"))

@@ -35,7 +35,7 @@ pub fn pass<'a>(
     };
     let record =
         |event: &str| audit::append(&config.home, &Entry::new(event, invocation, finding.class, finding.source(), via));
-    let note = |event: &str| record(event).unwrap_or_else(|failure| report::note(failure.message));
+    let note = |event: &str| record(event).unwrap_or_else(report::warn);
     let refuse = |event: &str, why: Option<&str>| {
         note(event);
         Err(blocked(invocation, finding, why))
@@ -62,7 +62,7 @@ pub fn pass<'a>(
         Verdict::Confirm => note("confirm"),
         // An override is allowed on the record, or not at all.
         Verdict::Lifted => record("override").map_err(|failure| {
-            blocked(invocation, finding, Some(&failure.message))
+            blocked(invocation, finding, Some(&failure.to_string()))
                 .hint("a block is lifted only on the record, so make the log writable")
         })?,
         Verdict::Redirect(target) => {

@@ -3,13 +3,13 @@
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
+use super::Result;
 use super::loop_detector;
 use crate::common::model::invocation::{Invocation, inode};
 use crate::common::model::record::{ContainerSpec, Kind, Mount, Purpose, Record};
-use crate::common::model::report::{Context, Result};
 use crate::common::proto::RUNTIME;
 use crate::host::config::{TrustedWorkspace, expand_container_env};
-use crate::host::state::{files, sha256};
+use crate::host::state::{StateError, files, sha256};
 use crate::host::workspace::mounts::CERTIFICATE_VARIABLES;
 
 /// These describe the host, and are never forwarded. `*` stands for any ending.
@@ -111,7 +111,7 @@ impl Environment {
                 continue;
             }
             // It was named or replaced after the container was made, which is no reason to make another.
-            let bytes = std::fs::read(file).context(format_args!("read {}, which {name} names", file.display()))?;
+            let bytes = std::fs::read(file).map_err(|cause| StateError::Read { path: file.into(), cause })?;
             let copy = format!("{:.16}.pem", sha256(&bytes));
             if !workspace.dir.shared().join(&copy).exists() {
                 files::write(&workspace.dir.shared().join(&copy), &bytes, 0o600)?;

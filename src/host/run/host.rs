@@ -4,8 +4,8 @@ use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
 use super::loop_detector::{self, LoopDetector};
+use super::{Result, RunError};
 use crate::common::model::invocation::{Invocation, assignment};
-use crate::common::model::report::{Failure, NOT_FOUND, REFUSED, Result};
 use crate::common::sys::process::{self, Launch};
 use crate::host::state::programs;
 
@@ -20,38 +20,29 @@ pub fn candidates<'a>(name: &'a OsStr, invocation: &Invocation) -> Result<impl I
 pub fn docker_bin(invocation: &Invocation) -> Result<Option<PathBuf>> {
     let Some(named) = invocation.variable("DOCKER_BIN").filter(|named| *named != "docker") else { return Ok(None) };
     if programs::all(named, invocation).next().is_none() && !named.as_encoded_bytes().contains(&b' ') {
-        let message = format!("DOCKER_BIN names {}, which is not an executable file", named.display());
-        return Err(Failure::new(message).hint("fix it or unset it").code(NOT_FOUND));
+        return Err(RunError::BadDockerBin(named.into()));
     }
     Ok(programs::real(named, invocation).next())
 }
 
 /// Returns only on failure.
-pub fn pass(name: &OsStr, invocation: &Invocation) -> Failure {
-    let mut chain = LoopDetector::resume(name, invocation);
-    let program = match candidates(name, invocation) {
-        Ok(mut candidates) => candidates.find(|candidate| !chain.came_back_from(candidate)),
-        Err(failure) => return failure,
-    };
-    let Some(program) = program else {
-        return chain.failure().unwrap_or_else(|| {
-            Failure::new(format!(
-                "{}: command not found on the host; install it, or route it with `extra_commands` in .dual.toml",
-                name.display()
-            ))
-            .code(NOT_FOUND)
-        });
+pub fn pass(name: &OsStr, invocation: &Invocation) -> RunError {
+    let mut detector = LoopDetector::resume(name, invocation);
+    let program = match candidates(name, invocation).and_then(|candidates| detector.choose(candidates)) {
+        Ok(Some(program)) => program,
+        Ok(None) => return RunError::NotOnHost(name.into()),
+        Err(error) => return error,
     };
 
+    let is_system_binary = loop_detector::is_system_binary(&program);
+    let note = (!is_system_binary).then(|| detector.note(&program, invocation)).flatten();
     let kept = invocation.environment.iter().filter(|(variable, _)| variable != loop_detector::VARIABLE);
-    let environment: Vec<OsString> =
-        kept.map(|(variable, value)| assignment(variable, value)).chain(chain.extend(&program)).collect();
+    let environment: Vec<OsString> = kept.map(|(variable, value)| assignment(variable, value)).chain(note).collect();
     // Programs such as Python find their own files from argv[0], so it must not lead to the shim.
-    let is_as_typed =
-        name == invocation.argv[0] && program.file_name() == Some(name) && loop_detector::is_system_binary(&program);
+    let is_as_typed = name == invocation.argv[0] && program.file_name() == Some(name) && is_system_binary;
     let first: &OsStr = if is_as_typed { name } else { program.as_os_str() };
     let argv: Vec<&OsStr> = [first].into_iter().chain(invocation.arguments().iter().map(OsString::as_os_str)).collect();
     let exec = || Ok(Launch::new(&argv, &environment)?.exec(&process::c_strings(&[&program])?[0]));
     let cause = process::why_not_run(&exec().unwrap_or_else(|error: std::io::Error| error));
-    Failure::new(format!("cannot run {}: {cause}", program.display())).hint("fix or reinstall it").code(REFUSED)
+    RunError::NotRunnableOnHost { program, cause }
 }

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use super::environment::{Environment, translate};
 use super::transport::Transport;
+use super::{Result, RunError};
 use crate::common::model::invocation::{Invocation, inode};
 use crate::common::model::record::{Kind, Record};
-use crate::common::model::report::{Failure, NOT_FOUND, REFUSED, Result};
 use crate::common::proto::Refusal;
 use crate::host::config::TrustedWorkspace;
 
@@ -71,32 +71,17 @@ impl Job {
         })
     }
 
-    pub fn failure(&self, refusal: Refusal) -> Failure {
-        let name = self.argv[0].display();
+    pub fn error(&self, refusal: Refusal) -> RunError {
+        let name = self.argv[0].clone();
         match refusal {
-            Refusal::NotFound => {
-                let next = "add it to the image, or choose another in .dual.toml";
-                Failure::new(format!("{name}: command not found in the container; {next}")).code(NOT_FOUND)
-            }
-            Refusal::NotRunnable(cause) => {
-                Failure::new(format!("cannot run {cause}; check its mode and its #! line")).code(REFUSED)
-            }
+            Refusal::NotFound => RunError::NotInContainer(name),
+            Refusal::NotRunnable(cause) => RunError::NotRunnable(cause),
             Refusal::Directory => not_mounted(&self.host_directory, self.record.spec.kind == Kind::Attached),
-            Refusal::Failed(cause) => Failure::new(format!("cannot start {name} in the container: {cause}"))
-                .hint("`dual doctor` checks the container"),
+            Refusal::Failed(cause) => RunError::NotStarted { name, cause },
         }
     }
 }
 
-fn not_mounted(directory: &Path, is_attached: bool) -> Failure {
-    let next = match is_attached {
-        true => "mount it there, as the `mounts` key cannot change an attached container",
-        false => "add it to `mounts` in .dual.toml, or run `dual down` if it is listed",
-    };
-    Failure::new(format!("{} is not mounted in the container; {next}", directory.display()))
-}
-
-/// For a command that may have started. It is not tried again.
-pub fn lost() -> Failure {
-    Failure::new("the container or its supervisor went away while the command ran; the next command brings it back")
+fn not_mounted(directory: &Path, is_attached: bool) -> RunError {
+    if is_attached { RunError::NotMountedInAttached(directory.into()) } else { RunError::NotMounted(directory.into()) }
 }

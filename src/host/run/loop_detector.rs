@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::RunError;
 use crate::common::model::invocation::{Invocation, assignment, inode};
-use crate::common::model::report::Failure;
 use crate::common::sys::process::is_binary;
 
 pub const VARIABLE: &str = "DUAL_CHAIN";
@@ -20,7 +20,13 @@ const MAX_DEPTH: u32 = 48;
 /// Shells change these on their own.
 const VOLATILE_VARIABLES: [&str; 5] = [VARIABLE, "_", "SHLVL", "PWD", "OLDPWD"];
 
+/// A program may update itself and start again by its name, so the same call goes back to it this often.
+const RESTARTS: u32 = 1;
+/// And this often where there is no other program to try.
+const LAST_RESTARTS: u32 = 4;
+
 #[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct LoopDetector {
     name: String,
     call: u64,
@@ -28,55 +34,57 @@ pub struct LoopDetector {
     depth: u32,
     /// The programs that handed this call back, and last the one that has it now.
     programs: Vec<PathBuf>,
+    /// How often that last one has had the very same call again.
+    restarts: u32,
 }
 
 impl LoopDetector {
     /// On return, `programs` holds only those that handed the call back.
     pub fn resume(name: &OsStr, invocation: &Invocation) -> Self {
-        let fresh = Self {
-            name: name.to_string_lossy().into(),
-            call: fingerprint(invocation),
-            pid: std::process::id(),
-            ..Self::default()
-        };
+        let fresh = Self { name: name.to_string_lossy().into(), pid: std::process::id(), ..Self::default() };
         let noted = invocation.text_variable(VARIABLE).and_then(|note| serde_json::from_str::<Self>(note).ok());
         let Some(mut noted) = noted.filter(|noted| noted.name == fresh.name) else { return fresh };
         let Some(last) = noted.programs.last() else { return fresh };
 
-        let is_same_call = noted.call == fresh.call;
-        // The real program may well start itself again as it was started; a script does not.
+        let is_same_call = noted.call == fingerprint(invocation);
+        // The real program may well start itself again as it was started; a script seldom does.
         let is_genuine = is_binary(last) && last.canonicalize().is_ok_and(|real| real.file_name() == last.file_name());
         let is_direct = noted.pid == fresh.pid || noted.pid == std::os::unix::process::parent_id() && !is_genuine;
         let depth = if is_same_call || !is_genuine { noted.depth.saturating_add(1) } else { 0 };
-        if is_same_call && is_direct || depth >= MAX_DEPTH {
-            return Self { programs: noted.programs, ..fresh };
+        if depth >= MAX_DEPTH {
+            return Self { programs: noted.programs, restarts: u32::MAX, ..fresh };
+        }
+        if is_same_call && is_direct {
+            return Self { programs: noted.programs, restarts: noted.restarts.saturating_add(1), ..fresh };
         }
         // Those that handed it back are skipped only while the call may still be going round.
         noted.programs.pop();
         Self { depth, programs: if is_genuine { Vec::new() } else { noted.programs }, ..fresh }
     }
 
-    pub fn came_back_from(&self, program: &Path) -> bool {
-        self.programs.iter().any(|tried| inode(tried) == inode(program))
-    }
-
-    /// The note for the program's environment. The system's own binaries are spared it.
-    pub fn extend(&mut self, program: &Path) -> Option<OsString> {
-        self.programs.push(program.into());
-        let note = serde_json::to_string(self).ok().filter(|_| !is_system_binary(program))?;
-        Some(assignment(VARIABLE.as_ref(), note.as_ref()))
-    }
-
-    /// `None` unless there was a loop.
-    pub fn failure(&self) -> Option<Failure> {
+    /// The program to run; `None` if there is none at all.
+    pub fn choose(&mut self, mut candidates: impl Iterator<Item = PathBuf>) -> Result<Option<PathBuf>, RunError> {
+        let next = candidates.find(|candidate| !self.programs.iter().any(|tried| inode(tried) == inode(candidate)));
+        if (1..=if next.is_some() { RESTARTS } else { LAST_RESTARTS }).contains(&self.restarts) {
+            return Ok(self.programs.pop());
+        }
+        self.restarts = 0;
         let hops: Vec<String> = self.programs.iter().map(|program| format!("{} -> dual", program.display())).collect();
-        let message = format!("`{}` loops and never reaches a real program: dual -> {}", self.name, hops.join(" -> "));
-        (!hops.is_empty()).then(|| {
-            Failure::new(message).hint(format!("install a real `{}`, or take those wrappers off PATH", self.name))
-        })
+        match next {
+            None if !hops.is_empty() => Err(RunError::Loop { name: self.name.clone(), hops: hops.join(" -> ") }),
+            next => Ok(next),
+        }
+    }
+
+    /// What to leave in the program's environment.
+    pub fn note(mut self, program: &Path, invocation: &Invocation) -> Option<OsString> {
+        self.programs.push(program.into());
+        self.call = fingerprint(invocation);
+        Some(assignment(VARIABLE.as_ref(), serde_json::to_string(&self).ok()?.as_ref()))
     }
 }
 
+/// These never hand a call back, so they are spared the note.
 pub fn is_system_binary(program: &Path) -> bool {
     let is_system = |directory: &Path| {
         ["/usr/bin", "/bin", "/usr/sbin", "/sbin"].iter().any(|system| directory == Path::new(system))

@@ -1,6 +1,7 @@
 //! Runs a decided command: on the host, or in the container over a transport.
 
 mod environment;
+mod error;
 pub mod forwarder;
 pub mod host;
 mod job;
@@ -13,6 +14,8 @@ mod signal_watcher;
 mod stdio;
 pub mod transport;
 mod unshared;
+
+pub use error::{Result, RunError};
 
 use crate::common::proto::Outcome;
 use crate::common::sys::signals;

@@ -11,10 +11,11 @@ use std::time::{Duration, Instant};
 
 use rustix::termios::{Termios, tcgetattr};
 
-use super::job::{self, Job, Streams};
+use super::job::{Job, Streams};
+use super::{Result, RunError};
 use crate::common::model::invocation::{Invocation, assignment};
 use crate::common::model::record::Record;
-use crate::common::model::report::{self, Context, Failure, Result};
+use crate::common::model::report;
 use crate::common::proto::{ExecDemuxer, Outcome, Refusal};
 use crate::common::sys::poll::{self, Interest};
 use crate::common::sys::signals::{LinuxSignal, Override, SignalPipe};
@@ -43,7 +44,7 @@ impl Plain {
         // The caller may not even know of such a variable, so it does not stop the command.
         let variable = |(name, value): &(OsString, OsString)| {
             let what = format!("the variable {} is left out, as it", name.display());
-            text(&assignment(name, value), &what).inspect_err(report::warn).ok()
+            text(&assignment(name, value), &what).map_err(report::warn).ok()
         };
         let request = ExecRequest {
             argv: job.argv.iter().map(|word| text(word, "an argument")).collect::<Result<_>>()?,
@@ -62,7 +63,7 @@ impl Plain {
             demuxer: (!self.has_terminal).then(ExecDemuxer::default),
             pieces: Vec::new(),
         };
-        output.socket.set_nonblocking(false).context("read the command's output")?;
+        output.socket.set_nonblocking(false).map_err(RunError::io("read the command's output"))?;
         output.decode(&early);
         // Input is left alone until the command is known to run: `auto` may yet give it to the host's.
         let mut is_open = true;
@@ -76,14 +77,14 @@ impl Plain {
         if let Some(refusal) = self.refusal(&output.pieces) {
             return Ok(Err(refusal));
         }
-        if let Some(signal) = self.relay(output, streams).context("pass on the command's output")? {
+        if let Some(signal) = self.relay(output, streams).map_err(RunError::io("pass on the command's output"))? {
             return Ok(Ok(Outcome::Signal(LinuxSignal::of(signal))));
         }
         match self.ending() {
             Some(ExecState { code: Some(code), .. }) if code != 137 || self.outlived_by_container() => {
                 Ok(Ok(Outcome::Code(code as u8)))
             }
-            _ => Err(job::lost()),
+            _ => Err(RunError::Lost),
         }
     }
 
@@ -165,11 +166,7 @@ impl Plain {
 
 /// The engine's JSON would turn other bytes into U+FFFD without a word.
 fn text(word: &OsStr, what: &str) -> Result<String> {
-    let refusal = || {
-        Failure::new(format!("{what} is not UTF-8, which the `plain` transport cannot carry"))
-            .hint("`dual status` says why `plain` is in use")
-    };
-    word.to_str().map(String::from).ok_or_else(refusal)
+    word.to_str().map(String::from).ok_or_else(|| RunError::NotUtf8(what.into()))
 }
 
 /// Copies stdin to the command. The thread ends with the process.

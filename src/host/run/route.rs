@@ -1,20 +1,24 @@
 //! Runs a command in its workspace's container, getting that ready first if need be.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::time::Duration;
 
 use super::job::{Job, Streams};
 use super::plain::Plain;
 use super::transport::{self, HELLO_TIMEOUT, Transport};
+use super::{Result, RunError};
 use super::{end_as, forwarder, session};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::{Kind, Record, TransportChoice};
-use crate::common::model::report::{self, Failure, NOT_FOUND, Result};
+use crate::common::model::report;
 use crate::common::proto::{Outcome, Refusal, Relay};
 use crate::common::sys::signals::Override;
 use crate::host::config::TrustedWorkspace;
-use crate::host::target::bundle;
-use crate::host::target::docker::{self, Engine};
+use crate::host::state::workspace_dir::LOCK_TIMEOUT;
+use crate::host::target::docker::Engine;
+use crate::host::target::{TargetError, bundle};
+use crate::host::workspace;
 
 /// A supervisor that is silent for longer may be paused, so the engine is asked.
 const WARM_HELLO_TIMEOUT: Duration = Duration::from_millis(500);
@@ -31,15 +35,13 @@ enum Way {
     Plain(Box<Plain>),
 }
 
-/// A failure with the code `NOT_FOUND` means that the container lacks the command, and that none
-/// of the caller's input was touched.
 pub fn run(workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<Outcome> {
     Transport::forced(invocation)?;
     invocation.working_directory()?;
     let opened = match warm(workspace, invocation) {
         Some(opened) => opened,
         None => {
-            let (_lock, has_waited) = workspace.dir.lock()?;
+            let (_lock, has_waited) = workspace.dir.lock(LOCK_TIMEOUT)?;
             match has_waited.then(|| warm(workspace, invocation)).flatten() {
                 Some(opened) => opened,
                 None => cold(workspace, invocation)?,
@@ -51,7 +53,7 @@ pub fn run(workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<Outc
 
 /// `dual up`.
 pub fn up(workspace: &TrustedWorkspace, invocation: &Invocation, rebuilds: bool) -> Result<Record> {
-    let _lock = workspace.dir.lock()?;
+    let _lock = workspace.dir.lock(LOCK_TIMEOUT)?;
     prepare(workspace, invocation, rebuilds)
 }
 
@@ -62,52 +64,70 @@ fn warm(workspace: &TrustedWorkspace, invocation: &Invocation) -> Option<Opened>
     let is_ready = record.is_set_up
         && record.is_bare == workspace.is_bare
         && record.build == bundle::build_id()
-        && docker::is_current(&record.spec, workspace, invocation)
+        && workspace::is_current(&record.spec, workspace, invocation)
         && forwarder::is_current(workspace, &record);
     is_ready.then(|| open(workspace, &record, invocation, Streams::Callers, WARM_HELLO_TIMEOUT, lease).ok())?
 }
 
 fn cold(workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<Opened> {
-    let attempt =
-        |record: &Record| open(workspace, record, invocation, Streams::Callers, HELLO_TIMEOUT, workspace.dir.lease()?);
-    let record = prepare(workspace, invocation, false)?;
-    attempt(&record).or_else(|failure| {
-        // For a moment after a container has died, the engine still says that it runs.
-        std::thread::sleep(Duration::from_millis(300));
-        if Engine::find(invocation)?.container(&record.id)?.is_some_and(|container| container.state == "running") {
-            return Err(failure);
-        }
-        attempt(&prepare(workspace, invocation, false)?)
+    let attempt = || {
+        let record = prepare(workspace, invocation, false)?;
+        open(workspace, &record, invocation, Streams::Callers, HELLO_TIMEOUT, workspace.dir.lease()?)
+    };
+    attempt().or_else(|error| {
+        let may_have_died = matches!(error, RunError::Unreachable(_) | RunError::Target(TargetError::Refused { .. }));
+        if may_have_died && stops_soon(workspace, invocation)? { attempt() } else { Err(error) }
     })
 }
 
-fn prepare(workspace: &TrustedWorkspace, invocation: &Invocation, rebuilds: bool) -> Result<Record> {
-    // A caller that ignores this would keep us from waiting for `docker build`.
-    let children_can_be_waited_for = Override::reset(libc::SIGCHLD);
-    let dir = &workspace.dir;
-    let (mut record, was_started) = docker::ensure(&Engine::find(invocation)?, workspace, invocation, rebuilds)?;
-    // dual did not make it, so its supervisor may be unable to run there.
-    if record.spec.kind == Kind::Attached
-        && record.transport.supervisor().is_some()
-        && let Err(failure) = transport::connect(Transport::Stream, dir, &record, invocation, HELLO_TIMEOUT)
-    {
-        record.transport = TransportChoice::Plain { why: failure.message };
+/// For a moment after a container has died, the engine still says that it runs.
+fn stops_soon(workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<bool> {
+    let (Some(record), engine) = (workspace.dir.record(), Engine::find(invocation)?) else { return Ok(false) };
+    for _ in 0..20 {
+        if !engine.runs(&record.id)? {
+            return Ok(true);
+        }
+        std::thread::sleep(Duration::from_millis(100));
     }
-    record.is_bare = workspace.is_bare;
-    record.is_set_up |= workspace.settings.setup.is_empty();
-    dir.save(&record)?;
-    if was_started || !forwarder::is_current(workspace, &record) {
-        forwarder::restart(workspace, &record)?;
-    }
-    drop(children_can_be_waited_for);
+    Ok(false)
+}
 
-    // A container that is out of date but busy does not get the new `setup`.
-    if !record.is_set_up && record.spec.fingerprint == workspace.fingerprint {
-        set_up(workspace, &record, invocation)?;
-        record.is_set_up = true;
-        dir.save(&record)?;
+fn prepare(workspace: &TrustedWorkspace, invocation: &Invocation, rebuilds: bool) -> Result<Record> {
+    let runner =
+        Runner { workspace, invocation, children_can_be_waited_for: Cell::new(Some(Override::reset(libc::SIGCHLD))) };
+    workspace::ensure(&*workspace::target(workspace, invocation)?, workspace, invocation, rebuilds, &runner)
+}
+
+struct Runner<'a> {
+    workspace: &'a TrustedWorkspace,
+    invocation: &'a Invocation,
+    /// A caller that ignores SIGCHLD would keep us from waiting for `docker build`.
+    children_can_be_waited_for: Cell<Option<Override>>,
+}
+
+impl workspace::Runner for Runner<'_> {
+    type Error = RunError;
+
+    fn connect(&self, record: &mut Record, was_started: bool) -> Result<()> {
+        let (workspace, dir) = (self.workspace, &self.workspace.dir);
+        // dual did not make it, so its supervisor may be unable to run there.
+        if record.spec.kind == Kind::Attached
+            && record.transport.supervisor().is_some()
+            && let Err(error) = transport::connect(Transport::Stream, dir, record, self.invocation, HELLO_TIMEOUT)
+        {
+            record.transport = TransportChoice::Plain { why: error.to_string() };
+        }
+        dir.save(record)?;
+        if was_started || !forwarder::is_current(workspace, record) {
+            forwarder::restart(workspace, record).map_err(|failure| RunError::Unreachable(failure.message))?;
+        }
+        Ok(())
     }
-    Ok(record)
+
+    fn set_up(&self, record: &Record) -> Result<()> {
+        self.children_can_be_waited_for.take();
+        set_up(self.workspace, record, self.invocation)
+    }
 }
 
 fn set_up(workspace: &TrustedWorkspace, record: &Record, invocation: &Invocation) -> Result<()> {
@@ -129,11 +149,10 @@ fn set_up(workspace: &TrustedWorkspace, record: &Record, invocation: &Invocation
                     format!("exit code {}", end_as(interrupted))
                 }
                 Ok(Outcome::Signal(signal)) => format!("signal {}", signal.0),
-                Err(failure) if failure.code == NOT_FOUND => format!("the image has no {}", argv[0]),
-                Err(failure) => failure.message,
+                Err(RunError::NotInContainer(name)) => format!("the image has no {}", name.display()),
+                Err(error) => error.to_string(),
             };
-        let message = format!("the workspace's setup failed ({cause}): {}", report::command_line(argv));
-        return Err(Failure::new(message).hint("fix the cause; the next command runs `setup` again"));
+        return Err(RunError::Setup { command: report::command_line(argv), cause });
     }
     Ok(())
 }
@@ -164,6 +183,6 @@ impl Opened {
             Way::Supervisor(transport, relay) => session::run(*relay, &self.job, transport)?,
             Way::Plain(plain) => plain.run(self.job.streams)?,
         };
-        ended.map_err(|refusal| self.job.failure(refusal))
+        ended.map_err(|refusal| self.job.error(refusal))
     }
 }

@@ -8,13 +8,13 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use super::job::{self, Job};
+use super::job::Job;
 use super::keyboard::Keyboard;
 use super::signal_watcher::SignalWatcher;
 use super::stdio::Plan;
 use super::transport::Transport;
+use super::{Result, RunError};
 use crate::common::model::invocation::assignment;
-use crate::common::model::report::{Context, Failure, Result};
 use crate::common::proto::{Command, Message, Outcome, Refusal, Relay};
 use crate::common::sys::limits::Limits;
 use crate::common::sys::process;
@@ -28,8 +28,8 @@ const DRAIN_TIMEOUT: Duration = Duration::from_millis(100);
 type Ending = std::result::Result<Outcome, Refusal>;
 
 pub fn run(mut relay: Relay, job: &Job, transport: Transport) -> Result<Ending> {
-    let plan = Plan::new(job, transport).context("look at the command's descriptors")?;
-    let signal_pipe = SignalPipe::new(signals::forwardable()).context("catch signals")?;
+    let plan = Plan::new(job, transport).map_err(RunError::io("look at the command's descriptors"))?;
+    let signal_pipe = SignalPipe::new(signals::forwardable()).map_err(RunError::io("catch signals"))?;
     let command = Command {
         argv: job.argv.iter().map(|word| word.clone().into_vec()).collect(),
         environment: job.environment.0.iter().map(|(name, value)| assignment(name, value).into_vec()).collect(),
@@ -48,7 +48,7 @@ pub fn run(mut relay: Relay, job: &Job, transport: Transport) -> Result<Ending> 
             &Message::Run(Box::new(command)),
             &plan.passed.iter().map(AsFd::as_fd).collect::<Vec<BorrowedFd<'_>>>(),
         )
-        .context("hand the command its descriptors")?;
+        .map_err(RunError::io("hand the command its descriptors"))?;
 
     let mut session = Session {
         relay,
@@ -66,13 +66,11 @@ pub fn run(mut relay: Relay, job: &Job, transport: Transport) -> Result<Ending> 
     let (is_hurried, written) = (session.was_told_to_end, std::mem::take(&mut session.written));
     let relay = session.into_relay();
     let _readers_may_leave = Override::ignore(libc::SIGPIPE);
-    let lost_bytes = deliver_the_rest(relay, is_hurried).context("pass on the command's output")?;
+    let lost_bytes = deliver_the_rest(relay, is_hurried).map_err(RunError::io("pass on the command's output"))?;
     super::unshared::warn(&written, &job.record);
     match (ending, lost_bytes) {
-        (Ok(Ok(_)), Some(error)) => {
-            Err(Failure::new(format!("cannot write the command's output: {}", io::Error::from(error))))
-        }
-        (ending, _) => ending.map_err(|_| job::lost()),
+        (Ok(Ok(_)), Some(error)) => Err(RunError::Io { action: "write the command's output", cause: error.into() }),
+        (ending, _) => ending.map_err(|_| RunError::Lost),
     }
 }
 

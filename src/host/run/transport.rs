@@ -3,9 +3,9 @@
 use std::io;
 use std::time::Duration;
 
+use super::{Result, RunError};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::{Record, TransportChoice};
-use crate::common::model::report::{Context, Failure, Hint, Result};
 use crate::common::proto::{Link, Message, Relay, VERSION};
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::target::docker::{self, Engine, ExecRequest};
@@ -30,10 +30,7 @@ impl Transport {
         let known = [Self::Plain, Self::Stream, Self::Direct]
             .into_iter()
             .find(|transport| name.eq_ignore_ascii_case(transport.name()));
-        let unknown = || {
-            Failure::new(format!("DUAL_TRANSPORT cannot be `{}`", name.display()))
-                .hint("use direct, stream or plain, or unset it")
-        };
+        let unknown = || RunError::UnknownTransport(name.into());
         known.map(Some).ok_or_else(unknown)
     }
 
@@ -48,14 +45,10 @@ impl Transport {
     pub fn choose(transport: &TransportChoice, invocation: &Invocation) -> Result<Self> {
         let best = Self::best(transport);
         match Self::forced(invocation)? {
-            Some(forced) if forced > best => {
-                let message = format!(
-                    "the `{}` transport does not work here: {}",
-                    forced.name(),
-                    transport.why().unwrap_or_default()
-                );
-                Err(Failure::new(message).hint("unset DUAL_TRANSPORT"))
-            }
+            Some(forced) if forced > best => Err(RunError::TransportUnavailable {
+                name: forced.name(),
+                why: transport.why().unwrap_or_default().into(),
+            }),
             forced => Ok(forced.unwrap_or(best)),
         }
     }
@@ -72,7 +65,7 @@ pub fn connect(
 ) -> Result<Relay> {
     let (link, timeout): (io::Result<Link>, Duration) = match transport {
         Transport::Direct => {
-            (docker::dial_supervisor(dir).and_then(|socket| Link::socket(socket.into(), false)), timeout)
+            (docker::supervisor::dial(dir).and_then(|socket| Link::socket(socket.into(), false)), timeout)
         }
         _ => {
             let argv = [record.transport.supervisor().unwrap_or_default(), &["session".into()]].concat();
@@ -81,17 +74,13 @@ pub fn connect(
             (Link::exec(socket, &early), HELLO_TIMEOUT)
         }
     };
-    let next = "`dual down` makes the next command start afresh";
-    let mut relay = Relay::new(link.context("reach the supervisor").hint(next)?);
+    let mut relay = Relay::new(link.map_err(|error| RunError::Unreachable(error.to_string()))?);
     match relay.expect(timeout) {
         Ok(Message::Hello { version: VERSION }) => Ok(relay),
-        Ok(_) => Err(Failure::new("the supervisor is of another version than this dual")
-            .hint("install dual again, with the supervisor of the same release")),
+        Ok(_) => Err(RunError::OtherVersion),
         Err(error) => {
-            let startup_stderr = relay.link.startup_stderr().replace("OCI runtime ", "");
-            Err(if startup_stderr.is_empty() { error.to_string() } else { startup_stderr })
-                .context("start the supervisor")
-                .hint(next)
+            let said = relay.link.startup_stderr().replace("OCI runtime ", "");
+            Err(RunError::Unreachable(if said.is_empty() { error.to_string() } else { said }))
         }
     }
 }

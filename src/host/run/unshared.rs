@@ -44,6 +44,6 @@ pub fn warn(written: &[PathBuf], record: &Record) {
         _ => format!("to share {directory}, add it to `mounts` in .dual.toml; `dual run` reaches what is there now"),
     };
     report::warn(
-        &Failure::new(format!("{} {more} written in the container, and not on the host", first.display())).hint(next),
+        Failure::new(format!("{} {more} written in the container, and not on the host", first.display())).hint(next),
     );
 }

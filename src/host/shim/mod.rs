@@ -11,7 +11,7 @@ use crate::host::config::{Config, FILE_NAME, Workspace};
 use crate::host::guard::enforce::{self, Passage};
 use crate::host::guard::{Caller, judge};
 use crate::host::policy::{Decision, Finding, Route};
-use crate::host::run::{self, host, route};
+use crate::host::run::{self, RunError, host, route};
 use crate::host::state::audit::{self, Entry};
 use crate::host::state::programs;
 
@@ -23,13 +23,11 @@ pub fn run(invocation: &Invocation, caller: Caller) -> Result<i32> {
     let passage =
         enforce::pass(&decision, invocation, &config, caller).inspect_err(|_| explain_held_block(&decision, &config));
     if let Passage::To(target) = passage? {
-        let failure = host::pass(target.as_ref(), invocation);
         let source = decision.guard.as_ref().map(Finding::source).unwrap_or_default();
         let absent = Failure::new(format!("the command is redirected to {target} ({source}), which is not installed"));
-        return Err(if failure.code == NOT_FOUND {
-            absent.hint("install it, or change that rule").code(NOT_FOUND)
-        } else {
-            failure
+        return Err(match host::pass(target.as_ref(), invocation) {
+            RunError::NotOnHost(_) => absent.hint("install it, or change that rule").code(NOT_FOUND),
+            error => error.into(),
         });
     }
     // `dual run ./tool` means that very file. A shim's path only says which name was called.
@@ -42,13 +40,13 @@ pub fn run(invocation: &Invocation, caller: Caller) -> Result<i32> {
         record("route", &decision, invocation, &config);
         let routed = invocation.with_argv([&[program.into()], invocation.arguments()].concat());
         match route::run(&workspace, &routed) {
-            Err(failure) if failure.code == NOT_FOUND && decision.route == Route::Auto => {}
-            outcome => return outcome.map(run::end_as),
+            Err(RunError::NotInContainer(_)) if decision.route == Route::Auto => {}
+            outcome => return Ok(run::end_as(outcome?)),
         }
     }
-    config.unreadable_file().iter().for_each(|fault| report::warn(fault));
+    config.unreadable_file().iter().for_each(|&fault| report::warn(fault.clone()));
     record("pass", &decision, invocation, &config);
-    Err(host::pass(program, invocation))
+    Err(host::pass(program, invocation).into())
 }
 
 /// The routes of a workspace that lost its file give way, with a warning, if it has no container.
@@ -57,7 +55,7 @@ fn has_somewhere_to_route(decision: &Decision, config: &Config, caller: Caller) 
         return Err(fault);
     }
     let Some(missing) = config.missing.as_ref().filter(|missing| !missing.has_container) else { return Ok(true) };
-    report::warn(&missing.failure());
+    report::warn(missing.failure());
     Ok(config.workspace.is_some() || caller == Caller::Run)
 }
 
@@ -75,7 +73,7 @@ fn record(event: &str, decision: &Decision, invocation: &Invocation, config: &Co
         if let Err(failure) =
             audit::append(&config.home, &Entry::new(event, invocation, class, decision.source(), "shim"))
         {
-            report::note(failure.message);
+            report::warn(failure);
         }
     }
 }

@@ -4,13 +4,12 @@ use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Home, files};
+use super::{Home, Result, StateError, files};
 use crate::common::model::invocation::Invocation;
-use crate::common::model::report::{self, Context, Hint, Result};
+use crate::common::model::report;
 use crate::common::sys::process;
 use crate::host::policy::{Class, secrets};
 
@@ -19,7 +18,6 @@ const OLDER_FILES: usize = 3;
 /// How much JSON an entry's words, directory and rule may each take, so that a few long lines cannot
 /// rotate the history away.
 const MAX_FIELD: usize = 4 << 10;
-const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Entry {
@@ -98,7 +96,7 @@ fn fit(words: &[String]) -> Vec<String> {
 /// they are the way out of damaged state.
 pub fn record_command(home: &Home, event: &str, invocation: &Invocation, what: String) {
     if let Err(failure) = append(home, &Entry::new(event, invocation, None, what, "dual")) {
-        report::warn(&failure);
+        report::warn(failure);
     }
 }
 
@@ -112,14 +110,9 @@ pub fn append(home: &Home, entry: &Entry) -> Result<()> {
     files::private_directory(&home.root)?;
     let lock = files::lock_file(&home.root.join("audit.lock"))?;
     // A writer that was stopped while it held the lock must not hang every command after it.
-    let started = Instant::now();
-    while lock.try_lock().is_err() && started.elapsed() < LOCK_TIMEOUT {
-        std::thread::sleep(Duration::from_millis(1));
-    }
+    files::lock_within(&lock, files::BRIEF_LOCK, || {});
     let paths = log_files(home);
-    write_line(&paths, entry)
-        .context(format_args!("write the audit log {}", paths[0].display()))
-        .hint(files::repair_hint(&paths[0]))
+    write_line(&paths, entry).map_err(StateError::opening("write the audit log", &paths[0]))
 }
 
 fn write_line(paths: &[PathBuf], entry: &Entry) -> io::Result<()> {

@@ -4,14 +4,15 @@ use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
 use std::io::{self, BufReader, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::common::model::report::{Context, Hint, Result};
+use super::{Result, StateError};
 
-const CHECK_PERMISSIONS: &str = "check that the directory is yours to write, and that the disk has room";
-
+/// For a lock that is held only for a moment.
+pub const BRIEF_LOCK: Duration = Duration::from_secs(2);
 /// Room for a settings file of the largest size, with every byte escaped.
 const MAX_JSON: u64 = 8 << 20;
 
@@ -36,7 +37,7 @@ pub fn write(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
         file.persist(path)?;
         Ok(())
     };
-    replace().context(format_args!("write {}", path.display())).hint(CHECK_PERMISSIONS)
+    replace().map_err(StateError::writing("write", path))
 }
 
 /// For dual's own files, so it replaces whatever is there.
@@ -44,7 +45,7 @@ pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
     if path.is_dir() {
         remove(path)?;
     }
-    write(path, &serde_json::to_vec(value).context(format_args!("write {}", path.display()))?, 0o600)
+    write(path, &serde_json::to_vec(value).map_err(io::Error::from).map_err(StateError::writing("write", path))?, 0o600)
 }
 
 /// Rewrites a file of the user's, keeping its mode and any symlink that leads to it.
@@ -55,20 +56,28 @@ pub fn rewrite(path: &Path, bytes: &[u8]) -> Result<()> {
 
 pub fn private_directory(path: &Path) -> Result<()> {
     let made = DirBuilder::new().recursive(true).mode(0o700).create(path);
-    made.context(format_args!("make {}", path.display())).hint(CHECK_PERMISSIONS)
+    made.map_err(StateError::writing("make", path))
 }
 
 /// A file to lock. One that is there can be locked by a caller that may not write it.
 pub fn lock_file(path: &Path) -> Result<File> {
     let opened = open_regular(path, File::options().create(true).append(true).mode(0o600))
         .or_else(|error| open_regular(path, File::options().read(true)).map_err(|_| error));
-    opened.context(format_args!("open {}", path.display())).map_err(|failure| failure.hint(repair_hint(path)))
+    opened.map_err(StateError::opening("open", path))
 }
 
-/// The next step when one of dual's own files cannot be opened.
-pub fn repair_hint(path: &Path) -> &'static str {
-    let is_damaged = path.symlink_metadata().is_ok() && !path.is_file();
-    if is_damaged { "remove it; dual makes it again" } else { CHECK_PERMISSIONS }
+/// Says whether the lock was had in time. Its holder may be stopped, so no wait is for good.
+pub fn lock_within(file: &File, timeout: Duration, mut on_wait: impl FnMut()) -> bool {
+    let (deadline, mut pause) = (Instant::now() + timeout, Duration::from_micros(500));
+    while file.try_lock().is_err() {
+        if Instant::now() > deadline {
+            return false;
+        }
+        on_wait();
+        std::thread::sleep(pause);
+        pause = (pause * 2).min(Duration::from_millis(20));
+    }
+    true
 }
 
 /// Removes a file or a tree. One that is not there is no error.
@@ -78,7 +87,7 @@ pub fn remove(path: &Path) -> Result<()> {
         Ok(metadata) if metadata.is_dir() => fs::remove_dir_all(path),
         Ok(_) => fs::remove_file(path),
     };
-    removed.context(format_args!("remove {}", path.display())).hint(CHECK_PERMISSIONS)
+    removed.map_err(StateError::writing("remove", path))
 }
 
 /// What a directory holds, by name; nothing if it cannot be read.

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use super::{Result, StateError};
 use crate::common::model::invocation::Invocation;
-use crate::common::model::report::{Failure, Result};
 
 #[derive(Debug, Clone)]
 pub struct Home {
@@ -30,10 +30,7 @@ impl Home {
     pub fn for_installing(invocation: &Invocation) -> Result<Self> {
         match invocation.variable("DUAL_HOME").map(Path::new) {
             Some(root) if root.is_absolute() => Ok(Self { root: root.components().collect() }),
-            Some(root) => {
-                Err(Failure::new(format!("DUAL_HOME is `{}`, which is not an absolute path", root.display()))
-                    .hint("set it to a path that starts with /, or unset it"))
-            }
+            Some(root) => Err(StateError::RelativeHome(root.into())),
             None => Ok(Self { root: user_home()?.join(".dual") }),
         }
     }
@@ -69,9 +66,20 @@ impl Home {
     }
 
     /// What decides which commands run, and where.
-    pub fn own_files(&self) -> [PathBuf; 9] {
+    pub fn own_files(&self) -> [PathBuf; 10] {
         let (sh, fish, log) = (self.snippet("sh"), self.snippet("fish"), self.root.join("audit.jsonl"));
-        [self.bin(), self.binary(), self.config(), self.trust(), self.last_trusted(), self.libexec(), sh, fish, log]
+        [
+            self.bin(),
+            self.binary(),
+            self.config(),
+            self.trust(),
+            self.last_trusted(),
+            self.libexec(),
+            super::shims::list_file(self),
+            sh,
+            fish,
+            log,
+        ]
     }
 
     pub fn private_home(&self, workspace_id: &str) -> PathBuf {
@@ -81,6 +89,5 @@ impl Home {
 
 pub fn user_home() -> Result<PathBuf> {
     let home = directories::BaseDirs::new().map(|directories| directories.home_dir().components().collect::<PathBuf>());
-    home.filter(|home| home.is_absolute())
-        .ok_or_else(|| Failure::new("cannot tell where your home directory is").hint("set HOME to an absolute path"))
+    home.filter(|home| home.is_absolute()).ok_or(StateError::NoHome)
 }

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::Result;
 use super::workspace_dir::WorkspaceDir;
 use super::{Home, files};
-use crate::common::model::report::Result;
 
 #[derive(Serialize, Deserialize)]
 struct Entry {

@@ -6,7 +6,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use super::{Home, files};
-use crate::common::model::report::{Failure, Result};
+use super::{Result, StateError};
 
 type Links = BTreeMap<PathBuf, PathBuf>;
 
@@ -29,10 +29,7 @@ pub fn check(home: &Home) -> Result<()> {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => None,
         Err(_) => Some(file(home)),
     };
-    changed.map_or(Ok(()), |path| {
-        Err(Failure::new(format!("{} was replaced, and dual's own files are reached through it", path.display()))
-            .hint("if you did that, run `dual setup`; if not, put it back first"))
-    })
+    changed.map_or(Ok(()), |path| Err(StateError::LinkReplaced(path)))
 }
 
 /// Accepts the links as they are now.

@@ -1,17 +1,21 @@
 //! What dual keeps in `$DUAL_HOME`.
 
 pub mod audit;
+mod error;
 pub mod files;
 mod home;
 pub mod last_trusted;
 pub mod links;
 pub mod programs;
 pub mod shims;
+pub mod sockets;
+pub mod text;
 pub mod trust;
 pub mod workspace_dir;
 
 use sha2::{Digest, Sha256};
 
+pub use error::{Result, StateError};
 pub use home::{Home, user_home};
 
 pub fn sha256(bytes: impl AsRef<[u8]>) -> String {

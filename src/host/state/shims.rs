@@ -1,13 +1,12 @@
-//! The symlinks in `$DUAL_HOME/bin`. A link's own text says who wanted it, so there is no second
-//! list to fall out of step with links made by hand.
+//! The symlinks in `$DUAL_HOME/bin`, and in `shims.json` the ones that are there only for a rule's sake.
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
-use std::os::unix::fs::symlink;
-use std::path::Path;
+use std::os::unix::fs::{MetadataExt, symlink};
+use std::path::{Path, PathBuf};
 
-use super::{Home, files};
+use super::{Home, Result, StateError, files};
 use crate::common::model::invocation::inode;
-use crate::common::model::report::{Context, Failure, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -17,10 +16,19 @@ pub enum Kind {
     ByRule,
 }
 
-impl Kind {
-    fn target(self) -> &'static Path {
-        Path::new(if self == Self::ByRule { "../bin/dual" } else { "dual" })
-    }
+/// Each name, and when its link was made: one that is linked again by hand is no longer a rule's.
+type ByRule = BTreeMap<String, (i64, i64)>;
+
+pub fn list_file(home: &Home) -> PathBuf {
+    home.root.join("shims.json")
+}
+
+fn by_rule(home: &Home) -> ByRule {
+    files::read_json(&list_file(home)).unwrap_or_default()
+}
+
+fn made(link: &Path) -> Option<(i64, i64)> {
+    link.symlink_metadata().ok().filter(|link| link.is_symlink()).map(|link| (link.mtime(), link.mtime_nsec()))
 }
 
 pub fn is_valid_name(name: &str) -> bool {
@@ -38,38 +46,60 @@ pub fn is_own_name(name: &OsStr) -> bool {
 }
 
 pub fn kind(home: &Home, name: &OsStr) -> Option<Kind> {
-    let target = home.bin().join(name).read_link().ok()?;
-    Some(if target == Kind::ByRule.target() { Kind::ByRule } else { Kind::Everywhere })
+    let made = made(&home.bin().join(name))?;
+    let is_listed = name.to_str().is_some_and(|name| by_rule(home).get(name) == Some(&made));
+    Some(if is_listed { Kind::ByRule } else { Kind::Everywhere })
 }
 
 /// Links a name, and says whether anything changed. A link is never made weaker.
 pub fn add(home: &Home, name: &str, wanted: Kind) -> Result<bool> {
     let link = home.bin().join(name);
     if !is_valid_name(name) {
-        return Err(Failure::new(format!("`{name}` cannot be a shim's name"))
-            .hint("give a command's bare name, such as `cargo`"));
+        return Err(StateError::BadShimName(name.into()));
     }
-    if link.symlink_metadata().is_ok() {
-        if !is_shim(home, &link) {
-            return Err(Failure::new(format!("{} is there already, and is not a shim", link.display()))
-                .hint("move it away, then try again"));
-        }
-        if wanted == Kind::ByRule || kind(home, name.as_ref()) == Some(wanted) {
-            return Ok(false);
+    if link.symlink_metadata().is_err() {
+        symlink("dual", &link).map_err(StateError::writing("link", &link))?;
+    } else if !is_shim(home, &link) {
+        return Err(StateError::NotAShim(link));
+    } else if wanted == Kind::ByRule || kind(home, name.as_ref()) == Some(wanted) {
+        return Ok(false);
+    }
+    set_kind(home, name, wanted).map(|()| true)
+}
+
+fn set_kind(home: &Home, name: &str, kind: Kind) -> Result<()> {
+    // A directory can be locked without leaving a file behind.
+    let _lock = std::fs::File::open(home.bin()).ok().filter(|bin| files::lock_within(bin, files::BRIEF_LOCK, || {}));
+    let mut listed = by_rule(home);
+    let changed = match made(&home.bin().join(name)).filter(|_| kind == Kind::ByRule) {
+        Some(made) => listed.insert(name.into(), made) != Some(made),
+        None => listed.remove(name).is_some(),
+    };
+    if changed { files::write_json(&list_file(home), &listed) } else { Ok(()) }
+}
+
+/// Release 0.1 told a rule's shim by the spelling of its link.
+pub fn upgrade(home: &Home) -> Result<()> {
+    for name in list(home) {
+        let (link, staged) = (home.bin().join(&name), home.bin().join(".staged"));
+        if link.read_link().is_ok_and(|target| target == Path::new("../bin/dual")) {
+            files::remove(&staged)?;
+            // By rename, so that there is no moment at which the name finds the host's binary.
+            symlink("dual", &staged)
+                .and_then(|()| std::fs::rename(&staged, &link))
+                .map_err(StateError::writing("link", &link))?;
+            set_kind(home, &name, Kind::ByRule)?;
         }
     }
-    // By rename, so that there is no moment at which the name finds the host's binary.
-    let staged = home.bin().join(format!(".link-{}", std::process::id()));
-    let linked = symlink(wanted.target(), &staged).and_then(|()| std::fs::rename(&staged, &link));
-    linked.context(format_args!("link {}", link.display()))?;
-    Ok(true)
+    Ok(())
 }
 
 pub fn remove(home: &Home, name: &str) -> Result<()> {
     if !list(home).iter().any(|shim| shim == name) {
-        return Err(Failure::new(format!("there is no shim named `{name}`")).hint("`dual shim list` shows them"));
+        return Err(StateError::NoSuchShim(name.into()));
     }
-    files::remove(&home.bin().join(name))
+    files::remove(&home.bin().join(name))?;
+    set_kind(home, name, Kind::Everywhere)
 }
 
 pub fn list(home: &Home) -> Vec<String> {

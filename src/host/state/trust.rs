@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::Result;
 use super::{Home, digest, files};
-use crate::common::model::report::Result;
 
 const VERSION: u32 = 1;
 

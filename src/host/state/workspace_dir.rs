@@ -5,20 +5,27 @@ use std::io::IsTerminal;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Home, digest, files};
+use super::{Home, Result, StateError, digest, files, sha256};
 use crate::common::model::record::{self, Record};
-use crate::common::model::report::{self, Context, Result};
+use crate::common::model::report;
+
+/// Another command may be building an image, or running a long `setup`.
+pub const LOCK_TIMEOUT: Duration = Duration::from_secs(3600);
+/// When a caller with no terminal is told what it waits for.
+const QUIET_WAIT: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Clone)]
 pub struct WorkspaceDir {
     /// Also the name of the workspace's container, when dual makes it.
     pub id: String,
     pub directory: PathBuf,
+    /// Outside the directory, which is only a cache: `setup` must not run twice.
+    setup_file: PathBuf,
 }
 
 /// A running forwarder, and its ports as (inside, host).
@@ -40,7 +47,11 @@ impl WorkspaceDir {
     }
 
     pub fn named(home: &Home, id: &str) -> Self {
-        Self { id: id.into(), directory: home.root.join("run").join(id) }
+        Self {
+            id: id.into(),
+            directory: home.root.join("run").join(id),
+            setup_file: home.last_trusted().join(format!("{id}.setup")),
+        }
     }
 
     pub fn all(home: &Home) -> Vec<Self> {
@@ -66,24 +77,55 @@ impl WorkspaceDir {
         files::remove(&self.directory.join("record.json"))
     }
 
-    /// Held while the container is made, fixed, set up or removed. Also says whether it had to wait.
-    pub fn lock(&self) -> Result<(File, bool)> {
+    /// Whether `setup` has run in that container, as the settings with that fingerprint have it.
+    pub fn is_set_up(&self, container: &str, fingerprint: &str) -> bool {
+        let is_marked =
+            files::read_json::<[String; 2]>(&self.setup_file).is_ok_and(|marked| marked == [container, fingerprint]);
+        // Release 0.1 had it only in the record.
+        is_marked
+            || self
+                .record()
+                .is_some_and(|last| last.is_set_up && last.id == container && last.spec.fingerprint == fingerprint)
+    }
+
+    pub fn mark_set_up(&self, container: &str, fingerprint: &str) -> Result<()> {
+        files::write_json(&self.setup_file, &[container, fingerprint])
+    }
+
+    pub fn forget_setup(&self) -> Result<()> {
+        files::remove(&self.setup_file)
+    }
+
+    pub fn volume_name(&self, target: &Path) -> String {
+        format!("{}-{:.8}", self.id, sha256(target.as_os_str().as_bytes()))
+    }
+
+    /// Held while the container is made, started, set up or removed. Also says whether it had to wait.
+    pub fn lock(&self, timeout: Duration) -> Result<(File, bool)> {
         files::private_directory(&self.shared())?;
         let lock = files::lock_file(&self.directory.join("lock"))?;
-        let is_taken = lock.try_lock().is_err();
-        if is_taken {
-            if std::io::stderr().is_terminal() {
+        let mut tell_at =
+            Some(Instant::now() + if std::io::stderr().is_terminal() { Duration::ZERO } else { QUIET_WAIT });
+        let mut has_waited = false;
+        let on_wait = || {
+            has_waited = true;
+            if tell_at.take_if(|time| Instant::now() >= *time).is_some() {
                 report::note("waiting for another command to get the container ready");
             }
-            lock.lock().context("lock the workspace")?;
-        }
-        Ok((lock, is_taken))
+        };
+        if files::lock_within(&lock, timeout, on_wait) { Ok((lock, has_waited)) } else { Err(StateError::LockTimeout) }
     }
 
     /// Held by every command while it runs, so that its container is not replaced under it.
     pub fn lease(&self) -> Result<File> {
         let lease = files::lock_file(&self.directory.join("busy"))?;
-        lease.lock_shared().context("lock the workspace")?;
+        let deadline = Instant::now() + files::BRIEF_LOCK;
+        while lease.try_lock_shared().is_err() {
+            if Instant::now() > deadline {
+                return Err(StateError::LockTimeout);
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
         Ok(lease)
     }
 

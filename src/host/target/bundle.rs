@@ -6,13 +6,12 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use crate::common::model::report::{Context, Result};
+use super::{Result, TargetError};
 use crate::common::proto::{self, RUNTIME};
 use crate::common::sys::loader::shared_objects;
 use crate::host::state::programs::own_binary;
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{Home, digest, files};
-use crate::host::target::docker::archive::Archive;
 
 /// How the name of a Linux build for another machine begins. The architecture follows.
 pub const FOREIGN_PREFIX: &str = "dual-linux-";
@@ -65,7 +64,7 @@ impl Bundle {
         loader.chain([format!("{directory}/dual"), proto::SUPERVISE.into()]).collect()
     }
 
-    fn inside(&self) -> String {
+    pub fn inside(&self) -> String {
         format!("{RUNTIME}/lib/{}", self.id)
     }
 
@@ -75,21 +74,18 @@ impl Bundle {
         for (name, source) in self.files.iter().filter(|(name, _)| !directory.join(name).exists()) {
             files::write(&directory.join(name), &read(source)?, 0o755)?;
         }
-        std::fs::set_permissions(&directory, PermissionsExt::from_mode(0o755)).context("install the supervisor")
+        std::fs::set_permissions(&directory, PermissionsExt::from_mode(0o755))
+            .map_err(TargetError::io("install the supervisor"))
     }
 
-    pub fn pack(&self, archive: &mut Archive) -> Result<()> {
-        for directory in [RUNTIME.into(), format!("{RUNTIME}/lib"), self.inside()] {
-            archive.directory(directory, 0o755, (0, 0))?;
-        }
-        self.files
-            .iter()
-            .try_for_each(|(name, source)| archive.file(Path::new(&self.inside()).join(name), 0o755, &read(source)?))
+    /// Each file's path in a container, and its bytes.
+    pub fn contents(&self) -> impl Iterator<Item = Result<(PathBuf, Vec<u8>)>> {
+        self.files.iter().map(|(name, source)| Ok((Path::new(&self.inside()).join(name), read(source)?)))
     }
 }
 
 fn read(file: &Path) -> Result<Vec<u8>> {
-    std::fs::read(file).context(format_args!("read {}", file.display()))
+    std::fs::read(file).map_err(TargetError::reading(file))
 }
 
 /// What dual has put in `libexec`.
@@ -120,5 +116,5 @@ pub fn sweep(home: &Home) -> Result<()> {
     };
     installed(home)
         .filter(|bundle| bundle.is_dir() && is_old(bundle) && !is_needed(bundle))
-        .try_for_each(|bundle| files::remove(&bundle))
+        .try_for_each(|bundle| Ok(files::remove(&bundle)?))
 }

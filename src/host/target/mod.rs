@@ -1,4 +1,95 @@
-//! Where commands run.
+//! Where commands run. A target does what it is told and decides nothing: `workspace` has the plan.
 
+pub mod account;
 pub mod bundle;
 pub mod docker;
+mod error;
+
+use std::path::{Path, PathBuf};
+
+pub use error::{Result, TargetError};
+
+use self::account::{Account, Users};
+use crate::common::model::invocation::Invocation;
+use crate::common::model::record::{ContainerSpec, Kind, Record};
+use crate::common::model::settings::{Settings, Source};
+use crate::host::state::Home;
+use crate::host::state::workspace_dir::WorkspaceDir;
+
+pub trait Target {
+    /// `None` if there is no container.
+    fn observe(&self) -> Result<Option<Container>>;
+    /// Whether anything but dual itself runs in it.
+    fn is_busy(&self, container: &Container) -> Result<bool>;
+    /// Pulls or builds the workspace's image, if it is not there or `rebuilds` is set.
+    fn fetch_image(&self, rebuilds: bool) -> Result<Image>;
+    /// An image with all that was written in the container.
+    fn snapshot(&self, container: &Container) -> Result<Image>;
+    /// Leaves no container behind if it fails. Returns the id.
+    fn create(&self, image: &Image, spec: &ContainerSpec, account: &Account) -> Result<String>;
+    fn start(&self, id: &str) -> Result<()>;
+    fn unpause(&self, id: &str) -> Result<()>;
+    /// Its volumes stay.
+    fn remove(&self, container: &Container) -> Result<()>;
+    /// Drops the image of a container that was replaced, if dual made it and nothing else needs it.
+    fn discard_image(&self, replaced: &Container);
+    /// Puts this build's supervisor in a running container, and says how to reach it.
+    fn place_supervisor(&self, container: Container) -> Result<Record>;
+}
+
+/// The workspace that a target serves, and the caller that it acts for.
+#[derive(Clone, Copy)]
+pub struct Subject<'a> {
+    pub home: &'a Home,
+    pub dir: &'a WorkspaceDir,
+    pub root: &'a Path,
+    pub settings: &'a Settings,
+    pub fingerprint: &'a str,
+    pub invocation: &'a Invocation,
+}
+
+pub fn open<'a>(subject: Subject<'a>) -> Result<Box<dyn Target + 'a>> {
+    let engine = docker::Engine::find(subject.invocation)?;
+    Ok(match &subject.settings.source {
+        Source::Attached(name) => Box::new(docker::Attached { engine, subject, name }),
+        _ => Box::new(docker::Docker { engine, subject }),
+    })
+}
+
+#[derive(Debug, Clone)]
+pub struct Container {
+    pub id: String,
+    pub name: String,
+    pub state: State,
+    pub spec: ContainerSpec,
+    pub image_id: String,
+    /// Its own variables, as `NAME=value`.
+    pub environment: Vec<String>,
+    /// Its own user, if it names one.
+    pub user: Option<String>,
+    pub shares_network: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum State {
+    Running,
+    Paused,
+    Stopped,
+    /// It is being removed, or its maker was interrupted before it first ran.
+    Unusable,
+}
+
+/// An image that is there, and what a container of it will be like.
+#[derive(Debug, Clone, Default)]
+pub struct Image {
+    pub name: String,
+    pub kind: Kind,
+    /// Where it declares volumes.
+    pub volumes: Vec<PathBuf>,
+    pub users: Users,
+    /// The engine runs on this kernel.
+    pub is_local: bool,
+    pub architecture: String,
+    /// The supervisor's build that will be PID 1.
+    pub init: Option<String>,
+}

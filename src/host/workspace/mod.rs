@@ -1,5 +1,23 @@
-//! A workspace's container: what it must be, and the steps that make it so.
+//! A workspace's container: `observe` how it is, `plan` the steps from there, `apply` them.
 
-pub mod account;
+mod apply;
+mod error;
 pub mod mounts;
-pub mod protection;
+mod observe;
+mod plan;
+mod protection;
+#[cfg(test)]
+mod tests;
+
+pub use apply::{Runner, ensure};
+pub use error::{Result, WorkspaceError};
+pub use observe::is_current;
+
+use crate::common::model::invocation::Invocation;
+use crate::host::config::TrustedWorkspace;
+use crate::host::target::{self, Subject, Target};
+
+pub fn target<'a>(workspace: &'a TrustedWorkspace, invocation: &'a Invocation) -> target::Result<Box<dyn Target + 'a>> {
+    let TrustedWorkspace { home, dir, root, settings, fingerprint, .. } = workspace;
+    target::open(Subject { home, dir, root, settings, fingerprint, invocation })
+}

@@ -2,14 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use super::account::{Account, put_first};
 use super::protection::Protected;
+use super::{Result, WorkspaceError};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::{ContainerSpec, FileId, Kind, Mount, Purpose, Source};
-use crate::common::model::report::{self, Context, Failure, Result};
+use crate::common::model::report::{self, Failure};
 use crate::common::proto::RUNTIME;
 use crate::host::config::TrustedWorkspace;
-use crate::host::state::{files, links, sha256, user_home};
+use crate::host::state::{StateError, files, links, user_home};
+use crate::host::target::account::{Account, put_first};
 use crate::host::target::docker::host_image;
 
 /// Variables that name a file for TLS.
@@ -47,7 +48,7 @@ pub fn expected(workspace: &TrustedWorkspace, invocation: &Invocation) -> Vec<(P
 
 /// Fills in the spec's mounts, and makes what they need on the host. `image_volumes` are those that
 /// the image declares.
-pub fn plan(
+pub fn prepare(
     spec: &mut ContainerSpec,
     workspace: &TrustedWorkspace,
     invocation: &Invocation,
@@ -59,8 +60,7 @@ pub fn plan(
         if let Source::Host(source) = &request.source
             && !source.exists()
         {
-            return Err(Failure::new(format!("cannot mount {}: it does not exist", source.display()))
-                .hint("make it, or take it out of `mounts`"));
+            return Err(WorkspaceError::NoMountSource(source.clone()));
         }
     }
     if workspace.settings.private_home {
@@ -85,7 +85,7 @@ pub fn plan(
         let message =
             format!("dual is reached through the link {}, which a routed command can replace", link.display());
         report::warn(
-            &Failure::new(message).hint("put the real directory there, or set DUAL_HOME to it and run `dual setup`"),
+            Failure::new(message).hint("put the real directory there, or set DUAL_HOME to it and run `dual setup`"),
         );
     }
     make_mount_points(spec)
@@ -189,7 +189,7 @@ pub fn bind(source: &Path, target: &Path, read_only: bool) -> Mount {
 
 /// It has a name so that it outlives a container that is replaced or removed by accident.
 fn volume(spec: &ContainerSpec, workspace: &TrustedWorkspace, target: &Path) -> Mount {
-    let name = spec.inherited_volumes.get(target).cloned().unwrap_or_else(|| volume_name(workspace, target));
+    let name = spec.inherited_volumes.get(target).cloned().unwrap_or_else(|| workspace.dir.volume_name(target));
     Mount {
         source: Source::Volume(name),
         target: target.into(),
@@ -197,10 +197,6 @@ fn volume(spec: &ContainerSpec, workspace: &TrustedWorkspace, target: &Path) -> 
         purpose: Purpose::Required,
         identity: None,
     }
-}
-
-pub fn volume_name(workspace: &TrustedWorkspace, target: &Path) -> String {
-    format!("{}-{:.8}", workspace.dir.id, sha256(target.as_os_str().as_encoded_bytes()))
 }
 
 fn add(spec: &mut ContainerSpec, mount: Mount) {
@@ -234,7 +230,7 @@ fn make_mount_points(spec: &mut ContainerSpec) -> Result<()> {
         if !point.exists() {
             match &mount.source {
                 Source::Host(source) if !source.is_dir() => files::write(&point, b"", 0o644)?,
-                _ => std::fs::create_dir_all(&point).context(format_args!("make {}", point.display()))?,
+                _ => std::fs::create_dir_all(&point).map_err(StateError::writing("make", &point))?,
             }
         }
         if !matches!(mount.source, Source::Host(_)) && point == mount.target {

@@ -51,7 +51,8 @@ impl Check {
         Self { status: Verdict::Fail, ..Self::warn(name, detail, fix) }
     }
 
-    fn failed(name: &str, failure: Failure) -> Self {
+    fn failed(name: &str, failure: impl Into<Failure>) -> Self {
+        let failure = failure.into();
         Self::fail(
             name,
             failure.message,
@@ -66,7 +67,8 @@ pub fn run(invocation: &Invocation, json: bool) -> Result<i32> {
     checks.extend(path::checks(&config, invocation));
     checks.extend(guard::checks(&config, invocation));
     checks.extend(agents::checks(&config, invocation));
-    let engine = Engine::find(invocation).and_then(|engine| Ok((engine.facts()?, engine)));
+    let engine =
+        Engine::find(invocation).and_then(|engine| Ok((engine.facts()?.clone(), engine))).map_err(Failure::from);
     checks.push(match &engine {
         Ok((facts, engine)) => Check::ok(
             "engine",

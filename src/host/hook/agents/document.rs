@@ -6,7 +6,7 @@ use jsonc_parser::ParseOptions;
 use jsonc_parser::cst::{CstNode, CstObject, CstObjectProp, CstRootNode};
 
 use crate::common::model::report::{Failure, Result};
-use crate::host::config::text;
+use crate::host::state::text;
 
 const BOM: &str = "\u{feff}";
 /// The tree drops blank lines at the edges of whatever it adds to. So each holds this comment,

@@ -36,7 +36,7 @@ impl Record {
                 after: hash(after),
             },
         };
-        files::write_json(&place(home, &file), &record)
+        Ok(files::write_json(&place(home, &file), &record)?)
     }
 
     /// Each record, after where it is stored.

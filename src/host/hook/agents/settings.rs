@@ -86,7 +86,7 @@ fn undo(record: &Record, home: &Home, invocation: &Invocation) -> Result<bool> {
     entries::remove(&document, |program| {
         is_own_binary(program, home, invocation) || program.is_absolute() && !program.exists()
     });
-    files::rewrite(file, document.text().as_bytes()).map(|()| true)
+    Ok(files::rewrite(file, document.text().as_bytes()).map(|()| true)?)
 }
 
 fn remove_entries(file: &Path, home: &Home, invocation: &Invocation) -> Result<bool> {

@@ -8,7 +8,7 @@ use futures_util::TryStreamExt;
 use tar::{Builder, EntryType, Header};
 
 use super::Engine;
-use crate::common::model::report::{Context, Result};
+use crate::host::target::{Result, TargetError};
 
 /// A tar file in memory. Its paths are given from `/`.
 pub struct Archive(Builder<Vec<u8>>);
@@ -21,18 +21,20 @@ impl Archive {
     pub fn file(&mut self, path: impl AsRef<Path>, mode: u32, bytes: &[u8]) -> Result<()> {
         let mut header = header(EntryType::Regular, mode, (0, 0));
         header.set_size(bytes.len() as u64);
-        self.0.append_data(&mut header, relative(path.as_ref()), bytes).context("pack a file")
+        self.0.append_data(&mut header, relative(path.as_ref()), bytes).map_err(TargetError::io("pack a file"))
     }
 
     pub fn directory(&mut self, path: impl AsRef<Path>, mode: u32, owner: (u32, u32)) -> Result<()> {
         let mut header = header(EntryType::Directory, mode, owner);
-        self.0.append_data(&mut header, relative(path.as_ref()), std::io::empty()).context("pack a directory")
+        self.0
+            .append_data(&mut header, relative(path.as_ref()), std::io::empty())
+            .map_err(TargetError::io("pack a directory"))
     }
 
     pub fn symlink(&mut self, path: impl AsRef<Path>, target: &Path) -> Result<()> {
         self.0
             .append_link(&mut header(EntryType::Symlink, 0o777, (0, 0)), relative(path.as_ref()), target)
-            .context("pack a link")
+            .map_err(TargetError::io("pack a link"))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -40,7 +42,7 @@ impl Archive {
     }
 
     pub fn finish(self) -> Result<Vec<u8>> {
-        self.0.into_inner().context("pack files")
+        self.0.into_inner().map_err(TargetError::io("pack files"))
     }
 }
 
@@ -72,8 +74,9 @@ impl Engine {
         let packed =
             self.call_if_there("read a file of the image", pieces.map_ok(Vec::from).try_concat())?.unwrap_or_default();
         let mut bytes = Vec::new();
-        if let Some(entry) = tar::Archive::new(&packed[..]).entries().context("unpack a file")?.next() {
-            entry.and_then(|mut entry| entry.read_to_end(&mut bytes)).context("unpack a file")?;
+        if let Some(entry) = tar::Archive::new(&packed[..]).entries().map_err(TargetError::io("unpack a file"))?.next()
+        {
+            entry.and_then(|mut entry| entry.read_to_end(&mut bytes)).map_err(TargetError::io("unpack a file"))?;
         }
         Ok(String::from_utf8_lossy(&bytes).into())
     }

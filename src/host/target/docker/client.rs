@@ -1,9 +1,9 @@
 //! bollard, over connections that dual dials itself. That is what lets it follow docker contexts,
 //! and take an exec's socket back once the engine has upgraded it.
 
+use std::cell::OnceCell;
 use std::io;
 use std::os::unix::net::UnixStream;
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -18,17 +18,19 @@ use hyper_util::rt::TokioIo;
 use tokio::runtime::{Builder, Runtime};
 
 use super::endpoint::Endpoint;
+use super::facts::Facts;
 use crate::common::model::invocation::Invocation;
-use crate::common::model::report::{Context, Failure, Result};
-use crate::common::proto::RUNTIME;
-use crate::common::sys::signals::Override;
+use crate::host::target::{Result, State, TargetError};
 
-/// For requests that do no real work. Those that do get bollard's two minutes.
+/// For requests that do no real work.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
+/// For those that do, from the request to the end of the answer.
+pub(super) const WORK_TIMEOUT: Duration = Duration::from_secs(300);
 
 pub struct Engine {
     pub(super) docker: Docker,
     pub(super) connector: Arc<Connector>,
+    pub(super) facts: OnceCell<Facts>,
     runtime: Runtime,
 }
 
@@ -48,33 +50,57 @@ impl Engine {
             let connector = Arc::clone(&shared);
             async move { connector.send(request).await }
         };
-        let docker = Docker::connect_with_custom_transport(transport, Some("http://docker"), 120, API_DEFAULT_VERSION);
-        let runtime = Builder::new_current_thread().enable_all().build().context("start the engine's client")?;
-        Ok(Self { docker: docker.context("start the engine's client")?, connector, runtime })
+        let docker = Docker::connect_with_custom_transport(
+            transport,
+            Some("http://docker"),
+            WORK_TIMEOUT.as_secs(),
+            API_DEFAULT_VERSION,
+        );
+        let failed = || TargetError::io("start the engine's client");
+        let runtime = Builder::new_current_thread().enable_all().build().map_err(failed())?;
+        Ok(Self {
+            docker: docker.map_err(io::Error::other).map_err(failed())?,
+            connector,
+            facts: OnceCell::new(),
+            runtime,
+        })
     }
 
     pub fn address(&self) -> &str {
         &self.connector.endpoint.address
     }
 
-    pub(super) fn run<T>(&self, work: impl Future<Output = T>) -> T {
-        let _writes_fail_instead = Override::ignore(libc::SIGPIPE);
+    pub(super) fn run<T>(
+        &self,
+        work: impl Future<Output = std::result::Result<T, Error>>,
+    ) -> std::result::Result<T, Error> {
+        self.run_unbounded(async {
+            tokio::time::timeout(WORK_TIMEOUT, work).await.unwrap_or(Err(Error::RequestTimeoutError))
+        })
+    }
+
+    /// For work that bounds its own waits.
+    pub(super) fn run_unbounded<T>(&self, work: impl Future<Output = T>) -> T {
         self.runtime.block_on(work)
     }
 
-    pub(super) fn call<T>(&self, doing: &str, work: impl Future<Output = std::result::Result<T, Error>>) -> Result<T> {
-        self.run(work).map_err(|error| self.failure(doing, &error))
+    pub(super) fn call<T>(
+        &self,
+        action: &'static str,
+        work: impl Future<Output = std::result::Result<T, Error>>,
+    ) -> Result<T> {
+        self.run(work).map_err(|error| self.failure(action, &error))
     }
 
     /// As `call`, where it is no failure that the thing is not there.
     pub(super) fn call_if_there<T>(
         &self,
-        doing: &str,
+        action: &'static str,
         work: impl Future<Output = std::result::Result<T, Error>>,
     ) -> Result<Option<T>> {
         match self.run(work) {
             Err(error) if status(&error) == Some(404) => Ok(None),
-            outcome => outcome.map(Some).map_err(|error| self.failure(doing, &error)),
+            outcome => outcome.map(Some).map_err(|error| self.failure(action, &error)),
         }
     }
 
@@ -86,36 +112,34 @@ impl Engine {
         self.call_if_there("inspect the container", self.with_short_timeout().inspect_container(name, None))
     }
 
-    pub(super) fn failure(&self, doing: &str, error: &Error) -> Failure {
-        let unreachable = |cause: String, hint: &str| {
-            let cause = self.connector.endpoint.last_error().unwrap_or(cause);
-            Failure::new(format!("no container engine answers at {}: {cause}", self.address())).hint(hint)
-        };
-        let start_it = match Path::new(RUNTIME).exists() {
-            true => "this shell is in a workspace's container; run that on the host",
-            false => "start Docker or Podman, or point DOCKER_HOST or the docker context at one that runs",
-        };
+    pub fn runs(&self, id: &str) -> Result<bool> {
+        Ok(self.inspect(id)?.is_some_and(|found| super::container::state(&found) == State::Running))
+    }
+
+    pub(super) fn failure(&self, action: &'static str, error: &Error) -> TargetError {
+        let address = self.address().to_string();
+        let cause = |own: String| self.connector.endpoint.last_error().unwrap_or(own);
         let said = match error {
             Error::IOError { err } if err.kind() == io::ErrorKind::PermissionDenied => {
-                return unreachable(
-                    err.to_string(),
-                    "get the right to use that socket, as a rule by joining the `docker` group",
-                );
+                return TargetError::EngineDenied { address, cause: cause(err.to_string()) };
             }
-            Error::IOError { err } => return unreachable(err.to_string(), start_it),
+            Error::IOError { err } => return TargetError::NoEngine { address, cause: cause(err.to_string()) },
             Error::HyperResponseError { .. } | Error::RequestTimeoutError => {
-                return unreachable(error.to_string(), start_it);
+                return TargetError::NoEngine { address, cause: cause(error.to_string()) };
             }
             Error::DockerResponseServerError { message, .. } | Error::DockerStreamError { error: message } => {
                 message.clone()
             }
             _ => error.to_string(),
         };
-        // The runtime's errors come wrapped in the name of every layer that they passed.
-        let cause = said.rsplit("container process: ").next().unwrap_or(&said).replace("OCI runtime ", "");
-        Failure::new(format!("cannot {doing}: {}", cause.trim().trim_end_matches(": unknown")))
-            .hint("`dual doctor` checks the engine and the workspace")
+        TargetError::Refused { action, cause: without_wrapping(&said) }
     }
+}
+
+/// The runtime's errors come wrapped in the name of every layer that they passed.
+pub(super) fn without_wrapping(said: &str) -> String {
+    let cause = said.rsplit("container process: ").next().unwrap_or(said).replace("OCI runtime ", "");
+    cause.trim().trim_end_matches(": unknown").into()
 }
 
 pub(super) fn status(error: &Error) -> Option<u16> {
@@ -149,8 +173,10 @@ impl Connector {
         // Reading and writing are the same for every kind of stream socket.
         let socket = UnixStream::from(self.endpoint.dial()?);
         socket.set_nonblocking(true)?;
+        let socket = TokioIo::new(tokio::net::UnixStream::from_std(socket)?);
+        // A plain write to a socket raises no SIGPIPE, but a vectored one would.
         let (mut sender, connection) =
-            hyper::client::conn::http1::handshake(TokioIo::new(tokio::net::UnixStream::from_std(socket)?)).await?;
+            hyper::client::conn::http1::Builder::new().writev(false).handshake(socket).await?;
         tokio::spawn(connection.with_upgrades());
         *request.uri_mut() = request.uri().path_and_query().cloned().map(Uri::from).unwrap_or_default();
         request.headers_mut().insert(HOST, HeaderValue::from_static("docker"));

@@ -12,11 +12,11 @@ use std::time::Duration;
 use serde_json::Value;
 
 use crate::common::model::invocation::Invocation;
-use crate::common::model::report::{Context, Failure, Hint, Result};
 use crate::common::sys::process;
-use crate::host::config::text;
 use crate::host::state::programs;
+use crate::host::state::text;
 use crate::host::state::{files, sha256, user_home};
+use crate::host::target::{Result, TargetError};
 
 const DEFAULT_SOCKET: &str = "/var/run/docker.sock";
 
@@ -66,18 +66,12 @@ impl Endpoint {
                 Way::Tcp(if host.ends_with(']') || !host.contains(':') { format!("{host}:2375") } else { host.into() })
             }
             ("tcp" | "ssh", _) => Way::Cli {
-                docker: programs::real("docker".as_ref(), invocation).next().ok_or_else(|| {
-                    Failure::new(format!(
-                        "the engine at {address} is reached through the docker CLI, which is not on PATH"
-                    ))
-                    .hint("install it")
-                })?,
-                stderr_file: tempfile::tempfile().context("make a temporary file")?,
+                docker: programs::real("docker".as_ref(), invocation)
+                    .next()
+                    .ok_or_else(|| TargetError::NoCli(format!("the engine at {address}")))?,
+                stderr_file: tempfile::tempfile().map_err(TargetError::io("make a temporary file"))?,
             },
-            _ => {
-                let hint = "set DOCKER_HOST or the docker context to a unix://, tcp:// or ssh:// address";
-                return Err(Failure::new(format!("cannot reach an engine at `{address}`")).hint(hint));
-            }
+            _ => return Err(TargetError::BadAddress(address.into())),
         };
         Ok(Self { address: address.into(), is_guessed: false, way })
     }
@@ -135,8 +129,7 @@ fn context(invocation: &Invocation) -> Result<Option<(String, bool)>> {
     let json = |file: PathBuf| -> Result<Value> {
         let text = text::read_if_there(&file)?.filter(|text| !text.trim().is_empty());
         serde_json::from_str(text.as_deref().unwrap_or("null"))
-            .context(format_args!("read {}", file.display()))
-            .hint("fix that file")
+            .map_err(|cause| TargetError::BadDockerConfig { path: file, cause })
     };
     let name = match invocation.text_variable("DOCKER_CONTEXT") {
         Some(name) => name.to_string(),
@@ -147,10 +140,7 @@ fn context(invocation: &Invocation) -> Result<Option<(String, bool)>> {
     }
     let meta = json(directory.join("contexts/meta").join(sha256(&name)).join("meta.json"))?;
     let endpoint = &meta["Endpoints"]["docker"];
-    let missing = || {
-        Failure::new(format!("the docker context `{name}` does not exist"))
-            .hint("`docker context ls` lists those that do")
-    };
+    let missing = || TargetError::NoContext(name.clone());
     let has_tls = endpoint["SkipTLSVerify"] == true || directory.join("contexts/tls").join(sha256(&name)).exists();
     Ok(Some((endpoint["Host"].as_str().ok_or_else(missing)?.into(), has_tls)))
 }

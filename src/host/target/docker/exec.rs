@@ -10,8 +10,8 @@ use hyper_util::rt::TokioIo;
 
 use super::Engine;
 use crate::common::model::record::Record;
-use crate::common::model::report::Result;
 use crate::common::sys::terminal::Size;
+use crate::host::target::Result;
 
 /// Detaching cannot be turned off, and the first key is held back until the next. So: a rare one.
 const DETACH_KEYS: &str = "ctrl-^,ctrl-],ctrl-_,ctrl-@,ctrl-^,ctrl-_,ctrl-]";
@@ -112,6 +112,6 @@ impl Exec {
 
     /// A container that dies under a command gives it the exit code of a kill.
     pub fn container_runs(&self, record: &Record) -> bool {
-        self.engine.inspect(&record.id).ok().flatten().is_some_and(|found| super::ensure::is_running(&found))
+        self.engine.runs(&record.id).unwrap_or(false)
     }
 }

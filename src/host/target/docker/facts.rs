@@ -8,7 +8,8 @@ use hyper::Request;
 use serde::Deserialize;
 
 use super::Engine;
-use crate::common::model::report::Result;
+use crate::host::target::Result;
+use crate::host::target::account::Users;
 
 #[derive(Debug, Clone, Default)]
 pub struct Facts {
@@ -19,19 +20,6 @@ pub struct Facts {
     pub architecture: String,
     pub users: Users,
     pub has_selinux: bool,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Users {
-    /// A uid inside is that uid outside.
-    #[default]
-    Same,
-    /// Rootless Docker: root inside is the caller outside.
-    CallerIsRoot,
-    /// Rootless Podman can keep the caller's uid.
-    KeepId,
-    /// userns-remap: no uid inside is the caller, so the container must opt out.
-    Remapped,
 }
 
 /// The engine's `/info`. bollard's own type lacks `Rootless`, which is all that Podman 4.3 says of that.
@@ -46,7 +34,10 @@ struct Info {
 }
 
 impl Engine {
-    pub fn facts(&self) -> Result<Facts> {
+    pub fn facts(&self) -> Result<&Facts> {
+        if let Some(facts) = self.facts.get() {
+            return Ok(facts);
+        }
         let ask = async {
             let response = self
                 .connector
@@ -58,7 +49,9 @@ impl Engine {
         let kernel = rustix::system::uname();
         let shares_kernel = cfg!(target_os = "linux") && info.kernel_version == kernel.release().to_string_lossy();
         let is_local = shares_kernel && self.connector.endpoint.is_on_this_machine();
-        Ok(Facts { is_local, ..Facts::of(info, self.connector.is_podman.load(Ordering::Relaxed)) })
+        Ok(self
+            .facts
+            .get_or_init(|| Facts { is_local, ..Facts::of(info, self.connector.is_podman.load(Ordering::Relaxed)) }))
     }
 }
 

@@ -7,8 +7,8 @@ use futures_util::TryStreamExt;
 
 use super::Engine;
 use super::archive::Archive;
-use crate::common::model::report::Result;
 use crate::host::state::sha256;
+use crate::host::target::Result;
 
 const SYSTEM: [&str; 15] = [
     "/usr",

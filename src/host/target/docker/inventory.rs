@@ -11,17 +11,17 @@ use bollard::query_parameters::{
 
 use super::Engine;
 use super::client::status;
-use crate::common::model::report::Result;
 use crate::common::proto::{RUNTIME, SUPERVISE};
 use crate::host::state::Home;
 use crate::host::state::workspace_dir::WorkspaceDir;
+use crate::host::target::Result;
 
 pub(super) const HOME_LABEL: &str = "dual.home";
 pub(super) const WORKSPACE_LABEL: &str = "dual.workspace";
 pub(super) const ID_LABEL: &str = "dual.slot";
 pub(super) const SPEC_LABEL: &str = "dual.shape";
 
-pub struct Container {
+pub struct Summary {
     pub id: String,
     /// `running`, `paused`, `exited` and so on.
     pub state: String,
@@ -63,11 +63,13 @@ impl Engine {
         Ok(ours.collect())
     }
 
-    pub fn container(&self, name: &str) -> Result<Option<Container>> {
-        Ok(self.inspect(name)?.map(|found| Container {
+    pub fn container(&self, name: &str) -> Result<Option<Summary>> {
+        Ok(self.inspect(name)?.map(|found| Summary {
+            image: (super::container::own_spec(&found).ok().and_then(|spec| spec.snapshot_of))
+                .or_else(|| found.config?.image)
+                .unwrap_or_default(),
             id: found.id.unwrap_or_default(),
             state: found.state.and_then(|state| state.status).map(|status| status.to_string()).unwrap_or_default(),
-            image: found.config.and_then(|config| config.image).unwrap_or_default(),
         }))
     }
 
@@ -93,7 +95,7 @@ impl Engine {
             .collect())
     }
 
-    /// Removes the dir's container. Says whether there was one.
+    /// Removes the workspace's container. Says whether there was one.
     pub fn remove(&self, dir: &WorkspaceDir, volumes: Volumes) -> Result<bool> {
         let labels = |found: &ContainerInspectResponse| found.config.clone().and_then(|config| config.labels);
         let is_ours = |found: &ContainerInspectResponse| {
@@ -103,10 +105,16 @@ impl Engine {
         if let Some(id) = found.as_ref().and_then(|found| found.id.as_deref()) {
             self.remove_container(id, volumes)?;
         }
+        if let Some((found, spec)) =
+            found.as_ref().and_then(|found| Some((found, super::container::own_spec(found).ok()?)))
+            && spec.snapshot_of.is_some()
+        {
+            super::image::remove_if_unnamed(self, found.image.as_deref().unwrap_or_default(), &spec);
+        }
         if volumes == Volumes::Remove {
             let spec = found
                 .as_ref()
-                .and_then(|found| super::ensure::own_spec(found).ok())
+                .and_then(|found| super::container::own_spec(found).ok())
                 .or_else(|| Some(dir.record()?.spec));
             let inherited = spec.into_iter().flat_map(|spec| spec.inherited_volumes.into_values());
             for name in self.volumes(ID_LABEL, &dir.id)?.into_iter().map(|volume| volume.name).chain(inherited) {

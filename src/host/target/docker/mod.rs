@@ -1,18 +1,22 @@
-//! The container engine, through Docker's API. tokio and bollard stay in here: callers see plain
-//! blocking functions, and no thread is started.
+//! Docker and Podman, through Docker's API. bollard stays in here: callers see plain blocking
+//! functions, and no thread is started.
 
-pub mod archive;
-mod attach;
+mod archive;
+mod attached;
 mod client;
+mod container;
 mod create;
 mod endpoint;
-mod ensure;
 mod exec;
-pub mod facts;
+mod facts;
 pub mod host_image;
 mod image;
 pub mod inventory;
+pub mod login;
+mod own;
+pub mod supervisor;
 
+pub use attached::Attached;
 pub use client::Engine;
-pub use ensure::{best_transport, dial_supervisor, ensure, is_current};
 pub use exec::{Exec, ExecRequest, ExecState};
+pub use own::Docker;

@@ -3,14 +3,14 @@
 use std::io::ErrorKind;
 use std::path::Path;
 
-use crate::common::model::report::{Context, Failure, Hint, Result};
+use super::{Result, StateError};
 
 pub const MAX_BYTES: u64 = 1 << 20;
 
 pub fn read(file: &Path) -> Result<String> {
     let text = String::from_utf8(bytes(file)?).map_err(|error| {
         let line = line_at(error.as_bytes(), error.utf8_error().valid_up_to());
-        Failure::new(format!("{}:{line}: the file is not UTF-8", file.display())).hint("save it as UTF-8")
+        StateError::NotUtf8 { path: file.into(), line }
     })?;
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
@@ -23,18 +23,16 @@ pub fn read_if_there(file: &Path) -> Result<Option<String>> {
 }
 
 pub fn bytes(file: &Path) -> Result<Vec<u8>> {
-    let shown = file.display();
-    let check = "check that the file is there, and that you may read it";
-    let metadata = file.metadata().context(format_args!("read {shown}")).hint(check)?;
+    let unreadable = |cause: std::io::Error| StateError::Read { path: file.into(), cause };
+    let metadata = file.metadata().map_err(unreadable)?;
     // Reading a FIFO or a device might never end.
     if !metadata.is_file() {
-        return Err(Failure::new(format!("{shown} is not a regular file")).hint("put a text file there"));
+        return Err(StateError::NotAFile(file.into()));
     }
     if metadata.len() > MAX_BYTES {
-        return Err(Failure::new(format!("{shown} is larger than the limit of 1 MiB"))
-            .hint("check that it is the right file, or shorten it"));
+        return Err(StateError::TooLarge(file.into()));
     }
-    std::fs::read(file).context(format_args!("read {shown}")).hint(check)
+    std::fs::read(file).map_err(unreadable)
 }
 
 pub fn line_at(bytes: &[u8], offset: usize) -> usize {

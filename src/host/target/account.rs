@@ -5,7 +5,19 @@ use std::process::{Command, Stdio};
 use rustix::process::{getegid, geteuid, getgroups};
 
 use crate::common::model::invocation::Invocation;
-use crate::host::target::docker::facts::Users;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Users {
+    /// A uid inside is that uid outside.
+    #[default]
+    Same,
+    /// Rootless Docker: root inside is the caller outside.
+    CallerIsRoot,
+    /// Rootless Podman can keep the caller's uid.
+    KeepId,
+    /// userns-remap: no uid inside is the caller, so the container must opt out.
+    Remapped,
+}
 
 pub struct Account {
     pub uid: u32,
@@ -52,7 +64,8 @@ impl Account {
 
 /// The first line for a name or a number is the one that counts.
 pub fn put_first(ours: &[String], theirs: &str) -> String {
-    ours.iter().map(String::as_str).chain(theirs.lines()).map(|line| format!("{line}\n")).collect()
+    let others = theirs.lines().filter(|line| !ours.iter().any(|own| own == line));
+    ours.iter().map(String::as_str).chain(others).map(|line| format!("{line}\n")).collect()
 }
 
 /// Asks getent, as a static binary cannot load the modules that know LDAP's users. macOS has none.

@@ -1,0 +1,39 @@
+use std::path::PathBuf;
+
+use super::FILE_NAME;
+use super::implied::ImpliedMount;
+use crate::common::model::report::Diagnostic;
+
+/// Why a workspace's settings may not be acted on.
+#[derive(Debug, thiserror::Error)]
+pub enum TrustError {
+    #[error("{} is not trusted", .0.display())]
+    Untrusted(PathBuf),
+    #[error("{} or a file it names has changed, and is not trusted", .0.display())]
+    Changed(PathBuf),
+    #[error("the trust record {} is damaged", record.display())]
+    Damaged { record: PathBuf, file: PathBuf },
+    #[error("mounting {}, {}, is not trusted", mount.path.display(), mount.cause.describe())]
+    UntrustedMount { mount: ImpliedMount, root: PathBuf },
+    #[error("{} is gone, but its workspace was not ended", .0.join(FILE_NAME).display())]
+    FileGone(PathBuf),
+    #[error("the workspace {} was deleted, but not ended", .0.display())]
+    DirectoryGone(PathBuf),
+    #[error("{} cannot be a workspace", .0.display())]
+    BadRoot(PathBuf),
+}
+
+impl Diagnostic for TrustError {
+    fn hint(&self) -> Option<String> {
+        Some(match self {
+            Self::Untrusted(_) | Self::Changed(_) => "read it, then run `dual trust` there".into(),
+            Self::Damaged { file, .. } => format!("read {}, then run `dual trust` there", file.display()),
+            Self::UntrustedMount { root, .. } => format!("if the container may have it, run `dual trust` in {}", root.display()),
+            Self::FileGone(_) => {
+                "bring the file back, or write a new one and run `dual trust`; if the workspace is over, run `dual down`".into()
+            }
+            Self::DirectoryGone(_) => "`cd` elsewhere, or run `dual down` here to end it".into(),
+            Self::BadRoot(_) => "work in a directory below /, with a name in UTF-8".into(),
+        })
+    }
+}

@@ -1,0 +1,102 @@
+use std::ffi::OsString;
+use std::io;
+use std::path::PathBuf;
+
+use crate::common::model::invocation::DirectoryGone;
+use crate::common::model::report::{Diagnostic, FAILED, NOT_FOUND, REFUSED};
+use crate::host::state::StateError;
+use crate::host::target::TargetError;
+use crate::host::workspace::WorkspaceError;
+
+pub type Result<T> = std::result::Result<T, RunError>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum RunError {
+    /// None of the caller's input was touched.
+    #[error("{}: command not found in the container; add it to the image, or choose another in .dual.toml", .0.display())]
+    NotInContainer(OsString),
+    #[error("{}: command not found on the host; install it, or route it with `extra_commands` in .dual.toml", .0.display())]
+    NotOnHost(OsString),
+    #[error("cannot run {0}; check its mode and its #! line")]
+    NotRunnable(String),
+    #[error("cannot run {}: {cause}", program.display())]
+    NotRunnableOnHost { program: PathBuf, cause: String },
+    #[error("DOCKER_BIN names {}, which is not an executable file", .0.display())]
+    BadDockerBin(OsString),
+    #[error("`{name}` loops and never reaches a real program: dual -> {hops}")]
+    Loop { name: String, hops: String },
+    #[error("{} is not mounted in the container; add it to `mounts` in .dual.toml, or run `dual up --rebuild` if it is listed", .0.display())]
+    NotMounted(PathBuf),
+    #[error("{} is not mounted in the container; mount it there, as the `mounts` key cannot change an attached container", .0.display())]
+    NotMountedInAttached(PathBuf),
+    #[error("cannot start {} in the container: {cause}", name.display())]
+    NotStarted { name: OsString, cause: String },
+    /// The command may have started, so it is not tried again.
+    #[error("the container or its supervisor went away while the command ran; the next command brings it back")]
+    Lost,
+    #[error("the workspace's setup failed ({cause}): {command}")]
+    Setup { command: String, cause: String },
+    #[error("DUAL_TRANSPORT cannot be `{}`", .0.display())]
+    UnknownTransport(OsString),
+    #[error("the `{name}` transport does not work here: {why}")]
+    TransportUnavailable { name: &'static str, why: String },
+    /// Nothing has run.
+    #[error("cannot reach the supervisor: {0}")]
+    Unreachable(String),
+    #[error("the supervisor is of another version than this dual")]
+    OtherVersion,
+    #[error("{0} is not UTF-8, which the `plain` transport cannot carry")]
+    NotUtf8(String),
+    #[error("cannot {action}: {cause}")]
+    Io { action: &'static str, cause: io::Error },
+    #[error(transparent)]
+    DirectoryGone(#[from] DirectoryGone),
+    #[error(transparent)]
+    Workspace(#[from] WorkspaceError),
+    #[error(transparent)]
+    Target(#[from] TargetError),
+    #[error(transparent)]
+    State(#[from] StateError),
+}
+
+impl RunError {
+    pub fn io(action: &'static str) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::Io { action, cause }
+    }
+}
+
+impl Diagnostic for RunError {
+    fn hint(&self) -> Option<String> {
+        let hint = match self {
+            // Their one line has the next step.
+            Self::NotInContainer(_) | Self::NotOnHost(_) | Self::NotRunnable(_) | Self::Lost => return None,
+            Self::NotMounted(_) | Self::NotMountedInAttached(_) => return None,
+            Self::NotRunnableOnHost { .. } => "fix or reinstall it",
+            Self::BadDockerBin(_) => "fix it or unset it",
+            Self::Loop { name, .. } => {
+                return Some(format!("install a real `{name}`, or take those wrappers off PATH"));
+            }
+            Self::NotStarted { .. } => "`dual doctor` checks the container",
+            Self::Io { .. } => "check the command's redirections, and that the disk has room",
+            Self::Setup { .. } => "fix the cause; the next command runs `setup` again",
+            Self::UnknownTransport(_) => "use direct, stream or plain, or unset it",
+            Self::TransportUnavailable { .. } => "unset DUAL_TRANSPORT",
+            Self::Unreachable(_) => "`dual up --rebuild` starts afresh, and keeps the volumes",
+            Self::OtherVersion => "install dual again, with the supervisor of the same release",
+            Self::NotUtf8(_) => "`dual status` says why `plain` is in use",
+            Self::DirectoryGone(error) => return error.hint(),
+            Self::Workspace(error) => return error.hint(),
+            Self::Target(error) => return error.hint(),
+            Self::State(error) => return error.hint(),
+        };
+        Some(hint.into())
+    }
+
+    fn code(&self) -> i32 {
+        match self {
+            Self::NotInContainer(_) | Self::NotOnHost(_) | Self::BadDockerBin(_) => NOT_FOUND,
+            Self::NotRunnable(_) | Self::NotRunnableOnHost { .. } => REFUSED,
+            _ => FAILED,
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! Reads what the engine says of a container.
+
+use bollard::models::ContainerInspectResponse;
+
+use super::inventory::SPEC_LABEL;
+use crate::common::model::record::{self, ContainerSpec, Record, Source, TransportChoice};
+use crate::host::target::bundle::build_id;
+use crate::host::target::{Container, Result, State, TargetError};
+
+pub fn read(found: ContainerInspectResponse, spec: ContainerSpec) -> Container {
+    let state = state(&found);
+    let config = found.config.unwrap_or_default();
+    Container {
+        id: found.id.unwrap_or_default(),
+        name: found.name.unwrap_or_default().trim_start_matches('/').into(),
+        state,
+        spec,
+        image_id: found.image.unwrap_or_default(),
+        environment: config.env.unwrap_or_default(),
+        user: config.user.filter(|user| !user.is_empty()),
+        shares_network: found.host_config.and_then(|config| config.network_mode).as_deref() == Some("host"),
+    }
+}
+
+pub fn state(found: &ContainerInspectResponse) -> State {
+    let state = found.state.clone().unwrap_or_default();
+    let is_going = state.dead == Some(true) || state.status.is_some_and(|status| status.as_ref() == "removing");
+    if is_going || state.started_at.is_none_or(|time| time.starts_with("0001")) {
+        State::Unusable
+    } else if state.paused == Some(true) {
+        State::Paused
+    } else if state.running == Some(true) {
+        State::Running
+    } else {
+        State::Stopped
+    }
+}
+
+/// What a container of dual's own was made for.
+pub fn own_spec(found: &ContainerInspectResponse) -> Result<ContainerSpec> {
+    let labels = found.config.as_ref().and_then(|config| config.labels.as_ref());
+    let foreign = || TargetError::Foreign(found.name.clone().unwrap_or_default());
+    let label = labels.and_then(|labels| labels.get(SPEC_LABEL)).ok_or_else(foreign)?;
+    // One that cannot be read matches no workspace, so the container is replaced.
+    let mut spec: ContainerSpec = serde_json::from_str(label).unwrap_or_default();
+    // Release 0.1 left it to the engine to name some volumes.
+    for mount in found.mounts.iter().flatten().filter(|mount| mount.typ.as_deref() == Some("volume")) {
+        let (Some(name), Some(target)) = (&mount.name, &mount.destination) else { continue };
+        if !spec.mounts.iter().any(|known| known.source == Source::Volume(name.clone())) {
+            spec.inherited_volumes.insert(target.into(), name.clone());
+        }
+    }
+    Ok(spec)
+}
+
+pub fn record(container: Container, transport: TransportChoice) -> Record {
+    Record {
+        version: record::VERSION,
+        id: container.id,
+        name: container.name,
+        spec: container.spec,
+        environment: container.environment,
+        user: None,
+        build: build_id(),
+        transport,
+        is_set_up: false,
+        is_bare: false,
+        engines_own: Vec::new(),
+    }
+}

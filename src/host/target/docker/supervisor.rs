@@ -1,0 +1,67 @@
+//! The ways to the supervisor in a container.
+
+use std::io;
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+
+use super::Engine;
+use crate::common::model::record::{Record, TransportChoice};
+use crate::common::proto::RUNTIME;
+use crate::host::state::sockets;
+use crate::host::state::workspace_dir::WorkspaceDir;
+use crate::host::target::bundle::{Bundle, build_id};
+use crate::host::target::{Result, TargetError};
+
+const LISTENER_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The best transport that should work.
+pub fn best_transport(
+    engine: &Engine,
+    is_local: bool,
+    is_attached: bool,
+    bundle: &std::result::Result<Bundle, String>,
+) -> TransportChoice {
+    let stream = |bundle: &Bundle, why: &str| TransportChoice::Stream { supervisor: bundle.command(), why: why.into() };
+    match bundle {
+        Err(why) => TransportChoice::Plain { why: why.clone() },
+        Ok(bundle) if is_attached => stream(bundle, "the container is attached"),
+        Ok(bundle) if is_local && engine.connector.endpoint.is_socket() => {
+            TransportChoice::Direct { supervisor: bundle.command() }
+        }
+        Ok(bundle) => stream(bundle, "the engine is not at a socket on this kernel"),
+    }
+}
+
+/// Each build has its own socket, so that an upgrade need not touch what runs.
+fn socket_name() -> String {
+    format!("{}.sock", build_id())
+}
+
+pub(super) fn listener_command(bundle: &Bundle) -> Vec<String> {
+    [bundle.command(), vec!["listen".into(), format!("{RUNTIME}/run/{}", socket_name())]].concat()
+}
+
+pub fn dial(dir: &WorkspaceDir) -> io::Result<UnixStream> {
+    sockets::connect(&dir.shared().join(socket_name()))
+}
+
+/// Steps down to `stream` if the socket never answers.
+pub(super) fn await_listener(engine: &Engine, record: &mut Record, dir: &WorkspaceDir, bundle: &Bundle) -> Result<()> {
+    if record.spec.init.as_ref() != Some(&bundle.id) && dial(dir).is_err() {
+        engine.exec_detached(&record.id, listener_command(bundle))?;
+    }
+    let (started, mut pause) = (Instant::now(), Duration::from_millis(1));
+    while let Err(error) = dial(dir) {
+        if pause > Duration::from_millis(50) && !engine.runs(&record.id)? {
+            return Err(TargetError::StoppedAtOnce);
+        }
+        if started.elapsed() > LISTENER_TIMEOUT {
+            let why = format!("the supervisor's socket does not answer: {error}");
+            record.transport = TransportChoice::Stream { supervisor: bundle.command(), why };
+            break;
+        }
+        std::thread::sleep(pause);
+        pause = (pause * 3 / 2).min(Duration::from_millis(200));
+    }
+    Ok(())
+}

@@ -1,0 +1,92 @@
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::common::model::report::Diagnostic;
+use crate::common::proto::is_in_container;
+use crate::host::state::StateError;
+
+pub type Result<T> = std::result::Result<T, TargetError>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum TargetError {
+    #[error("no container engine answers at {address}: {cause}")]
+    NoEngine { address: String, cause: String },
+    #[error("no container engine answers at {address}: {cause}")]
+    EngineDenied { address: String, cause: String },
+    #[error("cannot reach an engine at `{0}`")]
+    BadAddress(String),
+    #[error("the docker context `{0}` does not exist")]
+    NoContext(String),
+    #[error("cannot read {}: {cause}", path.display())]
+    BadDockerConfig { path: PathBuf, cause: serde_json::Error },
+    #[error("{0} needs the docker CLI, which is not on PATH")]
+    NoCli(String),
+    #[error("cannot {action}: {cause}")]
+    Refused { action: &'static str, cause: String },
+    #[error("cannot pull the image {image}: {cause}")]
+    Pull { image: String, cause: String },
+    #[error("building {} failed", .0.display())]
+    Build(PathBuf),
+    #[error("the `host` image needs an engine that runs on this Linux machine")]
+    HostImageElsewhere,
+    /// An engine in a virtual machine may share little more than HOME.
+    #[error("cannot make the container: {cause}")]
+    MountRefused { target: PathBuf, cause: String },
+    /// A command that was interrupted asked for it, and the engine went on.
+    #[error("the engine is still making another container with the workspace's name")]
+    NameTaken,
+    #[error("a container that dual did not make has the name {0}")]
+    Foreign(String),
+    #[error("the container `{0}` is not running")]
+    AttachedNotRunning(String),
+    #[error("there is no container `{name}` at {address}")]
+    AttachedAbsent { name: String, address: String },
+    #[error("the container stopped as soon as it was started")]
+    StoppedAtOnce,
+    #[error("cannot {action}: {cause}")]
+    Io { action: &'static str, cause: io::Error },
+    #[error(transparent)]
+    State(#[from] StateError),
+}
+
+impl TargetError {
+    pub fn io(action: &'static str) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::Io { action, cause }
+    }
+
+    pub fn reading(path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |cause| StateError::Read { path: path.into(), cause }.into()
+    }
+}
+
+impl Diagnostic for TargetError {
+    fn hint(&self) -> Option<String> {
+        let hint = match self {
+            Self::NoEngine { .. } if is_in_container() => {
+                "this shell is in a workspace's container; run that on the host"
+            }
+            Self::NoEngine { .. } => {
+                "start Docker or Podman, or point DOCKER_HOST or the docker context at one that runs"
+            }
+            Self::EngineDenied { .. } => "get the right to use that socket, as a rule by joining the `docker` group",
+            Self::BadAddress(_) => "set DOCKER_HOST or the docker context to a unix://, tcp:// or ssh:// address",
+            Self::NoContext(_) => "`docker context ls` lists those that do",
+            Self::BadDockerConfig { .. } => "fix that file",
+            Self::NoCli(_) => "install it",
+            Self::Refused { .. } | Self::Io { .. } => "`dual doctor` checks the engine and the workspace",
+            Self::Pull { .. } => "check `image` in .dual.toml, the network, and `docker login` if the image is private",
+            Self::Build(_) => "fix it, then run `dual trust`; the next command builds again",
+            Self::HostImageElsewhere => "run `dual init` to pick an image, or set `image` in .dual.toml",
+            Self::MountRefused { .. } => {
+                "share that directory with the engine's machine, or attach to a container there with `container`"
+            }
+            Self::NameTaken => "try again in a moment",
+            Self::Foreign(_) => "rename it",
+            Self::AttachedNotRunning(_) => "start it; dual only attaches to it",
+            Self::AttachedAbsent { .. } => "start it, or fix `container` in .dual.toml; `docker ps` lists the names",
+            Self::StoppedAtOnce => "`dual status` gives its name, and `docker logs` with that name the cause",
+            Self::State(error) => return error.hint(),
+        };
+        Some(hint.into())
+    }
+}

@@ -1,0 +1,220 @@
+//! Carries a plan out on a target. The caller holds the workspace's lock.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use super::observe::{is_busy, observe, refuse_wider_access};
+use super::plan::{Fit, Observed, SetupState, Step, plan};
+use super::{WorkspaceError, mounts};
+use crate::common::model::invocation::Invocation;
+use crate::common::model::record::{ContainerSpec, FileId, Purpose, Record};
+use crate::common::model::report;
+use crate::host::config::TrustedWorkspace;
+use crate::host::target::account::Account;
+use crate::host::target::{Container, Image, State, Target, TargetError};
+
+/// How long others may keep changing the container between a look and a step.
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(60);
+const PAUSE: Duration = Duration::from_millis(50);
+
+/// The part of getting ready that runs something in the container.
+pub trait Runner {
+    type Error: From<WorkspaceError>;
+    /// Opens the way for commands, and saves the record. It may step the transport down.
+    fn connect(&self, record: &mut Record, was_started: bool) -> Result<(), Self::Error>;
+    fn set_up(&self, record: &Record) -> Result<(), Self::Error>;
+}
+
+/// Brings the container to the state in which commands can run, from any other.
+pub fn ensure<R: Runner>(
+    target: &dyn Target,
+    workspace: &TrustedWorkspace,
+    invocation: &Invocation,
+    rebuilds: bool,
+    runner: &R,
+) -> Result<Record, R::Error> {
+    let mut deadline: Option<Instant> = None;
+    loop {
+        let old = target.observe().map_err(WorkspaceError::from)?;
+        let observed = observe(target, old.as_ref(), workspace, invocation, rebuilds)?;
+        let progress =
+            Progress { target, workspace, invocation, rebuilds, observed, old, new: None, was_started: false };
+        if let Some(record) = progress.apply(&plan(observed), runner)? {
+            return Ok(record);
+        }
+        if Instant::now() > *deadline.get_or_insert(Instant::now() + SETTLE_TIMEOUT) {
+            return Err(WorkspaceError::Unsettled.into());
+        }
+        std::thread::sleep(if observed.state == Some(State::Paused) { Duration::ZERO } else { PAUSE });
+    }
+}
+
+/// What the steps so far have come to.
+struct Progress<'a> {
+    target: &'a dyn Target,
+    workspace: &'a TrustedWorkspace,
+    invocation: &'a Invocation,
+    rebuilds: bool,
+    observed: Observed,
+    old: Option<Container>,
+    new: Option<NewContainer>,
+    was_started: bool,
+}
+
+struct NewContainer {
+    image: Image,
+    spec: ContainerSpec,
+    account: Account,
+    kept: Vec<PathBuf>,
+    id: Option<String>,
+}
+
+/// Whether the plan still fits.
+#[derive(PartialEq, Eq)]
+enum Next {
+    GoOn,
+    LookAgain,
+}
+
+impl Progress<'_> {
+    /// `None` if another look is needed.
+    fn apply<R: Runner>(mut self, steps: &[Step], runner: &R) -> Result<Option<Record>, R::Error> {
+        let (dir, mut record): (_, Option<Record>) = (&self.workspace.dir, None);
+        let is_put_off = steps.contains(&Step::KeepOutdated) && self.observed.setup == SetupState::Due;
+        let is_set_up = !steps.contains(&Step::Setup) && !is_put_off;
+        for &step in steps {
+            match (step, &mut record) {
+                (Step::Connect, record) => {
+                    let Some(mut placed) = self.place_supervisor(is_set_up)? else { return Ok(None) };
+                    runner.connect(&mut placed, self.was_started)?;
+                    *record = Some(placed);
+                }
+                (Step::Setup, Some(record)) => {
+                    runner.set_up(record)?;
+                    record.is_set_up = true;
+                    let saved = dir.mark_set_up(&record.id, &record.spec.fingerprint).and_then(|()| dir.save(record));
+                    saved.map_err(WorkspaceError::from)?;
+                }
+                _ if self.change(step)? == Next::LookAgain => return Ok(None),
+                _ => {}
+            }
+        }
+        Ok(record)
+    }
+
+    fn change(&mut self, step: Step) -> super::Result<Next> {
+        let (target, workspace, invocation) = (self.target, self.workspace, self.invocation);
+        match (step, &self.old, &mut self.new) {
+            (Step::FetchImage, ..) => self.new = Some(self.describe(target.fetch_image(self.rebuilds)?, None)),
+            (Step::Snapshot, Some(old), _) => {
+                let origin = old.spec.snapshot_of.clone().unwrap_or_else(|| old.image_id.clone());
+                self.new = Some(self.describe(target.snapshot(old)?, Some(origin)));
+            }
+            (Step::PrepareMounts, _, Some(new)) => new.prepare_mounts(workspace, invocation)?,
+            (Step::Remove, Some(old), _) => return self.remove(old),
+            (Step::Create, _, Some(new)) => return new.create(target, workspace, invocation),
+            (Step::Start, old, new) => {
+                let id = new.as_ref().map_or(old.as_ref().map(|old| &old.id), |new| new.id.as_ref());
+                id.iter().try_for_each(|id| target.start(id))?;
+                old.iter().filter(|_| new.is_some()).for_each(|old| target.discard_image(old));
+                self.was_started = true;
+            }
+            (Step::Unpause, Some(old), _) => target.unpause(&old.id)?,
+            (Step::KeepOutdated, Some(old), _) => {
+                refuse_wider_access(old, workspace, invocation)?;
+                report::note(
+                    "the container is out of date, and is replaced once nothing runs in it; `dual status` shows what does, `dual up --rebuild` ends it",
+                );
+            }
+            _ => unreachable!("{step:?} does not follow from the steps before it"),
+        }
+        Ok(Next::GoOn)
+    }
+
+    fn describe(&self, image: Image, snapshot_of: Option<String>) -> NewContainer {
+        let workspace = self.workspace;
+        // One that was removed behind dual's back still has its record.
+        let last = self.old.as_ref().map(|old| old.spec.clone()).or_else(|| Some(workspace.dir.record()?.spec));
+        let spec = ContainerSpec {
+            workspace: workspace.root.clone(),
+            workspace_identity: FileId::of(&workspace.root),
+            fingerprint: workspace.fingerprint.clone(),
+            kind: image.kind,
+            init: image.init.clone(),
+            is_local: image.is_local,
+            architecture: image.architecture.clone(),
+            inherited_volumes: last.as_ref().map(|last| last.inherited_volumes.clone()).unwrap_or_default(),
+            is_protected: true,
+            snapshot_of,
+            ..ContainerSpec::default()
+        };
+        let kept = last.map(|last| mounts::kept(&last, workspace)).unwrap_or_default();
+        NewContainer { account: Account::of_caller(image.users, self.invocation), image, spec, kept, id: None }
+    }
+
+    fn remove(&self, old: &Container) -> super::Result<Next> {
+        // Without a record, new commands queue at the lock. One may have slipped in before that.
+        let (dir, last) = (&self.workspace.dir, self.workspace.dir.record());
+        dir.forget()?;
+        let may_be_busy = old.state == State::Running && self.observed.fit != Fit::Discarded;
+        if may_be_busy && is_busy(self.target, old, self.workspace)? {
+            last.iter().try_for_each(|last| dir.save(last))?;
+            return Ok(Next::LookAgain);
+        }
+        self.target.remove(old)?;
+        Ok(Next::GoOn)
+    }
+
+    fn place_supervisor(&mut self, is_set_up: bool) -> super::Result<Option<Record>> {
+        let container = if self.was_started { self.target.observe()? } else { self.old.take() };
+        let container =
+            container.filter(|container| container.state == State::Running).ok_or(TargetError::StoppedAtOnce)?;
+        let id = container.id.clone();
+        let mut record = match self.target.place_supervisor(container) {
+            Ok(record) => record,
+            // For a moment after a container has died, the engine still says that it runs.
+            Err(_) if !self.was_started && self.has_stopped(&id)? => return Ok(None),
+            Err(error) => return Err(error.into()),
+        };
+        record.is_bare = self.workspace.is_bare;
+        record.is_set_up = is_set_up;
+        if is_set_up && self.observed.setup == SetupState::Done {
+            self.workspace.dir.mark_set_up(&record.id, &record.spec.fingerprint)?;
+        }
+        Ok(Some(record))
+    }
+
+    fn has_stopped(&self, id: &str) -> super::Result<bool> {
+        Ok(self.target.observe()?.is_none_or(|now| now.id != id || now.state != State::Running))
+    }
+}
+
+impl NewContainer {
+    fn prepare_mounts(&mut self, workspace: &TrustedWorkspace, invocation: &Invocation) -> super::Result<()> {
+        mounts::prepare(&mut self.spec, workspace, invocation, &self.account, &self.kept, &self.image.volumes)
+    }
+
+    fn create(
+        &mut self,
+        target: &dyn Target,
+        workspace: &TrustedWorkspace,
+        invocation: &Invocation,
+    ) -> super::Result<Next> {
+        loop {
+            let is_optional =
+                |path: &PathBuf| self.spec.mount_at(path).is_some_and(|mount| mount.purpose != Purpose::Required);
+            match target.create(&self.image, &self.spec, &self.account) {
+                Ok(id) => break self.id = Some(id),
+                Err(TargetError::NameTaken) => return Ok(Next::LookAgain),
+                Err(TargetError::MountRefused { target, .. })
+                    if is_optional(&target) && !self.spec.unshared.contains(&target) =>
+                {
+                    self.spec.unshared.push(target);
+                    self.prepare_mounts(workspace, invocation)?;
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(Next::GoOn)
+    }
+}

@@ -1,0 +1,36 @@
+use std::path::PathBuf;
+
+use crate::common::model::report::Diagnostic;
+use crate::host::state::StateError;
+use crate::host::target::TargetError;
+
+pub type Result<T> = std::result::Result<T, WorkspaceError>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum WorkspaceError {
+    #[error("cannot mount {}: it does not exist", .0.display())]
+    NoMountSource(PathBuf),
+    #[error("the container has more access to {0} than it now should, and is not replaced while something runs in it")]
+    TooMuchAccess(String),
+    #[error("the container keeps changing while dual gets it ready")]
+    Unsettled,
+    #[error(transparent)]
+    Target(#[from] TargetError),
+    #[error(transparent)]
+    State(#[from] StateError),
+}
+
+impl Diagnostic for WorkspaceError {
+    fn hint(&self) -> Option<String> {
+        let hint = match self {
+            Self::NoMountSource(_) => "make it, or take it out of `mounts`",
+            Self::TooMuchAccess(_) => {
+                "end what `dual status` lists, or run `dual up --rebuild`, which ends it and keeps the volumes"
+            }
+            Self::Unsettled => "look for what else manages it; `dual status` gives its name",
+            Self::Target(error) => return error.hint(),
+            Self::State(error) => return error.hint(),
+        };
+        Some(hint.into())
+    }
+}

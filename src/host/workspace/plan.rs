@@ -1,0 +1,71 @@
+//! From what was observed to the steps that let commands run. No I/O happens here.
+
+use crate::host::target::State;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Observed {
+    /// `None` if there is no container.
+    pub state: Option<State>,
+    pub fit: Fit,
+    /// A command or a daemon runs in it.
+    pub is_busy: bool,
+    pub setup: SetupState,
+}
+
+/// How the container compares with one that would be made now.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fit {
+    Current,
+    /// All that it has is right, but this caller needs more mounts.
+    LacksMounts,
+    Outdated,
+    /// It goes whatever runs in it: its workspace's directory is gone, or the user asked.
+    Discarded,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum SetupState {
+    /// The workspace has none.
+    None,
+    Due,
+    Done,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Step {
+    FetchImage,
+    /// Takes the image from the container, so that what `setup` did there is kept.
+    Snapshot,
+    PrepareMounts,
+    Remove,
+    Create,
+    Start,
+    Unpause,
+    /// Goes on with the container as it is, unless it has access that was taken away.
+    KeepOutdated,
+    Connect,
+    Setup,
+}
+
+/// Steps that do not come to `Connect` are followed by another look.
+pub fn plan(observed: Observed) -> Vec<Step> {
+    use Step::*;
+    let (steps, setup): (&[Step], bool) = match (observed.state, observed.fit) {
+        (None, _) => (&[FetchImage, PrepareMounts, Create, Start], observed.setup != SetupState::None),
+        // Not every engine says what runs in a paused container.
+        (Some(State::Paused), _) => return vec![Unpause],
+        (Some(State::Running), Fit::Current) => (&[], observed.setup == SetupState::Due),
+        (Some(State::Stopped), Fit::Current) => (&[Start], observed.setup == SetupState::Due),
+        (Some(State::Running), Fit::LacksMounts) if observed.is_busy => {
+            (&[KeepOutdated], observed.setup == SetupState::Due)
+        }
+        // The new `setup` is for the new container.
+        (Some(State::Running), Fit::Outdated) if observed.is_busy => (&[KeepOutdated], false),
+        (Some(State::Running | State::Stopped), Fit::LacksMounts) if observed.setup == SetupState::Done => {
+            (&[Snapshot, PrepareMounts, Remove, Create, Start], false)
+        }
+        // All that can fail comes first, so that a bad image or mount does not cost the old container.
+        _ => (&[FetchImage, PrepareMounts, Remove, Create, Start], observed.setup != SetupState::None),
+    };
+    steps.iter().copied().chain([Connect]).chain(setup.then_some(Setup)).collect()
+}

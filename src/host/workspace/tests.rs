@@ -1,0 +1,234 @@
+use std::cell::{Cell, RefCell};
+use std::path::PathBuf;
+
+use tempfile::TempDir;
+
+use super::plan::{Fit, Observed, SetupState, plan};
+use super::*;
+use crate::common::model::record::{self, ContainerSpec, Record, TransportChoice};
+use crate::host::config::Workspace;
+use crate::host::state::Home;
+use crate::host::state::workspace_dir::WorkspaceDir;
+use crate::host::target::account::Account;
+use crate::host::target::{Container, Image, State, TargetError};
+
+#[test]
+fn each_state_has_its_steps() {
+    use {Fit::*, SetupState as S, State::*};
+    const REPLACE: &str = "FetchImage PrepareMounts Remove Create Start Connect Setup";
+    for (state, fit, is_busy, setup, expected) in [
+        (None, Current, false, S::None, "FetchImage PrepareMounts Create Start Connect"),
+        (None, Current, false, S::Due, "FetchImage PrepareMounts Create Start Connect Setup"),
+        (Some(Running), Current, true, S::Done, "Connect"),
+        (Some(Running), Current, false, S::Due, "Connect Setup"),
+        (Some(Stopped), Current, false, S::Done, "Start Connect"),
+        (Some(Paused), Outdated, false, S::Done, "Unpause"),
+        (Some(Unusable), Current, false, S::Done, REPLACE),
+        (Some(Running), Outdated, false, S::Done, REPLACE),
+        (Some(Running), Outdated, true, S::Due, "KeepOutdated Connect"),
+        (Some(Running), Discarded, true, S::Done, REPLACE),
+        (Some(Running), LacksMounts, true, S::Due, "KeepOutdated Connect Setup"),
+        (Some(Running), LacksMounts, false, S::Due, REPLACE),
+        (Some(Running), LacksMounts, false, S::None, "FetchImage PrepareMounts Remove Create Start Connect"),
+        (Some(Stopped), LacksMounts, false, S::Done, "Snapshot PrepareMounts Remove Create Start Connect"),
+    ] {
+        let observed = Observed { state, fit, is_busy, setup };
+        let steps: Vec<String> = plan(observed).iter().map(|step| format!("{step:?}")).collect();
+        assert_eq!(steps.join(" "), expected, "{observed:?}");
+    }
+}
+
+/// One container in memory. It notes each change that it is asked for.
+#[derive(Default)]
+struct Fake {
+    container: RefCell<Option<Container>>,
+    calls: RefCell<Vec<&'static str>>,
+    /// The answers to the next questions on whether it is busy; then no.
+    busy: RefCell<Vec<bool>>,
+    /// The next call of this name fails.
+    fault: RefCell<Option<(&'static str, TargetError)>>,
+    made: Cell<u32>,
+}
+
+impl Fake {
+    fn note(&self, call: &'static str) -> target::Result<()> {
+        self.calls.borrow_mut().push(call);
+        self.fault.borrow_mut().take_if(|(name, _)| *name == call).map_or(Ok(()), |(_, error)| Err(error))
+    }
+
+    fn set(&self, state: State) {
+        self.container.borrow_mut().as_mut().unwrap().state = state;
+    }
+}
+
+impl Target for Fake {
+    fn observe(&self) -> target::Result<Option<Container>> {
+        Ok(self.container.borrow().clone())
+    }
+
+    fn is_busy(&self, _: &Container) -> target::Result<bool> {
+        Ok(self.busy.borrow_mut().pop().unwrap_or(false))
+    }
+
+    fn fetch_image(&self, _: bool) -> target::Result<Image> {
+        self.note("fetch").map(|()| Image::default())
+    }
+
+    fn snapshot(&self, _: &Container) -> target::Result<Image> {
+        self.note("snapshot").map(|()| Image::default())
+    }
+
+    fn create(&self, _: &Image, spec: &ContainerSpec, _: &Account) -> target::Result<String> {
+        self.note("create")?;
+        let id = self.made.replace(self.made.get() + 1).to_string();
+        let (name, image_id, environment) = Default::default();
+        let container = Container {
+            id: id.clone(),
+            name,
+            state: State::Unusable,
+            spec: spec.clone(),
+            image_id,
+            environment,
+            user: None,
+            shares_network: false,
+        };
+        assert!(self.container.replace(Some(container)).is_none());
+        Ok(id)
+    }
+
+    fn start(&self, _: &str) -> target::Result<()> {
+        self.note("start").map(|()| self.set(State::Running))
+    }
+
+    fn unpause(&self, _: &str) -> target::Result<()> {
+        self.note("unpause").map(|()| self.set(State::Running))
+    }
+
+    fn remove(&self, _: &Container) -> target::Result<()> {
+        self.note("remove").map(|()| drop(self.container.take()))
+    }
+
+    fn discard_image(&self, _: &Container) {}
+
+    fn place_supervisor(&self, container: Container) -> target::Result<Record> {
+        let json = serde_json::json!({
+            "version": record::VERSION, "id": container.id, "name": "", "shape": container.spec, "environment": [],
+            "build": "", "reach": TransportChoice::Plain { why: String::new() }, "is_set_up": false,
+        });
+        Ok(serde_json::from_value(json).unwrap())
+    }
+}
+
+struct World {
+    fake: Fake,
+    home: Home,
+    root: PathBuf,
+    invocation: Invocation,
+    directory: TempDir,
+}
+
+impl Runner for (&Fake, &TrustedWorkspace) {
+    type Error = WorkspaceError;
+
+    fn connect(&self, record: &mut Record, _: bool) -> Result<()> {
+        Ok(self.1.dir.save(record)?)
+    }
+
+    fn set_up(&self, _: &Record) -> Result<()> {
+        Ok(self.0.note("setup")?)
+    }
+}
+
+impl World {
+    /// With a container that is set up. It lies outside /tmp, which every container has.
+    fn new() -> Self {
+        let directory = tempfile::tempdir_in("/var/tmp").unwrap();
+        let base = directory.path().canonicalize().unwrap();
+        let (home, root) = (Home { root: base.join("dual") }, base.join("work"));
+        std::fs::create_dir(&root).unwrap();
+        let world = Self { fake: Fake::default(), home, root, invocation: Invocation::default(), directory };
+        assert_eq!(world.ensure(""), "fetch create start setup");
+        world
+    }
+
+    /// The calls that it took, then the error if there was one.
+    fn ensure(&self, settings: &str) -> String {
+        std::fs::write(self.root.join(".dual.toml"), format!("image = 'x'\nsetup = 'x'\n{settings}")).unwrap();
+        let read = || Workspace::read(&self.home, self.root.clone(), &self.invocation);
+        read().trust().unwrap();
+        let workspace = read().trusted(&self.home).unwrap();
+        let _lock = workspace.dir.lock(Default::default()).unwrap();
+        let outcome = ensure(&self.fake, &workspace, &self.invocation, false, &(&self.fake, &workspace));
+        self.fake.calls.take().join(" ") + &outcome.err().map(|error| format!(": {error}")).unwrap_or_default()
+    }
+}
+
+#[test]
+fn a_container_is_started_or_unpaused_and_set_up_once() {
+    let world = World::new();
+    for (state, expected) in [(State::Running, ""), (State::Stopped, "start"), (State::Paused, "unpause")] {
+        world.fake.set(state);
+        assert_eq!(world.ensure(""), expected);
+    }
+}
+
+#[test]
+fn a_failed_setup_is_tried_again_in_the_same_container() {
+    let world = World::new();
+    world.fake.fault.replace(Some(("setup", TargetError::StoppedAtOnce)));
+    assert!(world.ensure("network = 'host'").starts_with("fetch remove create start setup: "));
+    assert_eq!(world.ensure("network = 'host'"), "setup");
+}
+
+#[test]
+fn what_can_fail_fails_before_the_old_container_goes() {
+    let world = World::new();
+    world.fake.fault.replace(Some(("fetch", TargetError::Build("Dockerfile".into()))));
+    assert_eq!(world.ensure("network = 'host'"), "fetch: building Dockerfile failed");
+    assert_eq!(world.ensure("mounts = ['/no/such']"), "fetch: cannot mount /no/such: it does not exist");
+    assert_eq!(world.ensure(""), "");
+}
+
+#[test]
+fn a_command_that_slips_in_keeps_its_container() {
+    let world = World::new();
+    world.fake.busy.replace(vec![true, true, false]);
+    assert_eq!(world.ensure("network = 'host'"), "fetch");
+    assert!(world.fake.busy.borrow().is_empty());
+}
+
+#[test]
+fn a_busy_container_with_too_much_access_takes_no_command() {
+    let world = World::new();
+    std::fs::create_dir(world.directory.path().join("data")).unwrap();
+    assert_eq!(world.ensure("mounts = ['../data']"), "fetch remove create start setup");
+    world.fake.busy.replace(vec![true]);
+    assert!(world.ensure("mounts = ['../data:ro']").starts_with(": the container has more access to"));
+}
+
+#[test]
+fn another_tmpdir_keeps_what_setup_did() {
+    let mut world = World::new();
+    let other = world.directory.path().join("other");
+    std::fs::create_dir(&other).unwrap();
+    world.invocation.environment.push(("TMPDIR".into(), other.into()));
+    assert_eq!(world.ensure(""), "snapshot remove create start");
+    world.invocation.environment.clear();
+    std::fs::remove_file(WorkspaceDir::of(&world.home, &world.root).directory.join("record.json")).unwrap();
+    assert_eq!(world.ensure(""), "");
+}
+
+#[test]
+fn a_refused_name_or_optional_mount_is_tried_again() {
+    let world = World::new();
+    let refused = |target: PathBuf| Some(("create", TargetError::MountRefused { target, cause: "no".into() }));
+    for (fault, expected) in [
+        (Some(("create", TargetError::NameTaken)), "fetch create fetch create start setup"),
+        (refused("/tmp".into()), "fetch create create start setup"),
+        (refused(world.root.clone()), "fetch create: cannot make the container: no"),
+    ] {
+        world.fake.container.take();
+        world.fake.fault.replace(fault);
+        assert_eq!(world.ensure(""), expected);
+    }
+}
