@@ -13,7 +13,7 @@ use common::model::invocation::Invocation;
 use common::model::report;
 use common::{proto, sys};
 use host::target::docker::login;
-use host::{cli, guard, run, shim, state};
+use host::{broker, cli, guard, run, shim, state};
 
 /// Picks the role, plays it, and returns the exit code.
 #[doc(hidden)]
@@ -23,7 +23,7 @@ pub fn main(argv: Vec<OsString>) -> i32 {
     let outcome = match invocation.arguments().first().and_then(|word| word.to_str()) {
         _ if !state::shims::is_own_name(invocation.name()) => shim::run(&invocation, guard::Caller::Shim),
         Some(proto::SUPERVISE) => guest::main(&invocation.argv[2..]).map(|()| 0),
-        Some(run::forwarder::ROLE) => run::forwarder::main(&invocation).map(|()| 0),
+        Some(run::broker::ROLE) => broker::main(&invocation).map(|()| 0),
         Some(login::ROLE) => {
             let registry = invocation.argv.get(2).and_then(|registry| registry.to_str()).unwrap_or_default();
             report::answer(login::lookup(registry).unwrap_or_default()).map(|()| 0)

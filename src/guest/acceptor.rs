@@ -1,35 +1,37 @@
 //! The listening socket, in the hands of one session.
 //!
 //! A fork and its page faults cost as much as all the rest of a quick command. So the session that
-//! keeps the acceptor serves callers in turn, and gives it up to a new one only when two overlap.
+//! has the socket serves callers in turn, and gives it up to a new one only when two overlap.
 
 use std::io::{self, PipeWriter};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::net::UnixListener;
+use std::os::unix::net::{SocketAddr, UnixListener};
 use std::time::Duration;
 
-use crate::common::proto::{Link, Relay};
+use crate::common::proto::{Framed, Relay};
 use crate::common::sys::descriptors::{Holder, peer_uid};
 
 /// The socket, and a pipe whose closing tells the listener to fork the next holder.
-#[derive(Default)]
-pub struct Acceptor(Option<(UnixListener, PipeWriter)>);
+pub struct Acceptor {
+    held: Option<(UnixListener, PipeWriter)>,
+    pub address: SocketAddr,
+}
 
 impl Acceptor {
-    pub fn new(socket: UnixListener, is_held: PipeWriter) -> Self {
-        Self(Some((socket, is_held)))
+    pub fn new(socket: UnixListener, address: SocketAddr, is_held: PipeWriter) -> Self {
+        Self { held: Some((socket, is_held)), address }
     }
 
-    /// `None` once the acceptor is given up. Only the owner is let in.
-    pub fn next_caller(&self) -> Option<io::Result<Link>> {
+    /// `None` once the socket is released. Only the owner is let in.
+    pub fn next_caller(&self) -> Option<io::Result<Framed>> {
         let owner = Some(rustix::process::geteuid().as_raw());
-        let mut callers = self.0.as_ref()?.0.incoming();
+        let mut callers = self.held.as_ref()?.0.incoming();
         let caller = callers.find(|caller| caller.as_ref().map_or(true, |caller| peer_uid(caller.as_fd()) == owner))?;
-        Some(caller.and_then(|caller| Link::socket(caller.into(), true)))
+        Some(caller.and_then(|caller| Framed::new(caller.into(), true)))
     }
 
     pub fn release(&mut self) {
-        self.0 = None;
+        self.held = None;
     }
 
     /// `Relay::wait`, for a session that has a caller: nobody else is kept waiting by it.
@@ -40,8 +42,8 @@ impl Acceptor {
         timeout: Option<Duration>,
     ) -> io::Result<()> {
         let (index, mut watched) = (others.len(), others);
-        watched.extend(self.0.as_ref().map(|(socket, _)| socket.as_fd()));
-        if relay.wait(&watched, timeout)?.get(index) == Some(&true) && !relay.link.is_closed() {
+        watched.extend(self.held.as_ref().map(|(socket, _)| socket.as_fd()));
+        if relay.wait(&watched, timeout)?.get(index) == Some(&true) && !relay.framed.is_closed() {
             self.release();
         }
         Ok(())
@@ -50,6 +52,6 @@ impl Acceptor {
 
 impl Holder for Acceptor {
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
-        self.0.iter().flat_map(|(socket, is_held)| [socket.as_fd(), is_held.as_fd()]).collect()
+        self.held.iter().flat_map(|(socket, is_held)| [socket.as_fd(), is_held.as_fd()]).collect()
     }
 }

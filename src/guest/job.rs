@@ -41,7 +41,7 @@ impl Job {
             while let Some(message) = relay.message()? {
                 self.handle_message(message, relay);
             }
-            if relay.link.is_closed() {
+            if relay.framed.is_closed() {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
             signal_pipe.caught();
@@ -54,7 +54,7 @@ impl Job {
                 [signal_pipe.as_fd()].into_iter().chain(listener.map(AsFd::as_fd)).collect();
             acceptor.wait(relay, others, self.pty.as_ref().map(Pty::timeout))?;
             if let Some((connection, _)) = listener.and_then(|listener| listener.accept().ok()) {
-                relay.open(connection, 0);
+                relay.open(connection);
             }
         }
     }
@@ -62,7 +62,7 @@ impl Job {
     fn review(&mut self, relay: &mut Relay) {
         if let Some(mode) = self.pty.as_mut().filter(|_| !relay.is_held()).and_then(|pty| pty.review(self.pid)) {
             // Ahead of the prompt that came with the change, so that no answer to it is echoed.
-            relay.link.send_ahead(&Message::WantsKeys(mode));
+            relay.framed.send_ahead(&Message::WantsKeys(mode));
         }
     }
 

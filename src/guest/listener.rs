@@ -1,17 +1,19 @@
-//! Sees to it that a session keeps the acceptor, and as PID 1 reaps the container's orphans.
+//! Sees to it that a session accepts callers, and as PID 1 reaps the container's orphans.
 
 use std::fs::{self, Permissions};
 use std::io::{self, PipeReader};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::net::UnixListener;
+use std::os::unix::net::{SocketAddr, UnixListener};
 use std::path::Path;
 use std::time::Duration;
 
+use rustix::net::{Shutdown, shutdown};
 use rustix::process::{Pid, WaitOptions, wait};
 
 use super::acceptor::Acceptor;
-use super::{processes, session};
+use super::{mux, processes, session};
+use crate::common::sys::descriptors::{self, Inherited};
 use crate::common::sys::poll::{self, Interest};
 use crate::common::sys::process;
 use crate::common::sys::signals::{self, SignalPipe};
@@ -19,34 +21,61 @@ use crate::common::sys::signals::{self, SignalPipe};
 /// After a failed fork, for want of memory or pids.
 const RETRY: Duration = Duration::from_millis(100);
 
-pub fn listen(socket: &Path) -> io::Result<()> {
+/// At a socket that the host can reach, for as long as the container runs.
+pub fn on_socket(path: &Path) -> io::Result<()> {
     let signal_pipe = SignalPipe::new([libc::SIGCHLD, libc::SIGTERM])?;
     // A folder shared with a virtual machine may not take sockets. PID 1 still has its other job.
-    let listener = match bind(socket) {
+    let socket = match bind(path) {
         Err(_) if std::process::id() == 1 => None,
         bound => Some(bound?),
     };
+    listen(socket, &SocketAddr::from_pathname(path)?, &signal_pipe, None)
+}
+
+/// For one link over stdin and stdout, and for as long as that lasts.
+pub fn on_stdio() -> io::Result<()> {
+    let signal_pipe = SignalPipe::new([libc::SIGCHLD, libc::SIGTERM])?;
+    let (input, output) =
+        (Inherited::STDIN.as_fd().try_clone_to_owned()?, Inherited::STDOUT.as_fd().try_clone_to_owned()?);
+    Inherited::release([Inherited::STDIN, Inherited::STDOUT]);
+    let socket = descriptors::unnamed_listener()?;
+    let (address, mut socket) = (socket.local_addr()?, Some(socket));
+    let mux = process::fork(|| {
+        // So that a caller is refused once the listener is gone.
+        socket = None;
+        let _ends_when_asked = signals::Override::reset(libc::SIGTERM);
+        i32::from(process::end_with_parent().and_then(|()| mux::on_pipes(input, output, address.clone())).is_err())
+    })?;
+    listen(socket, &address, &signal_pipe, Some(mux))
+}
+
+fn listen(
+    mut socket: Option<UnixListener>,
+    address: &SocketAddr,
+    signal_pipe: &SignalPipe,
+    mux: Option<Pid>,
+) -> io::Result<()> {
     let mut sessions: Vec<Pid> = Vec::new();
-    // Closes when the session that keeps the acceptor gives it up, or dies.
+    // Closes when the session that accepts releases the socket, or dies.
     let mut holder: Option<PipeReader> = None;
-    loop {
-        if let Some(listener) = listener.as_ref().filter(|_| holder.is_none())
-            && let (Ok(socket), Ok((reader, writer))) = (listener.try_clone(), io::pipe())
+    while mux.is_none() || socket.is_some() || !sessions.is_empty() {
+        if let Some(socket) = socket.as_ref().filter(|_| holder.is_none())
+            && let (Ok(socket), Ok((reader, writer))) = (socket.try_clone(), io::pipe())
         {
-            let forked = process::fork_with(Acceptor::new(socket, writer), |acceptor| {
+            let forked = process::fork_with(Acceptor::new(socket, address.clone(), writer), |acceptor| {
                 signals::reset_all();
-                i32::from(session::serve(None, acceptor).is_err())
+                i32::from(session::serve(acceptor).is_err())
             });
             holder = forked.is_ok().then_some(reader);
             sessions.extend(forked);
         }
         let watched = [signal_pipe.as_fd()].into_iter().chain(holder.as_ref().map(AsFd::as_fd));
         let watched: Vec<(BorrowedFd<'_>, Interest)> = watched.map(|descriptor| (descriptor, Interest::Read)).collect();
-        if poll::wait(&watched, (listener.is_some() && holder.is_none()).then_some(RETRY))?.get(1) == Some(&true) {
+        if poll::wait(&watched, (socket.is_some() && holder.is_none()).then_some(RETRY))?.get(1) == Some(&true) {
             holder = None;
         }
         if signal_pipe.caught().contains(&libc::SIGTERM) {
-            return Ok(());
+            break;
         }
         while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
             if sessions.contains(&pid) && status.signaled() {
@@ -55,8 +84,13 @@ pub fn listen(socket: &Path) -> io::Result<()> {
                 left.for_each(|process| signals::send(-process.pgrp, libc::SIGKILL));
             }
             sessions.retain(|&session| session != pid);
+            if let Some(socket) = socket.take_if(|_| mux == Some(pid)) {
+                // This wakes the session that waits for a caller.
+                let _ = shutdown(socket, Shutdown::Both);
+            }
         }
     }
+    Ok(())
 }
 
 /// The socket appears whole: private, and listening.

@@ -1,7 +1,9 @@
 //! The container's processes, as `/proc` lists them.
 
 use procfs_core::FromRead;
-use procfs_core::process::Stat;
+use procfs_core::process::{Stat, StatFlags};
+
+const DYING: u32 = StatFlags::PF_EXITING.union(StatFlags::PF_SIGNALED).bits();
 
 /// Those that are in a process group of their own making, and not in init's.
 pub fn all() -> impl Iterator<Item = Stat> {
@@ -13,4 +15,10 @@ pub fn all() -> impl Iterator<Item = Stat> {
 /// Whether it blocks or ignores one of the signals from 1 to 31.
 pub fn is_deaf_to(process: &Stat, signal: i32) -> bool {
     (process.blocked | process.sigignore) & 1 << (signal - 1) != 0
+}
+
+/// Whether PID 1 has been killed, and is about to take every other process along.
+pub fn is_init_dying() -> bool {
+    let is_killed = |init: Stat| init.signal & 1 << (libc::SIGKILL - 1) != 0 || init.flags & DYING != 0;
+    Stat::from_file("/proc/1/stat").is_ok_and(is_killed)
 }

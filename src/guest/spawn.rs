@@ -32,7 +32,7 @@ pub fn spawn(command: &Command, relay: &mut Relay, pty: Option<&Pty>) -> Result<
 }
 
 fn open_descriptors(command: &Command, relay: &mut Relay, pty: Option<&Pty>) -> io::Result<Vec<(RawFd, OwnedFd)>> {
-    let mut passed = relay.link.take_descriptors().into_iter();
+    let mut passed = relay.framed.take_descriptors().into_iter();
     let mut outputs: BTreeMap<u32, OwnedFd> = BTreeMap::new();
     let missing = || io::Error::other("a descriptor did not arrive");
     let mut open = |descriptor: Descriptor| match descriptor {

@@ -1,5 +1,6 @@
 //! What runs on the host.
 
+pub mod broker;
 pub mod cli;
 pub mod config;
 pub mod guard;

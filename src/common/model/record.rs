@@ -29,6 +29,9 @@ pub struct Record {
     /// `dual run` made it for a directory with no `.dual.toml`.
     #[serde(default)]
     pub is_bare: bool,
+    /// Those that are to be on the host, by their numbers inside.
+    #[serde(default)]
+    pub ports: Vec<u16>,
     /// Mounts that hold a directory of the engine's machine with the same name, such as its /tmp.
     #[serde(default)]
     pub engines_own: Vec<PathBuf>,

@@ -53,7 +53,7 @@ pub struct MountRequest {
 }
 
 impl Settings {
-    /// The ports that need a forwarder: on the host's network they are the host's already.
+    /// The ports that need forwarding: on the host's network they are the host's already.
     pub fn forwarded_ports(&self) -> &[u16] {
         if self.shares_network { &[] } else { &self.ports }
     }

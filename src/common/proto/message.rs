@@ -23,8 +23,8 @@ pub enum Message {
 
     // From the shim. The first two each begin a session.
     Run(Box<Command>),
-    /// No command: only connections to ports.
-    Forward,
+    /// From a broker: no command, but the link.
+    Link,
     /// Carries the descriptors that do not fit on `Run`, ahead of it.
     Descriptors,
     Signal {
@@ -55,10 +55,9 @@ pub enum Message {
     Ended(Outcome),
 
     // From either, about channels.
-    /// A new connection: to a port inside, or from inside to the caller's ssh agent.
+    /// A new connection from inside to the caller's ssh agent.
     Open {
         channel: u32,
-        port: u16,
     },
     /// This many bytes have been written out, so as many more may be sent.
     Credit {

@@ -1,19 +1,19 @@
-//! What passes between a shim and the supervisor, the same on `direct` and `stream`.
+//! What passes between a shim and the supervisor, the same on `direct` and `stream`, and the link that
+//! carries it on `stream`.
 //!
 //! The supervisor speaks first, with `Hello`. The shim asks for nothing before it has heard that,
 //! so until then it knows that no command has started, and is free to try another way.
 
 mod channel;
-mod demuxer;
-mod link;
+pub mod frames;
+pub mod link;
 mod message;
 mod relay;
 #[cfg(test)]
 mod tests;
 
 pub use channel::End;
-pub use demuxer::ExecDemuxer;
-pub use link::Link;
+pub use frames::Framed;
 pub use message::*;
 pub use relay::Relay;
 

@@ -1,4 +1,4 @@
-//! Carries many channels over one link, each with its own flow control. The link itself is always
+//! Carries a command's streams over its one socket, each with its own flow control. The socket itself is always
 //! read, so a stalled channel delays neither the others nor a signal.
 
 use std::collections::BTreeMap;
@@ -6,11 +6,10 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
-use rustix::buffer::spare_capacity;
 use rustix::io::Errno;
 
 use super::channel::{End, Sink, Source, WINDOW};
-use super::link::{Frame, Link};
+use super::frames::{Frame, Framed};
 use super::{FIRST_CONNECTION, Message, TERMINAL};
 use crate::common::sys::descriptors::{self, Holder};
 use crate::common::sys::poll::{self, Interest};
@@ -24,11 +23,10 @@ const PIPE_CAPACITY: usize = 1 << 20;
 const WIDEN_AFTER: usize = 8 << 20;
 
 pub struct Relay {
-    pub link: Link,
+    pub framed: Framed,
     sources: BTreeMap<u32, Source>,
     sinks: BTreeMap<u32, Sink>,
     connections: u32,
-    scratch: Vec<u8>,
     is_held: bool,
     /// Counts down to the widening of the pipes, where they are ours to widen.
     until_wide: Option<usize>,
@@ -37,21 +35,25 @@ pub struct Relay {
 }
 
 impl Relay {
-    pub fn new(link: Link) -> Self {
+    pub fn new(framed: Framed) -> Self {
         Self {
-            until_wide: link.is_pipes().then_some(WIDEN_AFTER),
-            link,
+            until_wide: None,
+            framed,
             sources: BTreeMap::new(),
             sinks: BTreeMap::new(),
             connections: 0,
-            scratch: Vec::new(),
             is_held: false,
             lost_bytes: None,
         }
     }
 
     pub fn send(&mut self, message: &Message) {
-        self.link.send(message);
+        self.framed.send(message);
+    }
+
+    /// For the side whose pipes are its own.
+    pub fn widen_when_busy(&mut self) {
+        self.until_wide = Some(WIDEN_AFTER);
     }
 
     /// While held, nothing is sent but what was queued before.
@@ -75,10 +77,10 @@ impl Relay {
     }
 
     /// Carries a connection that was accepted here to the other side.
-    pub fn open(&mut self, socket: impl Into<OwnedFd>, port: u16) {
+    pub fn open(&mut self, socket: impl Into<OwnedFd>) {
         let channel = FIRST_CONNECTION + self.connections;
         self.connections = (self.connections + 1) % FIRST_CONNECTION;
-        self.send(&Message::Open { channel, port });
+        self.send(&Message::Open { channel });
         self.answer(channel, Ok(socket));
     }
 
@@ -135,7 +137,7 @@ impl Relay {
 
     /// The next message that is not about a channel's flow, of those that have arrived.
     pub fn message(&mut self) -> io::Result<Option<Message>> {
-        while let Some(frame) = self.link.frame()? {
+        while let Some(frame) = self.framed.frame()? {
             match frame {
                 Frame::Bytes(channel, bytes) => {
                     let Some(sink) = self.sinks.get_mut(&channel) else { continue };
@@ -166,14 +168,14 @@ impl Relay {
         Ok(None)
     }
 
-    /// Waits for the next message. The link's end and the deadline are errors.
+    /// Waits for the next message. The socket's end and the deadline are errors.
     pub fn expect(&mut self, timeout: Duration) -> io::Result<Message> {
         let deadline = Instant::now() + timeout;
         loop {
             if let Some(message) = self.message()? {
                 return Ok(message);
             }
-            if self.link.is_closed() {
+            if self.framed.is_closed() {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
             let left = deadline.checked_duration_since(Instant::now()).ok_or(io::ErrorKind::TimedOut)?;
@@ -183,15 +185,15 @@ impl Relay {
 
     /// Waits until something is ready and moves what bytes it can. Says which of `others` can be read.
     pub fn wait(&mut self, others: &[BorrowedFd<'_>], timeout: Option<Duration>) -> io::Result<Vec<bool>> {
-        self.link.flush();
-        let may_read = !self.is_held && self.link.backlog() < CHUNK;
+        self.framed.flush();
+        let may_read = !self.is_held && self.framed.backlog() < CHUNK;
         let sources = self.sources.iter().filter(|(_, source)| may_read && source.credit > 0 && !source.is_paused);
         let sinks = self.sinks.iter().filter(|(_, sink)| !self.is_held && sink.backlog() > 0);
         let ends = sources
             .map(|(&channel, source)| (Some(channel), (source.end.as_fd(), Interest::Read)))
             .chain(sinks.map(|(&channel, sink)| (Some(channel), (sink.end.as_fd(), Interest::Write))))
-            .chain((!self.link.is_closed()).then(|| (None, (self.link.reader(), Interest::Read))))
-            .chain((self.link.backlog() > 0).then(|| (None, (self.link.writer(), Interest::Write))));
+            .chain((!self.framed.is_closed()).then(|| (None, (self.framed.as_fd(), Interest::Read))))
+            .chain((self.framed.backlog() > 0).then(|| (None, (self.framed.as_fd(), Interest::Write))));
         let (channels, mut watched): (Vec<Option<u32>>, Vec<(BorrowedFd<'_>, Interest)>) = ends.unzip();
         let interests: Vec<Interest> = watched.iter().map(|(_, interest)| *interest).collect();
         watched.extend(others.iter().map(|&other| (other, Interest::Read)));
@@ -204,7 +206,7 @@ impl Relay {
                     let outcome = self.sinks.get_mut(&channel).map_or(Ok(()), Sink::flush);
                     self.settle(channel, outcome);
                 }
-                (None, Interest::Read) => self.link.fill(),
+                (None, Interest::Read) => self.framed.fill(),
                 (None, Interest::Write) => {}
             }
         }
@@ -214,9 +216,7 @@ impl Relay {
     /// Reads once. Says whether there was anything.
     fn read(&mut self, channel: u32) -> bool {
         let Some(source) = self.sources.get_mut(&channel) else { return false };
-        self.scratch.clear();
-        self.scratch.reserve_exact(CHUNK);
-        match rustix::io::read(&source.end, spare_capacity(&mut self.scratch)) {
+        match self.framed.send_from(channel, |buffer| descriptors::read_more(source.end.as_fd(), buffer, CHUNK)) {
             Err(Errno::AGAIN | Errno::INTR) => false,
             Ok(0) | Err(_) => {
                 self.sources.remove(&channel);
@@ -225,7 +225,6 @@ impl Relay {
             }
             Ok(count) => {
                 source.credit -= count as isize;
-                self.link.send_bytes(channel, &self.scratch);
                 self.count(count);
                 true
             }
@@ -238,7 +237,7 @@ impl Relay {
         if self.until_wide.is_none() {
             let ends = self.sources.values().map(|source| &source.end).chain(self.sinks.values().map(|sink| &sink.end));
             ends.map(AsFd::as_fd)
-                .chain([self.link.reader(), self.link.writer()])
+                .chain([self.framed.as_fd()])
                 .for_each(|pipe| descriptors::widen(pipe, PIPE_CAPACITY / 2));
         }
     }
@@ -264,6 +263,6 @@ impl Relay {
 impl Holder for Relay {
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
         let ends = self.sources.values().map(|source| &source.end).chain(self.sinks.values().map(|sink| &sink.end));
-        ends.map(AsFd::as_fd).chain([self.link.reader(), self.link.writer()]).collect()
+        ends.map(AsFd::as_fd).chain([self.framed.as_fd()]).collect()
     }
 }

@@ -5,14 +5,14 @@ use std::time::Duration;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::link::MAX_BODY;
+use super::frames::MAX_BODY;
 use super::*;
 
 const BRIEFLY: Duration = Duration::from_secs(10);
 
 fn relay_and_socket() -> (Relay, UnixStream) {
     let (ours, theirs) = UnixStream::pair().unwrap();
-    (Relay::new(Link::socket(ours.into(), true).unwrap()), theirs)
+    (Relay::new(Framed::new(ours.into(), true).unwrap()), theirs)
 }
 
 fn frame(channel: u32, body: &[u8]) -> Vec<u8> {
@@ -23,7 +23,7 @@ fn frame(channel: u32, body: &[u8]) -> Vec<u8> {
 fn the_greeting_keeps_its_bytes_in_every_version() {
     let (mut relay, mut socket) = relay_and_socket();
     relay.send(&Message::Hello { version: 1 });
-    relay.link.flush();
+    relay.framed.flush();
     let mut bytes = [0; 10];
     socket.read_exact(&mut bytes).unwrap();
     assert_eq!(bytes, [2, 0, 0, 0, 255, 255, 255, 255, 0, 1]);
@@ -48,12 +48,12 @@ fn a_sender_that_ignores_its_credit_is_cut_off() {
 #[test]
 fn a_message_overtakes_only_what_is_unsent() {
     let (mut sender, socket) = relay_and_socket();
-    let mut receiver = Relay::new(Link::socket(socket.into(), false).unwrap());
+    let mut receiver = Relay::new(Framed::new(socket.into(), false).unwrap());
     sender.send(&Message::Started);
-    sender.link.flush();
+    sender.framed.flush();
     sender.send(&Message::Continued);
-    sender.link.send_ahead(&Message::HangUp);
-    sender.link.flush();
+    sender.framed.send_ahead(&Message::HangUp);
+    sender.framed.flush();
     assert_eq!(
         [(); 3].map(|()| receiver.expect(BRIEFLY).unwrap()),
         [Message::Started, Message::HangUp, Message::Continued]
@@ -78,16 +78,5 @@ proptest! {
         drop(socket);
         let error = std::iter::repeat_with(|| relay.expect(BRIEFLY)).find_map(Result::err).unwrap();
         prop_assert_ne!(error.kind(), std::io::ErrorKind::TimedOut);
-    }
-
-    #[test]
-    fn the_engines_framing_is_undone_wherever_it_is_cut(pieces in any::<Vec<(bool, Vec<u8>)>>(), size in 1..40_usize) {
-        let wrap = |(is_stderr, bytes): &(bool, Vec<u8>)| [&[1 + u8::from(*is_stderr), 0, 0, 0], &(bytes.len() as u32).to_be_bytes(), &bytes[..]].concat();
-        let (mut demuxer, mut seen, mut sent) = (ExecDemuxer::default(), <[Vec<u8>; 2]>::default(), <[Vec<u8>; 2]>::default());
-        for chunk in pieces.iter().flat_map(wrap).collect::<Vec<u8>>().chunks(size) {
-            demuxer.open(chunk, |is_stderr, piece| seen[usize::from(is_stderr)].extend(piece));
-        }
-        pieces.iter().for_each(|(is_stderr, bytes)| sent[usize::from(*is_stderr)].extend(bytes));
-        prop_assert_eq!(seen, sent);
     }
 }

@@ -1,10 +1,9 @@
 //! The process's table of descriptors.
 
-use std::ffi::CString;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
-use std::path::Path;
+use std::os::unix::net::UnixListener;
 
 use bytes::BytesMut;
 use rustix::io::Errno;
@@ -25,16 +24,6 @@ pub fn plug_stdio() {
 
 pub fn null() -> io::Result<OwnedFd> {
     File::options().read(true).write(true).open("/dev/null").map(OwnedFd::from)
-}
-
-/// Open at both ends, so that it neither waits for a writer nor reads as closed without one.
-pub fn new_fifo(path: &Path) -> io::Result<File> {
-    let name = CString::new(path.as_os_str().as_encoded_bytes())?;
-    // SAFETY: the name is a C string.
-    if unsafe { libc::mkfifo(name.as_ptr(), 0o600) } < 0 {
-        return Err(io::Error::last_os_error());
-    }
-    File::options().read(true).write(true).open(path)
 }
 
 /// A descriptor that the process was started with. Nothing owns it, and it is never closed.
@@ -98,7 +87,7 @@ pub(super) unsafe fn release_all_but(kept: &[BorrowedFd<'_>]) {
 /// Reads once, onto the end of the buffer, after making that much room.
 pub fn read_more(from: BorrowedFd<'_>, buffer: &mut BytesMut, room: usize) -> Result<usize, Errno> {
     buffer.reserve(room);
-    let count = rustix::io::read(from, buffer.spare_capacity_mut())?.0.len();
+    let count = rustix::io::read(from, &mut buffer.spare_capacity_mut()[..room])?.0.len();
     // SAFETY: the read has filled that many of the spare bytes.
     unsafe { buffer.set_len(buffer.len() + count) };
     Ok(count)
@@ -110,6 +99,23 @@ pub fn widen(pipe: BorrowedFd<'_>, bytes: usize) {
     let _ = rustix::pipe::fcntl_setpipe_size(pipe, bytes);
     #[cfg(not(target_os = "linux"))]
     let _ = (pipe, bytes);
+}
+
+/// A listening socket at an address that the kernel picks, with no file to clean up.
+#[cfg(target_os = "linux")]
+pub fn unnamed_listener() -> io::Result<UnixListener> {
+    use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+
+    let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
+    net::bind(&socket, &SocketAddrUnix::new_unnamed())?;
+    net::listen(&socket, -1)?;
+    Ok(socket.into())
+}
+
+/// Only the supervisor asks, and a container is always Linux.
+#[cfg(not(target_os = "linux"))]
+pub fn unnamed_listener() -> io::Result<UnixListener> {
+    Err(io::ErrorKind::Unsupported.into())
 }
 
 /// Who is at the other end of a unix socket. rustix cannot ask this across pid namespaces, where

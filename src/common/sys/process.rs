@@ -115,6 +115,11 @@ pub fn in_own_session(command: &mut std::process::Command) {
     unsafe { std::os::unix::process::CommandExt::pre_exec(command, || Ok(rustix::process::setsid().map(drop)?)) };
 }
 
+/// Started through `/proc` or its own loader, it would be listed under that name.
+pub fn set_name(name: &str) {
+    let _ = std::fs::write("/proc/self/comm", name);
+}
+
 #[cfg(target_os = "linux")]
 pub fn name_of(pid: u32) -> Option<String> {
     std::fs::read_to_string(format!("/proc/{pid}/comm")).ok().map(|name| name.trim_end().into())

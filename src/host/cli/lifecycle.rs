@@ -9,7 +9,7 @@ use crate::common::model::invocation::Invocation;
 use crate::common::model::record::Kind;
 use crate::common::model::report::{self, Result};
 use crate::host::config::{Config, Workspace};
-use crate::host::run::{forwarder, route};
+use crate::host::run::{broker, route};
 use crate::host::state::last_trusted::LastTrusted;
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{Home, StateError, audit, files};
@@ -103,7 +103,7 @@ fn remove(engine: &Engine, home: &Home, root: &Path, volumes: Volumes) -> Result
     if engine.remove(&dir, volumes)? || was_removed {
         report::note(format!("removed {}, the container of {}", dir.id, root.display()));
     }
-    forwarder::stop(&dir);
+    broker::stop(&dir);
     match dir.record().filter(|record| record.spec.kind == Kind::Attached && root.exists()) {
         // The record stays, as it says that `setup` has run there.
         Some(record) => report::note(format!("left `{}` as it is: dual only attaches to it", record.name)),

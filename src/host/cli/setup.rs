@@ -88,7 +88,7 @@ pub fn uninstall(invocation: &Invocation, modifies_path: bool) -> Result<()> {
         && let Err(failure) = lifecycle::remove_all(&home, invocation)
     {
         failure.hint("dual's containers are left; `docker ps -a --filter label=dual.home` lists them").print();
-        dirs.iter().for_each(crate::host::run::forwarder::stop);
+        dirs.iter().for_each(crate::host::run::broker::stop);
     }
     if modifies_path {
         let edits = rc_files::all(&home, invocation)?.into_iter().map(|file| (file.remove(), file.path));
@@ -104,7 +104,7 @@ pub fn uninstall(invocation: &Invocation, modifies_path: bool) -> Result<()> {
     let own = [home.binary(), home.snippet("sh"), home.snippet("fish"), home.root.join("audit.lock")];
     own.into_iter()
         .chain(pages)
-        .chain([links::file(&home), shims::list_file(&home)])
+        .chain([links::file(&home), shims::list_file(&home), home.sockets()])
         .chain(bundle::installed(&home))
         .chain(dirs.into_iter().map(|dir| dir.directory))
         .try_for_each(|path| files::remove(&path))?;

@@ -43,6 +43,10 @@ pub enum RunError {
     /// Nothing has run.
     #[error("cannot reach the supervisor: {0}")]
     Unreachable(String),
+    #[error("the workspace's broker does not answer: {0}")]
+    NoBroker(io::Error),
+    #[error("cannot forward the workspace's ports: {0}")]
+    Ports(String),
     #[error("the supervisor is of another version than this dual")]
     OtherVersion,
     #[error("{0} is not UTF-8, which the `plain` transport cannot carry")]
@@ -76,7 +80,8 @@ impl Diagnostic for RunError {
             Self::Loop { name, .. } => {
                 return Some(format!("install a real `{name}`, or take those wrappers off PATH"));
             }
-            Self::NotStarted { .. } => "`dual doctor` checks the container",
+            Self::NoBroker(_) => "end the `dual __broker` process that `ps` shows; the next command starts another",
+            Self::NotStarted { .. } | Self::Ports(_) => "`dual doctor` checks the container",
             Self::Io { .. } => "check the command's redirections, and that the disk has room",
             Self::Setup { .. } => "fix the cause; the next command runs `setup` again",
             Self::UnknownTransport(_) => "use direct, stream or plain, or unset it",

@@ -1,8 +1,8 @@
 //! Runs a decided command: on the host, or in the container over a transport.
 
+pub mod broker;
 mod environment;
 mod error;
-pub mod forwarder;
 pub mod host;
 mod job;
 mod keyboard;

@@ -9,26 +9,25 @@ use std::os::unix::net::UnixStream;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
+use bytes::BytesMut;
 use rustix::termios::{Termios, tcgetattr};
+use tokio_util::codec::Decoder;
 
 use super::job::{Job, Streams};
 use super::{Result, RunError};
 use crate::common::model::invocation::{Invocation, assignment};
 use crate::common::model::record::Record;
 use crate::common::model::report;
-use crate::common::proto::{ExecDemuxer, Outcome, Refusal};
+use crate::common::proto::{Outcome, Refusal};
 use crate::common::sys::poll::{self, Interest};
 use crate::common::sys::signals::{LinuxSignal, Override, SignalPipe};
 use crate::common::sys::terminal::{Size, in_foreground, set_modes};
-use crate::host::target::docker::{Engine, Exec, ExecRequest, ExecState};
+use crate::host::target::docker::{Engine, Exec, ExecDemuxer, ExecRequest, ExecState, Piece};
 
 const CHUNK: usize = 32 << 10;
 /// Docker drops output that is unread two seconds after the command ends, so we read ahead of a
 /// slow reader by up to this many chunks.
 const SPOOL: usize = 1024;
-
-/// Bytes of output, and whether they are from stderr.
-type Piece = (bool, Vec<u8>);
 
 pub struct Plain {
     exec: Exec,
@@ -61,6 +60,7 @@ impl Plain {
         let mut output = Output {
             socket: socket.into(),
             demuxer: (!self.has_terminal).then(ExecDemuxer::default),
+            input: BytesMut::new(),
             pieces: Vec::new(),
         };
         output.socket.set_nonblocking(false).map_err(RunError::io("read the command's output"))?;
@@ -90,7 +90,7 @@ impl Plain {
 
     /// The engine reports a command that it could not start as that command's own output.
     fn refusal(&self, pieces: &[Piece]) -> Option<Refusal> {
-        let said = String::from_utf8_lossy(&pieces.first()?.1);
+        let said = String::from_utf8_lossy(&pieces.first()?.bytes);
         let is_engines =
             ["OCI runtime exec failed", "Error: runc", "Error: crun"].iter().any(|start| said.starts_with(start));
         is_engines.then(|| self.ending())?.filter(|state| !state.has_pid && state.code != Some(0))?;
@@ -140,7 +140,7 @@ impl Plain {
             File::from(io::stderr().as_fd().try_clone_to_owned()?),
         ];
         let writer = std::thread::spawn(move || {
-            pieces.iter().try_for_each(|(is_stderr, bytes)| {
+            pieces.iter().try_for_each(|Piece { is_stderr, bytes }| {
                 write_all(&mut files[usize::from(is_stderr || streams == Streams::ToStderr)], &bytes)
             })
         });
@@ -207,6 +207,7 @@ struct Output {
     socket: UnixStream,
     /// A terminal's output comes bare.
     demuxer: Option<ExecDemuxer>,
+    input: BytesMut,
     pieces: Vec<Piece>,
 }
 
@@ -224,10 +225,11 @@ impl Output {
     }
 
     fn decode(&mut self, bytes: &[u8]) {
+        self.input.extend_from_slice(bytes);
         match &mut self.demuxer {
-            Some(demuxer) => demuxer.open(bytes, |is_stderr, piece| self.pieces.push((is_stderr, piece.into()))),
+            Some(demuxer) => self.pieces.extend(std::iter::from_fn(|| demuxer.decode(&mut self.input).ok()?)),
             None if bytes.is_empty() => {}
-            None => self.pieces.push((false, bytes.into())),
+            None => self.pieces.push(Piece { is_stderr: false, bytes: self.input.split().freeze() }),
         }
     }
 }

@@ -8,7 +8,7 @@ use super::job::{Job, Streams};
 use super::plain::Plain;
 use super::transport::{self, HELLO_TIMEOUT, Transport};
 use super::{Result, RunError};
-use super::{end_as, forwarder, session};
+use super::{broker, end_as, session};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::{Kind, Record, TransportChoice};
 use crate::common::model::report;
@@ -65,8 +65,18 @@ fn warm(workspace: &TrustedWorkspace, invocation: &Invocation) -> Option<Opened>
         && record.is_bare == workspace.is_bare
         && record.build == bundle::build_id()
         && workspace::is_current(&record.spec, workspace, invocation)
-        && forwarder::is_current(workspace, &record);
-    is_ready.then(|| open(workspace, &record, invocation, Streams::Callers, WARM_HELLO_TIMEOUT, lease).ok())?
+        && record.ports == forwarded_ports(workspace, &record);
+    let opened =
+        is_ready.then(|| open(workspace, &record, invocation, Streams::Callers, WARM_HELLO_TIMEOUT, lease).ok())??;
+    if !record.ports.is_empty() && !workspace.dir.forwarding().is_some_and(|now| now.serves(&record.id, &record.ports))
+    {
+        broker::revive(workspace);
+    }
+    Some(opened)
+}
+
+fn forwarded_ports<'a>(workspace: &'a TrustedWorkspace, record: &Record) -> &'a [u16] {
+    if record.transport.supervisor().is_some() { workspace.settings.forwarded_ports() } else { &[] }
 }
 
 fn cold(workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<Opened> {
@@ -76,7 +86,15 @@ fn cold(workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<Opened>
     };
     attempt().or_else(|error| {
         let may_have_died = matches!(error, RunError::Unreachable(_) | RunError::Target(TargetError::Refused { .. }));
-        if may_have_died && stops_soon(workspace, invocation)? { attempt() } else { Err(error) }
+        if may_have_died && stops_soon(workspace, invocation)? {
+            return attempt();
+        }
+        if !matches!(error, RunError::Unreachable(_)) {
+            return Err(error);
+        }
+        // The container runs, so it is the link that is dead, as after a machine's sleep.
+        broker::stop(&workspace.dir);
+        attempt()
     })
 }
 
@@ -110,16 +128,27 @@ impl workspace::Runner for Runner<'_> {
 
     fn connect(&self, record: &mut Record, was_started: bool) -> Result<()> {
         let (workspace, dir) = (self.workspace, &self.workspace.dir);
-        // dual did not make it, so its supervisor may be unable to run there.
-        if record.spec.kind == Kind::Attached
-            && record.transport.supervisor().is_some()
-            && let Err(error) = transport::connect(Transport::Stream, dir, record, self.invocation, HELLO_TIMEOUT)
-        {
-            record.transport = TransportChoice::Plain { why: error.to_string() };
+        let had_ports = dir.forwarding().is_some();
+        if was_started {
+            broker::stop(dir);
         }
+        record.ports = forwarded_ports(workspace, record).into();
         dir.save(record)?;
-        if was_started || !forwarder::is_current(workspace, record) {
-            forwarder::restart(workspace, record).map_err(|failure| RunError::Unreachable(failure.message))?;
+        let is_attached = record.spec.kind == Kind::Attached;
+        let needs_link = had_ports
+            || is_attached
+            || !record.ports.is_empty()
+            || Transport::choose(&record.transport, self.invocation)? == Transport::Stream;
+        match record.transport.supervisor().filter(|_| needs_link).map(|_| broker::ensure(workspace, record)) {
+            // dual did not make it, so its supervisor may be unable to run there.
+            Some(Err(error @ RunError::Unreachable(_))) if is_attached => {
+                (record.transport, record.ports) = (TransportChoice::Plain { why: error.to_string() }, Vec::new());
+                dir.save(record)?;
+            }
+            outcome => outcome.unwrap_or(Ok(()))?,
+        }
+        if let Some(why) = record.transport.why().filter(|_| record.ports != workspace.settings.forwarded_ports()) {
+            report::note(format!("`ports` are not forwarded, as {why}"));
         }
         Ok(())
     }
@@ -169,10 +198,7 @@ fn open(
     let job = Job::new(workspace, record, invocation, transport, streams)?;
     let way = match transport {
         Transport::Plain => Way::Plain(Box::new(Plain::open(&job, record, invocation)?)),
-        _ => Way::Supervisor(
-            transport,
-            Box::new(transport::connect(transport, &workspace.dir, record, invocation, timeout)?),
-        ),
+        _ => Way::Supervisor(transport, Box::new(transport::connect(transport, &workspace.dir, record, timeout)?)),
     };
     Ok(Opened { job, way, _lease: lease })
 }

@@ -43,7 +43,7 @@ pub fn run(mut relay: Relay, job: &Job, transport: Transport) -> Result<Ending> 
         unshared: job.unshared.iter().map(|path| path.clone().into_os_string().into_vec()).collect(),
     };
     relay
-        .link
+        .framed
         .send_with(
             &Message::Run(Box::new(command)),
             &plan.passed.iter().map(AsFd::as_fd).collect::<Vec<BorrowedFd<'_>>>(),
@@ -96,7 +96,7 @@ impl Session<'_> {
                     return Ok(ending);
                 }
             }
-            if self.relay.link.is_closed() {
+            if self.relay.framed.is_closed() {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
             let watcher_due = self
@@ -118,7 +118,7 @@ impl Session<'_> {
                 self.signal_pipe.caught().into_iter().for_each(|signal| self.forward(signal));
             }
             if watcher_due.is_some_and(|due| due.is_zero()) {
-                self.watcher = SignalWatcher::start(self.relay.link.reader()).ok();
+                self.watcher = SignalWatcher::start(self.relay.framed.as_fd()).ok();
                 // Should there be no room for a process now, it is tried again later.
                 self.started = Some(Instant::now());
             }
@@ -143,7 +143,7 @@ impl Session<'_> {
                 }
             }
             Message::Stopped(signal) => self.stop(signal.native())?,
-            Message::Open { channel, .. } => {
+            Message::Open { channel } => {
                 let agent = self.job.agent.as_ref().ok_or_else(|| io::ErrorKind::NotFound.into());
                 self.relay.answer(channel, agent.and_then(UnixStream::connect));
             }
@@ -181,15 +181,15 @@ impl Session<'_> {
         self.plan.keyboard.iter_mut().for_each(Keyboard::restore);
         let watcher = match &mut self.watcher {
             Some(watcher) => watcher,
-            absent => absent.insert(SignalWatcher::start(self.relay.link.reader())?),
+            absent => absent.insert(SignalWatcher::start(self.relay.framed.as_fd())?),
         };
-        if !self.relay.link.has_unread() {
+        if !self.relay.framed.has_unread() {
             watcher.watch_during(|| signals::stop(signal, whole_group));
         }
 
         let caught = self.signal_pipe.caught();
         // The kernel does not stop a job that no shell could continue. Its reads fail instead.
-        let is_orphaned = !caught.contains(&libc::SIGCONT) && !self.relay.link.has_unread();
+        let is_orphaned = !caught.contains(&libc::SIGCONT) && !self.relay.framed.has_unread();
         if let Some(keyboard) =
             self.plan.keyboard.as_mut().filter(|_| is_orphaned && matches!(signal, libc::SIGTTIN | libc::SIGTTOU))
         {
@@ -234,5 +234,5 @@ fn deliver_the_rest(mut relay: Relay, is_hurried: bool) -> io::Result<Option<rus
 }
 
 fn is_expecting(relay: &Relay) -> bool {
-    relay.has_backlog() || relay.has_sinks() && !relay.link.is_closed()
+    relay.has_backlog() || relay.has_sinks() && !relay.framed.is_closed()
 }

@@ -3,14 +3,14 @@
 use std::io;
 use std::time::Duration;
 
-use super::{Result, RunError};
+use super::{Result, RunError, broker};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::{Record, TransportChoice};
-use crate::common::proto::{Link, Message, Relay, VERSION};
+use crate::common::proto::{Framed, Message, Relay, VERSION};
 use crate::host::state::workspace_dir::WorkspaceDir;
-use crate::host::target::docker::{self, Engine, ExecRequest};
+use crate::host::target::docker::supervisor;
 
-pub const HELLO_TIMEOUT: Duration = Duration::from_secs(60);
+pub const HELLO_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Worst first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -54,33 +54,13 @@ impl Transport {
     }
 }
 
-/// Reaches the supervisor, and waits for its greeting. `timeout` is for `direct`, where a paused
-/// container takes the connection and says nothing.
-pub fn connect(
-    transport: Transport,
-    dir: &WorkspaceDir,
-    record: &Record,
-    invocation: &Invocation,
-    timeout: Duration,
-) -> Result<Relay> {
-    let (link, timeout): (io::Result<Link>, Duration) = match transport {
-        Transport::Direct => {
-            (docker::supervisor::dial(dir).and_then(|socket| Link::socket(socket.into(), false)), timeout)
-        }
-        _ => {
-            let argv = [record.transport.supervisor().unwrap_or_default(), &["session".into()]].concat();
-            let (socket, early) =
-                Engine::find(invocation)?.exec(record, ExecRequest { argv, ..ExecRequest::default() })?.start()?;
-            (Link::exec(socket, &early), HELLO_TIMEOUT)
-        }
-    };
-    let mut relay = Relay::new(link.map_err(|error| RunError::Unreachable(error.to_string()))?);
-    match relay.expect(timeout) {
-        Ok(Message::Hello { version: VERSION }) => Ok(relay),
-        Ok(_) => Err(RunError::OtherVersion),
-        Err(error) => {
-            let said = relay.link.startup_stderr().replace("OCI runtime ", "");
-            Err(RunError::Unreachable(if said.is_empty() { error.to_string() } else { said }))
-        }
+/// Reaches a session, and waits for its greeting. A paused container takes the connection and says nothing.
+pub fn connect(transport: Transport, dir: &WorkspaceDir, record: &Record, timeout: Duration) -> Result<Relay> {
+    let unreachable = |error: io::Error| RunError::Unreachable(error.to_string());
+    let socket = if transport == Transport::Direct { supervisor::dial(dir) } else { broker::open_command(dir, record) };
+    let mut relay = Relay::new(socket.and_then(|socket| Framed::new(socket.into(), false)).map_err(unreachable)?);
+    match relay.expect(timeout).map_err(unreachable)? {
+        Message::Hello { version: VERSION } => Ok(relay),
+        _ => Err(RunError::OtherVersion),
     }
 }

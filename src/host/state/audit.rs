@@ -31,7 +31,7 @@ pub struct Entry {
     pub parent: Parent,
     pub class: Option<String>,
     pub rule: String,
-    /// `shim`, `hook`, `DUAL_ALLOW`, `dual allow` or `dual`.
+    /// `shim`, `hook`, `DUAL_ALLOW`, `dual allow`, `dual` or `broker`.
     pub via: String,
     /// Something was cut to fit.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]

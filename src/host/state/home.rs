@@ -57,6 +57,10 @@ impl Home {
         self.root.join("libexec")
     }
 
+    pub fn sockets(&self) -> PathBuf {
+        self.root.join("run/sockets")
+    }
+
     pub fn trust(&self) -> PathBuf {
         self.root.join("trust")
     }

@@ -1,7 +1,7 @@
 //! One workspace's directory under `$DUAL_HOME/run`: its record, locks, socket and ports.
 
 use std::fs::File;
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Home, Result, StateError, digest, files, sha256};
+use super::{Home, Result, StateError, digest, files, sha256, sockets};
 use crate::common::model::record::{self, Record};
 use crate::common::model::report;
 
@@ -26,13 +26,23 @@ pub struct WorkspaceDir {
     pub directory: PathBuf,
     /// Outside the directory, which is only a cache: `setup` must not run twice.
     setup_file: PathBuf,
+    /// Apart too, as a socket's path must be short.
+    sockets: PathBuf,
 }
 
-/// A running forwarder, and its ports as (inside, host).
+/// The ports that are on the host, as (inside, host).
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Forwarding {
     pub container: String,
     pub ports: Vec<(u16, u16)>,
+    /// The build whose broker holds them; `None` for the forwarder of release 0.1.
+    pub broker: Option<String>,
+}
+
+impl Forwarding {
+    pub fn serves(&self, container: &str, ports: &[u16]) -> bool {
+        self.container == container && self.ports.iter().map(|(inside, _)| inside).eq(ports)
+    }
 }
 
 impl WorkspaceDir {
@@ -51,6 +61,7 @@ impl WorkspaceDir {
             id: id.into(),
             directory: home.root.join("run").join(id),
             setup_file: home.last_trusted().join(format!("{id}.setup")),
+            sockets: home.sockets(),
         }
     }
 
@@ -139,18 +150,49 @@ impl WorkspaceDir {
         Ok(!(0..10).any(is_free))
     }
 
-    /// A FIFO that the forwarder holds open for as long as it lives, and leaves at the first byte.
-    pub fn forwarder_fifo(&self) -> PathBuf {
-        self.directory.join("ports.fifo")
+    pub fn broker_socket(&self, build: &str) -> PathBuf {
+        self.sockets.join(format!("{}-{build}.sock", self.hash()))
     }
 
-    /// `None` when no forwarder runs: opening a FIFO that has no reader fails.
-    pub fn forwarder(&self) -> Option<File> {
-        File::options().write(true).custom_flags(libc::O_NONBLOCK).open(self.forwarder_fifo()).ok()
+    /// Those of every build.
+    pub fn broker_sockets(&self) -> impl Iterator<Item = PathBuf> {
+        let is_ours = |name: &str| name.starts_with(self.hash()) && name.ends_with(".sock");
+        files::entries(&self.sockets)
+            .into_iter()
+            .filter(move |path| path.file_name().and_then(|name| name.to_str()).is_some_and(is_ours))
     }
 
+    /// Held by the broker for as long as it takes callers.
+    pub fn broker_lock(&self, build: &str) -> PathBuf {
+        self.directory.join(format!("broker-{build}.lock"))
+    }
+
+    fn hash(&self) -> &str {
+        self.id.rsplit('-').next().unwrap_or_default()
+    }
+
+    /// The forwarder of release 0.1 reads this FIFO, and ends at the first byte. With no reader, opening fails.
+    fn forwarder(&self) -> Option<File> {
+        File::options().write(true).custom_flags(libc::O_NONBLOCK).open(self.directory.join("ports.fifo")).ok()
+    }
+
+    pub fn stop_forwarder(&self) {
+        let Some(mut fifo) = self.forwarder() else { return };
+        // As a reader ourselves, we get no SIGPIPE if it leaves first.
+        let reader = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(self.directory.join("ports.fifo"));
+        drop((fifo.write_all(b"\n"), reader));
+        let deadline = Instant::now() + files::BRIEF_LOCK;
+        while self.forwarder().is_some() && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(2));
+        }
+    }
+
+    /// `None` unless whoever holds the ports is alive.
     pub fn forwarding(&self) -> Option<Forwarding> {
-        self.forwarder().and_then(|_| self.last_forwarding())
+        self.last_forwarding().filter(|last| match &last.broker {
+            Some(build) => sockets::connect(&self.broker_socket(build)).is_ok(),
+            None => self.forwarder().is_some(),
+        })
     }
 
     pub fn last_forwarding(&self) -> Option<Forwarding> {

@@ -2,11 +2,13 @@
 
 pub mod account;
 pub mod bundle;
+mod connection;
 pub mod docker;
 mod error;
 
 use std::path::{Path, PathBuf};
 
+pub use connection::{Connection, connect};
 pub use error::{Result, TargetError};
 
 use self::account::{Account, Users};

@@ -137,7 +137,7 @@ impl Engine {
 }
 
 /// The runtime's errors come wrapped in the name of every layer that they passed.
-pub(super) fn without_wrapping(said: &str) -> String {
+pub fn without_wrapping(said: &str) -> String {
     let cause = said.rsplit("container process: ").next().unwrap_or(said).replace("OCI runtime ", "");
     cause.trim().trim_end_matches(": unknown").into()
 }

@@ -65,6 +65,7 @@ pub fn record(container: Container, transport: TransportChoice) -> Record {
         transport,
         is_set_up: false,
         is_bare: false,
+        ports: Vec::new(),
         engines_own: Vec::new(),
     }
 }

@@ -6,6 +6,7 @@ mod attached;
 mod client;
 mod container;
 mod create;
+mod demuxer;
 mod endpoint;
 mod exec;
 mod facts;
@@ -17,6 +18,7 @@ mod own;
 pub mod supervisor;
 
 pub use attached::Attached;
-pub use client::Engine;
+pub use client::{Engine, without_wrapping};
+pub use demuxer::{ExecDemuxer, Piece};
 pub use exec::{Exec, ExecRequest, ExecState};
 pub use own::Docker;

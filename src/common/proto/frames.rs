@@ -3,35 +3,33 @@
 //! A frame is the length of its body (u32, little-endian), a channel number (likewise), and the
 //! body: the channel's bytes, or under `CONTROL` a message in postcard's encoding.
 
-use std::io::{self, IoSlice, IoSliceMut};
+use std::io::{self, IoSlice, IoSliceMut, Read};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use bytes::{Buf, Bytes, BytesMut};
-use rustix::buffer::spare_capacity;
 use rustix::io::{Errno, FdFlags, fcntl_setfd, ioctl_fionbio};
 use rustix::net::{
     self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
 };
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
-use super::{ExecDemuxer, Message};
+use super::Message;
 use crate::common::sys::descriptors;
 use crate::common::sys::poll::{self, Interest};
 
 /// Above the most that Linux takes as arguments and environment together.
 pub const MAX_BODY: usize = 16 << 20;
-const HEADER: usize = 8;
+pub const HEADER: usize = 8;
 const CONTROL: u32 = u32::MAX;
 /// A read that fills its buffer doubles the next one's, so a quick command maps no memory.
 const READ_SIZES: (usize, usize) = (4 << 10, 512 << 10);
 /// The kernel takes 253 in one message.
 const DESCRIPTORS_AT_ONCE: usize = 200;
 
-pub struct Link {
-    reader: OwnedFd,
-    /// `None` for a socket, which is both.
-    writer: Option<OwnedFd>,
-    wrapped: Option<Wrapped>,
+pub struct Framed {
+    socket: OwnedFd,
     inbox: BytesMut,
     outbox: BytesMut,
     /// How much of the outbox was queued since the last flush.
@@ -42,23 +40,28 @@ pub struct Link {
     is_closed: bool,
 }
 
-/// What it takes to read the outer end of a docker exec.
-#[derive(Default)]
-struct Wrapped {
-    demuxer: ExecDemuxer,
-    buffer: Vec<u8>,
-    /// The start of its stderr.
-    startup_stderr: Vec<u8>,
+/// A message as a whole frame.
+pub fn encode(message: &impl Serialize) -> Vec<u8> {
+    let body = postcard::to_stdvec(message).expect("a message is plain data");
+    [&header(body.len(), CONTROL)[..], &body].concat()
 }
 
-impl Wrapped {
-    fn unwrap_into(&mut self, inbox: &mut BytesMut) {
-        self.demuxer.open(&self.buffer, |is_stderr, piece| match is_stderr {
-            true => self.startup_stderr.extend(piece.iter().take(1024_usize.saturating_sub(self.startup_stderr.len()))),
-            false => inbox.extend_from_slice(piece),
-        });
-        self.buffer.clear();
-    }
+fn header(length: usize, channel: u32) -> [u8; HEADER] {
+    (u64::from(channel) << 32 | length as u64).to_le_bytes()
+}
+
+/// The body's length, and the channel.
+pub fn decode_header(header: [u8; HEADER]) -> (usize, u32) {
+    let both = u64::from_le_bytes(header);
+    (both as u32 as usize, (both >> 32) as u32)
+}
+
+/// Waits for one message on a blocking socket.
+pub fn read_one<T: DeserializeOwned>(from: &mut impl Read) -> io::Result<T> {
+    let (mut header, mut body) = ([0; HEADER], Vec::new());
+    from.read_exact(&mut header)?;
+    from.take(decode_header(header).0.min(MAX_BODY) as u64).read_to_end(&mut body)?;
+    postcard::from_bytes(&body).map_err(io::Error::other)
 }
 
 pub enum Frame {
@@ -66,14 +69,12 @@ pub enum Frame {
     Bytes(u32, Bytes),
 }
 
-impl Link {
-    /// A unix socket to or from the supervisor.
-    pub fn socket(socket: OwnedFd, takes_descriptors: bool) -> io::Result<Self> {
+impl Framed {
+    /// A unix socket to or from the supervisor, or to the broker.
+    pub fn new(socket: OwnedFd, takes_descriptors: bool) -> io::Result<Self> {
         ioctl_fionbio(&socket, true)?;
         Ok(Self {
-            reader: socket,
-            writer: None,
-            wrapped: None,
+            socket,
             inbox: BytesMut::new(),
             outbox: BytesMut::new(),
             fresh: 0,
@@ -83,22 +84,15 @@ impl Link {
         })
     }
 
-    /// The inner end of a docker exec.
-    pub fn pipes(reader: OwnedFd, writer: OwnedFd) -> io::Result<Self> {
-        ioctl_fionbio(&writer, true)?;
-        Ok(Self { writer: Some(writer), ..Self::socket(reader, false)? })
-    }
-
-    /// The outer end of a docker exec, of which `early` has been read already.
-    pub fn exec(socket: OwnedFd, early: &[u8]) -> io::Result<Self> {
-        let (mut link, mut wrapped) =
-            (Self::socket(socket, false)?, Wrapped { buffer: early.into(), ..Wrapped::default() });
-        wrapped.unwrap_into(&mut link.inbox);
-        Ok(Self { wrapped: Some(wrapped), ..link })
+    /// The socket, and what has been read from it beyond the last frame.
+    pub fn into_parts(self) -> (OwnedFd, Bytes) {
+        (self.socket, self.inbox.freeze())
     }
 
     pub fn send(&mut self, message: &Message) {
-        self.send_bytes(CONTROL, &postcard::to_stdvec(message).expect("a message is plain data"));
+        let frame = encode(message);
+        self.outbox.extend_from_slice(&frame);
+        self.fresh += frame.len();
     }
 
     /// Puts a message in front of what was queued since the last flush.
@@ -109,11 +103,23 @@ impl Link {
         self.outbox[start..].rotate_left(overtaken);
     }
 
-    pub fn send_bytes(&mut self, channel: u32, bytes: &[u8]) {
-        self.outbox.extend_from_slice(&(bytes.len() as u32).to_le_bytes());
-        self.outbox.extend_from_slice(&channel.to_le_bytes());
-        self.outbox.extend_from_slice(bytes);
-        self.fresh += HEADER + bytes.len();
+    /// Sends what `read` adds to the buffer, with no copy in between.
+    pub fn send_from<E>(
+        &mut self,
+        channel: u32,
+        read: impl FnOnce(&mut BytesMut) -> Result<usize, E>,
+    ) -> Result<usize, E> {
+        let start = self.outbox.len();
+        self.outbox.extend_from_slice(&[0; HEADER]);
+        let outcome = read(&mut self.outbox);
+        match outcome {
+            Ok(count @ 1..) => {
+                self.outbox[start..start + HEADER].copy_from_slice(&header(count, channel));
+                self.fresh += HEADER + count;
+            }
+            _ => self.outbox.truncate(start),
+        }
+        outcome
     }
 
     /// Sends a message with descriptors. Those that do not fit on it go ahead.
@@ -128,9 +134,9 @@ impl Link {
             let mut rights = SendAncillaryBuffer::new(&mut space);
             rights.push(SendAncillaryMessage::ScmRights(batch));
             let sent = loop {
-                match net::sendmsg(&self.reader, &[IoSlice::new(&self.outbox)], &mut rights, SendFlags::empty()) {
+                match net::sendmsg(&self.socket, &[IoSlice::new(&self.outbox)], &mut rights, SendFlags::empty()) {
                     Err(Errno::AGAIN | Errno::INTR) => {
-                        drop(poll::wait(&[(self.reader.as_fd(), Interest::Write)], None)?)
+                        drop(poll::wait(&[(self.socket.as_fd(), Interest::Write)], None)?)
                     }
                     sent => break sent?,
                 }
@@ -148,8 +154,7 @@ impl Link {
 
     /// The next whole frame of those read so far.
     pub fn frame(&mut self) -> io::Result<Option<Frame>> {
-        let Some(&[a, b, c, d, e, f, g, h]) = self.inbox.first_chunk::<HEADER>() else { return Ok(None) };
-        let (length, channel) = (u32::from_le_bytes([a, b, c, d]) as usize, u32::from_le_bytes([e, f, g, h]));
+        let Some((length, channel)) = self.inbox.first_chunk().copied().map(decode_header) else { return Ok(None) };
         if length > MAX_BODY {
             return Err(io::Error::other("a frame is over the size limit"));
         }
@@ -166,15 +171,9 @@ impl Link {
 
     /// Reads what has arrived.
     pub fn fill(&mut self) {
-        let read = match (&mut self.wrapped, &mut self.received) {
-            (Some(wrapped), _) => {
-                wrapped.buffer.reserve(self.read_size);
-                let read = rustix::io::read(&self.reader, spare_capacity(&mut wrapped.buffer));
-                wrapped.unwrap_into(&mut self.inbox);
-                read
-            }
-            (None, Some(received)) => receive(self.reader.as_fd(), &mut self.inbox, received),
-            (None, None) => descriptors::read_more(self.reader.as_fd(), &mut self.inbox, self.read_size),
+        let read = match &mut self.received {
+            Some(received) => receive(self.socket.as_fd(), &mut self.inbox, received),
+            None => descriptors::read_more(self.socket.as_fd(), &mut self.inbox, self.read_size),
         };
         if read.is_ok_and(|count| count >= self.read_size) {
             self.read_size = (self.read_size * 2).min(READ_SIZES.1);
@@ -186,10 +185,10 @@ impl Link {
     pub fn flush(&mut self) {
         self.fresh = 0;
         while self.backlog() > 0 {
-            match rustix::io::write(self.writer(), &self.outbox) {
+            match rustix::io::write(&self.socket, &self.outbox) {
                 Ok(count) => self.outbox.advance(count),
                 Err(Errno::AGAIN | Errno::INTR) => return,
-                // The other side's last words may still be unread, so only reading closes the link.
+                // The other side's last words may still be unread, so only reading closes it.
                 Err(_) => self.outbox = BytesMut::new(),
             }
         }
@@ -204,27 +203,14 @@ impl Link {
         !self.inbox.is_empty()
     }
 
-    /// Whether this is the inner end of a docker exec.
-    pub fn is_pipes(&self) -> bool {
-        self.writer.is_some()
-    }
-
     pub fn is_closed(&self) -> bool {
         self.is_closed
     }
+}
 
-    pub fn reader(&self) -> BorrowedFd<'_> {
-        self.reader.as_fd()
-    }
-
-    pub fn writer(&self) -> BorrowedFd<'_> {
-        self.writer.as_ref().unwrap_or(&self.reader).as_fd()
-    }
-
-    /// What a docker exec printed in place of a greeting.
-    pub fn startup_stderr(&self) -> String {
-        let stderr = self.wrapped.as_ref().map_or(&[][..], |wrapped| &wrapped.startup_stderr);
-        String::from_utf8_lossy(&[&self.inbox[..], stderr].concat()).trim().into()
+impl AsFd for Framed {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
     }
 }
 

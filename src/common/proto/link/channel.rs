@@ -1,0 +1,64 @@
+//! One channel of the link.
+
+use std::cell::{Cell, RefCell};
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::sync::OwnedSemaphorePermit;
+use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt};
+
+use super::{Answer, HEAD_TIMEOUT, Open, receive, send};
+
+/// It is read and written through a shared reference, so both directions can wait at once. Dropping
+/// it closes both, after what was written.
+pub struct Channel {
+    stream: RefCell<Compat<yamux::Stream>>,
+    awaits_answer: Cell<bool>,
+    _permit: Option<OwnedSemaphorePermit>,
+}
+
+impl Channel {
+    pub(super) fn new(stream: yamux::Stream, permit: Option<OwnedSemaphorePermit>) -> Self {
+        Self { stream: RefCell::new(stream.compat()), awaits_answer: Cell::new(permit.is_some()), _permit: permit }
+    }
+
+    /// What the other side opened it for.
+    pub async fn request(&self) -> io::Result<Open> {
+        tokio::time::timeout(HEAD_TIMEOUT, receive(&mut &*self)).await?
+    }
+
+    pub async fn answer(&self, answer: &Answer) -> io::Result<()> {
+        send(&mut &*self, answer).await
+    }
+
+    /// Waits for the answer, on a channel that this side opened.
+    pub async fn accepted(&self) -> io::Result<()> {
+        match if self.awaits_answer.take() { receive(&mut &*self).await? } else { Answer::Accepted } {
+            Answer::Accepted => Ok(()),
+            Answer::Refused(why) => Err(io::Error::new(io::ErrorKind::PermissionDenied, why)),
+        }
+    }
+}
+
+impl AsyncRead for &Channel {
+    fn poll_read(self: Pin<&mut Self>, context: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut *self.stream.borrow_mut()).poll_read(context, buffer)
+    }
+}
+
+impl AsyncWrite for &Channel {
+    fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut *self.stream.borrow_mut()).poll_write(context, bytes)
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    /// yamux's half-close is not used: a stream that is dropped after it tells the other side nothing.
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+}

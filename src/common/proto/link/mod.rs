@@ -1,0 +1,130 @@
+//! The link: one connection between a workspace's broker and its supervisor, with any number of
+//! channels that either side may open. Each has its own flow control, so none holds up another.
+//!
+//! The supervisor sends `Hello` and the broker answers `Link`, as frames. From there on it is yamux.
+//! A channel begins with an `Open`, and the other side's `Answer`.
+
+mod channel;
+#[cfg(test)]
+mod tests;
+mod tunnel;
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::io;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufStream};
+use tokio::runtime::Builder;
+use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::task::LocalSet;
+use tokio_util::compat::TokioAsyncReadCompatExt;
+pub use yamux::Mode;
+
+pub use self::channel::Channel;
+pub use self::tunnel::{Socket, join};
+use super::frames;
+
+/// How many channels each side may have open. The next waits for one to close.
+const MAX_CHANNELS: usize = 8000;
+/// How far the channels' windows may grow between them, beyond yamux's 256 KiB each.
+const WINDOW_GROWTH: usize = 4 << 20;
+/// The limit of an `Open` or an `Answer`.
+const MAX_HEAD: usize = 4 << 10;
+pub const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// What a channel is for.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Open {
+    /// From the broker: a session of the supervisor's, for one command.
+    Command,
+    /// From the broker: a port on the container's localhost.
+    Tcp(u16),
+}
+
+/// It is sent at once, as yamux lets only so many channels wait for a first word.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Answer {
+    Accepted,
+    Refused(String),
+}
+
+#[derive(Clone)]
+pub struct Link {
+    requests: mpsc::UnboundedSender<oneshot::Sender<yamux::Stream>>,
+    room: Arc<Semaphore>,
+}
+
+/// The channels that the other side opens. It ends when the link does.
+pub type Incoming = mpsc::UnboundedReceiver<Channel>;
+
+/// Runs one end of a link on this thread alone. It must not fork from here on.
+pub fn block_on<T>(work: impl Future<Output = T>) -> io::Result<T> {
+    Ok(LocalSet::new().block_on(&Builder::new_current_thread().enable_all().build()?, work))
+}
+
+impl Link {
+    pub fn start(connection: impl AsyncRead + AsyncWrite + Unpin + 'static, mode: Mode) -> (Self, Incoming) {
+        // With room for those that are closed here and not yet there: one too many would end the link.
+        let streams = 3 * MAX_CHANNELS;
+        let mut config = yamux::Config::default();
+        config.set_max_connection_receive_window(Some(streams * yamux::DEFAULT_CREDIT as usize + WINDOW_GROWTH));
+        config.set_max_num_streams(streams).set_split_send_size(tunnel::CHUNK + tunnel::HEADER);
+        let mut connection = yamux::Connection::new(BufStream::new(connection).compat(), config, mode);
+
+        let (requests, mut asked) = mpsc::unbounded_channel::<oneshot::Sender<yamux::Stream>>();
+        let (opened, incoming) = mpsc::unbounded_channel();
+        let mut waiting: VecDeque<oneshot::Sender<yamux::Stream>> = VecDeque::new();
+        tokio::task::spawn_local(poll_fn(move |context| {
+            while let Poll::Ready(Some(request)) = asked.poll_recv(context) {
+                waiting.push_back(request);
+            }
+            while !waiting.is_empty()
+                && let Poll::Ready(stream) = connection.poll_new_outbound(context)
+            {
+                let (Ok(stream), Some(request)) = (stream, waiting.pop_front()) else { return Poll::Ready(()) };
+                let _ = request.send(stream);
+            }
+            while let Some(Ok(stream)) = std::task::ready!(connection.poll_next_inbound(context)) {
+                let _ = opened.send(Channel::new(stream, None));
+            }
+            Poll::Ready(())
+        }));
+        (Self { requests, room: Arc::new(Semaphore::new(MAX_CHANNELS)) }, incoming)
+    }
+
+    /// It does not wait for the answer: the channel's first read takes that.
+    pub async fn open(&self, open: &Open) -> io::Result<Channel> {
+        let opening = async {
+            let permit = Arc::clone(&self.room).acquire_owned().await.ok()?;
+            let (request, stream) = oneshot::channel();
+            self.requests.send(request).ok()?;
+            Some(Channel::new(stream.await.ok()?, Some(permit)))
+        };
+        let channel = tokio::time::timeout(HEAD_TIMEOUT, opening).await?.ok_or(io::ErrorKind::NotConnected)?;
+        send(&mut &channel, open).await?;
+        Ok(channel)
+    }
+}
+
+/// Writes one message as a frame.
+pub async fn send(to: &mut (impl AsyncWrite + Unpin), message: &impl Serialize) -> io::Result<()> {
+    to.write_all(&frames::encode(message)).await
+}
+
+/// Reads one small message, and not a byte more.
+pub async fn receive<T: DeserializeOwned>(from: &mut (impl AsyncRead + Unpin)) -> io::Result<T> {
+    let mut header = [0; frames::HEADER];
+    from.read_exact(&mut header).await?;
+    let (length, _) = frames::decode_header(header);
+    if length > MAX_HEAD {
+        return Err(io::Error::other("a request is over the size limit"));
+    }
+    let mut body = vec![0; length];
+    from.read_exact(&mut body).await?;
+    postcard::from_bytes(&body).map_err(io::Error::other)
+}

@@ -1,0 +1,109 @@
+//! Carries a socket over a channel, with its half-closes and its resets.
+//!
+//! The bytes go as chunks, each after its length. An empty one ends a direction. yamux reads a reset
+//! and a lost link as an end of file, so a channel that ends without that chunk was cut off.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::time::Duration;
+
+use rustix::buffer::spare_capacity;
+use rustix::net::{Shutdown, shutdown, sockopt};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
+use tokio::net::UnixStream;
+
+use super::Channel;
+
+pub(super) const HEADER: usize = 4;
+/// With its header, it stays below the size from which allocators map memory for each request.
+pub(super) const CHUNK: usize = 120 << 10;
+
+/// A connected stream socket of any family. The process ignores SIGPIPE.
+pub struct Socket(UnixStream);
+
+impl Socket {
+    pub fn new(socket: impl Into<OwnedFd>) -> io::Result<Self> {
+        let socket = socket.into();
+        rustix::io::ioctl_fionbio(&socket, true)?;
+        // Reading and writing are the same for every kind of stream socket.
+        UnixStream::from_std(socket.into()).map(Self)
+    }
+
+    /// Makes its closing a reset, so that its peer does not take what it got for all there was.
+    pub fn abort(&self) {
+        let _ = sockopt::set_socket_linger(&self.0, Some(Duration::ZERO));
+    }
+
+    /// The buffer is made only once there is something to read, so an idle connection holds none.
+    async fn read_chunk(&self) -> io::Result<Vec<u8>> {
+        let read = || {
+            let mut chunk = Vec::with_capacity(HEADER + CHUNK);
+            chunk.extend([0; HEADER]);
+            let length = rustix::io::read(&self.0, spare_capacity(&mut chunk))? as u32;
+            chunk[..HEADER].copy_from_slice(&length.to_be_bytes());
+            Ok(chunk)
+        };
+        self.0.async_io(Interest::READABLE, read).await
+    }
+
+    async fn write_all(&self, mut bytes: &[u8]) -> io::Result<()> {
+        while !bytes.is_empty() {
+            bytes = &bytes[self.0.async_io(Interest::WRITABLE, || Ok(rustix::io::write(&self.0, bytes)?)).await?..];
+        }
+        Ok(())
+    }
+}
+
+/// Returns once both directions have ended, or one was cut off.
+pub async fn join(channel: Channel, socket: Socket) {
+    let (mut outward, mut inward) =
+        (std::pin::pin!(send(&channel, &socket)), std::pin::pin!(deliver(&channel, &socket)));
+    let delivered = tokio::select! {
+        sent = &mut outward => match sent {
+            Ok(()) => inward.await,
+            Err(_) => return,
+        },
+        delivered = &mut inward => {
+            if delivered.is_ok() {
+                let mut rest = &channel;
+                let mut sink = tokio::io::sink();
+                // A socket that takes no more may still have its own last words to read.
+                tokio::select! {
+                    _ = outward => {}
+                    _ = tokio::io::copy(&mut rest, &mut sink) => {}
+                }
+            }
+            delivered
+        }
+    };
+    if delivered.is_err() {
+        socket.abort();
+    }
+}
+
+/// Fails only if the socket does. A channel that takes no more may still have something to deliver.
+async fn send(mut channel: &Channel, socket: &Socket) -> io::Result<()> {
+    loop {
+        let chunk = socket.read_chunk().await?;
+        if channel.write_all(&chunk).await.is_err() || chunk.len() == HEADER {
+            return Ok(());
+        }
+    }
+}
+
+/// Fails only if the channel does.
+async fn deliver(mut channel: &Channel, socket: &Socket) -> io::Result<()> {
+    channel.accepted().await?;
+    loop {
+        let length = channel.read_u32().await? as usize;
+        if length > CHUNK {
+            return Err(io::Error::other("a chunk is over the size limit"));
+        }
+        let mut chunk = vec![0; length];
+        channel.read_exact(&mut chunk).await?;
+        if chunk.is_empty() || socket.write_all(&chunk).await.is_err() {
+            let _ = shutdown(&socket.0, Shutdown::Write);
+            return Ok(());
+        }
+    }
+}

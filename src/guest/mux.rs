@@ -1,0 +1,74 @@
+//! The container's end of the link. It joins each channel to a session or a port, and never forks.
+
+use std::io::{self, Cursor};
+use std::net::{Ipv4Addr, Ipv6Addr};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::{SocketAddr, UnixStream};
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio::net::unix::pipe;
+
+use crate::common::proto::link::{self, Answer, Channel, Link, Mode, Open, Socket};
+use crate::common::proto::{Framed, Message, VERSION};
+use crate::common::sys::descriptors;
+
+/// On loopback only a server with a full backlog takes any time.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(120);
+const PIPE_SIZE: usize = 512 << 10;
+
+/// For a broker that came to the supervisor's socket, and has been greeted.
+pub fn on_socket(framed: Framed, sessions: SocketAddr) -> io::Result<()> {
+    let (socket, unread) = framed.into_parts();
+    link::block_on(async {
+        let (reader, writer) = tokio::net::UnixStream::from_std(socket.into())?.into_split();
+        serve(tokio::io::join(Cursor::new(unread).chain(reader), writer), sessions).await
+    })?
+}
+
+/// For a broker at the other end of an exec.
+pub fn on_pipes(input: OwnedFd, output: OwnedFd, sessions: SocketAddr) -> io::Result<()> {
+    for pipe in [&input, &output] {
+        rustix::io::ioctl_fionbio(pipe, true)?;
+        descriptors::widen(pipe.as_fd(), PIPE_SIZE);
+    }
+    link::block_on(async {
+        let (input, output) =
+            (pipe::Receiver::from_owned_fd_unchecked(input)?, pipe::Sender::from_owned_fd_unchecked(output)?);
+        let mut connection = tokio::io::join(input, output);
+        link::send(&mut connection, &Message::Hello { version: VERSION }).await?;
+        match link::receive(&mut connection).await? {
+            Message::Link => serve(connection, sessions).await,
+            _ => Err(io::Error::other("the first message is not a request for a link")),
+        }
+    })?
+}
+
+async fn serve(connection: impl AsyncRead + AsyncWrite + Unpin + 'static, sessions: SocketAddr) -> io::Result<()> {
+    let (_link, mut incoming) = Link::start(connection, Mode::Server);
+    while let Some(channel) = incoming.recv().await {
+        tokio::task::spawn_local(serve_channel(channel, sessions.clone()));
+    }
+    Ok(())
+}
+
+async fn serve_channel(channel: Channel, sessions: SocketAddr) -> io::Result<()> {
+    let open = channel.request().await?;
+    channel.answer(&Answer::Accepted).await?;
+    let socket = match open {
+        Open::Command => Socket::new(UnixStream::connect_addr(&sessions)?)?,
+        Open::Tcp(port) => Socket::new(tokio::time::timeout(CONNECT_TIMEOUT, connect(port)).await??)?,
+    };
+    link::join(channel, socket).await;
+    Ok(())
+}
+
+async fn connect(port: u16) -> io::Result<std::net::TcpStream> {
+    let stream = match TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await {
+        Err(_) => TcpStream::connect((Ipv6Addr::LOCALHOST, port)).await,
+        connected => connected,
+    }?;
+    stream.set_nodelay(true)?;
+    stream.into_std()
+}

@@ -1,0 +1,71 @@
+//! The broker: a process on the host for each workspace, which holds the link to its supervisor.
+//!
+//! It starts on demand, and ends with its link. Each build has its own, so after an upgrade the old
+//! one finishes what it carries while the new one takes what comes. It changes nothing in a
+//! container and retries nothing, so no command can run twice through it.
+
+mod guest;
+mod ports;
+mod requests;
+mod start;
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Duration;
+
+pub use start::main;
+use tokio::net::UnixListener;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use self::ports::Ports;
+use crate::common::model::invocation::Invocation;
+use crate::common::proto::link::{Incoming, Link};
+use crate::host::state::Home;
+use crate::host::state::workspace_dir::WorkspaceDir;
+
+/// When there are no descriptors left, accepting fails at once for as long as a caller waits.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// For what the container sent last to reach its callers.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
+
+struct Broker {
+    home: Home,
+    dir: WorkspaceDir,
+    invocation: Invocation,
+    container: String,
+    link: Link,
+    ports: RefCell<Ports>,
+    /// All that uses a channel.
+    tasks: TaskTracker,
+    retired: CancellationToken,
+    stopped: CancellationToken,
+}
+
+impl Broker {
+    /// Returns when the broker should end. `leave` takes its socket out of callers' way.
+    async fn serve(self: Rc<Self>, callers: UnixListener, incoming: Incoming, leave: impl FnOnce()) {
+        let mut link_ended = std::pin::pin!(guest::serve(&self, incoming));
+        let is_linked = tokio::select! {
+            () = requests::serve(&self, callers) => true,
+            () = self.retired.cancelled() => true,
+            () = &mut link_ended => false,
+        };
+        self.ports.borrow_mut().close();
+        leave();
+        self.tasks.close();
+        let cut_off = async {
+            if is_linked {
+                tokio::select! {
+                    () = link_ended => {}
+                    () = self.stopped.cancelled() => return,
+                }
+            }
+            tokio::time::sleep(DRAIN_TIMEOUT).await;
+        };
+        tokio::select! {
+            () = self.tasks.wait() => {}
+            () = cut_off => {}
+        }
+    }
+}

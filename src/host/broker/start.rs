@@ -1,0 +1,100 @@
+//! From the role's arguments to a broker that serves.
+
+use std::io::{self, Write};
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::Broker;
+use crate::common::model::invocation::Invocation;
+use crate::common::model::report::{Context, Failure, Result};
+use crate::common::proto::link::{self, Incoming, Link, Mode};
+use crate::common::proto::{Message, VERSION};
+use crate::common::sys::descriptors::Inherited;
+use crate::common::sys::signals::{self, Override};
+use crate::common::sys::{limits, process};
+use crate::host::run::broker::{self, ROLE, Request};
+use crate::host::state::workspace_dir::WorkspaceDir;
+use crate::host::state::{Home, StateError, files, sockets};
+use crate::host::target::bundle::build_id;
+use crate::host::target::{self, Connection, TargetError};
+
+const HELLO_TIMEOUT: Duration = Duration::from_secs(60);
+
+#[derive(Debug, thiserror::Error)]
+enum StartError {
+    #[error("the workspace has no container")]
+    NoRecord,
+    #[error("{0}")]
+    NoHello(String),
+    #[error("it is of another version than this dual; install dual again, with the supervisor of the same release")]
+    OtherVersion,
+    #[error("the broker cannot listen: {0}")]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Target(#[from] TargetError),
+    #[error(transparent)]
+    State(#[from] StateError),
+}
+
+/// Returns at once, leaving a child to be the broker.
+pub fn main(invocation: &Invocation) -> Result<()> {
+    // It outlives the command that started it, and must not hold that command's pipes.
+    Inherited::release(Inherited::all().into_iter().filter(|given| given.number() > 2));
+    signals::reset_all();
+    limits::raise_descriptor_limit();
+    let misused = || Failure::new(format!("`{ROLE}` is for dual's own use")).hint("see `dual --help`");
+    let home = Home::locate(invocation)?;
+    let dir = WorkspaceDir::named(&home, invocation.argv.get(2).and_then(|id| id.to_str()).ok_or_else(misused)?);
+    let child = process::fork(|| {
+        let _peers_may_leave = Override::ignore(libc::SIGPIPE);
+        process::set_name("dual");
+        run(home, dir, invocation).map_or_else(|error| write!(io::stderr(), "{error}").map_or(1, |()| 1), |()| 0)
+    });
+    child.map(drop).context("start the broker")
+}
+
+fn run(home: Home, dir: WorkspaceDir, invocation: &Invocation) -> std::result::Result<(), StartError> {
+    let (socket, lock) = (dir.broker_socket(&build_id()), files::lock_file(&dir.broker_lock(&build_id()))?);
+    // Of brokers that start at once, one goes on.
+    if lock.try_lock().is_err() {
+        return Ok(());
+    }
+    let record = dir.record().ok_or(StartError::NoRecord)?;
+    let connection = target::connect(&record, &dir, invocation)?;
+    link::block_on(async {
+        let (link, incoming) = greet(connection).await?;
+        for other in dir.broker_sockets().filter(|other| *other != socket) {
+            let _ = broker::ask(&other, &Request::Retire);
+            files::remove(&other)?;
+        }
+        files::private_directory(&home.sockets())?;
+        let callers = sockets::listen(&socket)?;
+        callers.set_nonblocking(true)?;
+        let callers = tokio::net::UnixListener::from_std(callers)?;
+        let (ports, tasks, retired, stopped) = Default::default();
+        let invocation = invocation.clone();
+        let broker =
+            Rc::new(Broker { home, dir, invocation, container: record.id, link, ports, tasks, retired, stopped });
+        // Whoever waits for this broker asks for the ports again, and hears of a failure.
+        let _ = broker.reload_ports();
+        Inherited::release([Inherited::STDERR]);
+        broker.serve(callers, incoming, move || drop((files::remove(&socket), lock))).await;
+        Ok(())
+    })?
+}
+
+async fn greet(connection: Connection) -> std::result::Result<(Link, Incoming), StartError> {
+    let startup_output = connection.startup_output();
+    let mut connection = connection.into_async()?;
+    let hello = tokio::time::timeout(HELLO_TIMEOUT, link::receive(&mut connection)).await;
+    match hello.unwrap_or_else(|late| Err(late.into())) {
+        Ok(Message::Hello { version: VERSION }) => {}
+        Ok(_) => return Err(StartError::OtherVersion),
+        Err(error) => {
+            let said = Some(startup_output.text()).filter(|said| !said.is_empty());
+            return Err(StartError::NoHello(said.unwrap_or_else(|| error.to_string())));
+        }
+    }
+    link::send(&mut connection, &Message::Link).await?;
+    Ok(Link::start(connection, Mode::Client))
+}

@@ -1,0 +1,123 @@
+//! Talks to a workspace's broker, and starts one where there is none.
+
+use std::io::{self, Write};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Result, RunError};
+use crate::common::model::record::Record;
+use crate::common::proto::frames;
+use crate::common::sys::process;
+use crate::host::config::TrustedWorkspace;
+use crate::host::state::workspace_dir::WorkspaceDir;
+use crate::host::state::{Home, programs, sockets};
+use crate::host::target::bundle::build_id;
+
+/// The first argument that selects the broker's role. The workspace's id follows.
+pub const ROLE: &str = "__broker";
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
+/// Another broker may be on its way out, or still making its link.
+const START_TIMEOUT: Duration = Duration::from_secs(90);
+
+/// The first frame on the broker's socket. The first two keep their bytes in every version, as they
+/// go to brokers of other builds.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub enum Request {
+    /// Let go of the ports, take nothing new, and end when the last channel has closed.
+    Retire,
+    /// End now.
+    Stop,
+    /// Bring the ports in line with the record.
+    Reload { container: String },
+    /// What follows is for a session in that container.
+    Command { container: String },
+}
+
+/// The answer to all but `Command`, once it is done.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub enum Reply {
+    Done,
+    Failed(String),
+    OtherContainer,
+}
+
+/// The broker closes it unless it has a link to this container.
+pub fn open_command(dir: &WorkspaceDir, record: &Record) -> io::Result<UnixStream> {
+    send(&dir.broker_socket(&build_id()), &Request::Command { container: record.id.clone() })
+}
+
+/// Returns once this build's broker has a link to the container, and its ports are open.
+pub fn ensure(workspace: &TrustedWorkspace, record: &Record) -> Result<()> {
+    let (socket, deadline) = (workspace.dir.broker_socket(&build_id()), Instant::now() + START_TIMEOUT);
+    loop {
+        match ask(&socket, &Request::Reload { container: record.id.clone() }) {
+            Ok(Reply::Done) => return Ok(()),
+            Ok(Reply::Failed(cause)) => return Err(RunError::Ports(cause)),
+            Err(error) if Instant::now() > deadline => return Err(RunError::NoBroker(error)),
+            Ok(Reply::OtherContainer) => drop(ask(&socket, &Request::Stop)),
+            Err(_) => {
+                let said =
+                    command(&workspace.home, &workspace.dir).stderr(Stdio::piped()).spawn().and_then(|mut child| {
+                        let said = child.stderr.take().map(io::read_to_string).transpose();
+                        // It fails only for a caller that ignores SIGCHLD.
+                        let _ = child.wait();
+                        said
+                    });
+                match said.map_err(RunError::NoBroker)?.filter(|said| !said.is_empty()) {
+                    Some(cause) => return Err(RunError::Unreachable(cause)),
+                    None if sockets::connect(&socket).is_err() => std::thread::sleep(Duration::from_millis(20)),
+                    None => {}
+                }
+            }
+        }
+    }
+}
+
+/// Replaces a broker that has died, without waiting for the new one.
+pub fn revive(workspace: &TrustedWorkspace) {
+    let _ = command(&workspace.home, &workspace.dir).stderr(Stdio::null()).status();
+}
+
+/// Ends the workspace's brokers of every build, and with them their commands and ports.
+pub fn stop(dir: &WorkspaceDir) {
+    dir.broker_sockets().for_each(|socket| drop(ask(&socket, &Request::Stop)));
+    dir.stop_forwarder();
+}
+
+pub fn ask(socket: &Path, request: &Request) -> io::Result<Reply> {
+    let mut socket = send(socket, request)?;
+    socket.set_read_timeout(Some(ANSWER_TIMEOUT))?;
+    frames::read_one(&mut socket)
+}
+
+fn send(socket: &Path, request: &Request) -> io::Result<UnixStream> {
+    let mut socket = sockets::connect(socket)?;
+    socket.write_all(&frames::encode(request))?;
+    Ok(socket)
+}
+
+/// It leaves a child to be the broker, which closes stderr once it is ready, or says there why it is not.
+fn command(home: &Home, dir: &WorkspaceDir) -> Command {
+    let mut command = Command::new(programs::own_binary());
+    command.arg0("dual").args([ROLE, &dir.id]).env("DUAL_HOME", &home.root).current_dir("/").env_remove("PWD");
+    command.stdin(Stdio::null()).stdout(Stdio::null());
+    process::in_own_session(&mut command);
+    command
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_goes_to_other_builds_keeps_its_bytes() {
+        let frame = |variant: u8| [1, 0, 0, 0, 255, 255, 255, 255, variant];
+        assert_eq!([frames::encode(&Request::Retire), frames::encode(&Request::Stop)], [frame(0), frame(1)]);
+        assert_eq!(frames::encode(&Reply::Done), frame(0));
+    }
+}

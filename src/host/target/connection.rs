@@ -1,0 +1,78 @@
+//! Bare bytes to and from the supervisor. Nothing above this knows what carries them.
+
+use std::cell::RefCell;
+use std::io::{self, Cursor};
+use std::os::fd::OwnedFd;
+use std::pin::Pin;
+use std::rc::Rc;
+
+use futures_util::TryStreamExt;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use tokio::net::UnixStream;
+use tokio_util::codec::FramedRead;
+use tokio_util::io::StreamReader;
+
+use super::docker::{self, Engine, ExecDemuxer, ExecRequest, Piece};
+use super::{Result, TargetError};
+use crate::common::model::invocation::Invocation;
+use crate::common::model::record::{Record, TransportChoice};
+use crate::host::state::workspace_dir::WorkspaceDir;
+
+const READ_BUFFER: usize = 256 << 10;
+const MAX_STARTUP_OUTPUT: usize = 1024;
+
+pub struct Connection {
+    socket: OwnedFd,
+    /// For an exec, what has been read of its output already.
+    early: Option<Vec<u8>>,
+    startup_output: StartupOutput,
+}
+
+/// The start of what an exec printed. An engine says there why it could not start one.
+#[derive(Clone, Default)]
+pub struct StartupOutput(Rc<RefCell<Vec<u8>>>);
+
+impl StartupOutput {
+    pub fn text(&self) -> String {
+        docker::without_wrapping(&String::from_utf8_lossy(&self.0.borrow()))
+    }
+}
+
+/// The supervisor's socket where the kernel is shared, and else an exec that is kept open.
+pub fn connect(record: &Record, dir: &WorkspaceDir, invocation: &Invocation) -> Result<Connection> {
+    let (socket, early) = match &record.transport {
+        TransportChoice::Direct { .. } => {
+            (docker::supervisor::dial(dir).map_err(TargetError::io("reach the supervisor"))?.into(), None)
+        }
+        transport => {
+            let argv = [transport.supervisor().unwrap_or_default(), &["link".into()]].concat();
+            let (socket, early) =
+                Engine::find(invocation)?.exec(record, ExecRequest { argv, ..ExecRequest::default() })?.start()?;
+            (socket, Some(early))
+        }
+    };
+    Ok(Connection { socket, early, startup_output: StartupOutput::default() })
+}
+
+impl Connection {
+    pub fn startup_output(&self) -> StartupOutput {
+        self.startup_output.clone()
+    }
+
+    pub fn into_async(self) -> io::Result<impl AsyncRead + AsyncWrite + Unpin> {
+        rustix::io::ioctl_fionbio(&self.socket, true)?;
+        // Reading and writing are the same for every kind of stream socket.
+        let (reader, writer) = UnixStream::from_std(self.socket.into())?.into_split();
+        let Some(early) = self.early else {
+            return Ok(tokio::io::join(Box::pin(reader) as Pin<Box<dyn AsyncRead>>, writer));
+        };
+        let pieces = FramedRead::with_capacity(Cursor::new(early).chain(reader), ExecDemuxer::default(), READ_BUFFER);
+        let stdout = pieces.try_filter_map(move |Piece { is_stderr, bytes }| {
+            let mut kept = self.startup_output.0.borrow_mut();
+            let room = MAX_STARTUP_OUTPUT - kept.len();
+            kept.extend(bytes.iter().take(room));
+            std::future::ready(Ok((!is_stderr).then_some(bytes)))
+        });
+        Ok(tokio::io::join(Box::pin(StreamReader::new(stdout)) as Pin<Box<dyn AsyncRead>>, writer))
+    }
+}
