@@ -1,0 +1,60 @@
+#!/usr/bin/env python3
+"""Checks which folder of src/ imports which, where tokio is used, and that `unsafe` stays in one."""
+
+import re
+import sys
+from pathlib import Path
+
+COMMON = ["common::sys", "common::model", "common::proto"]
+BELOW_RUN = [*COMMON, "host::policy", "host::state", "host::config", "host::target", "host::workspace", "host::guard"]
+ALLOWED: dict[str, list[str]] = {
+    "common::sys": [],
+    "common::model": ["common::sys"],
+    "common::proto": ["common::sys", "common::model"],
+    "guest": COMMON,
+    "host::policy": ["common::model"],
+    "host::state": ["common::sys", "common::model", "host::policy"],
+    "host::config": ["common::model", "host::policy", "host::state"],
+    "host::target": [*COMMON, "host::state"],
+    "host::workspace": [*COMMON, "host::state", "host::config", "host::target"],
+    "host::guard": [*COMMON, "host::policy", "host::state", "host::config"],
+    "host::run": BELOW_RUN,
+    "host::broker": [*BELOW_RUN, "host::run"],
+    "host::shim": [*BELOW_RUN, "host::run"],
+    "host::hook": BELOW_RUN,
+    "host::cli": [*BELOW_RUN, "host::run", "host::shim", "host::hook"],
+}
+# What starts a runtime must stay off the paths of a passed command and of a warm one.
+ONLY_IN: dict[str, tuple[str, ...]] = {
+    r"\btokio::": ("common/proto/link/", "guest/mux.rs", "host/target/", "host/broker/"),
+    r"\bbollard::": ("host/target/docker/",),
+    r"\bclap(_\w+)?::": ("host/cli/",),
+    r"\bunsafe\s*(\{|fn|extern|impl)": ("common/sys/",),
+}
+
+
+def folder_of(path: str) -> str | None:
+    return next((folder for folder in ALLOWED if (path + "::").startswith(folder + "::")), None)
+
+
+def faults(source: Path, file: Path) -> list[str]:
+    name, text = file.relative_to(source).as_posix(), file.read_text()
+    own = folder_of(name.replace("/", "::"))
+    if own is None:
+        return [] if name in ("lib.rs", "main.rs", "common/mod.rs", "host/mod.rs") else [f"{name} is in no known folder"]
+    found = [f"{name} has {pattern}" for pattern, places in ONLY_IN.items() if re.search(pattern, text) and not name.startswith(places)]
+    if file.stem != "tests" and file.parent.name != "tests":
+        imported = {folder_of(path) or path for path in re.findall(r"(?<!\$)\bcrate::([\w:]*\w)", text)}
+        found += [f"{name} imports {folder}" for folder in sorted(imported - {own, *ALLOWED[own]})]
+    return found
+
+
+def main() -> int:
+    source = Path(__file__).resolve().parent.parent / "src"
+    found = [fault for file in sorted(source.rglob("*.rs")) for fault in faults(source, file)]
+    print("\n".join(found) or "every import is allowed")
+    return 1 if found else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
