@@ -29,6 +29,21 @@ pub fn fork(child: impl FnOnce() -> i32) -> io::Result<Pid> {
     }
 }
 
+/// Runs a test that forks in a process with one thread, which the test harness never is.
+#[cfg(test)]
+pub fn passes_alone(test: fn()) -> bool {
+    // SAFETY: libc's allocator is safe after a fork. Any other lock that was held would hang the child, until the alarm.
+    let Some(child) = Pid::from_raw(u32::try_from(unsafe { libc::fork() }).unwrap() as i32) else {
+        // SAFETY: neither takes a pointer.
+        unsafe {
+            libc::alarm(120);
+            libc::_exit(std::panic::catch_unwind(test).is_err().into())
+        }
+    };
+    let ended = rustix::process::waitpid(Some(child), rustix::process::WaitOptions::empty());
+    ended.is_ok_and(|ended| ended.is_some_and(|(_, status)| status.exit_status() == Some(0)))
+}
+
 /// As `fork`, for a child that lives on and must not hold the parent's pipes and locks. It gets
 /// `state` and nothing else: `main` cannot capture, so no other owner of a descriptor is in its reach.
 pub fn fork_with<T: Holder + 'static>(state: T, main: fn(T) -> i32) -> io::Result<Pid> {

@@ -111,6 +111,12 @@ fn overflow(depth: usize) -> usize {
 
 #[test]
 fn a_reader_that_dies_is_no_pass_for_a_container_tool() {
+    let refused = isolated("docker ps", DEADLINE, || None).unwrap().message;
+    assert!(refused.contains("other threads"), "{refused}");
+    assert!(crate::common::sys::process::passes_alone(readers_die));
+}
+
+fn readers_die() {
     let hang = || loop {
         std::thread::sleep(DEADLINE);
     };
