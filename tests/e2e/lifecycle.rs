@@ -41,6 +41,7 @@ fn a_stopped_paused_or_removed_container_is_mended() {
     for transport in ["direct", "stream", "plain"] {
         for fault in [&["stop"][..], &["kill"], &["pause"], &["rm", "-fv"]] {
             docker(&[fault, &[&s.container_id()]].concat());
+            assert_ne!(s.json("dual status --json")["state"], "running", "{fault:?}");
             assert_eq!(
                 s.ok(&format!("DUAL_TRANSPORT={transport} dual run cat file node_modules/file")),
                 "kept\nkept",
@@ -59,11 +60,11 @@ fn volumes_are_the_users_and_go_with_down() {
         let s = Sandbox::workspace(&format!("image = '{image}'\nanonymous_volumes = ['a/node_modules']"));
         assert_eq!(s.ok("cd a 2>/dev/null || dual up; cd ~/../work/a/node_modules; dual run touch inside; ls; find ../.. ! -user $(id -u)"), "");
         assert_eq!(s.ok("rm -r a; dual run touch a/node_modules/again; ls a/node_modules"), "");
+        let volumes =
+            || docker(&["volume", "ls", "-q", "--filter", &format!("label=dual.workspace={}", s.work.display())]);
+        assert_eq!(volumes().lines().count(), 1);
         s.ok("dual down");
-        assert_eq!(
-            docker(&["volume", "ls", "-q", "--filter", &format!("label=dual.workspace={}", s.work.display())]),
-            ""
-        );
+        assert_eq!(volumes(), "");
     }
 }
 

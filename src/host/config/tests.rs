@@ -166,6 +166,9 @@ proptest! {
         let text = format!("{}{damage}{}yarn = \"block\"\n", &SAMPLE[..at], &SAMPLE[at..]);
         let parsed = parse(&text, Scope::Workspace(Path::new("/w/file")));
         let is_kept = parsed.layer.commands.iter().any(|rule| rule.words == ["yarn"] && rule.action == crate::host::policy::Action::Block);
-        prop_assert!(is_kept || parsed.fault.is_none(), "{}", text);
+        // Damage that leaves valid TOML can make the line a variable, a comment or another table's key.
+        let table = toml::from_str::<toml::Table>(&text).ok().filter(|_| parsed.fault.is_none());
+        let means_another = table.is_some_and(|table| table.get("commands").and_then(|rules| rules.get("yarn")).is_none());
+        prop_assert!(is_kept || means_another, "{}", text);
     }
 }

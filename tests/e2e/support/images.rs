@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::process::Command;
 use std::sync::Mutex;
 
-use super::{docker, real};
+use super::{docker, real, try_docker};
 
 static MADE: Mutex<BTreeMap<&str, String>> = Mutex::new(BTreeMap::new());
 
@@ -73,7 +73,7 @@ impl Drop for Cleanup {
         for image in
             made.values().map(String::as_str).chain(now.lines().filter(|image| !self.host_images.contains(image)))
         {
-            docker(&["rmi", image]);
+            let _ = try_docker(&["rmi", image]);
         }
     }
 }

@@ -22,10 +22,17 @@ pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }
 
-/// The real docker CLI, for looking at and cleaning up what the tests made.
+/// The real docker CLI, for acting on and looking at what the tests made. It must succeed.
+#[track_caller]
 pub fn docker(arguments: &[&str]) -> String {
+    try_docker(arguments).unwrap_or_else(|said| panic!("docker {arguments:?}: {said}"))
+}
+
+/// Its stdout, or its stderr if it failed.
+pub fn try_docker(arguments: &[&str]) -> Result<String, String> {
     let output = Command::new(real("docker").unwrap()).args(arguments).output().unwrap();
-    String::from_utf8_lossy(&output.stdout).trim().into()
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_string();
+    if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr)) }
 }
 
 /// The socket of an engine that the tests can use, or why there is none.
@@ -34,8 +41,8 @@ pub fn engine_socket() -> Result<PathBuf, String> {
         return Err("the test images are made from a Linux host's programs".into());
     }
     real("docker").ok_or("docker is not installed")?;
-    let address = docker(&["context", "inspect", "--format", "{{.Endpoints.docker.Host}}"]);
-    if docker(&["version", "--format", "{{.Server.Version}}"]).is_empty() {
+    let address = try_docker(&["context", "inspect", "--format", "{{.Endpoints.docker.Host}}"])?;
+    if try_docker(&["version"]).is_err() {
         return Err(format!("no engine answers at {address}"));
     }
     address.strip_prefix("unix://").map(Into::into).ok_or(format!("the engine at {address} is not local"))

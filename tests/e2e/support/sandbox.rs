@@ -13,7 +13,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::Value;
 use tempfile::{NamedTempFile, TempDir};
 
-use super::{TIMEOUT, docker, engine_socket, eventually, images, is_root, real};
+use super::{TIMEOUT, engine_socket, eventually, images, is_root, real, try_docker};
 
 /// Root hides faults of identity, so under root the commands run as this user.
 const ORDINARY: u32 = 65534;
@@ -251,15 +251,17 @@ impl Drop for Sandbox {
         let home = self.env.get("DUAL_HOME").map_or(self.home.join(".dual"), PathBuf::from);
         for filter in [format!("label=dual.home={}", home.display()), format!("label={}", self.label())] {
             for (list, remove) in [(&["ps", "-aq"], &["rm", "-fv"][..]), (&["volume", "ls"], &["volume", "rm"])] {
-                let ids = docker(&[&list[..], &["-q", "--filter", &filter]].concat());
+                let ids = try_docker(&[&list[..], &["-q", "--filter", &filter]].concat()).unwrap_or_default();
                 if !ids.is_empty() {
-                    docker(&[remove, &ids.lines().collect::<Vec<_>>()].concat());
+                    let _ = try_docker(&[remove, &ids.lines().collect::<Vec<_>>()].concat());
                 }
             }
         }
         // Newest first, so each is removed before the one that it was built on.
-        for image in docker(&["images", "-aq", "--filter", &format!("label={}", self.label())]).lines() {
-            docker(&["rmi", "-f", image]);
+        for image in
+            try_docker(&["images", "-aq", "--filter", &format!("label={}", self.label())]).unwrap_or_default().lines()
+        {
+            let _ = try_docker(&["rmi", "-f", image]);
         }
     }
 }
