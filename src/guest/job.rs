@@ -68,6 +68,9 @@ impl Job {
 
     fn handle_message(&mut self, message: Message, relay: &mut Relay) {
         let group = -self.pid.as_raw_pid();
+        if matches!(message, Message::Signal { signal, .. } if signals::ENDING.contains(&signal.native())) {
+            relay.send(&Message::Signalled);
+        }
         match (message, &mut self.pty) {
             (Message::Signal { signal, whole_group: false }, _) => {
                 if !self.sent_to_leader.contains(&signal) {

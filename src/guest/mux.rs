@@ -31,7 +31,7 @@ pub fn on_socket(framed: Framed, sessions: SocketAddr) -> io::Result<()> {
 pub fn on_pipes(input: OwnedFd, output: OwnedFd, sessions: SocketAddr) -> io::Result<()> {
     for pipe in [&input, &output] {
         rustix::io::ioctl_fionbio(pipe, true)?;
-        descriptors::widen(pipe.as_fd(), PIPE_SIZE);
+        descriptors::set_pipe_size(pipe.as_fd(), PIPE_SIZE);
     }
     link::block_on(async {
         let (input, output) =

@@ -17,7 +17,7 @@ use rustix::termios::{
 };
 
 use super::processes;
-use crate::common::proto::{End, KeyMode, Relay, TERMINAL, Terminal};
+use crate::common::proto::{End, KeyMode, Reading, Relay, TERMINAL, Terminal};
 use crate::common::sys::poll::{self, Interest};
 use crate::common::sys::signals;
 use crate::common::sys::terminal::{Modes, Size, set_modes};
@@ -58,7 +58,7 @@ impl Pty {
         if let Some(modes) = &terminal.foreground {
             modes.apply(&slave)?;
         }
-        relay.add_source(TERMINAL, End::private(master.try_clone()?)?);
+        relay.add_source(TERMINAL, End::private(master.try_clone()?)?, Reading::Ahead);
         relay.add_sink(TERMINAL, End::private(master.try_clone()?)?);
         let baseline = Modes::of(&tcgetattr(&slave)?);
         Ok(Self { master, slave, baseline, in_foreground: terminal.foreground.is_some(), keyboard: Keyboard::Unused })

@@ -46,6 +46,7 @@ fn run(mut command: Command, mut relay: Relay, signal_pipe: &SignalPipe, accepto
             let outcome = job.watch(&mut relay, signal_pipe, acceptor)?;
             relay.hold(false);
             relay.drain();
+            relay.report_offers(true);
             relay.send(&Message::Wrote(writes.found()));
             relay.send(&Message::Ended(outcome));
             // What it left running must not share a session with later commands.

@@ -6,12 +6,13 @@ use std::ffi::OsStr;
 use std::io;
 use std::os::fd::{OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
 use rustix::process::Pid;
 
 use super::pty::Pty;
-use crate::common::proto::{Command, Descriptor, End, Refusal, Relay};
+use crate::common::proto::{Command, Descriptor, End, Reading, Refusal, Relay};
 use crate::common::sys::descriptors;
 use crate::common::sys::process::{self, Launch};
 use crate::common::sys::spawn::Spawn;
@@ -39,6 +40,12 @@ fn open_descriptors(command: &Command, relay: &mut Relay, pty: Option<&Pty>) -> 
         Descriptor::Passed => passed.next().ok_or_else(missing),
         Descriptor::Terminal => pty.ok_or_else(missing)?.for_command(),
         Descriptor::Null => descriptors::null(),
+        Descriptor::Unusable => descriptors::unusable(),
+        Descriptor::Socket { channel, .. } => {
+            let (ours, theirs) = UnixStream::pair()?;
+            relay.answer(channel, Ok(ours));
+            Ok(theirs.into())
+        }
         Descriptor::Input(channel) => {
             let (reader, writer) = io::pipe()?;
             relay.add_sink(channel, End::private(writer)?);
@@ -48,7 +55,7 @@ fn open_descriptors(command: &Command, relay: &mut Relay, pty: Option<&Pty>) -> 
             Entry::Occupied(writer) => writer.get().try_clone(),
             Entry::Vacant(place) => {
                 let (reader, writer) = io::pipe()?;
-                relay.add_source(channel, End::private(reader)?);
+                relay.add_source(channel, End::private(reader)?, Reading::Ahead);
                 place.insert(writer.into()).try_clone()
             }
         },

@@ -27,6 +27,7 @@ const CONTROL: u32 = u32::MAX;
 const READ_SIZES: (usize, usize) = (4 << 10, 512 << 10);
 /// The kernel takes 253 in one message.
 const DESCRIPTORS_AT_ONCE: usize = 200;
+const SEND_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(30);
 
 pub struct Framed {
     socket: OwnedFd,
@@ -38,6 +39,8 @@ pub struct Framed {
     received: Option<Vec<OwnedFd>>,
     read_size: usize,
     is_closed: bool,
+    /// How many bytes have come.
+    pub heard: u64,
 }
 
 /// A message as a whole frame.
@@ -81,6 +84,7 @@ impl Framed {
             received: takes_descriptors.then(Vec::new),
             read_size: READ_SIZES.0,
             is_closed: false,
+            heard: 0,
         })
     }
 
@@ -136,7 +140,9 @@ impl Framed {
             let sent = loop {
                 match net::sendmsg(&self.socket, &[IoSlice::new(&self.outbox)], &mut rights, SendFlags::empty()) {
                     Err(Errno::AGAIN | Errno::INTR) => {
-                        drop(poll::wait(&[(self.socket.as_fd(), Interest::Write)], None)?)
+                        poll::wait(&[(self.socket.as_fd(), Interest::Write)], Some(SEND_TIMEOUT))?[0]
+                            .then_some(())
+                            .ok_or(io::ErrorKind::TimedOut)?
                     }
                     sent => break sent?,
                 }
@@ -178,6 +184,7 @@ impl Framed {
         if read.is_ok_and(|count| count >= self.read_size) {
             self.read_size = (self.read_size * 2).min(READ_SIZES.1);
         }
+        self.heard += read.unwrap_or(0) as u64;
         self.is_closed |= !matches!(read, Ok(1..) | Err(Errno::AGAIN | Errno::INTR));
     }
 

@@ -14,6 +14,11 @@ pub const TERMINAL: u32 = 0;
 /// Channels for connections count up from here; those below are for the command's descriptors.
 pub const FIRST_CONNECTION: u32 = 1 << 30;
 
+/// The channel for one of the command's descriptors.
+pub fn channel_of(descriptor: i32) -> u32 {
+    descriptor.unsigned_abs() + 1
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Message {
     /// Stays first, so that every version can read it.
@@ -46,6 +51,8 @@ pub enum Message {
     // From the supervisor.
     Started,
     NotStarted(Refusal),
+    /// A `Signal` that asks the command to end was passed on.
+    Signalled,
     WantsKeys(KeyMode),
     Stopped(LinuxSignal),
     /// Something in the container continued the stopped command.
@@ -70,6 +77,33 @@ pub enum Message {
     ReaderLeft {
         channel: u32,
     },
+    /// The command shut its socket down for writing, which its other holders see too.
+    Shutdown {
+        channel: u32,
+    },
+    /// Input that the shim has not yet taken from the caller. It needs no credit.
+    Offer {
+        channel: u32,
+        bytes: Vec<u8>,
+        is_token: bool,
+    },
+    /// The command has read this much of the offer. For a token, none means that it was withdrawn.
+    Taken {
+        channel: u32,
+        count: u32,
+    },
+    Fault(Fault),
+}
+
+/// Why a descriptor can no longer be carried. The command is ended, as it cannot be told.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, thiserror::Error)]
+pub enum Fault {
+    #[error("cannot read descriptor {}: {cause}", channel.saturating_sub(1))]
+    Read { channel: u32, cause: String },
+    #[error("a handle was sent over descriptor {}, and the `stream` transport carries only bytes", channel.saturating_sub(1))]
+    Handle { channel: u32 },
+    #[error("another process read descriptor {} at the same time as the command", channel.saturating_sub(1))]
+    Raced { channel: u32 },
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -99,6 +133,13 @@ pub enum Descriptor {
     Input(u32),
     /// A pipe that it writes. Descriptors may share one, which keeps their order.
     Output(u32),
+    /// Both directions. `is_ipc` is for Node's channel to its parent.
+    Socket {
+        channel: u32,
+        is_ipc: bool,
+    },
+    /// One that cannot be carried. It is open, so that its number is not reused, and every use fails.
+    Unusable,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

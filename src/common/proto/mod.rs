@@ -4,18 +4,14 @@
 //! The supervisor speaks first, with `Hello`. The shim asks for nothing before it has heard that,
 //! so until then it knows that no command has started, and is free to try another way.
 
-mod channel;
 pub mod frames;
 pub mod link;
 mod message;
 mod relay;
-#[cfg(test)]
-mod tests;
 
-pub use channel::End;
 pub use frames::Framed;
 pub use message::*;
-pub use relay::Relay;
+pub use relay::{End, Reading, Relay};
 
 /// Where a container has dual's own files. That it exists tells a shim that it is inside.
 pub const RUNTIME: &str = "/.dual-runtime";

@@ -93,8 +93,44 @@ pub fn read_more(from: BorrowedFd<'_>, buffer: &mut BytesMut, room: usize) -> Re
     Ok(count)
 }
 
-/// Gives a pipe more room, so that its two sides take turns less often. Anything else is left as it is.
-pub fn widen(pipe: BorrowedFd<'_>, bytes: usize) {
+/// Copies what a pipe holds, and leaves it there.
+#[cfg(target_os = "linux")]
+pub fn peek_pipe(pipe: BorrowedFd<'_>, buffer: &mut BytesMut, room: usize) -> Result<usize, Errno> {
+    use rustix::pipe::{PipeFlags, SpliceFlags, pipe_with, tee};
+
+    let (reader, writer) = pipe_with(PipeFlags::CLOEXEC)?;
+    match tee(pipe, &writer, room, SpliceFlags::NONBLOCK)? {
+        0 => Ok(0),
+        count => read_more(reader.as_fd(), buffer, count),
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn peek_pipe(_: BorrowedFd<'_>, _: &mut BytesMut, _: usize) -> Result<usize, Errno> {
+    Err(Errno::NOSYS)
+}
+
+/// Whether a unix socket's peer has read all that was written to it.
+pub fn is_drained(socket: BorrowedFd<'_>) -> bool {
+    let mut queued: libc::c_int = 0;
+    // SAFETY: this request writes one int.
+    unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut queued) == 0 && queued == 0 }
+}
+
+/// Open, but good for neither reading nor writing.
+pub fn unusable() -> io::Result<OwnedFd> {
+    #[cfg(target_os = "linux")]
+    return Ok(rustix::fs::open(
+        "/dev/null",
+        rustix::fs::OFlags::PATH | rustix::fs::OFlags::CLOEXEC,
+        rustix::fs::Mode::empty(),
+    )?);
+    #[cfg(not(target_os = "linux"))]
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+/// With more room, a pipe's two sides take turns less often. Anything else is left as it is.
+pub fn set_pipe_size(pipe: BorrowedFd<'_>, bytes: usize) {
     #[cfg(target_os = "linux")]
     let _ = rustix::pipe::fcntl_setpipe_size(pipe, bytes);
     #[cfg(not(target_os = "linux"))]

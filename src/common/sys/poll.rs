@@ -26,6 +26,15 @@ pub fn is_ready(descriptor: BorrowedFd<'_>, interest: Interest) -> bool {
     wait(&[(descriptor, interest)], Some(Duration::ZERO)).is_ok_and(|ready| ready[0])
 }
 
+/// Whether a pipe or socket has been closed at its other end.
+pub fn has_failed(descriptor: BorrowedFd<'_>) -> bool {
+    use rustix::event::{PollFd, PollFlags, poll};
+
+    let mut polled = [PollFd::new(&descriptor, PollFlags::empty())];
+    poll(&mut polled, Some(&Timespec::default())).is_ok()
+        && polled[0].revents().intersects(PollFlags::ERR | PollFlags::HUP)
+}
+
 #[cfg(target_os = "linux")]
 fn wait_for(watched: &[(BorrowedFd<'_>, Interest)], timeout: Option<&Timespec>) -> Result<Vec<bool>, Errno> {
     use rustix::event::{PollFd, PollFlags, poll};

@@ -14,6 +14,9 @@ use serde::{Deserialize, Serialize};
 
 const LAST: c_int = if cfg!(target_os = "linux") { 64 } else { 31 };
 
+/// The signals that ask a program to end.
+pub const ENDING: [c_int; 4] = [libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGQUIT];
+
 /// This system's signals, in the order of their numbers on Linux. 0 where it has none.
 const IN_LINUX_ORDER: [c_int; 31] = {
     use libc::*;
@@ -52,6 +55,11 @@ pub struct Dispositions {
 }
 
 impl Dispositions {
+    /// Whether the signal would leave a program that does nothing about it alone.
+    pub fn spares(&self, signal: c_int) -> bool {
+        self.ignored.iter().chain(&self.blocked).any(|spared| *spared == LinuxSignal::of(signal))
+    }
+
     pub fn adopt(&self) {
         for signal in 1..=LAST {
             handle(signal, if self.ignored.contains(&LinuxSignal::of(signal)) { libc::SIG_IGN } else { libc::SIG_DFL });

@@ -49,13 +49,18 @@ impl Modes {
 
     pub fn apply(&self, terminal: impl AsFd) -> io::Result<()> {
         let mut termios = termios::tcgetattr(&terminal)?;
+        self.copy_to(&mut termios);
+        set_modes(terminal, &termios)
+    }
+
+    pub fn copy_to(&self, termios: &mut Termios) {
         termios.input_modes = self.flags.iter().filter_map(|name| InputModes::from_name(name)).collect();
         termios.output_modes = self.flags.iter().filter_map(|name| OutputModes::from_name(name)).collect();
         termios.local_modes = self.flags.iter().filter_map(|name| LocalModes::from_name(name)).collect();
         for (code, value) in CODES.into_iter().zip(self.codes) {
-            termios.special_codes[code] = value;
+            termios.special_codes[code] =
+                if value == 0 && !matches!(code, Code::VMIN | Code::VTIME) { libc::_POSIX_VDISABLE } else { value };
         }
-        set_modes(terminal, &termios)
     }
 
     /// Whether the interrupt, quit and suspend keys are the same in both.

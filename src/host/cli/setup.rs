@@ -104,7 +104,7 @@ pub fn uninstall(invocation: &Invocation, modifies_path: bool) -> Result<()> {
     let own = [home.binary(), home.snippet("sh"), home.snippet("fish"), home.root.join("audit.lock")];
     own.into_iter()
         .chain(pages)
-        .chain([links::file(&home), shims::list_file(&home), home.sockets()])
+        .chain([links::file(&home), shims::list_file(&home), home.sockets(), home.terminals()])
         .chain(bundle::installed(&home))
         .chain(dirs.into_iter().map(|dir| dir.directory))
         .try_for_each(|path| files::remove(&path))?;

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use crate::common::model::invocation::DirectoryGone;
 use crate::common::model::report::{Diagnostic, FAILED, NOT_FOUND, REFUSED};
+use crate::common::proto::Fault;
 use crate::host::state::StateError;
 use crate::host::target::TargetError;
 use crate::host::workspace::WorkspaceError;
@@ -34,6 +35,8 @@ pub enum RunError {
     /// The command may have started, so it is not tried again.
     #[error("the container or its supervisor went away while the command ran; the next command brings it back")]
     Lost,
+    #[error("{0}; the command was ended")]
+    Descriptor(Fault),
     #[error("the workspace's setup failed ({cause}): {command}")]
     Setup { command: String, cause: String },
     #[error("DUAL_TRANSPORT cannot be `{}`", .0.display())]
@@ -82,7 +85,13 @@ impl Diagnostic for RunError {
             }
             Self::NoBroker(_) => "end the `dual __broker` process that `ps` shows; the next command starts another",
             Self::NotStarted { .. } | Self::Ports(_) => "`dual doctor` checks the container",
-            Self::Io { .. } => "check the command's redirections, and that the disk has room",
+            Self::Descriptor(Fault::Handle { .. }) => {
+                "start the parent in the container too, or give this command a `host` rule"
+            }
+            Self::Descriptor(Fault::Raced { .. }) => "give each reader an input of its own",
+            Self::Io { .. } | Self::Descriptor(Fault::Read { .. }) => {
+                "check the command's redirections, and that the disk has room"
+            }
             Self::Setup { .. } => "fix the cause; the next command runs `setup` again",
             Self::UnknownTransport(_) => "use direct, stream or plain, or unset it",
             Self::TransportUnavailable { .. } => "unset DUAL_TRANSPORT",

@@ -26,6 +26,8 @@ pub struct Job {
     pub directory_inode: Option<(u64, u64)>,
     pub streams: Streams,
     pub umask: u16,
+    /// Where shims share a terminal's modes.
+    pub terminals: PathBuf,
     /// The caller's ssh agent, where the container cannot reach its socket.
     pub agent: Option<PathBuf>,
     pub unshared: Vec<PathBuf>,
@@ -64,6 +66,7 @@ impl Job {
             directory,
             streams,
             umask: invocation.umask,
+            terminals: workspace.home.terminals(),
             agent: agent.map(Into::into),
             host_directory: host_directory.into(),
             unshared: super::unshared::directories(record, invocation),

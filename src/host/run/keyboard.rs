@@ -5,12 +5,14 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use rustix::fs::{Mode, OFlags, fcntl_getfl, fstat, open};
 use rustix::termios::{LocalModes, SpecialCodeIndex, Termios, isatty, tcgetattr, tcgetsid};
 
-use crate::common::proto::{End, KeyMode, Message, Relay, TERMINAL, Terminal};
+use super::saved_modes::{self, SavedModes};
+use crate::common::proto::{End, KeyMode, Message, Reading, Relay, TERMINAL, Terminal};
 use crate::common::sys::descriptors::Inherited;
 use crate::common::sys::poll::{self, Interest};
 use crate::common::sys::terminal::{Modes, Size, in_foreground, set_modes};
@@ -24,6 +26,8 @@ const MAX_TYPED: usize = 4000;
 
 pub struct Keyboard {
     terminal: OwnedFd,
+    /// For `saved_modes`.
+    directory: PathBuf,
     state: State,
     wanted: Option<KeyMode>,
     size: Size,
@@ -33,20 +37,27 @@ pub struct Keyboard {
 enum State {
     Background,
     Cooked,
-    Raw { saved: Termios, mode: KeyMode },
+    Raw { saved: SavedModes, mode: KeyMode },
     HungUp,
 }
 
 impl Keyboard {
     /// The controlling terminal, or else a terminal among the caller's descriptors.
-    pub fn find(inherited: &[Inherited]) -> Option<Self> {
+    pub fn find(inherited: &[Inherited], directory: &Path) -> Option<Self> {
         let controlling = open("/dev/tty", OFlags::RDWR | OFlags::CLOEXEC | OFlags::NONBLOCK, Mode::empty()).ok();
         let is_two_way =
             |given: &&Inherited| isatty(given) && fcntl_getfl(given).is_ok_and(|flags| flags.contains(OFlags::RDWR));
         let terminal =
             controlling.or_else(|| inherited.iter().take(3).find(is_two_way)?.as_fd().try_clone_to_owned().ok())?;
         let state = if in_foreground(&terminal) { State::Cooked } else { State::Background };
-        Some(Self { size: Size::of(&terminal), terminal, state, wanted: None, next_ask: Instant::now() })
+        Some(Self {
+            size: Size::of(&terminal),
+            terminal,
+            directory: directory.into(),
+            state,
+            wanted: None,
+            next_ask: Instant::now(),
+        })
     }
 
     pub fn is(&self, descriptor: BorrowedFd<'_>) -> bool {
@@ -62,15 +73,16 @@ impl Keyboard {
     /// The caller's own modes; `None` in the background.
     pub fn foreground_modes(&self) -> Option<Modes> {
         match &self.state {
-            State::Cooked => tcgetattr(&self.terminal).ok().map(|modes| Modes::of(&modes)),
-            State::Raw { saved, .. } => Some(Modes::of(saved)),
+            State::Cooked => saved_modes::of_others(&self.directory, self.terminal.as_fd())
+                .or_else(|| tcgetattr(&self.terminal).ok().map(|modes| Modes::of(&modes))),
+            State::Raw { saved, .. } => Some(Modes::of(&saved.modes)),
             State::Background | State::HungUp => None,
         }
     }
 
     pub fn connect(&self, relay: &mut Relay) -> io::Result<()> {
         relay.add_sink(TERMINAL, End::terminal(self.terminal.as_fd())?);
-        relay.add_source(TERMINAL, End::terminal(self.terminal.as_fd())?);
+        relay.add_source(TERMINAL, End::terminal(self.terminal.as_fd())?, Reading::Ahead);
         relay.pause(TERMINAL, true);
         Ok(())
     }
@@ -105,7 +117,9 @@ impl Keyboard {
         match (&self.state, self.wanted) {
             (State::Cooked, Some(mode)) => {
                 let mut typed = self.read_lines(&modes);
-                self.make_raw(modes.clone(), mode);
+                let saved = SavedModes::save(&self.directory, self.terminal.as_fd(), modes.clone());
+                self.state = State::Raw { saved, mode };
+                self.make_raw(mode);
                 // A line that was begun can be read only now.
                 if modes.local_modes.contains(LocalModes::ICANON | LocalModes::ECHO) {
                     typed.extend(self.read_once().unwrap_or_default());
@@ -114,7 +128,7 @@ impl Keyboard {
                     relay.send(&Message::Typed(typed));
                 }
             }
-            (State::Raw { saved, mode }, Some(wanted)) if *mode != wanted => self.make_raw(saved.clone(), wanted),
+            (State::Raw { mode, .. }, Some(wanted)) if *mode != wanted => self.make_raw(wanted),
             _ => {}
         }
         relay.pause(TERMINAL, !matches!(self.state, State::Raw { .. }));
@@ -140,7 +154,9 @@ impl Keyboard {
         Some(keys[..count.ok()?].to_vec())
     }
 
-    fn make_raw(&mut self, saved: Termios, mode: KeyMode) {
+    fn make_raw(&mut self, mode: KeyMode) {
+        let State::Raw { saved: SavedModes { modes: saved, .. }, mode: current } = &mut self.state else { return };
+        *current = mode;
         let mut raw = saved.clone();
         raw.make_raw();
         raw.control_modes = saved.control_modes;
@@ -149,15 +165,14 @@ impl Keyboard {
             raw.output_modes = saved.output_modes;
         }
         let _ = set_modes(&self.terminal, &raw);
-        self.state = State::Raw { saved, mode };
     }
 
     pub fn restore(&mut self) {
-        if let State::Raw { saved, .. } = &self.state {
-            if in_foreground(&self.terminal) {
-                let _ = set_modes(&self.terminal, saved);
-            }
-            self.state = State::Cooked;
+        if matches!(self.state, State::Raw { .. })
+            && let State::Raw { saved, .. } = std::mem::replace(&mut self.state, State::Cooked)
+            && let Some(modes) = saved.release().filter(|_| in_foreground(&self.terminal))
+        {
+            let _ = set_modes(&self.terminal, &modes);
         }
     }
 

@@ -20,7 +20,7 @@ use crate::common::model::record::Record;
 use crate::common::model::report;
 use crate::common::proto::{Outcome, Refusal};
 use crate::common::sys::poll::{self, Interest};
-use crate::common::sys::signals::{LinuxSignal, Override, SignalPipe};
+use crate::common::sys::signals::{self, LinuxSignal, Override, SignalPipe};
 use crate::common::sys::terminal::{Size, in_foreground, set_modes};
 use crate::host::target::docker::{Engine, Exec, ExecDemuxer, ExecRequest, ExecState, Piece};
 
@@ -123,8 +123,8 @@ impl Plain {
 
     /// Until the stream ends, or this process should end by the signal that is returned.
     fn relay(&self, mut output: Output, streams: Streams) -> io::Result<Option<i32>> {
-        let fatal = [libc::SIGTERM, libc::SIGHUP, libc::SIGINT, libc::SIGQUIT];
-        let signal_pipe = SignalPipe::new(fatal.into_iter().chain([libc::SIGWINCH]).filter(|_| self.has_terminal))?;
+        let signal_pipe =
+            SignalPipe::new(signals::ENDING.into_iter().chain([libc::SIGWINCH]).filter(|_| self.has_terminal))?;
         let _raw = self.has_terminal.then(Raw::enter).transpose()?;
         if self.has_terminal {
             self.exec.resize(Size::of(io::stdin()));

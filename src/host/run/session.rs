@@ -18,25 +18,31 @@ use crate::common::model::invocation::assignment;
 use crate::common::proto::{Command, Message, Outcome, Refusal, Relay};
 use crate::common::sys::limits::Limits;
 use crate::common::sys::process;
-use crate::common::sys::signals::{self, LinuxSignal, Override, SignalPipe};
+use crate::common::sys::signals::{self, Dispositions, LinuxSignal, Override, SignalPipe};
 
 /// Quick commands are spared the watcher's fork. Until then, a signal counts as the group's.
 const WATCHER_DELAY: Duration = Duration::from_millis(60);
 /// How long a command that was told to end waits for a stalled reader.
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(100);
 
+/// How long a supervisor may be silent after a signal that asks the command to end. If it is paused
+/// or cut off, the shim ends by that signal itself, and the command is killed once that is noticed.
+const SIGNAL_TIMEOUT: Duration = Duration::from_secs(4);
+
 type Ending = std::result::Result<Outcome, Refusal>;
 
 pub fn run(mut relay: Relay, job: &Job, transport: Transport) -> Result<Ending> {
     let plan = Plan::new(job, transport).map_err(RunError::io("look at the command's descriptors"))?;
     let signal_pipe = SignalPipe::new(signals::forwardable()).map_err(RunError::io("catch signals"))?;
+    let (inherited, mut environment) = (signal_pipe.inherited(), job.environment.clone());
+    plan.make_flags.iter().for_each(|flags| environment.set("MAKEFLAGS", flags));
     let command = Command {
         argv: job.argv.iter().map(|word| word.clone().into_vec()).collect(),
-        environment: job.environment.0.iter().map(|(name, value)| assignment(name, value).into_vec()).collect(),
+        environment: environment.0.iter().map(|(name, value)| assignment(name, value).into_vec()).collect(),
         directory: job.directory.clone().into_os_string().into_vec(),
         directory_inode: job.directory_inode,
         limits: Limits::current(job.umask),
-        signals: signal_pipe.inherited(),
+        signals: inherited.clone(),
         descriptors: plan.descriptors.clone(),
         terminal: plan.keyboard.as_ref().map(Keyboard::description),
         relays_agent: job.agent.is_some(),
@@ -58,20 +64,29 @@ pub fn run(mut relay: Relay, job: &Job, transport: Transport) -> Result<Ending> 
         watcher: None,
         sent_stop: false,
         was_told_to_end: false,
+        unanswered: None,
+        inherited,
         written: Vec::new(),
         signal_pipe,
     };
     let ending = session.watch();
     let _ = session.relay.wait(&[], Some(Duration::ZERO));
     let (is_hurried, written) = (session.was_told_to_end, std::mem::take(&mut session.written));
-    let relay = session.into_relay();
+    let is_cut_short = ending.is_err() || session.relay.fault.is_some() || session.unanswered.is_some();
+    let mut relay = session.into_relay();
     let _readers_may_leave = Override::ignore(libc::SIGPIPE);
-    let lost_bytes = deliver_the_rest(relay, is_hurried).map_err(RunError::io("pass on the command's output"))?;
+    let failed = || RunError::io("pass on the command's output");
+    deliver_the_rest(&mut relay, is_hurried).map_err(failed())?;
     super::unshared::warn(&written, &job.record);
-    match (ending, lost_bytes) {
-        (Ok(Ok(_)), Some(error)) => Err(RunError::Io { action: "write the command's output", cause: error.into() }),
-        (ending, _) => ending.map_err(|_| RunError::Lost),
+    let ending = match (ending, relay.fault.take(), relay.lost_bytes) {
+        (_, Some(fault), _) => Err(RunError::Descriptor(fault)),
+        (Ok(Ok(_)), _, Some(error)) => Err(RunError::Io { action: "write the command's output", cause: error.into() }),
+        (ending, ..) => ending.map_err(|_| RunError::Lost),
+    };
+    if !is_cut_short && is_expected(&relay) {
+        process::fork_with(relay, serve_what_is_left).map_err(failed())?;
     }
+    ending
 }
 
 /// The fields drop in order: the terminal is restored before signals can kill again.
@@ -84,8 +99,18 @@ struct Session<'a> {
     /// The stop that the command may report came from here, so the caller's group has had it.
     sent_stop: bool,
     was_told_to_end: bool,
+    unanswered: Option<Unanswered>,
+    inherited: Dispositions,
     written: Vec<PathBuf>,
     signal_pipe: SignalPipe,
+}
+
+/// A signal that the supervisor has not yet confirmed.
+struct Unanswered {
+    signal: i32,
+    deadline: Instant,
+    /// How much had come from it when the deadline was set.
+    heard: u64,
 }
 
 impl Session<'_> {
@@ -96,8 +121,12 @@ impl Session<'_> {
                     return Ok(ending);
                 }
             }
-            if self.relay.framed.is_closed() {
+            if self.relay.framed.is_closed() || self.relay.fault.is_some() {
                 return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+            let answer_due = self.answer_due();
+            if let Some(unanswered) = self.unanswered.as_ref().filter(|_| answer_due == Some(Duration::ZERO)) {
+                return Ok(Ok(Outcome::Signal(LinuxSignal::of(unanswered.signal))));
             }
             let watcher_due = self
                 .started
@@ -106,8 +135,13 @@ impl Session<'_> {
             let mut keyboard = self.plan.keyboard.as_mut().filter(|_| self.started.is_some());
             keyboard.iter_mut().for_each(|keyboard| keyboard.refresh(&mut self.relay));
 
-            let timeout =
-                keyboard.as_ref().and_then(|keyboard| keyboard.timeout()).into_iter().chain(watcher_due).min();
+            let timeout = keyboard
+                .as_ref()
+                .and_then(|keyboard| keyboard.timeout())
+                .into_iter()
+                .chain(watcher_due)
+                .chain(answer_due)
+                .min();
             let keys = keyboard.as_ref().and_then(|keyboard| keyboard.watched());
             let others: Vec<BorrowedFd<'_>> = [self.signal_pipe.as_fd()].into_iter().chain(keys).collect();
             let ready = self.relay.wait(&others, timeout)?;
@@ -125,6 +159,15 @@ impl Session<'_> {
         }
     }
 
+    /// The answer may be behind output on a slow link, so the wait starts again with whatever comes.
+    fn answer_due(&mut self) -> Option<Duration> {
+        let unanswered = self.unanswered.as_mut()?;
+        if std::mem::replace(&mut unanswered.heard, self.relay.framed.heard) != self.relay.framed.heard {
+            unanswered.deadline = Instant::now() + SIGNAL_TIMEOUT;
+        }
+        Some(unanswered.deadline.saturating_duration_since(Instant::now()))
+    }
+
     fn handle_message(&mut self, message: Message) -> io::Result<Option<Ending>> {
         match message {
             Message::Started => {
@@ -135,7 +178,11 @@ impl Session<'_> {
             Message::Wrote(paths) => {
                 self.written = paths.into_iter().map(|path| OsString::from_vec(path).into()).collect()
             }
-            Message::Ended(outcome) => return Ok(Some(Ok(outcome))),
+            Message::Signalled => self.unanswered = None,
+            Message::Ended(outcome) => {
+                self.unanswered = None;
+                return Ok(Some(Ok(outcome)));
+            }
             Message::WantsKeys(mode) => {
                 if let Some(keyboard) = &mut self.plan.keyboard {
                     keyboard.want(mode);
@@ -167,7 +214,11 @@ impl Session<'_> {
                 return;
             }
             libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU => self.sent_stop = true,
-            libc::SIGTERM | libc::SIGINT | libc::SIGHUP | libc::SIGQUIT => self.was_told_to_end = true,
+            _ if signals::ENDING.contains(&signal) && !self.inherited.spares(signal) => {
+                self.was_told_to_end = true;
+                let (deadline, heard) = (Instant::now() + SIGNAL_TIMEOUT, self.relay.framed.heard);
+                self.unanswered.get_or_insert(Unanswered { signal, deadline, heard });
+            }
             _ => {}
         }
         self.relay.send(&Message::Signal { signal: LinuxSignal::of(signal), whole_group });
@@ -214,25 +265,23 @@ impl Session<'_> {
     }
 }
 
-/// Waits until the command's output is written. What may still come, from processes that it left
-/// running, is left to a child: the caller is not kept waiting for those.
-fn deliver_the_rest(mut relay: Relay, is_hurried: bool) -> io::Result<Option<rustix::io::Errno>> {
-    relay.end_input();
+/// Waits until the command's output is written.
+fn deliver_the_rest(relay: &mut Relay, is_hurried: bool) -> io::Result<()> {
+    relay.end_command();
     let deadline = Instant::now() + DRAIN_TIMEOUT;
     while relay.has_backlog() && !(is_hurried && Instant::now() > deadline) {
         relay.wait(&[], is_hurried.then_some(DRAIN_TIMEOUT))?;
         while relay.message()?.is_some() {}
     }
-    let lost_bytes = relay.lost_bytes;
-    if is_expecting(&relay) {
-        process::fork_with(relay, |mut relay| {
-            while relay.message().is_ok() && is_expecting(&relay) && relay.wait(&[], None).is_ok() {}
-            0
-        })?;
-    }
-    Ok(lost_bytes)
+    Ok(())
 }
 
-fn is_expecting(relay: &Relay) -> bool {
-    relay.has_backlog() || relay.has_sinks() && !relay.framed.is_closed()
+/// Processes that the command left running may still have its streams. The caller is not kept waiting for those.
+fn serve_what_is_left(mut relay: Relay) -> i32 {
+    while relay.message().is_ok() && relay.fault.is_none() && is_expected(&relay) && relay.wait(&[], None).is_ok() {}
+    0
+}
+
+fn is_expected(relay: &Relay) -> bool {
+    relay.has_backlog() || relay.has_channels() && !relay.framed.is_closed()
 }

@@ -1,22 +1,28 @@
 //! How each of the caller's descriptors reaches the command.
 
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 
-use rustix::fs::{FileType, OFlags, fcntl_getfl, fstat, stat};
+use rustix::fs::{FileType, OFlags, Stat, fcntl_getfl, fstat, stat};
 
 use super::job::{Job, Streams};
+use super::job_server::JobServer;
 use super::keyboard::Keyboard;
 use super::transport::Transport;
-use crate::common::proto::{Descriptor, End, Relay};
+use crate::common::proto::{Descriptor, End, Reading, Relay, channel_of};
 use crate::common::sys::descriptors::Inherited;
 
 #[derive(Default)]
 pub struct Plan {
-    pub descriptors: Vec<(i32, Descriptor)>,
+    pub descriptors: Vec<(RawFd, Descriptor)>,
     pub passed: Vec<Inherited>,
     pub keyboard: Option<Keyboard>,
-    relayed: Vec<(Descriptor, Inherited)>,
+    /// What `MAKEFLAGS` must be inside, where the job server gets descriptors of its own there.
+    pub make_flags: Option<String>,
+    sources: Vec<(u32, End, Reading)>,
+    sinks: Vec<(u32, End)>,
+    /// Each output's device and inode.
+    outputs: Vec<((u64, u64), Descriptor)>,
     /// Those that the shim lets go of once the command has them.
     spare: Vec<Inherited>,
 }
@@ -24,78 +30,104 @@ pub struct Plan {
 impl Plan {
     pub fn new(job: &Job, transport: Transport) -> io::Result<Self> {
         let mut plan = Self::default();
-        let given: Vec<(i32, Inherited)> = match job.streams {
+        let given: Vec<(RawFd, Inherited)> = match job.streams {
             Streams::ToStderr => {
                 plan.descriptors.push((0, Descriptor::Null));
                 vec![(1, Inherited::STDERR), (2, Inherited::STDERR)]
             }
             Streams::Callers => {
                 let inherited = Inherited::all();
-                plan.keyboard = Keyboard::find(&inherited);
+                plan.keyboard = Keyboard::find(&inherited, &job.terminals);
                 inherited.into_iter().map(|descriptor| (descriptor.number(), descriptor)).collect()
             }
         };
+        if let Some(server) = JobServer::find(&job.environment, &given).filter(|_| transport == Transport::Stream) {
+            plan.relay_tokens(server)?;
+        }
         for (number, descriptor) in given {
+            if plan.descriptors.iter().any(|(planned, _)| *planned == number) {
+                continue;
+            }
             let way = if plan.keyboard.as_ref().is_some_and(|keyboard| keyboard.is(descriptor.as_fd())) {
-                Some(Descriptor::Terminal)
+                Descriptor::Terminal
             } else if transport == Transport::Direct {
                 plan.passed.push(descriptor);
-                Some(Descriptor::Passed)
+                Descriptor::Passed
             } else {
-                plan.relay(number, descriptor, job)?
+                plan.relay(number, descriptor.as_fd(), job)?
             };
-            plan.descriptors.extend(way.map(|way| (number, way)));
+            plan.descriptors.push((number, way));
             // dual may still have something to say on stderr.
-            if descriptor.number() != 2 && way.is_some_and(|way| way != Descriptor::Terminal) {
+            if descriptor != Inherited::STDERR && way != Descriptor::Terminal {
                 plan.spare.push(descriptor);
             }
         }
         Ok(plan)
     }
 
-    /// A relay reads ahead. So above 2, an input is carried only if the arguments name it: it may be
-    /// the script's own, or make's job tokens.
-    fn relay(&mut self, number: i32, descriptor: Inherited, job: &Job) -> io::Result<Option<Descriptor>> {
-        let file = fstat(descriptor)?;
+    fn relay_tokens(&mut self, server: JobServer) -> io::Result<()> {
+        let end = |descriptor: &OwnedFd| End::shared(descriptor.as_fd());
+        let (takes, gives) = (channel_of(server.numbers.0), channel_of(server.numbers.1));
+        self.sources.push((takes, end(&server.reader)?, Reading::tokens(end(&server.writer)?)));
+        self.sinks.push((gives, end(&server.writer)?));
+        self.descriptors
+            .extend([(server.numbers.0, Descriptor::Input(takes)), (server.numbers.1, Descriptor::Output(gives))]);
+        self.make_flags = server.make_flags;
+        Ok(())
+    }
+
+    fn relay(&mut self, number: RawFd, descriptor: BorrowedFd<'_>, job: &Job) -> io::Result<Descriptor> {
+        let (file, flags) = (fstat(descriptor)?, fcntl_getfl(descriptor)?);
         let kind = FileType::from_raw_mode(file.st_mode);
         if kind == FileType::CharacterDevice && stat("/dev/null").is_ok_and(|null| null.st_rdev == file.st_rdev) {
-            return Ok(Some(Descriptor::Null));
+            return Ok(Descriptor::Null);
         }
-        let access = fcntl_getfl(descriptor)? & OFlags::RWMODE;
-        let is_named =
-            || job.argv.iter().any(|word| word.as_encoded_bytes().ends_with(format!("/fd/{number}").as_bytes()));
-        let channel = number.unsigned_abs() + 1;
-        let way = if number == 0 || number > 2 && access == OFlags::RDONLY && is_named() {
-            Descriptor::Input(channel)
-        } else if number <= 2 || access == OFlags::WRONLY || access == OFlags::RDWR && kind == FileType::RegularFile {
-            // Two ways to one file share a pipe, which keeps the order of what is written to them.
-            let is_twin = |(way, other): &&(Descriptor, Inherited)| {
-                matches!(way, Descriptor::Output(_))
-                    && fstat(other).is_ok_and(|other| (other.st_dev, other.st_ino) == (file.st_dev, file.st_ino))
-            };
-            if let Some((twin, _)) = self.relayed.iter().find(is_twin) {
-                return Ok(Some(*twin));
-            }
-            Descriptor::Output(channel)
-        } else {
-            return Ok(None);
+        let (access, can_peek) = (flags & OFlags::RWMODE, End::can_peek(descriptor));
+        // What must be read ahead is carried only where it is surely the command's: it may be the script's own.
+        let is_meant = || {
+            number == 0
+                || job.argv.iter().any(|word| word.as_encoded_bytes().ends_with(format!("/fd/{number}").as_bytes()))
         };
-        self.relayed.push((way, descriptor));
-        Ok(Some(way))
+        let reads = !matches!(number, 1 | 2)
+            && access != OFlags::WRONLY
+            && kind != FileType::Directory
+            && (can_peek || is_meant());
+        let writes = number != 0 && access != OFlags::RDONLY && (number <= 2 || kind != FileType::Socket || can_peek);
+
+        let channel = channel_of(number);
+        if reads && !(writes && flags.contains(OFlags::APPEND)) {
+            let reading = if can_peek { Reading::offers(writes) } else { Reading::Ahead };
+            self.sources.push((channel, End::shared(descriptor)?, reading));
+            self.sinks.extend(writes.then(|| End::shared(descriptor)).transpose()?.map(|end| (channel, end)));
+            let is_ipc = job.environment.get("NODE_CHANNEL_FD").is_some_and(|named| *named == *number.to_string());
+            return Ok(if writes { Descriptor::Socket { channel, is_ipc } } else { Descriptor::Input(channel) });
+        }
+        if writes { self.output(channel, descriptor, &file) } else { Ok(Descriptor::Unusable) }
+    }
+
+    /// Two ways to one file share a pipe, which keeps the order of what is written to them.
+    fn output(&mut self, channel: u32, descriptor: BorrowedFd<'_>, file: &Stat) -> io::Result<Descriptor> {
+        let identity = (file.st_dev as _, file.st_ino as _);
+        if let Some((_, twin)) = self.outputs.iter().find(|(other, _)| *other == identity) {
+            return Ok(*twin);
+        }
+        self.sinks.push((channel, End::shared(descriptor)?));
+        self.outputs.push((identity, Descriptor::Output(channel)));
+        Ok(Descriptor::Output(channel))
     }
 
     /// Only once the command has started: until then the input may be another's to read.
-    pub fn connect(&self, relay: &mut Relay) -> io::Result<()> {
-        for &(way, descriptor) in &self.relayed {
-            match way {
-                Descriptor::Input(channel) => relay.add_source(channel, End::shared(descriptor.as_fd())?),
-                Descriptor::Output(channel) => relay.add_sink(channel, End::shared(descriptor.as_fd())?),
-                _ => {}
+    pub fn connect(&mut self, relay: &mut Relay) -> io::Result<()> {
+        self.sources.drain(..).for_each(|(channel, end, reading)| relay.add_source(channel, end, reading));
+        self.sinks.drain(..).for_each(|(channel, end)| relay.add_sink(channel, end));
+        for (_, descriptor) in &self.descriptors {
+            if let Descriptor::Socket { channel, is_ipc: true } = descriptor {
+                relay.take_reset_for_end(*channel);
             }
         }
         self.keyboard.iter().try_for_each(|keyboard| keyboard.connect(relay))?;
         // Close our copies, or a reader never sees the command close its own.
-        Inherited::release(self.spare.iter().copied());
+        Inherited::release(self.spare.drain(..));
         Ok(())
     }
 }

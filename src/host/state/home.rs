@@ -61,6 +61,10 @@ impl Home {
         self.root.join("run/sockets")
     }
 
+    pub fn terminals(&self) -> PathBuf {
+        self.root.join("run/terminals")
+    }
+
     pub fn trust(&self) -> PathBuf {
         self.root.join("trust")
     }

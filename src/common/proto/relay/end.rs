@@ -1,67 +1,138 @@
-//! One stream of bytes in each direction, between a local descriptor and the link.
+//! A local descriptor that a channel reads or writes, without ever blocking.
 
+use std::io::{self, IoSliceMut};
+use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
-use bytes::{Buf, BytesMut};
+use bytes::BytesMut;
 use rustix::fs::{FileType, Mode, OFlags, fcntl_getfl, fstat, open};
 use rustix::io::Errno;
+use rustix::net::{self, RecvAncillaryBuffer, RecvFlags, ReturnFlags, SendFlags};
 use rustix::termios::{OutputModes, tcgetattr};
 
+use crate::common::sys::descriptors;
 use crate::common::sys::poll::{self, Interest};
 
-/// How much may be on its way on one channel. It bounds memory when a reader stalls.
-pub const WINDOW: usize = 1 << 20;
+const SOCKET_READ: usize = 64 << 10;
 
-/// A local descriptor that a channel reads or writes.
 pub struct End {
     descriptor: OwnedFd,
-    kind: Kind,
+    pub(super) kind: Kind,
+    /// No other process has this open file, so it is non-blocking, and ours to shut down.
+    pub(super) is_private: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
-    /// Ours alone, and non-blocking.
-    Private,
-    /// Never waits for a reader.
+pub(super) enum Kind {
     File,
-    /// The caller's. Making it non-blocking would show in other processes.
-    Shared,
+    Pipe,
+    Socket,
+    /// The caller's.
     Terminal,
+    Other,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum ReadError {
+    Os(Errno),
+    /// A descriptor came with the bytes, and only a shared kernel can pass that on.
+    Handle,
+}
+
+impl From<Errno> for ReadError {
+    fn from(error: Errno) -> Self {
+        Self::Os(error)
+    }
 }
 
 impl End {
-    pub fn private(descriptor: impl Into<OwnedFd>) -> std::io::Result<Self> {
+    pub fn private(descriptor: impl Into<OwnedFd>) -> io::Result<Self> {
         let descriptor = descriptor.into();
         rustix::io::ioctl_fionbio(&descriptor, true)?;
-        Ok(Self { descriptor, kind: Kind::Private })
+        Ok(Self { kind: kind(descriptor.as_fd())?, descriptor, is_private: true })
     }
 
-    pub fn shared(descriptor: BorrowedFd<'_>) -> std::io::Result<Self> {
-        let kind = match FileType::from_raw_mode(fstat(descriptor)?.st_mode) {
-            FileType::RegularFile => Kind::File,
-            FileType::Fifo if let Some(own) = reopen(descriptor) => return Self::private(own),
-            _ => Kind::Shared,
-        };
-        Ok(Self { descriptor: descriptor.try_clone_to_owned()?, kind })
+    /// The caller's. Making it non-blocking would show in other processes.
+    pub fn shared(descriptor: BorrowedFd<'_>) -> io::Result<Self> {
+        match kind(descriptor)? {
+            Kind::Pipe if let Some(own) = reopen(descriptor, fcntl_getfl(descriptor)? & OFlags::RWMODE) => {
+                Self::private(own)
+            }
+            kind => Ok(Self { descriptor: descriptor.try_clone_to_owned()?, kind, is_private: false }),
+        }
     }
 
-    pub fn terminal(descriptor: BorrowedFd<'_>) -> std::io::Result<Self> {
-        Ok(Self { descriptor: descriptor.try_clone_to_owned()?, kind: Kind::Terminal })
+    pub fn terminal(descriptor: BorrowedFd<'_>) -> io::Result<Self> {
+        Ok(Self { descriptor: descriptor.try_clone_to_owned()?, kind: Kind::Terminal, is_private: false })
     }
 
-    /// Writes what fits without blocking.
-    fn write(&self, bytes: &[u8]) -> Result<usize, Errno> {
+    /// Reads once, at most `room` bytes, onto the end of the buffer.
+    pub(super) fn read(&self, buffer: &mut BytesMut, room: usize) -> Result<usize, ReadError> {
+        match self.kind {
+            Kind::Socket => self.receive(buffer, room, RecvFlags::empty()),
+            Kind::Pipe | Kind::Other if !self.is_private && !poll::is_ready(self.as_fd(), Interest::Read) => {
+                Err(Errno::AGAIN.into())
+            }
+            _ => Ok(descriptors::read_more(self.as_fd(), buffer, room)?),
+        }
+    }
+
+    /// Whether the caller's descriptor can be looked into without taking anything from it.
+    pub fn can_peek(descriptor: BorrowedFd<'_>) -> bool {
+        match kind(descriptor) {
+            Ok(Kind::File) => rustix::fs::tell(descriptor).is_ok(),
+            Ok(Kind::Socket) => {
+                net::sockopt::socket_type(descriptor) == Ok(net::SocketType::STREAM)
+                    && net::getpeername(descriptor).is_ok()
+            }
+            Ok(Kind::Pipe) => cfg!(target_os = "linux"),
+            _ => false,
+        }
+    }
+
+    /// As `read`, but the bytes stay where they are.
+    pub(super) fn peek(&self, buffer: &mut BytesMut, room: usize) -> Result<usize, ReadError> {
+        match self.kind {
+            Kind::Socket => self.receive(buffer, room, RecvFlags::PEEK),
+            Kind::File => {
+                let mut bytes = vec![0; room];
+                let count = rustix::io::pread(self, &mut bytes, rustix::fs::tell(self)?)?;
+                buffer.extend_from_slice(&bytes[..count]);
+                Ok(count)
+            }
+            _ => Ok(descriptors::peek_pipe(self.as_fd(), buffer, room)?),
+        }
+    }
+
+    fn receive(&self, buffer: &mut BytesMut, room: usize, flags: RecvFlags) -> Result<usize, ReadError> {
+        let (mut bytes, mut space) = ([0; SOCKET_READ], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
+        let mut rights = RecvAncillaryBuffer::new(&mut space);
+        let into = &mut [IoSliceMut::new(&mut bytes[..room.min(SOCKET_READ)])];
+        let received = net::recvmsg(self, into, &mut rights, flags | RecvFlags::DONTWAIT)?;
+        let is_handle =
+            |message: net::RecvAncillaryMessage<'_>| matches!(message, net::RecvAncillaryMessage::ScmRights(_));
+        if rights.drain().any(is_handle) || received.flags.contains(ReturnFlags::CTRUNC) && self.is_private {
+            return Err(ReadError::Handle);
+        }
+        buffer.extend_from_slice(&bytes[..received.bytes]);
+        Ok(received.bytes)
+    }
+
+    /// Writes what fits.
+    pub(super) fn write(&self, bytes: &[u8]) -> Result<usize, Errno> {
         let mut written = 0;
         while written < bytes.len() {
-            let mut rest = &bytes[written..];
-            if matches!(self.kind, Kind::Shared | Kind::Terminal) {
-                if !poll::is_ready(self.as_fd(), Interest::Write) {
-                    break;
-                }
+            let rest = &bytes[written..];
+            let outcome = match self.kind {
+                Kind::Socket => net::send(self, rest, SendFlags::DONTWAIT),
+                _ if self.is_private || self.kind == Kind::File => rustix::io::write(self, rest),
                 // Ready means that there is room for this much.
-                rest = &rest[..rest.len().min(libc::PIPE_BUF)];
-            }
-            match rustix::io::write(self, rest) {
+                _ if poll::is_ready(self.as_fd(), Interest::Write) => {
+                    rustix::io::write(self, &rest[..rest.len().min(libc::PIPE_BUF)])
+                }
+                _ => break,
+            };
+            match outcome {
                 Ok(count) => written += count,
                 Err(Errno::AGAIN | Errno::INTR) => break,
                 Err(error) => return Err(error),
@@ -71,7 +142,7 @@ impl End {
     }
 
     /// The pty has put a CR before each LF. If this terminal will too, that one must go.
-    fn without_doubled_returns(&self, bytes: &[u8]) -> Option<Vec<u8>> {
+    pub(super) fn without_doubled_returns(&self, bytes: &[u8]) -> Option<Vec<u8>> {
         let adds_returns =
             || tcgetattr(self).is_ok_and(|modes| modes.output_modes.contains(OutputModes::OPOST | OutputModes::ONLCR));
         let kept =
@@ -80,73 +151,27 @@ impl End {
     }
 }
 
-/// Linux can open a pipe a second time, with flags of its own, which allows large writes.
-fn reopen(pipe: BorrowedFd<'_>) -> Option<OwnedFd> {
-    fcntl_getfl(pipe).ok().filter(|flags| cfg!(target_os = "linux") && *flags & OFlags::RWMODE == OFlags::WRONLY)?;
-    open(
-        format!("/proc/self/fd/{}", pipe.as_raw_fd()),
-        OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC,
-        Mode::empty(),
-    )
-    .ok()
+fn kind(descriptor: BorrowedFd<'_>) -> io::Result<Kind> {
+    Ok(match FileType::from_raw_mode(fstat(descriptor)?.st_mode) {
+        FileType::RegularFile => Kind::File,
+        FileType::Fifo => Kind::Pipe,
+        FileType::Socket => Kind::Socket,
+        _ => Kind::Other,
+    })
+}
+
+/// Linux can open a pipe a second time, with flags of its own, which allows large writes. One that is
+/// only read is left as it is: opened anew, a FIFO whose writer has gone would never read as closed.
+fn reopen(pipe: BorrowedFd<'_>, access: OFlags) -> Option<OwnedFd> {
+    (cfg!(target_os = "linux") && access != OFlags::RDONLY).then(|| open_again(pipe, access))?
+}
+
+pub(super) fn open_again(pipe: BorrowedFd<'_>, access: OFlags) -> Option<OwnedFd> {
+    open(format!("/proc/self/fd/{}", pipe.as_raw_fd()), access | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty()).ok()
 }
 
 impl AsFd for End {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.descriptor.as_fd()
-    }
-}
-
-pub struct Source {
-    pub end: End,
-    /// Goes below zero when a pipe is emptied at the command's end.
-    pub credit: isize,
-    pub is_paused: bool,
-}
-
-pub struct Sink {
-    pub end: End,
-    queue: BytesMut,
-    /// Written, but not yet credited to the sender.
-    pub owed: usize,
-    pub at_end_of_file: bool,
-}
-
-impl Source {
-    pub fn new(end: End) -> Self {
-        Self { end, credit: WINDOW as isize, is_paused: false }
-    }
-}
-
-impl Sink {
-    pub fn new(end: End) -> Self {
-        Self { end, queue: BytesMut::new(), owed: 0, at_end_of_file: false }
-    }
-
-    pub fn accept(&mut self, bytes: &[u8]) -> Result<(), Errno> {
-        let stripped = self.end.without_doubled_returns(bytes);
-        let kept = stripped.as_deref().unwrap_or(bytes);
-        let written = if self.backlog() == 0 { self.end.write(kept)? } else { 0 };
-        self.queue.extend_from_slice(&kept[written..]);
-        self.owed += bytes.len() - kept.len() + written;
-        Ok(())
-    }
-
-    pub fn flush(&mut self) -> Result<(), Errno> {
-        let written = self.end.write(&self.queue)?;
-        self.queue.advance(written);
-        self.owed += written;
-        Ok(())
-    }
-
-    pub fn backlog(&self) -> usize {
-        self.queue.len()
-    }
-
-    pub fn finish(self) {
-        // The source may hold the same socket, so closing is not enough. A caller's is not ours to shut.
-        if self.end.kind == Kind::Private {
-            let _ = rustix::net::shutdown(&self.end, rustix::net::Shutdown::Write);
-        }
     }
 }

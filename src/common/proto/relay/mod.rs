@@ -1,19 +1,30 @@
 //! Carries a command's streams over its one socket, each with its own flow control. The socket itself is always
 //! read, so a stalled channel delays neither the others nor a signal.
 
+mod end;
+mod offers;
+mod sink;
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
+pub use end::End;
+pub use offers::Reading;
 use rustix::io::Errno;
 
-use super::channel::{End, Sink, Source, WINDOW};
+use self::end::{Kind, ReadError};
+use self::sink::Sink;
 use super::frames::{Frame, Framed};
-use super::{FIRST_CONNECTION, Message, TERMINAL};
+use super::{FIRST_CONNECTION, Fault, Message, TERMINAL};
 use crate::common::sys::descriptors::{self, Holder};
 use crate::common::sys::poll::{self, Interest};
 
+/// How much may be on its way on one channel. It bounds memory when a reader stalls.
+const WINDOW: usize = 1 << 20;
 const CHUNK: usize = 256 << 10;
 /// The most that a pipe holds, unless its owner was allowed to make it larger.
 const PIPE_CAPACITY: usize = 1 << 20;
@@ -32,6 +43,22 @@ pub struct Relay {
     until_wide: Option<usize>,
     /// A descriptor of the command's failed for another reason than that its reader left.
     pub lost_bytes: Option<Errno>,
+    /// The first, from either side.
+    pub fault: Option<Fault>,
+}
+
+struct Source {
+    channel: u32,
+    end: End,
+    reading: Reading,
+    /// Goes below zero when a pipe is emptied at the command's end.
+    credit: isize,
+    is_paused: bool,
+    takes_reset_for_end: bool,
+}
+
+fn is_descriptor(channel: u32) -> bool {
+    channel != TERMINAL && channel < FIRST_CONNECTION
 }
 
 impl Relay {
@@ -44,6 +71,7 @@ impl Relay {
             connections: 0,
             is_held: false,
             lost_bytes: None,
+            fault: None,
         }
     }
 
@@ -68,8 +96,15 @@ impl Relay {
         self.is_held
     }
 
-    pub fn add_source(&mut self, channel: u32, end: End) {
-        self.sources.insert(channel, Source::new(end));
+    pub fn add_source(&mut self, channel: u32, end: End, reading: Reading) {
+        let source =
+            Source { channel, end, reading, credit: WINDOW as isize, is_paused: false, takes_reset_for_end: false };
+        self.sources.insert(channel, source);
+    }
+
+    /// Node's child lives on when its parent leaves with messages unread.
+    pub fn take_reset_for_end(&mut self, channel: u32) {
+        self.sources.entry(channel).and_modify(|source| source.takes_reset_for_end = true);
     }
 
     pub fn add_sink(&mut self, channel: u32, end: End) {
@@ -90,7 +125,7 @@ impl Relay {
             socket.map(Into::into).and_then(|socket| Ok((End::private(socket.try_clone()?)?, End::private(socket)?)));
         match ends {
             Ok((source, sink)) => {
-                self.add_source(channel, source);
+                self.add_source(channel, source, Reading::Ahead);
                 self.add_sink(channel, sink);
             }
             Err(_) => self.close(channel),
@@ -110,9 +145,10 @@ impl Relay {
         }
     }
 
-    /// Keeps only the command's output.
-    pub fn end_input(&mut self) {
-        self.sources.clear();
+    /// Keeps only the descriptors, which what the command left running may still have.
+    pub fn end_command(&mut self) {
+        self.sources
+            .retain(|&channel, source| is_descriptor(channel) && !matches!(source.reading, Reading::Tokens { .. }));
         self.sinks.retain(|&channel, _| channel < FIRST_CONNECTION);
     }
 
@@ -121,8 +157,8 @@ impl Relay {
         self.sinks.values().any(|sink| sink.backlog() > 0)
     }
 
-    pub fn has_sinks(&self) -> bool {
-        !self.sinks.is_empty()
+    pub fn has_channels(&self) -> bool {
+        !self.sinks.is_empty() || !self.sources.is_empty()
     }
 
     /// Sends all that the command has written so far, with or without credit, so that it arrives
@@ -161,6 +197,18 @@ impl Relay {
                 }
                 // Closing our end of the pipe gives the writer its SIGPIPE.
                 Frame::Message(Message::ReaderLeft { channel }) => drop(self.sources.remove(&channel)),
+                Frame::Message(Message::Shutdown { channel }) => {
+                    self.sinks.entry(channel).and_modify(|sink| sink.shuts_down = true);
+                }
+                Frame::Message(Message::Offer { channel, bytes, is_token }) => {
+                    let outcome = self.sinks.get_mut(&channel).map_or(Ok(()), |sink| sink.offer(&bytes, is_token));
+                    self.settle(channel, outcome);
+                }
+                Frame::Message(Message::Taken { channel, count }) => {
+                    let outcome = self.sources.get_mut(&channel).map_or(Ok(()), |source| source.take(count as usize));
+                    outcome.unwrap_or_else(|fault| self.fail(channel, fault));
+                }
+                Frame::Message(Message::Fault(fault)) => drop(self.fault.get_or_insert(fault)),
                 Frame::Message(Message::Descriptors) => {}
                 Frame::Message(message) => return Ok(Some(message)),
             }
@@ -187,8 +235,16 @@ impl Relay {
     pub fn wait(&mut self, others: &[BorrowedFd<'_>], timeout: Option<Duration>) -> io::Result<Vec<bool>> {
         self.framed.flush();
         let may_read = !self.is_held && self.framed.backlog() < CHUNK;
-        let sources = self.sources.iter().filter(|(_, source)| may_read && source.credit > 0 && !source.is_paused);
-        let sinks = self.sinks.iter().filter(|(_, sink)| !self.is_held && sink.backlog() > 0);
+        let wants_more = |source: &Source| source.credit > 0 && !source.is_paused && source.reading.wants_more();
+        // Asked first, so that no moment is missed between the two.
+        let own_timeouts = self
+            .sinks
+            .values()
+            .filter_map(Sink::timeout)
+            .chain(self.sources.values().filter_map(|source| source.reading.timeout()));
+        let timeout = own_timeouts.filter(|_| !self.is_held).chain(timeout).min();
+        let sources = self.sources.iter().filter(|(_, source)| may_read && wants_more(source));
+        let sinks = self.sinks.iter().filter(|(_, sink)| !self.is_held && sink.waits_for_room());
         let ends = sources
             .map(|(&channel, source)| (Some(channel), (source.end.as_fd(), Interest::Read)))
             .chain(sinks.map(|(&channel, sink)| (Some(channel), (sink.end.as_fd(), Interest::Write))))
@@ -210,35 +266,68 @@ impl Relay {
                 (None, Interest::Write) => {}
             }
         }
+        if !self.is_held {
+            self.report_offers(false);
+        }
         Ok(ready.split_off(channels.len()))
     }
 
     /// Reads once. Says whether there was anything.
     fn read(&mut self, channel: u32) -> bool {
         let Some(source) = self.sources.get_mut(&channel) else { return false };
-        match self.framed.send_from(channel, |buffer| descriptors::read_more(source.end.as_fd(), buffer, CHUNK)) {
-            Err(Errno::AGAIN | Errno::INTR) => false,
-            Ok(0) | Err(_) => {
-                self.sources.remove(&channel);
-                self.send(&Message::EndOfFile { channel });
-                false
-            }
-            Ok(count) => {
-                source.credit -= count as isize;
+        let outcome = match source.reading {
+            Reading::Ahead => self.framed.send_from(channel, |buffer| source.end.read(buffer, CHUNK)),
+            _ => source.next_offer().map(|offer| match &offer {
+                Message::Offer { bytes, .. } if !bytes.is_empty() => (self.framed.send(&offer), bytes.len()).1,
+                _ => 0,
+            }),
+        };
+        match outcome {
+            Ok(count @ 1..) => {
+                source.credit -= if matches!(source.reading, Reading::Ahead) { count as isize } else { 0 };
                 self.count(count);
-                true
+                return true;
             }
+            Err(ReadError::Os(Errno::AGAIN | Errno::INTR)) => {}
+            Err(ReadError::Handle) if is_descriptor(channel) => self.fail(channel, Fault::Handle { channel }),
+            // The command closed its socket with input unread.
+            Err(ReadError::Os(Errno::CONNRESET)) if source.end.is_private && is_descriptor(channel) => {
+                self.settle(channel, Err(Errno::PIPE));
+                self.end_source(channel);
+            }
+            Err(ReadError::Os(error))
+                if is_descriptor(channel) && !(error == Errno::CONNRESET && source.takes_reset_for_end) =>
+            {
+                self.fail(channel, Fault::Read { channel, cause: io::Error::from(error).to_string() });
+            }
+            // A terminal's error is a hang-up.
+            Ok(0) | Err(_) => self.end_source(channel),
         }
+        false
+    }
+
+    fn end_source(&mut self, channel: u32) {
+        let Some(source) = self.sources.remove(&channel) else { return };
+        if source.end.is_private && source.end.kind == Kind::Socket && !poll::has_failed(source.end.as_fd()) {
+            self.send(&Message::Shutdown { channel });
+        }
+        self.send(&Message::EndOfFile { channel });
+    }
+
+    /// No end of file is sent, so that the reader does not take what it got for all there was.
+    fn fail(&mut self, channel: u32, fault: Fault) {
+        self.sources.remove(&channel);
+        self.send(&Message::Fault(fault.clone()));
+        self.fault.get_or_insert(fault);
     }
 
     fn count(&mut self, moved: usize) {
         let Some(left) = self.until_wide else { return };
         self.until_wide = left.checked_sub(moved);
         if self.until_wide.is_none() {
-            let ends = self.sources.values().map(|source| &source.end).chain(self.sinks.values().map(|sink| &sink.end));
-            ends.map(AsFd::as_fd)
-                .chain([self.framed.as_fd()])
-                .for_each(|pipe| descriptors::widen(pipe, PIPE_CAPACITY / 2));
+            let sinks = self.sinks.values().filter(|sink| !sink.is_narrow).map(|sink| &sink.end);
+            let ends = self.sources.values().map(|source| &source.end).chain(sinks);
+            ends.for_each(|pipe| descriptors::set_pipe_size(pipe.as_fd(), PIPE_CAPACITY / 2));
         }
     }
 
@@ -246,7 +335,7 @@ impl Relay {
     fn settle(&mut self, channel: u32, outcome: Result<(), Errno>) {
         let Some(sink) = self.sinks.get_mut(&channel) else { return };
         if let Err(error) = outcome {
-            if channel != TERMINAL && channel < FIRST_CONNECTION && !matches!(error, Errno::PIPE | Errno::CONNRESET) {
+            if is_descriptor(channel) && !matches!(error, Errno::PIPE | Errno::CONNRESET) {
                 self.lost_bytes = Some(error);
             }
             self.sinks.remove(&channel);

@@ -5,8 +5,8 @@ use std::time::Duration;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::frames::MAX_BODY;
 use super::*;
+use crate::common::proto::frames::MAX_BODY;
 
 const BRIEFLY: Duration = Duration::from_secs(10);
 

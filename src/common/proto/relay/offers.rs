@@ -1,0 +1,195 @@
+//! Input that leaves the caller's descriptor only as the command reads it.
+//!
+//! The supervisor cannot see a command wait for input, only that what it was given is gone. So the
+//! shim looks at the next bytes without taking them and offers a copy, and takes them once told that
+//! they were read. A command that does not read leaves its input to the caller, as in a `while read`
+//! loop. One that has read a number of offers whole is taken to want it all, and gets it ahead.
+//!
+//! A job server's token cannot be copied, so it is taken, and given back unless it is read at once.
+
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use bytes::BytesMut;
+use rustix::fs::OFlags;
+use rustix::io::{Errno, ioctl_fionread};
+
+use super::end::{End, Kind, ReadError, open_again};
+use super::{Relay, Source};
+use crate::common::proto::{Fault, Message};
+use crate::common::sys::descriptors;
+use crate::common::sys::poll;
+
+/// One page, which is all that the narrowest pipe holds. Only an empty one can then be written.
+pub const OFFER_SIZE: usize = 4096;
+const OFFERS: u32 = 16;
+/// How long a token waits in the container for a reader, and how long the others then have it.
+const TOKEN_STAY: Duration = Duration::from_millis(10);
+const TOKEN_PAUSE: Duration = Duration::from_millis(100);
+
+/// How the shim reads one of the caller's inputs.
+pub enum Reading {
+    Ahead,
+    /// `offered` is still in the caller's descriptor. Where the command's side is a socket, which
+    /// cannot tell how much of an offer was read, they go line by line.
+    Offers {
+        offered: BytesMut,
+        left: u32,
+        by_line: bool,
+    },
+    Tokens {
+        server: End,
+        held: Option<u8>,
+        not_before: Instant,
+    },
+}
+
+impl Reading {
+    pub fn offers(by_line: bool) -> Self {
+        Self::Offers { offered: BytesMut::new(), left: OFFERS, by_line }
+    }
+
+    /// `server` is where tokens are given back.
+    pub fn tokens(server: End) -> Self {
+        Self::Tokens { server, held: None, not_before: Instant::now() }
+    }
+
+    pub(super) fn wants_more(&self) -> bool {
+        match self {
+            Self::Ahead => true,
+            Self::Offers { offered, .. } => offered.is_empty(),
+            Self::Tokens { held, not_before, .. } => held.is_none() && Instant::now() >= *not_before,
+        }
+    }
+
+    pub(super) fn timeout(&self) -> Option<Duration> {
+        let Self::Tokens { held: None, not_before, .. } = self else { return None };
+        not_before.checked_duration_since(Instant::now())
+    }
+}
+
+impl Source {
+    /// The next offer; an empty one at the end of the input.
+    pub(super) fn next_offer(&mut self) -> Result<Message, ReadError> {
+        let (mut bytes, channel) = (BytesMut::new(), self.channel);
+        match &mut self.reading {
+            Reading::Offers { offered, by_line, .. } => {
+                self.end.peek(&mut bytes, OFFER_SIZE)?;
+                bytes.truncate(
+                    bytes.iter().position(|&byte| *by_line && byte == b'\n').map_or(OFFER_SIZE, |end| end + 1),
+                );
+                offered.clone_from(&bytes);
+            }
+            Reading::Tokens { held, .. } => *held = self.end.read(&mut bytes, 1).map(|_| bytes.first().copied())?,
+            Reading::Ahead => return Err(Errno::AGAIN.into()),
+        }
+        Ok(Message::Offer { channel, bytes: bytes.into(), is_token: matches!(self.reading, Reading::Tokens { .. }) })
+    }
+
+    /// The command has read that much of the offer.
+    pub(super) fn take(&mut self, count: usize) -> Result<(), Fault> {
+        match &mut self.reading {
+            Reading::Offers { offered, left, .. } => {
+                let (read, mut taken) = (offered.split_to(count.min(offered.len())), BytesMut::new());
+                while taken.len() < read.len()
+                    && let rest = read.len() - taken.len()
+                    && matches!(self.end.read(&mut taken, rest), Ok(1..))
+                {}
+                if taken != read {
+                    return Err(Fault::Raced { channel: self.channel });
+                }
+                *left -= u32::from(offered.is_empty());
+                if *left == 0 {
+                    self.reading = Reading::Ahead;
+                }
+            }
+            Reading::Tokens { held, .. } if count > 0 => *held = None,
+            Reading::Tokens { .. } | Reading::Ahead => self.give_back(),
+        }
+        Ok(())
+    }
+
+    fn give_back(&mut self) {
+        if let Reading::Tokens { server, held, not_before } = &mut self.reading {
+            let _ = server.write(held.take().as_slice());
+            *not_before = Instant::now() + TOKEN_PAUSE;
+        }
+    }
+}
+
+impl Drop for Source {
+    fn drop(&mut self) {
+        self.give_back();
+    }
+}
+
+/// An offer that waits in the command's pipe or socket.
+pub(super) struct Offer {
+    pub unread: usize,
+    pub is_token: bool,
+    pub since: Instant,
+}
+
+impl Offer {
+    /// A pipe says when it is empty. A socket must be asked, the less often the longer it takes.
+    pub fn timeout(&self, end: &End) -> Option<Duration> {
+        let waited = self.since.elapsed();
+        match end.kind {
+            _ if self.is_token => Some(TOKEN_STAY.saturating_sub(waited)),
+            Kind::Socket => Some((waited / 4).clamp(Duration::from_micros(200), Duration::from_millis(200))),
+            _ => None,
+        }
+    }
+}
+
+impl Relay {
+    /// Tells the shim what the command has read of its offers. `has_ended` also settles those that it
+    /// has read in part, and the inputs that nothing is left to read.
+    pub fn report_offers(&mut self, has_ended: bool) {
+        let channels: Vec<u32> = self
+            .sinks
+            .iter()
+            .filter(|(_, sink)| has_ended || sink.offer.is_some())
+            .map(|(&channel, _)| channel)
+            .collect();
+        for channel in channels.into_iter().filter(|channel| super::is_descriptor(*channel)) {
+            let Some(sink) = self.sinks.get_mut(&channel) else { continue };
+            let is_closed = poll::has_failed(sink.end.as_fd());
+            let mut taken: Option<usize> = None;
+            if let Some(offer) = &mut sink.offer {
+                let is_withdrawn =
+                    offer.is_token && (has_ended || offer.since.elapsed() >= TOKEN_STAY) && withdraw(&sink.end);
+                let unread = if is_withdrawn {
+                    offer.unread
+                } else {
+                    unread(&sink.end).unwrap_or(offer.unread).min(offer.unread)
+                };
+                if is_withdrawn || unread == 0 || unread < offer.unread && (has_ended || is_closed) {
+                    taken = Some(std::mem::replace(&mut offer.unread, unread) - unread);
+                    sink.offer.take_if(|_| is_withdrawn || unread == 0);
+                }
+            }
+            let is_over = is_closed || has_ended && sink.has_tokens;
+            taken.into_iter().for_each(|count| self.send(&Message::Taken { channel, count: count as u32 }));
+            if is_over {
+                self.settle(channel, Err(Errno::PIPE));
+            }
+        }
+    }
+}
+
+/// `None` where that is not known, and the whole offer counts as unread.
+fn unread(end: &End) -> Option<usize> {
+    match end.kind {
+        // A reader that closes with bytes unread empties the queue too, but leaves an error first.
+        Kind::Socket => {
+            (descriptors::is_drained(end.as_fd()) && rustix::net::sockopt::socket_error(end) == Ok(Ok(()))).then_some(0)
+        }
+        _ => ioctl_fionread(end).ok().map(|count| count as usize),
+    }
+}
+
+/// Says whether the token was still there.
+fn withdraw(pipe: &End) -> bool {
+    open_again(pipe.as_fd(), OFlags::RDONLY).is_some_and(|reader| rustix::io::read(reader, &mut [0]) == Ok(1))
+}

@@ -1,0 +1,82 @@
+//! What has come over a channel, on its way to a local descriptor.
+
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use bytes::{Buf, BytesMut};
+use rustix::io::Errno;
+
+use super::end::{End, Kind};
+use super::offers::{OFFER_SIZE, Offer};
+use crate::common::sys::descriptors;
+
+/// What a new pipe holds.
+const USUAL_PIPE: usize = 64 << 10;
+
+pub(super) struct Sink {
+    pub end: End,
+    queue: BytesMut,
+    /// Written, but not yet credited to the sender.
+    pub owed: usize,
+    pub at_end_of_file: bool,
+    pub shuts_down: bool,
+    pub offer: Option<Offer>,
+    pub has_tokens: bool,
+    /// Its pipe holds one offer and no more.
+    pub is_narrow: bool,
+}
+
+impl Sink {
+    pub fn new(end: End) -> Self {
+        let (queue, owed, at_end_of_file, offer, has_tokens, is_narrow) = Default::default();
+        // The source may hold the same socket, so closing is not enough. A caller's is not ours to shut.
+        Self { shuts_down: end.is_private, end, queue, owed, at_end_of_file, offer, has_tokens, is_narrow }
+    }
+
+    pub fn accept(&mut self, bytes: &[u8]) -> Result<(), Errno> {
+        if std::mem::take(&mut self.is_narrow) {
+            descriptors::set_pipe_size(self.end.as_fd(), USUAL_PIPE);
+        }
+        let stripped = self.end.without_doubled_returns(bytes);
+        let kept = stripped.as_deref().unwrap_or(bytes);
+        let written = if self.backlog() == 0 { self.end.write(kept)? } else { 0 };
+        self.queue.extend_from_slice(&kept[written..]);
+        self.owed += bytes.len() - kept.len() + written;
+        Ok(())
+    }
+
+    /// The last offer was read whole, so this one fits.
+    pub fn offer(&mut self, bytes: &[u8], is_token: bool) -> Result<(), Errno> {
+        if !std::mem::replace(&mut self.is_narrow, true) {
+            descriptors::set_pipe_size(self.end.as_fd(), OFFER_SIZE);
+        }
+        self.has_tokens = is_token;
+        self.offer = Some(Offer { unread: self.end.write(bytes)?, is_token, since: Instant::now() });
+        Ok(())
+    }
+
+    pub fn flush(&mut self) -> Result<(), Errno> {
+        let written = self.end.write(&self.queue)?;
+        self.queue.advance(written);
+        self.owed += written;
+        Ok(())
+    }
+
+    pub fn backlog(&self) -> usize {
+        self.queue.len()
+    }
+
+    pub fn waits_for_room(&self) -> bool {
+        self.backlog() > 0 || self.offer.is_some() && self.end.kind == Kind::Pipe
+    }
+
+    pub fn timeout(&self) -> Option<Duration> {
+        self.offer.as_ref()?.timeout(&self.end)
+    }
+
+    pub fn finish(self) {
+        if self.shuts_down {
+            let _ = rustix::net::shutdown(&self.end, rustix::net::Shutdown::Write);
+        }
+    }
+}
