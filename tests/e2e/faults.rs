@@ -5,7 +5,9 @@ use crate::support::{Sandbox, has, images};
 tests! {
     needs ["engine", "python3", "git", "scratch"];
     the_safety_cases_hold,
-    more_inputs_of_each_kind_hold,
+    more_inputs_of_each_safety_kind_hold,
+    the_process_cases_hold,
+    more_inputs_of_each_process_kind_hold "make",
 }
 
 fn cases(file: &str, count: u32) {
@@ -23,6 +25,14 @@ fn the_safety_cases_hold() {
     cases("safety_cases.py", 27);
 }
 
-fn more_inputs_of_each_kind_hold() {
+fn more_inputs_of_each_safety_kind_hold() {
     cases("more_safety_cases.py", 23);
+}
+
+fn the_process_cases_hold() {
+    cases("process_cases.py", 19);
+}
+
+fn more_inputs_of_each_process_kind_hold() {
+    cases("more_process_cases.py", 15);
 }

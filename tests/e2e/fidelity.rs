@@ -41,7 +41,7 @@ fn direct_is_as_native_in_the_host_image() {
 fn stream_is_as_native_through_tcp() {
     let (mut s, proxy) = (Sandbox::workspace("image = 'IMAGE'"), Proxy::start());
     s.env.insert("DOCKER_HOST", proxy.address.clone());
-    scenarios(&s, "--bin ~/.dual/bin --transport stream", [51, 30]);
+    scenarios(&s, "--bin ~/.dual/bin --transport stream", [54, 32]);
     assert_eq!(s.json("dual status --json")["transport"], "stream");
 }
 

@@ -15,14 +15,14 @@ script("inherit/three-hundred-descriptors", "300", r"""
 for n in $(seq 10 309); do eval "exec $n>>f"; done
 node -e 'for(n=10;n<310;n++)require("fs").writeSync(n,"x")'; wc -c <f""", needs="stream")
 script("inherit/file-offset", "second", r"""
-printf 'first\nsecond\n' >f; { node -e 'require("fs").readSync(0,Buffer.alloc(6))'; cat; } <f""", needs="direct")
+printf 'first\nsecond\n' >f; { node -e 'require("fs").readSync(0,Buffer.alloc(6))'; cat; } <f""", needs="stream")
 script("inherit/ipc-channel", "pong", r"""
 python3 -c '
 import os, socket, subprocess
 ours, theirs = socket.socketpair()
 env = {**os.environ, "NODE_CHANNEL_FD": str(theirs.fileno())}
 subprocess.run(["node", "-e", "process.send(`pong`)"], env=env, pass_fds=[theirs.fileno()])
-print(ours.recv(99).decode().strip().strip("\""))'""", needs="direct")
+print(ours.recv(99).decode().strip().strip("\""))'""", needs="stream")
 
 # Streams.
 script("streams/named-process-substitution", "hello", r"""
