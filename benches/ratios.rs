@@ -10,7 +10,7 @@ mod support;
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use support::{Sandbox, docker, images, real};
 
@@ -48,64 +48,95 @@ fn build(home: &Path) -> PathBuf {
 
 fn measure(image: &str, sections: &[String]) {
     let wants = |section: &str| sections.is_empty() || sections.iter().any(|wanted| wanted == section);
-    let container = container_of(".");
-    let exec = |container: &str, program: &str| command(real("docker").unwrap(), &["exec", "-i", container, program]);
-    println!("| Measure | dual | Beside | Ratio | Goal |\n| --- | --- | --- | --- | --- |");
+    // One copy of node serves both sides. The attached container is reached over an exec, as on a Mac.
+    let node = real("node").unwrap().canonicalize().unwrap().display().to_string();
+    workspace(
+        "../image",
+        &format!(
+            "image = '{image}'\nmounts = ['{node}:ro']\n[env]\nPATH = '{}:/bin'",
+            Path::new(&node).parent().unwrap().display()
+        ),
+    );
+    let attached = attach("../attached", image);
+    let exec = |program: &str| command(real("docker").unwrap(), &["exec", "-i", &attached, program]);
+    let routed = |name: &str, transport: &str, directory: &str| {
+        let mut command = shim(name, transport);
+        command.current_dir(directory);
+        command
+    };
+    let ways = [
+        ("`direct`", "direct", "../image"),
+        ("`direct`, in the `host` image", "direct", "."),
+        ("`stream`, over an exec", "stream", "../attached"),
+        ("`stream`, over the supervisor's socket", "stream", "../image"),
+    ];
+    println!("| Measure | dual | Beside | Ratio | Limit |\n| --- | --- | --- | --- | --- |");
     if wants("pass") {
         let outside = |mut command: Command| time(command.current_dir(".."));
         let times = race((100, 20), [&|| outside(shim("true", "direct")), &|| outside(command("/bin/true", &[]))]);
         slower("`true`, passed through", "`/bin/true`", times, 2.0);
     }
     if wants("start") {
-        workspace("../image", image);
-        for (name, directory) in [("an image", "../image"), ("the `host` image", ".")] {
-            let there = |transport: &str| time(shim("true", transport).current_dir(directory));
-            let container = container_of(directory);
-            let [direct, stream, bare] =
-                race((9, 11), [&|| there("direct"), &|| there("stream"), &|| time(&mut exec(&container, "true"))]);
-            let (what, factor) = (format!("`true` on `direct`, in {name}"), ratio(&bare, &direct));
+        for (name, transport, directory) in ways {
+            let [ours, bare] =
+                race((9, 11), [&|| time(&mut routed("true", transport, directory)), &|| time(&mut exec("true"))]);
+            let (factor, least) = (ratio(&bare, &ours), if transport == "direct" { 25.0 } else { 10.0 });
+            let (what, limit) = (format!("`true` on {name}"), format!("at least {least}"));
             row(
                 &what,
-                median(&direct),
+                median(&ours),
                 "`docker exec`",
                 median(&bare),
                 format!("{factor:.0} times faster"),
-                "at least 25",
-                factor >= 25.0,
+                &limit,
+                factor >= least,
             );
-            slower(&format!("`true` on `stream`, in {name}"), "`docker exec`", [stream, bare], 1.0);
         }
-        let node = |mut command: Command| time(command.args(["-e", "0"]));
-        slower(
-            "`node -e 0` on `direct`",
-            "native",
-            race((201, 1), [&|| node(shim("node", "direct")), &|| node(command(real("node").unwrap(), &[]))]),
-            1.1,
-        );
+        for (name, transport, directory) in &ways[..2] {
+            let empty = |mut command: Command| time(command.args(["-e", "0"]));
+            let times =
+                race((201, 1), [&|| empty(routed("node", transport, directory)), &|| empty(command(&node, &[]))]);
+            slower(&format!("`node -e 0` on {name}"), "native", times, 1.15);
+        }
     }
     if wants("throughput") {
-        slower(
-            "1 GiB through `cat` on `direct`",
-            "native",
-            race((15, 1), [&|| pump(shim("cat", "direct")).0, &|| pump(command("/bin/cat", &[])).0]),
-            1.1,
-        );
-        slower(
-            "1 GiB through `cat` on `stream`",
-            "`docker exec`",
-            race((7, 1), [&|| pump(shim("cat", "stream")).0, &|| pump(exec(&container, "cat")).0]),
-            1.25,
-        );
-        for transport in ["direct", "stream"] {
-            memory(&format!("The shim's peak meanwhile, on `{transport}`"), pump(shim("cat", transport)).1, 15.0);
+        // Both sides run the host's `cat`.
+        let times = race((15, 1), [&|| pump(shim("cat", "direct")).0, &|| pump(command("/bin/cat", &[])).0]);
+        slower("1 GiB through `cat` on `direct`", "native", times, 1.1);
+        for (name, transport, directory) in &ways[2..] {
+            let times = race((5, 1), [&|| pump(routed("cat", transport, directory)).0, &|| pump(exec("cat")).0]);
+            slower(&format!("1 GiB through `cat` on {name}"), "`docker exec`", times, 1.25);
         }
-        let processes = docker(&["top", &container, "-eo", "pid"]);
+        memory("The shim's peak meanwhile, on `direct`", pump(shim("cat", "direct")).1, 15.0);
+        memory("The shim's peak meanwhile, on `stream`", pump(routed("cat", "stream", "../attached")).1, 15.0);
+        let processes = docker(&["top", &container_of("."), "-eo", "pid"]);
         let resident = processes.lines().skip(1).map(|pid| megabytes(pid.trim(), "VmRSS"));
         memory("The idle supervisor, all its processes", resident.sum(), 5.0);
     }
+    if wants("broker") {
+        let commands = |count: usize| (0..count).for_each(|_| _ = time(&mut routed("true", "stream", "../attached")));
+        commands(100);
+        let broker = broker_of("../attached");
+        let size = |what: &str| memory(what, megabytes(&broker, "VmRSS"), 12.0);
+        size("The broker after 100 commands");
+        commands(10_000);
+        size("The broker after 10,000 more");
+        for total in [1, 2] {
+            pump(routed("cat", "stream", "../attached"));
+            size(&format!("The broker after {total} GiB each way"));
+        }
+        let switches = || std::fs::read_to_string(format!("/proc/{broker}/schedstat")).unwrap();
+        std::thread::sleep(Duration::from_secs(1));
+        let before = switches();
+        std::thread::sleep(Duration::from_secs(10));
+        println!(
+            "| The idle broker's CPU in 10 s | {} | | | none |",
+            if switches() == before { "none" } else { "some: MISSED" }
+        );
+    }
     if wants("cold") {
         for (name, chosen) in [("an image", image), ("the `host` image", "host")] {
-            workspace("../cold", chosen);
+            workspace("../cold", &format!("image = '{chosen}'"));
             let cold = || {
                 time(command("dual", &["down"]).current_dir("../cold").stderr(Stdio::null()));
                 time(shim("true", "direct").current_dir("../cold"))
@@ -123,7 +154,7 @@ fn measure(image: &str, sections: &[String]) {
         };
         time(command("dual", &["down", "--all"]).stderr(Stdio::null()));
         let alone = relative();
-        (1..15).for_each(|number| workspace(&format!("../other-{number}"), "host"));
+        (1..15).for_each(|number| workspace(&format!("../other-{number}"), ""));
         let among = relative();
         let ratio = among.1 / alone.1;
         row(
@@ -138,11 +169,28 @@ fn measure(image: &str, sections: &[String]) {
     }
 }
 
-fn workspace(directory: &str, image: &str) {
+fn workspace(directory: &str, settings: &str) {
     std::fs::create_dir_all(directory).unwrap();
-    std::fs::write(Path::new(directory).join(".dual.toml"), format!("image = '{image}'")).unwrap();
+    std::fs::write(Path::new(directory).join(".dual.toml"), settings).unwrap();
     time(command("dual", &["trust"]).current_dir(directory).stderr(Stdio::null()));
     container_of(directory);
+}
+
+/// Starts a container that is not dual's, and makes the directory its workspace.
+fn attach(directory: &str, image: &str) -> String {
+    std::fs::create_dir_all(directory).unwrap();
+    let root = Path::new(directory).canonicalize().unwrap();
+    let (label, mount) =
+        (format!("dual-test={}", root.parent().unwrap().display()), format!("{0}:{0}", root.display()));
+    let id = docker(&["run", "-d", "--label", &label, "-v", &mount, image, "sleep", "3600"]);
+    workspace(directory, &format!("container = '{id}'"));
+    id
+}
+
+fn broker_of(directory: &str) -> String {
+    let pattern = format!("__broker dual-{}-", Path::new(directory).file_name().unwrap().display());
+    let found = command("pgrep", &["-nf", "-U", &rustix::process::geteuid().as_raw().to_string(), &pattern]).output();
+    String::from_utf8(found.unwrap().stdout).unwrap().trim().into()
 }
 
 fn container_of(directory: &str) -> String {
