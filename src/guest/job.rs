@@ -10,6 +10,7 @@ use super::agent::Agent;
 use super::pty::Pty;
 use super::spawn;
 use crate::common::proto::{Command, Message, Outcome, Refusal, Relay, TERMINAL};
+use crate::common::sys::process::Forker;
 use crate::common::sys::signals::{self, LinuxSignal, SignalPipe};
 
 pub struct Job {
@@ -23,11 +24,11 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn start(mut command: Command, relay: &mut Relay) -> Result<Self, Refusal> {
+    pub fn start(mut command: Command, relay: &mut Relay, forker: &Forker) -> Result<Self, Refusal> {
         let pty = command.terminal.as_ref().map(|terminal| Pty::open(terminal, relay)).transpose()?;
         let agent = command.relays_agent.then(Agent::new).and_then(Result::ok);
         command.environment.extend(agent.as_ref().map(|agent| agent.assignment.clone()));
-        let pid = spawn::spawn(&command, relay, pty.as_ref())?;
+        let pid = spawn::spawn(&command, relay, pty.as_ref(), forker)?;
         Ok(Self { pid, pty, agent, sent_to_leader: Vec::new(), has_ended: false })
     }
 

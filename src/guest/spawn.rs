@@ -14,11 +14,11 @@ use rustix::process::Pid;
 use super::pty::Pty;
 use crate::common::proto::{Command, Descriptor, End, Reading, Refusal, Relay};
 use crate::common::sys::descriptors;
-use crate::common::sys::process::{self, Launch};
+use crate::common::sys::process::{self, Forker, Launch};
 use crate::common::sys::spawn::Spawn;
 
 /// The command leads a process group of its own, with the pid that this returns.
-pub fn spawn(command: &Command, relay: &mut Relay, pty: Option<&Pty>) -> Result<Pid, Refusal> {
+pub fn spawn(command: &Command, relay: &mut Relay, pty: Option<&Pty>, forker: &Forker) -> Result<Pid, Refusal> {
     let spawn = Spawn {
         descriptors: open_descriptors(command, relay, pty)?,
         launch: Launch::new(&words(&command.argv), &words(&command.environment))?,
@@ -29,7 +29,7 @@ pub fn spawn(command: &Command, relay: &mut Relay, pty: Option<&Pty>) -> Result<
         limits: &command.limits,
         signals: &command.signals,
     };
-    spawn.start()
+    spawn.start(forker)
 }
 
 fn open_descriptors(command: &Command, relay: &mut Relay, pty: Option<&Pty>) -> io::Result<Vec<(RawFd, OwnedFd)>> {

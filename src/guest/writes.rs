@@ -1,12 +1,12 @@
 //! Finds what a command left in directories that only look like the host's.
 
-use std::ffi::OsStr;
-use std::fs::DirEntry;
+use std::collections::BTreeMap;
+use std::ffi::{CStr, OsStr};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use rustix::fs::{Access, access};
+use rustix::fs::{Access, AtFlags, Dir, Mode, OFlags, access, open, statat};
 
 use super::agent;
 
@@ -15,40 +15,56 @@ const MAX_REPORTED: usize = 16;
 /// A command must not wait for the reading of a huge directory.
 const MAX_ENTRIES: usize = 2000;
 
-pub struct Writes {
-    directories: Vec<Vec<u8>>,
-    since: SystemTime,
+/// The directories stay open from one command to the next: in a layered file system, walking their
+/// paths takes longer than a quick command. One that cannot be written is `None`.
+#[derive(Default)]
+pub struct Writes(BTreeMap<Vec<u8>, Option<Dir>>);
+
+/// The clock that stamps files, which is behind the exact one.
+pub fn now() -> SystemTime {
+    #[cfg(target_os = "linux")]
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::RealtimeCoarse);
+    #[cfg(not(target_os = "linux"))]
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::Realtime);
+    SystemTime::UNIX_EPOCH + Duration::try_from(now).unwrap_or_default()
 }
 
 impl Writes {
-    pub fn watch(directories: Vec<Vec<u8>>) -> Self {
-        // The clock that stamps files, which is behind the exact one.
-        #[cfg(target_os = "linux")]
-        let now = rustix::time::clock_gettime(rustix::time::ClockId::RealtimeCoarse);
-        #[cfg(not(target_os = "linux"))]
-        let now = rustix::time::clock_gettime(rustix::time::ClockId::Realtime);
-        Self { directories, since: SystemTime::UNIX_EPOCH + Duration::try_from(now).unwrap_or_default() }
+    /// The files that were written and the directories that were made since then, directly in one of these.
+    pub fn find(&mut self, directories: &[Vec<u8>], since: SystemTime) -> Vec<Vec<u8>> {
+        let is_removed = |dir: &Dir| dir.stat().map_or(true, |stat| stat.st_nlink == 0);
+        self.0.retain(|path, dir| directories.contains(path) && !dir.as_ref().is_some_and(is_removed));
+        let mut found: Vec<PathBuf> = Vec::new();
+        for bytes in directories {
+            let path = Path::new(OsStr::from_bytes(bytes));
+            if let Some(dir) = self.0.entry(bytes.clone()).or_insert_with(|| open_if_writable(path)) {
+                found.extend(changed(dir, since).into_iter().map(|name| path.join(name)));
+            }
+        }
+        // A directory's time of change also moves with what is in it.
+        let is_old_directory = |path: &PathBuf| {
+            path.symlink_metadata().is_ok_and(|file| file.is_dir() && file.created().is_ok_and(|born| born < since))
+        };
+        let new = found.into_iter().filter(|path| !is_old_directory(path));
+        new.take(MAX_REPORTED).map(|path| path.into_os_string().into_vec()).collect()
     }
+}
 
-    /// The files that were written and the directories that were made since, directly in one of them.
-    pub fn found(&self) -> Vec<Vec<u8>> {
-        let directories = self.directories.iter().map(|directory| OsStr::from_bytes(directory));
-        let writable = directories.filter(|&directory| access(directory, Access::WRITE_OK).is_ok());
-        let entries = writable
-            .flat_map(|directory| std::fs::read_dir(directory).into_iter().flatten().flatten().take(MAX_ENTRIES));
-        entries
-            .filter(|entry| self.is_new(entry))
-            .take(MAX_REPORTED)
-            .map(|entry| entry.path().into_os_string().into_vec())
-            .collect()
-    }
+fn open_if_writable(path: &Path) -> Option<Dir> {
+    access(path, Access::WRITE_OK).ok()?;
+    Dir::new(open(path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()).ok()?).ok()
+}
 
-    fn is_new(&self, entry: &DirEntry) -> bool {
-        let Ok(metadata) = entry.metadata() else { return false };
-        // A copy may keep the original's time of modification, but not of change.
-        let changed =
-            SystemTime::UNIX_EPOCH + Duration::new(metadata.ctime().unsigned_abs(), metadata.ctime_nsec() as u32);
-        let time = if metadata.is_dir() { metadata.created().unwrap_or(changed) } else { changed };
-        time >= self.since && !entry.file_name().as_bytes().starts_with(agent::PREFIX.as_bytes())
-    }
+/// A copy may keep the original's time of modification, but not of change.
+fn changed(dir: &mut Dir, since: SystemTime) -> Vec<PathBuf> {
+    dir.rewind();
+    let entries: Vec<rustix::fs::DirEntry> = dir.by_ref().take(MAX_ENTRIES).map_while(Result::ok).collect();
+    let is_ours = |name: &CStr| name == c"." || name == c".." || name.to_bytes().starts_with(agent::PREFIX.as_bytes());
+    let is_new = |name: &CStr| {
+        dir.fd().and_then(|dir| statat(dir, name, AtFlags::SYMLINK_NOFOLLOW)).is_ok_and(|file| {
+            SystemTime::UNIX_EPOCH + Duration::new(file.st_ctime.unsigned_abs(), file.st_ctime_nsec as u32) >= since
+        })
+    };
+    let names = entries.iter().map(|entry| entry.file_name()).filter(|name| !is_ours(name) && is_new(name));
+    names.map(|name| OsStr::from_bytes(name.to_bytes()).into()).collect()
 }

@@ -11,22 +11,53 @@ use rustix::process::Pid;
 use super::descriptors::{self, Holder};
 use super::signals;
 
-/// Runs `child` in a forked process, which exits with the code it returns. A process with other
-/// threads is refused: their locks would stay locked in the child.
-pub fn fork(child: impl FnOnce() -> i32) -> io::Result<Pid> {
-    if num_threads::is_single_threaded() != Some(true) {
-        return Err(io::Error::other("cannot fork a process that may have other threads"));
+/// Forks only a process that has one thread: the others' locks would stay locked in the child.
+/// One that forks often keeps this, and with it the way to its count of threads.
+pub struct Forker {
+    #[cfg(target_os = "linux")]
+    threads: (u32, std::fs::File),
+}
+
+impl Forker {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self {
+            #[cfg(target_os = "linux")]
+            threads: (std::process::id(), std::fs::File::open("/proc/self/task")?),
+        })
     }
-    // SAFETY: this is the only thread, so the child's state is whole.
-    match unsafe { libc::fork() } {
-        0 => {
-            // A panic must not unwind into the parent's half of the program.
-            let code = std::panic::catch_unwind(std::panic::AssertUnwindSafe(child)).unwrap_or(125);
-            // SAFETY: ends the process, without flushing buffers that the parent also holds.
-            unsafe { libc::_exit(code) }
+
+    /// A directory has two links, and one for each directory in it.
+    #[cfg(target_os = "linux")]
+    fn has_one_thread(&self) -> bool {
+        let (pid, threads) = &self.threads;
+        *pid == std::process::id() && rustix::fs::fstat(threads).is_ok_and(|threads| threads.st_nlink == 3)
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    fn has_one_thread(&self) -> bool {
+        num_threads::is_single_threaded() == Some(true)
+    }
+
+    /// Runs `child` in a forked process, which exits with the code it returns.
+    pub fn fork(&self, child: impl FnOnce() -> i32) -> io::Result<Pid> {
+        if !self.has_one_thread() {
+            return Err(io::Error::other("cannot fork a process that may have other threads"));
         }
-        pid => Pid::from_raw(pid.max(0)).ok_or_else(io::Error::last_os_error),
+        // SAFETY: this is the only thread, so the child's state is whole.
+        match unsafe { libc::fork() } {
+            0 => {
+                // A panic must not unwind into the parent's half of the program.
+                let code = std::panic::catch_unwind(std::panic::AssertUnwindSafe(child)).unwrap_or(125);
+                // SAFETY: ends the process, without flushing buffers that the parent also holds.
+                unsafe { libc::_exit(code) }
+            }
+            pid => Pid::from_raw(pid.max(0)).ok_or_else(io::Error::last_os_error),
+        }
     }
+}
+
+pub fn fork(child: impl FnOnce() -> i32) -> io::Result<Pid> {
+    Forker::new()?.fork(child)
 }
 
 /// Runs a test that forks in a process with one thread, which the test harness never is.

@@ -12,7 +12,7 @@ use rustix::process::{Pid, WaitOptions, getpid, setpgid, waitpid};
 use serde::{Deserialize, Serialize};
 
 use super::limits::Limits;
-use super::process::{self, Launch};
+use super::process::{self, Forker, Launch};
 use super::signals::{self, Dispositions};
 
 pub struct Spawn<'a> {
@@ -49,13 +49,13 @@ impl From<io::Error> for Refusal {
 impl Spawn<'_> {
     /// The command leads a process group of its own, with the pid that this returns. Our copies of its
     /// descriptors are closed, or a reader would never see end of file.
-    pub fn start(self) -> Result<Pid, Refusal> {
+    pub fn start(self, forker: &Forker) -> Result<Pid, Refusal> {
         let above = self.descriptors.iter().map(|(number, _)| number.saturating_add(1)).fold(3, RawFd::max);
         let (mut reader, writer) = io::pipe()?;
         let mut errors = std::fs::File::from(fcntl_dupfd_cloexec(writer, above).map_err(io::Error::from)?);
         // Blocked, so that no handler of ours runs in the child.
         let pid = signals::with_all_blocked(|| {
-            process::fork(|| {
+            forker.fork(|| {
                 let refusal = self.prepare(above).err().unwrap_or_else(|| self.exec());
                 i32::from(errors.write_all(&postcard::to_stdvec(&refusal).unwrap_or_default()).is_ok())
             })
