@@ -195,10 +195,11 @@ fn open(
     lease: File,
 ) -> Result<Opened> {
     let transport = Transport::choose(&record.transport, invocation)?;
+    let dialed = (transport != Transport::Plain).then(|| transport::dial(transport, &workspace.dir, record));
     let job = Job::new(workspace, record, invocation, transport, streams)?;
-    let way = match transport {
-        Transport::Plain => Way::Plain(Box::new(Plain::open(&job, record, invocation)?)),
-        _ => Way::Supervisor(transport, Box::new(transport::connect(transport, &workspace.dir, record, timeout)?)),
+    let way = match dialed {
+        None => Way::Plain(Box::new(Plain::open(&job, record, invocation)?)),
+        Some(dialed) => Way::Supervisor(transport, Box::new(transport::greet(dialed, timeout)?)),
     };
     Ok(Opened { job, way, _lease: lease })
 }

@@ -1,6 +1,7 @@
 //! Opens the way into a container. Nothing has run when any of this fails.
 
 use std::io;
+use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use super::{Result, RunError, broker};
@@ -54,11 +55,15 @@ impl Transport {
     }
 }
 
-/// Reaches a session, and waits for its greeting. A paused container takes the connection and says nothing.
-pub fn connect(transport: Transport, dir: &WorkspaceDir, record: &Record, timeout: Duration) -> Result<Relay> {
+/// The session wakes while the caller goes on to get its request ready.
+pub fn dial(transport: Transport, dir: &WorkspaceDir, record: &Record) -> io::Result<UnixStream> {
+    if transport == Transport::Direct { supervisor::dial(dir) } else { broker::open_command(dir, record) }
+}
+
+/// Waits for the session's greeting. A paused container takes the connection and says nothing.
+pub fn greet(dialed: io::Result<UnixStream>, timeout: Duration) -> Result<Relay> {
     let unreachable = |error: io::Error| RunError::Unreachable(error.to_string());
-    let socket = if transport == Transport::Direct { supervisor::dial(dir) } else { broker::open_command(dir, record) };
-    let mut relay = Relay::new(socket.and_then(|socket| Framed::new(socket.into(), false)).map_err(unreachable)?);
+    let mut relay = Relay::new(dialed.and_then(|socket| Framed::new(socket.into(), false)).map_err(unreachable)?);
     match relay.expect(timeout).map_err(unreachable)? {
         Message::Hello { version: VERSION } => Ok(relay),
         _ => Err(RunError::OtherVersion),
