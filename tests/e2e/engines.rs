@@ -175,12 +175,10 @@ fn podman_serves_through_its_docker_socket() {
     let running = s.long_command("DUAL_TRANSPORT=stream");
     has(s.ok("dual status"), &["echo finished"]);
     podman.stop();
-    assert_eq!(running.finish().code, 125);
+    s.write("stop", "");
+    assert_eq!(running.finish().stdout, "finished\n", "the link is the supervisor's socket, and needs no engine");
     podman.start(&s);
-    assert_eq!(
-        s.ok("touch stop; DUAL_ALLOW=stop docker stop $(docker ps -q) >&2; dual run cat node_modules/file"),
-        "in"
-    );
+    assert_eq!(s.ok("DUAL_ALLOW=stop docker stop $(docker ps -q) >&2; dual run cat node_modules/file"), "in");
     s.configure("image = 'host'");
     assert_eq!(s.ok("dual run python3 -c 'print(2)'; dual down; docker volume ls -q"), "2");
 }

@@ -67,7 +67,7 @@ impl Plain {
         output.decode(&early);
         // Input is left alone until the command is known to run: `auto` may yet give it to the host's.
         let mut is_open = true;
-        while is_open && output.pieces.is_empty() && !self.exec.state()?.has_pid {
+        while is_open && output.pieces.is_empty() && !self.exec.state().map_err(|_| RunError::Lost)?.has_pid {
             if poll::wait(&[(output.socket.as_fd(), Interest::Read)], Some(Duration::from_millis(2)))
                 .is_ok_and(|ready| ready[0])
             {
