@@ -19,7 +19,7 @@ pub fn node() -> String {
     image(
         "node",
         &format!(
-            "{BUSYBOX}\ncp \"$NODE\" usr/local/bin/node; ldd \"$NODE\" | grep -o '/[^ ]*' | xargs cp --parents -L -t .; cp -R --parents /usr/share/nodejs . || true"
+            "{BUSYBOX}\ncp \"$NODE\" usr/local/bin/node; ldd \"$NODE\" | grep -o '/[^ ]*' | xargs cp --parents -L -t .; cp /etc/ld.so.cache etc; cp -R --parents /usr/share/nodejs . || true"
         ),
     )
 }
