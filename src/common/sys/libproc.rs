@@ -1,0 +1,76 @@
+//! The user's TCP sockets on macOS, and the processes that have them.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use libc::c_int;
+
+const PROC_PIDFDSOCKETINFO: c_int = 3;
+const SOCKINFO_TCP: c_int = 2;
+
+/// `struct socket_fdinfo`, which the libc crate lacks, with names for the fields that are read.
+#[repr(C, align(8))]
+struct SocketInfo {
+    _file_and_socket: [u8; 256],
+    kind: c_int,
+    _reserved: u32,
+    /// Both in network byte order.
+    peer_port: c_int,
+    local_port: c_int,
+    _rest: [u8; 520],
+}
+
+pub struct Entry {
+    pub pid: c_int,
+    pub local_port: u16,
+    /// 0 for a listener.
+    pub peer_port: u16,
+}
+
+pub fn sockets() -> impl Iterator<Item = Entry> {
+    let mut pids: Vec<c_int> = vec![0; 1 << 15];
+    // SAFETY: it writes no more than the length it is given.
+    let count = unsafe { libc::proc_listallpids(pids.as_mut_ptr().cast(), size_of_val(&pids[..]) as c_int) };
+    pids.truncate(count.max(0) as usize);
+    pids.into_iter().flat_map(|pid| descriptors(pid).filter_map(move |descriptor| socket(pid, descriptor)))
+}
+
+fn descriptors(pid: c_int) -> impl Iterator<Item = c_int> {
+    let list = |all: &mut [libc::proc_fdinfo]| {
+        let buffer = if all.is_empty() { std::ptr::null_mut() } else { all.as_mut_ptr().cast() };
+        // SAFETY: it writes no more than the length it is given. With no buffer, it says how much it needs.
+        let bytes = unsafe { libc::proc_pidinfo(pid, libc::PROC_PIDLISTFDS, 0, buffer, size_of_val(all) as c_int) };
+        bytes.max(0) as usize / size_of::<libc::proc_fdinfo>()
+    };
+    let mut all = vec![libc::proc_fdinfo { proc_fd: 0, proc_fdtype: 0 }; list(&mut [])];
+    let count = list(&mut all);
+    let sockets = all.into_iter().take(count).filter(|entry| entry.proc_fdtype == libc::PROX_FDTYPE_SOCKET as u32);
+    sockets.map(|entry| entry.proc_fd)
+}
+
+fn socket(pid: c_int, descriptor: c_int) -> Option<Entry> {
+    // SAFETY: all zeros is a value of this struct, and the call writes no more than its size.
+    let info = unsafe {
+        let (mut info, size): (SocketInfo, c_int) = (std::mem::zeroed(), size_of::<SocketInfo>() as c_int);
+        (libc::proc_pidfdinfo(pid, descriptor, PROC_PIDFDSOCKETINFO, (&raw mut info).cast(), size) > 0)
+            .then_some(info)?
+    };
+    let port = |field: c_int| u16::from_be(field as u16);
+    (info.kind == SOCKINFO_TCP).then(|| Entry {
+        pid,
+        local_port: port(info.local_port),
+        peer_port: port(info.peer_port),
+    })
+}
+
+pub fn working_directory(pid: c_int) -> Option<PathBuf> {
+    // SAFETY: all zeros is a value of this struct, and the call writes no more than its size.
+    let info = unsafe {
+        let (mut info, size) = (std::mem::zeroed::<libc::proc_vnodepathinfo>(), size_of::<libc::proc_vnodepathinfo>());
+        (libc::proc_pidinfo(pid, libc::PROC_PIDVNODEPATHINFO, 0, (&raw mut info).cast(), size as c_int) > 0)
+            .then_some(info)?
+    };
+    let path = info.pvi_cdir.vip_path.as_flattened().iter().map(|&byte| byte as u8).take_while(|&byte| byte != 0);
+    Some(OsStr::from_bytes(&path.collect::<Vec<u8>>()).into())
+}

@@ -1,0 +1,131 @@
+//! The TCP sockets of this network namespace, and the processes that have them.
+//!
+//! They come from the kernel's socket diagnostics, as `/proc/net/tcp` takes milliseconds to read.
+
+use std::io;
+use std::net::SocketAddr;
+
+use netlink_packet_core::{NLM_F_DUMP, NLM_F_REQUEST, NetlinkHeader, NetlinkMessage, NetlinkPayload};
+use netlink_packet_sock_diag::SockDiagMessage;
+use netlink_packet_sock_diag::inet::{ExtensionFlags, InetRequest, InetResponseHeader, SocketId, StateFlags};
+
+/// Bound, and neither listening nor connected. Older kernels than 6.8 list none.
+const BOUND: StateFlags = StateFlags::from_bits_retain(1 << 13);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Entry {
+    pub address: SocketAddr,
+    pub inode: u64,
+    pub uid: u32,
+    /// Of a listener.
+    pub backlog: u32,
+}
+
+pub fn listeners() -> io::Result<Vec<Entry>> {
+    all(StateFlags::LISTEN)
+}
+
+pub fn bound() -> io::Result<Vec<Entry>> {
+    all(BOUND)
+}
+
+pub fn connections() -> io::Result<Vec<Entry>> {
+    all(StateFlags::ESTABLISHED | StateFlags::CLOSE_WAIT)
+}
+
+/// One end of a connection.
+pub fn find(local: SocketAddr, peer: SocketAddr) -> Option<Entry> {
+    let socket_id = SocketId {
+        source_port: local.port(),
+        destination_port: peer.port(),
+        source_address: local.ip(),
+        destination_address: peer.ip(),
+        interface_id: 0,
+        cookie: [0xff; 8],
+    };
+    ask(&[request(socket_id, StateFlags::all())], NLM_F_REQUEST).ok()?.pop()
+}
+
+fn all(states: StateFlags) -> io::Result<Vec<Entry>> {
+    ask(&[SocketId::new_v4(), SocketId::new_v6()].map(|id| request(id, states.clone())), NLM_F_REQUEST | NLM_F_DUMP)
+}
+
+fn request(socket_id: SocketId, states: StateFlags) -> InetRequest {
+    let family = if socket_id.source_address.is_ipv4() { libc::AF_INET } else { libc::AF_INET6 } as u8;
+    InetRequest { family, protocol: libc::IPPROTO_TCP as u8, extensions: ExtensionFlags::empty(), states, socket_id }
+}
+
+fn ask(requests: &[InetRequest], flags: u16) -> io::Result<Vec<Entry>> {
+    use rustix::net::{AddressFamily, SocketFlags, SocketType, netlink, socket_with};
+
+    let socket =
+        socket_with(AddressFamily::NETLINK, SocketType::DGRAM, SocketFlags::CLOEXEC, Some(netlink::SOCK_DIAG))?;
+    let (mut entries, mut received) = (Vec::new(), Vec::with_capacity(32 << 10));
+    for request in requests {
+        let mut message =
+            NetlinkMessage::new(NetlinkHeader::default(), SockDiagMessage::InetRequest(request.clone()).into());
+        message.header.flags = flags;
+        message.finalize();
+        let mut bytes = vec![0; message.buffer_len()];
+        message.serialize(&mut bytes);
+        rustix::io::write(&socket, &bytes)?;
+        let mut is_done = false;
+        while !is_done {
+            received.clear();
+            rustix::io::retry_on_intr(|| rustix::io::read(&socket, rustix::buffer::spare_capacity(&mut received)))?;
+            is_done = decode(&received, &mut entries)? || flags & NLM_F_DUMP == 0;
+        }
+    }
+    Ok(entries)
+}
+
+/// Says whether that was the answer's end.
+fn decode(mut bytes: &[u8], entries: &mut Vec<Entry>) -> io::Result<bool> {
+    while !bytes.is_empty() {
+        let message = NetlinkMessage::<SockDiagMessage>::deserialize(bytes).map_err(io::Error::other)?;
+        match message.payload {
+            NetlinkPayload::InnerMessage(SockDiagMessage::InetResponse(response)) => {
+                let InetResponseHeader { socket_id, inode, uid, send_queue, .. } = response.header;
+                let address = SocketAddr::new(socket_id.source_address.to_canonical(), socket_id.source_port);
+                entries.push(Entry { address, inode: inode.into(), uid, backlog: send_queue });
+            }
+            NetlinkPayload::Error(error) => return Err(error.to_io()),
+            _ => return Ok(true),
+        }
+        bytes = bytes.get(message.header.length as usize..).unwrap_or_default();
+    }
+    Ok(false)
+}
+
+/// The inode of a process's descriptor, if that is a socket.
+pub fn inode_at(pid: u32, descriptor: u32) -> Option<u64> {
+    let target = std::fs::read_link(format!("/proc/{pid}/fd/{descriptor}")).ok()?;
+    target.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()
+}
+
+/// The processes that have one of the sockets, each with its descriptor. The newest come first.
+pub fn holders(inodes: &[u64]) -> impl Iterator<Item = (u32, u32)> {
+    let numbers = |directory: &str| {
+        let entries = std::fs::read_dir(directory).into_iter().flatten().flatten();
+        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect::<Vec<u32>>().into_iter().rev()
+    };
+    numbers("/proc").filter_map(move |pid| {
+        let is_wanted = |descriptor: &u32| inode_at(pid, *descriptor).is_some_and(|inode| inodes.contains(&inode));
+        Some((pid, numbers(&format!("/proc/{pid}/fd")).find(is_wanted)?))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::{TcpListener, TcpStream};
+
+    #[test]
+    fn a_listener_and_its_caller_are_found() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap();
+        assert!(super::listeners().unwrap().iter().any(|entry| entry.address == address));
+        let client = TcpStream::connect(address).unwrap();
+        let found = super::find(client.local_addr().unwrap(), address).unwrap();
+        assert!(super::holders(&[found.inode]).any(|(pid, _)| pid == std::process::id()));
+    }
+}
