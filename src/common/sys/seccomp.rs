@@ -1,0 +1,162 @@
+//! A filter that makes a command's `connect`, `bind` and `listen` wait for its session.
+
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::{MaybeUninit, offset_of};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+
+use libc::{seccomp_data, sock_filter};
+use rustix::net::{
+    self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
+};
+
+/// `AUDIT_ARCH_AARCH64` or `AUDIT_ARCH_X86_64`. Calls of another ABI pass.
+const ARCHITECTURE: u32 = if cfg!(target_arch = "aarch64") { 0xc000_00b7 } else { 0xc000_003e };
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Syscall {
+    Connect,
+    Bind,
+    Listen,
+    /// `setsockopt` for `SO_REUSEADDR`.
+    ReuseAddress,
+}
+
+/// A call that waits.
+#[derive(Debug, Clone, Copy)]
+pub struct Notification {
+    id: u64,
+    pub thread: u32,
+    pub syscall: Syscall,
+    pub descriptor: u32,
+    /// For `connect` and `bind`: where the address is in the caller's memory, and its length.
+    pub address: (u64, usize),
+}
+
+/// Once this is closed, the calls fail for all who have the filter.
+pub struct Notifier(OwnedFd);
+
+/// Puts the filter on this process, and hands its notifier, or why there is none, to `Notifier::accept`.
+pub fn install_for(monitor: BorrowedFd<'_>) -> io::Result<()> {
+    let installed = if can_resume() { install() } else { Err(io::Error::other("Linux is older than 5.5")) };
+    let (text, passed) = match &installed {
+        Ok(notifier) => ("ok".into(), vec![notifier.as_fd()]),
+        Err(cause) => (cause.to_string(), Vec::new()),
+    };
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut rights = SendAncillaryBuffer::new(&mut space);
+    rights.push(SendAncillaryMessage::ScmRights(&passed));
+    net::sendmsg(monitor, &[IoSlice::new(text.as_bytes())], &mut rights, SendFlags::empty())?;
+    Ok(())
+}
+
+/// It is for good, and so is the flag that stops setuid programs.
+fn install() -> io::Result<Notifier> {
+    let statement = |code: u32, k: u32, jt: u8, jf: u8| sock_filter { code: code as u16, jt, jf, k };
+    let load = |offset: usize| statement(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, offset as u32, 0, 0);
+    let skip = |value: u32, if_equal: u8, if_not: u8| statement(libc::BPF_JMP | libc::BPF_JEQ, value, if_equal, if_not);
+    let mut filter = [
+        load(offset_of!(seccomp_data, arch)),
+        skip(ARCHITECTURE, 0, 10),
+        load(offset_of!(seccomp_data, nr)),
+        skip(libc::SYS_connect as u32, 7, 0),
+        skip(libc::SYS_bind as u32, 6, 0),
+        skip(libc::SYS_listen as u32, 5, 0),
+        skip(libc::SYS_setsockopt as u32, 0, 5),
+        load(offset_of!(seccomp_data, args) + 8),
+        skip(libc::SOL_SOCKET as u32, 0, 3),
+        load(offset_of!(seccomp_data, args) + 16),
+        skip(libc::SO_REUSEADDR as u32, 0, 1),
+        statement(libc::BPF_RET, libc::SECCOMP_RET_USER_NOTIF, 0, 0),
+        statement(libc::BPF_RET, libc::SECCOMP_RET_ALLOW, 0, 0),
+    ];
+    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
+    rustix::thread::set_no_new_privs(true)?;
+    let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
+    // From Linux 5.19 on, a signal need not interrupt the wait.
+    for flags in [flags | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV, flags] {
+        // SAFETY: the kernel copies the program, which outlives the call.
+        let number =
+            unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const program) };
+        if number >= 0 {
+            // SAFETY: it is a new descriptor, which nothing else owns.
+            return Ok(Notifier(unsafe { OwnedFd::from_raw_fd(number as i32) }));
+        }
+    }
+    Err(io::Error::last_os_error())
+}
+
+/// Linux 5.0 to 5.4 take the filter, but cannot let a call go on.
+fn can_resume() -> bool {
+    let release = rustix::system::uname().release().to_string_lossy().into_owned();
+    release.split('.').map_while(|number| number.parse::<u32>().ok()).ge([5, 5])
+}
+
+impl Notifier {
+    /// Takes what `install_for` has sent.
+    pub fn accept(socket: BorrowedFd<'_>) -> io::Result<Self> {
+        let (mut text, mut space) = ([0; 256], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
+        let mut rights = RecvAncillaryBuffer::new(&mut space);
+        let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
+        let count = net::recvmsg(socket, &mut [IoSliceMut::new(&mut text)], &mut rights, flags)?.bytes;
+        let passed = rights.drain().find_map(|message| match message {
+            RecvAncillaryMessage::ScmRights(mut passed) => passed.next(),
+            _ => None,
+        });
+        passed.map(Self).ok_or_else(|| io::Error::other(String::from_utf8_lossy(&text[..count])))
+    }
+
+    /// Waits unless it is ready to be read. `None` if the caller has gone.
+    pub fn receive(&self) -> Option<Notification> {
+        // SAFETY: all zeros is a value of this struct, which is what the request writes.
+        let call = unsafe {
+            let mut call: libc::seccomp_notif = std::mem::zeroed();
+            (libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &raw mut call) == 0).then_some(call)?
+        };
+        let syscall = match call.data.nr.into() {
+            libc::SYS_connect => Syscall::Connect,
+            libc::SYS_bind => Syscall::Bind,
+            libc::SYS_listen => Syscall::Listen,
+            _ => Syscall::ReuseAddress,
+        };
+        let [descriptor, pointer, length, ..] = call.data.args;
+        let address = (pointer, length as u32 as usize);
+        Some(Notification { id: call.id, thread: call.pid, syscall, descriptor: descriptor as u32, address })
+    }
+
+    /// Lets the kernel carry the call out.
+    pub fn resume(&self, call: &Notification) {
+        self.respond(call, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32);
+    }
+
+    /// Puts another socket in the place of the call's, and has the call return 0.
+    pub fn replace(&self, call: &Notification, socket: BorrowedFd<'_>, closes_on_exec: bool) -> io::Result<()> {
+        let request = libc::seccomp_notif_addfd {
+            id: call.id,
+            flags: libc::SECCOMP_ADDFD_FLAG_SETFD as u32,
+            srcfd: socket.as_raw_fd() as u32,
+            newfd: call.descriptor,
+            newfd_flags: if closes_on_exec { libc::O_CLOEXEC as u32 } else { 0 },
+        };
+        // SAFETY: the request only reads this struct.
+        if unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &raw const request) } < 0 {
+            return Err(io::Error::last_os_error());
+        }
+        self.respond(call, 0);
+        Ok(())
+    }
+
+    /// It fails only if the caller has gone.
+    fn respond(&self, call: &Notification, flags: u32) {
+        let mut response = libc::seccomp_notif_resp { id: call.id, val: 0, error: 0, flags };
+        // SAFETY: the request takes this struct.
+        while unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw mut response) } < 0
+            && io::Error::last_os_error().kind() == io::ErrorKind::Interrupted
+        {}
+    }
+}
+
+impl AsFd for Notifier {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

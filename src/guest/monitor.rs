@@ -1,0 +1,234 @@
+//! For `host_ports = "auto"`: holds a command's `connect`, `bind` and `listen` until the mux is ready for them.
+//!
+//! This is the session's job: only an ancestor may read a process's memory where Yama is on, and the
+//! session outlives any mux. Whatever goes wrong, the call is carried out as it is.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{self, Write};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::fs::FileExt;
+use std::os::unix::net::{self as unix, UnixStream};
+use std::time::{Duration, Instant};
+
+use rustix::io::Errno;
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockopt};
+use serde::{Deserialize, Serialize};
+
+use crate::common::proto::frames;
+use crate::common::sys::poll::{self, Interest};
+use crate::common::sys::seccomp::{Notification, Notifier, Syscall};
+use crate::common::sys::tcp;
+
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long calls wait for a mux that is being replaced, and how often they look for it.
+const MUX_TIMEOUT: Duration = Duration::from_secs(2);
+const RETRY: Duration = Duration::from_millis(20);
+/// How many sockets are remembered between their calls.
+const REMEMBERED: usize = 64;
+
+/// What a session asks its workspace's mux. A session may outlive its build, so these keep their bytes.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub enum Call {
+    Connect(SocketAddr),
+    /// The answer says whether connections to the host may be in its way.
+    Bind(u16),
+    /// With no address where the kernel picked the port and does not say which.
+    Listen(Option<SocketAddr>),
+    /// A command that listened has ended.
+    Ended,
+}
+
+pub fn address(workspace: &str) -> io::Result<unix::SocketAddr> {
+    unix::SocketAddr::from_abstract_name(workspace)
+}
+
+pub struct Monitor {
+    notifier: Option<Notifier>,
+    workspace: String,
+    held: Vec<Held>,
+    mux_gone_since: Option<Instant>,
+    /// By inode.
+    bound: VecDeque<(u64, SocketAddr)>,
+    reusing: VecDeque<u64>,
+    has_listened: bool,
+}
+
+struct Held {
+    notification: Notification,
+    call: Call,
+    line: Option<UnixStream>,
+    deadline: Instant,
+}
+
+impl Monitor {
+    pub fn new(notifier: Notifier, workspace: String) -> Self {
+        let (held, mux_gone_since, bound, reusing, has_listened) = Default::default();
+        Self { notifier: Some(notifier), workspace, held, mux_gone_since, bound, reusing, has_listened }
+    }
+
+    pub fn watched(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        let lines = self.held.iter().filter_map(|held| held.line.as_ref());
+        self.notifier.iter().map(AsFd::as_fd).chain(lines.map(AsFd::as_fd))
+    }
+
+    pub fn timeout(&self) -> Option<Duration> {
+        let left =
+            |held: &Held| held.line.as_ref().map_or(RETRY, |_| held.deadline.saturating_duration_since(Instant::now()));
+        self.held.iter().map(left).min()
+    }
+
+    /// Does all that it can without waiting.
+    pub fn step(&mut self) {
+        let Some(notifier) = self.notifier.take().filter(|notifier| !poll::has_failed(notifier.as_fd())) else {
+            return self.held.clear();
+        };
+        if let Some(notification) =
+            poll::is_ready(notifier.as_fd(), Interest::Read).then(|| notifier.receive()).flatten()
+        {
+            match self.classify(&notification) {
+                Some(call) => {
+                    self.held.push(Held { notification, call, line: None, deadline: Instant::now() + ANSWER_TIMEOUT })
+                }
+                None => notifier.resume(&notification),
+            }
+        }
+        for mut held in std::mem::take(&mut self.held) {
+            let is_over = match &held.line {
+                Some(line) => poll::is_ready(line.as_fd(), Interest::Read),
+                None => {
+                    held.line = self.ask(held.call).ok();
+                    self.mux_gone_since = held.line.is_none().then(|| self.mux_gone_since.unwrap_or_else(Instant::now));
+                    self.mux_gone_since.is_some_and(|since| since.elapsed() > MUX_TIMEOUT)
+                }
+            };
+            if !is_over && Instant::now() < held.deadline {
+                self.held.push(held);
+            } else if self.bind_in_its_place(&notifier, &held).is_none() {
+                notifier.resume(&held.notification);
+            }
+        }
+        self.notifier = Some(notifier);
+    }
+
+    /// So that the command's ports are closed by the time that its caller goes on.
+    pub fn report_end(&self) {
+        if let Some(line) = self.has_listened.then(|| self.ask(Call::Ended).ok()).flatten() {
+            let _ = poll::wait(&[(line.as_fd(), Interest::Read)], Some(MUX_TIMEOUT));
+        }
+    }
+
+    fn ask(&self, call: Call) -> io::Result<UnixStream> {
+        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+        let mut line = UnixStream::from(net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?);
+        net::connect(&line, &SocketAddrUnix::new_abstract_name(self.workspace.as_bytes())?)?;
+        line.write_all(&frames::encode(&call)).map(|()| line)
+    }
+
+    /// `None` for a call that is none of the mux's business.
+    fn classify(&mut self, call: &Notification) -> Option<Call> {
+        let inode = || tcp::inode_at(call.thread, call.descriptor);
+        match call.syscall {
+            Syscall::Connect => localhost(read_address(call)?).filter(|_| is_tcp(call)).map(Call::Connect),
+            Syscall::Bind => {
+                let address = read_address(call).filter(|address| address.port() != 0 && is_tcp(call))?;
+                remember(&mut self.bound, (inode()?, address));
+                Some(Call::Bind(address.port()))
+            }
+            Syscall::Listen if is_tcp(call) => {
+                self.has_listened = true;
+                let inode = inode()?;
+                let picked = || tcp::bound().ok()?.iter().find(|entry| entry.inode == inode).map(|entry| entry.address);
+                let address = self.bound_to(inode).or_else(picked);
+                Some(Call::Listen(address.map(|address| SocketAddr::new(address.ip().to_canonical(), address.port()))))
+            }
+            Syscall::Listen => None,
+            Syscall::ReuseAddress => {
+                remember(&mut self.reusing, inode()?);
+                None
+            }
+        }
+    }
+
+    fn bound_to(&self, inode: u64) -> Option<SocketAddr> {
+        self.bound.iter().find(|(known, _)| *known == inode).map(|(_, address)| *address)
+    }
+
+    /// A connection to the host keeps a server without `SO_REUSEADDR` from the port, for a minute after
+    /// it has closed too. Such a server gets a socket that has the option, and is bound already.
+    fn bind_in_its_place(&mut self, notifier: &Notifier, held: &Held) -> Option<()> {
+        let (call, mut line) = (&held.notification, held.line.as_ref().filter(|_| matches!(held.call, Call::Bind(_)))?);
+        frames::read_one(&mut line).ok().filter(|may_be_in_the_way: &bool| *may_be_in_the_way)?;
+        let address =
+            self.bound_to(tcp::inode_at(call.thread, call.descriptor).filter(|inode| !self.reusing.contains(inode))?)?;
+        let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+        let socket = net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None).ok()?;
+        net::bind(&socket, &address).err().filter(|error| *error == Errno::ADDRINUSE)?;
+        sockopt::set_socket_reuseaddr(&socket, true).and_then(|()| net::bind(&socket, &address)).ok()?;
+
+        let about = std::fs::read_to_string(format!("/proc/{}/fdinfo/{}", call.thread, call.descriptor)).ok()?;
+        let flags = i32::from_str_radix(about.lines().find_map(|line| line.strip_prefix("flags:"))?.trim(), 8).ok()?;
+        rustix::io::ioctl_fionbio(&socket, flags & libc::O_NONBLOCK != 0).ok()?;
+        remember(&mut self.bound, (rustix::fs::fstat(&socket).ok()?.st_ino, address));
+        notifier.replace(call, socket.as_fd(), flags & libc::O_CLOEXEC != 0).ok()
+    }
+}
+
+fn remember<T>(recent: &mut VecDeque<T>, new: T) {
+    recent.push_front(new);
+    recent.truncate(REMEMBERED);
+}
+
+fn is_tcp(call: &Notification) -> bool {
+    let mut name = [0; 32];
+    let path = format!("/proc/{}/fd/{}", call.thread, call.descriptor);
+    rustix::fs::getxattr(path, "system.sockprotoname", &mut name).is_ok() && name.starts_with(b"TCP")
+}
+
+fn read_address(call: &Notification) -> Option<SocketAddr> {
+    let ((pointer, length), mut bytes) = (call.address, [0; size_of::<libc::sockaddr_in6>()]);
+    let bytes = &mut bytes[..length.min(size_of::<libc::sockaddr_in6>())];
+    File::open(format!("/proc/{}/mem", call.thread)).ok()?.read_exact_at(bytes, pointer).ok()?;
+    decode_address(bytes)
+}
+
+fn decode_address(bytes: &[u8]) -> Option<SocketAddr> {
+    let (family, rest) = bytes.split_first_chunk()?;
+    let (port, rest) = rest.split_first_chunk()?;
+    let ip = match u16::from_ne_bytes(*family).into() {
+        libc::AF_INET => IpAddr::from(*rest.first_chunk::<4>()?),
+        libc::AF_INET6 => IpAddr::from(*rest.get(4..)?.first_chunk::<16>()?),
+        _ => return None,
+    };
+    Some(SocketAddr::new(ip, u16::from_be_bytes(*port)))
+}
+
+/// Where the connection arrives, if that is localhost.
+fn localhost(address: SocketAddr) -> Option<SocketAddr> {
+    let ip: IpAddr = match address.ip().to_canonical() {
+        IpAddr::V4(Ipv4Addr::LOCALHOST | Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
+        IpAddr::V6(Ipv6Addr::LOCALHOST | Ipv6Addr::UNSPECIFIED) => Ipv6Addr::LOCALHOST.into(),
+        _ => return None,
+    };
+    (address.port() != 0).then(|| SocketAddr::new(ip, address.port()))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_spelling_of_localhost_counts_and_nothing_else() {
+        for (address, expected) in [
+            ("127.0.0.1:80", Some("127.0.0.1:80")),
+            ("0.0.0.0:80", Some("127.0.0.1:80")),
+            ("[::ffff:127.0.0.1]:80", Some("127.0.0.1:80")),
+            ("[::]:80", Some("[::1]:80")),
+            ("127.0.0.1:0", None),
+            ("127.0.0.11:53", None),
+            ("10.0.0.1:80", None),
+        ] {
+            assert_eq!(super::localhost(address.parse().unwrap()), expected.map(|address| address.parse().unwrap()));
+        }
+    }
+}
