@@ -1,0 +1,139 @@
+//! Carries connections from the container's localhost to the host's.
+//!
+//! A reserved port has a listener all the time. Any other has one only between a `connect` that waits
+//! and its arrival, so the port stays free for a server, and is refused when the host has none.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::rc::Rc;
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::task::spawn_local;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::common::proto::link::{self, Channel, Link, Open, Socket};
+
+/// No server picks this number, so it tells these listeners from servers, also for another mux.
+pub static BACKLOG: LazyLock<u32> = LazyLock::new(|| {
+    let limit = std::fs::read_to_string("/proc/sys/net/core/somaxconn").ok().and_then(|text| text.trim().parse().ok());
+    limit.unwrap_or(128_u32).clamp(4, 4096) - 3
+});
+/// How long a `connect` that was let through may take to arrive, and a `bind` to be followed by `listen`.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+pub struct Outbound {
+    link: Link,
+    reserved: RefCell<BTreeMap<SocketAddr, AbortOnDropHandle<()>>>,
+    /// Channels to the host whose caller has yet to arrive. Each address here has a listener.
+    waiting: RefCell<BTreeMap<SocketAddr, VecDeque<Channel>>>,
+    /// When a server last asked for the port.
+    claimed: RefCell<BTreeMap<u16, Instant>>,
+    used: RefCell<BTreeSet<u16>>,
+}
+
+impl Outbound {
+    pub fn new(link: Link) -> Self {
+        let (reserved, waiting, claimed, used) = Default::default();
+        Self { link, reserved, waiting, claimed, used }
+    }
+
+    /// A port that a server has is left to it.
+    pub fn reserve(&self, ports: &[u16]) {
+        let mut reserved = self.reserved.borrow_mut();
+        reserved.retain(|address, _| ports.contains(&address.port()));
+        let loopbacks: [IpAddr; 2] = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
+        for &port in ports {
+            let addresses = loopbacks.map(|ip| SocketAddr::new(ip, port));
+            if reserved.contains_key(&addresses[0]) || super::servers::inodes_on(port).is_ok_and(|all| !all.is_empty())
+            {
+                continue;
+            }
+            for (address, listener) in
+                addresses.into_iter().filter_map(|address| Some((address, listen(address).ok()?)))
+            {
+                reserved
+                    .insert(address, AbortOnDropHandle::new(spawn_local(serve(self.link.clone(), listener, address))));
+            }
+        }
+    }
+
+    /// Sees to it that the next `connect` to that address reaches the host, if anybody is there.
+    pub async fn open(self: &Rc<Self>, address: SocketAddr) -> io::Result<()> {
+        if self.reserved.borrow().contains_key(&address) {
+            return Ok(());
+        }
+        let channel = dial(&self.link, address, true).await?;
+        if self.claimed.borrow().get(&address.port()).is_some_and(|since| since.elapsed() < PATIENCE) {
+            return Ok(());
+        }
+        let mut waiting = self.waiting.borrow_mut();
+        if !waiting.contains_key(&address) {
+            spawn_local(Rc::clone(self).receive(listen(address)?, address));
+            self.used.borrow_mut().insert(address.port());
+        }
+        waiting.entry(address).or_default().push_back(channel);
+        Ok(())
+    }
+
+    async fn receive(self: Rc<Self>, listener: TcpListener, address: SocketAddr) {
+        while let Ok(caller) = tokio::time::timeout(PATIENCE, link::accept(&listener)).await {
+            let mut waiting = self.waiting.borrow_mut();
+            let channels = waiting.entry(address).or_default();
+            if let Some(channel) = channels.pop_front() {
+                spawn_local(join(Ok(channel), caller));
+            }
+            if channels.is_empty() {
+                break;
+            }
+        }
+        self.waiting.borrow_mut().remove(&address);
+    }
+
+    /// Returns once no listener of `open`'s has the port, or will for a while.
+    pub async fn make_way(&self, port: u16) {
+        let claim = || {
+            let mut claimed = self.claimed.borrow_mut();
+            claimed.retain(|_, since| since.elapsed() < PATIENCE);
+            claimed.insert(port, Instant::now());
+        };
+        claim();
+        while self.waiting.borrow().keys().any(|address| address.port() == port) {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+            claim();
+        }
+    }
+
+    /// Whether connections to the host may have that port here, open or closing.
+    pub fn has_used(&self, port: u16) -> bool {
+        self.used.borrow().contains(&port)
+    }
+}
+
+fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(*BACKLOG)
+}
+
+async fn serve(link: Link, listener: TcpListener, address: SocketAddr) {
+    loop {
+        let (caller, link) = (link::accept(&listener).await, link.clone());
+        spawn_local(async move { join(dial(&link, address, false).await, caller).await });
+    }
+}
+
+async fn dial(link: &Link, address: SocketAddr, can_refuse: bool) -> io::Result<Channel> {
+    let (is_there, channel): (bool, Channel) = link.ask(&Open::Host { address, can_refuse }).await?;
+    is_there.then_some(channel).ok_or(io::ErrorKind::ConnectionRefused.into())
+}
+
+async fn join(channel: io::Result<Channel>, caller: TcpStream) -> io::Result<()> {
+    let caller = Socket::tcp(caller)?;
+    link::join(channel.inspect_err(|_| caller.abort())?, caller).await;
+    Ok(())
+}

@@ -1,0 +1,157 @@
+//! Tells the broker what listens, and answers the sessions that monitor a command's calls.
+
+use std::cell::{Cell, RefCell};
+use std::io;
+use std::net::{Ipv6Addr, SocketAddr};
+use std::os::fd::AsFd;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::Mutex;
+use tokio::task::spawn_local;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::outbound::Outbound;
+use super::servers;
+use crate::common::proto::link::{self, Link, Open, Published, Server, Watch};
+use crate::common::sys::descriptors::peer_uid;
+use crate::guest::monitor::{self, Call};
+use crate::guest::notices;
+
+const SCAN_INTERVAL: Duration = Duration::from_millis(400);
+/// How long a `listen` that was let through may take to show.
+const LISTEN_DELAY: Duration = Duration::from_millis(300);
+
+pub struct Ports {
+    link: Link,
+    outbound: Rc<Outbound>,
+    watch: RefCell<Option<(Watch, AbortOnDropHandle<()>)>>,
+    answering: RefCell<Option<AbortOnDropHandle<()>>>,
+    /// What the broker knows. It is locked while a report is under way.
+    reported: Mutex<Option<Vec<Server>>>,
+    /// Where a `listen` is under way.
+    expected: RefCell<Vec<(SocketAddr, Instant)>>,
+    reserved: Cell<Vec<u16>>,
+}
+
+impl Ports {
+    pub fn new(link: Link) -> Self {
+        let (watch, answering, reported, expected, reserved) = Default::default();
+        Self { outbound: Rc::new(Outbound::new(link.clone())), link, watch, answering, reported, expected, reserved }
+    }
+
+    pub async fn watch(self: &Rc<Self>, watch: Option<Watch>) -> io::Result<()> {
+        let Some(watch) = watch else {
+            drop((self.watch.take(), self.answering.take(), self.reserved.take()));
+            self.outbound.reserve(&[]);
+            return Ok(());
+        };
+        let is_new = self.watch.borrow().as_ref().is_none_or(|(now, _)| *now != watch);
+        if is_new {
+            let scanning = AbortOnDropHandle::new(spawn_local(Rc::clone(self).scan()));
+            self.watch.replace(Some((watch, scanning)));
+        }
+        self.report(true).await
+    }
+
+    async fn scan(self: Rc<Self>) {
+        loop {
+            tokio::time::sleep(SCAN_INTERVAL).await;
+            let _ = self.report(false).await;
+        }
+    }
+
+    /// Returns once the host's ports are in line with the container's.
+    pub async fn report(self: &Rc<Self>, is_forced: bool) -> io::Result<()> {
+        let mut reported = self.reported.lock().await;
+        let Some(watch) = self.watch.borrow().as_ref().map(|(watch, _)| watch.clone()) else { return Ok(()) };
+        let found = servers::wanted(self.listening(&watch).into_iter(), &watch);
+        let mut reserved = None;
+        if is_forced || reported.as_ref() != Some(&found) {
+            let known = reported.take().unwrap_or_default();
+            let (published, _): (Published, _) = self.link.ask(&Open::Servers(found.clone())).await?;
+            for notice in published.notices.iter().filter(|notice| known.iter().all(|old| old.port != notice.port)) {
+                let notice = notice.clone();
+                spawn_local(async move {
+                    // Its `listen` may still be waiting for this report.
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                    servers::inodes_on(notice.port).map(|inodes| notices::send(&notice, &inodes))
+                });
+            }
+            (*reported, reserved) = (Some(found), Some(published.reserved));
+        }
+        // Each time, as what had one of these, such as the mux of an earlier build, may have let go.
+        let reserved = reserved.unwrap_or_else(|| self.reserved.take());
+        if self.watch.borrow().is_some() {
+            self.outbound.reserve(&reserved);
+            self.start_answering(&watch.workspace);
+        }
+        self.reserved.set(reserved);
+        Ok(())
+    }
+
+    /// Where the kernel cannot say, the declared ports are taken to have servers.
+    fn listening(&self, watch: &Watch) -> Vec<SocketAddr> {
+        let declared = |_| watch.declared.iter().map(|&port| (Ipv6Addr::UNSPECIFIED, port).into()).collect();
+        let mut all: Vec<SocketAddr> =
+            servers::listeners().map_or_else(declared, |all| all.iter().map(|entry| entry.address).collect());
+        let mut expected = self.expected.borrow_mut();
+        expected.retain(|(address, since)| !all.contains(address) && since.elapsed() < LISTEN_DELAY);
+        all.extend(expected.iter().map(|(address, _)| address));
+        all
+    }
+
+    fn start_answering(self: &Rc<Self>, workspace: &str) {
+        let bind = || {
+            let socket = std::os::unix::net::UnixListener::bind_addr(&monitor::address(workspace)?)?;
+            socket.set_nonblocking(true).and_then(|()| UnixListener::from_std(socket))
+        };
+        let mut answering = self.answering.borrow_mut();
+        if answering.is_none()
+            && let Ok(socket) = bind()
+        {
+            *answering = Some(AbortOnDropHandle::new(spawn_local(Rc::clone(self).accept(socket))));
+        }
+    }
+
+    async fn accept(self: Rc<Self>, socket: UnixListener) {
+        loop {
+            match socket.accept().await {
+                Ok((session, _)) if peer_uid(session.as_fd()) == Some(rustix::process::geteuid().as_raw()) => {
+                    drop(spawn_local(Rc::clone(&self).answer(session)))
+                }
+                Ok(_) => {}
+                Err(_) => tokio::time::sleep(SCAN_INTERVAL).await,
+            }
+        }
+    }
+
+    /// The call goes on once this has answered, or hung up.
+    async fn answer(self: Rc<Self>, mut session: UnixStream) -> io::Result<()> {
+        match link::receive(&mut session).await? {
+            Call::Connect(address) if servers::inodes_on(address.port())?.is_empty() => {
+                self.outbound.open(address).await
+            }
+            Call::Connect(_) => Ok(()),
+            Call::Bind(port) => {
+                self.outbound.make_way(port).await;
+                link::send(&mut session, &self.outbound.has_used(port)).await
+            }
+            Call::Listen(address) => {
+                if let Some(address) = address {
+                    self.outbound.make_way(address.port()).await;
+                    self.expected.borrow_mut().push((address, Instant::now()));
+                    self.report(false).await?;
+                }
+                drop(session);
+                for pause in [1, 4, 20] {
+                    tokio::time::sleep(Duration::from_millis(pause)).await;
+                    self.report(false).await?;
+                }
+                Ok(())
+            }
+            Call::Ended => self.report(false).await,
+        }
+    }
+}
