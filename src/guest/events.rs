@@ -1,0 +1,58 @@
+//! What a session attends to whenever it waits.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
+
+use rustix::process::{WaitOptions, wait};
+
+use super::acceptor::Acceptor;
+use super::monitor::Monitor;
+use super::notices::Inbox;
+use crate::common::proto::{Message, Relay};
+use crate::common::sys::poll::{self, Interest};
+use crate::common::sys::signals::SignalPipe;
+
+pub struct Events {
+    pub acceptor: Acceptor,
+    pub monitor: Option<Monitor>,
+    pub inbox: Option<Inbox>,
+}
+
+impl Events {
+    /// `Relay::wait`, for a session that has a caller.
+    pub fn wait(
+        &mut self,
+        relay: &mut Relay,
+        others: Vec<BorrowedFd<'_>>,
+        timeout: Option<Duration>,
+    ) -> io::Result<()> {
+        // A stopped shim is woken by any message.
+        let inbox = self.inbox.as_ref().filter(|_| !relay.is_held());
+        let mut watched: Vec<BorrowedFd<'_>> = inbox.iter().map(|inbox| inbox.as_fd()).chain(others).collect();
+        watched.extend(self.monitor.iter().flat_map(Monitor::watched));
+        let timeout = self.monitor.as_ref().and_then(Monitor::timeout).into_iter().chain(timeout).min();
+        let ready = self.acceptor.wait(relay, watched, timeout)?;
+        if let Some(notice) = inbox.filter(|_| ready[0]).and_then(Inbox::take) {
+            relay.send(&Message::Elsewhere(notice));
+        }
+        self.monitor.iter_mut().for_each(Monitor::step);
+        Ok(())
+    }
+
+    /// What a monitored command left running could not use the network without its session.
+    pub fn outlast_monitored(&mut self, children: &SignalPipe) -> io::Result<()> {
+        let Some(mut monitor) = self.monitor.take() else { return Ok(()) };
+        loop {
+            children.caught();
+            match wait(WaitOptions::NOHANG) {
+                Ok(Some(_)) => continue,
+                Ok(None) => self.acceptor.release(),
+                Err(_) => return Ok(rustix::process::set_child_subreaper(None)?),
+            }
+            let watched = monitor.watched().chain([children.as_fd()]).map(|descriptor| (descriptor, Interest::Read));
+            poll::wait(&watched.collect::<Vec<(BorrowedFd<'_>, Interest)>>(), monitor.timeout())?;
+            monitor.step();
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! Gets a notice about a server to the session of the command that started it.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+
+use procfs_core::FromRead;
+use procfs_core::process::Stat;
+
+use crate::common::proto::Notice;
+use crate::common::sys::tcp;
+
+pub struct Inbox(UnixDatagram);
+
+impl Inbox {
+    pub fn open() -> io::Result<Self> {
+        let socket = UnixDatagram::bind_addr(&address(std::process::id() as i32)?)?;
+        socket.set_nonblocking(true).map(|()| Self(socket))
+    }
+
+    pub fn take(&self) -> Option<Notice> {
+        let mut bytes = [0; 512];
+        let count = self.0.recv(&mut bytes).ok()?;
+        postcard::from_bytes(&bytes[..count]).ok()
+    }
+}
+
+impl AsFd for Inbox {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// `inodes` are the server's sockets. A daemon whose command has ended has nobody to tell.
+pub fn send(notice: &Notice, inodes: &[u64]) -> Option<()> {
+    let (socket, bytes) = (UnixDatagram::unbound().ok()?, postcard::to_stdvec(notice).ok()?);
+    socket.set_nonblocking(true).ok()?;
+    let stat = |pid: i32| Stat::from_file(format!("/proc/{pid}/stat")).ok();
+    let (server, _) = tcp::holders(inodes).next()?;
+    let mut ancestors = std::iter::successors(stat(server as i32), |process| stat(process.ppid));
+    ancestors.find_map(|process| socket.send_to_addr(&bytes, &address(process.session).ok()?).ok().map(drop))
+}
+
+/// Containers may share a network, and with it these names.
+fn address(session: i32) -> io::Result<SocketAddr> {
+    SocketAddr::from_abstract_name(format!("dual-{}-{session}", std::fs::read_link("/proc/self/ns/pid")?.display()))
+}
