@@ -1,0 +1,94 @@
+//! From a name or a directory to its workspace.
+
+use std::cell::{Cell, RefCell};
+use std::path::{Path, PathBuf};
+
+use super::choice::Place;
+use crate::common::model::record::FileId;
+use crate::host::config::FILE_NAME;
+use crate::host::config::git::Repository;
+use crate::host::state::{Home, names};
+
+impl Place {
+    pub fn at(root: &Path) -> Self {
+        let repository = Repository::around(root);
+        // A clone of a directory on this machine is that directory's sibling.
+        let keys = |repository: &Repository| {
+            let own = repository.common.to_string_lossy().trim_end_matches(".git").trim_end_matches('/').to_owned();
+            [own].into_iter().chain(repository.origin()).collect()
+        };
+        Self {
+            root: root.into(),
+            repository: repository.as_ref().map(keys).unwrap_or_default(),
+            checkout: repository.map(|repository| repository.top),
+        }
+    }
+
+    /// A worktree counts though it has no `.dual.toml`, also where it lies in the main checkout.
+    pub fn around(directory: &Path) -> Option<Self> {
+        let is_worktree =
+            |top: &Path| top.join(".git").is_file() && Repository::around(top).is_some_and(|found| found.is_member);
+        let root = directory.ancestors().find(|root| root.join(FILE_NAME).exists() || is_worktree(root));
+        root.map(PathBuf::from).or_else(|| Some(Repository::around(directory)?.top)).map(|root| Self::at(&root))
+    }
+}
+
+/// The workspaces that have a name, as of the last change to their file.
+#[derive(Default)]
+pub struct Known {
+    version: Cell<Option<FileId>>,
+    places: RefCell<Vec<(String, Place)>>,
+}
+
+impl Known {
+    pub fn find<T>(&self, home: &Home, pick: impl Fn(&str, &Place) -> Option<T>) -> Option<T> {
+        let (mut places, now) = (self.places.borrow_mut(), FileId::of(&names::file(home)));
+        if self.version.replace(now) != now {
+            *places = names::all(home).into_iter().map(|entry| (entry.name, Place::at(&entry.workspace))).collect();
+        }
+        places.iter().find_map(|(name, place)| pick(name, place))
+    }
+
+    /// Whether there is another checkout of its repository, from which a caller might come.
+    pub fn has_sibling(&self, home: &Home, place: &Place) -> bool {
+        let Some(marker) = place.checkout.as_ref().map(|top| top.join(".git")) else { return false };
+        !marker.is_dir()
+            || marker.join("worktrees").exists()
+            || self.find(home, |_, other| other.is_sibling_of(place).then_some(())).is_some()
+    }
+}
+
+/// A checkout of the same repository that would get this name, and has never been used.
+pub fn unused_sibling(of: &Place, name: &str) -> Option<Place> {
+    let top = Repository::around(&of.root)?.checkouts().find(|top| names::default(top) == name)?;
+    Some(Place::at(&top)).filter(|place| place.is_sibling_of(of))
+}
+
+/// `NAME` of `NAME.localhost` or `anything.NAME.localhost`, from a host with or without a port, or from a URL.
+pub fn name_in(text: &str) -> Option<String> {
+    let host = text.trim().parse::<hyper::Uri>().ok()?.host()?.to_ascii_lowercase();
+    host.trim_end_matches('.').strip_suffix(".localhost")?.rsplit('.').next().map(String::from)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_the_label_before_localhost_is_a_name() {
+        for (text, name) in [
+            ("shop.localhost", Some("shop")),
+            ("Shop.LOCALHOST.:3000", Some("shop")),
+            ("tenant.shop.localhost:3000", Some("shop")),
+            ("https://shop.localhost:3000/a?b=other.localhost", Some("shop")),
+            ("http://other.localhost@shop.localhost/", Some("shop")),
+            ("http://example.com/shop.localhost", None),
+            ("shop.localhost.example.com", None),
+            ("localhost:3000", None),
+            ("[::1]:3000", None),
+            ("null", None),
+            ("/path", None),
+            ("", None),
+        ] {
+            assert_eq!(super::name_in(text).as_deref(), name, "{text}");
+        }
+    }
+}

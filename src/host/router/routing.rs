@@ -1,0 +1,166 @@
+//! Gathers the clues for a choice. Those that cost time are left out where they cannot matter.
+
+use std::io;
+use std::net::SocketAddr;
+use std::rc::Rc;
+
+use futures_util::future::join_all;
+use tokio::net::TcpStream;
+
+use super::choice::{Caller, Clues, Place, choose};
+use super::head::Names;
+use super::listeners::Destination;
+use super::member::Member;
+use super::page::Listed;
+use super::{Router, caller, places};
+use crate::host::state::{focus, names};
+
+pub struct Route {
+    router: Rc<Router>,
+    pub destination: Destination,
+    /// The caller's address, and ours.
+    addresses: (SocketAddr, SocketAddr),
+    caller: Option<Caller>,
+}
+
+impl Route {
+    pub fn new(router: Rc<Router>, destination: Destination, client: &TcpStream) -> io::Result<Self> {
+        let addresses = (client.peer_addr()?, client.local_addr()?);
+        let caller = router
+            .calls
+            .borrow_mut()
+            .remove(&(addresses.0.port(), addresses.1.port()))
+            .map(|(place, _)| Caller::In(place));
+        Ok(Self { router, destination, addresses, caller })
+    }
+
+    pub fn servers(&self) -> Vec<Rc<Member>> {
+        self.router.servers(self.destination.port)
+    }
+
+    pub fn listed(&self) -> Vec<Listed> {
+        let (table, port) = (self.router.table.borrow(), self.destination.port);
+        let listed = |member: Rc<Member>| {
+            let name = table.0.get(&member.about.id)?.name.clone();
+            Some(Listed { url: names::url(&name, port), directory: member.about.root.display().to_string(), name })
+        };
+        self.servers().into_iter().filter_map(listed).collect()
+    }
+
+    pub async fn choose(&mut self, names: &Names) -> Option<Rc<Member>> {
+        let (router, port) = (Rc::clone(&self.router), self.destination.port);
+        if let Some(id) = &self.destination.workspace {
+            return router.member(id);
+        }
+        let host = names.host.as_deref().and_then(|name| router.named(name, port));
+        if host.is_some() {
+            return router.choose_after_scans(port, Clues { host, ..Clues::default() }).await;
+        }
+        let claimants = router.claimants(port);
+        if let [only] = &claimants[..]
+            && !router.known.has_sibling(&router.home, &only.place)
+        {
+            return router.choose_after_scans(port, Clues::default()).await;
+        }
+        let page = names.pages.iter().find_map(|name| router.named(name, port));
+        let is_decided =
+            page.as_ref().is_some_and(|page| self.servers().iter().any(|server| server.place.root == page.root));
+        let caller = if is_decided { Caller::Outside } else { self.caller().await };
+        router.choose_after_scans(port, Clues { page, caller, ..router.defaults(port) }).await
+    }
+
+    async fn caller(&mut self) -> Caller {
+        if self.caller.is_none() {
+            let directory = caller::directory(self.addresses.0, self.addresses.1).await;
+            let members = self.router.members.borrow();
+            let member = |directory: &std::path::Path| members.values().find(|member| member.place.root == directory);
+            let place = |directory: std::path::PathBuf| {
+                // A workspace of `dual run`'s may have neither a file nor a repository.
+                let found = member(&directory).map(|member| member.place.clone()).or_else(|| Place::around(&directory));
+                found.or_else(|| Some(directory.ancestors().find_map(member)?.place.clone()))
+            };
+            self.caller = Some(
+                directory.map_or(Caller::Unreadable, |directory| place(directory).map_or(Caller::Outside, Caller::In)),
+            );
+        }
+        self.caller.clone().unwrap_or_default()
+    }
+}
+
+impl Router {
+    pub fn member(&self, id: &str) -> Option<Rc<Member>> {
+        self.members.borrow().get(id).cloned()
+    }
+
+    /// Those that listen on the port, in the order in which they got it.
+    pub fn servers(&self, port: u16) -> Vec<Rc<Member>> {
+        let table = self.table.borrow();
+        table
+            .turns(port)
+            .into_iter()
+            .filter(|(_, claim)| claim.is_listening)
+            .filter_map(|(id, _)| self.member(id))
+            .collect()
+    }
+
+    fn claimants(&self, port: u16) -> Vec<Rc<Member>> {
+        self.table
+            .borrow()
+            .0
+            .iter()
+            .filter(|(_, own)| own.ports.contains_key(&port))
+            .filter_map(|(id, _)| self.member(id))
+            .collect()
+    }
+
+    fn named(&self, name: &str, port: u16) -> Option<Place> {
+        let running =
+            self.table.borrow().0.iter().filter(|(_, own)| own.name == name).find_map(|(id, _)| self.member(id));
+        (running.map(|member| member.place.clone()))
+            .or_else(|| self.known.find(&self.home, |known, place| (known == name).then(|| place.clone())))
+            .or_else(|| self.claimants(port).iter().find_map(|member| places::unused_sibling(&member.place, name)))
+    }
+
+    /// The clues that are the same for every connection.
+    pub fn defaults(&self, port: u16) -> Clues {
+        let place = |root: &std::path::Path| {
+            let members = self.members.borrow();
+            members
+                .values()
+                .find(|member| member.place.root == root)
+                .map_or_else(|| Place::at(root), |member| member.place.clone())
+        };
+        let table = self.table.borrow();
+        let first = table.turns(port).first().map(|(id, _)| place(&table.0[*id].root));
+        Clues { focus: focus::get(&self.home).map(|root| place(&root)), first, ..Clues::default() }
+    }
+
+    pub fn choose(&self, port: u16, clues: &Clues) -> Option<Rc<Member>> {
+        let servers = self.servers(port);
+        choose(&servers.iter().map(|server| &server.place).collect::<Vec<&Place>>(), clues)
+            .map(|index| Rc::clone(&servers[index]))
+    }
+
+    /// A server may have started since the last scan, so a workspace is asked before it is passed over.
+    pub async fn choose_after_scans(&self, port: u16, clues: Clues) -> Option<Rc<Member>> {
+        let chosen = self.choose(port, &clues);
+        let caller = if let Caller::In(place) = &clues.caller { Some(place) } else { None };
+        let wished = [clues.host.as_ref(), clues.page.as_ref(), caller, clues.focus.as_ref(), clues.first.as_ref()];
+        let ahead: Vec<&Place> = wished
+            .into_iter()
+            .flatten()
+            .take_while(|place| chosen.as_ref().is_none_or(|chosen| chosen.place.root != place.root))
+            .collect();
+        let declarers = if chosen.is_none() { self.claimants(port) } else { Vec::new() };
+        let is_asked = |member: &&Rc<Member>| {
+            ahead.iter().any(|place| place.root == member.place.root)
+                || declarers.iter().any(|other| Rc::ptr_eq(other, member))
+        };
+        let asked: Vec<Rc<Member>> = self.members.borrow().values().filter(is_asked).cloned().collect();
+        if asked.is_empty() {
+            return chosen;
+        }
+        join_all(asked.iter().map(|member| member.scan())).await;
+        self.choose(port, &clues)
+    }
+}
