@@ -1,0 +1,200 @@
+//! Who has a claim to which port, and under which numbers on the host. No I/O happens here.
+
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+use crate::host::run::router::{Member, Publication};
+
+/// How long a workspace keeps its turn at a port after its server has ended.
+const RESTART: Duration = Duration::from_secs(30);
+/// Above those that Linux gives to outgoing connections, so they are seldom taken while they are closed.
+const PRIVATE_PORTS: RangeInclusive<u16> = 61000..=65535;
+
+/// By workspace id. It is saved, so that a new router gives everyone the same numbers and turns.
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Table(pub BTreeMap<String, Workspace>);
+
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Workspace {
+    pub root: PathBuf,
+    pub name: String,
+    pub container: String,
+    pub build: String,
+    pub declared: Vec<u16>,
+    pub ports: BTreeMap<u16, Claim>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Claim {
+    pub host_port: u16,
+    pub private_port: u16,
+    pub is_listening: bool,
+    /// It takes connections: there is a server, or may be one that has not been seen yet.
+    pub is_open: bool,
+    /// Since when it has had its turn at the port's own number.
+    pub since: Option<SystemTime>,
+    /// When that turn ends, unless a server comes back.
+    pub until: Option<SystemTime>,
+}
+
+/// What the host says of a number.
+pub trait Host {
+    /// No other program has it.
+    fn is_free(&self, port: u16) -> bool;
+}
+
+impl Table {
+    pub fn publish(&mut self, member: &Member, publication: &Publication, now: SystemTime, host: &impl Host) {
+        self.expire(now);
+        let mut own = self.0.remove(&member.id).unwrap_or_default();
+        let is_same_container = own.container == member.container;
+        let listening: Vec<u16> = publication.servers.iter().map(|(server, _)| server.port).collect();
+        for &port in publication.declared.iter().chain(&listening) {
+            let (is_declared, is_listening) = (publication.declared.contains(&port), listening.contains(&port));
+            let last = own.ports.remove(&port);
+            let inherited =
+                publication.inherited.iter().find(|(inside, _)| *inside == port).map(|&(_, on_host)| on_host);
+            let private_port = (last.as_ref().map(|last| last.private_port))
+                .or(inherited.filter(|&number| number != port))
+                .unwrap_or_else(|| self.private_port(&own, &member.id, port, host));
+            let is_first = || {
+                last.as_ref().is_some_and(|last| last.host_port == port && last.since.is_some())
+                    || self.turns(port).is_empty()
+            };
+            let host_port = (last.as_ref().filter(|_| is_same_container).map(|last| last.host_port))
+                .or(inherited)
+                .unwrap_or_else(|| if is_first() && host.is_free(port) { port } else { private_port });
+            let mut claim = Claim {
+                host_port,
+                private_port,
+                is_listening,
+                is_open: is_listening || !publication.sees_listen,
+                since: last.as_ref().and_then(|last| last.since),
+                until: last.and_then(|last| last.until),
+            };
+            if is_listening || is_declared && host_port == port {
+                (claim.since, claim.until) = (claim.since.or(Some(now)), None);
+            } else {
+                claim.end_turn(now);
+            }
+            own.ports.insert(port, claim);
+        }
+        let gone =
+            own.ports.iter_mut().filter(|(port, _)| !publication.declared.contains(port) && !listening.contains(port));
+        gone.for_each(|(_, claim)| claim.close(now));
+        let (root, container, build) = (member.root.clone(), member.container.clone(), member.build.clone());
+        let (name, declared) = (publication.name.clone(), publication.declared.clone());
+        self.0.insert(member.id.clone(), Workspace { root, name, container, build, declared, ports: own.ports });
+    }
+
+    /// Its broker is gone. The numbers stay its own, as the container may still run.
+    pub fn leave(&mut self, id: &str, now: SystemTime) {
+        self.0.get_mut(id).into_iter().flat_map(|own| own.ports.values_mut()).for_each(|claim| claim.close(now));
+    }
+
+    pub fn expire(&mut self, now: SystemTime) {
+        for own in self.0.values_mut() {
+            for claim in own.ports.values_mut().filter(|claim| claim.until.is_some_and(|until| until <= now)) {
+                (claim.since, claim.until) = (None, None);
+            }
+            own.ports.retain(|port, claim| claim.since.is_some() || own.declared.contains(port));
+        }
+    }
+
+    pub fn claims(&self) -> impl Iterator<Item = (&String, u16, &Claim)> {
+        self.0.iter().flat_map(|(id, own)| own.ports.iter().map(move |(port, claim)| (id, *port, claim)))
+    }
+
+    /// Those that have a turn at the port, the first first.
+    pub fn turns(&self, port: u16) -> Vec<(&String, &Claim)> {
+        let claims = self.0.iter().filter_map(|(id, own)| Some((id, own.ports.get(&port)?)));
+        let mut turns: Vec<(&String, &Claim)> = claims.filter(|(_, claim)| claim.since.is_some()).collect();
+        turns.sort_by_key(|(_, claim)| claim.since);
+        turns
+    }
+
+    /// It starts from a hash, so a port mostly gets the number that it had before.
+    fn private_port(&self, own: &Workspace, id: &str, port: u16, host: &impl Host) -> u16 {
+        let mut hasher = DefaultHasher::new();
+        (id, port).hash(&mut hasher);
+        let is_claimed = |number: u16| {
+            let mut claims = self.0.values().chain([own]).flat_map(|workspace| &workspace.ports);
+            number == port || claims.any(|(other, claim)| [*other, claim.private_port].contains(&number))
+        };
+        let mut numbers =
+            PRIVATE_PORTS.cycle().skip(hasher.finish() as usize % PRIVATE_PORTS.len()).take(PRIVATE_PORTS.len());
+        numbers.find(|&number| !is_claimed(number) && host.is_free(number)).unwrap_or(0)
+    }
+}
+
+impl Claim {
+    fn close(&mut self, now: SystemTime) {
+        (self.is_listening, self.is_open) = (false, false);
+        self.end_turn(now);
+    }
+
+    fn end_turn(&mut self, now: SystemTime) {
+        self.until = self.until.or(self.since.map(|_| now + RESTART));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::common::proto::link::Server;
+
+    struct Taken(u16);
+
+    impl Host for Taken {
+        fn is_free(&self, port: u16) -> bool {
+            port != self.0
+        }
+    }
+
+    fn publish(table: &mut Table, second: u64, id: &str, declared: &[u16], listening: &[u16]) -> Workspace {
+        let member = Member {
+            id: id.into(),
+            root: id.into(),
+            container: id.into(),
+            build: String::new(),
+            supervisor: None,
+            environment: Vec::new(),
+        };
+        let servers = listening.iter().map(|&port| (Server { port, addresses: Vec::new() }, 1)).collect();
+        let publication = Publication { declared: declared.into(), servers, ..Default::default() };
+        table.publish(&member, &publication, SystemTime::UNIX_EPOCH + Duration::from_secs(second), &Taken(5432));
+        table.0[id].clone()
+    }
+
+    #[test]
+    fn the_first_keeps_its_turn_through_a_restart_of_thirty_seconds() {
+        for (back_at, first) in [(39, "a"), (41, "b")] {
+            let table = &mut Table::default();
+            publish(table, 0, "a", &[], &[3000]);
+            publish(table, 1, "b", &[], &[3000]);
+            publish(table, 10, "a", &[], &[]);
+            publish(table, 20, "a", &[], &[]);
+            publish(table, back_at, "a", &[], &[3000]);
+            assert_eq!(table.turns(3000)[0].0, first);
+        }
+    }
+
+    #[test]
+    fn a_declared_port_keeps_its_number_on_the_host() {
+        let table = &mut Table::default();
+        let a = publish(table, 0, "a", &[3000, 5432], &[]).ports;
+        let b = publish(table, 1, "b", &[3000], &[3000]).ports;
+        assert_eq!((a[&3000].host_port, a[&5432].host_port), (3000, a[&5432].private_port));
+        assert_eq!(b[&3000].host_port, b[&3000].private_port);
+        assert_eq!(table.turns(3000)[0].0, "a", "or a's url would lead to b");
+
+        table.0.remove("a");
+        table.leave("b", SystemTime::UNIX_EPOCH);
+        assert_eq!(publish(table, 100, "b", &[3000], &[3000]).ports[&3000].host_port, b[&3000].host_port);
+    }
+}
