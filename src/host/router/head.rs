@@ -1,0 +1,213 @@
+//! What the start of a connection, a request or a response says. No I/O happens here.
+
+use httparse::{EMPTY_HEADER, Header, Status};
+
+use super::places::name_in;
+
+pub const MAX_HEAD: usize = 64 << 10;
+const MAX_HEADERS: usize = 256;
+const METHODS: [&str; 9] = ["GET", "HEAD", "POST", "PUT", "DELETE", "CONNECT", "OPTIONS", "TRACE", "PATCH"];
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Names {
+    pub host: Option<String>,
+    /// From Origin, then from Referer.
+    pub pages: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Body {
+    Length(u64),
+    Chunked,
+    /// The rest of the connection, which is no longer HTTP or cannot be followed.
+    Rest,
+}
+
+/// What the length of a response depends on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Plain,
+    Head,
+    Upgrade,
+    Connect,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Request {
+    pub length: usize,
+    pub names: Names,
+    pub kind: Kind,
+    pub body: Body,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Opening {
+    Http(Request),
+    /// With the status that refuses it.
+    BadHttp(&'static str),
+    /// TLS, which may have a name, or anything else.
+    Opaque(Names),
+    /// More will come.
+    Incomplete,
+    /// It may be the start of HTTP or TLS, or all that another protocol's client will say.
+    Unsure,
+}
+
+pub fn opening(bytes: &[u8]) -> Opening {
+    if bytes.first() == Some(&0x16) { client_hello(bytes) } else { request(bytes) }
+}
+
+fn client_hello(mut bytes: &[u8]) -> Opening {
+    let (mut acceptor, length) = (rustls::server::Acceptor::default(), bytes.len());
+    while acceptor.read_tls(&mut bytes).is_ok_and(|count| count > 0) {
+        match acceptor.accept() {
+            Ok(Some(hello)) => {
+                return Opening::Opaque(Names {
+                    host: hello.client_hello().server_name().and_then(name_in),
+                    pages: Vec::new(),
+                });
+            }
+            Ok(None) if length < MAX_HEAD => {}
+            _ => return Opening::Opaque(Names::default()),
+        }
+    }
+    Opening::Unsure
+}
+
+pub fn request(bytes: &[u8]) -> Opening {
+    let mut headers = [EMPTY_HEADER; MAX_HEADERS];
+    let mut parsed = httparse::Request::new(&mut headers);
+    let too_large = Opening::BadHttp("431 Request Header Fields Too Large");
+    match (parsed.parse(&bytes[..bytes.len().min(MAX_HEAD)]), parsed.version) {
+        (Ok(Status::Complete(length)), _) => {
+            let name = |header: &str| values(parsed.headers, header).next().and_then(name_in);
+            let host = parsed.path.filter(|target| target.contains("://")).and_then(name_in).or_else(|| name("host"));
+            let names = Names { host, pages: ["origin", "referer"].into_iter().filter_map(name).collect() };
+            let kind = match parsed.method {
+                Some("CONNECT") => Kind::Connect,
+                Some("HEAD") => Kind::Head,
+                _ if values(parsed.headers, "upgrade").next().is_some() => Kind::Upgrade,
+                _ => Kind::Plain,
+            };
+            Opening::Http(Request { length, names, kind, body: body(parsed.headers).unwrap_or(Body::Length(0)) })
+        }
+        (Ok(Status::Partial), version) if version.is_some() || may_start_request(bytes) => match version {
+            _ if bytes.len() >= MAX_HEAD => too_large,
+            Some(_) => Opening::Incomplete,
+            None => Opening::Unsure,
+        },
+        (Err(httparse::Error::TooManyHeaders), _) => too_large,
+        (Err(_), Some(_)) => Opening::BadHttp("400 Bad Request"),
+        _ => Opening::Opaque(Names::default()),
+    }
+}
+
+fn may_start_request(bytes: &[u8]) -> bool {
+    match bytes.iter().position(|&byte| byte == b' ').map(|space| bytes.split_at(space)) {
+        Some((method, rest)) => {
+            method.iter().all(u8::is_ascii_uppercase) && rest.get(1).is_none_or(|next| b"/*h".contains(next))
+        }
+        None => METHODS.iter().any(|method| method.as_bytes().starts_with(bytes)),
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Response {
+    pub length: usize,
+    pub body: Body,
+    /// It is no 100 or 103, which another response follows.
+    pub is_final: bool,
+}
+
+/// `None` until the head is whole. What is no response has no head, and is all body.
+pub fn response(bytes: &[u8], to: Option<Kind>) -> Option<Response> {
+    let mut headers = [EMPTY_HEADER; MAX_HEADERS];
+    let mut parsed = httparse::Response::new(&mut headers);
+    match (parsed.parse(bytes), parsed.code, to) {
+        (Ok(Status::Complete(length)), Some(code), Some(kind)) => {
+            let body = match (code, kind) {
+                (101, _) | (200..300, Kind::Connect) => Body::Rest,
+                (100..200 | 204 | 304, _) | (_, Kind::Head) => Body::Length(0),
+                _ => body(parsed.headers).unwrap_or(Body::Rest),
+            };
+            Some(Response { length, body, is_final: code >= 200 })
+        }
+        (Ok(Status::Partial), ..) if bytes.is_empty() || to.is_some() && bytes.len() < MAX_HEAD => None,
+        _ => Some(Response { length: 0, body: Body::Rest, is_final: true }),
+    }
+}
+
+/// As RFC 9112, section 6.3 has it.
+fn body(headers: &[Header<'_>]) -> Option<Body> {
+    let last = |name: &'static str| values(headers, name).flat_map(|value| value.split(',')).last().map(str::trim);
+    match last("transfer-encoding") {
+        Some(coding) => Some(if coding.eq_ignore_ascii_case("chunked") { Body::Chunked } else { Body::Rest }),
+        None => last("content-length").map(|length| length.parse().map_or(Body::Rest, Body::Length)),
+    }
+}
+
+fn values<'a>(headers: &'a [Header<'a>], name: &'a str) -> impl Iterator<Item = &'a str> {
+    let named = headers.iter().filter(move |header| header.name.eq_ignore_ascii_case(name));
+    named.filter_map(|header| str::from_utf8(header.value).ok())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_may_be_http_or_tls_is_waited_for() {
+        let (opaque, huge) =
+            (Opening::Opaque(Names::default()), format!("GET / HTTP/1.1\r\nA: {}", "a".repeat(MAX_HEAD)));
+        for (bytes, expected) in [
+            (&b"ping"[..], opaque.clone()),
+            (b"PING", opaque.clone()),
+            (b"PING\r\n", opaque.clone()),
+            (b"GET key\r\n", opaque.clone()),
+            (b"hello world", opaque.clone()),
+            (b"\r\n", opaque.clone()),
+            (b"*1\r\n$4\r\nPING\r\n", opaque.clone()),
+            (b"\0\0\0\x08\x04\xd2\x16\x2f", opaque.clone()),
+            (b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", opaque.clone()),
+            (b"\x16\0\0\0\0\0\0\0", opaque.clone()),
+            (b"\x16\x03\x01\x02\0\x01", Opening::Unsure),
+            (b"GE", Opening::Unsure),
+            (b"GET /long", Opening::Unsure),
+            (b"GET / HTTP/1.1\r\nHost: a", Opening::Incomplete),
+            (b"GET / HTTP/1.1\r\nno colon\r\n\r\n", Opening::BadHttp("400 Bad Request")),
+            (huge.as_bytes(), Opening::BadHttp("431 Request Header Fields Too Large")),
+        ] {
+            assert_eq!(opening(bytes), expected, "{:.40}", bytes.escape_ascii().to_string());
+        }
+    }
+
+    #[test]
+    fn a_request_gives_its_names_and_its_length() {
+        let head = b"POST / HTTP/1.1\r\nreferer: http://c.localhost/x\r\nHOST: a.localhost:1\r\nOrigin: http://b.localhost\r\nContent-Length: 4\r\n\r\n";
+        let names = Names { host: Some("a".into()), pages: vec!["b".into(), "c".into()] };
+        let expected = Request { length: head.len(), names, kind: Kind::Plain, body: Body::Length(4) };
+        assert_eq!(opening(&[&head[..], b"body"].concat()), Opening::Http(expected));
+    }
+
+    #[test]
+    fn a_response_is_as_long_as_its_request_and_status_say() {
+        for (kind, head, body, is_final) in [
+            (Kind::Plain, "200 OK\r\nContent-Length: 5", Body::Length(5), true),
+            (Kind::Plain, "200 OK\r\nContent-Length: 5\r\nTransfer-Encoding: gzip, Chunked", Body::Chunked, true),
+            (Kind::Plain, "200 OK", Body::Rest, true),
+            (Kind::Plain, "304 Not Modified\r\nContent-Length: 5", Body::Length(0), true),
+            (Kind::Plain, "100 Continue", Body::Length(0), false),
+            (Kind::Head, "200 OK\r\nContent-Length: 5", Body::Length(0), true),
+            (Kind::Upgrade, "101 Switching Protocols", Body::Rest, false),
+            (Kind::Upgrade, "404 Not Found\r\nContent-Length: 1", Body::Length(1), true),
+            (Kind::Connect, "200 OK\r\nContent-Length: 1", Body::Rest, true),
+        ] {
+            let text = format!("HTTP/1.1 {head}\r\n\r\n");
+            assert_eq!(
+                response(text.as_bytes(), Some(kind)),
+                Some(Response { length: text.len(), body, is_final }),
+                "{head}"
+            );
+        }
+    }
+}
