@@ -1,0 +1,192 @@
+//! One connection to a port on the host, from its first byte to its end.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::net::TcpStream;
+
+use super::Router;
+use super::flow::{self, Broken, Flow};
+use super::head::{self, Kind, Names, Opening, Request};
+use super::http::Exchange;
+use super::listeners::Destination;
+use super::member::Member;
+use super::page;
+use super::routing::Route;
+
+/// How long the rest of a first line or a ClientHello may take. After that it is another protocol.
+const UNSURE: Duration = Duration::from_secs(1);
+/// How long a client has to read the router's own response.
+const LINGER: Duration = Duration::from_secs(2);
+
+struct Upstream {
+    member: Rc<Member>,
+    socket: TcpStream,
+}
+
+struct Connection<'a> {
+    client: &'a TcpStream,
+    input: Flow<'a>,
+    route: Route,
+}
+
+pub async fn serve(router: Rc<Router>, client: TcpStream, destination: Destination) {
+    let Ok(route) = Route::new(router, destination, &client) else { return };
+    if (Connection { client: &client, input: Flow::new(&client), route }).run().await.is_err() {
+        flow::abort(&client);
+    }
+}
+
+impl Connection<'_> {
+    async fn run(&mut self) -> Result<(), Broken> {
+        if self.route.destination.workspace.is_some() {
+            let upstream = self.connect(&Names::default(), None).await.ok_or(Broken::Write)?;
+            return self.join(upstream).await;
+        }
+        let mut early = None;
+        if self.input.read_now().is_err() {
+            // Until one of the two speaks, it is not known whether there will be a name. Where nobody
+            // may answer without one, a server is still needed to show that none will come.
+            let chosen = self.route.choose(&Names::default()).await;
+            let may_answer = chosen.is_some();
+            if self.input.read_now().is_err() {
+                early = self.dial(chosen.or_else(|| self.route.servers().into_iter().next())).await;
+                let server = &early.as_ref().ok_or(Broken::Write)?.socket;
+                let mut greeting = [0; 5];
+                tokio::select! {
+                    biased;
+                    read = self.input.read() => drop(read?),
+                    // A response to no request is a timeout's, for a connection that a browser made ahead.
+                    _ = server.peek(&mut greeting) => match early.filter(|_| may_answer && &greeting != b"HTTP/") {
+                        Some(upstream) => return self.join(upstream).await,
+                        None => return Err(Broken::Write),
+                    },
+                }
+            }
+        }
+        match self.opening(head::opening).await? {
+            Opening::Http(request) => self.serve_http(request, early).await,
+            Opening::BadHttp(status) => self.respond(page::refusal(status)).await,
+            Opening::Opaque(names) => {
+                let upstream = self.connect(&names, early).await.ok_or(Broken::Write)?;
+                self.join(upstream).await
+            }
+            Opening::Incomplete | Opening::Unsure => Err(Broken::Read),
+        }
+    }
+
+    /// Reads until it is clear what comes.
+    async fn opening(&mut self, parse: fn(&[u8]) -> Opening) -> Result<Opening, Broken> {
+        loop {
+            let has_more = match (!self.input.unseen().is_empty()).then(|| parse(self.input.unseen())) {
+                None | Some(Opening::Incomplete) => self.input.read().await?,
+                Some(Opening::Unsure) => tokio::time::timeout(UNSURE, self.input.read()).await.unwrap_or(Ok(false))?,
+                Some(clear) => return Ok(clear),
+            };
+            if !has_more {
+                return Ok(Opening::Opaque(Names::default()));
+            }
+        }
+    }
+
+    /// `early` is used if it is to the right workspace.
+    async fn connect(&mut self, names: &Names, early: Option<Upstream>) -> Option<Upstream> {
+        let chosen = self.route.choose(names).await?;
+        if let Some(upstream) = early.filter(|early| Rc::ptr_eq(&early.member, &chosen)) {
+            return Some(upstream);
+        }
+        if let Some(upstream) = self.dial(Some(Rc::clone(&chosen))).await {
+            return Some(upstream);
+        }
+        // Its server has ended, or moved, since the last scan.
+        chosen.scan().await;
+        let chosen = self.route.choose(names).await;
+        self.dial(chosen).await
+    }
+
+    async fn dial(&self, member: Option<Rc<Member>>) -> Option<Upstream> {
+        let member = member?;
+        Some(Upstream { socket: member.connect(self.route.destination.port).await.ok()?, member })
+    }
+
+    async fn join(&mut self, Upstream { socket, .. }: Upstream) -> Result<(), Broken> {
+        let requests = async { self.input.finish(&socket).await.map(|()| None::<()>) };
+        both(requests, Flow::new(&socket).finish(self.client), &socket).await.map(drop)
+    }
+
+    async fn serve_http(&mut self, mut request: Request, mut early: Option<Upstream>) -> Result<(), Broken> {
+        loop {
+            let Some(upstream) = self.connect(&request.names, early.take()).await else {
+                let listed = self.route.listed();
+                // With no server at all, a loop that waits for one must see a failure.
+                if listed.is_empty() {
+                    return Err(Broken::Write);
+                }
+                return self
+                    .respond(page::bad_gateway(self.route.destination.port, &listed, request.kind != Kind::Head))
+                    .await;
+            };
+            let (exchange, mut output, client) = (Exchange::default(), Flow::new(&upstream.socket), self.client);
+            let requests = self.send_requests(request, &upstream, &exchange);
+            match both(requests, exchange.answer(&mut output, client), &upstream.socket).await? {
+                Some(next) => request = next,
+                None => return Ok(()),
+            }
+        }
+    }
+
+    /// Returns the first request that is not for this server, once those before it are answered.
+    async fn send_requests(
+        &mut self,
+        mut request: Request,
+        to: &Upstream,
+        exchange: &Exchange,
+    ) -> Result<Option<Request>, Broken> {
+        while exchange.send(&request, &mut self.input, &to.socket).await? {
+            request = match self.opening(head::request).await? {
+                Opening::Http(next) => next,
+                Opening::BadHttp(status) if exchange.wait_until(0).await => {
+                    return self.respond(page::refusal(status)).await.and(Err(Broken::Read));
+                }
+                Opening::BadHttp(_) => return Err(Broken::Read),
+                _ => break,
+            };
+            if !self.route.choose(&request.names).await.is_some_and(|chosen| Rc::ptr_eq(&chosen, &to.member)) {
+                return if exchange.wait_until(0).await { Ok(Some(request)) } else { Err(Broken::Write) };
+            }
+        }
+        self.input.finish(&to.socket).await.map(|()| None)
+    }
+
+    async fn respond(&mut self, response: String) -> Result<(), Broken> {
+        flow::write_all(self.client, response.as_bytes()).await?;
+        let _ = rustix::net::shutdown(self.client, rustix::net::Shutdown::Write);
+        // Closing with input unread would reset the connection, and the response could be lost.
+        let discard = async { while Flow::new(self.client).read().await == Ok(true) {} };
+        let _ = tokio::time::timeout(LINGER, discard).await;
+        Ok(())
+    }
+}
+
+/// Runs both directions until they have ended, or the client's has come to something for another server.
+async fn both<T>(
+    requests: impl Future<Output = Result<Option<T>, Broken>>,
+    responses: impl Future<Output = Result<(), Broken>>,
+    server: &TcpStream,
+) -> Result<Option<T>, Broken> {
+    let (mut requests, mut responses) = (std::pin::pin!(requests), std::pin::pin!(responses));
+    let outcome = tokio::select! {
+        biased;
+        sent = &mut requests => match sent {
+            Ok(Some(_)) | Err(Broken::Read) => sent,
+            // A server that takes no more may still have its last words to deliver.
+            Ok(None) | Err(Broken::Write) => responses.await.map(|()| None),
+            Err(Broken::Reset) => responses.await.and(sent),
+        },
+        answered = &mut responses => match answered {
+            Ok(()) => requests.await.map(|_| None).or_else(|broken| if broken == Broken::Read { Err(broken) } else { Ok(None) }),
+            Err(broken) => Err(broken),
+        },
+    };
+    outcome.inspect_err(|_| flow::abort(server))
+}

@@ -1,0 +1,119 @@
+//! One direction of a connection. Bytes are looked at only where that is asked for, and never changed.
+
+use std::io;
+
+use tokio::io::Interest;
+use tokio::net::TcpStream;
+
+const READ_SIZE: usize = 64 << 10;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Broken {
+    Read,
+    Write,
+    /// The reader was reset, which its own socket will not report again.
+    Reset,
+}
+
+impl Broken {
+    fn writing(error: io::Error) -> Self {
+        if error.kind() == io::ErrorKind::ConnectionReset { Self::Reset } else { Self::Write }
+    }
+}
+
+pub struct Flow<'a> {
+    from: &'a TcpStream,
+    buffer: Vec<u8>,
+    /// How many bytes may go on unseen. It can reach beyond the buffer.
+    passed: u64,
+}
+
+impl<'a> Flow<'a> {
+    pub fn new(from: &'a TcpStream) -> Self {
+        Self { from, buffer: Vec::new(), passed: 0 }
+    }
+
+    /// What has been read, and not yet passed.
+    pub fn unseen(&self) -> &[u8] {
+        usize::try_from(self.passed).ok().and_then(|passed| self.buffer.get(passed..)).unwrap_or_default()
+    }
+
+    pub fn pass(&mut self, count: u64) {
+        self.passed = self.passed.saturating_add(count);
+    }
+
+    /// Reads what is there without waiting, also before the runtime has heard of it.
+    pub fn read_now(&mut self) -> io::Result<usize> {
+        // It is made only now, so an idle connection holds no buffer.
+        self.buffer.reserve(READ_SIZE / 2 + if self.buffer.is_empty() { READ_SIZE / 2 } else { 0 });
+        let read = rustix::io::read(self.from, rustix::buffer::spare_capacity(&mut self.buffer));
+        if self.buffer.is_empty() {
+            self.buffer = Vec::new();
+        }
+        Ok(read?)
+    }
+
+    /// False at the end. All that was passed must have been flushed.
+    pub async fn read(&mut self) -> Result<bool, Broken> {
+        tokio::task::coop::consume_budget().await;
+        let from = self.from;
+        from.async_io(Interest::READABLE, || self.read_now()).await.map(|count| count > 0).or(Err(Broken::Read))
+    }
+
+    /// Writes what was passed, and then reads. False at the end.
+    pub async fn advance(&mut self, to: &TcpStream) -> Result<bool, Broken> {
+        Ok(self.flush(to).await? && self.read().await?)
+    }
+
+    /// Writes what was passed. False if the end came first.
+    pub async fn flush(&mut self, to: &TcpStream) -> Result<bool, Broken> {
+        loop {
+            let count = self.buffer.len().min(self.passed.try_into().unwrap_or(usize::MAX));
+            write_all(to, &self.buffer[..count]).await?;
+            self.buffer = self.buffer.split_off(count);
+            self.passed -= count as u64;
+            if self.passed == 0 {
+                return Ok(true);
+            }
+            #[cfg(target_os = "linux")]
+            while let Some(count) = super::splice::once(self.from, to, self.passed).await? {
+                self.passed -= count;
+                if count == 0 || self.passed == 0 {
+                    return Ok(count > 0);
+                }
+            }
+            if !self.read().await? {
+                return Ok(false);
+            }
+        }
+    }
+
+    /// Passes all the rest, and then its end.
+    pub async fn finish(&mut self, to: &TcpStream) -> Result<(), Broken> {
+        self.pass(u64::MAX);
+        self.flush(to).await?;
+        let _ = rustix::net::shutdown(to, rustix::net::Shutdown::Write);
+        Ok(())
+    }
+}
+
+pub async fn write_all(to: &TcpStream, mut bytes: &[u8]) -> Result<(), Broken> {
+    while !bytes.is_empty() {
+        bytes = &bytes[write(to, || rustix::io::write(to, bytes)).await?..];
+    }
+    Ok(())
+}
+
+pub async fn write(to: &TcpStream, mut attempt: impl FnMut() -> rustix::io::Result<usize>) -> Result<usize, Broken> {
+    // A new socket has room before the runtime knows it.
+    match attempt() {
+        Err(rustix::io::Errno::AGAIN) => to.async_io(Interest::WRITABLE, || Ok(attempt()?)).await,
+        written => written.map_err(Into::into),
+    }
+    .map_err(Broken::writing)
+}
+
+/// Makes its closing a reset, so that its peer does not take what it got for all there was.
+pub fn abort(socket: &TcpStream) {
+    let _ = rustix::net::sockopt::set_socket_linger(socket, Some(std::time::Duration::ZERO));
+}

@@ -1,0 +1,94 @@
+//! A workspace whose broker is there, and the way to its servers.
+
+use std::cell::RefCell;
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::net::{TcpSocket, TcpStream};
+use tokio::sync::{Mutex, mpsc, oneshot};
+use tokio::task::{spawn_blocking, spawn_local};
+
+use super::choice::Place;
+use crate::common::proto::link::Server;
+use crate::common::proto::{Framed, Message, Relay, VERSION};
+use crate::host::run::router;
+use crate::host::state::sockets;
+
+/// A paused container answers nothing.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
+/// More sockets are fetched when so few are left.
+const FEW: usize = 16;
+
+pub struct Member {
+    pub about: router::Member,
+    pub place: Place,
+    pub servers: RefCell<Vec<(Server, u16)>>,
+    scans: mpsc::UnboundedSender<oneshot::Sender<()>>,
+    /// Unconnected sockets of the container's network, for IPv4 and for IPv6.
+    sockets: [RefCell<Vec<OwnedFd>>; 2],
+    fetching: Mutex<()>,
+}
+
+impl Member {
+    pub fn new(about: router::Member, scans: mpsc::UnboundedSender<oneshot::Sender<()>>) -> Self {
+        let (servers, sockets, fetching) = Default::default();
+        Self { place: Place::at(&about.root), about, servers, scans, sockets, fetching }
+    }
+
+    /// Returns once the table has what listens now.
+    pub async fn scan(&self) {
+        let (asked, done) = oneshot::channel();
+        let _ = self.scans.send(asked);
+        let _ = tokio::time::timeout(ANSWER_TIMEOUT, done).await;
+    }
+
+    /// Where the kernel is shared, no byte passes through the broker or the supervisor.
+    pub async fn connect(self: &Rc<Self>, port: u16) -> io::Result<TcpStream> {
+        let found = self.servers.borrow().iter().find(|(server, _)| server.port == port).cloned();
+        let (server, relay) = found.ok_or(io::ErrorKind::ConnectionRefused)?;
+        for address in server.addresses.iter().map(|&ip| SocketAddr::new(ip, port)) {
+            let connected = match self.socket(address.is_ipv6()).await {
+                Some(socket) => TcpSocket::from_std_stream(socket.into()).connect(address).await,
+                None => TcpStream::connect((Ipv4Addr::LOCALHOST, relay)).await,
+            };
+            if let Ok(stream) = connected {
+                return stream.set_nodelay(true).map(|()| stream);
+            }
+        }
+        Err(io::ErrorKind::ConnectionRefused.into())
+    }
+
+    async fn socket(self: &Rc<Self>, is_ipv6: bool) -> Option<OwnedFd> {
+        let pool = &self.sockets[usize::from(is_ipv6)];
+        if pool.borrow().is_empty() {
+            Rc::clone(self).fetch(is_ipv6, 1).await;
+        } else if pool.borrow().len() == FEW {
+            spawn_local(Rc::clone(self).fetch(is_ipv6, FEW));
+        }
+        pool.borrow_mut().pop()
+    }
+
+    async fn fetch(self: Rc<Self>, is_ipv6: bool, unless: usize) -> Option<()> {
+        let (supervisor, pool) = (self.about.supervisor.clone()?, &self.sockets[usize::from(is_ipv6)]);
+        let _turn = tokio::time::timeout(ANSWER_TIMEOUT, self.fetching.lock()).await.ok()?;
+        if pool.borrow().len() < unless {
+            let fetched = spawn_blocking(move || fetch(&supervisor, is_ipv6)).await.ok()?.ok()?;
+            pool.borrow_mut().extend(fetched);
+        }
+        Some(())
+    }
+}
+
+fn fetch(supervisor: &Path, is_ipv6: bool) -> io::Result<Vec<OwnedFd>> {
+    let mut relay = Relay::new(Framed::new(sockets::connect(supervisor)?.into(), true)?);
+    if relay.expect(ANSWER_TIMEOUT)? == (Message::Hello { version: VERSION }) {
+        relay.send(&Message::Sockets { is_ipv6 });
+        // The session hangs up once it has sent them.
+        let _ = relay.expect(ANSWER_TIMEOUT);
+    }
+    Ok(relay.framed.take_descriptors())
+}
