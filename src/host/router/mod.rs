@@ -1,0 +1,140 @@
+//! The router: one process on the host that holds every workspace's ports, and picks the workspace
+//! for each connection.
+//!
+//! It is apart from the brokers, as several share a port, and as it is the process that people kill
+//! to free one. That ends no server: the brokers start another router, and tell it their ports again.
+
+mod caller;
+mod choice;
+mod connection;
+mod flow;
+mod head;
+mod http;
+mod listeners;
+mod member;
+mod page;
+mod places;
+mod requests;
+mod routing;
+#[cfg(target_os = "linux")]
+mod splice;
+mod table;
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::io;
+use std::rc::Rc;
+use std::time::{Duration, Instant, SystemTime};
+
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use self::choice::Place;
+use self::listeners::Listeners;
+use self::member::Member;
+use self::places::Known;
+use self::table::Table;
+use crate::common::model::invocation::Invocation;
+use crate::common::model::report::{Context, Result};
+use crate::common::proto::link;
+use crate::host::run::daemon;
+use crate::host::state::workspace_dir::WorkspaceDir;
+use crate::host::state::{Home, files, sockets};
+use crate::host::target::bundle::build_id;
+
+/// How often a port that a host program has is tried again.
+const TICK: Duration = Duration::from_secs(1);
+/// How long a connection that a broker has announced may take to come.
+const CALL_TIMEOUT: Duration = Duration::from_secs(2);
+
+struct Router {
+    home: Home,
+    table: RefCell<Table>,
+    saved: RefCell<Table>,
+    /// By workspace id.
+    members: RefCell<BTreeMap<String, Rc<Member>>>,
+    listeners: RefCell<Listeners>,
+    known: Known,
+    /// The workspaces behind the brokers' connections, by the ports at their two ends.
+    calls: RefCell<BTreeMap<(u16, u16), (Place, Instant)>>,
+    connections: TaskTracker,
+    retired: CancellationToken,
+}
+
+/// Returns at once, leaving a child to be the router.
+pub fn main(invocation: &Invocation) -> Result<()> {
+    let home = Home::locate(invocation)?;
+    // Taken now, as an upgrade may replace the file.
+    build_id();
+    daemon::detach(|| link::block_on(run(home))?).context("start the router")
+}
+
+/// It ends when no workspace and no connection is left.
+async fn run(home: Home) -> io::Result<()> {
+    let lock = files::lock_file(&home.sockets().join("router.lock")).map_err(io::Error::other)?;
+    // Of routers that start at once, one goes on. The last one may be on its way out.
+    if !files::lock_within(&lock, Duration::from_millis(100), || {}) {
+        return Ok(());
+    }
+    let callers = sockets::listen(&home.router_socket())?;
+    callers.set_nonblocking(true)?;
+    let callers = tokio::net::UnixListener::from_std(callers)?;
+    let (saved, members, listeners, known, calls, connections, retired) = Default::default();
+    let table = RefCell::new(load(&home));
+    let router = Rc::new(Router { home, table, saved, members, listeners, known, calls, connections, retired });
+    tokio::select! {
+        () = requests::serve(&router, callers) => {}
+        () = router.tick_while_needed() => {}
+        () = router.retired.cancelled() => {}
+    }
+    let closing = router.listeners.borrow_mut().follow(&Table::default(), &router);
+    router.retired.cancel();
+    futures_util::future::join_all(closing).await;
+    drop((files::remove(&router.home.router_socket()), lock));
+    router.connections.close();
+    router.connections.wait().await;
+    Ok(())
+}
+
+fn table_file(home: &Home) -> std::path::PathBuf {
+    home.root.join("run/ports.json")
+}
+
+/// No port is open until its broker has come back. One that will not, as after a reboot, has no turn to keep.
+fn load(home: &Home) -> Table {
+    let mut table: Table = files::read_json(&table_file(home)).unwrap_or_default();
+    table.0.retain(|id, _| WorkspaceDir::named(home, id).record().is_some());
+    for (id, own) in table.0.clone() {
+        let is_coming = WorkspaceDir::named(home, &id).has_broker(&own.build);
+        table.leave(&id, if is_coming { SystemTime::now() } else { SystemTime::UNIX_EPOCH });
+    }
+    table
+}
+
+impl Router {
+    /// Returns once the ports are as the table says.
+    async fn follow_table(self: &Rc<Self>) {
+        if self.retired.is_cancelled() {
+            return;
+        }
+        let closing = self.listeners.borrow_mut().follow(&self.table.borrow(), self);
+        // A home that has been removed is not made again.
+        if *self.saved.borrow() != *self.table.borrow() && self.home.sockets().exists() {
+            self.saved.replace(self.table.borrow().clone());
+            let _ = files::write_json(&table_file(&self.home), &*self.table.borrow());
+        }
+        futures_util::future::join_all(closing).await;
+    }
+
+    async fn tick_while_needed(self: &Rc<Self>) {
+        loop {
+            tokio::time::sleep(TICK).await;
+            self.calls.borrow_mut().retain(|_, (_, since)| since.elapsed() < CALL_TIMEOUT);
+            self.table.borrow_mut().expire(SystemTime::now());
+            self.follow_table().await;
+            if self.members.borrow().is_empty() {
+                return;
+            }
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! The router's own socket, for brokers and the user's commands on the host.
+
+use std::io;
+use std::rc::Rc;
+use std::time::{Duration, Instant, SystemTime};
+
+use serde::Serialize;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::spawn_local;
+
+use super::Router;
+use super::choice::{Caller, Clues};
+use super::member::Member;
+use super::table::Host;
+use crate::host::run::router::{self, ANSWER_TIMEOUT, LEAVING, MAX_LINE, Port, Request, SCAN};
+use crate::host::run::{broker, daemon};
+use crate::host::state::names;
+use crate::host::target::bundle::{build_id, build_id_of};
+
+/// A broker that dies sooner after joining is left to the next command, so that a crash cannot loop.
+const SHORTEST_LIFE: Duration = Duration::from_millis(200);
+
+type Connection = BufReader<UnixStream>;
+
+pub async fn serve(router: &Rc<Router>, callers: UnixListener) {
+    loop {
+        match callers.accept().await {
+            Ok((caller, _))
+                if caller.peer_cred().is_ok_and(|peer| daemon::is_the_user_on_the_host(peer.uid(), peer.pid())) =>
+            {
+                drop(spawn_local(answer(Rc::clone(router), BufReader::new(caller))))
+            }
+            Ok(_) => {}
+            Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
+        }
+    }
+}
+
+async fn answer(router: Rc<Router>, mut caller: Connection) -> io::Result<()> {
+    let mut line = String::new();
+    tokio::time::timeout(ANSWER_TIMEOUT, (&mut caller).take(MAX_LINE).read_line(&mut line)).await??;
+    match serde_json::from_str(&line)? {
+        Request::Join { member, is_new: true }
+            if member.build != build_id() && member.build == build_id_of(&router.home.binary()) =>
+        {
+            router.retired.cancel();
+            Ok(())
+        }
+        Request::Join { member, .. } => host_member(&router, member, caller).await,
+        Request::Publish { id, publication } => {
+            let member = router.member(&id).ok_or(io::ErrorKind::NotFound)?;
+            router.table.borrow_mut().publish(
+                &member.about,
+                &publication,
+                SystemTime::now(),
+                &*router.listeners.borrow(),
+            );
+            member.servers.replace(publication.servers);
+            router.follow_table().await;
+            reply(&mut caller, &ports(&router, &id)).await
+        }
+        Request::Ports { id } => {
+            router.member(&id).ok_or(io::ErrorKind::NotFound)?.scan().await;
+            reply(&mut caller, &ports(&router, &id)).await
+        }
+        Request::Call { id, from, to } => reply(&mut caller, &expect_call(&router, &id, from, to).await).await,
+        Request::Forget { id } => {
+            router.table.borrow_mut().0.remove(&id);
+            router.follow_table().await;
+            reply(&mut caller, &()).await
+        }
+    }
+}
+
+async fn reply(caller: &mut Connection, answer: &impl Serialize) -> io::Result<()> {
+    caller.write_all(&router::line(answer)?).await
+}
+
+async fn host_member(router: &Rc<Router>, about: router::Member, mut broker: Connection) -> io::Result<()> {
+    let ((scans, asked), joined) = (mpsc::unbounded_channel(), Instant::now());
+    let member = Rc::new(Member::new(about, scans));
+    let about = &member.about;
+    router.members.borrow_mut().insert(about.id.clone(), Rc::clone(&member));
+    let Some(left) = router.retired.run_until_cancelled(pass_scans(&mut broker, asked)).await else { return Ok(()) };
+    if router.member(&about.id).is_some_and(|current| Rc::ptr_eq(&current, &member)) {
+        router.members.borrow_mut().remove(&about.id);
+        member.servers.take();
+        router.table.borrow_mut().leave(&about.id, SystemTime::now());
+        router.follow_table().await;
+        if left.is_err() && about.build == build_id_of(&router.home.binary()) {
+            tokio::time::sleep(SHORTEST_LIFE.saturating_sub(joined.elapsed())).await;
+            let mut again = daemon::command(&router.home.binary(), &router.home, &[broker::ROLE, &about.id]);
+            again.env_clear().envs(about.environment.iter().cloned()).env("DUAL_HOME", &router.home.root).status()?;
+        }
+    }
+    Ok(())
+}
+
+/// Fails if the broker was killed. Those that ask during a scan share the next.
+async fn pass_scans(
+    broker: &mut Connection,
+    mut asked: mpsc::UnboundedReceiver<oneshot::Sender<()>>,
+) -> io::Result<()> {
+    reply(broker, &()).await?;
+    loop {
+        let mut waiting: Vec<oneshot::Sender<()>> = Vec::new();
+        let said = tokio::select! {
+            said = broker.read_u8() => said,
+            _ = asked.recv_many(&mut waiting, usize::MAX) => {
+                let _ = broker.write_u8(SCAN).await;
+                broker.read_u8().await
+            }
+        };
+        if said? == LEAVING {
+            return Ok(());
+        }
+    }
+}
+
+/// Says whether a connection that has no name would be answered, or is for a port that is not ours.
+async fn expect_call(router: &Rc<Router>, id: &str, from: u16, to: u16) -> bool {
+    let Some(member) = router.member(id).filter(|_| router.listeners.borrow().shares(to)) else { return true };
+    router.calls.borrow_mut().insert((from, to), (member.place.clone(), Instant::now()));
+    // It is waiting for its own server then, and no other will do.
+    let is_declared = router.table.borrow().0.get(id).is_some_and(|own| own.declared.contains(&to));
+    !is_declared
+        && router.choose(to, &Clues { caller: Caller::In(member.place.clone()), ..router.defaults(to) }).is_some()
+}
+
+/// The declared ones first.
+fn ports(router: &Router, id: &str) -> Vec<Port> {
+    let table = router.table.borrow();
+    let Some(own) = table.0.get(id) else { return Vec::new() };
+    let others = own.ports.iter().filter(|(port, claim)| claim.is_listening && !own.declared.contains(port));
+    let port = |port: u16| {
+        let (claim, is_ours) = (own.ports.get(&port)?, router.listeners.borrow().is_free(port));
+        let is_bare =
+            || is_ours && router.choose(port, &router.defaults(port)).is_some_and(|chosen| chosen.about.id == id);
+        Some(Port {
+            port,
+            host_port: claim.host_port,
+            private_port: claim.private_port,
+            named_url: names::url(&own.name, if is_ours { port } else { claim.private_port }),
+            is_elsewhere: claim.is_listening && !is_bare(),
+        })
+    };
+    own.declared.iter().chain(others.map(|(port, _)| port)).copied().filter_map(port).collect()
+}

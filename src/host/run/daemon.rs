@@ -1,0 +1,40 @@
+//! Starts a broker or the router, which outlive the command that needs them.
+
+use std::io::{self, Write};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use crate::common::sys::descriptors::Inherited;
+use crate::common::sys::signals::{self, Override};
+use crate::common::sys::{limits, process};
+use crate::host::state::Home;
+
+/// It ends at once, and leaves a child.
+pub fn command(binary: &Path, home: &Home, arguments: &[&str]) -> Command {
+    let mut command = Command::new(binary);
+    command.arg0("dual").args(arguments).env("DUAL_HOME", &home.root).current_dir("/").env_remove("PWD");
+    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    process::in_own_session(&mut command);
+    command
+}
+
+/// What that command does. The child says on stderr why it has failed.
+pub fn detach<E: std::fmt::Display>(serve: impl FnOnce() -> Result<(), E>) -> io::Result<()> {
+    // It must not hold the pipes of the command that started it.
+    Inherited::release(Inherited::all().into_iter().filter(|given| given.number() > 2));
+    signals::reset_all();
+    limits::raise_descriptor_limit();
+    let child = process::fork(|| {
+        let _peers_may_leave = Override::ignore(libc::SIGPIPE);
+        process::set_name("dual");
+        serve().map_or_else(|error| write!(io::stderr(), "{error}").map_or(1, |()| 1), |()| 0)
+    });
+    child.map(drop)
+}
+
+/// Containers see `$DUAL_HOME` and run as the user, but may speak only over their own link.
+pub fn is_the_user_on_the_host(uid: u32, pid: Option<i32>) -> bool {
+    let is_inside = |pid: i32| Path::new(&format!("/proc/{pid}/root{}", crate::common::proto::RUNTIME)).exists();
+    uid == rustix::process::geteuid().as_raw() && !pid.is_some_and(is_inside)
+}
