@@ -1,0 +1,51 @@
+//! Connections from the container to the host's localhost.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::time::Duration;
+
+use tokio::net::{TcpSocket, TcpStream};
+
+use super::{Broker, membership};
+use crate::common::model::settings::HostPorts;
+use crate::common::proto::link::{self, Channel, Socket};
+use crate::host::run::router::Request;
+
+const LOOPBACKS: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
+/// On loopback only a server with a full backlog takes any time.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
+
+impl Broker {
+    pub fn may_reach(&self, address: SocketAddr) -> bool {
+        let is_open =
+            self.record.borrow().localhost.host_ports == HostPorts::Auto || self.ports.is_reserved(address.port());
+        is_open && LOOPBACKS.contains(&address.ip())
+    }
+
+    pub async fn join_host(&self, channel: Channel, address: SocketAddr, can_refuse: bool) -> io::Result<()> {
+        // The container's resolver may put the two in another order than the host's.
+        let other = LOOPBACKS[usize::from(address.is_ipv4())];
+        let connected = match self.connect(address, can_refuse).await {
+            Err(_) => self.connect((other, address.port()).into(), can_refuse).await,
+            connected => connected,
+        };
+        link::send(&mut &channel, &connected.is_ok()).await?;
+        link::join(channel, Socket::tcp(connected?)?).await;
+        Ok(())
+    }
+
+    /// The port may be the router's, which must then know whose connection this is.
+    async fn connect(&self, address: SocketAddr, can_refuse: bool) -> io::Result<TcpStream> {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.bind((address.ip(), 0).into())?;
+        let (from, to) = (socket.local_addr()?.port(), address.port());
+        // With no router, no workspace has a port.
+        let may_hope =
+            membership::ask(&self.home, &Request::Call { id: self.dir.id.clone(), from, to }).await.unwrap_or(true);
+        // A socket that connects to its own port would answer itself.
+        if from == to || can_refuse && !may_hope {
+            return Err(io::ErrorKind::ConnectionRefused.into());
+        }
+        tokio::time::timeout(CONNECT_TIMEOUT, socket.connect(address)).await?
+    }
+}
