@@ -20,13 +20,14 @@ ALLOWED: dict[str, list[str]] = {
     "host::guard": [*COMMON, "host::policy", "host::state", "host::config"],
     "host::run": BELOW_RUN,
     "host::broker": [*BELOW_RUN, "host::run"],
+    "host::router": [*BELOW_RUN, "host::run"],
     "host::shim": [*BELOW_RUN, "host::run"],
     "host::hook": BELOW_RUN,
     "host::cli": [*BELOW_RUN, "host::run", "host::shim", "host::hook"],
 }
 # What starts a runtime must stay off the paths of a passed command and of a warm one.
 ONLY_IN: dict[str, tuple[str, ...]] = {
-    r"\btokio::": ("common/proto/link/", "guest/mux.rs", "host/target/", "host/broker/"),
+    r"\btokio::": ("common/proto/link/", "guest/mux/", "host/target/", "host/broker/", "host/router/"),
     r"\bbollard::": ("host/target/docker/",),
     r"\bclap(_\w+)?::": ("host/cli/",),
     r"\bunsafe\s*(\{|fn|extern|impl)": ("common/sys/",),

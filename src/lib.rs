@@ -3,7 +3,10 @@
 //!
 //! This library exists for that binary; the command line is dual's interface.
 
+// A container is always Linux, so elsewhere the guest's half of `common` is not used.
+#[cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
 mod common;
+#[cfg(target_os = "linux")]
 mod guest;
 mod host;
 
@@ -11,9 +14,9 @@ use std::ffi::OsString;
 
 use common::model::invocation::Invocation;
 use common::model::report;
-use common::{proto, sys};
+use common::sys;
 use host::target::docker::login;
-use host::{broker, cli, guard, run, shim, state};
+use host::{broker, cli, guard, router, run, shim, state};
 
 /// Picks the role, plays it, and returns the exit code.
 #[doc(hidden)]
@@ -22,8 +25,10 @@ pub fn main(argv: Vec<OsString>) -> i32 {
     let invocation = Invocation::capture(argv);
     let outcome = match invocation.arguments().first().and_then(|word| word.to_str()) {
         _ if !state::shims::is_own_name(invocation.name()) => shim::run(&invocation, guard::Caller::Shim),
-        Some(proto::SUPERVISE) => guest::main(&invocation.argv[2..]).map(|()| 0),
+        #[cfg(target_os = "linux")]
+        Some(common::proto::SUPERVISE) => guest::main(&invocation.argv[2..]).map(|()| 0),
         Some(run::broker::ROLE) => broker::main(&invocation).map(|()| 0),
+        Some(run::router::ROLE) => router::main(&invocation).map(|()| 0),
         Some(login::ROLE) => {
             let registry = invocation.argv.get(2).and_then(|registry| registry.to_str()).unwrap_or_default();
             report::answer(login::lookup(registry).unwrap_or_default()).map(|()| 0)

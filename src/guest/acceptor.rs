@@ -40,13 +40,14 @@ impl Acceptor {
         relay: &mut Relay,
         others: Vec<BorrowedFd<'_>>,
         timeout: Option<Duration>,
-    ) -> io::Result<()> {
+    ) -> io::Result<Vec<bool>> {
         let (index, mut watched) = (others.len(), others);
         watched.extend(self.held.as_ref().map(|(socket, _)| socket.as_fd()));
-        if relay.wait(&watched, timeout)?.get(index) == Some(&true) && !relay.framed.is_closed() {
+        let ready = relay.wait(&watched, timeout)?;
+        if ready.get(index) == Some(&true) && !relay.framed.is_closed() {
             self.release();
         }
-        Ok(())
+        Ok(ready)
     }
 }
 

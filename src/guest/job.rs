@@ -2,15 +2,18 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixDatagram;
 
-use rustix::process::{Pid, WaitOptions, waitpid};
+use rustix::process::{Pid, WaitOptions, getpid, set_child_subreaper, wait};
 
-use super::acceptor::Acceptor;
 use super::agent::Agent;
+use super::events::Events;
+use super::monitor::Monitor;
 use super::pty::Pty;
 use super::spawn;
 use crate::common::proto::{Command, Message, Outcome, Refusal, Relay, TERMINAL};
 use crate::common::sys::process::Forker;
+use crate::common::sys::seccomp::Notifier;
 use crate::common::sys::signals::{self, LinuxSignal, SignalPipe};
 
 pub struct Job {
@@ -24,20 +27,31 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn start(mut command: Command, relay: &mut Relay, forker: &Forker) -> Result<Self, Refusal> {
+    pub fn start(
+        mut command: Command,
+        relay: &mut Relay,
+        events: &mut Events,
+        forker: &Forker,
+    ) -> Result<Self, Refusal> {
         let pty = command.terminal.as_ref().map(|terminal| Pty::open(terminal, relay)).transpose()?;
         let agent = command.relays_agent.then(Agent::new).and_then(Result::ok);
         command.environment.extend(agent.as_ref().map(|agent| agent.assignment.clone()));
-        let pid = spawn::spawn(&command, relay, pty.as_ref(), forker)?;
+        if command.monitor.is_some() {
+            // So that the command's daemons stay this session's descendants.
+            set_child_subreaper(Some(getpid())).map_err(io::Error::from)?;
+        }
+        let line = command.monitor.as_ref().map(|_| UnixDatagram::pair()).transpose()?;
+        let pid = spawn::spawn(&command, relay, pty.as_ref(), line.as_ref().map(|(_, theirs)| theirs.as_fd()), forker)?;
+        if let Some(((ours, _), workspace)) = line.zip(command.monitor) {
+            match Notifier::accept(ours.as_fd()) {
+                Ok(notifier) => events.monitor = Some(Monitor::new(notifier, workspace)),
+                Err(cause) => relay.send(&Message::Unmonitored(cause.to_string())),
+            }
+        }
         Ok(Self { pid, pty, agent, sent_to_leader: Vec::new(), has_ended: false })
     }
 
-    pub fn watch(
-        mut self,
-        relay: &mut Relay,
-        signal_pipe: &SignalPipe,
-        acceptor: &mut Acceptor,
-    ) -> io::Result<Outcome> {
+    pub fn watch(mut self, relay: &mut Relay, signal_pipe: &SignalPipe, events: &mut Events) -> io::Result<Outcome> {
         loop {
             while let Some(message) = relay.message()? {
                 self.handle_message(message, relay);
@@ -53,7 +67,7 @@ impl Job {
             let listener = self.agent.as_ref().map(|agent| &agent.listener).filter(|_| !relay.is_held());
             let others: Vec<BorrowedFd<'_>> =
                 [signal_pipe.as_fd()].into_iter().chain(listener.map(AsFd::as_fd)).collect();
-            acceptor.wait(relay, others, self.pty.as_ref().map(Pty::timeout))?;
+            events.wait(relay, others, self.pty.as_ref().map(Pty::timeout))?;
             if let Some((connection, _)) = listener.and_then(|listener| listener.accept().ok()) {
                 relay.open(connection);
             }
@@ -107,8 +121,10 @@ impl Job {
 
     fn reap(&mut self, relay: &mut Relay) -> io::Result<Option<Outcome>> {
         let changes = WaitOptions::NOHANG | WaitOptions::UNTRACED | WaitOptions::CONTINUED;
-        while let Some((_, status)) = waitpid(Some(self.pid), changes)? {
-            if let Some(signal) = status.stopping_signal() {
+        while let Some((pid, status)) = wait(changes)? {
+            if pid != self.pid {
+                continue;
+            } else if let Some(signal) = status.stopping_signal() {
                 self.on_stop(signal, relay);
             } else if status.continued() {
                 release(relay);

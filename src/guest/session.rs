@@ -1,20 +1,27 @@
 //! Serves one caller at a time, from the greeting to the hang-up.
 
 use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
+use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 use rustix::process::{setsid, test_kill_process_group};
 
 use super::acceptor::Acceptor;
+use super::events::Events;
 use super::job::Job;
+use super::monitor::Monitor;
 use super::mux;
+use super::notices::Inbox;
 use super::processes::Init;
 use super::writes::{self, Writes};
 use crate::common::proto::{Command, Message, Relay, VERSION};
 use crate::common::sys::process::Forker;
 use crate::common::sys::signals::{Override, SignalPipe};
 
+const SOCKETS_AT_ONCE: usize = 32;
+
 struct Session {
-    acceptor: Acceptor,
+    events: Events,
     signal_pipe: SignalPipe,
     forker: Forker,
     writes: Writes,
@@ -24,20 +31,25 @@ struct Session {
 pub fn serve(acceptor: Acceptor) -> io::Result<()> {
     setsid()?;
     let (signal_pipe, init) = (SignalPipe::new([libc::SIGCHLD])?, Init::open());
-    let mut session = Session { acceptor, signal_pipe, forker: Forker::new()?, writes: Writes::default() };
+    let events = Events { acceptor, monitor: None, inbox: Inbox::open().ok() };
+    let mut session = Session { events, signal_pipe, forker: Forker::new()?, writes: Writes::default() };
     // The session sets the pty's modes from the background, and outlives its hang-up.
     let _ignored =
         [libc::SIGTTOU, libc::SIGTTIN, libc::SIGTSTP, libc::SIGHUP, libc::SIGINT, libc::SIGQUIT].map(Override::ignore);
     // A caller that was greeted by a dying container could not tell whether its command had started.
-    while let Some(caller) = session.acceptor.next_caller().filter(|_| !init.is_dying()) {
+    while let Some(caller) = session.events.acceptor.next_caller().filter(|_| !init.is_dying()) {
         let mut relay = Relay::new(caller?);
         relay.send(&Message::Hello { version: VERSION });
         match session.next_message(&mut relay)? {
             None => {}
-            Some(Message::Run(command)) => session.run(*command, relay)?,
+            Some(Message::Run(command)) => {
+                let served = session.run(*command, relay);
+                session.events.outlast_monitored(&session.signal_pipe).and(served)?;
+            }
+            Some(Message::Sockets { is_ipv6 }) => drop(hand_out_sockets(relay, is_ipv6)),
             Some(Message::Link) => {
-                session.acceptor.release();
-                return mux::on_socket(relay.framed, session.acceptor.address);
+                session.events.acceptor.release();
+                return mux::on_socket(relay.framed, session.events.acceptor.address);
             }
             Some(_) => return Err(io::Error::other("the first message is not a request")),
         }
@@ -45,16 +57,25 @@ pub fn serve(acceptor: Acceptor) -> io::Result<()> {
     Ok(())
 }
 
+/// A socket stays in the network that it was made in, so the host can connect to a server with one itself.
+fn hand_out_sockets(mut relay: Relay, is_ipv6: bool) -> io::Result<()> {
+    let family = if is_ipv6 { AddressFamily::INET6 } else { AddressFamily::INET };
+    let socket = |_| socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None);
+    let sockets: Vec<OwnedFd> = (0..SOCKETS_AT_ONCE).map(socket).collect::<Result<_, _>>()?;
+    relay.framed.send_with(&Message::Descriptors, &sockets.iter().map(AsFd::as_fd).collect::<Vec<BorrowedFd<'_>>>())
+}
+
 impl Session {
     fn run(&mut self, mut command: Command, mut relay: Relay) -> io::Result<()> {
         let (unshared, since) = (std::mem::take(&mut command.unshared), writes::now());
         relay.widen_when_busy();
-        match Job::start(command, &mut relay, &self.forker) {
+        match Job::start(command, &mut relay, &mut self.events, &self.forker) {
             Ok(job) => {
                 relay.send(&Message::Started);
                 relay.framed.flush();
                 let group = job.pid;
-                let outcome = job.watch(&mut relay, &self.signal_pipe, &mut self.acceptor)?;
+                let outcome = job.watch(&mut relay, &self.signal_pipe, &mut self.events)?;
+                self.events.monitor.iter().for_each(Monitor::report_end);
                 relay.hold(false);
                 relay.drain();
                 relay.report_offers(true);
@@ -62,7 +83,7 @@ impl Session {
                 relay.send(&Message::Ended(outcome));
                 // What it left running must not share a session with later commands.
                 if test_kill_process_group(group).is_ok() {
-                    self.acceptor.release();
+                    self.events.acceptor.release();
                 }
             }
             Err(refusal) => relay.send(&Message::NotStarted(refusal)),
@@ -76,7 +97,7 @@ impl Session {
     fn next_message(&mut self, relay: &mut Relay) -> io::Result<Option<Message>> {
         loop {
             match relay.message()? {
-                None if !relay.framed.is_closed() => self.acceptor.wait(relay, Vec::new(), None)?,
+                None if !relay.framed.is_closed() => self.events.wait(relay, Vec::new(), None)?,
                 message => return Ok(message),
             }
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::ffi::OsStr;
 use std::io;
-use std::os::fd::{OwnedFd, RawFd};
+use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
@@ -18,7 +18,13 @@ use crate::common::sys::process::{self, Forker, Launch};
 use crate::common::sys::spawn::Spawn;
 
 /// The command leads a process group of its own, with the pid that this returns.
-pub fn spawn(command: &Command, relay: &mut Relay, pty: Option<&Pty>, forker: &Forker) -> Result<Pid, Refusal> {
+pub fn spawn(
+    command: &Command,
+    relay: &mut Relay,
+    pty: Option<&Pty>,
+    monitor: Option<BorrowedFd<'_>>,
+    forker: &Forker,
+) -> Result<Pid, Refusal> {
     let spawn = Spawn {
         descriptors: open_descriptors(command, relay, pty)?,
         launch: Launch::new(&words(&command.argv), &words(&command.environment))?,
@@ -26,6 +32,7 @@ pub fn spawn(command: &Command, relay: &mut Relay, pty: Option<&Pty>, forker: &F
         directory: OsStr::from_bytes(&command.directory).as_ref(),
         directory_inode: command.directory_inode,
         foreground: pty.and_then(Pty::foreground),
+        monitor,
         limits: &command.limits,
         signals: &command.signals,
     };

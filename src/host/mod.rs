@@ -6,6 +6,7 @@ pub mod config;
 pub mod guard;
 pub mod hook;
 pub mod policy;
+pub mod router;
 pub mod run;
 pub mod shim;
 pub mod state;

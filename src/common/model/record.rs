@@ -8,6 +8,8 @@ use std::time::UNIX_EPOCH;
 
 use serde::{Deserialize, Serialize};
 
+use super::settings::{HostPorts, Localhost};
+
 pub const VERSION: u32 = 1;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -32,6 +34,16 @@ pub struct Record {
     /// Those that are to be on the host, by their numbers inside.
     #[serde(default)]
     pub ports: Vec<u16>,
+    #[serde(default)]
+    pub localhost: Localhost,
+    #[serde(default)]
+    pub workspace_name: String,
+    /// The names that have been added to its /etc/hosts.
+    #[serde(default)]
+    pub host_names: Vec<String>,
+    /// Its localhost is the host's, or the engine's machine's.
+    #[serde(default)]
+    pub shares_network: bool,
     /// Mounts that hold a directory of the engine's machine with the same name, such as its /tmp.
     #[serde(default)]
     pub engines_own: Vec<PathBuf>,
@@ -126,6 +138,21 @@ impl FileId {
     /// Device numbers may change at a reboot; the rest does not.
     pub fn is_same(this: Option<Self>, path: &Path) -> bool {
         this.map(|Self(_, inode, born)| (inode, born)) == Self::of(path).map(|Self(_, inode, born)| (inode, born))
+    }
+}
+
+impl Record {
+    /// Whether ports pass between its localhost and the host's.
+    pub fn forwards_ports(&self) -> bool {
+        let is_wanted = !self.ports.is_empty()
+            || self.localhost.auto_ports
+            || self.localhost.host_ports != HostPorts::Listed(Vec::new());
+        is_wanted && !self.shares_network && self.transport.supervisor().is_some()
+    }
+
+    /// Whether its commands' `connect` and `listen` are seen as they happen.
+    pub fn monitors_calls(&self) -> bool {
+        self.forwards_ports() && self.localhost.host_ports == HostPorts::Auto
     }
 }
 

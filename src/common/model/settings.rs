@@ -2,9 +2,12 @@
 
 use std::path::PathBuf;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::common::model::record;
+
+/// How many of a workspace's servers are on the host at once, and how many `host_ports` it may list.
+pub const MAX_PORTS: usize = 256;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub struct Settings {
@@ -22,10 +25,42 @@ pub struct Settings {
     #[serde(skip)]
     pub ports: Vec<u16>,
     #[serde(skip)]
+    pub localhost: Localhost,
+    #[serde(skip)]
     pub env: Vec<(String, String)>,
     /// `None` unsets. Values may still hold `${containerEnv:NAME}`.
     #[serde(skip)]
     pub remote_env: Vec<(String, Option<String>)>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Localhost {
+    /// The one that is asked for, as a DNS label.
+    pub name: Option<String>,
+    pub auto_ports: bool,
+    pub host_ports: HostPorts,
+}
+
+impl Default for Localhost {
+    fn default() -> Self {
+        Self { name: None, auto_ports: true, host_ports: HostPorts::Listed(Vec::new()) }
+    }
+}
+
+/// The ports of the host's localhost that the workspace can reach.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum HostPorts {
+    Auto,
+    Listed(Vec<u16>),
+}
+
+impl HostPorts {
+    pub fn listed(&self) -> &[u16] {
+        match self {
+            Self::Auto => &[],
+            Self::Listed(ports) => ports,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
@@ -53,11 +88,6 @@ pub struct MountRequest {
 }
 
 impl Settings {
-    /// The ports that need forwarding: on the host's network they are the host's already.
-    pub fn forwarded_ports(&self) -> &[u16] {
-        if self.shares_network { &[] } else { &self.ports }
-    }
-
     pub fn add_port(&mut self, port: u16) {
         if !self.ports.contains(&port) {
             self.ports.push(port);

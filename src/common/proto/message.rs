@@ -7,7 +7,7 @@ use crate::common::sys::signals::{Dispositions, LinuxSignal};
 pub use crate::common::sys::spawn::Refusal;
 use crate::common::sys::terminal::{Modes, Size};
 
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 
 /// The channel between the caller's terminal and the command's pty.
 pub const TERMINAL: u32 = 0;
@@ -26,10 +26,14 @@ pub enum Message {
         version: u32,
     },
 
-    // From the shim. The first two each begin a session.
+    // From the host. The first three each begin a session.
     Run(Box<Command>),
     /// From a broker: no command, but the link.
     Link,
+    /// From the router: no command, but some new TCP sockets of the container's. They come on `Descriptors`.
+    Sockets {
+        is_ipv6: bool,
+    },
     /// Carries the descriptors that do not fit on `Run`, ahead of it.
     Descriptors,
     Signal {
@@ -60,6 +64,10 @@ pub enum Message {
     /// What the command left in its `unshared` directories. It comes just before `Ended`.
     Wrote(Vec<Vec<u8>>),
     Ended(Outcome),
+    /// A server of the command's is not the one that bare `localhost` means.
+    Elsewhere(Notice),
+    /// Why the command's calls cannot be monitored.
+    Unmonitored(String),
 
     // From either, about channels.
     /// A new connection from inside to the caller's ssh agent.
@@ -121,6 +129,15 @@ pub struct Command {
     pub relays_agent: bool,
     /// Directories that only look like the host's.
     pub unshared: Vec<Vec<u8>>,
+    /// The workspace's id, if the command's `connect`, `bind` and `listen` are to wait for its mux.
+    pub monitor: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Notice {
+    pub port: u16,
+    /// The server's own.
+    pub url: String,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

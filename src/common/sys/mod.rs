@@ -4,12 +4,18 @@
 #![allow(unsafe_code)]
 
 pub mod descriptors;
+#[cfg(target_os = "macos")]
+pub mod libproc;
 pub mod limits;
 pub mod loader;
 pub mod poll;
 pub mod process;
+#[cfg(target_os = "linux")]
+pub mod seccomp;
 pub mod signals;
 pub mod spawn;
+#[cfg(target_os = "linux")]
+pub mod tcp;
 pub mod terminal;
 
 /// Defines the C `main`. Rust's own start-up would ignore SIGPIPE and reopen closed standard

@@ -26,6 +26,8 @@ pub struct Spawn<'a> {
     pub descriptors: Vec<(RawFd, OwnedFd)>,
     /// A terminal whose foreground the command is to be.
     pub foreground: Option<BorrowedFd<'a>>,
+    /// Given, the command gets the seccomp filter, and its notifier or the cause of a failure is sent here.
+    pub monitor: Option<BorrowedFd<'a>>,
     pub limits: &'a Limits,
     pub signals: &'a Dispositions,
 }
@@ -82,6 +84,8 @@ impl Spawn<'_> {
         if entered.is_err() || self.directory_inode.is_some_and(|wanted| here() != Some(wanted)) {
             return Err(Refusal::Directory);
         }
+        #[cfg(target_os = "linux")]
+        self.monitor.map_or(Ok(()), super::seccomp::install_for)?;
         // SAFETY: the child goes on only to exec, or to write to a descriptor from `above` on and exit.
         unsafe { arrange(&self.descriptors, above) }?;
         self.limits.adopt();

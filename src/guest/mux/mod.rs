@@ -1,15 +1,20 @@
 //! The container's end of the link. It joins each channel to a session or a port, and never forks.
 
+mod outbound;
+mod ports;
+mod servers;
+
 use std::io::{self, Cursor};
-use std::net::{Ipv4Addr, Ipv6Addr};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::{SocketAddr, UnixStream};
+use std::rc::Rc;
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::net::unix::pipe;
 
+use self::ports::Ports;
 use crate::common::proto::link::{self, Answer, Channel, Link, Mode, Open, Socket};
 use crate::common::proto::{Framed, Message, VERSION};
 use crate::common::sys::descriptors;
@@ -46,29 +51,32 @@ pub fn on_pipes(input: OwnedFd, output: OwnedFd, sessions: SocketAddr) -> io::Re
 }
 
 async fn serve(connection: impl AsyncRead + AsyncWrite + Unpin + 'static, sessions: SocketAddr) -> io::Result<()> {
-    let (_link, mut incoming) = Link::start(connection, Mode::Server);
+    let (link, mut incoming) = Link::start(connection, Mode::Server);
+    let ports = Rc::new(Ports::new(link));
     while let Some(channel) = incoming.recv().await {
-        tokio::task::spawn_local(serve_channel(channel, sessions.clone()));
+        tokio::task::spawn_local(serve_channel(channel, sessions.clone(), Rc::clone(&ports)));
     }
     Ok(())
 }
 
-async fn serve_channel(channel: Channel, sessions: SocketAddr) -> io::Result<()> {
+async fn serve_channel(channel: Channel, sessions: SocketAddr, ports: Rc<Ports>) -> io::Result<()> {
     let open = channel.request().await?;
     channel.answer(&Answer::Accepted).await?;
     let socket = match open {
         Open::Command => Socket::new(UnixStream::connect_addr(&sessions)?)?,
-        Open::Tcp(port) => Socket::new(tokio::time::timeout(CONNECT_TIMEOUT, connect(port)).await??)?,
+        Open::Tcp(server) => {
+            let addresses: Vec<std::net::SocketAddr> =
+                server.addresses.iter().map(|&ip| (ip, server.port).into()).collect();
+            Socket::tcp(tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(&addresses[..])).await??)?
+        }
+        Open::Watch(watch) => return link::send(&mut &channel, &ports.watch(watch).await?).await,
+        Open::Kill(port) => {
+            let killed = servers::kill(port).await?;
+            let _ = ports.report(false).await;
+            return link::send(&mut &channel, &killed).await;
+        }
+        Open::Servers(_) | Open::Host { .. } => return Err(io::ErrorKind::Unsupported.into()),
     };
     link::join(channel, socket).await;
     Ok(())
-}
-
-async fn connect(port: u16) -> io::Result<std::net::TcpStream> {
-    let stream = match TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await {
-        Err(_) => TcpStream::connect((Ipv6Addr::LOCALHOST, port)).await,
-        connected => connected,
-    }?;
-    stream.set_nodelay(true)?;
-    stream.into_std()
 }

@@ -5,6 +5,8 @@
 //! container and retries nothing, so no command can run twice through it.
 
 mod guest;
+mod host_ports;
+mod membership;
 mod ports;
 mod requests;
 mod start;
@@ -20,6 +22,7 @@ use tokio_util::task::TaskTracker;
 
 use self::ports::Ports;
 use crate::common::model::invocation::Invocation;
+use crate::common::model::record::Record;
 use crate::common::proto::link::{Incoming, Link};
 use crate::host::state::Home;
 use crate::host::state::workspace_dir::WorkspaceDir;
@@ -33,9 +36,9 @@ struct Broker {
     home: Home,
     dir: WorkspaceDir,
     invocation: Invocation,
-    container: String,
+    record: RefCell<Record>,
     link: Link,
-    ports: RefCell<Ports>,
+    ports: Ports,
     /// All that uses a channel.
     tasks: TaskTracker,
     retired: CancellationToken,
@@ -43,15 +46,22 @@ struct Broker {
 }
 
 impl Broker {
+    fn serves(&self, container: &str) -> bool {
+        self.record.borrow().id == container
+    }
+
     /// Returns when the broker should end. `leave` takes its socket out of callers' way.
     async fn serve(self: Rc<Self>, callers: UnixListener, incoming: Incoming, leave: impl FnOnce()) {
         let mut link_ended = std::pin::pin!(guest::serve(&self, incoming));
+        // Whoever waits for this broker asks for the ports again, and hears of a failure.
+        let opening = tokio::task::spawn_local(Rc::clone(&self).reload_ports());
         let is_linked = tokio::select! {
             () = requests::serve(&self, callers) => true,
             () = self.retired.cancelled() => true,
             () = &mut link_ended => false,
         };
-        self.ports.borrow_mut().close();
+        opening.abort();
+        self.close_ports().await;
         leave();
         self.tasks.close();
         let cut_off = async {

@@ -1,100 +1,183 @@
-//! A workspace's ports on the host's 127.0.0.1.
+//! Passes on to the router what listens in the container, and carries connections to it.
 //!
 //! The engine's own port publishing cannot reach a server that is bound to localhost inside, and
 //! cannot be added to a container that already runs.
 
-use std::collections::BTreeMap;
-use std::io::{self, ErrorKind};
-use std::net::{Ipv4Addr, Ipv6Addr, TcpListener};
+use std::cell::{Cell, RefCell};
+use std::io;
+use std::net::Ipv4Addr;
 use std::rc::Rc;
+use std::time::Duration;
 
-use tokio::task::JoinHandle;
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::sync::Mutex;
+use tokio::task::spawn_local;
+use tokio_util::task::AbortOnDropHandle;
 
-use super::{ACCEPT_PAUSE, Broker};
-use crate::common::proto::link::{self, Open, Socket};
-use crate::host::state::workspace_dir::Forwarding;
-use crate::host::target::bundle::build_id;
+use super::Broker;
+use super::membership::{self, Membership};
+use crate::common::proto::Notice;
+use crate::common::proto::link::{self, Open, Published, Server, Socket, Watch};
+use crate::host::run::router::{Port, Publication, Request};
 
-/// By the number inside.
 #[derive(Default)]
-pub struct Ports(BTreeMap<u16, Port>);
+pub struct Ports {
+    membership: Mutex<Option<Membership>>,
+    is_closed: Cell<bool>,
+    relays: Mutex<Vec<Relay>>,
+    reserved: RefCell<Vec<u16>>,
+}
 
-struct Port {
-    on_host: u16,
-    accepting: JoinHandle<()>,
+/// The router's way to a server. It is TCP, as a unix socket could not pass a reset on.
+struct Relay {
+    server: Server,
+    port: u16,
+    _accepting: AbortOnDropHandle<()>,
 }
 
 impl Ports {
-    /// The connections that are open stay so.
-    pub fn close(&mut self) {
-        self.0.clear();
-    }
-}
-
-impl Drop for Port {
-    fn drop(&mut self) {
-        self.accepting.abort();
+    pub fn is_reserved(&self, port: u16) -> bool {
+        self.reserved.borrow().contains(&port)
     }
 }
 
 impl Broker {
-    pub fn reload_ports(self: &Rc<Self>) -> io::Result<()> {
-        let wanted = self
-            .dir
-            .record()
-            .filter(|record| record.id == self.container)
-            .map(|record| record.ports)
-            .unwrap_or_default();
-        // The forwarder of release 0.1 keeps its ports, and so its connections, until they change.
-        if self.dir.forwarding().is_some_and(|now| now.broker.is_none() && now.serves(&self.container, &wanted)) {
-            return Ok(());
+    /// Brings the ports in line with the record.
+    pub async fn reload_ports(self: Rc<Self>) -> io::Result<()> {
+        let mut membership = self.ports.membership.lock().await;
+        if let Some(record) = self.dir.record().filter(|record| self.serves(&record.id)) {
+            self.record.replace(record);
         }
-        self.dir.stop_forwarder();
-        let last = self.dir.last_forwarding().map(|last| last.ports).unwrap_or_default();
-        let Ports(open) = &mut *self.ports.borrow_mut();
-        open.retain(|port, _| wanted.contains(port));
-        let new: Vec<u16> = wanted.iter().copied().filter(|port| !open.contains_key(port)).collect();
-        for (port, listener) in listen(&new, &last)? {
-            listener.set_nonblocking(true)?;
-            let on_host = listener.local_addr()?.port();
-            let accepting =
-                tokio::task::spawn_local(accept(Rc::clone(self), tokio::net::TcpListener::from_std(listener)?, port));
-            open.insert(port, Port { on_host, accepting });
+        let is_wanted = self.watch().is_some();
+        if self.forwarder_may_go() {
+            self.dir.stop_forwarder();
         }
-        let ports = wanted.iter().filter_map(|port| Some((*port, open.get(port)?.on_host))).collect();
-        let forwarding = Forwarding { container: self.container.clone(), ports, broker: Some(build_id()) };
-        self.dir.save_forwarding(&forwarding).map_err(io::Error::other)
+        if is_wanted && membership.is_none() {
+            *membership = Some(Membership::start(&self).await?);
+            spawn_local(Rc::clone(&self).succeed_forwarder());
+        } else if let Some(membership) = membership.take_if(|_| !is_wanted) {
+            membership.end().await;
+            self.ports.reserved.take();
+            self.ports.relays.lock().await.clear();
+        }
+        self.scan().await
     }
-}
 
-/// Each port gets the number that it had last time, else its own, else any.
-fn listen(ports: &[u16], last: &[(u16, u16)]) -> io::Result<Vec<(u16, TcpListener)>> {
-    let former =
-        |port: u16| last.iter().find(|(inside, _)| *inside == port).and_then(|&(_, outside)| bind_if_free(outside));
-    let own: Vec<Option<TcpListener>> = ports.iter().map(|&port| former(port).or_else(|| bind_if_free(port))).collect();
-    let any = || TcpListener::bind((Ipv4Addr::LOCALHOST, 0));
-    ports.iter().zip(own).map(|(&port, own)| Ok((port, own.map_or_else(any, Ok)?))).collect()
-}
-
-fn bind_if_free(port: u16) -> Option<TcpListener> {
-    let is_taken = |bound: io::Result<TcpListener>| bound.is_err_and(|error| error.kind() == ErrorKind::AddrInUse);
-    // A browser tries ::1 first. And macOS would let us shadow a server that listens everywhere.
-    let is_in_use = is_taken(TcpListener::bind((Ipv6Addr::LOCALHOST, port)))
-        || cfg!(target_os = "macos") && is_taken(TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)));
-    (!is_in_use).then(|| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).ok())?
-}
-
-async fn accept(broker: Rc<Broker>, listener: tokio::net::TcpListener, port: u16) {
-    loop {
-        let Ok((connection, _)) = listener.accept().await else {
-            tokio::time::sleep(ACCEPT_PAUSE).await;
-            continue;
+    /// The connections that are open stay so.
+    pub async fn close_ports(&self) {
+        if self.ports.is_closed.replace(true) {
+            return;
+        }
+        let closing = async {
+            if let Some(membership) = self.ports.membership.lock().await.take() {
+                membership.end().await;
+            }
+            self.ports.relays.lock().await.clear();
+            self.link.open(&Open::Watch(None)).await
         };
-        let link = broker.link.clone();
-        broker.tasks.spawn_local(async move {
-            let _ = connection.set_nodelay(true);
-            link::join(link.open(&Open::Tcp(port)).await?, Socket::new(connection.into_std()?)?).await;
-            io::Result::Ok(())
-        });
+        let _ = tokio::time::timeout(Duration::from_secs(2), closing).await;
     }
+
+    /// Returns once the router knows what listens now.
+    pub async fn scan(&self) -> io::Result<()> {
+        self.link.ask(&Open::Watch(self.watch())).await.map(|((), _)| ())
+    }
+
+    fn watch(&self) -> Option<Watch> {
+        let record = self.record.borrow();
+        let (declared, auto_ports) = (record.ports.clone(), record.localhost.auto_ports);
+        (record.forwards_ports() && !self.ports.is_closed.get()).then(|| Watch {
+            workspace: self.dir.id.clone(),
+            declared,
+            auto_ports,
+        })
+    }
+
+    pub async fn publish(self: &Rc<Self>, mut servers: Vec<Server>) -> Published {
+        let mut relays = self.ports.relays.lock().await;
+        let Some(watch) = self.watch() else { return Published::default() };
+        servers.retain(|server| server.port != 0 && (watch.auto_ports || watch.declared.contains(&server.port)));
+        let new: Vec<Relay> = servers
+            .iter()
+            .filter(|server| relays.iter().all(|relay| relay.server != **server))
+            .filter_map(|server| self.relay(server).ok())
+            .collect();
+        relays.extend(new);
+        let current = relays.iter().filter(|relay| servers.contains(&relay.server));
+        let publication = Publication {
+            name: self.record.borrow().workspace_name.clone(),
+            declared: watch.declared,
+            sees_listen: self.record.borrow().monitors_calls(),
+            servers: current.map(|relay| (relay.server.clone(), relay.port)).collect(),
+            inherited: self
+                .dir
+                .last_forwarding()
+                .filter(|last| self.serves(&last.container))
+                .map(|last| last.ports)
+                .unwrap_or_default(),
+        };
+        // A router that is being replaced gets all of this again.
+        let ports: Vec<Port> = membership::ask(&self.home, &Request::Publish { id: self.dir.id.clone(), publication })
+            .await
+            .unwrap_or_default();
+        // Only now, as a number that is let go may become another server's.
+        relays.retain(|relay| servers.contains(&relay.server));
+
+        let private = ports.iter().map(|port| port.private_port);
+        let reserved: Vec<u16> =
+            self.record.borrow().localhost.host_ports.listed().iter().copied().chain(private).collect();
+        self.ports.reserved.replace(reserved.clone());
+        let elsewhere = ports.into_iter().filter(|port| port.is_elsewhere);
+        Published { reserved, notices: elsewhere.map(|port| Notice { port: port.port, url: port.named_url }).collect() }
+    }
+
+    fn relay(self: &Rc<Self>, server: &Server) -> io::Result<Relay> {
+        let socket = TcpSocket::new_v4()?;
+        socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
+        let (port, listener) = (socket.local_addr()?.port(), socket.listen(4096)?);
+        let accepting = spawn_local(Rc::clone(self).accept(listener, server.clone()));
+        Ok(Relay { server: server.clone(), port, _accepting: AbortOnDropHandle::new(accepting) })
+    }
+
+    async fn accept(self: Rc<Self>, listener: TcpListener, server: Server) {
+        loop {
+            let (connection, link, open) =
+                (link::accept(&listener).await, self.link.clone(), Open::Tcp(server.clone()));
+            self.tasks.spawn_local(async move {
+                let socket = Socket::tcp(connection)?;
+                link::join(link.open(&open).await.inspect_err(|_| socket.abort())?, socket).await;
+                io::Result::Ok(())
+            });
+        }
+    }
+
+    /// The forwarder of release 0.1 keeps its ports while it has connections, which would end with it.
+    fn forwarder_may_go(&self) -> bool {
+        let Some(forwarding) = self.dir.forwarding() else { return true };
+        let (inside, on_host): (Vec<u16>, Vec<u16>) = forwarding.ports.into_iter().unzip();
+        let is_current =
+            self.serves(&forwarding.container) && inside.iter().all(|port| self.record.borrow().ports.contains(port));
+        !is_current || !has_connections(&on_host)
+    }
+
+    async fn succeed_forwarder(self: Rc<Self>) {
+        while self.dir.forwarding().is_some() {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            if self.forwarder_may_go() {
+                self.dir.stop_forwarder();
+                let _ = self.scan().await;
+            }
+        }
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn has_connections(ports: &[u16]) -> bool {
+    crate::common::sys::tcp::connections()
+        .map_or(true, |all| all.iter().any(|entry| ports.contains(&entry.address.port())))
+}
+
+#[cfg(target_os = "macos")]
+fn has_connections(ports: &[u16]) -> bool {
+    crate::common::sys::libproc::sockets().any(|entry| entry.peer_port != 0 && ports.contains(&entry.local_port))
 }

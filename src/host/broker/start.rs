@@ -1,6 +1,7 @@
 //! From the role's arguments to a broker that serves.
 
-use std::io::{self, Write};
+use std::cell::RefCell;
+use std::io;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -10,9 +11,8 @@ use crate::common::model::report::{Context, Failure, Result};
 use crate::common::proto::link::{self, Incoming, Link, Mode};
 use crate::common::proto::{Message, VERSION};
 use crate::common::sys::descriptors::Inherited;
-use crate::common::sys::signals::{self, Override};
-use crate::common::sys::{limits, process};
 use crate::host::run::broker::{self, ROLE, Request};
+use crate::host::run::daemon;
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{Home, StateError, files, sockets};
 use crate::host::target::bundle::build_id;
@@ -38,25 +38,16 @@ enum StartError {
 
 /// Returns at once, leaving a child to be the broker.
 pub fn main(invocation: &Invocation) -> Result<()> {
-    // It outlives the command that started it, and must not hold that command's pipes.
-    Inherited::release(Inherited::all().into_iter().filter(|given| given.number() > 2));
-    signals::reset_all();
-    limits::raise_descriptor_limit();
     let misused = || Failure::new(format!("`{ROLE}` is for dual's own use")).hint("see `dual --help`");
     let home = Home::locate(invocation)?;
     let dir = WorkspaceDir::named(&home, invocation.argv.get(2).and_then(|id| id.to_str()).ok_or_else(misused)?);
-    let child = process::fork(|| {
-        let _peers_may_leave = Override::ignore(libc::SIGPIPE);
-        process::set_name("dual");
-        run(home, dir, invocation).map_or_else(|error| write!(io::stderr(), "{error}").map_or(1, |()| 1), |()| 0)
-    });
-    child.map(drop).context("start the broker")
+    daemon::detach(|| run(home, dir, invocation)).context("start the broker")
 }
 
 fn run(home: Home, dir: WorkspaceDir, invocation: &Invocation) -> std::result::Result<(), StartError> {
     let (socket, lock) = (dir.broker_socket(&build_id()), files::lock_file(&dir.broker_lock(&build_id()))?);
-    // Of brokers that start at once, one goes on.
-    if lock.try_lock().is_err() {
+    // Of brokers that start at once, one goes on. A command that looks for one has the lock for a moment.
+    if !files::lock_within(&lock, Duration::from_millis(10), || {}) {
         return Ok(());
     }
     let record = dir.record().ok_or(StartError::NoRecord)?;
@@ -72,11 +63,8 @@ fn run(home: Home, dir: WorkspaceDir, invocation: &Invocation) -> std::result::R
         callers.set_nonblocking(true)?;
         let callers = tokio::net::UnixListener::from_std(callers)?;
         let (ports, tasks, retired, stopped) = Default::default();
-        let invocation = invocation.clone();
-        let broker =
-            Rc::new(Broker { home, dir, invocation, container: record.id, link, ports, tasks, retired, stopped });
-        // Whoever waits for this broker asks for the ports again, and hears of a failure.
-        let _ = broker.reload_ports();
+        let (invocation, record) = (invocation.clone(), RefCell::new(record));
+        let broker = Rc::new(Broker { home, dir, invocation, record, link, ports, tasks, retired, stopped });
         Inherited::release([Inherited::STDERR]);
         broker.serve(callers, incoming, move || drop((files::remove(&socket), lock))).await;
         Ok(())

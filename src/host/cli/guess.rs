@@ -1,7 +1,11 @@
 //! What a project's own files say about the tools it needs.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
+use regex_lite::Regex;
+
+use crate::common::model::settings::MAX_PORTS;
 use crate::host::state::text;
 
 pub fn is_python_project(root: &Path) -> bool {
@@ -40,6 +44,34 @@ pub fn pinned_image(root: &Path) -> Option<String> {
     node.or_else(|| {
         python.iter().flatten().find_map(|wanted| numeric_tag(wanted, 2)).map(|tag| format!("python:{tag}"))
     })
+}
+
+/// Whether commands in the container are likely to call it.
+pub fn uses_sudo(root: &Path) -> bool {
+    let files =
+        ["package.json", "Makefile", "justfile", "Dockerfile", "Dockerfile.dev", "dev.Dockerfile", "Containerfile"];
+    let of_devcontainer = [".devcontainer/devcontainer.json", ".devcontainer/Dockerfile", ".devcontainer.json"];
+    let texts = files.iter().chain(&of_devcontainer).filter_map(|name| text::read(&root.join(name)).ok());
+    texts
+        .into_iter()
+        .any(|text| lines(&text).flat_map(|line| line.split(|c: char| !c.is_alphanumeric())).any(|word| word == "sudo"))
+}
+
+/// The ports that the project's compose file publishes, and those of the localhost URLs of its databases.
+pub fn service_ports(root: &Path) -> Vec<u16> {
+    let published = r#"(?m)^\s*(?:-|ports:\s*\[)\s*["']?(?:127\.0\.0\.1:)?(\d+):\d+"#;
+    let in_url = r"(?:postgres\w*|mysql|rediss?|mongodb|amqp)://\S*?(?:localhost|127\.0\.0\.1):(\d+)";
+    let mut ports = BTreeSet::new();
+    for (pattern, names) in [
+        (published, ["compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml"]),
+        (in_url, [".env", ".env.local", ".env.development", ".env.example"]),
+    ] {
+        let pattern = Regex::new(pattern).expect("it is a constant");
+        for text in names.iter().filter_map(|name| text::read(&root.join(name)).ok()) {
+            ports.extend(pattern.captures_iter(&text).filter_map(|found| found[1].parse::<u16>().ok()));
+        }
+    }
+    ports.into_iter().filter(|&port| port != 0).take(MAX_PORTS).collect()
 }
 
 fn lines(text: &str) -> impl Iterator<Item = &str> {

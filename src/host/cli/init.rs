@@ -36,7 +36,15 @@ pub fn run(invocation: &Invocation, image: Option<String>) -> Result<()> {
             let names: Vec<&str> = ["python", "python3", "pip", "pip3"].into_iter().filter(is_there).collect();
             text.push_str(&format!("extra_commands = {names:?}\n"));
         }
-        text.push_str("# ports = [3000]  # brings a dev server to the host; `dual trust` accepts a change\n");
+        text.push_str(&match guess::uses_sudo(root) {
+            false => {
+                "host_ports = \"auto\"  # the host's servers, such as a database, are on localhost inside too\n".into()
+            }
+            true => format!(
+                "host_ports = {:?}  # the host's ports that are on localhost inside too; \"auto\" would stop sudo\n",
+                guess::service_ports(root)
+            ),
+        });
         files::write(&file, text.as_bytes(), 0o644)?;
         let workspace = Workspace::read(&home, root.into(), invocation);
         match workspace.fault() {

@@ -9,10 +9,10 @@ use crate::common::model::invocation::Invocation;
 use crate::common::model::record::Kind;
 use crate::common::model::report::{self, Result};
 use crate::host::config::{Config, Workspace};
-use crate::host::run::{broker, route};
+use crate::host::run::{broker, route, router};
 use crate::host::state::last_trusted::LastTrusted;
 use crate::host::state::workspace_dir::WorkspaceDir;
-use crate::host::state::{Home, StateError, audit, files};
+use crate::host::state::{Home, StateError, audit, files, focus};
 use crate::host::target::bundle;
 use crate::host::target::docker::Engine;
 use crate::host::target::docker::inventory::Volumes;
@@ -104,6 +104,8 @@ fn remove(engine: &Engine, home: &Home, root: &Path, volumes: Volumes) -> Result
         report::note(format!("removed {}, the container of {}", dir.id, root.display()));
     }
     broker::stop(&dir);
+    let _ = router::ask::<()>(home, &router::Request::Forget { id: dir.id.clone() });
+    focus::end(home, root)?;
     match dir.record().filter(|record| record.spec.kind == Kind::Attached && root.exists()) {
         // The record stays, as it says that `setup` has run there.
         Some(record) => report::note(format!("left `{}` as it is: dual only attaches to it", record.name)),

@@ -7,6 +7,7 @@ mod guess;
 mod hook;
 mod init;
 mod lifecycle;
+mod localhost;
 mod log;
 mod manual;
 mod rc_files;
@@ -82,6 +83,21 @@ enum Command {
         #[command(flatten)]
         format: Format,
     },
+    /// Print the workspace's own URL
+    Url(OptionalPort),
+    /// Open the workspace's own URL in the browser
+    Open(OptionalPort),
+    /// Make bare localhost mean this workspace when nothing else tells, until its `dual down`
+    Focus {
+        /// Another workspace's name
+        name: Option<String>,
+    },
+    /// End whatever listens on a port in this workspace, and in no other
+    Kill {
+        /// The port, as the server has it
+        #[arg(value_parser = clap::value_parser!(u16).range(1..))]
+        port: u16,
+    },
     /// Remove dual's containers whose workspace is gone
     Prune,
     /// Add, remove or list shims
@@ -151,6 +167,13 @@ struct Line {
 }
 
 #[derive(Args)]
+struct OptionalPort {
+    /// The port, as the server has it [default: the lowest]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
+    port: Option<u16>,
+}
+
+#[derive(Args)]
 struct Format {
     /// Print JSON
     #[arg(long)]
@@ -206,6 +229,10 @@ pub fn main(invocation: &Invocation) -> Result<i32> {
         Command::Trust { revoke } => trust::run(invocation, revoke),
         Command::Up { rebuild } => lifecycle::up(invocation, rebuild),
         Command::Down { all } => lifecycle::down(invocation, all),
+        Command::Url(wanted) => localhost::url(invocation, wanted.port),
+        Command::Open(wanted) => localhost::open(invocation, wanted.port),
+        Command::Focus { name } => localhost::focus(invocation, name),
+        Command::Kill { port } => localhost::kill(invocation, port),
         Command::Prune => lifecycle::prune(invocation),
         Command::Status { all, format } => status::run(invocation, all, format.json),
         Command::Shim(command) => shim::run(invocation, command),

@@ -1,4 +1,4 @@
-//! `dual status`. It changes nothing, and needs no trust.
+//! `dual status`. It changes no container, and needs no trust.
 
 use std::path::{Path, PathBuf};
 
@@ -9,15 +9,17 @@ use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Context, Result, printable};
 use crate::common::model::settings::Source;
 use crate::host::config::{Config, FILE_NAME, Workspace};
+use crate::host::run::router;
 use crate::host::run::transport::Transport;
-use crate::host::state::Home;
 use crate::host::state::workspace_dir::WorkspaceDir;
+use crate::host::state::{Home, names};
 use crate::host::target::bundle::Bundle;
 use crate::host::target::docker::{self, Engine};
 
 #[derive(Serialize)]
 pub struct Status {
     workspace: PathBuf,
+    name: String,
     trusted: bool,
     container: String,
     id: Option<String>,
@@ -38,6 +40,8 @@ struct Port {
     port: u16,
     host_port: u16,
     url: String,
+    private_port: u16,
+    named_url: String,
 }
 
 pub fn run(invocation: &Invocation, all: bool, json: bool) -> Result<()> {
@@ -56,7 +60,8 @@ pub fn run(invocation: &Invocation, all: bool, json: bool) -> Result<()> {
 impl Status {
     pub fn of(root: &Path, home: &Home, engine: &Engine, invocation: &Invocation) -> Result<Self> {
         let dir = WorkspaceDir::of(home, root);
-        let workspace = root.join(FILE_NAME).exists().then(|| Workspace::read(home, root.into(), invocation));
+        let has_file = root.join(FILE_NAME).exists();
+        let workspace = has_file.then(|| Workspace::read(home, root.into(), invocation));
         let settings = workspace.as_ref().map(|workspace| workspace.settings().clone()).unwrap_or_default();
         let (name, attached) = match &settings.source {
             Source::Attached(name) => (name.clone(), true),
@@ -77,13 +82,17 @@ impl Status {
             }
         };
         let forced = Transport::forced(invocation)?;
-        let ports: Vec<(u16, u16)> = match settings.shares_network {
-            true => settings.ports.iter().map(|&port| (port, port)).collect(),
-            false => dir.forwarding().map(|forwarding| forwarding.ports).unwrap_or_default(),
-        };
+        let trusted = workspace.is_none_or(|workspace| workspace.is_trusted && workspace.trusted(home).is_ok());
+        // Only a trusted file may take a name.
+        let claimed =
+            (trusted && has_file).then(|| names::claim(home, root, settings.localhost.name.as_deref()).ok()).flatten();
+        let known = || names::all(home).into_iter().find(|entry| entry.workspace == root).map(|entry| entry.name);
+        let own_name = claimed.or_else(known).unwrap_or_else(|| names::default(root));
+        let ports = super::localhost::ports(home, &dir, &settings, &own_name);
         Ok(Self {
             workspace: root.into(),
-            trusted: workspace.is_none_or(|workspace| workspace.is_trusted && workspace.trusted(home).is_ok()),
+            name: own_name,
+            trusted,
             container: name,
             attached,
             transport: forced.unwrap_or(Transport::best(&transport)).name(),
@@ -92,11 +101,17 @@ impl Status {
                 .ports
                 .iter()
                 .copied()
-                .filter(|port| ports.iter().all(|(open, _)| open != port))
+                .filter(|port| ports.iter().all(|open| open.port != *port))
                 .collect(),
             ports: ports
                 .into_iter()
-                .map(|(port, host_port)| Port { port, host_port, url: format!("http://127.0.0.1:{host_port}") })
+                .map(|router::Port { port, host_port, private_port, named_url, .. }| Port {
+                    port,
+                    host_port,
+                    url: format!("http://127.0.0.1:{host_port}"),
+                    private_port,
+                    named_url,
+                })
                 .collect(),
             // It may stop between the two questions.
             commands: running.and_then(|container| engine.commands(&container.id, attached).ok()).unwrap_or_default(),
@@ -115,11 +130,14 @@ impl Status {
         };
         let mut rows: Vec<(&str, String)> = vec![
             ("workspace", format!("{}{}", self.workspace.display(), aside(trouble))),
+            ("name", self.name.clone()),
             ("container", format!("{}, {}{}", self.container, self.state, aside(self.attached.then_some("attached")))),
         ];
         rows.extend(self.image.clone().map(|image| ("image", image)));
         rows.push(("transport", format!("{}{}", self.transport, aside(self.transport_reason.as_deref()))));
-        rows.extend(self.ports.iter().map(|port| ("port", format!("{} at {}", port.port, port.url))));
+        rows.extend(
+            self.ports.iter().map(|port| ("port", format!("{} at {}, and {}", port.port, port.url, port.named_url))),
+        );
         let until =
             if self.transport == "plain" { "on this transport" } else { "until the next command, or `dual up`" };
         rows.extend(self.closed_ports.iter().map(|port| ("port", format!("{port}, closed {until}"))));

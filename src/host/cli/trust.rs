@@ -5,11 +5,11 @@ use std::io::Write;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record;
 use crate::common::model::report::{self, Failure, Result, command_line, printable};
-use crate::common::model::settings::Source;
+use crate::common::model::settings::{HostPorts, Source};
 use crate::host::config::{Config, FILE_NAME, Workspace, lookup};
 use crate::host::policy::{Action, CommandRule, Layer, Route, Treatment, secrets};
 use crate::host::state::shims::{self, Kind};
-use crate::host::state::{Home, audit};
+use crate::host::state::{Home, audit, names};
 
 pub fn run(invocation: &Invocation, revokes: bool) -> Result<()> {
     let config = Config::load(invocation)?;
@@ -31,6 +31,7 @@ pub fn run(invocation: &Invocation, revokes: bool) -> Result<()> {
 
 pub fn accept(workspace: &Workspace, home: &Home, invocation: &Invocation) -> Result<()> {
     workspace.trust()?;
+    names::claim(home, &workspace.root, workspace.settings().localhost.name.as_deref())?;
     audit::record_command(home, "trust", invocation, workspace.file.display().to_string());
     report::note(format!("trusted {}, which asks for:", workspace.file.display()));
     for (label, request) in requests(workspace) {
@@ -92,6 +93,17 @@ fn requests(workspace: &Workspace) -> Vec<(&'static str, String)> {
     rows.extend(workspace.named_files.iter().map(|file| ("file", file.display().to_string())));
     rows.extend(settings.setup.iter().map(|argv| ("setup", command_line(argv))));
     rows.extend(settings.ports.iter().map(|port| ("port", port.to_string())));
+    rows.extend(settings.localhost.name.clone().map(|name| ("name", name)));
+    rows.extend((!settings.localhost.auto_ports).then(|| ("auto_ports", "false: no other port is on the host".into())));
+    rows.extend(match &settings.localhost.host_ports {
+        HostPorts::Auto => {
+            vec![("host_ports", "auto: commands can connect to every port on the host's localhost".into())]
+        }
+        HostPorts::Listed(ports) => ports
+            .iter()
+            .map(|port| ("host_ports", format!("commands can connect to the host's localhost:{port}")))
+            .collect(),
+    });
     rows.extend(settings.shares_network.then(|| ("network", "host".into())));
     rows.extend(settings.private_home.then(|| ("home", "private".into())));
     rows.extend(settings.mounts.iter().map(|mount| {

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::host::state::text;
+use crate::host::state::{files, text};
 
 #[derive(Debug, Clone)]
 pub struct Repository {
@@ -38,6 +38,25 @@ impl Repository {
         };
         let common = common.unwrap_or(own);
         Some(Self { top: top.into(), is_member, is_verified: names_tree && is_git_directory(&common), common })
+    }
+
+    /// Where it was cloned from, spelled the same for ssh and https.
+    pub fn origin(&self) -> Option<String> {
+        let config = text::read(&self.common.join("config")).ok()?;
+        let section = config.lines().map(str::trim).skip_while(|line| *line != "[remote \"origin\"]").skip(1);
+        let url = section.take_while(|line| !line.starts_with('[')).find_map(|line| line.strip_prefix("url = "))?;
+        let url = url.trim_end_matches('/').trim_end_matches(".git").trim_end_matches('/');
+        let url = url.split_once("://").map_or(url, |(_, rest)| rest);
+        Some(url.split_once('@').filter(|_| !url.starts_with('/')).map_or(url, |(_, rest)| rest).replacen(':', "/", 1))
+    }
+
+    /// The tops of all its working trees.
+    pub fn checkouts(&self) -> impl Iterator<Item = PathBuf> + use<> {
+        let linked = files::entries(&self.common.join("worktrees"))
+            .into_iter()
+            .filter_map(|own| follow(&own.join("gitdir"), ""));
+        let markers = linked.chain(self.common.ends_with(".git").then(|| self.common.clone()));
+        markers.filter_map(|marker| marker.parent().map(Into::into))
     }
 }
 

@@ -9,9 +9,9 @@ use super::rules;
 use super::values::{Checked, Document, Entry, Fault};
 use crate::common::model::record;
 use crate::common::model::report::{Failure, closest};
-use crate::common::model::settings::{Build, MountRequest, Settings, Source, shell_command};
+use crate::common::model::settings::{Build, HostPorts, MAX_PORTS, MountRequest, Settings, Source, shell_command};
 use crate::host::policy::{Action, Layer, Origin, Route};
-use crate::host::state::text;
+use crate::host::state::{names, text};
 
 const MACHINE_KEYS: &[&str] = &["version", "guard", "commands", "extra_commands"];
 pub const WORKSPACE_KEYS: &[&str] = &[
@@ -26,11 +26,17 @@ pub const WORKSPACE_KEYS: &[&str] = &[
     "container",
     "setup",
     "ports",
+    "name",
+    "auto_ports",
+    "host_ports",
     "network",
     "home",
     "mounts",
     "anonymous_volumes",
 ];
+
+/// Release 0.1 ignored tables of these names, and of names like them.
+const NEVER_TABLES: [&str; 3] = ["name", "auto_ports", "host_ports"];
 
 #[derive(Debug, Clone, Copy)]
 pub enum Scope<'a> {
@@ -98,7 +104,7 @@ pub fn parse(text: &str, scope: Scope<'_>) -> Parsed {
 fn is_foreign_table(entry: &Entry<'_>) -> bool {
     let is_table_list = |list: &toml::de::DeArray<'_>| list.first().is_some_and(|item| item.get_ref().is_table());
     (entry.value.is_table() || entry.value.as_array().is_some_and(is_table_list))
-        && closest(entry.key, WORKSPACE_KEYS).is_none()
+        && closest(entry.key, WORKSPACE_KEYS).is_none_or(|key| NEVER_TABLES.contains(&key))
 }
 
 impl Parsed {
@@ -158,14 +164,13 @@ impl Parsed {
             "setup" => settings.setup.push(shell_command(entry.text()?)),
             "network" => settings.shares_network = entry.choice(&["isolated", "host"])? == "host",
             "home" => settings.private_home = entry.choice(&["shared", "private"])? == "private",
-            "ports" => {
-                for item in entry.items()? {
-                    let port = integer(&item).and_then(|number| u16::try_from(number).ok()).filter(|&port| port != 0);
-                    settings.add_port(port.ok_or_else(|| {
-                        item.fault("a port is a number from 1 to 65535", "for example: ports = [3000]")
-                    })?);
-                }
+            "ports" => ports(&entry)?.into_iter().for_each(|port| settings.add_port(port)),
+            "name" => settings.localhost.name = Some(workspace_name(&entry)?),
+            "auto_ports" => {
+                settings.localhost.auto_ports =
+                    entry.value.as_bool().ok_or_else(|| entry.mistyped("true or false", "auto_ports = false"))?
             }
+            "host_ports" => settings.localhost.host_ports = host_ports(&entry)?,
             "mounts" => {
                 settings.mounts = entry.items()?.iter().map(|item| mount(item, base)).collect::<Checked<_>>()?
             }
@@ -180,6 +185,38 @@ fn integer(entry: &Entry<'_>) -> Option<i64> {
         DeValue::Integer(number) => i64::from_str_radix(number.as_str(), number.radix()).ok(),
         DeValue::String(text) => text.trim().parse().ok(),
         _ => None,
+    }
+}
+
+fn ports(entry: &Entry<'_>) -> Checked<Vec<u16>> {
+    let port = |item: &Entry<'_>| {
+        let port = integer(item).and_then(|number| u16::try_from(number).ok()).filter(|&port| port != 0);
+        port.ok_or_else(|| {
+            item.fault("a port is a number from 1 to 65535", format!("for example: {} = [3000]", entry.key))
+        })
+    };
+    let items = entry.items()?;
+    if items.len() > MAX_PORTS && entry.key.eq_ignore_ascii_case("host_ports") {
+        return Err(entry.fault(format!("`{}` lists more than the limit of {MAX_PORTS}", entry.key), "list fewer"));
+    }
+    items.iter().map(port).collect()
+}
+
+fn host_ports(entry: &Entry<'_>) -> Checked<HostPorts> {
+    match entry.value {
+        DeValue::Array(_) => ports(entry).map(HostPorts::Listed),
+        DeValue::String(word) if word.trim().eq_ignore_ascii_case("auto") => Ok(HostPorts::Auto),
+        _ => Err(entry.fault("`host_ports` takes \"auto\" or a list of ports", "for example: host_ports = [5432]")),
+    }
+}
+
+fn workspace_name(entry: &Entry<'_>) -> Checked<String> {
+    let text = entry.text()?.trim();
+    let (name, hint) = (names::label(text), "use letters from a to z, digits and hyphens, as in name = \"shop\"");
+    match text.len() {
+        _ if name.is_empty() => Err(entry.fault(format!("\"{text:.80}\" cannot be part of a host name"), hint)),
+        ..=names::MAX_LENGTH => Ok(name),
+        _ => Err(entry.fault(format!("`name` is longer than the limit of {} bytes", names::MAX_LENGTH), "shorten it")),
     }
 }
 

@@ -2,17 +2,16 @@
 
 use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Result, RunError};
+use super::{Result, RunError, daemon};
 use crate::common::model::record::Record;
 use crate::common::proto::frames;
-use crate::common::sys::process;
+use crate::common::proto::link::Killed;
 use crate::host::config::TrustedWorkspace;
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{Home, programs, sockets};
@@ -36,6 +35,8 @@ pub enum Request {
     Reload { container: String },
     /// What follows is for a session in that container.
     Command { container: String },
+    /// End the server on that port.
+    Kill(u16),
 }
 
 /// The answer to all but `Command`, once it is done.
@@ -44,6 +45,7 @@ pub enum Reply {
     Done,
     Failed(String),
     OtherContainer,
+    Killed(Killed),
 }
 
 /// The broker closes it unless it has a link to this container.
@@ -56,7 +58,7 @@ pub fn ensure(workspace: &TrustedWorkspace, record: &Record) -> Result<()> {
     let (socket, deadline) = (workspace.dir.broker_socket(&build_id()), Instant::now() + START_TIMEOUT);
     loop {
         match ask(&socket, &Request::Reload { container: record.id.clone() }) {
-            Ok(Reply::Done) => return Ok(()),
+            Ok(Reply::Done | Reply::Killed(_)) => return Ok(()),
             Ok(Reply::Failed(cause)) => return Err(RunError::Ports(cause)),
             Err(error) if Instant::now() > deadline => return Err(RunError::NoBroker(error)),
             Ok(Reply::OtherContainer) => drop(ask(&socket, &Request::Stop)),
@@ -78,9 +80,17 @@ pub fn ensure(workspace: &TrustedWorkspace, record: &Record) -> Result<()> {
     }
 }
 
+pub fn kill(workspace: &TrustedWorkspace, port: u16) -> Result<Killed> {
+    match ask(&workspace.dir.broker_socket(&build_id()), &Request::Kill(port)).map_err(RunError::NoBroker)? {
+        Reply::Killed(killed) => Ok(killed),
+        Reply::Failed(cause) => Err(RunError::Unreachable(cause)),
+        Reply::Done | Reply::OtherContainer => Err(RunError::OtherVersion),
+    }
+}
+
 /// Replaces a broker that has died, without waiting for the new one.
 pub fn revive(workspace: &TrustedWorkspace) {
-    let _ = command(&workspace.home, &workspace.dir).stderr(Stdio::null()).status();
+    let _ = command(&workspace.home, &workspace.dir).status();
 }
 
 /// Ends the workspace's brokers of every build, and with them their commands and ports.
@@ -91,7 +101,8 @@ pub fn stop(dir: &WorkspaceDir) {
 
 pub fn ask(socket: &Path, request: &Request) -> io::Result<Reply> {
     let mut socket = send(socket, request)?;
-    socket.set_read_timeout(Some(ANSWER_TIMEOUT))?;
+    let is_quick = matches!(request, Request::Retire | Request::Stop);
+    socket.set_read_timeout(Some(if is_quick { ANSWER_TIMEOUT } else { ANSWER_TIMEOUT * 3 }))?;
     frames::read_one(&mut socket)
 }
 
@@ -103,11 +114,7 @@ fn send(socket: &Path, request: &Request) -> io::Result<UnixStream> {
 
 /// It leaves a child to be the broker, which closes stderr once it is ready, or says there why it is not.
 fn command(home: &Home, dir: &WorkspaceDir) -> Command {
-    let mut command = Command::new(programs::own_binary());
-    command.arg0("dual").args([ROLE, &dir.id]).env("DUAL_HOME", &home.root).current_dir("/").env_remove("PWD");
-    command.stdin(Stdio::null()).stdout(Stdio::null());
-    process::in_own_session(&mut command);
-    command
+    daemon::command(&programs::own_binary(), home, &[ROLE, &dir.id])
 }
 
 #[cfg(test)]

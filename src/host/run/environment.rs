@@ -79,6 +79,7 @@ impl Environment {
         own.0.retain(|(name, _)| all.get(name).is_none());
         all.0.extend(own.0);
         all.set("PATH", path);
+        all.set("DUAL_WORKSPACE", &record.workspace_name);
         Ok(all)
     }
 

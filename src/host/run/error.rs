@@ -50,6 +50,8 @@ pub enum RunError {
     NoBroker(io::Error),
     #[error("cannot forward the workspace's ports: {0}")]
     Ports(String),
+    #[error("`host_ports = \"auto\"` does not work here, as the kernel or the engine refuses its seccomp filter: {0}")]
+    Unmonitored(String),
     #[error("the supervisor is of another version than this dual")]
     OtherVersion,
     #[error("{0} is not UTF-8, which the `plain` transport cannot carry")]
@@ -92,6 +94,7 @@ impl Diagnostic for RunError {
             Self::Io { .. } | Self::Descriptor(Fault::Read { .. }) => {
                 "check the command's redirections, and that the disk has room"
             }
+            Self::Unmonitored(_) => "list the ports in .dual.toml instead, as in `host_ports = [5432]`",
             Self::Setup { .. } => "fix the cause; the next command runs `setup` again",
             Self::UnknownTransport(_) => "use direct, stream or plain, or unset it",
             Self::TransportUnavailable { .. } => "unset DUAL_TRANSPORT",

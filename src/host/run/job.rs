@@ -31,6 +31,8 @@ pub struct Job {
     /// The caller's ssh agent, where the container cannot reach its socket.
     pub agent: Option<PathBuf>,
     pub unshared: Vec<PathBuf>,
+    /// As in `Command`.
+    pub monitor: Option<String>,
     pub record: Record,
     host_directory: PathBuf,
 }
@@ -70,6 +72,8 @@ impl Job {
             agent: agent.map(Into::into),
             host_directory: host_directory.into(),
             unshared: super::unshared::directories(record, invocation),
+            // `setup` may need `sudo`, which does not work under the filter.
+            monitor: (record.monitors_calls() && streams == Streams::Callers).then(|| workspace.dir.id.clone()),
             record: record.clone(),
         })
     }

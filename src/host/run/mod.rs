@@ -1,6 +1,7 @@
 //! Runs a decided command: on the host, or in the container over a transport.
 
 pub mod broker;
+pub mod daemon;
 mod environment;
 mod error;
 pub mod host;
@@ -8,8 +9,10 @@ mod job;
 mod job_server;
 mod keyboard;
 mod loop_detector;
+mod notice;
 mod plain;
 pub mod route;
+pub mod router;
 mod saved_modes;
 mod session;
 mod signal_watcher;

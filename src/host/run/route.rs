@@ -12,9 +12,11 @@ use super::{broker, end_as, session};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::{Kind, Record, TransportChoice};
 use crate::common::model::report;
+use crate::common::model::settings::HostPorts;
 use crate::common::proto::{Outcome, Refusal, Relay};
 use crate::common::sys::signals::Override;
 use crate::host::config::TrustedWorkspace;
+use crate::host::state::names;
 use crate::host::state::workspace_dir::LOCK_TIMEOUT;
 use crate::host::target::docker::Engine;
 use crate::host::target::{TargetError, bundle};
@@ -65,18 +67,13 @@ fn warm(workspace: &TrustedWorkspace, invocation: &Invocation) -> Option<Opened>
         && record.is_bare == workspace.is_bare
         && record.build == bundle::build_id()
         && workspace::is_current(&record.spec, workspace, invocation)
-        && record.ports == forwarded_ports(workspace, &record);
+        && (&record.ports, &record.localhost) == (&workspace.settings.ports, &workspace.settings.localhost);
     let opened =
         is_ready.then(|| open(workspace, &record, invocation, Streams::Callers, WARM_HELLO_TIMEOUT, lease).ok())??;
-    if !record.ports.is_empty() && !workspace.dir.forwarding().is_some_and(|now| now.serves(&record.id, &record.ports))
-    {
+    if record.forwards_ports() && !workspace.dir.has_broker(&record.build) {
         broker::revive(workspace);
     }
     Some(opened)
-}
-
-fn forwarded_ports<'a>(workspace: &'a TrustedWorkspace, record: &Record) -> &'a [u16] {
-    if record.transport.supervisor().is_some() { workspace.settings.forwarded_ports() } else { &[] }
 }
 
 fn cold(workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<Opened> {
@@ -128,27 +125,36 @@ impl workspace::Runner for Runner<'_> {
 
     fn connect(&self, record: &mut Record, was_started: bool) -> Result<()> {
         let (workspace, dir) = (self.workspace, &self.workspace.dir);
-        let had_ports = dir.forwarding().is_some();
+        let last = dir.record().filter(|last| last.id == record.id && !was_started);
+        let had_ports = dir.forwarding().is_some() || dir.broker_sockets().next().is_some();
         if was_started {
             broker::stop(dir);
         }
-        record.ports = forwarded_ports(workspace, record).into();
+        (record.ports, record.localhost) = (workspace.settings.ports.clone(), workspace.settings.localhost.clone());
+        record.workspace_name = names::claim(&workspace.home, &workspace.root, record.localhost.name.as_deref())?;
+        record.host_names =
+            last.map(|last| last.host_names).filter(|names| !names.is_empty()).unwrap_or(record.host_names.clone());
+        add_host_name(record, self.invocation);
         dir.save(record)?;
         let is_attached = record.spec.kind == Kind::Attached;
         let needs_link = had_ports
             || is_attached
-            || !record.ports.is_empty()
+            || record.forwards_ports()
             || Transport::choose(&record.transport, self.invocation)? == Transport::Stream;
         match record.transport.supervisor().filter(|_| needs_link).map(|_| broker::ensure(workspace, record)) {
             // dual did not make it, so its supervisor may be unable to run there.
             Some(Err(error @ RunError::Unreachable(_))) if is_attached => {
-                (record.transport, record.ports) = (TransportChoice::Plain { why: error.to_string() }, Vec::new());
+                record.transport = TransportChoice::Plain { why: error.to_string() };
                 dir.save(record)?;
             }
             outcome => outcome.unwrap_or(Ok(()))?,
         }
-        if let Some(why) = record.transport.why().filter(|_| record.ports != workspace.settings.forwarded_ports()) {
-            report::note(format!("`ports` are not forwarded, as {why}"));
+        if let TransportChoice::Plain { why } = &record.transport
+            && !record.shares_network
+        {
+            let has_host_ports = record.localhost.host_ports != HostPorts::Listed(Vec::new());
+            (!record.ports.is_empty()).then(|| report::note(format!("`ports` are not forwarded, as {why}")));
+            has_host_ports.then(|| report::note(format!("`host_ports` has no effect, as {why}")));
         }
         Ok(())
     }
@@ -156,6 +162,19 @@ impl workspace::Runner for Runner<'_> {
     fn set_up(&self, record: &Record) -> Result<()> {
         self.children_can_be_waited_for.take();
         set_up(self.workspace, record, self.invocation)
+    }
+}
+
+/// For a container that was not made with the name. Most clients do without, so a failure stops nothing.
+fn add_host_name(record: &mut Record, invocation: &Invocation) {
+    let name = names::host(&record.workspace_name);
+    let is_the_hosts = record.spec.mount_at("/etc/hosts".as_ref()).is_some_and(|mount| !mount.read_only);
+    if let Some(supervisor) =
+        record.transport.supervisor().filter(|_| !is_the_hosts && !record.host_names.contains(&name))
+    {
+        let argv = [supervisor, &["name".into(), name.clone()]].concat();
+        let added = Engine::find(invocation).and_then(|engine| engine.exec_as_root(record, argv));
+        record.host_names.extend(added.ok().map(|()| name));
     }
 }
 

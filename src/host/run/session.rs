@@ -15,6 +15,7 @@ use super::stdio::Plan;
 use super::transport::Transport;
 use super::{Result, RunError};
 use crate::common::model::invocation::assignment;
+use crate::common::model::report;
 use crate::common::proto::{Command, Message, Outcome, Refusal, Relay};
 use crate::common::sys::limits::Limits;
 use crate::common::sys::process;
@@ -47,6 +48,7 @@ pub fn run(mut relay: Relay, job: &Job, transport: Transport) -> Result<Ending> 
         terminal: plan.keyboard.as_ref().map(Keyboard::description),
         relays_agent: job.agent.is_some(),
         unshared: job.unshared.iter().map(|path| path.clone().into_os_string().into_vec()).collect(),
+        monitor: job.monitor.clone(),
     };
     relay
         .framed
@@ -67,6 +69,7 @@ pub fn run(mut relay: Relay, job: &Job, transport: Transport) -> Result<Ending> 
         unanswered: None,
         inherited,
         written: Vec::new(),
+        noticed: Vec::new(),
         signal_pipe,
     };
     let ending = session.watch();
@@ -102,6 +105,8 @@ struct Session<'a> {
     unanswered: Option<Unanswered>,
     inherited: Dispositions,
     written: Vec<PathBuf>,
+    /// A server that restarts on each save is spoken of once.
+    noticed: Vec<u16>,
     signal_pipe: SignalPipe,
 }
 
@@ -178,6 +183,11 @@ impl Session<'_> {
             Message::Wrote(paths) => {
                 self.written = paths.into_iter().map(|path| OsString::from_vec(path).into()).collect()
             }
+            Message::Elsewhere(notice) if !self.noticed.contains(&notice.port) => {
+                self.noticed.push(notice.port);
+                super::notice::say(&notice);
+            }
+            Message::Unmonitored(cause) => report::warn(RunError::Unmonitored(cause)),
             Message::Signalled => self.unanswered = None,
             Message::Ended(outcome) => {
                 self.unanswered = None;

@@ -61,6 +61,10 @@ impl Home {
         self.root.join("run/sockets")
     }
 
+    pub fn router_socket(&self) -> PathBuf {
+        self.sockets().join("router.sock")
+    }
+
     pub fn terminals(&self) -> PathBuf {
         self.root.join("run/terminals")
     }

@@ -3,9 +3,11 @@
 pub mod audit;
 mod error;
 pub mod files;
+pub mod focus;
 mod home;
 pub mod last_trusted;
 pub mod links;
+pub mod names;
 pub mod programs;
 pub mod shims;
 pub mod sockets;

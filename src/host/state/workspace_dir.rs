@@ -7,10 +7,10 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
-use super::{Home, Result, StateError, digest, files, sha256, sockets};
+use super::{Home, Result, StateError, digest, files, sha256};
 use crate::common::model::record::{self, Record};
 use crate::common::model::report;
 
@@ -30,19 +30,11 @@ pub struct WorkspaceDir {
     sockets: PathBuf,
 }
 
-/// The ports that are on the host, as (inside, host).
-#[derive(Debug, Clone, Serialize, Deserialize)]
+/// The ports that release 0.1's forwarder holds or held, as (inside, host).
+#[derive(Debug, Clone, Deserialize)]
 pub struct Forwarding {
     pub container: String,
     pub ports: Vec<(u16, u16)>,
-    /// The build whose broker holds them; `None` for the forwarder of release 0.1.
-    pub broker: Option<String>,
-}
-
-impl Forwarding {
-    pub fn serves(&self, container: &str, ports: &[u16]) -> bool {
-        self.container == container && self.ports.iter().map(|(inside, _)| inside).eq(ports)
-    }
 }
 
 impl WorkspaceDir {
@@ -167,6 +159,11 @@ impl WorkspaceDir {
         self.directory.join(format!("broker-{build}.lock"))
     }
 
+    /// It wakes nobody, so a warm command can afford it.
+    pub fn has_broker(&self, build: &str) -> bool {
+        File::open(self.broker_lock(build)).is_ok_and(|lock| lock.try_lock_shared().is_err())
+    }
+
     fn hash(&self) -> &str {
         self.id.rsplit('-').next().unwrap_or_default()
     }
@@ -187,20 +184,13 @@ impl WorkspaceDir {
         }
     }
 
-    /// `None` unless whoever holds the ports is alive.
+    /// `None` unless that forwarder is alive.
     pub fn forwarding(&self) -> Option<Forwarding> {
-        self.last_forwarding().filter(|last| match &last.broker {
-            Some(build) => sockets::connect(&self.broker_socket(build)).is_ok(),
-            None => self.forwarder().is_some(),
-        })
+        self.last_forwarding().filter(|_| self.forwarder().is_some())
     }
 
     pub fn last_forwarding(&self) -> Option<Forwarding> {
         self.read("ports.json")
-    }
-
-    pub fn save_forwarding(&self, forwarding: &Forwarding) -> Result<()> {
-        files::write_json(&self.directory.join("ports.json"), forwarding)
     }
 
     fn read<T: DeserializeOwned>(&self, name: &str) -> Option<T> {

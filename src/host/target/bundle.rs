@@ -19,12 +19,13 @@ const LOADER: &str = "ld.so";
 
 /// Tells this binary from the one that it upgraded, at the cost of one stat.
 pub fn build_id() -> String {
-    static ID: LazyLock<String> = LazyLock::new(|| {
-        let stamp =
-            own_binary().metadata().map(|file| format!("{} {} {}", file.len(), file.mtime(), file.mtime_nsec()));
-        format!("{}-{:.10}", proto::VERSION, digest(&[stamp.unwrap_or_default().as_bytes()]))
-    });
+    static ID: LazyLock<String> = LazyLock::new(|| build_id_of(&own_binary()));
     ID.clone()
+}
+
+pub fn build_id_of(binary: &Path) -> String {
+    let stamp = binary.metadata().map(|file| format!("{} {} {}", file.len(), file.mtime(), file.mtime_nsec()));
+    format!("{:.12}", digest(&[stamp.unwrap_or_default().as_bytes()]))
 }
 
 pub struct Bundle {

@@ -70,6 +70,8 @@ pub struct Container {
     /// Its own user, if it names one.
     pub user: Option<String>,
     pub shares_network: bool,
+    /// Those that the engine adds to its /etc/hosts.
+    pub host_names: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -12,6 +12,7 @@ mod tunnel;
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
@@ -26,15 +27,15 @@ use tokio_util::compat::TokioAsyncReadCompatExt;
 pub use yamux::Mode;
 
 pub use self::channel::Channel;
-pub use self::tunnel::{Socket, join};
-use super::frames;
+pub use self::tunnel::{Socket, accept, join};
+use super::{Notice, frames};
 
 /// How many channels each side may have open. The next waits for one to close.
 const MAX_CHANNELS: usize = 8000;
 /// How far the channels' windows may grow between them, beyond yamux's 256 KiB each.
 const WINDOW_GROWTH: usize = 4 << 20;
 /// The limit of an `Open` or an `Answer`.
-const MAX_HEAD: usize = 4 << 10;
+const MAX_HEAD: usize = 64 << 10;
 pub const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// What a channel is for.
@@ -42,8 +43,51 @@ pub const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
 pub enum Open {
     /// From the broker: a session of the supervisor's, for one command.
     Command,
-    /// From the broker: a port on the container's localhost.
-    Tcp(u16),
+    /// From the broker: a server in the container.
+    Tcp(Server),
+    /// From the broker: report the servers now, and from here on as they change. `None` ends that.
+    /// The answer is followed by `()` once it is done.
+    Watch(Option<Watch>),
+    /// From the broker: end the server on that port. The answer is followed by a `Killed`.
+    Kill(u16),
+    /// From the supervisor: all that listens now. The answer is followed by a `Published`.
+    Servers(Vec<Server>),
+    /// From the supervisor: a port on the host's localhost. The answer is followed by whether anybody is there.
+    Host {
+        address: SocketAddr,
+        /// The caller has not connected yet, and can still be refused.
+        can_refuse: bool,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Server {
+    pub port: u16,
+    /// To be tried in turn.
+    pub addresses: Vec<IpAddr>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Watch {
+    /// As in `Command::monitor`.
+    pub workspace: String,
+    pub declared: Vec<u16>,
+    pub auto_ports: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Published {
+    /// The ports that lead to the host's, inside.
+    pub reserved: Vec<u16>,
+    pub notices: Vec<Notice>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Killed {
+    Ended,
+    NoServer,
+    /// It is another user's, or outside the container.
+    OutOfReach,
 }
 
 /// It is sent at once, as yamux lets only so many channels wait for a first word.
@@ -95,6 +139,16 @@ impl Link {
             Poll::Ready(())
         }));
         (Self { requests, room: Arc::new(Semaphore::new(MAX_CHANNELS)) }, incoming)
+    }
+
+    /// Opens a channel, and waits for the message that follows its answer.
+    pub async fn ask<T: DeserializeOwned>(&self, open: &Open) -> io::Result<(T, Channel)> {
+        let channel = self.open(open).await?;
+        let reply = async {
+            channel.accepted().await?;
+            receive(&mut &channel).await
+        };
+        Ok((tokio::time::timeout(HEAD_TIMEOUT, reply).await??, channel))
     }
 
     /// It does not wait for the answer: the channel's first read takes that.

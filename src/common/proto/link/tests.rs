@@ -17,9 +17,9 @@ fn pair() -> (Link, Incoming) {
 
 /// A client and a server, with a channel between them.
 async fn connection(link: &Link, incoming: &mut Incoming) -> [TcpStream; 2] {
-    let opened = link.open(&Open::Tcp(1)).await.unwrap();
+    let opened = link.open(&Open::Command).await.unwrap();
     let accepted = incoming.recv().await.unwrap();
-    assert_eq!(accepted.request().await.unwrap(), Open::Tcp(1));
+    assert_eq!(accepted.request().await.unwrap(), Open::Command);
     accepted.answer(&Answer::Accepted).await.unwrap();
     [opened, accepted].map(|channel| {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();

@@ -10,7 +10,7 @@ use std::time::Duration;
 use rustix::buffer::spare_capacity;
 use rustix::net::{Shutdown, shutdown, sockopt};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
-use tokio::net::UnixStream;
+use tokio::net::{TcpListener, TcpStream, UnixStream};
 
 use super::Channel;
 
@@ -27,6 +27,11 @@ impl Socket {
         rustix::io::ioctl_fionbio(&socket, true)?;
         // Reading and writing are the same for every kind of stream socket.
         UnixStream::from_std(socket.into()).map(Self)
+    }
+
+    pub fn tcp(stream: TcpStream) -> io::Result<Self> {
+        stream.set_nodelay(true)?;
+        Self::new(stream.into_std()?)
     }
 
     /// Makes its closing a reset, so that its peer does not take what it got for all there was.
@@ -51,6 +56,16 @@ impl Socket {
             bytes = &bytes[self.0.async_io(Interest::WRITABLE, || Ok(rustix::io::write(&self.0, bytes)?)).await?..];
         }
         Ok(())
+    }
+}
+
+/// With no descriptors left, accepting fails at once for as long as a caller waits, so it pauses then.
+pub async fn accept(listener: &TcpListener) -> TcpStream {
+    loop {
+        match listener.accept().await {
+            Ok((connection, _)) => return connection,
+            Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
+        }
     }
 }
 

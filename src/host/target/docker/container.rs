@@ -9,7 +9,8 @@ use crate::host::target::{Container, Result, State, TargetError};
 
 pub fn read(found: ContainerInspectResponse, spec: ContainerSpec) -> Container {
     let state = state(&found);
-    let config = found.config.unwrap_or_default();
+    let (config, host) = (found.config.unwrap_or_default(), found.host_config.unwrap_or_default());
+    let host_names = host.extra_hosts.iter().flatten().filter_map(|entry| Some(entry.split_once(':')?.0.into()));
     Container {
         id: found.id.unwrap_or_default(),
         name: found.name.unwrap_or_default().trim_start_matches('/').into(),
@@ -18,7 +19,8 @@ pub fn read(found: ContainerInspectResponse, spec: ContainerSpec) -> Container {
         image_id: found.image.unwrap_or_default(),
         environment: config.env.unwrap_or_default(),
         user: config.user.filter(|user| !user.is_empty()),
-        shares_network: found.host_config.and_then(|config| config.network_mode).as_deref() == Some("host"),
+        shares_network: host.network_mode.as_deref() == Some("host"),
+        host_names: host_names.collect(),
     }
 }
 
@@ -66,6 +68,10 @@ pub fn record(container: Container, transport: TransportChoice) -> Record {
         is_set_up: false,
         is_bare: false,
         ports: Vec::new(),
+        localhost: Default::default(),
+        workspace_name: String::new(),
+        host_names: container.host_names,
+        shares_network: container.shares_network,
         engines_own: Vec::new(),
     }
 }

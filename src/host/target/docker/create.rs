@@ -14,6 +14,7 @@ use super::facts::Facts;
 use super::inventory::{HOME_LABEL, ID_LABEL, SPEC_LABEL, Volumes, WORKSPACE_LABEL};
 use super::{Engine, supervisor};
 use crate::common::model::record::{ContainerSpec, Kind, Mount, Source};
+use crate::host::state::names;
 use crate::host::target::account::{Account, Users, put_first};
 use crate::host::target::bundle::Bundle;
 use crate::host::target::{Image, Result, Subject, TargetError};
@@ -100,6 +101,9 @@ impl Request<'_> {
         let wants_ipv6 = !settings.shares_network
             && !facts.is_podman
             && (!facts.is_local || Path::new("/proc/sys/net/ipv6").exists());
+        let name = names::claim(self.subject.home, self.subject.root, settings.localhost.name.as_deref());
+        let own_name = name.ok().map(|name| format!("{}:127.0.0.1", names::host(&name)));
+        let host_name = self.host_address().map(|address| format!("host.docker.internal:{address}"));
         Ok(ContainerCreateBody {
             image: Some(self.image.name.clone()),
             hostname: Some(rustix::system::uname().nodename().to_string_lossy().chars().take(64).collect()),
@@ -118,7 +122,7 @@ impl Request<'_> {
                 init: Some(bundle.is_none()),
                 group_add: Some(self.account.groups.iter().map(u32::to_string).collect()),
                 network_mode: settings.shares_network.then(|| "host".into()),
-                extra_hosts: self.host_address().map(|address| vec![format!("host.docker.internal:{address}")]),
+                extra_hosts: Some(own_name.into_iter().chain(host_name).collect()),
                 sysctls: wants_ipv6.then(|| HashMap::from([("net.ipv6.conf.lo.disable_ipv6".into(), "0".into())])),
                 shm_size: Some(SHARED_MEMORY),
                 userns_mode: facts.users.namespace_mode().map(String::from),

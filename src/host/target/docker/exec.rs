@@ -1,7 +1,8 @@
 //! Docker's exec.
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::Duration;
 
 use bollard::exec::ResizeExecOptions;
 use bollard::models::ExecConfig;
@@ -10,6 +11,7 @@ use hyper_util::rt::TokioIo;
 
 use super::Engine;
 use crate::common::model::record::Record;
+use crate::common::sys::poll::{self, Interest};
 use crate::common::sys::terminal::Size;
 use crate::host::target::Result;
 
@@ -49,6 +51,14 @@ impl Engine {
         let id = self.create_exec(container, None, ExecRequest { argv, ..ExecRequest::default() }, false)?;
         let options = bollard::exec::StartExecOptions { detach: true, ..Default::default() };
         self.call("run a command in the container", self.docker.start_exec(&id, Some(options))).map(drop)
+    }
+
+    /// Waits for it, though not for long.
+    pub fn exec_as_root(self, record: &Record, argv: Vec<String>) -> Result<()> {
+        let id = self.create_exec(&record.id, Some("0"), ExecRequest { argv, ..ExecRequest::default() }, true)?;
+        let (socket, _) = Exec { engine: self, id, has_terminal: false }.start()?;
+        let _ = poll::wait(&[(socket.as_fd(), Interest::Read)], Some(Duration::from_secs(5)));
+        Ok(())
     }
 
     fn create_exec(

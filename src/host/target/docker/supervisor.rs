@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use super::Engine;
@@ -41,8 +42,12 @@ pub(super) fn listener_command(bundle: &Bundle) -> Vec<String> {
     [bundle.command(), vec!["listen".into(), format!("{RUNTIME}/run/{}", socket_name())]].concat()
 }
 
+pub fn socket(dir: &WorkspaceDir) -> PathBuf {
+    dir.shared().join(socket_name())
+}
+
 pub fn dial(dir: &WorkspaceDir) -> io::Result<UnixStream> {
-    sockets::connect(&dir.shared().join(socket_name()))
+    sockets::connect(&socket(dir))
 }
 
 /// Steps down to `stream` if the socket never answers.
