@@ -4,7 +4,8 @@
 declare -A packages=(
     [busybox]=busybox-static [curl]=curl [fish]=fish [gcc]=gcc [git]=git [make]=make [man]=man-db [node]=nodejs [npm]=npm
     [openssl]=openssl [patchelf]=patchelf [podman]=podman [ps]=procps [runc]=runc [shellcheck]=shellcheck [socat]=socat
-    [ssh-agent]=openssh-client [zsh]=zsh [/usr/bin/python3]=python3
+    [ssh-agent]=openssh-client [zsh]=zsh [/usr/bin/python3]=python3 [bindfs]=bindfs [chromium]=chromium [lsof]=lsof
+    [pg_createcluster]=postgresql [script]=bsdutils [tini]=tini [ip]=iproute2
 )
 missing=()
 for program in "${!packages[@]}"; do

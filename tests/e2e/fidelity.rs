@@ -1,5 +1,6 @@
 //! The scenarios in `tests/fidelity`, natively and over each transport.
 
+use crate::support::rig::Rig;
 use crate::support::servers::Proxy;
 use crate::support::{Sandbox, has};
 
@@ -9,6 +10,8 @@ tests! {
     direct_is_as_native,
     direct_is_as_native_in_the_host_image,
     stream_is_as_native_through_tcp,
+    stream_is_as_native_on_a_desktop_engine "root" "bindfs",
+    direct_is_as_native_under_the_seccomp_filter,
     plain_carries_what_it_can,
     plain_carries_what_it_can_in_the_host_image,
 }
@@ -43,6 +46,21 @@ fn stream_is_as_native_through_tcp() {
     s.env.insert("DOCKER_HOST", proxy.address.clone());
     scenarios(&s, "--bin ~/.dual/bin --transport stream", [54, 32]);
     assert_eq!(s.json("dual status --json")["transport"], "stream");
+}
+
+fn stream_is_as_native_on_a_desktop_engine() {
+    let mut s = Sandbox::workspace("image = 'IMAGE'");
+    let _rig = Rig::start(&mut s);
+    scenarios(&s, "--bin ~/.dual/bin --transport stream", [54, 32]);
+    assert_eq!(s.json("dual status --json")["transport"], "stream");
+}
+
+fn direct_is_as_native_under_the_seccomp_filter() {
+    scenarios(
+        &Sandbox::workspace("image = 'IMAGE'\nhost_ports = 'auto'"),
+        "--bin ~/.dual/bin --transport direct",
+        [54, 32],
+    );
 }
 
 fn plain_carries_what_it_can() {

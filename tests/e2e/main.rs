@@ -29,8 +29,10 @@ mod faults;
 mod fidelity;
 mod guard;
 mod hook;
+mod host_ports;
 mod images;
 mod lifecycle;
+mod localhost;
 mod passing;
 mod ports;
 mod routing;
@@ -39,6 +41,7 @@ mod supervisor;
 mod tools;
 mod trust;
 mod upgrade;
+mod working_day;
 
 fn main() -> std::process::ExitCode {
     let engine = support::engine_socket();
@@ -63,8 +66,10 @@ fn main() -> std::process::ExitCode {
         engines::all,
         guard::all,
         hook::all,
+        host_ports::all,
         images::all,
         lifecycle::all,
+        localhost::all,
         passing::all,
         ports::all,
         routing::all,
@@ -72,6 +77,7 @@ fn main() -> std::process::ExitCode {
         supervisor::all,
         tools::all,
         trust::all,
+        working_day::all,
     ];
     let is_ci = std::env::var("CI").is_ok_and(|value| value == "true");
     let trials = modules.iter().flat_map(|all| all()).map(|(name, test, needs)| {

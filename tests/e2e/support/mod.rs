@@ -2,8 +2,10 @@
 
 pub mod images;
 pub mod release;
+pub mod rig;
 pub mod sandbox;
 pub mod servers;
+pub mod worktrees;
 
 use std::path::PathBuf;
 use std::process::Command;
