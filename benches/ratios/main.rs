@@ -4,7 +4,7 @@
 //! two sides of a ratio take turns, and it is the median over the turns. An argument picks sections.
 
 #[allow(dead_code, unused_imports)]
-#[path = "../tests/e2e/support/mod.rs"]
+#[path = "../../tests/e2e/support/mod.rs"]
 mod support;
 
 use std::io::{Read, Write};
