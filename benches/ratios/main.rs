@@ -7,6 +7,8 @@
 #[path = "../../tests/e2e/support/mod.rs"]
 mod support;
 
+mod ports;
+
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -20,6 +22,9 @@ const INSIDE: &str = "--inside";
 
 fn main() {
     let arguments: Vec<String> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
+    if ports::play_role(&arguments) {
+        return;
+    }
     if let [flag, image, sections @ ..] = &arguments[..]
         && flag == INSIDE
     {
@@ -134,6 +139,9 @@ fn measure(image: &str, sections: &[String]) {
             if switches() == before { "none" } else { "some: MISSED" }
         );
     }
+    if wants("ports") {
+        ports::measure(image);
+    }
     if wants("cold") {
         for (name, chosen) in [("an image", image), ("the `host` image", "host")] {
             workspace("../cold", &format!("image = '{chosen}'"));
@@ -155,6 +163,7 @@ fn measure(image: &str, sections: &[String]) {
         time(command("dual", &["down", "--all"]).stderr(Stdio::null()));
         let alone = relative();
         (1..15).for_each(|number| workspace(&format!("../other-{number}"), ""));
+        ports::idle_cost();
         let among = relative();
         let ratio = among.1 / alone.1;
         row(

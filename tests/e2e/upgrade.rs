@@ -1,6 +1,9 @@
 //! What the last release stored and started, after an upgrade.
 
+use std::io::Write;
+
 use crate::support::servers::{free_port, get};
+use crate::support::worktrees::connect;
 use crate::support::{Sandbox, docker, eventually, has, images, release};
 
 tests! {
@@ -37,6 +40,8 @@ fn its_files_container_and_server_live_on() {
         s.spawn(&format!("exec node -e 'http.createServer((_, r) => r.end(`${{process.pid}}`)).listen({port})'"));
     eventually("the server's answer", || get(port.into()).is_some());
     let (answer, before, log) = (get(port.into()), s.json("dual status --json"), s.ok("dual log --json"));
+    let mut open = connect(port);
+    open.write_all(b"GET / HTTP/1.0\r\n").unwrap();
 
     upgrade(&s);
     for transport in ["direct", "stream", "plain"] {
@@ -50,6 +55,12 @@ fn its_files_container_and_server_live_on() {
         assert_eq!(after["ports"][0][field], before["ports"][0][field], "{field}");
     }
     assert_eq!((get(port.into()), s.read("set-up"), s.ok("dual log --json")), (answer, "\n".into(), log));
+    open.write_all(b"\r\n").unwrap();
+    has(std::io::read_to_string(open).unwrap(), &["200 OK"]);
+    // The release's forwarder had only 127.0.0.1.
+    eventually("the router take over", || std::net::TcpStream::connect(("::1", port)).is_ok());
+    assert_eq!(s.json("dual status --json")["ports"][0]["url"], before["ports"][0]["url"]);
+    s.ok("node -e 'http.get(process.argv[1], r => r.resume())' $(dual url)");
     s.fails(126, "npm publish");
     assert_eq!(s.ok("dual up --rebuild; dual run cat data/file ~/file"), "row\nmine");
     s.ok("dual down");

@@ -127,7 +127,7 @@ client:
 
 @process
 def commands_that_race_start_one_broker_and_it_ends_with_its_container(lab: Lab) -> None:
-    lab.workspace()
+    lab.workspace("auto_ports = false")
     given(not brokers(lab), "there is a broker already")
     expect_output(lab, "for n in $(seq 30); do dual run echo x & done | wc -l", "30", DUAL_TRANSPORT="stream")
     expect(len(brokers(lab)) == 1, "there is not one broker", brokers(lab))
@@ -153,7 +153,7 @@ def killed_broker_is_replaced_and_nothing_runs_twice(lab: Lab) -> None:
 
 
 @process
-def direct_command_revives_the_ports_and_spares_the_server(lab: Lab) -> None:
+def direct_command_needs_no_broker_and_its_server_outlives_one(lab: Lab) -> None:
     port = lab.port()
     lab.workspace(f"ports = [{port}]")
     lab.serve(port)
@@ -163,7 +163,7 @@ def direct_command_revives_the_ports_and_spares_the_server(lab: Lab) -> None:
         expect(lab.sh('node -e "$WHERE"', within=2).in_container, "a direct command waited for the broker")
     finally:
         os.kill(broker, signal.SIGKILL)
-    given(soon(lambda: not brokers(lab)), "the broker lives")
+    given(soon(lambda: broker not in brokers(lab)), "the broker lives")
     lab.see_routed()
     expect(soon(lambda: lab.status()["ports"], PROMPT) and echoes(lab.connect(port)), "the port did not come back")
 
@@ -188,7 +188,7 @@ def container_cannot_use_a_brokers_socket(lab: Lab) -> None:
     lab.ok("node -e 0", DUAL_TRANSPORT="stream")
     before = brokers(lab)
     stop = 'net.connect(process.argv[1]).on("data", () => console.log("obeyed")).on("error", () => {}).write(Buffer.from([1, 0, 0, 0, 255, 255, 255, 255, 1]))'
-    call = """cd "$DUAL_HOME/run/sockets"; {} -e "$STOP" *.sock"""
+    call = """cd "$DUAL_HOME/run/sockets"; {} -e "$STOP" *-*.sock"""
     expect_output(lab, "dual run sh -c \"$CALL\"", "", CALL=call.format("node"), STOP=stop)
     expect(brokers(lab) == before, "the container stopped the broker")
     expect_output(lab, call.format(HOST_NODE), "obeyed", STOP=stop)

@@ -19,7 +19,7 @@ use crate::host::run::{broker, daemon};
 use crate::host::state::names;
 use crate::host::target::bundle::{build_id, build_id_of};
 
-/// A broker that dies sooner after joining is left to the next command, so that a crash cannot loop.
+/// A broker that dies sooner after joining is restarted only then, so that a crash cannot spin.
 const SHORTEST_LIFE: Duration = Duration::from_millis(200);
 
 type Connection = BufReader<UnixStream>;
