@@ -137,6 +137,11 @@ pub fn set_pipe_size(pipe: BorrowedFd<'_>, bytes: usize) {
     let _ = (pipe, bytes);
 }
 
+/// The same for a unix socket. TCP sizes its own.
+pub fn widen_socket(socket: BorrowedFd<'_>) {
+    let _ = rustix::net::sockopt::set_socket_send_buffer_size(socket, 512 << 10);
+}
+
 /// A listening socket at an address that the kernel picks, with no file to clean up.
 #[cfg(target_os = "linux")]
 pub fn unnamed_listener() -> io::Result<UnixListener> {

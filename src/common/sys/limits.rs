@@ -74,3 +74,14 @@ pub fn raise_descriptor_limit() {
     // macOS refuses "unlimited", and stops at this number.
     let _ = process::setrlimit(Resource::Nofile, Rlimit { current: maximum.or(Some(10_240)), maximum });
 }
+
+/// For a process that moves bytes in large pieces. By default glibc gives freed memory back at once,
+/// and every piece then pays for new pages.
+pub fn keep_freed_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: these only set numbers, under the allocator's lock.
+    unsafe {
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 3 << 20);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
+    }
+}

@@ -63,7 +63,7 @@ async fn serve_channel(channel: Channel, sessions: SocketAddr, ports: Rc<Ports>)
     let open = channel.request().await?;
     channel.answer(&Answer::Accepted).await?;
     let socket = match open {
-        Open::Command => Socket::new(UnixStream::connect_addr(&sessions)?)?,
+        Open::Command => Socket::unix(UnixStream::connect_addr(&sessions)?)?,
         Open::Tcp(server) => {
             let addresses: Vec<std::net::SocketAddr> =
                 server.addresses.iter().map(|&ip| (ip, server.port).into()).collect();

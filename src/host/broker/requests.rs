@@ -26,7 +26,7 @@ async fn answer(broker: Rc<Broker>, mut caller: UnixStream) -> io::Result<()> {
     let request: Request = tokio::time::timeout(HEAD_TIMEOUT, link::receive(&mut caller)).await??;
     let reply = match &request {
         Request::Command { container } if broker.serves(container) => {
-            link::join(broker.link.open(&Open::Command).await?, Socket::new(caller.into_std()?)?).await;
+            link::join(broker.link.open(&Open::Command).await?, Socket::unix(caller.into_std()?)?).await;
             return Ok(());
         }
         Request::Command { .. } => return Ok(()),

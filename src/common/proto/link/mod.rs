@@ -29,6 +29,7 @@ pub use yamux::Mode;
 pub use self::channel::Channel;
 pub use self::tunnel::{Socket, accept, join};
 use super::{Notice, frames};
+use crate::common::sys::limits;
 
 /// How many channels each side may have open. The next waits for one to close.
 const MAX_CHANNELS: usize = 8000;
@@ -113,6 +114,7 @@ pub fn block_on<T>(work: impl Future<Output = T>) -> io::Result<T> {
 
 impl Link {
     pub fn start(connection: impl AsyncRead + AsyncWrite + Unpin + 'static, mode: Mode) -> (Self, Incoming) {
+        limits::keep_freed_memory();
         // With room for those that are closed here and not yet there: one too many would end the link.
         let streams = 3 * MAX_CHANNELS;
         let mut config = yamux::Config::default();

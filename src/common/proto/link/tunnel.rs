@@ -4,7 +4,7 @@
 //! and a lost link as an end of file, so a channel that ends without that chunk was cut off.
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
 use rustix::buffer::spare_capacity;
@@ -13,6 +13,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
 use tokio::net::{TcpListener, TcpStream, UnixStream};
 
 use super::Channel;
+use crate::common::sys::descriptors;
 
 pub(super) const HEADER: usize = 4;
 /// With its header, it stays below the size from which allocators map memory for each request.
@@ -27,6 +28,11 @@ impl Socket {
         rustix::io::ioctl_fionbio(&socket, true)?;
         // Reading and writing are the same for every kind of stream socket.
         UnixStream::from_std(socket.into()).map(Self)
+    }
+
+    pub fn unix(stream: std::os::unix::net::UnixStream) -> io::Result<Self> {
+        descriptors::widen_socket(stream.as_fd());
+        Self::new(stream)
     }
 
     pub fn tcp(stream: TcpStream) -> io::Result<Self> {

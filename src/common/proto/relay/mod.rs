@@ -328,6 +328,7 @@ impl Relay {
             let sinks = self.sinks.values().filter(|sink| !sink.is_narrow).map(|sink| &sink.end);
             let ends = self.sources.values().map(|source| &source.end).chain(sinks);
             ends.for_each(|pipe| descriptors::set_pipe_size(pipe.as_fd(), PIPE_CAPACITY / 2));
+            descriptors::widen_socket(self.framed.as_fd());
         }
     }
 
