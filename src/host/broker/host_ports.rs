@@ -39,11 +39,9 @@ impl Broker {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.bind((address.ip(), 0).into())?;
         let (from, to) = (socket.local_addr()?.port(), address.port());
-        // With no router, no workspace has a port.
-        let may_hope =
-            membership::ask(&self.home, &Request::Call { id: self.dir.id.clone(), from, to }).await.unwrap_or(true);
-        // A socket that connects to its own port would answer itself.
-        if from == to || can_refuse && !may_hope {
+        let call = Request::Call { id: self.dir.id.clone(), from, to, can_refuse };
+        // A socket that connects to its own port would answer itself. With no router, no workspace has a port.
+        if from == to || !membership::ask(&self.home, &call).await.unwrap_or(true) {
             return Err(io::ErrorKind::ConnectionRefused.into());
         }
         tokio::time::timeout(CONNECT_TIMEOUT, socket.connect(address)).await?

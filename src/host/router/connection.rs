@@ -143,7 +143,7 @@ impl Connection<'_> {
         exchange: &Exchange,
     ) -> Result<Option<Request>, Broken> {
         while exchange.send(&request, &mut self.input, &to.socket).await? {
-            request = match self.opening(head::request).await? {
+            request = match self.opening(head::next_request).await? {
                 Opening::Http(next) => next,
                 Opening::BadHttp(status) if exchange.wait_until(0).await => {
                     return self.respond(page::refusal(status)).await.and(Err(Broken::Read));

@@ -54,7 +54,7 @@ pub enum Opening {
 }
 
 pub fn opening(bytes: &[u8]) -> Opening {
-    if bytes.first() == Some(&0x16) { client_hello(bytes) } else { request(bytes) }
+    if bytes.first() == Some(&0x16) { client_hello(bytes) } else { request(bytes, false) }
 }
 
 fn client_hello(mut bytes: &[u8]) -> Opening {
@@ -74,11 +74,16 @@ fn client_hello(mut bytes: &[u8]) -> Opening {
     Opening::Unsure
 }
 
-pub fn request(bytes: &[u8]) -> Opening {
+/// What follows a request must be another, or it could reach a server without being decided.
+pub fn next_request(bytes: &[u8]) -> Opening {
+    request(bytes, true)
+}
+
+fn request(bytes: &[u8], follows_one: bool) -> Opening {
     let mut headers = [EMPTY_HEADER; MAX_HEADERS];
     let mut parsed = httparse::Request::new(&mut headers);
     let too_large = Opening::BadHttp("431 Request Header Fields Too Large");
-    match (parsed.parse(&bytes[..bytes.len().min(MAX_HEAD)]), parsed.version) {
+    match (parsed.parse(&bytes[..bytes.len().min(MAX_HEAD)]), follows_one || parsed.version.is_some()) {
         (Ok(Status::Complete(length)), _) => {
             let name = |header: &str| values(parsed.headers, header).next().and_then(name_in);
             let host = parsed.path.filter(|target| target.contains("://")).and_then(name_in).or_else(|| name("host"));
@@ -91,13 +96,13 @@ pub fn request(bytes: &[u8]) -> Opening {
             };
             Opening::Http(Request { length, names, kind, body: body(parsed.headers).unwrap_or(Body::Length(0)) })
         }
-        (Ok(Status::Partial), version) if version.is_some() || may_start_request(bytes) => match version {
+        (Ok(Status::Partial), is_http) if is_http || may_start_request(bytes) => match is_http {
             _ if bytes.len() >= MAX_HEAD => too_large,
-            Some(_) => Opening::Incomplete,
-            None => Opening::Unsure,
+            true => Opening::Incomplete,
+            false => Opening::Unsure,
         },
         (Err(httparse::Error::TooManyHeaders), _) => too_large,
-        (Err(_), Some(_)) => Opening::BadHttp("400 Bad Request"),
+        (Err(_), true) => Opening::BadHttp("400 Bad Request"),
         _ => Opening::Opaque(Names::default()),
     }
 }
@@ -179,6 +184,14 @@ mod tests {
         ] {
             assert_eq!(opening(bytes), expected, "{:.40}", bytes.escape_ascii().to_string());
         }
+    }
+
+    #[test]
+    fn after_a_request_nothing_passes_for_another_protocol() {
+        assert_eq!(
+            [&b"\r\n"[..], b"G", b"ping\r\n"].map(next_request),
+            [Opening::Incomplete, Opening::Incomplete, Opening::BadHttp("400 Bad Request")]
+        );
     }
 
     #[test]

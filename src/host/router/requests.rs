@@ -65,7 +65,9 @@ async fn answer(router: Rc<Router>, mut caller: Connection) -> io::Result<()> {
             router.member(&id).ok_or(io::ErrorKind::NotFound)?.scan().await;
             reply(&mut caller, &ports(&router, &id)).await
         }
-        Request::Call { id, from, to } => reply(&mut caller, &expect_call(&router, &id, from, to).await).await,
+        Request::Call { id, from, to, can_refuse } => {
+            reply(&mut caller, &expect_call(&router, &id, (from, to), can_refuse)).await
+        }
         Request::Forget { id } => {
             router.table.borrow_mut().0.remove(&id);
             router.follow_table().await;
@@ -119,14 +121,17 @@ async fn pass_scans(
     }
 }
 
-/// Says whether a connection that has no name would be answered, or is for a port that is not ours.
-async fn expect_call(router: &Rc<Router>, id: &str, from: u16, to: u16) -> bool {
+/// A caller that can still be refused is, if no server would answer it without a name.
+fn expect_call(router: &Router, id: &str, (from, to): (u16, u16), can_refuse: bool) -> bool {
     let Some(member) = router.member(id).filter(|_| router.listeners.borrow().shares(to)) else { return true };
-    router.calls.borrow_mut().insert((from, to), (member.place.clone(), Instant::now()));
     // It is waiting for its own server then, and no other will do.
     let is_declared = router.table.borrow().0.get(id).is_some_and(|own| own.declared.contains(&to));
-    !is_declared
-        && router.choose(to, &Clues { caller: Caller::In(member.place.clone()), ..router.defaults(to) }).is_some()
+    let clues = Clues { caller: Caller::In(member.place.clone()), ..router.defaults(to) };
+    if can_refuse && (is_declared || router.choose(to, &clues).is_none()) {
+        return false;
+    }
+    router.calls.borrow_mut().insert((from, to), (member.place.clone(), Instant::now()));
+    true
 }
 
 /// The declared ones first.

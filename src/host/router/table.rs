@@ -59,7 +59,10 @@ impl Table {
             let last = own.ports.remove(&port);
             let inherited =
                 publication.inherited.iter().find(|(inside, _)| *inside == port).map(|&(_, on_host)| on_host);
-            let private_port = (last.as_ref().map(|last| last.private_port))
+            // While it was closed, another program may have taken it.
+            let is_kept =
+                |last: &&Claim| last.is_open || last.host_port == last.private_port || host.is_free(last.private_port);
+            let private_port = (last.as_ref().filter(is_kept).map(|last| last.private_port))
                 .or(inherited.filter(|&number| number != port))
                 .unwrap_or_else(|| self.private_port(&own, &member.id, port, host));
             let is_first = || {

@@ -34,8 +34,8 @@ pub enum Request {
     Publish { id: String, publication: Publication },
     /// Answered with the workspace's `Port`s, after a scan.
     Ports { id: String },
-    /// The connection from that port is the workspace's. Answered with whether it may hope for a server.
-    Call { id: String, from: u16, to: u16 },
+    /// The connection from that port is the workspace's. Answered with whether to make it.
+    Call { id: String, from: u16, to: u16, can_refuse: bool },
     /// The workspace has no more claim to any port. Answered with `()`.
     Forget { id: String },
 }
