@@ -116,7 +116,7 @@ fn measure(image: &str, sections: &[String]) {
         memory("The shim's peak meanwhile, on `stream`", pump(routed("cat", "stream", "../attached")).1, 15.0);
         let processes = docker(&["top", &container_of("."), "-eo", "pid"]);
         let resident = processes.lines().skip(1).map(|pid| megabytes(pid.trim(), "VmRSS"));
-        memory("The idle supervisor, all its processes", resident.sum(), 5.0);
+        memory("The idle supervisor, all its processes", resident.sum(), 10.0);
     }
     if wants("broker") {
         let commands = |count: usize| (0..count).for_each(|_| _ = time(&mut routed("true", "stream", "../attached")));

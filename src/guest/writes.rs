@@ -22,10 +22,7 @@ pub struct Writes(BTreeMap<Vec<u8>, Option<Dir>>);
 
 /// The clock that stamps files, which is behind the exact one.
 pub fn now() -> SystemTime {
-    #[cfg(target_os = "linux")]
     let now = rustix::time::clock_gettime(rustix::time::ClockId::RealtimeCoarse);
-    #[cfg(not(target_os = "linux"))]
-    let now = rustix::time::clock_gettime(rustix::time::ClockId::Realtime);
     SystemTime::UNIX_EPOCH + Duration::try_from(now).unwrap_or_default()
 }
 

@@ -118,15 +118,11 @@ pub fn is_drained(socket: BorrowedFd<'_>) -> bool {
 }
 
 /// Open, but good for neither reading nor writing.
+#[cfg(target_os = "linux")]
 pub fn unusable() -> io::Result<OwnedFd> {
-    #[cfg(target_os = "linux")]
-    return Ok(rustix::fs::open(
-        "/dev/null",
-        rustix::fs::OFlags::PATH | rustix::fs::OFlags::CLOEXEC,
-        rustix::fs::Mode::empty(),
-    )?);
-    #[cfg(not(target_os = "linux"))]
-    Err(io::ErrorKind::Unsupported.into())
+    use rustix::fs::{Mode, OFlags, open};
+
+    Ok(open("/dev/null", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?)
 }
 
 /// With more room, a pipe's two sides take turns less often. Anything else is left as it is.
@@ -153,12 +149,6 @@ pub fn unnamed_listener() -> io::Result<UnixListener> {
     Ok(socket.into())
 }
 
-/// Only the supervisor asks, and a container is always Linux.
-#[cfg(not(target_os = "linux"))]
-pub fn unnamed_listener() -> io::Result<UnixListener> {
-    Err(io::ErrorKind::Unsupported.into())
-}
-
 /// Who is at the other end of a unix socket. rustix cannot ask this across pid namespaces, where
 /// the peer's pid reads as 0.
 #[cfg(target_os = "linux")]
@@ -170,12 +160,6 @@ pub fn peer_uid(socket: BorrowedFd<'_>) -> Option<u32> {
         libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_PEERCRED, (&raw mut peer).cast(), &mut length)
     };
     (outcome == 0).then_some(peer.uid)
-}
-
-/// Only the supervisor asks, and a container is always Linux.
-#[cfg(not(target_os = "linux"))]
-pub fn peer_uid(_: BorrowedFd<'_>) -> Option<u32> {
-    None
 }
 
 fn flags(number: RawFd) -> Option<i32> {
