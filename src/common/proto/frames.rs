@@ -126,6 +126,32 @@ impl Framed {
         outcome
     }
 
+    /// As `send_from`, for a pipe. Its pages pass through `staging`, which tells how many bytes they hold.
+    #[cfg(target_os = "linux")]
+    pub fn splice_from(
+        &mut self,
+        channel: u32,
+        pipe: BorrowedFd<'_>,
+        (staged, staging): &(io::PipeReader, io::PipeWriter),
+        most: usize,
+    ) -> Result<usize, Errno> {
+        use rustix::pipe::{SpliceFlags, splice};
+
+        let count = splice(pipe, None, staging, None, most, SpliceFlags::NONBLOCK)?;
+        if count == 0 {
+            return Ok(0);
+        }
+        self.outbox.extend_from_slice(&header(count, channel));
+        self.flush();
+        let sent =
+            (self.backlog() == 0).then(|| splice(staged, None, &self.socket, None, count, SpliceFlags::NONBLOCK));
+        let mut left = count - sent.and_then(Result::ok).unwrap_or(0);
+        while left > 0 {
+            left -= rustix::io::retry_on_intr(|| descriptors::read_more(staged.as_fd(), &mut self.outbox, left))?;
+        }
+        Ok(count)
+    }
+
     /// Sends a message with descriptors. Those that do not fit on it go ahead.
     pub fn send_with(&mut self, message: &Message, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
         if descriptors.is_empty() {

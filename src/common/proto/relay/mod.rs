@@ -8,7 +8,7 @@ mod sink;
 mod tests;
 
 use std::collections::BTreeMap;
-use std::io;
+use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
@@ -39,8 +39,11 @@ pub struct Relay {
     sinks: BTreeMap<u32, Sink>,
     connections: u32,
     is_held: bool,
-    /// Counts down to the widening of the pipes, where they are ours to widen.
+    /// Counts down to the widening of the socket, and of the pipes where they are ours.
     until_wide: Option<usize>,
+    widens_pipes: bool,
+    /// Once it is busy: a pipe through which other pipes' pages reach the socket with no copy.
+    staging: Option<(PipeReader, PipeWriter)>,
     /// A descriptor of the command's failed for another reason than that its reader left.
     pub lost_bytes: Option<Errno>,
     /// The first, from either side.
@@ -64,7 +67,9 @@ fn is_descriptor(channel: u32) -> bool {
 impl Relay {
     pub fn new(framed: Framed) -> Self {
         Self {
-            until_wide: None,
+            until_wide: Some(WIDEN_AFTER),
+            widens_pipes: false,
+            staging: None,
             framed,
             sources: BTreeMap::new(),
             sinks: BTreeMap::new(),
@@ -81,7 +86,7 @@ impl Relay {
 
     /// For the side whose pipes are its own.
     pub fn widen_when_busy(&mut self) {
-        self.until_wide = Some(WIDEN_AFTER);
+        self.widens_pipes = true;
     }
 
     /// While held, nothing is sent but what was queued before.
@@ -276,6 +281,13 @@ impl Relay {
     fn read(&mut self, channel: u32) -> bool {
         let Some(source) = self.sources.get_mut(&channel) else { return false };
         let outcome = match source.reading {
+            #[cfg(target_os = "linux")]
+            Reading::Ahead
+                if let Some(staging) =
+                    self.staging.as_ref().filter(|_| source.end.kind == Kind::Pipe && !self.is_held) =>
+            {
+                self.framed.splice_from(channel, source.end.as_fd(), staging, CHUNK).map_err(ReadError::Os)
+            }
             Reading::Ahead => self.framed.send_from(channel, |buffer| source.end.read(buffer, CHUNK)),
             _ => source.next_offer().map(|offer| match &offer {
                 Message::Offer { bytes, .. } if !bytes.is_empty() => (self.framed.send(&offer), bytes.len()).1,
@@ -327,7 +339,12 @@ impl Relay {
         if self.until_wide.is_none() {
             let sinks = self.sinks.values().filter(|sink| !sink.is_narrow).map(|sink| &sink.end);
             let ends = self.sources.values().map(|source| &source.end).chain(sinks);
-            ends.for_each(|pipe| descriptors::set_pipe_size(pipe.as_fd(), PIPE_CAPACITY / 2));
+            self.staging = io::pipe().ok().filter(|_| cfg!(target_os = "linux"));
+            let staging = self.staging.iter().map(|(reader, _)| reader.as_fd());
+            ends.filter(|_| self.widens_pipes)
+                .map(AsFd::as_fd)
+                .chain(staging)
+                .for_each(|pipe| descriptors::set_pipe_size(pipe, PIPE_CAPACITY / 2));
             descriptors::widen_socket(self.framed.as_fd());
         }
     }
@@ -353,6 +370,7 @@ impl Relay {
 impl Holder for Relay {
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
         let ends = self.sources.values().map(|source| &source.end).chain(self.sinks.values().map(|sink| &sink.end));
-        ends.map(AsFd::as_fd).chain([self.framed.as_fd()]).collect()
+        let staging = self.staging.iter().flat_map(|(reader, writer)| [reader.as_fd(), writer.as_fd()]);
+        ends.map(AsFd::as_fd).chain([self.framed.as_fd()]).chain(staging).collect()
     }
 }
