@@ -51,6 +51,8 @@ fn stream_is_as_native_through_tcp() {
 fn stream_is_as_native_on_a_desktop_engine() {
     let mut s = Sandbox::workspace("image = 'IMAGE'");
     let _rig = Rig::start(&mut s);
+    // As on a Mac with Docker Desktop. The rig's /tmp is its own.
+    s.env.insert("TMPDIR", s.ok("mkdir ../tmp; cd ../tmp; pwd"));
     scenarios(&s, "--bin ~/.dual/bin --transport stream", [54, 32]);
     assert_eq!(s.json("dual status --json")["transport"], "stream");
 }
