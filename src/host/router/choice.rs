@@ -50,12 +50,15 @@ pub fn choose(servers: &[&Place], clues: &Clues) -> Option<usize> {
         return None;
     }
     let caller = if let Caller::In(place) = &clues.caller { Some(place) } else { None };
-    for place in [clues.page.as_ref(), caller, clues.focus.as_ref(), clues.first.as_ref()].into_iter().flatten() {
-        // A monorepo's front end and its API are two workspaces in one checkout.
-        let beside = || servers.iter().position(|server| place.checkout.is_some() && server.checkout == place.checkout);
-        let found = own(place).or_else(beside);
-        if found.is_some() || has_sibling(place) {
-            return found;
+    let mut places = [clues.page.as_ref(), caller, clues.focus.as_ref(), clues.first.as_ref()].into_iter().flatten();
+    while let Some(place) = places.next() {
+        // A monorepo's front end and its API are two workspaces in one checkout. Later clues pick among those.
+        let is_beside = |index: &usize| place.checkout.is_some() && servers[*index].checkout == place.checkout;
+        if let Some(beside) = (0..servers.len()).find(is_beside) {
+            return own(place).or_else(|| places.filter_map(own).find(is_beside)).or(Some(beside));
+        }
+        if own(place).is_some() || has_sibling(place) {
+            return own(place);
         }
     }
     (!servers.is_empty()).then_some(0)
@@ -104,6 +107,8 @@ mod tests {
             ("shop/a/api shop/b/api", "caller=shop/b", "shop/b/api"),
             ("shop/a/api", "page=shop/b/web", ""),
             ("shop/a/api shop/a/web", "caller=shop/a/web", "shop/a/web"),
+            ("shop/a/api shop/a/web", "caller=shop/a focus=shop/a/web", "shop/a/web"),
+            ("shop/a/api shop/b/api", "caller=shop/a focus=shop/b/api", "shop/a/api"),
             // A caller that cannot be read.
             ("shop/a shop/b", "caller=? focus=shop/a", ""),
             ("shop/a shop/b", "caller=? host=shop/b", "shop/b"),
