@@ -135,9 +135,9 @@ impl Status {
         ];
         rows.extend(self.image.clone().map(|image| ("image", image)));
         rows.push(("transport", format!("{}{}", self.transport, aside(self.transport_reason.as_deref()))));
-        rows.extend(
-            self.ports.iter().map(|port| ("port", format!("{} at {}, and {}", port.port, port.url, port.named_url))),
-        );
+        for port in &self.ports {
+            rows.extend([("port", format!("{} at {}", port.port, port.url)), ("url", port.named_url.clone())]);
+        }
         let until =
             if self.transport == "plain" { "on this transport" } else { "until the next command, or `dual up`" };
         rows.extend(self.closed_ports.iter().map(|port| ("port", format!("{port}, closed {until}"))));
