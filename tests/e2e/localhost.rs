@@ -230,6 +230,12 @@ fn killed_processes_come_back_and_no_server_ends() {
     assert!(shop.child.try_wait().unwrap().is_none() && on_stream.child.try_wait().unwrap().is_none());
 
     let router = s.holder(port);
+    s.ok("rm ~/.dual/run/sockets/router.sock");
+    eventually("a router that can be reached", || {
+        s.holder(port) != router && s.curl("shop", &format!("localhost:{port}")) == "shop"
+    });
+
+    let router = s.holder(port);
     s.ok("dual down --all");
     assert!(TcpStream::connect(("127.0.0.1", port)).is_err());
     drop(open);

@@ -111,7 +111,7 @@ fn init_guesses_from_the_project() {
     {
         s.write(&format!("{index}/{file}"), text);
         let explained = s.json(&format!("cd {index}; dual init; dual explain --json npm test"));
-        assert_eq!(s.read(&format!("{index}/.dual.toml")).split("# ports").next(), Some(expected));
+        assert_eq!(s.read(&format!("{index}/.dual.toml")).split("host_ports").next(), Some(expected));
         assert!(explained["container"].is_string(), "{explained}");
     }
     has(s.fails(125, "cd 0; dual init --image other"), &["there already"]);

@@ -87,7 +87,8 @@ fn ten_thousand_commands_leave_nothing_behind() {
     let s = Sandbox::workspace("image = 'IMAGE'");
     let after = |count: u32| {
         s.ok(&format!("seq {count} | xargs -P 2 -n 1 dual run true"));
-        eventually("the sessions end", || docker(&["top", &s.container_id()]).lines().count() == 3);
+        // The heading, the listener, the session that waits, and the mux.
+        eventually("the sessions end", || docker(&["top", &s.container_id()]).lines().count() == 4);
         let held =
             s.ok(&format!("ls /proc/{0}/fd | wc -l; awk '/^RssAnon/ {{ print $2 }}' /proc/{0}/status", listener(&s)));
         held.lines().map(|number| number.parse().unwrap()).collect::<Vec<u32>>()

@@ -31,7 +31,8 @@ pub fn run(invocation: &Invocation, revokes: bool) -> Result<()> {
 
 pub fn accept(workspace: &Workspace, home: &Home, invocation: &Invocation) -> Result<()> {
     workspace.trust()?;
-    names::claim(home, &workspace.root, workspace.settings().localhost.name.as_deref())?;
+    // So that the checkout that was trusted first has the plain name. Its first command would do it too.
+    let _ = names::claim(home, &workspace.root, workspace.settings().localhost.name.as_deref());
     audit::record_command(home, "trust", invocation, workspace.file.display().to_string());
     report::note(format!("trusted {}, which asks for:", workspace.file.display()));
     for (label, request) in requests(workspace) {

@@ -35,6 +35,7 @@ use self::member::Member;
 use self::places::Known;
 use self::table::Table;
 use crate::common::model::invocation::Invocation;
+use crate::common::model::record::FileId;
 use crate::common::model::report::{Context, Result};
 use crate::common::proto::link;
 use crate::host::run::daemon;
@@ -71,7 +72,7 @@ pub fn main(invocation: &Invocation) -> Result<()> {
 
 /// It ends when no workspace and no connection is left.
 async fn run(home: Home) -> io::Result<()> {
-    let lock = files::lock_file(&home.sockets().join("router.lock")).map_err(io::Error::other)?;
+    let lock = files::lock_directory(&home.sockets()).map_err(io::Error::other)?;
     // Of routers that start at once, one goes on. The last one may be on its way out.
     if !files::lock_within(&lock, Duration::from_millis(100), || {}) {
         return Ok(());
@@ -90,7 +91,7 @@ async fn run(home: Home) -> io::Result<()> {
     let closing = router.listeners.borrow_mut().follow(&Table::default(), &router);
     router.retired.cancel();
     futures_util::future::join_all(closing).await;
-    drop((files::remove(&router.home.router_socket()), lock));
+    drop(lock);
     router.connections.close();
     router.connections.wait().await;
     Ok(())
@@ -127,8 +128,13 @@ impl Router {
     }
 
     async fn tick_while_needed(self: &Rc<Self>) {
+        let socket = FileId::of(&self.home.router_socket());
         loop {
             tokio::time::sleep(TICK).await;
+            // Nobody could reach this router to close a port.
+            if FileId::of(&self.home.router_socket()) != socket {
+                return;
+            }
             self.calls.borrow_mut().retain(|_, (_, since)| since.elapsed() < CALL_TIMEOUT);
             self.table.borrow_mut().expire(SystemTime::now());
             self.follow_table().await;

@@ -66,6 +66,12 @@ pub fn lock_file(path: &Path) -> Result<File> {
     opened.map_err(StateError::opening("open", path))
 }
 
+/// A directory to lock, which is made if need be.
+pub fn lock_directory(path: &Path) -> Result<File> {
+    private_directory(path)?;
+    File::options().read(true).custom_flags(libc::O_DIRECTORY).open(path).map_err(StateError::opening("open", path))
+}
+
 /// Says whether the lock was had in time. Its holder may be stopped, so no wait is for good.
 pub fn lock_within(file: &File, timeout: Duration, mut on_wait: impl FnMut()) -> bool {
     let (deadline, mut pause) = (Instant::now() + timeout, Duration::from_micros(500));

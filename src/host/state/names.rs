@@ -55,8 +55,7 @@ pub fn claim(home: &Home, root: &Path, asked: Option<&str>) -> Result<String> {
     if let Some(name) = own(&all(home)) {
         return Ok(name);
     }
-    files::private_directory(&home.sockets())?;
-    let lock = files::lock_file(&home.root.join("run/names.lock"))?;
+    let lock = files::lock_directory(&home.root.join("run"))?;
     if !files::lock_within(&lock, files::BRIEF_LOCK * 5, || {}) {
         return Err(StateError::LockTimeout);
     }

@@ -161,7 +161,8 @@ impl WorkspaceDir {
 
     /// It wakes nobody, so a warm command can afford it.
     pub fn has_broker(&self, build: &str) -> bool {
-        File::open(self.broker_lock(build)).is_ok_and(|lock| lock.try_lock_shared().is_err())
+        files::open_regular(&self.broker_lock(build), File::options().read(true))
+            .is_ok_and(|lock| lock.try_lock_shared().is_err())
     }
 
     fn hash(&self) -> &str {

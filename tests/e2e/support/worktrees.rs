@@ -60,7 +60,7 @@ impl Worktrees {
 
     /// The process that holds a port on the host.
     pub fn holder(&self, port: u16) -> String {
-        self.ok(&format!("lsof -t -sTCP:LISTEN -iTCP:{port}"))
+        self.sh(&format!("lsof -t -sTCP:LISTEN -iTCP:{port}")).stdout.trim().into()
     }
 }
 
