@@ -19,7 +19,7 @@ use crate::common::sys::descriptors::peer_uid;
 use crate::guest::monitor::{self, Call};
 use crate::guest::notices;
 
-const SCAN_INTERVAL: Duration = Duration::from_millis(400);
+const SCAN_INTERVAL: Duration = Duration::from_millis(700);
 /// How long a `listen` that was let through may take to show.
 const LISTEN_DELAY: Duration = Duration::from_millis(300);
 
