@@ -167,6 +167,7 @@ fn init_writes_a_list_where_sudo_is_needed() {
         ("host_ports = 'all'", "\"auto\" or a list"),
         ("host_ports = [0]", "1 to 65535"),
         ("name = '--'", "host name"),
+        ("name = 'cafe\u{301}'", "host name"),
         ("auto_ports = 'no'", "true or false"),
     ] {
         s.write(".dual.toml", line);

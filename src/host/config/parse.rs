@@ -214,7 +214,9 @@ fn workspace_name(entry: &Entry<'_>) -> Checked<String> {
     let text = entry.text()?.trim();
     let (name, hint) = (names::label(text), "use letters from a to z, digits and hyphens, as in name = \"shop\"");
     match text.len() {
-        _ if name.is_empty() => Err(entry.fault(format!("\"{text:.80}\" cannot be part of a host name"), hint)),
+        _ if name.is_empty() || !text.is_ascii() => {
+            Err(entry.fault(format!("\"{text:.80}\" cannot be part of a host name"), hint))
+        }
         ..=names::MAX_LENGTH => Ok(name),
         _ => Err(entry.fault(format!("`name` is longer than the limit of {} bytes", names::MAX_LENGTH), "shorten it")),
     }
