@@ -13,6 +13,7 @@ pub mod process;
 #[cfg(target_os = "linux")]
 pub mod seccomp;
 pub mod signals;
+pub mod sockets;
 pub mod spawn;
 #[cfg(target_os = "linux")]
 pub mod tcp;

@@ -12,9 +12,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::Broker;
 use crate::common::model::record::TransportChoice;
+use crate::common::sys::sockets;
 use crate::host::run::daemon;
 use crate::host::run::router::{self, ANSWER_TIMEOUT, LEAVING, MAX_LINE, Member, Request, SCANNED};
-use crate::host::state::{Home, programs, sockets};
+use crate::host::state::{Home, programs};
 use crate::host::target::bundle::build_id;
 use crate::host::target::docker::supervisor;
 

@@ -11,10 +11,11 @@ use crate::common::model::report::{Context, Failure, Result};
 use crate::common::proto::link::{self, Incoming, Link, Mode};
 use crate::common::proto::{Message, VERSION};
 use crate::common::sys::descriptors::Inherited;
+use crate::common::sys::sockets;
 use crate::host::run::broker::{self, ROLE, Request};
 use crate::host::run::daemon;
 use crate::host::state::workspace_dir::WorkspaceDir;
-use crate::host::state::{Home, StateError, files, sockets};
+use crate::host::state::{Home, StateError, files};
 use crate::host::target::bundle::build_id;
 use crate::host::target::{self, Connection, TargetError};
 

@@ -15,8 +15,8 @@ use tokio::task::{spawn_blocking, spawn_local};
 use super::choice::Place;
 use crate::common::proto::link::Server;
 use crate::common::proto::{Framed, Message, Relay, VERSION};
+use crate::common::sys::sockets;
 use crate::host::run::router;
-use crate::host::state::sockets;
 
 /// A paused container answers nothing.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);

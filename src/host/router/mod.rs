@@ -38,9 +38,10 @@ use crate::common::model::invocation::Invocation;
 use crate::common::model::record::FileId;
 use crate::common::model::report::{Context, Result};
 use crate::common::proto::link;
+use crate::common::sys::sockets;
 use crate::host::run::daemon;
 use crate::host::state::workspace_dir::WorkspaceDir;
-use crate::host::state::{Home, files, sockets};
+use crate::host::state::{Home, files};
 use crate::host::target::bundle::build_id;
 
 /// How often a port that a host program has is tried again.

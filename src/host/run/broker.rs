@@ -12,9 +12,10 @@ use super::{Result, RunError, daemon};
 use crate::common::model::record::Record;
 use crate::common::proto::frames;
 use crate::common::proto::link::Killed;
+use crate::common::sys::sockets;
 use crate::host::config::TrustedWorkspace;
 use crate::host::state::workspace_dir::WorkspaceDir;
-use crate::host::state::{Home, programs, sockets};
+use crate::host::state::{Home, programs};
 use crate::host::target::bundle::build_id;
 
 /// The first argument that selects the broker's role. The workspace's id follows.

@@ -9,7 +9,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::common::proto::link::Server;
-use crate::host::state::{Home, sockets};
+use crate::common::sys::sockets;
+use crate::host::state::Home;
 
 /// The first argument that selects the router's role.
 pub const ROLE: &str = "__router";

@@ -10,7 +10,6 @@ pub mod links;
 pub mod names;
 pub mod programs;
 pub mod shims;
-pub mod sockets;
 pub mod text;
 pub mod trust;
 pub mod workspace_dir;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use super::Engine;
 use crate::common::model::record::{Record, TransportChoice};
 use crate::common::proto::RUNTIME;
-use crate::host::state::sockets;
+use crate::common::sys::sockets;
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::target::bundle::{Bundle, build_id};
 use crate::host::target::{Result, TargetError};
