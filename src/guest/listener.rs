@@ -1,9 +1,7 @@
 //! Sees to it that a session accepts callers, and as PID 1 reaps the container's orphans.
 
-use std::fs::{self, Permissions};
 use std::io::{self, PipeReader};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{SocketAddr, UnixListener};
 use std::path::Path;
 use std::time::Duration;
@@ -15,8 +13,8 @@ use super::acceptor::Acceptor;
 use super::{mux, processes, session};
 use crate::common::sys::descriptors::{self, Inherited};
 use crate::common::sys::poll::{self, Interest};
-use crate::common::sys::process;
 use crate::common::sys::signals::{self, SignalPipe};
+use crate::common::sys::{process, sockets};
 
 /// After a failed fork, for want of memory or pids.
 const RETRY: Duration = Duration::from_millis(100);
@@ -25,7 +23,7 @@ const RETRY: Duration = Duration::from_millis(100);
 pub fn on_socket(path: &Path) -> io::Result<()> {
     let signal_pipe = SignalPipe::new([libc::SIGCHLD, libc::SIGTERM])?;
     // A folder shared with a virtual machine may not take sockets. PID 1 still has its other job.
-    let socket = match bind(path) {
+    let socket = match sockets::listen(path) {
         Err(_) if std::process::id() == 1 => None,
         bound => Some(bound?),
     };
@@ -91,14 +89,4 @@ fn listen(
         }
     }
     Ok(())
-}
-
-/// The socket appears whole: private, and listening.
-fn bind(socket: &Path) -> io::Result<UnixListener> {
-    let staged = socket.with_extension("new");
-    let _ = fs::remove_file(&staged);
-    let listener = UnixListener::bind(&staged)?;
-    fs::set_permissions(&staged, Permissions::from_mode(0o600))?;
-    fs::rename(staged, socket)?;
-    Ok(listener)
 }
