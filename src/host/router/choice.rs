@@ -39,6 +39,14 @@ pub struct Clues {
     pub first: Option<Place>,
 }
 
+impl Clues {
+    /// The strongest first.
+    pub fn places(&self) -> impl Iterator<Item = &Place> {
+        let caller = if let Caller::In(place) = &self.caller { Some(place) } else { None };
+        [self.host.as_ref(), self.page.as_ref(), caller, self.focus.as_ref(), self.first.as_ref()].into_iter().flatten()
+    }
+}
+
 /// `servers` have the port now, in the order in which they got it. `None` fails the connection.
 pub fn choose(servers: &[&Place], clues: &Clues) -> Option<usize> {
     let own = |place: &Place| servers.iter().position(|server| server.root == place.root);
@@ -49,8 +57,7 @@ pub fn choose(servers: &[&Place], clues: &Clues) -> Option<usize> {
     if clues.page.is_none() && clues.caller == Caller::Unreadable && servers.iter().any(|server| has_sibling(server)) {
         return None;
     }
-    let caller = if let Caller::In(place) = &clues.caller { Some(place) } else { None };
-    let mut places = [clues.page.as_ref(), caller, clues.focus.as_ref(), clues.first.as_ref()].into_iter().flatten();
+    let mut places = clues.places();
     while let Some(place) = places.next() {
         // A monorepo's front end and its API are two workspaces in one checkout. Later clues pick among those.
         let is_beside = |index: &usize| place.checkout.is_some() && servers[*index].checkout == place.checkout;

@@ -144,11 +144,8 @@ impl Router {
     /// A server may have started since the last scan, so a workspace is asked before it is passed over.
     pub async fn choose_after_scans(&self, port: u16, clues: Clues) -> Option<Rc<Member>> {
         let chosen = self.choose(port, &clues);
-        let caller = if let Caller::In(place) = &clues.caller { Some(place) } else { None };
-        let wished = [clues.host.as_ref(), clues.page.as_ref(), caller, clues.focus.as_ref(), clues.first.as_ref()];
-        let ahead: Vec<&Place> = wished
-            .into_iter()
-            .flatten()
+        let ahead: Vec<&Place> = clues
+            .places()
             .take_while(|place| chosen.as_ref().is_none_or(|chosen| chosen.place.root != place.root))
             .collect();
         let declarers = if chosen.is_none() { self.claimants(port) } else { Vec::new() };
