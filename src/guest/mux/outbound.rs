@@ -6,16 +6,16 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::net::{TcpListener, TcpStream};
 use tokio::task::spawn_local;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::common::proto::link::{self, Channel, Link, Open, Socket};
+use crate::common::proto::link::{self, Channel, LOOPBACKS, Link, Open, Socket};
 
 /// No server picks this number, so it tells these listeners from servers, also for another mux.
 pub static BACKLOG: LazyLock<u32> = LazyLock::new(|| {
@@ -45,9 +45,8 @@ impl Outbound {
     pub fn reserve(&self, ports: &[u16]) {
         let mut reserved = self.reserved.borrow_mut();
         reserved.retain(|address, _| ports.contains(&address.port()));
-        let loopbacks: [IpAddr; 2] = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
         for &port in ports {
-            let addresses = loopbacks.map(|ip| SocketAddr::new(ip, port));
+            let addresses = LOOPBACKS.map(|ip| SocketAddr::new(ip, port));
             if reserved.contains_key(&addresses[0]) || super::servers::inodes_on(port).is_ok_and(|all| !all.is_empty())
             {
                 continue;
@@ -114,7 +113,7 @@ impl Outbound {
 }
 
 fn listen(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    let socket = link::socket_for(address)?;
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
     socket.listen(*BACKLOG)

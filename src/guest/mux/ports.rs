@@ -116,14 +116,9 @@ impl Ports {
     }
 
     async fn accept(self: Rc<Self>, socket: UnixListener) {
+        let is_owner = |session: &UnixStream| peer_uid(session.as_fd()) == Some(rustix::process::geteuid().as_raw());
         loop {
-            match socket.accept().await {
-                Ok((session, _)) if peer_uid(session.as_fd()) == Some(rustix::process::geteuid().as_raw()) => {
-                    drop(spawn_local(Rc::clone(&self).answer(session)))
-                }
-                Ok(_) => {}
-                Err(_) => tokio::time::sleep(SCAN_INTERVAL).await,
-            }
+            spawn_local(Rc::clone(&self).answer(link::accept_if(&socket, is_owner).await));
         }
     }
 

@@ -1,17 +1,16 @@
 //! Connections from the container to the host's localhost.
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::time::Duration;
 
-use tokio::net::{TcpSocket, TcpStream};
+use tokio::net::TcpStream;
 
 use super::{Broker, membership};
 use crate::common::model::settings::HostPorts;
-use crate::common::proto::link::{self, Channel, Socket};
+use crate::common::proto::link::{self, Channel, LOOPBACKS, Socket};
 use crate::host::run::router::Request;
 
-const LOOPBACKS: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 /// On loopback only a server with a full backlog takes any time.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
 
@@ -36,7 +35,7 @@ impl Broker {
 
     /// The port may be the router's, which must then know whose connection this is.
     async fn connect(&self, address: SocketAddr, can_refuse: bool) -> io::Result<TcpStream> {
-        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        let socket = link::socket_for(address)?;
         socket.bind((address.ip(), 0).into())?;
         let (from, to) = (socket.local_addr()?.port(), address.port());
         let call = Request::Call { id: self.dir.id.clone(), from, to, can_refuse };

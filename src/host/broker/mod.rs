@@ -27,8 +27,6 @@ use crate::common::proto::link::{Incoming, Link};
 use crate::host::state::Home;
 use crate::host::state::workspace_dir::WorkspaceDir;
 
-/// When there are no descriptors left, accepting fails at once for as long as a caller waits.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// For what the container sent last to reach its callers.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 

@@ -5,20 +5,14 @@ use std::rc::Rc;
 
 use tokio::net::{UnixListener, UnixStream};
 
-use super::{ACCEPT_PAUSE, Broker};
+use super::Broker;
 use crate::common::proto::link::{self, HEAD_TIMEOUT, Open, Socket};
 use crate::host::run::broker::{Reply, Request};
-use crate::host::run::daemon::is_the_user_on_the_host;
 
 pub async fn serve(broker: &Rc<Broker>, callers: UnixListener) {
     loop {
-        match callers.accept().await {
-            Ok((caller, _)) if caller.peer_cred().is_ok_and(|peer| is_the_user_on_the_host(peer.uid(), peer.pid())) => {
-                drop(broker.tasks.spawn_local(answer(Rc::clone(broker), caller)))
-            }
-            Ok(_) => {}
-            Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
-        }
+        let caller = link::accept_if(&callers, link::is_the_user_on_the_host).await;
+        broker.tasks.spawn_local(answer(Rc::clone(broker), caller));
     }
 }
 

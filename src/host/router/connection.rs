@@ -13,6 +13,7 @@ use super::listeners::Destination;
 use super::member::Member;
 use super::page;
 use super::routing::Route;
+use crate::common::proto::link;
 
 /// How long the rest of a first line or a ClientHello may take. After that it is another protocol.
 const UNSURE: Duration = Duration::from_secs(1);
@@ -33,7 +34,7 @@ struct Connection<'a> {
 pub async fn serve(router: Rc<Router>, client: TcpStream, destination: Destination) {
     let Ok(route) = Route::new(router, destination, &client) else { return };
     if (Connection { client: &client, input: Flow::new(&client), route }).run().await.is_err() {
-        flow::abort(&client);
+        link::abort(&client);
     }
 }
 
@@ -188,5 +189,5 @@ async fn both<T>(
             Err(broken) => Err(broken),
         },
     };
-    outcome.inspect_err(|_| flow::abort(server))
+    outcome.inspect_err(|_| link::abort(server))
 }

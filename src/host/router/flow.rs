@@ -112,8 +112,3 @@ pub async fn write(to: &TcpStream, mut attempt: impl FnMut() -> rustix::io::Resu
     }
     .map_err(Broken::writing)
 }
-
-/// Makes its closing a reset, so that its peer does not take what it got for all there was.
-pub fn abort(socket: &TcpStream) {
-    let _ = rustix::net::sockopt::set_socket_linger(socket, Some(std::time::Duration::ZERO));
-}

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::rc::Rc;
 
 use tokio::net::{TcpListener, TcpSocket};
@@ -10,9 +10,7 @@ use tokio::task::{JoinHandle, spawn_local};
 
 use super::table::{Host, Table};
 use super::{Router, connection};
-use crate::common::proto::link;
-
-const LOOPBACKS: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
+use crate::common::proto::link::{self, LOOPBACKS};
 
 /// What a number on the host stands for.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -89,7 +87,7 @@ fn bind(port: u16) -> Option<Vec<TcpSocket>> {
 }
 
 fn bound(address: SocketAddr) -> io::Result<TcpSocket> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    let socket = link::socket_for(address)?;
     socket.set_reuseaddr(true)?;
     socket.set_nodelay(true)?;
     socket.bind(address).map(|()| socket)
@@ -105,6 +103,8 @@ fn is_in_use(port: u16) -> bool {
 /// macOS would let us shadow a server that listens everywhere.
 #[cfg(not(target_os = "linux"))]
 fn is_in_use(port: u16) -> bool {
+    use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
     let everywhere: [IpAddr; 2] = [Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()];
     everywhere.into_iter().any(|ip| bound((ip, port).into()).is_err_and(|error| error.kind() == ErrorKind::AddrInUse))
 }

@@ -14,6 +14,7 @@ use super::Router;
 use super::choice::{Caller, Clues};
 use super::member::Member;
 use super::table::Host;
+use crate::common::proto::link;
 use crate::host::run::router::{self, ANSWER_TIMEOUT, LEAVING, MAX_LINE, Port, Request, SCAN};
 use crate::host::run::{broker, daemon};
 use crate::host::state::names;
@@ -26,15 +27,8 @@ type Connection = BufReader<UnixStream>;
 
 pub async fn serve(router: &Rc<Router>, callers: UnixListener) {
     loop {
-        match callers.accept().await {
-            Ok((caller, _))
-                if caller.peer_cred().is_ok_and(|peer| daemon::is_the_user_on_the_host(peer.uid(), peer.pid())) =>
-            {
-                drop(spawn_local(answer(Rc::clone(router), BufReader::new(caller))))
-            }
-            Ok(_) => {}
-            Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
-        }
+        let caller = link::accept_if(&callers, link::is_the_user_on_the_host).await;
+        spawn_local(answer(Rc::clone(router), BufReader::new(caller)));
     }
 }
 

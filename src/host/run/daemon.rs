@@ -32,9 +32,3 @@ pub fn detach<E: std::fmt::Display>(serve: impl FnOnce() -> Result<(), E>) -> io
     });
     child.map(drop)
 }
-
-/// Containers see `$DUAL_HOME` and run as the user, but may speak only over their own link.
-pub fn is_the_user_on_the_host(uid: u32, pid: Option<i32>) -> bool {
-    let is_inside = |pid: i32| Path::new(&format!("/proc/{pid}/root{}", crate::common::proto::RUNTIME)).exists();
-    uid == rustix::process::geteuid().as_raw() && !pid.is_some_and(is_inside)
-}

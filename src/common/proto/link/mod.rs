@@ -5,6 +5,7 @@
 //! A channel begins with an `Open`, and the other side's `Answer`.
 
 mod channel;
+mod sockets;
 #[cfg(test)]
 mod tests;
 mod tunnel;
@@ -27,7 +28,8 @@ use tokio_util::compat::TokioAsyncReadCompatExt;
 pub use yamux::Mode;
 
 pub use self::channel::Channel;
-pub use self::tunnel::{Socket, accept, join};
+pub use self::sockets::{LOOPBACKS, abort, accept, accept_if, is_the_user_on_the_host, socket_for};
+pub use self::tunnel::{Socket, join};
 use super::{Notice, frames};
 use crate::common::sys::limits;
 

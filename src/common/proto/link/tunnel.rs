@@ -5,12 +5,11 @@
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::time::Duration;
 
 use rustix::buffer::spare_capacity;
-use rustix::net::{Shutdown, shutdown, sockopt};
+use rustix::net::{Shutdown, shutdown};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
-use tokio::net::{TcpListener, TcpStream, UnixStream};
+use tokio::net::{TcpStream, UnixStream};
 
 use super::Channel;
 use crate::common::sys::descriptors;
@@ -40,9 +39,8 @@ impl Socket {
         Self::new(stream.into_std()?)
     }
 
-    /// Makes its closing a reset, so that its peer does not take what it got for all there was.
     pub fn abort(&self) {
-        let _ = sockopt::set_socket_linger(&self.0, Some(Duration::ZERO));
+        super::abort(&self.0);
     }
 
     /// The buffer is made only once there is something to read, so an idle connection holds none.
@@ -62,16 +60,6 @@ impl Socket {
             bytes = &bytes[self.0.async_io(Interest::WRITABLE, || Ok(rustix::io::write(&self.0, bytes)?)).await?..];
         }
         Ok(())
-    }
-}
-
-/// With no descriptors left, accepting fails at once for as long as a caller waits, so it pauses then.
-pub async fn accept(listener: &TcpListener) -> TcpStream {
-    loop {
-        match listener.accept().await {
-            Ok((connection, _)) => return connection,
-            Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
-        }
     }
 }
 
