@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use crate::common::model::grants::Grants;
 use crate::common::model::record;
 
 /// How many of a workspace's servers are on the host at once, and how many `host_ports` it may list.
@@ -26,6 +27,8 @@ pub struct Settings {
     pub ports: Vec<u16>,
     #[serde(skip)]
     pub localhost: Localhost,
+    #[serde(skip)]
+    pub grants: Grants,
     #[serde(skip)]
     pub env: Vec<(String, String)>,
     /// `None` unsets. Values may still hold `${containerEnv:NAME}`.

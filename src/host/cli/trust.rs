@@ -2,6 +2,7 @@
 
 use std::io::Write;
 
+use crate::common::model::grants::{Docker, Grants};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record;
 use crate::common::model::report::{self, Failure, Result, command_line, printable};
@@ -105,6 +106,7 @@ fn requests(workspace: &Workspace) -> Vec<(&'static str, String)> {
             .map(|port| ("host_ports", format!("commands can connect to the host's localhost:{port}")))
             .collect(),
     });
+    rows.extend(grants(&settings.grants));
     rows.extend(settings.shares_network.then(|| ("network", "host".into())));
     rows.extend(settings.private_home.then(|| ("home", "private".into())));
     rows.extend(settings.mounts.iter().map(|mount| {
@@ -138,4 +140,21 @@ fn requests(workspace: &Workspace) -> Vec<(&'static str, String)> {
         other => ("guard", format!("{}: {other:?}", class.name()).to_lowercase()),
     }));
     rows
+}
+
+fn grants(grants: &Grants) -> Vec<(&'static str, String)> {
+    let engine =
+        "commands can use the engine under the guard, and a container that they start can mount any of its files";
+    let docker = match grants.docker {
+        Docker::None => None,
+        Docker::Shared => Some(format!("shared: {engine}")),
+        Docker::Own => {
+            Some(format!("own: {engine}; they can build, and stop and remove this workspace's own containers"))
+        }
+    };
+    let commands = grants
+        .host_commands
+        .iter()
+        .map(|name| ("host", format!("{name} runs on the host as you, and can do whatever its arguments allow")));
+    docker.map(|text| ("docker", text)).into_iter().chain(commands).collect()
 }

@@ -7,11 +7,12 @@ use toml::de::{DeTable, DeValue};
 use super::paths::resolve;
 use super::rules;
 use super::values::{Checked, Document, Entry, Fault};
+use crate::common::model::grants::{Docker, MAX_HOST_COMMANDS};
 use crate::common::model::record;
 use crate::common::model::report::{Failure, closest};
 use crate::common::model::settings::{Build, HostPorts, MAX_PORTS, MountRequest, Settings, Source, shell_command};
 use crate::host::policy::{Action, Layer, Origin, Route};
-use crate::host::state::{names, text};
+use crate::host::state::{names, shims, text};
 
 const MACHINE_KEYS: &[&str] = &["version", "guard", "commands", "extra_commands"];
 pub const WORKSPACE_KEYS: &[&str] = &[
@@ -29,6 +30,8 @@ pub const WORKSPACE_KEYS: &[&str] = &[
     "name",
     "auto_ports",
     "host_ports",
+    "docker",
+    "host_commands",
     "network",
     "home",
     "mounts",
@@ -36,7 +39,7 @@ pub const WORKSPACE_KEYS: &[&str] = &[
 ];
 
 /// Release 0.1 ignored tables of these names, and of names like them.
-const NEVER_TABLES: [&str; 3] = ["name", "auto_ports", "host_ports"];
+const NEVER_TABLES: &[&str] = &["name", "auto_ports", "host_ports", "docker", "host_commands"];
 
 #[derive(Debug, Clone, Copy)]
 pub enum Scope<'a> {
@@ -171,6 +174,14 @@ impl Parsed {
                     entry.value.as_bool().ok_or_else(|| entry.mistyped("true or false", "auto_ports = false"))?
             }
             "host_ports" => settings.localhost.host_ports = host_ports(&entry)?,
+            "docker" => {
+                settings.grants.docker = match entry.choice(&["own", "shared", "none"])? {
+                    "own" => Docker::Own,
+                    "shared" => Docker::Shared,
+                    _ => Docker::None,
+                }
+            }
+            "host_commands" => settings.grants.host_commands = host_commands(&entry)?,
             "mounts" => {
                 settings.mounts = entry.items()?.iter().map(|item| mount(item, base)).collect::<Checked<_>>()?
             }
@@ -208,6 +219,23 @@ fn host_ports(entry: &Entry<'_>) -> Checked<HostPorts> {
         DeValue::String(word) if word.trim().eq_ignore_ascii_case("auto") => Ok(HostPorts::Auto),
         _ => Err(entry.fault("`host_ports` takes \"auto\" or a list of ports", "for example: host_ports = [5432]")),
     }
+}
+
+fn host_commands(entry: &Entry<'_>) -> Checked<Vec<String>> {
+    let name = |item: &Entry<'_>| match item.text()?.trim() {
+        name if shims::is_valid_name(name) => Ok(name.into()),
+        other => Err(item.fault(
+            format!("\"{other:.80}\" cannot be a command of the host's"),
+            "give the bare name of a program on the host's PATH, as in host_commands = [\"gh\"]",
+        )),
+    };
+    let items = entry.items()?;
+    if items.len() > MAX_HOST_COMMANDS {
+        return Err(
+            entry.fault(format!("`{}` lists more than the limit of {MAX_HOST_COMMANDS}", entry.key), "list fewer")
+        );
+    }
+    items.iter().map(name).collect()
 }
 
 fn workspace_name(entry: &Entry<'_>) -> Checked<String> {
