@@ -5,12 +5,13 @@ import re
 import sys
 from pathlib import Path
 
-COMMON = ["common::sys", "common::model", "common::proto"]
+COMMON = ["common::sys", "common::model", "common::proto", "common::command"]
 BELOW_RUN = [*COMMON, "host::policy", "host::state", "host::config", "host::target", "host::workspace", "host::guard"]
 ALLOWED: dict[str, list[str]] = {
     "common::sys": [],
     "common::model": ["common::sys"],
     "common::proto": ["common::sys", "common::model"],
+    "common::command": ["common::sys", "common::model", "common::proto"],
     "guest": COMMON,
     "host::policy": ["common::model"],
     "host::state": ["common::sys", "common::model", "host::policy"],

@@ -10,11 +10,11 @@ use rustix::net::{Shutdown, shutdown};
 use rustix::process::{Pid, WaitOptions, wait};
 
 use super::acceptor::Acceptor;
-use super::{mux, processes, session};
+use super::{mux, session};
 use crate::common::sys::descriptors::{self, Inherited};
 use crate::common::sys::poll::{self, Interest};
 use crate::common::sys::signals::{self, SignalPipe};
-use crate::common::sys::{process, sockets};
+use crate::common::sys::{process, processes, sockets};
 
 /// After a failed fork, for want of memory or pids.
 const RETRY: Duration = Duration::from_millis(100);

@@ -4,17 +4,13 @@
 //! bring it down or make it grow. The mux joins the link's channels to sessions and ports.
 
 mod acceptor;
-mod agent;
 mod events;
-mod job;
+mod init;
 mod listener;
 mod monitor;
 mod mux;
 mod notices;
-mod processes;
-mod pty;
 mod session;
-mod spawn;
 mod writes;
 
 use std::ffi::OsString;

@@ -2,21 +2,23 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixDatagram;
 
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
-use rustix::process::{setsid, test_kill_process_group};
+use rustix::process::{getpid, set_child_subreaper, setsid, test_kill_process_group};
 
 use super::acceptor::Acceptor;
 use super::events::Events;
-use super::job::Job;
+use super::init::Init;
 use super::monitor::Monitor;
 use super::mux;
 use super::notices::Inbox;
-use super::processes::Init;
 use super::writes::{self, Writes};
-use crate::common::proto::{Command, Message, Relay, VERSION};
+use crate::common::command::runner::{self, Job};
+use crate::common::proto::{Command, Message, Refusal, Relay, VERSION};
 use crate::common::sys::process::Forker;
-use crate::common::sys::signals::{Override, SignalPipe};
+use crate::common::sys::seccomp::Notifier;
+use crate::common::sys::signals::SignalPipe;
 
 const SOCKETS_AT_ONCE: usize = 32;
 
@@ -33,9 +35,7 @@ pub fn serve(acceptor: Acceptor) -> io::Result<()> {
     let (signal_pipe, init) = (SignalPipe::new([libc::SIGCHLD])?, Init::open());
     let events = Events { acceptor, monitor: None, inbox: Inbox::open().ok() };
     let mut session = Session { events, signal_pipe, forker: Forker::new()?, writes: Writes::default() };
-    // The session sets the pty's modes from the background, and outlives its hang-up.
-    let _ignored =
-        [libc::SIGTTOU, libc::SIGTTIN, libc::SIGTSTP, libc::SIGHUP, libc::SIGINT, libc::SIGQUIT].map(Override::ignore);
+    let _ignored = runner::ignore_terminal_signals();
     // A caller that was greeted by a dying container could not tell whether its command had started.
     while let Some(caller) = session.events.acceptor.next_caller().filter(|_| !init.is_dying()) {
         let mut relay = Relay::new(caller?);
@@ -69,12 +69,14 @@ impl Session {
     fn run(&mut self, mut command: Command, mut relay: Relay) -> io::Result<()> {
         let (unshared, since) = (std::mem::take(&mut command.unshared), writes::now());
         relay.widen_when_busy();
-        match Job::start(command, &mut relay, &mut self.events, &self.forker) {
+        match self.start(command, &mut relay) {
             Ok(job) => {
                 relay.send(&Message::Started);
                 relay.framed.flush();
                 let group = job.pid;
-                let outcome = job.watch(&mut relay, &self.signal_pipe, &mut self.events)?;
+                let outcome = job.watch(&mut relay, &self.signal_pipe, |relay, others, timeout| {
+                    self.events.wait(relay, others, timeout)
+                })?;
                 self.events.monitor.iter().for_each(Monitor::report_end);
                 relay.hold(false);
                 relay.drain();
@@ -91,6 +93,21 @@ impl Session {
         // What the command left running may still use its streams, so the shim hangs up first.
         while self.next_message(&mut relay)?.is_some() {}
         Ok(())
+    }
+
+    fn start(&mut self, mut command: Command, relay: &mut Relay) -> Result<Job, Refusal> {
+        let Some(workspace) = command.monitor.take() else {
+            return Job::start(command, relay, None, None, &self.forker);
+        };
+        // So that the command's daemons stay this session's descendants.
+        set_child_subreaper(Some(getpid())).map_err(io::Error::from)?;
+        let (ours, theirs) = UnixDatagram::pair()?;
+        let job = Job::start(command, relay, None, Some(theirs.as_fd()), &self.forker)?;
+        match Notifier::accept(ours.as_fd()) {
+            Ok(notifier) => self.events.monitor = Some(Monitor::new(notifier, workspace)),
+            Err(cause) => relay.send(&Message::Unmonitored(cause.to_string())),
+        }
+        Ok(job)
     }
 
     /// `None` once the shim has hung up.

@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use rustix::fs::{Access, AtFlags, Dir, Mode, OFlags, access, open, statat};
 
-use super::agent;
+use crate::common::command::runner::agent;
 
 /// Enough to point the caller to the directory.
 const MAX_REPORTED: usize = 16;

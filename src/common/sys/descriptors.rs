@@ -125,6 +125,11 @@ pub fn unusable() -> io::Result<OwnedFd> {
     Ok(open("/dev/null", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?)
 }
 
+#[cfg(not(target_os = "linux"))]
+pub fn unusable() -> io::Result<OwnedFd> {
+    File::open("/").map(OwnedFd::from)
+}
+
 /// With more room, a pipe's two sides take turns less often. Anything else is left as it is.
 pub fn set_pipe_size(pipe: BorrowedFd<'_>, bytes: usize) {
     #[cfg(target_os = "linux")]

@@ -10,6 +10,7 @@ pub mod limits;
 pub mod loader;
 pub mod poll;
 pub mod process;
+pub mod processes;
 #[cfg(target_os = "linux")]
 pub mod seccomp;
 pub mod signals;

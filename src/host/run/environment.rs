@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::Result;
 use super::loop_detector;
+use crate::common::model::environment::{Environment, is_among};
 use crate::common::model::invocation::{Invocation, inode};
 use crate::common::model::record::{ContainerSpec, Kind, Mount, Purpose, Record};
 use crate::common::proto::RUNTIME;
@@ -45,82 +46,69 @@ const OF_ITS_TOOLS: &[&str] = &[
 const OF_THE_ACCOUNT: &[&str] = &["HOME", "USER", "LOGNAME", "SHELL", "HOSTNAME", "TMPDIR", "XDG_*"];
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
-/// Variables in order, each name once.
-#[derive(Debug, Default, Clone)]
-pub struct Environment(pub Vec<(OsString, OsString)>);
-
-impl Environment {
-    pub fn of(workspace: &TrustedWorkspace, record: &Record, invocation: &Invocation) -> Result<Self> {
-        let spec = &record.spec;
-        let mut own = Self::default();
-        own.set("PATH", DEFAULT_PATH);
-        for (name, value) in record.environment.iter().filter_map(|entry| entry.split_once('=')) {
-            own.set(name, value);
-        }
-        if spec.kind == Kind::HostImage {
-            own.set("PATH", std::env::join_paths(invocation.search_path()).unwrap_or_default());
-        }
-        let of_image = own.clone();
-        for (name, value) in &workspace.settings.remote_env {
-            match value {
-                Some(value) => own
-                    .set(name, expand_container_env(value, &|name| Some(of_image.get(name)?.to_string_lossy().into()))),
-                None => own.remove(name),
+pub fn of(workspace: &TrustedWorkspace, record: &Record, invocation: &Invocation) -> Result<Environment> {
+    let spec = &record.spec;
+    let mut own = Environment::default();
+    own.set("PATH", DEFAULT_PATH);
+    for (name, value) in record.environment.iter().filter_map(|entry| entry.split_once('=')) {
+        own.set(name, value);
+    }
+    if spec.kind == Kind::HostImage {
+        own.set("PATH", std::env::join_paths(invocation.search_path()).unwrap_or_default());
+    }
+    let of_image = own.clone();
+    for (name, value) in &workspace.settings.remote_env {
+        match value {
+            Some(value) => {
+                own.set(name, expand_container_env(value, &|name| Some(of_image.get(name)?.to_string_lossy().into())))
             }
+            None => own.remove(name),
         }
-        for (name, value) in &workspace.settings.env {
-            own.set(name, value);
+    }
+    for (name, value) in &workspace.settings.env {
+        own.set(name, value);
+    }
+    let path = search_path(own.get("PATH").unwrap_or_default(), workspace, spec, invocation);
+
+    let forwarded = invocation.environment.iter().filter(|(name, _)| is_forwarded(name, spec.kind));
+    let mut all = Environment(forwarded.map(|(name, value)| (name.clone(), translate(value, spec))).collect());
+    fix_paths(&mut all, workspace, spec, invocation)?;
+    own.0.retain(|(name, _)| all.get(name).is_none());
+    all.0.extend(own.0);
+    all.set("PATH", path);
+    all.set("DUAL_WORKSPACE", &record.workspace_name);
+    Ok(all)
+}
+
+/// Deals with variables that name a file which the container does not have.
+fn fix_paths(
+    all: &mut Environment,
+    workspace: &TrustedWorkspace,
+    spec: &ContainerSpec,
+    invocation: &Invocation,
+) -> Result<()> {
+    if invocation.path_variable("TMPDIR").is_some_and(|directory| spec.inside(directory).is_none()) {
+        all.remove("TMPDIR");
+    }
+    for name in CERTIFICATE_VARIABLES {
+        let Some(file) = invocation.path_variable(name) else { continue };
+        let is_stale = |mount: &Mount| mount.purpose == Purpose::Certificates && !mount.is_current();
+        if spec.inside(file).is_some() && !spec.mount_at(file).is_some_and(is_stale) || !file.is_file() {
+            continue;
         }
-        let path = search_path(own.get("PATH").unwrap_or_default(), workspace, spec, invocation);
-
-        let forwarded = invocation.environment.iter().filter(|(name, _)| is_forwarded(name, spec.kind));
-        let mut all = Self(forwarded.map(|(name, value)| (name.clone(), translate(value, spec))).collect());
-        all.fix_paths(workspace, spec, invocation)?;
-        own.0.retain(|(name, _)| all.get(name).is_none());
-        all.0.extend(own.0);
-        all.set("PATH", path);
-        all.set("DUAL_WORKSPACE", &record.workspace_name);
-        Ok(all)
-    }
-
-    pub fn get(&self, name: impl AsRef<OsStr>) -> Option<&OsStr> {
-        self.0.iter().find(|(known, _)| known == name.as_ref()).map(|(_, value)| value.as_os_str())
-    }
-
-    pub fn set(&mut self, name: impl AsRef<OsStr>, value: impl Into<OsString>) {
-        self.remove(&name);
-        self.0.push((name.as_ref().into(), value.into()));
-    }
-
-    pub fn remove(&mut self, name: impl AsRef<OsStr>) {
-        self.0.retain(|(known, _)| known != name.as_ref());
-    }
-
-    /// Deals with variables that name a file which the container does not have.
-    fn fix_paths(&mut self, workspace: &TrustedWorkspace, spec: &ContainerSpec, invocation: &Invocation) -> Result<()> {
-        if invocation.path_variable("TMPDIR").is_some_and(|directory| spec.inside(directory).is_none()) {
-            self.remove("TMPDIR");
+        if spec.kind == Kind::Attached {
+            all.remove(name);
+            continue;
         }
-        for name in CERTIFICATE_VARIABLES {
-            let Some(file) = invocation.path_variable(name) else { continue };
-            let is_stale = |mount: &Mount| mount.purpose == Purpose::Certificates && !mount.is_current();
-            if spec.inside(file).is_some() && !spec.mount_at(file).is_some_and(is_stale) || !file.is_file() {
-                continue;
-            }
-            if spec.kind == Kind::Attached {
-                self.remove(name);
-                continue;
-            }
-            // It was named or replaced after the container was made, which is no reason to make another.
-            let bytes = std::fs::read(file).map_err(|cause| StateError::Read { path: file.into(), cause })?;
-            let copy = format!("{:.16}.pem", sha256(&bytes));
-            if !workspace.dir.shared().join(&copy).exists() {
-                files::write(&workspace.dir.shared().join(&copy), &bytes, 0o600)?;
-            }
-            self.set(name, format!("{RUNTIME}/run/{copy}"));
+        // It was named or replaced after the container was made, which is no reason to make another.
+        let bytes = std::fs::read(file).map_err(|cause| StateError::Read { path: file.into(), cause })?;
+        let copy = format!("{:.16}.pem", sha256(&bytes));
+        if !workspace.dir.shared().join(&copy).exists() {
+            files::write(&workspace.dir.shared().join(&copy), &bytes, 0o600)?;
         }
-        Ok(())
+        all.set(name, format!("{RUNTIME}/run/{copy}"));
     }
+    Ok(())
 }
 
 fn is_forwarded(name: &OsStr, kind: Kind) -> bool {
@@ -129,10 +117,7 @@ fn is_forwarded(name: &OsStr, kind: Kind) -> bool {
         Kind::Image => &[OF_THE_HOST, OF_ITS_TOOLS],
         Kind::Attached => &[OF_THE_HOST, OF_ITS_TOOLS, OF_THE_ACCOUNT],
     };
-    !lists.iter().copied().flatten().any(|listed| match listed.strip_suffix('*') {
-        Some(start) => name.as_encoded_bytes().starts_with(start.as_bytes()),
-        None => name == *listed,
-    })
+    !lists.iter().any(|list| is_among(name, list))
 }
 
 /// In an attached container, a word that is a path in the workspace, or a flag with such a value,

@@ -2,6 +2,7 @@ use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
 
+use crate::common::command::caller::CallerError;
 use crate::common::model::invocation::DirectoryGone;
 use crate::common::model::report::{Diagnostic, FAILED, NOT_FOUND, REFUSED};
 use crate::common::proto::Fault;
@@ -71,6 +72,16 @@ pub enum RunError {
 impl RunError {
     pub fn io(action: &'static str) -> impl FnOnce(io::Error) -> Self {
         move |cause| Self::Io { action, cause }
+    }
+}
+
+impl From<CallerError> for RunError {
+    fn from(error: CallerError) -> Self {
+        match error {
+            CallerError::Lost => Self::Lost,
+            CallerError::Descriptor(fault) => Self::Descriptor(fault),
+            CallerError::Io { action, cause } => Self::Io { action, cause },
+        }
     }
 }
 

@@ -1,38 +1,19 @@
 //! A command as the container will see it, whichever transport carries it.
 
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use super::environment::{Environment, translate};
+use super::environment::{self, translate};
 use super::transport::Transport;
 use super::{Result, RunError};
+use crate::common::command::caller::{Event, Request, Streams};
 use crate::common::model::invocation::{Invocation, inode};
 use crate::common::model::record::{Kind, Record};
+use crate::common::model::report;
 use crate::common::proto::Refusal;
 use crate::host::config::TrustedWorkspace;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Streams {
-    /// All of the caller's descriptors, and its terminal.
-    Callers,
-    /// No input, and both outputs to stderr: for `setup`, which the caller did not ask for.
-    ToStderr,
-}
-
 pub struct Job {
-    pub argv: Vec<OsString>,
-    pub environment: Environment,
-    pub directory: PathBuf,
-    pub directory_inode: Option<(u64, u64)>,
-    pub streams: Streams,
-    pub umask: u16,
-    /// Where shims share a terminal's modes.
-    pub terminals: PathBuf,
-    /// The caller's ssh agent, where the container cannot reach its socket.
-    pub agent: Option<PathBuf>,
-    pub unshared: Vec<PathBuf>,
-    /// As in `Command`.
-    pub monitor: Option<String>,
+    pub request: Request,
     pub record: Record,
     host_directory: PathBuf,
 }
@@ -49,7 +30,7 @@ impl Job {
         let is_attached = spec.kind == Kind::Attached;
         let host_directory = invocation.working_directory()?;
         let directory = spec.inside(host_directory).ok_or_else(|| not_mounted(host_directory, is_attached))?;
-        let mut environment = Environment::of(workspace, record, invocation)?;
+        let mut environment = environment::of(workspace, record, invocation)?;
         if invocation.path_variable("PWD").is_some_and(|logical| is_attached || spec.inside(logical).is_none()) {
             environment.set("PWD", &directory);
         }
@@ -60,7 +41,7 @@ impl Job {
         if agent.is_some() {
             environment.remove("SSH_AUTH_SOCK");
         }
-        Ok(Self {
+        let request = Request {
             argv: invocation.argv.iter().map(|word| translate(word, spec)).collect(),
             environment,
             directory_inode: inode(host_directory)
@@ -70,16 +51,25 @@ impl Job {
             umask: invocation.umask,
             terminals: workspace.home.terminals(),
             agent: agent.map(Into::into),
-            host_directory: host_directory.into(),
+            passes_descriptors: transport == Transport::Direct,
             unshared: super::unshared::directories(record, invocation),
             // `setup` may need `sudo`, which does not work under the filter.
             monitor: (record.monitors_calls() && streams == Streams::Callers).then(|| workspace.dir.id.clone()),
-            record: record.clone(),
-        })
+        };
+        Ok(Self { request, record: record.clone(), host_directory: host_directory.into() })
+    }
+
+    /// Tells the user what the supervisor saw.
+    pub fn report(&self, event: Event) {
+        match event {
+            Event::Wrote(paths) => super::unshared::warn(&paths, &self.record),
+            Event::Elsewhere(notice) => super::notice::say(&notice),
+            Event::Unmonitored(cause) => report::warn(RunError::Unmonitored(cause)),
+        }
     }
 
     pub fn error(&self, refusal: Refusal) -> RunError {
-        let name = self.argv[0].clone();
+        let name = self.request.argv[0].clone();
         match refusal {
             Refusal::NotFound => RunError::NotInContainer(name),
             Refusal::NotRunnable(cause) => RunError::NotRunnable(cause),

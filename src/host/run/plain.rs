@@ -13,8 +13,8 @@ use bytes::BytesMut;
 use rustix::termios::{Termios, tcgetattr};
 use tokio_util::codec::Decoder;
 
-use super::job::{Job, Streams};
 use super::{Result, RunError};
+use crate::common::command::caller::{Request, Streams};
 use crate::common::model::invocation::{Invocation, assignment};
 use crate::common::model::record::Record;
 use crate::common::model::report;
@@ -36,7 +36,7 @@ pub struct Plain {
 }
 
 impl Plain {
-    pub fn open(job: &Job, record: &Record, invocation: &Invocation) -> Result<Self> {
+    pub fn open(job: &Request, record: &Record, invocation: &Invocation) -> Result<Self> {
         // A docker exec has a terminal for all three streams, or for none.
         let all_terminals = io::stdin().is_terminal() && io::stdout().is_terminal() && io::stderr().is_terminal();
         let has_terminal = job.streams == Streams::Callers && all_terminals && in_foreground(io::stdin());

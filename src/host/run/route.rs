@@ -4,11 +4,11 @@ use std::cell::Cell;
 use std::fs::File;
 use std::time::Duration;
 
-use super::job::{Job, Streams};
+use super::job::Job;
 use super::plain::Plain;
 use super::transport::{self, HELLO_TIMEOUT, Transport};
-use super::{Result, RunError};
-use super::{broker, end_as, session};
+use super::{Result, RunError, broker};
+use crate::common::command::caller::{self, Streams, end_as};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::{Kind, Record, TransportChoice};
 use crate::common::model::report;
@@ -33,7 +33,7 @@ struct Opened {
 }
 
 enum Way {
-    Supervisor(Transport, Box<Relay>),
+    Supervisor(Box<Relay>),
     Plain(Box<Plain>),
 }
 
@@ -217,8 +217,8 @@ fn open(
     let dialed = (transport != Transport::Plain).then(|| transport::dial(transport, &workspace.dir, record));
     let job = Job::new(workspace, record, invocation, transport, streams)?;
     let way = match dialed {
-        None => Way::Plain(Box::new(Plain::open(&job, record, invocation)?)),
-        Some(dialed) => Way::Supervisor(transport, Box::new(transport::greet(dialed, timeout)?)),
+        None => Way::Plain(Box::new(Plain::open(&job.request, record, invocation)?)),
+        Some(dialed) => Way::Supervisor(Box::new(transport::greet(dialed, timeout)?)),
     };
     Ok(Opened { job, way, _lease: lease })
 }
@@ -226,8 +226,8 @@ fn open(
 impl Opened {
     fn run(self) -> Result<Outcome> {
         let ended: std::result::Result<Outcome, Refusal> = match self.way {
-            Way::Supervisor(transport, relay) => session::run(*relay, &self.job, transport)?,
-            Way::Plain(plain) => plain.run(self.job.streams)?,
+            Way::Supervisor(relay) => caller::run(*relay, &self.job.request, &|event| self.job.report(event))?,
+            Way::Plain(plain) => plain.run(self.job.request.streams)?,
         };
         ended.map_err(|refusal| self.job.error(refusal))
     }

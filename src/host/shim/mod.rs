@@ -5,13 +5,14 @@
 
 use std::ffi::OsStr;
 
+use crate::common::command::caller::end_as;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Failure, NOT_FOUND, Result};
 use crate::host::config::{Config, FILE_NAME, Workspace};
 use crate::host::guard::enforce::{self, Passage};
 use crate::host::guard::{Caller, judge};
 use crate::host::policy::{Decision, Finding, Route};
-use crate::host::run::{self, RunError, host, route};
+use crate::host::run::{RunError, host, route};
 use crate::host::state::audit::{self, Entry};
 use crate::host::state::programs;
 
@@ -41,7 +42,7 @@ pub fn run(invocation: &Invocation, caller: Caller) -> Result<i32> {
         let routed = invocation.with_argv([&[program.into()], invocation.arguments()].concat());
         match route::run(&workspace, &routed) {
             Err(RunError::NotInContainer(_)) if decision.route == Route::Auto => {}
-            outcome => return Ok(run::end_as(outcome?)),
+            outcome => return Ok(end_as(outcome?)),
         }
     }
     config.unreadable_file().iter().for_each(|&fault| report::warn(fault.clone()));

@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, OwnedFd, RawFd};
 
 use rustix::fs::{FileType, fstat};
 
-use super::environment::Environment;
+use crate::common::model::environment::Environment;
 use crate::common::sys::descriptors::Inherited;
 
 pub struct JobServer {

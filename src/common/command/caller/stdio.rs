@@ -5,10 +5,9 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 
 use rustix::fs::{FileType, OFlags, Stat, fcntl_getfl, fstat, stat};
 
-use super::job::{Job, Streams};
 use super::job_server::JobServer;
 use super::keyboard::Keyboard;
-use super::transport::Transport;
+use super::{Request, Streams};
 use crate::common::proto::{Descriptor, End, Reading, Relay, channel_of};
 use crate::common::sys::descriptors::Inherited;
 
@@ -28,20 +27,20 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn new(job: &Job, transport: Transport) -> io::Result<Self> {
+    pub fn new(request: &Request) -> io::Result<Self> {
         let mut plan = Self::default();
-        let given: Vec<(RawFd, Inherited)> = match job.streams {
+        let given: Vec<(RawFd, Inherited)> = match request.streams {
             Streams::ToStderr => {
                 plan.descriptors.push((0, Descriptor::Null));
                 vec![(1, Inherited::STDERR), (2, Inherited::STDERR)]
             }
             Streams::Callers => {
                 let inherited = Inherited::all();
-                plan.keyboard = Keyboard::find(&inherited, &job.terminals);
+                plan.keyboard = Keyboard::find(&inherited, &request.terminals);
                 inherited.into_iter().map(|descriptor| (descriptor.number(), descriptor)).collect()
             }
         };
-        if let Some(server) = JobServer::find(&job.environment, &given).filter(|_| transport == Transport::Stream) {
+        if let Some(server) = JobServer::find(&request.environment, &given).filter(|_| !request.passes_descriptors) {
             plan.relay_tokens(server)?;
         }
         for (number, descriptor) in given {
@@ -50,11 +49,11 @@ impl Plan {
             }
             let way = if plan.keyboard.as_ref().is_some_and(|keyboard| keyboard.is(descriptor.as_fd())) {
                 Descriptor::Terminal
-            } else if transport == Transport::Direct {
+            } else if request.passes_descriptors {
                 plan.passed.push(descriptor);
                 Descriptor::Passed
             } else {
-                plan.relay(number, descriptor.as_fd(), job)?
+                plan.relay(number, descriptor.as_fd(), request)?
             };
             plan.descriptors.push((number, way));
             // dual may still have something to say on stderr.
@@ -76,7 +75,7 @@ impl Plan {
         Ok(())
     }
 
-    fn relay(&mut self, number: RawFd, descriptor: BorrowedFd<'_>, job: &Job) -> io::Result<Descriptor> {
+    fn relay(&mut self, number: RawFd, descriptor: BorrowedFd<'_>, request: &Request) -> io::Result<Descriptor> {
         let (file, flags) = (fstat(descriptor)?, fcntl_getfl(descriptor)?);
         let kind = FileType::from_raw_mode(file.st_mode);
         if kind == FileType::CharacterDevice && stat("/dev/null").is_ok_and(|null| null.st_rdev == file.st_rdev) {
@@ -86,7 +85,7 @@ impl Plan {
         // What must be read ahead is carried only where it is surely the command's: it may be the script's own.
         let is_meant = || {
             number == 0
-                || job.argv.iter().any(|word| word.as_encoded_bytes().ends_with(format!("/fd/{number}").as_bytes()))
+                || request.argv.iter().any(|word| word.as_encoded_bytes().ends_with(format!("/fd/{number}").as_bytes()))
         };
         let reads = !matches!(number, 1 | 2)
             && access != OFlags::WRONLY
@@ -99,7 +98,7 @@ impl Plan {
             let reading = if can_peek { Reading::offers(writes) } else { Reading::Ahead };
             self.sources.push((channel, End::shared(descriptor)?, reading));
             self.sinks.extend(writes.then(|| End::shared(descriptor)).transpose()?.map(|end| (channel, end)));
-            let is_ipc = job.environment.get("NODE_CHANNEL_FD").is_some_and(|named| *named == *number.to_string());
+            let is_ipc = request.environment.get("NODE_CHANNEL_FD").is_some_and(|named| *named == *number.to_string());
             return Ok(if writes { Descriptor::Socket { channel, is_ipc } } else { Descriptor::Input(channel) });
         }
         if writes { self.output(channel, descriptor, &file) } else { Ok(Descriptor::Unusable) }

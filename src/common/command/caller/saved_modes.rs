@@ -1,15 +1,15 @@
 //! A terminal's modes from before any shim made it raw. Shims that overlap on one terminal share
 //! them through a locked file, or the second would take the first one's raw modes for the user's.
 
-use std::fs::File;
-use std::io::{Seek, Write};
+use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::io::{BufReader, Seek, Write};
 use std::os::fd::BorrowedFd;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::termios::{Termios, tcgetsid};
 
 use crate::common::sys::terminal::Modes;
-use crate::host::state::files;
 
 /// Held for as long as this shim has the terminal raw.
 pub struct SavedModes {
@@ -22,11 +22,16 @@ fn path(directory: &Path, terminal: BorrowedFd<'_>) -> Option<PathBuf> {
     Some(directory.join(tcgetsid(terminal).ok()?.as_raw_pid().to_string()))
 }
 
+/// Opening a FIFO that has taken the file's place would wait for its other end.
+fn open(path: &Path, options: &mut OpenOptions) -> Option<File> {
+    let file = options.custom_flags(libc::O_NONBLOCK).open(path).ok()?;
+    file.metadata().ok()?.is_file().then_some(file)
+}
+
 /// The user's modes, if another shim has the terminal raw now.
 pub fn of_others(directory: &Path, terminal: BorrowedFd<'_>) -> Option<Modes> {
-    let path = path(directory, terminal)?;
-    let file = files::open_regular(&path, File::options().read(true)).ok()?;
-    file.try_lock().is_err().then(|| files::read_json(&path).ok())?
+    let file = open(&path(directory, terminal)?, File::options().read(true))?;
+    file.try_lock().is_err().then(|| serde_json::from_reader(BufReader::new(file)).ok())?
 }
 
 impl SavedModes {
@@ -34,8 +39,8 @@ impl SavedModes {
         let others = of_others(directory, terminal);
         others.iter().for_each(|others| others.copy_to(&mut modes));
         let shared = path(directory, terminal).and_then(|path| {
-            files::private_directory(directory).ok()?;
-            let mut file = files::open_regular(&path, File::options().create(true).write(true)).ok()?;
+            DirBuilder::new().recursive(true).mode(0o700).create(directory).ok()?;
+            let mut file = open(&path, File::options().create(true).write(true))?;
             file.try_lock_shared().ok()?;
             if others.is_none() {
                 file.write_all(&serde_json::to_vec(&Modes::of(&modes)).ok()?).ok()?;
@@ -50,7 +55,7 @@ impl SavedModes {
     pub fn release(self) -> Option<Termios> {
         if let Some((file, path)) = &self.shared {
             file.unlock().ok().and_then(|()| file.try_lock().ok())?;
-            let _ = files::remove(path);
+            let _ = fs::remove_file(path);
         }
         Some(self.modes)
     }

@@ -20,6 +20,7 @@ use crate::common::sys::spawn::Spawn;
 /// The command leads a process group of its own, with the pid that this returns.
 pub fn spawn(
     command: &Command,
+    program: Option<&Path>,
     relay: &mut Relay,
     pty: Option<&Pty>,
     monitor: Option<BorrowedFd<'_>>,
@@ -28,7 +29,7 @@ pub fn spawn(
     let spawn = Spawn {
         descriptors: open_descriptors(command, relay, pty)?,
         launch: Launch::new(&words(&command.argv), &words(&command.environment))?,
-        programs: process::c_strings(&candidates(command))?,
+        programs: process::c_strings(&program.map_or_else(|| candidates(command), |program| vec![program.into()]))?,
         directory: OsStr::from_bytes(&command.directory).as_ref(),
         directory_inode: command.directory_inode,
         foreground: pty.and_then(Pty::foreground),

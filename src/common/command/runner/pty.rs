@@ -11,16 +11,15 @@ use procfs_core::process::Stat;
 use rustix::fs::{Mode, OFlags, open};
 use rustix::io::Errno;
 use rustix::process::{Pid, getpgrp, ioctl_tiocsctty};
-use rustix::pty::{ptsname, unlockpt};
+use rustix::pty::{grantpt, ptsname, unlockpt};
 use rustix::termios::{
     LocalModes, OutputModes, QueueSelector, SpecialCodeIndex, Termios, tcflush, tcgetattr, tcgetpgrp, tcsetpgrp,
 };
 
-use super::processes;
 use crate::common::proto::{End, KeyMode, Reading, Relay, TERMINAL, Terminal};
 use crate::common::sys::poll::{self, Interest};
-use crate::common::sys::signals;
 use crate::common::sys::terminal::{Modes, Size, set_modes};
+use crate::common::sys::{processes, signals};
 
 /// How long a command that polls its terminal has to take the bait.
 const PROBE: Duration = Duration::from_millis(40);
@@ -51,6 +50,7 @@ impl Pty {
     pub fn open(terminal: &Terminal, relay: &mut Relay) -> io::Result<Self> {
         let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC | OFlags::NONBLOCK;
         let master = open("/dev/ptmx", flags, Mode::empty())?;
+        grantpt(&master)?;
         unlockpt(&master)?;
         let slave = open(ptsname(&master, Vec::new())?, flags, Mode::empty())?;
         ioctl_tiocsctty(&slave)?;
@@ -125,7 +125,8 @@ impl Pty {
             |process: Stat| process.pgrp == group.as_raw_pid() && processes::is_deaf_to(&process, libc::SIGTTIN);
         let would_echo = modes.local_modes & (LocalModes::ICANON | LocalModes::ECHO) == LocalModes::ECHO;
         self.keyboard = Keyboard::Probing(group, Instant::now() + PROBE);
-        if has_sleeper || would_echo || processes::all().any(is_deaf) {
+        // Only Linux says which processes are stopped, so elsewhere no probe could be read.
+        if has_sleeper || would_echo || !cfg!(target_os = "linux") || processes::all().any(is_deaf) {
             return self.grant();
         }
         // End of file makes the terminal readable, and is not echoed.

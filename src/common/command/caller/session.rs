@@ -1,4 +1,4 @@
-//! The shim's side of a command under the supervisor: it stands in for the command on the host.
+//! One command, from the request to its end.
 
 use std::ffi::OsString;
 use std::io;
@@ -8,14 +8,11 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use super::job::Job;
 use super::keyboard::Keyboard;
 use super::signal_watcher::SignalWatcher;
 use super::stdio::Plan;
-use super::transport::Transport;
-use super::{Result, RunError};
+use super::{CallerError, Event, Request};
 use crate::common::model::invocation::assignment;
-use crate::common::model::report;
 use crate::common::proto::{Command, Message, Outcome, Refusal, Relay};
 use crate::common::sys::limits::Limits;
 use crate::common::sys::process;
@@ -30,25 +27,25 @@ const DRAIN_TIMEOUT: Duration = Duration::from_millis(100);
 /// or cut off, the shim ends by that signal itself, and the command is killed once that is noticed.
 const SIGNAL_TIMEOUT: Duration = Duration::from_secs(4);
 
-type Ending = std::result::Result<Outcome, Refusal>;
+type Ending = Result<Outcome, Refusal>;
 
-pub fn run(mut relay: Relay, job: &Job, transport: Transport) -> Result<Ending> {
-    let plan = Plan::new(job, transport).map_err(RunError::io("look at the command's descriptors"))?;
-    let signal_pipe = SignalPipe::new(signals::forwardable()).map_err(RunError::io("catch signals"))?;
-    let (inherited, mut environment) = (signal_pipe.inherited(), job.environment.clone());
+pub fn run(mut relay: Relay, request: &Request, report: &dyn Fn(Event)) -> Result<Ending, CallerError> {
+    let plan = Plan::new(request).map_err(CallerError::io("look at the command's descriptors"))?;
+    let signal_pipe = SignalPipe::new(signals::forwardable()).map_err(CallerError::io("catch signals"))?;
+    let (inherited, mut environment) = (signal_pipe.inherited(), request.environment.clone());
     plan.make_flags.iter().for_each(|flags| environment.set("MAKEFLAGS", flags));
     let command = Command {
-        argv: job.argv.iter().map(|word| word.clone().into_vec()).collect(),
+        argv: request.argv.iter().map(|word| word.clone().into_vec()).collect(),
         environment: environment.0.iter().map(|(name, value)| assignment(name, value).into_vec()).collect(),
-        directory: job.directory.clone().into_os_string().into_vec(),
-        directory_inode: job.directory_inode,
-        limits: Limits::current(job.umask),
+        directory: request.directory.clone().into_os_string().into_vec(),
+        directory_inode: request.directory_inode,
+        limits: Limits::current(request.umask),
         signals: inherited.clone(),
         descriptors: plan.descriptors.clone(),
         terminal: plan.keyboard.as_ref().map(Keyboard::description),
-        relays_agent: job.agent.is_some(),
-        unshared: job.unshared.iter().map(|path| path.clone().into_os_string().into_vec()).collect(),
-        monitor: job.monitor.clone(),
+        relays_agent: request.agent.is_some(),
+        unshared: request.unshared.iter().map(|path| path.clone().into_os_string().into_vec()).collect(),
+        monitor: request.monitor.clone(),
     };
     relay
         .framed
@@ -56,12 +53,13 @@ pub fn run(mut relay: Relay, job: &Job, transport: Transport) -> Result<Ending> 
             &Message::Run(Box::new(command)),
             &plan.passed.iter().map(AsFd::as_fd).collect::<Vec<BorrowedFd<'_>>>(),
         )
-        .map_err(RunError::io("hand the command its descriptors"))?;
+        .map_err(CallerError::io("hand the command its descriptors"))?;
 
     let mut session = Session {
         relay,
         plan,
-        job,
+        request,
+        report,
         started: None,
         watcher: None,
         sent_stop: false,
@@ -78,13 +76,15 @@ pub fn run(mut relay: Relay, job: &Job, transport: Transport) -> Result<Ending> 
     let is_cut_short = ending.is_err() || session.relay.fault.is_some() || session.unanswered.is_some();
     let mut relay = session.into_relay();
     let _readers_may_leave = Override::ignore(libc::SIGPIPE);
-    let failed = || RunError::io("pass on the command's output");
+    let failed = || CallerError::io("pass on the command's output");
     deliver_the_rest(&mut relay, is_hurried).map_err(failed())?;
-    super::unshared::warn(&written, &job.record);
+    report(Event::Wrote(written));
     let ending = match (ending, relay.fault.take(), relay.lost_bytes) {
-        (_, Some(fault), _) => Err(RunError::Descriptor(fault)),
-        (Ok(Ok(_)), _, Some(error)) => Err(RunError::Io { action: "write the command's output", cause: error.into() }),
-        (ending, ..) => ending.map_err(|_| RunError::Lost),
+        (_, Some(fault), _) => Err(CallerError::Descriptor(fault)),
+        (Ok(Ok(_)), _, Some(error)) => {
+            Err(CallerError::Io { action: "write the command's output", cause: error.into() })
+        }
+        (ending, ..) => ending.map_err(|_| CallerError::Lost),
     };
     if !is_cut_short && is_expected(&relay) {
         process::fork_with(relay, serve_what_is_left).map_err(failed())?;
@@ -96,7 +96,8 @@ pub fn run(mut relay: Relay, job: &Job, transport: Transport) -> Result<Ending> 
 struct Session<'a> {
     relay: Relay,
     plan: Plan,
-    job: &'a Job,
+    request: &'a Request,
+    report: &'a dyn Fn(Event),
     started: Option<Instant>,
     watcher: Option<SignalWatcher>,
     /// The stop that the command may report came from here, so the caller's group has had it.
@@ -185,9 +186,9 @@ impl Session<'_> {
             }
             Message::Elsewhere(notice) if !self.noticed.contains(&notice.port) => {
                 self.noticed.push(notice.port);
-                super::notice::say(&notice);
+                (self.report)(Event::Elsewhere(notice));
             }
-            Message::Unmonitored(cause) => report::warn(RunError::Unmonitored(cause)),
+            Message::Unmonitored(cause) => (self.report)(Event::Unmonitored(cause)),
             Message::Signalled => self.unanswered = None,
             Message::Ended(outcome) => {
                 self.unanswered = None;
@@ -201,7 +202,7 @@ impl Session<'_> {
             }
             Message::Stopped(signal) => self.stop(signal.native())?,
             Message::Open { channel } => {
-                let agent = self.job.agent.as_ref().ok_or_else(|| io::ErrorKind::NotFound.into());
+                let agent = self.request.agent.as_ref().ok_or_else(|| io::ErrorKind::NotFound.into());
                 self.relay.answer(channel, agent.and_then(UnixStream::connect));
             }
             _ => {}

@@ -2,18 +2,16 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::net::UnixDatagram;
+use std::path::Path;
+use std::time::Duration;
 
-use rustix::process::{Pid, WaitOptions, getpid, set_child_subreaper, wait};
+use rustix::process::{Pid, WaitOptions, wait};
 
 use super::agent::Agent;
-use super::events::Events;
-use super::monitor::Monitor;
 use super::pty::Pty;
 use super::spawn;
 use crate::common::proto::{Command, Message, Outcome, Refusal, Relay, TERMINAL};
 use crate::common::sys::process::Forker;
-use crate::common::sys::seccomp::Notifier;
 use crate::common::sys::signals::{self, LinuxSignal, SignalPipe};
 
 pub struct Job {
@@ -27,31 +25,28 @@ pub struct Job {
 }
 
 impl Job {
+    /// `program` runs in place of the one that the command names. `monitor` is as in `Spawn`.
     pub fn start(
         mut command: Command,
         relay: &mut Relay,
-        events: &mut Events,
+        program: Option<&Path>,
+        monitor: Option<BorrowedFd<'_>>,
         forker: &Forker,
     ) -> Result<Self, Refusal> {
         let pty = command.terminal.as_ref().map(|terminal| Pty::open(terminal, relay)).transpose()?;
         let agent = command.relays_agent.then(Agent::new).and_then(Result::ok);
         command.environment.extend(agent.as_ref().map(|agent| agent.assignment.clone()));
-        if command.monitor.is_some() {
-            // So that the command's daemons stay this session's descendants.
-            set_child_subreaper(Some(getpid())).map_err(io::Error::from)?;
-        }
-        let line = command.monitor.as_ref().map(|_| UnixDatagram::pair()).transpose()?;
-        let pid = spawn::spawn(&command, relay, pty.as_ref(), line.as_ref().map(|(_, theirs)| theirs.as_fd()), forker)?;
-        if let Some(((ours, _), workspace)) = line.zip(command.monitor) {
-            match Notifier::accept(ours.as_fd()) {
-                Ok(notifier) => events.monitor = Some(Monitor::new(notifier, workspace)),
-                Err(cause) => relay.send(&Message::Unmonitored(cause.to_string())),
-            }
-        }
+        let pid = spawn::spawn(&command, program, relay, pty.as_ref(), monitor, forker)?;
         Ok(Self { pid, pty, agent, sent_to_leader: Vec::new(), has_ended: false })
     }
 
-    pub fn watch(mut self, relay: &mut Relay, signal_pipe: &SignalPipe, events: &mut Events) -> io::Result<Outcome> {
+    /// `wait` is `Relay::wait`, with whatever else the session attends to.
+    pub fn watch(
+        mut self,
+        relay: &mut Relay,
+        signal_pipe: &SignalPipe,
+        mut wait: impl FnMut(&mut Relay, Vec<BorrowedFd<'_>>, Option<Duration>) -> io::Result<()>,
+    ) -> io::Result<Outcome> {
         loop {
             while let Some(message) = relay.message()? {
                 self.handle_message(message, relay);
@@ -67,7 +62,7 @@ impl Job {
             let listener = self.agent.as_ref().map(|agent| &agent.listener).filter(|_| !relay.is_held());
             let others: Vec<BorrowedFd<'_>> =
                 [signal_pipe.as_fd()].into_iter().chain(listener.map(AsFd::as_fd)).collect();
-            events.wait(relay, others, self.pty.as_ref().map(Pty::timeout))?;
+            wait(relay, others, self.pty.as_ref().map(Pty::timeout))?;
             if let Some((connection, _)) = listener.and_then(|listener| listener.accept().ok()) {
                 relay.open(connection);
             }

@@ -1,0 +1,82 @@
+//! The caller's end: this process stands in for the command, with its streams, terminal and signals.
+
+mod job_server;
+mod keyboard;
+mod saved_modes;
+mod session;
+mod signal_watcher;
+mod stdio;
+
+use std::ffi::OsString;
+use std::io;
+use std::path::PathBuf;
+
+pub use session::run;
+
+use crate::common::model::environment::Environment;
+use crate::common::proto::{Fault, Notice, Outcome};
+use crate::common::sys::signals;
+
+/// A command as the other side will see it.
+#[derive(Default)]
+pub struct Request {
+    pub argv: Vec<OsString>,
+    pub environment: Environment,
+    pub directory: PathBuf,
+    pub directory_inode: Option<(u64, u64)>,
+    pub streams: Streams,
+    /// The connection carries descriptors, so no stream need be relayed.
+    pub passes_descriptors: bool,
+    pub umask: u16,
+    /// Where callers share a terminal's modes.
+    pub terminals: PathBuf,
+    /// The caller's ssh agent, where the other side cannot reach its socket.
+    pub agent: Option<PathBuf>,
+    pub unshared: Vec<PathBuf>,
+    /// As in `Command`.
+    pub monitor: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Streams {
+    /// All of the caller's descriptors, and its terminal.
+    #[default]
+    Callers,
+    /// No input, and both outputs to stderr: for `setup`, which the caller did not ask for.
+    ToStderr,
+}
+
+/// What the other side has to say of a command.
+pub enum Event {
+    Wrote(Vec<PathBuf>),
+    Elsewhere(Notice),
+    Unmonitored(String),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum CallerError {
+    /// The command may have started.
+    #[error("the connection ended while the command ran")]
+    Lost,
+    #[error("{0}; the command was ended")]
+    Descriptor(Fault),
+    #[error("cannot {action}: {cause}")]
+    Io { action: &'static str, cause: io::Error },
+}
+
+impl CallerError {
+    fn io(action: &'static str) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::Io { action, cause }
+    }
+}
+
+/// Ends as the command ended: by its signal, or else with the code that this returns.
+pub fn end_as(outcome: Outcome) -> i32 {
+    match outcome {
+        Outcome::Code(code) => code.into(),
+        Outcome::Signal(signal) => {
+            signals::die_by(signal.native());
+            128 + i32::from(signal.0)
+        }
+    }
+}
