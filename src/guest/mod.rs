@@ -11,15 +11,17 @@ mod monitor;
 mod mux;
 mod notices;
 mod session;
+pub mod stub;
+mod system;
 mod writes;
 
 use std::ffi::OsString;
-use std::io::{self, Read, Write};
 use std::path::Path;
 
 use crate::common::model::observation;
 use crate::common::model::report::{self, Context, Failure, Result};
 use crate::common::proto::SUPERVISE;
+use crate::common::proto::calls::Directory;
 use crate::common::sys::{limits, process, signals};
 
 pub fn main(arguments: &[OsString]) -> Result<()> {
@@ -29,15 +31,11 @@ pub fn main(arguments: &[OsString]) -> Result<()> {
     match arguments {
         [mode, socket] if mode == "listen" => listener::on_socket(Path::new(socket)).context("supervise"),
         [mode] if mode == "link" => listener::on_stdio().context("supervise"),
-        [mode, name] if mode == "name" => add_host_name(&name.to_string_lossy()).context("add a host name"),
+        [mode, name] if mode == "name" => system::add_host_name(&name.to_string_lossy()).context("add a host name"),
+        [mode, directory] if mode == "engine" => {
+            system::link_engine(&Directory(directory.into())).context("link the socket")
+        }
         [mode] if mode == "observe" => report::answer(serde_json::to_string(&observation::take()).context("observe")?),
         _ => Err(Failure::new(format!("`{SUPERVISE}` is for dual's own use")).hint("see `dual --help`")),
     }
-}
-
-/// Not every resolver knows that names under `localhost` are loopback.
-fn add_host_name(name: &str) -> io::Result<()> {
-    let (mut hosts, mut text) = (std::fs::File::options().read(true).append(true).open("/etc/hosts")?, String::new());
-    hosts.read_to_string(&mut text)?;
-    if text.split_whitespace().any(|word| word == name) { Ok(()) } else { writeln!(hosts, "\n127.0.0.1\t{name}") }
 }

@@ -78,9 +78,7 @@ impl Session {
                     self.events.wait(relay, others, timeout)
                 })?;
                 self.events.monitor.iter().for_each(Monitor::report_end);
-                relay.hold(false);
-                relay.drain();
-                relay.report_offers(true);
+                runner::end_streams(&mut relay);
                 relay.send(&Message::Wrote(self.writes.find(&unshared, since)));
                 relay.send(&Message::Ended(outcome));
                 // What it left running must not share a session with later commands.

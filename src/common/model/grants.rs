@@ -10,6 +10,7 @@ pub const MAX_HOST_COMMANDS: usize = 256;
 pub struct Grants {
     pub docker: Docker,
     pub host_commands: Vec<String>,
+    pub credentials: Credentials,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,4 +19,32 @@ pub enum Docker {
     None,
     Shared,
     Own,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub enum Credentials {
+    #[default]
+    None,
+    /// The trust record is of a release that did not offer them.
+    NotShown,
+    Git(GitCredentials),
+}
+
+/// As they were at `dual trust`.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct GitCredentials {
+    /// The `credential.*` entries of the user's own git config.
+    pub config: Vec<(String, String)>,
+    /// The remotes' hosts, as `https://example.com`.
+    pub hosts: Vec<String>,
+    /// None of the helpers that git would try works in a container.
+    pub replaces_helpers: bool,
+}
+
+impl GitCredentials {
+    pub fn helpers(&self) -> impl Iterator<Item = &str> {
+        let helpers = self.config.iter().filter(|(key, value)| key.ends_with(".helper") && !value.is_empty());
+        helpers.map(|(_, value)| value.as_str())
+    }
 }

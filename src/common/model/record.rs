@@ -8,6 +8,7 @@ use std::time::UNIX_EPOCH;
 
 use serde::{Deserialize, Serialize};
 
+use super::grants::{Docker, Grants};
 use super::settings::{HostPorts, Localhost};
 
 pub const VERSION: u32 = 1;
@@ -36,6 +37,11 @@ pub struct Record {
     pub ports: Vec<u16>,
     #[serde(default)]
     pub localhost: Localhost,
+    #[serde(default)]
+    pub grants: Grants,
+    /// Its /var/run/docker.sock leads to this workspace's socket.
+    #[serde(default)]
+    pub links_engine: bool,
     #[serde(default)]
     pub workspace_name: String,
     /// The names that have been added to its /etc/hosts.
@@ -146,6 +152,7 @@ impl Record {
     pub fn forwards_ports(&self) -> bool {
         let is_wanted = !self.ports.is_empty()
             || self.localhost.auto_ports
+            || self.grants.docker == Docker::Own
             || self.localhost.host_ports != HostPorts::Listed(Vec::new());
         is_wanted && !self.shares_network && self.transport.supervisor().is_some()
     }
@@ -212,6 +219,15 @@ impl ContainerSpec {
         });
         let (rest, target) = mapped.min_by_key(|(rest, _)| rest.as_os_str().len())?;
         Some(target.components().chain(rest.components()).collect())
+    }
+
+    /// The host's path for one of the container's.
+    pub fn outside(&self, path: &Path) -> Option<PathBuf> {
+        if self.kind != Kind::Attached {
+            return self.inside(path);
+        }
+        let Mount { source: Source::Host(source), target, .. } = self.mount_at(path)? else { return None };
+        Some(source.components().chain(path.strip_prefix(target).ok()?.components()).collect())
     }
 }
 

@@ -7,7 +7,7 @@ use crate::common::sys::signals::{Dispositions, LinuxSignal};
 pub use crate::common::sys::spawn::Refusal;
 use crate::common::sys::terminal::{Modes, Size};
 
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 
 /// The channel between the caller's terminal and the command's pty.
 pub const TERMINAL: u32 = 0;

@@ -1,4 +1,4 @@
-//! The user's TCP sockets on macOS, and the processes that have them.
+//! The user's processes on macOS, and their TCP sockets.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -73,4 +73,34 @@ pub fn working_directory(pid: c_int) -> Option<PathBuf> {
     };
     let path = info.pvi_cdir.vip_path.as_flattened().iter().map(|&byte| byte as u8).take_while(|&byte| byte != 0);
     Some(OsStr::from_bytes(&path.collect::<Vec<u8>>()).into())
+}
+
+pub fn program(pid: c_int) -> Option<PathBuf> {
+    let mut path = vec![0_u8; libc::PROC_PIDPATHINFO_MAXSIZE as usize];
+    // SAFETY: it writes no more than the length it is given.
+    let length = unsafe { libc::proc_pidpath(pid, path.as_mut_ptr().cast(), path.len() as u32) };
+    (length > 0).then(|| OsStr::from_bytes(&path[..length as usize]).into())
+}
+
+pub fn parent(pid: c_int) -> Option<c_int> {
+    // SAFETY: all zeros is a value of this struct, and the call writes no more than its size.
+    unsafe {
+        let (mut info, size) = (std::mem::zeroed::<libc::proc_bsdinfo>(), size_of::<libc::proc_bsdinfo>());
+        (libc::proc_pidinfo(pid, libc::PROC_PIDTBSDINFO, 0, (&raw mut info).cast(), size as c_int) > 0)
+            .then_some(info.pbi_ppid as c_int)
+    }
+}
+
+/// `NAME=value`, each ended by a NUL. The kernel gives the count of arguments, the program's path with
+/// its padding, and the arguments ahead of them.
+pub fn assignments(pid: c_int) -> Option<Vec<u8>> {
+    let (mut name, mut all) = ([libc::CTL_KERN, libc::KERN_PROCARGS2, pid], vec![0_u8; 1 << 20]);
+    let mut length = all.len();
+    // SAFETY: it writes no more than the length it is given.
+    let outcome = unsafe {
+        libc::sysctl(name.as_mut_ptr(), 3, all.as_mut_ptr().cast(), &raw mut length, std::ptr::null_mut(), 0)
+    };
+    let (count, rest) = all.get(..length).filter(|_| outcome == 0)?.split_first_chunk()?;
+    let words = rest.split_inclusive(|&byte| byte == 0).skip(1).skip_while(|word| *word == [0]);
+    Some(words.skip(c_int::from_ne_bytes(*count) as usize).flatten().copied().collect())
 }

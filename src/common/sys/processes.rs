@@ -1,9 +1,19 @@
-//! Other processes, as `/proc` lists them. macOS lists none.
+//! Other processes.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+#[cfg(target_os = "linux")]
+use std::path::PathBuf;
 
 use procfs_core::FromRead;
 use procfs_core::process::Stat;
 
-/// Those that are in a process group of their own making, and not in init's.
+#[cfg(target_os = "macos")]
+use super::libproc::assignments;
+#[cfg(target_os = "macos")]
+pub use super::libproc::{parent, program, working_directory};
+
+/// Those that are in a process group of their own making, and not in init's. macOS lists none.
 pub fn all() -> impl Iterator<Item = Stat> {
     let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
     let processes = entries.filter(|entry| entry.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit));
@@ -13,4 +23,34 @@ pub fn all() -> impl Iterator<Item = Stat> {
 /// Whether it blocks or ignores one of the signals from 1 to 31.
 pub fn is_deaf_to(process: &Stat, signal: i32) -> bool {
     (process.blocked | process.sigignore) & 1 << (signal - 1) != 0
+}
+#[cfg(target_os = "linux")]
+pub fn program(pid: i32) -> Option<PathBuf> {
+    std::fs::read_link(format!("/proc/{pid}/exe")).ok()
+}
+
+#[cfg(target_os = "linux")]
+pub fn working_directory(pid: i32) -> Option<PathBuf> {
+    std::fs::read_link(format!("/proc/{pid}/cwd")).ok()
+}
+
+#[cfg(target_os = "linux")]
+pub fn parent(pid: i32) -> Option<i32> {
+    Stat::from_file(format!("/proc/{pid}/stat")).ok().map(|process| process.ppid)
+}
+
+#[cfg(target_os = "linux")]
+fn assignments(pid: i32) -> Option<Vec<u8>> {
+    std::fs::read(format!("/proc/{pid}/environ")).ok()
+}
+
+/// The variables that it was started with.
+pub fn environment(pid: i32) -> Option<Vec<(OsString, OsString)>> {
+    let variable = |entry: &[u8]| {
+        let (name, value) = entry.split_at(entry.iter().position(|&byte| byte == b'=')?);
+        Some((OsStr::from_bytes(name).into(), OsStr::from_bytes(&value[1..]).into()))
+    };
+    Some(
+        assignments(pid)?.split(|&byte| byte == 0).take_while(|entry| !entry.is_empty()).filter_map(variable).collect(),
+    )
 }

@@ -1,5 +1,6 @@
 //! The container's end of the link. It joins each channel to a session or a port, and never forks.
 
+mod offers;
 mod outbound;
 mod ports;
 mod servers;
@@ -14,6 +15,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::net::unix::pipe;
 
+use self::offers::Offers;
 use self::ports::Ports;
 use crate::common::proto::link::{self, Answer, Channel, Link, Mode, Open, Socket};
 use crate::common::proto::{Framed, Message, VERSION};
@@ -52,14 +54,14 @@ pub fn on_pipes(input: OwnedFd, output: OwnedFd, sessions: SocketAddr) -> io::Re
 
 async fn serve(connection: impl AsyncRead + AsyncWrite + Unpin + 'static, sessions: SocketAddr) -> io::Result<()> {
     let (link, mut incoming) = Link::start(connection, Mode::Server);
-    let ports = Rc::new(Ports::new(link));
+    let (offers, ports) = (Rc::new(Offers::new(link.clone())), Rc::new(Ports::new(link)));
     while let Some(channel) = incoming.recv().await {
-        tokio::task::spawn_local(serve_channel(channel, sessions.clone(), Rc::clone(&ports)));
+        tokio::task::spawn_local(serve_channel(channel, sessions.clone(), Rc::clone(&ports), Rc::clone(&offers)));
     }
     Ok(())
 }
 
-async fn serve_channel(channel: Channel, sessions: SocketAddr, ports: Rc<Ports>) -> io::Result<()> {
+async fn serve_channel(channel: Channel, sessions: SocketAddr, ports: Rc<Ports>, offers: Rc<Offers>) -> io::Result<()> {
     let open = channel.request().await?;
     channel.answer(&Answer::Accepted).await?;
     let socket = match open {
@@ -75,7 +77,10 @@ async fn serve_channel(channel: Channel, sessions: SocketAddr, ports: Rc<Ports>)
             let _ = ports.report(false).await;
             return link::send(&mut &channel, &killed).await;
         }
-        Open::Servers(_) | Open::Host { .. } => return Err(io::ErrorKind::Unsupported.into()),
+        Open::Offer(offer) => return link::send(&mut &channel, &offers.lay_out(offer)?).await,
+        Open::Servers(_) | Open::Host { .. } | Open::Call | Open::Engine => {
+            return Err(io::ErrorKind::Unsupported.into());
+        }
     };
     link::join(channel, socket).await;
     Ok(())

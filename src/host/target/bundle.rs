@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use super::{Result, TargetError};
+use crate::common::proto::calls::{STUB, STUB_ROLE};
 use crate::common::proto::{self, RUNTIME};
 use crate::common::sys::loader::shared_objects;
 use crate::host::state::programs::own_binary;
@@ -61,8 +62,26 @@ impl Bundle {
     pub fn command(&self) -> Vec<String> {
         let directory = self.inside();
         let loader = [format!("{directory}/{LOADER}"), "--library-path".into(), directory.clone()];
-        let loader = loader.into_iter().filter(|_| self.files.iter().any(|(name, _)| name == Path::new(LOADER)));
+        let loader = loader.into_iter().filter(|_| self.has_loader());
         loader.chain([format!("{directory}/dual"), proto::SUPERVISE.into()]).collect()
+    }
+
+    fn has_loader(&self) -> bool {
+        self.files.iter().any(|(name, _)| name == Path::new(LOADER))
+    }
+
+    /// They start a stub without a shell. A `#!` line takes one argument and then the script's own path,
+    /// so the loader is given its directory as a path with a colon in it, which it reads as a list.
+    fn scripts(&self) -> Vec<(&'static str, String)> {
+        let directory = self.inside();
+        let mut scripts = vec![(STUB, format!("#!{directory}/{STUB_ROLE}\n"))];
+        if self.has_loader() {
+            scripts.push((STUB_ROLE, format!("#!{directory}/:load {directory}/dual\n")));
+            scripts.push((":load", format!("#!{directory}/{LOADER} --library-path\n")));
+        } else {
+            scripts.push((STUB_ROLE, format!("#!{directory}/dual\n")));
+        }
+        scripts
     }
 
     pub fn inside(&self) -> String {
@@ -75,14 +94,24 @@ impl Bundle {
         for (name, source) in self.files.iter().filter(|(name, _)| !directory.join(name).exists()) {
             files::write(&directory.join(name), &read(source)?, 0o755)?;
         }
+        for (name, text) in self.scripts().into_iter().filter(|(name, _)| !directory.join(name).exists()) {
+            files::write(&directory.join(name), text.as_bytes(), 0o755)?;
+        }
         std::fs::set_permissions(&directory, PermissionsExt::from_mode(0o755))
             .map_err(TargetError::io("install the supervisor"))
     }
 
     /// Each file's path in a container, and its bytes.
     pub fn contents(&self) -> impl Iterator<Item = Result<(PathBuf, Vec<u8>)>> {
-        self.files.iter().map(|(name, source)| Ok((Path::new(&self.inside()).join(name), read(source)?)))
+        let scripts =
+            self.scripts().into_iter().map(|(name, text)| Ok((Path::new(&self.inside()).join(name), text.into())));
+        self.files.iter().map(|(name, source)| Ok((Path::new(&self.inside()).join(name), read(source)?))).chain(scripts)
     }
+}
+
+/// The stubs' script that goes with a bundle's `command`.
+pub fn stub(command: &[String]) -> Option<PathBuf> {
+    Some(Path::new(command.first()?).with_file_name(STUB))
 }
 
 fn read(file: &Path) -> Result<Vec<u8>> {

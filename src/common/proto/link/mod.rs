@@ -30,6 +30,7 @@ pub use yamux::Mode;
 pub use self::channel::Channel;
 pub use self::sockets::{LOOPBACKS, abort, accept, accept_if, is_the_user_on_the_host, socket_for};
 pub use self::tunnel::{Socket, join};
+use super::calls::Offer;
 use super::{Notice, frames};
 use crate::common::sys::limits;
 
@@ -38,7 +39,7 @@ const MAX_CHANNELS: usize = 8000;
 /// How far the channels' windows may grow between them, beyond yamux's 256 KiB each.
 const WINDOW_GROWTH: usize = 4 << 20;
 /// The limit of an `Open` or an `Answer`.
-const MAX_HEAD: usize = 64 << 10;
+const MAX_HEAD: usize = 128 << 10;
 pub const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// What a channel is for.
@@ -61,6 +62,12 @@ pub enum Open {
         /// The caller has not connected yet, and can still be refused.
         can_refuse: bool,
     },
+    /// From the broker: what the container may call. The answer is followed by `()` once that is in place.
+    Offer(Offer),
+    /// From the supervisor: a command to run on the host. A session follows, as on `Command`.
+    Call,
+    /// From the supervisor: a client of the engine's socket.
+    Engine,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

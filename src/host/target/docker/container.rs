@@ -69,6 +69,8 @@ pub fn record(container: Container, transport: TransportChoice) -> Record {
         is_bare: false,
         ports: Vec::new(),
         localhost: Default::default(),
+        grants: Default::default(),
+        links_engine: false,
         workspace_name: String::new(),
         host_names: container.host_names,
         shares_network: container.shares_network,

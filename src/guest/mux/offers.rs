@@ -1,0 +1,71 @@
+//! Lays out the stubs and sockets that the broker offers, and carries their callers to it.
+
+use std::cell::RefCell;
+use std::fs::{self, DirBuilder};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, symlink};
+use std::path::Path;
+
+use tokio::net::UnixListener;
+use tokio::task::spawn_local;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::common::proto::calls::Offer;
+use crate::common::proto::link::{self, Link, Open, Socket};
+use crate::common::sys::sockets;
+
+pub struct Offers {
+    link: Link,
+    current: RefCell<Option<(Offer, Vec<AbortOnDropHandle<()>>)>>,
+}
+
+impl Offers {
+    pub fn new(link: Link) -> Self {
+        Self { link, current: RefCell::default() }
+    }
+
+    /// What is there stays when this mux ends, so that a caller waits for the next and finds no other program.
+    pub fn lay_out(&self, offer: Offer) -> io::Result<()> {
+        let directory = &offer.directory;
+        if self.current.borrow().as_ref().is_some_and(|(now, _)| *now == offer) && directory.call_socket().exists() {
+            return Ok(());
+        }
+        fill(&directory.withheld(), &offer.withheld, |path| fs::write(path, ""))?;
+        fill(&directory.bin(), &offer.names, |path| symlink(&offer.stub, path))?;
+        let mut serving = vec![self.serve(&directory.call_socket(), Open::Call)?];
+        if offer.has_engine {
+            serving.push(self.serve(&directory.engine_socket(), Open::Engine)?);
+        } else {
+            let _ = fs::remove_file(directory.engine_socket());
+        }
+        self.current.replace(Some((offer, serving)));
+        Ok(())
+    }
+
+    fn serve(&self, path: &Path, open: Open) -> io::Result<AbortOnDropHandle<()>> {
+        let socket = sockets::listen(path)?;
+        socket.set_nonblocking(true)?;
+        Ok(AbortOnDropHandle::new(spawn_local(accept(UnixListener::from_std(socket)?, self.link.clone(), open))))
+    }
+}
+
+async fn accept(socket: UnixListener, link: Link, open: Open) {
+    loop {
+        let (caller, link, open) = (link::accept_if(&socket, |_| true).await, link.clone(), open.clone());
+        spawn_local(async move {
+            link::join(link.open(&open).await?, Socket::unix(caller.into_std()?)?).await;
+            io::Result::Ok(())
+        });
+    }
+}
+
+/// Gives the directory these entries and no others. None is absent for a moment.
+fn fill(directory: &Path, names: &[String], make: impl Fn(&Path) -> io::Result<()>) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
+    for entry in fs::read_dir(directory)?.flatten().filter(|entry| names.iter().all(|name| entry.file_name() != **name))
+    {
+        fs::remove_file(entry.path())?;
+    }
+    let staged = directory.join(".new");
+    names.iter().try_for_each(|name| make(&staged).and_then(|()| fs::rename(&staged, directory.join(name))))
+}
