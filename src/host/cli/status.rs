@@ -88,7 +88,7 @@ impl Status {
             (trusted && has_file).then(|| names::claim(home, root, settings.localhost.name.as_deref()).ok()).flatten();
         let known = || names::all(home).into_iter().find(|entry| entry.workspace == root).map(|entry| entry.name);
         let own_name = claimed.or_else(known).unwrap_or_else(|| names::default(root));
-        let ports = super::localhost::ports(home, &dir, &settings, &own_name);
+        let ports = router::ports(home, &dir, &settings, &own_name);
         Ok(Self {
             workspace: root.into(),
             name: own_name,

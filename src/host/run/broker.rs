@@ -32,7 +32,7 @@ pub enum Request {
     Retire,
     /// End now.
     Stop,
-    /// Bring the ports in line with the record.
+    /// Bring the calls and the ports in line with the record.
     Reload { container: String },
     /// What follows is for a session in that container.
     Command { container: String },

@@ -3,12 +3,12 @@
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-use super::Result;
-use super::loop_detector;
+use super::{Result, calls, loop_detector};
 use crate::common::model::environment::{Environment, is_among};
 use crate::common::model::invocation::{Invocation, inode};
 use crate::common::model::record::{ContainerSpec, Kind, Mount, Purpose, Record};
 use crate::common::proto::RUNTIME;
+use crate::common::proto::calls::Directory;
 use crate::host::config::{TrustedWorkspace, expand_container_env};
 use crate::host::state::{StateError, files, sha256};
 use crate::host::workspace::mounts::CERTIFICATE_VARIABLES;
@@ -68,7 +68,7 @@ pub fn of(workspace: &TrustedWorkspace, record: &Record, invocation: &Invocation
     for (name, value) in &workspace.settings.env {
         own.set(name, value);
     }
-    let path = search_path(own.get("PATH").unwrap_or_default(), workspace, spec, invocation);
+    let path = search_path(own.get("PATH").unwrap_or_default(), workspace, record, invocation);
 
     let forwarded = invocation.environment.iter().filter(|(name, _)| is_forwarded(name, spec.kind));
     let mut all = Environment(forwarded.map(|(name, value)| (name.clone(), translate(value, spec))).collect());
@@ -77,6 +77,9 @@ pub fn of(workspace: &TrustedWorkspace, record: &Record, invocation: &Invocation
     all.0.extend(own.0);
     all.set("PATH", path);
     all.set("DUAL_WORKSPACE", &record.workspace_name);
+    if record.transport.supervisor().is_some() {
+        calls::add_variables(&mut all, workspace, record, invocation);
+    }
     Ok(all)
 }
 
@@ -132,7 +135,8 @@ pub fn translate(word: &OsStr, spec: &ContainerSpec) -> OsString {
     moved().unwrap_or_else(|| word.into())
 }
 
-fn search_path(image: &OsStr, workspace: &TrustedWorkspace, spec: &ContainerSpec, invocation: &Invocation) -> OsString {
+fn search_path(image: &OsStr, workspace: &TrustedWorkspace, record: &Record, invocation: &Invocation) -> OsString {
+    let spec = &record.spec;
     let inside = |entry: PathBuf| match entry.is_relative() {
         true => Some(entry),
         false if entry.starts_with(&workspace.root) => spec.inside(&entry),
@@ -143,6 +147,7 @@ fn search_path(image: &OsStr, workspace: &TrustedWorkspace, spec: &ContainerSpec
             .filter(|real| real.starts_with(&workspace.root)),
     };
     let mut entries: Vec<PathBuf> = invocation.search_path().into_iter().filter_map(inside).collect();
+    entries.extend(record.transport.supervisor().map(|_| Directory::of(workspace.dir.hash()).bin()));
     let rest: Vec<PathBuf> = std::env::split_paths(image).filter(|entry| !entries.contains(entry)).collect();
     entries.extend(rest);
     let shims = workspace.home.bin();

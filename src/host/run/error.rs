@@ -49,7 +49,7 @@ pub enum RunError {
     Unreachable(String),
     #[error("the workspace's broker does not answer: {0}")]
     NoBroker(io::Error),
-    #[error("cannot forward the workspace's ports: {0}")]
+    #[error("cannot open the workspace's ports and calls to the host: {0}")]
     Ports(String),
     #[error("`host_ports = \"auto\"` does not work here, as the kernel or the engine refuses its seccomp filter: {0}")]
     Unmonitored(String),

@@ -1,12 +1,14 @@
 //! Runs a decided command: on the host, or in the container over a transport.
 
 pub mod broker;
+pub mod browser;
+pub mod calls;
 pub mod daemon;
 mod environment;
 mod error;
 pub mod host;
 mod job;
-mod loop_detector;
+pub mod loop_detector;
 mod notice;
 mod plain;
 pub mod route;

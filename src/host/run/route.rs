@@ -9,15 +9,17 @@ use super::plain::Plain;
 use super::transport::{self, HELLO_TIMEOUT, Transport};
 use super::{Result, RunError, broker};
 use crate::common::command::caller::{self, Streams, end_as};
+use crate::common::model::grants::Docker;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::{Kind, Record, TransportChoice};
 use crate::common::model::report;
 use crate::common::model::settings::HostPorts;
+use crate::common::proto::calls::Directory;
 use crate::common::proto::{Outcome, Refusal, Relay};
 use crate::common::sys::signals::Override;
 use crate::host::config::TrustedWorkspace;
 use crate::host::state::names;
-use crate::host::state::workspace_dir::LOCK_TIMEOUT;
+use crate::host::state::workspace_dir::{LOCK_TIMEOUT, WorkspaceDir};
 use crate::host::target::docker::Engine;
 use crate::host::target::{TargetError, bundle};
 use crate::host::workspace;
@@ -67,10 +69,15 @@ fn warm(workspace: &TrustedWorkspace, invocation: &Invocation) -> Option<Opened>
         && record.is_bare == workspace.is_bare
         && record.build == bundle::build_id()
         && workspace::is_current(&record.spec, workspace, invocation)
-        && (&record.ports, &record.localhost) == (&workspace.settings.ports, &workspace.settings.localhost);
+        && (&record.ports, &record.localhost) == (&workspace.settings.ports, &workspace.settings.localhost)
+        && record.grants == workspace.settings.grants;
+    let lacks_broker = || record.transport.supervisor().is_some() && !workspace.dir.has_broker(&record.build);
+    // A restart of the container takes the stubs along, and without them the image's own programs would run.
+    let needs_stubs = record.grants.docker != Docker::None || !record.grants.host_commands.is_empty();
+    let is_ready = is_ready && !(needs_stubs && lacks_broker());
     let opened =
         is_ready.then(|| open(workspace, &record, invocation, Streams::Callers, WARM_HELLO_TIMEOUT, lease).ok())??;
-    if record.forwards_ports() && !workspace.dir.has_broker(&record.build) {
+    if !needs_stubs && lacks_broker() {
         broker::revive(workspace);
     }
     Some(opened)
@@ -126,22 +133,20 @@ impl workspace::Runner for Runner<'_> {
     fn connect(&self, record: &mut Record, was_started: bool) -> Result<()> {
         let (workspace, dir) = (self.workspace, &self.workspace.dir);
         let last = dir.record().filter(|last| last.id == record.id && !was_started);
-        let had_ports = dir.forwarding().is_some() || dir.broker_sockets().next().is_some();
         if was_started {
             broker::stop(dir);
         }
         (record.ports, record.localhost) = (workspace.settings.ports.clone(), workspace.settings.localhost.clone());
         record.workspace_name = names::claim(&workspace.home, &workspace.root, record.localhost.name.as_deref())?;
+        record.grants = workspace.settings.grants.clone();
+        record.links_engine = last.as_ref().is_some_and(|last| last.links_engine);
+        link_engine(record, dir, self.invocation);
         record.host_names =
             last.map(|last| last.host_names).filter(|names| !names.is_empty()).unwrap_or(record.host_names.clone());
         add_host_name(record, self.invocation);
         dir.save(record)?;
         let is_attached = record.spec.kind == Kind::Attached;
-        let needs_link = had_ports
-            || is_attached
-            || record.forwards_ports()
-            || Transport::choose(&record.transport, self.invocation)? == Transport::Stream;
-        match record.transport.supervisor().filter(|_| needs_link).map(|_| broker::ensure(workspace, record)) {
+        match record.transport.supervisor().map(|_| broker::ensure(workspace, record)) {
             // dual did not make it, so its supervisor may be unable to run there.
             Some(Err(error @ RunError::Unreachable(_))) if is_attached => {
                 record.transport = TransportChoice::Plain { why: error.to_string() };
@@ -155,6 +160,11 @@ impl workspace::Runner for Runner<'_> {
             let has_host_ports = record.localhost.host_ports != HostPorts::Listed(Vec::new());
             (!record.ports.is_empty()).then(|| report::note(format!("`ports` are not forwarded, as {why}")));
             has_host_ports.then(|| report::note(format!("`host_ports` has no effect, as {why}")));
+        }
+        if let TransportChoice::Plain { why } = &record.transport
+            && (record.grants.docker != Docker::None || !record.grants.host_commands.is_empty())
+        {
+            report::note(format!("`docker` and `host_commands` have no effect inside, as {why}"));
         }
         Ok(())
     }
@@ -174,7 +184,18 @@ fn add_host_name(record: &mut Record, invocation: &Invocation) {
     {
         let argv = [supervisor, &["name".into(), name.clone()]].concat();
         let added = Engine::find(invocation).and_then(|engine| engine.exec_as_root(record, argv));
-        record.host_names.extend(added.ok().map(|()| name));
+        record.host_names.extend(added.ok().map(|_| name));
+    }
+}
+
+/// Where that fails, as it does if the container has a socket of its own there, `DOCKER_HOST` still leads to ours.
+fn link_engine(record: &mut Record, dir: &WorkspaceDir, invocation: &Invocation) {
+    if let Some(supervisor) =
+        record.transport.supervisor().filter(|_| record.grants.docker != Docker::None && !record.links_engine)
+    {
+        let argv = [supervisor, &["engine".into(), Directory::of(dir.hash()).0.display().to_string()]].concat();
+        record.links_engine =
+            Engine::find(invocation).and_then(|engine| engine.exec_as_root(record, argv)).unwrap_or(false);
     }
 }
 

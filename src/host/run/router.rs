@@ -8,9 +8,11 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::common::model::settings::Settings;
 use crate::common::proto::link::Server;
 use crate::common::sys::sockets;
-use crate::host::state::Home;
+use crate::host::state::workspace_dir::WorkspaceDir;
+use crate::host::state::{Home, names};
 
 /// The first argument that selects the router's role.
 pub const ROLE: &str = "__router";
@@ -85,4 +87,27 @@ pub fn ask<T: DeserializeOwned>(home: &Home, request: &Request) -> io::Result<T>
     socket.write_all(&line(request)?)?;
     BufReader::new(socket.take(MAX_LINE)).read_line(&mut answer)?;
     Ok(serde_json::from_str(&answer)?)
+}
+
+/// The ports that are on the host now, the declared ones first.
+pub fn ports(home: &Home, dir: &WorkspaceDir, settings: &Settings, name: &str) -> Vec<Port> {
+    let fixed = |(port, on_host): (u16, u16)| Port {
+        port,
+        host_port: on_host,
+        private_port: on_host,
+        named_url: names::url(name, on_host),
+        is_elsewhere: false,
+    };
+    if settings.shares_network {
+        return settings.ports.iter().map(|&port| fixed((port, port))).collect();
+    }
+    let mut ports: Vec<Port> = ask(home, &Request::Ports { id: dir.id.clone() }).unwrap_or_default();
+    // Release 0.1's forwarder serves one workspace alone, whatever the name.
+    for held in dir.forwarding().into_iter().flat_map(|forwarding| forwarding.ports).map(fixed) {
+        match ports.iter_mut().find(|port| port.port == held.port) {
+            Some(port) => port.named_url = held.named_url,
+            None => ports.push(held),
+        }
+    }
+    ports
 }

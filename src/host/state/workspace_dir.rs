@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{IsTerminal, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -66,6 +66,13 @@ impl WorkspaceDir {
     /// The part that the container can write: its sockets are here.
     pub fn shared(&self) -> PathBuf {
         self.directory.join("shared")
+    }
+
+    /// For a command that needs no directory, and must not find or leave files in another by mistake.
+    pub fn empty_directory(&self) -> Result<PathBuf> {
+        let path = self.directory.join("empty");
+        let made = std::fs::DirBuilder::new().recursive(true).mode(0o500).create(&path);
+        made.map_err(StateError::writing("make", &path)).map(|()| path.clone())
     }
 
     pub fn record(&self) -> Option<Record> {
@@ -165,7 +172,7 @@ impl WorkspaceDir {
             .is_ok_and(|lock| lock.try_lock_shared().is_err())
     }
 
-    fn hash(&self) -> &str {
+    pub fn hash(&self) -> &str {
         self.id.rsplit('-').next().unwrap_or_default()
     }
 

@@ -53,12 +53,12 @@ impl Engine {
         self.call("run a command in the container", self.docker.start_exec(&id, Some(options))).map(drop)
     }
 
-    /// Waits for it, though not for long.
-    pub fn exec_as_root(self, record: &Record, argv: Vec<String>) -> Result<()> {
+    /// Waits for it, though not for long. Says whether it ended without a word.
+    pub fn exec_as_root(self, record: &Record, argv: Vec<String>) -> Result<bool> {
         let id = self.create_exec(&record.id, Some("0"), ExecRequest { argv, ..ExecRequest::default() }, true)?;
-        let (socket, _) = Exec { engine: self, id, has_terminal: false }.start()?;
-        let _ = poll::wait(&[(socket.as_fd(), Interest::Read)], Some(Duration::from_secs(5)));
-        Ok(())
+        let (socket, early) = Exec { engine: self, id, has_terminal: false }.start()?;
+        let ready = poll::wait(&[(socket.as_fd(), Interest::Read)], Some(Duration::from_secs(5)));
+        Ok(early.is_empty() && ready.is_ok_and(|ready| ready[0]) && rustix::io::read(&socket, &mut [0]) == Ok(0))
     }
 
     fn create_exec(
