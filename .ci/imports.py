@@ -20,11 +20,12 @@ ALLOWED: dict[str, list[str]] = {
     "host::workspace": [*COMMON, "host::state", "host::config", "host::target"],
     "host::guard": [*COMMON, "host::policy", "host::state", "host::config"],
     "host::run": BELOW_RUN,
-    "host::broker": [*BELOW_RUN, "host::run"],
+    "host::calls": [*BELOW_RUN, "host::run", "host::shim"],
+    "host::broker": [*BELOW_RUN, "host::run", "host::calls"],
     "host::router": [*BELOW_RUN, "host::run"],
     "host::shim": [*BELOW_RUN, "host::run"],
     "host::hook": BELOW_RUN,
-    "host::cli": [*BELOW_RUN, "host::run", "host::shim", "host::hook"],
+    "host::cli": [*BELOW_RUN, "host::run", "host::shim", "host::calls", "host::hook"],
 }
 # What starts a runtime must stay off the paths of a passed command and of a warm one.
 ONLY_IN: dict[str, tuple[str, ...]] = {

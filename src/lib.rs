@@ -16,7 +16,7 @@ use common::model::invocation::Invocation;
 use common::model::report;
 use common::sys;
 use host::target::docker::login;
-use host::{broker, cli, guard, router, run, shim, state};
+use host::{broker, calls, cli, guard, router, run, shim, state};
 
 /// Picks the role, plays it, and returns the exit code.
 #[doc(hidden)]
@@ -27,6 +27,12 @@ pub fn main(argv: Vec<OsString>) -> i32 {
         _ if !state::shims::is_own_name(invocation.name()) => shim::run(&invocation, guard::Caller::Shim),
         #[cfg(target_os = "linux")]
         Some(common::proto::SUPERVISE) => guest::main(&invocation.argv[2..]).map(|()| 0),
+        #[cfg(target_os = "linux")]
+        Some(script) if script.ends_with(common::proto::calls::STUB_ROLE) && invocation.argv.len() > 2 => {
+            guest::stub::main(&invocation.with_argv(invocation.argv[2..].into()))
+        }
+        Some(calls::SESSION_ROLE) => calls::session::main(&invocation),
+        Some(calls::SERVICE_ROLE) => calls::service::main(&invocation),
         Some(run::broker::ROLE) => broker::main(&invocation).map(|()| 0),
         Some(run::router::ROLE) => router::main(&invocation).map(|()| 0),
         Some(login::ROLE) => {

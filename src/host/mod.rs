@@ -1,6 +1,7 @@
 //! What runs on the host.
 
 pub mod broker;
+pub mod calls;
 pub mod cli;
 pub mod config;
 pub mod guard;

@@ -4,6 +4,7 @@
 //! one finishes what it carries while the new one takes what comes. It changes nothing in a
 //! container and retries nothing, so no command can run twice through it.
 
+mod calls;
 mod guest;
 mod host_ports;
 mod membership;
@@ -12,11 +13,13 @@ mod requests;
 mod start;
 
 use std::cell::RefCell;
+use std::io;
 use std::rc::Rc;
 use std::time::Duration;
 
 pub use start::main;
 use tokio::net::UnixListener;
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -25,6 +28,7 @@ use crate::common::model::invocation::Invocation;
 use crate::common::model::record::Record;
 use crate::common::proto::link::{Incoming, Link};
 use crate::host::state::Home;
+use crate::host::state::audit::Allowance;
 use crate::host::state::workspace_dir::WorkspaceDir;
 
 /// For what the container sent last to reach its callers.
@@ -37,6 +41,8 @@ struct Broker {
     record: RefCell<Record>,
     link: Link,
     ports: Ports,
+    calls: Semaphore,
+    refusals: Rc<Allowance>,
     /// All that uses a channel.
     tasks: TaskTracker,
     retired: CancellationToken,
@@ -48,11 +54,20 @@ impl Broker {
         self.record.borrow().id == container
     }
 
+    /// Brings the calls and the ports in line with the record.
+    async fn reload(self: Rc<Self>) -> io::Result<()> {
+        if let Some(record) = self.dir.record().filter(|record| self.serves(&record.id)) {
+            self.record.replace(record);
+        }
+        self.offer().await?;
+        self.reload_ports().await
+    }
+
     /// Returns when the broker should end. `leave` takes its socket out of callers' way.
     async fn serve(self: Rc<Self>, callers: UnixListener, incoming: Incoming, leave: impl FnOnce()) {
         let mut link_ended = std::pin::pin!(guest::serve(&self, incoming));
         // Whoever waits for this broker asks for the ports again, and hears of a failure.
-        let opening = tokio::task::spawn_local(Rc::clone(&self).reload_ports());
+        let opening = tokio::task::spawn_local(Rc::clone(&self).reload());
         let is_linked = tokio::select! {
             () = requests::serve(&self, callers) => true,
             () = self.retired.cancelled() => true,

@@ -45,9 +45,6 @@ impl Broker {
     /// Brings the ports in line with the record.
     pub async fn reload_ports(self: Rc<Self>) -> io::Result<()> {
         let mut membership = self.ports.membership.lock().await;
-        if let Some(record) = self.dir.record().filter(|record| self.serves(&record.id)) {
-            self.record.replace(record);
-        }
         let is_wanted = self.watch().is_some();
         if self.forwarder_may_go() {
             self.dir.stop_forwarder();

@@ -25,10 +25,9 @@ async fn answer(broker: Rc<Broker>, mut caller: UnixStream) -> io::Result<()> {
         }
         Request::Command { .. } => return Ok(()),
         Request::Reload { container } if !broker.serves(container) => Reply::OtherContainer,
-        Request::Reload { .. } => Rc::clone(&broker)
-            .reload_ports()
-            .await
-            .map_or_else(|error| Reply::Failed(error.to_string()), |()| Reply::Done),
+        Request::Reload { .. } => {
+            Rc::clone(&broker).reload().await.map_or_else(|error| Reply::Failed(error.to_string()), |()| Reply::Done)
+        }
         Request::Kill(port) => match broker.link.ask(&Open::Kill(*port)).await {
             Ok((killed, _)) => Reply::Killed(killed),
             Err(error) => Reply::Failed(error.to_string()),

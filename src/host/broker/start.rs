@@ -63,9 +63,11 @@ fn run(home: Home, dir: WorkspaceDir, invocation: &Invocation) -> std::result::R
         let callers = sockets::listen(&socket)?;
         callers.set_nonblocking(true)?;
         let callers = tokio::net::UnixListener::from_std(callers)?;
-        let (ports, tasks, retired, stopped) = Default::default();
+        let (ports, refusals, tasks, retired, stopped) = Default::default();
+        let calls = tokio::sync::Semaphore::new(super::calls::MAX_CALLS);
         let (invocation, record) = (invocation.clone(), RefCell::new(record));
-        let broker = Rc::new(Broker { home, dir, invocation, record, link, ports, tasks, retired, stopped });
+        let broker =
+            Rc::new(Broker { home, dir, invocation, record, link, ports, calls, refusals, tasks, retired, stopped });
         Inherited::release([Inherited::STDERR]);
         broker.serve(callers, incoming, move || drop((files::remove(&socket), lock))).await;
         Ok(())

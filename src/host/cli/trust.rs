@@ -2,11 +2,12 @@
 
 use std::io::Write;
 
-use crate::common::model::grants::{Docker, Grants};
+use crate::common::model::grants::{Docker, GitCredentials, Grants};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record;
 use crate::common::model::report::{self, Failure, Result, command_line, printable};
 use crate::common::model::settings::{HostPorts, Source};
+use crate::host::calls::credentials;
 use crate::host::config::{Config, FILE_NAME, Workspace, lookup};
 use crate::host::policy::{Action, CommandRule, Layer, Route, Treatment, secrets};
 use crate::host::state::shims::{self, Kind};
@@ -31,12 +32,15 @@ pub fn run(invocation: &Invocation, revokes: bool) -> Result<()> {
 }
 
 pub fn accept(workspace: &Workspace, home: &Home, invocation: &Invocation) -> Result<()> {
-    workspace.trust()?;
+    let git = (!workspace.settings().private_home)
+        .then(|| credentials::current(&workspace.root, invocation))
+        .unwrap_or_default();
+    workspace.trust(git.clone())?;
     // So that the checkout that was trusted first has the plain name. Its first command would do it too.
     let _ = names::claim(home, &workspace.root, workspace.settings().localhost.name.as_deref());
     audit::record_command(home, "trust", invocation, workspace.file.display().to_string());
     report::note(format!("trusted {}, which asks for:", workspace.file.display()));
-    for (label, request) in requests(workspace) {
+    for (label, request) in requests(workspace).into_iter().chain(git_credentials(&git)) {
         let _ = writeln!(std::io::stderr(), "  {label:<10} {}", printable(&request));
     }
     let warnings = workspace.warnings().into_iter().chain(replaced_rules(workspace, home, invocation));
@@ -157,4 +161,17 @@ fn grants(grants: &Grants) -> Vec<(&'static str, String)> {
         .iter()
         .map(|name| ("host", format!("{name} runs on the host as you, and can do whatever its arguments allow")));
     docker.map(|text| ("docker", text)).into_iter().chain(commands).collect()
+}
+
+/// A helper that is a shell function may hold a secret, so only a program's name is shown.
+fn git_credentials(git: &GitCredentials) -> Vec<(&'static str, String)> {
+    let name = |helper: &str| match helper.trim_start_matches('!').split_whitespace().next() {
+        Some(program) if !helper.contains(['(', '{', '=']) || !helper.starts_with('!') => program.to_string(),
+        _ => "a shell command".into(),
+    };
+    let mut helpers: Vec<String> = git.helpers().map(name).collect();
+    helpers.dedup();
+    let row =
+        |host: &String| ("git", format!("commands can get your credentials for {host}, from {}", helpers.join(", ")));
+    git.hosts.iter().filter(|_| !helpers.is_empty()).map(row).collect()
 }

@@ -4,6 +4,7 @@
 mod devcontainer;
 mod error;
 pub mod git;
+pub mod grants;
 pub mod implied;
 pub mod lookup;
 mod parse;
@@ -56,6 +57,11 @@ impl Config {
         config.audits_all |= found.workspace.as_ref().is_some_and(Workspace::audits_all);
         (config.workspace, config.missing, config.outermost) = (found.workspace, found.missing, found.outermost);
         Ok(config)
+    }
+
+    /// As for a command in that directory.
+    pub fn load_at(directory: &Path, invocation: &Invocation) -> Result<Self> {
+        Self::load(&Invocation { directory: Some(directory.into()), ..invocation.clone() })
     }
 
     pub fn without_workspace(home: Home) -> Self {

@@ -7,6 +7,7 @@ use super::error::TrustError;
 use super::git::{Repository, is_git_directory};
 use super::implied::{self, Cause, ImpliedMount};
 use super::parse::{Parsed, Scope, parse};
+use crate::common::model::grants::{Credentials, GitCredentials};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::{self, Access};
 use crate::common::model::report::{self, Failure, Result};
@@ -74,6 +75,14 @@ impl Workspace {
         };
         let (hash, fingerprint) = (with_named(text.as_bytes()), with_named(&own_settings));
         let trust = records.check(&hash, &text);
+        parsed.settings.grants.credentials = match &trust {
+            _ if parsed.settings.private_home => Credentials::None,
+            Trust::Accepted { credentials: None, .. } => Credentials::NotShown,
+            Trust::Accepted { credentials: Some(git), .. } if git.helpers().next().is_some() => {
+                Credentials::Git(git.clone())
+            }
+            _ => Credentials::None,
+        };
         Self {
             is_trusted: parsed.fault.is_none() && matches!(trust, Trust::Accepted { .. }),
             trust,
@@ -163,17 +172,17 @@ impl Workspace {
         layer
     }
 
-    pub fn trust(&self) -> Result<()> {
+    pub fn trust(&self, credentials: GitCredentials) -> Result<()> {
         if let Some(fault) = self.fault() {
             return Err(fault.clone());
         }
         let mut mounts =
-            if let Trust::Accepted { mounts: Some(mounts) } = &self.trust { mounts.clone() } else { Vec::new() };
+            if let Trust::Accepted { mounts: Some(mounts), .. } = &self.trust { mounts.clone() } else { Vec::new() };
         let implied = self.implied_mounts().into_iter().filter(|mount| mount.needs_trust);
         mounts.extend(implied.flat_map(|mount| implied::spellings(&mount.path, &self.root)));
         mounts.sort();
         mounts.dedup();
-        self.records.add(&self.hash, &self.root, &self.text, mounts)?;
+        self.records.add(&self.hash, &self.root, &self.text, mounts, credentials)?;
         Ok(self.last_trusted.save(&self.text)?)
     }
 
@@ -206,7 +215,7 @@ impl Workspace {
     }
 
     fn accepted_mounts(&self, home: &Home, implied: &[ImpliedMount]) -> Vec<PathBuf> {
-        if let Trust::Accepted { mounts: Some(mounts) } = &self.trust {
+        if let Trust::Accepted { mounts: Some(mounts), .. } = &self.trust {
             return mounts.clone();
         }
         let dir = WorkspaceDir::of(home, &self.root);

@@ -15,6 +15,8 @@ pub enum Caller {
     Run,
     /// `dual allow`.
     Allow,
+    /// A container, which calls a program of the host's.
+    Container,
     /// `dual explain`.
     Explain,
     /// The coding agent's hook, which does not heed `DUAL_ALLOW`.
@@ -49,6 +51,7 @@ pub(super) fn allowed(invocation: &Invocation) -> impl Iterator<Item = &str> {
 
 fn settled(invocation: &Invocation, config: &Config, caller: Caller) -> Option<(Route, &'static str)> {
     match &config.outermost {
+        _ if caller == Caller::Container => Some((Route::Host, "the container calls it on the host")),
         None if caller != Caller::Run && !may_have_unknown_rule(invocation, config) => {
             Some((Route::Host, "this is not in a workspace"))
         }

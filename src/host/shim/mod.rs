@@ -4,10 +4,12 @@
 //! connection.
 
 use std::ffi::OsStr;
+use std::path::PathBuf;
 
 use crate::common::command::caller::end_as;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Failure, NOT_FOUND, Result};
+use crate::common::proto::calls::Directory;
 use crate::host::config::{Config, FILE_NAME, Workspace};
 use crate::host::guard::enforce::{self, Passage};
 use crate::host::guard::{Caller, judge};
@@ -18,8 +20,14 @@ use crate::host::state::programs;
 
 /// Returns the exit code, unless the process becomes the real program.
 pub fn run(invocation: &Invocation, caller: Caller) -> Result<i32> {
-    let config = Config::load(invocation)?;
+    run_under(Config::load(invocation)?, invocation, caller)
+}
+
+pub fn run_under(config: Config, invocation: &Invocation, caller: Caller) -> Result<i32> {
     let decision = judge(invocation, &config, caller);
+    if decision.guard.is_some() && leads_to_the_host(invocation) {
+        return Err(host::pass(invocation.name(), invocation).into());
+    }
     config.workspace.iter().for_each(Workspace::remember);
     let passage =
         enforce::pass(&decision, invocation, &config, caller).inspect_err(|_| explain_held_block(&decision, &config));
@@ -48,6 +56,14 @@ pub fn run(invocation: &Invocation, caller: Caller) -> Result<i32> {
     config.unreadable_file().iter().for_each(|&fault| report::warn(fault.clone()));
     record("pass", &decision, invocation, &config);
     Err(host::pass(program, invocation).into())
+}
+
+/// Inside, a login shell may put the shims ahead of a stub. The line is then judged once, on the host.
+fn leads_to_the_host(invocation: &Invocation) -> bool {
+    let is_offered = |program: PathBuf| {
+        Directory::holding(&program).is_some_and(|directory| !directory.withheld().join(invocation.name()).exists())
+    };
+    programs::real(invocation.name(), invocation).next().is_some_and(is_offered)
 }
 
 /// The routes of a workspace that lost its file give way, with a warning, if it has no container.

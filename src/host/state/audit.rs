@@ -1,9 +1,11 @@
 //! The audit log: one JSON object a line, private, rotated by size.
 
+use std::cell::Cell;
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
@@ -25,13 +27,14 @@ pub struct Entry {
     pub time: String,
     /// `block`, `confirm`, `decline`, `override` or `redirect`; with `audit = "all"`, `route` or `pass`.
     /// For dual's own commands, `trust`, `revoke`, `down`, `prune` or `rebuild`.
+    /// For a container, `credential`.
     pub event: String,
     pub argv: Vec<String>,
     pub directory: Option<String>,
     pub parent: Parent,
     pub class: Option<String>,
     pub rule: String,
-    /// `shim`, `hook`, `DUAL_ALLOW`, `dual allow`, `dual` or `broker`.
+    /// `shim`, `hook`, `DUAL_ALLOW`, `dual allow`, `dual`, `broker` or `socket`.
     pub via: String,
     /// Something was cut to fit.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -97,6 +100,37 @@ fn fit(words: &[String]) -> Vec<String> {
 pub fn record_command(home: &Home, event: &str, invocation: &Invocation, what: String) {
     if let Err(failure) = append(home, &Entry::new(event, invocation, None, what, "dual")) {
         report::warn(failure);
+    }
+}
+
+/// How much a container may still have logged, so that it cannot rotate the history away.
+#[derive(Debug, Default)]
+pub struct Allowance {
+    used: Cell<Option<(Instant, u32)>>,
+}
+
+impl Allowance {
+    const ENTRIES: u32 = 200;
+    const PERIOD: Duration = Duration::from_secs(600);
+
+    fn current(&self) -> (Instant, u32) {
+        self.used.get().filter(|(since, _)| since.elapsed() < Self::PERIOD).unwrap_or((Instant::now(), 0))
+    }
+
+    pub fn may_log(&self) -> bool {
+        self.current().1 < Self::ENTRIES
+    }
+
+    pub fn count(&self) {
+        let (since, entries) = self.current();
+        self.used.set(Some((since, entries.saturating_add(1))));
+    }
+
+    pub fn append(&self, home: &Home, entry: &Entry) {
+        if self.may_log() {
+            let _ = append(home, entry);
+        }
+        self.count();
     }
 }
 

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Result;
 use super::{Home, digest, files};
+use crate::common::model::grants::GitCredentials;
 
 const VERSION: u32 = 1;
 
@@ -21,6 +22,9 @@ struct Entry {
     /// The paths outside the workspace that were accepted with it. Release 0.1 recorded none.
     #[serde(default)]
     mounts: Option<Vec<PathBuf>>,
+    /// Only a release that shows them records them.
+    #[serde(default)]
+    credentials: Option<GitCredentials>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -30,6 +34,7 @@ pub enum Trust {
     Damaged(PathBuf),
     Accepted {
         mounts: Option<Vec<PathBuf>>,
+        credentials: Option<GitCredentials>,
     },
 }
 
@@ -47,18 +52,28 @@ impl Records {
 
     pub fn check(&self, hash: &str, text: &str) -> Trust {
         match files::read_json::<Entry>(&self.file(hash)) {
-            Ok(entry) if entry.version == VERSION && entry.text == text => Trust::Accepted { mounts: entry.mounts },
+            Ok(entry) if entry.version == VERSION && entry.text == text => {
+                Trust::Accepted { mounts: entry.mounts, credentials: entry.credentials }
+            }
             Err(error) if error.kind() == ErrorKind::NotFound => Trust::Absent,
             _ => Trust::Damaged(self.file(hash)),
         }
     }
 
-    pub fn add(&self, hash: &str, workspace: &Path, text: &str, mounts: Vec<PathBuf>) -> Result<()> {
+    pub fn add(
+        &self,
+        hash: &str,
+        workspace: &Path,
+        text: &str,
+        mounts: Vec<PathBuf>,
+        credentials: GitCredentials,
+    ) -> Result<()> {
         let entry = Entry {
             version: VERSION,
             workspace: workspace.display().to_string(),
             text: text.into(),
             mounts: Some(mounts),
+            credentials: Some(credentials),
         };
         if !self.directory.is_dir() {
             files::remove(&self.directory)?;

@@ -156,7 +156,7 @@ impl World {
     fn ensure(&self, settings: &str) -> String {
         std::fs::write(self.root.join(".dual.toml"), format!("image = 'x'\nsetup = 'x'\n{settings}")).unwrap();
         let read = || Workspace::read(&self.home, self.root.clone(), &self.invocation);
-        read().trust().unwrap();
+        read().trust(Default::default()).unwrap();
         let workspace = read().trusted(&self.home).unwrap();
         let _lock = workspace.dir.lock(Default::default()).unwrap();
         let outcome = ensure(&self.fake, &workspace, &self.invocation, false, &(&self.fake, &workspace));

@@ -1,0 +1,97 @@
+//! A call's environment on the host.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use crate::common::model::environment::{Environment, is_among};
+use crate::common::model::invocation::Invocation;
+use crate::common::proto::calls::CALLER;
+use crate::common::sys::processes;
+use crate::host::run::calls::OF_THE_ENGINE;
+use crate::host::run::loop_detector;
+use crate::host::state::{Home, shims};
+
+/// These belong to one command on the host, and not to what its container calls.
+const OF_ONE_COMMAND: &[&str] = &[loop_detector::VARIABLE, "MAKEFLAGS", "CARGO_MAKEFLAGS", "NODE_CHANNEL_*", "PWD"];
+/// docker gets the caller's variables, as compose files and `-e NAME` need them, but not these.
+const OF_THE_HOST: &[&str] = &[
+    "PATH",
+    "HOME",
+    "USER",
+    "LOGNAME",
+    "SHELL",
+    "TMPDIR",
+    "LD_*",
+    "DYLD_*",
+    "XDG_*",
+    "DBUS_*",
+    "SSH_*",
+    "BROWSER",
+    "GIT_CONFIG_PARAMETERS",
+    "DOCKER_BIN",
+    "DUAL_HOME",
+    CALLER,
+];
+
+/// That of the shim whose command calls. Where that has ended, the broker's.
+pub fn of_host(caller: &Environment, root: &Path, home: &Home, broker: &Invocation) -> Environment {
+    let mut all = of_shim(caller, root).unwrap_or_else(|| {
+        let mut all = Environment(broker.environment.clone());
+        all.remove("DUAL_ALLOW");
+        all
+    });
+    all.0.retain(|(name, _)| !is_among(name, OF_ONE_COMMAND));
+    // The container can write what is in the workspace.
+    let is_the_hosts =
+        |entry: &PathBuf| entry.is_absolute() && !entry.canonicalize().unwrap_or(entry.clone()).starts_with(root);
+    let path = Invocation { environment: all.0.clone(), ..Invocation::default() }.search_path();
+    all.set("PATH", std::env::join_paths(path.into_iter().filter(is_the_hosts)).unwrap_or_default());
+    all.set("DUAL_HOME", &home.root);
+    all
+}
+
+/// The container can claim any pid, so it must be a shim's in this workspace, whose variables it was given anyway.
+fn of_shim(caller: &Environment, root: &Path) -> Option<Environment> {
+    let pid: i32 = caller.get(CALLER)?.to_str()?.parse().ok()?;
+    let program = processes::program(pid)?;
+    let name = program.file_name()?.to_str()?.trim_end_matches(" (deleted)");
+    (shims::is_own_name(name.as_ref()) && processes::working_directory(pid)?.starts_with(root))
+        .then(|| processes::environment(pid).map(Environment))?
+}
+
+/// `socket` is the `DOCKER_HOST` that dual gave the caller.
+pub fn for_docker(caller: &Environment, host: &Environment, socket: &str) -> Environment {
+    let has_own_engine = caller.get("DOCKER_HOST").is_some_and(|address| address != socket);
+    let is_the_hosts = |name: &OsStr| {
+        let is_set_by_caller = name != "DOCKER_HOST" && caller.get(name).is_some();
+        is_among(name, OF_THE_HOST) || is_among(name, &OF_THE_ENGINE) && !has_own_engine && !is_set_by_caller
+    };
+    let callers = caller.0.iter().filter(|(name, _)| !is_the_hosts(name) && !is_among(name, OF_ONE_COMMAND));
+    Environment(callers.chain(host.0.iter().filter(|(name, _)| is_the_hosts(name))).cloned().collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn environment(text: &str) -> Environment {
+        Environment(
+            text.split(' ').filter_map(|word| word.split_once('=')).map(|(n, v)| (n.into(), v.into())).collect(),
+        )
+    }
+
+    #[test]
+    fn docker_has_the_callers_variables_and_the_hosts_programs_and_engine() {
+        let host = environment("PATH=/host DOCKER_HOST=real DOCKER_CERT_PATH=/certs PORT=1");
+        for (caller, expected) in [
+            (
+                "PORT=2 DUAL_ALLOW=stop PATH=/in LD_PRELOAD=x DUAL_HOME=/in DOCKER_HOST=ours",
+                "PORT=2 DUAL_ALLOW=stop PATH=/host DOCKER_HOST=real DOCKER_CERT_PATH=/certs",
+            ),
+            ("DOCKER_HOST=ssh://other", "DOCKER_HOST=ssh://other PATH=/host"),
+            ("DOCKER_CERT_PATH=/own", "DOCKER_CERT_PATH=/own PATH=/host DOCKER_HOST=real"),
+        ] {
+            assert_eq!(for_docker(&environment(caller), &host, "ours").0, environment(expected).0);
+        }
+    }
+}

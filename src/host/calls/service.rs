@@ -1,0 +1,68 @@
+//! Carries out a call that was admitted. Its streams are the caller's.
+
+use std::net::{SocketAddr, TcpStream};
+use std::time::Duration;
+
+use super::admission::Service;
+use super::credentials;
+use super::url::Local;
+use crate::common::model::invocation::Invocation;
+use crate::common::model::record::Record;
+use crate::common::model::report::{Failure, Result};
+use crate::common::model::settings::Settings;
+use crate::common::proto::link::LOOPBACKS;
+use crate::host::config::git::Repository;
+use crate::host::config::{Config, grants};
+use crate::host::guard::Caller;
+use crate::host::run::{browser, router};
+use crate::host::shim;
+use crate::host::state::workspace_dir::WorkspaceDir;
+use crate::host::state::{Home, names, programs};
+
+/// The arguments are the role, the workspace's id, the service, and the call's own words.
+pub fn main(invocation: &Invocation) -> Result<i32> {
+    let (home, dir, record) = super::workspace(invocation)?;
+    let service =
+        Service::ALL.into_iter().find(|service| invocation.argv.get(3).is_some_and(|word| word == service.name()));
+    let Some(service) = service.filter(|_| invocation.argv.len() > 4) else {
+        return Err(Failure::new(format!("`{}` is for dual's own use", super::SERVICE_ROLE)).hint("see `dual --help`"));
+    };
+    let (mut call, root) = (invocation.with_argv(invocation.argv[4..].into()), &record.spec.workspace);
+    if service == Service::Docker
+        && call.name() == "docker-compose"
+        && programs::real(call.name(), &call).next().is_none()
+    {
+        call.argv.splice(..1, ["docker".into(), "compose".into()]);
+    }
+    match service {
+        Service::Docker | Service::Program => shim::run_under(Config::load_at(root, &call)?, &call, Caller::Container),
+        Service::Credentials => credentials::get(&grants::of_container(&home, &record, &call), &home, root, &call),
+        Service::Open => {
+            let url = call.arguments().first().and_then(|url| url.to_str()).unwrap_or_default();
+            let own = Local::of(url).and_then(|local| Some(local.at(&own_authority(&local, &home, &dir, &record)?)));
+            browser::open(own.as_deref().unwrap_or(url), &call).map(|()| 0)
+        }
+    }
+}
+
+/// Where a browser finds this workspace's server. `None` if the URL is right as it is.
+fn own_authority(url: &Local<'_>, home: &Home, dir: &WorkspaceDir, record: &Record) -> Option<String> {
+    if !record.forwards_ports() {
+        return None;
+    }
+    let ports = router::ports(home, dir, &Settings::default(), &record.workspace_name);
+    let named = format!("{}:{}", names::host(&record.workspace_name), url.port);
+    match ports.iter().find(|port| port.port == url.port) {
+        // A certificate is for localhost, and not for a name under it.
+        Some(port) if url.is_https => port.is_elsewhere.then(|| format!("localhost:{}", port.private_port)),
+        Some(port) => port.named_url.strip_prefix("http://").map(String::from),
+        // The server may be about to listen. One that is there already is another project's, unless it may be a sibling's.
+        None => {
+            let has_siblings =
+                Repository::around(&record.spec.workspace).is_some_and(|found| found.checkouts().count() > 1);
+            let answers =
+                |ip| TcpStream::connect_timeout(&SocketAddr::new(ip, url.port), Duration::from_secs(1)).is_ok();
+            (has_siblings || !LOOPBACKS.into_iter().any(answers)).then_some(named)
+        }
+    }
+}

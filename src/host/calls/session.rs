@@ -1,0 +1,150 @@
+//! One call, from the greeting to the hang-up. Its connection is this process's stdin.
+
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+use super::admission::{Service, admit};
+use super::{SERVICE_ROLE, environment};
+use crate::common::command::runner::{self, Job};
+use crate::common::model::environment::Environment;
+use crate::common::model::invocation::{Invocation, assignment};
+use crate::common::model::record::{ContainerSpec, Kind, Record};
+use crate::common::model::report::{self, Context, REFUSED, Result};
+use crate::common::proto::calls::Directory;
+use crate::common::proto::link::HEAD_TIMEOUT;
+use crate::common::proto::{Command, Framed, Message, Refusal, Relay, VERSION};
+use crate::common::sys::descriptors::Inherited;
+use crate::common::sys::process::{self, Forker};
+use crate::common::sys::signals::SignalPipe;
+use crate::host::config::grants;
+use crate::host::policy::secrets;
+use crate::host::run::calls::engine_address;
+use crate::host::state::audit::{self, Entry};
+use crate::host::state::workspace_dir::WorkspaceDir;
+use crate::host::state::{Home, programs};
+
+/// After the workspace's id: too many refusals have been logged of late.
+pub const UNLOGGED: &str = "unlogged";
+
+struct Session<'a> {
+    home: Home,
+    dir: WorkspaceDir,
+    record: Record,
+    invocation: &'a Invocation,
+}
+
+/// Ends with `REFUSED` if the call was not offered.
+pub fn main(invocation: &Invocation) -> Result<i32> {
+    process::set_name("dual");
+    let (home, dir, record) = super::workspace(invocation)?;
+    Session { home, dir, record, invocation }.serve().context("serve a call")
+}
+
+impl Session<'_> {
+    fn serve(&self) -> io::Result<i32> {
+        let mut relay = Relay::new(Framed::new(Inherited::STDIN.as_fd().try_clone_to_owned()?, false)?);
+        let (signal_pipe, _ignored) = (SignalPipe::new([libc::SIGCHLD])?, runner::ignore_terminal_signals());
+        relay.send(&Message::Hello { version: VERSION });
+        let Ok(Message::Run(command)) = relay.expect(HEAD_TIMEOUT) else {
+            self.log_refusal(vec!["an unreadable call".into()], "not offered to a container");
+            return Ok(REFUSED);
+        };
+        relay.widen_when_busy();
+        let argv: Vec<OsString> = command.argv.iter().cloned().map(OsString::from_vec).collect();
+        let admitted = admit(&argv, &grants::of_container(&self.home, &self.record, self.invocation));
+        let started = admitted.map_err(|why| self.refuse(&argv, why)).and_then(|service| {
+            let command = self.on_the_host(*command, service, &argv)?;
+            Job::start(command, &mut relay, Some(&programs::own_binary()), None, &Forker::new()?)
+        });
+        match started {
+            Ok(job) => {
+                relay.send(&Message::Started);
+                let outcome = job
+                    .watch(&mut relay, &signal_pipe, |relay, others, timeout| relay.wait(&others, timeout).map(drop))?;
+                runner::end_streams(&mut relay);
+                relay.send(&Message::Ended(outcome));
+            }
+            Err(refusal) => relay.send(&Message::NotStarted(refusal)),
+        }
+        // What the command left running may still use its streams, so the caller hangs up first.
+        while relay.message()?.is_some() || !relay.framed.is_closed() && relay.wait(&[], None).is_ok() {}
+        Ok(if admitted.is_ok() { 0 } else { REFUSED })
+    }
+
+    fn refuse(&self, argv: &[OsString], why: &str) -> Refusal {
+        self.log_refusal(argv.into(), why);
+        let shown = report::command_line(&secrets::mask(&argv[..argv.len().min(8)]));
+        Refusal::NotRunnable(format!("the host refuses `{shown:.200}`: {why}"))
+    }
+
+    fn log_refusal(&self, argv: Vec<OsString>, why: &str) {
+        if self.invocation.argv.get(3).is_none_or(|word| word != UNLOGGED) {
+            let argv = if argv.is_empty() { vec![OsString::new()] } else { argv };
+            let call =
+                Invocation { argv, directory: Some(self.record.spec.workspace.clone()), ..Invocation::default() };
+            let _ = audit::append(&self.home, &Entry::new("block", &call, None, why.into(), "broker"));
+        }
+    }
+
+    /// The caller gives arguments, directory and streams. All else is the host's.
+    fn on_the_host(
+        &self,
+        command: Command,
+        service: Service,
+        argv: &[OsString],
+    ) -> std::result::Result<Command, Refusal> {
+        let (spec, inside) = (&self.record.spec, Path::new(OsStr::from_bytes(&command.directory)));
+        let variable = |entry: &Vec<u8>| {
+            let (name, value) = entry.split_at(entry.iter().position(|&byte| byte == b'=')?);
+            Some((OsStr::from_bytes(name).into(), translate(OsStr::from_bytes(&value[1..]), spec)))
+        };
+        let callers = Environment(command.environment.iter().filter_map(variable).collect());
+        let mut environment = environment::of_host(&callers, &spec.workspace, &self.home, self.invocation);
+        if service == Service::Docker {
+            let socket = engine_address(&Directory::of(self.dir.hash()), &self.record);
+            environment = environment::for_docker(&callers, &environment, &socket);
+        }
+        let is_plain = inside.components().all(|part| part != std::path::Component::ParentDir);
+        let directory: PathBuf = match (service, spec.outside(inside).filter(|path| is_plain && path.is_dir())) {
+            // Outside the workspace, so that what a helper or a browser calls is not routed.
+            (Service::Open | Service::Credentials, _) => "/".into(),
+            (_, Some(directory)) => directory,
+            (Service::Docker, None) => {
+                self.dir.empty_directory().map_err(|error| Refusal::Failed(error.to_string()))?
+            }
+            (Service::Program, None) => return Err(Refusal::Directory),
+        };
+        environment.set("PWD", &directory);
+        let role = ["dual", SERVICE_ROLE, &self.dir.id, service.name()].map(OsString::from);
+        Ok(Command {
+            argv: role
+                .into_iter()
+                .chain(argv.iter().map(|word| translate(word, spec)))
+                .map(OsString::into_vec)
+                .collect(),
+            environment: environment.0.iter().map(|(name, value)| assignment(name, value).into_vec()).collect(),
+            directory: directory.into_os_string().into_vec(),
+            limits: command.limits,
+            signals: command.signals,
+            descriptors: command.descriptors,
+            terminal: command.terminal,
+            ..Command::default()
+        })
+    }
+}
+
+/// An attached container has the workspace at another path. A word that starts with that path, also
+/// after a flag's `=`, is given as the host has it.
+fn translate(word: &OsStr, spec: &ContainerSpec) -> OsString {
+    let moved = || {
+        let text = word.to_str().filter(|_| spec.kind == Kind::Attached)?;
+        let root = spec.inside(&spec.workspace)?;
+        let (flag, path) = text.split_at(if text.starts_with("--") { text.find('=')? + 1 } else { 0 });
+        let rest = path.strip_prefix(root.to_str()?).filter(|rest| rest.is_empty() || rest.starts_with(['/', ':']))?;
+        Some(format!("{flag}{}{rest}", spec.workspace.display()).into())
+    };
+    moved().unwrap_or_else(|| word.into())
+}

@@ -1,0 +1,42 @@
+//! Which grants hold while a workspace's file is being changed.
+
+use std::path::{Path, PathBuf};
+
+use super::parse::{Scope, parse};
+use super::workspace::trust_records;
+use super::{Config, FILE_NAME, Workspace};
+use crate::common::model::grants::{Docker, Grants};
+use crate::common::model::invocation::Invocation;
+use crate::common::model::record::Record;
+use crate::host::state::Home;
+use crate::host::state::last_trusted::LastTrusted;
+
+/// What the container may ask for now. An edit changes nothing until it is trusted, and revoking ends all.
+pub fn of_container(home: &Home, record: &Record, invocation: &Invocation) -> Grants {
+    let root = &record.spec.workspace;
+    match Workspace::read(home, root.clone(), invocation) {
+        workspace if workspace.is_trusted => workspace.settings().grants.clone(),
+        _ if trust_records(home, root).latest().is_some() => record.grants.clone(),
+        _ => Grants::default(),
+    }
+}
+
+impl Config {
+    /// The workspace here, if what docker makes in it is its own. That only keeps workspaces apart, so it
+    /// holds if either version of a changed or missing file says so.
+    pub fn docker_owner(&self) -> Option<PathBuf> {
+        let was_own = |root: &Path| {
+            let text = LastTrusted::of(&self.home, root).text().or_else(|| trust_records(&self.home, root).latest());
+            text.is_some_and(|text| {
+                parse(&text, Scope::Workspace(&root.join(FILE_NAME))).settings.grants.docker == Docker::Own
+            })
+        };
+        if let Some(missing) = &self.missing {
+            return was_own(&missing.root).then(|| missing.root.clone());
+        }
+        let workspace = self.workspace.as_ref()?;
+        let is_own =
+            workspace.settings().grants.docker == Docker::Own || !workspace.is_trusted && was_own(&workspace.root);
+        is_own.then(|| workspace.root.clone())
+    }
+}
