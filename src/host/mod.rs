@@ -6,6 +6,7 @@ pub mod cli;
 pub mod config;
 pub mod guard;
 pub mod hook;
+pub mod http;
 pub mod policy;
 pub mod router;
 pub mod run;

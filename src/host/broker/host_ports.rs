@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use tokio::net::TcpStream;
 
-use super::{Broker, membership};
+use super::Broker;
 use crate::common::model::settings::HostPorts;
 use crate::common::proto::link::{self, Channel, LOOPBACKS, Socket};
+use crate::host::router::membership;
 use crate::host::run::router::Request;
 
 /// On loopback only a server with a full backlog takes any time.

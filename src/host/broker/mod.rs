@@ -7,7 +7,6 @@
 mod calls;
 mod guest;
 mod host_ports;
-mod membership;
 mod ports;
 mod requests;
 mod start;

@@ -15,10 +15,14 @@ use tokio::task::spawn_local;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Broker;
-use super::membership::{self, Membership};
+use crate::common::model::record::TransportChoice;
 use crate::common::proto::Notice;
 use crate::common::proto::link::{self, Open, Published, Server, Socket, Watch};
-use crate::host::run::router::{Port, Publication, Request};
+use crate::host::router::membership::{self, Membership, Source};
+use crate::host::run::router::{Member, Port, Publication, Request};
+use crate::host::state::Home;
+use crate::host::target::bundle::build_id;
+use crate::host::target::docker::supervisor;
 
 #[derive(Default)]
 pub struct Ports {
@@ -38,6 +42,29 @@ struct Relay {
 impl Ports {
     pub fn is_reserved(&self, port: u16) -> bool {
         self.reserved.borrow().contains(&port)
+    }
+}
+
+impl Source for Broker {
+    fn home(&self) -> &Home {
+        &self.home
+    }
+
+    fn member(&self) -> Member {
+        let record = self.record.borrow();
+        Member {
+            id: self.dir.id.clone(),
+            root: record.spec.workspace.clone(),
+            container: record.id.clone(),
+            build: build_id(),
+            supervisor: matches!(record.transport, TransportChoice::Direct { .. })
+                .then(|| supervisor::socket(&self.dir)),
+            environment: membership::engine_variables(&self.invocation),
+        }
+    }
+
+    async fn scan(&self) -> io::Result<()> {
+        self.link.ask(&Open::Watch(self.watch())).await.map(|((), _)| ())
     }
 }
 
@@ -73,11 +100,6 @@ impl Broker {
             self.link.open(&Open::Watch(None)).await
         };
         let _ = tokio::time::timeout(Duration::from_secs(2), closing).await;
-    }
-
-    /// Returns once the router knows what listens now.
-    pub async fn scan(&self) -> io::Result<()> {
-        self.link.ask(&Open::Watch(self.watch())).await.map(|((), _)| ())
     }
 
     fn watch(&self) -> Option<Watch> {

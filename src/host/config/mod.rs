@@ -9,6 +9,7 @@ pub mod implied;
 pub mod lookup;
 mod parse;
 mod paths;
+pub mod place;
 mod rules;
 mod siblings;
 #[cfg(test)]

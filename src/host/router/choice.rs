@@ -1,22 +1,6 @@
 //! Which workspace answers on a port that several may have. No I/O happens here.
 
-use std::path::PathBuf;
-
-/// A workspace, or a directory that counts as one.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Place {
-    pub root: PathBuf,
-    /// The top of its working tree, if it is in a repository.
-    pub checkout: Option<PathBuf>,
-    /// What tells its repository: the git directory, and where it was cloned from.
-    pub repository: Vec<String>,
-}
-
-impl Place {
-    pub fn is_sibling_of(&self, other: &Self) -> bool {
-        self.checkout != other.checkout && self.repository.iter().any(|key| other.repository.contains(key))
-    }
-}
+use crate::host::config::place::Place;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub enum Caller {

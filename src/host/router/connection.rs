@@ -6,14 +6,15 @@ use std::time::Duration;
 use tokio::net::TcpStream;
 
 use super::Router;
-use super::flow::{self, Broken, Flow};
-use super::head::{self, Kind, Names, Opening, Request};
+use super::head::{self, Names, Opening, Request};
 use super::http::Exchange;
 use super::listeners::Destination;
 use super::member::Member;
 use super::page;
 use super::routing::Route;
 use crate::common::proto::link;
+use crate::host::http::flow::{self, Broken, Flow};
+use crate::host::http::message::Kind;
 
 /// How long the rest of a first line or a ClientHello may take. After that it is another protocol.
 const UNSURE: Duration = Duration::from_secs(1);

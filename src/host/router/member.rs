@@ -12,10 +12,10 @@ use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::task::{spawn_blocking, spawn_local};
 
-use super::choice::Place;
 use crate::common::proto::link::Server;
 use crate::common::proto::{Framed, Message, Relay, VERSION};
 use crate::common::sys::sockets;
+use crate::host::config::place::Place;
 use crate::host::run::router;
 
 /// A paused container answers nothing.

@@ -7,17 +7,15 @@
 mod caller;
 mod choice;
 mod connection;
-mod flow;
 mod head;
 mod http;
 mod listeners;
 mod member;
+pub mod membership;
 mod page;
 mod places;
 mod requests;
 mod routing;
-#[cfg(target_os = "linux")]
-mod splice;
 mod table;
 
 use std::cell::RefCell;
@@ -29,7 +27,6 @@ use std::time::{Duration, Instant, SystemTime};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use self::choice::Place;
 use self::listeners::Listeners;
 use self::member::Member;
 use self::places::Known;
@@ -39,6 +36,7 @@ use crate::common::model::record::FileId;
 use crate::common::model::report::{Context, Result};
 use crate::common::proto::link;
 use crate::common::sys::sockets;
+use crate::host::config::place::Place;
 use crate::host::run::daemon;
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{Home, files};

@@ -1,37 +1,11 @@
 //! From a name or a directory to its workspace.
 
 use std::cell::{Cell, RefCell};
-use std::path::{Path, PathBuf};
 
-use super::choice::Place;
 use crate::common::model::record::FileId;
-use crate::host::config::FILE_NAME;
 use crate::host::config::git::Repository;
+use crate::host::config::place::Place;
 use crate::host::state::{Home, names};
-
-impl Place {
-    pub fn at(root: &Path) -> Self {
-        let repository = Repository::around(root);
-        // A clone of a directory on this machine is that directory's sibling.
-        let keys = |repository: &Repository| {
-            let own = repository.common.to_string_lossy().trim_end_matches(".git").trim_end_matches('/').to_owned();
-            [own].into_iter().chain(repository.origin()).collect()
-        };
-        Self {
-            root: root.into(),
-            repository: repository.as_ref().map(keys).unwrap_or_default(),
-            checkout: repository.map(|repository| repository.top),
-        }
-    }
-
-    /// A worktree counts though it has no `.dual.toml`, also where it lies in the main checkout.
-    pub fn around(directory: &Path) -> Option<Self> {
-        let is_worktree =
-            |top: &Path| top.join(".git").is_file() && Repository::around(top).is_some_and(|found| found.is_member);
-        let root = directory.ancestors().find(|root| root.join(FILE_NAME).exists() || is_worktree(root));
-        root.map(PathBuf::from).or_else(|| Some(Repository::around(directory)?.top)).map(|root| Self::at(&root))
-    }
-}
 
 /// The workspaces that have a name, as of the last change to their file.
 #[derive(Default)]

@@ -7,12 +7,13 @@ use std::rc::Rc;
 use futures_util::future::join_all;
 use tokio::net::TcpStream;
 
-use super::choice::{Caller, Clues, Place, choose};
+use super::choice::{Caller, Clues, choose};
 use super::head::Names;
 use super::listeners::Destination;
 use super::member::Member;
 use super::page::Listed;
 use super::{Router, caller, places};
+use crate::host::config::place::Place;
 use crate::host::state::{focus, names};
 
 pub struct Route {

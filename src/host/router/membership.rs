@@ -1,4 +1,4 @@
-//! Keeps the workspace known to the router, and starts one where there is none.
+//! A member's side: keeps it known to the router, and starts one where there is none.
 
 use std::io;
 use std::rc::Rc;
@@ -10,16 +10,21 @@ use tokio::net::UnixStream;
 use tokio::task::{JoinHandle, spawn_local};
 use tokio_util::sync::CancellationToken;
 
-use super::Broker;
-use crate::common::model::record::TransportChoice;
+use crate::common::model::invocation::Invocation;
 use crate::common::sys::sockets;
 use crate::host::run::daemon;
 use crate::host::run::router::{self, ANSWER_TIMEOUT, LEAVING, MAX_LINE, Member, Request, SCANNED};
 use crate::host::state::{Home, programs};
-use crate::host::target::bundle::build_id;
-use crate::host::target::docker::supervisor;
 
 const JOIN_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A process that has ports of a workspace's.
+pub trait Source: 'static {
+    fn home(&self) -> &Home;
+    fn member(&self) -> Member;
+    /// Returns once the router knows the ports as they are now.
+    async fn scan(&self) -> io::Result<()>;
+}
 
 pub struct Membership {
     leave: CancellationToken,
@@ -27,9 +32,9 @@ pub struct Membership {
 }
 
 impl Membership {
-    pub async fn start(broker: &Rc<Broker>) -> io::Result<Self> {
-        let (connection, leave) = (join(broker, true).await?, CancellationToken::new());
-        Ok(Self { task: spawn_local(stay(Rc::clone(broker), connection, leave.clone())), leave })
+    pub async fn start(source: &Rc<impl Source>) -> io::Result<Self> {
+        let (connection, leave) = (join(&**source, true).await?, CancellationToken::new());
+        Ok(Self { task: spawn_local(stay(Rc::clone(source), connection, leave.clone())), leave })
     }
 
     /// Returns once the router has closed the ports.
@@ -39,17 +44,17 @@ impl Membership {
     }
 }
 
-async fn stay(broker: Rc<Broker>, mut connection: BufReader<UnixStream>, leave: CancellationToken) {
+async fn stay(source: Rc<impl Source>, mut connection: BufReader<UnixStream>, leave: CancellationToken) {
     let serve = async {
         loop {
             while connection.read_u8().await.is_ok() {
-                let _ = broker.scan().await;
+                let _ = source.scan().await;
                 let _ = connection.write_u8(SCANNED).await;
             }
-            match join(&broker, false).await {
+            match join(&*source, false).await {
                 Ok(again) => {
                     connection = again;
-                    let _ = broker.scan().await;
+                    let _ = source.scan().await;
                 }
                 Err(_) => tokio::time::sleep(JOIN_TIMEOUT).await,
             }
@@ -60,21 +65,21 @@ async fn stay(broker: Rc<Broker>, mut connection: BufReader<UnixStream>, leave: 
     let _ = connection.read_to_end(&mut Vec::new()).await;
 }
 
-async fn join(broker: &Broker, is_new: bool) -> io::Result<BufReader<UnixStream>> {
-    let (request, deadline) = (Request::Join { member: member(broker), is_new }, Instant::now() + JOIN_TIMEOUT);
+async fn join(source: &impl Source, is_new: bool) -> io::Result<BufReader<UnixStream>> {
+    let (request, deadline) = (Request::Join { member: source.member(), is_new }, Instant::now() + JOIN_TIMEOUT);
     let mut next_start = Instant::now();
     loop {
-        match open::<()>(&broker.home, &request).await {
+        match open::<()>(source.home(), &request).await {
             Ok(((), connection)) => return Ok(connection),
             Err(error) if Instant::now() > deadline => {
                 return Err(io::Error::new(error.kind(), format!("the router does not answer: {error}")));
             }
             Err(_) if Instant::now() >= next_start => {
                 // The installed one, so that an outdated broker does not bring an outdated router back.
-                let binary = Some(broker.home.binary())
+                let binary = Some(source.home().binary())
                     .filter(|installed| installed.exists())
                     .unwrap_or_else(programs::own_binary);
-                daemon::command(&binary, &broker.home, &[router::ROLE]).status()?;
+                daemon::command(&binary, source.home(), &[router::ROLE]).status()?;
                 next_start = Instant::now() + Duration::from_millis(300);
             }
             Err(_) => tokio::time::sleep(Duration::from_millis(3)).await,
@@ -82,23 +87,13 @@ async fn join(broker: &Broker, is_new: bool) -> io::Result<BufReader<UnixStream>
     }
 }
 
-fn member(broker: &Broker) -> Member {
-    let record = broker.record.borrow();
+/// As `Member::environment`.
+pub fn engine_variables(invocation: &Invocation) -> Vec<(String, String)> {
     let is_needed = |name: &str| {
         name.starts_with("DOCKER_") || ["PATH", "HOME", "SSH_AUTH_SOCK", "XDG_RUNTIME_DIR"].contains(&name)
     };
-    let variables = broker.invocation.environment.iter().filter_map(|(name, value)| name.to_str().zip(value.to_str()));
-    Member {
-        id: broker.dir.id.clone(),
-        root: record.spec.workspace.clone(),
-        container: record.id.clone(),
-        build: build_id(),
-        supervisor: matches!(record.transport, TransportChoice::Direct { .. }).then(|| supervisor::socket(&broker.dir)),
-        environment: variables
-            .filter(|(name, _)| is_needed(name))
-            .map(|(name, value)| (name.into(), value.into()))
-            .collect(),
-    }
+    let variables = invocation.environment.iter().filter_map(|(name, value)| name.to_str().zip(value.to_str()));
+    variables.filter(|(name, _)| is_needed(name)).map(|(name, value)| (name.into(), value.into())).collect()
 }
 
 pub async fn ask<T: DeserializeOwned>(home: &Home, request: &Request) -> io::Result<T> {

@@ -1,0 +1,44 @@
+//! Where a directory belongs: its workspace, its checkout and its repository.
+
+use std::path::{Path, PathBuf};
+
+use super::FILE_NAME;
+use super::git::Repository;
+
+/// A workspace, or a directory that counts as one.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Place {
+    pub root: PathBuf,
+    /// The top of its working tree, if it is in a repository.
+    pub checkout: Option<PathBuf>,
+    /// What tells its repository: the git directory, and where it was cloned from.
+    pub repository: Vec<String>,
+}
+
+impl Place {
+    pub fn is_sibling_of(&self, other: &Self) -> bool {
+        self.checkout != other.checkout && self.repository.iter().any(|key| other.repository.contains(key))
+    }
+
+    pub fn at(root: &Path) -> Self {
+        let repository = Repository::around(root);
+        // A clone of a directory on this machine is that directory's sibling.
+        let keys = |repository: &Repository| {
+            let own = repository.common.to_string_lossy().trim_end_matches(".git").trim_end_matches('/').to_owned();
+            [own].into_iter().chain(repository.origin()).collect()
+        };
+        Self {
+            root: root.into(),
+            repository: repository.as_ref().map(keys).unwrap_or_default(),
+            checkout: repository.map(|repository| repository.top),
+        }
+    }
+
+    /// A worktree counts though it has no `.dual.toml`, also where it lies in the main checkout.
+    pub fn around(directory: &Path) -> Option<Self> {
+        let is_worktree =
+            |top: &Path| top.join(".git").is_file() && Repository::around(top).is_some_and(|found| found.is_member);
+        let root = directory.ancestors().find(|root| root.join(FILE_NAME).exists() || is_worktree(root));
+        root.map(PathBuf::from).or_else(|| Some(Repository::around(directory)?.top)).map(|root| Self::at(&root))
+    }
+}
