@@ -32,9 +32,11 @@ pub fn run(invocation: &Invocation, revokes: bool) -> Result<()> {
 }
 
 pub fn accept(workspace: &Workspace, home: &Home, invocation: &Invocation) -> Result<()> {
-    let git = (!workspace.settings().private_home)
-        .then(|| credentials::current(&workspace.root, invocation))
-        .unwrap_or_default();
+    let git = if workspace.settings().private_home {
+        GitCredentials::default()
+    } else {
+        credentials::current(&workspace.root, invocation)
+    };
     workspace.trust(git.clone())?;
     // So that the checkout that was trusted first has the plain name. Its first command would do it too.
     let _ = names::claim(home, &workspace.root, workspace.settings().localhost.name.as_deref());

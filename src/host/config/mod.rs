@@ -8,7 +8,7 @@ pub mod grants;
 pub mod implied;
 pub mod lookup;
 mod parse;
-mod paths;
+pub mod paths;
 pub mod place;
 mod rules;
 mod siblings;

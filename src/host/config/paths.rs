@@ -3,7 +3,7 @@
 use std::path::{Component, Path, PathBuf};
 
 /// A path as written in a file in `base`: absolute, and without `.` or `..`.
-pub(super) fn resolve(base: &Path, written: &str) -> PathBuf {
+pub fn resolve(base: &Path, written: &str) -> PathBuf {
     let joined = match (Path::new(written).strip_prefix("~"), crate::host::state::user_home()) {
         (Ok(rest), Ok(home)) => home.join(rest),
         _ => base.join(written),

@@ -5,7 +5,7 @@ use super::values::{Checked, Document, Entry};
 use crate::host::policy::{Action, Class, CommandRule, Layer, Route, Treatment};
 use crate::host::state::shims;
 
-const GUARD_KEYS: &[&str] = &["stop", "remove", "down", "prune", "build", "disposable", "locked", "audit"];
+const GUARD_KEYS: &[&str] = &["stop", "remove", "down", "prune", "build", "disposable", "own", "locked", "audit"];
 
 /// `prefix` is for a bare dotted key, which TOML reads as nested tables: `python3.12 = "host"`.
 pub fn commands(table: Entry<'_>, prefix: &str, parsed: &mut Parsed) -> Checked<()> {
@@ -68,6 +68,10 @@ fn guard_key(name: &str, entry: Entry<'_>, parsed: &mut Parsed) -> Checked<()> {
             for item in entry.items()? {
                 layer.disposable.push((item.text()?.into(), item.origin()));
             }
+        }
+        ("own", _) => {
+            lifts = entry.choice(&["allow", "block"])? == "allow";
+            layer.own = Some((lifts, entry.origin()));
         }
         ("locked", _) => {
             let is_locked = entry.value.as_bool().ok_or_else(|| entry.mistyped("true or false", "locked = true"))?;

@@ -1,11 +1,12 @@
 //! Gathers from the system what the policy's pure decision needs.
 
 use super::host_program;
+use crate::common::model::grants::Docker;
 use crate::common::model::invocation::Invocation;
 use crate::common::proto::is_in_container;
-use crate::host::config::Config;
-use crate::host::policy::docker::Tool;
-use crate::host::policy::{Call, Class, Decision, Override, Route, decide};
+use crate::host::config::{Config, Workspace};
+use crate::host::policy::docker::{Tool, line};
+use crate::host::policy::{Call, Class, Decision, Override, Route, Verdict, decide};
 use crate::host::state::shims::{self, Kind};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -24,6 +25,27 @@ pub enum Caller {
 }
 
 pub fn judge(invocation: &Invocation, config: &Config, caller: Caller) -> Decision {
+    judge_as(invocation, config, caller, false)
+}
+
+/// The decision if the line touches only the workspace's own things, where that would let it through.
+pub fn judge_if_own(
+    invocation: &Invocation,
+    config: &Config,
+    caller: Caller,
+    otherwise: &Decision,
+) -> Option<Decision> {
+    let is_held =
+        |decision: &Decision| decision.guard.as_ref().is_some_and(|finding| finding.verdict >= Verdict::Confirm);
+    let is_granted = |workspace: &Workspace| workspace.is_trusted && workspace.settings().grants.docker == Docker::Own;
+    let may_be_own = is_held(otherwise)
+        && config.missing.is_none()
+        && config.workspace.as_ref().is_some_and(is_granted)
+        && Tool::named(invocation.name()).and_then(|tool| line::reach(tool, invocation.arguments())).is_some();
+    may_be_own.then(|| judge_as(invocation, config, caller, true)).filter(|decision| !is_held(decision))
+}
+
+fn judge_as(invocation: &Invocation, config: &Config, caller: Caller, is_own: bool) -> Decision {
     let name = invocation.name();
     let stands_for = invocation.variable("DOCKER_BIN").filter(|_| name == "docker").and_then(Tool::named);
     let is_true =
@@ -38,6 +60,7 @@ pub fn judge(invocation: &Invocation, config: &Config, caller: Caller) -> Decisi
             Caller::Hook => Override::Classes(Vec::new()),
             _ => Override::Classes(allowed(invocation).filter_map(Class::named).collect()),
         },
+        is_own,
         settled: settled(invocation, config, caller),
         unruled: unruled(invocation, config, caller),
     };

@@ -1,32 +1,146 @@
 //! The destructive requests of the Docker Engine API and of Podman's. One that is not listed is harmless.
 
-use percent_encoding::percent_decode_str;
+use std::fmt;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use serde_json::Value;
 
 use super::Class::{self, Build, Down, Prune, Remove, Stop};
 
-/// The class of a request. `target` is as in the request line: a path, with any version prefix and query.
-pub fn class(method: &str, target: &str) -> Option<Class> {
-    let segments = segments(target);
-    let segments: Vec<&str> = segments.iter().map(String::as_str).collect();
-    match (method.to_ascii_uppercase().as_str(), &segments[..]) {
-        ("DELETE", ["play", "kube"] | ["kube", "play"]) => Some(Down),
-        ("DELETE", [kind, _, ..]) if REMOVABLE.contains(kind) => Some(Remove),
-        ("POST", [_, "prune"] | ["system", "reset"]) => Some(Prune),
-        ("POST", ["build"] | ["local", "build"]) => Some(Build),
-        ("POST", ["containers" | "pods", _, .., "stop" | "restart" | "kill" | "pause"]) => Some(Stop),
-        ("POST", ["containers", _, "checkpoint"]) if !is_on(target, "leaveRunning") => Some(Stop),
-        ("POST", ["swarm", "leave"]) => Some(Remove),
-        ("POST", ["play", "kube"] | ["kube", "play"]) if is_on(target, "replace") => Some(Remove),
-        _ => None,
+const IN_SEGMENT: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b':').remove(b'@').remove(b'+');
+
+/// A request's path and query, decoded and cleaned as the engines' router does it. Written out again, it
+/// means to the engine what it meant here.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Target {
+    /// The version, and Podman's `libpod`.
+    prefix: Vec<String>,
+    pub segments: Vec<String>,
+    /// Each `name=value` as it was written.
+    query: Vec<String>,
+}
+
+impl Target {
+    /// `text` is as in the request line, which may have a whole URL.
+    pub fn parse(text: &str) -> Self {
+        let (path, query) = text.split_once('?').unwrap_or((text, ""));
+        let path = match path.split_once("://").filter(|_| !path.starts_with('/')) {
+            Some((_, rest)) => rest.split_once('/').map_or("", |(_, path)| path),
+            None => path,
+        };
+        let mut segments: Vec<String> = Vec::new();
+        for segment in percent_decode_str(path).decode_utf8_lossy().split('/') {
+            match segment {
+                "" | "." => {}
+                ".." => drop(segments.pop()),
+                _ => segments.push(segment.into()),
+            }
+        }
+        let is_prefix = |segment: &&String| {
+            *segment == "libpod"
+                || segment.strip_prefix('v').is_some_and(|rest| rest.starts_with(|c: char| !c.is_alphabetic()))
+        };
+        let prefix = segments.drain(..segments.iter().take_while(is_prefix).count()).collect();
+        Self { prefix, segments, query: query.split('&').filter(|pair| !pair.is_empty()).map(String::from).collect() }
+    }
+
+    pub fn words(&self) -> Vec<&str> {
+        self.segments.iter().map(String::as_str).collect()
+    }
+
+    pub fn is_libpod(&self) -> bool {
+        self.prefix.iter().any(|segment| segment == "libpod")
+    }
+
+    pub fn path(&self) -> String {
+        let encoded = self
+            .prefix
+            .iter()
+            .chain(&self.segments)
+            .map(|segment| utf8_percent_encode(segment, IN_SEGMENT).to_string());
+        format!("/{}", encoded.collect::<Vec<String>>().join("/"))
+    }
+
+    /// Podman reads a parameter's name in any letter case.
+    pub fn values(&self, name: &str) -> Vec<String> {
+        let pairs = self.query.iter().flat_map(|pair| form_urlencoded::parse(pair.as_bytes()));
+        pairs.filter(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, value)| value.into()).collect()
+    }
+
+    pub fn set(&mut self, name: &str, values: impl IntoIterator<Item = String>) {
+        self.query
+            .retain(|pair| form_urlencoded::parse(pair.as_bytes()).all(|(known, _)| !known.eq_ignore_ascii_case(name)));
+        let pair = |value: String| form_urlencoded::Serializer::new(String::new()).append_pair(name, &value).finish();
+        self.query.extend(values.into_iter().map(pair));
+    }
+
+    /// Docker takes all but a few words for true.
+    pub fn may_be_on(&self, name: &str) -> bool {
+        self.values(name)
+            .iter()
+            .any(|value| !["", "0", "no", "false", "none"].contains(&value.trim().to_lowercase().as_str()))
+    }
+
+    fn is_surely_on(&self, name: &str) -> bool {
+        let values = self.values(name);
+        !values.is_empty() && values.iter().all(|value| value == "1" || value.eq_ignore_ascii_case("true"))
+    }
+
+    pub fn class(&self, method: &str) -> Option<Class> {
+        match (method.to_ascii_uppercase().as_str(), &self.words()[..]) {
+            ("DELETE", ["play", "kube"] | ["kube", "play"]) => Some(Down),
+            ("DELETE", [kind, _, ..]) if REMOVABLE.contains(kind) => Some(Remove),
+            ("POST", [_, "prune"] | ["system", "reset"]) => Some(Prune),
+            ("POST", ["build" | "grpc"] | ["local", "build"]) => Some(Build),
+            ("POST", ["containers" | "pods", _, .., "stop" | "restart" | "kill" | "pause" | "checkpoints"]) => {
+                Some(Stop)
+            }
+            ("POST", ["containers", _, "checkpoint"]) if !self.is_surely_on("leaveRunning") => Some(Stop),
+            ("POST", ["plugins", _, .., "disable"]) => Some(Stop),
+            ("POST", ["swarm", "leave"]) => Some(Remove),
+            ("POST", ["images", _, .., "untag"]) => Some(Remove),
+            ("POST", ["system", "check"]) if self.may_be_on("repair") => Some(Remove),
+            ("POST", ["play", "kube"] | ["kube", "play"]) if self.may_be_on("replace") => Some(Remove),
+            _ => None,
+        }
+    }
+
+    /// Whether a POST's class depends on its body.
+    pub fn has_class_in_body(&self) -> bool {
+        matches!(self.words()[..], ["services" | "nodes", _, .., "update"])
+    }
+
+    /// The one container that a request acts on, if it is about one.
+    pub fn container(&self) -> Option<&str> {
+        match self.words()[..] {
+            ["containers", name] | ["containers", name, _] if name != "prune" => Some(name),
+            _ => None,
+        }
     }
 }
 
-/// The one container that a request acts on, if it is about one.
-pub fn container(target: &str) -> Option<String> {
-    match &segments(target)[..] {
-        [kind, name] | [kind, name, _] if kind == "containers" && name != "prune" => Some(name.clone()),
-        _ => None,
+impl fmt::Display for Target {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}{}{}", self.path(), if self.query.is_empty() { "" } else { "?" }, self.query.join("&"))
     }
+}
+
+/// Scaling a service to nothing, or draining a node.
+pub fn class_of_update(body: &Value) -> Option<Class> {
+    let replicas = ["Mode", "Replicated", "Replicas"].iter().fold(body, |value, name| field(value, name));
+    let is_drained = field(body, "Availability").as_str().is_some_and(|word| word.eq_ignore_ascii_case("drain"));
+    if *replicas == 0 { Some(Remove) } else { is_drained.then_some(Stop) }
+}
+
+/// The engines read a field's name in any letter case, and the last one counts.
+pub fn field<'a>(object: &'a Value, name: &str) -> &'a Value {
+    let mut fields = object.as_object().into_iter().flatten();
+    fields.rfind(|(known, _)| known.eq_ignore_ascii_case(name)).map_or(&Value::Null, |(_, value)| value)
+}
+
+pub fn field_mut<'a>(object: &'a mut Value, name: &str) -> Option<&'a mut Value> {
+    object.as_object_mut()?.iter_mut().rfind(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, value)| value)
 }
 
 const REMOVABLE: [&str; 13] = [
@@ -44,28 +158,6 @@ const REMOVABLE: [&str; 13] = [
     "artifacts",
     "quadlets",
 ];
-
-/// Decoded and cleaned as the engines' router does it, less the version and Podman's prefix.
-fn segments(target: &str) -> Vec<String> {
-    let path = percent_decode_str(target.split(['?', '#']).next().unwrap_or_default()).decode_utf8_lossy();
-    let mut segments: Vec<&str> = Vec::new();
-    for segment in path.split('/') {
-        match segment {
-            "" | "." => {}
-            ".." => drop(segments.pop()),
-            _ => segments.push(segment),
-        }
-    }
-    let is_version =
-        |segment: &&str| segment.strip_prefix('v').is_some_and(|rest| rest.starts_with(|c: char| !c.is_alphabetic()));
-    segments.into_iter().skip_while(is_version).skip_while(|segment| *segment == "libpod").map(String::from).collect()
-}
-
-fn is_on(target: &str, parameter: &str) -> bool {
-    let query = target.split_once('?').map_or("", |(_, query)| query);
-    let mut pairs = query.split('&').filter_map(|pair| pair.split_once('='));
-    pairs.any(|(name, value)| name == parameter && (value == "1" || value.eq_ignore_ascii_case("true")))
-}
 
 #[cfg(test)]
 mod tests {
@@ -89,6 +181,14 @@ mod tests {
             ("POST", "/v5.0.0/libpod/system/prune", Some(Prune)),
             ("POST", "/build?t=app", Some(Build)),
             ("POST", "/libpod/play/kube?replace=true", Some(Remove)),
+            ("POST", "/libpod/play/kube?Re%70lace=t", Some(Remove)),
+            ("POST", "/v1.51/grpc", Some(Build)),
+            ("DELETE", "http://docker/v1.41/containers/web", Some(Remove)),
+            ("POST", "/%761.41/containers%2Fdb%2Fstop", Some(Stop)),
+            ("POST", "/containers/db#/stop", Some(Stop)),
+            ("POST", "/plugins/a/b:latest/disable", Some(Stop)),
+            ("POST", "/libpod/containers/db/checkpoint?leaveRunning=true&leaveRunning=0", Some(Stop)),
+            ("POST", "/session", None),
             ("POST", "/libpod/play/kube", None),
             ("POST", "/libpod/containers/db/checkpoint?leaveRunning=true", None),
             ("POST", "/containers/stop/start", None),
@@ -99,12 +199,35 @@ mod tests {
             ("DELETE", "/api/containers/42", None),
             ("DELETE", "", None),
         ] {
-            assert_eq!(class(method, target), expected, "{method} {target}");
+            assert_eq!(Target::parse(target).class(method), expected, "{method} {target}");
+        }
+    }
+
+    #[test]
+    fn a_target_is_written_as_it_was_judged() {
+        for (text, written) in [
+            ("/v1.43/images/example.com/a:b@sha256:1/json", "/v1.43/images/example.com/a:b@sha256:1/json"),
+            ("http://docker//v1/containers/x/../%64b/archive?path=%ff&&a", "/v1/containers/db/archive?path=%ff&a"),
+            ("/containers/a%3Fb%252F/json", "/containers/a%3Fb%252F/json"),
+        ] {
+            assert_eq!(Target::parse(text).to_string(), written);
+        }
+    }
+
+    #[test]
+    fn an_update_is_judged_by_its_body() {
+        for (body, class) in [
+            (r#"{"mode": {"Replicated": {"replicas": 0}}}"#, Some(Remove)),
+            (r#"{"Mode": {"Replicated": {"Replicas": 2}}}"#, None),
+            (r#"{"Availability": "active", "availability": "drain"}"#, Some(Stop)),
+        ] {
+            assert_eq!(class_of_update(&serde_json::from_str(body).unwrap()), class);
         }
     }
 
     #[test]
     fn only_a_request_about_one_container_names_one() {
+        let container = |text| Target::parse(text).container().map(String::from);
         assert_eq!(container("/v1.43/containers/test-a/stop?t=1").as_deref(), Some("test-a"));
         assert_eq!(container("/containers/test-a").as_deref(), Some("test-a"));
         assert_eq!([container("/containers/prune"), container("/volumes/test-a")], [None, None]);

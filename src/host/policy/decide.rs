@@ -3,9 +3,8 @@
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
-use wildmatch::WildMatch;
-
 use super::docker::{self, Reading, Tool};
+use super::layers::EffectiveRule;
 use super::{Action, Class, CommandRule, Origin, Policy, Treatment};
 
 /// A command line, and the facts about its circumstances that the rules need.
@@ -18,6 +17,8 @@ pub struct Call<'a> {
     /// `COMPOSE_REMOVE_ORPHANS` is true.
     pub removes_orphans: bool,
     pub lift: Override,
+    /// It touches nothing but the workspace's own containers, networks and builds.
+    pub is_own: bool,
     /// Set where the circumstances settle the route, with the reason.
     pub settled: Option<(Route, &'static str)>,
     /// The route of a name that no rule mentions, with the reason.
@@ -77,6 +78,19 @@ pub enum Verdict {
 }
 
 impl Finding {
+    pub(super) fn block(class: Class, effective: &EffectiveRule<'_>) -> Self {
+        Self {
+            verdict: Verdict::Block,
+            class: Some(class),
+            rule: format!("class \"{}\"", class.name()),
+            origin: effective.origin.clone(),
+            locked: effective.locked.cloned(),
+            reason: effective
+                .by_fault
+                .then(|| "that file cannot be read, so nothing is let through; `dual doctor` shows the fault".into()),
+        }
+    }
+
     /// The rule and where it is written.
     pub fn source(&self) -> String {
         format!("{}, {}", self.rule, self.origin)
@@ -139,19 +153,9 @@ fn guard(call: &Call<'_>, policy: &Policy) -> Option<Finding> {
 
 fn judge(class: Class, tool: Tool, reading: &Reading, call: &Call<'_>, policy: &Policy) -> Finding {
     let effective = policy.effective(class);
-    let mut finding = Finding {
-        verdict: Verdict::Block,
-        class: Some(class),
-        rule: format!("class \"{}\"", class.name()),
-        origin: effective.origin,
-        locked: effective.locked.cloned(),
-        reason: effective
-            .by_fault
-            .then(|| "that file cannot be read, so nothing is let through; `dual doctor` shows the fault".into()),
-    };
-    let pattern_for =
-        |name: &String| effective.disposable.iter().find(|(pattern, _)| WildMatch::new(pattern).matches(name));
-    let patterns: Option<Vec<&&(String, Origin)>> = reading.containers.iter().map(pattern_for).collect();
+    let mut finding = Finding::block(class, &effective);
+    let patterns: Option<Vec<&(String, Origin)>> =
+        reading.containers.iter().map(|name| effective.disposable(name)).collect();
     if let Some((pattern, origin)) = patterns.as_ref().and_then(|patterns| patterns.first()) {
         return Finding {
             verdict: Verdict::Allow,
@@ -159,6 +163,11 @@ fn judge(class: Class, tool: Tool, reading: &Reading, call: &Call<'_>, policy: &
             origin: origin.clone(),
             ..finding
         };
+    }
+    if let (true, Some(origin), Treatment::Block | Treatment::Confirm) =
+        (call.is_own, effective.own, effective.treatment)
+    {
+        return Finding { verdict: Verdict::Allow, rule: "own = \"allow\"".into(), origin: origin.clone(), ..finding };
     }
     finding.verdict = match effective.treatment {
         Treatment::Allow => Verdict::Allow,

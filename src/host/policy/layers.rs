@@ -2,6 +2,8 @@
 
 use std::ffi::{OsStr, OsString};
 
+use wildmatch::WildMatch;
+
 use super::{Action, Class, CommandRule, Layer, Origin, Route, Treatment};
 
 #[derive(Debug, Clone, Default)]
@@ -19,6 +21,16 @@ pub struct EffectiveRule<'a> {
     /// Blocked because `origin` is a fault in a file that may have asked for it.
     pub by_fault: bool,
     pub disposable: Vec<&'a (String, Origin)>,
+    /// The `own = "allow"` that holds for this class.
+    pub own: Option<&'a Origin>,
+    /// What keeps the socket from letting requests about the workspace's own things through.
+    pub own_veto: Option<&'a Origin>,
+}
+
+impl<'a> EffectiveRule<'a> {
+    pub fn disposable(&self, container: &str) -> Option<&'a (String, Origin)> {
+        self.disposable.iter().copied().find(|(pattern, _)| WildMatch::new(pattern).matches(container))
+    }
 }
 
 impl Policy {
@@ -29,6 +41,8 @@ impl Policy {
             locked: None,
             by_fault: false,
             disposable: Vec::new(),
+            own: None,
+            own_veto: None,
         };
         for layer in &self.layers {
             let only_tightens = layer.only_tightens || now.locked.is_some();
@@ -41,18 +55,26 @@ impl Policy {
                 if tightens || !only_tightens {
                     (now.treatment, now.origin, now.by_fault) = (treatment, origin.clone(), false);
                 }
+                if origin.file.is_some() && matches!(treatment, Treatment::Block | Treatment::Redirect(_)) {
+                    (now.own, now.own_veto) = (None, Some(origin));
+                } else if !only_tightens {
+                    now.own_veto = None;
+                }
             }
             if !only_tightens {
                 now.disposable.extend(&layer.disposable);
+                now.own = layer.own.as_ref().map_or(now.own, |(is_allowed, origin)| is_allowed.then_some(origin));
             }
             if let Some(fault) = &layer.broken {
                 if *now.treatment != Treatment::Block {
                     (now.treatment, now.origin, now.by_fault) = (&Treatment::Block, fault.clone(), true);
                 }
                 now.disposable.clear();
+                (now.own, now.own_veto) = (None, Some(fault));
             }
             if now.locked.is_none() && *now.treatment != Treatment::Allow {
                 now.locked = layer.locked.as_ref();
+                now.own_veto = now.own_veto.or(now.locked);
             }
         }
         now

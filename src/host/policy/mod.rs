@@ -6,6 +6,7 @@ pub mod docker;
 pub mod interpreter;
 mod layers;
 pub mod secrets;
+pub mod socket;
 #[cfg(test)]
 mod tests;
 
@@ -85,6 +86,8 @@ pub struct Layer {
     pub commands: Vec<CommandRule>,
     pub guard: Vec<(Class, Treatment, Origin)>,
     pub disposable: Vec<(String, Origin)>,
+    /// Whether lines that touch only the workspace's own things are let through.
+    pub own: Option<(bool, Origin)>,
     pub locked: Option<Origin>,
     /// Where the file is first at fault. The rest holds what could be read all the same.
     pub broken: Option<Origin>,

@@ -21,6 +21,7 @@ fn check(layers: [&str; 3], cases: &[(&str, &str)]) {
             tools: Tool::named(&words[0]).into_iter().collect(),
             removes_orphans: false,
             lift,
+            is_own: line.ends_with("OWN"),
             settled: None,
             unruled: (Route::Host, ""),
         };
@@ -177,4 +178,26 @@ fn a_broken_layer_blocks_what_it_might_have() {
         ],
         &[("docker stop x", "Block"), ("docker push", "Unknown"), ("docker ps", "Host")],
     );
+}
+
+#[test]
+fn own_lines_pass_only_where_a_machines_file_says_so() {
+    let own = "[guard]\nown = 'allow'";
+    for (layers, expected) in [
+        (["", "", ""], "Block"),
+        (["", own, ""], "Host"),
+        (["", "", own], "Block"),
+        (["", "[guard]\nremove = 'block'\nown = 'allow'", ""], "Host"),
+        (["[guard]\nremove = 'confirm'", own, ""], "Host"),
+        (["[guard]\nlocked = true", own, ""], "Block"),
+        (["[guard]\nlocked = true\nown = 'allow'", "", ""], "Host"),
+        ([own, "[guard]\nown = 'block'", ""], "Block"),
+        ([own, "[guard]\nremove = 'block'", ""], "Block"),
+        ([own, "[guard", ""], "Block"),
+        (["", own, "[guard]\nremove = 'block'"], "Block"),
+        (["", own, "[commands]\n'docker rm' = 'block'"], "Block"),
+    ] {
+        check(layers, &[("docker rm OWN", expected)]);
+    }
+    check(["", own, ""], &[("docker rm other", "Block")]);
 }

@@ -17,6 +17,7 @@ use crate::common::model::invocation::Invocation;
 use crate::common::model::report::Failure;
 use crate::host::config::Config;
 use crate::host::guard::{Caller, enforce, judge};
+use crate::host::policy::api::Target;
 use crate::host::policy::docker::Tool;
 use crate::host::policy::{Class, Finding, Verdict};
 
@@ -104,8 +105,8 @@ impl Checks<'_> {
     fn requests(&self, run: &Run) -> Option<Refusal> {
         let engine = self.invocation.text_variable("DOCKER_HOST");
         requests::of(run, engine).into_iter().find_map(|request| {
-            let class = crate::host::policy::api::class(&request.method, &request.target)?;
-            let container = crate::host::policy::api::container(&shown(&request.target));
+            let class = Target::parse(request.target.split('#').next()?).class(&request.method)?;
+            let container = Target::parse(&shown(&request.target)).container().map(String::from);
             self.as_class(run, class, container.as_deref(), "it sends that request straight to the engine")
         })
     }

@@ -1,6 +1,7 @@
 //! Reads the command lines of docker and its kin, to find what they would destroy.
 
 mod grammar;
+pub mod line;
 mod parser;
 #[cfg(test)]
 mod tests;

@@ -1,0 +1,172 @@
+//! The parts of a `docker` or `docker-compose` line that say which engine and project it is for, and
+//! how far it reaches.
+
+use std::ffi::OsString;
+use std::ops::Range;
+
+use super::{Tool, grammar, read};
+use crate::host::policy::Class;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Flag {
+    pub name: String,
+    pub value: String,
+    /// Its words among the arguments.
+    pub place: Range<usize>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Line {
+    /// Those in front of the command, and compose's in front of its verb.
+    pub flags: Vec<Flag>,
+    pub is_compose: bool,
+    /// Where the command is, or compose's verb.
+    pub verb_index: usize,
+    /// From there on.
+    pub rest: Vec<String>,
+}
+
+/// What a destructive line would have to stay within to touch only the workspace's own things.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Reach {
+    Containers(Vec<String>),
+    Networks(Vec<String>),
+    Project,
+    /// A build, or a prune, which the socket holds to what is own.
+    Own,
+}
+
+impl Line {
+    pub fn read(tool: Tool, arguments: &[OsString]) -> Option<Self> {
+        let words: Vec<String> = arguments.iter().map(|word| word.to_string_lossy().into()).collect();
+        let mut line = Self { is_compose: tool == Tool::DockerCompose, ..Self::default() };
+        line.take_flags(Some(tool).filter(|tool| [Tool::Docker, Tool::DockerCompose].contains(tool))?, &words);
+        if words.get(line.verb_index).is_some_and(|word| word == "compose") {
+            (line.is_compose, line.verb_index) = (true, line.verb_index + 1);
+            line.take_flags(Tool::DockerCompose, &words);
+        }
+        line.rest = words[line.verb_index..].into();
+        Some(line)
+    }
+
+    fn take_flags(&mut self, tool: Tool, words: &[String]) {
+        let takes_value = |name: &str| grammar::root(tool).values.split_whitespace().any(|known| known == name);
+        while let Some(word) = words.get(self.verb_index).filter(|word| word.starts_with('-')) {
+            let (name, attached) = match word.split_at_checked(2).filter(|_| !word.starts_with("--")) {
+                Some((name, rest)) => (name, Some(rest.strip_prefix('=').unwrap_or(rest)).filter(|_| !rest.is_empty())),
+                None => word.split_once('=').map_or((word.as_str(), None), |(name, value)| (name, Some(value))),
+            };
+            let next = words.get(self.verb_index + 1).filter(|_| attached.is_none() && takes_value(name));
+            let place = self.verb_index..self.verb_index + 1 + usize::from(next.is_some());
+            self.verb_index = place.end;
+            let value = attached.or(next.map(String::as_str)).unwrap_or_default();
+            self.flags.push(Flag { name: name.into(), value: value.into(), place });
+        }
+    }
+
+    pub fn verb(&self) -> &str {
+        self.rest.first().map_or("", String::as_str)
+    }
+
+    /// Each use of a flag, whose names have spaces between them.
+    pub fn uses<'a>(&'a self, names: &'a str) -> impl DoubleEndedIterator<Item = &'a Flag> {
+        self.flags.iter().filter(move |flag| names.split(' ').any(|name| name == flag.name))
+    }
+
+    pub fn value<'a>(&'a self, names: &'a str) -> Option<&'a str> {
+        self.uses(names).next_back().map(|flag| flag.value.as_str()).filter(|value| !value.is_empty())
+    }
+
+    /// Whether the verb may have one of these flags. A long one counts by its start.
+    fn may_have(&self, short: char, long: &[&str]) -> bool {
+        self.rest.iter().any(|word| match word.strip_prefix("--") {
+            Some(name) => long.iter().any(|long| name.starts_with(long)),
+            None => word.starts_with('-') && word.contains(short),
+        })
+    }
+}
+
+/// `None` if it may remove a volume or an image, or reach what cannot be named here.
+pub fn reach(tool: Tool, arguments: &[OsString]) -> Option<Reach> {
+    let (line, reading) = (Line::read(tool, arguments)?, read(tool, arguments, false));
+    let removes_more = line.may_have('v', &["volume", "rmi"]);
+    let words: Vec<&str> = line.rest.iter().map(String::as_str).filter(|word| !word.starts_with('-')).collect();
+    match words[..] {
+        ["down" | "rm", ..] if line.is_compose => (!removes_more).then_some(Reach::Project),
+        ["up" | "create", ..] if line.is_compose => {
+            (!line.may_have('V', &["renew", "yes"]) && !line.may_have('y', &[])).then_some(Reach::Project)
+        }
+        _ if line.is_compose => Some(Reach::Project),
+        _ if reading.classes.iter().eq(&[Class::Build]) => Some(Reach::Own),
+        _ if removes_more => None,
+        _ if !reading.containers.is_empty() => Some(Reach::Containers(reading.containers)),
+        ["network", "rm" | "remove", ref names @ ..] => {
+            Some(Reach::Networks(names.iter().map(|&name| name.into()).collect()))
+        }
+        ["container" | "network" | "image" | "system", "prune", ..] => Some(Reach::Own),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn split(text: &str) -> (Tool, Vec<OsString>) {
+        let mut words = text.split(' ').map(OsString::from);
+        (Tool::named(words.next().unwrap()).unwrap(), words.collect())
+    }
+
+    #[test]
+    fn the_project_and_the_verb_are_found_in_every_spelling() {
+        for (text, project, verb) in [
+            ("docker compose up -p x", None, "up"),
+            ("docker -H compose -D compose -f up -p a --dry-run down", Some("a"), "down"),
+            ("docker compose -pa --project-name=b ps", Some("b"), "ps"),
+            ("docker-compose -p=a --context c exec db ls", Some("a"), "exec"),
+            ("docker compose -p", None, ""),
+            ("docker compose -é", None, ""),
+        ] {
+            let (tool, arguments) = split(text);
+            let line = Line::read(tool, &arguments).unwrap();
+            assert_eq!(
+                (line.is_compose, line.value("-p --project-name"), line.verb()),
+                (true, project, verb),
+                "{text}"
+            );
+        }
+    }
+
+    #[test]
+    fn no_line_that_may_remove_a_volume_is_own() {
+        let names = |text: &str| text.split(' ').map(String::from).collect();
+        for (text, expected) in [
+            ("docker rm -f a b", Some(Reach::Containers(names("a b")))),
+            ("docker container stop -t 1 a", Some(Reach::Containers(names("a")))),
+            ("docker network rm -f a", Some(Reach::Networks(names("a")))),
+            ("docker compose down --remove-orphans", Some(Reach::Project)),
+            ("docker-compose up --build --force-recreate", Some(Reach::Project)),
+            ("docker compose run --build -v a:/b app", Some(Reach::Project)),
+            ("docker buildx build -t a .", Some(Reach::Own)),
+            ("docker system prune -af", Some(Reach::Own)),
+            ("docker rm -fv a", None),
+            ("docker rm --unknown a", None),
+            ("docker compose down -v", None),
+            ("docker compose down --volumes=true", None),
+            ("docker compose down --rmi all", None),
+            ("docker compose rm -sfv", None),
+            ("docker compose up -dV", None),
+            ("docker compose up --build -y", None),
+            ("docker system prune --volumes", None),
+            ("docker volume prune", None),
+            ("docker volume rm a", None),
+            ("docker rmi a", None),
+            ("docker builder prune", None),
+            ("docker stack rm a", None),
+            ("podman rm a", None),
+        ] {
+            let (tool, arguments) = split(text);
+            assert_eq!(reach(tool, &arguments), expected, "{text}");
+        }
+    }
+}

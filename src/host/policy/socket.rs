@@ -1,0 +1,87 @@
+//! From a destructive request at the engine's socket to a decision, by the rules for command lines.
+
+use super::{Class, Finding, Policy, Treatment};
+
+/// Whose request it is, and with that, what has been decided already.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Client {
+    /// Any program in the container.
+    Unknown,
+    /// A command line that `own = "allow"` let through.
+    OwnLine,
+    /// One that is in no class. Compose's `up` replaces containers all the same.
+    HarmlessLine,
+    /// One that the guard let through in spite of its class.
+    AllowedLine,
+}
+
+/// What it acts on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Subject {
+    /// The workspace's own containers, networks or builds.
+    Own,
+    /// A named volume of its own, or the anonymous ones of its compose services.
+    OwnVolumes,
+    Other,
+}
+
+/// The block, if there is one. `names` are those of the one container that the request is about.
+pub fn judge(class: Class, subject: Subject, names: &[String], client: Client, policy: &Policy) -> Option<Finding> {
+    let effective = policy.effective(class);
+    let passes = match (client, subject) {
+        (Client::AllowedLine, _) | (Client::HarmlessLine, Subject::OwnVolumes) => true,
+        (Client::Unknown, Subject::Own) => effective.own_veto.is_none(),
+        (_, subject) => subject == Subject::Own,
+    };
+    if passes
+        || *effective.treatment == Treatment::Allow
+        || names.iter().any(|name| effective.disposable(name).is_some())
+    {
+        return None;
+    }
+    let mut finding = Finding::block(class, &effective);
+    if let Some(veto) = effective.own_veto.filter(|_| subject == Subject::Own) {
+        finding.origin = veto.clone();
+    }
+    finding.reason = finding.reason.or(match effective.treatment {
+        Treatment::Confirm => Some("it needs a yes, and the socket has no terminal to ask on".into()),
+        Treatment::Redirect(target) => Some(format!("the class is redirected to {target}, and a request cannot be")),
+        _ => None,
+    });
+    Some(finding)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Client::*;
+    use super::Subject::*;
+    use super::*;
+    use crate::host::config::tests::policy;
+
+    #[test]
+    fn a_client_may_remove_what_is_own_unless_a_file_says_otherwise() {
+        for (system, user, client, passing) in [
+            ("", "", Unknown, &[Own][..]),
+            ("", "", OwnLine, &[Own]),
+            ("", "", HarmlessLine, &[Own, OwnVolumes]),
+            ("", "", AllowedLine, &[Own, OwnVolumes, Other]),
+            ("", "remove = 'allow'", Unknown, &[Own, OwnVolumes, Other]),
+            ("", "disposable = ['test-*']", Unknown, &[Own, OwnVolumes, Other]),
+            ("", "disposable = ['other-*']", Unknown, &[Own]),
+            ("", "remove = 'confirm'", Unknown, &[Own]),
+            ("", "stop = 'block'", Unknown, &[Own]),
+            ("", "remove = 'block'", Unknown, &[]),
+            ("", "remove = 'block'", HarmlessLine, &[Own, OwnVolumes]),
+            ("", "remove = { redirect = 'podman' }", Unknown, &[]),
+            ("", "remove = ", Unknown, &[]),
+            ("remove = 'block'", "remove = 'confirm'", Unknown, &[Own]),
+            ("locked = true", "remove = 'allow'", Unknown, &[]),
+        ] {
+            let policy = policy([&format!("[guard]\n{system}"), &format!("[guard]\n{user}"), ""]);
+            let passes =
+                |subject: &Subject| judge(Class::Remove, *subject, &["test-a".into()], client, &policy).is_none();
+            let passed: Vec<Subject> = [Own, OwnVolumes, Other].into_iter().filter(passes).collect();
+            assert_eq!(passed, passing, "{system}; {user}; {client:?}");
+        }
+    }
+}
