@@ -42,6 +42,12 @@ impl<'a> Flow<'a> {
         self.passed = self.passed.saturating_add(count);
     }
 
+    /// Takes so many of the unseen bytes out. All that was passed must have been flushed.
+    pub fn take(&mut self, count: usize) -> Vec<u8> {
+        let rest = self.buffer.split_off(count);
+        std::mem::replace(&mut self.buffer, rest)
+    }
+
     /// Reads what is there without waiting, also before the runtime has heard of it.
     pub fn read_now(&mut self) -> io::Result<usize> {
         // It is made only now, so an idle connection holds no buffer.

@@ -11,6 +11,8 @@ pub enum StateError {
     Write { action: &'static str, path: PathBuf, cause: io::Error },
     #[error("cannot read {}: {cause}", path.display())]
     Read { path: PathBuf, cause: io::Error },
+    #[error("cannot read {}, which says whose each compose project and volume is: {cause}", path.display())]
+    Claims { path: PathBuf, cause: io::Error },
     /// Something else has taken the place of one of dual's own files.
     #[error("cannot {action} {}: it is not a regular file", path.display())]
     Damaged { action: &'static str, path: PathBuf },
@@ -55,6 +57,7 @@ impl Diagnostic for StateError {
         let hint = match self {
             Self::Write { .. } => "check that the directory is yours to write, and that the disk has room",
             Self::Read { .. } => "check that the file is there, and that you may read it",
+            Self::Claims { .. } => "put it back from a backup, or remove it: dual then goes by the containers' labels",
             Self::Damaged { .. } => "remove it; dual makes it again",
             Self::NotAFile(_) => "put a text file there",
             Self::TooLarge(_) => "check that it is the right file, or shorten it",

@@ -1,6 +1,7 @@
 //! What dual keeps in `$DUAL_HOME`.
 
 pub mod audit;
+pub mod claims;
 mod error;
 pub mod files;
 pub mod focus;

@@ -47,6 +47,11 @@ pub fn default(root: &Path) -> String {
     if name.is_empty() { "workspace".into() } else { name }
 }
 
+/// The name that it has, or would get if it asked for none.
+pub fn known(home: &Home, root: &Path) -> String {
+    all(home).into_iter().find(|entry| entry.workspace == root).map_or_else(|| default(root), |entry| entry.name)
+}
+
 /// The workspace's name, which it is given now if it has none or asks for another.
 pub fn claim(home: &Home, root: &Path, asked: Option<&str>) -> Result<String> {
     let wanted = asked.map_or_else(|| default(root), String::from);

@@ -169,7 +169,7 @@ impl Connector {
     }
 
     /// One connection a request. No version is sent, as no one version suits every engine.
-    async fn send(&self, mut request: BollardRequest) -> std::result::Result<Response<Incoming>, Error> {
+    pub async fn send(&self, mut request: BollardRequest) -> std::result::Result<Response<Incoming>, Error> {
         // Reading and writing are the same for every kind of stream socket.
         let socket = UnixStream::from(self.endpoint.dial()?);
         socket.set_nonblocking(true)?;

@@ -1,6 +1,7 @@
 //! Docker and Podman, through Docker's API. bollard stays in here: callers see plain blocking
 //! functions, and no thread is started.
 
+mod api;
 mod archive;
 mod attached;
 mod client;
@@ -17,6 +18,7 @@ pub mod login;
 mod own;
 pub mod supervisor;
 
+pub use api::{Api, Reply};
 pub use attached::Attached;
 pub use client::{Engine, without_wrapping};
 pub use demuxer::{ExecDemuxer, Piece};

@@ -1,0 +1,53 @@
+//! `docker-names.json`: the engine's names for what each workspace's files name. A volume outlives the
+//! containers whose labels say whose it is, so a name that was given once is kept here.
+
+use std::io::ErrorKind;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Home, Result, StateError, files};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Project,
+    Container,
+    Volume,
+    Network,
+    Image,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Claim {
+    pub workspace: PathBuf,
+    pub kind: Kind,
+    /// As the project's files have it.
+    pub wanted: String,
+    pub actual: String,
+    /// The workspace uses it, and does not hold it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_external: bool,
+}
+
+fn file(home: &Home) -> PathBuf {
+    home.root.join("docker-names.json")
+}
+
+/// One that is damaged is an error: deciding anew could give a workspace another database.
+pub fn all(home: &Home) -> Result<Vec<Claim>> {
+    match files::read_json(&file(home)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+        read => read.map_err(|cause| StateError::Claims { path: file(home), cause }),
+    }
+}
+
+pub fn update<T>(home: &Home, change: impl FnOnce(&mut Vec<Claim>) -> T) -> Result<T> {
+    let lock = files::lock_directory(&home.root.join("run"))?;
+    if !files::lock_within(&lock, files::BRIEF_LOCK * 5, || {}) {
+        return Err(StateError::LockTimeout);
+    }
+    let mut claims = all(home)?;
+    let outcome = change(&mut claims);
+    files::write_json(&file(home), &claims).map(|()| outcome)
+}
