@@ -4,6 +4,7 @@ pub mod broker;
 pub mod calls;
 pub mod cli;
 pub mod config;
+pub mod docker;
 pub mod guard;
 pub mod hook;
 pub mod http;

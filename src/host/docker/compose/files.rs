@@ -1,0 +1,175 @@
+//! The files and the project's name that compose would find for a line.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use crate::common::model::invocation::Invocation;
+use crate::host::config::paths;
+use crate::host::policy::docker::line::Line;
+use crate::host::state::text;
+
+const DEFAULTS: [&str; 4] = ["compose.yaml", "compose.yml", "docker-compose.yml", "docker-compose.yaml"];
+const OVERRIDES: [&str; 4] =
+    ["compose.override.yml", "compose.override.yaml", "docker-compose.override.yml", "docker-compose.override.yaml"];
+pub const FILE: &str = "-f --file";
+pub const PROJECT_NAME: &str = "-p --project-name";
+pub const PROJECT_DIRECTORY: &str = "--project-directory --workdir";
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Project {
+    pub files: Vec<PathBuf>,
+    pub directory: PathBuf,
+    /// From the line, or from the caller's variables.
+    pub given_name: Option<String>,
+    /// From `.env`.
+    dotenv_name: Option<String>,
+    /// The files' `name`, as it is written. An error if a file cannot be read here.
+    written_name: Option<Result<String, ()>>,
+}
+
+/// What compose makes of a directory's name.
+pub fn project_name(directory: &Path) -> String {
+    let name = directory.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let kept: String = name.chars().filter(|c| c.is_ascii_alphanumeric() || "_-".contains(*c)).collect();
+    kept.trim_start_matches(['_', '-']).into()
+}
+
+fn dotenv(files: &[PathBuf]) -> BTreeMap<String, String> {
+    let texts = files.iter().filter_map(|file| text::read(file).ok());
+    // Only compose's own lines are read, so that one in a syntax that only compose knows cannot hide them.
+    let pairs = |text: String| -> Vec<(String, String)> {
+        let own: Vec<&str> = text.lines().filter(|line| line.contains("COMPOSE_")).collect();
+        own.iter().filter_map(|line| dotenvy::from_read_iter(line.as_bytes()).next()?.ok()).collect()
+    };
+    texts.flat_map(pairs).collect()
+}
+
+fn written_name(file: &Path) -> Option<Result<String, ()>> {
+    #[derive(Deserialize)]
+    struct Named {
+        name: Option<String>,
+    }
+    let named = text::read(file).ok().and_then(|text| serde_saphyr::from_str::<Named>(&text).ok());
+    named.map_or(Some(Err(())), |named| named.name.map(Ok))
+}
+
+impl Project {
+    pub fn find(line: &Line, invocation: &Invocation) -> Self {
+        let here = invocation.logical_directory().or(invocation.directory.as_deref()).unwrap_or("/".as_ref());
+        let variable = |name: &str| invocation.text_variable(name).map(String::from);
+        let path =
+            |text: &str| if text.contains("://") || text.starts_with("git@") { text.into() } else { here.join(text) };
+        let given_directory = line.value(PROJECT_DIRECTORY).map(path);
+        let mut env_files: Vec<PathBuf> = line.uses("--env-file").map(|flag| path(&flag.value)).collect();
+        env_files.extend(
+            variable("COMPOSE_ENV_FILES")
+                .filter(|_| env_files.is_empty())
+                .iter()
+                .flat_map(|list| list.split(',').map(path))
+                .collect::<Vec<PathBuf>>(),
+        );
+        let is_disabled =
+            variable("COMPOSE_DISABLE_ENV_FILE").is_some_and(|value| ["1", "true"].contains(&&*value.to_lowercase()));
+        let dotenv_in = |directory: &Path| match &env_files[..] {
+            [] if !is_disabled => dotenv(&[directory.join(".env")]),
+            named => dotenv(named),
+        };
+
+        let mut files: Vec<PathBuf> = line.uses(FILE).map(|flag| path(&flag.value)).collect();
+        let start = given_directory.clone().or_else(|| files.first()?.parent().map(Into::into)).unwrap_or(here.into());
+        let first = dotenv_in(&start);
+        let setting =
+            |name: &str| variable(name).or_else(|| first.get(name).cloned()).filter(|value| !value.is_empty());
+        if let Some(list) = setting("COMPOSE_FILE").filter(|_| files.is_empty()) {
+            files = list.split(&setting("COMPOSE_PATH_SEPARATOR").unwrap_or(":".into())).map(path).collect();
+        }
+        let among = |directory: &Path, names: [&str; 4]| {
+            names.iter().map(|name| directory.join(name)).find(|file| file.exists())
+        };
+        if let Some(file) =
+            start.ancestors().filter(|_| files.is_empty()).find_map(|directory| among(directory, DEFAULTS))
+        {
+            files.extend(
+                [Some(file.clone()), file.parent().and_then(|directory| among(directory, OVERRIDES))]
+                    .into_iter()
+                    .flatten(),
+            );
+        }
+        let directory = given_directory.or_else(|| files.first()?.parent().map(Into::into)).unwrap_or(start);
+        let directory = paths::resolve(&directory, ".");
+        let name = "COMPOSE_PROJECT_NAME";
+        Self {
+            given_name: line.value(PROJECT_NAME).map(String::from).or_else(|| variable(name)),
+            dotenv_name: first
+                .get(name)
+                .cloned()
+                .or_else(|| dotenv_in(&directory).remove(name))
+                .filter(|name| !name.is_empty()),
+            written_name: files.iter().rev().find_map(|file| written_name(file)),
+            files,
+            directory,
+        }
+    }
+
+    /// `None` where only compose can tell.
+    pub fn name(&self) -> Option<String> {
+        let is_plain = |name: &String| *name == project_name(name.as_ref()) && !name.is_empty();
+        self.given_name.clone().or_else(|| self.own_name(&self.directory, self.dotenv_name.clone())).filter(is_plain)
+    }
+
+    fn own_name(&self, directory: &Path, dotenv_name: Option<String>) -> Option<String> {
+        dotenv_name.or_else(|| self.written_name.clone().map_or(Some(project_name(directory)), Result::ok))
+    }
+
+    /// Whether the name comes from this checkout's own directory or `.env`, so that the same files in
+    /// `other` would have another.
+    pub fn is_named_for_its_place(&self, name: &str, other: &Path) -> bool {
+        let theirs = self.own_name(other, dotenv(&[other.join(".env")]).remove("COMPOSE_PROJECT_NAME"));
+        self.own_name(&self.directory, self.dotenv_name.clone()).as_deref() == Some(name)
+            && theirs.as_deref() != Some(name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::host::policy::docker::Tool;
+
+    #[test]
+    fn the_files_and_the_name_are_found_as_compose_finds_them() {
+        let root = tempfile::tempdir().unwrap();
+        for (path, text) in [
+            ("My.App/docker-compose.yml", "services: {a: {ports: !reset []}}"),
+            ("My.App/docker-compose.override.yml", "x-a: &a {b: 1}\nservices: {a: {<<: *a}}"),
+            ("My.App/named.yml", "\u{feff}name: 'shop' # ours\r\n"),
+            ("My.App/variable.yml", "name: ${NAME}"),
+            ("My.App/deep/compose.txt", ""),
+            (
+                "My.App/dotenv/.env",
+                "\u{feff}ODD: it's\r\nexport COMPOSE_FILE=\"a.yml:b.yml\"\r\nCOMPOSE_PROJECT_NAME=mine\r\n",
+            ),
+        ] {
+            crate::host::state::files::write(&root.path().join(path), text.as_bytes(), 0o644).unwrap();
+        }
+        for (directory, words, files, name) in [
+            ("deep", "up", "docker-compose.yml docker-compose.override.yml", Some("myapp")),
+            ("deep", "-f ../docker-compose.yml up", "docker-compose.yml", Some("myapp")),
+            ("", "-f named.yml -f docker-compose.yml up", "named.yml docker-compose.yml", Some("shop")),
+            ("", "-f named.yml -p given up", "named.yml", Some("given")),
+            ("", "-f variable.yml up", "variable.yml", None),
+            ("", "-f absent.yml up", "absent.yml", None),
+            ("", "--project-directory deep -f docker-compose.yml up", "docker-compose.yml", Some("deep")),
+            ("dotenv", "up", "a.yml b.yml", Some("mine")),
+            ("", "--env-file dotenv/.env up", "a.yml b.yml", Some("mine")),
+        ] {
+            let arguments: Vec<_> = words.split(' ').map(Into::into).collect();
+            let invocation =
+                Invocation { directory: Some(root.path().join("My.App").join(directory)), ..Default::default() };
+            let project = Project::find(&Line::read(Tool::DockerCompose, &arguments).unwrap(), &invocation);
+            let found: Vec<_> = project.files.iter().map(|file| file.file_name().unwrap().to_str().unwrap()).collect();
+            assert_eq!((found.join(" ").as_str(), project.name().as_deref()), (files, name), "{words}");
+        }
+    }
+}

@@ -1,0 +1,3 @@
+//! Gives a compose line the workspace's own project.
+
+pub mod files;

@@ -1,0 +1,57 @@
+use std::io;
+
+use crate::common::model::report::{Diagnostic, FAILED};
+use crate::host::run::RunError;
+use crate::host::state::StateError;
+use crate::host::target::TargetError;
+
+pub type Result<T> = std::result::Result<T, DockerError>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum DockerError {
+    /// Compose has said why.
+    #[error("compose cannot read the project, so nothing was run")]
+    BadProject { code: i32 },
+    #[error("cannot read what `compose config` printed: {0}")]
+    BadModel(String),
+    #[error("a compose file from a pipe is larger than the limit of 16 MiB")]
+    TooLarge,
+    #[error("cannot {action}: {cause}")]
+    Io { action: &'static str, cause: io::Error },
+    #[error(transparent)]
+    Run(#[from] RunError),
+    #[error(transparent)]
+    Target(#[from] TargetError),
+    #[error(transparent)]
+    State(#[from] StateError),
+}
+
+impl DockerError {
+    pub fn io(action: &'static str) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::Io { action, cause }
+    }
+}
+
+impl Diagnostic for DockerError {
+    fn hint(&self) -> Option<String> {
+        match self {
+            Self::BadProject { .. } => {
+                Some("mend what it names above; `docker compose config` checks the files".into())
+            }
+            Self::BadModel(_) => Some("use a current docker compose, or set `docker = \"shared\"`".into()),
+            Self::TooLarge => Some("write it to a file, and name that with -f".into()),
+            Self::Io { .. } => Some("check that /tmp can be written, and that the disk has room".into()),
+            Self::Run(error) => error.hint(),
+            Self::Target(error) => error.hint(),
+            Self::State(error) => error.hint(),
+        }
+    }
+
+    fn code(&self) -> i32 {
+        match self {
+            Self::BadProject { code } => *code,
+            Self::Run(error) => error.code(),
+            _ => FAILED,
+        }
+    }
+}
