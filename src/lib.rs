@@ -16,7 +16,7 @@ use common::model::invocation::Invocation;
 use common::model::report;
 use common::sys;
 use host::target::docker::login;
-use host::{broker, calls, cli, guard, router, run, shim, state};
+use host::{broker, calls, cli, docker, guard, router, run, shim, state};
 
 /// Picks the role, plays it, and returns the exit code.
 #[doc(hidden)]
@@ -34,6 +34,7 @@ pub fn main(argv: Vec<OsString>) -> i32 {
         Some(calls::SESSION_ROLE) => calls::session::main(&invocation),
         Some(calls::SERVICE_ROLE) => calls::service::main(&invocation),
         Some(run::broker::ROLE) => broker::main(&invocation).map(|()| 0),
+        Some(run::publisher::ROLE) => docker::publisher::main(&invocation).map(|()| 0),
         Some(run::router::ROLE) => router::main(&invocation).map(|()| 0),
         Some(login::ROLE) => {
             let registry = invocation.argv.get(2).and_then(|registry| registry.to_str()).unwrap_or_default();

@@ -25,9 +25,12 @@ impl Broker {
     pub async fn join_host(&self, channel: Channel, address: SocketAddr, can_refuse: bool) -> io::Result<()> {
         // The container's resolver may put the two in another order than the host's.
         let other = LOOPBACKS[usize::from(address.is_ipv4())];
-        let connected = match self.connect(address, can_refuse).await {
-            Err(_) => self.connect((other, address.port()).into(), can_refuse).await,
-            connected => connected,
+        let connected = match self.ports.on_host(address.port()) {
+            Some(port) => tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect((LOOPBACKS[0], port))).await?,
+            None => match self.connect(address, can_refuse).await {
+                Err(_) => self.connect((other, address.port()).into(), can_refuse).await,
+                connected => connected,
+            },
         };
         link::send(&mut &channel, &connected.is_ok()).await?;
         link::join(channel, Socket::tcp(connected?)?).await;

@@ -15,10 +15,12 @@ use tokio::task::spawn_local;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Broker;
+use crate::common::model::grants::Docker;
 use crate::common::model::record::TransportChoice;
 use crate::common::proto::Notice;
 use crate::common::proto::link::{self, Open, Published, Server, Socket, Watch};
 use crate::host::router::membership::{self, Membership, Source};
+use crate::host::run::publisher;
 use crate::host::run::router::{Member, Port, Publication, Request};
 use crate::host::state::Home;
 use crate::host::target::bundle::build_id;
@@ -30,6 +32,8 @@ pub struct Ports {
     is_closed: Cell<bool>,
     relays: Mutex<Vec<Relay>>,
     reserved: RefCell<Vec<u16>>,
+    /// Those of the workspace's own containers.
+    published: RefCell<Vec<publisher::Published>>,
 }
 
 /// The router's way to a server. It is TCP, as a unix socket could not pass a reset on.
@@ -42,6 +46,11 @@ struct Relay {
 impl Ports {
     pub fn is_reserved(&self, port: u16) -> bool {
         self.reserved.borrow().contains(&port)
+    }
+
+    /// Where the engine has the port, if one of the workspace's containers publishes it.
+    pub fn on_host(&self, port: u16) -> Option<u16> {
+        self.published.borrow().iter().find(|published| published.port == port).map(|published| published.on_host)
     }
 }
 
@@ -72,6 +81,10 @@ impl Broker {
     /// Brings the ports in line with the record.
     pub async fn reload_ports(self: Rc<Self>) -> io::Result<()> {
         let mut membership = self.ports.membership.lock().await;
+        let (home, dir, is_own) =
+            (self.home.clone(), self.dir.clone(), self.record.borrow().grants.docker == Docker::Own);
+        let list = move || publisher::ask(&home, &dir, publisher::LIST).unwrap_or_default();
+        self.ports.published.replace(if is_own { tokio::task::spawn_blocking(list).await? } else { Vec::new() });
         let is_wanted = self.watch().is_some();
         if self.forwarder_may_go() {
             self.dir.stop_forwarder();
@@ -142,9 +155,19 @@ impl Broker {
         // Only now, as a number that is let go may become another server's.
         relays.retain(|relay| servers.contains(&relay.server));
 
+        let published: Vec<u16> = self.ports.published.borrow().iter().map(|published| published.port).collect();
         let private = ports.iter().map(|port| port.private_port);
-        let reserved: Vec<u16> =
-            self.record.borrow().localhost.host_ports.listed().iter().copied().chain(private).collect();
+        let reserved: Vec<u16> = self
+            .record
+            .borrow()
+            .localhost
+            .host_ports
+            .listed()
+            .iter()
+            .copied()
+            .chain(private)
+            .chain(published)
+            .collect();
         self.ports.reserved.replace(reserved.clone());
         let elsewhere = ports.into_iter().filter(|port| port.is_elsewhere);
         Published { reserved, notices: elsewhere.map(|port| Notice { port: port.port, url: port.named_url }).collect() }

@@ -9,6 +9,7 @@ use crate::common::model::invocation::Invocation;
 use crate::common::model::record::Kind;
 use crate::common::model::report::{self, Result};
 use crate::host::config::{Config, Workspace};
+use crate::host::docker::stack::Stack;
 use crate::host::run::{broker, route, router};
 use crate::host::state::last_trusted::LastTrusted;
 use crate::host::state::workspace_dir::WorkspaceDir;
@@ -41,14 +42,32 @@ pub fn down(invocation: &Invocation, all: bool) -> Result<()> {
     let roots: Vec<PathBuf> = if all { LastTrusted::roots(home).collect() } else { vec![config.root(invocation)?] };
     roots.iter().try_for_each(|root| LastTrusted::of(home, root).remove())?;
     let engine = Engine::find(invocation)?;
-    let roots = if all { workspaces_with_anything(&engine, home)? } else { roots.into_iter().collect() };
-    roots.iter().try_for_each(|root| remove(&engine, home, root, Volumes::Remove))
+    let own = if all { workspaces_with_anything(&engine, home)? } else { roots.iter().cloned().collect() };
+    own.iter().try_for_each(|root| remove(&engine, home, root, Volumes::Remove))?;
+    // Last, so that no command that was still running starts one again.
+    own.into_iter()
+        .chain(roots)
+        .collect::<BTreeSet<PathBuf>>()
+        .iter()
+        .try_for_each(|root| stop_stack(home, root, invocation))
+}
+
+fn stop_stack(home: &Home, root: &Path, invocation: &Invocation) -> Result<()> {
+    let stopped = Stack::of(home, root, invocation)?.stop()?;
+    if !stopped.is_empty() {
+        report::note(format!("stopped {}; they and their volumes are kept", stopped.join(", ")));
+    }
+    let _ = router::ask::<()>(home, &router::Request::Forget { id: WorkspaceDir::of(home, root).id });
+    Ok(())
 }
 
 /// For `dual setup --uninstall`. The volumes stay, as the private homes do.
 pub fn remove_all(home: &Home, invocation: &Invocation) -> Result<()> {
     let engine = Engine::find(invocation)?;
     known_workspaces(&engine, home)?.iter().try_for_each(|root| remove(&engine, home, root, Volumes::Keep))?;
+    for root in LastTrusted::roots(home) {
+        Stack::of(home, &root, invocation)?.close_ports();
+    }
     if !engine.workspaces_with_volumes(home)?.is_empty() {
         let filter = report::quote(&format!("label=dual.home={}", home.root.display()));
         report::note(format!("the workspaces' volumes are kept; `docker volume ls --filter {filter}` lists them"));
@@ -75,7 +94,10 @@ pub fn prune(invocation: &Invocation) -> Result<()> {
         files::remove(&dir.directory)?;
     }
     let is_over = |root: &PathBuf| is_gone(root) && WorkspaceDir::of(&home, root).record().is_none();
-    LastTrusted::roots(&home).filter(is_over).try_for_each(|root| LastTrusted::of(&home, &root).remove())?;
+    for root in LastTrusted::roots(&home).filter(is_over) {
+        stop_stack(&home, &root, invocation)?;
+        LastTrusted::of(&home, &root).remove()?;
+    }
     Ok(bundle::sweep(&home)?)
 }
 

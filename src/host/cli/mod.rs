@@ -69,7 +69,7 @@ enum Command {
         #[arg(long)]
         rebuild: bool,
     },
-    /// Remove the workspace's container, ending what runs in it
+    /// Remove the workspace's container, ending what runs in it, and stop its own other containers
     Down {
         /// Those of all workspaces
         #[arg(long)]

@@ -9,8 +9,10 @@ use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Context, Result, printable};
 use crate::common::model::settings::Source;
 use crate::host::config::{Config, FILE_NAME, Workspace};
-use crate::host::run::router;
+use crate::host::docker::stack::{self, Stack};
 use crate::host::run::transport::Transport;
+use crate::host::run::{publisher, router};
+use crate::host::state::last_trusted::LastTrusted;
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{Home, names};
 use crate::host::target::bundle::Bundle;
@@ -33,6 +35,8 @@ pub struct Status {
     /// Asked for, but not forwarded now.
     closed_ports: Vec<u16>,
     commands: Vec<String>,
+    /// The workspace's own, which docker made for it.
+    containers: Vec<stack::Container>,
 }
 
 #[derive(Serialize)]
@@ -46,7 +50,11 @@ struct Port {
 
 pub fn run(invocation: &Invocation, all: bool, json: bool) -> Result<()> {
     let (config, engine) = (Config::load(invocation)?, Engine::find(invocation)?);
-    let roots = if all { known_workspaces(&engine, &config.home)? } else { [config.root(invocation)?].into() };
+    let mut roots = if all { known_workspaces(&engine, &config.home)? } else { [config.root(invocation)?].into() };
+    // A stack may run in a workspace that has no container of dual's.
+    for root in LastTrusted::roots(&config.home).filter(|root| all && !roots.contains(root)).collect::<Vec<PathBuf>>() {
+        roots.extend((!Stack::of(&config.home, &root, invocation)?.containers()?.is_empty()).then_some(root));
+    }
     let statuses: Vec<Status> =
         roots.iter().map(|root| Status::of(root, &config.home, &engine, invocation)).collect::<Result<_>>()?;
     match (json, all) {
@@ -86,8 +94,8 @@ impl Status {
         // Only a trusted file may take a name.
         let claimed =
             (trusted && has_file).then(|| names::claim(home, root, settings.localhost.name.as_deref()).ok()).flatten();
-        let known = || names::all(home).into_iter().find(|entry| entry.workspace == root).map(|entry| entry.name);
-        let own_name = claimed.or_else(known).unwrap_or_else(|| names::default(root));
+        let own_name = claimed.unwrap_or_else(|| names::known(home, root));
+        publisher::revive(home, root, invocation);
         let ports = router::ports(home, &dir, &settings, &own_name);
         Ok(Self {
             workspace: root.into(),
@@ -115,6 +123,7 @@ impl Status {
                 .collect(),
             // It may stop between the two questions.
             commands: running.and_then(|container| engine.commands(&container.id, attached).ok()).unwrap_or_default(),
+            containers: Stack::of(home, root, invocation)?.containers()?,
             state: container.as_ref().map_or("absent".into(), |container| container.state.clone()),
             image: container.as_ref().map(|container| container.image.clone()),
             id: container.map(|container| container.id),
@@ -142,6 +151,9 @@ impl Status {
             if self.transport == "plain" { "on this transport" } else { "until the next command, or `dual up`" };
         rows.extend(self.closed_ports.iter().map(|port| ("port", format!("{port}, closed {until}"))));
         rows.extend(self.commands.iter().map(|command| ("running", command.clone())));
+        rows.extend(
+            self.containers.iter().map(|own| ("docker", format!("{}, {} ({})", own.name, own.state, own.image))),
+        );
         rows.iter()
             .map(|(label, value)| format!("{label:<10} {}", printable(value)))
             .collect::<Vec<String>>()

@@ -5,6 +5,9 @@ mod error;
 mod inheritance;
 mod names;
 pub mod owner;
+mod ports;
+pub mod publisher;
+pub mod stack;
 
 pub use error::{DockerError, Result};
 

@@ -37,7 +37,7 @@ use crate::common::model::report::{Context, Result};
 use crate::common::proto::link;
 use crate::common::sys::sockets;
 use crate::host::config::place::Place;
-use crate::host::run::daemon;
+use crate::host::run::{daemon, publisher};
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{Home, files};
 use crate::host::target::bundle::build_id;
@@ -103,9 +103,16 @@ fn table_file(home: &Home) -> std::path::PathBuf {
 /// No port is open until its broker has come back. One that will not, as after a reboot, has no turn to keep.
 fn load(home: &Home) -> Table {
     let mut table: Table = files::read_json(&table_file(home)).unwrap_or_default();
-    table.0.retain(|id, _| WorkspaceDir::named(home, id).record().is_some());
+    let publisher = |id: &str| id.strip_suffix(publisher::ID_SUFFIX).map(|id| WorkspaceDir::named(home, id));
+    table.0.retain(|id, _| {
+        publisher(id)
+            .map_or_else(|| WorkspaceDir::named(home, id).record().is_some(), |dir| publisher::marker(&dir).exists())
+    });
     for (id, own) in table.0.clone() {
-        let is_coming = WorkspaceDir::named(home, &id).has_broker(&own.build);
+        let is_coming = match publisher(&id) {
+            Some(dir) => sockets::connect(&publisher::socket(home, &dir)).is_ok(),
+            None => WorkspaceDir::named(home, &id).has_broker(&own.build),
+        };
         table.leave(&id, if is_coming { SystemTime::now() } else { SystemTime::UNIX_EPOCH });
     }
     table

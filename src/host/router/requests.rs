@@ -16,7 +16,7 @@ use super::member::Member;
 use super::table::Host;
 use crate::common::proto::link;
 use crate::host::run::router::{self, ANSWER_TIMEOUT, LEAVING, MAX_LINE, Port, Request, SCAN};
-use crate::host::run::{broker, daemon};
+use crate::host::run::{broker, daemon, publisher};
 use crate::host::state::names;
 use crate::host::target::bundle::{build_id, build_id_of};
 
@@ -62,8 +62,9 @@ async fn answer(router: Rc<Router>, mut caller: Connection) -> io::Result<()> {
         Request::Call { id, from, to, can_refuse } => {
             reply(&mut caller, &expect_call(&router, &id, (from, to), can_refuse)).await
         }
+        Request::Holds { port } => reply(&mut caller, &{ router.listeners.borrow().shares(port) }).await,
         Request::Forget { id } => {
-            router.table.borrow_mut().0.remove(&id);
+            router.table.borrow_mut().0.retain(|known, _| known.trim_end_matches(publisher::ID_SUFFIX) != id);
             router.follow_table().await;
             reply(&mut caller, &()).await
         }
@@ -87,7 +88,13 @@ async fn host_member(router: &Rc<Router>, about: router::Member, mut broker: Con
         router.follow_table().await;
         if left.is_err() && about.build == build_id_of(&router.home.binary()) {
             tokio::time::sleep(SHORTEST_LIFE.saturating_sub(joined.elapsed())).await;
-            let mut again = daemon::command(&router.home.binary(), &router.home, &[broker::ROLE, &about.id]);
+            let root = about.root.to_string_lossy();
+            let role: [&str; 2] = if about.id.ends_with(publisher::ID_SUFFIX) {
+                [publisher::ROLE, &root]
+            } else {
+                [broker::ROLE, &about.id]
+            };
+            let mut again = daemon::command(&router.home.binary(), &router.home, &role);
             again.env_clear().envs(about.environment.iter().cloned()).env("DUAL_HOME", &router.home.root).status()?;
         }
     }

@@ -24,7 +24,7 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 /// Another broker may be on its way out, or still making its link.
 const START_TIMEOUT: Duration = Duration::from_secs(90);
 
-/// The first frame on the broker's socket. The first two keep their bytes in every version, as they
+/// The first frame on the broker's socket. The first three keep their bytes in every version, as they
 /// go to brokers of other builds.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub enum Request {
@@ -126,6 +126,7 @@ mod tests {
     fn what_goes_to_other_builds_keeps_its_bytes() {
         let frame = |variant: u8| [1, 0, 0, 0, 255, 255, 255, 255, variant];
         assert_eq!([frames::encode(&Request::Retire), frames::encode(&Request::Stop)], [frame(0), frame(1)]);
+        assert_eq!(frames::encode(&Request::Reload { container: "a".into() })[8..], [2, 1, b'a']);
         assert_eq!(frames::encode(&Reply::Done), frame(0));
     }
 }

@@ -11,6 +11,7 @@ mod job;
 pub mod loop_detector;
 mod notice;
 mod plain;
+pub mod publisher;
 pub mod route;
 pub mod router;
 pub mod transport;

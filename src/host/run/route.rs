@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::job::Job;
 use super::plain::Plain;
 use super::transport::{self, HELLO_TIMEOUT, Transport};
-use super::{Result, RunError, broker};
+use super::{Result, RunError, broker, publisher};
 use crate::common::command::caller::{self, Streams, end_as};
 use crate::common::model::grants::Docker;
 use crate::common::model::invocation::Invocation;
@@ -145,6 +145,10 @@ impl workspace::Runner for Runner<'_> {
             last.map(|last| last.host_names).filter(|names| !names.is_empty()).unwrap_or(record.host_names.clone());
         add_host_name(record, self.invocation);
         dir.save(record)?;
+        if record.grants.docker == Docker::Own {
+            publisher::refresh(&workspace.home, &workspace.root, self.invocation)
+                .map_err(|error| RunError::Ports(error.to_string()))?;
+        }
         let is_attached = record.spec.kind == Kind::Attached;
         match record.transport.supervisor().map(|_| broker::ensure(workspace, record)) {
             // dual did not make it, so its supervisor may be unable to run there.

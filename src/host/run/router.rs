@@ -39,6 +39,8 @@ pub enum Request {
     Ports { id: String },
     /// The connection from that port is the workspace's. Answered with whether to make it.
     Call { id: String, from: u16, to: u16, can_refuse: bool },
+    /// Answered with whether the router has that port, and no other program.
+    Holds { port: u16 },
     /// The workspace has no more claim to any port. Answered with `()`.
     Forget { id: String },
 }
@@ -102,6 +104,10 @@ pub fn ports(home: &Home, dir: &WorkspaceDir, settings: &Settings, name: &str) -
         return settings.ports.iter().map(|&port| fixed((port, port))).collect();
     }
     let mut ports: Vec<Port> = ask(home, &Request::Ports { id: dir.id.clone() }).unwrap_or_default();
+    let id = format!("{}{}", dir.id, super::publisher::ID_SUFFIX);
+    let mut published: Vec<Port> = ask(home, &Request::Ports { id }).unwrap_or_default();
+    published.retain(|other| ports.iter().all(|port| port.port != other.port));
+    ports.extend(published);
     // Release 0.1's forwarder serves one workspace alone, whatever the name.
     for held in dir.forwarding().into_iter().flat_map(|forwarding| forwarding.ports).map(fixed) {
         match ports.iter_mut().find(|port| port.port == held.port) {
