@@ -29,6 +29,10 @@ async fn answer(broker: Rc<Broker>, channel: Channel) -> io::Result<()> {
             channel.answer(&Answer::Accepted).await?;
             return broker.serve_call(channel).await;
         }
+        Ok(Open::Engine) if let Some(proxy) = broker.proxy() => {
+            channel.answer(&Answer::Accepted).await?;
+            return super::engine::serve(proxy, channel).await;
+        }
         Ok(open) => format!("{open:?}"),
         Err(_) => "an unreadable request".into(),
     };

@@ -5,6 +5,7 @@
 //! container and retries nothing, so no command can run twice through it.
 
 mod calls;
+mod engine;
 mod guest;
 mod host_ports;
 mod ports;

@@ -6,6 +6,7 @@ mod inheritance;
 mod names;
 pub mod owner;
 mod ports;
+pub mod proxy;
 pub mod publisher;
 pub mod stack;
 

@@ -1,0 +1,243 @@
+//! One client's connection. Each request gets a connection of its own to the engine, which is sent
+//! nothing but that request, unless it answers by taking the connection over.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::Duration;
+
+use httparse::Status;
+use rustix::net::{Shutdown, shutdown};
+use tokio::net::TcpStream;
+
+use super::request::{MAX_BODY, Request, malformed, too_large};
+use super::{Action, DockerError, Proxy, Refusal, Reviewed};
+use crate::common::sys::descriptors;
+use crate::host::http::body::pass_body;
+use crate::host::http::flow::{self, Broken, Flow};
+use crate::host::http::message::{self, Body, Kind, MAX_HEAD};
+use crate::host::target::docker::Reply;
+
+/// How long a client has to read a refusal, while it may still be sending.
+const LINGER: Duration = Duration::from_secs(2);
+
+/// What becomes of the connection after a request.
+#[derive(PartialEq, Eq)]
+enum Next {
+    Request,
+    /// Bytes pass both ways.
+    Raw,
+    Close,
+}
+
+/// Reading and writing are the same for every kind of stream socket.
+fn stream(socket: OwnedFd) -> std::io::Result<TcpStream> {
+    rustix::io::ioctl_fionbio(&socket, true)?;
+    TcpStream::from_std(socket.into())
+}
+
+impl Proxy {
+    pub async fn serve(&self, client: OwnedFd) {
+        let Ok(client) = stream(client) else { return };
+        let mut input = Flow::new(&client);
+        while self.serve_one(&mut input, &client).await == Ok(Next::Request) {}
+        let _ = shutdown(&client, Shutdown::Write);
+        // Closing with input unread would reset the connection, and the response could be lost.
+        let discard = async { while Flow::new(&client).read().await == Ok(true) {} };
+        let _ = tokio::time::timeout(LINGER, discard).await;
+    }
+
+    async fn serve_one(&self, input: &mut Flow<'_>, client: &TcpStream) -> Result<Next, Broken> {
+        let mut request = loop {
+            match Request::parse(input.unseen()) {
+                Ok(Some((request, length))) => break (input.take(length), request).1,
+                Ok(None) if input.read().await? => {}
+                Ok(None) => return Ok(Next::Close),
+                Err(refusal) => return respond(client, &refusal.reply(), Kind::Plain, Next::Close).await,
+            }
+        };
+        let reviewed = async {
+            if self.reads_body(&request) {
+                read_body(&mut request, input, client).await?;
+            }
+            let started = match self.review(&mut request).await? {
+                Action::Answer(reply) => return Ok(Err(reply)),
+                Action::Start(container) => Some(container),
+                Action::Forward => None,
+            };
+            let engine = self.owner.api.dial()?;
+            descriptors::widen_socket(engine.as_fd());
+            Ok(Ok((stream(engine).map_err(DockerError::io("reach the engine"))?, started)))
+        };
+        match reviewed.await.unwrap_or_else(|refusal: Refusal| Err(refusal.reply())) {
+            Ok((engine, started)) => self.forward(&request, started, input, (client, &engine)).await,
+            Err(reply) => {
+                let next =
+                    if request.body == Body::Length(0) && !request.is_last() { Next::Request } else { Next::Close };
+                respond(client, &reply, request.kind(), next).await
+            }
+        }
+    }
+
+    async fn forward(
+        &self,
+        request: &Request,
+        started: Option<String>,
+        input: &mut Flow<'_>,
+        (client, engine): (&TcpStream, &TcpStream),
+    ) -> Result<Next, Broken> {
+        let (mut output, is_sent) = (Flow::new(engine), std::cell::Cell::new(false));
+        let next = {
+            let sending = async {
+                flow::write_all(engine, &request.to_bytes()).await?;
+                is_sent.set(pass_body(request.body, input, engine).await?);
+                // A client that leaves must end a `logs --follow`, as it does when nothing stands between.
+                if !is_sent.get() || input.unseen().is_empty() && !input.read().await? {
+                    let _ = shutdown(engine, Shutdown::Write);
+                }
+                Ok(())
+            };
+            let mut sending = std::pin::pin!(sending);
+            let mut answering = std::pin::pin!(self.answer(request, started, &mut output, client));
+            tokio::select! {
+                biased;
+                sent = &mut sending => match sent {
+                    Err(Broken::Read) => Err(Broken::Read),
+                    // An engine that takes no more may still have its reason to deliver.
+                    _ => answering.await,
+                },
+                next = &mut answering => match next? {
+                    // The engine may answer before it has read the end of the body.
+                    next if !is_sent.get() && request.body != Body::Length(0) => {
+                        let rest = std::future::poll_fn(|context| {
+                            if sending.as_mut().poll(context).is_ready() || is_sent.get() { std::task::Poll::Ready(()) } else { std::task::Poll::Pending }
+                        });
+                        let _ = tokio::time::timeout(LINGER, rest).await;
+                        Ok(next)
+                    }
+                    next => Ok(next),
+                },
+            }?
+        };
+        match next {
+            Next::Raw if is_sent.get() => join(input, &mut output, client, engine).await,
+            Next::Raw => output.finish(client).await.map(|()| Next::Close),
+            _ if !is_sent.get() || request.is_last() => Ok(Next::Close),
+            next => Ok(next),
+        }
+    }
+
+    /// Passes the response on, unless it is one that lasts as long as the connection.
+    async fn answer(
+        &self,
+        request: &Request,
+        mut started: Option<String>,
+        output: &mut Flow<'_>,
+        client: &TcpStream,
+    ) -> Result<Next, Broken> {
+        loop {
+            let Some(response) = message::response(output.unseen(), Some(request.kind())) else {
+                if output.read().await? {
+                    continue;
+                }
+                return Ok(Next::Close);
+            };
+            if let Some(container) = started.take_if(|_| response.is_final) {
+                self.publish_ports(&container).await;
+            }
+            if response.body == Body::Rest {
+                return Ok(Next::Raw);
+            }
+            output.pass(response.length as u64);
+            if !pass_body(response.body, output, client).await? {
+                return Ok(Next::Close);
+            } else if response.is_final {
+                return Ok(Next::Request);
+            }
+        }
+    }
+}
+
+/// Until the engine has no more to say.
+async fn join(
+    input: &mut Flow<'_>,
+    output: &mut Flow<'_>,
+    client: &TcpStream,
+    engine: &TcpStream,
+) -> Result<Next, Broken> {
+    let mut answering = std::pin::pin!(output.finish(client));
+    tokio::select! {
+        answered = &mut answering => answered,
+        sent = input.finish(engine) => if sent == Err(Broken::Read) { sent } else { answering.await },
+    }
+    .map(|()| Next::Close)
+}
+
+async fn respond(client: &TcpStream, reply: &Reply, kind: Kind, next: Next) -> Result<Next, Broken> {
+    let reason = hyper::StatusCode::from_u16(reply.status).ok().and_then(|status| status.canonical_reason());
+    let (body, close) = (format!("{}\n", reply.body), if next == Next::Close { "Connection: close\r\n" } else { "" });
+    let head = format!(
+        "HTTP/1.1 {} {}\r\nContent-Type: application/json\r\nContent-Length: {}\r\n{close}\r\n",
+        reply.status,
+        reason.unwrap_or_default(),
+        body.len()
+    );
+    flow::write_all(client, [head, if kind == Kind::Head { String::new() } else { body }].concat().as_bytes())
+        .await
+        .map(|()| next)
+}
+
+async fn read_body(request: &mut Request, input: &mut Flow<'_>, client: &TcpStream) -> Reviewed<()> {
+    if matches!(request.body, Body::Length(length) if length > MAX_BODY as u64) {
+        return Err(too_large());
+    }
+    if request.take("expect", "100-continue") {
+        let _ = flow::write_all(client, b"HTTP/1.1 100 Continue\r\n\r\n").await;
+    }
+    let whole = |length: usize| move |bytes: &[u8]| Ok((bytes.len() >= length).then_some((length, ())));
+    let content = match request.body {
+        Body::Length(length) => take(input, whole(length as usize)).await?.0,
+        _ => {
+            let mut content: Vec<u8> = Vec::new();
+            loop {
+                let (_, size) = take(input, |bytes| complete(bytes, httparse::parse_chunk_size(bytes))).await?;
+                match usize::try_from(size)
+                    .ok()
+                    .filter(|size| *size <= MAX_BODY - content.len())
+                    .ok_or_else(too_large)?
+                {
+                    0 => break,
+                    size => content.extend(&take(input, whole(size + 2)).await?.0[..size]),
+                }
+            }
+            let trailers = |bytes: &[u8]| {
+                let mut headers = [httparse::EMPTY_HEADER; 32];
+                Ok(complete(bytes, httparse::parse_headers(bytes, &mut headers))?.map(|(length, _)| (length, ())))
+            };
+            take(input, trailers).await?;
+            content
+        }
+    };
+    (request.content, request.body) = (Some(content), Body::Length(0));
+    Ok(())
+}
+
+fn complete<T>(bytes: &[u8], parsed: Result<Status<T>, impl std::fmt::Display>) -> Reviewed<Option<T>> {
+    match parsed.map_err(malformed)? {
+        Status::Complete(parsed) => Ok(Some(parsed)),
+        Status::Partial if bytes.len() < MAX_HEAD => Ok(None),
+        Status::Partial => Err(too_large()),
+    }
+}
+
+/// Reads until `parse` says how many bytes make the next piece.
+async fn take<T>(
+    input: &mut Flow<'_>,
+    parse: impl Fn(&[u8]) -> Reviewed<Option<(usize, T)>>,
+) -> Reviewed<(Vec<u8>, T)> {
+    loop {
+        match parse(input.unseen())? {
+            Some((length, parsed)) => return Ok((input.take(length), parsed)),
+            None if input.read().await == Ok(true) => {}
+            None => return Err(malformed("it ends early")),
+        }
+    }
+}

@@ -1,0 +1,276 @@
+//! Requests that make a container, a volume or a network, or join two of them.
+
+use std::io::ErrorKind;
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use super::request::Request;
+use super::{Action, Proxy, Reviewed};
+use crate::common::model::report::Failure;
+use crate::common::proto::link::{self, LOOPBACKS};
+use crate::host::docker::names::Use;
+use crate::host::docker::owner::{OWNER, PROJECT, WORKING_DIRECTORY};
+use crate::host::docker::ports::{self, Fixed, PORTS};
+use crate::host::policy::api::{field, field_mut};
+use crate::host::router::membership;
+use crate::host::run::router;
+use crate::host::state::claims::{self, Kind};
+use crate::host::target::docker::Reply;
+
+/// The object in a field, which is made if there is none.
+fn object<'a>(parent: &'a mut Value, name: &str) -> &'a mut Value {
+    let known =
+        parent.as_object().and_then(|fields| fields.keys().rfind(|known| known.eq_ignore_ascii_case(name)).cloned());
+    let value = &mut parent[known.as_deref().unwrap_or(name)];
+    if !value.is_object() {
+        *value = json!({});
+    }
+    value
+}
+
+fn items<'a>(parent: &'a mut Value, name: &str) -> impl Iterator<Item = &'a mut Value> + use<'a> {
+    field_mut(parent, name).and_then(Value::as_array_mut).into_iter().flatten()
+}
+
+fn add_alias(endpoint: &mut Value, alias: &str) {
+    let mut aliases: Vec<Value> = field(endpoint, "Aliases").as_array().cloned().unwrap_or_default();
+    aliases.push(alias.into());
+    endpoint["Aliases"] = aliases.into();
+}
+
+impl Proxy {
+    pub(super) async fn create_container(&self, request: &mut Request) -> Reviewed<Action> {
+        let mut body = request.json()?;
+        field_mut(&mut body, "HostConfig").into_iter().for_each(|config| self.translate_mounts(config));
+        if !self.is_own {
+            request.set_json(&body);
+            return Ok(Action::Forward);
+        }
+        let labels = field(&body, "Labels");
+        let project = labels[PROJECT].as_str().filter(|_| labels[WORKING_DIRECTORY].is_string()).map(String::from);
+        // Compose has the engine's names already, but for one that `compose run --name` gives.
+        let is_named_by_hand = project.is_none() || labels["com.docker.compose.oneoff"] == "True";
+        match &project {
+            Some(project) => self.check_project(project, request).await?,
+            None => self.resolve_stores(&mut body).await?,
+        }
+        self.resolve_containers(object(&mut body, "HostConfig")).await?;
+        object(&mut body, "Labels")[OWNER] = json!(self.owner.root);
+        let warnings = self.release_ports(&mut body).await;
+
+        let in_body = field(&body, "name").as_str().filter(|_| request.target.is_libpod()).map(String::from);
+        let wanted = in_body.clone().or(request.target.values("name").into_iter().next()).filter(|_| is_named_by_hand);
+        let send = async |name: &str| {
+            let (mut target, mut body) = (request.target.clone(), body.clone());
+            if let Some(wanted) = wanted.as_ref().filter(|wanted| *wanted != name) {
+                match field_mut(&mut body, "name").filter(|_| in_body.is_some()) {
+                    Some(field) => *field = name.into(),
+                    None => target.set("name", [name.into()]),
+                }
+                keep_host_name(&mut body, wanted.trim_start_matches('/'));
+            }
+            Ok(self.owner.api.ask("POST", &target.to_string(), Some(&body)).await?)
+        };
+        let mut reply = self.make(Kind::Container, wanted.as_deref().unwrap_or_default(), send).await?;
+        if reply.status == 201 && reply.body.is_object() && !warnings.is_empty() {
+            let engines = reply.body["Warnings"].as_array().cloned().unwrap_or_default();
+            reply.body["Warnings"] = engines.into_iter().chain(warnings.into_iter().map(Value::from)).collect();
+        }
+        Ok(Action::Answer(reply))
+    }
+
+    pub(super) async fn create_named(&self, kind: Kind, request: &mut Request) -> Reviewed<Action> {
+        let mut body = request.json()?;
+        object(&mut body, "Labels")[OWNER] = json!(self.owner.root);
+        let is_composes = self.keeps_names || field(&body, "Labels")[PROJECT].is_string();
+        let wanted = field(&body, "Name").as_str().filter(|_| !is_composes).unwrap_or_default();
+        let send = async |name: &str| {
+            let mut body = body.clone();
+            field_mut(&mut body, "Name").into_iter().filter(|_| name != wanted).for_each(|field| *field = name.into());
+            Ok(self.owner.api.ask("POST", &request.target.to_string(), Some(&body)).await?)
+        };
+        self.make(kind, wanted, send).await.map(Action::Answer)
+    }
+
+    /// Another workspace may take the name between the look and the request.
+    async fn make(&self, kind: Kind, wanted: &str, send: impl AsyncFn(&str) -> Reviewed<Reply>) -> Reviewed<Reply> {
+        let name = self.owner.resolve(kind, wanted, Use::Make).await?;
+        let reply = send(&name).await?;
+        if reply.status != 409 {
+            return Ok(reply);
+        }
+        // The engine holds the name for a moment before it shows the container.
+        for _ in 0..20 {
+            match self.owner.resolve(kind, wanted, Use::Make).await? {
+                other if other != name => return send(&other).await,
+                _ if self.owner.inspect(kind, &name).await?.is_some() => break,
+                _ => tokio::time::sleep(std::time::Duration::from_millis(100)).await,
+            }
+        }
+        Ok(reply)
+    }
+
+    pub(super) async fn connect(&self, request: &mut Request, joins: bool) -> Reviewed<Action> {
+        let mut body = request.json()?;
+        self.resolve_field(field_mut(&mut body, "Container"), Kind::Container, Use::Refer).await?;
+        let container = field(&body, "Container")
+            .as_str()
+            .filter(|_| joins && !self.keeps_names && request.target.segments[1] != "bridge");
+        if let Some(found) = self.owner.inspect(Kind::Container, container.unwrap_or_default()).await? {
+            let wanted = self.owner.wanted(Kind::Container, &found.name, &claims::all(&self.owner.home)?);
+            (wanted != found.name).then(|| add_alias(object(&mut body, "EndpointConfig"), &wanted));
+        }
+        request.set_json(&body);
+        Ok(Action::Forward)
+    }
+
+    /// Compose replaces a project's containers without asking, so none is made in another's project.
+    async fn check_project(&self, project: &str, request: &Request) -> Reviewed<()> {
+        let (owner, claims) = (&self.owner, claims::all(&self.owner.home)?);
+        if owner.own_claim(Kind::Project, project, &claims).is_some_and(|claim| claim.actual == project) {
+            return Ok(());
+        }
+        let holders = owner
+            .project_containers(project)
+            .await?
+            .into_iter()
+            .filter_map(|found| owner.holder(Kind::Container, &found.labels, &claims));
+        let claimed = owner.other_claim(Kind::Project, project, &claims).map(|claim| claim.workspace.clone());
+        let Some(other) = claimed.into_iter().chain(holders).find(|root| *root != owner.root) else { return Ok(()) };
+        let failure = Failure::new(format!("blocked: the compose project `{project}` belongs to {}", other.display()))
+            .hint("call `docker compose` by that name, from PATH, and this workspace gets a project of its own");
+        Err(self.block(&self.as_call(request), None, "another workspace's compose project".into(), failure))
+    }
+
+    fn translate_mounts(&self, config: &mut Value) {
+        let translate = |value: Option<&mut Value>| {
+            let Some(Value::String(text)) = value else { return };
+            let (source, rest) = text.split_at(text.find(':').unwrap_or(text.len()));
+            let moved =
+                self.host_paths.iter().find_map(|(from, to)| Some((to, Path::new(source).strip_prefix(from).ok()?)));
+            if let Some((to, below)) = moved {
+                *text = format!(
+                    "{}{rest}",
+                    to.components().chain(below.components()).collect::<std::path::PathBuf>().display()
+                );
+            }
+        };
+        items(config, "Binds").for_each(|bind| translate(Some(bind)));
+        items(config, "Mounts").for_each(|mount| translate(field_mut(mount, "Source")));
+    }
+
+    /// The image, the volumes and the networks.
+    async fn resolve_stores(&self, body: &mut Value) -> Reviewed<()> {
+        let owner = &self.owner;
+        self.resolve_field(field_mut(body, "Image"), Kind::Image, Use::Refer).await?;
+        let endpoints = field_mut(body, "NetworkingConfig")
+            .and_then(|config| field_mut(config, "EndpointsConfig")?.as_object_mut());
+        if let Some(endpoints) = endpoints {
+            for (network, endpoint) in std::mem::take(endpoints) {
+                endpoints.insert(owner.resolve(Kind::Network, &network, Use::Refer).await?, endpoint);
+            }
+        }
+        let config = object(body, "HostConfig");
+        let mode =
+            field_mut(config, "NetworkMode").filter(|mode| !mode.as_str().is_some_and(|mode| mode.contains(':')));
+        self.resolve_field(mode, Kind::Network, Use::Refer).await?;
+        for mount in items(config, "Mounts").filter(|mount| field(mount, "Type") == "volume") {
+            self.resolve_field(field_mut(mount, "Source"), Kind::Volume, Use::Make).await?;
+            if field(mount, "Source").as_str().is_some_and(|name| !name.is_empty()) {
+                object(object(mount, "VolumeOptions"), "Labels")[OWNER] = json!(owner.root);
+            }
+        }
+        let driver = field(config, "VolumeDriver").clone();
+        for bind in items(config, "Binds") {
+            let Some((name, rest)) =
+                bind.as_str().and_then(|bind| bind.split_once(':')).filter(|(name, _)| !name.contains('/'))
+            else {
+                continue;
+            };
+            let name = owner.resolve(Kind::Volume, name, Use::Make).await?;
+            // The engine would make it with no label. Where this fails, its own try says why.
+            if owner.inspect(Kind::Volume, &name).await?.is_none() {
+                let volume = json!({ "Name": name, "Driver": driver, "Labels": { OWNER: owner.root } });
+                owner.api.ask("POST", "/volumes/create", Some(&volume)).await?;
+            }
+            *bind = format!("{name}:{rest}").into();
+        }
+        Ok(())
+    }
+
+    /// The other containers that a new one shares with, or links to.
+    async fn resolve_containers(&self, config: &mut Value) -> Reviewed<()> {
+        let resolve = async |name: &str| self.owner.resolve(Kind::Container, name, Use::Refer).await;
+        for name in ["NetworkMode", "PidMode", "IpcMode"] {
+            if let Some(Value::String(mode)) = field_mut(config, name)
+                && let Some(container) = mode.strip_prefix("container:")
+            {
+                *mode = format!("container:{}", resolve(container).await?);
+            }
+        }
+        for name in ["Links", "VolumesFrom"] {
+            for item in items(config, name) {
+                let Some(text) = item.as_str() else { continue };
+                let (container, rest) =
+                    text.split_once(':').unwrap_or((text, if name == "Links" { text } else { "rw" }));
+                let actual = resolve(container).await?;
+                if actual != container {
+                    *item = format!("{actual}:{rest}").into();
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns what the user should know. The main checkout keeps a port that the router cannot hold.
+    async fn release_ports(&self, body: &mut Value) -> Vec<String> {
+        let bind = |port: u16| {
+            let socket = link::socket_for((LOOPBACKS[0], port).into())?;
+            socket.set_reuseaddr(true).and_then(|()| socket.bind((LOOPBACKS[0], port).into()))
+        };
+        let (is_main, mut released): (bool, Vec<(Fixed, Option<ErrorKind>)>) = (self.owner.is_main(), Vec::new());
+        ports::release(body, |fixed| {
+            let fault = if fixed.is_local {
+                bind(fixed.port).err().map(|error| error.kind())
+            } else {
+                Some(ErrorKind::Unsupported)
+            };
+            let is_released = !is_main || fault.is_none_or(|fault| fault == ErrorKind::AddrInUse);
+            released.extend(is_released.then_some((fixed, fault)));
+            is_released
+        });
+        released.dedup();
+        let local: Vec<Fixed> = released.iter().map(|(fixed, _)| *fixed).filter(|fixed| fixed.is_local).collect();
+        if !local.is_empty() {
+            object(body, "Labels")[PORTS] = ports::label(&local).into();
+        }
+        let mut warnings: Vec<String> = Vec::new();
+        for (Fixed { port, is_local, .. }, fault) in released {
+            if !is_local {
+                warnings.push(format!("dual: only TCP on localhost can be shared, so port {port} is left to the main checkout; `docker port` shows this one's"));
+            } else if fault.is_some()
+                && !membership::ask(&self.owner.home, &router::Request::Holds { port }).await.unwrap_or(false)
+            {
+                warnings.push(format!("dual: on the host, localhost:{port} is not dual's to give, so only routed commands reach this container there; `dual status` shows its port on the host"));
+            }
+        }
+        warnings
+    }
+}
+
+/// On its networks, a container that was given another name still answers to the one that was asked for.
+fn keep_host_name(body: &mut Value, wanted: &str) {
+    let mode = field(field(body, "HostConfig"), "NetworkMode").as_str().unwrap_or_default().to_string();
+    if ["", "default", "bridge", "host", "none"].contains(&mode.as_str()) || mode.contains(':') {
+        return;
+    }
+    let endpoints = object(object(body, "NetworkingConfig"), "EndpointsConfig");
+    object(endpoints, &mode);
+    let others = endpoints
+        .as_object_mut()
+        .into_iter()
+        .flatten()
+        .filter(|(network, endpoint)| *network != "bridge" && endpoint.is_object());
+    others.for_each(|(_, endpoint)| add_alias(endpoint, wanted));
+}

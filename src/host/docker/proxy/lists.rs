@@ -1,0 +1,104 @@
+//! Requests that take `filters`: lists, events and prunes.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::request::{Request, malformed};
+use super::{Action, Proxy, Reviewed};
+use crate::host::docker::names::Use;
+use crate::host::docker::owner::{Found, OWNER, PROJECT, entries, suffix};
+use crate::host::state::claims::{self, Kind};
+use crate::host::target::docker::Reply;
+
+type Filters = BTreeMap<String, Vec<String>>;
+
+/// Each filter's values come as a list, or as the keys of an object.
+fn filters(request: &Request) -> Reviewed<Filters> {
+    let text = request.target.values("filters").into_iter().next().filter(|text| !text.is_empty());
+    let all: Option<BTreeMap<String, Value>> =
+        serde_json::from_str(text.as_deref().unwrap_or("{}")).map_err(malformed)?;
+    let words = |values: Value| match values {
+        Value::Object(values) => Ok(values.into_iter().map(|(word, _)| word).collect()),
+        values => serde_json::from_value(values).map_err(malformed),
+    };
+    all.into_iter().flatten().map(|(name, values)| Ok((name, words(values)?))).collect()
+}
+
+fn set_filters(request: &mut Request, filters: &Filters) {
+    request.target.set("filters", [json!(filters).to_string()]);
+}
+
+impl Proxy {
+    /// The engine wants every label that is asked for.
+    pub(super) fn limit_prune(&self, kind: &str, request: &mut Request) -> Reviewed<Action> {
+        if kind == "build" {
+            // The build cache has no owner.
+            return Ok(Action::Answer(Reply {
+                status: 200,
+                body: json!({ "CachesDeleted": [], "SpaceReclaimed": 0 }),
+            }));
+        }
+        let mut filters = filters(request)?;
+        filters.entry("label".into()).or_default().push(format!("{OWNER}={}", self.owner.root.display()));
+        set_filters(request, &filters);
+        // Filters in a form would win over those in the query.
+        request.take("content-type", "form");
+        Ok(Action::Forward)
+    }
+
+    pub(super) async fn filter_events(&self, request: &mut Request) -> Reviewed<Action> {
+        let mut filters = filters(request)?;
+        for (filter, kind) in [("container", Kind::Container), ("network", Kind::Network), ("volume", Kind::Volume)] {
+            for name in filters.get_mut(filter).into_iter().flatten() {
+                *name = self.owner.resolve(kind, name, Use::Refer).await?;
+            }
+        }
+        set_filters(request, &filters);
+        Ok(Action::Forward)
+    }
+
+    /// A script that asks for a name means this workspace's: it gets that under the name that it knows, and no sibling's.
+    pub(super) async fn list(&self, kind: Kind, request: &mut Request) -> Reviewed<Action> {
+        let (owner, mut filters) = (&self.owner, filters(request)?);
+        if filters.is_empty() {
+            return Ok(Action::Forward);
+        }
+        let claims = claims::all(&owner.home)?;
+        let actual = |kind: Kind, name: &str| owner.own_claim(kind, name, &claims).map(|claim| claim.actual.clone());
+        for label in filters.get_mut("label").into_iter().flatten() {
+            if let Some(project) =
+                label.strip_prefix(&format!("{PROJECT}=")).and_then(|name| actual(Kind::Project, name))
+            {
+                *label = format!("{PROJECT}={project}");
+            }
+        }
+        let patterns = filters.get("name").cloned().unwrap_or_default();
+        for pattern in &patterns {
+            let claimed = actual(kind, pattern.trim_matches(['^', '/', '?', '$'])).map(|name| format!("^/?{name}$"));
+            let suffixed = pattern.strip_suffix('$').map(|start| format!("{start}{}$", suffix(&owner.root)));
+            filters.entry("name".into()).or_default().extend(claimed.into_iter().chain(suffixed));
+        }
+        set_filters(request, &filters);
+        if patterns.is_empty() {
+            return Ok(Action::Forward);
+        }
+        let mut reply = owner.api.ask("GET", &request.target.to_string(), None).await?;
+        let keep = |entry: &mut Value| {
+            let found = Found::new(entry.clone());
+            let Some(root) = owner.holder(kind, &found.labels, &claims) else { return true };
+            let is_named = patterns.iter().any(|pattern| pattern.contains(&suffix(&root)));
+            if root == owner.root && !is_named {
+                let wanted = owner.wanted(kind, &found.name, &claims);
+                if kind == Kind::Container {
+                    entry["Names"] = json!([format!("/{wanted}")])
+                } else {
+                    entry["Name"] = json!(wanted)
+                }
+            }
+            is_named || !owner.is_sibling(&root)
+        };
+        entries(&mut reply.body).into_iter().for_each(|entries| entries.retain_mut(&keep));
+        Ok(Action::Answer(reply))
+    }
+}

@@ -1,0 +1,193 @@
+//! Stands between one client and the engine. It judges each request, and under `docker = "own"` puts the
+//! workspace's names and label in it. All else passes as it is.
+
+mod connection;
+mod create;
+mod guard;
+mod lists;
+mod request;
+
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use serde_json::{Value, json};
+
+use self::request::Request;
+use super::DockerError;
+use super::inheritance::with_tag;
+use super::names::Use;
+use super::owner::{OWNER, Owner};
+use super::ports::PORTS;
+use crate::common::model::report::Failure;
+use crate::host::policy::socket::Client;
+use crate::host::run::publisher;
+use crate::host::state::audit::Allowance;
+use crate::host::state::claims::Kind;
+use crate::host::target::docker::Reply;
+
+pub struct Proxy {
+    pub owner: Owner,
+    /// The key is "own", and not "shared".
+    pub is_own: bool,
+    pub client: Client,
+    /// The client is compose, and was given the engine's names already.
+    pub keeps_names: bool,
+    /// Paths as the client has them, and as the engine does.
+    pub host_paths: Vec<(PathBuf, PathBuf)>,
+    pub refusals: Rc<Allowance>,
+}
+
+enum Action {
+    Forward,
+    /// It starts this container, whose ports must answer by the time that the client hears of it.
+    Start(String),
+    Answer(Reply),
+}
+
+/// A request that goes no further.
+struct Refusal {
+    status: u16,
+    failure: Failure,
+}
+
+type Reviewed<T> = Result<T, Refusal>;
+
+impl Refusal {
+    fn new(status: u16, message: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self { status, failure: Failure::new(message).hint(hint) }
+    }
+
+    fn reply(&self) -> Reply {
+        Reply { status: self.status, body: json!({ "message": self.failure.text().trim_end() }) }
+    }
+}
+
+impl<E: Into<DockerError>> From<E> for Refusal {
+    fn from(error: E) -> Self {
+        Self { status: 502, failure: error.into().into() }
+    }
+}
+
+impl Proxy {
+    /// Whether `review` needs the body. Any other streams.
+    fn reads_body(&self, request: &Request) -> bool {
+        request.method == "POST"
+            && match request.target.words()[..] {
+                ["containers", "create"] => true,
+                ["networks" | "volumes", "create"] | ["networks", _, "connect" | "disconnect"] => self.is_own,
+                _ => request.target.has_class_in_body(),
+            }
+    }
+
+    async fn review(&self, request: &mut Request) -> Reviewed<Action> {
+        if self.is_own && !self.keeps_names {
+            self.resolve_names(request).await?;
+        }
+        self.guard(request).await?;
+        let segments = request.target.segments.clone();
+        match (request.method.as_str(), &segments.iter().map(String::as_str).collect::<Vec<&str>>()[..]) {
+            ("POST", ["containers", "create"]) => self.create_container(request).await,
+            _ if !self.is_own => Ok(Action::Forward),
+            ("POST", ["networks", "create"]) => self.create_named(Kind::Network, request).await,
+            ("POST", ["volumes", "create"]) => self.create_named(Kind::Volume, request).await,
+            ("POST", ["networks", _, verb @ ("connect" | "disconnect")]) => {
+                self.connect(request, *verb == "connect").await
+            }
+            ("POST", ["containers", name, "start" | "restart"]) => Ok(Action::Start((*name).into())),
+            ("POST", [kind, "prune"]) => self.limit_prune(kind, request),
+            ("POST", ["commit"]) => {
+                // Or any container of that image would count as this workspace's.
+                let changes =
+                    request.target.values("changes").into_iter().chain([format!("LABEL {OWNER}=\"\" {PORTS}=\"\"")]);
+                request.target.set("changes", changes.collect::<Vec<String>>());
+                Ok(Action::Forward)
+            }
+            _ if self.keeps_names => Ok(Action::Forward),
+            ("GET", ["containers", "json"]) => self.list(Kind::Container, request).await,
+            ("GET", ["networks"]) => self.list(Kind::Network, request).await,
+            ("GET", ["volumes"]) => self.list(Kind::Volume, request).await,
+            ("GET", ["events"]) => self.filter_events(request).await,
+            _ => Ok(Action::Forward),
+        }
+    }
+
+    /// Those in the path and the query.
+    async fn resolve_names(&self, request: &mut Request) -> Reviewed<()> {
+        let (owner, target) = (&self.owner, &mut request.target);
+        let (kind, place) = match (request.method.as_str(), &target.words()[..]) {
+            (
+                _,
+                ["containers", "json" | "create" | "prune"] | ["networks" | "volumes", "json" | "create" | "prune"],
+            ) => (None, 0..0),
+            (_, ["containers", _, ..]) => (Some(Kind::Container), 1..2),
+            (_, ["networks", _, ..]) => (Some(Kind::Network), 1..2),
+            (_, ["volumes", _, ..]) => (Some(Kind::Volume), 1..2),
+            ("DELETE", words @ ["images", _, ..]) => (Some(Kind::Image), 1..words.len()),
+            (_, words @ ["images", _, .., "json" | "history" | "get" | "tag"]) => {
+                (Some(Kind::Image), 1..words.len() - 1)
+            }
+            ("POST", ["images", name @ .., "push"]) => {
+                let tag = target.values("tag").pop().filter(|tag| !tag.is_empty()).map(|tag| format!(":{tag}"));
+                return self.check_push(&format!("{}{}", name.join("/"), tag.unwrap_or_default())).await;
+            }
+            _ => (None, 0..0),
+        };
+        if let Some(kind) = kind {
+            let name = owner.resolve(kind, &target.segments[place.clone()].join("/"), Use::Refer).await?;
+            target.segments.splice(place, name.split('/').map(String::from));
+        }
+        let (parameter, kind, usage) = match target.words()[..] {
+            ["containers", _, "rename"] => ("name", Kind::Container, Use::Make),
+            ["commit"] => ("container", Kind::Container, Use::Refer),
+            ["build"] => ("t", Kind::Image, Use::Make),
+            ["images", "get"] => ("names", Kind::Image, Use::Refer),
+            ["images", _, .., "tag"] => {
+                let [repository, tag] = ["repo", "tag"].map(|name| target.values(name).pop().unwrap_or_default());
+                let wanted = if tag.is_empty() { with_tag(&repository) } else { format!("{repository}:{tag}") };
+                let actual = owner.resolve(Kind::Image, &wanted, Use::Make).await?;
+                if let Some((repository, tag)) = actual.rsplit_once(':').filter(|_| actual != wanted) {
+                    target.set("repo", [repository.into()]);
+                    target.set("tag", [tag.into()]);
+                }
+                return Ok(());
+            }
+            _ => return Ok(()),
+        };
+        let mut names = target.values(parameter);
+        for name in &mut names {
+            *name = owner.resolve(kind, name, usage).await?;
+        }
+        target.set(parameter, names);
+        Ok(())
+    }
+
+    /// A push names the local tag and the registry's at once, and here the two differ.
+    async fn check_push(&self, image: &str) -> Reviewed<()> {
+        match self.owner.resolve(Kind::Image, image, Use::Refer).await? {
+            own if own == image => Ok(()),
+            own => Err(Refusal::new(
+                409,
+                format!("{image} is another checkout's build, and this workspace's is {own}"),
+                "give it another tag with `docker tag`, and push that",
+            )),
+        }
+    }
+
+    /// Puts the engine's name in a field of a body, if that has a name.
+    async fn resolve_field(&self, value: Option<&mut Value>, kind: Kind, usage: Use) -> Reviewed<()> {
+        if let Some(Value::String(name)) = value {
+            *name = self.owner.resolve(kind, name, usage).await?;
+        }
+        Ok(())
+    }
+
+    /// The container runs whatever comes of this.
+    async fn publish_ports(&self, container: &str) -> Option<()> {
+        let found = self.owner.inspect(Kind::Container, container).await.ok()??;
+        let mut ports = found.details["NetworkSettings"]["Ports"].as_object()?.values();
+        ports.find(|bindings| bindings.as_array().is_some_and(|list| !list.is_empty()))?;
+        let (home, root, invocation) =
+            (self.owner.home.clone(), self.owner.root.clone(), self.owner.invocation.clone());
+        tokio::task::spawn_blocking(move || publisher::refresh(&home, &root, &invocation)).await.ok()?.ok()
+    }
+}

@@ -1,0 +1,156 @@
+//! A request's head, as it is read and as it is written again. No I/O happens here.
+
+use httparse::{EMPTY_HEADER, Status};
+use serde_json::Value;
+
+use super::{Refusal, Reviewed};
+use crate::host::http::message::{Body, Kind, MAX_HEADERS, values};
+use crate::host::policy::api::Target;
+
+/// A build's head has the logins to every registry.
+const MAX_HEAD: usize = 1 << 20;
+/// For a body that must be read. Any other streams.
+pub const MAX_BODY: usize = 4 << 20;
+
+#[derive(Debug)]
+pub struct Request {
+    pub method: String,
+    pub target: Target,
+    minor_version: u8,
+    /// But for those that say how long the body is.
+    headers: Vec<(String, Vec<u8>)>,
+    /// What is still to come from the client.
+    pub body: Body,
+    /// The body, once it has been read.
+    pub content: Option<Vec<u8>>,
+}
+
+pub fn malformed(why: impl std::fmt::Display) -> Refusal {
+    Refusal::new(400, format!("the request cannot be read: {why}"), "send HTTP/1.1, as docker's own clients do")
+}
+
+pub fn too_large() -> Refusal {
+    Refusal::new(
+        413,
+        "the request's body is larger than the limit of 4 MiB",
+        "put large values in a file, and mount that",
+    )
+}
+
+impl Request {
+    /// With the head's length; `None` until it is whole. Where the engine could find another end of the
+    /// body, and in it another request, it is refused.
+    pub fn parse(bytes: &[u8]) -> Reviewed<Option<(Self, usize)>> {
+        let mut headers = [EMPTY_HEADER; MAX_HEADERS];
+        let mut parsed = httparse::Request::new(&mut headers);
+        let length = match parsed.parse(&bytes[..bytes.len().min(MAX_HEAD)]).map_err(malformed)? {
+            Status::Complete(length) => length,
+            Status::Partial if bytes.len() < MAX_HEAD => return Ok(None),
+            Status::Partial => {
+                return Err(Refusal::new(431, "the request's head is larger than the limit of 1 MiB", "send less"));
+            }
+        };
+        let minor_version = parsed.version.unwrap_or_default();
+        let [lengths, codings]: [Vec<&str>; 2] =
+            FRAMING.map(|name| values(parsed.headers, name).map(str::trim).collect());
+        let body = match (&lengths[..], &codings[..]) {
+            ([], []) => Some(Body::Length(0)),
+            ([length], []) if !length.starts_with('+') => length.parse().ok().map(Body::Length),
+            ([], [coding]) if minor_version == 1 && coding.eq_ignore_ascii_case("chunked") => Some(Body::Chunked),
+            _ => None,
+        };
+        let kept =
+            parsed.headers.iter().filter(|header| !FRAMING.iter().any(|name| name.eq_ignore_ascii_case(header.name)));
+        let request = Self {
+            method: parsed.method.unwrap_or_default().into(),
+            target: Target::parse(parsed.path.unwrap_or_default()),
+            minor_version,
+            headers: kept.map(|header| (header.name.into(), header.value.into())).collect(),
+            body: body.ok_or_else(|| malformed("it does not give its body one length"))?,
+            content: None,
+        };
+        Ok(Some((request, length)))
+    }
+
+    fn has(&self, name: &str, word: &str) -> bool {
+        let mut named = self.headers.iter().filter(|(known, _)| known.eq_ignore_ascii_case(name));
+        named.any(|(_, value)| String::from_utf8_lossy(value).to_lowercase().contains(word))
+    }
+
+    /// Takes the header out, and says whether it had the word.
+    pub fn take(&mut self, name: &str, word: &str) -> bool {
+        let had = self.has(name, word);
+        self.headers.retain(|(known, _)| !had || !known.eq_ignore_ascii_case(name));
+        had
+    }
+
+    pub fn is_last(&self) -> bool {
+        self.minor_version == 0 || self.has("connection", "close")
+    }
+
+    pub fn kind(&self) -> Kind {
+        if self.method == "HEAD" { Kind::Head } else { Kind::Plain }
+    }
+
+    pub fn json(&self) -> Reviewed<Value> {
+        let body: Value = serde_json::from_slice(self.content.as_deref().unwrap_or_default()).map_err(malformed)?;
+        if body.is_object() { Ok(body) } else { Err(malformed("its body is not a JSON object")) }
+    }
+
+    pub fn set_json(&mut self, body: &Value) {
+        self.content = Some(body.to_string().into());
+    }
+
+    /// The head, and the body if it has been read.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let mut bytes = format!("{} {} HTTP/1.{}\r\n", self.method, self.target, self.minor_version).into_bytes();
+        for (name, value) in &self.headers {
+            bytes.extend([name.as_bytes(), b": ", value, b"\r\n"].concat());
+        }
+        bytes.extend(match (&self.content, self.body) {
+            (Some(content), _) => [format!("Content-Length: {}\r\n\r\n", content.len()).as_bytes(), content].concat(),
+            (None, Body::Length(length)) => format!("Content-Length: {length}\r\n\r\n").into(),
+            (None, _) => "Transfer-Encoding: chunked\r\n\r\n".into(),
+        });
+        bytes
+    }
+}
+
+const FRAMING: [&str; 2] = ["content-length", "transfer-encoding"];
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    #[test]
+    fn a_body_has_one_length_or_the_request_is_refused() {
+        for (version, headers, body) in [
+            (1, "", Some(Body::Length(0))),
+            (1, "content-LENGTH: 12\r\n", Some(Body::Length(12))),
+            (1, "Transfer-Encoding: Chunked\r\n", Some(Body::Chunked)),
+            (0, "Transfer-Encoding: chunked\r\n", None),
+            (1, "Transfer-Encoding: gzip, chunked\r\n", None),
+            (1, "Transfer-Encoding: chunked\r\nContent-Length: 1\r\n", None),
+            (1, "Content-Length: 1\r\nContent-Length: 2\r\n", None),
+            (1, "Content-Length: +1\r\n", None),
+            (1, "Content-Length : 1\r\n", None),
+        ] {
+            let parsed = Request::parse(format!("POST /build HTTP/1.{version}\r\n{headers}\r\n").as_bytes());
+            assert_eq!(parsed.ok().flatten().map(|(request, _)| request.body), body, "{headers}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn the_engine_gets_the_request_that_was_judged(path in "(/|//|/v1.4|/libpod|containers|stop|db|%2[fFeE5]|%3f|%0d%0a|%20|\\.\\.|#|\\?|&v=1){1,12}") {
+            let read = |bytes: &[u8]| Request::parse(bytes).ok().flatten().unwrap().0;
+            let first = read(format!("POST {path} HTTP/1.1\r\n\r\n").as_bytes());
+            prop_assert_eq!(read(&first.to_bytes()).target, first.target);
+        }
+    }
+}
