@@ -35,6 +35,7 @@ pub fn main(argv: Vec<OsString>) -> i32 {
         Some(calls::SERVICE_ROLE) => calls::service::main(&invocation),
         Some(run::broker::ROLE) => broker::main(&invocation).map(|()| 0),
         Some(run::publisher::ROLE) => docker::publisher::main(&invocation).map(|()| 0),
+        Some(docker::line::COMPOSE_ROLE) => docker::line::compose_role(&invocation),
         Some(run::router::ROLE) => router::main(&invocation).map(|()| 0),
         Some(login::ROLE) => {
             let registry = invocation.argv.get(2).and_then(|registry| registry.to_str()).unwrap_or_default();

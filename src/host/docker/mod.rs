@@ -3,6 +3,8 @@
 mod compose;
 mod error;
 mod inheritance;
+pub mod line;
+mod line_socket;
 mod names;
 pub mod owner;
 mod ports;

@@ -1,7 +1,7 @@
 //! The path of every shimmed command, top to bottom: decide, guard, then pass or route.
 //!
 //! A command that passes through starts no runtime, thread or argument parser, and opens no
-//! connection.
+//! connection, unless it is docker in a workspace that has `docker = "own"`.
 
 use std::ffi::OsStr;
 use std::path::PathBuf;
@@ -11,8 +11,10 @@ use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Failure, NOT_FOUND, Result};
 use crate::common::proto::calls::Directory;
 use crate::host::config::{Config, FILE_NAME, Workspace};
+use crate::host::docker::line::OwnLine;
 use crate::host::guard::enforce::{self, Passage};
-use crate::host::guard::{Caller, judge};
+use crate::host::guard::{Caller, judge, judge_if_own};
+use crate::host::policy::socket::Client;
 use crate::host::policy::{Decision, Finding, Route};
 use crate::host::run::{RunError, host, route};
 use crate::host::state::audit::{self, Entry};
@@ -28,6 +30,13 @@ pub fn run_under(config: Config, invocation: &Invocation, caller: Caller) -> Res
     if decision.guard.is_some() && leads_to_the_host(invocation) {
         return Err(host::pass(invocation.name(), invocation).into());
     }
+    let own_line = OwnLine::of(&config, invocation).filter(|_| decision.route == Route::Host);
+    let (decision, client) = match own_line.as_ref().zip(judge_if_own(invocation, &config, caller, &decision)) {
+        // What cannot be found out is not known to be own.
+        Some((line, own)) if line.touches_only_own().unwrap_or(false) => (own, Client::OwnLine),
+        _ if decision.guard.is_none() => (decision, Client::HarmlessLine),
+        _ => (decision, Client::AllowedLine),
+    };
     config.workspace.iter().for_each(Workspace::remember);
     let passage =
         enforce::pass(&decision, invocation, &config, caller).inspect_err(|_| explain_held_block(&decision, &config));
@@ -55,7 +64,8 @@ pub fn run_under(config: Config, invocation: &Invocation, caller: Caller) -> Res
     }
     config.unreadable_file().iter().for_each(|&fault| report::warn(fault.clone()));
     record("pass", &decision, invocation, &config);
-    Err(host::pass(program, invocation).into())
+    let prepared = own_line.map(|line| line.prepare(client)).transpose()?;
+    Err(host::pass(program, prepared.as_ref().unwrap_or(invocation)).into())
 }
 
 /// Inside, a login shell may put the shims ahead of a stub. The line is then judged once, on the host.

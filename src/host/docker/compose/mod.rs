@@ -1,3 +1,244 @@
-//! Gives a compose line the workspace's own project.
+//! Gives a compose line the workspace's own project, and a file with its own names for the rest.
 
 pub mod files;
+mod model;
+
+use std::ffi::OsString;
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use self::files::{FILE, PROJECT_DIRECTORY, PROJECT_NAME, Project, project_name};
+use self::model::{Model, Names, Origin};
+use super::line_socket;
+use super::owner::{OWNER, Owner, WORKING_DIRECTORY, main_checkout, suffix};
+use super::{DockerError, Result, block_on};
+use crate::common::model::invocation::Invocation;
+use crate::common::model::report;
+use crate::host::config::git::Repository;
+use crate::host::policy::docker::line::Line;
+use crate::host::run::{RunError, host};
+use crate::host::state::claims::{self, Kind};
+use crate::host::state::workspace_dir::WorkspaceDir;
+use crate::host::state::{self, sha256};
+
+/// They find the project's containers by its name, and use no other name in its files.
+const BY_PROJECT: [&str; 15] = [
+    "attach", "cp", "events", "exec", "images", "kill", "logs", "pause", "port", "ps", "restart", "rm", "stats",
+    "stop", "top",
+];
+const MAKING: [&str; 7] = ["build", "config", "create", "run", "scale", "up", "watch"];
+const MAX_PIPED: u64 = 16 << 20;
+
+pub struct Compose<'a> {
+    owner: &'a Owner,
+    line: &'a Line,
+    call: &'a Invocation,
+    project: Project,
+    /// The line's flags, with its files named in full.
+    flags: Vec<OsString>,
+}
+
+impl<'a> Compose<'a> {
+    pub fn new(owner: &'a Owner, line: &'a Line, call: &'a Invocation) -> Self {
+        Self { owner, line, call, project: Project::find(line, call), flags: Vec::new() }
+    }
+
+    /// Whether the line is known to be about the workspace's own project. It reads no input.
+    pub fn means_own(mut self) -> Result<bool> {
+        self.flags = self.flags_with(&self.project.files);
+        let name = match self.project.name() {
+            None if self.project.files.iter().all(|file| file.is_file()) => self.read_model()?.name,
+            name => name,
+        };
+        name.map_or(Ok(false), |name| block_on(self.is_anothers(&name)).map(|is_anothers| !is_anothers))
+    }
+
+    /// The line's arguments for this workspace. `None` if it means a project that is someone else's.
+    pub fn isolate(mut self) -> Result<Option<Vec<OsString>>> {
+        let has_pipe = self.line.uses(FILE).any(|flag| is_piped(&flag.value));
+        let files = if has_pipe { self.save_pipes()? } else { self.project.files.clone() };
+        self.flags = self.flags_with(&files);
+        let known = self.project.name();
+        let model = match &known {
+            _ if files.is_empty() && self.project.given_name.is_none() => {
+                return Ok(Some(self.call.arguments().into()));
+            }
+            Some(_) if files.is_empty() || BY_PROJECT.contains(&self.line.verb()) => Model::default(),
+            _ => self.read_model()?,
+        };
+        let wanted =
+            model.name.clone().or(known).or(self.project.given_name.as_ref().map(|name| project_name(name.as_ref())));
+        let wanted = wanted.unwrap_or_else(|| project_name(&self.project.directory));
+        let planned = block_on(async {
+            if self.is_anothers(&wanted).await? {
+                return Ok(None);
+            }
+            let actual = self.claim_project(&wanted).await?;
+            Ok(Some((
+                model.replacement([&wanted, &actual], &self.claim_names(&model, &wanted, &actual).await?),
+                actual,
+            )))
+        })?;
+        let Some((replacement, actual)) = planned else {
+            return Ok(has_pipe.then(|| [&self.flags, self.verb_on()].concat()));
+        };
+        if !has_pipe && replacement.is_none() && actual == wanted {
+            return Ok(Some(self.call.arguments().into()));
+        }
+        let file = replacement.map(|text| self.save(text.as_bytes())).transpose()?;
+        let added = file.into_iter().flat_map(|file| ["-f".into(), file.into()]).chain(["-p".into(), actual.into()]);
+        Ok(Some(self.flags.iter().cloned().chain(added).chain(self.verb_on().iter().cloned()).collect()))
+    }
+
+    fn verb_on(&self) -> &[OsString] {
+        &self.call.arguments()[self.line.verb_index..]
+    }
+
+    /// Naming one file turns the search for the others off. Of two `-p`, the later counts.
+    fn flags_with(&self, files: &[PathBuf]) -> Vec<OsString> {
+        let replaced: Vec<usize> =
+            self.line.uses(FILE).chain(self.line.uses(PROJECT_NAME)).flat_map(|flag| flag.place.clone()).collect();
+        let words = self.call.arguments()[..self.line.verb_index].iter().enumerate();
+        let kept = words.filter(|(index, _)| !replaced.contains(index)).map(|(_, word)| word.clone());
+        let is_moved = files.first() != self.project.files.first() && self.line.value(PROJECT_DIRECTORY).is_none();
+        let directory = is_moved.then(|| ["--project-directory".into(), ".".into()]);
+        kept.chain(directory.into_iter().flatten())
+            .chain(files.iter().flat_map(|file| ["-f".into(), file.into()]))
+            .collect()
+    }
+
+    /// Compose is run twice, and a pipe can be read once.
+    fn save_pipes(&self) -> Result<Vec<PathBuf>> {
+        let save = |(flag, file): (&crate::host::policy::docker::line::Flag, &PathBuf)| {
+            if !is_piped(&flag.value) {
+                return Ok(file.clone());
+            }
+            let mut bytes: Vec<u8> = Vec::new();
+            let pipe: io::Result<Box<dyn Read>> = if flag.value == "-" {
+                Ok(Box::new(io::stdin()))
+            } else {
+                std::fs::File::open(file).map(|file| Box::new(file) as _)
+            };
+            pipe.and_then(|pipe| pipe.take(MAX_PIPED + 1).read_to_end(&mut bytes))
+                .map_err(DockerError::io("read a compose file"))?;
+            if bytes.len() as u64 > MAX_PIPED { Err(DockerError::TooLarge) } else { self.save(&bytes) }
+        };
+        self.line.uses(FILE).zip(&self.project.files).map(save).collect()
+    }
+
+    /// It is kept, as the containers' labels name it.
+    fn save(&self, bytes: &[u8]) -> Result<PathBuf> {
+        let directory = WorkspaceDir::of(&self.owner.home, &self.owner.root).directory.join("compose");
+        let file = directory.join(format!("{:.16}.yaml", sha256(bytes)));
+        if !file.exists() {
+            state::files::private_directory(&directory)?;
+            state::files::write(&file, bytes, 0o600)?;
+        }
+        Ok(file)
+    }
+
+    /// With the services of every profile, unless only those of the line's can be read.
+    fn read_model(&self) -> Result<Model> {
+        let name = self.call.name();
+        let program = host::candidates(name, self.call)?.next().ok_or_else(|| RunError::NotOnHost(name.into()))?;
+        let ask = |more: &[&str]| {
+            let mut command = Command::new(&program);
+            command.env_clear().envs(self.call.environment.iter().cloned()).env("DOCKER_HOST", line_socket::NOWHERE);
+            command
+                .args(&self.flags)
+                .args(self.project.given_name.iter().flat_map(|name| ["-p", name]))
+                .args(more)
+                .arg("config");
+            command.stdin(Stdio::null()).output().map_err(DockerError::io("run compose"))
+        };
+        let mut output = ask(&["--profile", "*"])?;
+        if !output.status.success() {
+            output = ask(&[])?;
+        }
+        if !output.status.success() {
+            let _ = io::stderr().write_all(&output.stderr);
+            return Err(DockerError::BadProject { code: output.status.code().unwrap_or(1) });
+        }
+        Model::parse(&String::from_utf8_lossy(&output.stdout)).map_err(DockerError::BadModel)
+    }
+
+    /// A line may point to a project that runs already and is not this checkout's: by its directory, or,
+    /// to look at it or end it, by its name. A sibling's plain name means this workspace's own.
+    async fn is_anothers(&self, name: &str) -> Result<bool> {
+        let (owner, claims) = (self.owner, claims::all(&self.owner.home)?);
+        if owner.own_claim(Kind::Project, name, &claims).is_some() && self.is_in_checkout() {
+            return Ok(false);
+        }
+        let is_by_name = self.line.value(PROJECT_NAME).is_some() && !MAKING.contains(&self.line.verb());
+        let directory = self.project.directory.canonicalize().ok();
+        Ok(owner.project_containers(name).await?.iter().any(|found| {
+            let theirs = found.labels[WORKING_DIRECTORY].as_str().and_then(|path| Path::new(path).canonicalize().ok());
+            let is_there =
+                theirs.is_some() && theirs == directory && !self.is_in_checkout() && found.labels[OWNER].is_null();
+            let is_meant = match owner.holder(Kind::Container, &found.labels, &claims) {
+                Some(root) => root != owner.root && (name.contains(&suffix(&root)) || !owner.is_sibling(&root)),
+                None => theirs.is_some(),
+            };
+            is_there || is_by_name && is_meant && !theirs.is_some_and(|theirs| owner.is_in_checkout(&theirs))
+        }))
+    }
+
+    fn is_in_checkout(&self) -> bool {
+        self.project.directory.canonicalize().is_ok_and(|directory| self.owner.is_in_checkout(&directory))
+    }
+
+    async fn claim_project(&self, wanted: &str) -> Result<String> {
+        let owner = self.owner;
+        let in_main = || {
+            let repository = Repository::around(&owner.root)?;
+            Some(
+                main_checkout(&repository)?
+                    .join(self.project.directory.canonicalize().ok()?.strip_prefix(&repository.top).ok()?),
+            )
+        };
+        let by_default =
+            owner.is_main() || in_main().is_some_and(|other| self.project.is_named_for_its_place(wanted, &other));
+        let is_new = owner.own_claim(Kind::Project, wanted, &claims::all(&owner.home)?).is_none();
+        let actual = owner.claim(Kind::Project, wanted, by_default).await?;
+        if is_new && actual != wanted {
+            report::note(format!(
+                "the compose project `{wanted}` is another checkout's, so this workspace's is `{actual}`, with volumes of its own"
+            ));
+        }
+        Ok(actual)
+    }
+
+    async fn claim_names(&self, model: &Model, project: &str, actual_project: &str) -> Result<Names> {
+        let (owner, is_main, mut names) = (self.owner, self.owner.is_main(), Names::new());
+        for (kind, name, origin) in model.names(project) {
+            let actual = match origin {
+                Origin::Written => owner.claim(kind, &name, is_main).await?,
+                Origin::Derived(rest) => {
+                    let actual = format!("{actual_project}{rest}");
+                    owner.note(kind, &name, &actual, false).map(|()| actual)?
+                }
+                Origin::External => self.external(kind, &name).await?,
+            };
+            names.push((kind, name, actual));
+        }
+        Ok(names)
+    }
+
+    /// It is shared, unless this workspace has made one of that name itself.
+    async fn external(&self, kind: Kind, name: &str) -> Result<String> {
+        let (owner, claims) = (self.owner, claims::all(&self.owner.home)?);
+        if let Some(claim) = owner.own_claim(kind, name, &claims).filter(|claim| !claim.is_external) {
+            return Ok(claim.actual.clone());
+        }
+        let own = owner.inspect(kind, &format!("{name}{}", suffix(&owner.root))).await?;
+        let actual = own.map_or(name.into(), |own| own.name);
+        owner.note(kind, name, &actual, true).map(|()| actual)
+    }
+}
+
+fn is_piped(file: &str) -> bool {
+    file == "-"
+        || Path::new(file).metadata().is_ok_and(|found| !found.is_file() && !found.is_dir())
+        || file.starts_with("/dev/")
+}

@@ -3,7 +3,8 @@
 use std::ffi::OsString;
 
 use super::{Checks, Refusal};
-use crate::host::guard::{Caller, judge};
+use crate::host::docker::line::OwnLine;
+use crate::host::guard::{Caller, judge, judge_if_own};
 use crate::host::hook::paths::file_name;
 use crate::host::hook::text::{LOOSE, UNKNOWN, shown};
 use crate::host::hook::walk::Run;
@@ -23,8 +24,15 @@ impl Checks<'_> {
             if let Some(value) = &run.remove_orphans {
                 call.environment.insert(0, ("COMPOSE_REMOVE_ORPHANS".into(), value.into()));
             }
-            let finding = judge(&call, self.config, Caller::Hook).guard?;
+            let decision = judge(&call, self.config, Caller::Hook);
             let avoids_shims = || run.avoids_shims && !crate::host::state::programs::is_dual(run.argv[0].as_ref());
+            // Only the shim keeps such a line to what is own.
+            let may_be_own = !avoids_shims() && judge_if_own(&call, self.config, Caller::Hook, &decision).is_some();
+            if may_be_own && OwnLine::of(self.config, &call).is_some_and(|line| line.names_only_own().unwrap_or(false))
+            {
+                return None;
+            }
+            let finding = decision.guard?;
             let why = match &finding.verdict {
                 Verdict::Block => None,
                 Verdict::Confirm => Some("it needs a yes from the machine's owner"),

@@ -1,0 +1,200 @@
+//! A `docker` or `docker-compose` line in a workspace that has `docker = "own"`.
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use super::compose::Compose;
+use super::names::Use;
+use super::owner::Owner;
+use super::proxy::Proxy;
+use super::{DockerError, Result, block_on, line_socket};
+use crate::common::model::environment::Environment;
+use crate::common::model::invocation::Invocation;
+use crate::common::model::report;
+use crate::common::proto::is_in_container;
+use crate::host::config::Config;
+use crate::host::policy::docker::Tool;
+use crate::host::policy::docker::line::{self, Line, Reach};
+use crate::host::policy::socket::Client;
+use crate::host::run::calls::OF_THE_ENGINE;
+use crate::host::run::{host, publisher};
+use crate::host::state::claims::{self, Kind};
+use crate::host::state::{Home, programs};
+use crate::host::target::docker::Api;
+
+/// The first argument that runs compose as a workspace's own, unguarded. Its directory and the arguments follow.
+pub const COMPOSE_ROLE: &str = "__compose";
+/// They name nothing of the workspace's, and some store the engine's address.
+const UNCHANGED: [&str; 13] = [
+    "",
+    "completion",
+    "context",
+    "desktop",
+    "help",
+    "info",
+    "login",
+    "logout",
+    "manifest",
+    "pull",
+    "search",
+    "trust",
+    "version",
+];
+const BUILDERS: [&str; 4] = ["bake", "build", "builder", "buildx"];
+const HOST: &str = "-H --host";
+const CONTEXT: &str = "-c --context";
+
+pub struct OwnLine {
+    owner: Owner,
+    line: Line,
+    /// With the flags that pick an engine turned into variables.
+    call: Invocation,
+}
+
+impl OwnLine {
+    /// `None` for any other command or workspace, and for an engine on another machine.
+    pub fn of(config: &Config, invocation: &Invocation) -> Option<Self> {
+        Tool::named(invocation.name()).filter(|_| !is_in_container())?;
+        Self::in_workspace(&config.home, &config.docker_owner()?, invocation)
+    }
+
+    fn in_workspace(home: &Home, root: &Path, invocation: &Invocation) -> Option<Self> {
+        let stands_for =
+            invocation.variable("DOCKER_BIN").filter(|_| invocation.name() == "docker").and_then(Tool::named);
+        let tool = Tool::named(invocation.name()).filter(|&tool| stands_for.is_none_or(|other| other == tool))?;
+        let line = Line::read(tool, invocation.arguments()).filter(|_| !line_socket::is_in_use(invocation))?;
+        let mut environment = Environment(invocation.environment.clone());
+        line.value(CONTEXT).inspect(|_| environment.remove("DOCKER_HOST"));
+        for (flag, variable) in [(CONTEXT, "DOCKER_CONTEXT"), (HOST, "DOCKER_HOST"), ("--config", "DOCKER_CONFIG")] {
+            line.value(flag).inspect(|value| environment.set(variable, value));
+        }
+        let picks: Vec<usize> = line
+            .uses(HOST)
+            .chain(line.uses(CONTEXT))
+            .flat_map(|flag| flag.place.clone())
+            .map(|index| index + 1)
+            .collect();
+        let argv = invocation
+            .argv
+            .iter()
+            .enumerate()
+            .filter(|(index, _)| !picks.contains(index))
+            .map(|(_, word)| word.clone());
+        let call = Invocation { argv: argv.collect(), environment: environment.0, ..invocation.clone() };
+        let has_tls = line.flags.iter().any(|flag| flag.name.starts_with("--tls"));
+        let api = Api::find(&call)
+            .ok()
+            .filter(|api| api.is_on_this_machine() && !has_tls && (picks.is_empty() || api.socket().is_some()))?;
+        Some(Self { owner: Owner::new(home, root, api, &call), line: Line::read(tool, call.arguments())?, call })
+    }
+
+    fn reach(&self) -> Option<Reach> {
+        line::reach(Tool::named(self.call.name())?, self.call.arguments())
+    }
+
+    /// Whether all that it names is the workspace's own, or is not there.
+    pub fn touches_only_own(&self) -> Result<bool> {
+        match self.reach() {
+            Some(Reach::Project) => Compose::new(&self.owner, &self.line, &self.call).means_own(),
+            _ => self.names_only_own(),
+        }
+    }
+
+    /// As `touches_only_own`, but it runs nothing, and so takes a compose project for own.
+    pub fn names_only_own(&self) -> Result<bool> {
+        let (owner, (kind, names)) = (
+            &self.owner,
+            match self.reach() {
+                Some(Reach::Containers(names)) => (Kind::Container, names),
+                Some(Reach::Networks(names)) => (Kind::Network, names),
+                other => return Ok(other.is_some()),
+            },
+        );
+        block_on(async {
+            let claims = claims::all(&owner.home)?;
+            for name in names {
+                let found = owner.inspect(kind, &owner.resolve(kind, &name, Use::Refer).await?).await?;
+                if found.is_some_and(|found| !owner.owns(kind, &found.labels, &claims)) {
+                    return Ok(false);
+                }
+            }
+            Ok(true)
+        })
+    }
+
+    /// The call to pass on. This process must go on to be it.
+    pub fn prepare(self, client: Client) -> Result<Invocation> {
+        let Self { owner, line, mut call } = self;
+        let words: Vec<&str> = line.rest.iter().map(String::as_str).chain([""; 2]).collect();
+        let asks_for_help = line.uses("-h --help -v --version").next().is_some() || words[1] == "--help";
+        match (line.is_compose, words[0], words[1]) {
+            _ if asks_for_help => return Ok(call),
+            (true, "" | "version" | "ls" | "help" | "completion", _) | (false, "system", "dial-stdio") => {
+                return Ok(call);
+            }
+            (true, verb, _) => match Compose::new(&owner, &line, &call).isolate() {
+                Ok(Some(arguments)) => drop(call.argv.splice(1.., arguments)),
+                Ok(None) if client == Client::OwnLine => {}
+                Ok(None) => return Ok(call),
+                // It needs no engine, and changes nothing.
+                Err(DockerError::Target(_)) if verb == "config" => return Ok(call),
+                Err(error) => return Err(error),
+            },
+            (false, command, _) if UNCHANGED.contains(&command) => return Ok(call),
+            // buildx remembers the builder for each address of an engine.
+            (false, command, verb) if BUILDERS.contains(&command) || (command, verb) == ("image", "build") => {
+                block_on(own_tags(&owner, &mut call.argv))?;
+                return Ok(call);
+            }
+            (false, _, "prune") => report::note("here a prune reaches only what is this workspace's own"),
+            _ => {}
+        }
+        publisher::revive(&owner.home, &owner.root, &call);
+        let proxy = Proxy {
+            owner,
+            is_own: true,
+            client,
+            keeps_names: line.is_compose,
+            host_paths: Vec::new(),
+            refusals: Default::default(),
+        };
+        let mut environment = Environment(call.environment);
+        OF_THE_ENGINE.iter().for_each(|name| environment.remove(name));
+        environment
+            .set("DOCKER_HOST", line_socket::open(proxy).map_err(DockerError::io("open a socket for the command"))?);
+        Ok(Invocation { environment: environment.0, ..call })
+    }
+}
+
+/// A build by hand must not take the tag of another workspace's compose image.
+async fn own_tags(owner: &Owner, argv: &mut [OsString]) -> Result<()> {
+    for index in 1..argv.len() {
+        let (word, follows_flag) =
+            (argv[index].to_str().unwrap_or_default(), argv[index - 1] == "-t" || argv[index - 1] == "--tag");
+        let flag = if follows_flag {
+            Some("")
+        } else {
+            ["--tag=", "-t=", "-t"].into_iter().find(|flag| word.starts_with(flag))
+        };
+        if let Some(flag) = flag {
+            argv[index] = format!("{flag}{}", owner.resolve(Kind::Image, &word[flag.len()..], Use::Make).await?).into();
+        }
+    }
+    Ok(())
+}
+
+/// Returns only on failure.
+pub fn compose_role(invocation: &Invocation) -> report::Result<i32> {
+    let (home, root) = (Home::locate(invocation)?, invocation.argv.get(2).map_or(Path::new("/"), Path::new));
+    let has_plugin = host::candidates("docker".as_ref(), invocation)?.next().is_some_and(|docker| {
+        let mut command = Command::new(docker);
+        command.args(["compose", "version"]).stdin(Stdio::null()).output().is_ok_and(|output| output.status.success())
+    });
+    let is_alone = !has_plugin && programs::real("docker-compose".as_ref(), invocation).next().is_some();
+    let program: &[&str] = if is_alone { &["docker-compose"] } else { &["docker", "compose"] };
+    let call =
+        invocation.with_argv(program.iter().map(Into::into).chain(invocation.argv.iter().skip(3).cloned()).collect());
+    let call = OwnLine::in_workspace(&home, root, &call).map_or(Ok(call), |line| line.prepare(Client::AllowedLine))?;
+    Err(host::pass(call.name(), &call).into())
+}

@@ -1,0 +1,85 @@
+//! A socket for one command line, which carries that line's verdict to its requests and to no others.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixListener;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::Duration;
+
+use rustix::process::{Pid, getpid, getppid, setsid};
+use tokio_util::task::TaskTracker;
+
+use super::proxy::Proxy;
+use crate::common::model::invocation::Invocation;
+use crate::common::proto::link;
+use crate::common::sys::descriptors::Holder;
+use crate::common::sys::signals::{self, Override};
+use crate::common::sys::{process, processes};
+
+const FILE_NAME: &str = "dual-line.sock";
+/// For a line that must reach no engine, and is to be left as it is by any shim that it comes to.
+pub const NOWHERE: &str = "unix:///dev/null/dual-line.sock";
+/// How often the server looks whether the line has ended.
+const TICK: Duration = Duration::from_millis(100);
+
+struct Server {
+    listener: UnixListener,
+    directory: PathBuf,
+    line: Pid,
+    proxy: Proxy,
+}
+
+impl Holder for Server {
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        vec![self.listener.as_fd()]
+    }
+}
+
+/// Whether this call is made by a line that has such a socket.
+pub fn is_in_use(invocation: &Invocation) -> bool {
+    invocation.text_variable("DOCKER_HOST").is_some_and(|address| address.ends_with(FILE_NAME))
+}
+
+/// Serves this process and its descendants until it ends, so it may go on to exec. Returns `DOCKER_HOST`.
+pub fn open(mut proxy: Proxy) -> io::Result<String> {
+    // A socket's path must be short.
+    let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
+    let directory = tempfile::Builder::new().prefix("dual-").permissions(private).tempdir_in("/tmp")?;
+    let socket = directory.path().join(FILE_NAME);
+    let listener = UnixListener::bind(&socket)?;
+    listener.set_nonblocking(true)?;
+    // A compose file may mount the socket that `DOCKER_HOST` names.
+    let real = proxy.owner.api.socket().map(PathBuf::from);
+    proxy.host_paths.extend(real.map(|real| (socket.clone(), real)));
+    process::fork_with(Server { listener, directory: directory.path().into(), line: getpid(), proxy }, serve)?;
+    let _ = directory.keep();
+    Ok(format!("unix://{}", socket.display()))
+}
+
+fn serve(Server { listener, directory, line, proxy }: Server) -> i32 {
+    // Compose still needs the engine after a Ctrl-C.
+    let _ = (setsid(), std::env::set_current_dir("/"));
+    signals::reset_all();
+    process::set_name("dual");
+    let (_peers_may_leave, proxy, tasks) = (Override::ignore(libc::SIGPIPE), Rc::new(proxy), TaskTracker::new());
+    let is_of_line = |client: &tokio::net::UnixStream| {
+        let ancestors =
+            std::iter::successors(client.peer_cred().ok().and_then(|peer| peer.pid()), |&pid| processes::parent(pid));
+        ancestors.take(64).any(|pid| pid == line.as_raw_pid())
+    };
+    let served = link::block_on(async {
+        let listener = tokio::net::UnixListener::from_std(listener)?;
+        while getppid() == Some(line) {
+            if let Ok(client) = tokio::time::timeout(TICK, link::accept_if(&listener, is_of_line)).await {
+                let (client, proxy) = (client.into_std()?, Rc::clone(&proxy));
+                tasks.spawn_local(async move { proxy.serve(client.into()).await });
+            }
+        }
+        std::fs::remove_dir_all(&directory)?;
+        tasks.close();
+        tasks.wait().await;
+        io::Result::Ok(())
+    });
+    i32::from(served.flatten().is_err())
+}
