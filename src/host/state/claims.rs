@@ -1,12 +1,13 @@
 //! `docker-names.json`: the engine's names for what each workspace's files name. A volume outlives the
 //! containers whose labels say whose it is, so a name that was given once is kept here.
 
+use std::fs::File;
 use std::io::ErrorKind;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Home, Result, StateError, files};
+use super::{Home, Result, StateError, files, sha256};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -50,4 +51,11 @@ pub fn update<T>(home: &Home, change: impl FnOnce(&mut Vec<Claim>) -> T) -> Resu
     let mut claims = all(home)?;
     let outcome = change(&mut claims);
     files::write_json(&file(home), &claims).map(|()| outcome)
+}
+
+/// To be held while a thing of that name is made. Names share these files, so that they stay few.
+pub fn name_lock(home: &Home, name: &str) -> Result<File> {
+    let directory = home.root.join("run/name-locks");
+    files::private_directory(&directory)?;
+    files::lock_file(&directory.join(&sha256(name.trim_start_matches('/'))[..2]))
 }

@@ -1,7 +1,8 @@
 //! Requests that make a container, a volume or a network, or join two of them.
 
 use std::io::ErrorKind;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
@@ -16,7 +17,9 @@ use crate::host::policy::api::{field, field_mut};
 use crate::host::router::membership;
 use crate::host::run::router;
 use crate::host::state::claims::{self, Kind};
-use crate::host::target::docker::Reply;
+
+/// How long another workspace may take to make a thing of the same name.
+const NAME_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The object in a field, which is made if there is none.
 fn object<'a>(parent: &'a mut Value, name: &str) -> &'a mut Value {
@@ -93,22 +96,28 @@ impl Proxy {
         self.make(kind, wanted, send).await.map(Action::Answer)
     }
 
-    /// Another workspace may take the name between the look and the request.
-    async fn make(&self, kind: Kind, wanted: &str, send: impl AsyncFn(&str) -> Reviewed<Reply>) -> Reviewed<Reply> {
-        let name = self.owner.resolve(kind, wanted, Use::Make).await?;
-        let reply = send(&name).await?;
-        if reply.status != 409 {
-            return Ok(reply);
+    /// Another workspace must not take the name between the look and the request. Older engines would
+    /// then make two networks of one name, and any would hand both the same volume.
+    async fn make<T>(&self, kind: Kind, wanted: &str, send: impl AsyncFn(&str) -> Reviewed<T>) -> Reviewed<T> {
+        let lock = (!wanted.is_empty()).then(|| claims::name_lock(&self.owner.home, wanted)).transpose()?;
+        let deadline = Instant::now() + NAME_TIMEOUT;
+        while lock.as_ref().is_some_and(|lock| lock.try_lock().is_err()) && Instant::now() < deadline {
+            tokio::time::sleep(Duration::from_millis(5)).await;
         }
-        // The engine holds the name for a moment before it shows the container.
-        for _ in 0..20 {
-            match self.owner.resolve(kind, wanted, Use::Make).await? {
-                other if other != name => return send(&other).await,
-                _ if self.owner.inspect(kind, &name).await?.is_some() => break,
-                _ => tokio::time::sleep(std::time::Duration::from_millis(100)).await,
+        send(&self.owner.resolve(kind, wanted, Use::Make).await?).await
+    }
+
+    /// The engine would make it with no label. Where this fails, its own try says why.
+    async fn make_volume(&self, wanted: &str, driver: &Value) -> Reviewed<String> {
+        let owner = &self.owner;
+        let send = async |name: &str| {
+            if owner.inspect(Kind::Volume, name).await?.is_none() {
+                let volume = json!({ "Name": name, "Driver": driver, "Labels": { OWNER: owner.root } });
+                owner.api.ask("POST", "/volumes/create", Some(&volume)).await?;
             }
-        }
-        Ok(reply)
+            Ok(name.into())
+        };
+        self.make(Kind::Volume, wanted, send).await
     }
 
     pub(super) async fn connect(&self, request: &mut Request, joins: bool) -> Reviewed<Action> {
@@ -150,10 +159,7 @@ impl Proxy {
             let moved =
                 self.host_paths.iter().find_map(|(from, to)| Some((to, Path::new(source).strip_prefix(from).ok()?)));
             if let Some((to, below)) = moved {
-                *text = format!(
-                    "{}{rest}",
-                    to.components().chain(below.components()).collect::<std::path::PathBuf>().display()
-                );
+                *text = format!("{}{rest}", to.components().chain(below.components()).collect::<PathBuf>().display());
             }
         };
         items(config, "Binds").for_each(|bind| translate(Some(bind)));
@@ -188,13 +194,7 @@ impl Proxy {
             else {
                 continue;
             };
-            let name = owner.resolve(Kind::Volume, name, Use::Make).await?;
-            // The engine would make it with no label. Where this fails, its own try says why.
-            if owner.inspect(Kind::Volume, &name).await?.is_none() {
-                let volume = json!({ "Name": name, "Driver": driver, "Labels": { OWNER: owner.root } });
-                owner.api.ask("POST", "/volumes/create", Some(&volume)).await?;
-            }
-            *bind = format!("{name}:{rest}").into();
+            *bind = format!("{}:{rest}", self.make_volume(name, &driver).await?).into();
         }
         Ok(())
     }
