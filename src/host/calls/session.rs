@@ -10,7 +10,7 @@ use super::admission::{Service, admit};
 use super::{SERVICE_ROLE, environment};
 use crate::common::command::runner::{self, Job};
 use crate::common::model::environment::Environment;
-use crate::common::model::invocation::{Invocation, assignment};
+use crate::common::model::invocation::{Invocation, assignment, inode};
 use crate::common::model::record::{ContainerSpec, Kind, Record};
 use crate::common::model::report::{self, Context, REFUSED, Result};
 use crate::common::proto::calls::Directory;
@@ -117,7 +117,11 @@ impl Session<'_> {
             }
             (Service::Program, None) => return Err(Refusal::Directory),
         };
-        environment.set("PWD", &directory);
+        let logical = callers
+            .get("PWD")
+            .map(Path::new)
+            .filter(|logical| logical.is_absolute() && inode(logical) == inode(&directory));
+        environment.set("PWD", logical.unwrap_or(&directory));
         let role = ["dual", SERVICE_ROLE, &self.dir.id, service.name()].map(OsString::from);
         Ok(Command {
             argv: role

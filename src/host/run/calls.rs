@@ -39,7 +39,9 @@ pub fn add_variables(all: &mut Environment, workspace: &TrustedWorkspace, record
         if all.get("DOCKER_BIN").is_some_and(|program| programs::is_dual(program.as_ref())) {
             all.set("DOCKER_BIN", directory.bin().join("docker"));
         }
-        for (name, value) in FOR_TESTCONTAINERS {
+        let has_published_ports =
+            record.grants.docker == Docker::Own || record.shares_network || record.monitors_calls();
+        for (name, value) in FOR_TESTCONTAINERS.into_iter().filter(|_| has_published_ports) {
             all.get(name).is_none().then(|| all.set(name, value));
         }
     }

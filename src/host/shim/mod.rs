@@ -30,7 +30,7 @@ pub fn run_under(config: Config, invocation: &Invocation, caller: Caller) -> Res
     if decision.guard.is_some() && leads_to_the_host(invocation) {
         return Err(host::pass(invocation.name(), invocation).into());
     }
-    let own_line = OwnLine::of(&config, invocation).filter(|_| decision.route == Route::Host);
+    let own_line = OwnLine::of(&config, invocation);
     let (decision, client) = match own_line.as_ref().zip(judge_if_own(invocation, &config, caller, &decision)) {
         // What cannot be found out is not known to be own.
         Some((line, own)) if line.touches_only_own().unwrap_or(false) => (own, Client::OwnLine),
