@@ -12,13 +12,15 @@ tests! {
     stream_is_as_native_through_tcp,
     stream_is_as_native_on_a_desktop_engine "root" "bindfs",
     direct_is_as_native_under_the_seccomp_filter,
+    a_host_command_is_as_native,
     plain_carries_what_it_can,
     plain_carries_what_it_can_in_the_host_image,
 }
 
+/// The scenarios have deadlines, and each set already runs three at a time.
+static ALONE: std::sync::Mutex<()> = std::sync::Mutex::new(());
+
 fn scenarios(s: &Sandbox, options: &str, counts: [u32; 2]) {
-    // The scenarios have deadlines, and each set already runs three at a time.
-    static ALONE: std::sync::Mutex<()> = std::sync::Mutex::new(());
     let _turn = ALONE.lock();
     s.copy("tests/fidelity", "../fidelity");
     for (file, count) in ["cases.py", "more_cases.py"].into_iter().zip(counts) {
@@ -63,6 +65,18 @@ fn direct_is_as_native_under_the_seccomp_filter() {
         "--bin ~/.dual/bin --transport direct",
         [54, 32],
     );
+}
+
+/// `node` is routed, and in the container it is a stub, so each scenario crosses twice.
+fn a_host_command_is_as_native() {
+    let (s, _turn) = (Sandbox::workspace("image = 'IMAGE'\nhost_commands = ['node']"), ALONE.lock());
+    s.copy("tests/fidelity", "../fidelity");
+    let run = |file: &str| {
+        s.sh(&format!("../fidelity/run --cases ../fidelity/{file} --bin ~/.dual/bin --transport stream")).stdout
+    };
+    // A host command's PATH has nothing that the container can write.
+    has(run("cases.py"), &["FAIL reach/workspace-dir-on-path", "53 of 54 as native"]);
+    has(run("more_cases.py"), &["32 of 32 as native"]);
 }
 
 fn plain_carries_what_it_can() {
