@@ -5,7 +5,7 @@ declare -A packages=(
     [busybox]=busybox-static [curl]=curl [fish]=fish [gcc]=gcc [git]=git [make]=make [man]=man-db [node]=nodejs [npm]=npm
     [openssl]=openssl [patchelf]=patchelf [podman]=podman [ps]=procps [runc]=runc [shellcheck]=shellcheck [socat]=socat
     [ssh-agent]=openssh-client [zsh]=zsh [/usr/bin/python3]=python3 [bindfs]=bindfs [chromium]=chromium [lsof]=lsof
-    [pg_createcluster]=postgresql [script]=bsdutils [tini]=tini [ip]=iproute2
+    [pg_createcluster]=postgresql [script]=bsdutils [tini]=tini [ip]=iproute2 [/usr/bin/pip3]=python3-pip
 )
 missing=()
 for program in "${!packages[@]}"; do
@@ -34,3 +34,14 @@ if [[ ! -x $tools/bin/actionlint ]]; then
     fi
     micromamba create -y -q -p "$tools" -c conda-forge rust=1.96 rust-std-aarch64-apple-darwin actionlint
 fi
+
+clients=${tools%/*}/docker-clients
+if [[ ! -e $clients/bin/compose-5 ]]; then
+    /usr/bin/pip3 install -q --upgrade --target "$clients/python" docker==7.2.0 testcontainers==4.15.0
+    mkdir -p "$clients/bin"
+    for major in 2 5; do
+        micromamba create -y -q -p "$clients/$major" -c conda-forge "docker-compose=$major"
+        ln -sf "../$major/bin/docker-compose" "$clients/bin/compose-$major"
+    done
+fi
+PATH=$PATH:$clients/bin

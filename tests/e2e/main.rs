@@ -23,6 +23,8 @@ macro_rules! tests {
 
 mod agents;
 mod attached;
+mod calls;
+mod compose;
 mod doctor;
 mod engines;
 mod faults;
@@ -37,6 +39,7 @@ mod passing;
 mod ports;
 mod routing;
 mod setup;
+mod socket;
 mod supervisor;
 mod tools;
 mod trust;
@@ -62,6 +65,9 @@ fn main() -> std::process::ExitCode {
         faults::all,
         agents::all,
         attached::all,
+        calls::all,
+        compose::all,
+        socket::all,
         doctor::all,
         engines::all,
         guard::all,

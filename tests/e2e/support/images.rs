@@ -34,6 +34,20 @@ cp -RL "$(dirname "$NPM")/.." opt/npm; ln -s /opt/npm/bin/npm-cli.js usr/local/b
     image("musl", &format!("{BUSYBOX}{script}"))
 }
 
+/// busybox, Postgres with an empty cluster in /data, and Python with Docker's SDK and Testcontainers.
+pub fn services() -> String {
+    let script = r#"
+pg=$(ls -d /usr/lib/postgresql/*/bin | tail -1) python=$(readlink -f /usr/bin/python3)
+cp -R --parents "$pg/postgres" "$pg/psql" "$pg/../lib/plpgsql.so" /usr/share/postgresql /usr/share/zoneinfo/UTC "$python" "/usr/lib/${python##*/}" .
+ldd "$pg/postgres" "$pg/psql" "$python" "/usr/lib/${python##*/}"/lib-dynload/*.so | grep -o '\s/[^ ]*' | sort -u | xargs cp --parents -L -t .
+ln -s "$pg/postgres" "$pg/psql" usr/bin; ln -s "$python" usr/bin/python3; rm -rf usr/lib/python*/config-* usr/lib/python*/test
+mkdir -p usr/lib/python3; cp -R "$(dirname "$(command -v compose-5)")/../python" usr/lib/python3/dist-packages
+owner=$(id -u) as=; [ "$owner" != 0 ] || { owner=65534 as="setpriv --reuid=65534 --regid=65534 --clear-groups"; }
+chmod 755 .; install -d -m 700 -o "$owner" data; $as "$pg/initdb" -N -A trust -U app --no-locale --wal-segsize=1 data >/dev/null
+sed -i /timezone/d data/postgresql.conf; echo 'host all all all trust' >> data/pg_hba.conf; echo "postgres:x:$owner:$owner::/data:/bin/sh" >> etc/passwd"#;
+    image("services", &format!("{BUSYBOX}{script}"))
+}
+
 /// One static program: no shell, no libc, no /etc.
 pub fn bare() -> String {
     image("bare", "mkdir bin; cp \"$BUSYBOX\" bin/echo")

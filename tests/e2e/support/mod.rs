@@ -5,6 +5,7 @@ pub mod release;
 pub mod rig;
 pub mod sandbox;
 pub mod servers;
+pub mod stacks;
 pub mod worktrees;
 
 use std::path::PathBuf;

@@ -26,6 +26,8 @@ pub struct Sandbox {
     /// Outside HOME and /tmp, so that it needs a mount of its own.
     pub work: PathBuf,
     pub env: BTreeMap<&'static str, String>,
+    /// A process whose network the commands run in.
+    pub network_of: Option<u32>,
     uses_engine: bool,
     _directory: TempDir,
 }
@@ -80,7 +82,7 @@ impl Sandbox {
             ("npm_config_update_notifier", "false".into()),
             ("npm_config_offline", "true".into()),
         ]);
-        let sandbox = Self { root, home, work, env, uses_engine: false, _directory: directory };
+        let sandbox = Self { root, home, work, env, network_of: None, uses_engine: false, _directory: directory };
         for name in ["", "home", "work", "bin", "dist"] {
             fs::create_dir_all(sandbox.root.join(name)).unwrap();
             sandbox.give(&sandbox.root.join(name));
@@ -171,6 +173,7 @@ impl Sandbox {
     /// A program, run as the sandbox's user and away from any terminal.
     pub fn command(&self, program: &str) -> Command {
         let mut words: Vec<String> = Vec::new();
+        words.extend(self.network_of.iter().flat_map(|pid| ["nsenter".into(), format!("--net=/proc/{pid}/ns/net")]));
         if is_root() {
             let group = ENGINE.as_ref().map_or(ORDINARY, |socket| socket.metadata().unwrap().gid());
             words.extend([

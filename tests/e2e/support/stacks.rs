@@ -1,0 +1,137 @@
+//! A repository `shop` with the worktrees `fix` and `idle`, real docker clients, and one of three engines.
+
+use std::ops::Deref;
+use std::path::Path;
+use std::process::{Child, Command};
+
+use super::servers::free_port;
+use super::{Sandbox, eventually, images, real, try_docker};
+
+const SID: &str = "/var/tmp/dual-rigs/tools/docker-sid";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Engine {
+    Machine,
+    /// A current Docker, with BuildKit.
+    Current,
+    Desktop,
+}
+
+pub struct Stacks {
+    /// It is in every name that the test gives, as tests share the machine's engine.
+    pub id: String,
+    pub port: u16,
+    /// It keeps a way into the rig's network, where the published ports are.
+    in_rig: Option<Child>,
+    sandbox: Sandbox,
+}
+
+fn rig(verb: &str, name: &str) -> Command {
+    let mut command = Command::new(real("bash").unwrap());
+    command
+        .arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/rigs/engine"))
+        .args([verb, name])
+        .env("FOR", "nobody");
+    command
+}
+
+#[track_caller]
+fn run(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+impl Stacks {
+    /// `compose` is its major version. Commands start in `work`, which holds the three and is no workspace.
+    pub fn new(engine: Engine, compose: u8, config: &str) -> Self {
+        let sandbox = Sandbox::empty().with_engine();
+        let id = format!("t{}", sandbox.root.to_str().unwrap().rsplit('-').next().unwrap().to_lowercase());
+        let mut this = Self { id, port: free_port(), in_rig: None, sandbox };
+        if engine != Engine::Machine {
+            this.start_rig(engine);
+        }
+        this.ok("../dist/dual setup --no-modify-path; mkdir -p shop ~/.docker/cli-plugins");
+        this.install(&real(&format!("compose-{compose}")).unwrap(), "../home/.docker/cli-plugins/docker-compose");
+        if engine == Engine::Current {
+            this.ok(&format!("ln -s {SID}/usr/bin/docker ../bin; ln -s {SID}/usr/libexec/docker/cli-plugins/docker-buildx ~/.docker/cli-plugins"));
+        } else {
+            this.sandbox.env.insert("DOCKER_BUILDKIT", "0".into());
+        }
+        this.copy("tests/docker", "shop");
+        let files = this.fill("sed -i 's/@ID/{ID}/g; s/@PORT/{PORT}/g; s/@IMAGE/{IMAGE}/g' shop/*");
+        this.write("shop/.dual.toml", &this.fill(&format!("image = '{{IMAGE}}'\n{config}")));
+        this.ok(&format!("{files}; cd shop; git init -q; git add .; git -c user.name=t -c user.email=t@t commit -qm first
+            git worktree add -q ../fix; git worktree add -q ../idle; dual trust; for top in shop fix idle; do echo $top > ../$top/which; done"));
+        this
+    }
+
+    fn start_rig(&mut self, engine: Engine) {
+        // The first download of the current Docker must not run twice at once.
+        static STARTING: std::sync::Mutex<()> = std::sync::Mutex::new(());
+        let turn = STARTING.lock();
+        let mut up = rig("up", &self.id);
+        let said = run(if engine == Engine::Current { up.env("SUITE", "sid") } else { up.env("SHARE", &self.root) });
+        drop(turn);
+        let pid = self.in_rig.insert(rig("net", &self.id).args(["sleep", "3600"]).spawn().unwrap()).id();
+        run(rig("load", &self.id).arg(images::services()));
+        eventually("the rig's network", || std::fs::read_to_string(format!("/proc/{pid}/comm")).unwrap() == "sleep\n");
+        self.sandbox.network_of = Some(pid);
+        self.sandbox
+            .env
+            .insert("DOCKER_HOST", said.lines().next().unwrap().strip_prefix("export DOCKER_HOST=").unwrap().into());
+    }
+
+    pub fn fill(&self, text: &str) -> String {
+        text.replace("{ID}", &self.id).replace("{PORT}", &self.port.to_string()).replace("{IMAGE}", &images::services())
+    }
+
+    /// As `ok`, in a checkout. With "" it is outside them all, where docker is not changed.
+    #[track_caller]
+    pub fn at(&self, checkout: &str, script: &str) -> String {
+        self.ok(&format!("cd ./{checkout}; {}", self.fill(script)))
+    }
+
+    #[track_caller]
+    pub fn refused(&self, checkout: &str, code: i32, script: &str) -> String {
+        self.fails(code, &format!("cd ./{checkout}; {}", self.fill(script)))
+    }
+
+    /// Runs a query on the checkout's localhost, on the host or with a prefix such as `dual run`.
+    #[track_caller]
+    pub fn sql(&self, checkout: &str, prefix: &str, query: &str) -> String {
+        let psql = format!("{prefix} psql -h localhost -p {} -U app postgres -qAtc", self.port);
+        eventually("Postgres answer", || self.sh(&format!("cd {checkout}; {psql} 'select 1'")).code == 0);
+        self.at(checkout, &format!("{psql} \"{query}\""))
+    }
+}
+
+impl Deref for Stacks {
+    type Target = Sandbox;
+
+    fn deref(&self) -> &Sandbox {
+        &self.sandbox
+    }
+}
+
+impl Drop for Stacks {
+    fn drop(&mut self) {
+        if let Some(mut holder) = self.in_rig.take() {
+            let _ = (holder.kill(), holder.wait(), rig("down", &self.id).output());
+            return;
+        }
+        let owner = "{{.Label \"dual.owner\"}}";
+        for (list, name, remove) in [
+            (&["ps", "-a"][..], "{{.Names}}", &["rm", "-fv"][..]),
+            (&["network", "ls"], "{{.Name}}", &["network", "rm"]),
+            (&["volume", "ls"], "{{.Name}}", &["volume", "rm"]),
+            (&["images"], "{{.Repository}}:{{.Tag}}", &["rmi"]),
+        ] {
+            let format = format!("{name} {}", if list == ["images"] { "" } else { owner });
+            let listed = try_docker(&[list, &["--format", &format]].concat()).unwrap_or_default();
+            let own =
+                listed.lines().filter(|line| line.contains(&self.id) || line.contains(self.root.to_str().unwrap()));
+            let _ = try_docker(&[remove, &own.filter_map(|line| line.split(' ').next()).collect::<Vec<_>>()].concat());
+        }
+    }
+}
