@@ -7,6 +7,7 @@
 #[path = "../../tests/e2e/support/mod.rs"]
 mod support;
 
+mod engine;
 mod ports;
 
 use std::io::{Read, Write};
@@ -141,6 +142,9 @@ fn measure(image: &str, sections: &[String]) {
     }
     if wants("ports") {
         ports::measure(image);
+    }
+    if wants("engine") {
+        engine::measure(image);
     }
     if wants("cold") {
         for (name, chosen) in [("an image", image), ("the `host` image", "host")] {
