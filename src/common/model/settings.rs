@@ -21,6 +21,15 @@ pub struct Settings {
     pub volumes: Vec<PathBuf>,
     /// Set on the container itself.
     pub container_env: Vec<(String, String)>,
+    // Where these are not set, the fingerprint is the one that release 0.1 gave.
+    /// Commands to run as root, before `setup`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub root_setup: Vec<Vec<String>>,
+    /// As `linux/amd64`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub platform: Option<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub shares_processes: bool,
 
     // The rest is applied as commands start, so it is no part of the container's fingerprint.
     #[serde(skip)]
@@ -31,6 +40,12 @@ pub struct Settings {
     pub grants: Grants,
     #[serde(skip)]
     pub env: Vec<(String, String)>,
+    /// Variables whose values still hold `${NAME}`.
+    #[serde(skip)]
+    pub env_templates: Vec<(String, String)>,
+    /// First on PATH inside.
+    #[serde(skip)]
+    pub path: Vec<PathBuf>,
     /// `None` unsets. Values may still hold `${containerEnv:NAME}`.
     #[serde(skip)]
     pub remote_env: Vec<(String, Option<String>)>,

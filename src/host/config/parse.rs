@@ -32,6 +32,10 @@ pub const WORKSPACE_KEYS: &[&str] = &[
     "host_ports",
     "docker",
     "host_commands",
+    "path",
+    "root_setup",
+    "platform",
+    "processes",
     "network",
     "home",
     "mounts",
@@ -39,7 +43,8 @@ pub const WORKSPACE_KEYS: &[&str] = &[
 ];
 
 /// Release 0.1 ignored tables of these names, and of names like them.
-const NEVER_TABLES: &[&str] = &["name", "auto_ports", "host_ports", "docker", "host_commands"];
+const NEVER_TABLES: &[&str] =
+    &["name", "auto_ports", "host_ports", "docker", "host_commands", "path", "root_setup", "platform", "processes"];
 
 #[derive(Debug, Clone, Copy)]
 pub enum Scope<'a> {
@@ -165,6 +170,13 @@ impl Parsed {
             }
             "devcontainer" => self.devcontainer = Some(resolve(base, entry.text()?)),
             "setup" => settings.setup.push(shell_command(entry.text()?)),
+            "root_setup" => settings.root_setup.push(shell_command(entry.text()?)),
+            "platform" => settings.platform = Some(entry.text()?.trim().to_lowercase()),
+            "processes" => settings.shares_processes = entry.choice(&["isolated", "host"])? == "host",
+            "path" => {
+                settings.path =
+                    entry.items()?.iter().map(|item| Ok(resolve(base, item.text()?))).collect::<Checked<_>>()?
+            }
             "network" => settings.shares_network = entry.choice(&["isolated", "host"])? == "host",
             "home" => settings.private_home = entry.choice(&["shared", "private"])? == "private",
             "ports" => ports(&entry)?.into_iter().for_each(|port| settings.add_port(port)),
