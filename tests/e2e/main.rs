@@ -25,6 +25,7 @@ mod agents;
 mod attached;
 mod calls;
 mod compose;
+mod container_keys;
 mod doctor;
 mod engines;
 mod faults;
@@ -68,6 +69,7 @@ fn main() -> std::process::ExitCode {
         calls::all,
         compose::all,
         socket::all,
+        container_keys::all,
         doctor::all,
         engines::all,
         guard::all,

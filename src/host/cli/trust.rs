@@ -99,6 +99,8 @@ fn requests(workspace: &Workspace) -> Vec<(&'static str, String)> {
         }
     }];
     rows.extend(workspace.named_files.iter().map(|file| ("file", file.display().to_string())));
+    rows.extend(settings.platform.clone().map(|platform| ("platform", platform)));
+    rows.extend(settings.root_setup.iter().map(|argv| ("root_setup", format!("as root: {}", command_line(argv)))));
     rows.extend(settings.setup.iter().map(|argv| ("setup", command_line(argv))));
     rows.extend(settings.ports.iter().map(|port| ("port", port.to_string())));
     rows.extend(settings.localhost.name.clone().map(|name| ("name", name)));
@@ -114,6 +116,8 @@ fn requests(workspace: &Workspace) -> Vec<(&'static str, String)> {
     });
     rows.extend(grants(&settings.grants));
     rows.extend(settings.shares_network.then(|| ("network", "host".into())));
+    let processes = "host: commands can see the host's processes, and end any of yours, in other workspaces too";
+    rows.extend(settings.shares_processes.then(|| ("processes", processes.into())));
     rows.extend(settings.private_home.then(|| ("home", "private".into())));
     rows.extend(settings.mounts.iter().map(|mount| {
         let source = match &mount.source {
@@ -128,6 +132,8 @@ fn requests(workspace: &Workspace) -> Vec<(&'static str, String)> {
     rows.extend(implied.map(|mount| ("mount", format!("{}, {}", mount.path.display(), mount.cause.describe()))));
     rows.extend(settings.volumes.iter().map(|path| ("volume", path.display().to_string())));
     rows.extend(settings.env.iter().map(|(name, value)| ("env", format!("{name}={value}"))));
+    rows.extend(settings.env_templates.iter().map(|(name, value)| ("env", format!("{name}={value} (a template)"))));
+    rows.extend(settings.path.iter().map(|directory| ("path", directory.display().to_string())));
     // These may have been filled in from the caller's own secrets.
     let names =
         settings.container_env.iter().map(|(name, _)| name).chain(settings.remote_env.iter().map(|(name, _)| name));

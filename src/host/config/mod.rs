@@ -12,6 +12,7 @@ pub mod paths;
 pub mod place;
 mod rules;
 mod siblings;
+mod source;
 #[cfg(test)]
 pub mod tests;
 pub mod upgrade;

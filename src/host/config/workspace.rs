@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use super::devcontainer;
 use super::error::TrustError;
 use super::git::{Repository, is_git_directory};
 use super::implied::{self, Cause, ImpliedMount};
 use super::parse::{Parsed, Scope, parse};
+use super::source::read_named_files;
 use crate::common::model::grants::{Credentials, GitCredentials};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::{self, Access};
@@ -120,12 +120,13 @@ impl Workspace {
         let mut warnings = self.parsed.warnings.clone();
         let settings = self.settings();
         let shapes_container = settings.shares_network
+            || settings.shares_processes
             || settings.private_home
             || !settings.mounts.is_empty()
             || !settings.volumes.is_empty();
         if matches!(settings.source, Source::Attached(_)) && shapes_container {
             warnings.push(
-                "`network`, `home`, `mounts` and `anonymous_volumes` have no effect on an attached container".into(),
+                "`network`, `processes`, `home`, `mounts` and `anonymous_volumes` have no effect on an attached container".into(),
             );
         }
         let holds_home = user_home().is_ok_and(|home| {
@@ -289,26 +290,4 @@ fn records_about(home: &Home, root: &Path, repository: Option<&Repository>) -> R
 
 fn settings_json(settings: &Settings) -> Vec<u8> {
     serde_json::to_vec(settings).unwrap_or_default()
-}
-
-fn read_named_files(
-    parsed: &mut Parsed,
-    root: &Path,
-    home: &Home,
-    invocation: &Invocation,
-) -> Result<Vec<(PathBuf, Vec<u8>)>> {
-    let mut named = Vec::new();
-    if let Some(path) = &parsed.devcontainer {
-        let file = if path.is_dir() { path.join("devcontainer.json") } else { path.clone() };
-        let text = text::read(&file)?;
-        let place = devcontainer::Place { file: &file, root, id: &WorkspaceDir::of(home, root).id, invocation };
-        let own_commands = parsed.settings.setup.len();
-        parsed.warnings.extend(devcontainer::apply(&text, &place, &mut parsed.settings)?);
-        parsed.has_create_commands = parsed.settings.setup.len() > own_commands;
-        named.push((file, text.into_bytes()));
-    }
-    if let Source::Build(build) = &parsed.settings.source {
-        named.push((build.dockerfile.clone(), text::bytes(&build.dockerfile)?));
-    }
-    Ok(named)
 }

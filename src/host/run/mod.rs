@@ -14,6 +14,7 @@ mod plain;
 pub mod publisher;
 pub mod route;
 pub mod router;
+mod setup;
 pub mod transport;
 mod unshared;
 

@@ -7,8 +7,8 @@ use std::time::Duration;
 use super::job::Job;
 use super::plain::Plain;
 use super::transport::{self, HELLO_TIMEOUT, Transport};
-use super::{Result, RunError, broker, publisher};
-use crate::common::command::caller::{self, Streams, end_as};
+use super::{Result, RunError, broker, publisher, setup};
+use crate::common::command::caller::{self, Streams};
 use crate::common::model::grants::Docker;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::{Kind, Record, TransportChoice};
@@ -175,7 +175,7 @@ impl workspace::Runner for Runner<'_> {
 
     fn set_up(&self, record: &Record) -> Result<()> {
         self.children_can_be_waited_for.take();
-        set_up(self.workspace, record, self.invocation)
+        setup::run(self.workspace, record, self.invocation)
     }
 }
 
@@ -203,31 +203,9 @@ fn link_engine(record: &mut Record, dir: &WorkspaceDir, invocation: &Invocation)
     }
 }
 
-fn set_up(workspace: &TrustedWorkspace, record: &Record, invocation: &Invocation) -> Result<()> {
-    let settings = &workspace.settings;
-    for argv in &settings.setup {
-        let mut call = Invocation {
-            directory: Some(workspace.root.clone()),
-            ..invocation.with_argv(argv.iter().map(Into::into).collect())
-        };
-        // It is the workspace's command, so what the first caller happens to set does not win here.
-        let own = settings.env.iter().map(|(name, _)| name).chain(settings.remote_env.iter().map(|(name, _)| name));
-        call.environment.retain(|(name, _)| name != "PWD" && !own.clone().any(|own| name == own.as_str()));
-        call.environment.push(("PWD".into(), workspace.root.clone().into()));
-        let cause =
-            match open(workspace, record, &call, Streams::ToStderr, HELLO_TIMEOUT, workspace.dir.lease()?)?.run() {
-                Ok(Outcome::Code(0)) => continue,
-                Ok(Outcome::Code(code)) => format!("exit code {code}"),
-                Ok(interrupted @ Outcome::Signal(signal)) if signal.native() == libc::SIGINT => {
-                    format!("exit code {}", end_as(interrupted))
-                }
-                Ok(Outcome::Signal(signal)) => format!("signal {}", signal.0),
-                Err(RunError::NotInContainer(name)) => format!("the image has no {}", name.display()),
-                Err(error) => error.to_string(),
-            };
-        return Err(RunError::Setup { command: report::command_line(argv), cause });
-    }
-    Ok(())
+/// Runs one of the workspace's own commands, with no input and its output on stderr.
+pub(super) fn run_quietly(workspace: &TrustedWorkspace, record: &Record, call: &Invocation) -> Result<Outcome> {
+    open(workspace, record, call, Streams::ToStderr, HELLO_TIMEOUT, workspace.dir.lease()?)?.run()
 }
 
 fn open(

@@ -102,7 +102,21 @@ impl WorkspaceDir {
         files::write_json(&self.setup_file, &[container, fingerprint])
     }
 
+    /// Marked apart, so that a `setup` that fails does not make `root_setup` run again.
+    pub fn is_root_set_up(&self, container: &str, fingerprint: &str) -> bool {
+        files::read_json::<[String; 2]>(&self.root_setup_file()).is_ok_and(|marked| marked == [container, fingerprint])
+    }
+
+    pub fn mark_root_set_up(&self, container: &str, fingerprint: &str) -> Result<()> {
+        files::write_json(&self.root_setup_file(), &[container, fingerprint])
+    }
+
+    fn root_setup_file(&self) -> PathBuf {
+        self.setup_file.with_extension("root-setup")
+    }
+
     pub fn forget_setup(&self) -> Result<()> {
+        files::remove(&self.root_setup_file())?;
         files::remove(&self.setup_file)
     }
 

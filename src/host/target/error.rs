@@ -25,6 +25,8 @@ pub enum TargetError {
     Refused { action: &'static str, cause: String },
     #[error("cannot pull the image {image}: {cause}")]
     Pull { image: String, cause: String },
+    #[error("the image {image} is for {found}, not {wanted}{more}")]
+    WrongPlatform { image: String, found: String, wanted: String, more: String },
     #[error("building {} failed", .0.display())]
     Build(PathBuf),
     #[error("the `host` image needs an engine that runs on this Linux machine")]
@@ -75,6 +77,9 @@ impl Diagnostic for TargetError {
             Self::NoCli(_) => "install it",
             Self::Refused { .. } | Self::Io { .. } => "`dual doctor` checks the engine and the workspace",
             Self::Pull { .. } => "check `image` in .dual.toml, the network, and `docker login` if the image is private",
+            Self::WrongPlatform { .. } => {
+                "name an image that has that platform, or change `platform` in .dual.toml or DOCKER_DEFAULT_PLATFORM"
+            }
             Self::Build(_) => "fix it, then run `dual trust`; the next command builds again",
             Self::HostImageElsewhere => "run `dual init` to pick an image, or set `image` in .dual.toml",
             Self::MountRefused { .. } => {

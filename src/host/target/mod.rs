@@ -70,6 +70,7 @@ pub struct Container {
     /// Its own user, if it names one.
     pub user: Option<String>,
     pub shares_network: bool,
+    pub shares_processes: bool,
     /// Those that the engine adds to its /etc/hosts.
     pub host_names: Vec<String>,
 }
@@ -88,6 +89,8 @@ pub enum State {
 pub struct Image {
     pub name: String,
     pub kind: Kind,
+    /// The one that was asked for.
+    pub platform: Option<String>,
     /// Where it declares volumes.
     pub volumes: Vec<PathBuf>,
     pub users: Users,

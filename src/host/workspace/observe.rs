@@ -25,7 +25,7 @@ pub fn observe(
 ) -> Result<Observed> {
     let is_done =
         container.is_some_and(|container| workspace.dir.is_set_up(&container.id, &container.spec.fingerprint));
-    let setup = match (workspace.settings.setup.is_empty(), is_done) {
+    let setup = match (workspace.settings.setup.is_empty() && workspace.settings.root_setup.is_empty(), is_done) {
         (true, _) => SetupState::None,
         (_, true) => SetupState::Done,
         (_, false) => SetupState::Due,
@@ -104,6 +104,9 @@ pub fn refuse_wider_access(container: &Container, workspace: &TrustedWorkspace, 
         Some(path) => Err(WorkspaceError::TooMuchAccess(path.display().to_string())),
         None if container.shares_network && !workspace.settings.shares_network => {
             Err(WorkspaceError::TooMuchAccess("the host's network".into()))
+        }
+        None if container.shares_processes && !workspace.settings.shares_processes => {
+            Err(WorkspaceError::TooMuchAccess("the host's processes".into()))
         }
         None => Ok(()),
     }

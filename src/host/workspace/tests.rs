@@ -91,6 +91,7 @@ impl Target for Fake {
             environment,
             user: None,
             shares_network: false,
+            shares_processes: false,
             host_names: Vec::new(),
         };
         assert!(self.container.replace(Some(container)).is_none());

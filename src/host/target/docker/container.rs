@@ -20,6 +20,7 @@ pub fn read(found: ContainerInspectResponse, spec: ContainerSpec) -> Container {
         environment: config.env.unwrap_or_default(),
         user: config.user.filter(|user| !user.is_empty()),
         shares_network: host.network_mode.as_deref() == Some("host"),
+        shares_processes: host.pid_mode.as_deref() == Some("host"),
         host_names: host_names.collect(),
     }
 }

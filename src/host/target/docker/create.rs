@@ -64,7 +64,10 @@ impl Request<'_> {
 
     fn create(&self) -> Result<String> {
         let name = &self.subject.dir.id;
-        let options = CreateContainerOptions { name: Some(name.clone()), ..Default::default() };
+        let options = CreateContainerOptions {
+            name: Some(name.clone()),
+            platform: self.image.platform.clone().unwrap_or_default(),
+        };
         let error = match self.engine.run(self.engine.docker.create_container(Some(options), self.body()?)) {
             Ok(created) => return Ok(created.id),
             Err(error) => error,
@@ -122,6 +125,7 @@ impl Request<'_> {
                 init: Some(bundle.is_none()),
                 group_add: Some(self.account.groups.iter().map(u32::to_string).collect()),
                 network_mode: settings.shares_network.then(|| "host".into()),
+                pid_mode: settings.shares_processes.then(|| "host".into()),
                 extra_hosts: Some(own_name.into_iter().chain(host_name).collect()),
                 sysctls: wants_ipv6.then(|| HashMap::from([("net.ipv6.conf.lo.disable_ipv6".into(), "0".into())])),
                 shm_size: Some(SHARED_MEMORY),

@@ -1,6 +1,6 @@
 //! Pulls and builds images.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io::IsTerminal;
 use std::os::fd::AsFd;
 use std::path::PathBuf;
@@ -13,7 +13,7 @@ use futures_util::TryStreamExt;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::client::WORK_TIMEOUT;
-use super::{Engine, login};
+use super::{Engine, login, platform};
 use crate::common::model::record::ContainerSpec;
 use crate::common::model::report;
 use crate::common::model::settings::Build;
@@ -22,12 +22,75 @@ use crate::host::target::{Result, Subject, TargetError};
 
 const BUILT_FROM: &str = "dual.built-from";
 
-pub fn pull(engine: &Engine, image: &str) -> Result<()> {
+/// What the engine says of an image.
+#[derive(Default)]
+pub struct Found {
+    /// Where it declares volumes.
+    pub volumes: Vec<PathBuf>,
+    pub labels: HashMap<String, String>,
+    platform: String,
+    /// The name may stand for several platforms, as in containerd's store, and this is only the engine's own.
+    has_others: bool,
+}
+
+impl Found {
+    fn is_for(&self, wanted: Option<&str>) -> bool {
+        wanted.is_none_or(|wanted| platform::matches(wanted, &self.platform))
+    }
+}
+
+/// `None` if it is not there.
+pub fn inspect(engine: &Engine, image: &str) -> Result<Option<Found>> {
+    Ok(engine.call_if_there("inspect the image", engine.docker.inspect_image(image))?.map(|found| {
+        let config = found.config.unwrap_or_default();
+        let parts: Vec<String> = [found.os, found.architecture, found.variant].into_iter().flatten().collect();
+        let kind = found.descriptor.and_then(|descriptor| descriptor.media_type).unwrap_or_default();
+        Found {
+            volumes: config.volumes.into_iter().flatten().map(Into::into).collect(),
+            labels: config.labels.unwrap_or_default(),
+            platform: parts.join("/").trim_end_matches('/').into(),
+            has_others: kind.contains("index") || kind.contains("list"),
+        }
+    }))
+}
+
+/// Pulls the image unless it is there for that platform.
+pub fn fetch(engine: &Engine, image: &str, wanted: Option<&str>) -> Result<Found> {
+    match inspect(engine, image)? {
+        Some(found) if found.is_for(wanted) => return Ok(found),
+        Some(found) => pull(engine, image, wanted).map_err(|error| match error {
+            TargetError::Pull { cause, .. } => {
+                wrong_platform(image, &found, wanted, format!("; pulling it failed: {cause}"))
+            }
+            other => other,
+        })?,
+        None => pull(engine, image, wanted)?,
+    }
+    checked(engine, image, wanted)
+}
+
+/// An engine may answer a pull or a build with the only platform that there is.
+pub fn checked(engine: &Engine, image: &str, wanted: Option<&str>) -> Result<Found> {
+    match inspect(engine, image)? {
+        Some(found) if !found.is_for(wanted) && !found.has_others => {
+            Err(wrong_platform(image, &found, wanted, String::new()))
+        }
+        found => Ok(found.unwrap_or_default()),
+    }
+}
+
+fn wrong_platform(image: &str, found: &Found, wanted: Option<&str>, more: String) -> TargetError {
+    let (found, wanted) = (found.platform.clone(), wanted.unwrap_or_default().into());
+    TargetError::WrongPlatform { image: image.into(), found, wanted, more }
+}
+
+fn pull(engine: &Engine, image: &str, platform: Option<&str>) -> Result<()> {
     // With no tag the engine would pull every tag.
     let has_tag = image.rsplit('/').next().is_some_and(|name| name.contains([':', '@']));
     let options = CreateImageOptions {
         from_image: Some(image.into()),
         tag: (!has_tag).then(|| "latest".into()),
+        platform: platform.unwrap_or_default().into(),
         ..Default::default()
     };
     // It draws on stderr, and only when that is a terminal.
@@ -60,13 +123,6 @@ pub fn pull(engine: &Engine, image: &str) -> Result<()> {
     })
 }
 
-/// Where the image declares volumes; `None` if it is not there.
-pub fn volumes(engine: &Engine, image: &str) -> Result<Option<Vec<PathBuf>>> {
-    let found = engine.call_if_there("inspect the image", engine.docker.inspect_image(image))?;
-    Ok(found
-        .map(|found| found.config.and_then(|config| config.volumes).into_iter().flatten().map(Into::into).collect()))
-}
-
 /// Returns the new image's id.
 pub fn commit(engine: &Engine, container: &str) -> Result<String> {
     let options = CommitContainerOptions { container: Some(container.into()), pause: false, ..Default::default() };
@@ -78,10 +134,12 @@ pub fn commit(engine: &Engine, container: &str) -> Result<String> {
 /// Builds with the real CLI, which has BuildKit and `.dockerignore`. Returns the image's name.
 pub fn build(engine: &Engine, workspace: Subject<'_>, build: &Build, rebuilds: bool) -> Result<String> {
     let name = workspace.dir.id.clone();
-    let existing = engine.call_if_there("inspect the image", engine.docker.inspect_image(&name))?;
-    if !rebuilds
-        && existing.and_then(|image| image.config?.labels?.remove(BUILT_FROM)).as_deref() == Some(workspace.fingerprint)
-    {
+    let platform = platform::wanted(workspace);
+    let is_current = |found: Found| {
+        found.is_for(platform.as_deref())
+            && found.labels.get(BUILT_FROM).is_some_and(|from| from == workspace.fingerprint)
+    };
+    if !rebuilds && inspect(engine, &name)?.is_some_and(is_current) {
         return Ok(name);
     }
     let find = |tool: &str| programs::real(tool.as_ref(), workspace.invocation).next();
@@ -107,7 +165,8 @@ pub fn build(engine: &Engine, workspace: Subject<'_>, build: &Build, rebuilds: b
         &format!("{BUILT_FROM}={}", workspace.fingerprint),
         "--file",
     ]);
-    command.arg(&build.dockerfile).args(&build.options).arg(&build.context);
+    command.arg(&build.dockerfile).args(platform.map(|platform| format!("--platform={platform}")));
+    command.args(&build.options).arg(&build.context);
     let stderr = std::io::stderr();
     command
         .current_dir("/")

@@ -16,6 +16,8 @@ mod image;
 pub mod inventory;
 pub mod login;
 mod own;
+mod platform;
+mod root;
 pub mod supervisor;
 
 pub use api::{Api, Reply};

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use super::inventory::Volumes;
-use super::{Engine, container, create, host_image, image, supervisor};
+use super::{Engine, container, create, host_image, image, platform, supervisor};
 use crate::common::model::record::{ContainerSpec, Kind, Purpose, Record, TransportChoice};
 use crate::common::model::settings::Source;
 use crate::host::target::account::Account;
@@ -27,24 +27,21 @@ impl Target for Docker<'_> {
     }
 
     fn fetch_image(&self, rebuilds: bool) -> Result<Image> {
-        let engine = &self.engine;
-        let (kind, name) = match &self.subject.settings.source {
-            Source::Build(build) => (Kind::Image, image::build(engine, self.subject, build, rebuilds)?),
-            Source::Image(name) => (Kind::Image, name.clone()),
-            _ if engine.facts()?.is_local => (Kind::HostImage, host_image::name()?),
-            _ => return Err(TargetError::HostImageElsewhere),
+        let (engine, platform) = (&self.engine, platform::wanted(self.subject));
+        let (name, found) = match &self.subject.settings.source {
+            Source::Build(build) => {
+                let name = image::build(engine, self.subject, build, rebuilds)?;
+                (name.clone(), image::checked(engine, &name, platform.as_deref())?)
+            }
+            Source::Image(name) => (name.clone(), image::fetch(engine, name, platform.as_deref())?),
+            _ => return self.host_image(),
         };
-        let volumes = match (image::volumes(engine, &name)?, kind) {
-            (Some(volumes), _) => Some(volumes),
-            (None, Kind::HostImage) => host_image::import(engine).map(|()| None)?,
-            (None, _) => image::pull(engine, &name).and_then(|()| image::volumes(engine, &name))?,
-        };
-        self.image(name, kind, volumes.unwrap_or_default())
+        Ok(Image { platform, ..self.image(name, Kind::Image, found.volumes)? })
     }
 
     fn snapshot(&self, container: &Container) -> Result<Image> {
         let name = image::commit(&self.engine, &container.id)?;
-        let volumes = image::volumes(&self.engine, &name)?.unwrap_or_default();
+        let volumes = image::inspect(&self.engine, &name)?.unwrap_or_default().volumes;
         self.image(name, container.spec.kind, volumes)
     }
 
@@ -98,6 +95,17 @@ impl Target for Docker<'_> {
 }
 
 impl Docker<'_> {
+    fn host_image(&self) -> Result<Image> {
+        if !self.engine.facts()?.is_local {
+            return Err(TargetError::HostImageElsewhere);
+        }
+        let name = host_image::name()?;
+        if image::inspect(&self.engine, &name)?.is_none() {
+            host_image::import(&self.engine)?;
+        }
+        self.image(name, Kind::HostImage, Vec::new())
+    }
+
     fn image(&self, name: String, kind: Kind, volumes: Vec<PathBuf>) -> Result<Image> {
         let facts = self.engine.facts()?;
         let bundle = Bundle::for_engine(self.subject.home, &facts.architecture).ok();
@@ -106,6 +114,7 @@ impl Docker<'_> {
         Ok(Image {
             name,
             kind,
+            platform: None,
             volumes,
             users: facts.users,
             is_local: facts.is_local,
