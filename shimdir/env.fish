@@ -1,6 +1,9 @@
-# Puts dual's shims first on PATH, once. `dual setup` writes this file anew.
-set -l dual_bin @BIN@
-while set -l dual_index (contains -i -- $dual_bin $PATH)
-    set -e PATH[$dual_index]
+# Puts dual's shims first on PATH. `dual setup` writes this file anew.
+function __dual_put_first
+    set -l others
+    for entry in $PATH
+        test "$entry" = @BIN@; or set -a others $entry
+    end
+    set -gx PATH @BIN@ $others
 end
-set -gx PATH $dual_bin $PATH
+__dual_put_first

@@ -1,15 +1,17 @@
 # shellcheck shell=sh
-# Puts dual's shims first on PATH, once. `dual setup` writes this file anew.
-dual_bin=@BIN@
-dual_rest=":${PATH-}:"
-while :; do
-    case $dual_rest in
-    *:"$dual_bin":*) dual_rest=${dual_rest%%:"$dual_bin":*}:${dual_rest#*:"$dual_bin":} ;;
-    *) break ;;
-    esac
-done
-dual_rest=${dual_rest#:}
-dual_rest=${dual_rest%:}
-PATH=$dual_bin${dual_rest:+:$dual_rest}
-export PATH
-unset dual_bin dual_rest
+# Puts dual's shims first on PATH. `dual setup` writes this file anew.
+__dual_put_first() {
+    __dual_rest=":${PATH-}:"
+    while :; do
+        case $__dual_rest in
+        *:"$1":*) __dual_rest=${__dual_rest%%:"$1":*}:${__dual_rest#*:"$1":} ;;
+        *) break ;;
+        esac
+    done
+    __dual_rest=${__dual_rest#:}
+    __dual_rest=${__dual_rest%:}
+    PATH=$1${__dual_rest:+:$__dual_rest}
+    export PATH
+    unset __dual_rest
+}
+__dual_put_first @BIN@

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use super::Shell;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Failure, Result, quote};
+use crate::common::proto::RUNTIME;
 use crate::host::state::Home;
 
 pub fn run(invocation: &Invocation, shell: Shell) -> Result<()> {
@@ -30,7 +31,20 @@ pub fn path_script(shell: Shell, bin: &Path) -> Result<String> {
         Shell::Fish => include_str!("../../../shimdir/env.fish"),
         _ => include_str!("../../../shimdir/env.sh"),
     };
-    Ok(template.replace("@BIN@", &word(shell, &text(bin.into())?)))
+    fill(template, shell, bin)
+}
+
+/// Shell code that keeps it there. It builds on `path_script`, and may end the file that it is in.
+pub fn prompt_script(shell: Shell, bin: &Path) -> Result<String> {
+    let template = match shell {
+        Shell::Fish => include_str!("../../../shimdir/prompt.fish"),
+        _ => include_str!("../../../shimdir/prompt.sh"),
+    };
+    fill(template, shell, bin)
+}
+
+fn fill(template: &str, shell: Shell, bin: &Path) -> Result<String> {
+    Ok(template.replace("@RUNTIME@", RUNTIME).replace("@BIN@", &word(shell, &text(bin.into())?)))
 }
 
 fn docker_bin(invocation: &Invocation, bin: &Path) -> Result<String> {

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::env::{export, path_script, text};
+use super::env::{export, path_script, prompt_script, text};
 use super::{Shell, lifecycle, manual, rc_files, shim};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Context, Failure, Result, quote};
@@ -28,6 +28,7 @@ pub fn install(invocation: &Invocation, modifies_path: bool) -> Result<()> {
         if home.root != user_home()?.join(".dual") {
             snippet.push_str(&format!("{}\n", export(shell, "DUAL_HOME", std::slice::from_ref(&root))));
         }
+        snippet.push_str(&format!("\n{}", prompt_script(shell, &home.bin())?));
         files::write(&home.snippet(language), snippet.as_bytes(), 0o644)?;
     }
     // `man` looks beside each directory on PATH.
