@@ -6,6 +6,8 @@ declare -A packages=(
     [openssl]=openssl [patchelf]=patchelf [podman]=podman [ps]=procps [runc]=runc [shellcheck]=shellcheck [socat]=socat
     [ssh-agent]=openssh-client [zsh]=zsh [/usr/bin/python3]=python3 [bindfs]=bindfs [chromium]=chromium [lsof]=lsof
     [pg_createcluster]=postgresql [script]=bsdutils [tini]=tini [ip]=iproute2 [/usr/bin/pip3]=python3-pip
+    [pg_createcluster]=postgresql [script]=bsdutils [tini]=tini [ip]=iproute2
+    [direnv]=direnv [/usr/bin/pre-commit]=pre-commit [strace]=strace
 )
 missing=()
 for program in "${!packages[@]}"; do
@@ -45,3 +47,6 @@ if [[ ! -e $clients/bin/compose-5 ]]; then
     done
 fi
 PATH=$PATH:$clients/bin
+shell_tools=${tools%/*}/shell-tools
+[[ -x $shell_tools/bin/mise ]] || micromamba create -y -q -p "$shell_tools" -c conda-forge mise lefthook
+PATH=$PATH:$shell_tools/bin

@@ -38,6 +38,7 @@ mod lifecycle;
 mod localhost;
 mod passing;
 mod ports;
+mod prompt;
 mod routing;
 mod setup;
 mod socket;
@@ -80,6 +81,7 @@ fn main() -> std::process::ExitCode {
         localhost::all,
         passing::all,
         ports::all,
+        prompt::all,
         routing::all,
         setup::all,
         supervisor::all,
