@@ -7,6 +7,7 @@ tests! {
     a_healthy_workspace_passes_and_shows_both_sides,
     what_shadows_a_shim_is_named_with_its_fix "zsh" "fish",
     each_failure_has_its_fix,
+    a_missing_prompt_hook_is_reported "zsh" "fish",
 }
 
 fn healthy() -> Sandbox {
@@ -41,6 +42,7 @@ fn what_shadows_a_shim_is_named_with_its_fix() {
             &output.stdout,
             &["/.nvm/bin comes before the shims, and shadows node", "fix: after the line", "function shadows yarn"],
         );
+        assert_eq!(output.stdout.contains("node until the first prompt"), shell != "fish");
         assert_eq!(output.stdout.contains("alias shadows npm"), shell != "fish");
     }
 }
@@ -64,5 +66,26 @@ fn each_failure_has_its_fix() {
                 && check["mend"] == check["fix"],
             "{fault}: {check}"
         );
+    }
+}
+
+/// Each check of that name, as a line.
+fn checks(s: &Sandbox, before: &str, name: &str) -> Vec<String> {
+    let report = s.json(&format!("{before} dual doctor --json"));
+    let named = report["checks"].as_array().unwrap().iter().filter(|check| check["name"] == name);
+    named.map(|check| ["status", "detail", "fix"].map(|field| check[field].as_str().unwrap_or("")).join(" ")).collect()
+}
+
+fn a_missing_prompt_hook_is_reported() {
+    let s = healthy();
+    for (shell, file, line) in [
+        ("bash", ".bashrc", "PROMPT_COMMAND=mine"),
+        ("zsh", ".zshrc", "precmd_functions=(mine)"),
+        ("fish", ".config/fish/config.fish", "functions -e __dual_restore"),
+    ] {
+        let hook = || checks(&s, &format!("SHELL=$(command -v {shell})"), "prompt hook").concat();
+        has(hook(), &["ok keeps"]);
+        s.ok(&format!("echo '{line}' >> ~/{file}"));
+        has(hook(), &["warn a new shell lacks it"]);
     }
 }

@@ -7,6 +7,7 @@ use std::process::Command;
 use super::{Check, capture};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::quote;
+use crate::common::proto::is_in_container;
 use crate::host::cli::shim;
 use crate::host::config::Config;
 use crate::host::policy::docker::Tool;
@@ -16,6 +17,9 @@ use crate::host::state::shims;
 
 const SH_PROBE: &str = r#"for name do printf '\ndual-doctor %s %s\n' "$name" "$(command -v -- "$name")"; done"#;
 const FISH_PROBE: &str = r#"for name in $argv; if functions -q $name; printf '\ndual-doctor %s %s\n' $name $name; else; printf '\ndual-doctor %s %s\n' $name (command -v $name); end; end"#;
+/// Only looks: running the user's prompt commands could rewrite their history. starship keeps the earlier ones aside.
+const SH_HOOK_PROBE: &str = r#"case "${PROMPT_COMMAND[*]-} ${STARSHIP_PROMPT_COMMAND-} ${_PRESERVED_PROMPT_COMMAND-} ${precmd_functions[*]-}" in *__dual_*) printf '\ndual-doctor-hook\n' ;; esac"#;
+const FISH_HOOK_PROBE: &str = r"functions -q __dual_restore; and printf '\ndual-doctor-hook\n'";
 
 pub fn checks(config: &Config, invocation: &Invocation) -> Vec<Check> {
     let names = shims::list(&config.home);
@@ -30,7 +34,7 @@ pub fn checks(config: &Config, invocation: &Invocation) -> Vec<Check> {
         (name.clone(), programs::all(name.as_ref(), invocation).next().unwrap_or_default().display().to_string())
     });
     let mut checks = shim_checks(config, &names, invocation);
-    checks.extend(judge("PATH", found_here.collect(), config));
+    checks.extend(judge("PATH", found_here.collect(), config, false));
 
     let shell = invocation.path_variable("SHELL").unwrap_or(Path::new("/bin/sh"));
     for (kind, flag) in [("login shell", Some("-l")), ("interactive shell", Some("-i")), ("plain shell", None)] {
@@ -41,24 +45,40 @@ pub fn checks(config: &Config, invocation: &Invocation) -> Vec<Check> {
             let others = invocation.search_path().into_iter().filter(|entry| *entry != config.home.bin());
             command.env("PATH", std::env::join_paths(others).unwrap_or_default());
         }
-        if shell.ends_with("fish") {
-            command.arg(FISH_PROBE)
-        } else {
-            command.args([SH_PROBE, "sh"])
+        let may_have_hook = flag == Some("-i") && ["bash", "zsh", "fish"].iter().any(|name| shell.ends_with(name));
+        match (shell.ends_with("fish"), may_have_hook) {
+            (true, true) => command.arg(format!("{FISH_PROBE}; {FISH_HOOK_PROBE}")),
+            (true, false) => command.arg(FISH_PROBE),
+            (false, true) => command.args([&format!("{SH_PROBE}; {SH_HOOK_PROBE}"), "sh"]),
+            (false, false) => command.args([SH_PROBE, "sh"]),
         };
         let said = capture(command.args(&names)).map(|finished| finished.stdout).unwrap_or_default();
         let answers = said.lines().filter_map(|line| line.strip_prefix("dual-doctor ")?.split_once(' '));
         let found: Vec<(String, String)> = answers.map(|(name, found)| (name.into(), found.into())).collect();
+        let has_hook = said.lines().any(|line| line == "dual-doctor-hook");
+        let hook = (may_have_hook && !found.is_empty() && !is_in_container()).then(|| prompt_hook(has_hook));
         match found.is_empty() {
             true => checks.push(Check::warn(
                 kind,
                 format!("{} gave no answer", shell.display()),
                 "run `command -v npm` in it, which should name the shim",
             )),
-            false => checks.extend(judge(kind, found, config)),
+            false => checks.extend(judge(kind, found, config, has_hook)),
         }
+        checks.extend(hook);
     }
     checks
+}
+
+fn prompt_hook(is_installed: bool) -> Check {
+    match is_installed {
+        true => Check::ok("prompt hook", "keeps the shims first"),
+        false => Check::warn(
+            "prompt hook",
+            "a new shell lacks it, so `nvm use` or a virtualenv can turn dual off",
+            "run `dual setup`, and keep its line below any that sets PROMPT_COMMAND or precmd_functions anew",
+        ),
+    }
 }
 
 /// Whether the set of shims fits the machine and the policy.
@@ -98,15 +118,16 @@ fn shim_checks(config: &Config, names: &[String], invocation: &Invocation) -> Ve
 }
 
 /// `found` has what each name resolves to, as `command -v` prints it.
-fn judge(place: &str, found: Vec<(String, String)>, config: &Config) -> Vec<Check> {
+fn judge(place: &str, found: Vec<(String, String)>, config: &Config, has_prompt_hook: bool) -> Vec<Check> {
     let source = format!(". {}", quote(&config.home.snippet("sh").to_string_lossy()));
-    let mut faults: BTreeMap<(String, String), Vec<String>> = BTreeMap::new();
+    let mut faults: BTreeMap<(String, String, bool), Vec<String>> = BTreeMap::new();
     let is_on_path = found.iter().all(|(_, found)| !found.is_empty())
         && found.iter().any(|(_, found)| programs::is_dual(found.as_ref()));
     for (name, found) in
         found.into_iter().filter(|(_, found)| !found.starts_with('/') || !programs::is_dual(found.as_ref()))
     {
-        let fault = if found.starts_with("alias ") {
+        let lasts = !has_prompt_hook || !found.starts_with('/');
+        let (what, fix) = if found.starts_with("alias ") {
             ("an alias shadows".into(), "remove the alias from your shell's start-up files".into())
         } else if found == name {
             (
@@ -125,13 +146,17 @@ fn judge(place: &str, found: Vec<(String, String)>, config: &Config) -> Vec<Chec
                 format!("after the line that puts it on PATH, add: {source}"),
             )
         };
-        faults.entry(fault).or_default().push(name);
+        faults.entry((what, fix, lasts)).or_default().push(name);
     }
     if faults.is_empty() {
         return vec![Check::ok(place, "every name finds its shim")];
     }
-    faults
-        .into_iter()
-        .map(|((what, fix), names)| Check::fail(place, format!("{what} {}", names.join(", ")), fix))
-        .collect()
+    let check = |((what, fix, lasts), names): ((String, String, bool), Vec<String>)| {
+        let detail = format!("{what} {}", names.join(", "));
+        match lasts {
+            true => Check::fail(place, detail, fix),
+            false => Check::warn(place, format!("{detail} until the first prompt, which an editor never shows"), fix),
+        }
+    };
+    faults.into_iter().map(check).collect()
 }
