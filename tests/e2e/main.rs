@@ -31,6 +31,7 @@ mod engines;
 mod faults;
 mod fidelity;
 mod guard;
+mod hints;
 mod hook;
 mod host_ports;
 mod images;
@@ -74,6 +75,7 @@ fn main() -> std::process::ExitCode {
         doctor::all,
         engines::all,
         guard::all,
+        hints::all,
         hook::all,
         host_ports::all,
         images::all,

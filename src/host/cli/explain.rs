@@ -1,15 +1,17 @@
 //! `dual explain`. It runs nothing, and asks no engine.
 
+use std::path::Path;
+
 use serde_json::{Map, Value, json};
 
 use crate::common::model::invocation::Invocation;
-use crate::common::model::report::{self, Result, printable};
+use crate::common::model::report::{self, Result, printable, quote};
 use crate::common::model::settings::Source;
 use crate::host::config::Config;
 use crate::host::guard::{Caller, judge};
 use crate::host::policy::{Decision, Finding, Route, Verdict};
 use crate::host::run::host;
-use crate::host::state::shims;
+use crate::host::state::{Home, programs, shims};
 
 pub fn run(invocation: &Invocation, json: bool) -> Result<()> {
     let config = Config::load(invocation)?;
@@ -65,6 +67,16 @@ pub fn run(invocation: &Invocation, json: bool) -> Result<()> {
     if origin.is_some() && shims::kind(&config.home, invocation.name()).is_none() {
         add("note", "the name has no shim, so this holds only once `dual setup` or `dual trust` has linked it".into());
     }
+    if shims::kind(&config.home, invocation.name()).is_some() {
+        let found = programs::all(&invocation.argv[0], invocation).next();
+        let is_reached = found.as_deref().is_some_and(programs::is_dual);
+        // People read the note, which is there only when something is wrong.
+        add("reached", json!((json || !is_reached).then_some(is_reached)));
+        if !is_reached {
+            add("shadowed_by", json!(found.as_ref().map(|program| program.display().to_string())));
+            add("note", not_reached(found.as_deref(), invocation, &config.home).into());
+        }
+    }
 
     if json {
         return report::answer(Value::Object(facts));
@@ -72,6 +84,24 @@ pub fn run(invocation: &Invocation, json: bool) -> Result<()> {
     facts.iter().try_for_each(|(name, value)| {
         report::answer(format!("{name:<10} {}", printable(&value.as_str().map_or(value.to_string(), String::from))))
     })
+}
+
+fn not_reached(found: Option<&Path>, invocation: &Invocation, home: &Home) -> String {
+    let source = format!("run `. {}`", quote(&home.snippet(script_language(invocation)).to_string_lossy()));
+    let (why, fix) = match found {
+        _ if invocation.argv[0] != invocation.name() => {
+            ("a path is not looked up".into(), "call it by its name".into())
+        }
+        Some(program) if invocation.search_path().contains(&home.bin()) => {
+            (format!("{} is ahead of it on PATH", program.display()), source)
+        }
+        _ => (format!("{} is not on PATH", home.bin().display()), source),
+    };
+    format!("the shim is not reached, as {why}, so none of this applies until you {fix}")
+}
+
+fn script_language(invocation: &Invocation) -> &'static str {
+    if invocation.path_variable("SHELL").is_some_and(|shell| shell.ends_with("fish")) { "fish" } else { "sh" }
 }
 
 /// The guard's finding, unless that lets the command through.

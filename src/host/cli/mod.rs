@@ -1,5 +1,6 @@
 //! The `dual` command: one file for each subcommand. clap stays in here.
 
+mod allow;
 mod doctor;
 mod env;
 mod explain;
@@ -219,7 +220,7 @@ pub fn main(invocation: &Invocation) -> Result<i32> {
     };
     match command {
         Command::Run(line) => return crate::host::shim::run(&invocation.with_argv(line.argv), Caller::Run),
-        Command::Allow(line) => return crate::host::shim::run(&invocation.with_argv(line.argv), Caller::Allow),
+        Command::Allow(line) => return allow::run(invocation.with_argv(line.argv)),
         Command::Doctor(format) => return doctor::run(invocation, format.json),
         Command::Hook { agent, install: false, .. } => return Ok(hook::run(invocation, agent.definition())),
         Command::Hook { agent, settings, .. } => hook::install(invocation, agent.definition(), settings),

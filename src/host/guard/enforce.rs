@@ -5,7 +5,8 @@ use std::io::{Read, Write};
 
 use rustix::termios::{LocalModes, tcgetattr};
 
-use super::Caller;
+use super::circumstances::allowed;
+use super::{Caller, judge};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Failure, REFUSED, Result, printable};
 use crate::common::sys::terminal::in_foreground;
@@ -14,6 +15,8 @@ use crate::host::policy::{Class, Decision, Finding, Verdict, secrets};
 use crate::host::state::audit::{self, Entry};
 
 const SHOWN_WORDS: usize = 24;
+/// The line that `dual allow` was given, for the shims that it calls. It changes their hint, and lifts nothing.
+pub const OUTER_COMMAND: &str = "DUAL_OUTER_COMMAND";
 
 pub enum Passage<'a> {
     Through,
@@ -38,7 +41,8 @@ pub fn pass<'a>(
     let note = |event: &str| record(event).unwrap_or_else(report::warn);
     let refuse = |event: &str, why: Option<&str>| {
         note(event);
-        Err(blocked(invocation, finding, why))
+        let failure = blocked(invocation, finding, why);
+        Err(Failure { hint: hint_under_allow(invocation, finding, config, caller).or(failure.hint), ..failure })
     };
 
     if finding.verdict == Verdict::Confirm || finding.verdict == Verdict::Lifted && caller == Caller::Allow {
@@ -54,7 +58,7 @@ pub fn pass<'a>(
     match &finding.verdict {
         Verdict::Allow => {}
         Verdict::Block => {
-            let mistaken = super::circumstances::allowed(invocation).find(|word| Class::named(word).is_none());
+            let mistaken = allowed(invocation).find(|word| Class::named(word).is_none());
             let classes = Class::NAMES.join(", ");
             let why = mistaken.map(|word| format!("DUAL_ALLOW has `{word}`, which is not one of {classes}"));
             return refuse("block", why.as_deref());
@@ -88,6 +92,34 @@ pub fn blocked(invocation: &Invocation, finding: &Finding, why: Option<&str>) ->
         .code(REFUSED)
 }
 
+/// `dual allow` does not reach what its command calls, so the usual hint would send the user round in a circle.
+fn hint_under_allow(invocation: &Invocation, finding: &Finding, config: &Config, caller: Caller) -> Option<String> {
+    let is_nested = caller != Caller::Allow && finding.locked.is_none();
+    let outer = invocation.text_variable(OUTER_COMMAND).filter(|_| is_nested)?;
+    // Without a person at the terminal, the hint again names only the way that needs one.
+    let way = match terminal().and_then(|_| classes_that_lift(invocation, config, caller)) {
+        Some(classes) => format!("to let this through too, run: DUAL_ALLOW={} dual allow {outer}", classes.join(",")),
+        None => format!(
+            "the machine's owner can run this step at a terminal with: dual allow {}",
+            shown(invocation, usize::MAX)
+        ),
+    };
+    Some(format!("`dual allow` does not cover what its command calls; {way}"))
+}
+
+/// What `DUAL_ALLOW` must hold for the command to pass, with what it holds already. `None` if nothing will do.
+fn classes_that_lift(invocation: &Invocation, config: &Config, caller: Caller) -> Option<Vec<&'static str>> {
+    let mut classes: Vec<&str> = allowed(invocation).filter_map(Class::named).map(Class::name).collect();
+    loop {
+        let mut attempt = invocation.clone();
+        attempt.environment.insert(0, ("DUAL_ALLOW".into(), classes.join(",").into()));
+        match judge(&attempt, config, caller).guard.filter(|finding| finding.verdict >= Verdict::Confirm) {
+            Some(finding) => classes.push(finding.class.map(Class::name).filter(|class| !classes.contains(class))?),
+            None => return Some(classes),
+        }
+    }
+}
+
 fn shown(invocation: &Invocation, most: usize) -> String {
     let mut words = secrets::mask(&[&[invocation.name().into()], invocation.arguments()].concat());
     if words.len() > most {
@@ -98,10 +130,15 @@ fn shown(invocation: &Invocation, most: usize) -> String {
 }
 
 /// `None` if nobody can be asked. A terminal in raw mode is some other program's, such as an agent's.
-fn ask(question: &str) -> Option<bool> {
-    let mut terminal =
+fn terminal() -> Option<File> {
+    let terminal =
         File::options().read(true).write(true).open("/dev/tty").ok().filter(|terminal| in_foreground(terminal))?;
     tcgetattr(&terminal).ok().filter(|modes| modes.local_modes.contains(LocalModes::ICANON))?;
+    Some(terminal)
+}
+
+fn ask(question: &str) -> Option<bool> {
+    let mut terminal = terminal()?;
     terminal.write_all(printable(question).as_bytes()).ok()?;
     let mut line = [0; 4096];
     let count = terminal.read(&mut line).ok()?;
