@@ -1,6 +1,7 @@
 //! `dual doctor`: checks, each failure with its fix, then what a command can observe.
 
 mod agents;
+mod git_hooks;
 mod guard;
 mod path;
 mod view;
@@ -67,6 +68,7 @@ pub fn run(invocation: &Invocation, json: bool) -> Result<i32> {
     checks.extend(path::checks(&config, invocation));
     checks.extend(guard::checks(&config, invocation));
     checks.extend(agents::checks(&config, invocation));
+    checks.extend(git_hooks::checks(&config, invocation));
     let engine =
         Engine::find(invocation).and_then(|engine| Ok((engine.facts()?.clone(), engine))).map_err(Failure::from);
     checks.push(match &engine {
