@@ -30,6 +30,7 @@ mod doctor;
 mod engines;
 mod faults;
 mod fidelity;
+mod git_hooks;
 mod guard;
 mod hints;
 mod hook;
@@ -74,6 +75,7 @@ fn main() -> std::process::ExitCode {
         container_keys::all,
         doctor::all,
         engines::all,
+        git_hooks::all,
         guard::all,
         hints::all,
         hook::all,
