@@ -8,6 +8,7 @@ tests! {
     what_shadows_a_shim_is_named_with_its_fix "zsh" "fish",
     each_failure_has_its_fix,
     a_missing_prompt_hook_is_reported "zsh" "fish",
+    binaries_of_another_platform_are_reported_until_a_volume_covers_them,
 }
 
 fn healthy() -> Sandbox {
@@ -88,4 +89,23 @@ fn a_missing_prompt_hook_is_reported() {
         s.ok(&format!("echo '{line}' >> ~/{file}"));
         has(hook(), &["warn a new shell lacks it"]);
     }
+}
+
+fn binaries_of_another_platform_are_reported_until_a_volume_covers_them() {
+    let s = healthy();
+    let own = if cfg!(target_arch = "aarch64") { "arm64" } else { "x64" };
+    s.ok(&format!(
+        r"mkdir -p node_modules/.pnpm/a/node_modules/@esbuild/darwin-arm64 apps/web/node_modules/addon/build/Release
+        printf '\xcf\xfa\xed\xfe\x0c%020d' 0 > apps/web/node_modules/addon/build/Release/addon.node
+        mkdir -p both/node_modules/{{@esbuild/darwin-arm64,@esbuild/linux-{own},fsevents}}"
+    ));
+    s.write(".venv/pyvenv.cfg", "home = /usr/local/bin\n");
+    s.write(".venv/lib/python3.12/site-packages/numpy-2.0.dist-info/WHEEL", "Tag: cp312-cp312-macosx_14_0_arm64\r\n");
+    let found = checks(&s, "", "binaries");
+    assert_eq!(found.len(), 3, "{found:?}");
+    has(&found[0], &["warn .venv has numpy for macos aarch64", "add \".venv\" to `anonymous_volumes`"]);
+    has(&found[1], &["warn node_modules has @esbuild for macos aarch64, which fails for routed commands"]);
+    has(&found[2], &["warn apps/web/node_modules has addon for macos"]);
+    s.configure("image = 'IMAGE'\nanonymous_volumes = ['node_modules', '.venv', 'apps/web/node_modules']");
+    assert_eq!((checks(&s, "", "binaries"), s.ok("dual run ls -A node_modules")), (Vec::new(), String::new()));
 }

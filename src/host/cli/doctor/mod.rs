@@ -1,6 +1,7 @@
 //! `dual doctor`: checks, each failure with its fix, then what a command can observe.
 
 mod agents;
+mod binaries;
 mod git_hooks;
 mod guard;
 mod path;
@@ -123,6 +124,7 @@ fn workspace_checks(
     };
     checks.push(Check::ok("trust", format!("{} is trusted", found.file.display())));
     let Some(engine) = engine else { return Vec::new() };
+    checks.extend(binaries::checks(&workspace, &engine));
     let seen = view::observe(&workspace, invocation)
         .and_then(|rows| Ok((rows, Status::of(&workspace.root, &config.home, &engine, invocation)?)));
     let (rows, status) = match seen {
