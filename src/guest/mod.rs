@@ -13,6 +13,7 @@ mod notices;
 mod session;
 pub mod stub;
 mod system;
+mod watch;
 mod writes;
 
 use std::ffi::OsString;
@@ -36,6 +37,7 @@ pub fn main(arguments: &[OsString]) -> Result<()> {
             system::link_engine(&Directory(directory.into())).context("link the socket")
         }
         [mode] if mode == "observe" => report::answer(serde_json::to_string(&observation::take()).context("observe")?),
+        [mode, directory, seconds] if mode == "watch" => watch::run(Path::new(directory), seconds),
         _ => Err(Failure::new(format!("`{SUPERVISE}` is for dual's own use")).hint("see `dual --help`")),
     }
 }

@@ -1,6 +1,7 @@
 //! `dual doctor`.
 
-use crate::support::{Sandbox, has};
+use crate::support::rig::Rig;
+use crate::support::{Sandbox, eventually, has};
 
 tests! {
     needs ["engine"];
@@ -9,6 +10,7 @@ tests! {
     each_failure_has_its_fix,
     a_missing_prompt_hook_is_reported "zsh" "fish",
     binaries_of_another_platform_are_reported_until_a_volume_covers_them,
+    a_watcher_is_tried_where_the_engine_is_in_a_virtual_machine "root" "bindfs" "/usr/bin/python3",
 }
 
 fn healthy() -> Sandbox {
@@ -108,4 +110,27 @@ fn binaries_of_another_platform_are_reported_until_a_volume_covers_them() {
     has(&found[2], &["warn apps/web/node_modules has addon for macos"]);
     s.configure("image = 'IMAGE'\nanonymous_volumes = ['node_modules', '.venv', 'apps/web/node_modules']");
     assert_eq!((checks(&s, "", "binaries"), s.ok("dual run ls -A node_modules")), (Vec::new(), String::new()));
+}
+
+fn a_watcher_is_tried_where_the_engine_is_in_a_virtual_machine() {
+    let s = healthy();
+    assert_eq!(checks(&s, "", "watchers"), [""; 0]);
+
+    // The same engine, claiming another kernel: its mounts do pass events on.
+    s.write("../relay.py", include_str!("../rigs/vm-socket.py"));
+    let _relay = s.spawn("exec /usr/bin/python3 ../relay.py ../vm.sock ${DOCKER_HOST#unix://} $(id -g)");
+    eventually("the relay's socket", || s.root.join("vm.sock").exists());
+    let relayed = format!("DOCKER_HOST=unix://{}/vm.sock", s.root.display());
+    has(checks(&s, &relayed, "watchers").concat(), &["ok an edit made on the host was seen"]);
+    s.write("../colima.yaml", "\u{feff}mountInotify: true\r\n");
+    has(checks(&s, &relayed, "watchers").concat(), &["ok Colima passes on"]);
+
+    // The rig's shares go through FUSE, which passes on no event.
+    let mut s = Sandbox::empty();
+    let _rig = Rig::start(&mut s);
+    s.stand_in("docker");
+    s.ok("../dist/dual setup");
+    s.configure("image = 'IMAGE'");
+    has(checks(&s, "", "watchers").concat(), &["warn a watcher in the container does not see", "CHOKIDAR_USEPOLLING"]);
+    assert_eq!(s.ok("ls -A"), ".dual.toml");
 }

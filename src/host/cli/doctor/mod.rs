@@ -6,6 +6,7 @@ mod git_hooks;
 mod guard;
 mod path;
 mod view;
+mod watchers;
 
 use std::fs::File;
 use std::io::{Read, Seek};
@@ -142,6 +143,7 @@ fn workspace_checks(
         }
         _ => Check::ok("transport", detail),
     });
+    checks.extend(watchers::check(&workspace, &engine));
     rows
 }
 
