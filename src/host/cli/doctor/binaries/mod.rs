@@ -35,7 +35,7 @@ pub fn checks(workspace: &TrustedWorkspace, engine: &Engine) -> Vec<Check> {
         return Vec::new();
     };
     let host = Platform { system: std::env::consts::OS, processor: Some(std::env::consts::ARCH) };
-    let container = Platform { system: "linux", processor: Some(&facts.architecture) };
+    let container = Platform::of_container(settings.platform.as_deref(), &facts.architecture);
     let covers = || settings.volumes.iter().chain(settings.mounts.iter().map(|mount| &mount.target));
     let is_covered = |directory: &Path| {
         covers()
@@ -70,7 +70,17 @@ fn judge(directory: &str, builds: &[Build], host: Platform, container: Platform)
     ))
 }
 
-impl Platform<'_> {
+impl<'a> Platform<'a> {
+    /// The `platform` key, such as `linux/amd64`, counts before the engine's own processor.
+    fn of_container(key: Option<&'a str>, of_engine: &'a str) -> Self {
+        let processor = match key.and_then(|key| key.split('/').find(|&part| part != "linux")) {
+            Some("amd64") => "x86_64",
+            Some("arm64") => "aarch64",
+            other => other.unwrap_or(of_engine),
+        };
+        Self { system: "linux", processor: Some(processor) }
+    }
+
     /// An arm64 Mac also runs Intel programs.
     fn runs_on(self, side: Platform) -> bool {
         let is_translated = side.system == "macos" && self.processor == Some("x86_64");
@@ -94,6 +104,13 @@ mod tests {
     const ANY_MAC: Platform = Platform { system: "macos", processor: None };
     const ARM: Platform = Platform { system: "linux", processor: Some("aarch64") };
     const INTEL: Platform = Platform { system: "linux", processor: Some("x86_64") };
+
+    #[test]
+    fn the_platform_key_decides_the_containers_processor() {
+        for (key, expected) in [(None, ARM), (Some("linux/amd64"), INTEL), (Some("linux/arm64/v8"), ARM)] {
+            assert_eq!(Platform::of_container(key, "aarch64"), expected);
+        }
+    }
 
     #[test]
     fn each_package_needs_a_build_for_each_side() {
