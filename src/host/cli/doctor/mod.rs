@@ -4,6 +4,7 @@ mod agents;
 mod binaries;
 mod git_hooks;
 mod guard;
+mod language_servers;
 mod path;
 mod view;
 mod watchers;
@@ -124,6 +125,7 @@ fn workspace_checks(
         }
     };
     checks.push(Check::ok("trust", format!("{} is trusted", found.file.display())));
+    checks.extend(language_servers::check(&workspace));
     let Some(engine) = engine else { return Vec::new() };
     checks.extend(binaries::checks(&workspace, &engine));
     let seen = view::observe(&workspace, invocation)
