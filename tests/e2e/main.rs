@@ -36,6 +36,7 @@ mod hints;
 mod hook;
 mod host_ports;
 mod images;
+mod init;
 mod lifecycle;
 mod localhost;
 mod passing;
@@ -81,6 +82,7 @@ fn main() -> std::process::ExitCode {
         hook::all,
         host_ports::all,
         images::all,
+        init::all,
         lifecycle::all,
         localhost::all,
         passing::all,

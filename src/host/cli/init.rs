@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{guess, trust};
+use super::{guess, trust, uses_docker};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Failure, Result};
 use crate::host::config::{FILE_NAME, Workspace, is_engine_name};
@@ -45,6 +45,9 @@ pub fn run(invocation: &Invocation, image: Option<String>) -> Result<()> {
                 guess::service_ports(root)
             ),
         });
+        if let Some(reason) = uses_docker::reason(root) {
+            text.push_str(&format!("docker = \"own\"  # {}\n", report::printable(&reason)));
+        }
         files::write(&file, text.as_bytes(), 0o644)?;
         let workspace = Workspace::read(&home, root.into(), invocation);
         match workspace.fault() {

@@ -16,6 +16,7 @@ mod setup;
 mod shim;
 mod status;
 mod trust;
+mod uses_docker;
 
 use std::ffi::OsString;
 use std::io::Write;
