@@ -4,7 +4,6 @@ mod allow;
 mod doctor;
 mod env;
 mod explain;
-mod guess;
 mod hook;
 mod init;
 mod lifecycle;
@@ -16,7 +15,6 @@ mod setup;
 mod shim;
 mod status;
 mod trust;
-mod uses_docker;
 
 use std::ffi::OsString;
 use std::io::Write;

@@ -1,8 +1,11 @@
 //! `dual init`.
 
+mod guess;
+mod uses_docker;
+
 use std::path::Path;
 
-use super::{guess, trust, uses_docker};
+use super::trust;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Failure, Result};
 use crate::host::config::{FILE_NAME, Workspace, is_engine_name};
