@@ -1,7 +1,9 @@
 //! `dual init`.
 
 mod guess;
+mod tree;
 mod uses_docker;
+mod versions;
 
 use std::path::Path;
 

@@ -1,0 +1,120 @@
+//! A project's files, as far down as its manifests and scripts usually lie. What cannot be read is empty.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use regex_lite::Regex;
+use serde_json::Value;
+
+use crate::host::state::{files, text};
+
+/// As in `apps/web/package.json`.
+const MAX_DEPTH: usize = 2;
+const MAX_FILES: usize = 20_000;
+const NOT_THE_PROJECTS: [&str; 8] =
+    ["node_modules", "vendor", "third_party", "target", "dist", "venv", "__pycache__", "Library"];
+const HIDDEN_BUT_USED: [&str; 2] = [".devcontainer", ".docker"];
+
+pub struct Tree {
+    root: PathBuf,
+    /// From the root, the shallowest first.
+    paths: Vec<String>,
+}
+
+impl Tree {
+    pub fn list(root: &Path) -> Self {
+        let (mut paths, mut folders) = (Vec::new(), VecDeque::from([(String::new(), 0)]));
+        while let Some((folder, depth)) = folders.pop_front().filter(|_| paths.len() < MAX_FILES) {
+            for entry in files::entries(&root.join(&folder)) {
+                let Some(name) = entry.file_name().and_then(|name| name.to_str()) else { continue };
+                if !entry.is_dir() {
+                    paths.push(join(&folder, name));
+                } else if depth < MAX_DEPTH && is_part_of_project(&entry, name) {
+                    folders.push_back((join(&folder, name), depth + 1));
+                }
+            }
+        }
+        Self { root: root.into(), paths }
+    }
+
+    /// For reading files by name only.
+    pub fn unlisted(root: &Path) -> Self {
+        Self { root: root.into(), paths: Vec::new() }
+    }
+
+    pub fn paths(&self) -> impl Iterator<Item = &str> {
+        self.paths.iter().map(String::as_str)
+    }
+
+    /// The files whose whole path fits the pattern, in any letter case.
+    pub fn matching(&self, pattern: &str) -> Vec<&str> {
+        let pattern = regex(&format!("(?i)^(?:{pattern})$"));
+        self.paths().filter(|path| pattern.is_match(path)).collect()
+    }
+
+    pub fn has(&self, path: &str) -> bool {
+        self.root.join(path).exists()
+    }
+
+    /// Of a large file, such as a lock file, only the start.
+    pub fn text(&self, path: &str) -> String {
+        let mut bytes = Vec::new();
+        let file = files::open_regular(&self.root.join(path), File::options().read(true));
+        if file.and_then(|file| file.take(text::MAX_BYTES).read_to_end(&mut bytes)).is_err() || bytes.contains(&0) {
+            return String::new();
+        }
+        String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")
+    }
+
+    /// Its lines, trimmed, without those that are comments.
+    pub fn code(&self, path: &str) -> String {
+        let text = self.text(path);
+        let is_code = |line: &&str| !line.is_empty() && !line.starts_with('#') && !line.starts_with("//");
+        text.lines().map(str::trim).filter(is_code).collect::<Vec<&str>>().join("\n")
+    }
+
+    /// A JSON or TOML file.
+    pub fn data(&self, path: &str) -> Value {
+        let text = self.text(path);
+        match path.ends_with(".json") || path.ends_with(".jsonc") {
+            true => jsonc_parser::parse_to_serde_value(&text, &Default::default()).unwrap_or_default(),
+            false => toml::from_str(&text).unwrap_or_default(),
+        }
+    }
+
+    /// The string at a JSON pointer in such a file.
+    pub fn string(&self, path: &str, pointer: &str) -> Option<String> {
+        self.data(path).pointer(pointer)?.as_str().map(String::from)
+    }
+
+    /// What the pattern's first group takes from the file's text.
+    pub fn capture(&self, path: &str, pattern: &str) -> Option<String> {
+        Some(regex(pattern).captures(&self.text(path))?[1].into())
+    }
+}
+
+fn is_part_of_project(folder: &Path, name: &str) -> bool {
+    let is_hidden = name.starts_with('.') && !HIDDEN_BUT_USED.contains(&name);
+    !is_hidden && !NOT_THE_PROJECTS.contains(&name) && !folder.is_symlink() && !folder.join(".git").exists()
+}
+
+/// The root is the folder "".
+pub fn join(folder: &str, name: &str) -> String {
+    if folder.is_empty() { name.into() } else { format!("{folder}/{name}") }
+}
+
+/// A path's folder and its last name.
+pub fn split(path: &str) -> (&str, &str) {
+    path.rsplit_once('/').unwrap_or(("", path))
+}
+
+pub fn regex(pattern: &str) -> Regex {
+    Regex::new(pattern).expect("it is made of constants")
+}
+
+/// The strings of a JSON list.
+pub fn strings(list: &Value) -> Vec<String> {
+    list.as_array().into_iter().flatten().filter_map(Value::as_str).map(String::from).collect()
+}

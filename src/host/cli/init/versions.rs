@@ -1,0 +1,113 @@
+//! Versions and ranges, as npm, Python, Ruby, Go and Cargo write them.
+
+use std::fmt;
+
+use super::tree::regex;
+
+/// One to three numbers. With fewer than three it stands for a whole release line.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Version(Vec<u32>);
+
+type Point = [u32; 3];
+
+/// Alternatives, each from a version up to but not including another.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Range(Vec<(Point, Point)>);
+
+impl Version {
+    /// The first one in a text, such as `go version go1.22.3 linux/amd64`.
+    pub fn find(text: &str) -> Option<Self> {
+        let numbers = regex(r"\d+(\.\d+){0,2}").find(text)?.as_str().split('.');
+        numbers.map(|number| number.parse::<u16>().ok().map(u32::from)).collect::<Option<_>>().map(Self)
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.0.len() == 3
+    }
+
+    pub fn start(&self) -> Point {
+        std::array::from_fn(|index| self.0.get(index).copied().unwrap_or(0))
+    }
+
+    /// Where its first `numbers` numbers stop holding.
+    fn end(&self, numbers: usize) -> Point {
+        let mut line = self.0[..numbers.clamp(1, self.0.len())].to_vec();
+        *line.last_mut().expect("it has a number") += 1;
+        Self(line).start()
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.0.iter().map(u32::to_string).collect::<Vec<String>>().join("."))
+    }
+}
+
+impl Range {
+    pub fn parse(text: &str) -> Option<Self> {
+        let comparison = regex(r"(\^|~>|~=|~|>=|<=|>|<|!=|-\s)?\s*v?(\d+(?:\.\d+){0,2})[\w.*]*");
+        let alternative = |text: &str| {
+            let (mut start, mut end, mut is_bounded) = ([0; 3], [u32::MAX; 3], false);
+            for found in comparison.captures_iter(text) {
+                let version = Version::find(&found[2])?;
+                let (from, to) = match found.get(1).map_or("", |operator| operator.as_str().trim()) {
+                    "!=" => continue,
+                    ">=" | ">" => (version.start(), end),
+                    "" if text.contains(" - ") => (version.start(), end),
+                    "<" => (start, version.start()),
+                    "<=" | "-" => (start, version.end(3)),
+                    "^" => (version.start(), version.end(1)),
+                    "~" => (version.start(), version.end(2)),
+                    "~>" | "~=" => (version.start(), version.end(version.0.len() - 1)),
+                    _ => (version.start(), version.end(3)),
+                };
+                (start, end, is_bounded) = (start.max(from), end.min(to), true);
+            }
+            (is_bounded && start < end).then_some((start, end))
+        };
+        let alternatives: Vec<_> = text.split("||").take(32).filter_map(alternative).collect();
+        (!alternatives.is_empty()).then_some(Self(alternatives))
+    }
+
+    /// Whether it has the version, or any release of the line.
+    pub fn admits(&self, version: &Version) -> bool {
+        self.0.iter().any(|&(start, end)| start < version.end(3) && version.start() < end)
+    }
+
+    /// Its lowest release line, of `numbers` numbers, or the one release that it allows.
+    pub fn lowest(&self, numbers: usize) -> Version {
+        let &(start, end) = self.0.iter().min().expect("it has an alternative");
+        let is_exact = end == Version(start.into()).end(3);
+        Version(start[..if is_exact { 3 } else { numbers }].into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ranges_are_read_in_every_dialect() {
+        for (range, lowest, inside, outside) in [
+            (">=20.9 <23", "20.9", "22.1.0", "20.8.9"),
+            ("22.x", "22.0", "22.14.0", "23"),
+            ("^18.18 || >= 20", "18.18", "24.0.0", "19"),
+            ("18 - 20", "18.0", "20.9.0", "21"),
+            ("v20.11.0", "20.11.0", "20", "20.11.1"),
+            ("~20.11", "20.11", "20.11.5", "20.12.0"),
+            ("<4, >=3.11.2", "3.11", "3.11", "3.11.1"),
+            (">=3.8,!=3.9.0,<=3.11", "3.8", "3.11.9", "3.12"),
+            ("~=3.10", "3.10", "3.13.0", "4"),
+            ("==3.12.*", "3.12", "3.12.7", "3.13"),
+            ("~> 3.2.1", "3.2", "3.2.9", "3.3.0"),
+        ] {
+            let parsed = Range::parse(range).unwrap();
+            assert_eq!(parsed.lowest(2).to_string(), lowest, "{range}");
+            assert!(parsed.admits(&Version::find(inside).unwrap()), "{range}");
+            assert!(!parsed.admits(&Version::find(outside).unwrap()), "{range}");
+        }
+        for nothing in ["*", "", "latest", ">=20 <18", "99999999999999999999"] {
+            assert_eq!(Range::parse(nothing), None, "{nothing}");
+        }
+    }
+}
