@@ -1,6 +1,7 @@
 //! `dual init`.
 
 mod guess;
+mod languages;
 mod tree;
 mod uses_docker;
 mod versions;

@@ -1,0 +1,364 @@
+//! The table of languages: what shows each, where its version is written, and how it gets into a container.
+
+use super::tree::{Tree, join, regex};
+use super::versions::{Range, Version};
+
+#[derive(Debug)]
+pub struct Language {
+    pub name: &'static str,
+    /// A folder with one of these is a package of it.
+    pub manifests: &'static [&'static str],
+    /// The files that list what such a package depends on, as a pattern.
+    pub dependency_files: &'static str,
+    /// Its program, and the argument that prints the version.
+    pub program: [&'static str; 2],
+    /// To route, beyond the built-in rules.
+    pub commands: &'static [&'static str],
+    /// Commands to route where a dependency of that name brings them.
+    pub optional_commands: &'static [&'static str],
+    /// The first that says something counts.
+    pub clues: &'static [Clue],
+    pub image: &'static str,
+    pub tags: Tags,
+    /// Words in a Dockerfile that show that its image has the language, as a pattern.
+    pub in_dockerfile: &'static str,
+    /// Adds it to the official image of a language above it in the table, as root. `{tag}` is its version.
+    pub install: &'static str,
+    pub install_env: &'static [(&'static str, &'static str)],
+    /// Where a package keeps binaries, which suit only one platform.
+    pub built: Option<&'static str>,
+}
+
+/// How a range becomes an image's tag.
+#[derive(Debug)]
+pub struct Tags {
+    pub default: &'static str,
+    /// How many numbers name a release line.
+    pub numbers: usize,
+    /// A lower bound before this is a promise to the project's users, and too old for its development tools.
+    pub oldest: [u32; 3],
+    /// The lines to try in its place.
+    pub usual: &'static [&'static str],
+}
+
+#[derive(Debug)]
+pub enum Clue {
+    /// A file that holds just the version.
+    File(&'static str),
+    /// The language's names in the files of asdf and mise.
+    Tool(&'static [&'static str]),
+    /// A file, and the JSON pointer of a version in it.
+    Pin(&'static str, &'static str),
+    /// The same, of a range.
+    Range(&'static str, &'static str),
+    /// A file, a pattern that takes something from it, and the range that this means, with `{}` for what was taken.
+    Text(&'static str, &'static str, &'static str),
+}
+
+/// The version that a project asks for.
+#[derive(Debug, Clone)]
+pub struct Wanted {
+    pub file: String,
+    pub version: Constraint,
+}
+
+#[derive(Debug, Clone)]
+pub enum Constraint {
+    /// An image's tag.
+    Pinned(String),
+    /// And how it was written.
+    Within(Range, String),
+}
+
+/// The first that a project has gives the image, so those that are hardest to add to another come first.
+pub static LANGUAGES: [&Language; 7] = [&RUBY, &PYTHON, &GO, &RUST, &NODE, &BUN, &DENO];
+
+pub static RUBY: Language = Language {
+    name: "Ruby",
+    manifests: &["Gemfile", "gems.rb"],
+    dependency_files: r"Gemfile|gems\.rb|[^/]+\.gemspec",
+    program: ["ruby", "--version"],
+    commands: &["ruby", "gem", "bundle", "rake", "irb"],
+    optional_commands: &["rails", "rspec"],
+    clues: &[
+        Clue::File(".ruby-version"),
+        Clue::Tool(&["ruby"]),
+        Clue::Text("Gemfile", r#"(?m)^ruby[ (]+((?:["'][^"'\n]+["'],? *)+)"#, "{}"),
+    ],
+    image: "ruby",
+    tags: Tags { default: "3", numbers: 2, oldest: [3, 2, 0], usual: &["3.4", "3.3", "3.2"] },
+    in_dockerfile: r"ruby\w*|rbenv|rvm|bundle",
+    install: "",
+    install_env: &[],
+    built: None,
+};
+
+pub static PYTHON: Language = Language {
+    name: "Python",
+    manifests: &["pyproject.toml", "requirements.txt", "setup.py", "Pipfile", "manage.py", "requirements-dev.txt"],
+    dependency_files: r"pyproject\.toml|Pipfile|setup\.(py|cfg)|tox\.ini|[\w-]*requirements[\w./-]*\.(txt|in)",
+    program: ["python3", "--version"],
+    commands: &["python", "python3", "pip", "pip3"],
+    optional_commands: &["pytest", "tox", "nox", "mypy", "uvicorn", "flask", "alembic", "celery"],
+    clues: &[
+        Clue::File(".python-version"),
+        Clue::Tool(&["python"]),
+        Clue::Range("pyproject.toml", "/project/requires-python"),
+        Clue::Range("pyproject.toml", "/tool/poetry/dependencies/python"),
+        Clue::Range("Pipfile", "/requires/python_version"),
+        Clue::Text("setup.py", r#"python_requires\s*=\s*["']([^"']+)"#, "{}"),
+        Clue::Text("setup.cfg", r"python_requires\s*=\s*(.+)", "{}"),
+        Clue::Text("runtime.txt", r"python-(\d+\.\d+)", "{}"),
+    ],
+    image: "python",
+    tags: Tags { default: "3", numbers: 2, oldest: [3, 10, 0], usual: &["3.12", "3.11", "3.10", "3.9"] },
+    in_dockerfile: r"python\w*|pip3?|uv|\w*conda\w*|\w*mamba\w*",
+    install: "apt-get update && apt-get install -y python3-dev python3-pip python3-venv python-is-python3",
+    install_env: &[],
+    built: Some(".venv"),
+};
+
+pub static GO: Language = Language {
+    name: "Go",
+    manifests: &["go.mod", "go.work"],
+    dependency_files: r"go\.mod",
+    program: ["go", "version"],
+    commands: &["go", "gofmt"],
+    optional_commands: &[],
+    clues: &[
+        Clue::File(".go-version"),
+        Clue::Tool(&["golang", "go"]),
+        Clue::Text("go.work", r"(?m)^go +([\d.]+)", ">={}"),
+        Clue::Text("go.mod", r"(?m)^toolchain +go([\d.]+)", ">={}"),
+        Clue::Text("go.mod", r"(?m)^go +([\d.]+)", ">={}"),
+    ],
+    image: "golang",
+    tags: Tags { default: "1", numbers: 2, oldest: [1, 21, 0], usual: &["1"] },
+    in_dockerfile: r"golang\w*|go",
+    // The newest, which builds what any older one does.
+    install: "curl -fsSL \"https://go.dev/dl/$(curl -fsSL 'https://go.dev/VERSION?m=text' | head -n 1)\
+              .linux-$(dpkg --print-architecture).tar.gz\" | tar -xzC /usr/local \
+              && ln -sf /usr/local/go/bin/* /usr/local/bin",
+    install_env: &[],
+    built: None,
+};
+
+pub static RUST: Language = Language {
+    name: "Rust",
+    manifests: &["Cargo.toml"],
+    dependency_files: r"Cargo\.toml",
+    program: ["cargo", "--version"],
+    commands: &["cargo", "rustc", "rustup"],
+    optional_commands: &[],
+    clues: &[
+        Clue::Pin("rust-toolchain.toml", "/toolchain/channel"),
+        Clue::Pin("rust-toolchain", "/toolchain/channel"),
+        Clue::File("rust-toolchain"),
+        Clue::Tool(&["rust"]),
+        Clue::Text("Cargo.toml", r#"(?m)^rust-version *= *"([\d.]+)""#, ">={}"),
+        Clue::Text("Cargo.toml", r#"(?m)^edition *= *"(2024)""#, ">=1.85"),
+    ],
+    image: "rust",
+    // `rust-version` is always such a promise.
+    tags: Tags { default: "1", numbers: 2, oldest: [2, 0, 0], usual: &["1"] },
+    in_dockerfile: r"rust\w*|cargo",
+    // Laid out as in the official image, so that any user can add a toolchain and fill the cache.
+    install: "curl -fsSL https://sh.rustup.rs | RUSTUP_HOME=/usr/local/rustup CARGO_HOME=/usr/local/cargo \
+              sh -s -- -y --no-modify-path && chmod -R a+w /usr/local/rustup /usr/local/cargo \
+              && ln -sf /usr/local/cargo/bin/* /usr/local/bin",
+    install_env: &[("RUSTUP_HOME", "/usr/local/rustup"), ("CARGO_HOME", "/usr/local/cargo")],
+    built: Some("target"),
+};
+
+pub static NODE: Language = Language {
+    name: "Node",
+    manifests: &["package.json"],
+    dependency_files: r"package\.json",
+    program: ["node", "--version"],
+    commands: &[],
+    optional_commands: &[],
+    clues: &[
+        Clue::File(".nvmrc"),
+        Clue::File(".node-version"),
+        Clue::Tool(&["nodejs", "node"]),
+        Clue::Pin("package.json", "/volta/node"),
+        Clue::Range("package.json", "/engines/node"),
+    ],
+    image: "node",
+    tags: Tags { default: "lts", numbers: 1, oldest: [20, 0, 0], usual: &["24", "22", "20", "18"] },
+    in_dockerfile: r"node|nodejs|nodesource|npm|nvm|playwright|cypress",
+    install: "curl -fsSL https://raw.githubusercontent.com/tj/n/v10.1.0/bin/n \
+              | N_PREFIX=/usr/local bash -s install {tag} && node --version",
+    install_env: &[],
+    built: Some("node_modules"),
+};
+
+pub static BUN: Language = Language {
+    name: "Bun",
+    manifests: &["bun.lock", "bun.lockb", "bunfig.toml"],
+    dependency_files: r"package\.json",
+    program: ["bun", "--version"],
+    commands: &["bun", "bunx"],
+    optional_commands: &[],
+    clues: &[
+        Clue::File(".bun-version"),
+        Clue::Tool(&["bun"]),
+        Clue::Text("package.json", r#""packageManager"\s*:\s*"bun@([\d.]+)"#, "{}"),
+        Clue::Range("package.json", "/engines/bun"),
+    ],
+    image: "oven/bun",
+    tags: Tags { default: "1", numbers: 2, oldest: [2, 0, 0], usual: &["1"] },
+    in_dockerfile: r"bun",
+    install: "npm install -g --prefix /usr/local bun@{tag}",
+    install_env: &[],
+    built: Some("node_modules"),
+};
+
+pub static DENO: Language = Language {
+    name: "Deno",
+    manifests: &["deno.json", "deno.jsonc", "deno.lock"],
+    dependency_files: r"deno\.jsonc?|package\.json",
+    program: ["deno", "--version"],
+    commands: &["deno"],
+    optional_commands: &[],
+    clues: &[Clue::File(".dvmrc"), Clue::Tool(&["deno"])],
+    image: "denoland/deno",
+    tags: Tags { default: "latest", numbers: 3, oldest: [0; 3], usual: &[] },
+    in_dockerfile: r"deno",
+    install: "npm install -g --prefix /usr/local deno",
+    install_env: &[],
+    built: Some("node_modules"),
+};
+
+impl PartialEq for Language {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+impl Language {
+    /// The language whose official image this is, from any registry.
+    pub fn of_image(image: &str) -> Option<&'static Self> {
+        let name = |image: &'_ str| Some(image.rsplit('/').next()?.split([':', '@']).next()?.to_string());
+        LANGUAGES.into_iter().find(|language| name(language.image) == name(image))
+    }
+
+    pub fn wanted(&self, tree: &Tree, folder: &str) -> Option<Wanted> {
+        self.clues.iter().find_map(|clue| self.read(clue, tree, folder))
+    }
+
+    fn read(&self, clue: &Clue, tree: &Tree, folder: &str) -> Option<Wanted> {
+        let at = |name: &str| join(folder, name);
+        let pinned = |name: &str, text: Option<String>| {
+            Some(Wanted { file: at(name), version: Constraint::Pinned(self.pinned_tag(&text?)?) })
+        };
+        let within = |name: &str, text: String| {
+            Some(Wanted { file: at(name), version: Constraint::Within(Range::parse(&text)?, text) })
+        };
+        match *clue {
+            Clue::File(name) => pinned(name, tree.code(&at(name)).split_whitespace().next().map(String::from)),
+            Clue::Tool(tools) => tools.iter().find_map(|tool| {
+                let in_mise = |name| pinned(name, tree.string(&at(name), &format!("/tools/{tool}")));
+                pinned(".tool-versions", tree.capture(&at(".tool-versions"), &format!(r"(?m)^{tool}[ \t]+(\S+)")))
+                    .or_else(|| ["mise.toml", ".mise.toml"].into_iter().find_map(in_mise))
+            }),
+            Clue::Pin(name, pointer) => pinned(name, tree.string(&at(name), pointer)),
+            Clue::Range(name, pointer) => within(name, tree.string(&at(name), pointer)?),
+            Clue::Text(name, pattern, range) => {
+                within(name, range.replace("{}", &tree.capture(&at(name), pattern)?.replace(['"', '\''], "")))
+            }
+        }
+    }
+
+    /// Only letters, digits and dots come out, so a tag is safe in a shell line.
+    fn pinned_tag(&self, written: &str) -> Option<String> {
+        let written = written.trim().to_lowercase();
+        match (*self == NODE, written.as_str()) {
+            (true, "lts/*" | "lts") => Some("lts".into()),
+            (true, "node" | "stable" | "latest") => Some("latest".into()),
+            (true, name) if regex("^lts/[a-z]+$").is_match(name) => Some(name["lts/".len()..].into()),
+            (_, version) if regex(r"^(v|ruby-|c?python[-@]|go)?\d+(\.|$)").is_match(version) => {
+                // Deno's images have no tag for a release line.
+                Version::find(version).filter(|found| *self != DENO || found.is_whole()).map(|found| found.to_string())
+            }
+            _ => None,
+        }
+    }
+
+    /// The tag for what a project wants. `hint` is a release line that it is known to run on.
+    pub fn tag(&self, wanted: Option<&Wanted>, hint: Option<&Version>) -> String {
+        let range = match wanted.map(|wanted| &wanted.version) {
+            Some(Constraint::Pinned(tag)) => return tag.clone(),
+            Some(Constraint::Within(range, _)) => range,
+            None => return hint.map_or(self.tags.default.into(), Version::to_string),
+        };
+        let lowest = range.lowest(self.tags.numbers);
+        if lowest.is_whole() {
+            return lowest.to_string();
+        }
+        let recent = Some(lowest.clone()).filter(|lowest| lowest.start() >= self.tags.oldest);
+        let usual = self.tags.usual.iter().filter_map(|line| Version::find(line));
+        hint.cloned()
+            .into_iter()
+            .chain(recent)
+            .chain(usual)
+            .find(|line| range.admits(line))
+            .unwrap_or(lowest)
+            .to_string()
+    }
+}
+
+impl Wanted {
+    /// As in ".nvmrc asks for Node 22".
+    pub fn describe(&self, language: &Language) -> String {
+        let (Constraint::Pinned(text) | Constraint::Within(_, text)) = &self.version;
+        format!("{} asks for {} {:.60}", self.file, language.name, text.trim())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_files_name_the_image() {
+        for (file, text, image) in [
+            (".nvmrc", "\u{feff}v20.11.0\r\n", Some("node:20.11.0")),
+            (".nvmrc", "# ours\nlts/Iron", Some("node:iron")),
+            (".nvmrc", "lts/*", Some("node:lts")),
+            (".nvmrc", "system", None),
+            (".nvmrc", "lts/x;reboot", None),
+            (".node-version", "22", Some("node:22")),
+            (".tool-versions", "java 21\nnodejs 18.19.1 # old\n", Some("node:18.19.1")),
+            (".tool-versions", "python 3.12.1\n", Some("python:3.12.1")),
+            ("mise.toml", "[tools]\ngo = '1.23'", Some("golang:1.23")),
+            ("package.json", r#"{"engines": {"node": ">=20.9 <23"}}"#, Some("node:20")),
+            ("package.json", r#"{"engines": {"node": "22.x"}}"#, Some("node:22")),
+            ("package.json", r#"{"engines": {"node": ">= 0.10"}}"#, Some("node:24")),
+            ("package.json", r#"{"engines": {"node": "^16"}}"#, Some("node:16")),
+            ("package.json", r#"{"engines": {"node": "18.17.1"}}"#, Some("node:18.17.1")),
+            ("package.json", r#"{"packageManager": "bun@1.2.4"}"#, Some("oven/bun:1.2.4")),
+            ("package.json", "{}", None),
+            ("pyproject.toml", "[project]\nrequires-python = \"<4, >=3.11.2\"", Some("python:3.11")),
+            ("pyproject.toml", "[project]\nrequires-python = \">=3.7,<3.12\"", Some("python:3.11")),
+            ("pyproject.toml", "[tool.poetry.dependencies]\npython = \"^3.12\"", Some("python:3.12")),
+            (".python-version", "my-env-3", None),
+            (".ruby-version", "ruby-3.3.5", Some("ruby:3.3.5")),
+            ("Gemfile", "ruby '>= 3.2.0', '< 3.5.0'", Some("ruby:3.2")),
+            ("go.mod", "go 1.22.0\ntoolchain go1.23.4", Some("golang:1.23")),
+            ("go.mod", "go 1.13", Some("golang:1")),
+            ("rust-toolchain.toml", "[toolchain]\nchannel = '1.82'", Some("rust:1.82")),
+            ("rust-toolchain", "nightly-2025-01-01", None),
+            ("Cargo.toml", "rust-version = \"1.70\"", Some("rust:1")),
+            (".dvmrc", "2.1.4", Some("denoland/deno:2.1.4")),
+        ] {
+            let root = tempfile::tempdir().unwrap();
+            std::fs::write(root.path().join(file), text).unwrap();
+            let found = LANGUAGES.iter().find_map(|language| {
+                let wanted = language.wanted(&Tree::unlisted(root.path()), "")?;
+                Some(format!("{}:{}", language.image, language.tag(Some(&wanted), None)))
+            });
+            assert_eq!(found.as_deref(), image, "{file}: {text}");
+        }
+    }
+}
