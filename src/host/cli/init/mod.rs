@@ -2,6 +2,8 @@
 
 mod guess;
 mod languages;
+mod managers;
+mod needs;
 mod tree;
 mod uses_docker;
 mod versions;

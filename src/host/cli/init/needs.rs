@@ -1,0 +1,147 @@
+//! Which languages a project is written in, in which folders, and with which package managers.
+
+use super::languages::{BUN, Constraint, DENO, LANGUAGES, Language, NODE, PYTHON, RUBY, RUST, Wanted};
+use super::managers::{self, Used};
+use super::tree::{Tree, join, regex, split};
+
+/// Packages in a folder with such a word in its name are not what one builds and tests.
+pub const ASIDE: &str = "docs?|documentation|website|site|www|examples?|samples?|demos?|playgrounds?|tests?|testdata|testing\
+                     |fixtures|bench|benches|benchmarks?|fuzz|scripts?|tools|hack|contrib|templates?|editors?|\\.\\w+";
+/// Beside a package at the top, one in a folder counts only under such a name.
+const PARTS: &str = "web|webapp|webui|ui|gui|front|frontend|client|dashboard|console|admin|assets|desktop|tauri|app|apps\
+                     |back|backend|server|api|services|packages|crates";
+/// A language, a dependency of it, and the Debian package without which that does not build or load.
+const LIBRARIES: [(&Language, &str, &str); 3] = [
+    (&RUST, "tauri", "libwebkit2gtk-4.1-dev"),
+    (&RUST, "(prost|tonic|tonic-prost)-build", "protobuf-compiler"),
+    (&RUBY, "ruby-vips|image_processing", "libvips"),
+];
+const MAX_FOLDERS: usize = 64;
+
+#[derive(Debug, Clone)]
+pub struct Need {
+    pub language: &'static Language,
+    /// The file that shows it.
+    pub file: String,
+    /// Those of its packages, the shallowest first.
+    pub folders: Vec<String>,
+    pub wanted: Option<Wanted>,
+    pub managers: Vec<Used>,
+    /// Those of the language's optional commands that the project has.
+    pub commands: Vec<&'static str>,
+    pub libraries: Vec<&'static str>,
+}
+
+impl Need {
+    pub fn bare(language: &'static Language, file: String) -> Self {
+        Self { language, file, folders: vec![], wanted: None, managers: vec![], commands: vec![], libraries: vec![] }
+    }
+
+    pub fn uses(&self, manager: &str) -> bool {
+        self.managers.iter().any(|used| used.manager.name == manager)
+    }
+
+    pub fn is_at_top(&self) -> bool {
+        self.folders.first().is_none_or(String::is_empty)
+    }
+}
+
+struct Package<'a> {
+    language: &'static Language,
+    manifest: &'a str,
+    folder: &'a str,
+}
+
+/// In the order of the table of languages.
+pub fn find(tree: &Tree) -> Vec<Need> {
+    let packages = packages(tree);
+    let need = |language: &'static Language| {
+        let own: Vec<&Package<'_>> = packages.iter().filter(|package| package.language == language).collect();
+        if let Some(first) = own.first() {
+            let mut folders: Vec<String> = own.iter().map(|package| package.folder.into()).collect();
+            folders.dedup();
+            folders.truncate(MAX_FOLDERS);
+            return Some(describe(tree, Need { folders, ..Need::bare(language, first.manifest.into()) }));
+        }
+        // A version alone may be for a side job, as Python's is for node-gyp. But Node's commands are always routed.
+        let wanted = language.wanted(tree, "").filter(|wanted| {
+            packages.is_empty() || *language == NODE && matches!(wanted.version, Constraint::Pinned(_))
+        })?;
+        Some(describe(tree, Need { folders: vec![String::new()], ..Need::bare(language, wanted.file) }))
+    };
+    LANGUAGES.into_iter().filter_map(need).collect()
+}
+
+fn packages(tree: &Tree) -> Vec<Package<'_>> {
+    let named = |words: &str| regex(&format!("(?i)(^|[/_-])({words})($|[/_-])"));
+    let (aside, part) = (named(ASIDE), named(PARTS));
+    let found = tree.paths().filter_map(|manifest| {
+        let (folder, name) = split(manifest);
+        let language = LANGUAGES.into_iter().find(|language| language.manifests.contains(&name))?;
+        (!aside.is_match(folder)).then_some(Package { language, manifest, folder })
+    });
+    let (for_tools, mut packages): (Vec<_>, Vec<_>) = found.partition(|package| is_only_for_tools(tree, package));
+    if packages.is_empty() {
+        packages = for_tools;
+    }
+    if packages.iter().any(|package| package.folder.is_empty()) {
+        let at_top: Vec<_> =
+            packages.iter().filter(|found| found.folder.is_empty()).map(|found| found.language).collect();
+        packages
+            .retain(|found| found.folder.is_empty() || at_top.contains(&found.language) || part.is_match(found.folder));
+    }
+    // package.json is Bun's and Deno's too, and a library for Node may have their files only to be published.
+    for package in packages.iter_mut().filter(|package| [&NODE, &BUN, &DENO].contains(&package.language)) {
+        let manager = [package.folder, split(package.folder).0, ""]
+            .into_iter()
+            .find_map(|folder| managers::of_javascript(tree, folder).map(|used| used.manager.language));
+        package.language = manager.unwrap_or(package.language);
+    }
+    packages
+}
+
+/// As a React Native app's Gemfile is, or a pyproject.toml that holds a linter's settings.
+fn is_only_for_tools(tree: &Tree, package: &Package<'_>) -> bool {
+    let mentions = |pattern: &str| regex(pattern).is_match(&tree.code(package.manifest));
+    match split(package.manifest).1 {
+        "Gemfile" => mentions(r"\b(cocoapods|fastlane|github-pages|danger)\b") && !mentions(r"\b(rails|gemspec)\b"),
+        "pyproject.toml" => {
+            !mentions(r"(?m)^\[(project|build-system|dependency-groups|tool\.(poetry|uv|pdm|pytest))\b")
+        }
+        _ => false,
+    }
+}
+
+fn describe(tree: &Tree, mut need: Need) -> Need {
+    let language = need.language;
+    let first = need.folders.first().map_or("", String::as_str);
+    let wanted = [first, ""].into_iter().chain(need.folders.iter().map(String::as_str));
+    let wanted: Vec<Wanted> = wanted.take(4).filter_map(|folder| language.wanted(tree, folder)).collect();
+    let pinned = wanted.iter().find(|wanted| matches!(wanted.version, Constraint::Pinned(_)));
+    need.wanted = pinned.or(wanted.first()).cloned();
+
+    for folder in &need.folders {
+        let used = match *language == PYTHON {
+            true => managers::of_python(tree, folder),
+            false => managers::of_javascript(tree, folder).filter(|used| used.manager.language == language),
+        };
+        need.managers.extend(used.filter(|used| !need.uses(used.manager.name)));
+    }
+
+    let pattern = regex(&format!("^({})$", language.dependency_files));
+    let lists_dependencies = |path: &&str| {
+        need.folders
+            .iter()
+            .any(|folder| path.strip_prefix(&join(folder, "")).is_some_and(|rest| pattern.is_match(rest)))
+    };
+    let dependencies: Vec<String> = tree.paths().filter(lists_dependencies).map(|path| tree.code(path)).collect();
+    let has = |name: &str| {
+        let pattern = regex(&format!(r#"(?im)(^|["']|^\[tool\.)({name})($|["'\s\[\]<>=~.;])"#));
+        dependencies.iter().any(|text| pattern.is_match(text))
+    };
+    let has_pytest = || has(r"pytest-[\w-]+") || !tree.matching(r"(.*/)?(pytest\.ini|conftest\.py)").is_empty();
+    let optional = language.optional_commands.iter().copied();
+    need.commands = optional.filter(|&name| has(name) || name == "pytest" && has_pytest()).collect();
+    need.libraries = LIBRARIES.iter().filter(|row| row.0 == language && has(row.1)).map(|row| row.2).collect();
+    need
+}
