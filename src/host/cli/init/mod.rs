@@ -1,5 +1,6 @@
 //! `dual init`.
 
+mod dockerfile;
 mod guess;
 mod languages;
 mod managers;
