@@ -4,6 +4,7 @@ mod dockerfile;
 mod guess;
 mod languages;
 mod managers;
+mod monorepo;
 mod needs;
 mod tree;
 mod uses_docker;
