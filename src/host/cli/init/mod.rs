@@ -3,6 +3,7 @@
 mod dockerfile;
 mod guess;
 mod languages;
+mod machine;
 mod managers;
 mod monorepo;
 mod needs;

@@ -1,0 +1,133 @@
+//! The host and its engine, as far as they bear on the choice.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use super::languages::PYTHON;
+use super::needs::Need;
+use super::versions::Version;
+use crate::common::model::invocation::Invocation;
+use crate::host::state::{programs, user_home};
+use crate::host::target::docker::{Engine, host_image};
+
+#[derive(Debug, Clone, Default)]
+pub struct Machine {
+    pub platform: Platform,
+    /// Those of the project's tools that the `host` image would have.
+    pub programs: BTreeMap<String, Program>,
+    /// Debian's Python cannot, without a package that is seldom installed.
+    pub can_make_virtualenv: bool,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Platform {
+    /// As Rust names them.
+    pub system: &'static str,
+    pub architecture: &'static str,
+    /// The engine runs on the host's kernel, and sees its files.
+    pub is_engine_local: bool,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Program {
+    /// Only of a language's own.
+    pub version: Option<Version>,
+    pub is_in_home: bool,
+    pub is_corepack: bool,
+}
+
+impl Platform {
+    /// Why one folder of binaries cannot serve both the host and a container, which may be for another `platform`.
+    pub fn mismatch(&self, platform: Option<&str>) -> Option<&'static str> {
+        let architecture = platform.and_then(|platform| platform.split('/').nth(1));
+        let architecture = architecture.map(|name| name.replace("amd64", "x86_64").replace("arm64", "aarch64"));
+        if self.system != "linux" {
+            Some("the container runs Linux and the host does not")
+        } else if !self.is_engine_local {
+            Some("the engine runs on another kernel than the host")
+        } else if architecture.is_some_and(|name| name != self.architecture) {
+            Some("the image is for another processor than the host's")
+        } else {
+            None
+        }
+    }
+}
+
+impl Machine {
+    pub fn observe(needs: &[Need], root: &Path, invocation: &Invocation) -> Self {
+        // An engine that is not running yet is most likely a local one.
+        let is_engine_local = Engine::find(invocation)
+            .and_then(|engine| Ok(engine.facts()?.is_local))
+            .unwrap_or(cfg!(target_os = "linux"));
+        let platform = Platform { system: std::env::consts::OS, architecture: std::env::consts::ARCH, is_engine_local };
+        let mut machine = Self { platform, ..Self::default() };
+        if !is_engine_local {
+            return machine;
+        }
+        let home = user_home().ok().and_then(|home| home.canonicalize().ok());
+        let mounted: Vec<PathBuf> = host_image::directories()
+            .map(PathBuf::from)
+            .chain(["/tmp".into(), root.into()])
+            .chain(home.clone())
+            .collect();
+        let is_mounted = |path: &Path| mounted.iter().any(|mount| path.starts_with(mount));
+        for need in needs {
+            let [own, version_argument] = need.language.program;
+            let managers = need.managers.iter().map(|used| used.manager.name);
+            let of_managers = need.managers.iter().flat_map(|used| used.manager.commands).copied();
+            let commands = need.language.commands.iter().chain(&need.commands).copied();
+            for name in [own].into_iter().chain(managers).chain(of_managers).chain(commands) {
+                let found = programs::real(name.as_ref(), invocation).find_map(|path| {
+                    let real = path.canonicalize().ok()?;
+                    (is_mounted(&path.parent()?.canonicalize().ok()?) && is_mounted(&real)).then_some((path, real))
+                });
+                let Some((path, real)) = found.filter(|_| !machine.programs.contains_key(name)) else { continue };
+                let asks = name == own && need.wanted.is_some();
+                let program = Program {
+                    version: asks.then(|| Version::find(&output(&path, &[version_argument])?)).flatten(),
+                    is_in_home: home.as_ref().is_some_and(|home| real.starts_with(home)),
+                    is_corepack: real.iter().any(|name| name == "corepack"),
+                };
+                machine.programs.insert(name.into(), program);
+                if name == PYTHON.program[0] {
+                    machine.can_make_virtualenv = output(&path, &["-c", "import ensurepip, venv"]).is_some();
+                }
+            }
+        }
+        machine
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.programs.contains_key(name)
+    }
+}
+
+/// Run away from the project, whose files could have a version manager download something or run code.
+fn output(program: &Path, arguments: &[&str]) -> Option<String> {
+    let mut command = Command::new(program);
+    let output = command.args(arguments).current_dir("/").stdin(Stdio::null()).output().ok()?;
+    output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Platform;
+
+    #[test]
+    fn binaries_suit_both_sides_only_on_one_kernel_and_processor() {
+        for (system, architecture, is_engine_local, platform, cause) in [
+            ("linux", "x86_64", true, None, None),
+            ("linux", "x86_64", true, Some("linux/amd64"), None),
+            ("linux", "aarch64", true, Some("linux/arm64/v8"), None),
+            ("linux", "aarch64", true, Some("linux/amd64"), Some("processor")),
+            ("linux", "x86_64", false, None, Some("kernel")),
+            ("macos", "aarch64", false, None, Some("Linux")),
+            ("macos", "x86_64", false, Some("linux/amd64"), Some("Linux")),
+        ] {
+            let found = Platform { system, architecture, is_engine_local }.mismatch(platform);
+            assert_eq!(found.is_some(), cause.is_some(), "{system} {architecture} {platform:?}");
+            assert!(found.unwrap_or_default().contains(cause.unwrap_or_default()), "{found:?}");
+        }
+    }
+}
