@@ -2,11 +2,13 @@
 
 mod dockerfile;
 mod guess;
+mod host_ports;
 mod languages;
 mod machine;
 mod managers;
 mod monorepo;
 mod needs;
+mod project;
 mod tree;
 mod uses_docker;
 mod versions;
@@ -56,7 +58,7 @@ pub fn run(invocation: &Invocation, image: Option<String>) -> Result<()> {
                 guess::service_ports(root)
             ),
         });
-        if let Some(reason) = uses_docker::reason(root) {
+        if let Some(reason) = uses_docker::reason(&tree::Tree::list(root)) {
             text.push_str(&format!("docker = \"own\"  # {}\n", report::printable(&reason)));
         }
         files::write(&file, text.as_bytes(), 0o644)?;

@@ -1,57 +1,40 @@
 //! Whether a project's own commands use docker. A Dockerfile alone is no such use.
 
-use std::path::Path;
+use super::needs::ASIDE;
+use super::tree::{Tree, regex, split};
 
-use regex_lite::Regex;
-
-use crate::host::state::{files, text};
+pub const COMPOSE_FILES: &str = r"((\.?docker|compose|dev|develop|development|local|infra|ops|deploy|scripts|tests?|e2e|backend|server|api)/((dev|development|local|tests?|docker|compose)/)?)?(docker-)?compose([.-][\w.-]+)?\.ya?ml";
+const SCRIPTS: &str = r"package\.json|deno\.jsonc?|pyproject\.toml|tox\.ini|(gnu)?makefile|justfile|taskfile\.ya?ml|rakefile|procfile\.dev|[^/]+\.sh|(scripts?|bin)/[^/.]+(\.sh)?";
+const CALL: &str = r#"(^|[\s"'(;&|@=])(docker-compose\s|(docker|\$[({]DOCKER[)}])\s+(compose|run|exec|build|buildx|start|stop|ps|pull|rm)\b)"#;
+const PYTHON_CLIENT: &str =
+    r#"(^|["'])(testcontainers|docker|aiodocker|pytest-docker|python-on-whales)(\[|\s*[<>=~]|$|["']\s*[,\]])"#;
+const CLIENT: &str = "has a docker client among its dependencies";
 
 /// What shows it: a pattern for a file's path, one for a line of that file, and how to say so.
 const SIGNS: [(&str, &str, &str); 8] = [
+    (COMPOSE_FILES, "", "is a compose file"),
+    (SCRIPTS, CALL, "calls docker"),
+    (r"(.*/)?package\.json", r#""(@testcontainers/[\w-]+|testcontainers|dockerode)"\s*:"#, CLIENT),
+    (r"(.*/)?(pyproject\.toml|pipfile|[\w-]*requirements[\w./-]*\.txt)", PYTHON_CLIENT, CLIENT),
+    (r"(.*/)?go\.mod", r"github\.com/(testcontainers/|ory/dockertest|docker/docker|moby/moby)\S* v\S+$", CLIENT),
+    (r"(.*/)?cargo\.toml", r"^(testcontainers(-modules)?|bollard)\b", CLIENT),
+    (r"(.*/)?gemfile", r#"^gem\s+["'](testcontainers[\w-]*|docker-api)["']"#, CLIENT),
     (
-        r"^((\.?docker|dev|development|local|infra|deploy|scripts|tests?|e2e)/)?(docker-)?compose([.-][\w.-]+)?\.ya?ml$",
-        "",
-        "is a compose file",
-    ),
-    (
-        r"^(package\.json|deno\.jsonc?|pyproject\.toml|(gnu)?makefile|justfile|taskfile\.ya?ml|rakefile|procfile\.dev|[^/]+\.sh|(scripts?|bin)/[^/.]+(\.sh)?)$",
-        CALL,
-        "calls docker",
-    ),
-    (r"^package\.json$", r#""(@testcontainers/[\w-]+|testcontainers|dockerode)"\s*:"#, "has a docker client"),
-    (
-        r"^(pyproject\.toml|pipfile|requirements[\w.-]*\.txt)$",
-        r#"(^|["'])(testcontainers|docker|aiodocker|pytest-docker|python-on-whales)(\[|\s*[<>=~]|$|["'],)"#,
-        "has a docker client",
-    ),
-    (
-        r"^go\.mod$",
-        r"github\.com/(testcontainers/|ory/dockertest|docker/docker|moby/moby)\S* v\S+$",
-        "has a docker client",
-    ),
-    (r"^cargo\.toml$", r"^(testcontainers(-modules)?|bollard)\b", "has a docker client"),
-    (r"^gemfile$", r#"^gem\s+["'](testcontainers[\w-]*|docker-api)["']"#, "has a docker client"),
-    (
-        r"^\.devcontainer(\.json|/devcontainer\.json)$",
+        r"\.devcontainer(\.json|/(.*/)?devcontainer\.json)",
         r#"docker-(in|outside-of|from)-docker|"dockerComposeFile""#,
         "asks for docker",
     ),
 ];
-const CALL: &str = r#"(^|[\s"'(;&|@])docker(-compose|\s+compose|\s+(run|exec|build|buildx|start|stop|ps|pull|rm))\s"#;
 
 /// The first sign of it.
-pub fn reason(root: &Path) -> Option<String> {
-    let top = files::entries(root);
-    let mut paths: Vec<_> = top.iter().flat_map(|entry| files::entries(entry)).collect();
-    paths.splice(0..0, top);
-    SIGNS.into_iter().find_map(|(name, line, says)| {
-        let [name, line] = [name, line].map(|pattern| Regex::new(&format!("(?i){pattern}")).expect("it is a constant"));
-        paths.iter().find_map(|path| {
-            let relative = path.strip_prefix(root).ok()?.to_str().filter(|relative| name.is_match(relative))?;
-            let text = text::read(path).ok()?;
-            let mut code = text.lines().map(str::trim).filter(|line| !line.starts_with('#') && !line.starts_with("//"));
-            code.any(|code| line.is_match(code)).then(|| format!("{relative} {says}"))
-        })
+pub fn reason(tree: &Tree) -> Option<String> {
+    let (aside, keywords) = (regex(&format!("(?i)^({ASIDE})(/|$)")), regex(r"keywords\s*=\s*\[[^\]]*\]"));
+    SIGNS.into_iter().find_map(|(paths, line, says)| {
+        let line = regex(&format!("(?im){line}"));
+        let counts = |path: &&str| says != CLIENT || path.starts_with("test") || !aside.is_match(split(path).0);
+        let mut paths = tree.matching(paths).into_iter().filter(counts);
+        let path = paths.find(|path| line.is_match(&keywords.replace_all(&tree.code(path), "")))?;
+        Some(format!("{path} {says}"))
     })
 }
 
@@ -69,6 +52,13 @@ mod tests {
             ("package.json", r#"{"devDependencies": {"@testcontainers/postgresql": "11"}}"#, true),
             ("Makefile", "db:\r\n\t@docker run postgres\r\n", true),
             ("Makefile", "# docker run postgres\n", false),
+            ("makefile", "DOCKER ?= docker\ndb:\n\t$(DOCKER) run postgres", true),
+            ("Makefile", "docker: build\n\tcargo build", false),
+            ("backend/pyproject.toml", "[tool.poetry.dependencies]\ndocker = \"^7\"", true),
+            ("pyproject.toml", "[project]\nkeywords = [\"docker\", \"cli\"]", false),
+            ("pyproject.toml", "[dependency-groups]\ndev = [\"Docker\"]", true),
+            (".devcontainer/db/devcontainer.json", r#"{"dockerComposeFile": ["a.yml"]}"#, true),
+            (".devcontainer/docker-compose.yml", "services:", false),
             ("scripts/test.sh", "docker-compose up -d", true),
             ("requirements-dev.txt", "testcontainers[postgres]==4.8", true),
             ("pyproject.toml", "[project]\ndependencies = [\"docker>=7\"]", true),
@@ -84,7 +74,7 @@ mod tests {
             let path = root.path().join(file);
             std::fs::create_dir_all(path.parent().unwrap()).unwrap();
             std::fs::write(path, text).unwrap();
-            assert_eq!(super::reason(root.path()).is_some(), is_used, "{file}: {text}");
+            assert_eq!(super::reason(&super::Tree::list(root.path())).is_some(), is_used, "{file}: {text}");
         }
     }
 }

@@ -1,0 +1,58 @@
+//! All that `dual init` reads from a project, as plain data.
+
+use super::dockerfile::{self, Dockerfile};
+use super::needs::{self, Need};
+use super::tree::{Tree, join, regex};
+use super::{host_ports, uses_docker};
+
+pub struct Project {
+    pub needs: Vec<Need>,
+    /// The likeliest first.
+    pub devcontainers: Vec<Devcontainer>,
+    pub dockerfiles: Vec<Dockerfile>,
+    /// What shows that it uses docker.
+    pub docker: Option<String>,
+    pub files_with_sudo: Vec<String>,
+    pub service_ports: Vec<u16>,
+    /// Those that are there already, and so were made by the host's Python.
+    pub virtualenvs: Vec<String>,
+}
+
+#[derive(Debug)]
+pub struct Devcontainer {
+    pub path: String,
+    /// Its compose file decides what is mounted.
+    pub uses_compose: bool,
+    /// As they are written.
+    pub mounts: String,
+}
+
+impl Project {
+    pub fn read(tree: &Tree) -> Self {
+        let needs = needs::find(tree);
+        let folders = needs.iter().flat_map(|need| &need.folders);
+        let virtualenvs = folders.flat_map(|folder| [".venv", "venv"].map(|name| join(folder, name)));
+        Self {
+            virtualenvs: virtualenvs.filter(|path| tree.has(&join(path, "pyvenv.cfg"))).collect(),
+            needs,
+            devcontainers: devcontainers(tree),
+            dockerfiles: dockerfile::find(tree),
+            docker: uses_docker::reason(tree),
+            files_with_sudo: host_ports::files_with_sudo(tree),
+            service_ports: host_ports::of_services(tree),
+        }
+    }
+}
+
+fn devcontainers(tree: &Tree) -> Vec<Devcontainer> {
+    let mut named = tree.matching(r"\.devcontainer/[^/]+/devcontainer\.json");
+    let (usual, special) = (regex("(?i)/(default|dev|base|main|local|cpu)/"), regex("(?i)gpu|cuda|rocm|codespaces"));
+    named.sort_by_key(|path| (!usual.is_match(path), special.is_match(path)));
+    let paths = [tree.matching(r"\.devcontainer/devcontainer\.json"), tree.matching(r"\.devcontainer\.json"), named];
+    let read = |path: &str| {
+        let data = tree.data(path);
+        let uses_compose = !data["dockerComposeFile"].is_null();
+        Devcontainer { path: path.into(), uses_compose, mounts: data["mounts"].to_string() }
+    };
+    paths.concat().into_iter().map(read).collect()
+}
