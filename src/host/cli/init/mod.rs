@@ -9,6 +9,7 @@ mod managers;
 mod monorepo;
 mod needs;
 mod project;
+mod source;
 mod tree;
 mod uses_docker;
 mod versions;

@@ -1,0 +1,146 @@
+//! Decides where the container comes from. No I/O.
+
+use super::dockerfile::Dockerfile;
+use super::languages::{Constraint, DENO, Language, NODE, PYTHON, RUBY, RUST};
+use super::machine::Machine;
+use super::needs::Need;
+use super::project::{Devcontainer, Project};
+use super::versions::Version;
+
+#[derive(Debug)]
+pub enum Source<'a> {
+    Devcontainer(&'a Devcontainer),
+    Dockerfile(&'a Dockerfile),
+    Host,
+    /// A language's official image, to which the project's other languages are added.
+    Official(String),
+    /// By `--image`.
+    Named(&'a str),
+}
+
+#[derive(Debug)]
+pub struct Candidate<'a> {
+    pub source: Source<'a>,
+    pub reason: String,
+    /// What was passed over on the way to it, and why.
+    pub passed_over: Vec<String>,
+}
+
+/// The best first. The others are for when a file that it names turns out to be broken.
+pub fn candidates<'a>(project: &'a Project, machine: &Machine, image: Option<&'a str>) -> Vec<Candidate<'a>> {
+    if let Some(image) = image {
+        let source = if image.eq_ignore_ascii_case("host") { Source::Host } else { Source::Named(image) };
+        return vec![Candidate { source, reason: "--image names it".into(), passed_over: Vec::new() }];
+    }
+    let mut candidates = Vec::new();
+    for file in &project.devcontainers {
+        let others = project.devcontainers.iter().map(|other| other.path.as_str()).filter(|path| *path != file.path);
+        let reason = match others.collect::<Vec<&str>>().join(", ").as_str() {
+            "" => "the project describes its own dev container".into(),
+            others => format!("picked among the project's dev containers; to use another, name it instead: {others}"),
+        };
+        candidates.push(Candidate { source: Source::Devcontainer(file), reason, passed_over: Vec::new() });
+    }
+    let mut passed_over = Vec::new();
+    for file in &project.dockerfiles {
+        if let Some(objection) = file.objection(&project.needs) {
+            passed_over.push(format!("not using {}: {objection}", file.path));
+            continue;
+        }
+        let reason = if file.is_for_development {
+            "its name says that it is for development"
+        } else {
+            "nothing marks it as a release image"
+        };
+        let source = Source::Dockerfile(file);
+        candidates.push(Candidate { source, reason: reason.into(), passed_over: passed_over.clone() });
+    }
+    let (source, reason) = host_or_image(project, machine);
+    candidates.push(Candidate { source, reason, passed_over });
+    candidates
+}
+
+fn host_or_image<'a>(project: &Project, machine: &Machine) -> (Source<'a>, String) {
+    let objection = match machine.platform.is_engine_local {
+        true => project.needs.iter().find_map(|need| objection_to_host(need, machine)),
+        false => Some("the `host` image needs Linux and a local engine".into()),
+    };
+    let Some(objection) = objection else {
+        let tools = project.needs.iter().flat_map(|need| {
+            let managers = need.managers.iter().filter(|used| used.install.is_some()).map(|used| used.manager.name);
+            [need.language.name].into_iter().chain(managers)
+        });
+        return match tools.collect::<Vec<&str>>().join(", ").as_str() {
+            "" => (Source::Host, "found no language that dual knows, so the host's tools serve".into()),
+            tools => (Source::Host, format!("the host has what the project needs ({tools}), so nothing is pulled")),
+        };
+    };
+    let needs = with_npm(&project.needs);
+    let Some(need) = needs.first() else { return (Source::Official("node:lts".into()), objection) };
+    let (name, hint) = (need.language.name, hint(project, need.language));
+    let tag = tag(project, need);
+    let evidence = match (&need.wanted, hint) {
+        (_, Some((file, version))) if version.to_string() == tag && need.wanted.is_none() => {
+            format!("{file} builds on {name} {version}")
+        }
+        (Some(wanted), _) => wanted.describe(need.language),
+        (None, _) => format!("{} calls for {name}", need.file),
+    };
+    let reason = if objection.starts_with(&evidence) { objection } else { format!("{evidence}; {objection}") };
+    (Source::Official(format!("{}:{tag}", need.language.image)), reason)
+}
+
+/// Why the `host` image would not serve. Nothing can be installed there, as the system is read-only.
+fn objection_to_host(need: &Need, machine: &Machine) -> Option<String> {
+    let (language, name) = (need.language, need.language.program[0]);
+    let program = machine.programs.get(name);
+    // These fetch whichever version the project's own files ask for.
+    let fetches_version = need.uses("uv") && machine.has("uv")
+        || *language == RUST
+            && machine.has("rustup")
+            && need.wanted.as_ref().is_some_and(|wanted| wanted.file.contains("rust-toolchain"));
+    if let Some(wanted) = need.wanted.as_ref().filter(|_| !fetches_version) {
+        match (&wanted.version, program.and_then(|program| program.version.as_ref())) {
+            (Constraint::Pinned(_), _) => return Some(wanted.describe(language)),
+            (Constraint::Within(range, _), Some(version)) if range.admits(version) => {}
+            (_, Some(version)) => return Some(format!("{}, and the host has {version}", wanted.describe(language))),
+            (_, None) => return Some(format!("the host has no working {name}")),
+        }
+    }
+    let Some(program) = program else { return Some(format!("the host has no {name}")) };
+    for used in need.managers.iter().filter(|used| used.install.is_some()) {
+        match machine.programs.get(used.manager.name) {
+            None => return Some(format!("the host has no {}", used.manager.name)),
+            Some(program) if used.needs_corepack && !program.is_corepack => {
+                return Some("the host's yarn is not corepack's, which this project needs".into());
+            }
+            Some(_) => {}
+        }
+    }
+    if *language == PYTHON && need.managers.is_empty() && !machine.can_make_virtualenv {
+        return Some("the host's python3 cannot make a virtualenv".into());
+    }
+    (*language == RUBY && !program.is_in_home)
+        .then(|| "the host's ruby keeps its gems where only root can write".into())
+}
+
+/// Beside another language, Bun and Deno are installed by npm.
+pub fn with_npm(needs: &[Need]) -> Vec<Need> {
+    let mut all = needs.to_vec();
+    let first = needs.iter().position(|need| need.language.install.starts_with("npm "));
+    if let Some(index) = first.filter(|_| needs.len() > 1 && needs.iter().all(|need| *need.language != NODE)) {
+        all.insert(index, Need::bare(&NODE, needs[index].file.clone()));
+    }
+    all
+}
+
+pub fn tag(project: &Project, need: &Need) -> String {
+    need.language.tag(need.wanted.as_ref(), hint(project, need.language).map(|(_, version)| version).as_ref())
+}
+
+/// Even a release Dockerfile tells which version the project runs on.
+fn hint<'a>(project: &'a Project, language: &Language) -> Option<(&'a str, Version)> {
+    let mut versions =
+        project.dockerfiles.iter().filter_map(|file| Some((file.path.as_str(), file.version(language)?)));
+    versions.find(|(_, version)| *language != DENO || version.is_whole())
+}
