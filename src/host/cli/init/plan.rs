@@ -1,0 +1,300 @@
+//! Decides the settings that go with a source, each with its reason. No I/O.
+
+use toml::Value;
+
+use super::languages::{DENO, Language, PYTHON};
+use super::machine::Machine;
+use super::needs::Need;
+use super::project::Project;
+use super::source::{self, Candidate, Source};
+use super::tree::{join, split};
+use crate::common::model::report::quote;
+
+/// Each is a mount, so a large monorepo gets them for its shallowest packages.
+const MAX_VOLUMES: usize = 32;
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    /// In the order of the file.
+    pub choices: Vec<Choice>,
+    /// What was passed over, and what the user must see to.
+    pub remarks: Vec<String>,
+}
+
+#[derive(Debug)]
+pub struct Choice {
+    pub key: &'static str,
+    pub value: Value,
+    pub reason: String,
+}
+
+/// Items of one key's value, and the reasons for them. Each is kept once.
+#[derive(Default)]
+struct Items {
+    items: Vec<String>,
+    reasons: Vec<String>,
+}
+
+#[derive(Default)]
+struct Tools {
+    commands: Items,
+    root_setup: Items,
+    setup: Items,
+    path: Items,
+    /// As `NAME=value`.
+    env: Items,
+    volumes: Items,
+    remarks: Vec<String>,
+}
+
+/// How a language comes to be in the container.
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Supply {
+    /// The host's own.
+    Host,
+    /// The image has it, and perhaps not its package manager.
+    Image,
+    /// `root_setup` adds it.
+    Install,
+    /// The image is not known, and is taken to have it all.
+    Assumed,
+    Lacking,
+}
+
+pub fn decide(project: &Project, machine: &Machine, candidate: &Candidate<'_>) -> Plan {
+    let source = &candidate.source;
+    let platform = if let Source::Dockerfile(file) = source { file.platform() } else { None };
+    let needs = if let Source::Official(_) = source { source::with_npm(&project.needs) } else { project.needs.clone() };
+    let mut tools = Tools::default();
+    for need in &needs {
+        let supply = supply(source, need.language);
+        if supply == Supply::Lacking {
+            let name = need.language.name;
+            tools
+                .remarks
+                .push(format!("the image lacks {name}, which {} calls for; `root_setup` can add it", need.file));
+            continue;
+        }
+        tools.install(need, supply, source, &source::tag(project, need));
+        let has_virtualenv = *need.language == PYTHON && tools.add_virtualenvs(need, supply, source, project, machine);
+        tools.route(need, |name| {
+            let is_in_virtualenv = has_virtualenv && (need.managers.is_empty() || !name.starts_with("pip"));
+            supply != Supply::Host || is_in_virtualenv || machine.has(name)
+        });
+        if let Some(mismatch) = machine.platform.mismatch(platform) {
+            tools.separate_binaries(need, source, mismatch);
+        }
+    }
+
+    let mut plan = Plan { choices: Vec::new(), remarks: [candidate.passed_over.clone(), tools.remarks].concat() };
+    let (key, value) = match source {
+        Source::Devcontainer(file) => ("devcontainer", file.path.as_str()),
+        Source::Dockerfile(file) => ("dockerfile", file.path.as_str()),
+        Source::Host => ("image", "host"),
+        Source::Official(image) => ("image", image.as_str()),
+        Source::Named(image) => ("image", *image),
+    };
+    plan.set(key, value, &candidate.reason);
+    if let Some(platform) = platform {
+        plan.set("platform", platform, &format!("{value} is only for that"));
+    }
+    if let Source::Devcontainer(_) = source {
+        plan.set("home", "private", "a dev container's commands expect a HOME of their own");
+    }
+    plan.set_all("extra_commands", tools.commands, Value::from);
+    match file_with_sudo(project, source) {
+        None => plan.set("host_ports", "auto", "nothing here calls sudo, which \"auto\" would stop"),
+        Some(file) => {
+            let ports: Vec<i64> = project.service_ports.iter().map(|&port| port.into()).collect();
+            let reason =
+                format!("{file} calls sudo, which \"auto\" would stop, so only the services' ports are listed");
+            plan.set("host_ports", ports, &reason);
+        }
+    }
+    if let Some(reason) = &project.docker {
+        plan.set("docker", "own", reason);
+    }
+    let line = |steps: Vec<String>| Value::from(steps.join(" && "));
+    plan.set_all("root_setup", tools.root_setup, line);
+    plan.set_all("setup", tools.setup, line);
+    plan.set_all("path", tools.path, Value::from);
+    plan.set_all("anonymous_volumes", tools.volumes, Value::from);
+    plan.set_all("env", tools.env, |variables| {
+        let pairs = variables.iter().filter_map(|variable| variable.split_once('='));
+        Value::Table(pairs.map(|(name, value)| (name.into(), value.into())).collect())
+    });
+    plan
+}
+
+fn supply(source: &Source<'_>, language: &Language) -> Supply {
+    match source {
+        Source::Host => Supply::Host,
+        Source::Devcontainer(_) => Supply::Assumed,
+        Source::Dockerfile(file) => match file.has(language) {
+            Some(true) => Supply::Image,
+            Some(false) => Supply::Lacking,
+            None => Supply::Assumed,
+        },
+        Source::Official(image) if Language::of_image(image) == Some(language) => Supply::Image,
+        Source::Official(_) => Supply::Install,
+        Source::Named(image) => match Language::of_image(image) {
+            Some(own) if own == language => Supply::Image,
+            Some(_) => Supply::Lacking,
+            None => Supply::Assumed,
+        },
+    }
+}
+
+/// A Dockerfile or dev container that is not used does not count.
+fn file_with_sudo<'a>(project: &'a Project, source: &Source<'_>) -> Option<&'a String> {
+    project.files_with_sudo.iter().find(|path| {
+        let is_for_an_image = path.starts_with(".devcontainer") || path.to_lowercase().contains("erfile");
+        match source {
+            _ if !is_for_an_image => true,
+            Source::Dockerfile(file) => file.path == **path,
+            Source::Devcontainer(file) => ["", ".devcontainer", split(&file.path).0].contains(&split(path).0),
+            _ => false,
+        }
+    })
+}
+
+impl Tools {
+    fn install(&mut self, need: &Need, supply: Supply, source: &Source<'_>, tag: &str) {
+        let language = need.language;
+        if supply == Supply::Install {
+            let reason = format!("{} calls for {}", need.file, language.name);
+            self.root_setup.add([language.install.replace("{tag}", tag)], &reason);
+            let variables = language.install_env.iter().map(|(name, value)| format!("{name}={value}"));
+            self.env.add(variables, &format!("`root_setup` puts {} there", language.name));
+            if let Some(wanted) = need.wanted.as_ref().filter(|_| *language == PYTHON && !need.uses("uv")) {
+                self.remarks
+                    .push(format!("{}, but gets the one that the image's Debian has", wanted.describe(language)));
+            }
+        }
+        if *language == DENO && supply == Supply::Image && !matches!(source, Source::Dockerfile(_)) {
+            self.root_setup.add(["chmod 1777 /deno-dir"], "the image's cache for Deno is another user's");
+        }
+        if let (Source::Official(_), false) = (source, need.libraries.is_empty()) {
+            let line =
+                format!("apt-get update && apt-get install -y --no-install-recommends {}", need.libraries.join(" "));
+            self.root_setup
+                .add([line], &format!("its {} dependencies need {}", language.name, need.libraries.join(", ")));
+        }
+        for used in &need.managers {
+            let (name, Some(install)) = (used.manager.name, &used.install) else { continue };
+            let reason = format!("{} calls for {name}", used.file);
+            match (supply, source) {
+                (_, Source::Dockerfile(file)) if file.mentions(&format!(r"\b({name}|corepack)\b")) => {}
+                (Supply::Image | Supply::Install, _) => self.root_setup.add([install], &reason),
+                (Supply::Assumed, Source::Named(_) | Source::Dockerfile(_)) => {
+                    self.remarks.push(format!("{reason}; if the image lacks it, `root_setup` can add it"));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Python's packages go into the project. Else pip would put them in HOME, among the host's own.
+    fn add_virtualenvs(
+        &mut self,
+        need: &Need,
+        supply: Supply,
+        source: &Source<'_>,
+        project: &Project,
+        machine: &Machine,
+    ) -> bool {
+        let is_ours_to_arrange = match source {
+            Source::Dockerfile(file) => {
+                file.is_from_official_image(&PYTHON)
+                    && !file.mentions(r"\b(pip3?|poetry|pdm|pipenv|uv) +(install|sync)")
+            }
+            Source::Host => machine.can_make_virtualenv || !need.managers.is_empty(),
+            _ => supply != Supply::Assumed,
+        };
+        if !is_ours_to_arrange {
+            return false;
+        }
+        let maker = need.managers.iter().find(|used| !used.manager.lock_files.is_empty());
+        for (name, value) in need.managers.iter().filter_map(|used| used.manager.env) {
+            self.env.add([format!("{name}={value}")], "the virtualenv is to be in the project, where `path` finds it");
+        }
+        // One PATH can lead to only one.
+        let folder = need.folders.first().map_or("", String::as_str);
+        let existing = project.virtualenvs.iter().find(|path| split(path).0 == folder);
+        let reusable = existing.filter(|_| supply == Supply::Host && maker.is_none());
+        let virtualenv = reusable.cloned().unwrap_or(join(folder, ".venv"));
+        if maker.is_none() {
+            let [python, path] =
+                [join(&virtualenv, "bin/python"), virtualenv.clone()].map(|path| match path.starts_with('-') {
+                    true => quote(&format!("./{path}")),
+                    false => quote(&path),
+                });
+            let line = format!("test -e {python} || python3 -m venv {path}");
+            self.setup.add([line], "pip needs a virtualenv, or it would install into your HOME");
+        }
+        self.path.add([join(&virtualenv, "bin")], "python and the project's tools come from its virtualenv");
+        if supply != Supply::Host && project.virtualenvs.contains(&virtualenv) {
+            let reason = format!("{virtualenv} is the host's, and does not work with the image's Python");
+            self.volumes.add([virtualenv], &reason);
+        }
+        true
+    }
+
+    fn route(&mut self, need: &Need, is_there: impl Fn(&str) -> bool) {
+        let mut add = |names: &[&str], reason: String| {
+            self.commands.add(names.iter().filter(|name| is_there(name)), &reason);
+        };
+        add(need.language.commands, format!("{} calls for {}", need.file, need.language.name));
+        for used in &need.managers {
+            add(used.manager.commands, format!("{} calls for {}", used.file, used.manager.name));
+        }
+        add(&need.commands, format!("the project depends on {}", need.commands.join(", ")));
+    }
+
+    fn separate_binaries(&mut self, need: &Need, source: &Source<'_>, mismatch: &str) {
+        let Some(built) = need.language.built else { return };
+        // Below the top, pnpm keeps only links, and Cargo and Python's managers keep nothing.
+        let has_one = built != "node_modules" || need.uses("pnpm") || *need.language == DENO;
+        let is_outermost = |folder: &&String| {
+            let holds = |outer: &String| outer != *folder && folder.starts_with(&join(outer, ""));
+            !has_one || !need.folders.iter().any(holds)
+        };
+        let with_own_lock_file = need.managers.iter().map(|used| split(&used.file).0);
+        let folders = need.folders.iter().filter(is_outermost).map(String::as_str).chain(with_own_lock_file);
+        let plug_and_play = need.managers.iter().filter(|used| used.is_plug_and_play);
+        let unplugged = plug_and_play.map(|used| join(split(&used.file).0, ".yarn/unplugged"));
+        let paths = unplugged.chain(folders.map(|folder| join(folder, built))).filter(|path| match source {
+            Source::Devcontainer(file) => !file.uses_compose && !file.mounts.contains(&format!("/{path}")),
+            _ => true,
+        });
+        // A path that starts with `~/` would mean HOME.
+        let paths = paths.filter(|path| !path.starts_with("~/")).take(MAX_VOLUMES);
+        self.volumes.add(paths, &format!("{mismatch}, so each side needs binaries of its own"));
+    }
+}
+
+impl Items {
+    fn add(&mut self, items: impl IntoIterator<Item = impl ToString>, reason: &str) {
+        for item in items.into_iter().map(|item| item.to_string()) {
+            if self.items.contains(&item) {
+                continue;
+            }
+            self.items.push(item);
+            if !self.reasons.iter().any(|known| known == reason) {
+                self.reasons.push(reason.into());
+            }
+        }
+    }
+}
+
+impl Plan {
+    fn set(&mut self, key: &'static str, value: impl Into<Value>, reason: &str) {
+        self.choices.push(Choice { key, value: value.into(), reason: reason.into() });
+    }
+
+    fn set_all(&mut self, key: &'static str, items: Items, value: impl Fn(Vec<String>) -> Value) {
+        if !items.items.is_empty() {
+            self.set(key, value(items.items), &items.reasons.join("; "));
+        }
+    }
+}
