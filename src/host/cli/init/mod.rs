@@ -11,6 +11,8 @@ mod plan;
 mod project;
 mod render;
 mod source;
+#[cfg(test)]
+mod tests;
 mod tree;
 mod uses_docker;
 mod versions;

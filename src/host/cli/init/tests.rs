@@ -1,0 +1,112 @@
+//! Whole projects, from their files to the text of `.dual.toml`.
+
+use std::path::Path;
+
+use toml::{Table, Value};
+
+use super::machine::{Machine, Platform, Program};
+use super::project::Project;
+use super::tree::Tree;
+use super::versions::Version;
+use super::{monorepo, plan, render, source};
+
+const LAYOUTS: &str = include_str!("../../../../tests/data/init-layouts.txt");
+
+#[test]
+fn each_layout_gets_its_settings() {
+    check_layouts(|text| text.into());
+}
+
+#[test]
+fn files_saved_on_windows_give_the_same() {
+    check_layouts(|text| format!("\u{feff}{}", text.replace('\n', "\r\n")));
+}
+
+fn check_layouts(save: fn(&str) -> String) {
+    let layouts: Vec<&str> = LAYOUTS.split("\n=== ").skip(1).collect();
+    assert!(layouts.len() >= 17);
+    let faults: Vec<String> = layouts.iter().filter_map(|layout| check(layout, save)).collect();
+    assert!(faults.is_empty(), "{} of {} are wrong:\n\n{}", faults.len(), layouts.len(), faults.join("\n"));
+}
+
+fn check(layout: &str, save: fn(&str) -> String) -> Option<String> {
+    let mut sections = layout.split("\n--- ").map(|section| section.split_once('\n').unwrap_or((section, "")));
+    let (name, expected) = sections.next().unwrap();
+    let top = tempfile::tempdir().unwrap();
+    sections.for_each(|(path, text)| write(top.path(), path, save(text).as_bytes()));
+
+    let mut expected: Table = expected.parse().unwrap_or_else(|error| panic!("{name}: {error}"));
+    let mut take = |key: &str| expected.remove(key).map(|text| text.as_str().unwrap().to_string());
+    let (start, machine, image) =
+        (take("IN").unwrap_or_default(), machine(&take("HOST").unwrap_or_default()), take("IMAGE"));
+    let (root, says) = (take("ROOT").unwrap_or_default(), take("SAYS").unwrap_or_default());
+    let start = top.path().join(start);
+    let found = monorepo::root(&start, top.path().parent()).map_or(start, |(root, _)| root);
+    let (text, said) = init(&found, &machine, image.as_deref());
+
+    let mut written: Table = text.parse().unwrap();
+    expected.entry("host_ports").or_insert("auto".into());
+    let steps = expected.remove("root_setup").map_or(Vec::new(), |steps| steps.as_array().unwrap().clone());
+    let line = written.remove("root_setup").map_or(String::new(), |line| line.as_str().unwrap().into());
+    let has_steps = steps.iter().try_fold(line.as_str(), |rest, step| Some(rest.split_once(step.as_str()?)?.1));
+    let is_right = written == expected && has_steps.is_some() && steps.is_empty() == line.is_empty();
+    (!is_right || found != top.path().join(root) || !said.contains(&says))
+        .then(|| format!("{name}, in {found:?}:\n{said}"))
+}
+
+/// The file, and what is said of it.
+fn init(root: &Path, machine: &Machine, image: Option<&str>) -> (String, String) {
+    let project = Project::read(&Tree::list(root));
+    let plan = plan::decide(&project, machine, &source::candidates(&project, machine, image)[0]);
+    assert!(plan.choices.iter().all(|choice| !choice.reason.is_empty()));
+    (render::file(&plan), format!("{}\n{}", plan.remarks.join("\n"), render::explanation(&plan)))
+}
+
+/// See the top of the layouts' file.
+fn machine(description: &str) -> Machine {
+    let words: Vec<&str> = description.split_whitespace().collect();
+    let platform = match words.contains(&"mac") {
+        true => Platform { system: "macos", architecture: "aarch64", is_engine_local: false },
+        false => Platform { system: "linux", architecture: "x86_64", is_engine_local: true },
+    };
+    let program = |word: &&str| {
+        let (name, version) = word.split_once('=').unwrap_or((word, ""));
+        let program = Program {
+            version: Version::find(version),
+            is_in_home: name.starts_with("~/"),
+            is_corepack: version == "corepack",
+        };
+        (name.trim_start_matches("~/").into(), program)
+    };
+    Machine { platform, programs: words.iter().map(program).collect(), can_make_virtualenv: words.contains(&"venv") }
+}
+
+fn write(top: &Path, path: &str, bytes: &[u8]) {
+    std::fs::create_dir_all(top.join(path).parent().unwrap()).unwrap();
+    std::fs::write(top.join(path), bytes).unwrap();
+}
+
+#[test]
+fn a_folders_name_stays_text() {
+    let (top, folder) = (tempfile::tempdir().unwrap(), "-a \"b\" $(touch made)\n\u{1b}'\\");
+    write(top.path(), &format!("{folder}/requirements.txt"), b"");
+    let (text, said) = init(top.path(), &machine("mac"), None);
+    let written: Table = text.parse().unwrap();
+    assert_eq!(written["path"], Value::from(vec![format!("{folder}/.venv/bin")]));
+    let words = shlex::split(written["setup"].as_str().unwrap()).unwrap();
+    assert_eq!((words.len(), &words[7]), (8, &format!("./{folder}/.venv")));
+    assert!(!said.contains('\u{1b}'));
+}
+
+#[test]
+fn broken_and_odd_files_count_only_by_their_names() {
+    let top = tempfile::tempdir().unwrap();
+    write(top.path(), "package.json", "[".repeat(100_000).as_bytes());
+    write(top.path(), "pnpm-lock.yaml", format!("lockfileVersion: '6.0'\n{}", "x: y\n".repeat(400_000)).as_bytes());
+    write(top.path(), ".nvmrc", b"\xff\xfe2\x002\x00");
+    write(top.path(), "deno.json/x", b"");
+    std::os::unix::fs::symlink(".", top.path().join("app")).unwrap();
+    assert!(std::process::Command::new("mkfifo").arg(top.path().join("Makefile")).status().unwrap().success());
+    let (text, _) = init(top.path(), &machine(""), None);
+    assert!(text.starts_with("image = \"node:lts\"\n") && text.contains("pnpm@8"), "{text}");
+}
