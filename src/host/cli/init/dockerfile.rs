@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::languages::Language;
+use super::languages::{Language, NODE};
 use super::needs::Need;
 use super::tree::{Tree, join, regex, split};
 use super::versions::Version;
@@ -13,7 +13,7 @@ const FOR_DEVELOPMENT: &str =
 const BARE: &str = "scratch|alpine|busybox|debian|ubuntu|fedora|centos|rockylinux|almalinux|amazonlinux|archlinux\
                     |buildpack-deps|nginx.*|caddy|httpd|php|openjdk|eclipse-temurin|postgres|mysql|redis|ubi.*|.*distroless.*\
                     |.*wolfi.*|static";
-const PRODUCTION: &str = r#"(?i)\b(NODE|RAILS|RACK|APP)_ENV[= ]+["']?production|BUNDLE_(WITHOUT|DEPLOYMENT)|--(omit[= ]dev|production|prod|only[= ](main|prod\w*)|no-dev|without[= ]dev\w*)($|\s)"#;
+const PRODUCTION: &str = r#"(?i)\b\w+_ENV[= ]+["']?production|BUNDLE_(WITHOUT|DEPLOYMENT)|--(omit[= ]dev|production|prod|only[= ](main|prod\w*)|no-dev|without[= ]dev\w*)($|\s)"#;
 /// What a container for development starts: a shell, nothing much, a watcher or the tests.
 const DEVELOPMENT: &str = r"(?i)^(\S*/)?(\w{0,2}sh( -l)?|node|python3?|irb)$|\b(sleep|tail|dev|watch|reload|debug|nodemon|air|runserver|test|pytest|rspec)\b";
 
@@ -164,11 +164,16 @@ impl Dockerfile {
         self.stages.last()?.platform.as_deref().filter(|name| regex(r"^linux/\w+(/v\d)?$").is_match(name))
     }
 
-    /// The version of the language's official image that any stage is built on.
+    /// The version of the language that any stage is built on, or installs.
     pub fn version(&self, language: &Language) -> Option<Version> {
+        let from_nodesource = if *language == NODE { r"|nodesource\.com/setup_" } else { "" };
+        let installed =
+            regex(&format!(r#"(?i)(?:\b{}_(?:VERSION|MAJOR)[= ]["']?v?{from_nodesource})(\d[\d.]*)"#, language.name));
+        let mut lines = self.stages.iter().flat_map(|stage| stage.arguments(&["ARG", "ENV", "RUN"]));
         let stages = self.stages.iter().filter(|stage| Language::of_image(&stage.image) == Some(language));
         let mut tags = stages.filter_map(|stage| stage.image.split('@').next()?.rsplit_once(':'));
         tags.find_map(|(_, tag)| Version::find(tag).filter(|_| tag.starts_with(|c: char| c.is_ascii_digit())))
+            .or_else(|| lines.find_map(|line| Version::find(&installed.captures(line)?[1])))
     }
 }
 
@@ -200,7 +205,6 @@ impl Stage {
 
 #[cfg(test)]
 mod tests {
-    use super::super::languages::NODE;
     use super::*;
 
     #[test]

@@ -90,13 +90,22 @@ fn packages(tree: &Tree) -> Vec<Package<'_>> {
         packages
             .retain(|found| found.folder.is_empty() || at_top.contains(&found.language) || part.is_match(found.folder));
     }
+    let mut also_for_npm = Vec::new();
     // package.json is Bun's and Deno's too, and a library for Node may have their files only to be published.
     for package in packages.iter_mut().filter(|package| [&NODE, &BUN, &DENO].contains(&package.language)) {
         let manager = [package.folder, split(package.folder).0, ""]
             .into_iter()
             .find_map(|folder| managers::of_javascript(tree, folder).map(|used| used.manager.language));
         package.language = manager.unwrap_or(package.language);
+        // With two lock files, people use either.
+        if *package.language == BUN
+            && ["package-lock.json", "yarn.lock"].iter().any(|name| tree.has(&join(package.folder, name)))
+            && split(package.manifest).1 == "package.json"
+        {
+            also_for_npm.push(Package { language: &NODE, ..*package });
+        }
     }
+    packages.extend(also_for_npm);
     packages
 }
 

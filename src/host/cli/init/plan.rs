@@ -76,9 +76,17 @@ pub fn decide(project: &Project, machine: &Machine, candidate: &Candidate<'_>) -
             continue;
         }
         tools.install(need, supply, source, &source::tag(project, need));
+        if supply == Supply::Host {
+            let lacking = need.managers.iter().filter(|used| used.install.is_some() && !machine.has(used.manager.name));
+            tools.remarks.extend(
+                lacking.map(|used| format!("the host lacks {}, which {} calls for", used.manager.name, used.file)),
+            );
+        }
         let has_virtualenv = *need.language == PYTHON && tools.add_virtualenvs(need, supply, source, project, machine);
         tools.route(need, |name| {
-            let is_in_virtualenv = has_virtualenv && (need.managers.is_empty() || !name.starts_with("pip"));
+            // Only one that pip is to fill is sure to have pip.
+            let comes_with_it = name.starts_with("python") || name.starts_with("pip") && need.managers.is_empty();
+            let is_in_virtualenv = has_virtualenv && (comes_with_it || need.commands.contains(&name));
             supply != Supply::Host || is_in_virtualenv || machine.has(name)
         });
         if let Some(mismatch) = machine.platform.mismatch(platform) {

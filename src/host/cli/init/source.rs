@@ -107,6 +107,9 @@ fn objection_to_host(need: &Need, machine: &Machine) -> Option<String> {
             (_, None) => return Some(format!("the host has no working {name}")),
         }
     }
+    if need.uses("uv") && machine.has("uv") && need.managers.len() == 1 {
+        return None;
+    }
     let Some(program) = program else { return Some(format!("the host has no {name}")) };
     for used in need.managers.iter().filter(|used| used.install.is_some()) {
         match machine.programs.get(used.manager.name) {
