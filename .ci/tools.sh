@@ -50,3 +50,10 @@ PATH=$PATH:$clients/bin
 shell_tools=${tools%/*}/shell-tools
 [[ -x $shell_tools/bin/mise ]] || micromamba create -y -q -p "$shell_tools" -c conda-forge mise lefthook
 PATH=$PATH:$shell_tools/bin
+# For the tests of `dual init`. In /opt, so that an ordinary user can read them and the `host` image has them.
+managers=/opt/dual-ci/package-managers
+if ! compgen -G "$managers/wheels/pytest-*" >/dev/null; then
+    if ((EUID == 0)); then install -d "${managers%/*}"; else sudo install -d -o "$EUID" "${managers%/*}"; fi
+    micromamba create -y -q -p "$managers" -c conda-forge pnpm=10 uv python=3.12 pip
+    "$managers/bin/python" -m pip download -q -d "$managers/wheels" pytest colorama
+fi

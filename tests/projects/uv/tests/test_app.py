@@ -1,0 +1,8 @@
+from pathlib import Path
+
+from greeting import greet
+
+
+def test_greets_in_the_container():
+    assert greet("you") == "hello, you"
+    assert Path("/proc/1/comm").read_text().strip() == "dual"
