@@ -1,13 +1,24 @@
 //! Whether a project's own commands use docker. A Dockerfile alone is no such use.
 
-use super::needs::ASIDE;
-use super::tree::{Tree, regex, split};
+use super::tree::{Tree, regex};
 
-pub const COMPOSE_FILES: &str = r"((\.?docker|compose|dev|develop|development|local|infra|ops|deploy|scripts|tests?|e2e|backend|server|api)/((dev|development|local|tests?|docker|compose)/)?)?(docker-)?compose([.-][\w.-]+)?\.ya?ml";
-const SCRIPTS: &str = r"package\.json|deno\.jsonc?|pyproject\.toml|tox\.ini|(gnu)?makefile|justfile|taskfile\.ya?ml|rakefile|procfile\.dev|[^/]+\.sh|(scripts?|bin)/[^/.]+(\.sh)?";
-const CALL: &str = r#"(^|[\s"'(;&|@=])(docker-compose\s|(docker|\$[({]DOCKER[)}])\s+(compose|run|exec|build|buildx|start|stop|ps|pull|rm)\b)"#;
-const PYTHON_CLIENT: &str =
-    r#"(^|["'])(testcontainers|docker|aiodocker|pytest-docker|python-on-whales)(\[|\s*[<>=~]|$|["']\s*[,\]])"#;
+pub const COMPOSE_FILES: &str = concat!(
+    r"((\.?docker|compose|dev|develop|development|local|infra|ops|deploy|scripts|tests?|e2e|backend|server|api)/",
+    r"((dev|development|local|tests?|integration|docker|compose)/)?|(apps|packages|services)/[^/]+/)?",
+    r"(docker-)?compose([.-][\w.-]+)?\.ya?ml",
+);
+const SCRIPTS: &str = concat!(
+    r"(.*/)?(package\.json|deno\.jsonc?|pyproject\.toml|tox\.ini|(gnu)?makefile|justfile|taskfile\.ya?ml|rakefile)",
+    r"|procfile\.dev|[^/]+\.(sh|mk)|(scripts?|bin|hack)/[^/.]+(\.sh)?",
+);
+const CALL: &str = concat!(
+    r#"(^|[\s"'(;&|@=])(docker-compose\s|(docker|\$[({]DOCKER[)}])[ \t]+"#,
+    r"(compose|run|exec|build|buildx|start|stop|kill|ps|logs|inspect|cp|pull|push|rm|volume|network)\b)",
+);
+const PYTHON_CLIENT: &str = concat!(
+    r#"(^|["'])(testcontainers|docker|aiodocker|pytest-docker|python-on-whales)"#,
+    r#"(\[|\s*[<>=~]|$|["']\s*[,\]])"#,
+);
 const CLIENT: &str = "has a docker client among its dependencies";
 
 /// What shows it: a pattern for a file's path, one for a line of that file, and how to say so.
@@ -28,12 +39,13 @@ const SIGNS: [(&str, &str, &str); 8] = [
 
 /// The first sign of it.
 pub fn reason(tree: &Tree) -> Option<String> {
-    let (aside, keywords) = (regex(&format!("(?i)^({ASIDE})(/|$)")), regex(r"keywords\s*=\s*\[[^\]]*\]"));
+    let is_shown_to_others = regex(r"(?i)(^|/)(docs?|website|examples?|samples?|demos?|templates?|fixtures|contrib)/");
+    // "docker" is a common word in these.
+    let prose = regex(r#"keywords\s*=\s*\[[^\]]*\]|\bdescription"?\s*[:=]\s*"[^"]*""#);
     SIGNS.into_iter().find_map(|(paths, line, says)| {
         let line = regex(&format!("(?im){line}"));
-        let counts = |path: &&str| says != CLIENT || path.starts_with("test") || !aside.is_match(split(path).0);
-        let mut paths = tree.matching(paths).into_iter().filter(counts);
-        let path = paths.find(|path| line.is_match(&keywords.replace_all(&tree.code(path), "")))?;
+        let mut paths = tree.matching(paths).into_iter().filter(|path| !is_shown_to_others.is_match(path));
+        let path = paths.find(|path| line.is_match(&prose.replace_all(&tree.code(path), "")))?;
         Some(format!("{path} {says}"))
     })
 }
@@ -48,7 +60,7 @@ mod tests {
             ("examples/compose.yaml", "services:", false),
             ("Dockerfile", "FROM node\nRUN echo docker run x", false),
             ("package.json", r#"{"scripts": {"db": "docker compose up -d"}}"#, true),
-            ("package.json", r#"{"keywords": ["docker"], "description": "runs in docker too"}"#, false),
+            ("package.json", r#"{"keywords": ["docker"], "description": "like docker run"}"#, false),
             ("package.json", r#"{"devDependencies": {"@testcontainers/postgresql": "11"}}"#, true),
             ("Makefile", "db:\r\n\t@docker run postgres\r\n", true),
             ("Makefile", "# docker run postgres\n", false),
@@ -59,6 +71,9 @@ mod tests {
             ("pyproject.toml", "[dependency-groups]\ndev = [\"Docker\"]", true),
             (".devcontainer/db/devcontainer.json", r#"{"dockerComposeFile": ["a.yml"]}"#, true),
             (".devcontainer/docker-compose.yml", "services:", false),
+            ("packages/db/package.json", r#"{"scripts": {"up": "docker start db"}}"#, true),
+            ("examples/db/package.json", r#"{"scripts": {"up": "docker start db"}}"#, false),
+            ("apps/api/compose.yml", "services:", true),
             ("scripts/test.sh", "docker-compose up -d", true),
             ("requirements-dev.txt", "testcontainers[postgres]==4.8", true),
             ("pyproject.toml", "[project]\ndependencies = [\"docker>=7\"]", true),
