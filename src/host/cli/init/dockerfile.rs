@@ -11,12 +11,17 @@ const FOR_DEVELOPMENT: &str =
     r"(\.?docker/)?((docker|container)file[._-](dev|development|local)|(dev|development|local)[./]dockerfile)";
 /// Images that are known to bring no language.
 const BARE: &str = "scratch|alpine|busybox|debian|ubuntu|fedora|centos|rockylinux|almalinux|amazonlinux|archlinux\
-                    |buildpack-deps|nginx.*|caddy|httpd|php|openjdk|eclipse-temurin|postgres|mysql|redis|ubi.*|.*distroless.*\
-                    |.*wolfi.*|static";
-const PRODUCTION: &str = r#"(?i)\b\w+_ENV[= ]+["']?production|BUNDLE_(WITHOUT|DEPLOYMENT)|--(omit[= ]dev|production|prod|only[= ](main|prod\w*)|no-dev|without[= ]dev\w*)($|\s)"#;
+                    |buildpack-deps|nginx.*|caddy|httpd|php|openjdk|eclipse-temurin|postgres|mysql|redis\
+                    |ubi.*|.*distroless.*|.*wolfi.*|static";
+const PRODUCTION: &str = concat!(
+    r#"(?i)\b\w+_ENV[= ]+["']?production|BUNDLE_(WITHOUT|DEPLOYMENT)"#,
+    r"|--(omit[= ]dev|production|prod|only[= ](main|prod\w*)|no-dev|without[= ]dev\w*)($|\s)",
+);
 /// What a container for development starts: a shell, nothing much, a watcher or the tests.
-const DEVELOPMENT: &str = r"(?i)^(\S*/)?(\w{0,2}sh( -l)?|node|python3?|irb)$|\b(sleep|tail|dev|watch|reload|debug|nodemon|air|runserver|test|pytest|rspec)\b";
-
+const DEVELOPMENT: &str = concat!(
+    r"(?i)^(\S*/)?(\w{0,2}sh( -l)?|node|python3?|irb)$",
+    r"|\b(sleep|tail|dev|watch|reload|debug|nodemon|air|runserver|test|pytest|rspec)\b",
+);
 const MAX_STAGES: usize = 64;
 
 #[derive(Debug, Clone)]

@@ -97,7 +97,8 @@ fn go(tree: &Tree, file: &str) -> Vec<String> {
 mod tests {
     #[test]
     fn only_a_member_leads_to_the_root() {
-        let pnpm = "packages:\r\n  # ours\r\n  - 'libs/**' # all\r\n  - \"!**/fixtures/**\"\r\nonlyBuiltDependencies:\r\n  - tool\r\n";
+        let pnpm = "packages:\r\n  # ours\r\n  - 'libs/**' # all\r\n  - \"!**/fixtures/**\"\r\n\
+                    onlyBuiltDependencies:\r\n  - tool\r\n";
         let cargo = "[workspace]\nmembers = ['crates/*']\nexclude = ['crates/fuzz']";
         for (file, text, member, is_member) in [
             ("pnpm-workspace.yaml", pnpm, "libs/a/b/package.json", true),

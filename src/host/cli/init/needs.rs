@@ -5,11 +5,11 @@ use super::managers::{self, Used};
 use super::tree::{Tree, join, regex, split};
 
 /// Packages in a folder with such a word in its name are not what one builds and tests.
-pub const ASIDE: &str = "docs?|documentation|website|site|www|examples?|samples?|demos?|playgrounds?|tests?|testdata|testing\
-                     |fixtures|bench|benches|benchmarks?|fuzz|scripts?|tools|hack|contrib|templates?|editors?|\\.\\w+";
+const ASIDE: &str = "docs?|documentation|website|site|www|examples?|samples?|demos?|playgrounds?|tests?|testdata\
+                     |testing|fixtures|bench|benches|benchmarks?|fuzz|scripts?|tools|hack|contrib|templates?|editors?|\\.\\w+";
 /// Beside a package at the top, one in a folder counts only under such a name.
-const PARTS: &str = "web|webapp|webui|ui|gui|front|frontend|client|dashboard|console|admin|assets|desktop|tauri|app|apps\
-                     |back|backend|server|api|services|packages|crates";
+const PARTS: &str = "web|webapp|webui|ui|gui|front|frontend|client|dashboard|console|admin|assets|desktop|tauri|app\
+                     |apps|back|backend|server|api|services|packages|crates";
 /// A language, a dependency of it, and the Debian package without which that does not build or load.
 const LIBRARIES: [(&Language, &str, &str); 3] = [
     (&RUST, "tauri", "libwebkit2gtk-4.1-dev"),
