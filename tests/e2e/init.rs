@@ -13,6 +13,7 @@ tests! {
     a_pnpm_monorepo_goes_from_clone_to_passing_tests "engine" "git" "/opt/dual-ci/package-managers/bin/pnpm",
     pnpm_is_installed_in_an_image_that_lacks_it "engine" "git" "musl" "patchelf" "/opt/dual-ci/package-managers/bin/pnpm",
     a_uv_project_goes_from_clone_to_passing_tests "engine" "git" "/opt/dual-ci/package-managers/bin/uv",
+    the_managers_work_with_the_volumes_that_a_mac_gets "engine" "/opt/dual-ci/package-managers/bin/uv",
     pip_installs_into_the_project_and_not_into_home "engine" "/opt/dual-ci/package-managers/bin/pip",
 }
 
@@ -134,6 +135,18 @@ fn a_uv_project_goes_from_clone_to_passing_tests() {
     has(s.ok("cd clone; uv run pytest"), &["1 passed"]);
     has(s.ok("cd clone; pytest; python -c 'import greeting'"), &["1 passed"]);
     assert_eq!(s.ok("cd clone; git status --porcelain"), "?? .dual.toml");
+}
+
+fn the_managers_work_with_the_volumes_that_a_mac_gets() {
+    let s = with_managers();
+    for (project, volume, test) in
+        [("pnpm", "node_modules", "pnpm install; pnpm test"), ("uv", ".venv", "uv run pytest")]
+    {
+        s.copy(&format!("tests/projects/{project}"), project);
+        let init = format!("dual init; echo 'anonymous_volumes = [\"{volume}\"]' >> .dual.toml; dual trust");
+        has(s.ok(&format!("cd {project}; {init}; {test}")), &["passed"]);
+        assert_eq!(s.ok(&format!("ls -A {project}/{volume}")), "");
+    }
 }
 
 fn pip_installs_into_the_project_and_not_into_home() {
