@@ -39,8 +39,9 @@ pub fn link_from_policy(config: &Config, invocation: &Invocation) -> Result<()> 
     config.faults.iter().for_each(Failure::print);
     let absent = absent_tools(config, invocation);
     let rules = config.policy.layers.iter().flat_map(|layer| &layer.commands);
-    let ruled =
-        rules.map(|rule| (&rule.words[0], if rule.origin.file.is_none() { Kind::Everywhere } else { Kind::ByRule }));
+    let ruled = rules.filter_map(|rule| {
+        Some((rule.shim()?, if rule.origin.file.is_none() { Kind::Everywhere } else { Kind::ByRule }))
+    });
     let optional = config.optional_shims.iter().map(|name| (name, Kind::Everywhere));
     for (name, kind) in optional.chain(ruled).filter(|(name, _)| !absent.contains(name)) {
         shims::add(&config.home, name, kind)?;

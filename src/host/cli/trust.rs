@@ -52,7 +52,7 @@ pub fn accept(workspace: &Workspace, home: &Home, invocation: &Invocation) -> Re
         return Ok(());
     }
     let needs_shim = workspace.written_layer().commands.iter().filter(|rule| !rule.passes());
-    for name in needs_shim.map(|rule| &rule.words[0]) {
+    for name in needs_shim.filter_map(CommandRule::shim) {
         if shims::add(home, name, Kind::ByRule)? {
             report::note(format!("made a shim for {name}; a shell that has run it before needs `hash -r`"));
         }

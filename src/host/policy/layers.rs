@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 
-use wildmatch::WildMatch;
+use wildmatch::{WildMatch, WildMatchPattern};
 
 use super::{Action, Class, CommandRule, Layer, Origin, Route, Treatment};
 
@@ -120,20 +120,35 @@ impl Layer {
     fn matching<'a>(&'a self, name: &OsStr, arguments: &[OsString]) -> impl Iterator<Item = &'a CommandRule> {
         self.commands.iter().filter(move |rule| {
             let rest = &rule.words[1..];
-            name == rule.words[0].as_str()
+            rule.is_for(name)
                 && rest.len() <= arguments.len()
-                && rest.iter().zip(arguments).all(|(word, argument)| argument == word.as_str())
+                && rest.iter().zip(arguments).all(|(word, argument)| matches(word, argument))
         })
     }
 }
 
+/// In a rule's word `*` stands for any text. `?` is itself, as URLs have it.
+fn matches(word: &str, given: &OsStr) -> bool {
+    given == word || word.contains('*') && WildMatchPattern::<'*', '\0'>::new(word).matches(&given.to_string_lossy())
+}
+
 impl CommandRule {
+    pub fn is_for(&self, name: &OsStr) -> bool {
+        matches(&self.words[0], name)
+    }
+
+    /// The name that needs a shim for this rule to hold. A pattern gives none.
+    pub fn shim(&self) -> Option<&String> {
+        self.words.first().filter(|name| !name.contains('*'))
+    }
+
     pub fn passes(&self) -> bool {
         self.action == Action::Route(Route::Host)
     }
 }
 
-/// Among equals the last wins, which is the stronger layer's.
+/// By its words, then by how much of them is spelled out. Among equals the last wins, which is the stronger layer's.
 fn longest<'a>(rules: impl Iterator<Item = &'a CommandRule>) -> Option<&'a CommandRule> {
-    rules.max_by_key(|rule| rule.words.len())
+    let spelled = |rule: &CommandRule| rule.words.iter().flat_map(|word| word.split('*')).map(str::len).sum::<usize>();
+    rules.max_by_key(|rule| (rule.words.len(), spelled(rule), rule.words.iter().all(|word| !word.contains('*'))))
 }

@@ -201,3 +201,24 @@ fn own_lines_pass_only_where_a_machines_file_says_so() {
     }
     check(["", own, ""], &[("docker rm other", "Block")]);
 }
+
+#[test]
+fn a_star_stands_for_any_text_in_one_word() {
+    let rules = "[commands]\n'npm run release:dry' = 'host'\n'npm run release:*' = 'block'\n'npm run *' = 'auto'
+        'npm * --global' = 'block'\n'curl a?b' = 'block'\n'python3.*' = 'container'";
+    check(
+        ["", "", rules],
+        &[
+            ("npm run release:prod --now", "Block"),
+            ("npm run release:", "Block"),
+            ("npm run release:dry", "Host"),
+            ("npm run release", "Auto"),
+            ("npm run", "Container"),
+            ("npm install --global", "Block"),
+            ("npm install x --global", "Container"),
+            ("curl a?b", "Block"),
+            ("curl axb", "Auto"),
+            ("python3.12", "Container"),
+        ],
+    );
+}

@@ -96,7 +96,7 @@ fn shim_checks(config: &Config, names: &[String], invocation: &Invocation) -> Ve
     let rules = config.policy.layers.iter().flat_map(|layer| &layer.commands);
     // A built-in route whose shim was removed is the user's choice.
     let needed = rules.filter(|rule| rule.origin.file.is_some() && rule.action != Action::Route(Route::Host));
-    let needed = needed.map(|rule| &rule.words[0]).filter(|name| !absent.contains(name));
+    let needed = needed.filter_map(|rule| rule.shim()).filter(|name| !absent.contains(name));
     let missing: BTreeSet<&str> = needed.map(String::as_str).filter(lacks_shim).collect();
     if !missing.is_empty() {
         checks.push(Check::fail(

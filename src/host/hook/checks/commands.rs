@@ -16,7 +16,8 @@ impl Checks<'_> {
         let argv = as_tool(&run.argv);
         let name = file_name(&argv[0]);
         let mut rules = self.config.policy.layers.iter().flat_map(|layer| &layer.commands);
-        if Tool::named(name).is_none() && !rules.any(|rule| rule.action == Action::Block && rule.words[0] == name) {
+        if Tool::named(name).is_none() && !rules.any(|rule| rule.action == Action::Block && rule.is_for(name.as_ref()))
+        {
             return None;
         }
         readings(&argv, run.avoids_shims).into_iter().find_map(|argv| {
