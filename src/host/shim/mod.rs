@@ -18,11 +18,13 @@ use crate::host::policy::socket::Client;
 use crate::host::policy::{Decision, Finding, Route};
 use crate::host::run::{RunError, host, route};
 use crate::host::state::audit::{self, Entry};
-use crate::host::state::programs;
+use crate::host::state::{programs, shims};
 
 /// Returns the exit code, unless the process becomes the real program.
 pub fn run(invocation: &Invocation, caller: Caller) -> Result<i32> {
-    run_under(Config::load(invocation)?, invocation, caller)
+    let config = Config::load(invocation)?;
+    let respelled = (caller == Caller::Shim).then(|| shims::respell(&config.home, invocation)).flatten();
+    run_under(config, respelled.as_ref().unwrap_or(invocation), caller)
 }
 
 pub fn run_under(config: Config, invocation: &Invocation, caller: Caller) -> Result<i32> {

@@ -6,7 +6,7 @@ use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 
 use super::{Home, Result, StateError, files};
-use crate::common::model::invocation::inode;
+use crate::common::model::invocation::{Invocation, inode};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -107,6 +107,30 @@ pub fn list(home: &Home) -> Vec<String> {
     links.filter_map(|link| link.file_name()?.to_str().map(String::from)).collect()
 }
 
+/// The call under its shim's own spelling. A volume that ignores letter case, as a Mac's does, finds `npm` for `NPM`.
+pub fn respell(home: &Home, invocation: &Invocation) -> Option<Invocation> {
+    let typed = invocation.name().to_str().filter(|name| name.contains(char::is_uppercase))?;
+    let name = spelling(typed, &list(home))?.into();
+    Some(invocation.with_argv([&[name], invocation.arguments()].concat()))
+}
+
+fn spelling<'a>(typed: &str, shims: &'a [String]) -> Option<&'a str> {
+    let same = shims.iter().find(|name| name.to_lowercase() == typed.to_lowercase());
+    same.filter(|_| shims.iter().all(|name| name != typed)).map(String::as_str)
+}
+
 fn is_shim(home: &Home, path: &Path) -> bool {
     path.is_symlink() && !path.ends_with("dual") && inode(path) == inode(&home.binary())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_name_in_another_letter_case_is_its_shims_unless_it_has_its_own() {
+        let shims = ["npm", "r", "R"].map(String::from);
+        assert_eq!(
+            ["NPM", "Npm", "R", "Make"].map(|typed| super::spelling(typed, &shims)),
+            [Some("npm"), Some("npm"), None, None]
+        );
+    }
 }

@@ -147,7 +147,7 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
         #[test]
-        fn the_engine_gets_the_request_that_was_judged(path in "(/|//|/v1.4|/libpod|containers|stop|db|%2[fFeE5]|%3f|%0d%0a|%20|\\.\\.|#|\\?|&v=1){1,12}") {
+        fn the_engine_gets_the_request_that_was_judged(path in "(/|//|/v1[.]4|/libpod|containers|stop|db|%2[fFeE5]|%3f|%0d%0a|%20|\\.\\.|#|\\?|&v=1){1,12}") {
             let read = |bytes: &[u8]| Request::parse(bytes).ok().flatten().unwrap().0;
             let first = read(format!("POST {path} HTTP/1.1\r\n\r\n").as_bytes());
             prop_assert_eq!(read(&first.to_bytes()).target, first.target);
