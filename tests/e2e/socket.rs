@@ -204,6 +204,7 @@ fn without_the_key_there_is_no_socket() {
     let s = Sandbox::workspace("image = 'IMAGE'");
     s.ok("dual run test ! -e /var/run/docker.sock");
     has(s.fails(127, "dual run sh -c 'docker ps'"), &["docker = \"own\"", "dual trust"]);
+    has(s.sh("touch compose.yaml; dual doctor").stdout, &["compose.yaml is a compose file", "set `docker = \"own\"`"]);
     let container = s.container_id();
 
     s.write(".dual.toml", &format!("image = '{}'\ndocker = 'Shared'\n", images::node()));

@@ -2,6 +2,7 @@
 
 mod agents;
 mod binaries;
+mod docker;
 mod git_hooks;
 mod guard;
 mod language_servers;
@@ -125,6 +126,7 @@ fn workspace_checks(
         }
     };
     checks.push(Check::ok("trust", format!("{} is trusted", found.file.display())));
+    checks.extend(docker::checks(&workspace, invocation));
     checks.extend(language_servers::check(&workspace));
     let Some(engine) = engine else { return Vec::new() };
     checks.extend(binaries::checks(&workspace, &engine));

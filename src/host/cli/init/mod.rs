@@ -63,6 +63,11 @@ pub fn run(invocation: &Invocation, image: Option<String>) -> Result<()> {
     Err(Failure::new("found no image for this project").hint("name one with `dual init --image`"))
 }
 
+/// What shows that the project uses docker, if anything does.
+pub fn uses_docker(root: &Path) -> Option<String> {
+    uses_docker::reason(&Tree::list(root))
+}
+
 fn root(start: &Path) -> PathBuf {
     let home = user_home().ok().and_then(|home| home.canonicalize().ok());
     let Some((root, list)) = monorepo::root(start, home.as_deref()) else { return start.into() };
