@@ -27,7 +27,7 @@ ALLOWED: dict[str, list[str]] = {
     "host::calls": [*BELOW_RUN, "host::run", "host::shim"],
     "host::broker": [*BELOW_RUN, "host::run", "host::router", "host::docker", "host::calls"],
     "host::hook": [*BELOW_RUN, "host::docker"],
-    "host::cli": [*BELOW_RUN, "host::run", "host::docker", "host::shim", "host::calls", "host::hook"],
+    "host::cli": [*BELOW_RUN, "host::run", "host::docker", "host::shim", "host::calls", "host::broker", "host::hook"],
 }
 # What starts a runtime must stay off the paths of a passed command and of a warm one.
 ONLY_IN: dict[str, tuple[str, ...]] = {

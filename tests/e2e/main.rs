@@ -24,6 +24,7 @@ macro_rules! tests {
 mod agents;
 mod attached;
 mod calls;
+mod commands;
 mod compose;
 mod container_keys;
 mod doctor;
@@ -71,6 +72,7 @@ fn main() -> std::process::ExitCode {
         agents::all,
         attached::all,
         calls::all,
+        commands::all,
         compose::all,
         socket::all,
         container_keys::all,

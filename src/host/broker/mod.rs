@@ -10,6 +10,7 @@ mod guest;
 mod host_ports;
 mod ports;
 mod requests;
+pub mod single;
 mod start;
 
 use std::cell::RefCell;

@@ -22,7 +22,7 @@ use crate::host::target::{self, Connection, TargetError};
 const HELLO_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Debug, thiserror::Error)]
-enum StartError {
+pub(super) enum StartError {
     #[error("the workspace has no container")]
     NoRecord,
     #[error("{0}")]
@@ -74,7 +74,7 @@ fn run(home: Home, dir: WorkspaceDir, invocation: &Invocation) -> std::result::R
     })?
 }
 
-async fn greet(connection: Connection) -> std::result::Result<(Link, Incoming), StartError> {
+pub(super) async fn greet(connection: Connection) -> std::result::Result<(Link, Incoming), StartError> {
     let startup_output = connection.startup_output();
     let mut connection = connection.into_async()?;
     let hello = tokio::time::timeout(HELLO_TIMEOUT, link::receive(&mut connection)).await;

@@ -7,12 +7,14 @@ use crate::common::model::environment::{Environment, is_among};
 use crate::common::model::invocation::Invocation;
 use crate::common::proto::calls::CALLER;
 use crate::common::sys::processes;
+use crate::host::guard::UNROUTED;
 use crate::host::run::calls::OF_THE_ENGINE;
 use crate::host::run::loop_detector;
 use crate::host::state::{Home, shims};
 
 /// These belong to one command on the host, and not to what its container calls.
-const OF_ONE_COMMAND: &[&str] = &[loop_detector::VARIABLE, "MAKEFLAGS", "CARGO_MAKEFLAGS", "NODE_CHANNEL_*", "PWD"];
+const OF_ONE_COMMAND: &[&str] =
+    &[loop_detector::VARIABLE, UNROUTED, "MAKEFLAGS", "CARGO_MAKEFLAGS", "NODE_CHANNEL_*", "PWD"];
 /// docker gets the caller's variables, as compose files and `-e NAME` need them, but not these.
 const OF_THE_HOST: &[&str] = &[
     "PATH",

@@ -8,13 +8,15 @@ use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Result, printable, quote};
 use crate::common::model::settings::Source;
 use crate::host::config::Config;
-use crate::host::guard::{Caller, judge};
+use crate::host::guard::{Caller, judge, judge_if_own};
 use crate::host::policy::{Decision, Finding, Route, Verdict};
 use crate::host::run::host;
 use crate::host::state::{Home, programs, shims};
 
 pub fn run(invocation: &Invocation, json: bool) -> Result<()> {
     let config = Config::load(invocation)?;
+    let respelled = shims::respell(&config.home, invocation);
+    let invocation = respelled.as_ref().unwrap_or(invocation);
     let decision = judge(invocation, &config, Caller::Explain);
     let finding = decision.guard.as_ref();
     let (rule, origin) = deciding(&decision)
@@ -41,6 +43,14 @@ pub fn run(invocation: &Invocation, json: bool) -> Result<()> {
             Verdict::Lifted => format!("lifted by DUAL_ALLOW ({})", finding.source()),
             _ => format!("allowed ({})", finding.source()),
         })),
+    );
+    add(
+        "own",
+        json!(
+            judge_if_own(invocation, &config, Caller::Explain, &decision)
+                .and_then(|own| own.guard)
+                .map(|own| { format!("allowed if all that it names is this workspace's own ({})", own.source()) })
+        ),
     );
     add("workspace", json!(config.workspace.as_ref().map(|workspace| workspace.root.display().to_string())));
 

@@ -33,13 +33,14 @@ pub fn up(invocation: &Invocation, rebuilds: bool) -> Result<()> {
 }
 
 /// It needs no trust, and works with a broken file: it runs nothing of the workspace's.
-pub fn down(invocation: &Invocation, all: bool) -> Result<()> {
+pub fn down(invocation: &Invocation, name: Option<&str>, all: bool) -> Result<()> {
     let config = Config::load(invocation)?;
     let home = &config.home;
-    let what = if all { "all workspaces".into() } else { config.root(invocation)?.display().to_string() };
+    let root = || name.map_or_else(|| config.root(invocation), |name| super::localhost::root_named(home, name));
+    let what = if all { "all workspaces".into() } else { root()?.display().to_string() };
     audit::record_command(home, "down", invocation, what);
     // First, so that a workspace can be ended while no engine answers.
-    let roots: Vec<PathBuf> = if all { LastTrusted::roots(home).collect() } else { vec![config.root(invocation)?] };
+    let roots: Vec<PathBuf> = if all { LastTrusted::roots(home).collect() } else { vec![root()?] };
     roots.iter().try_for_each(|root| LastTrusted::of(home, root).remove())?;
     let engine = Engine::find(invocation)?;
     let own = if all { workspaces_with_anything(&engine, home)? } else { roots.iter().cloned().collect() };

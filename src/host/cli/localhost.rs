@@ -51,7 +51,7 @@ pub fn focus(invocation: &Invocation, name: Option<String>) -> Result<()> {
     Ok(())
 }
 
-fn root_named(home: &Home, name: &str) -> Result<PathBuf> {
+pub fn root_named(home: &Home, name: &str) -> Result<PathBuf> {
     let all = names::all(home);
     let known: Vec<&str> = all.iter().map(|entry| entry.name.as_str()).collect();
     let hint = closest(name, &known)

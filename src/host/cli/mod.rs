@@ -11,6 +11,7 @@ mod localhost;
 mod log;
 mod manual;
 mod rc_files;
+mod run;
 mod setup;
 mod shim;
 mod status;
@@ -62,7 +63,21 @@ enum Command {
         revoke: bool,
     },
     /// Run any command in the container
-    Run(Line),
+    Run {
+        /// As root
+        #[arg(long)]
+        root: bool,
+        #[command(flatten)]
+        line: Line,
+    },
+    /// Start a shell in the container: yours if it is there, else bash or sh
+    Shell {
+        /// For the shell
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true, value_name = "ARG")]
+        arguments: Vec<OsString>,
+    },
+    /// Run a command, and all that it calls, on the host; the guard still holds
+    Host(Line),
     /// Get the container ready now; the first routed command does it otherwise
     Up {
         /// Build the image again and replace the container, ending what runs in it; volumes are kept
@@ -71,6 +86,9 @@ enum Command {
     },
     /// Remove the workspace's container, ending what runs in it, and stop its own other containers
     Down {
+        /// Another workspace's name
+        #[arg(conflicts_with = "all")]
+        name: Option<String>,
         /// Those of all workspaces
         #[arg(long)]
         all: bool,
@@ -218,7 +236,10 @@ pub fn main(invocation: &Invocation) -> Result<i32> {
         }
     };
     match command {
-        Command::Run(line) => return crate::host::shim::run(&invocation.with_argv(line.argv), Caller::Run),
+        Command::Run { root: true, line } => return run::as_root(&invocation.with_argv(line.argv)),
+        Command::Shell { arguments } => return run::shell(invocation, &arguments),
+        Command::Host(line) => return run::host(invocation.with_argv(line.argv)),
+        Command::Run { line, .. } => return crate::host::shim::run(&invocation.with_argv(line.argv), Caller::Run),
         Command::Allow(line) => return allow::run(invocation.with_argv(line.argv)),
         Command::Doctor(format) => return doctor::run(invocation, format.json),
         Command::Hook { agent, install: false, .. } => return Ok(hook::run(invocation, agent.definition())),
@@ -228,7 +249,7 @@ pub fn main(invocation: &Invocation) -> Result<i32> {
         Command::Init { image } => init::run(invocation, image),
         Command::Trust { revoke } => trust::run(invocation, revoke),
         Command::Up { rebuild } => lifecycle::up(invocation, rebuild),
-        Command::Down { all } => lifecycle::down(invocation, all),
+        Command::Down { name, all } => lifecycle::down(invocation, name.as_deref(), all),
         Command::Url(wanted) => localhost::url(invocation, wanted.port),
         Command::Open(wanted) => localhost::open(invocation, wanted.port),
         Command::Focus { name } => localhost::focus(invocation, name),

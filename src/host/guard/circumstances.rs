@@ -9,11 +9,16 @@ use crate::host::policy::docker::{Tool, line};
 use crate::host::policy::{Call, Class, Decision, Override, Route, Verdict, decide};
 use crate::host::state::shims::{self, Kind};
 
+/// `dual host` sets it, so that it holds for all that its command calls.
+pub const UNROUTED: &str = "DUAL_UNROUTED";
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Caller {
     Shim,
     /// `dual run`.
     Run,
+    /// `dual host`.
+    Host,
     /// `dual allow`.
     Allow,
     /// A container, which calls a program of the host's.
@@ -81,6 +86,7 @@ fn settled(invocation: &Invocation, config: &Config, caller: Caller) -> Option<(
         // HOME is shared, so a login shell in the container puts the shims on its PATH.
         _ if is_in_container() => Some((Route::Host, "this is the container already")),
         _ if caller == Caller::Run => Some((Route::Container, "dual run")),
+        _ if invocation.variable(UNROUTED).is_some() => Some((Route::Host, "it is called under `dual host`")),
         Some(workspace) if host_program::is_called(invocation, workspace) => {
             Some((Route::Host, "its script is a program of the host's"))
         }

@@ -4,4 +4,4 @@ mod circumstances;
 pub mod enforce;
 mod host_program;
 
-pub use circumstances::{Caller, judge, judge_if_own};
+pub use circumstances::{Caller, UNROUTED, judge, judge_if_own};

@@ -12,6 +12,7 @@ pub mod loop_detector;
 mod notice;
 mod plain;
 pub mod publisher;
+pub mod root;
 pub mod route;
 pub mod router;
 mod setup;

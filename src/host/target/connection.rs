@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::io::{self, Cursor};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::pin::Pin;
 use std::rc::Rc;
 
@@ -52,6 +52,12 @@ pub fn connect(record: &Record, dir: &WorkspaceDir, invocation: &Invocation) -> 
         }
     };
     Ok(Connection { socket, early, startup_output: StartupOutput::default() })
+}
+
+impl AsFd for Connection {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
 }
 
 impl Connection {

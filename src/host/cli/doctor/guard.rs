@@ -6,7 +6,7 @@ use super::{Check, capture};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::REFUSED;
 use crate::host::config::Config;
-use crate::host::guard::{Caller, judge};
+use crate::host::guard::{Caller, UNROUTED, judge};
 use crate::host::policy::Verdict;
 use crate::host::run::host;
 use crate::host::state::programs;
@@ -27,6 +27,13 @@ pub fn checks(config: &Config, invocation: &Invocation) -> Vec<Check> {
             "DUAL_ALLOW",
             format!("it lifts `{}` for every command here", classes.display()),
             "set it only for the script that needs it",
+        ));
+    }
+    if invocation.variable(UNROUTED).is_some() {
+        checks.push(Check::warn(
+            UNROUTED,
+            "this runs under `dual host`, so nothing is routed",
+            "leave that command, or unset the variable",
         ));
     }
     checks

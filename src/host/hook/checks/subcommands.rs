@@ -10,8 +10,8 @@ use crate::host::hook::paths::{self, file_name};
 use crate::host::hook::text::{UNKNOWN, is_known};
 use crate::host::hook::walk::Run;
 use crate::host::policy::docker::Tool;
-use crate::host::state::shims;
 use crate::host::state::workspace_dir::WorkspaceDir;
+use crate::host::state::{names, shims};
 
 impl Checks<'_> {
     pub(super) fn subcommand(&self, run: &Run) -> Option<Refusal> {
@@ -40,9 +40,13 @@ impl Checks<'_> {
         }
         let Ok(own) = self.config.root(self.invocation) else { return false };
         let is_in_own = |path: &str| is_known(path) && self.workspace_around(path).as_ref() == Some(&own);
-        let is_own = |name: &&str| match name.contains('/') || name.starts_with('.') {
-            true => is_in_own(&paths::resolve(directory, name)),
-            false => own.ends_with(name) || WorkspaceDir::of(&self.config.home, &own).id == *name,
+        let is_own = |name: &&str| {
+            let named = names::all(&self.config.home).into_iter().find(|entry| entry.name.eq_ignore_ascii_case(name));
+            match named {
+                Some(entry) => entry.workspace == own,
+                None if name.contains('/') || name.starts_with('.') => is_in_own(&paths::resolve(directory, name)),
+                None => own.ends_with(name) || WorkspaceDir::of(&self.config.home, &own).id == *name,
+            }
         };
         if names.is_empty() { is_in_own(directory) } else { names.iter().all(is_own) }
     }

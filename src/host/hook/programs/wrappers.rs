@@ -103,7 +103,7 @@ const WRAPPERS: &[Wrapper] = &[
         "run",
         "-n -p -e --name --prefix --with --python --project --env-file --extra --group",
     ),
-    after("dual", "run", ""),
+    Wrapper { script_flags: SCRIPT, ..after("dual", "run host shell", "") },
     after("rdctl", "shell", ""),
     Wrapper { command: Command::Script, ..after("tmux", "new new-session new-window split-window", "-s -n -t -c -e") },
 ];

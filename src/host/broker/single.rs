@@ -1,0 +1,43 @@
+//! A link of its own for one command, which ends with it.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+
+use super::start::greet;
+use crate::common::model::invocation::Invocation;
+use crate::common::model::record::Record;
+use crate::common::proto::link::{self, Open, Socket};
+use crate::common::sys::descriptors::Holder;
+use crate::common::sys::process;
+use crate::common::sys::signals::{self, Override};
+use crate::host::state::workspace_dir::WorkspaceDir;
+use crate::host::target::{self, Connection};
+
+struct Ends(Connection, UnixStream);
+
+impl Holder for Ends {
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        vec![self.0.as_fd(), self.1.as_fd()]
+    }
+}
+
+/// The socket leads to a session, as the broker's does after `Request::Command`.
+pub fn open(record: &Record, dir: &WorkspaceDir, invocation: &Invocation) -> io::Result<UnixStream> {
+    let (ours, theirs) = UnixStream::pair()?;
+    process::fork_with(Ends(target::connect(record, dir, invocation).map_err(io::Error::other)?, theirs), carry)?;
+    Ok(ours)
+}
+
+fn carry(Ends(connection, caller): Ends) -> i32 {
+    // The terminal's signals are the command's.
+    let _ = rustix::process::setsid();
+    signals::reset_all();
+    let _peers_may_leave = Override::ignore(libc::SIGPIPE);
+    let carried = link::block_on(async {
+        let (link, _incoming) = greet(connection).await.map_err(io::Error::other)?;
+        link::join(link.open(&Open::Command).await?, Socket::unix(caller)?).await;
+        io::Result::Ok(())
+    });
+    i32::from(carried.flatten().is_err())
+}

@@ -1,0 +1,62 @@
+//! `dual run --root`, `dual shell` and `dual host`.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use crate::common::command::caller::end_as;
+use crate::common::model::invocation::Invocation;
+use crate::common::model::report::{Failure, Result};
+use crate::common::proto::is_in_container;
+use crate::host::broker::single;
+use crate::host::config::{Config, Workspace};
+use crate::host::guard::enforce::{self, Passage};
+use crate::host::guard::{Caller, UNROUTED, judge};
+use crate::host::run::{RunError, root, route};
+use crate::host::shim;
+
+pub fn as_root(invocation: &Invocation) -> Result<i32> {
+    let config = on_the_host("dual run --root", invocation)?;
+    if let Passage::To(target) =
+        enforce::pass(&judge(invocation, &config, Caller::Run), invocation, &config, Caller::Run)?
+    {
+        return Err(Failure::new(format!("that command is redirected to {target}, on the host"))
+            .hint("run it without `--root`"));
+    }
+    let workspace = config.trusted(invocation)?;
+    Ok(end_as(root::run(&workspace, invocation, |record| single::open(record, &workspace.dir, invocation))?))
+}
+
+/// The caller's own shell where the container has it, else the best that it has.
+pub fn shell(invocation: &Invocation, arguments: &[OsString]) -> Result<i32> {
+    let workspace = on_the_host("dual shell", invocation)?.trusted(invocation)?;
+    let own = invocation
+        .path_variable("SHELL")
+        .and_then(Path::file_name)
+        .filter(|name| *name != "nologin" && *name != "false");
+    for name in own.into_iter().chain(["bash", "sh"].map(AsRef::as_ref)) {
+        match route::run(&workspace, &invocation.with_argv([&[name.into()], arguments].concat())) {
+            Err(RunError::NotInContainer(_)) => {}
+            outcome => return Ok(end_as(outcome?)),
+        }
+    }
+    Err(RunError::NotInContainer("sh".into()).into())
+}
+
+pub fn host(mut invocation: Invocation) -> Result<i32> {
+    if is_in_container() {
+        return Err(Failure::new("this is the container, and `dual host` cannot leave it")
+            .hint("list the program in `host_commands`"));
+    }
+    invocation.environment.retain(|(name, _)| name != UNROUTED);
+    invocation.environment.push((UNROUTED.into(), "1".into()));
+    shim::run(&invocation, Caller::Host)
+}
+
+fn on_the_host(command: &str, invocation: &Invocation) -> Result<Config> {
+    if is_in_container() {
+        return Err(Failure::new("this is the container already").hint(format!("run `{command}` on the host")));
+    }
+    let config = Config::load(invocation)?;
+    config.workspace.iter().for_each(Workspace::remember);
+    Ok(config)
+}

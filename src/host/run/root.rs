@@ -1,0 +1,44 @@
+//! A command as root in the container. It has a supervisor of its own, which has no seccomp filter.
+
+use std::io;
+use std::os::unix::net::UnixStream;
+
+use super::job::Job;
+use super::plain::Plain;
+use super::transport::{self, HELLO_TIMEOUT, Transport};
+use super::{Result, route};
+use crate::common::command::caller::{self, Streams};
+use crate::common::model::invocation::Invocation;
+use crate::common::model::record::{Record, TransportChoice};
+use crate::common::proto::Outcome;
+use crate::host::config::TrustedWorkspace;
+
+/// They lead to the caller's own directories, where root's files would be in the way.
+const OF_THE_CALLER: [&str; 5] =
+    ["XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "SSH_AUTH_SOCK"];
+
+/// `dial` reaches a session of a supervisor that runs as the record's user.
+pub fn run(
+    workspace: &TrustedWorkspace,
+    invocation: &Invocation,
+    dial: impl FnOnce(&Record) -> io::Result<UnixStream>,
+) -> Result<Outcome> {
+    let mut record = Record { user: Some("0:0".into()), ..route::up(workspace, invocation, false)? };
+    let _lease = workspace.dir.lease()?;
+    let transport = Transport::choose(&record.transport, invocation)?.min(Transport::Stream);
+    if let TransportChoice::Direct { supervisor } = record.transport {
+        record.transport = TransportChoice::Stream { supervisor, why: "the socket's supervisor is not root".into() };
+    }
+    let mut call = invocation.clone();
+    call.environment.retain(|(name, _)| OF_THE_CALLER.iter().all(|known| name != known));
+    let mut job = Job::new(workspace, &record, &call, transport, Streams::Callers)?;
+    job.request.monitor = None;
+    for (name, value) in [("HOME", "/root"), ("USER", "root"), ("LOGNAME", "root")] {
+        job.request.environment.set(name, value);
+    }
+    let ended = match transport {
+        Transport::Plain => Plain::open(&job.request, &record, invocation)?.run(Streams::Callers)?,
+        _ => caller::run(transport::greet(dial(&record), HELLO_TIMEOUT)?, &job.request, &|event| job.report(event))?,
+    };
+    ended.map_err(|refusal| job.error(refusal))
+}
