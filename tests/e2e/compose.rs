@@ -198,6 +198,9 @@ volumes: { own: { name: {ID}-own }, common: { name: {ID}-common, external: true 
         };
         assert_eq!(s.at("fix", &format!("{line} run --rm -T x find /own /common -type f")), "/common/shop", "{line}");
     }
+    s.write("fix/.env", &s.fill("COMPOSE_FILE=ops/x.yaml:ops/more.yaml\nCOMPOSE_PROJECT_NAME={ID}\nWORD=kept\n"));
+    s.write("fix/ops/more.yaml", "services: { x: { environment: { WORD: '${WORD}' } } }");
+    assert_eq!(s.at("fix", "docker compose run --rm -T x sh -c 'echo $WORD; ls /own'; rm .env"), "kept");
     s.write("fix/broken.yaml", "services: [");
     has(s.refused("fix", 1, "DUAL_ALLOW=down docker compose -f broken.yaml -p {ID} down -v"), &["nothing was run"]);
 

@@ -134,7 +134,7 @@ impl OwnLine {
                 return Ok(call);
             }
             (true, verb, _) => match Compose::new(&owner, &line, &call).isolate() {
-                Ok(Some(arguments)) => drop(call.argv.splice(1.., arguments)),
+                Ok(Some(own)) => call = own,
                 Ok(None) if client == Client::OwnLine => {}
                 Ok(None) => return Ok(call),
                 // It needs no engine, and changes nothing.

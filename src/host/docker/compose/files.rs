@@ -13,6 +13,7 @@ use crate::host::state::text;
 const DEFAULTS: [&str; 4] = ["compose.yaml", "compose.yml", "docker-compose.yml", "docker-compose.yaml"];
 const OVERRIDES: [&str; 4] =
     ["compose.override.yml", "compose.override.yaml", "docker-compose.override.yml", "docker-compose.override.yaml"];
+const NAME_VARIABLE: &str = "COMPOSE_PROJECT_NAME";
 pub const FILE: &str = "-f --file";
 pub const PROJECT_NAME: &str = "-p --project-name";
 pub const PROJECT_DIRECTORY: &str = "--project-directory --workdir";
@@ -38,10 +39,20 @@ pub fn project_name(directory: &Path) -> String {
 
 fn dotenv(files: &[PathBuf]) -> BTreeMap<String, String> {
     let texts = files.iter().filter_map(|file| text::read(file).ok());
-    // Only compose's own lines are read, so that one in a syntax that only compose knows cannot hide them.
     let pairs = |text: String| -> Vec<(String, String)> {
-        let own: Vec<&str> = text.lines().filter(|line| line.contains("COMPOSE_")).collect();
-        own.iter().filter_map(|line| dotenvy::from_read_iter(line.as_bytes()).next()?.ok()).collect()
+        // A line in a syntax that only compose knows must not hide the others.
+        let known = text.lines().filter(|line| dotenvy::from_read_iter(line.as_bytes()).all(|pair| pair.is_ok()));
+        // Only compose knows all the ways to expand a variable, so a name that has one is kept from looking plain.
+        let known = known.map(|line| {
+            if line.split_once('=').is_some_and(|(name, value)| {
+                name.trim().ends_with(NAME_VARIABLE) && !name.contains('#') && value.contains('$')
+            }) {
+                format!("{NAME_VARIABLE}=?")
+            } else {
+                line.into()
+            }
+        });
+        dotenvy::from_read_iter(known.collect::<Vec<String>>().join("\n").as_bytes()).flatten().collect()
     };
     texts.flat_map(pairs).collect()
 }
@@ -99,7 +110,7 @@ impl Project {
         }
         let directory = given_directory.or_else(|| files.first()?.parent().map(Into::into)).unwrap_or(start);
         let directory = paths::resolve(&directory, ".");
-        let name = "COMPOSE_PROJECT_NAME";
+        let name = NAME_VARIABLE;
         Self {
             given_name: line.value(PROJECT_NAME).map(String::from).or_else(|| variable(name)),
             dotenv_name: first
@@ -111,6 +122,11 @@ impl Project {
             files,
             directory,
         }
+    }
+
+    /// Compose finds neither a file nor a name, and will say so.
+    pub fn is_absent(&self) -> bool {
+        self.files.is_empty() && self.given_name.is_none() && self.dotenv_name.is_none()
     }
 
     /// `None` where only compose can tell.
@@ -126,7 +142,7 @@ impl Project {
     /// Whether the name comes from this checkout's own directory or `.env`, so that the same files in
     /// `other` would have another.
     pub fn is_named_for_its_place(&self, name: &str, other: &Path) -> bool {
-        let theirs = self.own_name(other, dotenv(&[other.join(".env")]).remove("COMPOSE_PROJECT_NAME"));
+        let theirs = self.own_name(other, dotenv(&[other.join(".env")]).remove(NAME_VARIABLE));
         self.own_name(&self.directory, self.dotenv_name.clone()).as_deref() == Some(name)
             && theirs.as_deref() != Some(name)
     }
@@ -146,6 +162,7 @@ mod tests {
             ("My.App/named.yml", "\u{feff}name: 'shop' # ours\r\n"),
             ("My.App/variable.yml", "name: ${NAME}"),
             ("My.App/deep/compose.txt", ""),
+            ("My.App/expanded/.env", "A=a\nCOMPOSE_FILE=${A}.yml\nCOMPOSE_PROJECT_NAME=x${B:-y}"),
             (
                 "My.App/dotenv/.env",
                 "\u{feff}ODD: it's\r\nexport COMPOSE_FILE=\"a.yml:b.yml\"\r\nCOMPOSE_PROJECT_NAME=mine\r\n",
@@ -161,6 +178,7 @@ mod tests {
             ("", "-f variable.yml up", "variable.yml", None),
             ("", "-f absent.yml up", "absent.yml", None),
             ("", "--project-directory deep -f docker-compose.yml up", "docker-compose.yml", Some("deep")),
+            ("expanded", "up", "a.yml", None),
             ("dotenv", "up", "a.yml b.yml", Some("mine")),
             ("", "--env-file dotenv/.env up", "a.yml b.yml", Some("mine")),
         ] {

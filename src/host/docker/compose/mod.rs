@@ -3,7 +3,7 @@
 pub mod files;
 mod model;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -13,10 +13,11 @@ use self::model::{Model, Names, Origin};
 use super::line_socket;
 use super::owner::{OWNER, Owner, WORKING_DIRECTORY, main_checkout, suffix};
 use super::{DockerError, Result, block_on};
+use crate::common::model::environment::Environment;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report;
 use crate::host::config::git::Repository;
-use crate::host::policy::docker::line::Line;
+use crate::host::policy::docker::line::{Flag, Line};
 use crate::host::run::{RunError, host};
 use crate::host::state::claims::{self, Kind};
 use crate::host::state::workspace_dir::WorkspaceDir;
@@ -35,7 +36,7 @@ pub struct Compose<'a> {
     line: &'a Line,
     call: &'a Invocation,
     project: Project,
-    /// The line's flags, with its files named in full.
+    /// The line's flags, as `flags_with` gives them.
     flags: Vec<OsString>,
 }
 
@@ -54,15 +55,15 @@ impl<'a> Compose<'a> {
         name.map_or(Ok(false), |name| block_on(self.is_anothers(&name)).map(|is_anothers| !is_anothers))
     }
 
-    /// The line's arguments for this workspace. `None` if it means a project that is someone else's.
-    pub fn isolate(mut self) -> Result<Option<Vec<OsString>>> {
+    /// The line for this workspace. `None` if it means a project that is someone else's.
+    pub fn isolate(mut self) -> Result<Option<Invocation>> {
         let has_pipe = self.line.uses(FILE).any(|flag| is_piped(&flag.value));
         let files = if has_pipe { self.save_pipes()? } else { self.project.files.clone() };
         self.flags = self.flags_with(&files);
         let known = self.project.name();
         let model = match &known {
-            _ if files.is_empty() && self.project.given_name.is_none() => {
-                return Ok(Some(self.call.arguments().into()));
+            _ if self.project.is_absent() => {
+                return Ok(Some(self.call.clone()));
             }
             Some(_) if files.is_empty() || BY_PROJECT.contains(&self.line.verb()) => Model::default(),
             _ => self.read_model()?,
@@ -81,21 +82,33 @@ impl<'a> Compose<'a> {
             )))
         })?;
         let Some((replacement, actual)) = planned else {
-            return Ok(has_pipe.then(|| [&self.flags, self.verb_on()].concat()));
+            return Ok(has_pipe.then(|| self.line_with(&[])));
         };
         if !has_pipe && replacement.is_none() && actual == wanted {
-            return Ok(Some(self.call.arguments().into()));
+            return Ok(Some(self.call.clone()));
         }
-        let file = replacement.map(|text| self.save(text.as_bytes())).transpose()?;
-        let added = file.into_iter().flat_map(|file| ["-f".into(), file.into()]).chain(["-p".into(), actual.into()]);
-        Ok(Some(self.flags.iter().cloned().chain(added).chain(self.verb_on().iter().cloned()).collect()))
+        let mut call = self.line_with(&["-p".into(), actual.into()]);
+        let Some(file) = replacement.map(|text| self.save(text.as_bytes())).transpose()? else { return Ok(Some(call)) };
+        if self.line.uses(FILE).next().is_some() {
+            let after_files = 1 + self.flags.len();
+            call.argv.splice(after_files..after_files, ["-f".into(), file.into()]);
+        } else {
+            // With `-f`, compose would no longer read the current directory's `.env`.
+            let all: Vec<&OsStr> = files.iter().chain([&file]).map(|file| file.as_os_str()).collect();
+            let mut environment = Environment(call.environment);
+            environment.set("COMPOSE_FILE", all.join(OsStr::new("\n")));
+            environment.set("COMPOSE_PATH_SEPARATOR", "\n");
+            call.environment = environment.0;
+        }
+        Ok(Some(call))
     }
 
-    fn verb_on(&self) -> &[OsString] {
-        &self.call.arguments()[self.line.verb_index..]
+    fn line_with(&self, more_flags: &[OsString]) -> Invocation {
+        let (program, verb_on) = (&self.call.argv[..1], &self.call.arguments()[self.line.verb_index..]);
+        self.call.with_argv([program, &self.flags, more_flags, verb_on].concat())
     }
 
-    /// Naming one file turns the search for the others off. Of two `-p`, the later counts.
+    /// With these in place of the files that it names, and with no `-p`.
     fn flags_with(&self, files: &[PathBuf]) -> Vec<OsString> {
         let replaced: Vec<usize> =
             self.line.uses(FILE).chain(self.line.uses(PROJECT_NAME)).flat_map(|flag| flag.place.clone()).collect();
@@ -104,13 +117,13 @@ impl<'a> Compose<'a> {
         let is_moved = files.first() != self.project.files.first() && self.line.value(PROJECT_DIRECTORY).is_none();
         let directory = is_moved.then(|| ["--project-directory".into(), ".".into()]);
         kept.chain(directory.into_iter().flatten())
-            .chain(files.iter().flat_map(|file| ["-f".into(), file.into()]))
+            .chain(files.iter().take(self.line.uses(FILE).count()).flat_map(|file| ["-f".into(), file.into()]))
             .collect()
     }
 
     /// Compose is run twice, and a pipe can be read once.
     fn save_pipes(&self) -> Result<Vec<PathBuf>> {
-        let save = |(flag, file): (&crate::host::policy::docker::line::Flag, &PathBuf)| {
+        let save = |(flag, file): (&Flag, &PathBuf)| {
             if !is_piped(&flag.value) {
                 return Ok(file.clone());
             }
