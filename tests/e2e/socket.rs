@@ -98,6 +98,7 @@ fn a_request_is_judged_as_the_engine_reads_it() {
     );
     let chunks = "POST /containers/create HTTP/1.1\nHost: d\nContent-Type: application/json\nTransfer-Encoding: chunked\n\n9\n{\"Image\":\n9\n\"absent\"}\n0\n\n";
     assert_eq!(send(&format!("{chunks}{kill}")), "404 403 200");
+    assert_eq!(send(&format!("{}{{}}{kill}", kill.replace("d\n", "d\nContent-Length: 2\n"))), "403 403 200");
     assert_eq!(s.at("", "docker inspect -f '{{.State.Running}}' {ID}-a"), "true");
 
     s.write("../home/.dual/config.toml", &s.fill("[guard]\ndisposable = ['{ID}-*']\n"));

@@ -63,6 +63,12 @@ impl Owner {
         match self.own_claim(kind, &spelled, &claims) {
             Some(claim) if claim.actual != spelled => return Ok(claim.actual.clone()),
             None if kind != Kind::Image => {}
+            None if self
+                .other_claim(kind, &spelled, &claims)
+                .is_some_and(|claim| self.is_sibling(&claim.workspace) && claim.wanted == spelled) =>
+            {
+                return Ok(format!("{spelled}{own}"));
+            }
             _ => return Ok(name.into()),
         }
         let suffixed = format!("{bare}{own}");

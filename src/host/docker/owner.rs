@@ -9,7 +9,7 @@ use crate::common::model::invocation::Invocation;
 use crate::host::config::git::Repository;
 use crate::host::config::place::Place;
 use crate::host::policy::api::Target;
-use crate::host::state::claims::{Claim, Kind};
+use crate::host::state::claims::{self, Claim, Kind};
 use crate::host::state::{Home, names, sha256};
 use crate::host::target::docker::Api;
 
@@ -102,8 +102,7 @@ impl Owner {
     pub async fn containers(&self, with_older: bool) -> Result<Vec<Found>> {
         let mut all = self.list(Kind::Container, &format!("{OWNER}={}", self.root.display())).await?;
         if with_older {
-            let (claims, mut older) =
-                (crate::host::state::claims::all(&self.home)?, self.list(Kind::Container, WORKING_DIRECTORY).await?);
+            let (claims, mut older) = (claims::all(&self.home)?, self.list(Kind::Container, WORKING_DIRECTORY).await?);
             older.retain(|found| {
                 all.iter().all(|known| known.id != found.id) && self.owns(Kind::Container, &found.labels, &claims)
             });

@@ -16,8 +16,11 @@ use crate::host::http::flow::{self, Broken, Flow};
 use crate::host::http::message::{self, Body, Kind, MAX_HEAD};
 use crate::host::target::docker::Reply;
 
-/// How long a client has to read a refusal, while it may still be sending.
+/// A client that is refused may send a whole build context before it reads. So long it may pause, and take in all.
 const LINGER: Duration = Duration::from_secs(2);
+const MAX_LINGER: Duration = Duration::from_secs(120);
+
+const SMALL_BODY: u64 = 64 << 10;
 
 /// What becomes of the connection after a request.
 #[derive(PartialEq, Eq)]
@@ -41,8 +44,8 @@ impl Proxy {
         while self.serve_one(&mut input, &client).await == Ok(Next::Request) {}
         let _ = shutdown(&client, Shutdown::Write);
         // Closing with input unread would reset the connection, and the response could be lost.
-        let discard = async { while Flow::new(&client).read().await == Ok(true) {} };
-        let _ = tokio::time::timeout(LINGER, discard).await;
+        let discard = async { while tokio::time::timeout(LINGER, Flow::new(&client).read()).await == Ok(Ok(true)) {} };
+        let _ = tokio::time::timeout(MAX_LINGER, discard).await;
     }
 
     async fn serve_one(&self, input: &mut Flow<'_>, client: &TcpStream) -> Result<Next, Broken> {
@@ -70,6 +73,10 @@ impl Proxy {
         match reviewed.await.unwrap_or_else(|refusal: Refusal| Err(refusal.reply())) {
             Ok((engine, started)) => self.forward(&request, started, input, (client, &engine)).await,
             Err(reply) => {
+                // The next request lies behind it.
+                if matches!(request.body, Body::Length(..=SMALL_BODY)) && !request.take("expect", "100-continue") {
+                    let _ = tokio::time::timeout(LINGER, read_body(&mut request, input, client)).await;
+                }
                 let next =
                     if request.body == Body::Length(0) && !request.is_last() { Next::Request } else { Next::Close };
                 respond(client, &reply, request.kind(), next).await
