@@ -50,6 +50,7 @@ mod supervisor;
 mod tools;
 mod trust;
 mod upgrade;
+mod which_file;
 mod working_day;
 
 fn main() -> std::process::ExitCode {
@@ -95,6 +96,7 @@ fn main() -> std::process::ExitCode {
         supervisor::all,
         tools::all,
         trust::all,
+        which_file::all,
         working_day::all,
     ];
     let is_ci = std::env::var("CI").is_ok_and(|value| value == "true");

@@ -8,7 +8,8 @@ use super::lifecycle::known_workspaces;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Context, Result, printable};
 use crate::common::model::settings::Source;
-use crate::host::config::{Config, FILE_NAME, Workspace};
+use crate::host::config::files::Files;
+use crate::host::config::{Config, Workspace};
 use crate::host::docker::stack::{self, Stack};
 use crate::host::run::transport::Transport;
 use crate::host::run::{publisher, router};
@@ -68,7 +69,7 @@ pub fn run(invocation: &Invocation, all: bool, json: bool) -> Result<()> {
 impl Status {
     pub fn of(root: &Path, home: &Home, engine: &Engine, invocation: &Invocation) -> Result<Self> {
         let dir = WorkspaceDir::of(home, root);
-        let has_file = root.join(FILE_NAME).exists();
+        let has_file = Files::at(root).exist();
         let workspace = has_file.then(|| Workspace::read(home, root.into(), invocation));
         let settings = workspace.as_ref().map(|workspace| workspace.settings().clone()).unwrap_or_default();
         let (name, attached) = match &settings.source {

@@ -98,7 +98,14 @@ fn requests(workspace: &Workspace) -> Vec<(&'static str, String)> {
             )
         }
     }];
-    rows.extend(workspace.named_files.iter().map(|file| ("file", file.display().to_string())));
+    rows.extend(
+        workspace
+            .local_file
+            .iter()
+            .filter(|file| **file != workspace.file)
+            .chain(&workspace.named_files)
+            .map(|file| ("file", file.display().to_string())),
+    );
     rows.extend(settings.platform.clone().map(|platform| ("platform", platform)));
     rows.extend(settings.root_setup.iter().map(|argv| ("root_setup", format!("as root: {}", command_line(argv)))));
     rows.extend(settings.setup.iter().map(|argv| ("setup", command_line(argv))));

@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use super::parse::{Scope, parse};
+use super::files::Texts;
 use super::workspace::trust_records;
-use super::{Config, FILE_NAME, Workspace};
+use super::{Config, Workspace};
 use crate::common::model::grants::{Docker, Grants};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::Record;
@@ -27,9 +27,7 @@ impl Config {
     pub fn docker_owner(&self) -> Option<PathBuf> {
         let was_own = |root: &Path| {
             let text = LastTrusted::of(&self.home, root).text().or_else(|| trust_records(&self.home, root).latest());
-            text.is_some_and(|text| {
-                parse(&text, Scope::Workspace(&root.join(FILE_NAME))).settings.grants.docker == Docker::Own
-            })
+            text.is_some_and(|text| Texts::stored(root, &text).parse().settings.grants.docker == Docker::Own)
         };
         if let Some(missing) = &self.missing {
             return was_own(&missing.root).then(|| missing.root.clone());

@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use super::error::TrustError;
-use super::parse::{Scope, parse};
-use super::workspace::{FILE_NAME, Workspace, trust_records};
+use super::files::{Files, Texts, Worktree};
+use super::local;
+use super::workspace::{Workspace, trust_records};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::Failure;
 use crate::host::policy::Layer;
@@ -68,13 +69,14 @@ fn deleted_directory() -> Option<PathBuf> {
 pub fn above(start: &Path, home: &Home, invocation: &Invocation) -> Found {
     let mut found = Found::default();
     let is_physical = invocation.directory.as_deref().is_some_and(|directory| directory.starts_with(start));
+    let worktree = Worktree::around(start);
     for root in start.ancestors() {
         let real = || if is_physical { root.into() } else { root.canonicalize().unwrap_or_else(|_| root.into()) };
-        if root.join(FILE_NAME).symlink_metadata().is_ok() {
+        if Files::find(root, worktree.as_ref()).exist() {
             let workspace = Workspace::read(home, real(), invocation);
             let (layer, is_trusted) = (workspace.layer(), workspace.is_trusted);
             let is_nearest = found.workspace.is_none();
-            found.layers.insert(0, if is_nearest { layer } else { layer.without_passes() });
+            found.layers.splice(..0, local::split(if is_nearest { layer } else { layer.without_passes() }));
             found.outermost = Some(workspace.root.clone());
             found.workspace.get_or_insert(workspace);
             if is_trusted {
@@ -82,7 +84,7 @@ pub fn above(start: &Path, home: &Home, invocation: &Invocation) -> Found {
             }
         } else if LastTrusted::of(home, &real()).exists() {
             let (missing, layer) = missing(home, real());
-            found.layers.insert(0, layer);
+            found.layers.splice(..0, local::split(layer));
             found.outermost = Some(missing.root.clone());
             if found.workspace.is_none() {
                 found.missing.get_or_insert(missing);
@@ -94,7 +96,7 @@ pub fn above(start: &Path, home: &Home, invocation: &Invocation) -> Found {
 
 fn missing(home: &Home, root: PathBuf) -> (Missing, Layer) {
     let text = LastTrusted::of(home, &root).text().or_else(|| trust_records(home, &root).latest());
-    let layer = parse(text.as_deref().unwrap_or_default(), Scope::Workspace(&root.join(FILE_NAME))).layer;
+    let layer = Texts::stored(&root, text.as_deref().unwrap_or_default()).parse().layer;
     let has_container = WorkspaceDir::of(home, &root).record().is_some_and(|record| !record.is_bare);
     (Missing { root, has_container, is_damaged: text.is_none() }, layer.without_passes())
 }

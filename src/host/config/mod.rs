@@ -3,9 +3,11 @@
 
 mod devcontainer;
 mod error;
+pub mod files;
 pub mod git;
 pub mod grants;
 pub mod implied;
+mod local;
 pub mod lookup;
 mod parse;
 pub mod paths;
@@ -22,8 +24,9 @@ mod workspace;
 use std::path::{Path, PathBuf};
 
 pub use devcontainer::expand_container_env;
+pub use files::{FILE_NAME, LOCAL_FILE_NAME};
 pub use parse::is_engine_name;
-pub use workspace::{FILE_NAME, TrustedWorkspace, Workspace};
+pub use workspace::{TrustedWorkspace, Workspace};
 
 use self::lookup::Missing;
 use self::parse::{Parsed, Scope};

@@ -56,6 +56,8 @@ pub enum Scope<'a> {
 
 #[derive(Debug, Default)]
 pub struct Parsed {
+    /// Those that the file has.
+    pub keys: Vec<&'static str>,
     pub layer: Layer,
     pub audits_all: bool,
     pub optional_shims: Vec<String>,
@@ -69,6 +71,15 @@ pub struct Parsed {
 }
 
 pub fn parse(text: &str, scope: Scope<'_>) -> Parsed {
+    parse_from(
+        text,
+        scope,
+        if let Scope::Workspace(file) = scope { file.parent() } else { None }.unwrap_or("/".as_ref()),
+    )
+}
+
+/// Its paths are from `base`.
+pub fn parse_from(text: &str, scope: Scope<'_>, base: &Path) -> Parsed {
     let (file, keys) = match scope {
         Scope::BuiltIn => (None, &["guard", "commands", "shim_if_installed"][..]),
         Scope::Machine(file) => (Some(file), MACHINE_KEYS),
@@ -88,7 +99,6 @@ pub fn parse(text: &str, scope: Scope<'_>) -> Parsed {
         }));
     }
 
-    let base = file.and_then(Path::parent).unwrap_or(Path::new("/"));
     let mut seen: Vec<&str> = Vec::new();
     for entry in document.entries(table.get_ref()) {
         if parsed.layer.only_tightens && is_foreign_table(&entry) {
@@ -105,7 +115,7 @@ pub fn parse(text: &str, scope: Scope<'_>) -> Parsed {
     if parsed.layer.broken.is_some() {
         rules::salvage(text, &document, &mut parsed.layer);
     }
-    parsed
+    Parsed { keys: seen, ..parsed }
 }
 
 /// Another tool's table, as opposed to a misspelling of one of ours.

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::FILE_NAME;
+use super::files::{Files, Worktree};
 use super::git::Repository;
 
 /// A workspace, or a directory that counts as one.
@@ -38,7 +38,8 @@ impl Place {
     pub fn around(directory: &Path) -> Option<Self> {
         let is_worktree =
             |top: &Path| top.join(".git").is_file() && Repository::around(top).is_some_and(|found| found.is_member);
-        let root = directory.ancestors().find(|root| root.join(FILE_NAME).exists() || is_worktree(root));
+        let worktree = Worktree::around(directory);
+        let root = directory.ancestors().find(|root| Files::find(root, worktree.as_ref()).exist() || is_worktree(root));
         root.map(PathBuf::from).or_else(|| Some(Repository::around(directory)?.top)).map(|root| Self::at(&root))
     }
 }

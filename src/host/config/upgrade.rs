@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use super::workspace::{FILE_NAME, Workspace, trust_records};
+use super::files::Files;
+use super::workspace::{Workspace, trust_records};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::Result;
 use crate::host::state::last_trusted::LastTrusted;
@@ -15,7 +16,7 @@ pub fn run(home: &Home, invocation: &Invocation) -> Result<()> {
     let records = WorkspaceDir::all(home).into_iter().filter_map(|dir| dir.record()).filter(|record| !record.is_bare);
     let with_container: Vec<PathBuf> = records.map(|record| record.spec.workspace).collect();
     for root in Records::workspaces(home).chain(with_container.iter().cloned()) {
-        if root.join(FILE_NAME).is_file() {
+        if Files::at(&root).exist() {
             let workspace = Workspace::read(home, root.clone(), invocation);
             // Asking is what records the mounts that are in use.
             let _ = workspace.trusted(home);

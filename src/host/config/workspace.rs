@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use super::error::TrustError;
+use super::files::{self, Files, Texts};
 use super::git::{Repository, is_git_directory};
 use super::implied::{self, Cause, ImpliedMount};
-use super::parse::{Parsed, Scope, parse};
+use super::parse::Parsed;
 use super::source::read_named_files;
 use crate::common::model::grants::{Credentials, GitCredentials};
 use crate::common::model::invocation::Invocation;
@@ -14,17 +15,15 @@ use crate::common::model::report::{self, Failure, Result};
 use crate::common::model::settings::{MountRequest, Settings, Source};
 use crate::host::policy::{Action, CommandRule, Layer};
 use crate::host::state::last_trusted::LastTrusted;
-use crate::host::state::text;
 use crate::host::state::trust::{Records, Trust};
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{Home, digest, user_home};
-
-pub const FILE_NAME: &str = ".dual.toml";
 
 /// A `.dual.toml` and the files it names, as they are now.
 pub struct Workspace {
     pub root: PathBuf,
     pub file: PathBuf,
+    pub local_file: Option<PathBuf>,
     pub is_trusted: bool,
     /// The Dockerfile and devcontainer.json that it names.
     pub named_files: Vec<PathBuf>,
@@ -57,11 +56,9 @@ pub struct TrustedWorkspace {
 
 impl Workspace {
     pub fn read(home: &Home, root: PathBuf, invocation: &Invocation) -> Self {
-        let file = root.join(FILE_NAME);
-        let (text, mut parsed) = match text::read(&file) {
-            Ok(text) => (text.clone(), parse(&text, Scope::Workspace(&file))),
-            Err(fault) => (String::new(), Parsed::unreadable(&file, fault.into())),
-        };
+        let files = Files::at(&root);
+        let texts = files.read();
+        let (text, mut parsed) = (texts.joined(), texts.parse());
         let repository = Repository::around(&root);
         let records = records_about(home, &root, repository.as_ref());
         // Taken before devcontainer.json is merged in, as its variables differ from caller to caller.
@@ -89,7 +86,8 @@ impl Workspace {
             last_trusted: LastTrusted::of(home, &root),
             named_files: named.into_iter().map(|(file, _)| file).collect(),
             root,
-            file,
+            file: files.first(),
+            local_file: files.local,
             repository,
             text,
             parsed,
@@ -158,7 +156,7 @@ impl Workspace {
             return now;
         }
         let text = self.last_trusted.text().or_else(|| self.records.latest());
-        let last = parse(&text.unwrap_or_default(), Scope::Workspace(&self.file)).layer;
+        let last = Texts::stored(&self.root, &text.unwrap_or_default()).parse().layer;
         let was_accepted = self.records.latest().is_some();
         let both_pass = |rule: &&CommandRule| {
             was_accepted && rule.passes() && last.commands.iter().any(|old| old.passes() && old.words == rule.words)
@@ -203,7 +201,7 @@ impl Workspace {
         match &self.trust {
             Trust::Damaged(record) => return Err(TrustError::Damaged { record: record.clone(), file: file() }),
             _ if self.is_trusted => {}
-            _ if self.records.latest().is_some() => return Err(TrustError::Changed(file())),
+            _ if self.records.latest().is_some() => return Err(TrustError::Changed(self.changed_file())),
             _ => return Err(TrustError::Untrusted(file())),
         }
         let implied = self.implied_mounts();
@@ -213,6 +211,11 @@ impl Workspace {
             return Err(TrustError::UntrustedMount { mount: mount.clone(), root: self.root.clone() });
         }
         TrustedWorkspace::new(home, &self.root, implied, self.settings().clone(), self.fingerprint.clone())
+    }
+
+    fn changed_file(&self) -> PathBuf {
+        let last = self.last_trusted.text().or_else(|| self.records.latest()).unwrap_or_default();
+        self.local_file.clone().filter(|_| files::differ_locally(&last, &self.text)).unwrap_or(self.file.clone())
     }
 
     fn accepted_mounts(&self, home: &Home, implied: &[ImpliedMount]) -> Vec<PathBuf> {

@@ -10,7 +10,7 @@ use crate::common::command::caller::end_as;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Failure, NOT_FOUND, Result};
 use crate::common::proto::calls::Directory;
-use crate::host::config::{Config, FILE_NAME, Workspace};
+use crate::host::config::{Config, FILE_NAME, LOCAL_FILE_NAME, Workspace};
 use crate::host::docker::line::OwnLine;
 use crate::host::guard::enforce::{self, Passage};
 use crate::host::guard::{Caller, judge, judge_if_own};
@@ -91,7 +91,7 @@ fn has_somewhere_to_route(decision: &Decision, config: &Config, caller: Caller) 
 /// A block may cite a line that is no longer there.
 fn explain_held_block(decision: &Decision, config: &Config) {
     let file = decision.guard.as_ref().and_then(|finding| finding.origin.file.as_ref());
-    if file.is_some_and(|file| file.ends_with(FILE_NAME)) {
+    if file.is_some_and(|file| file.ends_with(FILE_NAME) || file.ends_with(LOCAL_FILE_NAME)) {
         config.why_rules_are_held().iter().for_each(Failure::print);
     }
 }

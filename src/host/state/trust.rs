@@ -17,7 +17,7 @@ const VERSION: u32 = 1;
 struct Entry {
     version: u32,
     workspace: String,
-    /// The `.dual.toml` that was accepted.
+    /// The `.dual.toml` that was accepted, and after a NUL, any `.dual.local.toml`.
     text: String,
     /// The paths outside the workspace that were accepted with it. Release 0.1 recorded none.
     #[serde(default)]

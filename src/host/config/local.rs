@@ -1,0 +1,110 @@
+//! What `.dual.local.toml` changes: a single value takes the other file's place, and all else adds up.
+
+use super::files::LOCAL_FILE_NAME;
+use super::parse::Parsed;
+use crate::common::model::settings::HostPorts;
+use crate::host::policy::{Layer, Origin};
+
+pub fn add(mut all: Parsed, local: Parsed) -> Parsed {
+    let (settings, own) = (&mut all.settings, local.settings);
+    for key in local.keys {
+        match key {
+            "image" | "dockerfile" | "devcontainer" | "container" => {
+                (settings.source, all.devcontainer) = (own.source.clone(), local.devcontainer.clone())
+            }
+            "name" => settings.localhost.name = own.localhost.name.clone(),
+            "auto_ports" => settings.localhost.auto_ports = own.localhost.auto_ports,
+            "docker" => settings.grants.docker = own.grants.docker,
+            "platform" => settings.platform = own.platform.clone(),
+            "processes" => settings.shares_processes = own.shares_processes,
+            "network" => settings.shares_network = own.shares_network,
+            "home" => settings.private_home = own.private_home,
+            "host_ports" => match (&mut settings.localhost.host_ports, own.localhost.host_ports.clone()) {
+                (HostPorts::Listed(ports), HostPorts::Listed(more)) if !more.is_empty() => extend(ports, more),
+                (ports, other) => *ports = other,
+            },
+            _ => {}
+        }
+    }
+    settings.setup.extend(own.setup);
+    settings.root_setup.extend(own.root_setup);
+    extend(&mut settings.ports, own.ports);
+    extend(&mut settings.volumes, own.volumes);
+    extend(&mut settings.grants.host_commands, own.grants.host_commands);
+    settings.mounts.retain(|mount| own.mounts.iter().all(|other| other.target != mount.target));
+    settings.mounts.extend(own.mounts);
+    let shared_path = std::mem::replace(&mut settings.path, own.path);
+    extend(&mut settings.path, shared_path);
+    let is_kept =
+        |(name, _): &(String, String)| own.env.iter().chain(&own.env_templates).all(|(other, _)| other != name);
+    settings.env.retain(is_kept);
+    settings.env_templates.retain(is_kept);
+    settings.env.extend(own.env);
+    settings.env_templates.extend(own.env_templates);
+
+    let layer = &mut all.layer;
+    layer.commands.extend(local.layer.commands);
+    layer.guard.extend(local.layer.guard);
+    (layer.locked, layer.broken) =
+        (layer.locked.take().or(local.layer.locked), layer.broken.take().or(local.layer.broken));
+    all.warnings.extend(local.warnings);
+    Parsed { audits_all: all.audits_all || local.audits_all, fault: all.fault.take().or(local.fault), ..all }
+}
+
+fn extend<T: PartialEq>(list: &mut Vec<T>, more: Vec<T>) {
+    for item in more {
+        if !list.contains(&item) {
+            list.push(item);
+        }
+    }
+}
+
+/// The local file's rules as a layer of their own, so that they can change a route and lift no block.
+pub fn split(mut layer: Layer) -> [Layer; 2] {
+    let is_local = |origin: &Origin| origin.file.as_ref().is_some_and(|file| file.ends_with(LOCAL_FILE_NAME));
+    let commands = layer.commands.extract_if(.., |rule| is_local(&rule.origin)).collect();
+    let local = Layer { commands, only_tightens: true, locked: layer.locked.clone(), ..Layer::default() };
+    [layer, local]
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::host::config::files::Texts;
+
+    #[test]
+    fn a_value_is_replaced_and_a_list_is_added_to() {
+        let settings = |text: &str| {
+            let parsed = Texts::stored("/w".as_ref(), text).parse();
+            assert!(parsed.fault.is_none(), "{:?}", parsed.fault);
+            (parsed.settings, parsed.devcontainer)
+        };
+        for (shared, local, as_one) in [
+            ("devcontainer = 'd'\nname = 'a'", "image = 'b'", "image = 'b'\nname = 'a'"),
+            ("image = 'a'\nhome = 'private'", "Home = 'shared'", "image = 'a'"),
+            ("docker = 'own'\nauto_ports = false", "docker = 'none'", "auto_ports = false"),
+            ("network = 'host'\nprocesses = 'host'", "network = 'isolated'\nprocesses = 'isolated'", ""),
+            (
+                "platform = 'linux/amd64'",
+                "platform = 'linux/arm64'\nname = 'b'",
+                "platform = 'linux/arm64'\nname = 'b'",
+            ),
+            (
+                "ports = [1, 2]\nhost_ports = [5]",
+                "ports = [2, 3]\nhost_ports = [6]",
+                "ports = [1, 2, 3]\nhost_ports = [5, 6]",
+            ),
+            ("host_ports = 'auto'", "host_ports = [6]", "host_ports = [6]"),
+            ("host_ports = [5]", "host_ports = []", ""),
+            ("mounts = ['/a:ro', '/b']", "mounts = ['/a']", "mounts = ['/b', '/a']"),
+            (
+                "path = ['a']\nhost_commands = ['a']",
+                "path = ['b']\nhost_commands = ['b']",
+                "path = ['b', 'a']\nhost_commands = ['a', 'b']",
+            ),
+            ("[env]\nA = '1'\nB = '1'", "[env]\nA = '2'", "[env]\nB = '1'\nA = '2'"),
+            ("", "anonymous_volumes = ['v']\nsetup = 's'", "anonymous_volumes = ['v']\nsetup = 's'"),
+        ] {
+            assert_eq!(settings(&format!("{shared}\0{local}")), settings(as_one), "{local}");
+        }
+    }
+}
