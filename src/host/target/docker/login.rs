@@ -1,12 +1,14 @@
 //! The user's login to a registry, as the docker CLI keeps it.
 
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use bollard::auth::DockerCredentials;
-use docker_credential::DockerCredential;
+use docker_credential::{CredentialRetrievalError, DockerCredential};
+use serde_json::Value;
 
-use crate::host::state::programs;
+use crate::host::state::{programs, text, user_home};
 
 /// The first argument that selects this role. The registry follows.
 pub const ROLE: &str = "__login";
@@ -30,10 +32,9 @@ pub(super) fn for_image(image: &str) -> Option<DockerCredentials> {
 
 /// What the role prints: the login in JSON, or nothing.
 pub fn lookup(registry: &str) -> Option<String> {
-    let found =
-        docker_credential::get_credential(registry).or_else(|_| docker_credential::get_podman_credential(registry));
+    let found = of_docker(registry).or_else(|| docker_credential::get_podman_credential(registry).ok());
     let login = DockerCredentials { serveraddress: Some(registry.into()), ..Default::default() };
-    let login = match found.ok()? {
+    let login = match found? {
         DockerCredential::IdentityToken(token) => DockerCredentials { identitytoken: Some(token), ..login },
         DockerCredential::UsernamePassword(name, password) => {
             DockerCredentials { username: Some(name), password: Some(password), ..login }
@@ -42,9 +43,28 @@ pub fn lookup(registry: &str) -> Option<String> {
     serde_json::to_string(&login).ok()
 }
 
+/// With a `credsStore`, docker takes the store's login, and an inline one is left from earlier days.
+/// docker_credential would prefer that one.
+fn of_docker(registry: &str) -> Option<DockerCredential> {
+    let directory = std::env::var_os("DOCKER_CONFIG").filter(|directory| !directory.is_empty()).map(PathBuf::from);
+    let file = directory.or_else(|| Some(user_home().ok()?.join(".docker")))?.join("config.json");
+    let config: Value = serde_json::from_str(&text::read(&file).ok()?).ok()?;
+    let without = |key: &str| {
+        let mut config = config.clone();
+        config.as_object_mut().map(|config| config.remove(key));
+        docker_credential::get_credential_from_reader(config.to_string().as_bytes(), registry)
+    };
+    match config["credsStore"].as_str().filter(|store| !store.is_empty()).map(|_| without("auths")) {
+        // Or the store's program is not installed, as in a file that was copied from another machine.
+        None | Some(Err(CredentialRetrievalError::HelperCommunicationError)) => without("credsStore").ok(),
+        Some(stored) => stored.ok(),
+    }
+}
+
+/// A repository's name has no capital, so the engine takes a first part with one for a host.
 fn registry(image: &str) -> &str {
-    let host =
-        image.split_once('/').map(|(host, _)| host).filter(|host| host.contains(['.', ':']) || *host == "localhost");
+    let is_host = |part: &&str| part.contains(|c: char| ".:".contains(c) || c.is_uppercase()) || *part == "localhost";
+    let host = image.split_once('/').map(|(host, _)| host).filter(is_host);
     host.filter(|host| !DEFAULT_HOSTS.contains(host)).unwrap_or(DEFAULT_REGISTRY)
 }
 
@@ -61,6 +81,8 @@ mod tests {
             ("ker.io/app", "ker.io"),
             ("x.docker.io/app", "x.docker.io"),
             ("localhost:5000/app", "localhost:5000"),
+            ("index.docker.io:5000/app", "index.docker.io:5000"),
+            ("Builder/app", "Builder"),
         ] {
             assert_eq!(registry(image), expected);
         }
