@@ -11,15 +11,20 @@ use std::time::Duration;
 use bollard::errors::Error;
 use bollard::models::ContainerInspectResponse;
 use bollard::{API_DEFAULT_VERSION, BollardRequest, Docker};
-use hyper::body::Incoming;
+use http_body_util::BodyExt;
+use hyper::body::{Bytes, Incoming};
 use hyper::header::{HOST, HeaderValue};
-use hyper::{Response, StatusCode, Uri};
+use hyper::http::request::Parts;
+use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
+use serde_json::Value;
 use tokio::runtime::{Builder, Runtime};
 
 use super::endpoint::Endpoint;
 use super::facts::Facts;
+use super::version::{ApiVersion, Negotiated};
 use crate::common::model::invocation::Invocation;
+use crate::host::state::Home;
 use crate::host::target::{Result, State, TargetError};
 
 /// For requests that do no real work.
@@ -38,13 +43,15 @@ pub(super) struct Connector {
     pub endpoint: Endpoint,
     /// Known after the first answer.
     pub is_podman: AtomicBool,
+    version: Negotiated,
 }
 
 impl Engine {
     /// Finds the engine. It is not asked anything yet.
     pub fn find(invocation: &Invocation) -> Result<Self> {
-        let connector =
-            Arc::new(Connector { endpoint: Endpoint::find(invocation)?, is_podman: AtomicBool::new(false) });
+        let endpoint = Endpoint::find(invocation)?;
+        let version = Negotiated::load(Home::locate(invocation).ok().as_ref(), &endpoint.address);
+        let connector = Arc::new(Connector { endpoint, is_podman: AtomicBool::new(false), version });
         let shared = Arc::clone(&connector);
         let transport = move |request: BollardRequest| {
             let connector = Arc::clone(&shared);
@@ -109,7 +116,11 @@ impl Engine {
     }
 
     pub(super) fn inspect(&self, name: &str) -> Result<Option<ContainerInspectResponse>> {
-        self.call_if_there("inspect the container", self.with_short_timeout().inspect_container(name, None))
+        self.call_if_there("inspect the container", async {
+            let mut container = self.connector.get(&format!("/containers/{name}/json")).await?;
+            super::states::normalize(&mut container);
+            Ok(serde_json::from_value(container)?)
+        })
     }
 
     pub fn runs(&self, id: &str) -> Result<bool> {
@@ -159,17 +170,61 @@ impl Connector {
         let response = tokio::time::timeout(REQUEST_TIMEOUT, self.send(request))
             .await
             .map_err(|_| Error::RequestTimeoutError)??;
-        match response.status() {
-            status if status == expected => Ok(response),
-            status => Err(Error::DockerResponseServerError {
-                status_code: status.as_u16(),
-                message: format!("the engine answered {status}"),
-            }),
+        let status = response.status();
+        if status == expected {
+            return Ok(response);
         }
+        let body = tokio::time::timeout(REQUEST_TIMEOUT, response.into_body().collect()).await;
+        let said = body.ok().and_then(|body| serde_json::from_slice::<Value>(&body.ok()?.to_bytes()).ok());
+        let message = said.and_then(|said| said["message"].as_str().map(String::from));
+        Err(Error::DockerResponseServerError {
+            status_code: status.as_u16(),
+            message: message.unwrap_or_else(|| format!("the engine answered {status}")),
+        })
     }
 
-    /// One connection a request. No version is sent, as no one version suits every engine.
-    pub async fn send(&self, mut request: BollardRequest) -> std::result::Result<Response<Incoming>, Error> {
+    /// For an answer that bollard's types may refuse.
+    pub async fn get(&self, path: &str) -> std::result::Result<Value, Error> {
+        let response = self.ask(Request::get(path).body(bollard::body_full(Bytes::new()))?, StatusCode::OK).await?;
+        let body = tokio::time::timeout(REQUEST_TIMEOUT, response.into_body().collect()).await;
+        Ok(serde_json::from_slice(&body.map_err(|_| Error::RequestTimeoutError)??.to_bytes())?)
+    }
+
+    /// bollard leaves the version out of its paths. Only an engine that has never answered is asked for one.
+    pub async fn send(&self, request: BollardRequest) -> std::result::Result<Response<Incoming>, Error> {
+        let (head, body) = request.into_parts();
+        let body = body.collect().await.map_err(io::Error::other)?.to_bytes();
+        let version = match self.version.get() {
+            Some(version) => version,
+            None => self.negotiate().await?,
+        };
+        let response = self.exchange(head.clone(), body.clone(), version).await?;
+        // An older engine may have taken the address. It has then refused the request without acting on it.
+        if response.status() == StatusCode::BAD_REQUEST
+            && version.is_some()
+            && let now = self.negotiate().await?
+            && now != version
+        {
+            return self.exchange(head, body, now).await;
+        }
+        ApiVersion::agreed(response.headers()).into_iter().for_each(|now| self.version.set(Some(now)));
+        Ok(response)
+    }
+
+    async fn negotiate(&self) -> std::result::Result<Option<ApiVersion>, Error> {
+        let (head, ()) = Request::get("/_ping").body(())?.into_parts();
+        let version = ApiVersion::agreed(self.exchange(head, Bytes::new(), None).await?.headers());
+        self.version.set(version);
+        Ok(version)
+    }
+
+    /// One connection a request.
+    async fn exchange(
+        &self,
+        mut head: Parts,
+        body: Bytes,
+        version: Option<ApiVersion>,
+    ) -> std::result::Result<Response<Incoming>, Error> {
         // Reading and writing are the same for every kind of stream socket.
         let socket = UnixStream::from(self.endpoint.dial()?);
         socket.set_nonblocking(true)?;
@@ -178,9 +233,10 @@ impl Connector {
         let (mut sender, connection) =
             hyper::client::conn::http1::Builder::new().writev(false).handshake(socket).await?;
         tokio::spawn(connection.with_upgrades());
-        *request.uri_mut() = request.uri().path_and_query().cloned().map(Uri::from).unwrap_or_default();
-        request.headers_mut().insert(HOST, HeaderValue::from_static("docker"));
-        let response = sender.send_request(request).await?;
+        let path = head.uri.path_and_query().map_or("/", |path| path.as_str());
+        head.uri = (version.map(ApiVersion::prefix).unwrap_or_default() + path).parse()?;
+        head.headers.insert(HOST, HeaderValue::from_static("docker"));
+        let response = sender.send_request(Request::from_parts(head, bollard::body_full(body))).await?;
         self.is_podman.fetch_or(response.headers().contains_key("libpod-api-version"), Ordering::Relaxed);
         Ok(response)
     }

@@ -5,9 +5,8 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use bollard::models::{ContainerInspectResponse, Volume};
-use bollard::query_parameters::{
-    ListContainersOptions, ListVolumesOptions, RemoveContainerOptions, RemoveVolumeOptions, TopOptions,
-};
+use bollard::query_parameters::{ListVolumesOptions, RemoveContainerOptions, RemoveVolumeOptions, TopOptions};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::Engine;
 use super::client::status;
@@ -49,16 +48,14 @@ impl Engine {
 
     /// The workspaces that have a container which this installation made for this user.
     pub fn workspaces(&self, home: &Home) -> Result<Vec<PathBuf>> {
-        let options = ListContainersOptions {
-            all: true,
-            filters: Some(labelled(HOME_LABEL, &home.root.to_string_lossy())),
-            ..Default::default()
-        };
-        let listed = self.call("list the containers", self.with_short_timeout().list_containers(Some(options)))?;
-        let ours = listed.into_iter().filter_map(|container| {
-            let workspace = PathBuf::from(container.labels?.remove(WORKSPACE_LABEL)?);
+        let filters = serde_json::json!(labelled(HOME_LABEL, &home.root.to_string_lossy())).to_string();
+        let path = format!("/containers/json?all=true&filters={}", utf8_percent_encode(&filters, NON_ALPHANUMERIC));
+        let listed = self.call("list the containers", self.connector.get(&path))?;
+        let ours = listed.as_array().into_iter().flatten().filter_map(|container| {
+            let workspace = PathBuf::from(container["Labels"][WORKSPACE_LABEL].as_str()?);
             // Labels pass on to an image committed from a container, and to that image's containers.
-            container.names?.contains(&format!("/{}", WorkspaceDir::of(home, &workspace).id)).then_some(workspace)
+            let name = format!("/{}", WorkspaceDir::of(home, &workspace).id);
+            container["Names"].as_array()?.contains(&name.into()).then_some(workspace)
         });
         Ok(ours.collect())
     }

@@ -18,7 +18,9 @@ pub mod login;
 mod own;
 mod platform;
 mod root;
+mod states;
 pub mod supervisor;
+mod version;
 
 pub use api::{Api, Reply};
 pub use attached::Attached;
