@@ -15,10 +15,12 @@ pub mod place;
 mod rules;
 mod siblings;
 mod source;
+pub mod template;
 #[cfg(test)]
 pub mod tests;
 pub mod upgrade;
 mod values;
+mod variables;
 mod workspace;
 
 use std::path::{Path, PathBuf};

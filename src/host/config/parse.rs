@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use toml::de::{DeTable, DeValue};
 
 use super::paths::resolve;
-use super::rules;
-use super::values::{Checked, Document, Entry, Fault};
+use super::values::{Checked, Document, Entry, Fault, integer};
+use super::{rules, variables};
 use crate::common::model::grants::{Docker, MAX_HOST_COMMANDS};
 use crate::common::model::record;
 use crate::common::model::report::{Failure, closest};
@@ -102,8 +102,10 @@ pub fn parse_from(text: &str, scope: Scope<'_>, base: &Path) -> Parsed {
     let mut seen: Vec<&str> = Vec::new();
     for entry in document.entries(table.get_ref()) {
         if parsed.layer.only_tightens && is_foreign_table(&entry) {
+            let key = NEVER_TABLES.iter().find(|key| key.eq_ignore_ascii_case(entry.key));
+            let meant = key.map(|key| format!("; its own key is written `{key} = ...`")).unwrap_or_default();
             parsed.warnings.push(format!(
-                "{}: dual does not know the table [{}], and ignores it",
+                "{}: dual does not know the table [{}], and ignores it{meant}",
                 entry.origin(),
                 entry.key
             ));
@@ -170,7 +172,7 @@ impl Parsed {
                 self.optional_shims =
                     entry.items()?.iter().map(|item| item.text().map(String::from)).collect::<Checked<_>>()?;
             }
-            "env" => settings.env = entry.entries()?.iter().map(variable).collect::<Checked<_>>()?,
+            "env" => variables::read(&entry, self)?,
             "image" if entry.text()?.trim().eq_ignore_ascii_case("host") => settings.source = Source::Host,
             "image" => settings.source = Source::Image(engine_name(&entry, "/:@")?),
             "container" => settings.source = Source::Attached(engine_name(&entry, "")?),
@@ -179,13 +181,12 @@ impl Parsed {
                 settings.source = Source::Build(Build { dockerfile, context: base.into(), options: Vec::new() });
             }
             "devcontainer" => self.devcontainer = Some(resolve(base, entry.text()?)),
-            "setup" => settings.setup.push(shell_command(entry.text()?)),
-            "root_setup" => settings.root_setup.push(shell_command(entry.text()?)),
-            "platform" => settings.platform = Some(entry.text()?.trim().to_lowercase()),
+            "setup" => settings.setup.push(shell_command(script(&entry)?)),
+            "root_setup" => settings.root_setup.push(shell_command(script(&entry)?)),
+            "platform" => settings.platform = Some(platform(&entry)?),
             "processes" => settings.shares_processes = entry.choice(&["isolated", "host"])? == "host",
             "path" => {
-                settings.path =
-                    entry.items()?.iter().map(|item| Ok(resolve(base, item.text()?))).collect::<Checked<_>>()?
+                settings.path = entry.items()?.iter().map(|item| path_entry(item, base)).collect::<Checked<_>>()?
             }
             "network" => settings.shares_network = entry.choice(&["isolated", "host"])? == "host",
             "home" => settings.private_home = entry.choice(&["shared", "private"])? == "private",
@@ -213,11 +214,72 @@ impl Parsed {
     }
 }
 
-fn integer(entry: &Entry<'_>) -> Option<i64> {
-    match entry.value {
-        DeValue::Integer(number) => i64::from_str_radix(number.as_str(), number.radix()).ok(),
-        DeValue::String(text) => text.trim().parse().ok(),
-        _ => None,
+fn script<'a>(entry: &Entry<'a>) -> Checked<&'a str> {
+    let lines = entry.value.as_array().map(|lines| lines.iter().filter_map(|line| line.get_ref().as_str()));
+    match lines.map(|lines| lines.collect::<Vec<&str>>().join(" && ")).filter(|joined| !joined.is_empty()) {
+        Some(joined) => Err(entry.mistyped("one shell command in quotes", &format!("{} = {joined:?}", entry.key))),
+        None if entry.value.is_str() => entry.text(),
+        None => Err(entry.mistyped("one shell command in quotes", &format!("{} = \"make tools\"", entry.key))),
+    }
+}
+
+/// The engine's names for architectures, each with its other names.
+const ARCHITECTURES: [(&str, &[&str]); 9] = [
+    ("amd64", &["x86_64", "x86-64", "x64"]),
+    ("arm64", &["aarch64"]),
+    ("arm", &["armhf", "armv7", "armv7l"]),
+    ("386", &["i386", "i686", "x86"]),
+    ("ppc64le", &[]),
+    ("s390x", &[]),
+    ("riscv64", &[]),
+    ("loong64", &[]),
+    ("mips64le", &[]),
+];
+
+fn platform(entry: &Entry<'_>) -> Checked<String> {
+    if !entry.value.is_str() {
+        return Err(entry.mistyped("text in quotes", "platform = \"linux/amd64\""));
+    }
+    let text = entry.text()?.trim().to_lowercase();
+    let known = |word: &str| {
+        ARCHITECTURES.iter().find(|(name, others)| *name == word || others.contains(&word)).map(|(name, _)| *name)
+    };
+    let is_variant =
+        |word: &str| word.strip_prefix('v').is_some_and(|number| number.split('.').all(|it| it.parse::<u8>().is_ok()));
+    let parts: Vec<&str> = text.split('/').collect();
+    if let ["linux", architecture, variant @ ..] = &parts[..]
+        && let Some(architecture) = known(architecture)
+        && variant.len() < 2
+        && variant.iter().all(|word| is_variant(word))
+    {
+        return Ok([&["linux", architecture], variant].concat().join("/"));
+    }
+    let names = ARCHITECTURES.map(|(name, _)| name);
+    let words = || text.split(['/', ',', ' ', '\\']).chain(text.split(['-', '_', ':']));
+    let hint = match words().find_map(known).or_else(|| words().find_map(|word| closest(word, &names))) {
+        Some(meant) => format!("did you mean `linux/{meant}`?"),
+        None => "use `linux/amd64`, `linux/arm64`, or another that `docker --platform` takes for Linux".into(),
+    };
+    Err(entry.fault(format!("`platform` cannot be \"{text:.80}\""), hint))
+}
+
+fn path_entry(item: &Entry<'_>, base: &Path) -> Checked<PathBuf> {
+    let text = item.text()?.trim();
+    let is_variable = |part: &str| part.starts_with('$');
+    if text.contains(':') || is_variable(text) {
+        let parts = text.split(':').filter(|part| !matches!(*part, "" | "$PATH" | "${PATH}"));
+        let starts = [("$HOME/", "~/"), ("${HOME}/", "~/"), ("$PWD/", ""), ("${PWD}/", "")];
+        let plain = |part: &str| starts.iter().fold(part.to_string(), |part, (from, to)| part.replace(from, to));
+        let meant: Vec<String> = parts.map(plain).filter(|part| !is_variable(part)).collect();
+        return Err(item.fault(
+            format!("\"{text:.80}\" is not one directory: an entry of `path` has no colon and no variable"),
+            format!("the rest of PATH follows by itself, so write path = {meant:?}"),
+        ));
+    }
+    let directory = resolve(base, text);
+    match directory.to_string_lossy().contains(':') {
+        true => Err(item.fault(format!("{} cannot be on PATH", directory.display()), "take the colon out of its name")),
+        false => Ok(directory),
     }
 }
 
@@ -246,10 +308,14 @@ fn host_ports(entry: &Entry<'_>) -> Checked<HostPorts> {
 fn host_commands(entry: &Entry<'_>) -> Checked<Vec<String>> {
     let name = |item: &Entry<'_>| match item.text()?.trim() {
         name if shims::is_valid_name(name) => Ok(name.into()),
-        other => Err(item.fault(
-            format!("\"{other:.80}\" cannot be a command of the host's"),
-            "give the bare name of a program on the host's PATH, as in host_commands = [\"gh\"]",
-        )),
+        other => {
+            let meant = other.split_whitespace().next().and_then(|program| program.rsplit('/').next());
+            let meant = meant.filter(|name| shims::is_valid_name(name)).unwrap_or("gh");
+            Err(item.fault(
+                format!("\"{other:.80}\" cannot be a command of the host's"),
+                format!("give the bare name of a program on the host's PATH, as in host_commands = [\"{meant}\"]"),
+            ))
+        }
     };
     let items = entry.items()?;
     if items.len() > MAX_HOST_COMMANDS {
@@ -287,27 +353,6 @@ fn engine_name(entry: &Entry<'_>, also: &str) -> Checked<String> {
         ));
     }
     Ok(name.into())
-}
-
-fn variable(entry: &Entry<'_>) -> Checked<(String, String)> {
-    let value = match entry.value {
-        DeValue::String(text) => text.to_string(),
-        DeValue::Integer(_) => integer(entry).ok_or_else(|| entry.mistyped("text in quotes", "\"1\""))?.to_string(),
-        DeValue::Float(number) => number.as_str().into(),
-        DeValue::Boolean(flag) => flag.to_string(),
-        _ => {
-            return Err(
-                entry.mistyped("text", "NODE_ENV = \"development\"; keys that are not variables go above [env]")
-            );
-        }
-    };
-    if entry.key.is_empty() || entry.key.contains(['=', '\0']) || value.contains('\0') {
-        return Err(entry.fault(
-            format!("`{}` cannot be a variable", entry.key),
-            "a name has no `=`, and neither name nor value a NUL",
-        ));
-    }
-    Ok((entry.key.into(), value))
 }
 
 fn mount(item: &Entry<'_>, base: &Path) -> Checked<MountRequest> {

@@ -107,6 +107,31 @@ fn a_fault_has_its_line_its_cause_and_a_next_step() {
         ("anonymous_volumes = ['..']", "would hide the workspace"),
         ("extra_commands = ['../x']", "does not start with a command's name"),
         ("[commands]\nimage = 'node:22'", "hint: move `image` above the first [table]"),
+        ("platform = 'amd64'", ":1: `platform` cannot be \"amd64\"\nhint: did you mean `linux/amd64`?"),
+        ("platform = 'darwin/aarch64'", "did you mean `linux/arm64`?"),
+        ("platform = 'linux-x86_64'", "did you mean `linux/amd64`?"),
+        ("platform = 'linux/amd46'", "did you mean `linux/amd64`?"),
+        ("platform = 'linux/amd64,linux/arm64'", "`platform` cannot be"),
+        ("platform = ['linux/amd64']", "not this array\nhint: for example: platform = \"linux/amd64\""),
+        ("path = '.venv/bin'", ":1: `path` takes a list, not this string\nhint: for example: path = [\".venv/bin\"]"),
+        ("path = [\n'a:$HOME/b:$PATH']", ":2: \"a:$HOME/b:$PATH\" is not one directory"),
+        ("path = ['a:$HOME/b:$PATH']", "write path = [\"a\", \"~/b\"]"),
+        ("path = [1]", ":1: `path` takes text in quotes"),
+        ("root_setup = ['a', 'b c']", "for example: root_setup = \"a && b c\""),
+        ("root_setup = true", "`root_setup` takes one shell command in quotes, not this boolean"),
+        ("processes = 'hots'", "did you mean `host`?"),
+        ("processes = true", "for example: \"isolated\" or \"host\""),
+        ("docker = true", "for example: \"own\" or \"shared\" or \"none\""),
+        ("docker = 'share'", "did you mean `shared`?"),
+        ("host_commands = 'gh'", "for example: host_commands = [\"gh\"]"),
+        ("host_commands = ['/usr/bin/op read']", "host_commands = [\"op\"]"),
+        ("[env]\nA = { tempalte = 'x' }", ":2: unknown key `tempalte`\nhint: did you mean `template`?"),
+        ("[env]\nA = {}", ":2: `A` has no `template`"),
+        ("[env]\nA = { template = 1 }", ":2: `template` takes text in quotes"),
+        ("[env]\nA = { template = 'x${B' }", ":2: the template of `A` has a `${` with no `}`"),
+        ("[env]\nA = { template = '$B/x' }", "hint: did you mean `${B}`? `$$` is a dollar sign"),
+        ("[env]\nA = { template = '${env:B}' }", "`${env:B}`, which names no variable"),
+        ("[env]\nA = { template = '${B}' }\nB = { template = '${A}' }", ":2: the template of `A` needs itself"),
         ("version = 2", "upgrade dual"),
         ("image = node", ":1: "),
         ("image\u{a0}= 'a'", "that line has U+00A0"),
@@ -117,6 +142,55 @@ fn a_fault_has_its_line_its_cause_and_a_next_step() {
             fault.starts_with("dual: /w/app/.dual.toml:") && fault.contains(expected) && fault.contains("\nhint: "),
             "{fault}"
         );
+    }
+}
+
+#[test]
+fn the_keys_for_what_a_command_finds_are_read_however_they_are_saved() {
+    let clean = "path = ['.venv/bin', '/opt/x']\nplatform = 'linux/amd64'\nprocesses = 'host'\nroot_setup = 'id'\n\
+        [env]\nA = { template = 'a_${B}' }\nB = 'b'\n";
+    for text in [
+        clean.into(),
+        format!("\u{feff}{}", clean.replace('\n', "\r\n")),
+        clean.replace("path", "PATH").replace("template", "Template").replace("linux/amd64", " Linux/X86_64"),
+        clean.replace("'.venv/bin'", "' ./.venv/bin/'").replace("A = { template = 'a_${B}' }", "A.template = 'a_${B}'"),
+    ] {
+        let Parsed { settings, warnings, fault: None, .. } = workspace(&text) else { panic!("a fault in {text}") };
+        assert_eq!(settings.path, [Path::new("/w/app/.venv/bin"), Path::new("/opt/x")]);
+        assert_eq!((settings.platform.as_deref(), settings.shares_processes), (Some("linux/amd64"), true));
+        assert_eq!(settings.root_setup, [["/bin/sh", "-c", "id"]]);
+        assert_eq!(settings.env_templates, [("A".into(), "a_${B}".into())]);
+        assert_eq!((settings.env, warnings), (vec![("B".into(), "b".into())], Vec::new()));
+    }
+}
+
+#[test]
+fn a_table_that_the_first_release_ignored_is_still_ignored() {
+    for table in ["[platform]", "[docker]", "[[processes]]", "[paths]", "[Path]", "[root_setup]", "[host_commands]"] {
+        let Parsed { settings, warnings, fault: None, .. } = workspace(&format!("{table}\nx = 1")) else { panic!() };
+        assert_eq!(settings, Settings::default());
+        assert!(warnings[0].contains(":1: dual does not know the table"), "{warnings:?}");
+    }
+}
+
+#[test]
+fn a_plain_value_that_expects_expansion_is_kept_with_a_warning() {
+    for (line, expected) in [
+        ("PATH = 'bin:$PATH'", Some("path = [\"bin\"]")),
+        ("PATH = '${PATH}:/x'", Some("`path`")),
+        ("A = '$HOME/x'", Some("A = { template = \"${HOME}/x\" }")),
+        ("A = 'db_${DUAL_WORKSPACE}'", Some("A = { template = \"db_${DUAL_WORKSPACE}\" }")),
+        ("A = '~/x'", Some("A = { template = \"${HOME}/x\" }")),
+        ("A = '$(pwd)/x'", Some("template")),
+        ("A = 'costs $5'", None),
+        ("A = '$2b$10$Nabc'", None),
+        ("A = 'pa$word'", None),
+    ] {
+        let Parsed { settings, warnings, fault: None, .. } = workspace(&format!("[env]\n{line}")) else { panic!() };
+        assert_eq!(Some(settings.env[0].1.as_str()), line.split('\'').nth(1));
+        assert_eq!(warnings.len(), expected.iter().count(), "{line}");
+        let says = |part: &str| warnings[0].contains(part);
+        assert!(expected.is_none_or(|way| says(way) && says(".dual.toml:2: ") && says("literal")), "{warnings:?}");
     }
 }
 

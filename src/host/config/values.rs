@@ -91,8 +91,11 @@ impl<'a> Entry<'a> {
     }
 
     pub fn choice(&self, choices: &[&'static str]) -> Checked<&'static str> {
-        let text =
-            self.value.as_str().ok_or_else(|| self.mistyped("a word in quotes", &format!("\"{}\"", choices[0])))?;
+        let mistyped = || {
+            let quoted: Vec<String> = choices.iter().map(|choice| format!("\"{choice}\"")).collect();
+            self.mistyped("a word in quotes", &quoted.join(" or "))
+        };
+        let text = self.value.as_str().ok_or_else(mistyped)?;
         let choice = choices.iter().find(|choice| choice.eq_ignore_ascii_case(text.trim()));
         choice
             .copied()
@@ -100,13 +103,25 @@ impl<'a> Entry<'a> {
     }
 
     pub fn items(&self) -> Checked<Vec<Self>> {
-        let items = self.value.as_array().ok_or_else(|| self.mistyped("a list", &format!("{} = [...]", self.key)))?;
+        let mistyped = || {
+            let item = self.value.as_str().filter(|text| text.len() < 80).map(|text| format!("{text:?}"));
+            self.mistyped("a list", &format!("{} = [{}]", self.key, item.as_deref().unwrap_or("...")))
+        };
+        let items = self.value.as_array().ok_or_else(mistyped)?;
         Ok(items.iter().map(|item| Self { value: item.get_ref(), offset: item.span().start, ..*self }).collect())
     }
 
     pub fn entries(&self) -> Checked<Vec<Self>> {
         let table = self.value.as_table().ok_or_else(|| self.mistyped("a table", &format!("[{}]", self.key)))?;
         Ok(self.document.entries(table))
+    }
+}
+
+pub fn integer(entry: &Entry<'_>) -> Option<i64> {
+    match entry.value {
+        DeValue::Integer(number) => i64::from_str_radix(number.as_str(), number.radix()).ok(),
+        DeValue::String(text) => text.trim().parse().ok(),
+        _ => None,
     }
 }
 

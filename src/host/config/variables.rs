@@ -1,0 +1,107 @@
+//! Reads `[env]`: plain values, which are literal, and templates.
+
+use toml::de::DeValue;
+
+use super::parse::Parsed;
+use super::template::{self, MAX_TEMPLATES, Syntax};
+use super::values::{Checked, Entry, integer};
+
+pub fn read(table: &Entry<'_>, parsed: &mut Parsed) -> Checked<()> {
+    let entries = table.entries()?;
+    for entry in &entries {
+        let value = if entry.value.is_table() { template_of(entry)? } else { plain(entry)? };
+        if entry.key.is_empty() || entry.key.contains(['=', '\0']) || value.contains('\0') {
+            return Err(entry.fault(
+                format!("`{}` cannot be a variable", entry.key),
+                "a name has no `=`, and neither name nor value a NUL",
+            ));
+        }
+        if entry.value.is_table() {
+            parsed.settings.env_templates.push((entry.key.into(), value));
+        } else {
+            parsed.warnings.extend(warning(entry.key, &value).map(|text| format!("{}: {text}", entry.origin())));
+            parsed.settings.env.push((entry.key.into(), value));
+        }
+    }
+    let templates = &parsed.settings.env_templates;
+    if templates.len() > MAX_TEMPLATES {
+        return Err(table.fault(format!("`env` has more than the limit of {MAX_TEMPLATES} templates"), "use fewer"));
+    }
+    let looping = template::first_loop(templates);
+    match entries.iter().find(|entry| Some(entry.key) == looping) {
+        Some(entry) => Err(entry.fault(
+            format!("the template of `{}` needs itself, by way of another", entry.key),
+            "give one of them a plain value",
+        )),
+        None => Ok(()),
+    }
+}
+
+fn plain(entry: &Entry<'_>) -> Checked<String> {
+    Ok(match entry.value {
+        DeValue::String(text) => text.to_string(),
+        DeValue::Integer(_) => integer(entry).ok_or_else(|| entry.mistyped("text in quotes", "\"1\""))?.to_string(),
+        DeValue::Float(number) => number.as_str().into(),
+        DeValue::Boolean(flag) => flag.to_string(),
+        _ => {
+            return Err(
+                entry.mistyped("text", "NODE_ENV = \"development\"; keys that are not variables go above [env]")
+            );
+        }
+    })
+}
+
+fn template_of(variable: &Entry<'_>) -> Checked<String> {
+    let (entries, mut seen) = (variable.entries()?, Vec::new());
+    entries.iter().try_for_each(|entry| entry.name(&["template"], &mut seen).map(drop))?;
+    let example = format!("{} = {{ template = \"shop_${{DUAL_WORKSPACE}}\" }}", variable.key);
+    let absent = || variable.fault(format!("`{}` has no `template`", variable.key), format!("for example: {example}"));
+    let entry = entries.first().ok_or_else(absent)?;
+    let text = entry.value.as_str().ok_or_else(|| entry.mistyped("text in quotes", &example))?;
+    let (cause, hint) = match template::parse(text) {
+        Ok(_) => return Ok(text.into()),
+        Err(Syntax::Unclosed) => ("a `${` with no `}`".into(), "close it, as in `${NAME}`;".into()),
+        Err(Syntax::NoBraces(name)) => {
+            (format!("`${name:.80}` with no braces"), format!("did you mean `${{{name:.80}}}`?"))
+        }
+        Err(Syntax::NoName(inner)) => (
+            format!("`${{{inner:.80}}}`, which names no variable"),
+            "write `${NAME}` or `${NAME:-default}`, one not in another;".to_string(),
+        ),
+    };
+    Err(entry.fault(format!("the template of `{}` has {cause}", variable.key), format!("{hint} `$$` is a dollar sign")))
+}
+
+/// For a plain value that a shell would have expanded.
+fn warning(name: &str, value: &str) -> Option<String> {
+    let meant = as_template(value)?;
+    let way = if name == "PATH" {
+        let directories: Vec<&str> = value.split(':').filter(|part| !part.is_empty() && !part.contains('$')).collect();
+        format!("to put directories first, use the `path` key above [env]: path = {directories:?}")
+    } else if value.contains("$(") {
+        "no command is run for a value, but a template can use other variables".into()
+    } else {
+        format!("to expand it, write {name} = {{ template = {meant:?} }}")
+    };
+    Some(format!("the value of `{name}` is literal, and nothing in it is expanded; {way}"))
+}
+
+/// Only a name in capitals counts without braces, so that a password or a hash does not.
+fn as_template(value: &str) -> Option<String> {
+    let value = value.strip_prefix("~/").map_or(value.into(), |rest| format!("${{HOME}}/{rest}"));
+    let mut pieces = value.split('$');
+    let (mut meant, mut expects) = (pieces.next()?.to_string(), false);
+    for piece in pieces {
+        let (name, rest) = piece.split_at(template::name_length(piece));
+        let is_bare = name.len() > 1 && !name.contains(char::is_lowercase);
+        let is_enclosed =
+            [('{', '}'), ('(', ')')].iter().any(|&(open, close)| piece.starts_with(open) && piece.contains(close));
+        expects |= is_bare || is_enclosed;
+        meant += &match (is_bare, is_enclosed) {
+            (true, _) => format!("${{{name}}}{rest}"),
+            (_, true) => format!("${piece}"),
+            _ => format!("$${piece}"),
+        };
+    }
+    expects.then_some(meant)
+}
