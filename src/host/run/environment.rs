@@ -3,13 +3,13 @@
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-use super::{Result, calls, loop_detector};
+use super::{Result, RunError, calls, loop_detector};
 use crate::common::model::environment::{Environment, is_among};
 use crate::common::model::invocation::{Invocation, inode};
 use crate::common::model::record::{ContainerSpec, Kind, Mount, Purpose, Record};
 use crate::common::proto::RUNTIME;
 use crate::common::proto::calls::Directory;
-use crate::host::config::{TrustedWorkspace, expand_container_env};
+use crate::host::config::{TrustedWorkspace, expand_container_env, template};
 use crate::host::state::{StateError, files, sha256};
 use crate::host::workspace::mounts::CERTIFICATE_VARIABLES;
 
@@ -68,15 +68,23 @@ pub fn of(workspace: &TrustedWorkspace, record: &Record, invocation: &Invocation
     for (name, value) in &workspace.settings.env {
         own.set(name, value);
     }
-    let path = search_path(own.get("PATH").unwrap_or_default(), workspace, record, invocation);
 
     let forwarded = invocation.environment.iter().filter(|(name, _)| is_forwarded(name, spec.kind));
     let mut all = Environment(forwarded.map(|(name, value)| (name.clone(), translate(value, spec))).collect());
     fix_paths(&mut all, workspace, spec, invocation)?;
+    all.set("DUAL_WORKSPACE", &record.workspace_name);
+    let templates = workspace.settings.env_templates.iter().filter(|(name, _)| all.get(name).is_none());
+    let (of_path, others): (Vec<_>, Vec<_>) = templates.partition(|(name, _)| name == "PATH");
     own.0.retain(|(name, _)| all.get(name).is_none());
     all.0.extend(own.0);
-    all.set("PATH", path);
-    all.set("DUAL_WORKSPACE", &record.workspace_name);
+    let too_long = |name: &str| RunError::LongTemplate(name.into());
+    if !of_path.is_empty() {
+        let mut trial = all.clone();
+        template::expand(&[of_path, others.clone()].concat(), &mut trial).map_err(too_long)?;
+        all.set("PATH", trial.get("PATH").unwrap_or_default());
+    }
+    all.set("PATH", search_path(all.get("PATH").unwrap_or_default(), workspace, record, invocation));
+    template::expand(&others, &mut all).map_err(too_long)?;
     if record.transport.supervisor().is_some() {
         calls::add_variables(&mut all, workspace, record, invocation);
     }
@@ -146,7 +154,9 @@ fn search_path(image: &OsStr, workspace: &TrustedWorkspace, record: &Record, inv
             .and_then(|_| entry.canonicalize().ok())
             .filter(|real| real.starts_with(&workspace.root)),
     };
-    let mut entries: Vec<PathBuf> = invocation.search_path().into_iter().filter_map(inside).collect();
+    // An entry of `path` that is not the host's is the image's.
+    let asked = workspace.settings.path.iter().map(|entry| spec.inside(entry).unwrap_or_else(|| entry.clone()));
+    let mut entries: Vec<PathBuf> = asked.chain(invocation.search_path().into_iter().filter_map(inside)).collect();
     entries.extend(record.transport.supervisor().map(|_| Directory::of(workspace.dir.hash()).bin()));
     let rest: Vec<PathBuf> = std::env::split_paths(image).filter(|entry| !entries.contains(entry)).collect();
     entries.extend(rest);

@@ -6,6 +6,7 @@ use crate::common::command::caller::CallerError;
 use crate::common::model::invocation::DirectoryGone;
 use crate::common::model::report::{Diagnostic, FAILED, NOT_FOUND, REFUSED};
 use crate::common::proto::Fault;
+use crate::host::config::template::MAX_VALUE;
 use crate::host::state::StateError;
 use crate::host::target::TargetError;
 use crate::host::workspace::WorkspaceError;
@@ -40,6 +41,8 @@ pub enum RunError {
     Descriptor(Fault),
     #[error("the workspace's setup failed ({cause}): {command}")]
     Setup { command: String, cause: String },
+    #[error("the template of `{0}` in [env] comes to more than the limit of {limit} KiB", limit = MAX_VALUE >> 10)]
+    LongTemplate(String),
     #[error("DUAL_TRANSPORT cannot be `{}`", .0.display())]
     UnknownTransport(OsString),
     #[error("the `{name}` transport does not work here: {why}")]
@@ -107,6 +110,7 @@ impl Diagnostic for RunError {
             }
             Self::Unmonitored(_) => "list the ports in .dual.toml instead, as in `host_ports = [5432]`",
             Self::Setup { .. } => "fix the cause; the next command runs `setup` again",
+            Self::LongTemplate(_) => "shorten it, or the variables that it names",
             Self::UnknownTransport(_) => "use direct, stream or plain, or unset it",
             Self::TransportUnavailable { .. } => "unset DUAL_TRANSPORT",
             Self::Unreachable(_) => "`dual up --rebuild` starts afresh, and keeps the volumes",
