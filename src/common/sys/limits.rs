@@ -1,5 +1,7 @@
 //! The umask, resource limits and niceness that a command inherits.
 
+use std::env::consts::OS;
+
 use rustix::fs::Mode;
 use rustix::process::{self, Resource, Rlimit};
 use serde::{Deserialize, Serialize};
@@ -41,7 +43,7 @@ pub struct Limits {
 
 impl Limits {
     pub fn current(umask: u16) -> Self {
-        let limits = RESOURCES.iter().map(|&resource| process::getrlimit(resource));
+        let limits = RESOURCES.iter().map(|&resource| carried(OS, resource, process::getrlimit(resource)));
         Self {
             umask,
             niceness: process::getpriority_process(None).unwrap_or(0),
@@ -59,6 +61,12 @@ impl Limits {
             let _ = process::setrlimit(resource, Rlimit { current: capped(soft), maximum: capped(hard) });
         }
     }
+}
+
+/// A Mac allows a user some thousand processes. Linux would count against that every thread of the uid's, in
+/// all containers, so the container's own limit holds instead.
+fn carried(system: &str, resource: Resource, limit: Rlimit) -> Rlimit {
+    if system == "macos" && resource == Resource::Nproc { Rlimit { current: None, maximum: None } } else { limit }
 }
 
 /// Reading it means changing it for a moment, so it is read once, as the process starts.
@@ -83,5 +91,18 @@ pub fn keep_freed_memory() {
     unsafe {
         libc::mallopt(libc::M_TRIM_THRESHOLD, 3 << 20);
         libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_limit_is_carried_but_a_macs_on_processes() {
+        let limit = Rlimit { current: Some(1392), maximum: Some(2088) };
+        assert_eq!(carried("macos", Resource::Nproc, limit), Rlimit { current: None, maximum: None });
+        assert_eq!(carried("macos", Resource::Nofile, limit), limit);
+        assert_eq!(carried("linux", Resource::Nproc, limit), limit);
     }
 }
