@@ -15,11 +15,13 @@ use crate::common::sys::descriptors::{Holder, peer_uid};
 pub struct Acceptor {
     held: Option<(UnixListener, PipeWriter)>,
     pub address: SocketAddr,
+    /// The pid of the process with which the container ends.
+    pub init: u32,
 }
 
 impl Acceptor {
-    pub fn new(socket: UnixListener, address: SocketAddr, is_held: PipeWriter) -> Self {
-        Self { held: Some((socket, is_held)), address }
+    pub fn new(socket: UnixListener, address: SocketAddr, is_held: PipeWriter, init: u32) -> Self {
+        Self { held: Some((socket, is_held)), address, init }
     }
 
     /// `None` once the socket is released. Only the owner is let in.

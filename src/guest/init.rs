@@ -1,24 +1,40 @@
-//! The container's PID 1.
+//! The process with which the container ends.
 
 use std::fs::File;
-use std::io::Seek;
+use std::io::{self, Read, Seek};
 
 use procfs_core::FromRead;
 use procfs_core::process::{Stat, StatFlags};
 
+use crate::common::sys::processes;
+
 const DYING: u32 = StatFlags::PF_EXITING.union(StatFlags::PF_SIGNALED).bits();
 
-/// PID 1's entry, kept open as it is read before every command.
+/// PID 1; but where that is the host's, as under `processes = "host"`, this process. For the listener to ask.
+pub fn pid() -> u32 {
+    if processes::is_of_this_container(1) { 1 } else { std::process::id() }
+}
+
+/// Its entry, kept open as it is read before every command.
 pub struct Init(Option<File>);
 
 impl Init {
-    pub fn open() -> Self {
-        Self(File::open("/proc/1/stat").ok())
+    pub fn open(pid: u32) -> Self {
+        Self(File::open(format!("/proc/{pid}/stat")).ok())
     }
 
-    /// Whether it has been killed, and is about to take every other process along.
+    /// Whether it has been killed, and every other process is about to be.
     pub fn is_dying(&self) -> bool {
+        let Some(mut file) = self.0.as_ref() else { return false };
         let is_killed = |init: Stat| init.signal & 1 << (libc::SIGKILL - 1) != 0 || init.flags & DYING != 0;
-        self.0.as_ref().is_some_and(|mut file| file.rewind().is_ok() && Stat::from_read(file).is_ok_and(is_killed))
+        let mut text = [0; 1024];
+        match file.rewind().and_then(|()| file.read(&mut text)) {
+            Ok(length) => Stat::from_read(&text[..length]).is_ok_and(is_killed),
+            Err(error) => is_gone(&error),
+        }
     }
+}
+
+fn is_gone(error: &io::Error) -> bool {
+    error.raw_os_error() == Some(libc::ESRCH)
 }

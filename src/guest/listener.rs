@@ -1,4 +1,4 @@
-//! Sees to it that a session accepts callers, and as PID 1 reaps the container's orphans.
+//! Sees to it that a session accepts callers, and as the container's first process reaps the container's orphans.
 
 use std::io::{self, PipeReader};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -7,10 +7,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use rustix::net::{Shutdown, shutdown};
-use rustix::process::{Pid, WaitOptions, wait};
+use rustix::process::{Pid, WaitOptions, getpid, set_child_subreaper, wait};
 
 use super::acceptor::Acceptor;
-use super::{mux, session};
+use super::{init, mux, session};
 use crate::common::sys::descriptors::{self, Inherited};
 use crate::common::sys::poll::{self, Interest};
 use crate::common::sys::signals::{self, SignalPipe};
@@ -22,9 +22,14 @@ const RETRY: Duration = Duration::from_millis(100);
 /// At a socket that the host can reach, for as long as the container runs.
 pub fn on_socket(path: &Path) -> io::Result<()> {
     let signal_pipe = SignalPipe::new([libc::SIGCHLD, libc::SIGTERM])?;
-    // A folder shared with a virtual machine may not take sockets. PID 1 still has its other job.
+    let is_init = init::pid() == std::process::id();
+    if is_init {
+        // Among the host's processes, orphans would go to the engine.
+        set_child_subreaper(Some(getpid()))?;
+    }
+    // A folder shared with a virtual machine may not take sockets. The first process still has its other job.
     let socket = match sockets::listen(path) {
-        Err(_) if std::process::id() == 1 => None,
+        Err(_) if is_init => None,
         bound => Some(bound?),
     };
     listen(socket, &SocketAddr::from_pathname(path)?, &signal_pipe, None)
@@ -53,14 +58,14 @@ fn listen(
     signal_pipe: &SignalPipe,
     mux: Option<Pid>,
 ) -> io::Result<()> {
-    let mut sessions: Vec<Pid> = Vec::new();
+    let (mut sessions, init): (Vec<Pid>, u32) = (Vec::new(), init::pid());
     // Closes when the session that accepts releases the socket, or dies.
     let mut holder: Option<PipeReader> = None;
     while mux.is_none() || socket.is_some() || !sessions.is_empty() {
         if let Some(socket) = socket.as_ref().filter(|_| holder.is_none())
             && let (Ok(socket), Ok((reader, writer))) = (socket.try_clone(), io::pipe())
         {
-            let forked = process::fork_with(Acceptor::new(socket, address.clone(), writer), |acceptor| {
+            let forked = process::fork_with(Acceptor::new(socket, address.clone(), writer, init), |acceptor| {
                 signals::reset_all();
                 i32::from(session::serve(acceptor).is_err())
             });

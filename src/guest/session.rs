@@ -32,7 +32,7 @@ struct Session {
 /// Serves whoever comes, for as long as this session has the socket.
 pub fn serve(acceptor: Acceptor) -> io::Result<()> {
     setsid()?;
-    let (signal_pipe, init) = (SignalPipe::new([libc::SIGCHLD])?, Init::open());
+    let (signal_pipe, init) = (SignalPipe::new([libc::SIGCHLD])?, Init::open(acceptor.init));
     let events = Events { acceptor, monitor: None, inbox: Inbox::open().ok() };
     let mut session = Session { events, signal_pipe, forker: Forker::new()?, writes: Writes::default() };
     let _ignored = runner::ignore_terminal_signals();

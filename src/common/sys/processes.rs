@@ -20,6 +20,17 @@ pub fn all() -> impl Iterator<Item = Stat> {
     processes.filter_map(|entry| Stat::from_file(entry.path().join("stat")).ok()).filter(|process| process.pgrp > 1)
 }
 
+/// Whether it has this process's mounts, and so is of this container, where the host's processes show too.
+/// Anyone may read the list of mounts, whose numbers are unique.
+#[cfg(target_os = "linux")]
+pub fn is_of_this_container(pid: u32) -> bool {
+    let first_mount = |pid: u32| {
+        let file = std::fs::File::open(format!("/proc/{pid}/mountinfo")).ok()?;
+        std::io::BufRead::lines(std::io::BufReader::with_capacity(64, file)).next()?.ok()
+    };
+    first_mount(pid).is_some_and(|mount| first_mount(std::process::id()) == Some(mount))
+}
+
 /// Whether it blocks or ignores one of the signals from 1 to 31.
 pub fn is_deaf_to(process: &Stat, signal: i32) -> bool {
     (process.blocked | process.sigignore) & 1 << (signal - 1) != 0
