@@ -10,7 +10,7 @@ use rustix::net::{Shutdown, shutdown};
 use rustix::process::{Pid, WaitOptions, getpid, set_child_subreaper, wait};
 
 use super::acceptor::Acceptor;
-use super::{init, mux, session};
+use super::{init, mux, pid_range, session};
 use crate::common::sys::descriptors::{self, Inherited};
 use crate::common::sys::poll::{self, Interest};
 use crate::common::sys::signals::{self, SignalPipe};
@@ -27,6 +27,7 @@ pub fn on_socket(path: &Path) -> io::Result<()> {
         // Among the host's processes, orphans would go to the engine.
         set_child_subreaper(Some(getpid()))?;
     }
+    let _range = (std::process::id() == 1).then(pid_range::enter);
     // A folder shared with a virtual machine may not take sockets. The first process still has its other job.
     let socket = match sockets::listen(path) {
         Err(_) if is_init => None,

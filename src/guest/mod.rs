@@ -10,6 +10,7 @@ mod listener;
 mod monitor;
 mod mux;
 mod notices;
+mod pid_range;
 mod session;
 pub mod stub;
 mod system;

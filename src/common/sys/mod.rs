@@ -8,6 +8,8 @@ pub mod descriptors;
 pub mod libproc;
 pub mod limits;
 pub mod loader;
+#[cfg(target_os = "linux")]
+pub mod pids;
 pub mod poll;
 pub mod process;
 pub mod processes;

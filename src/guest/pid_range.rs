@@ -1,0 +1,47 @@
+//! Containers share /tmp, where programs name files after their pid, and each container counts pids from 1.
+//! So those that run at the same time start at different numbers.
+
+use std::fs::File;
+use std::time::{Duration, Instant};
+
+use crate::common::sys::pids;
+
+const STEP: u32 = 1000;
+/// Each pid that is skipped takes some microseconds, so later containers start in the gaps.
+const STEPS: u32 = 16;
+const GAPS: u32 = 8;
+/// For a kernel on which it takes far longer.
+const TIMEOUT: Duration = Duration::from_secs(2);
+
+/// For PID 1, before it forks. The range is this container's until the file is closed.
+pub fn enter() -> Option<File> {
+    let directory = File::open("/tmp").ok()?;
+    let number = (0..STEPS * GAPS).find(|&number| pids::claim(&directory, number))?;
+    let (started, stride) = (Instant::now(), STEP / GAPS);
+    (0..start(number) / stride).take_while(|_| started.elapsed() < TIMEOUT).for_each(|_| pids::skip(stride));
+    Some(directory)
+}
+
+fn start(number: u32) -> u32 {
+    number % STEPS * STEP + number / STEPS * (STEP / GAPS)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_two_start_at_one_number() {
+        let starts: std::collections::BTreeSet<u32> = (0..STEPS * GAPS).map(start).collect();
+        assert_eq!((starts.len(), start(0), start(1), start(16)), (128, 0, 1000, 125));
+    }
+
+    #[test]
+    fn a_number_is_free_again_once_its_holder_has_gone() {
+        let directory = tempfile::tempdir().unwrap();
+        let [first, second] = [(); 2].map(|()| File::open(&directory).unwrap());
+        assert!(pids::claim(&first, 0) && !pids::claim(&second, 0) && pids::claim(&second, 1));
+        drop(first);
+        assert!(pids::claim(&second, 0));
+    }
+}
