@@ -1,8 +1,10 @@
 //! For `host_ports = "auto"`: holds a command's `connect`, `bind` and `listen` until the mux is ready for them.
+//! For a language server: answers its question whether its editor, a process of the host's, still runs.
 //!
 //! This is the session's job: only an ancestor may read a process's memory where Yama is on, and the
 //! session outlives any mux. Whatever goes wrong, the call is carried out as it is.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Write};
@@ -11,6 +13,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::{self as unix, UnixStream};
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
@@ -48,6 +51,7 @@ pub fn address(workspace: &str) -> io::Result<unix::SocketAddr> {
 pub struct Monitor {
     notifier: Option<Notifier>,
     workspace: String,
+    editors: Rc<RefCell<Vec<i32>>>,
     held: Vec<Held>,
     mux_gone_since: Option<Instant>,
     /// By inode.
@@ -64,9 +68,9 @@ struct Held {
 }
 
 impl Monitor {
-    pub fn new(notifier: Notifier, workspace: String) -> Self {
+    pub fn new(notifier: Notifier, workspace: String, editors: Rc<RefCell<Vec<i32>>>) -> Self {
         let (held, mux_gone_since, bound, reusing, has_listened) = Default::default();
-        Self { notifier: Some(notifier), workspace, held, mux_gone_since, bound, reusing, has_listened }
+        Self { notifier: Some(notifier), workspace, editors, held, mux_gone_since, bound, reusing, has_listened }
     }
 
     pub fn watched(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
@@ -91,6 +95,9 @@ impl Monitor {
             match self.classify(&notification) {
                 Some(call) => {
                     self.held.push(Held { notification, call, line: None, deadline: Instant::now() + ANSWER_TIMEOUT })
+                }
+                None if self.editors.borrow().iter().any(|&pid| notification.syscall == Syscall::Probe(pid)) => {
+                    notifier.succeed(&notification)
                 }
                 None => notifier.resume(&notification),
             }
@@ -144,7 +151,7 @@ impl Monitor {
                 let address = self.bound_to(inode).or_else(picked);
                 Some(Call::Listen(address.map(|address| SocketAddr::new(address.ip().to_canonical(), address.port()))))
             }
-            Syscall::Listen => None,
+            Syscall::Listen | Syscall::Probe(_) => None,
             Syscall::ReuseAddress => {
                 remember(&mut self.reusing, inode()?);
                 None

@@ -93,16 +93,17 @@ impl Session {
         Ok(())
     }
 
-    fn start(&mut self, mut command: Command, relay: &mut Relay) -> Result<Job, Refusal> {
-        let Some(workspace) = command.monitor.take() else {
+    fn start(&mut self, command: Command, relay: &mut Relay) -> Result<Job, Refusal> {
+        if command.monitor.is_none() && command.editors.is_empty() {
             return Job::start(command, relay, None, None, &self.forker);
-        };
+        }
+        let workspace = command.monitor.clone().unwrap_or_default();
         // So that the command's daemons stay this session's descendants.
         set_child_subreaper(Some(getpid())).map_err(io::Error::from)?;
         let (ours, theirs) = UnixDatagram::pair()?;
         let job = Job::start(command, relay, None, Some(theirs.as_fd()), &self.forker)?;
         match Notifier::accept(ours.as_fd()) {
-            Ok(notifier) => self.events.monitor = Some(Monitor::new(notifier, workspace)),
+            Ok(notifier) => self.events.monitor = Some(Monitor::new(notifier, workspace, job.editors.clone())),
             Err(cause) => relay.send(&Message::Unmonitored(cause.to_string())),
         }
         Ok(job)

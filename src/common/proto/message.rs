@@ -51,6 +51,8 @@ pub enum Message {
     /// Keys that the caller's terminal has echoed already.
     Typed(Vec<u8>),
     HangUp,
+    /// One of the command's `editors` has ended.
+    EditorEnded(i32),
 
     // From the supervisor.
     Started,
@@ -131,6 +133,8 @@ pub struct Command {
     pub unshared: Vec<Vec<u8>>,
     /// The workspace's id, if the command's `connect`, `bind` and `listen` are to wait for its mux.
     pub monitor: Option<String>,
+    /// Pids of the host's that the command may ask about with signal 0, and is to find alive.
+    pub editors: Vec<i32>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

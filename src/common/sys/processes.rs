@@ -31,6 +31,12 @@ pub fn is_of_this_container(pid: u32) -> bool {
     first_mount(pid).is_some_and(|mount| first_mount(std::process::id()) == Some(mount))
 }
 
+/// Another user's counts too.
+pub fn exists(pid: i32) -> bool {
+    let pid = rustix::process::Pid::from_raw(pid.max(0));
+    pid.is_some_and(|pid| rustix::process::test_kill_process(pid) != Err(rustix::io::Errno::SRCH))
+}
+
 /// Whether it blocks or ignores one of the signals from 1 to 31.
 pub fn is_deaf_to(process: &Stat, signal: i32) -> bool {
     (process.blocked | process.sigignore) & 1 << (signal - 1) != 0

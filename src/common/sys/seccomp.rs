@@ -1,4 +1,4 @@
-//! A filter that makes a command's `connect`, `bind` and `listen` wait for its session.
+//! A filter that makes a command's `connect`, `bind` and `listen`, or its asking for a pid, wait for its session.
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::{MaybeUninit, offset_of};
@@ -8,6 +8,8 @@ use libc::{seccomp_data, sock_filter};
 use rustix::net::{
     self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
 };
+
+use super::spawn::Filter;
 
 /// `AUDIT_ARCH_AARCH64` or `AUDIT_ARCH_X86_64`. Calls of another ABI pass.
 const ARCHITECTURE: u32 = if cfg!(target_arch = "aarch64") { 0xc000_00b7 } else { 0xc000_003e };
@@ -19,6 +21,8 @@ pub enum Syscall {
     Listen,
     /// `setsockopt` for `SO_REUSEADDR`.
     ReuseAddress,
+    /// `kill` with signal 0, of this pid.
+    Probe(i32),
 }
 
 /// A call that waits.
@@ -36,8 +40,8 @@ pub struct Notification {
 pub struct Notifier(OwnedFd);
 
 /// Puts the filter on this process, and hands its notifier, or why there is none, to `Notifier::accept`.
-pub fn install_for(monitor: BorrowedFd<'_>) -> io::Result<()> {
-    let installed = if can_resume() { install() } else { Err(io::Error::other("Linux is older than 5.5")) };
+pub fn install_for(filter: Filter<'_>) -> io::Result<()> {
+    let installed = if can_resume() { install(filter) } else { Err(io::Error::other("Linux is older than 5.5")) };
     let (text, passed) = match &installed {
         Ok(notifier) => ("ok".into(), vec![notifier.as_fd()]),
         Err(cause) => (cause.to_string(), Vec::new()),
@@ -45,18 +49,30 @@ pub fn install_for(monitor: BorrowedFd<'_>) -> io::Result<()> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut rights = SendAncillaryBuffer::new(&mut space);
     rights.push(SendAncillaryMessage::ScmRights(&passed));
-    net::sendmsg(monitor, &[IoSlice::new(text.as_bytes())], &mut rights, SendFlags::empty())?;
+    net::sendmsg(filter.socket, &[IoSlice::new(text.as_bytes())], &mut rights, SendFlags::empty())?;
     Ok(())
 }
 
 /// It is for good, and so is the flag that stops setuid programs.
-fn install() -> io::Result<Notifier> {
+fn install(wanted: Filter<'_>) -> io::Result<Notifier> {
     let statement = |code: u32, k: u32, jt: u8, jf: u8| sock_filter { code: code as u16, jt, jf, k };
     let load = |offset: usize| statement(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, offset as u32, 0, 0);
     let skip = |value: u32, if_equal: u8, if_not: u8| statement(libc::BPF_JMP | libc::BPF_JEQ, value, if_equal, if_not);
-    let mut filter = [
-        load(offset_of!(seccomp_data, arch)),
-        skip(ARCHITECTURE, 0, 10),
+    let [hold, allow] =
+        [libc::SECCOMP_RET_USER_NOTIF, libc::SECCOMP_RET_ALLOW].map(|action| statement(libc::BPF_RET, action, 0, 0));
+    // Each part that does not hold the call goes on to the next.
+    let probe = |&pid: &i32| {
+        [
+            load(offset_of!(seccomp_data, nr)),
+            skip(libc::SYS_kill as u32, 0, 5),
+            load(offset_of!(seccomp_data, args)),
+            skip(pid as u32, 0, 3),
+            load(offset_of!(seccomp_data, args) + 8),
+            skip(0, 0, 1),
+            hold,
+        ]
+    };
+    let network = [
         load(offset_of!(seccomp_data, nr)),
         skip(libc::SYS_connect as u32, 7, 0),
         skip(libc::SYS_bind as u32, 6, 0),
@@ -66,9 +82,11 @@ fn install() -> io::Result<Notifier> {
         skip(libc::SOL_SOCKET as u32, 0, 3),
         load(offset_of!(seccomp_data, args) + 16),
         skip(libc::SO_REUSEADDR as u32, 0, 1),
-        statement(libc::BPF_RET, libc::SECCOMP_RET_USER_NOTIF, 0, 0),
-        statement(libc::BPF_RET, libc::SECCOMP_RET_ALLOW, 0, 0),
+        hold,
     ];
+    let mut filter = vec![load(offset_of!(seccomp_data, arch)), skip(ARCHITECTURE, 1, 0), allow];
+    filter.extend(wanted.pids.iter().flat_map(probe));
+    filter.extend(network.into_iter().filter(|_| wanted.holds_network).chain([allow]));
     let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
     rustix::thread::set_no_new_privs(true)?;
     let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
@@ -116,6 +134,7 @@ impl Notifier {
             libc::SYS_connect => Syscall::Connect,
             libc::SYS_bind => Syscall::Bind,
             libc::SYS_listen => Syscall::Listen,
+            libc::SYS_kill => Syscall::Probe(call.data.args[0] as i32),
             _ => Syscall::ReuseAddress,
         };
         let [descriptor, pointer, length, ..] = call.data.args;
@@ -126,6 +145,11 @@ impl Notifier {
     /// Lets the kernel carry the call out.
     pub fn resume(&self, call: &Notification) {
         self.respond(call, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32);
+    }
+
+    /// Has the call return 0, without carrying it out.
+    pub fn succeed(&self, call: &Notification) {
+        self.respond(call, 0);
     }
 
     /// Puts another socket in the place of the call's, and has the call return 0.
@@ -141,7 +165,7 @@ impl Notifier {
         if unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &raw const request) } < 0 {
             return Err(io::Error::last_os_error());
         }
-        self.respond(call, 0);
+        self.succeed(call);
         Ok(())
     }
 

@@ -26,10 +26,21 @@ pub struct Spawn<'a> {
     pub descriptors: Vec<(RawFd, OwnedFd)>,
     /// A terminal whose foreground the command is to be.
     pub foreground: Option<BorrowedFd<'a>>,
-    /// Given, the command gets the seccomp filter, and its notifier or the cause of a failure is sent here.
-    pub monitor: Option<BorrowedFd<'a>>,
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
+    pub filter: Option<Filter<'a>>,
     pub limits: &'a Limits,
     pub signals: &'a Dispositions,
+}
+
+/// The calls that a seccomp filter is to hold.
+#[derive(Clone, Copy)]
+#[cfg_attr(not(target_os = "linux"), expect(dead_code))]
+pub struct Filter<'a> {
+    /// Its notifier, or the cause of a failure, is sent here.
+    pub socket: BorrowedFd<'a>,
+    pub holds_network: bool,
+    /// `kill` with signal 0 is held for these.
+    pub pids: &'a [i32],
 }
 
 /// Why a command did not start.
@@ -85,7 +96,7 @@ impl Spawn<'_> {
             return Err(Refusal::Directory);
         }
         #[cfg(target_os = "linux")]
-        self.monitor.map_or(Ok(()), super::seccomp::install_for)?;
+        self.filter.map_or(Ok(()), super::seccomp::install_for)?;
         // SAFETY: the child goes on only to exec, or to write to a descriptor from `above` on and exit.
         unsafe { arrange(&self.descriptors, above) }?;
         self.limits.adopt();

@@ -56,6 +56,8 @@ pub enum RunError {
     Ports(String),
     #[error("`host_ports = \"auto\"` does not work here, as the kernel or the engine refuses its seccomp filter: {0}")]
     Unmonitored(String),
+    #[error("a language server cannot see its editor here, as the kernel or the engine refuses a seccomp filter: {0}")]
+    EditorUnseen(String),
     #[error("the supervisor is of another version than this dual")]
     OtherVersion,
     #[error("{0} is not UTF-8, which the `plain` transport cannot carry")]
@@ -109,6 +111,7 @@ impl Diagnostic for RunError {
                 "check the command's redirections, and that the disk has room"
             }
             Self::Unmonitored(_) => "list the ports in .dual.toml instead, as in `host_ports = [5432]`",
+            Self::EditorUnseen(_) => "if it ends after a few seconds, set `processes = \"host\"` in .dual.toml",
             Self::Setup { .. } => "fix the cause; the next command runs `setup` again",
             Self::LongTemplate(_) => "shorten it, or the variables that it names",
             Self::UnknownTransport(_) => "use direct, stream or plain, or unset it",

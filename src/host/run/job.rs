@@ -55,6 +55,10 @@ impl Job {
             unshared: super::unshared::directories(record, invocation),
             // `setup` may need `sudo`, which does not work under the filter.
             monitor: (record.monitors_calls() && streams == Streams::Callers).then(|| workspace.dir.id.clone()),
+            editors: match workspace.settings.shares_processes && spec.is_local && !is_attached {
+                true => Vec::new(),
+                false => super::editors::of(&invocation.argv),
+            },
         };
         Ok(Self { request, record: record.clone(), host_directory: host_directory.into() })
     }
@@ -64,6 +68,7 @@ impl Job {
         match event {
             Event::Wrote(paths) => super::unshared::warn(&paths, &self.record),
             Event::Elsewhere(notice) => super::notice::say(&notice),
+            Event::Unmonitored(cause) if self.request.monitor.is_none() => report::warn(RunError::EditorUnseen(cause)),
             Event::Unmonitored(cause) => report::warn(RunError::Unmonitored(cause)),
         }
     }

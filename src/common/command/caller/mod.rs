@@ -35,6 +35,8 @@ pub struct Request {
     pub unshared: Vec<PathBuf>,
     /// As in `Command`.
     pub monitor: Option<String>,
+    /// As in `Command`.
+    pub editors: Vec<i32>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

@@ -15,8 +15,8 @@ use super::{CallerError, Event, Request};
 use crate::common::model::invocation::assignment;
 use crate::common::proto::{Command, Message, Outcome, Refusal, Relay};
 use crate::common::sys::limits::Limits;
-use crate::common::sys::process;
 use crate::common::sys::signals::{self, Dispositions, LinuxSignal, Override, SignalPipe};
+use crate::common::sys::{process, processes};
 
 /// Quick commands are spared the watcher's fork. Until then, a signal counts as the group's.
 const WATCHER_DELAY: Duration = Duration::from_millis(60);
@@ -26,6 +26,8 @@ const DRAIN_TIMEOUT: Duration = Duration::from_millis(100);
 /// How long a supervisor may be silent after a signal that asks the command to end. If it is paused
 /// or cut off, the shim ends by that signal itself, and the command is killed once that is noticed.
 const SIGNAL_TIMEOUT: Duration = Duration::from_secs(4);
+
+const EDITOR_INTERVAL: Duration = Duration::from_millis(500);
 
 type Ending = Result<Outcome, Refusal>;
 
@@ -46,6 +48,7 @@ pub fn run(mut relay: Relay, request: &Request, report: &dyn Fn(Event)) -> Resul
         relays_agent: request.agent.is_some(),
         unshared: request.unshared.iter().map(|path| path.clone().into_os_string().into_vec()).collect(),
         monitor: request.monitor.clone(),
+        editors: request.editors.clone(),
     };
     relay
         .framed
@@ -68,6 +71,7 @@ pub fn run(mut relay: Relay, request: &Request, report: &dyn Fn(Event)) -> Resul
         inherited,
         written: Vec::new(),
         noticed: Vec::new(),
+        editors: request.editors.clone(),
         signal_pipe,
     };
     let ending = session.watch();
@@ -108,6 +112,8 @@ struct Session<'a> {
     written: Vec<PathBuf>,
     /// A server that restarts on each save is spoken of once.
     noticed: Vec<u16>,
+    /// Those that still run.
+    editors: Vec<i32>,
     signal_pipe: SignalPipe,
 }
 
@@ -147,12 +153,16 @@ impl Session<'_> {
                 .into_iter()
                 .chain(watcher_due)
                 .chain(answer_due)
+                .chain((!self.editors.is_empty()).then_some(EDITOR_INTERVAL))
                 .min();
             let keys = keyboard.as_ref().and_then(|keyboard| keyboard.watched());
             let others: Vec<BorrowedFd<'_>> = [self.signal_pipe.as_fd()].into_iter().chain(keys).collect();
             let ready = self.relay.wait(&others, timeout)?;
             if let Some(keyboard) = keyboard.filter(|_| ready.get(1) == Some(&true)) {
                 keyboard.ask(&mut self.relay);
+            }
+            for ended in self.editors.extract_if(.., |&mut editor| !processes::exists(editor)) {
+                self.relay.send(&Message::EditorEnded(ended));
             }
             if ready[0] {
                 self.signal_pipe.caught().into_iter().for_each(|signal| self.forward(signal));

@@ -1,8 +1,10 @@
 //! A running command. Its session stands in for its parent, and does for it what the shim asks.
 
+use std::cell::RefCell;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
+use std::rc::Rc;
 use std::time::Duration;
 
 use rustix::process::{Pid, WaitOptions, wait};
@@ -17,6 +19,8 @@ use crate::common::sys::signals::{self, LinuxSignal, SignalPipe};
 pub struct Job {
     /// Also its process group.
     pub pid: Pid,
+    /// Those of the command's `editors` that still run. Once the command has ended, nobody says, and there are none.
+    pub editors: Rc<RefCell<Vec<i32>>>,
     pty: Option<Pty>,
     agent: Option<Agent>,
     /// Signals that only the command itself was sent.
@@ -25,7 +29,7 @@ pub struct Job {
 }
 
 impl Job {
-    /// `program` runs in place of the one that the command names. `monitor` is as in `Spawn`.
+    /// `program` runs in place of the one that the command names. `monitor` is the `socket` of a `Filter`.
     pub fn start(
         mut command: Command,
         relay: &mut Relay,
@@ -37,7 +41,8 @@ impl Job {
         let agent = command.relays_agent.then(Agent::new).and_then(Result::ok);
         command.environment.extend(agent.as_ref().map(|agent| agent.assignment.clone()));
         let pid = spawn::spawn(&command, program, relay, pty.as_ref(), monitor, forker)?;
-        Ok(Self { pid, pty, agent, sent_to_leader: Vec::new(), has_ended: false })
+        let editors = Rc::new(RefCell::new(command.editors));
+        Ok(Self { pid, editors, pty, agent, sent_to_leader: Vec::new(), has_ended: false })
     }
 
     /// `wait` is `Relay::wait`, with whatever else the session attends to.
@@ -102,6 +107,7 @@ impl Job {
                     signals::send(group, libc::SIGCONT);
                 }
             }
+            (Message::EditorEnded(ended), _) => self.editors.borrow_mut().retain(|&editor| editor != ended),
             (Message::Resize(size), Some(pty)) => pty.resize(size),
             (Message::KeysWaiting, Some(pty)) => pty.probe(),
             (Message::Typed(keys), Some(pty)) => pty.feed_silently(&keys),
@@ -166,6 +172,7 @@ fn release(relay: &mut Relay) {
 impl Drop for Job {
     /// The shim has died, or broken the protocol.
     fn drop(&mut self) {
+        self.editors.borrow_mut().clear();
         if !self.has_ended {
             signals::send(-self.pid.as_raw_pid(), libc::SIGKILL);
         }

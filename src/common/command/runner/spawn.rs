@@ -15,7 +15,7 @@ use super::pty::Pty;
 use crate::common::proto::{Command, Descriptor, End, Reading, Refusal, Relay};
 use crate::common::sys::descriptors;
 use crate::common::sys::process::{self, Forker, Launch};
-use crate::common::sys::spawn::Spawn;
+use crate::common::sys::spawn::{Filter, Spawn};
 
 /// The command leads a process group of its own, with the pid that this returns.
 pub fn spawn(
@@ -33,7 +33,11 @@ pub fn spawn(
         directory: OsStr::from_bytes(&command.directory).as_ref(),
         directory_inode: command.directory_inode,
         foreground: pty.and_then(Pty::foreground),
-        monitor,
+        filter: monitor.map(|socket| Filter {
+            socket,
+            holds_network: command.monitor.is_some(),
+            pids: &command.editors,
+        }),
         limits: &command.limits,
         signals: &command.signals,
     };
