@@ -8,7 +8,6 @@ use std::time::{Duration, SystemTime};
 
 use rustix::fs::{Access, AtFlags, Dir, Mode, OFlags, access, open, statat};
 
-use crate::common::command::runner::agent;
 use crate::common::proto::calls;
 
 /// Enough to point the caller to the directory.
@@ -57,11 +56,7 @@ fn open_if_writable(path: &Path) -> Option<Dir> {
 fn changed(dir: &mut Dir, since: SystemTime) -> Vec<PathBuf> {
     dir.rewind();
     let entries: Vec<rustix::fs::DirEntry> = dir.by_ref().take(MAX_ENTRIES).map_while(Result::ok).collect();
-    let is_ours = |name: &CStr| {
-        name == c"."
-            || name == c".."
-            || [agent::PREFIX, calls::PREFIX].iter().any(|prefix| name.to_bytes().starts_with(prefix.as_bytes()))
-    };
+    let is_ours = |name: &CStr| name == c"." || name == c".." || name.to_bytes().starts_with(calls::PREFIX.as_bytes());
     let is_new = |name: &CStr| {
         dir.fd().and_then(|dir| statat(dir, name, AtFlags::SYMLINK_NOFOLLOW)).is_ok_and(|file| {
             SystemTime::UNIX_EPOCH + Duration::new(file.st_ctime.unsigned_abs(), file.st_ctime_nsec as u32) >= since

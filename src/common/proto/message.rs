@@ -72,9 +72,10 @@ pub enum Message {
     Unmonitored(String),
 
     // From either, about channels.
-    /// A new connection from inside to the caller's ssh agent.
+    /// A new connection from inside to one of the command's `sockets`.
     Open {
         channel: u32,
+        index: u32,
     },
     /// This many bytes have been written out, so as many more may be sent.
     Credit {
@@ -127,8 +128,8 @@ pub struct Command {
     pub signals: Dispositions,
     pub descriptors: Vec<(i32, Descriptor)>,
     pub terminal: Option<Terminal>,
-    /// Offer the caller's ssh agent on a socket inside.
-    pub relays_agent: bool,
+    /// Where to offer sockets of the caller's.
+    pub sockets: Vec<String>,
     /// Directories that only look like the host's.
     pub unshared: Vec<Vec<u8>>,
     /// The workspace's id, if the command's `connect`, `bind` and `listen` are to wait for its mux.

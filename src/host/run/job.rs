@@ -38,8 +38,11 @@ impl Job {
             spec.is_local && transport != Transport::Stream && spec.shares(socket) && !socket.is_symlink()
         };
         let agent = invocation.path_variable("SSH_AUTH_SOCK").filter(|socket| !is_reachable(socket) && socket.exists());
-        if agent.is_some() {
-            environment.remove("SSH_AUTH_SOCK");
+        let stand_in = format!("/dev/shm/.dual-sockets-{}/agent", std::process::id());
+        match agent {
+            Some(_) if transport == Transport::Plain => environment.remove("SSH_AUTH_SOCK"),
+            Some(_) => environment.set("SSH_AUTH_SOCK", &stand_in),
+            None => {}
         }
         let request = Request {
             argv: invocation.argv.iter().map(|word| translate(word, spec)).collect(),
@@ -50,7 +53,7 @@ impl Job {
             streams,
             umask: invocation.umask,
             terminals: workspace.home.terminals(),
-            agent: agent.map(Into::into),
+            sockets: agent.map(|agent| (agent.into(), stand_in)).into_iter().collect(),
             passes_descriptors: transport == Transport::Direct,
             unshared: super::unshared::directories(record, invocation),
             // `setup` may need `sudo`, which does not work under the filter.

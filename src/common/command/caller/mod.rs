@@ -30,8 +30,8 @@ pub struct Request {
     pub umask: u16,
     /// Where callers share a terminal's modes.
     pub terminals: PathBuf,
-    /// The caller's ssh agent, where the other side cannot reach its socket.
-    pub agent: Option<PathBuf>,
+    /// Sockets that the other side cannot reach: each one's path here, and that of its stand-in there.
+    pub sockets: Vec<(PathBuf, String)>,
     pub unshared: Vec<PathBuf>,
     /// As in `Command`.
     pub monitor: Option<String>,

@@ -4,7 +4,6 @@ use std::ffi::OsString;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStringExt;
-use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -16,7 +15,7 @@ use crate::common::model::invocation::assignment;
 use crate::common::proto::{Command, Message, Outcome, Refusal, Relay};
 use crate::common::sys::limits::Limits;
 use crate::common::sys::signals::{self, Dispositions, LinuxSignal, Override, SignalPipe};
-use crate::common::sys::{process, processes};
+use crate::common::sys::{process, processes, sockets};
 
 /// Quick commands are spared the watcher's fork. Until then, a signal counts as the group's.
 const WATCHER_DELAY: Duration = Duration::from_millis(60);
@@ -45,7 +44,7 @@ pub fn run(mut relay: Relay, request: &Request, report: &dyn Fn(Event)) -> Resul
         signals: inherited.clone(),
         descriptors: plan.descriptors.clone(),
         terminal: plan.keyboard.as_ref().map(Keyboard::description),
-        relays_agent: request.agent.is_some(),
+        sockets: request.sockets.iter().map(|(_, stand_in)| stand_in.clone()).collect(),
         unshared: request.unshared.iter().map(|path| path.clone().into_os_string().into_vec()).collect(),
         monitor: request.monitor.clone(),
         editors: request.editors.clone(),
@@ -211,9 +210,9 @@ impl Session<'_> {
                 }
             }
             Message::Stopped(signal) => self.stop(signal.native())?,
-            Message::Open { channel } => {
-                let agent = self.request.agent.as_ref().ok_or_else(|| io::ErrorKind::NotFound.into());
-                self.relay.answer(channel, agent.and_then(UnixStream::connect));
+            Message::Open { channel, index } => {
+                let socket = self.request.sockets.get(index as usize).ok_or_else(|| io::ErrorKind::NotFound.into());
+                self.relay.answer(channel, socket.and_then(|(path, _)| sockets::connect(path)));
             }
             _ => {}
         }

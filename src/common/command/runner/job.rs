@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use rustix::process::{Pid, WaitOptions, wait};
 
-use super::agent::Agent;
 use super::pty::Pty;
+use super::sockets::Sockets;
 use super::spawn;
 use crate::common::proto::{Command, Message, Outcome, Refusal, Relay, TERMINAL};
 use crate::common::sys::process::Forker;
@@ -22,7 +22,7 @@ pub struct Job {
     /// Those of the command's `editors` that still run. Once the command has ended, nobody says, and there are none.
     pub editors: Rc<RefCell<Vec<i32>>>,
     pty: Option<Pty>,
-    agent: Option<Agent>,
+    sockets: Option<Sockets>,
     /// Signals that only the command itself was sent.
     sent_to_leader: Vec<LinuxSignal>,
     has_ended: bool,
@@ -31,18 +31,18 @@ pub struct Job {
 impl Job {
     /// `program` runs in place of the one that the command names. `monitor` is the `socket` of a `Filter`.
     pub fn start(
-        mut command: Command,
+        command: Command,
         relay: &mut Relay,
         program: Option<&Path>,
         monitor: Option<BorrowedFd<'_>>,
         forker: &Forker,
     ) -> Result<Self, Refusal> {
         let pty = command.terminal.as_ref().map(|terminal| Pty::open(terminal, relay)).transpose()?;
-        let agent = command.relays_agent.then(Agent::new).and_then(Result::ok);
-        command.environment.extend(agent.as_ref().map(|agent| agent.assignment.clone()));
+        // Most commands never use them, so one that has no room for them still runs.
+        let sockets = Sockets::bind(&command.sockets).ok().flatten();
         let pid = spawn::spawn(&command, program, relay, pty.as_ref(), monitor, forker)?;
         let editors = Rc::new(RefCell::new(command.editors));
-        Ok(Self { pid, editors, pty, agent, sent_to_leader: Vec::new(), has_ended: false })
+        Ok(Self { pid, editors, pty, sockets, sent_to_leader: Vec::new(), has_ended: false })
     }
 
     /// `wait` is `Relay::wait`, with whatever else the session attends to.
@@ -64,12 +64,12 @@ impl Job {
                 return Ok(outcome);
             }
             self.review(relay);
-            let listener = self.agent.as_ref().map(|agent| &agent.listener).filter(|_| !relay.is_held());
+            let listeners = self.sockets.as_ref().filter(|_| !relay.is_held()).map_or(&[][..], |all| &all.listeners);
             let others: Vec<BorrowedFd<'_>> =
-                [signal_pipe.as_fd()].into_iter().chain(listener.map(AsFd::as_fd)).collect();
+                [signal_pipe.as_fd()].into_iter().chain(listeners.iter().map(AsFd::as_fd)).collect();
             wait(relay, others, self.pty.as_ref().map(Pty::timeout))?;
-            if let Some((connection, _)) = listener.and_then(|listener| listener.accept().ok()) {
-                relay.open(connection);
+            for (index, listener) in (0..).zip(listeners) {
+                listener.accept().into_iter().for_each(|(connection, _)| relay.open(index, connection));
             }
         }
     }

@@ -1,8 +1,8 @@
 //! The end at which the command runs: this process stands in for its parent, and leads a session.
 
-pub mod agent;
 mod job;
 mod pty;
+mod sockets;
 mod spawn;
 
 pub use job::Job;

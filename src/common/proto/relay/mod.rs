@@ -116,11 +116,11 @@ impl Relay {
         self.sinks.insert(channel, Sink::new(end));
     }
 
-    /// Carries a connection that was accepted here to the other side.
-    pub fn open(&mut self, socket: impl Into<OwnedFd>) {
+    /// Carries a connection that was accepted here to the other side's socket of that index.
+    pub fn open(&mut self, index: u32, socket: impl Into<OwnedFd>) {
         let channel = FIRST_CONNECTION + self.connections;
         self.connections = (self.connections + 1) % FIRST_CONNECTION;
-        self.send(&Message::Open { channel });
+        self.send(&Message::Open { channel, index });
         self.answer(channel, Ok(socket));
     }
 
