@@ -4,6 +4,7 @@
 //! bring it down or make it grow. The mux joins the link's channels to sessions and ports.
 
 mod acceptor;
+mod adjust;
 mod events;
 mod init;
 mod listener;
@@ -37,6 +38,7 @@ pub fn main(arguments: &[OsString]) -> Result<()> {
         [mode, directory] if mode == "engine" => {
             system::link_engine(&Directory(directory.into())).context("link the socket")
         }
+        [mode] if mode == "user-directories" => system::open_user_directories().context("make /run/user"),
         [mode] if mode == "observe" => report::answer(serde_json::to_string(&observation::take()).context("observe")?),
         [mode, directory, seconds] if mode == "watch" => watch::run(Path::new(directory), seconds),
         _ => Err(Failure::new(format!("`{SUPERVISE}` is for dual's own use")).hint("see `dual --help`")),

@@ -8,6 +8,7 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 use rustix::process::{getpid, set_child_subreaper, setsid, test_kill_process_group};
 
 use super::acceptor::Acceptor;
+use super::adjust::{self, Cache};
 use super::events::Events;
 use super::init::Init;
 use super::monitor::Monitor;
@@ -27,6 +28,7 @@ struct Session {
     signal_pipe: SignalPipe,
     forker: Forker,
     writes: Writes,
+    cache: Cache,
 }
 
 /// Serves whoever comes, for as long as this session has the socket.
@@ -34,7 +36,8 @@ pub fn serve(acceptor: Acceptor) -> io::Result<()> {
     setsid()?;
     let (signal_pipe, init) = (SignalPipe::new([libc::SIGCHLD])?, Init::open(acceptor.init));
     let events = Events { acceptor, monitor: None, inbox: Inbox::open().ok() };
-    let mut session = Session { events, signal_pipe, forker: Forker::new()?, writes: Writes::default() };
+    let mut session =
+        Session { events, signal_pipe, forker: Forker::new()?, writes: Writes::default(), cache: Cache::default() };
     let _ignored = runner::ignore_terminal_signals();
     // A caller that was greeted by a dying container could not tell whether its command had started.
     while let Some(caller) = session.events.acceptor.next_caller().filter(|_| !init.is_dying()) {
@@ -93,15 +96,16 @@ impl Session {
         Ok(())
     }
 
-    fn start(&mut self, command: Command, relay: &mut Relay) -> Result<Job, Refusal> {
+    fn start(&mut self, mut command: Command, relay: &mut Relay) -> Result<Job, Refusal> {
+        let program = adjust::command(&mut command, relay, &mut self.cache)?;
         if command.monitor.is_none() && command.editors.is_empty() {
-            return Job::start(command, relay, None, None, &self.forker);
+            return Job::start(command, relay, program.as_deref(), None, &self.forker);
         }
         let workspace = command.monitor.clone().unwrap_or_default();
         // So that the command's daemons stay this session's descendants.
         set_child_subreaper(Some(getpid())).map_err(io::Error::from)?;
         let (ours, theirs) = UnixDatagram::pair()?;
-        let job = Job::start(command, relay, None, Some(theirs.as_fd()), &self.forker)?;
+        let job = Job::start(command, relay, program.as_deref(), Some(theirs.as_fd()), &self.forker)?;
         match Notifier::accept(ours.as_fd()) {
             Ok(notifier) => self.events.monitor = Some(Monitor::new(notifier, workspace, job.editors.clone())),
             Err(cause) => relay.send(&Message::Unmonitored(cause.to_string())),

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 
 use crate::common::proto::calls::{Directory, ENGINE_SOCKET};
@@ -12,6 +12,12 @@ pub fn add_host_name(name: &str) -> io::Result<()> {
     let (mut hosts, mut text) = (File::options().read(true).append(true).open("/etc/hosts")?, String::new());
     hosts.read_to_string(&mut text)?;
     if text.split_whitespace().any(|word| word == name) { Ok(()) } else { writeln!(hosts, "\n127.0.0.1\t{name}") }
+}
+
+/// Lets a session make `/run/user/UID`, where GnuPG looks first for its agent.
+pub fn open_user_directories() -> io::Result<()> {
+    fs::create_dir_all("/run/user")?;
+    fs::set_permissions("/run/user", PermissionsExt::from_mode(0o1777))
 }
 
 /// Puts the engine's socket where its clients look. It replaces nothing.

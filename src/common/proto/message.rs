@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::adjustments::Adjustments;
 use crate::common::sys::limits::Limits;
 use crate::common::sys::signals::{Dispositions, LinuxSignal};
 pub use crate::common::sys::spawn::Refusal;
@@ -70,6 +71,11 @@ pub enum Message {
     Elsewhere(Notice),
     /// Why the command's calls cannot be monitored.
     Unmonitored(String),
+    /// Why the command's virtualenv does not work in the container. If it `is_needed`, the command is not started.
+    NoInterpreter {
+        cause: String,
+        is_needed: bool,
+    },
 
     // From either, about channels.
     /// A new connection from inside to one of the command's `sockets`.
@@ -136,6 +142,7 @@ pub struct Command {
     pub monitor: Option<String>,
     /// Pids of the host's that the command may ask about with signal 0, and is to find alive.
     pub editors: Vec<i32>,
+    pub adjustments: Adjustments,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

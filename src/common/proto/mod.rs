@@ -4,6 +4,7 @@
 //! The supervisor speaks first, with `Hello`. The shim asks for nothing before it has heard that,
 //! so until then it knows that no command has started, and is free to try another way.
 
+pub mod adjustments;
 pub mod calls;
 pub mod frames;
 pub mod link;

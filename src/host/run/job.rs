@@ -53,6 +53,7 @@ impl Job {
             streams,
             umask: invocation.umask,
             terminals: workspace.home.terminals(),
+            adjustments: Default::default(),
             sockets: agent.map(|agent| (agent.into(), stand_in)).into_iter().collect(),
             passes_descriptors: transport == Transport::Direct,
             unshared: super::unshared::directories(record, invocation),
@@ -70,6 +71,7 @@ impl Job {
     pub fn report(&self, event: Event) {
         match event {
             Event::Wrote(paths) => super::unshared::warn(&paths, &self.record),
+            Event::NoInterpreter { .. } => {}
             Event::Elsewhere(notice) => super::notice::say(&notice),
             Event::Unmonitored(cause) if self.request.monitor.is_none() => report::warn(RunError::EditorUnseen(cause)),
             Event::Unmonitored(cause) => report::warn(RunError::Unmonitored(cause)),

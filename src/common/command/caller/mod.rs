@@ -14,6 +14,7 @@ use std::path::PathBuf;
 pub use session::run;
 
 use crate::common::model::environment::Environment;
+use crate::common::proto::adjustments::Adjustments;
 use crate::common::proto::{Fault, Notice, Outcome};
 use crate::common::sys::signals;
 
@@ -37,6 +38,7 @@ pub struct Request {
     pub monitor: Option<String>,
     /// As in `Command`.
     pub editors: Vec<i32>,
+    pub adjustments: Adjustments,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -53,6 +55,7 @@ pub enum Event {
     Wrote(Vec<PathBuf>),
     Elsewhere(Notice),
     Unmonitored(String),
+    NoInterpreter { cause: String, is_needed: bool },
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -48,6 +48,7 @@ pub fn run(mut relay: Relay, request: &Request, report: &dyn Fn(Event)) -> Resul
         unshared: request.unshared.iter().map(|path| path.clone().into_os_string().into_vec()).collect(),
         monitor: request.monitor.clone(),
         editors: request.editors.clone(),
+        adjustments: request.adjustments.clone(),
     };
     relay
         .framed
@@ -198,6 +199,7 @@ impl Session<'_> {
                 (self.report)(Event::Elsewhere(notice));
             }
             Message::Unmonitored(cause) => (self.report)(Event::Unmonitored(cause)),
+            Message::NoInterpreter { cause, is_needed } => (self.report)(Event::NoInterpreter { cause, is_needed }),
             Message::Signalled => self.unanswered = None,
             Message::Ended(outcome) => {
                 self.unanswered = None;

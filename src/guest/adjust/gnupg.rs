@@ -1,0 +1,18 @@
+//! Leads GnuPG to a command's stand-ins for the caller's agent.
+
+use std::path::PathBuf;
+
+use crate::common::proto::adjustments::{GNUPG_SOCKETS, GNUPG_VARIABLE};
+use crate::common::proto::calls::{PARENT, PREFIX};
+
+/// Where GnuPG looks for a socket, it also takes a file that names one, with variables in the name. So each command
+/// finds its own stand-in, and one that has none starts an agent in the container.
+pub fn redirect(stand_ins: &[String]) {
+    for name in GNUPG_SOCKETS.into_iter().filter(|name| stand_ins.iter().any(|path| path.ends_with(name))) {
+        let file = PathBuf::from(format!("/run/user/{}/gnupg/{name}", rustix::process::getuid().as_raw()));
+        if !file.is_file() {
+            let text = format!("%Assuan%\nsocket={PARENT}/{PREFIX}${{{GNUPG_VARIABLE}}}{name}\n");
+            let _ = super::write(&file, text.as_bytes(), 0o600);
+        }
+    }
+}

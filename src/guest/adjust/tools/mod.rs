@@ -1,0 +1,94 @@
+//! A place of the workspace's own for what `npm install -g` and its kin install. The image's is root's, or goes with
+//! the container, and the one in HOME is the host's. What the user has chosen stays.
+
+mod npm;
+
+use std::ffi::{OsStr, OsString};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Access, access};
+
+use super::Cache;
+use crate::common::model::environment::Environment;
+use crate::common::proto::adjustments::Tools;
+use crate::common::proto::calls::{PARENT, PREFIX};
+
+pub fn lead_to(tools: &Tools, variables: &mut Environment, cache: &mut Cache) {
+    let (directory, mut path) = (Path::new(&tools.directory), super::search_path(variables));
+    // What root left there, the user could not remove.
+    let is_anothers = || directory.parent().and_then(|it| it.metadata().ok()).is_some_and(|it| it.uid() != 0);
+    if rustix::process::geteuid().is_root() && is_anothers() {
+        return;
+    }
+    let is_movable = |name: &str| tools.movable.iter().any(|movable| movable == name);
+    let home = variables.get("HOME").map(PathBuf::from).unwrap_or_else(|| "/".into());
+    let mut bins = vec![directory.join("bin")];
+
+    if is_movable("PYTHONUSERBASE") {
+        cache.holds("python", &home, || once(("python", directory, &home), || keep_user_packages(&home, directory)));
+        variables.set("PYTHONUSERBASE", directory);
+    }
+    if let Some(cargo) = variables.get("CARGO_HOME").filter(|_| is_movable("CARGO_HOME")) {
+        if !cache.holds("writable", cargo, || is_writable(cargo.as_ref())) {
+            variables.set("CARGO_HOME", directory.join("cargo"));
+        }
+        variables.get("CARGO_INSTALL_ROOT").is_none().then(|| variables.set("CARGO_INSTALL_ROOT", directory));
+    }
+    if let Some(of_image) = variables.get("GEM_HOME").filter(|_| is_movable("GEM_HOME")) {
+        // Compiled gems suit one Ruby. A list that ends in a colon goes on with Ruby's own directories.
+        let gems = directory.join("gems").join(variables.get("RUBY_VERSION").unwrap_or("any".as_ref()));
+        variables.set("GEM_PATH", [of_image, variables.get("GEM_PATH").unwrap_or_default()].join(OsStr::new(":")));
+        variables.set("GEM_HOME", &gems);
+        bins.push(gems.join("bin"));
+    }
+
+    // As far forward as the image's own global packages, and behind the workspace's programs and the stubs.
+    let node = cache.get("node", variables.get("PATH").unwrap_or_default(), || {
+        let mut directories = path.iter().filter(|directory| directory.is_absolute() && !directory.starts_with(PARENT));
+        directories.find(|directory| directory.join("node").is_file()).map(OsString::from)
+    });
+    let after_stubs = path.iter().position(|entry| entry.starts_with(PARENT)).map_or(0, |index| index + 1);
+    let place = node.as_ref().and_then(|node| path.iter().position(|entry| entry == node)).unwrap_or(0);
+    let chosen = node.and_then(|node| npm::configure(node.as_ref(), &home, tools, variables, cache));
+    if variables.get("npm_config_globalconfig").is_some() || !tools.movable.is_empty() {
+        path.splice(place.max(after_stubs)..place.max(after_stubs), bins);
+    }
+    path.extend(chosen.filter(|bin| !path.contains(bin)));
+    std::env::join_paths(path).into_iter().for_each(|path| variables.set("PATH", path));
+}
+
+/// Once for each start of the container. Says whether it has been done.
+fn once(what: impl Hash, work: impl FnOnce() -> std::io::Result<()>) -> bool {
+    let mark = Path::new(PARENT).join(format!("{PREFIX}done-{}", hash(what)));
+    mark.exists() || work().map(|()| std::fs::write(mark, "")).is_ok()
+}
+
+fn hash(what: impl Hash) -> String {
+    let mut hasher = DefaultHasher::new();
+    what.hash(&mut hasher);
+    format!("{:016x}", hasher.finish())
+}
+
+fn is_writable(directory: &Path) -> bool {
+    access(directory, Access::WRITE_OK).is_ok()
+}
+
+fn entries(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    std::fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+/// What `pip install --user` has put in HOME can still be imported.
+fn keep_user_packages(home: &Path, directory: &Path) -> std::io::Result<()> {
+    let base = home.join(".local");
+    for packages in entries(&base.join("lib")).map(|version| version.join("site-packages")).filter(|path| path.is_dir())
+    {
+        let (Ok(relative), Ok(quoted)) = (packages.strip_prefix(&base), serde_json::to_string(&packages)) else {
+            continue;
+        };
+        let line = format!("import site; site.addsitedir({quoted})\n");
+        super::write(&directory.join(relative).join("dual-home.pth"), line.as_bytes(), 0o644)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,126 @@
+//! npm's prefix. It is set in a global npmrc, the weakest of npm's files, so any choice of the user's wins.
+
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::io;
+use std::os::unix::fs::{MetadataExt, symlink};
+use std::path::{Path, PathBuf};
+
+use super::super::{Cache, make_directory, write};
+use super::{entries, hash, is_writable, once};
+use crate::common::model::environment::Environment;
+use crate::common::proto::adjustments::Tools;
+
+const PACKAGES: &str = "lib/node_modules";
+
+/// `bin` has node. Returns the `bin` of a prefix that the user chose, which no image has on PATH.
+pub fn configure(
+    bin: &Path,
+    home: &Path,
+    tools: &Tools,
+    variables: &mut Environment,
+    cache: &mut Cache,
+) -> Option<PathBuf> {
+    let setting = |name: &str| {
+        let found = variables.0.iter().find(|(known, value)| known.eq_ignore_ascii_case(name) && !value.is_empty());
+        found.map(|(_, value)| value.clone())
+    };
+    let users_file = setting("npm_config_userconfig").map_or(home.join(".npmrc"), PathBuf::from);
+    let in_file = || Some(in_home(prefix_in(&fs::read_to_string(&users_file).ok()?)?, home));
+    if let Some(chosen) = setting("npm_config_prefix").or_else(|| cache.get("npmrc", users_file.as_os_str(), in_file)) {
+        return Some(Path::new(&chosen).join("bin")).filter(|bin| bin.is_absolute());
+    }
+    if setting("npm_config_globalconfig").is_none() && variables.get("PREFIX").is_none() {
+        let file = cache.get("npm", bin.as_os_str(), || prepare(bin, tools).map(Into::into))?;
+        variables.set("npm_config_globalconfig", file);
+    }
+    None
+}
+
+fn prefix_in(npmrc: &str) -> Option<&str> {
+    let settings = npmrc.trim_start_matches('\u{feff}').lines().filter_map(|line| line.split_once('='));
+    settings.rev().find(|(key, _)| key.trim() == "prefix").map(|(_, value)| value.trim().trim_matches(['"', '\'']))
+}
+
+fn in_home(path: &str, home: &Path) -> OsString {
+    let rest = ["~/", "${HOME}/"].iter().find_map(|start| path.strip_prefix(start));
+    rest.map_or(path.into(), |rest| home.join(rest).into())
+}
+
+/// Returns the npmrc, or `None` where the prefix that comes with node is the user's, as a version manager's is.
+fn prepare(bin: &Path, tools: &Tools) -> Option<PathBuf> {
+    let (node, directory) = (bin.join("node").canonicalize().ok()?, Path::new(&tools.directory));
+    let prefix = node.ancestors().nth(2)?;
+    let (owner, image) = (prefix.metadata().ok()?, Path::new("/").metadata().ok()?);
+    // On a rootless engine the user is root, and may write it.
+    let is_the_images = tools.is_kept && owner.uid() == 0 && owner.dev() == image.dev();
+    if !is_the_images && (is_writable(prefix) || is_writable(&prefix.join(PACKAGES))) {
+        return None;
+    }
+    // Debian's npm has the second place for each.
+    let files = [prefix.join("etc/npmrc"), "/etc/npmrc".into()];
+    let settings = files.iter().find_map(|file| fs::read_to_string(file).ok()).unwrap_or_default();
+    if prefix_in(&settings).is_some_and(|chosen| is_writable(chosen.as_ref())) {
+        return None;
+    }
+    let prefixes = [prefix, "/usr/local".as_ref()];
+    let changed = prefixes.map(|prefix| prefix.join(PACKAGES).metadata().and_then(|it| it.modified()).ok());
+    once(("npm", directory, prefix, changed), || link_installed(&prefixes, directory)).then_some(())?;
+
+    let file = directory.join(format!("etc/npmrc-{}", hash(&settings)));
+    let text = format!("prefix={}\n", directory.display());
+    let others = settings.lines().filter(|line| prefix_in(line).is_none()).flat_map(|line| [line, "\n"]);
+    (file.exists() || write(&file, (text + &others.collect::<String>()).as_bytes(), 0o600).is_ok()).then_some(file)
+}
+
+/// The image's global packages stay global: `npx` finds them, and `corepack enable` writes beside this link to it.
+fn link_installed(prefixes: &[&Path], directory: &Path) -> io::Result<()> {
+    let (bin, own) = (directory.join("bin"), directory.join(PACKAGES));
+    make_directory(&bin).and_then(|()| make_directory(&own))?;
+    // What an earlier image had.
+    let is_to_an_image = |link: &PathBuf| link.read_link().is_ok_and(|target| target.is_absolute());
+    for link in packages(&own).filter(is_to_an_image).chain(entries(&bin)).filter(|link| !link.exists()) {
+        let _ = fs::remove_file(link);
+    }
+    // A link is refused where the user has installed that name.
+    for prefix in prefixes {
+        let theirs = prefix.join(PACKAGES);
+        for package in packages(&theirs) {
+            let link = own.join(package.strip_prefix(&theirs).unwrap_or(&package));
+            let _ = link.parent().map_or(Ok(()), make_directory).and_then(|()| symlink(&package, link));
+        }
+        for (program, target) in entries(&prefix.join("bin")).filter_map(|it| Some((it.clone(), it.read_link().ok()?)))
+        {
+            let name = program.file_name().unwrap_or_default();
+            if target.starts_with(Path::new("..").join(PACKAGES)) {
+                let _ = symlink(target, bin.join(name));
+            } else if name == OsStr::new("corepack") {
+                let _ = symlink(&program, bin.join(name));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn packages(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let starts = |path: &Path, mark: u8| path.file_name().is_some_and(|name| name.as_encoded_bytes()[0] == mark);
+    let visible = entries(directory).filter(move |entry| !starts(entry, b'.'));
+    visible.flat_map(move |entry| if starts(&entry, b'@') { entries(&entry).collect() } else { vec![entry] })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_users_prefix_is_read_as_npm_reads_it() {
+        for (npmrc, expected) in [
+            ("prefix=/a", Some("/a")),
+            ("\u{feff}prefix = \"~/b\"\r\nfund=false\r\n", Some("/home/b")),
+            ("prefix=/a\nprefix=${HOME}/c", Some("/home/c")),
+            ("; prefix=/a\nsave-prefix=~", None),
+        ] {
+            assert_eq!(prefix_in(npmrc).map(|path| in_home(path, "/home".as_ref())), expected.map(Into::into));
+        }
+    }
+}
