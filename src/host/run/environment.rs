@@ -3,7 +3,8 @@
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-use super::{Result, RunError, calls, loop_detector};
+use super::virtualenv::Virtualenv;
+use super::{Result, RunError, calls, loop_detector, ssh};
 use crate::common::model::environment::{Environment, is_among};
 use crate::common::model::invocation::{Invocation, inode};
 use crate::common::model::record::{ContainerSpec, Kind, Mount, Purpose, Record};
@@ -156,8 +157,12 @@ fn search_path(image: &OsStr, workspace: &TrustedWorkspace, record: &Record, inv
     };
     // An entry of `path` that is not the host's is the image's.
     let asked = workspace.settings.path.iter().map(|entry| spec.inside(entry).unwrap_or_else(|| entry.clone()));
-    let mut entries: Vec<PathBuf> = asked.chain(invocation.search_path().into_iter().filter_map(inside)).collect();
+    let activated = Virtualenv::activated(spec, invocation).and_then(|it| Some(it.inside?.join("bin")));
+    let mut entries: Vec<PathBuf> = activated.into_iter().chain(asked).collect();
+    let callers = invocation.search_path().into_iter().filter_map(inside);
+    entries.extend(callers.filter(|entry| !entries.contains(entry)).collect::<Vec<PathBuf>>());
     entries.extend(record.transport.supervisor().map(|_| Directory::of(workspace.dir.hash()).bin()));
+    entries.extend(ssh::wrappers(workspace, record));
     let rest: Vec<PathBuf> = std::env::split_paths(image).filter(|entry| !entries.contains(entry)).collect();
     entries.extend(rest);
     let shims = workspace.home.bin();

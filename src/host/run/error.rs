@@ -41,6 +41,8 @@ pub enum RunError {
     Descriptor(Fault),
     #[error("the workspace's setup failed ({cause}): {command}")]
     Setup { command: String, cause: String },
+    #[error("the virtualenv {} does not work in the container, as {cause}", root.display())]
+    Virtualenv { root: PathBuf, cause: String, is_mounted: bool },
     #[error("the template of `{0}` in [env] comes to more than the limit of {limit} KiB", limit = MAX_VALUE >> 10)]
     LongTemplate(String),
     #[error("DUAL_TRANSPORT cannot be `{}`", .0.display())]
@@ -113,6 +115,10 @@ impl Diagnostic for RunError {
             Self::Unmonitored(_) => "list the ports in .dual.toml instead, as in `host_ports = [5432]`",
             Self::EditorUnseen(_) => "if it ends after a few seconds, set `processes = \"host\"` in .dual.toml",
             Self::Setup { .. } => "fix the cause; the next command runs `setup` again",
+            Self::Virtualenv { is_mounted: false, .. } => "add it to `mounts` in .dual.toml, or `deactivate` it",
+            Self::Virtualenv { .. } => {
+                "remove it and make it again inside, as with `dual run python3 -m venv DIRECTORY`, or choose an image that has its Python"
+            }
             Self::LongTemplate(_) => "shorten it, or the variables that it names",
             Self::UnknownTransport(_) => "use direct, stream or plain, or unset it",
             Self::TransportUnavailable { .. } => "unset DUAL_TRANSPORT",

@@ -1,21 +1,31 @@
 //! A command as the container will see it, whichever transport carries it.
 
+use std::cell::RefCell;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::environment::{self, translate};
 use super::transport::Transport;
-use super::{Result, RunError};
+use super::virtualenv::Virtualenv;
+use super::{Result, RunError, image, outside};
 use crate::common::command::caller::{Event, Request, Streams};
 use crate::common::model::invocation::{Invocation, inode};
 use crate::common::model::record::{Kind, Record};
 use crate::common::model::report;
 use crate::common::proto::Refusal;
+use crate::common::proto::adjustments::Adjustments;
 use crate::host::config::TrustedWorkspace;
+
+const NOT_MOUNTED: &str = "it is not mounted";
 
 pub struct Job {
     pub request: Request,
     pub record: Record,
     host_directory: PathBuf,
+    copies: Vec<outside::Copied>,
+    virtualenv: Option<Virtualenv>,
+    /// Why the command did not start, if it does not.
+    virtualenv_fault: RefCell<Option<String>>,
 }
 
 impl Job {
@@ -34,18 +44,29 @@ impl Job {
         if invocation.path_variable("PWD").is_some_and(|logical| is_attached || spec.inside(logical).is_none()) {
             environment.set("PWD", &directory);
         }
-        let is_reachable = |socket: &&Path| {
-            spec.is_local && transport != Transport::Stream && spec.shares(socket) && !socket.is_symlink()
-        };
-        let agent = invocation.path_variable("SSH_AUTH_SOCK").filter(|socket| !is_reachable(socket) && socket.exists());
-        let stand_in = format!("/dev/shm/.dual-sockets-{}/agent", std::process::id());
-        match agent {
-            Some(_) if transport == Transport::Plain => environment.remove("SSH_AUTH_SOCK"),
-            Some(_) => environment.set("SSH_AUTH_SOCK", &stand_in),
-            None => {}
+        let carried = outside::Context { workspace, record, invocation, transport }.carry(&mut environment);
+        let mut argv: Vec<OsString> = invocation.argv.iter().map(|word| translate(word, spec)).collect();
+        // `setup` may be about to make it anew.
+        let virtualenv = Virtualenv::find(workspace, spec, invocation).filter(|_| streams == Streams::Callers);
+        let mut missing_program = None;
+        match virtualenv.as_ref().map(|it| (it, &it.inside, it.has(invocation))) {
+            Some((it, None, true)) => return Err(it.error(NOT_MOUNTED)),
+            Some((it, None, false)) => report::warn(it.error(NOT_MOUNTED)),
+            // With no supervisor to look, only its path keeps PATH from giving another.
+            Some((_, Some(inside), true)) if transport == Transport::Plain => {
+                argv[0] = inside.join("bin").join(invocation.name()).into();
+                missing_program = Some("its interpreter is not there".into());
+            }
+            _ => {}
         }
+        let adjustments = Adjustments {
+            replacements: carried.replacements,
+            virtualenv: virtualenv.as_ref().and_then(|it| Some(it.inside.as_ref()?.to_str()?.into())),
+            ..image::adjustments(workspace, record, invocation, &environment)
+        };
         let request = Request {
-            argv: invocation.argv.iter().map(|word| translate(word, spec)).collect(),
+            argv,
+            adjustments,
             environment,
             directory_inode: inode(host_directory)
                 .filter(|_| transport == Transport::Direct && spec.shares(host_directory)),
@@ -53,8 +74,7 @@ impl Job {
             streams,
             umask: invocation.umask,
             terminals: workspace.home.terminals(),
-            adjustments: Default::default(),
-            sockets: agent.map(|agent| (agent.into(), stand_in)).into_iter().collect(),
+            sockets: carried.sockets,
             passes_descriptors: transport == Transport::Direct,
             unshared: super::unshared::directories(record, invocation),
             // `setup` may need `sudo`, which does not work under the filter.
@@ -64,14 +84,25 @@ impl Job {
                 false => super::editors::of(&invocation.argv),
             },
         };
-        Ok(Self { request, record: record.clone(), host_directory: host_directory.into() })
+        Ok(Self {
+            request,
+            record: record.clone(),
+            host_directory: host_directory.into(),
+            copies: carried.copies,
+            virtualenv,
+            virtualenv_fault: RefCell::new(missing_program),
+        })
     }
 
     /// Tells the user what the supervisor saw.
     pub fn report(&self, event: Event) {
         match event {
-            Event::Wrote(paths) => super::unshared::warn(&paths, &self.record),
-            Event::NoInterpreter { .. } => {}
+            Event::Wrote(paths) => {
+                super::unshared::warn(&paths, &self.record);
+                self.copies.iter().for_each(outside::Copied::warn_if_changed);
+            }
+            Event::NoInterpreter { cause, is_needed: true } => drop(self.virtualenv_fault.replace(Some(cause))),
+            Event::NoInterpreter { cause, .. } => self.virtualenv.iter().for_each(|it| report::warn(it.error(&cause))),
             Event::Elsewhere(notice) => super::notice::say(&notice),
             Event::Unmonitored(cause) if self.request.monitor.is_none() => report::warn(RunError::EditorUnseen(cause)),
             Event::Unmonitored(cause) => report::warn(RunError::Unmonitored(cause)),
@@ -80,6 +111,10 @@ impl Job {
 
     pub fn error(&self, refusal: Refusal) -> RunError {
         let name = self.request.argv[0].clone();
+        let fault = self.virtualenv_fault.take().filter(|_| refusal != Refusal::Directory);
+        if let Some((virtualenv, cause)) = self.virtualenv.as_ref().zip(fault) {
+            return virtualenv.error(cause);
+        }
         match refusal {
             Refusal::NotFound => RunError::NotInContainer(name),
             Refusal::NotRunnable(cause) => RunError::NotRunnable(cause),

@@ -25,6 +25,11 @@ pub fn directories(record: &Record, invocation: &Invocation) -> Vec<PathBuf> {
     directories
 }
 
+/// Whether the file lies directly in one of the directories that everyone may write.
+pub fn is_scratch(file: &Path) -> bool {
+    file.parent().is_some_and(|directory| SCRATCH.iter().any(|scratch| directory == Path::new(scratch)))
+}
+
 /// `written` is what the supervisor found in those directories.
 pub fn warn(written: &[PathBuf], record: &Record) {
     // A mount point and the way to one are not the command's work.

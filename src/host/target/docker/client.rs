@@ -4,6 +4,7 @@
 use std::cell::OnceCell;
 use std::io;
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -49,9 +50,7 @@ pub(super) struct Connector {
 impl Engine {
     /// Finds the engine. It is not asked anything yet.
     pub fn find(invocation: &Invocation) -> Result<Self> {
-        let endpoint = Endpoint::find(invocation)?;
-        let version = Negotiated::load(Home::locate(invocation).ok().as_ref(), &endpoint.address);
-        let connector = Arc::new(Connector { endpoint, is_podman: AtomicBool::new(false), version });
+        let connector = Arc::new(Connector::new(invocation)?);
         let shared = Arc::clone(&connector);
         let transport = move |request: BollardRequest| {
             let connector = Arc::clone(&shared);
@@ -71,6 +70,11 @@ impl Engine {
             facts: OnceCell::new(),
             runtime,
         })
+    }
+
+    /// The sockets at which this caller may have an engine.
+    pub fn sockets(invocation: &Invocation) -> Vec<PathBuf> {
+        super::endpoint::all_sockets(invocation)
     }
 
     pub fn address(&self) -> &str {
@@ -161,6 +165,12 @@ pub(super) fn status(error: &Error) -> Option<u16> {
 }
 
 impl Connector {
+    pub fn new(invocation: &Invocation) -> Result<Self> {
+        let endpoint = Endpoint::find(invocation)?;
+        let version = Negotiated::load(Home::locate(invocation).ok().as_ref(), &endpoint.address);
+        Ok(Self { endpoint, is_podman: AtomicBool::new(false), version })
+    }
+
     /// A request that does not go through bollard.
     pub async fn ask(
         &self,

@@ -145,6 +145,13 @@ fn context(invocation: &Invocation) -> Result<Option<(String, bool)>> {
     Ok(Some((endpoint["Host"].as_str().ok_or_else(missing)?.into(), has_tls)))
 }
 
+pub(super) fn all_sockets(invocation: &Invocation) -> Vec<PathBuf> {
+    let of_context = context(invocation).ok().flatten().map(|(address, _)| address);
+    let addresses = ["DOCKER_HOST", "CONTAINER_HOST"].into_iter().filter_map(|name| invocation.text_variable(name));
+    let named = addresses.chain(of_context.as_deref()).filter_map(|address| address.strip_prefix("unix://"));
+    named.map(PathBuf::from).chain(usual_sockets(invocation)).collect()
+}
+
 fn usual_sockets(invocation: &Invocation) -> Vec<PathBuf> {
     let home = user_home().ok();
     let under = |base: Option<&Path>, rest: &str| base.map(|base| base.join(rest));

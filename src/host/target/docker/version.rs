@@ -34,7 +34,8 @@ impl ApiVersion {
 
 impl Negotiated {
     pub fn load(home: Option<&Home>, address: &str) -> Self {
-        let file = home.map(|home| home.sockets().join(format!("engine-{:.12}.json", sha256(address))));
+        let installed = home.filter(|home| home.binary().exists());
+        let file = installed.map(|home| home.sockets().join(format!("engine-{:.12}.json", sha256(address))));
         let saved: Option<ApiVersion> = file.as_ref().and_then(|file| files::read_json(file).ok());
         Self { file, known: Mutex::new(saved.map(Some)) }
     }
@@ -45,10 +46,10 @@ impl Negotiated {
 
     pub fn set(&self, version: Option<ApiVersion>) {
         let has_changed = self.known.lock().is_ok_and(|mut known| known.replace(version) != Some(version));
-        // It is only a cache, and does not make a directory that `dual setup --uninstall` has removed.
-        if let Some(file) = self.file.as_ref().filter(|file| has_changed && file.parent().is_some_and(|it| it.is_dir()))
-        {
-            let _ = files::write_json(file, &version);
+        if let (true, Some(file), Some(version)) = (has_changed, &self.file, version) {
+            // It is only a cache.
+            let _ = files::private_directory(file.parent().unwrap_or(file))
+                .and_then(|()| files::write_json(file, &version));
         }
     }
 }

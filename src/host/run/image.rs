@@ -1,0 +1,63 @@
+//! What the supervisor is to settle about a command, as only it can see what the image has.
+
+use crate::common::model::environment::{Environment, is_among};
+use crate::common::model::invocation::Invocation;
+use crate::common::model::record::{Kind, Record};
+use crate::common::proto::RUNTIME;
+use crate::common::proto::adjustments::{Adjustments, Tools};
+use crate::common::proto::calls::PREFIX;
+use crate::host::config::TrustedWorkspace;
+
+pub fn adjustments(
+    workspace: &TrustedWorkspace,
+    record: &Record,
+    invocation: &Invocation,
+    environment: &Environment,
+) -> Adjustments {
+    let kind = record.spec.kind;
+    // The `host` image has whatever the caller has.
+    let callers = invocation.environment.iter().filter(|(_, value)| kind != Kind::HostImage && !value.is_empty());
+    let locales = callers.filter(|(name, _)| is_among(name, &["LANG", "LC_*"]));
+    Adjustments {
+        checks_shell: kind == Kind::Image && invocation.variable("SHELL").is_some(),
+        locales: locales
+            .filter_map(|(name, _)| name.to_str().filter(|name| is_category(name)))
+            .map(Into::into)
+            .collect(),
+        tools: Some(tools(workspace, record, environment)),
+        ..Adjustments::default()
+    }
+}
+
+/// Other variables start with `LC_` only because ssh passes those on.
+fn is_category(name: &str) -> bool {
+    let categories =
+        "ALL ADDRESS COLLATE CTYPE IDENTIFICATION MEASUREMENT MESSAGES MONETARY NAME NUMERIC PAPER TELEPHONE TIME";
+    name.strip_prefix("LC_").is_none_or(|category| categories.split(' ').any(|known| known == category))
+}
+
+fn tools(workspace: &TrustedWorkspace, record: &Record, environment: &Environment) -> Tools {
+    let kind = record.spec.kind;
+    let is_the_images = |name: &&str| {
+        let own = record.environment.iter().find_map(|entry| entry.strip_prefix(*name)?.strip_prefix('='));
+        own.is_some_and(|own| environment.get(name).is_some_and(|value| value == own))
+            && workspace.settings.container_env.iter().chain(&workspace.settings.env).all(|(set, _)| set != name)
+    };
+    let is_in_a_mount =
+        |name: &&str| environment.get(name).is_some_and(|path| record.spec.mount_at(path.as_ref()).is_some());
+    let movable = ["CARGO_HOME", "GEM_HOME"].into_iter().filter(|name| is_the_images(name) && !is_in_a_mount(name));
+    let movable = movable.chain(Some("PYTHONUSERBASE").filter(|name| environment.get(name).is_none()));
+    Tools {
+        directory: match kind {
+            Kind::Attached => format!("{}/tools", scratch_directory(workspace)),
+            _ => format!("{RUNTIME}/run/tools"),
+        },
+        is_kept: kind != Kind::Attached,
+        movable: movable.filter(|_| kind == Kind::Image).map(Into::into).collect(),
+    }
+}
+
+/// For an attached container, which has no mount of dual's. Programs cannot be run from /dev/shm.
+pub fn scratch_directory(workspace: &TrustedWorkspace) -> String {
+    format!("/var/tmp/{PREFIX}{}", workspace.dir.hash())
+}

@@ -1,0 +1,68 @@
+//! A Mac's `~/.ssh/config` has options of Apple's, at which Linux's ssh stops, and git with it.
+
+use std::env::consts::OS;
+use std::path::PathBuf;
+
+use crate::common::model::record::{Kind, Record};
+use crate::common::proto::RUNTIME;
+use crate::host::config::TrustedWorkspace;
+use crate::host::state::{files, sha256, text, user_home};
+
+const APPLES: [&str; 2] = ["UseKeychain", "AppleMultipath"];
+const PROGRAMS: [&str; 3] = ["ssh", "scp", "sftp"];
+
+/// A directory for PATH inside, with scripts that tell the image's programs to pass over those options.
+/// `GIT_SSH_COMMAND` would do for git alone, and override its `core.sshCommand`.
+pub fn wrappers(workspace: &TrustedWorkspace, record: &Record) -> Option<PathBuf> {
+    (!workspace.settings.private_home && record.spec.kind != Kind::Attached).then_some(())?;
+    let ignored = to_ignore(OS, &text::read(&user_home().ok()?.join(".ssh/config")).ok()?)?;
+    let script = format!(
+        r#"#!/bin/sh
+set -f
+IFS=:
+for directory in $PATH; do
+    case $directory in {RUNTIME}/run/ssh-*) continue ;; esac
+    [ ! -x "$directory/${{0##*/}}" ] || exec "$directory/${{0##*/}}" -o 'IgnoreUnknown={ignored}' "$@"
+done
+echo "dual: ${{0##*/}}: command not found in the container; add it to the image" >&2
+exit 127
+"#
+    );
+    let name = format!("ssh-{:.8}", sha256(&script));
+    let directory = workspace.dir.shared().join(&name);
+    if !directory.join(PROGRAMS[2]).exists() {
+        files::private_directory(&directory).ok().filter(|()| !directory.is_symlink())?;
+        PROGRAMS
+            .iter()
+            .try_for_each(|program| files::write(&directory.join(program), script.as_bytes(), 0o755))
+            .ok()?;
+    }
+    Some(format!("{RUNTIME}/run/{name}").into())
+}
+
+/// The value for `IgnoreUnknown`, if one is needed. It takes the place of the file's own, so it has those too.
+fn to_ignore(system: &str, config: &str) -> Option<String> {
+    let options = || config.lines().filter_map(|line| line.trim().split_once([' ', '\t', '=']));
+    let values = |name: &'static str| options().filter(move |(key, _)| key.eq_ignore_ascii_case(name));
+    let has = |name: &'static str| values(name).next().is_some();
+    (APPLES.into_iter().any(has) || system == "macos" && has("Include")).then_some(())?;
+    let own = values("IgnoreUnknown").flat_map(|(_, list)| list.trim_matches([' ', '\t', '=', '"']).split(','));
+    let own = own.filter(|pattern| pattern.chars().all(|c| c.is_ascii_alphanumeric() || "*?".contains(c)));
+    Some(APPLES.into_iter().chain(own).collect::<Vec<&str>>().join(","))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn apples_options_are_ignored_where_the_config_may_have_them() {
+        for (system, config, expected) in [
+            ("macos", "Host *\n\tusekeychain=yes", Some("UseKeychain,AppleMultipath")),
+            ("macos", "Include other", Some("UseKeychain,AppleMultipath")),
+            ("macos", "Host a\n# UseKeychain yes", None),
+            ("linux", "Include other", None),
+            ("linux", "IgnoreUnknown = Own*,it's\nUseKeychain yes", Some("UseKeychain,AppleMultipath,Own*")),
+        ] {
+            assert_eq!(super::to_ignore(system, config).as_deref(), expected);
+        }
+    }
+}

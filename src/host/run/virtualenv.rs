@@ -1,0 +1,48 @@
+//! The virtualenv whose python a routed command is to get.
+
+use std::path::{Path, PathBuf};
+
+use super::RunError;
+use crate::common::model::invocation::Invocation;
+use crate::common::model::record::ContainerSpec;
+use crate::host::config::TrustedWorkspace;
+
+pub struct Virtualenv {
+    pub root: PathBuf,
+    /// `None` where it is not mounted.
+    pub inside: Option<PathBuf>,
+}
+
+impl Virtualenv {
+    /// The one that is activated, else the first that `path` leads to.
+    pub fn find(workspace: &TrustedWorkspace, spec: &ContainerSpec, invocation: &Invocation) -> Option<Self> {
+        let asked = workspace.settings.path.iter().filter(|entry| entry.ends_with("bin"));
+        let asked = || asked.filter_map(|bin| bin.parent()).find_map(|root| Self::at(root, spec));
+        Self::activated(spec, invocation).or_else(asked)
+    }
+
+    pub fn activated(spec: &ContainerSpec, invocation: &Invocation) -> Option<Self> {
+        let root = invocation.path_variable("VIRTUAL_ENV")?;
+        invocation.search_path().contains(&root.join("bin")).then(|| Self::at(root, spec))?
+    }
+
+    fn at(root: &Path, spec: &ContainerSpec) -> Option<Self> {
+        root.join("pyvenv.cfg")
+            .exists()
+            .then(|| {
+                let real = spec.inside(&root.canonicalize().ok()?)?;
+                Some(spec.inside(root).unwrap_or(real))
+            })
+            .map(|inside| Self { root: root.into(), inside })
+    }
+
+    /// Whether the command is one of its programs.
+    pub fn has(&self, invocation: &Invocation) -> bool {
+        invocation.argv[0] == invocation.name()
+            && self.root.join("bin").join(invocation.name()).symlink_metadata().is_ok()
+    }
+
+    pub fn error(&self, cause: impl Into<String>) -> RunError {
+        RunError::Virtualenv { root: self.root.clone(), cause: cause.into(), is_mounted: self.inside.is_some() }
+    }
+}
