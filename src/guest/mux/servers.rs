@@ -8,8 +8,8 @@ use std::time::Duration;
 use super::outbound::BACKLOG;
 use crate::common::model::settings::MAX_PORTS;
 use crate::common::proto::link::{Killed, Server, Watch};
-use crate::common::sys::signals;
 use crate::common::sys::tcp::{self, Entry};
+use crate::common::sys::{processes, signals};
 
 /// Docker's own DNS server.
 const ENGINE: IpAddr = IpAddr::V4(Ipv4Addr::new(127, 0, 0, 11));
@@ -58,8 +58,11 @@ pub async fn kill(port: u16) -> io::Result<Killed> {
     if inodes.is_empty() {
         return Ok(Killed::NoServer);
     }
+    // With the host's network and its processes too, another workspace's server is in reach.
+    let sees_the_host = !processes::is_of_this_container(1);
+    let is_ours = |&pid: &u32| !sees_the_host || processes::is_of_this_container(pid);
     for signal in [libc::SIGTERM, libc::SIGKILL] {
-        let holders: Vec<u32> = tcp::holders(&inodes).map(|(pid, _)| pid).collect();
+        let holders: Vec<u32> = tcp::holders(&inodes).map(|(pid, _)| pid).filter(is_ours).collect();
         holders.iter().for_each(|&pid| signals::send(pid as i32, signal));
         let deadline = tokio::time::Instant::now() + if holders.is_empty() { Duration::ZERO } else { GRACE };
         loop {
