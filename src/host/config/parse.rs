@@ -255,7 +255,7 @@ fn platform(entry: &Entry<'_>) -> Checked<String> {
         return Ok([&["linux", architecture], variant].concat().join("/"));
     }
     let names = ARCHITECTURES.map(|(name, _)| name);
-    let words = || text.split(['/', ',', ' ', '\\']).chain(text.split(['-', '_', ':']));
+    let words = || text.split(['/', ',', ' ', '\\']).chain(text.split(['-', ':']));
     let hint = match words().find_map(known).or_else(|| words().find_map(|word| closest(word, &names))) {
         Some(meant) => format!("did you mean `linux/{meant}`?"),
         None => "use `linux/amd64`, `linux/arm64`, or another that `docker --platform` takes for Linux".into(),
