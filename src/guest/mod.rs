@@ -25,7 +25,7 @@ use crate::common::model::observation;
 use crate::common::model::report::{self, Context, Failure, Result};
 use crate::common::proto::SUPERVISE;
 use crate::common::proto::calls::Directory;
-use crate::common::sys::{limits, process, signals};
+use crate::common::sys::{limits, process, processes, signals};
 
 pub fn main(arguments: &[OsString]) -> Result<()> {
     signals::reset_all();
@@ -39,6 +39,7 @@ pub fn main(arguments: &[OsString]) -> Result<()> {
             system::link_engine(&Directory(directory.into())).context("link the socket")
         }
         [mode] if mode == "user-directories" => system::open_user_directories().context("make /run/user"),
+        [mode] if mode == "processes" => report::answer(serde_json::json!(processes::of_this_container())),
         [mode] if mode == "observe" => report::answer(serde_json::to_string(&observation::take()).context("observe")?),
         [mode, directory, seconds] if mode == "watch" => watch::run(Path::new(directory), seconds),
         _ => Err(Failure::new(format!("`{SUPERVISE}` is for dual's own use")).hint("see `dual --help`")),

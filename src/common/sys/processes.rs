@@ -31,6 +31,17 @@ pub fn is_of_this_container(pid: u32) -> bool {
     first_mount(pid).is_some_and(|mount| first_mount(std::process::id()) == Some(mount))
 }
 
+/// As `ps -eo pid,ppid,args` lists them.
+#[cfg(target_os = "linux")]
+pub fn of_this_container() -> Vec<String> {
+    let line = |pid: u32| {
+        let arguments = std::fs::read(format!("/proc/{pid}/cmdline")).ok().filter(|_| is_of_this_container(pid))?;
+        Some(format!("{pid} {} {}", parent(pid as i32)?, String::from_utf8_lossy(&arguments).replace('\0', " ")))
+    };
+    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| line(entry.file_name().to_str()?.parse().ok()?)).collect()
+}
+
 /// Another user's counts too.
 pub fn exists(pid: i32) -> bool {
     let pid = rustix::process::Pid::from_raw(pid.max(0));

@@ -4,8 +4,10 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use bollard::models::{ContainerInspectResponse, Volume};
+use bollard::exec::StartExecResults;
+use bollard::models::{ContainerInspectResponse, ExecConfig, Volume};
 use bollard::query_parameters::{ListVolumesOptions, RemoveContainerOptions, RemoveVolumeOptions, TopOptions};
+use futures_util::TryStreamExt;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::Engine;
@@ -72,10 +74,7 @@ impl Engine {
 
     /// The commands in a running container, without their children. In an attached one, only dual's.
     pub fn commands(&self, id: &str, is_attached: bool) -> Result<Vec<String>> {
-        let options = TopOptions { ps_args: "-eo pid,ppid,args".into() };
-        let listed =
-            self.call("list the container's processes", self.with_short_timeout().top_processes(id, Some(options)))?;
-        let lines: Vec<String> = listed.processes.unwrap_or_default().iter().map(|fields| fields.join(" ")).collect();
+        let lines = self.processes(id)?;
         let rows: Vec<(&str, &str, &str)> = lines.iter().filter_map(|line| columns(line)).collect();
         let is_supervisor = |command: &str| command.contains(RUNTIME) && command.contains(SUPERVISE);
         let is_idler = |command: &str| command.ends_with(&format!("sleep {}", i32::MAX));
@@ -90,6 +89,34 @@ impl Engine {
             .filter(|(_, parent, command)| is_work(command) && leads(parent))
             .map(|(.., command)| command.to_string())
             .collect())
+    }
+
+    /// A line for each: its pid, its parent's, and its arguments.
+    fn processes(&self, id: &str) -> Result<Vec<String>> {
+        let (action, options) = ("list the container's processes", TopOptions { ps_args: "-eo pid,ppid,args".into() });
+        match self.run(self.with_short_timeout().top_processes(id, Some(options))) {
+            Ok(listed) => Ok(listed.processes.unwrap_or_default().iter().map(|fields| fields.join(" ")).collect()),
+            Err(error) => {
+                // A rootless engine with no control groups cannot tell.
+                let asked = (status(&error) == Some(500)).then(|| self.processes_by_supervisor(id)).flatten();
+                asked.ok_or_else(|| self.failure(action, &error))
+            }
+        }
+    }
+
+    fn processes_by_supervisor(&self, id: &str) -> Option<Vec<String>> {
+        let mut argv = self.inspect(id).ok()??.config?.entrypoint?;
+        argv.truncate(argv.iter().position(|word| word == SUPERVISE)? + 1);
+        argv.push("processes".into());
+        let config = ExecConfig { cmd: Some(argv), attach_stdout: Some(true), ..Default::default() };
+        let said = self.run(async {
+            let exec = self.with_short_timeout().create_exec(id, config).await?;
+            let StartExecResults::Attached { output, .. } = self.docker.start_exec(&exec.id, None).await? else {
+                return Ok(Vec::new());
+            };
+            output.map_ok(|piece| piece.into_bytes().to_vec()).try_concat().await
+        });
+        serde_json::from_slice(&said.ok()?).ok()
     }
 
     /// Removes the workspace's container. Says whether there was one.
