@@ -23,14 +23,13 @@ CDPATH='' cd -- "$(dirname -- "$0")"
 target=${CARGO_TARGET_DIR:-target}
 build() { cargo rustc --release --locked --target-dir "$target" --bin dual "$@"; }
 
-# The engine on a Mac runs Linux, so the supervisor is a second build. rust-lld links it, and dual
+# The engine on a Mac runs Linux, so the supervisor is another build. rust-lld links it, and dual
 # has no C in it, so no cross compiler is needed.
 build_supervisor() {
-    architecture=$(uname -m | sed s/arm64/aarch64/)
-    triple=$architecture-unknown-linux-musl
+    triple=$1-unknown-linux-musl
     rustup target add "$triple" || say "rustup could not add $triple; trying without"
     build --target "$triple" --config "target.$triple.linker = 'rust-lld'" &&
-        cp "$target/$triple/release/dual" "$target/release/dual-linux-$architecture"
+        cp "$target/$triple/release/dual" "$target/release/dual-linux-$1"
 }
 
 if [ "$(uname -s)" = Linux ]; then
@@ -41,6 +40,10 @@ if [ "$(uname -s)" = Linux ]; then
     }
 else
     build
-    build_supervisor || say "no supervisor was built, so routed commands will use the plain transport"
+    # uname does not tell the engine's CPU: its machine may be emulated, and so may this shell.
+    for architecture in aarch64 x86_64; do
+        build_supervisor $architecture ||
+            say "no supervisor was built for $architecture, so an engine of that kind will use the plain transport"
+    done
 fi
 exec "$target/release/dual" setup "$@"
