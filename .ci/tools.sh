@@ -8,12 +8,16 @@ declare -A packages=(
     [pg_createcluster]=postgresql [script]=bsdutils [tini]=tini [ip]=iproute2 [/usr/bin/pip3]=python3-pip
     [pg_createcluster]=postgresql [script]=bsdutils [tini]=tini [ip]=iproute2
     [direnv]=direnv [/usr/bin/pre-commit]=pre-commit [strace]=strace
+    [gpg]=gnupg [gpg-agent]=gpg-agent [perl]=perl [rootlesskit]=rootlesskit [newuidmap]=uidmap
+    [docker-registry]=docker-registry [htpasswd]=apache2-utils
 )
 missing=()
 for program in "${!packages[@]}"; do
     command -v "$program" >/dev/null || missing+=("${packages[$program]}")
 done
 compgen -G '/lib/ld-musl-*' >/dev/null || missing+=(musl)
+compgen -G '/usr/lib/*-linux-musl/libc.a' >/dev/null || missing+=(musl-dev)
+compgen -G '/usr/lib/llvm-*/lib/libunwind.a' >/dev/null || missing+=(libunwind-14-dev)
 if command -v busybox >/dev/null && ldd "$(command -v busybox)" >/dev/null 2>&1; then
     missing+=(busybox-static)
 fi
@@ -29,12 +33,12 @@ if ! cargo fmt --version || ! cargo clippy --version; then
 fi
 
 tools=${XDG_CACHE_HOME:-$HOME/.cache}/dual-ci/rust-1.96
-if [[ ! -x $tools/bin/actionlint ]]; then
+if [[ ! -x $tools/bin/actionlint || ! -d $tools/lib/rustlib/src ]]; then
     if ! command -v micromamba >/dev/null; then
-        echo "the macOS check and actionlint come from conda-forge: install micromamba, then run this again" >&2
+        echo "the macOS check, the musl build and actionlint come from conda-forge: install micromamba, then run this again" >&2
         exit 1
     fi
-    micromamba create -y -q -p "$tools" -c conda-forge rust=1.96 rust-std-aarch64-apple-darwin actionlint
+    micromamba create -y -q -p "$tools" -c conda-forge rust=1.96 rust-src rust-std-aarch64-apple-darwin actionlint
 fi
 
 clients=${tools%/*}/docker-clients
