@@ -13,6 +13,9 @@ tests! {
     an_engine_in_a_virtual_machine_gets_what_it_can_take "setsid",
     a_pull_has_a_tag_and_the_users_login,
     a_pull_draws_progress_only_on_a_terminal "python3",
+    podmans_own_states_are_read,
+    the_api_version_is_asked_for_once "engine" "socat",
+    a_mac_gets_a_supervisor_for_each_cpu,
     the_engine_is_found_as_the_docker_cli_finds_it "docker",
     podman_serves_through_its_docker_socket "engine" "root" "podman" "python3" "make",
 }
@@ -105,6 +108,70 @@ fn the_engine_is_found_as_the_docker_cli_finds_it() {
     has(s.fails(125, "DOCKER_HOST= DOCKER_CONTEXT=two dual up"), &["two.sock"]);
     has(s.fails(125, "DOCKER_HOST= dual up"), &["one.sock"]);
     has(s.fails(125, "DOCKER_HOST= DOCKER_CONTEXT=three dual up"), &["`three` does not exist"]);
+}
+
+fn podmans_own_states_are_read() {
+    for state in ["stopped", "unknown"] {
+        let mut s = Sandbox::new();
+        s.configure("image = 'registry.invalid/app'");
+        let (work, name) = (s.work.clone(), std::sync::OnceLock::<String>::new());
+        let engine = Mock::start(move |request| match request.split([' ', '?']).nth(1).unwrap() {
+            "/info" => (200, "{}".into()),
+            "/volumes" => (200, "{}".into()),
+            "/containers/json" => {
+                let listed = json!([{ "Names": [format!("/{}", name.get().unwrap())], "State": state, "Labels": { "dual.workspace": work } }]);
+                (200, listed.to_string())
+            }
+            path if let Some(asked) = path.strip_prefix("/containers/").and_then(|rest| rest.strip_suffix("/json")) => {
+                let labels = json!({ "dual.slot": name.get_or_init(|| asked.into()), "dual.shape": "{}" });
+                (200, json!({ "Id": "abc", "State": { "Status": state }, "Config": { "Labels": labels } }).to_string())
+            }
+            "/containers/abc" => (204, String::new()),
+            _ => (404, "{\"message\":\"no such thing\"}".into()),
+        });
+        s.env.insert("DOCKER_HOST", engine.address.clone());
+        assert_eq!(s.json("dual status --json")["id"], "abc");
+        s.ok("dual status --all; dual down --all");
+        for start in ["GET /containers/json", "DELETE /containers/abc"] {
+            assert!(engine.requests().iter().any(|request| request.starts_with(start)), "{start}");
+        }
+    }
+}
+
+fn the_api_version_is_asked_for_once() {
+    let mut s = Sandbox::workspace("image = 'IMAGE'");
+    let socket = s.env["DOCKER_HOST"].replace("unix://", "");
+    let _logger = s.spawn(&format!("exec socat -r requests UNIX-LISTEN:logged.sock,fork UNIX-CONNECT:{socket}"));
+    eventually("the socket", || s.work.join("logged.sock").exists());
+    s.env.insert("DOCKER_HOST", format!("unix://{}/logged.sock", s.work.display()));
+    let paths = |script: &str| {
+        s.ok(&format!(": > requests; {script}; grep -aoE '(GET|POST) /[^ ]* HTTP' requests | cut -d' ' -f2"))
+    };
+    let is_versioned = |paths: &str| paths.lines().all(|path| path.starts_with("/v1."));
+
+    let first = paths("dual up");
+    assert!(first.strip_prefix("/_ping\n").is_some_and(is_versioned), "{first}");
+    let warm = paths("DUAL_TRANSPORT=plain node -e 0");
+    assert!(is_versioned(&warm), "{warm}");
+    // As after a newer engine had the address.
+    let stale = paths(
+        "for file in ~/.dual/run/sockets/engine-*; do echo [1,999] > $file; done; DUAL_TRANSPORT=plain node -e 0",
+    );
+    assert!(stale.starts_with("/v1.999/") && stale.matches("/v1.999/").count() == 1, "{stale}");
+}
+
+fn a_mac_gets_a_supervisor_for_each_cpu() {
+    let s = Sandbox::empty();
+    s.install(concat!(env!("CARGO_MANIFEST_DIR"), "/install.sh").as_ref(), "install.sh");
+    // As in a Rosetta shell.
+    s.program("../bin/uname", "#!/bin/sh\n[ $1 = -s ] && echo Darwin || echo x86_64");
+    s.stand_in("rustup");
+    let cargo = r#"#!/bin/sh
+triple=$(echo "$*" | sed -n 's/.*--target \([^ ]*\).*/\1/p'); mkdir -p target/$triple/release
+if [ "$triple" ]; then echo $triple > target/$triple/release/dual; else cp ../dist/dual target/release; fi"#;
+    s.program("../bin/cargo", cargo);
+    s.ok("./install.sh --no-modify-path");
+    assert_eq!(s.ok("cat ~/.dual/libexec/dual-linux-*"), "aarch64-unknown-linux-musl\nx86_64-unknown-linux-musl");
 }
 
 /// Podman's service, with a store of its own.

@@ -30,7 +30,7 @@ fn more_inputs_of_each_safety_kind_hold() {
 }
 
 fn the_process_cases_hold() {
-    cases("process_cases.py", 19);
+    cases("process_cases.py", 21);
 }
 
 fn more_inputs_of_each_process_kind_hold() {

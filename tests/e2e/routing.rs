@@ -61,10 +61,10 @@ fn the_environment_arrives_whole_but_for_the_hosts_own() {
         assert_eq!(seen, r#"{"a": "$b"}|file|caller|3|yes||k"#);
     }
     let path = s.ok("PATH=$PATH:$PWD/tools node -p process.env.PATH");
-    assert!(
-        path.starts_with(&format!("{}/tools:/usr/local/sbin:", s.work.display())) && !path.contains(".dual"),
-        "{path}"
-    );
+    let own = ["/dev/shm/.dual-", "/.dual-runtime/"];
+    let others: Vec<&str> = path.split(':').filter(|entry| !own.iter().any(|own| entry.starts_with(own))).collect();
+    assert_eq!(others[..2], [&format!("{}/tools", s.work.display()), "/usr/local/sbin"]);
+    assert!(!others.concat().contains(".dual"), "{path}");
 }
 
 fn certificates_are_there_even_when_named_later() {
