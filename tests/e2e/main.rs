@@ -32,6 +32,7 @@ mod engines;
 mod faults;
 mod fidelity;
 mod git_hooks;
+mod global_tools;
 mod guard;
 mod hints;
 mod hook;
@@ -51,6 +52,7 @@ mod tools;
 mod trust;
 mod upgrade;
 mod which_file;
+mod variables;
 mod working_day;
 
 fn main() -> std::process::ExitCode {
@@ -80,6 +82,7 @@ fn main() -> std::process::ExitCode {
         doctor::all,
         engines::all,
         git_hooks::all,
+        global_tools::all,
         guard::all,
         hints::all,
         hook::all,
@@ -97,6 +100,7 @@ fn main() -> std::process::ExitCode {
         tools::all,
         trust::all,
         which_file::all,
+        variables::all,
         working_day::all,
     ];
     let is_ci = std::env::var("CI").is_ok_and(|value| value == "true");

@@ -6,6 +6,7 @@ pub mod rig;
 pub mod sandbox;
 pub mod servers;
 pub mod stacks;
+pub mod toolbox;
 pub mod worktrees;
 
 use std::path::PathBuf;
