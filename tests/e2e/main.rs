@@ -28,6 +28,7 @@ mod commands;
 mod compose;
 mod container_keys;
 mod doctor;
+mod editors;
 mod engines;
 mod faults;
 mod fidelity;
@@ -80,6 +81,7 @@ fn main() -> std::process::ExitCode {
         socket::all,
         container_keys::all,
         doctor::all,
+        editors::all,
         engines::all,
         git_hooks::all,
         global_tools::all,
