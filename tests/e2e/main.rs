@@ -43,8 +43,10 @@ mod init;
 mod lifecycle;
 mod localhost;
 mod passing;
+mod pids;
 mod ports;
 mod prompt;
+mod rigs;
 mod routing;
 mod setup;
 mod socket;
@@ -94,8 +96,10 @@ fn main() -> std::process::ExitCode {
         lifecycle::all,
         localhost::all,
         passing::all,
+        pids::all,
         ports::all,
         prompt::all,
+        rigs::all,
         routing::all,
         setup::all,
         supervisor::all,

@@ -1,0 +1,93 @@
+//! A workspace's processes, and the host's.
+
+use crate::support::{Background, Sandbox, eventually, has};
+
+tests! {
+    needs ["engine"];
+    pkill_reaches_no_other_workspace_and_not_the_host "pkill",
+    a_language_server_lives_as_long_as_its_editor,
+    an_editor_is_not_signalled,
+    the_supervisor_works_among_the_hosts_processes,
+}
+
+/// No process but a test's own has this name.
+fn name(s: &Sandbox) -> String {
+    format!("node-{}", s.root.to_str().unwrap().rsplit('-').next().unwrap())
+}
+
+/// `node` on the host is reached from outside any workspace.
+fn idle(s: &Sandbox, directory: &str, name: &str) -> Background {
+    let script = format!("process.title = \"{name}\"; console.log(process.pid); setInterval(() => {{}}, 1000)");
+    let running = s.spawn(&format!("cd {directory}; exec node -e '{script}'"));
+    eventually("node start", || !running.stdout().is_empty());
+    running
+}
+
+fn pkill_reaches_no_other_workspace_and_not_the_host() {
+    let s = Sandbox::workspace("");
+    s.ok("mkdir ../other; cp .dual.toml ../other; cd ../other; dual trust");
+    let [own, mut other, mut host] = [".", "../other", "/"].map(|directory| idle(&s, directory, &name(&s)));
+    s.ok(&format!("dual run pkill {}", name(&s)));
+    assert_eq!(own.finish().code, -libc::SIGTERM);
+    s.fails(1, &format!("dual run pgrep {}", name(&s)));
+    assert!(other.child.try_wait().unwrap().is_none() && host.child.try_wait().unwrap().is_none());
+}
+
+fn a_language_server_lives_as_long_as_its_editor() {
+    let s = Sandbox::workspace("");
+    // The pid comes on stdin, as in the `initialize` request.
+    let server = r#"const fs = require("fs"), editor = +fs.readFileSync(0, "utf8");
+        setInterval(() => {
+            try { process.kill(editor, 0); fs.appendFileSync("log", ".") } catch (e) { fs.appendFileSync("log", e.code); process.exit() }
+        }, 100)"#;
+    s.write("server.js", server);
+    for (config, transport) in
+        [("", "direct"), ("", "stream"), ("host_ports = 'auto'", "direct"), ("processes = 'host'", "direct")]
+    {
+        s.configure(&format!("image = 'IMAGE'\n{config}"));
+        let editor = "DUAL_TRANSPORT=TRANSPORT node server.js --stdio <<< $$ & until [ -e quit ]; do sleep .1; done";
+        s.ok("rm -f log quit");
+        let editor = s.spawn(&editor.replace("TRANSPORT", transport));
+        eventually("a dozen probes", || s.read("log").len() > 12 || s.read("log").contains('E'));
+        assert!(!s.read("log").contains('E'), "{config} {transport}: {}", s.read("log"));
+        s.write("quit", "");
+        editor.finish();
+        eventually("the server end", || s.read("log").ends_with("ESRCH"));
+    }
+}
+
+fn an_editor_is_not_signalled() {
+    let s = Sandbox::workspace("image = 'IMAGE'");
+    s.write("server.js", "for (const signal of [0, 'SIGWINCH']) try { process.kill(+process.argv[3], signal) } catch (e) { console.log(signal, e.code) }");
+    assert_eq!(s.ok("trap 'echo signalled' WINCH; node server.js --clientProcessId $$; true"), "SIGWINCH ESRCH");
+}
+
+fn the_supervisor_works_among_the_hosts_processes() {
+    let s = Sandbox::workspace("image = 'IMAGE'\nprocesses = 'host'\nnetwork = 'host'");
+    let serve = |directory: &str| {
+        let script =
+            "const server = net.createServer().listen(0, \"127.0.0.1\", () => console.log(server.address().port))";
+        let server = s.spawn(&format!("cd {directory}; exec node -e '{script}'"));
+        eventually("the server", || !server.stdout().is_empty());
+        server
+    };
+    let (own, mut hosts) = (serve("."), serve("/"));
+    let orphan = s.ok("dual run sh -c 'sleep 200 >/dev/null 2>&1 & echo $!'");
+    has(s.ok(&format!("cat /proc/$(cut -d' ' -f4 /proc/{orphan}/stat)/cmdline")), &["__supervise"]);
+    let status = s.ok("dual status");
+    has(&status, &["net.createServer", "sleep 200"]);
+    assert_eq!(status.matches("net.createServer").count(), 1, "{status}");
+    s.ok(&format!("kill {orphan}"));
+    eventually("the orphan reaped", || !std::path::Path::new("/proc").join(&orphan).exists());
+
+    s.fails(125, &format!("dual kill {}", hosts.stdout()));
+    s.ok(&format!("dual kill {}", own.stdout()));
+    assert_eq!(own.finish().code, -libc::SIGTERM);
+    assert!(hosts.child.try_wait().unwrap().is_none());
+
+    let left = idle(&s, ".", &name(&s));
+    let pid = left.stdout();
+    s.ok("dual down");
+    assert_ne!(left.finish().code, 0);
+    eventually("the command end", || !std::path::Path::new("/proc").join(pid.trim()).exists());
+}

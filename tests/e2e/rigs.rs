@@ -1,0 +1,142 @@
+//! Real engines and a real registry of the test's own, from `tests/rigs`.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::process::Command;
+
+use base64::prelude::*;
+
+use crate::support::{Sandbox, eventually, has, images, real};
+
+tests! {
+    needs ["engine", "root"];
+    a_registry_gets_the_login_that_docker_would_send "docker-registry" "htpasswd",
+    rootless_docker_serves "rootlesskit" "newuidmap",
+    a_current_docker_serves,
+}
+
+struct Rig {
+    kind: &'static str,
+    name: String,
+    /// What it said to export.
+    variables: BTreeMap<String, String>,
+}
+
+impl Rig {
+    fn up(kind: &'static str, s: &Sandbox, options: &[(&str, &str)]) -> Self {
+        let name = format!("test-{}", s.root.to_str().unwrap().rsplit('-').next().unwrap().to_lowercase());
+        let mut rig = Self { kind, name, variables: BTreeMap::new() };
+        let said = rig.run("up", &[], options);
+        let assignments = said.split_whitespace().filter_map(|word| word.split_once('='));
+        rig.variables = assignments.map(|(name, value)| (name.into(), value.into())).collect();
+        rig
+    }
+
+    /// It has the image with node, and becomes the sandbox's engine.
+    fn engine(s: &mut Sandbox, options: &[(&str, &str)]) -> Self {
+        let rig = Self::up("engine", s, options);
+        rig.run("load", &[&images::node()], &[]);
+        s.env.insert("DOCKER_HOST", rig.variables["DOCKER_HOST"].clone());
+        rig
+    }
+
+    fn run(&self, verb: &str, arguments: &[&str], options: &[(&str, &str)]) -> String {
+        let mut command = Command::new(real("bash").unwrap());
+        command.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/rigs").join(self.kind));
+        command.args([verb, &self.name]).args(arguments).env("FOR", "nobody").envs(options.iter().copied());
+        let output = command.output().unwrap();
+        assert!(output.status.success() || std::thread::panicking(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    }
+}
+
+impl Drop for Rig {
+    fn drop(&mut self) {
+        self.run("down", &[], &[]);
+    }
+}
+
+fn a_registry_gets_the_login_that_docker_would_send() {
+    let mut s = Sandbox::workspace("");
+    let engine = Rig::engine(&mut s, &[]);
+    let registry = Rig::up("registry", &s, &[("ENGINE", &engine.name)]);
+    let [host, user, password] =
+        ["REGISTRY", "REGISTRY_USER", "REGISTRY_PASSWORD"].map(|name| &registry.variables[name]);
+    let right = BASE64_STANDARD.encode(format!("{user}:{password}"));
+    let save = |config: serde_json::Value| s.write("../home/.docker/config.json", &config.to_string());
+    save(serde_json::json!({ "auths": { host: { "auth": right } } }));
+    s.write("Dockerfile", &format!("FROM {}\nLABEL private=yes", images::node()));
+    s.ok(&format!(
+        "export DUAL_ALLOW=build,remove; docker build -qt {host}/app .; docker push {host}/app; docker rmi {host}/app"
+    ));
+    s.configure(&format!("image = '{host}/app'"));
+    let answer = serde_json::json!({ "Username": user, "Secret": password });
+    s.program("../bin/docker-credential-store", &format!("#!/bin/sh\n[ \"$(cat)\" = {host} ] && echo '{answer}'"));
+    let pulls = |config: serde_json::Value| {
+        save(config);
+        let output = s.sh(&format!("node -p 1 && dual down >&2 && DUAL_ALLOW=remove docker rmi {host}/app >&2"));
+        assert!(
+            output.code == 0 || output.stderr.contains("basic auth") || output.stderr.contains("authenticat"),
+            "{}",
+            output.stderr
+        );
+        output.code == 0
+    };
+    let stale = BASE64_STANDARD.encode(format!("{user}:stale"));
+    // Were the default registry's login sent here, it would be accepted.
+    assert!(!pulls(serde_json::json!({ "auths": { "https://index.docker.io/v1/": { "auth": right } } })));
+    assert!(!pulls(serde_json::json!({ "auths": { host: { "auth": stale } } })));
+    assert!(pulls(serde_json::json!({ "auths": { host: { "auth": stale } }, "credsStore": "store" })));
+    assert!(pulls(serde_json::json!({ "auths": { host: { "auth": right } }, "credsStore": "absent" })));
+
+    save(
+        serde_json::json!({ "auths": { "https://index.docker.io/v1/": { "auth": right }, "docker.io": { "auth": right } } }),
+    );
+    for tail in ["ker.io", "dex.docker.io", ".io"] {
+        assert_eq!(s.sh(&format!("dual __login {tail}")).stdout.trim(), "");
+    }
+    has(s.ok("dual __login https://index.docker.io/v1/"), &[password]);
+}
+
+fn a_working_day(s: &Sandbox) {
+    s.configure(
+        "image = 'IMAGE'\nanonymous_volumes = ['node_modules']\nhost_ports = 'auto'\nroot_setup = 'touch /made'",
+    );
+    for transport in ["direct", "stream", "plain"] {
+        let script = format!(
+            "echo in | DUAL_TRANSPORT={transport} dual run tee node_modules/file {transport}; test -O {transport}"
+        );
+        assert_eq!(s.ok(&script), "in");
+    }
+    let server = s.spawn("exec node -e 'const s = http.createServer((_, r) => r.end(\"served\")).listen(0, () => console.log(s.address().port))'");
+    eventually("the server", || !server.stdout().is_empty());
+    let port = server.stdout().trim().to_string();
+    assert_eq!(s.ok(&format!("cd /; curl -s localhost:{port}")), "served");
+    has(s.ok("dual status"), &["direct", "http.createServer"]);
+    s.ok(&format!("dual kill {port}"));
+    assert_eq!(server.finish().code, -libc::SIGTERM);
+    assert_eq!(s.ok("node -e 'process.kill(+process.argv[2], 0)' -- --parent-pid $$; dual run ls /made"), "/made");
+
+    s.write("Dockerfile", &format!("FROM {}\nENV BUILT=yes", images::node()));
+    s.configure("dockerfile = 'Dockerfile'\nanonymous_volumes = ['node_modules']");
+    assert_eq!(s.ok("dual run sh -c 'echo $BUILT; cat node_modules/file'"), "yes\nin");
+    s.configure("");
+    assert_eq!(s.ok("node -p 2; dual down >&2; docker ps -aq; docker volume ls -q"), "2");
+}
+
+fn rootless_docker_serves() {
+    let mut s = Sandbox::workspace("");
+    let _rig = Rig::engine(&mut s, &[("ROOTLESS", "1")]);
+    has(s.ok("docker info"), &["rootless"]);
+    a_working_day(&s);
+}
+
+fn a_current_docker_serves() {
+    let mut s = Sandbox::workspace("");
+    let rig = Rig::engine(&mut s, &[("SUITE", "sid")]);
+    s.env.insert("DOCKER_CONFIG", rig.variables["DOCKER_CONFIG"].clone());
+    let (shims, rest) = s.env["PATH"].split_once(':').unwrap();
+    s.env.insert("PATH", format!("{shims}:{}", rig.variables["PATH"].replace("$PATH", rest)));
+    assert!(s.ok("docker version -f '{{.Server.Version}}'").as_str() >= "28");
+    a_working_day(&s);
+}
