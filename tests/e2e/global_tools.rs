@@ -55,7 +55,7 @@ fn the_hosts_global_packages_are_left_alone() {
 
 fn corepack_can_be_enabled() {
     let s = Sandbox::workspace("setup = 'corepack enable'");
-    has(s.ok("dual run sh -c 'command -v pnpm; realpath $(command -v pnpm)'"), &["/tools/bin/pnpm", "corepack/dist"]);
+    has(s.ok("dual run sh -c 'command -v pnpm; realpath $(command -v pnpm)'"), &["/.tools/bin/pnpm", "corepack/dist"]);
 }
 
 fn a_prefix_of_the_users_wins() {

@@ -50,7 +50,7 @@ fn tools(workspace: &TrustedWorkspace, record: &Record, environment: &Environmen
     Tools {
         directory: match kind {
             Kind::Attached => format!("{}/tools", scratch_directory(workspace)),
-            _ => format!("{RUNTIME}/run/tools"),
+            _ => format!("{RUNTIME}/run/.tools"),
         },
         is_kept: kind != Kind::Attached,
         movable: movable.filter(|_| kind == Kind::Image).map(Into::into).collect(),
