@@ -128,7 +128,9 @@ client:
 @process
 def commands_that_race_start_one_broker_and_it_ends_with_its_container(lab: Lab) -> None:
     lab.workspace("auto_ports = false")
-    given(not brokers(lab), "there is a broker already")
+    for broker in brokers(lab):
+        os.kill(broker, signal.SIGKILL)
+    given(soon(lambda: not brokers(lab)), "there is a broker already")
     expect_output(lab, "for n in $(seq 30); do dual run echo x & done | wc -l", "30", DUAL_TRANSPORT="stream")
     expect(len(brokers(lab)) == 1, "there is not one broker", brokers(lab))
     modes = lab.ok('stat -c %a "$DUAL_HOME"/run/sockets "$DUAL_HOME"/run/sockets/*.sock').split()
