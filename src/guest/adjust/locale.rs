@@ -6,15 +6,15 @@ use std::os::unix::fs::{FileExt, symlink};
 use std::path::Path;
 
 use super::Cache;
-use crate::common::model::environment::Environment;
 use crate::common::proto::calls::{PARENT, PREFIX};
+use crate::guest::adjust::variables::Variables;
 
 const LOCALES: &str = "/usr/lib/locale";
 const ARCHIVE: &str = "/usr/lib/locale/locale-archive";
 
 /// Where it can, it gives the image's `C.utf8` the name that is asked for. The variable then keeps its value,
 /// from which Node and Java take the language. If not, the variable names the nearest locale.
-pub fn provide(names: &[String], variables: &mut Environment, cache: &mut Cache) {
+pub fn provide(names: &[String], variables: &mut Variables<'_>, cache: &mut Cache) {
     let aliases = Path::new(PARENT).join(format!("{PREFIX}locales"));
     for name in names {
         let Some(locale) = variables.get(name).and_then(OsStr::to_str).map(String::from) else { continue };

@@ -3,31 +3,26 @@
 mod gnupg;
 mod locale;
 mod tools;
+mod variables;
 mod virtualenv;
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, DirBuilder};
 use std::io::{self, Write};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use crate::common::model::environment::Environment;
-use crate::common::model::invocation::assignment;
+use self::variables::Variables;
 use crate::common::proto::adjustments::{self, Replacement};
 use crate::common::proto::{Command, Message, Refusal, Relay};
 
 /// Returns the program to run, where PATH is not to choose.
 pub fn command(command: &mut Command, relay: &mut Relay, cache: &mut Cache) -> Result<Option<PathBuf>, Refusal> {
     let asked = std::mem::take(&mut command.adjustments);
-    let variable = |entry: &Vec<u8>| {
-        // The name of one that no shell could set may start with `=`.
-        let (name, value) = entry.split_at(entry.iter().skip(1).position(|&byte| byte == b'=')? + 1);
-        Some((OsStr::from_bytes(name).into(), OsStr::from_bytes(&value[1..]).into()))
-    };
-    let mut variables = Environment(command.environment.iter().filter_map(variable).collect());
+    let mut variables = Variables(&mut command.environment);
     cache.expire();
     asked.replacements.iter().for_each(|replacement| replace(replacement, &mut variables, cache));
     if asked.checks_shell {
@@ -36,7 +31,6 @@ pub fn command(command: &mut Command, relay: &mut Relay, cache: &mut Cache) -> R
     locale::provide(&asked.locales, &mut variables, cache);
     asked.tools.iter().for_each(|tools| tools::lead_to(tools, &mut variables, cache));
     gnupg::redirect(&command.sockets);
-    command.environment = variables.0.iter().map(|(name, value)| assignment(name, value).into_vec()).collect();
 
     let Some(root) = asked.virtualenv.as_deref().map(Path::new) else { return Ok(None) };
     let program =
@@ -77,7 +71,7 @@ impl Cache {
     }
 }
 
-fn replace(replacement: &Replacement, variables: &mut Environment, cache: &mut Cache) {
+fn replace(replacement: &Replacement, variables: &mut Variables<'_>, cache: &mut Cache) {
     let Replacement { variable, path, with, files } = replacement;
     let mut lacking = files.iter().filter(|file| !Path::new(&file.path).exists());
     if !cache.holds("exists", path, || Path::new(path).exists())
@@ -89,7 +83,7 @@ fn replace(replacement: &Replacement, variables: &mut Environment, cache: &mut C
 }
 
 /// The same shell in another place, else the nearest that there is.
-fn replace_shell(variables: &mut Environment, cache: &mut Cache) {
+fn replace_shell(variables: &mut Variables<'_>, cache: &mut Cache) {
     let Some(shell) = variables.get("SHELL").map(Path::new).filter(|shell| shell.is_absolute()) else { return };
     let other = || {
         let names = shell.file_name().into_iter().chain(["bash", "sh"].map(OsStr::new));
@@ -100,10 +94,6 @@ fn replace_shell(variables: &mut Environment, cache: &mut Cache) {
     if let Some(other) = cache.get("shell", shell.as_os_str(), other) {
         variables.set("SHELL", other);
     }
-}
-
-fn search_path(variables: &Environment) -> Vec<PathBuf> {
-    std::env::split_paths(variables.get("PATH").unwrap_or_default()).collect()
 }
 
 fn make_directory(path: &Path) -> io::Result<()> {

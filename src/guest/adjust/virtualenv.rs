@@ -3,15 +3,15 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use crate::common::model::environment::Environment;
 use crate::common::sys::process;
+use crate::guest::adjust::variables::Variables;
 
 /// The virtualenv's program of that name, unless PATH has one before it.
-pub fn program(root: &Path, name: &OsStr, variables: &Environment) -> Option<PathBuf> {
+pub fn program(root: &Path, name: &OsStr, variables: &Variables<'_>) -> Option<PathBuf> {
     let (bin, is_bare) = (root.join("bin"), !name.as_encoded_bytes().contains(&b'/'));
     let is_there = name == "python" || name == "python3" || bin.join(name).symlink_metadata().is_ok();
     let is_shadowed = || {
-        let earlier = super::search_path(variables).into_iter().take_while(|directory| *directory != bin);
+        let earlier = variables.search_path().into_iter().take_while(|directory| *directory != bin);
         earlier.map(|directory| directory.join(name)).any(|other| other.is_file())
     };
     (is_bare && is_there && !is_shadowed()).then(|| bin.join(name))

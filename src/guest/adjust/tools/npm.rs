@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 
 use super::super::{Cache, make_directory, write};
 use super::{entries, hash, is_writable, once};
-use crate::common::model::environment::Environment;
 use crate::common::proto::adjustments::Tools;
+use crate::guest::adjust::variables::Variables;
 
 const PACKAGES: &str = "lib/node_modules";
 
@@ -18,13 +18,10 @@ pub fn configure(
     bin: &Path,
     home: &Path,
     tools: &Tools,
-    variables: &mut Environment,
+    variables: &mut Variables<'_>,
     cache: &mut Cache,
 ) -> Option<PathBuf> {
-    let setting = |name: &str| {
-        let found = variables.0.iter().find(|(known, value)| known.eq_ignore_ascii_case(name) && !value.is_empty());
-        found.map(|(_, value)| value.clone())
-    };
+    let setting = |name: &str| variables.get_in_any_case(name).filter(|value| !value.is_empty()).map(OsString::from);
     let users_file = setting("npm_config_userconfig").map_or(home.join(".npmrc"), PathBuf::from);
     let in_file = || Some(in_home(prefix_in(&fs::read_to_string(&users_file).ok()?)?, home));
     if let Some(chosen) = setting("npm_config_prefix").or_else(|| cache.get("npmrc", users_file.as_os_str(), in_file)) {

@@ -119,6 +119,11 @@ impl Context<'_> {
             return None;
         }
         let metadata = path.metadata().ok().filter(|it| it.is_file() || it.file_type().is_socket())?;
+        // As EDITOR and PAGER are, for every command.
+        let is_program = metadata.is_file() && copies::Content::of(path, &metadata) == copies::Content::Binary;
+        if is_program && !is_editors(variable) {
+            return None;
+        }
         let real = path.canonicalize().ok().filter(|real| !real.starts_with("/proc"))?;
         Some(Found { variable, mention, real, metadata })
     }
