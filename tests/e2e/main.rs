@@ -54,8 +54,8 @@ mod supervisor;
 mod tools;
 mod trust;
 mod upgrade;
-mod which_file;
 mod variables;
+mod which_file;
 mod working_day;
 
 fn main() -> std::process::ExitCode {

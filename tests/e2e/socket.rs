@@ -9,8 +9,8 @@ tests! {
     the_sdks_on_a_current_docker "root",
     the_sdks_on_a_desktop_engine "root" "bindfs",
     a_request_is_judged_as_the_engine_reads_it,
-    a_prune_reaches_only_what_is_own "root",
-    streams_upgrades_and_buildkit_pass_whole "root",
+    a_prune_reaches_only_what_is_own_on_a_current_docker "root",
+    streams_upgrades_and_buildkit_pass_whole_on_a_current_docker "root",
     a_verdict_is_for_its_own_line_alone,
     names_given_by_hand_stay_apart,
     without_the_key_there_is_no_socket,
@@ -108,7 +108,7 @@ fn a_request_is_judged_as_the_engine_reads_it() {
     assert_eq!(s.read("shop/said").trim(), "");
 }
 
-fn a_prune_reaches_only_what_is_own() {
+fn a_prune_reaches_only_what_is_own_on_a_current_docker() {
     let s = Stacks::new(Engine::Current, 5, OWN);
     for top in ["", "shop", "fix"] {
         s.at(top, &format!("docker run --name xx{top} -v vv{top}:/v {{IMAGE}} true; docker network create nn{top}"));
@@ -135,7 +135,7 @@ fn a_prune_reaches_only_what_is_own() {
 }
 
 /// The image's own client is called by its path, so that it goes through the socket.
-fn streams_upgrades_and_buildkit_pass_whole() {
+fn streams_upgrades_and_buildkit_pass_whole_on_a_current_docker() {
     let s = Stacks::new(Engine::Current, 5, OWN);
     s.write("shop/.dual.toml", "docker = 'own'\nmounts = ['/var/tmp/dual-rigs/tools/docker-sid:ro']\n");
     let script = r#"docker=$(readlink -f ../../bin/docker); dual trust; head -c 30000000 /dev/urandom > big

@@ -3,7 +3,6 @@
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
-use std::sync::atomic::AtomicBool;
 
 use bytes::Bytes;
 use http_body_util::BodyExt;
@@ -13,7 +12,6 @@ use hyper::{Request, Response};
 use serde_json::Value;
 
 use super::client::{Connector, WORK_TIMEOUT};
-use super::endpoint::Endpoint;
 use crate::common::model::invocation::Invocation;
 use crate::host::target::{Result, TargetError};
 
@@ -27,7 +25,7 @@ pub struct Reply {
 
 impl Api {
     pub fn find(invocation: &Invocation) -> Result<Self> {
-        Ok(Self(Connector { endpoint: Endpoint::find(invocation)?, is_podman: AtomicBool::new(false) }))
+        Connector::new(invocation).map(Self)
     }
 
     pub fn is_on_this_machine(&self) -> bool {

@@ -204,6 +204,10 @@ impl Connector {
     pub async fn send(&self, request: BollardRequest) -> std::result::Result<Response<Incoming>, Error> {
         let (head, body) = request.into_parts();
         let body = body.collect().await.map_err(io::Error::other)?.to_bytes();
+        // A request that is made for another client has that client's.
+        if head.uri.path().strip_prefix("/v").is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit())) {
+            return self.exchange(head, body, None).await;
+        }
         let version = match self.version.get() {
             Some(version) => version,
             None => self.negotiate().await?,
