@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use crate::common::model::environment::{Environment, is_among};
 use crate::common::model::invocation::Invocation;
-use crate::common::proto::calls::CALLER;
+use crate::common::proto::RUNTIME;
+use crate::common::proto::calls::{CALLER, PARENT, PREFIX};
 use crate::common::sys::processes;
 use crate::host::guard::UNROUTED;
 use crate::host::run::calls::OF_THE_ENGINE;
@@ -66,10 +67,17 @@ pub fn for_docker(caller: &Environment, host: &Environment, socket: &str) -> Env
     let has_own_engine = caller.get("DOCKER_HOST").is_some_and(|address| address != socket);
     let is_the_hosts = |name: &OsStr| {
         let is_set_by_caller = name != "DOCKER_HOST" && caller.get(name).is_some();
-        is_among(name, OF_THE_HOST) || is_among(name, &OF_THE_ENGINE) && !has_own_engine && !is_set_by_caller
+        is_among(name, OF_THE_HOST)
+            || name != "DOCKER_HOST" && caller.get(name).is_some_and(names_a_stand_in)
+            || is_among(name, &OF_THE_ENGINE) && !has_own_engine && !is_set_by_caller
     };
     let callers = caller.0.iter().filter(|(name, _)| !is_the_hosts(name) && !is_among(name, OF_ONE_COMMAND));
     Environment(callers.chain(host.0.iter().filter(|(name, _)| is_the_hosts(name))).cloned().collect())
+}
+
+/// dual put that in place of a file or a socket of the host's.
+fn names_a_stand_in(value: &OsStr) -> bool {
+    value.to_str().is_some_and(|text| text.contains(RUNTIME) || text.contains(&format!("{PARENT}/{PREFIX}")))
 }
 
 #[cfg(test)]
@@ -90,6 +98,7 @@ mod tests {
                 "PORT=2 DUAL_ALLOW=stop PATH=/in LD_PRELOAD=x DUAL_HOME=/in DOCKER_HOST=ours",
                 "PORT=2 DUAL_ALLOW=stop PATH=/host DOCKER_HOST=real DOCKER_CERT_PATH=/certs",
             ),
+            ("PORT=/.dual-runtime/run/copy", "PATH=/host DOCKER_HOST=real DOCKER_CERT_PATH=/certs PORT=1"),
             ("DOCKER_HOST=ssh://other", "DOCKER_HOST=ssh://other PATH=/host"),
             ("DOCKER_CERT_PATH=/own", "DOCKER_CERT_PATH=/own PATH=/host DOCKER_HOST=real"),
         ] {
