@@ -248,4 +248,19 @@ fn podman_serves_through_its_docker_socket() {
     assert_eq!(s.ok("DUAL_ALLOW=stop docker stop $(docker ps -q) >&2; dual run cat node_modules/file"), "in");
     s.configure("image = 'host'");
     assert_eq!(s.ok("dual run python3 -c 'print(2)'; dual down; docker volume ls -q"), "2");
+
+    s.configure("docker = 'own'");
+    let other = s.ok(&format!("cd ..; docker create {} true", images::node()));
+    let request = |line: &str| {
+        s.ok(&format!(
+            "dual run /usr/bin/curl -so /dev/null -w '%{{http_code}}' --unix-socket /var/run/docker.sock -X {line}"
+        ))
+    };
+    let body = json!({ "name": "own", "image": images::node(), "command": ["true"] });
+    assert_eq!(request(&format!("POST d/v4.0.0/libpod/containers/create --json '{body}'")), "201");
+    assert_eq!(s.json("dual status --json")["containers"][0]["name"], "own");
+    assert_eq!(request(&format!("DELETE d/v4.0.0/libpod/containers/{other:.12}")), "403");
+    assert_eq!(request("POST d/v4.0.0/libpod/system/prune"), "403");
+    assert_eq!(request("POST d/v4.0.0/libpod/containers/prune"), "200");
+    assert_eq!(s.ok("dual down; docker ps -aq --no-trunc"), other);
 }
