@@ -15,7 +15,7 @@ const ARCHIVE: &str = "/usr/lib/locale/locale-archive";
 /// Where it can, it gives the image's `C.utf8` the name that is asked for. The variable then keeps its value,
 /// from which Node and Java take the language. If not, the variable names the nearest locale.
 pub fn provide(names: &[String], variables: &mut Variables<'_>, cache: &mut Cache) {
-    let aliases = Path::new(PARENT).join(format!("{PREFIX}locales"));
+    let aliases = Path::new(PARENT).join(format!("{PREFIX}locales-{}", rustix::process::geteuid().as_raw()));
     for name in names {
         let Some(locale) = variables.get(name).and_then(OsStr::to_str).map(String::from) else { continue };
         if nearest(&locale) == locale || cache.holds("locale", &locale, || is_installed(&locale)) {

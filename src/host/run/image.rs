@@ -49,7 +49,7 @@ fn tools(workspace: &TrustedWorkspace, record: &Record, environment: &Environmen
     let movable = movable.chain(Some("PYTHONUSERBASE").filter(|name| environment.get(name).is_none()));
     Tools {
         directory: match kind {
-            Kind::Attached => format!("{}/tools", scratch_directory(workspace)),
+            Kind::Attached => format!("{}/tools", scratch_directory(workspace, record)),
             _ => format!("{RUNTIME}/run/.tools"),
         },
         is_kept: kind != Kind::Attached,
@@ -58,6 +58,7 @@ fn tools(workspace: &TrustedWorkspace, record: &Record, environment: &Environmen
 }
 
 /// For an attached container, which has no mount of dual's. Programs cannot be run from /dev/shm.
-pub fn scratch_directory(workspace: &TrustedWorkspace) -> String {
-    format!("/var/tmp/{PREFIX}{}", workspace.dir.hash())
+pub fn scratch_directory(workspace: &TrustedWorkspace, record: &Record) -> String {
+    let user = record.user.as_deref().unwrap_or_default().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+    format!("/var/tmp/{PREFIX}{}-{user}", workspace.dir.hash())
 }
