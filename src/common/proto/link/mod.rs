@@ -5,6 +5,7 @@
 //! A channel begins with an `Open`, and the other side's `Answer`.
 
 mod channel;
+mod read_ahead;
 mod sockets;
 #[cfg(test)]
 mod tests;
@@ -28,6 +29,7 @@ use tokio_util::compat::TokioAsyncReadCompatExt;
 pub use yamux::Mode;
 
 pub use self::channel::Channel;
+use self::read_ahead::ReadAhead;
 pub use self::sockets::{LOOPBACKS, abort, accept, accept_if, is_the_user_on_the_host, socket_for};
 pub use self::tunnel::{Socket, join};
 use super::calls::Offer;
@@ -129,6 +131,7 @@ impl Link {
         let mut config = yamux::Config::default();
         config.set_max_connection_receive_window(Some(streams * yamux::DEFAULT_CREDIT as usize + WINDOW_GROWTH));
         config.set_max_num_streams(streams).set_split_send_size(tunnel::CHUNK + tunnel::HEADER);
+        let (connection, reader) = ReadAhead::pair(connection);
         let mut connection = yamux::Connection::new(BufStream::new(connection).compat(), config, mode);
 
         let (requests, mut asked) = mpsc::unbounded_channel::<oneshot::Sender<yamux::Stream>>();
@@ -144,10 +147,12 @@ impl Link {
                 let (Ok(stream), Some(request)) = (stream, waiting.pop_front()) else { return Poll::Ready(()) };
                 let _ = request.send(stream);
             }
-            while let Some(Ok(stream)) = std::task::ready!(connection.poll_next_inbound(context)) {
+            while let Poll::Ready(next) = connection.poll_next_inbound(context) {
+                let Some(Ok(stream)) = next else { return Poll::Ready(()) };
                 let _ = opened.send(Channel::new(stream, None));
             }
-            Poll::Ready(())
+            reader.after_poll(context);
+            Poll::Pending
         }));
         (Self { requests, room: Arc::new(Semaphore::new(MAX_CHANNELS)) }, incoming)
     }

@@ -86,6 +86,28 @@ fn a_stalled_channel_takes_a_bounded_amount_and_holds_up_no_other() {
     });
 }
 
+/// Each side's first frame is a ping, and here it arrives when neither side has room to answer.
+#[test]
+fn pings_that_cross_on_a_full_link_do_not_stop_it() {
+    run(async {
+        let ((ours, mut near), (theirs, mut far)) = (tokio::io::duplex(1024), tokio::io::duplex(1024));
+        let ends = [Link::start(ours, Mode::Client), Link::start(theirs, Mode::Server)].map(|(link, mut incoming)| {
+            tokio::task::spawn_local(async move {
+                let sent = link.open(&Open::Command).await.unwrap();
+                (&sent).write_all(&[7; 200_000]).await.unwrap();
+                let received = incoming.recv().await.unwrap();
+                received.request().await.unwrap();
+                (&received).read_exact(&mut vec![0; 200_000]).await.unwrap();
+                (link, incoming, sent, received)
+            })
+        });
+        tokio::time::sleep(Duration::from_millis(50)).await;
+        tokio::task::spawn_local(async move { tokio::io::copy_bidirectional(&mut near, &mut far).await });
+        let all = tokio::time::timeout(Duration::from_secs(10), futures_util::future::join_all(ends)).await.unwrap();
+        assert!(all.iter().all(Result::is_ok));
+    });
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 300, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
