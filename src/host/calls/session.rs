@@ -107,6 +107,10 @@ impl Session<'_> {
             let socket = engine_address(&Directory::of(self.dir.hash()), &self.record);
             environment = environment::for_docker(&callers, &environment, &socket);
         }
+        // These say which of the caller's streams is Node's channel to its parent.
+        for name in ["NODE_CHANNEL_FD", "NODE_CHANNEL_SERIALIZATION_MODE"] {
+            callers.get(name).into_iter().for_each(|value| environment.set(name, value));
+        }
         let is_plain = inside.components().all(|part| part != std::path::Component::ParentDir);
         let directory: PathBuf = match (service, spec.outside(inside).filter(|path| is_plain && path.is_dir())) {
             // Outside the workspace, so that what a helper or a browser calls is not routed.

@@ -108,6 +108,10 @@ impl Keyboard {
         }
         let Ok(modes) = tcgetattr(&self.terminal) else { return self.hang_up(relay) };
         let is_in_background = !in_foreground(&self.terminal);
+        // A stub's terminal is a session's pty, which takes it away for a moment to ask what the stub has just asked.
+        if is_in_background && matches!(self.state, State::Cooked) && Instant::now() < self.next_ask {
+            return;
+        }
         if is_in_background != matches!(self.state, State::Background) {
             // Whoever took the terminal has set its own modes, so none are put back.
             self.state = if is_in_background { State::Background } else { State::Cooked };
