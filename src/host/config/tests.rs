@@ -3,12 +3,9 @@ use std::path::Path;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::devcontainer::{self, Place};
 use super::parse::{Parsed, Scope, parse};
 use super::*;
-use crate::common::model::record;
-use crate::common::model::settings::Settings;
-use crate::common::model::settings::Source;
+use crate::common::model::settings::{Settings, Source};
 
 /// The built-in layer, then the system's, the user's and the workspace's.
 pub fn policy([system, user, workspace]: [&str; 3]) -> Policy {
@@ -26,14 +23,6 @@ fn workspace(text: &str) -> Parsed {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, text).unwrap();
     parse(&text::read(file.path()).unwrap(), Scope::Workspace(Path::new("/w/app/.dual.toml")))
-}
-
-fn container(text: &str) -> Result<(Settings, Vec<String>)> {
-    let invocation = Invocation { environment: vec![("NAME".into(), "value".into())], ..Invocation::default() };
-    let place =
-        Place { file: Path::new("/w/.devcontainer/d.json"), root: Path::new("/w"), id: "id", invocation: &invocation };
-    let mut settings = Settings::default();
-    devcontainer::apply(text, &place, &mut settings).map(|warnings| (settings, warnings))
 }
 
 const SAMPLE: &str = r#"image = "node:22"
@@ -191,44 +180,6 @@ fn a_plain_value_that_expects_expansion_is_kept_with_a_warning() {
         assert_eq!(warnings.len(), expected.iter().count(), "{line}");
         let says = |part: &str| warnings[0].contains(part);
         assert!(expected.is_none_or(|way| says(way) && says(".dual.toml:2: ") && says("literal")), "{warnings:?}");
-    }
-}
-
-#[test]
-fn devcontainer_variables_and_mounts_are_read() {
-    let (settings, warnings) = container(
-        r#"{ "Image": "x", "name": "n", "forwardPorts": [3000.0, "localhost:80"], "runArgs": [],
-            "containerEnv": { "A": "${localEnv:NAME}-${localEnv:UNSET}-${localEnv:UNSET:a:b}-${devcontainerId}-${HOME}-${" },
-            "mounts": ["type=bind,\"src=/a,b\",dst=/c,ro=false", "target=/v", "type=tmpfs,destination=/t"] }"#,
-    )
-    .unwrap();
-    assert_eq!(settings.ports, [3000, 80]);
-    assert_eq!(settings.container_env, [("A".into(), "value--a:b-id-${HOME}-${".into())]);
-    let sources: Vec<_> = settings.mounts.iter().map(|mount| (mount.source.clone(), mount.read_only)).collect();
-    assert_eq!(
-        sources,
-        [
-            (record::Source::Host("/a,b".into()), false),
-            (record::Source::Volume(String::new()), false),
-            (record::Source::Memory, false)
-        ]
-    );
-    assert_eq!(warnings, ["/w/.devcontainer/d.json: dual does not apply `runArgs`"]);
-}
-
-#[test]
-fn devcontainer_faults_are_named() {
-    for (text, expected) in [
-        ("{\n\"image\": \"x\"\n\"a\": 1}", "d.json:2: "),
-        ("{\"image\": \"x\",\n\"forwardPorts\": [0]}", "d.json:2: `forwardPorts` takes ports"),
-        ("{\"image\": \"x\", \"IMAGE\": \"y\"}", "given twice"),
-        ("{\"image\": \"x\", \"mounts\": [\"source=a\"]}", "`mounts` takes"),
-        ("{\"dockerComposeFile\": \"c.yml\"}", "neither `image` nor `build.dockerfile`"),
-        ("", "does not hold an object"),
-        (&"[".repeat(100_000), "limit of 512 levels"),
-    ] {
-        let fault = container(text).unwrap_err().message;
-        assert!(fault.contains(expected), "{fault}");
     }
 }
 

@@ -1,18 +1,26 @@
 //! Reads devcontainer.json into a workspace's settings.
 
+mod keys;
+mod mounts;
+#[cfg(test)]
+mod tests;
+mod variables;
+
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
+pub use variables::expand_container_env;
+
+use self::keys::{Keys, Scalar};
+use self::mounts::mount;
+use self::variables::substitute_all;
 use super::parse::is_engine_name;
 use super::paths::resolve;
 use crate::common::model::invocation::Invocation;
-use crate::common::model::record;
 use crate::common::model::report::{Failure, Result};
-use crate::common::model::settings::{Build, MountRequest, Settings, Source, shell_command};
+use crate::common::model::settings::{Build, Settings, Source, shell_command};
 
 const CREATE_COMMANDS: [&str; 3] = ["onCreateCommand", "updateContentCommand", "postCreateCommand"];
 
@@ -82,57 +90,6 @@ pub fn apply(text: &str, place: &Place<'_>, settings: &mut Settings) -> Result<V
     Ok(rest.map(|key| format!("{}: dual does not apply `{key}`", place.file.display())).collect())
 }
 
-struct Keys<'a> {
-    entries: Map<String, Value>,
-    text: &'a str,
-    file: &'a Path,
-    unapplied: Vec<String>,
-}
-
-impl Keys<'_> {
-    /// Takes a key out, in any letter case unless that is ambiguous.
-    fn take<T: DeserializeOwned>(&mut self, key: &str, wanted: &str) -> Result<Option<T>> {
-        let spellings: Vec<String> =
-            self.entries.keys().filter(|written| written.eq_ignore_ascii_case(key)).cloned().collect();
-        match &spellings[..] {
-            [] => Ok(None),
-            [written] => {
-                let value = self.entries.shift_remove(written).unwrap_or_default();
-                serde_json::from_value(value).map_err(|_| self.fault(written, wanted))
-            }
-            _ => Err(self.fault(key, "one value, but is given twice in different letter case")),
-        }
-    }
-
-    fn fault(&self, key: &str, wanted: &str) -> Failure {
-        let offset = self.text.find(&format!("\"{}\"", key.rsplit('.').next().unwrap_or(key))).unwrap_or(0);
-        let line = crate::host::state::text::line_at(self.text.as_bytes(), offset);
-        Failure::new(format!("{}:{line}: `{key}` takes {wanted}", self.file.display()))
-            .hint("fix that key, then run `dual trust`")
-    }
-}
-
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum Scalar {
-    Text(String),
-    Number(serde_json::Number),
-    Flag(bool),
-}
-
-impl Scalar {
-    fn text(self) -> String {
-        match self {
-            Self::Text(text) => text,
-            // 3000.0 is 3000.
-            Self::Number(number) => {
-                number.as_f64().filter(|_| number.is_f64()).map_or(number.to_string(), |float| float.to_string())
-            }
-            Self::Flag(flag) => flag.to_string(),
-        }
-    }
-}
-
 fn source(keys: &mut Keys<'_>) -> Result<Source> {
     let build: Map<String, Value> = keys.take("build", "an object")?.unwrap_or_default();
     keys.entries.extend(build.into_iter().map(|(key, value)| (format!("build.{key}"), value)));
@@ -166,42 +123,6 @@ fn source(keys: &mut Keys<'_>) -> Result<Source> {
     }))
 }
 
-/// An object, or the value of docker's `--mount`, which is a line of CSV.
-fn mount(written: &Value, root: &Path) -> Option<MountRequest> {
-    let fields: Vec<(String, String)> = match written {
-        Value::Object(fields) => fields
-            .iter()
-            .map(|(key, value)| (key.clone(), value.as_str().map_or(value.to_string(), String::from)))
-            .collect(),
-        Value::String(line) => {
-            let record = csv::ReaderBuilder::new()
-                .has_headers(false)
-                .from_reader(line.as_bytes())
-                .into_records()
-                .next()?
-                .ok()?;
-            let pairs = record.iter().map(|field| field.split_once('=').unwrap_or((field, "true")));
-            pairs.map(|(key, value)| (key.trim().into(), value.trim().into())).collect()
-        }
-        _ => return None,
-    };
-    let field = |names: &[&str]| {
-        fields.iter().find(|(key, _)| names.contains(&key.to_lowercase().as_str())).map(|(_, value)| value.as_str())
-    };
-    let source = field(&["source", "src"]);
-    Some(MountRequest {
-        source: match field(&["type"]).unwrap_or("volume").to_lowercase().as_str() {
-            "bind" => record::Source::Host(resolve(root, source?)),
-            "volume" => record::Source::Volume(source.unwrap_or_default().into()),
-            "tmpfs" => record::Source::Memory,
-            _ => return None,
-        },
-        target: resolve(root, field(&["target", "destination", "dst"]).filter(|target| target.starts_with('/'))?),
-        read_only: field(&["readonly", "ro"])
-            .is_some_and(|value| !matches!(value.to_lowercase().as_str(), "false" | "0")),
-    })
-}
-
 /// A string is for the shell, a list is an argv, and an object holds several of those.
 fn commands(written: &Value) -> Option<Vec<Vec<String>>> {
     let one = |written: &Value| match written {
@@ -213,51 +134,4 @@ fn commands(written: &Value) -> Option<Vec<Vec<String>>> {
         _ => vec![one(written)?],
     };
     Some(all.into_iter().filter(|argv| !argv.is_empty()).collect())
-}
-
-fn substitute_all(value: &mut Value, place: &Place<'_>) {
-    match value {
-        Value::String(text) => *text = substitute(text, &|variable| local_variable(variable, place)),
-        Value::Array(items) => items.iter_mut().for_each(|item| substitute_all(item, place)),
-        Value::Object(entries) => entries.values_mut().for_each(|item| substitute_all(item, place)),
-        _ => {}
-    }
-}
-
-fn local_variable(variable: &str, place: &Place<'_>) -> Option<String> {
-    match variable {
-        "localWorkspaceFolder" | "containerWorkspaceFolder" => Some(place.root.display().to_string()),
-        "localWorkspaceFolderBasename" | "containerWorkspaceFolderBasename" => {
-            Some(place.root.file_name()?.display().to_string())
-        }
-        "devcontainerId" => Some(place.id.into()),
-        _ => {
-            let reference = variable.strip_prefix("localEnv:").or(variable.strip_prefix("env:"))?;
-            Some(or_default(reference, &|name| place.invocation.text_variable(name).map(String::from)))
-        }
-    }
-}
-
-/// Fills in `${containerEnv:NAME}`, which is known only once there is a container.
-pub fn expand_container_env(text: &str, lookup: &dyn Fn(&str) -> Option<String>) -> String {
-    substitute(text, &|variable| Some(or_default(variable.strip_prefix("containerEnv:")?, lookup)))
-}
-
-/// `NAME` or `NAME:default`.
-fn or_default(reference: &str, lookup: &dyn Fn(&str) -> Option<String>) -> String {
-    let (name, default) = reference.split_once(':').unwrap_or((reference, ""));
-    lookup(name).unwrap_or_else(|| default.into())
-}
-
-/// Replaces each `${...}` that `lookup` knows. The others are for the shell.
-fn substitute(text: &str, lookup: &dyn Fn(&str) -> Option<String>) -> String {
-    let mut pieces = text.split("${");
-    let mut result = String::from(pieces.next().unwrap_or_default());
-    for piece in pieces {
-        match piece.split_once('}').and_then(|(variable, rest)| Some((lookup(variable)?, rest))) {
-            Some((value, rest)) => result.extend([&value, rest]),
-            None => result.extend(["${", piece]),
-        }
-    }
-    result
 }
