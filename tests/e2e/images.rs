@@ -1,10 +1,11 @@
 //! Dockerfiles and devcontainer.json.
 
-use crate::support::{Sandbox, docker, has, images};
+use crate::support::{Sandbox, docker, has, images, real};
 
 tests! {
     needs ["engine"];
     a_dockerfile_is_built_on_first_use_and_when_it_changes,
+    a_builder_that_keeps_its_result_is_told_to_load_it,
     devcontainer_json_is_applied_and_the_rest_is_named,
 }
 
@@ -34,6 +35,18 @@ fn a_dockerfile_is_built_on_first_use_and_when_it_changes() {
     dockerfile("COPY absent /");
     has(s.fails(125, "dual trust; node -v"), &["Dockerfile failed"]);
     assert!(!s.ok("dual log").contains("docker"), "dual's own builds are not the guard's business");
+}
+
+/// The stand-in is buildx with a container driver, which makes an image only with `--load`.
+fn a_builder_that_keeps_its_result_is_told_to_load_it() {
+    let s = Sandbox::workspace("");
+    let load = format!("{} tag {} $4", real("docker").unwrap().display(), images::node());
+    s.program("../bin/docker", &format!("#!/bin/sh\ncase $* in *--help) echo '  --load';; *--load*) {load};; esac"));
+    s.write("Dockerfile", "FROM scratch");
+    s.configure("dockerfile = 'Dockerfile'");
+    let seen = s.sh("node -p 1");
+    assert_eq!(seen.stdout, "1\n", "{}", seen.stderr);
+    docker(&["rmi", s.json("dual status --json")["container"].as_str().unwrap()]);
 }
 
 fn devcontainer_json_is_applied_and_the_rest_is_named() {

@@ -1,10 +1,7 @@
 //! Pulls and builds images.
 
 use std::collections::{BTreeMap, HashMap};
-use std::io::IsTerminal;
-use std::os::fd::AsFd;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
 
 use bollard::errors::Error;
 use bollard::models::ContainerConfig;
@@ -13,11 +10,10 @@ use futures_util::TryStreamExt;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::client::WORK_TIMEOUT;
-use super::{Engine, login, platform};
+use super::{Engine, cli, login, platform};
 use crate::common::model::record::ContainerSpec;
 use crate::common::model::report;
 use crate::common::model::settings::Build;
-use crate::host::state::programs;
 use crate::host::target::{Result, Subject, TargetError};
 
 const BUILT_FROM: &str = "dual.built-from";
@@ -142,20 +138,7 @@ pub fn build(engine: &Engine, workspace: Subject<'_>, build: &Build, rebuilds: b
     if !rebuilds && inspect(engine, &name)?.is_some_and(is_current) {
         return Ok(name);
     }
-    let find = |tool: &str| programs::real(tool.as_ref(), workspace.invocation).next();
-    let is_podman = engine.connector.is_podman.load(std::sync::atomic::Ordering::Relaxed);
-    let mut command = match (find("podman").filter(|_| is_podman), find("docker")) {
-        (Some(podman), _) => {
-            let mut command = Command::new(podman);
-            command.args(["--url", engine.address()]);
-            command
-        }
-        (None, Some(docker)) => Command::new(docker),
-        (None, None) => return Err(TargetError::NoCli("building the image".into())),
-    };
-    if engine.connector.endpoint.is_guessed {
-        command.env("DOCKER_HOST", engine.address());
-    }
+    let mut command = cli::command(engine, workspace.invocation)?;
     command.args([
         "build",
         "--force-rm",
@@ -166,20 +149,22 @@ pub fn build(engine: &Engine, workspace: Subject<'_>, build: &Build, rebuilds: b
         "--file",
     ]);
     command.arg(&build.dockerfile).args(platform.map(|platform| format!("--platform={platform}")));
-    command.args(&build.options).arg(&build.context);
-    let stderr = std::io::stderr();
-    command
-        .current_dir("/")
-        .stdin(Stdio::null())
-        .stdout(stderr.as_fd().try_clone_to_owned().map_err(TargetError::io("show the build"))?);
-    if !stderr.is_terminal() {
-        command.env("BUILDKIT_PROGRESS", "plain");
-    }
+    command.args(needs_load(engine, workspace, build).then_some("--load")).args(&build.options).arg(&build.context);
+    cli::show_output(&mut command)?;
     report::note(format!("building the image from {}", build.dockerfile.display()));
     match command.status().map_err(TargetError::io("run the build"))?.success() {
         true => Ok(name),
         false => Err(TargetError::Build(build.dockerfile.clone())),
     }
+}
+
+/// buildx leaves the result in its cache if the builder is a container. The classic builder has no such flag.
+fn needs_load(engine: &Engine, workspace: Subject<'_>, build: &Build) -> bool {
+    let help =
+        cli::command(engine, workspace.invocation).ok().and_then(|mut cli| cli.args(["build", "--help"]).output().ok());
+    let has_output = |option: &String| ["--load", "--output", "-o"].iter().any(|flag| option.starts_with(flag));
+    help.is_some_and(|help| String::from_utf8_lossy(&help.stdout).contains("--load"))
+        && !build.options.iter().any(has_output)
 }
 
 /// A build's layers stay, so that the next is quick. A snapshot's go with it.

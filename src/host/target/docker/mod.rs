@@ -4,6 +4,7 @@
 mod api;
 mod archive;
 mod attached;
+mod cli;
 mod client;
 mod container;
 mod create;
