@@ -56,6 +56,7 @@ mod trust;
 mod upgrade;
 mod variables;
 mod which_file;
+mod virtual_machine;
 mod working_day;
 
 fn main() -> std::process::ExitCode {
@@ -107,6 +108,7 @@ fn main() -> std::process::ExitCode {
         trust::all,
         which_file::all,
         variables::all,
+        virtual_machine::all,
         working_day::all,
     ];
     let is_ci = std::env::var("CI").is_ok_and(|value| value == "true");

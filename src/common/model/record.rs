@@ -47,12 +47,15 @@ pub struct Record {
     /// The names that have been added to its /etc/hosts.
     #[serde(default)]
     pub host_names: Vec<String>,
-    /// Its localhost is the host's, or the engine's machine's.
+    /// Its localhost is this machine's.
     #[serde(default)]
     pub shares_network: bool,
     /// Mounts that hold a directory of the engine's machine with the same name, such as its /tmp.
     #[serde(default)]
     pub engines_own: Vec<PathBuf>,
+    /// Stands in for a shared TMPDIR, where the engine's shared folders take no sockets.
+    #[serde(default)]
+    pub spare_tmpdir: Option<PathBuf>,
 }
 
 /// What a container was made for and from. dual's own containers carry it as a label.
@@ -116,6 +119,8 @@ pub struct Mount {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Source {
     Host(PathBuf),
+    /// A path of the engine's virtual machine.
+    Engine(PathBuf),
     Volume(String),
     Memory,
 }
@@ -155,6 +160,12 @@ impl Record {
             || self.grants.docker == Docker::Own
             || self.localhost.host_ports != HostPorts::Listed(Vec::new());
         is_wanted && !self.shares_network && self.transport.supervisor().is_some()
+    }
+
+    /// Tools bind their sockets in TMPDIR. One in the workspace was chosen for its files, and stays.
+    pub fn tmpdir_instead_of(&self, given: &Path) -> Option<&Path> {
+        let is_shared = || self.spec.shares(given) && !self.engines_own.iter().any(|own| given.starts_with(own));
+        self.spare_tmpdir.as_deref().filter(|_| is_shared() && !given.starts_with(&self.spec.workspace))
     }
 
     /// Whether its commands' `connect` and `listen` are seen as they happen.

@@ -129,7 +129,7 @@ fn requests(workspace: &Workspace) -> Vec<(&'static str, String)> {
     rows.extend(settings.mounts.iter().map(|mount| {
         let source = match &mount.source {
             record::Source::Host(path) if *path == mount.target => String::new(),
-            record::Source::Host(path) => format!("{} at ", path.display()),
+            record::Source::Host(path) | record::Source::Engine(path) => format!("{} at ", path.display()),
             record::Source::Volume(name) => format!("volume {name} at "),
             record::Source::Memory => "tmpfs at ".into(),
         };

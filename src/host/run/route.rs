@@ -136,6 +136,10 @@ impl workspace::Runner for Runner<'_> {
         if was_started {
             broker::stop(dir);
         }
+        if let Some(spare) = record.spare_tmpdir.as_ref().filter(|_| was_started) {
+            let spare = spare.display();
+            report::note(format!("the engine's shared folders take no sockets, so a shared TMPDIR is {spare} inside"));
+        }
         (record.ports, record.localhost) = (workspace.settings.ports.clone(), workspace.settings.localhost.clone());
         record.workspace_name = names::claim(&workspace.home, &workspace.root, record.localhost.name.as_deref())?;
         record.grants = workspace.settings.grants.clone();
@@ -218,7 +222,12 @@ fn open(
 ) -> Result<Opened> {
     let transport = Transport::choose(&record.transport, invocation)?;
     let dialed = (transport != Transport::Plain).then(|| transport::dial(transport, &workspace.dir, record));
-    let job = Job::new(workspace, record, invocation, transport, streams)?;
+    let mut job = Job::new(workspace, record, invocation, transport, streams)?;
+    if let Some(spare) =
+        record.tmpdir_instead_of(job.request.environment.get("TMPDIR").unwrap_or("/tmp".as_ref()).as_ref())
+    {
+        job.request.environment.set("TMPDIR", spare);
+    }
     let way = match dialed {
         None => Way::Plain(Box::new(Plain::open(&job.request, record, invocation)?)),
         Some(dialed) => Way::Supervisor(Box::new(transport::greet(dialed, timeout)?)),

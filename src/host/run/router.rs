@@ -100,7 +100,7 @@ pub fn ports(home: &Home, dir: &WorkspaceDir, settings: &Settings, name: &str) -
         named_url: names::url(name, on_host),
         is_elsewhere: false,
     };
-    if settings.shares_network {
+    if dir.record().is_some_and(|record| record.shares_network) {
         return settings.ports.iter().map(|&port| fixed((port, port))).collect();
     }
     let mut ports: Vec<Port> = ask(home, &Request::Ports { id: dir.id.clone() }).unwrap_or_default();

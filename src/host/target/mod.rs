@@ -5,6 +5,7 @@ pub mod bundle;
 mod connection;
 pub mod docker;
 mod error;
+pub mod machine;
 
 use std::path::{Path, PathBuf};
 

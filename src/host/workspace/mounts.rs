@@ -12,6 +12,7 @@ use crate::host::config::TrustedWorkspace;
 use crate::host::state::{StateError, files, links, user_home};
 use crate::host::target::account::{Account, put_first};
 use crate::host::target::docker::host_image;
+use crate::host::target::machine::{self, OnHost};
 
 /// Variables that name a file for TLS.
 pub const CERTIFICATE_VARIABLES: [&str; 10] = [
@@ -59,6 +60,7 @@ pub fn prepare(
     for request in &workspace.settings.mounts {
         if let Source::Host(source) = &request.source
             && !source.exists()
+            && !is_the_engines(spec, source)
         {
             return Err(WorkspaceError::NoMountSource(source.clone()));
         }
@@ -108,6 +110,10 @@ pub fn excess(old: &ContainerSpec, workspace: &TrustedWorkspace, invocation: &In
     };
     let mut new = ContainerSpec { kind, ..old.clone() };
     list(&mut new, workspace, invocation, &kept(old, workspace))?;
+    let is_taken_away = |mount: &&Mount| matches!(mount.source, Source::Engine(_)) && !new.mounts.contains(mount);
+    if let Some(mount) = old.mounts.iter().find(is_taken_away) {
+        return Ok(Some(mount.target.clone()));
+    }
     let own = workspace.home.root.canonicalize().unwrap_or_else(|_| workspace.home.root.clone());
     let mounts = old.mounts.iter().chain(&new.mounts).filter(|mount| mount.purpose != Purpose::Certificates);
     let paths = mounts.flat_map(|mount| match &mount.source {
@@ -139,6 +145,9 @@ fn list(
     for request in &settings.mounts {
         let own = Mount { read_only: request.read_only, ..volume(spec, workspace, &request.target) };
         let mount = match &request.source {
+            Source::Host(source) if is_the_engines(spec, source) => {
+                Mount { source: Source::Engine(source.clone()), ..own }
+            }
             Source::Host(source) => bind(source, &request.target, request.read_only),
             Source::Volume(name) if name.is_empty() => own,
             source => Mount { source: source.clone(), ..own },
@@ -174,6 +183,10 @@ fn list(
     add(spec, bind(&workspace.home.libexec(), &Path::new(RUNTIME).join("lib"), true));
     add(spec, bind(&workspace.dir.shared(), &Path::new(RUNTIME).join("run"), false));
     Ok(())
+}
+
+fn is_the_engines(spec: &ContainerSpec, source: &Path) -> bool {
+    machine::is_the_engines(source, spec.is_local, OnHost::at(source))
 }
 
 pub fn bind(source: &Path, target: &Path, read_only: bool) -> Mount {
@@ -230,10 +243,11 @@ fn make_mount_points(spec: &mut ContainerSpec) -> Result<()> {
         if !point.exists() {
             match &mount.source {
                 Source::Host(source) if !source.is_dir() => files::write(&point, b"", 0o644)?,
+                Source::Engine(source) if source.extension().is_some() => files::write(&point, b"", 0o644)?,
                 _ => std::fs::create_dir_all(&point).map_err(StateError::writing("make", &point))?,
             }
         }
-        if !matches!(mount.source, Source::Host(_)) && point == mount.target {
+        if matches!(mount.source, Source::Volume(_) | Source::Memory) && point == mount.target {
             spec.mounts[index].identity = FileId::of(&point);
         }
     }

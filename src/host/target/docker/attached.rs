@@ -10,7 +10,7 @@ use crate::common::model::record::{ContainerSpec, Kind, Mount, Purpose, Record, 
 use crate::common::proto::RUNTIME;
 use crate::host::target::account::{Account, Users};
 use crate::host::target::bundle::Bundle;
-use crate::host::target::{Container, Image, Result, State, Subject, Target, TargetError};
+use crate::host::target::{Container, Image, Result, State, Subject, Target, TargetError, machine};
 
 pub struct Attached<'a> {
     pub engine: Engine,
@@ -80,6 +80,7 @@ fn place_supervisor(engine: &Engine, workspace: Subject<'_>, container: Containe
     let facts = engine.facts()?;
     let (caller, user) = user(&container, facts);
     let mut record = container::record(container, TransportChoice::Plain { why: String::new() });
+    record.shares_network &= machine::has_our_network(facts.is_local, None);
     record.user = caller.map(|(uid, gid)| format!("{uid}:{gid}"));
 
     let passwd = engine.download_text(&record.id, "/etc/passwd")?;

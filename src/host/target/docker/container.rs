@@ -76,5 +76,6 @@ pub fn record(container: Container, transport: TransportChoice) -> Record {
         host_names: container.host_names,
         shares_network: container.shares_network,
         engines_own: Vec::new(),
+        spare_tmpdir: None,
     }
 }

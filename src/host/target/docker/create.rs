@@ -78,7 +78,7 @@ impl Request<'_> {
             (Some(500), _) if self.engine.inspect(name)?.is_some() => TargetError::NameTaken,
             (Some(400), TargetError::Refused { action, cause }) => {
                 // The engine names the mount nowhere else.
-                let is_named = |mount: &&Mount| matches!(&mount.source, Source::Host(source) if cause.ends_with(&*source.to_string_lossy()));
+                let is_named = |mount: &&Mount| matches!(&mount.source, Source::Host(source) | Source::Engine(source) if cause.ends_with(&*source.to_string_lossy()));
                 match self.spec.mounts.iter().find(is_named) {
                     Some(mount) => TargetError::MountRefused { target: mount.target.clone(), cause },
                     None => TargetError::Refused { action, cause },
@@ -148,7 +148,7 @@ impl Request<'_> {
 
     fn mount(&self, mount: &Mount) -> models::Mount {
         let (kind, source) = match &mount.source {
-            Source::Host(path) => (MountType::BIND, Some(path.display().to_string())),
+            Source::Host(path) | Source::Engine(path) => (MountType::BIND, Some(path.display().to_string())),
             Source::Volume(name) => (MountType::VOLUME, Some(name.clone())),
             Source::Memory => (MountType::TMPFS, None),
         };

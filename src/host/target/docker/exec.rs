@@ -47,8 +47,13 @@ impl Engine {
         Ok(Exec { engine: self, id, has_terminal })
     }
 
-    pub(super) fn exec_detached(&self, container: &str, argv: Vec<String>) -> Result<()> {
-        let id = self.create_exec(container, None, ExecRequest { argv, ..ExecRequest::default() }, false)?;
+    pub(super) fn exec_detached(&self, record: &Record, argv: Vec<String>) -> Result<()> {
+        let id = self.create_exec(
+            &record.id,
+            record.user.as_deref(),
+            ExecRequest { argv, ..ExecRequest::default() },
+            false,
+        )?;
         let options = bollard::exec::StartExecOptions { detach: true, ..Default::default() };
         self.call("run a command in the container", self.docker.start_exec(&id, Some(options))).map(drop)
     }

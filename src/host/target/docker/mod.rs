@@ -19,6 +19,7 @@ pub mod login;
 mod own;
 mod platform;
 mod root;
+mod shares;
 mod states;
 pub mod supervisor;
 mod version;

@@ -1,15 +1,14 @@
 //! A container that dual makes for the workspace.
 
-use std::io::Write;
 use std::path::PathBuf;
 
 use super::inventory::Volumes;
-use super::{Engine, container, create, host_image, image, platform, supervisor};
-use crate::common::model::record::{ContainerSpec, Kind, Purpose, Record, TransportChoice};
+use super::{Engine, container, create, host_image, image, platform, shares, supervisor};
+use crate::common::model::record::{ContainerSpec, Kind, Record, TransportChoice};
 use crate::common::model::settings::Source;
 use crate::host::target::account::Account;
 use crate::host::target::bundle::Bundle;
-use crate::host::target::{Container, Image, Result, Subject, Target, TargetError};
+use crate::host::target::{Container, Image, Result, Subject, Target, TargetError, machine};
 
 pub struct Docker<'a> {
     pub engine: Engine,
@@ -80,15 +79,25 @@ impl Target for Docker<'_> {
         let bundle = Bundle::for_engine(home, &container.spec.architecture);
         let transport = supervisor::best_transport(&self.engine, container.spec.is_local, false, &bundle);
         let mut record = container::record(container, transport);
-        if let Ok(bundle) = bundle {
+        if let Ok(bundle) = &bundle {
             bundle.install(home)?;
             if matches!(record.transport, TransportChoice::Direct { .. }) {
-                supervisor::await_listener(&self.engine, &mut record, dir, &bundle)?;
+                supervisor::await_listener(&self.engine, &mut record, dir, bundle)?;
             }
         }
-        if !record.spec.is_local {
-            let last = dir.record().filter(|last| last.id == record.id && last.build == record.build);
-            record.engines_own = last.map_or_else(|| self.engines_own(&record), |last| last.engines_own);
+        if record.shares_network {
+            let is_same = supervisor::is_in_our_network(&self.engine, &record, dir);
+            record.shares_network = machine::has_our_network(record.spec.is_local, is_same);
+        }
+        match dir.record().filter(|last| last.id == record.id && last.build == record.build) {
+            _ if record.spec.is_local => {}
+            Some(last) => (record.engines_own, record.spare_tmpdir) = (last.engines_own, last.spare_tmpdir),
+            None => {
+                record.engines_own = shares::engines_own(&self.engine, &record);
+                if let Ok(bundle) = &bundle {
+                    record.spare_tmpdir = shares::spare_tmpdir(&self.engine, &record, bundle)?;
+                }
+            }
         }
         Ok(record)
     }
@@ -121,17 +130,5 @@ impl Docker<'_> {
             architecture: facts.architecture.clone(),
             init,
         })
-    }
-
-    /// An engine in a virtual machine mounts its own directory where it has one of that name.
-    fn engines_own(&self, record: &Record) -> Vec<PathBuf> {
-        let is_unseen = |directory: &&PathBuf| {
-            let Ok(mut marker) = tempfile::Builder::new().prefix(".dual-").tempfile_in(directory) else { return false };
-            let path = marker.path().to_string_lossy().into_owned();
-            marker.write_all(b"shared").is_ok()
-                && self.engine.download_text(&record.id, &path).is_ok_and(|text| text.is_empty())
-        };
-        let ambient = record.spec.mounts.iter().filter(|mount| mount.purpose == Purpose::Ambient);
-        ambient.map(|mount| &mount.target).filter(is_unseen).cloned().collect()
     }
 }

@@ -39,7 +39,11 @@ fn socket_name() -> String {
 }
 
 pub(super) fn listener_command(bundle: &Bundle) -> Vec<String> {
-    [bundle.command(), vec!["listen".into(), format!("{RUNTIME}/run/{}", socket_name())]].concat()
+    [bundle.command(), vec!["listen".into(), socket_inside()]].concat()
+}
+
+pub(super) fn socket_inside() -> String {
+    format!("{RUNTIME}/run/{}", socket_name())
 }
 
 pub fn socket(dir: &WorkspaceDir) -> PathBuf {
@@ -53,7 +57,7 @@ pub fn dial(dir: &WorkspaceDir) -> io::Result<UnixStream> {
 /// Steps down to `stream` if the socket never answers.
 pub(super) fn await_listener(engine: &Engine, record: &mut Record, dir: &WorkspaceDir, bundle: &Bundle) -> Result<()> {
     if record.spec.init.as_ref() != Some(&bundle.id) && dial(dir).is_err() {
-        engine.exec_detached(&record.id, listener_command(bundle))?;
+        engine.exec_detached(record, listener_command(bundle))?;
     }
     let (started, mut pause) = (Instant::now(), Duration::from_millis(1));
     while let Err(error) = dial(dir) {
@@ -69,4 +73,15 @@ pub(super) fn await_listener(engine: &Engine, record: &mut Record, dir: &Workspa
         pause = (pause * 3 / 2).min(Duration::from_millis(200));
     }
     Ok(())
+}
+
+/// Whether it is in this process's network namespace, which under a rootless engine `network = "host"` is not.
+pub(super) fn is_in_our_network(engine: &Engine, record: &Record, dir: &WorkspaceDir) -> Option<bool> {
+    record.transport.supervisor()?;
+    // A socket that does not answer is behind a virtual machine's shared folder.
+    let Ok(socket) = dial(dir) else { return Some(false) };
+    socket.set_nonblocking(true).ok()?;
+    let peer = engine.run_unbounded(async { tokio::net::UnixStream::from_std(socket)?.peer_cred() });
+    let namespace = |process: &str| std::fs::read_link(format!("/proc/{process}/ns/net")).ok();
+    Some(namespace(&peer.ok()?.pid()?.to_string())? == namespace("self")?)
 }

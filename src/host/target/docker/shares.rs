@@ -1,0 +1,48 @@
+//! Finds out what the folders that an engine's virtual machine shares with the host can do.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use bollard::query_parameters::ContainerArchiveInfoOptions;
+
+use super::archive::Archive;
+use super::{Engine, supervisor};
+use crate::common::model::record::{Purpose, Record};
+use crate::common::proto::RUNTIME;
+use crate::host::target::Result;
+use crate::host::target::bundle::Bundle;
+
+/// In Go's file modes, which the engine reports.
+const SOCKET_BIT: u32 = 1 << 24;
+const BIND_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// An engine in a virtual machine mounts its own directory where it has one of that name.
+pub fn engines_own(engine: &Engine, record: &Record) -> Vec<PathBuf> {
+    let is_unseen = |directory: &&PathBuf| {
+        let Ok(mut marker) = tempfile::Builder::new().prefix(".dual-").tempfile_in(directory) else { return false };
+        let path = marker.path().to_string_lossy().into_owned();
+        marker.write_all(b"shared").is_ok() && engine.download_text(&record.id, &path).is_ok_and(|text| text.is_empty())
+    };
+    let ambient = record.spec.mounts.iter().filter(|mount| mount.purpose == Purpose::Ambient);
+    ambient.map(|mount| &mount.target).filter(is_unseen).cloned().collect()
+}
+
+/// A directory of the container's own, if no socket can be bound in a shared one. The supervisor's tells.
+pub fn spare_tmpdir(engine: &Engine, record: &Record, bundle: &Bundle) -> Result<Option<PathBuf>> {
+    if record.spec.init.as_ref() != Some(&bundle.id) {
+        engine.exec_detached(record, supervisor::listener_command(bundle))?;
+    }
+    let deadline = Instant::now() + BIND_TIMEOUT;
+    while Instant::now() < deadline {
+        let options = ContainerArchiveInfoOptions { path: supervisor::socket_inside() };
+        let found = engine.run(engine.docker.get_container_archive_info(&record.id, Some(options)));
+        if found.is_ok_and(|found| found.file_mode & SOCKET_BIT != 0) {
+            return Ok(None);
+        }
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    let (directory, mut archive) = (PathBuf::from(RUNTIME).join("tmp"), Archive::new());
+    archive.directory(&directory, 0o1777, (0, 0))?;
+    Ok(engine.upload(&record.id, archive).ok().map(|()| directory))
+}
