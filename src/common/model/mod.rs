@@ -1,5 +1,6 @@
 //! The data that every part shares.
 
+pub mod dev_container;
 pub mod environment;
 pub mod grants;
 pub mod invocation;

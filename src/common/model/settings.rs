@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use crate::common::model::dev_container::{Compose, DevContainer};
 use crate::common::model::grants::Grants;
 use crate::common::model::record;
 
@@ -49,6 +50,13 @@ pub struct Settings {
     /// `None` unsets. Values may still hold `${containerEnv:NAME}`.
     #[serde(skip)]
     pub remote_env: Vec<(String, Option<String>)>,
+
+    // The fingerprint has devcontainer.json's bytes in place of these.
+    #[serde(skip)]
+    pub dev_container: Option<DevContainer>,
+    /// In place of `dev_container` under a trust record of release 0.1: what the file asks for that stays off.
+    #[serde(skip)]
+    pub withheld: Option<Vec<String>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -88,6 +96,7 @@ pub enum Source {
     Image(String),
     Build(Build),
     Attached(String),
+    Compose(Compose),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -98,7 +107,7 @@ pub struct Build {
     pub options: Vec<String>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct MountRequest {
     pub source: record::Source,
     pub target: PathBuf,

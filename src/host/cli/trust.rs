@@ -1,5 +1,7 @@
 //! `dual trust`.
 
+mod dev_container;
+
 use std::io::Write;
 
 use crate::common::model::grants::{Docker, GitCredentials, Grants};
@@ -32,6 +34,7 @@ pub fn run(invocation: &Invocation, revokes: bool) -> Result<()> {
 }
 
 pub fn accept(workspace: &Workspace, home: &Home, invocation: &Invocation) -> Result<()> {
+    let workspace = &workspace.whole(home, invocation);
     let git = if workspace.settings().private_home {
         GitCredentials::default()
     } else {
@@ -42,10 +45,12 @@ pub fn accept(workspace: &Workspace, home: &Home, invocation: &Invocation) -> Re
     let _ = names::claim(home, &workspace.root, workspace.settings().localhost.name.as_deref());
     audit::record_command(home, "trust", invocation, workspace.file.display().to_string());
     report::note(format!("trusted {}, which asks for:", workspace.file.display()));
-    for (label, request) in requests(workspace).into_iter().chain(git_credentials(&git)) {
+    let (of_image, image_warnings) = dev_container::image_metadata(workspace, home, invocation)?;
+    for (label, request) in requests(workspace).into_iter().chain(of_image).chain(git_credentials(&git)) {
         let _ = writeln!(std::io::stderr(), "  {label:<10} {}", printable(&request));
     }
-    let warnings = workspace.warnings().into_iter().chain(replaced_rules(workspace, home, invocation));
+    let warnings =
+        workspace.warnings().into_iter().chain(image_warnings).chain(replaced_rules(workspace, home, invocation));
     warnings.for_each(|warning| report::note(format!("warning: {warning}")));
     if !home.binary().exists() {
         report::note("no command is routed until `dual setup` has installed the shims");
@@ -82,12 +87,15 @@ fn replaced_rules(workspace: &Workspace, home: &Home, invocation: &Invocation) -
         .collect()
 }
 
-fn requests(workspace: &Workspace) -> Vec<(&'static str, String)> {
+type Row = (&'static str, String);
+
+fn requests(workspace: &Workspace) -> Vec<Row> {
     let (settings, layer) = (workspace.settings(), workspace.written_layer());
     let mut rows = vec![match &settings.source {
         Source::Host => ("image", "host".into()),
         Source::Image(image) => ("image", image.clone()),
         Source::Attached(name) => ("container", name.clone()),
+        Source::Compose(compose) => ("compose", format!("commands run in the service {}", compose.service)),
         Source::Build(build) => {
             let options = secrets::mask(&build.options);
             (
@@ -108,6 +116,7 @@ fn requests(workspace: &Workspace) -> Vec<(&'static str, String)> {
     );
     rows.extend(settings.platform.clone().map(|platform| ("platform", platform)));
     rows.extend(settings.root_setup.iter().map(|argv| ("root_setup", format!("as root: {}", command_line(argv)))));
+    rows.extend(settings.dev_container.iter().flat_map(|dev| dev_container::rows(dev, &settings.source)));
     rows.extend(settings.setup.iter().map(|argv| ("setup", command_line(argv))));
     rows.extend(settings.ports.iter().map(|port| ("port", port.to_string())));
     rows.extend(settings.localhost.name.clone().map(|name| ("name", name)));
@@ -133,7 +142,12 @@ fn requests(workspace: &Workspace) -> Vec<(&'static str, String)> {
             record::Source::Volume(name) => format!("volume {name} at "),
             record::Source::Memory => "tmpfs at ".into(),
         };
-        ("mount", format!("{source}{}{}", mount.target.display(), if mount.read_only { " (read-only)" } else { "" }))
+        let options = settings.dev_container.as_ref().and_then(|dev| dev.mount_options.get(&mount.target));
+        let options = options.map(|options| format!(" {}", serde_json::json!(options))).unwrap_or_default();
+        (
+            "mount",
+            format!("{source}{}{}{options}", mount.target.display(), if mount.read_only { " (read-only)" } else { "" }),
+        )
     }));
     let implied = workspace.implied_mounts().into_iter().filter(|mount| mount.needs_trust);
     rows.extend(implied.map(|mount| ("mount", format!("{}, {}", mount.path.display(), mount.cause.describe()))));

@@ -15,6 +15,8 @@ pub enum TrustError {
     Damaged { record: PathBuf, file: PathBuf },
     #[error("mounting {}, {}, is not trusted", mount.path.display(), mount.cause.describe())]
     UntrustedMount { mount: ImpliedMount, root: PathBuf },
+    #[error("the image's metadata has changed, and asks for what is not trusted: {access}")]
+    UntrustedImage { access: String, root: PathBuf },
     #[error("{} is gone, but its workspace was not ended", .0.join(FILE_NAME).display())]
     FileGone(PathBuf),
     #[error("the workspace {} was deleted, but not ended", .0.display())]
@@ -28,7 +30,7 @@ impl Diagnostic for TrustError {
         Some(match self {
             Self::Untrusted(_) | Self::Changed(_) => "read it, then run `dual trust` there".into(),
             Self::Damaged { file, .. } => format!("read {}, then run `dual trust` there", file.display()),
-            Self::UntrustedMount { root, .. } => format!("if the container may have it, run `dual trust` in {}", root.display()),
+            Self::UntrustedMount { root, .. } | Self::UntrustedImage { root, .. } => format!("if the container may have it, run `dual trust` in {}", root.display()),
             Self::FileGone(_) => {
                 "bring the file back, or write a new one and run `dual trust`; if the workspace is over, run `dual down`".into()
             }

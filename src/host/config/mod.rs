@@ -6,6 +6,7 @@ mod error;
 pub mod files;
 pub mod git;
 pub mod grants;
+mod image_metadata;
 pub mod implied;
 mod local;
 pub mod lookup;
@@ -26,6 +27,7 @@ mod workspace;
 use std::path::{Path, PathBuf};
 
 pub use devcontainer::expand_container_env;
+pub use error::TrustError;
 pub use files::{FILE_NAME, LOCAL_FILE_NAME};
 pub use parse::is_engine_name;
 pub use workspace::{TrustedWorkspace, Workspace};

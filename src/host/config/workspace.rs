@@ -2,12 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
+use super::devcontainer::Reading;
 use super::error::TrustError;
 use super::files::{self, Files, Texts};
 use super::git::{Repository, is_git_directory};
 use super::implied::{self, Cause, ImpliedMount};
 use super::parse::Parsed;
-use super::source::read_named_files;
+use super::source::{Reader, Version, settings_json};
 use crate::common::model::grants::{Credentials, GitCredentials};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::{self, Access};
@@ -25,7 +26,7 @@ pub struct Workspace {
     pub file: PathBuf,
     pub local_file: Option<PathBuf>,
     pub is_trusted: bool,
-    /// The Dockerfile and devcontainer.json that it names.
+    /// The Dockerfile, devcontainer.json and compose files that it names.
     pub named_files: Vec<PathBuf>,
     repository: Option<Repository>,
     text: String,
@@ -36,6 +37,8 @@ pub struct Workspace {
     /// Of the bytes that were parsed.
     hash: String,
     fingerprint: String,
+    /// The hash of a record that covers fewer files, and must not outlast this version's.
+    older_record: Option<String>,
 }
 
 /// A workspace whose settings may be acted on. Only the trust check makes one.
@@ -56,25 +59,27 @@ pub struct TrustedWorkspace {
 
 impl Workspace {
     pub fn read(home: &Home, root: PathBuf, invocation: &Invocation) -> Self {
+        Self::read_with(home, root, invocation, |reader| reader.in_force())
+    }
+
+    /// All that its files say, as `dual trust` must show it. An older record may keep some of that off.
+    pub fn whole(&self, home: &Home, invocation: &Invocation) -> Self {
+        let whole = Self::read_with(home, self.root.clone(), invocation, |reader| reader.read(Reading::Whole));
+        let is_older = self.trust.is_of_first_release() && self.hash != whole.hash;
+        Self { older_record: is_older.then(|| self.hash.clone()), ..whole }
+    }
+
+    fn read_with(home: &Home, root: PathBuf, invocation: &Invocation, choose: fn(&Reader<'_>) -> Version) -> Self {
         let files = Files::at(&root);
         let texts = files.read();
-        let (text, mut parsed) = (texts.joined(), texts.parse());
+        let (text, parse) = (texts.joined(), || texts.parse());
         let repository = Repository::around(&root);
         let records = records_about(home, &root, repository.as_ref());
-        // Taken before devcontainer.json is merged in, as its variables differ from caller to caller.
-        let own_settings = settings_json(&parsed.settings);
-        let named = read_named_files(&mut parsed, &root, home, invocation).unwrap_or_else(|fault| {
-            parsed.fault.get_or_insert(fault);
-            Vec::new()
-        });
-        let with_named = |first: &[u8]| {
-            digest(&[first].into_iter().chain(named.iter().map(|(_, bytes)| &bytes[..])).collect::<Vec<&[u8]>>())
-        };
-        let (hash, fingerprint) = (with_named(text.as_bytes()), with_named(&own_settings));
-        let trust = records.check(&hash, &text);
+        let Version { mut parsed, named_files, hash, fingerprint, trust } =
+            choose(&Reader { home, root: &root, invocation, records: &records, text: &text, parse: &parse });
         parsed.settings.grants.credentials = match &trust {
             _ if parsed.settings.private_home => Credentials::None,
-            Trust::Accepted { credentials: None, .. } => Credentials::NotShown,
+            trust if trust.is_of_first_release() => Credentials::NotShown,
             Trust::Accepted { credentials: Some(git), .. } if git.helpers().next().is_some() => {
                 Credentials::Git(git.clone())
             }
@@ -84,7 +89,8 @@ impl Workspace {
             is_trusted: parsed.fault.is_none() && matches!(trust, Trust::Accepted { .. }),
             trust,
             last_trusted: LastTrusted::of(home, &root),
-            named_files: named.into_iter().map(|(file, _)| file).collect(),
+            named_files,
+            older_record: None,
             root,
             file: files.first(),
             local_file: files.local,
@@ -127,6 +133,12 @@ impl Workspace {
                 "`network`, `processes`, `home`, `mounts` and `anonymous_volumes` have no effect on an attached container".into(),
             );
         }
+        if matches!(settings.source, Source::Compose(_)) && settings.shares_network {
+            warnings.push("`network` has no effect on a compose service; its `network_mode` decides".into());
+        }
+        let withheld = settings.withheld.iter().flatten();
+        warnings
+            .extend(withheld.map(|what| format!("devcontainer.json: {what} stays off until the next `dual trust`")));
         let holds_home = user_home().is_ok_and(|home| {
             let is_mounted =
                 |mount: &MountRequest| !mount.read_only && mount.source == record::Source::Host(home.clone());
@@ -182,7 +194,13 @@ impl Workspace {
         mounts.sort();
         mounts.dedup();
         self.records.add(&self.hash, &self.root, &self.text, mounts, credentials)?;
+        self.older_record.iter().try_for_each(|hash| self.records.remove(hash))?;
         Ok(self.last_trusted.save(&self.text)?)
+    }
+
+    /// The next image's metadata is taken as it is.
+    pub fn trust_next_image(&self, home: &Home) -> Result<()> {
+        Ok(self.records.forget_image_access(&WorkspaceDir::of(home, &self.root).id, &self.fingerprint)?)
     }
 
     /// Notes that this version is in force here. A caller that may not write there goes on without.
@@ -289,8 +307,4 @@ fn records_about(home: &Home, root: &Path, repository: Option<&Repository>) -> R
         }
         None => Records::about(home, &root.join(".git"), Path::new("")),
     }
-}
-
-fn settings_json(settings: &Settings) -> Vec<u8> {
-    serde_json::to_vec(settings).unwrap_or_default()
 }

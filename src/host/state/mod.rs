@@ -14,6 +14,7 @@ pub mod shims;
 pub mod text;
 pub mod trust;
 pub mod workspace_dir;
+pub mod yaml;
 
 use sha2::{Digest, Sha256};
 

@@ -5,6 +5,7 @@ use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Result;
@@ -36,6 +37,17 @@ pub enum Trust {
         mounts: Option<Vec<PathBuf>>,
         credentials: Option<GitCredentials>,
     },
+}
+
+impl Trust {
+    /// Release 0.1 showed less at `dual trust` than there is to apply now, and its records have no `credentials`.
+    pub fn is_of_first_release(&self) -> bool {
+        matches!(self, Self::Accepted { credentials: None, .. })
+    }
+
+    pub fn is_current(&self) -> bool {
+        matches!(self, Self::Accepted { credentials: Some(_), .. })
+    }
 }
 
 /// The records about one workspace, and the same place in its repository's other worktrees.
@@ -84,15 +96,25 @@ impl Records {
     /// Stands in for `mounts` under a record that has none. `in_use` is asked once for each workspace,
     /// and its answer kept, so that nothing is added later without trust.
     pub fn inherited_mounts(&self, workspace_id: &str, in_use: impl FnOnce() -> Vec<PathBuf>) -> Vec<PathBuf> {
-        let file = self.directory.join(format!("{workspace_id}.mounts"));
-        match files::read_json(&file) {
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                let mounts = in_use();
-                let _ = files::write_json(&file, &mounts);
-                mounts
-            }
-            read => read.unwrap_or_default(),
-        }
+        first_answer(&self.directory.join(format!("{workspace_id}.mounts")), in_use)
+    }
+
+    /// What the image's metadata may ask of the host: what it `asks` the first time after `dual trust`.
+    pub fn image_access(
+        &self,
+        workspace_id: &str,
+        fingerprint: &str,
+        asks: impl FnOnce() -> Vec<String>,
+    ) -> Vec<String> {
+        first_answer(&self.directory.join(format!("{workspace_id}-{fingerprint:.16}.image")), asks)
+    }
+
+    pub fn forget_image_access(&self, workspace_id: &str, fingerprint: &str) -> Result<()> {
+        files::remove(&self.directory.join(format!("{workspace_id}-{fingerprint:.16}.image")))
+    }
+
+    pub fn remove(&self, hash: &str) -> Result<()> {
+        files::remove(&self.file(hash))
     }
 
     /// Every directory in which `dual trust` was run.
@@ -114,5 +136,16 @@ impl Records {
 
     fn file(&self, hash: &str) -> PathBuf {
         self.directory.join(format!("{hash}.json"))
+    }
+}
+
+fn first_answer<T: Serialize + DeserializeOwned>(file: &Path, ask: impl FnOnce() -> Vec<T>) -> Vec<T> {
+    match files::read_json(file) {
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            let answer = ask();
+            let _ = files::write_json(file, &answer);
+            answer
+        }
+        read => read.unwrap_or_default(),
     }
 }

@@ -12,10 +12,54 @@ pub struct Keys<'a> {
     pub entries: Map<String, Value>,
     pub text: &'a str,
     pub file: &'a Path,
+    /// Parts of the values that were taken.
     pub unapplied: Vec<String>,
+    /// A wrong value in a mount's further fields is no fault, as they are not applied.
+    pub passes_over_mount_options: bool,
 }
 
-impl Keys<'_> {
+impl<'a> Keys<'a> {
+    pub fn parse(text: &'a str, file: &'a Path) -> Result<Self> {
+        let options = jsonc_parser::ParseOptions {
+            allow_loose_object_property_names: false,
+            allow_missing_commas: false,
+            ..Default::default()
+        };
+        let document: Value = jsonc_parser::parse_to_serde_value(text, &options).map_err(|error| {
+            let cause = match error.kind() {
+                jsonc_parser::errors::ParseErrorKind::NestingDepthExceeded => {
+                    "nested deeper than the limit of 512 levels".into()
+                }
+                kind => kind.to_string(),
+            };
+            Failure::new(format!("{}:{}: {cause}", file.display(), error.line_display()))
+                .hint(crate::host::state::text::syntax_hint(text, error.line_display(), "JSON, with comments allowed"))
+        })?;
+        match document {
+            Value::Object(entries) => Ok(Self::of(entries, text, file)),
+            _ => Err(Failure::new(format!("{}:1: the file does not hold an object", file.display()))
+                .hint("for example: { \"image\": \"node:22\" }")),
+        }
+    }
+
+    pub fn of(entries: Map<String, Value>, text: &'a str, file: &'a Path) -> Self {
+        Self { entries, text, file, unapplied: Vec::new(), passes_over_mount_options: false }
+    }
+
+    pub fn directory(&self) -> &'a Path {
+        self.file.parent().unwrap_or(Path::new("/"))
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.entries.keys().any(|written| written.eq_ignore_ascii_case(key))
+    }
+
+    /// All that was not applied, but for keys that ask for nothing.
+    pub fn left(self, harmless: &[&str]) -> impl Iterator<Item = String> {
+        let keys = self.entries.into_iter().map(|(key, _)| key).filter(|key| !harmless.contains(&key.as_str()));
+        keys.map(|key| format!("`{key}`")).chain(self.unapplied)
+    }
+
     /// Takes a key out, in any letter case unless that is ambiguous.
     pub fn take<T: DeserializeOwned>(&mut self, key: &str, wanted: &str) -> Result<Option<T>> {
         let spellings: Vec<String> =

@@ -1,28 +1,48 @@
 //! Reads devcontainer.json into a workspace's settings.
 
+mod compose;
+mod folder;
 mod keys;
+pub mod metadata;
 mod mounts;
+mod properties;
+mod run_args;
+mod source;
 #[cfg(test)]
 mod tests;
+mod units;
 mod variables;
 
-use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use serde_json::{Map, Value};
-
+use serde_json::Value;
 pub use variables::expand_container_env;
 
-use self::keys::{Keys, Scalar};
-use self::mounts::mount;
-use self::variables::substitute_all;
-use super::parse::is_engine_name;
-use super::paths::resolve;
+use self::keys::Keys;
+use self::variables::Variables;
+use crate::common::model::dev_container::{DevContainer, Hook};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{Failure, Result};
-use crate::common::model::settings::{Build, Settings, Source, shell_command};
+use crate::common::model::settings::{Settings, Source};
+use crate::host::state::text;
 
-const CREATE_COMMANDS: [&str; 3] = ["onCreateCommand", "updateContentCommand", "postCreateCommand"];
+/// What release 0.1 named as not applied, and is applied now.
+const SINCE_FIRST_RELEASE: [&str; 12] = [
+    "appPort",
+    "capAdd",
+    "dockerComposeFile",
+    "features",
+    "initializeCommand",
+    "postAttachCommand",
+    "postStartCommand",
+    "privileged",
+    "runArgs",
+    "securityOpt",
+    "workspaceFolder",
+    "workspaceMount",
+];
+/// A word of `initializeCommand` that ends so is taken for a script.
+const SCRIPTS: [&str; 8] = ["sh", "bash", "zsh", "py", "js", "mjs", "rb", "pl"];
 
 /// What the file's variables refer to.
 pub struct Place<'a> {
@@ -32,106 +52,143 @@ pub struct Place<'a> {
     pub invocation: &'a Invocation,
 }
 
-/// Returns a warning for each key that is not applied.
-pub fn apply(text: &str, place: &Place<'_>, settings: &mut Settings) -> Result<Vec<String>> {
-    let options = jsonc_parser::ParseOptions {
-        allow_loose_object_property_names: false,
-        allow_missing_commas: false,
-        ..Default::default()
-    };
-    let mut document: Value = jsonc_parser::parse_to_serde_value(text, &options).map_err(|error| {
-        let cause = match error.kind() {
-            jsonc_parser::errors::ParseErrorKind::NestingDepthExceeded => {
-                "nested deeper than the limit of 512 levels".into()
-            }
-            kind => kind.to_string(),
-        };
-        Failure::new(format!("{}:{}: {cause}", place.file.display(), error.line_display()))
-            .hint(crate::host::state::text::syntax_hint(text, error.line_display(), "JSON, with comments allowed"))
-    })?;
-    substitute_all(&mut document, place);
-    let Value::Object(entries) = document else {
-        return Err(Failure::new(format!("{}:1: the file does not hold an object", place.file.display()))
-            .hint("for example: { \"image\": \"node:22\" }"));
-    };
-    let mut keys = Keys { entries, text, file: place.file, unapplied: Vec::new() };
-
-    settings.source = source(&mut keys)?;
-    let container_env: BTreeMap<String, Scalar> =
-        keys.take("containerEnv", "an object of strings")?.unwrap_or_default();
-    settings.container_env = container_env.into_iter().map(|(name, value)| (name, value.text())).collect();
-    let remote_env: BTreeMap<String, Option<Scalar>> =
-        keys.take("remoteEnv", "an object of strings")?.unwrap_or_default();
-    settings.remote_env = remote_env.into_iter().map(|(name, value)| (name, value.map(Scalar::text))).collect();
-    for port in keys.take::<Vec<Scalar>>("forwardPorts", "a list of ports")?.unwrap_or_default() {
-        let port = port.text();
-        match port.trim_start_matches("localhost:").trim_start_matches("127.0.0.1:").parse() {
-            Ok(number) if number != 0 => settings.add_port(number),
-            _ if port.contains(':') => keys.unapplied.push(format!("forwardPorts: {port}")),
-            _ => return Err(keys.fault("forwardPorts", "ports from 1 to 65535")),
-        }
-    }
-    for written in keys.take::<Vec<Value>>("mounts", "a list of mounts")?.unwrap_or_default() {
-        let wanted = "mounts such as \"source=/data,target=/data,type=bind\"";
-        settings.mounts.push(mount(&written, place.root).ok_or_else(|| keys.fault("mounts", wanted))?);
-    }
-    let mut setup = Vec::new();
-    for key in CREATE_COMMANDS {
-        if let Some(written) = keys.take::<Value>(key, "a command")? {
-            setup.extend(
-                commands(&written)
-                    .ok_or_else(|| keys.fault(key, "a string, a list of strings, or an object of those"))?,
-            );
-        }
-    }
-    settings.setup.splice(0..0, setup);
-
-    let rest = keys.entries.keys().filter(|key| !matches!(key.as_str(), "name" | "$schema")).chain(&keys.unapplied);
-    Ok(rest.map(|key| format!("{}: dual does not apply `{key}`", place.file.display())).collect())
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reading {
+    Whole,
+    /// Only what release 0.1 applied, which is all that its trust records cover.
+    AsFirstRelease,
 }
 
-fn source(keys: &mut Keys<'_>) -> Result<Source> {
-    let build: Map<String, Value> = keys.take("build", "an object")?.unwrap_or_default();
-    keys.entries.extend(build.into_iter().map(|(key, value)| (format!("build.{key}"), value)));
-    // Before `build`, the first two stood at the top.
-    let dockerfile: Option<String> = keys.take("build.dockerfile", "a path")?.or(keys.take("dockerFile", "a path")?);
-    let Some(dockerfile) = dockerfile else {
-        return match keys.take::<String>("image", "an image's name")? {
-            Some(image) if is_engine_name(image.trim(), "/:@") => Ok(Source::Image(image.trim().into())),
-            Some(_) => Err(keys.fault("image", "an image's name")),
-            None => Err(Failure::new(format!("{} has neither `image` nor `build.dockerfile`", keys.file.display()))
-                .hint(
-                    "add one; for a compose service, start it and put `container = \"its name\"` in .dual.toml instead",
-                )),
-        };
-    };
-    let context: Option<String> = keys.take("build.context", "a path")?.or(keys.take("context", "a path")?);
-    let mut options: Vec<String> = keys.take("build.options", "a list of strings")?.unwrap_or_default();
-    let arguments: BTreeMap<String, Scalar> = keys.take("build.args", "an object of strings")?.unwrap_or_default();
-    options.extend(arguments.into_iter().map(|(name, value)| format!("--build-arg={name}={}", value.text())));
-    options.extend(keys.take::<String>("build.target", "a stage's name")?.map(|target| format!("--target={target}")));
-    let caches = match keys.take::<Value>("build.cacheFrom", "images")? {
-        Some(Value::Array(caches)) => caches,
-        cache => cache.into_iter().collect(),
-    };
-    options.extend(caches.iter().filter_map(Value::as_str).map(|cache| format!("--cache-from={cache}")));
-    let base = keys.file.parent().unwrap_or(Path::new("/"));
-    Ok(Source::Build(Build {
-        dockerfile: resolve(base, &dockerfile),
-        context: resolve(base, context.as_deref().unwrap_or(".")),
-        options,
-    }))
+/// What there is to say of a file, besides its settings.
+#[derive(Debug, Default)]
+pub struct Findings {
+    /// One for each thing that is not applied.
+    pub warnings: Vec<String>,
+    /// The other files that decide what is mounted or run, each with what it says of that.
+    pub files: Vec<(PathBuf, Vec<u8>)>,
 }
 
-/// A string is for the shell, a list is an argv, and an object holds several of those.
-fn commands(written: &Value) -> Option<Vec<Vec<String>>> {
-    let one = |written: &Value| match written {
-        Value::String(script) => Some(shell_command(script)),
-        _ => serde_json::from_value::<Vec<String>>(written.clone()).ok(),
+pub fn apply(text: &str, place: &Place<'_>, reading: Reading, settings: &mut Settings) -> Result<Findings> {
+    let mut keys = Keys::parse(text, place.file)?;
+    let mut files = Vec::new();
+    match reading {
+        Reading::Whole => whole(&mut keys, place, settings, &mut files)?,
+        Reading::AsFirstRelease => as_first_release(&mut keys, place, settings)?,
+    }
+    let warning = |what: String| format!("{}: dual does not apply {what}", place.file.display());
+    Ok(Findings { warnings: keys.left(&["name", "$schema"]).map(warning).collect(), files })
+}
+
+fn whole(
+    keys: &mut Keys<'_>,
+    place: &Place<'_>,
+    settings: &mut Settings,
+    files: &mut Vec<(PathBuf, Vec<u8>)>,
+) -> Result<()> {
+    let mut dev = DevContainer { file: place.file.into(), ..DevContainer::default() };
+    let is_compose = keys.has("dockerComposeFile");
+    let folder = folder::read(keys, place, is_compose)?;
+    Variables::new(place, &folder.path).fill_in(&mut keys.entries);
+    settings.source = match is_compose {
+        true => Source::Compose(compose::read(keys, place, files)?),
+        false => source::read(keys)?,
     };
-    let all: Vec<Vec<String>> = match written {
-        Value::Object(named) => named.values().map(one).collect::<Option<_>>()?,
-        _ => vec![one(written)?],
+    properties::read(keys, place.root, settings, &mut dev)?;
+    properties::read_later(keys, settings, &mut dev)?;
+    dev.stages.splice(0..0, properties::stage(keys, Hook::Initialize)?);
+    dev.waits_for_start =
+        keys.take::<String>("waitFor", "a command's key")?.is_some_and(|key| key == "postStartCommand");
+    if !is_compose {
+        run_args::read(keys, place, settings, &mut dev, files)?;
+        // dual's supervisor always takes the place of the image's command.
+        keys.entries.retain(|key, value| key != "overrideCommand" || *value != true);
+        folder.mount(keys, place, settings, &mut dev)?;
+    }
+    dev.folder = folder.path;
+    read_features(keys, &mut dev, files)?;
+    for script in host_scripts(&dev, place.root) {
+        files.push((script.clone(), text::bytes(&script)?));
+    }
+    settings.dev_container = Some(dev);
+    Ok(())
+}
+
+fn as_first_release(keys: &mut Keys<'_>, place: &Place<'_>, settings: &mut Settings) -> Result<()> {
+    Variables::new(place, place.root).fill_in(&mut keys.entries);
+    settings.source = source::read(keys)?;
+    let mut dev = DevContainer::default();
+    keys.passes_over_mount_options = true;
+    properties::read(keys, place.root, settings, &mut dev)?;
+    settings.setup.splice(0..0, dev.stages.into_iter().flat_map(|stage| stage.commands).map(|(_, argv)| argv));
+
+    let is_empty = |value: &Value| ["null", "false", "[]", "{}", "\"\""].contains(&value.to_string().as_str());
+    let is_given =
+        |key: &&str| keys.entries.iter().any(|(written, value)| written.eq_ignore_ascii_case(key) && !is_empty(value));
+    let withheld = SINCE_FIRST_RELEASE.into_iter().filter(is_given).map(|key| format!("`{key}`"));
+    let has_options = !dev.mount_options.is_empty();
+    let withheld: Vec<String> = withheld.chain(has_options.then(|| "some fields of `mounts`".into())).collect();
+    keys.entries.retain(|written, _| !SINCE_FIRST_RELEASE.iter().any(|key| written.eq_ignore_ascii_case(key)));
+    settings.withheld = Some(withheld);
+    Ok(())
+}
+
+/// The devcontainer CLI reads their options. One in the workspace can ask for mounts, so it needs trust.
+fn read_features(keys: &mut Keys<'_>, dev: &mut DevContainer, files: &mut Vec<(PathBuf, Vec<u8>)>) -> Result<()> {
+    let features: serde_json::Map<String, Value> = keys.take("features", "an object")?.unwrap_or_default();
+    keys.take::<Vec<String>>("overrideFeatureInstallOrder", "a list of features")?;
+    dev.features = features.into_iter().map(|(id, _)| id).collect();
+    for id in dev.features.iter().filter(|id| id.starts_with("./") || id.starts_with("../")) {
+        let directory = super::paths::resolve(keys.directory(), id);
+        if !directory.is_dir() {
+            let message = format!("{}: there is no feature at {}", keys.file.display(), directory.display());
+            return Err(Failure::new(message).hint("fix `features`, then run `dual trust`"));
+        }
+        for file in ["devcontainer-feature.json", "install.sh"].map(|name| directory.join(name)) {
+            files.push((file.clone(), text::bytes(&file)?));
+        }
+    }
+    Ok(())
+}
+
+/// The workspace's scripts that `initializeCommand` names. They run on the host, and a routed command can edit them.
+fn host_scripts(dev: &DevContainer, root: &Path) -> Vec<PathBuf> {
+    let words = dev.stages(&[Hook::Initialize]).flat_map(|stage| &stage.commands).flat_map(|(_, argv)| argv);
+    let pieces = words.flat_map(|word| {
+        let split = shlex::split(&word.replace([';', '&', '|', '(', ')'], " ")).unwrap_or_default();
+        split.into_iter().chain([word.clone()])
+    });
+    let is_script = |path: &PathBuf| {
+        let is_executable = |found: std::fs::Metadata| std::os::unix::fs::MetadataExt::mode(&found) & 0o100 != 0;
+        let has_ending = path.extension().is_some_and(|ending| SCRIPTS.iter().any(|known| ending == *known));
+        path.starts_with(root) && path.is_file() && (has_ending || path.metadata().is_ok_and(is_executable))
     };
-    Some(all.into_iter().filter(|argv| !argv.is_empty()).collect())
+    let mut scripts: Vec<PathBuf> = pieces.map(|word| super::paths::resolve(root, &word)).filter(is_script).collect();
+    scripts.sort();
+    scripts.dedup();
+    scripts
+}
+
+/// `path` may be the file, or a directory that has one in a place of the specification's.
+pub fn locate(path: &Path) -> Result<PathBuf> {
+    if !path.is_dir() {
+        return Ok(path.into());
+    }
+    let usual =
+        ["devcontainer.json", ".devcontainer/devcontainer.json", ".devcontainer.json"].map(|name| path.join(name));
+    if let Some(file) = usual.iter().find(|file| file.exists()) {
+        return Ok(file.clone());
+    }
+    let parent = Some(path.join(".devcontainer")).filter(|parent| parent.is_dir()).unwrap_or(path.into());
+    let folders = crate::host::state::files::entries(&parent).into_iter();
+    let found: Vec<PathBuf> =
+        folders.map(|folder| folder.join("devcontainer.json")).filter(|file| file.exists()).collect();
+    match &found[..] {
+        [] => Ok(usual[0].clone()),
+        [file] => Ok(file.clone()),
+        several => {
+            let names: Vec<String> = several.iter().map(|file| file.display().to_string()).collect();
+            Err(Failure::new(format!("there are several dev containers: {}", names.join(", ")))
+                .hint("name one of them in `devcontainer`"))
+        }
+    }
 }

@@ -2,44 +2,134 @@
 
 use std::path::Path;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::common::model::record;
-use crate::common::model::settings::MountRequest;
+use super::keys::Keys;
+use super::units;
+use crate::common::model::dev_container::{DevContainer, Fields, set};
+use crate::common::model::record::Source;
+use crate::common::model::report::Result;
+use crate::common::model::settings::{MountRequest, Settings};
 use crate::host::config::paths::resolve;
 
-/// An object, or the value of docker's `--mount`, which is a line of CSV.
-pub fn mount(written: &Value, root: &Path) -> Option<MountRequest> {
+const PROPAGATIONS: [&str; 6] = ["private", "rprivate", "shared", "rshared", "slave", "rslave"];
+/// Read before the rest. Engines take no notice of `consistency`.
+const BASIC: [&str; 9] = ["type", "source", "src", "target", "destination", "dst", "readonly", "ro", "consistency"];
+
+pub struct Mount {
+    pub request: MountRequest,
+    options: Fields,
+}
+
+impl Mount {
+    pub fn add_to(self, settings: &mut Settings, dev: &mut DevContainer) {
+        dev.mount_options.remove(&self.request.target);
+        dev.mount_options.extend((!self.options.is_empty()).then(|| (self.request.target.clone(), self.options)));
+        settings.mounts.push(self.request);
+    }
+}
+
+/// An object, or the value of `--mount`.
+pub fn read(keys: &mut Keys<'_>, key: &str, written: &Value, root: &Path) -> Result<Mount> {
     let fields: Vec<(String, String)> = match written {
         Value::Object(fields) => fields
             .iter()
-            .map(|(key, value)| (key.clone(), value.as_str().map_or(value.to_string(), String::from)))
+            .map(|(name, value)| (name.to_lowercase(), value.as_str().map_or(value.to_string(), String::from)))
             .collect(),
-        Value::String(line) => {
-            let record = csv::ReaderBuilder::new()
-                .has_headers(false)
-                .from_reader(line.as_bytes())
-                .into_records()
-                .next()?
-                .ok()?;
-            let pairs = record.iter().map(|field| field.split_once('=').unwrap_or((field, "true")));
-            pairs.map(|(key, value)| (key.trim().into(), value.trim().into())).collect()
+        _ => written.as_str().and_then(units::pairs).unwrap_or_default(),
+    };
+    let wanted = "mounts such as \"source=/data,target=/data,type=bind\"";
+    let mut mount =
+        Mount { request: request(&fields, root).ok_or_else(|| keys.fault(key, wanted))?, options: Fields::new() };
+    for (name, value) in fields.iter().filter(|(name, _)| !BASIC.contains(&name.as_str())) {
+        match option(&mount.request.source, name, value) {
+            Some(Some((path, value))) => set(&mut mount.options, path, value),
+            Some(None) if keys.passes_over_mount_options => {}
+            Some(None) => return Err(keys.fault(key, &format!("what `--mount` does, and not `{name}={value}`"))),
+            None => keys.unapplied.push(format!("`{name}` of the mount at {}", mount.request.target.display())),
         }
-        _ => return None,
-    };
-    let field = |names: &[&str]| {
-        fields.iter().find(|(key, _)| names.contains(&key.to_lowercase().as_str())).map(|(_, value)| value.as_str())
-    };
+    }
+    Ok(mount)
+}
+
+fn request(fields: &[(String, String)], root: &Path) -> Option<MountRequest> {
+    let field =
+        |names: &[&str]| fields.iter().find(|(key, _)| names.contains(&key.as_str())).map(|(_, value)| value.as_str());
     let source = field(&["source", "src"]);
     Some(MountRequest {
         source: match field(&["type"]).unwrap_or("volume").to_lowercase().as_str() {
-            "bind" => record::Source::Host(resolve(root, source?)),
-            "volume" => record::Source::Volume(source.unwrap_or_default().into()),
-            "tmpfs" => record::Source::Memory,
+            "bind" => Source::Host(resolve(root, source?)),
+            "volume" => Source::Volume(source.unwrap_or_default().into()),
+            "tmpfs" => Source::Memory,
             _ => return None,
         },
         target: resolve(root, field(&["target", "destination", "dst"]).filter(|target| target.starts_with('/'))?),
-        read_only: field(&["readonly", "ro"])
-            .is_some_and(|value| !matches!(value.to_lowercase().as_str(), "false" | "0")),
+        read_only: field(&["readonly", "ro"]).is_some_and(|value| units::flag(value) != Some(false)),
     })
+}
+
+/// Where it goes in the engine's API, and as what. `None` if that kind of mount has no such field, and
+/// `Some(None)` if the value is wrong.
+fn option(source: &Source, name: &str, value: &str) -> Option<Option<(&'static str, Value)>> {
+    let flag = |path| units::flag(value).map(|flag| (path, flag.into()));
+    let pair = |path| {
+        let (key, value) = value.split_once('=').unwrap_or((value, ""));
+        Some((path, json!({ key: value })))
+    };
+    let lower = value.to_lowercase();
+    Some(match (source, name) {
+        (Source::Host(_), "bind-propagation") => {
+            PROPAGATIONS.contains(&lower.as_str()).then(|| ("BindOptions.Propagation", lower.into()))
+        }
+        (Source::Host(_), "bind-nonrecursive") => flag("BindOptions.NonRecursive"),
+        (Source::Host(_), "bind-create-src") => flag("BindOptions.CreateMountpoint"),
+        (Source::Host(_), "bind-recursive") => match lower.as_str() {
+            "enabled" => Some(("BindOptions.NonRecursive", false.into())),
+            "disabled" => Some(("BindOptions.NonRecursive", true.into())),
+            "writable" => Some(("BindOptions.ReadOnlyNonRecursive", true.into())),
+            "readonly" => Some(("BindOptions.ReadOnlyForceRecursive", true.into())),
+            _ => None,
+        },
+        (Source::Volume(_), "volume-subpath") => Some(("VolumeOptions.Subpath", value.into())),
+        (Source::Volume(_), "volume-nocopy") => flag("VolumeOptions.NoCopy"),
+        (Source::Volume(_), "volume-driver") => Some(("VolumeOptions.DriverConfig.Name", value.into())),
+        (Source::Volume(_), "volume-opt") => pair("VolumeOptions.DriverConfig.Options"),
+        (Source::Volume(_), "volume-label") => pair("VolumeOptions.Labels"),
+        (Source::Memory, "tmpfs-size") => units::bytes(value).map(|size| ("TmpfsOptions.SizeBytes", size.into())),
+        (Source::Memory, "tmpfs-mode") => {
+            u32::from_str_radix(value, 8).ok().map(|mode| ("TmpfsOptions.Mode", mode.into()))
+        }
+        _ => return None,
+    })
+}
+
+/// The value of `-v`: `[SOURCE:]TARGET[:OPTIONS]`. docker makes a directory that is missing.
+pub fn short(written: &str, root: &Path) -> Option<Mount> {
+    let (source, target, modes) = match written.split(':').collect::<Vec<&str>>()[..] {
+        [target] => ("", target, ""),
+        [source, target] => (source, target, ""),
+        [source, target, modes] => (source, target, modes),
+        _ => return None,
+    };
+    let is_bind = source.starts_with(['/', '.', '~']);
+    let mut mount = Mount {
+        request: MountRequest {
+            source: if is_bind { Source::Host(resolve(root, source)) } else { Source::Volume(source.into()) },
+            target: resolve(root, Some(target).filter(|target| target.starts_with('/'))?),
+            read_only: false,
+        },
+        options: Fields::new(),
+    };
+    is_bind.then(|| set(&mut mount.options, "BindOptions.CreateMountpoint", true));
+    for mode in modes.split(',') {
+        match mode {
+            "ro" | "rw" => mount.request.read_only = mode == "ro",
+            "nocopy" if !is_bind => set(&mut mount.options, "VolumeOptions.NoCopy", true),
+            // The container is not confined by SELinux, so nothing need be relabelled.
+            "" | "z" | "Z" | "cached" | "delegated" | "consistent" => {}
+            _ if is_bind && PROPAGATIONS.contains(&mode) => set(&mut mount.options, "BindOptions.Propagation", mode),
+            _ => return None,
+        }
+    }
+    Some(mount)
 }

@@ -1,28 +1,51 @@
 //! `${...}` in the file's strings.
 
-use serde_json::Value;
+use std::path::Path;
+
+use serde_json::{Map, Value};
 
 use super::Place;
 
-pub fn substitute_all(value: &mut Value, place: &Place<'_>) {
-    match value {
-        Value::String(text) => *text = substitute(text, &|variable| local_variable(variable, place)),
-        Value::Array(items) => items.iter_mut().for_each(|item| substitute_all(item, place)),
-        Value::Object(entries) => entries.values_mut().for_each(|item| substitute_all(item, place)),
-        _ => {}
-    }
+/// Those that are known before there is a container.
+pub struct Variables<'a> {
+    place: &'a Place<'a>,
+    folder: &'a Path,
 }
 
-fn local_variable(variable: &str, place: &Place<'_>) -> Option<String> {
-    match variable {
-        "localWorkspaceFolder" | "containerWorkspaceFolder" => Some(place.root.display().to_string()),
-        "localWorkspaceFolderBasename" | "containerWorkspaceFolderBasename" => {
-            Some(place.root.file_name()?.display().to_string())
+impl<'a> Variables<'a> {
+    pub fn new(place: &'a Place<'a>, folder: &'a Path) -> Self {
+        Self { place, folder }
+    }
+
+    pub fn fill_in(&self, entries: &mut Map<String, Value>) {
+        entries.values_mut().for_each(|value| self.fill_in_value(value));
+    }
+
+    pub fn filled(&self, text: &str) -> String {
+        substitute(text, &|variable| self.value(variable))
+    }
+
+    fn fill_in_value(&self, value: &mut Value) {
+        match value {
+            Value::String(text) => *text = self.filled(text),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.fill_in_value(item)),
+            Value::Object(entries) => self.fill_in(entries),
+            _ => {}
         }
-        "devcontainerId" => Some(place.id.into()),
-        _ => {
-            let reference = variable.strip_prefix("localEnv:").or(variable.strip_prefix("env:"))?;
-            Some(or_default(reference, &|name| place.invocation.text_variable(name).map(String::from)))
+    }
+
+    fn value(&self, variable: &str) -> Option<String> {
+        let name = |path: &Path| path.file_name().unwrap_or_default().display().to_string();
+        match variable {
+            "localWorkspaceFolder" => Some(self.place.root.display().to_string()),
+            "containerWorkspaceFolder" => Some(self.folder.display().to_string()),
+            "localWorkspaceFolderBasename" => Some(name(self.place.root)),
+            "containerWorkspaceFolderBasename" => Some(name(self.folder)),
+            "devcontainerId" => Some(self.place.id.into()),
+            _ => {
+                let reference = variable.strip_prefix("localEnv:").or(variable.strip_prefix("env:"))?;
+                Some(or_default(reference, &|name| self.place.invocation.text_variable(name).map(String::from)))
+            }
         }
     }
 }
@@ -39,7 +62,7 @@ fn or_default(reference: &str, lookup: &dyn Fn(&str) -> Option<String>) -> Strin
 }
 
 /// Replaces each `${...}` that `lookup` knows. The others are for the shell.
-fn substitute(text: &str, lookup: &dyn Fn(&str) -> Option<String>) -> String {
+pub fn substitute(text: &str, lookup: &dyn Fn(&str) -> Option<String>) -> String {
     let mut pieces = text.split("${");
     let mut result = String::from(pieces.next().unwrap_or_default());
     for piece in pieces {

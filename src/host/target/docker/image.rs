@@ -11,6 +11,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::client::WORK_TIMEOUT;
 use super::{Engine, cli, login, platform};
+use crate::common::model::dev_container::METADATA_LABEL;
 use crate::common::model::record::ContainerSpec;
 use crate::common::model::report;
 use crate::common::model::settings::Build;
@@ -21,6 +22,9 @@ const BUILT_FROM: &str = "dual.built-from";
 /// What the engine says of an image.
 #[derive(Default)]
 pub struct Found {
+    pub id: String,
+    pub entrypoint: Vec<String>,
+    pub command: Vec<String>,
     /// Where it declares volumes.
     pub volumes: Vec<PathBuf>,
     pub labels: HashMap<String, String>,
@@ -42,12 +46,24 @@ pub fn inspect(engine: &Engine, image: &str) -> Result<Option<Found>> {
         let parts: Vec<String> = [found.os, found.architecture, found.variant].into_iter().flatten().collect();
         let kind = found.descriptor.and_then(|descriptor| descriptor.media_type).unwrap_or_default();
         Found {
+            id: found.id.unwrap_or_default(),
+            entrypoint: config.entrypoint.unwrap_or_default(),
+            command: config.cmd.unwrap_or_default(),
             volumes: config.volumes.into_iter().flatten().map(Into::into).collect(),
             labels: config.labels.unwrap_or_default(),
             platform: parts.join("/").trim_end_matches('/').into(),
             has_others: kind.contains("index") || kind.contains("list"),
         }
     }))
+}
+
+impl Engine {
+    /// The image's `devcontainer.metadata` label, if the image is there and the engine answers soon.
+    pub fn image_metadata(&self, image: &str) -> Option<String> {
+        let docker = self.docker.clone().with_timeout(std::time::Duration::from_secs(3));
+        let config = self.run(docker.inspect_image(image)).ok()?.config.unwrap_or_default();
+        Some(config.labels.and_then(|mut labels| labels.remove(METADATA_LABEL)).unwrap_or_default())
+    }
 }
 
 /// Pulls the image unless it is there for that platform.

@@ -1,0 +1,92 @@
+//! The keys that both the file and an image's metadata can have.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use super::keys::{Keys, Scalar};
+use super::mounts;
+use crate::common::model::dev_container::{DevContainer, Hook, Stage, set};
+use crate::common::model::report::Result;
+use crate::common::model::settings::{Settings, Source, shell_command};
+
+/// Those that release 0.1 applied. Each adds to what is there, and a variable takes an earlier one's place.
+pub fn read(keys: &mut Keys<'_>, root: &Path, settings: &mut Settings, dev: &mut DevContainer) -> Result<()> {
+    let container_env: BTreeMap<String, Scalar> =
+        keys.take("containerEnv", "an object of strings")?.unwrap_or_default();
+    container_env.into_iter().for_each(|(name, value)| assign(&mut settings.container_env, name, value.text()));
+    let remote_env: BTreeMap<String, Option<Scalar>> =
+        keys.take("remoteEnv", "an object of strings")?.unwrap_or_default();
+    remote_env.into_iter().for_each(|(name, value)| assign(&mut settings.remote_env, name, value.map(Scalar::text)));
+    for port in keys.take::<Vec<Scalar>>("forwardPorts", "a list of ports")?.unwrap_or_default() {
+        forward(keys, &port.text(), settings)?;
+    }
+    for written in keys.take::<Vec<Value>>("mounts", "a list of mounts")?.unwrap_or_default() {
+        mounts::read(keys, "mounts", &written, root)?.add_to(settings, dev);
+    }
+    for hook in Hook::AT_CREATION {
+        dev.stages.extend(stage(keys, hook)?);
+    }
+    Ok(())
+}
+
+/// Those that it did not.
+pub fn read_later(keys: &mut Keys<'_>, settings: &mut Settings, dev: &mut DevContainer) -> Result<()> {
+    for hook in Hook::AT_START {
+        dev.stages.extend(stage(keys, hook)?);
+    }
+    dev.stages.sort_by_key(|stage| stage.hook);
+    if keys.take("privileged", "true or false")? == Some(true) {
+        set(&mut dev.host_config, "Privileged", true);
+        dev.run_args.push("--privileged".into());
+    }
+    // Where dual's supervisor is PID 1, it does an init's work.
+    if keys.take("init", "true or false")? == Some(true) && matches!(settings.source, Source::Compose(_)) {
+        set(&mut dev.host_config, "Init", true);
+    }
+    for (key, field, flag) in [("capAdd", "CapAdd", "--cap-add"), ("securityOpt", "SecurityOpt", "--security-opt")] {
+        for value in keys.take::<Vec<String>>(key, "a list of strings")?.unwrap_or_default() {
+            dev.run_args.push(format!("{flag}={value}"));
+            set(&mut dev.host_config, field, json!([value]));
+        }
+    }
+    Ok(())
+}
+
+pub fn assign<T>(variables: &mut Vec<(String, T)>, name: String, value: T) {
+    variables.retain(|(known, _)| *known != name);
+    variables.push((name, value));
+}
+
+fn forward(keys: &mut Keys<'_>, written: &str, settings: &mut Settings) -> Result<()> {
+    let (host, port) = written.rsplit_once(':').unwrap_or(("localhost", written));
+    match (port.parse::<u16>().ok().filter(|&port| port != 0), &mut settings.source) {
+        (Some(port), _) if matches!(host, "localhost" | "127.0.0.1") => settings.add_port(port),
+        (Some(port), Source::Compose(compose)) if host == compose.service => settings.add_port(port),
+        (Some(port), Source::Compose(compose)) if compose.has_service(host) => compose.ports.push((host.into(), port)),
+        _ if written.contains(':') && !matches!(host, "localhost" | "127.0.0.1") => {
+            keys.unapplied.push(format!("`forwardPorts: {written}`"))
+        }
+        _ => return Err(keys.fault("forwardPorts", "ports from 1 to 65535")),
+    }
+    Ok(())
+}
+
+/// A string is for the shell, a list is an argv, and an object holds several of those.
+pub fn stage(keys: &mut Keys<'_>, hook: Hook) -> Result<Option<Stage>> {
+    let Some(written) = keys.take::<Value>(hook.key(), "a command")? else { return Ok(None) };
+    let named = match written {
+        Value::Object(named) => named.into_iter().collect(),
+        one => vec![(String::new(), one)],
+    };
+    let argv = |(name, written): (String, Value)| match written {
+        Value::String(script) => Some((name, shell_command(&script))),
+        _ => Some((name, serde_json::from_value::<Vec<String>>(written).ok()?)),
+    };
+    let commands: Option<Vec<(String, Vec<String>)>> = named.into_iter().map(argv).collect();
+    let mut commands =
+        commands.ok_or_else(|| keys.fault(hook.key(), "a string, a list of strings, or an object of those"))?;
+    commands.retain(|(_, argv)| !argv.is_empty());
+    Ok((!commands.is_empty()).then_some(Stage { hook, commands }))
+}

@@ -1,0 +1,53 @@
+//! A trusted workspace, with what its image's metadata adds.
+
+use std::borrow::Cow;
+use std::path::Path;
+
+use super::TrustedWorkspace;
+use super::devcontainer::Place;
+use super::devcontainer::metadata::{self, Metadata};
+use super::error::TrustError;
+use super::workspace::trust_records;
+use crate::common::model::invocation::Invocation;
+use crate::common::model::report::Result;
+
+impl TrustedWorkspace {
+    /// `None` unless the workspace applies a devcontainer.json whole.
+    pub fn read_metadata(&self, label: &str, invocation: &Invocation) -> Option<Result<Metadata>> {
+        let dev = self.settings.dev_container.as_ref()?;
+        Some(metadata::read(if label.is_empty() { "[]" } else { label }, &self.place(invocation), &dev.folder))
+    }
+
+    /// `label` is one that `read_metadata` gave, as a container's spec has it.
+    pub fn with_metadata(&self, label: &str, invocation: &Invocation) -> Cow<'_, Self> {
+        let read = (!label.is_empty()).then(|| self.read_metadata(label, invocation)).flatten();
+        let Some(Ok(metadata)) = read else { return Cow::Borrowed(self) };
+        let mut merged = self.clone();
+        metadata.merge_under(&mut merged.settings);
+        Cow::Owned(merged)
+    }
+
+    /// What an older trust record keeps off. `label` is that of the container's image.
+    pub fn withheld(&self, label: &str, invocation: &Invocation) -> Vec<String> {
+        let Some(withheld) = &self.settings.withheld else { return Vec::new() };
+        let has_metadata =
+            metadata::read(label, &self.place(invocation), &self.root).is_ok_and(|found| !found.label.is_empty());
+        withheld.iter().cloned().chain(has_metadata.then(|| "the image's metadata".into())).collect()
+    }
+
+    /// The image may not be there at `dual trust`, so trust goes to the first one after it. A later image
+    /// of the same name gets no more access to the host than that.
+    pub fn admit(&self, metadata: &Metadata) -> std::result::Result<(), TrustError> {
+        let asked = metadata.access();
+        let accepted =
+            trust_records(&self.home, &self.root).image_access(&self.dir.id, &self.fingerprint, || asked.clone());
+        match asked.into_iter().find(|access| !accepted.contains(access)) {
+            Some(access) => Err(TrustError::UntrustedImage { access, root: self.root.clone() }),
+            None => Ok(()),
+        }
+    }
+
+    fn place<'a>(&'a self, invocation: &'a Invocation) -> Place<'a> {
+        Place { file: Path::new(""), root: &self.root, id: &self.dir.id, invocation }
+    }
+}
