@@ -9,7 +9,7 @@ use std::time::UNIX_EPOCH;
 use serde::{Deserialize, Serialize};
 
 use super::grants::{Docker, Grants};
-use super::settings::{HostPorts, Localhost};
+use super::settings::{HostPorts, Localhost, MountRequest};
 
 pub const VERSION: u32 = 1;
 
@@ -29,6 +29,12 @@ pub struct Record {
     #[serde(rename = "reach")]
     pub transport: TransportChoice,
     pub is_set_up: bool,
+    /// When the container was last started, in the engine's words.
+    #[serde(default)]
+    pub started_at: String,
+    /// The commands for that start have yet to run.
+    #[serde(default)]
+    pub is_starting: bool,
     /// `dual run` made it for a directory with no `.dual.toml`.
     #[serde(default)]
     pub is_bare: bool,
@@ -80,6 +86,15 @@ pub struct ContainerSpec {
     pub is_protected: bool,
     /// Its image is a snapshot of an earlier container, of the image with this id.
     pub snapshot_of: Option<String>,
+    /// What is applied of its image's `devcontainer.metadata` label.
+    pub metadata: String,
+    /// As `DevContainer::privileges` gave them.
+    pub privileges: Vec<String>,
+    /// The compose service that it is, and the mounts that the compose files give it.
+    pub service: Option<String>,
+    pub service_mounts: Vec<MountRequest>,
+    /// The targets of mounts that repeat another in a second view of the workspace, each with that other's.
+    pub twins: BTreeMap<PathBuf, PathBuf>,
 }
 
 /// What a container can do with a path of the host's.
@@ -203,6 +218,28 @@ impl ContainerSpec {
         })
     }
 
+    /// The target under which a mount was asked for.
+    pub fn original<'a>(&'a self, target: &'a Path) -> &'a Path {
+        self.twins.get(target).map_or(target, PathBuf::as_path)
+    }
+
+    /// The host path of a place in the workspace, which the container may also have under another.
+    pub fn in_workspace(&self, path: &Path) -> Option<PathBuf> {
+        let through = |mount: &Mount| match &mount.source {
+            Source::Host(source) => {
+                Some(source.components().chain(path.strip_prefix(&mount.target).ok()?.components()).collect())
+            }
+            _ => None,
+        };
+        let mut places = [path.to_path_buf()].into_iter().chain(self.mounts.iter().filter_map(through));
+        places.find(|place| place.starts_with(&self.workspace))
+    }
+
+    /// The service's own command runs in it, beside dual's supervisor.
+    pub fn has_own_process(&self) -> bool {
+        self.service.is_some() && self.init.is_none()
+    }
+
     pub fn access(&self, path: &Path) -> Access {
         let each = self.views(path).map(|(_, mount)| if mount.read_only { Access::Read } else { Access::Write });
         each.max().unwrap_or(Access::None)
@@ -221,7 +258,11 @@ impl ContainerSpec {
     /// Where the container sees a host path. Only an attached container moves paths.
     pub fn inside(&self, path: &Path) -> Option<PathBuf> {
         if self.kind != Kind::Attached {
-            let in_volume = || self.mount_at(path).is_some_and(|mount| matches!(mount.source, Source::Volume(_)));
+            let in_volume = || {
+                self.mount_at(path).is_some_and(|mount| {
+                    matches!(mount.source, Source::Volume(_)) || self.twins.contains_key(&mount.target)
+                })
+            };
             return (self.shares(path) || path.starts_with(&self.workspace) && in_volume()).then(|| path.into());
         }
         let mapped = self.mounts.iter().filter_map(|mount| match &mount.source {
@@ -235,7 +276,7 @@ impl ContainerSpec {
     /// The host's path for one of the container's.
     pub fn outside(&self, path: &Path) -> Option<PathBuf> {
         if self.kind != Kind::Attached {
-            return self.inside(path);
+            return self.inside(path).or_else(|| self.inside(&self.in_workspace(path)?));
         }
         let Mount { source: Source::Host(source), target, .. } = self.mount_at(path)? else { return None };
         Some(source.components().chain(path.strip_prefix(target).ok()?.components()).collect())

@@ -4,6 +4,7 @@ pub mod broker;
 pub mod browser;
 pub mod calls;
 pub mod daemon;
+mod dev_commands;
 mod editors;
 mod environment;
 mod error;

@@ -9,6 +9,7 @@ use super::plain::Plain;
 use super::transport::{self, HELLO_TIMEOUT, Transport};
 use super::{Result, RunError, broker, publisher, setup};
 use crate::common::command::caller::{self, Streams};
+use crate::common::model::dev_container::DevContainer;
 use crate::common::model::grants::Docker;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::{Kind, Record, TransportChoice};
@@ -58,6 +59,10 @@ pub fn run(workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<Outc
 /// `dual up`.
 pub fn up(workspace: &TrustedWorkspace, invocation: &Invocation, rebuilds: bool) -> Result<Record> {
     let _lock = workspace.dir.lock(LOCK_TIMEOUT)?;
+    if !rebuilds {
+        let _children_can_be_waited_for = Override::reset(libc::SIGCHLD);
+        workspace::target(workspace, invocation)?.start_companions()?;
+    }
     prepare(workspace, invocation, rebuilds)
 }
 
@@ -65,7 +70,9 @@ pub fn up(workspace: &TrustedWorkspace, invocation: &Invocation, rebuilds: bool)
 fn warm(workspace: &TrustedWorkspace, invocation: &Invocation) -> Option<Opened> {
     let lease = workspace.dir.lease().ok()?;
     let record = workspace.dir.record()?;
+    let workspace = &*workspace.with_metadata(&record.spec.metadata, invocation);
     let is_ready = record.is_set_up
+        && !record.is_starting
         && record.is_bare == workspace.is_bare
         && record.build == bundle::build_id()
         && workspace::is_current(&record.spec, workspace, invocation)
@@ -74,7 +81,8 @@ fn warm(workspace: &TrustedWorkspace, invocation: &Invocation) -> Option<Opened>
     let lacks_broker = || record.transport.supervisor().is_some() && !workspace.dir.has_broker(&record.build);
     // A restart of the container takes the stubs along, and without them the image's own programs would run.
     let needs_stubs = record.grants.docker != Docker::None || !record.grants.host_commands.is_empty();
-    let is_ready = is_ready && !(needs_stubs && lacks_broker());
+    let runs_at_start = workspace.settings.dev_container.as_ref().is_some_and(DevContainer::runs_at_start);
+    let is_ready = is_ready && !((needs_stubs || runs_at_start) && lacks_broker());
     let opened =
         is_ready.then(|| open(workspace, &record, invocation, Streams::Callers, WARM_HELLO_TIMEOUT, lease).ok())??;
     if !needs_stubs && lacks_broker() {
@@ -86,6 +94,7 @@ fn warm(workspace: &TrustedWorkspace, invocation: &Invocation) -> Option<Opened>
 fn cold(workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<Opened> {
     let attempt = || {
         let record = prepare(workspace, invocation, false)?;
+        let workspace = &*workspace.with_metadata(&record.spec.metadata, invocation);
         open(workspace, &record, invocation, Streams::Callers, HELLO_TIMEOUT, workspace.dir.lease()?)
     };
     attempt().or_else(|error| {
@@ -131,7 +140,8 @@ impl workspace::Runner for Runner<'_> {
     type Error = RunError;
 
     fn connect(&self, record: &mut Record, was_started: bool) -> Result<()> {
-        let (workspace, dir) = (self.workspace, &self.workspace.dir);
+        let (workspace, dir) =
+            (&*self.workspace.with_metadata(&record.spec.metadata, self.invocation), &self.workspace.dir);
         let last = dir.record().filter(|last| last.id == record.id && !was_started);
         if was_started {
             broker::stop(dir);
@@ -179,7 +189,16 @@ impl workspace::Runner for Runner<'_> {
 
     fn set_up(&self, record: &Record) -> Result<()> {
         self.children_can_be_waited_for.take();
-        setup::run(self.workspace, record, self.invocation)
+        setup::run(&self.workspace.with_metadata(&record.spec.metadata, self.invocation), record, self.invocation)
+    }
+
+    fn initialize(&self) -> Result<()> {
+        setup::initialize(self.workspace)
+    }
+
+    fn start_up(&self, record: &Record) -> Result<()> {
+        self.children_can_be_waited_for.take();
+        setup::start(&self.workspace.with_metadata(&record.spec.metadata, self.invocation), record, self.invocation)
     }
 }
 

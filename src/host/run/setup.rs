@@ -1,31 +1,130 @@
 //! The workspace's own commands, which get a container ready. Their output goes to stderr.
 
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
 use super::route::run_quietly;
-use super::{Result, RunError, environment};
+use super::{Result, RunError, dev_commands, environment};
 use crate::common::command::caller::end_as;
+use crate::common::model::dev_container::{Hook, Stage};
 use crate::common::model::environment::is_among;
 use crate::common::model::invocation::{Invocation, assignment};
 use crate::common::model::record::Record;
 use crate::common::model::report;
-use crate::common::proto::Outcome;
+use crate::common::model::settings::shell_command;
+use crate::common::proto::{Outcome, RUNTIME};
 use crate::host::config::TrustedWorkspace;
+use crate::host::guard::UNROUTED;
+use crate::host::state::workspace_dir::Once;
 use crate::host::target::docker::{Engine, ExecRequest};
 
 /// All that root gets of the caller's variables. The others could lead it to write in the caller's HOME.
 const FOR_ROOT: &[&str] =
     &["TERM", "TZ", "CI", "http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"];
 
+/// How long a command waits for those that run at each start. They may be servers, which never end.
+const START_WAITS: [(Hook, Duration); 2] =
+    [(Hook::PostStart, Duration::from_secs(20)), (Hook::PostAttach, Duration::from_secs(2))];
+
+/// Once for each container.
 pub fn run(workspace: &TrustedWorkspace, record: &Record, invocation: &Invocation) -> Result<()> {
     let (dir, settings) = (&workspace.dir, &workspace.settings);
-    if !settings.root_setup.is_empty() && !dir.is_root_set_up(&record.id, &record.spec.fingerprint) {
+    run_entrypoints(workspace, record, invocation)?;
+    if !settings.root_setup.is_empty() && !dir.has_run(Once::RootSetup, record) {
         settings.root_setup.iter().try_for_each(|argv| as_root(workspace, record, invocation, argv))?;
-        dir.mark_root_set_up(&record.id, &record.spec.fingerprint)?;
+        dir.mark_run(Once::RootSetup, record)?;
     }
-    settings.setup.iter().try_for_each(|argv| as_caller(workspace, record, invocation, argv))
+    for (dev, stage) in
+        settings.dev_container.iter().flat_map(|dev| dev.stages(&Hook::AT_CREATION).map(move |stage| (dev, stage)))
+    {
+        let (directory, argv) = dev_commands::in_folder(dev_commands::together(stage), &dev.folder, &record.spec);
+        as_caller(workspace, record, &own_call(workspace, invocation, &argv, &directory), describe(&[stage]))?;
+    }
+    settings.setup.iter().try_for_each(|argv| {
+        as_caller(
+            workspace,
+            record,
+            &own_call(workspace, invocation, argv, &workspace.root),
+            report::command_line(argv),
+        )
+    })
+}
+
+/// Once for each start of a container.
+pub fn start(workspace: &TrustedWorkspace, record: &Record, invocation: &Invocation) -> Result<()> {
+    let Some(dev) = &workspace.settings.dev_container else { return Ok(()) };
+    run_entrypoints(workspace, record, invocation)?;
+    for (hook, wait) in START_WAITS {
+        let stages: Vec<&Stage> = dev.stages.iter().filter(|stage| stage.hook == hook).collect();
+        if stages.is_empty() {
+            continue;
+        }
+        let (key, log) = (hook.key(), format!("{}.log", hook.key()));
+        let on_host = report::printable(&workspace.dir.shared().join(&log).to_string_lossy());
+        let argv = dev_commands::in_background(
+            &stages.iter().map(|stage| dev_commands::together(stage)).collect::<Vec<_>>(),
+            &Path::new(RUNTIME).join("run").join(log),
+            (hook != Hook::PostStart || !dev.waits_for_start).then_some(wait),
+            &format!("dual: {key} goes on in the background, and writes to {on_host}"),
+        );
+        let (directory, argv) = dev_commands::in_folder(argv, &dev.folder, &record.spec);
+        match as_caller(workspace, record, &own_call(workspace, invocation, &argv, &directory), describe(&stages)) {
+            // It is meant for an editor, and often calls one.
+            Err(RunError::Setup { command, cause }) if hook == Hook::PostAttach => {
+                report::note(format!("warning: {command} failed ({cause})"))
+            }
+            outcome => outcome?,
+        }
+    }
+    Ok(())
+}
+
+/// On the host, as under `dual host`: a routed command would wait for the container that this comes before.
+pub fn initialize(workspace: &TrustedWorkspace) -> Result<()> {
+    for stage in workspace.settings.dev_container.iter().flat_map(|dev| dev.stages(&[Hook::Initialize])) {
+        let failed =
+            |cause: String| RunError::Setup { command: describe(&[stage]), cause: format!("on the host, {cause}") };
+        let spawn = |(_, argv): &(String, Vec<String>)| {
+            let mut command = Command::new(&argv[0]);
+            command.args(&argv[1..]).current_dir(&workspace.root).stdin(Stdio::null()).stdout(std::io::stderr());
+            command.env(UNROUTED, "1").env("PWD", &workspace.root).spawn()
+        };
+        let children: Vec<_> = stage.commands.iter().map(spawn).collect();
+        let ends: Vec<_> = children.into_iter().map(|child| child?.wait()).collect();
+        for end in ends {
+            let status = end.map_err(|error| failed(error.to_string()))?;
+            status.success().then_some(()).ok_or_else(|| failed(status.to_string()))?;
+        }
+    }
+    Ok(())
+}
+
+fn describe(stages: &[&Stage]) -> String {
+    let commands = stages.iter().flat_map(|stage| &stage.commands).map(|(_, argv)| report::command_line(argv));
+    format!("{} {}", stages[0].hook.key(), commands.collect::<Vec<String>>().join(", "))
+}
+
+/// What a feature starts may keep its output open.
+fn run_entrypoints(workspace: &TrustedWorkspace, record: &Record, invocation: &Invocation) -> Result<()> {
+    let entrypoints = workspace.settings.dev_container.as_ref().map_or(&[][..], |dev| &dev.entrypoints);
+    if entrypoints.is_empty() || workspace.dir.has_run(Once::Entrypoints, record) {
+        return Ok(());
+    }
+    for (index, entrypoint) in entrypoints.iter().enumerate() {
+        let log = Path::new(RUNTIME).join(format!("entrypoint-{index}.log"));
+        let notice = format!("dual: a feature's entrypoint goes on in the background, and writes to {}", log.display());
+        let argv = dev_commands::in_background(&[shell_command(entrypoint)], &log, Some(START_WAITS[0].1), &notice);
+        // As in any dev container, the rest may work without it.
+        if let Err(RunError::Setup { cause, .. }) = as_root(workspace, record, invocation, &argv) {
+            report::note(format!("warning: the entrypoint {entrypoint} failed ({cause})"));
+        }
+    }
+    Ok(workspace.dir.mark_run(Once::Entrypoints, record)?)
 }
 
 fn as_root(workspace: &TrustedWorkspace, record: &Record, invocation: &Invocation, argv: &[String]) -> Result<()> {
-    let mut call = own_call(workspace, invocation, argv);
+    let mut call = own_call(workspace, invocation, argv, &workspace.root);
     call.environment.retain(|(name, _)| is_among(name, FOR_ROOT));
     let mut variables = environment::of(workspace, record, &call)?;
     variables.set("HOME", "/root");
@@ -44,8 +143,8 @@ fn as_root(workspace: &TrustedWorkspace, record: &Record, invocation: &Invocatio
     Err(RunError::Setup { command: report::command_line(argv), cause })
 }
 
-fn as_caller(workspace: &TrustedWorkspace, record: &Record, invocation: &Invocation, argv: &[String]) -> Result<()> {
-    let cause = match run_quietly(workspace, record, &own_call(workspace, invocation, argv)) {
+fn as_caller(workspace: &TrustedWorkspace, record: &Record, call: &Invocation, command: String) -> Result<()> {
+    let cause = match run_quietly(workspace, record, call) {
         Ok(Outcome::Code(0)) => return Ok(()),
         Ok(Outcome::Code(code)) => format!("exit code {code}"),
         Ok(interrupted @ Outcome::Signal(signal)) if signal.native() == libc::SIGINT => {
@@ -55,19 +154,17 @@ fn as_caller(workspace: &TrustedWorkspace, record: &Record, invocation: &Invocat
         Err(RunError::NotInContainer(name)) => format!("the image has no {}", name.display()),
         Err(error) => error.to_string(),
     };
-    Err(RunError::Setup { command: report::command_line(argv), cause })
+    Err(RunError::Setup { command, cause })
 }
 
 /// It is the workspace's command, so what the first caller happens to set does not win here.
-fn own_call(workspace: &TrustedWorkspace, invocation: &Invocation, argv: &[String]) -> Invocation {
+fn own_call(workspace: &TrustedWorkspace, invocation: &Invocation, argv: &[String], directory: &Path) -> Invocation {
     let settings = &workspace.settings;
-    let mut call = Invocation {
-        directory: Some(workspace.root.clone()),
-        ..invocation.with_argv(argv.iter().map(Into::into).collect())
-    };
+    let mut call =
+        Invocation { directory: Some(directory.into()), ..invocation.with_argv(argv.iter().map(Into::into).collect()) };
     let own = settings.env.iter().chain(&settings.env_templates).map(|(name, _)| name);
     let own = own.chain(settings.remote_env.iter().map(|(name, _)| name));
     call.environment.retain(|(name, _)| name != "PWD" && !own.clone().any(|own| name == own.as_str()));
-    call.environment.push(("PWD".into(), workspace.root.clone().into()));
+    call.environment.push(("PWD".into(), directory.into()));
     call
 }

@@ -37,6 +37,23 @@ pub struct Forwarding {
     pub ports: Vec<(u16, u16)>,
 }
 
+/// What is marked apart from `setup`, so that it does not run again when something after it fails.
+#[derive(Debug, Clone, Copy)]
+pub enum Once {
+    RootSetup,
+    Entrypoints,
+    StartCommands,
+}
+
+impl Once {
+    fn occasion(self, record: &Record) -> [&str; 2] {
+        match self {
+            Self::RootSetup => [&record.id, &record.spec.fingerprint],
+            Self::Entrypoints | Self::StartCommands => [&record.id, &record.started_at],
+        }
+    }
+}
+
 impl WorkspaceDir {
     pub fn of(home: &Home, workspace: &Path) -> Self {
         let user = rustix::process::geteuid().as_raw().to_le_bytes();
@@ -102,21 +119,21 @@ impl WorkspaceDir {
         files::write_json(&self.setup_file, &[container, fingerprint])
     }
 
-    /// Marked apart, so that a `setup` that fails does not make `root_setup` run again.
-    pub fn is_root_set_up(&self, container: &str, fingerprint: &str) -> bool {
-        files::read_json::<[String; 2]>(&self.root_setup_file()).is_ok_and(|marked| marked == [container, fingerprint])
+    pub fn has_run(&self, once: Once, record: &Record) -> bool {
+        files::read_json::<[String; 2]>(&self.mark_file(once)).is_ok_and(|marked| marked == once.occasion(record))
     }
 
-    pub fn mark_root_set_up(&self, container: &str, fingerprint: &str) -> Result<()> {
-        files::write_json(&self.root_setup_file(), &[container, fingerprint])
+    pub fn mark_run(&self, once: Once, record: &Record) -> Result<()> {
+        files::write_json(&self.mark_file(once), &once.occasion(record))
     }
 
-    fn root_setup_file(&self) -> PathBuf {
-        self.setup_file.with_extension("root-setup")
+    fn mark_file(&self, once: Once) -> PathBuf {
+        self.setup_file.with_extension(["root-setup", "entrypoints", "start"][once as usize])
     }
 
     pub fn forget_setup(&self) -> Result<()> {
-        files::remove(&self.root_setup_file())?;
+        let marks = [Once::RootSetup, Once::Entrypoints, Once::StartCommands];
+        marks.into_iter().try_for_each(|once| files::remove(&self.mark_file(once)))?;
         files::remove(&self.setup_file)
     }
 

@@ -52,6 +52,15 @@ impl Account {
         Self { uid, gid, groups, passwd: vec![format!("{name}:x:{uid}:{gid}:{comment}:{home}:{shell}")], group }
     }
 
+    /// As `user` gives them, without looking anything up.
+    pub fn ids(users: Users) -> String {
+        if users == Users::CallerIsRoot {
+            "0:0".into()
+        } else {
+            format!("{}:{}", geteuid().as_raw(), getegid().as_raw())
+        }
+    }
+
     pub fn user(&self) -> String {
         format!("{}:{}", self.uid, self.gid)
     }

@@ -29,6 +29,20 @@ pub enum TargetError {
     WrongPlatform { image: String, found: String, wanted: String, more: String },
     #[error("building {} failed", .0.display())]
     Build(PathBuf),
+    #[error("devcontainer.json has `features`, which need the devcontainer CLI, and that is not on PATH")]
+    NoDevcontainerCli,
+    #[error("the devcontainer CLI could not build the features: {0}")]
+    Features(String),
+    #[error("devcontainer.json has `dockerComposeFile`, and neither `docker compose` nor `docker-compose` works here")]
+    NoCompose,
+    #[error("compose did not {action}{}{said}", if said.is_empty() { "" } else { ": " })]
+    Compose { action: String, said: String },
+    #[error("the service `{0}` stopped as soon as it was started")]
+    ServiceEnded(String),
+    #[error("an editor made the container {0} for this service, and compose would replace it")]
+    EditorsContainer(String),
+    #[error("the mount at {} has `volume-subpath`, which Docker {version} does not know", target.display())]
+    NoSubpath { target: PathBuf, version: String },
     #[error("the `host` image needs an engine that runs on this Linux machine")]
     HostImageElsewhere,
     /// An engine in a virtual machine may share little more than HOME.
@@ -81,6 +95,20 @@ impl Diagnostic for TargetError {
                 "name an image that has that platform, or change `platform` in .dual.toml or DOCKER_DEFAULT_PLATFORM"
             }
             Self::Build(_) => "fix it, then run `dual trust`; the next command builds again",
+            Self::NoDevcontainerCli => {
+                "install it on the host: `cd / && npm install -g @devcontainers/cli`, or `brew install devcontainer`"
+            }
+            Self::Features(_) | Self::Compose { .. } => {
+                "its output is above; fix the cause, and run `dual trust` if that changes a file"
+            }
+            Self::NoCompose => "install Docker Compose",
+            Self::ServiceEnded(_) => {
+                "give it `command: sleep infinity`, or set `\"overrideCommand\": true` in devcontainer.json"
+            }
+            Self::EditorsContainer(_) => {
+                "to use it, put its name in `container` in place of `devcontainer`; else remove it"
+            }
+            Self::NoSubpath { .. } => "upgrade to Docker 26 or later, or take that field out",
             Self::HostImageElsewhere => "run `dual init` to pick an image, or set `image` in .dual.toml",
             Self::MountRefused { .. } => {
                 "share that directory with the engine's machine, or attach to a container there with `container`"

@@ -15,7 +15,7 @@ pub use error::{Result, TargetError};
 use self::account::{Account, Users};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::{ContainerSpec, Kind, Record};
-use crate::common::model::settings::{Settings, Source};
+use crate::common::model::settings::{MountRequest, Settings, Source};
 use crate::host::state::Home;
 use crate::host::state::workspace_dir::WorkspaceDir;
 
@@ -28,9 +28,13 @@ pub trait Target {
     fn fetch_image(&self, rebuilds: bool) -> Result<Image>;
     /// An image with all that was written in the container.
     fn snapshot(&self, container: &Container) -> Result<Image>;
-    /// Leaves no container behind if it fails. Returns the id.
-    fn create(&self, image: &Image, spec: &ContainerSpec, account: &Account) -> Result<String>;
+    /// Leaves no container behind if it fails. Returns the id. `settings` have the image's metadata merged in.
+    fn create(&self, image: &Image, spec: &ContainerSpec, account: &Account, settings: &Settings) -> Result<String>;
     fn start(&self, id: &str) -> Result<()>;
+    /// Starts the containers that belong with one that runs already.
+    fn start_companions(&self) -> Result<()> {
+        Ok(())
+    }
     fn unpause(&self, id: &str) -> Result<()>;
     /// Its volumes stay.
     fn remove(&self, container: &Container) -> Result<()>;
@@ -64,6 +68,9 @@ pub struct Container {
     pub id: String,
     pub name: String,
     pub state: State,
+    pub started_at: String,
+    /// Its image's `devcontainer.metadata` label.
+    pub metadata: String,
     pub spec: ContainerSpec,
     pub image_id: String,
     /// Its own variables, as `NAME=value`.
@@ -100,4 +107,9 @@ pub struct Image {
     pub architecture: String,
     /// The supervisor's build that will be PID 1.
     pub init: Option<String>,
+    /// Its `devcontainer.metadata` label.
+    pub metadata: String,
+    /// As in `ContainerSpec`.
+    pub service: Option<String>,
+    pub service_mounts: Vec<MountRequest>,
 }

@@ -6,10 +6,12 @@ use std::time::{Duration, Instant};
 use super::observe::{is_busy, observe, refuse_wider_access};
 use super::plan::{Fit, Observed, SetupState, Step, plan};
 use super::{WorkspaceError, mounts};
+use crate::common::model::dev_container::DevContainer;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::{ContainerSpec, FileId, Purpose, Record};
-use crate::common::model::report;
+use crate::common::model::report::{self, Failure};
 use crate::host::config::TrustedWorkspace;
+use crate::host::state::workspace_dir::Once;
 use crate::host::target::account::Account;
 use crate::host::target::{Container, Image, State, Target, TargetError};
 
@@ -17,12 +19,16 @@ use crate::host::target::{Container, Image, State, Target, TargetError};
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(60);
 const PAUSE: Duration = Duration::from_millis(50);
 
-/// The part of getting ready that runs something in the container.
+/// The part of getting ready that runs the workspace's commands.
 pub trait Runner {
     type Error: From<WorkspaceError>;
     /// Opens the way for commands, and saves the record. It may step the transport down.
     fn connect(&self, record: &mut Record, was_started: bool) -> Result<(), Self::Error>;
     fn set_up(&self, record: &Record) -> Result<(), Self::Error>;
+    /// On the host, before a container is made or started.
+    fn initialize(&self) -> Result<(), Self::Error>;
+    /// After each start of the container, and after its `setup`.
+    fn start_up(&self, record: &Record) -> Result<(), Self::Error>;
 }
 
 /// Brings the container to the state in which commands can run, from any other.
@@ -62,6 +68,8 @@ struct Progress<'a> {
 }
 
 struct NewContainer {
+    /// With the image's metadata.
+    workspace: TrustedWorkspace,
     image: Image,
     spec: ContainerSpec,
     account: Account,
@@ -82,6 +90,9 @@ impl Progress<'_> {
         let (dir, mut record): (_, Option<Record>) = (&self.workspace.dir, None);
         let is_put_off = steps.contains(&Step::KeepOutdated) && self.observed.setup == SetupState::Due;
         let is_set_up = !steps.contains(&Step::Setup) && !is_put_off;
+        if steps.contains(&Step::Start) {
+            runner.initialize()?;
+        }
         for &step in steps {
             match (step, &mut record) {
                 (Step::Connect, record) => {
@@ -99,20 +110,25 @@ impl Progress<'_> {
                 _ => {}
             }
         }
+        if let Some(record) = record.as_mut().filter(|record| record.is_starting) {
+            runner.start_up(record)?;
+            record.is_starting = false;
+            dir.mark_run(Once::StartCommands, record).and_then(|()| dir.save(record)).map_err(WorkspaceError::from)?;
+        }
         Ok(record)
     }
 
     fn change(&mut self, step: Step) -> super::Result<Next> {
         let (target, workspace, invocation) = (self.target, self.workspace, self.invocation);
         match (step, &self.old, &mut self.new) {
-            (Step::FetchImage, ..) => self.new = Some(self.describe(target.fetch_image(self.rebuilds)?, None)),
+            (Step::FetchImage, ..) => self.new = Some(self.describe(target.fetch_image(self.rebuilds)?, None)?),
             (Step::Snapshot, Some(old), _) => {
                 let origin = old.spec.snapshot_of.clone().unwrap_or_else(|| old.image_id.clone());
-                self.new = Some(self.describe(target.snapshot(old)?, Some(origin)));
+                self.new = Some(self.describe(target.snapshot(old)?, Some(origin))?);
             }
-            (Step::PrepareMounts, _, Some(new)) => new.prepare_mounts(workspace, invocation)?,
+            (Step::PrepareMounts, _, Some(new)) => new.prepare_mounts(invocation)?,
             (Step::Remove, Some(old), _) => return self.remove(old),
-            (Step::Create, _, Some(new)) => return new.create(target, workspace, invocation),
+            (Step::Create, _, Some(new)) => return new.create(target, invocation),
             (Step::Start, old, new) => {
                 let id = new.as_ref().map_or(old.as_ref().map(|old| &old.id), |new| new.id.as_ref());
                 id.iter().try_for_each(|id| target.start(id))?;
@@ -131,8 +147,9 @@ impl Progress<'_> {
         Ok(Next::GoOn)
     }
 
-    fn describe(&self, image: Image, snapshot_of: Option<String>) -> NewContainer {
-        let workspace = self.workspace;
+    fn describe(&self, image: Image, snapshot_of: Option<String>) -> super::Result<NewContainer> {
+        let metadata = if snapshot_of.is_some() { image.metadata.clone() } else { self.admit(&image.metadata)? };
+        let workspace = self.workspace.with_metadata(&metadata, self.invocation).into_owned();
         // One that was removed behind dual's back still has its record.
         let last = self.old.as_ref().map(|old| old.spec.clone()).or_else(|| Some(workspace.dir.record()?.spec));
         let spec = ContainerSpec {
@@ -146,10 +163,29 @@ impl Progress<'_> {
             inherited_volumes: last.as_ref().map(|last| last.inherited_volumes.clone()).unwrap_or_default(),
             is_protected: true,
             snapshot_of,
+            metadata,
+            privileges: workspace.settings.dev_container.as_ref().map(DevContainer::privileges).unwrap_or_default(),
+            service: image.service.clone(),
+            service_mounts: image.service_mounts.clone(),
             ..ContainerSpec::default()
         };
-        let kept = last.map(|last| mounts::kept(&last, workspace)).unwrap_or_default();
-        NewContainer { account: Account::of_caller(image.users, self.invocation), image, spec, kept, id: None }
+        let kept = last.map(|last| mounts::kept(&last, &workspace)).unwrap_or_default();
+        let account = Account::of_caller(image.users, self.invocation);
+        Ok(NewContainer { workspace, account, image, spec, kept, id: None })
+    }
+
+    /// What is applied of an image's metadata. `dual trust` may not have had the image to show it.
+    fn admit(&self, label: &str) -> super::Result<String> {
+        let read = self.workspace.read_metadata(label, self.invocation);
+        let Some(metadata) = read.map(|read| read.map_err(report::warn).unwrap_or_default()) else {
+            return Ok(String::new());
+        };
+        self.workspace.admit(&metadata)?;
+        let asked = metadata.summary();
+        if !asked.is_empty() {
+            report::note(format!("the image's metadata adds {}", asked.join("; ")));
+        }
+        Ok(metadata.label)
     }
 
     fn remove(&self, old: &Container) -> super::Result<Next> {
@@ -170,6 +206,11 @@ impl Progress<'_> {
         let container =
             container.filter(|container| container.state == State::Running).ok_or(TargetError::StoppedAtOnce)?;
         let id = container.id.clone();
+        let withheld = self.workspace.withheld(&container.metadata, self.invocation);
+        if !withheld.is_empty() {
+            let message = format!("of devcontainer.json, an older trust record does not cover {}", withheld.join(", "));
+            Failure::new(message).hint("commands go on without; `dual trust` shows and applies the rest").print();
+        }
         let mut record = match self.target.place_supervisor(container) {
             Ok(record) => record,
             // For a moment after a container has died, the engine still says that it runs.
@@ -178,6 +219,11 @@ impl Progress<'_> {
         };
         record.is_bare = self.workspace.is_bare;
         record.is_set_up = is_set_up;
+        // The commands of a changed file are for the new container.
+        let workspace = self.workspace.with_metadata(&record.spec.metadata, self.invocation);
+        record.is_starting = workspace.settings.dev_container.as_ref().is_some_and(DevContainer::runs_at_start)
+            && record.spec.fingerprint == workspace.fingerprint
+            && !workspace.dir.has_run(Once::StartCommands, &record);
         if is_set_up && self.observed.setup == SetupState::Done {
             self.workspace.dir.mark_set_up(&record.id, &record.spec.fingerprint)?;
         }
@@ -190,27 +236,22 @@ impl Progress<'_> {
 }
 
 impl NewContainer {
-    fn prepare_mounts(&mut self, workspace: &TrustedWorkspace, invocation: &Invocation) -> super::Result<()> {
-        mounts::prepare(&mut self.spec, workspace, invocation, &self.account, &self.kept, &self.image.volumes)
+    fn prepare_mounts(&mut self, invocation: &Invocation) -> super::Result<()> {
+        mounts::prepare(&mut self.spec, &self.workspace, invocation, &self.account, &self.kept, &self.image.volumes)
     }
 
-    fn create(
-        &mut self,
-        target: &dyn Target,
-        workspace: &TrustedWorkspace,
-        invocation: &Invocation,
-    ) -> super::Result<Next> {
+    fn create(&mut self, target: &dyn Target, invocation: &Invocation) -> super::Result<Next> {
         loop {
             let is_optional =
                 |path: &PathBuf| self.spec.mount_at(path).is_some_and(|mount| mount.purpose != Purpose::Required);
-            match target.create(&self.image, &self.spec, &self.account) {
+            match target.create(&self.image, &self.spec, &self.account, &self.workspace.settings) {
                 Ok(id) => break self.id = Some(id),
                 Err(TargetError::NameTaken) => return Ok(Next::LookAgain),
                 Err(TargetError::MountRefused { target, .. })
                     if is_optional(&target) && !self.spec.unshared.contains(&target) =>
                 {
                     self.spec.unshared.push(target);
-                    self.prepare_mounts(workspace, invocation)?;
+                    self.prepare_mounts(invocation)?;
                 }
                 Err(error) => return Err(error.into()),
             }

@@ -1,6 +1,7 @@
 use std::path::PathBuf;
 
 use crate::common::model::report::Diagnostic;
+use crate::host::config::TrustError;
 use crate::host::state::StateError;
 use crate::host::target::TargetError;
 
@@ -15,6 +16,8 @@ pub enum WorkspaceError {
     #[error("the container keeps changing while dual gets it ready")]
     Unsettled,
     #[error(transparent)]
+    Trust(#[from] TrustError),
+    #[error(transparent)]
     Target(#[from] TargetError),
     #[error(transparent)]
     State(#[from] StateError),
@@ -28,6 +31,7 @@ impl Diagnostic for WorkspaceError {
                 "end what `dual status` lists, or run `dual up --rebuild`, which ends it and keeps the volumes"
             }
             Self::Unsettled => "look for what else manages it; `dual status` gives its name",
+            Self::Trust(error) => return error.hint(),
             Self::Target(error) => return error.hint(),
             Self::State(error) => return error.hint(),
         };

@@ -8,6 +8,7 @@ mod plan;
 mod protection;
 #[cfg(test)]
 mod tests;
+mod twins;
 
 pub use apply::{Runner, ensure};
 pub use error::{Result, WorkspaceError};

@@ -3,10 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use super::protection::Protected;
-use super::{Result, WorkspaceError};
+use super::{Result, WorkspaceError, twins};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::{ContainerSpec, FileId, Kind, Mount, Purpose, Source};
 use crate::common::model::report::{self, Failure};
+use crate::common::model::settings::MountRequest;
 use crate::common::proto::RUNTIME;
 use crate::host::config::TrustedWorkspace;
 use crate::host::state::{StateError, files, links, user_home};
@@ -57,6 +58,7 @@ pub fn prepare(
     kept: &[PathBuf],
     image_volumes: &[PathBuf],
 ) -> Result<()> {
+    make_sources(spec, workspace);
     for request in &workspace.settings.mounts {
         if let Source::Host(source) = &request.source
             && !source.exists()
@@ -77,6 +79,9 @@ pub fn prepare(
         if spec.mount_at(target).is_none_or(|mount| mount.target != *target) {
             add(spec, volume(spec, workspace, target));
         }
+    }
+    if workspace.settings.dev_container.is_some() {
+        twins::add(spec);
     }
     let protected = Protected::of(&workspace.home);
     while let Some(mount) = protected.lacking(spec) {
@@ -108,7 +113,9 @@ pub fn excess(old: &ContainerSpec, workspace: &TrustedWorkspace, invocation: &In
     } else {
         Kind::Image
     };
-    let mut new = ContainerSpec { kind, ..old.clone() };
+    let is_service = matches!(workspace.settings.source, crate::common::model::settings::Source::Compose(_));
+    let service_mounts = if is_service { old.service_mounts.clone() } else { Vec::new() };
+    let mut new = ContainerSpec { kind, service_mounts, ..old.clone() };
     list(&mut new, workspace, invocation, &kept(old, workspace))?;
     let is_taken_away = |mount: &&Mount| matches!(mount.source, Source::Engine(_)) && !new.mounts.contains(mount);
     if let Some(mount) = old.mounts.iter().find(is_taken_away) {
@@ -133,6 +140,7 @@ fn list(
 ) -> Result<()> {
     let settings = &workspace.settings;
     spec.mounts.clear();
+    spec.twins.clear();
     if spec.kind == Kind::HostImage {
         host_image::directories().for_each(|directory| add(spec, bind(directory, directory, true)));
     }
@@ -142,7 +150,7 @@ fn list(
             add(spec, bind(&private, &spelling, false));
         }
     }
-    for request in &settings.mounts {
+    for request in spec.service_mounts.clone().iter().chain(&settings.mounts) {
         let own = Mount { read_only: request.read_only, ..volume(spec, workspace, &request.target) };
         let mount = match &request.source {
             Source::Host(source) if is_the_engines(spec, source) => {
@@ -180,9 +188,29 @@ fn list(
     for path in &settings.volumes {
         add(spec, volume(spec, workspace, path));
     }
+    if settings.dev_container.is_some() {
+        twins::add(spec);
+    }
     add(spec, bind(&workspace.home.libexec(), &Path::new(RUNTIME).join("lib"), true));
     add(spec, bind(&workspace.dir.shared(), &Path::new(RUNTIME).join("run"), false));
     Ok(())
+}
+
+/// `-v` and compose make a directory that is missing. The engine would make it root's.
+fn make_sources(spec: &ContainerSpec, workspace: &TrustedWorkspace) {
+    let is_made = |request: &&MountRequest| {
+        let options = workspace.settings.dev_container.as_ref().and_then(|dev| dev.mount_options.get(&request.target));
+        options.and_then(|options| options.get("BindOptions")).is_some_and(|bind| bind["CreateMountpoint"] == true)
+    };
+    for request in workspace.settings.mounts.iter().filter(is_made).chain(&spec.service_mounts) {
+        if let Source::Host(source) = &request.source
+            && !source.exists()
+            && !is_the_engines(spec, source)
+        {
+            // Where that fails, the mount does, and says so.
+            let _ = std::fs::create_dir_all(source);
+        }
+    }
 }
 
 fn is_the_engines(spec: &ContainerSpec, source: &Path) -> bool {

@@ -5,8 +5,10 @@ use std::path::Path;
 use super::plan::{Fit, Observed, SetupState};
 use super::protection::Protected;
 use super::{Result, WorkspaceError, mounts};
+use crate::common::model::dev_container::DevContainer;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::{ContainerSpec, FileId, Kind, Mount, Purpose, Source};
+use crate::common::model::settings;
 use crate::common::proto::RUNTIME;
 use crate::host::config::TrustedWorkspace;
 use crate::host::target::{Container, State, Target};
@@ -25,7 +27,10 @@ pub fn observe(
 ) -> Result<Observed> {
     let is_done =
         container.is_some_and(|container| workspace.dir.is_set_up(&container.id, &container.spec.fingerprint));
-    let setup = match (workspace.settings.setup.is_empty() && workspace.settings.root_setup.is_empty(), is_done) {
+    let settings = &workspace.settings;
+    // A dev container's image may bring commands of its own.
+    let has_none = settings.setup.is_empty() && settings.root_setup.is_empty() && settings.dev_container.is_none();
+    let setup = match (has_none, is_done) {
         (true, _) => SetupState::None,
         (_, true) => SetupState::Done,
         (_, false) => SetupState::Due,
@@ -87,6 +92,11 @@ fn can_start(spec: &ContainerSpec, workspace: &TrustedWorkspace) -> Fit {
 /// What runs in an outdated container is not ended, but no new command gets what was taken away.
 pub fn refuse_wider_access(container: &Container, workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<()> {
     let spec = &container.spec;
+    let workspace = &*workspace.with_metadata(&spec.metadata, invocation);
+    let privileges = workspace.settings.dev_container.as_ref().map(DevContainer::privileges).unwrap_or_default();
+    if let Some(privilege) = spec.privileges.iter().find(|privilege| !privileges.contains(privilege)) {
+        return Err(WorkspaceError::TooMuchAccess(format!("the host ({privilege})")));
+    }
     // Replacing a file on the host undoes a read-only mount of it.
     let has_lapsed = |mount: &&Mount| {
         let outer = mount.target.parent().and_then(|parent| spec.mount_at(parent));
@@ -102,6 +112,8 @@ pub fn refuse_wider_access(container: &Container, workspace: &TrustedWorkspace, 
     };
     match mounts::excess(spec, workspace, invocation)?.or_else(exposed) {
         Some(path) => Err(WorkspaceError::TooMuchAccess(path.display().to_string())),
+        // What the compose files give is known only to compose.
+        None if spec.service.is_some() && matches!(workspace.settings.source, settings::Source::Compose(_)) => Ok(()),
         None if container.shares_network && !workspace.settings.shares_network => {
             Err(WorkspaceError::TooMuchAccess("the host's network".into()))
         }

@@ -6,6 +6,7 @@ use tempfile::TempDir;
 use super::plan::{Fit, Observed, SetupState, plan};
 use super::*;
 use crate::common::model::record::{self, ContainerSpec, Record, TransportChoice};
+use crate::common::model::settings::Settings;
 use crate::host::config::Workspace;
 use crate::host::state::Home;
 use crate::host::state::workspace_dir::WorkspaceDir;
@@ -78,7 +79,7 @@ impl Target for Fake {
         self.note("snapshot").map(|()| Image::default())
     }
 
-    fn create(&self, _: &Image, spec: &ContainerSpec, _: &Account) -> target::Result<String> {
+    fn create(&self, _: &Image, spec: &ContainerSpec, _: &Account, _: &Settings) -> target::Result<String> {
         self.note("create")?;
         let id = self.made.replace(self.made.get() + 1).to_string();
         let (name, image_id, environment) = Default::default();
@@ -86,6 +87,8 @@ impl Target for Fake {
             id: id.clone(),
             name,
             state: State::Unusable,
+            started_at: String::new(),
+            metadata: String::new(),
             spec: spec.clone(),
             image_id,
             environment,
@@ -138,6 +141,14 @@ impl Runner for (&Fake, &TrustedWorkspace) {
 
     fn set_up(&self, _: &Record) -> Result<()> {
         Ok(self.0.note("setup")?)
+    }
+
+    fn initialize(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn start_up(&self, _: &Record) -> Result<()> {
+        Ok(self.0.note("start-up")?)
     }
 }
 

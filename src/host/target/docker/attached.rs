@@ -7,6 +7,7 @@ use super::archive::Archive;
 use super::facts::Facts;
 use super::{Engine, container, supervisor};
 use crate::common::model::record::{ContainerSpec, Kind, Mount, Purpose, Record, Source, TransportChoice};
+use crate::common::model::settings::Settings;
 use crate::common::proto::RUNTIME;
 use crate::host::target::account::{Account, Users};
 use crate::host::target::bundle::Bundle;
@@ -53,7 +54,7 @@ impl Target for Attached<'_> {
         self.refuse()
     }
 
-    fn create(&self, _: &Image, _: &ContainerSpec, _: &Account) -> Result<String> {
+    fn create(&self, _: &Image, _: &ContainerSpec, _: &Account, _: &Settings) -> Result<String> {
         self.refuse()
     }
 

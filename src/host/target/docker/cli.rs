@@ -1,13 +1,14 @@
 //! Runs the engine's own tools, for what its API does not do.
 
+use std::ffi::OsString;
 use std::io::IsTerminal;
 use std::os::fd::AsFd;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
 use super::Engine;
-use crate::common::model::invocation::Invocation;
-use crate::host::state::programs;
+use crate::common::model::invocation::{Invocation, inode};
+use crate::host::state::{Home, programs};
 use crate::host::target::{Result, TargetError};
 
 /// The real docker, or podman for Podman's socket.
@@ -43,4 +44,15 @@ pub fn show_output(command: &mut Command) -> Result<()> {
         command.env("BUILDKIT_PROGRESS", "plain");
     }
     Ok(())
+}
+
+/// PATH for what must run on the host while the container is being made: without the shims, and without
+/// directories that a routed command writes.
+pub fn host_path(home: &Home, root: &Path, invocation: &Invocation) -> OsString {
+    let is_kept = |entry: &std::path::PathBuf| {
+        let is_in_workspace =
+            entry.starts_with(root) && !invocation.path_variable("HOME").is_some_and(|home| home.starts_with(root));
+        entry.is_absolute() && !is_in_workspace && inode(entry) != inode(&home.bin())
+    };
+    std::env::join_paths(invocation.search_path().into_iter().filter(is_kept)).unwrap_or_default()
 }

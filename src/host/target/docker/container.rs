@@ -3,18 +3,21 @@
 use bollard::models::ContainerInspectResponse;
 
 use super::inventory::SPEC_LABEL;
+use crate::common::model::dev_container::METADATA_LABEL;
 use crate::common::model::record::{self, ContainerSpec, Record, Source, TransportChoice};
 use crate::host::target::bundle::build_id;
 use crate::host::target::{Container, Result, State, TargetError};
 
 pub fn read(found: ContainerInspectResponse, spec: ContainerSpec) -> Container {
-    let state = state(&found);
+    let (state, started_at) = (state(&found), found.state.and_then(|state| state.started_at).unwrap_or_default());
     let (config, host) = (found.config.unwrap_or_default(), found.host_config.unwrap_or_default());
     let host_names = host.extra_hosts.iter().flatten().filter_map(|entry| Some(entry.split_once(':')?.0.into()));
     Container {
         id: found.id.unwrap_or_default(),
         name: found.name.unwrap_or_default().trim_start_matches('/').into(),
         state,
+        started_at,
+        metadata: config.labels.and_then(|mut labels| labels.remove(METADATA_LABEL)).unwrap_or_default(),
         spec,
         image_id: found.image.unwrap_or_default(),
         environment: config.env.unwrap_or_default(),
@@ -46,6 +49,10 @@ pub fn own_spec(found: &ContainerInspectResponse) -> Result<ContainerSpec> {
     let label = labels.and_then(|labels| labels.get(SPEC_LABEL)).ok_or_else(foreign)?;
     // One that cannot be read matches no workspace, so the container is replaced.
     let mut spec: ContainerSpec = serde_json::from_str(label).unwrap_or_default();
+    // A service's volumes are its project's, and never dual's to remove.
+    if spec.service.is_some() {
+        return Ok(spec);
+    }
     // Release 0.1 left it to the engine to name some volumes.
     for mount in found.mounts.iter().flatten().filter(|mount| mount.typ.as_deref() == Some("volume")) {
         let (Some(name), Some(target)) = (&mount.name, &mount.destination) else { continue };
@@ -67,6 +74,8 @@ pub fn record(container: Container, transport: TransportChoice) -> Record {
         build: build_id(),
         transport,
         is_set_up: false,
+        started_at: container.started_at,
+        is_starting: false,
         is_bare: false,
         ports: Vec::new(),
         localhost: Default::default(),

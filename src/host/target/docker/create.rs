@@ -3,28 +3,30 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use bollard::models::{
-    self, ContainerCreateBody, HealthConfig, HostConfig, MountType, MountVolumeOptions, VolumeCreateRequest,
-};
+use bollard::models::{self, ContainerCreateBody, HealthConfig, HostConfig, MountType, VolumeCreateRequest};
 use bollard::query_parameters::CreateContainerOptions;
 
 use super::archive::Archive;
 use super::client::status;
 use super::facts::Facts;
 use super::inventory::{HOME_LABEL, ID_LABEL, SPEC_LABEL, Volumes, WORKSPACE_LABEL};
-use super::{Engine, supervisor};
+use super::{Engine, run_options, supervisor};
+use crate::common::model::dev_container::Fields;
 use crate::common::model::record::{ContainerSpec, Kind, Mount, Source};
+use crate::common::model::settings::Settings;
 use crate::host::state::names;
 use crate::host::target::account::{Account, Users, put_first};
 use crate::host::target::bundle::Bundle;
 use crate::host::target::{Image, Result, Subject, TargetError};
 
 /// Browsers under test crash in the engine's default of 64 MiB. Only what is used takes memory.
-const SHARED_MEMORY: i64 = 2 << 30;
+pub const SHARED_MEMORY: i64 = 2 << 30;
 
 pub struct Request<'a> {
     pub engine: &'a Engine,
     pub subject: Subject<'a>,
+    /// With the image's metadata.
+    pub settings: &'a Settings,
     pub facts: &'a Facts,
     pub image: &'a Image,
     pub spec: &'a ContainerSpec,
@@ -48,16 +50,25 @@ impl Request<'_> {
             let Source::Volume(name) = &mount.source else { continue };
             if *name == self.subject.dir.volume_name(&mount.target) {
                 // Made ahead, as Podman drops the labels of a volume that it makes along with a container.
-                let request =
-                    VolumeCreateRequest { name: Some(name.clone()), labels: Some(self.labels()), ..Default::default() };
+                let options = self.mount(mount)?.volume_options.unwrap_or_default();
+                let driver = options.driver_config.unwrap_or_default();
+                let request = VolumeCreateRequest {
+                    name: Some(name.clone()),
+                    labels: Some(options.labels.into_iter().flatten().chain(self.labels()).collect()),
+                    driver: driver.name,
+                    driver_opts: driver.options,
+                    ..Default::default()
+                };
                 self.engine.call("make a volume", docker.create_volume(request))?;
             } else if self.engine.call_if_there("inspect a volume", docker.inspect_volume(name))?.is_some() {
                 continue;
             }
-            let settings = &self.subject.settings;
+            let settings = self.settings;
+            let has_subpath =
+                self.mount_options(mount).get("VolumeOptions").is_some_and(|it| it.get("Subpath").is_some());
             let is_asked_for = settings.volumes.contains(&mount.target)
                 || settings.mounts.iter().any(|asked| asked.target == mount.target);
-            targets.extend((is_asked_for && !mount.read_only).then(|| mount.target.clone()));
+            targets.extend((is_asked_for && !mount.read_only && !has_subpath).then(|| mount.target.clone()));
         }
         Ok(targets)
     }
@@ -77,41 +88,19 @@ impl Request<'_> {
             // Podman's answer to the same.
             (Some(500), _) if self.engine.inspect(name)?.is_some() => TargetError::NameTaken,
             (Some(400), TargetError::Refused { action, cause }) => {
-                // The engine names the mount nowhere else.
-                let is_named = |mount: &&Mount| matches!(&mount.source, Source::Host(source) | Source::Engine(source) if cause.ends_with(&*source.to_string_lossy()));
-                match self.spec.mounts.iter().find(is_named) {
-                    Some(mount) => TargetError::MountRefused { target: mount.target.clone(), cause },
-                    None => TargetError::Refused { action, cause },
-                }
+                refused_mount(self.spec, &cause).unwrap_or(TargetError::Refused { action, cause })
             }
             (_, other) => other,
         })
     }
 
     fn body(&self) -> Result<ContainerCreateBody> {
-        let (settings, facts) = (&self.subject.settings, &self.facts);
-        let mut labels = self.labels();
-        let spec = serde_json::to_string(&self.spec)
-            .map_err(Into::into)
-            .map_err(TargetError::io("describe the container's mounts"))?;
-        labels.insert(SPEC_LABEL.into(), spec);
-        let bundle = Bundle::for_engine(self.subject.home, &self.image.architecture).ok();
-        let entrypoint = match &bundle {
-            Some(bundle) => supervisor::listener_command(bundle),
-            None => vec!["sleep".into(), i32::MAX.to_string()],
-        };
-        // Docker turns IPv6 off in a container, and servers that bind `::1` then fail.
-        let wants_ipv6 = !settings.shares_network
-            && !facts.is_podman
-            && (!facts.is_local || Path::new("/proc/sys/net/ipv6").exists());
-        let name = names::claim(self.subject.home, self.subject.root, settings.localhost.name.as_deref());
-        let own_name = name.ok().map(|name| format!("{}:127.0.0.1", names::host(&name)));
-        let host_name = self.host_address().map(|address| format!("host.docker.internal:{address}"));
-        Ok(ContainerCreateBody {
+        let (settings, facts) = (self.settings, self.facts);
+        let mut body = ContainerCreateBody {
             image: Some(self.image.name.clone()),
-            hostname: Some(rustix::system::uname().nodename().to_string_lossy().chars().take(64).collect()),
+            hostname: Some(hostname()),
             user: Some(self.account.user()),
-            entrypoint: Some(entrypoint),
+            entrypoint: Some(self.entrypoint()),
             cmd: Some(Vec::new()),
             env: Some(settings.container_env.iter().map(|(name, value)| format!("{name}={value}")).collect()),
             working_dir: Some("/".into()),
@@ -119,15 +108,17 @@ impl Request<'_> {
             // The image's check is of a program that is not run. Podman would take this for a check to run.
             healthcheck: (!facts.is_podman)
                 .then(|| HealthConfig { test: Some(vec!["NONE".into()]), ..Default::default() }),
-            labels: Some(labels),
+            labels: Some(self.container_labels()?),
             host_config: Some(HostConfig {
-                mounts: Some(self.spec.mounts.iter().map(|mount| self.mount(mount)).collect()),
-                init: Some(bundle.is_none()),
+                mounts: Some(self.spec.mounts.iter().map(|mount| self.mount(mount)).collect::<Result<_>>()?),
+                init: Some(self.image.init.is_none()),
                 group_add: Some(self.account.groups.iter().map(u32::to_string).collect()),
                 network_mode: settings.shares_network.then(|| "host".into()),
                 pid_mode: settings.shares_processes.then(|| "host".into()),
-                extra_hosts: Some(own_name.into_iter().chain(host_name).collect()),
-                sysctls: wants_ipv6.then(|| HashMap::from([("net.ipv6.conf.lo.disable_ipv6".into(), "0".into())])),
+                extra_hosts: Some(self.extra_hosts()),
+                sysctls: self
+                    .wants_ipv6()
+                    .then(|| HashMap::from([("net.ipv6.conf.lo.disable_ipv6".into(), "0".into())])),
                 shm_size: Some(SHARED_MEMORY),
                 userns_mode: facts.users.namespace_mode().map(String::from),
                 // Relabelling HOME and /tmp instead would break the host.
@@ -135,10 +126,42 @@ impl Request<'_> {
                 ..Default::default()
             }),
             ..Default::default()
-        })
+        };
+        if let Some(dev) = &settings.dev_container {
+            run_options::apply(&mut body, dev, facts, self.subject.invocation)?;
+        }
+        Ok(body)
     }
 
-    fn labels(&self) -> HashMap<String, String> {
+    pub fn entrypoint(&self) -> Vec<String> {
+        match Bundle::for_engine(self.subject.home, &self.image.architecture) {
+            Ok(bundle) => supervisor::listener_command(&bundle),
+            Err(_) => vec!["sleep".into(), i32::MAX.to_string()],
+        }
+    }
+
+    /// Docker turns IPv6 off in a container, and servers that bind `::1` then fail.
+    pub fn wants_ipv6(&self) -> bool {
+        !self.settings.shares_network
+            && !self.facts.is_podman
+            && (!self.facts.is_local || Path::new("/proc/sys/net/ipv6").exists())
+    }
+
+    pub fn extra_hosts(&self) -> Vec<String> {
+        let name = names::claim(self.subject.home, self.subject.root, self.settings.localhost.name.as_deref());
+        let own_name = name.ok().map(|name| format!("{}:127.0.0.1", names::host(&name)));
+        let host_name = self.host_address().map(|address| format!("host.docker.internal:{address}"));
+        own_name.into_iter().chain(host_name).collect()
+    }
+
+    pub fn container_labels(&self) -> Result<HashMap<String, String>> {
+        let spec = serde_json::to_string(&self.spec)
+            .map_err(Into::into)
+            .map_err(TargetError::io("describe the container's mounts"))?;
+        Ok(self.labels().into_iter().chain([(SPEC_LABEL.into(), spec)]).collect())
+    }
+
+    pub fn labels(&self) -> HashMap<String, String> {
         HashMap::from([
             (HOME_LABEL.into(), self.subject.home.root.display().to_string()),
             (WORKSPACE_LABEL.into(), self.subject.root.display().to_string()),
@@ -146,26 +169,41 @@ impl Request<'_> {
         ])
     }
 
-    fn mount(&self, mount: &Mount) -> models::Mount {
+    fn mount(&self, mount: &Mount) -> Result<models::Mount> {
         let (kind, source) = match &mount.source {
             Source::Host(path) | Source::Engine(path) => (MountType::BIND, Some(path.display().to_string())),
             Source::Volume(name) => (MountType::VOLUME, Some(name.clone())),
             Source::Memory => (MountType::TMPFS, None),
         };
-        let is_ours = self.subject.settings.volumes.contains(&mount.target);
-        models::Mount {
+        let basic = models::Mount {
             typ: Some(kind),
             source,
             target: Some(mount.target.display().to_string()),
             read_only: Some(mount.read_only),
-            volume_options: is_ours.then(|| MountVolumeOptions { no_copy: Some(true), ..Default::default() }),
             ..Default::default()
+        };
+        run_options::overlaid(&basic, self.mount_options(mount))
+    }
+
+    pub fn mount_options(&self, mount: &Mount) -> Fields {
+        let target = self.spec.original(&mount.target);
+        if self.settings.volumes.iter().any(|own| own == target) {
+            return Fields::from_iter([("VolumeOptions".into(), serde_json::json!({ "NoCopy": true }))]);
         }
+        let asked = self.settings.dev_container.as_ref().and_then(|dev| dev.mount_options.get(target));
+        let mut options = asked.cloned().unwrap_or_default();
+        // Another mount may have taken the target of the one that was asked for.
+        options.retain(|kind, _| match mount.source {
+            Source::Host(_) | Source::Engine(_) => kind == "BindOptions",
+            Source::Volume(_) => kind == "VolumeOptions",
+            Source::Memory => kind == "TmpfsOptions",
+        });
+        options
     }
 
     /// Engines in a virtual machine, and rootless Podman, give the name its address themselves.
     fn host_address(&self) -> Option<String> {
-        if self.subject.settings.shares_network {
+        if self.settings.shares_network {
             return self.facts.is_local.then(|| "127.0.0.1".into());
         }
         if !self.facts.is_podman {
@@ -181,7 +219,7 @@ impl Request<'_> {
     }
 
     /// Gives the new container the caller's account and time zone, and the caller its volumes.
-    fn upload_account_files(&self, id: &str, volumes: &[PathBuf]) -> Result<()> {
+    pub fn upload_account_files(&self, id: &str, volumes: &[PathBuf]) -> Result<()> {
         let mut archive = Archive::new();
         if self.spec.kind == Kind::Image {
             for (path, ours) in self.account.files() {
@@ -194,6 +232,17 @@ impl Request<'_> {
         }
         if archive.is_empty() { Ok(()) } else { self.engine.upload(id, archive) }
     }
+}
+
+pub fn hostname() -> String {
+    rustix::system::uname().nodename().to_string_lossy().chars().take(64).collect()
+}
+
+/// The engine names the mount nowhere but at the end of its message.
+pub fn refused_mount(spec: &ContainerSpec, cause: &str) -> Option<TargetError> {
+    let is_named = |mount: &&Mount| matches!(&mount.source, Source::Host(source) | Source::Engine(source) if cause.ends_with(&*source.to_string_lossy()));
+    let longest = spec.mounts.iter().filter(is_named).max_by_key(|mount| mount.target.as_os_str().len());
+    longest.map(|mount| TargetError::MountRefused { target: mount.target.clone(), cause: cause.into() })
 }
 
 /// Node takes the zone's name from the link, and libc its rules from the file.

@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 
 use super::inventory::Volumes;
-use super::{Engine, container, create, host_image, image, platform, shares, supervisor};
+use super::{Engine, container, create, features, host_image, image, platform, run_options, shares, supervisor};
+use crate::common::model::dev_container::METADATA_LABEL;
 use crate::common::model::record::{ContainerSpec, Kind, Record, TransportChoice};
-use crate::common::model::settings::Source;
+use crate::common::model::settings::{Settings, Source};
 use crate::host::target::account::Account;
 use crate::host::target::bundle::Bundle;
 use crate::host::target::{Container, Image, Result, Subject, Target, TargetError, machine};
@@ -22,11 +23,14 @@ impl Target for Docker<'_> {
     }
 
     fn is_busy(&self, container: &Container) -> Result<bool> {
-        Ok(!self.engine.commands(&container.id, false)?.is_empty())
+        Ok(!self.engine.commands(&container.id, container.spec.has_own_process())?.is_empty())
     }
 
     fn fetch_image(&self, rebuilds: bool) -> Result<Image> {
         let (engine, platform) = (&self.engine, platform::wanted(self.subject));
+        if let Some(image) = self.image_with_features(rebuilds)? {
+            return Ok(Image { platform, ..image });
+        }
         let (name, found) = match &self.subject.settings.source {
             Source::Build(build) => {
                 let name = image::build(engine, self.subject, build, rebuilds)?;
@@ -35,25 +39,17 @@ impl Target for Docker<'_> {
             Source::Image(name) => (name.clone(), image::fetch(engine, name, platform.as_deref())?),
             _ => return self.host_image(),
         };
-        Ok(Image { platform, ..self.image(name, Kind::Image, found.volumes)? })
+        Ok(Image { platform, ..self.found_image(name, found)? })
     }
 
     fn snapshot(&self, container: &Container) -> Result<Image> {
         let name = image::commit(&self.engine, &container.id)?;
         let volumes = image::inspect(&self.engine, &name)?.unwrap_or_default().volumes;
-        self.image(name, container.spec.kind, volumes)
+        Ok(Image { metadata: container.spec.metadata.clone(), ..self.image(name, container.spec.kind, volumes)? })
     }
 
-    fn create(&self, image: &Image, spec: &ContainerSpec, account: &Account) -> Result<String> {
-        create::Request {
-            engine: &self.engine,
-            subject: self.subject,
-            facts: self.engine.facts()?,
-            image,
-            spec,
-            account,
-        }
-        .send()
+    fn create(&self, image: &Image, spec: &ContainerSpec, account: &Account, settings: &Settings) -> Result<String> {
+        self.request(image, spec, account, settings)?.send()
     }
 
     fn start(&self, id: &str) -> Result<()> {
@@ -69,7 +65,8 @@ impl Target for Docker<'_> {
     }
 
     fn discard_image(&self, replaced: &Container) {
-        if replaced.spec.snapshot_of.is_some() || matches!(self.subject.settings.source, Source::Build(_)) {
+        let is_built = self.subject.settings.dev_container.as_ref().is_some_and(|dev| !dev.features.is_empty());
+        if replaced.spec.snapshot_of.is_some() || is_built || matches!(self.subject.settings.source, Source::Build(_)) {
             image::remove_if_unnamed(&self.engine, &replaced.image_id, &replaced.spec);
         }
     }
@@ -79,6 +76,9 @@ impl Target for Docker<'_> {
         let bundle = Bundle::for_engine(home, &container.spec.architecture);
         let transport = supervisor::best_transport(&self.engine, container.spec.is_local, false, &bundle);
         let mut record = container::record(container, transport);
+        if record.spec.has_own_process() {
+            record.user = Some(Account::ids(self.engine.facts()?.users));
+        }
         if let Ok(bundle) = &bundle {
             bundle.install(home)?;
             if matches!(record.transport, TransportChoice::Direct { .. }) {
@@ -104,6 +104,36 @@ impl Target for Docker<'_> {
 }
 
 impl Docker<'_> {
+    pub(super) fn request<'a>(
+        &'a self,
+        image: &'a Image,
+        spec: &'a ContainerSpec,
+        account: &'a Account,
+        settings: &'a Settings,
+    ) -> Result<create::Request<'a>> {
+        let (engine, subject) = (&self.engine, self.subject);
+        Ok(create::Request { engine, subject, settings, facts: engine.facts()?, image, spec, account })
+    }
+
+    /// `None` if devcontainer.json has none. It first checks that the rest of that file can apply.
+    pub(super) fn image_with_features(&self, rebuilds: bool) -> Result<Option<Image>> {
+        let (engine, subject) = (&self.engine, self.subject);
+        let Some(dev) = &subject.settings.dev_container else { return Ok(None) };
+        run_options::check(dev, engine.facts()?, subject.invocation)?;
+        if dev.features.is_empty() {
+            return Ok(None);
+        }
+        let name = features::build(engine, subject, dev, rebuilds)?;
+        let image =
+            self.found_image(name.clone(), image::checked(engine, &name, platform::wanted(subject).as_deref())?)?;
+        Ok(Some(Image { metadata: features::without_own_entry(&image.metadata), ..image }))
+    }
+
+    pub(super) fn found_image(&self, name: String, mut found: image::Found) -> Result<Image> {
+        let metadata = found.labels.remove(METADATA_LABEL).unwrap_or_default();
+        Ok(Image { metadata, ..self.image(name, Kind::Image, found.volumes)? })
+    }
+
     fn host_image(&self) -> Result<Image> {
         if !self.engine.facts()?.is_local {
             return Err(TargetError::HostImageElsewhere);
@@ -123,12 +153,12 @@ impl Docker<'_> {
         Ok(Image {
             name,
             kind,
-            platform: None,
             volumes,
             users: facts.users,
             is_local: facts.is_local,
             architecture: facts.architecture.clone(),
             init,
+            ..Image::default()
         })
     }
 }
