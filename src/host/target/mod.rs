@@ -59,6 +59,7 @@ pub fn open<'a>(subject: Subject<'a>) -> Result<Box<dyn Target + 'a>> {
     let engine = docker::Engine::find(subject.invocation)?;
     Ok(match &subject.settings.source {
         Source::Attached(name) => Box::new(docker::Attached { engine, subject, name }),
+        Source::Compose(compose) => Box::new(docker::Service { docker: docker::Docker { engine, subject }, compose }),
         _ => Box::new(docker::Docker { engine, subject }),
     })
 }

@@ -1,0 +1,294 @@
+//! `dockerComposeFile`: the workspace's container is a compose service.
+//!
+//! Compose makes it, with one more file that adds dual's mounts and labels. It then gets the name that a
+//! container of dual's own would have, and is looked after like one.
+
+mod model;
+mod overlay;
+mod project;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use bollard::models::{ContainerSummary, VolumeCreateRequest};
+use bollard::query_parameters::{
+    ListContainersOptions, ListImagesOptions, ListVolumesOptions, RenameContainerOptions, TagImageOptions,
+};
+use serde_json::json;
+
+use self::model::Model;
+use self::overlay::Overlay;
+use self::project::Project;
+use super::inventory::{ID_LABEL, SPEC_LABEL};
+use super::{Docker, create, image, platform};
+use crate::common::model::dev_container::Compose;
+use crate::common::model::record::{ContainerSpec, Record};
+use crate::common::model::report;
+use crate::common::model::settings::Settings;
+use crate::host::target::account::Account;
+use crate::host::target::{Container, Image, Result, State, Target, TargetError};
+
+/// On the service's image, whose name only compose knows.
+const BUILT_FOR: &str = "dual.built-for";
+const PROJECT_LABEL: &str = "com.docker.compose.project";
+const SERVICE_LABEL: &str = "com.docker.compose.service";
+
+pub struct Service<'a> {
+    pub docker: Docker<'a>,
+    pub compose: &'a Compose,
+}
+
+impl Target for Service<'_> {
+    fn observe(&self) -> Result<Option<Container>> {
+        self.docker.observe()
+    }
+
+    fn is_busy(&self, container: &Container) -> Result<bool> {
+        self.docker.is_busy(container)
+    }
+
+    fn fetch_image(&self, rebuilds: bool) -> Result<Image> {
+        let (engine, subject) = (&self.docker.engine, self.docker.subject);
+        self.refuse_an_editors_container()?;
+        let model = self.project().model(None)?;
+        let service = model.service(&self.compose.service)?;
+        let features = self.docker.image_with_features(rebuilds)?;
+        let builds_service = features.is_none() && service.is_built();
+        if rebuilds || !builds_service || self.built_image()?.is_none() {
+            self.build(&model, builds_service)?;
+        }
+        let image = match features {
+            Some(image) => image,
+            None if builds_service => {
+                let name =
+                    self.built_image()?.ok_or_else(|| self.failure("leave the service's image in the engine"))?;
+                self.docker
+                    .found_image(name.clone(), image::checked(engine, &name, subject.settings.platform.as_deref())?)?
+            }
+            None => {
+                let wanted = subject.settings.platform.clone().or(service.platform()).or(platform::wanted(subject));
+                self.docker.found_image(service.image(), image::fetch(engine, &service.image(), wanted.as_deref())?)?
+            }
+        };
+        self.for_service(image, &model)
+    }
+
+    fn snapshot(&self, container: &Container) -> Result<Image> {
+        let image = self.docker.snapshot(container)?;
+        let init = image.init.filter(|_| container.spec.init.is_some());
+        let (service, service_mounts) = (container.spec.service.clone(), container.spec.service_mounts.clone());
+        Ok(Image { init, service, service_mounts, ..image })
+    }
+
+    fn create(&self, image: &Image, spec: &ContainerSpec, account: &Account, settings: &Settings) -> Result<String> {
+        let (engine, subject, project) = (&self.docker.engine, self.docker.subject, self.project());
+        let request = self.docker.request(image, spec, account, settings)?;
+        let (model, known_volumes) = (project.model(None)?, self.volumes()?);
+        for target in &settings.volumes {
+            let name = Some(subject.dir.volume_name(target));
+            let volume = VolumeCreateRequest { name, labels: Some(request.labels()), ..Default::default() };
+            engine.call("make a volume", engine.docker.create_volume(volume))?;
+        }
+        let is_duals = spec.snapshot_of.is_some() || image.name == subject.dir.id;
+        let found = image::inspect(engine, &image.name)?.unwrap_or_default();
+        let mut overlay = Overlay { request: &request, compose: self.compose, model: &model, found: &found }.file()?;
+        if is_duals {
+            overlay["services"][&self.compose.service]["image"] = format!("{}:service", subject.dir.id).into();
+            overlay["services"][&self.compose.service]["pull_policy"] = "never".into();
+        }
+        let file = project.save("service", &overlay)?;
+        if is_duals {
+            // A built service's image may be given a name of the workspace's own.
+            self.tag(&image.name, &project.model(Some(&file))?.service(&self.compose.service)?.image())?;
+        }
+        project.run(Some(&file), &["up", "--no-start"], &self.services()).map_err(|error| match error {
+            TargetError::Compose { said, .. } if let Some(refused) = create::refused_mount(spec, &said) => refused,
+            other => other,
+        })?;
+
+        let labels = [format!("{ID_LABEL}={}", subject.dir.id), SPEC_LABEL.into()];
+        let is_new = |found: &ContainerSummary| {
+            found.labels.as_ref().is_some_and(|labels| labels.get(SERVICE_LABEL) == Some(&self.compose.service))
+        };
+        let made = self
+            .containers(&labels)?
+            .into_iter()
+            .find(is_new)
+            .ok_or_else(|| self.failure("make the service's container"))?;
+        let id = made.id.clone().unwrap_or_default();
+        let name = RenameContainerOptions { name: subject.dir.id.clone() };
+        engine.call("name the container", engine.docker.rename_container(&id, name))?;
+        if !model.service(&self.compose.service)?.is_read_only() {
+            request.upload_account_files(&id, &self.callers_volumes(&made, spec, &model, &known_volumes))?;
+        }
+        Ok(id)
+    }
+
+    fn start(&self, id: &str) -> Result<()> {
+        self.start_all()?;
+        if self.docker.engine.runs(id)? { Ok(()) } else { Err(TargetError::ServiceEnded(self.compose.service.clone())) }
+    }
+
+    fn start_companions(&self) -> Result<()> {
+        let subject = self.docker.subject;
+        let is_current =
+            |found: &Container| found.state == State::Running && found.spec.fingerprint == subject.fingerprint;
+        if self.observe()?.filter(is_current).is_none() || self.all_run()? { Ok(()) } else { self.start_all() }
+    }
+
+    fn unpause(&self, id: &str) -> Result<()> {
+        self.docker.unpause(id)
+    }
+
+    fn remove(&self, container: &Container) -> Result<()> {
+        self.docker.remove(container)
+    }
+
+    fn discard_image(&self, replaced: &Container) {
+        image::remove_if_unnamed(&self.docker.engine, &replaced.image_id, &replaced.spec);
+    }
+
+    fn place_supervisor(&self, container: Container) -> Result<Record> {
+        self.docker.place_supervisor(container)
+    }
+}
+
+impl Service<'_> {
+    fn project(&self) -> Project<'_> {
+        Project { engine: &self.docker.engine, subject: self.docker.subject, compose: self.compose }
+    }
+
+    fn failure(&self, action: &str) -> TargetError {
+        TargetError::Compose { action: action.into(), said: String::new() }
+    }
+
+    /// None means all.
+    fn services(&self) -> Vec<String> {
+        let mut services = self.compose.run_services.clone();
+        if !services.is_empty() && !services.contains(&self.compose.service) {
+            services.push(self.compose.service.clone());
+        }
+        services
+    }
+
+    /// It spares a call of compose, which takes a second.
+    fn all_run(&self) -> Result<bool> {
+        let label = |found: &ContainerSummary, name: &str| found.labels.as_ref()?.get(name).cloned();
+        let own = self.containers(&[format!("{ID_LABEL}={}", self.docker.subject.dir.id)])?;
+        let Some(project) = own.iter().find_map(|found| label(found, PROJECT_LABEL)) else { return Ok(false) };
+        let all = self.containers(&[format!("{PROJECT_LABEL}={project}")])?;
+        let runs = |found: &ContainerSummary| found.state.is_some_and(|state| state.as_ref() == "running");
+        let is_there = |service: &String| all.iter().any(|found| label(found, SERVICE_LABEL).as_ref() == Some(service));
+        let is_wanted = |service: &&String| self.services().is_empty() || self.services().contains(service);
+        Ok(all.iter().all(runs)
+            && self.compose.summary.iter().map(|(service, _)| service).filter(is_wanted).all(is_there))
+    }
+
+    fn start_all(&self) -> Result<()> {
+        let project = self.project();
+        let file = Some(project.file("service")).filter(|file| file.exists());
+        project.run(file.as_deref(), &["up", "--detach", "--no-recreate"], &self.services())
+    }
+
+    fn build(&self, model: &Model, builds_service: bool) -> Result<()> {
+        let (project, own) = (self.project(), &self.compose.service);
+        let mut built = model.built(&self.services());
+        built.retain(|name| name != own || builds_service);
+        if built.is_empty() {
+            return Ok(());
+        }
+        let mut service = json!({ "build": { "labels": { BUILT_FOR: self.build_label() } } });
+        self.docker.subject.settings.platform.iter().for_each(|platform| service["platform"] = json!(platform));
+        let file =
+            builds_service.then(|| project.save("build", &json!({ "services": { own: service } }))).transpose()?;
+        report::note(format!("building {} with compose", built.join(", ")));
+        project.run(file.as_deref(), &["build"], &built)
+    }
+
+    fn build_label(&self) -> String {
+        format!("{}-{:.16}", self.docker.subject.dir.id, self.docker.subject.fingerprint)
+    }
+
+    /// Snapshots inherit the label, and have a name of dual's or none.
+    fn built_image(&self) -> Result<Option<String>> {
+        let (engine, ours) = (&self.docker.engine, format!("{}:", self.docker.subject.dir.id));
+        let options = ListImagesOptions {
+            filters: Some(filter(&[format!("{BUILT_FOR}={}", self.build_label())])),
+            ..Default::default()
+        };
+        let mut images = engine.call("list the images", engine.docker.list_images(Some(options)))?;
+        images.sort_by_key(|image| -image.created);
+        Ok(images
+            .into_iter()
+            .flat_map(|image| image.repo_tags)
+            .find(|tag| !tag.contains(&ours) && !tag.starts_with("<none>")))
+    }
+
+    /// The supervisor takes the place of a command that only keeps the container alive.
+    fn for_service(&self, image: Image, model: &Model) -> Result<Image> {
+        let service = model.service(&self.compose.service)?;
+        let found = image::inspect(&self.docker.engine, &image.name)?.unwrap_or_default();
+        let (entrypoint, command) = service.process(&found);
+        let is_replaced = self.compose.overrides_command || entrypoint.is_empty() && model::only_waits(&command);
+        let (init, service_mounts) = (image.init.filter(|_| is_replaced), service.mounts());
+        Ok(Image { init, service: Some(self.compose.service.clone()), service_mounts, ..image })
+    }
+
+    /// Compose would replace it without asking.
+    fn refuse_an_editors_container(&self) -> Result<()> {
+        let labels = [
+            format!("devcontainer.local_folder={}", self.docker.subject.root.display()),
+            format!("{SERVICE_LABEL}={}", self.compose.service),
+        ];
+        let theirs = if self.project().own_name().is_some() { Vec::new() } else { self.containers(&labels)? };
+        match theirs.into_iter().flat_map(|found| found.names.unwrap_or_default()).next() {
+            Some(name) => Err(TargetError::EditorsContainer(name.trim_start_matches('/').into())),
+            None => Ok(()),
+        }
+    }
+
+    /// The new volumes that commands will write, and no service's own program.
+    fn callers_volumes(
+        &self,
+        made: &ContainerSummary,
+        spec: &ContainerSpec,
+        model: &Model,
+        known: &[String],
+    ) -> Vec<PathBuf> {
+        let settings = self.docker.subject.settings;
+        let volumes = made.mounts.iter().flatten().filter(|mount| mount.rw != Some(false));
+        let new =
+            volumes.filter(|mount| mount.name.as_ref().is_some_and(|name| !name.is_empty() && !known.contains(name)));
+        let is_callers = |target: &PathBuf| {
+            let is_asked_for =
+                settings.volumes.contains(target) || settings.mounts.iter().any(|mount| mount.target == *target);
+            let is_shared = spec.mount_at(target).is_some_and(|mount| model.is_shared(&mount.source));
+            !is_shared && (is_asked_for || spec.init.is_some() || target.starts_with(&spec.workspace))
+        };
+        new.filter_map(|mount| mount.destination.as_ref().map(PathBuf::from)).filter(is_callers).collect()
+    }
+
+    fn containers(&self, labels: &[String]) -> Result<Vec<ContainerSummary>> {
+        let (engine, options) = (
+            &self.docker.engine,
+            ListContainersOptions { all: true, filters: Some(filter(labels)), ..Default::default() },
+        );
+        engine.call("list the containers", engine.docker.list_containers(Some(options)))
+    }
+
+    fn volumes(&self) -> Result<Vec<String>> {
+        let engine = &self.docker.engine;
+        let listed = engine.call("list the volumes", engine.docker.list_volumes(None::<ListVolumesOptions>))?;
+        Ok(listed.volumes.into_iter().flatten().map(|volume| volume.name).collect())
+    }
+
+    fn tag(&self, image: &str, name: &str) -> Result<()> {
+        let (engine, (repository, tag)) = (&self.docker.engine, name.rsplit_once(':').unwrap_or((name, "latest")));
+        let options = TagImageOptions { repo: Some(repository.into()), tag: Some(tag.into()) };
+        engine.call("name the image", engine.docker.tag_image(image, Some(options)))
+    }
+}
+
+fn filter(labels: &[String]) -> HashMap<String, Vec<String>> {
+    HashMap::from([("label".into(), labels.into())])
+}
