@@ -29,7 +29,7 @@ WORD = 'ours'"#,
     let expected = format!("0 /root {} ours NoNewPrivs: 0", s.work.display());
     assert_eq!(s.ok("touch ready; dual run cat /made 2>&1"), expected);
     docker(&["stop", &s.container_id()]);
-    assert_eq!(s.ok("mkdir ../other; TMPDIR=$PWD/../other dual run cat /made 2>&1"), expected);
+    assert_eq!(s.ok("mkdir ../other; TMPDIR=$(realpath ../other) dual run cat /made 2>&1"), expected);
     assert_eq!(s.ok("dual up --rebuild; dual run cat /made"), expected);
     s.configure("image = 'IMAGE'\nroot_setup = 'exit 7'");
     has(s.fails(125, "node -v"), &["as root, exit code 7"]);

@@ -27,6 +27,8 @@ mod calls;
 mod commands;
 mod compose;
 mod container_keys;
+mod dev_compose;
+mod dev_container;
 mod doctor;
 mod editors;
 mod engines;
@@ -55,8 +57,8 @@ mod tools;
 mod trust;
 mod upgrade;
 mod variables;
-mod which_file;
 mod virtual_machine;
+mod which_file;
 mod working_day;
 
 fn main() -> std::process::ExitCode {
@@ -83,6 +85,8 @@ fn main() -> std::process::ExitCode {
         compose::all,
         socket::all,
         container_keys::all,
+        dev_compose::all,
+        dev_container::all,
         doctor::all,
         editors::all,
         engines::all,
