@@ -23,10 +23,8 @@ const RETRY: Duration = Duration::from_millis(100);
 pub fn on_socket(path: &Path) -> io::Result<()> {
     let signal_pipe = SignalPipe::new([libc::SIGCHLD, libc::SIGTERM])?;
     let is_init = init::pid() == std::process::id();
-    if is_init {
-        // Among the host's processes, orphans would go to the engine.
-        set_child_subreaper(Some(getpid()))?;
-    }
+    // Where this is not PID 1, orphans would go to the engine or to another init, and be no work of dual's.
+    set_child_subreaper(Some(getpid()))?;
     let _range = (std::process::id() == 1).then(pid_range::enter);
     // A folder shared with a virtual machine may not take sockets. The first process still has its other job.
     let socket = match sockets::listen(path) {
@@ -39,6 +37,7 @@ pub fn on_socket(path: &Path) -> io::Result<()> {
 /// For one link over stdin and stdout, and for as long as that lasts.
 pub fn on_stdio() -> io::Result<()> {
     let signal_pipe = SignalPipe::new([libc::SIGCHLD, libc::SIGTERM])?;
+    set_child_subreaper(Some(getpid()))?;
     let (input, output) =
         (Inherited::STDIN.as_fd().try_clone_to_owned()?, Inherited::STDOUT.as_fd().try_clone_to_owned()?);
     Inherited::release([Inherited::STDIN, Inherited::STDOUT]);

@@ -78,6 +78,7 @@ impl Status {
         };
         let container = engine.container(&name)?;
         let running = container.as_ref().filter(|container| container.state == "running");
+        let has_own_process = dir.record().is_some_and(|record| record.spec.has_own_process());
         let transport = match dir.record().filter(|record| running.is_some_and(|container| container.id == record.id)) {
             Some(record) => record.transport,
             None => {
@@ -123,7 +124,9 @@ impl Status {
                 })
                 .collect(),
             // It may stop between the two questions.
-            commands: running.and_then(|container| engine.commands(&container.id, attached).ok()).unwrap_or_default(),
+            commands: running
+                .and_then(|container| engine.commands(&container.id, attached || has_own_process).ok())
+                .unwrap_or_default(),
             containers: Stack::of(home, root, invocation)?.containers()?,
             state: container.as_ref().map_or("absent".into(), |container| container.state.clone()),
             image: container.as_ref().map(|container| container.image.clone()),
