@@ -123,7 +123,10 @@ impl Found {
     pub fn new(details: Value) -> Self {
         let text = |value: &Value| value.as_str().map(|text| text.trim_start_matches('/').to_string());
         let mut names = details["Names"].as_array().into_iter().flatten().filter_map(text);
-        let name = text(&details["Name"]).or_else(|| names.find(|name| !name.contains('/'))).unwrap_or_default();
+        let name = text(&details["Name"])
+            .filter(|name| !name.is_empty())
+            .or_else(|| names.find(|name| !name.contains('/')))
+            .unwrap_or_default();
         let labels = details.get("Labels").unwrap_or(&details["Config"]["Labels"]).clone();
         Self { id: text(&details["Id"]).unwrap_or_else(|| name.clone()), name, labels, details }
     }

@@ -50,16 +50,21 @@ impl Engine {
 
     /// The workspaces that have a container which this installation made for this user.
     pub fn workspaces(&self, home: &Home) -> Result<Vec<PathBuf>> {
-        let filters = serde_json::json!(labelled(HOME_LABEL, &home.root.to_string_lossy())).to_string();
-        let path = format!("/containers/json?all=true&filters={}", utf8_percent_encode(&filters, NON_ALPHANUMERIC));
-        let listed = self.call("list the containers", self.connector.get(&path))?;
-        let ours = listed.as_array().into_iter().flatten().filter_map(|container| {
+        let listed = self.list(&labelled(HOME_LABEL, &home.root.to_string_lossy()))?;
+        let ours = listed.iter().filter_map(|container| {
             let workspace = PathBuf::from(container["Labels"][WORKSPACE_LABEL].as_str()?);
             // Labels pass on to an image committed from a container, and to that image's containers.
             let name = format!("/{}", WorkspaceDir::of(home, &workspace).id);
             container["Names"].as_array()?.contains(&name.into()).then_some(workspace)
         });
         Ok(ours.collect())
+    }
+
+    /// The containers in any state.
+    pub(super) fn list(&self, filters: &HashMap<String, Vec<String>>) -> Result<Vec<serde_json::Value>> {
+        let filters = serde_json::json!(filters).to_string();
+        let path = format!("/containers/json?all=true&filters={}", utf8_percent_encode(&filters, NON_ALPHANUMERIC));
+        Ok(serde_json::from_value(self.call("list the containers", self.connector.get(&path))?).unwrap_or_default())
     }
 
     pub fn container(&self, name: &str) -> Result<Option<Summary>> {

@@ -10,10 +10,8 @@ mod project;
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-use bollard::models::{ContainerSummary, VolumeCreateRequest};
-use bollard::query_parameters::{
-    ListContainersOptions, ListImagesOptions, ListVolumesOptions, RenameContainerOptions, TagImageOptions,
-};
+use bollard::models::{ContainerSummary, ContainerSummaryStateEnum, VolumeCreateRequest};
+use bollard::query_parameters::{ListImagesOptions, ListVolumesOptions, RenameContainerOptions, TagImageOptions};
 use serde_json::json;
 
 use self::model::Model;
@@ -269,11 +267,14 @@ impl Service<'_> {
     }
 
     fn containers(&self, labels: &[String]) -> Result<Vec<ContainerSummary>> {
-        let (engine, options) = (
-            &self.docker.engine,
-            ListContainersOptions { all: true, filters: Some(filter(labels)), ..Default::default() },
-        );
-        engine.call("list the containers", engine.docker.list_containers(Some(options)))
+        // bollard's type lacks some of Podman's states.
+        let known = |mut entry: serde_json::Value| {
+            if serde_json::from_value::<ContainerSummaryStateEnum>(entry["State"].clone()).is_err() {
+                entry["State"] = "exited".into();
+            }
+            serde_json::from_value(entry).ok()
+        };
+        Ok(self.docker.engine.list(&filter(labels))?.into_iter().filter_map(known).collect())
     }
 
     fn volumes(&self) -> Result<Vec<String>> {
