@@ -16,6 +16,7 @@ tests! {
     a_stack_is_listed_stopped_and_found_again "lsof",
     every_way_to_name_files_and_projects_stays_apart,
     own_lines_pass_only_where_the_machine_allows_them,
+    each_worktree_attaches_to_its_own_service,
 }
 
 const ALL: [&str; 3] = ["fix", "shop", "idle"];
@@ -249,4 +250,14 @@ fn own_lines_pass_only_where_the_machine_allows_them() {
         s.fill("{ID}-db\n{ID}-outside\n{ID}-web")
     );
     assert_eq!(s.at("", "docker volume ls -q -f name={ID}-data | wc -l"), "2");
+}
+
+fn each_worktree_attaches_to_its_own_service() {
+    let s = Stacks::new(Engine::Machine, 5, OWN);
+    for top in ["shop", "fix"] {
+        let service = "services: { app: { image: '{IMAGE}', container_name: {ID}-app, init: true, command: sleep 999, volumes: ['.:/app'] } }";
+        s.write(&format!("{top}/compose.yaml"), &s.fill(&format!("name: {{ID}}\n{service}")));
+        s.write(&format!("{top}/.dual.toml"), &s.fill("container = '{ID}-app'\ndocker = 'own'"));
+        assert_eq!(s.at(top, "dual trust; docker compose up -d; dual run cat /app/which"), top);
+    }
 }

@@ -1,14 +1,17 @@
-//! Which grants hold while a workspace's file is being changed.
+//! Which grants hold while a workspace's file is being changed, and what follows from "own".
 
 use std::path::{Path, PathBuf};
 
 use super::files::Texts;
+use super::parse::Parsed;
 use super::workspace::trust_records;
 use super::{Config, Workspace};
 use crate::common::model::grants::{Docker, Grants};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::Record;
+use crate::common::model::settings::Source;
 use crate::host::state::Home;
+use crate::host::state::claims::{self, Claim, Kind};
 use crate::host::state::last_trusted::LastTrusted;
 
 /// What the container may ask for now. An edit changes nothing until it is trusted, and revoking ends all.
@@ -37,4 +40,16 @@ impl Config {
             workspace.settings().grants.docker == Docker::Own || !workspace.is_trusted && was_own(&workspace.root);
         is_own.then(|| workspace.root.clone())
     }
+}
+
+/// Under "own", `container` names this workspace's container of that name, as `docker exec` does.
+pub(super) fn with_own_container(mut parsed: Parsed, home: &Home, root: &Path) -> Parsed {
+    if let (Docker::Own, Source::Attached(name)) = (parsed.settings.grants.docker, &mut parsed.settings.source) {
+        let is_meant =
+            |claim: &Claim| claim.workspace == root && claim.kind == Kind::Container && claim.wanted == *name;
+        if let Some(claim) = claims::all(home).unwrap_or_default().into_iter().find(is_meant) {
+            *name = claim.actual;
+        }
+    }
+    parsed
 }

@@ -72,7 +72,7 @@ impl Workspace {
     fn read_with(home: &Home, root: PathBuf, invocation: &Invocation, choose: fn(&Reader<'_>) -> Version) -> Self {
         let files = Files::at(&root);
         let texts = files.read();
-        let (text, parse) = (texts.joined(), || texts.parse());
+        let (text, parse) = (texts.joined(), || super::grants::with_own_container(texts.parse(), home, &root));
         let repository = Repository::around(&root);
         let records = records_about(home, &root, repository.as_ref());
         let Version { mut parsed, named_files, hash, fingerprint, trust } =

@@ -8,6 +8,7 @@ use super::owner::{Found, OWNER, Owner, PROJECT, WORKING_DIRECTORY, main_checkou
 use crate::host::config::git::Repository;
 use crate::host::config::place::Place;
 use crate::host::state::claims::{self, Claim, Kind};
+use crate::host::state::workspace_dir::WorkspaceDir;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Whose {
@@ -50,8 +51,9 @@ impl Owner {
         if let Some(claim) = self.own_claim(kind, wanted, &claims).filter(|claim| !claim.is_external) {
             return Ok(claim.actual.clone());
         }
-        let is_kept = wanted.contains(&suffix(&self.root))
-            || keeps_name(&self.evidence(kind, wanted, &claims).await?, by_default);
+        let is_kept =
+            [suffix(&self.root), WorkspaceDir::of(&self.home, &self.root).id].iter().any(|own| wanted.contains(own))
+                || keeps_name(&self.evidence(kind, wanted, &claims).await?, by_default);
         Ok(claims::update(&self.home, |claims| {
             if let Some(claim) = self.own_claim(kind, wanted, claims).filter(|claim| !claim.is_external) {
                 return claim.actual.clone();

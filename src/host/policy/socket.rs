@@ -50,38 +50,3 @@ pub fn judge(class: Class, subject: Subject, names: &[String], client: Client, p
     });
     Some(finding)
 }
-
-#[cfg(test)]
-mod tests {
-    use super::Client::*;
-    use super::Subject::*;
-    use super::*;
-    use crate::host::config::tests::policy;
-
-    #[test]
-    fn a_client_may_remove_what_is_own_unless_a_file_says_otherwise() {
-        for (system, user, client, passing) in [
-            ("", "", Unknown, &[Own][..]),
-            ("", "", OwnLine, &[Own]),
-            ("", "", HarmlessLine, &[Own, OwnVolumes]),
-            ("", "", AllowedLine, &[Own, OwnVolumes, Other]),
-            ("", "remove = 'allow'", Unknown, &[Own, OwnVolumes, Other]),
-            ("", "disposable = ['test-*']", Unknown, &[Own, OwnVolumes, Other]),
-            ("", "disposable = ['other-*']", Unknown, &[Own]),
-            ("", "remove = 'confirm'", Unknown, &[Own]),
-            ("", "stop = 'block'", Unknown, &[Own]),
-            ("", "remove = 'block'", Unknown, &[]),
-            ("", "remove = 'block'", HarmlessLine, &[Own, OwnVolumes]),
-            ("", "remove = { redirect = 'podman' }", Unknown, &[]),
-            ("", "remove = ", Unknown, &[]),
-            ("remove = 'block'", "remove = 'confirm'", Unknown, &[Own]),
-            ("locked = true", "remove = 'allow'", Unknown, &[]),
-        ] {
-            let policy = policy([&format!("[guard]\n{system}"), &format!("[guard]\n{user}"), ""]);
-            let passes =
-                |subject: &Subject| judge(Class::Remove, *subject, &["test-a".into()], client, &policy).is_none();
-            let passed: Vec<Subject> = [Own, OwnVolumes, Other].into_iter().filter(passes).collect();
-            assert_eq!(passed, passing, "{system}; {user}; {client:?}");
-        }
-    }
-}

@@ -222,3 +222,33 @@ fn a_star_stands_for_any_text_in_one_word() {
         ],
     );
 }
+
+#[test]
+fn a_client_may_remove_what_is_own_unless_a_file_says_otherwise() {
+    use socket::Client::*;
+    use socket::Subject::{self, *};
+
+    for (system, user, client, passing) in [
+        ("", "", Unknown, &[Own][..]),
+        ("", "", OwnLine, &[Own]),
+        ("", "", HarmlessLine, &[Own, OwnVolumes]),
+        ("", "", AllowedLine, &[Own, OwnVolumes, Other]),
+        ("", "remove = 'allow'", Unknown, &[Own, OwnVolumes, Other]),
+        ("", "disposable = ['test-*']", Unknown, &[Own, OwnVolumes, Other]),
+        ("", "disposable = ['other-*']", Unknown, &[Own]),
+        ("", "remove = 'confirm'", Unknown, &[Own]),
+        ("", "stop = 'block'", Unknown, &[Own]),
+        ("", "remove = 'block'", Unknown, &[]),
+        ("", "remove = 'block'", HarmlessLine, &[Own, OwnVolumes]),
+        ("", "remove = { redirect = 'podman' }", Unknown, &[]),
+        ("", "remove = ", Unknown, &[]),
+        ("remove = 'block'", "remove = 'confirm'", Unknown, &[Own]),
+        ("locked = true", "remove = 'allow'", Unknown, &[]),
+    ] {
+        let policy = policy([&format!("[guard]\n{system}"), &format!("[guard]\n{user}"), ""]);
+        let passes =
+            |subject: &Subject| socket::judge(Class::Remove, *subject, &["test-a".into()], client, &policy).is_none();
+        let passed: Vec<Subject> = [Own, OwnVolumes, Other].into_iter().filter(passes).collect();
+        assert_eq!(passed, passing, "{system}; {user}; {client:?}");
+    }
+}

@@ -24,6 +24,7 @@ pub fn run(
     dial: impl FnOnce(&Record) -> io::Result<UnixStream>,
 ) -> Result<Outcome> {
     let mut record = Record { user: Some("0:0".into()), ..route::up(workspace, invocation, false)? };
+    let workspace = &*workspace.with_metadata(&record.spec.metadata, invocation);
     let _lease = workspace.dir.lease()?;
     let transport = Transport::choose(&record.transport, invocation)?.min(Transport::Stream);
     if let TransportChoice::Direct { supervisor } = record.transport {
