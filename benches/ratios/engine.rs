@@ -1,6 +1,6 @@
 //! docker from a workspace, beside the same client on the host.
 
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use super::{GIBIBYTE, broker_of, command, docker, megabytes, memory, race, real, slower, time, workspace};
 
@@ -13,22 +13,32 @@ pub fn measure(image: &str) {
     std::fs::File::create("../engine/big").unwrap().set_len(GIBIBYTE as u64).unwrap();
 
     let client = real("docker").unwrap().display().to_string();
-    let ways: [(&str, &[&str]); 3] = [
-        ("through the socket", &["dual", "run", &client]),
-        ("called inside", &["dual", "run", "docker"]),
-        ("typed on the host under \"own\"", &["docker"]),
+    // Each is what runs a script, and how the script calls docker.
+    let ways: [(&str, &[&str], &str); 3] = [
+        ("through the socket", &["dual", "run", "sh"], &client),
+        ("called inside", &["dual", "run", "sh"], "docker"),
+        ("typed on the host under \"own\"", &["sh"], "docker"),
     ];
-    let (inward, outward) = (format!("{id}:/data"), format!("{id}:/data/big"));
-    let lines: [(&str, &[&str], (usize, usize)); 3] = [
-        ("`docker ps`", &["ps"], (15, 5)),
-        ("1 GiB in by `docker cp`", &["cp", "big", &inward], (5, 1)),
-        ("1 GiB out by `docker cp`", &["cp", &outward, "-"], (5, 1)),
-    ];
-    for (what, arguments, turns) in lines {
-        let run = |mut command: Command| time(command.args(arguments).current_dir("../engine").stdout(Stdio::null()));
-        for (way, words) in ways {
-            let times = race(turns, [&|| run(command(words[0], &words[1..])), &|| run(command(&client, &[]))]);
-            slower(&format!("{what}, {way}"), "without dual", times, 1.3);
+    for (what, line, turns) in [
+        ("10 times `docker ps`", "for turn in 0 1 2 3 4 5 6 7 8 9; do $0 ps; done".into(), 21),
+        ("1 GiB in by `docker cp`", format!("$0 cp big {id}:/data"), 5),
+        ("1 GiB out by `docker cp`", format!("$0 cp {id}:/data/big -"), 5),
+    ] {
+        let run = |shell: &[&str], docker: &str| {
+            time(
+                command(shell[0], &shell[1..])
+                    .args(["-ec", &line, docker])
+                    .current_dir("../engine")
+                    .stdout(Stdio::null()),
+            )
+        };
+        for (way, shell, docker) in ways {
+            slower(
+                &format!("{what}, {way}"),
+                "without dual",
+                race((turns, 1), [&|| run(shell, docker), &|| run(&["sh"], &client)]),
+                1.3,
+            );
         }
     }
     memory("The broker's peak meanwhile", megabytes(&broker_of("../engine"), "VmHWM"), 16.0);

@@ -126,8 +126,10 @@ impl OwnLine {
     /// The call to pass on. This process must go on to be it.
     pub fn prepare(self, client: Client) -> Result<Invocation> {
         let Self { owner, line, mut call } = self;
+        publisher::revive(&owner.home, &owner.root, &call);
         let words: Vec<&str> = line.rest.iter().map(String::as_str).chain([""; 2]).collect();
         let asks_for_help = line.uses("-h --help -v --version").next().is_some() || words[1] == "--help";
+        let is_filter = |word: &&str| word.starts_with('-') && word.contains('f') && !word.starts_with("--format");
         match (line.is_compose, words[0], words[1]) {
             _ if asks_for_help => return Ok(call),
             (true, "" | "version" | "ls" | "help" | "completion", _) | (false, "system", "dial-stdio") => {
@@ -142,6 +144,11 @@ impl OwnLine {
                 Err(error) => return Err(error),
             },
             (false, command, _) if UNCHANGED.contains(&command) => return Ok(call),
+            (false, "ps" | "images", _) | (false, "container" | "image" | "network" | "volume", "ls")
+                if !words.iter().any(is_filter) =>
+            {
+                return Ok(call);
+            }
             // buildx remembers the builder for each address of an engine.
             (false, command, verb) if BUILDERS.contains(&command) || (command, verb) == ("image", "build") => {
                 block_on(own_tags(&owner, &mut call.argv))?;
@@ -150,7 +157,6 @@ impl OwnLine {
             (false, _, "prune") => report::note("here a prune reaches only what is this workspace's own"),
             _ => {}
         }
-        publisher::revive(&owner.home, &owner.root, &call);
         let proxy = Proxy {
             owner,
             is_own: true,
