@@ -16,6 +16,7 @@ tests! {
     a_stack_is_listed_stopped_and_found_again "lsof",
     every_way_to_name_files_and_projects_stays_apart,
     own_lines_pass_only_where_the_machine_allows_them,
+    data_from_before_is_found_whoever_asks_first,
     each_worktree_attaches_to_its_own_service,
 }
 
@@ -72,6 +73,8 @@ fn three_worktrees(engine: Engine, compose: u8) {
         assert_eq!(said, format!("{top}\n{top}\npiped\n{top}\n{top}"));
         let logs = s.spawn(&format!("cd {top}; {docker} compose logs -f app"));
         eventually("the log", || logs.stdout().contains(&format!("| {top}")));
+        let app = s.at(top, "docker compose ps -q app");
+        assert_eq!(s.at(top, "docker ps -q --no-trunc -f ancestor={ID}-app:dev -f network={ID}_default"), app);
         has(s.refused(top, 126, &format!("{docker} compose down -v")), &["blocked `docker compose down -v`"]);
         assert_eq!([s.sql(top, "", "table rows"), s.sql(top, "dual run", "table rows")], [top, top]);
         assert_eq!(s.json(&format!("cd {top}; dual status --json"))["containers"].as_array().unwrap().len(), 2);
@@ -260,4 +263,55 @@ fn each_worktree_attaches_to_its_own_service() {
         s.write(&format!("{top}/.dual.toml"), &s.fill("container = '{ID}-app'\ndocker = 'own'"));
         assert_eq!(s.at(top, "dual trust; docker compose up -d; dual run cat /app/which"), top);
     }
+}
+
+fn data_from_before_is_found_whoever_asks_first() {
+    let (s, compose) = (Stacks::new(Engine::Machine, 5, OWN), bare_compose());
+    let file = |volume: &str, settings: &str| {
+        s.fill(&format!("services: {{ x: {{ image: '{{IMAGE}}', command: [echo], volumes: ['{volume}:/v'] }} }}\nvolumes: {{ {volume}: {settings} }}"))
+    };
+    let (write, read) = ("run --rm -T x touch /v/old", "run --rm -T x ls /v");
+
+    // The name is in a file of variables that both checkouts have.
+    for top in ["shop", "fix"] {
+        s.write(&format!("{top}/a.yaml"), &file("a", "{}"));
+        s.write(&format!("{top}/.env.dev"), &s.fill("COMPOSE_PROJECT_NAME={ID}-a"));
+    }
+    s.at("shop", &format!("{compose} -f a.yaml --env-file .env.dev {write}"));
+    assert_eq!(
+        ["fix", "shop"].map(|top| s.at(top, &format!("docker compose -f a.yaml --env-file .env.dev {read}"))),
+        ["", "old"]
+    );
+
+    // A worktree made the volume, and the main checkout's container has it.
+    for top in ["shop", "fix"] {
+        s.write(&format!("{top}/b.yaml"), &file("b", "{ name: {ID}-b }"));
+    }
+    s.at("fix", &format!("{compose} -f b.yaml -p {{ID}}-maker {write}; {compose} -f b.yaml -p {{ID}}-maker create; cd ../shop; {compose} -f b.yaml -p {{ID}}-user create"));
+    assert_eq!(s.at("shop", &format!("docker compose -f b.yaml -p {{ID}}-user {read}")), "old");
+
+    // A member of a monorepo finds the file at the top.
+    s.write("shop/api/.dual.toml", OWN);
+    s.write("shop/c.yaml", &file("c", "{}"));
+    s.at("shop", &format!("{compose} -f c.yaml -p {{ID}}-c {write}; cd api; dual trust"));
+    assert_eq!(
+        s.at(
+            "shop",
+            &format!(
+                "(cd api; docker compose -f ../c.yaml -p {{ID}}-c {read}); docker compose -f c.yaml -p {{ID}}-c {read}"
+            )
+        ),
+        "old\nold"
+    );
+
+    // Two repositories had one project name.
+    s.write("other/.dual.toml", OWN);
+    for top in ["shop", "other"] {
+        s.write(&format!("{top}/d.yaml"), &file(top, "{}"));
+        s.at(top, &format!("{compose} -f d.yaml -p {{ID}}-d {write}"));
+    }
+    assert_eq!(
+        ["shop", "other"].map(|top| s.at(top, &format!("docker compose -f d.yaml -p {{ID}}-d {read}"))),
+        ["old", "old"]
+    );
 }

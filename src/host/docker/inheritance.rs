@@ -5,6 +5,7 @@ use std::path::Path;
 use super::Result;
 use super::compose::files::project_name;
 use super::owner::{Found, OWNER, Owner, PROJECT, WORKING_DIRECTORY, main_checkout, suffix};
+use crate::common::model::report;
 use crate::host::config::git::Repository;
 use crate::host::config::place::Place;
 use crate::host::state::claims::{self, Claim, Kind};
@@ -60,6 +61,9 @@ impl Owner {
             }
             let is_plain = is_kept && self.other_claim(kind, wanted, claims).is_none();
             let actual = if is_plain { wanted.into() } else { format!("{wanted}{}", suffix(&self.root)) };
+            if kind == Kind::Volume && by_default && !is_plain {
+                report::note(format!("the volume `{wanted}` is another checkout's, so this workspace's is `{actual}`"));
+            }
             self.put(claims, kind, wanted, &actual, false);
             actual
         })?)
@@ -114,6 +118,9 @@ impl Owner {
             _ => self.inspect(kind, name).await?.into_iter().filter(|found| found.name == name).collect(),
         };
         let mut labelled: Vec<Whose> = things.iter().filter_map(|found| self.whose(found)).collect();
+        if kind == Kind::Volume {
+            labelled.extend(self.users(name).await?);
+        }
         let project = things.first().and_then(|found| found.labels[PROJECT].as_str()).filter(|_| kind != Kind::Project);
         let Some(project) = project.filter(|_| labelled.is_empty()) else {
             return Ok(Evidence { labelled, maker: None });
@@ -125,6 +132,34 @@ impl Owner {
             self.named_for(project)
         };
         Ok(Evidence { labelled, maker })
+    }
+
+    /// Whose containers mount a volume.
+    async fn users(&self, volume: &str) -> Result<Vec<Whose>> {
+        Ok(self
+            .filtered(Kind::Container, "volume", volume)
+            .await?
+            .iter()
+            .filter_map(|found| self.whose(found))
+            .collect())
+    }
+
+    /// Two repositories may have had one project name before dual, and each its own volumes under it.
+    pub async fn has_older_volume(&self, name: &str, project: &str) -> Result<bool> {
+        let claims = claims::all(&self.home)?;
+        if let Some(claim) = self.own_claim(Kind::Volume, name, &claims) {
+            return Ok(claim.actual == name);
+        }
+        let holders = self
+            .project_containers(project)
+            .await?
+            .into_iter()
+            .filter_map(|found| self.holder(Kind::Container, &found.labels, &claims));
+        let claimed = self.other_claim(Kind::Project, project, &claims).map(|claim| claim.workspace.clone());
+        Ok(!holders.chain(claimed).any(|root| self.is_sibling(&root))
+            && self.other_claim(Kind::Volume, name, &claims).is_none()
+            && self.inspect(Kind::Volume, name).await?.is_some_and(|found| found.labels[OWNER].is_null())
+            && self.users(name).await?.iter().all(|whose| *whose == Whose::Mine))
     }
 
     /// `None` if its labels name no directory that is still there.

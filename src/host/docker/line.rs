@@ -50,13 +50,20 @@ pub struct OwnLine {
     line: Line,
     /// With the flags that pick an engine turned into variables.
     call: Invocation,
+    /// It is a compose line for another workspace's files, and so acts as that workspace.
+    is_anothers: bool,
 }
 
 impl OwnLine {
     /// `None` for any other command or workspace, and for an engine on another machine.
     pub fn of(config: &Config, invocation: &Invocation) -> Option<Self> {
         Tool::named(invocation.name()).filter(|_| !is_in_container())?;
-        Self::in_workspace(&config.home, &config.docker_owner()?, invocation)
+        let mut this = Self::in_workspace(&config.home, &config.docker_owner()?, invocation)?;
+        let other = this.line.is_compose.then(|| Compose::new(&this.owner, &this.line, &this.call).other_workspace());
+        if let Some(root) = other.flatten() {
+            (this.owner.root, this.is_anothers) = (root, true);
+        }
+        Some(this)
     }
 
     fn in_workspace(home: &Home, root: &Path, invocation: &Invocation) -> Option<Self> {
@@ -86,11 +93,16 @@ impl OwnLine {
         let api = Api::find(&call)
             .ok()
             .filter(|api| api.is_on_this_machine() && !has_tls && (picks.is_empty() || api.socket().is_some()))?;
-        Some(Self { owner: Owner::new(home, root, api, &call), line: Line::read(tool, call.arguments())?, call })
+        Some(Self {
+            owner: Owner::new(home, root, api, &call),
+            line: Line::read(tool, call.arguments())?,
+            call,
+            is_anothers: false,
+        })
     }
 
     fn reach(&self) -> Option<Reach> {
-        line::reach(Tool::named(self.call.name())?, self.call.arguments())
+        line::reach(Tool::named(self.call.name())?, self.call.arguments()).filter(|_| !self.is_anothers)
     }
 
     /// Whether all that it names is the workspace's own, or is not there.
@@ -125,7 +137,7 @@ impl OwnLine {
 
     /// The call to pass on. This process must go on to be it.
     pub fn prepare(self, client: Client) -> Result<Invocation> {
-        let Self { owner, line, mut call } = self;
+        let Self { owner, line, mut call, .. } = self;
         publisher::revive(&owner.home, &owner.root, &call);
         let words: Vec<&str> = line.rest.iter().map(String::as_str).chain([""; 2]).collect();
         let asks_for_help = line.uses("-h --help -v --version").next().is_some() || words[1] == "--help";
@@ -144,9 +156,7 @@ impl OwnLine {
                 Err(error) => return Err(error),
             },
             (false, command, _) if UNCHANGED.contains(&command) => return Ok(call),
-            (false, "ps" | "images", _) | (false, "container" | "image" | "network" | "volume", "ls")
-                if !words.iter().any(is_filter) =>
-            {
+            (false, "ps", _) | (false, "container" | "network" | "volume", "ls") if !words.iter().any(is_filter) => {
                 return Ok(call);
             }
             // buildx remembers the builder for each address of an engine.

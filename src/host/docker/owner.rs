@@ -70,7 +70,13 @@ impl Owner {
         let project = labels[PROJECT].as_str().filter(|_| kind != Kind::Container || directory.is_some())?;
         let is_claim = |claim: &&Claim| claim.kind == Kind::Project && claim.actual == project;
         let claimed = claims.iter().filter(is_claim).map(|claim| claim.workspace.as_path()).find(is_there);
-        claimed.map(Into::into).or_else(|| Some(Place::around(&directory?.canonicalize().ok()?)?.root))
+        let place = directory.and_then(|directory| Place::around(&directory.canonicalize().ok()?));
+        // Another repository may have had a project of that name.
+        let is_related = |root: &&Path| {
+            let claimant = Place::at(root);
+            place.as_ref().is_none_or(|place| place.checkout == claimant.checkout || place.is_sibling_of(&claimant))
+        };
+        claimed.filter(is_related).map(Into::into).or(place.map(|place| place.root))
     }
 
     pub fn owns(&self, kind: Kind, labels: &Value, claims: &[Claim]) -> bool {
@@ -92,8 +98,12 @@ impl Owner {
 
     /// Those in any state that have the label, which is `KEY` or `KEY=VALUE`.
     pub async fn list(&self, kind: Kind, label: &str) -> Result<Vec<Found>> {
+        self.filtered(kind, "label", label).await
+    }
+
+    pub async fn filtered(&self, kind: Kind, filter: &str, value: &str) -> Result<Vec<Found>> {
         let mut target = Target::parse(if kind == Kind::Volume { "/volumes" } else { "/containers/json?all=1" });
-        target.set("filters", [json!({ "label": [label] }).to_string()]);
+        target.set("filters", [json!({ filter: [value] }).to_string()]);
         let mut listed = self.api.get(&target.to_string()).await?.unwrap_or_default();
         Ok(entries(&mut listed).map(std::mem::take).unwrap_or_default().into_iter().map(Found::new).collect())
     }

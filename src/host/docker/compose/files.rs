@@ -26,6 +26,8 @@ pub struct Project {
     pub given_name: Option<String>,
     /// From `.env`.
     dotenv_name: Option<String>,
+    /// The files that such a name may be in. The last wins.
+    dotenv_files: Vec<PathBuf>,
     /// The files' `name`, as it is written. An error if a file cannot be read here.
     written_name: Option<Result<String, ()>>,
 }
@@ -57,6 +59,10 @@ fn dotenv(files: &[PathBuf]) -> BTreeMap<String, String> {
     texts.flat_map(pairs).collect()
 }
 
+fn dotenv_name(files: &[PathBuf]) -> Option<String> {
+    dotenv(files).remove(NAME_VARIABLE).filter(|name| !name.is_empty())
+}
+
 fn written_name(file: &Path) -> Option<Result<String, ()>> {
     #[derive(Deserialize)]
     struct Named {
@@ -84,13 +90,14 @@ impl Project {
         let is_disabled =
             variable("COMPOSE_DISABLE_ENV_FILE").is_some_and(|value| ["1", "true"].contains(&&*value.to_lowercase()));
         let dotenv_in = |directory: &Path| match &env_files[..] {
-            [] if !is_disabled => dotenv(&[directory.join(".env")]),
-            named => dotenv(named),
+            [] if !is_disabled => vec![directory.join(".env")],
+            named => named.into(),
         };
 
         let mut files: Vec<PathBuf> = line.uses(FILE).map(|flag| path(&flag.value)).collect();
         let start = given_directory.clone().or_else(|| files.first()?.parent().map(Into::into)).unwrap_or(here.into());
-        let first = dotenv_in(&start);
+        let first_files = dotenv_in(&start);
+        let first = dotenv(&first_files);
         let setting =
             |name: &str| variable(name).or_else(|| first.get(name).cloned()).filter(|value| !value.is_empty());
         if let Some(list) = setting("COMPOSE_FILE").filter(|_| files.is_empty()) {
@@ -110,14 +117,11 @@ impl Project {
         }
         let directory = given_directory.or_else(|| files.first()?.parent().map(Into::into)).unwrap_or(start);
         let directory = paths::resolve(&directory, ".");
-        let name = NAME_VARIABLE;
+        let (name, dotenv_files) = (NAME_VARIABLE, [dotenv_in(&directory), first_files].concat());
         Self {
             given_name: line.value(PROJECT_NAME).map(String::from).or_else(|| variable(name)),
-            dotenv_name: first
-                .get(name)
-                .cloned()
-                .or_else(|| dotenv_in(&directory).remove(name))
-                .filter(|name| !name.is_empty()),
+            dotenv_name: dotenv_name(&dotenv_files),
+            dotenv_files,
             written_name: files.iter().rev().find_map(|file| written_name(file)),
             files,
             directory,
@@ -139,12 +143,13 @@ impl Project {
         dotenv_name.or_else(|| self.written_name.clone().map_or(Some(project_name(directory)), Result::ok))
     }
 
-    /// Whether the name comes from this checkout's own directory or `.env`, so that the same files in
-    /// `other` would have another.
-    pub fn is_named_for_its_place(&self, name: &str, other: &Path) -> bool {
-        let theirs = self.own_name(other, dotenv(&[other.join(".env")]).remove(NAME_VARIABLE));
+    /// Whether the name comes from this checkout's own directory or `.env`, so that the same line in the
+    /// main checkout would have another. `in_main` gives a path's counterpart there.
+    pub fn is_named_for_its_place(&self, name: &str, in_main: impl Fn(&Path) -> PathBuf) -> bool {
+        let files: Vec<PathBuf> = self.dotenv_files.iter().map(|file| in_main(file)).collect();
+        let theirs = self.own_name(&in_main(&self.directory), dotenv_name(&files));
         self.own_name(&self.directory, self.dotenv_name.clone()).as_deref() == Some(name)
-            && theirs.as_deref() != Some(name)
+            && theirs.is_some_and(|theirs| theirs != name && theirs == project_name(theirs.as_ref()))
     }
 }
 

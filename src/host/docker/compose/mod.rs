@@ -16,6 +16,7 @@ use super::{DockerError, Result, block_on};
 use crate::common::model::environment::Environment;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report;
+use crate::host::config::Config;
 use crate::host::config::git::Repository;
 use crate::host::policy::docker::line::{Flag, Line};
 use crate::host::run::{RunError, host};
@@ -43,6 +44,15 @@ pub struct Compose<'a> {
 impl<'a> Compose<'a> {
     pub fn new(owner: &'a Owner, line: &'a Line, call: &'a Invocation) -> Self {
         Self { owner, line, call, project: Project::find(line, call), flags: Vec::new() }
+    }
+
+    /// The other workspace, with `docker = "own"` too, that the project's directory lies in.
+    pub fn other_workspace(&self) -> Option<PathBuf> {
+        let directory = self.project.directory.canonicalize().ok().filter(|_| !self.project.files.is_empty())?;
+        Config::load_at(&directory, self.call)
+            .ok()?
+            .docker_owner()
+            .filter(|root| *root != self.owner.root && directory.starts_with(root))
     }
 
     /// Whether the line is known to be about the workspace's own project. It reads no input.
@@ -203,15 +213,16 @@ impl<'a> Compose<'a> {
 
     async fn claim_project(&self, wanted: &str) -> Result<String> {
         let owner = self.owner;
-        let in_main = || {
-            let repository = Repository::around(&owner.root)?;
-            Some(
-                main_checkout(&repository)?
-                    .join(self.project.directory.canonicalize().ok()?.strip_prefix(&repository.top).ok()?),
-            )
+        let tops =
+            Repository::around(&owner.root).and_then(|repository| main_checkout(&repository).zip(Some(repository.top)));
+        let in_main = |path: &Path| {
+            let real =
+                path.canonicalize().ok().or_else(|| Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?)));
+            let moved =
+                tops.as_ref().zip(real).and_then(|((main, top), real)| Some(main.join(real.strip_prefix(top).ok()?)));
+            moved.unwrap_or(path.into())
         };
-        let by_default =
-            owner.is_main() || in_main().is_some_and(|other| self.project.is_named_for_its_place(wanted, &other));
+        let by_default = owner.is_main() || self.project.is_named_for_its_place(wanted, in_main);
         let is_new = owner.own_claim(Kind::Project, wanted, &claims::all(&owner.home)?).is_none();
         let actual = owner.claim(Kind::Project, wanted, by_default).await?;
         if is_new && actual != wanted {
@@ -228,7 +239,11 @@ impl<'a> Compose<'a> {
             let actual = match origin {
                 Origin::Written => owner.claim(kind, &name, is_main).await?,
                 Origin::Derived(rest) => {
-                    let actual = format!("{actual_project}{rest}");
+                    let is_kept = kind == Kind::Volume
+                        && is_main
+                        && project != actual_project
+                        && owner.has_older_volume(&name, project).await?;
+                    let actual = if is_kept { name.clone() } else { format!("{actual_project}{rest}") };
                     owner.note(kind, &name, &actual, false).map(|()| actual)?
                 }
                 Origin::External => self.external(kind, &name).await?,
