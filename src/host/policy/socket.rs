@@ -20,7 +20,7 @@ pub enum Client {
 pub enum Subject {
     /// The workspace's own containers, networks or builds.
     Own,
-    /// A named volume of its own, or the anonymous ones of its compose services.
+    /// One of its compose services, with that service's anonymous volumes.
     OwnVolumes,
     Other,
 }

@@ -85,7 +85,7 @@ impl Proxy {
             {
                 (Subject::Other, None)
             }
-            _ if kind == Kind::Volume => (Subject::OwnVolumes, Some("a volume's data stays under the policy".into())),
+            _ if kind == Kind::Volume => (Subject::Other, Some("a volume's data stays under the policy".into())),
             _ if removes_volumes && has_service_volumes(&found) => {
                 (Subject::OwnVolumes, Some("it would remove the anonymous volumes of a compose service".into()))
             }

@@ -11,6 +11,15 @@ use crate::host::docker::owner::{Found, OWNER, PROJECT, entries, suffix};
 use crate::host::state::claims::{self, Kind};
 use crate::host::target::docker::Reply;
 
+const NAMING: [(&str, Kind); 6] = [
+    ("container", Kind::Container),
+    ("network", Kind::Network),
+    ("volume", Kind::Volume),
+    ("ancestor", Kind::Image),
+    ("image", Kind::Image),
+    ("reference", Kind::Image),
+];
+
 type Filters = BTreeMap<String, Vec<String>>;
 
 /// Each filter's values come as a list, or as the keys of an object.
@@ -47,15 +56,22 @@ impl Proxy {
         Ok(Action::Forward)
     }
 
-    pub(super) async fn filter_events(&self, request: &mut Request) -> Reviewed<Action> {
+    /// For events, and the list of images.
+    pub(super) async fn filter(&self, request: &mut Request) -> Reviewed<Action> {
         let mut filters = filters(request)?;
-        for (filter, kind) in [("container", Kind::Container), ("network", Kind::Network), ("volume", Kind::Volume)] {
+        self.resolve_filters(&mut filters).await?;
+        set_filters(request, &filters);
+        Ok(Action::Forward)
+    }
+
+    /// Says whether any filter names a thing.
+    async fn resolve_filters(&self, filters: &mut Filters) -> Reviewed<bool> {
+        for (filter, kind) in NAMING {
             for name in filters.get_mut(filter).into_iter().flatten() {
                 *name = self.owner.resolve(kind, name, Use::Refer).await?;
             }
         }
-        set_filters(request, &filters);
-        Ok(Action::Forward)
+        Ok(NAMING.iter().any(|(filter, _)| filters.contains_key(*filter)))
     }
 
     /// A script that asks for a name means this workspace's: it gets that under the name that it knows, and no sibling's.
@@ -73,6 +89,7 @@ impl Proxy {
                 *label = format!("{PROJECT}={project}");
             }
         }
+        let names_a_thing = self.resolve_filters(&mut filters).await?;
         let patterns = filters.get("name").cloned().unwrap_or_default();
         for pattern in &patterns {
             let claimed = actual(kind, pattern.trim_matches(['^', '/', '?', '$'])).map(|name| format!("^/?{name}$"));
@@ -80,7 +97,7 @@ impl Proxy {
             filters.entry("name".into()).or_default().extend(claimed.into_iter().chain(suffixed));
         }
         set_filters(request, &filters);
-        if patterns.is_empty() {
+        if patterns.is_empty() && !names_a_thing {
             return Ok(Action::Forward);
         }
         let mut reply = owner.api.ask("GET", &request.target.to_string(), None).await?;

@@ -106,7 +106,7 @@ impl Proxy {
             ("GET", ["containers", "json"]) => self.list(Kind::Container, request).await,
             ("GET", ["networks"]) => self.list(Kind::Network, request).await,
             ("GET", ["volumes"]) => self.list(Kind::Volume, request).await,
-            ("GET", ["events"]) => self.filter_events(request).await,
+            ("GET", ["events"] | ["images", "json"]) => self.filter(request).await,
             _ => Ok(Action::Forward),
         }
     }

@@ -97,6 +97,8 @@ pub fn reach(tool: Tool, arguments: &[OsString]) -> Option<Reach> {
             (!line.may_have('V', &["renew", "yes"]) && !line.may_have('y', &[])).then_some(Reach::Project)
         }
         _ if line.is_compose => Some(Reach::Project),
+        // It takes its tags from the compose file, as they are written there.
+        ["bake", ..] | ["buildx" | "builder", "bake" | "f", ..] => None,
         _ if reading.classes.iter().eq(&[Class::Build]) => Some(Reach::Own),
         _ if removes_more => None,
         _ if !reading.containers.is_empty() => Some(Reach::Containers(reading.containers)),
@@ -162,6 +164,7 @@ mod tests {
             ("docker volume rm a", None),
             ("docker rmi a", None),
             ("docker builder prune", None),
+            ("docker buildx bake --load", None),
             ("docker stack rm a", None),
             ("podman rm a", None),
         ] {
