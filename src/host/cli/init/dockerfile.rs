@@ -31,6 +31,8 @@ pub struct Dockerfile {
     pub is_for_development: bool,
     /// Something that it copies lies beside it, and not at the top.
     has_other_context: bool,
+    /// A build argument without which a `FROM` names no image.
+    missing_argument: Option<String>,
     stages: Vec<Stage>,
 }
 
@@ -66,6 +68,7 @@ impl Dockerfile {
         let variable = regex(r"\$\{(\w+)(?::-([^}]*))?\}|\$(\w+)");
         let code = code.replace("\\\n", " ");
         let mut lines = code.lines();
+        let (mut missing_argument, incomplete) = (None, regex(r"(?i)^(--\S+\s+)*(as\s|/|$)|[:@](-|\s|$)"));
         let heredoc = regex(r#"<<-?["']?([A-Za-z_]\w*)"#);
         while let Some(line) = lines.next() {
             let (keyword, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
@@ -75,11 +78,18 @@ impl Dockerfile {
             }
             match (keyword.as_str(), stages.last_mut()) {
                 ("FROM", _) => {
+                    let mut unset = None;
                     let rest = variable.replace_all(&rest, |found: &regex_lite::Captures<'_>| {
                         let name = found.get(1).or(found.get(3)).map_or("", |name| name.as_str());
                         let default = found.get(2).map_or("", |default| default.as_str());
-                        variables.get(name).map_or(default, String::as_str).to_string()
+                        let value = variables.get(name).map_or(default, String::as_str);
+                        // The builder sets these itself.
+                        if value.is_empty() && !regex("^(BUILD|TARGET)(PLATFORM|OS|ARCH|VARIANT)$").is_match(name) {
+                            unset = Some(name.to_string());
+                        }
+                        value.to_string()
                     });
+                    missing_argument = missing_argument.or(unset.filter(|_| incomplete.is_match(rest.trim())));
                     stages.push(Stage::from(&rest.to_lowercase(), &stages));
                 }
                 (_, Some(stage)) => stage.instructions.push((keyword, rest)),
@@ -91,12 +101,15 @@ impl Dockerfile {
                 break;
             }
         }
-        Self { path: path.into(), is_for_development: false, has_other_context: false, stages }
+        Self { path: path.into(), is_for_development: false, has_other_context: false, missing_argument, stages }
     }
 
     /// Why the project's commands should not run in its image.
     pub fn objection(&self, needs: &[Need]) -> Option<String> {
         let Some(last) = self.stages.last() else { return Some("it has no FROM".into()) };
+        if let Some(name) = &self.missing_argument {
+            return Some(format!("its FROM needs the build argument {name:.80}, which has no default"));
+        }
         // One that is made for development may well leave a web folder to another container.
         let is_required = |need: &&Need| !self.is_for_development || need.is_at_top();
         let lacking = |need: &&Need| self.has(need.language) == Some(false);
@@ -222,7 +235,12 @@ mod tests {
             ("FROM node\nCOPY . .\nCMD [\"npm\", \"run\", \"dev\"]", ""),
             ("FROM node AS tools\nFROM debian\nCOPY --from=tools /usr/local/bin/node /usr/local/bin", ""),
             ("FROM node AS deps\nCOPY . .\nFROM node AS dev\nCOPY --from=deps /app /app\nCMD npm start", ""),
+            ("ARG MIRROR\nFROM --platform=$BUILDPLATFORM ${MIRROR}node:22", ""),
+            ("ARG TAG\nFROM node:${TAG:-22}", ""),
             ("", "no FROM"),
+            ("ARG TAG\nFROM node:${TAG}", "argument TAG"),
+            ("ARG TAG=\nFROM node:$TAG-slim AS dev", "argument TAG"),
+            ("ARG BASE\nFROM $BASE AS dev", "argument BASE"),
             ("FROM node AS build\nFROM nginx:alpine", "from nginx:alpine, lacks Node"),
             ("ARG BASE=\"python:3.12\"\nfrom ${BASE}", "from python:3.12, lacks Node"),
             ("FROM gcr.io/distroless/nodejs22", "lacks Node"),
