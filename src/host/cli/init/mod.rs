@@ -10,6 +10,7 @@ mod needs;
 mod plan;
 mod project;
 mod render;
+mod scripts;
 mod source;
 #[cfg(test)]
 mod tests;

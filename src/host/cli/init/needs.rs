@@ -2,6 +2,7 @@
 
 use super::languages::{BUN, Constraint, DENO, LANGUAGES, Language, NODE, PYTHON, RUBY, RUST, Wanted};
 use super::managers::{self, Used};
+use super::scripts;
 use super::tree::{Tree, join, regex, split};
 
 /// Packages in a folder with such a word in its name are not what one builds and tests.
@@ -106,6 +107,15 @@ fn packages(tree: &Tree) -> Vec<Package<'_>> {
         }
     }
     packages.extend(also_for_npm);
+    let with_scripts = packages.iter().filter(|package| split(package.manifest).1 == "package.json");
+    let called: Vec<Package<'_>> = with_scripts
+        .take(MAX_FOLDERS)
+        .flat_map(|package| {
+            scripts::runtimes(tree, package.manifest).into_iter().map(|language| Package { language, ..*package })
+        })
+        .filter(|called| packages.iter().all(|package| package.language != called.language))
+        .collect();
+    packages.extend(called);
     packages
 }
 
