@@ -83,7 +83,7 @@ impl Machine {
                     (is_mounted(&path.parent()?.canonicalize().ok()?) && is_mounted(&real)).then_some((path, real))
                 });
                 let Some((path, real)) = found.filter(|_| !machine.programs.contains_key(name)) else { continue };
-                let asks = name == own && need.wanted.is_some();
+                let asks = name == own && (need.wanted.is_some() || need.ceiling.is_some());
                 let program = Program {
                     version: asks.then(|| Version::find(&output(&path, &[version_argument])?)).flatten(),
                     is_in_home: home.as_ref().is_some_and(|home| real.starts_with(home)),

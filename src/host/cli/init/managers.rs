@@ -25,6 +25,8 @@ pub struct Used {
     pub manager: &'static Manager,
     /// The file that shows it.
     pub file: String,
+    /// Only of pnpm: the one that is installed.
+    pub version: Option<Version>,
     /// A line for root. None if it comes with the language.
     pub install: Option<String>,
     /// Yarn 1 refuses to run in its place.
@@ -84,12 +86,13 @@ pub fn of_javascript(tree: &Tree, folder: &str) -> Option<Used> {
         Some(manager) => (manager, file),
         None => find(&mut managers, tree, folder)?,
     };
-    let mut used = Used { manager, file, install: None, needs_corepack: false, is_plug_and_play: false };
+    let mut used = Used { manager, file, version: None, install: None, needs_corepack: false, is_plug_and_play: false };
     let version = regex(r"^\^?(\d+(\.\d+){0,2}(-[\w.]+)?)").captures(version).map(|found| found[1].to_string());
     match manager.name {
         // Not through corepack, which Node 25 dropped, and whose keys in older releases no longer verify pnpm.
         "pnpm" => {
             let version = version.unwrap_or_else(|| pnpm_for_lock_file(tree, folder).into());
+            used.version = Version::find(&version);
             used.install = Some(format!("npm install -g --prefix /usr/local pnpm@{version}"));
         }
         "yarn" => {
@@ -142,7 +145,7 @@ pub fn of_python(tree: &Tree, folder: &str) -> Option<Used> {
          && ln -sf {} /usr/local/bin",
         programs.join(" ")
     );
-    Some(Used { manager, file, install: Some(install), needs_corepack: false, is_plug_and_play: false })
+    Some(Used { manager, file, version: None, install: Some(install), needs_corepack: false, is_plug_and_play: false })
 }
 
 fn find(

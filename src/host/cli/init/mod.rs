@@ -1,5 +1,6 @@
 //! `dual init`: reads the project and the machine, decides without I/O, then writes and trusts the file.
 
+mod ceiling;
 mod dockerfile;
 mod host_ports;
 mod languages;

@@ -1,5 +1,6 @@
 //! Which languages a project is written in, in which folders, and with which package managers.
 
+use super::ceiling::{self, Ceiling};
 use super::languages::{BUN, Constraint, DENO, LANGUAGES, Language, NODE, PYTHON, RUBY, RUST, Wanted};
 use super::managers::{self, Used};
 use super::scripts;
@@ -27,6 +28,7 @@ pub struct Need {
     /// Those of its packages, the shallowest first.
     pub folders: Vec<String>,
     pub wanted: Option<Wanted>,
+    pub ceiling: Option<Ceiling>,
     pub managers: Vec<Used>,
     /// Those of the language's optional commands that the project has.
     pub commands: Vec<&'static str>,
@@ -35,7 +37,16 @@ pub struct Need {
 
 impl Need {
     pub fn bare(language: &'static Language, file: String) -> Self {
-        Self { language, file, folders: vec![], wanted: None, managers: vec![], commands: vec![], libraries: vec![] }
+        Self {
+            language,
+            file,
+            folders: vec![],
+            wanted: None,
+            ceiling: None,
+            managers: vec![],
+            commands: vec![],
+            libraries: vec![],
+        }
     }
 
     pub fn uses(&self, manager: &str) -> bool {
@@ -146,6 +157,7 @@ fn describe(tree: &Tree, mut need: Need) -> Need {
         };
         need.managers.extend(used.filter(|used| !need.uses(used.manager.name)));
     }
+    need.ceiling = ceiling::find(tree, &need.managers, need.wanted.as_ref());
 
     let pattern = regex(&format!("^({})$", language.dependency_files));
     let lists_dependencies = |path: &&str| {

@@ -79,6 +79,7 @@ fn host_or_image<'a>(project: &Project, machine: &Machine) -> (Source<'a>, Strin
     let Some(need) = needs.first() else { return (Source::Official("node:lts".into()), objection) };
     let (name, hint) = (need.language.name, hint(project, need.language));
     let tag = tag(project, need);
+    let ceiling = need.ceiling.as_ref().filter(|_| tag != uncapped_tag(project, need));
     let evidence = match (&need.wanted, hint) {
         (_, Some((file, version))) if version.to_string() == tag && need.wanted.is_none() => {
             format!("{file} builds on {name} {version}")
@@ -86,6 +87,7 @@ fn host_or_image<'a>(project: &Project, machine: &Machine) -> (Source<'a>, Strin
         (Some(wanted), _) => wanted.describe(need.language),
         (None, _) => format!("{} calls for {name}", need.file),
     };
+    let evidence = ceiling.map_or(evidence, |ceiling| ceiling.reason.clone());
     let reason = if objection.starts_with(&evidence) { objection } else { format!("{evidence}; {objection}") };
     (Source::Official(format!("{}:{tag}", need.language.image)), reason)
 }
@@ -111,6 +113,11 @@ fn objection_to_host(need: &Need, machine: &Machine) -> Option<String> {
         return None;
     }
     let Some(program) = program else { return Some(format!("the host has no {name}")) };
+    if let (Some(ceiling), Some(version)) = (&need.ceiling, &program.version)
+        && ceiling.is_below(version)
+    {
+        return Some(format!("{}, and the host has {version}", ceiling.reason));
+    }
     for used in need.managers.iter().filter(|used| used.install.is_some()) {
         match machine.programs.get(used.manager.name) {
             None => return Some(format!("the host has no {}", used.manager.name)),
@@ -138,6 +145,16 @@ pub fn with_npm(needs: &[Need]) -> Vec<Need> {
 }
 
 pub fn tag(project: &Project, need: &Need) -> String {
+    let tag = uncapped_tag(project, need);
+    let is_proven = hint(project, need.language).is_some_and(|(_, version)| version.to_string() == tag);
+    match need.ceiling.as_ref().filter(|_| !is_proven) {
+        // A tag without a number, such as `lts`, is a current line.
+        Some(ceiling) if Version::find(&tag).is_none_or(|line| ceiling.is_below(&line)) => ceiling.line.to_string(),
+        _ => tag,
+    }
+}
+
+fn uncapped_tag(project: &Project, need: &Need) -> String {
     need.language.tag(need.wanted.as_ref(), hint(project, need.language).map(|(_, version)| version).as_ref())
 }
 

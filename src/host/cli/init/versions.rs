@@ -30,7 +30,7 @@ impl Version {
     }
 
     /// Where its first `numbers` numbers stop holding.
-    fn end(&self, numbers: usize) -> Point {
+    pub fn end(&self, numbers: usize) -> Point {
         let mut line = self.0[..numbers.clamp(1, self.0.len())].to_vec();
         *line.last_mut().expect("it has a number") += 1;
         Self(line).start()
