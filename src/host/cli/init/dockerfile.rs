@@ -61,6 +61,12 @@ pub fn find(tree: &Tree) -> Vec<Dockerfile> {
     for_development.chain(others.into_iter().map(|path| read(path, false))).collect()
 }
 
+/// Those in a folder, which are for a release and only tell versions.
+pub fn find_for_release(tree: &Tree) -> Vec<Dockerfile> {
+    let paths = tree.matching(r"\.?docker/(docker|container)file");
+    paths.into_iter().map(|path| Dockerfile::parse(path, &tree.code(path))).collect()
+}
+
 impl Dockerfile {
     /// From lines that are trimmed and have no comments.
     fn parse(path: &str, code: &str) -> Self {

@@ -77,7 +77,8 @@ impl Machine {
             let managers = need.managers.iter().map(|used| used.manager.name);
             let of_managers = need.managers.iter().flat_map(|used| used.manager.commands).copied();
             let commands = need.language.commands.iter().chain(&need.commands).copied();
-            for name in [own].into_iter().chain(managers).chain(of_managers).chain(commands) {
+            let build_tools = need.build_tools.concat();
+            for name in [own].into_iter().chain(managers).chain(of_managers).chain(commands).chain(build_tools) {
                 let found = programs::real(name.as_ref(), invocation).find_map(|path| {
                     let real = path.canonicalize().ok()?;
                     (is_mounted(&path.parent()?.canonicalize().ok()?) && is_mounted(&real)).then_some((path, real))

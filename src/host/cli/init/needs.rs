@@ -13,10 +13,20 @@ const ASIDE: &str = "docs?|documentation|website|site|www|examples?|samples?|dem
 const PARTS: &str = "web|webapp|webui|ui|gui|front|frontend|client|dashboard|console|admin|assets|desktop|tauri|app\
                      |apps|back|backend|server|api|services|packages|crates";
 /// A language, a dependency of it, and the Debian package without which that does not build or load.
-const LIBRARIES: [(&Language, &str, &str); 3] = [
+const LIBRARIES: [(&Language, &str, &str); 4] = [
+    (&PYTHON, "python-ldap", "libldap2-dev libsasl2-dev"),
     (&RUST, "tauri", "libwebkit2gtk-4.1-dev"),
     (&RUST, "(prost|tonic|tonic-prost)-build", "protobuf-compiler"),
     (&RUBY, "ruby-vips|image_processing", "libvips"),
+];
+/// A language, a dependency of it, and the programs of which one shows that the host can build that.
+/// The official images have them, or get them as a library.
+const BUILD_TOOLS: [(&Language, &str, &[&str]); 5] = [
+    (&PYTHON, "psycopg2", &["pg_config"]),
+    (&PYTHON, "pycurl", &["curl-config"]),
+    (&PYTHON, "mysqlclient", &["mysql_config", "mariadb_config"]),
+    (&RUBY, "mysql2", &["mysql_config", "mariadb_config"]),
+    (&RUST, "(prost|tonic|tonic-prost)-build", &["protoc"]),
 ];
 const MAX_FOLDERS: usize = 64;
 
@@ -33,6 +43,8 @@ pub struct Need {
     /// Those of the language's optional commands that the project has.
     pub commands: Vec<&'static str>,
     pub libraries: Vec<&'static str>,
+    /// Of each list, its dependencies need one program.
+    pub build_tools: Vec<&'static [&'static str]>,
 }
 
 impl Need {
@@ -46,6 +58,7 @@ impl Need {
             managers: vec![],
             commands: vec![],
             libraries: vec![],
+            build_tools: vec![],
         }
     }
 
@@ -174,5 +187,6 @@ fn describe(tree: &Tree, mut need: Need) -> Need {
     let optional = language.optional_commands.iter().copied();
     need.commands = optional.filter(|&name| has(name) || name == "pytest" && has_pytest()).collect();
     need.libraries = LIBRARIES.iter().filter(|row| row.0 == language && has(row.1)).map(|row| row.2).collect();
+    need.build_tools = BUILD_TOOLS.iter().filter(|row| row.0 == language && has(row.1)).map(|row| row.2).collect();
     need
 }

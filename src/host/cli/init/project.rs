@@ -10,6 +10,8 @@ pub struct Project {
     /// The likeliest first.
     pub devcontainers: Vec<Devcontainer>,
     pub dockerfiles: Vec<Dockerfile>,
+    /// Never used, except for the versions that they build on.
+    pub release_dockerfiles: Vec<Dockerfile>,
     /// What shows that it uses docker.
     pub docker: Option<String>,
     pub files_with_sudo: Vec<String>,
@@ -37,6 +39,7 @@ impl Project {
             needs,
             devcontainers: devcontainers(tree),
             dockerfiles: dockerfile::find(tree),
+            release_dockerfiles: dockerfile::find_for_release(tree),
             docker: uses_docker::reason(tree),
             files_with_sudo: host_ports::files_with_sudo(tree),
             service_ports: host_ports::of_services(tree),

@@ -109,6 +109,9 @@ fn objection_to_host(need: &Need, machine: &Machine) -> Option<String> {
             (_, None) => return Some(format!("the host has no working {name}")),
         }
     }
+    if let Some(lacking) = need.build_tools.iter().find(|names| !names.iter().any(|name| machine.has(name))) {
+        return Some(format!("the host has no {}, which a dependency is built with", lacking[0]));
+    }
     if need.uses("uv") && machine.has("uv") && need.managers.len() == 1 {
         return None;
     }
@@ -160,7 +163,7 @@ fn uncapped_tag(project: &Project, need: &Need) -> String {
 
 /// Even a release Dockerfile tells which version the project runs on.
 fn hint<'a>(project: &'a Project, language: &Language) -> Option<(&'a str, Version)> {
-    let mut versions =
-        project.dockerfiles.iter().filter_map(|file| Some((file.path.as_str(), file.version(language)?)));
+    let files = project.dockerfiles.iter().chain(&project.release_dockerfiles);
+    let mut versions = files.filter_map(|file| Some((file.path.as_str(), file.version(language)?)));
     versions.find(|(_, version)| *language != DENO || version.is_whole())
 }
