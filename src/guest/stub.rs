@@ -42,6 +42,7 @@ pub fn main(invocation: &Invocation) -> Result<i32> {
         directory: invocation.directory.clone().unwrap_or_default(),
         umask: invocation.umask,
         terminals: directory.0.join("terminals"),
+        is_nested: true,
         ..Request::default()
     };
     let failed = |cause: String| {

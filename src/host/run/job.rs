@@ -74,6 +74,7 @@ impl Job {
             streams,
             umask: invocation.umask,
             terminals: workspace.home.terminals(),
+            is_nested: false,
             sockets: carried.sockets,
             passes_descriptors: transport == Transport::Direct,
             unshared: super::unshared::directories(record, invocation),

@@ -5,12 +5,13 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use rustix::fs::{Mode, OFlags, fcntl_getfl, fstat, open};
 use rustix::termios::{LocalModes, SpecialCodeIndex, Termios, isatty, tcgetattr, tcgetsid};
 
+use super::Request;
 use super::saved_modes::{self, SavedModes};
 use crate::common::proto::{End, KeyMode, Message, Reading, Relay, TERMINAL, Terminal};
 use crate::common::sys::descriptors::Inherited;
@@ -32,6 +33,10 @@ pub struct Keyboard {
     wanted: Option<KeyMode>,
     size: Size,
     next_ask: Instant,
+    /// As in `Request`.
+    is_nested: bool,
+    /// The keys that were asked about still wait in the outer terminal, which has echoed them. They come next.
+    awaits_typed: bool,
 }
 
 enum State {
@@ -43,7 +48,7 @@ enum State {
 
 impl Keyboard {
     /// The controlling terminal, or else a terminal among the caller's descriptors.
-    pub fn find(inherited: &[Inherited], directory: &Path) -> Option<Self> {
+    pub fn find(inherited: &[Inherited], request: &Request) -> Option<Self> {
         let controlling = open("/dev/tty", OFlags::RDWR | OFlags::CLOEXEC | OFlags::NONBLOCK, Mode::empty()).ok();
         let is_two_way =
             |given: &&Inherited| isatty(given) && fcntl_getfl(given).is_ok_and(|flags| flags.contains(OFlags::RDWR));
@@ -53,10 +58,12 @@ impl Keyboard {
         Some(Self {
             size: Size::of(&terminal),
             terminal,
-            directory: directory.into(),
+            directory: request.terminals.clone(),
             state,
             wanted: None,
             next_ask: Instant::now(),
+            is_nested: request.is_nested,
+            awaits_typed: false,
         })
     }
 
@@ -108,8 +115,8 @@ impl Keyboard {
         }
         let Ok(modes) = tcgetattr(&self.terminal) else { return self.hang_up(relay) };
         let is_in_background = !in_foreground(&self.terminal);
-        // A stub's terminal is a session's pty, which takes it away for a moment to ask what the stub has just asked.
-        if is_in_background && matches!(self.state, State::Cooked) && Instant::now() < self.next_ask {
+        // The outer session takes its pty away for a moment, to ask what has just been asked here.
+        if self.is_nested && is_in_background && matches!(self.state, State::Cooked) && Instant::now() < self.next_ask {
             return;
         }
         if is_in_background != matches!(self.state, State::Background) {
@@ -128,14 +135,19 @@ impl Keyboard {
                 if modes.local_modes.contains(LocalModes::ICANON | LocalModes::ECHO) {
                     typed.extend(self.read_once().unwrap_or_default());
                 }
-                if !typed.is_empty() {
-                    relay.send(&Message::Typed(typed));
-                }
+                self.pass_typed(typed, relay);
             }
             (State::Raw { mode, .. }, Some(wanted)) if *mode != wanted => self.make_raw(wanted),
             _ => {}
         }
-        relay.pause(TERMINAL, !matches!(self.state, State::Raw { .. }));
+        relay.pause(TERMINAL, self.awaits_typed || !matches!(self.state, State::Raw { .. }));
+    }
+
+    fn pass_typed(&mut self, keys: Vec<u8>, relay: &mut Relay) {
+        if !keys.is_empty() {
+            self.awaits_typed = false;
+            relay.send(&Message::Typed(keys));
+        }
     }
 
     /// Finished lines must be read before the modes change, or an end of file among them is lost.
@@ -186,13 +198,24 @@ impl Keyboard {
         relay.send(&Message::HangUp);
     }
 
-    /// The terminal, while keys that turn up in it should be reported with `ask`.
+    /// The terminal, while keys that turn up in it should be reported with `on_keys`.
     pub fn watched(&self) -> Option<BorrowedFd<'_>> {
-        (matches!(self.state, State::Cooked) && Instant::now() >= self.next_ask).then(|| self.terminal.as_fd())
+        let is_watched = match self.state {
+            State::Cooked => Instant::now() >= self.next_ask,
+            State::Raw { .. } => self.awaits_typed,
+            State::Background | State::HungUp => false,
+        };
+        is_watched.then(|| self.terminal.as_fd())
     }
 
-    pub fn ask(&mut self, relay: &mut Relay) {
-        self.next_ask = Instant::now() + ASK_EVERY;
+    pub fn on_keys(&mut self, relay: &mut Relay) {
+        if matches!(self.state, State::Raw { .. }) {
+            self.awaits_typed = false;
+            return self.pass_typed(self.read_once().unwrap_or_default(), relay);
+        }
+        self.awaits_typed = self.is_nested;
+        // A nested caller is asked at that rate itself, and must be ready again between two questions.
+        self.next_ask = Instant::now() + if self.is_nested { ASK_EVERY / 2 } else { ASK_EVERY };
         relay.send(&Message::KeysWaiting);
     }
 

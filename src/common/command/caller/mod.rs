@@ -31,6 +31,8 @@ pub struct Request {
     pub umask: u16,
     /// Where callers share a terminal's modes.
     pub terminals: PathBuf,
+    /// The caller runs in a routed command, so its terminal is the pty of another session.
+    pub is_nested: bool,
     /// Sockets that the other side cannot reach: each one's path here, and that of its stand-in there.
     pub sockets: Vec<(PathBuf, String)>,
     pub unshared: Vec<PathBuf>,

@@ -159,7 +159,7 @@ impl Session<'_> {
             let others: Vec<BorrowedFd<'_>> = [self.signal_pipe.as_fd()].into_iter().chain(keys).collect();
             let ready = self.relay.wait(&others, timeout)?;
             if let Some(keyboard) = keyboard.filter(|_| ready.get(1) == Some(&true)) {
-                keyboard.ask(&mut self.relay);
+                keyboard.on_keys(&mut self.relay);
             }
             for ended in self.editors.extract_if(.., |&mut editor| !processes::exists(editor)) {
                 self.relay.send(&Message::EditorEnded(ended));

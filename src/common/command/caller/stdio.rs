@@ -36,7 +36,7 @@ impl Plan {
             }
             Streams::Callers => {
                 let inherited = Inherited::all();
-                plan.keyboard = Keyboard::find(&inherited, &request.terminals);
+                plan.keyboard = Keyboard::find(&inherited, request);
                 inherited.into_iter().map(|descriptor| (descriptor.number(), descriptor)).collect()
             }
         };

@@ -117,6 +117,10 @@ impl Pty {
         else {
             return;
         };
+        // The modes have changed since `review` last looked.
+        if Modes::of(&modes) != self.baseline {
+            return self.grant();
+        }
         self.give_to(getpgrp());
         // Even an empty read is refused while another process sleeps in one.
         let has_sleeper = rustix::io::read(&self.slave, &mut [0_u8; 0]) == Err(Errno::AGAIN);
