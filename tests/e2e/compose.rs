@@ -274,7 +274,7 @@ fn data_from_before_is_found_whoever_asks_first() {
 
     // The name is in a file of variables that both checkouts have.
     for top in ["shop", "fix"] {
-        s.write(&format!("{top}/a.yaml"), &file("a", "{}"));
+        s.write(&format!("{top}/a.yaml"), &file("data-a", "{}"));
         s.write(&format!("{top}/.env.dev"), &s.fill("COMPOSE_PROJECT_NAME={ID}-a"));
     }
     s.at("shop", &format!("{compose} -f a.yaml --env-file .env.dev {write}"));
@@ -285,14 +285,14 @@ fn data_from_before_is_found_whoever_asks_first() {
 
     // A worktree made the volume, and the main checkout's container has it.
     for top in ["shop", "fix"] {
-        s.write(&format!("{top}/b.yaml"), &file("b", "{ name: {ID}-b }"));
+        s.write(&format!("{top}/b.yaml"), &file("data-b", "{ name: {ID}-b }"));
     }
     s.at("fix", &format!("{compose} -f b.yaml -p {{ID}}-maker {write}; {compose} -f b.yaml -p {{ID}}-maker create; cd ../shop; {compose} -f b.yaml -p {{ID}}-user create"));
     assert_eq!(s.at("shop", &format!("docker compose -f b.yaml -p {{ID}}-user {read}")), "old");
 
     // A member of a monorepo finds the file at the top.
     s.write("shop/api/.dual.toml", OWN);
-    s.write("shop/c.yaml", &file("c", "{}"));
+    s.write("shop/c.yaml", &file("data-c", "{}"));
     s.at("shop", &format!("{compose} -f c.yaml -p {{ID}}-c {write}; cd api; dual trust"));
     assert_eq!(
         s.at(
