@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use procfs_core::FromRead;
-use procfs_core::process::Stat;
+use procfs_core::process::{Stat, StatFlags};
 
 #[cfg(target_os = "macos")]
 use super::libproc::assignments;
@@ -50,7 +50,8 @@ pub fn exists(pid: i32) -> bool {
 
 /// Whether it blocks or ignores one of the signals from 1 to 31.
 pub fn is_deaf_to(process: &Stat, signal: i32) -> bool {
-    (process.blocked | process.sigignore) & 1 << (signal - 1) != 0
+    let is_exiting = process.flags & StatFlags::PF_EXITING.bits() != 0;
+    !is_exiting && (process.blocked | process.sigignore) & 1 << (signal - 1) != 0
 }
 #[cfg(target_os = "linux")]
 pub fn program(pid: i32) -> Option<PathBuf> {
