@@ -5,13 +5,14 @@ import re
 import sys
 from pathlib import Path
 
-COMMON = ["common::sys", "common::model", "common::proto", "common::command"]
-BELOW_RUN = [*COMMON, "host::policy", "host::state", "host::config", "host::target", "host::workspace", "host::guard"]
+COMMON = ["common::sys", "common::model", "common::proto", "common::command", "common::sync"]
+BELOW_RUN = [*COMMON, "host::policy", "host::state", "host::config", "host::target", "host::workspace", "host::guard", "host::sync"]
 ALLOWED: dict[str, list[str]] = {
     "common::sys": [],
     "common::model": ["common::sys"],
     "common::proto": ["common::sys", "common::model"],
     "common::command": ["common::sys", "common::model", "common::proto"],
+    "common::sync": ["common::sys", "common::model", "common::proto"],
     "guest": COMMON,
     "host::policy": ["common::model"],
     "host::state": ["common::sys", "common::model", "host::policy"],
@@ -19,6 +20,7 @@ ALLOWED: dict[str, list[str]] = {
     "host::target": [*COMMON, "host::state"],
     "host::workspace": [*COMMON, "host::state", "host::config", "host::target"],
     "host::guard": [*COMMON, "host::policy", "host::state", "host::config"],
+    "host::sync": [*COMMON, "host::state"],
     "host::run": BELOW_RUN,
     "host::http": ["common::sys"],
     "host::router": [*BELOW_RUN, "host::run", "host::http"],

@@ -6,5 +6,6 @@ pub mod grants;
 pub mod invocation;
 pub mod observation;
 pub mod record;
+pub mod remote;
 pub mod report;
 pub mod settings;

@@ -1,0 +1,71 @@
+//! A container that cannot see the host's files, and has a copy of them at the same paths.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::grants::Docker;
+use super::settings::HostPorts;
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Layout {
+    pub workspace: PathBuf,
+    /// The innermost one around a path decides.
+    pub areas: Vec<(PathBuf, Flow)>,
+    /// The repository's, which need not be named `.git`.
+    pub git_directory: Option<PathBuf>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Flow {
+    BothWays,
+    FromHost,
+    /// Each side has its own.
+    None,
+}
+
+impl Layout {
+    /// The synced directories that lie in no other.
+    pub fn roots(&self) -> impl Iterator<Item = &Path> {
+        let synced = || self.areas.iter().filter(|(_, flow)| *flow != Flow::None).map(|(path, _)| path.as_path());
+        synced().filter(move |path| !synced().any(|outer| outer != *path && path.starts_with(outer)))
+    }
+}
+
+/// `[kubernetes]`.
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+pub struct Kubernetes {
+    pub context: Option<String>,
+    pub namespace: Option<String>,
+    pub cpu: Option<String>,
+    pub memory: Option<String>,
+    /// Others may be able to enter a pod, so it gets only what a file with that table gives it.
+    #[serde(skip)]
+    pub access: PodAccess,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct PodAccess {
+    pub host_ports: Option<HostPorts>,
+    pub docker: Docker,
+    pub host_commands: Vec<String>,
+    /// Git's, and the agents and files that the caller's variables name.
+    pub credentials: bool,
+}
+
+/// Where a workspace's pod is, with nothing left to kubectl's defaults.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pod {
+    pub name: String,
+    pub namespace: String,
+    pub context: String,
+    /// Its server's address.
+    pub cluster: String,
+}
+
+impl std::fmt::Display for Pod {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { name, namespace, context, cluster } = self;
+        write!(out, "{name} in the namespace {namespace} of {context} ({cluster})")
+    }
+}

@@ -1,0 +1,192 @@
+//! Which paths are synced, and which of the other side's changes may reach the host. No I/O happens here.
+
+use super::name::{BadName, parts};
+use super::{Entry, Name};
+use crate::common::model::remote::{Flow, Layout};
+
+/// How the name of a file begins while it is written.
+pub const TEMPORARY: &str = ".dual-partial-";
+/// They decide what is trusted and routed.
+const OWN_FILES: [&str; 2] = [".dual.toml", ".dual.local.toml"];
+/// In a git directory, these name programs to run, or another directory whose files do.
+const GIT_SETTINGS: [&str; 5] = ["config", "config.worktree", "commondir", "gitdir", "alternates"];
+
+#[derive(Debug, Clone)]
+pub struct Rules {
+    pub workspace: Name,
+    pub roots: Vec<Name>,
+    /// Innermost first.
+    areas: Vec<(Name, Flow)>,
+    git_directory: Option<Name>,
+}
+
+impl Rules {
+    pub fn new(layout: &Layout) -> Result<Self, BadName> {
+        let areas = layout.areas.iter().map(|(path, flow)| Ok((Name::of(path)?, *flow)));
+        let mut areas: Vec<(Name, Flow)> = areas.collect::<Result<_, _>>()?;
+        areas.sort_by_key(|(name, _)| std::cmp::Reverse(name.bytes().len()));
+        Ok(Self {
+            workspace: Name::of(&layout.workspace)?,
+            roots: layout.roots().map(Name::of).collect::<Result<_, _>>()?,
+            areas,
+            git_directory: layout.git_directory.as_deref().map(Name::of).transpose()?,
+        })
+    }
+
+    pub fn two_way_areas(&self) -> impl Iterator<Item = &Name> {
+        self.areas.iter().filter(|(_, flow)| *flow == Flow::BothWays).map(|(name, _)| name)
+    }
+
+    /// A root is not: it is there on both sides. Nor are git's locks, which would outlive their holders.
+    pub fn is_synced(&self, name: &Name) -> bool {
+        let is_gits_lock = name.bytes().ends_with(b".lock") && self.in_git(name).is_some();
+        let is_passing = is_gits_lock || name.file_name().starts_with(TEMPORARY.as_bytes());
+        self.flow(name) != Flow::None && !self.roots.contains(name) && !is_passing
+    }
+
+    /// Whether the host takes this over, where `None` is a deletion. A Mac's names know no letter case.
+    pub fn comes_back(&self, name: &Name, entry: Option<&Entry>) -> bool {
+        let is_allowed = match (self.in_git(name), entry) {
+            (_, Some(Entry::Other)) | (Some(_), Some(Entry::Link(_))) => false,
+            // A file named `.git` says where the config is.
+            (Some([]), entry) => entry.is_some_and(Entry::is_directory),
+            (Some(rest), _) => !is_git_setting(rest),
+            (None, Some(Entry::Link(target))) => self.stays_inside(name, target),
+            (None, _) => true,
+        };
+        is_allowed && self.flow(name) == Flow::BothWays && !parts(name.bytes()).any(|part| is_among(part, &OWN_FILES))
+    }
+
+    fn flow(&self, name: &Name) -> Flow {
+        let is_around = |area: &Name| {
+            let (head, rest) = name.bytes().split_at(area.bytes().len().min(name.bytes().len()));
+            head.eq_ignore_ascii_case(area.bytes()) && rest.first().is_none_or(|&byte| byte == b'/')
+        };
+        let area = self.areas.iter().find(|(area, _)| is_around(area));
+        area.filter(|_| self.roots.iter().any(|root| name.from(root).is_some())).map_or(Flow::None, |(_, flow)| *flow)
+    }
+
+    /// The path from the git directory that it lies in. A worktree may itself lie in one.
+    fn in_git<'a>(&self, name: &'a Name) -> Option<&'a [u8]> {
+        let in_own = self.git_directory.as_ref().and_then(|directory| name.from(directory));
+        let mut rest = match (name.from(&self.workspace), in_own) {
+            (Some(in_workspace), Some(in_own)) if in_workspace.len() < in_own.len() => in_workspace,
+            (_, Some(in_own)) => return Some(in_own),
+            (in_workspace, None) => in_workspace.unwrap_or(name.bytes()),
+        };
+        while !rest.is_empty() {
+            let part = rest.split(|&byte| byte == b'/').next()?;
+            rest = rest.get(part.len() + 1..).unwrap_or_default();
+            if is_among(part, &[".git"]) {
+                return Some(rest);
+            }
+        }
+        None
+    }
+
+    /// `..` may only come first, where each step is from a real directory: after a link it could lead anywhere.
+    fn stays_inside(&self, link: &Name, target: &[u8]) -> bool {
+        let mut steps = parts(target).filter(|part| *part != b".").peekable();
+        let mut start = link.parent();
+        while !target.starts_with(b"/") && steps.next_if(|part| *part == b"..").is_some() {
+            start = start.parent();
+        }
+        let start = if target.starts_with(b"/") { &[] } else { start.bytes() };
+        let end = Name::try_from(steps.fold(start.to_vec(), |path, step| [&path[..], b"/", step].concat()));
+        end.is_ok_and(|end| self.roots.iter().any(|root| end.from(root).is_some()))
+    }
+}
+
+/// A branch may have any name.
+fn is_git_setting(path: &[u8]) -> bool {
+    let parts: Vec<&[u8]> = parts(path).collect();
+    let is_branch = |pair: &[&[u8]]| pair[0] == b"refs" && matches!(pair[1], b"heads" | b"remotes" | b"tags");
+    let before = &parts[..parts.windows(2).position(is_branch).unwrap_or(parts.len())];
+    before.iter().any(|part| is_among(part, &["hooks", ".git"]) || is_among(part, &GIT_SETTINGS))
+}
+
+fn is_among(part: &[u8], names: &[&str]) -> bool {
+    names.iter().any(|name| part.eq_ignore_ascii_case(name.as_bytes()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rules() -> Rules {
+        let areas = [
+            ("/w", Flow::BothWays),
+            ("/w/node_modules", Flow::None),
+            ("/lib", Flow::FromHost),
+            ("/r.git", Flow::BothWays),
+            ("/r.git/worktrees", Flow::FromHost),
+            ("/r.git/worktrees/w", Flow::BothWays),
+        ];
+        let areas = areas.map(|(path, flow)| (path.into(), flow)).into();
+        Rules::new(&Layout { workspace: "/w".into(), areas, git_directory: Some("/r.git".into()) }).unwrap()
+    }
+
+    fn name(path: &str) -> Name {
+        Name::of(path.as_ref()).unwrap()
+    }
+
+    #[test]
+    fn what_is_synced_and_what_comes_back() {
+        let file = Entry::File(super::super::File { mode: 0, modified: 0, size: 0, hash: [0; 16] });
+        for (path, is_synced, comes_back) in [
+            ("/w/a", true, true),
+            ("/w/yarn.lock", true, true),
+            ("/w/config", true, true),
+            ("/w/hooks/a", true, true),
+            ("/w/node_modules.txt", true, true),
+            ("/w/node_modules/a", false, false),
+            ("/work/a", false, false),
+            ("/etc/passwd", false, false),
+            ("/lib/a", true, false),
+            ("/w/.dual.toml", true, false),
+            ("/w/a/.DUAL.local.toml", true, false),
+            ("/w/.git", true, false),
+            ("/w/a/.GIT/Config", true, false),
+            ("/w/a/.git/hooks/pre-commit", true, false),
+            ("/w/a/.git/commondir", true, false),
+            ("/w/a/.git/index", true, true),
+            ("/r.git/config", true, false),
+            ("/r.git/modules/a/b/config", true, false),
+            ("/r.git/modules/logs/hooks/x", true, false),
+            ("/r.git/refs/heads/hooks/config", true, true),
+            ("/r.git/logs/refs/remotes/origin/config", true, true),
+            ("/r.git/worktrees/w/HEAD", true, true),
+            ("/r.git/worktrees/w/config.worktree", true, false),
+            ("/r.git/worktrees/other/HEAD", true, false),
+        ] {
+            let seen = (rules().is_synced(&name(path)), rules().comes_back(&name(path), Some(&file)));
+            assert_eq!(seen, (is_synced, comes_back), "{path}");
+        }
+        for path in ["/w", "/r.git/index.lock", "/w/a/.git/refs/heads/x.lock", "/w/.dual-partial-1"] {
+            assert!(!rules().is_synced(&name(path)), "{path}");
+        }
+    }
+
+    #[test]
+    fn a_link_comes_back_only_if_it_leads_into_the_synced_directories() {
+        for (link, target, expected) in [
+            ("/w/a", "b", true),
+            ("/w/a", ".", true),
+            ("/w/d/a", "./../b/", true),
+            ("/w/a", "/w/b", true),
+            ("/w/a", "../lib/b", true),
+            ("/w/a", "..", false),
+            ("/w/d/a", "../../../../etc", false),
+            ("/w/d/a", "up/..", false),
+            ("/w/a", "/w/../etc", false),
+            ("/w/a", "/../w", false),
+            ("/w/a", "/", false),
+            ("/w/a", "/usr/bin/python3", false),
+            ("/r.git/info", "../w", false),
+            ("/w/d/.git", "../e", false),
+        ] {
+            let entry = Entry::Link(target.as_bytes().into());
+            assert_eq!(rules().comes_back(&name(link), Some(&entry)), expected, "{link} -> {target}");
+        }
+    }
+}
