@@ -1,0 +1,116 @@
+//! Reads what is at one path. A file is hashed only if its stamp has changed.
+
+use std::io::{self, Read};
+use std::time::{Duration, SystemTime};
+
+use rustix::fs::{AtFlags, FileType, Stat, readlinkat, statat};
+use twox_hash::XxHash3_128;
+
+use super::directories::{Directories, is_absent};
+use super::{Entry, File, Name};
+
+/// A file system's clock moves in steps, so a second write this soon after the first may leave the same stamp.
+const CLOCK_STEP: Duration = Duration::from_millis(50);
+const COARSE_CLOCK_STEP: Duration = Duration::from_secs(2);
+
+#[derive(Debug, Clone)]
+pub struct Known {
+    pub entry: Entry,
+    /// `None` if it cannot vouch for the hash.
+    pub stamp: Option<Stamp>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Stamp {
+    inode: u64,
+    changed: i64,
+}
+
+pub struct Scanner {
+    pub directories: Directories,
+    buffer: Box<[u8]>,
+}
+
+impl Known {
+    /// `stat` is from before the bytes were read, or from just after they were written.
+    pub fn file(stat: &Stat, hash: [u8; 16]) -> Self {
+        let step = if stat.st_mtime_nsec == 0 { COARSE_CLOCK_STEP } else { CLOCK_STEP };
+        let (file, now) = (file(stat, hash), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+        let is_recent = (now.as_nanos() as i64).abs_diff(file.modified) < step.as_nanos() as u64;
+        Self { entry: Entry::File(file), stamp: (!is_recent).then(|| stamp(stat)) }
+    }
+
+    fn vouches_for(&self, stat: &Stat) -> bool {
+        self.stamp == Some(stamp(stat)) && self.entry.file().is_some_and(|known| *known == file(stat, known.hash))
+    }
+}
+
+impl Scanner {
+    pub fn new(roots: Vec<Name>) -> Self {
+        Self { directories: Directories::new(roots), buffer: vec![0; super::wire::CHUNK].into() }
+    }
+
+    pub fn stat(&mut self, name: &Name) -> io::Result<Option<Stat>> {
+        let directory = self.directories.open(&name.parent());
+        match directory.and_then(|directory| Ok(statat(directory, name.file_name(), AtFlags::SYMLINK_NOFOLLOW)?)) {
+            Err(error) if is_absent(&error) => Ok(None),
+            stat => stat.map(Some),
+        }
+    }
+
+    /// `tick` is called for each piece of a file that is read.
+    pub fn read(
+        &mut self,
+        name: &Name,
+        stat: &Stat,
+        last: Option<&Known>,
+        tick: &mut dyn FnMut(),
+    ) -> io::Result<Known> {
+        let entry = match FileType::from_raw_mode(stat.st_mode) {
+            FileType::Directory => Entry::Directory { mode: mode(stat) },
+            FileType::Symlink => {
+                let target = readlinkat(self.directories.open(&name.parent())?, name.file_name(), Vec::new())?;
+                Entry::Link(target.into_bytes().into())
+            }
+            FileType::RegularFile => {
+                if let Some(last) = last.filter(|last| last.vouches_for(stat)) {
+                    return Ok(last.clone());
+                }
+                // The stamp's age counts from before the reading.
+                let Known { stamp, .. } = Known::file(stat, [0; 16]);
+                let hash = self.hash(name, stat.st_size.unsigned_abs(), tick)?;
+                return Ok(Known { entry: Entry::File(file(stat, hash)), stamp });
+            }
+            _ => Entry::Other,
+        };
+        Ok(Known { entry, stamp: None })
+    }
+
+    /// Of its first bytes, so that a file that grows has a version that can be sent.
+    pub fn hash(&mut self, name: &Name, size: u64, tick: &mut dyn FnMut()) -> io::Result<[u8; 16]> {
+        let (mut file, mut hasher) = (self.directories.file(name)?.take(size), XxHash3_128::new());
+        while let count @ 1.. = file.read(&mut self.buffer)? {
+            hasher.write(&self.buffer[..count]);
+            tick();
+        }
+        Ok(hasher.finish_128().to_le_bytes())
+    }
+}
+
+pub fn file(stat: &Stat, hash: [u8; 16]) -> File {
+    let modified = nanoseconds(stat.st_mtime, stat.st_mtime_nsec as u32);
+    File { mode: mode(stat), modified, size: stat.st_size.unsigned_abs(), hash }
+}
+
+/// Without setuid and its kin.
+fn mode(stat: &Stat) -> u16 {
+    (stat.st_mode & 0o777) as _
+}
+
+fn stamp(stat: &Stat) -> Stamp {
+    Stamp { inode: stat.st_ino, changed: nanoseconds(stat.st_ctime, stat.st_ctime_nsec as u32) }
+}
+
+fn nanoseconds(seconds: i64, rest: u32) -> i64 {
+    seconds.saturating_mul(1_000_000_000).saturating_add(rest.into())
+}
