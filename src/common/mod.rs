@@ -3,4 +3,5 @@
 pub mod command;
 pub mod model;
 pub mod proto;
+pub mod sync;
 pub mod sys;

@@ -14,6 +14,7 @@ mod notices;
 mod pid_range;
 mod session;
 pub mod stub;
+pub mod sync;
 mod system;
 mod watch;
 mod writes;
@@ -39,6 +40,8 @@ pub fn main(arguments: &[OsString]) -> Result<()> {
             system::link_engine(&Directory(directory.into())).context("link the socket")
         }
         [mode] if mode == "user-directories" => system::open_user_directories().context("make /run/user"),
+        [mode, user, argv @ ..] if mode == "as" => Err(system::exec_as(user, argv)).context("become the user"),
+        [mode] if mode == "environment" => report::answer(serde_json::json!(system::environment())),
         [mode] if mode == "processes" => report::answer(serde_json::json!(processes::of_this_container())),
         [mode] if mode == "observe" => report::answer(serde_json::to_string(&observation::take()).context("observe")?),
         [mode, directory, seconds] if mode == "watch" => watch::run(Path::new(directory), seconds),

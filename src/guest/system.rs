@@ -1,9 +1,12 @@
-//! The few changes to a container's own files, for which the binary is run there as root.
+//! The few things for which the binary is run in a container by itself, most of them as root.
 
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::process::Command;
 
 use crate::common::proto::calls::{Directory, ENGINE_SOCKET};
 
@@ -30,4 +33,18 @@ pub fn link_engine(directory: &Directory) -> io::Result<()> {
     }
     link.parent().map_or(Ok(()), fs::create_dir_all)?;
     symlink(directory.engine_socket(), link)
+}
+
+/// Runs the command as `UID:GID`, as Kubernetes has no say in who an exec runs as. Returns only on failure.
+pub fn exec_as(user: &OsStr, argv: &[OsString]) -> io::Error {
+    let ids = user.to_str().and_then(|user| user.split_once(':'));
+    match (ids.and_then(|(uid, gid)| uid.parse().ok().zip(gid.parse().ok())), argv) {
+        (Some((uid, gid)), [program, arguments @ ..]) => Command::new(program).args(arguments).uid(uid).gid(gid).exec(),
+        _ => io::ErrorKind::InvalidInput.into(),
+    }
+}
+
+/// The image's variables, as `NAME=value`. Kubernetes does not tell them.
+pub fn environment() -> Vec<String> {
+    std::env::vars_os().map(|(name, value)| format!("{}={}", name.display(), value.display())).collect()
 }

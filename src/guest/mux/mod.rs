@@ -66,6 +66,12 @@ async fn serve_channel(channel: Channel, sessions: SocketAddr, ports: Rc<Ports>,
     channel.answer(&Answer::Accepted).await?;
     let socket = match open {
         Open::Command => Socket::unix(UnixStream::connect_addr(&sessions)?)?,
+        Open::Sync => {
+            let (ours, theirs) = UnixStream::pair()?;
+            descriptors::widen_socket(theirs.as_fd());
+            std::thread::Builder::new().name("sync".into()).spawn(move || super::sync::serve(theirs))?;
+            Socket::unix(ours)?
+        }
         Open::Tcp(server) => {
             let addresses: Vec<std::net::SocketAddr> =
                 server.addresses.iter().map(|&ip| (ip, server.port).into()).collect();

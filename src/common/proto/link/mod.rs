@@ -70,6 +70,8 @@ pub enum Open {
     Call,
     /// From the supervisor: a client of the engine's socket.
     Engine,
+    /// From the broker: the file sync, in the words of `sync::wire`.
+    Sync,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,0 +1,124 @@
+//! What passes on the link's channel for file sync. The host asks, and the other side answers in turn.
+
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::{Change, Name, Outcome, Step};
+use crate::common::model::remote::Layout;
+use crate::common::proto::frames;
+
+/// How many paths a message may have.
+pub const BATCH: usize = 1000;
+pub const CHUNK: usize = 128 << 10;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    /// It comes first, and has no answer.
+    Begin(Layout),
+    /// Answered by any number of `Changes`, and `Looked`.
+    Look {
+        /// Also the files that are being rewritten.
+        is_final: bool,
+    },
+    /// Its content follows, if it has any. It has no answer of its own.
+    Apply(Step),
+    /// Likewise.
+    Rename(Name, Name),
+    /// Answered by the `Outcomes` of those two since the last time.
+    Finish,
+    /// What was fetched is not what was reported. It has no answer.
+    Recheck(Name),
+    /// Answered by a `Content` for each, with that many bytes at most.
+    Fetch(Vec<(Name, u64)>),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Reply {
+    /// Unasked, and once until the next look: something was touched.
+    News,
+    /// Unasked: a long piece of work goes on.
+    Busy,
+    Changes(Vec<Change>),
+    Looked {
+        /// `News` will come. If not, the host must ask from time to time.
+        is_watched: bool,
+        unreadable: Vec<(Name, String)>,
+    },
+    Outcomes(Vec<Outcome>),
+    /// The bytes follow.
+    Content,
+    /// It is the last.
+    Failed(String),
+}
+
+pub struct Wire {
+    reader: BufReader<UnixStream>,
+    writer: BufWriter<UnixStream>,
+    buffer: Box<[u8]>,
+}
+
+impl Wire {
+    pub fn new(socket: UnixStream) -> io::Result<Self> {
+        let reader = BufReader::with_capacity(CHUNK, socket.try_clone()?);
+        Ok(Self { reader, writer: BufWriter::with_capacity(CHUNK, socket), buffer: vec![0; CHUNK].into() })
+    }
+
+    /// It waits in a buffer until `flush`.
+    pub fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
+        self.writer.write_all(&frames::encode(message))
+    }
+
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.writer.flush()
+    }
+
+    pub fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+        frames::read_one(&mut self.reader)
+    }
+
+    /// Whether `receive` has something that waiting on the socket would not show.
+    pub fn has_unread(&self) -> bool {
+        !self.reader.buffer().is_empty()
+    }
+
+    /// In chunks, each after its length, and then an empty one. A file that cannot be read ends early, which the
+    /// other side sees from its hash. `sent` is told the length of each chunk.
+    pub fn send_content(&mut self, file: io::Result<impl Read>, mut sent: impl FnMut(usize)) -> io::Result<()> {
+        let mut file = file.ok();
+        while let Some(Ok(count @ 1..)) = file.as_mut().map(|file| file.read(&mut self.buffer)) {
+            self.writer.write_all(&(count as u32).to_le_bytes())?;
+            self.writer.write_all(&self.buffer[..count])?;
+            sent(count);
+        }
+        self.writer.write_all(&[0; 4])
+    }
+
+    pub fn receive_content(&mut self, mut most: u64, mut take: impl FnMut(&[u8])) -> io::Result<()> {
+        loop {
+            let mut length = [0; 4];
+            self.reader.read_exact(&mut length)?;
+            let mut left = u32::from_le_bytes(length) as usize;
+            if left == 0 {
+                return Ok(());
+            }
+            most = most.checked_sub(left as u64).ok_or_else(|| io::Error::other("a file is longer than was said"))?;
+            while left > 0 {
+                let bytes = self.reader.fill_buf()?;
+                let count = std::num::NonZero::new(bytes.len().min(left)).ok_or(io::ErrorKind::UnexpectedEof)?.get();
+                take(&bytes[..count]);
+                self.reader.consume(count);
+                left -= count;
+            }
+        }
+    }
+}
+
+impl AsFd for Wire {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.reader.get_ref().as_fd()
+    }
+}

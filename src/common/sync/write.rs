@@ -1,0 +1,243 @@
+//! Changes a tree. Each step is whole or absent, and is refused if the path is no longer as it was last seen.
+
+use std::io::{self, Write};
+use std::os::fd::OwnedFd;
+use std::rc::Rc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use rustix::fs::{self, AtFlags, Mode, OFlags, RenameFlags, Timespec, Timestamps};
+use rustix::io::Errno;
+use twox_hash::XxHash3_128;
+
+use super::directories::is_absent;
+use super::rules::TEMPORARY;
+use super::scan::{self, Known};
+use super::{Entry, File, Name, Outcome, Step, Tree};
+
+/// A file on its way in. A failure is kept for `Tree::apply`, as the rest of its bytes must still be read.
+pub struct Staged {
+    file: io::Result<(Temporary, std::fs::File)>,
+    hasher: XxHash3_128,
+}
+
+/// A name beside the one that is to change. What has it is removed on drop.
+struct Temporary {
+    directory: Writable,
+    name: Option<String>,
+}
+
+/// A directory that its owner can write until this is dropped.
+struct Writable {
+    directory: Rc<OwnedFd>,
+    mode: Option<u16>,
+}
+
+impl Staged {
+    pub fn write(&mut self, bytes: &[u8]) {
+        self.hasher.write(bytes);
+        if let Ok((_, file)) = &mut self.file
+            && let Err(error) = file.write_all(bytes)
+        {
+            self.file = Err(error);
+        }
+    }
+}
+
+impl Tree {
+    pub fn open(&mut self, name: &Name) -> io::Result<std::fs::File> {
+        self.scanner.directories.file(name)
+    }
+
+    pub fn stage(&mut self, name: &Name) -> Staged {
+        let file = self.writable(name).map(Temporary::new).and_then(|temporary| {
+            let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+            let file = fs::openat(&temporary.directory.directory, temporary.name(), flags, Mode::RUSR | Mode::WUSR)?;
+            Ok((temporary, file.into()))
+        });
+        Staged { file, hasher: XxHash3_128::new() }
+    }
+
+    /// `staged` has the step's `content`, if it has any.
+    pub fn apply(&mut self, step: &Step, staged: Option<Staged>) -> Outcome {
+        let is_intact = |(file, staged): (&File, &Staged)| staged.hasher.finish_128().to_le_bytes() == file.hash;
+        if step.content().is_some() && !step.content().zip(staged.as_ref()).is_some_and(is_intact) {
+            return Outcome::SourceChanged;
+        }
+        let applied = self.change(step, staged);
+        if step.from.as_ref().is_some_and(Entry::is_directory) {
+            self.scanner.directories.forget();
+        }
+        match applied {
+            Ok(now) => {
+                match now {
+                    Some(now) => self.known.insert(step.name.clone(), now),
+                    None => self.known.remove(&step.name),
+                };
+                Outcome::Done
+            }
+            Err(error) => self.outcome_of(&step.name, &error),
+        }
+    }
+
+    /// The next look reports both names.
+    pub fn rename(&mut self, name: &Name, to: &Name) -> Outcome {
+        let renamed = self.writable(name).and_then(|it| rename_new(&it.directory, name.file_name(), to.file_name()));
+        self.scanner.directories.forget();
+        [name, to].into_iter().for_each(|name| self.demand(name));
+        renamed.map_or_else(|error| self.outcome_of(name, &error), |()| Outcome::Done)
+    }
+
+    fn outcome_of(&mut self, name: &Name, error: &io::Error) -> Outcome {
+        self.demand(name);
+        match error.kind() {
+            io::ErrorKind::DirectoryNotEmpty | io::ErrorKind::ResourceBusy if self.is_directory(name) => {
+                Outcome::NotEmpty
+            }
+            kind if kind == io::ErrorKind::AlreadyExists || is_absent(error) => Outcome::Outdated,
+            _ => Outcome::Failed(error.to_string()),
+        }
+    }
+
+    fn is_directory(&self, name: &Name) -> bool {
+        self.entry(name).is_some_and(Entry::is_directory)
+    }
+
+    fn change(&mut self, step: &Step, staged: Option<Staged>) -> io::Result<Option<Known>> {
+        let (name, plain) = (&step.name, |entry: &Entry| Some(Known { entry: entry.clone(), stamp: None }));
+        match (&step.to, staged) {
+            (None, _) => self.clear(step).map(|()| None),
+            (Some(Entry::File(to)), Some(staged)) => {
+                let (temporary, file) = staged.file?;
+                set_attributes(&file, to)?;
+                self.replace(step, temporary)?;
+                known(&file, to)
+            }
+            (Some(Entry::File(to)), None) => {
+                let file = self.verify(step).and_then(|()| self.open(name))?;
+                set_attributes(&file, to)?;
+                self.recheck(name);
+                Ok(plain(&Entry::File(*to)))
+            }
+            (Some(to @ Entry::Link(target)), _) => {
+                let temporary = Temporary::new(self.writable(name)?);
+                fs::symlinkat(&target[..], &temporary.directory.directory, temporary.name())?;
+                self.replace(step, temporary).map(|()| plain(to))
+            }
+            (Some(to @ Entry::Directory { mode }), _) => {
+                if step.from.as_ref().is_some_and(Entry::is_directory) {
+                    self.verify(step)?;
+                } else {
+                    self.clear(step)?;
+                    fs::mkdirat(&self.writable(name)?.directory, name.file_name(), Mode::RWXU)?;
+                }
+                fs::fchmod(self.scanner.directories.open(name)?, permissions(*mode))?;
+                Ok(plain(to))
+            }
+            (Some(Entry::Other), _) => Err(io::ErrorKind::Unsupported.into()),
+        }
+    }
+
+    fn replace(&mut self, step: &Step, mut temporary: Temporary) -> io::Result<()> {
+        let (directory, name) = (&temporary.directory.directory, step.name.file_name());
+        match &step.from {
+            None => rename_new(directory, temporary.name(), name)?,
+            Some(Entry::Directory { .. }) => {
+                self.clear(step).and_then(|()| rename_new(directory, temporary.name(), name))?
+            }
+            Some(_) => {
+                self.verify(step).and_then(|()| Ok(fs::renameat(directory, temporary.name(), directory, name)?))?
+            }
+        }
+        temporary.name = None;
+        Ok(())
+    }
+
+    fn clear(&mut self, step: &Step) -> io::Result<()> {
+        let Some(from) = &step.from else { return Ok(()) };
+        let (directory, flags) = (self.writable(&step.name)?, from.is_directory().then_some(AtFlags::REMOVEDIR));
+        self.verify(step)?;
+        Ok(fs::unlinkat(&directory.directory, step.name.file_name(), flags.unwrap_or(AtFlags::empty()))?)
+    }
+
+    /// Fails unless the path has the step's `from`.
+    fn verify(&mut self, step: &Step) -> io::Result<()> {
+        let stat = self.scanner.stat(&step.name)?.ok_or(Errno::NOENT)?;
+        let read = self.scanner.read(&step.name, &stat, self.known.get(&step.name), &mut || {});
+        let entry = read.map_or(Entry::Other, |read| read.entry);
+        // Reading it may have taken a while.
+        let after = self.scanner.stat(&step.name)?.ok_or(Errno::NOENT)?;
+        let is_same = after.st_ino == stat.st_ino && entry.file().is_none_or(|it| scan::file(&after, it.hash) == *it);
+        if is_same && Some(entry) == step.from { Ok(()) } else { Err(Errno::EXIST.into()) }
+    }
+
+    /// The directory that the name is in.
+    fn writable(&mut self, name: &Name) -> io::Result<Writable> {
+        let parent = name.parent();
+        let directory = self.scanner.directories.open(&parent)?;
+        let mode = match self.entry(&parent) {
+            Some(&Entry::Directory { mode }) if mode & 0o200 == 0 => Some(mode),
+            _ => None,
+        };
+        mode.iter().try_for_each(|mode| fs::fchmod(&directory, permissions(mode | 0o200)))?;
+        Ok(Writable { directory, mode })
+    }
+}
+
+/// The stamp counts only if nobody has written the file since.
+fn known(file: &std::fs::File, written: &File) -> io::Result<Option<Known>> {
+    let now = Known::file(&fs::fstat(file)?, written.hash);
+    let entry = Entry::File(*written);
+    Ok(Some(Known { stamp: now.stamp.filter(|_| now.entry == entry), entry }))
+}
+
+fn set_attributes(file: &std::fs::File, to: &File) -> io::Result<()> {
+    let (tv_sec, rest) = (to.modified.div_euclid(1_000_000_000), to.modified.rem_euclid(1_000_000_000));
+    let time = Timespec { tv_sec, tv_nsec: rest as _ };
+    fs::fchmod(file, permissions(to.mode))?;
+    Ok(fs::futimens(file, &Timestamps { last_access: time, last_modification: time })?)
+}
+
+fn permissions(mode: u16) -> Mode {
+    Mode::from_raw_mode((mode & 0o777) as _)
+}
+
+/// It replaces nothing. Some file systems, such as NFS, cannot promise that, and are asked first.
+fn rename_new(directory: &OwnedFd, from: &[u8], to: &[u8]) -> io::Result<()> {
+    match fs::renameat_with(directory, from, directory, to, RenameFlags::NOREPLACE) {
+        Err(Errno::INVAL | Errno::NOSYS | Errno::NOTSUP) => {
+            match fs::statat(directory, to, AtFlags::SYMLINK_NOFOLLOW) {
+                Err(Errno::NOENT) => Ok(fs::renameat(directory, from, directory, to)?),
+                found => Err(found.err().unwrap_or(Errno::EXIST).into()),
+            }
+        }
+        renamed => Ok(renamed?),
+    }
+}
+
+impl Temporary {
+    fn new(directory: Writable) -> Self {
+        static COUNT: AtomicU64 = AtomicU64::new(0);
+        let name = format!("{TEMPORARY}{}-{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed));
+        Self { directory, name: Some(name) }
+    }
+
+    fn name(&self) -> &[u8] {
+        self.name.as_deref().unwrap_or_default().as_bytes()
+    }
+}
+
+impl Drop for Temporary {
+    fn drop(&mut self) {
+        if self.name.is_some() {
+            let _ = fs::unlinkat(&self.directory.directory, self.name(), AtFlags::empty());
+        }
+    }
+}
+
+impl Drop for Writable {
+    fn drop(&mut self) {
+        if let Some(mode) = self.mode {
+            let _ = fs::fchmod(&self.directory, permissions(mode));
+        }
+    }
+}
