@@ -1,0 +1,197 @@
+//! From the three versions of each path to what must be done. No I/O happens here.
+
+use std::collections::BTreeSet;
+
+use crate::common::sync::{Entry, Name};
+
+#[derive(Debug, Clone, Copy)]
+pub struct Versions<'a> {
+    /// What both sides last had. `Entry::Other` stands for one that is not known.
+    pub base: Option<&'a Entry>,
+    pub host: Option<&'a Entry>,
+    pub remote: Option<&'a Entry>,
+    /// The host may take the remote version over.
+    pub comes_back: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Action {
+    /// The two are the same.
+    Agree,
+    /// The remote side gets the host's version, or loses its own if the host has none.
+    Push,
+    Pull,
+    /// The remote version moves to a name of its own, so that the host's can take its place.
+    KeepBoth,
+    /// The two stay as they are.
+    Leave,
+    /// As `Leave`, until the deletions are believed.
+    Wait,
+}
+
+pub fn decide(Versions { base, host, remote, comes_back }: Versions<'_>) -> Action {
+    let has_changed = |side: Option<&Entry>| !is_same_content(base, side) || mode(base) != mode(side);
+    match (host, remote) {
+        (Some(Entry::Other), Some(_)) if comes_back && has_changed(remote) => Action::KeepBoth,
+        (Some(Entry::Other), _) => Action::Leave,
+        _ if host == remote => Action::Agree,
+        _ if !comes_back && remote.is_some() && !has_changed(host) && has_changed(remote) => Action::Leave,
+        _ if !comes_back => Action::Push,
+        // Only modes or times differ.
+        _ if is_same_content(host, remote) => match host == base || !has_changed(host) && has_changed(remote) {
+            true => Action::Pull,
+            false => Action::Push,
+        },
+        _ if !has_changed(host) => Action::Pull,
+        (_, None) => Action::Push,
+        _ if !has_changed(remote) => Action::Push,
+        _ => Action::KeepBoth,
+    }
+}
+
+fn is_same_content(one: Option<&Entry>, other: Option<&Entry>) -> bool {
+    match (one, other) {
+        (Some(Entry::File(one)), Some(Entry::File(other))) => one.hash == other.hash,
+        (Some(Entry::Directory { .. }), Some(Entry::Directory { .. })) => true,
+        _ => one == other,
+    }
+}
+
+fn mode(entry: Option<&Entry>) -> Option<u16> {
+    entry?.file().map(|file| file.mode)
+}
+
+/// `decide` for paths in their order, and so that whatever stays has a directory to stay in.
+/// While the host's deletions are held, so is what needs one of them.
+pub fn plan<'a>(
+    names: impl Iterator<Item = &'a Name>,
+    versions: impl Fn(&Name) -> Versions<'a>,
+    holds_deletions: bool,
+) -> Vec<(Name, Action)> {
+    let is_directory = |entry: Option<&Entry>| entry.is_some_and(Entry::is_directory);
+    // What stays on the remote side alone goes with its directory.
+    let mut removed: BTreeSet<Name> = BTreeSet::new();
+    let first = |name: &Name| {
+        let it = versions(name);
+        let action = match decide(it) {
+            Action::Leave if !removed.is_empty() && removed.contains(&name.parent()) => Action::Push,
+            action => action,
+        };
+        removed.extend(
+            (action == Action::Push && is_directory(it.remote) && !is_directory(it.host)).then(|| name.clone()),
+        );
+        (name.clone(), action)
+    };
+    let mut plan: Vec<(Name, Action)> = names.map(first).collect();
+
+    let (mut needed, mut waiting): (BTreeSet<Name>, BTreeSet<Name>) = Default::default();
+    for (name, action) in plan.iter_mut().rev() {
+        let (it, is_needed, has_waiting) = (versions(name), needed.remove(name), waiting.remove(name));
+        *action = match *action {
+            Action::Pull if is_needed && !is_directory(it.remote) => {
+                it.remote.map_or(Action::Push, |_| Action::KeepBoth)
+            }
+            Action::Push if is_needed && !is_directory(it.host) => match it.host {
+                _ if !it.comes_back => Action::Leave,
+                None => Action::Pull,
+                Some(_) => Action::KeepBoth,
+            },
+            // Only what is in a directory can conflict with the host's deletion of it.
+            Action::KeepBoth if it.host.is_none() && is_directory(it.remote) => Action::Pull,
+            Action::Pull if holds_deletions && (it.remote.is_none() || has_waiting) => Action::Wait,
+            action => action,
+        };
+        let stays = match *action {
+            Action::Agree | Action::Push => it.host.is_some(),
+            Action::Pull => it.remote.is_some(),
+            Action::KeepBoth | Action::Leave => true,
+            Action::Wait => false,
+        };
+        needed.extend(stays.then(|| name.parent()));
+        waiting.extend((*action == Action::Wait).then(|| name.parent()));
+    }
+    plan
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Action::*;
+    use super::*;
+    use crate::common::sync::File;
+
+    /// A digit is a file's content, followed by `x` for another mode or `t` for another time.
+    fn entry(text: &str) -> Option<Entry> {
+        let (mode, modified) = (if text.contains('x') { 0o755 } else { 0o644 }, text.contains('t').into());
+        match text.bytes().next()? {
+            b'd' => Some(Entry::Directory { mode }),
+            b'?' => Some(Entry::Other),
+            digit => Some(Entry::File(File { mode, modified, size: 1, hash: [digit; 16] })),
+        }
+    }
+
+    fn versions(entries: &[Option<Entry>; 3], comes_back: bool) -> Versions<'_> {
+        let [base, host, remote] = entries.each_ref().map(Option::as_ref);
+        Versions { base, host, remote, comes_back }
+    }
+
+    #[test]
+    fn each_side_gets_the_others_change_and_the_host_wins_a_conflict() {
+        for (base, host, remote, usual, one_way) in [
+            ("1", "2", "2", Agree, Agree),
+            ("1", "", "", Agree, Agree),
+            ("", "1", "", Push, Push),
+            ("1", "2", "1", Push, Push),
+            ("1", "", "1", Push, Push),
+            ("", "", "1", Pull, Leave),
+            ("1", "1", "2", Pull, Leave),
+            ("1", "1", "", Pull, Push),
+            ("1", "2", "", Push, Push),
+            ("1", "2", "3", KeepBoth, Push),
+            ("", "1", "2", KeepBoth, Push),
+            ("1", "", "2", KeepBoth, Push),
+            ("1", "1x", "2", KeepBoth, Push),
+            ("1", "d", "2", KeepBoth, Push),
+            ("?", "1", "2", KeepBoth, Push),
+            ("?", "1", "", Push, Push),
+            ("1", "1t", "2", Pull, Leave),
+            ("1", "2", "1t", Push, Push),
+            ("1", "", "1t", Push, Push),
+            ("1", "1t", "1", Push, Push),
+            ("1", "1", "1t", Pull, Push),
+            ("1", "1t", "1x", Pull, Leave),
+            ("", "1", "1xt", Push, Push),
+            ("d", "d", "dx", Pull, Push),
+            ("", "?", "", Leave, Leave),
+            ("1", "?", "1", Leave, Leave),
+            ("", "?", "1", KeepBoth, Leave),
+        ] {
+            let entries = [base, host, remote].map(entry);
+            let seen = [true, false].map(|comes_back| decide(versions(&entries, comes_back)));
+            assert_eq!(seen, [usual, one_way], "{base:?} {host:?} {remote:?}");
+        }
+    }
+
+    #[test]
+    fn a_directory_stays_while_something_in_it_does() {
+        for (directory, file, holds, expected) in [
+            (["d", "", "d"], ["1", "", "1"], false, [Push, Push]),
+            (["d", "", "d"], ["", "", "1"], false, [Pull, Pull]),
+            (["d", "", "d"], ["", "", "?"], false, [Push, Push]),
+            (["d", "1", "d"], ["", "", "1"], false, [KeepBoth, Pull]),
+            (["d", "d", ""], ["1", "1", ""], false, [Pull, Pull]),
+            (["d", "d", ""], ["1", "1", ""], true, [Wait, Wait]),
+            (["d", "d", "1"], ["1", "1", ""], true, [Wait, Wait]),
+            (["d", "d", ""], ["1", "2", ""], true, [Push, Push]),
+            (["d", "d", "1"], ["", "2", ""], false, [KeepBoth, Push]),
+        ] {
+            let names = ["/w/d", "/w/d/f"].map(|path| Name::of(path.as_ref()).unwrap());
+            let entries = [directory.map(entry), file.map(entry)];
+            let of = |name: &Name| {
+                let entries = &entries[usize::from(*name == names[1])];
+                versions(entries, entries[2] != Some(Entry::Other))
+            };
+            let seen: Vec<Action> = plan(names.iter(), of, holds).into_iter().map(|(_, action)| action).collect();
+            assert_eq!(seen, expected, "{directory:?} {file:?}");
+        }
+    }
+}
