@@ -13,5 +13,6 @@ pub mod router;
 pub mod run;
 pub mod shim;
 pub mod state;
+pub mod sync;
 pub mod target;
 pub mod workspace;

@@ -1,0 +1,74 @@
+//! The remote side, as the host speaks to it. Nothing that it says is taken on trust.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use crate::common::model::remote::Layout;
+use crate::common::sync::Outcome;
+use crate::common::sync::wire::{Reply, Request, Wire};
+use crate::common::sys::poll::{self, Interest};
+
+/// A link that is silent for longer is taken for dead.
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub struct Peer {
+    pub wire: Wire,
+    /// Something was touched there since the last look.
+    pub has_news: bool,
+}
+
+impl Peer {
+    pub fn new(socket: UnixStream, layout: &Layout) -> io::Result<Self> {
+        socket.set_read_timeout(Some(SILENCE_TIMEOUT))?;
+        socket.set_write_timeout(Some(SILENCE_TIMEOUT))?;
+        let mut wire = Wire::new(socket)?;
+        wire.send(&Request::Begin(layout.clone()))?;
+        Ok(Self { wire, has_news: false })
+    }
+
+    pub fn ask(&mut self, request: &Request) -> io::Result<()> {
+        self.wire.send(request).and_then(|()| self.wire.flush())
+    }
+
+    /// The next that answers a request.
+    pub fn reply(&mut self) -> io::Result<Reply> {
+        loop {
+            if let Some(reply) = self.next()? {
+                return Ok(reply);
+            }
+        }
+    }
+
+    /// Of that many steps, which have been sent.
+    pub fn outcomes(&mut self, count: usize) -> io::Result<Vec<Outcome>> {
+        self.ask(&Request::Finish)?;
+        match self.reply()? {
+            Reply::Outcomes(outcomes) if outcomes.len() == count => Ok(outcomes),
+            _ => Err(unexpected()),
+        }
+    }
+
+    /// Takes what it has said unasked.
+    pub fn listen(&mut self) -> io::Result<()> {
+        while self.wire.has_unread() || poll::is_ready(self.wire.as_fd(), Interest::Read) {
+            self.next()?.map_or(Ok(()), |_| Err(unexpected()))?;
+        }
+        Ok(())
+    }
+
+    fn next(&mut self) -> io::Result<Option<Reply>> {
+        match self.wire.receive()? {
+            Reply::News => self.has_news = true,
+            Reply::Busy => {}
+            Reply::Failed(cause) => return Err(io::Error::other(cause)),
+            reply => return Ok(Some(reply)),
+        }
+        Ok(None)
+    }
+}
+
+pub fn unexpected() -> io::Error {
+    io::Error::other("the other side sent what was not asked for")
+}

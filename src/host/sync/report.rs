@@ -1,0 +1,90 @@
+//! What a command is told of the sync.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use serde::{Deserialize, Serialize};
+
+use crate::common::sync::Name;
+
+/// What the broker sends to a command that waits. It may go to a command of another build.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Update {
+    Progress(Transfer),
+    Done(Report),
+    /// Why the sync is over.
+    Ended(String),
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    /// Since the last report.
+    pub notices: BTreeMap<Notice, Paths>,
+    pub not_sent: Option<Paths>,
+    pub not_fetched: Option<Paths>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Notice {
+    /// The detail is the name that the remote version got.
+    Conflict,
+    StaysRemote,
+    PutBack,
+    Unreadable,
+}
+
+/// The first of some paths with the same fate.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Paths {
+    pub first: Name,
+    pub detail: String,
+    pub count: usize,
+}
+
+impl std::fmt::Display for Paths {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{}", self.first.path().display())?;
+        if self.count > 1 { write!(out, " (and {} more)", self.count - 1) } else { Ok(()) }
+    }
+}
+
+impl Report {
+    pub fn add(&mut self, notice: Notice, name: &Name, detail: &str) {
+        let paths = || Paths { first: name.clone(), detail: detail.into(), count: 0 };
+        self.notices.entry(notice).or_insert_with(paths).count += 1;
+    }
+}
+
+/// The bytes of the transfer that is under way. Another thread reads it.
+#[derive(Debug, Default)]
+pub struct Progress {
+    files: AtomicU64,
+    total: AtomicU64,
+    done: AtomicU64,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Transfer {
+    pub files: u64,
+    pub total: u64,
+    pub done: u64,
+}
+
+impl Progress {
+    pub fn begin(&self, sizes: impl Iterator<Item = u64>) {
+        let (files, total) =
+            sizes.fold((0, 0), |(files, total): (u64, u64), size| (files + 1, total.saturating_add(size)));
+        for (counter, value) in [(&self.files, files), (&self.total, total), (&self.done, 0)] {
+            counter.store(value, Ordering::Relaxed);
+        }
+    }
+
+    pub fn advance(&self, bytes: usize) {
+        self.done.fetch_add(bytes as u64, Ordering::Relaxed);
+    }
+
+    pub fn now(&self) -> Transfer {
+        let [files, total, done] = [&self.files, &self.total, &self.done].map(|it| it.load(Ordering::Relaxed));
+        Transfer { files, total, done }
+    }
+}
