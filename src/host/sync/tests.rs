@@ -1,0 +1,402 @@
+//! The real two sides on two directories, over a link that can be cut at any byte.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::io::{Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::path::Path;
+use std::sync::atomic::{AtomicIsize, Ordering};
+use std::thread::JoinHandle;
+
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+
+use super::*;
+use crate::common::model::remote::Flow;
+use crate::common::sync::wire::Wire;
+use crate::host::state::files;
+
+/// Of one length, so that the link can put one in the other's place.
+const SIDES: [&str; 2] = ["host.side", "away.side"];
+const HOST: usize = 0;
+const REMOTE: usize = 1;
+
+type Listing = BTreeMap<PathBuf, String>;
+
+struct World {
+    directory: tempfile::TempDir,
+    link: Option<(Syncer, JoinHandle<()>)>,
+    /// How many more bytes the link carries.
+    budget: Arc<AtomicIsize>,
+    pod: usize,
+    started_at: &'static str,
+}
+
+impl World {
+    fn new() -> Self {
+        let directory = tempfile::tempdir().unwrap();
+        for name in [SIDES[HOST], SIDES[REMOTE], "outside"] {
+            fs::create_dir(directory.path().join(name)).unwrap();
+        }
+        let world = Self { directory, link: None, budget: Arc::default(), pod: 0, started_at: "" };
+        world.write(HOST, ".dual.toml", "");
+        world
+    }
+
+    fn at(&self, side: usize, path: impl AsRef<Path>) -> PathBuf {
+        self.directory.path().join(SIDES[side]).components().chain(path.as_ref().components()).collect()
+    }
+
+    fn write(&self, side: usize, path: impl AsRef<Path>, text: &str) {
+        fs::create_dir_all(self.at(side, &path).parent().unwrap()).unwrap();
+        fs::write(self.at(side, path), text).unwrap();
+    }
+
+    fn read(&self, side: usize, path: &str) -> String {
+        fs::read_to_string(self.at(side, path)).unwrap_or("absent".into())
+    }
+
+    fn replica(&self) -> Replica {
+        let layout = Layout {
+            workspace: self.at(HOST, ""),
+            areas: vec![(self.at(HOST, ""), Flow::BothWays)],
+            git_directory: None,
+        };
+        Replica {
+            layout,
+            journal: self.directory.path().join(self.pod.to_string()),
+            started_at: self.started_at.into(),
+        }
+    }
+
+    /// `None` if the link was cut.
+    fn settle(&mut self, moment: Moment, budget: Option<isize>) -> Option<Report> {
+        self.budget.store(budget.unwrap_or(isize::MAX), Ordering::SeqCst);
+        if self.link.is_none() {
+            let ((host, near), (far, remote)) = (UnixStream::pair().unwrap(), UnixStream::pair().unwrap());
+            carry(near.try_clone().unwrap(), far.try_clone().unwrap(), HOST, Arc::clone(&self.budget));
+            carry(far, near, REMOTE, Arc::clone(&self.budget));
+            let agent = std::thread::spawn(|| drop(crate::guest::sync::serve(remote)));
+            self.link = Some((Syncer::new(host, self.replica(), Arc::default()).unwrap(), agent));
+        }
+        let (syncer, _) = self.link.as_mut().unwrap();
+        syncer.commands = usize::from(moment != Moment::Start);
+        match syncer.settle(moment) {
+            Ok(()) if self.budget.swap(isize::MAX, Ordering::SeqCst) > 0 => return Some(syncer.report(true)),
+            settled => assert!(self.budget.load(Ordering::SeqCst) <= 0 || settled.is_ok(), "{settled:?}"),
+        }
+        self.cut();
+        None
+    }
+
+    fn sync(&mut self) -> Report {
+        self.settle(Moment::End, None).unwrap()
+    }
+
+    fn cut(&mut self) {
+        if let Some((syncer, agent)) = self.link.take() {
+            drop(syncer);
+            agent.join().unwrap();
+        }
+    }
+
+    fn empty_the_pod(&self) {
+        for entry in files::entries(&self.at(REMOTE, "")) {
+            files::remove(&entry).unwrap();
+        }
+    }
+
+    fn list(&self, side: usize) -> Listing {
+        let (mut listing, mut rest) = (Listing::new(), files::entries(&self.at(side, "")));
+        while let Some(path) = rest.pop() {
+            let found = path.symlink_metadata().unwrap();
+            let text = match path.read_link() {
+                Ok(target) => format!("-> {}", target.display()),
+                Err(_) if found.is_dir() => format!("directory {:o}", found.mode()),
+                Err(_) => {
+                    format!("file {} {:o} {:?}", fs::read_to_string(&path).unwrap(), found.mode(), found.modified())
+                }
+            };
+            rest.extend(found.is_dir().then(|| files::entries(&path)).unwrap_or_default());
+            listing.insert(path.strip_prefix(self.at(side, "")).unwrap().into(), text);
+        }
+        listing
+    }
+
+    /// Each file's path and text.
+    fn files(&self, side: usize) -> BTreeSet<(PathBuf, String)> {
+        let text =
+            |(path, text): (PathBuf, String)| Some((path, text.strip_prefix("file ")?.split(' ').next()?.into()));
+        self.list(side).into_iter().filter_map(text).collect()
+    }
+}
+
+fn carry(mut from: UnixStream, mut to: UnixStream, side: usize, budget: Arc<AtomicIsize>) {
+    std::thread::spawn(move || {
+        let (mut buffer, (ours, theirs)) = (vec![0; 1 << 18], (SIDES[side].as_bytes(), SIDES[1 - side].as_bytes()));
+        while let Ok(count @ 1..) = from.read(&mut buffer) {
+            for start in 0..count.saturating_sub(ours.len() - 1) {
+                if buffer[start..].starts_with(ours) {
+                    buffer[start..start + ours.len()].copy_from_slice(theirs);
+                }
+            }
+            let allowed = budget.fetch_sub(count as isize, Ordering::SeqCst).clamp(0, count as isize) as usize;
+            if to.write_all(&buffer[..allowed]).is_err() || allowed < count {
+                break;
+            }
+        }
+        let _ = (from.shutdown(std::net::Shutdown::Both), to.shutdown(std::net::Shutdown::Both));
+    });
+}
+
+#[derive(Debug, Clone)]
+enum Event {
+    Edit(usize, &'static [u8], Edit),
+    Sync(Moment, Option<isize>),
+    NewPod,
+    EmptiedPod,
+}
+
+#[derive(Debug, Clone)]
+enum Edit {
+    Write,
+    Remove,
+    Directory,
+    Link(&'static str),
+    Chmod,
+    Rename(&'static [u8]),
+}
+
+fn event() -> impl Strategy<Value = Event> {
+    let path = || prop::sample::select(vec![&b"a"[..], b"a.b", b"d", b"d/a", b"d/e", b"d/e/\xff"]);
+    let edit = prop_oneof![
+        5 => Just(Edit::Write),
+        2 => Just(Edit::Remove),
+        1 => Just(Edit::Directory),
+        1 => prop::sample::select(&["a", "d", "../outside"][..]).prop_map(Edit::Link),
+        1 => Just(Edit::Chmod),
+        2 => path().prop_map(Edit::Rename),
+    ];
+    let moment = prop::sample::select(&[Moment::Start, Moment::Meanwhile, Moment::End, Moment::End][..]);
+    prop_oneof![
+        20 => (0..2_usize, path(), edit).prop_map(|(side, path, edit)| Event::Edit(side, path, edit)),
+        9 => (moment, prop::option::weighted(0.4, 0..900_isize)).prop_map(|(moment, cut)| Event::Sync(moment, cut)),
+        1 => prop_oneof![Just(Event::NewPod), Just(Event::EmptiedPod)],
+    ]
+}
+
+/// Whatever is in the way is removed, so that kinds change too. No link is followed.
+fn make(world: &World, side: usize, path: &[u8], edit: &Edit, text: &str) {
+    let place = |path: &[u8]| {
+        let path = Path::new(OsStr::from_bytes(path));
+        for parent in path.ancestors().skip(1).collect::<Vec<_>>().into_iter().rev().map(|it| world.at(side, it)) {
+            if !parent.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+                files::remove(&parent).unwrap();
+                fs::create_dir(parent).unwrap();
+            }
+        }
+        world.at(side, path)
+    };
+    let path = place(path);
+    let is_file = path.symlink_metadata().is_ok_and(|found| found.is_file());
+    if !matches!(edit, Edit::Chmod | Edit::Rename(_)) && !(is_file && matches!(edit, Edit::Write)) {
+        files::remove(&path).unwrap();
+    }
+    match edit {
+        Edit::Write => fs::write(path, text).unwrap(),
+        Edit::Directory => fs::create_dir(path).unwrap(),
+        Edit::Link(target) => symlink(target, path).unwrap(),
+        Edit::Chmod if is_file => fs::set_permissions(path, PermissionsExt::from_mode(0o750)).unwrap(),
+        Edit::Rename(to) => drop(fs::rename(path, place(to))),
+        Edit::Chmod | Edit::Remove => {}
+    }
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 150, rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..Config::default() })]
+
+    /// A side may lose a version of a file only if the other had that version, and did away with it.
+    #[test]
+    fn nothing_is_lost_and_the_sides_end_the_same(events in prop::collection::vec(event(), 1..40)) {
+        let mut world = World::new();
+        let mut given_up: [BTreeSet<(PathBuf, String)>; 2] = Default::default();
+        for (number, event) in events.iter().chain([&Event::Sync(Moment::End, None)]).enumerate() {
+            let before = [HOST, REMOTE].map(|side| world.files(side));
+            match *event {
+                Event::Edit(side, path, ref edit) => {
+                    make(&world, side, path, edit, &format!("{number:02}"));
+                    given_up[side].extend(before[side].difference(&world.files(side)).cloned());
+                }
+                Event::NewPod => {
+                    world.cut();
+                    world.empty_the_pod();
+                    world.pod += 1;
+                }
+                Event::EmptiedPod => {
+                    world.empty_the_pod();
+                    world.sync();
+                    let is_kept = |file| world.files(HOST).contains(file);
+                    prop_assert!(before[HOST].iter().all(is_kept));
+                }
+                Event::Sync(moment, budget) => {
+                    let report = world.settle(moment, budget);
+                    let after = [HOST, REMOTE].map(|side| world.files(side));
+                    for lost in before[HOST].difference(&after[HOST]) {
+                        prop_assert!(given_up[REMOTE].contains(lost), "the host lost {lost:?} at {number}");
+                    }
+                    for lost in before[REMOTE].iter().filter(|(_, text)| after[REMOTE].iter().all(|it| it.1 != *text)) {
+                        prop_assert!(given_up[HOST].contains(lost), "the other side lost {lost:?} at {number}");
+                    }
+                    if let Some(report) = report.filter(|_| moment != Moment::Meanwhile) {
+                        prop_assert_eq!((report.not_sent, report.not_fetched), (None, None));
+                        let [mut host, mut remote] = [HOST, REMOTE].map(|side| world.list(side));
+                        let outward: Vec<PathBuf> =
+                            remote.extract_if(.., |_, text| text == "-> ../outside").map(|(path, _)| path).collect();
+                        host.retain(|path, _| !outward.iter().any(|link| path.starts_with(link)));
+                        prop_assert_eq!(host, remote, "at {}", number);
+                    }
+                }
+            }
+            prop_assert!(files::entries(&world.directory.path().join("outside")).is_empty());
+        }
+    }
+}
+
+#[test]
+fn a_conflict_keeps_both_and_says_so() {
+    let mut world = World::new();
+    world.write(HOST, "a", "0");
+    for (round, name) in [("1", "a.dual-conflict"), ("2", "a.dual-conflict-2")] {
+        world.sync();
+        world.write(HOST, "a", &format!("host {round}"));
+        world.write(REMOTE, "a", &format!("remote {round}"));
+        assert_eq!(world.sync().notices[&Notice::Conflict].detail, name);
+        for side in [HOST, REMOTE] {
+            assert_eq!(
+                [world.read(side, "a"), world.read(side, name)],
+                [format!("host {round}"), format!("remote {round}")]
+            );
+        }
+    }
+}
+
+#[test]
+fn a_push_that_was_cut_off_does_not_come_back_as_news() {
+    let mut arrived_unconfirmed = 0;
+    for budget in (0..500).step_by(7) {
+        let mut world = World::new();
+        world.write(HOST, "a", "main");
+        world.sync();
+        let was = world.at(HOST, "a").metadata().unwrap().modified().unwrap();
+        world.write(HOST, "a", "branch");
+        let is_cut = world.settle(Moment::Start, Some(budget)).is_none();
+        arrived_unconfirmed += usize::from(is_cut && world.read(REMOTE, "a") == "branch");
+        world.write(HOST, "a", "main");
+        fs::File::open(world.at(HOST, "a")).unwrap().set_modified(was).unwrap();
+        world.sync();
+        assert_eq!([HOST, REMOTE].map(|side| world.read(side, "a")), ["main"; 2], "{budget}");
+        assert_eq!(world.list(HOST).len(), 2);
+    }
+    assert!(arrived_unconfirmed > 0);
+}
+
+#[test]
+fn only_a_command_deletes_the_hosts_files() {
+    let mut world = World::new();
+    ["a", "b"].into_iter().for_each(|name| world.write(HOST, name, name));
+    world.sync();
+    world.write(REMOTE, "pid", "1");
+    world.sync();
+    ["a", "pid"].into_iter().for_each(|name| fs::remove_file(world.at(REMOTE, name)).unwrap());
+    assert_eq!(world.settle(Moment::Start, None).unwrap().notices[&Notice::PutBack].count, 1);
+    assert_eq!([world.read(REMOTE, "a"), world.read(HOST, "pid")], ["a", "absent"]);
+
+    fs::remove_file(world.at(REMOTE, "b")).unwrap();
+    world.settle(Moment::Meanwhile, None);
+    assert_eq!(world.read(HOST, "b"), "b");
+    std::thread::sleep(deletions::HOLD);
+    world.settle(Moment::Meanwhile, None);
+    assert_eq!(world.read(HOST, "b"), "absent");
+}
+
+#[test]
+fn half_of_a_rewrite_does_not_replace_the_whole() {
+    let mut world = World::new();
+    world.write(HOST, "data", "whole");
+    world.write(HOST, "log", "one");
+    world.sync();
+    let mut data = fs::File::create(world.at(REMOTE, "data")).unwrap();
+    let mut log = fs::File::options().append(true).open(world.at(REMOTE, "log")).unwrap();
+    data.write_all(b"half of the next").and_then(|()| log.write_all(b" two")).unwrap();
+    world.settle(Moment::Meanwhile, None);
+    assert_eq!([world.read(HOST, "data"), world.read(HOST, "log")], ["whole", "one two"]);
+
+    world.cut();
+    drop(data);
+    world.started_at = "later";
+    world.sync();
+    assert_eq!([world.read(HOST, "data"), world.read(HOST, "data.dual-conflict")], ["whole", "half of the next"]);
+}
+
+#[test]
+fn a_directory_that_cannot_be_written_still_gets_its_files() {
+    let mut world = World::new();
+    world.write(REMOTE, "cache/a", "1");
+    let set_mode =
+        |world: &World, side, mode| fs::set_permissions(world.at(side, "cache"), PermissionsExt::from_mode(mode));
+    set_mode(&world, REMOTE, 0o555).unwrap();
+    assert_eq!(world.sync(), Report::default());
+    assert_eq!(world.list(HOST), world.list(REMOTE));
+    [HOST, REMOTE].into_iter().for_each(|side| set_mode(&world, side, 0o755).unwrap());
+}
+
+#[test]
+fn an_overflow_of_the_watchers_queue_loses_nothing() {
+    let mut world = World::new();
+    world.write(HOST, "d/old", "1");
+    world.sync();
+    let limit: usize = fs::read_to_string("/proc/sys/fs/inotify/max_queued_events").unwrap().trim().parse().unwrap();
+    // The kernel merges an event only with the one before it.
+    let files = ["x", "y"].map(|name| fs::File::create(world.at(HOST, name)).unwrap());
+    (0..=limit).for_each(|count| files[count % 2].set_len(1).unwrap());
+    world.write(HOST, "d/e/new", "2");
+    fs::remove_file(world.at(HOST, "d/old")).unwrap();
+    world.sync();
+    assert_eq!([world.read(REMOTE, "d/e/new"), world.read(REMOTE, "d/old")], ["2", "absent"]);
+}
+
+#[test]
+fn a_side_that_lies_reaches_nothing_outside() {
+    let world = World::new();
+    symlink("../outside", world.at(HOST, "out")).unwrap();
+    let (root, outside) = (world.at(HOST, ""), world.directory.path().join("outside"));
+    for (path, ends) in [(outside.join("a"), true), (root.join("../outside/a"), true), (root.join("out/a"), false)] {
+        let (host, remote) = UnixStream::pair().unwrap();
+        let liar = std::thread::spawn(move || {
+            let (mut wire, mut steps) = (Wire::new(remote).unwrap(), 0);
+            while let Ok(request) = wire.receive() {
+                match request {
+                    Request::Look { .. } => {
+                        // `Reply::Changes` with one directory, as a `Name` could not hold these.
+                        let change = (path.as_os_str().as_bytes(), Some(Entry::Directory { mode: 0o755 }));
+                        wire.send(&(2_u8, vec![change])).unwrap();
+                        wire.send(&Reply::Looked { is_watched: true, unreadable: Vec::new() }).unwrap();
+                    }
+                    Request::Apply(step) => {
+                        step.content().into_iter().for_each(|file| wire.receive_content(file.size, |_| {}).unwrap());
+                        steps += 1;
+                    }
+                    Request::Finish => wire
+                        .send(&Reply::Outcomes(vec![crate::common::sync::Outcome::Done; std::mem::take(&mut steps)]))
+                        .unwrap(),
+                    _ => {}
+                }
+                let _ = wire.flush();
+            }
+        });
+        let settled = Syncer::new(host, world.replica(), Arc::default()).unwrap().settle(Moment::Start);
+        liar.join().unwrap();
+        assert_eq!((settled.is_err(), files::entries(&outside)), (ends, Vec::new()), "{settled:?}");
+    }
+}
