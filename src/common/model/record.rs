@@ -9,6 +9,7 @@ use std::time::UNIX_EPOCH;
 use serde::{Deserialize, Serialize};
 
 use super::grants::{Docker, Grants};
+use super::remote::{Layout, Pod};
 use super::settings::{HostPorts, Localhost, MountRequest};
 
 pub const VERSION: u32 = 1;
@@ -95,6 +96,9 @@ pub struct ContainerSpec {
     pub service_mounts: Vec<MountRequest>,
     /// The targets of mounts that repeat another in a second view of the workspace, each with that other's.
     pub twins: BTreeMap<PathBuf, PathBuf>,
+    /// It cannot see the host's files, and has a copy of these.
+    pub synced: Option<Layout>,
+    pub pod: Option<Pod>,
 }
 
 /// What a container can do with a path of the host's.
@@ -138,6 +142,8 @@ pub enum Source {
     Engine(PathBuf),
     Volume(String),
     Memory,
+    /// A copy of the host's directory at the same path. It ends with the container.
+    Synced,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -251,8 +257,13 @@ impl ContainerSpec {
             Source::Host(source) => {
                 *source == mount.target || mount.target.canonicalize().is_ok_and(|real| real == *source)
             }
-            _ => false,
+            source => *source == Source::Synced,
         })
+    }
+
+    /// Whether it mounts the workspace's directory in `$DUAL_HOME`, through which the host can hand it files.
+    pub fn mounts_runtime(&self) -> bool {
+        self.kind != Kind::Attached && self.synced.is_none()
     }
 
     /// Where the container sees a host path. Only an attached container moves paths.

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::common::model::dev_container::{Compose, DevContainer};
-use crate::common::model::grants::Grants;
+use crate::common::model::grants::{Docker, Grants};
 use crate::common::model::record;
+use crate::common::model::remote::Kubernetes;
 
 /// How many of a workspace's servers are on the host at once, and how many `host_ports` it may list.
 pub const MAX_PORTS: usize = 256;
@@ -31,6 +32,8 @@ pub struct Settings {
     pub platform: Option<String>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub shares_processes: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kubernetes: Option<Kubernetes>,
 
     // The rest is applied as commands start, so it is no part of the container's fingerprint.
     #[serde(skip)]
@@ -57,6 +60,9 @@ pub struct Settings {
     /// In place of `dev_container` under a trust record of release 0.1: what the file asks for that stays off.
     #[serde(skip)]
     pub withheld: Option<Vec<String>>,
+    /// Likewise in place of `kubernetes`.
+    #[serde(skip)]
+    pub withholds_pod: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -115,6 +121,29 @@ pub struct MountRequest {
 }
 
 impl Settings {
+    /// As they hold for commands. In a pod that is less than the files may say.
+    pub fn for_commands(&self) -> Self {
+        let mut settings = self.clone();
+        if let Some(Kubernetes { access, .. }) = &self.kubernetes {
+            settings.grants.host_commands.retain(|name| access.host_commands.contains(name));
+            settings.grants.docker = if self.grants.docker == Docker::None { Docker::None } else { access.docker };
+            settings.localhost.host_ports = match (&self.localhost.host_ports, &access.host_ports) {
+                (HostPorts::Listed(ports), Some(HostPorts::Listed(given))) => {
+                    HostPorts::Listed(ports.iter().copied().filter(|port| given.contains(port)).collect())
+                }
+                (HostPorts::Auto, Some(given)) => given.clone(),
+                (ports, Some(HostPorts::Auto)) => ports.clone(),
+                (_, None) => HostPorts::Listed(Vec::new()),
+            };
+        }
+        settings
+    }
+
+    /// Whether commands may have the caller's logins.
+    pub fn has_credentials(&self) -> bool {
+        self.kubernetes.as_ref().map_or(!self.private_home, |kubernetes| kubernetes.access.credentials)
+    }
+
     pub fn add_port(&mut self, port: u16) {
         if !self.ports.contains(&port) {
             self.ports.push(port);

@@ -10,6 +10,8 @@ pub struct Repository {
     pub top: PathBuf,
     /// The directory with the objects, which all worktrees share.
     pub common: PathBuf,
+    /// The one with this tree's HEAD and index.
+    pub own: PathBuf,
     /// The repository agrees that this tree is one of its own. Any `.git` file can claim it.
     pub is_member: bool,
     /// `common` is a git directory that names this tree, as a worktree's or a submodule's does.
@@ -26,6 +28,7 @@ impl Repository {
                 is_member: !marker.is_symlink(),
                 is_verified: !marker.is_symlink(),
                 common: marker.canonicalize().ok()?,
+                own: marker.canonicalize().ok()?,
             });
         }
         let own = follow(&marker, "gitdir:").filter(|own| own.join("HEAD").exists())?;
@@ -36,8 +39,8 @@ impl Repository {
             Some(common) => is_member && own.starts_with(common.join("worktrees")),
             None => work_tree(&own).as_deref() == Some(top),
         };
-        let common = common.unwrap_or(own);
-        Some(Self { top: top.into(), is_member, is_verified: names_tree && is_git_directory(&common), common })
+        let common = common.unwrap_or_else(|| own.clone());
+        Some(Self { top: top.into(), is_member, is_verified: names_tree && is_git_directory(&common), common, own })
     }
 
     /// Where it was cloned from, spelled the same for ssh and https.

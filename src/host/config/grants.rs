@@ -18,7 +18,7 @@ use crate::host::state::last_trusted::LastTrusted;
 pub fn of_container(home: &Home, record: &Record, invocation: &Invocation) -> Grants {
     let root = &record.spec.workspace;
     match Workspace::read(home, root.clone(), invocation) {
-        workspace if workspace.is_trusted => workspace.settings().grants.clone(),
+        workspace if workspace.is_trusted => workspace.settings().for_commands().grants,
         _ if trust_records(home, root).latest().is_some() => record.grants.clone(),
         _ => Grants::default(),
     }

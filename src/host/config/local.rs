@@ -6,6 +6,11 @@ use crate::common::model::settings::HostPorts;
 use crate::host::policy::{Layer, Origin};
 
 pub fn add(mut all: Parsed, local: Parsed) -> Parsed {
+    all.kubernetes = match (all.kubernetes, local.kubernetes) {
+        (Some(shared), Some(own)) => Some(shared.add(own, &local.keys)),
+        (shared, own) => shared.or(own),
+    };
+    extend(&mut all.keys, local.keys.clone());
     let (settings, own) = (&mut all.settings, local.settings);
     for key in local.keys {
         match key {

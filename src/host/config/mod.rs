@@ -8,6 +8,7 @@ pub mod git;
 pub mod grants;
 mod image_metadata;
 pub mod implied;
+mod kubernetes;
 mod local;
 pub mod lookup;
 mod parse;

@@ -6,7 +6,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::paths::resolve;
 use super::values::{Checked, Document, Entry, Fault, integer};
-use super::{rules, variables};
+use super::{kubernetes, rules, variables};
 use crate::common::model::grants::{Docker, MAX_HOST_COMMANDS};
 use crate::common::model::record;
 use crate::common::model::report::{Failure, closest};
@@ -63,6 +63,7 @@ pub struct Parsed {
     pub optional_shims: Vec<String>,
     pub settings: Settings,
     pub devcontainer: Option<PathBuf>,
+    pub kubernetes: Option<kubernetes::Table>,
     /// Some of `setup` is devcontainer.json's.
     pub has_create_commands: bool,
     pub warnings: Vec<String>,
@@ -101,9 +102,18 @@ pub fn parse_from(text: &str, scope: Scope<'_>, base: &Path) -> Parsed {
 
     let mut seen: Vec<&str> = Vec::new();
     for entry in document.entries(table.get_ref()) {
-        if parsed.layer.only_tightens && is_foreign_table(&entry) {
+        let is_pods = parsed.layer.only_tightens && entry.key.eq_ignore_ascii_case(kubernetes::KEY);
+        if is_pods && parsed.kubernetes.is_none() {
+            parsed.kubernetes = Some(kubernetes::read(&entry));
+            continue;
+        }
+        if is_pods {
+            parsed.note(Err(entry.fault("`kubernetes` is given twice", "keep one of the two")));
+        } else if parsed.layer.only_tightens && is_foreign_table(&entry) {
             let key = NEVER_TABLES.iter().find(|key| key.eq_ignore_ascii_case(entry.key));
-            let meant = key.map(|key| format!("; its own key is written `{key} = ...`")).unwrap_or_default();
+            let meant = key.map(|key| format!("; its own key is written `{key} = ...`"));
+            let near = closest(entry.key, &[kubernetes::KEY, "k8s", "kube"]).map(|_| "; did you mean [kubernetes]?");
+            let meant = meant.or(near.map(String::from)).unwrap_or_default();
             parsed.warnings.push(format!(
                 "{}: dual does not know the table [{}], and ignores it{meant}",
                 entry.origin(),
@@ -117,7 +127,8 @@ pub fn parse_from(text: &str, scope: Scope<'_>, base: &Path) -> Parsed {
     if parsed.layer.broken.is_some() {
         rules::salvage(text, &document, &mut parsed.layer);
     }
-    Parsed { keys: seen, ..parsed }
+    let kubernetes = parsed.kubernetes.take().map(|table| table.with_access(&parsed.settings, &seen));
+    Parsed { keys: seen, kubernetes, ..parsed }
 }
 
 /// Another tool's table, as opposed to a misspelling of one of ours.

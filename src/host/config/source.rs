@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::devcontainer::{self, Reading};
+use super::kubernetes;
 use super::parse::Parsed;
 use crate::common::model::dev_container::Hook;
 use crate::common::model::invocation::Invocation;
@@ -37,7 +38,8 @@ impl Reader<'_> {
     /// All that the files say, unless they were trusted when dual applied less of them.
     pub fn in_force(&self) -> Version {
         let whole = self.read(Reading::Whole);
-        if whole.parsed.devcontainer.is_none() || whole.trust.is_current() && whole.parsed.fault.is_none() {
+        let has_grown = whole.parsed.devcontainer.is_some() || whole.parsed.kubernetes.is_some();
+        if !has_grown || whole.trust.is_current() && whole.parsed.fault.is_none() {
             return whole;
         }
         Some(self.read(Reading::AsFirstRelease)).filter(|old| old.trust.is_of_first_release()).unwrap_or(whole)
@@ -45,6 +47,10 @@ impl Reader<'_> {
 
     pub fn read(&self, reading: Reading) -> Version {
         let mut parsed = (self.parse)();
+        match reading {
+            Reading::Whole => kubernetes::apply(&mut parsed),
+            Reading::AsFirstRelease => parsed.settings.withholds_pod = parsed.kubernetes.is_some(),
+        }
         // Taken before devcontainer.json is merged in, as its variables differ from caller to caller.
         let mut own_settings = settings_json(&parsed.settings);
         let named = self.read_named_files(&mut parsed, reading).unwrap_or_else(|fault| {

@@ -78,7 +78,7 @@ impl Workspace {
         let Version { mut parsed, named_files, hash, fingerprint, trust } =
             choose(&Reader { home, root: &root, invocation, records: &records, text: &text, parse: &parse });
         parsed.settings.grants.credentials = match &trust {
-            _ if parsed.settings.private_home => Credentials::None,
+            _ if !parsed.settings.has_credentials() => Credentials::None,
             trust if trust.is_of_first_release() => Credentials::NotShown,
             Trust::Accepted { credentials: Some(git), .. } if git.helpers().next().is_some() => {
                 Credentials::Git(git.clone())
@@ -139,6 +139,16 @@ impl Workspace {
         let withheld = settings.withheld.iter().flatten();
         warnings
             .extend(withheld.map(|what| format!("devcontainer.json: {what} stays off until the next `dual trust`")));
+        warnings.extend(settings.withholds_pod.then(|| "[kubernetes] stays off until the next `dual trust`".into()));
+        let in_force = settings.for_commands();
+        let cut = [
+            ("host_ports", in_force.localhost != settings.localhost),
+            ("docker", in_force.grants.docker != settings.grants.docker),
+            ("host_commands", in_force.grants.host_commands != settings.grants.host_commands),
+        ];
+        warnings.extend(cut.iter().filter(|(_, is_cut)| *is_cut).map(|(key, _)| {
+            format!("others may be able to enter a pod, so it gets `{key}` only from a file that has [kubernetes]")
+        }));
         let holds_home = user_home().is_ok_and(|home| {
             let is_mounted =
                 |mount: &MountRequest| !mount.read_only && mount.source == record::Source::Host(home.clone());
@@ -228,7 +238,7 @@ impl Workspace {
         if let Some(mount) = implied.iter().find(|mount| mount.needs_trust && !is_accepted(&mount.path)) {
             return Err(TrustError::UntrustedMount { mount: mount.clone(), root: self.root.clone() });
         }
-        TrustedWorkspace::new(home, &self.root, implied, self.settings().clone(), self.fingerprint.clone())
+        TrustedWorkspace::new(home, &self.root, implied, self.settings().for_commands(), self.fingerprint.clone())
     }
 
     fn changed_file(&self) -> PathBuf {

@@ -1,0 +1,248 @@
+//! The `[kubernetes]` table. Release 0.1 ignored it, so it is read apart, and applied only under newer trust.
+
+use super::parse::Parsed;
+use super::values::{Checked, Entry, Fault};
+use crate::common::model::remote::{Kubernetes, PodAccess};
+use crate::common::model::report::closest;
+use crate::common::model::settings::{HostPorts, Settings, Source};
+use crate::host::policy::Origin;
+use crate::host::state::names;
+
+pub const KEY: &str = "kubernetes";
+const KEYS: &[&str] = &["context", "namespace", "cpu", "memory", "credentials"];
+const MEMORY_UNITS: [&str; 8] = ["Ki", "Mi", "Gi", "Ti", "k", "M", "G", "T"];
+
+#[derive(Debug)]
+pub struct Table {
+    origin: Origin,
+    read: Checked<Kubernetes>,
+}
+
+pub fn read(entry: &Entry<'_>) -> Table {
+    let read = || {
+        let (mut table, mut seen) = (Kubernetes::default(), Vec::new());
+        for entry in entry.entries()? {
+            match entry.name(KEYS, &mut seen).map_err(|fault| misplaced(fault, &entry))? {
+                "context" => table.context = Some(entry.text()?.trim().into()),
+                "namespace" => table.namespace = Some(namespace(&entry)?),
+                "cpu" => table.cpu = Some(cpu(&entry)?),
+                "memory" => table.memory = Some(memory(&entry)?),
+                _ => {
+                    let mistyped = || entry.mistyped("true or false", "credentials = true");
+                    table.access.credentials = entry.value.as_bool().ok_or_else(mistyped)?
+                }
+            }
+        }
+        Ok(table)
+    };
+    Table { origin: entry.origin(), read: read() }
+}
+
+impl Table {
+    /// `own` are the settings of the file that it is in.
+    pub fn with_access(mut self, own: &Settings, keys: &[&str]) -> Self {
+        if let Ok(Kubernetes { access, .. }) = &mut self.read {
+            *access = PodAccess {
+                host_ports: keys.contains(&"host_ports").then(|| own.localhost.host_ports.clone()),
+                docker: own.grants.docker,
+                host_commands: own.grants.host_commands.clone(),
+                credentials: access.credentials,
+            };
+        }
+        self
+    }
+
+    /// With the local file's on top.
+    pub fn add(self, local: Self, local_keys: &[&str]) -> Self {
+        let both = |shared: Kubernetes, own: Kubernetes| Kubernetes {
+            context: own.context.or(shared.context),
+            namespace: own.namespace.or(shared.namespace),
+            cpu: own.cpu.or(shared.cpu),
+            memory: own.memory.or(shared.memory),
+            access: PodAccess {
+                // Both files have the table, so all that they come to holds.
+                host_ports: Some(HostPorts::Auto),
+                docker: if local_keys.contains(&"docker") { own.access.docker } else { shared.access.docker },
+                host_commands: [shared.access.host_commands, own.access.host_commands].concat(),
+                credentials: own.access.credentials || shared.access.credentials,
+            },
+        };
+        Self { read: self.read.and_then(|shared| Ok(both(shared, local.read?))), ..local }
+    }
+}
+
+/// Puts the table in force, unless a key cannot apply in a pod.
+pub fn apply(parsed: &mut Parsed) {
+    let Some(Table { origin, read }) = &parsed.kubernetes else { return };
+    let applied = read.clone().and_then(|table| match misfit(parsed) {
+        Some((key, reason, hint)) => Err(Fault {
+            origin: origin.clone(),
+            cause: format!("{key} cannot apply in a pod, as {reason}"),
+            hint: format!("{hint}, or remove [kubernetes]"),
+        }),
+        None => Ok(table),
+    });
+    parsed.settings.kubernetes = applied.as_ref().ok().cloned();
+    parsed.note(applied.map(drop));
+}
+
+fn misfit(parsed: &Parsed) -> Option<(&'static str, &'static str, &'static str)> {
+    let (settings, remove) = (&parsed.settings, "remove that key");
+    let push = "push the image to a registry and name it in `image`";
+    Some(match &settings.source {
+        _ if parsed.devcontainer.is_some() => ("`devcontainer`", "it is written for a docker engine", push),
+        Source::Host => {
+            let key = if parsed.keys.contains(&"image") { "`image = \"host\"`" } else { "the default image, `host`," };
+            (key, "it is this machine's own system", "name an `image` that the cluster can pull")
+        }
+        Source::Build(_) => ("`dockerfile`", "a cluster builds no images", push),
+        Source::Attached(_) => ("`container`", "it names a container of a docker engine's", "name an `image` instead"),
+        _ if !settings.mounts.is_empty() => {
+            ("`mounts`", "the node has none of your files", "move those files into the workspace")
+        }
+        _ if settings.shares_network => {
+            ("`network = \"host\"`", "that would be the node's network", "use `host_ports` instead")
+        }
+        _ if settings.shares_processes => ("`processes = \"host\"`", "those would be the node's processes", remove),
+        _ if parsed.keys.contains(&"home") && !settings.private_home => {
+            ("`home = \"shared\"`", "HOME is private there", remove)
+        }
+        _ => return None,
+    })
+}
+
+/// A key that is written below the table's head belongs to the table.
+fn misplaced(fault: Fault, entry: &Entry<'_>) -> Fault {
+    match super::parse::WORKSPACE_KEYS.iter().any(|key| key.eq_ignore_ascii_case(entry.key)) {
+        true => Fault { hint: format!("move `{}` above [kubernetes]", entry.key), ..fault },
+        false => fault,
+    }
+}
+
+fn namespace(entry: &Entry<'_>) -> Checked<String> {
+    let text = entry.text()?.trim().to_ascii_lowercase();
+    let is_valid = |c: char| c.is_ascii_alphanumeric() || c == '-';
+    if text.len() <= 63 && text.chars().all(is_valid) && text.trim_matches('-') == text {
+        return Ok(text);
+    }
+    let hint = format!("use up to 63 letters, digits and hyphens, as in \"{:.63}\"", names::label(&text));
+    Err(entry.fault(format!("\"{text:.80}\" cannot be a namespace"), hint))
+}
+
+fn cpu(entry: &Entry<'_>) -> Checked<String> {
+    let (number, unit) = quantity(entry, "cpu = \"4\"")?;
+    match unit.as_str() {
+        "" | "m" => Ok(number + &unit),
+        _ => Err(entry.fault(
+            format!("`cpu` has no unit `{unit:.20}`"),
+            "give cores, as in \"4\", or thousandths of one, as in \"500m\"",
+        )),
+    }
+}
+
+/// To Kubernetes a bare number is bytes, and `m` is thousandths of one, which nobody means.
+fn memory(entry: &Entry<'_>) -> Checked<String> {
+    let (number, unit) = quantity(entry, "memory = \"8Gi\"")?;
+    let bare = unit.trim_end_matches(['b', 'B']);
+    match MEMORY_UNITS.iter().find(|known| known.eq_ignore_ascii_case(bare) && unit != "m") {
+        Some(unit) => Ok(number + unit),
+        None if unit.is_empty() && number.len() > 6 => Ok(number),
+        None => {
+            let is_small = number.split('.').next().is_some_and(|whole| whole.len() < 3);
+            let meant = closest(&unit, &["gi", "mi"]).map_or(is_small, |meant| meant == "gi");
+            let hint = format!("did you mean \"{number}{}\"?", if meant { "Gi" } else { "Mi" });
+            Err(entry.fault(format!("`memory` cannot be \"{number}{unit:.20}\""), hint))
+        }
+    }
+}
+
+/// A number above zero, and what follows it.
+fn quantity(entry: &Entry<'_>, example: &str) -> Checked<(String, String)> {
+    let number = entry.value.as_integer().map(|it| it.as_str()).or(entry.value.as_float().map(|it| it.as_str()));
+    let text = number.or(entry.value.as_str()).ok_or_else(|| entry.mistyped("an amount", example))?.trim();
+    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+    match number.parse::<f64>() {
+        Ok(amount) if amount > 0.0 && number.len() < 20 => Ok((number.into(), unit.trim().into())),
+        _ => Err(entry.fault(format!("`{}` cannot be \"{text:.80}\"", entry.key), format!("for example: {example}"))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::common::model::grants::Docker;
+    use crate::common::model::settings::{HostPorts, Settings};
+    use crate::host::config::files::Texts;
+
+    fn settings(text: &str) -> Result<Settings, String> {
+        let mut parsed = Texts::stored("/w".as_ref(), text).parse();
+        assert!(parsed.fault.is_none() && parsed.settings.kubernetes.is_none(), "{text}");
+        super::apply(&mut parsed);
+        parsed.fault.map_or(Ok(parsed.settings), |fault| Err(fault.text()))
+    }
+
+    #[test]
+    fn amounts_are_read_as_people_write_them() {
+        for (line, expected) in [
+            ("cpu = 4", "4"),
+            ("CPU = 0.5", "0.5"),
+            ("cpu = ' 500m'", "500m"),
+            ("memory = '8Gi'", "8Gi"),
+            ("memory = '8 GiB'", "8Gi"),
+            ("memory = '8gb'", "8G"),
+            ("memory = '512MB'", "512M"),
+            ("memory = 1073741824", "1073741824"),
+            ("namespace = 'Shop'", "shop"),
+        ] {
+            let table = settings(&format!("image = 'a'\n[Kubernetes]\n{line}")).unwrap().kubernetes.unwrap();
+            assert_eq!(table.cpu.or(table.memory).or(table.namespace).unwrap(), expected);
+        }
+    }
+
+    #[test]
+    fn what_cannot_apply_is_refused_with_its_line_and_reason() {
+        for (before, inside, expected) in [
+            ("image = 'a'", "memory = '512m'", ":3: `memory` cannot be \"512m\"\nhint: did you mean \"512Mi\"?"),
+            ("image = 'a'", "memory = 8", "did you mean \"8Gi\"?"),
+            ("image = 'a'", "cpu = '4 cores'", "no unit `cores`"),
+            ("image = 'a'", "cpu = 0", "`cpu` cannot be"),
+            ("image = 'a'", "cpu = -1", "`cpu` cannot be"),
+            ("image = 'a'", "cpu = true", "takes an amount"),
+            ("image = 'a'", "namespace = 'my shop'", "as in \"my-shop\""),
+            ("image = 'a'", "namespce = 'a'", "did you mean `namespace`?"),
+            ("", "image = 'a'", "move `image` above [kubernetes]"),
+            ("", "", ":2: the default image, `host`, cannot apply in a pod"),
+            ("image = 'host'", "", "`image = \"host\"` cannot apply in a pod, as it is this machine's own system"),
+            ("dockerfile = 'D'", "", "builds no images"),
+            ("devcontainer = 'd'", "", "`devcontainer` cannot"),
+            ("container = 'c'", "", "`container` cannot"),
+            ("image = 'a'\nmounts = ['/a']", "", "`mounts` cannot"),
+            ("image = 'a'\nnetwork = 'host'", "", "the node's network"),
+            ("image = 'a'\nprocesses = 'host'", "", "the node's processes"),
+            ("image = 'a'\0home = 'shared'", "", "HOME is private"),
+        ] {
+            let said = settings(&format!("{before}\n[kubernetes]\n{inside}")).unwrap_err();
+            assert!(said.contains(expected), "{said}");
+        }
+    }
+
+    #[test]
+    fn a_pod_gets_only_what_a_file_with_the_table_gives() {
+        let (all, table) = ("host_ports = [1]\ndocker = 'own'\nhost_commands = ['gh']\n", "[kubernetes]\n");
+        let own = "host_ports = [2]\nhost_commands = ['op']\n";
+        for (shared, local, ports, docker, commands) in [
+            ([all, table].concat(), String::new(), &[1][..], Docker::Own, "gh"),
+            (all.into(), table.into(), &[], Docker::None, ""),
+            (table.into(), all.into(), &[], Docker::None, ""),
+            (all.into(), [own, table].concat(), &[2], Docker::None, "op"),
+            ([all, table].concat(), own.into(), &[1], Docker::Own, "gh"),
+            ([all, table].concat(), [own, table].concat(), &[1, 2], Docker::Own, "gh op"),
+            ([all, table].concat(), "docker = 'none'\nhost_ports = []".into(), &[], Docker::None, "gh"),
+            ([all, table].concat(), "host_ports = 'auto'".into(), &[1], Docker::Own, "gh"),
+        ] {
+            let it = settings(&format!("image = 'a'\n{shared}\0{local}")).unwrap().for_commands();
+            assert!(!it.has_credentials());
+            let seen = (it.localhost.host_ports, it.grants.docker, it.grants.host_commands.join(" "));
+            assert_eq!(seen, (HostPorts::Listed(ports.into()), docker, commands.into()), "{shared}/{local}");
+        }
+    }
+}
