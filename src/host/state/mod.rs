@@ -9,6 +9,7 @@ mod home;
 pub mod last_trusted;
 pub mod links;
 pub mod names;
+pub mod pods;
 pub mod programs;
 pub mod shims;
 pub mod text;

@@ -137,6 +137,16 @@ impl WorkspaceDir {
         files::remove(&self.setup_file)
     }
 
+    /// What the host and that container last had in common. Only the latest few are kept.
+    pub fn sync_journal(&self, container: &str) -> PathBuf {
+        let own = self.directory.join(format!("{:.16}.journal", sha256(container)));
+        let mut others = files::entries(&self.directory);
+        others.retain(|file| file.extension() == own.extension() && *file != own);
+        others.sort_by_cached_key(|file| file.metadata().and_then(|file| file.modified()).ok());
+        others.iter().rev().skip(2).for_each(|old| drop(files::remove(old)));
+        own
+    }
+
     pub fn volume_name(&self, target: &Path) -> String {
         format!("{}-{:.8}", self.id, sha256(target.as_os_str().as_bytes()))
     }
