@@ -1,6 +1,7 @@
 //! Bare bytes to and from the supervisor. Nothing above this knows what carries them.
 
 use std::cell::RefCell;
+use std::fs::File;
 use std::io::{self, Cursor};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::pin::Pin;
@@ -13,7 +14,7 @@ use tokio_util::codec::FramedRead;
 use tokio_util::io::StreamReader;
 
 use super::docker::{self, Engine, ExecDemuxer, ExecRequest, Piece};
-use super::{Result, TargetError};
+use super::{Result, TargetError, kube};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::{Record, TransportChoice};
 use crate::host::state::workspace_dir::WorkspaceDir;
@@ -30,16 +31,27 @@ pub struct Connection {
 
 /// The start of what an exec printed. An engine says there why it could not start one.
 #[derive(Clone, Default)]
-pub struct StartupOutput(Rc<RefCell<Vec<u8>>>);
+pub struct StartupOutput {
+    of_exec: Rc<RefCell<Vec<u8>>>,
+    of_kubectl: Option<Rc<File>>,
+}
 
 impl StartupOutput {
     pub fn text(&self) -> String {
-        docker::without_wrapping(&String::from_utf8_lossy(&self.0.borrow()))
+        match &self.of_kubectl {
+            Some(file) => kube::last_words(file),
+            None => docker::without_wrapping(&String::from_utf8_lossy(&self.of_exec.borrow())),
+        }
     }
 }
 
 /// The supervisor's socket where the kernel is shared, and else an exec that is kept open.
 pub fn connect(record: &Record, dir: &WorkspaceDir, invocation: &Invocation) -> Result<Connection> {
+    if let Some(pod) = &record.spec.pod {
+        let (socket, stderr) = kube::Kubectl::for_pod(pod, invocation)?.link(record)?;
+        let startup_output = StartupOutput { of_kubectl: Some(stderr.into()), ..StartupOutput::default() };
+        return Ok(Connection { socket, early: None, startup_output });
+    }
     let (socket, early) = match &record.transport {
         TransportChoice::Direct { .. } => {
             (docker::supervisor::dial(dir).map_err(TargetError::io("reach the supervisor"))?.into(), None)
@@ -74,7 +86,7 @@ impl Connection {
         };
         let pieces = FramedRead::with_capacity(Cursor::new(early).chain(reader), ExecDemuxer::default(), READ_BUFFER);
         let stdout = pieces.try_filter_map(move |Piece { is_stderr, bytes }| {
-            let mut kept = self.startup_output.0.borrow_mut();
+            let mut kept = self.startup_output.of_exec.borrow_mut();
             let room = MAX_STARTUP_OUTPUT - kept.len();
             kept.extend(bytes.iter().take(room));
             std::future::ready(Ok((!is_stderr).then_some(bytes)))

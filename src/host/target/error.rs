@@ -1,6 +1,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use super::kube::KubeError;
 use crate::common::model::report::Diagnostic;
 use crate::common::proto::is_in_container;
 use crate::host::state::StateError;
@@ -48,6 +49,12 @@ pub enum TargetError {
     /// An engine in a virtual machine may share little more than HOME.
     #[error("cannot make the container: {cause}")]
     MountRefused { target: PathBuf, cause: String },
+    #[error("the engine's machine has other files at the workspace's path")]
+    OtherFiles,
+    #[error("files cannot be synced without a supervisor: {0}")]
+    NoSupervisor(String),
+    #[error(transparent)]
+    Kubernetes(#[from] KubeError),
     /// A command that was interrupted asked for it, and the engine went on.
     #[error("the engine is still making another container with the workspace's name")]
     NameTaken,
@@ -110,7 +117,7 @@ impl Diagnostic for TargetError {
             }
             Self::NoSubpath { .. } => "upgrade to Docker 26 or later, or take that field out",
             Self::HostImageElsewhere => "run `dual init` to pick an image, or set `image` in .dual.toml",
-            Self::MountRefused { .. } => {
+            Self::MountRefused { .. } | Self::OtherFiles => {
                 "share that directory with the engine's machine, or attach to a container there with `container`"
             }
             Self::NameTaken => "try again in a moment",
@@ -118,6 +125,8 @@ impl Diagnostic for TargetError {
             Self::AttachedNotRunning(_) => "start it; dual only attaches to it",
             Self::AttachedAbsent { .. } => "start it, or fix `container` in .dual.toml; `docker ps` lists the names",
             Self::StoppedAtOnce => "`dual status` gives its name, and `docker logs` with that name the cause",
+            Self::NoSupervisor(_) => "install dual from a release archive, which has one for each architecture",
+            Self::Kubernetes(error) => return error.hint(),
             Self::State(error) => return error.hint(),
         };
         Some(hint.into())

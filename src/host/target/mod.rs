@@ -3,9 +3,12 @@
 pub mod account;
 pub mod bundle;
 mod connection;
+pub mod copy;
 pub mod docker;
 mod error;
+pub mod kube;
 pub mod machine;
+pub mod running;
 
 use std::path::{Path, PathBuf};
 
@@ -15,6 +18,7 @@ pub use error::{Result, TargetError};
 use self::account::{Account, Users};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::{ContainerSpec, Kind, Record};
+use crate::common::model::remote::Pod;
 use crate::common::model::settings::{MountRequest, Settings, Source};
 use crate::host::state::Home;
 use crate::host::state::workspace_dir::WorkspaceDir;
@@ -56,6 +60,9 @@ pub struct Subject<'a> {
 }
 
 pub fn open<'a>(subject: Subject<'a>) -> Result<Box<dyn Target + 'a>> {
+    if let Some(settings) = &subject.settings.kubernetes {
+        return Ok(Box::new(kube::Kubernetes::open(subject, settings)?));
+    }
     let engine = docker::Engine::find(subject.invocation)?;
     Ok(match &subject.settings.source {
         Source::Attached(name) => Box::new(docker::Attached { engine, subject, name }),
@@ -113,4 +120,5 @@ pub struct Image {
     /// As in `ContainerSpec`.
     pub service: Option<String>,
     pub service_mounts: Vec<MountRequest>,
+    pub pod: Option<Pod>,
 }

@@ -1,0 +1,34 @@
+//! What a container with a copy of the workspace needs, in an engine or in a pod.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use super::Subject;
+use crate::common::model::record::{ContainerSpec, Source};
+use crate::host::state::programs;
+
+/// Outside HOME, which is the user's to change. `GIT_CONFIG_SYSTEM` names it.
+pub const GIT_CONFIG: &str = "/.dual-runtime/gitconfig";
+
+/// Those in one mount that lead to another. The runtime would make them root's.
+pub fn directories_between_mounts(spec: &ContainerSpec) -> BTreeSet<&Path> {
+    let is_in_own = |path: &&Path| {
+        spec.mount_at(path).is_some_and(|it| matches!(it.source, Source::Synced | Source::Volume(_)) && !it.read_only)
+    };
+    spec.mounts.iter().flat_map(|mount| mount.target.ancestors().skip(1).filter(is_in_own)).collect()
+}
+
+/// Who commits, as HOME's config is not there. And an index that is synced has the other side's inodes and times
+/// of change, so git is told not to go by those.
+pub fn git_config(subject: Subject<'_>) -> String {
+    let setting = |key: &str| {
+        let mut git = Command::new(programs::real("git".as_ref(), subject.invocation).next()?);
+        git.args(["config", "--get", &format!("user.{key}")]).current_dir(subject.root);
+        let output = git.stdin(Stdio::null()).stderr(Stdio::null()).output().ok()?;
+        let value = String::from_utf8_lossy(&output.stdout).trim().replace('\\', "\\\\").replace('"', "\\\"");
+        (!value.is_empty()).then(|| format!("{key} = \"{}\"\n", value.replace('\n', " ")))
+    };
+    let user: String = ["name", "email"].into_iter().filter_map(setting).collect();
+    format!("[include]\npath = /etc/gitconfig\n[core]\ncheckStat = minimal\ntrustctime = false\n[user]\n{user}")
+}

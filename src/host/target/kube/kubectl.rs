@@ -1,0 +1,211 @@
+//! The user's own kubectl, which knows their logins. Each call is about one pod.
+
+use std::fs::File;
+use std::io::{self, Seek, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+
+use super::KubeError;
+use super::manifest::CONTAINER;
+use super::phase::{self, Phase};
+use crate::common::model::invocation::Invocation;
+use crate::common::model::record::Record;
+use crate::common::model::remote::Pod;
+use crate::common::sys::signals::Override;
+use crate::common::sys::{descriptors, process};
+use crate::host::state::programs;
+use crate::host::target::docker::{END_WITH_INPUT, ExecRequest, without_wrapping};
+use crate::host::target::{Result, TargetError};
+
+/// kubectl tries a silent address five times, each for as long as its own time-out.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
+/// The supervisor is sent in one.
+const EXEC_TIMEOUT: Duration = Duration::from_secs(300);
+const DELETE_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub struct Kubectl {
+    program: PathBuf,
+    pub pod: Pod,
+}
+
+impl Kubectl {
+    pub fn for_pod(pod: &Pod, invocation: &Invocation) -> Result<Self> {
+        Ok(Self { program: program(invocation)?, pod: pod.clone() })
+    }
+
+    /// Asks no cluster. What is not given is the kubeconfig's default.
+    pub fn locate(
+        name: String,
+        context: Option<&str>,
+        namespace: Option<&str>,
+        invocation: &Invocation,
+    ) -> Result<Pod> {
+        let mut view = outside(program(invocation)?);
+        view.args(["config", "view", "--minify", "--output=json"]).args(context.map(|it| format!("--context={it}")));
+        let config = json(&capture(view, &[], REQUEST_TIMEOUT)?.map_err(KubeError::NoContext)?)?;
+        let text = |pointer: &str| config.pointer(pointer).and_then(Value::as_str);
+        Ok(Pod {
+            name,
+            namespace: namespace.or(text("/contexts/0/context/namespace")).unwrap_or("default").into(),
+            context: text("/contexts/0/name").unwrap_or_default().into(),
+            cluster: text("/clusters/0/cluster/server").unwrap_or_default().into(),
+        })
+    }
+
+    /// `None` if there is no such pod.
+    pub fn get(&self) -> Result<Option<Value>> {
+        let said =
+            self.call("get pods", &["get", "pod", &self.pod.name, "--ignore-not-found", "--output=json"], &[])?;
+        (!said.is_empty()).then(|| json(&said)).transpose()
+    }
+
+    pub fn runs(&self, id: &str) -> Result<bool> {
+        Ok(self.get()?.is_some_and(|pod| pod["metadata"]["uid"] == id && phase::of(&pod) == Phase::Running))
+    }
+
+    pub fn create(&self, manifest: &Value) -> Result<Value> {
+        let arguments = ["create", "--filename=-", "--validate=false", "--output=json"];
+        json(&self.call("create pods", &arguments, manifest.to_string().as_bytes())?)
+    }
+
+    /// Returns once the name is free, and says whether there was one. kubectl's own wait needs more rights.
+    pub fn delete(&self) -> Result<bool> {
+        let arguments = ["delete", "pod", &self.pod.name, "--ignore-not-found", "--wait=false", "--output=name"];
+        let (was_there, deadline) =
+            (!self.call("delete pods", &arguments, &[])?.is_empty(), Instant::now() + DELETE_TIMEOUT);
+        while was_there && self.get()?.is_some() {
+            if Instant::now() > deadline {
+                let cause = "it is still terminating, as it does when its node is down".into();
+                return Err(KubeError::Failed { action: "delete the pod", cause }.into());
+            }
+            std::thread::sleep(Duration::from_millis(100));
+        }
+        Ok(was_there)
+    }
+
+    /// Whether the user may do that in the namespace.
+    pub fn may(&self, verb: &str, subresource: Option<&str>) -> Result<bool> {
+        let mut command = self.command();
+        command
+            .args(["auth", "can-i", "--quiet", verb, "pods"])
+            .args(subresource.map(|it| format!("--subresource={it}")));
+        match capture(command, &[], REQUEST_TIMEOUT)? {
+            Err(cause) if !cause.is_empty() => Err(self.failure("ask for your rights", cause)),
+            answer => Ok(answer.is_ok()),
+        }
+    }
+
+    /// Runs a command to its end, as the pod's own user, and returns its output.
+    pub fn exec(&self, argv: &[impl AsRef<str>], input: &[u8]) -> Result<Vec<u8>> {
+        let command = self.exec_command(argv, !input.is_empty());
+        capture(command, input, EXEC_TIMEOUT)?.map_err(|cause| self.failure("exec in pods", cause))
+    }
+
+    /// As `exec`, for as long as it takes, with all of its output on stderr. Returns its exit code.
+    pub fn run(&self, request: ExecRequest) -> Result<i64> {
+        let enter = r#"cd "$1" && shift && until [ "$1" = -- ]; do export "$1"; shift; done && shift && exec "$@""#;
+        let mut argv: Vec<String> =
+            ["/bin/sh", "-c", END_WITH_INPUT, "sh", "/bin/sh", "-c", enter, "sh"].map(String::from).into();
+        argv.push(request.directory.unwrap_or_else(|| "/".into()));
+        argv.extend(request.environment.into_iter().chain(["--".into()]).chain(request.argv));
+        let (mut command, _waitable) = (self.exec_command(&argv, true), Override::reset(libc::SIGCHLD));
+        let ran = command.stdin(Stdio::piped()).stdout(io::stderr()).spawn().and_then(|mut child| {
+            let _open_until_the_end = child.stdin.take();
+            child.wait()
+        });
+        Ok(ran.map_err(TargetError::io("run kubectl"))?.code().unwrap_or(1).into())
+    }
+
+    /// A socket that leads to a new supervisor, and the file that has kubectl's stderr.
+    pub fn link(&self, record: &Record) -> Result<(OwnedFd, File)> {
+        let supervisor = record.transport.supervisor().unwrap_or_default();
+        let as_user = record.user.iter().flat_map(|user| [supervisor, &["as".into(), user.clone()]].concat());
+        let argv: Vec<String> = as_user.chain(supervisor.iter().cloned()).chain(["link".into()]).collect();
+        let start = || {
+            let ((ours, theirs), stderr) = (UnixStream::pair()?, tempfile::tempfile()?);
+            [&ours, &theirs].into_iter().for_each(|socket| descriptors::widen_socket(socket.as_fd()));
+            let mut command = self.exec_command(&argv, true);
+            command.stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs)).stderr(stderr.try_clone()?);
+            process::in_own_session(&mut command);
+            // It ends when our end closes.
+            drop(command.spawn()?);
+            Ok((ours.into(), stderr))
+        };
+        start().map_err(TargetError::io("run kubectl"))
+    }
+
+    fn exec_command(&self, argv: &[impl AsRef<str>], has_input: bool) -> Command {
+        let mut command = self.command();
+        command.args(["exec", &self.pod.name, "--container", CONTAINER]).args(has_input.then_some("--stdin"));
+        command.arg("--").args(argv.iter().map(AsRef::as_ref));
+        command
+    }
+
+    fn call(&self, action: &'static str, arguments: &[&str], input: &[u8]) -> Result<Vec<u8>> {
+        let mut command = self.command();
+        command.args(arguments);
+        capture(command, input, REQUEST_TIMEOUT)?.map_err(|cause| self.failure(action, cause))
+    }
+
+    fn command(&self) -> Command {
+        let mut command = outside(self.program.clone());
+        command.arg(format!("--context={}", self.pod.context)).arg(format!("--namespace={}", self.pod.namespace));
+        command
+    }
+
+    fn failure(&self, action: &'static str, cause: String) -> TargetError {
+        KubeError::of(action, cause, &self.pod.cluster, &self.pod.namespace).into()
+    }
+}
+
+fn program(invocation: &Invocation) -> Result<PathBuf> {
+    Ok(programs::real("kubectl".as_ref(), invocation).next().ok_or(KubeError::NoKubectl)?)
+}
+
+/// Outside the workspace, so that a login's helper is not routed back here.
+fn outside(program: PathBuf) -> Command {
+    let mut command = Command::new(program);
+    command.current_dir("/").env_remove("PWD");
+    command
+}
+
+/// Its output, or what it said of its failure. The streams are files, so that nothing waits on a pipe.
+fn capture(mut command: Command, input: &[u8], timeout: Duration) -> Result<std::result::Result<Vec<u8>, String>> {
+    let _waitable = Override::reset(libc::SIGCHLD);
+    let mut run = || {
+        let (mut stdin, mut stdout, stderr) = (tempfile::tempfile()?, tempfile::tempfile()?, tempfile::tempfile()?);
+        stdin.write_all(input).and_then(|()| stdin.rewind())?;
+        let mut child = command.stdin(stdin).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?).spawn()?;
+        let deadline = Instant::now() + timeout;
+        while child.try_wait()?.is_none() {
+            if Instant::now() > deadline {
+                child.kill().and_then(|()| child.wait())?;
+                return Ok(Err(format!("Unable to connect within {} seconds", timeout.as_secs())));
+            }
+            std::thread::sleep(Duration::from_millis(3));
+        }
+        let mut output = Vec::new();
+        stdout.rewind().and_then(|()| io::Read::read_to_end(&mut stdout, &mut output))?;
+        Ok(if child.wait()?.success() { Ok(output) } else { Err(last_words(&stderr)) })
+    };
+    run().map_err(TargetError::io("run kubectl"))
+}
+
+/// Of kubectl's stderr, without its log and its summing up.
+pub fn last_words(mut stderr: &File) -> String {
+    let mut bytes = Vec::new();
+    let _ = stderr.rewind().and_then(|()| io::Read::read_to_end(&mut stderr, &mut bytes));
+    let said = String::from_utf8_lossy(&bytes);
+    let is_cause = |line: &&str| !line.trim().is_empty() && !line.starts_with("command terminated with exit code");
+    let line = said.lines().rfind(is_cause).or(said.lines().next()).unwrap_or_default();
+    without_wrapping(&line.trim_start_matches("error: ").replace("error when creating \"STDIN\": ", ""))
+}
+
+fn json(bytes: &[u8]) -> Result<Value> {
+    serde_json::from_slice(bytes).map_err(io::Error::from).map_err(TargetError::io("read kubectl's answer"))
+}
