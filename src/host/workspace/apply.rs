@@ -1,6 +1,6 @@
 //! Carries a plan out on a target. The caller holds the workspace's lock.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::observe::{is_busy, observe, refuse_wider_access};
@@ -9,7 +9,9 @@ use super::{WorkspaceError, mounts};
 use crate::common::model::dev_container::DevContainer;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::{ContainerSpec, FileId, Purpose, Record};
+use crate::common::model::remote::Layout;
 use crate::common::model::report::{self, Failure};
+use crate::common::proto::RUNTIME;
 use crate::host::config::TrustedWorkspace;
 use crate::host::state::workspace_dir::Once;
 use crate::host::target::account::Account;
@@ -167,6 +169,8 @@ impl Progress<'_> {
             privileges: workspace.settings.dev_container.as_ref().map(DevContainer::privileges).unwrap_or_default(),
             service: image.service.clone(),
             service_mounts: image.service_mounts.clone(),
+            synced: image.pod.as_ref().map(|_| Layout::default()),
+            pod: image.pod.clone(),
             ..ContainerSpec::default()
         };
         let kept = last.map(|last| mounts::kept(&last, &workspace)).unwrap_or_default();
@@ -211,6 +215,10 @@ impl Progress<'_> {
             let message = format!("of devcontainer.json, an older trust record does not cover {}", withheld.join(", "));
             Failure::new(message).hint("commands go on without; `dual trust` shows and applies the rest").print();
         }
+        if self.workspace.settings.withholds_pod {
+            let message = "an older trust record does not cover [kubernetes]";
+            Failure::new(message).hint("commands go on running here; `dual trust` shows and applies it").print();
+        }
         let mut record = match self.target.place_supervisor(container) {
             Ok(record) => record,
             // For a moment after a container has died, the engine still says that it runs.
@@ -253,9 +261,30 @@ impl NewContainer {
                     self.spec.unshared.push(target);
                     self.prepare_mounts(invocation)?;
                 }
+                Err(TargetError::MountRefused { target, .. }) if self.needs_sync_for(&target) => {
+                    self.turn_to_sync(invocation)?
+                }
+                Err(TargetError::OtherFiles) if self.spec.synced.is_none() => self.turn_to_sync(invocation)?,
                 Err(error) => return Err(error.into()),
             }
         }
         Ok(Next::GoOn)
+    }
+
+    /// Whether that mount is one without which no command can run. compose makes a service's mounts itself.
+    fn needs_sync_for(&self, target: &Path) -> bool {
+        let workspace = &self.workspace;
+        let mut own = workspace.implied_mounts.iter().chain([&workspace.root]);
+        let is_own = target.starts_with(RUNTIME) || own.any(|path| path == target);
+        is_own && self.spec.synced.is_none() && self.spec.service.is_none()
+    }
+
+    fn turn_to_sync(&mut self, invocation: &Invocation) -> super::Result<()> {
+        (self.spec.synced, self.spec.is_local) = (Some(Layout::default()), false);
+        self.spec.unshared.clear();
+        self.spec.twins.clear();
+        self.prepare_mounts(invocation)?;
+        report::note("the engine does not see this machine's files, so it gets a copy of the workspace, kept in step");
+        Ok(())
     }
 }

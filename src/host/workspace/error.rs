@@ -13,6 +13,12 @@ pub enum WorkspaceError {
     NoMountSource(PathBuf),
     #[error("the container has more access to {0} than it now should, and is not replaced while something runs in it")]
     TooMuchAccess(String),
+    #[error("{0} cannot apply, as the engine does not see this machine's files")]
+    NeedsHostFiles(String),
+    #[error("the workspace holds your HOME, all of which would be copied to the other machine")]
+    WouldSyncHome,
+    #[error("commands still run in the workspace's {0}, and its settings now send them elsewhere")]
+    BusyElsewhere(&'static str),
     #[error("the container keeps changing while dual gets it ready")]
     Unsettled,
     #[error(transparent)]
@@ -30,6 +36,11 @@ impl Diagnostic for WorkspaceError {
             Self::TooMuchAccess(_) => {
                 "end what `dual status` lists, or run `dual up --rebuild`, which ends it and keeps the volumes"
             }
+            Self::NeedsHostFiles(_) => {
+                "name an `image` and do without that, or share the workspace and ~/.dual with the engine's machine"
+            }
+            Self::WouldSyncHome => "run this in a project's own directory",
+            Self::BusyElsewhere(_) => "end them, or run `dual down`",
             Self::Unsettled => "look for what else manages it; `dual status` gives its name",
             Self::Trust(error) => return error.hint(),
             Self::Target(error) => return error.hint(),

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::protection::Protected;
-use super::{Result, WorkspaceError, twins};
+use super::{Result, WorkspaceError, synced, twins};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::{ContainerSpec, FileId, Kind, Mount, Purpose, Source};
 use crate::common::model::report::{self, Failure};
@@ -58,6 +58,9 @@ pub fn prepare(
     kept: &[PathBuf],
     image_volumes: &[PathBuf],
 ) -> Result<()> {
+    if spec.synced.is_some() {
+        return synced::list(spec, workspace);
+    }
     make_sources(spec, workspace);
     for request in &workspace.settings.mounts {
         if let Source::Host(source) = &request.source
@@ -229,7 +232,7 @@ pub fn bind(source: &Path, target: &Path, read_only: bool) -> Mount {
 }
 
 /// It has a name so that it outlives a container that is replaced or removed by accident.
-fn volume(spec: &ContainerSpec, workspace: &TrustedWorkspace, target: &Path) -> Mount {
+pub fn volume(spec: &ContainerSpec, workspace: &TrustedWorkspace, target: &Path) -> Mount {
     let name = spec.inherited_volumes.get(target).cloned().unwrap_or_else(|| workspace.dir.volume_name(target));
     Mount {
         source: Source::Volume(name),
@@ -240,7 +243,7 @@ fn volume(spec: &ContainerSpec, workspace: &TrustedWorkspace, target: &Path) -> 
     }
 }
 
-fn add(spec: &mut ContainerSpec, mount: Mount) {
+pub fn add(spec: &mut ContainerSpec, mount: Mount) {
     spec.mounts.retain(|other| other.target != mount.target);
     spec.mounts.push(mount);
 }

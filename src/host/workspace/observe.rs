@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::plan::{Fit, Observed, SetupState};
 use super::protection::Protected;
-use super::{Result, WorkspaceError, mounts};
+use super::{Result, WorkspaceError, mounts, synced};
 use crate::common::model::dev_container::DevContainer;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::{ContainerSpec, FileId, Kind, Mount, Purpose, Source};
@@ -41,7 +41,9 @@ pub fn observe(
     let fit = match fit(&container.spec, workspace, invocation) {
         _ if container.spec.kind == Kind::Attached => Fit::Current,
         _ if rebuilds => Fit::Discarded,
-        Fit::Current if container.state == State::Stopped => can_start(&container.spec, workspace),
+        Fit::Current if container.state == State::Stopped && container.spec.synced.is_none() => {
+            can_start(&container.spec, workspace)
+        }
         fit => fit,
     };
     let may_be_kept = container.state == State::Running && matches!(fit, Fit::LacksMounts | Fit::Outdated);
@@ -61,6 +63,10 @@ fn fit(spec: &ContainerSpec, workspace: &TrustedWorkspace, invocation: &Invocati
     let is_same = spec.fingerprint == workspace.fingerprint;
     if spec.kind == Kind::Attached {
         return if is_same { Fit::Current } else { Fit::Outdated };
+    }
+    if let Some(layout) = &spec.synced {
+        let is_same = is_same && FileId::is_same(spec.workspace_identity, &workspace.root);
+        return if is_same && *layout == synced::layout(workspace) { Fit::Current } else { Fit::Outdated };
     }
     // The others matter only to a caller that expects them.
     let is_stale = |mount: &&Mount| mount.purpose == Purpose::Required && !mount.is_current();
@@ -96,6 +102,11 @@ pub fn refuse_wider_access(container: &Container, workspace: &TrustedWorkspace, 
     let privileges = workspace.settings.dev_container.as_ref().map(DevContainer::privileges).unwrap_or_default();
     if let Some(privilege) = spec.privileges.iter().find(|privilege| !privileges.contains(privilege)) {
         return Err(WorkspaceError::TooMuchAccess(format!("the host ({privilege})")));
+    }
+    if let Some(layout) = &spec.synced {
+        let now = synced::layout(workspace);
+        let taken_away = layout.roots().find(|root| now.roots().all(|kept| !root.starts_with(kept)));
+        return taken_away.map_or(Ok(()), |root| Err(WorkspaceError::TooMuchAccess(root.display().to_string())));
     }
     // Replacing a file on the host undoes a read-only mount of it.
     let has_lapsed = |mount: &&Mount| {

@@ -8,6 +8,8 @@ use futures_util::TryStreamExt;
 use tar::{Builder, EntryType, Header};
 
 use super::Engine;
+use crate::common::proto::RUNTIME;
+use crate::host::target::bundle::Bundle;
 use crate::host::target::{Result, TargetError};
 
 /// A tar file in memory. Its paths are given from `/`.
@@ -35,6 +37,14 @@ impl Archive {
         self.0
             .append_link(&mut header(EntryType::Symlink, 0o777, (0, 0)), relative(path.as_ref()), target)
             .map_err(TargetError::io("pack a link"))
+    }
+
+    /// The supervisor, for a container that does not mount it.
+    pub fn bundle(&mut self, bundle: &Bundle) -> Result<()> {
+        for directory in [format!("{RUNTIME}/lib"), bundle.inside()] {
+            self.directory(directory, 0o755, (0, 0))?;
+        }
+        bundle.contents().try_for_each(|file| file.and_then(|(path, bytes)| self.file(path, 0o755, &bytes)))
     }
 
     pub fn is_empty(&self) -> bool {

@@ -109,12 +109,8 @@ fn place_supervisor(engine: &Engine, workspace: Subject<'_>, container: Containe
 
 fn pack(bundle: &Bundle, spare_home: &str, owner: (u32, u32)) -> Result<Archive> {
     let mut archive = Archive::new();
-    for directory in [RUNTIME.into(), format!("{RUNTIME}/lib"), bundle.inside()] {
-        archive.directory(directory, 0o755, (0, 0))?;
-    }
-    for file in bundle.contents() {
-        file.and_then(|(path, bytes)| archive.file(path, 0o755, &bytes))?;
-    }
+    archive.directory(RUNTIME, 0o755, (0, 0))?;
+    archive.bundle(bundle)?;
     archive.directory(spare_home, 0o777, owner)?;
     Ok(archive)
 }

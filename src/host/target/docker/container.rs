@@ -1,10 +1,12 @@
 //! Reads what the engine says of a container.
 
+use std::path::Path;
+
 use bollard::models::ContainerInspectResponse;
 
 use super::inventory::SPEC_LABEL;
 use crate::common::model::dev_container::METADATA_LABEL;
-use crate::common::model::record::{self, ContainerSpec, Record, Source, TransportChoice};
+use crate::common::model::record::{self, ContainerSpec, Mount, Record, Source, TransportChoice};
 use crate::host::target::bundle::build_id;
 use crate::host::target::{Container, Result, State, TargetError};
 
@@ -56,7 +58,8 @@ pub fn own_spec(found: &ContainerInspectResponse) -> Result<ContainerSpec> {
     // Release 0.1 left it to the engine to name some volumes.
     for mount in found.mounts.iter().flatten().filter(|mount| mount.typ.as_deref() == Some("volume")) {
         let (Some(name), Some(target)) = (&mount.name, &mount.destination) else { continue };
-        if !spec.mounts.iter().any(|known| known.source == Source::Volume(name.clone())) {
+        let is_copy = |known: &Mount| known.source == Source::Synced && known.target == Path::new(target);
+        if !spec.mounts.iter().any(|known| known.source == Source::Volume(name.clone()) || is_copy(known)) {
             spec.inherited_volumes.insert(target.into(), name.clone());
         }
     }

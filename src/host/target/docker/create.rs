@@ -4,20 +4,20 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use bollard::models::{self, ContainerCreateBody, HealthConfig, HostConfig, MountType, VolumeCreateRequest};
-use bollard::query_parameters::CreateContainerOptions;
+use bollard::query_parameters::{CreateContainerOptions, RemoveVolumeOptions};
 
 use super::archive::Archive;
 use super::client::status;
 use super::facts::Facts;
 use super::inventory::{HOME_LABEL, ID_LABEL, SPEC_LABEL, Volumes, WORKSPACE_LABEL};
-use super::{Engine, run_options, supervisor};
+use super::{Engine, run_options, shares, supervisor};
 use crate::common::model::dev_container::Fields;
 use crate::common::model::record::{ContainerSpec, Kind, Mount, Source};
 use crate::common::model::settings::Settings;
 use crate::host::state::names;
 use crate::host::target::account::{Account, Users, put_first};
 use crate::host::target::bundle::Bundle;
-use crate::host::target::{Image, Result, Subject, TargetError};
+use crate::host::target::{Image, Result, Subject, TargetError, copy};
 
 /// Browsers under test crash in the engine's default of 64 MiB. Only what is used takes memory.
 pub const SHARED_MEMORY: i64 = 2 << 30;
@@ -37,9 +37,20 @@ impl Request<'_> {
     pub fn send(&self) -> Result<String> {
         let volumes = self.make_volumes()?;
         let id = self.create()?;
-        self.upload_account_files(&id, &volumes)
+        self.check_files(&id)
+            .and_then(|()| self.upload_account_files(&id, &volumes))
             .inspect_err(|_| drop(self.engine.remove_container(&id, Volumes::Keep)))?;
         Ok(id)
+    }
+
+    /// Another machine may have a directory of its own at the workspace's path.
+    fn check_files(&self, id: &str) -> Result<()> {
+        let is_sure = self.spec.synced.is_some() || self.facts.is_local && self.engine.connector.endpoint.is_socket();
+        if !is_sure && shares::is_unseen(self.engine, id, self.subject.root) {
+            Err(TargetError::OtherFiles)
+        } else {
+            Ok(())
+        }
     }
 
     /// Says where the volumes are that become the caller's. One that devcontainer.json names and that
@@ -47,7 +58,17 @@ impl Request<'_> {
     fn make_volumes(&self) -> Result<Vec<PathBuf>> {
         let (docker, mut targets) = (&self.engine.docker, Vec::new());
         for mount in &self.spec.mounts {
-            let Source::Volume(name) = &mount.source else { continue };
+            let name = &match &mount.source {
+                Source::Volume(name) => name.clone(),
+                // What an earlier container left there would come to the host as news.
+                Source::Synced => {
+                    let name = self.subject.dir.volume_name(&mount.target);
+                    self.engine
+                        .call_if_there("remove a volume", docker.remove_volume(&name, None::<RemoveVolumeOptions>))?;
+                    name
+                }
+                _ => continue,
+            };
             if *name == self.subject.dir.volume_name(&mount.target) {
                 // Made ahead, as Podman drops the labels of a volume that it makes along with a container.
                 let options = self.mount(mount)?.volume_options.unwrap_or_default();
@@ -66,7 +87,8 @@ impl Request<'_> {
             let settings = self.settings;
             let has_subpath =
                 self.mount_options(mount).get("VolumeOptions").is_some_and(|it| it.get("Subpath").is_some());
-            let is_asked_for = settings.volumes.contains(&mount.target)
+            let is_asked_for = self.spec.synced.is_some()
+                || settings.volumes.contains(&mount.target)
                 || settings.mounts.iter().any(|asked| asked.target == mount.target);
             targets.extend((is_asked_for && !mount.read_only && !has_subpath).then(|| mount.target.clone()));
         }
@@ -173,6 +195,7 @@ impl Request<'_> {
         let (kind, source) = match &mount.source {
             Source::Host(path) | Source::Engine(path) => (MountType::BIND, Some(path.display().to_string())),
             Source::Volume(name) => (MountType::VOLUME, Some(name.clone())),
+            Source::Synced => (MountType::VOLUME, Some(self.subject.dir.volume_name(&mount.target))),
             Source::Memory => (MountType::TMPFS, None),
         };
         let basic = models::Mount {
@@ -187,7 +210,7 @@ impl Request<'_> {
 
     pub fn mount_options(&self, mount: &Mount) -> Fields {
         let target = self.spec.original(&mount.target);
-        if self.settings.volumes.iter().any(|own| own == target) {
+        if mount.source == Source::Synced || self.settings.volumes.iter().any(|own| own == target) {
             return Fields::from_iter([("VolumeOptions".into(), serde_json::json!({ "NoCopy": true }))]);
         }
         let asked = self.settings.dev_container.as_ref().and_then(|dev| dev.mount_options.get(target));
@@ -195,7 +218,7 @@ impl Request<'_> {
         // Another mount may have taken the target of the one that was asked for.
         options.retain(|kind, _| match mount.source {
             Source::Host(_) | Source::Engine(_) => kind == "BindOptions",
-            Source::Volume(_) => kind == "VolumeOptions",
+            Source::Volume(_) | Source::Synced => kind == "VolumeOptions",
             Source::Memory => kind == "TmpfsOptions",
         });
         options
@@ -227,8 +250,17 @@ impl Request<'_> {
             }
             add_time_zone(&mut archive)?;
         }
+        let owner = (self.account.uid, self.account.gid);
         for volume in volumes {
-            archive.directory(volume, 0o755, (self.account.uid, self.account.gid))?;
+            archive.directory(volume, 0o755, owner)?;
+        }
+        if self.spec.synced.is_some() {
+            for directory in copy::directories_between_mounts(self.spec) {
+                archive.directory(directory, 0o755, owner)?;
+            }
+            archive.file(copy::GIT_CONFIG, 0o644, copy::git_config(self.subject).as_bytes())?;
+            let bundle = Bundle::for_engine(self.subject.home, &self.image.architecture);
+            archive.bundle(&bundle.map_err(TargetError::NoSupervisor)?)?;
         }
         if archive.is_empty() { Ok(()) } else { self.engine.upload(id, archive) }
     }

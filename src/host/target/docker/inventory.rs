@@ -79,21 +79,7 @@ impl Engine {
 
     /// The commands in a running container, without their children. In an attached one, only dual's.
     pub fn commands(&self, id: &str, is_attached: bool) -> Result<Vec<String>> {
-        let lines = self.processes(id)?;
-        let rows: Vec<(&str, &str, &str)> = lines.iter().filter_map(|line| columns(line)).collect();
-        let is_supervisor = |command: &str| command.contains(RUNTIME) && command.contains(SUPERVISE);
-        let is_idler = |command: &str| command.ends_with(&format!("sleep {}", i32::MAX));
-        // Between exit and reaping a process has only its name left, in brackets.
-        let is_work = |command: &str| !is_supervisor(command) && !is_idler(command) && !command.starts_with('[');
-        let leads = |parent: &str| match rows.iter().find(|(pid, ..)| *pid == parent) {
-            Some((.., command)) => !is_work(command),
-            None => !is_attached,
-        };
-        Ok(rows
-            .iter()
-            .filter(|(_, parent, command)| is_work(command) && leads(parent))
-            .map(|(.., command)| command.to_string())
-            .collect())
+        Ok(commands_among(&self.processes(id)?, is_attached))
     }
 
     /// A line for each: its pid, its parent's, and its arguments.
@@ -171,6 +157,23 @@ impl Engine {
 
 fn labelled(label: &str, value: &str) -> HashMap<String, Vec<String>> {
     HashMap::from([("label".into(), vec![format!("{label}={value}")])])
+}
+
+/// From a line for each process: its pid, its parent's, and its arguments.
+pub fn commands_among(lines: &[String], is_attached: bool) -> Vec<String> {
+    let rows: Vec<(&str, &str, &str)> = lines.iter().filter_map(|line| columns(line)).collect();
+    let is_supervisor = |command: &str| command.contains(RUNTIME) && command.contains(SUPERVISE);
+    let is_idler = |command: &str| command.ends_with(&format!("sleep {}", i32::MAX));
+    // Between exit and reaping a process has only its name left, in brackets.
+    let is_work = |command: &str| !is_supervisor(command) && !is_idler(command) && !command.starts_with('[');
+    let leads = |parent: &str| match rows.iter().find(|(pid, ..)| *pid == parent) {
+        Some((.., command)) => !is_work(command),
+        None => !is_attached,
+    };
+    rows.iter()
+        .filter(|(_, parent, command)| is_work(command) && leads(parent))
+        .map(|(.., command)| command.to_string())
+        .collect()
 }
 
 fn columns(line: &str) -> Option<(&str, &str, &str)> {

@@ -28,9 +28,13 @@ pub mod supervisor;
 mod version;
 
 pub use api::{Api, Reply};
+pub use archive::Archive;
 pub use attached::Attached;
 pub use client::{Engine, without_wrapping};
+pub use container::record;
+pub use create::hostname;
 pub use demuxer::{ExecDemuxer, Piece};
 pub use exec::{Exec, ExecRequest, ExecState};
 pub use own::Docker;
+pub use root::END_WITH_INPUT;
 pub use service::Service;

@@ -2,13 +2,14 @@
 
 use std::path::PathBuf;
 
+use super::archive::Archive;
 use super::inventory::Volumes;
 use super::{Engine, container, create, features, host_image, image, platform, run_options, shares, supervisor};
 use crate::common::model::dev_container::METADATA_LABEL;
 use crate::common::model::record::{ContainerSpec, Kind, Record, TransportChoice};
 use crate::common::model::settings::{Settings, Source};
 use crate::host::target::account::Account;
-use crate::host::target::bundle::Bundle;
+use crate::host::target::bundle::{Bundle, build_id};
 use crate::host::target::{Container, Image, Result, Subject, Target, TargetError, machine};
 
 pub struct Docker<'a> {
@@ -74,6 +75,9 @@ impl Target for Docker<'_> {
     fn place_supervisor(&self, container: Container) -> Result<Record> {
         let Subject { home, dir, .. } = self.subject;
         let bundle = Bundle::for_engine(home, &container.spec.architecture);
+        if container.spec.synced.is_some() {
+            return self.place_in_copy(container, &bundle.map_err(TargetError::NoSupervisor)?);
+        }
         let transport = supervisor::best_transport(&self.engine, container.spec.is_local, false, &bundle);
         let mut record = container::record(container, transport);
         if record.spec.has_own_process() {
@@ -104,6 +108,20 @@ impl Target for Docker<'_> {
 }
 
 impl Docker<'_> {
+    /// It mounts no build of the supervisor, and has had only the one that made it.
+    fn place_in_copy(&self, container: Container, bundle: &Bundle) -> Result<Record> {
+        let was_placed =
+            self.subject.dir.record().is_some_and(|last| last.id == container.id && last.build == build_id());
+        if !was_placed && container.spec.init.as_ref() != Some(&bundle.id) {
+            let mut archive = Archive::new();
+            archive.bundle(bundle)?;
+            self.engine.upload(&container.id, archive)?;
+        }
+        let why = "the engine does not see this machine's files".into();
+        let record = container::record(container, TransportChoice::Stream { supervisor: bundle.command(), why });
+        Ok(Record { shares_network: false, ..record })
+    }
+
     pub(super) fn request<'a>(
         &'a self,
         image: &'a Image,

@@ -15,7 +15,7 @@ use crate::host::target::{Result, TargetError};
 
 /// The engine cannot signal an exec, but it closes the exec's input when dual ends, by whatever cause.
 /// The runtime has made the shell the leader of a process group.
-const END_WITH_INPUT: &str = r#"exec 3<&0 </dev/null
+pub const END_WITH_INPUT: &str = r#"exec 3<&0 </dev/null
 (trap '' TERM; read -r _ <&3; kill -s TERM 0; sleep 2; kill -s KILL 0) >/dev/null 2>&1 &
 exec 3<&-; "$@"; code=$?; kill -s KILL $!; exit $code"#;
 const EXIT_TIMEOUT: Duration = Duration::from_secs(5);

@@ -1,7 +1,7 @@
 //! Finds out what the folders that an engine's virtual machine shares with the host can do.
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use bollard::query_parameters::ContainerArchiveInfoOptions;
@@ -19,13 +19,15 @@ const BIND_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// An engine in a virtual machine mounts its own directory where it has one of that name.
 pub fn engines_own(engine: &Engine, record: &Record) -> Vec<PathBuf> {
-    let is_unseen = |directory: &&PathBuf| {
-        let Ok(mut marker) = tempfile::Builder::new().prefix(".dual-").tempfile_in(directory) else { return false };
-        let path = marker.path().to_string_lossy().into_owned();
-        marker.write_all(b"shared").is_ok() && engine.download_text(&record.id, &path).is_ok_and(|text| text.is_empty())
-    };
     let ambient = record.spec.mounts.iter().filter(|mount| mount.purpose == Purpose::Ambient);
-    ambient.map(|mount| &mount.target).filter(is_unseen).cloned().collect()
+    ambient.map(|mount| &mount.target).filter(|directory| is_unseen(engine, &record.id, directory)).cloned().collect()
+}
+
+/// Whether the container lacks a file that the host puts in the directory.
+pub fn is_unseen(engine: &Engine, container: &str, directory: &Path) -> bool {
+    let Ok(mut marker) = tempfile::Builder::new().prefix(".dual-").tempfile_in(directory) else { return false };
+    let path = marker.path().to_string_lossy().into_owned();
+    marker.write_all(b"shared").is_ok() && engine.download_text(container, &path).is_ok_and(|text| text.is_empty())
 }
 
 /// A directory of the container's own, if no socket can be bound in a shared one. The supervisor's tells.

@@ -39,6 +39,7 @@ impl Overlay<'_> {
             let (kind, source) = match &mount.source {
                 Source::Host(path) | Source::Engine(path) => ("bind", Some(path.display().to_string())),
                 Source::Volume(name) => ("volume", Some(name.clone())),
+                Source::Synced => unreachable!("a service's files are never synced"),
                 Source::Memory => ("tmpfs", None),
             };
             source.into_iter().for_each(|source| set(&mut entry, "source", source));

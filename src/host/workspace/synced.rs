@@ -1,0 +1,66 @@
+//! What a container has in place of mounts, if it cannot see the host's files.
+
+use std::path::{Path, PathBuf};
+
+use super::mounts::{add, volume};
+use super::{Result, WorkspaceError};
+use crate::common::model::record::{ContainerSpec, Kind, Mount, Source};
+use crate::common::model::remote::{Flow, Layout};
+use crate::common::proto::RUNTIME;
+use crate::host::config::TrustedWorkspace;
+use crate::host::config::git::Repository;
+use crate::host::state::user_home;
+
+pub fn layout(workspace: &TrustedWorkspace) -> Layout {
+    let is_trusted = |repository: &Repository| workspace.implied_mounts.contains(&repository.common);
+    let repository = Repository::around(&workspace.root).filter(is_trusted);
+    let is_the_repositorys = |path: &Path| repository.iter().any(|it| path.starts_with(&it.top) || it.common == path);
+    let flow = |path: &Path| match is_the_repositorys(path) || path.starts_with(&workspace.root) {
+        true => Flow::BothWays,
+        false => Flow::FromHost,
+    };
+    let synced = [&workspace.root].into_iter().chain(workspace.implied_mounts.iter().filter(|path| path.is_dir()));
+    let mut areas: Vec<(PathBuf, Flow)> = synced.map(|path| (path.clone(), flow(path))).collect();
+    // Over there the other worktrees seem to be gone, and `git gc` would prune them.
+    if let Some(Repository { common, own, .. }) = &repository {
+        areas.extend([(own.clone(), Flow::BothWays), (common.join("worktrees"), Flow::FromHost)]);
+    }
+    let in_volumes = workspace.settings.mounts.iter().map(|mount| &mount.target).chain(&workspace.settings.volumes);
+    let own_files = workspace.home.root.canonicalize().unwrap_or_else(|_| workspace.home.root.clone());
+    areas.extend(in_volumes.cloned().chain([own_files]).map(|path| (path, Flow::None)));
+    areas.sort_by(|(one, _), (other, _)| one.cmp(other));
+    areas.dedup_by(|(one, _), (other, _)| one == other);
+    Layout { workspace: workspace.root.clone(), areas, git_directory: repository.map(|it| it.common) }
+}
+
+/// Fills in the spec's layout and mounts. HOME is a volume, so it is private.
+pub fn list(spec: &mut ContainerSpec, workspace: &TrustedWorkspace) -> Result<()> {
+    let (settings, layout, home) = (&workspace.settings, layout(workspace), user_home()?);
+    let unfit = |what: String| Err(WorkspaceError::NeedsHostFiles(what));
+    if spec.kind == Kind::HostImage {
+        return unfit("the `host` image".into());
+    }
+    if let Some(mount) = settings.mounts.iter().find(|mount| matches!(mount.source, Source::Host(_))) {
+        return unfit(format!("the mount at {}", mount.target.display()));
+    }
+    if home.canonicalize().is_ok_and(|home| home.starts_with(&workspace.root)) {
+        return Err(WorkspaceError::WouldSyncHome);
+    }
+    spec.mounts.clear();
+    for private in [&home, &Path::new(RUNTIME).join("run")] {
+        add(spec, volume(spec, workspace, private));
+    }
+    for root in layout.roots() {
+        add(spec, Mount { source: Source::Synced, ..volume(spec, workspace, root) });
+    }
+    for request in &settings.mounts {
+        let own = Mount { read_only: request.read_only, ..volume(spec, workspace, &request.target) };
+        let is_unnamed = request.source == Source::Volume(String::new());
+        add(spec, if is_unnamed { own } else { Mount { source: request.source.clone(), ..own } });
+    }
+    for path in &settings.volumes {
+        add(spec, volume(spec, workspace, path));
+    }
+    spec.synced = Some(layout);
+    Ok(())
+}
