@@ -12,6 +12,7 @@ mod ports;
 mod requests;
 pub mod single;
 mod start;
+mod sync;
 
 use std::cell::RefCell;
 use std::io;
@@ -31,6 +32,7 @@ use crate::common::proto::link::{Incoming, Link};
 use crate::host::state::Home;
 use crate::host::state::audit::Allowance;
 use crate::host::state::workspace_dir::WorkspaceDir;
+use crate::host::sync::service::Service;
 
 /// For what the container sent last to reach its callers.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
@@ -43,6 +45,7 @@ struct Broker {
     link: Link,
     ports: Ports,
     calls: Semaphore,
+    sync: RefCell<Option<Service>>,
     refusals: Rc<Allowance>,
     /// All that uses a channel.
     tasks: TaskTracker,
@@ -75,6 +78,8 @@ impl Broker {
             () = &mut link_ended => false,
         };
         opening.abort();
+        // The next broker takes the sync over.
+        self.sync.take();
         self.close_ports().await;
         leave();
         self.tasks.close();

@@ -23,7 +23,10 @@ async fn answer(broker: Rc<Broker>, mut caller: UnixStream) -> io::Result<()> {
             link::join(broker.link.open(&Open::Command).await?, Socket::unix(caller.into_std()?)?).await;
             return Ok(());
         }
-        Request::Command { .. } => return Ok(()),
+        Request::Sync { container, is_call } if broker.serves(container) => {
+            return broker.sync_for(caller, *is_call).await;
+        }
+        Request::Command { .. } | Request::Sync { .. } => return Ok(()),
         Request::Reload { container } if !broker.serves(container) => Reply::OtherContainer,
         Request::Reload { .. } => {
             Rc::clone(&broker).reload().await.map_or_else(|error| Reply::Failed(error.to_string()), |()| Reply::Done)

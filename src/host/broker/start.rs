@@ -63,11 +63,24 @@ fn run(home: Home, dir: WorkspaceDir, invocation: &Invocation) -> std::result::R
         let callers = sockets::listen(&socket)?;
         callers.set_nonblocking(true)?;
         let callers = tokio::net::UnixListener::from_std(callers)?;
-        let (ports, refusals, tasks, retired, stopped) = Default::default();
+        let (ports, sync, refusals, tasks, retired, stopped) = Default::default();
         let calls = tokio::sync::Semaphore::new(super::calls::MAX_CALLS);
         let (invocation, record) = (invocation.clone(), RefCell::new(record));
-        let broker =
-            Rc::new(Broker { home, dir, invocation, record, link, ports, calls, refusals, tasks, retired, stopped });
+        let broker = Rc::new(Broker {
+            home,
+            dir,
+            invocation,
+            record,
+            link,
+            ports,
+            calls,
+            sync,
+            refusals,
+            tasks,
+            retired,
+            stopped,
+        });
+        broker.start_sync().await?;
         Inherited::release([Inherited::STDERR]);
         broker.serve(callers, incoming, move || drop((files::remove(&socket), lock))).await;
         Ok(())

@@ -12,16 +12,17 @@ use crate::common::command::runner::{self, Job};
 use crate::common::model::environment::Environment;
 use crate::common::model::invocation::{Invocation, assignment, inode};
 use crate::common::model::record::{ContainerSpec, Kind, Record};
-use crate::common::model::report::{self, Context, REFUSED, Result};
+use crate::common::model::report::{self, Context, FAILED, REFUSED, Result};
 use crate::common::proto::calls::Directory;
 use crate::common::proto::link::HEAD_TIMEOUT;
-use crate::common::proto::{Command, Framed, Message, Refusal, Relay, VERSION};
+use crate::common::proto::{Command, Framed, Message, Outcome, Refusal, Relay, VERSION};
 use crate::common::sys::descriptors::Inherited;
 use crate::common::sys::process::{self, Forker};
 use crate::common::sys::signals::SignalPipe;
 use crate::host::config::grants;
 use crate::host::policy::secrets;
 use crate::host::run::calls::engine_address;
+use crate::host::run::sync::Synced;
 use crate::host::state::audit::{self, Entry};
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{Home, programs};
@@ -55,7 +56,13 @@ impl Session<'_> {
         relay.widen_when_busy();
         let argv: Vec<OsString> = command.argv.iter().cloned().map(OsString::from_vec).collect();
         let admitted = admit(&argv, &grants::of_container(&self.home, &self.record, self.invocation));
+        let mut synced: Option<Synced> = None;
         let started = admitted.map_err(|why| self.refuse(&argv, why)).and_then(|service| {
+            // The program is to see what its caller has written, and the caller what it writes.
+            if service != Service::Credentials {
+                synced =
+                    Synced::for_call(&self.dir, &self.record).map_err(|error| Refusal::Failed(error.to_string()))?;
+            }
             let command = self.on_the_host(*command, service, &argv)?;
             Job::start(command, &mut relay, Some(&programs::own_binary()), None, &Forker::new()?)
         });
@@ -65,7 +72,8 @@ impl Session<'_> {
                 let outcome = job
                     .watch(&mut relay, &signal_pipe, |relay, others, timeout| relay.wait(&others, timeout).map(drop))?;
                 runner::end_streams(&mut relay);
-                relay.send(&Message::Ended(outcome));
+                let is_in_step = synced.take().is_none_or(|synced| synced.end().is_ok());
+                relay.send(&Message::Ended(if is_in_step { outcome } else { Outcome::Code(FAILED as u8) }));
             }
             Err(refusal) => relay.send(&Message::NotStarted(refusal)),
         }

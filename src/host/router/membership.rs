@@ -90,7 +90,8 @@ async fn join(source: &impl Source, is_new: bool) -> io::Result<BufReader<UnixSt
 /// As `Member::environment`.
 pub fn engine_variables(invocation: &Invocation) -> Vec<(String, String)> {
     let is_needed = |name: &str| {
-        name.starts_with("DOCKER_") || ["PATH", "HOME", "SSH_AUTH_SOCK", "XDG_RUNTIME_DIR"].contains(&name)
+        name.starts_with("DOCKER_")
+            || ["KUBECONFIG", "PATH", "HOME", "SSH_AUTH_SOCK", "XDG_RUNTIME_DIR"].contains(&name)
     };
     let variables = invocation.environment.iter().filter_map(|(name, value)| name.to_str().zip(value.to_str()));
     variables.filter(|(name, _)| is_needed(name)).map(|(name, value)| (name.into(), value.into())).collect()

@@ -38,9 +38,15 @@ pub enum Request {
     Command { container: String },
     /// End the server on that port.
     Kill(u16),
+    /// Bring the files in step, now and when a byte follows. The answers are the sync's `Update`s.
+    Sync {
+        container: String,
+        /// A call to the host has nobody to tell, so it leaves the notices for a command.
+        is_call: bool,
+    },
 }
 
-/// The answer to all but `Command`, once it is done.
+/// The answer to all but `Command` and `Sync`, once it is done.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub enum Reply {
     Done,
@@ -107,7 +113,7 @@ pub fn ask(socket: &Path, request: &Request) -> io::Result<Reply> {
     frames::read_one(&mut socket)
 }
 
-fn send(socket: &Path, request: &Request) -> io::Result<UnixStream> {
+pub(super) fn send(socket: &Path, request: &Request) -> io::Result<UnixStream> {
     let mut socket = sockets::connect(socket)?;
     socket.write_all(&frames::encode(request))?;
     Ok(socket)

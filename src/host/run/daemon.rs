@@ -27,6 +27,7 @@ pub fn detach<E: std::fmt::Display>(serve: impl FnOnce() -> Result<(), E>) -> io
     limits::raise_descriptor_limit();
     let child = process::fork(|| {
         let _peers_may_leave = Override::ignore(libc::SIGPIPE);
+        let _too_large_is_an_error = Override::ignore(libc::SIGXFSZ);
         process::set_name("dual");
         serve().map_or_else(|error| write!(io::stderr(), "{error}").map_or(1, |()| 1), |()| 0)
     });

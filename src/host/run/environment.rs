@@ -12,6 +12,7 @@ use crate::common::proto::RUNTIME;
 use crate::common::proto::calls::Directory;
 use crate::host::config::{TrustedWorkspace, expand_container_env, template};
 use crate::host::state::{StateError, files, sha256};
+use crate::host::target::copy;
 use crate::host::workspace::mounts::CERTIFICATE_VARIABLES;
 
 /// These describe the host, and are never forwarded. `*` stands for any ending.
@@ -56,6 +57,9 @@ pub fn of(workspace: &TrustedWorkspace, record: &Record, invocation: &Invocation
     }
     if spec.kind == Kind::HostImage {
         own.set("PATH", std::env::join_paths(invocation.search_path()).unwrap_or_default());
+    }
+    if spec.synced.is_some() {
+        own.set("GIT_CONFIG_SYSTEM", copy::GIT_CONFIG);
     }
     let of_image = own.clone();
     for (name, value) in &workspace.settings.remote_env {
@@ -108,7 +112,7 @@ fn fix_paths(
         if spec.inside(file).is_some() && !spec.mount_at(file).is_some_and(is_stale) || !file.is_file() {
             continue;
         }
-        if spec.kind == Kind::Attached {
+        if !spec.mounts_runtime() {
             all.remove(name);
             continue;
         }

@@ -8,6 +8,7 @@ use crate::common::model::report::{Diagnostic, FAILED, NOT_FOUND, REFUSED};
 use crate::common::proto::Fault;
 use crate::host::config::template::MAX_VALUE;
 use crate::host::state::StateError;
+use crate::host::sync::report::Paths;
 use crate::host::target::TargetError;
 use crate::host::workspace::WorkspaceError;
 
@@ -52,6 +53,17 @@ pub enum RunError {
     /// Nothing has run.
     #[error("cannot reach the supervisor: {0}")]
     Unreachable(String),
+    /// Nothing has run.
+    #[error("cannot sync the workspace: {0}")]
+    SyncEnded(String),
+    #[error("the command has ended, but its last changes may not have reached the host: {0}")]
+    SyncCut(String),
+    #[error("cannot copy {0} to the container: {cause}", cause = .0.detail)]
+    NotSent(Paths),
+    #[error("cannot copy {0} back to the host: {cause}", cause = .0.detail)]
+    NotFetched(Paths),
+    #[error("this pod has no root, so that the strictest namespaces admit it")]
+    NoRootInPod,
     #[error("the workspace's broker does not answer: {0}")]
     NoBroker(io::Error),
     #[error("cannot open the workspace's ports and calls to the host: {0}")]
@@ -103,6 +115,13 @@ impl Diagnostic for RunError {
             Self::Loop { name, .. } => {
                 return Some(format!("install a real `{name}`, or take those wrappers off PATH"));
             }
+            Self::SyncEnded(_) => "try again; `anonymous_volumes` keeps a large directory out of the sync",
+            Self::SyncCut(_) => "the next command, or `dual up`, fetches them",
+            Self::NotSent(_) => {
+                "make room there, by deleting files on the host or with `dual down`; the next command tries again"
+            }
+            Self::NotFetched(_) => "it is kept in the container; fix the cause, and the next command fetches it",
+            Self::NoRootInPod => "put the command in `root_setup`; with that key, `dual run --root` works too",
             Self::NoBroker(_) => "end the `dual __broker` process that `ps` shows; the next command starts another",
             Self::NotStarted { .. } | Self::Ports(_) => "`dual doctor` checks the container",
             Self::Descriptor(Fault::Handle { .. }) => {

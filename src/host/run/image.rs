@@ -57,7 +57,7 @@ fn tools(workspace: &TrustedWorkspace, record: &Record, environment: &Environmen
     }
 }
 
-/// For an attached container, which has no mount of dual's. Programs cannot be run from /dev/shm.
+/// For a container that has no mount of dual's. Programs cannot be run from /dev/shm.
 pub fn scratch_directory(workspace: &TrustedWorkspace, record: &Record) -> String {
     let user = record.user.as_deref().unwrap_or_default().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
     format!("/var/tmp/{PREFIX}{}-{user}", workspace.dir.hash())

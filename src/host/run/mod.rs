@@ -21,6 +21,7 @@ pub mod route;
 pub mod router;
 mod setup;
 mod ssh;
+pub mod sync;
 pub mod transport;
 mod unshared;
 mod virtualenv;

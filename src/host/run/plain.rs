@@ -37,6 +37,9 @@ pub struct Plain {
 
 impl Plain {
     pub fn open(job: &Request, record: &Record, invocation: &Invocation) -> Result<Self> {
+        if record.spec.pod.is_some() {
+            return Err(RunError::TransportUnavailable { name: "plain", why: "a pod has only `stream`".into() });
+        }
         // A docker exec has a terminal for all three streams, or for none.
         let all_terminals = io::stdin().is_terminal() && io::stdout().is_terminal() && io::stderr().is_terminal();
         let has_terminal = job.streams == Streams::Callers && all_terminals && in_foreground(io::stdin());

@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 use super::job::Job;
 use super::plain::Plain;
 use super::transport::{self, HELLO_TIMEOUT, Transport};
-use super::{Result, route};
+use super::{Result, RunError, route, sync};
 use crate::common::command::caller::{self, Streams};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::{Record, TransportChoice};
@@ -23,7 +23,11 @@ pub fn run(
     invocation: &Invocation,
     dial: impl FnOnce(&Record) -> io::Result<UnixStream>,
 ) -> Result<Outcome> {
-    let mut record = Record { user: Some("0:0".into()), ..route::up(workspace, invocation, false)? };
+    let record = route::up(workspace, invocation, false)?;
+    if record.spec.pod.is_some() && record.user.is_none() {
+        return Err(RunError::NoRootInPod);
+    }
+    let mut record = Record { user: Some("0:0".into()), ..record };
     let workspace = &*workspace.with_metadata(&record.spec.metadata, invocation);
     let _lease = workspace.dir.lease()?;
     let transport = Transport::choose(&record.transport, invocation)?.min(Transport::Stream);
@@ -37,9 +41,11 @@ pub fn run(
     for (name, value) in [("HOME", "/root"), ("USER", "root"), ("LOGNAME", "root")] {
         job.request.environment.set(name, value);
     }
-    let ended = match transport {
-        Transport::Plain => Plain::open(&job.request, &record, invocation)?.run(Streams::Callers)?,
-        _ => caller::run(transport::greet(dial(&record), HELLO_TIMEOUT)?, &job.request, &|event| job.report(event))?,
-    };
+    let ended = sync::around(&workspace.dir, &record, || match transport {
+        Transport::Plain => Plain::open(&job.request, &record, invocation)?.run(Streams::Callers),
+        _ => {
+            Ok(caller::run(transport::greet(dial(&record), HELLO_TIMEOUT)?, &job.request, &|event| job.report(event))?)
+        }
+    })?;
     ended.map_err(|refusal| job.error(refusal))
 }

@@ -2,10 +2,11 @@
 
 use std::cell::Cell;
 use std::fs::File;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::job::Job;
 use super::plain::Plain;
+use super::sync::Synced;
 use super::transport::{self, HELLO_TIMEOUT, Transport};
 use super::{Result, RunError, broker, publisher, setup};
 use crate::common::command::caller::{self, Streams};
@@ -21,17 +22,19 @@ use crate::common::sys::signals::Override;
 use crate::host::config::TrustedWorkspace;
 use crate::host::state::names;
 use crate::host::state::workspace_dir::{LOCK_TIMEOUT, WorkspaceDir};
-use crate::host::target::docker::Engine;
-use crate::host::target::{TargetError, bundle};
+use crate::host::target::{TargetError, bundle, running};
 use crate::host::workspace;
 
 /// A supervisor that is silent for longer may be paused, so the engine is asked.
 const WARM_HELLO_TIMEOUT: Duration = Duration::from_millis(500);
+/// Over a network, where files may be ahead of it on the link.
+const REMOTE_HELLO_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A command that is about to start.
 struct Opened {
     job: Job,
     way: Way,
+    synced: Option<Synced>,
     _lease: File,
 }
 
@@ -83,8 +86,8 @@ fn warm(workspace: &TrustedWorkspace, invocation: &Invocation) -> Option<Opened>
     let needs_stubs = record.grants.docker != Docker::None || !record.grants.host_commands.is_empty();
     let runs_at_start = workspace.settings.dev_container.as_ref().is_some_and(DevContainer::runs_at_start);
     let is_ready = is_ready && !((needs_stubs || runs_at_start) && lacks_broker());
-    let opened =
-        is_ready.then(|| open(workspace, &record, invocation, Streams::Callers, WARM_HELLO_TIMEOUT, lease).ok())??;
+    let timeout = if record.spec.synced.is_some() { REMOTE_HELLO_TIMEOUT } else { WARM_HELLO_TIMEOUT };
+    let opened = is_ready.then(|| open(workspace, &record, invocation, Streams::Callers, timeout, lease).ok())??;
     if !needs_stubs && lacks_broker() {
         broker::revive(workspace);
     }
@@ -113,9 +116,10 @@ fn cold(workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<Opened>
 
 /// For a moment after a container has died, the engine still says that it runs.
 fn stops_soon(workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<bool> {
-    let (Some(record), engine) = (workspace.dir.record(), Engine::find(invocation)?) else { return Ok(false) };
-    for _ in 0..20 {
-        if !engine.runs(&record.id)? {
+    let Some(record) = workspace.dir.record() else { return Ok(false) };
+    let deadline = Instant::now() + Duration::from_secs(2);
+    while Instant::now() < deadline {
+        if !running::runs(&record, invocation)? {
             return Ok(true);
         }
         std::thread::sleep(Duration::from_millis(100));
@@ -126,6 +130,7 @@ fn stops_soon(workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<b
 fn prepare(workspace: &TrustedWorkspace, invocation: &Invocation, rebuilds: bool) -> Result<Record> {
     let runner =
         Runner { workspace, invocation, children_can_be_waited_for: Cell::new(Some(Override::reset(libc::SIGCHLD))) };
+    workspace::leave_other_target(workspace, invocation)?;
     workspace::ensure(&*workspace::target(workspace, invocation)?, workspace, invocation, rebuilds, &runner)
 }
 
@@ -184,6 +189,11 @@ impl workspace::Runner for Runner<'_> {
         {
             report::note(format!("`docker` and `host_commands` have no effect inside, as {why}"));
         }
+        // So that `dual up` leaves the files in step.
+        if let Some(mut synced) = Synced::ask(dir, record)? {
+            synced.start(true)?;
+            synced.end()?;
+        }
         Ok(())
     }
 
@@ -210,7 +220,7 @@ fn add_host_name(record: &mut Record, invocation: &Invocation) {
         record.transport.supervisor().filter(|_| !is_the_hosts && !record.host_names.contains(&name))
     {
         let argv = [supervisor, &["name".into(), name.clone()]].concat();
-        let added = Engine::find(invocation).and_then(|engine| engine.exec_as_root(record, argv));
+        let added = running::exec_as_root(record, argv, invocation);
         record.host_names.extend(added.ok().map(|_| name));
     }
 }
@@ -221,8 +231,7 @@ fn link_engine(record: &mut Record, dir: &WorkspaceDir, invocation: &Invocation)
         record.transport.supervisor().filter(|_| record.grants.docker != Docker::None && !record.links_engine)
     {
         let argv = [supervisor, &["engine".into(), Directory::of(dir.hash()).0.display().to_string()]].concat();
-        record.links_engine =
-            Engine::find(invocation).and_then(|engine| engine.exec_as_root(record, argv)).unwrap_or(false);
+        record.links_engine = running::exec_as_root(record, argv, invocation).unwrap_or(false);
     }
 }
 
@@ -241,6 +250,7 @@ fn open(
 ) -> Result<Opened> {
     let transport = Transport::choose(&record.transport, invocation)?;
     let dialed = (transport != Transport::Plain).then(|| transport::dial(transport, &workspace.dir, record));
+    let synced = Synced::ask(&workspace.dir, record)?;
     let mut job = Job::new(workspace, record, invocation, transport, streams)?;
     if let Some(spare) =
         record.tmpdir_instead_of(job.request.environment.get("TMPDIR").unwrap_or("/tmp".as_ref()).as_ref())
@@ -251,15 +261,23 @@ fn open(
         None => Way::Plain(Box::new(Plain::open(&job.request, record, invocation)?)),
         Some(dialed) => Way::Supervisor(Box::new(transport::greet(dialed, timeout)?)),
     };
-    Ok(Opened { job, way, _lease: lease })
+    Ok(Opened { job, way, synced, _lease: lease })
 }
 
 impl Opened {
-    fn run(self) -> Result<Outcome> {
+    fn run(mut self) -> Result<Outcome> {
+        self.synced.iter_mut().try_for_each(|synced| synced.start(false))?;
         let ended: std::result::Result<Outcome, Refusal> = match self.way {
             Way::Supervisor(relay) => caller::run(*relay, &self.job.request, &|event| self.job.report(event))?,
             Way::Plain(plain) => plain.run(self.job.request.streams)?,
         };
-        ended.map_err(|refusal| self.job.error(refusal))
+        match (ended.map_err(|refusal| self.job.error(refusal))?, self.synced.map(Synced::end)) {
+            // A shell goes by the signal, as when it stops a loop at Ctrl-C.
+            (outcome @ Outcome::Signal(_), Some(Err(error))) => {
+                report::warn(error);
+                Ok(outcome)
+            }
+            (outcome, synced) => synced.unwrap_or(Ok(())).map(|()| outcome),
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use super::route::run_quietly;
-use super::{Result, RunError, dev_commands, environment};
+use super::{Result, RunError, dev_commands, environment, sync};
 use crate::common::command::caller::end_as;
 use crate::common::model::dev_container::{Hook, Stage};
 use crate::common::model::environment::is_among;
@@ -17,7 +17,8 @@ use crate::common::proto::{Outcome, RUNTIME};
 use crate::host::config::TrustedWorkspace;
 use crate::host::guard::UNROUTED;
 use crate::host::state::workspace_dir::Once;
-use crate::host::target::docker::{Engine, ExecRequest};
+use crate::host::target::docker::ExecRequest;
+use crate::host::target::running;
 
 /// All that root gets of the caller's variables. The others could lead it to write in the caller's HOME.
 const FOR_ROOT: &[&str] =
@@ -135,7 +136,7 @@ fn as_root(workspace: &TrustedWorkspace, record: &Record, invocation: &Invocatio
         directory: record.spec.inside(&workspace.root).map(|root| root.display().to_string()),
         terminal: None,
     };
-    let cause = match Engine::find(invocation)?.run_as_root(record, request) {
+    let cause = match sync::around(&workspace.dir, record, || Ok(running::run_as_root(record, request, invocation)?)) {
         Ok(0) => return Ok(()),
         Ok(code) => format!("as root, exit code {code}"),
         Err(error) => format!("as root: {error}"),

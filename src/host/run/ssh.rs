@@ -3,7 +3,7 @@
 use std::env::consts::OS;
 use std::path::PathBuf;
 
-use crate::common::model::record::{Kind, Record};
+use crate::common::model::record::Record;
 use crate::common::proto::RUNTIME;
 use crate::host::config::TrustedWorkspace;
 use crate::host::state::{files, sha256, text, user_home};
@@ -14,7 +14,7 @@ const PROGRAMS: [&str; 3] = ["ssh", "scp", "sftp"];
 /// A directory for PATH inside, with scripts that tell the image's programs to pass over those options.
 /// `GIT_SSH_COMMAND` would do for git alone, and override its `core.sshCommand`.
 pub fn wrappers(workspace: &TrustedWorkspace, record: &Record) -> Option<PathBuf> {
-    (!workspace.settings.private_home && record.spec.kind != Kind::Attached).then_some(())?;
+    (!workspace.settings.private_home && record.spec.mounts_runtime()).then_some(())?;
     let ignored = to_ignore(OS, &text::read(&user_home().ok()?.join(".ssh/config")).ok()?)?;
     let script = format!(
         r#"#!/bin/sh

@@ -43,6 +43,7 @@ pub fn warn(written: &[PathBuf], record: &Record) {
     let directory = first.parent().unwrap_or(first).display();
     let next = match record.spec.kind {
         Kind::Attached => format!("write in the workspace instead, or mount {directory} in that container"),
+        _ if record.spec.synced.is_some() => "write in the workspace instead, as nothing else is synced".into(),
         _ if record.engines_own.iter().any(|own| first.starts_with(own)) => {
             format!("write in the workspace instead, or share {directory} with the engine's machine")
         }

@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::Context;
-use crate::common::model::record::Kind;
 use crate::common::model::report::{self, Failure};
 use crate::common::proto::{RUNTIME, adjustments};
 use crate::common::sys::process;
@@ -15,7 +14,7 @@ use crate::host::run::image;
 use crate::host::state::{digest, files};
 
 const MAX_BYTES: u64 = 16 << 20;
-/// For an attached container, which has no mount for them: they travel with each command.
+/// For a container that has no mount for them: they travel with each command.
 const MAX_SENT: u64 = 1 << 20;
 /// A larger directory is not one tool's.
 const MAX_ENTRIES: usize = 100;
@@ -69,7 +68,7 @@ impl Content {
 
 /// `None` for a file that is too large, or cannot be read. The command then finds it missing.
 pub fn make(named: &str, real: &Path, siblings: Siblings, context: &Context<'_>) -> Option<Made> {
-    let is_sent = context.record.spec.kind == Kind::Attached;
+    let is_sent = !context.record.spec.mounts_runtime();
     let name = Path::new(named).file_name()?.to_str()?;
     let mut all = vec![(name.to_string(), real.to_path_buf(), real.metadata().ok()?)];
     all.extend(beside(real, siblings).into_iter().filter(|(other, ..)| other != name));

@@ -7,7 +7,6 @@ use std::path::PathBuf;
 use super::Context;
 use super::sockets::Relays;
 use crate::common::model::environment::Environment;
-use crate::common::model::record::Kind;
 use crate::common::proto::adjustments::{GNUPG_SOCKETS, GNUPG_VARIABLE};
 use crate::host::run::transport::Transport;
 use crate::host::state::{files, user_home};
@@ -29,7 +28,7 @@ pub fn relay(context: &Context<'_>, relays: &mut Relays, environment: &mut Envir
 fn directory(context: &Context<'_>) -> Option<PathBuf> {
     let Context { workspace, record, invocation, transport } = *context;
     let home = user_home().ok()?.join(".gnupg");
-    let has_keyring = !workspace.settings.private_home && record.spec.kind != Kind::Attached;
+    let has_keyring = !workspace.settings.private_home && record.spec.mounts_runtime();
     let is_usual = invocation.path_variable("GNUPGHOME").is_none_or(|chosen| chosen == home);
     (has_keyring && is_usual && transport != Transport::Plain).then_some(())?;
 

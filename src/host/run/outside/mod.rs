@@ -18,7 +18,7 @@ use self::sockets::Relays;
 use super::transport::Transport;
 use crate::common::model::environment::{Environment, is_among};
 use crate::common::model::invocation::Invocation;
-use crate::common::model::record::{Kind, Record};
+use crate::common::model::record::Record;
 use crate::common::proto::adjustments::{self, Replacement};
 use crate::host::config::TrustedWorkspace;
 use crate::host::state::user_home;
@@ -137,9 +137,17 @@ impl Context<'_> {
         self.record.spec.is_local && self.transport != Transport::Stream && self.has(socket)
     }
 
-    /// Whether it is in a HOME that the container is not meant to have.
+    /// Others may be able to enter a pod, and any file or socket may be a login.
+    fn is_closed_pod(&self) -> bool {
+        self.record.spec.pod.is_some() && !self.workspace.settings.has_credentials()
+    }
+
+    /// Whether the container is not meant to have it, as one with a HOME of its own is not the caller's.
     fn is_private(&self, real: &Path) -> bool {
-        let is_withheld = self.workspace.settings.private_home || self.record.spec.kind == Kind::Attached;
+        if self.is_closed_pod() {
+            return true;
+        }
+        let is_withheld = self.workspace.settings.private_home || !self.record.spec.mounts_runtime();
         is_withheld && user_home().ok().and_then(|home| home.canonicalize().ok()).is_none_or(|it| real.starts_with(it))
     }
 
@@ -157,6 +165,7 @@ impl Context<'_> {
             *variable != SSH_AGENT && (self.is_private(real) || sockets::is_engines(real, self.invocation));
         if self.transport == Transport::Plain
             || is_withheld
+            || self.is_closed_pod()
             || sockets::is_named_as_withheld(real)
             || self.is_duals(real)
         {
@@ -175,9 +184,9 @@ impl Context<'_> {
             // The command may write there as it is, and is told that this is not the host's.
             (role, copies::Content::Data) => role == Role::Value && !super::unshared::is_scratch(real),
         };
-        let (is_private, is_attached) = (self.is_private(real), self.record.spec.kind == Kind::Attached);
+        let (is_private, is_sent) = (self.is_private(real), !self.record.spec.mounts_runtime());
         let siblings = match content {
-            copies::Content::Code if is_private || is_attached => Siblings::Debuggers,
+            copies::Content::Code if is_private || is_sent => Siblings::Debuggers,
             copies::Content::Code => Siblings::Code,
             _ => Siblings::None,
         };

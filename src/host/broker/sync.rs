@@ -1,0 +1,71 @@
+//! Runs the file sync over the link, and lets commands wait for it.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::io::AsyncReadExt;
+use tokio::sync::oneshot;
+
+use super::Broker;
+use crate::common::proto::link::{self, Open, Socket};
+use crate::common::sys::descriptors;
+use crate::host::state::files;
+use crate::host::sync::report::Update;
+use crate::host::sync::service::{Answer, Service};
+use crate::host::sync::{Moment, Replica};
+
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
+
+impl Broker {
+    pub async fn start_sync(self: &Rc<Self>) -> io::Result<()> {
+        let record = self.record.borrow().clone();
+        let Some(layout) = record.spec.synced else { return Ok(()) };
+        let replica = Replica { layout, journal: self.dir.sync_journal(&record.id), started_at: record.started_at };
+        let lock = files::lock_file(&self.dir.directory.join("sync.lock")).map_err(io::Error::other)?;
+        let ((ours, theirs), channel) = (UnixStream::pair()?, self.link.open(&Open::Sync).await?);
+        descriptors::widen_socket(theirs.as_fd());
+        self.sync.replace(Some(Service::start(theirs, replica, lock)?));
+        tokio::task::spawn_local(link::join(channel, Socket::unix(ours)?));
+        Ok(())
+    }
+
+    /// The caller's command runs from the first report until it sends a byte, or hangs up.
+    pub async fn sync_for(&self, mut caller: tokio::net::UnixStream, is_call: bool) -> io::Result<()> {
+        let started = self.settle(Moment::Start, &mut caller, is_call).await;
+        if started.is_ok() && caller.read_u8().await.is_ok() {
+            return self.settle(Moment::End, &mut caller, is_call).await;
+        }
+        self.sync.borrow().iter().for_each(|sync| sync.ask(Moment::End, None));
+        started
+    }
+
+    async fn settle(&self, moment: Moment, caller: &mut tokio::net::UnixStream, is_call: bool) -> io::Result<()> {
+        let (answer, mut answered) = oneshot::channel();
+        let progress = {
+            let sync = self.sync.borrow();
+            let sync = sync.as_ref().ok_or(io::ErrorKind::NotConnected)?;
+            let give = Box::new(|report| drop(answer.send(report)));
+            sync.ask(moment, Some(Answer { takes_notices: !is_call, give }));
+            std::sync::Arc::clone(&sync.progress)
+        };
+        loop {
+            match tokio::time::timeout(PROGRESS_INTERVAL, &mut answered).await {
+                Err(_) => link::send(caller, &Update::Progress(progress.now())).await?,
+                Ok(answer) => {
+                    let answer = answer.map_err(io::Error::other)?;
+                    let has_ended = answer.is_err();
+                    let sent = link::send(caller, &answer.map_or_else(Update::Ended, Update::Done)).await;
+                    // No command may go on against files that are no longer kept in step.
+                    if has_ended {
+                        self.retired.cancel();
+                        self.stopped.cancel();
+                    }
+                    return sent;
+                }
+            }
+        }
+    }
+}
