@@ -6,17 +6,17 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::common::model::invocation::Invocation;
-use crate::common::model::record::Kind;
+use crate::common::model::record::{Kind, Record};
 use crate::common::model::report::{self, Result};
 use crate::host::config::{Config, Workspace};
 use crate::host::docker::stack::Stack;
 use crate::host::run::{broker, route, router};
 use crate::host::state::last_trusted::LastTrusted;
 use crate::host::state::workspace_dir::WorkspaceDir;
-use crate::host::state::{Home, StateError, audit, files, focus};
-use crate::host::target::bundle;
+use crate::host::state::{Home, StateError, audit, files, focus, pods};
 use crate::host::target::docker::Engine;
 use crate::host::target::docker::inventory::Volumes;
+use crate::host::target::{bundle, kube};
 
 /// How long to wait for a command that builds or pulls an image.
 const DOWN_TIMEOUT: Duration = Duration::from_secs(8);
@@ -42,7 +42,13 @@ pub fn down(invocation: &Invocation, name: Option<&str>, all: bool) -> Result<()
     // First, so that a workspace can be ended while no engine answers.
     let roots: Vec<PathBuf> = if all { LastTrusted::roots(home).collect() } else { vec![root()?] };
     roots.iter().try_for_each(|root| LastTrusted::of(home, root).remove())?;
-    let engine = Engine::find(invocation)?;
+    let in_pods: Vec<PathBuf> = pods::workspaces(home).filter(|root| all || roots.contains(root)).collect();
+    in_pods.iter().try_for_each(|root| remove_pod(home, root, invocation))?;
+    let wants_pod = name.is_none() && config.workspace.as_ref().is_some_and(|it| it.settings().kubernetes.is_some());
+    let Some(engine) = engine(home, all && pods::were_used(home) || !in_pods.is_empty() || wants_pod, invocation)?
+    else {
+        return Ok(());
+    };
     let own = if all { workspaces_with_anything(&engine, home)? } else { roots.iter().cloned().collect() };
     own.iter().try_for_each(|root| remove(&engine, home, root, Volumes::Remove))?;
     // Last, so that no command that was still running starts one again.
@@ -51,6 +57,29 @@ pub fn down(invocation: &Invocation, name: Option<&str>, all: bool) -> Result<()
         .collect::<BTreeSet<PathBuf>>()
         .iter()
         .try_for_each(|root| stop_stack(home, root, invocation))
+}
+
+/// `None` if none answers, for one who works in pods and is not known to have a container.
+pub fn engine(home: &Home, uses_pods: bool, invocation: &Invocation) -> Result<Option<Engine>> {
+    let is_docker = |record: Record| record.spec.pod.is_none();
+    let is_needed = !uses_pods || WorkspaceDir::all(home).into_iter().filter_map(|dir| dir.record()).any(is_docker);
+    match Engine::find(invocation) {
+        engine if is_needed => Ok(Some(engine?)),
+        engine => Ok(engine.ok().filter(|engine| engine.facts().is_ok())),
+    }
+}
+
+fn remove_pod(home: &Home, root: &Path, invocation: &Invocation) -> Result<()> {
+    let dir = WorkspaceDir::of(home, root);
+    // Not under the lock: a long `setup` holds that, and ends with its pod.
+    if let Some(pod) = kube::remove(home, root, invocation)? {
+        report::note(format!("removed {pod}, the pod of {}", root.display()));
+    }
+    let _lock = dir.lock(DOWN_TIMEOUT)?;
+    if dir.record().is_none_or(|record| record.spec.pod.is_some()) {
+        forget(home, root)?;
+    }
+    Ok(())
 }
 
 fn stop_stack(home: &Home, root: &Path, invocation: &Invocation) -> Result<()> {
@@ -64,7 +93,9 @@ fn stop_stack(home: &Home, root: &Path, invocation: &Invocation) -> Result<()> {
 
 /// For `dual setup --uninstall`. The volumes stay, as the private homes do.
 pub fn remove_all(home: &Home, invocation: &Invocation) -> Result<()> {
-    let engine = Engine::find(invocation)?;
+    let in_pods: Vec<PathBuf> = pods::workspaces(home).collect();
+    in_pods.iter().try_for_each(|root| remove_pod(home, root, invocation))?;
+    let Some(engine) = engine(home, pods::were_used(home), invocation)? else { return Ok(()) };
     known_workspaces(&engine, home)?.iter().try_for_each(|root| remove(&engine, home, root, Volumes::Keep))?;
     for root in LastTrusted::roots(home) {
         Stack::of(home, &root, invocation)?.close_ports();
@@ -77,10 +108,15 @@ pub fn remove_all(home: &Home, invocation: &Invocation) -> Result<()> {
 }
 
 pub fn prune(invocation: &Invocation) -> Result<()> {
-    let (home, engine) = (Home::locate(invocation)?, Engine::find(invocation)?);
+    let home = Home::locate(invocation)?;
+    let mut all: BTreeSet<PathBuf> = pods::workspaces(&home).collect();
+    let engine = engine(&home, pods::were_used(&home), invocation)?;
+    all.extend(
+        engine.iter().map(|engine| workspaces_with_anything(engine, &home)).next().transpose()?.unwrap_or_default(),
+    );
     // One that cannot be looked at is not known to be gone.
     let is_gone = |root: &PathBuf| root.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound);
-    let gone: Vec<PathBuf> = workspaces_with_anything(&engine, &home)?.into_iter().filter(is_gone).collect();
+    let gone: Vec<PathBuf> = all.into_iter().filter(is_gone).collect();
     if gone.is_empty() {
         report::note("nothing to remove: every container's workspace is still there");
     }
@@ -91,12 +127,15 @@ pub fn prune(invocation: &Invocation) -> Result<()> {
             continue;
         }
         audit::record_command(&home, "prune", invocation, root.display().to_string());
-        remove(&engine, &home, &root, Volumes::Remove)?;
+        if pods::of(&home, &root).is_some() {
+            remove_pod(&home, &root, invocation)?;
+        }
+        engine.iter().try_for_each(|engine| remove(engine, &home, &root, Volumes::Remove))?;
         files::remove(&dir.directory)?;
     }
     let is_over = |root: &PathBuf| is_gone(root) && WorkspaceDir::of(&home, root).record().is_none();
     for root in LastTrusted::roots(&home).filter(is_over) {
-        stop_stack(&home, &root, invocation)?;
+        engine.iter().try_for_each(|_| stop_stack(&home, &root, invocation))?;
         LastTrusted::of(&home, &root).remove()?;
     }
     Ok(bundle::sweep(&home)?)
@@ -126,6 +165,12 @@ fn remove(engine: &Engine, home: &Home, root: &Path, volumes: Volumes) -> Result
     if engine.remove(&dir, volumes)? || was_removed {
         report::note(format!("removed {}, the container of {}", dir.id, root.display()));
     }
+    forget(home, root)
+}
+
+/// What dual has on the host for a container that is gone.
+fn forget(home: &Home, root: &Path) -> Result<()> {
+    let dir = WorkspaceDir::of(home, root);
     broker::stop(&dir);
     let _ = router::ask::<()>(home, &router::Request::Forget { id: dir.id.clone() });
     focus::end(home, root)?;

@@ -9,7 +9,7 @@ use crate::host::config::{Config, TrustedWorkspace};
 use crate::host::run::{broker, browser, route, router};
 use crate::host::state::{Home, audit, focus, names};
 use crate::host::target::bundle::build_id;
-use crate::host::target::docker::Engine;
+use crate::host::target::running;
 
 fn name_of(workspace: &TrustedWorkspace) -> Result<String> {
     Ok(names::claim(&workspace.home, &workspace.root, workspace.settings.localhost.name.as_deref())?)
@@ -68,7 +68,7 @@ pub fn kill(invocation: &Invocation, port: u16) -> Result<()> {
             return Err(Failure::new("`dual kill` does not work on the `plain` transport")
                 .hint("`dual down` ends all that runs"));
         }
-        Some(record) if !Engine::find(invocation)?.runs(&record.id)? => Killed::NoServer,
+        Some(record) if !running::runs(&record, invocation)? => Killed::NoServer,
         Some(record) => {
             // This build's supervisor may not be in the container yet.
             let is_current = record.build == build_id();

@@ -1,13 +1,16 @@
 //! `dual status`. It changes no container, and needs no trust.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::lifecycle::known_workspaces;
+use super::lifecycle;
 use crate::common::model::invocation::Invocation;
+use crate::common::model::record::{Record, TransportChoice};
+use crate::common::model::remote::Pod;
 use crate::common::model::report::{self, Context, Result, printable};
-use crate::common::model::settings::Source;
+use crate::common::model::settings::{Settings, Source};
 use crate::host::config::files::Files;
 use crate::host::config::{Config, Workspace};
 use crate::host::docker::stack::{self, Stack};
@@ -15,9 +18,11 @@ use crate::host::run::transport::Transport;
 use crate::host::run::{publisher, router};
 use crate::host::state::last_trusted::LastTrusted;
 use crate::host::state::workspace_dir::WorkspaceDir;
-use crate::host::state::{Home, names};
+use crate::host::state::{Home, names, pods};
 use crate::host::target::bundle::Bundle;
+use crate::host::target::docker::inventory::Summary;
 use crate::host::target::docker::{self, Engine};
+use crate::host::target::kube;
 
 #[derive(Serialize)]
 pub struct Status {
@@ -38,6 +43,18 @@ pub struct Status {
     commands: Vec<String>,
     /// The workspace's own, which docker made for it.
     containers: Vec<stack::Container>,
+    /// The container has a copy of the files.
+    pub synced: bool,
+    pod: Option<Pod>,
+}
+
+/// The part that an engine or a cluster is asked for.
+struct Seen {
+    name: String,
+    container: Option<Summary>,
+    transport: TransportChoice,
+    commands: Vec<String>,
+    pod: Option<Pod>,
 }
 
 #[derive(Serialize)]
@@ -50,14 +67,10 @@ struct Port {
 }
 
 pub fn run(invocation: &Invocation, all: bool, json: bool) -> Result<()> {
-    let (config, engine) = (Config::load(invocation)?, Engine::find(invocation)?);
-    let mut roots = if all { known_workspaces(&engine, &config.home)? } else { [config.root(invocation)?].into() };
-    // A stack may run in a workspace that has no container of dual's.
-    for root in LastTrusted::roots(&config.home).filter(|root| all && !roots.contains(root)).collect::<Vec<PathBuf>>() {
-        roots.extend((!Stack::of(&config.home, &root, invocation)?.containers()?.is_empty()).then_some(root));
-    }
+    let config = Config::load(invocation)?;
+    let roots = if all { all_roots(&config.home, invocation)? } else { [config.root(invocation)?].into() };
     let statuses: Vec<Status> =
-        roots.iter().map(|root| Status::of(root, &config.home, &engine, invocation)).collect::<Result<_>>()?;
+        roots.iter().map(|root| Status::of(root, &config.home, invocation)).collect::<Result<_>>()?;
     match (json, all) {
         (true, true) => report::answer(serde_json::to_string_pretty(&statuses).context("write the status")?),
         (true, false) => report::answer(serde_json::to_string_pretty(&statuses[0]).context("write the status")?),
@@ -66,12 +79,20 @@ pub fn run(invocation: &Invocation, all: bool, json: bool) -> Result<()> {
     }
 }
 
-impl Status {
-    pub fn of(root: &Path, home: &Home, engine: &Engine, invocation: &Invocation) -> Result<Self> {
-        let dir = WorkspaceDir::of(home, root);
-        let has_file = Files::at(root).exist();
-        let workspace = has_file.then(|| Workspace::read(home, root.into(), invocation));
-        let settings = workspace.as_ref().map(|workspace| workspace.settings().clone()).unwrap_or_default();
+fn all_roots(home: &Home, invocation: &Invocation) -> Result<BTreeSet<PathBuf>> {
+    let mut roots: BTreeSet<PathBuf> = pods::workspaces(home).collect();
+    let Some(engine) = lifecycle::engine(home, pods::were_used(home), invocation)? else { return Ok(roots) };
+    roots.extend(lifecycle::known_workspaces(&engine, home)?);
+    // A stack may run in a workspace that has no container of dual's.
+    for root in LastTrusted::roots(home).filter(|root| !roots.contains(root)).collect::<Vec<PathBuf>>() {
+        roots.extend((!Stack::of(home, &root, invocation)?.containers()?.is_empty()).then_some(root));
+    }
+    Ok(roots)
+}
+
+impl Seen {
+    fn in_engine(dir: &WorkspaceDir, home: &Home, settings: &Settings, invocation: &Invocation) -> Result<Self> {
+        let engine = Engine::find(invocation)?;
         let (name, attached) = match &settings.source {
             Source::Attached(name) => (name.clone(), true),
             _ => (dir.id.clone(), false),
@@ -83,14 +104,49 @@ impl Status {
             Some(record) => record.transport,
             None => {
                 let facts = engine.facts()?;
-                docker::supervisor::best_transport(
-                    engine,
-                    facts.is_local,
-                    attached,
-                    &Bundle::for_engine(home, &facts.architecture),
-                )
+                let bundle = Bundle::for_engine(home, &facts.architecture);
+                docker::supervisor::best_transport(&engine, facts.is_local, attached, &bundle)
             }
         };
+        // It may stop between the two questions.
+        let commands = running.and_then(|container| engine.commands(&container.id, attached || has_own_process).ok());
+        Ok(Self { name, container, transport, commands: commands.unwrap_or_default(), pod: None })
+    }
+
+    fn in_cluster(dir: &WorkspaceDir, pod: Pod, invocation: &Invocation) -> Result<Self> {
+        let container = kube::summary(&pod, invocation)?;
+        let is_running = |record: &Record| container.iter().any(|it| it.id == record.id && it.state == "running");
+        let commands = dir.record().filter(is_running).and_then(|record| kube::commands(&record, invocation).ok());
+        let transport = TransportChoice::Stream { supervisor: Vec::new(), why: kube::WHY_STREAM.into() };
+        Ok(Self {
+            name: pod.name.clone(),
+            container,
+            transport,
+            commands: commands.unwrap_or_default(),
+            pod: Some(pod),
+        })
+    }
+}
+
+impl Status {
+    pub fn of(root: &Path, home: &Home, invocation: &Invocation) -> Result<Self> {
+        let dir = WorkspaceDir::of(home, root);
+        let has_file = Files::at(root).exist();
+        let workspace = has_file.then(|| Workspace::read(home, root.into(), invocation));
+        let settings = workspace.as_ref().map(|workspace| workspace.settings().clone()).unwrap_or_default();
+        // Only a trusted file may choose a cluster to ask, as that may run a login's helper.
+        let table = settings.kubernetes.as_ref().filter(|_| workspace.as_ref().is_some_and(|it| it.is_trusted));
+        let Seen { name, container, transport, commands, pod } = match (pods::of(home, root), table) {
+            (Some(pod), _) => Seen::in_cluster(&dir, pod, invocation)?,
+            (None, Some(table)) => Seen::in_cluster(&dir, kube::locate(home, root, table, invocation)?, invocation)?,
+            (None, None) => Seen::in_engine(&dir, home, &settings, invocation)?,
+        };
+        let containers = match Stack::of(home, root, invocation).and_then(|stack| stack.containers()) {
+            Err(_) if pod.is_some() => Vec::new(),
+            containers => containers?,
+        };
+        let is_current = |record: &Record| container.as_ref().is_some_and(|container| container.id == record.id);
+        let synced = pod.is_some() || dir.record().filter(is_current).is_some_and(|it| it.spec.synced.is_some());
         let forced = Transport::forced(invocation)?;
         let trusted = workspace.is_none_or(|workspace| workspace.is_trusted && workspace.trusted(home).is_ok());
         // Only a trusted file may take a name.
@@ -104,7 +160,7 @@ impl Status {
             name: own_name,
             trusted,
             container: name,
-            attached,
+            attached: matches!(settings.source, Source::Attached(_)),
             transport: forced.unwrap_or(Transport::best(&transport)).name(),
             transport_reason: forced.map(|_| "DUAL_TRANSPORT asks for it").or(transport.why()).map(String::from),
             closed_ports: settings
@@ -123,11 +179,10 @@ impl Status {
                     named_url,
                 })
                 .collect(),
-            // It may stop between the two questions.
-            commands: running
-                .and_then(|container| engine.commands(&container.id, attached || has_own_process).ok())
-                .unwrap_or_default(),
-            containers: Stack::of(home, root, invocation)?.containers()?,
+            commands,
+            containers,
+            synced,
+            pod,
             state: container.as_ref().map_or("absent".into(), |container| container.state.clone()),
             image: container.as_ref().map(|container| container.image.clone()),
             id: container.map(|container| container.id),
@@ -146,6 +201,8 @@ impl Status {
             ("name", self.name.clone()),
             ("container", format!("{}, {}{}", self.container, self.state, aside(self.attached.then_some("attached")))),
         ];
+        rows.extend(self.pod.as_ref().map(|pod| ("pod", pod.to_string())));
+        rows.extend(self.synced.then(|| ("files", "a copy, kept in step".into())));
         rows.extend(self.image.clone().map(|image| ("image", image)));
         rows.push(("transport", format!("{}{}", self.transport, aside(self.transport_reason.as_deref()))));
         for port in &self.ports {

@@ -14,6 +14,7 @@ use crate::host::config::{Config, FILE_NAME, Workspace, lookup};
 use crate::host::policy::{Action, CommandRule, Layer, Route, Treatment, secrets};
 use crate::host::state::shims::{self, Kind};
 use crate::host::state::{Home, audit, names};
+use crate::host::target::kube;
 
 pub fn run(invocation: &Invocation, revokes: bool) -> Result<()> {
     let config = Config::load(invocation)?;
@@ -35,7 +36,7 @@ pub fn run(invocation: &Invocation, revokes: bool) -> Result<()> {
 
 pub fn accept(workspace: &Workspace, home: &Home, invocation: &Invocation) -> Result<()> {
     let workspace = &workspace.whole(home, invocation);
-    let git = if workspace.settings().private_home {
+    let git = if !workspace.settings().has_credentials() {
         GitCredentials::default()
     } else {
         credentials::current(&workspace.root, invocation)
@@ -46,7 +47,8 @@ pub fn accept(workspace: &Workspace, home: &Home, invocation: &Invocation) -> Re
     audit::record_command(home, "trust", invocation, workspace.file.display().to_string());
     report::note(format!("trusted {}, which asks for:", workspace.file.display()));
     let (of_image, image_warnings) = dev_container::image_metadata(workspace, home, invocation)?;
-    for (label, request) in requests(workspace).into_iter().chain(of_image).chain(git_credentials(&git)) {
+    let pod = pod(workspace, home, invocation);
+    for (label, request) in pod.into_iter().chain(requests(workspace)).chain(of_image).chain(git_credentials(&git)) {
         let _ = writeln!(std::io::stderr(), "  {label:<10} {}", printable(&request));
     }
     let warnings =
@@ -89,8 +91,27 @@ fn replaced_rules(workspace: &Workspace, home: &Home, invocation: &Invocation) -
 
 type Row = (&'static str, String);
 
+fn pod(workspace: &Workspace, home: &Home, invocation: &Invocation) -> Vec<Row> {
+    let Some(table) = &workspace.settings().kubernetes else { return Vec::new() };
+    let place = kube::locate(home, &workspace.root, table, invocation);
+    let place =
+        place.map_or_else(|error| format!("in a cluster that is not known yet ({error})"), |pod| pod.to_string());
+    let amounts = [("cpu", table.cpu.clone()), ("memory", table.memory.clone())];
+    let logins = "they can also use your ssh agent, and read the files outside HOME that your variables name";
+    let mut rows = vec![
+        ("pod", place),
+        (
+            "pod",
+            "whoever may exec in that namespace can read and change the workspace, and see commands' variables".into(),
+        ),
+    ];
+    rows.extend(table.access.credentials.then(|| ("pod", logins.into())));
+    rows.extend(amounts.into_iter().filter_map(|(key, amount)| Some((key, amount?))));
+    rows
+}
+
 fn requests(workspace: &Workspace) -> Vec<Row> {
-    let (settings, layer) = (workspace.settings(), workspace.written_layer());
+    let (settings, layer) = (&workspace.settings().for_commands(), workspace.written_layer());
     let mut rows = vec![match &settings.source {
         Source::Host => ("image", "host".into()),
         Source::Image(image) => ("image", image.clone()),
@@ -140,6 +161,7 @@ fn requests(workspace: &Workspace) -> Vec<Row> {
             record::Source::Host(path) if *path == mount.target => String::new(),
             record::Source::Host(path) | record::Source::Engine(path) => format!("{} at ", path.display()),
             record::Source::Volume(name) => format!("volume {name} at "),
+            record::Source::Synced => String::new(),
             record::Source::Memory => "tmpfs at ".into(),
         };
         let options = settings.dev_container.as_ref().and_then(|dev| dev.mount_options.get(&mount.target));

@@ -27,7 +27,7 @@ pub fn checks(workspace: &TrustedWorkspace, invocation: &Invocation) -> Vec<Chec
             None => Check::ok("docker", "routed commands have none; `docker = \"own\"` or \"shared\" would give it"),
         },
     }];
-    if !settings.private_home {
+    if settings.has_credentials() {
         let now = credentials::current(&workspace.root, invocation);
         let is_needed = now.helpers().next().is_some() && !now.hosts.is_empty();
         if is_needed && settings.grants.credentials != Credentials::Git(now) {

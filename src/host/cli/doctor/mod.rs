@@ -2,6 +2,7 @@
 
 mod agents;
 mod binaries;
+mod cluster;
 mod docker;
 mod git_hooks;
 mod guard;
@@ -75,7 +76,9 @@ pub fn run(invocation: &Invocation, json: bool) -> Result<i32> {
     checks.extend(git_hooks::checks(&config, invocation));
     let engine =
         Engine::find(invocation).and_then(|engine| Ok((engine.facts()?.clone(), engine))).map_err(Failure::from);
+    let is_in_pod = config.workspace.as_ref().is_some_and(|workspace| workspace.settings().kubernetes.is_some());
     checks.push(match &engine {
+        Err(_) if is_in_pod => Check::ok("engine", "none answers, and a pod needs none"),
         Ok((facts, engine)) => Check::ok(
             "engine",
             format!("{} {} at {}", if facts.is_podman { "Podman" } else { "Docker" }, facts.version, engine.address()),
@@ -128,10 +131,16 @@ fn workspace_checks(
     checks.push(Check::ok("trust", format!("{} is trusted", found.file.display())));
     checks.extend(docker::checks(&workspace, invocation));
     checks.extend(language_servers::check(&workspace));
-    let Some(engine) = engine else { return Vec::new() };
-    checks.extend(binaries::checks(&workspace, &engine));
+    let cluster = workspace.settings.kubernetes.as_ref().map(|table| cluster::check(&workspace, table, invocation));
+    let can_start = cluster.as_ref().map_or(engine.is_some(), |check| check.status == Verdict::Ok);
+    let engine = engine.filter(|_| cluster.is_none());
+    checks.extend(cluster);
+    if !can_start {
+        return Vec::new();
+    }
+    checks.extend(engine.iter().flat_map(|engine| binaries::checks(&workspace, engine)));
     let seen = view::observe(&workspace, invocation)
-        .and_then(|rows| Ok((rows, Status::of(&workspace.root, &config.home, &engine, invocation)?)));
+        .and_then(|rows| Ok((rows, Status::of(&workspace.root, &config.home, invocation)?)));
     let (rows, status) = match seen {
         Ok(seen) => seen,
         Err(failure) => {
@@ -147,7 +156,10 @@ fn workspace_checks(
         }
         _ => Check::ok("transport", detail),
     });
-    checks.extend(watchers::check(&workspace, &engine));
+    checks.extend(match engine.filter(|_| !status.synced) {
+        Some(engine) => watchers::check(&workspace, &engine),
+        None => Some(Check::ok("files", "the container has a copy, and it is in step")),
+    });
     rows
 }
 

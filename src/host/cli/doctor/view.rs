@@ -53,6 +53,7 @@ fn why(name: &str) -> &'static str {
         "PID 1" => "cannot be hidden: the container has its own processes",
         "cgroup" => "cannot be hidden: the kernel shows the container's",
         "user" => "the engine is rootless, or the container is attached and has its own user",
+        "hostname" => "an attached container keeps its own, and a pod's can have no dots or capitals",
         _ => "an attached container keeps its own",
     }
 }
