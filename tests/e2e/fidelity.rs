@@ -1,5 +1,6 @@
 //! The scenarios in `tests/fidelity`, natively and over each transport.
 
+use crate::support::remote::{Far, Remote};
 use crate::support::rig::Rig;
 use crate::support::servers::Proxy;
 use crate::support::{Sandbox, has};
@@ -13,6 +14,8 @@ tests! {
     stream_is_as_native_on_a_desktop_engine "root" "bindfs",
     direct_is_as_native_under_the_seccomp_filter,
     a_host_command_is_as_native,
+    stream_is_as_native_in_a_pod "root" "cluster",
+    stream_is_as_native_over_ssh "root" "ssh",
     plain_carries_what_it_can,
     plain_carries_what_it_can_in_the_host_image,
 }
@@ -77,6 +80,27 @@ fn a_host_command_is_as_native() {
     // A host command's PATH has nothing that the container can write.
     has(run("cases.py"), &["FAIL reach/workspace-dir-on-path", "53 of 54 as native"]);
     has(run("more_cases.py"), &["32 of 32 as native"]);
+}
+
+fn stream_is_as_native_in_a_pod() {
+    on_a_copy(&Remote::new(Far::Pod, "[kubernetes]\ncredentials = true"));
+}
+
+fn stream_is_as_native_over_ssh() {
+    on_a_copy(&Remote::new(Far::Ssh, ""));
+}
+
+/// All hold but those that the manual lists.
+fn on_a_copy(s: &Sandbox) {
+    let (manual, _turn) = (include_str!("../../docs/remote.md"), ALONE.lock());
+    s.copy("tests/fidelity", "../fidelity");
+    for (file, count) in [("cases.py", 54), ("more_cases.py", 32)] {
+        let said =
+            s.sh(&format!("../fidelity/run --cases ../fidelity/{file} --bin ~/.dual/bin --transport stream")).stdout;
+        let mut failed = said.lines().filter_map(|line| line.strip_prefix("FAIL "));
+        assert!(failed.all(|name| manual.contains(&format!("`{name}`"))), "{said}");
+        has(said, &[&format!("of {count} as native")]);
+    }
 }
 
 fn plain_carries_what_it_can() {

@@ -1,13 +1,13 @@
 //! End-to-end tests: the real binary, with its own HOME and PATH, against the real engine.
 //!
 //! A test whose needs this machine does not meet is shown as ignored, with the reason. Under
-//! `CI=true` it fails instead.
+//! `CI=true` it fails instead, unless it is the cluster that does not start.
 
 mod support;
 
 use libtest_mimic::{Arguments, Trial};
 
-/// A test, and the programs that it needs. `engine`, `root`, `history` and `scratch` are not programs.
+/// A test, and the programs that it needs. `engine`, `root`, `history`, `scratch` and `cluster` are not programs.
 type Test = (&'static str, fn(), Vec<&'static str>);
 
 /// Lists a module's tests: what they all need, then each name with what else it needs. One that is
@@ -46,8 +46,10 @@ mod lifecycle;
 mod localhost;
 mod passing;
 mod pids;
+mod pods;
 mod ports;
 mod prompt;
+mod remote;
 mod rigs;
 mod routing;
 mod setup;
@@ -69,6 +71,7 @@ fn main() -> std::process::ExitCode {
         "history" => (!support::release::is_in_history()).then(|| "the last release is not in git's history".into()),
         "scratch" => (!support::is_root() && std::env::var_os("XDG_RUNTIME_DIR").is_none())
             .then(|| "XDG_RUNTIME_DIR is not set".into()),
+        "cluster" => None,
         "musl" => (!std::path::Path::new("/etc/ld-musl-x86_64.path").exists()
             && !std::path::Path::new("/etc/ld-musl-aarch64.path").exists())
         .then(|| "musl is not installed".into()),
@@ -102,8 +105,10 @@ fn main() -> std::process::ExitCode {
         localhost::all,
         passing::all,
         pids::all,
+        pods::all,
         ports::all,
         prompt::all,
+        remote::all,
         rigs::all,
         routing::all,
         setup::all,
@@ -115,10 +120,16 @@ fn main() -> std::process::ExitCode {
         virtual_machine::all,
         working_day::all,
     ];
+    let arguments = Arguments::from_args();
     let is_ci = std::env::var("CI").is_ok_and(|value| value == "true");
     let trials = modules.iter().flat_map(|all| all()).map(|(name, test, needs)| {
         let name = name.trim_start_matches("e2e::");
-        match needs.into_iter().find_map(lack) {
+        let is_chosen = !arguments.list && !arguments.is_filtered_out(&Trial::test(name, || Ok(())));
+        let lacking = needs.iter().find_map(|need| lack(need));
+        let no_cluster = (lacking.is_none() && is_chosen && needs.contains(&"cluster")).then(support::remote::cluster);
+        let no_cluster = no_cluster.and_then(Result::err);
+        let is_ignored = !is_ci || no_cluster.is_some();
+        match lacking.or(no_cluster) {
             None => Trial::test(name, move || {
                 test();
                 Ok(())
@@ -128,12 +139,14 @@ fn main() -> std::process::ExitCode {
                 move || Err(why.into())
             })
             .with_kind(format!("cannot run: {why}"))
-            .with_ignored_flag(!is_ci),
+            .with_ignored_flag(is_ignored),
         }
     });
     let trials = trials.collect();
     let _images = engine.is_ok().then(support::images::Cleanup::new);
-    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
+    let conclusion = libtest_mimic::run(&arguments, trials);
+    support::remote::stop_cluster();
+    conclusion.exit_code()
 }
 
 fn missing(program: &str) -> Option<String> {

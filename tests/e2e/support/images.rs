@@ -24,6 +24,15 @@ pub fn node() -> String {
     )
 }
 
+/// busybox, node, npm and git.
+pub fn developer() -> String {
+    let script = r#"
+cp "$NODE" usr/local/bin/node; cp /usr/bin/git usr/bin; cp /etc/ld.so.cache etc; cp -R --parents /usr/share/nodejs . || true
+ldd "$NODE" /usr/bin/git | grep -o '\s/[^ ]*' | sort -u | xargs cp --parents -L -t .
+mkdir opt; cp -RL "$(dirname "$NPM")/.." opt/npm; ln -s /opt/npm/bin/npm-cli.js usr/local/bin/npm"#;
+    image("developer", &format!("{BUSYBOX}{script}"))
+}
+
 /// musl is its only libc that a loader would find. node and npm bring their own in /opt.
 pub fn musl() -> String {
     let script = r#"

@@ -2,6 +2,7 @@
 
 pub mod images;
 pub mod release;
+pub mod remote;
 pub mod rig;
 pub mod sandbox;
 pub mod servers;
