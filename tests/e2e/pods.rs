@@ -1,0 +1,114 @@
+//! What only a cluster has: its refusals, who may enter a pod, and root.
+
+use crate::support::remote::{Far, Remote};
+use crate::support::servers::Mock;
+use crate::support::{Sandbox, has, images, release};
+
+tests! {
+    needs ["engine", "root", "cluster"];
+    a_pod_that_cannot_start_says_why,
+    it_is_shown_made_as_asked_and_pruned,
+    root_setup_runs_as_root_and_commands_do_not,
+    it_gets_only_what_its_own_file_gives "ssh-agent",
+    an_older_trust_record_does_not_cover_it "history",
+}
+
+fn a_pod_that_cannot_start_says_why() {
+    let s = Remote::new(Far::Pod, "");
+    let fails = |config: &str, parts: &[&str]| {
+        s.configure(config);
+        has(s.fails(125, "node -e 'fs.writeFileSync(`ran`, ``)'"), parts);
+        s.ok("test ! -e ran");
+    };
+    // Its registry is the node's own loopback.
+    fails("image = 'localhost:1/none'", &["cannot get the image localhost:1/none", "hint"]);
+    assert_eq!(s.admin("kubectl get pods -o name"), "");
+    fails("[kubernetes]\ncpu = 900", &["no node has room", "Insufficient cpu", "lower `cpu`"]);
+    fails("root_setup = 'true'", &["does not admit", "root_setup"]);
+    fails("[kubernetes]\nnamespace = 'default'", &["does not let you", "Role"]);
+    has(s.sh("dual doctor").stdout, &["FAIL  cluster", "you may not get pods"]);
+    fails("[kubernetes]\ncontext = 'other'", &["knows no cluster", "other"]);
+    s.admin(
+        "kubectl create quota none --hard pods=0; until kubectl get quota none -o yaml | grep used; do sleep .1; done",
+    );
+    fails("", &["no room", "exceeded quota"]);
+    s.ok("sed -i 's,https://[^\"]*,https://127.0.0.1:1,' ~/.kube/config");
+    fails("", &["no cluster answers at https://127.0.0.1:1"]);
+    s.write(".dual.toml", "image = 'host'\n[kubernetes]");
+    has(s.fails(125, "dual trust") + &s.fails(125, "node -v"), &[".dual.toml:2", "this machine's own system"]);
+}
+
+fn it_is_shown_made_as_asked_and_pruned() {
+    let s = Remote::new(Far::Pod, "");
+    s.ok("mkdir '../a $(b)'; cp .dual.toml '../a $(b)'; cd '../a $(b)'; printf 'cpu = 0.1\\nmemory = \"512MiB\"\\n' >> .dual.toml");
+    let shown = s.sh("cd ../a*; dual trust").stderr;
+    let status = s.json("cd ../a*; dual run touch made; test -e made; dual status --json");
+    let (pod, name) = (&status["pod"], status["container"].as_str().unwrap());
+    assert_eq!(
+        (&pod["name"], &pod["namespace"], &pod["context"]),
+        (&name.into(), &s.name.as_str().into(), &"rig".into())
+    );
+    for text in [shown, s.ok("cd ../a*; dual status")] {
+        has(text, &[name, pod["cluster"].as_str().unwrap()]);
+    }
+    let limits = "kubectl get pods -l app.kubernetes.io/managed-by=dual -o jsonpath='{.items[*].spec.containers[0].resources.limits}'";
+    assert_eq!(s.admin(limits), r#"{"cpu":"100m","memory":"512Mi"}"#);
+    has(s.fails(125, "cd ../a*; dual run --root id"), &["root_setup"]);
+
+    // Another current context moves nothing.
+    s.ok("kubectl config set-context other --cluster rig --user rig --namespace default; kubectl config use-context other");
+    assert_eq!(s.json("cd ../a*; dual up; dual status --all --json")[0]["id"], status["id"]);
+    has(s.sh("rm -r ../a*; dual prune").stderr, &["removed", name]);
+    assert_eq!(s.admin("kubectl get pods -o name"), "");
+}
+
+fn root_setup_runs_as_root_and_commands_do_not() {
+    let s = Remote::new(
+        Far::Pod,
+        "root_setup = 'cp tool /bin/tool; echo x:x:5:5::/: >> /etc/passwd'\nsetup = 'tool > by-setup'",
+    );
+    s.admin(&format!("kubectl label --overwrite namespace {} pod-security.kubernetes.io/enforce=baseline", s.name));
+    s.program("tool", "#!/bin/sh\nid -un\n");
+    assert_eq!(s.ok("dual run tool; cat by-setup; dual run --root tool"), "nobody\nnobody\nroot");
+    s.configure("root_setup = 'echo why; exit 3'");
+    has(s.fails(125, "node -v"), &["why", "as root, exit code 3"]);
+}
+
+fn it_gets_only_what_its_own_file_gives() {
+    let (mut s, host) = (Remote::new(Far::Pod, ""), Mock::start(|_| (200, "port\n".into())));
+    let port = host.address.rsplit(':').next().unwrap();
+    let keys = format!("host_ports = [{port}]\nhost_commands = ['tool']\n");
+    s.stand_in("tool");
+    s.write("../token", "file\n");
+    let token = s.root.join("token").display().to_string();
+    s.env.insert("TOKEN_FILE", token);
+    s.ok("git init -q; git remote add origin https://git.test/a; git config --global credential.helper '!f() { echo username=login; echo password=p; }; f'");
+    let asks = format!(
+        "wget -qO- localhost:{port}; tool; cat \\$TOKEN_FILE; test -S \\\"\\$SSH_AUTH_SOCK\\\" && echo agent
+        echo url=https://git.test | GIT_TERMINAL_PROMPT=0 git credential fill | grep -o login"
+    );
+    let reached = || s.sh(&format!("ssh-agent dual run sh -c \"{asks}\"")).stdout;
+    s.write(".dual.toml", &format!("image = '{}'\n{keys}", images::developer()));
+    s.write(".dual.local.toml", "[kubernetes]");
+    has(s.sh("dual trust").stderr, &["gets `host_ports` only from", "gets `host_commands` only from"]);
+    assert_eq!((reached(), s.ok("dual run echo runs")), ("".into(), "runs".into()));
+    s.write(".dual.local.toml", &format!("{keys}[kubernetes]\ncredentials = true"));
+    has(s.sh("dual trust").stderr, &["credentials for https://git.test"]);
+    assert_eq!(reached(), "port\ntool []\nfile\nagent\nlogin\n");
+}
+
+fn an_older_trust_record_does_not_cover_it() {
+    let s = Remote::around(Sandbox::empty().with_engine(), Far::Pod, "");
+    s.install(release::binary(), "../old/dual");
+    s.ok("rm -r ~/.dual; ../old/dual setup --no-modify-path; dual trust; dual up; ../dist/dual setup --no-modify-path");
+    let seen = s.sh("dual run echo runs");
+    has(seen.stdout + &seen.stderr, &["runs", "does not cover [kubernetes]", "dual trust"]);
+    assert_eq!(s.admin("kubectl get pods -o name"), "");
+    s.ok("dual trust; dual run true");
+    has(s.admin("kubectl get pods -o name"), &["pod/dual-work-"]);
+    s.ok("sed -i /kubernetes/d .dual.toml; dual trust; dual run true");
+    assert_eq!(
+        (s.admin("kubectl get pods -o name"), &s.json("dual status --json")["synced"]),
+        ("".into(), &false.into())
+    );
+}
