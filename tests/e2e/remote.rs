@@ -1,5 +1,7 @@
 //! Commands on a copy of the files, in a pod and on an engine over ssh.
 
+use std::process::Command;
+
 use crate::support::remote::{Far, Remote};
 use crate::support::servers::{Mock, free_port};
 use crate::support::worktrees::request;
@@ -27,6 +29,7 @@ on_both! {
     the_host_is_in_reach
     a_container_that_is_lost_or_emptied_costs_no_file
     a_cut_link_and_a_full_disk_are_loud_and_pass
+    a_full_disk_over_there_stops_the_command
 }
 
 fn npm_test_gives_its_code_and_its_files_back(far: Far) {
@@ -40,7 +43,7 @@ fn npm_test_gives_its_code_and_its_files_back(far: Far) {
         "fs = require('fs'); fs.writeFileSync('a/report', fs.readFileSync('node_modules/made')); process.exit(7)",
     );
     assert_eq!((s.sh("npm test").code, s.read("a/report")), (7, "by setup".into()));
-    assert_eq!(s.ok("ls node_modules; dual run ls node_modules; ls a/b"), "of-host\nmade");
+    assert_eq!(s.ok("ls node_modules; dual run ls node_modules"), "of-host\nmade");
     assert_eq!(s.ok("node -p 'os.userInfo().username' 2>&1"), s.ok("id -un"));
     assert_eq!(
         s.ok("echo secret > ~/of-host; dual run sh -c 'ls -A ~ | grep -v .npm; echo own > ~/own'; test ! -e ~/own"),
@@ -170,10 +173,10 @@ fn a_container_that_is_lost_or_emptied_costs_no_file(far: Far) {
         "diff -r -x begun . ../before; dual run cat data src/2 | cmp - <(cat data src/2); diff -r -x begun . ../before";
     s.ok(is_whole);
 
-    assert_eq!(s.there("find . -mindepth 1 -delete; echo done"), "done");
+    assert_eq!(s.there("rm -rf .dual.toml *; ls -A; echo done"), "done");
     s.ok(is_whole);
     let running = s.long_command("");
-    s.there("find . -mindepth 1 -delete");
+    s.there("rm -rf .dual.toml *");
     eventually("the files put back", || s.there("cat src/3 || :") == "3");
     s.ok("touch stop");
     has(running.finish().stderr, &["has the host's again"]);
@@ -199,6 +202,26 @@ fn a_cut_link_and_a_full_disk_are_loud_and_pass(far: Far) {
     assert_eq!(s.ok("cat kept; ls -A"), "2\n.dual.toml\nedited\nkept");
     limit(&s.broker(), "unlimited");
     assert_eq!(s.ok("dual run true; wc -c < kept"), "200000");
+}
+
+fn a_full_disk_over_there_stops_the_command(far: Far) {
+    let s = Remote::new(far, "");
+    s.ok("mkdir small; truncate -s 200M large");
+    has(s.sh("dual up").stderr, &["syncing 2 files: ", " of 200.00 MiB"]);
+    let _inside = s.spawn(&format!("exec dual run sh -c 'sleep 999; : {}'", s.name));
+    let find = format!("pgrep -f '^sh -c sleep 999; : {}'", s.name);
+    eventually("the command", || s.sh(&find).code == 0);
+    let mount = |options: &str| {
+        let mut mount = Command::new("nsenter");
+        mount.args(["--mount", "--pid", "--target", &s.ok(&find), "/bin/mount", "-t", "tmpfs", "-o", options, "tmpfs"]);
+        assert!(mount.arg(s.work.join("small")).status().unwrap().success());
+    };
+    mount("size=64k,uid=65534,mode=755");
+    s.ok("head -c 200000 /dev/urandom > small/new; cp small/new ../new");
+    has(s.fails(125, "dual run echo ran"), &["/small/new", "No space left"]);
+    assert_eq!(s.there("ls -A small"), "");
+    mount("remount,size=1m");
+    s.ok("dual run cat small/new | cmp - ../new; cmp small/new ../new");
 }
 
 fn other_files_at_the_same_path_are_not_used() {

@@ -387,6 +387,7 @@ fn a_side_that_lies_reaches_nothing_outside() {
                         step.content().into_iter().for_each(|file| wire.receive_content(file.size, |_| {}).unwrap());
                         steps += 1;
                     }
+                    Request::Rename(..) => steps += 1,
                     Request::Finish => wire
                         .send(&Reply::Outcomes(vec![crate::common::sync::Outcome::Done; std::mem::take(&mut steps)]))
                         .unwrap(),

@@ -93,7 +93,7 @@ impl Remote {
             "kubectl create namespace {name}; kubectl label namespace {name} pod-security.kubernetes.io/enforce=restricted
             kubectl create -f ../role.yaml; kubectl create rolebinding dual --role dual --user {name}
             until kubectl get serviceaccount default; do sleep .1; done
-            mkdir ~/.kube; sed 's/user: {{client/user: {{as: {name}, client/; s/user: rig}}/user: rig, namespace: {name}}}/' $KUBECONFIG > ~/.kube/config"
+            mkdir -p ~/.kube; sed 's/user: {{client/user: {{as: {name}, client/; s/user: rig}}/user: rig, namespace: {name}}}/' $KUBECONFIG > ~/.kube/config"
         ));
     }
 
