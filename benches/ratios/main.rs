@@ -8,6 +8,7 @@
 mod support;
 
 mod engine;
+mod pod;
 mod ports;
 
 use std::io::{Read, Write};
@@ -15,35 +16,52 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+use support::remote::{Far, Remote};
 use support::{Sandbox, docker, images, real};
 
 const GIBIBYTE: usize = 1 << 30;
-/// The argument with which this program runs itself, inside the sandbox.
+/// The arguments with which this program runs itself, inside a sandbox.
 const INSIDE: &str = "--inside";
+const IN_CLUSTER: &str = "--in-cluster";
 
 fn main() {
     let arguments: Vec<String> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
     if ports::play_role(&arguments) {
         return;
     }
-    if let [flag, image, sections @ ..] = &arguments[..]
-        && flag == INSIDE
-    {
-        return measure(image, sections);
+    match &arguments[..] {
+        [flag, image, sections @ ..] if flag == INSIDE => return measure(image, sections),
+        [flag, name] if flag == IN_CLUSTER => return pod::measure(name),
+        _ => {}
     }
     support::engine_socket().expect("the benchmark needs an engine");
     let _images = images::Cleanup::new();
     let scratch = tempfile::tempdir().unwrap();
-    let sandbox =
-        Sandbox::around(&std::env::var_os("DUAL_TEST_BINARY").map_or_else(|| build(scratch.path()), PathBuf::from))
-            .with_engine();
-    sandbox.ok("../dist/dual setup --no-modify-path; dual init --image host; dual shim add true cat");
-    // As the sandbox's user, so that no wrapper's start-up is in the figures.
+    let binary = std::env::var_os("DUAL_TEST_BINARY").map_or_else(|| build(scratch.path()), PathBuf::from);
+    println!("| Measure | dual | Beside | Ratio | Limit |\n| --- | --- | --- | --- | --- |");
+    if arguments != ["pod"] {
+        let sandbox = Sandbox::around(&binary).with_engine();
+        sandbox.ok("../dist/dual setup --no-modify-path; dual init --image host; dual shim add true cat");
+        assert!(run_in(&sandbox, &[&[INSIDE.into(), images::node()], &arguments[..]].concat()));
+    }
+    // Last, as an idle cluster still takes its share of the machine.
+    if arguments.is_empty() || arguments.contains(&"pod".into()) {
+        if let Err(why) = support::remote::cluster() {
+            return eprintln!("nothing was measured in a pod: {why}");
+        }
+        let remote = Remote::around(Sandbox::around(&binary), Far::Pod, "extra_commands = ['true']");
+        let has_passed = run_in(&remote, &[IN_CLUSTER.into(), remote.container()]);
+        drop(remote);
+        support::remote::stop_cluster();
+        assert!(has_passed);
+    }
+}
+
+/// As the sandbox's user, so that no wrapper's start-up is in the figures.
+fn run_in(sandbox: &Sandbox, arguments: &[String]) -> bool {
     let copy = sandbox.root.join("dist/ratios");
     std::fs::copy(std::env::current_exe().unwrap(), &copy).unwrap();
-    let status =
-        sandbox.command(copy.to_str().unwrap()).args([INSIDE, &images::node()]).args(arguments).status().unwrap();
-    assert!(status.success());
+    sandbox.command(copy.to_str().unwrap()).args(arguments).status().unwrap().success()
 }
 
 fn build(home: &Path) -> PathBuf {
@@ -76,7 +94,6 @@ fn measure(image: &str, sections: &[String]) {
         ("`stream`, over an exec", "stream", "../attached"),
         ("`stream`, over the supervisor's socket", "stream", "../image"),
     ];
-    println!("| Measure | dual | Beside | Ratio | Limit |\n| --- | --- | --- | --- | --- |");
     if wants("pass") {
         let outside = |mut command: Command| time(command.current_dir(".."));
         let times = race((100, 20), [&|| outside(shim("true", "direct")), &|| outside(command("/bin/true", &[]))]);
@@ -84,18 +101,13 @@ fn measure(image: &str, sections: &[String]) {
     }
     if wants("start") {
         for (name, transport, directory) in ways {
-            let [ours, bare] =
+            let times =
                 race((9, 11), [&|| time(&mut routed("true", transport, directory)), &|| time(&mut exec("true"))]);
-            let (factor, least) = (ratio(&bare, &ours), if transport == "direct" { 25.0 } else { 10.0 });
-            let (what, limit) = (format!("`true` on {name}"), format!("at least {least}"));
-            row(
-                &what,
-                median(&ours),
+            faster(
+                &format!("`true` on {name}"),
                 "`docker exec`",
-                median(&bare),
-                format!("{factor:.0} times faster"),
-                &limit,
-                factor >= least,
+                times,
+                if transport == "direct" { 25.0 } else { 10.0 },
             );
         }
         for (name, transport, directory) in &ways[..2] {
@@ -284,6 +296,11 @@ fn megabytes(pid: &str, field: &str) -> f64 {
 fn slower(what: &str, other: &str, [ours, theirs]: [Vec<f64>; 2], most: f64) {
     let ratio = ratio(&ours, &theirs);
     row(what, median(&ours), other, median(&theirs), format!("{ratio:.2}"), &format!("at most {most}"), ratio <= most);
+}
+
+fn faster(what: &str, other: &str, [ours, theirs]: [Vec<f64>; 2], least: f64) {
+    let (factor, limit) = (ratio(&theirs, &ours), format!("at least {least}"));
+    row(what, median(&ours), other, median(&theirs), format!("{factor:.0} times faster"), &limit, factor >= least);
 }
 
 fn row(what: &str, ours: f64, other: &str, theirs: f64, ratio: String, goal: &str, is_met: bool) {
