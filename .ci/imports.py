@@ -48,7 +48,7 @@ def faults(source: Path, file: Path) -> list[str]:
     name, text = file.relative_to(source).as_posix(), file.read_text()
     own = folder_of(name.replace("/", "::"))
     if own is None:
-        return [] if name in ("lib.rs", "main.rs", "common/mod.rs", "host/mod.rs") else [f"{name} is in no known folder"]
+        return [] if name in ("lib.rs", "main.rs", "fuzz.rs", "common/mod.rs", "host/mod.rs") else [f"{name} is in no known folder"]
     found = [f"{name} has {pattern}" for pattern, places in ONLY_IN.items() if re.search(pattern, text) and not name.startswith(places)]
     if file.stem != "tests" and file.parent.name != "tests":
         imported = {folder_of(path) or path for path in re.findall(r"(?<!\$)\bcrate::([\w:]*\w)", text)}

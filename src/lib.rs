@@ -3,9 +3,14 @@
 //!
 //! This library exists for that binary; the command line is dual's interface.
 
+// A build for fuzzing has no `main`, so it cannot run a command.
+#![cfg_attr(fuzzing, allow(dead_code, unused_imports))]
+
 // A container is always Linux, so elsewhere the guest's half of `common` is not used.
 #[cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
 mod common;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 #[cfg(target_os = "linux")]
 mod guest;
 mod host;
@@ -19,6 +24,7 @@ use host::target::docker::login;
 use host::{broker, calls, cli, docker, guard, router, run, shim, state};
 
 /// Picks the role, plays it, and returns the exit code.
+#[cfg(not(fuzzing))]
 #[doc(hidden)]
 pub fn main(argv: Vec<OsString>) -> i32 {
     sys::descriptors::plug_stdio();

@@ -7,6 +7,8 @@ pub mod agents;
 mod budget;
 mod checks;
 mod child;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod options;
 mod paths;
 mod programs;

@@ -3,6 +3,8 @@
 pub mod api;
 mod decide;
 pub mod docker;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 pub mod interpreter;
 mod layers;
 pub mod secrets;

@@ -7,6 +7,8 @@
 mod caller;
 mod choice;
 mod connection;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod head;
 mod http;
 mod listeners;

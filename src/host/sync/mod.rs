@@ -6,6 +6,8 @@
 mod base;
 mod decide;
 mod deletions;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod peer;
 pub mod report;
 pub mod service;

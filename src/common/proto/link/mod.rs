@@ -5,6 +5,8 @@
 //! A channel begins with an `Open`, and the other side's `Answer`.
 
 mod channel;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod read_ahead;
 mod sockets;
 #[cfg(test)]

@@ -3,6 +3,8 @@
 
 mod connection;
 mod create;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod guard;
 mod lists;
 mod request;

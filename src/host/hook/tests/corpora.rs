@@ -3,17 +3,13 @@
 use serde::Deserialize;
 
 use super::fault;
+use crate::host::hook::fuzz::CORPORA;
 
 #[derive(Deserialize)]
 struct Case {
     command: String,
     verdict: String,
 }
-
-pub const CORPORA: [&str; 2] = [
-    include_str!("../../../../tests/data/hook-cases.jsonl"),
-    include_str!("../../../../tests/data/hook-more-cases.jsonl"),
-];
 
 /// Each command, and whether it is to be denied.
 pub fn cases(corpus: &str) -> Vec<(String, bool)> {

@@ -6,8 +6,9 @@ use std::sync::{LazyLock, mpsc};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::corpora::{CORPORA, cases};
+use super::corpora::cases;
 use super::*;
+use crate::host::hook::fuzz::CORPORA;
 
 /// Only a loop or an exponential reading comes near it.
 const DEADLINE: Duration = Duration::from_secs(120);

@@ -5,27 +5,9 @@ mod limits;
 
 use super::*;
 use crate::host::config::tests::policy;
-use crate::host::state::Home;
 
-const HOME: &str = "/nonexistent/ann";
-
-/// An agent at work in `~/app`.
 fn circumstances(user_config: &str) -> (Invocation, Config) {
-    let root = format!("{HOME}/.dual");
-    let environment = [("HOME", HOME), ("USER", "ann"), ("DUAL_HOME", &root)].map(|(k, v)| (k.into(), v.into())).into();
-    let invocation = Invocation { environment, directory: Some(format!("{HOME}/app").into()), ..Invocation::default() };
-    let config = Config {
-        home: Home { root: root.into() },
-        policy: policy(["", user_config, ""]),
-        audits_all: false,
-        faults: Vec::new(),
-        has_unreadable_file: false,
-        workspace: None,
-        missing: None,
-        outermost: None,
-        optional_shims: Vec::new(),
-    };
-    (invocation, config)
+    fuzz::circumstances(policy(["", user_config, ""]))
 }
 
 /// What is wrong with the verdict, if anything. A denial for being unreadable is not the right one.

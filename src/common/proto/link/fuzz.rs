@@ -1,0 +1,160 @@
+//! Fuzzes what the other side may send. The first byte picks the layer, and the second the size of the pieces.
+
+use std::io::{Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+
+use super::*;
+use crate::common::proto::frames::{Frame, encode};
+use crate::common::proto::{End, Fault, Framed, Message, Reading, Relay};
+
+/// More might not fit a socket that nobody reads yet.
+const MAX_INPUT: usize = 32 << 10;
+const DEADLINE: Duration = Duration::from_secs(15);
+
+pub fn check(input: &[u8]) {
+    let [layer, size, bytes @ ..] = &input[..input.len().min(MAX_INPUT)] else { return };
+    let size = usize::from(*size) + 1;
+    match layer % 4 {
+        0 => assert_eq!(read_frames(bytes, size), read_frames(bytes, MAX_INPUT)),
+        1 => relay_ends(bytes),
+        2 => run(channel_delivers_its_chunks(bytes, size)),
+        _ => run(link_ends(bytes, size, if layer & 4 == 0 { Mode::Server } else { Mode::Client })),
+    }
+}
+
+/// The frames as they would be written again, and whether an error ended them.
+fn read_frames(bytes: &[u8], size: usize) -> (Vec<(Option<u32>, Vec<u8>)>, bool) {
+    let (ours, mut theirs) = UnixStream::pair().unwrap();
+    let (mut framed, mut all, mut sent) = (Framed::new(ours.into(), size.is_multiple_of(2)).unwrap(), Vec::new(), 0);
+    for piece in bytes.chunks(size) {
+        theirs.write_all(piece).unwrap();
+        sent += piece.len() as u64;
+        while framed.heard < sent {
+            framed.fill();
+        }
+        while let Some(frame) = framed.frame().transpose() {
+            all.push(match frame {
+                Ok(Frame::Bytes(channel, bytes)) => (Some(channel), bytes.into()),
+                Ok(Frame::Message(message)) => {
+                    assert_eq!(frames::read_one::<Message>(&mut &encode(&message)[..]).unwrap(), message);
+                    (None, encode(&message))
+                }
+                Err(_) => return (all, true),
+            });
+        }
+    }
+    (all, false)
+}
+
+/// With a channel of each kind. The caller's input loses only bytes from its start.
+fn relay_ends(bytes: &[u8]) {
+    const INPUT: &[u8] = b"one\ntwo\nthree\n";
+    let (ours, mut theirs) = UnixStream::pair().unwrap();
+    let mut relay = Relay::new(Framed::new(ours.into(), false).unwrap());
+    let ((socket, _far_end), (_unread, output)) = (UnixStream::pair().unwrap(), io::pipe().unwrap());
+    let ((mut input, mut feeder), (tokens, mut server)) = (io::pipe().unwrap(), io::pipe().unwrap());
+    feeder.write_all(INPUT).and_then(|()| server.write_all(b"++")).unwrap();
+    drop(feeder);
+    relay.answer(1, Ok(socket));
+    relay.add_sink(2, End::private(output).unwrap());
+    relay.add_source(3, End::shared(input.as_fd()).unwrap(), Reading::offers(true));
+    relay.add_source(4, End::private(tokens).unwrap(), Reading::tokens(End::private(server).unwrap()));
+    theirs.write_all(bytes).and_then(|()| theirs.shutdown(std::net::Shutdown::Write)).unwrap();
+
+    let error = std::iter::repeat_with(|| relay.expect(DEADLINE)).find_map(Result::err).unwrap();
+    assert_ne!(error.kind(), io::ErrorKind::TimedOut);
+    let mut left = Vec::new();
+    input.read_to_end(&mut left).unwrap();
+    assert!(INPUT.ends_with(&left));
+}
+
+fn run(work: impl Future<Output = ()>) {
+    block_on(async { tokio::time::timeout(DEADLINE, work).await.unwrap() }).unwrap();
+}
+
+/// What comes out of the channel's socket, if it was opened for anything.
+async fn accept_channel(channel: Channel) -> Option<(Open, Vec<u8>)> {
+    let open = channel.request().await.ok()?;
+    let _ = channel.answer(&Answer::Accepted).await;
+    let ((inner, mut outer), mut delivered) = (tokio::net::UnixStream::pair().unwrap(), Vec::new());
+    outer.shutdown().await.unwrap();
+    let socket = Socket::new(inner.into_std().unwrap()).unwrap();
+    tokio::join!(join(channel, socket), outer.read_to_end(&mut delivered)).1.unwrap();
+    Some((open, delivered))
+}
+
+async fn channel_delivers_its_chunks(bytes: &[u8], size: usize) {
+    if bytes.is_empty() {
+        return;
+    }
+    let (ours, theirs) = tokio::io::duplex(size);
+    let ((link, _unused), (_other, mut incoming)) =
+        (Link::start(ours, Mode::Client), Link::start(theirs, Mode::Server));
+    let (request, stream) = oneshot::channel();
+    link.requests.send(request).unwrap();
+    let channel = Channel::new(stream.await.unwrap(), None);
+    (&channel).write_all(bytes).await.unwrap();
+    drop(channel);
+    assert_eq!(accept_channel(incoming.recv().await.unwrap()).await, unchunked(bytes));
+}
+
+/// The format, read a second way.
+fn unchunked(bytes: &[u8]) -> Option<(Open, Vec<u8>)> {
+    let (header, rest) = bytes.split_first_chunk()?;
+    let (head, mut rest) = rest.split_at_checked(frames::decode_header(*header).0)?;
+    let mut chunks = Vec::new();
+    while let Some((length, after)) = rest.split_first_chunk()
+        && let Some((chunk @ [_, ..], after)) = after.split_at_checked(u32::from_be_bytes(*length) as usize)
+    {
+        chunks.extend(chunk);
+        rest = after;
+    }
+    Some((postcard::from_bytes(head).ok()?, chunks))
+}
+
+/// The link ends with its connection, and so does each channel.
+async fn link_ends(bytes: &[u8], size: usize, mode: Mode) {
+    let (ours, theirs) = tokio::io::duplex(size);
+    let ((link, mut incoming), (mut reader, mut writer)) = (Link::start(ours, mode), tokio::io::split(theirs));
+    let mut sink = tokio::io::sink();
+    let feed = async { (writer.write_all(bytes).await, writer.shutdown().await) };
+    let serve = async {
+        while let Some(channel) = incoming.recv().await {
+            let _ = channel.request().await;
+            let _ = tokio::io::copy(&mut &channel, &mut tokio::io::sink()).await;
+        }
+    };
+    let _ = tokio::join!(link.ask::<Published>(&Open::Call), feed, tokio::io::copy(&mut reader, &mut sink), serve);
+}
+
+pub fn seeds() -> Vec<Vec<u8>> {
+    let messages = [
+        Message::Hello { version: 4 },
+        Message::Run(Box::default()),
+        Message::Credit { channel: 1, bytes: 9 },
+        Message::Offer { channel: 2, bytes: b"line\n".into(), is_token: false },
+        Message::Taken { channel: 3, count: 4 },
+        Message::Taken { channel: 4, count: 0 },
+        Message::Shutdown { channel: 1 },
+        Message::EndOfFile { channel: 1 },
+        Message::ReaderLeft { channel: 3 },
+        Message::Fault(Fault::Raced { channel: 1 }),
+    ];
+    let frames = messages.map(|message| [b"\x02\0\0\0\x01\0\0\0hi", &encode(&message)[..]].concat());
+    let server = Server { port: 3000, addresses: LOOPBACKS.into() };
+    let host = Open::Host { address: (LOOPBACKS[1], 5432).into(), can_refuse: true };
+    let channels = [Open::Command, Open::Tcp(server.clone()), Open::Servers(vec![server]), host]
+        .map(|open| [&encode(&open)[..], b"\0\0\0\x02hi\0\0\0\x01!\0\0\0\0"].concat());
+    // yamux's: a version, a kind, flags, a stream and a length.
+    let data = |flags: u8, stream: u8, body: &[u8]| {
+        [&[0, 0, 0, flags, 0, 0, 0, stream][..], &(body.len() as u32).to_be_bytes(), body].concat()
+    };
+    let answer = [encode(&Answer::Accepted), encode(&Published::default())].concat();
+    let link =
+        [data(1, 1, &channels[1]), data(2, 2, &answer), b"\0\x02\0\x01\0\0\0\0\0\0\0\x07".into(), data(8, 1, b"")];
+
+    let with = |layer: u8, bytes: &[u8]| [&[layer, 4], bytes].concat();
+    let frames = frames.iter().flat_map(|bytes| [with(0, bytes), with(1, bytes)]);
+    frames.chain(channels.iter().map(|bytes| with(2, bytes))).chain([with(3, &link.concat())]).collect()
+}

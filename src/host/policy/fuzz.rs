@@ -1,0 +1,76 @@
+//! Fuzzes the readers of a container tool's command line. The input is its words, with a NUL after each but the last.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+
+use super::docker::line::{Line, Reach, reach};
+use super::docker::{Tool, obstacle, read};
+use super::{Call, Class, Override, Policy, Route, Verdict, decide, secrets};
+
+pub fn check(input: &[u8]) {
+    let argv: Vec<OsString> = input.split(|&byte| byte == 0).map(|word| OsString::from_vec(word.into())).collect();
+    secrets_are_masked(&argv);
+    let (name, arguments) = (&argv[0], &argv[1..]);
+    let Some(tool) = Tool::named(name) else { return };
+    let reading = read(tool, arguments, false);
+    let classes = |tool: Tool, front: &str| -> BTreeSet<Class> { read(tool, &after(front, arguments), false).classes };
+
+    assert!(reading.containers.iter().all(|name| arguments.iter().any(|word| word.to_string_lossy() == *name)));
+    assert!(reading.classes.is_subset(&read(tool, arguments, true).classes));
+    assert!(reading.classes.is_subset(&classes(tool, "--novel")), "an unknown flag hides nothing");
+    if tool == Tool::Docker {
+        assert_eq!(classes(tool, GLOBAL_FLAGS), reading.classes);
+        assert_eq!(classes(Tool::Colima, "ssh -- docker"), reading.classes);
+        let (plain, longer) = (Line::read(tool, arguments), Line::read(tool, &after(GLOBAL_FLAGS, arguments)));
+        assert_eq!(longer.map(|line| (line.is_compose, line.rest)), plain.map(|line| (line.is_compose, line.rest)));
+    }
+    if let Some(line) = Line::read(tool, arguments) {
+        assert_eq!(line.verb_index + line.rest.len(), arguments.len());
+        assert!(line.flags.iter().all(|flag| flag.place.end <= line.verb_index));
+    }
+    if let Some(Reach::Containers(names)) = reach(tool, arguments) {
+        assert!(names == reading.containers && !reading.classes.contains(&Class::Prune));
+    }
+    if obstacle(tool, "nerdctl", arguments, false).is_none() {
+        assert_eq!(read(Tool::Nerdctl, arguments, false).classes, reading.classes);
+    }
+
+    let (tools, lift, unruled) = (vec![tool], Override::Classes(Vec::new()), (Route::Host, ""));
+    let call = Call { name, arguments, tools, removes_orphans: false, lift, is_own: false, settled: None, unruled };
+    let verdict = decide(&call, &Policy::default()).guard.map(|finding| finding.verdict);
+    assert_eq!(verdict, reading.classes.first().map(|_| Verdict::Block));
+}
+
+const GLOBAL_FLAGS: &str = "--tls=false -c rm -Dl debug --host --help";
+
+fn after(front: &str, arguments: &[OsString]) -> Vec<OsString> {
+    front.split(' ').map(OsString::from).chain(arguments.iter().cloned()).collect()
+}
+
+/// Whatever comes before them.
+fn secrets_are_masked(argv: &[OsString]) {
+    for secret in ["--password hunter2", "--token=hunter2", "-e NAME=hunter2"] {
+        let words: Vec<OsString> = argv.iter().cloned().chain(after(secret, &[])).collect();
+        let masked = secrets::mask(&words);
+        assert!(masked.len() == words.len() && masked[words.len() - 1].ends_with("***"), "{masked:?}");
+    }
+}
+
+pub fn seeds() -> Vec<Vec<u8>> {
+    let records = [
+        include_str!("../../../tests/data/guard-cases.jsonl"),
+        include_str!("../../../tests/data/guard-more-cases.jsonl"),
+    ];
+    let tables = [
+        include_str!("../../../tests/data/guard-checks.txt"),
+        include_str!("../../../tests/data/guard-tools.txt"),
+        include_str!("../../../tests/data/guard-verbs.txt"),
+    ];
+    let of_record =
+        |line: &str| serde_json::from_value(serde_json::from_str::<serde_json::Value>(line).ok()?["argv"].take()).ok();
+    let of_row = |row: &str| shlex::split(row.split_once(' ').filter(|_| !row.starts_with('#'))?.1);
+    let lines = records.into_iter().flat_map(str::lines).filter_map(of_record);
+    let lines = lines.chain(tables.into_iter().flat_map(str::lines).filter_map(of_row));
+    lines.map(|words: Vec<String>| words.join("\0").into()).collect()
+}
