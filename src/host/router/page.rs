@@ -1,6 +1,6 @@
 //! The responses that the router gives itself.
 
-use html_escape::{encode_double_quoted_attribute, encode_safe};
+use html_escape::encode_quoted_attribute;
 
 pub struct Listed {
     pub name: String,
@@ -10,12 +10,8 @@ pub struct Listed {
 
 pub fn bad_gateway(port: u16, servers: &[Listed], has_body: bool) -> String {
     let item = |Listed { name, directory, url }: &Listed| {
-        let (link, text) = (encode_double_quoted_attribute(url), html_escape::encode_text(url));
-        format!(
-            "<li>{}: <a href=\"{link}\">{text}</a>, in {}</li>\n",
-            encode_safe(name),
-            html_escape::encode_quoted_attribute(directory)
-        )
+        let [name, directory, url] = [name, directory, url].map(encode_quoted_attribute);
+        format!("<li>{name}: <a href=\"{url}\">{url}</a>, in {directory}</li>\n")
     };
     let body = format!(
         "<!doctype html>\n<title>dual: no server on port {port}</title>\n\
