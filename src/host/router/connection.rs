@@ -6,8 +6,8 @@ use std::time::Duration;
 use tokio::net::TcpStream;
 
 use super::Router;
+use super::exchange::Exchange;
 use super::head::{self, Names, Opening, Request};
-use super::http::Exchange;
 use super::listeners::Destination;
 use super::member::Member;
 use super::page;

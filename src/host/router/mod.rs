@@ -7,10 +7,10 @@
 mod caller;
 mod choice;
 mod connection;
+mod exchange;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod head;
-mod http;
 mod listeners;
 mod member;
 pub mod membership;
