@@ -19,21 +19,21 @@ thread_local! {
     static IN_USE: Cell<usize> = const { Cell::new(0) };
 }
 
-struct Turn;
+struct PipePermit;
 
-impl Drop for Turn {
+impl Drop for PipePermit {
     fn drop(&mut self) {
         IN_USE.set(IN_USE.get() - 1);
     }
 }
 
-fn take() -> Option<(Turn, (PipeReader, PipeWriter))> {
+fn take() -> Option<(PipePermit, (PipeReader, PipeWriter))> {
     let new = || {
         io::pipe().ok().inspect(|(reader, _)| descriptors::set_pipe_size(std::os::fd::AsFd::as_fd(reader), PIPE_SIZE))
     };
     let pipe = (IN_USE.get() < MAX_PIPES).then(|| IDLE.with_borrow_mut(Vec::pop).or_else(new))??;
     IN_USE.set(IN_USE.get() + 1);
-    Some((Turn, pipe))
+    Some((PipePermit, pipe))
 }
 
 /// Moves what comes next, and says how much: 0 at the end, and `None` while stalled readers have all the pipes.
@@ -41,7 +41,7 @@ pub async fn once(from: &TcpStream, to: &TcpStream, most: u64) -> Result<Option<
     loop {
         tokio::task::coop::consume_budget().await;
         from.readable().await.or(Err(Broken::Read))?;
-        let Some((turn, (reader, writer))) = take() else { return Ok(None) };
+        let Some((permit, (reader, writer))) = take() else { return Ok(None) };
         let fill =
             || Ok(splice(from, None, &writer, None, most.min(PIPE_SIZE as u64) as usize, SpliceFlags::NONBLOCK)?);
         let filled = from.try_io(Interest::READABLE, fill);
@@ -50,7 +50,7 @@ pub async fn once(from: &TcpStream, to: &TcpStream, most: u64) -> Result<Option<
             left -= flow::write(to, || splice(&reader, None, to, None, left, SpliceFlags::NONBLOCK)).await?;
         }
         IDLE.with_borrow_mut(|idle| idle.push((reader, writer)));
-        drop(turn);
+        drop(permit);
         match filled {
             Ok(count) => return Ok(Some(count as u64)),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}

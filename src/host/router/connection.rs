@@ -17,9 +17,9 @@ use crate::host::http::flow::{self, Broken, Flow};
 use crate::host::http::message::Kind;
 
 /// How long the rest of a first line or a ClientHello may take. After that it is another protocol.
-const UNSURE: Duration = Duration::from_secs(1);
+const OPENING_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long a client has to read the router's own response.
-const LINGER: Duration = Duration::from_secs(2);
+const LINGER_TIMEOUT: Duration = Duration::from_secs(2);
 
 struct Upstream {
     member: Rc<Member>,
@@ -82,7 +82,9 @@ impl Connection<'_> {
         loop {
             let has_more = match (!self.input.unseen().is_empty()).then(|| parse(self.input.unseen())) {
                 None | Some(Opening::Incomplete) => self.input.read().await?,
-                Some(Opening::Unsure) => tokio::time::timeout(UNSURE, self.input.read()).await.unwrap_or(Ok(false))?,
+                Some(Opening::Unsure) => {
+                    tokio::time::timeout(OPENING_TIMEOUT, self.input.read()).await.unwrap_or(Ok(false))?
+                }
                 Some(clear) => return Ok(clear),
             };
             if !has_more {
@@ -165,7 +167,7 @@ impl Connection<'_> {
         let _ = rustix::net::shutdown(self.client, rustix::net::Shutdown::Write);
         // Closing with input unread would reset the connection, and the response could be lost.
         let discard = async { while Flow::new(self.client).read().await == Ok(true) {} };
-        let _ = tokio::time::timeout(LINGER, discard).await;
+        let _ = tokio::time::timeout(LINGER_TIMEOUT, discard).await;
         Ok(())
     }
 }

@@ -21,7 +21,7 @@ use crate::host::run::router;
 /// A paused container answers nothing.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
 /// More sockets are fetched when so few are left.
-const FEW: usize = 16;
+const REFILL_AT: usize = 16;
 
 pub struct Member {
     pub about: router::Member,
@@ -66,8 +66,8 @@ impl Member {
         let pool = &self.sockets[usize::from(is_ipv6)];
         if pool.borrow().is_empty() {
             Rc::clone(self).fetch(is_ipv6, 1).await;
-        } else if pool.borrow().len() == FEW {
-            spawn_local(Rc::clone(self).fetch(is_ipv6, FEW));
+        } else if pool.borrow().len() == REFILL_AT {
+            spawn_local(Rc::clone(self).fetch(is_ipv6, REFILL_AT));
         }
         pool.borrow_mut().pop()
     }

@@ -45,7 +45,7 @@ use crate::host::state::{Home, files};
 use crate::host::target::bundle::build_id;
 
 /// How often a port that a host program has is tried again.
-const TICK: Duration = Duration::from_secs(1);
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a connection that a broker has announced may take to come.
 const CALL_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -138,7 +138,7 @@ impl Router {
     async fn tick_while_needed(self: &Rc<Self>) {
         let socket = FileId::of(&self.home.router_socket());
         loop {
-            tokio::time::sleep(TICK).await;
+            tokio::time::sleep(RETRY_INTERVAL).await;
             // Nobody could reach this router to close a port.
             if FileId::of(&self.home.router_socket()) != socket {
                 return;

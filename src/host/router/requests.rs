@@ -21,7 +21,7 @@ use crate::host::state::names;
 use crate::host::target::bundle::{build_id, build_id_of};
 
 /// A broker that dies sooner after joining is restarted only then, so that a crash cannot spin.
-const SHORTEST_LIFE: Duration = Duration::from_millis(200);
+const RESTART_INTERVAL: Duration = Duration::from_millis(200);
 
 type Connection = BufReader<UnixStream>;
 
@@ -42,7 +42,7 @@ async fn answer(router: Rc<Router>, mut caller: Connection) -> io::Result<()> {
             router.retired.cancel();
             Ok(())
         }
-        Request::Join { member, .. } => host_member(&router, member, caller).await,
+        Request::Join { member, .. } => serve_member(&router, member, caller).await,
         Request::Publish { id, publication } => {
             let member = router.member(&id).ok_or(io::ErrorKind::NotFound)?;
             router.table.borrow_mut().publish(
@@ -75,7 +75,7 @@ async fn reply(caller: &mut Connection, answer: &impl Serialize) -> io::Result<(
     caller.write_all(&router::line(answer)?).await
 }
 
-async fn host_member(router: &Rc<Router>, about: router::Member, mut broker: Connection) -> io::Result<()> {
+async fn serve_member(router: &Rc<Router>, about: router::Member, mut broker: Connection) -> io::Result<()> {
     let ((scans, asked), joined) = (mpsc::unbounded_channel(), Instant::now());
     let member = Rc::new(Member::new(about, scans));
     let about = &member.about;
@@ -87,7 +87,7 @@ async fn host_member(router: &Rc<Router>, about: router::Member, mut broker: Con
         router.table.borrow_mut().leave(&about.id, SystemTime::now());
         router.follow_table().await;
         if left.is_err() && about.build == build_id_of(&router.home.binary()) {
-            tokio::time::sleep(SHORTEST_LIFE.saturating_sub(joined.elapsed())).await;
+            tokio::time::sleep(RESTART_INTERVAL.saturating_sub(joined.elapsed())).await;
             let root = about.root.to_string_lossy();
             let role: [&str; 2] = if about.id.ends_with(publisher::ID_SUFFIX) {
                 [publisher::ROLE, &root]

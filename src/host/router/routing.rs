@@ -143,7 +143,7 @@ impl Router {
     }
 
     /// A server may have started since the last scan, so a workspace is asked before it is passed over.
-    pub async fn choose_after_scans(&self, port: u16, clues: Clues) -> Option<Rc<Member>> {
+    async fn choose_after_scans(&self, port: u16, clues: Clues) -> Option<Rc<Member>> {
         let chosen = self.choose(port, &clues);
         let ahead: Vec<&Place> = clues
             .places()

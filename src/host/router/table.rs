@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::host::run::router::{Member, Publication};
 
 /// How long a workspace keeps its turn at a port after its server has ended.
-const RESTART: Duration = Duration::from_secs(30);
+const RESTART_TIMEOUT: Duration = Duration::from_secs(30);
 /// Above those that Linux gives to outgoing connections, so they are seldom taken while they are closed.
 const PRIVATE_PORTS: RangeInclusive<u16> = 61000..=65535;
 
@@ -142,7 +142,7 @@ impl Claim {
     }
 
     fn end_turn(&mut self, now: SystemTime) {
-        self.until = self.until.or(self.since.map(|_| now + RESTART));
+        self.until = self.until.or(self.since.map(|_| now + RESTART_TIMEOUT));
     }
 }
 

@@ -24,7 +24,7 @@ use crate::common::sys::poll;
 pub const OFFER_SIZE: usize = 4096;
 const OFFERS: u32 = 16;
 /// How long a token waits in the container for a reader, and how long the others then have it.
-const TOKEN_STAY: Duration = Duration::from_millis(10);
+const TOKEN_TIMEOUT: Duration = Duration::from_millis(10);
 const TOKEN_PAUSE: Duration = Duration::from_millis(100);
 
 /// How the shim reads one of the caller's inputs.
@@ -135,7 +135,7 @@ impl Offer {
     pub fn timeout(&self, end: &End) -> Option<Duration> {
         let waited = self.since.elapsed();
         match end.kind {
-            _ if self.is_token => Some(TOKEN_STAY.saturating_sub(waited)),
+            _ if self.is_token => Some(TOKEN_TIMEOUT.saturating_sub(waited)),
             Kind::Socket => Some((waited / 4).clamp(Duration::from_micros(200), Duration::from_millis(200))),
             _ => None,
         }
@@ -158,7 +158,7 @@ impl Relay {
             let mut taken: Option<usize> = None;
             if let Some(offer) = &mut sink.offer {
                 let is_withdrawn =
-                    offer.is_token && (has_ended || offer.since.elapsed() >= TOKEN_STAY) && withdraw(&sink.end);
+                    offer.is_token && (has_ended || offer.since.elapsed() >= TOKEN_TIMEOUT) && withdraw(&sink.end);
                 let unread = if is_withdrawn {
                     offer.unread
                 } else {

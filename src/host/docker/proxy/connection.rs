@@ -17,7 +17,7 @@ use crate::host::http::message::{self, Body, Kind, MAX_HEAD};
 use crate::host::target::docker::Reply;
 
 /// A client that is refused may send a whole build context before it reads. So long it may pause, and take in all.
-const LINGER: Duration = Duration::from_secs(2);
+const LINGER_TIMEOUT: Duration = Duration::from_secs(2);
 const MAX_LINGER: Duration = Duration::from_secs(120);
 
 const SMALL_BODY: u64 = 64 << 10;
@@ -44,7 +44,8 @@ impl Proxy {
         while self.serve_one(&mut input, &client).await == Ok(Next::Request) {}
         let _ = shutdown(&client, Shutdown::Write);
         // Closing with input unread would reset the connection, and the response could be lost.
-        let discard = async { while tokio::time::timeout(LINGER, Flow::new(&client).read()).await == Ok(Ok(true)) {} };
+        let discard =
+            async { while tokio::time::timeout(LINGER_TIMEOUT, Flow::new(&client).read()).await == Ok(Ok(true)) {} };
         let _ = tokio::time::timeout(MAX_LINGER, discard).await;
     }
 
@@ -74,8 +75,10 @@ impl Proxy {
             Ok((engine, started)) => self.forward(&request, started, input, (client, &engine)).await,
             Err(reply) => {
                 // The next request lies behind it.
-                if matches!(request.body, Body::Length(..=SMALL_BODY)) && !request.take("expect", "100-continue") {
-                    let _ = tokio::time::timeout(LINGER, read_body(&mut request, input, client)).await;
+                if matches!(request.body, Body::Length(..=SMALL_BODY))
+                    && !request.remove_header("expect", "100-continue")
+                {
+                    let _ = tokio::time::timeout(LINGER_TIMEOUT, read_body(&mut request, input, client)).await;
                 }
                 let next =
                     if request.body == Body::Length(0) && !request.is_last() { Next::Request } else { Next::Close };
@@ -117,7 +120,7 @@ impl Proxy {
                         let rest = std::future::poll_fn(|context| {
                             if sending.as_mut().poll(context).is_ready() || is_sent.get() { std::task::Poll::Ready(()) } else { std::task::Poll::Pending }
                         });
-                        let _ = tokio::time::timeout(LINGER, rest).await;
+                        let _ = tokio::time::timeout(LINGER_TIMEOUT, rest).await;
                         Ok(next)
                     }
                     next => Ok(next),
@@ -196,7 +199,7 @@ async fn read_body(request: &mut Request, input: &mut Flow<'_>, client: &TcpStre
     if matches!(request.body, Body::Length(length) if length > MAX_BODY as u64) {
         return Err(too_large());
     }
-    if request.take("expect", "100-continue") {
+    if request.remove_header("expect", "100-continue") {
         let _ = flow::write_all(client, b"HTTP/1.1 100 Continue\r\n\r\n").await;
     }
     let whole = |length: usize| move |bytes: &[u8]| Ok((bytes.len() >= length).then_some((length, ())));

@@ -52,7 +52,7 @@ impl Proxy {
         filters.entry("label".into()).or_default().push(format!("{OWNER}={}", self.owner.root.display()));
         set_filters(request, &filters);
         // Filters in a form would win over those in the query.
-        request.take("content-type", "form");
+        request.remove_header("content-type", "form");
         Ok(Action::Forward)
     }
 

@@ -77,8 +77,8 @@ impl Request {
         named.any(|(_, value)| String::from_utf8_lossy(value).to_lowercase().contains(word))
     }
 
-    /// Takes the header out, and says whether it had the word.
-    pub fn take(&mut self, name: &str, word: &str) -> bool {
+    /// Only if it has the word. Says whether it did.
+    pub fn remove_header(&mut self, name: &str, word: &str) -> bool {
         let had = self.has(name, word);
         self.headers.retain(|(known, _)| !had || !known.eq_ignore_ascii_case(name));
         had
