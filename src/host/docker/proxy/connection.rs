@@ -4,16 +4,16 @@
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
-use httparse::Status;
 use rustix::net::{Shutdown, shutdown};
 use tokio::net::TcpStream;
 
-use super::request::{MAX_BODY, Request, malformed, too_large};
-use super::{Action, DockerError, Proxy, Refusal, Reviewed};
+use super::body::read_body;
+use super::request::Request;
+use super::{Action, DockerError, Proxy, Refusal};
 use crate::common::sys::descriptors;
 use crate::host::http::body::pass_body;
 use crate::host::http::flow::{self, Broken, Flow};
-use crate::host::http::message::{self, Body, Kind, MAX_HEAD};
+use crate::host::http::message::{self, Body, Kind};
 use crate::host::target::docker::Reply;
 
 /// A client that is refused may send a whole build context before it reads. So long it may pause, and take in all.
@@ -193,61 +193,4 @@ async fn respond(client: &TcpStream, reply: &Reply, kind: Kind, next: Next) -> R
     flow::write_all(client, [head, if kind == Kind::Head { String::new() } else { body }].concat().as_bytes())
         .await
         .map(|()| next)
-}
-
-async fn read_body(request: &mut Request, input: &mut Flow<'_>, client: &TcpStream) -> Reviewed<()> {
-    if matches!(request.body, Body::Length(length) if length > MAX_BODY as u64) {
-        return Err(too_large());
-    }
-    if request.remove_header("expect", "100-continue") {
-        let _ = flow::write_all(client, b"HTTP/1.1 100 Continue\r\n\r\n").await;
-    }
-    let whole = |length: usize| move |bytes: &[u8]| Ok((bytes.len() >= length).then_some((length, ())));
-    let content = match request.body {
-        Body::Length(length) => take(input, whole(length as usize)).await?.0,
-        _ => {
-            let mut content: Vec<u8> = Vec::new();
-            loop {
-                let (_, size) = take(input, |bytes| complete(bytes, httparse::parse_chunk_size(bytes))).await?;
-                match usize::try_from(size)
-                    .ok()
-                    .filter(|size| *size <= MAX_BODY - content.len())
-                    .ok_or_else(too_large)?
-                {
-                    0 => break,
-                    size => content.extend(&take(input, whole(size + 2)).await?.0[..size]),
-                }
-            }
-            let trailers = |bytes: &[u8]| {
-                let mut headers = [httparse::EMPTY_HEADER; 32];
-                Ok(complete(bytes, httparse::parse_headers(bytes, &mut headers))?.map(|(length, _)| (length, ())))
-            };
-            take(input, trailers).await?;
-            content
-        }
-    };
-    (request.content, request.body) = (Some(content), Body::Length(0));
-    Ok(())
-}
-
-fn complete<T>(bytes: &[u8], parsed: Result<Status<T>, impl std::fmt::Display>) -> Reviewed<Option<T>> {
-    match parsed.map_err(malformed)? {
-        Status::Complete(parsed) => Ok(Some(parsed)),
-        Status::Partial if bytes.len() < MAX_HEAD => Ok(None),
-        Status::Partial => Err(too_large()),
-    }
-}
-
-/// Reads until `parse` says how many bytes make the next piece.
-async fn take<T>(
-    input: &mut Flow<'_>,
-    parse: impl Fn(&[u8]) -> Reviewed<Option<(usize, T)>>,
-) -> Reviewed<(Vec<u8>, T)> {
-    loop {
-        match parse(input.unseen())? {
-            Some((length, parsed)) => return Ok((input.take(length), parsed)),
-            None if input.read().await == Ok(true) => {}
-            None => return Err(malformed("it ends early")),
-        }
-    }
 }

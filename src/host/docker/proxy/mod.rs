@@ -1,6 +1,7 @@
 //! Stands between one client and the engine. It judges each request, and under `docker = "own"` puts the
 //! workspace's names and label in it. All else passes as it is.
 
+mod body;
 mod connection;
 mod create;
 #[cfg(any(test, fuzzing))]
