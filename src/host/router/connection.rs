@@ -188,7 +188,10 @@ async fn both<T>(
             Err(Broken::Reset) => responses.await.and(sent),
         },
         answered = &mut responses => match answered {
-            Ok(()) => requests.await.map(|_| None).or_else(|broken| if broken == Broken::Read { Err(broken) } else { Ok(None) }),
+            Ok(()) => match requests.await {
+                Err(Broken::Read) => Err(Broken::Read),
+                _ => Ok(None),
+            },
             Err(broken) => Err(broken),
         },
     };

@@ -290,7 +290,10 @@ impl Relay {
             }
             Reading::Ahead => self.framed.send_from(channel, |buffer| source.end.read(buffer, CHUNK)),
             _ => source.next_offer().map(|offer| match &offer {
-                Message::Offer { bytes, .. } if !bytes.is_empty() => (self.framed.send(&offer), bytes.len()).1,
+                Message::Offer { bytes, .. } if !bytes.is_empty() => {
+                    self.framed.send(&offer);
+                    bytes.len()
+                }
                 _ => 0,
             }),
         };

@@ -1,7 +1,9 @@
 //! One client's connection. Each request gets a connection of its own to the engine, which is sent
 //! nothing but that request, unless it answers by taking the connection over.
 
+use std::future::poll_fn;
 use std::os::fd::{AsFd, OwnedFd};
+use std::task::Poll;
 use std::time::Duration;
 
 use rustix::net::{Shutdown, shutdown};
@@ -16,10 +18,11 @@ use crate::host::http::flow::{self, Broken, Flow};
 use crate::host::http::message::{self, Body, Kind};
 use crate::host::target::docker::Reply;
 
-/// A client that is refused may send a whole build context before it reads. So long it may pause, and take in all.
+/// A client that is refused may send a whole build context before it reads. This is how long it may pause.
 const LINGER_TIMEOUT: Duration = Duration::from_secs(2);
+/// And how long it may take in all.
 const MAX_LINGER: Duration = Duration::from_secs(120);
-
+/// A refused body up to this size is read, so that the connection can go on.
 const SMALL_BODY: u64 = 64 << 10;
 
 /// What becomes of the connection after a request.
@@ -52,7 +55,10 @@ impl Proxy {
     async fn serve_one(&self, input: &mut Flow<'_>, client: &TcpStream) -> Result<Next, Broken> {
         let mut request = loop {
             match Request::parse(input.unseen()) {
-                Ok(Some((request, length))) => break (input.take(length), request).1,
+                Ok(Some((request, length))) => {
+                    input.take(length);
+                    break request;
+                }
                 Ok(None) if input.read().await? => {}
                 Ok(None) => return Ok(Next::Close),
                 Err(refusal) => return respond(client, &refusal.reply(), Kind::Plain, Next::Close).await,
@@ -117,8 +123,9 @@ impl Proxy {
                 next = &mut answering => match next? {
                     // The engine may answer before it has read the end of the body.
                     next if !is_sent.get() && request.body != Body::Length(0) => {
-                        let rest = std::future::poll_fn(|context| {
-                            if sending.as_mut().poll(context).is_ready() || is_sent.get() { std::task::Poll::Ready(()) } else { std::task::Poll::Pending }
+                        let rest = poll_fn(|context| match sending.as_mut().poll(context) {
+                            Poll::Pending if !is_sent.get() => Poll::Pending,
+                            _ => Poll::Ready(()),
                         });
                         let _ = tokio::time::timeout(LINGER_TIMEOUT, rest).await;
                         Ok(next)
