@@ -47,7 +47,8 @@ impl Request {
             Status::Complete(length) => length,
             Status::Partial if bytes.len() < MAX_HEAD => return Ok(None),
             Status::Partial => {
-                return Err(Refusal::new(431, "the request's head is larger than the limit of 1 MiB", "send less"));
+                let hint = "shorten its headers; a build's have every login, which `docker logout REGISTRY` removes";
+                return Err(Refusal::new(431, "the request's head is larger than the limit of 1 MiB", hint));
             }
         };
         let minor_version = parsed.version.unwrap_or_default();
