@@ -23,11 +23,11 @@ use std::path::Path;
 use std::time::Duration;
 
 use self::budget::Budget;
-use self::checks::{Checks, MAX_SHOWN_WORDS, Refusal};
+use self::checks::{Checks, Refusal};
 use self::walk::Start;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{Failure, REFUSED};
-use crate::host::config::Config;
+use crate::host::config::{Config, SYSTEM_FILE};
 use crate::host::policy::Class;
 use crate::host::state::audit::{self, Entry};
 
@@ -36,7 +36,8 @@ const MAX_BYTES: usize = 1 << 20;
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// Only the part that is used takes memory.
 const STACK_BYTES: usize = 64 << 20;
-const SYSTEM_DIRECTORY: &str = "/etc/dual";
+/// No more of an unreadable command goes on the record.
+const MAX_SHOWN_WORDS: usize = 64;
 
 /// Why the command must not run, if it must not. A refusal goes on the record.
 pub fn review(command: &str, invocation: &Invocation, config: &Config) -> Option<Failure> {
@@ -92,9 +93,9 @@ fn start(invocation: &Invocation, config: &Config) -> Start {
         inherited.filter_map(|name| Some((name, invocation.text_variable(name)?.into()))).collect();
     variables.push(("DUAL_HOME", text(&config.home.root)));
     variables.extend(invocation.directory.as_deref().map(|directory| ("PWD", text(directory))));
-    let written = [&config.home.root, Path::new(SYSTEM_DIRECTORY)];
+    let written = [&*config.home.root].into_iter().chain(Path::new(SYSTEM_FILE).parent());
     let mut own_directories: Vec<String> =
-        written.into_iter().flat_map(|path| [text(path), text(&path.canonicalize().unwrap_or(path.into()))]).collect();
+        written.flat_map(|path| [text(path), text(&path.canonicalize().unwrap_or(path.into()))]).collect();
     own_directories.dedup();
     Start { variables, shims: text(&config.home.bin()), own_directories }
 }

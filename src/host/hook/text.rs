@@ -22,6 +22,11 @@ pub fn is_all_unknown(text: &str) -> bool {
     !text.is_empty() && text.chars().all(|c| c == UNKNOWN || c == LOOSE)
 }
 
+/// An unknown item of a list may be any number of them.
+pub fn list_item(item: &str) -> String {
+    if is_all_unknown(item) { LOOSE.into() } else { item.into() }
+}
+
 /// As a message shows it.
 pub fn shown(text: &str) -> String {
     text.replace([UNKNOWN, LOOSE], "...")

@@ -5,10 +5,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
 use crate::common::model::report::{Context, Result};
-use crate::host::state::{Home, files};
+use crate::host::state::{Home, files, sha256};
 
 #[derive(Serialize, Deserialize)]
 pub struct Record {
@@ -28,12 +27,12 @@ impl Record {
         let file = resolve(file);
         let earlier = Self::load(&place(home, &file)).ok();
         let record = match earlier.filter(|earlier| before.is_some_and(|text| earlier.is_last_edit_of(text))) {
-            Some(earlier) => Self { after: hash(after), ..earlier },
+            Some(earlier) => Self { after: sha256(after), ..earlier },
             None => Self {
                 new_directories: file.ancestors().skip(1).take_while(|directory| !directory.exists()).count(),
                 file: file.clone().into(),
                 before: before.map(String::from),
-                after: hash(after),
+                after: sha256(after),
             },
         };
         Ok(files::write_json(&place(home, &file), &record)?)
@@ -50,7 +49,7 @@ impl Record {
 
     /// Whether this text is what dual left in the file.
     pub fn is_last_edit_of(&self, text: &str) -> bool {
-        self.after == hash(text)
+        self.after == sha256(text)
     }
 
     pub fn delete(&self, home: &Home) -> Result<()> {
@@ -71,11 +70,7 @@ fn directory(home: &Home) -> PathBuf {
 }
 
 fn place(home: &Home, file: &Path) -> PathBuf {
-    directory(home).join(format!("{}.json", hash(file.as_os_str().as_bytes())))
-}
-
-fn hash(bytes: impl AsRef<[u8]>) -> String {
-    hex::encode(Sha256::digest(bytes))
+    directory(home).join(format!("{}.json", sha256(file.as_os_str().as_bytes())))
 }
 
 /// Resolves the links in as much of an absolute path as exists.

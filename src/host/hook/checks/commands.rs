@@ -10,6 +10,7 @@ use crate::host::hook::text::{LOOSE, UNKNOWN, shown};
 use crate::host::hook::walk::Run;
 use crate::host::policy::docker::Tool;
 use crate::host::policy::{Action, Verdict};
+use crate::host::state::programs::is_dual;
 
 impl Checks<'_> {
     pub(super) fn command(&self, run: &Run) -> Option<Refusal> {
@@ -26,7 +27,7 @@ impl Checks<'_> {
                 call.environment.insert(0, ("COMPOSE_REMOVE_ORPHANS".into(), value.into()));
             }
             let decision = judge(&call, self.config, Caller::Hook);
-            let avoids_shims = || run.avoids_shims && !crate::host::state::programs::is_dual(run.argv[0].as_ref());
+            let avoids_shims = || run.avoids_shims && !is_dual(run.argv[0].as_ref());
             // Only the shim keeps such a line to what is own.
             let may_be_own = !avoids_shims() && judge_if_own(&call, self.config, Caller::Hook, &decision).is_some();
             if may_be_own && OwnLine::of(self.config, &call).is_some_and(|line| line.names_only_own().unwrap_or(false))

@@ -25,8 +25,6 @@ use crate::host::policy::{Class, Finding, Verdict};
 const GUARDED_WORDS: &str = "dual_allow dual_home .dual /etc/dual containerd colima limactl rdctl orbctl orbstack \
     libpod :2375 :2376";
 const ASK_THE_OWNER: &str = "say what you need done, and why; the machine's owner can do it at a terminal";
-/// No more of a command goes into a message or onto the record.
-pub const MAX_SHOWN_WORDS: usize = 64;
 
 /// Why a command must not run, and what goes on the record.
 #[derive(Debug, Serialize, Deserialize)]

@@ -6,7 +6,7 @@ use super::printf::{printf, unescape};
 use crate::host::hook::checks::engine::PID;
 use crate::host::hook::options::Options;
 use crate::host::hook::text::{Output, UNKNOWN, is_all_unknown, is_known};
-use crate::host::hook::walk::Walk;
+use crate::host::hook::walk::{Found, Walk};
 
 #[derive(Debug, PartialEq, Eq)]
 enum Token {
@@ -95,7 +95,7 @@ impl Walk<'_> {
             Some(_) => {
                 self.write_file(&destination, &text, true)?;
                 let path = self.resolve(&destination)?;
-                self.found.push(crate::host::hook::walk::Found::Write(path));
+                self.found.push(Found::Write(path));
                 Some(Output::empty())
             }
         }

@@ -15,10 +15,9 @@ impl Walk<'_> {
     pub(super) fn filter(&mut self, name: &str, arguments: &[String]) -> Option<Output> {
         let parse = |valued: &str| Options::parse(arguments, valued);
         Some(match name {
-            "echo" => echo(arguments).into(),
+            "echo" | "yes" => echo(arguments).into(),
             "print" => echo(Options::leading(arguments, "").1).into(),
             "printf" => printf(arguments, self.budget)?.into(),
-            "yes" => echo(arguments).into(),
             "cat" | "tac" | "uniq" | "envsubst" | "pv" => self.read_files(&parse("").operands)?.into(),
             "sort" => self.read_files(&parse("-k -t -o").operands)?.into(),
             "tee" | "sponge" => {
@@ -61,22 +60,7 @@ impl Walk<'_> {
                 decoded.map_or(Output::unknown(), Output::from)
             }
             "basename" => Output::line(parse("").operands.first().map_or("", |path| file_name(path))),
-            "dirname" => Output::lines(parse("").operands.iter().map(|path| match path.rsplit_once('/') {
-                Some((parent, _)) => {
-                    if parent.is_empty() {
-                        "/"
-                    } else {
-                        parent
-                    }
-                }
-                None => {
-                    if is_known(path) {
-                        "."
-                    } else {
-                        path
-                    }
-                }
-            })),
+            "dirname" => Output::lines(parse("").operands.into_iter().map(dirname)),
             "realpath" | "readlink" => {
                 Output::lines(parse("").operands.iter().map(|path| self.resolve(path)).collect::<Option<Vec<_>>>()?)
             }
@@ -145,6 +129,15 @@ impl Walk<'_> {
         let filter = text::regex(r"\\\([^()]*\)")?.replace_all(filter, UNKNOWN.to_string());
         let strings = filter.split('"').skip(1).step_by(2).filter(|text| text.contains(' ') && mentions_guarded(text));
         Some(Output::lines(strings.map(|text| format!("{text}{UNKNOWN}")).chain([UNKNOWN.into()])))
+    }
+}
+
+fn dirname(path: &str) -> &str {
+    match path.rsplit_once('/') {
+        Some(("", _)) => "/",
+        Some((parent, _)) => parent,
+        None if is_known(path) => ".",
+        None => path,
     }
 }
 

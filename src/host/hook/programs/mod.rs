@@ -14,7 +14,7 @@ use super::budget::size;
 use super::checks;
 use super::options::Options;
 use super::paths::file_name;
-use super::text::{LOOSE, Output, UNKNOWN, is_all_unknown, is_in};
+use super::text::{Output, is_all_unknown, is_in};
 use super::walk::{Found, Run, Value, Walk};
 use crate::host::policy::docker::Tool;
 
@@ -123,9 +123,4 @@ impl Walk<'_> {
         }
         Some(Output::empty())
     }
-}
-
-/// Text from a program, as the words that it is split into.
-fn loosened(text: &str) -> String {
-    text.replace(UNKNOWN, &LOOSE.to_string())
 }

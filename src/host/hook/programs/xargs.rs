@@ -1,10 +1,9 @@
 //! xargs and GNU parallel, which make commands of their input.
 
-use super::loosened;
 use super::printf::{quote, unescape};
 use crate::host::hook::budget::size;
 use crate::host::hook::options::Options;
-use crate::host::hook::text::{LOOSE, Output, is_all_unknown};
+use crate::host::hook::text::{LOOSE, Output, UNKNOWN, list_item};
 use crate::host::hook::walk::{Input, Walk};
 
 const XARGS_VALUED: &str = "-a -d -E -I -J -L -n -P -R -S -s --arg-file --delimiter --max-args --max-procs --max-chars";
@@ -21,9 +20,9 @@ impl Walk<'_> {
         };
         let records = text.split([delimiter.unwrap_or('\n'), '\n']).map(str::trim).filter(|record| !record.is_empty());
         let words = |record: &str| match delimiter {
-            Some(_) => vec![if is_all_unknown(record) { LOOSE.into() } else { record.into() }],
+            Some(_) => vec![list_item(record)],
             None => {
-                let record = loosened(record);
+                let record = unquoted(record);
                 shlex::split(&record).unwrap_or_else(|| record.split_whitespace().map(String::from).collect())
             }
         };
@@ -65,7 +64,7 @@ impl Walk<'_> {
                 _ if command.contains(placeholder) => {
                     self.fill(std::slice::from_ref(&command), placeholder, &quote(item))?.concat()
                 }
-                _ => format!("{command} {}{others}", quote(&loosened(item))),
+                _ => format!("{command} {}{others}", quote(&unquoted(item))),
             };
             output.append(self.reading(Input::default(), |walk| walk.new_shell(&script, &[]))?);
         }
@@ -77,4 +76,9 @@ impl Walk<'_> {
         self.budget.spend(size(command) + places.saturating_mul(item.len()))?;
         Some(command.iter().map(|word| word.replace(placeholder, item)).collect())
     }
+}
+
+/// Text from a program, as the words that it is split into.
+fn unquoted(text: &str) -> String {
+    text.replace(UNKNOWN, &LOOSE.to_string())
 }

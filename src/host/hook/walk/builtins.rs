@@ -7,7 +7,8 @@ use crate::host::hook::budget::size;
 use crate::host::hook::options::Options;
 use crate::host::hook::paths;
 use crate::host::hook::programs::printf;
-use crate::host::hook::text::{LOOSE, Output, UNKNOWN, is_all_unknown, is_known};
+use crate::host::hook::text::{LOOSE, Output, UNKNOWN, is_known, list_item};
+use crate::host::policy::docker::Tool;
 
 /// Where `pushd` keeps its directories.
 const STACK: &str = "DIRSTACK";
@@ -46,7 +47,7 @@ impl Walk<'_> {
             "mapfile" | "readarray" => {
                 let variable = Options::parse(arguments, "-d -n -O -s -u -C -c").operands.pop().unwrap_or("MAPFILE");
                 let text = self.take_input()?;
-                self.assign(variable, Value::list(text.lines().map(loosened)));
+                self.assign(variable, Value::list(text.lines().map(list_item)));
             }
             "alias" => {
                 for (alias, text) in operands.iter().filter_map(|word| word.split_once('=')) {
@@ -115,7 +116,7 @@ impl Walk<'_> {
     /// What `which` prints. The first `docker` on the agent's PATH is the shim.
     pub fn locate(&self, names: &[String], lists_all: bool) -> Output {
         Output::lines(names.iter().map(|name| {
-            let has_shim = name == "dual" || crate::host::policy::docker::Tool::named(name).is_some();
+            let has_shim = name == "dual" || Tool::named(name).is_some();
             match name.contains('/') {
                 true => name.clone(),
                 false if has_shim && !lists_all && !self.avoids_shims() => format!("{}/{name}", self.start.shims),
@@ -162,7 +163,7 @@ impl Walk<'_> {
         let is_separator = |c: char| separators.contains(c);
         let is_blank = |c: char| c.is_whitespace() && is_separator(c);
         if let Some(array) = options.value("-a").or(options.operands.first().copied().filter(|_| options.has("-A"))) {
-            self.assign(array, Value::list(line.split(is_separator).filter(|item| !item.is_empty()).map(loosened)));
+            self.assign(array, Value::list(line.split(is_separator).filter(|item| !item.is_empty()).map(list_item)));
             return Some(());
         }
         let names = if options.operands.is_empty() { vec!["REPLY"] } else { options.operands };
@@ -176,9 +177,4 @@ impl Walk<'_> {
         }
         Some(())
     }
-}
-
-/// An unknown item of a list may be any number of them.
-fn loosened(item: &str) -> String {
-    if is_all_unknown(item) { LOOSE.into() } else { item.into() }
 }

@@ -5,6 +5,7 @@ use brush_parser::word::{
 };
 
 use super::{ARGUMENTS, Value, Walk};
+use crate::host::hook::programs::printf::quote;
 use crate::host::hook::text::{self, LOOSE, UNKNOWN, is_all_unknown, is_in, is_known};
 
 /// By convention these hold the container tool.
@@ -96,7 +97,7 @@ impl Walk<'_> {
                 self.plain(parameter, *indirect)?.map(str::to_uppercase)
             }
             Expr::Transform { parameter, indirect, op: ParameterTransformOp::Quoted } => {
-                self.plain(parameter, *indirect)?.map(crate::host::hook::programs::printf::quote)
+                self.plain(parameter, *indirect)?.map(quote)
             }
             Expr::MemberKeys { variable_name, .. } => {
                 let known = self.value(variable_name)?.filter(|value| !value.items().concat().contains(LOOSE));
