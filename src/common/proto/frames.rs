@@ -63,8 +63,18 @@ pub fn decode_header(header: [u8; HEADER]) -> (usize, u32) {
 pub fn read_one<T: DeserializeOwned>(from: &mut impl Read) -> io::Result<T> {
     let (mut header, mut body) = ([0; HEADER], Vec::new());
     from.read_exact(&mut header)?;
-    from.take(decode_header(header).0.min(MAX_BODY) as u64).read_to_end(&mut body)?;
+    let (length, _) = decode_header(header);
+    if length > MAX_BODY {
+        return Err(too_large());
+    }
+    if from.take(length as u64).read_to_end(&mut body)? < length {
+        return Err(io::ErrorKind::UnexpectedEof.into());
+    }
     postcard::from_bytes(&body).map_err(io::Error::other)
+}
+
+fn too_large() -> io::Error {
+    io::Error::other("a frame is over the size limit")
 }
 
 pub enum Frame {
@@ -188,7 +198,7 @@ impl Framed {
     pub fn frame(&mut self) -> io::Result<Option<Frame>> {
         let Some((length, channel)) = self.inbox.first_chunk().copied().map(decode_header) else { return Ok(None) };
         if length > MAX_BODY {
-            return Err(io::Error::other("a frame is over the size limit"));
+            return Err(too_large());
         }
         if self.inbox.len() < HEADER + length {
             return Ok(None);

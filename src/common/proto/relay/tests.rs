@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::common::proto::frames::MAX_BODY;
+use crate::common::proto::frames::{MAX_BODY, read_one};
 
 const BRIEFLY: Duration = Duration::from_secs(10);
 
@@ -34,6 +34,14 @@ fn a_frame_over_the_limit_is_refused_before_it_is_read() {
     let (mut relay, mut socket) = relay_and_socket();
     socket.write_all(&[(MAX_BODY as u32 + 1).to_le_bytes(), [0; 4]].concat()).unwrap();
     assert!(relay.expect(BRIEFLY).unwrap_err().to_string().contains("size limit"));
+}
+
+#[test]
+fn one_message_is_not_taken_from_a_frame_that_is_cut_off_or_too_large() {
+    let error =
+        |length: usize| read_one::<u8>(&mut &[&(length as u64).to_le_bytes()[..], &[7]].concat()[..]).unwrap_err();
+    assert_eq!(error(2).kind(), io::ErrorKind::UnexpectedEof);
+    assert!(error(MAX_BODY + 1).to_string().contains("size limit"));
 }
 
 #[test]
