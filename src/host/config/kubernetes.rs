@@ -16,13 +16,16 @@ const MEMORY_UNITS: [&str; 8] = ["Ki", "Mi", "Gi", "Ti", "k", "M", "G", "T"];
 pub struct Table {
     origin: Origin,
     read: Checked<Kubernetes>,
+    /// Those that it has.
+    keys: Vec<&'static str>,
 }
 
 pub fn read(entry: &Entry<'_>) -> Table {
-    let read = || {
-        let (mut table, mut seen) = (Kubernetes::default(), Vec::new());
+    let mut keys = Vec::new();
+    let mut read = || {
+        let mut table = Kubernetes::default();
         for entry in entry.entries()? {
-            match entry.name(KEYS, &mut seen).map_err(|fault| misplaced(fault, &entry))? {
+            match entry.name(KEYS, &mut keys).map_err(|fault| misplaced(fault, &entry))? {
                 "context" => table.context = Some(entry.text()?.trim().into()),
                 "namespace" => table.namespace = Some(namespace(&entry)?),
                 "cpu" => table.cpu = Some(cpu(&entry)?),
@@ -35,7 +38,7 @@ pub fn read(entry: &Entry<'_>) -> Table {
         }
         Ok(table)
     };
-    Table { origin: entry.origin(), read: read() }
+    Table { origin: entry.origin(), read: read(), keys }
 }
 
 impl Table {
@@ -54,6 +57,7 @@ impl Table {
 
     /// With the local file's on top.
     pub fn add(self, local: Self, local_keys: &[&str]) -> Self {
+        let sets_credentials = local.keys.contains(&"credentials");
         let both = |shared: Kubernetes, own: Kubernetes| Kubernetes {
             context: own.context.or(shared.context),
             namespace: own.namespace.or(shared.namespace),
@@ -64,7 +68,7 @@ impl Table {
                 host_ports: Some(HostPorts::Auto),
                 docker: if local_keys.contains(&"docker") { own.access.docker } else { shared.access.docker },
                 host_commands: [shared.access.host_commands, own.access.host_commands].concat(),
-                credentials: own.access.credentials || shared.access.credentials,
+                credentials: if sets_credentials { own.access.credentials } else { shared.access.credentials },
             },
         };
         Self { read: self.read.and_then(|shared| Ok(both(shared, local.read?))), ..local }
@@ -73,7 +77,7 @@ impl Table {
 
 /// Puts the table in force, unless a key cannot apply in a pod.
 pub fn apply(parsed: &mut Parsed) {
-    let Some(Table { origin, read }) = &parsed.kubernetes else { return };
+    let Some(Table { origin, read, .. }) = &parsed.kubernetes else { return };
     let applied = read.clone().and_then(|table| match misfit(parsed) {
         Some((key, reason, hint)) => Err(Fault {
             origin: origin.clone(),
@@ -222,6 +226,15 @@ mod tests {
         ] {
             let said = settings(&format!("{before}\n[kubernetes]\n{inside}")).unwrap_err();
             assert!(said.contains(expected), "{said}");
+        }
+    }
+
+    #[test]
+    fn the_local_file_decides_on_credentials_if_it_names_them() {
+        let (on, off) = ("credentials = true", "credentials = false");
+        for (shared, local, expected) in [(on, off, false), (off, on, true), (on, "", true), ("", "", false)] {
+            let both = settings(&format!("image = 'a'\n[kubernetes]\n{shared}\0[kubernetes]\n{local}")).unwrap();
+            assert_eq!(both.has_credentials(), expected, "{shared}/{local}");
         }
     }
 
