@@ -1,7 +1,9 @@
 //! The `[kubernetes]` table. Release 0.1 ignored it, so it is read apart, and applied only under newer trust.
 
+use toml::de::DeValue;
+
 use super::parse::Parsed;
-use super::values::{Checked, Entry, Fault};
+use super::values::{Checked, Entry, Fault, integer};
 use crate::common::model::remote::{Kubernetes, PodAccess};
 use crate::common::model::report::closest;
 use crate::common::model::settings::{HostPorts, Settings, Source};
@@ -11,6 +13,7 @@ use crate::host::state::names;
 pub const KEY: &str = "kubernetes";
 const KEYS: &[&str] = &["context", "namespace", "cpu", "memory", "credentials"];
 const MEMORY_UNITS: [&str; 8] = ["Ki", "Mi", "Gi", "Ti", "k", "M", "G", "T"];
+const MIN_BARE_BYTES: u64 = 1_000_000;
 
 #[derive(Debug)]
 pub struct Table {
@@ -144,13 +147,13 @@ fn cpu(entry: &Entry<'_>) -> Checked<String> {
     }
 }
 
-/// To Kubernetes a bare number is bytes, and `m` is thousandths of one, which nobody means.
+/// To Kubernetes a bare number is bytes, and `m` is thousandths of one. Nobody means so little.
 fn memory(entry: &Entry<'_>) -> Checked<String> {
     let (number, unit) = quantity(entry, "memory = \"8Gi\"")?;
     let bare = unit.trim_end_matches(['b', 'B']);
     match MEMORY_UNITS.iter().find(|known| known.eq_ignore_ascii_case(bare) && unit != "m") {
         Some(unit) => Ok(number + unit),
-        None if unit.is_empty() && number.len() > 6 => Ok(number),
+        None if unit.is_empty() && number.parse::<u64>().is_ok_and(|bytes| bytes >= MIN_BARE_BYTES) => Ok(number),
         None => {
             let is_small = number.split('.').next().is_some_and(|whole| whole.len() < 3);
             let meant = closest(&unit, &["gi", "mi"]).map_or(is_small, |meant| meant == "gi");
@@ -162,8 +165,16 @@ fn memory(entry: &Entry<'_>) -> Checked<String> {
 
 /// A number above zero, and what follows it.
 fn quantity(entry: &Entry<'_>, example: &str) -> Checked<(String, String)> {
-    let number = entry.value.as_integer().map(|it| it.as_str()).or(entry.value.as_float().map(|it| it.as_str()));
-    let text = number.or(entry.value.as_str()).ok_or_else(|| entry.mistyped("an amount", example))?.trim();
+    let text = match entry.value {
+        DeValue::Integer(_) => integer(entry).map(|number| number.to_string()),
+        DeValue::Float(number) => Some(number.as_str().into()),
+        other => other.as_str().map(|text| text.trim().into()),
+    };
+    let text = text.ok_or_else(|| entry.mistyped("an amount", example))?;
+    if text.contains(',') {
+        let hint = "write a decimal point as `.`, and nothing between thousands";
+        return Err(entry.fault(format!("`{}` cannot be \"{text:.80}\"", entry.key), hint));
+    }
     let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
     match number.parse::<f64>() {
         Ok(amount) if amount > 0.0 && number.len() < 20 => Ok((number.into(), unit.trim().into())),
@@ -188,6 +199,7 @@ mod tests {
     fn amounts_are_read_as_people_write_them() {
         for (line, expected) in [
             ("cpu = 4", "4"),
+            ("cpu = 0x10", "16"),
             ("CPU = 0.5", "0.5"),
             ("cpu = ' 500m'", "500m"),
             ("memory = '8Gi'", "8Gi"),
@@ -207,6 +219,8 @@ mod tests {
         for (before, inside, expected) in [
             ("image = 'a'", "memory = '512m'", ":3: `memory` cannot be \"512m\"\nhint: did you mean \"512Mi\"?"),
             ("image = 'a'", "memory = 8", "did you mean \"8Gi\"?"),
+            ("image = 'a'", "memory = '8192.00'", "`memory` cannot be \"8192.00\""),
+            ("image = 'a'", "memory = '1,5Gi'", "hint: write a decimal point as `.`"),
             ("image = 'a'", "cpu = '4 cores'", "no unit `cores`"),
             ("image = 'a'", "cpu = 0", "`cpu` cannot be"),
             ("image = 'a'", "cpu = -1", "`cpu` cannot be"),
