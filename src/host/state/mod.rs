@@ -2,6 +2,7 @@
 
 pub mod audit;
 pub mod claims;
+pub mod dotenv;
 mod error;
 pub mod files;
 pub mod focus;

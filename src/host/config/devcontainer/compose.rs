@@ -12,7 +12,7 @@ use super::variables::substitute;
 use crate::common::model::dev_container::{Compose, Fields, merge};
 use crate::common::model::report::{Failure, Result, closest};
 use crate::host::config::paths::resolve;
-use crate::host::state::{text, yaml};
+use crate::host::state::{dotenv, text, yaml};
 
 /// With those that they include and extend.
 const MAX_FILES: usize = 64;
@@ -71,7 +71,7 @@ impl Reader<'_> {
         let (base, first) = (files[0].parent().unwrap_or(Path::new("/")), self.covered.len());
         let env_file = base.join(".env");
         let env_text = text::read_if_there(&env_file)?.unwrap_or_default();
-        let defaults: Defaults = dotenvy::from_read_iter(env_text.as_bytes()).flatten().collect();
+        let defaults: Defaults = dotenv::variables(&env_text);
         let mut services = Fields::new();
         for file in files {
             let document = self.open(file)?;

@@ -228,6 +228,18 @@ fn trust_covers_every_file_that_compose_or_the_host_will_act_on() {
 }
 
 #[test]
+fn an_apostrophe_in_dotenv_hides_no_dockerfile_from_trust() {
+    let root = tree(&[
+        ("c.yml", "services: {app: {build: {context: ., dockerfile: '${FILE}'}}}"),
+        (".env", "TITLE=Joe's shop\nFILE=Dev\n"),
+        ("Dev", ""),
+    ]);
+    let text = r#"{"dockerComposeFile": "../c.yml", "service": "app"}"#;
+    let (_, findings) = read_at(root.path(), text, Reading::Whole).unwrap();
+    assert!(findings.files.iter().any(|(file, _)| file.ends_with("Dev")), "{findings:?}");
+}
+
+#[test]
 fn faults_in_compose_files_are_named() {
     for (compose, service, expected) in [
         ("services: {app: {}}", "apq", "did you mean `app`?"),

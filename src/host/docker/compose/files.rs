@@ -8,7 +8,7 @@ use serde::Deserialize;
 use crate::common::model::invocation::Invocation;
 use crate::host::config::paths;
 use crate::host::policy::docker::line::Line;
-use crate::host::state::text;
+use crate::host::state::{dotenv, text};
 
 const DEFAULTS: [&str; 4] = ["compose.yaml", "compose.yml", "docker-compose.yml", "docker-compose.yaml"];
 const OVERRIDES: [&str; 4] =
@@ -40,23 +40,15 @@ pub fn project_name(directory: &Path) -> String {
 }
 
 fn dotenv(files: &[PathBuf]) -> BTreeMap<String, String> {
-    let texts = files.iter().filter_map(|file| text::read(file).ok());
-    let pairs = |text: String| -> Vec<(String, String)> {
-        // A line in a syntax that only compose knows must not hide the others.
-        let known = text.lines().filter(|line| dotenvy::from_read_iter(line.as_bytes()).all(|pair| pair.is_ok()));
-        // Only compose knows all the ways to expand a variable, so a name that has one is kept from looking plain.
-        let known = known.map(|line| {
-            if line.split_once('=').is_some_and(|(name, value)| {
-                name.trim().ends_with(NAME_VARIABLE) && !name.contains('#') && value.contains('$')
-            }) {
-                format!("{NAME_VARIABLE}=?")
-            } else {
-                line.into()
-            }
-        });
-        dotenvy::from_read_iter(known.collect::<Vec<String>>().join("\n").as_bytes()).flatten().collect()
+    // Only compose knows all the ways to expand a variable, so a name that has one is kept from looking plain.
+    let masked = |line: &str| match line.split_once('=') {
+        Some((name, value)) if name.trim().ends_with(NAME_VARIABLE) && !name.contains('#') && value.contains('$') => {
+            format!("{NAME_VARIABLE}=?\n")
+        }
+        _ => format!("{line}\n"),
     };
-    texts.flat_map(pairs).collect()
+    let texts = files.iter().filter_map(|file| text::read(file).ok());
+    texts.flat_map(|text| dotenv::variables(&text.lines().map(masked).collect::<String>())).collect()
 }
 
 fn dotenv_name(files: &[PathBuf]) -> Option<String> {
