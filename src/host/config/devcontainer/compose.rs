@@ -75,7 +75,8 @@ impl Reader<'_> {
         let mut services = Fields::new();
         for file in files {
             let document = self.open(file)?;
-            if first == 0 || self.name.is_none() {
+            // Compose ignores the name of a project that is included.
+            if first == 0 {
                 let given = defaults.get("COMPOSE_PROJECT_NAME").map(String::as_str).or(document["name"].as_str());
                 self.name = given.map(String::from).or(self.name.take());
             }

@@ -240,6 +240,17 @@ fn an_apostrophe_in_dotenv_hides_no_dockerfile_from_trust() {
 }
 
 #[test]
+fn an_included_file_does_not_name_the_project() {
+    for (first, name) in [("", None), ("name: shop\n", Some("shop"))] {
+        let outer = format!("{first}include: [../db.yml]\nservices: {{app: {{}}}}");
+        let root = tree(&[(".devcontainer/c.yml", &outer), ("db.yml", "name: db")]);
+        let text = r#"{"dockerComposeFile": "c.yml", "service": "app"}"#;
+        let Source::Compose(compose) = read_at(root.path(), text, Reading::Whole).unwrap().0.source else { panic!() };
+        assert_eq!(compose.name.as_deref(), name);
+    }
+}
+
+#[test]
 fn faults_in_compose_files_are_named() {
     for (compose, service, expected) in [
         ("services: {app: {}}", "apq", "did you mean `app`?"),
