@@ -103,13 +103,6 @@ pub fn read(
                 );
             }
             (_, Some(value)) if describe(&flag, value, place, dev) => dev.run_args.push(shown),
-            ("--security-opt", Some(option)) if option.starts_with("seccomp") && option.ends_with(".json") => {
-                let file = resolve(place.root, &option["seccomp=".len()..]);
-                let profile = text::read(&file)?;
-                set(&mut dev.host_config, "SecurityOpt", json!([format!("seccomp={profile}")]));
-                files.push((file, profile.into_bytes()));
-                dev.run_args.push(shown);
-            }
             _ => match FIELDS.iter().find(|(known, ..)| *known == flag) {
                 Some(_) if value.is_none() && flag != "--privileged" => return Err(wrong),
                 Some((_, field, convert)) => {
@@ -120,6 +113,7 @@ pub fn read(
             },
         }
     }
+    load_seccomp_profiles(place, dev, files)?;
 
     let ports = match keys.take::<Value>("appPort", "ports")? {
         Some(Value::Array(ports)) => ports,
@@ -128,6 +122,22 @@ pub fn read(
     for port in ports {
         let written = serde_json::from_value::<Scalar>(port).map(Scalar::text).unwrap_or_default();
         publish(&written, settings, dev).ok_or_else(|| keys.fault("appPort", "ports, as 3000 or \"8080:80\""))?;
+    }
+    Ok(())
+}
+
+/// docker reads a profile's file and gives the engine its text. This is for those of `securityOpt` too.
+fn load_seccomp_profiles(place: &Place<'_>, dev: &mut DevContainer, files: &mut Vec<(PathBuf, Vec<u8>)>) -> Result<()> {
+    for option in dev.host_config.get_mut("SecurityOpt").and_then(Value::as_array_mut).into_iter().flatten() {
+        let Some(("seccomp", name)) = option.as_str().and_then(|option| option.split_once(['=', ':'])) else {
+            continue;
+        };
+        if !matches!(name, "unconfined" | "builtin") && !name.starts_with('{') {
+            let file = resolve(place.root, name);
+            let profile = text::read(&file)?;
+            *option = format!("seccomp={profile}").into();
+            files.push((file, profile.into_bytes()));
+        }
     }
     Ok(())
 }

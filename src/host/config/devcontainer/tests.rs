@@ -194,6 +194,21 @@ fn tree(files: &[(&str, &str)]) -> tempfile::TempDir {
 }
 
 #[test]
+fn a_seccomp_profile_is_read_and_trusted_however_it_is_named() {
+    let root = tree(&[("p.json", "{}"), ("profile", "{}")]);
+    for mut keys in [
+        json!({ "runArgs": ["--security-opt", "seccomp=p.json"] }),
+        json!({ "runArgs": ["--security-opt=seccomp:profile"] }),
+        json!({ "securityOpt": ["seccomp=${localWorkspaceFolder}/p.json"] }),
+    ] {
+        keys["image"] = "x".into();
+        let (settings, findings) = read_at(root.path(), &keys.to_string(), Reading::Whole).unwrap();
+        let options = &settings.dev_container.unwrap().host_config["SecurityOpt"];
+        assert_eq!((options, findings.files.len()), (&json!(["seccomp={}"]), 1), "{keys}");
+    }
+}
+
+#[test]
 fn trust_covers_every_file_that_compose_or_the_host_will_act_on() {
     let root = tree(&[
         (
