@@ -72,6 +72,10 @@ fn guard_key(name: &str, entry: Entry<'_>, parsed: &mut Parsed) -> Checked<()> {
         ("own", _) => {
             lifts = entry.choice(&["allow", "block"])? == "allow";
             layer.own = Some((lifts, entry.origin()));
+            if !lifts && layer.only_tightens {
+                let way = "block a class instead, as in `down = \"block\"`";
+                parsed.warnings.push(format!("{}: `own` has an effect only in a config.toml; {way}", entry.origin()));
+            }
         }
         ("locked", _) => {
             let is_locked = entry.value.as_bool().ok_or_else(|| entry.mistyped("true or false", "locked = true"))?;

@@ -163,6 +163,14 @@ fn a_table_that_the_first_release_ignored_is_still_ignored() {
 }
 
 #[test]
+fn own_in_a_workspaces_guard_is_not_ignored_silently() {
+    for value in ["allow", "block"] {
+        let warnings = workspace(&format!("[guard]\nown = '{value}'")).warnings;
+        assert!(matches!(&warnings[..], [only] if only.contains(":2: ") && only.contains("`own`")), "{warnings:?}");
+    }
+}
+
+#[test]
 fn a_plain_value_that_expects_expansion_is_kept_with_a_warning() {
     for (line, expected) in [
         ("PATH = 'bin:$PATH'", Some("path = [\"bin\"]")),
