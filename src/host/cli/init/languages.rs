@@ -303,6 +303,7 @@ impl Language {
             .chain(recent)
             .chain(usual)
             .find(|line| range.admits(line))
+            .or_else(|| range.highest_if_open_below(self.tags.numbers))
             .unwrap_or(lowest)
             .to_string()
     }
@@ -336,6 +337,8 @@ mod tests {
             ("package.json", r#"{"engines": {"node": "22.x"}}"#, Some("node:22")),
             ("package.json", r#"{"engines": {"node": ">= 0.10"}}"#, Some("node:24")),
             ("package.json", r#"{"engines": {"node": "^16"}}"#, Some("node:16")),
+            ("package.json", r#"{"engines": {"node": "<=16"}}"#, Some("node:16")),
+            ("pyproject.toml", "[project]\nrequires-python = \"<3.9\"", Some("python:3.8")),
             ("package.json", r#"{"engines": {"node": "18.17.1"}}"#, Some("node:18.17.1")),
             ("package.json", r#"{"packageManager": "bun@1.2.4"}"#, Some("oven/bun:1.2.4")),
             ("package.json", "{}", None),

@@ -74,6 +74,15 @@ impl Range {
         self.0.iter().any(|&(start, end)| start < version.end(3) && version.start() < end)
     }
 
+    /// Its highest release line, if it has an upper bound and no lower one.
+    pub fn highest_if_open_below(&self, numbers: usize) -> Option<Version> {
+        let &(_, end) = self.0.iter().find(|&&(start, end)| start == [0; 3] && end != [u32::MAX; 3])?;
+        let mut line = end[..=end.iter().rposition(|&number| number != 0)?].to_vec();
+        *line.last_mut()? -= 1;
+        line.truncate(numbers);
+        Some(Version(line))
+    }
+
     /// Its lowest release line, of `numbers` numbers, or the one release that it allows.
     pub fn lowest(&self, numbers: usize) -> Version {
         let &(start, end) = self.0.iter().min().expect("it has an alternative");
