@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use serde_json::Value;
+
 use super::tree::{Tree, regex};
 use super::uses_docker::COMPOSE_FILES;
 use crate::common::model::settings::MAX_PORTS;
@@ -16,14 +18,40 @@ pub fn files_with_sudo(tree: &Tree) -> Vec<String> {
 
 /// The ports that the project's compose files publish, and those of the localhost URLs of its databases.
 pub fn of_services(tree: &Tree) -> Vec<u16> {
-    let published = r#"(?m)^(?:-|ports:\s*\[)\s*["']?(?:127\.0\.0\.1:)?(?:\$\{\w+:?-)?(\d+)\}?:\d+"#;
-    let in_url = r"(?:postgres\w*|mysql|rediss?|mongodb|amqp)://\S*?(?:localhost|127\.0\.0\.1):(\d+)";
+    let in_url = regex(r"(?:postgres\w*|mysql|rediss?|mongodb|amqp)://\S*?(?:localhost|127\.0\.0\.1):(\d+)");
     let mut ports = BTreeSet::new();
-    for (pattern, files) in [(published, COMPOSE_FILES), (in_url, r"\.env(\.local|\.development|\.example)?")] {
-        let pattern = regex(pattern);
-        for code in tree.matching(files).into_iter().map(|file| tree.code(file)) {
-            ports.extend(pattern.captures_iter(&code).filter_map(|found| found[1].parse::<u16>().ok()));
-        }
+    for file in tree.matching(COMPOSE_FILES).into_iter().map(|file| tree.data(file)) {
+        let services = file["services"].as_object().into_iter().flat_map(|services| services.values());
+        ports.extend(services.filter_map(|service| service["ports"].as_array()).flatten().filter_map(published));
+    }
+    for code in tree.matching(r"\.env(\.local|\.development|\.example)?").into_iter().map(|file| tree.code(file)) {
+        ports.extend(in_url.captures_iter(&code).filter_map(|found| found[1].parse::<u16>().ok()));
     }
     ports.into_iter().filter(|&port| port != 0).take(MAX_PORTS).collect()
+}
+
+/// The host's number in an entry of `ports`, of either syntax. A variable counts by its default.
+fn published(entry: &Value) -> Option<u16> {
+    let written = match &entry["published"] {
+        Value::Number(port) => format!("{port}:"),
+        Value::String(port) => format!("{port}:"),
+        _ => entry.as_str()?.into(),
+    };
+    regex(r"^(?:127\.0\.0\.1:|0\.0\.0\.0:)?(?:\$\{\w+:?-)?(\d+)\}?:").captures(&written)?[1].parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_spelling_of_a_published_port_counts() {
+        let compose = "services:
+  a: {ports: ['1:10', 2:20, '127.0.0.1:3:30/tcp', '${P:-4}:40', '5:${Q:-50}', 60, '70', '${R}:80']}
+  b:
+    ports: [{target: 90, published: 6}, {target: 90, published: '7'}, {target: 90}]
+    command:
+      - 8:00";
+        let root = tempfile::tempdir().unwrap();
+        std::fs::write(root.path().join("compose.yaml"), compose).unwrap();
+        assert_eq!(super::of_services(&super::Tree::list(root.path())), [1, 2, 3, 4, 5, 6, 7]);
+    }
 }

@@ -10,13 +10,15 @@ use super::tree::{Tree, regex, strings};
 /// Files that list a monorepo's members, and how to read the patterns. One with `!` in front excludes.
 type Members = fn(&Tree, &str) -> Vec<String>;
 const LISTS: [(&str, Members); 8] = [
-    ("pnpm-workspace.yaml", pnpm),
-    ("package.json", |tree, file| listed(tree, file, &["/workspaces", "/workspaces/packages"], "")),
-    ("lerna.json", |tree, file| listed(tree, file, &["/packages"], "")),
-    ("deno.json", |tree, file| listed(tree, file, &["/workspace", "/workspace/members"], "")),
-    ("deno.jsonc", |tree, file| listed(tree, file, &["/workspace", "/workspace/members"], "")),
-    ("Cargo.toml", |tree, file| listed(tree, file, &["/workspace/members"], "/workspace/exclude")),
-    ("pyproject.toml", |tree, file| listed(tree, file, &["/tool/uv/workspace/members"], "/tool/uv/workspace/exclude")),
+    ("pnpm-workspace.yaml", |tree, file| listed(tree, file, &["/packages"], None)),
+    ("package.json", |tree, file| listed(tree, file, &["/workspaces", "/workspaces/packages"], None)),
+    ("lerna.json", |tree, file| listed(tree, file, &["/packages"], None)),
+    ("deno.json", |tree, file| listed(tree, file, &["/workspace", "/workspace/members"], None)),
+    ("deno.jsonc", |tree, file| listed(tree, file, &["/workspace", "/workspace/members"], None)),
+    ("Cargo.toml", |tree, file| listed(tree, file, &["/workspace/members"], Some("/workspace/exclude"))),
+    ("pyproject.toml", |tree, file| {
+        listed(tree, file, &["/tool/uv/workspace/members"], Some("/tool/uv/workspace/exclude"))
+    }),
     ("go.work", go),
 ];
 const MAX_PATTERN: usize = 256;
@@ -70,20 +72,11 @@ fn is_member(path: &str, patterns: &[String]) -> bool {
     included.iter().any(|pattern| fits(pattern)) && !excluded.iter().any(|pattern| fits(&pattern[1..]))
 }
 
-fn listed(tree: &Tree, file: &str, included: &[&str], excluded: &str) -> Vec<String> {
+fn listed(tree: &Tree, file: &str, included: &[&str], excluded: Option<&str>) -> Vec<String> {
     let data = tree.data(file);
     let at = |pointer: &str| data.pointer(pointer).map(strings).unwrap_or_default();
-    let excluded = at(excluded).into_iter().map(|pattern| format!("!{pattern}"));
+    let excluded = excluded.into_iter().flat_map(at).map(|pattern| format!("!{pattern}"));
     included.iter().flat_map(|pointer| at(pointer)).chain(excluded).collect()
-}
-
-fn pnpm(tree: &Tree, file: &str) -> Vec<String> {
-    let code = regex(r"\s#.*").replace_all(&tree.code(file), "").into_owned();
-    let list = regex(r"(?m)^packages:\s*(\[[^\]]*\]|(-.*\n?)+)")
-        .captures(&code)
-        .map_or("", |found| found.get(1).map_or("", |list| list.as_str()));
-    let items = list.split(['\n', ',']).map(|item| item.trim_matches([' ', '-', '[', ']', '"', '\'']));
-    items.filter(|item| !item.is_empty()).map(String::from).collect()
 }
 
 fn go(tree: &Tree, file: &str) -> Vec<String> {
@@ -105,6 +98,7 @@ mod tests {
             ("pnpm-workspace.yaml", pnpm, "libs/a/fixtures/c/package.json", false),
             ("pnpm-workspace.yaml", pnpm, "tool/package.json", false),
             ("pnpm-workspace.yaml", pnpm, "libs/README.md", true),
+            ("pnpm-workspace.yaml", "\"packages\":\n  - a", "a/package.json", true),
             ("pnpm-workspace.yaml", "packages: [a, 'b']", "b/package.json", true),
             ("pnpm-workspace.yaml", "onlyBuiltDependencies:\n  - a", "a/package.json", false),
             ("package.json", r#"{"workspaces": {"packages": ["./app-*/"]}}"#, "app-one/package.json", true),

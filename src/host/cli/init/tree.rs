@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use regex_lite::Regex;
 use serde_json::Value;
 
-use crate::host::state::{files, text};
+use crate::host::state::{files, text, yaml};
 
 /// As in `apps/web/package.json`.
 const MAX_DEPTH: usize = 2;
@@ -75,12 +75,15 @@ impl Tree {
         text.lines().map(str::trim).filter(is_code).collect::<Vec<&str>>().join("\n")
     }
 
-    /// A JSON or TOML file.
+    /// A JSON, YAML or TOML file.
     pub fn data(&self, path: &str) -> Value {
         let text = self.text(path);
-        match path.ends_with(".json") || path.ends_with(".jsonc") {
-            true => jsonc_parser::parse_to_serde_value(&text, &Default::default()).unwrap_or_default(),
-            false => toml::from_str(&text).unwrap_or_default(),
+        match path.rsplit('.').next() {
+            Some("json" | "jsonc") => {
+                jsonc_parser::parse_to_serde_value(&text, &Default::default()).unwrap_or_default()
+            }
+            Some("yaml" | "yml") => yaml::documents(&text).into_iter().flatten().next().unwrap_or_default(),
+            _ => toml::from_str(&text).unwrap_or_default(),
         }
     }
 
