@@ -44,10 +44,7 @@ pub fn all(home: &Home) -> Result<Vec<Claim>> {
 }
 
 pub fn update<T>(home: &Home, change: impl FnOnce(&mut Vec<Claim>) -> T) -> Result<T> {
-    let lock = files::lock_directory(&home.root.join("run"))?;
-    if !files::lock_within(&lock, files::BRIEF_LOCK * 5, || {}) {
-        return Err(StateError::LockTimeout);
-    }
+    let _lock = home.lock_lists()?;
     let mut claims = all(home)?;
     let outcome = change(&mut claims);
     files::write_json(&file(home), &claims).map(|()| outcome)

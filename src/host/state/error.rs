@@ -24,6 +24,8 @@ pub enum StateError {
     NotUtf8 { path: PathBuf, line: usize },
     #[error("another command has been getting the container ready for too long")]
     LockTimeout,
+    #[error("another command has held the lock on {} for too long", .0.display())]
+    Locked(PathBuf),
     #[error("{} was replaced, and dual's own files are reached through it", .0.display())]
     LinkReplaced(PathBuf),
     #[error("DUAL_HOME is `{}`, which is not an absolute path", .0.display())]
@@ -62,7 +64,7 @@ impl Diagnostic for StateError {
             Self::NotAFile(_) => "put a text file there",
             Self::TooLarge(_) => "check that it is the right file, or shorten it",
             Self::NotUtf8 { .. } => "save it as UTF-8",
-            Self::LockTimeout => "let it finish, or end it; a stopped job needs `fg`",
+            Self::LockTimeout | Self::Locked(_) => "let it finish, or end it; a stopped job needs `fg`",
             Self::LinkReplaced(_) => "if you did that, run `dual setup`; if not, put it back first",
             Self::RelativeHome(_) => "set it to a path that starts with /, or unset it",
             Self::NoHome => "set HOME to an absolute path",

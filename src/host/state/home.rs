@@ -1,9 +1,13 @@
 //! Where things are.
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use super::{Result, StateError};
+use super::{Result, StateError, files};
 use crate::common::model::invocation::Invocation;
+
+const LISTS_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone)]
 pub struct Home {
@@ -92,6 +96,13 @@ impl Home {
             fish,
             log,
         ]
+    }
+
+    /// Held while a list that all workspaces share is read and written again.
+    pub(super) fn lock_lists(&self) -> Result<File> {
+        let directory = self.root.join("run");
+        let lock = files::lock_directory(&directory)?;
+        if files::lock_within(&lock, LISTS_TIMEOUT, || {}) { Ok(lock) } else { Err(StateError::Locked(directory)) }
     }
 
     pub fn private_home(&self, workspace_id: &str) -> PathBuf {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Home, Result, StateError, files, sha256};
+use super::{Home, Result, files, sha256};
 
 /// The limit of a DNS label.
 pub const MAX_LENGTH: usize = 63;
@@ -60,10 +60,7 @@ pub fn claim(home: &Home, root: &Path, asked: Option<&str>) -> Result<String> {
     if let Some(name) = own(&all(home)) {
         return Ok(name);
     }
-    let lock = files::lock_directory(&home.root.join("run"))?;
-    if !files::lock_within(&lock, files::BRIEF_LOCK * 5, || {}) {
-        return Err(StateError::LockTimeout);
-    }
+    let _lock = home.lock_lists()?;
     let mut entries = all(home);
     if let Some(name) = own(&entries) {
         return Ok(name);
