@@ -12,6 +12,8 @@ pub enum DockerError {
     /// Compose has said why.
     #[error("compose cannot read the project, so nothing was run")]
     BadProject { code: i32 },
+    #[error("cannot run compose: {0}")]
+    NotRunnable(io::Error),
     #[error("cannot read what `compose config` printed: {0}")]
     BadModel(String),
     #[error("a compose file from a pipe is larger than the limit of 16 MiB")]
@@ -35,9 +37,8 @@ impl DockerError {
 impl Diagnostic for DockerError {
     fn hint(&self) -> Option<String> {
         match self {
-            Self::BadProject { .. } => {
-                Some("mend what it names above; `docker compose config` checks the files".into())
-            }
+            Self::BadProject { .. } => Some("fix what it names above; `docker compose config` checks the files".into()),
+            Self::NotRunnable(_) => Some("check that `dual host docker compose version` works".into()),
             Self::BadModel(_) => Some("use a current docker compose, or set `docker = \"shared\"`".into()),
             Self::TooLarge => Some("write it to a file, and name that with -f".into()),
             Self::Io { .. } => Some("check that /tmp can be written, and that the disk has room".into()),

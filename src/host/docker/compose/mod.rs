@@ -22,7 +22,7 @@ use crate::host::policy::docker::line::{Flag, Line};
 use crate::host::run::{RunError, host};
 use crate::host::state::claims::{self, Kind};
 use crate::host::state::workspace_dir::WorkspaceDir;
-use crate::host::state::{self, sha256};
+use crate::host::state::{self, StateError, sha256};
 
 /// They find the project's containers by its name, and use no other name in its files.
 const BY_PROJECT: [&str; 15] = [
@@ -144,7 +144,7 @@ impl<'a> Compose<'a> {
                 std::fs::File::open(file).map(|file| Box::new(file) as _)
             };
             pipe.and_then(|pipe| pipe.take(MAX_PIPED + 1).read_to_end(&mut bytes))
-                .map_err(DockerError::io("read a compose file"))?;
+                .map_err(|cause| StateError::Read { path: flag.value.clone().into(), cause })?;
             if bytes.len() as u64 > MAX_PIPED { Err(DockerError::TooLarge) } else { self.save(&bytes) }
         };
         self.line.uses(FILE).zip(&self.project.files).map(save).collect()
@@ -173,7 +173,7 @@ impl<'a> Compose<'a> {
                 .args(self.project.given_name.iter().flat_map(|name| ["-p", name]))
                 .args(more)
                 .arg("config");
-            command.stdin(Stdio::null()).output().map_err(DockerError::io("run compose"))
+            command.stdin(Stdio::null()).output().map_err(DockerError::NotRunnable)
         };
         let mut output = ask(&["--profile", "*"])?;
         if !output.status.success() {
