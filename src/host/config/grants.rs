@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::files::Texts;
 use super::parse::Parsed;
-use super::workspace::trust_records;
+use super::records::{last_text, trust_records};
 use super::{Config, Workspace};
 use crate::common::model::grants::{Docker, Grants};
 use crate::common::model::invocation::Invocation;
@@ -12,7 +12,6 @@ use crate::common::model::record::Record;
 use crate::common::model::settings::Source;
 use crate::host::state::Home;
 use crate::host::state::claims::{self, Claim, Kind};
-use crate::host::state::last_trusted::LastTrusted;
 
 /// What the container may ask for now. An edit changes nothing until it is trusted, and revoking ends all.
 pub fn of_container(home: &Home, record: &Record, invocation: &Invocation) -> Grants {
@@ -29,7 +28,7 @@ impl Config {
     /// holds if either version of a changed or missing file says so.
     pub fn docker_owner(&self) -> Option<PathBuf> {
         let was_own = |root: &Path| {
-            let text = LastTrusted::of(&self.home, root).text().or_else(|| trust_records(&self.home, root).latest());
+            let text = last_text(&self.home, root);
             text.is_some_and(|text| Texts::stored(root, &text).parse().settings.grants.docker == Docker::Own)
         };
         if let Some(missing) = &self.missing {

@@ -7,7 +7,7 @@ use super::TrustedWorkspace;
 use super::devcontainer::Place;
 use super::devcontainer::metadata::{self, Metadata};
 use super::error::TrustError;
-use super::workspace::trust_records;
+use super::records::trust_records;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::Result;
 

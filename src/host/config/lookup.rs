@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use super::error::TrustError;
 use super::files::{Files, Texts, Worktree};
 use super::local;
-use super::workspace::{Workspace, trust_records};
+use super::records::last_text;
+use super::workspace::Workspace;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::Failure;
 use crate::host::policy::Layer;
@@ -95,7 +96,7 @@ pub fn above(start: &Path, home: &Home, invocation: &Invocation) -> Found {
 }
 
 fn missing(home: &Home, root: PathBuf) -> (Missing, Layer) {
-    let text = LastTrusted::of(home, &root).text().or_else(|| trust_records(home, &root).latest());
+    let text = last_text(home, &root);
     let layer = Texts::stored(&root, text.as_deref().unwrap_or_default()).parse().layer;
     let has_container = WorkspaceDir::of(home, &root).record().is_some_and(|record| !record.is_bare);
     (Missing { root, has_container, is_damaged: text.is_none() }, layer.without_passes())

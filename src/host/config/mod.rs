@@ -14,6 +14,7 @@ pub mod lookup;
 mod parse;
 pub mod paths;
 pub mod place;
+mod records;
 mod rules;
 mod siblings;
 mod source;

@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use super::files::Files;
-use super::workspace::{Workspace, trust_records};
+use super::records::trust_records;
+use super::workspace::Workspace;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::Result;
 use crate::host::state::last_trusted::LastTrusted;

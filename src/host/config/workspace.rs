@@ -8,6 +8,7 @@ use super::files::{self, Files, Texts};
 use super::git::{Repository, is_git_directory};
 use super::implied::{self, Cause, ImpliedMount};
 use super::parse::Parsed;
+use super::records::records_about;
 use super::source::{Reader, Version, settings_json};
 use crate::common::model::grants::{Credentials, GitCredentials};
 use crate::common::model::invocation::Invocation;
@@ -177,8 +178,7 @@ impl Workspace {
         if self.is_trusted {
             return now;
         }
-        let text = self.last_trusted.text().or_else(|| self.records.latest());
-        let last = Texts::stored(&self.root, &text.unwrap_or_default()).parse().layer;
+        let last = Texts::stored(&self.root, &self.last_text()).parse().layer;
         let was_accepted = self.records.latest().is_some();
         let both_pass = |rule: &&CommandRule| {
             was_accepted && rule.passes() && last.commands.iter().any(|old| old.passes() && old.words == rule.words)
@@ -241,8 +241,12 @@ impl Workspace {
         TrustedWorkspace::new(home, &self.root, implied, self.settings().for_commands(), self.fingerprint.clone())
     }
 
+    fn last_text(&self) -> String {
+        self.last_trusted.text().or_else(|| self.records.latest()).unwrap_or_default()
+    }
+
     fn changed_file(&self) -> PathBuf {
-        let last = self.last_trusted.text().or_else(|| self.records.latest()).unwrap_or_default();
+        let last = self.last_text();
         self.local_file.clone().filter(|_| files::differ_locally(&last, &self.text)).unwrap_or(self.file.clone())
     }
 
@@ -303,18 +307,5 @@ impl TrustedWorkspace {
             is_bare: false,
             _checked: (),
         })
-    }
-}
-
-pub(super) fn trust_records(home: &Home, root: &Path) -> Records {
-    records_about(home, root, Repository::around(root).as_ref())
-}
-
-fn records_about(home: &Home, root: &Path, repository: Option<&Repository>) -> Records {
-    match repository.filter(|repository| repository.is_member) {
-        Some(repository) => {
-            Records::about(home, &repository.common, root.strip_prefix(&repository.top).unwrap_or(root))
-        }
-        None => Records::about(home, &root.join(".git"), Path::new("")),
     }
 }

@@ -1,0 +1,27 @@
+//! Finds what dual has recorded of a workspace's files.
+
+use std::path::Path;
+
+use super::git::Repository;
+use crate::host::state::Home;
+use crate::host::state::last_trusted::LastTrusted;
+use crate::host::state::trust::Records;
+
+pub fn trust_records(home: &Home, root: &Path) -> Records {
+    records_about(home, root, Repository::around(root).as_ref())
+}
+
+/// A repository's worktrees share them.
+pub fn records_about(home: &Home, root: &Path, repository: Option<&Repository>) -> Records {
+    match repository.filter(|repository| repository.is_member) {
+        Some(repository) => {
+            Records::about(home, &repository.common, root.strip_prefix(&repository.top).unwrap_or(root))
+        }
+        None => Records::about(home, &root.join(".git"), Path::new("")),
+    }
+}
+
+/// The text that was last in force in that directory, else the one that was last accepted for it.
+pub fn last_text(home: &Home, root: &Path) -> Option<String> {
+    LastTrusted::of(home, root).text().or_else(|| trust_records(home, root).latest())
+}
