@@ -31,7 +31,7 @@ use std::path::{Path, PathBuf};
 pub use devcontainer::expand_container_env;
 pub use error::TrustError;
 pub use files::{FILE_NAME, LOCAL_FILE_NAME};
-pub use parse::is_engine_name;
+pub use parse::is_image_name;
 pub use workspace::{TrustedWorkspace, Workspace};
 
 use self::lookup::Missing;

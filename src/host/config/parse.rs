@@ -185,8 +185,8 @@ impl Parsed {
             }
             "env" => variables::read(&entry, self)?,
             "image" if entry.text()?.trim().eq_ignore_ascii_case("host") => settings.source = Source::Host,
-            "image" => settings.source = Source::Image(engine_name(&entry, "/:@")?),
-            "container" => settings.source = Source::Attached(engine_name(&entry, "")?),
+            "image" => settings.source = Source::Image(engine_name(&entry, is_image_name)?),
+            "container" => settings.source = Source::Attached(engine_name(&entry, is_container_name)?),
             "dockerfile" => {
                 let dockerfile = resolve(base, entry.text()?);
                 settings.source = Source::Build(Build { dockerfile, context: base.into(), options: Vec::new() });
@@ -350,14 +350,18 @@ fn workspace_name(entry: &Entry<'_>) -> Checked<String> {
 }
 
 /// These names go into the engine's URLs, where other characters would change the request.
-pub fn is_engine_name(name: &str, also: &str) -> bool {
-    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "_.-".contains(c) || also.contains(c);
+pub fn is_image_name(name: &str) -> bool {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "_.-/:@".contains(c);
     name.starts_with(|c: char| c.is_ascii_alphanumeric()) && name.chars().all(is_allowed) && !name.contains("/.")
 }
 
-fn engine_name(entry: &Entry<'_>, also: &str) -> Checked<String> {
+fn is_container_name(name: &str) -> bool {
+    is_image_name(name) && !name.contains(['/', ':', '@'])
+}
+
+fn engine_name(entry: &Entry<'_>, is_valid: fn(&str) -> bool) -> Checked<String> {
     let name = entry.text()?.trim();
-    if !is_engine_name(name, also) {
+    if !is_valid(name) {
         return Err(entry.fault(
             format!("\"{name}\" is not a name that `{}` can have", entry.key),
             "write it as `docker` lists it",

@@ -28,13 +28,13 @@ use self::tree::Tree;
 use super::trust;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Failure, Result};
-use crate::host::config::{FILE_NAME, Workspace, is_engine_name};
+use crate::host::config::{FILE_NAME, Workspace, is_image_name};
 use crate::host::state::{Home, files, user_home};
 
 pub fn run(invocation: &Invocation, image: Option<String>) -> Result<()> {
     let (home, start) = (Home::locate(invocation)?, invocation.working_directory()?);
     refuse_to_overwrite(start)?;
-    if let Some(image) = image.as_ref().filter(|image| !is_engine_name(image, "/:@")) {
+    if let Some(image) = image.as_ref().filter(|image| !is_image_name(image)) {
         return Err(Failure::new(format!("`{image}` is not an image's name")).hint("give one such as node:22, or host"));
     }
     let root = root(start);

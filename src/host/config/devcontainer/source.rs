@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use super::keys::{Keys, Scalar};
 use crate::common::model::report::{Failure, Result};
 use crate::common::model::settings::{Build, Source};
-use crate::host::config::parse::is_engine_name;
+use crate::host::config::parse::is_image_name;
 use crate::host::config::paths::resolve;
 
 pub fn read(keys: &mut Keys<'_>) -> Result<Source> {
@@ -17,7 +17,7 @@ pub fn read(keys: &mut Keys<'_>) -> Result<Source> {
     let dockerfile: Option<String> = keys.take("build.dockerfile", "a path")?.or(keys.take("dockerFile", "a path")?);
     let Some(dockerfile) = dockerfile else {
         return match keys.take::<String>("image", "an image's name")? {
-            Some(image) if is_engine_name(image.trim(), "/:@") => Ok(Source::Image(image.trim().into())),
+            Some(image) if is_image_name(image.trim()) => Ok(Source::Image(image.trim().into())),
             Some(_) => Err(keys.fault("image", "an image's name")),
             None => Err(Failure::new(format!("{} has neither `image` nor `build.dockerfile`", keys.file.display()))
                 .hint("add one, or `dockerComposeFile` and `service`")),
