@@ -8,6 +8,7 @@ pub mod git;
 pub mod grants;
 mod image_metadata;
 pub mod implied;
+mod keys;
 mod kubernetes;
 mod local;
 pub mod lookup;
@@ -31,7 +32,7 @@ use std::path::{Path, PathBuf};
 pub use devcontainer::expand_container_env;
 pub use error::TrustError;
 pub use files::{FILE_NAME, LOCAL_FILE_NAME};
-pub use parse::is_image_name;
+pub use keys::is_image_name;
 pub use workspace::{TrustedWorkspace, Workspace};
 
 use self::lookup::Missing;

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use super::keys::{Keys, Scalar};
 use crate::common::model::report::{Failure, Result};
 use crate::common::model::settings::{Build, Source};
-use crate::host::config::parse::is_image_name;
+use crate::host::config::keys::is_image_name;
 use crate::host::config::paths::resolve;
 
 pub fn read(keys: &mut Keys<'_>) -> Result<Source> {

@@ -1,0 +1,186 @@
+//! Reads the value of each key that says what the container is like.
+
+use std::path::{Path, PathBuf};
+
+use toml::de::DeValue;
+
+use super::paths::resolve;
+use super::values::{Checked, Entry, integer};
+use crate::common::model::grants::MAX_HOST_COMMANDS;
+use crate::common::model::record;
+use crate::common::model::report::closest;
+use crate::common::model::settings::{HostPorts, MAX_PORTS, MountRequest};
+use crate::host::state::{names, shims};
+
+pub fn script<'a>(entry: &Entry<'a>) -> Checked<&'a str> {
+    let lines = entry.value.as_array().map(|lines| lines.iter().filter_map(|line| line.get_ref().as_str()));
+    match lines.map(|lines| lines.collect::<Vec<&str>>().join(" && ")).filter(|joined| !joined.is_empty()) {
+        Some(joined) => Err(entry.mistyped("one shell command in quotes", &format!("{} = {joined:?}", entry.key))),
+        None if entry.value.is_str() => entry.text(),
+        None => Err(entry.mistyped("one shell command in quotes", &format!("{} = \"make tools\"", entry.key))),
+    }
+}
+
+/// The engine's names for architectures, each with its other names.
+const ARCHITECTURES: [(&str, &[&str]); 9] = [
+    ("amd64", &["x86_64", "x86-64", "x64"]),
+    ("arm64", &["aarch64"]),
+    ("arm", &["armhf", "armv7", "armv7l"]),
+    ("386", &["i386", "i686", "x86"]),
+    ("ppc64le", &[]),
+    ("s390x", &[]),
+    ("riscv64", &[]),
+    ("loong64", &[]),
+    ("mips64le", &[]),
+];
+
+pub fn platform(entry: &Entry<'_>) -> Checked<String> {
+    if !entry.value.is_str() {
+        return Err(entry.mistyped("text in quotes", "platform = \"linux/amd64\""));
+    }
+    let text = entry.text()?.trim().to_lowercase();
+    let known = |word: &str| {
+        ARCHITECTURES.iter().find(|(name, others)| *name == word || others.contains(&word)).map(|(name, _)| *name)
+    };
+    let is_variant =
+        |word: &str| word.strip_prefix('v').is_some_and(|number| number.split('.').all(|it| it.parse::<u8>().is_ok()));
+    let parts: Vec<&str> = text.split('/').collect();
+    if let ["linux", architecture, variant @ ..] = &parts[..]
+        && let Some(architecture) = known(architecture)
+        && variant.len() < 2
+        && variant.iter().all(|word| is_variant(word))
+    {
+        return Ok([&["linux", architecture], variant].concat().join("/"));
+    }
+    let names = ARCHITECTURES.map(|(name, _)| name);
+    let words = || text.split(['/', ',', ' ', '\\']).chain(text.split(['-', ':']));
+    let hint = match words().find_map(known).or_else(|| words().find_map(|word| closest(word, &names))) {
+        Some(meant) => format!("did you mean `linux/{meant}`?"),
+        None => "use `linux/amd64`, `linux/arm64`, or another that `docker --platform` takes for Linux".into(),
+    };
+    Err(entry.fault(format!("`platform` cannot be \"{text:.80}\""), hint))
+}
+
+pub fn path_entry(item: &Entry<'_>, base: &Path) -> Checked<PathBuf> {
+    let text = item.text()?.trim();
+    let is_variable = |part: &str| part.starts_with('$');
+    if text.contains(':') || is_variable(text) {
+        let parts = text.split(':').filter(|part| !matches!(*part, "" | "$PATH" | "${PATH}"));
+        let starts = [("$HOME/", "~/"), ("${HOME}/", "~/"), ("$PWD/", ""), ("${PWD}/", "")];
+        let plain = |part: &str| starts.iter().fold(part.to_string(), |part, (from, to)| part.replace(from, to));
+        let meant: Vec<String> = parts.map(plain).filter(|part| !is_variable(part)).collect();
+        return Err(item.fault(
+            format!("\"{text:.80}\" is not one directory: an entry of `path` has no colon and no variable"),
+            format!("the rest of PATH follows by itself, so write path = {meant:?}"),
+        ));
+    }
+    let directory = resolve(base, text);
+    match directory.to_string_lossy().contains(':') {
+        true => Err(item.fault(format!("{} cannot be on PATH", directory.display()), "take the colon out of its name")),
+        false => Ok(directory),
+    }
+}
+
+pub fn ports(entry: &Entry<'_>) -> Checked<Vec<u16>> {
+    let port = |item: &Entry<'_>| {
+        let port = integer(item).and_then(|number| u16::try_from(number).ok()).filter(|&port| port != 0);
+        port.ok_or_else(|| {
+            item.fault("a port is a number from 1 to 65535", format!("for example: {} = [3000]", entry.key))
+        })
+    };
+    let items = entry.items()?;
+    if items.len() > MAX_PORTS && entry.key.eq_ignore_ascii_case("host_ports") {
+        return Err(entry.fault(format!("`{}` lists more than the limit of {MAX_PORTS}", entry.key), "list fewer"));
+    }
+    items.iter().map(port).collect()
+}
+
+pub fn host_ports(entry: &Entry<'_>) -> Checked<HostPorts> {
+    match entry.value {
+        DeValue::Array(_) => ports(entry).map(HostPorts::Listed),
+        DeValue::String(word) if word.trim().eq_ignore_ascii_case("auto") => Ok(HostPorts::Auto),
+        _ => Err(entry.fault("`host_ports` takes \"auto\" or a list of ports", "for example: host_ports = [5432]")),
+    }
+}
+
+pub fn host_commands(entry: &Entry<'_>) -> Checked<Vec<String>> {
+    let name = |item: &Entry<'_>| match item.text()?.trim() {
+        name if shims::is_valid_name(name) => Ok(name.into()),
+        other => {
+            let meant = other.split_whitespace().next().and_then(|program| program.rsplit('/').next());
+            let meant = meant.filter(|name| shims::is_valid_name(name)).unwrap_or("gh");
+            Err(item.fault(
+                format!("\"{other:.80}\" cannot be a command of the host's"),
+                format!("give the bare name of a program on the host's PATH, as in host_commands = [\"{meant}\"]"),
+            ))
+        }
+    };
+    let items = entry.items()?;
+    if items.len() > MAX_HOST_COMMANDS {
+        return Err(
+            entry.fault(format!("`{}` lists more than the limit of {MAX_HOST_COMMANDS}", entry.key), "list fewer")
+        );
+    }
+    items.iter().map(name).collect()
+}
+
+pub fn workspace_name(entry: &Entry<'_>) -> Checked<String> {
+    let text = entry.text()?.trim();
+    let (name, hint) = (names::label(text), "use letters from a to z, digits and hyphens, as in name = \"shop\"");
+    match text.len() {
+        _ if name.is_empty() || !text.is_ascii() => {
+            Err(entry.fault(format!("\"{text:.80}\" cannot be part of a host name"), hint))
+        }
+        ..=names::MAX_LENGTH => Ok(name),
+        _ => Err(entry.fault(format!("`name` is longer than the limit of {} bytes", names::MAX_LENGTH), "shorten it")),
+    }
+}
+
+/// These names go into the engine's URLs, where other characters would change the request.
+pub fn is_image_name(name: &str) -> bool {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "_.-/:@".contains(c);
+    name.starts_with(|c: char| c.is_ascii_alphanumeric()) && name.chars().all(is_allowed) && !name.contains("/.")
+}
+
+pub fn is_container_name(name: &str) -> bool {
+    is_image_name(name) && !name.contains(['/', ':', '@'])
+}
+
+pub fn engine_name(entry: &Entry<'_>, is_valid: fn(&str) -> bool) -> Checked<String> {
+    let name = entry.text()?.trim();
+    if !is_valid(name) {
+        return Err(entry.fault(
+            format!("\"{name}\" is not a name that `{}` can have", entry.key),
+            "write it as `docker` lists it",
+        ));
+    }
+    Ok(name.into())
+}
+
+pub fn mount(item: &Entry<'_>, base: &Path) -> Checked<MountRequest> {
+    let text = item.text()?;
+    let (path, read_only) = match text.rsplit_once(':') {
+        Some((path, mode)) if mode.eq_ignore_ascii_case("ro") => (path, true),
+        Some((path, mode)) if mode.eq_ignore_ascii_case("rw") => (path, false),
+        _ => (text, false),
+    };
+    let target = resolve(base, path);
+    if path.contains(":/") || target.parent().is_none() {
+        return Err(item.fault(
+            format!("cannot mount \"{text}\""),
+            "name one host path below /, with `:ro` if you like; it appears at that same path",
+        ));
+    }
+    Ok(MountRequest { source: record::Source::Host(target.clone()), target, read_only })
+}
+
+pub fn volume(item: &Entry<'_>, base: &Path) -> Checked<PathBuf> {
+    let path = resolve(base, item.text()?);
+    if base.starts_with(&path) {
+        return Err(item.fault(
+            format!("a volume at {} would hide the workspace", path.display()),
+            "name a directory in it, such as \"node_modules\"",
+        ));
+    }
+    Ok(path)
+}
