@@ -1,15 +1,18 @@
 //! One workspace's directory under `$DUAL_HOME/run`: its record, locks, socket and ports.
 
+mod forwarder;
+mod marks;
+
 use std::fs::File;
-use std::io::{IsTerminal, Write};
+use std::io::IsTerminal;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+pub use self::marks::Once;
 use super::{Home, Result, StateError, digest, files, sha256};
 use crate::common::model::record::{self, Record};
 use crate::common::model::report;
@@ -28,30 +31,6 @@ pub struct WorkspaceDir {
     setup_file: PathBuf,
     /// Apart too, as a socket's path must be short.
     sockets: PathBuf,
-}
-
-/// The ports that release 0.1's forwarder holds or held, as (inside, host).
-#[derive(Debug, Clone, Deserialize)]
-pub struct Forwarding {
-    pub container: String,
-    pub ports: Vec<(u16, u16)>,
-}
-
-/// What is marked apart from `setup`, so that it does not run again when something after it fails.
-#[derive(Debug, Clone, Copy)]
-pub enum Once {
-    RootSetup,
-    Entrypoints,
-    StartCommands,
-}
-
-impl Once {
-    fn occasion(self, record: &Record) -> [&str; 2] {
-        match self {
-            Self::RootSetup => [&record.id, &record.spec.fingerprint],
-            Self::Entrypoints | Self::StartCommands => [&record.id, &record.started_at],
-        }
-    }
 }
 
 impl WorkspaceDir {
@@ -102,39 +81,6 @@ impl WorkspaceDir {
 
     pub fn forget(&self) -> Result<()> {
         files::remove(&self.directory.join("record.json"))
-    }
-
-    /// Whether `setup` has run in that container, as the settings with that fingerprint have it.
-    pub fn is_set_up(&self, container: &str, fingerprint: &str) -> bool {
-        let is_marked =
-            files::read_json::<[String; 2]>(&self.setup_file).is_ok_and(|marked| marked == [container, fingerprint]);
-        // Release 0.1 had it only in the record.
-        is_marked
-            || self
-                .record()
-                .is_some_and(|last| last.is_set_up && last.id == container && last.spec.fingerprint == fingerprint)
-    }
-
-    pub fn mark_set_up(&self, container: &str, fingerprint: &str) -> Result<()> {
-        files::write_json(&self.setup_file, &[container, fingerprint])
-    }
-
-    pub fn has_run(&self, once: Once, record: &Record) -> bool {
-        files::read_json::<[String; 2]>(&self.mark_file(once)).is_ok_and(|marked| marked == once.occasion(record))
-    }
-
-    pub fn mark_run(&self, once: Once, record: &Record) -> Result<()> {
-        files::write_json(&self.mark_file(once), &once.occasion(record))
-    }
-
-    fn mark_file(&self, once: Once) -> PathBuf {
-        self.setup_file.with_extension(["root-setup", "entrypoints", "start"][once as usize])
-    }
-
-    pub fn forget_setup(&self) -> Result<()> {
-        let marks = [Once::RootSetup, Once::Entrypoints, Once::StartCommands];
-        marks.into_iter().try_for_each(|once| files::remove(&self.mark_file(once)))?;
-        files::remove(&self.setup_file)
     }
 
     /// What the host and that container last had in common. Only the latest few are kept.
@@ -215,31 +161,6 @@ impl WorkspaceDir {
 
     pub fn hash(&self) -> &str {
         self.id.rsplit('-').next().unwrap_or_default()
-    }
-
-    /// The forwarder of release 0.1 reads this FIFO, and ends at the first byte. With no reader, opening fails.
-    fn forwarder(&self) -> Option<File> {
-        File::options().write(true).custom_flags(libc::O_NONBLOCK).open(self.directory.join("ports.fifo")).ok()
-    }
-
-    pub fn stop_forwarder(&self) {
-        let Some(mut fifo) = self.forwarder() else { return };
-        // As a reader ourselves, we get no SIGPIPE if it leaves first.
-        let reader = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(self.directory.join("ports.fifo"));
-        drop((fifo.write_all(b"\n"), reader));
-        let deadline = Instant::now() + files::BRIEF_LOCK;
-        while self.forwarder().is_some() && Instant::now() < deadline {
-            std::thread::sleep(Duration::from_millis(2));
-        }
-    }
-
-    /// `None` unless that forwarder is alive.
-    pub fn forwarding(&self) -> Option<Forwarding> {
-        self.last_forwarding().filter(|_| self.forwarder().is_some())
-    }
-
-    pub fn last_forwarding(&self) -> Option<Forwarding> {
-        self.read("ports.json")
     }
 
     fn read<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
