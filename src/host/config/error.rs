@@ -30,7 +30,9 @@ impl Diagnostic for TrustError {
         Some(match self {
             Self::Untrusted(_) | Self::Changed(_) => "read it, then run `dual trust` there".into(),
             Self::Damaged { file, .. } => format!("read {}, then run `dual trust` there", file.display()),
-            Self::UntrustedMount { root, .. } | Self::UntrustedImage { root, .. } => format!("if the container may have it, run `dual trust` in {}", root.display()),
+            Self::UntrustedMount { root, .. } | Self::UntrustedImage { root, .. } => {
+                format!("if the container may have it, run `dual trust` in {}", root.display())
+            }
             Self::FileGone(_) => {
                 "bring the file back, or write a new one and run `dual trust`; if the workspace is over, run `dual down`".into()
             }

@@ -72,9 +72,13 @@ impl OwnLine {
         let tool = Tool::named(invocation.name()).filter(|&tool| stands_for.is_none_or(|other| other == tool))?;
         let line = Line::read(tool, invocation.arguments()).filter(|_| !line_socket::is_in_use(invocation))?;
         let mut environment = Environment(invocation.environment.clone());
-        line.value(CONTEXT).inspect(|_| environment.remove("DOCKER_HOST"));
+        if line.value(CONTEXT).is_some() {
+            environment.remove("DOCKER_HOST");
+        }
         for (flag, variable) in [(CONTEXT, "DOCKER_CONTEXT"), (HOST, "DOCKER_HOST"), ("--config", "DOCKER_CONFIG")] {
-            line.value(flag).inspect(|value| environment.set(variable, value));
+            if let Some(value) = line.value(flag) {
+                environment.set(variable, value);
+            }
         }
         let picks: Vec<usize> = line
             .uses(HOST)
@@ -115,14 +119,12 @@ impl OwnLine {
 
     /// As `touches_only_own`, but it runs nothing, and so takes a compose project for own.
     pub fn names_only_own(&self) -> Result<bool> {
-        let (owner, (kind, names)) = (
-            &self.owner,
-            match self.reach() {
-                Some(Reach::Containers(names)) => (Kind::Container, names),
-                Some(Reach::Networks(names)) => (Kind::Network, names),
-                other => return Ok(other.is_some()),
-            },
-        );
+        let (kind, names) = match self.reach() {
+            Some(Reach::Containers(names)) => (Kind::Container, names),
+            Some(Reach::Networks(names)) => (Kind::Network, names),
+            other => return Ok(other.is_some()),
+        };
+        let owner = &self.owner;
         block_on(async {
             let claims = claims::all(&owner.home)?;
             for name in names {

@@ -39,6 +39,15 @@ pub fn project_name(directory: &Path) -> String {
     kept.trim_start_matches(['_', '-']).into()
 }
 
+/// The nearest at or above that directory, and the override beside it.
+fn default_files(start: &Path) -> Vec<PathBuf> {
+    let among =
+        |directory: &Path, names: [&str; 4]| names.iter().map(|name| directory.join(name)).find(|file| file.exists());
+    let found =
+        start.ancestors().find_map(|directory| Some([Some(among(directory, DEFAULTS)?), among(directory, OVERRIDES)]));
+    found.into_iter().flatten().flatten().collect()
+}
+
 fn dotenv(files: &[PathBuf]) -> BTreeMap<String, String> {
     // Only compose knows all the ways to expand a variable, so a name that has one is kept from looking plain.
     let masked = |line: &str| match line.split_once('=') {
@@ -72,13 +81,9 @@ impl Project {
             |text: &str| if text.contains("://") || text.starts_with("git@") { text.into() } else { here.join(text) };
         let given_directory = line.value(PROJECT_DIRECTORY).map(path);
         let mut env_files: Vec<PathBuf> = line.uses("--env-file").map(|flag| path(&flag.value)).collect();
-        env_files.extend(
-            variable("COMPOSE_ENV_FILES")
-                .filter(|_| env_files.is_empty())
-                .iter()
-                .flat_map(|list| list.split(',').map(path))
-                .collect::<Vec<PathBuf>>(),
-        );
+        if let Some(list) = variable("COMPOSE_ENV_FILES").filter(|_| env_files.is_empty()) {
+            env_files = list.split(',').map(path).collect();
+        }
         let is_disabled =
             variable("COMPOSE_DISABLE_ENV_FILE").is_some_and(|value| ["1", "true"].contains(&&*value.to_lowercase()));
         let dotenv_in = |directory: &Path| match &env_files[..] {
@@ -95,23 +100,14 @@ impl Project {
         if let Some(list) = setting("COMPOSE_FILE").filter(|_| files.is_empty()) {
             files = list.split(&setting("COMPOSE_PATH_SEPARATOR").unwrap_or(":".into())).map(path).collect();
         }
-        let among = |directory: &Path, names: [&str; 4]| {
-            names.iter().map(|name| directory.join(name)).find(|file| file.exists())
-        };
-        if let Some(file) =
-            start.ancestors().filter(|_| files.is_empty()).find_map(|directory| among(directory, DEFAULTS))
-        {
-            files.extend(
-                [Some(file.clone()), file.parent().and_then(|directory| among(directory, OVERRIDES))]
-                    .into_iter()
-                    .flatten(),
-            );
+        if files.is_empty() {
+            files = default_files(&start);
         }
         let directory = given_directory.or_else(|| files.first()?.parent().map(Into::into)).unwrap_or(start);
         let directory = paths::resolve(&directory, ".");
-        let (name, dotenv_files) = (NAME_VARIABLE, [dotenv_in(&directory), first_files].concat());
+        let dotenv_files = [dotenv_in(&directory), first_files].concat();
         Self {
-            given_name: line.value(PROJECT_NAME).map(String::from).or_else(|| variable(name)),
+            given_name: line.value(PROJECT_NAME).map(String::from).or_else(|| variable(NAME_VARIABLE)),
             dotenv_name: dotenv_name(&dotenv_files),
             dotenv_files,
             written_name: files.iter().rev().find_map(|file| written_name(file)),

@@ -47,10 +47,7 @@ impl Overlay<'_> {
             set(&mut entry, "target", mount.target.display().to_string());
             set(&mut entry, "read_only", mount.read_only);
             copy(&options, &MOUNT_OPTIONS, &mut entry);
-            file["services"][&self.compose.service]["volumes"]
-                .as_array_mut()
-                .into_iter()
-                .for_each(|all| all.push(entry.clone().into()));
+            push(&mut file["services"][&self.compose.service]["volumes"], entry.into());
 
             let Source::Volume(name) = &mount.source else { continue };
             // Only `anonymous_volumes` are dual's to remove. The others become the project's.
@@ -66,14 +63,7 @@ impl Overlay<'_> {
             let Ok(other) = self.model.service(name) else { continue };
             let is_published = other.0["ports"].as_array().into_iter().flatten().any(|known| known["target"] == *port);
             if !is_published && !other.has("network_mode") {
-                let ports = &mut file["services"][name]["ports"];
-                *ports = ports
-                    .as_array()
-                    .into_iter()
-                    .flatten()
-                    .cloned()
-                    .chain([format!("127.0.0.1:{port}:{port}").into()])
-                    .collect();
+                push(&mut file["services"][name]["ports"], format!("127.0.0.1:{port}:{port}").into());
             }
         }
         Ok(file)
@@ -167,6 +157,13 @@ impl Overlay<'_> {
             }
         }
         Ok(service)
+    }
+}
+
+fn push(list: &mut Value, item: Value) {
+    match list {
+        Value::Array(items) => items.push(item),
+        absent => *absent = json!([item]),
     }
 }
 
