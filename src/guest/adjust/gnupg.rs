@@ -1,4 +1,4 @@
-//! Leads GnuPG to a command's stand-ins for the caller's agent.
+//! Points GnuPG at a command's stand-ins for the caller's agent.
 
 use std::path::PathBuf;
 

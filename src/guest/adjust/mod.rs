@@ -29,7 +29,7 @@ pub fn command(command: &mut Command, relay: &mut Relay, cache: &mut Cache) -> R
         replace_shell(&mut variables, cache);
     }
     locale::provide(&asked.locales, &mut variables, cache);
-    asked.tools.iter().for_each(|tools| tools::lead_to(tools, &mut variables, cache));
+    asked.tools.iter().for_each(|tools| tools::redirect(tools, &mut variables, cache));
     gnupg::redirect(&command.sockets);
 
     let Some(root) = asked.virtualenv.as_deref().map(Path::new) else { return Ok(None) };

@@ -29,7 +29,7 @@ pub fn current(root: &Path, invocation: &Invocation) -> GitCredentials {
 
 fn from_listings(config: &str, remotes: &str) -> GitCredentials {
     let words: Vec<&str> = config.split('\0').collect();
-    let (own, repositorys): (Vec<&[&str]>, Vec<&[&str]>) =
+    let (own, of_repository): (Vec<&[&str]>, Vec<&[&str]>) =
         words.chunks_exact(2).partition(|pair| !OF_THE_REPOSITORY.contains(&pair[0]));
     let entry = |pair: &&[&str]| {
         pair[1].split_once('\n').map_or((pair[1].into(), "true".into()), |(key, value)| (key.into(), value.into()))
@@ -39,7 +39,7 @@ fn from_listings(config: &str, remotes: &str) -> GitCredentials {
     hosts.dedup();
     let git = GitCredentials { config: own.iter().map(entry).collect(), hosts, replaces_helpers: false };
     let is_gits_own = |helper: &str| matches!(helper.split_whitespace().next(), Some("store" | "cache"));
-    let replaces_helpers = repositorys.is_empty() && !git.helpers().any(is_gits_own);
+    let replaces_helpers = of_repository.is_empty() && !git.helpers().any(is_gits_own);
     GitCredentials { replaces_helpers, ..git }
 }
 
@@ -83,7 +83,7 @@ pub fn get(grants: &Grants, home: &Home, root: &Path, call: &Invocation) -> Resu
                 .code(REFUSED));
         }
     };
-    // They are given on the record, or not at all.
+    // If the log cannot be written, none are given.
     log("credential", "the host of a remote at `dual trust`")?;
 
     let mut command = git(call).ok_or_else(|| Failure::new("the host has no git").hint("install it"))?;
@@ -104,7 +104,7 @@ pub fn get(grants: &Grants, home: &Home, root: &Path, call: &Invocation) -> Resu
     command.args(["credential", "fill"]).env_remove("GIT_DIR").stdin(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.spawn().context("run the host's git")?;
     child.stdin.take().map_or(Ok(()), |mut input| input.write_all(request.as_bytes())).context("ask the host's git")?;
-    // A helper may have something to say. git's own last word, that it may not prompt, would only mislead.
+    // A helper's messages are passed on. git's own error, that it may not prompt, would only mislead.
     let said =
         child.stderr.take().into_iter().flat_map(|stderr| io::BufReader::new(stderr).lines().map_while(io::Result::ok));
     said.filter(|line| !line.starts_with("fatal: ")).for_each(|line| drop(writeln!(io::stderr(), "{line}")));

@@ -1,4 +1,4 @@
-//! One call, from the greeting to the hang-up. Its connection is this process's stdin.
+//! One call, from `Hello` until the caller disconnects. Its connection is this process's stdin.
 
 use std::ffi::{OsStr, OsString};
 use std::io;
@@ -77,7 +77,7 @@ impl Session<'_> {
             }
             Err(refusal) => relay.send(&Message::NotStarted(refusal)),
         }
-        // What the command left running may still use its streams, so the caller hangs up first.
+        // What the command left running may still use its streams, so the caller disconnects first.
         while relay.message()?.is_some() || !relay.framed.is_closed() && relay.wait(&[], None).is_ok() {}
         Ok(if admitted.is_ok() { 0 } else { REFUSED })
     }

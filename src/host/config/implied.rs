@@ -13,7 +13,7 @@ use crate::host::state::user_home;
 pub struct ImpliedMount {
     pub path: PathBuf,
     pub cause: Cause,
-    /// Nothing else gives the container this path, and nothing outside the workspace vouches for it.
+    /// Nothing else gives the container this path, and nothing outside the workspace confirms it.
     pub needs_trust: bool,
 }
 
@@ -46,8 +46,8 @@ pub fn find(root: &Path, repository: Option<&Repository>, settings: &Settings) -
         let paths = [&repository.top, &repository.common].into_iter().filter(|path| !holds_home(path));
         found.extend(paths.clone().map(|path| (path.clone(), Cause::Git)));
         // Deleting .git makes the next repository above the workspace's, and only a member's has trust of its own.
-        let is_vouched_for = repository.is_verified && (repository.is_member || repository.top == root);
-        given.extend(paths.filter(|_| is_vouched_for).cloned());
+        let is_confirmed = repository.is_verified && (repository.is_member || repository.top == root);
+        given.extend(paths.filter(|_| is_confirmed).cloned());
     }
     found.extend(siblings::find(root).into_iter().filter(|path| !holds_home(path)).map(|path| (path, Cause::Package)));
 

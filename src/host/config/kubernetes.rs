@@ -81,7 +81,7 @@ impl Table {
 /// Puts the table in force, unless a key cannot apply in a pod.
 pub fn apply(parsed: &mut Parsed) {
     let Some(Table { origin, read, .. }) = &parsed.kubernetes else { return };
-    let applied = read.clone().and_then(|table| match misfit(parsed) {
+    let applied = read.clone().and_then(|table| match inapplicable_key(parsed) {
         Some((key, reason, hint)) => Err(Fault {
             origin: origin.clone(),
             cause: format!("{key} cannot apply in a pod, as {reason}"),
@@ -93,7 +93,7 @@ pub fn apply(parsed: &mut Parsed) {
     parsed.note(applied.map(drop));
 }
 
-fn misfit(parsed: &Parsed) -> Option<(&'static str, &'static str, &'static str)> {
+fn inapplicable_key(parsed: &Parsed) -> Option<(&'static str, &'static str, &'static str)> {
     let (settings, remove) = (&parsed.settings, "remove that key");
     let push = "push the image to a registry and name it in `image`";
     Some(match &settings.source {

@@ -85,7 +85,7 @@ impl Reader<'_> {
         if let Source::Build(build) = &parsed.settings.source {
             named.push((build.dockerfile.clone(), text::bytes(&build.dockerfile)?));
         }
-        refuse_misfits(&parsed.settings, self.root)?;
+        refuse_inapplicable_keys(&parsed.settings, self.root)?;
         Ok(named.into_iter().chain(more).collect())
     }
 }
@@ -94,7 +94,7 @@ pub fn settings_json(settings: &Settings) -> Vec<u8> {
     serde_json::to_vec(settings).unwrap_or_default()
 }
 
-fn refuse_misfits(settings: &Settings, root: &Path) -> Result<()> {
+fn refuse_inapplicable_keys(settings: &Settings, root: &Path) -> Result<()> {
     let name_an_image = "remove that key, or name an `image`";
     let (key, reason, hint) = match &settings.source {
         Source::Host if settings.platform.is_some() => {

@@ -15,7 +15,7 @@ use crate::common::proto::adjustments::Tools;
 use crate::common::proto::calls::{PARENT, PREFIX};
 use crate::guest::adjust::variables::Variables;
 
-pub fn lead_to(tools: &Tools, variables: &mut Variables<'_>, cache: &mut Cache) {
+pub fn redirect(tools: &Tools, variables: &mut Variables<'_>, cache: &mut Cache) {
     let (directory, mut path) = (Path::new(&tools.directory), variables.search_path());
     // What root left there, the user could not remove.
     let is_anothers = || directory.parent().and_then(|it| it.metadata().ok()).is_some_and(|it| it.uid() != 0);

@@ -17,7 +17,7 @@ pub struct Language {
     /// Commands to route where a dependency of that name brings them.
     pub optional_commands: &'static [&'static str],
     /// The first that says something counts.
-    pub clues: &'static [Clue],
+    pub version_sources: &'static [VersionSource],
     pub image: &'static str,
     pub tags: Tags,
     /// Words in a Dockerfile that show that its image has the language, as a pattern.
@@ -42,7 +42,7 @@ pub struct Tags {
 }
 
 #[derive(Debug)]
-pub enum Clue {
+pub enum VersionSource {
     /// A file that holds just the version.
     File(&'static str),
     /// The language's names in the files of asdf and mise.
@@ -80,10 +80,10 @@ pub static RUBY: Language = Language {
     program: ["ruby", "--version"],
     commands: &["ruby", "gem", "bundle", "rake", "irb"],
     optional_commands: &["rails", "rspec"],
-    clues: &[
-        Clue::File(".ruby-version"),
-        Clue::Tool(&["ruby"]),
-        Clue::Text("Gemfile", r#"(?m)^ruby[ (]+((?:["'][^"'\n]+["'],? *)+)"#, "{}"),
+    version_sources: &[
+        VersionSource::File(".ruby-version"),
+        VersionSource::Tool(&["ruby"]),
+        VersionSource::Text("Gemfile", r#"(?m)^ruby[ (]+((?:["'][^"'\n]+["'],? *)+)"#, "{}"),
     ],
     image: "ruby",
     tags: Tags { default: "3", numbers: 2, oldest: [3, 2, 0], usual: &["3.4", "3.3", "3.2"] },
@@ -100,15 +100,15 @@ pub static PYTHON: Language = Language {
     program: ["python3", "--version"],
     commands: &["python", "python3", "pip", "pip3"],
     optional_commands: &["pytest", "tox", "nox", "mypy", "uvicorn", "flask", "alembic", "celery"],
-    clues: &[
-        Clue::File(".python-version"),
-        Clue::Tool(&["python"]),
-        Clue::Range("pyproject.toml", "/project/requires-python"),
-        Clue::Range("pyproject.toml", "/tool/poetry/dependencies/python"),
-        Clue::Range("Pipfile", "/requires/python_version"),
-        Clue::Text("setup.py", r#"python_requires\s*=\s*["']([^"']+)"#, "{}"),
-        Clue::Text("setup.cfg", r"python_requires\s*=\s*(.+)", "{}"),
-        Clue::Text("runtime.txt", r"python-(\d+\.\d+)", "{}"),
+    version_sources: &[
+        VersionSource::File(".python-version"),
+        VersionSource::Tool(&["python"]),
+        VersionSource::Range("pyproject.toml", "/project/requires-python"),
+        VersionSource::Range("pyproject.toml", "/tool/poetry/dependencies/python"),
+        VersionSource::Range("Pipfile", "/requires/python_version"),
+        VersionSource::Text("setup.py", r#"python_requires\s*=\s*["']([^"']+)"#, "{}"),
+        VersionSource::Text("setup.cfg", r"python_requires\s*=\s*(.+)", "{}"),
+        VersionSource::Text("runtime.txt", r"python-(\d+\.\d+)", "{}"),
     ],
     image: "python",
     tags: Tags { default: "3", numbers: 2, oldest: [3, 10, 0], usual: &["3.12", "3.11", "3.10", "3.9"] },
@@ -125,12 +125,12 @@ pub static GO: Language = Language {
     program: ["go", "version"],
     commands: &["go", "gofmt"],
     optional_commands: &[],
-    clues: &[
-        Clue::File(".go-version"),
-        Clue::Tool(&["golang", "go"]),
-        Clue::Text("go.work", r"(?m)^go +([\d.]+)", ">={}"),
-        Clue::Text("go.mod", r"(?m)^toolchain +go([\d.]+)", ">={}"),
-        Clue::Text("go.mod", r"(?m)^go +([\d.]+)", ">={}"),
+    version_sources: &[
+        VersionSource::File(".go-version"),
+        VersionSource::Tool(&["golang", "go"]),
+        VersionSource::Text("go.work", r"(?m)^go +([\d.]+)", ">={}"),
+        VersionSource::Text("go.mod", r"(?m)^toolchain +go([\d.]+)", ">={}"),
+        VersionSource::Text("go.mod", r"(?m)^go +([\d.]+)", ">={}"),
     ],
     image: "golang",
     tags: Tags { default: "1", numbers: 2, oldest: [1, 21, 0], usual: &["1"] },
@@ -150,13 +150,13 @@ pub static RUST: Language = Language {
     program: ["cargo", "--version"],
     commands: &["cargo", "rustc", "rustup"],
     optional_commands: &[],
-    clues: &[
-        Clue::Pin("rust-toolchain.toml", "/toolchain/channel"),
-        Clue::Pin("rust-toolchain", "/toolchain/channel"),
-        Clue::File("rust-toolchain"),
-        Clue::Tool(&["rust"]),
-        Clue::Text("Cargo.toml", r#"(?m)^rust-version *= *"([\d.]+)""#, ">={}"),
-        Clue::Text("Cargo.toml", r#"(?m)^edition *= *"(2024)""#, ">=1.85"),
+    version_sources: &[
+        VersionSource::Pin("rust-toolchain.toml", "/toolchain/channel"),
+        VersionSource::Pin("rust-toolchain", "/toolchain/channel"),
+        VersionSource::File("rust-toolchain"),
+        VersionSource::Tool(&["rust"]),
+        VersionSource::Text("Cargo.toml", r#"(?m)^rust-version *= *"([\d.]+)""#, ">={}"),
+        VersionSource::Text("Cargo.toml", r#"(?m)^edition *= *"(2024)""#, ">=1.85"),
     ],
     image: "rust",
     // `rust-version` is always such a promise.
@@ -177,12 +177,12 @@ pub static NODE: Language = Language {
     program: ["node", "--version"],
     commands: &[],
     optional_commands: &[],
-    clues: &[
-        Clue::File(".nvmrc"),
-        Clue::File(".node-version"),
-        Clue::Tool(&["nodejs", "node"]),
-        Clue::Pin("package.json", "/volta/node"),
-        Clue::Range("package.json", "/engines/node"),
+    version_sources: &[
+        VersionSource::File(".nvmrc"),
+        VersionSource::File(".node-version"),
+        VersionSource::Tool(&["nodejs", "node"]),
+        VersionSource::Pin("package.json", "/volta/node"),
+        VersionSource::Range("package.json", "/engines/node"),
     ],
     image: "node",
     tags: Tags { default: "lts", numbers: 1, oldest: [20, 0, 0], usual: &["24", "22", "20", "18"] },
@@ -200,11 +200,11 @@ pub static BUN: Language = Language {
     program: ["bun", "--version"],
     commands: &["bun", "bunx"],
     optional_commands: &[],
-    clues: &[
-        Clue::File(".bun-version"),
-        Clue::Tool(&["bun"]),
-        Clue::Text("package.json", r#""packageManager"\s*:\s*"bun@([\d.]+)"#, "{}"),
-        Clue::Range("package.json", "/engines/bun"),
+    version_sources: &[
+        VersionSource::File(".bun-version"),
+        VersionSource::Tool(&["bun"]),
+        VersionSource::Text("package.json", r#""packageManager"\s*:\s*"bun@([\d.]+)"#, "{}"),
+        VersionSource::Range("package.json", "/engines/bun"),
     ],
     image: "oven/bun",
     tags: Tags { default: "1", numbers: 2, oldest: [2, 0, 0], usual: &["1"] },
@@ -221,7 +221,7 @@ pub static DENO: Language = Language {
     program: ["deno", "--version"],
     commands: &["deno"],
     optional_commands: &[],
-    clues: &[Clue::File(".dvmrc"), Clue::Tool(&["deno"])],
+    version_sources: &[VersionSource::File(".dvmrc"), VersionSource::Tool(&["deno"])],
     image: "denoland/deno",
     tags: Tags { default: "latest", numbers: 3, oldest: [0; 3], usual: &[] },
     in_dockerfile: r"deno",
@@ -244,10 +244,10 @@ impl Language {
     }
 
     pub fn wanted(&self, tree: &Tree, folder: &str) -> Option<Wanted> {
-        self.clues.iter().find_map(|clue| self.read(clue, tree, folder))
+        self.version_sources.iter().find_map(|source| self.read(source, tree, folder))
     }
 
-    fn read(&self, clue: &Clue, tree: &Tree, folder: &str) -> Option<Wanted> {
+    fn read(&self, source: &VersionSource, tree: &Tree, folder: &str) -> Option<Wanted> {
         let at = |name: &str| join(folder, name);
         let pinned = |name: &str, text: Option<String>| {
             Some(Wanted { file: at(name), version: Constraint::Pinned(self.pinned_tag(&text?)?) })
@@ -255,16 +255,16 @@ impl Language {
         let within = |name: &str, text: String| {
             Some(Wanted { file: at(name), version: Constraint::Within(Range::parse(&text)?, text) })
         };
-        match *clue {
-            Clue::File(name) => pinned(name, tree.code(&at(name)).split_whitespace().next().map(String::from)),
-            Clue::Tool(tools) => tools.iter().find_map(|tool| {
+        match *source {
+            VersionSource::File(name) => pinned(name, tree.code(&at(name)).split_whitespace().next().map(String::from)),
+            VersionSource::Tool(tools) => tools.iter().find_map(|tool| {
                 let in_mise = |name| pinned(name, tree.string(&at(name), &format!("/tools/{tool}")));
                 pinned(".tool-versions", tree.capture(&at(".tool-versions"), &format!(r"(?m)^{tool}[ \t]+(\S+)")))
                     .or_else(|| ["mise.toml", ".mise.toml"].into_iter().find_map(in_mise))
             }),
-            Clue::Pin(name, pointer) => pinned(name, tree.string(&at(name), pointer)),
-            Clue::Range(name, pointer) => within(name, tree.string(&at(name), pointer)?),
-            Clue::Text(name, pattern, range) => {
+            VersionSource::Pin(name, pointer) => pinned(name, tree.string(&at(name), pointer)),
+            VersionSource::Range(name, pointer) => within(name, tree.string(&at(name), pointer)?),
+            VersionSource::Text(name, pattern, range) => {
                 within(name, range.replace("{}", &tree.capture(&at(name), pattern)?.replace(['"', '\''], "")))
             }
         }

@@ -7,7 +7,7 @@ use super::scripts;
 use super::tree::{Tree, join, regex, split};
 
 /// Packages in a folder with such a word in its name are not what one builds and tests.
-const ASIDE: &str = "docs?|documentation|website|site|www|examples?|samples?|demos?|playgrounds?|tests?|testdata\
+const AUXILIARY: &str = "docs?|documentation|website|site|www|examples?|samples?|demos?|playgrounds?|tests?|testdata\
                      |testing|fixtures|bench|benches|benchmarks?|fuzz|scripts?|tools|hack|contrib|templates?|editors?|\\.\\w+";
 /// Beside a package at the top, one in a folder counts only under such a name.
 const PARTS: &str = "web|webapp|webui|ui|gui|front|frontend|client|dashboard|console|admin|assets|desktop|tauri|app\
@@ -99,11 +99,11 @@ pub fn find(tree: &Tree) -> Vec<Need> {
 
 fn packages(tree: &Tree) -> Vec<Package<'_>> {
     let named = |words: &str| regex(&format!("(?i)(^|[/_-])({words})($|[/_-])"));
-    let (aside, part) = (named(ASIDE), named(PARTS));
+    let (auxiliary, part) = (named(AUXILIARY), named(PARTS));
     let found = tree.paths().filter_map(|manifest| {
         let (folder, name) = split(manifest);
         let language = LANGUAGES.into_iter().find(|language| language.manifests.contains(&name))?;
-        (!aside.is_match(folder)).then_some(Package { language, manifest, folder })
+        (!auxiliary.is_match(folder)).then_some(Package { language, manifest, folder })
     });
     let (for_tools, mut packages): (Vec<_>, Vec<_>) = found.partition(|package| is_only_for_tools(tree, package));
     if packages.is_empty() {

@@ -15,7 +15,7 @@ pub struct Keys<'a> {
     /// Parts of the values that were taken.
     pub unapplied: Vec<String>,
     /// A wrong value in a mount's further fields is no fault, as they are not applied.
-    pub passes_over_mount_options: bool,
+    pub ignores_bad_mount_options: bool,
 }
 
 impl<'a> Keys<'a> {
@@ -43,7 +43,7 @@ impl<'a> Keys<'a> {
     }
 
     pub fn of(entries: Map<String, Value>, text: &'a str, file: &'a Path) -> Self {
-        Self { entries, text, file, unapplied: Vec::new(), passes_over_mount_options: false }
+        Self { entries, text, file, unapplied: Vec::new(), ignores_bad_mount_options: false }
     }
 
     pub fn directory(&self) -> &'a Path {

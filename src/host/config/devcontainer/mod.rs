@@ -117,7 +117,7 @@ fn as_first_release(keys: &mut Keys<'_>, place: &Place<'_>, settings: &mut Setti
     Variables::new(place, place.root).fill_in(&mut keys.entries);
     settings.source = source::read(keys)?;
     let mut dev = DevContainer::default();
-    keys.passes_over_mount_options = true;
+    keys.ignores_bad_mount_options = true;
     properties::read(keys, place.root, settings, &mut dev)?;
     settings.setup.splice(0..0, dev.stages.into_iter().flat_map(|stage| stage.commands).map(|(_, argv)| argv));
 

@@ -44,7 +44,7 @@ pub fn read(keys: &mut Keys<'_>, key: &str, written: &Value, root: &Path) -> Res
     for (name, value) in fields.iter().filter(|(name, _)| !BASIC.contains(&name.as_str())) {
         match option(&mount.request.source, name, value) {
             Some(Some((path, value))) => set(&mut mount.options, path, value),
-            Some(None) if keys.passes_over_mount_options => {}
+            Some(None) if keys.ignores_bad_mount_options => {}
             Some(None) => return Err(keys.fault(key, &format!("what `--mount` does, and not `{name}={value}`"))),
             None => keys.unapplied.push(format!("`{name}` of the mount at {}", mount.request.target.display())),
         }
