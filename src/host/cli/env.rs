@@ -1,11 +1,11 @@
-//! `dual env`, and the other shell code that puts the shims on PATH.
+//! `dual env`.
 
 use std::path::{Path, PathBuf};
 
 use super::Shell;
+use super::shell_code::{export, path_script, text};
 use crate::common::model::invocation::Invocation;
-use crate::common::model::report::{self, Failure, Result, quote};
-use crate::common::proto::RUNTIME;
+use crate::common::model::report::{self, Result, quote};
 use crate::host::state::Home;
 
 pub fn run(invocation: &Invocation, shell: Shell) -> Result<()> {
@@ -25,53 +25,6 @@ pub fn session_script(invocation: &Invocation) -> Result<String> {
     Ok(format!("{path}export DOCKER_BIN={}\n", quote(&docker)))
 }
 
-/// Shell code that moves the shims' directory to the front of PATH.
-pub fn path_script(shell: Shell, bin: &Path) -> Result<String> {
-    let template = match shell {
-        Shell::Fish => include_str!("../../../shimdir/env.fish"),
-        _ => include_str!("../../../shimdir/env.sh"),
-    };
-    fill(template, shell, bin)
-}
-
-/// Shell code that keeps it there. It builds on `path_script`, and may end the file that it is in.
-pub fn prompt_script(shell: Shell, bin: &Path) -> Result<String> {
-    let template = match shell {
-        Shell::Fish => include_str!("../../../shimdir/prompt.fish"),
-        _ => include_str!("../../../shimdir/prompt.sh"),
-    };
-    fill(template, shell, bin)
-}
-
-fn fill(template: &str, shell: Shell, bin: &Path) -> Result<String> {
-    Ok(template.replace("@RUNTIME@", RUNTIME).replace("@BIN@", &word(shell, &text(bin.into())?)))
-}
-
 fn docker_bin(invocation: &Invocation, bin: &Path) -> Result<String> {
     text(invocation.variable("DOCKER_BIN").map_or(bin.join("docker"), PathBuf::from))
-}
-
-/// The values are the parts of a list such as PATH.
-pub fn export(shell: Shell, name: &str, values: &[String]) -> String {
-    match shell {
-        Shell::Fish => format!(
-            "set -gx {name} {};",
-            values.iter().map(|value| word(shell, value)).collect::<Vec<String>>().join(" ")
-        ),
-        _ => format!("export {name}={};", word(shell, &values.join(":"))),
-    }
-}
-
-/// shlex's quoting holds in fish too, except that fish reads `\` within single quotes.
-pub fn word(shell: Shell, text: &str) -> String {
-    match shell {
-        Shell::Fish => format!("'{}'", text.replace('\\', "\\\\").replace('\'', "\\'")),
-        _ => quote(text),
-    }
-}
-
-pub fn text(path: PathBuf) -> Result<String> {
-    let not_text =
-        |path: std::ffi::OsString| Failure::new(format!("{} is not UTF-8", path.display())).hint("rename it");
-    path.into_os_string().into_string().map_err(not_text)
 }

@@ -13,6 +13,7 @@ mod manual;
 mod rc_files;
 mod run;
 mod setup;
+mod shell_code;
 mod shim;
 mod status;
 mod trust;

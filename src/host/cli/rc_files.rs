@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use super::Shell;
-use super::env::{text, word};
+use super::shell_code::{text, word};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{Context, Result};
 use crate::host::state::programs;

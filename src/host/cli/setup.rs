@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::env::{export, path_script, prompt_script, text};
+use super::shell_code::{export, path_script, prompt_script, text};
 use super::{Shell, lifecycle, manual, rc_files, shim};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Context, Failure, Result, quote};
