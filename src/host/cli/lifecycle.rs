@@ -5,8 +5,9 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::workspaces;
 use crate::common::model::invocation::Invocation;
-use crate::common::model::record::{Kind, Record};
+use crate::common::model::record::Kind;
 use crate::common::model::report::{self, Result};
 use crate::host::config::{Config, Workspace};
 use crate::host::docker::stack::Stack;
@@ -36,7 +37,7 @@ pub fn up(invocation: &Invocation, rebuilds: bool) -> Result<()> {
 pub fn down(invocation: &Invocation, name: Option<&str>, all: bool) -> Result<()> {
     let config = Config::load(invocation)?;
     let home = &config.home;
-    let root = || name.map_or_else(|| config.root(invocation), |name| super::localhost::root_named(home, name));
+    let root = || name.map_or_else(|| config.root(invocation), |name| workspaces::named(home, name));
     let what = if all { "all workspaces".into() } else { root()?.display().to_string() };
     audit::record_command(home, "down", invocation, what);
     // First, so that a workspace can be ended while no engine answers.
@@ -45,11 +46,12 @@ pub fn down(invocation: &Invocation, name: Option<&str>, all: bool) -> Result<()
     let in_pods: Vec<PathBuf> = pods::workspaces(home).filter(|root| all || roots.contains(root)).collect();
     in_pods.iter().try_for_each(|root| remove_pod(home, root, invocation))?;
     let wants_pod = name.is_none() && config.workspace.as_ref().is_some_and(|it| it.settings().kubernetes.is_some());
-    let Some(engine) = engine(home, all && pods::were_used(home) || !in_pods.is_empty() || wants_pod, invocation)?
+    let Some(engine) =
+        workspaces::engine(home, all && pods::were_used(home) || !in_pods.is_empty() || wants_pod, invocation)?
     else {
         return Ok(());
     };
-    let own = if all { workspaces_with_anything(&engine, home)? } else { roots.iter().cloned().collect() };
+    let own = if all { workspaces::with_container_or_volume(&engine, home)? } else { roots.iter().cloned().collect() };
     own.iter().try_for_each(|root| remove(&engine, home, root, Volumes::Remove))?;
     // Last, so that no command that was still running starts one again.
     own.into_iter()
@@ -57,16 +59,6 @@ pub fn down(invocation: &Invocation, name: Option<&str>, all: bool) -> Result<()
         .collect::<BTreeSet<PathBuf>>()
         .iter()
         .try_for_each(|root| stop_stack(home, root, invocation))
-}
-
-/// `None` if none answers, for one who works in pods and is not known to have a container.
-pub fn engine(home: &Home, uses_pods: bool, invocation: &Invocation) -> Result<Option<Engine>> {
-    let is_docker = |record: Record| record.spec.pod.is_none();
-    let is_needed = !uses_pods || WorkspaceDir::all(home).into_iter().filter_map(|dir| dir.record()).any(is_docker);
-    match Engine::find(invocation) {
-        engine if is_needed => Ok(Some(engine?)),
-        engine => Ok(engine.ok().filter(|engine| engine.facts().is_ok())),
-    }
 }
 
 fn remove_pod(home: &Home, root: &Path, invocation: &Invocation) -> Result<()> {
@@ -95,8 +87,10 @@ fn stop_stack(home: &Home, root: &Path, invocation: &Invocation) -> Result<()> {
 pub fn remove_all(home: &Home, invocation: &Invocation) -> Result<()> {
     let in_pods: Vec<PathBuf> = pods::workspaces(home).collect();
     in_pods.iter().try_for_each(|root| remove_pod(home, root, invocation))?;
-    let Some(engine) = engine(home, pods::were_used(home), invocation)? else { return Ok(()) };
-    known_workspaces(&engine, home)?.iter().try_for_each(|root| remove(&engine, home, root, Volumes::Keep))?;
+    let Some(engine) = workspaces::engine(home, pods::were_used(home), invocation)? else { return Ok(()) };
+    workspaces::with_container(&engine, home)?
+        .iter()
+        .try_for_each(|root| remove(&engine, home, root, Volumes::Keep))?;
     for root in LastTrusted::roots(home) {
         Stack::of(home, &root, invocation)?.close_ports();
     }
@@ -110,9 +104,14 @@ pub fn remove_all(home: &Home, invocation: &Invocation) -> Result<()> {
 pub fn prune(invocation: &Invocation) -> Result<()> {
     let home = Home::locate(invocation)?;
     let mut all: BTreeSet<PathBuf> = pods::workspaces(&home).collect();
-    let engine = engine(&home, pods::were_used(&home), invocation)?;
+    let engine = workspaces::engine(&home, pods::were_used(&home), invocation)?;
     all.extend(
-        engine.iter().map(|engine| workspaces_with_anything(engine, &home)).next().transpose()?.unwrap_or_default(),
+        engine
+            .iter()
+            .map(|engine| workspaces::with_container_or_volume(engine, &home))
+            .next()
+            .transpose()?
+            .unwrap_or_default(),
     );
     // One that cannot be looked at is not known to be gone.
     let is_gone = |root: &PathBuf| root.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound);
@@ -139,17 +138,6 @@ pub fn prune(invocation: &Invocation) -> Result<()> {
         LastTrusted::of(&home, &root).remove()?;
     }
     Ok(bundle::sweep(&home)?)
-}
-
-/// Those that have a container, or had one when last seen.
-pub fn known_workspaces(engine: &Engine, home: &Home) -> Result<BTreeSet<PathBuf>> {
-    let recorded =
-        WorkspaceDir::all(home).into_iter().filter_map(|dir| dir.record()).map(|record| record.spec.workspace);
-    Ok(engine.workspaces(home)?.into_iter().chain(recorded).collect())
-}
-
-fn workspaces_with_anything(engine: &Engine, home: &Home) -> Result<BTreeSet<PathBuf>> {
-    Ok(known_workspaces(engine, home)?.into_iter().chain(engine.workspaces_with_volumes(home)?).collect())
 }
 
 fn remove(engine: &Engine, home: &Home, root: &Path, volumes: Volumes) -> Result<()> {

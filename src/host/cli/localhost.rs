@@ -1,13 +1,12 @@
 //! `dual url`, `dual open`, `dual focus` and `dual kill`.
 
-use std::path::PathBuf;
-
+use super::workspaces;
 use crate::common::model::invocation::Invocation;
-use crate::common::model::report::{self, Failure, Result, closest};
+use crate::common::model::report::{self, Failure, Result};
 use crate::common::proto::link::Killed;
 use crate::host::config::{Config, TrustedWorkspace};
 use crate::host::run::{broker, browser, route, router};
-use crate::host::state::{Home, audit, focus, names};
+use crate::host::state::{audit, focus, names};
 use crate::host::target::bundle::build_id;
 use crate::host::target::running;
 
@@ -43,21 +42,12 @@ pub fn open(invocation: &Invocation, port: Option<u16>) -> Result<()> {
 pub fn focus(invocation: &Invocation, name: Option<String>) -> Result<()> {
     let config = Config::load(invocation)?;
     let (name, root) = match name {
-        Some(name) => (names::label(&name), root_named(&config.home, &name)?),
+        Some(name) => (names::label(&name), workspaces::named(&config.home, &name)?),
         None => config.trusted(invocation).and_then(|workspace| Ok((name_of(&workspace)?, workspace.root)))?,
     };
     focus::set(&config.home, &root)?;
     report::note(format!("bare localhost now means {name}, when nothing else tells"));
     Ok(())
-}
-
-pub fn root_named(home: &Home, name: &str) -> Result<PathBuf> {
-    let all = names::all(home);
-    let known: Vec<&str> = all.iter().map(|entry| entry.name.as_str()).collect();
-    let hint = closest(name, &known)
-        .map_or("`dual status --all` lists them".into(), |meant| format!("did you mean `{meant}`?"));
-    let found = all.iter().find(|entry| entry.name.eq_ignore_ascii_case(name)).map(|entry| entry.workspace.clone());
-    found.ok_or_else(|| Failure::new(format!("no workspace is named `{name}`")).hint(hint))
 }
 
 pub fn kill(invocation: &Invocation, port: u16) -> Result<()> {

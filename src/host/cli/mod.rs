@@ -17,6 +17,7 @@ mod shell_code;
 mod shim;
 mod status;
 mod trust;
+mod workspaces;
 
 use std::ffi::OsString;
 use std::io::Write;

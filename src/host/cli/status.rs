@@ -1,11 +1,10 @@
 //! `dual status`. It changes no container, and needs no trust.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::lifecycle;
+use super::workspaces;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::{Record, TransportChoice};
 use crate::common::model::remote::Pod;
@@ -16,7 +15,6 @@ use crate::host::config::{Config, Workspace};
 use crate::host::docker::stack::{self, Stack};
 use crate::host::run::transport::Transport;
 use crate::host::run::{publisher, router};
-use crate::host::state::last_trusted::LastTrusted;
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{Home, names, pods};
 use crate::host::target::bundle::Bundle;
@@ -68,7 +66,7 @@ struct Port {
 
 pub fn run(invocation: &Invocation, all: bool, json: bool) -> Result<()> {
     let config = Config::load(invocation)?;
-    let roots = if all { all_roots(&config.home, invocation)? } else { [config.root(invocation)?].into() };
+    let roots = if all { workspaces::in_use(&config.home, invocation)? } else { [config.root(invocation)?].into() };
     let statuses: Vec<Status> =
         roots.iter().map(|root| Status::of(root, &config.home, invocation)).collect::<Result<_>>()?;
     match (json, all) {
@@ -77,17 +75,6 @@ pub fn run(invocation: &Invocation, all: bool, json: bool) -> Result<()> {
         _ if statuses.is_empty() => report::answer("no workspace has a container"),
         _ => report::answer(statuses.iter().map(Status::text).collect::<Vec<String>>().join("\n\n")),
     }
-}
-
-fn all_roots(home: &Home, invocation: &Invocation) -> Result<BTreeSet<PathBuf>> {
-    let mut roots: BTreeSet<PathBuf> = pods::workspaces(home).collect();
-    let Some(engine) = lifecycle::engine(home, pods::were_used(home), invocation)? else { return Ok(roots) };
-    roots.extend(lifecycle::known_workspaces(&engine, home)?);
-    // A stack may run in a workspace that has no container of dual's.
-    for root in LastTrusted::roots(home).filter(|root| !roots.contains(root)).collect::<Vec<PathBuf>>() {
-        roots.extend((!Stack::of(home, &root, invocation)?.containers()?.is_empty()).then_some(root));
-    }
-    Ok(roots)
 }
 
 impl Seen {
