@@ -1,97 +1,17 @@
-//! `dual trust`.
+//! What `dual trust` shows of a workspace's files.
 
-mod dev_container;
-
-use std::io::Write;
-
+use super::{Row, dev_container};
 use crate::common::model::grants::{Docker, GitCredentials, Grants};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record;
-use crate::common::model::report::{self, Failure, Result, command_line, printable};
+use crate::common::model::report::command_line;
 use crate::common::model::settings::{HostPorts, Source};
-use crate::host::calls::credentials;
-use crate::host::config::{Config, FILE_NAME, Workspace, lookup};
-use crate::host::policy::{Action, CommandRule, Layer, Route, Treatment, secrets};
-use crate::host::state::shims::{self, Kind};
-use crate::host::state::{Home, audit, names};
+use crate::host::config::Workspace;
+use crate::host::policy::{Action, Route, Treatment, secrets};
+use crate::host::state::Home;
 use crate::host::target::kube;
 
-pub fn run(invocation: &Invocation, revokes: bool) -> Result<()> {
-    let config = Config::load(invocation)?;
-    let absent = || match &config.missing {
-        Some(missing) => missing.failure(),
-        None => {
-            Failure::new(format!("there is no {FILE_NAME} at or above this directory")).hint("`dual init` writes one")
-        }
-    };
-    let workspace = config.workspace.as_ref().ok_or_else(absent)?;
-    if !revokes {
-        return accept(workspace, &config.home, invocation);
-    }
-    workspace.revoke()?;
-    audit::record_command(&config.home, "revoke", invocation, workspace.file.display().to_string());
-    report::note(format!("{} is no longer trusted", workspace.file.display()));
-    Ok(())
-}
-
-pub fn accept(workspace: &Workspace, home: &Home, invocation: &Invocation) -> Result<()> {
-    let workspace = &workspace.whole(home, invocation);
-    let git = if !workspace.settings().has_credentials() {
-        GitCredentials::default()
-    } else {
-        credentials::current(&workspace.root, invocation)
-    };
-    workspace.trust(git.clone())?;
-    // So that the checkout that was trusted first has the plain name. Its first command would do it too.
-    let _ = names::claim(home, &workspace.root, workspace.settings().localhost.name.as_deref());
-    audit::record_command(home, "trust", invocation, workspace.file.display().to_string());
-    report::note(format!("trusted {}, which asks for:", workspace.file.display()));
-    let (of_image, image_warnings) = dev_container::image_metadata(workspace, home, invocation)?;
-    let pod = pod(workspace, home, invocation);
-    for (label, request) in pod.into_iter().chain(requests(workspace)).chain(of_image).chain(git_credentials(&git)) {
-        let _ = writeln!(std::io::stderr(), "  {label:<10} {}", printable(&request));
-    }
-    let warnings =
-        workspace.warnings().into_iter().chain(image_warnings).chain(replaced_rules(workspace, home, invocation));
-    warnings.for_each(|warning| report::note(format!("warning: {warning}")));
-    if !home.binary().exists() {
-        report::note("no command is routed until `dual setup` has installed the shims");
-        return Ok(());
-    }
-    let needs_shim = workspace.written_layer().commands.iter().filter(|rule| !rule.passes());
-    for name in needs_shim.filter_map(CommandRule::shim) {
-        if shims::add(home, name, Kind::ByRule)? {
-            report::note(format!("made a shim for {name}; a shell that has run it before needs `hash -r`"));
-        }
-    }
-    Ok(())
-}
-
-/// The routes and blocks of an enclosing workspace that a nested file does not repeat.
-fn replaced_rules(workspace: &Workspace, home: &Home, invocation: &Invocation) -> Vec<String> {
-    let Some(parent) = workspace.root.parent() else { return Vec::new() };
-    let own = workspace.written_layer();
-    let mut lifted: Vec<String> = Vec::new();
-    for layer in lookup::above(parent, home, invocation).layers.into_iter().map(Layer::without_passes) {
-        let is_kept =
-            |rule: &CommandRule| own.commands.iter().any(|own| (&own.words, own.action) == (&rule.words, rule.action));
-        let commands = layer.commands.iter().filter(|rule| !is_kept(rule));
-        lifted.extend(commands.map(|rule| format!("the rule \"{}\" ({})", rule.words.join(" "), rule.origin)));
-        let classes = layer.guard.iter().filter(|(class, treatment, _)| {
-            *treatment != Treatment::Allow && !own.guard.iter().any(|own| (&own.0, &own.1) == (class, treatment))
-        });
-        lifted.extend(classes.map(|(class, _, origin)| format!("the guard on \"{}\" ({origin})", class.name())));
-    }
-    let root = workspace.root.display();
-    lifted
-        .iter()
-        .map(|what| format!("{what} does not hold in {root}, a workspace of its own; repeat it there to keep it"))
-        .collect()
-}
-
-type Row = (&'static str, String);
-
-fn pod(workspace: &Workspace, home: &Home, invocation: &Invocation) -> Vec<Row> {
+pub fn pod(workspace: &Workspace, home: &Home, invocation: &Invocation) -> Vec<Row> {
     let Some(table) = &workspace.settings().kubernetes else { return Vec::new() };
     let place = kube::locate(home, &workspace.root, table, invocation);
     let place =
@@ -110,7 +30,7 @@ fn pod(workspace: &Workspace, home: &Home, invocation: &Invocation) -> Vec<Row> 
     rows
 }
 
-fn requests(workspace: &Workspace) -> Vec<Row> {
+pub fn of_files(workspace: &Workspace) -> Vec<Row> {
     let (settings, layer) = (&workspace.settings().for_commands(), workspace.written_layer());
     let mut rows = vec![match &settings.source {
         Source::Host => ("image", "host".into()),
@@ -197,7 +117,7 @@ fn requests(workspace: &Workspace) -> Vec<Row> {
     rows
 }
 
-fn grants(grants: &Grants) -> Vec<(&'static str, String)> {
+fn grants(grants: &Grants) -> Vec<Row> {
     let engine =
         "commands can use the engine under the guard, and a container that they start can mount any of its files";
     let docker = match grants.docker {
@@ -215,7 +135,7 @@ fn grants(grants: &Grants) -> Vec<(&'static str, String)> {
 }
 
 /// A helper that is a shell function may hold a secret, so only a program's name is shown.
-fn git_credentials(git: &GitCredentials) -> Vec<(&'static str, String)> {
+pub fn git_credentials(git: &GitCredentials) -> Vec<Row> {
     let name = |helper: &str| match helper.trim_start_matches('!').split_whitespace().next() {
         Some(program) if !helper.contains(['(', '{', '=']) || !helper.starts_with('!') => program.to_string(),
         _ => "a shell command".into(),

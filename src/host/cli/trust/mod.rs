@@ -1,0 +1,93 @@
+//! `dual trust`.
+
+mod dev_container;
+mod requests;
+
+use std::io::Write;
+
+use crate::common::model::grants::GitCredentials;
+use crate::common::model::invocation::Invocation;
+use crate::common::model::report::{self, Failure, Result, printable};
+use crate::host::calls::credentials;
+use crate::host::config::{Config, FILE_NAME, Workspace, lookup};
+use crate::host::policy::{CommandRule, Layer, Treatment};
+use crate::host::state::shims::{self, Kind};
+use crate::host::state::{Home, audit, names};
+
+/// A label, and what is asked for.
+type Row = (&'static str, String);
+
+pub fn run(invocation: &Invocation, revokes: bool) -> Result<()> {
+    let config = Config::load(invocation)?;
+    let absent = || match &config.missing {
+        Some(missing) => missing.failure(),
+        None => {
+            Failure::new(format!("there is no {FILE_NAME} at or above this directory")).hint("`dual init` writes one")
+        }
+    };
+    let workspace = config.workspace.as_ref().ok_or_else(absent)?;
+    if !revokes {
+        return accept(workspace, &config.home, invocation);
+    }
+    workspace.revoke()?;
+    audit::record_command(&config.home, "revoke", invocation, workspace.file.display().to_string());
+    report::note(format!("{} is no longer trusted", workspace.file.display()));
+    Ok(())
+}
+
+pub fn accept(workspace: &Workspace, home: &Home, invocation: &Invocation) -> Result<()> {
+    let workspace = &workspace.whole(home, invocation);
+    let git = if !workspace.settings().has_credentials() {
+        GitCredentials::default()
+    } else {
+        credentials::current(&workspace.root, invocation)
+    };
+    workspace.trust(git.clone())?;
+    // So that the checkout that was trusted first has the plain name. Its first command would do it too.
+    let _ = names::claim(home, &workspace.root, workspace.settings().localhost.name.as_deref());
+    audit::record_command(home, "trust", invocation, workspace.file.display().to_string());
+    report::note(format!("trusted {}, which asks for:", workspace.file.display()));
+    let (of_image, image_warnings) = dev_container::image_metadata(workspace, home, invocation)?;
+    let pod = requests::pod(workspace, home, invocation);
+    for (label, request) in
+        pod.into_iter().chain(requests::of_files(workspace)).chain(of_image).chain(requests::git_credentials(&git))
+    {
+        let _ = writeln!(std::io::stderr(), "  {label:<10} {}", printable(&request));
+    }
+    let warnings =
+        workspace.warnings().into_iter().chain(image_warnings).chain(replaced_rules(workspace, home, invocation));
+    warnings.for_each(|warning| report::note(format!("warning: {warning}")));
+    if !home.binary().exists() {
+        report::note("no command is routed until `dual setup` has installed the shims");
+        return Ok(());
+    }
+    let needs_shim = workspace.written_layer().commands.iter().filter(|rule| !rule.passes());
+    for name in needs_shim.filter_map(CommandRule::shim) {
+        if shims::add(home, name, Kind::ByRule)? {
+            report::note(format!("made a shim for {name}; a shell that has run it before needs `hash -r`"));
+        }
+    }
+    Ok(())
+}
+
+/// The routes and blocks of an enclosing workspace that a nested file does not repeat.
+fn replaced_rules(workspace: &Workspace, home: &Home, invocation: &Invocation) -> Vec<String> {
+    let Some(parent) = workspace.root.parent() else { return Vec::new() };
+    let own = workspace.written_layer();
+    let mut lifted: Vec<String> = Vec::new();
+    for layer in lookup::above(parent, home, invocation).layers.into_iter().map(Layer::without_passes) {
+        let is_kept =
+            |rule: &CommandRule| own.commands.iter().any(|own| (&own.words, own.action) == (&rule.words, rule.action));
+        let commands = layer.commands.iter().filter(|rule| !is_kept(rule));
+        lifted.extend(commands.map(|rule| format!("the rule \"{}\" ({})", rule.words.join(" "), rule.origin)));
+        let classes = layer.guard.iter().filter(|(class, treatment, _)| {
+            *treatment != Treatment::Allow && !own.guard.iter().any(|own| (&own.0, &own.1) == (class, treatment))
+        });
+        lifted.extend(classes.map(|(class, _, origin)| format!("the guard on \"{}\" ({origin})", class.name())));
+    }
+    let root = workspace.root.display();
+    lifted
+        .iter()
+        .map(|what| format!("{what} does not hold in {root}, a workspace of its own; repeat it there to keep it"))
+        .collect()
+}
