@@ -10,7 +10,6 @@ mod lifecycle;
 mod localhost;
 mod log;
 mod manual;
-mod rc_files;
 mod run;
 mod setup;
 mod shell_code;

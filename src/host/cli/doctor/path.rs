@@ -8,7 +8,7 @@ use super::{Check, capture};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::quote;
 use crate::common::proto::is_in_container;
-use crate::host::cli::shim;
+use crate::host::cli::setup::policy_shims;
 use crate::host::config::Config;
 use crate::host::policy::docker::Tool;
 use crate::host::policy::{Action, Route};
@@ -92,7 +92,7 @@ fn shim_checks(config: &Config, names: &[String], invocation: &Invocation) -> Ve
         checks.push(Check::fail("shims", detail, "run `dual setup`"));
     }
 
-    let absent = shim::absent_tools(config, invocation);
+    let absent = policy_shims::absent_tools(config, invocation);
     let rules = config.policy.layers.iter().flat_map(|layer| &layer.commands);
     // A built-in route whose shim was removed is the user's choice.
     let needed = rules.filter(|rule| rule.origin.file.is_some() && rule.action != Action::Route(Route::Host));
@@ -106,7 +106,7 @@ fn shim_checks(config: &Config, names: &[String], invocation: &Invocation) -> Ve
         ));
     }
 
-    let stale = shim::stale(config, &absent);
+    let stale = policy_shims::stale(config, &absent);
     if !stale.is_empty() {
         let detail = format!("not on PATH, though a shim makes it look installed: {}", stale.join(", "));
         checks.push(Check::warn("shims", detail, "run `dual setup`"));

@@ -1,16 +1,19 @@
-//! `dual setup`, and its undoing.
+//! `dual setup`.
+
+pub mod policy_shims;
+mod rc_files;
+mod uninstall;
 
 use std::path::{Path, PathBuf};
 
+pub use uninstall::uninstall;
+
 use super::shell_code::{export, path_script, prompt_script, text};
-use super::{Shell, lifecycle, manual, rc_files, shim};
+use super::{Shell, manual};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Context, Failure, Result, quote};
 use crate::host::config::{Config, upgrade};
-use crate::host::hook::agents::settings;
-use crate::host::state::last_trusted::LastTrusted;
 use crate::host::state::programs;
-use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{Home, files, links, shims, user_home};
 use crate::host::target::bundle::{self, FOREIGN_PREFIX};
 
@@ -37,7 +40,7 @@ pub fn install(invocation: &Invocation, modifies_path: bool) -> Result<()> {
     }
     links::renew(&home)?;
     upgrade::run(&home, invocation)?;
-    shim::link_from_policy(&Config::without_workspace(home.clone()), invocation)?;
+    policy_shims::link(&Config::without_workspace(home.clone()), invocation)?;
     bundle::sweep(&home)?;
     report::note(format!("installed in {root}, with shims for {}", shims::list(&home).join(", ")));
 
@@ -73,51 +76,6 @@ fn install_binaries(home: &Home) -> Result<()> {
             files::write(&target, &bytes, 0o755)?;
         }
     }
-    Ok(())
-}
-
-pub fn uninstall(invocation: &Invocation, modifies_path: bool) -> Result<()> {
-    let home = Home::for_installing(invocation)?;
-    let dirs = WorkspaceDir::all(&home);
-    for dir in &dirs {
-        if dir.is_leased()? {
-            return Err(Failure::new("routed commands are still running")
-                .hint("end them, or run `dual down --all`; `dual status --all` lists them"));
-        }
-    }
-    if !dirs.is_empty()
-        && let Err(failure) = lifecycle::remove_all(&home, invocation)
-    {
-        failure.hint("dual's containers are left; `docker ps -a --filter label=dual.home` lists them").print();
-        dirs.iter().for_each(crate::host::run::broker::stop);
-    }
-    if modifies_path {
-        let edits = rc_files::all(&home, invocation)?.into_iter().map(|file| (file.remove(), file.path));
-        report_edits("took dual's line out of", edits, "take dual's line out yourself");
-    }
-    let edits = settings::uninstall(&home, invocation).into_iter();
-    report_edits("took the hook out of", edits, "take dual's hook out yourself");
-
-    shims::list(&home).iter().try_for_each(|name| files::remove(&home.bin().join(name)))?;
-    dirs.iter().try_for_each(WorkspaceDir::forget_setup)?;
-    // DUAL_HOME may be a directory that holds other things, so only what is known to be ours goes.
-    let pages = manual::pages()?.into_iter().map(|(name, _)| home.root.join("share/man/man1").join(name));
-    let own = [home.binary(), home.snippet("sh"), home.snippet("fish"), home.root.join("audit.lock")];
-    own.into_iter()
-        .chain(pages)
-        .chain([links::file(&home), shims::list_file(&home), home.sockets(), home.terminals()])
-        .chain(bundle::installed(&home))
-        .chain(dirs.into_iter().map(|dir| dir.directory))
-        .try_for_each(|path| files::remove(&path))?;
-    LastTrusted::roots(&home).try_for_each(|root| LastTrusted::of(&home, &root).remove())?;
-    for directory in ["workspaces", "bin", "libexec", "run", "share/man/man1", "share/man", "share", ""] {
-        let _ = std::fs::remove_dir(home.root.join(directory));
-    }
-    report::note(match home.root.exists() {
-        true => format!("uninstalled; your config, trust records and audit log are kept in {}", home.root.display()),
-        false => "uninstalled".into(),
-    });
-    report::note("a shell that is open needs `hash -r`");
     Ok(())
 }
 

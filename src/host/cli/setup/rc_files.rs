@@ -3,10 +3,10 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use super::Shell;
-use super::shell_code::{text, word};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{Context, Result};
+use crate::host::cli::Shell;
+use crate::host::cli::shell_code::{text, word};
 use crate::host::state::programs;
 use crate::host::state::{Home, files, user_home};
 

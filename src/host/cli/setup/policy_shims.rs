@@ -1,0 +1,46 @@
+//! The shims that the policy calls for on this machine.
+
+use crate::common::model::invocation::Invocation;
+use crate::common::model::report::{self, Failure, Result};
+use crate::host::config::Config;
+use crate::host::policy::{Action, Route};
+use crate::host::state::programs;
+use crate::host::state::shims::{self, Kind};
+
+pub fn link(config: &Config, invocation: &Invocation) -> Result<()> {
+    config.faults.iter().for_each(Failure::print);
+    let absent = absent_tools(config, invocation);
+    let rules = config.policy.layers.iter().flat_map(|layer| &layer.commands);
+    let ruled = rules.filter_map(|rule| {
+        Some((rule.shim()?, if rule.origin.file.is_none() { Kind::Everywhere } else { Kind::ByRule }))
+    });
+    let optional = config.optional_shims.iter().map(|name| (name, Kind::Everywhere));
+    for (name, kind) in optional.chain(ruled).filter(|(name, _)| !absent.contains(name)) {
+        shims::add(&config.home, name, kind)?;
+    }
+    for name in stale(config, &absent) {
+        shims::remove(&config.home, name)?;
+        report::note(format!("removed the shim for {name}, which is no longer on PATH"));
+    }
+    Ok(())
+}
+
+/// The optional names that a shim would only make look installed: the host lacks the program, and
+/// no rule sends it to a container.
+pub fn absent_tools<'a>(config: &'a Config, invocation: &Invocation) -> Vec<&'a String> {
+    let is_routed = |name: &String| {
+        let mut rules = config.policy.layers.iter().flat_map(|layer| &layer.commands);
+        rules.any(|rule| rule.words[0] == *name && matches!(rule.action, Action::Route(route) if route != Route::Host))
+    };
+    let is_absent = |name: &&String| !is_routed(name) && programs::real(name.as_ref(), invocation).next().is_none();
+    config.optional_shims.iter().filter(is_absent).collect()
+}
+
+/// The absent tools that still have a shim. One that was linked for a rule is not stale, as the
+/// rule may be another workspace's.
+pub fn stale<'a>(config: &Config, absent: &[&'a String]) -> Vec<&'a str> {
+    let linked = shims::list(&config.home);
+    let is_stale =
+        |name: &&String| linked.contains(name) && shims::kind(&config.home, name.as_ref()) == Some(Kind::Everywhere);
+    absent.iter().copied().filter(is_stale).map(String::as_str).collect()
+}
