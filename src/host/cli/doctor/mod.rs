@@ -2,6 +2,8 @@
 
 mod agents;
 mod binaries;
+mod capture;
+mod check;
 mod cluster;
 mod docker;
 mod git_hooks;
@@ -11,61 +13,13 @@ mod path;
 mod view;
 mod watchers;
 
-use std::fs::File;
-use std::io::{Read, Seek};
-use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
-
-use serde::Serialize;
-
+use self::capture::capture;
+use self::check::{Check, Verdict};
 use super::status::Status;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, FAILED, Failure, Result, printable};
-use crate::common::sys::{process, signals};
 use crate::host::config::Config;
 use crate::host::target::docker::Engine;
-
-#[derive(Serialize)]
-struct Check {
-    name: String,
-    status: Verdict,
-    detail: String,
-    fix: Option<String>,
-    /// The same, under the name that release 0.1 gave it.
-    mend: Option<String>,
-}
-
-#[derive(Serialize, Clone, Copy, PartialEq, Eq)]
-#[serde(rename_all = "lowercase")]
-enum Verdict {
-    Ok,
-    Warn,
-    Fail,
-}
-
-impl Check {
-    fn ok(name: &str, detail: impl Into<String>) -> Self {
-        Self { name: name.into(), status: Verdict::Ok, detail: detail.into(), fix: None, mend: None }
-    }
-
-    fn warn(name: &str, detail: impl Into<String>, fix: impl Into<String>) -> Self {
-        let fix = Some(fix.into());
-        Self { status: Verdict::Warn, mend: fix.clone(), fix, ..Self::ok(name, detail) }
-    }
-
-    fn fail(name: &str, detail: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { status: Verdict::Fail, ..Self::warn(name, detail, fix) }
-    }
-
-    fn failed(name: &str, failure: impl Into<Failure>) -> Self {
-        let failure = failure.into();
-        Self::fail(
-            name,
-            failure.message,
-            failure.hint.unwrap_or_else(|| "fix that, then run `dual doctor` again".into()),
-        )
-    }
-}
 
 pub fn run(invocation: &Invocation, json: bool) -> Result<i32> {
     let config = Config::load(invocation)?;
@@ -161,36 +115,4 @@ fn workspace_checks(
         None => Some(Check::ok("files", "the container has a copy, and it is in step")),
     });
     rows
-}
-
-struct Finished {
-    code: Option<i32>,
-    stdout: String,
-    stderr: String,
-}
-
-/// Runs a program away from the terminal. `None` if it cannot start, or takes too long: a shell's
-/// start-up files can do anything, so its output goes to files, which no daemon can hold us to.
-fn capture(command: &mut Command) -> Option<Finished> {
-    let (stdout, stderr) = (tempfile::tempfile().ok()?, tempfile::tempfile().ok()?);
-    process::in_own_session(command);
-    let mut child =
-        command.stdin(Stdio::null()).stdout(stdout.try_clone().ok()?).stderr(stderr.try_clone().ok()?).spawn().ok()?;
-    let deadline = Instant::now() + Duration::from_secs(15);
-    while child.try_wait().ok()?.is_none() {
-        if Instant::now() > deadline {
-            signals::send(-(child.id() as i32), libc::SIGKILL);
-            let _ = child.wait();
-            return None;
-        }
-        std::thread::sleep(Duration::from_millis(5));
-    }
-    let text = |mut file: File| {
-        let mut bytes = Vec::new();
-        file.rewind()
-            .and_then(|()| file.read_to_end(&mut bytes))
-            .ok()
-            .map(|_| String::from_utf8_lossy(&bytes).into_owned())
-    };
-    Some(Finished { code: child.wait().ok()?.code(), stdout: text(stdout)?, stderr: text(stderr)? })
 }

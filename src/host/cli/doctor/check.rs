@@ -1,0 +1,47 @@
+//! One finding of `dual doctor`.
+
+use serde::Serialize;
+
+use crate::common::model::report::Failure;
+
+#[derive(Serialize)]
+pub struct Check {
+    pub name: String,
+    pub status: Verdict,
+    pub detail: String,
+    pub fix: Option<String>,
+    /// The same, under the name that release 0.1 gave it.
+    mend: Option<String>,
+}
+
+#[derive(Serialize, Clone, Copy, PartialEq, Eq)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Ok,
+    Warn,
+    Fail,
+}
+
+impl Check {
+    pub fn ok(name: &str, detail: impl Into<String>) -> Self {
+        Self { name: name.into(), status: Verdict::Ok, detail: detail.into(), fix: None, mend: None }
+    }
+
+    pub fn warn(name: &str, detail: impl Into<String>, fix: impl Into<String>) -> Self {
+        let fix = Some(fix.into());
+        Self { status: Verdict::Warn, mend: fix.clone(), fix, ..Self::ok(name, detail) }
+    }
+
+    pub fn fail(name: &str, detail: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { status: Verdict::Fail, ..Self::warn(name, detail, fix) }
+    }
+
+    pub fn failed(name: &str, failure: impl Into<Failure>) -> Self {
+        let failure = failure.into();
+        Self::fail(
+            name,
+            failure.message,
+            failure.hint.unwrap_or_else(|| "fix that, then run `dual doctor` again".into()),
+        )
+    }
+}
