@@ -1,17 +1,16 @@
-//! `dual status`. It changes no container, and needs no trust.
+//! What is known of one workspace. Its fields are those of `dual status --json`.
 
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::workspaces;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::{Record, TransportChoice};
 use crate::common::model::remote::Pod;
-use crate::common::model::report::{self, Context, Result, printable};
+use crate::common::model::report::Result;
 use crate::common::model::settings::{Settings, Source};
+use crate::host::config::Workspace;
 use crate::host::config::files::Files;
-use crate::host::config::{Config, Workspace};
 use crate::host::docker::stack::{self, Stack};
 use crate::host::run::transport::Transport;
 use crate::host::run::{publisher, router};
@@ -24,26 +23,26 @@ use crate::host::target::kube;
 
 #[derive(Serialize)]
 pub struct Status {
-    workspace: PathBuf,
-    name: String,
-    trusted: bool,
-    container: String,
-    id: Option<String>,
+    pub workspace: PathBuf,
+    pub name: String,
+    pub trusted: bool,
+    pub container: String,
+    pub id: Option<String>,
     /// The engine's word for it, or `absent`.
-    state: String,
-    image: Option<String>,
-    attached: bool,
+    pub state: String,
+    pub image: Option<String>,
+    pub attached: bool,
     pub transport: &'static str,
     pub transport_reason: Option<String>,
-    ports: Vec<Port>,
+    pub ports: Vec<Port>,
     /// Asked for, but not forwarded now.
-    closed_ports: Vec<u16>,
-    commands: Vec<String>,
+    pub closed_ports: Vec<u16>,
+    pub commands: Vec<String>,
     /// The workspace's own, which docker made for it.
-    containers: Vec<stack::Container>,
+    pub containers: Vec<stack::Container>,
     /// The container has a copy of the files.
     pub synced: bool,
-    pod: Option<Pod>,
+    pub pod: Option<Pod>,
 }
 
 /// The part that an engine or a cluster is asked for.
@@ -56,25 +55,12 @@ struct Seen {
 }
 
 #[derive(Serialize)]
-struct Port {
-    port: u16,
-    host_port: u16,
-    url: String,
-    private_port: u16,
-    named_url: String,
-}
-
-pub fn run(invocation: &Invocation, all: bool, json: bool) -> Result<()> {
-    let config = Config::load(invocation)?;
-    let roots = if all { workspaces::in_use(&config.home, invocation)? } else { [config.root(invocation)?].into() };
-    let statuses: Vec<Status> =
-        roots.iter().map(|root| Status::of(root, &config.home, invocation)).collect::<Result<_>>()?;
-    match (json, all) {
-        (true, true) => report::answer(serde_json::to_string_pretty(&statuses).context("write the status")?),
-        (true, false) => report::answer(serde_json::to_string_pretty(&statuses[0]).context("write the status")?),
-        _ if statuses.is_empty() => report::answer("no workspace has a container"),
-        _ => report::answer(statuses.iter().map(Status::text).collect::<Vec<String>>().join("\n\n")),
-    }
+pub struct Port {
+    pub port: u16,
+    pub host_port: u16,
+    pub url: String,
+    pub private_port: u16,
+    pub named_url: String,
 }
 
 impl Seen {
@@ -174,37 +160,5 @@ impl Status {
             image: container.as_ref().map(|container| container.image.clone()),
             id: container.map(|container| container.id),
         })
-    }
-
-    fn text(&self) -> String {
-        let aside = |aside: Option<&str>| aside.map(|aside| format!(" ({aside})")).unwrap_or_default();
-        let trouble = match (self.workspace.exists(), self.trusted) {
-            (false, _) => Some("gone; `dual prune` removes its container"),
-            (_, false) => Some("not trusted; see `dual trust`"),
-            _ => None,
-        };
-        let mut rows: Vec<(&str, String)> = vec![
-            ("workspace", format!("{}{}", self.workspace.display(), aside(trouble))),
-            ("name", self.name.clone()),
-            ("container", format!("{}, {}{}", self.container, self.state, aside(self.attached.then_some("attached")))),
-        ];
-        rows.extend(self.pod.as_ref().map(|pod| ("pod", pod.to_string())));
-        rows.extend(self.synced.then(|| ("files", "a copy, kept in step".into())));
-        rows.extend(self.image.clone().map(|image| ("image", image)));
-        rows.push(("transport", format!("{}{}", self.transport, aside(self.transport_reason.as_deref()))));
-        for port in &self.ports {
-            rows.extend([("port", format!("{} at {}", port.port, port.url)), ("url", port.named_url.clone())]);
-        }
-        let until =
-            if self.transport == "plain" { "on this transport" } else { "until the next command, or `dual up`" };
-        rows.extend(self.closed_ports.iter().map(|port| ("port", format!("{port}, closed {until}"))));
-        rows.extend(self.commands.iter().map(|command| ("running", command.clone())));
-        rows.extend(
-            self.containers.iter().map(|own| ("docker", format!("{}, {} ({})", own.name, own.state, own.image))),
-        );
-        rows.iter()
-            .map(|(label, value)| format!("{label:<10} {}", printable(value)))
-            .collect::<Vec<String>>()
-            .join("\n")
     }
 }
