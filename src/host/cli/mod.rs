@@ -1,6 +1,5 @@
-//! The `dual` command: one file for each subcommand. clap stays in here.
+//! The `dual` command: its command line, and which file serves each subcommand. clap stays in here.
 
-mod allow;
 mod doctor;
 mod env;
 mod explain;
@@ -241,7 +240,7 @@ pub fn main(invocation: &Invocation) -> Result<i32> {
         Command::Shell { arguments } => return run::shell(invocation, &arguments),
         Command::Host(line) => return run::host(invocation.with_argv(line.argv)),
         Command::Run { line, .. } => return crate::host::shim::run(&invocation.with_argv(line.argv), Caller::Run),
-        Command::Allow(line) => return allow::run(invocation.with_argv(line.argv)),
+        Command::Allow(line) => return run::allow(invocation.with_argv(line.argv)),
         Command::Doctor(format) => return doctor::run(invocation, format.json),
         Command::Hook { agent, install: false, .. } => return Ok(hook::run(invocation, agent.definition())),
         Command::Hook { agent, settings, .. } => hook::install(invocation, agent.definition(), settings),

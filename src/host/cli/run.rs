@@ -1,18 +1,22 @@
-//! `dual run --root`, `dual shell` and `dual host`.
+//! The subcommands that run a command: `dual run --root`, `dual shell`, `dual host` and `dual allow`.
 
 use std::ffi::OsString;
 use std::path::Path;
 
 use crate::common::command::caller::end_as;
 use crate::common::model::invocation::Invocation;
-use crate::common::model::report::{Failure, Result};
+use crate::common::model::report::{self, Failure, Result};
 use crate::common::proto::is_in_container;
 use crate::host::broker::single;
 use crate::host::config::{Config, Workspace};
-use crate::host::guard::enforce::{self, Passage};
+use crate::host::guard::enforce::{self, OUTER_COMMAND, Passage};
 use crate::host::guard::{Caller, UNROUTED, judge};
+use crate::host::policy::secrets;
 use crate::host::run::{RunError, root, route};
 use crate::host::shim;
+
+/// A longer line is of no use in a hint, and might not fit in the environment.
+const MAX_OUTER_COMMAND: usize = 4096;
 
 pub fn as_root(invocation: &Invocation) -> Result<i32> {
     let config = on_the_host("dual run --root", invocation)?;
@@ -42,14 +46,26 @@ pub fn shell(invocation: &Invocation, arguments: &[OsString]) -> Result<i32> {
     Err(RunError::NotInContainer("sh".into()).into())
 }
 
-pub fn host(mut invocation: Invocation) -> Result<i32> {
+pub fn host(invocation: Invocation) -> Result<i32> {
     if is_in_container() {
         return Err(Failure::new("this is the container, and `dual host` cannot leave it")
             .hint("list the program in `host_commands`"));
     }
-    invocation.environment.retain(|(name, _)| name != UNROUTED);
-    invocation.environment.push((UNROUTED.into(), "1".into()));
-    shim::run(&invocation, Caller::Host)
+    shim::run(&with_variable(invocation, UNROUTED, "1"), Caller::Host)
+}
+
+pub fn allow(invocation: Invocation) -> Result<i32> {
+    let mut line = report::command_line(&secrets::mask(&invocation.argv));
+    if line.len() > MAX_OUTER_COMMAND {
+        line = format!("{} ...", report::command_line(&[invocation.name()]));
+    }
+    shim::run(&with_variable(invocation, OUTER_COMMAND, &line), Caller::Allow)
+}
+
+fn with_variable(mut invocation: Invocation, name: &str, value: &str) -> Invocation {
+    invocation.environment.retain(|(other, _)| other != name);
+    invocation.environment.push((name.into(), value.into()));
+    invocation
 }
 
 fn on_the_host(command: &str, invocation: &Invocation) -> Result<Config> {
