@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::Shell;
-use super::shell_code::{export, path_script, text};
+use super::shell_code::{export, path_script, utf8};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Result, quote};
 use crate::host::state::Home;
@@ -11,7 +11,7 @@ use crate::host::state::Home;
 pub fn run(invocation: &Invocation, shell: Shell) -> Result<()> {
     let bin = Home::locate(invocation)?.bin();
     let others = invocation.search_path().into_iter().filter(|entry| *entry != bin);
-    let path: Vec<String> = [bin.clone()].into_iter().chain(others).map(text).collect::<Result<_>>()?;
+    let path: Vec<String> = [bin.clone()].into_iter().chain(others).map(utf8).collect::<Result<_>>()?;
     let docker = docker_bin(invocation, &bin)?;
     report::answer(format!("{}\n{}", export(shell, "PATH", &path), export(shell, "DOCKER_BIN", &[docker])))
 }
@@ -26,5 +26,5 @@ pub fn session_script(invocation: &Invocation) -> Result<String> {
 }
 
 fn docker_bin(invocation: &Invocation, bin: &Path) -> Result<String> {
-    text(invocation.variable("DOCKER_BIN").map_or(bin.join("docker"), PathBuf::from))
+    utf8(invocation.variable("DOCKER_BIN").map_or(bin.join("docker"), PathBuf::from))
 }

@@ -25,7 +25,7 @@ pub fn prompt_script(shell: Shell, bin: &Path) -> Result<String> {
 }
 
 fn fill(template: &str, shell: Shell, bin: &Path) -> Result<String> {
-    Ok(template.replace("@RUNTIME@", RUNTIME).replace("@BIN@", &word(shell, &text(bin.into())?)))
+    Ok(template.replace("@RUNTIME@", RUNTIME).replace("@BIN@", &word(shell, &utf8(bin.into())?)))
 }
 
 /// The values are the parts of a list such as PATH.
@@ -47,8 +47,8 @@ pub fn word(shell: Shell, text: &str) -> String {
     }
 }
 
-pub fn text(path: PathBuf) -> Result<String> {
-    let not_text =
+pub fn utf8(path: PathBuf) -> Result<String> {
+    let not_utf8 =
         |path: std::ffi::OsString| Failure::new(format!("{} is not UTF-8", path.display())).hint("rename it");
-    path.into_os_string().into_string().map_err(not_text)
+    path.into_os_string().into_string().map_err(not_utf8)
 }

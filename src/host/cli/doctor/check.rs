@@ -7,7 +7,7 @@ use crate::common::model::report::Failure;
 #[derive(Serialize)]
 pub struct Check {
     pub name: String,
-    pub status: Verdict,
+    pub status: Level,
     pub detail: String,
     pub fix: Option<String>,
     /// The same, under the name that release 0.1 gave it.
@@ -16,24 +16,34 @@ pub struct Check {
 
 #[derive(Serialize, Clone, Copy, PartialEq, Eq)]
 #[serde(rename_all = "lowercase")]
-pub enum Verdict {
+pub enum Level {
     Ok,
     Warn,
     Fail,
 }
 
+impl Level {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::Warn => "warn",
+            Self::Fail => "FAIL",
+        }
+    }
+}
+
 impl Check {
     pub fn ok(name: &str, detail: impl Into<String>) -> Self {
-        Self { name: name.into(), status: Verdict::Ok, detail: detail.into(), fix: None, mend: None }
+        Self { name: name.into(), status: Level::Ok, detail: detail.into(), fix: None, mend: None }
     }
 
     pub fn warn(name: &str, detail: impl Into<String>, fix: impl Into<String>) -> Self {
         let fix = Some(fix.into());
-        Self { status: Verdict::Warn, mend: fix.clone(), fix, ..Self::ok(name, detail) }
+        Self { status: Level::Warn, mend: fix.clone(), fix, ..Self::ok(name, detail) }
     }
 
     pub fn fail(name: &str, detail: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { status: Verdict::Fail, ..Self::warn(name, detail, fix) }
+        Self { status: Level::Fail, ..Self::warn(name, detail, fix) }
     }
 
     pub fn failed(name: &str, failure: impl Into<Failure>) -> Self {

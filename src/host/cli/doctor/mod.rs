@@ -14,7 +14,7 @@ mod view;
 mod watchers;
 
 use self::capture::capture;
-use self::check::{Check, Verdict};
+use self::check::{Check, Level};
 use super::status::Status;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, FAILED, Failure, Result, printable};
@@ -41,7 +41,7 @@ pub fn run(invocation: &Invocation, json: bool) -> Result<i32> {
     });
     let rows = workspace_checks(&config, engine.ok().map(|(_, engine)| engine), invocation, &mut checks);
 
-    let is_healthy = checks.iter().all(|check| check.status != Verdict::Fail);
+    let is_healthy = checks.iter().all(|check| check.status != Level::Fail);
     if json {
         report::answer(format_args!(
             "{:#}",
@@ -49,8 +49,7 @@ pub fn run(invocation: &Invocation, json: bool) -> Result<i32> {
         ))?;
     } else {
         for check in &checks {
-            let verdict = ["ok", "warn", "FAIL"][check.status as usize];
-            report::answer(printable(&format!("{verdict:<5} {:<18} {}", check.name, check.detail)))?;
+            report::answer(printable(&format!("{:<5} {:<18} {}", check.status.label(), check.name, check.detail)))?;
             check.fix.iter().try_for_each(|fix| report::answer(printable(&format!("{:<24} fix: {fix}", ""))))?;
         }
         view::print(&rows)?;
@@ -86,7 +85,7 @@ fn workspace_checks(
     checks.extend(docker::checks(&workspace, invocation));
     checks.extend(language_servers::check(&workspace));
     let cluster = workspace.settings.kubernetes.as_ref().map(|table| cluster::check(&workspace, table, invocation));
-    let can_start = cluster.as_ref().map_or(engine.is_some(), |check| check.status == Verdict::Ok);
+    let can_start = cluster.as_ref().map_or(engine.is_some(), |check| check.status == Level::Ok);
     let engine = engine.filter(|_| cluster.is_none());
     checks.extend(cluster);
     if !can_start {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 pub use uninstall::uninstall;
 
-use super::shell_code::{export, path_script, prompt_script, text};
+use super::shell_code::{export, path_script, prompt_script, utf8};
 use super::{Shell, manual};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Context, Failure, Result, quote};
@@ -19,7 +19,7 @@ use crate::host::target::bundle::{self, FOREIGN_PREFIX};
 
 pub fn install(invocation: &Invocation, modifies_path: bool) -> Result<()> {
     let home = Home::for_installing(invocation)?;
-    let root = text(home.root.clone())?;
+    let root = utf8(home.root.clone())?;
     if root.contains([':', '\n']) {
         return Err(Failure::new(format!("{root} cannot go on PATH, as it has a colon or a line break"))
             .hint("set DUAL_HOME to another directory"));
@@ -44,7 +44,7 @@ pub fn install(invocation: &Invocation, modifies_path: bool) -> Result<()> {
     bundle::sweep(&home)?;
     report::note(format!("installed in {root}, with shims for {}", shims::list(&home).join(", ")));
 
-    let source = format!(". {}", quote(&text(home.snippet("sh"))?));
+    let source = format!(". {}", quote(&utf8(home.snippet("sh"))?));
     if modifies_path {
         let wanted = rc_files::all(&home, invocation)?.into_iter().filter(|file| file.is_wanted);
         report_edits(

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{Context, Result};
 use crate::host::cli::Shell;
-use crate::host::cli::shell_code::{text, word};
+use crate::host::cli::shell_code::{utf8, word};
 use crate::host::state::programs;
 use crate::host::state::{Home, files, user_home};
 
@@ -24,7 +24,7 @@ pub struct RcFile {
 
 pub fn all(home: &Home, invocation: &Invocation) -> Result<Vec<RcFile>> {
     let user = user_home()?;
-    let (sh, fish) = (word(Shell::Sh, &text(home.snippet("sh"))?), word(Shell::Fish, &text(home.snippet("fish"))?));
+    let (sh, fish) = (word(Shell::Sh, &utf8(home.snippet("sh"))?), word(Shell::Fish, &utf8(home.snippet("fish"))?));
     let (sh, fish) = (format!("if [ -f {sh} ]; then . {sh}; fi"), format!("if test -f {fish}; source {fish}; end"));
     let has = |shell: &str| {
         programs::real(shell.as_ref(), invocation).next().is_some()
