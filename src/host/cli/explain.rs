@@ -2,98 +2,126 @@
 
 use std::path::Path;
 
-use serde_json::{Map, Value, json};
+use serde::Serialize;
+use serde_json::{Value, json};
 
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Result, printable, quote};
 use crate::common::model::settings::Source;
 use crate::host::config::Config;
 use crate::host::guard::{Caller, judge, judge_if_own};
-use crate::host::policy::{Decision, Finding, Route, Verdict};
+use crate::host::policy::{Class, Decision, Finding, Route, Verdict};
 use crate::host::run::host;
 use crate::host::state::{Home, programs, shims};
+
+/// The fields of `--json`. Those that do not apply are left out.
+#[derive(Default, Serialize)]
+struct Explanation {
+    action: &'static str,
+    class: Option<&'static str>,
+    rule: String,
+    file: Option<String>,
+    line: Option<usize>,
+    reason: Option<String>,
+    locked: Option<String>,
+    guard: Option<String>,
+    own: Option<String>,
+    workspace: Option<String>,
+    container: Option<String>,
+    error: Option<String>,
+    binary: Option<String>,
+    reached: Option<bool>,
+    shadowed_by: Option<String>,
+    note: Option<String>,
+}
 
 pub fn run(invocation: &Invocation, json: bool) -> Result<()> {
     let config = Config::load(invocation)?;
     let respelled = shims::respell(&config.home, invocation);
     let invocation = respelled.as_ref().unwrap_or(invocation);
     let decision = judge(invocation, &config, Caller::Explain);
-    let finding = decision.guard.as_ref();
-    let (rule, origin) = deciding(&decision)
-        .map_or((&decision.because, decision.origin.as_ref()), |finding| (&finding.rule, Some(&finding.origin)));
-    let mut facts: Map<String, Value> = Map::new();
-    let mut add = |name: &str, value: Value| drop((!value.is_null()).then(|| facts.insert(name.into(), value)));
+    let mut explanation = Explanation::of(&decision, &config, invocation);
+    explanation.add_place(&decision, &config, invocation);
+    explanation.add_shim(&config.home, invocation);
+    // People read the note, which is there only when something is wrong.
+    explanation.reached.take_if(|is_reached| *is_reached && !json);
 
-    add("action", action(&decision).into());
-    add("class", json!(finding.and_then(|finding| finding.class).map(|class| class.name())));
-    add("rule", rule.as_str().into());
-    add(
-        "file",
-        json!(
-            origin
-                .map(|origin| origin.file.as_ref().map_or("built-in policy".into(), |file| file.display().to_string()))
-        ),
-    );
-    add("line", json!(origin.filter(|origin| origin.file.is_some()).map(|origin| origin.line)));
-    add("reason", json!(finding.and_then(|finding| finding.reason.as_ref())));
-    add("locked", json!(deciding(&decision).and_then(|finding| finding.locked.as_ref()).map(ToString::to_string)));
-    add(
-        "guard",
-        json!(finding.filter(|finding| finding.verdict <= Verdict::Lifted).map(|finding| match finding.verdict {
-            Verdict::Lifted => format!("lifted by DUAL_ALLOW ({})", finding.source()),
-            _ => format!("allowed ({})", finding.source()),
-        })),
-    );
-    add(
-        "own",
-        json!(
-            judge_if_own(invocation, &config, Caller::Explain, &decision)
-                .and_then(|own| own.guard)
-                .map(|own| { format!("allowed if all that it names is this workspace's own ({})", own.source()) })
-        ),
-    );
-    add("workspace", json!(config.workspace.as_ref().map(|workspace| workspace.root.display().to_string())));
-
-    let verdict = finding.map_or(&Verdict::Allow, |finding| &finding.verdict);
-    let (program, route) = match verdict {
-        Verdict::Redirect(target) => (target.as_ref(), Route::Host),
-        _ => (invocation.name(), decision.route),
-    };
-    if *verdict != Verdict::Block && route != Route::Host {
-        match config.trusted(invocation) {
-            Ok(workspace) => add(
-                "container",
-                if let Source::Attached(name) = workspace.settings.source { name } else { workspace.dir.id }.into(),
-            ),
-            Err(failure) => add("error", failure.message.into()),
-        }
-    }
-    if *verdict != Verdict::Block && matches!(route, Route::Host | Route::Auto) {
-        match host::candidates(program, invocation) {
-            Ok(mut candidates) => add("binary", json!(candidates.next().map(|binary| binary.display().to_string()))),
-            Err(failure) => add("error", failure.to_string().into()),
-        }
-    }
-    if origin.is_some() && shims::kind(&config.home, invocation.name()).is_none() {
-        add("note", "the name has no shim, so this holds only once `dual setup` or `dual trust` has linked it".into());
-    }
-    if shims::kind(&config.home, invocation.name()).is_some() {
-        let found = programs::all(&invocation.argv[0], invocation).next();
-        let is_reached = found.as_deref().is_some_and(programs::is_dual);
-        // People read the note, which is there only when something is wrong.
-        add("reached", json!((json || !is_reached).then_some(is_reached)));
-        if !is_reached {
-            add("shadowed_by", json!(found.as_ref().map(|program| program.display().to_string())));
-            add("note", not_reached(found.as_deref(), invocation, &config.home).into());
-        }
-    }
-
+    let mut fields = json!(explanation).as_object().cloned().unwrap_or_default();
+    fields.retain(|_, value| !value.is_null());
     if json {
-        return report::answer(Value::Object(facts));
+        return report::answer(Value::Object(fields));
     }
-    facts.iter().try_for_each(|(name, value)| {
+    fields.iter().try_for_each(|(name, value)| {
         report::answer(format!("{name:<10} {}", printable(&value.as_str().map_or(value.to_string(), String::from))))
     })
+}
+
+impl Explanation {
+    /// What was decided, and by which rule.
+    fn of(decision: &Decision, config: &Config, invocation: &Invocation) -> Self {
+        let finding = decision.guard.as_ref();
+        let (rule, origin) = deciding(decision)
+            .map_or((&decision.because, decision.origin.as_ref()), |finding| (&finding.rule, Some(&finding.origin)));
+        let let_through = |finding: &Finding| match finding.verdict {
+            Verdict::Lifted => format!("lifted by DUAL_ALLOW ({})", finding.source()),
+            _ => format!("allowed ({})", finding.source()),
+        };
+        let if_own = judge_if_own(invocation, config, Caller::Explain, decision).and_then(|own| own.guard);
+        Self {
+            action: action(decision),
+            class: finding.and_then(|finding| finding.class).map(Class::name),
+            rule: rule.clone(),
+            file: origin.map(|origin| origin.file.as_deref().map_or_else(|| origin.to_string(), shown)),
+            line: origin.filter(|origin| origin.file.is_some()).map(|origin| origin.line),
+            reason: finding.and_then(|finding| finding.reason.as_ref()).map(ToString::to_string),
+            locked: deciding(decision).and_then(|finding| finding.locked.as_ref()).map(ToString::to_string),
+            guard: finding.filter(|finding| finding.verdict <= Verdict::Lifted).map(let_through),
+            own: if_own.map(|own| format!("allowed if all that it names is this workspace's own ({})", own.source())),
+            workspace: config.workspace.as_ref().map(|workspace| shown(&workspace.root)),
+            ..Self::default()
+        }
+    }
+
+    /// Where the command would run.
+    fn add_place(&mut self, decision: &Decision, config: &Config, invocation: &Invocation) {
+        let (program, route) = match decision.guard.as_ref().map(|finding| &finding.verdict) {
+            Some(Verdict::Block) => return,
+            Some(Verdict::Redirect(target)) => (target.as_ref(), Route::Host),
+            _ => (invocation.name(), decision.route),
+        };
+        if route != Route::Host {
+            match config.trusted(invocation).map(|workspace| (workspace.settings.source, workspace.dir.id)) {
+                Ok((Source::Attached(name), _) | (_, name)) => self.container = Some(name),
+                Err(failure) => self.error = Some(failure.message),
+            }
+        }
+        if matches!(route, Route::Host | Route::Auto) {
+            match host::candidates(program, invocation) {
+                Ok(mut candidates) => self.binary = candidates.next().as_deref().map(shown),
+                Err(error) => self.error = Some(error.to_string()),
+            }
+        }
+    }
+
+    /// Whether dual would see the command at all.
+    fn add_shim(&mut self, home: &Home, invocation: &Invocation) {
+        if shims::kind(home, invocation.name()).is_none() {
+            let note = "the name has no shim, so this holds only once `dual setup` or `dual trust` has linked it";
+            self.note = self.file.is_some().then(|| note.into());
+            return;
+        }
+        let found = programs::all(&invocation.argv[0], invocation).next();
+        let is_reached = found.as_deref().is_some_and(programs::is_dual);
+        self.reached = Some(is_reached);
+        if !is_reached {
+            self.shadowed_by = found.as_deref().map(shown);
+            self.note = Some(not_reached(found.as_deref(), invocation, home));
+        }
+    }
+}
+
+fn shown(path: &Path) -> String {
+    path.display().to_string()
 }
 
 fn not_reached(found: Option<&Path>, invocation: &Invocation, home: &Home) -> String {
