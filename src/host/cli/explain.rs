@@ -5,8 +5,9 @@ use std::path::Path;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::shell_code;
 use crate::common::model::invocation::Invocation;
-use crate::common::model::report::{self, Result, printable, quote};
+use crate::common::model::report::{self, Result, printable};
 use crate::common::model::settings::Source;
 use crate::host::config::Config;
 use crate::host::guard::{Caller, judge, judge_if_own};
@@ -125,7 +126,7 @@ fn shown(path: &Path) -> String {
 }
 
 fn not_reached(found: Option<&Path>, invocation: &Invocation, home: &Home) -> String {
-    let source = format!("run `. {}`", quote(&home.snippet(script_language(invocation)).to_string_lossy()));
+    let source = format!("run `{}`", shell_code::source_command(home, invocation));
     let (why, fix) = match found {
         _ if invocation.argv[0] != invocation.name() => {
             ("a path is not looked up".into(), "call it by its name".into())
@@ -136,10 +137,6 @@ fn not_reached(found: Option<&Path>, invocation: &Invocation, home: &Home) -> St
         _ => (format!("{} is not on PATH", home.bin().display()), source),
     };
     format!("the shim is not reached, as {why}, so none of this applies until you {fix}")
-}
-
-fn script_language(invocation: &Invocation) -> &'static str {
-    if invocation.path_variable("SHELL").is_some_and(|shell| shell.ends_with("fish")) { "fish" } else { "sh" }
 }
 
 /// The guard's finding, unless that lets the command through.

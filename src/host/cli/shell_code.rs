@@ -3,8 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use super::Shell;
+use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{Failure, Result, quote};
 use crate::common::proto::RUNTIME;
+use crate::host::state::Home;
 
 /// Shell code that moves the shims' directory to the front of PATH.
 pub fn path_script(shell: Shell, bin: &Path) -> Result<String> {
@@ -22,6 +24,15 @@ pub fn prompt_script(shell: Shell, bin: &Path) -> Result<String> {
         _ => include_str!("../../../shimdir/prompt.sh"),
     };
     fill(template, shell, bin)
+}
+
+/// What the user types, in their own shell, to put the shims first.
+pub fn source_command(home: &Home, invocation: &Invocation) -> String {
+    let file = |shell: Shell, language: &str| word(shell, &home.snippet(language).to_string_lossy());
+    match invocation.path_variable("SHELL").is_some_and(|shell| shell.ends_with("fish")) {
+        true => format!("source {}", file(Shell::Fish, "fish")),
+        false => format!(". {}", file(Shell::Sh, "sh")),
+    }
 }
 
 fn fill(template: &str, shell: Shell, bin: &Path) -> Result<String> {

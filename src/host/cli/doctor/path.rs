@@ -6,9 +6,9 @@ use std::process::Command;
 
 use super::{Check, capture};
 use crate::common::model::invocation::Invocation;
-use crate::common::model::report::quote;
 use crate::common::proto::is_in_container;
 use crate::host::cli::setup::policy_shims;
+use crate::host::cli::shell_code;
 use crate::host::config::Config;
 use crate::host::policy::docker::Tool;
 use crate::host::policy::{Action, Route};
@@ -34,7 +34,7 @@ pub fn checks(config: &Config, invocation: &Invocation) -> Vec<Check> {
         (name.clone(), programs::all(name.as_ref(), invocation).next().unwrap_or_default().display().to_string())
     });
     let mut checks = shim_checks(config, &names, invocation);
-    checks.extend(judge("PATH", found_here.collect(), config, false));
+    checks.extend(judge("PATH", found_here.collect(), config, invocation, false));
 
     let shell = invocation.path_variable("SHELL").unwrap_or(Path::new("/bin/sh"));
     for (kind, flag) in [("login shell", Some("-l")), ("interactive shell", Some("-i")), ("plain shell", None)] {
@@ -63,7 +63,7 @@ pub fn checks(config: &Config, invocation: &Invocation) -> Vec<Check> {
                 format!("{} gave no answer", shell.display()),
                 "run `command -v npm` in it, which should name the shim",
             )),
-            false => checks.extend(judge(kind, found, config, has_hook)),
+            false => checks.extend(judge(kind, found, config, invocation, has_hook)),
         }
         checks.extend(hook);
     }
@@ -118,8 +118,14 @@ fn shim_checks(config: &Config, names: &[String], invocation: &Invocation) -> Ve
 }
 
 /// `found` has what each name resolves to, as `command -v` prints it.
-fn judge(place: &str, found: Vec<(String, String)>, config: &Config, has_prompt_hook: bool) -> Vec<Check> {
-    let source = format!(". {}", quote(&config.home.snippet("sh").to_string_lossy()));
+fn judge(
+    place: &str,
+    found: Vec<(String, String)>,
+    config: &Config,
+    invocation: &Invocation,
+    has_prompt_hook: bool,
+) -> Vec<Check> {
+    let source = shell_code::source_command(&config.home, invocation);
     let mut faults: BTreeMap<(String, String, bool), Vec<String>> = BTreeMap::new();
     let is_on_path = found.iter().all(|(_, found)| !found.is_empty())
         && found.iter().any(|(_, found)| programs::is_dual(found.as_ref()));

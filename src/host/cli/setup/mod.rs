@@ -8,14 +8,18 @@ use std::path::{Path, PathBuf};
 
 pub use uninstall::uninstall;
 
-use super::shell_code::{export, path_script, prompt_script, utf8};
+use self::rc_files::RcFile;
+use super::shell_code::{export, path_script, prompt_script, source_command, utf8};
 use super::{Shell, manual};
 use crate::common::model::invocation::Invocation;
-use crate::common::model::report::{self, Context, Failure, Result, quote};
+use crate::common::model::report::{self, Context, Failure, Result};
 use crate::host::config::{Config, upgrade};
 use crate::host::state::programs;
 use crate::host::state::{Home, files, links, shims, user_home};
 use crate::host::target::bundle::{self, FOREIGN_PREFIX};
+
+/// Whether a file was changed, and which.
+type Edit = (Result<bool>, PathBuf);
 
 pub fn install(invocation: &Invocation, modifies_path: bool) -> Result<()> {
     let home = Home::for_installing(invocation)?;
@@ -44,17 +48,15 @@ pub fn install(invocation: &Invocation, modifies_path: bool) -> Result<()> {
     bundle::sweep(&home)?;
     report::note(format!("installed in {root}, with shims for {}", shims::list(&home).join(", ")));
 
-    let source = format!(". {}", quote(&utf8(home.snippet("sh"))?));
     if modifies_path {
         let wanted = rc_files::all(&home, invocation)?.into_iter().filter(|file| file.is_wanted);
-        report_edits(
-            "put the shims on PATH in",
-            wanted.map(|file| (file.add(), file.path)),
-            &format!("add `{source}` to it yourself"),
-        );
+        let add = |file: RcFile| {
+            (file.add().map_err(|failure| failure.hint(format!("add `{}` to it yourself", file.command))), file.path)
+        };
+        report_edits("put the shims on PATH in", wanted.map(add));
     }
     if invocation.search_path().first() != Some(&home.bin()) {
-        report::note(format!("to use it in this shell, run: {source}"));
+        report::note(format!("to use it in this shell, run: {}", source_command(&home, invocation)));
     }
     Ok(())
 }
@@ -80,7 +82,7 @@ fn install_binaries(home: &Home) -> Result<()> {
 }
 
 /// A file that cannot be edited, as under Nix, is reported, and does not stop the rest.
-fn report_edits(did: &str, edits: impl Iterator<Item = (Result<bool>, PathBuf)>, instead: &str) {
+fn report_edits(did: &str, edits: impl Iterator<Item = Edit>) {
     let home = user_home().unwrap_or_default();
     let mut changed: Vec<String> = Vec::new();
     for (outcome, path) in edits {
@@ -89,7 +91,7 @@ fn report_edits(did: &str, edits: impl Iterator<Item = (Result<bool>, PathBuf)>,
                 path.strip_prefix(&home).map_or(path.clone(), |rest| Path::new("~").join(rest)).display().to_string(),
             ),
             Ok(false) => {}
-            Err(failure) => failure.hint(instead).print(),
+            Err(failure) => failure.print(),
         }
     }
     if !changed.is_empty() {

@@ -19,7 +19,7 @@ pub struct RcFile {
     pub path: PathBuf,
     /// Whether `dual setup` adds the line. Taking it out looks at all the files.
     pub is_wanted: bool,
-    command: String,
+    pub command: String,
 }
 
 pub fn all(home: &Home, invocation: &Invocation) -> Result<Vec<RcFile>> {

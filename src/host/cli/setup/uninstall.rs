@@ -1,6 +1,6 @@
 //! `dual setup --uninstall`.
 
-use super::{rc_files, report_edits};
+use super::{Edit, rc_files, report_edits};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Failure, Result};
 use crate::host::cli::{lifecycle, manual};
@@ -27,10 +27,10 @@ pub fn uninstall(invocation: &Invocation, modifies_path: bool) -> Result<()> {
     }
     if modifies_path {
         let edits = rc_files::all(&home, invocation)?.into_iter().map(|file| (file.remove(), file.path));
-        report_edits("took dual's line out of", edits, "take dual's line out yourself");
+        report_edits("took dual's line out of", edits.map(with_hint("take dual's line out yourself")));
     }
     let edits = settings::uninstall(&home, invocation).into_iter();
-    report_edits("took the hook out of", edits, "take dual's hook out yourself");
+    report_edits("took the hook out of", edits.map(with_hint("take dual's hook out yourself")));
 
     shims::list(&home).iter().try_for_each(|name| files::remove(&home.bin().join(name)))?;
     dirs.iter().try_for_each(WorkspaceDir::forget_setup)?;
@@ -53,4 +53,8 @@ pub fn uninstall(invocation: &Invocation, modifies_path: bool) -> Result<()> {
     });
     report::note("a shell that is open needs `hash -r`");
     Ok(())
+}
+
+fn with_hint(hint: &str) -> impl Fn(Edit) -> Edit {
+    move |(outcome, path)| (outcome.map_err(|failure| failure.hint(hint)), path)
 }
