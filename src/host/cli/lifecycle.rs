@@ -34,31 +34,44 @@ pub fn up(invocation: &Invocation, rebuilds: bool) -> Result<()> {
 }
 
 /// It needs no trust, and works with a broken file: it runs nothing of the workspace's.
-pub fn down(invocation: &Invocation, name: Option<&str>, all: bool) -> Result<()> {
+pub fn down(invocation: &Invocation, name: Option<&str>) -> Result<()> {
     let config = Config::load(invocation)?;
     let home = &config.home;
-    let root = || name.map_or_else(|| config.root(invocation), |name| workspaces::named(home, name));
-    let what = if all { "all workspaces".into() } else { root()?.display().to_string() };
-    audit::record_command(home, "down", invocation, what);
+    let root = name.map_or_else(|| config.root(invocation), |name| workspaces::named(home, name))?;
+    audit::record_command(home, "down", invocation, root.display().to_string());
     // First, so that a workspace can be ended while no engine answers.
-    let roots: Vec<PathBuf> = if all { LastTrusted::roots(home).collect() } else { vec![root()?] };
-    roots.iter().try_for_each(|root| LastTrusted::of(home, root).remove())?;
-    let in_pods: Vec<PathBuf> = pods::workspaces(home).filter(|root| all || roots.contains(root)).collect();
-    in_pods.iter().try_for_each(|root| remove_pod(home, root, invocation))?;
+    LastTrusted::of(home, &root).remove()?;
+    let has_pod = pods::workspaces(home).any(|other| other == root);
+    if has_pod {
+        remove_pod(home, &root, invocation)?;
+    }
     let wants_pod = name.is_none() && config.workspace.as_ref().is_some_and(|it| it.settings().kubernetes.is_some());
-    let Some(engine) =
-        workspaces::engine(home, all && pods::were_used(home) || !in_pods.is_empty() || wants_pod, invocation)?
-    else {
-        return Ok(());
-    };
-    let own = if all { workspaces::with_container_or_volume(&engine, home)? } else { roots.iter().cloned().collect() };
-    own.iter().try_for_each(|root| remove(&engine, home, root, Volumes::Remove))?;
+    let Some(engine) = workspaces::engine(home, has_pod || wants_pod, invocation)? else { return Ok(()) };
+    remove(&engine, home, &root, Volumes::Remove)?;
     // Last, so that no command that was still running starts one again.
-    own.into_iter()
-        .chain(roots)
-        .collect::<BTreeSet<PathBuf>>()
-        .iter()
-        .try_for_each(|root| stop_stack(home, root, invocation))
+    stop_stack(home, &root, invocation)
+}
+
+/// `dual down --all`: the same steps, in the same order.
+pub fn down_all(invocation: &Invocation) -> Result<()> {
+    let config = Config::load(invocation)?;
+    let home = &config.home;
+    audit::record_command(home, "down", invocation, "all workspaces".into());
+    let mut roots: BTreeSet<PathBuf> = LastTrusted::roots(home).collect();
+    roots.iter().try_for_each(|root| LastTrusted::of(home, root).remove())?;
+    remove_all_pods(home, invocation)?;
+    let wants_pod = config.workspace.as_ref().is_some_and(|it| it.settings().kubernetes.is_some());
+    let Some(engine) = workspaces::engine(home, pods::were_used(home) || wants_pod, invocation)? else { return Ok(()) };
+    for root in workspaces::with_container_or_volume(&engine, home)? {
+        remove(&engine, home, &root, Volumes::Remove)?;
+        roots.insert(root);
+    }
+    roots.iter().try_for_each(|root| stop_stack(home, root, invocation))
+}
+
+fn remove_all_pods(home: &Home, invocation: &Invocation) -> Result<()> {
+    let roots: Vec<PathBuf> = pods::workspaces(home).collect();
+    roots.iter().try_for_each(|root| remove_pod(home, root, invocation))
 }
 
 fn remove_pod(home: &Home, root: &Path, invocation: &Invocation) -> Result<()> {
@@ -85,8 +98,7 @@ fn stop_stack(home: &Home, root: &Path, invocation: &Invocation) -> Result<()> {
 
 /// For `dual setup --uninstall`. The volumes stay, as the private homes do.
 pub fn remove_all(home: &Home, invocation: &Invocation) -> Result<()> {
-    let in_pods: Vec<PathBuf> = pods::workspaces(home).collect();
-    in_pods.iter().try_for_each(|root| remove_pod(home, root, invocation))?;
+    remove_all_pods(home, invocation)?;
     let Some(engine) = workspaces::engine(home, pods::were_used(home), invocation)? else { return Ok(()) };
     workspaces::with_container(&engine, home)?
         .iter()
@@ -105,14 +117,9 @@ pub fn prune(invocation: &Invocation) -> Result<()> {
     let home = Home::locate(invocation)?;
     let mut all: BTreeSet<PathBuf> = pods::workspaces(&home).collect();
     let engine = workspaces::engine(&home, pods::were_used(&home), invocation)?;
-    all.extend(
-        engine
-            .iter()
-            .map(|engine| workspaces::with_container_or_volume(engine, &home))
-            .next()
-            .transpose()?
-            .unwrap_or_default(),
-    );
+    if let Some(engine) = &engine {
+        all.extend(workspaces::with_container_or_volume(engine, &home)?);
+    }
     // One that cannot be looked at is not known to be gone.
     let is_gone = |root: &PathBuf| root.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound);
     let gone: Vec<PathBuf> = all.into_iter().filter(is_gone).collect();
@@ -129,12 +136,16 @@ pub fn prune(invocation: &Invocation) -> Result<()> {
         if pods::of(&home, &root).is_some() {
             remove_pod(&home, &root, invocation)?;
         }
-        engine.iter().try_for_each(|engine| remove(engine, &home, &root, Volumes::Remove))?;
+        if let Some(engine) = &engine {
+            remove(engine, &home, &root, Volumes::Remove)?;
+        }
         files::remove(&dir.directory)?;
     }
     let is_over = |root: &PathBuf| is_gone(root) && WorkspaceDir::of(&home, root).record().is_none();
     for root in LastTrusted::roots(&home).filter(is_over) {
-        engine.iter().try_for_each(|_| stop_stack(&home, &root, invocation))?;
+        if engine.is_some() {
+            stop_stack(&home, &root, invocation)?;
+        }
         LastTrusted::of(&home, &root).remove()?;
     }
     Ok(bundle::sweep(&home)?)
