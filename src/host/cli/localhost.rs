@@ -10,6 +10,13 @@ use crate::host::state::{audit, focus, names};
 use crate::host::target::bundle::build_id;
 use crate::host::target::running;
 
+/// The usual ports of databases, queues and mail.
+const NOT_HTTP: [u16; 10] = [1025, 1433, 1521, 3306, 5432, 5672, 6379, 9092, 11211, 27017];
+
+pub fn is_for_a_browser(port: u16) -> bool {
+    !NOT_HTTP.contains(&port)
+}
+
 fn name_of(workspace: &TrustedWorkspace) -> Result<String> {
     Ok(names::claim(&workspace.home, &workspace.root, workspace.settings.localhost.name.as_deref())?)
 }

@@ -93,9 +93,9 @@ enum Command {
         #[arg(long)]
         all: bool,
     },
-    /// Show the container, its transport, its ports and what runs in it
+    /// Show the container, its ports and what runs in it, then the other worktrees
     Status {
-        /// Those of all workspaces
+        /// Show all workspaces, one on each line
         #[arg(long)]
         all: bool,
         #[command(flatten)]
@@ -256,7 +256,8 @@ pub fn main(invocation: &Invocation) -> Result<i32> {
         Command::Focus { name } => localhost::focus(invocation, name),
         Command::Kill { port } => localhost::kill(invocation, port),
         Command::Prune => lifecycle::prune(invocation),
-        Command::Status { all, format } => status::run(invocation, all, format.json),
+        Command::Status { all: true, format } => status::all(invocation, format.json),
+        Command::Status { format, .. } => status::here(invocation, format.json),
         Command::Shim(command) => shim::run(invocation, command),
         Command::Explain { format, line } => explain::run(&invocation.with_argv(line.argv), format.json),
         Command::Env { shell } => env::run(invocation, shell),

@@ -1,11 +1,13 @@
 //! Which workspaces there are, for the commands that reach beyond the current one.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::Record;
 use crate::common::model::report::{Failure, Result, closest};
+use crate::host::config::files::Files;
+use crate::host::config::git::Repository;
 use crate::host::docker::stack::Stack;
 use crate::host::state::last_trusted::LastTrusted;
 use crate::host::state::workspace_dir::WorkspaceDir;
@@ -19,6 +21,16 @@ pub fn named(home: &Home, name: &str) -> Result<PathBuf> {
         .map_or("`dual status --all` lists them".into(), |meant| format!("did you mean `{meant}`?"));
     let found = all.iter().find(|entry| entry.name.eq_ignore_ascii_case(name)).map(|entry| entry.workspace.clone());
     found.ok_or_else(|| Failure::new(format!("no workspace is named `{name}`")).hint(hint))
+}
+
+/// The same workspace in the repository's other checkouts.
+pub fn in_other_worktrees(home: &Home, root: &Path) -> BTreeSet<PathBuf> {
+    let Some(repository) = Repository::around(root).filter(|found| found.is_member) else { return BTreeSet::new() };
+    let within = root.strip_prefix(&repository.top).unwrap_or(root);
+    let others = repository.checkouts().filter(|top| *top != repository.top);
+    // Collected, as joining an empty path leaves a slash at the end.
+    let roots = others.map(|top| top.join(within).components().collect::<PathBuf>());
+    roots.filter(|root| root.is_dir() && Files::at(root).exist() || LastTrusted::of(home, root).exists()).collect()
 }
 
 /// Those that have a container, a pod or a stack.

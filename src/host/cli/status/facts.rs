@@ -14,6 +14,7 @@ use crate::host::config::files::Files;
 use crate::host::docker::stack::{self, Stack};
 use crate::host::run::transport::Transport;
 use crate::host::run::{publisher, router};
+use crate::host::state::last_trusted::LastTrusted;
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{Home, names, pods};
 use crate::host::target::bundle::Bundle;
@@ -43,6 +44,17 @@ pub struct Status {
     /// The container has a copy of the files.
     pub synced: bool,
     pub pod: Option<Pod>,
+    #[serde(skip)]
+    pub problem: Option<Problem>,
+}
+
+/// Why nothing is routed there.
+#[derive(Clone, Copy)]
+pub enum Problem {
+    DirectoryGone,
+    FileGone,
+    NoFile,
+    Untrusted,
 }
 
 /// The part that an engine or a cluster is asked for.
@@ -128,7 +140,14 @@ impl Status {
         let own_name = claimed.unwrap_or_else(|| names::known(home, root));
         publisher::revive(home, root, invocation);
         let ports = router::ports(home, &dir, &settings, &own_name);
+        let problem = match has_file {
+            _ if !root.exists() => Some(Problem::DirectoryGone),
+            false if LastTrusted::of(home, root).exists() => Some(Problem::FileGone),
+            false => Some(Problem::NoFile),
+            true => (!trusted).then_some(Problem::Untrusted),
+        };
         Ok(Self {
+            problem,
             workspace: root.into(),
             name: own_name,
             trusted,

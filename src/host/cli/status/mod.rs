@@ -3,22 +3,56 @@
 mod facts;
 mod text;
 
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use serde::Serialize;
+
 pub use facts::Status;
 
 use super::workspaces;
 use crate::common::model::invocation::Invocation;
-use crate::common::model::report::{self, Context, Result};
+use crate::common::model::report::{self, Context, Failure, Result};
 use crate::host::config::Config;
+use crate::host::state::{Home, user_home};
 
-pub fn run(invocation: &Invocation, all: bool, json: bool) -> Result<()> {
+pub fn here(invocation: &Invocation, json: bool) -> Result<()> {
     let config = Config::load(invocation)?;
-    let roots = if all { workspaces::in_use(&config.home, invocation)? } else { [config.root(invocation)?].into() };
-    let statuses: Vec<Status> =
-        roots.iter().map(|root| Status::of(root, &config.home, invocation)).collect::<Result<_>>()?;
-    match (json, all) {
-        (true, true) => report::answer(serde_json::to_string_pretty(&statuses).context("write the status")?),
-        (true, false) => report::answer(serde_json::to_string_pretty(&statuses[0]).context("write the status")?),
-        _ if statuses.is_empty() => report::answer("no workspace has a container"),
-        _ => report::answer(statuses.iter().map(text::details).collect::<Vec<String>>().join("\n\n")),
+    let (home, root) = (&config.home, config.root(invocation)?);
+    let status = Status::of(&root, home, invocation)?;
+    if json {
+        return print_json(&status);
     }
+    report::answer(text::details(&status))?;
+    let others = those_in_reach(workspaces::in_other_worktrees(home, &root), home, invocation);
+    if others.is_empty() {
+        return Ok(());
+    }
+    report::answer(format!("\nOther worktrees:\n{}", text::table(&others, user_home().ok().as_deref())))
+}
+
+pub fn all(invocation: &Invocation, json: bool) -> Result<()> {
+    let home = Home::locate(invocation)?;
+    let roots = workspaces::in_use(&home, invocation)?;
+    let statuses: Vec<Status> = roots.iter().map(|root| Status::of(root, &home, invocation)).collect::<Result<_>>()?;
+    match json {
+        true => print_json(&statuses),
+        false if statuses.is_empty() => report::answer("no workspace has a container"),
+        false => report::answer(text::table(&statuses, user_home().ok().as_deref())),
+    }
+}
+
+/// Another worktree may be in a cluster that does not answer, which is no failure of this one's.
+fn those_in_reach(roots: BTreeSet<PathBuf>, home: &Home, invocation: &Invocation) -> Vec<Status> {
+    let status = |root: &PathBuf| {
+        let warn = |failure: Failure| {
+            report::warn(Failure { message: format!("{} is left out: {failure}", root.display()), ..failure });
+        };
+        Status::of(root, home, invocation).map_err(warn).ok()
+    };
+    roots.iter().filter_map(status).collect()
+}
+
+fn print_json(value: &impl Serialize) -> Result<()> {
+    report::answer(serde_json::to_string_pretty(value).context("write the status")?)
 }
