@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::common::model::report::Failure;
+use crate::common::model::report::{self, Failure, Result, printable};
 
 #[derive(Serialize)]
 pub struct Check {
@@ -23,7 +23,7 @@ pub enum Level {
 }
 
 impl Level {
-    pub fn label(self) -> &'static str {
+    fn label(self) -> &'static str {
         match self {
             Self::Ok => "ok",
             Self::Warn => "warn",
@@ -53,5 +53,10 @@ impl Check {
             failure.message,
             failure.hint.unwrap_or_else(|| "fix that, then run `dual doctor` again".into()),
         )
+    }
+
+    pub fn print(&self) -> Result<()> {
+        report::answer(printable(&format!("{:<5} {:<18} {}", self.status.label(), self.name, self.detail)))?;
+        self.fix.iter().try_for_each(|fix| report::answer(printable(&format!("{:<24} fix: {fix}", ""))))
     }
 }

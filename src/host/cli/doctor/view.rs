@@ -1,17 +1,10 @@
 //! What a command can observe, on the host and in the container.
 
-use std::os::unix::process::CommandExt;
-use std::process::Command;
-
 use serde::Serialize;
 
-use super::capture;
-use crate::common::model::invocation::Invocation;
+use super::capture::{output_of, routed};
 use crate::common::model::observation;
-use crate::common::model::report::{self, Failure, Result, printable};
-use crate::host::config::TrustedWorkspace;
-use crate::host::run::route;
-use crate::host::state::programs;
+use crate::common::model::report::{self, Context, Result, printable};
 
 const WIDTH: usize = 38;
 
@@ -24,17 +17,10 @@ pub struct Row {
     note: Option<&'static str>,
 }
 
-/// The supervisor's binary does the looking, so the image needs no shell. Empty where there is none.
-pub fn observe(workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<Vec<Row>> {
-    let record = route::up(workspace, invocation, false)?;
-    let Some(supervisor) = record.transport.supervisor() else { return Ok(Vec::new()) };
-    let silent =
-        || Failure::new("a command in the container did not finish").hint("run `dual down`, then `dual doctor` again");
-    let finished =
-        capture(Command::new(programs::own_binary()).arg0("dual").arg("run").args(supervisor).arg("observe"))
-            .ok_or_else(silent)?;
-    let inside: Vec<(String, String)> = serde_json::from_str(&finished.stdout)
-        .map_err(|_| Failure::new(finished.stderr.trim().trim_start_matches("dual: ").replace('\n', "; ")))?;
+/// The supervisor's binary does the looking, so the image needs no shell.
+pub fn observe(supervisor: &[String]) -> Result<Vec<Row>> {
+    let seen = output_of(routed(supervisor).arg("observe"))?;
+    let inside: Vec<(String, String)> = serde_json::from_str(&seen).context("read what the container observed")?;
     let rows = observation::take().into_iter().zip(inside);
     Ok(rows
         .map(|((name, host), (_, container))| Row {

@@ -1,14 +1,13 @@
 //! Whether a file watcher in the container sees the host's edits, where the engine is in a virtual machine.
 
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::time::Duration;
 
+use super::capture::routed;
 use super::{Check, capture};
 use crate::common::model::report::quote;
 use crate::host::config::TrustedWorkspace;
-use crate::host::state::{programs, text};
+use crate::host::state::text;
 use crate::host::target::docker::Engine;
 
 const NAME: &str = "watchers";
@@ -78,8 +77,7 @@ fn has_mount_inotify(yaml: &str) -> bool {
 fn try_edit(workspace: &TrustedWorkspace, seconds: u8) -> Option<bool> {
     let record = workspace.dir.record()?;
     let directory = tempfile::Builder::new().prefix(".dual-doctor-").tempdir_in(&workspace.root).ok()?;
-    let mut command = Command::new(programs::own_binary());
-    command.arg0("dual").arg("run").args(record.transport.supervisor()?);
+    let mut command = routed(record.transport.supervisor()?);
     command.arg("watch").arg(directory.path()).arg(seconds.to_string());
     std::thread::scope(|scope| {
         let watcher = scope.spawn(|| capture(&mut command));
