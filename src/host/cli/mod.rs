@@ -228,6 +228,10 @@ impl Agent {
 }
 
 pub fn main(invocation: &Invocation) -> Result<i32> {
+    // Not a subcommand, as completions would offer even a hidden one.
+    if invocation.arguments() == [doctor::socket::PROBE_ROLE] {
+        return doctor::socket::probe(invocation).map(|()| 0);
+    }
     let command = match Cli::try_parse_from(&invocation.argv) {
         Ok(cli) => cli.command,
         Err(error) => {

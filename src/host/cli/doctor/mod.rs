@@ -5,11 +5,14 @@ mod binaries;
 mod capture;
 mod check;
 mod cluster;
+mod daemons;
 mod docker;
 mod git_hooks;
 mod guard;
 mod language_servers;
 mod path;
+mod ports;
+pub mod socket;
 mod view;
 mod watchers;
 
@@ -126,12 +129,19 @@ impl Findings {
         engine: Option<Engine>,
         invocation: &Invocation,
     ) -> Result<()> {
+        if let Some(silent) = daemons::silent(workspace) {
+            self.checks.push(silent);
+            return Ok(());
+        }
         let record = route::up(workspace, invocation, false)?;
         if let Some(supervisor) = record.transport.supervisor() {
             self.observations = view::observe(supervisor)?;
         }
         let status = Status::of(&workspace.root, &workspace.home, invocation)?;
         self.checks.push(transport(&status));
+        self.checks.extend(record.transport.supervisor().map(daemons::broker));
+        self.checks.extend(ports::checks(workspace, &record, &status));
+        self.checks.extend(socket::check(&record));
         self.checks.extend(match engine.filter(|_| !status.synced) {
             Some(engine) => watchers::check(workspace, &engine),
             None => Some(Check::ok("files", "the container has a copy, and it is in step")),

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-pub use facts::Status;
+pub use facts::{Port, Status};
 
 use super::workspaces;
 use crate::common::model::invocation::Invocation;

@@ -1,0 +1,47 @@
+//! Whether the workspace's ports are on the host, under their own numbers.
+
+use super::Check;
+use crate::common::model::record::Record;
+use crate::host::cli::status::{Port, Status};
+use crate::host::config::TrustedWorkspace;
+use crate::host::run::router;
+use crate::host::state::names;
+
+const NAME: &str = "ports";
+
+pub fn checks(workspace: &TrustedWorkspace, record: &Record, status: &Status) -> Vec<Check> {
+    if record.shares_network {
+        return vec![Check::ok(NAME, "the container has the host's network")];
+    }
+    if !record.forwards_ports() {
+        return vec![Check::ok(NAME, "none is forwarded")];
+    }
+    let request = router::Request::Ports { id: workspace.dir.id.clone() };
+    if let Err(error) = router::ask::<Vec<router::Port>>(&workspace.home, &request) {
+        let detail = format!("the router does not know this workspace: {error}");
+        return vec![Check::fail(NAME, detail, "run `dual up --rebuild`, which ends what runs in the container")];
+    }
+    let taken: Vec<Check> = status.ports.iter().filter_map(|port| taken(port, &status.name)).collect();
+    if !taken.is_empty() {
+        return taken;
+    }
+    let numbers: Vec<String> = status.ports.iter().map(|port| port.port.to_string()).collect();
+    vec![match numbers.is_empty() {
+        true => Check::ok(NAME, "the router answers, and no server listens yet"),
+        false => Check::ok(NAME, format!("the router has {} for {}", numbers.join(", "), names::host(&status.name))),
+    }]
+}
+
+/// The named URL has another number where the router cannot have the port's own.
+fn taken(Port { port, private_port, named_url, .. }: &Port, name: &str) -> Option<Check> {
+    let (why, fix) = match port {
+        _ if *named_url == names::url(name, *port) => return None,
+        ..1024 => ("is root's, or another program's", "use that number, or serve on a port above 1023".into()),
+        _ => ("is another program's", format!("use that number, or end the program; `lsof -i :{port}` names it")),
+    };
+    Some(Check::warn(
+        NAME,
+        format!("the host's port {port} {why}, so this workspace's is at {private_port} there"),
+        fix,
+    ))
+}
