@@ -6,7 +6,6 @@ declare -A packages=(
     [openssl]=openssl [patchelf]=patchelf [podman]=podman [ps]=procps [runc]=runc [shellcheck]=shellcheck [socat]=socat
     [ssh-agent]=openssh-client [zsh]=zsh [/usr/bin/python3]=python3 [bindfs]=bindfs [chromium]=chromium [lsof]=lsof
     [pg_createcluster]=postgresql [script]=bsdutils [tini]=tini [ip]=iproute2 [/usr/bin/pip3]=python3-pip
-    [pg_createcluster]=postgresql [script]=bsdutils [tini]=tini [ip]=iproute2
     [direnv]=direnv [/usr/bin/pre-commit]=pre-commit [strace]=strace
     [gpg]=gnupg [gpg-agent]=gpg-agent [perl]=perl [rootlesskit]=rootlesskit [newuidmap]=uidmap
     [docker-registry]=docker-registry [htpasswd]=apache2-utils
@@ -18,6 +17,7 @@ done
 compgen -G '/lib/ld-musl-*' >/dev/null || missing+=(musl)
 compgen -G '/usr/lib/*-linux-musl/libc.a' >/dev/null || missing+=(musl-dev)
 compgen -G '/usr/lib/llvm-*/lib/libunwind.a' >/dev/null || missing+=(libunwind-14-dev)
+/usr/bin/python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
 if command -v busybox >/dev/null && ldd "$(command -v busybox)" >/dev/null 2>&1; then
     missing+=(busybox-static)
 fi
@@ -60,4 +60,10 @@ if ! compgen -G "$managers/wheels/pytest-*" >/dev/null; then
     if ((EUID == 0)); then install -d "${managers%/*}"; else sudo install -d -o "$EUID" "${managers%/*}"; fi
     micromamba create -y -q -p "$managers" -c conda-forge pnpm=10 uv python=3.12 pip
     "$managers/bin/python" -m pip download -q -d "$managers/wheels" pytest colorama
+fi
+# For the walkthrough's test, which has no network.
+wheels=${managers%/*}/walkthrough-wheels
+if ! cmp -s examples/notes/requirements.txt "$wheels/requirements.txt"; then
+    /usr/bin/pip3 download -q -d "$wheels" -r examples/notes/requirements.txt
+    cp examples/notes/requirements.txt "$wheels"
 fi

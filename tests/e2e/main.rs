@@ -60,6 +60,7 @@ mod trust;
 mod upgrade;
 mod variables;
 mod virtual_machine;
+mod walkthrough;
 mod which_file;
 mod working_day;
 
@@ -118,6 +119,7 @@ fn main() -> std::process::ExitCode {
         which_file::all,
         variables::all,
         virtual_machine::all,
+        walkthrough::all,
         working_day::all,
     ];
     let arguments = Arguments::from_args();

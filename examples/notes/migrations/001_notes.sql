@@ -1,0 +1,4 @@
+CREATE TABLE notes (
+    id serial PRIMARY KEY,
+    text text NOT NULL
+);

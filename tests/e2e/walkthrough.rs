@@ -1,0 +1,143 @@
+//! docs/walkthrough.md, run as it is written, on an engine of the test's own.
+
+use std::path::Path;
+use std::process::{Child, Command};
+
+use crate::support::{Sandbox, eventually, has, real};
+
+tests! {
+    needs ["engine", "root", "git", "curl", "compose-2", "pg_createcluster", "/usr/bin/python3"];
+    its_commands_print_what_it_shows,
+    each_worktree_finds_its_database_after_a_reboot,
+}
+
+const PAGE: &str = include_str!("../../docs/walkthrough.md");
+const COMPOSE_FILE: &str = include_str!("../../examples/notes/compose.yaml");
+/// Filled by .ci/tools.sh.
+const WHEELS: &str = "/opt/dual-ci/walkthrough-wheels";
+/// After each command's output, with its exit code.
+const END: &str = "\u{1e}";
+
+fn its_commands_print_what_it_shows() {
+    let machine = Machine::start();
+    follow(&machine.user, PAGE);
+    assert_eq!(machine.user.ok("cd ~/notes; git status --porcelain"), "");
+    assert_eq!(machine.user.ok("docker ps -q; docker volume ls -q"), "notes-done_data\nnotes_data");
+}
+
+fn each_worktree_finds_its_database_after_a_reboot() {
+    let mut machine = Machine::start();
+    follow(&machine.user, PAGE.split_once("\n## Keep the data").unwrap().0);
+    machine.reboot();
+    let s = &machine.user;
+
+    // The engine starts both databases again, and a look at either worktree brings back the ports of both.
+    has(s.ok("cd ~/notes; dual status"), &["notes-db-1, running", "5432", "notes-done  exited  port 5432"]);
+    for (name, note) in [("notes-done", "bread"), ("notes", "milk")] {
+        let query = format!("cd ~/{name}; PGPASSWORD=notes psql -h localhost -U notes -Atc 'SELECT text FROM notes'");
+        eventually("Postgres answer", || s.sh(&query).code == 0);
+        assert_eq!(s.ok(&query), note);
+        let _server = s.spawn(&format!("cd ~/{name}; exec flask run --port 8000"));
+        eventually("the app answer", || s.sh(&format!("curl -s {name}.localhost:8000")).stdout.contains(note));
+    }
+}
+
+/// Runs the commands of the page's `console` blocks in one shell. Only one that is shown as blocked may fail.
+fn follow(s: &Sandbox, page: &str) {
+    let blocks = page.split("```console").skip(1).map(|block| block.split_once("```").unwrap().0);
+    let steps = blocks.flat_map(|block| block.split("\n$ ").skip(1));
+    let steps: Vec<(&str, &str)> = steps.map(|step| step.split_once('\n').unwrap_or((step, ""))).collect();
+    let script: String = steps.iter().map(|(command, _)| format!("{command}\nprintf '{END}%s{END}' $?\n")).collect();
+    let printed = s.sh(&format!("exec 2>&1\n{script}")).stdout.replace(s.home.to_str().unwrap(), "/home/me");
+    let mut parts = printed.split(END);
+    for (command, shown) in steps {
+        let (output, code) = (parts.next().unwrap(), parts.next().unwrap());
+        assert!(fits(output.trim_end(), shown.trim_end()), "$ {command}\n{output}\nThe page shows:\n{shown}");
+        assert_eq!(code != "0", shown.starts_with("dual: blocked"), "$ {command}\n{output}\nIts code is {code}");
+    }
+}
+
+/// In `shown`, `...` stands for any text.
+fn fits(output: &str, shown: &str) -> bool {
+    let Some((start, rest)) = shown.split_once("...") else { return output == shown };
+    let Some(output) = output.strip_prefix(start) else { return false };
+    (0..=output.len()).filter_map(|skipped| output.get(skipped..)).any(|output| fits(output, rest))
+}
+
+/// A user who has just installed dual, and an engine with a network of its own, where the page's ports are free.
+struct Machine {
+    user: Sandbox,
+    rig: String,
+    /// It keeps a way into that network.
+    in_rig: Option<Child>,
+}
+
+impl Machine {
+    fn start() -> Self {
+        let mut user = Sandbox::empty();
+        user.env.extend([("PIP_NO_INDEX", "1".into()), ("PIP_FIND_LINKS", WHEELS.into())]);
+        user.ok("../dist/dual setup; mkdir -p examples/notes");
+        user.ok("git config --global user.name me; git config --global user.email me@example.invalid");
+        user.copy("examples/notes", "examples/notes");
+        user.install(&real("compose-2").unwrap(), "../home/.docker/cli-plugins/docker-compose");
+        let rig = format!("test-{}", user.root.to_str().unwrap().rsplit('-').next().unwrap().to_lowercase());
+        let mut this = Self { user, rig, in_rig: None };
+        this.boot();
+        let image = COMPOSE_FILE.lines().find_map(|line| line.trim().strip_prefix("image: ")).unwrap();
+        run(script("tests/e2e/walkthrough/postgres-image.sh").args([&this.user.env["DOCKER_HOST"], image]));
+        this
+    }
+
+    fn boot(&mut self) {
+        let address = run(&mut self.engine("up")).trim().strip_prefix("export DOCKER_HOST=").unwrap().to_string();
+        let pid = self.in_rig.insert(self.engine("net").args(["sleep", "3600"]).spawn().unwrap()).id();
+        eventually("the rig's network", || std::fs::read_to_string(format!("/proc/{pid}/comm")).unwrap() == "sleep\n");
+        self.user.network_of = Some(pid);
+        self.user.env.insert("DOCKER_HOST", address);
+    }
+
+    /// dual's processes get no time to tidy up, and what they stored stays.
+    fn reboot(&mut self) {
+        self.end_processes();
+        run(&mut self.engine("stop"));
+        self.boot();
+    }
+
+    /// All that run from the user's installation. One may start another, so it goes on until none is left.
+    fn end_processes(&mut self) {
+        eventually("dual's processes end", || {
+            let running = super::setup::processes(&self.user);
+            running.iter().for_each(|&pid| drop(rustix::process::kill_process(pid, rustix::process::Signal::KILL)));
+            running.is_empty()
+        });
+        if let Some(mut holder) = self.in_rig.take() {
+            let _ = (holder.kill(), holder.wait());
+        }
+    }
+
+    fn engine(&self, verb: &str) -> Command {
+        let mut command = script("tests/rigs/engine");
+        command.args([verb, &self.rig]).env("FOR", "nobody");
+        command
+    }
+}
+
+impl Drop for Machine {
+    fn drop(&mut self) {
+        let _ = self.engine("down").output();
+        self.end_processes();
+    }
+}
+
+fn script(path: &str) -> Command {
+    let mut command = Command::new(real("bash").unwrap());
+    command.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join(path));
+    command
+}
+
+#[track_caller]
+fn run(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
