@@ -57,8 +57,12 @@ fn tools(workspace: &TrustedWorkspace, record: &Record, environment: &Environmen
     }
 }
 
-/// For a container that has no mount of dual's. Programs cannot be run from /dev/shm.
+/// For a container that shares no directory of dual's with the host. Programs cannot be run from /dev/shm.
 pub fn scratch_directory(workspace: &TrustedWorkspace, record: &Record) -> String {
+    // Its own volume is there whatever the image has.
+    if record.spec.synced.is_some() {
+        return format!("{RUNTIME}/run/.copies");
+    }
     let user = record.user.as_deref().unwrap_or_default().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
     format!("/var/tmp/{PREFIX}{}-{user}", workspace.dir.hash())
 }
