@@ -1,9 +1,5 @@
 //! `dual setup`, `shim`, `env`, `init` and the manual.
 
-use std::fs::DirEntry;
-
-use rustix::process::Pid;
-
 use crate::support::{Sandbox, has};
 
 tests! {
@@ -130,11 +126,4 @@ fn there_are_completions_and_a_manual() {
     has(s.ok("man dual"), &["dual-doctor", "126"]);
     has(s.ok("man dual-setup; dual man"), &["--uninstall", ".TH dual"]);
     has(s.fails(125, "dual stauts"), &["status"]);
-}
-
-/// The processes on the host that run the sandbox's installed binary, or one that was there.
-pub fn processes(s: &Sandbox) -> Vec<Pid> {
-    let is_installed = |process: &DirEntry| process.path().join("exe").read_link().is_ok_and(|exe| exe.starts_with(&s.home));
-    let all = std::fs::read_dir("/proc").unwrap().flatten().filter(is_installed);
-    all.filter_map(|process| Pid::from_raw(process.file_name().to_str()?.parse().ok()?)).collect()
 }

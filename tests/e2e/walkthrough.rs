@@ -1,14 +1,12 @@
 //! docs/walkthrough.md, run as it is written, on an engine of the test's own.
 
-use std::path::Path;
-use std::process::{Child, Command};
-
+use crate::support::rig::{Rig, run, script};
 use crate::support::{Sandbox, eventually, has, real};
 
 tests! {
     needs ["engine", "root", "git", "curl", "compose-2", "pg_createcluster", "/usr/bin/python3"];
     its_commands_print_what_it_shows,
-    each_worktree_finds_its_database_after_a_reboot,
+    each_worktree_finds_its_database_after_a_reboot_or_a_crash,
 }
 
 const PAGE: &str = include_str!("../../docs/walkthrough.md");
@@ -25,7 +23,7 @@ fn its_commands_print_what_it_shows() {
     assert_eq!(machine.user.ok("docker ps -q; docker volume ls -q"), "notes-done_data\nnotes_data");
 }
 
-fn each_worktree_finds_its_database_after_a_reboot() {
+fn each_worktree_finds_its_database_after_a_reboot_or_a_crash() {
     let mut machine = Machine::start();
     follow(&machine.user, PAGE.split_once("\n## Keep the data").unwrap().0);
     machine.reboot();
@@ -33,6 +31,12 @@ fn each_worktree_finds_its_database_after_a_reboot() {
 
     // The engine starts both databases again, and a look at either worktree brings back the ports of both.
     has(s.ok("cd ~/notes; dual status"), &["notes-db-1, running", "5432", "notes-done  exited  port 5432"]);
+    both_answer(s);
+    machine.rig.crash();
+    both_answer(s);
+}
+
+fn both_answer(s: &Sandbox) {
     for (name, note) in [("notes-done", "bread"), ("notes", "milk")] {
         let query = format!("cd ~/{name}; PGPASSWORD=notes psql -h localhost -U notes -Atc 'SELECT text FROM notes'");
         eventually("Postgres answer", || s.sh(&query).code == 0);
@@ -66,10 +70,8 @@ fn fits(output: &str, shown: &str) -> bool {
 
 /// A user who has just installed dual, and an engine with a network of its own, where the page's ports are free.
 struct Machine {
+    rig: Rig,
     user: Sandbox,
-    rig: String,
-    /// It keeps a way into that network.
-    in_rig: Option<Child>,
 }
 
 impl Machine {
@@ -80,64 +82,24 @@ impl Machine {
         user.ok("git config --global user.name me; git config --global user.email me@example.invalid");
         user.copy("examples/notes", "examples/notes");
         user.install(&real("compose-2").unwrap(), "../home/.docker/cli-plugins/docker-compose");
-        let rig = format!("test-{}", user.root.to_str().unwrap().rsplit('-').next().unwrap().to_lowercase());
-        let mut this = Self { user, rig, in_rig: None };
-        this.boot();
+        let mut rig = Rig::of(&user);
+        rig.up_for(&mut user, &[]);
         let image = COMPOSE_FILE.lines().find_map(|line| line.trim().strip_prefix("image: ")).unwrap();
-        run(script("tests/e2e/walkthrough/postgres-image.sh").args([&this.user.env["DOCKER_HOST"], image]));
-        this
-    }
-
-    fn boot(&mut self) {
-        let address = run(&mut self.engine("up")).trim().strip_prefix("export DOCKER_HOST=").unwrap().to_string();
-        let pid = self.in_rig.insert(self.engine("net").args(["sleep", "3600"]).spawn().unwrap()).id();
-        eventually("the rig's network", || std::fs::read_to_string(format!("/proc/{pid}/comm")).unwrap() == "sleep\n");
-        self.user.network_of = Some(pid);
-        self.user.env.insert("DOCKER_HOST", address);
+        run(script("tests/e2e/walkthrough/postgres-image.sh").args([&user.env["DOCKER_HOST"], image]));
+        Self { rig, user }
     }
 
     /// dual's processes get no time to tidy up, and what they stored stays.
     fn reboot(&mut self) {
-        self.end_processes();
-        run(&mut self.engine("stop"));
-        self.boot();
-    }
-
-    /// All that run from the user's installation. One may start another, so it goes on until none is left.
-    fn end_processes(&mut self) {
-        eventually("dual's processes end", || {
-            let running = super::setup::processes(&self.user);
-            running.iter().for_each(|&pid| drop(rustix::process::kill_process(pid, rustix::process::Signal::KILL)));
-            running.is_empty()
-        });
-        if let Some(mut holder) = self.in_rig.take() {
-            let _ = (holder.kill(), holder.wait());
-        }
-    }
-
-    fn engine(&self, verb: &str) -> Command {
-        let mut command = script("tests/rigs/engine");
-        command.args([verb, &self.rig]).env("FOR", "nobody");
-        command
+        self.user.kill_processes();
+        self.rig.stop();
+        self.rig.up_for(&mut self.user, &[]);
     }
 }
 
 impl Drop for Machine {
     fn drop(&mut self) {
-        let _ = self.engine("down").output();
-        self.end_processes();
+        self.rig.stop();
+        self.user.kill_processes();
     }
-}
-
-fn script(path: &str) -> Command {
-    let mut command = Command::new(real("bash").unwrap());
-    command.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join(path));
-    command
-}
-
-#[track_caller]
-fn run(command: &mut Command) -> String {
-    let output = command.output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
 }

@@ -1,40 +1,93 @@
-//! An engine of the test's own that is like Docker Desktop's: another kernel, and shares that carry no sockets.
+//! An engine of the test's own, which `tests/rigs/engine` starts.
 
+use std::ffi::OsStr;
 use std::path::Path;
-use std::process::Command;
+use std::process::{Child, Command};
 
-use super::{Sandbox, images, real};
+use super::{Sandbox, eventually, images, real};
 
 pub struct Rig {
     name: String,
+    /// It keeps a way into the rig's network, where the published ports are.
+    in_network: Option<Child>,
 }
 
 impl Rig {
-    /// It sees the sandbox's directory alone, has the image with node, and becomes the sandbox's engine.
+    /// Like Docker Desktop's: another kernel, and shares that carry no sockets. It sees the sandbox's directory alone,
+    /// has the image with node, and becomes the sandbox's engine.
     pub fn start(sandbox: &mut Sandbox) -> Self {
-        let rig = Self {
-            name: format!("test-{}", sandbox.root.to_str().unwrap().rsplit('-').next().unwrap().to_lowercase()),
-        };
-        let said = rig.run("up", &[], &sandbox.root);
-        rig.run("load", &[&images::node()], &sandbox.root);
-        sandbox.env.insert("DOCKER_HOST", said.trim().strip_prefix("export DOCKER_HOST=").unwrap().into());
+        let (rig, share) = (Self::of(sandbox), sandbox.root.clone());
+        sandbox.env.insert("DOCKER_HOST", rig.up(&[("SHARE", share.as_ref())]));
+        rig.load(&images::node());
         rig
     }
 
-    fn run(&self, verb: &str, arguments: &[&str], share: &Path) -> String {
-        let mut command = Command::new(real("bash").unwrap());
+    /// It is not started yet.
+    pub fn of(sandbox: &Sandbox) -> Self {
+        let name = format!("test-{}", sandbox.root.to_str().unwrap().rsplit('-').next().unwrap().to_lowercase());
+        Self { name, in_network: None }
+    }
+
+    /// Returns its address.
+    pub fn up(&self, variables: &[(&str, &OsStr)]) -> String {
+        let said = run(self.command("up").envs(variables.iter().copied()));
+        said.lines().next().unwrap().strip_prefix("export DOCKER_HOST=").unwrap().into()
+    }
+
+    /// Starts it, and has the sandbox's commands use it and run in its network.
+    pub fn up_for(&mut self, sandbox: &mut Sandbox, variables: &[(&str, &OsStr)]) {
+        sandbox.env.insert("DOCKER_HOST", self.up(variables));
+        self.leave_network();
+        let pid = self.in_network.insert(self.command("net").args(["sleep", "infinity"]).spawn().unwrap()).id();
+        eventually("the rig's network", || std::fs::read_to_string(format!("/proc/{pid}/comm")).unwrap() == "sleep\n");
+        sandbox.network_of = Some(pid);
+    }
+
+    pub fn load(&self, image: &str) {
+        run(self.command("load").arg(image));
+    }
+
+    pub fn stop(&self) {
+        run(&mut self.command("stop"));
+    }
+
+    /// Kills the engine and its containers, and starts it again in the network that `up_for` gave the sandbox.
+    pub fn crash(&self) {
+        run(&mut self.command("kill"));
+        self.up(&[("NETWORK_OF", self.in_network.as_ref().unwrap().id().to_string().as_ref())]);
+    }
+
+    fn leave_network(&mut self) {
+        if let Some(mut holder) = self.in_network.take() {
+            let _ = (holder.kill(), holder.wait());
+        }
+    }
+
+    fn command(&self, verb: &str) -> Command {
+        let mut command = script("tests/rigs/engine");
+        command.args([verb, &self.name]).env("FOR", "nobody");
         command
-            .arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/rigs/engine"))
-            .args([verb, &self.name])
-            .args(arguments);
-        let output = command.env("FOR", "nobody").env("SHARE", share).output().unwrap();
-        assert!(output.status.success() || std::thread::panicking(), "{}", String::from_utf8_lossy(&output.stderr));
-        String::from_utf8(output.stdout).unwrap()
     }
 }
 
 impl Drop for Rig {
     fn drop(&mut self) {
-        self.run("down", &[], Path::new("none"));
+        self.leave_network();
+        run(&mut self.command("down"));
     }
+}
+
+/// One of the repository's.
+pub fn script(path: &str) -> Command {
+    let mut command = Command::new(real("bash").unwrap());
+    command.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join(path));
+    command
+}
+
+/// Its stdout. It must succeed.
+#[track_caller]
+pub fn run(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success() || std::thread::panicking(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
 }

@@ -1,7 +1,7 @@
 //! One user's world: a HOME with dual installed, a directory to work in, and stand-in programs.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs::{self, DirEntry, File};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
@@ -9,7 +9,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use serde_json::Value;
 use tempfile::{NamedTempFile, TempDir};
 
@@ -238,6 +238,23 @@ impl Sandbox {
         ));
         eventually("the command start", || !self.read("up").is_empty());
         running
+    }
+
+    /// The processes on the host that run the installed binary, or one that was there.
+    pub fn processes(&self) -> Vec<Pid> {
+        let is_installed =
+            |it: &DirEntry| it.path().join("exe").read_link().is_ok_and(|exe| exe.starts_with(&self.home));
+        let all = fs::read_dir("/proc").unwrap().flatten().filter(is_installed);
+        all.filter_map(|process| Pid::from_raw(process.file_name().to_str()?.parse().ok()?)).collect()
+    }
+
+    /// One may start another, so it goes on until none is left.
+    pub fn kill_processes(&self) {
+        eventually("dual's processes end", || {
+            let running = self.processes();
+            running.iter().for_each(|&pid| _ = kill_process(pid, Signal::KILL));
+            running.is_empty()
+        });
     }
 
     /// The label for containers and images that a test makes itself.

@@ -1,9 +1,8 @@
 //! A repository `shop` with the worktrees `fix` and `idle`, real docker clients, and one of three engines.
 
 use std::ops::Deref;
-use std::path::Path;
-use std::process::{Child, Command};
 
+use super::rig::Rig;
 use super::servers::free_port;
 use super::{Sandbox, eventually, images, real, try_docker};
 
@@ -21,25 +20,8 @@ pub struct Stacks {
     /// It is in every name that the test gives, as tests share the machine's engine.
     pub id: String,
     pub port: u16,
-    /// It keeps a way into the rig's network, where the published ports are.
-    in_rig: Option<Child>,
+    rig: Option<Rig>,
     sandbox: Sandbox,
-}
-
-fn rig(verb: &str, name: &str) -> Command {
-    let mut command = Command::new(real("bash").unwrap());
-    command
-        .arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/rigs/engine"))
-        .args([verb, name])
-        .env("FOR", "nobody");
-    command
-}
-
-#[track_caller]
-fn run(command: &mut Command) -> String {
-    let output = command.output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
 }
 
 impl Stacks {
@@ -47,7 +29,7 @@ impl Stacks {
     pub fn new(engine: Engine, compose: u8, config: &str) -> Self {
         let sandbox = Sandbox::empty().with_engine();
         let id = format!("t{}", sandbox.root.to_str().unwrap().rsplit('-').next().unwrap().to_lowercase());
-        let mut this = Self { id, port: free_port(), in_rig: None, sandbox };
+        let mut this = Self { id, port: free_port(), rig: None, sandbox };
         if engine != Engine::Machine {
             this.start_rig(engine);
         }
@@ -70,16 +52,12 @@ impl Stacks {
         // The first download of the current Docker must not run twice at once.
         static STARTING: std::sync::Mutex<()> = std::sync::Mutex::new(());
         let turn = STARTING.lock();
-        let mut up = rig("up", &self.id);
-        let said = run(if engine == Engine::Current { up.env("SUITE", "sid") } else { up.env("SHARE", &self.root) });
+        let root = self.root.clone();
+        let variable = if engine == Engine::Current { ("SUITE", "sid".as_ref()) } else { ("SHARE", root.as_os_str()) };
+        let rig = self.rig.insert(Rig::of(&self.sandbox));
+        rig.up_for(&mut self.sandbox, &[variable]);
         drop(turn);
-        let pid = self.in_rig.insert(rig("net", &self.id).args(["sleep", "3600"]).spawn().unwrap()).id();
-        run(rig("load", &self.id).arg(images::services()));
-        eventually("the rig's network", || std::fs::read_to_string(format!("/proc/{pid}/comm")).unwrap() == "sleep\n");
-        self.sandbox.network_of = Some(pid);
-        self.sandbox
-            .env
-            .insert("DOCKER_HOST", said.lines().next().unwrap().strip_prefix("export DOCKER_HOST=").unwrap().into());
+        rig.load(&images::services());
     }
 
     pub fn fill(&self, text: &str) -> String {
@@ -116,8 +94,7 @@ impl Deref for Stacks {
 
 impl Drop for Stacks {
     fn drop(&mut self) {
-        if let Some(mut holder) = self.in_rig.take() {
-            let _ = (holder.kill(), holder.wait(), rig("down", &self.id).output());
+        if self.rig.is_some() {
             return;
         }
         let owner = "{{.Label \"dual.owner\"}}";
