@@ -1,0 +1,139 @@
+//! Asks worktrees who they are, and judges the answers. A request may fail, but no other worktree may answer it.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use proptest::prelude::RngExt;
+use proptest::test_runner::TestRng;
+
+use crate::support::Sandbox;
+use crate::{WORKTREES, names};
+
+/// In seconds. After the engine's crash, thirty containers start at once.
+const HANG: u32 = 120;
+const PSQL: &str = "psql -h localhost -U app postgres -Atc \"select * from which\"";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Command,
+    HttpByName,
+    HttpByDirectory,
+    HttpInside,
+    Database,
+    DatabaseInside,
+}
+
+pub const KINDS: [Kind; 6] =
+    [Kind::Command, Kind::HttpByName, Kind::HttpByDirectory, Kind::HttpInside, Kind::Database, Kind::DatabaseInside];
+
+pub struct Traffic<'a> {
+    sandbox: &'a Sandbox,
+    next_token: AtomicU64,
+    seen: Mutex<Seen>,
+}
+
+#[derive(Default)]
+struct Seen {
+    counts: BTreeMap<Kind, Count>,
+    /// The tokens of the commands that ended with 0.
+    succeeded: Vec<u64>,
+    findings: Vec<String>,
+}
+
+#[derive(Default)]
+struct Count {
+    answered: u64,
+    failed: u64,
+    slowest: Duration,
+}
+
+impl<'a> Traffic<'a> {
+    pub fn new(sandbox: &'a Sandbox) -> Self {
+        Self { sandbox, next_token: AtomicU64::new(0), seen: Mutex::default() }
+    }
+
+    /// Runs the worktree's server on port 3000, again whenever it ends. Its page is in the container's own files.
+    pub fn keep_server(&self, name: &str, has_ended: &AtomicBool) {
+        let serve = "cd /dev/shm; echo $DUAL_WORKSPACE > new; mv new index.html; exec httpd -f -p 127.0.0.1:3000";
+        // Every other one is on `stream`, where it ends with its broker.
+        let transport = if name.ends_with(['0', '2', '4', '6', '8']) { "direct" } else { "stream" };
+        let _servers = self.sandbox.spawn(&format!(
+            "cd {name}; while :; do DUAL_TRANSPORT={transport} dual run sh -c '{serve}'; sleep 1; done"
+        ));
+        while !has_ended.load(Ordering::Relaxed) {
+            std::thread::sleep(Duration::from_millis(100));
+        }
+    }
+
+    pub fn any(&self, random: &mut TestRng) {
+        let (kind, name) =
+            (KINDS[random.random_range(..KINDS.len())], format!("w{}", random.random_range(..WORKTREES)));
+        if !self.ask(kind, &name, if random.random() { "direct" } else { "stream" }) {
+            std::thread::sleep(Duration::from_millis(100));
+        }
+    }
+
+    /// Whether it was answered.
+    pub fn ask(&self, kind: Kind, name: &str, transport: &str) -> bool {
+        let token = self.next_token.fetch_add(1, Ordering::Relaxed);
+        let other = if name == "w1" { "w2" } else { "w1" };
+        let (directory, line) = match kind {
+            Kind::Command => {
+                let script = format!("echo {token} $(cat /proc/1/comm) >> runs; sleep 0.1; cat /dev/shm/index.html");
+                (name, format!("ash -c '{script} || exit 3'"))
+            }
+            Kind::HttpByName => (other, format!("curl -fsS {name}.localhost:3000")),
+            Kind::HttpByDirectory => (name, "curl -fsS localhost:3000".into()),
+            Kind::HttpInside => (name, "dual run wget -qO- 127.0.0.1:3000".into()),
+            Kind::Database => (name, PSQL.into()),
+            Kind::DatabaseInside => (name, format!("dual run {PSQL}")),
+        };
+        let started = Instant::now();
+        let script = format!("cd {directory}; DUAL_TRANSPORT={transport} exec timeout -k 5 {HANG} {line}");
+        let output = self.sandbox.sh(&script);
+        let (took, answer) = (started.elapsed(), output.stdout.trim());
+
+        let fault = match output.code {
+            _ if took.as_secs() >= HANG.into() => Some("a hang"),
+            _ if answer != name && (output.code == 0 || !answer.is_empty()) => Some("a wrong answer"),
+            // 3 is the script's own, when the server has not yet written its page. A supervisor takes its commands along.
+            code if kind == Kind::Command && ![0, 3, 125, -9].contains(&code) => Some("a wrong exit code"),
+            _ => None,
+        };
+        let mut seen = self.seen.lock().unwrap();
+        if let Some(fault) = fault {
+            let finding = format!("{fault}: {script}\n  ended with {}: {answer:?} {}", output.code, output.stderr);
+            println!("{finding}");
+            seen.findings.push(finding);
+        }
+        if kind == Kind::Command && output.code == 0 {
+            seen.succeeded.push(token);
+        }
+        let count = seen.counts.entry(kind).or_default();
+        count.slowest = count.slowest.max(took);
+        *(if output.code == 0 { &mut count.answered } else { &mut count.failed }) += 1;
+        output.code == 0
+    }
+
+    /// Prints the counts, and returns what was wrong.
+    pub fn report(self) -> Vec<String> {
+        let Seen { counts, succeeded, mut findings } = self.seen.into_inner().unwrap();
+        println!("| Request | Answered | Failed | Slowest |\n| --- | --- | --- | --- |");
+        for (kind, Count { answered, failed, slowest }) in counts {
+            println!("| {kind:?} | {answered} | {failed} | {slowest:.1?} |");
+        }
+        let mut runs: BTreeMap<u64, u32> = BTreeMap::new();
+        for line in names().map(|name| self.sandbox.read(&format!("{name}/runs"))).collect::<String>().lines() {
+            let (token, init) = line.split_once(' ').unwrap_or((line, ""));
+            *runs.entry(token.parse().unwrap()).or_default() += 1;
+            // With no name, the command was killed as it read it.
+            findings.extend((!["dual", ""].contains(&init)).then(|| format!("command {token} ran under {init}")));
+        }
+        findings.extend(runs.iter().filter(|run| *run.1 > 1).map(|run| format!("command {} ran twice", run.0)));
+        findings
+            .extend(succeeded.iter().filter(|it| !runs.contains_key(it)).map(|it| format!("command {it} never ran")));
+        findings
+    }
+}
