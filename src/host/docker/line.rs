@@ -142,10 +142,9 @@ impl OwnLine {
         let Self { owner, line, mut call, .. } = self;
         publisher::revive(&owner.home, &owner.root, &call);
         let words: Vec<&str> = line.rest.iter().map(String::as_str).chain([""; 2]).collect();
-        let asks_for_help = line.uses("-h --help -v --version").next().is_some() || words[1] == "--help";
         let is_filter = |word: &&str| word.starts_with('-') && word.contains('f') && !word.starts_with("--format");
         match (line.is_compose, words[0], words[1]) {
-            _ if asks_for_help => return Ok(call),
+            _ if line.asks_for_help() => return Ok(call),
             (true, "" | "version" | "ls" | "help" | "completion", _) | (false, "system", "dial-stdio") => {
                 return Ok(call);
             }

@@ -77,6 +77,12 @@ impl Line {
         self.uses(names).next_back().map(|flag| flag.value.as_str()).filter(|value| !value.is_empty())
     }
 
+    /// `--version` does not count: in front of a verb, docker and compose ignore it and run the verb.
+    pub fn asks_for_help(&self) -> bool {
+        self.uses("-h --help").next_back().is_some_and(|flag| flag.value.is_empty())
+            || self.rest.get(1).is_some_and(|word| word == "--help")
+    }
+
     /// Whether the verb may have one of these flags. A long one counts by its start.
     fn may_have(&self, short: char, long: &[&str]) -> bool {
         self.rest.iter().any(|word| match word.strip_prefix("--") {
@@ -136,6 +142,22 @@ mod tests {
                 (true, project, verb),
                 "{text}"
             );
+        }
+    }
+
+    #[test]
+    fn a_line_that_runs_its_verb_does_not_ask_for_help() {
+        for (text, expected) in [
+            ("docker compose -h down", true),
+            ("docker compose down --help", true),
+            ("docker --help", true),
+            ("docker compose -v down", false),
+            ("docker --version system prune", false),
+            ("docker --help=false rm a", false),
+            ("docker exec db --help", false),
+        ] {
+            let (tool, arguments) = split(text);
+            assert_eq!(Line::read(tool, &arguments).unwrap().asks_for_help(), expected, "{text}");
         }
     }
 
