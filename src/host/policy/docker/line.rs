@@ -52,6 +52,7 @@ impl Line {
     fn take_flags(&mut self, tool: Tool, words: &[String]) {
         let takes_value = |name: &str| grammar::root(tool).values.split_whitespace().any(|known| known == name);
         while let Some(word) = words.get(self.verb_index).filter(|word| word.starts_with('-')) {
+            let word = without_leading_switches(word, tool);
             let (name, attached) = match word.split_at_checked(2).filter(|_| !word.starts_with("--")) {
                 Some((name, rest)) => (name, Some(rest.strip_prefix('=').unwrap_or(rest)).filter(|_| !rest.is_empty())),
                 None => word.split_once('=').map_or((word.as_str(), None), |(name, value)| (name, Some(value))),
@@ -90,6 +91,17 @@ impl Line {
             None => word.starts_with('-') && word.contains(short),
         })
     }
+}
+
+/// `-Dc prod` picks an engine as `-c prod` does.
+fn without_leading_switches(word: &str, tool: Tool) -> String {
+    let is_switch = |name: &str| grammar::root(tool).switches.split_whitespace().any(|known| known == name);
+    let mut word = word.to_string();
+    while word.split_at_checked(2).is_some_and(|(name, rest)| is_switch(name) && rest.starts_with(char::is_alphabetic))
+    {
+        word.remove(1);
+    }
+    word
 }
 
 /// `None` if it may remove a volume or an image, or reach what cannot be named here.
@@ -158,6 +170,17 @@ mod tests {
         ] {
             let (tool, arguments) = split(text);
             assert_eq!(Line::read(tool, &arguments).unwrap().asks_for_help(), expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn an_engine_is_found_behind_a_switch_in_the_same_word() {
+        for text in
+            ["docker -Dc prod rm a", "docker -Dcprod rm a", "docker -Dvc=prod rm a", "docker -D=true -c prod rm a"]
+        {
+            let (tool, arguments) = split(text);
+            let line = Line::read(tool, &arguments).unwrap();
+            assert_eq!((line.value("-c --context"), line.verb()), (Some("prod"), "rm"), "{text}");
         }
     }
 
