@@ -110,6 +110,8 @@ pub fn reach(tool: Tool, arguments: &[OsString]) -> Option<Reach> {
     let removes_more = line.may_have('v', &["volume", "rmi"]);
     let words: Vec<&str> = line.rest.iter().map(String::as_str).filter(|word| !word.starts_with('-')).collect();
     match words[..] {
+        // The guard reads on past an empty word, and the workspace's socket is given only to a line with a verb.
+        ["", ..] => None,
         ["down" | "rm", ..] if line.is_compose => (!removes_more).then_some(Reach::Project),
         ["up" | "create", ..] if line.is_compose => {
             (!line.may_have('V', &["renew", "yes"]) && !line.may_have('y', &[])).then_some(Reach::Project)
@@ -197,6 +199,8 @@ mod tests {
             ("docker buildx build -t a .", Some(Reach::Own)),
             ("docker system prune -af", Some(Reach::Own)),
             ("docker rm -fv a", None),
+            ("docker  rm a", None),
+            ("docker compose  down -v", None),
             ("docker rm --unknown a", None),
             ("docker compose down -v", None),
             ("docker compose down --volumes=true", None),
