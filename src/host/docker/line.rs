@@ -187,18 +187,27 @@ impl OwnLine {
 /// A build by hand must not take the tag of another workspace's compose image.
 async fn own_tags(owner: &Owner, argv: &mut [OsString]) -> Result<()> {
     for index in 1..argv.len() {
-        let (word, follows_flag) =
-            (argv[index].to_str().unwrap_or_default(), argv[index - 1] == "-t" || argv[index - 1] == "--tag");
-        let flag = if follows_flag {
-            Some("")
-        } else {
-            ["--tag=", "-t=", "-t"].into_iter().find(|flag| word.starts_with(flag))
-        };
-        if let Some(flag) = flag {
-            argv[index] = format!("{flag}{}", owner.resolve(Kind::Image, &word[flag.len()..], Use::Make).await?).into();
+        let previous = argv[index - 1].to_str().unwrap_or_default();
+        if let Some((flag, tag)) = argv[index].to_str().and_then(|word| split_tag(previous, word)) {
+            argv[index] = format!("{flag}{}", owner.resolve(Kind::Image, tag, Use::Make).await?).into();
         }
     }
     Ok(())
+}
+
+/// If the word ends in a build's tag: what comes before that, and the tag.
+fn split_tag<'a>(previous: &str, word: &'a str) -> Option<(&'a str, &'a str)> {
+    let tag = match after_short_tag_flag(word) {
+        _ if previous == "--tag" || after_short_tag_flag(previous) == Some("") => word,
+        Some(attached) => attached.strip_prefix('=').unwrap_or(attached),
+        None => word.strip_prefix("--tag=")?,
+    };
+    Some(word.split_at(word.len() - tag.len())).filter(|_| !tag.is_empty())
+}
+
+/// Switches may come before it, as in `-qt`.
+fn after_short_tag_flag(word: &str) -> Option<&str> {
+    word.strip_prefix('-')?.trim_start_matches(['q', 'D']).strip_prefix('t')
 }
 
 /// Returns only on failure.
@@ -214,4 +223,27 @@ pub fn compose_role(invocation: &Invocation) -> report::Result<i32> {
         invocation.with_argv(program.iter().map(Into::into).chain(invocation.argv.iter().skip(3).cloned()).collect());
     let call = OwnLine::in_workspace(&home, root, &call).map_or(Ok(call), |line| line.prepare(Client::AllowedLine))?;
     Err(host::pass(call.name(), &call).into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tag_is_found_in_every_spelling() {
+        for (previous, word, flag) in [
+            ("-t", "app", Some("")),
+            ("-qt", "app", Some("")),
+            ("--tag", "app", Some("")),
+            ("build", "-tapp", Some("-t")),
+            ("build", "-qt=app", Some("-qt=")),
+            ("build", "--tag=app", Some("--tag=")),
+            ("build", "-t", None),
+            ("build", "--target=app", None),
+            ("-ft", "app", None),
+            ("-tother", "app", None),
+        ] {
+            assert_eq!(split_tag(previous, word), flag.map(|flag| (flag, "app")), "{previous} {word}");
+        }
+    }
 }
