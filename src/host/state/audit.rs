@@ -26,7 +26,7 @@ pub struct Entry {
     pub version: u32,
     pub time: String,
     /// `block`, `confirm`, `decline`, `override` or `redirect`; with `audit = "all"`, `route` or `pass`.
-    /// For dual's own commands, `trust`, `revoke`, `down`, `prune` or `rebuild`.
+    /// For dual's own commands, `trust`, `revoke`, `down`, `prune`, `rebuild` or `kill`.
     /// For a container, `credential`.
     pub event: String,
     pub argv: Vec<String>,
