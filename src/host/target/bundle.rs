@@ -120,11 +120,11 @@ fn read(file: &Path) -> Result<Vec<u8>> {
 
 /// What dual has put in `libexec`.
 pub fn installed(home: &Home) -> impl Iterator<Item = PathBuf> {
-    let name_starts =
-        |path: &Path, test: fn(&str) -> bool| path.file_name().and_then(|name| name.to_str()).is_some_and(test);
-    let is_ours = move |path: &PathBuf| {
-        name_starts(path, |name| name.starts_with(FOREIGN_PREFIX))
-            || name_starts(path, |name| name.starts_with(|c: char| c.is_ascii_digit())) && path.join("dual").is_file()
+    let is_ours = |path: &PathBuf| {
+        let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+        // A bundle's name starts with a build's id, or with the protocol's version if release 0.1 made it.
+        let is_bundle = name.split_once('-').is_some_and(|(start, _)| u64::from_str_radix(start, 16).is_ok());
+        name.starts_with(FOREIGN_PREFIX) || is_bundle && path.join("dual").is_file()
     };
     files::entries(&home.libexec()).into_iter().filter(is_ours)
 }
@@ -147,4 +147,26 @@ pub fn sweep(home: &Home) -> Result<()> {
     installed(home)
         .filter(|bundle| bundle.is_dir() && is_old(bundle) && !is_needed(bundle))
         .try_for_each(|bundle| Ok(files::remove(&bundle)?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_builds_bundle_is_found_and_nothing_else() {
+        let directory = tempfile::tempdir().unwrap();
+        let home = Home { root: directory.path().into() };
+        for (name, expected) in [
+            ("0123456789ab-x86_64", true),
+            ("fedcba987654-aarch64", true),
+            ("3-fedcba9876-x86_64", true),
+            ("other-tool", false),
+        ] {
+            let path = home.libexec().join(name);
+            std::fs::create_dir_all(&path).unwrap();
+            std::fs::write(path.join("dual"), "").unwrap();
+            assert_eq!(installed(&home).any(|found| found == path), expected, "{name}");
+        }
+    }
 }
