@@ -6,7 +6,8 @@ use std::net::{TcpStream, ToSocketAddrs};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Child, Command};
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use serde_json::Value;
@@ -105,7 +106,7 @@ impl Endpoint {
                 command.stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs));
                 process::in_own_session(&mut command);
                 // It ends when our end closes.
-                drop(command.spawn()?);
+                reap_later(command.spawn()?);
                 Ok(ours.into())
             }
         }
@@ -118,6 +119,14 @@ impl Endpoint {
         file.rewind().and_then(|()| file.read_to_string(&mut said)).ok()?;
         said.lines().rfind(|line| !line.trim().is_empty()).map(String::from)
     }
+}
+
+/// A broker dials for as long as it lives, so each new child has those that have ended waited for.
+fn reap_later(child: Child) {
+    static CHILDREN: Mutex<Vec<Child>> = Mutex::new(Vec::new());
+    let mut children = CHILDREN.lock().unwrap_or_else(PoisonError::into_inner);
+    children.retain_mut(|child| matches!(child.try_wait(), Ok(None)));
+    children.push(child);
 }
 
 /// The current context's address, and whether it uses TLS.
@@ -175,4 +184,29 @@ fn usual_sockets(invocation: &Invocation) -> Vec<PathBuf> {
     ];
     let is_api = |socket: &PathBuf| socket.to_string_lossy().ends_with("-api.sock");
     sockets.into_iter().flatten().chain(machines.into_iter().filter(is_api)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Instant;
+
+    use super::*;
+    use crate::common::sys::processes;
+
+    #[test]
+    fn a_cli_that_has_ended_is_not_left_as_a_zombie() {
+        let directory = tempfile::tempdir().unwrap();
+        let docker = directory.path().join("docker");
+        files::write(&docker, b"#!/bin/sh\necho $$\n", 0o755).unwrap();
+        let way = Way::Cli { docker, stderr_file: tempfile::tempfile().unwrap() };
+        let endpoint = Endpoint { address: String::new(), is_guessed: false, way };
+        // The script is busy while another test's child still has it open for writing.
+        let dial = || io::read_to_string(File::from(endpoint.dial().ok()?)).ok()?.trim().parse::<i32>().ok();
+        let (mut first, deadline) = (None, Instant::now() + Duration::from_secs(20));
+        while first.is_none_or(processes::exists) {
+            assert!(Instant::now() < deadline);
+            first = first.or(dial());
+            std::thread::sleep(Duration::from_millis(10));
+        }
+    }
 }
