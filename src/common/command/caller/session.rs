@@ -58,22 +58,7 @@ pub fn run(mut relay: Relay, request: &Request, report: &dyn Fn(Event)) -> Resul
         )
         .map_err(CallerError::io("hand the command its descriptors"))?;
 
-    let mut session = Session {
-        relay,
-        plan,
-        request,
-        report,
-        started: None,
-        watcher: None,
-        sent_stop: false,
-        was_told_to_end: false,
-        unanswered: None,
-        inherited,
-        written: Vec::new(),
-        noticed: Vec::new(),
-        editors: request.editors.clone(),
-        signal_pipe,
-    };
+    let mut session = Session::new(relay, plan, request, report, signal_pipe, inherited);
     let ending = session.watch();
     let _ = session.relay.wait(&[], Some(Duration::ZERO));
     let (is_hurried, written) = (session.was_told_to_end, std::mem::take(&mut session.written));
@@ -125,7 +110,33 @@ struct Unanswered {
     heard: u64,
 }
 
-impl Session<'_> {
+impl<'a> Session<'a> {
+    fn new(
+        relay: Relay,
+        plan: Plan,
+        request: &'a Request,
+        report: &'a dyn Fn(Event),
+        signal_pipe: SignalPipe,
+        inherited: Dispositions,
+    ) -> Self {
+        Self {
+            relay,
+            plan,
+            request,
+            report,
+            started: None,
+            watcher: None,
+            sent_stop: false,
+            was_told_to_end: false,
+            unanswered: None,
+            inherited,
+            written: Vec::new(),
+            noticed: Vec::new(),
+            editors: request.editors.clone(),
+            signal_pipe,
+        }
+    }
+
     fn watch(&mut self) -> io::Result<Ending> {
         loop {
             while let Some(message) = self.relay.message()? {
@@ -168,11 +179,22 @@ impl Session<'_> {
                 self.signal_pipe.caught().into_iter().for_each(|signal| self.forward(signal));
             }
             if watcher_due.is_some_and(|due| due.is_zero()) {
-                self.watcher = SignalWatcher::start(self.relay.framed.as_fd()).ok();
+                self.start_watcher();
                 // Should there be no room for a process now, it is tried again later.
                 self.started = Some(Instant::now());
             }
         }
+    }
+
+    /// It cannot have seen a signal that came before its fork, so such a one still counts as the group's.
+    fn start_watcher(&mut self) {
+        let mut watcher = SignalWatcher::start(self.relay.framed.as_fd()).ok();
+        for signal in self.signal_pipe.caught() {
+            // Asking clears it there, if it came just after the fork.
+            watcher.take_if(|watcher| watcher.saw(signal).is_err());
+            self.forward(signal);
+        }
+        self.watcher = watcher;
     }
 
     /// The answer may be behind output on a slow link, so the wait starts again with whatever comes.
@@ -306,4 +328,42 @@ fn serve_what_is_left(mut relay: Relay) -> i32 {
 
 fn is_expected(relay: &Relay) -> bool {
     relay.has_backlog() || relay.has_channels() && !relay.framed.is_closed()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::net::UnixStream;
+
+    use super::*;
+    use crate::common::command::caller::Streams;
+    use crate::common::proto::{Framed, frames};
+
+    /// The caller's end, and the supervisor's.
+    fn connected() -> (Relay, UnixStream) {
+        let (ours, theirs) = UnixStream::pair().unwrap();
+        (Relay::new(Framed::new(ours.into(), false).unwrap()), theirs)
+    }
+
+    fn request() -> Request {
+        Request { streams: Streams::ToStderr, ..Request::default() }
+    }
+
+    fn raise(signal: i32) {
+        signals::send(std::process::id() as i32, signal);
+    }
+
+    #[test]
+    fn a_signal_just_before_the_watcher_starts_goes_to_the_group() {
+        assert!(process::passes_alone(|| {
+            let ((relay, mut supervisor), request) = (connected(), request());
+            let signal_pipe = SignalPipe::new([libc::SIGINT]).unwrap();
+            let mut session =
+                Session::new(relay, Plan::default(), &request, &|_| {}, signal_pipe, Dispositions::default());
+            raise(libc::SIGINT);
+            session.start_watcher();
+            session.relay.framed.flush();
+            assert!(session.watcher.is_some());
+            assert!(matches!(frames::read_one(&mut supervisor), Ok(Message::Signal { whole_group: true, .. })));
+        }));
+    }
 }
