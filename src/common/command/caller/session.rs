@@ -212,7 +212,11 @@ impl<'a> Session<'a> {
                 self.plan.connect(&mut self.relay)?;
                 self.started = Some(Instant::now());
             }
-            Message::NotStarted(refusal) => return Ok(Some(Err(refusal))),
+            Message::NotStarted(refusal) => {
+                // The caller has asked for an end, so `auto` must not go on to the host's program.
+                let signal = self.unanswered.take().map(|unanswered| LinuxSignal::of(unanswered.signal));
+                return Ok(Some(signal.map(Outcome::Signal).ok_or(refusal)));
+            }
             Message::Wrote(paths) => {
                 self.written = paths.into_iter().map(|path| OsString::from_vec(path).into()).collect()
             }
@@ -332,6 +336,7 @@ fn is_expected(relay: &Relay) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use std::io::Write;
     use std::os::unix::net::UnixStream;
 
     use super::*;
@@ -364,6 +369,24 @@ mod tests {
             session.relay.framed.flush();
             assert!(session.watcher.is_some());
             assert!(matches!(frames::read_one(&mut supervisor), Ok(Message::Signal { whole_group: true, .. })));
+        }));
+    }
+
+    #[test]
+    fn a_signal_is_not_lost_with_a_command_that_does_not_start() {
+        assert!(process::passes_alone(|| {
+            let (relay, supervisor) = connected();
+            let send = |message: Message| (&supervisor).write_all(&frames::encode(&message)).unwrap();
+            // Its report is a moment at which the request is under way.
+            send(Message::Unmonitored(String::new()));
+            let report = |event: Event| {
+                if matches!(event, Event::Unmonitored(_)) {
+                    raise(libc::SIGTERM);
+                    send(Message::NotStarted(Refusal::NotFound));
+                }
+            };
+            let ending = run(relay, &request(), &report).unwrap();
+            assert_eq!(ending, Ok(Outcome::Signal(LinuxSignal::of(libc::SIGTERM))));
         }));
     }
 }
