@@ -319,15 +319,25 @@ fn deliver_the_rest(relay: &mut Relay, is_hurried: bool) -> io::Result<()> {
     let deadline = Instant::now() + DRAIN_TIMEOUT;
     while relay.has_backlog() && !(is_hurried && Instant::now() > deadline) {
         relay.wait(&[], is_hurried.then_some(DRAIN_TIMEOUT))?;
-        while relay.message()?.is_some() {}
+        discard_messages(relay)?;
     }
     Ok(())
 }
 
 /// Processes that the command left running may still have its streams. The caller is not kept waiting for those.
 fn serve_what_is_left(mut relay: Relay) -> i32 {
-    while relay.message().is_ok() && relay.fault.is_none() && is_expected(&relay) && relay.wait(&[], None).is_ok() {}
+    while discard_messages(&mut relay).is_ok()
+        && relay.fault.is_none()
+        && is_expected(&relay)
+        && relay.wait(&[], None).is_ok()
+    {}
     0
+}
+
+/// All of them, as bytes that have arrived behind one would not wake the next wait.
+fn discard_messages(relay: &mut Relay) -> io::Result<()> {
+    while relay.message()?.is_some() {}
+    Ok(())
 }
 
 fn is_expected(relay: &Relay) -> bool {
@@ -341,7 +351,7 @@ mod tests {
 
     use super::*;
     use crate::common::command::caller::Streams;
-    use crate::common::proto::{Framed, frames};
+    use crate::common::proto::{End, Framed, frames};
 
     /// The caller's end, and the supervisor's.
     fn connected() -> (Relay, UnixStream) {
@@ -388,5 +398,16 @@ mod tests {
             let ending = run(relay, &request(), &report).unwrap();
             assert_eq!(ending, Ok(Outcome::Signal(LinuxSignal::of(libc::SIGTERM))));
         }));
+    }
+
+    #[test]
+    fn a_stream_that_was_left_running_ends_behind_another_message() {
+        let ((mut relay, mut supervisor), (_reader, writer)) = (connected(), io::pipe().unwrap());
+        relay.add_sink(1, End::private(writer).unwrap());
+        let messages = [Message::Continued, Message::EndOfFile { channel: 1 }];
+        supervisor.write_all(&messages.map(|message| frames::encode(&message)).concat()).unwrap();
+        let (done, has_ended) = std::sync::mpsc::channel();
+        std::thread::spawn(move || done.send(serve_what_is_left(relay)));
+        assert_eq!(has_ended.recv_timeout(Duration::from_secs(20)), Ok(0));
     }
 }
