@@ -26,6 +26,17 @@ pub fn is_ready(descriptor: BorrowedFd<'_>, interest: Interest) -> bool {
     wait(&[(descriptor, interest)], Some(Duration::ZERO)).is_ok_and(|ready| ready[0])
 }
 
+/// For a descriptor that its other users may have made non-blocking, as Node does.
+pub fn write_all(descriptor: BorrowedFd<'_>, mut bytes: &[u8]) -> io::Result<()> {
+    while !bytes.is_empty() {
+        match rustix::io::write(descriptor, bytes) {
+            Err(Errno::AGAIN | Errno::INTR) => drop(wait(&[(descriptor, Interest::Write)], None)?),
+            written => bytes = &bytes[written?..],
+        }
+    }
+    Ok(())
+}
+
 /// Whether a pipe or socket has been closed at its other end.
 pub fn has_failed(descriptor: BorrowedFd<'_>) -> bool {
     use rustix::event::{PollFd, PollFlags, poll};

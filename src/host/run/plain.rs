@@ -138,13 +138,10 @@ impl Plain {
         }
 
         let (spool, pieces) = mpsc::sync_channel::<Piece>(SPOOL);
-        let mut files = [
-            File::from(io::stdout().as_fd().try_clone_to_owned()?),
-            File::from(io::stderr().as_fd().try_clone_to_owned()?),
-        ];
+        let files = [io::stdout().as_fd().try_clone_to_owned()?, io::stderr().as_fd().try_clone_to_owned()?];
         let writer = std::thread::spawn(move || {
             pieces.iter().try_for_each(|Piece { is_stderr, bytes }| {
-                write_all(&mut files[usize::from(is_stderr || streams == Streams::ToStderr)], &bytes)
+                poll::write_all(files[usize::from(is_stderr || streams == Streams::ToStderr)].as_fd(), &bytes)
             })
         });
         let mut is_open = true;
@@ -189,20 +186,6 @@ fn feed(mut socket: UnixStream, has_terminal: bool) -> io::Result<()> {
             let _ = socket.shutdown(Shutdown::Write);
         }
     });
-    Ok(())
-}
-
-/// The caller may have made the descriptor non-blocking, as Node does.
-fn write_all(file: &mut File, mut bytes: &[u8]) -> io::Result<()> {
-    while !bytes.is_empty() {
-        match file.write(bytes) {
-            Ok(count) => bytes = &bytes[count..],
-            Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => {
-                poll::wait(&[(file.as_fd(), Interest::Write)], None)?;
-            }
-            Err(error) => return Err(error),
-        }
-    }
     Ok(())
 }
 

@@ -37,7 +37,8 @@ fn show(socket: BorrowedFd<'_>, mut input: BytesMut) -> io::Result<()> {
         while let Some(piece) = demuxer.decode(&mut input)? {
             // The engine reports a shell that it could not start as the shell's own output.
             if !piece.bytes.starts_with(b"OCI runtime exec failed") {
-                write_to_stderr(&piece.bytes)?;
+                // The caller may have closed it, which is no reason to stop the command.
+                let _ = poll::write_all(io::stderr().as_fd(), &piece.bytes);
             }
         }
         poll::wait(&[(socket, Interest::Read)], None)?;
@@ -48,18 +49,6 @@ fn show(socket: BorrowedFd<'_>, mut input: BytesMut) -> io::Result<()> {
             Ok(count) => input.extend_from_slice(&chunk[..count]),
         }
     }
-}
-
-/// The caller may have made it non-blocking, or closed it.
-fn write_to_stderr(mut bytes: &[u8]) -> io::Result<()> {
-    while !bytes.is_empty() {
-        match rustix::io::write(io::stderr(), bytes) {
-            Ok(count) => bytes = &bytes[count..],
-            Err(Errno::AGAIN | Errno::INTR) => drop(poll::wait(&[(io::stderr().as_fd(), Interest::Write)], None)?),
-            Err(_) => break,
-        }
-    }
-    Ok(())
 }
 
 fn exit_code(exec: &Exec) -> Result<i64> {
