@@ -3,8 +3,6 @@
 use std::sync::atomic::Ordering;
 
 use bollard::errors::Error;
-use http_body_util::BodyExt;
-use hyper::Request;
 use serde::Deserialize;
 
 use super::Engine;
@@ -38,13 +36,7 @@ impl Engine {
         if let Some(facts) = self.facts.get() {
             return Ok(facts);
         }
-        let ask = async {
-            let response = self
-                .connector
-                .ask(Request::get("/info").body(bollard::body_full(Default::default()))?, hyper::StatusCode::OK)
-                .await?;
-            Ok::<Info, Error>(serde_json::from_slice(&response.into_body().collect().await?.to_bytes())?)
-        };
+        let ask = async { Ok::<Info, Error>(serde_json::from_value(self.connector.get("/info").await?)?) };
         let info = self.call("ask the engine about itself", ask)?;
         let kernel = rustix::system::uname();
         let shares_kernel = cfg!(target_os = "linux") && info.kernel_version == kernel.release().to_string_lossy();
