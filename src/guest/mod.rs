@@ -1,4 +1,4 @@
-//! This binary's other life, inside the container. It needs nothing from the image.
+//! What this binary does inside the container. It needs nothing from the image.
 //!
 //! The listener forks the sessions and reads nothing itself, so no input can
 //! bring it down or make it grow. The mux joins the link's channels to sessions and ports.

@@ -63,7 +63,7 @@ pub struct Monitor {
 struct Held {
     notification: Notification,
     call: Call,
-    line: Option<UnixStream>,
+    connection: Option<UnixStream>,
     deadline: Instant,
 }
 
@@ -74,13 +74,14 @@ impl Monitor {
     }
 
     pub fn watched(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        let lines = self.held.iter().filter_map(|held| held.line.as_ref());
-        self.notifier.iter().map(AsFd::as_fd).chain(lines.map(AsFd::as_fd))
+        let connections = self.held.iter().filter_map(|held| held.connection.as_ref());
+        self.notifier.iter().map(AsFd::as_fd).chain(connections.map(AsFd::as_fd))
     }
 
     pub fn timeout(&self) -> Option<Duration> {
-        let left =
-            |held: &Held| held.line.as_ref().map_or(RETRY, |_| held.deadline.saturating_duration_since(Instant::now()));
+        let left = |held: &Held| {
+            held.connection.as_ref().map_or(RETRY, |_| held.deadline.saturating_duration_since(Instant::now()))
+        };
         self.held.iter().map(left).min()
     }
 
@@ -93,9 +94,12 @@ impl Monitor {
             poll::is_ready(notifier.as_fd(), Interest::Read).then(|| notifier.receive()).flatten()
         {
             match self.classify(&notification) {
-                Some(call) => {
-                    self.held.push(Held { notification, call, line: None, deadline: Instant::now() + ANSWER_TIMEOUT })
-                }
+                Some(call) => self.held.push(Held {
+                    notification,
+                    call,
+                    connection: None,
+                    deadline: Instant::now() + ANSWER_TIMEOUT,
+                }),
                 None if self.editors.borrow().iter().any(|&pid| notification.syscall == Syscall::Probe(pid)) => {
                     notifier.succeed(&notification)
                 }
@@ -103,11 +107,12 @@ impl Monitor {
             }
         }
         for mut held in std::mem::take(&mut self.held) {
-            let is_over = match &held.line {
-                Some(line) => poll::is_ready(line.as_fd(), Interest::Read),
+            let is_over = match &held.connection {
+                Some(connection) => poll::is_ready(connection.as_fd(), Interest::Read),
                 None => {
-                    held.line = self.ask(held.call).ok();
-                    self.mux_gone_since = held.line.is_none().then(|| self.mux_gone_since.unwrap_or_else(Instant::now));
+                    held.connection = self.ask(held.call).ok();
+                    self.mux_gone_since =
+                        held.connection.is_none().then(|| self.mux_gone_since.unwrap_or_else(Instant::now));
                     self.mux_gone_since.is_some_and(|since| since.elapsed() > MUX_TIMEOUT)
                 }
             };
@@ -122,16 +127,16 @@ impl Monitor {
 
     /// So that the command's ports are closed by the time that its caller goes on.
     pub fn report_end(&self) {
-        if let Some(line) = self.has_listened.then(|| self.ask(Call::Ended).ok()).flatten() {
-            let _ = poll::wait(&[(line.as_fd(), Interest::Read)], Some(MUX_TIMEOUT));
+        if let Some(connection) = self.has_listened.then(|| self.ask(Call::Ended).ok()).flatten() {
+            let _ = poll::wait(&[(connection.as_fd(), Interest::Read)], Some(MUX_TIMEOUT));
         }
     }
 
     fn ask(&self, call: Call) -> io::Result<UnixStream> {
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-        let mut line = UnixStream::from(net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?);
-        net::connect(&line, &SocketAddrUnix::new_abstract_name(self.workspace.as_bytes())?)?;
-        line.write_all(&frames::encode(&call)).map(|()| line)
+        let mut connection = UnixStream::from(net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?);
+        net::connect(&connection, &SocketAddrUnix::new_abstract_name(self.workspace.as_bytes())?)?;
+        connection.write_all(&frames::encode(&call)).map(|()| connection)
     }
 
     /// `None` for a call that is none of the mux's business.
@@ -166,8 +171,9 @@ impl Monitor {
     /// A connection to the host keeps a server without `SO_REUSEADDR` from the port, for a minute after
     /// it has closed too. Such a server gets a socket that has the option, and is bound already.
     fn bind_in_its_place(&mut self, notifier: &Notifier, held: &Held) -> Option<()> {
-        let (call, mut line) = (&held.notification, held.line.as_ref().filter(|_| matches!(held.call, Call::Bind(_)))?);
-        frames::read_one(&mut line).ok().filter(|may_be_in_the_way: &bool| *may_be_in_the_way)?;
+        let (call, mut connection) =
+            (&held.notification, held.connection.as_ref().filter(|_| matches!(held.call, Call::Bind(_)))?);
+        frames::read_one(&mut connection).ok().filter(|may_be_in_the_way: &bool| *may_be_in_the_way)?;
         let address =
             self.bound_to(tcp::inode_at(call.thread, call.descriptor).filter(|inode| !self.reusing.contains(inode))?)?;
         let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };

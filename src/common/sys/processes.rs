@@ -13,7 +13,7 @@ use super::libproc::assignments;
 #[cfg(target_os = "macos")]
 pub use super::libproc::{parent, program, working_directory};
 
-/// Those that are in a process group of their own making, and not in init's. macOS lists none.
+/// All but those in init's process group, or in one outside this pid namespace. macOS lists none.
 pub fn all() -> impl Iterator<Item = Stat> {
     let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
     let processes = entries.filter(|entry| entry.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit));
@@ -49,7 +49,7 @@ pub fn exists(pid: i32) -> bool {
 }
 
 /// Whether it blocks or ignores one of the signals from 1 to 31.
-pub fn is_deaf_to(process: &Stat, signal: i32) -> bool {
+pub fn blocks_or_ignores(process: &Stat, signal: i32) -> bool {
     let is_exiting = process.flags & StatFlags::PF_EXITING.bits() != 0;
     !is_exiting && (process.blocked | process.sigignore) & 1 << (signal - 1) != 0
 }

@@ -23,7 +23,7 @@ pub static BACKLOG: LazyLock<u32> = LazyLock::new(|| {
     limit.unwrap_or(128_u32).clamp(4, 4096) - 3
 });
 /// How long a `connect` that was let through may take to arrive, and a `bind` to be followed by `listen`.
-const PATIENCE: Duration = Duration::from_secs(1);
+const CALL_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Outbound {
     link: Link,
@@ -66,7 +66,7 @@ impl Outbound {
             return Ok(());
         }
         let channel = dial(&self.link, address, true).await?;
-        if self.claimed.borrow().get(&address.port()).is_some_and(|since| since.elapsed() < PATIENCE) {
+        if self.claimed.borrow().get(&address.port()).is_some_and(|since| since.elapsed() < CALL_TIMEOUT) {
             return Ok(());
         }
         let mut waiting = self.waiting.borrow_mut();
@@ -79,7 +79,7 @@ impl Outbound {
     }
 
     async fn receive(self: Rc<Self>, listener: TcpListener, address: SocketAddr) {
-        while let Ok(caller) = tokio::time::timeout(PATIENCE, link::accept(&listener)).await {
+        while let Ok(caller) = tokio::time::timeout(CALL_TIMEOUT, link::accept(&listener)).await {
             let mut waiting = self.waiting.borrow_mut();
             let channels = waiting.entry(address).or_default();
             if let Some(channel) = channels.pop_front() {
@@ -96,7 +96,7 @@ impl Outbound {
     pub async fn make_way(&self, port: u16) {
         let claim = || {
             let mut claimed = self.claimed.borrow_mut();
-            claimed.retain(|_, since| since.elapsed() < PATIENCE);
+            claimed.retain(|_, since| since.elapsed() < CALL_TIMEOUT);
             claimed.insert(port, Instant::now());
         };
         claim();

@@ -19,9 +19,9 @@ use crate::common::sys::poll::{self, Interest};
 use crate::common::sys::terminal::{Modes, Size, in_foreground, set_modes};
 
 /// How often to ask whether the command reads, while keys wait.
-const ASK_EVERY: Duration = Duration::from_millis(200);
+const ASK_INTERVAL: Duration = Duration::from_millis(200);
 /// `fg` sends no signal to a job that is running, so one in the background has to look.
-const LOOK_EVERY: Duration = Duration::from_millis(100);
+const FOREGROUND_POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// What a terminal's line buffer holds.
 const MAX_TYPED: usize = 4000;
 
@@ -215,14 +215,14 @@ impl Keyboard {
         }
         self.awaits_typed = self.is_nested;
         // A nested caller is asked at that rate itself, and must be ready again between two questions.
-        self.next_ask = Instant::now() + if self.is_nested { ASK_EVERY / 2 } else { ASK_EVERY };
+        self.next_ask = Instant::now() + if self.is_nested { ASK_INTERVAL / 2 } else { ASK_INTERVAL };
         relay.send(&Message::KeysWaiting);
     }
 
     /// How long until `refresh` or `watched` is due. Asked before `watched`, so that no moment is missed.
     pub fn timeout(&self) -> Option<Duration> {
         match self.state {
-            State::Background => Some(LOOK_EVERY),
+            State::Background => Some(FOREGROUND_POLL_INTERVAL),
             State::Cooked => self.next_ask.checked_duration_since(Instant::now()),
             State::Raw { .. } | State::HungUp => None,
         }

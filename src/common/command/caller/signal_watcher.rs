@@ -21,31 +21,31 @@ const AWAKE: u8 = 255;
 
 pub struct SignalWatcher {
     pid: Pid,
-    line: UnixStream,
+    socket: UnixStream,
 }
 
 impl SignalWatcher {
     pub fn start(link: BorrowedFd<'_>) -> io::Result<Self> {
-        let (line, theirs) = UnixStream::pair()?;
-        line.set_read_timeout(Some(Duration::from_secs(1)))?;
-        let child = Child { line: theirs, link: link.try_clone_to_owned()?, shim: std::process::id() as i32 };
+        let (socket, theirs) = UnixStream::pair()?;
+        socket.set_read_timeout(Some(Duration::from_secs(1)))?;
+        let child = Child { socket: theirs, link: link.try_clone_to_owned()?, shim: std::process::id() as i32 };
         let pid = signals::with_all_blocked(|| process::fork_with(child, |child| i32::from(serve(child).is_err())))?;
-        Ok(Self { pid, line })
+        Ok(Self { pid, socket })
     }
 
     /// Whether the signal that the shim just got was sent to the whole group.
     pub fn saw(&mut self, signal: i32) -> io::Result<bool> {
         let mut answer = [0];
-        self.line.write_all(&[signal as u8])?;
-        self.line.read_exact(&mut answer)?;
+        self.socket.write_all(&[signal as u8])?;
+        self.socket.read_exact(&mut answer)?;
         Ok(answer == [1])
     }
 
     /// Runs `stop`, which stops this process, and has it continued if the supervisor speaks.
     pub fn watch_during(&mut self, stop: impl FnOnce()) {
-        let _ = self.line.write_all(&[WAKE_ME]);
+        let _ = self.socket.write_all(&[WAKE_ME]);
         stop();
-        let _ = self.line.write_all(&[AWAKE]);
+        let _ = self.socket.write_all(&[AWAKE]);
     }
 }
 
@@ -57,32 +57,32 @@ impl Drop for SignalWatcher {
 }
 
 struct Child {
-    line: UnixStream,
+    socket: UnixStream,
     link: OwnedFd,
     shim: i32,
 }
 
 impl Holder for Child {
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
-        vec![self.line.as_fd(), self.link.as_fd()]
+        vec![self.socket.as_fd(), self.link.as_fd()]
     }
 }
 
-/// Ends when the shim does, as the line then closes.
-fn serve(Child { mut line, link, shim }: Child) -> io::Result<()> {
+/// Ends when the shim does, as the socket then closes.
+fn serve(Child { mut socket, link, shim }: Child) -> io::Result<()> {
     loop {
         let mut request = [0];
-        line.read_exact(&mut request)?;
+        socket.read_exact(&mut request)?;
         match request[0] {
             AWAKE => {}
             WAKE_ME => {
                 // Again and again, as the first may come before the shim has stopped.
-                while !poll::wait(&[(line.as_fd(), Interest::Read), (link.as_fd(), Interest::Read)], None)?[0] {
+                while !poll::wait(&[(socket.as_fd(), Interest::Read), (link.as_fd(), Interest::Read)], None)?[0] {
                     signals::send(shim, libc::SIGCONT);
-                    poll::wait(&[(line.as_fd(), Interest::Read)], Some(Duration::from_millis(20)))?;
+                    poll::wait(&[(socket.as_fd(), Interest::Read)], Some(Duration::from_millis(20)))?;
                 }
             }
-            signal => line.write_all(&[signals::take_pending(signal.into()).into()])?,
+            signal => socket.write_all(&[signals::take_pending(signal.into()).into()])?,
         }
     }
 }

@@ -21,8 +21,8 @@ use crate::common::sys::poll::{self, Interest};
 use crate::common::sys::terminal::{Modes, Size, set_modes};
 use crate::common::sys::{processes, signals};
 
-/// How long a command that polls its terminal has to take the bait.
-const PROBE: Duration = Duration::from_millis(40);
+/// How long a command that polls its terminal has to try to read it.
+const PROBE_TIMEOUT: Duration = Duration::from_millis(40);
 /// Nothing tells us of a change of modes, so we look: after each event, and this often.
 const MODE_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -39,7 +39,7 @@ pub struct Pty {
 #[derive(Clone, Copy, PartialEq)]
 enum Keyboard {
     Unused,
-    /// The group is in the background until then, with bait to read.
+    /// The group is in the background until then, with an end of file to read.
     Probing(Pid, Instant),
     /// With the mode that the shim was last told.
     Wanted(Option<KeyMode>),
@@ -123,17 +123,19 @@ impl Pty {
         }
         self.give_to(getpgrp());
         // Even an empty read is refused while another process sleeps in one.
-        let has_sleeper = rustix::io::read(&self.slave, &mut [0_u8; 0]) == Err(Errno::AGAIN);
+        let has_reader = rustix::io::read(&self.slave, &mut [0_u8; 0]) == Err(Errno::AGAIN);
         // In the background such a process would get an error, not a stop.
         // A stub's watcher blocks every signal, and reads nothing: the stub passes the question on to the host.
         let is_ours = |process: &Stat| processes::program(process.pid) == processes::program(getpid().as_raw_pid());
-        let is_deaf = |process: Stat| {
-            process.pgrp == group.as_raw_pid() && processes::is_deaf_to(&process, libc::SIGTTIN) && !is_ours(&process)
+        let cannot_be_stopped = |process: Stat| {
+            process.pgrp == group.as_raw_pid()
+                && processes::blocks_or_ignores(&process, libc::SIGTTIN)
+                && !is_ours(&process)
         };
         let would_echo = modes.local_modes & (LocalModes::ICANON | LocalModes::ECHO) == LocalModes::ECHO;
-        self.keyboard = Keyboard::Probing(group, Instant::now() + PROBE);
+        self.keyboard = Keyboard::Probing(group, Instant::now() + PROBE_TIMEOUT);
         // Only Linux says which processes are stopped, so elsewhere no probe could be read.
-        if has_sleeper || would_echo || !cfg!(target_os = "linux") || processes::all().any(is_deaf) {
+        if has_reader || would_echo || !cfg!(target_os = "linux") || processes::all().any(cannot_be_stopped) {
             return self.grant();
         }
         // End of file makes the terminal readable, and is not echoed.
