@@ -15,6 +15,7 @@ pub mod loop_detector;
 mod notice;
 mod outside;
 mod plain;
+mod prepare;
 pub mod publisher;
 pub mod root;
 pub mod route;

@@ -1,0 +1,127 @@
+//! Gets a container ready for commands: its broker, its names, and the workspace's own commands.
+
+use std::cell::Cell;
+
+use super::sync::Synced;
+use super::{Result, RunError, broker, publisher, setup};
+use crate::common::model::grants::Docker;
+use crate::common::model::invocation::Invocation;
+use crate::common::model::record::{Kind, Record, TransportChoice};
+use crate::common::model::report;
+use crate::common::model::settings::HostPorts;
+use crate::common::proto::calls::Directory;
+use crate::common::sys::signals::Override;
+use crate::host::config::TrustedWorkspace;
+use crate::host::state::names;
+use crate::host::state::workspace_dir::WorkspaceDir;
+use crate::host::target::running;
+use crate::host::workspace;
+
+/// The caller holds the workspace's lock.
+pub fn prepare(workspace: &TrustedWorkspace, invocation: &Invocation, rebuilds: bool) -> Result<Record> {
+    let runner =
+        Runner { workspace, invocation, children_can_be_waited_for: Cell::new(Some(Override::reset(libc::SIGCHLD))) };
+    workspace::leave_other_target(workspace, invocation)?;
+    workspace::ensure(&*workspace::target(workspace, invocation)?, workspace, invocation, rebuilds, &runner)
+}
+
+struct Runner<'a> {
+    workspace: &'a TrustedWorkspace,
+    invocation: &'a Invocation,
+    /// A caller that ignores SIGCHLD would keep us from waiting for `docker build`.
+    children_can_be_waited_for: Cell<Option<Override>>,
+}
+
+impl workspace::Runner for Runner<'_> {
+    type Error = RunError;
+
+    fn connect(&self, record: &mut Record, was_started: bool) -> Result<()> {
+        let (workspace, dir) =
+            (&*self.workspace.with_metadata(&record.spec.metadata, self.invocation), &self.workspace.dir);
+        let last = dir.record().filter(|last| last.id == record.id && !was_started);
+        if was_started {
+            broker::stop(dir);
+        }
+        if let Some(spare) = record.spare_tmpdir.as_ref().filter(|_| was_started) {
+            let spare = spare.display();
+            report::note(format!("the engine's shared folders take no sockets, so a shared TMPDIR is {spare} inside"));
+        }
+        (record.ports, record.localhost) = (workspace.settings.ports.clone(), workspace.settings.localhost.clone());
+        record.workspace_name = names::claim(&workspace.home, &workspace.root, record.localhost.name.as_deref())?;
+        record.grants = workspace.settings.grants.clone();
+        record.links_engine = last.as_ref().is_some_and(|last| last.links_engine);
+        link_engine(record, dir, self.invocation);
+        record.host_names =
+            last.map(|last| last.host_names).filter(|names| !names.is_empty()).unwrap_or(record.host_names.clone());
+        add_host_name(record, self.invocation);
+        dir.save(record)?;
+        if record.grants.docker == Docker::Own {
+            publisher::refresh(&workspace.home, &workspace.root, self.invocation)
+                .map_err(|error| RunError::Ports(error.to_string()))?;
+        }
+        let is_attached = record.spec.kind == Kind::Attached;
+        match record.transport.supervisor().map(|_| broker::ensure(workspace, record)) {
+            // dual did not make it, so its supervisor may be unable to run there.
+            Some(Err(error @ RunError::Unreachable(_))) if is_attached => {
+                record.transport = TransportChoice::Plain { why: error.to_string() };
+                dir.save(record)?;
+            }
+            outcome => outcome.unwrap_or(Ok(()))?,
+        }
+        if let TransportChoice::Plain { why } = &record.transport
+            && !record.shares_network
+        {
+            let has_host_ports = record.localhost.host_ports != HostPorts::Listed(Vec::new());
+            (!record.ports.is_empty()).then(|| report::note(format!("`ports` are not forwarded, as {why}")));
+            has_host_ports.then(|| report::note(format!("`host_ports` has no effect, as {why}")));
+        }
+        if let TransportChoice::Plain { why } = &record.transport
+            && (record.grants.docker != Docker::None || !record.grants.host_commands.is_empty())
+        {
+            report::note(format!("`docker` and `host_commands` have no effect inside, as {why}"));
+        }
+        // So that `dual up` leaves the files in step.
+        if let Some(mut synced) = Synced::ask(dir, record)? {
+            synced.start(true)?;
+            synced.end()?;
+        }
+        Ok(())
+    }
+
+    fn set_up(&self, record: &Record) -> Result<()> {
+        self.children_can_be_waited_for.take();
+        setup::run(&self.workspace.with_metadata(&record.spec.metadata, self.invocation), record, self.invocation)
+    }
+
+    fn initialize(&self) -> Result<()> {
+        setup::initialize(self.workspace)
+    }
+
+    fn start_up(&self, record: &Record) -> Result<()> {
+        self.children_can_be_waited_for.take();
+        setup::start(&self.workspace.with_metadata(&record.spec.metadata, self.invocation), record, self.invocation)
+    }
+}
+
+/// For a container that was not made with the name. Most clients do without, so a failure stops nothing.
+fn add_host_name(record: &mut Record, invocation: &Invocation) {
+    let name = names::host(&record.workspace_name);
+    let is_the_hosts = record.spec.mount_at("/etc/hosts".as_ref()).is_some_and(|mount| !mount.read_only);
+    if let Some(supervisor) =
+        record.transport.supervisor().filter(|_| !is_the_hosts && !record.host_names.contains(&name))
+    {
+        let argv = [supervisor, &["name".into(), name.clone()]].concat();
+        let added = running::exec_as_root(record, argv, invocation);
+        record.host_names.extend(added.ok().map(|_| name));
+    }
+}
+
+/// Where that fails, as it does if the container has a socket of its own there, `DOCKER_HOST` still leads to ours.
+fn link_engine(record: &mut Record, dir: &WorkspaceDir, invocation: &Invocation) {
+    if let Some(supervisor) =
+        record.transport.supervisor().filter(|_| record.grants.docker != Docker::None && !record.links_engine)
+    {
+        let argv = [supervisor, &["engine".into(), Directory::of(dir.hash()).0.display().to_string()]].concat();
+        record.links_engine = running::exec_as_root(record, argv, invocation).unwrap_or(false);
+    }
+}
