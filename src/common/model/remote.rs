@@ -14,6 +14,8 @@ pub struct Layout {
     pub areas: Vec<(PathBuf, Flow)>,
     /// The repository's, which need not be named `.git`.
     pub git_directory: Option<PathBuf>,
+    /// Whether names that differ only in letter case are one file on the host, as on a Mac.
+    pub ignores_case: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

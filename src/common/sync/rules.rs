@@ -18,6 +18,7 @@ pub struct Rules {
     /// Innermost first.
     areas: Vec<(Name, Flow)>,
     git_directory: Option<Name>,
+    ignores_case: bool,
 }
 
 impl Rules {
@@ -30,6 +31,7 @@ impl Rules {
             roots: layout.roots().map(Name::of).collect::<Result<_, _>>()?,
             areas,
             git_directory: layout.git_directory.as_deref().map(Name::of).transpose()?,
+            ignores_case: layout.ignores_case,
         })
     }
 
@@ -58,11 +60,14 @@ impl Rules {
     }
 
     fn flow(&self, name: &Name) -> Flow {
-        let is_around = |area: &Name| {
+        let is_around = |(area, flow): &&(Name, Flow)| {
             let (head, rest) = name.bytes().split_at(area.bytes().len().min(name.bytes().len()));
-            head.eq_ignore_ascii_case(area.bytes()) && rest.first().is_none_or(|&byte| byte == b'/')
+            // A Linux host may have such a file system too, so what may not come back is never told by its case.
+            let ignores_case = self.ignores_case || *flow == Flow::FromHost;
+            let is_same = if ignores_case { head.eq_ignore_ascii_case(area.bytes()) } else { head == area.bytes() };
+            is_same && rest.first().is_none_or(|&byte| byte == b'/')
         };
-        let area = self.areas.iter().find(|(area, _)| is_around(area));
+        let area = self.areas.iter().find(is_around);
         area.filter(|_| self.roots.iter().any(|root| name.from(root).is_some())).map_or(Flow::None, |(_, flow)| *flow)
     }
 
@@ -123,7 +128,8 @@ mod tests {
             ("/r.git/worktrees/w", Flow::BothWays),
         ];
         let areas = areas.map(|(path, flow)| (path.into(), flow)).into();
-        Rules::new(&Layout { workspace: "/w".into(), areas, git_directory: Some("/r.git".into()) }).unwrap()
+        Rules::new(&Layout { workspace: "/w".into(), areas, git_directory: Some("/r.git".into()), ignores_case: false })
+            .unwrap()
     }
 
     fn name(path: &str) -> Name {
@@ -140,6 +146,8 @@ mod tests {
             ("/w/hooks/a", true, true),
             ("/w/node_modules.txt", true, true),
             ("/w/node_modules/a", false, false),
+            ("/w/NODE_MODULES", true, true),
+            ("/r.git/WORKTREES/other/HEAD", true, false),
             ("/work/a", false, false),
             ("/etc/passwd", false, false),
             ("/lib/a", true, false),
@@ -165,6 +173,7 @@ mod tests {
         for path in ["/w", "/r.git/index.lock", "/w/a/.git/refs/heads/x.lock", "/w/.dual-partial-1"] {
             assert!(!rules().is_synced(&name(path)), "{path}");
         }
+        assert!(!Rules { ignores_case: true, ..rules() }.is_synced(&name("/w/NODE_MODULES")));
     }
 
     #[test]

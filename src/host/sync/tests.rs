@@ -61,7 +61,7 @@ impl World {
         let layout = Layout {
             workspace: self.at(HOST, ""),
             areas: vec![(self.at(HOST, ""), Flow::BothWays)],
-            git_directory: None,
+            ..Layout::default()
         };
         Replica {
             layout,
@@ -118,7 +118,7 @@ impl World {
                     format!("file {} {:o} {:?}", fs::read_to_string(&path).unwrap(), found.mode(), found.modified())
                 }
             };
-            rest.extend(found.is_dir().then(|| files::entries(&path)).unwrap_or_default());
+            rest.extend(if found.is_dir() { files::entries(&path) } else { Vec::new() });
             listing.insert(path.strip_prefix(self.at(side, "")).unwrap().into(), text);
         }
         listing
@@ -200,7 +200,8 @@ fn make(world: &World, side: usize, path: &[u8], edit: &Edit, text: &str) {
     };
     let path = place(path);
     let is_file = path.symlink_metadata().is_ok_and(|found| found.is_file());
-    if !matches!(edit, Edit::Chmod | Edit::Rename(_)) && !(is_file && matches!(edit, Edit::Write)) {
+    let is_kept = matches!((edit, is_file), (Edit::Chmod | Edit::Rename(_), _) | (Edit::Write, true));
+    if !is_kept {
         files::remove(&path).unwrap();
     }
     match edit {

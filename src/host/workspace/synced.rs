@@ -30,7 +30,12 @@ pub fn layout(workspace: &TrustedWorkspace) -> Layout {
     areas.extend(in_volumes.cloned().chain([own_files]).map(|path| (path, Flow::None)));
     areas.sort_by(|(one, _), (other, _)| one.cmp(other));
     areas.dedup_by(|(one, _), (other, _)| one == other);
-    Layout { workspace: workspace.root.clone(), areas, git_directory: repository.map(|it| it.common) }
+    Layout {
+        workspace: workspace.root.clone(),
+        areas,
+        git_directory: repository.map(|it| it.common),
+        ignores_case: cfg!(target_os = "macos"),
+    }
 }
 
 /// Fills in the spec's layout and mounts. HOME is a volume, so it is private.
