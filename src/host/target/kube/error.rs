@@ -56,7 +56,9 @@ impl Diagnostic for KubeError {
         let hint = match self {
             Self::NoKubectl => "install it, or remove that table",
             Self::NoContext(_) => "set `context` in [kubernetes] to one that `kubectl config get-contexts` lists",
-            Self::NoCluster { .. } => "check the network, and `context` in [kubernetes]",
+            Self::NoCluster { .. } => {
+                "check the network, and `context` in [kubernetes]; if kubectl asks you to log in, do that first"
+            }
             Self::Forbidden { .. } => {
                 "log in again, or ask for a Role with get, create and delete on pods, and get and create on pods/exec"
             }

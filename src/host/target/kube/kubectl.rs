@@ -27,6 +27,8 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 /// The supervisor is sent in one.
 const EXEC_TIMEOUT: Duration = Duration::from_secs(300);
 const DELETE_TIMEOUT: Duration = Duration::from_secs(60);
+/// The variables go by the input, as an exec's arguments show in `ps` and in the cluster's audit log.
+const RUN_FIRST_LINE: &str = "newline='\n'; IFS= read -r line && eval \"$line\" && exec \"$@\"";
 
 pub struct Kubectl {
     program: PathBuf,
@@ -108,14 +110,14 @@ impl Kubectl {
 
     /// As `exec`, for as long as it takes, with all of its output on stderr. Returns its exit code.
     pub fn run(&self, request: ExecRequest) -> Result<i64> {
-        let enter = r#"cd "$1" && shift && until [ "$1" = -- ]; do export "$1"; shift; done && shift && exec "$@""#;
-        let mut argv: Vec<String> =
-            ["/bin/sh", "-c", END_WITH_INPUT, "sh", "/bin/sh", "-c", enter, "sh"].map(String::from).into();
-        argv.push(request.directory.unwrap_or_else(|| "/".into()));
-        argv.extend(request.environment.into_iter().chain(["--".into()]).chain(request.argv));
+        let shells = ["/bin/sh", "-c", RUN_FIRST_LINE, "sh", "/bin/sh", "-c", END_WITH_INPUT, "sh"];
+        let argv: Vec<&str> = shells.into_iter().chain(request.argv.iter().map(String::as_str)).collect();
+        let line = first_line(request.directory.as_deref().unwrap_or("/"), &request.environment);
         let (mut command, _waitable) = (self.exec_command(&argv, true), Override::reset(libc::SIGCHLD));
         let ran = command.stdin(Stdio::piped()).stdout(io::stderr()).spawn().and_then(|mut child| {
-            let _open_until_the_end = child.stdin.take();
+            let (mut open_until_the_end, _survivable) = (child.stdin.take(), Override::ignore(libc::SIGPIPE));
+            // If kubectl has ended, its code says so.
+            let _ = open_until_the_end.as_mut().map(|input| input.write_all(line.as_bytes()));
             child.wait()
         });
         Ok(ran.map_err(TargetError::io("run kubectl"))?.code().unwrap_or(1).into())
@@ -163,6 +165,17 @@ impl Kubectl {
     }
 }
 
+/// For `RUN_FIRST_LINE`. A shell has no variable with a name such as `a.b`.
+fn first_line(directory: &str, environment: &[String]) -> String {
+    let quote = |text: &str| format!("'{}'", text.replace('\'', r"'\''").replace('\n', r#"'"$newline"'"#));
+    let is_shells = |entry: &&String| {
+        let name = entry.split('=').next().unwrap_or_default();
+        name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+    };
+    let entries: String = environment.iter().filter(is_shells).map(|entry| format!(" {}", quote(entry))).collect();
+    format!("cd {} && export PWD{entries}\n", quote(directory))
+}
+
 fn program(invocation: &Invocation) -> Result<PathBuf> {
     Ok(programs::real("kubectl".as_ref(), invocation).next().ok_or(KubeError::NoKubectl)?)
 }
@@ -208,4 +221,19 @@ pub fn last_words(mut stderr: &File) -> String {
 
 fn json(bytes: &[u8]) -> Result<Value> {
     serde_json::from_slice(bytes).map_err(io::Error::from).map_err(TargetError::io("read kubectl's answer"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_line_carries_any_value_and_no_more_is_read() {
+        let value = "it's\n$(exit) \\ \"a\"\n";
+        let line = first_line("/usr", &[format!("A={value}"), "a.b=c".into(), "1=c".into(), "newline=x".into()]);
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", RUN_FIRST_LINE, "sh", "/bin/sh", "-c", r#"printf %s "$PWD $A"; /bin/cat"#]);
+        let said = capture(shell, format!("{line}rest").as_bytes(), REQUEST_TIMEOUT).unwrap().unwrap();
+        assert_eq!(String::from_utf8(said).unwrap(), format!("/usr {value}rest"));
+    }
 }
