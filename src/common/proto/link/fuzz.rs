@@ -23,8 +23,11 @@ pub fn check(input: &[u8]) {
     }
 }
 
+/// Its stream's number, if it is not a message, and its bytes.
+type Written = (Option<u32>, Vec<u8>);
+
 /// The frames as they would be written again, and whether an error ended them.
-fn read_frames(bytes: &[u8], size: usize) -> (Vec<(Option<u32>, Vec<u8>)>, bool) {
+fn read_frames(bytes: &[u8], size: usize) -> (Vec<Written>, bool) {
     let (ours, mut theirs) = UnixStream::pair().unwrap();
     let (mut framed, mut all, mut sent) = (Framed::new(ours.into(), size.is_multiple_of(2)).unwrap(), Vec::new(), 0);
     for piece in bytes.chunks(size) {
