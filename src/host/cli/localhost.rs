@@ -25,10 +25,10 @@ fn named_url(invocation: &Invocation, wanted: Option<u16>) -> Result<String> {
     let workspace = Config::load(invocation)?.trusted(invocation)?;
     let name = name_of(&workspace)?;
     let open = router::ports(&workspace.home, &workspace.dir, &workspace.settings, &name);
-    let lowest = open.iter().map(|port| port.port).chain(workspace.settings.ports.iter().copied()).min();
+    let numbers = open.iter().map(|port| port.port).chain(workspace.settings.ports.iter().copied());
+    let lowest = numbers.filter(|&port| is_for_a_browser(port)).min();
     let none = || {
-        Failure::new(format!("{name} has no server, and no `ports`"))
-            .hint("start one, or give the port: `dual url 3000`")
+        Failure::new(format!("{name} has no server for a browser")).hint("start one, or give the port: `dual url 3000`")
     };
     let number = wanted.or(lowest).ok_or_else(none)?;
     Ok(open

@@ -186,7 +186,7 @@ struct Line {
 
 #[derive(Args)]
 struct OptionalPort {
-    /// The port, as the server has it [default: the lowest]
+    /// The port, as the server has it [default: the lowest that is not a database's or the like]
     #[arg(value_parser = clap::value_parser!(u16).range(1..))]
     port: Option<u16>,
 }
