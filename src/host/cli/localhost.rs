@@ -5,7 +5,7 @@ use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Failure, Result};
 use crate::common::proto::link::Killed;
 use crate::host::config::{Config, TrustedWorkspace};
-use crate::host::run::{broker, browser, route, router};
+use crate::host::run::{broker, browser, publisher, route, router};
 use crate::host::state::{audit, focus, names};
 use crate::host::target::bundle::build_id;
 use crate::host::target::running;
@@ -81,6 +81,10 @@ pub fn kill(invocation: &Invocation, port: u16) -> Result<()> {
             report::note(format!("ended the server on port {port} in {name}"));
             Ok(())
         }
+        Killed::NoServer if is_published(&workspace, port) => {
+            Err(Failure::new(format!("port {port} in {name} belongs to one of its docker containers"))
+                .hint("`dual status` lists them, and `dual down` stops them"))
+        }
         Killed::NoServer => Err(Failure::new(format!("nothing listens on port {port} in {name}"))
             .hint("`dual status --all` shows who has it")),
         Killed::OutOfReach => {
@@ -88,4 +92,9 @@ pub fn kill(invocation: &Invocation, port: u16) -> Result<()> {
                 .hint("end it where it was started, or with `dual down`"))
         }
     }
+}
+
+fn is_published(workspace: &TrustedWorkspace, port: u16) -> bool {
+    let published = publisher::ask(&workspace.home, &workspace.dir, publisher::LIST);
+    published.is_ok_and(|all| all.iter().any(|published| published.port == port))
 }
