@@ -12,6 +12,7 @@ tests! {
     shims_are_added_and_removed,
     init_guesses_from_the_project,
     there_are_completions_and_a_manual "man",
+    trusting_makes_the_shims_even_if_nobody_reads_on,
 }
 
 fn every_shell_finds_the_shims() {
@@ -126,4 +127,15 @@ fn there_are_completions_and_a_manual() {
     has(s.ok("man dual"), &["dual-doctor", "126"]);
     has(s.ok("man dual-setup; dual man"), &["--uninstall", ".TH dual"]);
     has(s.fails(125, "dual stauts"), &["status"]);
+}
+
+fn trusting_makes_the_shims_even_if_nobody_reads_on() {
+    let s = Sandbox::new();
+    s.write(".dual.toml", "extra_commands = ['one', 'two']");
+    has(s.fails(0, "dual trust"), &["made shims for one, two;"]);
+    s.write(".dual.toml", "extra_commands = ['three']");
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    s.command("dual").arg("trust").stderr(writer).status().unwrap();
+    s.ok("test -L ~/.dual/bin/three");
 }

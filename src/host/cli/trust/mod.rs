@@ -46,6 +46,8 @@ pub fn accept(workspace: &Workspace, home: &Home, invocation: &Invocation) -> Re
     // So that the checkout that was trusted first has the plain name. Its first command would do it too.
     let _ = names::claim(home, &workspace.root, workspace.settings().localhost.name.as_deref());
     audit::record_command(home, "trust", invocation, workspace.file.display().to_string());
+    // Before anything is printed: `dual trust 2>&1 | head` ends us, and without its shim a command runs on the host.
+    let new_shims = home.binary().exists().then(|| link_shims(workspace, home)).transpose()?;
     report::note(format!("trusted {}, which asks for:", workspace.file.display()));
     let (of_image, image_warnings) = dev_container::image_metadata(workspace, home, invocation)?;
     let pod = requests::pod(workspace, home, invocation);
@@ -57,17 +59,28 @@ pub fn accept(workspace: &Workspace, home: &Home, invocation: &Invocation) -> Re
     let warnings =
         workspace.warnings().into_iter().chain(image_warnings).chain(replaced_rules(workspace, home, invocation));
     warnings.for_each(|warning| report::note(format!("warning: {warning}")));
-    if !home.binary().exists() {
-        report::note("no command is routed until `dual setup` has installed the shims");
-        return Ok(());
-    }
-    let needs_shim = workspace.written_layer().commands.iter().filter(|rule| !rule.passes());
-    for name in needs_shim.filter_map(CommandRule::shim) {
-        if shims::add(home, name, Kind::ByRule)? {
-            report::note(format!("made a shim for {name}; a shell that has run it before needs `hash -r`"));
+    match new_shims.as_deref() {
+        None => report::note("no command is routed until `dual setup` has installed the shims"),
+        Some([]) => {}
+        Some([name]) => report::note(format!("made a shim for {name}; a shell that has run it before needs `hash -r`")),
+        Some(names) => {
+            report::note(format!(
+                "made shims for {}; a shell that has run one before needs `hash -r`",
+                names.join(", ")
+            ));
         }
     }
     Ok(())
+}
+
+/// Returns the names that had none.
+fn link_shims(workspace: &Workspace, home: &Home) -> Result<Vec<String>> {
+    let needs_shim = workspace.written_layer().commands.iter().filter(|rule| !rule.passes());
+    let mut linked = Vec::new();
+    for name in needs_shim.filter_map(CommandRule::shim) {
+        linked.extend(shims::add(home, name, Kind::ByRule)?.then(|| name.to_string()));
+    }
+    Ok(linked)
 }
 
 /// The routes and blocks of an enclosing workspace that a nested file does not repeat.
