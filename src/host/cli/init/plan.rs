@@ -239,6 +239,9 @@ impl Tools {
                 });
             let line = format!("test -e {python} || python3 -m venv {path}");
             self.setup.add([line], "pip needs a virtualenv, or it would install into your HOME");
+            if existing.is_none() && project.would_commit_virtualenv {
+                self.remarks.push(format!("add {virtualenv} to .gitignore, as the first routed command makes it"));
+            }
         }
         self.path.add([join(&virtualenv, "bin")], "python and the project's tools come from its virtualenv");
         if supply != Supply::Host && project.virtualenvs.contains(&virtualenv) {

@@ -18,6 +18,8 @@ pub struct Project {
     pub service_ports: Vec<u16>,
     /// Those that are there already, and so were made by the host's Python.
     pub virtualenvs: Vec<String>,
+    /// It is a git checkout, and no `.gitignore` mentions one.
+    pub would_commit_virtualenv: bool,
 }
 
 #[derive(Debug)]
@@ -34,8 +36,11 @@ impl Project {
         let needs = needs::find(tree);
         let folders = needs.iter().flat_map(|need| &need.folders);
         let virtualenvs = folders.flat_map(|folder| [".venv", "venv"].map(|name| join(folder, name)));
+        let ignore_files = [tree.matching(r"(.*/)?\.gitignore"), vec![".git/info/exclude"]].concat();
         Self {
             virtualenvs: virtualenvs.filter(|path| tree.has(&join(path, "pyvenv.cfg"))).collect(),
+            would_commit_virtualenv: tree.has(".git")
+                && !ignore_files.iter().any(|file| tree.code(file).contains("venv")),
             needs,
             devcontainers: devcontainers(tree),
             dockerfiles: dockerfile::find(tree),

@@ -87,6 +87,17 @@ fn write(top: &Path, path: &str, bytes: &[u8]) {
 }
 
 #[test]
+fn a_virtualenv_that_git_would_commit_is_remarked_on() {
+    let top = tempfile::tempdir().unwrap();
+    for (file, text, is_remarked) in
+        [("requirements.txt", "", false), (".git/HEAD", "", true), (".gitignore", ".venv/", false)]
+    {
+        write(top.path(), file, text.as_bytes());
+        assert_eq!(init(top.path(), &machine(""), None).1.contains("add .venv to .gitignore"), is_remarked, "{file}");
+    }
+}
+
+#[test]
 fn a_folders_name_stays_text() {
     let (top, folder) = (tempfile::tempdir().unwrap(), "-a \"b\" $(touch made)\n\u{1b}'\\");
     write(top.path(), &format!("{folder}/requirements.txt"), b"");
