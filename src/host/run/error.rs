@@ -17,7 +17,7 @@ pub type Result<T> = std::result::Result<T, RunError>;
 #[derive(Debug, thiserror::Error)]
 pub enum RunError {
     /// None of the caller's input was touched.
-    #[error("{}: command not found in the container; add it to the image, or choose another in .dual.toml", .0.display())]
+    #[error("{}: command not found in the container; install the project's packages, or add it to the image in .dual.toml", .0.display())]
     NotInContainer(OsString),
     #[error("{}: command not found on the host; install it, or route it with `extra_commands` in .dual.toml", .0.display())]
     NotOnHost(OsString),
