@@ -127,6 +127,9 @@ fn there_are_completions_and_a_manual() {
     has(s.ok("man dual"), &["dual-doctor", "126"]);
     has(s.ok("man dual-setup; dual man"), &["--uninstall", ".TH dual"]);
     has(s.fails(125, "dual stauts"), &["status"]);
+    has(s.fails(125, "dual stop"), &["'dual down'"]);
+    has(s.fails(125, "dual uninstall"), &["'dual setup --uninstall'"]);
+    assert!(!s.fails(125, "dual shim ls").contains("status"));
 }
 
 fn trusting_makes_the_shims_even_if_nobody_reads_on() {

@@ -21,7 +21,8 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::error::{ContextKind, ContextValue};
+use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{FAILED, Result};
@@ -234,7 +235,10 @@ pub fn main(invocation: &Invocation) -> Result<i32> {
     }
     let command = match Cli::try_parse_from(&invocation.argv) {
         Ok(cli) => cli.command,
-        Err(error) => {
+        Err(mut error) => {
+            if invocation.arguments().first().is_some_and(|first| Cli::command().find_subcommand(first).is_none()) {
+                suggest_by_meaning(&mut error);
+            }
             let _ = error.print().and_then(|()| std::io::stdout().flush());
             return Ok(if error.use_stderr() { FAILED } else { 0 });
         }
@@ -270,4 +274,20 @@ pub fn main(invocation: &Invocation) -> Result<i32> {
         Command::Man => manual::print_page(),
     }?;
     Ok(0)
+}
+
+/// clap goes by spelling, and would offer `setup` for `stop`.
+fn suggest_by_meaning(error: &mut clap::Error) {
+    let Some(ContextValue::String(typed)) = error.get(ContextKind::InvalidSubcommand) else { return };
+    let meant = match typed.as_str() {
+        "install" | "upgrade" => "dual setup",
+        "uninstall" => "dual setup --uninstall",
+        "start" => "dual up",
+        "stop" => "dual down",
+        "restart" | "rebuild" => "dual up --rebuild",
+        "exec" => "dual run",
+        "ps" | "ls" | "list" => "dual status --all",
+        _ => return,
+    };
+    error.insert(ContextKind::SuggestedSubcommand, ContextValue::String(meant.into()));
 }
