@@ -13,6 +13,7 @@ tests! {
     init_guesses_from_the_project,
     there_are_completions_and_a_manual "man",
     trusting_makes_the_shims_even_if_nobody_reads_on,
+    every_command_is_in_the_completions_and_the_manual,
 }
 
 fn every_shell_finds_the_shims() {
@@ -141,4 +142,22 @@ fn trusting_makes_the_shims_even_if_nobody_reads_on() {
     drop(reader);
     s.command("dual").arg("trust").stderr(writer).status().unwrap();
     s.ok("test -L ~/.dual/bin/three");
+}
+
+fn every_command_is_in_the_completions_and_the_manual() {
+    let s = Sandbox::new();
+    let help = s.ok("dual --help");
+    let listed = help.split("\n\n").find_map(|part| part.strip_prefix("Commands:\n")).unwrap();
+    let commands: Vec<&str> = listed.lines().filter_map(|line| line.split_whitespace().next()).collect();
+    assert!(commands.contains(&"url") && commands.ends_with(&["help"]), "{help}");
+    let [bash, zsh, fish] = ["bash", "zsh", "fish"].map(|shell| s.ok(&format!("dual completions {shell}")));
+    let page = s.ok("dual man");
+    for command in commands.into_iter().filter(|command| *command != "help") {
+        has(&bash, &[&format!("dual,{command})")]);
+        has(&zsh, &[&format!("'{command}:")]);
+        has(&fish, &[&format!("-a \"{command}\"")]);
+        has(&page, &[&format!("dual\\-{command}(1)")]);
+        assert!(s.home.join(format!(".dual/share/man/man1/dual-{command}.1")).exists(), "{command}");
+        has(include_str!("../../docs/commands.md"), &[&format!("`dual {command}")]);
+    }
 }
