@@ -1,5 +1,6 @@
-//! `dual shell`, `dual run --root`, `dual host` and `dual down NAME`.
+//! `dual shell`, `dual run --root`, `dual host`, `dual down NAME`, and `dual status` among worktrees.
 
+use crate::support::servers::free_port;
 use crate::support::worktrees::{Way, Worktrees};
 use crate::support::{Sandbox, eventually, has};
 
@@ -10,6 +11,7 @@ tests! {
     a_host_command_and_all_it_calls_are_unrouted_but_guarded,
     another_workspace_is_ended_by_its_name "git",
     a_name_in_another_letter_case_is_routed,
+    status_shows_every_worktree_from_inside_and_outside "git",
 }
 
 const WHERE: &str = "node -p 'fs.existsSync(\"/.dual-runtime\") ? \"inside\" : \"host\"'";
@@ -77,4 +79,24 @@ fn a_name_in_another_letter_case_is_routed() {
     assert_eq!(s.ok(&format!("exec -a NODE ~/.dual/bin/{WHERE}")), "inside");
     s.fails(126, "exec -a Node ~/.dual/bin/node -v");
     assert_eq!(s.json("dual explain --json NPM")["action"], "container");
+}
+
+fn status_shows_every_worktree_from_inside_and_outside() {
+    let (s, port) = (Worktrees::new(Way::Direct, "image = 'IMAGE'"), free_port());
+    let _servers = ["shop", "fix"].map(|name| s.serve(name, port));
+    let url = |name: &str| format!("http://{name}.localhost:{port}");
+    let rows = |directory: &str, heading: &str| {
+        let shown = s.ok(&format!("cd {directory}; dual status"));
+        let table = shown.split_once(heading).unwrap_or_else(|| panic!("{shown}")).1.lines().skip(1);
+        table.map(|row| row.split_whitespace().take(3).collect::<Vec<_>>().join(" ")).collect::<Vec<_>>()
+    };
+    let running = |name: &str| format!("{name} running {}", url(name));
+    has(s.ok("cd shop; dual status"), &[&url("shop"), &format!("node server.js {port}")]);
+    assert_eq!(rows("shop", "Other worktrees:\n"), [running("fix"), "idle absent -".into()]);
+    assert_eq!(rows(".", "Workspaces:\n"), [running("fix"), running("shop")]);
+    has(s.ok("cd idle; echo >> .dual.toml; cd ../shop; dual status"), &["idle: not trusted; see `dual trust`"]);
+
+    s.ok(&format!("cd fix; dual kill {port}; cd ../shop; git worktree remove --force ../fix"));
+    has(s.ok("cd shop; dual status 2>&1"), &["/fix is gone", "`dual prune`"]);
+    eventually("it pruned", || !s.ok("cd shop; dual prune; dual status 2>&1").contains("fix"));
 }

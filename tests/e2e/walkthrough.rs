@@ -30,7 +30,10 @@ fn each_worktree_finds_its_database_after_a_reboot_or_a_crash() {
     let s = &machine.user;
 
     // The engine starts both databases again, and a look at either worktree brings back the ports of both.
-    has(s.ok("cd ~/notes; dual status"), &["notes-db-1, running", "5432", "notes-done  exited  port 5432"]);
+    has(
+        s.ok("cd ~/notes; dual status"),
+        &["exited (the next command", "notes-db-1, running", "5432", "notes-done  exited  port 5432"],
+    );
     has(s.fails(125, "cd ~/notes; dual url"), &["no server for a browser"]);
     has(s.fails(125, "cd ~/notes; dual kill 5432"), &["one of its docker containers", "dual down"]);
     both_answer(s);

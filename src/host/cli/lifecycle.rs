@@ -1,11 +1,10 @@
 //! `dual up`, `dual down` and `dual prune`.
 
 use std::collections::BTreeSet;
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::workspaces;
+use super::workspaces::{self, is_gone};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::Kind;
 use crate::common::model::report::{self, Result};
@@ -120,9 +119,7 @@ pub fn prune(invocation: &Invocation) -> Result<()> {
     if let Some(engine) = &engine {
         all.extend(workspaces::with_container_or_volume(engine, &home)?);
     }
-    // One that cannot be looked at is not known to be gone.
-    let is_gone = |root: &PathBuf| root.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound);
-    let gone: Vec<PathBuf> = all.into_iter().filter(is_gone).collect();
+    let gone: Vec<PathBuf> = all.into_iter().filter(|root| is_gone(root)).collect();
     if gone.is_empty() {
         report::note("nothing to remove: every container's workspace is still there");
     }

@@ -1,6 +1,7 @@
 //! Which workspaces there are, for the commands that reach beyond the current one.
 
 use std::collections::BTreeSet;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use crate::common::model::invocation::Invocation;
@@ -47,9 +48,17 @@ pub fn in_use(home: &Home, invocation: &Invocation) -> Result<BTreeSet<PathBuf>>
 
 /// Those that have a container, or had one when last seen.
 pub fn with_container(engine: &Engine, home: &Home) -> Result<BTreeSet<PathBuf>> {
-    let recorded =
-        WorkspaceDir::all(home).into_iter().filter_map(|dir| dir.record()).map(|record| record.spec.workspace);
-    Ok(engine.workspaces(home)?.into_iter().chain(recorded).collect())
+    Ok(engine.workspaces(home)?.into_iter().chain(recorded(home)).collect())
+}
+
+/// Those that had a container or a pod when last seen. No engine is asked.
+pub fn recorded(home: &Home) -> impl Iterator<Item = PathBuf> {
+    WorkspaceDir::all(home).into_iter().filter_map(|dir| dir.record()).map(|record| record.spec.workspace)
+}
+
+/// One that cannot be looked at is not known to be gone.
+pub fn is_gone(root: &Path) -> bool {
+    root.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound)
 }
 
 pub fn with_container_or_volume(engine: &Engine, home: &Home) -> Result<BTreeSet<PathBuf>> {

@@ -10,6 +10,7 @@ use serde::Serialize;
 
 pub use facts::{Port, Status};
 
+use self::facts::Problem;
 use super::workspaces;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Context, Failure, Result};
@@ -24,11 +25,23 @@ pub fn here(invocation: &Invocation, json: bool) -> Result<()> {
         return print_json(&status);
     }
     report::answer(text::details(&status))?;
-    let others = those_in_reach(workspaces::in_other_worktrees(home, &root), home, invocation);
-    if others.is_empty() {
-        return Ok(());
+    let (heading, mut roots) = match status.problem {
+        // Whoever asks outside a workspace wants to know what runs.
+        Some(Problem::NoFile) => ("Workspaces", workspaces::in_use(home, invocation)?),
+        _ => ("Other worktrees", workspaces::in_other_worktrees(home, &root)),
+    };
+    roots.remove(&root);
+    let unlisted = workspaces::recorded(home).filter(|other| !roots.contains(other));
+    let gone: Vec<PathBuf> = unlisted.filter(|other| workspaces::is_gone(other)).collect();
+    let others = those_in_reach(roots, home, invocation);
+    if !others.is_empty() {
+        report::answer(format!("\n{heading}:\n{}", text::table(&others, user_home().ok().as_deref())))?;
     }
-    report::answer(format!("\nOther worktrees:\n{}", text::table(&others, user_home().ok().as_deref())))
+    // `git worktree remove` ends neither a worktree's servers nor its database.
+    for root in gone {
+        report::note(format!("{} is gone, but its container is not; `dual prune` removes it", root.display()));
+    }
+    Ok(())
 }
 
 pub fn all(invocation: &Invocation, json: bool) -> Result<()> {

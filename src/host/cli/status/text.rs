@@ -13,13 +13,13 @@ const MAX_COMMAND: usize = 40;
 
 pub fn details(status: &Status) -> String {
     let aside = |aside: Option<&str>| aside.map(|aside| format!(" ({aside})")).unwrap_or_default();
+    let is_stopped = status.problem.is_none() && status.state == "exited";
+    let about_container =
+        status.attached.then_some("attached").or(is_stopped.then_some("the next command, or `dual up`, starts it"));
     let mut rows: Vec<(&str, String)> = vec![
         ("workspace", format!("{}{}", status.workspace.display(), aside(status.problem.map(describe)))),
         ("name", status.name.clone()),
-        (
-            "container",
-            format!("{}, {}{}", status.container, status.state, aside(status.attached.then_some("attached"))),
-        ),
+        ("container", format!("{}, {}{}", status.container, status.state, aside(about_container))),
     ];
     rows.extend(status.pod.as_ref().map(|pod| ("pod", pod.to_string())));
     rows.extend(status.synced.then(|| ("files", "a copy, kept in step".into())));
