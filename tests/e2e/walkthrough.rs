@@ -7,6 +7,7 @@ tests! {
     needs ["engine", "root", "git", "curl", "compose-2", "pg_createcluster", "/usr/bin/python3"];
     its_commands_print_what_it_shows,
     each_worktree_finds_its_database_after_a_reboot_or_a_crash,
+    uninstalling_leaves_no_process_port_or_hook_and_keeps_the_data "ss",
 }
 
 const PAGE: &str = include_str!("../../docs/walkthrough.md");
@@ -39,6 +40,25 @@ fn each_worktree_finds_its_database_after_a_reboot_or_a_crash() {
     both_answer(s);
     machine.rig.crash();
     both_answer(s);
+}
+
+fn uninstalling_leaves_no_process_port_or_hook_and_keeps_the_data() {
+    let machine = Machine::start();
+    let s = &machine.user;
+    follow(s, PAGE.split_once("\n## Stop").unwrap().0);
+    has(s.fails(125, "dual setup --uninstall"), &["still running", "dual status --all"]);
+    s.ok("for name in notes notes-done; do cd ~/$name; dual kill 8000; dual focus; done");
+    eventually("the servers end", || !s.ok("dual status --all").contains("flask"));
+
+    has(s.fails(0, "dual setup --uninstall"), &["stopped notes-db-1", "stopped notes-done-db-1", "--force-recreate"]);
+    eventually("dual's processes end", || s.processes().is_empty());
+    assert_eq!(s.ok("ss -Hltn; docker ps -q; docker ps -aq --filter label=dual.home"), "");
+    s.ok("cd; for left in .claude .bashrc .dual/bin .dual/run; do test ! -e $left; done");
+    for (name, note) in [("notes", "milk"), ("notes-done", "bread")] {
+        let query = "PGPASSWORD=notes psql -h localhost -U notes -Atc 'SELECT text FROM notes'";
+        let script = format!("cd ~/{name}; docker compose up --force-recreate --wait; {query}; docker compose stop");
+        assert_eq!(s.ok(&script), note);
+    }
 }
 
 fn both_answer(s: &Sandbox) {

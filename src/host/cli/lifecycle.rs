@@ -13,7 +13,7 @@ use crate::host::docker::stack::Stack;
 use crate::host::run::{broker, route, router};
 use crate::host::state::last_trusted::LastTrusted;
 use crate::host::state::workspace_dir::WorkspaceDir;
-use crate::host::state::{Home, StateError, audit, files, focus, pods};
+use crate::host::state::{Home, StateError, audit, files, focus, names, pods};
 use crate::host::target::docker::Engine;
 use crate::host::target::docker::inventory::Volumes;
 use crate::host::target::{bundle, kube};
@@ -89,7 +89,7 @@ fn remove_pod(home: &Home, root: &Path, invocation: &Invocation) -> Result<()> {
 fn stop_stack(home: &Home, root: &Path, invocation: &Invocation) -> Result<()> {
     let stopped = Stack::of(home, root, invocation)?.stop()?;
     if !stopped.is_empty() {
-        report::note(format!("stopped {}; they and their volumes are kept", stopped.join(", ")));
+        report::note(format!("stopped {}; no data is removed", stopped.join(", ")));
     }
     let _ = router::ask::<()>(home, &router::Request::Forget { id: WorkspaceDir::of(home, root).id });
     Ok(())
@@ -102,8 +102,17 @@ pub fn remove_all(home: &Home, invocation: &Invocation) -> Result<()> {
     workspaces::with_container(&engine, home)?
         .iter()
         .try_for_each(|root| remove(&engine, home, root, Volumes::Keep))?;
-    for root in LastTrusted::roots(home) {
-        Stack::of(home, &root, invocation)?.close_ports();
+    // A stack that went on would have ports that nothing leads to any more.
+    let named = names::all(home).into_iter().map(|entry| entry.workspace);
+    for root in LastTrusted::roots(home).chain(named).collect::<BTreeSet<PathBuf>>() {
+        stop_stack(home, &root, invocation)?;
+        let containers = Stack::of(home, &root, invocation)?.containers()?;
+        if root.exists() && containers.iter().any(|container| container.service.is_some()) {
+            report::note(format!(
+                "to use the stack of {} without dual, run `docker compose up --force-recreate` there, which gives it its ports back",
+                root.display()
+            ));
+        }
     }
     if !engine.workspaces_with_volumes(home)?.is_empty() {
         let filter = report::quote(&format!("label=dual.home={}", home.root.display()));

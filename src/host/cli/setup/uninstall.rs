@@ -15,8 +15,9 @@ pub fn uninstall(invocation: &Invocation, modifies_path: bool) -> Result<()> {
     let dirs = WorkspaceDir::all(&home);
     for dir in &dirs {
         if dir.is_leased()? {
-            return Err(Failure::new("routed commands are still running")
-                .hint("end them, or run `dual down --all`; `dual status --all` lists them"));
+            return Err(Failure::new("routed commands are still running").hint(
+                "end those that `dual status --all` lists, or run `dual down --all`, which also removes dual's volumes",
+            ));
         }
     }
     if !dirs.is_empty()
@@ -40,6 +41,8 @@ pub fn uninstall(invocation: &Invocation, modifies_path: bool) -> Result<()> {
     own.into_iter()
         .chain(pages)
         .chain([links::file(&home), shims::list_file(&home), home.sockets(), home.terminals()])
+        // After the sockets, without which the router writes nothing.
+        .chain(["run/ports.json", "run/focus.json"].map(|file| home.root.join(file)))
         .chain(bundle::installed(&home))
         .chain(dirs.into_iter().map(|dir| dir.directory))
         .try_for_each(|path| files::remove(&path))?;
