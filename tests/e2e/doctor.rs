@@ -1,6 +1,11 @@
 //! `dual doctor`.
 
+use std::net::TcpListener;
+
+use rustix::process::{Pid, Signal, kill_process};
+
 use crate::support::rig::Rig;
+use crate::support::servers::{free_port, get};
 use crate::support::{Sandbox, eventually, has};
 
 tests! {
@@ -12,6 +17,9 @@ tests! {
     a_missing_prompt_hook_is_reported "zsh" "fish",
     binaries_of_another_platform_are_reported_until_a_volume_covers_them,
     a_watcher_is_tried_where_the_engine_is_in_a_virtual_machine "root" "bindfs" "/usr/bin/python3",
+    a_port_that_a_host_program_has_is_named,
+    a_silent_broker_or_router_is_named_and_the_fix_works,
+    the_socket_is_tried_from_inside,
 }
 
 fn healthy() -> Sandbox {
@@ -75,7 +83,7 @@ fn each_failure_has_its_fix() {
 
 /// Each check of that name, as a line.
 fn checks(s: &Sandbox, before: &str, name: &str) -> Vec<String> {
-    let report = s.json(&format!("{before} dual doctor --json"));
+    let report = s.json(&format!("{before} dual doctor --json || test $? = 125"));
     let named = report["checks"].as_array().unwrap().iter().filter(|check| check["name"] == name);
     named.map(|check| ["status", "detail", "fix"].map(|field| check[field].as_str().unwrap_or("")).join(" ")).collect()
 }
@@ -146,4 +154,46 @@ fn a_language_server_brings_up_the_processes_key() {
     has(said, &["warn", "pyright-langserver, typescript-language-server", "`processes = \"host\"`", "pkill"]);
     s.configure("image = 'IMAGE'\nprocesses = 'host'");
     assert!(checks(&s, "", "processes").concat().starts_with("ok "));
+}
+
+fn a_port_that_a_host_program_has_is_named() {
+    let (s, port) = (healthy(), free_port());
+    has(checks(&s, "", "ports").concat(), &["ok ", "no server listens yet"]);
+    let other = TcpListener::bind(("127.0.0.1", port)).unwrap();
+    let server = s.spawn(&format!(
+        "exec node -e 'http.createServer((_, r) => r.end(`up`)).listen({port}, () => console.log(1))'"
+    ));
+    eventually("the server listen", || !server.stdout().is_empty());
+    has(checks(&s, "", "ports").concat(), &[&format!("warn the host's port {port} is another program's"), "lsof"]);
+    drop(other);
+    eventually("the port taken over", || get(port.into()).is_some());
+    has(checks(&s, "", "ports").concat(), &[&format!("ok the router has {port} for work.localhost")]);
+}
+
+fn a_silent_broker_or_router_is_named_and_the_fix_works() {
+    let s = healthy();
+    for (role, name) in [("__broker", "broker"), ("__router", "ports")] {
+        assert!(checks(&s, "", name).concat().starts_with("ok "));
+        let has_role = |pid: &Pid| {
+            std::fs::read_to_string(format!("/proc/{}/cmdline", pid.as_raw_pid())).is_ok_and(|line| line.contains(role))
+        };
+        let daemon = s.processes().into_iter().find(has_role).unwrap();
+        kill_process(daemon, Signal::STOP).unwrap();
+        let said = checks(&s, "", name).concat();
+        kill_process(daemon, Signal::KILL).unwrap();
+        has(said, &["fail ", "does not answer", &format!("dual {role}"), "kill -9"]);
+        eventually("another answer", || checks(&s, "", name).concat().starts_with("ok "));
+    }
+}
+
+fn the_socket_is_tried_from_inside() {
+    let s = healthy();
+    assert_eq!(checks(&s, "", "socket"), [""; 0]);
+    s.configure("image = 'IMAGE'\ndocker = 'own'");
+    for transport in ["direct", "stream"] {
+        has(checks(&s, &format!("DUAL_TRANSPORT={transport}"), "socket").concat(), &["ok inside, the engine answers"]);
+    }
+    s.ok("dual run --root sh -ec 'test -L $0; rm $0' /var/run/docker.sock");
+    has(checks(&s, "", "socket").concat(), &["fail inside, ", "dual up --rebuild"]);
+    has(checks(&s, "dual up --rebuild;", "socket").concat(), &["ok "]);
 }
