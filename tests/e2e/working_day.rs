@@ -1,14 +1,15 @@
-//! Two worktrees of one web app, with a real browser and a real database.
+//! Two worktrees of one web app, with a real browser and a real database, and a change of branch.
 
-use crate::support::eventually;
 use crate::support::servers::free_port;
 use crate::support::worktrees::{Way, Worktrees};
+use crate::support::{eventually, has};
 
 tests! {
-    needs ["engine", "git", "curl", "chromium", "pg_createcluster"];
-    on_direct,
-    on_stream,
-    on_a_desktop_engine "root" "bindfs",
+    needs ["engine", "git", "curl"];
+    on_direct "chromium" "pg_createcluster",
+    on_stream "chromium" "pg_createcluster",
+    on_a_desktop_engine "chromium" "pg_createcluster" "root" "bindfs",
+    a_server_outlives_changes_of_branch,
 }
 
 fn on_direct() {
@@ -53,4 +54,28 @@ fn two_worktrees(way: Way) {
     );
     assert_eq!(s.ok(&format!("cd fix; dual run {query}")), "42");
     s.ok(&format!("{bin}/pg_ctl -D ../data stop"));
+}
+
+fn a_server_outlives_changes_of_branch() {
+    let (s, port) = (Worktrees::new(Way::Direct, "image = 'IMAGE'"), free_port());
+    s.ok("git config --global user.name t; git config --global user.email t@t; cd shop; git branch -m main
+        branch() { git switch -qc $1 main; eval \"$2\"; git commit -qam $1; }
+        branch code 'echo v2 > version'
+        branch env 'printf \"\\n[env]\\nMODE = \\\"new\\\"\" >> .dual.toml'
+        branch volume 'printf \"\\nanonymous_volumes = [\\\"cache\\\"]\" >> .dual.toml'
+        branch before 'rm .dual.toml'
+        git switch -q main");
+    let _server = s.serve("shop", port);
+    let on = |branch: &str, then: &str| format!("cd shop; git switch -q {branch}; {then}");
+    let mode = "node -p process.env.MODE";
+
+    assert_eq!(s.ok(&on("code", "dual run cat version 2>&1")), "v2");
+    has(s.fails(125, &on("env", mode)), &["has changed", "dual trust"]);
+    assert_eq!(s.ok(&on("env", &format!("dual trust; {mode}"))), "new");
+    // Each version is trusted once.
+    assert_eq!(s.ok(&on("main", &format!("{mode} 2>&1; git switch -q env; {mode} 2>&1"))), "undefined\nnew");
+    has(s.ok(&on("volume", &format!("dual trust; {mode} 2>&1"))), &["out of date", "dual up --rebuild"]);
+    has(s.fails(125, &on("before", mode)), &["is gone", "dual down"]);
+    assert_eq!(s.ok(&on("main", &format!("{mode} 2>&1"))), "undefined");
+    assert_eq!(s.curl(".", &format!("shop.localhost:{port}")), "shop");
 }
