@@ -12,6 +12,7 @@ tests! {
     its_unnamed_volumes_outlive_a_rebuild,
     its_trust_covers_the_mounts_it_had_and_no_more,
     its_rules_hold_though_the_file_was_gone_at_the_upgrade,
+    what_it_started_and_installed_goes_with_an_uninstall,
 }
 
 fn released(config: &str) -> Sandbox {
@@ -99,4 +100,19 @@ fn its_rules_hold_though_the_file_was_gone_at_the_upgrade() {
     upgrade(&s);
     has(s.fails(125, "node -v"), &["is gone"]);
     s.fails(126, "npm publish");
+}
+
+fn what_it_started_and_installed_goes_with_an_uninstall() {
+    let port = free_port();
+    let s = released(&format!("image = 'IMAGE'\nports = [{port}]"));
+    s.ok("dual setup; dual hook claude --install; dual up");
+    connect(port);
+    upgrade(&s);
+    s.ok("dual setup --uninstall");
+    eventually("dual's processes end", || s.processes().is_empty());
+    assert!(std::net::TcpStream::connect(("127.0.0.1", port)).is_err());
+    assert_eq!(
+        s.ok("cd; grep -rls dual . --exclude-dir=.dual || true; find .dual -name bin -o -name run -o -name share"),
+        ""
+    );
 }
