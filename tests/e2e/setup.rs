@@ -14,6 +14,7 @@ tests! {
     there_are_completions_and_a_manual "man",
     trusting_makes_the_shims_even_if_nobody_reads_on,
     every_command_is_in_the_completions_and_the_manual,
+    installing_makes_the_shims_of_what_is_trusted_already,
 }
 
 fn every_shell_finds_the_shims() {
@@ -160,4 +161,14 @@ fn every_command_is_in_the_completions_and_the_manual() {
         assert!(s.home.join(format!(".dual/share/man/man1/dual-{command}.1")).exists(), "{command}");
         has(include_str!("../../docs/commands.md"), &[&format!("`dual {command}")]);
     }
+}
+
+fn installing_makes_the_shims_of_what_is_trusted_already() {
+    let s = Sandbox::empty();
+    s.write(".dual.toml", "extra_commands = ['tool']");
+    let (setup, shim) = ("../dist/dual setup --no-modify-path", "~/.dual/bin/tool");
+    s.ok(&format!("../dist/dual trust; {setup}; test -L {shim}"));
+    s.ok(&format!("dual setup --uninstall; {setup}; test -L {shim}"));
+    s.ok(&format!("dual shim remove tool; {setup}; test ! -L {shim}"));
+    s.ok(&format!("dual trust --revoke; dual setup --uninstall; {setup}; test ! -L {shim}"));
 }

@@ -10,12 +10,13 @@ pub use uninstall::uninstall;
 
 use self::rc_files::RcFile;
 use super::shell_code::{export, path_script, prompt_script, source_command, utf8};
-use super::{Shell, manual};
+use super::{Shell, manual, trust};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Context, Failure, Result};
-use crate::host::config::{Config, upgrade};
+use crate::host::config::files::Files;
+use crate::host::config::{Config, Workspace, upgrade};
 use crate::host::state::programs;
-use crate::host::state::{Home, files, links, shims, user_home};
+use crate::host::state::{Home, files, links, names, shims, user_home};
 use crate::host::target::bundle::{self, FOREIGN_PREFIX};
 
 /// Whether a file was changed, and which.
@@ -29,6 +30,7 @@ pub fn install(invocation: &Invocation, modifies_path: bool) -> Result<()> {
             .hint("set DUAL_HOME to another directory"));
     }
     files::private_directory(&home.root)?;
+    let is_first = !home.binary().exists();
     install_binaries(&home)?;
     for (shell, language) in [(Shell::Sh, "sh"), (Shell::Fish, "fish")] {
         let mut snippet = path_script(shell, &home.bin())?;
@@ -45,6 +47,10 @@ pub fn install(invocation: &Invocation, modifies_path: bool) -> Result<()> {
     links::renew(&home)?;
     upgrade::run(&home, invocation)?;
     policy_shims::link(&Config::without_workspace(home.clone()), invocation)?;
+    // Not on an upgrade, where a shim that is missing was removed by the user.
+    if is_first {
+        link_for_trusted_workspaces(&home, invocation)?;
+    }
     bundle::sweep(&home)?;
     report::note(format!("installed in {root}, with shims for {}", shims::list(&home).join(", ")));
 
@@ -59,6 +65,14 @@ pub fn install(invocation: &Invocation, modifies_path: bool) -> Result<()> {
         report::note(format!("to use it in this shell, run: {}", source_command(&home, invocation)));
     }
     Ok(())
+}
+
+/// Trust outlasts an uninstall and may come before the first install, and without its shim a command runs on the host.
+fn link_for_trusted_workspaces(home: &Home, invocation: &Invocation) -> Result<()> {
+    let roots = names::all(home).into_iter().map(|entry| entry.workspace).filter(|root| Files::at(root).exist());
+    let mut trusted =
+        roots.map(|root| Workspace::read(home, root, invocation)).filter(|workspace| workspace.is_trusted);
+    trusted.try_for_each(|workspace| trust::link_shims(&workspace, home).map(drop))
 }
 
 /// A file that is the same already is left alone: running containers know a build by its date.

@@ -74,7 +74,7 @@ pub fn accept(workspace: &Workspace, home: &Home, invocation: &Invocation) -> Re
 }
 
 /// Returns the names that had none.
-fn link_shims(workspace: &Workspace, home: &Home) -> Result<Vec<String>> {
+pub fn link_shims(workspace: &Workspace, home: &Home) -> Result<Vec<String>> {
     let needs_shim = workspace.written_layer().commands.iter().filter(|rule| !rule.passes());
     let mut linked = Vec::new();
     for name in needs_shim.filter_map(CommandRule::shim) {
