@@ -20,6 +20,7 @@ tests! {
     a_port_that_a_host_program_has_is_named,
     a_silent_broker_or_router_is_named_and_the_fix_works,
     the_socket_is_tried_from_inside,
+    a_mistyped_key_is_one_failure,
 }
 
 fn healthy() -> Sandbox {
@@ -196,4 +197,11 @@ fn the_socket_is_tried_from_inside() {
     s.ok("dual run --root sh -ec 'test -L $0; rm $0' /var/run/docker.sock");
     has(checks(&s, "", "socket").concat(), &["fail inside, ", "dual up --rebuild"]);
     has(checks(&s, "dual up --rebuild;", "socket").concat(), &["ok "]);
+}
+
+fn a_mistyped_key_is_one_failure() {
+    let s = healthy();
+    s.write(".dual.toml", "host_ports = 'auto'\nprots = [1]");
+    assert!(checks(&s, "", "shims").concat().starts_with("ok "));
+    has(checks(&s, "", "trust").concat(), &["fail ", "did you mean `ports`?"]);
 }

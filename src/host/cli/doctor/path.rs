@@ -98,7 +98,9 @@ fn shim_checks(config: &Config, names: &[String], invocation: &Invocation) -> Ve
     let needed = rules.filter(|rule| rule.origin.file.is_some() && rule.action != Action::Route(Route::Host));
     let needed = needed.filter_map(|rule| rule.shim()).filter(|name| !absent.contains(name));
     let missing: BTreeSet<&str> = needed.map(String::as_str).filter(lacks_shim).collect();
-    if !missing.is_empty() {
+    // Any key of a broken file counts as a rule, and the check of trust reports that file.
+    let is_broken = config.workspace.as_ref().is_some_and(|workspace| workspace.fault().is_some());
+    if !missing.is_empty() && !is_broken {
         checks.push(Check::fail(
             "shims",
             format!("the policy names {}, with no shim", Vec::from_iter(missing).join(", ")),
