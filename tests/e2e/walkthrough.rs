@@ -40,6 +40,12 @@ fn each_worktree_finds_its_database_after_a_reboot_or_a_crash() {
     both_answer(s);
     machine.rig.crash();
     both_answer(s);
+
+    // A worktree that has only a database.
+    s.ok("cd ~/notes; git worktree add -q ../old; cd ../old; docker compose up -d; git worktree remove .");
+    has(s.ok("cd ~/notes; dual status 2>&1"), &["/old is gone", "`dual prune`"]);
+    assert_eq!(s.fails(0, "dual prune"), "dual: stopped old-db-1; no data is removed\n");
+    assert!(!s.ok("cd ~/notes; dual status 2>&1").contains("is gone"));
 }
 
 fn uninstalling_leaves_no_process_port_or_hook_and_keeps_the_data() {

@@ -129,7 +129,7 @@ pub fn prune(invocation: &Invocation) -> Result<()> {
         all.extend(workspaces::with_container_or_volume(engine, &home)?);
     }
     let gone: Vec<PathBuf> = all.into_iter().filter(|root| is_gone(root)).collect();
-    if gone.is_empty() {
+    if gone.is_empty() && !workspaces::with_published_ports(&home).any(|root| is_gone(&root)) {
         report::note("nothing to remove: every container's workspace is still there");
     }
     for root in gone {

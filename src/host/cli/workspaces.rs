@@ -10,6 +10,7 @@ use crate::common::model::report::{Failure, Result, closest};
 use crate::host::config::files::Files;
 use crate::host::config::git::Repository;
 use crate::host::docker::stack::Stack;
+use crate::host::run::publisher;
 use crate::host::state::last_trusted::LastTrusted;
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{Home, names, pods};
@@ -54,6 +55,11 @@ pub fn with_container(engine: &Engine, home: &Home) -> Result<BTreeSet<PathBuf>>
 /// Those that had a container or a pod when last seen. No engine is asked.
 pub fn recorded(home: &Home) -> impl Iterator<Item = PathBuf> {
     WorkspaceDir::all(home).into_iter().filter_map(|dir| dir.record()).map(|record| record.spec.workspace)
+}
+
+/// Those whose own containers had ports when last seen. No engine is asked.
+pub fn with_published_ports(home: &Home) -> impl Iterator<Item = PathBuf> {
+    LastTrusted::roots(home).filter(|root| publisher::marker(&WorkspaceDir::of(home, root)).exists())
 }
 
 /// One that cannot be looked at is not known to be gone.

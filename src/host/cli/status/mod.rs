@@ -31,15 +31,15 @@ pub fn here(invocation: &Invocation, json: bool) -> Result<()> {
         _ => ("Other worktrees", workspaces::in_other_worktrees(home, &root)),
     };
     roots.remove(&root);
-    let unlisted = workspaces::recorded(home).filter(|other| !roots.contains(other));
-    let gone: Vec<PathBuf> = unlisted.filter(|other| workspaces::is_gone(other)).collect();
+    let known = workspaces::recorded(home).chain(workspaces::with_published_ports(home));
+    let gone: BTreeSet<PathBuf> = known.filter(|other| !roots.contains(other) && workspaces::is_gone(other)).collect();
     let others = those_in_reach(roots, home, invocation);
     if !others.is_empty() {
         report::answer(format!("\n{heading}:\n{}", text::table(&others, user_home().ok().as_deref())))?;
     }
     // `git worktree remove` ends neither a worktree's servers nor its database.
     for root in gone {
-        report::note(format!("{} is gone, but its container is not; `dual prune` removes it", root.display()));
+        report::note(format!("{} is gone, but its containers are not; `dual prune` ends them", root.display()));
     }
     Ok(())
 }
