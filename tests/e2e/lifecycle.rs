@@ -119,7 +119,7 @@ fn status_lists_and_prune_removes_only_what_is_gone() {
     let all = s.json("rm -r ../gone; dual status --all --json");
     assert_eq!((&all[0]["commands"], &all[1]["transport"]), (&json!([]), &json!("direct")));
     has(all[1]["commands"][0].as_str().unwrap(), &["echo finished"]);
-    has(s.ok("dual status --all"), &["gone; `dual prune`", "running    sh -c"]);
+    has(s.ok("dual status --all"), &["gone; `dual prune`", "sh -c echo"]);
 
     has(s.ok("dual prune 2>&1"), &["removed", gone["container"].as_str().unwrap()]);
     assert_eq!(s.json("dual status --all --json").as_array().unwrap().len(), 1);
