@@ -11,6 +11,7 @@ tests! {
     root_setup_runs_as_root_and_commands_do_not,
     it_gets_only_what_its_own_file_gives "ssh-agent",
     an_older_trust_record_does_not_cover_it "history",
+    a_silent_cluster_holds_up_nothing_local,
 }
 
 fn a_pod_that_cannot_start_says_why() {
@@ -65,7 +66,7 @@ fn it_is_shown_made_as_asked_and_pruned() {
 fn root_setup_runs_as_root_and_commands_do_not() {
     let s = Remote::new(
         Far::Pod,
-        "root_setup = 'cp tool /bin/tool; echo x:x:5:5::/: >> /etc/passwd'\nsetup = 'tool > by-setup'",
+        "root_setup = 'cp tool /bin/$NAME; echo x:x:5:5::/: >> /etc/passwd'\nsetup = 'tool > by-setup'\nenv.NAME = 'tool'",
     );
     s.admin(&format!("kubectl label --overwrite namespace {} pod-security.kubernetes.io/enforce=baseline", s.name));
     s.program("tool", "#!/bin/sh\nid -un\n");
@@ -111,4 +112,18 @@ fn an_older_trust_record_does_not_cover_it() {
         (s.admin("kubectl get pods -o name"), &s.json("dual status --json")["synced"]),
         ("".into(), &false.into())
     );
+}
+
+fn a_silent_cluster_holds_up_nothing_local() {
+    let s = Remote::around(Sandbox::empty().with_engine(), Far::Pod, "");
+    s.write("../local/.dual.toml", &format!("image = '{}'", images::developer()));
+    let local = s.json("dual up; dual doctor >&2; cd ../local; dual trust; dual up; dual status --json");
+    s.ok("sed -i.good 's,https://[^\"]*,https://127.0.0.1:1,' ~/.kube/config");
+    let seen = s.sh("dual status --all");
+    has(seen.stdout, &["local  running"]);
+    has(seen.stderr, &["work is left out", "no cluster answers"]);
+    has(s.fails(125, "dual down --all"), &["no cluster answers", local["container"].as_str().unwrap()]);
+    assert_eq!(s.ok(&format!("docker ps -aq -f id={}", local["id"].as_str().unwrap())), "");
+    s.ok("mv ~/.kube/config.good ~/.kube/config; dual down --all");
+    assert_eq!(s.admin("kubectl get pods -o name"), "");
 }

@@ -58,19 +58,28 @@ pub fn down_all(invocation: &Invocation) -> Result<()> {
     audit::record_command(home, "down", invocation, "all workspaces".into());
     let mut roots: BTreeSet<PathBuf> = LastTrusted::roots(home).collect();
     roots.iter().try_for_each(|root| LastTrusted::of(home, root).remove())?;
-    remove_all_pods(home, invocation)?;
+    // An earlier try may have failed after that.
+    roots.extend(names::all(home).into_iter().map(|entry| entry.workspace));
+    // A cluster that does not answer holds up nothing on this machine.
+    let in_clusters = remove_all_pods(home, invocation);
     let wants_pod = config.workspace.as_ref().is_some_and(|it| it.settings().kubernetes.is_some());
-    let Some(engine) = workspaces::engine(home, pods::were_used(home) || wants_pod, invocation)? else { return Ok(()) };
-    for root in workspaces::with_container_or_volume(&engine, home)? {
-        remove(&engine, home, &root, Volumes::Remove)?;
-        roots.insert(root);
+    if let Some(engine) = workspaces::engine(home, pods::were_used(home) || wants_pod, invocation)? {
+        for root in workspaces::with_container_or_volume(&engine, home)? {
+            if pods::of(home, &root).is_none() {
+                remove(&engine, home, &root, Volumes::Remove)?;
+            }
+            roots.insert(root);
+        }
+        roots.iter().try_for_each(|root| stop_stack(home, root, invocation))?;
     }
-    roots.iter().try_for_each(|root| stop_stack(home, root, invocation))
+    in_clusters
 }
 
+/// It tries each, and returns the first failure.
 fn remove_all_pods(home: &Home, invocation: &Invocation) -> Result<()> {
     let roots: Vec<PathBuf> = pods::workspaces(home).collect();
-    roots.iter().try_for_each(|root| remove_pod(home, root, invocation))
+    let outcomes: Vec<Result<()>> = roots.iter().map(|root| remove_pod(home, root, invocation)).collect();
+    outcomes.into_iter().collect()
 }
 
 fn remove_pod(home: &Home, root: &Path, invocation: &Invocation) -> Result<()> {

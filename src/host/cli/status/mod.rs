@@ -47,12 +47,14 @@ pub fn here(invocation: &Invocation, json: bool) -> Result<()> {
 pub fn all(invocation: &Invocation, json: bool) -> Result<()> {
     let home = Home::locate(invocation)?;
     let roots = workspaces::in_use(&home, invocation)?;
-    let statuses: Vec<Status> = roots.iter().map(|root| Status::of(root, &home, invocation)).collect::<Result<_>>()?;
-    match json {
-        true => print_json(&statuses),
-        false if statuses.is_empty() => report::answer("no workspace has a container"),
-        false => report::answer(text::table(&statuses, user_home().ok().as_deref())),
+    if json {
+        // A script would not notice one that is left out.
+        return print_json(&roots.iter().map(|root| Status::of(root, &home, invocation)).collect::<Result<Vec<_>>>()?);
     }
+    if roots.is_empty() {
+        return report::answer("no workspace has a container");
+    }
+    report::answer(text::table(&those_in_reach(roots, &home, invocation), user_home().ok().as_deref()))
 }
 
 /// Another worktree may be in a cluster that does not answer, which is no failure of this one's.
