@@ -7,7 +7,8 @@ use crate::host::config::TrustedWorkspace;
 use crate::host::target::Result;
 use crate::host::target::kube::{self, Kubectl};
 
-const RIGHTS: [(&str, Option<&str>); 4] = [("get", None), ("create", None), ("delete", None), ("create", Some("exec"))];
+const RIGHTS: [(&str, Option<&str>); 5] =
+    [("get", None), ("create", None), ("delete", None), ("get", Some("exec")), ("create", Some("exec"))];
 
 pub fn check(workspace: &TrustedWorkspace, table: &Kubernetes, invocation: &Invocation) -> Check {
     let ask = || -> Result<Check> {
