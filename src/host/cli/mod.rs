@@ -85,7 +85,7 @@ enum Command {
         #[arg(long)]
         rebuild: bool,
     },
-    /// Remove the workspace's container, ending what runs in it, and stop its own other containers
+    /// Remove the workspace's container and its anonymous volumes, ending what runs in it, and stop its own other containers
     Down {
         /// Another workspace's name
         #[arg(conflicts_with = "all")]
@@ -117,7 +117,7 @@ enum Command {
         #[arg(value_parser = clap::value_parser!(u16).range(1..))]
         port: u16,
     },
-    /// Remove dual's containers whose workspace is gone
+    /// Remove dual's containers and volumes whose workspace is gone
     Prune,
     /// Add, remove or list shims
     #[command(subcommand)]
