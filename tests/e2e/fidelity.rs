@@ -95,10 +95,17 @@ fn on_a_copy(s: &Sandbox) {
     let (manual, _turn) = (include_str!("../../docs/remote.md"), ALONE.lock());
     s.copy("tests/fidelity", "../fidelity");
     for (file, count) in [("cases.py", 54), ("more_cases.py", 32)] {
-        let said =
-            s.sh(&format!("../fidelity/run --cases ../fidelity/{file} --bin ~/.dual/bin --transport stream")).stdout;
-        let mut failed = said.lines().filter_map(|line| line.strip_prefix("FAIL "));
-        assert!(failed.all(|name| manual.contains(&format!("`{name}`"))), "{said}");
+        let run = format!("../fidelity/run --cases ../fidelity/{file} --bin ~/.dual/bin --transport stream");
+        let said = s.sh(&run).stdout;
+        for failure in said.split("FAIL ").skip(1) {
+            let name = failure.lines().next().unwrap();
+            // Some cases write one file from both sides at once, and whichever command is next reports that.
+            if failure.contains("dual: warning: conflict") {
+                has(s.ok(&format!("{run} --only {name}")), &["as native"]);
+            } else {
+                assert!(manual.contains(&format!("`{name}`")), "{said}");
+            }
+        }
         has(said, &[&format!("of {count} as native")]);
     }
 }
