@@ -165,7 +165,7 @@ fn a_verdict_is_for_its_own_line_alone() {
         "../bin/docker",
         &format!("#!/bin/sh\necho $DOCKER_HOST > address; until [ -e go ]; do sleep .1; done; {remove}\n"),
     );
-    assert_eq!(s.at("fix", "touch go; docker ps; rm go address"), "403");
+    assert_eq!(s.at("fix", "touch go; docker inspect x; rm go address"), "403");
 
     let line = s.spawn("cd fix; DUAL_ALLOW=remove docker rm x");
     eventually("the line start", || !s.read("fix/address").is_empty());

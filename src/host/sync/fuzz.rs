@@ -78,7 +78,7 @@ fn play(script: &[u8]) {
     let areas = [("w", Flow::BothWays), ("w/node_modules", Flow::None), ("lib", Flow::FromHost)];
     let areas = areas.map(|(path, flow)| (base.join(path), flow)).into();
     let layout =
-        Layout { workspace: base.join("w"), areas, git_directory: Some(base.join("w/.git")), ignores_case: false };
+        Layout { workspace: base.join("w"), areas, git_directory: Some(base.join("w/.git")), ignores_case: true };
     let replica = Replica { layout, journal: scratch.path().join("journal"), started_at: String::new() };
     let (ours, theirs) = UnixStream::pair().unwrap();
     std::thread::scope(|scope| {

@@ -232,16 +232,17 @@ fn another_tmpdir_keeps_what_setup_did() {
 }
 
 #[test]
-fn a_refused_name_or_optional_mount_is_tried_again() {
+fn a_refused_name_or_mount_is_tried_again() {
     let world = World::new();
     let refused = |target: PathBuf| Some(("create", TargetError::MountRefused { target, cause: "no".into() }));
-    for (fault, expected) in [
-        (Some(("create", TargetError::NameTaken)), "fetch create fetch create start setup"),
-        (refused("/tmp".into()), "fetch create create start setup"),
-        (refused(world.root.clone()), "fetch create: cannot make the container: no"),
+    for (fault, expected, is_synced) in [
+        (Some(("create", TargetError::NameTaken)), "fetch create fetch create start setup", false),
+        (refused("/tmp".into()), "fetch create create start setup", false),
+        (refused(world.root.clone()), "fetch create create start setup", true),
     ] {
         world.fake.container.take();
         world.fake.fault.replace(fault);
         assert_eq!(world.ensure(""), expected);
+        assert_eq!(WorkspaceDir::of(&world.home, &world.root).record().unwrap().spec.synced.is_some(), is_synced);
     }
 }
