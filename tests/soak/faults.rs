@@ -30,7 +30,7 @@ pub fn inject(s: &Sandbox, rig: &Rig, length: Duration, random: &mut TestRng) {
             continue;
         }
         let role = if random.random() { processes::BROKER } else { processes::SUPERVISOR };
-        let victims: Vec<_> = processes::all(s).into_iter().filter(|process| process.role == role).collect();
+        let victims: Vec<_> = processes::all(s, rig).into_iter().filter(|process| process.role == role).collect();
         if !victims.is_empty() && kill_process(victims[random.random_range(..victims.len())].pid, Signal::KILL).is_ok()
         {
             *kills.entry(role).or_default() += 1;

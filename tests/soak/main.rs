@@ -51,7 +51,7 @@ fn main() {
             let (traffic, has_ended) = (&traffic, &has_ended);
             scope.spawn(move || traffic.keep_server(&name, has_ended));
         }
-        let before = settle(s, &traffic);
+        let before = settle(&world, &traffic);
         let clients: Vec<_> = (1..=CLIENTS)
             .map(|client| {
                 let (traffic, has_faults, has_ended) = (&traffic, &has_faults, &has_ended);
@@ -66,7 +66,7 @@ fn main() {
         faults::inject(s, &world.rig, Duration::from_secs(seconds), &mut generator(seed, 0));
         has_faults.store(false, Ordering::Relaxed);
         clients.into_iter().for_each(|client| client.join().unwrap());
-        (before, settle(s, &traffic))
+        (before, settle(&world, &traffic))
     });
     let mut findings = traffic.report();
     findings.extend(processes::compare(&before, &after));
@@ -83,7 +83,7 @@ fn generator(seed: u8, user: u8) -> TestRng {
 }
 
 /// Waits until every worktree answers in every way, and then until it is quiet.
-fn settle(s: &Sandbox, traffic: &Traffic<'_>) -> processes::Usage {
+fn settle(world: &World, traffic: &Traffic<'_>) -> processes::Usage {
     for name in names() {
         for kind in KINDS {
             for transport in ["direct", "stream"] {
@@ -92,7 +92,7 @@ fn settle(s: &Sandbox, traffic: &Traffic<'_>) -> processes::Usage {
         }
     }
     std::thread::sleep(Duration::from_secs(15));
-    processes::usage(s)
+    processes::usage(&world.sandbox, &world.rig)
 }
 
 struct SetOnDrop<'a>(&'a AtomicBool);

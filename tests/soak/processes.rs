@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 
 use rustix::process::Pid;
 
 use crate::support::Sandbox;
+use crate::support::rig::Rig;
 
 pub const BROKER: &str = "__broker";
 /// Any of its processes: the listener, a session or the mux.
@@ -20,23 +20,23 @@ pub struct Process {
 /// By role: processes, descriptors, and resident KiB.
 pub type Usage = BTreeMap<String, [u64; 3]>;
 
-/// A supervisor runs the installation's own file, under another path.
-pub fn all(s: &Sandbox) -> Vec<Process> {
-    let id = |metadata: fs::Metadata| (metadata.dev(), metadata.ino());
-    let copies = s.ok("find ~/.dual -type f -name dual");
-    let binaries: Vec<(u64, u64)> = copies.lines().filter_map(|path| fs::metadata(path).ok().map(id)).collect();
+/// Those on the host, and those in the rig's containers.
+pub fn all(s: &Sandbox, rig: &Rig) -> Vec<Process> {
+    let on_host = s.processes();
     let look = |entry: fs::DirEntry| {
-        binaries.contains(&id(entry.path().join("exe").metadata().ok()?)).then_some(())?;
+        let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
         let words = fs::read_to_string(entry.path().join("cmdline")).ok()?;
-        let role = words.split('\0').nth(1).filter(|word| word.starts_with("__")).unwrap_or("shim");
-        Some(Process { pid: Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?, role: role.into() })
+        let role = words.split('\0').find(|word| word.starts_with("__")).unwrap_or("shim");
+        let is_in_rig = || fs::read_to_string(entry.path().join("cgroup")).is_ok_and(|it| it.contains(&rig.name));
+        let is_inside = role == SUPERVISOR && is_in_rig();
+        (is_inside || on_host.contains(&pid)).then(|| Process { pid, role: role.into() })
     };
     fs::read_dir("/proc").unwrap().flatten().filter_map(look).collect()
 }
 
-pub fn usage(s: &Sandbox) -> Usage {
+pub fn usage(s: &Sandbox, rig: &Rig) -> Usage {
     let mut usage = Usage::new();
-    for Process { pid, role } in all(s) {
+    for Process { pid, role } in all(s, rig) {
         let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).map_or(0, Iterator::count);
         let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
         let resident =

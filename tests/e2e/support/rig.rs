@@ -7,7 +7,7 @@ use std::process::{Child, Command};
 use super::{Sandbox, eventually, images, real};
 
 pub struct Rig {
-    name: String,
+    pub name: String,
     /// It keeps a way into the rig's network, where the published ports are.
     in_network: Option<Child>,
 }
