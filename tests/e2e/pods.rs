@@ -117,7 +117,8 @@ fn an_older_trust_record_does_not_cover_it() {
 fn a_silent_cluster_holds_up_nothing_local() {
     let s = Remote::around(Sandbox::empty().with_engine(), Far::Pod, "");
     s.write("../local/.dual.toml", &format!("image = '{}'", images::developer()));
-    let local = s.json("dual up; dual doctor >&2; cd ../local; dual trust; dual up; dual status --json");
+    has(s.sh("dual doctor").stdout, &["ok    cluster"]);
+    let local = s.json("dual up; cd ../local; dual trust; dual up; dual status --json");
     s.ok("sed -i.good 's,https://[^\"]*,https://127.0.0.1:1,' ~/.kube/config");
     let seen = s.sh("dual status --all");
     has(seen.stdout, &["local  running"]);
