@@ -21,7 +21,8 @@ pub fn check(input: &[u8]) {
     assert!(reading.classes.is_subset(&classes(tool, "--novel")), "an unknown flag hides nothing");
     if tool == Tool::Docker {
         assert_eq!(classes(tool, GLOBAL_FLAGS), reading.classes);
-        assert_eq!(classes(Tool::Colima, "ssh -- docker"), reading.classes);
+        // There it may be more careful: it does not know that a `--` is at docker's root.
+        assert!(reading.classes.is_subset(&classes(Tool::Colima, "ssh -- docker")));
         let (plain, longer) = (Line::read(tool, arguments), Line::read(tool, &after(GLOBAL_FLAGS, arguments)));
         assert_eq!(longer.map(|line| (line.is_compose, line.rest)), plain.map(|line| (line.is_compose, line.rest)));
     }
