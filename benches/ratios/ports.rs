@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::support::servers::free_port;
 use super::support::{docker, eventually};
-use super::{GIBIBYTE, attach, command, median, megabytes, memory, race, ratio, row, slower, time, workspace};
+use super::{GIBIBYTE, attach, command, median, megabytes, memory, race, slower, time, workspace};
 
 /// This program is also the server, and the client inside.
 pub fn play_role(arguments: &[String]) -> bool {
@@ -114,7 +114,7 @@ pub fn measure(image: &str) {
     ] {
         for (work, path, turns, most) in [("A new connection", "/", (41, 50), 1.0), ("1 GiB", "/bulk", (5, 1), 1.2)] {
             let times = race(turns, [&|| fetch(port, host, path), &|| fetch(published, host, path)]);
-            compare(&format!("{work} {what}"), "`docker run -p`", times, is_limited.then_some(most));
+            slower(&format!("{work} {what}"), "`docker run -p`", times, is_limited.then_some(most));
         }
     }
     std::env::set_current_dir(here).unwrap();
@@ -139,14 +139,7 @@ pub fn measure(image: &str) {
             String::from_utf8(said.stdout).unwrap().trim().parse().unwrap()
         };
         let times = race((9, 1), [&|| inside("../auto"), &|| inside("../listed")]);
-        compare(&format!("A connection from inside to {what}, under `\"auto\"`"), "a list", times, None);
-    }
-}
-
-fn compare(what: &str, other: &str, [ours, theirs]: [Vec<f64>; 2], most: Option<f64>) {
-    match most {
-        Some(most) => slower(what, other, [ours, theirs], most),
-        None => row(what, median(&ours), other, median(&theirs), format!("{:.2}", ratio(&ours, &theirs)), "", true),
+        slower(&format!("A connection from inside to {what}, under `\"auto\"`"), "a list", times, None);
     }
 }
 
