@@ -12,6 +12,10 @@ pub const BROKER: &str = "__broker";
 /// Any of its processes: the listener, a session or the mux.
 pub const SUPERVISOR: &str = "__supervise";
 
+const ROUTER: &str = "__router";
+/// The router keeps 16 to 48 unconnected sockets for each workspace, and has about 32 at first.
+const SPARE_SOCKETS: u64 = 16 * crate::WORKTREES as u64;
+
 pub struct Process {
     pub pid: Pid,
     pub role: String,
@@ -47,14 +51,16 @@ pub fn usage(s: &Sandbox, rig: &Rig) -> Usage {
     usage
 }
 
-/// Prints both, and returns the sums that grew by more than a fifth.
+/// Prints both, and returns the sums that grew by more than a tenth, or memory by more than a fifth.
 pub fn compare(before: &Usage, after: &Usage) -> Vec<String> {
     println!("| Role | Processes | Descriptors | KiB |\n| --- | --- | --- | --- |");
     let mut findings = Vec::new();
     for (role, now) in after {
         let then = before.get(role).copied().unwrap_or_default();
         println!("| {role} | {} |", [0, 1, 2].map(|sum| format!("{} to {}", then[sum], now[sum])).join(" | "));
-        if (0..3).any(|sum| now[sum] * 5 > then[sum] * 6) {
+        let spare = if role == ROUTER { SPARE_SOCKETS } else { 0 };
+        let most = [then[0] * 11 / 10, then[1] * 11 / 10 + spare, then[2] * 6 / 5];
+        if now.iter().zip(most).any(|(&sum, most)| sum > most) {
             findings.push(format!("{role} grew from {then:?} to {now:?}"));
         }
     }
