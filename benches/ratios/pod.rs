@@ -60,7 +60,7 @@ fn fill(top: &str, count: usize) {
 
 /// A watcher in the pod answers each edit with one of its own. In milliseconds.
 fn round_trip() -> f64 {
-    let script = "fs.watch('.', (_, name) => name == 'ping' && fs.copyFileSync('ping', 'pong')); process.stdin.on('data', process.exit)";
+    let script = "fs.watch('.', (_, name) => name == 'ping' && fs.copyFileSync('ping', 'pong')); process.stdin.on('data', () => process.exit())";
     let mut watcher = shim("node", "stream").args(["-e", script]).stdin(Stdio::piped()).spawn().unwrap();
     let turn = |number: usize| {
         std::thread::sleep(Duration::from_millis(500));
@@ -75,6 +75,6 @@ fn round_trip() -> f64 {
     std::thread::sleep(Duration::from_secs(2));
     let times: Vec<f64> = (0..11).map(turn).collect();
     watcher.stdin.take().unwrap().write_all(b"\n").unwrap();
-    watcher.wait().unwrap();
+    assert!(watcher.wait().unwrap().success());
     median(&times)
 }
