@@ -43,3 +43,40 @@ async fn pass_chunks(from: &mut Flow<'_>, to: &TcpStream) -> Result<bool, Broken
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    async fn pair() -> (TcpStream, TcpStream) {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let near = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        (near, listener.accept().await.unwrap().0)
+    }
+
+    #[tokio::test]
+    async fn a_chunked_body_ends_wherever_it_is_cut_while_its_sender_stays() {
+        for size in [5, 40_000, 300_000] {
+            let body = format!("{size:x}\r\n{}\r\n0\r\nDigest: a\r\n\r\n", "x".repeat(size)).into_bytes();
+            for cut in (1..10).chain(body.len() - 22..body.len()) {
+                let ((mut sender, from), (to, mut receiver)) = (pair().await, pair().await);
+                let (mut flow, mut received) = (Flow::new(&from), vec![0; body.len()]);
+                let sending = async {
+                    sender.write_all(&body[..cut]).await?;
+                    tokio::time::sleep(Duration::from_millis(2)).await;
+                    sender.write_all(&body[cut..]).await
+                };
+                let all = async {
+                    tokio::join!(sending, pass_body(Body::Chunked, &mut flow, &to), receiver.read_exact(&mut received))
+                };
+                let (_, has_ended, _) = tokio::time::timeout(Duration::from_secs(20), all).await.expect("no end");
+                assert!(has_ended == Ok(true) && received == body, "{size} bytes, cut at {cut}");
+            }
+        }
+    }
+}

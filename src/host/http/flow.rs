@@ -59,39 +59,47 @@ impl<'a> Flow<'a> {
         Ok(read?)
     }
 
-    /// False at the end. All that was passed must have been flushed.
+    /// False at the end. What the buffer holds of the passed bytes must have been written.
     pub async fn read(&mut self) -> Result<bool, Broken> {
         tokio::task::coop::consume_budget().await;
         let from = self.from;
         from.async_io(Interest::READABLE, || self.read_now()).await.map(|count| count > 0).or(Err(Broken::Read))
     }
 
-    /// Writes what was passed, and then reads. False at the end.
+    /// Writes what it can of what was passed, and then reads once. False at the end.
     pub async fn advance(&mut self, to: &TcpStream) -> Result<bool, Broken> {
-        Ok(self.flush(to).await? && self.read().await?)
+        Ok(self.send(to).await? && self.read().await?)
     }
 
-    /// Writes what was passed. False if the end came first.
+    /// Writes all that was passed. False if the end came first.
     pub async fn flush(&mut self, to: &TcpStream) -> Result<bool, Broken> {
-        loop {
-            let count = self.buffer.len().min(self.passed.try_into().unwrap_or(usize::MAX));
-            write_all(to, &self.buffer[..count]).await?;
-            self.buffer = self.buffer.split_off(count);
-            self.passed -= count as u64;
+        while self.send(to).await? {
             if self.passed == 0 {
                 return Ok(true);
-            }
-            #[cfg(target_os = "linux")]
-            while let Some(count) = super::splice::once(self.from, to, self.passed).await? {
-                self.passed -= count;
-                if count == 0 || self.passed == 0 {
-                    return Ok(count > 0);
-                }
-            }
-            if !self.read().await? {
-                return Ok(false);
+            } else if !self.read().await? {
+                break;
             }
         }
+        Ok(false)
+    }
+
+    /// Writes what was passed, as far as that needs no read into the buffer. False at the end.
+    async fn send(&mut self, to: &TcpStream) -> Result<bool, Broken> {
+        let count = self.buffer.len().min(self.passed.try_into().unwrap_or(usize::MAX));
+        write_all(to, &self.buffer[..count]).await?;
+        self.buffer = self.buffer.split_off(count);
+        self.passed -= count as u64;
+        // A short rest is read with what follows it, so that one write carries both.
+        #[cfg(target_os = "linux")]
+        while self.passed >= READ_SIZE as u64
+            && let Some(count) = super::splice::once(self.from, to, self.passed).await?
+        {
+            if count == 0 {
+                return Ok(false);
+            }
+            self.passed -= count;
+        }
+        Ok(true)
     }
 
     /// Passes all the rest, and then its end.
