@@ -213,9 +213,40 @@ impl Framed {
 
     /// Reads what has arrived.
     pub fn fill(&mut self) {
+        self.read(self.read_size);
+    }
+
+    /// As `fill`, up to a frame's end. If its channel has a pipe with room, the bytes go there with no copy, and
+    /// the frame is left with the rest. Returns the channel and their count then.
+    #[cfg(target_os = "linux")]
+    pub fn splice_to<'a>(&mut self, pipe_of: impl FnOnce(u32) -> Option<BorrowedFd<'a>>) -> Option<(u32, usize)> {
+        use rustix::pipe::{SpliceFlags, splice};
+
+        if self.inbox.len() < HEADER {
+            self.read(HEADER - self.inbox.len());
+        }
+        let (length, channel) = decode_header(*self.inbox.first_chunk()?);
+        if self.inbox.len() == HEADER
+            && length <= MAX_BODY
+            && let Some(pipe) = pipe_of(channel)
+            && let Ok(count @ 1..) = splice(&self.socket, None, pipe, None, length, SpliceFlags::NONBLOCK)
+        {
+            self.inbox.clear();
+            self.inbox.extend((count < length).then(|| header(length - count, channel)).iter().flatten());
+            self.heard += count as u64;
+            return Some((channel, count));
+        }
+        match (HEADER + length).checked_sub(self.inbox.len()) {
+            Some(missing @ 1..) => self.read(missing.min(READ_SIZES.1)),
+            _ => self.fill(),
+        }
+        None
+    }
+
+    fn read(&mut self, most: usize) {
         let read = match &mut self.received {
             Some(received) => receive(self.socket.as_fd(), &mut self.inbox, received),
-            None => descriptors::read_more(self.socket.as_fd(), &mut self.inbox, self.read_size),
+            None => descriptors::read_more(self.socket.as_fd(), &mut self.inbox, most),
         };
         if read.is_ok_and(|count| count >= self.read_size) {
             self.read_size = (self.read_size * 2).min(READ_SIZES.1);

@@ -26,8 +26,9 @@ use crate::common::sys::poll::{self, Interest};
 /// How much may be on its way on one channel. It bounds memory when a reader stalls.
 const WINDOW: usize = 1 << 20;
 const CHUNK: usize = 256 << 10;
-/// The most that a pipe holds, unless its owner was allowed to make it larger.
-const PIPE_CAPACITY: usize = 1 << 20;
+const WIDE_PIPE: usize = 512 << 10;
+/// The most that such a pipe holds: what is spliced from a socket has up to eight pages in the place of one.
+const PIPE_CAPACITY: usize = 8 * WIDE_PIPE;
 
 /// Pipes are widened only for a command that has moved this much: their room counts against a
 /// limit that all of the user's pipes share.
@@ -267,7 +268,7 @@ impl Relay {
                     let outcome = self.sinks.get_mut(&channel).map_or(Ok(()), Sink::flush);
                     self.settle(channel, outcome);
                 }
-                (None, Interest::Read) => self.framed.fill(),
+                (None, Interest::Read) => self.receive(),
                 (None, Interest::Write) => {}
             }
         }
@@ -275,6 +276,18 @@ impl Relay {
             self.report_offers(false);
         }
         Ok(ready.split_off(channels.len()))
+    }
+
+    fn receive(&mut self) {
+        #[cfg(target_os = "linux")]
+        if self.staging.is_some() {
+            if let Some((channel, count)) = self.framed.splice_to(|channel| self.sinks.get(&channel)?.open_pipe()) {
+                self.sinks.entry(channel).and_modify(|sink| sink.owed += count);
+                self.settle(channel, Ok(()));
+            }
+            return;
+        }
+        self.framed.fill();
     }
 
     /// Reads once. Says whether there was anything.
@@ -347,7 +360,7 @@ impl Relay {
             ends.filter(|_| self.widens_pipes)
                 .map(AsFd::as_fd)
                 .chain(staging)
-                .for_each(|pipe| descriptors::set_pipe_size(pipe, PIPE_CAPACITY / 2));
+                .for_each(|pipe| descriptors::set_pipe_size(pipe, WIDE_PIPE));
             descriptors::widen_socket(self.framed.as_fd());
         }
     }

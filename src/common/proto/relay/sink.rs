@@ -62,6 +62,12 @@ impl Sink {
         Ok(())
     }
 
+    /// Its pipe, if the next bytes may go straight there.
+    #[cfg(target_os = "linux")]
+    pub fn open_pipe(&self) -> Option<std::os::fd::BorrowedFd<'_>> {
+        (self.end.kind == Kind::Pipe && self.backlog() == 0 && !self.is_narrow).then(|| self.end.as_fd())
+    }
+
     pub fn backlog(&self) -> usize {
         self.queue.len()
     }

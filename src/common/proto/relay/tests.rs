@@ -68,6 +68,50 @@ fn a_message_overtakes_only_what_is_unsent() {
     );
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn a_frame_that_does_not_fit_its_pipe_is_left_with_the_rest() {
+    let (mut relay, mut socket) = relay_and_socket();
+    let (mut reader, writer) = std::io::pipe().unwrap();
+    socket.write_all(&frame(1, b"first, second")[..15]).unwrap();
+    assert_eq!(relay.framed.splice_to(|_| Some(writer.as_fd())), Some((1, 7)));
+    socket.write_all(b"second").unwrap();
+    assert_eq!(relay.framed.splice_to(|_| None), None);
+    assert!(matches!(relay.framed.frame().unwrap(), Some(Frame::Bytes(1, rest)) if rest[..] == *b"second"));
+    drop(writer);
+    assert_eq!(io::read_to_string(&mut reader).unwrap(), "first, ");
+}
+
+#[test]
+fn a_busy_channel_keeps_its_bytes_in_order_wherever_its_frames_are_cut() {
+    let sent: Vec<u8> = (0..1_u32 << 18).flat_map(u32::to_le_bytes).collect();
+    for (body, piece) in [(CHUNK, 1 << 20), (70_001, 4099), (1021, 515), (9000, 9011)] {
+        let (ours, mut socket) = UnixStream::pair().unwrap();
+        let mut relay = Relay::new(Framed::new(ours.into(), false).unwrap());
+        let (mut reader, writer) = std::io::pipe().unwrap();
+        relay.add_sink(1, End::private(writer).unwrap());
+        relay.count(WIDEN_AFTER + 1);
+        let mut wire: Vec<u8> = sent.chunks(body).flat_map(|bytes| frame(1, bytes)).collect();
+        wire.extend(crate::common::proto::frames::encode(&Message::EndOfFile { channel: 1 }));
+        let writing = std::thread::spawn(move || {
+            wire.chunks(piece).for_each(|bytes| socket.write_all(bytes).unwrap());
+            socket
+        });
+        let reading = std::thread::spawn(move || {
+            // The pipe fills up first.
+            std::thread::sleep(Duration::from_millis(20));
+            let mut received = Vec::new();
+            reader.read_to_end(&mut received).map(|_| received).unwrap()
+        });
+        while relay.has_channels() {
+            relay.wait(&[], Some(BRIEFLY)).unwrap();
+            assert_eq!(relay.message().unwrap(), None);
+        }
+        assert!(reading.join().unwrap() == sent, "frames of {body}, cut every {piece}");
+        writing.join().unwrap();
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 1000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
