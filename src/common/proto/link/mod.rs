@@ -66,7 +66,7 @@ pub enum Open {
         /// The caller has not connected yet, and can still be refused.
         can_refuse: bool,
     },
-    /// From the broker: what the container may call. The answer is followed by `()` once that is in place.
+    /// From the broker: what the container may call. Once that is in place, the answer is followed by whether it is new.
     Offer(Offer),
     /// From the supervisor: a command to run on the host. A session follows, as on `Command`.
     Call,
@@ -136,7 +136,9 @@ impl Link {
         config.set_max_connection_receive_window(Some(streams * yamux::DEFAULT_CREDIT as usize + WINDOW_GROWTH));
         config.set_max_num_streams(streams).set_split_send_size(tunnel::CHUNK + tunnel::HEADER);
         let (connection, reader) = ReadAhead::pair(connection);
-        let mut connection = yamux::Connection::new(BufStream::new(connection).compat(), config, mode);
+        // A frame's header and its chunk leave in one write.
+        let buffered = BufStream::with_capacity(8 << 10, 128 << 10, connection);
+        let mut connection = yamux::Connection::new(buffered.compat(), config, mode);
 
         let (requests, mut asked) = mpsc::unbounded_channel::<oneshot::Sender<yamux::Stream>>();
         let (opened, incoming) = mpsc::unbounded_channel();

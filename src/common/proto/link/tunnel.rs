@@ -18,6 +18,11 @@ pub(super) const HEADER: usize = 4;
 /// With its header, it stays below the size from which allocators map memory for each request.
 pub(super) const CHUNK: usize = 120 << 10;
 
+thread_local! {
+    /// The last chunk's buffer, which spares the next one from zeroing its own.
+    static SPARE: std::cell::Cell<Vec<u8>> = const { std::cell::Cell::new(Vec::new()) };
+}
+
 /// A connected stream socket of any family. The process ignores SIGPIPE.
 pub struct Socket(UnixStream);
 
@@ -108,11 +113,13 @@ async fn deliver(mut channel: &Channel, socket: &Socket) -> io::Result<()> {
         if length > CHUNK {
             return Err(io::Error::other("a chunk is over the size limit"));
         }
-        let mut chunk = vec![0; length];
-        channel.read_exact(&mut chunk).await?;
-        if chunk.is_empty() || socket.write_all(&chunk).await.is_err() {
+        let mut buffer = SPARE.take();
+        buffer.resize(buffer.len().max(length), 0);
+        channel.read_exact(&mut buffer[..length]).await?;
+        if length == 0 || socket.write_all(&buffer[..length]).await.is_err() {
             let _ = shutdown(&socket.0, Shutdown::Write);
             return Ok(());
         }
+        SPARE.set(buffer);
     }
 }
