@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixDatagram;
+use std::path::Path;
 
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 use rustix::process::{getpid, set_child_subreaper, setsid, test_kill_process_group};
@@ -20,6 +21,7 @@ use crate::common::proto::{Command, Message, Refusal, Relay, VERSION};
 use crate::common::sys::process::Forker;
 use crate::common::sys::seccomp::Notifier;
 use crate::common::sys::signals::SignalPipe;
+use crate::common::sys::sockets;
 
 const SOCKETS_AT_ONCE: usize = 32;
 
@@ -50,6 +52,7 @@ pub fn serve(acceptor: Acceptor) -> io::Result<()> {
                 session.events.outlast_monitored(&session.signal_pipe).and(served)?;
             }
             Some(Message::Sockets { is_ipv6 }) => drop(hand_out_sockets(relay, is_ipv6)),
+            Some(Message::Listen(path)) => drop(session.hand_out_listener(relay, &path)),
             Some(Message::Link) => {
                 session.events.acceptor.release();
                 return mux::on_socket(relay.framed, session.events.acceptor.address);
@@ -69,6 +72,15 @@ fn hand_out_sockets(mut relay: Relay, is_ipv6: bool) -> io::Result<()> {
 }
 
 impl Session {
+    fn hand_out_listener(&mut self, mut relay: Relay, path: &Path) -> io::Result<()> {
+        let staged = path.with_file_name("handed-out.sock");
+        relay.framed.send_with(&Message::Listener, &[sockets::listen(&staged)?.as_fd()])?;
+        match self.next_message(&mut relay)? {
+            Some(Message::Listener) => std::fs::rename(staged, path),
+            _ => std::fs::remove_file(staged),
+        }
+    }
+
     fn run(&mut self, mut command: Command, mut relay: Relay) -> io::Result<()> {
         let (unshared, since) = (std::mem::take(&mut command.unshared), writes::now());
         relay.widen_when_busy();

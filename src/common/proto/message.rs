@@ -8,7 +8,7 @@ use crate::common::sys::signals::{Dispositions, LinuxSignal};
 pub use crate::common::sys::spawn::Refusal;
 use crate::common::sys::terminal::{Modes, Size};
 
-pub const VERSION: u32 = 4;
+pub const VERSION: u32 = 5;
 
 /// The channel between the caller's terminal and the command's pty.
 pub const TERMINAL: u32 = 0;
@@ -27,7 +27,7 @@ pub enum Message {
         version: u32,
     },
 
-    // From the host. The first three each begin a session.
+    // From the host. The first four each begin a session.
     Run(Box<Command>),
     /// From a broker: no command, but the link.
     Link,
@@ -35,6 +35,10 @@ pub enum Message {
     Sockets {
         is_ipv6: bool,
     },
+    /// From a broker: no command, but a listening socket to put at this path.
+    Listen(std::path::PathBuf),
+    /// It comes with that socket, and goes back once the broker has it. Only then does the path lead there.
+    Listener,
     /// Carries the descriptors that do not fit on `Run`, ahead of it.
     Descriptors,
     Signal {

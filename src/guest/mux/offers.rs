@@ -25,10 +25,11 @@ impl Offers {
     }
 
     /// What is there stays when this mux ends, so that a caller waits for the next and finds no other program.
-    pub fn lay_out(&self, offer: Offer) -> io::Result<()> {
+    /// Says whether it was laid out anew.
+    pub fn lay_out(&self, offer: Offer) -> io::Result<bool> {
         let directory = &offer.directory;
         if self.current.borrow().as_ref().is_some_and(|(now, _)| *now == offer) && directory.call_socket().exists() {
-            return Ok(());
+            return Ok(false);
         }
         fill(&directory.withheld(), &offer.withheld, |path| fs::write(path, ""))?;
         fill(&directory.bin(), &offer.names, |path| symlink(&offer.stub, path))?;
@@ -39,7 +40,7 @@ impl Offers {
             let _ = fs::remove_file(directory.engine_socket());
         }
         self.current.replace(Some((offer, serving)));
-        Ok(())
+        Ok(true)
     }
 
     fn serve(&self, path: &Path, open: Open) -> io::Result<AbortOnDropHandle<()>> {

@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::rc::Rc;
 
 use super::Broker;
 use crate::common::model::grants::{Credentials, Docker};
@@ -20,7 +21,8 @@ pub const MAX_CALLS: usize = 256;
 
 impl Broker {
     /// Returns once the container has the stubs and sockets of the record's grants.
-    pub async fn offer(&self) -> io::Result<()> {
+    pub async fn offer(self: &Rc<Self>) -> io::Result<()> {
+        let mut engine_listener = self.engine_listener.lock().await;
         let offer = {
             let record = self.record.borrow();
             let (grants, has_engine) = (&record.grants, record.grants.docker != Docker::None);
@@ -37,12 +39,14 @@ impl Broker {
             }
         };
         let is_needed = offer.has_engine || !self.record.borrow().grants.host_commands.is_empty();
-        // A container may have no /dev/shm. That must not stop a workspace that asks for nothing.
-        self.link
-            .ask(&Open::Offer(offer))
-            .await
-            .map(|((), _)| ())
-            .or_else(|error| if is_needed { Err(error) } else { Ok(()) })
+        let engine_socket = offer.has_engine.then(|| offer.directory.engine_socket());
+        match (self.link.ask::<bool>(&Open::Offer(offer)).await, engine_socket) {
+            (Ok((true, _)), Some(path)) => *engine_listener = self.take_engine_socket(path).await,
+            // A container may have no /dev/shm. That must not stop a workspace that asks for nothing.
+            (Err(error), _) if is_needed => return Err(error),
+            _ => {}
+        }
+        Ok(())
     }
 
     pub async fn serve_call(&self, channel: Channel) -> io::Result<()> {

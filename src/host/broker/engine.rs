@@ -1,21 +1,30 @@
 //! Serves the container's /var/run/docker.sock.
 
 use std::io;
-use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::os::fd::AsFd;
+use std::os::unix::net::{self, UnixStream};
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::net::UnixListener;
+use tokio::task::{spawn_blocking, spawn_local};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::Broker;
 use crate::common::model::grants::Docker;
-use crate::common::model::record::Kind;
+use crate::common::model::record::{Kind, TransportChoice};
 use crate::common::proto::calls::{Directory, ENGINE_SOCKET};
 use crate::common::proto::link::{self, Channel, Socket};
-use crate::common::sys::descriptors;
+use crate::common::proto::{Framed, Message, Relay};
+use crate::common::sys::{descriptors, sockets};
 use crate::host::config::grants;
 use crate::host::docker::owner::Owner;
 use crate::host::docker::proxy::Proxy;
 use crate::host::policy::socket::Client;
-use crate::host::target::docker::Api;
+use crate::host::target::docker::{Api, supervisor};
+
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
 
 impl Broker {
     /// It is asked for each connection, so that `dual trust` holds at once. `None` if there is no access.
@@ -38,11 +47,45 @@ impl Broker {
             refusals: Rc::clone(&self.refusals),
         })
     }
+
+    /// Where the kernel is shared, clients can connect to the broker itself, and no byte crosses the link.
+    /// If this fails, the mux's socket stays at the path.
+    pub async fn take_engine_socket(self: &Rc<Self>, path: PathBuf) -> Option<AbortOnDropHandle<()>> {
+        let is_direct = matches!(self.record.borrow().transport, TransportChoice::Direct { .. });
+        let supervisor = is_direct.then(|| supervisor::socket(&self.dir))?;
+        let listener = spawn_blocking(move || fetch_listener(&supervisor, path)).await.ok()?.ok()?;
+        let (broker, listener) = (Rc::clone(self), UnixListener::from_std(listener).ok()?);
+        Some(AbortOnDropHandle::new(spawn_local(async move {
+            loop {
+                match (link::accept_if(&listener, |_| true).await.into_std(), broker.proxy()) {
+                    (Ok(client), Some(proxy)) => {
+                        descriptors::widen_socket(client.as_fd());
+                        broker.tasks.spawn_local(async move { proxy.serve(client.into()).await });
+                    }
+                    (Ok(_), None) => super::guest::log_refusal(&broker, "Engine"),
+                    (Err(_), _) => {}
+                }
+            }
+        })))
+    }
+}
+
+fn fetch_listener(supervisor: &Path, path: PathBuf) -> io::Result<net::UnixListener> {
+    let mut relay = Relay::new(Framed::new(sockets::connect(supervisor)?.into(), true)?);
+    relay.expect(ANSWER_TIMEOUT)?;
+    relay.send(&Message::Listen(path));
+    relay.expect(ANSWER_TIMEOUT)?;
+    let listener = relay.framed.take_descriptors().pop().ok_or(io::ErrorKind::InvalidData)?;
+    rustix::io::ioctl_fionbio(&listener, true)?;
+    relay.send(&Message::Listener);
+    // The session hangs up once the socket is in place.
+    let _ = relay.expect(ANSWER_TIMEOUT);
+    Ok(listener.into())
 }
 
 pub async fn serve(proxy: Proxy, channel: Channel) -> io::Result<()> {
     let (ours, theirs) = UnixStream::pair()?;
-    descriptors::widen_socket(std::os::fd::AsFd::as_fd(&theirs));
+    descriptors::widen_socket(theirs.as_fd());
     let carrying = link::join(channel, Socket::unix(ours)?);
     tokio::pin!(carrying);
     tokio::select! {

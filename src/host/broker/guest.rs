@@ -36,9 +36,13 @@ async fn answer(broker: Rc<Broker>, channel: Channel) -> io::Result<()> {
         Ok(open) => format!("{open:?}"),
         Err(_) => "an unreadable request".into(),
     };
+    log_refusal(&broker, &asked);
+    channel.answer(&Answer::Refused("the host does not offer that".into())).await
+}
+
+pub fn log_refusal(broker: &Broker, asked: &str) {
     let call = broker.invocation.with_argv(vec![broker.dir.id.clone().into(), asked.into()]);
     broker
         .refusals
         .append(&broker.home, &Entry::new("block", &call, None, "not offered to a container".into(), "broker"));
-    channel.answer(&Answer::Refused("the host does not offer that".into())).await
 }

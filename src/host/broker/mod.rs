@@ -21,9 +21,9 @@ use std::time::Duration;
 
 pub use start::main;
 use tokio::net::UnixListener;
-use tokio::sync::Semaphore;
+use tokio::sync::{Mutex, Semaphore};
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use self::ports::Ports;
 use crate::common::model::invocation::Invocation;
@@ -45,6 +45,8 @@ struct Broker {
     link: Link,
     ports: Ports,
     calls: Semaphore,
+    /// What accepts on the container's docker socket, where that is not the mux. Offers take turns on it.
+    engine_listener: Mutex<Option<AbortOnDropHandle<()>>>,
     sync: RefCell<Option<Service>>,
     refusals: Rc<Allowance>,
     /// All that uses a channel.

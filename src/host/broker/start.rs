@@ -63,7 +63,7 @@ fn run(home: Home, dir: WorkspaceDir, invocation: &Invocation) -> std::result::R
         let callers = sockets::listen(&socket)?;
         callers.set_nonblocking(true)?;
         let callers = tokio::net::UnixListener::from_std(callers)?;
-        let (ports, sync, refusals, tasks, retired, stopped) = Default::default();
+        let (ports, engine_listener, sync, refusals, tasks, retired, stopped) = Default::default();
         let calls = tokio::sync::Semaphore::new(super::calls::MAX_CALLS);
         let (invocation, record) = (invocation.clone(), RefCell::new(record));
         let broker = Rc::new(Broker {
@@ -74,6 +74,7 @@ fn run(home: Home, dir: WorkspaceDir, invocation: &Invocation) -> std::result::R
             link,
             ports,
             calls,
+            engine_listener,
             sync,
             refusals,
             tasks,

@@ -39,7 +39,7 @@ pub async fn accept_if(listener: &UnixListener, is_allowed: impl Fn(&UnixStream)
     }
 }
 
-/// Containers see `$DUAL_HOME` and run as the user, but may speak only over their own link.
+/// Containers see `$DUAL_HOME` and run as the user, but must use their own link.
 pub fn is_the_user_on_the_host(caller: &UnixStream) -> bool {
     let is_inside = |pid: i32| Path::new(&format!("/proc/{pid}/root{RUNTIME}")).exists();
     caller
