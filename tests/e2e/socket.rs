@@ -14,6 +14,7 @@ tests! {
     a_verdict_is_for_its_own_line_alone,
     names_given_by_hand_stay_apart,
     without_the_key_there_is_no_socket,
+    the_socket_is_served_again_after_its_broker_is_killed,
 }
 
 const OWN: &str = "docker = 'own'";
@@ -224,4 +225,16 @@ fn without_the_key_there_is_no_socket() {
     // No shell, and no libc.
     s.configure(&format!("image = '{}'\ndocker = 'shared'", images::bare()));
     has(s.ok("dual run docker version"), &["Server"]);
+}
+
+fn the_socket_is_served_again_after_its_broker_is_killed() {
+    let s = Sandbox::workspace(&format!("image = '{}'\ndocker = 'shared'", images::node()));
+    let ping = r#"dual run node -e "http.get({socketPath: '/var/run/docker.sock', path: '/_ping'}, r => r.pipe(process.stdout))""#;
+    assert_eq!(s.ok(ping), "OK");
+    let name = s.json("dual status --json")["container"].as_str().unwrap().to_string();
+    let broker = || s.sh(&format!("pgrep -f '^dual __broker {name}'")).stdout;
+    let first = broker();
+    s.ok(&format!("kill -KILL {first}"));
+    eventually("the broker end", || broker() != first);
+    assert_eq!(s.ok(ping), "OK");
 }
