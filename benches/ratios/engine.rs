@@ -21,8 +21,8 @@ pub fn measure(image: &str) {
     ];
     for (what, line, turns) in [
         ("10 times `docker ps`", "for turn in 0 1 2 3 4 5 6 7 8 9; do $0 ps; done".into(), 21),
-        ("1 GiB in by `docker cp`", format!("$0 cp big {id}:/data"), 5),
-        ("1 GiB out by `docker cp`", format!("$0 cp {id}:/data/big -"), 5),
+        ("1 GiB in by `docker cp`", format!("$0 cp big {id}:/data"), 9),
+        ("1 GiB out by `docker cp`", format!("$0 cp {id}:/data/big -"), 9),
     ] {
         let run = |shell: &[&str], docker: &str| {
             time(

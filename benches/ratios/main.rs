@@ -123,7 +123,7 @@ fn measure(image: &str, sections: &[String]) {
         let times = race((15, 1), [&|| pump(shim("cat", "direct")).0, &|| pump(command("/bin/cat", &[])).0]);
         slower("1 GiB through `cat` on `direct`", "native", times, 1.1);
         for (name, transport, directory) in &ways[2..] {
-            let times = race((5, 1), [&|| pump(routed("cat", transport, directory)).0, &|| pump(exec("cat")).0]);
+            let times = race((9, 1), [&|| pump(routed("cat", transport, directory)).0, &|| pump(exec("cat")).0]);
             slower(&format!("1 GiB through `cat` on {name}"), "`docker exec`", times, 1.25);
         }
         memory("The shim's peak meanwhile, on `direct`", pump(shim("cat", "direct")).1, 15.0);
