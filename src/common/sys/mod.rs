@@ -13,6 +13,7 @@ pub mod pids;
 pub mod poll;
 pub mod process;
 pub mod processes;
+pub mod scheduling;
 #[cfg(target_os = "linux")]
 pub mod seccomp;
 pub mod signals;

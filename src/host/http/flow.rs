@@ -5,6 +5,8 @@ use std::io;
 use tokio::io::Interest;
 use tokio::net::TcpStream;
 
+use crate::common::sys::scheduling;
+
 const READ_SIZE: usize = 64 << 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -87,6 +89,7 @@ impl<'a> Flow<'a> {
     async fn send(&mut self, to: &TcpStream) -> Result<bool, Broken> {
         let count = self.buffer.len().min(self.passed.try_into().unwrap_or(usize::MAX));
         write_all(to, &self.buffer[..count]).await?;
+        scheduling::count_relayed(count);
         self.buffer = self.buffer.split_off(count);
         self.passed -= count as u64;
         // A short rest is read with what follows it, so that one write carries both.

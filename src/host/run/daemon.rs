@@ -7,11 +7,12 @@ use std::process::{Command, Stdio};
 
 use crate::common::sys::descriptors::Inherited;
 use crate::common::sys::signals::{self, Override};
-use crate::common::sys::{limits, process};
+use crate::common::sys::{limits, process, scheduling};
 use crate::host::state::Home;
 
 /// It ends at once, and leaves a child.
 pub fn command(binary: &Path, home: &Home, arguments: &[&str]) -> Command {
+    scheduling::end_bulk();
     let mut command = Command::new(binary);
     command.arg0("dual").args(arguments).env("DUAL_HOME", &home.root).current_dir("/").env_remove("PWD");
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());

@@ -12,7 +12,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
 use tokio::net::{TcpStream, UnixStream};
 
 use super::Channel;
-use crate::common::sys::descriptors;
+use crate::common::sys::{descriptors, scheduling};
 
 pub(super) const HEADER: usize = 4;
 /// With its header, it stays below the size from which allocators map memory for each request.
@@ -99,6 +99,7 @@ pub async fn join(channel: Channel, socket: Socket) {
 async fn send(mut channel: &Channel, socket: &Socket) -> io::Result<()> {
     loop {
         let chunk = socket.read_chunk().await?;
+        scheduling::count_relayed(chunk.len());
         if channel.write_all(&chunk).await.is_err() || chunk.len() == HEADER {
             return Ok(());
         }
@@ -113,6 +114,7 @@ async fn deliver(mut channel: &Channel, socket: &Socket) -> io::Result<()> {
         if length > CHUNK {
             return Err(io::Error::other("a chunk is over the size limit"));
         }
+        scheduling::count_relayed(length);
         let mut buffer = SPARE.take();
         buffer.resize(buffer.len().max(length), 0);
         channel.read_exact(&mut buffer[..length]).await?;
