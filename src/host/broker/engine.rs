@@ -5,7 +5,6 @@ use std::os::fd::AsFd;
 use std::os::unix::net::{self, UnixStream};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::time::Duration;
 
 use tokio::net::UnixListener;
 use tokio::task::{spawn_blocking, spawn_local};
@@ -14,17 +13,15 @@ use tokio_util::task::AbortOnDropHandle;
 use super::Broker;
 use crate::common::model::grants::Docker;
 use crate::common::model::record::{Kind, TransportChoice};
+use crate::common::proto::Message;
 use crate::common::proto::calls::{Directory, ENGINE_SOCKET};
 use crate::common::proto::link::{self, Channel, Socket};
-use crate::common::proto::{Framed, Message, Relay};
-use crate::common::sys::{descriptors, sockets};
+use crate::common::sys::descriptors;
 use crate::host::config::grants;
 use crate::host::docker::owner::Owner;
 use crate::host::docker::proxy::Proxy;
 use crate::host::policy::socket::Client;
 use crate::host::target::docker::{Api, supervisor};
-
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
 
 impl Broker {
     /// It is asked for each connection, so that `dual trust` holds at once. `None` if there is no access.
@@ -71,15 +68,12 @@ impl Broker {
 }
 
 fn fetch_listener(supervisor: &Path, path: PathBuf) -> io::Result<net::UnixListener> {
-    let mut relay = Relay::new(Framed::new(sockets::connect(supervisor)?.into(), true)?);
-    relay.expect(ANSWER_TIMEOUT)?;
-    relay.send(&Message::Listen(path));
-    relay.expect(ANSWER_TIMEOUT)?;
+    let mut relay = supervisor::ask_for_sockets(supervisor, &Message::Listen(path))?;
     let listener = relay.framed.take_descriptors().pop().ok_or(io::ErrorKind::InvalidData)?;
     rustix::io::ioctl_fionbio(&listener, true)?;
     relay.send(&Message::Listener);
     // The session hangs up once the socket is in place.
-    let _ = relay.expect(ANSWER_TIMEOUT);
+    let _ = relay.expect(supervisor::ANSWER_TIMEOUT);
     Ok(listener.into())
 }
 

@@ -4,22 +4,18 @@ use std::cell::RefCell;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::OwnedFd;
-use std::path::Path;
 use std::rc::Rc;
-use std::time::Duration;
 
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::task::{spawn_blocking, spawn_local};
 
+use crate::common::proto::Message;
 use crate::common::proto::link::Server;
-use crate::common::proto::{Framed, Message, Relay, VERSION};
-use crate::common::sys::sockets;
 use crate::host::config::place::Place;
 use crate::host::run::router;
+use crate::host::target::docker::supervisor::{ANSWER_TIMEOUT, ask_for_sockets};
 
-/// A paused container answers nothing.
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
 /// More sockets are fetched when so few are left.
 const REFILL_AT: usize = 16;
 
@@ -76,19 +72,11 @@ impl Member {
         let (supervisor, pool) = (self.about.supervisor.clone()?, &self.sockets[usize::from(is_ipv6)]);
         let _turn = tokio::time::timeout(ANSWER_TIMEOUT, self.fetching.lock()).await.ok()?;
         if pool.borrow().len() < unless {
-            let fetched = spawn_blocking(move || fetch(&supervisor, is_ipv6)).await.ok()?.ok()?;
+            let ask = move || ask_for_sockets(&supervisor, &Message::Sockets { is_ipv6 });
+            let fetch = move || ask().map(|mut relay| relay.framed.take_descriptors());
+            let fetched = spawn_blocking(fetch).await.ok()?.ok()?;
             pool.borrow_mut().extend(fetched);
         }
         Some(())
     }
-}
-
-fn fetch(supervisor: &Path, is_ipv6: bool) -> io::Result<Vec<OwnedFd>> {
-    let mut relay = Relay::new(Framed::new(sockets::connect(supervisor)?.into(), true)?);
-    if relay.expect(ANSWER_TIMEOUT)? == (Message::Hello { version: VERSION }) {
-        relay.send(&Message::Sockets { is_ipv6 });
-        // The session hangs up once it has sent them.
-        let _ = relay.expect(ANSWER_TIMEOUT);
-    }
-    Ok(relay.framed.take_descriptors())
 }

@@ -2,18 +2,20 @@
 
 use std::io;
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::Engine;
 use crate::common::model::record::{Record, TransportChoice};
-use crate::common::proto::RUNTIME;
+use crate::common::proto::{Framed, Message, RUNTIME, Relay, VERSION};
 use crate::common::sys::sockets;
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::target::bundle::{Bundle, build_id};
 use crate::host::target::{Result, TargetError};
 
 const LISTENER_TIMEOUT: Duration = Duration::from_secs(10);
+/// A paused container answers nothing.
+pub const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The best transport that should work.
 pub fn best_transport(
@@ -52,6 +54,16 @@ pub fn socket(dir: &WorkspaceDir) -> PathBuf {
 
 pub fn dial(dir: &WorkspaceDir) -> io::Result<UnixStream> {
     sockets::connect(&socket(dir))
+}
+
+/// Asks a session for sockets. The relay has those that came, which may be none.
+pub fn ask_for_sockets(supervisor: &Path, request: &Message) -> io::Result<Relay> {
+    let mut relay = Relay::new(Framed::new(sockets::connect(supervisor)?.into(), true)?);
+    if relay.expect(ANSWER_TIMEOUT)? == (Message::Hello { version: VERSION }) {
+        relay.send(request);
+        let _ = relay.expect(ANSWER_TIMEOUT);
+    }
+    Ok(relay)
 }
 
 /// Steps down to `stream` if the socket never answers.
