@@ -228,7 +228,7 @@ fn without_the_key_there_is_no_socket() {
 }
 
 fn the_socket_is_served_again_after_its_broker_is_killed() {
-    let s = Sandbox::workspace(&format!("image = '{}'\ndocker = 'shared'", images::node()));
+    let s = Sandbox::workspace("image = 'IMAGE'\ndocker = 'shared'");
     let ping = r#"dual run node -e "http.get({socketPath: '/var/run/docker.sock', path: '/_ping'}, r => r.pipe(process.stdout))""#;
     assert_eq!(s.ok(ping), "OK");
     let name = s.json("dual status --json")["container"].as_str().unwrap().to_string();
