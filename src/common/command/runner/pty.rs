@@ -3,7 +3,8 @@
 //! The shim leaves the caller's terminal alone until it does, so that keys typed ahead stay for
 //! the shell, and `cmd | less` works. A command wants it once it changes the modes or reads.
 
-use std::io;
+use std::fs::File;
+use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
@@ -27,7 +28,7 @@ const PROBE_TIMEOUT: Duration = Duration::from_millis(40);
 const MODE_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct Pty {
-    master: OwnedFd,
+    master: File,
     /// Non-blocking, and ours. While it is open the master does not report a hang-up.
     slave: OwnedFd,
     /// The caller's modes, as this pty holds them.
@@ -61,7 +62,8 @@ impl Pty {
         relay.add_source(TERMINAL, End::private(master.try_clone()?)?, Reading::Ahead);
         relay.add_sink(TERMINAL, End::private(master.try_clone()?)?);
         let baseline = Modes::of(&tcgetattr(&slave)?);
-        Ok(Self { master, slave, baseline, in_foreground: terminal.foreground.is_some(), keyboard: Keyboard::Unused })
+        let in_foreground = terminal.foreground.is_some();
+        Ok(Self { master: master.into(), slave, baseline, in_foreground, keyboard: Keyboard::Unused })
     }
 
     pub fn for_command(&self) -> io::Result<OwnedFd> {
@@ -139,7 +141,7 @@ impl Pty {
             return self.grant();
         }
         // End of file makes the terminal readable, and is not echoed.
-        let _ = rustix::io::write(&self.master, &[modes.special_codes[SpecialCodeIndex::VEOF]]);
+        self.feed(&[modes.special_codes[SpecialCodeIndex::VEOF]]);
     }
 
     /// The command has asked for the terminal, and may have been stopped for it.
@@ -202,20 +204,24 @@ impl Pty {
         let echo = LocalModes::ECHO | LocalModes::ECHONL;
         let echoes = self.modes().is_some_and(|modes| modes.local_modes.intersects(echo));
         let Some(group) = self.foreground_group().filter(|_| echoes) else {
-            let _ = rustix::io::write(&self.master, keys);
-            return;
+            return self.feed(keys);
         };
         signals::send(-group.as_raw_pid(), libc::SIGSTOP);
         if let Some(modes) = self.modes() {
             let mut silent = modes.clone();
             silent.local_modes -= echo;
             let _ = set_modes(&self.slave, &silent);
-            let _ = rustix::io::write(&self.master, keys);
+            self.feed(keys);
             // The kernel takes input in later, unless someone polls for it.
             poll::is_ready(self.slave.as_fd(), Interest::Read);
             let _ = set_modes(&self.slave, &modes);
         }
         signals::send(-group.as_raw_pid(), libc::SIGCONT);
+    }
+
+    /// A terminal refuses a write while a signal is pending, such as the SIGCHLD of a stop. `write_all` tries again.
+    fn feed(&self, keys: &[u8]) {
+        let _ = (&self.master).write_all(keys);
     }
 
     fn modes(&self) -> Option<Termios> {
@@ -228,5 +234,42 @@ impl Drop for Pty {
     /// running would not get that natively.
     fn drop(&mut self) {
         self.give_to(getpgrp());
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use std::io::Read;
+    use std::os::unix::net::UnixStream;
+    use std::os::unix::process::CommandExt;
+    use std::process::Command;
+
+    use super::*;
+    use crate::common::proto::Framed;
+    use crate::common::sys::process;
+    use crate::common::sys::signals::SignalPipe;
+
+    #[test]
+    fn typed_keys_are_not_lost_to_a_signal() {
+        assert!(process::passes_alone(|| {
+            rustix::process::setsid().unwrap();
+            let (_ignored, signal_pipe) = (super::super::ignore_terminal_signals(), SignalPipe::new([libc::SIGUSR1]));
+            let mut relay = Relay::new(Framed::new(UnixStream::pair().unwrap().0.into(), false).unwrap());
+            let pty = Pty::open(&Terminal { size: Size::default(), foreground: None }, &mut relay).unwrap();
+            let start = |script: &str| Command::new("sh").args(["-c", script]).process_group(0).spawn().unwrap();
+            let mut children = [start("exec sleep 120"), start("while kill -USR1 $PPID; do :; done")];
+            pty.give_to(Pid::from_child(&children[0]));
+
+            let (mut lost, mut interrupted) = (0, 0);
+            while interrupted < 2000 && lost == 0 {
+                pty.feed_silently(b"one\n");
+                pty.give_to(getpgrp());
+                lost += usize::from(File::from(pty.slave.try_clone().unwrap()).read(&mut [0; 9]).ok() != Some(4));
+                pty.give_to(Pid::from_child(&children[0]));
+                interrupted += usize::from(!signal_pipe.as_ref().unwrap().caught().is_empty());
+            }
+            children.iter_mut().for_each(|child| drop((child.kill(), child.wait())));
+            assert_eq!(lost, 0);
+        }));
     }
 }
