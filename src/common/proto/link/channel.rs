@@ -1,10 +1,13 @@
 //! One channel of the link.
 
 use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
+use bytes::Bytes;
+use futures_util::StreamExt;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt};
@@ -15,13 +18,16 @@ use super::{Answer, HEAD_TIMEOUT, Open, receive, send};
 /// it closes both, after what was written.
 pub struct Channel {
     stream: RefCell<Compat<yamux::Stream>>,
+    /// The rest of the last frame.
+    unread: RefCell<Bytes>,
     awaits_answer: Cell<bool>,
     _permit: Option<OwnedSemaphorePermit>,
 }
 
 impl Channel {
     pub(super) fn new(stream: yamux::Stream, permit: Option<OwnedSemaphorePermit>) -> Self {
-        Self { stream: RefCell::new(stream.compat()), awaits_answer: Cell::new(permit.is_some()), _permit: permit }
+        let (stream, awaits_answer) = (RefCell::new(stream.compat()), Cell::new(permit.is_some()));
+        Self { stream, unread: RefCell::default(), awaits_answer, _permit: permit }
     }
 
     /// What the other side opened it for.
@@ -40,11 +46,27 @@ impl Channel {
             Answer::Refused(why) => Err(io::Error::new(io::ErrorKind::PermissionDenied, why)),
         }
     }
+
+    /// Up to that many bytes, with no copy. There are none at the channel's end.
+    pub(super) async fn next_bytes(&self, most: usize) -> io::Result<Bytes> {
+        poll_fn(|context| self.poll_bytes(context, most)).await
+    }
+
+    fn poll_bytes(&self, context: &mut Context<'_>, most: usize) -> Poll<io::Result<Bytes>> {
+        let mut unread = self.unread.borrow_mut();
+        while unread.is_empty()
+            && let Some(frame) = ready!(self.stream.borrow_mut().get_mut().poll_next_unpin(context))
+        {
+            *unread = Bytes::from_owner(frame?);
+        }
+        let count = most.min(unread.len());
+        Poll::Ready(Ok(unread.split_to(count)))
+    }
 }
 
 impl AsyncRead for &Channel {
     fn poll_read(self: Pin<&mut Self>, context: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut *self.stream.borrow_mut()).poll_read(context, buffer)
+        self.poll_bytes(context, buffer.remaining()).map_ok(|bytes| buffer.put_slice(&bytes))
     }
 }
 

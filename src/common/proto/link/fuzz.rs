@@ -4,6 +4,7 @@ use std::io::{Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 
+use super::tunnel::CHUNK;
 use super::*;
 use crate::common::proto::frames::{Frame, encode};
 use crate::common::proto::{End, Fault, Framed, Message, Reading, Relay};
@@ -102,14 +103,15 @@ async fn channel_delivers_its_chunks(bytes: &[u8], size: usize) {
     assert_eq!(accept_channel(incoming.recv().await.unwrap()).await, unchunked(bytes));
 }
 
-/// The format, read a second way.
+/// The format, read a second way. A chunk that is cut off counts as far as it came.
 fn unchunked(bytes: &[u8]) -> Option<(Open, Vec<u8>)> {
     let (header, rest) = bytes.split_first_chunk()?;
     let (head, mut rest) = rest.split_at_checked(frames::decode_header(*header).0)?;
     let mut chunks = Vec::new();
     while let Some((length, after)) = rest.split_first_chunk()
-        && let Some((chunk @ [_, ..], after)) = after.split_at_checked(u32::from_be_bytes(*length) as usize)
+        && let length @ 1..=CHUNK = u32::from_be_bytes(*length) as usize
     {
+        let (chunk, after) = after.split_at(length.min(after.len()));
         chunks.extend(chunk);
         rest = after;
     }

@@ -18,11 +18,6 @@ pub(super) const HEADER: usize = 4;
 /// With its header, it stays below the size from which allocators map memory for each request.
 pub(super) const CHUNK: usize = 120 << 10;
 
-thread_local! {
-    /// The last chunk's buffer, which spares the next one from zeroing its own.
-    static SPARE: std::cell::Cell<Vec<u8>> = const { std::cell::Cell::new(Vec::new()) };
-}
-
 /// A connected stream socket of any family. The process ignores SIGPIPE.
 pub struct Socket(UnixStream);
 
@@ -110,18 +105,23 @@ async fn send(mut channel: &Channel, socket: &Socket) -> io::Result<()> {
 async fn deliver(mut channel: &Channel, socket: &Socket) -> io::Result<()> {
     channel.accepted().await?;
     loop {
-        let length = channel.read_u32().await? as usize;
-        if length > CHUNK {
+        let mut left = channel.read_u32().await? as usize;
+        if left > CHUNK {
             return Err(io::Error::other("a chunk is over the size limit"));
         }
-        scheduling::count_relayed(length);
-        let mut buffer = SPARE.take();
-        buffer.resize(buffer.len().max(length), 0);
-        channel.read_exact(&mut buffer[..length]).await?;
-        if length == 0 || socket.write_all(&buffer[..length]).await.is_err() {
+        scheduling::count_relayed(left);
+        let mut is_over = left == 0;
+        while left > 0 && !is_over {
+            let bytes = channel.next_bytes(left).await?;
+            if bytes.is_empty() {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+            left -= bytes.len();
+            is_over = socket.write_all(&bytes).await.is_err();
+        }
+        if is_over {
             let _ = shutdown(&socket.0, Shutdown::Write);
             return Ok(());
         }
-        SPARE.set(buffer);
     }
 }
