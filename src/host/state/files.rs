@@ -1,7 +1,7 @@
 //! Writes that are whole or absent, and reads that never wait, whatever has taken a file's place.
 
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
-use std::io::{self, BufReader, Read, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -23,8 +23,13 @@ pub fn open_regular(path: &Path, options: &mut OpenOptions) -> io::Result<File> 
 }
 
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> io::Result<T> {
-    let file = open_regular(path, File::options().read(true))?;
-    Ok(serde_json::from_reader(BufReader::new(file.take(MAX_JSON)))?)
+    Ok(serde_json::from_slice(&read_regular(path)?)?)
+}
+
+fn read_regular(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(4 << 10);
+    open_regular(path, File::options().read(true))?.take(MAX_JSON).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }
 
 pub fn write(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
