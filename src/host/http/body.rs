@@ -21,7 +21,7 @@ async fn pass_chunks(from: &mut Flow<'_>, to: &TcpStream) -> Result<bool, Broken
     loop {
         let step =
             match is_at_trailers {
-                false => httparse::parse_chunk_size(from.unseen()).ok(),
+                false => size_line(from.unseen()),
                 true => httparse::parse_headers(from.unseen(), &mut [httparse::EMPTY_HEADER; 32]).ok().map(|status| {
                     match status {
                         Status::Complete((length, _)) => Status::Complete((length, 0)),
@@ -44,6 +44,14 @@ async fn pass_chunks(from: &mut Flow<'_>, to: &TcpStream) -> Result<bool, Broken
     }
 }
 
+/// httparse takes a line feed for part of an extension. Some servers end the line there, and so would read other chunks.
+fn size_line(bytes: &[u8]) -> Option<Status<(usize, u64)>> {
+    match httparse::parse_chunk_size(bytes).ok()? {
+        Status::Complete((length, _)) if bytes[..length - 1].contains(&b'\n') => None,
+        status => Some(status),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use std::time::Duration;
@@ -57,6 +65,19 @@ mod tests {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let near = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
         (near, listener.accept().await.unwrap().0)
+    }
+
+    #[test]
+    fn a_chunks_size_is_on_one_line() {
+        for (bytes, expected) in [
+            ("a;b=c\r\n\n", Some(Status::Complete((7, 10)))),
+            ("a;b", Some(Status::Partial)),
+            ("0;nT\n\r\n", None),
+            ("2;\nxx\r\n", None),
+            ("2\nxx\r\n", None),
+        ] {
+            assert_eq!(size_line(bytes.as_bytes()), expected, "{bytes:?}");
+        }
     }
 
     #[tokio::test]
