@@ -14,6 +14,10 @@ pub fn check(input: &[u8]) {
     let (name, arguments) = (&argv[0], &argv[1..]);
     let Some(tool) = Tool::named(name) else { return };
     let reading = read(tool, arguments, false);
+    // It had too many readings, which the same line with other words in front need not have.
+    if reading.classes.len() == Class::ALL.len() {
+        return;
+    }
     let classes = |tool: Tool, front: &str| -> BTreeSet<Class> { read(tool, &after(front, arguments), false).classes };
 
     assert!(reading.containers.iter().all(|name| arguments.iter().any(|word| word.to_string_lossy() == *name)));

@@ -12,6 +12,9 @@ use super::Tool;
 use super::grammar::{self, Condition, Node, Operands, When, is_zero_scale};
 use crate::host::policy::Class;
 
+/// Each flag that may or may not count can double them. A line with more is taken to be of every class.
+const MAX_READINGS: usize = 128;
+
 #[derive(Debug, Default, Clone, PartialEq, Eq)]
 pub struct Reading {
     pub classes: BTreeSet<Class>,
@@ -30,9 +33,12 @@ pub fn read(tool: Tool, arguments: &[OsString], removes_orphans: bool) -> Readin
     for word in &words {
         let mut next: Vec<Walk> = Vec::new();
         for walk in walks.into_iter().flat_map(|walk| walk.step(word, &mut operands)) {
-            // Readings that have met again are one, so their number stays small.
+            // Readings that have met again are one.
             if !next.contains(&walk) {
                 next.push(walk);
+            }
+            if next.len() > MAX_READINGS {
+                return Reading { classes: Class::ALL.into(), ..Reading::default() };
             }
         }
         walks = next;

@@ -167,6 +167,12 @@ fn a_long_line_of_unknown_flags_is_read_in_one_pass() {
     assert_eq!(classes(&shlex::split(&line).unwrap()), ["down"]);
 }
 
+#[test]
+fn a_line_with_too_many_readings_is_of_every_class() {
+    let line = format!("podman compose up {}", "--pull --pr -- -- --h -- -- -- ".repeat(3000));
+    assert_eq!(classes(&shlex::split(&line).unwrap()), ["stop", "remove", "down", "prune", "build"]);
+}
+
 fn global_flags(tool: &str) -> &'static [&'static str] {
     match tool {
         "docker" => &["-D", "--tls=false", "-c rm", "-Dl debug", "--config=x", "-Hx", "--host --help", "-v"],
