@@ -122,6 +122,10 @@ pub fn quote(word: &str) -> String {
 /// The choice that a mistyped word was most likely meant to be.
 pub fn closest<'a>(word: &str, choices: &[&'a str]) -> Option<&'a str> {
     let word: String = word.to_lowercase().chars().take(64).collect();
+    // Each command asks this of its file's tables, which are seldom mistyped.
+    if let Some(exact) = choices.iter().find(|choice| **choice == word) {
+        return Some(exact);
+    }
     let scored = choices.iter().map(|choice| (strsim::damerau_levenshtein(&word, choice), *choice));
     let (distance, choice) = scored.min()?;
     (distance <= (choice.len() / 3).max(1)).then_some(choice)

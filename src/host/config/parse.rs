@@ -137,10 +137,8 @@ pub fn parse_from(text: &str, scope: Scope<'_>, base: &Path) -> Parsed {
 /// Another tool's table, as opposed to a misspelling of one of ours.
 fn is_foreign_table(entry: &Entry<'_>) -> bool {
     let is_table_list = |list: &toml::de::DeArray<'_>| list.first().is_some_and(|item| item.get_ref().is_table());
-    let exact = WORKSPACE_KEYS.iter().copied().find(|key| *key == entry.key);
-    let meant = || exact.or_else(|| closest(entry.key, WORKSPACE_KEYS));
     (entry.value.is_table() || entry.value.as_array().is_some_and(is_table_list))
-        && meant().is_none_or(|key| NEVER_TABLES.contains(&key))
+        && closest(entry.key, WORKSPACE_KEYS).is_none_or(|key| NEVER_TABLES.contains(&key))
 }
 
 impl Parsed {
