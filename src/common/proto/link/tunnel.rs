@@ -104,24 +104,22 @@ async fn send(mut channel: &Channel, socket: &Socket) -> io::Result<()> {
 /// Fails only if the channel does.
 async fn deliver(mut channel: &Channel, socket: &Socket) -> io::Result<()> {
     channel.accepted().await?;
-    loop {
-        let mut left = channel.read_u32().await? as usize;
+    'chunks: while let mut left @ 1.. = channel.read_u32().await? as usize {
         if left > CHUNK {
             return Err(io::Error::other("a chunk is over the size limit"));
         }
         scheduling::count_relayed(left);
-        let mut is_over = left == 0;
-        while left > 0 && !is_over {
+        while left > 0 {
             let bytes = channel.next_bytes(left).await?;
             if bytes.is_empty() {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
             left -= bytes.len();
-            is_over = socket.write_all(&bytes).await.is_err();
-        }
-        if is_over {
-            let _ = shutdown(&socket.0, Shutdown::Write);
-            return Ok(());
+            if socket.write_all(&bytes).await.is_err() {
+                break 'chunks;
+            }
         }
     }
+    let _ = shutdown(&socket.0, Shutdown::Write);
+    Ok(())
 }
