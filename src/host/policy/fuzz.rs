@@ -14,19 +14,18 @@ pub fn check(input: &[u8]) {
     let (name, arguments) = (&argv[0], &argv[1..]);
     let Some(tool) = Tool::named(name) else { return };
     let reading = read(tool, arguments, false);
-    // It had too many readings, which the same line with other words in front need not have.
-    if reading.classes.len() == Class::ALL.len() {
-        return;
-    }
+    // The same line with other words in front need not have too many.
+    let has_too_many_readings = reading.classes.len() == Class::ALL.len();
     let classes = |tool: Tool, front: &str| -> BTreeSet<Class> { read(tool, &after(front, arguments), false).classes };
 
     assert!(reading.containers.iter().all(|name| arguments.iter().any(|word| word.to_string_lossy() == *name)));
     assert!(reading.classes.is_subset(&read(tool, arguments, true).classes));
-    assert!(reading.classes.is_subset(&classes(tool, "--novel")), "an unknown flag hides nothing");
+    let is_kept_by = |other: BTreeSet<Class>| has_too_many_readings || reading.classes.is_subset(&other);
+    assert!(is_kept_by(classes(tool, "--novel")), "an unknown flag hides nothing");
     if tool == Tool::Docker {
         assert_eq!(classes(tool, GLOBAL_FLAGS), reading.classes);
         // There it may be more careful: it does not know that a `--` is at docker's root.
-        assert!(reading.classes.is_subset(&classes(Tool::Colima, "ssh -- docker")));
+        assert!(is_kept_by(classes(Tool::Colima, "ssh -- docker")));
         let (plain, longer) = (Line::read(tool, arguments), Line::read(tool, &after(GLOBAL_FLAGS, arguments)));
         assert_eq!(longer.map(|line| (line.is_compose, line.rest)), plain.map(|line| (line.is_compose, line.rest)));
     }
@@ -77,5 +76,6 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let of_row = |row: &str| shlex::split(row.split_once(' ').filter(|_| !row.starts_with('#'))?.1);
     let lines = records.into_iter().flat_map(str::lines).filter_map(of_record);
     let lines = lines.chain(tables.into_iter().flat_map(str::lines).filter_map(of_row));
-    lines.map(|words: Vec<String>| words.join("\0").into()).collect()
+    let ambiguous = shlex::split(&format!("podman compose up {}", "--pull --pr -- -- --h -- -- -- ".repeat(10)));
+    lines.chain(ambiguous).map(|words: Vec<String>| words.join("\0").into()).collect()
 }
