@@ -14,6 +14,7 @@ tests! {
     a_pull_has_a_tag_and_the_users_login,
     a_pull_draws_progress_only_on_a_terminal "python3",
     podmans_own_states_are_read,
+    a_removal_that_finds_a_mount_busy_is_tried_again,
     the_api_version_is_asked_for_once "engine" "socat",
     a_mac_gets_a_supervisor_for_each_cpu,
     the_engine_is_found_as_the_docker_cli_finds_it "docker",
@@ -135,6 +136,29 @@ fn podmans_own_states_are_read() {
         for start in ["GET /containers/json", "DELETE /containers/abc"] {
             assert!(engine.requests().iter().any(|request| request.starts_with(start)), "{start}");
         }
+    }
+}
+
+fn a_removal_that_finds_a_mount_busy_is_tried_again() {
+    for (answers, code) in [(&[500, 404][..], 0), (&[500, 409, 500, 204], 0), (&[500; 4], 125), (&[403], 125)] {
+        let (mut s, left) = (Sandbox::new(), std::sync::Mutex::new(answers.iter()));
+        s.configure("image = 'registry.invalid/app'");
+        let engine = Mock::start(move |request| match request.split([' ', '?']).nth(1).unwrap() {
+            "/info" | "/volumes" => (200, "{}".into()),
+            "/containers/json" | "/networks" => (200, "[]".into()),
+            path if let Some(name) = path.strip_prefix("/containers/").and_then(|rest| rest.strip_suffix("/json")) => {
+                let labels = json!({ "dual.slot": name, "dual.shape": "{}" });
+                (200, json!({ "Id": "abc", "Config": { "Labels": labels } }).to_string())
+            }
+            "/containers/abc" => match *left.lock().unwrap().next().unwrap() {
+                204 => (204, String::new()),
+                status => (status, json!({ "message": "shm: device or resource busy" }).to_string()),
+            },
+            _ => (404, "{\"message\":\"no such thing\"}".into()),
+        });
+        s.env.insert("DOCKER_HOST", engine.address.clone());
+        assert_eq!(s.fails(code, "dual down").contains("cannot remove the container: shm: device"), code != 0);
+        assert_eq!(engine.requests().iter().filter(|request| request.starts_with("DELETE")).count(), answers.len());
     }
 }
 

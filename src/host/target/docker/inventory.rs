@@ -21,6 +21,7 @@ pub(super) const HOME_LABEL: &str = "dual.home";
 pub(super) const WORKSPACE_LABEL: &str = "dual.workspace";
 pub(super) const ID_LABEL: &str = "dual.slot";
 pub(super) const SPEC_LABEL: &str = "dual.shape";
+const REMOVAL_RETRIES: u32 = 3;
 
 pub struct Summary {
     pub id: String,
@@ -140,17 +141,19 @@ impl Engine {
     }
 
     pub(super) fn remove_container(&self, id: &str, volumes: Volumes) -> Result<()> {
-        let started = Instant::now();
+        let (started, mut retries) = (Instant::now(), 1..=REMOVAL_RETRIES);
         loop {
             let options = RemoveContainerOptions { force: true, v: volumes == Volumes::Remove, ..Default::default() };
-            match self.run(self.docker.remove_container(id, Some(options))) {
+            let Err(error) = self.run(self.docker.remove_container(id, Some(options))) else { return Ok(()) };
+            let pause = match status(&error) {
+                Some(404) => return Ok(()),
                 // Someone else is removing it.
-                Err(error) if status(&error) == Some(409) && started.elapsed() < Duration::from_secs(30) => {
-                    std::thread::sleep(Duration::from_millis(50))
-                }
-                Err(error) if status(&error) != Some(404) => return Err(self.failure("remove the container", &error)),
-                _ => return Ok(()),
-            }
+                Some(409) if started.elapsed() < Duration::from_secs(30) => Duration::from_millis(50),
+                // An engine may find the container's mounts still busy. Podman has dropped the container even so.
+                Some(500) if let Some(retry) = retries.next() => Duration::from_millis(200) * retry,
+                _ => return Err(self.failure("remove the container", &error)),
+            };
+            std::thread::sleep(pause);
         }
     }
 }
