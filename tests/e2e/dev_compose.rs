@@ -1,9 +1,11 @@
 //! devcontainer.json with `dockerComposeFile`.
 
+use std::sync::mpsc;
+
 use serde_json::{Value, json};
 
 use crate::support::rig::Rig;
-use crate::support::servers::{free_port, get};
+use crate::support::servers::{Proxy, free_port, get};
 use crate::support::{Sandbox, docker, eventually, has, images, real, try_docker};
 
 tests! {
@@ -16,6 +18,7 @@ tests! {
     a_services_own_command_runs_beside_faithful_commands "compose-5" "python3" "make",
     the_projects_own_file_stays_the_stack_that_docker_compose_finds "compose-5",
     what_goes_wrong_is_said "compose-5",
+    a_service_that_ends_while_dual_connects_is_named "compose-5" "socat",
 }
 
 const COMPOSE: &str = r#"
@@ -254,4 +257,32 @@ fn what_goes_wrong_is_said() {
         s.ok("cd shop; sed -i 's/^{/{\"overrideCommand\":true,/' .devcontainer/*.json; dual trust; node -p 1"),
         "1"
     );
+}
+
+/// It outlives the look after its start, and is ended just before dual runs something in it.
+fn a_service_that_ends_while_dual_connects_is_named() {
+    let shop = Shop::new(
+        Some("compose-5"),
+        "services: {app: {image: IMAGE, command: [node, -e, 'setInterval(Date, 1000)']}}",
+        json!({ "runServices": [] }),
+    );
+    let (s, (ended, ends)) = (&shop.0, mpsc::channel());
+    let proxy = Proxy::watching(move |request| {
+        let id = request.split_once("/exec HTTP").and_then(|(path, _)| path.rsplit('/').next());
+        if id.is_some_and(|id| try_docker(&["kill", id]).is_ok()) {
+            ended.send(()).unwrap();
+        }
+    });
+    let _socket =
+        s.spawn(&format!("exec socat -t 60 UNIX-LISTEN:engine.sock,fork {}", proxy.address.replace("//", "")));
+    eventually("the socket", || s.work.join("engine.sock").exists());
+    s.write("shop/.dual.toml", "devcontainer = '.devcontainer'");
+    s.ok("cd shop; dual trust");
+    for address in [format!("unix://{}/engine.sock", s.work.display()), proxy.address.clone()] {
+        for command in ["node -v", "dual up"] {
+            let said = s.fails(125, &format!("cd shop; DOCKER_HOST={address} {command}"));
+            has(said, &["the service `app` stopped as soon as", "sleep infinity"]);
+            assert_ne!(ends.try_iter().count(), 0, "{address} {command}");
+        }
+    }
 }

@@ -1,7 +1,7 @@
 //! Runs a command in its workspace's container, getting that ready first if need be.
 
 use std::fs::File;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::job::Job;
 use super::plain::Plain;
@@ -97,31 +97,27 @@ fn cold(workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<Opened>
         let workspace = &*workspace.with_metadata(&record.spec.metadata, invocation);
         open(workspace, &record, invocation, Streams::Callers, HELLO_TIMEOUT, workspace.dir.lease()?)
     };
-    attempt().or_else(|error| {
-        let may_have_died = matches!(error, RunError::Unreachable(_) | RunError::Target(TargetError::Refused { .. }));
-        if may_have_died && stops_soon(workspace, invocation)? {
-            return attempt();
-        }
-        if !matches!(error, RunError::Unreachable(_)) {
-            return Err(error);
-        }
+    let error = match attempt() {
+        Ok(opened) => return Ok(opened),
+        Err(error) => error,
+    };
+    match (stopped_before(&error, workspace, invocation)?, error) {
+        (Some(_), _) => {}
         // The container runs, so it is the link that is dead, as after a machine's sleep.
-        broker::stop(&workspace.dir);
-        attempt()
+        (None, RunError::Unreachable(_)) => broker::stop(&workspace.dir),
+        (None, error) => return Err(error),
+    }
+    attempt().map_err(|error| match stopped_before(&error, workspace, invocation) {
+        Ok(Some(record)) => TargetError::stopped_at_once(&record.spec).into(),
+        _ => error,
     })
 }
 
-/// For a moment after a container has died, the engine still says that it runs.
-fn stops_soon(workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<bool> {
-    let Some(record) = workspace.dir.record() else { return Ok(false) };
-    let deadline = Instant::now() + Duration::from_secs(2);
-    while Instant::now() < deadline {
-        if !running::runs(&record, invocation)? {
-            return Ok(true);
-        }
-        std::thread::sleep(Duration::from_millis(100));
-    }
-    Ok(false)
+/// The container, if its end explains the error.
+fn stopped_before(error: &RunError, workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<Option<Record>> {
+    let may_have_died = matches!(error, RunError::Unreachable(_) | RunError::Target(TargetError::Refused { .. }));
+    let Some(record) = workspace.dir.record().filter(|_| may_have_died) else { return Ok(None) };
+    Ok(running::stops_soon(|| running::runs(&record, invocation))?.then_some(record))
 }
 
 /// Runs one of the workspace's own commands, with no input and its output on stderr.

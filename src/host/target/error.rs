@@ -2,6 +2,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::kube::KubeError;
+use crate::common::model::record::ContainerSpec;
 use crate::common::model::report::Diagnostic;
 use crate::common::proto::is_in_container;
 use crate::host::state::StateError;
@@ -73,6 +74,11 @@ pub enum TargetError {
 }
 
 impl TargetError {
+    /// A service's own command is the likely cause there.
+    pub fn stopped_at_once(spec: &ContainerSpec) -> Self {
+        spec.service.clone().map_or(Self::StoppedAtOnce, Self::ServiceEnded)
+    }
+
     pub fn io(action: &'static str) -> impl FnOnce(io::Error) -> Self {
         move |cause| Self::Io { action, cause }
     }

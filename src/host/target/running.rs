@@ -1,5 +1,7 @@
 //! What can be asked of a container from its record alone, be it an engine's or a pod's.
 
+use std::time::{Duration, Instant};
+
 use super::Result;
 use super::docker::{Engine, ExecRequest};
 use super::kube::Kubectl;
@@ -11,6 +13,18 @@ pub fn runs(record: &Record, invocation: &Invocation) -> Result<bool> {
         Some(pod) => Kubectl::for_pod(pod, invocation)?.runs(&record.id),
         None => Engine::find(invocation)?.runs(&record.id),
     }
+}
+
+/// For a moment after a container has died, the engine still says that it runs.
+pub fn stops_soon(runs: impl Fn() -> Result<bool>) -> Result<bool> {
+    let deadline = Instant::now() + Duration::from_secs(2);
+    while runs()? {
+        if Instant::now() > deadline {
+            return Ok(false);
+        }
+        std::thread::sleep(Duration::from_millis(100));
+    }
+    Ok(true)
 }
 
 /// For a small change to the container's own files. Says whether it was made.

@@ -15,7 +15,7 @@ use crate::common::proto::RUNTIME;
 use crate::host::config::TrustedWorkspace;
 use crate::host::state::workspace_dir::Once;
 use crate::host::target::account::Account;
-use crate::host::target::{Container, Image, State, Target, TargetError};
+use crate::host::target::{Container, Image, State, Target, TargetError, running};
 
 /// How long others may keep changing the container between a look and a step.
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(60);
@@ -97,11 +97,11 @@ impl Progress<'_> {
         }
         for &step in steps {
             match (step, &mut record) {
-                (Step::Connect, record) => {
-                    let Some(mut placed) = self.place_supervisor(is_set_up)? else { return Ok(None) };
-                    runner.connect(&mut placed, self.was_started)?;
-                    *record = Some(placed);
-                }
+                (Step::Connect, record) => match self.connect(is_set_up, runner) {
+                    Ok(None) => return Ok(None),
+                    Ok(connected) => *record = connected,
+                    Err(error) => return Err(self.early_end().map_or(error, Into::into)),
+                },
                 (Step::Setup, Some(record)) => {
                     runner.set_up(record)?;
                     record.is_set_up = true;
@@ -203,6 +203,20 @@ impl Progress<'_> {
         }
         self.target.remove(old)?;
         Ok(Next::GoOn)
+    }
+
+    fn connect<R: Runner>(&mut self, is_set_up: bool, runner: &R) -> Result<Option<Record>, R::Error> {
+        let Some(mut record) = self.place_supervisor(is_set_up)? else { return Ok(None) };
+        runner.connect(&mut record, self.was_started)?;
+        Ok(Some(record))
+    }
+
+    /// A container that ends just after its start makes any call fail, each in words of its own.
+    fn early_end(&self) -> Option<WorkspaceError> {
+        let spec = self.new.as_ref().map(|new| &new.spec).or(self.old.as_ref().map(|old| &old.spec))?;
+        let runs = || Ok(self.target.observe()?.is_some_and(|now| now.state == State::Running));
+        let has_ended = self.was_started && running::stops_soon(runs).unwrap_or(false);
+        has_ended.then(|| TargetError::stopped_at_once(spec).into())
     }
 
     fn place_supervisor(&mut self, is_set_up: bool) -> super::Result<Option<Record>> {

@@ -49,11 +49,17 @@ struct Fake {
     /// The next call of this name fails.
     fault: RefCell<Option<(&'static str, TargetError)>>,
     made: Cell<u32>,
+    /// The container has ended, and is said to run for this many more looks.
+    ends_after: Cell<Option<u32>>,
 }
 
 impl Fake {
     fn note(&self, call: &'static str) -> target::Result<()> {
         self.calls.borrow_mut().push(call);
+        self.fail(call)
+    }
+
+    fn fail(&self, call: &str) -> target::Result<()> {
         self.fault.borrow_mut().take_if(|(name, _)| *name == call).map_or(Ok(()), |(_, error)| Err(error))
     }
 
@@ -64,6 +70,10 @@ impl Fake {
 
 impl Target for Fake {
     fn observe(&self) -> target::Result<Option<Container>> {
+        match self.ends_after.take() {
+            Some(0) => self.set(State::Stopped),
+            left => self.ends_after.set(left.map(|left| left - 1)),
+        }
         Ok(self.container.borrow().clone())
     }
 
@@ -116,6 +126,7 @@ impl Target for Fake {
     fn discard_image(&self, _: &Container) {}
 
     fn place_supervisor(&self, container: Container) -> target::Result<Record> {
+        self.fail("place")?;
         let json = serde_json::json!({
             "version": record::VERSION, "id": container.id, "name": "", "shape": container.spec, "environment": [],
             "build": "", "reach": TransportChoice::Plain { why: String::new() }, "is_set_up": false,
@@ -136,6 +147,7 @@ impl Runner for (&Fake, &TrustedWorkspace) {
     type Error = WorkspaceError;
 
     fn connect(&self, record: &mut Record, _: bool) -> Result<()> {
+        self.0.fail("connect")?;
         Ok(self.1.dir.save(record)?)
     }
 
@@ -191,6 +203,25 @@ fn a_failed_setup_is_tried_again_in_the_same_container() {
     world.fake.fault.replace(Some(("setup", TargetError::StoppedAtOnce)));
     assert!(world.ensure("network = 'host'").starts_with("fetch remove create start setup: "));
     assert_eq!(world.ensure("network = 'host'"), "setup");
+}
+
+#[test]
+fn a_container_that_ends_after_its_start_is_said_to_whichever_call_fails() {
+    let world = World::new();
+    for (call, ends_after, service, expected) in [
+        ("place", Some(2), None, "the container stopped as soon as it was started"),
+        ("connect", Some(4), None, "the container stopped as soon as it was started"),
+        ("place", Some(4), Some("app"), "the service `app` stopped as soon as it was started"),
+        ("connect", Some(2), Some("app"), "the service `app` stopped as soon as it was started"),
+        ("connect", None, Some("app"), "cannot do that: no"),
+    ] {
+        world.fake.set(State::Stopped);
+        world.fake.container.borrow_mut().as_mut().unwrap().spec.service = service.map(String::from);
+        world.fake.ends_after.set(ends_after);
+        world.fake.fault.replace(Some((call, TargetError::Refused { action: "do that", cause: "no".into() })));
+        assert_eq!(world.ensure(""), format!("start: {expected}"));
+        assert!(world.fake.fault.borrow().is_none());
+    }
 }
 
 #[test]

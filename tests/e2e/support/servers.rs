@@ -15,6 +15,11 @@ pub struct Proxy {
 
 impl Proxy {
     pub fn start() -> Self {
+        Self::watching(|_| {})
+    }
+
+    /// `before` is called with the start of each piece that a client sends, before the engine gets it.
+    pub fn watching(before: impl Fn(&str) + Clone + Send + 'static) -> Self {
         let (listener, engine) = (TcpListener::bind("127.0.0.1:0").unwrap(), super::engine_socket().unwrap());
         let proxy = Self { address: format!("tcp://{}", listener.local_addr().unwrap()), connections: Arc::default() };
         let connections = Arc::clone(&proxy.connections);
@@ -24,8 +29,10 @@ impl Proxy {
                 outer.set_nodelay(true).unwrap();
                 let (outer_too, inner_too) = (outer.try_clone().unwrap(), inner.try_clone().unwrap());
                 connections.lock().unwrap().push(outer.try_clone().unwrap());
-                thread::spawn(move || (copy(&outer, &inner), inner.shutdown(Shutdown::Write)));
-                thread::spawn(move || (copy(&inner_too, &outer_too), outer_too.shutdown(Shutdown::Write)));
+                let before = before.clone();
+                let watch = move |sent: &[u8]| before(&String::from_utf8_lossy(&sent[..sent.len().min(256)]));
+                thread::spawn(move || (copy(&outer, &inner, watch), inner.shutdown(Shutdown::Write)));
+                thread::spawn(move || (copy(&inner_too, &outer_too, |_| {}), outer_too.shutdown(Shutdown::Write)));
             }
         });
         proxy
@@ -40,12 +47,15 @@ impl Proxy {
 }
 
 /// Not `io::copy`, whose splice holds a lock on the socket while it waits.
-fn copy(mut from: impl Read, mut to: impl Write) -> io::Result<()> {
+fn copy(mut from: impl Read, mut to: impl Write, before: impl Fn(&[u8])) -> io::Result<()> {
     let mut chunk = vec![0; 1 << 16];
     loop {
         match from.read(&mut chunk)? {
             0 => return Ok(()),
-            count => to.write_all(&chunk[..count])?,
+            count => {
+                before(&chunk[..count]);
+                to.write_all(&chunk[..count])?
+            }
         }
     }
 }
