@@ -80,6 +80,7 @@ fn a_host_command_is_as_native() {
     // A host command's PATH has nothing that the container can write.
     has(run("cases.py"), &["FAIL reach/workspace-dir-on-path", "53 of 54 as native"]);
     has(run("more_cases.py"), &["32 of 32 as native"]);
+    has(run("call_cases.py"), &["1 of 1 as native"]);
 }
 
 fn stream_is_as_native_in_a_pod() {

@@ -48,6 +48,10 @@ pub fn exists(pid: i32) -> bool {
     pid.is_some_and(|pid| rustix::process::test_kill_process(pid) != Err(rustix::io::Errno::SRCH))
 }
 
+pub fn runs_this_program(pid: i32) -> bool {
+    program(pid) == program(std::process::id() as i32)
+}
+
 /// Whether it blocks or ignores one of the signals from 1 to 31.
 pub fn blocks_or_ignores(process: &Stat, signal: i32) -> bool {
     let is_exiting = process.flags & StatFlags::PF_EXITING.bits() != 0;

@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use rustix::fs::{Mode, OFlags, fcntl_getfl, fstat, open};
+use rustix::process::getpgrp;
 use rustix::termios::{LocalModes, SpecialCodeIndex, Termios, isatty, tcgetattr, tcgetsid};
 
 use super::Request;
@@ -16,6 +17,7 @@ use super::saved_modes::{self, SavedModes};
 use crate::common::proto::{End, KeyMode, Message, Reading, Relay, TERMINAL, Terminal};
 use crate::common::sys::descriptors::Inherited;
 use crate::common::sys::poll::{self, Interest};
+use crate::common::sys::processes;
 use crate::common::sys::terminal::{Modes, Size, in_foreground, set_modes};
 
 /// How often to ask whether the command reads, while keys wait.
@@ -33,7 +35,7 @@ pub struct Keyboard {
     wanted: Option<KeyMode>,
     size: Size,
     next_ask: Instant,
-    /// As in `Request`.
+    /// The terminal is the pty of another session: a routed command's, or a host command's.
     is_nested: bool,
     /// The keys that were asked about still wait in the outer terminal, which has echoed them. They come next.
     awaits_typed: bool,
@@ -57,12 +59,12 @@ impl Keyboard {
         let state = if in_foreground(&terminal) { State::Cooked } else { State::Background };
         Some(Self {
             size: Size::of(&terminal),
+            is_nested: request.is_nested || is_a_host_commands(&terminal),
             terminal,
             directory: request.terminals.clone(),
             state,
             wanted: None,
             next_ask: Instant::now(),
-            is_nested: request.is_nested,
             awaits_typed: false,
         })
     }
@@ -227,6 +229,11 @@ impl Keyboard {
             State::Raw { .. } | State::HungUp => None,
         }
     }
+}
+
+/// dual leads the session of a host command, which may start a shim in turn. A shim that leads one is its own caller.
+fn is_a_host_commands(terminal: &OwnedFd) -> bool {
+    tcgetsid(terminal).is_ok_and(|leader| leader != getpgrp() && processes::runs_this_program(leader.as_raw_pid()))
 }
 
 impl Drop for Keyboard {

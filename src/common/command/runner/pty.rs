@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use procfs_core::process::Stat;
 use rustix::fs::{Mode, OFlags, open};
 use rustix::io::Errno;
-use rustix::process::{Pid, getpgrp, getpid, ioctl_tiocsctty};
+use rustix::process::{Pid, getpgrp, ioctl_tiocsctty};
 use rustix::pty::{grantpt, ptsname, unlockpt};
 use rustix::termios::{
     LocalModes, OutputModes, QueueSelector, SpecialCodeIndex, Termios, tcflush, tcgetattr, tcgetpgrp, tcsetpgrp,
@@ -127,12 +127,11 @@ impl Pty {
         // Even an empty read is refused while another process sleeps in one.
         let has_reader = rustix::io::read(&self.slave, &mut [0_u8; 0]) == Err(Errno::AGAIN);
         // In the background such a process would get an error, not a stop.
-        // A stub's watcher blocks every signal, and reads nothing: the stub passes the question on to the host.
-        let is_ours = |process: &Stat| processes::program(process.pid) == processes::program(getpid().as_raw_pid());
+        // A nested caller's watcher blocks every signal, and reads nothing: the caller passes the question on.
         let cannot_be_stopped = |process: Stat| {
             process.pgrp == group.as_raw_pid()
                 && processes::blocks_or_ignores(&process, libc::SIGTTIN)
-                && !is_ours(&process)
+                && !processes::runs_this_program(process.pid)
         };
         let would_echo = modes.local_modes & (LocalModes::ICANON | LocalModes::ECHO) == LocalModes::ECHO;
         self.keyboard = Keyboard::Probing(group, Instant::now() + PROBE_TIMEOUT);
