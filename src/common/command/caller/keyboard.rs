@@ -9,8 +9,8 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use rustix::fs::{Mode, OFlags, fcntl_getfl, fstat, open};
-use rustix::process::getpgrp;
-use rustix::termios::{LocalModes, SpecialCodeIndex, Termios, isatty, tcgetattr, tcgetsid};
+use rustix::process::{Pid, getpgrp};
+use rustix::termios::{LocalModes, SpecialCodeIndex, Termios, isatty, tcgetattr, tcgetpgrp, tcgetsid};
 
 use super::Request;
 use super::saved_modes::{self, SavedModes};
@@ -18,6 +18,7 @@ use crate::common::proto::{End, KeyMode, Message, Reading, Relay, TERMINAL, Term
 use crate::common::sys::descriptors::Inherited;
 use crate::common::sys::poll::{self, Interest};
 use crate::common::sys::processes;
+use crate::common::sys::signals::Override;
 use crate::common::sys::terminal::{Modes, Size, in_foreground, set_modes};
 
 /// How often to ask whether the command reads, while keys wait.
@@ -112,15 +113,24 @@ impl Keyboard {
 
     /// Brings the terminal in line with where the shim is and what the command wants.
     pub fn refresh(&mut self, relay: &mut Relay) {
+        // The outer session takes its pty for a moment, to ask whether anything reads. A move to the
+        // background looks the same, but comes with a SIGCONT.
+        let may_be_asked = self.is_nested && !matches!(self.state, State::Background);
+        let is_question = |group: Pid| may_be_asked && tcgetsid(&self.terminal) == Ok(group);
+        let is_in_background = tcgetpgrp(&self.terminal).is_ok_and(|group| group != getpgrp() && !is_question(group));
+        self.follow(is_in_background, relay);
+    }
+
+    /// As `refresh`, after a SIGCONT.
+    pub fn resume(&mut self, relay: &mut Relay) {
+        self.follow(!in_foreground(&self.terminal), relay);
+    }
+
+    fn follow(&mut self, is_in_background: bool, relay: &mut Relay) {
         if matches!(self.state, State::HungUp) {
             return;
         }
         let Ok(modes) = tcgetattr(&self.terminal) else { return self.hang_up(relay) };
-        let is_in_background = !in_foreground(&self.terminal);
-        // The outer session takes its pty away for a moment, to ask what has just been asked here.
-        if self.is_nested && is_in_background && matches!(self.state, State::Cooked) && Instant::now() < self.next_ask {
-            return;
-        }
         if is_in_background != matches!(self.state, State::Background) {
             // Whoever took the terminal has set its own modes, so none are put back.
             self.state = if is_in_background { State::Background } else { State::Cooked };
@@ -129,6 +139,8 @@ impl Keyboard {
         }
         match (&self.state, self.wanted) {
             (State::Cooked, Some(mode)) => {
+                // During a question this stops the caller, which is the answer. The command is not to get it.
+                let _stops = self.is_nested.then(|| [libc::SIGTTIN, libc::SIGTTOU].map(Override::reset));
                 let mut typed = self.read_lines(&modes);
                 let saved = SavedModes::save(&self.directory, self.terminal.as_fd(), modes.clone());
                 self.state = State::Raw { saved, mode };
@@ -239,5 +251,69 @@ fn is_a_host_commands(terminal: &OwnedFd) -> bool {
 impl Drop for Keyboard {
     fn drop(&mut self) {
         self.restore();
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use std::os::unix::net::UnixStream;
+
+    use rustix::process::{WaitOptions, WaitStatus, getsid, setpgid, setsid, waitpid};
+    use rustix::pty::{ptsname, unlockpt};
+    use rustix::termios::tcsetpgrp;
+
+    use super::*;
+    use crate::common::proto::Framed;
+    use crate::common::sys::process;
+    use crate::common::sys::signals::{self, SignalPipe};
+
+    /// Runs a caller whose terminal the session's leader has just taken. Gives its end, or its stop.
+    fn during_a_question(caller: fn(&mut Keyboard, &mut Relay) -> bool) -> WaitStatus {
+        setsid().unwrap();
+        let master = open("/dev/ptmx", OFlags::RDWR | OFlags::NOCTTY, Mode::empty()).unwrap();
+        unlockpt(&master).unwrap();
+        let slave = open(ptsname(&master, Vec::new()).unwrap(), OFlags::RDWR, Mode::empty()).unwrap();
+        let directory = tempfile::tempdir().unwrap();
+        let request = Request { terminals: directory.path().into(), ..Request::default() };
+        let child = process::fork(|| {
+            let _ignored = Override::ignore(libc::SIGTTOU);
+            setpgid(None, None).and_then(|()| tcsetpgrp(&slave, getpgrp())).unwrap();
+            let mut keyboard = Keyboard::find(&[], &request).unwrap();
+            tcsetpgrp(&slave, getsid(None).unwrap()).unwrap();
+            signals::reset_all();
+            let _forwarded = SignalPipe::new([libc::SIGTTIN, libc::SIGTTOU]).unwrap();
+            let (ours, _theirs) = UnixStream::pair().unwrap();
+            i32::from(!caller(&mut keyboard, &mut Relay::new(Framed::new(ours.into(), false).unwrap())))
+        });
+        let (child, status) = waitpid(child.ok(), WaitOptions::UNTRACED).unwrap().unwrap();
+        status.stopped().then(|| signals::send(child.as_raw_pid(), libc::SIGKILL));
+        // Closing the master hangs up on this process.
+        std::mem::forget(master);
+        status
+    }
+
+    #[test]
+    fn a_question_is_no_move_to_the_background_without_a_sigcont() {
+        assert!(process::passes_alone(|| {
+            let status = during_a_question(|keyboard, relay| {
+                keyboard.refresh(relay);
+                let has_stayed = keyboard.foreground_modes().is_some();
+                keyboard.resume(relay);
+                has_stayed && keyboard.foreground_modes().is_none()
+            });
+            assert_eq!(status.exit_status(), Some(0));
+        }));
+    }
+
+    #[test]
+    fn a_caller_that_wants_the_keys_answers_a_question_by_stopping() {
+        assert!(process::passes_alone(|| {
+            let status = during_a_question(|keyboard, relay| {
+                keyboard.want(KeyMode { signals: true, newlines: true });
+                keyboard.refresh(relay);
+                true
+            });
+            assert_eq!(status.stopping_signal(), Some(libc::SIGTTOU));
+        }));
     }
 }

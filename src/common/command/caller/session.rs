@@ -301,7 +301,7 @@ impl<'a> Session<'a> {
 
     fn resume(&mut self) {
         let foreground = self.plan.keyboard.as_mut().filter(|_| self.started.is_some()).and_then(|keyboard| {
-            keyboard.refresh(&mut self.relay);
+            keyboard.resume(&mut self.relay);
             keyboard.resize(&mut self.relay);
             keyboard.foreground_modes()
         });

@@ -134,9 +134,12 @@ impl Pty {
                 && !processes::runs_this_program(process.pid)
         };
         let would_echo = modes.local_modes & (LocalModes::ICANON | LocalModes::ECHO) == LocalModes::ECHO;
+        // They may have changed just before the terminal was taken.
+        let has_changed = self.modes().is_some_and(|now| Modes::of(&now) != self.baseline);
         self.keyboard = Keyboard::Probing(group, Instant::now() + PROBE_TIMEOUT);
         // Only Linux says which processes are stopped, so elsewhere no probe could be read.
-        if has_reader || would_echo || !cfg!(target_os = "linux") || processes::all().any(cannot_be_stopped) {
+        let cannot_probe = would_echo || !cfg!(target_os = "linux");
+        if has_reader || has_changed || cannot_probe || processes::all().any(cannot_be_stopped) {
             return self.grant();
         }
         // End of file makes the terminal readable, and is not echoed.
