@@ -14,6 +14,7 @@ use crate::common::sys::descriptors::Inherited;
 use crate::common::sys::sockets;
 use crate::host::run::broker::{self, ROLE, Request};
 use crate::host::run::daemon;
+use crate::host::state::lock::{self, Lock};
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{Home, StateError, files};
 use crate::host::target::bundle::build_id;
@@ -46,9 +47,9 @@ pub fn main(invocation: &Invocation) -> Result<()> {
 }
 
 fn run(home: Home, dir: WorkspaceDir, invocation: &Invocation) -> std::result::Result<(), StartError> {
-    let (socket, lock) = (dir.broker_socket(&build_id()), files::lock_file(&dir.broker_lock(&build_id()))?);
+    let (socket, lock) = (dir.broker_socket(&build_id()), Lock::on_file(&dir.broker_lock(&build_id()))?);
     // Of brokers that start at once, one goes on. A command that looks for one has the lock for a moment.
-    if !files::lock_within(&lock, Duration::from_millis(10), || {}) {
+    if !lock.try_take_within(lock::Mode::Exclusive, Duration::from_millis(10), || {})? {
         return Ok(());
     }
     let record = dir.record().ok_or(StartError::NoRecord)?;

@@ -106,7 +106,7 @@ impl Explanation {
 
     /// Whether dual would see the command at all.
     fn add_shim(&mut self, home: &Home, invocation: &Invocation) {
-        if shims::kind(home, invocation.name()).is_none() {
+        if matches!(shims::kind(home, invocation.name()), Ok(None)) {
             let note = "the name has no shim, so this holds only once `dual setup` or `dual trust` has linked it";
             self.note = self.file.is_some().then(|| note.into());
             return;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::workspaces::{self, is_gone};
+use super::workspaces;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::Kind;
 use crate::common::model::report::{self, Result};
@@ -12,6 +12,7 @@ use crate::host::config::{Config, Workspace};
 use crate::host::docker::stack::Stack;
 use crate::host::run::{broker, route, router};
 use crate::host::state::last_trusted::LastTrusted;
+use crate::host::state::lock::BRIEF_WAIT;
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{Home, StateError, audit, files, focus, names, pods};
 use crate::host::target::docker::Engine;
@@ -40,7 +41,7 @@ pub fn down(invocation: &Invocation, name: Option<&str>) -> Result<()> {
     audit::record_command(home, "down", invocation, root.display().to_string());
     // First, so that a workspace can be ended while no engine answers.
     LastTrusted::of(home, &root).remove()?;
-    let has_pod = pods::workspaces(home).any(|other| other == root);
+    let has_pod = pods::of(home, &root)?.is_some();
     if has_pod {
         remove_pod(home, &root, invocation)?;
     }
@@ -56,16 +57,16 @@ pub fn down_all(invocation: &Invocation) -> Result<()> {
     let config = Config::load(invocation)?;
     let home = &config.home;
     audit::record_command(home, "down", invocation, "all workspaces".into());
-    let mut roots: BTreeSet<PathBuf> = LastTrusted::roots(home).collect();
+    let mut roots: BTreeSet<PathBuf> = LastTrusted::roots(home)?.into_iter().collect();
     roots.iter().try_for_each(|root| LastTrusted::of(home, root).remove())?;
     // An earlier try may have failed after that.
-    roots.extend(names::all(home).into_iter().map(|entry| entry.workspace));
+    roots.extend(names::all(home)?.into_iter().map(|entry| entry.workspace));
     // A cluster that does not answer holds up nothing on this machine.
     let in_clusters = remove_all_pods(home, invocation);
     let wants_pod = config.workspace.as_ref().is_some_and(|it| it.settings().kubernetes.is_some());
     if let Some(engine) = workspaces::engine(home, pods::were_used(home) || wants_pod, invocation)? {
         for root in workspaces::with_container_or_volume(&engine, home)? {
-            if pods::of(home, &root).is_none() {
+            if pods::of(home, &root)?.is_none() {
                 remove(&engine, home, &root, Volumes::Remove)?;
             }
             roots.insert(root);
@@ -77,7 +78,7 @@ pub fn down_all(invocation: &Invocation) -> Result<()> {
 
 /// It tries each, and returns the first failure.
 fn remove_all_pods(home: &Home, invocation: &Invocation) -> Result<()> {
-    let roots: Vec<PathBuf> = pods::workspaces(home).collect();
+    let roots: Vec<PathBuf> = pods::workspaces(home)?;
     let outcomes: Vec<Result<()>> = roots.iter().map(|root| remove_pod(home, root, invocation)).collect();
     outcomes.into_iter().collect()
 }
@@ -112,8 +113,8 @@ pub fn remove_all(home: &Home, invocation: &Invocation) -> Result<()> {
         .iter()
         .try_for_each(|root| remove(&engine, home, root, Volumes::Keep))?;
     // A stack that went on would have ports that nothing leads to any more.
-    let named = names::all(home).into_iter().map(|entry| entry.workspace);
-    for root in LastTrusted::roots(home).chain(named).collect::<BTreeSet<PathBuf>>() {
+    let named = names::all(home)?.into_iter().map(|entry| entry.workspace);
+    for root in LastTrusted::roots(home)?.into_iter().chain(named).collect::<BTreeSet<PathBuf>>() {
         stop_stack(home, &root, invocation)?;
         let containers = Stack::of(home, &root, invocation)?.containers()?;
         if root.exists() && containers.iter().any(|container| container.service.is_some()) {
@@ -132,13 +133,13 @@ pub fn remove_all(home: &Home, invocation: &Invocation) -> Result<()> {
 
 pub fn prune(invocation: &Invocation) -> Result<()> {
     let home = Home::locate(invocation)?;
-    let mut all: BTreeSet<PathBuf> = pods::workspaces(&home).collect();
+    let mut all: BTreeSet<PathBuf> = pods::workspaces(&home)?.into_iter().collect();
     let engine = workspaces::engine(&home, pods::were_used(&home), invocation)?;
     if let Some(engine) = &engine {
         all.extend(workspaces::with_container_or_volume(engine, &home)?);
     }
-    let gone: Vec<PathBuf> = all.into_iter().filter(|root| is_gone(root)).collect();
-    if gone.is_empty() && !workspaces::with_published_ports(&home).any(|root| is_gone(&root)) {
+    let gone: Vec<PathBuf> = all.into_iter().filter(|root| files::is_absent(root)).collect();
+    if gone.is_empty() && !workspaces::with_published_ports(&home)?.any(|root| files::is_absent(&root)) {
         report::note("nothing to remove: every container's workspace is still there");
     }
     for root in gone {
@@ -148,7 +149,7 @@ pub fn prune(invocation: &Invocation) -> Result<()> {
             continue;
         }
         audit::record_command(&home, "prune", invocation, root.display().to_string());
-        if pods::of(&home, &root).is_some() {
+        if pods::of(&home, &root)?.is_some() {
             remove_pod(&home, &root, invocation)?;
         }
         if let Some(engine) = &engine {
@@ -156,8 +157,8 @@ pub fn prune(invocation: &Invocation) -> Result<()> {
         }
         files::remove(&dir.directory)?;
     }
-    let is_over = |root: &PathBuf| is_gone(root) && WorkspaceDir::of(&home, root).record().is_none();
-    for root in LastTrusted::roots(&home).filter(is_over) {
+    let is_over = |root: &PathBuf| files::is_absent(root) && WorkspaceDir::of(&home, root).record().is_none();
+    for root in LastTrusted::roots(&home)?.into_iter().filter(is_over) {
         if engine.is_some() {
             stop_stack(&home, &root, invocation)?;
         }
@@ -169,7 +170,7 @@ pub fn prune(invocation: &Invocation) -> Result<()> {
 fn remove(engine: &Engine, home: &Home, root: &Path, volumes: Volumes) -> Result<()> {
     let dir = WorkspaceDir::of(home, root);
     // A long `setup` holds the lock, and ends with its container.
-    let (lock, was_removed) = match dir.lock(files::BRIEF_LOCK) {
+    let (lock, was_removed) = match dir.lock(BRIEF_WAIT) {
         Err(StateError::LockTimeout) => {
             engine.remove(&dir, Volumes::Keep).map(|was_removed| (dir.lock(DOWN_TIMEOUT), was_removed))?
         }

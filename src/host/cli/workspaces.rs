@@ -1,7 +1,7 @@
 //! Which workspaces there are, for the commands that reach beyond the current one.
 
 use std::collections::BTreeSet;
-use std::io::ErrorKind;
+
 use std::path::{Path, PathBuf};
 
 use crate::common::model::invocation::Invocation;
@@ -17,7 +17,7 @@ use crate::host::state::{Home, names, pods};
 use crate::host::target::docker::Engine;
 
 pub fn named(home: &Home, name: &str) -> Result<PathBuf> {
-    let all = names::all(home);
+    let all = names::all(home)?;
     let known: Vec<&str> = all.iter().map(|entry| entry.name.as_str()).collect();
     let hint = closest(name, &known)
         .map_or("`dual status --all` lists them".into(), |meant| format!("did you mean `{meant}`?"));
@@ -37,11 +37,11 @@ pub fn in_other_worktrees(home: &Home, root: &Path) -> BTreeSet<PathBuf> {
 
 /// Those that have a container, a pod or a stack.
 pub fn in_use(home: &Home, invocation: &Invocation) -> Result<BTreeSet<PathBuf>> {
-    let mut roots: BTreeSet<PathBuf> = pods::workspaces(home).collect();
+    let mut roots: BTreeSet<PathBuf> = pods::workspaces(home)?.into_iter().collect();
     let Some(engine) = engine(home, pods::were_used(home), invocation)? else { return Ok(roots) };
     roots.extend(with_container(&engine, home)?);
     // A stack may run in a workspace that has no container of dual's.
-    for root in LastTrusted::roots(home).filter(|root| !roots.contains(root)).collect::<Vec<PathBuf>>() {
+    for root in LastTrusted::roots(home)?.into_iter().filter(|root| !roots.contains(root)).collect::<Vec<PathBuf>>() {
         roots.extend((!Stack::of(home, &root, invocation)?.containers()?.is_empty()).then_some(root));
     }
     Ok(roots)
@@ -58,13 +58,9 @@ pub fn recorded(home: &Home) -> impl Iterator<Item = PathBuf> {
 }
 
 /// Those whose own containers had ports when last seen. No engine is asked.
-pub fn with_published_ports(home: &Home) -> impl Iterator<Item = PathBuf> {
-    LastTrusted::roots(home).filter(|root| publisher::marker(&WorkspaceDir::of(home, root)).exists())
-}
-
-/// One that cannot be looked at is not known to be gone.
-pub fn is_gone(root: &Path) -> bool {
-    root.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound)
+pub fn with_published_ports(home: &Home) -> Result<impl Iterator<Item = PathBuf>> {
+    let roots = LastTrusted::roots(home)?.into_iter();
+    Ok(roots.filter(|root| publisher::marker(&WorkspaceDir::of(home, root)).exists()))
 }
 
 pub fn with_container_or_volume(engine: &Engine, home: &Home) -> Result<BTreeSet<PathBuf>> {

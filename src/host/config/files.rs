@@ -6,7 +6,7 @@ use super::git::Repository;
 use super::local;
 use super::parse::{Parsed, Scope, parse_from};
 use crate::common::model::report::Failure;
-use crate::host::state::text;
+use crate::host::state::{files, text};
 
 pub const FILE_NAME: &str = ".dual.toml";
 pub const LOCAL_FILE_NAME: &str = ".dual.local.toml";
@@ -57,8 +57,8 @@ impl Files {
     pub fn find(root: &Path, worktree: Option<&Worktree>) -> Self {
         let in_main = worktree.and_then(|worktree| Some(worktree.main.join(root.strip_prefix(&worktree.top).ok()?)));
         let find = |name: &str| {
-            let mut files = [root].into_iter().chain(in_main.as_deref()).map(|directory| directory.join(name));
-            files.find(|file| file.symlink_metadata().is_ok())
+            let mut candidates = [root].into_iter().chain(in_main.as_deref()).map(|directory| directory.join(name));
+            candidates.find(|file| !files::is_absent(file))
         };
         Self { root: root.into(), shared: find(FILE_NAME), local: find(LOCAL_FILE_NAME) }
     }

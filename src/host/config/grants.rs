@@ -46,8 +46,10 @@ pub(super) fn with_own_container(mut parsed: Parsed, home: &Home, root: &Path) -
     if let (Docker::Own, Source::Attached(name)) = (parsed.settings.grants.docker, &mut parsed.settings.source) {
         let is_meant =
             |claim: &Claim| claim.workspace == root && claim.kind == Kind::Container && claim.wanted == *name;
-        if let Some(claim) = claims::all(home).unwrap_or_default().into_iter().find(is_meant) {
-            *name = claim.actual;
+        match claims::all(home).map(|all| all.into_iter().find(is_meant)) {
+            Ok(Some(claim)) => *name = claim.actual,
+            Ok(None) => {}
+            Err(error) => parsed.fault = parsed.fault.take().or(Some(error.into())),
         }
     }
     parsed

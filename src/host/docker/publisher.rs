@@ -31,6 +31,7 @@ use crate::host::router::membership::{self, Membership, Source};
 use crate::host::run::publisher::{self, ID_SUFFIX, Published, REFRESH, ROLE, STOP};
 use crate::host::run::router::{Member, Port, Publication, Request};
 use crate::host::run::{broker, daemon};
+use crate::host::state::lock::{self, Lock};
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{Home, files, names};
 use crate::host::target::bundle::build_id;
@@ -57,9 +58,9 @@ pub fn main(invocation: &Invocation) -> Result<()> {
     let (home, root) = (Home::locate(invocation)?, Path::new(invocation.argv.get(2).ok_or_else(misused)?));
     let (dir, owner) = (WorkspaceDir::of(&home, root), Owner::new(&home, root, Api::find(invocation)?, invocation));
     [&home.sockets(), &dir.directory].into_iter().try_for_each(|directory| files::private_directory(directory))?;
-    let lock = files::lock_file(&dir.directory.join("publisher.lock"))?;
+    let lock = Lock::on_file(&dir.directory.join("publisher.lock"))?;
     // Of publishers that start at once, one goes on. The last one may be on its way out.
-    if !files::lock_within(&lock, Duration::from_millis(100), || {}) {
+    if !lock.try_take_within(lock::Mode::Exclusive, Duration::from_millis(100), || {})? {
         return Ok(());
     }
     let (ports, membership, is_needed, stopped) = Default::default();
@@ -210,7 +211,7 @@ impl Source for Publisher {
             |published: &Published| (Server { port: published.port, addresses: vec![LOOPBACKS[0]] }, published.on_host);
         let servers =
             self.ports.borrow().iter().filter(|published| published.port != published.on_host).map(server).collect();
-        let name = names::known(&self.owner.home, &self.owner.root);
+        let name = names::known(&self.owner.home, &self.owner.root).map_err(io::Error::other)?;
         let publication = Publication { name, sees_listen: true, servers, ..Publication::default() };
         membership::ask::<Vec<Port>>(self.home(), &Request::Publish { id: self.member().id, publication })
             .await

@@ -98,14 +98,17 @@ fn unruled(invocation: &Invocation, config: &Config, caller: Caller) -> (Route, 
     if may_have_unknown_rule(invocation, config) {
         return (Route::Unknown, "a rule asked for its shim, and a file with rules cannot be read");
     }
-    match config.outermost.as_ref().and_then(|_| shims::kind(&config.home, invocation.name())) {
-        Some(Kind::ByRule) => (Route::Host, "no rule here names it"),
-        None if caller != Caller::Shim => (Route::Host, "it has no shim"),
-        _ => (Route::Container, "it has a shim, and no rule says otherwise"),
+    let kind = if config.outermost.is_some() { shims::kind(&config.home, invocation.name()) } else { Ok(None) };
+    match kind {
+        Err(_) => (Route::Unknown, "the list of shims cannot be read"),
+        Ok(Some(Kind::ByRule)) => (Route::Host, "no rule here names it"),
+        Ok(None) if caller != Caller::Shim => (Route::Host, "it has no shim"),
+        Ok(_) => (Route::Container, "it has a shim, and no rule says otherwise"),
     }
 }
 
 /// The name has a shim only because some rule names it, and that rule may be in a file that cannot be read.
 fn may_have_unknown_rule(invocation: &Invocation, config: &Config) -> bool {
-    config.unknown_rules().is_some() && shims::kind(&config.home, invocation.name()) == Some(Kind::ByRule)
+    config.unknown_rules().is_some()
+        && matches!(shims::kind(&config.home, invocation.name()), Ok(Some(Kind::ByRule)) | Err(_))
 }

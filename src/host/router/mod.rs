@@ -40,6 +40,7 @@ use crate::common::proto::link;
 use crate::common::sys::sockets;
 use crate::host::config::place::Place;
 use crate::host::run::{daemon, publisher};
+use crate::host::state::lock::{self, Lock};
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{Home, files};
 use crate::host::target::bundle::build_id;
@@ -73,9 +74,9 @@ pub fn main(invocation: &Invocation) -> Result<()> {
 
 /// It ends when no workspace and no connection is left.
 async fn run(home: Home) -> io::Result<()> {
-    let lock = files::lock_directory(&home.sockets()).map_err(io::Error::other)?;
+    let lock = Lock::on_directory(&home.sockets()).map_err(io::Error::other)?;
     // Of routers that start at once, one goes on. The last one may be on its way out.
-    if !files::lock_within(&lock, Duration::from_millis(100), || {}) {
+    if !lock.try_take_within(lock::Mode::Exclusive, Duration::from_millis(100), || {}).map_err(io::Error::other)? {
         return Ok(());
     }
     let callers = sockets::listen(&home.router_socket())?;
@@ -130,7 +131,7 @@ impl Router {
         // A home that has been removed is not made again.
         if *self.saved.borrow() != *self.table.borrow() && self.home.sockets().exists() {
             self.saved.replace(self.table.borrow().clone());
-            let _ = files::write_json(&table_file(&self.home), &*self.table.borrow());
+            let _ = files::write_cache(&table_file(&self.home), &*self.table.borrow());
         }
         futures_util::future::join_all(closing).await;
     }

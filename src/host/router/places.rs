@@ -17,8 +17,11 @@ pub struct Known {
 impl Known {
     pub fn find<T>(&self, home: &Home, pick: impl Fn(&str, &Place) -> Option<T>) -> Option<T> {
         let (mut places, now) = (self.places.borrow_mut(), FileId::of(&names::file(home)));
-        if self.version.replace(now) != now {
-            *places = names::all(home).into_iter().map(|entry| (entry.name, Place::at(&entry.workspace))).collect();
+        // A damaged file leaves the names as they were last read.
+        if self.version.replace(now) != now
+            && let Ok(entries) = names::all(home)
+        {
+            *places = entries.into_iter().map(|entry| (entry.name, Place::at(&entry.workspace))).collect();
         }
         places.iter().find_map(|(name, place)| pick(name, place))
     }

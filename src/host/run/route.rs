@@ -1,6 +1,5 @@
 //! Runs a command in its workspace's container, getting that ready first if need be.
 
-use std::fs::File;
 use std::time::Duration;
 
 use super::job::Job;
@@ -18,6 +17,7 @@ use crate::common::model::report;
 use crate::common::proto::{Outcome, Refusal, Relay};
 use crate::common::sys::signals::Override;
 use crate::host::config::TrustedWorkspace;
+use crate::host::state::lock::Lock;
 use crate::host::state::workspace_dir::LOCK_TIMEOUT;
 use crate::host::target::{TargetError, bundle, running};
 use crate::host::workspace;
@@ -32,7 +32,7 @@ struct Opened {
     job: Job,
     way: Way,
     synced: Option<Synced>,
-    _lease: File,
+    _lease: Lock,
 }
 
 enum Way {
@@ -131,7 +131,7 @@ fn open(
     invocation: &Invocation,
     streams: Streams,
     timeout: Duration,
-    lease: File,
+    lease: Lock,
 ) -> Result<Opened> {
     let transport = Transport::choose(&record.transport, invocation)?;
     let dialed = (transport != Transport::Plain).then(|| transport::dial(transport, &workspace.dir, record));

@@ -32,7 +32,7 @@ const START_WAITS: [(Hook, Duration); 2] =
 pub fn run(workspace: &TrustedWorkspace, record: &Record, invocation: &Invocation) -> Result<()> {
     let (dir, settings) = (&workspace.dir, &workspace.settings);
     run_entrypoints(workspace, record, invocation)?;
-    if !settings.root_setup.is_empty() && !dir.has_run(Once::RootSetup, record) {
+    if !settings.root_setup.is_empty() && !dir.has_run(Once::RootSetup, record)? {
         settings.root_setup.iter().try_for_each(|argv| as_root(workspace, record, invocation, argv))?;
         dir.mark_run(Once::RootSetup, record)?;
     }
@@ -109,7 +109,7 @@ fn describe(stages: &[&Stage]) -> String {
 /// What a feature starts may keep its output open.
 fn run_entrypoints(workspace: &TrustedWorkspace, record: &Record, invocation: &Invocation) -> Result<()> {
     let entrypoints = workspace.settings.dev_container.as_ref().map_or(&[][..], |dev| &dev.entrypoints);
-    if entrypoints.is_empty() || workspace.dir.has_run(Once::Entrypoints, record) {
+    if entrypoints.is_empty() || workspace.dir.has_run(Once::Entrypoints, record)? {
         return Ok(());
     }
     for (index, entrypoint) in entrypoints.iter().enumerate() {

@@ -80,8 +80,9 @@ fn leads_to_the_host(invocation: &Invocation) -> bool {
 
 /// The routes of a workspace that lost its file give way, with a warning, if it has no container.
 fn has_somewhere_to_route(decision: &Decision, config: &Config, caller: Caller) -> Result<bool> {
-    if let Some(fault) = config.unknown_rules().filter(|_| decision.route == Route::Unknown) {
-        return Err(fault);
+    if decision.route == Route::Unknown {
+        config.unknown_rules().map_or(Ok(()), Err)?;
+        shims::check_list(&config.home)?;
     }
     let Some(missing) = config.missing.as_ref().filter(|missing| !missing.has_container) else { return Ok(true) };
     report::warn(missing.failure());

@@ -4,11 +4,12 @@ use std::cell::Cell;
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
+use super::lock::{Lock, Mode};
 use super::{Home, Result, StateError, files};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report;
@@ -142,20 +143,29 @@ pub fn log_files(home: &Home) -> Vec<PathBuf> {
 
 pub fn append(home: &Home, entry: &Entry) -> Result<()> {
     files::private_directory(&home.root)?;
-    let lock = files::lock_file(&home.root.join("audit.lock"))?;
-    // A writer that was stopped while it held the lock must not hang every command after it.
-    files::lock_within(&lock, files::BRIEF_LOCK, || {});
     let paths = log_files(home);
-    write_line(&paths, entry).map_err(StateError::opening("write the audit log", &paths[0]))
+    rotate(home, &paths)?;
+    write_line(&paths[0], entry).map_err(StateError::opening("write the audit log", &paths[0]))
 }
 
-fn write_line(paths: &[PathBuf], entry: &Entry) -> io::Result<()> {
-    if paths[0].metadata().is_ok_and(|metadata| metadata.is_file() && metadata.len() >= ROTATE_AT) {
+/// Only this step needs a lock. Whoever has the lock is rotating already, so nobody waits for it.
+fn rotate(home: &Home, paths: &[PathBuf]) -> Result<()> {
+    let is_full = || paths[0].metadata().is_ok_and(|metadata| metadata.is_file() && metadata.len() >= ROTATE_AT);
+    if !is_full() {
+        return Ok(());
+    }
+    let lock = Lock::on_file(&home.root.join("audit.lock"))?;
+    if lock.try_take(Mode::Exclusive)? && is_full() {
         for pair in paths.windows(2).rev().filter(|pair| pair[0].exists()) {
-            fs::rename(&pair[0], &pair[1])?;
+            fs::rename(&pair[0], &pair[1]).map_err(StateError::writing("rotate", &pair[0]))?;
         }
     }
-    let mut file = files::open_regular(&paths[0], File::options().create(true).read(true).append(true).mode(0o600))?;
+    Ok(())
+}
+
+/// The line is appended in one write, which the kernel keeps apart from other writers' lines.
+fn write_line(path: &Path, entry: &Entry) -> io::Result<()> {
+    let mut file = files::open_regular(path, File::options().create(true).read(true).append(true).mode(0o600))?;
     let metadata = file.metadata()?;
     if metadata.permissions().mode() & 0o077 != 0 {
         file.set_permissions(Permissions::from_mode(0o600))?;

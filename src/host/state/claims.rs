@@ -1,13 +1,15 @@
 //! `docker-names.json`: the engine's names for what each workspace's files name. A volume outlives the
 //! containers whose labels say whose it is, so a name that was given once is kept here.
 
-use std::fs::File;
-use std::io::ErrorKind;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Home, Result, StateError, files, sha256};
+use super::lock::Lock;
+use super::{Home, Result, Stored, files, sha256};
+
+const STORED: Stored =
+    Stored { says: "whose each compose project and volume is", without_it: "dual then goes by the containers' labels" };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -37,10 +39,7 @@ fn file(home: &Home) -> PathBuf {
 
 /// One that is damaged is an error: deciding anew could give a workspace another database.
 pub fn all(home: &Home) -> Result<Vec<Claim>> {
-    match files::read_json(&file(home)) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
-        read => read.map_err(|cause| StateError::Claims { path: file(home), cause }),
-    }
+    Ok(files::read_stored(&file(home), STORED)?.unwrap_or_default())
 }
 
 pub fn update<T>(home: &Home, change: impl FnOnce(&mut Vec<Claim>) -> T) -> Result<T> {
@@ -51,8 +50,8 @@ pub fn update<T>(home: &Home, change: impl FnOnce(&mut Vec<Claim>) -> T) -> Resu
 }
 
 /// To be held while a thing of that name is made. Names share these files, so that they stay few.
-pub fn name_lock(home: &Home, name: &str) -> Result<File> {
+pub fn name_lock(home: &Home, name: &str) -> Result<Lock> {
     let directory = home.root.join("run/name-locks");
     files::private_directory(&directory)?;
-    files::lock_file(&directory.join(&sha256(name.trim_start_matches('/'))[..2]))
+    Lock::on_file(&directory.join(&sha256(name.trim_start_matches('/'))[..2]))
 }

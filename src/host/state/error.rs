@@ -5,14 +5,24 @@ use crate::common::model::report::Diagnostic;
 
 pub type Result<T> = std::result::Result<T, StateError>;
 
+/// What one of dual's own files is for, in the words of the error that says that it is damaged.
+#[derive(Debug, Clone, Copy)]
+pub struct Stored {
+    pub says: &'static str,
+    /// What happens once the user has removed the file.
+    pub without_it: &'static str,
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum StateError {
     #[error("cannot {action} {}: {cause}", path.display())]
     Write { action: &'static str, path: PathBuf, cause: io::Error },
     #[error("cannot read {}: {cause}", path.display())]
     Read { path: PathBuf, cause: io::Error },
-    #[error("cannot read {}, which says whose each compose project and volume is: {cause}", path.display())]
-    Claims { path: PathBuf, cause: io::Error },
+    #[error("cannot read {}, which says {}: {cause}", path.display(), what.says)]
+    Stored { what: Stored, path: PathBuf, cause: io::Error },
+    #[error("cannot lock {}: {cause}", path.display())]
+    Lock { path: PathBuf, cause: io::Error },
     /// Something else has taken the place of one of dual's own files.
     #[error("cannot {action} {}: it is not a regular file", path.display())]
     Damaged { action: &'static str, path: PathBuf },
@@ -59,7 +69,10 @@ impl Diagnostic for StateError {
         let hint = match self {
             Self::Write { .. } => "check that the directory is yours to write, and that the disk has room",
             Self::Read { .. } => "check that the file is there, and that you may read it",
-            Self::Claims { .. } => "put it back from a backup, or remove it: dual then goes by the containers' labels",
+            Self::Stored { what, .. } => {
+                return Some(format!("put it back from a backup, or remove it: {}", what.without_it));
+            }
+            Self::Lock { .. } => "set DUAL_HOME to a directory on a local disk, where files can be locked",
             Self::Damaged { .. } => "remove it; dual makes it again",
             Self::NotAFile(_) => "put a text file there",
             Self::TooLarge(_) => "check that it is the right file, or shorten it",

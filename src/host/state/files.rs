@@ -1,18 +1,17 @@
-//! Writes that are whole or absent, and reads that never wait, whatever has taken a file's place.
+//! Writes that are whole or absent, also after a power cut, and reads that never wait, whatever has taken a
+//! file's place.
 
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
-use std::io::{self, Read, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
-use std::path::Path;
-use std::time::{Duration, Instant};
+use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tempfile::NamedTempFile;
 
-use super::{Result, StateError};
+use super::{Result, StateError, Stored};
 
-/// For a lock that is held only for a moment.
-pub const BRIEF_LOCK: Duration = Duration::from_secs(2);
 /// Room for a settings file of the largest size, with every byte escaped.
 const MAX_JSON: u64 = 8 << 20;
 
@@ -26,23 +25,74 @@ pub fn read_json<T: DeserializeOwned>(path: &Path) -> io::Result<T> {
     Ok(serde_json::from_slice(&read_regular(path)?)?)
 }
 
+/// Reads one of dual's own files. Only a file that is not there gives `None`; a damaged one is an error.
+pub fn read_stored<T: DeserializeOwned>(path: &Path, what: Stored) -> Result<Option<T>> {
+    match read_json(path) {
+        Err(error) if is_absence(&error) => Ok(None),
+        read => read.map(Some).map_err(|cause| StateError::Stored { what, path: path.into(), cause }),
+    }
+}
+
+/// Whether the error says that nothing is at the path. Any other error leaves that unknown.
+pub fn is_absence(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
+}
+
+/// A path that cannot be looked at is not known to be absent.
+pub fn is_absent(path: &Path) -> bool {
+    path.symlink_metadata().is_err_and(|error| is_absence(&error))
+}
+
 fn read_regular(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(4 << 10);
     open_regular(path, File::options().read(true))?.take(MAX_JSON).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 
+/// The new contents are on the disk when this returns.
 pub fn write(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
     let replace = || -> io::Result<()> {
-        let directory = path.parent().unwrap_or(Path::new("."));
-        fs::create_dir_all(directory)?;
-        let mut file = tempfile::NamedTempFile::new_in(directory)?;
-        file.write_all(bytes)?;
-        file.as_file().set_permissions(Permissions::from_mode(mode))?;
+        let directory = parent(path);
+        make_directory(directory)?;
+        let file = stage(directory, bytes, mode)?;
+        // Without this, a power cut can leave the new name on a file with no contents.
+        file.as_file().sync_all()?;
         file.persist(path)?;
-        Ok(())
+        sync_directory(directory)
     };
     replace().map_err(StateError::writing("write", path))
+}
+
+/// For a file that is of no use after a reboot, so that it need not wait for the disk.
+pub fn write_cache(path: &Path, value: &impl Serialize) -> io::Result<()> {
+    stage(parent(path), &serde_json::to_vec(value)?, 0o600)?.persist(path)?;
+    Ok(())
+}
+
+fn parent(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+fn stage(directory: &Path, bytes: &[u8], mode: u32) -> io::Result<NamedTempFile> {
+    let mut file = NamedTempFile::new_in(directory)?;
+    file.as_file_mut().write_all(bytes)?;
+    file.as_file().set_permissions(Permissions::from_mode(mode))?;
+    Ok(file)
+}
+
+fn make_directory(path: &Path) -> io::Result<()> {
+    let missing: Vec<&Path> = path.ancestors().take_while(|directory| is_absent(directory)).collect();
+    fs::create_dir_all(path)?;
+    missing.into_iter().try_for_each(|made| sync_directory(parent(made)))
+}
+
+/// Puts the directory's list of names on the disk.
+pub fn sync_directory(path: &Path) -> io::Result<()> {
+    match File::open(path)?.sync_all() {
+        // Some file systems, such as a virtual machine's shared folders, cannot sync a directory.
+        Err(error) if matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::Unsupported) => Ok(()),
+        synced => synced,
+    }
 }
 
 /// For dual's own files, so it replaces whatever is there.
@@ -64,46 +114,35 @@ pub fn private_directory(path: &Path) -> Result<()> {
     made.map_err(StateError::writing("make", path))
 }
 
-/// A file to lock. One that is there can be locked by a caller that may not write it.
-pub fn lock_file(path: &Path) -> Result<File> {
-    let opened = open_regular(path, File::options().create(true).append(true).mode(0o600))
-        .or_else(|error| open_regular(path, File::options().read(true)).map_err(|_| error));
-    opened.map_err(StateError::opening("open", path))
-}
-
-/// A directory to lock, which is made if need be.
-pub fn lock_directory(path: &Path) -> Result<File> {
-    private_directory(path)?;
-    File::options().read(true).custom_flags(libc::O_DIRECTORY).open(path).map_err(StateError::opening("open", path))
-}
-
-/// Says whether the lock was had in time. Its holder may be stopped, so no wait is for good.
-pub fn lock_within(file: &File, timeout: Duration, mut on_wait: impl FnMut()) -> bool {
-    let (deadline, mut pause) = (Instant::now() + timeout, Duration::from_micros(500));
-    while file.try_lock().is_err() {
-        if Instant::now() > deadline {
-            return false;
-        }
-        on_wait();
-        std::thread::sleep(pause);
-        pause = (pause * 2).min(Duration::from_millis(20));
-    }
-    true
-}
-
 /// Removes a file or a tree. One that is not there is no error.
 pub fn remove(path: &Path) -> Result<()> {
     let removed = match path.symlink_metadata() {
-        Err(_) => Ok(()),
+        Err(error) if is_absence(&error) => return Ok(()),
+        Err(error) => Err(error),
         Ok(metadata) if metadata.is_dir() => fs::remove_dir_all(path),
         Ok(_) => fs::remove_file(path),
     };
-    removed.map_err(StateError::writing("remove", path))
+    removed.and_then(|()| sync_directory(parent(path))).map_err(StateError::writing("remove", path))
 }
 
-/// What a directory holds, by name; nothing if it cannot be read.
-pub fn entries(directory: &Path) -> Vec<std::path::PathBuf> {
-    let mut paths: Vec<_> = fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+/// What a directory holds, by name. Only a directory that is not there holds nothing.
+pub fn list(directory: &Path) -> Result<Vec<PathBuf>> {
+    let listed = fs::read_dir(directory).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut paths: Vec<PathBuf> = match listed {
+        Err(error) if is_absence(&error) => Vec::new(),
+        listed => listed.map_err(|cause| StateError::Read { path: directory.into(), cause })?,
+    };
     paths.sort();
-    paths
+    Ok(paths)
+}
+
+/// As `list`, for a search or a clean-up that loses nothing by skipping a directory that it cannot read.
+pub fn entries(directory: &Path) -> Vec<PathBuf> {
+    list(directory).unwrap_or_default()
+}
+
+/// Reads each `.json` file in one of dual's own directories.
+pub fn read_all_stored<T: DeserializeOwned>(directory: &Path, what: Stored) -> Result<Vec<T>> {
+    let files = list(directory)?.into_iter().filter(|file| file.extension().is_some_and(|kind| kind == "json"));
+    files.filter_map(|file| read_stored(&file, what).transpose()).collect()
 }

@@ -1,10 +1,10 @@
 //! Where things are.
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::{Result, StateError, files};
+use super::lock::{Lock, Mode};
+use super::{Result, StateError};
 use crate::common::model::invocation::Invocation;
 
 const LISTS_TIMEOUT: Duration = Duration::from_secs(10);
@@ -99,10 +99,8 @@ impl Home {
     }
 
     /// Held while a list that all workspaces share is read and written again.
-    pub(super) fn lock_lists(&self) -> Result<File> {
-        let directory = self.root.join("run");
-        let lock = files::lock_directory(&directory)?;
-        if files::lock_within(&lock, LISTS_TIMEOUT, || {}) { Ok(lock) } else { Err(StateError::Locked(directory)) }
+    pub(super) fn lock_lists(&self) -> Result<Lock> {
+        Lock::on_directory(&self.root.join("run"))?.take(Mode::Exclusive, LISTS_TIMEOUT)
     }
 
     pub fn private_home(&self, workspace_id: &str) -> PathBuf {

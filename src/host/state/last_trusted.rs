@@ -5,9 +5,13 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::Result;
 use super::workspace_dir::WorkspaceDir;
-use super::{Home, files};
+use super::{Home, Result, Stored, files};
+
+const STORED: Stored = Stored {
+    says: "which rules were last in force in a workspace",
+    without_it: "the next command in that workspace writes it again",
+};
 
 #[derive(Serialize, Deserialize)]
 struct Entry {
@@ -27,14 +31,14 @@ impl LastTrusted {
     }
 
     /// The directories that have one.
-    pub fn roots(home: &Home) -> impl Iterator<Item = PathBuf> {
-        let files = files::entries(&home.last_trusted()).into_iter();
-        files.filter_map(|file| files::read_json::<Entry>(&file).ok()).map(|entry| entry.workspace)
+    pub fn roots(home: &Home) -> Result<Vec<PathBuf>> {
+        let entries: Vec<Entry> = files::read_all_stored(&home.last_trusted(), STORED)?;
+        Ok(entries.into_iter().map(|entry| entry.workspace).collect())
     }
 
     /// Also true of one that is damaged.
     pub fn exists(&self) -> bool {
-        self.file.symlink_metadata().is_ok()
+        !files::is_absent(&self.file)
     }
 
     pub fn text(&self) -> Option<String> {

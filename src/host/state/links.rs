@@ -2,11 +2,13 @@
 //! each led. No mount can hold a link in place, so a change is noticed instead.
 
 use std::collections::BTreeMap;
-use std::io::ErrorKind;
+
 use std::path::{Path, PathBuf};
 
-use super::{Home, files};
-use super::{Result, StateError};
+use super::{Home, Result, StateError, Stored, files};
+
+const STORED: Stored =
+    Stored { says: "where the links to dual's own files led", without_it: "dual then accepts the links as they are" };
 
 type Links = BTreeMap<PathBuf, PathBuf>;
 
@@ -15,7 +17,7 @@ pub fn file(home: &Home) -> PathBuf {
 }
 
 pub fn remember(home: &Home, link: &Path) -> Result<()> {
-    let mut links: Links = files::read_json(&file(home)).unwrap_or_default();
+    let mut links: Links = files::read_stored(&file(home), STORED)?.unwrap_or_default();
     links.entry(link.into()).or_insert_with(|| link.read_link().unwrap_or_default());
     files::write_json(&file(home), &links)
 }
@@ -26,7 +28,7 @@ pub fn check(home: &Home) -> Result<()> {
             .into_iter()
             .find(|(link, target)| link.read_link().ok().as_ref() != Some(target))
             .map(|(link, _)| link),
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => None,
+        Err(error) if files::is_absence(&error) => None,
         Err(_) => Some(file(home)),
     };
     changed.map_or(Ok(()), |path| Err(StateError::LinkReplaced(path)))

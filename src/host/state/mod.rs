@@ -9,6 +9,7 @@ pub mod focus;
 mod home;
 pub mod last_trusted;
 pub mod links;
+pub mod lock;
 pub mod names;
 pub mod pods;
 pub mod programs;
@@ -20,7 +21,7 @@ pub mod yaml;
 
 use sha2::{Digest, Sha256};
 
-pub use error::{Result, StateError};
+pub use error::{Result, StateError, Stored};
 pub use home::{Home, user_home};
 
 pub fn sha256(bytes: impl AsRef<[u8]>) -> String {

@@ -1,12 +1,17 @@
 //! `names.json`: each workspace's name. It stays, so that URLs and logins do.
 
 use std::ffi::OsStr;
-use std::io::ErrorKind;
+
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Home, Result, files, sha256};
+use super::{Home, Result, Stored, files, sha256};
+
+const STORED: Stored = Stored {
+    says: "which workspace has which URL",
+    without_it: "the workspaces then get their names anew, in the order in which they are used",
+};
 
 /// The limit of a DNS label.
 pub const MAX_LENGTH: usize = 63;
@@ -23,8 +28,9 @@ pub fn file(home: &Home) -> PathBuf {
     home.root.join("names.json")
 }
 
-pub fn all(home: &Home) -> Vec<Entry> {
-    files::read_json(&file(home)).unwrap_or_default()
+/// A damaged file is an error, because dealing the names out anew could give a workspace another's URL.
+pub fn all(home: &Home) -> Result<Vec<Entry>> {
+    Ok(files::read_stored(&file(home), STORED)?.unwrap_or_default())
 }
 
 pub fn host(name: &str) -> String {
@@ -48,8 +54,9 @@ pub fn default(root: &Path) -> String {
 }
 
 /// The name that it has, or would get if it asked for none.
-pub fn known(home: &Home, root: &Path) -> String {
-    all(home).into_iter().find(|entry| entry.workspace == root).map_or_else(|| default(root), |entry| entry.name)
+pub fn known(home: &Home, root: &Path) -> Result<String> {
+    let entry = all(home)?.into_iter().find(|entry| entry.workspace == root);
+    Ok(entry.map_or_else(|| default(root), |entry| entry.name))
 }
 
 /// The workspace's name, which it is given now if it has none or asks for another.
@@ -57,19 +64,17 @@ pub fn claim(home: &Home, root: &Path, asked: Option<&str>) -> Result<String> {
     let wanted = asked.map_or_else(|| default(root), String::from);
     let own =
         |all: &[Entry]| Some(all.iter().find(|entry| entry.workspace == root && entry.wanted == wanted)?.name.clone());
-    if let Some(name) = own(&all(home)) {
+    if let Some(name) = own(&all(home)?) {
         return Ok(name);
     }
     let _lock = home.lock_lists()?;
-    let mut entries = all(home);
+    let mut entries = all(home)?;
     if let Some(name) = own(&entries) {
         return Ok(name);
     }
     // A deleted workspace's servers may still run.
-    let is_over = |root: &Path| {
-        root.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound)
-            && super::workspace_dir::WorkspaceDir::of(home, root).record().is_none()
-    };
+    let is_over =
+        |root: &Path| files::is_absent(root) && super::workspace_dir::WorkspaceDir::of(home, root).record().is_none();
     entries.retain(|entry| entry.workspace != root && !is_over(&entry.workspace));
     let name = unique(&wanted, root, |name| entries.iter().any(|entry| entry.name == name));
     entries.push(Entry { name: name.clone(), workspace: root.into(), wanted });

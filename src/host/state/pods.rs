@@ -6,8 +6,11 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::workspace_dir::WorkspaceDir;
-use super::{Home, Result, StateError, digest, files};
+use super::{Home, Result, StateError, Stored, digest, files};
 use crate::common::model::remote::Pod;
+
+const STORED: Stored =
+    Stored { says: "where a workspace's pod is", without_it: "you must then delete that pod with kubectl" };
 
 #[derive(Serialize, Deserialize)]
 struct Entry {
@@ -16,13 +19,13 @@ struct Entry {
     pod: Pod,
 }
 
-pub fn of(home: &Home, root: &Path) -> Option<Pod> {
-    files::read_json::<Entry>(&file(home, root)).ok().map(|entry| entry.pod)
+pub fn of(home: &Home, root: &Path) -> Result<Option<Pod>> {
+    Ok(files::read_stored::<Entry>(&file(home, root), STORED)?.map(|entry| entry.pod))
 }
 
-pub fn workspaces(home: &Home) -> impl Iterator<Item = PathBuf> {
-    let entries = files::entries(&directory(home)).into_iter();
-    entries.filter_map(|file| files::read_json::<Entry>(&file).ok()).map(|entry| entry.workspace)
+pub fn workspaces(home: &Home) -> Result<Vec<PathBuf>> {
+    let entries: Vec<Entry> = files::read_all_stored(&directory(home), STORED)?;
+    Ok(entries.into_iter().map(|entry| entry.workspace).collect())
 }
 
 pub fn were_used(home: &Home) -> bool {
@@ -46,6 +49,7 @@ pub fn installation(home: &Home) -> Result<String> {
         let random = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0);
         // Of two that make it at once, one fails and reads the other's.
         let _ = std::os::unix::fs::symlink(format!("{random:016x}"), &link);
+        files::sync_directory(&directory(home)).map_err(StateError::writing("make", &link))?;
     }
     Ok(link.read_link().map_err(StateError::writing("make", &link))?.display().to_string())
 }

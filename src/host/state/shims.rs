@@ -4,9 +4,19 @@ use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use super::{Home, Result, StateError, files};
+use super::lock::{Lock, Mode};
+use super::{Home, Result, StateError, Stored, files};
 use crate::common::model::invocation::{Invocation, inode};
+
+const STORED: Stored = Stored {
+    says: "which shims are there only for a rule",
+    without_it: "every shim then routes in every workspace, until `dual shim remove`",
+};
+/// The name of a link that is being made.
+pub const STAGED: &str = ".staged";
+const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -23,8 +33,13 @@ pub fn list_file(home: &Home) -> PathBuf {
     home.root.join("shims.json")
 }
 
-fn by_rule(home: &Home) -> ByRule {
-    files::read_json(&list_file(home)).unwrap_or_default()
+fn by_rule(home: &Home) -> Result<ByRule> {
+    Ok(files::read_stored(&list_file(home), STORED)?.unwrap_or_default())
+}
+
+/// Fails if the list is damaged.
+pub fn check_list(home: &Home) -> Result<()> {
+    by_rule(home).map(drop)
 }
 
 fn made(link: &Path) -> Option<(i64, i64)> {
@@ -45,10 +60,12 @@ pub fn is_own_name(name: &OsStr) -> bool {
     name == "dual" || name.as_encoded_bytes().starts_with(b"dual-")
 }
 
-pub fn kind(home: &Home, name: &OsStr) -> Option<Kind> {
-    let made = made(&home.bin().join(name))?;
-    let is_listed = name.to_str().is_some_and(|name| by_rule(home).get(name) == Some(&made));
-    Some(if is_listed { Kind::ByRule } else { Kind::Everywhere })
+/// `None` if the name has no shim.
+pub fn kind(home: &Home, name: &OsStr) -> Result<Option<Kind>> {
+    let Some(made) = made(&home.bin().join(name)) else { return Ok(None) };
+    let listed = by_rule(home)?;
+    let is_listed = name.to_str().is_some_and(|name| listed.get(name) == Some(&made));
+    Ok(Some(if is_listed { Kind::ByRule } else { Kind::Everywhere }))
 }
 
 /// Links a name, and says whether anything changed. A link is never made weaker.
@@ -58,20 +75,41 @@ pub fn add(home: &Home, name: &str, wanted: Kind) -> Result<bool> {
         return Err(StateError::BadShimName(name.into()));
     }
     if link.symlink_metadata().is_err() {
-        symlink("dual", &link).map_err(StateError::writing("link", &link))?;
+        return link_anew(home, name, wanted).map(|()| true);
     } else if !is_shim(home, &link) {
         return Err(StateError::NotAShim(link));
-    } else if wanted == Kind::ByRule || kind(home, name.as_ref()) == Some(wanted) {
+    } else if wanted == Kind::ByRule || kind(home, name.as_ref())? == Some(wanted) {
         return Ok(false);
     }
     set_kind(home, name, wanted).map(|()| true)
 }
 
+/// The link is listed before it gets its name, so an interruption cannot leave a rule's shim that routes everywhere.
+/// The rename leaves no moment at which the name finds the host's binary.
+fn link_anew(home: &Home, name: &str, kind: Kind) -> Result<()> {
+    let (_lock, link, staged) = (lock(home)?, home.bin().join(name), home.bin().join(STAGED));
+    files::remove(&staged)?;
+    symlink("dual", &staged).map_err(StateError::writing("link", &link))?;
+    let renamed = note_kind(home, name, kind, &staged).and_then(|()| {
+        let renamed = std::fs::rename(&staged, &link).and_then(|()| files::sync_directory(&home.bin()));
+        renamed.map_err(StateError::writing("link", &link))
+    });
+    renamed.and(files::remove(&staged))
+}
+
 fn set_kind(home: &Home, name: &str, kind: Kind) -> Result<()> {
-    // A directory can be locked without leaving a file behind.
-    let _lock = std::fs::File::open(home.bin()).ok().filter(|bin| files::lock_within(bin, files::BRIEF_LOCK, || {}));
-    let mut listed = by_rule(home);
-    let changed = match made(&home.bin().join(name)).filter(|_| kind == Kind::ByRule) {
+    let _lock = lock(home)?;
+    note_kind(home, name, kind, &home.bin().join(name))
+}
+
+fn lock(home: &Home) -> Result<Lock> {
+    Lock::on_directory(&home.bin())?.take(Mode::Exclusive, LOCK_TIMEOUT)
+}
+
+/// The caller holds the lock.
+fn note_kind(home: &Home, name: &str, kind: Kind, link: &Path) -> Result<()> {
+    let mut listed = by_rule(home)?;
+    let changed = match made(link).filter(|_| kind == Kind::ByRule) {
         Some(made) => listed.insert(name.into(), made) != Some(made),
         None => listed.remove(name).is_some(),
     };
@@ -81,14 +119,8 @@ fn set_kind(home: &Home, name: &str, kind: Kind) -> Result<()> {
 /// Release 0.1 told a rule's shim by the spelling of its link.
 pub fn upgrade(home: &Home) -> Result<()> {
     for name in list(home) {
-        let (link, staged) = (home.bin().join(&name), home.bin().join(".staged"));
-        if link.read_link().is_ok_and(|target| target == Path::new("../bin/dual")) {
-            files::remove(&staged)?;
-            // By rename, so that there is no moment at which the name finds the host's binary.
-            symlink("dual", &staged)
-                .and_then(|()| std::fs::rename(&staged, &link))
-                .map_err(StateError::writing("link", &link))?;
-            set_kind(home, &name, Kind::ByRule)?;
+        if home.bin().join(&name).read_link().is_ok_and(|target| target == Path::new("../bin/dual")) {
+            link_anew(home, &name, Kind::ByRule)?;
         }
     }
     Ok(())
@@ -120,7 +152,7 @@ fn spelling<'a>(typed: &str, shims: &'a [String]) -> Option<&'a str> {
 }
 
 fn is_shim(home: &Home, path: &Path) -> bool {
-    path.is_symlink() && !path.ends_with("dual") && inode(path) == inode(&home.binary())
+    path.is_symlink() && !path.ends_with("dual") && !path.ends_with(STAGED) && inode(path) == inode(&home.binary())
 }
 
 #[cfg(test)]

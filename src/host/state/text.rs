@@ -1,9 +1,8 @@
 //! Reads a settings file as text.
 
-use std::io::ErrorKind;
 use std::path::Path;
 
-use super::{Result, StateError};
+use super::{Result, StateError, files};
 
 pub const MAX_BYTES: u64 = 1 << 20;
 
@@ -16,10 +15,7 @@ pub fn read(file: &Path) -> Result<String> {
 }
 
 pub fn read_if_there(file: &Path) -> Result<Option<String>> {
-    match file.symlink_metadata() {
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
-        _ => read(file).map(Some),
-    }
+    if files::is_absent(file) { Ok(None) } else { read(file).map(Some) }
 }
 
 pub fn bytes(file: &Path) -> Result<Vec<u8>> {

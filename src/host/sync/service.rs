@@ -1,6 +1,5 @@
 //! Runs the sync on a thread of its own: for commands as they start and end, and between those as files change.
 
-use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
@@ -11,7 +10,7 @@ use std::time::{Duration, Instant};
 use super::report::{Progress, Report};
 use super::{Moment, Replica, Syncer, deletions};
 use crate::common::sys::poll::{self, Interest};
-use crate::host::state::files;
+use crate::host::state::lock::{Lock, Mode};
 
 /// A save or a build touches several files, which should travel together.
 const GATHER: Duration = Duration::from_millis(40);
@@ -35,16 +34,14 @@ pub struct Service {
 
 impl Service {
     /// `socket` leads to the remote side. `lock` keeps two from syncing one workspace.
-    pub fn start(socket: UnixStream, replica: Replica, lock: File) -> io::Result<Self> {
+    pub fn start(socket: UnixStream, replica: Replica, lock: Lock) -> io::Result<Self> {
         let ((requests, asked), (wake, woken)) = (mpsc::channel(), UnixStream::pair()?);
         wake.set_nonblocking(true)?;
         let service = Self { requests, wake, progress: Arc::default() };
         let progress = Arc::clone(&service.progress);
         std::thread::Builder::new().name("sync".into()).spawn(move || {
-            let locked = files::lock_within(&lock, LOCK_TIMEOUT, || {}).then_some(());
-            let syncer = locked.ok_or_else(|| io::Error::other("another broker still syncs this workspace"));
-            let served = syncer.and_then(|()| serve(Syncer::new(socket, replica, progress)?, &asked, &woken));
-            drop(lock);
+            let locked = lock.take(Mode::Exclusive, LOCK_TIMEOUT).map_err(io::Error::other);
+            let served = locked.and_then(|_lock| serve(Syncer::new(socket, replica, progress)?, &asked, &woken));
             if let Err(error) = served {
                 asked.iter().filter_map(|(_, answer)| answer).for_each(|answer| (answer.give)(Err(describe(&error))));
             }

@@ -245,7 +245,7 @@ impl Progress<'_> {
         let workspace = self.workspace.with_metadata(&record.spec.metadata, self.invocation);
         record.is_starting = workspace.settings.dev_container.as_ref().is_some_and(DevContainer::runs_at_start)
             && record.spec.fingerprint == workspace.fingerprint
-            && !workspace.dir.has_run(Once::StartCommands, &record);
+            && !workspace.dir.has_run(Once::StartCommands, &record)?;
         if is_set_up && self.observed.setup == SetupState::Done {
             self.workspace.dir.mark_set_up(&record.id, &record.spec.fingerprint)?;
         }

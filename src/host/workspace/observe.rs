@@ -26,7 +26,7 @@ pub fn observe(
     rebuilds: bool,
 ) -> Result<Observed> {
     let is_done =
-        container.is_some_and(|container| workspace.dir.is_set_up(&container.id, &container.spec.fingerprint));
+        container.map_or(Ok(false), |container| workspace.dir.is_set_up(&container.id, &container.spec.fingerprint))?;
     let settings = &workspace.settings;
     // A dev container's image may bring commands of its own.
     let has_none = settings.setup.is_empty() && settings.root_setup.is_empty() && settings.dev_container.is_none();

@@ -1,7 +1,7 @@
 //! A terminal's modes from before any shim made it raw. Shims that overlap on one terminal share
 //! them through a locked file, or the second would take the first one's raw modes for the user's.
 
-use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{BufReader, Seek, Write};
 use std::os::fd::BorrowedFd;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
@@ -31,7 +31,8 @@ fn open(path: &Path, options: &mut OpenOptions) -> Option<File> {
 /// The user's modes, if another shim has the terminal raw now.
 pub fn of_others(directory: &Path, terminal: BorrowedFd<'_>) -> Option<Modes> {
     let file = open(&path(directory, terminal)?, File::options().read(true))?;
-    file.try_lock().is_err().then(|| serde_json::from_reader(BufReader::new(file)).ok())?
+    matches!(file.try_lock(), Err(TryLockError::WouldBlock))
+        .then(|| serde_json::from_reader(BufReader::new(file)).ok())?
 }
 
 impl SavedModes {
@@ -54,7 +55,9 @@ impl SavedModes {
     /// The modes to put back, unless another shim still needs the terminal raw, and will do that itself.
     pub fn release(self) -> Option<Termios> {
         if let Some((file, path)) = &self.shared {
-            file.unlock().ok().and_then(|()| file.try_lock().ok())?;
+            if matches!(file.unlock().map(|()| file.try_lock()), Ok(Err(TryLockError::WouldBlock))) {
+                return None;
+            }
             let _ = fs::remove_file(path);
         }
         Some(self.modes)

@@ -69,7 +69,7 @@ pub fn install(invocation: &Invocation, modifies_path: bool) -> Result<()> {
 
 /// Trust outlasts an uninstall and may come before the first install, and without its shim a command runs on the host.
 fn link_for_trusted_workspaces(home: &Home, invocation: &Invocation) -> Result<()> {
-    let roots = names::all(home).into_iter().map(|entry| entry.workspace).filter(|root| Files::at(root).exist());
+    let roots = names::all(home)?.into_iter().map(|entry| entry.workspace).filter(|root| Files::at(root).exist());
     let mut trusted =
         roots.map(|root| Workspace::read(home, root, invocation)).filter(|workspace| workspace.is_trusted);
     trusted.try_for_each(|workspace| trust::link_shims(&workspace, home).map(drop))

@@ -40,7 +40,8 @@ pub fn absent_tools<'a>(config: &'a Config, invocation: &Invocation) -> Vec<&'a 
 /// rule may be another workspace's.
 pub fn stale<'a>(config: &Config, absent: &[&'a String]) -> Vec<&'a str> {
     let linked = shims::list(&config.home);
-    let is_stale =
-        |name: &&String| linked.contains(name) && shims::kind(&config.home, name.as_ref()) == Some(Kind::Everywhere);
+    let is_stale = |name: &&String| {
+        linked.contains(name) && matches!(shims::kind(&config.home, name.as_ref()), Ok(Some(Kind::Everywhere)))
+    };
     absent.iter().copied().filter(is_stale).map(String::as_str).collect()
 }

@@ -46,7 +46,7 @@ pub fn uninstall(invocation: &Invocation, modifies_path: bool) -> Result<()> {
         .chain(bundle::installed(&home))
         .chain(dirs.into_iter().map(|dir| dir.directory))
         .try_for_each(|path| files::remove(&path))?;
-    LastTrusted::roots(&home).try_for_each(|root| LastTrusted::of(&home, &root).remove())?;
+    LastTrusted::roots(&home)?.iter().try_for_each(|root| LastTrusted::of(&home, root).remove())?;
     for directory in ["workspaces", "bin", "libexec", "run", "share/man/man1", "share/man", "share", ""] {
         let _ = std::fs::remove_dir(home.root.join(directory));
     }

@@ -121,7 +121,7 @@ impl Status {
         let settings = workspace.as_ref().map(|workspace| workspace.settings().clone()).unwrap_or_default();
         // Only a trusted file may choose a cluster to ask, as that may run a login's helper.
         let table = settings.kubernetes.as_ref().filter(|_| workspace.as_ref().is_some_and(|it| it.is_trusted));
-        let Seen { name, container, transport, commands, pod } = match (pods::of(home, root), table) {
+        let Seen { name, container, transport, commands, pod } = match (pods::of(home, root)?, table) {
             (Some(pod), _) => Seen::in_cluster(&dir, pod, invocation)?,
             (None, Some(table)) => Seen::in_cluster(&dir, kube::locate(home, root, table, invocation)?, invocation)?,
             (None, None) => Seen::in_engine(&dir, home, &settings, invocation)?,
@@ -137,7 +137,7 @@ impl Status {
         // Only a trusted file may take a name.
         let claimed =
             (trusted && has_file).then(|| names::claim(home, root, settings.localhost.name.as_deref()).ok()).flatten();
-        let own_name = claimed.unwrap_or_else(|| names::known(home, root));
+        let own_name = claimed.map_or_else(|| names::known(home, root), Ok)?;
         publisher::revive(home, root, invocation);
         let ports = router::ports(home, &dir, &settings, &own_name);
         let problem = match has_file {

@@ -15,7 +15,7 @@ use super::workspaces;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Context, Failure, Result};
 use crate::host::config::Config;
-use crate::host::state::{Home, user_home};
+use crate::host::state::{Home, files, user_home};
 
 pub fn here(invocation: &Invocation, json: bool) -> Result<()> {
     let config = Config::load(invocation)?;
@@ -31,8 +31,8 @@ pub fn here(invocation: &Invocation, json: bool) -> Result<()> {
         _ => ("Other worktrees", workspaces::in_other_worktrees(home, &root)),
     };
     roots.remove(&root);
-    let known = workspaces::recorded(home).chain(workspaces::with_published_ports(home));
-    let gone: BTreeSet<PathBuf> = known.filter(|other| !roots.contains(other) && workspaces::is_gone(other)).collect();
+    let known = workspaces::recorded(home).chain(workspaces::with_published_ports(home)?);
+    let gone: BTreeSet<PathBuf> = known.filter(|other| !roots.contains(other) && files::is_absent(other)).collect();
     let others = those_in_reach(roots, home, invocation);
     if !others.is_empty() {
         report::answer(format!("\n{heading}:\n{}", text::table(&others, user_home().ok().as_deref())))?;

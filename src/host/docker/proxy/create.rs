@@ -17,6 +17,7 @@ use crate::host::policy::api::{field, field_mut};
 use crate::host::router::membership;
 use crate::host::run::router;
 use crate::host::state::claims::{self, Kind};
+use crate::host::state::lock::Mode;
 
 /// How long another workspace may take to make a thing of the same name.
 const NAME_TIMEOUT: Duration = Duration::from_secs(60);
@@ -101,7 +102,12 @@ impl Proxy {
     async fn make<T>(&self, kind: Kind, wanted: &str, send: impl AsyncFn(&str) -> Reviewed<T>) -> Reviewed<T> {
         let lock = (!wanted.is_empty()).then(|| claims::name_lock(&self.owner.home, wanted)).transpose()?;
         let deadline = Instant::now() + NAME_TIMEOUT;
-        while lock.as_ref().is_some_and(|lock| lock.try_lock().is_err()) && Instant::now() < deadline {
+        while let Some(lock) = &lock
+            && !lock.try_take(Mode::Exclusive)?
+        {
+            if Instant::now() > deadline {
+                return Err(lock.timed_out().into());
+            }
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
         send(&self.owner.resolve(kind, wanted, Use::Make).await?).await

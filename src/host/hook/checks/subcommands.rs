@@ -40,8 +40,9 @@ impl Checks<'_> {
         }
         let Ok(own) = self.config.root(self.invocation) else { return false };
         let is_in_own = |path: &str| is_known(path) && self.workspace_around(path).as_ref() == Some(&own);
+        let Ok(known) = names::all(&self.config.home) else { return false };
         let is_own = |name: &&str| {
-            let named = names::all(&self.config.home).into_iter().find(|entry| entry.name.eq_ignore_ascii_case(name));
+            let named = known.iter().find(|entry| entry.name.eq_ignore_ascii_case(name));
             match named {
                 Some(entry) => entry.workspace == own,
                 None if name.contains('/') || name.starts_with('.') => is_in_own(&paths::resolve(directory, name)),

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use serde::Deserialize;
 
 use super::WorkspaceDir;
-use crate::host::state::files;
+use crate::host::state::lock::BRIEF_WAIT;
 
 /// The ports that release 0.1's forwarder holds or held, as (inside, host).
 #[derive(Debug, Clone, Deserialize)]
@@ -28,7 +28,7 @@ impl WorkspaceDir {
         // As a reader ourselves, we get no SIGPIPE if it leaves first.
         let reader = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(self.directory.join("ports.fifo"));
         drop((fifo.write_all(b"\n"), reader));
-        let deadline = Instant::now() + files::BRIEF_LOCK;
+        let deadline = Instant::now() + BRIEF_WAIT;
         while self.forwarder().is_some() && Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(2));
         }

@@ -3,7 +3,7 @@
 mod forwarder;
 mod marks;
 
-use std::fs::File;
+use std::fs::{File, TryLockError};
 use std::io::IsTerminal;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::DirBuilderExt;
@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 use serde::de::DeserializeOwned;
 
 pub use self::marks::Once;
+use super::lock::{BRIEF_WAIT, Lock, Mode};
 use super::{Home, Result, StateError, digest, files, sha256};
 use crate::common::model::record::{self, Record};
 use crate::common::model::report;
@@ -98,9 +99,9 @@ impl WorkspaceDir {
     }
 
     /// Held while the container is made, started, set up or removed. Also says whether it had to wait.
-    pub fn lock(&self, timeout: Duration) -> Result<(File, bool)> {
+    pub fn lock(&self, timeout: Duration) -> Result<(Lock, bool)> {
         files::private_directory(&self.shared())?;
-        let lock = files::lock_file(&self.directory.join("lock"))?;
+        let lock = Lock::on_file(&self.directory.join("lock"))?;
         let mut tell_at =
             Some(Instant::now() + if std::io::stderr().is_terminal() { Duration::ZERO } else { QUIET_WAIT });
         let mut has_waited = false;
@@ -110,20 +111,16 @@ impl WorkspaceDir {
                 report::note("waiting for another command to get the container ready");
             }
         };
-        if files::lock_within(&lock, timeout, on_wait) { Ok((lock, has_waited)) } else { Err(StateError::LockTimeout) }
+        if lock.try_take_within(Mode::Exclusive, timeout, on_wait)? {
+            Ok((lock, has_waited))
+        } else {
+            Err(StateError::LockTimeout)
+        }
     }
 
     /// Held by every command while it runs, so that its container is not replaced under it.
-    pub fn lease(&self) -> Result<File> {
-        let lease = files::lock_file(&self.directory.join("busy"))?;
-        let deadline = Instant::now() + files::BRIEF_LOCK;
-        while lease.try_lock_shared().is_err() {
-            if Instant::now() > deadline {
-                return Err(StateError::LockTimeout);
-            }
-            std::thread::sleep(Duration::from_millis(1));
-        }
-        Ok(lease)
+    pub fn lease(&self) -> Result<Lock> {
+        Lock::on_file(&self.directory.join("busy"))?.take(Mode::Shared, BRIEF_WAIT)
     }
 
     /// A command that only looks, and then queues at the lock, holds its lease for a moment too.
@@ -131,9 +128,8 @@ impl WorkspaceDir {
         if !self.directory.exists() {
             return Ok(false);
         }
-        let lease = files::lock_file(&self.directory.join("busy"))?;
-        let is_free = |_: u32| lease.try_lock().inspect_err(|_| std::thread::sleep(Duration::from_millis(5))).is_ok();
-        Ok(!(0..10).any(is_free))
+        let lease = Lock::on_file(&self.directory.join("busy"))?;
+        Ok(!lease.try_take_within(Mode::Exclusive, Duration::from_millis(50), || {})?)
     }
 
     pub fn broker_socket(&self, build: &str) -> PathBuf {
@@ -156,7 +152,7 @@ impl WorkspaceDir {
     /// It wakes nobody, so a warm command can afford it.
     pub fn has_broker(&self, build: &str) -> bool {
         files::open_regular(&self.broker_lock(build), File::options().read(true))
-            .is_ok_and(|lock| lock.try_lock_shared().is_err())
+            .is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
     }
 
     pub fn hash(&self) -> &str {

@@ -44,7 +44,7 @@ pub struct Kubernetes<'a> {
 
 /// Where the workspace's pod would be made. Asks no cluster.
 pub fn locate(home: &Home, root: &Path, settings: &remote::Kubernetes, invocation: &Invocation) -> Result<Pod> {
-    let last = pods::of(home, root);
+    let last = pods::of(home, root)?;
     let context = settings.context.as_deref().or(last.as_ref().map(|last| last.context.as_str()));
     let last = last.as_ref().filter(|last| Some(last.context.as_str()) == context);
     let namespace = settings.namespace.as_deref().or(last.map(|last| last.namespace.as_str()));
@@ -53,7 +53,7 @@ pub fn locate(home: &Home, root: &Path, settings: &remote::Kubernetes, invocatio
 
 /// Deletes the workspace's pod, and returns it if it had one.
 pub fn remove(home: &Home, root: &Path, invocation: &Invocation) -> Result<Option<Pod>> {
-    let Some(pod) = pods::of(home, root) else { return Ok(None) };
+    let Some(pod) = pods::of(home, root)? else { return Ok(None) };
     let was_there = Kubectl::for_pod(&pod, invocation)?.delete()?;
     pods::forget(home, root)?;
     Ok(was_there.then_some(pod))
@@ -91,7 +91,7 @@ impl<'a> Kubernetes<'a> {
     /// For the pod that there is, if any.
     fn kubectl(&self) -> Result<Kubectl> {
         let Subject { home, root, invocation, .. } = self.subject;
-        Kubectl::for_pod(&pods::of(home, root).unwrap_or_else(|| self.wanted.clone()), invocation)
+        Kubectl::for_pod(&pods::of(home, root)?.unwrap_or_else(|| self.wanted.clone()), invocation)
     }
 
     fn image(&self) -> &str {
