@@ -18,7 +18,7 @@ mod host;
 use std::ffi::OsString;
 
 use common::model::invocation::Invocation;
-use common::model::report;
+use common::model::{logs, report};
 use common::sys;
 use host::target::docker::login;
 use host::{broker, calls, cli, docker, guard, router, run, shim, state};
@@ -29,6 +29,9 @@ use host::{broker, calls, cli, docker, guard, router, run, shim, state};
 pub fn main(argv: Vec<OsString>) -> i32 {
     sys::descriptors::plug_stdio();
     let invocation = Invocation::capture(argv);
+    if let Some(level) = invocation.variable(logs::VARIABLE) {
+        logs::to_stderr(level);
+    }
     let outcome = match invocation.arguments().first().and_then(|word| word.to_str()) {
         _ if !state::shims::is_own_name(invocation.name()) => shim::run(&invocation, guard::Caller::Shim),
         #[cfg(target_os = "linux")]

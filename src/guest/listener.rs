@@ -11,6 +11,7 @@ use rustix::process::{Pid, WaitOptions, getpid, set_child_subreaper, wait};
 
 use super::acceptor::Acceptor;
 use super::{init, mux, pid_range, session};
+use crate::common::model::logs::OrLog;
 use crate::common::sys::descriptors::{self, Inherited};
 use crate::common::sys::poll::{self, Interest};
 use crate::common::sys::signals::{self, SignalPipe};
@@ -47,7 +48,8 @@ pub fn on_stdio() -> io::Result<()> {
         // So that a caller is refused once the listener is gone.
         socket = None;
         let _ends_when_asked = signals::Override::reset(libc::SIGTERM);
-        i32::from(process::end_with_parent().and_then(|()| mux::on_pipes(input, output, address.clone())).is_err())
+        let served = process::end_with_parent().and_then(|()| mux::on_pipes(input, output, address.clone()));
+        i32::from(served.or_log("serve the link").is_none())
     })?;
     listen(socket, &address, &signal_pipe, Some(mux))
 }
@@ -67,10 +69,10 @@ fn listen(
         {
             let forked = process::fork_with(Acceptor::new(socket, address.clone(), writer, init), |acceptor| {
                 signals::reset_all();
-                i32::from(session::serve(acceptor).is_err())
+                i32::from(session::serve(acceptor).or_log("serve a command").is_none())
             });
             holder = forked.is_ok().then_some(reader);
-            sessions.extend(forked);
+            sessions.extend(forked.or_log("start a session"));
         }
         let watched = [signal_pipe.as_fd()].into_iter().chain(holder.as_ref().map(AsFd::as_fd));
         let watched: Vec<(BorrowedFd<'_>, Interest)> = watched.map(|descriptor| (descriptor, Interest::Read)).collect();
@@ -82,6 +84,7 @@ fn listen(
         }
         while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
             if sessions.contains(&pid) && status.signaled() {
+                log::warn!("the session {} was killed", pid.as_raw_pid());
                 // The session was killed, so its shim has ended. Its command must not live on.
                 let left = processes::all().filter(|process| process.session == pid.as_raw_pid());
                 left.for_each(|process| signals::send(-process.pgrp, libc::SIGKILL));

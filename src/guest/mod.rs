@@ -22,8 +22,10 @@ mod writes;
 use std::ffi::OsString;
 use std::path::Path;
 
+use crate::common::model::logs;
 use crate::common::model::observation;
 use crate::common::model::report::{self, Context, Failure, Result};
+use crate::common::proto::RUNTIME;
 use crate::common::proto::SUPERVISE;
 use crate::common::proto::calls::Directory;
 use crate::common::sys::{limits, process, processes, signals};
@@ -33,8 +35,8 @@ pub fn main(arguments: &[OsString]) -> Result<()> {
     limits::raise_descriptor_limit();
     process::set_name("dual");
     match arguments {
-        [mode, socket] if mode == "listen" => listener::on_socket(Path::new(socket)).context("supervise"),
-        [mode] if mode == "link" => listener::on_stdio().context("supervise"),
+        [mode, socket] if mode == "listen" => supervise(|| listener::on_socket(Path::new(socket))),
+        [mode] if mode == "link" => supervise(listener::on_stdio),
         [mode, name] if mode == "name" => system::add_host_name(&name.to_string_lossy()).context("add a host name"),
         [mode, directory] if mode == "engine" => {
             system::link_engine(&Directory(directory.into())).context("link the socket")
@@ -47,4 +49,11 @@ pub fn main(arguments: &[OsString]) -> Result<()> {
         [mode, directory, seconds] if mode == "watch" => watch::run(Path::new(directory), seconds),
         _ => Err(Failure::new(format!("`{SUPERVISE}` is for dual's own use")).hint("see `dual --help`")),
     }
+}
+
+fn supervise(listen: impl FnOnce() -> std::io::Result<()>) -> Result<()> {
+    // Each user has a file, because `dual run --root` has a supervisor of its own.
+    logs::to_file(Path::new(RUNTIME).join(format!("run/supervisor-{}.log", rustix::process::geteuid().as_raw())));
+    log::info!("started, as dual {}", env!("CARGO_PKG_VERSION"));
+    listen().context("supervise").inspect_err(|failure| log::error!("{failure}"))
 }

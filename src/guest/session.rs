@@ -1,7 +1,9 @@
 //! Serves one caller at a time, from the greeting to the hang-up.
 
+use std::ffi::OsStr;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixDatagram;
 use std::path::Path;
 
@@ -17,6 +19,7 @@ use super::mux;
 use super::notices::Inbox;
 use super::writes::{self, Writes};
 use crate::common::command::runner::{self, Job};
+use crate::common::model::logs::{self, OrLog};
 use crate::common::proto::{Command, Message, Refusal, Relay, VERSION};
 use crate::common::sys::process::Forker;
 use crate::common::sys::seccomp::Notifier;
@@ -51,8 +54,8 @@ pub fn serve(acceptor: Acceptor) -> io::Result<()> {
                 let served = session.run(*command, relay);
                 session.events.outlast_monitored(&session.signal_pipe).and(served)?;
             }
-            Some(Message::Sockets { is_ipv6 }) => drop(hand_out_sockets(relay, is_ipv6)),
-            Some(Message::Listen(path)) => drop(session.hand_out_listener(relay, &path)),
+            Some(Message::Sockets { is_ipv6 }) => _ = hand_out_sockets(relay, is_ipv6).or_log("hand out sockets"),
+            Some(Message::Listen(path)) => _ = session.hand_out_listener(relay, &path).or_log("hand out a listener"),
             Some(Message::Link) => {
                 session.events.acceptor.release();
                 return mux::on_socket(relay.framed, session.events.acceptor.address);
@@ -83,6 +86,9 @@ impl Session {
 
     fn run(&mut self, mut command: Command, mut relay: Relay) -> io::Result<()> {
         let (unshared, since) = (std::mem::take(&mut command.unshared), writes::now());
+        let level =
+            command.environment.iter().find_map(|it| it.strip_prefix(logs::VARIABLE.as_bytes())?.strip_prefix(b"="));
+        logs::set_daemon_level(level.map(OsStr::from_bytes));
         relay.widen_when_busy();
         match self.start(command, &mut relay) {
             Ok(job) => {
@@ -92,6 +98,7 @@ impl Session {
                 let outcome = job.watch(&mut relay, &self.signal_pipe, |relay, others, timeout| {
                     self.events.wait(relay, others, timeout)
                 })?;
+                log::debug!("the command {} ended with {outcome:?}", group.as_raw_pid());
                 self.events.monitor.iter().for_each(Monitor::report_end);
                 runner::end_streams(&mut relay);
                 relay.send(&Message::Wrote(self.writes.find(&unshared, since)));

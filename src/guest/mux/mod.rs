@@ -17,6 +17,7 @@ use tokio::net::unix::pipe;
 
 use self::offers::Offers;
 use self::ports::Ports;
+use crate::common::model::logs::{self, OrLog};
 use crate::common::proto::link::{self, Answer, Channel, Link, Mode, Open, Socket};
 use crate::common::proto::{Framed, Message, VERSION};
 use crate::common::sys::descriptors;
@@ -56,7 +57,8 @@ async fn serve(connection: impl AsyncRead + AsyncWrite + Unpin + 'static, sessio
     let (link, mut incoming) = Link::start(connection, Mode::Server);
     let (offers, ports) = (Rc::new(Offers::new(link.clone())), Rc::new(Ports::new(link)));
     while let Some(channel) = incoming.recv().await {
-        tokio::task::spawn_local(serve_channel(channel, sessions.clone(), Rc::clone(&ports), Rc::clone(&offers)));
+        let serving = serve_channel(channel, sessions.clone(), Rc::clone(&ports), Rc::clone(&offers));
+        link::spawn(link::logged("serve a channel", serving));
     }
     Ok(())
 }
@@ -80,10 +82,14 @@ async fn serve_channel(channel: Channel, sessions: SocketAddr, ports: Rc<Ports>,
         Open::Watch(watch) => return link::send(&mut &channel, &ports.watch(watch).await?).await,
         Open::Kill(port) => {
             let killed = servers::kill(port).await?;
-            let _ = ports.report(false).await;
+            ports.report(false).await.or_log("report the ports");
             return link::send(&mut &channel, &killed).await;
         }
         Open::Offer(offer) => return link::send(&mut &channel, &offers.lay_out(offer)?).await,
+        Open::LogLevel(level) => {
+            logs::set_daemon_level(Some(level.as_ref()));
+            return Ok(());
+        }
         Open::Servers(_) | Open::Host { .. } | Open::Call | Open::Engine => {
             return Err(io::ErrorKind::Unsupported.into());
         }

@@ -7,7 +7,7 @@ use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::path::Path;
 
 use tokio::net::UnixListener;
-use tokio::task::spawn_local;
+
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::common::proto::calls::Offer;
@@ -46,17 +46,17 @@ impl Offers {
     fn serve(&self, path: &Path, open: Open) -> io::Result<AbortOnDropHandle<()>> {
         let socket = sockets::listen(path)?;
         socket.set_nonblocking(true)?;
-        Ok(AbortOnDropHandle::new(spawn_local(accept(UnixListener::from_std(socket)?, self.link.clone(), open))))
+        Ok(AbortOnDropHandle::new(link::spawn(accept(UnixListener::from_std(socket)?, self.link.clone(), open))))
     }
 }
 
 async fn accept(socket: UnixListener, link: Link, open: Open) {
     loop {
         let (caller, link, open) = (link::accept_if(&socket, |_| true).await, link.clone(), open.clone());
-        spawn_local(async move {
+        link::spawn(link::logged("carry a call to the host", async move {
             link::join(link.open(&open).await?, Socket::unix(caller.into_std()?)?).await;
             io::Result::Ok(())
-        });
+        }));
     }
 }
 

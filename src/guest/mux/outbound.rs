@@ -12,7 +12,7 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use tokio::net::{TcpListener, TcpStream};
-use tokio::task::spawn_local;
+
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::common::proto::link::{self, Channel, LOOPBACKS, Link, Open, Socket};
@@ -55,7 +55,7 @@ impl Outbound {
                 addresses.into_iter().filter_map(|address| Some((address, listen(address).ok()?)))
             {
                 reserved
-                    .insert(address, AbortOnDropHandle::new(spawn_local(serve(self.link.clone(), listener, address))));
+                    .insert(address, AbortOnDropHandle::new(link::spawn(serve(self.link.clone(), listener, address))));
             }
         }
     }
@@ -71,7 +71,7 @@ impl Outbound {
         }
         let mut waiting = self.waiting.borrow_mut();
         if !waiting.contains_key(&address) {
-            spawn_local(Rc::clone(self).receive(listen(address)?, address));
+            link::spawn(Rc::clone(self).receive(listen(address)?, address));
             self.used.borrow_mut().insert(address.port());
         }
         waiting.entry(address).or_default().push_back(channel);
@@ -83,7 +83,7 @@ impl Outbound {
             let mut waiting = self.waiting.borrow_mut();
             let channels = waiting.entry(address).or_default();
             if let Some(channel) = channels.pop_front() {
-                spawn_local(join(Ok(channel), caller));
+                link::spawn(link::logged("reach a port of the host", join(Ok(channel), caller)));
             }
             if channels.is_empty() {
                 break;
@@ -122,7 +122,8 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
 async fn serve(link: Link, listener: TcpListener, address: SocketAddr) {
     loop {
         let (caller, link) = (link::accept(&listener).await, link.clone());
-        spawn_local(async move { join(dial(&link, address, false).await, caller).await });
+        let carrying = async move { join(dial(&link, address, false).await, caller).await };
+        link::spawn(link::logged("reach a port of the host", carrying));
     }
 }
 

@@ -9,11 +9,12 @@ use std::time::{Duration, Instant};
 
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::Mutex;
-use tokio::task::spawn_local;
+
 use tokio_util::task::AbortOnDropHandle;
 
 use super::outbound::Outbound;
 use super::servers;
+use crate::common::model::logs::OrLog;
 use crate::common::proto::link::{self, Link, Open, Published, Server, Watch};
 use crate::common::sys::descriptors::peer_uid;
 use crate::guest::monitor::{self, Call};
@@ -49,7 +50,7 @@ impl Ports {
         };
         let is_new = self.watch.borrow().as_ref().is_none_or(|(now, _)| *now != watch);
         if is_new {
-            let scanning = AbortOnDropHandle::new(spawn_local(Rc::clone(self).scan()));
+            let scanning = AbortOnDropHandle::new(link::spawn(Rc::clone(self).scan()));
             self.watch.replace(Some((watch, scanning)));
         }
         self.report(true).await
@@ -58,7 +59,7 @@ impl Ports {
     async fn scan(self: Rc<Self>) {
         loop {
             tokio::time::sleep(SCAN_INTERVAL).await;
-            let _ = self.report(false).await;
+            self.report(false).await.or_log("report the ports");
         }
     }
 
@@ -73,10 +74,13 @@ impl Ports {
             let (published, _): (Published, _) = self.link.ask(&Open::Servers(found.clone())).await?;
             for notice in published.notices.iter().filter(|notice| known.iter().all(|old| old.port != notice.port)) {
                 let notice = notice.clone();
-                spawn_local(async move {
+                link::spawn(async move {
                     // Its `listen` may still be waiting for this report.
                     tokio::time::sleep(Duration::from_millis(100)).await;
-                    servers::inodes_on(notice.port).map(|inodes| notices::send(&notice, &inodes))
+                    let inodes = servers::inodes_on(notice.port).or_log("find a server's process");
+                    if let Some(inodes) = inodes {
+                        notices::send(&notice, &inodes);
+                    }
                 });
             }
             (*reported, reserved) = (Some(found), Some(published.reserved));
@@ -111,14 +115,15 @@ impl Ports {
         if answering.is_none()
             && let Ok(socket) = bind()
         {
-            *answering = Some(AbortOnDropHandle::new(spawn_local(Rc::clone(self).accept(socket))));
+            *answering = Some(AbortOnDropHandle::new(link::spawn(Rc::clone(self).accept(socket))));
         }
     }
 
     async fn accept(self: Rc<Self>, socket: UnixListener) {
         let is_owner = |session: &UnixStream| peer_uid(session.as_fd()) == Some(rustix::process::geteuid().as_raw());
         loop {
-            spawn_local(Rc::clone(&self).answer(link::accept_if(&socket, is_owner).await));
+            let session = link::accept_if(&socket, is_owner).await;
+            link::spawn(link::logged("answer a session", Rc::clone(&self).answer(session)));
         }
     }
 

@@ -44,6 +44,7 @@ impl Broker {
             (Ok((true, _)), Some(path)) => *engine_listener = self.take_engine_socket(path).await,
             // A container may have no /dev/shm. That must not stop a workspace that asks for nothing.
             (Err(error), _) if is_needed => return Err(error),
+            (Err(error), _) => log::warn!("cannot offer the calls to the host: {error}"),
             _ => {}
         }
         Ok(())

@@ -7,11 +7,12 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use tokio::net::UnixListener;
-use tokio::task::{spawn_blocking, spawn_local};
+use tokio::task::spawn_blocking;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Broker;
 use crate::common::model::grants::Docker;
+use crate::common::model::logs::OrLog;
 use crate::common::model::record::{Kind, TransportChoice};
 use crate::common::proto::Message;
 use crate::common::proto::calls::{Directory, ENGINE_SOCKET};
@@ -29,7 +30,7 @@ impl Broker {
         let record = self.record.borrow();
         let docker = Some(grants::of_container(&self.home, &record, &self.invocation).docker)
             .filter(|&docker| docker != Docker::None)?;
-        let (spec, api) = (&record.spec, Api::find(&self.invocation).ok()?);
+        let (spec, api) = (&record.spec, Api::find(&self.invocation).or_log("find the engine")?);
         // An engine in a virtual machine has its own socket at the usual path.
         let real: PathBuf = api.socket().filter(|_| spec.is_local).unwrap_or(ENGINE_SOCKET.as_ref()).into();
         let sockets =
@@ -50,17 +51,20 @@ impl Broker {
     pub async fn take_engine_socket(self: &Rc<Self>, path: PathBuf) -> Option<AbortOnDropHandle<()>> {
         let is_direct = matches!(self.record.borrow().transport, TransportChoice::Direct { .. });
         let supervisor = is_direct.then(|| supervisor::socket(&self.dir))?;
-        let listener = spawn_blocking(move || fetch_listener(&supervisor, path)).await.ok()?.ok()?;
+        let listener = spawn_blocking(move || fetch_listener(&supervisor, path))
+            .await
+            .ok()?
+            .or_log("take the container's docker socket")?;
         let (broker, listener) = (Rc::clone(self), UnixListener::from_std(listener).ok()?);
-        Some(AbortOnDropHandle::new(spawn_local(async move {
+        Some(AbortOnDropHandle::new(link::spawn(async move {
             loop {
                 match (link::accept_if(&listener, |_| true).await.into_std(), broker.proxy()) {
                     (Ok(client), Some(proxy)) => {
                         descriptors::widen_socket(client.as_fd());
-                        broker.tasks.spawn_local(async move { proxy.serve(client.into()).await });
+                        link::spawn(broker.tasks.track_future(async move { proxy.serve(client.into()).await }));
                     }
                     (Ok(_), None) => super::guest::log_refusal(&broker, "Engine"),
-                    (Err(_), _) => {}
+                    (Err(error), _) => log::warn!("cannot accept at the docker socket: {error}"),
                 }
             }
         })))

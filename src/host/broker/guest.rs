@@ -11,7 +11,7 @@ use crate::host::state::audit::Entry;
 /// Returns when the link has ended.
 pub async fn serve(broker: &Rc<Broker>, mut incoming: Incoming) {
     while let Some(channel) = incoming.recv().await {
-        broker.tasks.spawn_local(answer(Rc::clone(broker), channel));
+        broker.spawn("answer the container", answer(Rc::clone(broker), channel));
     }
 }
 

@@ -28,7 +28,7 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use self::ports::Ports;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::Record;
-use crate::common::proto::link::{Incoming, Link};
+use crate::common::proto::link::{self, Incoming, Link, logged};
 use crate::host::state::Home;
 use crate::host::state::audit::Allowance;
 use crate::host::state::workspace_dir::WorkspaceDir;
@@ -60,6 +60,11 @@ impl Broker {
         self.record.borrow().id == container
     }
 
+    /// Starts work that uses a channel, so that the broker waits for it before it ends.
+    fn spawn(&self, doing: &'static str, work: impl Future<Output = io::Result<()>> + 'static) {
+        link::spawn(self.tasks.track_future(logged(doing, work)));
+    }
+
     /// Brings the calls and the ports in line with the record.
     async fn reload(self: Rc<Self>) -> io::Result<()> {
         if let Some(record) = self.dir.record().filter(|record| self.serves(&record.id)) {
@@ -73,12 +78,13 @@ impl Broker {
     async fn serve(self: Rc<Self>, callers: UnixListener, incoming: Incoming, leave: impl FnOnce()) {
         let mut link_ended = std::pin::pin!(guest::serve(&self, incoming));
         // Whoever waits for this broker asks for the ports again, and hears of a failure.
-        let opening = tokio::task::spawn_local(Rc::clone(&self).reload());
+        let opening = link::spawn(logged("open the ports", Rc::clone(&self).reload()));
         let is_linked = tokio::select! {
             () = requests::serve(&self, callers) => true,
             () = self.retired.cancelled() => true,
             () = &mut link_ended => false,
         };
+        log::info!("{}", if is_linked { "asked to end" } else { "the link has ended" });
         opening.abort();
         // The next broker takes the sync over.
         self.sync.take();

@@ -11,11 +11,12 @@ use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::Mutex;
-use tokio::task::spawn_local;
+
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Broker;
 use crate::common::model::grants::Docker;
+use crate::common::model::logs::OrLog;
 use crate::common::model::record::TransportChoice;
 use crate::common::proto::Notice;
 use crate::common::proto::link::{self, Open, Published, Server, Socket, Watch};
@@ -83,7 +84,11 @@ impl Broker {
         let mut membership = self.ports.membership.lock().await;
         let (home, dir, is_own) =
             (self.home.clone(), self.dir.clone(), self.record.borrow().grants.docker == Docker::Own);
-        let list = move || publisher::ask(&home, &dir, publisher::LIST).unwrap_or_default();
+        let list = move || {
+            publisher::ask(&home, &dir, publisher::LIST)
+                .inspect_err(|error| log::debug!("no publisher answers: {error}"))
+                .unwrap_or_default()
+        };
         self.ports.published.replace(if is_own { tokio::task::spawn_blocking(list).await? } else { Vec::new() });
         let is_wanted = self.watch().is_some();
         if self.forwarder_may_go() {
@@ -91,7 +96,7 @@ impl Broker {
         }
         if is_wanted && membership.is_none() {
             *membership = Some(Membership::start(&self).await?);
-            spawn_local(Rc::clone(&self).succeed_forwarder());
+            link::spawn(Rc::clone(&self).succeed_forwarder());
         } else if let Some(membership) = membership.take_if(|_| !is_wanted) {
             membership.end().await;
             self.ports.reserved.take();
@@ -112,7 +117,7 @@ impl Broker {
             self.ports.relays.lock().await.clear();
             self.link.open(&Open::Watch(None)).await
         };
-        let _ = tokio::time::timeout(Duration::from_secs(2), closing).await;
+        tokio::time::timeout(Duration::from_secs(2), closing).await.or_log("close the ports");
     }
 
     fn watch(&self) -> Option<Watch> {
@@ -132,7 +137,7 @@ impl Broker {
         let new: Vec<Relay> = servers
             .iter()
             .filter(|server| relays.iter().all(|relay| relay.server != **server))
-            .filter_map(|server| self.relay(server).ok())
+            .filter_map(|server| self.relay(server).or_log("open a relay"))
             .collect();
         relays.extend(new);
         let current = relays.iter().filter(|relay| servers.contains(&relay.server));
@@ -151,6 +156,7 @@ impl Broker {
         // A router that is being replaced gets all of this again.
         let ports: Vec<Port> = membership::ask(&self.home, &Request::Publish { id: self.dir.id.clone(), publication })
             .await
+            .or_log("publish the ports")
             .unwrap_or_default();
         // Only now, as a number that is let go may become another server's.
         relays.retain(|relay| servers.contains(&relay.server));
@@ -177,7 +183,7 @@ impl Broker {
         let socket = TcpSocket::new_v4()?;
         socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
         let (port, listener) = (socket.local_addr()?.port(), socket.listen(4096)?);
-        let accepting = spawn_local(Rc::clone(self).accept(listener, server.clone()));
+        let accepting = link::spawn(Rc::clone(self).accept(listener, server.clone()));
         Ok(Relay { server: server.clone(), port, _accepting: AbortOnDropHandle::new(accepting) })
     }
 
@@ -185,7 +191,7 @@ impl Broker {
         loop {
             let (connection, link, open) =
                 (link::accept(&listener).await, self.link.clone(), Open::Tcp(server.clone()));
-            self.tasks.spawn_local(async move {
+            self.spawn("carry a connection to a server", async move {
                 let socket = Socket::tcp(connection)?;
                 link::join(link.open(&open).await.inspect_err(|_| socket.abort())?, socket).await;
                 io::Result::Ok(())
@@ -207,7 +213,7 @@ impl Broker {
             tokio::time::sleep(Duration::from_secs(1)).await;
             if self.forwarder_may_go() {
                 self.dir.stop_forwarder();
-                let _ = self.scan().await;
+                self.scan().await.or_log("scan the ports");
             }
         }
     }

@@ -12,12 +12,13 @@ use crate::host::run::broker::{Reply, Request};
 pub async fn serve(broker: &Rc<Broker>, callers: UnixListener) {
     loop {
         let caller = link::accept_if(&callers, link::is_the_user_on_the_host).await;
-        broker.tasks.spawn_local(answer(Rc::clone(broker), caller));
+        broker.spawn("answer a command", answer(Rc::clone(broker), caller));
     }
 }
 
 async fn answer(broker: Rc<Broker>, mut caller: UnixStream) -> io::Result<()> {
     let request: Request = tokio::time::timeout(HEAD_TIMEOUT, link::receive(&mut caller)).await??;
+    log::debug!("asked for {request:?}");
     let reply = match &request {
         Request::Command { container } if broker.serves(container) => {
             link::join(broker.link.open(&Open::Command).await?, Socket::unix(caller.into_std()?)?).await;
@@ -28,9 +29,11 @@ async fn answer(broker: Rc<Broker>, mut caller: UnixStream) -> io::Result<()> {
         }
         Request::Command { .. } | Request::Sync { .. } => return Ok(()),
         Request::Reload { container } if !broker.serves(container) => Reply::OtherContainer,
-        Request::Reload { .. } => {
-            Rc::clone(&broker).reload().await.map_or_else(|error| Reply::Failed(error.to_string()), |()| Reply::Done)
-        }
+        Request::Reload { .. } => Rc::clone(&broker)
+            .reload()
+            .await
+            .inspect_err(|error| log::warn!("cannot open the ports: {error}"))
+            .map_or_else(|error| Reply::Failed(error.to_string()), |()| Reply::Done),
         Request::Kill(port) => match broker.link.ask(&Open::Kill(*port)).await {
             Ok((killed, _)) => Reply::Killed(killed),
             Err(error) => Reply::Failed(error.to_string()),

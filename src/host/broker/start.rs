@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use super::Broker;
 use crate::common::model::invocation::Invocation;
+use crate::common::model::logs::{self, OrLog};
 use crate::common::model::report::{Context, Failure, Result};
-use crate::common::proto::link::{self, Incoming, Link, Mode};
+use crate::common::proto::link::{self, Incoming, Link, Mode, Open};
 use crate::common::proto::{Message, VERSION};
 use crate::common::sys::descriptors::Inherited;
 use crate::common::sys::sockets;
@@ -43,7 +44,7 @@ pub fn main(invocation: &Invocation) -> Result<()> {
     let misused = || Failure::new(format!("`{ROLE}` is for dual's own use")).hint("see `dual --help`");
     let home = Home::locate(invocation)?;
     let dir = WorkspaceDir::named(&home, invocation.argv.get(2).and_then(|id| id.to_str()).ok_or_else(misused)?);
-    daemon::detach(|| run(home, dir, invocation)).context("start the broker")
+    daemon::detach(dir.log("broker"), || run(home, dir, invocation)).context("start the broker")
 }
 
 fn run(home: Home, dir: WorkspaceDir, invocation: &Invocation) -> std::result::Result<(), StartError> {
@@ -56,8 +57,12 @@ fn run(home: Home, dir: WorkspaceDir, invocation: &Invocation) -> std::result::R
     let connection = target::connect(&record, &dir, invocation)?;
     link::block_on(async {
         let (link, incoming) = greet(connection).await?;
+        log::info!("linked to the container {:.12}", record.id);
+        if let Some(level) = invocation.text_variable(logs::VARIABLE) {
+            link.open(&Open::LogLevel(level.into())).await?.accepted().await?;
+        }
         for other in dir.broker_sockets().filter(|other| *other != socket) {
-            let _ = broker::ask(&other, &Request::Retire);
+            broker::ask(&other, &Request::Retire).or_log("retire the broker of another build");
             files::remove(&other)?;
         }
         files::private_directory(&home.sockets())?;
@@ -84,7 +89,12 @@ fn run(home: Home, dir: WorkspaceDir, invocation: &Invocation) -> std::result::R
         });
         broker.start_sync().await?;
         Inherited::release([Inherited::STDERR]);
-        broker.serve(callers, incoming, move || drop((files::remove(&socket), lock))).await;
+        broker
+            .serve(callers, incoming, move || {
+                files::remove(&socket).or_log("remove the socket");
+                drop(lock);
+            })
+            .await;
         Ok(())
     })?
 }

@@ -28,7 +28,7 @@ impl Broker {
         let ((ours, theirs), channel) = (UnixStream::pair()?, self.link.open(&Open::Sync).await?);
         descriptors::widen_socket(theirs.as_fd());
         self.sync.replace(Some(Service::start(theirs, replica, lock)?));
-        tokio::task::spawn_local(link::join(channel, Socket::unix(ours)?));
+        link::spawn(link::join(channel, Socket::unix(ours)?));
         Ok(())
     }
 

@@ -11,6 +11,7 @@ use super::{SERVICE_ROLE, environment};
 use crate::common::command::runner::{self, Job};
 use crate::common::model::environment::Environment;
 use crate::common::model::invocation::{Invocation, assignment, inode};
+use crate::common::model::logs::{self, OrLog};
 use crate::common::model::record::{ContainerSpec, Kind, Record};
 use crate::common::model::report::{self, Context, FAILED, REFUSED, Result};
 use crate::common::proto::calls::Directory;
@@ -41,7 +42,11 @@ struct Session<'a> {
 pub fn main(invocation: &Invocation) -> Result<i32> {
     process::set_name("dual");
     let (home, dir, record) = super::workspace(invocation)?;
-    Session { home, dir, record, invocation }.serve().context("serve a call")
+    logs::to_file(dir.log("broker"));
+    Session { home, dir, record, invocation }
+        .serve()
+        .context("serve a call")
+        .inspect_err(|failure| log::warn!("{failure}"))
 }
 
 impl Session<'_> {
@@ -72,7 +77,7 @@ impl Session<'_> {
                 let outcome = job
                     .watch(&mut relay, &signal_pipe, |relay, others, timeout| relay.wait(&others, timeout).map(drop))?;
                 runner::end_streams(&mut relay);
-                let is_in_step = synced.take().is_none_or(|synced| synced.end().is_ok());
+                let is_in_step = synced.take().is_none_or(|synced| synced.end().or_log("sync after a call").is_some());
                 relay.send(&Message::Ended(if is_in_step { outcome } else { Outcome::Code(FAILED as u8) }));
             }
             Err(refusal) => relay.send(&Message::NotStarted(refusal)),
@@ -93,7 +98,8 @@ impl Session<'_> {
             let argv = if argv.is_empty() { vec![OsString::new()] } else { argv };
             let call =
                 Invocation { argv, directory: Some(self.record.spec.workspace.clone()), ..Invocation::default() };
-            let _ = audit::append(&self.home, &Entry::new("block", &call, None, why.into(), "broker"));
+            audit::append(&self.home, &Entry::new("block", &call, None, why.into(), "broker"))
+                .or_log("write the audit log");
         }
     }
 

@@ -12,10 +12,12 @@ use tokio_util::task::TaskTracker;
 
 use super::proxy::Proxy;
 use crate::common::model::invocation::Invocation;
+use crate::common::model::logs::{self, OrLog};
 use crate::common::proto::link;
 use crate::common::sys::descriptors::Holder;
 use crate::common::sys::signals::{self, Override};
 use crate::common::sys::{process, processes};
+use crate::host::state::workspace_dir::WorkspaceDir;
 
 const FILE_NAME: &str = "dual-line.sock";
 /// For a line that must reach no engine, and is to be left as it is by any shim that it comes to.
@@ -62,6 +64,7 @@ fn serve(Server { listener, directory, line, proxy }: Server) -> i32 {
     let _ = (setsid(), std::env::set_current_dir("/"));
     signals::reset_all();
     process::set_name("dual");
+    logs::to_file(WorkspaceDir::of(&proxy.owner.home, &proxy.owner.root).log("docker"));
     let (_peers_may_leave, proxy, tasks) = (Override::ignore(libc::SIGPIPE), Rc::new(proxy), TaskTracker::new());
     let is_of_line = |client: &tokio::net::UnixStream| {
         let ancestors =
@@ -73,7 +76,7 @@ fn serve(Server { listener, directory, line, proxy }: Server) -> i32 {
         while getppid() == Some(line) {
             if let Ok(client) = tokio::time::timeout(TICK, link::accept_if(&listener, is_of_line)).await {
                 let (client, proxy) = (client.into_std()?, Rc::clone(&proxy));
-                tasks.spawn_local(async move { proxy.serve(client.into()).await });
+                link::spawn(tasks.track_future(async move { proxy.serve(client.into()).await }));
             }
         }
         std::fs::remove_dir_all(&directory)?;
@@ -81,5 +84,5 @@ fn serve(Server { listener, directory, line, proxy }: Server) -> i32 {
         tasks.wait().await;
         io::Result::Ok(())
     });
-    i32::from(served.flatten().is_err())
+    i32::from(served.flatten().or_log("serve a docker command").is_none())
 }

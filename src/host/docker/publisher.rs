@@ -14,12 +14,13 @@ use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{Mutex, Notify};
-use tokio::task::{spawn_blocking, spawn_local};
+use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
 use super::owner::{OWNER, Owner};
 use super::ports::{self, PORTS};
 use crate::common::model::invocation::Invocation;
+use crate::common::model::logs::OrLog;
 use crate::common::model::record::FileId;
 use crate::common::model::report::{Context, Failure, Result};
 use crate::common::model::settings::MAX_PORTS;
@@ -65,7 +66,7 @@ pub fn main(invocation: &Invocation) -> Result<()> {
     }
     let (ports, membership, is_needed, stopped) = Default::default();
     let publisher = Rc::new(Publisher { owner, dir, ports, membership, is_needed, stopped });
-    daemon::detach(|| link::block_on(publisher.run())?).context("start the publisher")
+    daemon::detach(publisher.dir.log("publisher"), || link::block_on(publisher.run())?).context("start the publisher")
 }
 
 impl Publisher {
@@ -76,7 +77,8 @@ impl Publisher {
         let (callers, changed) = (UnixListener::from_std(callers)?, Notify::new());
         let serve = async {
             loop {
-                spawn_local(Rc::clone(&self).answer(link::accept_if(&callers, link::is_the_user_on_the_host).await));
+                let caller = link::accept_if(&callers, link::is_the_user_on_the_host).await;
+                link::spawn(link::logged("answer a request", Rc::clone(&self).answer(caller)));
             }
         };
         let follow = async {
@@ -94,7 +96,9 @@ impl Publisher {
         };
         self.stopped.cancel();
         self.set_ports(&mut *self.membership.lock().await, Vec::new()).await;
-        is_over.then(|| files::remove(&publisher::marker(&self.dir)));
+        if is_over {
+            files::remove(&publisher::marker(&self.dir)).or_log("remove the marker");
+        }
         std::fs::remove_file(socket)
     }
 
@@ -118,7 +122,14 @@ impl Publisher {
         target.set("filters", [json!({ "type": ["container"], "label": [label], "event": events }).to_string()]);
         let mut last_seen = Instant::now();
         while last_seen.elapsed() < ENGINE_TIMEOUT {
-            if self.owner.api.follow(&target.to_string(), || changed.notify_one()).await.is_ok() {
+            if self
+                .owner
+                .api
+                .follow(&target.to_string(), || changed.notify_one())
+                .await
+                .or_log("follow the engine")
+                .is_some()
+            {
                 last_seen = Instant::now();
             }
             changed.notify_one();
@@ -146,7 +157,7 @@ impl Publisher {
         let root = &self.owner.root;
         let is_own = Config::load_at(root, &self.owner.invocation)
             .is_ok_and(|config| config.docker_owner().as_ref() == Some(root));
-        let containers = self.owner.containers(is_own).await;
+        let containers = self.owner.containers(is_own).await.or_log("list the containers");
         if self.stopped.is_cancelled() {
             return false;
         }
@@ -157,11 +168,11 @@ impl Publisher {
         // The fixed ones matter most.
         ports.sort_by_key(|published| (published.port == published.on_host, published.port));
         ports.truncate(MAX_PORTS);
-        if let Ok(containers) = containers {
+        if let Some(containers) = containers {
             let has_label =
                 containers.iter().any(|found| found.labels[PORTS].as_str().is_some_and(|label| !label.is_empty()));
             if !self.is_needed.replace(has_label || !ports.is_empty()) && self.is_needed.get() {
-                let _ = files::write(&publisher::marker(&self.dir), b"", 0o600);
+                files::write(&publisher::marker(&self.dir), b"", 0o600).or_log("write the marker");
             }
         }
         self.set_ports(&mut membership, ports).await;
@@ -172,18 +183,18 @@ impl Publisher {
         let has_fixed = ports.iter().any(|published| published.port != published.on_host);
         let is_changed = self.ports.replace(ports) != *self.ports.borrow();
         if has_fixed && membership.is_none() {
-            *membership = Membership::start(self).await.ok();
+            *membership = Membership::start(self).await.or_log("join the router");
         } else if !is_changed {
             return;
         }
-        let _ = self.scan().await;
+        self.scan().await.or_log("publish the ports");
         if let Some(membership) = membership.take_if(|_| !has_fixed) {
             membership.end().await;
         }
         let dir = self.dir.clone();
         let reload = move || {
             let request = broker::Request::Reload { container: dir.record()?.id };
-            dir.broker_sockets().for_each(|socket| drop(broker::ask(&socket, &request)));
+            dir.broker_sockets().for_each(|socket| drop(broker::ask(&socket, &request).or_log("reload the broker")));
             Some(())
         };
         let _ = spawn_blocking(reload).await;

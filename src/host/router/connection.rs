@@ -12,6 +12,7 @@ use super::listeners::Destination;
 use super::member::Member;
 use super::page;
 use super::routing::Route;
+use crate::common::model::logs::OrLog;
 use crate::common::proto::link;
 use crate::host::http::flow::{self, Broken, Flow};
 use crate::host::http::message::Kind;
@@ -33,8 +34,10 @@ struct Connection<'a> {
 }
 
 pub async fn serve(router: Rc<Router>, client: TcpStream, destination: Destination) {
-    let Ok(route) = Route::new(router, destination, &client) else { return };
-    if (Connection { client: &client, input: Flow::new(&client), route }).run().await.is_err() {
+    let port = destination.port;
+    let Some(route) = Route::new(router, destination, &client).or_log("look at a connection") else { return };
+    if let Err(broken) = (Connection { client: &client, input: Flow::new(&client), route }).run().await {
+        log::debug!("a connection to port {port} broke: {broken:?}");
         link::abort(&client);
     }
 }
@@ -110,7 +113,10 @@ impl Connection<'_> {
 
     async fn dial(&self, member: Option<Rc<Member>>) -> Option<Upstream> {
         let member = member?;
-        Some(Upstream { socket: member.connect(self.route.destination.port).await.ok()?, member })
+        Some(Upstream {
+            socket: member.connect(self.route.destination.port).await.or_log("connect to a server")?,
+            member,
+        })
     }
 
     async fn join(&mut self, Upstream { socket, .. }: Upstream) -> Result<(), Broken> {

@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 
 use tokio::net::{TcpListener, TcpSocket};
-use tokio::task::{JoinHandle, spawn_local};
+use tokio::task::JoinHandle;
 
 use super::table::{Host, Table};
 use super::{Router, connection};
@@ -41,7 +41,7 @@ impl Listeners {
             {
                 let tasks = sockets
                     .into_iter()
-                    .map(|socket| spawn_local(accept(Rc::clone(router), socket, destination.clone())));
+                    .map(|socket| link::spawn(accept(Rc::clone(router), socket, destination.clone())));
                 self.0.insert(number, (destination.clone(), tasks.collect()));
             }
         }
@@ -62,11 +62,8 @@ impl Host for Listeners {
 
 async fn accept(router: Rc<Router>, listener: TcpListener, destination: Destination) {
     loop {
-        router.connections.spawn_local(connection::serve(
-            Rc::clone(&router),
-            link::accept(&listener).await,
-            destination.clone(),
-        ));
+        let serving = connection::serve(Rc::clone(&router), link::accept(&listener).await, destination.clone());
+        link::spawn(router.connections.track_future(serving));
     }
 }
 

@@ -8,9 +8,11 @@ use std::rc::Rc;
 
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::{Mutex, mpsc, oneshot};
-use tokio::task::{spawn_blocking, spawn_local};
+use tokio::task::spawn_blocking;
 
+use crate::common::model::logs::OrLog;
 use crate::common::proto::Message;
+use crate::common::proto::link;
 use crate::common::proto::link::Server;
 use crate::host::config::place::Place;
 use crate::host::run::router;
@@ -63,7 +65,8 @@ impl Member {
         if pool.borrow().is_empty() {
             Rc::clone(self).fetch(is_ipv6, 1).await;
         } else if pool.borrow().len() == REFILL_AT {
-            spawn_local(Rc::clone(self).fetch(is_ipv6, REFILL_AT));
+            let refilling = Rc::clone(self).fetch(is_ipv6, REFILL_AT);
+            link::spawn(async { refilling.await.unwrap_or_default() });
         }
         pool.borrow_mut().pop()
     }
@@ -74,7 +77,7 @@ impl Member {
         if pool.borrow().len() < unless {
             let ask = move || ask_for_sockets(&supervisor, &Message::Sockets { is_ipv6 });
             let fetch = move || ask().map(|mut relay| relay.framed.take_descriptors());
-            let fetched = spawn_blocking(fetch).await.ok()?.ok()?;
+            let fetched = spawn_blocking(fetch).await.ok()?.or_log("get sockets from the supervisor")?;
             pool.borrow_mut().extend(fetched);
         }
         Some(())

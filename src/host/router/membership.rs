@@ -7,10 +7,12 @@ use std::time::{Duration, Instant};
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
-use tokio::task::{JoinHandle, spawn_local};
+use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use crate::common::model::invocation::Invocation;
+use crate::common::model::logs::{self, OrLog};
+use crate::common::proto::link;
 use crate::common::sys::sockets;
 use crate::host::run::daemon;
 use crate::host::run::router::{self, ANSWER_TIMEOUT, LEAVING, MAX_LINE, Member, Request, SCANNED};
@@ -34,7 +36,7 @@ pub struct Membership {
 impl Membership {
     pub async fn start(source: &Rc<impl Source>) -> io::Result<Self> {
         let (connection, leave) = (join(&**source, true).await?, CancellationToken::new());
-        Ok(Self { task: spawn_local(stay(Rc::clone(source), connection, leave.clone())), leave })
+        Ok(Self { task: link::spawn(stay(Rc::clone(source), connection, leave.clone())), leave })
     }
 
     /// Returns once the router has closed the ports.
@@ -48,15 +50,18 @@ async fn stay(source: Rc<impl Source>, mut connection: BufReader<UnixStream>, le
     let serve = async {
         loop {
             while connection.read_u8().await.is_ok() {
-                let _ = source.scan().await;
+                source.scan().await.or_log("scan the ports");
                 let _ = connection.write_u8(SCANNED).await;
             }
             match join(&*source, false).await {
                 Ok(again) => {
                     connection = again;
-                    let _ = source.scan().await;
+                    source.scan().await.or_log("scan the ports");
                 }
-                Err(_) => tokio::time::sleep(JOIN_TIMEOUT).await,
+                Err(error) => {
+                    log::warn!("cannot join the router: {error}");
+                    tokio::time::sleep(JOIN_TIMEOUT).await;
+                }
             }
         }
     };
@@ -91,7 +96,7 @@ async fn join(source: &impl Source, is_new: bool) -> io::Result<BufReader<UnixSt
 pub fn engine_variables(invocation: &Invocation) -> Vec<(String, String)> {
     let is_needed = |name: &str| {
         name.starts_with("DOCKER_")
-            || ["KUBECONFIG", "PATH", "HOME", "SSH_AUTH_SOCK", "XDG_RUNTIME_DIR"].contains(&name)
+            || ["KUBECONFIG", "PATH", "HOME", "SSH_AUTH_SOCK", "XDG_RUNTIME_DIR", logs::VARIABLE].contains(&name)
     };
     let variables = invocation.environment.iter().filter_map(|(name, value)| name.to_str().zip(value.to_str()));
     variables.filter(|(name, _)| is_needed(name)).map(|(name, value)| (name.into(), value.into())).collect()

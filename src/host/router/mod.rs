@@ -34,6 +34,7 @@ use self::member::Member;
 use self::places::Known;
 use self::table::Table;
 use crate::common::model::invocation::Invocation;
+use crate::common::model::logs::OrLog;
 use crate::common::model::record::FileId;
 use crate::common::model::report::{Context, Result};
 use crate::common::proto::link;
@@ -69,7 +70,7 @@ pub fn main(invocation: &Invocation) -> Result<()> {
     let home = Home::locate(invocation)?;
     // Taken now, as an upgrade may replace the file.
     build_id();
-    daemon::detach(|| link::block_on(run(home))?).context("start the router")
+    daemon::detach(home.router_log(), || link::block_on(run(home))?).context("start the router")
 }
 
 /// It ends when no workspace and no connection is left.
@@ -131,7 +132,7 @@ impl Router {
         // A home that has been removed is not made again.
         if *self.saved.borrow() != *self.table.borrow() && self.home.sockets().exists() {
             self.saved.replace(self.table.borrow().clone());
-            let _ = files::write_cache(&table_file(&self.home), &*self.table.borrow());
+            files::write_cache(&table_file(&self.home), &*self.table.borrow()).or_log("save the ports");
         }
         futures_util::future::join_all(closing).await;
     }

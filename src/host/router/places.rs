@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 
+use crate::common::model::logs::OrLog;
 use crate::common::model::record::FileId;
 use crate::host::config::git::Repository;
 use crate::host::config::place::Place;
@@ -19,7 +20,7 @@ impl Known {
         let (mut places, now) = (self.places.borrow_mut(), FileId::of(&names::file(home)));
         // A damaged file leaves the names as they were last read.
         if self.version.replace(now) != now
-            && let Ok(entries) = names::all(home)
+            && let Some(entries) = names::all(home).or_log("read the names")
         {
             *places = entries.into_iter().map(|entry| (entry.name, Place::at(&entry.workspace))).collect();
         }

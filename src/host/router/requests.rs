@@ -8,7 +8,6 @@ use serde::Serialize;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{mpsc, oneshot};
-use tokio::task::spawn_local;
 
 use super::Router;
 use super::choice::{Caller, Clues};
@@ -28,14 +27,15 @@ type Connection = BufReader<UnixStream>;
 pub async fn serve(router: &Rc<Router>, callers: UnixListener) {
     loop {
         let caller = link::accept_if(&callers, link::is_the_user_on_the_host).await;
-        spawn_local(answer(Rc::clone(router), BufReader::new(caller)));
+        link::spawn(link::logged("answer a request", answer(Rc::clone(router), BufReader::new(caller))));
     }
 }
 
 async fn answer(router: Rc<Router>, mut caller: Connection) -> io::Result<()> {
     let mut line = String::new();
     tokio::time::timeout(ANSWER_TIMEOUT, (&mut caller).take(MAX_LINE).read_line(&mut line)).await??;
-    match serde_json::from_str(&line)? {
+    // The parser's own message could quote a member's variables.
+    match serde_json::from_str(&line).map_err(|_| io::ErrorKind::InvalidData)? {
         Request::Join { member, is_new: true }
             if member.build != build_id() && member.build == build_id_of(&router.home.binary()) =>
         {
@@ -79,9 +79,11 @@ async fn serve_member(router: &Rc<Router>, about: router::Member, mut broker: Co
     let ((scans, asked), joined) = (mpsc::unbounded_channel(), Instant::now());
     let member = Rc::new(Member::new(about, scans));
     let about = &member.about;
+    log::info!("{} has joined", about.id);
     router.members.borrow_mut().insert(about.id.clone(), Rc::clone(&member));
     let Some(left) = router.retired.run_until_cancelled(pass_scans(&mut broker, asked)).await else { return Ok(()) };
     if router.member(&about.id).is_some_and(|current| Rc::ptr_eq(&current, &member)) {
+        log::info!("{} {}", about.id, if left.is_ok() { "has left" } else { "was killed" });
         router.members.borrow_mut().remove(&about.id);
         member.servers.take();
         router.table.borrow_mut().leave(&about.id, SystemTime::now());

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use super::{Result, RunError, daemon};
+use crate::common::model::logs::OrLog;
 use crate::common::model::record::Record;
 use crate::common::proto::frames;
 use crate::common::proto::link::Killed;
@@ -97,7 +98,7 @@ pub fn kill(workspace: &TrustedWorkspace, port: u16) -> Result<Killed> {
 
 /// Replaces a broker that has died, without waiting for the new one.
 pub fn revive(workspace: &TrustedWorkspace) {
-    let _ = command(&workspace.home, &workspace.dir).status();
+    command(&workspace.home, &workspace.dir).status().or_log("start the broker");
 }
 
 /// Ends the workspace's brokers of every build, and with them their commands and ports.

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::daemon;
 use crate::common::model::invocation::Invocation;
+use crate::common::model::logs::OrLog;
 use crate::common::sys::sockets;
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{Home, programs};
@@ -74,6 +75,6 @@ pub fn refresh(home: &Home, root: &Path, invocation: &Invocation) -> io::Result<
 pub fn revive(home: &Home, root: &Path, invocation: &Invocation) {
     let dir = WorkspaceDir::of(home, root);
     if marker(&dir).exists() && sockets::connect(&socket(home, &dir)).is_err() {
-        let _ = refresh(home, root, invocation);
+        refresh(home, root, invocation).or_log("start the publisher");
     }
 }

@@ -134,6 +134,7 @@ fn open(
     lease: Lock,
 ) -> Result<Opened> {
     let transport = Transport::choose(&record.transport, invocation)?;
+    log::debug!("connecting to the container {:.12} on {transport:?}", record.id);
     let dialed = (transport != Transport::Plain).then(|| transport::dial(transport, &workspace.dir, record));
     let synced = Synced::ask(&workspace.dir, record)?;
     let mut job = Job::new(workspace, record, invocation, transport, streams)?;

@@ -29,6 +29,7 @@ pub fn run(invocation: &Invocation, caller: Caller) -> Result<i32> {
 
 pub fn run_under(config: Config, invocation: &Invocation, caller: Caller) -> Result<i32> {
     let decision = judge(invocation, &config, caller);
+    log::debug!("{}: {:?}, by {}", invocation.name().display(), decision.route, decision.source());
     if decision.guard.is_some() && leads_to_the_host(invocation) {
         return Err(host::pass(invocation.name(), invocation).into());
     }

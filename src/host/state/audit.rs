@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::lock::{Lock, Mode};
 use super::{Home, Result, StateError, files};
 use crate::common::model::invocation::Invocation;
+use crate::common::model::logs::OrLog;
 use crate::common::model::report;
 use crate::common::sys::process;
 use crate::host::policy::{Class, secrets};
@@ -129,7 +130,7 @@ impl Allowance {
 
     pub fn append(&self, home: &Home, entry: &Entry) {
         if self.may_log() {
-            let _ = append(home, entry);
+            append(home, entry).or_log("write the audit log");
         }
         self.count();
     }

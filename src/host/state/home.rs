@@ -69,6 +69,10 @@ impl Home {
         self.sockets().join("router.sock")
     }
 
+    pub fn router_log(&self) -> PathBuf {
+        self.root.join("run/router.log")
+    }
+
     pub fn terminals(&self) -> PathBuf {
         self.root.join("run/terminals")
     }

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::Result;
 use super::{Home, digest, files};
 use crate::common::model::grants::GitCredentials;
+use crate::common::model::logs::OrLog;
 
 const VERSION: u32 = 1;
 
@@ -143,7 +144,7 @@ fn first_answer<T: Serialize + DeserializeOwned>(file: &Path, ask: impl FnOnce()
     match files::read_json(file) {
         Err(error) if error.kind() == ErrorKind::NotFound => {
             let answer = ask();
-            let _ = files::write_json(file, &answer);
+            files::write_json(file, &answer).or_log("record what is trusted");
             answer
         }
         read => read.unwrap_or_default(),

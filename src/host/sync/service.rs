@@ -43,6 +43,7 @@ impl Service {
             let locked = lock.take(Mode::Exclusive, LOCK_TIMEOUT).map_err(io::Error::other);
             let served = locked.and_then(|_lock| serve(Syncer::new(socket, replica, progress)?, &asked, &woken));
             if let Err(error) = served {
+                log::error!("the file sync has ended: {}", describe(&error));
                 asked.iter().filter_map(|(_, answer)| answer).for_each(|answer| (answer.give)(Err(describe(&error))));
             }
         })?;

@@ -95,6 +95,7 @@ impl Progress<'_> {
         if steps.contains(&Step::Start) {
             runner.initialize()?;
         }
+        log::debug!("seen {:?}, so the steps are {steps:?}", self.observed);
         for &step in steps {
             match (step, &mut record) {
                 (Step::Connect, record) => match self.connect(is_set_up, runner) {

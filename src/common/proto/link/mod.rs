@@ -14,6 +14,7 @@ mod tests;
 mod tunnel;
 
 use std::collections::VecDeque;
+use std::fmt::Display;
 use std::future::poll_fn;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -36,6 +37,7 @@ pub use self::sockets::{LOOPBACKS, abort, accept, accept_if, is_the_user_on_the_
 pub use self::tunnel::{Socket, join};
 use super::calls::Offer;
 use super::{Notice, frames};
+use crate::common::model::logs::OrLog;
 use crate::common::sys::limits;
 
 /// How many channels each side may have open. The next waits for one to close.
@@ -74,6 +76,8 @@ pub enum Open {
     Engine,
     /// From the broker: the file sync, in the words of `sync::wire`.
     Sync,
+    /// From the broker: its own value of `DUAL_LOG`, for the supervisor's end of the link.
+    LogLevel(String),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -127,6 +131,17 @@ pub fn block_on<T>(work: impl Future<Output = T>) -> io::Result<T> {
     Ok(LocalSet::new().block_on(&Builder::new_current_thread().enable_all().build()?, work))
 }
 
+/// Starts a task. Nobody would see its error, so work that can fail must go through `logged`.
+#[expect(clippy::disallowed_methods, reason = "this task has no error to drop")]
+pub fn spawn(work: impl Future<Output = ()> + 'static) -> tokio::task::JoinHandle<()> {
+    tokio::task::spawn_local(work)
+}
+
+/// Does the work, and logs its error as "cannot `doing`".
+pub async fn logged<T, E: Display>(doing: &str, work: impl Future<Output = Result<T, E>>) {
+    work.await.or_log(doing);
+}
+
 impl Link {
     pub fn start(connection: impl AsyncRead + AsyncWrite + Unpin + 'static, mode: Mode) -> (Self, Incoming) {
         limits::keep_freed_memory();
@@ -143,18 +158,20 @@ impl Link {
         let (requests, mut asked) = mpsc::unbounded_channel::<oneshot::Sender<yamux::Stream>>();
         let (opened, incoming) = mpsc::unbounded_channel();
         let mut waiting: VecDeque<oneshot::Sender<yamux::Stream>> = VecDeque::new();
-        tokio::task::spawn_local(poll_fn(move |context| {
+        spawn(poll_fn(move |context| {
             while let Poll::Ready(Some(request)) = asked.poll_recv(context) {
                 waiting.push_back(request);
             }
             while !waiting.is_empty()
                 && let Poll::Ready(stream) = connection.poll_new_outbound(context)
             {
-                let (Ok(stream), Some(request)) = (stream, waiting.pop_front()) else { return Poll::Ready(()) };
+                let (Some(stream), Some(request)) = (stream.or_log("open a channel"), waiting.pop_front()) else {
+                    return Poll::Ready(());
+                };
                 let _ = request.send(stream);
             }
             while let Poll::Ready(next) = connection.poll_next_inbound(context) {
-                let Some(Ok(stream)) = next else { return Poll::Ready(()) };
+                let Some(stream) = next.and_then(|next| next.or_log("read the link")) else { return Poll::Ready(()) };
                 let _ = opened.send(Channel::new(stream, None));
             }
             reader.after_poll(context);

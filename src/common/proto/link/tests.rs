@@ -1,3 +1,5 @@
+#![expect(clippy::disallowed_methods, reason = "the tests wait for what their tasks return")]
+
 use std::net::{Shutdown, TcpListener};
 
 use proptest::prelude::*;

@@ -5,8 +5,9 @@ use std::io::{self, ErrorKind};
 use super::Check;
 use super::capture::{output_of, routed};
 use crate::common::model::report::quote;
-use crate::host::config::TrustedWorkspace;
+use crate::host::config::{Config, TrustedWorkspace};
 use crate::host::run::{broker, publisher, router};
+use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::target::bundle::build_id;
 
 /// One that runs but is silent. It is asked first, as starting the container would wait long for it, and one that is
@@ -41,4 +42,15 @@ pub fn broker(supervisor: &[String]) -> Check {
         Ok(_) => Check::ok("broker", "it carried a command to the container and back"),
         Err(failure) => Check::failed("broker", failure),
     }
+}
+
+/// Says where the daemons' logs are.
+pub fn logs(config: &Config) -> Check {
+    let mut detail = format!("the router's is {}", config.home.router_log().display());
+    if let Some(workspace) = &config.workspace {
+        let dir = WorkspaceDir::of(&config.home, &workspace.root);
+        let (on_host, inside) = (dir.log("*"), dir.shared().join("*.log"));
+        detail += &format!("; this workspace's are {} and {}", on_host.display(), inside.display());
+    }
+    Check::ok("logs", detail)
 }

@@ -41,6 +41,8 @@ pub fn run(invocation: &Invocation, json: bool) -> Result<i32> {
         findings.add_workspace(&workspace, engine, invocation);
     }
 
+    findings.checks.push(daemons::logs(&config));
+
     let Findings { checks, observations } = findings;
     let is_healthy = checks.iter().all(|check| check.status != Level::Fail);
     if json {

@@ -2,6 +2,7 @@
 
 use super::{Edit, rc_files, report_edits};
 use crate::common::model::invocation::Invocation;
+use crate::common::model::logs;
 use crate::common::model::report::{self, Failure, Result};
 use crate::host::cli::{lifecycle, manual};
 use crate::host::hook::agents::settings;
@@ -43,6 +44,7 @@ pub fn uninstall(invocation: &Invocation, modifies_path: bool) -> Result<()> {
         .chain([links::file(&home), shims::list_file(&home), home.sockets(), home.terminals()])
         // After the sockets, without which the router writes nothing.
         .chain(["run/ports.json", "run/focus.json"].map(|file| home.root.join(file)))
+        .chain([home.router_log(), logs::older_file(&home.router_log())])
         .chain(bundle::installed(&home))
         .chain(dirs.into_iter().map(|dir| dir.directory))
         .try_for_each(|path| files::remove(&path))?;

@@ -12,6 +12,7 @@ use tokio::net::TcpStream;
 use super::body::read_body;
 use super::request::Request;
 use super::{Action, DockerError, Proxy, Refusal};
+use crate::common::model::logs::OrLog;
 use crate::common::sys::descriptors;
 use crate::host::http::body::pass_body;
 use crate::host::http::flow::{self, Broken, Flow};
@@ -42,7 +43,7 @@ fn stream(socket: OwnedFd) -> std::io::Result<TcpStream> {
 
 impl Proxy {
     pub async fn serve(&self, client: OwnedFd) {
-        let Ok(client) = stream(client) else { return };
+        let Some(client) = stream(client).or_log("serve a docker client") else { return };
         let mut input = Flow::new(&client);
         while self.serve_one(&mut input, &client).await == Ok(Next::Request) {}
         let _ = shutdown(&client, Shutdown::Write);

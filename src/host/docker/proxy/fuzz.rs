@@ -94,7 +94,7 @@ async fn play_engine(listener: &UnixListener, root: &Path, received: &RefCell<Ve
         received.borrow_mut().push(request);
         let response = format!("HTTP/1.1 {status} -\r\nContent-Length: {}\r\n\r\n{body}", body.len());
         let _ = client.write_all(response.as_bytes()).await;
-        tokio::task::spawn_local(async move {
+        crate::common::proto::link::spawn(async move {
             if let Some(second) = read_request(&mut client).await {
                 eprintln!("the engine got a second request: {second:?}");
                 // The runtime would catch a panic.

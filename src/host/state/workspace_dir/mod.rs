@@ -65,6 +65,11 @@ impl WorkspaceDir {
         self.directory.join("shared")
     }
 
+    /// The log of one of the workspace's daemons on the host. The supervisor's is in `shared`.
+    pub fn log(&self, daemon: &str) -> PathBuf {
+        self.directory.join(format!("{daemon}.log"))
+    }
+
     /// For a command that needs no directory, and must not find or leave files in another by mistake.
     pub fn empty_directory(&self) -> Result<PathBuf> {
         let path = self.directory.join("empty");

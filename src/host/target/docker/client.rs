@@ -246,6 +246,7 @@ impl Connector {
         // A plain write to a socket raises no SIGPIPE, but a vectored one would.
         let (mut sender, connection) =
             hyper::client::conn::http1::Builder::new().writev(false).handshake(socket).await?;
+        #[expect(clippy::disallowed_methods, reason = "the request fails with the connection's error")]
         tokio::spawn(connection.with_upgrades());
         let path = head.uri.path_and_query().map_or("/", |path| path.as_str());
         head.uri = (version.map(ApiVersion::prefix).unwrap_or_default() + path).parse()?;
