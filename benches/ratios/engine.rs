@@ -12,7 +12,7 @@ pub fn measure(image: &str) {
     let id = docker(&["run", "-d", "--label", &label, "-v", "/data", image, "sleep", "3600"]);
     std::fs::File::create("../engine/big").unwrap().set_len(GIBIBYTE as u64).unwrap();
 
-    let client = real("docker").unwrap().display().to_string();
+    let client = real("docker").display().to_string();
     // Each is what runs a script, and how the script calls docker.
     let ways: [(&str, &[&str], &str); 3] = [
         ("through the socket", &["dual", "run", "sh"], &client),

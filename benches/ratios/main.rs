@@ -73,7 +73,7 @@ fn build(home: &Path) -> PathBuf {
 fn measure(image: &str, sections: &[String]) {
     let wants = |section: &str| sections.is_empty() || sections.iter().any(|wanted| wanted == section);
     // One copy of node serves both sides. The attached container is reached over an exec, as on a Mac.
-    let node = real("node").unwrap().canonicalize().unwrap().display().to_string();
+    let node = real("node").canonicalize().unwrap().display().to_string();
     workspace(
         "../image",
         &format!(
@@ -82,7 +82,7 @@ fn measure(image: &str, sections: &[String]) {
         ),
     );
     let attached = attach("../attached", image);
-    let exec = |program: &str| command(real("docker").unwrap(), &["exec", "-i", &attached, program]);
+    let exec = |program: &str| command(real("docker"), &["exec", "-i", &attached, program]);
     let routed = |name: &str, transport: &str, directory: &str| {
         let mut command = shim(name, transport);
         command.current_dir(directory);
@@ -166,7 +166,7 @@ fn measure(image: &str, sections: &[String]) {
                 time(command("dual", &["down"]).current_dir("../cold").stderr(Stdio::null()));
                 time(shim("true", "direct").current_dir("../cold"))
             };
-            let run = || time(&mut command(real("docker").unwrap(), &["run", "--rm", image, "true"]));
+            let run = || time(&mut command(real("docker"), &["run", "--rm", image, "true"]));
             slower(&format!("Cold start in {name}"), "`docker run --rm`", race((9, 1), [&cold, &run]), 2.0);
         }
     }

@@ -97,7 +97,7 @@ fn each_agent_is_denied_in_its_own_way() {
     s.ok("head -c 17000000 /dev/zero > large");
     for (agent, _) in FILES {
         let hook = format!("dual hook {agent}");
-        s.write("bad", &event(agent, "/usr/bin/docker rm -f db").to_string());
+        s.write("bad", &event(agent, "/opt/bin/docker rm -f db").to_string());
         s.write("good", &event(agent, "docker ps").to_string());
         has(denial(&s, agent, &format!("{hook} < bad")), &["blocked `docker rm -f db`", "dual allow"]);
         assert_eq!(s.fails(0, &format!("{hook} < good")), "");
@@ -112,7 +112,7 @@ fn each_agent_is_denied_in_its_own_way() {
 fn the_directory_comes_from_wherever_the_agent_puts_it() {
     let s = Sandbox::new();
     s.configure("[commands]\n'npm publish' = 'block'");
-    let command = "/usr/bin/npm publish";
+    let command = "/opt/bin/npm publish";
     let gemini = |cwd, dir_path| json!({ "hook_event_name": "BeforeTool", "cwd": cwd, "tool_name": "run_shell_command", "tool_input": { "command": command, "dir_path": dir_path } });
     for (agent, event) in [
         ("gemini", gemini(&s.root, "work")),

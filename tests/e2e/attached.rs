@@ -77,11 +77,8 @@ fn a_context_with_tls_is_followed() {
 /// The docker CLI does the ssh, so a stand-in for it that runs the command here is enough.
 fn a_context_with_ssh_is_followed() {
     let (s, _) = attached(&[], "");
-    let remote = format!(
-        "exec {} -H unix://{} system dial-stdio",
-        real("docker").unwrap().display(),
-        engine_socket().unwrap().display()
-    );
+    let remote =
+        format!("exec {} -H unix://{} system dial-stdio", real("docker").display(), engine_socket().unwrap().display());
     s.program("../bin/ssh", &format!("#!/bin/sh\necho \"$@\" > ~/ssh-called\n{remote}\n"));
     works_through_context(&s, "host=ssh://me@remote.invalid");
     has(s.read("../home/ssh-called"), &["remote.invalid"]);

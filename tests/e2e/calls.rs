@@ -12,7 +12,7 @@ tests! {
     a_host_command_has_the_hosts_program_and_environment,
     a_host_command_is_under_the_policy,
     an_attached_containers_paths_are_given_as_the_host_has_them,
-    a_call_outlives_its_broker_and_a_restart,
+    a_call_outlives_its_broker_and_a_restart "procps",
     a_url_leads_to_this_worktrees_server "curl",
     a_url_leads_there_on_a_desktop_engine "curl" "root" "bindfs",
     the_hosts_helper_answers_for_the_remotes_that_were_shown,

@@ -4,7 +4,7 @@ use crate::support::stacks::{Engine, Stacks};
 use crate::support::{eventually, has, real};
 
 tests! {
-    needs ["engine", "compose-2", "compose-5", "psql", "git"];
+    needs ["engine", "compose-2", "compose-5", "services", "git"];
     compose_2_in_three_worktrees,
     compose_5_in_three_worktrees,
     compose_2_on_a_current_docker "root",
@@ -91,7 +91,7 @@ fn three_worktrees(engine: Engine, compose: u8) {
 
 /// Compose as it ran before dual.
 fn bare_compose() -> String {
-    format!("{} compose", real("docker").unwrap().display())
+    format!("{} compose", real("docker").display())
 }
 
 fn a_running_stack_from_before_goes_to_the_checkout_that_its_labels_name() {
@@ -243,7 +243,7 @@ fn own_lines_pass_only_where_the_machine_allows_them() {
         "docker compose down",
         "docker rm -f {ID}-web",
         &format!("docker rm -f {main}"),
-        "/usr/bin/docker compose down",
+        "/opt/bin/docker compose down",
     ];
     assert_eq!(lines.map(hook), [false, false, true, true]);
 

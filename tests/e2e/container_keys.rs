@@ -98,7 +98,7 @@ fn an_image_of_another_platform_is_not_used() {
 /// The stand-in is a builder that makes the only platform it can, whatever is asked for.
 fn a_build_is_for_the_platform() {
     let s = Sandbox::workspace("");
-    let build = format!("echo \"$@\" > ~/asked; exec {} tag {} $4", real("docker").unwrap().display(), images::node());
+    let build = format!("echo \"$@\" > ~/asked; exec {} tag {} $4", real("docker").display(), images::node());
     s.program("../bin/docker", &format!("#!/bin/sh\n[ $2 = --help ] && exit\n{build}"));
     s.write("Dockerfile", "FROM scratch");
     s.configure("dockerfile = 'Dockerfile'\nplatform = 'linux/s390x'");

@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 
 use crate::support::rig::Rig;
 use crate::support::servers::{Proxy, free_port, get};
-use crate::support::{Sandbox, docker, eventually, has, images, real, try_docker};
+use crate::support::{Sandbox, docker, eventually, has, images, try_docker};
 
 tests! {
-    needs ["engine", "git"];
+    needs ["engine", "git", "musl"];
     a_fresh_clone_passes_its_tests_on_compose_5 "compose-5",
     a_fresh_clone_passes_its_tests_on_compose_2 "compose-2",
     a_fresh_clone_passes_its_tests_on_compose_1 "docker-compose",
@@ -51,7 +51,7 @@ impl Shop {
         let mut s = Sandbox::empty().with_engine();
         s.env.insert("DOCKER_BUILDKIT", "0".into());
         s.ok("../dist/dual setup --no-modify-path");
-        compose.iter().for_each(|name| s.install(&real(name).unwrap(), "../home/.docker/cli-plugins/docker-compose"));
+        compose.iter().for_each(|name| s.add_compose(name));
         let name = s.root.file_name().unwrap().to_str().unwrap().to_lowercase();
         let mut all = json!({ "dockerComposeFile": "compose.yml", "service": "app", "runServices": ["db"] });
         all.as_object_mut().unwrap().extend(keys.as_object().unwrap().clone());

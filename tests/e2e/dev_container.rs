@@ -235,7 +235,7 @@ console.log(JSON.stringify({{ outcome: 'success', imageName: [flag('--image-name
     let start = format!(
         "build --workspace-folder {root} --config {root}/.devcontainer/one/devcontainer.json --image-name dual-"
     );
-    has(asked, &[&start, &format!("--docker-path {}", real("docker").unwrap().display()), "inside=false"]);
+    has(asked, &[&start, &format!("--docker-path {}", real("docker").display()), "inside=false"]);
 }
 
 fn an_older_trust_record_keeps_the_rest_off() {

@@ -16,7 +16,7 @@ tests! {
     a_language_server_brings_up_the_processes_key,
     a_missing_prompt_hook_is_reported "zsh" "fish",
     binaries_of_another_platform_are_reported_until_a_volume_covers_them,
-    a_watcher_is_tried_where_the_engine_is_in_a_virtual_machine "root" "bindfs" "/usr/bin/python3",
+    a_watcher_is_tried_where_the_engine_is_in_a_virtual_machine "root" "bindfs" "python3",
     a_port_that_a_host_program_has_is_named,
     a_silent_broker_or_router_is_named_and_the_fix_works,
     the_socket_is_tried_from_inside,

@@ -11,7 +11,7 @@ tests! {
     any_variable_may_name_a_file_or_a_socket,
     the_engine_the_bus_and_duals_own_sockets_are_withheld,
     a_private_home_gets_the_editors_code_and_no_secret,
-    gpg_signs_with_the_callers_agent "gpg" "gpg-agent" "socat",
+    gpg_signs_with_the_callers_agent "gpg" "gpg-agent" "socat" "gpgconf",
 }
 
 const TRANSPORTS: [&str; 2] = ["DUAL_TRANSPORT=direct", "DUAL_TRANSPORT=stream"];
@@ -41,7 +41,7 @@ fn install_editor(s: &Sandbox, app: &str, run: &str) -> String {
         "#!/bin/sh\nNODE_OPTIONS= \"$VSCODE_GIT_ASKPASS_NODE\" \"$VSCODE_GIT_ASKPASS_MAIN\"",
     );
     s.write(&format!("{app}/git/askpass-main.js"), &ASK.replace("PATH", "process.env.VSCODE_GIT_IPC_HANDLE"));
-    s.install(&crate::support::real("true").unwrap(), &format!("{app}/code"));
+    s.install(&crate::support::real("true"), &format!("{app}/code"));
     format!(
         r#"export NODE_OPTIONS=' --require "{app}/debug/bootloader.js" ' VSCODE_INSPECTOR_OPTIONS=':::{{"inspectorIpc":"{run}/cdp"}}'
         export GIT_ASKPASS='{app}/git/askpass.sh' VSCODE_GIT_ASKPASS_NODE='{app}/code' VSCODE_GIT_IPC_HANDLE={run}/git

@@ -18,7 +18,7 @@ tests! {
     the_api_version_is_asked_for_once "engine" "socat",
     a_mac_gets_a_supervisor_for_each_cpu,
     the_engine_is_found_as_the_docker_cli_finds_it "docker",
-    podman_serves_through_its_docker_socket "engine" "root" "podman" "python3" "make",
+    podman_serves_through_its_docker_socket "engine" "root" "podman" "python3" "make" "curl",
 }
 
 /// An engine that has no container, and refuses to make one. Returns what was asked for.
@@ -206,7 +206,8 @@ struct Podman {
 
 impl Podman {
     fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(real("podman").unwrap());
+        let mut command = Command::new(real("podman"));
+        command.env("PATH", crate::support::needs::machine_path());
         for (flag, directory) in [("--root", "root"), ("--runroot", "run"), ("--tmpdir", "tmp")] {
             command.arg(flag).arg(self.store.path().join(directory));
         }

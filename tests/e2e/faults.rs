@@ -1,38 +1,36 @@
-//! The cases in `tests/faults`.
+//! The cases in `tests/faults/cases`, each as a test of its own: `faults::FEATURE::CASE`.
 
-use crate::support::{Sandbox, has, images};
+use std::path::Path;
 
-tests! {
-    needs ["engine", "python3", "git", "scratch"];
-    the_safety_cases_hold,
-    more_inputs_of_each_safety_kind_hold,
-    the_process_cases_hold,
-    more_inputs_of_each_process_kind_hold "make",
+use regex_lite::Regex;
+
+use crate::support::{Sandbox, images};
+
+const NEEDS: [&str; 3] = ["engine", "python3", "scratch"];
+
+/// They are read from the files' text, so that a machine with no Python can list them too.
+pub fn all() -> Vec<crate::Test> {
+    let declaration = Regex::new(r"(?m)^@case\((.*)\)\ndef (\w+)\(").unwrap();
+    let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/faults/cases");
+    let mut files: Vec<_> = directory.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+    files.sort();
+    let mut tests: Vec<crate::Test> = Vec::new();
+    for file in files {
+        let text: &'static str = std::fs::read_to_string(&file).unwrap().leak();
+        let before = tests.len();
+        for found in declaration.captures_iter(text) {
+            let case = format!("{}::{}", file.file_stem().unwrap().display(), &found[2]);
+            let own = found.get(1).unwrap().as_str().split('"').skip(1).step_by(2);
+            let (name, needs) = (format!("faults::{case}").leak(), NEEDS.into_iter().chain(own).collect());
+            tests.push((name, Box::new(move || run(&case)), needs));
+        }
+        assert_eq!(tests.len() - before, text.matches("@case").count(), "{} hides a case", file.display());
+    }
+    tests
 }
 
-fn cases(file: &str, count: u32) {
+fn run(case: &str) {
     let s = Sandbox::empty().with_engine();
     s.copy("tests/faults", "../faults");
-    let under = s.unshared_directory();
-    let options = format!("--dual ../dist/dual --image {} --under {}", images::node(), under.path().display());
-    has(
-        s.ok(&format!("../faults/run --jobs 2 --cases ../faults/{file} {options}")),
-        &[&format!("{count} of {count} hold")],
-    );
-}
-
-fn the_safety_cases_hold() {
-    cases("safety_cases.py", 27);
-}
-
-fn more_inputs_of_each_safety_kind_hold() {
-    cases("more_safety_cases.py", 23);
-}
-
-fn the_process_cases_hold() {
-    cases("process_cases.py", 21);
-}
-
-fn more_inputs_of_each_process_kind_hold() {
-    cases("more_process_cases.py", 15);
+    assert_eq!(s.ok(&format!("../faults/run {case} ../dist/dual {} .", images::node())), "it holds");
 }

@@ -14,8 +14,8 @@ tests! {
     stream_is_as_native_on_a_desktop_engine "root" "bindfs",
     direct_is_as_native_under_the_seccomp_filter,
     a_host_command_is_as_native,
-    stream_is_as_native_in_a_pod "root" "cluster",
-    stream_is_as_native_over_ssh "root" "ssh",
+    stream_is_as_native_in_a_pod "root" "cluster" "git",
+    stream_is_as_native_over_ssh "root" "ssh" "git",
     plain_carries_what_it_can,
     plain_carries_what_it_can_in_the_host_image,
 }

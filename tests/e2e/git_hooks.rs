@@ -8,7 +8,7 @@ tests! {
     a_hook_in_another_language_gets_a_wrapper,
     husky_is_fixed_in_the_users_own_file,
     lefthook_is_fixed_in_its_local_settings "lefthook",
-    a_hook_of_pre_commit_is_fixed "/usr/bin/pre-commit",
+    a_hook_of_pre_commit_is_fixed "pre-commit" "python3",
 }
 
 /// The host's node writes `undefined`.
@@ -110,7 +110,7 @@ fn husky_is_fixed_in_the_users_own_file() {
 
 fn lefthook_is_fixed_in_its_local_settings() {
     let s = repository();
-    s.install(&real("lefthook").unwrap(), "../bin/lefthook");
+    s.install(&real("lefthook"), "../bin/lefthook");
     s.write("lefthook.yml", &format!("post-commit:\n  commands:\n    a:\n      run: {CALL}\n"));
     s.ok("lefthook install");
     is_reported_until_fixed(&s, ".", "hooks/post-commit", |words, text| {

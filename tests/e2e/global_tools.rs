@@ -9,7 +9,7 @@ tests! {
     corepack_can_be_enabled "corepack",
     a_prefix_of_the_users_wins,
     an_attached_container_gets_a_prefix_too,
-    other_package_managers_get_a_place_of_the_workspaces "/usr/bin/python3",
+    other_package_managers_get_a_place_of_the_workspaces "python3",
 }
 
 const INSTALL: &str = "npm install -g ./dual-test-tool-1.0.0.tgz";

@@ -112,7 +112,7 @@ fn docker_bin_is_run_after_the_check_and_never_loops() {
     s.stand_in("podman");
     s.fails(126, "DOCKER_BIN=podman docker pod rm x");
     s.fails(126, "DOCKER_BIN='sudo podman' docker stack rm x");
-    s.fails(126, "DOCKER_BIN='sudo /usr/bin/podman' docker stack rm x");
+    s.fails(126, "DOCKER_BIN='sudo /opt/bin/podman' docker stack rm x");
     for named in ["docker", "$HOME/.dual/bin/docker", "'sudo docker'", "$PWD/wrapper", ""] {
         assert_eq!(s.ok(&format!("DOCKER_BIN={named} docker ps")), "docker [ps]");
     }

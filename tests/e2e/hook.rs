@@ -21,7 +21,7 @@ fn event(s: &Sandbox, command: &str) -> &'static str {
 
 fn a_denial_exits_2_and_a_pass_says_nothing() {
     let s = Sandbox::new();
-    has(s.fails(2, event(&s, "sudo /usr/bin/docker rm -f db")), &["blocked `docker rm -f db`", "dual allow"]);
+    has(s.fails(2, event(&s, "sudo /opt/bin/docker rm -f db")), &["blocked `docker rm -f db`", "dual allow"]);
     assert_eq!(s.json("dual log --json")["via"], "hook");
     assert_eq!(s.fails(0, event(&s, "git commit -m 'never run docker rm'")), "");
     assert_eq!(
@@ -34,7 +34,7 @@ fn a_denial_exits_2_and_a_pass_says_nothing() {
 fn the_events_directory_picks_the_workspace() {
     let s = Sandbox::new();
     s.configure("[commands]\n'npm publish' = 'block'");
-    has(s.fails(2, event(&s, "/usr/bin/npm publish")), &[".dual.toml:2"]);
+    has(s.fails(2, event(&s, "/opt/bin/npm publish")), &[".dual.toml:2"]);
 }
 
 /// Its commands are only shown to the hook.
@@ -65,7 +65,7 @@ fn an_agent_ends_only_its_own_workspace() {
 fn a_stack_overflow_in_the_parser_is_no_pass() {
     let s = Sandbox::new();
     let deep = "$(')'".repeat(200_000);
-    has(s.fails(2, event(&s, &format!("/usr/bin/docker ps\n{deep}"))), &["its reader was killed by signal"]);
+    has(s.fails(2, event(&s, &format!("/opt/bin/docker ps\n{deep}"))), &["its reader was killed by signal"]);
     assert_eq!(s.json("dual log --json")["rule"], "unreadable command");
     assert_eq!(s.fails(0, event(&s, &format!("ls\n{deep}"))), "");
 }

@@ -10,9 +10,9 @@ use crate::support::{Sandbox, docker, eventually, has, images};
 tests! {
     needs ["engine", "git"];
     only_listed_ports_lead_to_the_host,
-    auto_follows_the_host_on_direct,
-    auto_follows_the_host_on_stream,
-    auto_follows_the_host_on_a_desktop_engine "root" "bindfs",
+    auto_follows_the_host_on_direct "procps",
+    auto_follows_the_host_on_stream "procps",
+    auto_follows_the_host_on_a_desktop_engine "root" "bindfs" "procps",
     under_auto_a_server_can_always_bind_and_is_there_at_once "python3",
     an_engine_that_refuses_the_filter_is_reported,
     init_writes_a_list_where_sudo_is_needed,

@@ -40,7 +40,7 @@ fn a_dockerfile_is_built_on_first_use_and_when_it_changes() {
 /// The stand-in is buildx with a container driver, which makes an image only with `--load`.
 fn a_builder_that_keeps_its_result_is_told_to_load_it() {
     let s = Sandbox::workspace("");
-    let load = format!("{} tag {} $4", real("docker").unwrap().display(), images::node());
+    let load = format!("{} tag {} $4", real("docker").display(), images::node());
     s.program("../bin/docker", &format!("#!/bin/sh\ncase $* in *--help) echo '  --load';; *--load*) {load};; esac"));
     s.write("Dockerfile", "FROM scratch");
     s.configure("dockerfile = 'Dockerfile'");

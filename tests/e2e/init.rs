@@ -10,11 +10,11 @@ tests! {
     a_member_leaves_its_monorepos_file_alone,
     a_worktree_or_a_local_file_gets_the_same_file "git",
     a_tool_that_the_host_image_would_not_have_does_not_count,
-    a_pnpm_monorepo_goes_from_clone_to_passing_tests "engine" "git" "/opt/dual-ci/package-managers/bin/pnpm",
-    pnpm_is_installed_in_an_image_that_lacks_it "engine" "git" "musl" "patchelf" "/opt/dual-ci/package-managers/bin/pnpm",
-    a_uv_project_goes_from_clone_to_passing_tests "engine" "git" "/opt/dual-ci/package-managers/bin/uv",
-    the_managers_work_with_the_volumes_that_a_mac_gets "engine" "/opt/dual-ci/package-managers/bin/uv",
-    pip_installs_into_the_project_and_not_into_home "engine" "/opt/dual-ci/package-managers/bin/pip",
+    a_pnpm_monorepo_goes_from_clone_to_passing_tests "engine" "git" "managers",
+    pnpm_is_installed_in_an_image_that_lacks_it "engine" "git" "musl" "managers",
+    a_uv_project_goes_from_clone_to_passing_tests "engine" "git" "managers",
+    the_managers_work_with_the_volumes_that_a_mac_gets "engine" "managers" "git",
+    pip_installs_into_the_project_and_not_into_home "engine" "managers" "git",
 }
 
 /// Filled by .ci/tools.sh.
@@ -91,6 +91,7 @@ fn a_tool_that_the_host_image_would_not_have_does_not_count() {
 
 /// The host has the package managers, and they have no network.
 fn with_managers() -> Sandbox {
+    crate::support::needs::need("managers");
     let mut s = Sandbox::empty().with_engine();
     let path = s.env["PATH"].replacen(':', &format!(":{MANAGERS}/bin:"), 1);
     let wheels = format!("{MANAGERS}/wheels");

@@ -18,7 +18,7 @@ tests! {
     every_kind_of_traffic_passes_on_stream,
     a_port_is_on_the_host_while_it_has_a_server,
     a_host_program_keeps_its_port,
-    killed_processes_come_back_and_no_server_ends,
+    killed_processes_come_back_and_no_server_ends "procps",
     the_second_worktree_is_told_its_url_once "script",
     names_last_and_commands_use_them,
     a_caller_that_cannot_be_read_gets_no_sibling "root",

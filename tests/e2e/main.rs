@@ -6,9 +6,10 @@
 mod support;
 
 use libtest_mimic::{Arguments, Trial};
+use support::needs;
 
-/// A test, and the programs that it needs. `engine`, `root`, `history`, `scratch` and `cluster` are not programs.
-type Test = (&'static str, fn(), Vec<&'static str>);
+/// A test's name, its body, and what it needs: programs, or the words that `support/needs.rs` knows.
+type Test = (&'static str, Box<dyn FnOnce() + Send>, Vec<&'static str>);
 
 /// Lists a module's tests: what they all need, then each name with what else it needs. One that is
 /// left out is dead code, which the lints catch.
@@ -16,7 +17,7 @@ macro_rules! tests {
     (needs [$($all:literal),*]; $($name:ident $($own:literal)*,)*) => {
         pub fn all() -> Vec<crate::Test> {
             let shared: &[&str] = &[$($all),*];
-            vec![$((concat!(module_path!(), "::", stringify!($name)), $name as fn(), [shared, &[$($own),*]].concat())),*]
+            vec![$((concat!(module_path!(), "::", stringify!($name)), Box::new($name) as _, [shared, &[$($own),*]].concat())),*]
         }
     };
 }
@@ -65,19 +66,7 @@ mod which_file;
 mod working_day;
 
 fn main() -> std::process::ExitCode {
-    let engine = support::engine_socket();
-    let lack = |need: &str| match need {
-        "engine" => engine.clone().err().or_else(|| ["busybox", "node", "npm"].into_iter().find_map(missing)),
-        "root" => (!support::is_root()).then(|| "it starts an engine of its own, which takes root".into()),
-        "history" => (!support::release::is_in_history()).then(|| "the last release is not in git's history".into()),
-        "scratch" => (!support::is_root() && std::env::var_os("XDG_RUNTIME_DIR").is_none())
-            .then(|| "XDG_RUNTIME_DIR is not set".into()),
-        "cluster" => None,
-        "musl" => (!std::path::Path::new("/etc/ld-musl-x86_64.path").exists()
-            && !std::path::Path::new("/etc/ld-musl-aarch64.path").exists())
-        .then(|| "musl is not installed".into()),
-        program => missing(program),
-    };
+    needs::restrict_own_path();
     let modules = [
         upgrade::all,
         fidelity::all,
@@ -127,13 +116,13 @@ fn main() -> std::process::ExitCode {
     let trials = modules.iter().flat_map(|all| all()).map(|(name, test, needs)| {
         let name = name.trim_start_matches("e2e::");
         let is_chosen = !arguments.list && !arguments.is_filtered_out(&Trial::test(name, || Ok(())));
-        let lacking = needs.iter().find_map(|need| lack(need));
+        let lacking = needs.iter().find_map(|need| needs::lack(need));
         let no_cluster = (lacking.is_none() && is_chosen && needs.contains(&"cluster")).then(support::remote::cluster);
         let no_cluster = no_cluster.and_then(Result::err);
         let is_ignored = !is_ci || no_cluster.is_some();
         match lacking.or(no_cluster) {
             None => Trial::test(name, move || {
-                test();
+                needs::run_with(&needs, test);
                 Ok(())
             }),
             Some(why) => Trial::test(name, {
@@ -145,12 +134,14 @@ fn main() -> std::process::ExitCode {
         }
     });
     let trials = trials.collect();
-    let _images = engine.is_ok().then(support::images::Cleanup::new);
+    let images = support::engine_socket().is_ok().then(support::images::Cleanup::new);
     let conclusion = libtest_mimic::run(&arguments, trials);
-    support::remote::stop_cluster();
+    // On a thread that has run no test, and so is not bound by what the last one declared.
+    let clean_up = || {
+        support::remote::stop_cluster();
+        drop(images);
+        needs::clean_up();
+    };
+    std::thread::spawn(clean_up).join().unwrap();
     conclusion.exit_code()
-}
-
-fn missing(program: &str) -> Option<String> {
-    support::real(program).is_none().then(|| format!("{program} is not installed"))
 }

@@ -44,7 +44,10 @@ fn signals_and_closed_descriptors_are_inherited_as_they_were() {
             s.ok(&format!("PATH=/usr/bin:/bin python3 call.py {line}"))
         );
     }
-    assert_eq!(s.ok("env | /bin/grep -v ^_= | sort"), s.ok("/usr/bin/env | /bin/grep -v ^_= | sort"));
+    assert_eq!(
+        s.ok("PATH=~/.dual/bin:/usr/bin:/bin; env | grep -v ^_= | sort"),
+        s.ok("PATH=~/.dual/bin:/usr/bin:/bin; /usr/bin/env | grep -v ^_= | sort")
+    );
 }
 
 fn a_name_keeps_its_dot() {

@@ -4,7 +4,7 @@ use crate::support::{Background, Sandbox, eventually, has};
 
 tests! {
     needs ["engine"];
-    pkill_reaches_no_other_workspace_and_not_the_host "pkill",
+    pkill_reaches_no_other_workspace_and_not_the_host "procps",
     a_language_server_lives_as_long_as_its_editor,
     an_editor_is_not_signalled,
     the_supervisor_works_among_the_hosts_processes,

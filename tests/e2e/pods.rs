@@ -5,7 +5,7 @@ use crate::support::servers::Mock;
 use crate::support::{Sandbox, has, images, release};
 
 tests! {
-    needs ["engine", "root", "cluster"];
+    needs ["engine", "root", "cluster", "git"];
     a_pod_that_cannot_start_says_why,
     it_is_shown_made_as_asked_and_pruned,
     root_setup_runs_as_root_and_commands_do_not,

@@ -3,7 +3,7 @@
 use crate::support::{Sandbox, has, real, release};
 
 tests! {
-    needs ["/usr/bin/python3", "zsh", "fish"];
+    needs ["python3", "zsh", "fish"];
     the_shims_stay_first_and_pass_to_the_chosen_version,
     a_command_is_routed_after_a_switch "engine",
     it_runs_after_mise_and_direnv_in_either_order "mise" "direnv",
@@ -92,7 +92,7 @@ fn it_runs_after_mise_and_direnv_in_either_order() {
     for (tool, is_first) in [("mise", true), ("mise", false), ("direnv", true), ("direnv", false)] {
         let mut s = before_setup(Sandbox::empty());
         s.env.extend([("MISE_OFFLINE", "1".into()), ("MISE_TRUSTED_CONFIG_PATHS", s.work.display().to_string())]);
-        s.install(&real(tool).unwrap(), &format!("../bin/{tool}"));
+        s.install(&real(tool), &format!("../bin/{tool}"));
         s.write("app/mise.toml", "[env]\n_.path = ['~/.nvm/bin']\n");
         s.write("app/.envrc", "PATH_add ~/.nvm/bin\n");
         let verb = if tool == "mise" { "activate" } else { "hook" };

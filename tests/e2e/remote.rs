@@ -11,11 +11,11 @@ use crate::support::{eventually, has, real};
 macro_rules! on_both {
     ($($scenario:ident)*) => {
         pub fn all() -> Vec<crate::Test> {
-            let needs = |own: &'static str| vec!["engine", "root", "git", "tini", "ip", own];
+            let needs = |own: &'static str| vec!["engine", "root", "git", "tini", "ip", "procps", own];
             vec![
-                $((concat!("remote::pod::", stringify!($scenario)), (|| $scenario(Far::Pod)) as fn(), needs("cluster")),)*
-                $((concat!("remote::ssh::", stringify!($scenario)), (|| $scenario(Far::Ssh)) as fn(), needs("ssh")),)*
-                ("remote::ssh::other_files_at_the_same_path_are_not_used", other_files_at_the_same_path_are_not_used, needs("ssh")),
+                $((concat!("remote::pod::", stringify!($scenario)), Box::new(|| $scenario(Far::Pod)) as _, needs("cluster")),)*
+                $((concat!("remote::ssh::", stringify!($scenario)), Box::new(|| $scenario(Far::Ssh)) as _, needs("ssh")),)*
+                ("remote::ssh::other_files_at_the_same_path_are_not_used", Box::new(other_files_at_the_same_path_are_not_used), needs("ssh")),
             ]
         }
     };
@@ -226,7 +226,7 @@ fn a_full_disk_over_there_stops_the_command(far: Far) {
 
 fn other_files_at_the_same_path_are_not_used() {
     let s = Remote::new(Far::Ssh, "");
-    let (docker, image) = (real("docker").unwrap().display().to_string(), crate::support::images::developer());
+    let (docker, image) = (real("docker").display().to_string(), crate::support::images::developer());
     s.write("whose", "ours");
     // All that dual would mount is there, as on a machine where the same user has the same checkout.
     let make = format!(

@@ -1,18 +1,16 @@
 //! Real engines and a real registry of the test's own, from `tests/rigs`.
 
 use std::collections::BTreeMap;
-use std::path::Path;
-use std::process::Command;
 
 use base64::prelude::*;
 
-use crate::support::{Sandbox, eventually, has, images, real};
+use crate::support::{Sandbox, eventually, has, images};
 
 tests! {
     needs ["engine", "root"];
     a_registry_gets_the_login_that_docker_would_send "docker-registry" "htpasswd",
-    rootless_docker_serves "rootlesskit" "newuidmap",
-    a_current_docker_serves,
+    rootless_docker_serves "rootlesskit" "newuidmap" "curl",
+    a_current_docker_serves "curl",
 }
 
 struct Rig {
@@ -41,8 +39,7 @@ impl Rig {
     }
 
     fn run(&self, verb: &str, arguments: &[&str], options: &[(&str, &str)]) -> String {
-        let mut command = Command::new(real("bash").unwrap());
-        command.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/rigs").join(self.kind));
+        let mut command = crate::support::rig::script(&format!("tests/rigs/{}", self.kind));
         command.args([verb, &self.name]).args(arguments).env("FOR", "nobody").envs(options.iter().copied());
         let output = command.output().unwrap();
         assert!(output.status.success() || std::thread::panicking(), "{}", String::from_utf8_lossy(&output.stderr));

@@ -6,7 +6,7 @@ use crate::support::{Sandbox, engine_socket, eventually, has, images};
 tests! {
     needs ["engine"];
     the_example_is_installed_tested_and_served,
-    the_example_runs_over_direct_in_an_image_with_another_libc "musl" "patchelf",
+    the_example_runs_over_direct_in_an_image_with_another_libc "musl",
     the_environment_arrives_whole_but_for_the_hosts_own,
     certificates_are_there_even_when_named_later,
     a_tool_that_the_image_lacks_is_127_or_auto,
@@ -19,7 +19,7 @@ tests! {
     dual_run_needs_no_file "git",
     a_private_home_has_the_same_path_and_its_own_contents,
     the_time_zone_and_a_later_tmpdir_are_the_hosts,
-    the_ssh_agent_is_reached_after_a_restart_too "ssh-agent",
+    the_ssh_agent_is_reached_after_a_restart_too "ssh-agent" "ssh-add" "ssh-keygen",
 }
 
 const TRANSPORTS: [&str; 3] = ["DUAL_TRANSPORT=direct", "DUAL_TRANSPORT=stream", "DUAL_TRANSPORT=plain"];

@@ -11,7 +11,7 @@ tests! {
     optional_shims_follow_the_machine,
     shims_are_added_and_removed,
     init_guesses_from_the_project,
-    there_are_completions_and_a_manual "man",
+    there_are_completions_and_a_manual "man" "nroff" "groff" "troff" "grotty" "preconv" "tbl" "col",
     trusting_makes_the_shims_even_if_nobody_reads_on,
     every_command_is_in_the_completions_and_the_manual,
     installing_makes_the_shims_of_what_is_trusted_already,

@@ -4,17 +4,17 @@ use crate::support::stacks::{Engine, Stacks};
 use crate::support::{Sandbox, eventually, has, images};
 
 tests! {
-    needs ["engine", "compose-5", "psql", "git"];
+    needs ["engine", "compose-5", "services", "git", "curl"];
     the_sdks_on_this_engine,
     the_sdks_on_a_current_docker "root",
     the_sdks_on_a_desktop_engine "root" "bindfs",
     a_request_is_judged_as_the_engine_reads_it,
     a_prune_reaches_only_what_is_own_on_a_current_docker "root",
-    streams_upgrades_and_buildkit_pass_whole_on_a_current_docker "root",
+    streams_upgrades_and_buildkit_pass_whole_on_a_current_docker "root" "procps",
     a_verdict_is_for_its_own_line_alone,
     names_given_by_hand_stay_apart,
     without_the_key_there_is_no_socket,
-    the_socket_is_served_again_after_its_broker_is_killed,
+    the_socket_is_served_again_after_its_broker_is_killed "procps",
 }
 
 const OWN: &str = "docker = 'own'";

@@ -15,7 +15,7 @@ tests! {
     malformed_frames_never_bring_it_down "python3",
     a_stalled_reader_does_not_grow_the_shim,
     an_upgrade_leaves_running_commands_alone,
-    a_fault_ends_the_command_with_125_and_the_next_mends_it,
+    a_fault_ends_the_command_with_125_and_the_next_mends_it "procps",
     a_cut_connection_to_the_engine_is_never_success,
 }
 

@@ -7,8 +7,8 @@ tests! {
     path_and_templates_hold_on_every_transport_and_in_setup,
     path_is_translated_in_an_attached_container,
     a_literal_path_is_pointed_out,
-    an_activated_virtualenv_is_used "/usr/bin/python3",
-    a_virtualenv_that_cannot_work_inside_is_never_passed_over "/usr/bin/python3",
+    an_activated_virtualenv_is_used "python3",
+    a_virtualenv_that_cannot_work_inside_is_never_passed_over "python3",
     a_shell_and_a_locale_that_the_image_lacks_do_no_harm "perl",
     apples_ssh_options_do_not_stop_ssh_or_git "ssh" "git",
 }
@@ -83,7 +83,7 @@ fn a_virtualenv_that_cannot_work_inside_is_never_passed_over() {
         );
     }
     let script = s.sh(&format!("{}; dual run sh -c python", activate("~/env")));
-    has(script.stderr, &["warning: the virtualenv", "/usr/bin/python3"]);
+    has(script.stderr, &["warning: the virtualenv", "python3"]);
     has(s.fails(125, &format!("{}; python", activate("../unmounted"))), &["is not mounted", "`mounts`"]);
 
     s.configure(&format!("path = ['~/env/bin']\n{config}"));

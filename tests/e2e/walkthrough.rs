@@ -1,10 +1,10 @@
 //! docs/walkthrough.md, run as it is written, on an engine of the test's own.
 
 use crate::support::rig::{Rig, run, script};
-use crate::support::{Sandbox, eventually, has, real};
+use crate::support::{Sandbox, eventually, has};
 
 tests! {
-    needs ["engine", "root", "git", "curl", "compose-2", "pg_createcluster", "/usr/bin/python3"];
+    needs ["engine", "root", "git", "curl", "compose-2", "postgres", "python3", "/opt/dual-ci/walkthrough-wheels"];
     its_commands_print_what_it_shows,
     each_worktree_finds_its_database_after_a_reboot_or_a_crash,
     uninstalling_leaves_no_process_port_or_hook_and_keeps_the_data "ss",
@@ -12,7 +12,7 @@ tests! {
 
 const PAGE: &str = include_str!("../../docs/walkthrough.md");
 const COMPOSE_FILE: &str = include_str!("../../examples/notes/compose.yaml");
-/// Filled by .ci/tools.sh.
+/// Filled by tests/install-tools.
 const WHEELS: &str = "/opt/dual-ci/walkthrough-wheels";
 /// After each command's output, with its exit code.
 const END: &str = "\u{1e}";
@@ -112,7 +112,7 @@ impl Machine {
         user.ok("../dist/dual setup; mkdir -p examples/notes");
         user.ok("git config --global user.name me; git config --global user.email me@example.invalid");
         user.copy("examples/notes", "examples/notes");
-        user.install(&real("compose-2").unwrap(), "../home/.docker/cli-plugins/docker-compose");
+        user.add_compose("compose-2");
         let mut rig = Rig::of(&user);
         rig.up_for(&mut user, &[]);
         let image = COMPOSE_FILE.lines().find_map(|line| line.trim().strip_prefix("image: ")).unwrap();

@@ -6,9 +6,9 @@ use crate::support::{eventually, has};
 
 tests! {
     needs ["engine", "git", "curl"];
-    on_direct "chromium" "pg_createcluster",
-    on_stream "chromium" "pg_createcluster",
-    on_a_desktop_engine "chromium" "pg_createcluster" "root" "bindfs",
+    on_direct "chromium" "postgres",
+    on_stream "chromium" "postgres",
+    on_a_desktop_engine "chromium" "postgres" "root" "bindfs",
     a_server_outlives_changes_of_branch,
 }
 

@@ -118,12 +118,12 @@ impl World {
         world.rig.load(&image);
         let s = &world.sandbox;
         s.ok("../dist/dual setup --no-modify-path");
-        s.install(&real("compose-2").expect("compose-2 is installed"), "../home/.docker/cli-plugins/docker-compose");
+        s.add_compose("compose-2");
         s.write("w0/compose.yaml", &COMPOSE_FILE.replace("IMAGE", &image));
         s.write("w0/.dual.toml", &format!("image = '{image}'\ndocker = 'own'\nextra_commands = ['ash']"));
         s.ok("cd w0; git init -q; git add .; git -c user.name=t -c user.email=t@t commit -qm first; dual trust");
         // The host has an `ash` too, so a command that fell back to it would run.
-        s.ok(&format!("ln -s {} ../bin/ash", real("busybox").unwrap().display()));
+        s.ok(&format!("ln -s {} ../bin/ash", real("busybox").display()));
         for name in names() {
             s.ok(&format!("[ -d {name} ] || git -C w0 worktree add -q ../{name}; cd {name}; docker compose up -d"));
             let psql = format!("cd {name}; psql -h localhost -U app postgres -c");

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::process::Command;
 use std::sync::Mutex;
 
-use super::{docker, real, try_docker};
+use super::{docker, needs, real, try_docker};
 
 static MADE: Mutex<BTreeMap<&str, String>> = Mutex::new(BTreeMap::new());
 
@@ -35,6 +35,7 @@ mkdir opt; cp -RL "$(dirname "$NPM")/.." opt/npm; ln -s /opt/npm/bin/npm-cli.js 
 
 /// musl is its only libc that a loader would find. node and npm bring their own in /opt.
 pub fn musl() -> String {
+    needs::need("musl");
     let script = r#"
 mkdir -p lib opt/node; cp -L /lib/ld-musl-*.so.1 lib/
 cp "$NODE" opt/node/node; ldd "$NODE" | grep -o '/[^ ]*' | xargs cp -L -t opt/node; cp -R --parents /usr/share/nodejs . || true
@@ -45,12 +46,13 @@ cp -RL "$(dirname "$NPM")/.." opt/npm; ln -s /opt/npm/bin/npm-cli.js usr/local/b
 
 /// busybox, Postgres with an empty cluster in /data, and Python with Docker's SDK and Testcontainers.
 pub fn services() -> String {
+    needs::need("services");
     let script = r#"
 pg=$(ls -d /usr/lib/postgresql/*/bin | tail -1) python=$(readlink -f /usr/bin/python3)
 cp -R --parents "$pg/postgres" "$pg/psql" "$pg/../lib/plpgsql.so" /usr/share/postgresql /usr/share/zoneinfo/UTC "$python" "/usr/lib/${python##*/}" .
 ldd "$pg/postgres" "$pg/psql" "$python" "/usr/lib/${python##*/}"/lib-dynload/*.so | grep -o '\s/[^ ]*' | sort -u | xargs cp --parents -L -t .
 ln -s "$pg/postgres" "$pg/psql" usr/bin; ln -s "$python" usr/bin/python3; rm -rf usr/lib/python*/config-* usr/lib/python*/test
-mkdir -p usr/lib/python3; cp -R "$(dirname "$(command -v compose-5)")/../python" usr/lib/python3/dist-packages
+mkdir -p usr/lib/python3; cp -R /opt/dual-ci/docker-clients/python usr/lib/python3/dist-packages
 owner=$(id -u) as=; [ "$owner" != 0 ] || { owner=65534 as="setpriv --reuid=65534 --regid=65534 --clear-groups"; }
 chmod 755 .; install -d -m 700 -o "$owner" data; $as "$pg/initdb" -N -A trust -U app --no-locale --wal-segsize=1 data >/dev/null
 sed -i /timezone/d data/postgresql.conf; echo 'host all all all trust' >> data/pg_hba.conf; echo "postgres:x:$owner:$owner::/data:/bin/sh" >> etc/passwd"#;
@@ -63,14 +65,16 @@ pub fn bare() -> String {
 }
 
 fn image(name: &'static str, script: &str) -> String {
+    needs::need("engine");
+    needs::check_script(script);
     let mut made = MADE.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
     let make = || {
         let (tag, directory) = (format!("dual-test-{name}:{}", std::process::id()), tempfile::tempdir().unwrap());
         let mut command = Command::new("sh");
         let import = format!("chmod 755 .; tar -c . | \"$DOCKER\" import -c 'ENV OF_IMAGE=yes' - {tag}");
-        command.args(["-ec", &format!("{script}\n{import}")]).current_dir(&directory);
+        command.args(["-ec", &format!("{script}\n{import}")]).current_dir(&directory).env("PATH", needs::path());
         for tool in ["busybox", "node", "npm", "docker"] {
-            command.env(tool.to_uppercase(), real(tool).unwrap().canonicalize().unwrap());
+            command.env(tool.to_uppercase(), real(tool).canonicalize().unwrap());
         }
         let output = command.output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));

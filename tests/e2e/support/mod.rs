@@ -1,6 +1,7 @@
 //! What the end-to-end tests and the benchmark stand on.
 
 pub mod images;
+pub mod needs;
 pub mod release;
 pub mod remote;
 pub mod rig;
@@ -12,16 +13,13 @@ pub mod worktrees;
 
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
+pub use needs::real;
 pub use sandbox::{Background, Sandbox};
 
 pub const TIMEOUT: Duration = Duration::from_secs(120);
-
-/// A real program, even where the developer has dual installed.
-pub fn real(name: &str) -> Option<PathBuf> {
-    which::which_all(name).ok()?.find(|path| !path.canonicalize().unwrap().ends_with("dual"))
-}
 
 pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
@@ -35,17 +33,24 @@ pub fn docker(arguments: &[&str]) -> String {
 
 /// Its stdout, or its stderr if it failed.
 pub fn try_docker(arguments: &[&str]) -> Result<String, String> {
-    let output = Command::new(real("docker").unwrap()).args(arguments).output().unwrap();
+    let output = Command::new(real("docker")).args(arguments).output().unwrap();
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_string();
     if output.status.success() { Ok(text(&output.stdout)) } else { Err(text(&output.stderr)) }
 }
 
 /// The socket of an engine that the tests can use, or why there is none.
 pub fn engine_socket() -> Result<PathBuf, String> {
+    // On a thread of its own, because any test may ask, whatever it has declared.
+    static SOCKET: LazyLock<Result<PathBuf, String>> =
+        LazyLock::new(|| std::thread::spawn(find_engine).join().unwrap());
+    SOCKET.clone()
+}
+
+fn find_engine() -> Result<PathBuf, String> {
     if !cfg!(target_os = "linux") {
         return Err("the test images are made from a Linux host's programs".into());
     }
-    real("docker").ok_or("docker is not installed")?;
+    needs::find("docker").ok_or("docker is not installed")?;
     let address = try_docker(&["context", "inspect", "--format", "{{.Endpoints.docker.Host}}"])?;
     if try_docker(&["version"]).is_err() {
         return Err(format!("no engine answers at {address}"));

@@ -1,8 +1,7 @@
 //! A sandbox whose commands run where its files are not: in a real cluster, or on a real engine behind an sshd.
 
 use std::ops::{Deref, DerefMut};
-use std::path::Path;
-use std::process::Command;
+
 use std::sync::{Mutex, OnceLock};
 
 use super::{Sandbox, images, is_root, real};
@@ -43,9 +42,8 @@ fn rigs() -> String {
 }
 
 fn rig(script: &str, arguments: &[&str]) -> Result<String, String> {
-    let mut command = Command::new(real("bash").unwrap());
-    command.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/rigs").join(script)).args(arguments);
-    let output = command.env("FOR", "nobody").output().unwrap();
+    let output =
+        super::rig::script(&format!("tests/rigs/{script}")).args(arguments).env("FOR", "nobody").output().unwrap();
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_string();
     let last_line = text(&output.stderr).lines().last().unwrap_or_default().into();
     if output.status.success() { Ok(text(&output.stdout)) } else { Err(last_line) }
@@ -118,7 +116,7 @@ impl Remote {
         let script = shlex::try_quote(&script).unwrap();
         match self.far {
             Far::Pod => self.ok(&format!("kubectl exec {name} -c workspace -- sh -c {script}")),
-            Far::Ssh => self.ok(&format!("{} exec {name} sh -c {script}", real("docker").unwrap().display())),
+            Far::Ssh => self.ok(&format!("{} exec {name} sh -c {script}", real("docker").display())),
         }
     }
 
@@ -126,7 +124,7 @@ impl Remote {
     pub fn destroy(&self) {
         match self.far {
             Far::Pod => self.admin(&format!("kubectl delete pod {}", self.container())),
-            Far::Ssh => self.ok(&format!("{} rm -f {}", real("docker").unwrap().display(), self.container())),
+            Far::Ssh => self.ok(&format!("{} rm -f {}", real("docker").display(), self.container())),
         };
     }
 

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::path::Path;
 use std::process::{Child, Command};
 
-use super::{Sandbox, eventually, images, real};
+use super::{Sandbox, eventually, images, needs, real};
 
 pub struct Rig {
     pub name: String,
@@ -77,10 +77,11 @@ impl Drop for Rig {
     }
 }
 
-/// One of the repository's.
+/// One of the repository's. A rig installs the packages that it lacks, so it gets the machine's whole PATH.
 pub fn script(path: &str) -> Command {
-    let mut command = Command::new(real("bash").unwrap());
-    command.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join(path));
+    needs::need("root");
+    let mut command = Command::new(real("bash"));
+    command.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join(path)).env("PATH", needs::machine_path());
     command
 }
 

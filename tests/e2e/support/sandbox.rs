@@ -6,30 +6,33 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::LazyLock;
+
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use serde_json::Value;
 use tempfile::{NamedTempFile, TempDir};
 
-use super::{TIMEOUT, engine_socket, eventually, images, is_root, real, try_docker};
+use super::{TIMEOUT, engine_socket, eventually, images, is_root, needs, real, try_docker};
 
 /// Root hides faults of identity, so under root the commands run as this user.
 const ORDINARY: u32 = 65534;
 
-static ENGINE: LazyLock<Option<PathBuf>> = LazyLock::new(|| engine_socket().ok());
+/// The build under test.
+pub fn binary() -> PathBuf {
+    std::env::var_os("DUAL_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_dual").into()).into()
+}
 
 pub struct Sandbox {
     pub root: PathBuf,
     pub home: PathBuf,
-    /// Outside HOME and /tmp, so that it needs a mount of its own.
+    /// Outside HOME. In a test that needs "scratch" it is outside /var/tmp too, so that it takes a mount of its own.
     pub work: PathBuf,
     pub env: BTreeMap<&'static str, String>,
     /// A process whose network the commands run in.
     pub network_of: Option<u32>,
     uses_engine: bool,
-    _directory: TempDir,
+    _directory: Option<TempDir>,
 }
 
 pub struct Output {
@@ -55,24 +58,20 @@ impl Sandbox {
 
     /// Not set up yet. The binary under test is `../dist/dual`.
     pub fn empty() -> Self {
-        let binary = std::env::var_os("DUAL_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_dual").into());
-        Self::around(binary.as_ref())
+        Self::around(&binary())
     }
 
     pub fn around(binary: &Path) -> Self {
-        let directory = tempfile::Builder::new().prefix("dual-test-").tempdir_in("/var/tmp").unwrap();
+        let parent = needs::scratch().filter(|_| needs::is_declared("scratch")).unwrap_or("/var/tmp".into());
+        let directory = tempfile::Builder::new().prefix("dual-test-").tempdir_in(parent).unwrap();
         let root = directory.path().canonicalize().unwrap();
+        Self::at(root, Some(directory), binary)
+    }
+
+    /// `directory` is removed with the sandbox.
+    pub fn at(root: PathBuf, directory: Option<TempDir>, binary: &Path) -> Self {
         let (home, work) = (root.join("home"), root.join("work"));
-        let tools = ["node", "docker"]
-            .into_iter()
-            .filter_map(real)
-            .map(|tool| format!(":{}", tool.parent().unwrap().display()));
-        let path = format!(
-            "{}/.dual/bin:{}/bin{}:/usr/bin:/bin",
-            home.display(),
-            root.display(),
-            tools.rev().collect::<String>()
-        );
+        let path = format!("{}/.dual/bin:{}/bin:{}", home.display(), root.display(), needs::path().display());
         let env = BTreeMap::from([
             ("HOME", home.display().to_string()),
             ("PATH", path),
@@ -96,12 +95,18 @@ impl Sandbox {
         assert!(Command::new("install").arg("-D").arg(binary).arg(self.work.join(path)).status().unwrap().success());
     }
 
-    /// A directory of the user's that no container shares, and that is not below /var/tmp either.
+    /// A directory of the user's that no container shares.
     pub fn unshared_directory(&self) -> TempDir {
-        let parent = if is_root() { "/var/cache".into() } else { std::env::var("XDG_RUNTIME_DIR").unwrap() };
-        let directory = tempfile::Builder::new().prefix("dual-test-").tempdir_in(parent).unwrap();
+        needs::need("scratch");
+        let directory = tempfile::Builder::new().prefix("dual-test-").tempdir_in(needs::scratch().unwrap()).unwrap();
         self.give(directory.path());
         directory
+    }
+
+    /// Makes that program docker's `compose` plug-in.
+    pub fn add_compose(&self, program: &str) {
+        let plugins = "~/.docker/cli-plugins";
+        self.ok(&format!("mkdir -p {plugins}; ln -s {} {plugins}/docker-compose", real(program).display()));
     }
 
     /// With the real engine, and a trusted workspace. `IMAGE` stands for the image with node.
@@ -113,7 +118,8 @@ impl Sandbox {
     }
 
     pub fn with_engine(mut self) -> Self {
-        self.env.insert("DOCKER_HOST", format!("unix://{}", ENGINE.as_ref().unwrap().display()));
+        needs::need("engine");
+        self.env.insert("DOCKER_HOST", format!("unix://{}", engine_socket().unwrap().display()));
         self.uses_engine = true;
         self
     }
@@ -140,6 +146,7 @@ impl Sandbox {
     }
 
     pub fn program(&self, path: &str, text: &str) {
+        needs::check_script(text);
         self.write(path, text);
         fs::set_permissions(self.work.join(path), PermissionsExt::from_mode(0o755)).unwrap();
     }
@@ -173,27 +180,33 @@ impl Sandbox {
     /// A program, run as the sandbox's user and away from any terminal.
     pub fn command(&self, program: &str) -> Command {
         let mut words: Vec<String> = Vec::new();
-        words.extend(self.network_of.iter().flat_map(|pid| ["nsenter".into(), format!("--net=/proc/{pid}/ns/net")]));
+        words.extend(
+            self.network_of
+                .iter()
+                .flat_map(|pid| [real("nsenter").display().to_string(), format!("--net=/proc/{pid}/ns/net")]),
+        );
         if is_root() {
-            let group = ENGINE.as_ref().map_or(ORDINARY, |socket| socket.metadata().unwrap().gid());
+            let group = engine_socket().map_or(ORDINARY, |socket| socket.metadata().unwrap().gid());
             words.extend([
-                "setpriv".into(),
+                real("setpriv").display().to_string(),
                 format!("--reuid={ORDINARY}"),
                 format!("--regid={ORDINARY}"),
                 format!("--groups=100,{group}"),
             ]);
         }
-        words.extend(real("setsid").map(|setsid| setsid.display().to_string()));
+        let setsid = needs::find("setsid");
+        words.extend(setsid.iter().map(|setsid| setsid.display().to_string()));
         words.push(program.into());
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).env_clear().envs(&self.env).current_dir(&self.work).stdin(Stdio::null());
-        if real("setsid").is_none() {
+        if setsid.is_none() {
             command.process_group(0);
         }
         command
     }
 
     pub fn spawn(&self, script: &str) -> Background {
+        needs::check_script(script);
         let files = [(); 2].map(|()| NamedTempFile::new().unwrap());
         let [stdout, stderr] = files.each_ref().map(|file| File::options().append(true).open(file).unwrap());
         let child = self.command("bash").args(["-c", script]).stdout(stdout).stderr(stderr).spawn().unwrap();

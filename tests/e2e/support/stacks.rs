@@ -4,7 +4,7 @@ use std::ops::Deref;
 
 use super::rig::Rig;
 use super::servers::free_port;
-use super::{Sandbox, eventually, images, real, try_docker};
+use super::{Sandbox, eventually, images, try_docker};
 
 const SID: &str = "/var/tmp/dual-rigs/tools/docker-sid";
 
@@ -33,8 +33,8 @@ impl Stacks {
         if engine != Engine::Machine {
             this.start_rig(engine);
         }
-        this.ok("../dist/dual setup --no-modify-path; mkdir -p shop ~/.docker/cli-plugins");
-        this.install(&real(&format!("compose-{compose}")).unwrap(), "../home/.docker/cli-plugins/docker-compose");
+        this.ok("../dist/dual setup --no-modify-path; mkdir shop");
+        this.add_compose(&format!("compose-{compose}"));
         if engine == Engine::Current {
             this.ok(&format!("ln -s {SID}/usr/bin/docker ../bin; ln -s {SID}/usr/libexec/docker/cli-plugins/docker-buildx ~/.docker/cli-plugins"));
         } else {

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use super::{Sandbox, docker, images, real};
+use super::{Sandbox, docker, images, needs, real};
 
 /// As in node's official image: npm is in `/usr/local`, which is root's.
 pub const NPM: &str = r#"mkdir -p usr/local/bin usr/local/lib/node_modules
@@ -14,11 +14,15 @@ tar -c --exclude=test --exclude='config-*' $(/usr/bin/python3 -c 'import os; pri
 /// The script fills the current directory, where `add PROGRAM...` copies programs with their libraries.
 /// The image goes with the sandbox.
 pub fn image(s: &Sandbox, script: &str, instructions: &str) -> String {
+    needs::check_script(script);
     let directory = tempfile::tempdir().unwrap();
     let add = r#"add() { for it; do cp --parents -L "$it" $(ldd "$it" | grep -o '/[^ ]*') .; done; }"#;
     let mut command = Command::new("sh");
-    command.args(["-ec", &format!("mkdir root; cd root; {add}\n{script}")]).current_dir(&directory);
-    let output = command.env("NPM", real("npm").unwrap().canonicalize().unwrap()).output().unwrap();
+    command
+        .args(["-ec", &format!("mkdir root; cd root; {add}\n{script}")])
+        .current_dir(&directory)
+        .env("PATH", needs::path());
+    let output = command.env("NPM", real("npm").canonicalize().unwrap()).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let dockerfile = format!("FROM {}\nLABEL {}\nCOPY root /\n{instructions}", images::node(), s.label());
     std::fs::write(directory.path().join("Dockerfile"), dockerfile).unwrap();

@@ -1,0 +1,58 @@
+"""Volumes keep their data."""
+
+import json
+
+from harness import Lab, case, docker, expect, given
+from helpers import expect_quiet
+
+
+def own_volumes(lab):
+    return docker("volume", "ls", "-q", "--filter", f"label=dual.home={lab.dual_home}").split()
+
+
+@case()
+def rebuild_keeps_volumes(lab: Lab) -> None:
+    """`dual up --rebuild` makes a new container, with what was in `anonymous_volumes`."""
+    lab.workspace('anonymous_volumes = ["data"]')
+    given(lab.write_inside("data/rows").code == 0 and not (lab.ws / "data/rows").exists(), "data is not a volume")
+    before = lab.status()["id"]
+    lab.ok("dual up --rebuild")
+    given(lab.status()["id"] != before, "the container was not replaced")
+    expect(lab.sh("dual run cat data/rows").out == "written", "the volume's contents are gone")
+
+
+@case()
+def unnamed_volumes_outlive_their_container(lab: Lab) -> None:
+    lab.write("Dockerfile", f"FROM {lab.image}\nRUN mkdir -m 777 /declared\nVOLUME /declared\n")
+    lab.write(".devcontainer.json", json.dumps({"build": {"dockerfile": "Dockerfile"}, "mounts": ["type=volume,target=/asked"]}))
+    lab.write(".dual.toml", 'devcontainer = ".devcontainer.json"')
+    lab.ok("dual trust; dual run sh -c 'echo 1 > /declared/a; echo 2 > /asked/b'")
+    image = lab.status()["image"]
+    try:
+        for change in ("dual up --rebuild", "echo \"setup = 'true'\" >> .dual.toml; dual trust"):
+            before = lab.status()["id"]
+            lab.ok(f"echo >> .dual.toml; dual trust; {change}; dual up")
+            given(lab.status()["id"] != before, "the container was not replaced")
+            expect_quiet(lab, "dual run cat /declared/a /asked/b", "1\n2")
+        lab.ok("dual down")
+        expect(not own_volumes(lab), "`dual down` left volumes")
+    finally:
+        lab.sh("dual down")
+        docker("rmi", image)
+
+
+@case()
+def uninstalling_keeps_volumes(lab: Lab) -> None:
+    lab.workspace('anonymous_volumes = ["data"]')
+    lab.write_inside("data/rows")
+    lab.ok("dual setup --uninstall --no-modify-path")
+    lab.install(lab.dual_home)
+    expect_quiet(lab, "dual run cat data/rows", "written")
+
+
+@case()
+def prune_finds_volumes_with_no_container(lab: Lab) -> None:
+    lab.workspace('anonymous_volumes = ["data"]')
+    given(docker("rm", "-f", lab.status()["id"]) and own_volumes(lab), "no volume was left")
+    lab.ok(f'rm -r "$DUAL_HOME/run" {lab.ws}; dual prune', lab.home)
+    expect(not own_volumes(lab), "the volume is still there")
