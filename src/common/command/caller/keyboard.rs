@@ -141,8 +141,9 @@ impl Keyboard {
             (State::Cooked, Some(mode)) => {
                 // During a question this stops the caller, which is the answer. The command is not to get it.
                 let _stops = self.is_nested.then(|| [libc::SIGTTIN, libc::SIGTTOU].map(Override::reset));
-                let mut typed = self.read_lines(&modes);
                 let saved = SavedModes::save(&self.directory, self.terminal.as_fd(), modes.clone());
+                self.disable_end_of_file(&modes);
+                let mut typed = self.read_lines(&modes);
                 self.state = State::Raw { saved, mode };
                 self.make_raw(mode);
                 // A line that was begun can be read only now.
@@ -162,6 +163,14 @@ impl Keyboard {
             self.awaits_typed = false;
             relay.send(&Message::Typed(keys));
         }
+    }
+
+    /// Makes Ctrl-D an ordinary key. The kernel stores an end of file as a NUL byte, and once the terminal is raw that
+    /// is what a read gives. So no new end of file may arrive between `read_lines` and `make_raw`.
+    fn disable_end_of_file(&self, modes: &Termios) {
+        let mut without = modes.clone();
+        without.special_codes[SpecialCodeIndex::VEOF] = libc::_POSIX_VDISABLE;
+        let _ = set_modes(&self.terminal, &without);
     }
 
     /// Finished lines must be read before the modes change, or an end of file among them is lost.
@@ -263,24 +272,37 @@ mod tests {
     use rustix::termios::tcsetpgrp;
 
     use super::*;
-    use crate::common::proto::Framed;
+    use crate::common::proto::{Framed, frames};
     use crate::common::sys::process;
     use crate::common::sys::signals::{self, SignalPipe};
 
-    /// Runs a caller whose terminal the session's leader has just taken. Gives its end, or its stop.
-    fn during_a_question(caller: fn(&mut Keyboard, &mut Relay) -> bool) -> WaitStatus {
+    /// The master and the slave of a new session's terminal.
+    fn controlling_terminal() -> (OwnedFd, OwnedFd) {
         setsid().unwrap();
         let master = open("/dev/ptmx", OFlags::RDWR | OFlags::NOCTTY, Mode::empty()).unwrap();
         unlockpt(&master).unwrap();
         let slave = open(ptsname(&master, Vec::new()).unwrap(), OFlags::RDWR, Mode::empty()).unwrap();
+        (master, slave)
+    }
+
+    /// The keyboard of a caller whose terminal the session's leader has just taken.
+    fn asked_keyboard(slave: &OwnedFd, request: &Request) -> Keyboard {
+        let ignored = Override::ignore(libc::SIGTTOU);
+        setpgid(None, None).and_then(|()| tcsetpgrp(slave, getpgrp())).unwrap();
+        let keyboard = Keyboard::find(&[], request).unwrap();
+        tcsetpgrp(slave, getsid(None).unwrap()).unwrap();
+        drop(ignored);
+        signals::reset_all();
+        keyboard
+    }
+
+    /// Runs such a caller. Gives its end, or its stop.
+    fn during_a_question(caller: fn(&mut Keyboard, &mut Relay) -> bool) -> WaitStatus {
+        let (master, slave) = controlling_terminal();
         let directory = tempfile::tempdir().unwrap();
         let request = Request { terminals: directory.path().into(), ..Request::default() };
         let child = process::fork(|| {
-            let _ignored = Override::ignore(libc::SIGTTOU);
-            setpgid(None, None).and_then(|()| tcsetpgrp(&slave, getpgrp())).unwrap();
-            let mut keyboard = Keyboard::find(&[], &request).unwrap();
-            tcsetpgrp(&slave, getsid(None).unwrap()).unwrap();
-            signals::reset_all();
+            let mut keyboard = asked_keyboard(&slave, &request);
             let _forwarded = SignalPipe::new([libc::SIGTTIN, libc::SIGTTOU]).unwrap();
             let (ours, _theirs) = UnixStream::pair().unwrap();
             i32::from(!caller(&mut keyboard, &mut Relay::new(Framed::new(ours.into(), false).unwrap())))
@@ -302,6 +324,34 @@ mod tests {
                 has_stayed && keyboard.foreground_modes().is_none()
             });
             assert_eq!(status.exit_status(), Some(0));
+        }));
+    }
+
+    #[test]
+    fn an_end_of_file_that_comes_while_the_caller_is_stopped_is_passed_on() {
+        assert!(process::passes_alone(|| {
+            let (master, slave) = controlling_terminal();
+            let (directory, (ours, mut theirs)) = (tempfile::tempdir().unwrap(), UnixStream::pair().unwrap());
+            let request = Request { terminals: directory.path().into(), is_nested: true, ..Request::default() };
+            let child = process::fork(|| {
+                let mut keyboard = asked_keyboard(&slave, &request);
+                let mut relay = Relay::new(Framed::new(ours.into(), false).unwrap());
+                keyboard.want(KeyMode { signals: true, newlines: true });
+                keyboard.refresh(&mut relay);
+                relay.framed.flush();
+                0
+            });
+            let (child, status) = waitpid(child.ok(), WaitOptions::UNTRACED).unwrap().unwrap();
+            assert!(status.stopped());
+
+            let _ignored = Override::ignore(libc::SIGTTOU);
+            rustix::io::write(&master, b"abc\n\x04").unwrap();
+            assert!(poll::wait(&[(slave.as_fd(), Interest::Read)], None).unwrap()[0]);
+            tcsetpgrp(&slave, child).unwrap();
+            signals::send(child.as_raw_pid(), libc::SIGCONT);
+            let Ok(Message::Typed(keys)) = frames::read_one(&mut theirs) else { panic!("no keys came") };
+            assert_eq!(keys, b"abc\n\x04");
+            std::mem::forget(master);
         }));
     }
 

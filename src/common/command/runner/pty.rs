@@ -24,6 +24,8 @@ use crate::common::sys::{processes, signals};
 
 /// How long a command that polls its terminal has to try to read it.
 const PROBE_TIMEOUT: Duration = Duration::from_millis(40);
+/// A process stops as soon as it is scheduled, unless it is another user's.
+const STOP_TIMEOUT: Duration = Duration::from_millis(200);
 /// Nothing tells us of a change of modes, so we look: after each event, and this often.
 const MODE_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -209,6 +211,7 @@ impl Pty {
             return self.feed(keys);
         };
         signals::send(-group.as_raw_pid(), libc::SIGSTOP);
+        await_stop(group);
         if let Some(modes) = self.modes() {
             let mut silent = modes.clone();
             silent.local_modes -= echo;
@@ -228,6 +231,15 @@ impl Pty {
 
     fn modes(&self) -> Option<Termios> {
         tcgetattr(&self.slave).ok()
+    }
+}
+
+/// A process that still runs could change the terminal's modes just as we put the old ones back.
+fn await_stop(group: Pid) {
+    let deadline = Instant::now() + STOP_TIMEOUT;
+    let runs = |process: Stat| process.pgrp == group.as_raw_pid() && process.state == 'R';
+    while processes::all().any(runs) && Instant::now() < deadline {
+        std::thread::yield_now();
     }
 }
 
