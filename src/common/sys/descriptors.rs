@@ -117,12 +117,15 @@ pub fn is_drained(socket: BorrowedFd<'_>) -> bool {
     unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut queued) == 0 && queued == 0 }
 }
 
-/// Open, but good for neither reading nor writing.
+/// Open, but good for neither reading nor writing. It names a socket, because that cannot be opened anew through
+/// `/dev/fd` either.
 #[cfg(target_os = "linux")]
 pub fn unusable() -> io::Result<OwnedFd> {
     use rustix::fs::{Mode, OFlags, open};
 
-    Ok(open("/dev/null", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?)
+    let socket = std::os::unix::net::UnixDatagram::unbound()?;
+    let link = format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&socket));
+    Ok(open(link, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?)
 }
 
 #[cfg(not(target_os = "linux"))]

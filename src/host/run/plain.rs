@@ -28,6 +28,8 @@ const CHUNK: usize = 32 << 10;
 /// Docker drops output that is unread two seconds after the command ends, so we read ahead of a
 /// slow reader by up to this many chunks.
 const SPOOL: usize = 1024;
+/// After a longer wait for the reader, at the command's end, the engine may have dropped some.
+const ENGINE_DRAIN: Duration = Duration::from_millis(1500);
 
 pub struct Plain {
     exec: Exec,
@@ -80,7 +82,7 @@ impl Plain {
         if let Some(refusal) = self.refusal(&output.pieces) {
             return Ok(Err(refusal));
         }
-        if let Some(signal) = self.relay(output, streams).map_err(RunError::io("pass on the command's output"))? {
+        if let Some(signal) = self.relay(output, streams).map_err(RunError::io("carry the command's streams"))? {
             return Ok(Ok(Outcome::Signal(LinuxSignal::of(signal))));
         }
         match self.ending() {
@@ -132,9 +134,11 @@ impl Plain {
         if self.has_terminal {
             self.exec.resize(Size::of(io::stdin()));
         }
-        match streams == Streams::Callers && in_foreground(io::stdin()) {
-            true => feed(output.socket.try_clone()?, self.has_terminal)?,
-            false => output.socket.shutdown(Shutdown::Write).unwrap_or(()),
+        let (report_error, read_errors) = mpsc::channel::<io::Error>();
+        if streams == Streams::Callers && in_foreground(io::stdin()) {
+            feed(output.socket.try_clone()?, self.has_terminal, report_error)?;
+        } else {
+            output.socket.shutdown(Shutdown::Write).unwrap_or(());
         }
 
         let (spool, pieces) = mpsc::sync_channel::<Piece>(SPOOL);
@@ -144,8 +148,14 @@ impl Plain {
                 poll::write_all(files[usize::from(is_stderr || streams == Streams::ToStderr)].as_fd(), &bytes)
             })
         });
-        let mut is_open = true;
-        while output.pieces.drain(..).all(|piece| spool.send(piece).is_ok()) && is_open {
+        let (mut is_open, mut may_lack_tail) = (true, false);
+        loop {
+            let since = Instant::now();
+            let is_read = output.pieces.drain(..).all(|piece| spool.send(piece).is_ok());
+            may_lack_tail |= since.elapsed() > ENGINE_DRAIN && !self.exec.state().is_ok_and(|state| state.is_running);
+            if !is_read || !is_open {
+                break;
+            }
             if poll::wait(&[(output.socket.as_fd(), Interest::Read), (signal_pipe.as_fd(), Interest::Read)], None)?[0] {
                 is_open = output.read();
             }
@@ -159,7 +169,14 @@ impl Plain {
         drop(spool);
         match writer.join().unwrap_or(Ok(())) {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(Some(libc::SIGPIPE)),
-            written => written.map(|()| None),
+            Err(error) => Err(error),
+            Ok(()) if let Ok(error) = read_errors.try_recv() => {
+                Err(io::Error::other(format!("reading its input failed: {error}")))
+            }
+            Ok(()) if may_lack_tail => Err(io::Error::other(
+                "its reader fell so far behind that the engine may have dropped the end; write it to a file first",
+            )),
+            Ok(()) => Ok(None),
         }
     }
 }
@@ -170,7 +187,7 @@ fn text(word: &OsStr, what: &str) -> Result<String> {
 }
 
 /// Copies stdin to the command. The thread ends with the process.
-fn feed(mut socket: UnixStream, has_terminal: bool) -> io::Result<()> {
+fn feed(mut socket: UnixStream, has_terminal: bool, errors: mpsc::Sender<io::Error>) -> io::Result<()> {
     let mut stdin = File::from(io::stdin().as_fd().try_clone_to_owned()?);
     std::thread::spawn(move || {
         let mut chunk = vec![0; CHUNK];
@@ -178,6 +195,11 @@ fn feed(mut socket: UnixStream, has_terminal: bool) -> io::Result<()> {
             match stdin.read(&mut chunk) {
                 Ok(count) if count > 0 && socket.write_all(&chunk[..count]).is_ok() => {}
                 Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => {}
+                // A terminal's error is a hang-up, and `nohup` gives its command an input that cannot be read at all.
+                Err(error) if !stdin.is_terminal() && error.raw_os_error() != Some(libc::EBADF) => {
+                    let _ = errors.send(error);
+                    break;
+                }
                 _ => break,
             }
         }

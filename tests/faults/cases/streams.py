@@ -171,3 +171,17 @@ client:
     lab.write("client", read_one)
     expect_output(lab, "make -j3 client", "1")
     expect_output(lab, 'mkfifo pool; exec 9<>pool; printf ab >&9; MAKEFLAGS="-j --jobserver-auth=fifo:$PWD/pool" dual run sh client 9>&-; echo >&9; head -1 <&9 | wc -c', "1\n3")
+
+
+@case()
+def read_error_is_never_an_end_of_file(lab: Lab) -> None:
+    lab.workspace()
+    for transport, line in (
+        ("stream", "wc -c /dev/fd/7 7<."),
+        ("stream", "cat /dev/stdin <."),
+        ("stream", "cat /dev/stdin 0>written"),
+        ("plain", "wc -c <."),
+    ):
+        seen = lab.sh(f"timeout 5 dual run {line}", DUAL_TRANSPORT=transport)
+        expect(seen.code not in (0, 124) and seen.err, f"on {transport}, `{line}` succeeded", seen)
+    expect_output(lab, "dual run echo ran 0>/dev/null", "ran", DUAL_TRANSPORT="plain")
