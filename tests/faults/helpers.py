@@ -1,6 +1,8 @@
 """What the cases of several features share."""
 
-from harness import PROMPT, WHERE, Result, expect, given
+from pathlib import Path
+
+from harness import PROMPT, WHERE, Lab, Result, expect, given
 
 PROGRAM = f"#!/usr/bin/env node\n{WHERE}\n"
 STREAM = {"DUAL_TRANSPORT": "stream"}
@@ -35,3 +37,18 @@ def attached(lab, settings=""):
 def expect_output(lab, script, out, **env):
     seen = lab.sh(script, within=PROMPT * 2, **env)
     expect((seen.code, seen.out, seen.err) == (0, out, ""), f"`{script[:70]}` did not give {out!r}", seen)
+
+
+# `node -e "$SAYS" PORT WORD` answers every request with the word.
+SAYS = 'http.createServer((q, a) => a.end(process.argv[2])).listen(+process.argv[1], "127.0.0.1", () => fs.writeFileSync("up", ""))'
+
+
+def add_worktree(lab: Lab, path: Path | None = None) -> Path:
+    """Commits all of the workspace, as a repository, and checks that out a second time."""
+    path = path or lab.ws.with_name("fix")
+    lab.ok(f"git init -q && git add -A && git commit -q --allow-empty -m all && git worktree add -q --detach '{path}'")
+    return path
+
+
+def text_of(file: Path) -> str:
+    return file.read_text(errors="replace") if file.exists() else ""

@@ -8,6 +8,7 @@ pub enum Caller {
     /// Its directory is in no workspace.
     #[default]
     Outside,
+    /// It is another user's, or it has closed the connection already.
     Unreadable,
 }
 
@@ -31,14 +32,19 @@ impl Clues {
     }
 }
 
-/// `servers` have the port now, in the order in which they got it. `None` fails the connection.
-pub fn choose(servers: &[&Place], clues: &Clues) -> Option<usize> {
+/// `servers` have the port now, in the order in which they got it. `has_siblings` says whether a server's repository
+/// has other checkouts. `None` fails the connection.
+pub fn choose(servers: &[&Place], clues: &Clues, has_siblings: impl Fn(&Place) -> bool) -> Option<usize> {
     let own = |place: &Place| servers.iter().position(|server| server.root == place.root);
     if let Some(named) = &clues.host {
         return own(named);
     }
     let has_sibling = |place: &Place| servers.iter().any(|server| server.is_sibling_of(place));
-    if clues.page.is_none() && clues.caller == Caller::Unreadable && servers.iter().any(|server| has_sibling(server)) {
+    // The caller may be in any of those checkouts.
+    if clues.page.is_none()
+        && clues.caller == Caller::Unreadable
+        && servers.iter().any(|server| has_sibling(server) || has_siblings(server))
+    {
         return None;
     }
     let mut places = clues.places();
@@ -104,8 +110,11 @@ mod tests {
             ("shop/a shop/b", "caller=? focus=shop/a", ""),
             ("shop/a shop/b", "caller=? host=shop/b", "shop/b"),
             ("shop/a shop/b", "caller=? page=shop/b", "shop/b"),
-            ("shop/a", "caller=?", "shop/a"),
-            ("shop/a api/a", "caller=?", "shop/a"),
+            ("shop/a", "caller=?", ""),
+            ("shop/a", "caller=? focus=shop/a", ""),
+            ("shop/a api/a", "caller=?", ""),
+            ("api/a", "caller=?", "api/a"),
+            ("solo api/a", "caller=?", "solo"),
             ("", "caller=shop/a", ""),
         ] {
             let places: Vec<Place> = servers.split_whitespace().map(place).collect();
@@ -113,7 +122,9 @@ mod tests {
             let caller = clue("caller")
                 .map_or(Caller::Outside, |path| if path == "?" { Caller::Unreadable } else { Caller::In(place(path)) });
             let [host, page, focus, first] = ["host", "page", "focus", "first"].map(|kind| clue(kind).map(place));
-            let chosen = choose(&places.iter().collect::<Vec<_>>(), &Clues { host, page, caller, focus, first });
+            let has_siblings = |place: &Place| place.root.starts_with("shop");
+            let chosen =
+                choose(&places.iter().collect::<Vec<_>>(), &Clues { host, page, caller, focus, first }, has_siblings);
             assert_eq!(chosen.map_or("", |index| places[index].root.to_str().unwrap()), expected, "{servers}: {clues}");
         }
     }

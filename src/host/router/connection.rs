@@ -132,8 +132,9 @@ impl Connection<'_> {
                 if listed.is_empty() {
                     return Err(Broken::Write);
                 }
+                let shown = if request.is_local { &listed[..] } else { &[] };
                 return self
-                    .respond(page::bad_gateway(self.route.destination.port, &listed, request.kind != Kind::Head))
+                    .respond(page::bad_gateway(self.route.destination.port, shown, request.kind != Kind::Head))
                     .await;
             };
             let (exchange, mut output, client) = (Exchange::default(), Flow::new(&upstream.socket), self.client);

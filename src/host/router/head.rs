@@ -2,7 +2,7 @@
 
 use httparse::{EMPTY_HEADER, Status};
 
-use super::places::name_in;
+use super::places::{is_local, name_in};
 use crate::host::http::message::{Body, Kind, MAX_HEAD, MAX_HEADERS, body, values};
 
 const METHODS: [&str; 9] = ["GET", "HEAD", "POST", "PUT", "DELETE", "CONNECT", "OPTIONS", "TRACE", "PATCH"];
@@ -18,6 +18,8 @@ pub struct Names {
 pub struct Request {
     pub length: usize,
     pub names: Names,
+    /// Whether its host is this machine. Any site can point its own name here, and then read the response.
+    pub is_local: bool,
     pub kind: Kind,
     pub body: Body,
 }
@@ -76,7 +78,14 @@ fn request(bytes: &[u8], follows_one: bool) -> Opening {
                 _ if values(parsed.headers, "upgrade").next().is_some() => Kind::Upgrade,
                 _ => Kind::Plain,
             };
-            Opening::Http(Request { length, names, kind, body: body(parsed.headers).unwrap_or(Body::Length(0)) })
+            let is_local = values(parsed.headers, "host").next().is_some_and(is_local);
+            Opening::Http(Request {
+                length,
+                names,
+                is_local,
+                kind,
+                body: body(parsed.headers).unwrap_or(Body::Length(0)),
+            })
         }
         (Ok(Status::Partial), is_http) if is_http || may_start_request(bytes) => match is_http {
             _ if bytes.len() >= MAX_HEAD => too_large,
@@ -140,7 +149,7 @@ mod tests {
     fn a_request_gives_its_names_and_its_length() {
         let head = b"POST / HTTP/1.1\r\nreferer: http://c.localhost/x\r\nHOST: a.localhost:1\r\nOrigin: http://b.localhost\r\nContent-Length: 4\r\n\r\n";
         let names = Names { host: Some("a".into()), pages: vec!["b".into(), "c".into()] };
-        let expected = Request { length: head.len(), names, kind: Kind::Plain, body: Body::Length(4) };
+        let expected = Request { length: head.len(), names, is_local: true, kind: Kind::Plain, body: Body::Length(4) };
         assert_eq!(opening(&[&head[..], b"body"].concat()), Opening::Http(expected));
     }
 }

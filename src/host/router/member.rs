@@ -23,7 +23,7 @@ const REFILL_AT: usize = 16;
 
 pub struct Member {
     pub about: router::Member,
-    pub place: Place,
+    place: RefCell<Place>,
     pub servers: RefCell<Vec<(Server, u16)>>,
     scans: mpsc::UnboundedSender<oneshot::Sender<()>>,
     /// Unconnected sockets of the container's network, for IPv4 and for IPv6.
@@ -34,7 +34,15 @@ pub struct Member {
 impl Member {
     pub fn new(about: router::Member, scans: mpsc::UnboundedSender<oneshot::Sender<()>>) -> Self {
         let (servers, sockets, fetching) = Default::default();
-        Self { place: Place::at(&about.root), about, servers, scans, sockets, fetching }
+        Self { place: RefCell::new(Place::at(&about.root)), about, servers, scans, sockets, fetching }
+    }
+
+    /// A workspace outside git is looked at again each time, because `git init` may give it siblings while it runs.
+    pub fn place(&self) -> Place {
+        if self.place.borrow().checkout.is_none() {
+            self.place.replace(Place::at(&self.about.root));
+        }
+        self.place.borrow().clone()
     }
 
     /// Returns once the table has what listens now.

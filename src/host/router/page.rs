@@ -13,12 +13,15 @@ pub fn bad_gateway(port: u16, servers: &[Listed], has_body: bool) -> String {
         let [name, directory, url] = [name, directory, url].map(encode_quoted_attribute);
         format!("<li>{name}: <a href=\"{url}\">{url}</a>, in {directory}</li>\n")
     };
+    let list = match servers {
+        [] => String::new(),
+        _ => format!("<p>These serve the port:</p>\n<ul>\n{}</ul>\n", servers.iter().map(item).collect::<String>()),
+    };
     let body = format!(
         "<!doctype html>\n<title>dual: no server on port {port}</title>\n\
          <p>dual: the workspace that this request is for has no server on port {port}, or nothing tells which one it is for.\n\
          Start its server, use its own URL (<code>dual url</code>), or run <code>dual focus</code> in another.</p>\n\
-         <p>These serve the port:</p>\n<ul>\n{}</ul>\n",
-        servers.iter().map(item).collect::<String>()
+         {list}"
     );
     head("502 Bad Gateway", body.len()) + if has_body { &body } else { "" }
 }

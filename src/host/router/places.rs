@@ -1,6 +1,7 @@
 //! From a name or a directory to its workspace.
 
 use std::cell::{Cell, RefCell};
+use std::net::IpAddr;
 
 use crate::common::model::logs::OrLog;
 use crate::common::model::record::FileId;
@@ -44,8 +45,18 @@ pub fn unused_sibling(of: &Place, name: &str) -> Option<Place> {
 
 /// `NAME` of `NAME.localhost` or `anything.NAME.localhost`, from a host with or without a port, or from a URL.
 pub fn name_in(text: &str) -> Option<String> {
-    let host = text.trim().parse::<hyper::Uri>().ok()?.host()?.to_ascii_lowercase();
-    host.trim_end_matches('.').strip_suffix(".localhost")?.rsplit('.').next().map(String::from)
+    host_in(text)?.strip_suffix(".localhost")?.rsplit('.').next().map(String::from)
+}
+
+/// Whether the host is one that no name server can point elsewhere.
+pub fn is_local(text: &str) -> bool {
+    host_in(text).is_some_and(|host| {
+        host.rsplit('.').next() == Some("localhost") || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+    })
+}
+
+fn host_in(text: &str) -> Option<String> {
+    Some(text.trim().parse::<hyper::Uri>().ok()?.host()?.trim_end_matches('.').to_ascii_lowercase())
 }
 
 #[cfg(test)]

@@ -129,11 +129,11 @@ fn expect_call(router: &Router, id: &str, (from, to): (u16, u16), can_refuse: bo
     let Some(member) = router.member(id).filter(|_| router.listeners.borrow().shares(to)) else { return true };
     // It is waiting for its own server then, and no other will do.
     let is_declared = router.table.borrow().0.get(id).is_some_and(|own| own.declared.contains(&to));
-    let clues = Clues { caller: Caller::In(member.place.clone()), ..router.defaults(to) };
+    let clues = Clues { caller: Caller::In(member.place()), ..router.defaults(to) };
     if can_refuse && (is_declared || router.choose(to, &clues).is_none()) {
         return false;
     }
-    router.calls.borrow_mut().insert((from, to), (member.place.clone(), Instant::now()));
+    router.calls.borrow_mut().insert((from, to), (member.place(), Instant::now()));
     true
 }
 

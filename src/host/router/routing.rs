@@ -59,26 +59,33 @@ impl Route {
         }
         let claimants = router.claimants(port);
         if let [only] = &claimants[..]
-            && !router.known.has_sibling(&router.home, &only.place)
+            && !router.known.has_sibling(&router.home, &only.place())
         {
             return router.choose_after_scans(port, Clues::default()).await;
         }
         let page = names.pages.iter().find_map(|name| router.named(name, port));
         let is_decided =
-            page.as_ref().is_some_and(|page| self.servers().iter().any(|server| server.place.root == page.root));
+            page.as_ref().is_some_and(|page| self.servers().iter().any(|server| server.about.root == page.root));
         let caller = if is_decided { Caller::Outside } else { self.caller().await };
-        router.choose_after_scans(port, Clues { page, caller, ..router.defaults(port) }).await
+        let is_unknown = caller == Caller::Unreadable;
+        let chosen = router.choose_after_scans(port, Clues { page, caller, ..router.defaults(port) }).await;
+        if chosen.is_none() && is_unknown {
+            log::warn!(
+                "dropped a connection to port {port}: its caller has left or is another user, so it could be any checkout's"
+            );
+        }
+        chosen
     }
 
     async fn caller(&mut self) -> Caller {
         if self.caller.is_none() {
             let directory = caller::directory(self.addresses.0, self.addresses.1).await;
             let members = self.router.members.borrow();
-            let member = |directory: &std::path::Path| members.values().find(|member| member.place.root == directory);
+            let member = |directory: &std::path::Path| members.values().find(|member| member.about.root == directory);
             let place = |directory: std::path::PathBuf| {
                 // A workspace of `dual run`'s may have neither a file nor a repository.
-                let found = member(&directory).map(|member| member.place.clone()).or_else(|| Place::around(&directory));
-                found.or_else(|| Some(directory.ancestors().find_map(member)?.place.clone()))
+                let found = member(&directory).map(|member| member.place()).or_else(|| Place::around(&directory));
+                found.or_else(|| Some(directory.ancestors().find_map(member)?.place()))
             };
             self.caller = Some(
                 directory.map_or(Caller::Unreadable, |directory| place(directory).map_or(Caller::Outside, Caller::In)),
@@ -117,9 +124,9 @@ impl Router {
     fn named(&self, name: &str, port: u16) -> Option<Place> {
         let running =
             self.table.borrow().0.iter().filter(|(_, own)| own.name == name).find_map(|(id, _)| self.member(id));
-        (running.map(|member| member.place.clone()))
+        (running.map(|member| member.place()))
             .or_else(|| self.known.find(&self.home, |known, place| (known == name).then(|| place.clone())))
-            .or_else(|| self.claimants(port).iter().find_map(|member| places::unused_sibling(&member.place, name)))
+            .or_else(|| self.claimants(port).iter().find_map(|member| places::unused_sibling(&member.place(), name)))
     }
 
     /// The clues that are the same for every connection.
@@ -128,8 +135,8 @@ impl Router {
             let members = self.members.borrow();
             members
                 .values()
-                .find(|member| member.place.root == root)
-                .map_or_else(|| Place::at(root), |member| member.place.clone())
+                .find(|member| member.about.root == root)
+                .map_or_else(|| Place::at(root), |member| member.place())
         };
         let table = self.table.borrow();
         let first = table.turns(port).first().map(|(id, _)| place(&table.0[*id].root));
@@ -138,7 +145,8 @@ impl Router {
 
     pub fn choose(&self, port: u16, clues: &Clues) -> Option<Rc<Member>> {
         let servers = self.servers(port);
-        choose(&servers.iter().map(|server| &server.place).collect::<Vec<&Place>>(), clues)
+        let places: Vec<Place> = servers.iter().map(|server| server.place()).collect();
+        choose(&places.iter().collect::<Vec<&Place>>(), clues, |place| self.known.has_sibling(&self.home, place))
             .map(|index| Rc::clone(&servers[index]))
     }
 
@@ -147,11 +155,11 @@ impl Router {
         let chosen = self.choose(port, &clues);
         let ahead: Vec<&Place> = clues
             .places()
-            .take_while(|place| chosen.as_ref().is_none_or(|chosen| chosen.place.root != place.root))
+            .take_while(|place| chosen.as_ref().is_none_or(|chosen| chosen.about.root != place.root))
             .collect();
         let declarers = if chosen.is_none() { self.claimants(port) } else { Vec::new() };
         let is_asked = |member: &&Rc<Member>| {
-            ahead.iter().any(|place| place.root == member.place.root)
+            ahead.iter().any(|place| place.root == member.about.root)
                 || declarers.iter().any(|other| Rc::ptr_eq(other, member))
         };
         let asked: Vec<Rc<Member>> = self.members.borrow().values().filter(is_asked).cloned().collect();

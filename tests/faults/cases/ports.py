@@ -1,9 +1,11 @@
 """The workspace's ports on the host."""
 
+import re
 import time
 from contextlib import suppress
 
 from harness import PROMPT, Lab, case, echoes, expect, given, soon
+from helpers import SAYS, add_worktree, text_of
 
 
 @case()
@@ -56,3 +58,36 @@ def forwarder_rests_when_out_of_descriptors(lab: Lab) -> None:
         for connection in crowd:
             connection.close()
         expect(soon(lambda: echoes(lab.dial(port), within=2), PROMPT), "the port did not come back")
+
+
+@case("git")
+def sender_that_has_left_spares_the_sibling(lab: Lab) -> None:
+    """What a worktree writes to localhost just before it closes the socket never reaches its sibling's server."""
+    lab.workspace()
+    fix, port = add_worktree(lab), lab.port()
+    record = 'net.createServer(c => c.on("error", () => {}).on("data", d => fs.appendFileSync("received", d)))'
+    lab.start(f"""node -e '{record}.listen({port}, "127.0.0.1")'""")
+    given(soon(lambda: lab.status()["ports"]), "the port is not forwarded")
+    router = re.findall(r"dual\[(\d+)\] .* has joined", text_of(lab.dual_home / "run/router.log"))[-1]
+    # While the router is stopped, the sender is sure to have left before anybody looks for it.
+    send = f"echo FLUSHALL > /dev/tcp/127.0.0.1/{port}"
+    lab.ok(f"dual focus; cd {fix}; kill -STOP {router}; {send}; kill -CONT {router}; for n in $(seq 20); do {send}; done; true")
+    expect(soon(lambda: "dropped a connection" in text_of(lab.dual_home / "run/router.log")), "no drop is logged")
+    lab.start(f"exec 3<>/dev/tcp/127.0.0.1/{port}; echo mine >&3; read -r _ <&3")
+    expect(soon(lambda: text_of(lab.ws / "received")), "the checkout's own message did not arrive")
+    expect(text_of(lab.ws / "received") == "mine\n", "the server got", text_of(lab.ws / "received"))
+
+
+@case("git", "curl")
+def error_page_tells_a_foreign_site_nothing(lab: Lab) -> None:
+    lab.workspace('name = "secret-project"')
+    fix, port = add_worktree(lab), lab.port()
+    lab.start(f'node -e "$SAYS" {port} served', SAYS=SAYS)
+    given(soon(lambda: lab.status()["ports"]), "the port is not forwarded")
+    for host, is_local in (
+        ("localhost", True), ("127.0.0.1", True), ("[::1]", True), ("fix.LOCALHOST.", True),
+        ("site.invalid", False), ("localhost.site.invalid", False), ("notlocalhost", False), ("127.0.0.1.site.invalid", False),
+    ):
+        page = lab.ok(f"dual host curl -si -H 'Host: {host}:{port}' http://127.0.0.1:{port}/", fix)
+        given("502" in page, f"for {host} there is no error page", page)
+        expect(("secret-project" in page, str(lab.ws) in page) == (is_local, is_local), f"the page for {host}", page)
