@@ -16,7 +16,7 @@ pub fn run(home: &Home, invocation: &Invocation) -> Result<()> {
     shims::upgrade(home)?;
     let records = WorkspaceDir::all(home).into_iter().filter_map(|dir| dir.record()).filter(|record| !record.is_bare);
     let with_container: Vec<PathBuf> = records.map(|record| record.spec.workspace).collect();
-    for root in Records::workspaces(home).chain(with_container.iter().cloned()) {
+    for root in Records::all(home)?.into_iter().map(|(root, _)| root).chain(with_container.iter().cloned()) {
         if Files::at(&root).exist() {
             let workspace = Workspace::read(home, root.clone(), invocation);
             // Asking is what records the mounts that are in use.

@@ -118,10 +118,15 @@ impl Records {
         files::remove(&self.file(hash))
     }
 
-    /// Every directory in which `dual trust` was run.
-    pub fn workspaces(home: &Home) -> impl Iterator<Item = PathBuf> {
-        let records = files::entries(&home.trust()).into_iter().flat_map(|directory| files::entries(&directory));
-        records.filter_map(|file| files::read_json::<Entry>(&file).ok()).map(|entry| entry.workspace.into())
+    /// Each version that was accepted: the directory in which `dual trust` was run, and the text. A damaged record
+    /// accepts nothing, and its workspace says so when it is used.
+    pub fn all(home: &Home) -> Result<Vec<(PathBuf, String)>> {
+        let mut all: Vec<(PathBuf, String)> = Vec::new();
+        for directory in files::list(&home.trust())? {
+            let entries = files::list(&directory)?.into_iter().filter_map(|file| files::read_json::<Entry>(&file).ok());
+            all.extend(entries.map(|entry| (entry.workspace.into(), entry.text)));
+        }
+        Ok(all)
     }
 
     pub fn revoke(&self) -> Result<()> {

@@ -23,29 +23,37 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use self::machine::Machine;
+use self::plan::Plan;
 use self::project::Project;
 use self::tree::Tree;
 use super::trust;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Failure, Result};
 use crate::host::config::{FILE_NAME, Workspace, is_image_name};
-use crate::host::state::{Home, files, user_home};
+use crate::host::state::{Home, files, text, user_home};
 
 pub fn run(invocation: &Invocation, image: Option<String>) -> Result<()> {
     let (home, start) = (Home::locate(invocation)?, invocation.working_directory()?);
-    refuse_to_overwrite(start)?;
     if let Some(image) = image.as_ref().filter(|image| !is_image_name(image)) {
         return Err(Failure::new(format!("`{image}` is not an image's name")).hint("give one such as node:22, or host"));
     }
-    let root = root(start);
-    refuse_to_overwrite(&root)?;
+    let root = if files::is_absent(&start.join(FILE_NAME)) { root(start) } else { start.into() };
+    let file = root.join(FILE_NAME);
+    let is_there = !files::is_absent(&file);
+    if is_there && Workspace::read(&home, root.clone(), invocation).is_trusted {
+        return Err(already_there(&file));
+    }
 
     let project = Project::read(&Tree::list(&root));
     let machine = Machine::observe(&project.needs, &root, invocation);
-    let file = root.join(FILE_NAME);
+    let candidates = source::candidates(&project, &machine, image.as_deref());
+    let plans: Vec<Plan> = candidates.iter().map(|candidate| plan::decide(&project, &machine, candidate)).collect();
+    // An interrupted run leaves one of its own files, not yet trusted. Any other file is the user's.
+    if is_there && !text::read(&file).is_ok_and(|text| plans.iter().any(|plan| render::file(plan) == text)) {
+        return Err(already_there(&file));
+    }
     // The first that can be read wins.
-    for candidate in source::candidates(&project, &machine, image.as_deref()) {
-        let plan = plan::decide(&project, &machine, &candidate);
+    for plan in plans {
         files::write(&file, render::file(&plan).as_bytes(), 0o644)?;
         let workspace = Workspace::read(&home, root.clone(), invocation);
         if let Some(fault) = workspace.fault() {
@@ -77,11 +85,7 @@ fn root(start: &Path) -> PathBuf {
     root
 }
 
-fn refuse_to_overwrite(directory: &Path) -> Result<()> {
-    let file = directory.join(FILE_NAME);
-    match file.symlink_metadata() {
-        Ok(_) => Err(Failure::new(format!("{} is there already", file.display()))
-            .hint("edit it and run `dual trust`, or remove it first")),
-        Err(_) => Ok(()),
-    }
+fn already_there(file: &Path) -> Failure {
+    Failure::new(format!("{} is there already", file.display()))
+        .hint("edit it and run `dual trust`, or remove it first")
 }

@@ -13,10 +13,11 @@ use super::shell_code::{export, path_script, prompt_script, source_command, utf8
 use super::{Shell, manual, trust};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Context, Failure, Result};
-use crate::host::config::files::Files;
-use crate::host::config::{Config, Workspace, upgrade};
+use crate::host::config::files::Texts;
+use crate::host::config::{Config, upgrade};
 use crate::host::state::programs;
-use crate::host::state::{Home, files, links, names, shims, user_home};
+use crate::host::state::trust::Records;
+use crate::host::state::{Home, files, links, shims, user_home};
 use crate::host::target::bundle::{self, FOREIGN_PREFIX};
 
 /// Whether a file was changed, and which.
@@ -30,16 +31,10 @@ pub fn install(invocation: &Invocation, modifies_path: bool) -> Result<()> {
             .hint("set DUAL_HOME to another directory"));
     }
     files::private_directory(&home.root)?;
-    let is_first = !home.binary().exists();
+    // That file is written last, so a first set-up that was interrupted counts as the first again.
+    let is_first = files::is_absent(&home.snippet("sh"));
     install_binaries(&home)?;
-    for (shell, language) in [(Shell::Sh, "sh"), (Shell::Fish, "fish")] {
-        let mut snippet = path_script(shell, &home.bin())?;
-        if home.root != user_home()?.join(".dual") {
-            snippet.push_str(&format!("{}\n", export(shell, "DUAL_HOME", std::slice::from_ref(&root))));
-        }
-        snippet.push_str(&format!("\n{}", prompt_script(shell, &home.bin())?));
-        files::write(&home.snippet(language), snippet.as_bytes(), 0o644)?;
-    }
+    write_snippet(&home, Shell::Fish, "fish")?;
     // `man` looks beside each directory on PATH.
     for (name, page) in manual::pages()? {
         files::write(&home.root.join("share/man/man1").join(name), &page, 0o644)?;
@@ -49,8 +44,9 @@ pub fn install(invocation: &Invocation, modifies_path: bool) -> Result<()> {
     policy_shims::link(&Config::without_workspace(home.clone()), invocation)?;
     // Not on an upgrade, where a shim that is missing was removed by the user.
     if is_first {
-        link_for_trusted_workspaces(&home, invocation)?;
+        link_for_trusted_files(&home)?;
     }
+    write_snippet(&home, Shell::Sh, "sh")?;
     bundle::sweep(&home)?;
     report::note(format!("installed in {root}, with shims for {}", shims::list(&home).join(", ")));
 
@@ -68,11 +64,20 @@ pub fn install(invocation: &Invocation, modifies_path: bool) -> Result<()> {
 }
 
 /// Trust outlasts an uninstall and may come before the first install, and without its shim a command runs on the host.
-fn link_for_trusted_workspaces(home: &Home, invocation: &Invocation) -> Result<()> {
-    let roots = names::all(home)?.into_iter().map(|entry| entry.workspace).filter(|root| Files::at(root).exist());
-    let mut trusted =
-        roots.map(|root| Workspace::read(home, root, invocation)).filter(|workspace| workspace.is_trusted);
-    trusted.try_for_each(|workspace| trust::link_shims(&workspace, home).map(drop))
+fn link_for_trusted_files(home: &Home) -> Result<()> {
+    for (root, text) in Records::all(home)? {
+        trust::link_shims(&Texts::stored(&root, &text).parse().layer, home)?;
+    }
+    Ok(())
+}
+
+fn write_snippet(home: &Home, shell: Shell, language: &str) -> Result<()> {
+    let mut snippet = path_script(shell, &home.bin())?;
+    if home.root != user_home()?.join(".dual") {
+        snippet.push_str(&format!("{}\n", export(shell, "DUAL_HOME", &[utf8(home.root.clone())?])));
+    }
+    snippet.push_str(&format!("\n{}", prompt_script(shell, &home.bin())?));
+    Ok(files::write(&home.snippet(language), snippet.as_bytes(), 0o644)?)
 }
 
 /// A file that is the same already is left alone: running containers know a build by its date.

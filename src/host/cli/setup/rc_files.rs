@@ -1,10 +1,13 @@
 //! dual's one line in each of the shells' start-up files. Taking it out leaves the file as it was.
 
-use std::io::Write;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{Context, Result};
+use crate::common::sys::signals::Override;
 use crate::host::cli::Shell;
 use crate::host::cli::shell_code::{utf8, word};
 use crate::host::state::programs;
@@ -56,16 +59,30 @@ impl RcFile {
     /// Says whether the file changed.
     pub fn add(&self) -> Result<bool> {
         let doing = format!("add a line to {}", self.path.display());
-        let ending = match self.read()? {
+        let mut contents = self.read()?;
+        if let Some(bytes) = &mut contents {
+            bytes.truncate(bytes.len() - self.half_line(bytes));
+        }
+        let ending = match &contents {
             Some(bytes) if bytes.split(|&byte| byte == b'\n').any(|line| self.is_ours(line)) => return Ok(false),
             Some(bytes) if bytes.last().is_some_and(|&last| last != b'\n') => WITH_BREAK,
             Some(_) => "",
             None => WITH_FILE,
         };
         let line = format!("{}{} {MARK}{ending}\n", if ending == WITH_BREAK { "\n" } else { "" }, self.command);
-        std::fs::create_dir_all(self.path.parent().unwrap_or(Path::new("/"))).context(&doing)?;
-        let mut file = std::fs::File::options().create(true).append(true).open(&self.path).context(&doing)?;
-        file.write_all(line.as_bytes()).context(&doing).map(|()| true)
+        match contents {
+            Some(bytes) => append_at(&self.path, bytes.len() as u64, &line).context(doing)?,
+            // A link that leads nowhere yet is the user's, and stays.
+            None if self.path.is_symlink() => append_at(&self.path, 0, &line).context(doing)?,
+            None => files::write(&self.path, line.as_bytes(), 0o644)?,
+        }
+        Ok(true)
+    }
+
+    /// The length of the start of dual's line, if an interrupted set-up has left that at the end of the file.
+    fn half_line(&self, bytes: &[u8]) -> usize {
+        let last = bytes.rsplit(|&byte| byte == b'\n').next().unwrap_or_default();
+        if format!("{} {MARK}", self.command).as_bytes().starts_with(last) { last.len() } else { 0 }
     }
 
     pub fn remove(&self) -> Result<bool> {
@@ -91,9 +108,18 @@ impl RcFile {
     }
 
     fn read(&self) -> Result<Option<Vec<u8>>> {
-        self.path
-            .exists()
-            .then(|| std::fs::read(&self.path).context(format_args!("read {}", self.path.display())))
-            .transpose()
+        match std::fs::read(&self.path) {
+            Err(error) if files::is_absence(&error) => Ok(None),
+            read => read.map(Some).context(format_args!("read {}", self.path.display())),
+        }
     }
+}
+
+/// Adds all of the text after the first `length` bytes, or none of it. The file is changed in place, so that it keeps
+/// its links and its owner.
+fn append_at(path: &Path, length: u64, text: &str) -> io::Result<()> {
+    let _too_large_is_an_error = Override::ignore(libc::SIGXFSZ);
+    let file = File::options().create(true).truncate(false).write(true).open(path)?;
+    let written = file.write_all_at(text.as_bytes(), length).and_then(|()| file.sync_all());
+    written.or_else(|error| file.set_len(length).and(Err(error)))
 }

@@ -34,11 +34,13 @@ pub fn uninstall(invocation: &Invocation, modifies_path: bool) -> Result<()> {
     let edits = settings::uninstall(&home, invocation).into_iter();
     report_edits("took the hook out of", edits.map(with_hint("take dual's hook out yourself")));
 
+    // First, because the next set-up links every shim again only if this file is missing.
+    files::remove(&home.snippet("sh"))?;
     shims::list(&home).iter().try_for_each(|name| files::remove(&home.bin().join(name)))?;
     dirs.iter().try_for_each(WorkspaceDir::forget_setup)?;
     // DUAL_HOME may be a directory that holds other things, so only what is known to be ours goes.
     let pages = manual::pages()?.into_iter().map(|(name, _)| home.root.join("share/man/man1").join(name));
-    let own = [home.binary(), home.snippet("sh"), home.snippet("fish"), home.root.join("audit.lock")];
+    let own = [home.binary(), home.bin().join(shims::STAGED), home.snippet("fish"), home.root.join("audit.lock")];
     own.into_iter()
         .chain(pages)
         .chain([links::file(&home), shims::list_file(&home), home.sockets(), home.terminals()])

@@ -42,12 +42,17 @@ pub fn accept(workspace: &Workspace, home: &Home, invocation: &Invocation) -> Re
     } else {
         credentials::current(&workspace.root, invocation)
     };
+    if let Some(fault) = workspace.fault() {
+        return Err(fault.clone());
+    }
+    // The shims come first, because without its shim a command of a trusted workspace would run on the host.
+    let new_shims = home.binary().exists().then(|| link_shims(workspace.written_layer(), home)).transpose()?;
     workspace.trust(git.clone())?;
-    // So that the checkout that was trusted first has the plain name. Its first command would do it too.
-    let _ = names::claim(home, &workspace.root, workspace.settings().localhost.name.as_deref());
     audit::record_command(home, "trust", invocation, workspace.file.display().to_string());
-    // Before anything is printed: `dual trust 2>&1 | head` ends us, and without its shim a command runs on the host.
-    let new_shims = home.binary().exists().then(|| link_shims(workspace, home)).transpose()?;
+    // So that the checkout that was trusted first has the plain name. Its first command would do it too.
+    if let Err(error) = names::claim(home, &workspace.root, workspace.settings().localhost.name.as_deref()) {
+        report::warn(error);
+    }
     report::note(format!("trusted {}, which asks for:", workspace.file.display()));
     let (of_image, image_warnings) = dev_container::image_metadata(workspace, home, invocation)?;
     let pod = requests::pod(workspace, home, invocation);
@@ -74,8 +79,8 @@ pub fn accept(workspace: &Workspace, home: &Home, invocation: &Invocation) -> Re
 }
 
 /// Returns the names that had none.
-pub fn link_shims(workspace: &Workspace, home: &Home) -> Result<Vec<String>> {
-    let needs_shim = workspace.written_layer().commands.iter().filter(|rule| !rule.passes());
+pub fn link_shims(layer: &Layer, home: &Home) -> Result<Vec<String>> {
+    let needs_shim = layer.commands.iter().filter(|rule| !rule.passes());
     let mut linked = Vec::new();
     for name in needs_shim.filter_map(CommandRule::shim) {
         linked.extend(shims::add(home, name, Kind::ByRule)?.then(|| name.to_string()));
