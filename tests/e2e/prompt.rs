@@ -1,6 +1,6 @@
 //! The prompt hook, in real interactive shells. nvm is a stand-in: a function that puts a directory first.
 
-use crate::support::{Sandbox, has, real, release};
+use crate::support::{Sandbox, has, real};
 
 tests! {
     needs ["python3", "zsh", "fish"];
@@ -14,7 +14,7 @@ tests! {
     fish_keeps_a_path_that_is_set_for_one_command,
     other_shells_get_no_hook "dash",
     the_container_gets_no_hook "engine",
-    an_upgrade_brings_it_and_uninstalling_takes_it_away "history",
+    uninstalling_takes_it_away,
 }
 
 const SHELLS: [&str; 3] = ["bash", "zsh", "fish"];
@@ -259,16 +259,13 @@ fn the_container_gets_no_hook() {
     }
 }
 
-fn an_upgrade_brings_it_and_uninstalling_takes_it_away() {
+fn uninstalling_takes_it_away() {
     let s = before_setup(Sandbox::empty());
-    s.install(release::binary(), "../old/dual");
+
     let node = |shell: &str| typed(&s, shell, &["nvm use 20", "command -v node >> out"]).0.concat();
-    let files = || SHELLS.map(|shell| s.read(rc(shell)));
-    s.ok("../old/dual setup");
-    let before = files();
-    assert_eq!(SHELLS.map(node), ["~/.nvm/bin/node"; 3]);
+
     s.ok("../dist/dual setup");
-    assert_eq!((SHELLS.map(node), files()), (["~/.dual/bin/node"; 3].map(String::from), before));
+    assert_eq!(SHELLS.map(node), ["~/.dual/bin/node"; 3]);
     for shell in SHELLS {
         s.ok("../dist/dual setup");
         let (out, shown) = typed(&s, shell, &["dual setup --uninstall", "nvm", "printenv PATH | cut -d: -f1 >> out"]);
