@@ -11,6 +11,7 @@ use crate::host::broker::single;
 use crate::host::config::{Config, Workspace};
 use crate::host::guard::enforce::{self, OUTER_COMMAND, Passage};
 use crate::host::guard::{Caller, UNROUTED, judge};
+use crate::host::policy::docker::Tool;
 use crate::host::policy::secrets;
 use crate::host::run::{RunError, root, route};
 use crate::host::shim;
@@ -55,7 +56,10 @@ pub fn host(invocation: Invocation) -> Result<i32> {
 }
 
 pub fn allow(invocation: Invocation) -> Result<i32> {
-    let mut line = report::command_line(&secrets::mask(&invocation.argv));
+    // The hint that shows this line is for the person who typed it, and who needs to run it again.
+    let is_tool = Tool::named(invocation.name()).is_some();
+    let words = if is_tool { secrets::mask(&invocation.argv) } else { secrets::mask_named(&invocation.argv) };
+    let mut line = report::command_line(&words);
     if line.len() > MAX_OUTER_COMMAND {
         line = format!("{} ...", report::command_line(&[invocation.name()]));
     }
