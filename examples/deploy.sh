@@ -6,7 +6,7 @@ set -eu
 eval "$(dual env)"
 
 # A deployment builds and takes the old stack down. Each use goes into `dual log`. The other
-# classes stay blocked, so a stray `docker system prune` here would still fail.
+# classes stay blocked, so a stray `docker system prune` or `compose down -v` here would still fail.
 export DUAL_ALLOW=build,down
 
 "$DOCKER_BIN" build --tag "shop:${1:-latest}" .

@@ -27,6 +27,10 @@ fn under_dual_allow_the_hint_gives_a_line_that_works() {
     let two_classes = hinted(&at_terminal("dual allow sh -c 'docker compose up --build --force-recreate'"));
     has(at_terminal(&two_classes), &["docker [compose] [up]"]);
 
+    let with_data = hinted(&at_terminal("dual allow sh -c 'docker compose down -v'"));
+    assert!(with_data.starts_with("DUAL_ALLOW=down,volumes "), "{with_data}");
+    has(at_terminal(&with_data), &["docker [compose] [down] [-v]"]);
+
     // With nobody at a terminal, only the way that needs a person is named.
     let said = s.fails(2, "dual allow make reset");
     assert!(!said.contains("DUAL_ALLOW"), "{said}");

@@ -127,6 +127,12 @@ fn a_prune_reaches_only_what_is_own_on_a_current_docker() {
     );
     s.at("fix", "docker compose -f anonymous.yaml up");
     has(s.refused("fix", 1, &python("c.containers.get(\"aa\").remove(v=True)")), &["403", "anonymous volumes"]);
+    s.write("../home/.dual/config.toml", "[guard]\nremove = 'allow'\nprune = 'allow'\n");
+    for deletion in
+        ["c.volumes.prune()", "c.volumes.get(\"vvfix\").remove()", "c.containers.get(\"aa\").remove(v=True)"]
+    {
+        has(s.refused("fix", 1, &python(deletion)), &["403", "class \"volumes\""]);
+    }
     s.write("../home/.dual/config.toml", "[guard]\nremove = 'block'\n");
     has(s.refused("fix", 1, &python("c.containers.get(\"aa\").remove()")), &["403", "config.toml:2"]);
     s.write("../home/.dual/config.toml", "[guard]\nown = 'allow'\n");

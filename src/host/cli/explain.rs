@@ -20,6 +20,7 @@ use crate::host::state::{Home, programs, shims};
 struct Explanation {
     action: &'static str,
     class: Option<&'static str>,
+    classes: Option<Vec<&'static str>>,
     rule: String,
     file: Option<String>,
     line: Option<usize>,
@@ -52,9 +53,15 @@ pub fn run(invocation: &Invocation, json: bool) -> Result<()> {
     if json {
         return report::answer(Value::Object(fields));
     }
-    fields.iter().try_for_each(|(name, value)| {
-        report::answer(format!("{name:<10} {}", printable(&value.as_str().map_or(value.to_string(), String::from))))
-    })
+    fields.iter().try_for_each(|(name, value)| report::answer(format!("{name:<10} {}", printable(&text(value)))))
+}
+
+fn text(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        Value::Array(items) => items.iter().map(text).collect::<Vec<String>>().join(","),
+        other => other.to_string(),
+    }
 }
 
 impl Explanation {
@@ -71,6 +78,9 @@ impl Explanation {
         Self {
             action: action(decision),
             class: finding.and_then(|finding| finding.class).map(Class::name),
+            classes: finding
+                .filter(|finding| !finding.classes.is_empty())
+                .map(|finding| finding.classes.iter().map(|class| class.name()).collect()),
             rule: rule.clone(),
             file: origin.map(|origin| origin.file.as_deref().map_or_else(|| origin.to_string(), shown)),
             line: origin.filter(|origin| origin.file.is_some()).map(|origin| origin.line),

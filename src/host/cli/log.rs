@@ -27,8 +27,9 @@ pub fn run(invocation: &Invocation, json: bool) -> Result<()> {
 }
 
 fn text(entry: &Entry) -> String {
+    let classes = if entry.classes.len() > 1 { format!("; needs {}", entry.classes.join(",")) } else { String::new() };
     printable(&format!(
-        "{} {:<8} {}{}  ({}; by {} from {} {} in {})",
+        "{} {:<8} {}{}  ({}{classes}; by {} from {} {} in {})",
         entry.time,
         entry.event,
         report::command_line(&entry.argv),

@@ -5,7 +5,8 @@ use super::values::{Checked, Document, Entry};
 use crate::host::policy::{Action, Class, CommandRule, Layer, Route, Treatment};
 use crate::host::state::shims;
 
-const GUARD_KEYS: &[&str] = &["stop", "remove", "down", "prune", "build", "disposable", "own", "locked", "audit"];
+const GUARD_KEYS: &[&str] =
+    &["stop", "remove", "down", "prune", "build", "volumes", "disposable", "own", "locked", "audit"];
 
 /// `prefix` is for a bare dotted key, which TOML reads as nested tables: `python3.12 = "host"`.
 pub fn commands(table: Entry<'_>, prefix: &str, parsed: &mut Parsed) -> Checked<()> {

@@ -1,12 +1,12 @@
 //! Gathers from the system what the policy's pure decision needs.
 
-use super::host_program;
+use super::{env_file, host_program, orphans};
 use crate::common::model::grants::Docker;
 use crate::common::model::invocation::Invocation;
 use crate::common::proto::is_in_container;
 use crate::host::config::{Config, Workspace};
 use crate::host::policy::docker::{Tool, line};
-use crate::host::policy::{Call, Class, Decision, Override, Route, Verdict, decide};
+use crate::host::policy::{Call, Class, Decision, Facts, Override, Route, Verdict, decide};
 use crate::host::state::shims::{self, Kind};
 
 /// `dual host` sets it, so that it holds for all that its command calls.
@@ -30,7 +30,12 @@ pub enum Caller {
 }
 
 pub fn judge(invocation: &Invocation, config: &Config, caller: Caller) -> Decision {
-    judge_as(invocation, config, caller, false)
+    judge_with(invocation, config, caller, facts(invocation))
+}
+
+/// What can be found out about a line without an engine.
+pub fn facts(invocation: &Invocation) -> Facts {
+    Facts { removes_orphans: orphans::cause(invocation, &env_file::read), ..Facts::default() }
 }
 
 /// The decision if the line touches only the workspace's own things, where that would let it through.
@@ -47,25 +52,26 @@ pub fn judge_if_own(
         && config.missing.is_none()
         && config.workspace.as_ref().is_some_and(is_granted)
         && Tool::named(invocation.name()).and_then(|tool| line::reach(tool, invocation.arguments())).is_some();
-    may_be_own.then(|| judge_as(invocation, config, caller, true)).filter(|decision| !is_held(decision))
+    if !may_be_own {
+        return None;
+    }
+    let decision = judge_with(invocation, config, caller, Facts { is_own: true, ..facts(invocation) });
+    (!is_held(&decision)).then_some(decision)
 }
 
-fn judge_as(invocation: &Invocation, config: &Config, caller: Caller, is_own: bool) -> Decision {
+pub fn judge_with(invocation: &Invocation, config: &Config, caller: Caller, facts: Facts) -> Decision {
     let name = invocation.name();
     let stands_for = invocation.variable("DOCKER_BIN").filter(|_| name == "docker").and_then(Tool::named);
-    let is_true =
-        |value: &str| ["1", "t", "true", "y", "yes"].iter().any(|word| word.eq_ignore_ascii_case(value.trim()));
     let call = Call {
         name,
         arguments: invocation.arguments(),
         tools: Tool::named(name).into_iter().chain(stands_for.filter(|&tool| tool != Tool::Docker)).collect(),
-        removes_orphans: invocation.text_variable("COMPOSE_REMOVE_ORPHANS").is_some_and(is_true),
+        facts,
         lift: match caller {
             Caller::Allow => Override::Everything,
             Caller::Hook => Override::Classes(Vec::new()),
             _ => Override::Classes(allowed(invocation).filter_map(Class::named).collect()),
         },
-        is_own,
         settled: settled(invocation, config, caller),
         unruled: unruled(invocation, config, caller),
     };

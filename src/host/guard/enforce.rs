@@ -31,13 +31,16 @@ pub fn pass<'a>(
     caller: Caller,
 ) -> Result<Passage<'a>> {
     let Some(finding) = &decision.guard else { return Ok(Passage::Through) };
-    let via = match (caller, &finding.verdict) {
-        (Caller::Allow, _) => "dual allow",
-        (_, Verdict::Lifted) => "DUAL_ALLOW",
+    let is_lifted = match finding.verdict {
+        Verdict::Redirect(_) => finding.volumes == Some(Verdict::Lifted),
+        _ => finding.verdict == Verdict::Lifted,
+    };
+    let via = match caller {
+        Caller::Allow => "dual allow",
+        _ if is_lifted => "DUAL_ALLOW",
         _ => "shim",
     };
-    let record =
-        |event: &str| audit::append(&config.home, &Entry::new(event, invocation, finding.class, finding.source(), via));
+    let record = |event: &str| audit::append(&config.home, &Entry::of_finding(event, invocation, finding, via));
     let note = |event: &str| record(event).unwrap_or_else(report::warn);
     let refuse = |event: &str, why: Option<&str>| {
         note(event);
@@ -45,8 +48,9 @@ pub fn pass<'a>(
         Err(Failure { hint: hint_under_allow(invocation, finding, config, caller).or(failure.hint), ..failure })
     };
 
-    if finding.verdict == Verdict::Confirm || finding.verdict == Verdict::Lifted && caller == Caller::Allow {
-        match ask(&format!("dual: run `{}`? ({}) [y/N] ", shown(invocation, usize::MAX), finding.source())) {
+    if finding.verdict == Verdict::Confirm || is_lifted && caller == Caller::Allow {
+        let needs = finding.needs().map(|needs| format!("; {needs}")).unwrap_or_default();
+        match ask(&format!("dual: run `{}`? ({}{needs}) [y/N] ", shown(invocation, usize::MAX), finding.source())) {
             Some(true) => {}
             Some(false) => {
                 return refuse("decline", Some("the answer was not yes"))
@@ -55,8 +59,15 @@ pub fn pass<'a>(
             None => return refuse("block", Some("it needs a yes, and there is no terminal to ask on")),
         }
     }
+    // An override is allowed on the record, or not at all.
+    if is_lifted {
+        record("override").map_err(|failure| {
+            blocked(invocation, finding, Some(&failure.to_string()))
+                .hint("a block is lifted only on the record, so make the log writable")
+        })?;
+    }
     match &finding.verdict {
-        Verdict::Allow => {}
+        Verdict::Allow | Verdict::Lifted => {}
         Verdict::Block => {
             let mistaken = allowed(invocation).find(|word| Class::named(word).is_none());
             let classes = Class::NAMES.join(", ");
@@ -64,11 +75,6 @@ pub fn pass<'a>(
             return refuse("block", why.as_deref());
         }
         Verdict::Confirm => note("confirm"),
-        // An override is allowed on the record, or not at all.
-        Verdict::Lifted => record("override").map_err(|failure| {
-            blocked(invocation, finding, Some(&failure.to_string()))
-                .hint("a block is lifted only on the record, so make the log writable")
-        })?,
         Verdict::Redirect(target) => {
             note("redirect");
             return Ok(Passage::To(target));
@@ -79,7 +85,8 @@ pub fn pass<'a>(
 
 /// It names the one way that needs a person, and no other. `why` follows the finding's own reason.
 pub fn blocked(invocation: &Invocation, finding: &Finding, why: Option<&str>) -> Failure {
-    let reasons: Vec<&str> = finding.reason.as_deref().into_iter().chain(why).collect();
+    let needs = finding.needs();
+    let reasons: Vec<&str> = [needs.as_deref(), finding.reason.as_deref(), why].into_iter().flatten().collect();
     let why = if reasons.is_empty() { String::new() } else { format!(": {}", reasons.join("; ")) };
     let hint = match &finding.locked {
         Some(lock) if finding.verdict == Verdict::Block => {
@@ -97,7 +104,7 @@ fn hint_under_allow(invocation: &Invocation, finding: &Finding, config: &Config,
     let is_nested = caller != Caller::Allow && finding.locked.is_none();
     let outer = invocation.text_variable(OUTER_COMMAND).filter(|_| is_nested)?;
     // Without a person at the terminal, the hint again names only the way that needs one.
-    let way = match terminal().and_then(|_| classes_that_lift(invocation, config, caller)) {
+    let way = match terminal().and_then(|_| classes_that_lift(invocation, finding, config, caller)) {
         Some(classes) => format!("to let this through too, run: DUAL_ALLOW={} dual allow {outer}", classes.join(",")),
         None => format!(
             "the machine's owner can run this step at a terminal with: dual allow {}",
@@ -108,8 +115,15 @@ fn hint_under_allow(invocation: &Invocation, finding: &Finding, config: &Config,
 }
 
 /// What `DUAL_ALLOW` must hold for the command to pass, with what it holds already. `None` if nothing will do.
-fn classes_that_lift(invocation: &Invocation, config: &Config, caller: Caller) -> Option<Vec<&'static str>> {
+fn classes_that_lift(
+    invocation: &Invocation,
+    finding: &Finding,
+    config: &Config,
+    caller: Caller,
+) -> Option<Vec<&'static str>> {
     let mut classes: Vec<&str> = allowed(invocation).filter_map(Class::named).map(Class::name).collect();
+    // The engine may have shown a class that the line's words do not.
+    classes.extend(finding.class.map(Class::name).filter(|class| !classes.contains(class)));
     loop {
         let mut attempt = invocation.clone();
         attempt.environment.insert(0, ("DUAL_ALLOW".into(), classes.join(",").into()));

@@ -2,6 +2,9 @@
 
 mod circumstances;
 pub mod enforce;
+pub mod env_file;
 mod host_program;
+pub mod orphans;
+pub mod volumes;
 
-pub use circumstances::{Caller, UNROUTED, judge, judge_if_own};
+pub use circumstances::{Caller, UNROUTED, facts, judge, judge_if_own, judge_with};

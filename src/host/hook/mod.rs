@@ -26,6 +26,7 @@ use self::budget::Budget;
 use self::checks::{Checks, Refusal};
 use self::walk::Start;
 use crate::common::model::invocation::Invocation;
+use crate::common::model::logs::OrLog;
 use crate::common::model::report::{Failure, REFUSED};
 use crate::host::config::{Config, SYSTEM_FILE};
 use crate::host::policy::Class;
@@ -36,20 +37,23 @@ const MAX_BYTES: usize = 1 << 20;
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// Only the part that is used takes memory.
 const STACK_BYTES: usize = 64 << 20;
-/// No more of an unreadable command goes on the record.
+/// No more of a command's guarded names go on the record.
 const MAX_SHOWN_WORDS: usize = 64;
 
 /// Why the command must not run, if it must not. A refusal goes on the record.
 pub fn review(command: &str, invocation: &Invocation, config: &Config) -> Option<Failure> {
-    let Refusal { message, hint, argv, class, rule } =
+    let Refusal { message, hint, argv, class, classes, rule } =
         isolated(command, TIMEOUT, || refusal(command, invocation, config))?;
-    let argv: Vec<OsString> = match argv.is_empty() {
-        true => command.split_whitespace().take(MAX_SHOWN_WORDS).map(Into::into).collect(),
-        false => argv.into_iter().map(Into::into).collect(),
-    };
-    let entry = Entry::new("block", &invocation.with_argv(argv), class.as_deref().and_then(Class::named), rule, "hook");
+    let mut argv: Vec<OsString> = argv.into_iter().map(Into::into).collect();
+    if argv.is_empty() {
+        // Nobody can tell which other words of a whole script are secrets.
+        let names = checks::guarded_names(command).into_iter().take(MAX_SHOWN_WORDS);
+        argv = ["..."].into_iter().chain(names).map(Into::into).collect();
+    }
+    let class = class.as_deref().and_then(Class::named);
+    let entry = Entry { classes, ..Entry::new("block", &invocation.with_argv(argv), class, rule, "hook") };
     // The refusal stands whether or not it can be written down.
-    let _ = audit::append(&config.home, &entry);
+    audit::append(&config.home, &entry).or_log("write the audit log");
     Some(Failure { hint, ..Failure::new(message).code(REFUSED) })
 }
 

@@ -106,6 +106,24 @@ impl Target {
         }
     }
 
+    /// Whether the request is of the class `volumes` as well as its own, whatever it is about.
+    pub fn deletes_volumes(&self, method: &str) -> bool {
+        match (method.to_ascii_uppercase().as_str(), &self.words()[..]) {
+            ("DELETE", ["volumes", _, ..]) | ("POST", ["volumes", "prune"] | ["system", "reset"]) => true,
+            ("POST", ["system", "prune"]) => self.may_be_on("volumes"),
+            ("DELETE", ["play", "kube"] | ["kube", "play"]) => self.may_be_on("force"),
+            // Podman then also removes containers that the request does not name.
+            _ => self.removes_anonymous_volumes(method) && (self.may_be_on("depend") || self.container().is_none()),
+        }
+    }
+
+    /// Whether it removes a container together with its anonymous volumes.
+    pub fn removes_anonymous_volumes(&self, method: &str) -> bool {
+        method.eq_ignore_ascii_case("DELETE")
+            && matches!(self.words()[..], ["containers", _, ..])
+            && (self.may_be_on("v") || self.may_be_on("volumes"))
+    }
+
     /// Whether a POST's class depends on its body.
     pub fn has_class_in_body(&self) -> bool {
         matches!(self.words()[..], ["services" | "nodes", _, .., "update"])
@@ -131,6 +149,20 @@ pub fn class_of_update(body: &Value) -> Option<Class> {
     let replicas = ["Mode", "Replicated", "Replicas"].iter().fold(body, |value, name| field(value, name));
     let is_drained = field(body, "Availability").as_str().is_some_and(|word| word.eq_ignore_ascii_case("drain"));
     if *replicas == 0 { Some(Remove) } else { is_drained.then_some(Stop) }
+}
+
+/// Whether the inspected container is a compose service's, and has anonymous volumes. What `compose run` makes is
+/// no service.
+pub fn has_service_volumes(container: &Value) -> bool {
+    let has_label = |name: &str| container["Config"]["Labels"][name].is_string();
+    // An image that compose built passes the project's label on to any container. nerdctl sets no other.
+    let is_of_compose = has_label("com.docker.compose.project.working_dir")
+        || has_label("com.docker.compose.project") && has_label("nerdctl/namespace");
+    let is_random = |name: &str| name.len() == 64 && name.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let is_anonymous = |mount: &Value| mount["Type"] == "volume" && mount["Name"].as_str().is_some_and(is_random);
+    is_of_compose
+        && container["Config"]["Labels"]["com.docker.compose.oneoff"] != "True"
+        && container["Mounts"].as_array().is_some_and(|mounts| mounts.iter().any(is_anonymous))
 }
 
 /// The engines read a field's name in any letter case, and the last one counts.
@@ -200,6 +232,26 @@ mod tests {
             ("DELETE", "", None),
         ] {
             assert_eq!(Target::parse(target).class(method), expected, "{method} {target}");
+        }
+    }
+
+    #[test]
+    fn a_request_that_deletes_volumes_is_known_by_its_target() {
+        for (method, target, expected) in [
+            ("delete", "/v1.43/volumes/data?force=1", true),
+            ("DELETE", "/v5/libpod/volumes/data", true),
+            ("POST", "/volumes/prune", true),
+            ("POST", "/libpod/system/prune?Volumes=t", true),
+            ("POST", "/libpod/system/reset", true),
+            ("DELETE", "/libpod/play/kube?force=true", true),
+            ("DELETE", "/libpod/containers/db?v=1&depend=1", true),
+            ("DELETE", "/containers/db?v=1", false),
+            ("POST", "/libpod/system/prune?volumes=false", false),
+            ("DELETE", "/libpod/play/kube", false),
+            ("POST", "/volumes/create", false),
+            ("GET", "/volumes/data", false),
+        ] {
+            assert_eq!(Target::parse(target).deletes_volumes(method), expected, "{method} {target}");
         }
     }
 

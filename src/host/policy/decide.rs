@@ -1,8 +1,10 @@
 //! From a command line to a decision: whether it may run, and where.
 
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
+use super::docker::line::Line;
 use super::docker::{self, Reading, Tool};
 use super::layers::EffectiveRule;
 use super::{Action, Class, CommandRule, Origin, Policy, Treatment};
@@ -14,15 +16,23 @@ pub struct Call<'a> {
     pub arguments: &'a [OsString],
     /// The container tools that may end up reading the arguments.
     pub tools: Vec<Tool>,
-    /// `COMPOSE_REMOVE_ORPHANS` is true.
-    pub removes_orphans: bool,
+    pub facts: Facts,
     pub lift: Override,
-    /// It touches nothing but the workspace's own containers, networks and builds.
-    pub is_own: bool,
     /// Set where the circumstances settle the route, with the reason.
     pub settled: Option<(Route, &'static str)>,
     /// The route of a name that no rule mentions, with the reason.
     pub unruled: (Route, &'static str),
+}
+
+/// What a command line does, beyond what its words show.
+#[derive(Debug, Clone, Default)]
+pub struct Facts {
+    /// Why compose may remove orphans though no flag says so.
+    pub removes_orphans: Option<String>,
+    /// Why the line is of the class `volumes`.
+    pub deletes_volumes: Option<String>,
+    /// It touches nothing but the workspace's own containers, networks and builds.
+    pub is_own: bool,
 }
 
 /// The blocks that the caller asks to have lifted.
@@ -32,6 +42,15 @@ pub enum Override {
     Classes(Vec<Class>),
     /// `dual allow`.
     Everything,
+}
+
+impl Override {
+    fn covers(&self, class: Class) -> bool {
+        match self {
+            Self::Classes(classes) => classes.contains(&class),
+            Self::Everything => true,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -58,8 +77,12 @@ pub struct Decision {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Finding {
     pub verdict: Verdict,
-    /// `None` for a block under `[commands]`.
+    /// The class that decided. `None` for a block under `[commands]`.
     pub class: Option<Class>,
+    /// Every class that the line has.
+    pub classes: Vec<Class>,
+    /// The verdict on the class `volumes` alone, if the line has that class.
+    pub volumes: Option<Verdict>,
     pub rule: String,
     pub origin: Origin,
     pub locked: Option<Origin>,
@@ -82,12 +105,24 @@ impl Finding {
         Self {
             verdict: Verdict::Block,
             class: Some(class),
+            classes: vec![class],
+            volumes: None,
             rule: format!("class \"{}\"", class.name()),
             origin: effective.origin.clone(),
             locked: effective.locked.cloned(),
             reason: effective
                 .by_fault
                 .then(|| "that file cannot be read, so nothing is let through; `dual doctor` shows the fault".into()),
+        }
+    }
+
+    /// Names the classes, where the rule does not name them all.
+    pub fn needs(&self) -> Option<String> {
+        let names: Vec<String> = self.classes.iter().map(|class| format!("\"{}\"", class.name())).collect();
+        match &names[..] {
+            [only] if self.class.is_none() => Some(format!("it also needs the class {only}")),
+            [] | [_] => None,
+            [others @ .., last] => Some(format!("it needs the classes {} and {last}", others.join(", "))),
         }
     }
 
@@ -124,23 +159,36 @@ fn ruled(rule: &CommandRule) -> (Route, String, Option<Origin>) {
 fn guard(call: &Call<'_>, policy: &Policy) -> Option<Finding> {
     let mut findings: Vec<Finding> = Vec::new();
     for &tool in &call.tools {
-        let reading = docker::read(tool, call.arguments, call.removes_orphans);
-        findings.extend(reading.classes.iter().map(|&class| judge(class, tool, &reading, call, policy)));
+        let reading = docker::read(tool, call.arguments, call.facts.removes_orphans.is_some());
+        findings.extend(judge_volumes(tool, &reading, call, policy));
+        let classes = reading.classes.iter().filter(|&&class| class != Class::Volumes);
+        findings.extend(classes.map(|&class| judge(class, tool, &reading, call, policy)));
     }
+    let classes: BTreeSet<Class> = findings.iter().filter_map(|finding| finding.class).collect();
+    let is_volumes = |finding: &Finding| finding.class == Some(Class::Volumes);
+    let volumes = findings.iter().filter(|finding| is_volumes(finding)).map(|finding| finding.verdict.clone()).max();
     if let Some((rule, lock)) = policy.block(call.name, call.arguments) {
         findings.push(Finding {
             verdict: if call.lift == Override::Everything && lock.is_none() { Verdict::Lifted } else { Verdict::Block },
             class: None,
+            classes: Vec::new(),
+            volumes: None,
             rule: format!("rule \"{}\"", rule.words.join(" ")),
             origin: rule.origin.clone(),
             locked: lock.cloned(),
             reason: None,
         });
     }
-    findings.sort_by(|a, b| (&a.verdict, a.locked.is_some()).cmp(&(&b.verdict, b.locked.is_some())));
-    let mut strictest = findings.pop()?;
-    // A redirect must not be lost to a confirmation or to another redirect, nor hide an override.
-    let clashes = |other: &&Finding| other.verdict != strictest.verdict && other.verdict != Verdict::Allow;
+    // Among equals the line's own class stands, and not `volumes`.
+    findings.sort_by_key(|finding| (finding.verdict.clone(), finding.locked.is_some(), !is_volumes(finding)));
+    let mut strictest = Finding { classes: classes.into_iter().collect(), volumes, ..findings.pop()? };
+    // A redirect must not be lost to a confirmation or to another redirect, nor hide an override. Deleting volumes
+    // is no step that could be run apart, so its override goes with the redirect.
+    let clashes = |other: &&Finding| match other.verdict {
+        Verdict::Allow => false,
+        Verdict::Lifted if is_volumes(other) => false,
+        _ => other.verdict != strictest.verdict,
+    };
     let is_redirect = |finding: &Finding| matches!(finding.verdict, Verdict::Redirect(_));
     if let Some(other) = findings.iter().filter(clashes).find(|other| is_redirect(other) || is_redirect(&strictest))
         && strictest.verdict != Verdict::Block
@@ -149,6 +197,20 @@ fn guard(call: &Call<'_>, policy: &Policy) -> Option<Finding> {
         strictest.verdict = Verdict::Block;
     }
     Some(strictest)
+}
+
+/// Some lines delete data only in certain cases, which show when they run. Such a line has the class if the caller
+/// lifts it, so that the override is on the record before any data can go.
+fn judge_volumes(tool: Tool, reading: &Reading, call: &Call<'_>, policy: &Policy) -> Option<Finding> {
+    let finding = || judge(Class::Volumes, tool, reading, call, policy);
+    if reading.classes.contains(&Class::Volumes) || call.facts.deletes_volumes.is_some() {
+        return Some(finding());
+    }
+    let may_ask = || Line::of_compose(tool, call.arguments).is_some_and(|line| line.may_ask_about_volumes());
+    if call.lift.covers(Class::Volumes) && (reading.removal_with_volumes.is_some() || may_ask()) {
+        return Some(finding()).filter(|finding| finding.verdict == Verdict::Lifted);
+    }
+    None
 }
 
 fn judge(class: Class, tool: Tool, reading: &Reading, call: &Call<'_>, policy: &Policy) -> Finding {
@@ -165,7 +227,7 @@ fn judge(class: Class, tool: Tool, reading: &Reading, call: &Call<'_>, policy: &
         };
     }
     if let (true, Some(origin), Treatment::Block | Treatment::Confirm) =
-        (call.is_own, effective.own, effective.treatment)
+        (call.facts.is_own && class != Class::Volumes, effective.own, effective.treatment)
     {
         return Finding { verdict: Verdict::Allow, rule: "own = \"allow\"".into(), origin: origin.clone(), ..finding };
     }
@@ -175,20 +237,28 @@ fn judge(class: Class, tool: Tool, reading: &Reading, call: &Call<'_>, policy: &
         Treatment::Block => Verdict::Block,
         Treatment::Redirect(target) if call.name == target.as_str() => Verdict::Allow,
         Treatment::Redirect(target) if Path::new(target).ends_with(call.name) => Verdict::Redirect(target.clone()),
-        Treatment::Redirect(target) => match docker::obstacle(tool, target, call.arguments, call.removes_orphans) {
-            None => Verdict::Redirect(target.clone()),
-            Some(obstacle) => {
-                finding.reason = Some(format!("the class is redirected to {target}, but {obstacle}"));
-                Verdict::Block
+        Treatment::Redirect(target) => {
+            match docker::obstacle(tool, target, call.arguments, call.facts.removes_orphans.is_some()) {
+                None => Verdict::Redirect(target.clone()),
+                Some(obstacle) => {
+                    finding.reason = Some(format!("the class is redirected to {target}, but {obstacle}"));
+                    Verdict::Block
+                }
             }
-        },
+        }
     };
-    let is_asked = match &call.lift {
-        Override::Classes(classes) => classes.contains(&class),
-        Override::Everything => true,
-    };
-    if is_asked && finding.locked.is_none() && finding.verdict >= Verdict::Confirm {
+    if call.lift.covers(class) && finding.locked.is_none() && finding.verdict >= Verdict::Confirm {
         finding.verdict = Verdict::Lifted;
+    }
+    if finding.verdict >= Verdict::Confirm && finding.reason.is_none() {
+        finding.reason = match class {
+            Class::Volumes => call.facts.deletes_volumes.clone(),
+            Class::Remove if reading.removal_with_volumes.is_some() && call.facts.deletes_volumes.is_none() => {
+                Some("for a container that compose made, `-v` also needs the class \"volumes\"".into())
+            }
+            Class::Remove => call.facts.removes_orphans.clone(),
+            _ => None,
+        };
     }
     finding
 }

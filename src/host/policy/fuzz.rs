@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStringExt;
 
 use super::docker::line::{Line, Reach, reach};
 use super::docker::{Tool, obstacle, read};
-use super::{Call, Class, Override, Policy, Route, Verdict, decide, secrets};
+use super::{Call, Class, Facts, Override, Policy, Route, Verdict, decide, secrets};
 
 pub fn check(input: &[u8]) {
     let argv: Vec<OsString> = input.split(|&byte| byte == 0).map(|word| OsString::from_vec(word.into())).collect();
@@ -41,7 +41,7 @@ pub fn check(input: &[u8]) {
     }
 
     let (tools, lift, unruled) = (vec![tool], Override::Classes(Vec::new()), (Route::Host, ""));
-    let call = Call { name, arguments, tools, removes_orphans: false, lift, is_own: false, settled: None, unruled };
+    let call = Call { name, arguments, tools, facts: Facts::default(), lift, settled: None, unruled };
     let verdict = decide(&call, &Policy::default()).guard.map(|finding| finding.verdict);
     assert_eq!(verdict, reading.classes.first().map(|_| Verdict::Block));
 }
@@ -70,6 +70,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         include_str!("../../../tests/data/guard-checks.txt"),
         include_str!("../../../tests/data/guard-tools.txt"),
         include_str!("../../../tests/data/guard-verbs.txt"),
+        include_str!("../../../tests/data/guard-volumes.txt"),
     ];
     let of_record =
         |line: &str| serde_json::from_value(serde_json::from_str::<serde_json::Value>(line).ok()?["argv"].take()).ok();

@@ -34,6 +34,11 @@ impl<'a> EffectiveRule<'a> {
 }
 
 impl Policy {
+    /// Whether the class is let through whatever the line or request is about.
+    pub fn allows(&self, class: Class) -> bool {
+        *self.effective(class).treatment == Treatment::Allow
+    }
+
     pub(super) fn effective(&self, class: Class) -> EffectiveRule<'_> {
         let mut now = EffectiveRule {
             treatment: &Treatment::Block,

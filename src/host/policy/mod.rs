@@ -15,7 +15,7 @@ mod tests;
 use std::fmt;
 use std::path::PathBuf;
 
-pub use decide::{Call, Decision, Finding, Override, Route, Verdict, decide};
+pub use decide::{Call, Decision, Facts, Finding, Override, Route, Verdict, decide};
 pub use layers::Policy;
 
 /// A kind of destructive command.
@@ -26,11 +26,13 @@ pub enum Class {
     Down,
     Prune,
     Build,
+    /// Deletes data. A line has it as well as its own class.
+    Volumes,
 }
 
 impl Class {
-    pub const ALL: [Self; 5] = [Self::Stop, Self::Remove, Self::Down, Self::Prune, Self::Build];
-    pub const NAMES: [&str; 5] = ["stop", "remove", "down", "prune", "build"];
+    pub const ALL: [Self; 6] = [Self::Stop, Self::Remove, Self::Down, Self::Prune, Self::Build, Self::Volumes];
+    pub const NAMES: [&str; 6] = ["stop", "remove", "down", "prune", "build", "volumes"];
 
     pub fn name(self) -> &'static str {
         Self::NAMES[self as usize]

@@ -11,8 +11,10 @@ pub enum Client {
     OwnLine,
     /// One that is in no class. Compose's `up` replaces containers all the same.
     HarmlessLine,
-    /// One that the guard let through in spite of its class.
+    /// One that the guard let through in spite of its class. It may do anything but delete volumes.
     AllowedLine,
+    /// One for which the guard let the class `volumes` through too.
+    VolumesLine,
 }
 
 /// What it acts on.
@@ -20,15 +22,28 @@ pub enum Client {
 pub enum Subject {
     /// The workspace's own containers, networks or builds.
     Own,
-    /// One of its compose services, with that service's anonymous volumes.
+    /// One of its named volumes, or one of its compose services with that service's anonymous volumes.
     OwnVolumes,
     Other,
 }
 
 /// The block, if there is one. `names` are those of the one container that the request is about.
-pub fn judge(class: Class, subject: Subject, names: &[String], client: Client, policy: &Policy) -> Option<Finding> {
+pub fn judge(
+    classes: &[Class],
+    subject: Subject,
+    names: &[String],
+    client: Client,
+    policy: &Policy,
+) -> Option<Finding> {
+    let finding = classes.iter().find_map(|&class| judge_class(class, subject, names, client, policy))?;
+    Some(Finding { classes: classes.into(), ..finding })
+}
+
+fn judge_class(class: Class, subject: Subject, names: &[String], client: Client, policy: &Policy) -> Option<Finding> {
     let effective = policy.effective(class);
     let passes = match (client, subject) {
+        (Client::VolumesLine, _) => true,
+        _ if class == Class::Volumes => false,
         (Client::AllowedLine, _) | (Client::HarmlessLine, Subject::OwnVolumes) => true,
         (Client::Unknown, Subject::Own) => effective.own_veto.is_none(),
         (_, subject) => subject == Subject::Own,

@@ -4,7 +4,7 @@ use super::docker::Tool;
 use super::*;
 use crate::host::config::tests::policy;
 
-/// Layers are the system's, the user's and the workspace's. A line may start with `allow=CLASS`.
+/// Layers are the system's, the user's and the workspace's. A line may start with `allow=CLASS,CLASS`.
 #[track_caller]
 fn check(layers: [&str; 3], cases: &[(&str, &str)]) {
     let policy = policy(layers);
@@ -12,16 +12,15 @@ fn check(layers: [&str; 3], cases: &[(&str, &str)]) {
         let mut words: Vec<OsString> = line.split(' ').map(Into::into).collect();
         let lift = match words[0].to_str().unwrap().strip_prefix("allow=") {
             Some("everything") => Override::Everything,
-            class => Override::Classes(class.and_then(Class::named).into_iter().collect()),
+            classes => Override::Classes(classes.unwrap_or_default().split(',').filter_map(Class::named).collect()),
         };
         words.drain(..usize::from(line.starts_with("allow=")));
         let call = Call {
             name: &words[0],
             arguments: &words[1..],
             tools: Tool::named(&words[0]).into_iter().collect(),
-            removes_orphans: false,
+            facts: Facts { is_own: line.ends_with("OWN"), ..Facts::default() },
             lift,
-            is_own: line.ends_with("OWN"),
             settled: None,
             unruled: (Route::Host, ""),
         };
@@ -246,9 +245,56 @@ fn a_client_may_remove_what_is_own_unless_a_file_says_otherwise() {
         ("locked = true", "remove = 'allow'", Unknown, &[]),
     ] {
         let policy = policy([&format!("[guard]\n{system}"), &format!("[guard]\n{user}"), ""]);
-        let passes =
-            |subject: &Subject| socket::judge(Class::Remove, *subject, &["test-a".into()], client, &policy).is_none();
+        let passes = |subject: &Subject| {
+            socket::judge(&[Class::Remove], *subject, &["test-a".into()], client, &policy).is_none()
+        };
         let passed: Vec<Subject> = [Own, OwnVolumes, Other].into_iter().filter(passes).collect();
         assert_eq!(passed, passing, "{system}; {user}; {client:?}");
+    }
+}
+
+#[test]
+fn deleting_volumes_needs_a_class_of_its_own() {
+    let (down, to) = ("docker compose down -v", "Redirect(\"nerdctl\")");
+    for (rules, line, expected) in [
+        ("down = 'allow'", down, "Block"),
+        ("volumes = 'allow'", down, "Block"),
+        ("down = 'allow'\nvolumes = 'allow'", down, "Host"),
+        ("down = 'allow'\nvolumes = 'confirm'", down, "Confirm"),
+        ("down = 'allow'\nvolumes = 'allow'\nstop =", down, "Block"),
+        ("", "allow=down docker compose down -v", "Block"),
+        ("", "allow=down,volumes docker compose down -v", "Lifted"),
+        ("down = 'allow'\nlocked = true", "allow=everything docker compose down -v", "Block"),
+        ("own = 'allow'", "docker compose down -v OWN", "Block"),
+        ("remove = 'allow'\ndisposable = ['*']", "docker volume rm data", "Block"),
+        ("down = { redirect = 'nerdctl' }", down, "Block"),
+        ("down = { redirect = 'nerdctl' }", "nerdctl compose down -v", "Block"),
+        ("down = { redirect = 'nerdctl' }", "allow=volumes docker compose down -v", to),
+        ("down = { redirect = 'nerdctl' }\nvolumes = { redirect = 'nerdctl' }", down, to),
+        // Compose may ask whether to delete a volume.
+        ("", "docker compose up", "Host"),
+        ("", "allow=volumes docker compose up", "Lifted"),
+        ("locked = true", "allow=volumes docker compose up", "Host"),
+    ] {
+        check(["", &format!("[guard]\n{rules}"), ""], &[(line, expected)]);
+    }
+    check(["", "[guard]\ndown = 'allow'", "[guard]\nvolumes = 'allow'"], &[(down, "Block")]);
+}
+
+#[test]
+fn a_request_deletes_volumes_only_where_that_class_is_let_through() {
+    use socket::Client::*;
+
+    for (rules, passing) in [
+        ("", &[VolumesLine][..]),
+        ("remove = 'allow'\nown = 'allow'", &[VolumesLine]),
+        ("remove = 'allow'\nvolumes = 'confirm'", &[VolumesLine]),
+        ("volumes = 'allow'", &[HarmlessLine, AllowedLine, VolumesLine]),
+        ("remove = 'allow'\nvolumes = 'allow'", &[Unknown, OwnLine, HarmlessLine, AllowedLine, VolumesLine]),
+    ] {
+        let (policy, classes) = (policy(["", &format!("[guard]\n{rules}"), ""]), [Class::Remove, Class::Volumes]);
+        let mut clients = vec![Unknown, OwnLine, HarmlessLine, AllowedLine, VolumesLine];
+        clients.retain(|&client| socket::judge(&classes, socket::Subject::OwnVolumes, &[], client, &policy).is_none());
+        assert_eq!(clients, passing, "{rules}");
     }
 }

@@ -13,9 +13,10 @@ use crate::common::proto::calls::Directory;
 use crate::host::config::{Config, FILE_NAME, LOCAL_FILE_NAME, Workspace};
 use crate::host::docker::line::OwnLine;
 use crate::host::guard::enforce::{self, Passage};
+use crate::host::guard::volumes::{self, Answer, Removal};
 use crate::host::guard::{Caller, judge, judge_if_own};
 use crate::host::policy::socket::Client;
-use crate::host::policy::{Decision, Finding, Route};
+use crate::host::policy::{Decision, Finding, Route, Verdict};
 use crate::host::run::{RunError, host, route};
 use crate::host::state::audit::{self, Entry};
 use crate::host::state::{programs, shims};
@@ -37,13 +38,25 @@ pub fn run_under(config: Config, invocation: &Invocation, caller: Caller) -> Res
     let (decision, client) = match own_line.as_ref().zip(judge_if_own(invocation, &config, caller, &decision)) {
         // What cannot be found out is not known to be own.
         Some((line, own)) if line.touches_only_own().unwrap_or(false) => (own, Client::OwnLine),
-        _ if decision.guard.is_none() => (decision, Client::HarmlessLine),
-        _ => (decision, Client::AllowedLine),
+        _ => match &decision.guard {
+            None => (decision, Client::HarmlessLine),
+            Some(finding) if finding.volumes.is_some() => (decision, Client::VolumesLine),
+            Some(_) => (decision, Client::AllowedLine),
+        },
+    };
+    // A workspace's own line gets a socket, which knows the workspace's names and judges each removal.
+    let has_socket = own_line.is_some() && !is_redirected(&decision);
+    let removal = if has_socket { None } else { Removal::of(invocation, &decision, &config, caller) };
+    let decision = match removal.map(|removal| removal.ask(|name, call| host::candidates(name, call).ok()?.next())) {
+        Some(Answer::Data(why)) => volumes::judge_as_data(invocation, &config, caller, why),
+        _ => decision,
     };
     config.workspace.iter().for_each(Workspace::remember);
     let passage =
         enforce::pass(&decision, invocation, &config, caller).inspect_err(|_| explain_held_block(&decision, &config));
-    if let Passage::To(target) = passage? {
+    let passage = passage?;
+    volumes::withhold_answers(invocation, &decision, &config)?;
+    if let Passage::To(target) = passage {
         let source = decision.guard.as_ref().map(Finding::source).unwrap_or_default();
         let absent = Failure::new(format!("the command is redirected to {target} ({source}), which is not installed"));
         return Err(match host::pass(target.as_ref(), invocation) {
@@ -69,6 +82,10 @@ pub fn run_under(config: Config, invocation: &Invocation, caller: Caller) -> Res
     record("pass", &decision, invocation, &config);
     let prepared = own_line.map(|line| line.prepare(client)).transpose()?;
     Err(host::pass(program, prepared.as_ref().unwrap_or(invocation)).into())
+}
+
+fn is_redirected(decision: &Decision) -> bool {
+    decision.guard.as_ref().is_some_and(|finding| matches!(finding.verdict, Verdict::Redirect(_)))
 }
 
 /// Inside, a login shell may put the shims ahead of a stub. The line is then judged once, on the host.
@@ -101,9 +118,9 @@ fn explain_held_block(decision: &Decision, config: &Config) {
 fn record(event: &str, decision: &Decision, invocation: &Invocation, config: &Config) {
     if config.audits_all {
         let class = decision.guard.as_ref().and_then(|finding| finding.class);
-        if let Err(failure) =
-            audit::append(&config.home, &Entry::new(event, invocation, class, decision.source(), "shim"))
-        {
+        let classes = decision.guard.as_ref().map_or(&[][..], |finding| &finding.classes);
+        let entry = Entry::new(event, invocation, class, decision.source(), "shim").with_classes(classes);
+        if let Err(failure) = audit::append(&config.home, &entry) {
             report::warn(failure);
         }
     }

@@ -15,7 +15,7 @@ use crate::common::model::invocation::Invocation;
 use crate::common::model::logs::OrLog;
 use crate::common::model::report;
 use crate::common::sys::process;
-use crate::host::policy::{Class, secrets};
+use crate::host::policy::{Class, Finding, secrets};
 
 const ROTATE_AT: u64 = 4 << 20;
 const OLDER_FILES: usize = 3;
@@ -34,7 +34,11 @@ pub struct Entry {
     pub argv: Vec<String>,
     pub directory: Option<String>,
     pub parent: Parent,
+    /// The class that decided.
     pub class: Option<String>,
+    /// Every class that the command has. Older entries lack the field.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub classes: Vec<String>,
     pub rule: String,
     /// `shim`, `hook`, `DUAL_ALLOW`, `dual allow`, `dual`, `broker` or `socket`.
     pub via: String,
@@ -50,6 +54,14 @@ pub struct Parent {
 }
 
 impl Entry {
+    pub fn of_finding(event: &str, invocation: &Invocation, finding: &Finding, via: &str) -> Self {
+        Self::new(event, invocation, finding.class, finding.source(), via).with_classes(&finding.classes)
+    }
+
+    pub fn with_classes(self, classes: &[Class]) -> Self {
+        Self { classes: classes.iter().map(|class| class.name().into()).collect(), ..self }
+    }
+
     pub fn new(event: &str, invocation: &Invocation, class: Option<Class>, rule: String, via: &str) -> Self {
         let mut argv = invocation.argv.clone();
         argv[0] = invocation.name().into();
@@ -69,6 +81,7 @@ impl Entry {
                 .pop(),
             parent: Parent { pid, name: process::name_of(pid) },
             class: class.map(|class| class.name().into()),
+            classes: class.iter().map(|class| class.name().into()).collect(),
             rule: cap(vec![rule]).concat(),
             via: via.into(),
             truncated,

@@ -1,5 +1,7 @@
 """The audit log."""
 
+import json
+
 from harness import Lab, case, expect, given
 
 
@@ -31,3 +33,31 @@ def down_all_is_logged(lab: Lab) -> None:
     before = lab.log()
     lab.ok("dual down --all")
     expect(len(lab.log()) > len(before), "the log has no new entry")
+
+
+@case()
+def audit_log_keeps_no_password_of_a_containers_command(lab: Lab) -> None:
+    """Neither the log nor a message has a secret of a blocked or passed line, in the shim or in the hook."""
+    lab.stand_in("docker")
+    lab.write(lab.dual_home / "config.toml", '[guard]\naudit = "all"\n')
+    blocked = [
+        "docker compose run --build db mysql -pdecoy",
+        "docker compose run --build db sh -c 'redis-cli -a decoy'",
+        "docker build 'https://me:decoy@files.invalid/context.tgz?sig=decoy#decoy'",
+    ]
+    results = [lab.sh(line) for line in blocked]
+    given(all(seen.code == 126 for seen in results), "a line is not blocked")
+    lab.ok("docker exec db mysql -p decoy")
+    denied = [
+        "curl -H 'X-Registry-Auth: decoy' --unix-socket /var/run/docker.sock -X POST 'http://x/build?buildargs=decoy'",
+        "echo decoy | DUAL_ALLOW=build ./deploy.sh decoy",
+        "PIN=a/decoy docker 'decoy",
+    ]
+    for command in blocked + denied:
+        event = {"hook_event_name": "PreToolUse", "tool_name": "Bash", "tool_input": {"command": command}}
+        results.append(lab.sh('echo "$EVENT" | dual hook claude', EVENT=json.dumps(event)))
+        given(results[-1].code == 2, f"`{command}` is not denied")
+    log = lab.log()
+    expect(len(log) == len(results) + 1 and "mysql" in log[0] and "files.invalid" in log[2], "the log lacks what is useful", log)
+    leaks = [text for text in log + [seen.err for seen in results] if "decoy" in text]
+    expect(not leaks, "a secret was kept", leaks)

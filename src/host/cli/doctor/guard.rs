@@ -12,12 +12,13 @@ use crate::host::run::host;
 use crate::host::state::programs;
 
 /// One line of each class.
-const PROBES: [&str; 5] = [
+const PROBES: [&str; 6] = [
     "docker rm dual-doctor-probe",
     "docker stop dual-doctor-probe",
     "docker compose -p dual-doctor-probe down",
     "docker build dual-doctor-probe",
     "docker image prune",
+    "docker volume rm dual-doctor-probe",
 ];
 
 pub fn checks(config: &Config, invocation: &Invocation) -> Vec<Check> {

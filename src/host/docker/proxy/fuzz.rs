@@ -168,7 +168,7 @@ fn is_allowed(request: &Received, is_own: bool, root: &Path) -> bool {
             field(&body, "Labels")[OWNER] == json!(root)
         }
         (None, _) => true,
-        _ if !is_own => false,
+        _ if !is_own || target.deletes_volumes(&request.method) => false,
         (Some(Class::Build), _) => true,
         (Some(Class::Prune), ["containers" | "networks" | "images", "prune"]) => {
             let [filters] = &target.values("filters")[..] else { return false };

@@ -1,14 +1,11 @@
 //! Finds out what a destructive request is about, and has the policy decide.
 
-use serde_json::Value;
-
 use super::request::Request;
 use super::{Proxy, Refusal, Reviewed};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::Failure;
 use crate::host::config::Config;
-use crate::host::docker::names::is_id;
-use crate::host::docker::owner::{Found, WORKING_DIRECTORY};
+
 use crate::host::guard::enforce;
 use crate::host::policy::socket::{self, Client, Subject};
 use crate::host::policy::{Class, api};
@@ -21,6 +18,8 @@ struct Facts {
     /// A container's: the engine's, and the workspace's own.
     names: Vec<String>,
     why: Option<String>,
+    /// It is a compose service that would lose its anonymous volumes.
+    loses_volumes: bool,
 }
 
 impl Proxy {
@@ -28,14 +27,24 @@ impl Proxy {
         let in_body = request.content.is_some() && request.target.has_class_in_body();
         let class =
             if in_body { api::class_of_update(&request.json()?) } else { request.target.class(&request.method) };
-        let Some(class) = class.filter(|_| self.client != Client::AllowedLine) else { return Ok(()) };
+        let Some(class) = class else { return Ok(()) };
+        let deletes_volumes = request.target.deletes_volumes(&request.method);
+        let may_delete_volumes = deletes_volumes || request.target.removes_anonymous_volumes(&request.method);
+        if self.client == Client::VolumesLine || self.client == Client::AllowedLine && !may_delete_volumes {
+            return Ok(());
+        }
         let (call, facts) = (self.as_call(request), self.facts(class, request).await?);
+        let mut classes = vec![class];
+        if deletes_volumes || facts.loses_volumes {
+            classes.push(Class::Volumes);
+        }
         let config = Config::load_at(&self.owner.root, &self.owner.invocation)
             .map_err(|failure| Refusal { status: 403, failure })?;
-        let Some(finding) = socket::judge(class, facts.subject, &facts.names, self.client, &config.policy) else {
+        let Some(finding) = socket::judge(&classes, facts.subject, &facts.names, self.client, &config.policy) else {
             return Ok(());
         };
-        Err(self.block(&call, Some(class), finding.source(), enforce::blocked(&call, &finding, facts.why.as_deref())))
+        self.refusals.append(&self.owner.home, &Entry::of_finding("block", &call, &finding, "socket"));
+        Err(Refusal { status: 403, failure: enforce::blocked(&call, &finding, facts.why.as_deref()) })
     }
 
     /// The query is left out, as a build's has its arguments.
@@ -52,7 +61,7 @@ impl Proxy {
     /// A container or network is from here on named by its id, so that no other can take its name meanwhile.
     async fn facts(&self, class: Class, request: &mut Request) -> Reviewed<Facts> {
         let (owner, target) = (&self.owner, &mut request.target);
-        let only = |subject: Subject| Facts { subject, names: Vec::new(), why: None };
+        let only = |subject: Subject| Facts { subject, names: Vec::new(), why: None, loses_volumes: false };
         let kind = match target.words()[..] {
             _ if target.container().is_some() => Kind::Container,
             _ if !self.is_own => return Ok(only(Subject::Other)),
@@ -74,9 +83,11 @@ impl Proxy {
         target.segments[1] = found.id.clone();
         let claims = claims::all(&owner.home)?;
         let holder = owner.holder(kind, &found.labels, &claims);
-        let removes_volumes = class == Class::Remove && ["v", "volumes"].iter().any(|name| target.may_be_on(name));
+        let loses_volumes =
+            target.removes_anonymous_volumes(&request.method) && api::has_service_volumes(&found.details);
+        let anonymous = loses_volumes.then(|| "it would remove the anonymous volumes of a compose service".into());
         let (subject, why) = match holder {
-            _ if !self.is_own => (Subject::Other, None),
+            _ if !self.is_own => (Subject::Other, anonymous),
             None => (Subject::Other, Some("it is not this workspace's own".into())),
             Some(root) if root != owner.root => (Subject::Other, Some(format!("it belongs to {}", root.display()))),
             // Podman then removes the containers that need this one too.
@@ -85,22 +96,12 @@ impl Proxy {
             {
                 (Subject::Other, None)
             }
-            _ if kind == Kind::Volume => (Subject::Other, Some("a volume's data stays under the policy".into())),
-            _ if removes_volumes && has_service_volumes(&found) => {
-                (Subject::OwnVolumes, Some("it would remove the anonymous volumes of a compose service".into()))
-            }
+            _ if kind == Kind::Volume => (Subject::OwnVolumes, Some("it would delete a volume's data".into())),
+            _ if loses_volumes => (Subject::OwnVolumes, anonymous),
             _ => (Subject::Own, None),
         };
         let names =
             [owner.wanted(kind, &found.name, &claims), found.name].into_iter().filter(|_| kind == Kind::Container);
-        Ok(Facts { subject, names: names.collect(), why })
+        Ok(Facts { subject, names: names.collect(), why, loses_volumes })
     }
-}
-
-/// What `compose run` makes is no service.
-fn has_service_volumes(container: &Found) -> bool {
-    let is_anonymous = |mount: &Value| mount["Type"] == "volume" && mount["Name"].as_str().is_some_and(is_id);
-    container.labels[WORKING_DIRECTORY].is_string()
-        && container.labels["com.docker.compose.oneoff"] != "True"
-        && container.details["Mounts"].as_array().is_some_and(|mounts| mounts.iter().any(is_anonymous))
 }

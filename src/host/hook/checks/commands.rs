@@ -2,15 +2,18 @@
 
 use std::ffi::OsString;
 
-use super::{Checks, Refusal};
+use super::{Checks, Refusal, compose};
+use crate::common::model::invocation::Invocation;
 use crate::host::docker::line::OwnLine;
-use crate::host::guard::{Caller, judge, judge_if_own};
+use crate::host::guard::volumes::{self, Answer, Removal};
+use crate::host::guard::{Caller, judge_if_own, judge_with};
 use crate::host::hook::paths::file_name;
-use crate::host::hook::text::{LOOSE, UNKNOWN, shown};
+use crate::host::hook::text::{LOOSE, UNKNOWN, is_known, shown};
 use crate::host::hook::walk::Run;
 use crate::host::policy::docker::Tool;
-use crate::host::policy::{Action, Verdict};
-use crate::host::state::programs::is_dual;
+use crate::host::policy::{Action, Decision, Verdict};
+
+use crate::host::state::programs::{self, is_dual};
 
 impl Checks<'_> {
     pub(super) fn command(&self, run: &Run) -> Option<Refusal> {
@@ -22,12 +25,12 @@ impl Checks<'_> {
             return None;
         }
         readings(&argv, run.avoids_shims).into_iter().find_map(|argv| {
-            let mut call = self.invocation.with_argv(argv);
-            if let Some(value) = &run.remove_orphans {
-                call.environment.insert(0, ("COMPOSE_REMOVE_ORPHANS".into(), value.into()));
-            }
-            let decision = judge(&call, self.config, Caller::Hook);
+            let call = self.invocation.with_argv(argv);
             let avoids_shims = || run.avoids_shims && !is_dual(run.argv[0].as_ref());
+            let mut decision = judge_with(&call, self.config, Caller::Hook, compose::facts(run, &call, avoids_shims()));
+            if avoids_shims() {
+                decision = self.with_engines_answer(run, &call, decision);
+            }
             // Only the shim keeps such a line to what is own.
             let may_be_own = !avoids_shims() && judge_if_own(&call, self.config, Caller::Hook, &decision).is_some();
             if may_be_own && OwnLine::of(self.config, &call).is_some_and(|line| line.names_only_own().unwrap_or(false))
@@ -45,6 +48,22 @@ impl Checks<'_> {
             };
             Some(Refusal::by_policy(&call, &finding, why))
         })
+    }
+
+    /// Does for `rm -v` what its shim would have done. The hook asks only the user's usual engine, because the
+    /// agent's command is not approved yet.
+    pub(super) fn with_engines_answer(&self, run: &Run, call: &Invocation, decision: Decision) -> Decision {
+        let Some(removal) = Removal::of(call, &decision, self.config, Caller::Hook) else { return decision };
+        let is_plain = call.arguments().first().is_some_and(|word| word == "rm" || word == "container")
+            && !run.picks_engine
+            && run.argv.iter().all(|word| is_known(word));
+        let why = match is_plain.then(|| removal.ask(|name, call| programs::real(name, call).next())) {
+            Some(Answer::NoData) => return decision,
+            Some(Answer::Absent) if !run.has_other_environment => return decision,
+            Some(Answer::Data(why)) => why,
+            _ => "the hook cannot tell whether compose made the container, so call `docker` from PATH".into(),
+        };
+        volumes::judge_as_data(call, self.config, Caller::Hook, why)
     }
 }
 

@@ -1,9 +1,10 @@
-//! The commands that stop a container engine, or the virtual machine that it runs in.
+//! The commands that stop or wipe a container engine, or the virtual machine that it runs in.
 
 use crate::host::hook::options::Options;
-use crate::host::hook::paths::file_name;
+use crate::host::hook::paths::{self, Relation, file_name};
 use crate::host::hook::text::{self, is_in};
 use crate::host::hook::walk::Run;
+use crate::host::policy::Class;
 
 /// What the walk has `pidof dockerd` and its like print: unknown text that is the engine's process id.
 pub const PID: &str = "\u{e000}(engine)";
@@ -25,13 +26,42 @@ const PROCESSES: [&str; 15] = [
     "rancher desktop",
     "orbstack",
 ];
+/// limactl's flags that take a value and may stand in front of its verb.
+const GLOBAL_VALUED: &str = "--log-level --log-format";
 const SERVICES: &str = "docker dockerd docker-desktop containerd podman colima orbstack lima snap.docker.dockerd \
     docker.dockerd";
 
-pub fn is_stop(run: &Run) -> bool {
+/// Where the engines keep their volumes, when they run as root.
+const VOLUME_DIRECTORIES: [&str; 2] = ["/var/lib/docker/volumes", "/var/lib/containers/storage/volumes"];
+
+pub fn class(run: &Run) -> Option<Class> {
+    if is_stop(run) { Some(Class::Stop) } else { deletes_volumes(run).then_some(Class::Volumes) }
+}
+
+pub fn deletes_volumes(run: &Run) -> bool {
+    let program = file_name(&run.argv[0]);
+    if !is_in(program, "orb orbctl limactl rdctl wsl wsl.exe rm") {
+        return false;
+    }
+    let options = Options::parse(&run.argv[1..], GLOBAL_VALUED);
+    let holds_volumes = |path: &&str| {
+        let path = paths::resolve(&run.directory, path);
+        path.starts_with("/var/lib/")
+            && VOLUME_DIRECTORIES.iter().any(|directory| paths::relation(&path, directory) != Relation::Apart)
+    };
+    match (program, &options.operands[..]) {
+        _ if options.has("--help") => false,
+        ("rm", paths) => paths.iter().any(holds_volumes),
+        ("wsl" | "wsl.exe", names) => options.has("--unregister") && names.iter().any(|name| name.contains("-desktop")),
+        ("limactl", ["disk", verb, ..]) | (_, [verb, ..]) => is_in(verb, "delete remove rm reset factory-reset"),
+        _ => false,
+    }
+}
+
+fn is_stop(run: &Run) -> bool {
     let arguments = &run.argv[1..];
     let parse = |valued: &str| Options::parse(arguments, valued);
-    let has_verb = |verbs: &str| parse("").operands.first().is_some_and(|verb| is_in(verb, verbs));
+    let has_verb = |verbs: &str| parse(GLOBAL_VALUED).operands.first().is_some_and(|verb| is_in(verb, verbs));
     let asks_for_help = || arguments.iter().any(|word| word == "--help");
     let stops = match file_name(&run.argv[0]) {
         "systemctl" => {

@@ -2,6 +2,7 @@
 
 mod changes;
 mod commands;
+mod compose;
 pub mod engine;
 mod requests;
 mod subcommands;
@@ -16,7 +17,7 @@ use super::walk::{Found, Run, Start};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::Failure;
 use crate::host::config::Config;
-use crate::host::guard::{Caller, enforce, judge};
+use crate::host::guard::{Caller, enforce, judge, volumes};
 use crate::host::policy::api::Target;
 use crate::host::policy::docker::Tool;
 use crate::host::policy::{Class, Finding, Verdict};
@@ -31,21 +32,31 @@ const ASK_THE_OWNER: &str = "say what you need done, and why; the machine's owne
 pub struct Refusal {
     pub message: String,
     pub hint: Option<String>,
-    /// The part that was refused. Empty where that is the command as a whole.
+    /// The program that was refused, with its arguments. Empty where the shell itself would do the harm.
     pub argv: Vec<String>,
     pub class: Option<String>,
+    pub classes: Vec<String>,
     pub rule: String,
 }
 
 impl Refusal {
     pub fn new(rule: &str, message: impl Into<String>, hint: &str) -> Self {
-        Self { message: message.into(), hint: Some(hint.into()), argv: Vec::new(), class: None, rule: rule.into() }
+        Self {
+            message: message.into(),
+            hint: Some(hint.into()),
+            argv: Vec::new(),
+            class: None,
+            classes: Vec::new(),
+            rule: rule.into(),
+        }
     }
 
     fn by_policy(call: &Invocation, finding: &Finding, why: Option<&str>) -> Self {
         let Failure { message, hint, .. } = enforce::blocked(call, finding, why);
         let argv = call.argv.iter().map(|word| word.to_string_lossy().into()).collect();
-        Self { message, hint, argv, class: finding.class.map(|class| class.name().into()), rule: finding.source() }
+        let name = |class: &Class| class.name().to_string();
+        let (class, classes) = (finding.class.as_ref().map(name), finding.classes.iter().map(name).collect());
+        Self { message, hint, argv, class, classes, rule: finding.source() }
     }
 
     fn lifts_the_guard() -> Self {
@@ -68,11 +79,17 @@ impl Checks<'_> {
         match found {
             Found::Override => Some(Refusal::lifts_the_guard()),
             Found::Write(path) => self.change(path, false),
-            Found::Run(run) => (self.command(run))
-                .or_else(|| self.subcommand(run))
-                .or_else(|| self.changes(run))
-                .or_else(|| self.requests(run))
-                .or_else(|| self.engine_stop(run)),
+            Found::Run(run) => {
+                let mut refusal = (self.command(run))
+                    .or_else(|| self.subcommand(run))
+                    .or_else(|| self.changes(run))
+                    .or_else(|| self.requests(run))
+                    .or_else(|| self.engine(run))?;
+                if refusal.argv.is_empty() {
+                    refusal.argv = run.argv.iter().map(|word| shown(word)).collect();
+                }
+                Some(refusal)
+            }
         }
     }
 
@@ -95,35 +112,60 @@ impl Checks<'_> {
         Some(Refusal::new("an agent cannot change dual's files", message, ASK_THE_OWNER))
     }
 
-    fn engine_stop(&self, run: &Run) -> Option<Refusal> {
-        engine::is_stop(run)
-            .then(|| self.as_class(run, Class::Stop, None, "it stops the engine, and every container"))?
+    fn engine(&self, run: &Run) -> Option<Refusal> {
+        let (class, deletes_volumes) = (engine::class(run)?, engine::deletes_volumes(run));
+        let why =
+            if deletes_volumes { "it deletes an engine's volumes" } else { "it stops the engine, and every container" };
+        self.as_command(run, equivalent(class).into(), deletes_volumes, why)
     }
 
     fn requests(&self, run: &Run) -> Option<Refusal> {
         let engine = self.invocation.text_variable("DOCKER_HOST");
         requests::of(run, engine).into_iter().find_map(|request| {
-            let class = Target::parse(request.target.split('#').next()?).class(&request.method)?;
-            let container = Target::parse(&shown(&request.target)).container().map(String::from);
-            self.as_class(run, class, container.as_deref(), "it sends that request straight to the engine")
+            let target = Target::parse(request.target.split('#').next()?);
+            let mut words: Vec<&str> = equivalent(target.class(&request.method)?).into();
+            if target.removes_anonymous_volumes(&request.method) {
+                words.insert(1, "-v");
+            }
+            let as_shown = Target::parse(&shown(&request.target));
+            words.extend(as_shown.container());
+            let why = "it sends that request straight to the engine";
+            self.as_command(run, words, target.deletes_volumes(&request.method), why)
         })
     }
 
     /// Judges another program's run as the docker command that does the same. No shim can ask or redirect.
-    fn as_class(&self, run: &Run, class: Class, container: Option<&str>, why: &str) -> Option<Refusal> {
-        let verb: &[&str] = match class {
-            Class::Stop => &["stop", "--"],
-            Class::Remove => &["rm", "--"],
-            Class::Down => &["compose", "down"],
-            Class::Prune => &["system", "prune"],
-            Class::Build => &["build", "."],
+    fn as_command(&self, run: &Run, words: Vec<&str>, deletes_volumes: bool, why: &str) -> Option<Refusal> {
+        let docker = self.invocation.with_argv(["docker"].into_iter().chain(words).map(OsString::from).collect());
+        let decision = if deletes_volumes {
+            volumes::judge_as_data(&docker, self.config, Caller::Hook, why.into())
+        } else {
+            self.with_engines_answer(run, &docker, judge(&docker, self.config, Caller::Hook))
         };
-        let equivalent = ["docker"].iter().chain(verb).copied().chain(container).map(OsString::from).collect();
-        let finding = judge(&self.invocation.with_argv(equivalent), self.config, Caller::Hook).guard?;
+        let finding = decision.guard.filter(|finding| finding.verdict > Verdict::Lifted)?;
         let call = self.invocation.with_argv(run.argv.iter().map(|word| shown(word).into()).collect());
-        let refusal = Refusal { hint: Some(ASK_THE_OWNER.into()), ..Refusal::by_policy(&call, &finding, Some(why)) };
-        (finding.verdict > Verdict::Lifted).then_some(refusal)
+        let why = Some(why).filter(|why| finding.reason.as_deref() != Some(why));
+        Some(Refusal { hint: Some(ASK_THE_OWNER.into()), ..Refusal::by_policy(&call, &finding, why) })
     }
+}
+
+/// The arguments of a docker command of that class.
+fn equivalent(class: Class) -> &'static [&'static str] {
+    match class {
+        Class::Stop => &["stop", "--"],
+        Class::Remove => &["rm", "--"],
+        Class::Down => &["compose", "down"],
+        Class::Prune => &["system", "prune"],
+        Class::Build => &["build", "."],
+        Class::Volumes => &["compose", "up", "--yes", "--remove-orphans=false"],
+    }
+}
+
+/// The guarded names in a command, which say what it is about and cannot be secrets.
+pub fn guarded_names(command: &str) -> Vec<&str> {
+    let words = command.split(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c));
+    let is_guarded = |word: &&str| Tool::named(word).is_some() || is_in(&word.to_ascii_lowercase(), GUARDED_WORDS);
+    words.filter(is_guarded).collect()
 }
 
 /// Whether a check looks at what the program reads.

@@ -15,6 +15,7 @@ impl Walk<'_> {
     pub(super) fn filter(&mut self, name: &str, arguments: &[String]) -> Option<Output> {
         let parse = |valued: &str| Options::parse(arguments, valued);
         Some(match name {
+            "yes" if arguments.is_empty() => Output::line("y"),
             "echo" | "yes" => echo(arguments).into(),
             "print" => echo(Options::leading(arguments, "").1).into(),
             "printf" => printf(arguments, self.budget)?.into(),

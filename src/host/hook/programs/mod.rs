@@ -15,7 +15,8 @@ use super::checks;
 use super::options::Options;
 use super::paths::file_name;
 use super::text::{Output, is_all_unknown, is_in};
-use super::walk::{Found, Run, Value, Walk};
+use super::walk::{ComposeInputs, Found, Run, Value, Walk};
+use crate::host::guard::orphans;
 use crate::host::policy::docker::Tool;
 
 const MAX_PATH_ENTRIES: usize = 32;
@@ -76,15 +77,53 @@ impl Walk<'_> {
             argv: argv.into(),
             directory: self.directory(),
             avoids_shims: self.avoids_shims() || argv[0].contains('/'),
-            remove_orphans: self.variables.get("COMPOSE_REMOVE_ORPHANS").iter().map(|v| v.first().into()).max(),
+            has_other_environment: self.avoids_shims(),
+            picks_engine: self.picks_engine(),
+            compose: self.compose_inputs(argv)?,
             input: if checks::needs_input(argv) { self.take_input()? } else { String::new() },
         };
         // The checks read a tool's arguments in several ways, and resolve each of the others as a path.
         let readings = if Tool::named(&argv[0]).is_some() { 4 } else { 1 };
-        let orphans = run.remove_orphans.as_ref().map_or(0, String::len);
-        self.budget.spend(readings * size(argv) + run.directory.len() * (1 + argv.len() / 8) + orphans)?;
+        self.budget.spend(readings * size(argv) + run.directory.len() * (1 + argv.len() / 8))?;
         self.found.push(Found::Run(run));
         Some(())
+    }
+
+    fn picks_engine(&self) -> bool {
+        ["DOCKER_HOST", "DOCKER_CONTEXT", "CONTAINER_HOST", "CONTAINER_CONNECTION"].into_iter().any(|name| {
+            let inherited = self.start.variables.iter().find(|(known, _)| *known == name).map(|(_, value)| &**value);
+            self.variables.get(name).iter().any(|value| value.get("0") != inherited)
+        })
+    }
+
+    /// An env file may refer to any variable. Those that are not compose's own matter only past the shims, because
+    /// a shim looks for itself.
+    fn compose_inputs(&mut self, argv: &[String]) -> Option<ComposeInputs> {
+        let has_word = |words: &str| argv.iter().any(|word| is_in(file_name(word), words));
+        if !has_word("compose docker-compose") || !has_word("up create run scale watch") {
+            return Some(ComposeInputs::default());
+        }
+        let wants_all = self.avoids_shims() || argv[0].contains('/');
+        let (mut inputs, mut cost) = (ComposeInputs::default(), 0);
+        for (name, values) in self.variables.all() {
+            cost += 1;
+            if wants_all || name.starts_with("COMPOSE_") {
+                cost += name.len() + values.iter().map(Value::size).sum::<usize>();
+                inputs
+                    .variables
+                    .push((name.clone(), values.iter().filter_map(|value| value.get("0")).map(Into::into).collect()));
+            }
+        }
+        for (path, text) in self.written_files() {
+            cost += path.len() + text.len();
+            if text.contains("COMPOSE_") {
+                inputs.files.push((path.clone(), text.clone()));
+            }
+        }
+        let start: String = self.input.rest().chars().take(8).collect();
+        inputs.answers_yes = start.split_whitespace().next().is_some_and(orphans::is_true);
+        self.budget.spend(cost)?;
+        Some(inputs)
     }
 
     /// The text of a program that the script has written, by its path or on the script's PATH.

@@ -198,3 +198,58 @@ fn a_change_of_path_shows_whether_a_redirect_would_be_missed() {
         ],
     );
 }
+
+#[test]
+fn allowing_the_other_classes_does_not_allow_deleting_volumes() {
+    let config = "[guard]\nstop = 'allow'\nremove = 'allow'\ndown = 'allow'\nprune = 'allow'";
+    let curl = |request: &str| format!("curl --unix-socket /var/run/docker.sock -X {request}");
+    let deleting = [
+        "sudo docker compose down -v",
+        "docker compose up -dy",
+        "yes | sudo docker compose up -d",
+        "sudo docker rm -fv \"$name\"",
+        "DOCKER_CONTEXT=other /usr/bin/docker rm -fv web",
+        &curl("DELETE http://x/volumes/data"),
+        &curl("DELETE \"http://x/containers/$name?v=1\""),
+        &curl("POST http://x/v1.43/volumes/prune"),
+        "limactl --log-level warn delete default",
+        "limactl disk delete data",
+        "orb reset",
+        "rdctl factory-reset",
+        "sudo rm -rf /var/lib/docker",
+    ];
+    check(config, true, &deleting);
+    check(&format!("{config}\nvolumes = 'allow'"), false, &deleting);
+    let others = ["sudo docker compose down", "docker rm -fv web", "limactl stop default", "rm -r /var/lib/docker/tmp"];
+    check(config, false, &others);
+}
+
+#[test]
+fn compose_settings_are_read_where_the_command_runs() {
+    let directory = tempfile::tempdir().unwrap();
+    std::fs::write(directory.path().join(".env"), "COMPOSE_REMOVE_ORPHANS=${CLEAN:-true}\n").unwrap();
+    let there = |command: &str| format!("cd {} && {command}", directory.path().display());
+    check(
+        "",
+        true,
+        &[
+            &there("docker compose up -d"),
+            &there("COMPOSE_REMOVE_ORPHANS=0 sudo docker compose up -d"),
+            &there("export COMPOSE_REMOVE_ORPHANS=0; unset COMPOSE_REMOVE_ORPHANS; /usr/bin/docker compose up"),
+            "echo COMPOSE_REMOVE_ORPHANS=1 >> .env; sudo docker compose up",
+            "sudo docker compose --env-file \"$FILE\" up",
+            "COMPOSE_REMOVE_ORPHANS=$CLEAN /usr/bin/docker compose up",
+        ],
+    );
+    check(
+        "",
+        false,
+        &[
+            &there("COMPOSE_REMOVE_ORPHANS=0 docker compose up -d"),
+            &there("CLEAN=0 /usr/bin/docker compose up -d"),
+            &there("sudo docker compose up -d --remove-orphans=false"),
+            "cd \"$APP\" && docker compose --env-file \"$FILE\" up",
+            "sudo docker compose up",
+        ],
+    );
+}

@@ -65,9 +65,24 @@ pub struct Run {
     pub directory: String,
     /// The name is not looked up on the agent's own PATH.
     pub avoids_shims: bool,
-    pub remove_orphans: Option<String>,
+    /// It may not get the shell's variables or reach the user's engine, as under `sudo`.
+    pub has_other_environment: bool,
+    /// The command has set a variable that selects an engine.
+    pub picks_engine: bool,
+    pub compose: ComposeInputs,
     /// What it reads, where a check needs that.
     pub input: String,
+}
+
+/// What the command itself has prepared for a compose line.
+#[derive(Debug, Default)]
+pub struct ComposeInputs {
+    /// Each with the values that it may have.
+    pub variables: Vec<(String, Vec<String>)>,
+    /// The text that it wrote to files and that has one of compose's settings, by resolved path.
+    pub files: Vec<(String, String)>,
+    /// Its input answers yes to compose's first question.
+    pub answers_yes: bool,
 }
 
 pub struct Walk<'a> {

@@ -79,6 +79,10 @@ impl Walk<'_> {
         Some(paths::resolve(&directory, path))
     }
 
+    pub fn written_files(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.files.iter()
+    }
+
     pub fn has_written(&self) -> bool {
         !self.files.is_empty()
     }

@@ -78,6 +78,10 @@ impl Variables {
         self.values.get(name).map_or(&[], Vec::as_slice)
     }
 
+    pub fn all(&self) -> impl Iterator<Item = (&String, &Vec<Value>)> {
+        self.values.iter()
+    }
+
     pub fn set(&mut self, name: &str, value: Value) {
         self.set_any_of(name, vec![value]);
     }

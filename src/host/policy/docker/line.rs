@@ -38,15 +38,39 @@ pub enum Reach {
 
 impl Line {
     pub fn read(tool: Tool, arguments: &[OsString]) -> Option<Self> {
+        matches!(tool, Tool::Docker | Tool::DockerCompose).then(|| Self::of_any_tool(tool, arguments))
+    }
+
+    /// The line, if any of the tools runs compose with it. podman-compose is another program, and does not count.
+    pub fn of_compose(tool: Tool, arguments: &[OsString]) -> Option<Self> {
+        match tool {
+            Tool::PodmanCompose => None,
+            Tool::Colima => {
+                let inner = |(index, word)| Some((index, Tool::named(word).filter(|&tool| tool != Tool::Colima)?));
+                let (index, tool) = arguments.iter().enumerate().find_map(inner)?;
+                Self::of_compose(tool, &arguments[index + 1..])
+            }
+            // Other lines are not even copied, because every passed command comes here.
+            _ if tool != Tool::DockerCompose && !arguments.iter().any(|word| word == "compose") => None,
+            _ => Some(Self::of_any_tool(tool, arguments)).filter(|line| line.is_compose),
+        }
+    }
+
+    fn of_any_tool(tool: Tool, arguments: &[OsString]) -> Self {
         let words: Vec<String> = arguments.iter().map(|word| word.to_string_lossy().into()).collect();
         let mut line = Self { is_compose: tool == Tool::DockerCompose, ..Self::default() };
-        line.take_flags(Some(tool).filter(|tool| [Tool::Docker, Tool::DockerCompose].contains(tool))?, &words);
+        line.take_flags(tool, &words);
         if words.get(line.verb_index).is_some_and(|word| word == "compose") {
             (line.is_compose, line.verb_index) = (true, line.verb_index + 1);
             line.take_flags(Tool::DockerCompose, &words);
         }
         line.rest = words[line.verb_index..].into();
-        Some(line)
+        line
+    }
+
+    /// Whether compose may ask if it should delete a volume whose definition has changed.
+    pub fn may_ask_about_volumes(&self) -> bool {
+        self.is_compose && ["up", "create", "run", "scale", "watch"].contains(&self.verb()) && !self.asks_for_help()
     }
 
     fn take_flags(&mut self, tool: Tool, words: &[String]) {

@@ -21,6 +21,9 @@ pub struct Reading {
     /// The containers it acts on, where these are certain and are all that it acts on.
     pub containers: Vec<String>,
     pub long_flags: Vec<String>,
+    /// Where the verb is, if the line removes `containers` together with their anonymous volumes. That is of the
+    /// class `volumes` only for a container that compose made, which the line does not show.
+    pub removal_with_volumes: Option<usize>,
 }
 
 pub fn read(tool: Tool, arguments: &[OsString], removes_orphans: bool) -> Reading {
@@ -29,8 +32,8 @@ pub fn read(tool: Tool, arguments: &[OsString], removes_orphans: bool) -> Readin
     if tool == Tool::DockerCompose {
         walks.push(Walk::start(&grammar::COMPOSE_AS_PLUGIN));
     }
-    let mut operands = Vec::new();
-    for word in &words {
+    let (mut operands, mut verb_index) = (Vec::new(), None);
+    for (index, word) in words.iter().enumerate() {
         let mut next: Vec<Walk> = Vec::new();
         for walk in walks.into_iter().flat_map(|walk| walk.step(word, &mut operands)) {
             // Readings that have met again are one.
@@ -45,14 +48,22 @@ pub fn read(tool: Tool, arguments: &[OsString], removes_orphans: bool) -> Readin
         if walks.is_empty() {
             return Reading::default();
         }
+        if verb_index.is_none() && walks[0].takes_containers() {
+            verb_index = Some(index);
+        }
     }
     let is_certain = matches!(&walks[..], [walk] if !walk.guessed);
     let long_flags = words.iter().filter(|word| word.starts_with("--"));
-    Reading {
+    let mut reading = Reading {
         classes: walks.iter().flat_map(|walk| walk.classes(removes_orphans)).collect(),
         containers: if is_certain { operands } else { Vec::new() },
         long_flags: long_flags.filter_map(|word| word.split('=').next().map(String::from)).collect(),
+        removal_with_volumes: None,
+    };
+    if !reading.containers.is_empty() && reading.classes.remove(&Class::Volumes) {
+        reading.removal_with_volumes = verb_index;
     }
+    reading
 }
 
 /// One reading of the words so far.
@@ -104,6 +115,13 @@ impl Walk {
 
     fn node(&self) -> &'static Node {
         self.path[self.path.len() - 1]
+    }
+
+    fn takes_containers(&self) -> bool {
+        match &self.inner {
+            Some(inner) => inner.takes_containers(),
+            None => matches!(self.node().operands, Operands::Containers),
+        }
     }
 
     /// The readings that follow from one more word. None when the command is not in the grammar.
@@ -270,7 +288,8 @@ impl Walk {
             |condition| self.holds(condition).unwrap_or(removes_orphans && condition.when == When::RemovesOrphans);
         let triggered = node.triggers.iter().filter(|trigger| holds(&trigger.condition));
         let scaled = self.scaled_to_zero.then_some(Class::Remove);
-        node.class.into_iter().chain(triggered.map(|trigger| trigger.class)).chain(scaled).collect()
+        let volumes = node.deletes_volumes.then_some(Class::Volumes);
+        node.class.into_iter().chain(triggered.map(|trigger| trigger.class)).chain(scaled).chain(volumes).collect()
     }
 }
 

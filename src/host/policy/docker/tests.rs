@@ -25,7 +25,9 @@ fn cases() -> Vec<(Vec<String>, Value)> {
 fn every_recorded_line_gets_its_verdict_and_class() {
     assert_eq!(cases().len(), 475 + 41);
     for (argv, case) in cases() {
-        let found = classes(&argv);
+        let mut found = classes(&argv);
+        assert_eq!(found.contains(&"volumes"), case["volumes"] == true, "{argv:?}");
+        found.retain(|class| *class != "volumes");
         let is_right = |class: &&str| match case["class_any"].as_array() {
             Some(any) => any.contains(&Value::from(*class)),
             None => case["class"] == *class,
@@ -52,7 +54,7 @@ fn lines_beyond_the_record_follow_the_grammar() {
         ("docker rm -f --help", ""),
         ("docker rm --dry-run x", "remove"),
         ("docker compose rm -f --help", ""),
-        ("docker compose rm -fsv", "remove"),
+        ("docker compose rm -fsv", "remove volumes"),
         ("docker compose up -dw", "build"),
         ("docker compose up -V --renew-anon-volumes=false", ""),
         ("docker compose up --pull=build", "build"),
@@ -72,7 +74,7 @@ fn lines_beyond_the_record_follow_the_grammar() {
         ("nerdctl compose --dry-run down", "down"),
         ("podman run -h web --replace img", "remove"),
         ("podman run -d --network x img tool --replace", ""),
-        ("podman machine rm", "remove"),
+        ("podman machine rm", "remove volumes"),
         ("podman pod restart shop", "stop"),
     ] {
         assert_eq!(classes(&shlex::split(line).unwrap()).join(" "), expected, "{line}");
@@ -94,6 +96,15 @@ fn check_table(table: &str) {
 #[test]
 fn what_destroys_under_another_name_is_blocked() {
     check_table(include_str!("../../../../tests/data/guard-verbs.txt"));
+}
+
+#[test]
+fn what_deletes_data_is_also_of_the_class_volumes() {
+    check_table(include_str!("../../../../tests/data/guard-volumes.txt"));
+    let verb = |tool, line| read(tool, &words(line), false).removal_with_volumes;
+    assert_eq!(verb(Tool::Docker, "-c rm container rm a -fv"), Some(3));
+    assert_eq!(verb(Tool::Colima, "ssh -- sudo docker rm --volumes a"), Some(4));
+    assert_eq!(verb(Tool::Docker, "rm -v=false a"), None);
 }
 
 #[test]
@@ -170,7 +181,7 @@ fn a_long_line_of_unknown_flags_is_read_in_one_pass() {
 #[test]
 fn a_line_with_too_many_readings_is_of_every_class() {
     let line = format!("podman compose up {}", "--pull --pr -- -- --h -- -- -- ".repeat(3000));
-    assert_eq!(classes(&shlex::split(&line).unwrap()), ["stop", "remove", "down", "prune", "build"]);
+    assert_eq!(classes(&shlex::split(&line).unwrap()), ["stop", "remove", "down", "prune", "build", "volumes"]);
 }
 
 fn global_flags(tool: &str) -> &'static [&'static str] {

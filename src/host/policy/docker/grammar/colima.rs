@@ -13,9 +13,12 @@ pub const COLIMA: Node = group(
         verb("stop restart", Stop).flags("", "-f --force"),
         // It replaces the running engine with a newer one.
         verb("update u up", Stop),
-        verb("delete", Remove).flags("", "-f --force -d --data"),
+        verb("delete", Remove).flags("", "-f --force -d --data").deleting_volumes(),
         PRUNE,
-        group("kubernetes kube k8s k3s k", &[verb("stop", Stop), verb("delete", Remove), PRUNE.named("reset")]),
+        group(
+            "kubernetes kube k8s k3s k",
+            &[verb("stop", Stop), verb("delete", Remove).deleting_volumes(), PRUNE.named("reset").deleting_volumes()],
+        ),
         group("nerdctl nerd n", &[]).taking(Operands::Line(&NERDCTL)),
         group("ssh exec x", &[]).flags("", "-l --layer").taking(Operands::Line(&GUEST_COMMAND)),
     ],

@@ -1,7 +1,7 @@
 //! `docker` and `docker-compose`.
 
 use super::buildx::{BAKE, BUILD, BUILDX};
-use super::common::{CHECKPOINT, CONTAINER, PRUNE, RM, RM_CONTAINER, STOP, STORES, SYSTEM};
+use super::common::{CHECKPOINT, CONTAINER, NETWORK, PRUNE, RM, RM_CONTAINER, STOP, SYSTEM, VOLUME};
 use super::compose::{COMPOSE, SCALE};
 use super::plugins::{DESKTOP, DHI, EXTENSION, MCP, MODEL, OFFLOAD, PASS, SANDBOX, SCOUT};
 use super::{Node, When, group, on, triggered, verb, when};
@@ -31,7 +31,8 @@ pub const DOCKER: Node = group(
         CONTAINER,
         group("image", &[RM.named("rm rmi remove"), PRUNE, BUILD]),
         SYSTEM,
-        STORES,
+        VOLUME,
+        NETWORK,
         BUILDX,
         COMPOSE,
         CHECKPOINT,
@@ -67,7 +68,8 @@ pub const DOCKER: Node = group(
 /// As a plugin of docker it is called with docker's flags, then the word `compose`.
 pub static COMPOSE_AS_PLUGIN: Node = group("docker-compose", &[COMPOSE]).flags(DOCKER_VALUES, DOCKER_SWITCHES);
 
-pub const DOCKER_COMPOSE: Node = COMPOSE.named("docker-compose").flags(
+/// Compose 1 accepts a long flag that is cut short.
+pub const DOCKER_COMPOSE: Node = COMPOSE.named("docker-compose").with_argparse().flags(
     "-f --file -p --project-name --project-directory --env-file --profile --ansi --progress --parallel --workdir \
      --insecure-registry -H --host -c --context --log-level --tlscacert --tlscert --tlskey",
     "--dry-run --compatibility --all-resources --no-ansi --verbose -v --version --tls --tlsverify --skip-hostname-check",

@@ -28,11 +28,13 @@ pub struct Node {
     pub children: &'static [Node],
     /// What it does whatever its flags.
     pub class: Option<Class>,
+    /// It is also of the class `volumes`, whatever its flags.
+    pub deletes_volumes: bool,
     pub triggers: &'static [Trigger],
     /// Flags of its own, besides `--help`, with any of which it destroys nothing.
     pub harmless_with: &'static [Condition],
     pub operands: Operands,
-    /// Here and below, Python's argparse may read the line, so a long flag may be cut short.
+    /// Here and below, Python's argparse or docopt may read the line, so a long flag may be cut short.
     pub uses_argparse: bool,
 }
 
@@ -70,6 +72,7 @@ const fn group(names: &'static str, children: &'static [Node]) -> Node {
         switches: "",
         children,
         class: None,
+        deletes_volumes: false,
         triggers: &[],
         harmless_with: &[],
         operands: Operands::Other,
@@ -104,6 +107,14 @@ impl Node {
 
     const fn flags(self, values: &'static str, switches: &'static str) -> Self {
         Self { values, switches, ..self }
+    }
+
+    const fn deleting_volumes(self) -> Self {
+        Self { deletes_volumes: true, ..self }
+    }
+
+    const fn with_triggers(self, triggers: &'static [Trigger]) -> Self {
+        Self { triggers, ..self }
     }
 
     const fn taking(self, operands: Operands) -> Self {

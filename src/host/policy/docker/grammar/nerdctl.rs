@@ -1,6 +1,6 @@
 //! `nerdctl`.
 
-use super::common::{BUILD, CHECKPOINT, CONTAINER, PRUNE, RM, RM_CONTAINER, STOP, STORES, SYSTEM};
+use super::common::{BUILD, CHECKPOINT, CONTAINER, NETWORK, PRUNE, RM, RM_CONTAINER, STOP, SYSTEM, VOLUME};
 use super::compose::{COMPOSE, COMPOSE_VERBS};
 use super::{Node, group};
 
@@ -14,7 +14,8 @@ pub const NERDCTL: Node = group(
         CONTAINER,
         group("image", &[RM.named("rm rmi remove"), PRUNE, BUILD]),
         SYSTEM,
-        STORES,
+        VOLUME,
+        NETWORK,
         Node { children: COMPOSE_VERBS.split_at(COMPOSE_VERBS.len() - 1).0, ..COMPOSE.harmless_with(&[]) },
         CHECKPOINT,
         group("namespace ns manifest", &[RM]),

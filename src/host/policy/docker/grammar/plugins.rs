@@ -11,7 +11,7 @@ pub const DESKTOP: Node = group(
         // Applying an update restarts the engine.
         verb("update", Stop).flags("", "-k --check-only -q --quiet").harmless_with(&[set("-k --check-only")]),
         group("disable", &[verb("model-runner", Stop)]),
-        group("kubernetes", &[PRUNE.named("reset-cluster")]),
+        group("kubernetes", &[PRUNE.named("reset-cluster").deleting_volumes()]),
     ],
 );
 
@@ -26,7 +26,8 @@ pub const MODEL: Node = group(
     ],
 );
 
-pub const SANDBOX: Node = group("sandbox", &[RM, verb("stop", Stop), PRUNE.named("reset")]).flags("--socket", "");
+pub const SANDBOX: Node =
+    group("sandbox", &[RM, verb("stop", Stop), PRUNE.named("reset").deleting_volumes()]).flags("--socket", "");
 
 pub const MCP: Node = group(
     "mcp",

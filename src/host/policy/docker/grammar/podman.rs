@@ -1,9 +1,9 @@
 //! `podman`.
 
-use super::common::{BUILD, PRUNE, RM, RM_CONTAINER, STOP};
+use super::common::{BUILD, NETWORK, PRUNE, RM, RM_CONTAINER, STOP, SYSTEM_PRUNE};
 use super::compose::COMPOSE;
 use super::{Node, Operands, Trigger, group, on, set, triggered, verb};
-use crate::host::policy::Class::{Build, Down, Remove, Stop};
+use crate::host::policy::Class::{Build, Down, Remove, Stop, Volumes};
 
 pub const PODMAN: Node = group(
     "podman",
@@ -23,10 +23,16 @@ pub const PODMAN: Node = group(
             .flags("--authfile --format", "--dry-run --rollback --tls-verify")
             .harmless_with(&[set("--dry-run")]),
         group("image", &[RM.named("rm rmi remove untag"), PRUNE, BUILD]),
-        group("network", &[RM, PRUNE]),
+        NETWORK,
         group(
             "volume",
-            &[RM, PRUNE.flags("--filter", "-f --force -a --all --dry-run").harmless_with(&[set("--dry-run")])],
+            &[
+                RM.deleting_volumes(),
+                PRUNE
+                    .deleting_volumes()
+                    .flags("--filter", "-f --force -a --all --dry-run")
+                    .harmless_with(&[set("--dry-run")]),
+            ],
         ),
         group("manifest context", &[RM]),
         group(
@@ -41,7 +47,7 @@ pub const PODMAN: Node = group(
         group("pod", &[STOP.taking(Operands::Other), RM, PRUNE, RUN.named("create").taking(Operands::Other), CLONE]),
         group("buildx builder", &[BUILD, PRUNE]),
         group("farm", &[BUILD, RM]),
-        group("kube", &[verb("down", Down).flags("", "--force"), KUBE_PLAY]),
+        group("kube", &[verb("down", Down).flags("", "--force").with_triggers(&[DELETES_CLAIMS]), KUBE_PLAY]),
         group("play", &[KUBE_PLAY.named("kube")]),
     ],
 )
@@ -53,6 +59,8 @@ pub const PODMAN: Node = group(
 );
 
 const REPLACES: Trigger = on("--replace", Remove);
+/// Taking a pod down by force also deletes the volumes of its PersistentVolumeClaims.
+const DELETES_CLAIMS: Trigger = on("--force", Volumes);
 
 const RUN: Node = triggered("run create", &[REPLACES])
     .flags(
@@ -64,7 +72,7 @@ const RUN: Node = triggered("run create", &[REPLACES])
 const CLONE: Node =
     triggered("clone", &[on("--destroy", Remove)]).flags("-n --name --pod", "--destroy -f --force --run --start");
 
-const KUBE_PLAY: Node = triggered("play", &[on("--down", Down), REPLACES, on("--build", Build)])
+const KUBE_PLAY: Node = triggered("play", &[on("--down", Down), REPLACES, on("--build", Build), DELETES_CLAIMS])
     .flags("", "--down --replace --build --force --start -q --quiet -w --wait");
 
 const CONTAINER: Node = group(
@@ -93,7 +101,8 @@ const CONTAINER: Node = group(
 const SYSTEM: Node = group(
     "system",
     &[
-        PRUNE.named("prune reset"),
+        SYSTEM_PRUNE,
+        PRUNE.named("reset").deleting_volumes(),
         // It stops every running container.
         verb("migrate", Stop).flags("--new-runtime", ""),
         // To repair is to remove the damaged images.
@@ -106,8 +115,8 @@ const MACHINE: Node = group(
     "machine",
     &[
         verb("stop restart", Stop),
-        RM.named("rm"),
-        PRUNE.named("reset"),
+        RM.named("rm").deleting_volumes(),
+        PRUNE.named("reset").deleting_volumes(),
         group(
             "os",
             &[triggered("apply upgrade", &[on("--restart", Stop)]).flags("-f --format", "--restart -n --dry-run")],

@@ -3,24 +3,36 @@
 //! `--pull`, `--pull-always` and `--rmi` have an optional value. They are listed as switches, as
 //! that value is never a flag and can pass for a service's name.
 
-use super::compose::{BUILDS, RECREATES, RECREATES_DEPENDENCIES, REMOVES_ORPHANS, RENEWS_VOLUMES, SCALES_TO_ZERO};
-use super::{Node, Operands, group, set, triggered, verb};
-use crate::host::policy::Class::{Build, Down, Stop};
+use super::common::WITH_VOLUMES;
+use super::compose::{BUILDS, RECREATES, RECREATES_DEPENDENCIES, RENEWS_CONTAINERS, RENEWS_VOLUMES, SCALES_TO_ZERO};
+use super::{Node, Operands, group, on, set, triggered, verb};
+use crate::host::policy::Class::{Build, Down, Remove, Stop};
 
 pub const PODMAN_COMPOSE: Node = group(
     "podman-compose",
     &[
         verb("stop restart pause", Stop).flags("-t --timeout", ""),
         verb("kill", Stop).flags("-s --signal", "-a --all"),
-        verb("down", Down).flags("-t --timeout", "-v --volumes --remove-orphans --rmi"),
+        verb("down", Down).flags("-t --timeout", "-v --volumes --remove-orphans --rmi").with_triggers(&[WITH_VOLUMES]),
         verb("build", Build).flags("--build-arg", "--pull --pull-always --no-cache"),
-        triggered("up", &[BUILDS, REMOVES_ORPHANS, RECREATES, RECREATES_DEPENDENCIES, RENEWS_VOLUMES, SCALES_TO_ZERO])
-            .flags(
-                "-t --timeout --scale --exit-code-from --build-arg --wait-timeout",
-                "-d --detach --build --remove-orphans --force-recreate --always-recreate-deps -V --renew-anon-volumes \
+        triggered(
+            "up",
+            &[
+                BUILDS,
+                on("--remove-orphans", Remove),
+                RECREATES,
+                RECREATES_DEPENDENCIES,
+                RENEWS_CONTAINERS,
+                RENEWS_VOLUMES,
+                SCALES_TO_ZERO,
+            ],
+        )
+        .flags(
+            "-t --timeout --scale --exit-code-from --build-arg --wait-timeout",
+            "-d --detach --build --remove-orphans --force-recreate --always-recreate-deps -V --renew-anon-volumes \
              --no-color --no-deps --no-recreate --no-build --no-start --no-cache --quiet-pull --pull --pull-always \
              --abort-on-container-exit --abort-on-container-failure --wait",
-            ),
+        ),
         triggered("run", &[BUILDS])
             .flags(
                 "--name --entrypoint -e --env -l --label -u --user -p --publish -v --volume -w --workdir",
