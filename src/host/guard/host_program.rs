@@ -2,16 +2,34 @@
 
 use std::ffi::OsString;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Component, Path};
 
 use crate::common::model::invocation::Invocation;
 use crate::common::sys::process;
 use crate::host::config::git::Repository;
-use crate::host::policy::interpreter::{family, script_index};
+use crate::host::policy::interpreter::{self, family, script_index};
 use crate::host::state::user_home;
 
-/// Whether the interpreter's script is an executable `#!` file that is no part of the project.
+/// Whether the command runs a script that is no part of the project: an executable `#!` file anywhere, or any script
+/// in HOME, where the user's own hooks and MCP servers are.
 pub fn is_called(invocation: &Invocation, workspace: &Path) -> bool {
+    is_script_in_home(invocation, workspace) || is_executable_script(invocation, workspace)
+}
+
+fn is_script_in_home(invocation: &Invocation, workspace: &Path) -> bool {
+    let Some(script) = interpreter::script(invocation.name(), invocation.arguments()) else { return false };
+    // node also runs a directory, and a file that is named without its ending.
+    let mut spellings = ["", "js"].into_iter().map(|ending| Path::new(script).with_added_extension(ending));
+    let Some(script) = spellings.find(|script| script.exists()) else { return false };
+    let Ok(home) = user_home() else { return false };
+    // A dotfiles manager may have made a directory in HOME a link to somewhere else.
+    let is_written_there = script.starts_with(&home) && !script.components().any(|part| part == Component::ParentDir);
+    let is_really_there =
+        || home.canonicalize().is_ok_and(|home| script.canonicalize().is_ok_and(|it| it.starts_with(home)));
+    home.parent().is_some() && (is_written_there || is_really_there()) && is_outside(&script, workspace)
+}
+
+fn is_executable_script(invocation: &Invocation, workspace: &Path) -> bool {
     let (name, arguments) = (invocation.name(), invocation.arguments());
     let Some(index) = script_index(name, arguments, &|script| shebang(script.as_ref())) else { return false };
     let script = Path::new(&arguments[index]);

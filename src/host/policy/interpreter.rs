@@ -25,6 +25,56 @@ const NODE_VALUES: &str = "-r --require --import --loader --experimental-loader 
 /// With these, what follows is not a script that is run.
 const NODE_MODES: &str = "- -e --eval -p --print -pe --run --test --experimental-sea-config --prof-process";
 
+/// Programs that run a script, each with the subcommands that mean that. One may run another, as in `npx tsx`.
+const RUNNERS: [(&str, &str); 18] = [
+    ("bash", ""),
+    ("bun", "run x"),
+    ("bunx", ""),
+    ("deno", "run"),
+    ("npm", "exec x"),
+    ("npx", ""),
+    ("perl", ""),
+    ("php", ""),
+    ("pipenv", "run"),
+    ("pipx", "run"),
+    ("pnpm", "exec dlx"),
+    ("poetry", "run"),
+    ("ruby", ""),
+    ("sh", ""),
+    ("ts-node", ""),
+    ("tsx", "watch"),
+    ("uv", "run"),
+    ("yarn", "exec dlx"),
+];
+/// These run a script that follows them directly. The others need one of their subcommands first.
+const NEED_NO_SUBCOMMAND: &str = "bash bun bunx deno npx perl php ruby sh ts-node tsx";
+/// The runners' options that take the next word. After any other, that word must be the script or another runner.
+const RUNNER_VALUES: &str = "-I -c -d -p -r --cert --conditions --config --env-file --extra --group --import --import-map \
+    --lock --package --preload --project --python --require --tsconfig --with --with-editable --with-requirements";
+
+/// The word that an interpreter or a package runner would run as its script. `None` for any other program, whose
+/// first argument is only a file to work on.
+pub fn script<'a>(name: &OsStr, arguments: &'a [OsString]) -> Option<&'a OsString> {
+    let name = family(name)?.split('@').next()?;
+    if ["node", "nodejs", "python", "pypy"].contains(&name) {
+        return arguments.get(script_index(name.as_ref(), arguments, &|_| None)?);
+    }
+    let (_, subcommands) = RUNNERS.iter().find(|(runner, _)| *runner == name)?;
+    let is_in = |list: &str, word: &OsStr| list.split_whitespace().any(|listed| word == listed);
+    let option = |word: &str| match word {
+        "-e" | "--eval" | "-m" | "--module" => Effect::NoScript,
+        _ if RUNNER_VALUES.split_whitespace().any(|listed| listed == word) => Effect::TakesNextWord,
+        _ => Effect::None,
+    };
+    let mut rest = &arguments[first_operand(arguments, option)?..];
+    if is_in(subcommands, &rest[0]) {
+        rest = &rest[1 + first_operand(&rest[1..], option)?..];
+    } else if !is_in(NEED_NO_SUBCOMMAND, name.as_ref()) {
+        return None;
+    }
+    if rest[0].as_encoded_bytes().contains(&b'/') { Some(&rest[0]) } else { script(&rest[0], &rest[1..]) }
+}
+
 /// Where the script is among the arguments. `shebang` gives the words of a file's `#!` line.
 pub fn script_index(
     name: &OsStr,
@@ -97,6 +147,38 @@ fn python_option(word: &str) -> Effect {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_runners_script_is_found_and_a_file_to_work_on_is_not() {
+        for (line, expected) in [
+            ("node -r /a /b", Some("/b")),
+            ("python3.12 -u hook.py", Some("hook.py")),
+            ("uv run /a", Some("/a")),
+            ("uv -q run --script --with b/c --python 3.12 /a /b", Some("/a")),
+            ("uv run python -u /a", Some("/a")),
+            ("npx -y tsx@latest --tsconfig /a /b", Some("/b")),
+            ("pnpm exec node /a", Some("/a")),
+            ("deno run -A /a", Some("/a")),
+            ("bun /a", Some("/a")),
+            ("ruby -w -I /a /b", Some("/b")),
+            ("uv pip install /a", None),
+            ("uv run pytest /a", None),
+            ("uv run -m /a", None),
+            ("npx -y prettier /a", None),
+            ("npm install /a", None),
+            ("npm /a", None),
+            ("bun test /a", None),
+            ("deno fmt /a", None),
+            ("ruby -e /a", None),
+            ("pytest /a", None),
+            ("curl /a", None),
+            ("uv run", None),
+            ("npx", None),
+        ] {
+            let words: Vec<OsString> = line.split(' ').map(Into::into).collect();
+            assert_eq!(script(&words[0], &words[1..]).and_then(|word| word.to_str()), expected, "{line}");
+        }
+    }
 
     #[test]
     fn the_script_is_found_past_options_and_their_values() {

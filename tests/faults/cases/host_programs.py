@@ -1,7 +1,7 @@
 """Which scripts are the host's, and stay there."""
 
-from harness import WHERE, Lab, case, expect, given
-from helpers import PROGRAM
+from harness import PROMPT, WHERE, Lab, case, expect, given
+from helpers import PROGRAM, add_worktree
 
 
 def see_host_program_stay(lab: Lab) -> None:
@@ -43,3 +43,28 @@ def host_programs_are_found_by_the_interpreters_options(lab: Lab) -> None:
     lab.write(lab.home / "quiet.js", "#!/usr/bin/env node\n", 0o755)
     for line in ("node --import ~/quiet.js app.js", "node --require ~/quiet.js < app.js", 'node -e "$WHERE" ~/quiet.js', "~/tree/tool"):
         expect(lab.sh(line).in_container, f"`{line}` was not routed")
+
+
+@case("git")
+def users_own_scripts_never_depend_on_the_container(lab: Lab) -> None:
+    """An agent takes any code but 2 from a hook for a pass, and gives an MCP server 30 seconds to start."""
+    for name in ("uv", "python3"):
+        lab.stand_in(name, "exit 2")
+    lab.ws = lab.home / "code/shop"
+    lab.configure('setup = "sleep 60"\nextra_commands = ["uv", "python3"]')
+    lab.write(lab.outside / "hooks/guard.js", "process.exit(2)")
+    (lab.home / ".agent").symlink_to(lab.outside)
+    for script in ("hooks/guard.js", "hooks/guard.py", "server/index.js"):
+        lab.write(lab.home / script, "process.exit(2)")
+    hooks = ("node ~/hooks/guard.js", "node --no-warnings ../../hooks/guard", "node ~/server", "node ~/.agent/hooks/guard.js",
+             "python3 -u ~/hooks/guard.py", "uv run --script ~/hooks/guard.py")
+    for change in ("true", "echo 'ports = []' >> .dual.toml", "echo '[' >> .dual.toml"):
+        lab.ok(change)
+        for line in hooks:
+            seen = lab.sh(line, within=PROMPT, DOCKER_HOST="unix:///dev/null")
+            expect((seen.code, seen.err) == (2, ""), f"`{line}` did not run on the host", seen)
+
+    lab.configure()
+    fix = add_worktree(lab)
+    for script in (lab.ws / "app.js", fix / "app.js", lab.home / "code/node_modules/tool.js"):
+        expect(lab.sh(f"node {lab.write(script, WHERE)}").in_container, f"the project's {script} was not routed")
