@@ -14,7 +14,7 @@ use crate::host::config::{Config, FILE_NAME, LOCAL_FILE_NAME, Workspace};
 use crate::host::docker::line::OwnLine;
 use crate::host::guard::enforce::{self, Passage};
 use crate::host::guard::volumes::{self, Answer, Removal};
-use crate::host::guard::{Caller, judge, judge_if_own};
+use crate::host::guard::{Caller, UNROUTED, judge, judge_if_own};
 use crate::host::policy::socket::Client;
 use crate::host::policy::{Decision, Finding, Route, Verdict};
 use crate::host::run::{RunError, host, route};
@@ -64,6 +64,13 @@ pub fn run_under(config: Config, invocation: &Invocation, caller: Caller) -> Res
             error => error.into(),
         });
     }
+    // That file may block this very command. `dual host` still runs one, such as the editor that is to fix the file.
+    if let Some(fault) = config.unreadable_file()
+        && caller != Caller::Host
+        && invocation.variable(UNROUTED).is_none()
+    {
+        return Err(fault.clone());
+    }
     // `dual run ./tool` means that very file. A shim's path only says which name was called.
     let typed = invocation.argv[0].as_os_str();
     let program: &OsStr =
@@ -78,7 +85,7 @@ pub fn run_under(config: Config, invocation: &Invocation, caller: Caller) -> Res
             outcome => return Ok(end_as(outcome?)),
         }
     }
-    config.unreadable_file().iter().for_each(|&fault| report::warn(fault.clone()));
+
     record("pass", &decision, invocation, &config);
     let prepared = own_line.map(|line| line.prepare(client)).transpose()?;
     Err(host::pass(program, prepared.as_ref().unwrap_or(invocation)).into())

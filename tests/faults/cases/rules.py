@@ -1,7 +1,7 @@
 """A rule holds though its file is broken, changed or gone."""
 
 from harness import Lab, Result, case, expect, given
-from helpers import PROGRAM, expect_blocked, expect_refused
+from helpers import PROGRAM, expect_blocked, expect_quiet, expect_refused
 
 ROUTES_TOOL = 'extra_commands = ["tool"]'
 BLOCKS_DEPLOY = '[commands]\ndeploy = "block"'
@@ -140,4 +140,5 @@ def unreadable_config_lifts_no_block_in_silence(lab: Lab) -> None:
     lab.ok("dual setup --no-modify-path")
     config.write_bytes(config.read_text().encode("utf-16"))
     expect_refused(lab, "deploy", "UTF-8")
-    expect("UTF-8" in lab.sh("node -v").err, "a blocked line ran without a word")
+    expect_refused(lab, "node -v", "UTF-8")
+    expect_quiet(lab, "dual host node -p 1", "1")
