@@ -1,6 +1,6 @@
 //! What a workspace asks of its container.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -43,6 +43,8 @@ pub struct Settings {
     #[serde(skip)]
     pub grants: Grants,
     #[serde(skip)]
+    pub shared: Shared,
+    #[serde(skip)]
     pub env: Vec<(String, String)>,
     /// Variables whose values still hold `${NAME}`.
     #[serde(skip)]
@@ -76,6 +78,25 @@ pub struct Localhost {
 impl Default for Localhost {
     fn default() -> Self {
         Self { name: None, auto_ports: true, host_ports: HostPorts::Listed(Vec::new()) }
+    }
+}
+
+/// What several checkouts may use at the same time.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Shared {
+    /// Volumes and networks. The host's own network has the name "host".
+    pub names: Vec<String>,
+    /// Host paths, each with all that lies below it.
+    pub paths: Vec<PathBuf>,
+}
+
+impl Shared {
+    pub fn has_name(&self, name: &str) -> bool {
+        self.names.iter().any(|listed| listed == name)
+    }
+
+    pub fn has_path(&self, path: &Path) -> bool {
+        self.paths.iter().any(|listed| path.starts_with(listed))
     }
 }
 

@@ -1,7 +1,10 @@
 //! Finds the git repository around a directory, without running git.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use crate::common::model::report::{Failure, Result};
 use crate::host::state::{files, text};
 
 #[derive(Debug, Clone)]
@@ -20,7 +23,7 @@ pub struct Repository {
 
 impl Repository {
     pub fn around(directory: &Path) -> Option<Self> {
-        let top = directory.ancestors().find(|ancestor| ancestor.join(".git").exists())?;
+        let top = directory.ancestors().find(|ancestor| !files::is_absent(&ancestor.join(".git")))?;
         let marker = top.join(".git");
         if marker.is_dir() {
             return Some(Self {
@@ -45,7 +48,8 @@ impl Repository {
 
     /// Where it was cloned from, spelled the same for ssh and https.
     pub fn origin(&self) -> Option<String> {
-        let config = text::read(&self.common.join("config")).ok()?;
+        let config = text::bytes(&self.common.join("config")).ok()?;
+        let config = String::from_utf8_lossy(&config);
         let section = config.lines().map(str::trim).skip_while(|line| *line != "[remote \"origin\"]").skip(1);
         let url = section.take_while(|line| !line.starts_with('[')).find_map(|line| line.strip_prefix("url = "))?;
         let url = url.trim_end_matches('/').trim_end_matches(".git").trim_end_matches('/');
@@ -63,18 +67,80 @@ impl Repository {
     }
 }
 
+/// The top of the repository's main checkout. A bare repository has none, unless a worktree is named for that.
+pub fn main_checkout(repository: &Repository) -> Option<PathBuf> {
+    // A linked worktree has a git directory of its own, also after it was moved without git.
+    if repository.own == repository.common {
+        return Some(repository.top.clone());
+    }
+    let checkouts: Vec<PathBuf> = repository.checkouts().collect();
+    let is_named = |top: &&PathBuf| top.ends_with("main") || top.ends_with("master");
+    checkouts.iter().find(|top| top.join(".git").is_dir()).or_else(|| checkouts.iter().find(is_named)).cloned()
+}
+
+/// Whether the directory is in its repository's main checkout. Where there is no main checkout, each counts as one.
+/// It fails if `.git` cannot be followed, because the directory may then be in any checkout.
+pub fn is_in_main_checkout(directory: &Path) -> Result<bool> {
+    let Some(marker) = directory.ancestors().map(|top| top.join(".git")).find(|marker| !files::is_absent(marker))
+    else {
+        return Ok(true);
+    };
+    let has_lost_common = |found: &Repository| {
+        let is_linked = found.own.parent().is_some_and(|parent| parent.ends_with("worktrees"));
+        marker.is_file() && is_linked && found.own == found.common && !is_git_directory(&found.own)
+    };
+    match Repository::around(directory) {
+        Some(found) if !has_lost_common(&found) => Ok(main_checkout(&found).is_none_or(|main| main == found.top)),
+        _ => Err(Failure::new(format!(
+            "{} does not lead to a repository, so dual cannot tell this checkout's containers and volumes from another's",
+            marker.display()
+        ))
+        .hint("run `git worktree repair` in the main checkout; if this is no checkout any more, remove that file")),
+    }
+}
+
 pub fn is_git_directory(path: &Path) -> bool {
     path.join("objects").is_dir() && path.join("HEAD").is_file()
 }
 
 /// `core.worktree`, as git writes it for a submodule.
 fn work_tree(git_directory: &Path) -> Option<PathBuf> {
-    let config = text::read(&git_directory.join("config")).ok()?;
+    let config = text::bytes(&git_directory.join("config")).ok()?;
+    let config = String::from_utf8_lossy(&config);
     let written = config.lines().find_map(|line| line.trim().strip_prefix("worktree = "))?;
     git_directory.join(written.trim_matches('"')).canonicalize().ok()
 }
 
 /// The path that one of git's one-line files points to.
 fn follow(file: &Path, prefix: &str) -> Option<PathBuf> {
-    file.parent()?.join(text::read(file).ok()?.strip_prefix(prefix)?.trim()).canonicalize().ok()
+    let bytes = text::bytes(file).ok()?;
+    let line = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+    file.parent()?.join(OsStr::from_bytes(line.strip_prefix(prefix.as_bytes())?.trim_ascii())).canonicalize().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_worktree_never_passes_for_the_main_checkout() {
+        for (file, text, expected) in [
+            ("fix/.git", &b"gitdir: ../shop/.git/worktrees/fix\r\n"[..], Some(false)),
+            ("shop/.git/worktrees/fix/gitdir", b"/moved/.git", Some(false)),
+            ("fix/.git", b"", None),
+            ("fix/.git", b"gitdir: /gone\xe9", None),
+            ("shop/.git/worktrees/fix/commondir", b"\0\0", None),
+        ] {
+            let directory = tempfile::tempdir().unwrap();
+            let top = directory.path().canonicalize().unwrap();
+            let write = |file: &str, text: &[u8]| files::write(&top.join(file), text, 0o644).unwrap();
+            write("fix/.git", b"gitdir: ../shop/.git/worktrees/fix");
+            for (name, text) in [("HEAD", ""), ("commondir", "../.."), ("gitdir", "../../../../fix/.git")] {
+                write(&format!("shop/.git/worktrees/fix/{name}"), text.as_bytes());
+            }
+            write(file, text);
+            assert_eq!(is_in_main_checkout(&top.join("fix")).ok(), expected, "{file}: {text:?}");
+            assert!(is_in_main_checkout(&top.join("shop")).unwrap());
+        }
+    }
 }

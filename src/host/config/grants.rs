@@ -9,7 +9,7 @@ use super::{Config, Workspace};
 use crate::common::model::grants::{Docker, Grants};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::Record;
-use crate::common::model::settings::Source;
+use crate::common::model::settings::{Shared, Source};
 use crate::host::state::Home;
 use crate::host::state::claims::{self, Claim, Kind};
 
@@ -21,6 +21,15 @@ pub fn of_container(home: &Home, record: &Record, invocation: &Invocation) -> Gr
         _ if trust_records(home, root).latest().is_some() => record.grants.clone(),
         _ => Grants::default(),
     }
+}
+
+/// What the workspace may use together with its siblings. An edit changes nothing until it is trusted.
+pub fn shared(home: &Home, root: &Path, invocation: &Invocation) -> Shared {
+    let workspace = Workspace::read(home, root.into(), invocation);
+    if workspace.is_trusted {
+        return workspace.settings().shared.clone();
+    }
+    last_text(home, root).map(|text| Texts::stored(root, &text).parse().settings.shared).unwrap_or_default()
 }
 
 impl Config {

@@ -9,7 +9,7 @@ use super::values::{Checked, Entry, integer};
 use crate::common::model::grants::MAX_HOST_COMMANDS;
 use crate::common::model::record;
 use crate::common::model::report::closest;
-use crate::common::model::settings::{HostPorts, MAX_PORTS, MountRequest};
+use crate::common::model::settings::{HostPorts, MAX_PORTS, MountRequest, Shared};
 use crate::host::state::{names, shims};
 
 pub fn script<'a>(entry: &Entry<'a>) -> Checked<&'a str> {
@@ -124,6 +124,28 @@ pub fn host_commands(entry: &Entry<'_>) -> Checked<Vec<String>> {
     items.iter().map(name).collect()
 }
 
+pub fn shared(entry: &Entry<'_>, base: &Path) -> Checked<Shared> {
+    let mut shared = Shared::default();
+    for item in entry.items()? {
+        let text = item.text()?.trim();
+        let is_path = text.contains('/') || matches!(text, "~" | "." | "..");
+        let is_other_home = text.starts_with('~') && !Path::new(text).starts_with("~");
+        if is_path && !is_other_home && !text.contains(['$', '*', ':']) {
+            shared.paths.push(resolve(base, text));
+        } else if text.eq_ignore_ascii_case("host") {
+            shared.names.push("host".into());
+        } else if is_container_name(text) {
+            shared.names.push(text.into());
+        } else {
+            return Err(item.fault(
+                format!("\"{text:.80}\" is neither a host path nor the name of a volume or a network"),
+                "write it with no variable, pattern or colon, as in shared = [\"~/.m2\", \"../cache\", \"proxy\"]",
+            ));
+        }
+    }
+    Ok(shared)
+}
+
 pub fn workspace_name(entry: &Entry<'_>) -> Checked<String> {
     let text = entry.text()?.trim();
     let (name, hint) = (names::label(text), "use letters from a to z, digits and hyphens, as in name = \"shop\"");
@@ -183,4 +205,43 @@ pub fn volume(item: &Entry<'_>, base: &Path) -> Checked<PathBuf> {
         ));
     }
     Ok(path)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::PathBuf;
+
+    use crate::host::config::files::Texts;
+    use crate::host::state::user_home;
+
+    #[test]
+    fn shared_has_the_names_and_paths_of_both_files() {
+        let text = "shared = ['proxy', '~/.m2', '../rows/']\0Shared = ['HOST', 'proxy', '/srv', '..']";
+        let shared = Texts::stored("/code/shop".as_ref(), text).parse().settings.shared;
+        assert_eq!(shared.names, ["proxy", "host"]);
+        assert_eq!(shared.paths[0], user_home().unwrap().join(".m2"));
+        assert_eq!(shared.paths[1..], ["/code/rows", "/srv", "/code"].map(PathBuf::from));
+    }
+
+    #[test]
+    fn a_mistake_in_shared_is_named_with_its_line() {
+        for (value, said) in [
+            ("'proxy'", "takes a list"),
+            ("[1]", "takes text"),
+            ("['']", "is empty"),
+            ("['$HOME/.m2']", "neither a host path"),
+            ("['~bob/.m2']", "neither a host path"),
+            ("['cache:/root/.m2']", "neither a host path"),
+            ("['cache-*']", "neither a host path"),
+        ] {
+            let fault = Texts::stored("/w".as_ref(), &format!("\nshared = {value}")).parse().fault.unwrap();
+            assert!(fault.message.contains(".dual.toml:2") && fault.message.contains(said), "{value}: {fault}");
+        }
+    }
+
+    #[test]
+    fn a_table_named_shared_is_still_another_tools() {
+        let parsed = Texts::stored("/w".as_ref(), "[shared]\na = 1").parse();
+        assert_eq!((parsed.fault.is_none(), parsed.warnings.len()), (true, 1));
+    }
 }

@@ -35,6 +35,8 @@ pub fn add(mut all: Parsed, local: Parsed) -> Parsed {
     settings.root_setup.extend(own.root_setup);
     extend(&mut settings.ports, own.ports);
     extend(&mut settings.volumes, own.volumes);
+    extend(&mut settings.shared.names, own.shared.names);
+    extend(&mut settings.shared.paths, own.shared.paths);
     extend(&mut settings.grants.host_commands, own.grants.host_commands);
     settings.mounts.retain(|mount| own.mounts.iter().all(|other| other.target != mount.target));
     settings.mounts.extend(own.mounts);

@@ -6,7 +6,7 @@ use toml::de::DeTable;
 
 use super::keys::{
     engine_name, host_commands, host_ports, is_container_name, is_image_name, mount, path_entry, platform, ports,
-    script, volume, workspace_name,
+    script, shared, volume, workspace_name,
 };
 use super::paths::resolve;
 use super::values::{Checked, Document, Entry, Fault, integer};
@@ -34,6 +34,7 @@ pub const WORKSPACE_KEYS: &[&str] = &[
     "auto_ports",
     "host_ports",
     "docker",
+    "shared",
     "host_commands",
     "path",
     "root_setup",
@@ -46,8 +47,18 @@ pub const WORKSPACE_KEYS: &[&str] = &[
 ];
 
 /// Release 0.1 ignored tables of these names, and of names like them.
-const NEVER_TABLES: &[&str] =
-    &["name", "auto_ports", "host_ports", "docker", "host_commands", "path", "root_setup", "platform", "processes"];
+const NEVER_TABLES: &[&str] = &[
+    "name",
+    "auto_ports",
+    "host_ports",
+    "docker",
+    "shared",
+    "host_commands",
+    "path",
+    "root_setup",
+    "platform",
+    "processes",
+];
 
 #[derive(Debug, Clone, Copy)]
 pub enum Scope<'a> {
@@ -218,6 +229,7 @@ impl Parsed {
                     _ => Docker::None,
                 }
             }
+            "shared" => settings.shared = shared(&entry, base)?,
             "host_commands" => settings.grants.host_commands = host_commands(&entry)?,
             "mounts" => {
                 settings.mounts = entry.items()?.iter().map(|item| mount(item, base)).collect::<Checked<_>>()?

@@ -7,6 +7,7 @@ use super::kubernetes;
 use super::parse::Parsed;
 use crate::common::model::dev_container::Hook;
 use crate::common::model::invocation::Invocation;
+use crate::common::model::record;
 use crate::common::model::report::{Failure, Result};
 use crate::common::model::settings::{Settings, Source};
 use crate::host::state::trust::{Records, Trust};
@@ -59,6 +60,14 @@ impl Reader<'_> {
         });
         // The same files ask more of the container than they did of release 0.1's.
         own_settings.extend(parsed.settings.dev_container.iter().flat_map(|_| b"whole"));
+        // `shared` decides which volume the container gets for such a name.
+        for mount in &parsed.settings.mounts {
+            if let record::Source::Volume(name) = &mount.source
+                && parsed.settings.shared.has_name(name)
+            {
+                own_settings.extend(format!("shared {name}").bytes());
+            }
+        }
         let with_named = |first: &[u8]| {
             digest(&[first].into_iter().chain(named.iter().map(|(_, bytes)| &bytes[..])).collect::<Vec<&[u8]>>())
         };

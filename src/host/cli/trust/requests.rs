@@ -72,6 +72,12 @@ pub fn of_files(workspace: &Workspace) -> Vec<Row> {
             .collect(),
     });
     rows.extend(grants(&settings.grants));
+    let names =
+        settings.shared.names.iter().map(|name| if name == "host" { "the host's network" } else { name }.into());
+    let shared = names.chain(settings.shared.paths.iter().map(|path| path.display().to_string()));
+    rows.extend(
+        shared.map(|what| ("shared", format!("{what}: the containers of several checkouts may use it at once"))),
+    );
     rows.extend(settings.shares_network.then(|| ("network", "host".into())));
     let processes = "host: commands can see the host's processes, and end any of yours, in other workspaces too";
     rows.extend(settings.shares_processes.then(|| ("processes", processes.into())));

@@ -24,7 +24,7 @@ use crate::common::model::dev_container::{DevContainer, Hook};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{Failure, Result};
 use crate::common::model::settings::{Settings, Source};
-use crate::host::state::text;
+use crate::host::state::{files, text};
 
 /// What release 0.1 named as not applied, and is applied now.
 const SINCE_FIRST_RELEASE: [&str; 12] = [
@@ -175,13 +175,13 @@ pub fn locate(path: &Path) -> Result<PathBuf> {
     }
     let usual =
         ["devcontainer.json", ".devcontainer/devcontainer.json", ".devcontainer.json"].map(|name| path.join(name));
-    if let Some(file) = usual.iter().find(|file| file.exists()) {
+    if let Some(file) = usual.iter().find(|file| !files::is_absent(file)) {
         return Ok(file.clone());
     }
     let parent = Some(path.join(".devcontainer")).filter(|parent| parent.is_dir()).unwrap_or(path.into());
-    let folders = crate::host::state::files::entries(&parent).into_iter();
+    let folders = files::list(&parent)?.into_iter();
     let found: Vec<PathBuf> =
-        folders.map(|folder| folder.join("devcontainer.json")).filter(|file| file.exists()).collect();
+        folders.map(|folder| folder.join("devcontainer.json")).filter(|file| !files::is_absent(file)).collect();
     match &found[..] {
         [] => Ok(usual[0].clone()),
         [file] => Ok(file.clone()),
