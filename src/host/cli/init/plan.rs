@@ -121,6 +121,10 @@ pub fn decide(project: &Project, machine: &Machine, candidate: &Candidate<'_>) -
     }
     if let Some(reason) = &project.docker {
         plan.set("docker", "own", reason);
+        if !project.caches.is_empty() {
+            let reason = "its containers mount these caches, which several checkouts can safely fill at once";
+            plan.set("shared", project.caches.clone(), reason);
+        }
     }
     let line = |steps: Vec<String>| Value::from(steps.join(" && "));
     plan.set_all("root_setup", tools.root_setup, line);

@@ -1,5 +1,7 @@
 //! All that `dual init` reads from a project, as plain data.
 
+mod caches;
+
 use super::dockerfile::{self, Dockerfile};
 use super::needs::{self, Need};
 use super::tree::{Tree, join, regex};
@@ -14,6 +16,8 @@ pub struct Project {
     pub release_dockerfiles: Vec<Dockerfile>,
     /// What shows that it uses docker.
     pub docker: Option<String>,
+    /// The download caches that its containers mount.
+    pub caches: Vec<String>,
     pub files_with_sudo: Vec<String>,
     pub service_ports: Vec<u16>,
     /// Those that are there already, and so were made by the host's Python.
@@ -46,6 +50,7 @@ impl Project {
             dockerfiles: dockerfile::find(tree),
             release_dockerfiles: dockerfile::find_for_release(tree),
             docker: uses_docker::reason(tree),
+            caches: caches::find(tree),
             files_with_sudo: host_ports::files_with_sudo(tree),
             service_ports: host_ports::of_services(tree),
         }

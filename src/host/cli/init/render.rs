@@ -31,6 +31,7 @@ fn comment(choice: &Choice) -> Option<&'static str> {
         "host_ports" if choice.value.is_str() => "the host's servers, such as a database, are on localhost inside too",
         "host_ports" => "the host's ports that are on localhost inside too; \"auto\" would stop sudo",
         "docker" => "docker works inside, and each worktree has its own containers",
+        "shared" => "the containers of several worktrees may write to these at once",
         "anonymous_volumes" => "the container has its own, apart from the host's",
         _ => return None,
     })

@@ -7,7 +7,7 @@ pub const COMPOSE_FILES: &str = concat!(
     r"((dev|development|local|tests?|integration|docker|compose)/)?|(apps|packages|services)/[^/]+/)?",
     r"(docker-)?compose([.-][\w.-]+)?\.ya?ml",
 );
-const SCRIPTS: &str = concat!(
+pub const SCRIPTS: &str = concat!(
     r"(.*/)?(package\.json|deno\.jsonc?|pyproject\.toml|tox\.ini|(gnu)?makefile|justfile|taskfile\.ya?ml|rakefile)",
     r"|procfile\.dev|[^/]+\.(sh|mk)|(scripts?|bin|hack)/[^/.]+(\.sh)?",
 );
