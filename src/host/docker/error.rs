@@ -1,6 +1,6 @@
 use std::io;
 
-use crate::common::model::report::{Diagnostic, FAILED};
+use crate::common::model::report::{Diagnostic, FAILED, Failure};
 use crate::host::run::RunError;
 use crate::host::state::StateError;
 use crate::host::target::TargetError;
@@ -18,6 +18,9 @@ pub enum DockerError {
     BadModel(String),
     #[error("a compose file from a pipe is larger than the limit of 16 MiB")]
     TooLarge,
+    /// Going on could harm or hide data. The failure names the cause and the way on.
+    #[error("{0}")]
+    Refused(Failure),
     #[error("cannot {action}: {cause}")]
     Io { action: &'static str, cause: io::Error },
     #[error(transparent)]
@@ -41,6 +44,7 @@ impl Diagnostic for DockerError {
             Self::NotRunnable(_) => Some("check that `dual host docker compose version` works".into()),
             Self::BadModel(_) => Some("use a current docker compose, or set `docker = \"shared\"`".into()),
             Self::TooLarge => Some("write it to a file, and name that with -f".into()),
+            Self::Refused(failure) => failure.hint.clone(),
             Self::Io { .. } => Some("check that /tmp can be written, and that the disk has room".into()),
             Self::Run(error) => error.hint(),
             Self::Target(error) => error.hint(),

@@ -2,13 +2,14 @@
 
 use std::path::Path;
 
-use super::Result;
 use super::compose::files::project_name;
-use super::owner::{Found, OWNER, Owner, PROJECT, WORKING_DIRECTORY, main_checkout, suffix};
-use crate::common::model::report;
+use super::owner::{Found, OWNER, Owner, PROJECT, WORKING_DIRECTORY, main_checkout, real_path, suffix};
+use super::{DockerError, Result};
+use crate::common::model::report::{self, Failure};
 use crate::host::config::git::Repository;
 use crate::host::config::place::Place;
 use crate::host::state::claims::{self, Claim, Kind};
+use crate::host::state::files;
 use crate::host::state::workspace_dir::WorkspaceDir;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -48,6 +49,9 @@ impl Owner {
     /// The workspace's name for it, which it keeps from here on. `by_default` says whether it has the
     /// plain name where nothing tells.
     pub async fn claim(&self, kind: Kind, wanted: &str, by_default: bool) -> Result<String> {
+        if self.shares(kind, wanted) {
+            return Ok(wanted.into());
+        }
         let claims = claims::all(&self.home)?;
         if let Some(claim) = self.own_claim(kind, wanted, &claims).filter(|claim| !claim.is_external) {
             return Ok(claim.actual.clone());
@@ -82,7 +86,7 @@ impl Owner {
     fn put(&self, claims: &mut Vec<Claim>, kind: Kind, wanted: &str, actual: &str, is_external: bool) {
         claims.retain(|claim| {
             let is_replaced = claim.workspace == self.root && claim.wanted == wanted;
-            claim.kind != kind || !is_replaced && (claim.actual != actual || is_external || claim.workspace.exists())
+            claim.kind != kind || !is_replaced && (claim.actual != actual || is_external || claim.holds())
         });
         claims.push(Claim {
             workspace: self.root.clone(),
@@ -100,7 +104,7 @@ impl Owner {
 
     pub fn other_claim<'a>(&self, kind: Kind, name: &str, claims: &'a [Claim]) -> Option<&'a Claim> {
         let holds = |claim: &&Claim| claim.kind == kind && claim.actual == name && !claim.is_external;
-        claims.iter().filter(holds).find(|claim| claim.workspace != self.root && claim.workspace.exists())
+        claims.iter().filter(holds).find(|claim| claim.workspace != self.root && claim.holds())
     }
 
     pub async fn project_containers(&self, project: &str) -> Result<Vec<Found>> {
@@ -162,9 +166,52 @@ impl Owner {
             && self.users(name).await?.iter().all(|whose| *whose == Whose::Mine))
     }
 
+    /// Fails if `actual` would be a new, empty volume in place of someone else's that has the typed name. A sibling's
+    /// is no such volume, because each checkout is meant to have its own.
+    pub async fn refuse_empty_substitute(&self, typed: &str, actual: &str) -> Result<()> {
+        if typed == actual || self.inspect(Kind::Volume, actual).await?.is_some() {
+            return Ok(());
+        }
+        match self.inspect(Kind::Volume, typed).await? {
+            Some(volume) if !self.is_of_repository(&volume).await? => Err(DockerError::Refused(
+                Failure::new(format!(
+                    "the volume `{typed}` is not known to belong to this repository, and this workspace would get a new, empty one in its place"
+                ))
+                .hint(claims::ways_to_a_volume(typed)),
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether the volume is this workspace's or a sibling's.
+    async fn is_of_repository(&self, volume: &Found) -> Result<bool> {
+        let claims = claims::all(&self.home)?;
+        let is_ours = |root: &Path| self.is_in_checkout(root) || self.is_sibling(root);
+        let is_claim = |claim: &&Claim| claim.kind == Kind::Volume && claim.actual == volume.name && !claim.is_external;
+        let claimants =
+            claims.iter().filter(is_claim).filter(|claim| claim.holds()).map(|claim| claim.workspace.clone());
+        let mut holders: Vec<_> = claimants.chain(self.holder(Kind::Volume, &volume.labels, &claims)).collect();
+        let project = volume.labels[PROJECT].as_str();
+        if holders.is_empty() {
+            let mut containers = self.filtered(Kind::Container, "volume", &volume.name).await?;
+            if let Some(project) = project {
+                containers.extend(self.project_containers(project).await?);
+            }
+            holders.extend(containers.iter().filter_map(|found| self.holder(Kind::Container, &found.labels, &claims)));
+        }
+        if !holders.is_empty() {
+            return Ok(holders.iter().any(|root| is_ours(root)));
+        }
+        Ok(project.is_some_and(|project| {
+            self.own_claim(Kind::Project, project, &claims).is_some() || self.named_for(project).is_some()
+        }))
+    }
+
     /// `None` if its labels name no directory that is still there.
     fn whose(&self, found: &Found) -> Option<Whose> {
-        let directory = |label: &str| Path::new(found.labels[label].as_str()?).canonicalize().ok();
+        let directory = |label: &str| {
+            found.labels[label].as_str().map(Path::new).filter(|path| !files::is_absent(path)).map(real_path)
+        };
         match directory(OWNER) {
             Some(root) if root == self.root => Some(Whose::Mine),
             Some(root) => {

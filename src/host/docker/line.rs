@@ -21,6 +21,7 @@ use crate::host::run::calls::OF_THE_ENGINE;
 use crate::host::run::{host, publisher};
 use crate::host::state::claims::{self, Kind};
 use crate::host::state::{Home, programs};
+use crate::host::target::TargetError;
 use crate::host::target::docker::Api;
 
 /// The first argument that runs compose as a workspace's own, unguarded. Its directory and the arguments follow.
@@ -52,6 +53,8 @@ pub struct OwnLine {
     call: Invocation,
     /// It is a compose line for another workspace's files, and so acts as that workspace.
     is_anothers: bool,
+    /// Why the engine is not known. docker would go on with its default one, where the names must be own too.
+    fault: Option<TargetError>,
 }
 
 impl OwnLine {
@@ -94,7 +97,14 @@ impl OwnLine {
             .map(|(_, word)| word.clone());
         let call = Invocation { argv: argv.collect(), environment: environment.0, ..invocation.clone() };
         let has_tls = line.flags.iter().any(|flag| flag.name.starts_with("--tls"));
-        let api = Api::find(&call)
+        let (api, fault) = match Api::find(&call) {
+            Err(fault @ (TargetError::BadDockerConfig { .. } | TargetError::State(_))) => {
+                let environment = vec![("DOCKER_HOST".into(), line_socket::NOWHERE.into())];
+                (Api::find(&Invocation { environment, ..call.clone() }), Some(fault))
+            }
+            found => (found, None),
+        };
+        let api = api
             .ok()
             .filter(|api| api.is_on_this_machine() && !has_tls && (picks.is_empty() || api.socket().is_some()))?;
         Some(Self {
@@ -102,6 +112,7 @@ impl OwnLine {
             line: Line::read(tool, call.arguments())?,
             call,
             is_anothers: false,
+            fault,
         })
     }
 
@@ -139,7 +150,10 @@ impl OwnLine {
 
     /// The call to pass on. This process must go on to be it.
     pub fn prepare(self, client: Client) -> Result<Invocation> {
-        let Self { owner, line, mut call, .. } = self;
+        let Self { owner, line, mut call, fault, .. } = self;
+        if let Some(fault) = fault {
+            return if UNCHANGED.contains(&line.verb()) { Ok(call) } else { Err(fault.into()) };
+        }
         publisher::revive(&owner.home, &owner.root, &call);
         let words: Vec<&str> = line.rest.iter().map(String::as_str).chain([""; 2]).collect();
         let is_filter = |word: &&str| word.starts_with('-') && word.contains('f') && !word.starts_with("--format");
@@ -210,7 +224,7 @@ fn after_short_tag_flag(word: &str) -> Option<&str> {
     word.strip_prefix('-')?.trim_start_matches(['q', 'D']).strip_prefix('t')
 }
 
-/// Returns only on failure.
+/// Returns only on failure, or after `--dry-run`, which here makes dual's own checks and does not run the line.
 pub fn compose_role(invocation: &Invocation) -> report::Result<i32> {
     let (home, root) = (Home::locate(invocation)?, invocation.argv.get(2).map_or(Path::new("/"), Path::new));
     let has_plugin = host::candidates("docker".as_ref(), invocation)?.next().is_some_and(|docker| {
@@ -219,8 +233,15 @@ pub fn compose_role(invocation: &Invocation) -> report::Result<i32> {
     });
     let is_alone = !has_plugin && programs::real("docker-compose".as_ref(), invocation).next().is_some();
     let program: &[&str] = if is_alone { &["docker-compose"] } else { &["docker", "compose"] };
-    let call =
-        invocation.with_argv(program.iter().map(Into::into).chain(invocation.argv.iter().skip(3).cloned()).collect());
+    let (dry_run, arguments): (Vec<OsString>, Vec<OsString>) =
+        invocation.argv.iter().skip(3).cloned().partition(|word| word == "--dry-run");
+    let call = invocation.with_argv(program.iter().map(Into::into).chain(arguments).collect());
+    if !dry_run.is_empty() {
+        if let Some(own) = OwnLine::in_workspace(&home, root, &call) {
+            Compose::new(&own.owner, &own.line, &own.call).isolate()?;
+        }
+        return Ok(0);
+    }
     let call = OwnLine::in_workspace(&home, root, &call).map_or(Ok(call), |line| line.prepare(Client::AllowedLine))?;
     Err(host::pass(call.name(), &call).into())
 }

@@ -1,5 +1,6 @@
 //! Docker from a workspace: the guarded socket, and under `docker = "own"`, each workspace's own names and ports.
 
+mod advice;
 mod compose;
 mod error;
 mod inheritance;
@@ -11,10 +12,29 @@ mod ports;
 pub mod proxy;
 pub mod publisher;
 pub mod stack;
+mod writers;
 
 pub use error::{DockerError, Result};
 
+use std::time::{Duration, Instant};
+
 use crate::common::proto::link;
+use crate::host::state::lock::{Lock, Mode};
+
+/// How long another workspace may take to make or start something.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Waits for the lock without holding up the process's other requests.
+async fn take(lock: Lock, mode: Mode) -> Result<Lock> {
+    let deadline = Instant::now() + LOCK_TIMEOUT;
+    while !lock.try_take(mode)? {
+        if Instant::now() > deadline {
+            return Err(lock.timed_out().into());
+        }
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+    Ok(lock)
+}
 
 /// For a caller that has no runtime. None is left afterwards, so it may fork.
 fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {

@@ -8,7 +8,7 @@ use super::owner::{Owner, suffix};
 use crate::host::config::place::Place;
 use crate::host::state::claims::{self, Claim, Kind};
 
-const BUILT_IN_NETWORKS: [&str; 5] = ["bridge", "default", "host", "none", "podman"];
+pub const BUILT_IN_NETWORKS: [&str; 5] = ["bridge", "default", "host", "none", "podman"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Use {
@@ -58,6 +58,10 @@ impl Owner {
         {
             return Ok(name.into());
         }
+        self.check_checkout()?;
+        if self.shares(kind, bare) {
+            return Ok(name.into());
+        }
         let claims = claims::all(&self.home)?;
         let spelled = if kind == Kind::Image { with_tag(bare) } else { bare.into() };
         match self.own_claim(kind, &spelled, &claims) {
@@ -105,7 +109,7 @@ impl Owner {
     }
 
     pub fn is_sibling(&self, root: &Path) -> bool {
-        Place::at(root).is_sibling_of(&Place::at(&self.root))
+        Place::at(&self.root).has_sibling_at(root)
     }
 
     /// The name that the workspace knows one of its own things by.

@@ -4,13 +4,15 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::Result;
+use super::{DockerError, Result};
 use crate::common::model::invocation::Invocation;
-use crate::host::config::git::Repository;
+pub use crate::host::config::git::main_checkout;
 use crate::host::config::place::Place;
+use crate::host::config::{git, grants};
 use crate::host::policy::api::Target;
+pub use crate::host::state::claims::suffix;
 use crate::host::state::claims::{self, Claim, Kind};
-use crate::host::state::{Home, names, sha256};
+use crate::host::state::{Home, files};
 use crate::host::target::docker::Api;
 
 /// Its value is the workspace's directory.
@@ -18,6 +20,7 @@ pub const OWNER: &str = "dual.owner";
 pub const PROJECT: &str = "com.docker.compose.project";
 /// Only what compose made has it. An image that compose built passes `PROJECT` on to any container.
 pub const WORKING_DIRECTORY: &str = "com.docker.compose.project.working_dir";
+pub const SERVICE: &str = "com.docker.compose.service";
 
 pub struct Owner {
     pub home: Home,
@@ -34,20 +37,12 @@ pub struct Found {
     pub details: Value,
 }
 
-/// What keeps a workspace's names apart from all others'. It depends on the directory alone, so it never changes.
-pub fn suffix(root: &Path) -> String {
-    let name = format!("{:.20}", names::default(root));
-    format!("-{}-{:.4}", name.trim_end_matches('-'), sha256(root.as_os_str().as_encoded_bytes()))
-}
-
-/// The top of the repository's main checkout. A bare repository has none, unless a worktree is named for that.
-pub fn main_checkout(repository: &Repository) -> Option<PathBuf> {
-    if !repository.is_member || repository.top.join(".git").is_dir() {
-        return Some(repository.top.clone());
-    }
-    let checkouts: Vec<PathBuf> = repository.checkouts().collect();
-    let is_named = |top: &&PathBuf| top.ends_with("main") || top.ends_with("master");
-    checkouts.iter().find(|top| top.join(".git").is_dir()).or_else(|| checkouts.iter().find(is_named)).cloned()
+/// The path with its symlinks resolved, as far as it exists and can be looked at.
+pub fn real_path(path: &Path) -> PathBuf {
+    let through = |start: &Path| {
+        Some(start.canonicalize().ok()?.components().chain(path.strip_prefix(start).ok()?.components()).collect())
+    };
+    path.ancestors().find_map(through).unwrap_or_else(|| path.into())
 }
 
 impl Owner {
@@ -57,12 +52,23 @@ impl Owner {
 
     /// Where there is no main checkout, each counts as one, and the first to ask has a name.
     pub fn is_main(&self) -> bool {
-        Repository::around(&self.root).is_none_or(|found| main_checkout(&found).is_none_or(|main| main == found.top))
+        git::is_in_main_checkout(&self.root).unwrap_or(false)
+    }
+
+    /// Fails if dual cannot tell which checkout this is.
+    pub fn check_checkout(&self) -> Result<()> {
+        git::is_in_main_checkout(&self.root).map(drop).map_err(DockerError::Refused)
+    }
+
+    /// Whether `shared` lists it, so that it has the same name in every checkout.
+    pub fn shares(&self, kind: Kind, name: &str) -> bool {
+        matches!(kind, Kind::Volume | Kind::Network)
+            && grants::shared(&self.home, &self.root, &self.invocation).has_name(name)
     }
 
     /// The workspace that a thing belongs to, if any does.
     pub fn holder(&self, kind: Kind, labels: &Value, claims: &[Claim]) -> Option<PathBuf> {
-        let is_there = |root: &&Path| *root == self.root || root.is_absolute() && root.exists();
+        let is_there = |root: &&Path| *root == self.root || root.is_absolute() && !files::is_absent(root);
         if let Some(root) = labels[OWNER].as_str().map(Path::new).filter(is_there) {
             return Some(root.into());
         }
@@ -104,8 +110,7 @@ impl Owner {
     pub async fn filtered(&self, kind: Kind, filter: &str, value: &str) -> Result<Vec<Found>> {
         let mut target = Target::parse(if kind == Kind::Volume { "/volumes" } else { "/containers/json?all=1" });
         target.set("filters", [json!({ filter: [value] }).to_string()]);
-        let mut listed = self.api.get(&target.to_string()).await?.unwrap_or_default();
-        Ok(entries(&mut listed).map(std::mem::take).unwrap_or_default().into_iter().map(Found::new).collect())
+        Ok(self.api.list(&target.to_string()).await?.into_iter().map(Found::new).collect())
     }
 
     /// `with_older` adds those that compose made before they were labelled. The oldest is first.

@@ -1,12 +1,12 @@
 //! `docker-names.json`: the engine's names for what each workspace's files name. A volume outlives the
 //! containers whose labels say whose it is, so a name that was given once is kept here.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use super::lock::Lock;
-use super::{Home, Result, Stored, files, sha256};
+use super::{Home, Result, Stored, files, names, sha256};
 
 const STORED: Stored =
     Stored { says: "whose each compose project and volume is", without_it: "dual then goes by the containers' labels" };
@@ -33,6 +33,19 @@ pub struct Claim {
     pub is_external: bool,
 }
 
+impl Claim {
+    /// A workspace that is gone has no more claim to a name. One that cannot be looked at may still be there.
+    pub fn holds(&self) -> bool {
+        !files::is_absent(&self.workspace)
+    }
+}
+
+/// What keeps a workspace's names apart from all others'. It depends on the directory alone, so it never changes.
+pub fn suffix(root: &Path) -> String {
+    let name = format!("{:.20}", names::default(root));
+    format!("-{}-{:.4}", name.trim_end_matches('-'), sha256(root.as_os_str().as_encoded_bytes()))
+}
+
 fn file(home: &Home) -> PathBuf {
     home.root.join("docker-names.json")
 }
@@ -51,7 +64,23 @@ pub fn update<T>(home: &Home, change: impl FnOnce(&mut Vec<Claim>) -> T) -> Resu
 
 /// To be held while a thing of that name is made. Names share these files, so that they stay few.
 pub fn name_lock(home: &Home, name: &str) -> Result<Lock> {
+    lock(home, &sha256(name.trim_start_matches('/'))[..2])
+}
+
+/// To be held from the look at what other containers use until a container has started.
+pub fn start_lock(home: &Home) -> Result<Lock> {
+    lock(home, "start")
+}
+
+fn lock(home: &Home, file: &str) -> Result<Lock> {
     let directory = home.root.join("run/name-locks");
     files::private_directory(&directory)?;
-    Lock::on_file(&directory.join(&sha256(name.trim_start_matches('/'))[..2]))
+    Lock::on_file(&directory.join(file))
+}
+
+/// What the user can do about a volume that dual will not replace with an empty one.
+pub fn ways_to_a_volume(name: &str) -> String {
+    format!(
+        "to use it, add `shared = [\"{name}\"]` to .dual.toml and run `dual trust`; for an empty one, run `docker volume create {name}` here"
+    )
 }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 use crate::common::model::invocation::Invocation;
+use crate::common::model::report::Failure;
 use crate::host::config::paths;
 use crate::host::policy::docker::line::Line;
 use crate::host::state::{dotenv, text};
@@ -14,6 +15,8 @@ const DEFAULTS: [&str; 4] = ["compose.yaml", "compose.yml", "docker-compose.yml"
 const OVERRIDES: [&str; 4] =
     ["compose.override.yml", "compose.override.yaml", "docker-compose.override.yml", "docker-compose.override.yaml"];
 const NAME_VARIABLE: &str = "COMPOSE_PROJECT_NAME";
+/// Stands for a name that only compose can work out. No project can have it.
+const UNKNOWN: &str = "?";
 pub const FILE: &str = "-f --file";
 pub const PROJECT_NAME: &str = "-p --project-name";
 pub const PROJECT_DIRECTORY: &str = "--project-directory --workdir";
@@ -48,16 +51,22 @@ fn default_files(start: &Path) -> Vec<PathBuf> {
     found.into_iter().flatten().flatten().collect()
 }
 
+/// The variables that compose reads for itself. A file that cannot be read may give the project any name.
 fn dotenv(files: &[PathBuf]) -> BTreeMap<String, String> {
-    // Only compose knows all the ways to expand a variable, so a name that has one is kept from looking plain.
-    let masked = |line: &str| match line.split_once('=') {
-        Some((name, value)) if name.trim().ends_with(NAME_VARIABLE) && !name.contains('#') && value.contains('$') => {
-            format!("{NAME_VARIABLE}=?\n")
+    let mut all = BTreeMap::new();
+    for file in files {
+        let text = dotenv::read(file).ok().filter(|text| !text.contains('\0'));
+        let is_name =
+            |line: &&str| line.trim_start().trim_start_matches("export").trim_start().starts_with(NAME_VARIABLE);
+        let mut variables = text.as_deref().map(dotenv::variables).unwrap_or_default();
+        // Only compose knows all the ways to write a variable and to expand one.
+        let is_unknown = |line: &str| line.contains('$') || dotenv::variables(line).is_empty();
+        if text.is_none_or(|text| text.lines().rfind(is_name).is_some_and(is_unknown)) {
+            variables.insert(NAME_VARIABLE.into(), UNKNOWN.into());
         }
-        _ => format!("{line}\n"),
-    };
-    let texts = files.iter().filter_map(|file| text::read(file).ok());
-    texts.flat_map(|text| dotenv::variables(&text.lines().map(masked).collect::<String>())).collect()
+        all.extend(variables);
+    }
+    all
 }
 
 fn dotenv_name(files: &[PathBuf]) -> Option<String> {
@@ -116,6 +125,27 @@ impl Project {
         }
     }
 
+    /// Fails if a file of variables cannot be read, because it may name the project and its files.
+    pub fn check_env_files(&self) -> Result<(), Failure> {
+        let hint = "make it a regular file that you can read, or export its variables and pass `--env-file /dev/null`";
+        self.dotenv_files
+            .iter()
+            .try_for_each(|file| dotenv::read(file).map(drop))
+            .map_err(|error| Failure::from(error).hint(hint))
+    }
+
+    /// The name for compose 1, which prints none and takes none from a compose file.
+    pub fn name_for_compose_1(&self) -> Result<String, Failure> {
+        match self.given_name.as_ref().or(self.dotenv_name.as_ref()) {
+            Some(name) if name == UNKNOWN => Err(Failure::new(
+                "dual cannot work out the project's name from .env, and this compose does not print it",
+            )
+            .hint(format!("export {NAME_VARIABLE}, or use a current docker compose"))),
+            Some(name) => Ok(project_name(name.as_ref())),
+            None => Ok(project_name(&self.directory)),
+        }
+    }
+
     /// Compose finds neither a file nor a name, and will say so.
     pub fn is_absent(&self) -> bool {
         self.files.is_empty() && self.given_name.is_none() && self.dotenv_name.is_none()
@@ -145,6 +175,23 @@ impl Project {
 mod tests {
     use super::*;
     use crate::host::policy::docker::Tool;
+
+    #[test]
+    fn a_dotenv_gives_its_name_or_leaves_it_to_compose_however_it_was_saved() {
+        let name = b"COMPOSE_PROJECT_NAME=shop\n";
+        for (text, expected) in [
+            ([b"# Caf\xe9\nTITLE=\xe9\n", &name[..]].concat(), Some("shop")),
+            ([b"\xef\xbb\xbf", &name[..]].concat(), Some("shop")),
+            ([&[b'#'; 2 << 20][..], b"\n", name].concat(), Some("shop")),
+            (name.iter().flat_map(|&byte| [byte, 0]).collect(), None),
+            (b"COMPOSE_PROJECT_NAME: shop".into(), None),
+        ] {
+            let root = tempfile::tempdir().unwrap();
+            std::fs::write(root.path().join(".env"), text).unwrap();
+            let invocation = Invocation { directory: Some(root.path().into()), ..Default::default() };
+            assert_eq!(Project::find(&Line::default(), &invocation).name().as_deref(), expected);
+        }
+    }
 
     #[test]
     fn the_files_and_the_name_are_found_as_compose_finds_them() {

@@ -3,13 +3,14 @@
 pub mod files;
 mod model;
 mod ownership;
+mod starting;
 
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 
-use self::files::{FILE, PROJECT_DIRECTORY, PROJECT_NAME, Project, project_name};
+use self::files::{FILE, PROJECT_DIRECTORY, PROJECT_NAME, Project};
 use self::model::Model;
 use super::line_socket;
 use super::owner::Owner;
@@ -54,6 +55,7 @@ impl<'a> Compose<'a> {
 
     /// Whether the line is known to be about the workspace's own project. It reads no input.
     pub fn means_own(mut self) -> Result<bool> {
+        self.project.check_env_files().map_err(DockerError::Refused)?;
         self.flags = self.flags_with(&self.project.files);
         let name = match self.project.name() {
             None if self.project.files.iter().all(|file| file.is_file()) => self.read_model()?.name,
@@ -64,6 +66,8 @@ impl<'a> Compose<'a> {
 
     /// The line for this workspace. `None` if it means a project that is someone else's.
     pub fn isolate(mut self) -> Result<Option<Invocation>> {
+        self.owner.check_checkout()?;
+        self.project.check_env_files().map_err(DockerError::Refused)?;
         let has_pipe = self.line.uses(FILE).any(|flag| is_piped(&flag.value));
         let files = if has_pipe { self.save_pipes()? } else { self.project.files.clone() };
         self.flags = self.flags_with(&files);
@@ -75,18 +79,23 @@ impl<'a> Compose<'a> {
             Some(_) if files.is_empty() || BY_PROJECT.contains(&self.line.verb()) => Model::default(),
             _ => self.read_model()?,
         };
-        let wanted =
-            model.name.clone().or(known).or(self.project.given_name.as_ref().map(|name| project_name(name.as_ref())));
-        let wanted = wanted.unwrap_or_else(|| project_name(&self.project.directory));
+        let wanted = match model.name.clone().or(known) {
+            Some(name) => name,
+            None => self.project.name_for_compose_1().map_err(DockerError::Refused)?,
+        };
         let planned = block_on(async {
             if self.is_anothers(&wanted).await? {
                 return Ok(None);
             }
             let actual = self.claim_project(&wanted).await?;
-            Ok(Some((
-                model.replacement([&wanted, &actual], &self.claim_names(&model, &wanted, &actual).await?),
-                actual,
-            )))
+            let mut names = self.claim_names(&model, &wanted, &actual).await?;
+            for (kind, name, own) in &mut names {
+                if own != name && self.owner.shares(*kind, name) {
+                    own.clone_from(name);
+                }
+            }
+            self.check_services(&model, &wanted, &names).await?;
+            Ok(Some((model.replacement([&wanted, &actual], &names), actual)))
         })?;
         let Some((replacement, actual)) = planned else {
             return Ok(has_pipe.then(|| self.line_with(&[])));
@@ -147,11 +156,11 @@ impl<'a> Compose<'a> {
         self.line.uses(FILE).zip(&self.project.files).map(save).collect()
     }
 
-    /// It is kept, as the containers' labels name it.
+    /// It is kept, because the containers' labels name it. One that was damaged since is written again.
     fn save(&self, bytes: &[u8]) -> Result<PathBuf> {
         let directory = WorkspaceDir::of(&self.owner.home, &self.owner.root).directory.join("compose");
-        let file = directory.join(format!("{:.16}.yaml", sha256(bytes)));
-        if !file.exists() {
+        let file = directory.join(saved_name(bytes));
+        if !file.is_file() || !std::fs::read(&file).is_ok_and(|saved| saved == bytes) {
             state::files::private_directory(&directory)?;
             state::files::write(&file, bytes, 0o600)?;
         }
@@ -160,28 +169,35 @@ impl<'a> Compose<'a> {
 
     /// With the services of every profile, unless only those of the line's can be read.
     fn read_model(&self) -> Result<Model> {
+        let mut output = self.ask(&["--profile", "*", "config"])?;
+        if !output.status.success() {
+            output = self.ask(&["config"])?;
+        }
+        Model::parse(&printed(output)?).map_err(DockerError::BadModel)
+    }
+
+    /// Runs compose on the line's files, with no engine.
+    fn ask(&self, words: &[&str]) -> Result<Output> {
         let name = self.call.name();
         let program = host::candidates(name, self.call)?.next().ok_or_else(|| RunError::NotOnHost(name.into()))?;
-        let ask = |more: &[&str]| {
-            let mut command = Command::new(&program);
-            command.env_clear().envs(self.call.environment.iter().cloned()).env("DOCKER_HOST", line_socket::NOWHERE);
-            command
-                .args(&self.flags)
-                .args(self.project.given_name.iter().flat_map(|name| ["-p", name]))
-                .args(more)
-                .arg("config");
-            command.stdin(Stdio::null()).output().map_err(DockerError::NotRunnable)
-        };
-        let mut output = ask(&["--profile", "*"])?;
-        if !output.status.success() {
-            output = ask(&[])?;
-        }
-        if !output.status.success() {
-            let _ = io::stderr().write_all(&output.stderr);
-            return Err(DockerError::BadProject { code: output.status.code().unwrap_or(1) });
-        }
-        Model::parse(&String::from_utf8_lossy(&output.stdout)).map_err(DockerError::BadModel)
+        let mut command = Command::new(&program);
+        command.env_clear().envs(self.call.environment.iter().cloned()).env("DOCKER_HOST", line_socket::NOWHERE);
+        command.args(&self.flags).args(self.project.given_name.iter().flat_map(|name| ["-p", name])).args(words);
+        command.stdin(Stdio::null()).output().map_err(DockerError::NotRunnable)
     }
+}
+
+fn printed(output: Output) -> Result<String> {
+    if !output.status.success() {
+        let _ = io::stderr().write_all(&output.stderr);
+        return Err(DockerError::BadProject { code: output.status.code().unwrap_or(1) });
+    }
+    Ok(String::from_utf8_lossy(&output.stdout).into())
+}
+
+/// The name under which dual keeps a compose file with these contents.
+pub fn saved_name(bytes: &[u8]) -> String {
+    format!("{:.16}.yaml", sha256(bytes))
 }
 
 fn is_piped(file: &str) -> bool {

@@ -15,26 +15,43 @@ use crate::host::state::claims::Kind;
 pub struct Model {
     /// Compose 1 does not say.
     pub name: Option<String>,
-    services: BTreeMap<String, Service>,
-    volumes: BTreeMap<String, Option<Store>>,
+    pub services: BTreeMap<String, Service>,
+    pub volumes: BTreeMap<String, Option<Store>>,
     networks: BTreeMap<String, Option<Store>>,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-struct Service {
-    container_name: Option<String>,
-    image: Option<String>,
+pub struct Service {
+    pub container_name: Option<String>,
+    pub image: Option<String>,
     build: Value,
-    network_mode: Option<String>,
-    networks: BTreeMap<String, Value>,
+    pub network_mode: Option<String>,
+    pub networks: BTreeMap<String, Value>,
+    pub volumes: Vec<Value>,
+    pub volumes_from: Vec<String>,
+    pub ports: Vec<Value>,
+    pub labels: Labels,
+    pub depends_on: Value,
+    pub profiles: Vec<String>,
+    pub scale: Value,
+    pub deploy: Value,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-struct Store {
+pub struct Labels {
+    /// The service is the workspace's container.
+    #[serde(rename = "dual.shape")]
+    pub spec: Option<String>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Store {
     name: Option<String>,
     external: Value,
+    pub driver_opts: Value,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -53,7 +70,8 @@ impl Model {
         serde_saphyr::from_str(text).map_err(|error| error.to_string())
     }
 
-    fn stores(&self, project: &str) -> impl Iterator<Item = (Kind, &String, String, Origin)> {
+    /// Each volume and network, with its key in the files and its name.
+    pub fn stores(&self, project: &str) -> impl Iterator<Item = (Kind, &String, String, Origin)> {
         let all = [(Kind::Volume, &self.volumes), (Kind::Network, &self.networks)];
         all.into_iter().flat_map(|(kind, stores)| stores.iter().map(move |entry| (kind, entry))).map(
             move |(kind, (key, store))| {

@@ -11,7 +11,7 @@ use tokio::net::TcpStream;
 
 use super::body::read_body;
 use super::request::Request;
-use super::{Action, DockerError, Proxy, Refusal};
+use super::{Action, DockerError, Proxy, Refusal, Starting};
 use crate::common::model::logs::OrLog;
 use crate::common::sys::descriptors;
 use crate::host::http::body::pass_body;
@@ -97,7 +97,7 @@ impl Proxy {
     async fn forward(
         &self,
         request: &Request,
-        started: Option<String>,
+        started: Option<Starting>,
         input: &mut Flow<'_>,
         (client, engine): (&TcpStream, &TcpStream),
     ) -> Result<Next, Broken> {
@@ -147,7 +147,7 @@ impl Proxy {
     async fn answer(
         &self,
         request: &Request,
-        mut started: Option<String>,
+        mut started: Option<Starting>,
         output: &mut Flow<'_>,
         client: &TcpStream,
     ) -> Result<Next, Broken> {
@@ -158,7 +158,8 @@ impl Proxy {
                 }
                 return Ok(Next::Close);
             };
-            if let Some(container) = started.take_if(|_| response.is_final) {
+            if let Some(Starting { container, lock }) = started.take_if(|_| response.is_final) {
+                drop(lock);
                 self.publish_ports(&container).await;
             }
             if response.body == Body::Rest {

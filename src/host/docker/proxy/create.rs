@@ -2,7 +2,6 @@
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
@@ -11,16 +10,15 @@ use super::{Action, Proxy, Reviewed};
 use crate::common::model::report::Failure;
 use crate::common::proto::link::{self, LOOPBACKS};
 use crate::host::docker::names::Use;
-use crate::host::docker::owner::{OWNER, PROJECT, WORKING_DIRECTORY};
+use crate::host::docker::owner::{OWNER, PROJECT, WORKING_DIRECTORY, suffix};
 use crate::host::docker::ports::{self, Fixed, PORTS};
+use crate::host::docker::take;
+use crate::host::docker::writers::{Container, Writers};
 use crate::host::policy::api::{field, field_mut};
 use crate::host::router::membership;
 use crate::host::run::router;
 use crate::host::state::claims::{self, Kind};
 use crate::host::state::lock::Mode;
-
-/// How long another workspace may take to make a thing of the same name.
-const NAME_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The object in a field, which is made if there is none.
 fn object<'a>(parent: &'a mut Value, name: &str) -> &'a mut Value {
@@ -56,7 +54,10 @@ impl Proxy {
         // Compose has the engine's names already, but for one that `compose run --name` gives.
         let is_named_by_hand = project.is_none() || labels["com.docker.compose.oneoff"] == "True";
         match &project {
-            Some(project) => self.check_project(project, request).await?,
+            Some(project) => {
+                self.check_project(project, request).await?;
+                self.check_composes_volumes(&body, request).await?;
+            }
             None => self.resolve_stores(&mut body).await?,
         }
         self.resolve_containers(object(&mut body, "HostConfig")).await?;
@@ -65,6 +66,9 @@ impl Proxy {
 
         let in_body = field(&body, "name").as_str().filter(|_| request.target.is_libpod()).map(String::from);
         let wanted = in_body.clone().or(request.target.values("name").into_iter().next()).filter(|_| is_named_by_hand);
+        let mut named = body.clone();
+        named["Name"] = json!(wanted);
+        Writers::of(&self.owner)?.check_request(&named).await?;
         let send = async |name: &str| {
             let (mut target, mut body) = (request.target.clone(), body.clone());
             if let Some(wanted) = wanted.as_ref().filter(|wanted| *wanted != name) {
@@ -88,6 +92,10 @@ impl Proxy {
         let mut body = request.json()?;
         object(&mut body, "Labels")[OWNER] = json!(self.owner.root);
         let is_composes = self.keeps_names || field(&body, "Labels")[PROJECT].is_string();
+        if let Some(actual) = field(&body, "Name").as_str().filter(|_| is_composes && kind == Kind::Volume) {
+            let typed = actual.strip_suffix(&suffix(&self.owner.root)).unwrap_or(actual);
+            self.owner.refuse_empty_substitute(typed, actual).await?;
+        }
         let wanted = field(&body, "Name").as_str().filter(|_| !is_composes).unwrap_or_default();
         let send = async |name: &str| {
             let mut body = body.clone();
@@ -100,16 +108,10 @@ impl Proxy {
     /// Another workspace must not take the name between the look and the request. Older engines would
     /// then make two networks of one name, and any would hand both the same volume.
     async fn make<T>(&self, kind: Kind, wanted: &str, send: impl AsyncFn(&str) -> Reviewed<T>) -> Reviewed<T> {
-        let lock = (!wanted.is_empty()).then(|| claims::name_lock(&self.owner.home, wanted)).transpose()?;
-        let deadline = Instant::now() + NAME_TIMEOUT;
-        while let Some(lock) = &lock
-            && !lock.try_take(Mode::Exclusive)?
-        {
-            if Instant::now() > deadline {
-                return Err(lock.timed_out().into());
-            }
-            tokio::time::sleep(Duration::from_millis(5)).await;
-        }
+        let _lock = match wanted {
+            "" => None,
+            _ => Some(take(claims::name_lock(&self.owner.home, wanted)?, Mode::Exclusive).await?),
+        };
         send(&self.owner.resolve(kind, wanted, Use::Make).await?).await
     }
 
@@ -118,6 +120,7 @@ impl Proxy {
         let owner = &self.owner;
         let send = async |name: &str| {
             if owner.inspect(Kind::Volume, name).await?.is_none() {
+                owner.refuse_empty_substitute(wanted, name).await?;
                 let volume = json!({ "Name": name, "Driver": driver, "Labels": { OWNER: owner.root } });
                 owner.api.ask("POST", "/volumes/create", Some(&volume)).await?;
             }
@@ -135,6 +138,9 @@ impl Proxy {
         if let Some(found) = self.owner.inspect(Kind::Container, container.unwrap_or_default()).await? {
             let wanted = self.owner.wanted(Kind::Container, &found.name, &claims::all(&self.owner.home)?);
             (wanted != found.name).then(|| add_alias(object(&mut body, "EndpointConfig"), &wanted));
+            let endpoints = json!({ &request.target.segments[1]: field(&body, "EndpointConfig") });
+            let joining = json!({ "Name": found.name, "NetworkingConfig": { "EndpointsConfig": endpoints } });
+            Writers::of_holder(&self.owner, &found)?.check_request(&joining).await?;
         }
         request.set_json(&body);
         Ok(Action::Forward)
@@ -156,6 +162,31 @@ impl Proxy {
         let failure = Failure::new(format!("blocked: the compose project `{project}` belongs to {}", other.display()))
             .hint("call `docker compose` by that name, from PATH, and this workspace gets a project of its own");
         Err(self.block(&self.as_call(request), None, "another workspace's compose project".into(), failure))
+    }
+
+    /// A compose that dual did not start has the names in its files, and so may ask for a sibling's volume.
+    async fn check_composes_volumes(&self, body: &Value, request: &Request) -> Reviewed<()> {
+        if self.keeps_names {
+            return Ok(());
+        }
+        let (owner, claims) = (&self.owner, claims::all(&self.owner.home)?);
+        for name in Container(body).mounts().into_iter().map(|mount| mount.source) {
+            if name.starts_with('/') || owner.shares(Kind::Volume, &name) {
+                continue;
+            }
+            let Some(volume) = owner.inspect(Kind::Volume, &name).await? else { continue };
+            let is_external = owner.own_claim(Kind::Volume, &name, &claims).is_some_and(|claim| claim.is_external);
+            if let Some(other) = owner.holder(Kind::Volume, &volume.labels, &claims)
+                && volume.labels[PROJECT].is_string()
+                && !is_external
+                && owner.is_sibling(&other)
+            {
+                let failure = Failure::new(format!("blocked: the volume `{name}` belongs to {}", other.display()))
+                    .hint("call `docker compose` by that name, from PATH, and this workspace gets a volume of its own");
+                return Err(self.block(&self.as_call(request), None, "another workspace's volume".into(), failure));
+            }
+        }
+        Ok(())
     }
 
     fn translate_mounts(&self, config: &mut Value) {
@@ -188,8 +219,10 @@ impl Proxy {
             field_mut(config, "NetworkMode").filter(|mode| !mode.as_str().is_some_and(|mode| mode.contains(':')));
         self.resolve_field(mode, Kind::Network, Use::Refer).await?;
         for mount in items(config, "Mounts").filter(|mount| field(mount, "Type") == "volume") {
+            let typed = field(mount, "Source").as_str().unwrap_or_default().to_string();
             self.resolve_field(field_mut(mount, "Source"), Kind::Volume, Use::Make).await?;
-            if field(mount, "Source").as_str().is_some_and(|name| !name.is_empty()) {
+            if let Some(actual) = field(mount, "Source").as_str().filter(|name| !name.is_empty()) {
+                owner.refuse_empty_substitute(&typed, actual).await?;
                 object(object(mount, "VolumeOptions"), "Labels")[OWNER] = json!(owner.root);
             }
         }

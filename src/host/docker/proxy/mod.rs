@@ -21,11 +21,13 @@ use super::inheritance::with_tag;
 use super::names::Use;
 use super::owner::{OWNER, Owner};
 use super::ports::PORTS;
+use super::writers::Writers;
 use crate::common::model::report::Failure;
 use crate::host::policy::socket::Client;
 use crate::host::run::publisher;
 use crate::host::state::audit::Allowance;
 use crate::host::state::claims::Kind;
+use crate::host::state::lock::Lock;
 use crate::host::target::docker::Reply;
 
 pub struct Proxy {
@@ -42,9 +44,15 @@ pub struct Proxy {
 
 enum Action {
     Forward,
-    /// It starts this container, whose ports must answer by the time that the client hears of it.
-    Start(String),
+    Start(Starting),
     Answer(Reply),
+}
+
+/// A container that a request starts. Its ports must answer by the time that the client hears of it.
+struct Starting {
+    container: String,
+    /// It keeps other checkouts from starting a container on the same files meanwhile.
+    lock: Option<Lock>,
 }
 
 /// A request that goes no further.
@@ -67,7 +75,8 @@ impl Refusal {
 
 impl<E: Into<DockerError>> From<E> for Refusal {
     fn from(error: E) -> Self {
-        Self { status: 502, failure: error.into().into() }
+        let error: DockerError = error.into();
+        Self { status: if matches!(error, DockerError::Refused(_)) { 403 } else { 502 }, failure: error.into() }
     }
 }
 
@@ -96,7 +105,7 @@ impl Proxy {
             ("POST", ["networks", _, verb @ ("connect" | "disconnect")]) => {
                 self.connect(request, *verb == "connect").await
             }
-            ("POST", ["containers", name, "start" | "restart"]) => Ok(Action::Start((*name).into())),
+            ("POST", ["containers", name, verb @ ("start" | "restart")]) => self.start(name, *verb == "restart").await,
             ("POST", [kind, "prune"]) => self.limit_prune(kind, request),
             ("POST", ["commit"]) => {
                 // Or any container of that image would count as this workspace's.
@@ -112,6 +121,16 @@ impl Proxy {
             ("GET", ["events"] | ["images", "json"]) => self.filter(request).await,
             _ => Ok(Action::Forward),
         }
+    }
+
+    async fn start(&self, name: &str, restarts: bool) -> Reviewed<Action> {
+        let lock = match self.owner.inspect(Kind::Container, name).await? {
+            Some(found) if restarts || found.details["State"]["Running"] != true => {
+                Writers::of_holder(&self.owner, &found)?.admit(&found).await?
+            }
+            _ => None,
+        };
+        Ok(Action::Start(Starting { container: name.into(), lock }))
     }
 
     /// Those in the path and the query.

@@ -43,9 +43,22 @@ impl Api {
     /// `None` if the engine has no such thing.
     pub async fn get(&self, target: &str) -> Result<Option<Value>> {
         match self.ask("GET", target, None).await? {
-            Reply { status: 200, body } => Ok(Some(body)),
+            Reply { status: 200, body } if !body.is_null() => Ok(Some(body)),
             Reply { status: 400 | 404, .. } => Ok(None),
             reply => Err(reply.refusal("look at what the engine has")),
+        }
+    }
+
+    /// Only a list counts as an answer here, so that a failure is never taken for an empty one.
+    pub async fn list(&self, target: &str) -> Result<Vec<Value>> {
+        let mut reply = self.ask("GET", target, None).await?;
+        let is_ok = reply.status == 200;
+        // Volumes come in an object, in which older engines have null for none.
+        let list = if reply.body.is_array() { Some(&mut reply.body) } else { reply.body.get_mut("Volumes") };
+        match list.map(Value::take) {
+            Some(Value::Array(entries)) if is_ok => Ok(entries),
+            Some(Value::Null) if is_ok => Ok(Vec::new()),
+            _ => Err(reply.refusal("list what the engine has")),
         }
     }
 
@@ -87,8 +100,11 @@ impl Api {
 
 impl Reply {
     pub fn refusal(&self, action: &'static str) -> TargetError {
-        let cause =
-            self.body["message"].as_str().map_or_else(|| format!("the engine answered {}", self.status), String::from);
+        let cause = match self.body["message"].as_str() {
+            Some(message) => message.into(),
+            None if self.status == 200 => "the engine's answer cannot be read".into(),
+            None => format!("the engine answered {}", self.status),
+        };
         TargetError::Refused { action, cause }
     }
 }

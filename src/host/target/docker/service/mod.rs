@@ -22,7 +22,8 @@ use super::{Docker, create, image, platform};
 use crate::common::model::dev_container::Compose;
 use crate::common::model::record::{ContainerSpec, Record};
 use crate::common::model::report;
-use crate::common::model::settings::Settings;
+use crate::common::model::settings::{MountRequest, Settings};
+use crate::host::state::{Stored, files};
 use crate::host::target::account::Account;
 use crate::host::target::{Container, Image, Result, State, Target, TargetError};
 
@@ -30,6 +31,11 @@ use crate::host::target::{Container, Image, Result, State, Target, TargetError};
 const BUILT_FOR: &str = "dual.built-for";
 const PROJECT_LABEL: &str = "com.docker.compose.project";
 const SERVICE_LABEL: &str = "com.docker.compose.service";
+
+const OVERLAY: Stored = Stored {
+    says: "what dual adds to the dev container's compose files",
+    without_it: "`dual up --rebuild` then writes it again",
+};
 
 pub struct Service<'a> {
     pub docker: Docker<'a>,
@@ -50,6 +56,7 @@ impl Target for Service<'_> {
         self.refuse_an_editors_container()?;
         let model = self.project().model(None)?;
         let service = model.service(&self.compose.service)?;
+        self.check_before_replacing(service.mounts())?;
         let features = self.docker.image_with_features(rebuilds)?;
         let builds_service = features.is_none() && service.is_built();
         if rebuilds || !builds_service || self.built_image()?.is_none() {
@@ -72,6 +79,7 @@ impl Target for Service<'_> {
     }
 
     fn snapshot(&self, container: &Container) -> Result<Image> {
+        self.check_before_replacing(container.spec.service_mounts.clone())?;
         let image = self.docker.snapshot(container)?;
         let init = image.init.filter(|_| container.spec.init.is_some());
         let (service, service_mounts) = (container.spec.service.clone(), container.spec.service_mounts.clone());
@@ -184,8 +192,9 @@ impl Service<'_> {
 
     fn start_all(&self) -> Result<()> {
         let project = self.project();
-        let file = Some(project.file("service")).filter(|file| file.exists());
-        project.run(file.as_deref(), &["up", "--detach", "--no-recreate"], &self.services())
+        let file = project.file("service");
+        let is_there = files::read_stored::<serde_json::Value>(&file, OVERLAY)?.is_some();
+        project.run(is_there.then_some(&file), &["up", "--detach", "--no-recreate"], &self.services())
     }
 
     fn build(&self, model: &Model, builds_service: bool) -> Result<()> {
@@ -232,6 +241,18 @@ impl Service<'_> {
         Ok(Image { init, service: Some(self.compose.service.clone()), service_mounts, ..image })
     }
 
+    /// If a sibling keeps the stack from starting, that must be known before the old container is removed.
+    fn check_before_replacing(&self, service_mounts: Vec<MountRequest>) -> Result<()> {
+        if self.observe()?.is_none() {
+            return Ok(());
+        }
+        let (project, workspace) = (self.project(), self.docker.subject.root.into());
+        let spec = json!(ContainerSpec { workspace, service_mounts, ..ContainerSpec::default() }).to_string();
+        let file = project
+            .save("check", &json!({ "services": { &self.compose.service: { "labels": { SPEC_LABEL: spec } } } }))?;
+        project.run(Some(&file), &["up", "--dry-run"], &self.services())
+    }
+
     /// Compose would replace it without asking.
     fn refuse_an_editors_container(&self) -> Result<()> {
         let labels = [
@@ -272,9 +293,9 @@ impl Service<'_> {
             if serde_json::from_value::<ContainerSummaryStateEnum>(entry["State"].clone()).is_err() {
                 entry["State"] = "exited".into();
             }
-            serde_json::from_value(entry).ok()
+            serde_json::from_value(entry).map_err(Into::into).map_err(TargetError::io("read the list of containers"))
         };
-        Ok(self.docker.engine.list(&filter(labels))?.into_iter().filter_map(known).collect())
+        self.docker.engine.list(&filter(labels))?.into_iter().map(known).collect()
     }
 
     fn volumes(&self) -> Result<Vec<String>> {

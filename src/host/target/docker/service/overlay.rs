@@ -56,6 +56,9 @@ impl Overlay<'_> {
             } else if !self.model.has_volume(name) {
                 let mut declared = Fields::new();
                 copy(&options, &VOLUME_OPTIONS, &mut declared);
+                if request.settings.shared.has_name(name) {
+                    set(&mut declared, "name", name.as_str());
+                }
                 file["volumes"][name] = declared.into();
             }
         }

@@ -1,0 +1,182 @@
+//! One writer: what checkouts cannot each have their own of is refused to the second one, unless `shared` lists it.
+//!
+//! Without dual, a clash of ports or names stops a second database on the same files. dual removes those clashes, so
+//! it must stop that database itself.
+
+mod container;
+mod decide;
+mod usage;
+
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+pub use self::container::{Container, SPEC_LABEL};
+use self::decide::{Relation, Resource, Usage, conflict};
+use self::usage::Reader;
+use super::names::is_id;
+use super::owner::{Found, OWNER, Owner, WORKING_DIRECTORY, main_checkout, real_path};
+use super::{DockerError, Result, take};
+use crate::common::model::report::Failure;
+use crate::common::model::settings::Shared;
+use crate::host::config::git::{self, Repository};
+use crate::host::config::grants;
+use crate::host::config::place::Place;
+use crate::host::state::claims::{self, Claim, Kind};
+use crate::host::state::lock::{Lock, Mode};
+use crate::host::state::{files, user_home};
+
+/// Compares one workspace's containers with those that run.
+pub struct Writers<'a> {
+    owner: &'a Owner,
+    root: PathBuf,
+    is_main: bool,
+    claims: Vec<Claim>,
+    shared: Shared,
+}
+
+impl<'a> Writers<'a> {
+    pub fn of(owner: &'a Owner) -> Result<Self> {
+        Self::at(owner, owner.root.clone(), claims::all(&owner.home)?)
+    }
+
+    /// For a container that exists. It may be another workspace's, named by its id.
+    pub fn of_holder(owner: &'a Owner, container: &Found) -> Result<Self> {
+        let claims = claims::all(&owner.home)?;
+        Self::at(owner, holder(owner, container, &claims).unwrap_or_else(|| owner.root.clone()), claims)
+    }
+
+    fn at(owner: &'a Owner, root: PathBuf, claims: Vec<Claim>) -> Result<Self> {
+        let is_main = git::is_in_main_checkout(&root).map_err(DockerError::Refused)?;
+        let mut shared = grants::shared(&owner.home, &root, &owner.invocation);
+        shared.paths.iter_mut().for_each(|path| *path = real_path(path));
+        Ok(Self { owner, root, is_main, claims, shared })
+    }
+
+    /// Fails if the container that this request would make could not be started now.
+    pub async fn check_request(&self, body: &Value) -> Result<()> {
+        self.check(&self.reader(&self.root).read(Container(body)).await?, None).await
+    }
+
+    /// Fails if the container may not start. The caller keeps the lock until the engine has started the container,
+    /// so that of two checkouts which start at the same moment, the second sees the first.
+    pub async fn admit(&self, container: &Found) -> Result<Option<Lock>> {
+        let usage = self.reader(&self.root).read(Container(&container.details)).await?;
+        if usage.resources.is_empty() {
+            return Ok(None);
+        }
+        // Containers that use only their own workspace's things cannot clash, and so may start in parallel.
+        let inherits = Container(&container.details).volumes_from().next().is_some();
+        let mode = if !inherits && self.is_all_own(&usage).await? { Mode::Shared } else { Mode::Exclusive };
+        let lock = take(claims::start_lock(&self.owner.home)?, mode).await?;
+        self.check(&usage, Some(&container.id)).await.map(|()| Some(lock))
+    }
+
+    async fn is_all_own(&self, usage: &Usage) -> Result<bool> {
+        for resource in &usage.resources {
+            let (kind, name) = match resource {
+                Resource::Path { is_in_checkout: true, .. } => continue,
+                Resource::Volume { name, .. } if is_id(name) => continue,
+                Resource::Volume { name, .. } => (Kind::Volume, name),
+                Resource::Name { network, .. } => (Kind::Network, network),
+                _ => return Ok(false),
+            };
+            let found = self.owner.inspect(kind, name).await?;
+            if found.and_then(|found| self.owner.holder(kind, &found.labels, &self.claims)).as_ref() != Some(&self.root)
+            {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// `starting` is the container's id, if it exists.
+    async fn check(&self, usage: &Usage, starting: Option<&str>) -> Result<()> {
+        if usage.resources.is_empty() {
+            return Ok(());
+        }
+        let place = Place::at(&self.root);
+        for listed in self.owner.api.list("/containers/json").await?.into_iter().map(Found::new) {
+            if Some(listed.id.as_str()) == starting || !may_matter(usage, &listed) {
+                continue;
+            }
+            let holder = holder(self.owner, &listed, &self.claims);
+            let relation = match &holder {
+                // Compose makes a container's replacement before it stops the container.
+                Some(root) if starting.is_none() && Place::at(root).checkout == place.checkout => continue,
+                Some(root) if place.has_sibling_at(root) => Relation::Sibling,
+                None if self.may_be_siblings(&listed) => Relation::PossibleSibling,
+                _ if usage.ports.is_empty() => continue,
+                _ => Relation::Other,
+            };
+            let Some(running) = self.owner.inspect(Kind::Container, &listed.id).await? else { continue };
+            let root = holder.clone().or_else(|| main_checkout(&Repository::around(&self.root)?));
+            let theirs = self.reader(root.as_ref().unwrap_or(&self.root)).read(Container(&running.details)).await?;
+            if let Some(resource) = conflict(usage, &theirs, relation, &self.shared) {
+                return Err(DockerError::Refused(refusal(&resource, &running, holder.as_deref(), relation)));
+            }
+        }
+        Ok(())
+    }
+
+    /// For a container that no workspace holds. One whose directory is gone may be a removed worktree's. One with no
+    /// label may have been started by hand before dual, and then most likely in the main checkout.
+    fn may_be_siblings(&self, container: &Found) -> bool {
+        match container.labels[OWNER].as_str().or(container.labels[WORKING_DIRECTORY].as_str()) {
+            Some(directory) if !directory.is_empty() => files::is_absent(directory.as_ref()),
+            _ => !self.is_main,
+        }
+    }
+
+    fn reader<'b>(&'b self, root: &'b Path) -> Reader<'b> {
+        Reader { owner: self.owner, root, claims: &self.claims, shared: &self.shared }
+    }
+}
+
+/// Spares the inspection of most containers, by what the engine's list says of them.
+fn may_matter(usage: &Usage, listed: &Found) -> bool {
+    let (container, networks) = (Container(&listed.details), &listed.details["NetworkSettings"]["Networks"]);
+    let is_on_its_network =
+        |resource: &Resource| matches!(resource, Resource::Name { network, .. } if networks.get(network).is_some());
+    match container.service() {
+        // dual's own container only runs commands.
+        None => container.spec().is_none(),
+        Some(service) => {
+            usage.service.as_ref().is_none_or(|own| own == service) || usage.resources.iter().any(is_on_its_network)
+        }
+    }
+}
+
+/// An editor labels the dev containers that it makes with their folder.
+fn holder(owner: &Owner, container: &Found, claims: &[Claim]) -> Option<PathBuf> {
+    let folder = container.labels["devcontainer.local_folder"].as_str().map(PathBuf::from);
+    let folder = folder.filter(|folder| folder.is_absolute() && !files::is_absent(folder));
+    owner.holder(Kind::Container, &container.labels, claims).or(folder)
+}
+
+fn refusal(resource: &Resource, running: &Found, holder: Option<&Path>, relation: Relation) -> Failure {
+    let second_writer = "and a second writer could destroy its data";
+    let (clash, entry) = match resource {
+        Resource::Volume { name, .. } => (format!("writes to the volume `{name}`, {second_writer}"), name.clone()),
+        Resource::Device { address, volume } => (format!("writes to {address}, {second_writer}"), volume.clone()),
+        Resource::Path { path, .. } => {
+            let in_home = user_home().ok().and_then(|home| Some(Path::new("~").join(path.strip_prefix(home).ok()?)));
+            let entry = in_home.as_ref().unwrap_or(path).display().to_string();
+            (format!("writes to {}, {second_writer}", path.display()), entry)
+        }
+        Resource::Name { network, name } => (
+            format!("answers to `{name}` on the network `{network}`, and callers would reach either one"),
+            network.clone(),
+        ),
+        Resource::HostNetwork => {
+            ("uses the host's network, where two checkouts' ports cannot be kept apart".into(), "host".into())
+        }
+    };
+    let whose = holder.map(|root| format!(" of {}", root.display())).unwrap_or_default();
+    let is_stopped_by_down = relation == Relation::Sibling && running.details["HostConfig"]["AutoRemove"] != true;
+    let how = holder.filter(|_| is_stopped_by_down).map(|root| format!(", as `dual down` in {} does", root.display()));
+    Failure::new(format!("the running container {}{whose} already {clash}", running.name)).hint(format!(
+        "stop it first{}; or, if both can safely run at once, add `shared = [{entry:?}]` to .dual.toml and run `dual trust`",
+        how.unwrap_or_default()
+    ))
+}
