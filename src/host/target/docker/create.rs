@@ -1,5 +1,7 @@
 //! Makes a workspace's container.
 
+pub mod named_volumes;
+
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
@@ -35,6 +37,11 @@ pub struct Request<'a> {
 
 impl Request<'_> {
     pub fn send(&self) -> Result<String> {
+        let spec = named_volumes::with_own_names(self.engine, self.subject, self.settings, self.spec)?;
+        Request { spec: &spec, ..*self }.make()
+    }
+
+    fn make(&self) -> Result<String> {
         let volumes = self.make_volumes()?;
         let id = self.create()?;
         self.check_files(&id)
