@@ -18,6 +18,8 @@ tests! {
     own_lines_pass_only_where_the_machine_allows_them,
     data_from_before_is_found_whoever_asks_first,
     each_worktree_attaches_to_its_own_service,
+    postgres_on_an_external_volume_keeps_every_row,
+    postgres_on_a_directory_outside_keeps_every_row,
 }
 
 const ALL: [&str; 3] = ["fix", "shop", "idle"];
@@ -87,6 +89,37 @@ fn three_worktrees(engine: Engine, compose: u8) {
             &["connection"],
         );
     }
+}
+
+fn postgres_on_an_external_volume_keeps_every_row() {
+    let s = Stacks::new(Engine::Machine, 5, OWN);
+    s.at("", "docker volume create {ID}-data; sed -i 's/^    name: .*-data$/&\\n    external: true/' */compose.yaml");
+    second_postgres_is_refused(&s, "{ID}-data");
+}
+
+fn postgres_on_a_directory_outside_keeps_every_row() {
+    let s = Stacks::new(Engine::Machine, 2, OWN);
+    s.at("", "mkdir rows; docker run --rm --network none -v $PWD/rows:/rows {IMAGE} cp -a /data/. /rows");
+    s.at("", "sed -i 's|data:/data|../rows:/data|' */compose.yaml");
+    second_postgres_is_refused(&s, "work/rows");
+    // The files are Postgres's user's.
+    s.at("fix", "dual down; cd ..; docker run --rm --network none -v $PWD:/work {IMAGE} rm -r /work/rows");
+}
+
+/// The worktree is refused, and can have the data once it has followed the hint.
+fn second_postgres_is_refused(s: &Stacks, data: &str) {
+    s.at("shop", "docker compose up -d db");
+    s.sql("shop", "", "create table rows as select generate_series(1, 100)");
+    let said = s.refused("fix", 125, "docker compose up -d db");
+    has(said, &[&s.fill(data), &format!("`dual down` in {}/shop", s.work.display())]);
+    s.sql("shop", "", "insert into rows select generate_series(101, 200)");
+
+    s.at("shop", "dual down; cd ../fix; docker compose up -d db");
+    assert_eq!(s.sql("fix", "", "select count(*) from rows"), "200");
+    for line in ["start db", "restart db"] {
+        has(s.refused("shop", 1, &format!("DUAL_ALLOW=stop docker compose {line}")), &["second writer", "work/fix"]);
+    }
+    assert_eq!(s.sql("fix", "", "select count(*) from rows"), "200");
 }
 
 /// Compose as it ran before dual.

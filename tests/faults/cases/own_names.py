@@ -1,0 +1,145 @@
+"""Each checkout keeps its own containers and volumes, and is never given an empty volume in silence."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+from harness import Lab, case, docker, expect, given
+from stacks import READ, UP, expect_refusal, repository, service, share, store, volume, worktree
+
+
+def with_named_volume(lab: Lab, name: str = "shop", **more: object) -> Path:
+    """A repository in which compose would give every checkout the same container and volume."""
+    db = service(lab, "data:/data", container_name=f"{lab.tag}-{name}-db")
+    return repository(lab, name, services={"db": db}, volumes={"data": {"name": f"{lab.tag}-rows"}}, **more)
+
+
+def with_dev_container(lab: Lab, *volumes: str) -> Path:
+    """The first volume is at /v0, the next at /v1."""
+    lab.ws = lab.root / "code" / f"{lab.tag}-shop"
+    mounts = [f"type=volume,source={name},target=/v{index}" for index, name in enumerate(volumes)]
+    lab.write(".devcontainer.json", json.dumps({"image": lab.image, "mounts": mounts}))
+    return repository(lab, settings="devcontainer = '.'")
+
+
+@case("git", "compose-5")
+def another_projects_volume_is_not_swapped_for_an_empty_one(lab: Lab) -> None:
+    store(lab, with_named_volume(lab, "blog"), "blog")
+    rows, main = f"{lab.tag}-rows", with_named_volume(lab)
+    fix = worktree(lab)
+
+    def listing(option: str) -> str:
+        return f"docker run --rm --network none {option} {lab.image} ls /data"
+
+    for line in (listing(f"-v {rows}:/data:ro"), listing(f"--mount src={rows},dst=/data"), UP):
+        expect_refusal(lab, line, main, rows, "docker volume create")
+    expect(docker("volume", "ls", "-q", "--filter", f"name={rows}") == rows, "a refused line made a volume")
+    lab.ok("docker compose config")
+    share(lab, main, rows)
+    expect(lab.ok(listing(f"-v {rows}:/data")) == "row", "`shared` does not lead to the volume")
+    share(lab, fix)
+    expect_refusal(lab, UP, fix, rows)
+    lab.ok(f"docker volume create {rows}", fix)
+    store(lab, fix, "fix")
+    expect(lab.ok(READ, fix) == "fix" and docker("exec", f"{lab.tag}-blog-db", "cat", "/data/row") == "blog", "the rows are mixed")
+    expect_refusal(lab, listing(f"-v {volume(lab, 'by-hand')}:/data"), fix, "by-hand")
+
+
+@case("git")
+def dev_containers_named_volume_is_own(lab: Lab) -> None:
+    """The main checkout has the plain name, `dual down` keeps both volumes, and `shared` joins them."""
+    modules = f"{lab.tag}-modules"
+    main, fix = with_dev_container(lab, modules), worktree(lab)
+    lab.ok("dual run sh -c 'echo fix > /v0/row'", fix)
+    lab.ok("dual run sh -c 'echo main > /v0/row'", main)
+    expect(lab.ok("dual down && dual run cat /v0/row", fix) == "fix", "the worktree lost its own volume")
+    seen = docker("run", "--rm", "--network", "none", "-v", f"{modules}:/v", lab.image, "cat", "/v/row")
+    expect(seen == "main", "the plain name is not the main checkout's", seen)
+    share(lab, fix, modules)
+    expect(lab.ok("dual run cat /v0/row", fix) == "main", "`shared` does not lead to the main checkout's volume")
+
+
+@case("git")
+def dev_container_keeps_the_volume_that_only_it_used(lab: Lab) -> None:
+    """A container that was made without "own" has the plain names, as one of the last release does."""
+    with_dev_container(lab, f"{lab.tag}-rows", "${localWorkspaceFolderBasename}-modules")
+    fix = worktree(lab)
+    lab.write(fix / ".dual.local.toml", "docker = 'none'")
+    lab.ok("dual trust && dual run sh -c 'echo a > /v0/row; echo b > /v1/row' && rm .dual.local.toml", fix)
+    expect(lab.ok("dual up --rebuild && dual run cat /v0/row /v1/row", fix) == "a\nb", "a volume was swapped")
+    lab.ok('dual down && rm "$DUAL_HOME/docker-names.json"', fix)
+    expect_refusal(lab, "dual up", fix, f"{lab.tag}-rows", "docker volume create")
+    seen = lab.ok(f"docker volume create {lab.tag}-rows >&2 && dual run sh -c 'ls /v0; cat /v1/row'", fix)
+    expect(seen == "b", "the way on does not give an empty volume beside the one named for the worktree", seen)
+
+
+@case("git", "compose-5")
+def damaged_files_lead_to_no_siblings_volume(lab: Lab) -> None:
+    """The compose file that dual keeps, .env, docker's config.json and .git."""
+    main, fix = with_named_volume(lab), worktree(lab)
+    name = f"COMPOSE_PROJECT_NAME={lab.tag}\n".encode()
+    for checkout, row in ((main, "main"), (fix, "fix")):
+        (checkout / ".env").write_bytes(name)
+        store(lab, checkout, row)
+    given(kept := list((lab.dual_home / "run").rglob("*.yaml")), "dual keeps no compose file")
+    for part in (0, 0.5):
+        for file in kept:
+            os.truncate(file, int(file.stat().st_size * part))
+        expect(lab.ok(READ, fix) == "fix", f"with {part} of dual's file, the worktree lost its row")
+    read = "docker compose exec -T db cat /data/row"
+    for start in (b"# Caf\xe9\n", b"\xef\xbb\xbf", b"#" * (2 << 20) + b"\n"):
+        (fix / ".env").write_bytes(start + name)
+        expect(lab.ok(read, fix) == "fix", f"after {start[:8]!r} in .env, the worktree lost its row")
+    lab.ok("rm .env && ln -s .env .env", fix)
+    expect_refusal(lab, read, fix, ".env", "--env-file /dev/null")
+    lab.ok("rm .env", fix)
+    lab.env["COMPOSE_PROJECT_NAME"] = lab.tag
+
+    config = lab.write(lab.home / ".docker/config.json", "{")
+    expect_refusal(lab, f"unset DOCKER_HOST; docker exec {lab.tag}-shop-db true", fix, "config.json")
+    config.unlink()
+
+    (fix / ".git").write_text("")
+    expect_refusal(lab, read, fix, fix / ".git", "git worktree repair")
+    lab.ok("git worktree repair", main)
+    expect(lab.ok(read, fix) == "fix", "after the repair, the worktree lost its row")
+
+
+@case("git", "compose-5")
+def compose_outside_path_gets_no_siblings_volume(lab: Lab) -> None:
+    repository(lab, services={"db": service(lab, "data:/data")}, volumes={"data": {"name": f"{lab.tag}-rows"}})
+    fix = worktree(lab)
+    store(lab, lab.ws, "main")
+    labels = {f"com.docker.compose.{key}": str(value) for key, value in (("project", fix.name), ("project.working_dir", fix))}
+    body = json.dumps({"Image": lab.image, "Cmd": ["true"], "Labels": labels, "HostConfig": {"Binds": [f"{lab.tag}-rows:/data"]}})
+    request = """http.request({socketPath: "/var/run/docker.sock", method: "POST", path: "/containers/create"},
+        reply => reply.pipe(process.stdout)).end(process.env.BODY)"""
+    seen = lab.ok('node -e "$REQUEST"', fix, REQUEST=request, BODY=body)
+    expect(f"belongs to {lab.ws}" in seen, "it got the main checkout's volume", seen)
+
+
+@case("git")
+def down_removes_no_data_when_it_says_so(lab: Lab) -> None:
+    """A container that was started with --rm is left running and named, and the others are stopped."""
+    repository(lab)
+    for name, option in (("brief", "--rm"), ("lasting", "")):
+        lab.ok(f"docker run -d {option} --stop-timeout 0 --network none --name {lab.tag}-{name} -v /data {lab.image} sleep 300")
+    seen = lab.sh("dual down")
+    expect(seen.code == 0 and f"left {lab.tag}-brief running" in seen.err, "it was not named", seen)
+    expect(docker("ps", "--format", "{{.Names}}", "--filter", f"name={lab.tag}") == f"{lab.tag}-brief", "the wrong ones run")
+
+
+@case("git", "compose-5")
+def advice_at_uninstall_keeps_a_worktree_off_the_main_stack(lab: Lab) -> None:
+    main, fix = with_named_volume(lab), worktree(lab)
+    lab.env["COMPOSE_PROJECT_NAME"] = lab.tag
+    for checkout in (main, fix):
+        store(lab, checkout, checkout.name)
+    mains = lab.ok("docker compose ps -q db")
+    said = lab.sh("dual setup --uninstall --no-modify-path", lab.outside)
+    for checkout in (fix, main):
+        given(advice := re.search(f"{checkout} without dual, run `(.*?) up (.*?)`", said.err), "there is no advice", said)
+        expect(mains in docker("ps", "-aq", "--no-trunc"), "the main checkout's container was replaced")
+        row = lab.ok(f"{advice[1]} up -d {advice[2]} >&2 && {advice[1]} exec -T db cat /data/row", checkout)
+        expect(row == checkout.name, "the advice leads to another volume", row)
