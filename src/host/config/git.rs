@@ -46,6 +46,12 @@ impl Repository {
         Some(Self { top: top.into(), is_member, is_verified: names_tree && is_git_directory(&common), common, own })
     }
 
+    /// What it has in common with its worktrees and clones. A clone of a directory on this machine has that directory.
+    pub fn keys(&self) -> Vec<String> {
+        let own = self.common.to_string_lossy().trim_end_matches(".git").trim_end_matches('/').to_owned();
+        [own].into_iter().chain(self.origin()).collect()
+    }
+
     /// Where it was cloned from, spelled the same for ssh and https.
     pub fn origin(&self) -> Option<String> {
         let config = text::bytes(&self.common.join("config")).ok()?;
@@ -96,6 +102,16 @@ pub fn is_in_main_checkout(directory: &Path) -> Result<bool> {
             marker.display()
         ))
         .hint("run `git worktree repair` in the main checkout; if this is no checkout any more, remove that file")),
+    }
+}
+
+/// Whether `other` is in another checkout of the repository around `directory`. A worktree whose `.git` is damaged or
+/// out of reach still is, because the repository lists it.
+pub fn is_sibling(directory: &Path, other: &Path) -> bool {
+    let Some(own) = Repository::around(directory) else { return false };
+    match Repository::around(other) {
+        Some(theirs) => theirs.top != own.top && theirs.keys().iter().any(|key| own.keys().contains(key)),
+        None => own.checkouts().any(|top| top != own.top && other.starts_with(top)),
     }
 }
 

@@ -20,27 +20,11 @@ impl Place {
         self.checkout != other.checkout && self.repository.iter().any(|key| other.repository.contains(key))
     }
 
-    /// Whether the workspace at `root` is a sibling. A worktree whose `.git` is damaged or out of reach still is,
-    /// because this repository lists it.
-    pub fn has_sibling_at(&self, root: &Path) -> bool {
-        let other = Self::at(root);
-        if other.checkout.is_some() {
-            return other.is_sibling_of(self);
-        }
-        Repository::around(&self.root)
-            .is_some_and(|own| own.checkouts().any(|top| top != own.top && root.starts_with(top)))
-    }
-
     pub fn at(root: &Path) -> Self {
         let repository = Repository::around(root);
-        // A clone of a directory on this machine is that directory's sibling.
-        let keys = |repository: &Repository| {
-            let own = repository.common.to_string_lossy().trim_end_matches(".git").trim_end_matches('/').to_owned();
-            [own].into_iter().chain(repository.origin()).collect()
-        };
         Self {
             root: root.into(),
-            repository: repository.as_ref().map(keys).unwrap_or_default(),
+            repository: repository.as_ref().map(Repository::keys).unwrap_or_default(),
             checkout: repository.map(|repository| repository.top),
         }
     }

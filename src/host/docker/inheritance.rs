@@ -183,7 +183,7 @@ impl Owner {
         }
     }
 
-    /// Whether the volume is this workspace's or a sibling's.
+    /// Whether the volume is this workspace's or a sibling's. To use a volume, as an external one is used, is not to own it.
     async fn is_of_repository(&self, volume: &Found) -> Result<bool> {
         let claims = claims::all(&self.home)?;
         let is_ours = |root: &Path| self.is_in_checkout(root) || self.is_sibling(root);
@@ -192,11 +192,10 @@ impl Owner {
             claims.iter().filter(is_claim).filter(|claim| claim.holds()).map(|claim| claim.workspace.clone());
         let mut holders: Vec<_> = claimants.chain(self.holder(Kind::Volume, &volume.labels, &claims)).collect();
         let project = volume.labels[PROJECT].as_str();
-        if holders.is_empty() {
-            let mut containers = self.filtered(Kind::Container, "volume", &volume.name).await?;
-            if let Some(project) = project {
-                containers.extend(self.project_containers(project).await?);
-            }
+        if holders.is_empty()
+            && let Some(project) = project
+        {
+            let containers = self.project_containers(project).await?;
             holders.extend(containers.iter().filter_map(|found| self.holder(Kind::Container, &found.labels, &claims)));
         }
         if !holders.is_empty() {

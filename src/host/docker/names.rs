@@ -5,7 +5,7 @@ use std::path::Path;
 use super::Result;
 use super::inheritance::with_tag;
 use super::owner::{Owner, suffix};
-use crate::host::config::place::Place;
+use crate::host::config::git;
 use crate::host::state::claims::{self, Claim, Kind};
 
 pub const BUILT_IN_NETWORKS: [&str; 5] = ["bridge", "default", "host", "none", "podman"];
@@ -109,7 +109,7 @@ impl Owner {
     }
 
     pub fn is_sibling(&self, root: &Path) -> bool {
-        Place::at(&self.root).has_sibling_at(root)
+        git::is_sibling(&self.root, root)
     }
 
     /// The name that the workspace knows one of its own things by.

@@ -64,18 +64,15 @@ pub fn update<T>(home: &Home, change: impl FnOnce(&mut Vec<Claim>) -> T) -> Resu
 
 /// To be held while a thing of that name is made. Names share these files, so that they stay few.
 pub fn name_lock(home: &Home, name: &str) -> Result<Lock> {
-    lock(home, &sha256(name.trim_start_matches('/'))[..2])
+    let directory = home.root.join("run/name-locks");
+    files::private_directory(&directory)?;
+    Lock::on_file(&directory.join(&sha256(name.trim_start_matches('/'))[..2]))
 }
 
 /// To be held from the look at what other containers use until a container has started.
 pub fn start_lock(home: &Home) -> Result<Lock> {
-    lock(home, "start")
-}
-
-fn lock(home: &Home, file: &str) -> Result<Lock> {
-    let directory = home.root.join("run/name-locks");
-    files::private_directory(&directory)?;
-    Lock::on_file(&directory.join(file))
+    files::private_directory(&home.sockets())?;
+    Lock::on_file(&home.sockets().join("start.lock"))
 }
 
 /// What the user can do about a volume that dual will not replace with an empty one.

@@ -27,6 +27,8 @@ def refused_up_replaces_nothing(lab: Lab) -> None:
     for line in (f"{UP} db", f"COMPOSE_PROFILES=db {UP}", "docker compose run --rm db true"):
         expect_refusal(lab, f"export BUILD=2; {line}", fix, rows, main)
     expect(len(before) == 1 and running(fix) == before, "a refused line changed the stack")
+    # The main checkout only uses the volume, so another worktree must not get an empty one of that name.
+    expect_refusal(lab, sleeper(lab, f"-v {rows}:/data:ro"), worktree(lab, "idle"), rows, "docker volume create")
 
 
 @case("git", "compose-5")

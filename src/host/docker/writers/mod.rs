@@ -104,7 +104,7 @@ impl<'a> Writers<'a> {
             let relation = match &holder {
                 // Compose makes a container's replacement before it stops the container.
                 Some(root) if starting.is_none() && Place::at(root).checkout == place.checkout => continue,
-                Some(root) if place.has_sibling_at(root) => Relation::Sibling,
+                Some(root) if git::is_sibling(&self.root, root) => Relation::Sibling,
                 None if self.may_be_siblings(&listed) => Relation::PossibleSibling,
                 _ if usage.ports.is_empty() => continue,
                 _ => Relation::Other,

@@ -108,3 +108,43 @@ impl Reply {
         TargetError::Refused { action, cause }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+    use tokio::net::UnixListener;
+
+    use super::*;
+    use crate::common::proto::link;
+
+    #[test]
+    fn a_failure_is_never_an_empty_list() {
+        for (status, body, expected) in [
+            (200, "[{}]", Some(1)),
+            (200, r#"{"Volumes": null}"#, Some(0)),
+            (200, "[{", None),
+            (200, "{}", None),
+            (400, "[]", None),
+            (404, "", None),
+        ] {
+            let directory = tempfile::tempdir().unwrap();
+            let socket = directory.path().join("engine");
+            let environment = vec![
+                ("DOCKER_HOST".into(), format!("unix://{}", socket.display()).into()),
+                ("DUAL_HOME".into(), directory.path().into()),
+            ];
+            let api = Api::find(&Invocation { environment, ..Default::default() }).unwrap();
+            let listed = link::block_on(async {
+                let listener = UnixListener::bind(&socket).unwrap();
+                let answer = async {
+                    let mut lines = BufReader::new(listener.accept().await.unwrap().0).lines();
+                    while lines.next_line().await.unwrap().is_some_and(|line| !line.is_empty()) {}
+                    let response = format!("HTTP/1.1 {status} -\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+                    lines.get_mut().write_all(response.as_bytes()).await.unwrap();
+                };
+                tokio::join!(api.list("/v1.41/volumes"), answer).0
+            });
+            assert_eq!(listed.unwrap().ok().map(|list| list.len()), expected, "{status} {body}");
+        }
+    }
+}

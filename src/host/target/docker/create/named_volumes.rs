@@ -8,7 +8,7 @@ use crate::common::model::record::{ContainerSpec, Source};
 use crate::common::model::report;
 use crate::common::model::settings::Settings;
 use crate::host::config::git::{self, Repository};
-use crate::host::config::place::Place;
+
 use crate::host::state::claims::{self, Claim, Kind};
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{files, text};
@@ -191,7 +191,7 @@ impl Volumes<'_> {
     }
 
     fn is_sibling(&self, root: &Path) -> bool {
-        Place::at(self.subject.root).has_sibling_at(root)
+        git::is_sibling(self.subject.root, root)
     }
 
     fn is_claimed_by_sibling(&self, name: &str) -> Result<bool> {
