@@ -116,13 +116,7 @@ pub fn remove_all(home: &Home, invocation: &Invocation) -> Result<()> {
     let named = names::all(home)?.into_iter().map(|entry| entry.workspace);
     for root in LastTrusted::roots(home)?.into_iter().chain(named).collect::<BTreeSet<PathBuf>>() {
         stop_stack(home, &root, invocation)?;
-        let containers = Stack::of(home, &root, invocation)?.containers()?;
-        if root.exists() && containers.iter().any(|container| container.service.is_some()) {
-            report::note(format!(
-                "to use the stack of {} without dual, run `docker compose up --force-recreate` there, which gives it its ports back",
-                root.display()
-            ));
-        }
+        Stack::of(home, &root, invocation)?.advice_without_dual()?.into_iter().for_each(report::note);
     }
     if !engine.workspaces_with_volumes(home)?.is_empty() {
         let filter = report::quote(&format!("label=dual.home={}", home.root.display()));

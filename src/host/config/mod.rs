@@ -4,7 +4,6 @@
 mod devcontainer;
 mod error;
 pub mod files;
-pub mod git;
 pub mod grants;
 mod image_metadata;
 pub mod implied;
@@ -40,6 +39,7 @@ use self::parse::{Parsed, Scope};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{Failure, Result};
 use crate::host::policy::Policy;
+pub use crate::host::state::git;
 use crate::host::state::{Home, links, text};
 
 const BUILT_IN: &str = include_str!("../../../shimdir/policy.toml");

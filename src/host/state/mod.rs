@@ -6,6 +6,7 @@ pub mod dotenv;
 mod error;
 pub mod files;
 pub mod focus;
+pub mod git;
 mod home;
 pub mod last_trusted;
 pub mod links;

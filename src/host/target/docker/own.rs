@@ -62,6 +62,7 @@ impl Target for Docker<'_> {
     }
 
     fn remove(&self, container: &Container) -> Result<()> {
+        create::named_volumes::keep_those_of(&self.engine, self.subject, &container.spec)?;
         self.engine.remove_container(&container.id, Volumes::Keep)
     }
 

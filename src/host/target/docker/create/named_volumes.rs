@@ -7,7 +7,7 @@ use crate::common::model::grants::Docker;
 use crate::common::model::record::{ContainerSpec, Source};
 use crate::common::model::report;
 use crate::common::model::settings::Settings;
-use crate::host::config::git::{self, Repository};
+use crate::host::state::git::{self, Repository};
 
 use crate::host::state::claims::{self, Claim, Kind};
 use crate::host::state::workspace_dir::WorkspaceDir;
