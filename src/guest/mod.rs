@@ -6,11 +6,13 @@
 mod acceptor;
 mod adjust;
 mod events;
+mod git_trace;
 mod init;
 mod listener;
 mod monitor;
 mod mux;
 mod notices;
+mod owners;
 mod pid_range;
 mod session;
 pub mod stub;
@@ -40,6 +42,9 @@ pub fn main(arguments: &[OsString]) -> Result<()> {
         [mode, name] if mode == "name" => system::add_host_name(&name.to_string_lossy()).context("add a host name"),
         [mode, directory] if mode == "engine" => {
             system::link_engine(&Directory(directory.into())).context("link the socket")
+        }
+        [mode, layout] if mode == "give-to-user" => {
+            owners::give_to_user(&layout.to_string_lossy()).context("change the owner of root's files")
         }
         [mode] if mode == "user-directories" => system::open_user_directories().context("make /run/user"),
         [mode, user, argv @ ..] if mode == "as" => Err(system::exec_as(user, argv)).context("become the user"),

@@ -1,34 +1,40 @@
 //! The container's side of the file sync. It reports what changes here, does what the host asks, and decides nothing.
 
-use std::collections::BTreeSet;
-use std::fs;
-use std::io::{self, Read};
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use crate::common::sync::wire::{BATCH, Reply, Request, Wire};
-use crate::common::sync::{Outcome, Rules, Tree, Writers};
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::git_trace::GitTrace;
+use crate::common::model::logs::OrLog;
+use crate::common::sync::wire::{BATCH, Reply, Request, Summary, Wire};
+use crate::common::sync::{Name, Outcome, Postpone, Rules, Side, Tree, writers};
 use crate::common::sys::poll::{self, Interest};
+use crate::common::sys::processes;
 
 /// The host takes a long silence for a dead link.
 const BUSY_INTERVAL: Duration = Duration::from_secs(2);
+/// How long processes that were killed may take to end.
+const KILL_TIMEOUT: Duration = Duration::from_secs(2);
 
 struct Agent {
     wire: Wire,
     tree: Tree,
     outcomes: Vec<Outcome>,
     has_told_news: bool,
+    git_trace: Option<GitTrace>,
 }
 
 /// Returns when the host hangs up.
 pub fn serve(socket: UnixStream) -> io::Result<()> {
     let mut wire = Wire::new(socket)?;
     let Request::Begin(layout) = wire.receive()? else { return Err(io::ErrorKind::InvalidData.into()) };
-    let tree = Tree::new(Rules::new(&layout).map_err(io::Error::other)?);
-    let mut agent = Agent { wire, tree, outcomes: Vec::new(), has_told_news: false };
+    let mut tree = Tree::new(Rules::new(&layout).map_err(io::Error::other)?, Side::Remote);
+    tree.make_git_roots_read_only().or_log("make the git directory read-only");
+    let git_trace = GitTrace::listen().or_log("listen for git's trace");
+    let mut agent = Agent { wire, tree, outcomes: Vec::new(), has_told_news: false, git_trace };
     loop {
         if let Err(error) = agent.next_request().and_then(|request| agent.answer(request)) {
             let _ = agent.wire.send(&Reply::Failed(error.to_string()));
@@ -58,9 +64,9 @@ impl Agent {
     fn answer(&mut self, request: Request) -> io::Result<()> {
         match request {
             Request::Begin(_) => return Err(io::ErrorKind::InvalidData.into()),
-            Request::Look { is_final } => self.look((!is_final).then_some(open_for_writing))?,
-            Request::Apply(step) => {
-                let mut staged = step.content().map(|file| (self.tree.stage(&step.name), file.size));
+            Request::Look(postpone) => self.look(postpone)?,
+            Request::Apply { step, kept } => {
+                let mut staged = step.content().map(|file| (self.tree.stage(&step.name, kept), file.size));
                 if let Some((staged, size)) = &mut staged {
                     self.wire.receive_content(*size, |bytes| staged.write(bytes))?;
                 }
@@ -70,37 +76,65 @@ impl Agent {
             Request::Recheck(name) => self.tree.recheck(&name),
             Request::Finish => self.wire.send(&Reply::Outcomes(std::mem::take(&mut self.outcomes)))?,
             Request::Fetch(files) => {
-                for (name, size) in files {
-                    self.wire.send(&Reply::Content)?;
-                    self.wire.send_content(self.tree.open(&name).map(|file| file.take(size)), |_| {})?;
+                for (name, size, had) in files {
+                    let content = self.tree.content(&name, size, had.as_ref(), &mut heartbeat(&mut self.wire));
+                    self.wire.send(&Reply::Content { kept: content.kept })?;
+                    self.wire.send_content(content.rest, |_| {})?;
                 }
+            }
+            Request::PrepareRemoval { ends_commands } => {
+                if ends_commands {
+                    end_commands(&self.tree.rules.roots);
+                }
+                self.tree.retry_problems();
             }
         }
         Ok(())
     }
 
-    fn look(&mut self, writers: Option<Writers>) -> io::Result<()> {
-        let (wire, mut last) = (&mut self.wire, Instant::now());
-        let mut tick = || {
-            if last.elapsed() > BUSY_INTERVAL {
-                last = Instant::now();
-                let _ = wire.send(&Reply::Busy).and_then(|()| wire.flush());
-            }
-        };
-        let changes = self.tree.look(writers, &mut tick)?;
+    fn look(&mut self, postpone: Postpone) -> io::Result<()> {
+        let changes = self.tree.look(postpone, &mut heartbeat(&mut self.wire))?;
         changes.chunks(BATCH).try_for_each(|batch| self.wire.send(&Reply::Changes(batch.into())))?;
-        let mut unreadable = self.tree.new_problems();
-        unreadable.truncate(BATCH);
         self.has_told_news = false;
-        self.wire.send(&Reply::Looked { is_watched: self.tree.events().is_some(), unreadable })
+        self.wire.send(&Reply::Looked(Summary {
+            is_watched: self.tree.is_watched(),
+            unreadable: self.tree.new_problems().into_iter().take(BATCH).collect(),
+            still_open: self.tree.still_open().iter().take(BATCH).cloned().collect(),
+            git: self.git_trace.as_ref().map(GitTrace::take).unwrap_or_default(),
+        }))
     }
 }
 
-/// The link for a descriptor has the owner's write bit if the file is open for writing.
-fn open_for_writing() -> BTreeSet<PathBuf> {
-    let entries = |directory: PathBuf| fs::read_dir(directory).into_iter().flatten().flatten();
-    let processes = entries("/proc".into()).filter(|it| it.file_name().as_encoded_bytes()[0].is_ascii_digit());
-    let descriptors = processes.flat_map(|process| entries(process.path().join("fd")));
-    let writable = descriptors.filter(|link| link.metadata().is_ok_and(|link| link.mode() & 0o200 != 0));
-    writable.filter_map(|link| link.path().read_link().ok()).collect()
+/// To be called often during long work. A link that has failed is noticed at the next answer.
+fn heartbeat(wire: &mut Wire) -> impl FnMut() {
+    let mut last = Instant::now();
+    move || {
+        if last.elapsed() > BUSY_INTERVAL {
+            last = Instant::now();
+            let _ = wire.send(&Reply::Busy).and_then(|()| wire.flush());
+        }
+    }
+}
+
+/// Kills this container's processes that work in the synced directories, as its removal is about to. Then nothing is
+/// written after the last look, and a database's files are from one moment.
+fn end_commands(roots: &[Name]) {
+    let may_write = |&pid: &i32| {
+        let is_inside = processes::working_directory(pid).is_some_and(|path| writers::within(&path, roots).is_some());
+        (is_inside || !writers::of_process(pid, roots).is_empty())
+            && processes::is_of_this_container(pid.unsigned_abs())
+            && !processes::runs_this_program(pid)
+    };
+    let deadline = Instant::now() + KILL_TIMEOUT;
+    loop {
+        let pids: Vec<i32> = processes::all().map(|process| process.pid).filter(may_write).collect();
+        if pids.is_empty() || Instant::now() > deadline {
+            return;
+        }
+        for pid in pids.into_iter().filter_map(Pid::from_raw) {
+            // It may have ended by itself.
+            let _ = kill_process(pid, Signal::KILL);
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    }
 }

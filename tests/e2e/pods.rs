@@ -12,6 +12,7 @@ tests! {
     it_gets_only_what_its_own_file_gives "ssh-agent",
     an_older_trust_record_does_not_cover_it "history",
     a_silent_cluster_holds_up_nothing_local,
+    a_pod_that_is_left_gives_its_last_changes_back "procps",
 }
 
 fn a_pod_that_cannot_start_says_why() {
@@ -127,4 +128,15 @@ fn a_silent_cluster_holds_up_nothing_local() {
     assert_eq!(s.ok(&format!("docker ps -aq -f id={}", local["id"].as_str().unwrap())), "");
     s.ok("mv ~/.kube/config.good ~/.kube/config; dual down --all");
     assert_eq!(s.admin("kubectl get pods -o name"), "");
+}
+
+fn a_pod_that_is_left_gives_its_last_changes_back() {
+    let s = Remote::around(Sandbox::empty().with_engine(), Far::Pod, "");
+    s.ok("echo old > data; dual up; sed -i /kubernetes/d .dual.toml; dual trust");
+    // Without its broker, only a last round can bring the change back.
+    s.ok(&format!("kill -9 {}", s.broker()));
+    let write = format!("sh -c 'echo new > {}/data'", s.work.display());
+    s.admin(&format!("kubectl exec $(kubectl get pods -o name) -c workspace -- {write}"));
+    assert_eq!(s.ok("cat data"), "old");
+    assert_eq!((s.ok("dual run cat data"), s.admin("kubectl get pods -o name")), ("new".into(), "".into()));
 }

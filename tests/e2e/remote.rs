@@ -11,7 +11,7 @@ use crate::support::{eventually, has, real};
 macro_rules! on_both {
     ($($scenario:ident)*) => {
         pub fn all() -> Vec<crate::Test> {
-            let needs = |own: &'static str| vec!["engine", "root", "git", "tini", "ip", "procps", own];
+            let needs = |own: &'static str| vec!["engine", "root", "git", "tini", "ip", "procps", "prlimit", own];
             vec![
                 $((concat!("remote::pod::", stringify!($scenario)), Box::new(|| $scenario(Far::Pod)) as _, needs("cluster")),)*
                 $((concat!("remote::ssh::", stringify!($scenario)), Box::new(|| $scenario(Far::Ssh)) as _, needs("ssh")),)*
@@ -30,6 +30,7 @@ on_both! {
     a_container_that_is_lost_or_emptied_costs_no_file
     a_cut_link_and_a_full_disk_are_loud_and_pass
     a_full_disk_over_there_stops_the_command
+    an_open_file_comes_back_before_its_container_goes
 }
 
 fn npm_test_gives_its_code_and_its_files_back(far: Far) {
@@ -105,9 +106,10 @@ fn git_works_in_a_linked_worktree(far: Far) {
     s.ok("git config --global user.name 'A \"B\" $(c)'; git config --global user.email a@b; git init -q; echo 1 > a; git add .; git commit -qm one
         git worktree add -q ../fix; git worktree add -q ../other; dual trust; cp .git/config ../config");
     assert_eq!(s.ok("cd ../fix; echo 2 > a; dual run git status --short 2>/dev/null"), "M a");
+    has(s.fails(128, "cd ../fix; dual run git commit -qam two"), &["`git commit` cannot write", "run it on the host"]);
     assert_eq!(
-        s.ok("cd ../fix; dual run git commit -qam two 2>&1; git status --short; git log -1 --format='%an %s'"),
-        "A \"B\" $(c) two"
+        s.ok("cd ../fix; git commit -qam two; dual run git status --short 2>&1; dual run git config user.name"),
+        "A \"B\" $(c)"
     );
     assert_eq!(
         s.ok(
@@ -120,7 +122,7 @@ fn git_works_in_a_linked_worktree(far: Far) {
     let meddle = format!(
         "git config core.pager evil; git worktree prune; git gc -q; echo evil > {hook}; echo 'gitdir: x' > .git"
     );
-    has(s.sh(&format!("cd ../fix; dual run sh -c \"{meddle}\"")).stderr, &["does not come back"]);
+    has(s.sh(&format!("cd ../fix; dual run sh -c \"{meddle}\"")).stderr, &["run it on the host"]);
     s.ok(&format!(
         "cmp .git/config ../config; test ! -e {hook}; git fsck; git -C ../other status; git -C ../fix status"
     ));
@@ -177,9 +179,10 @@ fn a_container_that_is_lost_or_emptied_costs_no_file(far: Far) {
     s.ok(is_whole);
     let running = s.long_command("");
     s.there("rm -rf .dual.toml *");
-    eventually("the files put back", || s.there("cat src/3 || :") == "3");
     s.ok("touch stop");
-    has(running.finish().stderr, &["has the host's again"]);
+    let ended = running.finish();
+    has(format!("{} {}", ended.code, ended.stderr), &["125 ", "has the host's again"]);
+    assert_eq!(s.there("cat src/3"), "3");
     s.ok("rm up stop");
     s.ok(is_whole);
 }
@@ -222,6 +225,21 @@ fn a_full_disk_over_there_stops_the_command(far: Far) {
     assert_eq!(s.there("ls -A small"), "");
     mount("remount,size=1m");
     s.ok("dual run cat small/new | cmp - ../new; cmp small/new ../new");
+}
+
+fn an_open_file_comes_back_before_its_container_goes(far: Far) {
+    let s = Remote::new(far, "");
+    let write = |text: &str| {
+        let server = s.spawn(&format!("exec dual run sh -c 'exec 3<> data; echo {text} >&3; echo open; sleep 99'"));
+        eventually("the write", || server.stdout() == "open\n");
+        server
+    };
+    s.ok("echo old > data");
+    let _first = write("one");
+    assert_eq!(s.ok("cat data; dual up --rebuild; cat data"), "old\none");
+    let _second = write("two");
+    has(s.fails(126, "exec 3>> data; dual down"), &["/data", "open for writing", "class \"remove\""]);
+    assert_eq!(s.ok("dual down; cat data"), "two");
 }
 
 fn other_files_at_the_same_path_are_not_used() {

@@ -7,10 +7,13 @@ use serde::{Deserialize, Serialize};
 use super::grants::Docker;
 use super::settings::HostPorts;
 
+/// Where the container's side of the sync listens for git's trace.
+pub const GIT_TRACE_SOCKET: &str = "/.dual-runtime/run/git-trace.sock";
+
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Layout {
     pub workspace: PathBuf,
-    /// The innermost one around a path decides.
+    /// The innermost one around a path decides, except that git's data never comes back from any.
     pub areas: Vec<(PathBuf, Flow)>,
     /// The repository's, which need not be named `.git`.
     pub git_directory: Option<PathBuf>,

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 pub const GNUPG_SOCKETS: [&str; 2] = ["S.gpg-agent", "S.keyboxd"];
 /// That variable: what follows `calls::PREFIX` in the path of a command's stand-in sockets, up to their names.
 pub const GNUPG_VARIABLE: &str = "DUAL_GNUPG";
+pub const GIT_INDEX_VARIABLE: &str = "GIT_INDEX_FILE";
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Adjustments {
@@ -17,6 +18,15 @@ pub struct Adjustments {
     /// Python is to be this virtualenv's, or none.
     pub virtualenv: Option<String>,
     pub tools: Option<Tools>,
+    pub git_index: Option<GitIndex>,
+}
+
+/// The index that the caller's `GIT_INDEX_FILE` names, where the sync does not carry it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum GitIndex {
+    /// There is no such file yet, which git reads as an empty index.
+    Absent,
+    Bytes(Vec<u8>),
 }
 
 /// A path in a variable's value, and what takes its place if the container has nothing there.

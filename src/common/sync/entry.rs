@@ -46,6 +46,11 @@ pub enum Outcome {
     /// The directory has something in it that is not synced.
     NotEmpty,
     Failed(String),
+    /// A process on the side that was to change has the file open for writing.
+    Open {
+        /// The file is a part of a database that has companions.
+        is_database: bool,
+    },
 }
 
 impl Entry {
@@ -59,9 +64,23 @@ impl Entry {
 }
 
 impl Step {
+    /// The file that it replaces, with which the new one may begin.
+    pub fn replaced_file(&self) -> Option<&File> {
+        self.from.as_ref()?.file()
+    }
+
+    /// Whether what is at the path goes away, which a change of its mode or time does not make it do.
+    pub fn is_destructive(&self) -> bool {
+        match (&self.from, &self.to) {
+            (None, _) | (Some(Entry::Directory { .. }), Some(Entry::Directory { .. })) => false,
+            (Some(Entry::File(from)), Some(Entry::File(to))) => from.hash != to.hash,
+            _ => true,
+        }
+    }
+
     /// The file whose bytes must come with it.
     pub fn content(&self) -> Option<&File> {
-        let had = self.from.as_ref().and_then(Entry::file);
+        let had = self.replaced_file();
         self.to.as_ref()?.file().filter(|file| had.is_none_or(|had| had.hash != file.hash))
     }
 }

@@ -1,18 +1,22 @@
 //! What the two sides of a file sync have in common: each has a `Tree`, and they speak `wire`.
 //! The host decides what goes where, in `host::sync`.
 
+pub mod database;
 mod directories;
 mod entry;
 mod name;
 mod rules;
 mod scan;
 mod tree;
+mod unfinished;
 mod watcher;
 pub mod wire;
 mod write;
+pub mod writers;
 
 pub use entry::{Change, Entry, File, Outcome, Step};
 pub use name::Name;
 pub use rules::Rules;
-pub use tree::{MAX_ENTRIES, Tree, Writers};
+pub use tree::{MAX_ENTRIES, Side, Tree};
+pub use unfinished::Postpone;
 pub use write::Staged;

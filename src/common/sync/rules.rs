@@ -8,8 +8,6 @@ use crate::common::model::remote::{Flow, Layout};
 pub const TEMPORARY: &str = ".dual-partial-";
 /// They decide what is trusted and routed.
 const OWN_FILES: [&str; 2] = [".dual.toml", ".dual.local.toml"];
-/// In a git directory, these name programs to run, or another directory whose files do.
-const GIT_SETTINGS: [&str; 5] = ["config", "config.worktree", "commondir", "gitdir", "alternates"];
 
 #[derive(Debug, Clone)]
 pub struct Rules {
@@ -39,24 +37,23 @@ impl Rules {
         self.areas.iter().filter(|(_, flow)| *flow == Flow::BothWays).map(|(name, _)| name)
     }
 
-    /// A root is not: it is there on both sides. Nor are git's locks, which would outlive their holders.
+    /// A root is not, because it is there on both sides.
     pub fn is_synced(&self, name: &Name) -> bool {
-        let is_gits_lock = name.bytes().ends_with(b".lock") && self.in_git(name).is_some();
-        let is_passing = is_gits_lock || name.file_name().starts_with(TEMPORARY.as_bytes());
-        self.flow(name) != Flow::None && !self.roots.contains(name) && !is_passing
+        let is_temporary = name.file_name().starts_with(TEMPORARY.as_bytes());
+        self.flow(name) != Flow::None && !self.roots.contains(name) && !is_temporary
     }
 
     /// Whether the host takes this over, where `None` is a deletion. A Mac's names know no letter case.
     pub fn comes_back(&self, name: &Name, entry: Option<&Entry>) -> bool {
-        let is_allowed = match (self.in_git(name), entry) {
-            (_, Some(Entry::Other)) | (Some(_), Some(Entry::Link(_))) => false,
-            // A file named `.git` says where the config is.
-            (Some([]), entry) => entry.is_some_and(Entry::is_directory),
-            (Some(rest), _) => !is_git_setting(rest),
-            (None, Some(Entry::Link(target))) => self.stays_inside(name, target),
-            (None, _) => true,
+        let is_allowed = match entry {
+            Some(Entry::Other) => false,
+            Some(Entry::Link(target)) => self.stays_inside(name, target),
+            _ => true,
         };
-        is_allowed && self.flow(name) == Flow::BothWays && !parts(name.bytes()).any(|part| is_among(part, &OWN_FILES))
+        is_allowed
+            && !self.is_git_data(name)
+            && self.flow(name) == Flow::BothWays
+            && !parts(name.bytes()).any(|part| is_among(part, &OWN_FILES))
     }
 
     fn flow(&self, name: &Name) -> Flow {
@@ -71,19 +68,25 @@ impl Rules {
         area.filter(|_| self.roots.iter().any(|root| name.from(root).is_some())).map_or(Flow::None, |(_, flow)| *flow)
     }
 
-    /// The path from the git directory that it lies in. A worktree may itself lie in one.
-    fn in_git<'a>(&self, name: &'a Name) -> Option<&'a [u8]> {
-        let in_own = self.git_directory.as_ref().and_then(|directory| name.from(directory));
-        let mut rest = match (name.from(&self.workspace), in_own) {
-            (Some(in_workspace), Some(in_own)) if in_workspace.len() < in_own.len() => in_workspace,
-            (_, Some(in_own)) => return Some(in_own),
-            (in_workspace, None) => in_workspace.unwrap_or(name.bytes()),
-        };
-        while !rest.is_empty() {
-            let part = rest.split(|&byte| byte == b'/').next()?;
-            rest = rest.get(part.len() + 1..).unwrap_or_default();
-            if is_among(part, &[".git"]) {
-                return Some(rest);
+    /// Whether this is a git directory, lies in one, or is a `.git` file that leads to one.
+    pub fn is_git_data(&self, name: &Name) -> bool {
+        self.git_directory_length(name).is_some()
+    }
+
+    /// The outermost git directory or `.git` file that the name is, or lies in.
+    pub fn git_directory_of(&self, name: &Name) -> Option<Name> {
+        name.bytes()[..self.git_directory_length(name)?].to_vec().try_into().ok()
+    }
+
+    /// The workspace may itself lie in a git directory, and is then no part of it.
+    fn git_directory_length(&self, name: &Name) -> Option<usize> {
+        let path = name.bytes();
+        let mut end = if name.from(&self.workspace).is_some() { self.workspace.bytes().len() } else { 0 };
+        let own = self.git_directory.as_ref().map(Name::bytes);
+        for part in parts(&path[end..]) {
+            end += 1 + part.len();
+            if is_among(part, &[".git"]) || own.is_some_and(|own| own.eq_ignore_ascii_case(&path[..end])) {
+                return Some(end);
             }
         }
         None
@@ -100,14 +103,6 @@ impl Rules {
         let end = Name::try_from(steps.fold(start.to_vec(), |path, step| [&path[..], b"/", step].concat()));
         end.is_ok_and(|end| self.roots.iter().any(|root| end.from(root).is_some()))
     }
-}
-
-/// A branch may have any name.
-fn is_git_setting(path: &[u8]) -> bool {
-    let parts: Vec<&[u8]> = parts(path).collect();
-    let is_branch = |pair: &[&[u8]]| pair[0] == b"refs" && matches!(pair[1], b"heads" | b"remotes" | b"tags");
-    let before = &parts[..parts.windows(2).position(is_branch).unwrap_or(parts.len())];
-    before.iter().any(|part| is_among(part, &["hooks", ".git"]) || is_among(part, &GIT_SETTINGS))
 }
 
 fn is_among(part: &[u8], names: &[&str]) -> bool {
@@ -157,23 +152,42 @@ mod tests {
             ("/w/a/.GIT/Config", true, false),
             ("/w/a/.git/hooks/pre-commit", true, false),
             ("/w/a/.git/commondir", true, false),
-            ("/w/a/.git/index", true, true),
+            ("/w/a/.git/index", true, false),
+            ("/w/a/.git/index.lock", true, false),
+            ("/w/a/.gitignore", true, true),
             ("/r.git/config", true, false),
             ("/r.git/modules/a/b/config", true, false),
             ("/r.git/modules/logs/hooks/x", true, false),
-            ("/r.git/refs/heads/hooks/config", true, true),
-            ("/r.git/logs/refs/remotes/origin/config", true, true),
-            ("/r.git/worktrees/w/HEAD", true, true),
+            ("/r.git/refs/heads/main", true, false),
+            ("/r.git/next-index-7.lock", true, false),
+            ("/r.git/worktrees/w/HEAD", true, false),
             ("/r.git/worktrees/w/config.worktree", true, false),
             ("/r.git/worktrees/other/HEAD", true, false),
         ] {
             let seen = (rules().is_synced(&name(path)), rules().comes_back(&name(path), Some(&file)));
             assert_eq!(seen, (is_synced, comes_back), "{path}");
         }
-        for path in ["/w", "/r.git/index.lock", "/w/a/.git/refs/heads/x.lock", "/w/.dual-partial-1"] {
+        for path in ["/w", "/r.git", "/w/.dual-partial-1"] {
             assert!(!rules().is_synced(&name(path)), "{path}");
         }
         assert!(!Rules { ignores_case: true, ..rules() }.is_synced(&name("/w/NODE_MODULES")));
+    }
+
+    #[test]
+    fn a_path_belongs_to_the_outermost_git_directory_around_it() {
+        let in_bare = Rules { workspace: name("/r.git/main"), ..rules() };
+        for (rules, path, expected) in [
+            (rules(), "/w/a", None),
+            (rules(), "/w/.git", Some("/w/.git")),
+            (rules(), "/w/a/.git/modules/b/.git/HEAD", Some("/w/a/.git")),
+            (rules(), "/r.git/worktrees/w/index", Some("/r.git")),
+            (rules(), "/r.github/a", None),
+            (in_bare.clone(), "/r.git/main/a", None),
+            (in_bare.clone(), "/r.git/main/.git", Some("/r.git/main/.git")),
+            (in_bare, "/r.git/HEAD", Some("/r.git")),
+        ] {
+            assert_eq!(rules.git_directory_of(&name(path)), expected.map(name), "{path}");
+        }
     }
 
     #[test]

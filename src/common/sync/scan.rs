@@ -103,7 +103,7 @@ pub fn file(stat: &Stat, hash: [u8; 16]) -> File {
 }
 
 /// Without setuid and its kin.
-fn mode(stat: &Stat) -> u16 {
+pub fn mode(stat: &Stat) -> u16 {
     (stat.st_mode & 0o777) as _
 }
 

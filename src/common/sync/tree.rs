@@ -3,54 +3,87 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::path::PathBuf;
+use std::time::Instant;
 
-use rustix::fs::{AtFlags, Dir, FileType, Stat, unlinkat};
+use rustix::fs::{AtFlags, Dir, Stat, unlinkat};
 
 use super::directories::is_absent;
 use super::rules::TEMPORARY;
-use super::scan::{self, Known, Scanner};
+use super::scan::{Known, Scanner};
+use super::unfinished::{self, Postpone, Suspect};
 use super::watcher::{Event, Watcher};
+use super::writers::Writers;
 use super::{Change, Entry, Name, Rules};
 use crate::common::model::invocation::inode;
 use crate::common::sys::processes;
 
 /// How many files, links and directories a side may have.
 pub const MAX_ENTRIES: usize = 1_000_000;
-/// A larger file is not read and sent again and again while it grows.
-const MAX_GROWING: u64 = 8 << 20;
 
-/// Finds the files that are open for writing.
-pub type Writers = fn() -> BTreeSet<PathBuf>;
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Side {
+    Host,
+    Remote,
+}
 
 pub struct Tree {
     pub rules: Rules,
+    side: Side,
     pub(super) known: BTreeMap<Name, Known>,
     pub(super) scanner: Scanner,
     /// `true` where all below the path must be looked at too.
-    dirty: BTreeMap<Name, bool>,
+    pub(super) dirty: BTreeMap<Name, bool>,
     /// These are reported even if they are being written, as the other side waits for them.
     wanted: BTreeSet<Name>,
     watcher: Option<Watcher>,
     root_inodes: Vec<Option<(u64, u64)>>,
     /// What could not be read, and why.
     problems: BTreeMap<Name, (String, bool)>,
+    pub(super) writers: Writers,
+    /// The paths at which a step was refused because of a writer.
+    pub(super) refused: BTreeSet<Name>,
+    /// When large open files may next be read, and whether one that has grown waits for that.
+    pub(super) next_large_read: Instant,
+    pub(super) has_unread_growth: bool,
 }
 
 /// One look at the dirty paths.
 struct Look<'a> {
     changes: Vec<Change>,
-    writers: Option<Writers>,
-    /// Files that may be half written, with what was read of them.
-    doubtful: Vec<(Name, Option<Known>)>,
+    postpone: Postpone,
+    suspects: Vec<(Name, Suspect)>,
     tick: &'a mut dyn FnMut(),
 }
 
 impl Tree {
-    pub fn new(rules: Rules) -> Self {
-        let (known, dirty, wanted, root_inodes, problems) = Default::default();
-        let (scanner, watcher) = (Scanner::new(rules.roots.clone()), Watcher::new().ok());
-        Self { rules, known, scanner, dirty, wanted, watcher, root_inodes, problems }
+    pub fn new(rules: Rules, side: Side) -> Self {
+        let (known, dirty, wanted, root_inodes, problems, refused) = Default::default();
+        Self {
+            scanner: Scanner::new(rules.roots.clone()),
+            watcher: Watcher::new().ok(),
+            writers: Writers::new(rules.roots.clone()),
+            next_large_read: Instant::now(),
+            has_unread_growth: false,
+            rules,
+            side,
+            known,
+            dirty,
+            wanted,
+            root_inodes,
+            problems,
+            refused,
+        }
+    }
+
+    /// Whether an event will come for whatever the next look would report.
+    pub fn is_watched(&self) -> bool {
+        self.watcher.is_some() && !self.has_unread_growth
+    }
+
+    /// The paths at which a step was refused because of a writer, and would be refused again.
+    pub fn still_open(&mut self) -> &BTreeSet<Name> {
+        self.refused.retain(|name| self.writers.is_in_use(name));
+        &self.refused
     }
 
     pub fn entry(&self, name: &Name) -> Option<&Entry> {
@@ -65,10 +98,17 @@ impl Tree {
     /// Whether a synced path was touched since this was last asked.
     pub fn has_news(&mut self) -> bool {
         let (dirty, rules, mut has_news) = (&mut self.dirty, &self.rules, false);
+        let (writers, side) = (&mut self.writers, self.side);
         let note = |event: Event| {
+            // The host always has other users' processes, so there the events could not be told from false alarms.
+            if side == Side::Remote {
+                writers.note(&event);
+            }
             let touched: Vec<(Name, bool)> = match event {
                 Event::Overflow => rules.roots.iter().map(|root| (root.clone(), true)).collect(),
-                Event::Changed(name) if rules.is_synced(&name) => vec![(name, false)],
+                Event::Written(name) | Event::Closed(name) | Event::Changed(name) if rules.is_synced(&name) => {
+                    vec![(name, false)]
+                }
                 Event::Replaced(name) if rules.is_synced(&name) => vec![(name, true)],
                 _ => return,
             };
@@ -81,16 +121,15 @@ impl Tree {
         has_news
     }
 
-    /// All that differs from what was last reported or applied. With `writers`, a file that is being rewritten
-    /// is left for a later look, so that its last whole version is not replaced by a part of the next.
-    pub fn look(&mut self, writers: Option<Writers>, tick: &mut dyn FnMut()) -> io::Result<Vec<Change>> {
+    /// All that differs from what was last reported or applied.
+    pub fn look(&mut self, postpone: Postpone, tick: &mut dyn FnMut()) -> io::Result<Vec<Change>> {
         self.has_news();
         self.scanner.directories.forget();
         let inodes: Vec<Option<(u64, u64)>> = self.rules.roots.iter().map(|root| inode(root.path())).collect();
         if self.watcher.is_none() || inodes != self.root_inodes {
             self.dirty.extend(self.rules.roots.iter().map(|root| (root.clone(), true)));
         }
-        let mut look = Look { changes: Vec::new(), writers, doubtful: Vec::new(), tick };
+        let mut look = Look { changes: Vec::new(), postpone, suspects: Vec::new(), tick };
         while let Some((name, is_deep)) = self.dirty.pop_first() {
             (look.tick)();
             let is_root = self.rules.roots.contains(&name);
@@ -102,7 +141,7 @@ impl Tree {
             }
         }
         self.root_inodes = inodes;
-        self.settle_doubts(&mut look);
+        self.judge_suspects(look.suspects, postpone, &mut look.changes, look.tick);
         self.wanted.clear();
         self.scanner.directories.forget();
         Ok(look.changes)
@@ -114,6 +153,11 @@ impl Tree {
             (!std::mem::replace(was_given, true)).then(|| (name.clone(), cause.clone()))
         });
         new.collect()
+    }
+
+    /// Makes the next look try again what could not be read, and give it as new if it still cannot.
+    pub fn retry_problems(&mut self) {
+        std::mem::take(&mut self.problems).keys().for_each(|name| self.recheck(name));
     }
 
     /// Makes the next look read the path again, though no event may have come.
@@ -134,22 +178,17 @@ impl Tree {
         if !self.entry(&parent).is_some_and(Entry::is_directory) && !self.rules.roots.contains(&parent) {
             return false;
         }
-        let (last, is_careful) = (self.known.get(name), look.writers.is_some() && !self.wanted.contains(name));
+        let is_careful = look.postpone != Postpone::Nothing && !self.wanted.contains(name);
         let now = match self.scanner.stat(name) {
             Ok(None) => None,
-            Ok(Some(stat)) if is_careful && is_large(&stat) => {
-                look.doubtful.push((name.clone(), None));
+            Ok(Some(stat)) if is_careful && unfinished::is_large(&stat) => {
+                look.suspects.push((name.clone(), Suspect::Large));
                 return false;
             }
-            Ok(Some(stat)) => match self.scanner.read(name, &stat, last, look.tick) {
-                Ok(now) => Some(now),
-                // Its event is on the way.
-                Err(error) if is_absent(&error) => return false,
-                Err(error) => {
-                    self.note_problem(name, &error);
-                    Some(Known { entry: Entry::Other, stamp: None })
-                }
-            },
+            Ok(Some(stat)) => {
+                let Some(now) = self.read(name, &stat, look.tick) else { return false };
+                Some(now)
+            }
             // What cannot be seen is not known to be gone.
             Err(error) => {
                 self.note_problem(name, &error);
@@ -157,13 +196,32 @@ impl Tree {
             }
         };
         let (was, is) = (self.entry(name), now.as_ref().map(|now| &now.entry));
-        let must_list = is.is_some_and(Entry::is_directory) && (is_deep || was != is);
-        if is_careful && was != is && [was, is].iter().all(|entry| entry.is_some_and(|entry| entry.file().is_some())) {
-            look.doubtful.push((name.clone(), now));
+        // A directory that could not be listed may have a new owner.
+        let must_list =
+            is.is_some_and(Entry::is_directory) && (is_deep || was != is || self.problems.contains_key(name));
+        if is_careful && unfinished::is_suspect(name, was, is) {
+            look.suspects.push((name.clone(), Suspect::Read(now)));
         } else {
             self.record(name, now, &mut look.changes);
         }
         must_list
+    }
+
+    /// `None` if it has just been deleted, so that its event is on the way.
+    pub(super) fn read(&mut self, name: &Name, stat: &Stat, tick: &mut dyn FnMut()) -> Option<Known> {
+        let mut stat = *stat;
+        // The other side gets the modes that are reported here. So its git can read the host's data, and not write it.
+        if self.side == Side::Host && self.rules.is_git_data(name) {
+            stat.st_mode &= !0o222;
+        }
+        match self.scanner.read(name, &stat, self.known.get(name), tick) {
+            Ok(now) => Some(now),
+            Err(error) if is_absent(&error) => None,
+            Err(error) => {
+                self.note_problem(name, &error);
+                Some(Known { entry: Entry::Other, stamp: None })
+            }
+        }
     }
 
     /// Marks as dirty what is in it, and what was.
@@ -208,30 +266,7 @@ impl Tree {
         self.dirty.extend(children.into_iter().map(|child| (child, true)));
     }
 
-    /// The writers are looked for after the reading, so that none can have come and gone unseen.
-    fn settle_doubts(&mut self, look: &mut Look<'_>) {
-        let Some(writers) = look.writers.filter(|_| !look.doubtful.is_empty()).map(|find| find()) else { return };
-        for (name, read) in std::mem::take(&mut look.doubtful) {
-            let last = self.known.get(&name);
-            let mut whole = || {
-                let (stat, is_open) = (self.scanner.stat(&name).ok()??, writers.contains(name.path()));
-                let Some(read) = read.clone() else {
-                    let read = (!is_open).then(|| self.scanner.read(&name, &stat, last, look.tick));
-                    return read.map(|read| read.unwrap_or(Known { entry: Entry::Other, stamp: None }));
-                };
-                let (was, is) = (last?.entry.file()?, read.entry.file()?);
-                let is_done = !is_open && scan::file(&stat, is.hash) == *is;
-                let mut has_grown = || self.scanner.hash(&name, was.size, look.tick).is_ok_and(|it| it == was.hash);
-                (is_done || is.size >= was.size && has_grown()).then_some(read)
-            };
-            match whole() {
-                Some(known) => self.record(&name, Some(known), &mut look.changes),
-                None => drop(self.dirty.insert(name, false)),
-            }
-        }
-    }
-
-    fn record(&mut self, name: &Name, now: Option<Known>, changes: &mut Vec<Change>) {
+    pub(super) fn record(&mut self, name: &Name, now: Option<Known>, changes: &mut Vec<Change>) {
         let (was, is) = (self.entry(name), now.as_ref().map(|now| &now.entry));
         if was != is {
             changes.push((name.clone(), is.cloned()));
@@ -248,10 +283,6 @@ impl Tree {
     fn note_problem(&mut self, name: &Name, error: &io::Error) {
         self.problems.entry(name.clone()).or_insert_with(|| (error.to_string(), false));
     }
-}
-
-fn is_large(stat: &Stat) -> bool {
-    FileType::from_raw_mode(stat.st_mode).is_file() && stat.st_size.unsigned_abs() > MAX_GROWING
 }
 
 /// Worktrees share a git directory, so another broker may be writing there. The name has its pid.

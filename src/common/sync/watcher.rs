@@ -17,7 +17,11 @@ pub struct Watcher {
 }
 
 pub enum Event {
-    /// Its bytes or attributes.
+    /// Its bytes were written.
+    Written(Name),
+    /// A descriptor that could write it was closed.
+    Closed(Name),
+    /// Its attributes.
     Changed(Name),
     /// Another file or directory may be there, or none.
     Replaced(Name),
@@ -63,9 +67,9 @@ impl Watcher {
             match directory.zip(event.file_name()).and_then(|(directory, name)| directory.join(name.to_bytes()).ok()) {
                 _ if flags.intersects(Flags::QUEUE_OVERFLOW | Flags::UNMOUNT) => report(Event::Overflow),
                 _ if flags.contains(Flags::IGNORED) => drop(self.directories.remove(&event.wd())),
-                Some(name) if flags.intersects(Flags::MODIFY | Flags::CLOSE_WRITE | Flags::ATTRIB) => {
-                    report(Event::Changed(name))
-                }
+                Some(name) if flags.contains(Flags::CLOSE_WRITE) => report(Event::Closed(name)),
+                Some(name) if flags.contains(Flags::MODIFY) => report(Event::Written(name)),
+                Some(name) if flags.contains(Flags::ATTRIB) => report(Event::Changed(name)),
                 Some(name) => report(Event::Replaced(name)),
                 None => {}
             }

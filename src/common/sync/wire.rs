@@ -7,8 +7,9 @@ use std::os::unix::net::UnixStream;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Change, Name, Outcome, Step};
+use super::{Change, File, Name, Outcome, Postpone, Step};
 use crate::common::model::remote::Layout;
+use crate::common::model::report::Failure;
 use crate::common::proto::frames;
 
 /// How many paths a message may have.
@@ -20,20 +21,22 @@ pub enum Request {
     /// It comes first, and has no answer.
     Begin(Layout),
     /// Answered by any number of `Changes`, and `Looked`.
-    Look {
-        /// Also the files that are being rewritten.
-        is_final: bool,
-    },
-    /// Its content follows, if it has any. It has no answer of its own.
-    Apply(Step),
+    Look(Postpone),
+    /// Its content follows, if it has any, without the first `kept` bytes. It has no answer of its own.
+    Apply { step: Step, kept: u64 },
     /// Likewise.
     Rename(Name, Name),
     /// Answered by the `Outcomes` of those two since the last time.
     Finish,
     /// What was fetched is not what was reported. It has no answer.
     Recheck(Name),
-    /// Answered by a `Content` for each, with that many bytes at most.
-    Fetch(Vec<(Name, u64)>),
+    /// Answered by a `Content` for each, with that many bytes at most. The file is what the host has in its place.
+    Fetch(Vec<(Name, u64, Option<File>)>),
+    /// The container is about to be removed, so the next look is to name all that cannot be read. It has no answer.
+    PrepareRemoval {
+        /// End the processes that could still write.
+        ends_commands: bool,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -43,16 +46,44 @@ pub enum Reply {
     /// Unasked: a long piece of work goes on.
     Busy,
     Changes(Vec<Change>),
-    Looked {
-        /// `News` will come. If not, the host must ask from time to time.
-        is_watched: bool,
-        unreadable: Vec<(Name, String)>,
-    },
+    Looked(Summary),
     Outcomes(Vec<Outcome>),
-    /// The bytes follow.
-    Content,
+    /// The bytes follow, without the first `kept`.
+    Content {
+        kept: u64,
+    },
     /// It is the last.
     Failed(String),
+}
+
+/// What a look has found besides changes.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Summary {
+    /// `News` will come. If not, the host must ask from time to time.
+    pub is_watched: bool,
+    pub unreadable: Vec<(Name, String)>,
+    /// The paths at which a step was refused because of a writer, and would be refused again.
+    pub still_open: Vec<Name>,
+    pub git: GitActivity,
+}
+
+/// What git has done in the host's repositories since the last look.
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct GitActivity {
+    /// A subcommand that can write has started.
+    pub may_have_written: bool,
+    /// The working tree and the subcommand of one that failed because it could not write.
+    pub refused: Option<(Name, String)>,
+}
+
+impl GitActivity {
+    /// What the user is told of a subcommand that was refused.
+    pub fn explain(subcommand: &str) -> Failure {
+        Failure::new(format!(
+            "`git {subcommand}` cannot write in the container, which has a read-only copy of the repository"
+        ))
+        .hint("run it on the host; if a script needs it, give that script a `host` rule in .dual.toml")
+    }
 }
 
 pub struct Wire {

@@ -1,6 +1,6 @@
 //! Changes a tree. Each step is whole or absent, and is refused if the path is no longer as it was last seen.
 
-use std::io::{self, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -12,12 +12,21 @@ use twox_hash::XxHash3_128;
 use super::directories::is_absent;
 use super::rules::TEMPORARY;
 use super::scan::{self, Known};
-use super::{Entry, File, Name, Outcome, Step, Tree};
+use super::{Entry, File, Name, Outcome, Step, Tree, database};
 
 /// A file on its way in. A failure is kept for `Tree::apply`, as the rest of its bytes must still be read.
 pub struct Staged {
     file: io::Result<(Temporary, std::fs::File)>,
     hasher: XxHash3_128,
+    /// It begins with bytes of the file that it is to replace.
+    is_appended: bool,
+}
+
+/// What one side sends of a file.
+pub struct Content {
+    /// The other side has this many of its first bytes already, so they are left out.
+    pub kept: u64,
+    pub rest: io::Result<io::Take<std::fs::File>>,
 }
 
 /// A name beside the one that is to change. What has it is removed on drop.
@@ -44,23 +53,63 @@ impl Staged {
 }
 
 impl Tree {
-    pub fn open(&mut self, name: &Name) -> io::Result<std::fs::File> {
+    /// The first `size` bytes of a file, for a side that has `had` in its place.
+    pub fn content(&mut self, name: &Name, size: u64, had: Option<&File>, tick: &mut dyn FnMut()) -> Content {
+        let mut has_grown_from =
+            |had: &File| had.size < size && self.scanner.hash(name, had.size, tick).is_ok_and(|hash| hash == had.hash);
+        let kept = had.filter(|had| has_grown_from(had)).map_or(0, |had| had.size);
+        let rest = self.open(name).and_then(|mut file| {
+            file.seek(SeekFrom::Start(kept))?;
+            Ok(file.take(size - kept))
+        });
+        Content { kept, rest }
+    }
+
+    fn open(&mut self, name: &Name) -> io::Result<std::fs::File> {
         self.scanner.directories.file(name)
     }
 
-    pub fn stage(&mut self, name: &Name) -> Staged {
+    /// Begins a new version with the first `kept` bytes of the present one. A failure to read them shows in the hash.
+    pub fn stage(&mut self, name: &Name, kept: u64) -> Staged {
         let file = self.writable(name).map(Temporary::new).and_then(|temporary| {
             let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
             let file = fs::openat(&temporary.directory.directory, temporary.name(), flags, Mode::RUSR | Mode::WUSR)?;
             Ok((temporary, file.into()))
         });
-        Staged { file, hasher: XxHash3_128::new() }
+        let mut staged = Staged { file, hasher: XxHash3_128::new(), is_appended: kept > 0 };
+        if kept > 0
+            && let Ok(present) = self.open(name)
+        {
+            let (mut start, mut buffer) = (present.take(kept), vec![0; super::wire::CHUNK]);
+            while let Ok(count @ 1..) = start.read(&mut buffer) {
+                staged.write(&buffer[..count]);
+            }
+        }
+        staged
+    }
+
+    /// A root has no step of its own, so one that is a git directory gets its mode here.
+    pub fn make_git_roots_read_only(&mut self) -> io::Result<()> {
+        for root in self.rules.roots.iter().filter(|root| self.rules.is_git_data(root)) {
+            fs::fchmod(self.scanner.directories.open(root)?, permissions(0o555))?;
+        }
+        Ok(())
     }
 
     /// `staged` has the step's `content`, if it has any.
     pub fn apply(&mut self, step: &Step, staged: Option<Staged>) -> Outcome {
+        // A new journal would be applied to the database under its writer.
+        if (step.is_destructive() || database::of_companion(&step.name).is_some())
+            && let Some(refusal) = self.refuse_if_open(&step.name)
+        {
+            return refusal;
+        }
         let is_intact = |(file, staged): (&File, &Staged)| staged.hasher.finish_128().to_le_bytes() == file.hash;
         if step.content().is_some() && !step.content().zip(staged.as_ref()).is_some_and(is_intact) {
+            // The bytes that differ may be this side's.
+            if staged.is_some_and(|staged| staged.is_appended) {
+                self.demand(&step.name);
+            }
             return Outcome::SourceChanged;
         }
         let applied = self.change(step, staged);
@@ -81,10 +130,23 @@ impl Tree {
 
     /// The next look reports both names.
     pub fn rename(&mut self, name: &Name, to: &Name) -> Outcome {
+        if let Some(refusal) = self.refuse_if_open(name) {
+            return refusal;
+        }
         let renamed = self.writable(name).and_then(|it| rename_new(&it.directory, name.file_name(), to.file_name()));
         self.scanner.directories.forget();
         [name, to].into_iter().for_each(|name| self.demand(name));
         renamed.map_or_else(|error| self.outcome_of(name, &error), |()| Outcome::Done)
+    }
+
+    fn refuse_if_open(&mut self, name: &Name) -> Option<Outcome> {
+        if !self.writers.is_in_use(name) {
+            return None;
+        }
+        self.refused.insert(name.clone());
+        let database = database::of_companion(name).unwrap_or_else(|| name.clone());
+        let is_database = database::companions(&database).any(|companion| self.writers.has_open(&companion));
+        Some(Outcome::Open { is_database })
     }
 
     fn outcome_of(&mut self, name: &Name, error: &io::Error) -> Outcome {
@@ -172,12 +234,8 @@ impl Tree {
 
     /// The directory that the name is in.
     fn writable(&mut self, name: &Name) -> io::Result<Writable> {
-        let parent = name.parent();
-        let directory = self.scanner.directories.open(&parent)?;
-        let mode = match self.entry(&parent) {
-            Some(&Entry::Directory { mode }) if mode & 0o200 == 0 => Some(mode),
-            _ => None,
-        };
+        let directory = self.scanner.directories.open(&name.parent())?;
+        let mode = Some(scan::mode(&fs::fstat(&directory)?)).filter(|mode| mode & 0o200 == 0);
         mode.iter().try_for_each(|mode| fs::fchmod(&directory, permissions(mode | 0o200)))?;
         Ok(Writable { directory, mode })
     }

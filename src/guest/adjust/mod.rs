@@ -1,5 +1,6 @@
 //! Fits a command's variables to what the image has.
 
+mod git_index;
 mod gnupg;
 mod locale;
 mod tools;
@@ -31,6 +32,10 @@ pub fn command(command: &mut Command, relay: &mut Relay, cache: &mut Cache) -> R
     locale::provide(&asked.locales, &mut variables, cache);
     asked.tools.iter().for_each(|tools| tools::redirect(tools, &mut variables, cache));
     gnupg::redirect(&command.sockets);
+    if let Some(index) = &asked.git_index {
+        let failed = |error: io::Error| Refusal::Failed(format!("cannot write the copy of git's index: {error}"));
+        variables.set(adjustments::GIT_INDEX_VARIABLE, git_index::place(index).map_err(failed)?);
+    }
 
     let Some(root) = asked.virtualenv.as_deref().map(Path::new) else { return Ok(None) };
     let program =

@@ -8,6 +8,7 @@ use tokio::net::{UnixListener, UnixStream};
 use super::Broker;
 use crate::common::proto::link::{self, HEAD_TIMEOUT, Open, Socket};
 use crate::host::run::broker::{Reply, Request};
+use crate::host::sync::Moment;
 
 pub async fn serve(broker: &Rc<Broker>, callers: UnixListener) {
     loop {
@@ -27,7 +28,10 @@ async fn answer(broker: Rc<Broker>, mut caller: UnixStream) -> io::Result<()> {
         Request::Sync { container, is_call } if broker.serves(container) => {
             return broker.sync_for(caller, *is_call).await;
         }
-        Request::Command { .. } | Request::Sync { .. } => return Ok(()),
+        Request::LastRound { container, ends_commands } if broker.serves(container) => {
+            return broker.settle(Moment::Last { ends_commands: *ends_commands }, &mut caller, false).await;
+        }
+        Request::Command { .. } | Request::Sync { .. } | Request::LastRound { .. } => return Ok(()),
         Request::Reload { container } if !broker.serves(container) => Reply::OtherContainer,
         Request::Reload { .. } => Rc::clone(&broker)
             .reload()

@@ -42,7 +42,7 @@ impl Broker {
         started
     }
 
-    async fn settle(&self, moment: Moment, caller: &mut tokio::net::UnixStream, is_call: bool) -> io::Result<()> {
+    pub async fn settle(&self, moment: Moment, caller: &mut tokio::net::UnixStream, is_call: bool) -> io::Result<()> {
         let (answer, mut answered) = oneshot::channel();
         let progress = {
             let sync = self.sync.borrow();

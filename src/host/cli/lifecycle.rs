@@ -10,6 +10,7 @@ use crate::common::model::record::Kind;
 use crate::common::model::report::{self, Result};
 use crate::host::config::{Config, Workspace};
 use crate::host::docker::stack::Stack;
+use crate::host::run::last_round::{self, Place};
 use crate::host::run::{broker, route, router};
 use crate::host::state::last_trusted::LastTrusted;
 use crate::host::state::lock::BRIEF_WAIT;
@@ -47,7 +48,7 @@ pub fn down(invocation: &Invocation, name: Option<&str>) -> Result<()> {
     }
     let wants_pod = name.is_none() && config.workspace.as_ref().is_some_and(|it| it.settings().kubernetes.is_some());
     let Some(engine) = workspaces::engine(home, has_pod || wants_pod, invocation)? else { return Ok(()) };
-    remove(&engine, home, &root, Volumes::Remove)?;
+    remove(&engine, home, &root, Volumes::Remove, invocation)?;
     // Last, so that no command that was still running starts one again.
     stop_stack(home, &root, invocation)
 }
@@ -62,18 +63,23 @@ pub fn down_all(invocation: &Invocation) -> Result<()> {
     // An earlier try may have failed after that.
     roots.extend(names::all(home)?.into_iter().map(|entry| entry.workspace));
     // A cluster that does not answer holds up nothing on this machine.
-    let in_clusters = remove_all_pods(home, invocation);
+    let mut outcome = remove_all_pods(home, invocation);
     let wants_pod = config.workspace.as_ref().is_some_and(|it| it.settings().kubernetes.is_some());
     if let Some(engine) = workspaces::engine(home, pods::were_used(home) || wants_pod, invocation)? {
         for root in workspaces::with_container_or_volume(&engine, home)? {
-            if pods::of(home, &root)?.is_none() {
-                remove(&engine, home, &root, Volumes::Remove)?;
+            if pods::of(home, &root)?.is_none()
+                && let Err(failure) = remove(&engine, home, &root, Volumes::Remove, invocation)
+            {
+                // A workspace whose removal is blocked goes on running, and holds up no other.
+                outcome = outcome.and(Err(failure));
+                roots.remove(&root);
+                continue;
             }
             roots.insert(root);
         }
         roots.iter().try_for_each(|root| stop_stack(home, root, invocation))?;
     }
-    in_clusters
+    outcome
 }
 
 /// It tries each, and returns the first failure.
@@ -85,6 +91,7 @@ fn remove_all_pods(home: &Home, invocation: &Invocation) -> Result<()> {
 
 fn remove_pod(home: &Home, root: &Path, invocation: &Invocation) -> Result<()> {
     let dir = WorkspaceDir::of(home, root);
+    last_round::before_removal(Place::Cluster, home, root, invocation)?;
     // Not under the lock: a long `setup` holds that, and ends with its pod.
     if let Some(pod) = kube::remove(home, root, invocation)? {
         report::note(format!("removed {pod}, the pod of {}", root.display()));
@@ -111,7 +118,7 @@ pub fn remove_all(home: &Home, invocation: &Invocation) -> Result<()> {
     let Some(engine) = workspaces::engine(home, pods::were_used(home), invocation)? else { return Ok(()) };
     workspaces::with_container(&engine, home)?
         .iter()
-        .try_for_each(|root| remove(&engine, home, root, Volumes::Keep))?;
+        .try_for_each(|root| remove(&engine, home, root, Volumes::Keep, invocation))?;
     // A stack that went on would have ports that nothing leads to any more.
     let named = names::all(home)?.into_iter().map(|entry| entry.workspace);
     for root in LastTrusted::roots(home)?.into_iter().chain(named).collect::<BTreeSet<PathBuf>>() {
@@ -147,7 +154,7 @@ pub fn prune(invocation: &Invocation) -> Result<()> {
             remove_pod(&home, &root, invocation)?;
         }
         if let Some(engine) = &engine {
-            remove(engine, &home, &root, Volumes::Remove)?;
+            remove(engine, &home, &root, Volumes::Remove, invocation)?;
         }
         files::remove(&dir.directory)?;
     }
@@ -161,10 +168,12 @@ pub fn prune(invocation: &Invocation) -> Result<()> {
     Ok(bundle::sweep(&home)?)
 }
 
-fn remove(engine: &Engine, home: &Home, root: &Path, volumes: Volumes) -> Result<()> {
+fn remove(engine: &Engine, home: &Home, root: &Path, volumes: Volumes, invocation: &Invocation) -> Result<()> {
     let dir = WorkspaceDir::of(home, root);
+    let lock = dir.lock(BRIEF_WAIT);
+    last_round::before_removal(Place::Engine, home, root, invocation)?;
     // A long `setup` holds the lock, and ends with its container.
-    let (lock, was_removed) = match dir.lock(BRIEF_WAIT) {
+    let (lock, was_removed) = match lock {
         Err(StateError::LockTimeout) => {
             engine.remove(&dir, Volumes::Keep).map(|was_removed| (dir.lock(DOWN_TIMEOUT), was_removed))?
         }

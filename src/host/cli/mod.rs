@@ -19,15 +19,17 @@ mod workspaces;
 
 use std::ffi::OsString;
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::error::{ContextKind, ContextValue};
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 
 use crate::common::model::invocation::Invocation;
-use crate::common::model::report::{FAILED, Result};
+use crate::common::model::report::{self, FAILED, Result};
 use crate::host::guard::Caller;
+use crate::host::guard::enforce::OUTER_COMMAND;
 use crate::host::hook::agents;
+use crate::host::state::shims;
 
 /// Runs your commands in the workspace's container as if they were native, and guards docker
 /// against accidents.
@@ -248,6 +250,12 @@ pub fn main(invocation: &Invocation) -> Result<i32> {
         Command::Shell { arguments } => return run::shell(invocation, &arguments),
         Command::Host(line) => return run::host(invocation.with_argv(line.argv)),
         Command::Run { line, .. } => return crate::host::shim::run(&invocation.with_argv(line.argv), Caller::Run),
+        // dual's own subcommands ask the guard themselves, when they find that they would lose something.
+        Command::Allow(line) if is_guarded_subcommand(&line.argv) => {
+            let mut inner = invocation.with_argv(line.argv);
+            inner.environment.insert(0, (OUTER_COMMAND.into(), report::command_line(&inner.argv).into()));
+            return main(&inner);
+        }
         Command::Allow(line) => return run::allow(invocation.with_argv(line.argv)),
         Command::Doctor(format) => return doctor::run(invocation, format.json),
         Command::Hook { agent, install: false, .. } => return Ok(hook::run(invocation, agent.definition())),
@@ -274,6 +282,13 @@ pub fn main(invocation: &Invocation) -> Result<i32> {
         Command::Man => manual::print_page(),
     }?;
     Ok(0)
+}
+
+/// Whether the line is one of dual's own that may remove a container.
+fn is_guarded_subcommand(argv: &[OsString]) -> bool {
+    let [program, subcommand, ..] = argv else { return false };
+    Path::new(program).file_name().is_some_and(shims::is_own_name)
+        && ["down", "up", "prune", "setup"].iter().any(|name| subcommand == name)
 }
 
 /// clap goes by spelling, and would offer `setup` for `stop`.

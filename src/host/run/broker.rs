@@ -45,9 +45,11 @@ pub enum Request {
         /// A call to the host has nobody to tell, so it leaves the notices for a command.
         is_call: bool,
     },
+    /// Fetch what the container has changed, because it is about to be removed. The answers are the sync's `Update`s.
+    LastRound { container: String, ends_commands: bool },
 }
 
-/// The answer to all but `Command` and `Sync`, once it is done.
+/// The answer to all but `Command`, `Sync` and `LastRound`, once it is done.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub enum Reply {
     Done,
@@ -63,7 +65,12 @@ pub fn open_command(dir: &WorkspaceDir, record: &Record) -> io::Result<UnixStrea
 
 /// Returns once this build's broker has a link to the container, and its ports are open.
 pub fn ensure(workspace: &TrustedWorkspace, record: &Record) -> Result<()> {
-    let (socket, deadline) = (workspace.dir.broker_socket(&build_id()), Instant::now() + START_TIMEOUT);
+    ensure_in(&workspace.home, &workspace.dir, record)
+}
+
+/// A broker runs nothing of the workspace's, so it can be started without trust.
+pub(super) fn ensure_in(home: &Home, dir: &WorkspaceDir, record: &Record) -> Result<()> {
+    let (socket, deadline) = (dir.broker_socket(&build_id()), Instant::now() + START_TIMEOUT);
     loop {
         match ask(&socket, &Request::Reload { container: record.id.clone() }) {
             Ok(Reply::Done | Reply::Killed(_)) => return Ok(()),
@@ -71,13 +78,12 @@ pub fn ensure(workspace: &TrustedWorkspace, record: &Record) -> Result<()> {
             Err(error) if Instant::now() > deadline => return Err(RunError::NoBroker(error)),
             Ok(Reply::OtherContainer) => drop(ask(&socket, &Request::Stop)),
             Err(_) => {
-                let said =
-                    command(&workspace.home, &workspace.dir).stderr(Stdio::piped()).spawn().and_then(|mut child| {
-                        let said = child.stderr.take().map(io::read_to_string).transpose();
-                        // It fails only for a caller that ignores SIGCHLD.
-                        let _ = child.wait();
-                        said
-                    });
+                let said = command(home, dir).stderr(Stdio::piped()).spawn().and_then(|mut child| {
+                    let said = child.stderr.take().map(io::read_to_string).transpose();
+                    // It fails only for a caller that ignores SIGCHLD.
+                    let _ = child.wait();
+                    said
+                });
                 match said.map_err(RunError::NoBroker)?.filter(|said| !said.is_empty()) {
                     Some(cause) => return Err(RunError::Unreachable(cause)),
                     None if sockets::connect(&socket).is_err() => std::thread::sleep(Duration::from_millis(20)),

@@ -8,6 +8,7 @@ use super::{Result, RunError, calls, loop_detector, ssh};
 use crate::common::model::environment::{Environment, is_among};
 use crate::common::model::invocation::{Invocation, inode};
 use crate::common::model::record::{ContainerSpec, Kind, Mount, Purpose, Record};
+use crate::common::model::remote::GIT_TRACE_SOCKET;
 use crate::common::proto::RUNTIME;
 use crate::common::proto::calls::Directory;
 use crate::host::config::{TrustedWorkspace, expand_container_env, template};
@@ -60,6 +61,9 @@ pub fn of(workspace: &TrustedWorkspace, record: &Record, invocation: &Invocation
     }
     if spec.synced.is_some() {
         own.set("GIT_CONFIG_SYSTEM", copy::GIT_CONFIG);
+        // From git's trace, the supervisor learns that a write was refused, and for which command.
+        own.set("GIT_TRACE2_EVENT", format!("af_unix:dgram:{GIT_TRACE_SOCKET}"));
+        own.set("GIT_TRACE2_PARENT_SID", std::process::id().to_string());
     }
     let of_image = own.clone();
     for (name, value) in &workspace.settings.remote_env {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use crate::common::command::caller::CallerError;
 use crate::common::model::invocation::DirectoryGone;
-use crate::common::model::report::{Diagnostic, FAILED, NOT_FOUND, REFUSED};
+use crate::common::model::report::{Diagnostic, FAILED, Failure, NOT_FOUND, REFUSED};
 use crate::common::proto::Fault;
 use crate::host::config::template::MAX_VALUE;
 use crate::host::state::StateError;
@@ -62,6 +62,11 @@ pub enum RunError {
     NotSent(Paths),
     #[error("cannot copy {0} back to the host: {cause}", cause = .0.detail)]
     NotFetched(Paths),
+    #[error("cannot copy the index {} that GIT_INDEX_FILE names to the container: {cause}", path.display())]
+    GitIndex { path: PathBuf, cause: io::Error },
+    /// The guard has blocked a removal, or the sync has undone what a command did.
+    #[error(transparent)]
+    Refused(Failure),
     #[error("this pod has no root, so that the strictest namespaces admit it")]
     NoRootInPod,
     #[error("the workspace's broker does not answer: {0}")]
@@ -121,6 +126,8 @@ impl Diagnostic for RunError {
                 "make room there, by deleting files on the host or with `dual down`; the next command tries again"
             }
             Self::NotFetched(_) => "it is kept in the container; fix the cause, and the next command fetches it",
+            Self::GitIndex { .. } => "keep the index in the repository's git directory, which is synced",
+            Self::Refused(failure) => return failure.hint.clone(),
             Self::NoRootInPod => "put the command in `root_setup`; with that key, `dual run --root` works too",
             Self::NoBroker(_) => "end the `dual __broker` process that `ps` shows; the next command starts another",
             Self::NotStarted { .. } | Self::Ports(_) => "`dual doctor` checks the container",
@@ -156,6 +163,7 @@ impl Diagnostic for RunError {
         match self {
             Self::NotInContainer(_) | Self::NotOnHost(_) | Self::BadDockerBin(_) => NOT_FOUND,
             Self::NotRunnable(_) | Self::NotRunnableOnHost { .. } => REFUSED,
+            Self::Refused(failure) => failure.code,
             _ => FAILED,
         }
     }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::environment::{self, translate};
 use super::transport::Transport;
 use super::virtualenv::Virtualenv;
-use super::{Result, RunError, image, outside};
+use super::{Result, RunError, git_index, image, outside};
 use crate::common::command::caller::{Event, Request, Streams};
 use crate::common::model::invocation::{Invocation, inode};
 use crate::common::model::record::{Kind, Record};
@@ -44,6 +44,15 @@ impl Job {
         if invocation.path_variable("PWD").is_some_and(|logical| is_attached || spec.inside(logical).is_none()) {
             environment.set("PWD", &directory);
         }
+        let git_index = match &spec.synced {
+            Some(layout) => git_index::carry(&mut environment, layout, host_directory)?,
+            None => None,
+        };
+        // Only the supervisor can write the copy.
+        if git_index.is_some() && transport == Transport::Plain {
+            let why = "it cannot carry the index that GIT_INDEX_FILE names".into();
+            return Err(RunError::TransportUnavailable { name: transport.name(), why });
+        }
         let carried = outside::Context { workspace, record, invocation, transport }.carry(&mut environment);
         let mut argv: Vec<OsString> = invocation.argv.iter().map(|word| translate(word, spec)).collect();
         // `setup` may be about to make it anew.
@@ -61,6 +70,7 @@ impl Job {
         }
         let adjustments = Adjustments {
             replacements: carried.replacements,
+            git_index,
             virtualenv: virtualenv.as_ref().and_then(|it| Some(it.inside.as_ref()?.to_str()?.into())),
             ..image::adjustments(workspace, record, invocation, &environment)
         };

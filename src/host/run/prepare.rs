@@ -2,27 +2,49 @@
 
 use std::cell::Cell;
 
+use super::last_round::{self, Place};
 use super::sync::Synced;
 use super::{Result, RunError, broker, publisher, setup};
 use crate::common::model::grants::Docker;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::{Kind, Record, TransportChoice};
-use crate::common::model::report;
+use crate::common::model::report::{self, Failure};
 use crate::common::model::settings::HostPorts;
 use crate::common::proto::calls::Directory;
 use crate::common::sys::signals::Override;
 use crate::host::config::TrustedWorkspace;
-use crate::host::state::names;
 use crate::host::state::workspace_dir::WorkspaceDir;
-use crate::host::target::running;
+use crate::host::state::{names, pods};
+use crate::host::target::{Container, kube, running};
 use crate::host::workspace;
 
 /// The caller holds the workspace's lock.
 pub fn prepare(workspace: &TrustedWorkspace, invocation: &Invocation, rebuilds: bool) -> Result<Record> {
     let runner =
         Runner { workspace, invocation, children_can_be_waited_for: Cell::new(Some(Override::reset(libc::SIGCHLD))) };
-    workspace::leave_other_target(workspace, invocation)?;
+    workspace::refuse_while_busy_elsewhere(workspace)?;
+    if workspace.settings.kubernetes.is_none() {
+        leave_pod(workspace, invocation)?;
+    }
     workspace::ensure(&*workspace::target(workspace, invocation)?, workspace, invocation, rebuilds, &runner)
+}
+
+/// For settings that have gone from a cluster to an engine. A pod that is left would go on taking room.
+fn leave_pod(workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<()> {
+    let TrustedWorkspace { home, root, dir, .. } = workspace;
+    // The pod's last round needs the broker, which commands in the new container may be using by now.
+    if pods::of(home, root).is_ok_and(|pod| pod.is_none()) || dir.is_leased()? {
+        return Ok(());
+    }
+    let fetched = last_round::before_removal(Place::Cluster, home, root, invocation);
+    match fetched.and_then(|()| Ok(kube::remove(home, root, invocation)?)) {
+        Err(blocked @ RunError::Refused(_)) => return Err(blocked),
+        Err(error) => {
+            report::warn(Failure::new(format!("the workspace's pod is left: {error}")).hint("`dual down` tries again"));
+        }
+        Ok(_) => {}
+    }
+    Ok(())
 }
 
 struct Runner<'a> {
@@ -82,7 +104,7 @@ impl workspace::Runner for Runner<'_> {
         }
         // So that `dual up` leaves the files in step.
         if let Some(mut synced) = Synced::ask(dir, record)? {
-            synced.start(true)?;
+            synced.start_past_root(true, record, self.invocation)?;
             synced.end()?;
         }
         Ok(())
@@ -91,6 +113,11 @@ impl workspace::Runner for Runner<'_> {
     fn set_up(&self, record: &Record) -> Result<()> {
         self.children_can_be_waited_for.take();
         setup::run(&self.workspace.with_metadata(&record.spec.metadata, self.invocation), record, self.invocation)
+    }
+
+    fn fetch_last_changes(&self, old: &Container) -> Result<()> {
+        let place = if old.spec.pod.is_some() { Place::Cluster } else { Place::Engine };
+        last_round::before_removal(place, &self.workspace.home, &self.workspace.root, self.invocation)
     }
 
     fn initialize(&self) -> Result<()> {

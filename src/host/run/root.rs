@@ -41,11 +41,15 @@ pub fn run(
     for (name, value) in [("HOME", "/root"), ("USER", "root"), ("LOGNAME", "root")] {
         job.request.environment.set(name, value);
     }
-    let ended = sync::around(&workspace.dir, &record, || match transport {
-        Transport::Plain => Plain::open(&job.request, &record, invocation)?.run(Streams::Callers),
-        _ => {
-            Ok(caller::run(transport::greet(dial(&record), HELLO_TIMEOUT)?, &job.request, &|event| job.report(event))?)
-        }
+    let ended = sync::around(&workspace.dir, &record, || {
+        let ended = match transport {
+            Transport::Plain => Plain::open(&job.request, &record, invocation)?.run(Streams::Callers)?,
+            _ => {
+                caller::run(transport::greet(dial(&record), HELLO_TIMEOUT)?, &job.request, &|event| job.report(event))?
+            }
+        };
+        sync::give_to_user(&record, invocation);
+        Ok(ended)
     })?;
     ended.map_err(|refusal| job.error(refusal))
 }

@@ -53,7 +53,7 @@ pub fn run(workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<Outc
             }
         }
     };
-    opened.run()
+    opened.run(invocation)
 }
 
 /// `dual up`.
@@ -122,7 +122,7 @@ fn stopped_before(error: &RunError, workspace: &TrustedWorkspace, invocation: &I
 
 /// Runs one of the workspace's own commands, with no input and its output on stderr.
 pub(super) fn run_quietly(workspace: &TrustedWorkspace, record: &Record, call: &Invocation) -> Result<Outcome> {
-    open(workspace, record, call, Streams::ToStderr, HELLO_TIMEOUT, workspace.dir.lease()?)?.run()
+    open(workspace, record, call, Streams::ToStderr, HELLO_TIMEOUT, workspace.dir.lease()?)?.run(call)
 }
 
 fn open(
@@ -151,8 +151,10 @@ fn open(
 }
 
 impl Opened {
-    fn run(mut self) -> Result<Outcome> {
-        self.synced.iter_mut().try_for_each(|synced| synced.start(false))?;
+    fn run(mut self, invocation: &Invocation) -> Result<Outcome> {
+        if let Some(synced) = &mut self.synced {
+            synced.start_past_root(false, &self.job.record, invocation)?;
+        }
         let ended: std::result::Result<Outcome, Refusal> = match self.way {
             Way::Supervisor(relay) => caller::run(*relay, &self.job.request, &|event| self.job.report(event))?,
             Way::Plain(plain) => plain.run(self.job.request.streams)?,

@@ -1,5 +1,6 @@
 //! Has a command wait for the file sync as it starts and as it ends, and tells its caller how that went.
 
+use std::collections::BTreeMap;
 use std::io::{self, IsTerminal, Write};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
@@ -8,16 +9,21 @@ use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 
 use super::broker::{self, Request};
 use super::{Result, RunError};
+use crate::common::model::invocation::Invocation;
+use crate::common::model::logs::OrLog;
 use crate::common::model::record::Record;
 use crate::common::model::report::{self, Failure};
 use crate::common::proto::frames;
+use crate::common::sync::wire::GitActivity;
 use crate::common::sys::signals::Override;
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::sync::report::{Notice, Paths, Report, Transfer, Update};
 use crate::host::target::bundle::build_id;
+use crate::host::target::running;
 
 /// The broker speaks several times a second while it works.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
+pub(super) const SILENT_BROKER: &str = "the workspace's broker does not answer";
 /// A wait is shown from here on.
 const QUIET_WAIT: Duration = Duration::from_secs(1);
 const QUIET_WAIT_WITHOUT_TERMINAL: Duration = Duration::from_secs(10);
@@ -56,32 +62,48 @@ impl Synced {
             return Ok(None);
         }
         let request = Request::Sync { container: record.id.clone(), is_call };
-        let socket = broker::send(&dir.broker_socket(&build_id()), &request);
-        let socket = socket.map_err(|error| RunError::Unreachable(error.to_string()))?;
+        let socket = send(dir, &request)?;
         Ok(Some(Self { socket, dir: dir.clone(), request, not_fetched: None }))
     }
 
     /// Returns once the container has all of the host's changes.
     pub fn start(&mut self, is_first: bool) -> Result<()> {
-        let report = self.wait(is_first).map_err(RunError::SyncEnded)?;
+        let report = wait(&mut self.socket, is_first).map_err(RunError::SyncEnded)?;
+        warn_of(&report.notices);
         self.not_fetched = report.not_fetched;
         self.not_fetched.iter().for_each(|paths| report::warn(RunError::NotFetched(paths.clone())));
         report.not_sent.map_or(Ok(()), |paths| Err(RunError::NotSent(paths)))
+    }
+
+    /// As `start`, but first gives the user any of root's files that are in the way.
+    pub fn start_past_root(&mut self, is_first: bool, record: &Record, invocation: &Invocation) -> Result<()> {
+        match self.start(is_first) {
+            Err(RunError::NotSent(paths)) if is_denied(&paths) && give_to_user(record, invocation) => {
+                self.socket = send(&self.dir, &self.request)?;
+                self.start(is_first)
+            }
+            started => started,
+        }
     }
 
     /// Returns once the host has all of the command's.
     pub fn end(mut self) -> Result<()> {
         let _broker_may_be_gone = Override::ignore(libc::SIGPIPE);
         let report = self.finish().or_else(|cause| self.through_successor().ok_or(cause));
-        let report = report.map_err(RunError::SyncCut)?;
+        let mut report = report.map_err(RunError::SyncCut)?;
+        let undone = report.notices.extract_if(.., |notice, _| notice.is_failure()).next();
+        warn_of(&report.notices);
         report.not_sent.into_iter().for_each(|paths| report::warn(RunError::NotSent(paths)));
         let is_new = |paths: &Paths| self.not_fetched.as_ref() != Some(paths);
-        report.not_fetched.filter(is_new).map_or(Ok(()), |paths| Err(RunError::NotFetched(paths)))
+        if let Some(paths) = report.not_fetched.filter(is_new) {
+            return Err(RunError::NotFetched(paths));
+        }
+        undone.map_or(Ok(()), |(notice, paths)| Err(RunError::Refused(tell(notice, &paths))))
     }
 
     fn finish(&mut self) -> std::result::Result<Report, String> {
         let _ = self.socket.write_all(&[0]);
-        self.wait(false)
+        wait(&mut self.socket, false)
     }
 
     /// After an upgrade, another build's broker has the sync.
@@ -90,35 +112,59 @@ impl Synced {
         let mut others = self.dir.broker_sockets().filter(|socket| *socket != own);
         self.socket = others.find_map(|socket| broker::send(&socket, &self.request).ok())?;
         drop(others);
-        self.wait(false).and_then(|_| self.finish()).ok()
+        warn_of(&wait(&mut self.socket, false).ok()?.notices);
+        self.finish().ok()
     }
+}
 
-    fn wait(&mut self, is_first: bool) -> std::result::Result<Report, String> {
-        let is_terminal = io::stderr().is_terminal();
-        let quiet = if is_terminal { QUIET_WAIT } else { QUIET_WAIT_WITHOUT_TERMINAL };
-        let (mut next, mut bar) = (Instant::now() + if is_first { Duration::ZERO } else { quiet }, None);
-        let _ = self.socket.set_read_timeout(Some(SILENCE_TIMEOUT));
-        let ended = loop {
-            match frames::read_one(&mut self.socket) {
-                Ok(Update::Progress(transfer)) if Instant::now() < next || transfer.files == 0 => {}
-                Ok(Update::Progress(Transfer { files, total, done })) if is_terminal => {
-                    let bar = bar.get_or_insert_with(new_bar);
-                    bar.set_message(files.to_string());
-                    bar.set_length(total);
-                    bar.set_position(done);
-                }
-                Ok(Update::Progress(Transfer { files, total, done })) => {
-                    report::note(format!("syncing {files} files: {} of {}", HumanBytes(done), HumanBytes(total)));
-                    next = Instant::now() + quiet;
-                }
-                Ok(Update::Done(report)) => break Ok(report),
-                Ok(Update::Ended(cause)) => break Err(cause),
-                Err(_) => break Err("the broker went away".into()),
+pub(super) fn send(dir: &WorkspaceDir, request: &Request) -> Result<UnixStream> {
+    broker::send(&dir.broker_socket(&build_id()), request).map_err(|error| RunError::Unreachable(error.to_string()))
+}
+
+/// Whether a file could not be read or written for lack of permission. The cause has only its words.
+pub(super) fn is_denied(paths: &Paths) -> bool {
+    [libc::EACCES, libc::EPERM].iter().any(|code| paths.detail.ends_with(&format!("(os error {code})")))
+}
+
+/// Gives the user what root has made in the synced directories, so that the sync can read and change it.
+/// Says whether that was done.
+pub(super) fn give_to_user(record: &Record, invocation: &Invocation) -> bool {
+    let (Some(layout), Some(supervisor)) = (&record.spec.synced, record.transport.supervisor()) else { return false };
+    let argv = [supervisor, &["give-to-user".into(), serde_json::json!(layout).to_string()]].concat();
+    running::exec_as_root(record, argv, invocation).or_log("give root's files to the user").unwrap_or(false)
+}
+
+/// Shows the progress of a round, and returns its report or why the sync has ended.
+pub(super) fn wait(socket: &mut UnixStream, is_first: bool) -> std::result::Result<Report, String> {
+    let is_terminal = io::stderr().is_terminal();
+    let quiet = if is_terminal { QUIET_WAIT } else { QUIET_WAIT_WITHOUT_TERMINAL };
+    let (mut next, mut bar) = (Instant::now() + if is_first { Duration::ZERO } else { quiet }, None);
+    let _ = socket.set_read_timeout(Some(SILENCE_TIMEOUT));
+    let ended = loop {
+        match frames::read_one(socket) {
+            Ok(Update::Progress(transfer)) if Instant::now() < next || transfer.files == 0 => {}
+            Ok(Update::Progress(Transfer { files, total, done })) if is_terminal => {
+                let bar = bar.get_or_insert_with(new_bar);
+                bar.set_message(files.to_string());
+                bar.set_length(total);
+                bar.set_position(done);
             }
-        };
-        bar.iter().for_each(ProgressBar::finish_and_clear);
-        ended.inspect(|report| report.notices.iter().for_each(|(notice, paths)| report::warn(tell(*notice, paths))))
-    }
+            Ok(Update::Progress(Transfer { files, total, done })) => {
+                report::note(format!("syncing {files} files: {} of {}", HumanBytes(done), HumanBytes(total)));
+                next = Instant::now() + quiet;
+            }
+            Ok(Update::Done(report)) => break Ok(report),
+            Ok(Update::Ended(cause)) => break Err(cause),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => break Err(SILENT_BROKER.into()),
+            Err(_) => break Err("the broker went away".into()),
+        }
+    };
+    bar.iter().for_each(ProgressBar::finish_and_clear);
+    ended
+}
+
+pub(super) fn warn_of(notices: &BTreeMap<Notice, Paths>) {
+    notices.iter().for_each(|(notice, paths)| report::warn(tell(*notice, paths)));
 }
 
 fn new_bar() -> ProgressBar {
@@ -135,11 +181,42 @@ fn tell(notice: Notice, paths: &Paths) -> Failure {
         ),
         Notice::StaysRemote => (
             format!("the container's change to {paths} does not come back to the host"),
-            "dual's files, git's config and hooks, and what lies or links outside the workspace never do; change them on the host",
+            "dual's files, and what lies or links outside the workspace, never do; change them on the host",
         ),
         Notice::PutBack => (
-            format!("the container lost {paths}, though not to a command, and has the host's again"),
+            format!("{paths} disappeared from the container while no command ran, so dual copied the host's again"),
             "to delete them for good, do so on the host",
+        ),
+        Notice::Emptied => (
+            format!(
+                "every file of the workspace disappeared, so dual kept {paths}, and the container has the host's again"
+            ),
+            "to delete them for good, do so on the host",
+        ),
+        Notice::DatabaseConflict => (
+            format!(
+                "conflict: the host changed the database {paths} while it was open in the container; the container's stays, and the host's is beside it as {detail}"
+            ),
+            "delete the copy if the host only read the database",
+        ),
+        Notice::OpenRemotely => (
+            format!("{paths} is open for writing in the container, so the host's change to it is not there yet"),
+            "the change follows when the program closes the file",
+        ),
+        Notice::OpenOnHost => (
+            format!("{paths} is open for writing on the host, so it is not deleted there yet"),
+            "it is deleted when the program closes it, unless it has changed by then",
+        ),
+        Notice::OwnRepository => (
+            format!(
+                "the new repository {paths} is only in the container, and ends with it; its working files come back"
+            ),
+            "to keep a repository, run `git init` or `git clone` on the host",
+        ),
+        Notice::GitRefused => return GitActivity::explain(detail),
+        Notice::GitUndone => (
+            format!("git's data goes only from the host to the container, so the change to {paths} was undone"),
+            "run the git command on the host",
         ),
         Notice::Unreadable => {
             (format!("cannot sync {paths}: {detail}"), "make it readable, or list it in `anonymous_volumes`")

@@ -12,6 +12,8 @@ pub struct Versions<'a> {
     pub remote: Option<&'a Entry>,
     /// The host may take the remote version over.
     pub comes_back: bool,
+    /// It is a part of a git directory that the host has, of which the remote side is to have an exact copy.
+    pub is_mirrored: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -21,7 +23,7 @@ pub enum Action {
     /// The remote side gets the host's version, or loses its own if the host has none.
     Push,
     Pull,
-    /// The remote version moves to a name of its own, so that the host's can take its place.
+    /// One version moves to a name of its own, so that the other can take its place.
     KeepBoth,
     /// The two stay as they are.
     Leave,
@@ -29,12 +31,13 @@ pub enum Action {
     Wait,
 }
 
-pub fn decide(Versions { base, host, remote, comes_back }: Versions<'_>) -> Action {
+pub fn decide(Versions { base, host, remote, comes_back, is_mirrored }: Versions<'_>) -> Action {
     let has_changed = |side: Option<&Entry>| !is_same_content(base, side) || mode(base) != mode(side);
     match (host, remote) {
         (Some(Entry::Other), Some(_)) if comes_back && has_changed(remote) => Action::KeepBoth,
         (Some(Entry::Other), _) => Action::Leave,
         _ if host == remote => Action::Agree,
+        _ if is_mirrored => Action::Push,
         _ if !comes_back && remote.is_some() && !has_changed(host) && has_changed(remote) => Action::Leave,
         _ if !comes_back => Action::Push,
         // Only modes or times differ.
@@ -49,7 +52,7 @@ pub fn decide(Versions { base, host, remote, comes_back }: Versions<'_>) -> Acti
     }
 }
 
-fn is_same_content(one: Option<&Entry>, other: Option<&Entry>) -> bool {
+pub fn is_same_content(one: Option<&Entry>, other: Option<&Entry>) -> bool {
     match (one, other) {
         (Some(Entry::File(one)), Some(Entry::File(other))) => one.hash == other.hash,
         (Some(Entry::Directory { .. }), Some(Entry::Directory { .. })) => true,
@@ -99,6 +102,8 @@ pub fn plan<'a>(
             // Only what is in a directory can conflict with the host's deletion of it.
             Action::KeepBoth if it.host.is_none() && is_directory(it.remote) => Action::Pull,
             Action::Pull if holds_deletions && (it.remote.is_none() || has_waiting) => Action::Wait,
+            // Whether these went too shows how far the deletions go.
+            Action::Push if holds_deletions && it.remote.is_none() && it.host == it.base => Action::Wait,
             action => action,
         };
         let stays = match *action {
@@ -114,24 +119,25 @@ pub fn plan<'a>(
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use super::Action::*;
     use super::*;
     use crate::common::sync::File;
 
-    /// A digit is a file's content, followed by `x` for another mode or `t` for another time.
-    fn entry(text: &str) -> Option<Entry> {
+    /// A digit is a file's content and `e` an empty file, followed by `x` for another mode or `t` for another time.
+    pub fn entry(text: &str) -> Option<Entry> {
         let (mode, modified) = (if text.contains('x') { 0o755 } else { 0o644 }, text.contains('t').into());
         match text.bytes().next()? {
             b'd' => Some(Entry::Directory { mode }),
             b'?' => Some(Entry::Other),
+            b'e' => Some(Entry::File(File { mode, modified, size: 0, hash: [0; 16] })),
             digit => Some(Entry::File(File { mode, modified, size: 1, hash: [digit; 16] })),
         }
     }
 
-    fn versions(entries: &[Option<Entry>; 3], comes_back: bool) -> Versions<'_> {
+    pub fn versions(entries: &[Option<Entry>; 3], comes_back: bool) -> Versions<'_> {
         let [base, host, remote] = entries.each_ref().map(Option::as_ref);
-        Versions { base, host, remote, comes_back }
+        Versions { base, host, remote, comes_back, is_mirrored: false }
     }
 
     #[test]
@@ -168,6 +174,14 @@ mod tests {
             let entries = [base, host, remote].map(entry);
             let seen = [true, false].map(|comes_back| decide(versions(&entries, comes_back)));
             assert_eq!(seen, [usual, one_way], "{base:?} {host:?} {remote:?}");
+            let mirrored = if host == remote {
+                Agree
+            } else if host == "?" {
+                Leave
+            } else {
+                Push
+            };
+            assert_eq!(decide(Versions { is_mirrored: true, ..versions(&entries, false) }), mirrored);
         }
     }
 

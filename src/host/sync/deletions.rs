@@ -15,15 +15,8 @@ pub struct Deletions {
     pub count: usize,
     pub since_first: Duration,
     pub since_last: Duration,
-    pub extent: Extent,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Extent {
-    Some,
-    /// What `rm -rf *` takes, of a workspace with more than a file or two.
-    AllButHidden,
-    All,
+    /// A synced directory has lost every file, even those that only the host may change.
+    pub is_emptied: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -38,11 +31,12 @@ pub enum Verdict {
 /// `commands` counts one that ends now, and not one that starts.
 pub fn judge(deletions: Deletions, moment: Moment, commands: usize) -> Verdict {
     let is_settled = deletions.since_first >= HOLD && (deletions.count <= FEW || deletions.since_last >= HOLD);
-    match (moment, deletions.extent) {
-        (_, Extent::All) => Verdict::PutBack,
-        (Moment::End, _) => Verdict::Carry,
-        _ if !is_settled && (moment, commands) != (Moment::Start, 0) => Verdict::Hold,
-        (_, Extent::AllButHidden) => Verdict::PutBack,
+    match moment {
+        // If a command did it, that command must not find the files again. The host keeps them in any case.
+        Moment::Meanwhile if deletions.is_emptied && commands > 0 => Verdict::Hold,
+        _ if deletions.is_emptied => Verdict::PutBack,
+        Moment::Meanwhile if !is_settled => Verdict::Hold,
+        Moment::Start if !is_settled && commands > 0 => Verdict::Hold,
         _ if commands == 0 => Verdict::CarryOwn,
         _ => Verdict::Carry,
     }
@@ -55,21 +49,23 @@ mod tests {
 
     #[test]
     fn only_a_commands_deletions_are_believed() {
-        for (moment, commands, count, first, last, extent, expected) in [
-            (Moment::End, 1, 500, 0, 0, Extent::Some, Carry),
-            (Moment::End, 1, 3, 0, 0, Extent::AllButHidden, Carry),
-            (Moment::End, 1, 3, 0, 0, Extent::All, PutBack),
-            (Moment::Meanwhile, 1, 1, 100, 100, Extent::Some, Hold),
-            (Moment::Meanwhile, 1, 1, 500, 0, Extent::Some, Carry),
-            (Moment::Meanwhile, 1, 500, 5000, 100, Extent::Some, Hold),
-            (Moment::Meanwhile, 1, 500, 5000, 500, Extent::Some, Carry),
-            (Moment::Meanwhile, 1, 500, 5000, 500, Extent::AllButHidden, PutBack),
-            (Moment::Meanwhile, 0, 1, 500, 500, Extent::Some, CarryOwn),
-            (Moment::Start, 0, 1, 0, 0, Extent::Some, CarryOwn),
-            (Moment::Start, 1, 1, 0, 0, Extent::Some, Hold),
+        for (moment, commands, count, first, last, is_emptied, expected) in [
+            (Moment::End, 1, 500, 0, 0, false, Carry),
+            (Moment::End, 1, 3, 0, 0, true, PutBack),
+            (Moment::Meanwhile, 1, 1, 100, 100, false, Hold),
+            (Moment::Meanwhile, 1, 1, 500, 0, false, Carry),
+            (Moment::Meanwhile, 1, 500, 5000, 100, false, Hold),
+            (Moment::Meanwhile, 1, 500, 5000, 500, false, Carry),
+            (Moment::Meanwhile, 1, 500, 5000, 500, true, Hold),
+            (Moment::Meanwhile, 0, 500, 0, 0, true, PutBack),
+            (Moment::Start, 1, 500, 0, 0, true, PutBack),
+            (Moment::Last { ends_commands: true }, 1, 1, 0, 0, false, Carry),
+            (Moment::Meanwhile, 0, 1, 500, 500, false, CarryOwn),
+            (Moment::Start, 0, 1, 0, 0, false, CarryOwn),
+            (Moment::Start, 1, 1, 0, 0, false, Hold),
         ] {
             let (since_first, since_last) = (Duration::from_millis(first), Duration::from_millis(last));
-            let deletions = Deletions { count, since_first, since_last, extent };
+            let deletions = Deletions { count, since_first, since_last, is_emptied };
             assert_eq!(judge(deletions, moment, commands), expected, "{moment:?} {commands} {deletions:?}");
         }
     }

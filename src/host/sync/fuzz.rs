@@ -20,7 +20,7 @@ use twox_hash::XxHash3_128;
 use super::{Moment, Replica, Syncer};
 use crate::common::model::remote::{Flow, Layout};
 use crate::common::proto::frames::{encode, read_one};
-use crate::common::sync::wire::{Reply, Request, Wire};
+use crate::common::sync::wire::{Reply, Request, Summary, Wire};
 use crate::common::sync::{Entry, File, Name, Outcome};
 use crate::host::state::files;
 
@@ -51,7 +51,7 @@ fn decode(bytes: &[u8]) {
         assert_eq!(encode(&read_one::<Reply>(&mut &encode(&reply)[..]).unwrap()), encode(&reply));
         let mut taken = 0;
         match reply {
-            Reply::Content => drop(wire.receive_content(9, |bytes| taken += bytes.len())),
+            Reply::Content { .. } => drop(wire.receive_content(9, |bytes| taken += bytes.len())),
             Reply::Changes(changes) => {
                 for path in changes.iter().map(|(name, _)| name.path()) {
                     let plain: PathBuf = path.components().filter(|part| part.as_os_str() != "..").collect();
@@ -84,7 +84,14 @@ fn play(script: &[u8]) {
     std::thread::scope(|scope| {
         scope.spawn(|| other_side(Wire::new(theirs)?, script, &base));
         let mut syncer = Syncer::new(ours, replica, Arc::default()).unwrap();
-        let moments = [Moment::Start, Moment::Meanwhile, Moment::End, Moment::Start, Moment::End];
+        let moments = [
+            Moment::Start,
+            Moment::Meanwhile,
+            Moment::End,
+            Moment::Start,
+            Moment::End,
+            Moment::Last { ends_commands: true },
+        ];
         let _ = moments.into_iter().try_for_each(|moment| syncer.settle(moment));
     });
     assert_eq!(protected(&top, &base), before);
@@ -99,7 +106,7 @@ fn protected(top: &Path, base: &Path) -> BTreeMap<PathBuf, (u32, Vec<u8>)> {
         let is_free = inside.is_ok_and(|inside| {
             let is_among = |start: &&str| Path::new(&inside).starts_with(start);
             let is_own = inside.split('/').any(|part| part == ".dual.toml" || part.starts_with(".dual-partial-"));
-            !is_own && ![".git/config", ".git/hooks", "node_modules"].iter().any(is_among)
+            !is_own && ![".git", "node_modules"].iter().any(is_among)
         });
         let is_near = |end: PathBuf| ["w", "lib", "linked"].iter().any(|area| end.starts_with(base.join(area)));
         if !is_free || found.is_symlink() && !path.canonicalize().map_or(true, is_near) || found.mode() & 0o6000 != 0 {
@@ -120,7 +127,7 @@ fn other_side(mut wire: Wire, script: &[u8], base: &Path) -> io::Result<()> {
     let below = |path: &[u8]| [base.as_os_str().as_bytes(), b"/", path].concat();
     loop {
         match wire.receive()? {
-            Request::Look { .. } => {
+            Request::Look(_) => {
                 for line in lines.by_ref() {
                     let mut words = line.splitn(3, |&byte| byte == b' ');
                     let [letter, path, text] = [(); 3].map(|()| words.next().unwrap_or_default());
@@ -138,7 +145,7 @@ fn other_side(mut wire: Wire, script: &[u8], base: &Path) -> io::Result<()> {
                             continue;
                         }
                         b"c" => {
-                            wire.send(&Reply::Content)?;
+                            wire.send(&Reply::Content { kept: 0 })?;
                             continue;
                         }
                         [digit @ b'0'..=b'9'] => {
@@ -147,6 +154,7 @@ fn other_side(mut wire: Wire, script: &[u8], base: &Path) -> io::Result<()> {
                                 Outcome::SourceChanged,
                                 Outcome::NotEmpty,
                                 Outcome::Failed("no".into()),
+                                Outcome::Open { is_database: true },
                             ];
                             outcomes.extend(all.into_iter().nth(usize::from(digit - b'0')).or(Some(Outcome::Done)));
                             continue;
@@ -157,9 +165,9 @@ fn other_side(mut wire: Wire, script: &[u8], base: &Path) -> io::Result<()> {
                     // `Reply::Changes`, with a path that a `Name` might not hold.
                     wire.send(&(2_u8, vec![(below(path), entry)]))?;
                 }
-                wire.send(&Reply::Looked { is_watched: true, unreadable: Vec::new() })?;
+                wire.send(&Reply::Looked(Summary::default()))?;
             }
-            Request::Apply(step) => {
+            Request::Apply { step, .. } => {
                 if let Some(file) = step.content() {
                     wire.receive_content(file.size, |bytes| assert_ne!(bytes, SECRET.as_bytes()))?;
                 }
@@ -171,12 +179,12 @@ fn other_side(mut wire: Wire, script: &[u8], base: &Path) -> io::Result<()> {
                 wire.send(&Reply::Outcomes(all.collect()))?;
             }
             Request::Fetch(names) => {
-                for (name, _) in names {
-                    wire.send(&Reply::Content)?;
+                for (name, ..) in names {
+                    wire.send(&Reply::Content { kept: 0 })?;
                     wire.send_content(Ok(contents.get(name.bytes()).copied().unwrap_or_default()), |_| {})?;
                 }
             }
-            Request::Begin(_) | Request::Recheck(_) => {}
+            Request::Begin(_) | Request::Recheck(_) | Request::PrepareRemoval { .. } => {}
         }
         wire.flush()?;
     }
@@ -199,15 +207,16 @@ pub fn seeds() -> Vec<Vec<u8>> {
         "\nf w/.git/config a\nf w/.git/hooks/b a\nf w/.git/index a\nx w/.dual.toml\nf w/d/.DUAL.toml a\nf lib/a b",
         "\nf w/.git a\nx w/.git/config\nx w/.git/hooks/a\nx w/.git/hooks\n\nx w/.git",
         "0\n1\n2\n3\n\nw w/a other\no w/d\n\nc",
+        "\ne a host\nf w/a-wal theirs\n4\n\nf w/a theirs\n\nx w/a-wal",
         "f w/../outside/a text",
         "f w/node_modules/a text",
     ];
     let name = Name::of("/w/a".as_ref()).unwrap();
     let replies = [
         encode(&Reply::Changes(vec![(name.clone(), Some(Entry::Link(b"b"[..].into())))])),
-        encode(&Reply::Looked { is_watched: true, unreadable: vec![(name.clone(), "why".into())] }),
-        [&encode(&Reply::Content)[..], b"\x02\0\0\0hi\0\0\0\0"].concat(),
-        encode(&Request::Fetch(vec![(name, 2)])),
+        encode(&Reply::Looked(Summary { unreadable: vec![(name.clone(), "why".into())], ..Summary::default() })),
+        [&encode(&Reply::Content { kept: 0 })[..], b"\x02\0\0\0hi\0\0\0\0"].concat(),
+        encode(&Request::Fetch(vec![(name, 2, None)])),
     ];
     scripts.into_iter().map(Vec::from).chain(replies.map(|bytes| [&[0], &bytes[..]].concat())).collect()
 }

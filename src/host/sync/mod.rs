@@ -4,10 +4,13 @@
 //! version that it replaces, so one that an edit has overtaken is refused, and planned again in the next round.
 
 mod base;
+mod databases;
 mod decide;
 mod deletions;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod git;
+mod open_files;
 mod peer;
 pub mod report;
 pub mod service;
@@ -20,19 +23,22 @@ use std::io;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use self::base::{Base, Doubts};
 use self::decide::{Action, Versions};
-use self::deletions::{Deletions, Extent, Verdict};
+use self::deletions::{Deletions, Verdict};
+use self::open_files::OpenFiles;
 use self::peer::Peer;
 use self::report::{Notice, Paths, Progress, Report};
 use crate::common::model::remote::Layout;
 use crate::common::sync::wire::{Reply, Request};
-use crate::common::sync::{Entry, MAX_ENTRIES, Name, Rules, Tree};
+use crate::common::sync::{Entry, MAX_ENTRIES, Name, Postpone, Rules, Side, Tree};
 
 /// A file that overtakes its sync this often is still being changed, and follows later.
 const MAX_ROUNDS: usize = 8;
+/// Between rounds that wait for a program on the host, which may have a file open for a moment only.
+const OPEN_FILE_PAUSE: Duration = Duration::from_millis(50);
 
 /// Why the sides are brought in step, by the life of a command.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -40,6 +46,11 @@ pub enum Moment {
     Start,
     Meanwhile,
     End,
+    /// The container is about to be removed. Files only come back, and nothing is sent.
+    Last {
+        /// End whatever could still write, and fetch the files that were open too.
+        ends_commands: bool,
+    },
 }
 
 /// The container that has the copy.
@@ -61,8 +72,14 @@ struct Syncer {
     made_remotely: BTreeSet<Name>,
     /// When the first and the last of the deletions that wait were seen.
     held: Option<(Instant, Instant)>,
+    /// Those deletions have emptied a synced directory. It stays set if a new file then appears there.
+    was_emptied: bool,
     /// The last try for each, with the cause. Only a change or a command leads to another.
     failed: BTreeMap<Name, (Action, String)>,
+    open: OpenFiles,
+    git: git::Seen,
+    /// Set by a last round, until a command starts.
+    only_fetches: bool,
     is_watched_remotely: bool,
     /// How many run now.
     commands: usize,
@@ -74,14 +91,18 @@ impl Syncer {
     fn new(socket: UnixStream, replica: Replica, progress: Arc<Progress>) -> io::Result<Self> {
         let (base, doubts) = Base::load(replica.journal, &replica.started_at);
         Ok(Self {
-            tree: Tree::new(Rules::new(&replica.layout).map_err(io::Error::other)?),
+            tree: Tree::new(Rules::new(&replica.layout).map_err(io::Error::other)?, Side::Host),
             peer: Peer::new(socket, &replica.layout)?,
             pending: base.entries.keys().map(|name| (name.clone(), None)).collect(),
             base,
             doubts: Some(doubts),
             made_remotely: BTreeSet::new(),
             held: None,
+            was_emptied: false,
             failed: BTreeMap::new(),
+            open: OpenFiles::default(),
+            git: git::Seen::default(),
+            only_fetches: false,
             is_watched_remotely: false,
             commands: 0,
             report: Report::default(),
@@ -94,56 +115,114 @@ impl Syncer {
         if moment != Moment::Meanwhile {
             self.failed.clear();
         }
+        match moment {
+            Moment::Start => self.only_fetches = false,
+            Moment::Last { ends_commands } => {
+                self.only_fetches = true;
+                self.peer.wire.send(&Request::PrepareRemoval { ends_commands })?;
+            }
+            Moment::Meanwhile | Moment::End => {}
+        }
+        let postpone = match moment {
+            Moment::Last { ends_commands: true } => Postpone::Nothing,
+            // While another command runs, it may be in the middle of a write.
+            Moment::End if self.commands == 1 => Postpone::Databases,
+            _ => Postpone::Rewrites,
+        };
+        let must_fetch = matches!(moment, Moment::End | Moment::Last { .. });
         for _ in 0..MAX_ROUNDS {
-            // Another command may be in the middle of a write.
-            self.look(moment == Moment::End && self.commands == 1)?;
+            self.look(postpone, moment)?;
             let holds_deletions = self.judge_deletions(moment);
-            let plan = decide::plan(self.pending.keys(), |name| self.versions(name), holds_deletions);
-            if self.carry_out(plan)? == transfer::Round::Last {
+            if self.carry_out(self.plan(holds_deletions))? == transfer::Round::NeedsAnother {
+                continue;
+            }
+            if !must_fetch || self.kept_out_by_host().next().is_none() {
                 break;
             }
+            std::thread::sleep(OPEN_FILE_PAUSE);
         }
+        match moment {
+            Moment::Last { ends_commands: true } => self.fail_what_is_left(),
+            // If the container is not removed after all, its commands go on.
+            Moment::Last { ends_commands: false } => self.only_fetches = self.commands == 0,
+            _ => {}
+        }
+        self.report_open_files(moment);
+        self.report_git(moment);
         self.progress.begin(std::iter::empty());
         self.base.compact();
         self.commands = self.commands + usize::from(moment == Moment::Start) - usize::from(moment == Moment::End);
         Ok(())
     }
 
+    fn plan(&self, holds_deletions: bool) -> Vec<(Name, Action)> {
+        let mut plan = decide::plan(self.pending.keys(), |name| self.versions(name), holds_deletions);
+        self.keep_own_repositories(&mut plan);
+        databases::keep_together(&mut plan, |name| self.versions(name));
+        plan.retain(|(_, action)| !self.only_fetches || *action != Action::Push);
+        plan
+    }
+
+    /// No later round will fetch these.
+    fn fail_what_is_left(&mut self) {
+        for (name, action) in self.plan(false) {
+            if matches!(action, Action::Pull | Action::KeepBoth) && self.versions(&name).remote.is_some() {
+                let has_roots = self.tree.rules.roots.iter().all(|root| root.path().exists());
+                let cause = if has_roots { "it keeps changing" } else { "its directory is gone from the host" };
+                self.failed.entry(name).or_insert((action, cause.into())).0 = Action::Pull;
+            }
+        }
+    }
+
     fn report(&mut self, takes_notices: bool) -> Report {
-        let failed = |wanted: bool| {
-            let mut all = self.failed.iter().filter(|(_, (action, _))| (*action == Action::Push) == wanted);
-            let (first, (_, cause)) = all.next()?;
-            Some(Paths { first: first.clone(), detail: cause.clone(), count: all.count() + 1 })
-        };
         let notices = if takes_notices { std::mem::take(&mut self.report.notices) } else { BTreeMap::new() };
-        Report { not_sent: failed(true), not_fetched: failed(false), notices }
+        let failed = |is_push: bool| {
+            let all = self.failed.iter().filter(move |(_, (action, _))| (*action == Action::Push) == is_push);
+            all.map(|(name, (_, cause))| (name, cause.as_str()))
+        };
+        let open = self.kept_out_by_host().map(|name| (name, "a program on the host has it open for writing"));
+        Report { not_sent: Paths::of(failed(true)), not_fetched: Paths::of(open.chain(failed(false))), notices }
     }
 
     fn versions(&self, name: &Name) -> Versions<'_> {
         let (base, host) = (self.base.entries.get(name), self.tree.entry(name));
         let remote = self.pending.get(name).map_or(base, Option::as_ref);
-        Versions { base, host, remote, comes_back: self.tree.rules.comes_back(name, remote) }
+        Versions {
+            base,
+            host,
+            remote,
+            comes_back: self.tree.rules.comes_back(name, remote),
+            is_mirrored: self.is_mirrored(name),
+        }
     }
 
     /// Both sides look at the same time.
-    fn look(&mut self, is_final: bool) -> io::Result<()> {
-        self.peer.ask(&Request::Look { is_final })?;
-        for (name, _) in self.tree.look(None, &mut || {})? {
+    fn look(&mut self, postpone: Postpone, moment: Moment) -> io::Result<()> {
+        self.peer.ask(&Request::Look(postpone))?;
+        for (name, _) in self.tree.look(Postpone::Nothing, &mut || {})? {
             self.failed.remove(&name);
             self.pending.entry(name).or_insert_with_key(|name| self.base.entries.get(name).cloned());
         }
-        let unreadable = loop {
+        self.open.on_host = self.tree.still_open().clone();
+        let summary = loop {
             match self.peer.reply()? {
                 Reply::Changes(changes) => changes.into_iter().try_for_each(|(name, entry)| self.take(name, entry))?,
-                Reply::Looked { is_watched, unreadable } => {
-                    (self.is_watched_remotely, self.peer.has_news) = (is_watched, false);
-                    break unreadable;
-                }
+                Reply::Looked(summary) => break summary,
                 _ => return Err(peer::unexpected()),
             }
         };
-        for (name, cause) in self.tree.new_problems().into_iter().chain(unreadable) {
+        (self.is_watched_remotely, self.peer.has_news) = (summary.is_watched, false);
+        self.open.remotely = summary.still_open.into_iter().collect();
+        self.note_git_activity(summary.git);
+        for (name, cause) in self.tree.new_problems() {
             self.report.add(Notice::Unreadable, &name, &cause);
+        }
+        for (name, cause) in summary.unreadable {
+            if matches!(moment, Moment::Last { .. }) && self.tree.rules.comes_back(&name, None) {
+                self.failed.insert(name, (Action::Pull, cause));
+            } else {
+                self.report.add(Notice::Unreadable, &name, &cause);
+            }
         }
         if let Some(doubts) = self.doubts.take() {
             // Nobody knows who deleted these, so they count as the host's news.
@@ -162,10 +241,17 @@ impl Syncer {
         }
         self.failed.remove(&name);
         self.pending.insert(name.clone(), entry);
+        let git_directory = self.tree.rules.git_directory_of(&name);
+        if let Some(directory) = &git_directory
+            && self.doubts.is_none()
+        {
+            self.note_git_change(&name, directory);
+        }
         let it = self.versions(&name);
         if it.remote.is_none() && it.host.is_some() {
             self.held = Some((self.held.map_or_else(Instant::now, |(first, _)| first), Instant::now()));
         } else if self.doubts.is_none()
+            && git_directory.is_none()
             && matches!(it.remote, Some(Entry::File(_) | Entry::Link(_)))
             && it.host != Some(&Entry::Other)
             && decide::decide(it) == Action::Leave
@@ -178,6 +264,7 @@ impl Syncer {
     /// Says whether they must wait. One that is to be undone loses its base, and so is new on the host.
     fn judge_deletions(&mut self, moment: Moment) -> bool {
         let Some((first, last)) = self.held.take() else { return false };
+        let was_emptied = std::mem::take(&mut self.was_emptied);
         let is_deleted = |name: &&Name| {
             let it = self.versions(name);
             it.remote.is_none() && decide::decide(it) == Action::Pull
@@ -187,30 +274,30 @@ impl Syncer {
             return false;
         }
         let (since_first, since_last) = (first.elapsed(), last.elapsed());
-        let seen = Deletions { count: deleted.len(), since_first, since_last, extent: self.extent() };
+        let seen =
+            Deletions { count: deleted.len(), since_first, since_last, is_emptied: was_emptied || self.is_emptied() };
         let verdict = deletions::judge(seen, moment, self.commands);
         for name in deleted {
             if verdict == Verdict::PutBack || verdict == Verdict::CarryOwn && !self.made_remotely.contains(&name) {
                 self.base.set(&name, None);
-                self.report.add(Notice::PutBack, &name, "");
+                let is_by_command = seen.is_emptied && self.commands > 0;
+                self.report.add(if is_by_command { Notice::Emptied } else { Notice::PutBack }, &name, "");
             }
         }
         self.held = (verdict == Verdict::Hold).then_some((first, last));
+        self.was_emptied = seen.is_emptied && self.held.is_some();
         self.held.is_some()
     }
 
-    /// The worst of the synced directories'. Directories do not count, as one with a volume in it cannot go.
-    fn extent(&self) -> Extent {
-        let of = |area: &Name| {
+    /// Whether a synced directory has lost every file that can be deleted, and among them one that only the host may
+    /// change, such as `.dual.toml`. Directories do not count, because one with a volume in it cannot go.
+    fn is_emptied(&self) -> bool {
+        let rules = &self.tree.rules;
+        rules.two_way_areas().any(|area| {
             let files = || self.base.entries.range(area.below()).filter(|(_, entry)| !entry.is_directory());
-            let visible = || files().filter(|(name, _)| name.from(area).is_some_and(|rest| !rest.starts_with(b".")));
-            let is_gone = |(name, _): (&Name, &Entry)| self.pending.get(name) == Some(&None);
-            match () {
-                () if files().next().is_some() && files().all(is_gone) => Extent::All,
-                () if visible().nth(2).is_some() && visible().all(is_gone) => Extent::AllButHidden,
-                () => Extent::Some,
-            }
-        };
-        self.tree.rules.two_way_areas().map(of).max().unwrap_or(Extent::Some)
+            let is_gone = |name: &Name| self.pending.get(name) == Some(&None);
+            files().all(|(name, _)| is_gone(name) || rules.is_git_data(name))
+                && files().any(|(name, _)| is_gone(name) && !rules.comes_back(name, None))
+        })
     }
 }

@@ -1,6 +1,6 @@
 //! What a command is told of the sync.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde::{Deserialize, Serialize};
@@ -31,6 +31,25 @@ pub enum Notice {
     StaysRemote,
     PutBack,
     Unreadable,
+    /// The other side's change waits until the writer closes the file.
+    OpenRemotely,
+    OpenOnHost,
+    /// A command has made a repository of its own, which stays in the container.
+    OwnRepository,
+    /// The path is the working tree, and the detail is git's subcommand.
+    GitRefused,
+    /// The host's git data was changed there although it is read-only, as root can do.
+    GitUndone,
+    Emptied,
+    /// The detail is the name that the host's version got.
+    DatabaseConflict,
+}
+
+impl Notice {
+    /// Whether dual has undone what a command did, so that the command must not end as if it had worked.
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::GitUndone | Self::Emptied)
+    }
 }
 
 /// The first of some paths with the same fate.
@@ -39,6 +58,16 @@ pub struct Paths {
     pub first: Name,
     pub detail: String,
     pub count: usize,
+}
+
+impl Paths {
+    /// From each path and its detail. `None` if there are none.
+    pub fn of<'a>(all: impl Iterator<Item = (&'a Name, &'a str)>) -> Option<Self> {
+        let all: Vec<(&Name, &str)> = all.collect();
+        let &(first, detail) = all.first()?;
+        let count = all.iter().map(|(name, _)| name).collect::<BTreeSet<_>>().len();
+        Some(Self { first: first.clone(), detail: detail.into(), count })
+    }
 }
 
 impl std::fmt::Display for Paths {

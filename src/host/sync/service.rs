@@ -89,7 +89,9 @@ fn serve(
         settled?;
         let is_watched = syncer.is_watched_remotely && syncer.tree.events().is_some();
         let scan = (!is_watched && syncer.commands > 0).then_some(SCAN_INTERVAL);
-        let wait = scan.into_iter().chain(syncer.held.map(|_| deletions::HOLD / 4)).min();
+        // The deletions that have emptied a directory wait for a command to start or end.
+        let hold = if syncer.held.is_some() && !syncer.was_emptied { Some(deletions::HOLD / 4) } else { None };
+        let wait = scan.into_iter().chain(hold).min();
         due = wait.map(|wait| Instant::now() + wait);
     }
 }

@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::fs;
 use std::io::{Read, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::Path;
@@ -14,13 +15,16 @@ use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
 use crate::common::model::remote::Flow;
-use crate::common::sync::wire::Wire;
+use crate::common::sync::wire::{Summary, Wire};
 use crate::host::state::files;
 
 /// Of one length, so that the link can put one in the other's place.
 const SIDES: [&str; 2] = ["host.side", "away.side"];
 const HOST: usize = 0;
 const REMOTE: usize = 1;
+
+const GIT_FILES: [&str; 6] =
+    [".git/index", ".git/index.lock", ".git/packed-refs", ".git/refs/a", ".git/refs/a/b", ".git/objects/1"];
 
 type Listing = BTreeMap<PathBuf, String>;
 
@@ -102,6 +106,7 @@ impl World {
     }
 
     fn empty_the_pod(&self) {
+        unlock(&self.at(REMOTE, ""));
         for entry in files::entries(&self.at(REMOTE, "")) {
             files::remove(&entry).unwrap();
         }
@@ -124,11 +129,40 @@ impl World {
         listing
     }
 
-    /// Each file's path and text.
+    /// The path and the text of each file that is not git's.
     fn files(&self, side: usize) -> BTreeSet<(PathBuf, String)> {
+        self.texts(side).filter(|(path, _)| !path.starts_with(".git")).collect()
+    }
+
+    fn git_files(&self, side: usize) -> BTreeSet<(PathBuf, String)> {
+        self.texts(side).filter(|(path, _)| path.starts_with(".git")).collect()
+    }
+
+    fn texts(&self, side: usize) -> impl Iterator<Item = (PathBuf, String)> {
         let text =
             |(path, text): (PathBuf, String)| Some((path, text.strip_prefix("file ")?.split(' ').next()?.into()));
-        self.list(side).into_iter().filter_map(text).collect()
+        self.list(side).into_iter().filter_map(text)
+    }
+
+    fn open(&self, side: usize, path: &str) -> fs::File {
+        fs::File::options().append(true).create(true).open(self.at(side, path)).unwrap()
+    }
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        unlock(self.directory.path());
+    }
+}
+
+/// Makes a directory and all in it writable, as they are to root.
+fn unlock(path: &Path) {
+    let Ok(found) = path.symlink_metadata() else { return };
+    if !found.is_symlink() && found.mode() & 0o200 == 0 {
+        fs::set_permissions(path, PermissionsExt::from_mode(found.mode() | 0o200)).unwrap();
+    }
+    if found.is_dir() {
+        files::entries(path).iter().for_each(|entry| unlock(entry));
     }
 }
 
@@ -153,6 +187,11 @@ fn carry(mut from: UnixStream, mut to: UnixStream, side: usize, budget: Arc<Atom
 #[derive(Debug, Clone)]
 enum Event {
     Edit(usize, &'static [u8], Edit),
+    /// Adds to a file, which stays open until `Close`.
+    Append(usize, &'static str),
+    Close(usize),
+    /// git writes a file, or deletes it. On the remote side, only root's git can.
+    Git(usize, &'static str, Edit),
     Sync(Moment, Option<isize>),
     NewPod,
     EmptiedPod,
@@ -181,7 +220,11 @@ fn event() -> impl Strategy<Value = Event> {
     let moment = prop::sample::select(&[Moment::Start, Moment::Meanwhile, Moment::End, Moment::End][..]);
     prop_oneof![
         20 => (0..2_usize, path(), edit).prop_map(|(side, path, edit)| Event::Edit(side, path, edit)),
-        9 => (moment, prop::option::weighted(0.4, 0..900_isize)).prop_map(|(moment, cut)| Event::Sync(moment, cut)),
+        5 => (0..2_usize, prop::sample::select(&["a", "a-wal", "d/a"][..])).prop_map(|(side, path)| Event::Append(side, path)),
+        2 => (0..2_usize).prop_map(Event::Close),
+        6 => (0..2_usize, prop::sample::select(&GIT_FILES[..]), prop_oneof![Just(Edit::Write), Just(Edit::Remove)])
+            .prop_map(|(side, path, edit)| Event::Git(side, path, edit)),
+        13 => (moment, prop::option::weighted(0.4, 0..900_isize)).prop_map(|(moment, cut)| Event::Sync(moment, cut)),
         1 => prop_oneof![Just(Event::NewPod), Just(Event::EmptiedPod)],
     ]
 }
@@ -214,17 +257,45 @@ fn make(world: &World, side: usize, path: &[u8], edit: &Edit, text: &str) {
     }
 }
 
-proptest! {
-    #![proptest_config(Config { cases: 150, rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..Config::default() })]
+/// Where each open file is now, and what it holds. The path of one that was deleted says so.
+fn open_files(open: &[Vec<fs::File>; 2]) -> Vec<(PathBuf, Vec<u8>)> {
+    let links = open.iter().flatten().map(|file| PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd())));
+    links.map(|link| (link.read_link().unwrap(), fs::read(link).unwrap())).collect()
+}
 
-    /// A side may lose a version of a file only if the other had that version, and did away with it.
+proptest! {
+    #![proptest_config(Config { cases: 150, rng_seed: RngSeed::Fixed(6), failure_persistence: None, max_shrink_time: 20_000, ..Config::default() })]
+
+    /// A side may lose a version of a file only if the other had that version, and did away with it. The sync never
+    /// touches a file that is open for writing, nor the host's git data.
     #[test]
     fn nothing_is_lost_and_the_sides_end_the_same(events in prop::collection::vec(event(), 1..40)) {
         let mut world = World::new();
+        world.write(HOST, ".git/HEAD", "main");
         let mut given_up: [BTreeSet<(PathBuf, String)>; 2] = Default::default();
-        for (number, event) in events.iter().chain([&Event::Sync(Moment::End, None)]).enumerate() {
-            let before = [HOST, REMOTE].map(|side| world.files(side));
+        let mut open: [Vec<fs::File>; 2] = Default::default();
+        let end = [Event::Close(HOST), Event::Close(REMOTE), Event::Sync(Moment::End, None)];
+        for (number, event) in events.iter().chain(&end).enumerate() {
+            let (before, git_before) = ([HOST, REMOTE].map(|side| world.files(side)), world.git_files(HOST));
             match *event {
+                Event::Append(side, path) => {
+                    if !world.at(side, path).symlink_metadata().is_ok_and(|found| found.is_file())
+                        || world.at(side, "d").is_symlink()
+                    {
+                        make(&world, side, path.as_bytes(), &Edit::Write, "");
+                    }
+                    let mut file = world.open(side, path);
+                    write!(file, "{number:02}").unwrap();
+                    open[side].push(file);
+                    given_up[side].extend(before[side].difference(&world.files(side)).cloned());
+                }
+                Event::Close(side) => open[side].clear(),
+                // A `.git` that the remote side makes first is a repository of its own.
+                Event::Git(REMOTE, ..) if !world.at(REMOTE, ".git/HEAD").exists() => {}
+                Event::Git(side, path, ref edit) => {
+                    unlock(&world.at(side, ".git"));
+                    make(&world, side, path.as_bytes(), edit, &format!("{number:02}"));
+                }
                 Event::Edit(side, path, ref edit) => {
                     make(&world, side, path, edit, &format!("{number:02}"));
                     given_up[side].extend(before[side].difference(&world.files(side)).cloned());
@@ -241,20 +312,35 @@ proptest! {
                     prop_assert!(before[HOST].iter().all(is_kept));
                 }
                 Event::Sync(moment, budget) => {
+                    let written = open_files(&open);
                     let report = world.settle(moment, budget);
+                    prop_assert_eq!(open_files(&open), written, "at {}", number);
+                    prop_assert_eq!(world.git_files(HOST), git_before, "at {}", number);
                     let after = [HOST, REMOTE].map(|side| world.files(side));
-                    for lost in before[HOST].difference(&after[HOST]) {
+                    // The host's version moves aside only for a database that was in use on the other side.
+                    let is_aside = |(path, text): &&(PathBuf, String)| {
+                        ["a", "a-wal"].iter().any(|name| path == Path::new(name))
+                            && after[HOST].iter().any(|it| it.1 == *text && it.0.to_string_lossy().contains("conflict"))
+                    };
+                    for lost in before[HOST].difference(&after[HOST]).filter(|lost| !is_aside(lost)) {
                         prop_assert!(given_up[REMOTE].contains(lost), "the host lost {lost:?} at {number}");
                     }
                     for lost in before[REMOTE].iter().filter(|(_, text)| after[REMOTE].iter().all(|it| it.1 != *text)) {
                         prop_assert!(given_up[HOST].contains(lost), "the other side lost {lost:?} at {number}");
                     }
-                    if let Some(report) = report.filter(|_| moment != Moment::Meanwhile) {
+                    if let Some(report) = report
+                        && moment != Moment::Meanwhile
+                        && open.iter().all(Vec::is_empty)
+                    {
+                        prop_assert_eq!(world.git_files(REMOTE), world.git_files(HOST), "at {}", number);
                         prop_assert_eq!((report.not_sent, report.not_fetched), (None, None));
                         let [mut host, mut remote] = [HOST, REMOTE].map(|side| world.list(side));
                         let outward: Vec<PathBuf> =
                             remote.extract_if(.., |_, text| text == "-> ../outside").map(|(path, _)| path).collect();
-                        host.retain(|path, _| !outward.iter().any(|link| path.starts_with(link)));
+                        host.retain(|path, _| !path.starts_with(".git") && !outward.iter().any(|link| path.starts_with(link)));
+                        for (path, _) in remote.extract_if(.., |path, _| path.starts_with(".git")) {
+                            prop_assert!(world.at(REMOTE, &path).metadata().unwrap().permissions().readonly(), "{path:?}");
+                        }
                         prop_assert_eq!(host, remote, "at {}", number);
                     }
                 }
@@ -322,6 +408,23 @@ fn only_a_command_deletes_the_hosts_files() {
 }
 
 #[test]
+fn an_emptied_workspace_stays_so_under_its_command_and_costs_the_host_nothing() {
+    let mut world = World::new();
+    world.write(HOST, "a", "1");
+    world.sync();
+    world.empty_the_pod();
+    world.settle(Moment::Meanwhile, None);
+    world.write(REMOTE, "new", "2");
+    std::thread::sleep(deletions::HOLD);
+    for _ in 0..2 {
+        world.settle(Moment::Meanwhile, None);
+        assert_eq!([world.read(HOST, "a"), world.read(HOST, "new"), world.read(REMOTE, "a")], ["1", "2", "absent"]);
+    }
+    assert!(world.sync().notices.contains_key(&Notice::Emptied));
+    assert_eq!([world.read(HOST, "a"), world.read(REMOTE, "a")], ["1", "1"]);
+}
+
+#[test]
 fn half_of_a_rewrite_does_not_replace_the_whole() {
     let mut world = World::new();
     world.write(HOST, "data", "whole");
@@ -338,6 +441,80 @@ fn half_of_a_rewrite_does_not_replace_the_whole() {
     world.started_at = "later";
     world.sync();
     assert_eq!([world.read(HOST, "data"), world.read(HOST, "data.dual-conflict")], ["whole", "half of the next"]);
+}
+
+#[test]
+fn a_file_is_left_to_its_writer_on_either_side() {
+    for (writer, other) in [(REMOTE, HOST), (HOST, REMOTE)] {
+        let mut world = World::new();
+        ["changed", "d/deleted", "other"].into_iter().for_each(|path| world.write(HOST, path, "0"));
+        world.sync();
+        let mut files = ["changed", "d/deleted"].map(|path| world.open(writer, path));
+        world.write(other, "changed", "other");
+        fs::remove_dir_all(world.at(other, "d")).unwrap();
+        let report = world.settle(if writer == REMOTE { Moment::Start } else { Moment::End }, None).unwrap();
+        let notice = if writer == REMOTE { Notice::OpenRemotely } else { Notice::OpenOnHost };
+        assert!(report.notices.contains_key(&notice) && report.not_sent.is_none(), "{report:?}");
+        assert_eq!(report.not_fetched.is_some(), writer == HOST);
+
+        files.iter_mut().for_each(|file| file.write_all(b"1").unwrap());
+        drop(files);
+        world.sync();
+        let texts: Vec<String> = world.files(HOST).into_iter().map(|(_, text)| text).collect();
+        assert_eq!(texts.iter().filter(|text| ["01", "other"].contains(&text.as_str())).count(), 3, "{texts:?}");
+        assert_eq!(world.list(HOST), world.list(REMOTE));
+    }
+}
+
+#[test]
+fn a_query_on_the_host_does_not_displace_a_database_that_is_in_use() {
+    let mut world = World::new();
+    world.write(HOST, "db", "old");
+    world.write(HOST, "db-wal", "one");
+    world.sync();
+    let mut files = ["db", "db-wal"].map(|path| world.open(REMOTE, path));
+    files[1].write_all(b"two").unwrap();
+    world.sync();
+    assert_eq!(world.read(HOST, "db-wal"), "one");
+    // The last connection to close moves the journal into the database.
+    world.write(HOST, "db", "old+one");
+    fs::remove_file(world.at(HOST, "db-wal")).unwrap();
+    world.sync();
+    drop(files);
+    assert!(world.sync().notices.contains_key(&Notice::DatabaseConflict));
+    let all = ["db", "db-wal", "db.dual-conflict"].map(|path| world.read(HOST, path));
+    assert_eq!(all, ["old", "onetwo", "old+one"]);
+}
+
+#[test]
+fn a_file_that_grows_sends_what_was_added() {
+    for (writer, other) in [(HOST, REMOTE), (REMOTE, HOST)] {
+        let mut world = World::new();
+        let mut log = world.open(writer, "log");
+        log.write_all(&[b'x'; 100_000]).unwrap();
+        world.sync();
+        log.write_all(b"more").unwrap();
+        assert!(world.settle(Moment::Meanwhile, Some(2000)).is_some(), "over 2000 bytes were sent");
+        assert_eq!(world.read(other, "log"), world.read(writer, "log"));
+        drop(log);
+        world.write(writer, "log", &"y".repeat(200_000));
+        world.sync();
+        assert_eq!(world.read(other, "log"), "y".repeat(200_000));
+    }
+}
+
+#[test]
+fn a_repository_that_a_command_makes_is_never_mixed_with_the_hosts() {
+    let mut world = World::new();
+    world.sync();
+    world.write(REMOTE, "r/.git/HEAD", "theirs");
+    world.write(REMOTE, "r/file", "1");
+    assert_eq!(world.sync().notices.into_keys().collect::<Vec<Notice>>(), [Notice::OwnRepository]);
+    assert_eq!([world.read(HOST, "r/file"), world.read(HOST, "r/.git/HEAD")], ["1", "absent"]);
+    assert!(!world.at(REMOTE, "r/.git").metadata().unwrap().permissions().readonly());
+    world.write(HOST, "r/.git/HEAD", "ours");
+    world.sync();
+    assert_eq!([world.read(REMOTE, "r/.git/HEAD"), world.read(HOST, "r/.git.dual-conflict/HEAD")], ["ours", "theirs"]);
 }
 
 #[test]
@@ -378,13 +555,13 @@ fn a_side_that_lies_reaches_nothing_outside() {
             let (mut wire, mut steps) = (Wire::new(remote).unwrap(), 0);
             while let Ok(request) = wire.receive() {
                 match request {
-                    Request::Look { .. } => {
+                    Request::Look(_) => {
                         // `Reply::Changes` with one directory, as a `Name` could not hold these.
                         let change = (path.as_os_str().as_bytes(), Some(Entry::Directory { mode: 0o755 }));
                         wire.send(&(2_u8, vec![change])).unwrap();
-                        wire.send(&Reply::Looked { is_watched: true, unreadable: Vec::new() }).unwrap();
+                        wire.send(&Reply::Looked(Summary::default())).unwrap();
                     }
-                    Request::Apply(step) => {
+                    Request::Apply { step, .. } => {
                         step.content().into_iter().for_each(|file| wire.receive_content(file.size, |_| {}).unwrap());
                         steps += 1;
                     }

@@ -1,17 +1,17 @@
 //! Carries a plan out.
 
 use std::collections::BTreeSet;
-use std::io::{self, Read};
+use std::io;
 
 use super::decide::Action;
 use super::report::Notice;
 use super::{Syncer, peer};
 use crate::common::sync::wire::{BATCH, Reply, Request};
-use crate::common::sync::{Entry, Name, Outcome, Staged, Step};
+use crate::common::sync::{Entry, Name, Outcome, Side, Staged, Step, database};
 
 const CONFLICT: &str = ".dual-conflict";
 /// So that the whole fits the 255 bytes that a file's name may have.
-const MAX_STEM: usize = 230;
+const MAX_STEM: usize = 225;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Round {
@@ -22,6 +22,7 @@ pub enum Round {
 impl Syncer {
     pub(super) fn carry_out(&mut self, mut plan: Vec<(Name, Action)>) -> io::Result<Round> {
         plan.retain(|(name, _)| !self.failed.contains_key(name));
+        self.hold_back_open_files(&mut plan);
         let with = |wanted: Action| plan.iter().filter(move |(_, action)| *action == wanted).map(|(name, _)| name);
         // What is in a directory moves with it, so the rest of the plan may no longer fit.
         if with(Action::KeepBoth).next().is_some() {
@@ -35,7 +36,9 @@ impl Syncer {
 
         let (puts, removals): (Vec<&Name>, Vec<&Name>) =
             with(Action::Push).partition(|it| self.tree.entry(it).is_some());
-        let mut round = self.push(&removals.into_iter().rev().chain(puts).collect::<Vec<&Name>>())?;
+        let mut pushes: Vec<&Name> = removals.into_iter().rev().chain(puts).collect();
+        pushes.sort_by_cached_key(|name| self.push_rank(name));
+        let mut round = self.push(&pushes)?;
 
         // A file that was renamed comes under its new name before it loses the old one.
         let is_removal = |name: &&Name| self.versions(name).remote.is_none();
@@ -71,10 +74,14 @@ impl Syncer {
             steps.iter().for_each(|step| self.base.announce_push(&step.name, step.to.clone()));
             self.base.flush();
             for step in &steps {
-                self.peer.wire.send(&Request::Apply(step.clone()))?;
-                if let Some(file) = step.content() {
-                    let content = self.tree.open(&step.name).map(|opened| opened.take(file.size));
-                    self.peer.wire.send_content(content, |count| self.progress.advance(count))?;
+                let content = step
+                    .content()
+                    .map(|file| self.tree.content(&step.name, file.size, step.replaced_file(), &mut || {}));
+                let kept = content.as_ref().map_or(0, |content| content.kept);
+                self.peer.wire.send(&Request::Apply { step: step.clone(), kept })?;
+                if let Some(content) = content {
+                    self.progress.advance(kept as usize);
+                    self.peer.wire.send_content(content.rest, |count| self.progress.advance(count))?;
                 }
             }
             for (outcome, Step { name, to, .. }) in self.peer.outcomes(steps.len())?.into_iter().zip(steps) {
@@ -95,13 +102,13 @@ impl Syncer {
         let (mut round, mut kept): (Round, BTreeSet<Name>) = (Round::Last, BTreeSet::new());
         for batch in names.chunks(BATCH) {
             let steps: Vec<Step> = batch.iter().map(|name| self.step(name, Action::Pull)).collect();
-            let files = steps.iter().filter_map(|step| Some((step.name.clone(), step.content()?.size)));
-            if let files @ [_, ..] = &files.collect::<Vec<(Name, u64)>>()[..] {
+            let request = |step: &Step| Some((step.name.clone(), step.content()?.size, step.replaced_file().copied()));
+            if let files @ [_, ..] = &steps.iter().filter_map(request).collect::<Vec<_>>()[..] {
                 self.peer.ask(&Request::Fetch(files.into()))?;
             }
             let mut changed: Vec<Name> = Vec::new();
             for step in steps {
-                let is_missed = step.from.as_ref().and_then(Entry::file).is_some_and(|it| missing.contains(&it.hash));
+                let is_missed = step.replaced_file().is_some_and(|it| missing.contains(&it.hash));
                 if step.to.is_none() && (is_missed || kept.contains(&step.name)) {
                     kept.insert(step.name.parent());
                     continue;
@@ -120,7 +127,7 @@ impl Syncer {
                 if outcome == Outcome::SourceChanged {
                     changed.push(step.name.clone());
                 }
-                if matches!(outcome, Outcome::SourceChanged | Outcome::Failed(_)) {
+                if matches!(outcome, Outcome::SourceChanged | Outcome::Failed(_) | Outcome::Open { .. }) {
                     missing.extend(step.content().map(|file| file.hash));
                 }
                 round = round.max(self.conclude(&step.name, Action::Pull, outcome));
@@ -131,9 +138,11 @@ impl Syncer {
     }
 
     fn fetch(&mut self, name: &Name, size: u64) -> io::Result<Staged> {
-        let Reply::Content = self.peer.reply()? else { return Err(peer::unexpected()) };
-        let mut staged = self.tree.stage(name);
-        self.peer.wire.receive_content(size, |bytes| {
+        let Reply::Content { kept } = self.peer.reply()? else { return Err(peer::unexpected()) };
+        let rest = size.checked_sub(kept).ok_or_else(peer::unexpected)?;
+        let mut staged = self.tree.stage(name, kept);
+        self.progress.advance(kept as usize);
+        self.peer.wire.receive_content(rest, |bytes| {
             staged.write(bytes);
             self.progress.advance(bytes.len());
         })?;
@@ -142,7 +151,15 @@ impl Syncer {
 
     fn conclude(&mut self, name: &Name, action: Action, outcome: Outcome) -> Round {
         match outcome {
-            Outcome::Done => drop(self.pending.remove(name)),
+            Outcome::Done => {
+                self.pending.remove(name);
+                self.open.remote_databases.remove(name);
+            }
+            Outcome::Open { is_database } => {
+                let side = if action == Action::Push { Side::Remote } else { Side::Host };
+                self.open.note_refusal(name, side, is_database);
+                return Round::NeedsAnother;
+            }
             Outcome::Failed(cause) => drop(self.failed.insert(name.clone(), (action, cause))),
             Outcome::Outdated | Outcome::SourceChanged => return Round::NeedsAnother,
             Outcome::NotEmpty => {
@@ -154,29 +171,83 @@ impl Syncer {
         Round::Last
     }
 
-    /// The next round finds the remote version under its new name, and the host's missing there.
+    /// The next round finds the losing version under its new name, and the other one missing on that side.
     fn keep_both(&mut self, mut names: Vec<&Name>) -> io::Result<Round> {
+        names.sort();
         let all: BTreeSet<Name> = names.iter().copied().cloned().collect();
         let ancestors = |name: &Name| std::iter::successors(Some(name.parent()), |it| Some(it.parent()));
         names.retain(|name| !ancestors(name).take_while(|it| !it.bytes().is_empty()).any(|it| all.contains(&it)));
-        for batch in names.chunks(BATCH) {
-            let renames: Vec<(&Name, Name)> =
-                batch.iter().map(|name| Ok((*name, self.free_name(name)?))).collect::<io::Result<_>>()?;
-            for (name, to) in &renames {
-                // Its absence there must not read as a deletion.
-                self.base.set(name, None);
-                self.base.flush();
-                self.peer.wire.send(&Request::Rename((*name).clone(), to.clone()))?;
+        let (on_host, remote): (Vec<&Name>, Vec<&Name>) =
+            names.into_iter().partition(|it| self.loser(it) == Side::Host);
+        let mut moved = self.move_aside(&on_host, Side::Host)?;
+        moved.extend(self.move_aside(&remote, Side::Remote)?);
+        for (name, to, side) in moved {
+            self.open.remote_databases.remove(&name);
+            let notice = if side == Side::Host { Notice::DatabaseConflict } else { Notice::Conflict };
+            self.report.add(notice, &name, &String::from_utf8_lossy(to.file_name()));
+        }
+        Ok(Round::NeedsAnother)
+    }
+
+    /// Returns those that were moved, with their new names. A database takes its companions along.
+    fn move_aside(&mut self, names: &[&Name], side: Side) -> io::Result<Vec<(Name, Name, Side)>> {
+        let mut renames: Vec<(Name, Name)> = Vec::new();
+        for &name in names {
+            let to = self.free_name(name)?;
+            let on_side = |name: &Name| {
+                let it = self.versions(name);
+                if side == Side::Host { it.host } else { it.remote }
+            };
+            let is_file = |name: &Name| on_side(name).and_then(Entry::file).is_some();
+            if on_side(name).is_some_and(Entry::is_directory) {
+                renames.push((name.clone(), to));
+                continue;
             }
-            for (outcome, (name, to)) in self.peer.outcomes(renames.len())?.into_iter().zip(renames) {
+            // The companions go first, so that a cut link leaves none beside the other side's database.
+            let companions = database::companions(name).zip(database::companions(&to));
+            let (there, absent): (Vec<_>, Vec<_>) = companions.partition(|(companion, _)| is_file(companion));
+            renames.extend(there.into_iter().chain([(name.clone(), to)]));
+            // The winner's companions stay, even if the loser had deleted them.
+            absent.iter().for_each(|(companion, _)| self.forget_base(companion));
+        }
+        let moved = self.rename_all(renames, side)?.into_iter().filter(|(name, _)| names.binary_search(&name).is_ok());
+        Ok(moved.map(|(name, to)| (name, to, side)).collect())
+    }
+
+    /// Returns the renames that were made.
+    fn rename_all(&mut self, renames: Vec<(Name, Name)>, side: Side) -> io::Result<Vec<(Name, Name)>> {
+        let mut done = Vec::new();
+        for batch in renames.chunks(BATCH) {
+            // Their absence must not read as a deletion.
+            batch.iter().for_each(|(name, _)| self.forget_base(name));
+            self.base.flush();
+            let outcomes = if side == Side::Host {
+                batch.iter().map(|(name, to)| self.tree.rename(name, to)).collect()
+            } else {
+                batch
+                    .iter()
+                    .try_for_each(|(name, to)| self.peer.wire.send(&Request::Rename(name.clone(), to.clone())))?;
+                self.peer.outcomes(batch.len())?
+            };
+            for (outcome, (name, to)) in outcomes.into_iter().zip(batch) {
+                let action = if side == Side::Host { Action::Pull } else { Action::Push };
                 match outcome {
-                    Outcome::Done => self.report.add(Notice::Conflict, name, &String::from_utf8_lossy(to.file_name())),
-                    Outcome::Failed(cause) => drop(self.failed.insert(name.clone(), (Action::Push, cause))),
+                    Outcome::Done => done.push((name.clone(), to.clone())),
+                    Outcome::Failed(cause) => drop(self.failed.insert(name.clone(), (action, cause))),
+                    Outcome::Open { is_database } => self.open.note_refusal(name, side, is_database),
                     _ => {}
                 }
             }
         }
-        Ok(Round::NeedsAnother)
+        Ok(done)
+    }
+
+    /// Whatever a side has at the path then counts as new.
+    fn forget_base(&mut self, name: &Name) {
+        if let Some(base) = self.base.entries.get(name).cloned() {
+            self.pending.entry(name.clone()).or_insert(Some(base));
+            self.base.set(name, None);
+        }
     }
 
     fn free_name(&self, name: &Name) -> io::Result<Name> {
@@ -186,8 +257,11 @@ impl Syncer {
         for number in 1.. {
             let suffix = if number == 1 { CONFLICT.into() } else { format!("{CONFLICT}-{number}") };
             let free = name.parent().join(&[stem, suffix.as_bytes()].concat()).map_err(io::Error::other)?;
-            let it = self.versions(&free);
-            if it.base.or(it.host).or(it.remote).is_none() {
+            let is_free = |name: &Name| {
+                let it = self.versions(name);
+                it.base.or(it.host).or(it.remote).is_none()
+            };
+            if is_free(&free) && database::companions(&free).all(|companion| is_free(&companion)) {
                 return Ok(free);
             }
         }

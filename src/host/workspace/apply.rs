@@ -27,6 +27,8 @@ pub trait Runner {
     /// Opens the way for commands, and saves the record. It may step the transport down.
     fn connect(&self, record: &mut Record, was_started: bool) -> Result<(), Self::Error>;
     fn set_up(&self, record: &Record) -> Result<(), Self::Error>;
+    /// Before a container with a copy of the files is removed. It fails if the removal must not go on.
+    fn fetch_last_changes(&self, old: &Container) -> Result<(), Self::Error>;
     /// On the host, before a container is made or started.
     fn initialize(&self) -> Result<(), Self::Error>;
     /// After each start of the container, and after its `setup`.
@@ -109,6 +111,10 @@ impl Progress<'_> {
                     let saved = dir.mark_set_up(&record.id, &record.spec.fingerprint).and_then(|()| dir.save(record));
                     saved.map_err(WorkspaceError::from)?;
                 }
+                (Step::Remove, _) => match self.remove(runner)? {
+                    Next::LookAgain => return Ok(None),
+                    Next::GoOn => {}
+                },
                 _ if self.change(step)? == Next::LookAgain => return Ok(None),
                 _ => {}
             }
@@ -130,7 +136,6 @@ impl Progress<'_> {
                 self.new = Some(self.describe(target.snapshot(old)?, Some(origin))?);
             }
             (Step::PrepareMounts, _, Some(new)) => new.prepare_mounts(invocation)?,
-            (Step::Remove, Some(old), _) => return self.remove(old),
             (Step::Create, _, Some(new)) => return new.create(target, invocation),
             (Step::Start, old, new) => {
                 let id = new.as_ref().map_or(old.as_ref().map(|old| &old.id), |new| new.id.as_ref());
@@ -193,17 +198,30 @@ impl Progress<'_> {
         Ok(metadata.label)
     }
 
-    fn remove(&self, old: &Container) -> super::Result<Next> {
+    fn remove<R: Runner>(&self, runner: &R) -> Result<Next, R::Error> {
+        let Some(old) = &self.old else { unreachable!("only a container that is there is removed") };
+        if !self.is_free_to_remove(old)? {
+            return Ok(Next::LookAgain);
+        }
+        if old.spec.synced.is_some() {
+            runner.fetch_last_changes(old)?;
+            self.workspace.dir.forget().map_err(WorkspaceError::from)?;
+        }
+        self.target.remove(old).map_err(WorkspaceError::from)?;
+        Ok(Next::GoOn)
+    }
+
+    fn is_free_to_remove(&self, old: &Container) -> super::Result<bool> {
         // Without a record, new commands queue at the lock. One may have slipped in before that.
         let (dir, last) = (&self.workspace.dir, self.workspace.dir.record());
         dir.forget()?;
         let may_be_busy = old.state == State::Running && self.observed.fit != Fit::Discarded;
-        if may_be_busy && is_busy(self.target, old, self.workspace)? {
+        let is_busy = may_be_busy && is_busy(self.target, old, self.workspace)?;
+        // The sync's last round needs the record too.
+        if is_busy || old.spec.synced.is_some() {
             last.iter().try_for_each(|last| dir.save(last))?;
-            return Ok(Next::LookAgain);
         }
-        self.target.remove(old)?;
-        Ok(Next::GoOn)
+        Ok(!is_busy)
     }
 
     fn connect<R: Runner>(&mut self, is_set_up: bool, runner: &R) -> Result<Option<Record>, R::Error> {

@@ -16,19 +16,16 @@ pub use error::{Result, WorkspaceError};
 pub use observe::is_current;
 
 use crate::common::model::invocation::Invocation;
-use crate::common::model::report::{self, Failure};
 use crate::host::config::TrustedWorkspace;
-use crate::host::target::{self, Subject, Target, kube};
+use crate::host::target::{self, Subject, Target};
 
-/// For settings that have gone from an engine to a cluster, or back. A pod that is left would go on taking room.
-pub fn leave_other_target(workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<()> {
+/// For settings that have gone from an engine to a cluster, or back.
+pub fn refuse_while_busy_elsewhere(workspace: &TrustedWorkspace) -> Result<()> {
     let (dir, wants_pod) = (&workspace.dir, workspace.settings.kubernetes.is_some());
     if dir.record().is_some_and(|last| last.spec.pod.is_some() != wants_pod) && dir.is_leased()? {
         return Err(WorkspaceError::BusyElsewhere(if wants_pod { "container" } else { "pod" }));
     }
-    if !wants_pod && let Err(error) = kube::remove(&workspace.home, &workspace.root, invocation) {
-        report::warn(Failure::new(format!("the workspace's pod is left: {error}")).hint("`dual down` tries again"));
-    }
+
     Ok(())
 }
 

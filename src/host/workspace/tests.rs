@@ -155,6 +155,10 @@ impl Runner for (&Fake, &TrustedWorkspace) {
         Ok(self.0.note("setup")?)
     }
 
+    fn fetch_last_changes(&self, _: &Container) -> Result<()> {
+        Ok(self.0.note("last-round")?)
+    }
+
     fn initialize(&self) -> Result<()> {
         Ok(())
     }
@@ -276,4 +280,5 @@ fn a_refused_name_or_mount_is_tried_again() {
         assert_eq!(world.ensure(""), expected);
         assert_eq!(WorkspaceDir::of(&world.home, &world.root).record().unwrap().spec.synced.is_some(), is_synced);
     }
+    assert_eq!(world.ensure("home = 'private'"), "fetch last-round remove create start setup");
 }

@@ -6,6 +6,7 @@ mod manifest;
 mod phase;
 
 use std::path::Path;
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
@@ -88,6 +89,12 @@ impl<'a> Kubernetes<'a> {
         Ok(Self { subject, settings, wanted: locate(subject.home, subject.root, settings, subject.invocation)? })
     }
 
+    /// For the pod that the workspace was last given, whatever its settings say now. It is not for making a pod.
+    pub fn existing(subject: Subject<'a>) -> Result<Option<Self>> {
+        static NO_SETTINGS: LazyLock<remote::Kubernetes> = LazyLock::new(Default::default);
+        Ok(pods::of(subject.home, subject.root)?.map(|wanted| Self { subject, settings: &NO_SETTINGS, wanted }))
+    }
+
     /// For the pod that there is, if any.
     fn kubectl(&self) -> Result<Kubectl> {
         let Subject { home, root, invocation, .. } = self.subject;
@@ -130,7 +137,7 @@ impl Target for Kubernetes<'_> {
         let state = match phase::of(&pod) {
             Phase::Running => State::Running,
             Phase::Ended(cause) => {
-                report::note(format!("the pod has ended ({cause}), and is made anew"));
+                report::note(format!("the pod has ended ({cause}), and is made anew when a command needs it"));
                 State::Unusable
             }
             _ => State::Stopped,
