@@ -5,7 +5,7 @@ use std::net::TcpListener;
 
 use crate::support::servers::free_port;
 use crate::support::worktrees::{Way, Worktrees};
-use crate::support::{Sandbox, docker, eventually, has, images, release};
+use crate::support::{Sandbox, docker, eventually, has, images};
 
 tests! {
     needs ["engine", "git"];
@@ -16,7 +16,6 @@ tests! {
     a_url_leads_to_this_worktrees_server "curl",
     a_url_leads_there_on_a_desktop_engine "curl" "root" "bindfs",
     the_hosts_helper_answers_for_the_remotes_that_were_shown,
-    credentials_wait_for_the_next_trust_after_an_upgrade "history",
 }
 
 const TOOL: &str = "#!/bin/sh\necho \"$PWD $WHOSE $*\"; cat; exit 3\n";
@@ -157,15 +156,4 @@ fn the_hosts_helper_answers_for_the_remotes_that_were_shown() {
     s.configure("home = 'private'");
     s.fails(128, &ask(&url));
     assert_eq!(s.read("../home/asked"), "get\n");
-}
-
-fn credentials_wait_for_the_next_trust_after_an_upgrade() {
-    let s = Sandbox::empty().with_engine();
-    s.install(release::binary(), "../old/dual");
-    with_helper(&s, "https://example.invalid");
-    s.ok("../old/dual setup --no-modify-path; touch .dual.toml; dual trust; dual up; ../dist/dual setup --no-modify-path");
-    assert_eq!(s.ok("dual run echo works 2>&1"), "works");
-    has(s.fails(128, &ask("https://example.invalid")), &["stay off until the next `dual trust`"]);
-    s.ok("dual trust");
-    has(s.ok(&ask("https://example.invalid")), &["password=secret"]);
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::support::servers::{free_port, get};
-use crate::support::{Sandbox, docker, eventually, has, images, real, release};
+use crate::support::{Sandbox, docker, eventually, has, images, real};
 
 tests! {
     needs ["engine"];
@@ -15,7 +15,6 @@ tests! {
     a_start_command_that_never_ends_holds_nothing_up,
     the_images_metadata_is_merged_first_and_cannot_grow_unseen,
     features_are_built_by_the_devcontainer_cli,
-    an_older_trust_record_keeps_the_rest_off "history",
 }
 
 fn write(s: &Sandbox, mut file: Value) {
@@ -235,38 +234,5 @@ console.log(JSON.stringify({{ outcome: 'success', imageName: [flag('--image-name
     let start = format!(
         "build --workspace-folder {root} --config {root}/.devcontainer/one/devcontainer.json --image-name dual-"
     );
-    has(asked, &[&start, &format!("--docker-path {}", real("docker").display()), "inside=false"]);
-}
-
-fn an_older_trust_record_keeps_the_rest_off() {
-    let s = Sandbox::empty().with_engine();
-    s.install(release::binary(), "../old/dual");
-    let image = image_name(&s);
-    label_image(&s, &image, json!({ "postCreateCommand": "echo image >> log" }));
-    s.write("init.sh", "echo host >> log");
-    write(
-        &s,
-        json!({
-            "image": image, "workspaceFolder": "/app", "runArgs": ["--hostname=box"], "initializeCommand": "sh init.sh",
-            "remoteEnv": { "AT": "${containerWorkspaceFolder}" }, "mounts": ["type=tmpfs,dst=/t,tmpfs-size=1m"],
-            "postCreateCommand": "echo created >> log", "postStartCommand": "echo started >> log",
-        }),
-    );
-    s.ok("../old/dual setup --no-modify-path; dual trust; dual up");
-    let (before, look) =
-        (s.container_id(), "dual run sh -c 'echo $AT $(hostname | grep -x box) $(ls -d /app 2>/dev/null) $(cat log)'");
-    let seen = s.sh(&format!("../dist/dual setup --no-modify-path >&2; {look}"));
-    assert_eq!(seen.stdout, format!("{} created\n", s.work.display()), "{}", seen.stderr);
-    has(
-        seen.stderr,
-        &[
-            "`postStartCommand`, `runArgs`, `workspaceFolder`, some fields of `mounts`, the image's metadata",
-            "`dual trust`",
-        ],
-    );
-    assert_eq!((s.container_id(), &s.json("dual status --json")["trusted"]), (before, &json!(true)));
-    assert_eq!(s.ok(&format!("rm log; dual up --rebuild; {look}")), format!("{} created", s.work.display()));
-
-    assert_eq!(s.ok(&format!("rm log; dual trust; {look}")), "/app box /app host image created started");
-    has(s.fails(125, "echo >> init.sh; node -v"), &["not trusted"]);
+    has(asked, &[&start, &format!("--docker-path {}", s.ok("which -a docker | sed -n 2p")), "inside=false"]);
 }

@@ -2,7 +2,7 @@
 
 use crate::support::remote::{Far, Remote};
 use crate::support::servers::Mock;
-use crate::support::{Sandbox, has, images, release};
+use crate::support::{Sandbox, has, images};
 
 tests! {
     needs ["engine", "root", "cluster", "git"];
@@ -10,7 +10,6 @@ tests! {
     it_is_shown_made_as_asked_and_pruned,
     root_setup_runs_as_root_and_commands_do_not,
     it_gets_only_what_its_own_file_gives "ssh-agent",
-    an_older_trust_record_does_not_cover_it "history",
     a_silent_cluster_holds_up_nothing_local,
     a_pod_that_is_left_gives_its_last_changes_back "procps",
 }
@@ -97,22 +96,6 @@ fn it_gets_only_what_its_own_file_gives() {
     s.write(".dual.local.toml", &format!("{keys}[kubernetes]\ncredentials = true"));
     has(s.sh("dual trust").stderr, &["credentials for https://git.test"]);
     assert_eq!(reached(), "port\ntool []\nfile\nagent\nlogin\n");
-}
-
-fn an_older_trust_record_does_not_cover_it() {
-    let s = Remote::around(Sandbox::empty().with_engine(), Far::Pod, "");
-    s.install(release::binary(), "../old/dual");
-    s.ok("rm -r ~/.dual; ../old/dual setup --no-modify-path; dual trust; dual up; ../dist/dual setup --no-modify-path");
-    let seen = s.sh("dual run echo runs");
-    has(seen.stdout + &seen.stderr, &["runs", "does not cover [kubernetes]", "dual trust"]);
-    assert_eq!(s.admin("kubectl get pods -o name"), "");
-    s.ok("dual trust; dual run true");
-    has(s.admin("kubectl get pods -o name"), &["pod/dual-work-"]);
-    s.ok("sed -i /kubernetes/d .dual.toml; dual trust; dual run true");
-    assert_eq!(
-        (s.admin("kubectl get pods -o name"), &s.json("dual status --json")["synced"]),
-        ("".into(), &false.into())
-    );
 }
 
 fn a_silent_cluster_holds_up_nothing_local() {

@@ -2,7 +2,7 @@
 
 pub mod images;
 pub mod needs;
-pub mod release;
+
 pub mod remote;
 pub mod rig;
 pub mod sandbox;

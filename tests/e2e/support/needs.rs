@@ -61,7 +61,7 @@ pub fn lack(need: &str) -> Option<String> {
     match need {
         "root" if !is_root() => Some("it takes root".into()),
         "scratch" if scratch().is_none() => Some("XDG_RUNTIME_DIR is not set".into()),
-        "history" if !super::release::is_in_history() => Some("the last release is not in git's history".into()),
+
         "engine" if engine_socket().is_err() => engine_socket().err(),
         _ => members(need).find(|member| find(member).is_none()).map(|member| format!("{member} is not installed")),
     }
@@ -127,7 +127,7 @@ pub fn find(name: &str) -> Option<PathBuf> {
 
 fn members(need: &str) -> impl Iterator<Item = &str> {
     let group = GROUPS.iter().find(|(name, _)| *name == need).map(|(_, members)| members.to_vec());
-    let is_program = !["root", "scratch", "cluster", "history"].contains(&need);
+    let is_program = !["root", "scratch", "cluster"].contains(&need);
     group.unwrap_or_else(|| if is_program { vec![need] } else { Vec::new() }).into_iter()
 }
 
