@@ -81,7 +81,7 @@ fn three_worktrees(engine: Engine, compose: u8) {
         assert_eq!([s.sql(top, "", "table rows"), s.sql(top, "dual run", "table rows")], [top, top]);
         assert_eq!(s.json(&format!("cd {top}; dual status --json"))["containers"].as_array().unwrap().len(), 2);
     }
-    s.at("idle", "DUAL_ALLOW=down docker compose down -v");
+    s.at("idle", "DUAL_ALLOW=down,volumes docker compose down -v");
     assert_eq!([s.sql("shop", "", "table rows"), s.sql("fix", "dual run", "table rows")], ["shop", "fix"]);
     for prefix in ["", "dual run"] {
         has(
@@ -239,7 +239,7 @@ volumes: { own: { name: {ID}-own }, common: { name: {ID}-common, external: true 
     s.write("fix/ops/more.yaml", "services: { x: { environment: { WORD: '${WORD}' } } }");
     assert_eq!(s.at("fix", "docker compose run --rm -T x sh -c 'echo $WORD; ls /own'; rm .env"), "kept");
     s.write("fix/broken.yaml", "services: [");
-    has(s.refused("fix", 1, "DUAL_ALLOW=down docker compose -f broken.yaml -p {ID} down -v"), &["nothing was run"]);
+    has(s.refused("fix", 1, "DUAL_ALLOW=down,volumes docker compose -f broken.yaml -p {ID} down -v"), &["nothing was run"]);
 
     // Compose that does not go through the shim is held at the socket.
     s.at("shop", "docker compose up -d db");

@@ -38,7 +38,7 @@ pub fn of_files(workspace: &Workspace) -> Vec<Row> {
         Source::Attached(name) => ("container", name.clone()),
         Source::Compose(compose) => ("compose", format!("commands run in the service {}", compose.service)),
         Source::Build(build) => {
-            let options = secrets::mask(&build.options);
+            let options = secrets::mask_named(&build.options);
             (
                 "build",
                 format!("{} in {} {}", build.dockerfile.display(), build.context.display(), command_line(&options))
