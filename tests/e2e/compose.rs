@@ -239,7 +239,10 @@ volumes: { own: { name: {ID}-own }, common: { name: {ID}-common, external: true 
     s.write("fix/ops/more.yaml", "services: { x: { environment: { WORD: '${WORD}' } } }");
     assert_eq!(s.at("fix", "docker compose run --rm -T x sh -c 'echo $WORD; ls /own'; rm .env"), "kept");
     s.write("fix/broken.yaml", "services: [");
-    has(s.refused("fix", 1, "DUAL_ALLOW=down,volumes docker compose -f broken.yaml -p {ID} down -v"), &["nothing was run"]);
+    has(
+        s.refused("fix", 1, "DUAL_ALLOW=down,volumes docker compose -f broken.yaml -p {ID} down -v"),
+        &["nothing was run"],
+    );
 
     // Compose that does not go through the shim is held at the socket.
     s.at("shop", "docker compose up -d db");

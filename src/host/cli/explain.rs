@@ -100,8 +100,8 @@ impl Explanation {
             Some(Verdict::Redirect(target)) => (target.as_ref(), Route::Host),
             _ => (invocation.name(), decision.route),
         };
-        if route != Route::Host {
-            match config.trusted(invocation).map(|workspace| (workspace.settings.source, workspace.dir.id)) {
+        if route != Route::Host && !(route == Route::Auto && config.is_confined()) {
+            match config.to_run_in(invocation).map(|workspace| (workspace.settings.source, workspace.dir.id)) {
                 Ok((Source::Attached(name), _) | (_, name)) => self.container = Some(name),
                 Err(failure) => self.error = Some(failure.message),
             }

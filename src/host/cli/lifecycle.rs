@@ -25,7 +25,7 @@ const DOWN_TIMEOUT: Duration = Duration::from_secs(8);
 
 pub fn up(invocation: &Invocation, rebuilds: bool) -> Result<()> {
     let config = Config::load(invocation)?;
-    let workspace = config.trusted(invocation)?;
+    let workspace = config.to_run_in(invocation)?;
     config.workspace.iter().for_each(Workspace::remember);
     if rebuilds {
         audit::record_command(&config.home, "rebuild", invocation, workspace.root.display().to_string());

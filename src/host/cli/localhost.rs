@@ -58,7 +58,7 @@ pub fn focus(invocation: &Invocation, name: Option<String>) -> Result<()> {
 }
 
 pub fn kill(invocation: &Invocation, port: u16) -> Result<()> {
-    let workspace = Config::load(invocation)?.trusted(invocation)?;
+    let workspace = Config::load(invocation)?.to_run_in(invocation)?;
     let killed = match workspace.dir.record() {
         None => Killed::NoServer,
         Some(record) if record.transport.supervisor().is_none() => {

@@ -27,13 +27,13 @@ pub fn as_root(invocation: &Invocation) -> Result<i32> {
         return Err(Failure::new(format!("that command is redirected to {target}, on the host"))
             .hint("run it without `--root`"));
     }
-    let workspace = config.trusted(invocation)?;
+    let workspace = config.to_run_in(invocation)?;
     Ok(end_as(root::run(&workspace, invocation, |record| single::open(record, &workspace.dir, invocation))?))
 }
 
 /// The caller's own shell where the container has it, else the best that it has.
 pub fn shell(invocation: &Invocation, arguments: &[OsString]) -> Result<i32> {
-    let workspace = on_the_host("dual shell", invocation)?.trusted(invocation)?;
+    let workspace = on_the_host("dual shell", invocation)?.to_run_in(invocation)?;
     let own = invocation
         .path_variable("SHELL")
         .and_then(Path::file_name)

@@ -16,6 +16,7 @@ pub mod paths;
 pub mod place;
 mod records;
 mod rules;
+mod sandbox;
 mod siblings;
 mod source;
 pub mod template;
@@ -49,6 +50,8 @@ pub struct Config {
     pub home: Home,
     pub policy: Policy,
     pub audits_all: bool,
+    /// The user lets a routed command leave its caller's sandbox.
+    leaves_sandbox: bool,
     /// Of the system's and the user's file.
     pub faults: Vec<Failure>,
     pub has_unreadable_file: bool,
@@ -81,6 +84,7 @@ impl Config {
         let mut config = Self {
             policy: Policy { layers: vec![built_in.layer] },
             audits_all: false,
+            leaves_sandbox: false,
             faults: Vec::new(),
             has_unreadable_file: false,
             workspace: None,
@@ -101,6 +105,7 @@ impl Config {
                 }
             };
             config.audits_all |= parsed.audits_all;
+            config.leaves_sandbox = parsed.leaves_sandbox.unwrap_or(config.leaves_sandbox);
             config.faults.extend(parsed.fault);
             config.policy.layers.push(parsed.layer);
         }
@@ -143,7 +148,20 @@ impl Config {
         Ok(git::Repository::around(directory).map_or(directory.into(), |repository| repository.top))
     }
 
-    /// The workspace to run in.
+    /// Whether the caller is in a sandbox that its commands must stay in.
+    pub fn is_confined(&self) -> bool {
+        !self.leaves_sandbox && self.home.forbids_writing()
+    }
+
+    /// The workspace, for a caller that is to run something in its container.
+    pub fn to_run_in(&self, invocation: &Invocation) -> Result<TrustedWorkspace> {
+        if self.is_confined() {
+            return Err(sandbox::refusal(&self.home, invocation));
+        }
+        self.trusted(invocation)
+    }
+
+    /// The workspace, if its settings may be acted on.
     pub fn trusted(&self, invocation: &Invocation) -> Result<TrustedWorkspace> {
         if let Some(fault) = self.fault() {
             return Err(fault.clone());

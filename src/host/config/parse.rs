@@ -17,7 +17,7 @@ use crate::common::model::settings::{Build, Settings, Source, shell_command};
 use crate::host::policy::{Action, Layer, Origin, Route};
 use crate::host::state::text;
 
-const MACHINE_KEYS: &[&str] = &["version", "guard", "commands", "extra_commands"];
+const MACHINE_KEYS: &[&str] = &["version", "guard", "commands", "extra_commands", "leave_sandbox"];
 pub const WORKSPACE_KEYS: &[&str] = &[
     "version",
     "guard",
@@ -74,6 +74,7 @@ pub struct Parsed {
     pub keys: Vec<&'static str>,
     pub layer: Layer,
     pub audits_all: bool,
+    pub leaves_sandbox: Option<bool>,
     pub optional_shims: Vec<String>,
     pub settings: Settings,
     pub devcontainer: Option<PathBuf>,
@@ -134,6 +135,9 @@ pub fn parse_from(text: &str, scope: Scope<'_>, base: &Path) -> Parsed {
                 entry.key
             ));
             continue;
+        }
+        if parsed.layer.only_tightens && entry.key.eq_ignore_ascii_case("leave_sandbox") {
+            parsed.note(Err(entry.fault("only the user can set `leave_sandbox`", "move it to ~/.dual/config.toml")));
         }
         let outcome = entry.name(keys, &mut seen).and_then(|name| parsed.take(name, entry, base, &seen));
         parsed.note(outcome);
@@ -196,6 +200,11 @@ impl Parsed {
             "shim_if_installed" => {
                 self.optional_shims =
                     entry.items()?.iter().map(|item| item.text().map(String::from)).collect::<Checked<_>>()?;
+            }
+            "leave_sandbox" => {
+                let value =
+                    entry.value.as_bool().ok_or_else(|| entry.mistyped("true or false", "leave_sandbox = true"));
+                self.leaves_sandbox = Some(value?);
             }
             "env" => variables::read(&entry, self)?,
             "image" if entry.text()?.trim().eq_ignore_ascii_case("host") => settings.source = Source::Host,

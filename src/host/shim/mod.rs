@@ -76,8 +76,9 @@ pub fn run_under(config: Config, invocation: &Invocation, caller: Caller) -> Res
     let program: &OsStr =
         if caller == Caller::Shim || programs::is_dual(typed.as_ref()) { invocation.name() } else { typed };
 
-    if decision.route != Route::Host && has_somewhere_to_route(&decision, &config, caller)? {
-        let workspace = config.trusted(invocation)?;
+    let stays_on_host = decision.route == Route::Host || decision.route == Route::Auto && config.is_confined();
+    if !stays_on_host && has_somewhere_to_route(&decision, &config, caller)? {
+        let workspace = config.to_run_in(invocation)?;
         record("route", &decision, invocation, &config);
         let routed = invocation.with_argv([&[program.into()], invocation.arguments()].concat());
         match route::run(&workspace, &routed) {

@@ -1,7 +1,13 @@
 //! Where things are.
 
+use std::fs::DirBuilder;
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+
+use rustix::fs::{Access, OFlags};
+use rustix::io::Errno;
 
 use super::lock::{Lock, Mode};
 use super::{Result, StateError};
@@ -61,6 +67,33 @@ impl Home {
         self.root.join("libexec")
     }
 
+    pub fn run(&self) -> PathBuf {
+        self.root.join("run")
+    }
+
+    /// An empty file, which `forbids_writing` opens.
+    pub fn write_probe(&self) -> PathBuf {
+        self.run().join("writable")
+    }
+
+    /// Whether this process is denied writing under `run`, which is the one sign that every agent's sandbox gives. A
+    /// full disk is no denial. It takes a real `open`, because `access` knows nothing of Landlock.
+    pub fn forbids_writing(&self) -> bool {
+        let attempt = || -> io::Result<()> {
+            if let Err(error) = rustix::fs::access(self.run(), Access::WRITE_OK) {
+                if error != Errno::NOENT {
+                    return Err(error.into());
+                }
+                DirBuilder::new().recursive(true).mode(0o700).create(self.run())?;
+            }
+            let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::NONBLOCK | OFlags::CLOEXEC;
+            Ok(rustix::fs::open(self.write_probe(), flags, rustix::fs::Mode::RUSR | rustix::fs::Mode::WUSR)
+                .map(drop)?)
+        };
+        attempt()
+            .is_err_and(|error| matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem))
+    }
+
     pub fn sockets(&self) -> PathBuf {
         self.root.join("run/sockets")
     }
@@ -104,7 +137,7 @@ impl Home {
 
     /// Held while a list that all workspaces share is read and written again.
     pub(super) fn lock_lists(&self) -> Result<Lock> {
-        Lock::on_directory(&self.root.join("run"))?.take(Mode::Exclusive, LISTS_TIMEOUT)
+        Lock::on_directory(&self.run())?.take(Mode::Exclusive, LISTS_TIMEOUT)
     }
 
     pub fn private_home(&self, workspace_id: &str) -> PathBuf {

@@ -96,7 +96,7 @@ impl Findings {
         };
         let warn = |warning: String| Check::warn("workspace", warning, "nothing, unless you rely on it");
         self.checks.extend(found.warnings().into_iter().map(warn));
-        match config.trusted(invocation) {
+        match config.to_run_in(invocation) {
             Ok(workspace) => {
                 self.checks.push(Check::ok("trust", format!("{} is trusted", found.file.display())));
                 Some(workspace)

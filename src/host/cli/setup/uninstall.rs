@@ -24,8 +24,10 @@ pub fn uninstall(invocation: &Invocation, modifies_path: bool) -> Result<()> {
     if !dirs.is_empty()
         && let Err(failure) = lifecycle::remove_all(&home, invocation)
     {
-        if failure.code == report::REFUSED { return Err(failure); }
-failure.hint("dual's containers are left; `docker ps -a --filter label=dual.home` lists them").print();
+        if failure.code == report::REFUSED {
+            return Err(failure);
+        }
+        failure.hint("dual's containers are left; `docker ps -a --filter label=dual.home` lists them").print();
         dirs.iter().for_each(crate::host::run::broker::stop);
     }
     if modifies_path {
@@ -47,7 +49,7 @@ failure.hint("dual's containers are left; `docker ps -a --filter label=dual.home
         .chain([links::file(&home), shims::list_file(&home), home.sockets(), home.terminals()])
         // After the sockets, without which the router writes nothing.
         .chain(["run/ports.json", "run/focus.json", "run/name-locks"].map(|file| home.root.join(file)))
-        .chain([home.router_log(), logs::older_file(&home.router_log())])
+        .chain([home.write_probe(), home.router_log(), logs::older_file(&home.router_log())])
         .chain(bundle::installed(&home))
         .chain(dirs.into_iter().map(|dir| dir.directory))
         .try_for_each(|path| files::remove(&path))?;

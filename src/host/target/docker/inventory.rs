@@ -65,8 +65,9 @@ impl Engine {
     pub(super) fn list(&self, filters: &HashMap<String, Vec<String>>) -> Result<Vec<serde_json::Value>> {
         let filters = serde_json::json!(filters).to_string();
         let path = format!("/containers/json?all=true&filters={}", utf8_percent_encode(&filters, NON_ALPHANUMERIC));
-        let list = async { Ok(serde_json::from_value::<Option<_>>(self.connector.get(&path).await?)?.unwrap_or_default()) };
-self.call("list the containers", list)
+        let list =
+            async { Ok(serde_json::from_value::<Option<_>>(self.connector.get(&path).await?)?.unwrap_or_default()) };
+        self.call("list the containers", list)
     }
 
     pub fn container(&self, name: &str) -> Result<Option<Summary>> {
