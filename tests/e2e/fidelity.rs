@@ -48,7 +48,7 @@ fn direct_is_as_native_in_the_host_image() {
 
 fn stream_is_as_native_through_tcp() {
     let (mut s, proxy) = (Sandbox::workspace("image = 'IMAGE'"), Proxy::start());
-    s.env.insert("DOCKER_HOST", proxy.address.clone());
+    s.use_engine(&proxy.address);
     scenarios(&s, "--bin ~/.dual/bin --transport stream", [54, 32]);
     assert_eq!(s.json("dual status --json")["transport"], "stream");
 }

@@ -34,7 +34,7 @@ impl Rig {
     fn engine(s: &mut Sandbox, options: &[(&str, &str)]) -> Self {
         let rig = Self::up("engine", s, options);
         rig.run("load", &[&images::node()], &[]);
-        s.env.insert("DOCKER_HOST", rig.variables["DOCKER_HOST"].clone());
+        s.use_engine(&rig.variables["DOCKER_HOST"]);
         rig
     }
 

@@ -3,9 +3,14 @@
 use std::ffi::{OsStr, OsString};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use crate::common::model::report::Diagnostic;
 use crate::common::sys::limits;
+
+/// The variables that select an engine.
+pub const ENGINE_VARIABLES: [&str; 5] =
+    ["DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_TLS", "DOCKER_TLS_VERIFY", "DOCKER_CERT_PATH"];
 
 #[derive(Debug, Clone, Default)]
 pub struct Invocation {
@@ -15,6 +20,9 @@ pub struct Invocation {
     /// The physical directory; `None` when it has been deleted.
     pub directory: Option<PathBuf>,
     pub umask: u16,
+    /// The address of the workspace's own engine. dual uses it in place of the one that the environment selects,
+    /// while the command still gets that environment.
+    pub engine: Option<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -37,12 +45,20 @@ impl Invocation {
             environment: std::env::vars_os().collect(),
             directory: std::env::current_dir().ok(),
             umask: limits::umask(),
+            engine: None,
         }
     }
 
     /// Another command, called in the same circumstances.
     pub fn with_argv(&self, argv: Vec<OsString>) -> Self {
         Self { argv, ..self.clone() }
+    }
+
+    /// Has a program that dual starts use the workspace's own engine too.
+    pub fn aim_at_engine(&self, command: &mut Command) {
+        if let Some(address) = &self.engine {
+            ENGINE_VARIABLES.iter().fold(command, Command::env_remove).env("DOCKER_HOST", address);
+        }
     }
 
     /// argv[0]'s file name, dots and all.

@@ -4,12 +4,12 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use crate::common::model::environment::{Environment, is_among};
+use crate::common::model::invocation::ENGINE_VARIABLES;
 use crate::common::model::invocation::Invocation;
 use crate::common::proto::RUNTIME;
 use crate::common::proto::calls::{CALLER, PARENT, PREFIX};
 use crate::common::sys::processes;
 use crate::host::guard::UNROUTED;
-use crate::host::run::calls::OF_THE_ENGINE;
 use crate::host::run::loop_detector;
 use crate::host::state::{Home, shims};
 
@@ -69,7 +69,7 @@ pub fn for_docker(caller: &Environment, host: &Environment, socket: &str) -> Env
         let is_set_by_caller = name != "DOCKER_HOST" && caller.get(name).is_some();
         is_among(name, OF_THE_HOST)
             || name != "DOCKER_HOST" && caller.get(name).is_some_and(names_a_stand_in)
-            || is_among(name, &OF_THE_ENGINE) && !has_own_engine && !is_set_by_caller
+            || is_among(name, &ENGINE_VARIABLES) && !has_own_engine && !is_set_by_caller
     };
     let callers = caller.0.iter().filter(|(name, _)| !is_the_hosts(name) && !is_among(name, OF_ONE_COMMAND));
     Environment(callers.chain(host.0.iter().filter(|(name, _)| is_the_hosts(name))).cloned().collect())

@@ -1,6 +1,6 @@
 //! `dual up`, `dual down` and `dual prune`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -8,17 +8,17 @@ use super::workspaces;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::Kind;
 use crate::common::model::report::{self, Result};
-use crate::host::config::{Config, Workspace};
+use crate::host::config::{Config, Workspace, last_anonymous_volumes};
 use crate::host::docker::stack::Stack;
 use crate::host::run::last_round::{self, Place};
 use crate::host::run::{broker, route, router};
 use crate::host::state::last_trusted::LastTrusted;
 use crate::host::state::lock::BRIEF_WAIT;
 use crate::host::state::workspace_dir::WorkspaceDir;
-use crate::host::state::{Home, StateError, audit, files, focus, names, pods};
+use crate::host::state::{Home, StateError, audit, engines, files, focus, names, pods};
 use crate::host::target::docker::Engine;
-use crate::host::target::docker::inventory::Volumes;
 use crate::host::target::{bundle, kube};
+use crate::host::workspace::engine;
 
 /// How long to wait for a command that builds or pulls an image.
 const DOWN_TIMEOUT: Duration = Duration::from_secs(8);
@@ -40,6 +40,7 @@ pub fn down(invocation: &Invocation, name: Option<&str>) -> Result<()> {
     let home = &config.home;
     let root = name.map_or_else(|| config.root(invocation), |name| workspaces::named(home, name))?;
     audit::record_command(home, "down", invocation, root.display().to_string());
+    let disposable = last_anonymous_volumes(home, &root);
     // First, so that a workspace can be ended while no engine answers.
     LastTrusted::of(home, &root).remove()?;
     let has_pod = pods::of(home, &root)?.is_some();
@@ -47,8 +48,10 @@ pub fn down(invocation: &Invocation, name: Option<&str>) -> Result<()> {
         remove_pod(home, &root, invocation)?;
     }
     let wants_pod = name.is_none() && config.workspace.as_ref().is_some_and(|it| it.settings().kubernetes.is_some());
-    let Some(engine) = workspaces::engine(home, has_pod || wants_pod, invocation)? else { return Ok(()) };
-    remove(&engine, home, &root, Volumes::Remove, invocation)?;
+    if (has_pod || wants_pod) && workspaces::engine(home, true, invocation)?.is_none() {
+        return Ok(());
+    }
+    remove(home, &root, &disposable, invocation)?;
     // Last, so that no command that was still running starts one again.
     stop_stack(home, &root, invocation)
 }
@@ -59,6 +62,8 @@ pub fn down_all(invocation: &Invocation) -> Result<()> {
     let home = &config.home;
     audit::record_command(home, "down", invocation, "all workspaces".into());
     let mut roots: BTreeSet<PathBuf> = LastTrusted::roots(home)?.into_iter().collect();
+    let disposable: BTreeMap<PathBuf, Vec<PathBuf>> =
+        roots.iter().map(|root| (root.clone(), last_anonymous_volumes(home, root))).collect();
     roots.iter().try_for_each(|root| LastTrusted::of(home, root).remove())?;
     // An earlier try may have failed after that.
     roots.extend(names::all(home)?.into_iter().map(|entry| entry.workspace));
@@ -67,8 +72,9 @@ pub fn down_all(invocation: &Invocation) -> Result<()> {
     let wants_pod = config.workspace.as_ref().is_some_and(|it| it.settings().kubernetes.is_some());
     if let Some(engine) = workspaces::engine(home, pods::were_used(home) || wants_pod, invocation)? {
         for root in workspaces::with_container_or_volume(&engine, home)? {
+            let disposable = disposable.get(&root).cloned().unwrap_or_else(|| last_anonymous_volumes(home, &root));
             if pods::of(home, &root)?.is_none()
-                && let Err(failure) = remove(&engine, home, &root, Volumes::Remove, invocation)
+                && let Err(failure) = remove(home, &root, &disposable, invocation)
             {
                 // A workspace whose removal is blocked goes on running, and holds up no other.
                 outcome = outcome.and(Err(failure));
@@ -77,6 +83,8 @@ pub fn down_all(invocation: &Invocation) -> Result<()> {
             }
             roots.insert(root);
         }
+        // A workspace that is only a name by now may be on an engine that the caller has not selected.
+        roots.retain(|root| engine::select(home, root, invocation).is_ok());
         roots.iter().try_for_each(|root| stop_stack(home, root, invocation))?;
     }
     outcome
@@ -103,8 +111,12 @@ fn remove_pod(home: &Home, root: &Path, invocation: &Invocation) -> Result<()> {
     Ok(())
 }
 
+fn stack(home: &Home, root: &Path, invocation: &Invocation) -> Result<Stack> {
+    Ok(Stack::of(home, root, &engine::select(home, root, invocation)?)?)
+}
+
 fn stop_stack(home: &Home, root: &Path, invocation: &Invocation) -> Result<()> {
-    let stopped = Stack::of(home, root, invocation)?.stop()?;
+    let stopped = stack(home, root, invocation)?.stop()?;
     if !stopped.is_empty() {
         report::note(format!("stopped {}; no data is removed", stopped.join(", ")));
     }
@@ -116,14 +128,12 @@ fn stop_stack(home: &Home, root: &Path, invocation: &Invocation) -> Result<()> {
 pub fn remove_all(home: &Home, invocation: &Invocation) -> Result<()> {
     remove_all_pods(home, invocation)?;
     let Some(engine) = workspaces::engine(home, pods::were_used(home), invocation)? else { return Ok(()) };
-    workspaces::with_container(&engine, home)?
-        .iter()
-        .try_for_each(|root| remove(&engine, home, root, Volumes::Keep, invocation))?;
+    workspaces::with_container(&engine, home)?.iter().try_for_each(|root| remove(home, root, &[], invocation))?;
     // A stack that went on would have ports that nothing leads to any more.
     let named = names::all(home)?.into_iter().map(|entry| entry.workspace);
     for root in LastTrusted::roots(home)?.into_iter().chain(named).collect::<BTreeSet<PathBuf>>() {
         stop_stack(home, &root, invocation)?;
-        Stack::of(home, &root, invocation)?.advice_without_dual()?.into_iter().for_each(report::note);
+        stack(home, &root, invocation)?.advice_without_dual()?.into_iter().for_each(report::note);
     }
     if !engine.workspaces_with_volumes(home)?.is_empty() {
         let filter = report::quote(&format!("label=dual.home={}", home.root.display()));
@@ -153,8 +163,8 @@ pub fn prune(invocation: &Invocation) -> Result<()> {
         if pods::of(&home, &root)?.is_some() {
             remove_pod(&home, &root, invocation)?;
         }
-        if let Some(engine) = &engine {
-            remove(engine, &home, &root, Volumes::Remove, invocation)?;
+        if engine.is_some() {
+            remove(&home, &root, &last_anonymous_volumes(&home, &root), invocation)?;
         }
         files::remove(&dir.directory)?;
     }
@@ -164,24 +174,32 @@ pub fn prune(invocation: &Invocation) -> Result<()> {
             stop_stack(&home, &root, invocation)?;
         }
         LastTrusted::of(&home, &root).remove()?;
+        engines::forget(&home, &root)?;
     }
     Ok(bundle::sweep(&home)?)
 }
 
-fn remove(engine: &Engine, home: &Home, root: &Path, volumes: Volumes, invocation: &Invocation) -> Result<()> {
-    let dir = WorkspaceDir::of(home, root);
+/// Removes the workspace's container, and its volumes at the `disposable` paths. Any other volume holds data.
+fn remove(home: &Home, root: &Path, disposable: &[PathBuf], invocation: &Invocation) -> Result<()> {
+    let invocation = &engine::select(home, root, invocation)?;
+    let (engine, dir) = (Engine::find(invocation)?, WorkspaceDir::of(home, root));
     let lock = dir.lock(BRIEF_WAIT);
     last_round::before_removal(Place::Engine, home, root, invocation)?;
     // A long `setup` holds the lock, and ends with its container.
     let (lock, was_removed) = match lock {
-        Err(StateError::LockTimeout) => {
-            engine.remove(&dir, Volumes::Keep).map(|was_removed| (dir.lock(DOWN_TIMEOUT), was_removed))?
-        }
+        Err(StateError::LockTimeout) => engine.remove(&dir).map(|was_removed| (dir.lock(DOWN_TIMEOUT), was_removed))?,
         lock => (lock, false),
     };
     let _lock = lock?;
-    if engine.remove(&dir, volumes)? || was_removed {
+    // A container that was removed behind dual's back has left only its record.
+    dir.record().iter().try_for_each(|record| dir.keep_inherited_volumes(&record.spec.inherited_volumes))?;
+    if engine.remove(&dir)? || was_removed {
         report::note(format!("removed {}, the container of {}", dir.id, root.display()));
+    }
+    disposable.iter().try_for_each(|path| engine.remove_volume(&dir.volume_name(path)))?;
+    let kept = [engine.volumes_of(&dir)?, dir.inherited_volumes()?.into_values().collect()].concat();
+    if !kept.is_empty() {
+        report::note(format!("kept the volumes of {}: {}", root.display(), kept.join(", ")));
     }
     forget(home, root)
 }

@@ -59,6 +59,7 @@ pub fn focus(invocation: &Invocation, name: Option<String>) -> Result<()> {
 
 pub fn kill(invocation: &Invocation, port: u16) -> Result<()> {
     let workspace = Config::load(invocation)?.to_run_in(invocation)?;
+    let invocation = &route::on_own_engine(&workspace, invocation)?;
     let killed = match workspace.dir.record() {
         None => Killed::NoServer,
         Some(record) if record.transport.supervisor().is_none() => {
@@ -70,7 +71,7 @@ pub fn kill(invocation: &Invocation, port: u16) -> Result<()> {
             // This build's supervisor may not be in the container yet.
             let is_current = record.build == build_id();
             let record = if is_current { record } else { route::up(&workspace, invocation, false)? };
-            broker::ensure(&workspace, &record)?;
+            broker::ensure(&workspace.home, &workspace.dir, &record, invocation)?;
             broker::kill(&workspace, port)?
         }
     };

@@ -28,6 +28,7 @@ pub fn as_root(invocation: &Invocation) -> Result<i32> {
             .hint("run it without `--root`"));
     }
     let workspace = config.to_run_in(invocation)?;
+    let invocation = &route::on_own_engine(&workspace, invocation)?;
     Ok(end_as(root::run(&workspace, invocation, |record| single::open(record, &workspace.dir, invocation))?))
 }
 

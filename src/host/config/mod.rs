@@ -33,6 +33,7 @@ pub use devcontainer::expand_container_env;
 pub use error::TrustError;
 pub use files::{FILE_NAME, LOCAL_FILE_NAME};
 pub use keys::is_image_name;
+pub use records::last_anonymous_volumes;
 pub use workspace::{TrustedWorkspace, Workspace};
 
 use self::lookup::Missing;
@@ -51,7 +52,7 @@ pub struct Config {
     pub policy: Policy,
     pub audits_all: bool,
     /// The user lets a routed command leave its caller's sandbox.
-    leaves_sandbox: bool,
+    pub leaves_sandbox: bool,
     /// Of the system's and the user's file.
     pub faults: Vec<Failure>,
     pub has_unreadable_file: bool,

@@ -1,7 +1,8 @@
 //! Finds what dual has recorded of a workspace's files.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use super::files::Texts;
 use super::git::Repository;
 use crate::host::state::Home;
 use crate::host::state::last_trusted::LastTrusted;
@@ -19,6 +20,11 @@ pub fn records_about(home: &Home, root: &Path, repository: Option<&Repository>) 
         }
         None => Records::about(home, &root.join(".git"), Path::new("")),
     }
+}
+
+/// The `anonymous_volumes` of the settings that were last in force.
+pub fn last_anonymous_volumes(home: &Home, root: &Path) -> Vec<PathBuf> {
+    Texts::stored(root, &last_text(home, root).unwrap_or_default()).parse().settings.volumes
 }
 
 /// The text that was last in force in that directory, else the one that was last accepted for it.

@@ -10,6 +10,7 @@ use super::owner::Owner;
 use super::proxy::Proxy;
 use super::{DockerError, Result, block_on, line_socket};
 use crate::common::model::environment::Environment;
+use crate::common::model::invocation::ENGINE_VARIABLES;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report;
 use crate::common::proto::is_in_container;
@@ -17,7 +18,6 @@ use crate::host::config::Config;
 use crate::host::policy::docker::Tool;
 use crate::host::policy::docker::line::{self, Line, Reach};
 use crate::host::policy::socket::Client;
-use crate::host::run::calls::OF_THE_ENGINE;
 use crate::host::run::{host, publisher};
 use crate::host::state::claims::{self, Kind};
 use crate::host::state::{Home, programs};
@@ -191,7 +191,7 @@ impl OwnLine {
             refusals: Default::default(),
         };
         let mut environment = Environment(call.environment);
-        OF_THE_ENGINE.iter().for_each(|name| environment.remove(name));
+        ENGINE_VARIABLES.iter().for_each(|name| environment.remove(name));
         environment
             .set("DOCKER_HOST", line_socket::open(proxy).map_err(DockerError::io("open a socket for the command"))?);
         Ok(Invocation { environment: environment.0, ..call })

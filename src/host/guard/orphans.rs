@@ -148,7 +148,7 @@ mod tests {
                 argv: line.split(' ').skip(variable.iter().count()).map(Into::into).collect(),
                 environment: variable.iter().map(|(name, value)| (name.into(), value.into())).collect(),
                 directory: Some(root.path().join(directory)),
-                umask: 0,
+                ..Invocation::default()
             };
             assert_eq!(cause(&invocation, &env_file::read).is_some(), expected, "{directory}: {line}");
         }

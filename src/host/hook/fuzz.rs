@@ -53,6 +53,7 @@ pub fn circumstances(policy: Policy) -> (Invocation, Config) {
         audits_all: false,
         faults: Vec::new(),
         has_unreadable_file: false,
+        leaves_sandbox: false,
         workspace: None,
         missing: None,
         outermost: None,

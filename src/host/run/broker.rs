@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use super::{Result, RunError, daemon};
+use crate::common::model::invocation::Invocation;
 use crate::common::model::logs::OrLog;
 use crate::common::model::record::Record;
 use crate::common::proto::frames;
@@ -64,12 +65,7 @@ pub fn open_command(dir: &WorkspaceDir, record: &Record) -> io::Result<UnixStrea
 }
 
 /// Returns once this build's broker has a link to the container, and its ports are open.
-pub fn ensure(workspace: &TrustedWorkspace, record: &Record) -> Result<()> {
-    ensure_in(&workspace.home, &workspace.dir, record)
-}
-
-/// A broker runs nothing of the workspace's, so it can be started without trust.
-pub(super) fn ensure_in(home: &Home, dir: &WorkspaceDir, record: &Record) -> Result<()> {
+pub fn ensure(home: &Home, dir: &WorkspaceDir, record: &Record, invocation: &Invocation) -> Result<()> {
     let (socket, deadline) = (dir.broker_socket(&build_id()), Instant::now() + START_TIMEOUT);
     loop {
         match ask(&socket, &Request::Reload { container: record.id.clone() }) {
@@ -78,7 +74,7 @@ pub(super) fn ensure_in(home: &Home, dir: &WorkspaceDir, record: &Record) -> Res
             Err(error) if Instant::now() > deadline => return Err(RunError::NoBroker(error)),
             Ok(Reply::OtherContainer) => drop(ask(&socket, &Request::Stop)),
             Err(_) => {
-                let said = command(home, dir).stderr(Stdio::piped()).spawn().and_then(|mut child| {
+                let said = command(home, dir, invocation).stderr(Stdio::piped()).spawn().and_then(|mut child| {
                     let said = child.stderr.take().map(io::read_to_string).transpose();
                     // It fails only for a caller that ignores SIGCHLD.
                     let _ = child.wait();
@@ -103,8 +99,8 @@ pub fn kill(workspace: &TrustedWorkspace, port: u16) -> Result<Killed> {
 }
 
 /// Replaces a broker that has died, without waiting for the new one.
-pub fn revive(workspace: &TrustedWorkspace) {
-    command(&workspace.home, &workspace.dir).status().or_log("start the broker");
+pub fn revive(workspace: &TrustedWorkspace, invocation: &Invocation) {
+    command(&workspace.home, &workspace.dir, invocation).status().or_log("start the broker");
 }
 
 /// Ends the workspace's brokers of every build, and with them their commands and ports.
@@ -127,8 +123,10 @@ pub(super) fn send(socket: &Path, request: &Request) -> io::Result<UnixStream> {
 }
 
 /// It leaves a child to be the broker, which closes stderr once it is ready, or says there why it is not.
-fn command(home: &Home, dir: &WorkspaceDir) -> Command {
-    daemon::command(&programs::own_binary(), home, &[ROLE, &dir.id])
+fn command(home: &Home, dir: &WorkspaceDir, invocation: &Invocation) -> Command {
+    let mut command = daemon::command(&programs::own_binary(), home, &[ROLE, &dir.id]);
+    invocation.aim_at_engine(&mut command);
+    command
 }
 
 #[cfg(test)]

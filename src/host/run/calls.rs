@@ -5,15 +5,13 @@ use std::path::Path;
 
 use crate::common::model::environment::Environment;
 use crate::common::model::grants::{Credentials, Docker};
+use crate::common::model::invocation::ENGINE_VARIABLES;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::Record;
 use crate::common::proto::calls::{CALLER, Directory, ENGINE_SOCKET, GIT_HELPER, OPENERS};
 use crate::host::config::TrustedWorkspace;
 use crate::host::state::programs;
 
-/// They say where the host's engine is.
-pub const OF_THE_ENGINE: [&str; 5] =
-    ["DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_TLS", "DOCKER_TLS_VERIFY", "DOCKER_CERT_PATH"];
 /// Inside a container, Testcontainers would look for published ports on the gateway.
 const FOR_TESTCONTAINERS: [(&str, &str); 3] = [
     ("TESTCONTAINERS_HOST_OVERRIDE", "localhost"),
@@ -33,7 +31,7 @@ pub fn add_variables(all: &mut Environment, workspace: &TrustedWorkspace, record
         all.set("BROWSER", directory.bin().join(OPENERS[0]));
     }
     if record.grants.docker != Docker::None {
-        OF_THE_ENGINE.iter().for_each(|name| all.remove(name));
+        ENGINE_VARIABLES.iter().for_each(|name| all.remove(name));
         all.set("DOCKER_HOST", engine_address(&directory, record));
         // `dual env` points it to the shim, which a container may not have.
         if all.get("DOCKER_BIN").is_some_and(|program| programs::is_dual(program.as_ref())) {

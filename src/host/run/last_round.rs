@@ -98,7 +98,7 @@ impl LastRound<'_> {
         if has_link || self.container.state == State::Stopped {
             broker::stop(dir);
         }
-        match broker::ensure_in(home, dir, &record) {
+        match broker::ensure(home, dir, &record, self.subject.invocation) {
             Ok(()) | Err(RunError::Ports(_)) => self.round(&record, false).map(|()| record),
             Err(error) => Err(error),
         }

@@ -13,10 +13,12 @@ use crate::common::model::settings::HostPorts;
 use crate::common::proto::calls::Directory;
 use crate::common::sys::signals::Override;
 use crate::host::config::TrustedWorkspace;
+use crate::host::state::engines;
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{names, pods};
 use crate::host::target::{Container, kube, running};
 use crate::host::workspace;
+use crate::host::workspace::{WorkspaceError, engine};
 
 /// The caller holds the workspace's lock.
 pub fn prepare(workspace: &TrustedWorkspace, invocation: &Invocation, rebuilds: bool) -> Result<Record> {
@@ -26,7 +28,23 @@ pub fn prepare(workspace: &TrustedWorkspace, invocation: &Invocation, rebuilds: 
     if workspace.settings.kubernetes.is_none() {
         leave_pod(workspace, invocation)?;
     }
-    workspace::ensure(&*workspace::target(workspace, invocation)?, workspace, invocation, rebuilds, &runner)
+    let (home, root) = (&workspace.home, &workspace.root);
+    let has_engine = workspace.settings.kubernetes.is_none() && !workspace.is_bare;
+    let first_engine =
+        if has_engine && engines::of(home, root)?.is_none() { Some(engine::selected(invocation)?) } else { None };
+    // A build sends the workspace's files too, so this cannot wait until the container is made.
+    if let Some(first) = &first_engine
+        && !first.is_local
+        && !engine::is_chosen(home, root, invocation)?
+    {
+        return Err(WorkspaceError::EngineNotChosen(first.address.clone()).into());
+    }
+    let record =
+        workspace::ensure(&*workspace::target(workspace, invocation)?, workspace, invocation, rebuilds, &runner)?;
+    if let Some(first) = first_engine {
+        engines::remember(home, root, first)?;
+    }
+    Ok(record)
 }
 
 /// For settings that have gone from a cluster to an engine. A pod that is left would go on taking room.
@@ -82,7 +100,7 @@ impl workspace::Runner for Runner<'_> {
                 .map_err(|error| RunError::Ports(error.to_string()))?;
         }
         let is_attached = record.spec.kind == Kind::Attached;
-        match record.transport.supervisor().map(|_| broker::ensure(workspace, record)) {
+        match record.transport.supervisor().map(|_| broker::ensure(&workspace.home, dir, record, self.invocation)) {
             // dual did not make it, so its supervisor may be unable to run there.
             Some(Err(error @ RunError::Unreachable(_))) if is_attached => {
                 record.transport = TransportChoice::Plain { why: error.to_string() };
@@ -121,7 +139,7 @@ impl workspace::Runner for Runner<'_> {
     }
 
     fn initialize(&self) -> Result<()> {
-        setup::initialize(self.workspace)
+        setup::initialize(self.workspace, self.invocation)
     }
 
     fn start_up(&self, record: &Record) -> Result<()> {

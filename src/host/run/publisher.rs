@@ -62,6 +62,7 @@ pub fn refresh(home: &Home, root: &Path, invocation: &Invocation) -> io::Result<
             Err(_) if Instant::now() >= next_start => {
                 let mut command = daemon::command(&programs::own_binary(), home, &[ROLE]);
                 command.arg(root).env_clear().envs(invocation.environment.iter().cloned()).env("DUAL_HOME", &home.root);
+                invocation.aim_at_engine(&mut command);
                 // Waiting fails for a caller that ignores SIGCHLD.
                 let _ = command.spawn()?.wait();
                 next_start = Instant::now() + Duration::from_millis(500);

@@ -43,6 +43,7 @@ enum Way {
 pub fn run(workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<Outcome> {
     Transport::forced(invocation)?;
     invocation.working_directory()?;
+    let invocation = &on_own_engine(workspace, invocation)?;
     let opened = match warm(workspace, invocation) {
         Some(opened) => opened,
         None => {
@@ -56,8 +57,17 @@ pub fn run(workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<Outc
     opened.run(invocation)
 }
 
+/// The same call, aimed at the workspace's engine. A pod has none.
+pub fn on_own_engine(workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<Invocation> {
+    if workspace.settings.kubernetes.is_some() || workspace.is_bare {
+        return Ok(invocation.clone());
+    }
+    Ok(workspace::engine::select(&workspace.home, &workspace.root, invocation)?)
+}
+
 /// `dual up`.
 pub fn up(workspace: &TrustedWorkspace, invocation: &Invocation, rebuilds: bool) -> Result<Record> {
+    let invocation = &on_own_engine(workspace, invocation)?;
     let _lock = workspace.dir.lock(LOCK_TIMEOUT)?;
     if !rebuilds {
         let _children_can_be_waited_for = Override::reset(libc::SIGCHLD);
@@ -86,7 +96,7 @@ fn warm(workspace: &TrustedWorkspace, invocation: &Invocation) -> Option<Opened>
     let timeout = if record.spec.synced.is_some() { REMOTE_HELLO_TIMEOUT } else { WARM_HELLO_TIMEOUT };
     let opened = is_ready.then(|| open(workspace, &record, invocation, Streams::Callers, timeout, lease).ok())??;
     if !needs_stubs && lacks_broker() {
-        broker::revive(workspace);
+        broker::revive(workspace, invocation);
     }
     Some(opened)
 }

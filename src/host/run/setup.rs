@@ -82,13 +82,14 @@ pub fn start(workspace: &TrustedWorkspace, record: &Record, invocation: &Invocat
 }
 
 /// On the host, as under `dual host`: a routed command would wait for the container that this comes before.
-pub fn initialize(workspace: &TrustedWorkspace) -> Result<()> {
+pub fn initialize(workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<()> {
     for stage in workspace.settings.dev_container.iter().flat_map(|dev| dev.stages(&[Hook::Initialize])) {
         let failed =
             |cause: String| RunError::Setup { command: describe(&[stage]), cause: format!("on the host, {cause}") };
         let spawn = |(_, argv): &(String, Vec<String>)| {
             let mut command = Command::new(&argv[0]);
             command.args(&argv[1..]).current_dir(&workspace.root).stdin(Stdio::null()).stdout(std::io::stderr());
+            invocation.aim_at_engine(&mut command);
             command.env(UNROUTED, "1").env("PWD", &workspace.root).spawn()
         };
         let children: Vec<_> = stage.commands.iter().map(spawn).collect();

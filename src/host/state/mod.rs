@@ -3,6 +3,7 @@
 pub mod audit;
 pub mod claims;
 pub mod dotenv;
+pub mod engines;
 mod error;
 pub mod files;
 pub mod focus;

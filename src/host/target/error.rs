@@ -95,7 +95,7 @@ impl Diagnostic for TargetError {
                 "this shell is in a workspace's container; run that on the host"
             }
             Self::NoEngine { .. } => {
-                "start Docker or Podman, or point DOCKER_HOST or the docker context at one that runs"
+                "start Docker or Podman; to use another engine, select it with DOCKER_HOST or the docker context, and run `dual trust`"
             }
             Self::EngineDenied { .. } => "get the right to use that socket, as a rule by joining the `docker` group",
             Self::BadAddress(_) => "set DOCKER_HOST or the docker context to a unix://, tcp:// or ssh:// address",

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::observe::{is_busy, observe, refuse_wider_access};
 use super::plan::{Fit, Observed, SetupState, Step, plan};
-use super::{WorkspaceError, mounts};
+use super::{WorkspaceError, engine, mounts};
 use crate::common::model::dev_container::DevContainer;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::{ContainerSpec, FileId, Purpose, Record};
@@ -168,7 +168,10 @@ impl Progress<'_> {
             init: image.init.clone(),
             is_local: image.is_local,
             architecture: image.architecture.clone(),
-            inherited_volumes: last.as_ref().map(|last| last.inherited_volumes.clone()).unwrap_or_default(),
+            inherited_volumes: match &last {
+                Some(last) => last.inherited_volumes.clone(),
+                None => workspace.dir.inherited_volumes()?,
+            },
             is_protected: true,
             snapshot_of,
             metadata,
@@ -313,6 +316,9 @@ impl NewContainer {
     }
 
     fn turn_to_sync(&mut self, invocation: &Invocation) -> super::Result<()> {
+        if !self.workspace.is_bare && !engine::is_chosen(&self.workspace.home, &self.workspace.root, invocation)? {
+            return Err(WorkspaceError::EngineNotChosen(engine::selected(invocation)?.address));
+        }
         (self.spec.synced, self.spec.is_local) = (Some(Layout::default()), false);
         self.spec.unshared.clear();
         self.spec.twins.clear();

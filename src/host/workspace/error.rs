@@ -15,6 +15,10 @@ pub enum WorkspaceError {
     TooMuchAccess(String),
     #[error("{0} cannot apply, as the engine does not see this machine's files")]
     NeedsHostFiles(String),
+    #[error("the workspace is on the engine at {0}, and DOCKER_HOST or the docker context selects another")]
+    OtherEngine(String),
+    #[error("the workspace's files would go to the engine at {0}, which was not selected at `dual trust`")]
+    EngineNotChosen(String),
     #[error("the workspace holds your HOME, all of which would be copied to the other machine")]
     WouldSyncHome,
     #[error("commands still run in the workspace's {0}, and its settings now send them elsewhere")]
@@ -39,6 +43,10 @@ impl Diagnostic for WorkspaceError {
             Self::NeedsHostFiles(_) => {
                 "name an `image` and do without that, or share the workspace and ~/.dual with the engine's machine"
             }
+            Self::OtherEngine(_) => {
+                "select that engine, or put `dual host` before the command; `dual trust` moves the workspace to the selected one"
+            }
+            Self::EngineNotChosen(_) => "if they may go there, run `dual trust` with that engine selected",
             Self::WouldSyncHome => "run this in a project's own directory",
             Self::BusyElsewhere(_) => "end them, or run `dual down`",
             Self::Unsettled => "look for what else manages it; `dual status` gives its name",

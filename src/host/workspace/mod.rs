@@ -1,6 +1,7 @@
 //! A workspace's container: `observe` how it is, `plan` the steps from there, `apply` them.
 
 mod apply;
+pub mod engine;
 mod error;
 pub mod mounts;
 mod observe;

@@ -17,7 +17,7 @@ impl Rig {
     /// has the image with node, and becomes the sandbox's engine.
     pub fn start(sandbox: &mut Sandbox) -> Self {
         let (rig, share) = (Self::of(sandbox), sandbox.root.clone());
-        sandbox.env.insert("DOCKER_HOST", rig.up(&[("SHARE", share.as_ref())]));
+        sandbox.use_engine(&rig.up(&[("SHARE", share.as_ref())]));
         rig.load(&images::node());
         rig
     }

@@ -124,6 +124,12 @@ impl Sandbox {
         self
     }
 
+    /// Selects that engine, and moves the work directory's workspace there, if it is one.
+    pub fn use_engine(&mut self, address: &str) {
+        self.env.insert("DOCKER_HOST", address.into());
+        self.ok("if [ -e .dual.toml ] && [ -d ~/.dual/trust ]; then dual trust; fi");
+    }
+
     pub fn configure(&self, config: &str) {
         self.write(
             ".dual.toml",

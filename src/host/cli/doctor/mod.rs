@@ -26,6 +26,7 @@ use crate::common::model::report::{self, FAILED, Failure, Result};
 use crate::host::config::{Config, TrustedWorkspace};
 use crate::host::run::route;
 use crate::host::target::docker::Engine;
+use crate::host::workspace::engine;
 
 #[derive(Default)]
 struct Findings {
@@ -36,6 +37,9 @@ struct Findings {
 pub fn run(invocation: &Invocation, json: bool) -> Result<i32> {
     let config = Config::load(invocation)?;
     let mut findings = Findings::default();
+    // Where that fails, starting the container says why.
+    let aimed = config.workspace.as_ref().and_then(|found| engine::select(&config.home, &found.root, invocation).ok());
+    let invocation = aimed.as_ref().unwrap_or(invocation);
     let engine = findings.add_machine(&config, invocation);
     if let Some(workspace) = findings.add_trust(&config, invocation) {
         findings.add_workspace(&workspace, engine, invocation);

@@ -17,7 +17,7 @@ pub fn uninstall(invocation: &Invocation, modifies_path: bool) -> Result<()> {
     for dir in &dirs {
         if dir.is_leased()? {
             return Err(Failure::new("routed commands are still running").hint(
-                "end those that `dual status --all` lists, or run `dual down --all`, which also removes dual's volumes",
+                "end those that `dual status --all` lists, or run `dual down --all`, which also removes their `anonymous_volumes`",
             ));
         }
     }

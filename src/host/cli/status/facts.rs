@@ -21,6 +21,7 @@ use crate::host::target::bundle::Bundle;
 use crate::host::target::docker::inventory::Summary;
 use crate::host::target::docker::{self, Engine};
 use crate::host::target::kube;
+use crate::host::workspace::engine;
 
 #[derive(Serialize)]
 pub struct Status {
@@ -121,7 +122,10 @@ impl Status {
         let settings = workspace.as_ref().map(|workspace| workspace.settings().clone()).unwrap_or_default();
         // Only a trusted file may choose a cluster to ask, as that may run a login's helper.
         let table = settings.kubernetes.as_ref().filter(|_| workspace.as_ref().is_some_and(|it| it.is_trusted));
-        let Seen { name, container, transport, commands, pod } = match (pods::of(home, root)?, table) {
+        let made_pod = pods::of(home, root)?;
+        let is_in_cluster = made_pod.is_some() || table.is_some();
+        let invocation = &if is_in_cluster { invocation.clone() } else { engine::select(home, root, invocation)? };
+        let Seen { name, container, transport, commands, pod } = match (made_pod, table) {
             (Some(pod), _) => Seen::in_cluster(&dir, pod, invocation)?,
             (None, Some(table)) => Seen::in_cluster(&dir, kube::locate(home, root, table, invocation)?, invocation)?,
             (None, None) => Seen::in_engine(&dir, home, &settings, invocation)?,

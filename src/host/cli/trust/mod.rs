@@ -1,6 +1,7 @@
 //! `dual trust`.
 
 mod dev_container;
+mod engine;
 mod requests;
 
 use std::io::Write;
@@ -47,6 +48,7 @@ pub fn accept(workspace: &Workspace, home: &Home, invocation: &Invocation) -> Re
     }
     // The shims come first, because without its shim a command of a trusted workspace would run on the host.
     let new_shims = home.binary().exists().then(|| link_shims(workspace.written_layer(), home)).transpose()?;
+    let engine = engine::choose(workspace, home, invocation)?;
     workspace.trust(git.clone())?;
     audit::record_command(home, "trust", invocation, workspace.file.display().to_string());
     // So that the checkout that was trusted first has the plain name. Its first command would do it too.
@@ -56,8 +58,12 @@ pub fn accept(workspace: &Workspace, home: &Home, invocation: &Invocation) -> Re
     report::note(format!("trusted {}, which asks for:", workspace.file.display()));
     let (of_image, image_warnings) = dev_container::image_metadata(workspace, home, invocation)?;
     let pod = requests::pod(workspace, home, invocation);
-    for (label, request) in
-        pod.into_iter().chain(requests::of_files(workspace)).chain(of_image).chain(requests::git_credentials(&git))
+    for (label, request) in engine
+        .into_iter()
+        .chain(pod)
+        .chain(requests::of_files(workspace))
+        .chain(of_image)
+        .chain(requests::git_credentials(&git))
     {
         let _ = writeln!(std::io::stderr(), "  {label:<10} {}", printable(&request));
     }

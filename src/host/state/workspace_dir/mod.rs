@@ -3,6 +3,7 @@
 mod forwarder;
 mod marks;
 
+use std::collections::BTreeMap;
 use std::fs::{File, TryLockError};
 use std::io::IsTerminal;
 use std::os::unix::ffi::OsStrExt;
@@ -14,7 +15,7 @@ use serde::de::DeserializeOwned;
 
 pub use self::marks::Once;
 use super::lock::{BRIEF_WAIT, Lock, Mode};
-use super::{Home, Result, StateError, digest, files, sha256};
+use super::{Home, Result, StateError, Stored, digest, files, sha256};
 use crate::common::model::record::{self, Record};
 use crate::common::model::report;
 
@@ -101,6 +102,20 @@ impl WorkspaceDir {
 
     pub fn volume_name(&self, target: &Path) -> String {
         format!("{}-{:.8}", self.id, sha256(target.as_os_str().as_bytes()))
+    }
+
+    /// The volumes that the engine named itself, by where they are mounted. Only their container knew them as this
+    /// workspace's, so they are noted when it is removed.
+    pub fn inherited_volumes(&self) -> Result<BTreeMap<PathBuf, String>> {
+        let what = Stored {
+            says: "which volumes a removed container had",
+            without_it: "the next one then gets empty volumes",
+        };
+        Ok(files::read_stored(&self.setup_file.with_extension("volumes"), what)?.unwrap_or_default())
+    }
+
+    pub fn keep_inherited_volumes(&self, volumes: &BTreeMap<PathBuf, String>) -> Result<()> {
+        if volumes.is_empty() { Ok(()) } else { files::write_json(&self.setup_file.with_extension("volumes"), volumes) }
     }
 
     /// Held while the container is made, started, set up or removed. Also says whether it had to wait.

@@ -31,7 +31,7 @@ pub fn aimed_at(engine: &Engine, program: &Path) -> Command {
     let mut command = Command::new(program);
     command.current_dir("/").env_remove("PWD").stdin(Stdio::null());
     if engine.connector.endpoint.is_guessed {
-        command.env("DOCKER_HOST", engine.address());
+        Invocation { engine: Some(engine.address().into()), ..Invocation::default() }.aim_at_engine(&mut command);
     }
     command
 }

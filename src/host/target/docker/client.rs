@@ -77,6 +77,16 @@ impl Engine {
         super::endpoint::all_sockets(invocation)
     }
 
+    pub fn is_local(&self) -> bool {
+        self.connector.endpoint.is_local()
+    }
+
+    /// Whether anything takes a connection at its address. For an engine elsewhere that costs a login, so it counts
+    /// as there.
+    pub fn may_be_there(&self) -> bool {
+        !self.is_local() || self.connector.endpoint.dial().is_ok()
+    }
+
     pub fn address(&self) -> &str {
         &self.connector.endpoint.address
     }

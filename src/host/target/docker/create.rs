@@ -6,12 +6,12 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use bollard::models::{self, ContainerCreateBody, HealthConfig, HostConfig, MountType, VolumeCreateRequest};
-use bollard::query_parameters::{CreateContainerOptions, RemoveVolumeOptions};
+use bollard::query_parameters::CreateContainerOptions;
 
 use super::archive::Archive;
 use super::client::status;
 use super::facts::Facts;
-use super::inventory::{HOME_LABEL, ID_LABEL, SPEC_LABEL, Volumes, WORKSPACE_LABEL};
+use super::inventory::{HOME_LABEL, ID_LABEL, SPEC_LABEL, WORKSPACE_LABEL};
 use super::{Engine, run_options, shares, supervisor};
 use crate::common::model::dev_container::Fields;
 use crate::common::model::record::{ContainerSpec, Kind, Mount, Source};
@@ -46,7 +46,7 @@ impl Request<'_> {
         let id = self.create()?;
         self.check_files(&id)
             .and_then(|()| self.upload_account_files(&id, &volumes))
-            .inspect_err(|_| drop(self.engine.remove_container(&id, Volumes::Keep)))?;
+            .inspect_err(|_| drop(self.engine.remove_container(&id)))?;
         Ok(id)
     }
 
@@ -70,8 +70,7 @@ impl Request<'_> {
                 // What an earlier container left there would come to the host as news.
                 Source::Synced => {
                     let name = self.subject.dir.volume_name(&mount.target);
-                    self.engine
-                        .call_if_there("remove a volume", docker.remove_volume(&name, None::<RemoveVolumeOptions>))?;
+                    self.engine.remove_volume(&name)?;
                     name
                 }
                 _ => continue,

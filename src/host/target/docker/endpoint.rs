@@ -43,6 +43,9 @@ enum Way {
 
 impl Endpoint {
     pub fn find(invocation: &Invocation) -> Result<Self> {
+        if let Some(address) = &invocation.engine {
+            return Ok(Self { is_guessed: true, ..Self::at(address, false, invocation)? });
+        }
         if let Some(address) = invocation.text_variable("DOCKER_HOST") {
             let has_tls = ["DOCKER_TLS_VERIFY", "DOCKER_TLS"].iter().any(|name| invocation.variable(name).is_some());
             return Self::at(address, has_tls, invocation);
@@ -79,6 +82,11 @@ impl Endpoint {
 
     pub fn is_socket(&self) -> bool {
         matches!(self.way, Way::Socket(_))
+    }
+
+    /// Whether its address alone leads to it, on this machine.
+    pub fn is_local(&self) -> bool {
+        self.is_on_this_machine() && !matches!(self.way, Way::Cli { .. })
     }
 
     pub fn is_on_this_machine(&self) -> bool {

@@ -12,6 +12,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::Engine;
 use super::client::status;
+use crate::common::model::record::Source;
 use crate::common::proto::{RUNTIME, SUPERVISE};
 use crate::host::state::Home;
 use crate::host::state::workspace_dir::WorkspaceDir;
@@ -28,13 +29,6 @@ pub struct Summary {
     /// `running`, `paused`, `exited` and so on.
     pub state: String,
     pub image: String,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Volumes {
-    Keep,
-    /// Only for `dual down` and `dual prune`.
-    Remove,
 }
 
 impl Engine {
@@ -113,39 +107,40 @@ impl Engine {
         serde_json::from_slice(&said.ok()?).ok()
     }
 
-    /// Removes the workspace's container. Says whether there was one.
-    pub fn remove(&self, dir: &WorkspaceDir, volumes: Volumes) -> Result<bool> {
+    /// Removes the workspace's container, and none of its volumes. Says whether there was one.
+    pub fn remove(&self, dir: &WorkspaceDir) -> Result<bool> {
         let labels = |found: &ContainerInspectResponse| found.config.clone().and_then(|config| config.labels);
         let is_ours = |found: &ContainerInspectResponse| {
             labels(found).is_some_and(|labels| labels.get(ID_LABEL) == Some(&dir.id))
         };
         let found = self.inspect(&dir.id)?.filter(is_ours);
-        if let Some(id) = found.as_ref().and_then(|found| found.id.as_deref()) {
-            self.remove_container(id, volumes)?;
-        }
-        if let Some((found, spec)) =
-            found.as_ref().and_then(|found| Some((found, super::container::own_spec(found).ok()?)))
-            && spec.snapshot_of.is_some()
-        {
+        let Some(found) = found else { return Ok(false) };
+        let spec = super::container::own_spec(&found).unwrap_or_default();
+        dir.keep_inherited_volumes(&spec.inherited_volumes)?;
+        self.remove_container(found.id.as_deref().unwrap_or_default())?;
+        if spec.snapshot_of.is_some() {
             super::image::remove_if_unnamed(self, found.image.as_deref().unwrap_or_default(), &spec);
         }
-        if volumes == Volumes::Remove {
-            let spec = found
-                .as_ref()
-                .and_then(|found| super::container::own_spec(found).ok())
-                .or_else(|| Some(dir.record()?.spec));
-            let inherited = spec.into_iter().flat_map(|spec| spec.inherited_volumes.into_values());
-            for name in self.volumes(ID_LABEL, &dir.id)?.into_iter().map(|volume| volume.name).chain(inherited) {
-                self.call_if_there("remove a volume", self.docker.remove_volume(&name, None::<RemoveVolumeOptions>))?;
-            }
+        for copy in spec.mounts.iter().filter(|mount| mount.source == Source::Synced) {
+            self.remove_volume(&dir.volume_name(&copy.target))?;
         }
-        Ok(found.is_some())
+        Ok(true)
     }
 
-    pub(super) fn remove_container(&self, id: &str, volumes: Volumes) -> Result<()> {
+    /// Only for what dual can make again: `anonymous_volumes`, and a copy of the host's files.
+    pub fn remove_volume(&self, name: &str) -> Result<()> {
+        self.call_if_there("remove a volume", self.docker.remove_volume(name, None::<RemoveVolumeOptions>)).map(drop)
+    }
+
+    /// The names of the volumes that dual has made for the workspace's container.
+    pub fn volumes_of(&self, dir: &WorkspaceDir) -> Result<Vec<String>> {
+        Ok(self.volumes(ID_LABEL, &dir.id)?.into_iter().map(|volume| volume.name).collect())
+    }
+
+    pub(super) fn remove_container(&self, id: &str) -> Result<()> {
         let (started, mut retries) = (Instant::now(), 1..=REMOVAL_RETRIES);
         loop {
-            let options = RemoveContainerOptions { force: true, v: volumes == Volumes::Remove, ..Default::default() };
+            let options = RemoveContainerOptions { force: true, ..Default::default() };
             let Err(error) = self.run(self.docker.remove_container(id, Some(options))) else { return Ok(()) };
             let pause = match status(&error) {
                 Some(404) => return Ok(()),

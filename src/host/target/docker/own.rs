@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::archive::Archive;
-use super::inventory::Volumes;
+
 use super::{Engine, container, create, features, host_image, image, platform, run_options, shares, supervisor};
 use crate::common::model::dev_container::METADATA_LABEL;
 use crate::common::model::record::{ContainerSpec, Kind, Record, TransportChoice};
@@ -63,7 +63,7 @@ impl Target for Docker<'_> {
 
     fn remove(&self, container: &Container) -> Result<()> {
         create::named_volumes::keep_those_of(&self.engine, self.subject, &container.spec)?;
-        self.engine.remove_container(&container.id, Volumes::Keep)
+        self.engine.remove_container(&container.id)
     }
 
     fn discard_image(&self, replaced: &Container) {

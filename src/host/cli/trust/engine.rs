@@ -1,0 +1,49 @@
+//! Puts the workspace on the engine that is selected at `dual trust`.
+
+use super::Row;
+use crate::common::model::invocation::Invocation;
+use crate::common::model::report::{self, Failure, Result};
+use crate::host::config::Workspace;
+use crate::host::run::broker;
+use crate::host::state::workspace_dir::WorkspaceDir;
+use crate::host::state::{Home, engines, files};
+use crate::host::target::docker::{Engine, supervisor};
+use crate::host::workspace;
+
+/// Returns the row that shows the engine. With none running, the workspace stays where it is, or goes to the local
+/// engine that its first command finds.
+pub fn choose(trusted: &Workspace, home: &Home, invocation: &Invocation) -> Result<Option<Row>> {
+    if trusted.settings().kubernetes.is_some() {
+        return Ok(None);
+    }
+    let Some(engine) = Engine::find(invocation).ok().filter(Engine::may_be_there) else { return Ok(None) };
+    let (root, chosen) = (&trusted.root, workspace::engine::selected(invocation)?);
+    // A damaged file is replaced, as a damaged trust record is.
+    if engines::of(home, root).ok().flatten().as_ref() != Some(&chosen) {
+        leave_old_container(&WorkspaceDir::of(home, root), &engine)?;
+        engines::remember(home, root, chosen.clone())?;
+    }
+    let files =
+        if chosen.is_local { "gets a copy of the files if it cannot see them" } else { "gets a copy of the files" };
+    Ok(Some(("engine", format!("{}, which {files}", chosen.address))))
+}
+
+/// A container on another engine is left as it is, with all that it holds. Commands no longer go there.
+fn leave_old_container(dir: &WorkspaceDir, engine: &Engine) -> Result<()> {
+    let Some(record) = dir.record().filter(|record| record.spec.pod.is_none()) else { return Ok(()) };
+    if engine.container(&record.id)?.is_some() {
+        return Ok(());
+    }
+    if dir.is_leased()? {
+        return Err(Failure::new(format!(
+            "commands still run in the workspace, on another engine than {}",
+            engine.address()
+        ))
+        .hint("to stay there, select that engine and run this again; to move, end those commands first"));
+    }
+    broker::stop(dir);
+    dir.forget()?;
+    files::remove(&supervisor::socket(dir))?;
+    report::note(format!("the container {} and its volumes stay on the engine that the workspace was on", record.name));
+    Ok(())
+}

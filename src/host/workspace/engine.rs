@@ -1,0 +1,86 @@
+//! Which engine a workspace is on. It is the one that was selected at `dual init` or `dual trust`, and it stays so
+//! under another `DOCKER_HOST` or context, as in a deployment script.
+
+use std::path::Path;
+
+use super::{Result, WorkspaceError};
+use crate::common::model::invocation::{ENGINE_VARIABLES, Invocation};
+use crate::host::config::git::Repository;
+use crate::host::state::Home;
+use crate::host::state::engines::{self, OwnEngine};
+use crate::host::state::workspace_dir::WorkspaceDir;
+use crate::host::target::docker::Engine;
+
+/// The same call, aimed at the workspace's engine. It fails if that engine is elsewhere and the caller has not
+/// selected it, because only the caller's environment has the login for it.
+pub fn select(home: &Home, root: &Path, invocation: &Invocation) -> Result<Invocation> {
+    let mut aimed = Invocation { engine: None, ..invocation.clone() };
+    let own = match engines::of(home, root)? {
+        Some(own) => Some(own),
+        None => inherit(home, root, &aimed)?,
+    };
+    match own {
+        Some(own) if own.is_local => aimed.engine = Some(own.address),
+        Some(own) if selected(&aimed).ok().as_ref() != Some(&own) => {
+            return Err(WorkspaceError::OtherEngine(own.address));
+        }
+        _ => {}
+    }
+    Ok(aimed)
+}
+
+/// The engine that a call would use.
+pub fn selected(invocation: &Invocation) -> Result<OwnEngine> {
+    let engine = Engine::find(invocation)?;
+    Ok(OwnEngine { address: engine.address().into(), is_local: engine.is_local() })
+}
+
+/// For a workspace in which `dual trust` has noted no engine: the one that has its container, else that of the same
+/// workspace in another worktree.
+fn inherit(home: &Home, root: &Path, invocation: &Invocation) -> Result<Option<OwnEngine>> {
+    let found = match WorkspaceDir::of(home, root).record() {
+        // A directory with no file has no `dual trust` to move it, and can only have the `host` image.
+        Some(record) if record.is_bare => None,
+        Some(record)
+            if record.spec.pod.is_none()
+                && let Some(found) = with_container(&record.id, invocation) =>
+        {
+            engines::remember(home, root, found.clone())?;
+            Some(found)
+        }
+        _ => of_another_worktree(home, root, invocation)?,
+    };
+    Ok(found)
+}
+
+fn with_container(id: &str, invocation: &Invocation) -> Option<OwnEngine> {
+    let mut by_default = invocation.clone();
+    by_default.environment.retain(|(name, _)| ENGINE_VARIABLES.iter().all(|variable| name != variable));
+    let at_socket = |socket: std::path::PathBuf| Invocation {
+        engine: Some(format!("unix://{}", socket.display())),
+        ..invocation.clone()
+    };
+    let mut calls =
+        [invocation.clone(), by_default].into_iter().chain(Engine::sockets(invocation).into_iter().map(at_socket));
+    // One that does not answer may have it too. Nothing is noted then, so the next command looks again.
+    let has_it =
+        |call: &Invocation| Engine::find(call).and_then(|engine| engine.container(id)).is_ok_and(|it| it.is_some());
+    selected(&calls.find(has_it)?).ok()
+}
+
+/// Worktrees share their trust, so the caller may choose among their engines. Otherwise a local one comes first.
+fn of_another_worktree(home: &Home, root: &Path, invocation: &Invocation) -> Result<Option<OwnEngine>> {
+    let Some(repository) = Repository::around(root).filter(|found| found.is_member) else { return Ok(None) };
+    let within = root.strip_prefix(&repository.top).unwrap_or(root);
+    let mut others: Vec<OwnEngine> = Vec::new();
+    for top in repository.checkouts() {
+        others.extend(engines::of(home, &top.join(within).components().collect::<std::path::PathBuf>())?);
+    }
+    let callers = selected(invocation).ok();
+    Ok(others.into_iter().max_by_key(|other| (Some(other) == callers.as_ref(), other.is_local)))
+}
+
+/// Whether the user has chosen an engine for the workspace, so that its files may go there.
+pub fn is_chosen(home: &Home, root: &Path, invocation: &Invocation) -> Result<bool> {
+    Ok(engines::of(home, root)?.is_some() || of_another_worktree(home, root, invocation)?.is_some())
+}
