@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::support::servers::{free_port, get};
-use crate::support::{Sandbox, docker, eventually, has, images, real};
+use crate::support::{Sandbox, docker, eventually, has, images};
 
 tests! {
     needs ["engine"];
