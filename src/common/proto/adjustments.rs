@@ -52,6 +52,8 @@ pub struct Tools {
     pub directory: String,
     /// It outlives the container, so it is better than a place in the image that can be written.
     pub is_kept: bool,
+    /// HOME is shared with the host, and the image is another system than the host's.
+    pub has_own_system: bool,
     /// Those of `CARGO_HOME`, `GEM_HOME` and `PYTHONUSERBASE` that are not the user's choice.
     pub movable: Vec<String>,
 }

@@ -30,7 +30,10 @@ pub fn command(command: &mut Command, relay: &mut Relay, cache: &mut Cache) -> R
         replace_shell(&mut variables, cache);
     }
     locale::provide(&asked.locales, &mut variables, cache);
-    asked.tools.iter().for_each(|tools| tools::redirect(tools, &mut variables, cache));
+    let name = OsStr::from_bytes(command.argv.first().map_or(&[], |name| name));
+    if let Some(tools) = &asked.tools {
+        tools::redirect(tools, name, OsStr::from_bytes(&command.directory).as_ref(), &mut variables, cache);
+    }
     gnupg::redirect(&command.sockets);
     if let Some(index) = &asked.git_index {
         let failed = |error: io::Error| Refusal::Failed(format!("cannot write the copy of git's index: {error}"));
@@ -38,8 +41,7 @@ pub fn command(command: &mut Command, relay: &mut Relay, cache: &mut Cache) -> R
     }
 
     let Some(root) = asked.virtualenv.as_deref().map(Path::new) else { return Ok(None) };
-    let program =
-        virtualenv::program(root, OsStr::from_bytes(command.argv.first().map_or(&[], |name| name)), &variables);
+    let program = virtualenv::program(root, name, &variables);
     if let Some(cause) = virtualenv::fault(root) {
         let is_needed = program.as_deref().is_some_and(virtualenv::needs_interpreter);
         relay.send(&Message::NoInterpreter { cause: cause.clone(), is_needed });

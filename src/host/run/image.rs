@@ -53,6 +53,7 @@ fn tools(workspace: &TrustedWorkspace, record: &Record, environment: &Environmen
             _ => format!("{RUNTIME}/run/.tools"),
         },
         is_kept: kind != Kind::Attached,
+        has_own_system: kind == Kind::Image && record.spec.synced.is_none() && !workspace.settings.private_home,
         movable: movable.filter(|_| kind == Kind::Image).map(Into::into).collect(),
     }
 }

@@ -1,6 +1,7 @@
 //! A place of the workspace's own for what `npm install -g` and its kin install. The image's is root's, or goes with
 //! the container, and the one in HOME is the host's. What the user has chosen stays.
 
+mod caches;
 mod npm;
 
 use std::ffi::{OsStr, OsString};
@@ -15,7 +16,8 @@ use crate::common::proto::adjustments::Tools;
 use crate::common::proto::calls::{PARENT, PREFIX};
 use crate::guest::adjust::variables::Variables;
 
-pub fn redirect(tools: &Tools, variables: &mut Variables<'_>, cache: &mut Cache) {
+/// `program` is the command's name, and `start` the directory that it starts in.
+pub fn redirect(tools: &Tools, program: &OsStr, start: &Path, variables: &mut Variables<'_>, cache: &mut Cache) {
     let (directory, mut path) = (Path::new(&tools.directory), variables.search_path());
     // What root left there, the user could not remove.
     let is_anothers = || directory.parent().and_then(|it| it.metadata().ok()).is_some_and(|it| it.uid() != 0);
@@ -26,6 +28,9 @@ pub fn redirect(tools: &Tools, variables: &mut Variables<'_>, cache: &mut Cache)
     let home = variables.get("HOME").map(PathBuf::from).unwrap_or_else(|| "/".into());
     let mut bins = vec![directory.join("bin")];
 
+    if tools.has_own_system {
+        caches::separate(program, start, &home, variables, cache);
+    }
     if is_movable("PYTHONUSERBASE") {
         cache.holds("python", &home, || once(("python", directory, &home), || keep_user_packages(&home, directory)));
         variables.set("PYTHONUSERBASE", directory);

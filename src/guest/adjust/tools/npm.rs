@@ -35,11 +35,15 @@ pub fn configure(
 }
 
 fn prefix_in(npmrc: &str) -> Option<&str> {
-    let settings = npmrc.trim_start_matches('\u{feff}').lines().filter_map(|line| line.split_once('='));
-    settings.rev().find(|(key, _)| key.trim() == "prefix").map(|(_, value)| value.trim().trim_matches(['"', '\'']))
+    setting_in(npmrc, "prefix")
 }
 
-fn in_home(path: &str, home: &Path) -> OsString {
+pub fn setting_in<'a>(npmrc: &'a str, name: &str) -> Option<&'a str> {
+    let settings = npmrc.trim_start_matches('\u{feff}').lines().filter_map(|line| line.split_once('='));
+    settings.rev().find(|(key, _)| key.trim() == name).map(|(_, value)| value.trim().trim_matches(['"', '\'']))
+}
+
+pub fn in_home(path: &str, home: &Path) -> OsString {
     let rest = ["~/", "${HOME}/"].iter().find_map(|start| path.strip_prefix(start));
     rest.map_or(path.into(), |rest| home.join(rest).into())
 }
