@@ -49,6 +49,9 @@ pub struct Settings {
     /// Variables whose values still hold `${NAME}`.
     #[serde(skip)]
     pub env_templates: Vec<(String, String)>,
+    /// Each file that pins a tool's version, and the version that the image has.
+    #[serde(skip)]
+    pub version_files: Vec<(PathBuf, String)>,
     /// First on PATH inside.
     #[serde(skip)]
     pub path: Vec<PathBuf>,

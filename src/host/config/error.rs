@@ -3,6 +3,7 @@ use std::path::PathBuf;
 use super::FILE_NAME;
 use super::implied::ImpliedMount;
 use crate::common::model::report::Diagnostic;
+use crate::host::state::StateError;
 
 /// Why a workspace's settings may not be acted on.
 #[derive(Debug, thiserror::Error)]
@@ -21,6 +22,10 @@ pub enum TrustError {
     FileGone(PathBuf),
     #[error("the workspace {} was deleted, but not ended", .0.display())]
     DirectoryGone(PathBuf),
+    #[error("{} no longer asks for {version}, which is the version that the image was chosen for", file.display())]
+    OtherVersion { file: PathBuf, version: String, root: PathBuf },
+    #[error(transparent)]
+    State(#[from] StateError),
     #[error("{} cannot be a workspace", .0.display())]
     BadRoot(PathBuf),
 }
@@ -37,6 +42,11 @@ impl Diagnostic for TrustError {
                 "bring the file back, or write a new one and run `dual trust`; if the workspace is over, run `dual down`".into()
             }
             Self::DirectoryGone(_) => "`cd` elsewhere, or run `dual down` here to end it".into(),
+            Self::OtherVersion { root, .. } => format!(
+                "put the new version in `image` or `root_setup` and under [version_files] in {}, then run `dual trust`",
+                root.join(FILE_NAME).display()
+            ),
+            Self::State(error) => return error.hint(),
             Self::BadRoot(_) => "work in a directory below /, with a name in UTF-8".into(),
         })
     }

@@ -15,8 +15,11 @@ pub fn add(mut all: Parsed, local: Parsed) -> Parsed {
     for key in local.keys {
         match key {
             "image" | "dockerfile" | "devcontainer" | "container" => {
-                (settings.source, all.devcontainer) = (own.source.clone(), local.devcontainer.clone())
+                (settings.source, all.devcontainer) = (own.source.clone(), local.devcontainer.clone());
+                // They describe the image that this one replaces.
+                settings.version_files = own.version_files.clone();
             }
+            "version_files" => settings.version_files = own.version_files.clone(),
             "name" => settings.localhost.name = own.localhost.name.clone(),
             "auto_ports" => settings.localhost.auto_ports = own.localhost.auto_ports,
             "docker" => settings.grants.docker = own.grants.docker,

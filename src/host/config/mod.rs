@@ -25,6 +25,7 @@ pub mod tests;
 pub mod upgrade;
 mod values;
 mod variables;
+mod version_files;
 mod workspace;
 
 use std::path::{Path, PathBuf};

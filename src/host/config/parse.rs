@@ -10,7 +10,7 @@ use super::keys::{
 };
 use super::paths::resolve;
 use super::values::{Checked, Document, Entry, Fault, integer};
-use super::{kubernetes, rules, variables};
+use super::{kubernetes, rules, variables, version_files};
 use crate::common::model::grants::Docker;
 use crate::common::model::report::{Failure, closest};
 use crate::common::model::settings::{Build, Settings, Source, shell_command};
@@ -44,6 +44,7 @@ pub const WORKSPACE_KEYS: &[&str] = &[
     "home",
     "mounts",
     "anonymous_volumes",
+    "version_files",
 ];
 
 /// Release 0.1 ignored tables of these names, and of names like them.
@@ -207,6 +208,7 @@ impl Parsed {
                 self.leaves_sandbox = Some(value?);
             }
             "env" => variables::read(&entry, self)?,
+            "version_files" => settings.version_files = version_files::read(&entry, base)?,
             "image" if entry.text()?.trim().eq_ignore_ascii_case("host") => settings.source = Source::Host,
             "image" => settings.source = Source::Image(engine_name(&entry, is_image_name)?),
             "container" => settings.source = Source::Attached(engine_name(&entry, is_container_name)?),

@@ -10,6 +10,7 @@ use super::implied::{self, Cause, ImpliedMount};
 use super::parse::Parsed;
 use super::records::records_about;
 use super::source::{Reader, Version, settings_json};
+use super::version_files;
 use crate::common::model::grants::{Credentials, GitCredentials};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::{self, Access};
@@ -48,6 +49,7 @@ pub struct TrustedWorkspace {
     pub home: Home,
     pub dir: WorkspaceDir,
     pub root: PathBuf,
+    pub repository: Option<Repository>,
     /// The repository and the sibling packages.
     pub implied_mounts: Vec<PathBuf>,
     pub settings: Settings,
@@ -238,7 +240,9 @@ impl Workspace {
         if let Some(mount) = implied.iter().find(|mount| mount.needs_trust && !is_accepted(&mount.path)) {
             return Err(TrustError::UntrustedMount { mount: mount.clone(), root: self.root.clone() });
         }
-        TrustedWorkspace::new(home, &self.root, implied, self.settings().for_commands(), self.fingerprint.clone())
+        version_files::check(&self.settings().version_files, &self.root)?;
+        let (repository, settings) = (self.repository.clone(), self.settings().for_commands());
+        TrustedWorkspace::new(home, &self.root, repository, implied, settings, self.fingerprint.clone())
     }
 
     fn last_text(&self) -> String {
@@ -270,22 +274,21 @@ impl Workspace {
 impl TrustedWorkspace {
     /// With no file there is nothing to trust, so what would need that is left out.
     pub(super) fn bare(home: &Home, root: &Path) -> Result<Self> {
-        let settings = Settings::default();
+        let (settings, repository) = (Settings::default(), Repository::around(root));
         let fingerprint = digest(&[&settings_json(&settings)]);
         let (left_out, implied): (Vec<ImpliedMount>, Vec<ImpliedMount>) =
-            implied::find(root, Repository::around(root).as_ref(), &settings)
-                .into_iter()
-                .partition(|mount| mount.needs_trust);
+            implied::find(root, repository.as_ref(), &settings).into_iter().partition(|mount| mount.needs_trust);
         for mount in left_out {
             let message = format!("{}, {}, is not mounted", mount.path.display(), mount.cause.describe());
             report::warn(Failure::new(message).hint("`dual init` makes this a workspace, and trusts that"));
         }
-        Ok(Self { is_bare: true, ..Self::new(home, root, implied, settings, fingerprint)? })
+        Ok(Self { is_bare: true, ..Self::new(home, root, repository, implied, settings, fingerprint)? })
     }
 
     fn new(
         home: &Home,
         root: &Path,
+        repository: Option<Repository>,
         implied: Vec<ImpliedMount>,
         settings: Settings,
         fingerprint: String,
@@ -297,6 +300,7 @@ impl TrustedWorkspace {
             home: home.clone(),
             dir: WorkspaceDir::of(home, root),
             root: root.into(),
+            repository,
             implied_mounts: implied
                 .into_iter()
                 .filter(|mount| mount.cause != Cause::Link)

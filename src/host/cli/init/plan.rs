@@ -1,7 +1,8 @@
 //! Decides the settings that go with a source, each with its reason. No I/O.
 
-use toml::Value;
+use toml::{Table, Value};
 
+use super::languages::{Constraint, Wanted};
 use super::languages::{DENO, Language, PYTHON};
 use super::machine::Machine;
 use super::needs::Need;
@@ -131,6 +132,12 @@ pub fn decide(project: &Project, machine: &Machine, candidate: &Candidate<'_>) -
     plan.set_all("setup", tools.setup, line);
     plan.set_all("path", tools.path, Value::from);
     plan.set_all("anonymous_volumes", tools.volumes, Value::from);
+    if let Source::Official(_) = source {
+        let pins: Table = needs.iter().filter_map(pin).collect();
+        if !pins.is_empty() {
+            plan.set("version_files", pins, "commands fail once one of these asks for a version that the image lacks");
+        }
+    }
     plan.set_all("env", tools.env, |variables| {
         let pairs = variables.iter().filter_map(|variable| variable.split_once('='));
         Value::Table(pairs.map(|(name, value)| (name.into(), value.into())).collect())
@@ -285,6 +292,16 @@ impl Tools {
         // A path that starts with `~/` would mean HOME.
         let paths = paths.filter(|path| !path.starts_with("~/")).take(MAX_VOLUMES);
         self.volumes.add(paths, &format!("{mismatch}, so each side needs binaries of its own"));
+    }
+}
+
+/// The file that gives a language's exact version, and that version as the file has it.
+fn pin(need: &Need) -> Option<(String, Value)> {
+    match need.wanted.as_ref()? {
+        Wanted { file, version: Constraint::Pinned(tag) } if tag != "latest" => {
+            Some((file.clone(), tag.as_str().into()))
+        }
+        _ => None,
     }
 }
 

@@ -46,6 +46,9 @@ fn check(layout: &str, save: fn(&str) -> String) -> Option<String> {
 
     let mut written: Table = text.parse().unwrap();
     expected.entry("host_ports").or_insert("auto".into());
+    if !expected.contains_key("version_files") {
+        written.remove("version_files");
+    }
     let steps = expected.remove("root_setup").map_or(Vec::new(), |steps| steps.as_array().unwrap().clone());
     let line = written.remove("root_setup").map_or(String::new(), |line| line.as_str().unwrap().into());
     let has_steps = steps.iter().try_fold(line.as_str(), |rest, step| Some(rest.split_once(step.as_str()?)?.1));

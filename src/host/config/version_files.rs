@@ -1,0 +1,50 @@
+//! `[version_files]`: the versions that `dual init` chose the image by, each under the file that gave it.
+
+use std::path::{Path, PathBuf};
+
+use super::TrustError;
+use super::paths::resolve;
+use super::values::{Checked, Entry};
+use crate::host::state::text;
+
+pub fn read(table: &Entry<'_>, base: &Path) -> Checked<Vec<(PathBuf, String)>> {
+    table.entries()?.iter().map(|entry| Ok((resolve(base, entry.key), entry.text()?.trim().into()))).collect()
+}
+
+/// Fails if one of the files now asks for another version, which the image would not have.
+pub fn check(files: &[(PathBuf, String)], root: &Path) -> Result<(), TrustError> {
+    for (file, version) in files {
+        if text::read_if_there(file)?.is_some_and(|text| !has_version(&text, version)) {
+            return Err(TrustError::OtherVersion { file: file.clone(), version: version.clone(), root: root.into() });
+        }
+    }
+    Ok(())
+}
+
+/// It goes by words, so that one rule serves every such file's format.
+fn has_version(text: &str, version: &str) -> bool {
+    let code = text.lines().map(|line| line.split('#').next().unwrap_or_default());
+    let mut words = code.flat_map(|line| line.split(|c: char| !c.is_ascii_alphanumeric() && c != '.'));
+    words.any(|word| word.eq_ignore_ascii_case(version) || word.trim_start_matches(char::is_alphabetic) == version)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_file_has_a_version_only_as_a_whole_word() {
+        for (text, version, expected) in [
+            ("22\n", "22", true),
+            ("v22.1.0", "22.1.0", true),
+            ("lts/Iron", "iron", true),
+            ("python 3.12\nnodejs 22 # lts", "22", true),
+            ("[tools]\nnode = \"22\"", "22", true),
+            ("ruby-3.3.1", "3.3.1", true),
+            ("22.5", "22", false),
+            ("122", "22", false),
+            ("# was 22\n24", "22", false),
+            ("", "22", false),
+        ] {
+            assert_eq!(super::has_version(text, version), expected, "{text}");
+        }
+    }
+}
