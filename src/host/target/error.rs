@@ -43,6 +43,10 @@ pub enum TargetError {
     ServiceEnded(String),
     #[error("an editor made the container {0} for this service, and compose would replace it")]
     EditorsContainer(String),
+    #[error(
+        "starting the dev container would replace the container {0}, and lose what is in it outside its named volumes"
+    )]
+    WouldReplace(String),
     #[error("the mount at {} has `volume-subpath`, which Docker {version} does not know", target.display())]
     NoSubpath { target: PathBuf, version: String },
     #[error("the `host` image needs an engine that runs on this Linux machine")]
@@ -118,6 +122,7 @@ impl Diagnostic for TargetError {
             Self::ServiceEnded(_) => {
                 "give it `command: sleep infinity`, or set `\"overrideCommand\": true` in devcontainer.json"
             }
+            Self::WouldReplace(_) => "save what you need from it, then run `dual up --rebuild`",
             Self::EditorsContainer(_) => {
                 "to use it, put its name in `container` in place of `devcontainer`; else remove it"
             }

@@ -107,6 +107,8 @@ pub struct Image {
     pub kind: Kind,
     /// The one that was asked for.
     pub platform: Option<String>,
+    /// The user asked for a rebuild, which may replace more than dual's own container.
+    pub is_rebuilt: bool,
     /// Where it declares volumes.
     pub volumes: Vec<PathBuf>,
     pub users: Users,

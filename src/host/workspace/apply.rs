@@ -130,7 +130,11 @@ impl Progress<'_> {
     fn change(&mut self, step: Step) -> super::Result<Next> {
         let (target, workspace, invocation) = (self.target, self.workspace, self.invocation);
         match (step, &self.old, &mut self.new) {
-            (Step::FetchImage, ..) => self.new = Some(self.describe(target.fetch_image(self.rebuilds)?, None)?),
+            (Step::FetchImage, ..) => {
+                self.new = Some(
+                    self.describe(Image { is_rebuilt: self.rebuilds, ..target.fetch_image(self.rebuilds)? }, None)?,
+                )
+            }
             (Step::Snapshot, Some(old), _) => {
                 let origin = old.spec.snapshot_of.clone().unwrap_or_else(|| old.image_id.clone());
                 self.new = Some(self.describe(target.snapshot(old)?, Some(origin))?);

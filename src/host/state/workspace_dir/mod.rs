@@ -114,6 +114,11 @@ impl WorkspaceDir {
         Ok(files::read_stored(&self.setup_file.with_extension("volumes"), what)?.unwrap_or_default())
     }
 
+    /// What the other services of a dev container were made from.
+    pub fn services_file(&self) -> PathBuf {
+        self.setup_file.with_extension("services")
+    }
+
     pub fn keep_inherited_volumes(&self, volumes: &BTreeMap<PathBuf, String>) -> Result<()> {
         if volumes.is_empty() { Ok(()) } else { files::write_json(&self.setup_file.with_extension("volumes"), volumes) }
     }

@@ -7,6 +7,7 @@ mod model;
 mod overlay;
 mod project;
 
+use std::collections::BTreeMap;
 use std::collections::HashMap;
 use std::path::PathBuf;
 
@@ -32,6 +33,12 @@ const BUILT_FOR: &str = "dual.built-for";
 const PROJECT_LABEL: &str = "com.docker.compose.project";
 const SERVICE_LABEL: &str = "com.docker.compose.service";
 
+const ONE_OFF_LABEL: &str = "com.docker.compose.oneoff";
+
+const SERVICES: Stored = Stored {
+    says: "what the dev container's other services were made from",
+    without_it: "dual then leaves them as they are, until `dual up --rebuild`",
+};
 const OVERLAY: Stored = Stored {
     says: "what dual adds to the dev container's compose files",
     without_it: "`dual up --rebuild` then writes it again",
@@ -55,6 +62,9 @@ impl Target for Service<'_> {
         let (engine, subject) = (&self.docker.engine, self.docker.subject);
         self.refuse_an_editors_container()?;
         let model = self.project().model(None)?;
+        if !rebuilds {
+            self.refuse_to_replace_others(&model)?;
+        }
         let service = model.service(&self.compose.service)?;
         self.check_before_replacing(service.mounts())?;
         let features = self.docker.image_with_features(rebuilds)?;
@@ -107,10 +117,14 @@ impl Target for Service<'_> {
             // A built service's image may be given a name of the workspace's own.
             self.tag(&image.name, &project.model(Some(&file))?.service(&self.compose.service)?.image())?;
         }
-        project.run(Some(&file), &["up", "--no-start"], &self.services()).map_err(|error| match error {
+        let verb: &[&str] =
+            if image.is_rebuilt { &["up", "--no-start"] } else { &["up", "--no-start", "--no-recreate"] };
+        project.run(Some(&file), verb, &self.services()).map_err(|error| match error {
             TargetError::Compose { said, .. } if let Some(refused) = create::refused_mount(spec, &said) => refused,
             other => other,
         })?;
+
+        files::write_json(&subject.dir.services_file(), &model.hashes())?;
 
         let labels = [format!("{ID_LABEL}={}", subject.dir.id), SPEC_LABEL.into()];
         let is_new = |found: &ContainerSummary| {
@@ -251,6 +265,30 @@ impl Service<'_> {
         let file = project
             .save("check", &json!({ "services": { &self.compose.service: { "labels": { SPEC_LABEL: spec } } } }))?;
         project.run(Some(&file), &["up", "--dry-run"], &self.services())
+    }
+
+    /// A container of the stack holds data, so only `dual up --rebuild` replaces one that is not dual's own. That
+    /// would be needed for the service's, if someone else made it, and for another whose definition has changed.
+    fn refuse_to_replace_others(&self, model: &Model) -> Result<()> {
+        let dir = self.docker.subject.dir;
+        let made_from: BTreeMap<String, String> =
+            files::read_stored(&dir.services_file(), SERVICES)?.unwrap_or_default();
+        let (ids, now) = (self.project().container_ids()?, model.hashes());
+        for found in self.containers(&[SERVICE_LABEL.into()])? {
+            let (labels, id) = (found.labels.unwrap_or_default(), found.id.unwrap_or_default());
+            let (service, is_one_off) =
+                (&labels[SERVICE_LABEL], labels.get(ONE_OFF_LABEL).is_some_and(|it| it == "True"));
+            let is_in_the_way = if *service == self.compose.service {
+                labels.get(ID_LABEL) != Some(&dir.id)
+            } else {
+                made_from.get(service).zip(now.get(service)).is_some_and(|(old, new)| old != new)
+            };
+            if is_in_the_way && !is_one_off && ids.contains(&id) {
+                let name = found.names.into_iter().flatten().next().unwrap_or(id);
+                return Err(TargetError::WouldReplace(name.trim_start_matches('/').into()));
+            }
+        }
+        Ok(())
     }
 
     /// Compose would replace it without asking.

@@ -4,9 +4,11 @@ use serde_json::Value;
 
 use crate::common::model::record::Source;
 use crate::common::model::settings::MountRequest;
+use crate::host::state::sha256;
 use crate::host::state::yaml;
 use crate::host::target::docker::image::Found;
 use crate::host::target::{Result, TargetError};
+use std::collections::BTreeMap;
 
 pub struct Model(Value);
 
@@ -35,6 +37,11 @@ impl Model {
         let built =
             self.services().filter(|(name, service)| service.is_built() && (among.is_empty() || among.contains(name)));
         built.map(|(name, _)| name.clone()).collect()
+    }
+
+    /// The hash of each service's definition.
+    pub fn hashes(&self) -> BTreeMap<String, String> {
+        self.services().map(|(name, service)| (name.clone(), sha256(service.0.to_string()))).collect()
     }
 
     pub fn has_volume(&self, key: &str) -> bool {

@@ -52,6 +52,17 @@ impl Project<'_> {
         Model::parse(&String::from_utf8_lossy(&output.stdout)).map_err(failure)
     }
 
+    /// The project's containers, in any state.
+    pub fn container_ids(&self) -> Result<Vec<String>> {
+        let output =
+            self.command(None).args(["ps", "--all", "--quiet"]).output().map_err(TargetError::io("run compose"))?;
+        if !output.status.success() {
+            let said = String::from_utf8_lossy(&output.stderr).trim().into();
+            return Err(TargetError::Compose { action: "list its containers".into(), said });
+        }
+        Ok(String::from_utf8_lossy(&output.stdout).lines().map(String::from).collect())
+    }
+
     /// Its output goes to stderr. What it last said of a mount goes into the error too.
     pub fn run(&self, overlay: Option<&Path>, verb: &[&str], services: &[String]) -> Result<()> {
         let mut command = self.command(overlay);
@@ -85,9 +96,11 @@ impl Project<'_> {
         let directory = self.compose.files[0].parent().unwrap_or(self.subject.root);
         command.current_dir(directory).env("PWD", self.subject.root);
         // They would bring in files, or a project, that trust does not cover.
-        for name in ["COMPOSE_ENV_FILES", "COMPOSE_PROJECT_NAME", "COMPOSE_REMOVE_ORPHANS"] {
+        for name in ["COMPOSE_ENV_FILES", "COMPOSE_PROJECT_NAME"] {
             command.env_remove(name);
         }
+        // Set, and not only removed, because `.env` could set it too.
+        command.env("COMPOSE_REMOVE_ORPHANS", "0");
         command
     }
 
