@@ -17,6 +17,17 @@ pub fn add_host_name(name: &str) -> io::Result<()> {
     if text.split_whitespace().any(|word| word == name) { Ok(()) } else { writeln!(hosts, "\n127.0.0.1\t{name}") }
 }
 
+/// Puts the file's lines first in /etc/hosts, in place of those from the last call.
+pub fn set_hosts(file: &Path) -> io::Result<()> {
+    const END: &str = "# The lines above are from the host's /etc/hosts.\n";
+    let old = fs::read_to_string("/etc/hosts")?;
+    let new = fs::read_to_string(file)? + END + old.split_once(END).map_or(old.as_str(), |(_, engines)| engines);
+    // In place, because it is a mount. It is never empty meanwhile.
+    let mut hosts = File::options().write(true).open("/etc/hosts")?;
+    hosts.write_all(new.as_bytes())?;
+    hosts.set_len(new.len() as u64)
+}
+
 /// Lets a session make `/run/user/UID`, where GnuPG looks first for its agent.
 pub fn open_user_directories() -> io::Result<()> {
     fs::create_dir_all("/run/user")?;

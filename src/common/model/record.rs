@@ -13,6 +13,8 @@ use super::remote::{Layout, Pod};
 use super::settings::{HostPorts, Localhost, MountRequest};
 
 pub const VERSION: u32 = 1;
+/// It goes up when every container needs other mounts. One of an earlier generation gets them when it is next idle.
+pub const GENERATION: u32 = 1;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Record {
@@ -54,6 +56,9 @@ pub struct Record {
     /// The names that have been added to its /etc/hosts.
     #[serde(default)]
     pub host_names: Vec<String>,
+    /// The version of the host's /etc/hosts that it has the names of, and the hash of those names.
+    #[serde(default)]
+    pub hosts: Option<(String, String)>,
     /// Its localhost is this machine's.
     #[serde(default)]
     pub shares_network: bool,
@@ -89,8 +94,10 @@ pub struct ContainerSpec {
     pub snapshot_of: Option<String>,
     /// What is applied of its image's `devcontainer.metadata` label.
     pub metadata: String,
-    /// As `DevContainer::privileges` gave them.
-    pub privileges: Vec<String>,
+    /// The `GENERATION` of the build that made it.
+    pub generation: u32,
+    /// The hash of the host's names, if they were given to it as it was made and cannot be changed.
+    pub fixed_hosts: Option<String>,
     /// The compose service that it is, and the mounts that the compose files give it.
     pub service: Option<String>,
     pub service_mounts: Vec<MountRequest>,
@@ -154,6 +161,8 @@ pub enum Purpose {
     Ambient,
     /// A file or directory that a caller's environment named for TLS.
     Certificates,
+    /// It keeps git from changing the repository's other worktrees.
+    Worktrees,
 }
 
 /// Device, inode and time of birth: file systems hand a freed inode number out again.

@@ -9,6 +9,9 @@ use crate::common::model::record;
 use crate::common::model::settings::{Settings, Source};
 use crate::host::state::user_home;
 
+/// Every container has these directories of the host's.
+pub const TEMPORARY: [&str; 2] = ["/tmp", "/var/tmp"];
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct ImpliedMount {
     pub path: PathBuf,
@@ -60,10 +63,9 @@ pub fn find(root: &Path, repository: Option<&Repository>, settings: &Settings) -
             _ => given.push(written.clone()),
         }
     }
-    let temporary = Path::new("/tmp").canonicalize().ok();
     let is_ambient = |path: &Path| match home.as_ref().is_some_and(|home| path.starts_with(home)) {
         true => !settings.private_home,
-        false => temporary.as_ref().is_some_and(|temporary| path.starts_with(temporary)),
+        false => TEMPORARY.iter().flat_map(|it| Path::new(it).canonicalize()).any(|it| path.starts_with(it)),
     };
     let is_given = |path: &Path| {
         let is_in = |outer: &Path| path.starts_with(outer);

@@ -1,11 +1,13 @@
 //! From a name or a directory to its workspace.
 
 use std::cell::{Cell, RefCell};
+use std::fs::DirEntry;
+use std::io;
 use std::net::IpAddr;
 
 use crate::common::model::logs::OrLog;
 use crate::common::model::record::FileId;
-use crate::host::config::git::Repository;
+use crate::host::config::git::{PLACEHOLDER, Repository};
 use crate::host::config::place::Place;
 use crate::host::state::{Home, names};
 
@@ -31,8 +33,9 @@ impl Known {
     /// Whether there is another checkout of its repository, from which a caller might come.
     pub fn has_sibling(&self, home: &Home, place: &Place) -> bool {
         let Some(marker) = place.checkout.as_ref().map(|top| top.join(".git")) else { return false };
+        let is_a_worktree = |entry: io::Result<DirEntry>| !entry.is_ok_and(|entry| entry.file_name() == PLACEHOLDER);
         !marker.is_dir()
-            || marker.join("worktrees").exists()
+            || marker.join("worktrees").read_dir().is_ok_and(|mut entries| entries.any(is_a_worktree))
             || self.find(home, |_, other| other.is_sibling_of(place).then_some(())).is_some()
     }
 }

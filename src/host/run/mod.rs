@@ -10,6 +10,7 @@ mod environment;
 mod error;
 mod git_index;
 pub mod host;
+mod hosts;
 mod image;
 mod job;
 pub mod last_round;

@@ -91,9 +91,12 @@ impl workspace::Runner for Runner<'_> {
         record.grants = workspace.settings.grants.clone();
         record.links_engine = last.as_ref().is_some_and(|last| last.links_engine);
         link_engine(record, dir, self.invocation);
+        record.hosts =
+            last.as_ref().filter(|last| last.started_at == record.started_at).and_then(|last| last.hosts.clone());
         record.host_names =
             last.map(|last| last.host_names).filter(|names| !names.is_empty()).unwrap_or(record.host_names.clone());
         add_host_name(record, self.invocation);
+        super::hosts::update(record, &workspace.settings, self.invocation)?;
         dir.save(record)?;
         if record.grants.docker == Docker::Own {
             publisher::refresh(&workspace.home, &workspace.root, self.invocation)

@@ -12,7 +12,7 @@ use crate::common::command::caller::{self, Streams};
 use crate::common::model::dev_container::DevContainer;
 use crate::common::model::grants::Docker;
 use crate::common::model::invocation::Invocation;
-use crate::common::model::record::Record;
+use crate::common::model::record::{ContainerSpec, Record};
 use crate::common::model::report;
 use crate::common::proto::{Outcome, Refusal, Relay};
 use crate::common::sys::signals::Override;
@@ -44,11 +44,14 @@ pub fn run(workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<Outc
     Transport::forced(invocation)?;
     invocation.working_directory()?;
     let invocation = &on_own_engine(workspace, invocation)?;
-    let opened = match warm(workspace, invocation) {
+    // After an upgrade, a server keeps the old container. Commands beside it must not be slow for all that time.
+    let beside_others =
+        || workspace.dir.is_in_use().then(|| warm(workspace, invocation, workspace::will_do_for_now))?;
+    let opened = match warm(workspace, invocation, workspace::is_current).or_else(beside_others) {
         Some(opened) => opened,
         None => {
             let (_lock, has_waited) = workspace.dir.lock(LOCK_TIMEOUT)?;
-            match has_waited.then(|| warm(workspace, invocation)).flatten() {
+            match has_waited.then(|| warm(workspace, invocation, workspace::is_current)).flatten() {
                 Some(opened) => opened,
                 None => cold(workspace, invocation)?,
             }
@@ -77,7 +80,11 @@ pub fn up(workspace: &TrustedWorkspace, invocation: &Invocation, rebuilds: bool)
 }
 
 /// Goes by the record alone. Whatever is wrong, `cold` will fix it or say so.
-fn warm(workspace: &TrustedWorkspace, invocation: &Invocation) -> Option<Opened> {
+fn warm(
+    workspace: &TrustedWorkspace,
+    invocation: &Invocation,
+    fits: fn(&ContainerSpec, &TrustedWorkspace, &Invocation) -> bool,
+) -> Option<Opened> {
     let lease = workspace.dir.lease().ok()?;
     let record = workspace.dir.record()?;
     let workspace = &*workspace.with_metadata(&record.spec.metadata, invocation);
@@ -85,9 +92,10 @@ fn warm(workspace: &TrustedWorkspace, invocation: &Invocation) -> Option<Opened>
         && !record.is_starting
         && record.is_bare == workspace.is_bare
         && record.build == bundle::build_id()
-        && workspace::is_current(&record.spec, workspace, invocation)
+        && fits(&record.spec, workspace, invocation)
         && (&record.ports, &record.localhost) == (&workspace.settings.ports, &workspace.settings.localhost)
-        && record.grants == workspace.settings.grants;
+        && record.grants == workspace.settings.grants
+        && super::hosts::is_current(&record);
     let lacks_broker = || record.transport.supervisor().is_some() && !workspace.dir.has_broker(&record.build);
     // A restart of the container takes the stubs along, and without them the image's own programs would run.
     let needs_stubs = record.grants.docker != Docker::None || !record.grants.host_commands.is_empty();

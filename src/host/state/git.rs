@@ -7,6 +7,9 @@ use std::path::{Path, PathBuf};
 use crate::common::model::report::{Failure, Result};
 use crate::host::state::{files, text};
 
+/// dual's own entry in `.git/worktrees`, which stands for no worktree.
+pub const PLACEHOLDER: &str = ".dual";
+
 #[derive(Debug, Clone)]
 pub struct Repository {
     /// The top of this working tree.
@@ -63,11 +66,14 @@ impl Repository {
         Some(url.split_once('@').filter(|_| !url.starts_with('/')).map_or(url, |(_, rest)| rest).replacen(':', "/", 1))
     }
 
+    /// The directory with an entry for each linked worktree.
+    pub fn worktrees(&self) -> PathBuf {
+        self.common.join("worktrees")
+    }
+
     /// The tops of all its working trees.
     pub fn checkouts(&self) -> impl Iterator<Item = PathBuf> + use<> {
-        let linked = files::entries(&self.common.join("worktrees"))
-            .into_iter()
-            .filter_map(|own| follow(&own.join("gitdir"), ""));
+        let linked = files::entries(&self.worktrees()).into_iter().filter_map(|own| follow(&own.join("gitdir"), ""));
         let markers = linked.chain(self.common.ends_with(".git").then(|| self.common.clone()));
         markers.filter_map(|marker| marker.parent().map(Into::into))
     }

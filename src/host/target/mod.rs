@@ -6,6 +6,7 @@ mod connection;
 pub mod copy;
 pub mod docker;
 mod error;
+pub mod hosts;
 pub mod kube;
 pub mod machine;
 pub mod running;
@@ -42,6 +43,10 @@ pub trait Target {
     fn unpause(&self, id: &str) -> Result<()>;
     /// Its volumes stay.
     fn remove(&self, container: &Container) -> Result<()>;
+    /// Only for one of `anonymous_volumes`. A target whose volumes end with its container has nothing to do.
+    fn remove_volume(&self, _name: &str) -> Result<()> {
+        Ok(())
+    }
     /// Drops the image of a container that was replaced, if dual made it and nothing else needs it.
     fn discard_image(&self, replaced: &Container);
     /// Puts this build's supervisor in a running container, and says how to reach it.
@@ -86,7 +91,6 @@ pub struct Container {
     /// Its own user, if it names one.
     pub user: Option<String>,
     pub shares_network: bool,
-    pub shares_processes: bool,
     /// Those that the engine adds to its /etc/hosts.
     pub host_names: Vec<String>,
 }
@@ -123,4 +127,11 @@ pub struct Image {
     pub service: Option<String>,
     pub service_mounts: Vec<MountRequest>,
     pub pod: Option<Pod>,
+}
+
+impl Image {
+    /// Changing /etc/hosts takes root and a supervisor. A container that may lack either gets the names as it is made.
+    pub fn has_fixed_hosts(&self) -> bool {
+        self.pod.is_some() || self.init.is_none() && self.service.is_none()
+    }
 }

@@ -3,18 +3,19 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::observe::{is_busy, observe, refuse_wider_access};
+use super::observe::{is_busy, missing_mount, observe, refuse_exposure, why_outdated};
 use super::plan::{Fit, Observed, SetupState, Step, plan};
 use super::{WorkspaceError, engine, mounts};
 use crate::common::model::dev_container::DevContainer;
 use crate::common::model::invocation::Invocation;
-use crate::common::model::record::{ContainerSpec, FileId, Purpose, Record};
+use crate::common::model::record::{self, ContainerSpec, FileId, Purpose, Record};
 use crate::common::model::remote::Layout;
 use crate::common::model::report::{self, Failure};
 use crate::common::proto::RUNTIME;
 use crate::host::config::TrustedWorkspace;
 use crate::host::state::workspace_dir::Once;
 use crate::host::target::account::Account;
+use crate::host::target::hosts::Hosts;
 use crate::host::target::{Container, Image, State, Target, TargetError, running};
 
 /// How long others may keep changing the container between a look and a step.
@@ -78,6 +79,8 @@ struct NewContainer {
     spec: ContainerSpec,
     account: Account,
     kept: Vec<PathBuf>,
+    /// The volumes whose directories were deleted on the host.
+    deleted: Vec<String>,
     id: Option<String>,
 }
 
@@ -92,8 +95,7 @@ impl Progress<'_> {
     /// `None` if another look is needed.
     fn apply<R: Runner>(mut self, steps: &[Step], runner: &R) -> Result<Option<Record>, R::Error> {
         let (dir, mut record): (_, Option<Record>) = (&self.workspace.dir, None);
-        let is_put_off = steps.contains(&Step::KeepOutdated) && self.observed.setup == SetupState::Due;
-        let is_set_up = !steps.contains(&Step::Setup) && !is_put_off;
+        let is_set_up = !steps.contains(&Step::Setup);
         if steps.contains(&Step::Start) {
             runner.initialize()?;
         }
@@ -148,11 +150,17 @@ impl Progress<'_> {
                 self.was_started = true;
             }
             (Step::Unpause, Some(old), _) => target.unpause(&old.id)?,
-            (Step::KeepOutdated, Some(old), _) => {
-                refuse_wider_access(old, workspace, invocation)?;
-                report::note(
-                    "the container is out of date, and is replaced once nothing runs in it; `dual status` shows what does, `dual up --rebuild` ends it",
-                );
+            (Step::GoOnWithoutMounts, Some(old), _) => {
+                refuse_exposure(&old.spec, workspace)?;
+                if let Some(path) = missing_mount(&old.spec, workspace, invocation) {
+                    report::note(format!(
+                        "the container lacks {}, and gets it once nothing runs in it; `dual status` shows what does, `dual up --rebuild` ends it",
+                        path.display()
+                    ));
+                }
+            }
+            (Step::RefuseOutdated, Some(old), _) => {
+                return Err(WorkspaceError::Outdated(why_outdated(&old.spec, workspace)));
             }
             _ => unreachable!("{step:?} does not follow from the steps before it"),
         }
@@ -179,24 +187,24 @@ impl Progress<'_> {
             is_protected: true,
             snapshot_of,
             metadata,
-            privileges: workspace.settings.dev_container.as_ref().map(DevContainer::privileges).unwrap_or_default(),
+            generation: record::GENERATION,
+            fixed_hosts: if image.has_fixed_hosts() { Some(Hosts::read_fixed()?.hash()) } else { None },
             service: image.service.clone(),
             service_mounts: image.service_mounts.clone(),
             synced: image.pod.as_ref().map(|_| Layout::default()),
             pod: image.pod.clone(),
             ..ContainerSpec::default()
         };
+        let deleted = last.as_ref().map(|last| mounts::deleted_volumes(last, &workspace, self.rebuilds)).transpose()?;
         let kept = last.map(|last| mounts::kept(&last, &workspace)).unwrap_or_default();
         let account = Account::of_caller(image.users, self.invocation);
-        Ok(NewContainer { workspace, account, image, spec, kept, id: None })
+        Ok(NewContainer { workspace, account, image, spec, kept, deleted: deleted.unwrap_or_default(), id: None })
     }
 
     /// What is applied of an image's metadata. `dual trust` may not have had the image to show it.
     fn admit(&self, label: &str) -> super::Result<String> {
         let read = self.workspace.read_metadata(label, self.invocation);
-        let Some(metadata) = read.map(|read| read.map_err(report::warn).unwrap_or_default()) else {
-            return Ok(String::new());
-        };
+        let Some(metadata) = read.transpose().map_err(WorkspaceError::BadMetadata)? else { return Ok(String::new()) };
         self.workspace.admit(&metadata)?;
         let asked = metadata.summary();
         if !asked.is_empty() {
@@ -267,7 +275,6 @@ impl Progress<'_> {
         };
         record.is_bare = self.workspace.is_bare;
         record.is_set_up = is_set_up;
-        // The commands of a changed file are for the new container.
         let workspace = self.workspace.with_metadata(&record.spec.metadata, self.invocation);
         record.is_starting = workspace.settings.dev_container.as_ref().is_some_and(DevContainer::runs_at_start)
             && record.spec.fingerprint == workspace.fingerprint
@@ -289,6 +296,7 @@ impl NewContainer {
     }
 
     fn create(&mut self, target: &dyn Target, invocation: &Invocation) -> super::Result<Next> {
+        self.deleted.iter().try_for_each(|volume| target.remove_volume(volume))?;
         loop {
             let is_optional =
                 |path: &PathBuf| self.spec.mount_at(path).is_some_and(|mount| mount.purpose != Purpose::Required);

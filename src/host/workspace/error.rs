@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use crate::common::model::report::Diagnostic;
+use crate::common::model::report::{Diagnostic, Failure};
 use crate::host::config::TrustError;
 use crate::host::state::StateError;
 use crate::host::target::TargetError;
@@ -13,6 +13,12 @@ pub enum WorkspaceError {
     NoMountSource(PathBuf),
     #[error("the container has more access to {0} than it now should, and is not replaced while something runs in it")]
     TooMuchAccess(String),
+    #[error("the container is out of date, because {0}, and is not replaced while something runs in it")]
+    Outdated(String),
+    #[error("{} was deleted on the host, but the container has a volume there, which still holds its files", .0.display())]
+    VolumeOutlivesDirectory(PathBuf),
+    #[error("{0}")]
+    BadMetadata(Failure),
     #[error("{0} cannot apply, as the engine does not see this machine's files")]
     NeedsHostFiles(String),
     #[error("the workspace is on the engine at {0}, and DOCKER_HOST or the docker context selects another")]
@@ -37,7 +43,13 @@ impl Diagnostic for WorkspaceError {
     fn hint(&self) -> Option<String> {
         let hint = match self {
             Self::NoMountSource(_) => "make it, or take it out of `mounts`",
-            Self::TooMuchAccess(_) => {
+            Self::VolumeOutlivesDirectory(_) => {
+                "run `dual up --rebuild`, which keeps them; to delete them, do that with a routed command afterwards"
+            }
+            Self::BadMetadata(_) => {
+                "correct the image's `devcontainer.metadata` label, or name the image with `image` in .dual.toml"
+            }
+            Self::TooMuchAccess(_) | Self::Outdated(_) => {
                 "end what `dual status` lists, or run `dual up --rebuild`, which ends it and keeps the volumes"
             }
             Self::NeedsHostFiles(_) => {

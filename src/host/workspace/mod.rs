@@ -5,16 +5,18 @@ pub mod engine;
 mod error;
 pub mod mounts;
 mod observe;
+mod parents;
 mod plan;
 mod protection;
 mod synced;
 #[cfg(test)]
 mod tests;
 mod twins;
+mod worktrees;
 
 pub use apply::{Runner, ensure};
 pub use error::{Result, WorkspaceError};
-pub use observe::is_current;
+pub use observe::{is_current, will_do_for_now};
 
 use crate::common::model::invocation::Invocation;
 use crate::host::config::TrustedWorkspace;

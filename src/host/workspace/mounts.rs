@@ -4,12 +4,14 @@ use std::path::{Path, PathBuf};
 
 use super::protection::Protected;
 use super::{Result, WorkspaceError, synced, twins};
+use super::{parents, worktrees};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::{ContainerSpec, FileId, Kind, Mount, Purpose, Source};
 use crate::common::model::report::{self, Failure};
 use crate::common::model::settings::MountRequest;
 use crate::common::proto::RUNTIME;
 use crate::host::config::TrustedWorkspace;
+use crate::host::config::implied::TEMPORARY;
 use crate::host::state::{StateError, files, links, user_home};
 use crate::host::target::account::{Account, put_first};
 use crate::host::target::docker::host_image;
@@ -37,7 +39,7 @@ pub fn expected(workspace: &TrustedWorkspace, invocation: &Invocation) -> Vec<(P
         let real = |path: &Path| path.canonicalize().ok();
         workspace.settings.private_home && real(path) == home.as_deref().and_then(real)
     };
-    let ambient = [Some(Path::new("/tmp")), invocation.path_variable("TMPDIR"), home.as_deref()].into_iter().flatten();
+    let ambient = TEMPORARY.map(Path::new).into_iter().chain(invocation.path_variable("TMPDIR")).chain(home.as_deref());
     // A routed command could turn a TMPDIR in the workspace into a link to anywhere.
     let ambient = ambient.filter(|path| !is_private(path) && !path.starts_with(&workspace.root));
     // Both spellings of a path through a symlink, as /tmp is on macOS.
@@ -86,6 +88,8 @@ pub fn prepare(
     if workspace.settings.dev_container.is_some() {
         twins::add(spec);
     }
+    protect_parents(spec, workspace)?;
+    worktrees::protect(spec, workspace);
     let protected = Protected::of(&workspace.home);
     while let Some(mount) = protected.lacking(spec) {
         add(spec, mount);
@@ -98,7 +102,7 @@ pub fn prepare(
             Failure::new(message).hint("put the real directory there, or set DUAL_HOME to it and run `dual setup`"),
         );
     }
-    make_mount_points(spec)
+    make_mount_points(spec, &workspace.home.private_home(&workspace.dir.id))
 }
 
 /// The ambient directories of a container that is replaced: callers that differ must not take turns.
@@ -109,29 +113,38 @@ pub fn kept(old: &ContainerSpec, workspace: &TrustedWorkspace) -> Vec<PathBuf> {
     ambient.filter(|_| was_private || !workspace.settings.private_home).map(|mount| mount.target.clone()).collect()
 }
 
-/// A path of the host's that the container can do more with than a new one could.
-pub fn excess(old: &ContainerSpec, workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<Option<PathBuf>> {
-    let kind = if workspace.settings.source == crate::common::model::settings::Source::Host {
-        Kind::HostImage
-    } else {
-        Kind::Image
-    };
-    let is_service = matches!(workspace.settings.source, crate::common::model::settings::Source::Compose(_));
-    let service_mounts = if is_service { old.service_mounts.clone() } else { Vec::new() };
-    let mut new = ContainerSpec { kind, service_mounts, ..old.clone() };
-    list(&mut new, workspace, invocation, &kept(old, workspace))?;
-    let is_taken_away = |mount: &&Mount| matches!(mount.source, Source::Engine(_)) && !new.mounts.contains(mount);
-    if let Some(mount) = old.mounts.iter().find(is_taken_away) {
-        return Ok(Some(mount.target.clone()));
+/// The volumes to empty, because their directories were deleted on the host, as by `rm -rf node_modules`. Only
+/// `anonymous_volumes` may be emptied; any other holds data, and the user must choose to go on with it.
+pub fn deleted_volumes(old: &ContainerSpec, workspace: &TrustedWorkspace, rebuilds: bool) -> Result<Vec<String>> {
+    let mut deleted: Vec<String> = Vec::new();
+    if !FileId::is_same(old.workspace_identity, &workspace.root) {
+        return Ok(deleted);
     }
-    let own = workspace.home.root.canonicalize().unwrap_or_else(|_| workspace.home.root.clone());
-    let mounts = old.mounts.iter().chain(&new.mounts).filter(|mount| mount.purpose != Purpose::Certificates);
-    let paths = mounts.flat_map(|mount| match &mount.source {
-        Source::Host(source) => [source, &mount.target],
-        _ => [&mount.target; 2],
-    });
-    let mut paths = paths.filter_map(|path| path.canonicalize().ok()).filter(|path| !path.starts_with(&own));
-    Ok(paths.find(|path| old.access(path) > new.access(path)))
+    for mount in old.mounts.iter().filter(|mount| mount.target.starts_with(&workspace.root) && !mount.is_current()) {
+        let Source::Volume(name) = &mount.source else { continue };
+        let target = old.original(&mount.target);
+        if workspace.settings.volumes.iter().any(|path| path == target) && *name == workspace.dir.volume_name(target) {
+            deleted.push(name.clone());
+        } else if !rebuilds && old.fingerprint == workspace.fingerprint {
+            return Err(WorkspaceError::VolumeOutlivesDirectory(mount.target.clone()));
+        }
+    }
+    Ok(deleted)
+}
+
+fn protect_parents(spec: &mut ContainerSpec, workspace: &TrustedWorkspace) -> Result<()> {
+    if !workspace.settings.private_home {
+        return Ok(());
+    }
+    let (private, home) = (workspace.home.private_home(&workspace.dir.id), user_home()?);
+    let home = home.canonicalize().unwrap_or(home);
+    let Some(parent) = workspace.root.strip_prefix(&home).ok().and_then(parents::outermost) else { return Ok(()) };
+    // The repository, or one of `mounts`, may give the container the host's own directory.
+    if spec.mount_at(&home.join(&parent)).is_some_and(|mount| mount.target == home) {
+        files::private_directory(&private.join(&parent))?;
+        add(spec, bind(&private.join(&parent), &home.join(&parent), true));
+    }
+    Ok(())
 }
 
 /// What the settings and the caller ask for. It changes nothing on the host.
@@ -262,14 +275,18 @@ fn add_account_files(spec: &mut ContainerSpec, workspace: &TrustedWorkspace, acc
 }
 
 /// A mount point that lies in one of the host's directories would be made by the engine, as root.
-fn make_mount_points(spec: &mut ContainerSpec) -> Result<()> {
+fn make_mount_points(spec: &mut ContainerSpec, private_home: &Path) -> Result<()> {
+    let private_home = private_home.canonicalize().unwrap_or_else(|_| private_home.into());
     for index in 0..spec.mounts.len() {
         let mount = &spec.mounts[index];
-        let Some(Mount { source: Source::Host(outer), target, read_only: false, .. }) =
+        let Some(Mount { source: Source::Host(outer), target, read_only, .. }) =
             mount.target.parent().and_then(|parent| spec.mount_at(parent))
         else {
             continue;
         };
+        if *read_only && !outer.starts_with(&private_home) {
+            continue;
+        }
         let point = outer.join(mount.target.strip_prefix(target).unwrap_or(&mount.target));
         if !point.exists() {
             match &mount.source {

@@ -1,14 +1,14 @@
 //! Compares a container with what its workspace and this caller need.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::plan::{Fit, Observed, SetupState};
 use super::protection::Protected;
+use super::worktrees;
 use super::{Result, WorkspaceError, mounts, synced};
-use crate::common::model::dev_container::DevContainer;
 use crate::common::model::invocation::Invocation;
+use crate::common::model::record::GENERATION;
 use crate::common::model::record::{ContainerSpec, FileId, Kind, Mount, Purpose, Source};
-use crate::common::model::settings;
 use crate::common::proto::RUNTIME;
 use crate::host::config::TrustedWorkspace;
 use crate::host::target::{Container, State, Target};
@@ -16,6 +16,13 @@ use crate::host::target::{Container, State, Target};
 /// Whether the container is what this caller would get if it were made now. Asks no engine.
 pub fn is_current(spec: &ContainerSpec, workspace: &TrustedWorkspace, invocation: &Invocation) -> bool {
     fit(spec, workspace, invocation) == Fit::Current
+}
+
+/// Whether the container can stay as it is for as long as something runs in it, with nothing to tell the caller.
+pub fn will_do_for_now(spec: &ContainerSpec, workspace: &TrustedWorkspace, invocation: &Invocation) -> bool {
+    fit(spec, workspace, invocation) == Fit::LacksMounts
+        && missing_mount(spec, workspace, invocation).is_none()
+        && refuse_exposure(spec, workspace).is_ok()
 }
 
 pub fn observe(
@@ -79,13 +86,26 @@ fn fit(spec: &ContainerSpec, workspace: &TrustedWorkspace, invocation: &Invocati
     if !is_same || !FileId::is_same(spec.workspace_identity, &workspace.root) {
         return Fit::Outdated;
     }
-    let is_there = |path: &Path| {
-        let is_fresh = |mount: &Mount| mount.purpose == Purpose::Required || mount.is_current();
-        spec.shares(path) && spec.mount_at(path).is_some_and(is_fresh)
-            || spec.unshared.iter().any(|unshared| unshared == path)
-    };
-    let has_all = mounts::expected(workspace, invocation).iter().all(|(path, _)| is_there(path));
-    if has_all && Protected::of(&workspace.home).lacking(spec).is_none() { Fit::Current } else { Fit::LacksMounts }
+    let is_protected =
+        || Protected::of(&workspace.home).lacking(spec).is_none() && worktrees::are_protected(spec, workspace);
+    if spec.generation == GENERATION && missing_mount(spec, workspace, invocation).is_none() && is_protected() {
+        Fit::Current
+    } else {
+        Fit::LacksMounts
+    }
+}
+
+/// A directory of the host's that this caller expects, and the container lacks.
+pub fn missing_mount(spec: &ContainerSpec, workspace: &TrustedWorkspace, invocation: &Invocation) -> Option<PathBuf> {
+    let is_fresh = |mount: &Mount| mount.purpose == Purpose::Required || mount.is_current();
+    let is_there =
+        |path: &PathBuf| spec.shares(path) && spec.mount_at(path).is_some_and(is_fresh) || spec.unshared.contains(path);
+    // No earlier generation has it, and that is no news to the caller.
+    let is_new = |path: &PathBuf| spec.generation != GENERATION && path.ends_with("var/tmp");
+    mounts::expected(workspace, invocation)
+        .into_iter()
+        .map(|(path, _)| path)
+        .find(|path| !is_there(path) && !is_new(path))
 }
 
 fn can_start(spec: &ContainerSpec, workspace: &TrustedWorkspace) -> Fit {
@@ -95,42 +115,24 @@ fn can_start(spec: &ContainerSpec, workspace: &TrustedWorkspace) -> Fit {
     if has_init && has_sources { Fit::Current } else { Fit::LacksMounts }
 }
 
-/// What runs in an outdated container is not ended, but no new command gets what was taken away.
-pub fn refuse_wider_access(container: &Container, workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<()> {
-    let spec = &container.spec;
-    let workspace = &*workspace.with_metadata(&spec.metadata, invocation);
-    let privileges = workspace.settings.dev_container.as_ref().map(DevContainer::privileges).unwrap_or_default();
-    if let Some(privilege) = spec.privileges.iter().find(|privilege| !privileges.contains(privilege)) {
-        return Err(WorkspaceError::TooMuchAccess(format!("the host ({privilege})")));
+/// For the message that refuses a command.
+pub fn why_outdated(spec: &ContainerSpec, workspace: &TrustedWorkspace) -> String {
+    match spec.mounts.iter().find(|mount| mount.purpose == Purpose::Required && !mount.is_current()) {
+        Some(mount) => format!("{} was deleted or replaced on the host", mount.target.display()),
+        None if spec.fingerprint != workspace.fingerprint => {
+            "the workspace's settings or its image's files have changed".into()
+        }
+        None => "the workspace's directories have changed".into(),
     }
-    if let Some(layout) = &spec.synced {
-        let now = synced::layout(workspace);
-        let taken_away = layout.roots().find(|root| now.roots().all(|kept| !root.starts_with(kept)));
-        return taken_away.map_or(Ok(()), |root| Err(WorkspaceError::TooMuchAccess(root.display().to_string())));
-    }
-    // Replacing a file on the host undoes a read-only mount of it.
-    let has_lapsed = |mount: &&Mount| {
-        let outer = mount.target.parent().and_then(|parent| spec.mount_at(parent));
-        mount.purpose == Purpose::Required
-            && mount.read_only
-            && !mount.is_current()
-            && outer.is_some_and(|outer| !outer.read_only)
-    };
-    let exposed = || {
-        let lacking =
-            spec.mounts.iter().find(has_lapsed).cloned().or_else(|| Protected::of(&workspace.home).lacking(spec));
-        lacking.filter(|_| spec.is_protected).map(|mount| mount.target)
-    };
-    match mounts::excess(spec, workspace, invocation)?.or_else(exposed) {
+}
+
+/// A container that only lacks mounts goes on taking commands, unless those mounts were to protect something.
+pub fn refuse_exposure(spec: &ContainerSpec, workspace: &TrustedWorkspace) -> Result<()> {
+    // An upgrade ends nothing that runs, so what an earlier release did not protect stays as it was.
+    let own_files = if spec.is_protected { Protected::of(&workspace.home).lacking(spec) } else { None };
+    let of_git = if spec.generation == GENERATION { worktrees::endangered(spec, workspace) } else { None };
+    match own_files.map(|mount| mount.target).or(of_git) {
         Some(path) => Err(WorkspaceError::TooMuchAccess(path.display().to_string())),
-        // What the compose files give is known only to compose.
-        None if spec.service.is_some() && matches!(workspace.settings.source, settings::Source::Compose(_)) => Ok(()),
-        None if container.shares_network && !workspace.settings.shares_network => {
-            Err(WorkspaceError::TooMuchAccess("the host's network".into()))
-        }
-        None if container.shares_processes && !workspace.settings.shares_processes => {
-            Err(WorkspaceError::TooMuchAccess("the host's processes".into()))
-        }
         None => Ok(()),
     }
 }

@@ -41,8 +41,10 @@ pub enum Step {
     Create,
     Start,
     Unpause,
-    /// Goes on with the container as it is, unless it has access that was taken away.
-    KeepOutdated,
+    /// Goes on with a container that only lacks mounts, unless it must not take commands without them.
+    GoOnWithoutMounts,
+    /// Fails, because a command would run on an image or with settings that are no longer the workspace's.
+    RefuseOutdated,
     Connect,
     Setup,
 }
@@ -57,10 +59,9 @@ pub fn plan(observed: Observed) -> Vec<Step> {
         (Some(State::Running), Fit::Current) => (&[], observed.setup == SetupState::Due),
         (Some(State::Stopped), Fit::Current) => (&[Start], observed.setup == SetupState::Due),
         (Some(State::Running), Fit::LacksMounts) if observed.is_busy => {
-            (&[KeepOutdated], observed.setup == SetupState::Due)
+            (&[GoOnWithoutMounts], observed.setup == SetupState::Due)
         }
-        // The new `setup` is for the new container.
-        (Some(State::Running), Fit::Outdated) if observed.is_busy => (&[KeepOutdated], false),
+        (Some(State::Running), Fit::Outdated) if observed.is_busy => return vec![RefuseOutdated],
         (Some(State::Running | State::Stopped), Fit::LacksMounts) if observed.setup == SetupState::Done => {
             (&[Snapshot, PrepareMounts, Remove, Create, Start], false)
         }

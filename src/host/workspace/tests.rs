@@ -9,6 +9,7 @@ use crate::common::model::record::{self, ContainerSpec, Record, TransportChoice}
 use crate::common::model::settings::Settings;
 use crate::host::config::Workspace;
 use crate::host::state::Home;
+use crate::host::state::engines::{self, OwnEngine};
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::target::account::Account;
 use crate::host::target::{Container, Image, State, TargetError};
@@ -26,9 +27,9 @@ fn each_state_has_its_steps() {
         (Some(Paused), Outdated, false, S::Done, "Unpause"),
         (Some(Unusable), Current, false, S::Done, REPLACE),
         (Some(Running), Outdated, false, S::Done, REPLACE),
-        (Some(Running), Outdated, true, S::Due, "KeepOutdated Connect"),
+        (Some(Running), Outdated, true, S::Due, "RefuseOutdated"),
         (Some(Running), Discarded, true, S::Done, REPLACE),
-        (Some(Running), LacksMounts, true, S::Due, "KeepOutdated Connect Setup"),
+        (Some(Running), LacksMounts, true, S::Due, "GoOnWithoutMounts Connect Setup"),
         (Some(Running), LacksMounts, false, S::Due, REPLACE),
         (Some(Running), LacksMounts, false, S::None, "FetchImage PrepareMounts Remove Create Start Connect"),
         (Some(Stopped), LacksMounts, false, S::Done, "Snapshot PrepareMounts Remove Create Start Connect"),
@@ -104,7 +105,6 @@ impl Target for Fake {
             environment,
             user: None,
             shares_network: false,
-            shares_processes: false,
             host_names: Vec::new(),
         };
         assert!(self.container.replace(Some(container)).is_none());
@@ -169,7 +169,7 @@ impl Runner for (&Fake, &TrustedWorkspace) {
 }
 
 impl World {
-    /// With a container that is set up. It lies outside /tmp, which every container has.
+    /// With a container that is set up.
     fn new() -> Self {
         let directory = tempfile::tempdir_in("/var/tmp").unwrap();
         let base = directory.path().canonicalize().unwrap();
@@ -186,6 +186,8 @@ impl World {
         let read = || Workspace::read(&self.home, self.root.clone(), &self.invocation);
         read().trust(Default::default()).unwrap();
         let workspace = read().trusted(&self.home).unwrap();
+        let engine = OwnEngine { address: "unix:///none".into(), is_local: true };
+        engines::remember(&self.home, &self.root, engine).unwrap();
         let _lock = workspace.dir.lock(Default::default()).unwrap();
         let outcome = ensure(&self.fake, &workspace, &self.invocation, false, &(&self.fake, &workspace));
         self.fake.calls.take().join(" ") + &outcome.err().map(|error| format!(": {error}")).unwrap_or_default()
@@ -241,24 +243,28 @@ fn what_can_fail_fails_before_the_old_container_goes() {
 fn a_command_that_slips_in_keeps_its_container() {
     let world = World::new();
     world.fake.busy.replace(vec![true, true, false]);
-    assert_eq!(world.ensure("network = 'host'"), "fetch");
+    assert!(world.ensure("network = 'host'").starts_with("fetch: the container is out of date"));
     assert!(world.fake.busy.borrow().is_empty());
 }
 
 #[test]
-fn a_busy_container_with_too_much_access_takes_no_command() {
+fn a_busy_container_that_is_outdated_takes_no_command() {
     let world = World::new();
     std::fs::create_dir(world.directory.path().join("data")).unwrap();
     assert_eq!(world.ensure("mounts = ['../data']"), "fetch remove create start setup");
     world.fake.busy.replace(vec![true]);
-    assert!(world.ensure("mounts = ['../data:ro']").starts_with(": the container has more access to"));
+    assert!(
+        world
+            .ensure("mounts = ['../data:ro']")
+            .starts_with(": the container is out of date, because the workspace's settings")
+    );
 }
 
 #[test]
 fn another_tmpdir_keeps_what_setup_did() {
     let mut world = World::new();
-    let other = world.directory.path().join("other");
-    std::fs::create_dir(&other).unwrap();
+    // It must lie outside what every container has.
+    let other = "/usr";
     world.invocation.environment.push(("TMPDIR".into(), other.into()));
     assert_eq!(world.ensure(""), "snapshot remove create start");
     world.invocation.environment.clear();
@@ -273,7 +279,7 @@ fn a_refused_name_or_mount_is_tried_again() {
     for (fault, expected, is_synced) in [
         (Some(("create", TargetError::NameTaken)), "fetch create fetch create start setup", false),
         (refused("/tmp".into()), "fetch create create start setup", false),
-        (refused(world.root.clone()), "fetch create create start setup", true),
+        (refused(format!("{}/run", crate::common::proto::RUNTIME).into()), "fetch create create start setup", true),
     ] {
         world.fake.container.take();
         world.fake.fault.replace(fault);

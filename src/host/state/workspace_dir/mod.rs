@@ -157,6 +157,14 @@ impl WorkspaceDir {
         Ok(!lease.try_take_within(Mode::Exclusive, Duration::from_millis(50), || {})?)
     }
 
+    /// As `is_leased`, at this very moment. It does not wait.
+    pub fn is_in_use(&self) -> bool {
+        matches!(
+            Lock::on_file(&self.directory.join("busy")).and_then(|lease| lease.try_take(Mode::Exclusive)),
+            Ok(false)
+        )
+    }
+
     pub fn broker_socket(&self, build: &str) -> PathBuf {
         self.sockets.join(format!("{}-{build}.sock", self.hash()))
     }

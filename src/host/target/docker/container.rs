@@ -25,7 +25,6 @@ pub fn read(found: ContainerInspectResponse, spec: ContainerSpec) -> Container {
         environment: config.env.unwrap_or_default(),
         user: config.user.filter(|user| !user.is_empty()),
         shares_network: host.network_mode.as_deref() == Some("host"),
-        shares_processes: host.pid_mode.as_deref() == Some("host"),
         host_names: host_names.collect(),
     }
 }
@@ -86,6 +85,7 @@ pub fn record(container: Container, transport: TransportChoice) -> Record {
         links_engine: false,
         workspace_name: String::new(),
         host_names: container.host_names,
+        hosts: None,
         shares_network: container.shares_network,
         engines_own: Vec::new(),
         spare_tmpdir: None,

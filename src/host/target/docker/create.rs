@@ -19,6 +19,7 @@ use crate::common::model::settings::Settings;
 use crate::host::state::names;
 use crate::host::target::account::{Account, Users, put_first};
 use crate::host::target::bundle::Bundle;
+use crate::host::target::hosts::Hosts;
 use crate::host::target::{Image, Result, Subject, TargetError, copy};
 
 /// Browsers under test crash in the engine's default of 64 MiB. Only what is used takes memory.
@@ -143,7 +144,7 @@ impl Request<'_> {
                 group_add: Some(self.account.groups.iter().map(u32::to_string).collect()),
                 network_mode: settings.shares_network.then(|| "host".into()),
                 pid_mode: settings.shares_processes.then(|| "host".into()),
-                extra_hosts: Some(self.extra_hosts()),
+                extra_hosts: Some([self.extra_hosts(), self.fixed_hosts()?].concat()),
                 sysctls: self
                     .wants_ipv6()
                     .then(|| HashMap::from([("net.ipv6.conf.lo.disable_ipv6".into(), "0".into())])),
@@ -180,6 +181,11 @@ impl Request<'_> {
         let own_name = name.ok().map(|name| format!("{}:127.0.0.1", names::host(&name)));
         let host_name = self.host_address().map(|address| format!("host.docker.internal:{address}"));
         own_name.into_iter().chain(host_name).collect()
+    }
+
+    fn fixed_hosts(&self) -> Result<Vec<String>> {
+        let hosts = if self.spec.fixed_hosts.is_some() { Hosts::read_fixed()? } else { Hosts::default() };
+        Ok(hosts.0.iter().map(|(address, name)| format!("{name}:{address}")).collect())
     }
 
     pub fn container_labels(&self) -> Result<HashMap<String, String>> {

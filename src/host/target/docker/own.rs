@@ -66,6 +66,10 @@ impl Target for Docker<'_> {
         self.engine.remove_container(&container.id)
     }
 
+    fn remove_volume(&self, name: &str) -> Result<()> {
+        self.engine.remove_volume(name)
+    }
+
     fn discard_image(&self, replaced: &Container) {
         let is_built = self.subject.settings.dev_container.as_ref().is_some_and(|dev| !dev.features.is_empty());
         if replaced.spec.snapshot_of.is_some() || is_built || matches!(self.subject.settings.source, Source::Build(_)) {

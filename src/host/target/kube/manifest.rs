@@ -3,6 +3,7 @@
 //! All its files are in one emptyDir. A first container, of the same image, makes a directory there for each mount,
 //! so that the user owns them, and the account files that an ordinary user could not write in place.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
@@ -13,6 +14,7 @@ use crate::common::model::report::quote;
 use crate::common::proto::RUNTIME;
 use crate::host::target::account::Account;
 use crate::host::target::copy;
+use crate::host::target::hosts::Hosts;
 
 pub const CONTAINER: &str = "workspace";
 pub const SPEC_ANNOTATION: &str = "dual.shape";
@@ -31,11 +33,22 @@ pub struct Manifest<'a> {
     pub hostname: &'a str,
     /// `NAME.localhost`.
     pub own_name: &'a str,
+    pub hosts: &'a Hosts,
     pub git_config: &'a str,
     pub time_zone: Option<&'a str>,
 }
 
 impl Manifest<'_> {
+    fn host_aliases(&self) -> Vec<Value> {
+        // Kubernetes takes only a proper DNS name, and each address once.
+        let is_label = |label: &str| !label.is_empty() && !label.contains('_') && label.trim_matches('-') == label;
+        let mut by_address = BTreeMap::from([("127.0.0.1".to_string(), vec![self.own_name.to_string()])]);
+        for (address, name) in self.hosts.0.iter().filter(|(_, name)| name.split('.').all(is_label)) {
+            by_address.entry(address.to_string()).or_default().push(name.to_ascii_lowercase());
+        }
+        by_address.into_iter().map(|(ip, hostnames)| json!({ "ip": ip, "hostnames": hostnames })).collect()
+    }
+
     pub fn json(&self) -> serde_json::Result<Value> {
         let mount =
             |path: &Path, directory: String| json!({ "name": "files", "mountPath": path, "subPath": directory });
@@ -69,7 +82,7 @@ impl Manifest<'_> {
                 "automountServiceAccountToken": false,
                 "enableServiceLinks": false,
                 "hostname": self.hostname,
-                "hostAliases": [{ "ip": "127.0.0.1", "hostnames": [self.own_name] }],
+                "hostAliases": self.host_aliases(),
                 "nodeSelector": selector,
                 "securityContext": {
                     "runAsUser": uid,

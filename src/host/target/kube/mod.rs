@@ -154,7 +154,6 @@ impl Target for Kubernetes<'_> {
             environment: Vec::new(),
             user: has_root.then(|| Account::ids(Default::default())),
             shares_network: false,
-            shares_processes: false,
             host_names: text("/spec/hostAliases/0/hostnames/0").into_iter().collect(),
         }))
     }
@@ -194,6 +193,7 @@ impl Target for Kubernetes<'_> {
             }),
             hostname: &names::label(&docker::hostname()),
             own_name: &names::host(&name),
+            hosts: &super::hosts::Hosts::read_fixed()?,
             git_config: &copy::git_config(self.subject),
             time_zone: zone.to_str().and_then(|link| Some(link.rsplit_once("zoneinfo/")?.1)),
         };

@@ -164,6 +164,10 @@ impl Target for Service<'_> {
         self.docker.remove(container)
     }
 
+    fn remove_volume(&self, name: &str) -> Result<()> {
+        self.docker.remove_volume(name)
+    }
+
     fn discard_image(&self, replaced: &Container) {
         image::remove_if_unnamed(&self.docker.engine, &replaced.image_id, &replaced.spec);
     }
