@@ -11,7 +11,8 @@ use super::{Result, RunError, git_index, image, outside};
 use crate::common::command::caller::{Event, Request, Streams};
 use crate::common::model::invocation::{Invocation, inode};
 use crate::common::model::record::{Kind, Record};
-use crate::common::model::report;
+use crate::common::model::report::{self, Failure};
+use crate::common::proto::Outcome;
 use crate::common::proto::Refusal;
 use crate::common::proto::adjustments::Adjustments;
 use crate::host::config::TrustedWorkspace;
@@ -26,6 +27,8 @@ pub struct Job {
     virtualenv: Option<Virtualenv>,
     /// Why the command did not start, if it does not.
     virtualenv_fault: RefCell<Option<String>>,
+    /// What the command wrote that did not reach the host.
+    lost_write: RefCell<Option<Failure>>,
 }
 
 impl Job {
@@ -102,6 +105,7 @@ impl Job {
             copies: carried.copies,
             virtualenv,
             virtualenv_fault: RefCell::new(missing_program),
+            lost_write: RefCell::default(),
         })
     }
 
@@ -109,8 +113,9 @@ impl Job {
     pub fn report(&self, event: Event) {
         match event {
             Event::Wrote(paths) => {
-                super::unshared::warn(&paths, &self.record);
-                self.copies.iter().for_each(outside::Copied::warn_if_changed);
+                let checked = super::unshared::check(&paths, &self.record, &self.request);
+                self.lost_write
+                    .replace(checked.and_then(|()| self.copies.iter().try_for_each(outside::Copied::check)).err());
             }
             Event::NoInterpreter { cause, is_needed: true } => drop(self.virtualenv_fault.replace(Some(cause))),
             Event::NoInterpreter { cause, .. } => self.virtualenv.iter().for_each(|it| report::warn(it.error(&cause))),
@@ -120,7 +125,19 @@ impl Job {
         }
     }
 
-    pub fn error(&self, refusal: Refusal) -> RunError {
+    /// A command does not succeed if something that it wrote never reached the host.
+    pub fn outcome(&self, ended: std::result::Result<Outcome, Refusal>) -> Result<Outcome> {
+        match (ended.map_err(|refusal| self.error(refusal))?, self.lost_write.take()) {
+            // `setup` is there to write in the container.
+            (Outcome::Code(0), Some(lost)) if self.request.streams == Streams::Callers => Err(RunError::Refused(lost)),
+            (outcome, lost) => {
+                lost.into_iter().for_each(report::warn);
+                Ok(outcome)
+            }
+        }
+    }
+
+    fn error(&self, refusal: Refusal) -> RunError {
         let name = self.request.argv[0].clone();
         let fault = self.virtualenv_fault.take().filter(|_| refusal != Refusal::Directory);
         if let Some((virtualenv, cause)) = self.virtualenv.as_ref().zip(fault) {

@@ -51,5 +51,5 @@ pub fn run(
         sync::give_to_user(&record, invocation);
         Ok(ended)
     })?;
-    ended.map_err(|refusal| job.error(refusal))
+    job.outcome(ended)
 }

@@ -177,7 +177,8 @@ impl Opened {
             Way::Supervisor(relay) => caller::run(*relay, &self.job.request, &|event| self.job.report(event))?,
             Way::Plain(plain) => plain.run(self.job.request.streams)?,
         };
-        match (ended.map_err(|refusal| self.job.error(refusal))?, self.synced.map(Synced::end)) {
+        let in_step = self.synced.filter(|_| ended.is_ok()).map(Synced::end);
+        match (self.job.outcome(ended)?, in_step) {
             // A shell goes by the signal, as when it stops a loop at Ctrl-C.
             (outcome @ Outcome::Signal(_), Some(Err(error))) => {
                 report::warn(error);

@@ -1,10 +1,12 @@
 //! Directories that a command can write in the container as it could on the host, though they are
 //! not the host's. What it leaves there would be lost without a word.
 
+use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
+use crate::common::command::caller::Request;
 use crate::common::model::invocation::Invocation;
-use crate::common::model::record::{Kind, Record};
+use crate::common::model::record::{GENERATION, Kind, Record};
 use crate::common::model::report::{self, Failure};
 use crate::host::state::user_home;
 
@@ -30,13 +32,34 @@ pub fn is_scratch(file: &Path) -> bool {
     file.parent().is_some_and(|directory| SCRATCH.iter().any(|scratch| directory == Path::new(scratch)))
 }
 
-/// `written` is what the supervisor found in those directories.
-pub fn warn(written: &[PathBuf], record: &Record) {
+/// `written` is what the supervisor found in those directories. It is an error if the caller can be expected to look
+/// for one of these files on the host. The rest are taken for temporary files, which many tools leave behind.
+pub fn check(written: &[PathBuf], record: &Record, request: &Request) -> Result<(), Failure> {
     // A mount point and the way to one are not the command's work.
     let is_mounted = |path: &Path| record.spec.mounts.iter().any(|mount| mount.target.starts_with(path));
-    let mut lost = written.iter().filter(|path| !is_mounted(path) && path.parent().is_some_and(Path::is_dir));
-    let Some(first) = lost.next() else { return };
-    let more = match lost.count() {
+    let lost = written.iter().filter(|path| !is_mounted(path) && path.parent().is_some_and(Path::is_dir));
+    let words = request.argv.iter().chain(request.environment.0.iter().map(|(_, value)| value));
+    let words: Vec<Cow<'_, str>> =
+        if written.is_empty() { Vec::new() } else { words.map(|word| word.to_string_lossy()).collect() };
+    let tmpdir = request.environment.get("TMPDIR").map(Path::new);
+    let is_wanted = |path: &&PathBuf| {
+        let is_temporary = is_scratch(path) || path.parent() == tmpdir;
+        !is_temporary || words.iter().any(|word| names(word, &path.to_string_lossy()))
+    };
+    let (wanted, temporary): (Vec<&PathBuf>, Vec<&PathBuf>) = lost.partition(is_wanted);
+    describe(&temporary, record).into_iter().for_each(report::warn);
+    describe(&wanted, record).map_or(Ok(()), Err)
+}
+
+/// Whether the word has that path, or one below it.
+fn names(word: &str, path: &str) -> bool {
+    let is_of_name = |c: char| c.is_alphanumeric() || "._-".contains(c);
+    word.match_indices(path).any(|(start, _)| !word[start + path.len()..].starts_with(is_of_name))
+}
+
+fn describe(lost: &[&PathBuf], record: &Record) -> Option<Failure> {
+    let (first, others) = lost.split_first()?;
+    let more = match others.len() {
         0 => "was".into(),
         count => format!("and {count} more were"),
     };
@@ -47,9 +70,28 @@ pub fn warn(written: &[PathBuf], record: &Record) {
         _ if record.engines_own.iter().any(|own| first.starts_with(own)) => {
             format!("write in the workspace instead, or share {directory} with the engine's machine")
         }
-        _ => format!("to share {directory}, add it to `mounts` in .dual.toml; `dual run` reaches what is there now"),
+        _ if record.spec.generation != GENERATION => {
+            "run `dual up --rebuild` for this release's mounts, or write in the workspace".into()
+        }
+        _ => format!("write in the workspace or in /tmp instead, or add {directory} to `mounts` in .dual.toml"),
     };
-    report::warn(
-        Failure::new(format!("{} {more} written in the container, and not on the host", first.display())).hint(next),
-    );
+    Some(Failure::new(format!("{} {more} written in the container, and not on the host", first.display())).hint(next))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_word_names_a_path_only_as_a_whole() {
+        for (word, expected) in [
+            ("/tmp/out", true),
+            ("--output=/tmp/out", true),
+            ("-o/tmp/out/file", true),
+            ("echo > /tmp/out; true", true),
+            ("/tmp/out.log", false),
+            ("/tmp/outer", false),
+            ("/tmp", false),
+        ] {
+            assert_eq!(super::names(word, "/tmp/out"), expected, "{word}");
+        }
+    }
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::Context;
-use crate::common::model::report::{self, Failure};
+use crate::common::model::report::Failure;
 use crate::common::proto::{RUNTIME, adjustments};
 use crate::common::sys::process;
 use crate::host::run::image;
@@ -115,11 +115,12 @@ impl Copied {
     }
 
     /// A command can still replace or remove a read-only file, and would take that for a change on the host.
-    pub fn warn_if_changed(&self) {
-        if !self.is_intact() {
-            let message = format!("the container's copy of {} was changed, and not the host's file", self.original);
-            report::warn(Failure::new(message).hint("to share its directory, add that to `mounts` in .dual.toml"));
+    pub fn check(&self) -> Result<(), Failure> {
+        if self.is_intact() {
+            return Ok(());
         }
+        let message = format!("the container's copy of {} was changed, and not the host's file", self.original);
+        Err(Failure::new(message).hint("to share its directory, add that to `mounts` in .dual.toml"))
     }
 }
 
