@@ -57,6 +57,7 @@ fn works_through_context(s: &Sandbox, endpoint: &str) {
         "unset DOCKER_HOST; cd app; head -c 5000000 /dev/urandom > in; dual run cat < in | cmp - in; node where.js";
     s.ok(&format!("docker context create remote --docker {endpoint}; docker context use remote"));
     eventually("the engine answer", || s.sh("unset DOCKER_HOST; docker version").code == 0);
+    s.ok("unset DOCKER_HOST; dual trust");
     assert_eq!(s.ok(calls), "/srv/app /srv/app/where.js /srv/app");
     assert_eq!(s.ok(&format!("export DUAL_TRANSPORT=plain; {calls}")), "/srv/app /srv/app/where.js /srv/app");
 }

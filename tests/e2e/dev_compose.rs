@@ -277,8 +277,8 @@ fn a_service_that_ends_while_dual_connects_is_named() {
         s.spawn(&format!("exec socat -t 60 UNIX-LISTEN:engine.sock,fork {}", proxy.address.replace("//", "")));
     eventually("the socket", || s.work.join("engine.sock").exists());
     s.write("shop/.dual.toml", "devcontainer = '.devcontainer'");
-    s.ok("cd shop; dual trust");
     for address in [format!("unix://{}/engine.sock", s.work.display()), proxy.address.clone()] {
+        s.ok(&format!("cd shop; DOCKER_HOST={address} dual trust"));
         for command in ["node -v", "dual up"] {
             let said = s.fails(125, &format!("cd shop; DOCKER_HOST={address} {command}"));
             has(said, &["the service `app` stopped as soon as", "sleep infinity"]);

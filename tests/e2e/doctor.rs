@@ -63,7 +63,7 @@ fn what_shadows_a_shim_is_named_with_its_fix() {
 fn each_failure_has_its_fix() {
     let s = healthy();
     for (fault, name) in [
-        ("export DOCKER_HOST=unix://$HOME/absent.sock", "engine"),
+        ("export DOCKER_HOST=unix://$HOME/absent.sock; cd", "engine"),
         ("export DOCKER_BIN=/no/such", "DOCKER_BIN"),
         ("PATH=${PATH#*:}", "guard"),
         ("echo >> .dual.toml", "trust"),
@@ -131,6 +131,7 @@ fn a_watcher_is_tried_where_the_engine_is_in_a_virtual_machine() {
     let _relay = s.spawn("exec /usr/bin/python3 ../relay.py ../vm.sock ${DOCKER_HOST#unix://} $(id -g)");
     eventually("the relay's socket", || s.root.join("vm.sock").exists());
     let relayed = format!("DOCKER_HOST=unix://{}/vm.sock", s.root.display());
+    s.ok(&format!("{relayed} dual trust"));
     has(checks(&s, &relayed, "watchers").concat(), &["ok an edit made on the host was seen"]);
     s.write("../colima.yaml", "\u{feff}mountInotify: true\r\n");
     has(checks(&s, &relayed, "watchers").concat(), &["ok Colima passes on"]);

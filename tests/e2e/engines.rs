@@ -167,7 +167,7 @@ fn the_api_version_is_asked_for_once() {
     let socket = s.env["DOCKER_HOST"].replace("unix://", "");
     let _logger = s.spawn(&format!("exec socat -r requests UNIX-LISTEN:logged.sock,fork UNIX-CONNECT:{socket}"));
     eventually("the socket", || s.work.join("logged.sock").exists());
-    s.env.insert("DOCKER_HOST", format!("unix://{}/logged.sock", s.work.display()));
+    s.use_engine(&format!("unix://{}/logged.sock", s.work.display()));
     let paths = |script: &str| {
         s.ok(&format!(": > requests; {script}; grep -aoE '(GET|POST) /[^ ]* HTTP' requests | cut -d' ' -f2"))
     };
@@ -253,7 +253,7 @@ fn podman_serves_through_its_docker_socket() {
     podman.start(&s);
     let address = format!("unix://{}/podman.sock", s.root.display());
     s.ok(&format!("docker save {} | docker -H {address} load", images::node()));
-    s.env.insert("DOCKER_HOST", address);
+    s.use_engine(&address);
     s.copy("tests/fidelity", "../fidelity");
 
     has(s.ok("../fidelity/run --bin ~/.dual/bin"), &["54 of 54"]);

@@ -49,7 +49,7 @@ fn upgrades_and_streams_reach_either_loopback_over_either_transport() {
         let (port, proxy) = (free_port(), Proxy::start());
         let mut s = Sandbox::workspace(&format!("image = 'IMAGE'\nports = [{port}]"));
         if through_tcp {
-            s.env.insert("DOCKER_HOST", proxy.address.clone());
+            s.use_engine(&proxy.address);
         }
         let (_server, outside) = serve(&s, ".", port, address);
         assert_eq!(outside, u64::from(port), "a free port keeps its number");

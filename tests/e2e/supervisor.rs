@@ -1,12 +1,12 @@
 //! The supervisor under load, abuse, upgrades and faults.
 
-use crate::support::servers::{Mock, Proxy};
-use crate::support::{Sandbox, docker, eventually, has, images};
+use crate::support::servers::Proxy;
+use crate::support::{Sandbox, docker, engine_socket, eventually, has, images};
 
 tests! {
     needs ["engine"];
     it_needs_nothing_from_the_image,
-    a_warm_call_asks_no_engine,
+    a_warm_call_asks_no_engine "socat",
     a_long_home_is_no_obstacle,
     only_the_owner_is_served "root",
     ignored_and_blocked_signals_and_closed_stdin_are_inherited "python3",
@@ -34,9 +34,15 @@ fn it_needs_nothing_from_the_image() {
 }
 
 fn a_warm_call_asks_no_engine() {
-    let (s, engine) = (Sandbox::workspace(""), Mock::start(|_| (500, String::new())));
-    assert_eq!(s.ok(&format!("dual up; DOCKER_HOST={} node -p 1+1", engine.address)), "2");
-    assert!(engine.requests().is_empty());
+    let (mut s, socket) = (Sandbox::workspace(""), engine_socket().unwrap());
+    let relay = s.spawn(&format!("exec socat -t 60 UNIX-LISTEN:engine.sock,fork UNIX-CONNECT:{}", socket.display()));
+    eventually("the socket", || s.work.join("engine.sock").exists());
+    s.use_engine(&format!("unix://{}/engine.sock", s.work.display()));
+    s.ok("dual up");
+    drop(relay);
+    s.ok("rm -f engine.sock");
+    assert_eq!(s.ok("node -p 1+1"), "2");
+    has(s.fails(125, "DUAL_TRANSPORT=plain node -p 1+1"), &["engine.sock"]);
 }
 
 fn a_long_home_is_no_obstacle() {
@@ -169,9 +175,10 @@ fn a_fault_ends_the_command_with_125_and_the_next_mends_it() {
 }
 
 fn a_cut_connection_to_the_engine_is_never_success() {
-    let (s, proxy) = (Sandbox::workspace("image = 'IMAGE'"), Proxy::start());
+    let (mut s, proxy) = (Sandbox::workspace("image = 'IMAGE'"), Proxy::start());
+    s.use_engine(&proxy.address);
     for transport in ["stream", "plain"] {
-        let running = s.long_command(&format!("DOCKER_HOST={} DUAL_TRANSPORT={transport}", proxy.address));
+        let running = s.long_command(&format!("DUAL_TRANSPORT={transport}"));
         proxy.cut();
         let ended = running.finish();
         assert_eq!(ended.code, 125);

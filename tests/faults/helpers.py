@@ -5,6 +5,7 @@ from pathlib import Path
 from harness import PROMPT, WHERE, Lab, Result, expect, given
 
 PROGRAM = f"#!/usr/bin/env node\n{WHERE}\n"
+DAEMON = 'child_process.spawn("sleep", ["300"], {detached: true, stdio: "ignore"}).unref()'
 STREAM = {"DUAL_TRANSPORT": "stream"}
 
 

@@ -2,7 +2,9 @@
 
 import json
 
-from harness import Lab, case, expect
+from harness import Lab, case, docker, expect, given
+from helpers import expect_refused
+from stacks import service
 
 
 @case()
@@ -29,3 +31,42 @@ def create_commands_on_the_real_home_are_warned_of(lab: Lab) -> None:
     expect("your real one" in lab.sh("dual trust").err, "trust gave no warning")
     lab.write(lab.home / ".devcontainer.json", (lab.ws / ".devcontainer.json").read_text())
     expect("your real one" in lab.sh("dual init", lab.home).err, "init in HOME itself gave no warning")
+
+
+def stack(lab: Lab, **db: object) -> None:
+    """A dev container that is the service `app`, beside a service `db`."""
+    services = {"app": service(lab, ".:/workspace"), "db": service(lab, **db)}
+    lab.write("compose.yaml", json.dumps({"name": lab.tag, "services": services}))
+    lab.write(".devcontainer.json", json.dumps({"dockerComposeFile": "compose.yaml", "service": "app", "workspaceFolder": "/workspace"}))
+    lab.write(".dual.toml", 'devcontainer = ".devcontainer.json"')
+
+
+def note_in(lab: Lab, service: str, script: str = "cat /note") -> str:
+    return docker("exec", "-u", "0", f"{lab.tag}-{service}-1", "sh", "-c", script)
+
+
+@case("compose-5")
+def command_replaces_no_service_that_ran_before_dual(lab: Lab) -> None:
+    stack(lab)
+    lab.ok("mv .dual.toml later; docker compose up -d; mv later .dual.toml; dual trust")
+    given(note_in(lab, "app", "echo kept | tee /note") == "kept", "the service does not run")
+    for script in ("node -v", "dual up"):
+        expect_refused(lab, script, f"{lab.tag}-app-1", "dual up --rebuild")
+    expect(note_in(lab, "app") == "kept", "the service's container was replaced")
+    lab.ok("dual up --rebuild")
+    lab.see_routed()
+
+
+@case("compose-5")
+def command_replaces_no_other_service_whose_definition_changed(lab: Lab) -> None:
+    stack(lab)
+    lab.ok("dual trust; dual up")
+    given(note_in(lab, "db", "echo kept | tee /note") == "kept", "the service does not run")
+    lab.ok("""echo 'setup = "true"' > .dual.local.toml; dual trust""")
+    lab.see_routed()
+    stack(lab, environment={"NEW": "yes"})
+    lab.ok("dual trust")
+    expect_refused(lab, "node -v", f"{lab.tag}-db-1", "dual up --rebuild")
+    expect(note_in(lab, "db") == "kept", "the service's container was replaced")
+    lab.ok("dual up --rebuild")
+    expect(note_in(lab, "db", "echo $NEW") == "yes", "the rebuild left the old service")

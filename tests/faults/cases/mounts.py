@@ -5,10 +5,9 @@ import shutil
 from pathlib import Path
 
 from harness import Lab, case, expect
-from helpers import expect_blocked, expect_guarded, expect_quiet, expect_refused
+from helpers import DAEMON, expect_blocked, expect_guarded, expect_quiet, expect_refused
 
 ALLOWS_REMOVE = '[guard]\nremove = "allow"\n'
-DAEMON = 'child_process.spawn("sleep", ["300"], {detached: true, stdio: "ignore"}).unref()'
 
 
 def expect_unwritable(lab: Lab, file: Path) -> None:
@@ -144,11 +143,11 @@ def every_narrowing_applies_despite_a_daemon(lab: Lab) -> None:
     lab.workspace(wide)
     lab.node(DAEMON)
     container = lab.status()["id"]
-    for narrow in ('network = "host"', wide.replace('"]', ':ro"]'), wide.replace('"host"', '"isolated"'), wide + '\nanonymous_volumes = ["data"]'):
+    for narrow in ('network = "host"', wide.replace('"]', ':ro"]'), wide.replace('"host"', '"isolated"'), wide + '\nanonymous_volumes = ["data"]', wide + '\nsetup = "true"'):
         lab.ok("mkdir -p data")
         lab.configure(narrow)
         expect_refused(lab, "node -v", "dual up --rebuild")
-    lab.workspace(wide + '\nsetup = "true"')
+    lab.workspace(wide)
     expect(lab.status()["id"] == container, "the daemon was ended")
     lab.configure()
     lab.ok("dual up --rebuild")
