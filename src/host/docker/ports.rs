@@ -16,6 +16,7 @@ pub const PORTS: &str = "dual.ports";
 pub struct Fixed {
     pub port: u16,
     pub inside: u16,
+    pub is_tcp: bool,
     /// It is TCP, and would be on localhost.
     pub is_local: bool,
 }
@@ -33,9 +34,9 @@ pub fn release(body: &mut Value, mut is_released: impl FnMut(Fixed) -> bool) {
         let (Some(fixed), Some(inside)) = (number(field(binding, port)), inside) else { return };
         let address: Option<IpAddr> =
             field(binding, ip).as_str().and_then(|text| text.trim_matches(['[', ']']).parse().ok());
-        let is_local =
-            ["", "tcp"].contains(&protocol) && address.is_none_or(|ip| ip.is_loopback() || ip.is_unspecified());
-        if is_released(Fixed { port: fixed, inside, is_local }) {
+        let is_tcp = ["", "tcp"].contains(&protocol);
+        let is_local = is_tcp && address.is_none_or(|ip| ip.is_loopback() || ip.is_unspecified());
+        if is_released(Fixed { port: fixed, inside, is_tcp, is_local }) {
             field_mut(binding, port).into_iter().for_each(|value| *value = unset.clone());
             // dual reaches it over IPv4.
             if let Some((value, address)) = field_mut(binding, ip).zip(address).filter(|_| is_local) {
@@ -110,7 +111,7 @@ mod tests {
     #[test]
     fn podmans_own_body_is_read_too() {
         let mut body = json!({ "portmappings": [{ "container_port": 80, "host_port": 8080 }] });
-        release(&mut body, |fixed| fixed == Fixed { port: 8080, inside: 80, is_local: true });
+        release(&mut body, |fixed| fixed == Fixed { port: 8080, inside: 80, is_tcp: true, is_local: true });
         assert_eq!(body["portmappings"][0]["host_port"], 0);
     }
 }

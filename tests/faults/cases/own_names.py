@@ -143,3 +143,12 @@ def advice_at_uninstall_keeps_a_worktree_off_the_main_stack(lab: Lab) -> None:
         expect(mains in docker("ps", "-aq", "--no-trunc"), "the main checkout's container was replaced")
         row = lab.ok(f"{advice[1]} up -d {advice[2]} >&2 && {advice[1]} exec -T db cat /data/row", checkout)
         expect(row == checkout.name, "the advice leads to another volume", row)
+
+
+@case("git")
+def worktree_gets_no_port_whose_address_leads_to_the_main_checkout(lab: Lab) -> None:
+    main, fix, port = repository(lab), worktree(lab), lab.port()
+    create = f"docker create -p {{}}:{port}:80 {lab.image} true"
+    lab.ok(create.format("192.0.2.1"), main)
+    expect_refusal(lab, create.format("192.0.2.1"), fix, port, "127.0.0.1")
+    lab.ok(create.format("127.0.0.1"), fix)

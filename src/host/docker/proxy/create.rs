@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
+use super::Refusal;
 use super::request::Request;
 use super::{Action, Proxy, Reviewed};
 use crate::common::model::report::Failure;
@@ -62,7 +63,7 @@ impl Proxy {
         }
         self.resolve_containers(object(&mut body, "HostConfig")).await?;
         object(&mut body, "Labels")[OWNER] = json!(self.owner.root);
-        let warnings = self.release_ports(&mut body).await;
+        let warnings = self.release_ports(&mut body).await?;
 
         let in_body = field(&body, "name").as_str().filter(|_| request.target.is_libpod()).map(String::from);
         let wanted = in_body.clone().or(request.target.values("name").into_iter().next()).filter(|_| is_named_by_hand);
@@ -263,7 +264,7 @@ impl Proxy {
     }
 
     /// Returns what the user should know. The main checkout keeps a port that the router cannot hold.
-    async fn release_ports(&self, body: &mut Value) -> Vec<String> {
+    async fn release_ports(&self, body: &mut Value) -> Reviewed<Vec<String>> {
         let bind = |port: u16| {
             let socket = link::socket_for((LOOPBACKS[0], port).into())?;
             socket.set_reuseaddr(true).and_then(|()| socket.bind((LOOPBACKS[0], port).into()))
@@ -285,16 +286,25 @@ impl Proxy {
             object(body, "Labels")[PORTS] = ports::label(&local).into();
         }
         let mut warnings: Vec<String> = Vec::new();
-        for (Fixed { port, is_local, .. }, fault) in released {
-            if !is_local {
-                warnings.push(format!("dual: only TCP on localhost can be shared, so port {port} is left to the main checkout; `docker port` shows this one's"));
+        for (Fixed { port, is_tcp, is_local, .. }, fault) in released {
+            if is_tcp && !is_local {
+                let message = format!(
+                    "port {port} is published on one address other than localhost, where this worktree's clients would reach the main checkout's container"
+                );
+                return Err(Refusal::new(
+                    409,
+                    message,
+                    "publish it on 127.0.0.1 or on every address, which each worktree can do",
+                ));
+            } else if !is_local {
+                warnings.push(format!("dual: only TCP can be shared, so port {port} is left to the main checkout; `docker port` shows this one's"));
             } else if fault.is_some()
                 && !membership::ask(&self.owner.home, &router::Request::Holds { port }).await.unwrap_or(false)
             {
                 warnings.push(format!("dual: on the host, localhost:{port} is not dual's to give, so only routed commands reach this container there; `dual status` shows its port on the host"));
             }
         }
-        warnings
+        Ok(warnings)
     }
 }
 
