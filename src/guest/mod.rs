@@ -40,7 +40,7 @@ pub fn main(arguments: &[OsString]) -> Result<()> {
         [mode, socket] if mode == "listen" => supervise(|| listener::on_socket(Path::new(socket))),
         [mode] if mode == "link" => supervise(listener::on_stdio),
         [mode, name] if mode == "name" => system::add_host_name(&name.to_string_lossy()).context("add a host name"),
-        [mode, file] if mode == "hosts" => system::set_hosts(Path::new(file)).context("set the host's names"),
+        [mode, length] if mode == "hosts" => system::set_hosts(length).context("set the host's names"),
         [mode, directory] if mode == "engine" => {
             system::link_engine(&Directory(directory.into())).context("link the socket")
         }

@@ -17,11 +17,15 @@ pub fn add_host_name(name: &str) -> io::Result<()> {
     if text.split_whitespace().any(|word| word == name) { Ok(()) } else { writeln!(hosts, "\n127.0.0.1\t{name}") }
 }
 
-/// Puts the file's lines first in /etc/hosts, in place of those from the last call.
-pub fn set_hosts(file: &Path) -> io::Result<()> {
+/// Puts that many bytes of stdin first in /etc/hosts, in place of those from the last call.
+pub fn set_hosts(length: &OsStr) -> io::Result<()> {
     const END: &str = "# The lines above are from the host's /etc/hosts.\n";
+    let mut lines = vec![0; length.to_string_lossy().parse().map_err(io::Error::other)?];
+    io::Read::read_exact(&mut io::stdin(), &mut lines)?;
     let old = fs::read_to_string("/etc/hosts")?;
-    let new = fs::read_to_string(file)? + END + old.split_once(END).map_or(old.as_str(), |(_, engines)| engines);
+    let new = String::from_utf8_lossy(&lines).into_owned()
+        + END
+        + old.split_once(END).map_or(old.as_str(), |(_, engines)| engines);
     // In place, because it is a mount. It is never empty meanwhile.
     let mut hosts = File::options().write(true).open("/etc/hosts")?;
     hosts.write_all(new.as_bytes())?;

@@ -11,6 +11,7 @@ tests! {
     root_setup_runs_as_root_and_commands_do_not,
     it_gets_only_what_its_own_file_gives "ssh-agent",
     a_silent_cluster_holds_up_nothing_local,
+    it_has_the_hosts_names_until_they_change,
     a_pod_that_is_left_gives_its_last_changes_back "procps",
 }
 
@@ -122,4 +123,15 @@ fn a_pod_that_is_left_gives_its_last_changes_back() {
     s.admin(&format!("kubectl exec $(kubectl get pods -o name) -c workspace -- {write}"));
     assert_eq!(s.ok("cat data"), "old");
     assert_eq!((s.ok("dual run cat data"), s.admin("kubectl get pods -o name")), ("new".into(), "".into()));
+}
+
+/// The commands see another /etc/hosts than the machine's, in a namespace of their own.
+fn it_has_the_hosts_names_until_they_change() {
+    let s = Remote::new(Far::Pod, "");
+    s.write("../script", "look() { dual run grep -o '192.0.2...api.example.invalid' /etc/hosts | cut -f1; }
+        look; echo '192.0.2.2 api.example.invalid' > ~/hosts; dual run true 2>&1 || echo $?; dual up --rebuild; look; dual down");
+    let start = "mount --bind ~/hosts /etc/hosts && exec setpriv --ambient-caps=-all --inh-caps=-all bash -e ../script";
+    let said =
+        s.ok(&format!("echo '192.0.2.1 api.example.invalid' > ~/hosts; unshare -c --keep-caps -m sh -c '{start}'"));
+    has(said, &["192.0.2.1\ndual: /etc/hosts has changed", "dual up --rebuild", "125\n192.0.2.2"]);
 }

@@ -8,8 +8,6 @@ use futures_util::TryStreamExt;
 use tar::{Builder, EntryType, Header};
 
 use super::Engine;
-use crate::common::model::logs::OrLog;
-use crate::common::model::record::Record;
 use crate::common::proto::RUNTIME;
 use crate::host::target::bundle::Bundle;
 use crate::host::target::{Result, TargetError};
@@ -77,17 +75,6 @@ impl Engine {
         let options = UploadToContainerOptions { path: "/".into(), ..Default::default() };
         let body = bollard::body_full(archive.finish()?.into());
         self.call("put files in the container", self.docker.upload_to_container(container, Some(options), body))
-    }
-
-    /// Puts these lines in the container's /etc/hosts, in place of those from the last call. Says whether that worked.
-    pub fn set_hosts(self, record: &Record, supervisor: &[String], lines: &str) -> Result<bool> {
-        // They may be too many for a command line, and the engine cannot write to /etc/hosts itself.
-        let (staged, mut archive) = (format!("{RUNTIME}/hosts"), Archive::new());
-        archive.file(&staged, 0o644, lines.as_bytes())?;
-        if self.upload(&record.id, archive).or_log("upload the host's names").is_none() {
-            return Ok(false);
-        }
-        self.exec_as_root(record, [supervisor, &["hosts".into(), staged]].concat())
     }
 
     /// Empty if there is no such file.

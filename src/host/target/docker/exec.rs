@@ -1,7 +1,8 @@
 //! Docker's exec.
 
-use std::io;
+use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use bollard::exec::ResizeExecOptions;
@@ -10,11 +11,13 @@ use hyper::{Request, StatusCode, header};
 use hyper_util::rt::TokioIo;
 
 use super::Engine;
+use crate::common::model::logs::OrLog;
 use crate::common::model::record::Record;
 use crate::common::sys::poll::{self, Interest};
 use crate::common::sys::terminal::Size;
 use crate::host::target::Result;
 
+const HOSTS_TIMEOUT: Duration = Duration::from_secs(60);
 /// Detaching cannot be turned off, and the first key is held back until the next. So: a rare one.
 const DETACH_KEYS: &str = "ctrl-^,ctrl-],ctrl-_,ctrl-@,ctrl-^,ctrl-_,ctrl-]";
 
@@ -64,6 +67,22 @@ impl Engine {
         let (socket, early) = Exec { engine: self, id, has_terminal: false }.start()?;
         let ready = poll::wait(&[(socket.as_fd(), Interest::Read)], Some(Duration::from_secs(5)));
         Ok(early.is_empty() && ready.is_ok_and(|ready| ready[0]) && rustix::io::read(&socket, &mut [0]) == Ok(0))
+    }
+
+    /// Puts these lines in the container's /etc/hosts, in place of those from the last call. Says whether that worked.
+    pub fn set_hosts(self, record: &Record, supervisor: &[String], lines: &str) -> Result<bool> {
+        // They may be too many for a command line, and not every way to an engine passes on the end of the input.
+        let argv = [supervisor, &["hosts".into(), lines.len().to_string()]].concat();
+        let id = self.create_exec(&record.id, Some("0"), ExecRequest { argv, ..ExecRequest::default() }, true)?;
+        let (socket, mut said) = Exec { engine: self, id, has_terminal: false }.start()?;
+        let mut socket = UnixStream::from(socket);
+        let mut exchange = || {
+            socket.set_nonblocking(false)?;
+            socket.set_write_timeout(Some(HOSTS_TIMEOUT)).and(socket.set_read_timeout(Some(HOSTS_TIMEOUT)))?;
+            socket.write_all(lines.as_bytes())?;
+            socket.read_to_end(&mut said)
+        };
+        Ok(exchange().or_log("send the host's names").is_some() && said.is_empty())
     }
 
     fn create_exec(
