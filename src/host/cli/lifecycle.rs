@@ -51,7 +51,7 @@ pub fn down(invocation: &Invocation, name: Option<&str>) -> Result<()> {
     if (has_pod || wants_pod) && workspaces::engine(home, true, invocation)?.is_none() {
         return Ok(());
     }
-    remove(home, &root, &disposable, invocation)?;
+    remove(home, &root, Some(&disposable), invocation)?;
     // Last, so that no command that was still running starts one again.
     stop_stack(home, &root, invocation)
 }
@@ -74,7 +74,7 @@ pub fn down_all(invocation: &Invocation) -> Result<()> {
         for root in workspaces::with_container_or_volume(&engine, home)? {
             let disposable = disposable.get(&root).cloned().unwrap_or_else(|| last_anonymous_volumes(home, &root));
             if pods::of(home, &root)?.is_none()
-                && let Err(failure) = remove(home, &root, &disposable, invocation)
+                && let Err(failure) = remove(home, &root, Some(&disposable), invocation)
             {
                 // A workspace whose removal is blocked goes on running, and holds up no other.
                 outcome = outcome.and(Err(failure));
@@ -128,7 +128,7 @@ fn stop_stack(home: &Home, root: &Path, invocation: &Invocation) -> Result<()> {
 pub fn remove_all(home: &Home, invocation: &Invocation) -> Result<()> {
     remove_all_pods(home, invocation)?;
     let Some(engine) = workspaces::engine(home, pods::were_used(home), invocation)? else { return Ok(()) };
-    workspaces::with_container(&engine, home)?.iter().try_for_each(|root| remove(home, root, &[], invocation))?;
+    workspaces::with_container(&engine, home)?.iter().try_for_each(|root| remove(home, root, None, invocation))?;
     // A stack that went on would have ports that nothing leads to any more.
     let named = names::all(home)?.into_iter().map(|entry| entry.workspace);
     for root in LastTrusted::roots(home)?.into_iter().chain(named).collect::<BTreeSet<PathBuf>>() {
@@ -164,7 +164,7 @@ pub fn prune(invocation: &Invocation) -> Result<()> {
             remove_pod(&home, &root, invocation)?;
         }
         if engine.is_some() {
-            remove(&home, &root, &last_anonymous_volumes(&home, &root), invocation)?;
+            remove(&home, &root, Some(&last_anonymous_volumes(&home, &root)), invocation)?;
         }
         files::remove(&dir.directory)?;
     }
@@ -179,8 +179,9 @@ pub fn prune(invocation: &Invocation) -> Result<()> {
     Ok(bundle::sweep(&home)?)
 }
 
-/// Removes the workspace's container, and its volumes at the `disposable` paths. Any other volume holds data.
-fn remove(home: &Home, root: &Path, disposable: &[PathBuf], invocation: &Invocation) -> Result<()> {
+/// Removes the workspace's container, and with `disposable` its `anonymous_volumes`: those at these paths, and those
+/// that are labelled so. Any other volume holds data.
+fn remove(home: &Home, root: &Path, disposable: Option<&[PathBuf]>, invocation: &Invocation) -> Result<()> {
     let invocation = &engine::select(home, root, invocation)?;
     let (engine, dir) = (Engine::find(invocation)?, WorkspaceDir::of(home, root));
     let lock = dir.lock(BRIEF_WAIT);
@@ -196,7 +197,10 @@ fn remove(home: &Home, root: &Path, disposable: &[PathBuf], invocation: &Invocat
     if engine.remove(&dir)? || was_removed {
         report::note(format!("removed {}, the container of {}", dir.id, root.display()));
     }
-    disposable.iter().try_for_each(|path| engine.remove_volume(&dir.volume_name(path)))?;
+    if let Some(paths) = disposable {
+        paths.iter().try_for_each(|path| engine.remove_volume(&dir.volume_name(path)))?;
+        engine.remove_disposable_volumes(&dir)?;
+    }
     let kept = [engine.volumes_of(&dir)?, dir.inherited_volumes()?.into_values().collect()].concat();
     if !kept.is_empty() {
         report::note(format!("kept the volumes of {}: {}", root.display(), kept.join(", ")));

@@ -84,3 +84,14 @@ def deleting_a_data_volumes_directory_deletes_no_data(lab: Lab) -> None:
     expect_refused(lab, "dual run cat rows/one", "still holds its files", "dual up --rebuild")
     lab.ok("dual up --rebuild")
     expect_quiet(lab, "dual run cat rows/one", "kept")
+
+
+@case()
+def down_removes_a_former_anonymous_volume_unless_it_now_holds_data(lab: Lab) -> None:
+    lab.workspace('anonymous_volumes = ["cache", "rows"]')
+    mount = "type=volume,target=${containerWorkspaceFolder}/rows"
+    lab.write(".devcontainer.json", json.dumps({"image": lab.image, "mounts": [mount], "workspaceFolder": str(lab.ws)}))
+    lab.write(".dual.toml", 'devcontainer = ".devcontainer.json"')
+    lab.ok("dual trust; dual run sh -c 'echo kept > rows/one'; dual down; dual down")
+    expect(len(own_volumes(lab)) == 1, "the volumes are", own_volumes(lab))
+    expect_quiet(lab, "dual run cat rows/one", "kept")

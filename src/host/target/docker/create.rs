@@ -11,6 +11,7 @@ use bollard::query_parameters::CreateContainerOptions;
 use super::archive::Archive;
 use super::client::status;
 use super::facts::Facts;
+use super::inventory::DISPOSABLE_LABEL;
 use super::inventory::{HOME_LABEL, ID_LABEL, SPEC_LABEL, WORKSPACE_LABEL};
 use super::{Engine, run_options, shares, supervisor};
 use crate::common::model::dev_container::Fields;
@@ -77,12 +78,21 @@ impl Request<'_> {
                 _ => continue,
             };
             if *name == self.subject.dir.volume_name(&mount.target) {
+                let is_disposable = self.settings.volumes.contains(&mount.target);
+                let has_mark = |found: models::Volume| found.labels.contains_key(DISPOSABLE_LABEL);
+                // Data must not go into a volume that `dual down` removes.
+                if !is_disposable
+                    && self.engine.call_if_there("inspect a volume", docker.inspect_volume(name))?.is_some_and(has_mark)
+                {
+                    self.engine.remove_volume(name)?;
+                }
+                let mark = is_disposable.then(|| (DISPOSABLE_LABEL.into(), self.subject.dir.id.clone()));
                 // Made ahead, as Podman drops the labels of a volume that it makes along with a container.
                 let options = self.mount(mount)?.volume_options.unwrap_or_default();
                 let driver = options.driver_config.unwrap_or_default();
                 let request = VolumeCreateRequest {
                     name: Some(name.clone()),
-                    labels: Some(options.labels.into_iter().flatten().chain(self.labels()).collect()),
+                    labels: Some(options.labels.into_iter().flatten().chain(self.labels()).chain(mark).collect()),
                     driver: driver.name,
                     driver_opts: driver.options,
                     ..Default::default()

@@ -21,6 +21,8 @@ use crate::host::target::Result;
 pub(super) const HOME_LABEL: &str = "dual.home";
 pub(super) const WORKSPACE_LABEL: &str = "dual.workspace";
 pub(super) const ID_LABEL: &str = "dual.slot";
+/// A volume that was made for `anonymous_volumes` has it, with the workspace's id.
+pub(super) const DISPOSABLE_LABEL: &str = "dual.disposable";
 pub(super) const SPEC_LABEL: &str = "dual.shape";
 const REMOVAL_RETRIES: u32 = 3;
 
@@ -130,6 +132,11 @@ impl Engine {
     /// Only for what dual can make again: `anonymous_volumes`, and a copy of the host's files.
     pub fn remove_volume(&self, name: &str) -> Result<()> {
         self.call_if_there("remove a volume", self.docker.remove_volume(name, None::<RemoveVolumeOptions>)).map(drop)
+    }
+
+    /// Those that were made for `anonymous_volumes`, also if that no longer lists them.
+    pub fn remove_disposable_volumes(&self, dir: &WorkspaceDir) -> Result<()> {
+        self.volumes(DISPOSABLE_LABEL, &dir.id)?.iter().try_for_each(|volume| self.remove_volume(&volume.name))
     }
 
     /// The names of the volumes that dual has made for the workspace's container.
