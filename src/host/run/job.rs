@@ -125,6 +125,11 @@ impl Job {
         }
     }
 
+    /// For a command that is there to write in the container, as `dual run --root` is.
+    pub fn only_warn_of_lost_write(&self) {
+        self.lost_write.take().into_iter().for_each(report::warn);
+    }
+
     /// A command does not succeed if something that it wrote never reached the host.
     pub fn outcome(&self, ended: std::result::Result<Outcome, Refusal>) -> Result<Outcome> {
         match (ended.map_err(|refusal| self.error(refusal))?, self.lost_write.take()) {

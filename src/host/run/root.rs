@@ -51,5 +51,6 @@ pub fn run(
         sync::give_to_user(&record, invocation);
         Ok(ended)
     })?;
+    job.only_warn_of_lost_write();
     job.outcome(ended)
 }

@@ -43,7 +43,9 @@ pub fn check(written: &[PathBuf], record: &Record, request: &Request) -> Result<
         if written.is_empty() { Vec::new() } else { words.map(|word| word.to_string_lossy()).collect() };
     let tmpdir = request.environment.get("TMPDIR").map(Path::new);
     let is_wanted = |path: &&PathBuf| {
-        let is_temporary = is_scratch(path) || path.parent() == tmpdir;
+        // Such as /var/cache, which a layered file system shows as new after its first change.
+        let is_the_systems = path.components().count() <= 3;
+        let is_temporary = is_the_systems || is_scratch(path) || path.parent() == tmpdir;
         !is_temporary || words.iter().any(|word| names(word, &path.to_string_lossy()))
     };
     let (wanted, temporary): (Vec<&PathBuf>, Vec<&PathBuf>) = lost.partition(is_wanted);
