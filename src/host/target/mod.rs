@@ -111,6 +111,8 @@ pub struct Image {
     pub kind: Kind,
     /// The one that was asked for.
     pub platform: Option<String>,
+    /// Where the engine keeps its containers' files.
+    pub engine_data: PathBuf,
     /// The user asked for a rebuild, which may replace more than dual's own container.
     pub is_rebuilt: bool,
     /// Where it declares volumes.

@@ -185,6 +185,8 @@ impl Progress<'_> {
                 None => workspace.dir.inherited_volumes()?,
             },
             is_protected: true,
+            // The container's own files would be in that mount, and the engine would multiply it at each `docker cp`.
+            unshared: [PathBuf::from("/var/tmp")].into_iter().filter(|it| image.engine_data.starts_with(it)).collect(),
             snapshot_of,
             metadata,
             generation: record::GENERATION,
@@ -323,7 +325,8 @@ impl NewContainer {
     fn needs_sync_for(&self, target: &Path) -> bool {
         let workspace = &self.workspace;
         let mut own = workspace.implied_mounts.iter().chain([&workspace.root]);
-        let is_own = target.starts_with(RUNTIME) || own.any(|path| path == target);
+        let is_duals = target.starts_with(RUNTIME) || workspace.home.root.starts_with(target);
+        let is_own = is_duals || own.any(|path| path == target);
         is_own && self.spec.synced.is_none() && self.spec.service.is_none()
     }
 

@@ -34,10 +34,7 @@ pub fn observe(
 ) -> Result<Observed> {
     let is_done =
         container.map_or(Ok(false), |container| workspace.dir.is_set_up(&container.id, &container.spec.fingerprint))?;
-    let settings = &workspace.settings;
-    // A dev container's image may bring commands of its own.
-    let has_none = settings.setup.is_empty() && settings.root_setup.is_empty() && settings.dev_container.is_none();
-    let setup = match (has_none, is_done) {
+    let setup = match (has_no_setup(workspace), is_done) {
         (true, _) => SetupState::None,
         (_, true) => SetupState::Done,
         (_, false) => SetupState::Due,
@@ -62,6 +59,12 @@ pub fn observe(
     })
 }
 
+fn has_no_setup(workspace: &TrustedWorkspace) -> bool {
+    let settings = &workspace.settings;
+    // A dev container's image may bring commands of its own.
+    settings.setup.is_empty() && settings.root_setup.is_empty() && settings.dev_container.is_none()
+}
+
 pub fn is_busy(target: &dyn Target, container: &Container, workspace: &TrustedWorkspace) -> Result<bool> {
     Ok(workspace.dir.is_leased()? || target.is_busy(container)?)
 }
@@ -83,8 +86,12 @@ fn fit(spec: &ContainerSpec, workspace: &TrustedWorkspace, invocation: &Invocati
         let is_usable = needed.iter().all(|path| spec.mount_at(path).is_none_or(Mount::is_current));
         return if is_usable { Fit::Outdated } else { Fit::Discarded };
     }
-    if !is_same || !FileId::is_same(spec.workspace_identity, &workspace.root) {
+    if !is_same {
         return Fit::Outdated;
+    }
+    // An outer mount shows the new directory, so the container lacks only what `setup` would do there.
+    if !FileId::is_same(spec.workspace_identity, &workspace.root) {
+        return if has_no_setup(workspace) { Fit::LacksMounts } else { Fit::Outdated };
     }
     let is_protected =
         || Protected::of(&workspace.home).lacking(spec).is_none() && worktrees::are_protected(spec, workspace);

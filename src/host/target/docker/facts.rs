@@ -1,5 +1,6 @@
 //! What kind of engine this is, and so who the container's user must be.
 
+use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 
 use bollard::errors::Error;
@@ -18,6 +19,8 @@ pub struct Facts {
     pub architecture: String,
     pub users: Users,
     pub has_selinux: bool,
+    /// Where it keeps its containers' files.
+    pub data_directory: PathBuf,
 }
 
 /// The engine's `/info`. bollard's own type lacks `Rootless`, which is all that Podman 4.3 says of that.
@@ -29,6 +32,7 @@ struct Info {
     architecture: String,
     security_options: Option<Vec<String>>,
     rootless: bool,
+    docker_root_dir: PathBuf,
 }
 
 impl Engine {
@@ -55,6 +59,7 @@ impl Facts {
             version: info.server_version,
             is_podman,
             is_local: false,
+            data_directory: info.docker_root_dir,
             architecture: info.architecture.replace("amd64", "x86_64").replace("arm64", "aarch64"),
             users: match (info.rootless || has("name=rootless"), is_podman) {
                 (true, true) => Users::KeepId,

@@ -179,6 +179,7 @@ impl Docker<'_> {
             volumes,
             users: facts.users,
             is_local: facts.is_local,
+            engine_data: facts.data_directory.clone(),
             architecture: facts.architecture.clone(),
             init,
             ..Image::default()

@@ -8,6 +8,7 @@ use bollard::query_parameters::ContainerArchiveInfoOptions;
 
 use super::archive::Archive;
 use super::{Engine, supervisor};
+use crate::common::model::logs::OrLog;
 use crate::common::model::record::{Purpose, Record};
 use crate::common::proto::RUNTIME;
 use crate::host::target::Result;
@@ -46,5 +47,5 @@ pub fn spare_tmpdir(engine: &Engine, record: &Record, bundle: &Bundle) -> Result
     }
     let (directory, mut archive) = (PathBuf::from(RUNTIME).join("tmp"), Archive::new());
     archive.directory(&directory, 0o1777, (0, 0))?;
-    Ok(engine.upload(&record.id, archive).ok().map(|()| directory))
+    Ok(engine.upload(&record.id, archive).or_log("make a spare TMPDIR").map(|()| directory))
 }
