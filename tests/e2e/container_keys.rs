@@ -119,7 +119,7 @@ fn the_hosts_processes_are_shared_until_that_is_taken_away() {
     let orphan = s.ok("dual run sh -c 'sleep 600 >/dev/null 2>&1 & echo $!'");
     eventually("the orphan on the host", || s.read(&format!("/proc/{orphan}/cmdline")).starts_with("sleep"));
     s.configure("image = 'IMAGE'");
-    has(s.fails(125, "node -v"), &["more access to the host's processes"]);
+    has(s.fails(125, "node -v"), &["out of date"]);
     s.ok("dual up --rebuild; ! dual run test -e /proc/$$");
     eventually("the orphan end with its container", || s.read(&format!("/proc/{orphan}/cmdline")).is_empty());
 }

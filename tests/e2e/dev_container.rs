@@ -13,7 +13,7 @@ tests! {
     a_subpath_is_mounted_or_refused_but_never_the_whole_volume,
     commands_run_in_order_in_parallel_and_at_each_start,
     a_start_command_that_never_ends_holds_nothing_up,
-    the_images_metadata_is_merged_first_and_cannot_grow_unseen,
+    the_images_metadata_is_merged_first_and_cannot_grow_unseen "scratch",
     features_are_built_by_the_devcontainer_cli,
 }
 
@@ -118,7 +118,7 @@ fn run_args_and_a_mounts_fields_reach_the_engine() {
     eventually("the server's answer", || get(port.into()).is_some());
 
     trust(&s, json!({ "capAdd": ["NET_ADMIN"] }));
-    has(s.fails(125, "node -v"), &["more access to the host", "SYS_PTRACE"]);
+    has(s.fails(125, "node -v"), &["out of date"]);
 }
 
 fn a_subpath_is_mounted_or_refused_but_never_the_whole_volume() {

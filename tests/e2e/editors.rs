@@ -99,7 +99,7 @@ fn any_variable_may_name_a_file_or_a_socket() {
     }
     let file = format!("FILE={run}/settings dual run sh -c");
     has(s.fails(1, &format!("{file} 'echo more >> $FILE'")), &["Permission denied"]);
-    has(s.ok(&format!("{file} 'rm -f $FILE' 2>&1")), &["was changed, and not the host's file"]);
+    has(s.fails(125, &format!("{file} 'rm -f $FILE'")), &["was changed, and not the host's file"]);
     assert_eq!(s.ok(&format!("{file} 'cat $FILE'")), "second");
     assert_eq!(
         s.ok("FILE=/etc/passwd dual run sh -c 'echo $FILE; ls -d /dev/shm/.dual-sockets-* 2>&- || true'"),

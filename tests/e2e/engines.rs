@@ -25,6 +25,7 @@ tests! {
 fn requests_to(info: Value, has_image: bool, prepare: impl Fn(&Sandbox)) -> (Vec<String>, String) {
     let engine = Mock::start(move |request| match request.split(' ').nth(1).unwrap() {
         "/info" => (200, info.to_string()),
+        path if path.starts_with("/containers/json") => (200, "[]".into()),
         path if path.starts_with("/images/create") => {
             (200, "{\"status\":\"Downloading\",\"id\":\"a\",\"progressDetail\":{\"current\":1,\"total\":2}}\n".into())
         }

@@ -80,13 +80,15 @@ fn a_changed_config_waits_for_running_commands() {
     s.configure("image = 'IMAGE'\n[env]\nA = 'at once'");
     assert_eq!(s.ok("node -p process.env.A 2>&1"), "at once");
     s.configure("image = 'host'");
-    has(s.ok("node -p process.env.OF_IMAGE 2>&1"), &["out of date", "yes"]);
+    has(s.fails(125, "node -v"), &["out of date", "dual up --rebuild"]);
+    s.configure("image = 'IMAGE'");
     s.ok("dual run sh -c 'setsid sh -c \"until [ -e stop-daemon ]; do sleep .1; done\" >/dev/null 2>&1 &'; touch stop");
     assert_eq!(running.finish().stdout, "finished\n");
-    s.ok("dual run true");
+    s.configure("image = 'host'");
+    has(s.fails(125, "dual run true"), &["out of date"]);
     assert_eq!(s.container_id(), id, "a daemon counts too");
     s.ok("touch stop-daemon");
-    eventually("the new image", || s.ok("node -p process.env.OF_IMAGE") == "undefined");
+    eventually("the new image", || s.sh("node -p process.env.OF_IMAGE").stdout == "undefined\n");
     assert_ne!(s.container_id(), id);
 }
 

@@ -176,7 +176,7 @@ fn a_port_is_on_the_host_while_it_has_a_server() {
     let port = free_port();
     let _servers =
         [s.start("shop", &format!("node server.js {port}")), s.start("shop", &format!("node server.js {declared}"))];
-    assert!(request(declared, "A: b").ends_with("shop"), "a declared port accepts at once");
+    assert!(request(declared, "Host: shop.localhost").ends_with("shop"), "a declared port accepts at once");
     assert_eq!(s.json("cd shop; dual status --json")["ports"].as_array().unwrap().len(), 1);
     assert!(TcpStream::connect(("127.0.0.1", port)).is_err());
 }
@@ -290,7 +290,8 @@ fn names_last_and_commands_use_them() {
 fn a_caller_that_cannot_be_read_gets_no_sibling() {
     let (s, port) = (Worktrees::new(Way::Direct, IMAGE), free_port());
     let _shop = s.serve("shop", port);
-    assert!(request(port, "Host: localhost").ends_with("shop"));
+    has(request(port, "Host: localhost"), &["502"]);
+    assert!(request(port, "Host: shop.localhost").ends_with("shop"));
     let _fix = s.serve("fix", port);
     has(request(port, "Host: localhost"), &["502"]);
     let private = s.json("cd fix; dual status --json")["ports"][0]["private_port"].as_u64().unwrap();

@@ -58,8 +58,11 @@ fn only_the_owner_is_served() {
     // Root gets past the file's mode, and is still not the owner.
     let mut answer = Vec::new();
     let directory = std::fs::File::open(s.ok("echo ~/.dual/run/*/shared")).unwrap();
-    let socket =
-        format!("/proc/self/fd/{}/{}", std::os::fd::AsRawFd::as_raw_fd(&directory), s.ok("ls ~/.dual/run/*/shared"));
+    let socket = format!(
+        "/proc/self/fd/{}/{}",
+        std::os::fd::AsRawFd::as_raw_fd(&directory),
+        s.ok("cd ~/.dual/run/*/shared; ls *.sock")
+    );
     std::os::unix::net::UnixStream::connect(socket).unwrap().read_to_end(&mut answer).unwrap();
     assert_eq!(answer, b"");
 }
@@ -136,7 +139,7 @@ fn an_upgrade_leaves_running_commands_alone() {
     for transport in SUPERVISED {
         assert_eq!(s.ok(&format!("{transport} node -p 1+1")), "2");
     }
-    assert_eq!(s.ok("ls ~/.dual/run/*/shared | wc -l; touch stop"), "2");
+    assert_eq!(s.ok("ls ~/.dual/run/*/shared/*.sock | wc -l; touch stop"), "2");
     assert_eq!(running.finish().stdout, "finished\n");
     docker(&["stop", &id]);
     assert_eq!(s.ok("DUAL_TRANSPORT=direct node -p 1+1"), "2");

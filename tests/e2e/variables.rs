@@ -8,7 +8,7 @@ tests! {
     path_is_translated_in_an_attached_container,
     a_literal_path_is_pointed_out,
     an_activated_virtualenv_is_used "python3",
-    a_virtualenv_that_cannot_work_inside_is_never_passed_over "python3",
+    a_virtualenv_that_cannot_work_inside_is_never_passed_over "python3" "scratch",
     a_shell_and_a_locale_that_the_image_lacks_do_no_harm "perl",
     apples_ssh_options_do_not_stop_ssh_or_git "ssh" "git",
 }

@@ -74,7 +74,7 @@ fn a_server_outlives_changes_of_branch() {
     assert_eq!(s.ok(&on("env", &format!("dual trust; {mode}"))), "new");
     // Each version is trusted once.
     assert_eq!(s.ok(&on("main", &format!("{mode} 2>&1; git switch -q env; {mode} 2>&1"))), "undefined\nnew");
-    has(s.ok(&on("volume", &format!("dual trust; {mode} 2>&1"))), &["out of date", "dual up --rebuild"]);
+    has(s.fails(125, &on("volume", &format!("dual trust; {mode}"))), &["out of date", "dual up --rebuild"]);
     has(s.fails(125, &on("before", mode)), &["is gone", "dual down"]);
     assert_eq!(s.ok(&on("main", &format!("{mode} 2>&1"))), "undefined");
     assert_eq!(s.curl(".", &format!("shop.localhost:{port}")), "shop");

@@ -75,6 +75,10 @@ impl Mock {
             for mut connection in listener.incoming().flatten() {
                 let (mut reader, mut request) = (BufReader::new(&connection), String::new());
                 while reader.read_line(&mut request).is_ok_and(|count| count > 2) {}
+                // dual only looks whether anything listens.
+                if request.is_empty() {
+                    continue;
+                }
                 let length =
                     request.lines().find_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
                 let _ = reader.take(length.unwrap_or(0)).read_to_string(&mut request);
