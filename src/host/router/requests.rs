@@ -56,7 +56,9 @@ async fn answer(router: Rc<Router>, mut caller: Connection) -> io::Result<()> {
             reply(&mut caller, &ports(&router, &id)).await
         }
         Request::Ports { id } => {
-            router.member(&id).ok_or(io::ErrorKind::NotFound)?.scan().await;
+            // `dual status` also asks about a workspace that has no broker.
+            let Some(member) = router.member(&id) else { return Ok(()) };
+            member.scan().await;
             reply(&mut caller, &ports(&router, &id)).await
         }
         Request::Call { id, from, to, can_refuse } => {
