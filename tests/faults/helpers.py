@@ -1,8 +1,9 @@
 """What the cases of several features share."""
 
+import re
 from pathlib import Path
 
-from harness import PROMPT, WHERE, Lab, Result, expect, given
+from harness import ENGINE, PROMPT, WHERE, EngineRelay, Lab, Result, expect, given
 
 PROGRAM = f"#!/usr/bin/env node\n{WHERE}\n"
 DAEMON = 'child_process.spawn("sleep", ["300"], {detached: true, stdio: "ignore"}).unref()'
@@ -53,3 +54,24 @@ def add_worktree(lab: Lab, path: Path | None = None) -> Path:
 
 def text_of(file: Path) -> str:
     return file.read_text(errors="replace") if file.exists() else ""
+
+
+class FarEngine(EngineRelay):
+    """Stands for an engine on another machine: it has none of the case's files.
+
+    `received` is all that was sent to it, and `carried` counts the bytes in both directions.
+    """
+
+    def __init__(self, lab: Lab) -> None:
+        given(ENGINE.startswith("unix://"), "the engine is not at a unix socket")
+        self.received, self.carried = bytearray(), 0
+        self.real, self.absent = lab.tag.encode(), lab.tag.upper().encode()
+        super().__init__(lab.root / "far.sock")
+        lab.cleanup.callback(self.close)
+
+    def rewrite(self, chunk: bytes, is_request: bool) -> bytes:
+        self.carried += len(chunk)
+        if not is_request:
+            return chunk.replace(self.absent, self.real)
+        self.received += chunk
+        return re.sub(rb'"Source":"/[^"]*', lambda found: found[0].replace(self.real, self.absent), chunk)

@@ -1,42 +1,9 @@
 """A workspace stays on its engine."""
 
-import re
-import socket
-import threading
-from contextlib import suppress
-
 from harness import ENGINE, Lab, case, docker, expect
-from helpers import add_worktree, expect_refused
+from helpers import FarEngine, add_worktree, expect_refused
 
 SECRET = "decoy-in-the-file"
-
-
-class FarEngine:
-    """Stands for an engine on another machine: it has none of the case's files, and `received` is all that was sent."""
-
-    def __init__(self, lab: Lab) -> None:
-        path, self.received = lab.root / "far.sock", bytearray()
-        self.address, self.real, self.absent = f"unix://{path}", lab.tag.encode(), lab.tag.upper().encode()
-        self.listener = lab.cleanup.enter_context(socket.create_server(str(path), family=socket.AF_UNIX))
-        threading.Thread(target=self._serve, daemon=True).start()
-
-    def _serve(self) -> None:
-        with suppress(OSError):
-            while True:
-                client, engine = self.listener.accept()[0], socket.socket(socket.AF_UNIX)
-                engine.connect(ENGINE.removeprefix("unix://"))
-                for ends in ((client, engine, True), (engine, client, False)):
-                    threading.Thread(target=self._carry, args=ends, daemon=True).start()
-
-    def _carry(self, source: socket.socket, sink: socket.socket, is_request: bool) -> None:
-        with suppress(OSError):
-            while chunk := source.recv(1 << 20):
-                if is_request:
-                    self.received += chunk
-                    chunk = re.sub(rb'"Source":"/[^"]*"', lambda found: found[0].replace(self.real, self.absent), chunk)
-                sink.sendall(chunk if is_request else chunk.replace(self.absent, self.real))
-        with suppress(OSError):
-            sink.shutdown(socket.SHUT_WR)
 
 
 def workspace_with_a_secret(lab: Lab) -> FarEngine:

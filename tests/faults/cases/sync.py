@@ -5,44 +5,21 @@ import os
 import pty
 import re
 import shutil
-import socket
 import sqlite3
 import subprocess
 import termios
 from contextlib import closing, suppress
 from pathlib import Path
 
-from harness import ENGINE, HOST_PATH, Job, Lab, SlowEngine, case, docker, expect, given, soon
-from helpers import expect_quiet, expect_refused
+from harness import HOST_PATH, Job, Lab, case, docker, expect, given, soon
+from helpers import FarEngine, expect_quiet, expect_refused
 
 # Changes dev.db in place and keeps it open, so that only a last round brings the change back.
 HOLD_OPEN = "dual run sh -c 'exec 3<>dev.db; printf \"$0\" >&3; touch \"wrote-$0\"; sleep 99'"
 
 
-class BlindEngine(SlowEngine):
-    """The engine, as one on another machine: it has none of the case's directories."""
-
-    def __init__(self, path: Path) -> None:
-        self.carried = 0
-        super().__init__(path)
-
-    def _carry(self, source: socket.socket, sink: socket.socket, is_request: bool) -> None:
-        def hide(found: re.Match[bytes]) -> bytes:
-            return found[0].replace(b"dual-faults", b"DUAL-FAULTS")
-
-        with suppress(OSError):
-            while chunk := source.recv(1 << 20):
-                self.flowing.wait()
-                self.carried += len(chunk)
-                sink.sendall(re.sub(rb'"Source":"/[^"]*', hide, chunk) if is_request else chunk.replace(b"DUAL-FAULTS", b"dual-faults"))
-        with suppress(OSError):
-            sink.shutdown(socket.SHUT_WR)
-
-
-def synced(lab: Lab) -> BlindEngine:
-    given(ENGINE.startswith("unix://"), "the engine is not at a unix socket")
-    engine = BlindEngine(lab.root / "engine.sock")
-    lab.cleanup.callback(engine.close)
+def synced(lab: Lab) -> FarEngine:
+    engine = FarEngine(lab)
     lab.env["DOCKER_HOST"] = engine.address
     lab.workspace()
     given(lab.status()["synced"], "the container has no copy of the files")
