@@ -11,11 +11,11 @@ use crate::common::model::record::Record;
 use crate::common::model::report::{Failure, Result};
 use crate::common::model::settings::Settings;
 use crate::common::proto::link::LOOPBACKS;
-use crate::host::config::git::Repository;
 use crate::host::config::{Config, grants};
 use crate::host::guard::Caller;
 use crate::host::run::{browser, router};
 use crate::host::shim;
+use crate::host::state::git::Repository;
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{Home, names, programs};
 

@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use super::git::Repository;
 use super::local;
 use super::parse::{Parsed, Scope, parse_from};
 use crate::common::model::report::Failure;
+use crate::host::state::git::Repository;
 use crate::host::state::{files, text};
 
 pub const FILE_NAME: &str = ".dual.toml";

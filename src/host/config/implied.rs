@@ -3,10 +3,10 @@
 
 use std::path::{Path, PathBuf};
 
-use super::git::Repository;
 use super::siblings;
 use crate::common::model::record;
 use crate::common::model::settings::{Settings, Source};
+use crate::host::state::git::Repository;
 use crate::host::state::user_home;
 
 /// Every container has these directories of the host's.

@@ -42,8 +42,7 @@ use self::parse::{Parsed, Scope};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{Failure, Result};
 use crate::host::policy::Policy;
-pub use crate::host::state::git;
-use crate::host::state::{Home, links, text};
+use crate::host::state::{Home, git, links, text};
 
 const BUILT_IN: &str = include_str!("../../../shimdir/policy.toml");
 pub const SYSTEM_FILE: &str = "/etc/dual/config.toml";

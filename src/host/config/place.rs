@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::files::{Files, Worktree};
-use super::git::Repository;
+use crate::host::state::git::Repository;
 
 /// A workspace, or a directory that counts as one.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::files::Texts;
-use super::git::Repository;
 use crate::host::state::Home;
+use crate::host::state::git::Repository;
 use crate::host::state::last_trusted::LastTrusted;
 use crate::host::state::trust::Records;
 

@@ -3,13 +3,13 @@
 use std::path::Path;
 
 use super::compose::files::project_name;
-use super::owner::{Found, OWNER, Owner, PROJECT, WORKING_DIRECTORY, main_checkout, real_path, suffix};
+use super::owner::{Found, OWNER, Owner, PROJECT, WORKING_DIRECTORY, real_path};
 use super::{DockerError, Result};
 use crate::common::model::report::{self, Failure};
-use crate::host::config::git::Repository;
 use crate::host::config::place::Place;
-use crate::host::state::claims::{self, Claim, Kind};
+use crate::host::state::claims::{self, Claim, Kind, suffix};
 use crate::host::state::files;
+use crate::host::state::git::{Repository, main_checkout};
 use crate::host::state::workspace_dir::WorkspaceDir;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

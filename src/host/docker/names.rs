@@ -4,9 +4,9 @@ use std::path::Path;
 
 use super::Result;
 use super::inheritance::with_tag;
-use super::owner::{Owner, suffix};
-use crate::host::config::git;
-use crate::host::state::claims::{self, Claim, Kind};
+use super::owner::Owner;
+use crate::host::state::claims::{self, Claim, Kind, suffix};
+use crate::host::state::git;
 
 pub const BUILT_IN_NETWORKS: [&str; 5] = ["bridge", "default", "host", "none", "podman"];
 

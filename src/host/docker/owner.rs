@@ -6,12 +6,11 @@ use serde_json::{Value, json};
 
 use super::{DockerError, Result};
 use crate::common::model::invocation::Invocation;
-pub use crate::host::config::git::main_checkout;
+use crate::host::config::grants;
 use crate::host::config::place::Place;
-use crate::host::config::{git, grants};
 use crate::host::policy::api::Target;
-pub use crate::host::state::claims::suffix;
 use crate::host::state::claims::{self, Claim, Kind};
+use crate::host::state::git;
 use crate::host::state::{Home, files};
 use crate::host::target::docker::Api;
 

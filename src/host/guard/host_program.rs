@@ -6,8 +6,8 @@ use std::path::{Component, Path};
 
 use crate::common::model::invocation::Invocation;
 use crate::common::sys::process;
-use crate::host::config::git::Repository;
 use crate::host::policy::interpreter::{self, family, script_index};
+use crate::host::state::git::Repository;
 use crate::host::state::user_home;
 
 /// Whether the command runs a script that is no part of the project: an executable `#!` file anywhere, or any script

@@ -7,8 +7,8 @@ use std::net::IpAddr;
 
 use crate::common::model::logs::OrLog;
 use crate::common::model::record::FileId;
-use crate::host::config::git::{PLACEHOLDER, Repository};
 use crate::host::config::place::Place;
+use crate::host::state::git::{PLACEHOLDER, Repository};
 use crate::host::state::{Home, names};
 
 /// The workspaces that have a name, as of the last change to their file.

@@ -9,8 +9,8 @@ use crate::common::model::environment::Environment;
 use crate::common::model::remote::Layout;
 use crate::common::proto::adjustments::{GIT_INDEX_VARIABLE, GitIndex};
 use crate::common::sync::{Name, Rules};
-use crate::host::config::git::Repository;
 use crate::host::state::files;
+use crate::host::state::git::Repository;
 
 /// The index travels in the command's request, which must fit in one frame.
 const MAX_SIZE: u64 = 12 << 20;

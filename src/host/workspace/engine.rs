@@ -5,9 +5,9 @@ use std::path::Path;
 
 use super::{Result, WorkspaceError};
 use crate::common::model::invocation::{ENGINE_VARIABLES, Invocation};
-use crate::host::config::git::Repository;
 use crate::host::state::Home;
 use crate::host::state::engines::{self, OwnEngine};
+use crate::host::state::git::Repository;
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::target::docker::Engine;
 

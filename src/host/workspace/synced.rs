@@ -8,7 +8,7 @@ use crate::common::model::record::{ContainerSpec, Kind, Mount, Source};
 use crate::common::model::remote::{Flow, Layout};
 use crate::common::proto::RUNTIME;
 use crate::host::config::TrustedWorkspace;
-use crate::host::config::git::Repository;
+use crate::host::state::git::Repository;
 use crate::host::state::user_home;
 
 pub fn layout(workspace: &TrustedWorkspace) -> Layout {

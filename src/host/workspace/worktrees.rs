@@ -10,8 +10,8 @@ use super::mounts::{add, bind};
 use crate::common::model::logs::OrLog;
 use crate::common::model::record::{Access, ContainerSpec, Mount, Purpose};
 use crate::host::config::TrustedWorkspace;
-use crate::host::config::git::{PLACEHOLDER, Repository};
 use crate::host::state::files;
+use crate::host::state::git::{PLACEHOLDER, Repository};
 
 pub fn protect(spec: &mut ContainerSpec, workspace: &TrustedWorkspace) {
     let Some(repository) = &workspace.repository else { return };

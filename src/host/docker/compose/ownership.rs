@@ -6,10 +6,10 @@ use super::Compose;
 use super::files::PROJECT_NAME;
 use super::model::{Model, Names, Origin};
 use crate::common::model::report;
-use crate::host::config::git::Repository;
 use crate::host::docker::Result;
-use crate::host::docker::owner::{OWNER, WORKING_DIRECTORY, main_checkout, suffix};
-use crate::host::state::claims::{self, Kind};
+use crate::host::docker::owner::{OWNER, WORKING_DIRECTORY};
+use crate::host::state::claims::{self, Kind, suffix};
+use crate::host::state::git::{Repository, main_checkout};
 
 const MAKING: [&str; 7] = ["build", "config", "create", "run", "scale", "up", "watch"];
 

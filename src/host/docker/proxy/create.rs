@@ -11,14 +11,14 @@ use super::{Action, Proxy, Reviewed};
 use crate::common::model::report::Failure;
 use crate::common::proto::link::{self, LOOPBACKS};
 use crate::host::docker::names::Use;
-use crate::host::docker::owner::{OWNER, PROJECT, WORKING_DIRECTORY, suffix};
+use crate::host::docker::owner::{OWNER, PROJECT, WORKING_DIRECTORY};
 use crate::host::docker::ports::{self, Fixed, PORTS};
 use crate::host::docker::take;
 use crate::host::docker::writers::{Container, Writers};
 use crate::host::policy::api::{field, field_mut};
 use crate::host::router::membership;
 use crate::host::run::router;
-use crate::host::state::claims::{self, Kind};
+use crate::host::state::claims::{self, Kind, suffix};
 use crate::host::state::lock::Mode;
 
 /// The object in a field, which is made if there is none.

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use super::request::{Request, malformed};
 use super::{Action, Proxy, Reviewed};
 use crate::host::docker::names::Use;
-use crate::host::docker::owner::{Found, OWNER, PROJECT, entries, suffix};
-use crate::host::state::claims::{self, Kind};
+use crate::host::docker::owner::{Found, OWNER, PROJECT, entries};
+use crate::host::state::claims::{self, Kind, suffix};
 use crate::host::target::docker::Reply;
 
 const NAMING: [(&str, Kind); 6] = [

@@ -9,13 +9,13 @@ use super::container::{Container, Mount};
 use super::decide::{Resource, Usage};
 use crate::common::model::record::ContainerSpec;
 use crate::common::model::settings::Shared;
-use crate::host::config::git::Repository;
 use crate::host::docker::Result;
 use crate::host::docker::inheritance::with_tag;
 use crate::host::docker::names::{BUILT_IN_NETWORKS, Use};
-use crate::host::docker::owner::{Owner, real_path, suffix};
+use crate::host::docker::owner::{Owner, real_path};
 use crate::host::policy::api::Target;
-use crate::host::state::claims::{Claim, Kind};
+use crate::host::state::claims::{Claim, Kind, suffix};
+use crate::host::state::git::Repository;
 use crate::host::state::user_home;
 
 /// Containers mount these for the sockets, devices and settings in them, and often without `:ro`.

@@ -13,10 +13,10 @@ use super::{Check, capture};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::quote;
 use crate::host::config::Config;
-use crate::host::config::git::Repository;
 use crate::host::guard::{Caller, judge};
 use crate::host::policy::Route;
 use crate::host::policy::docker::Tool;
+use crate::host::state::git::Repository;
 use crate::host::state::{files, programs, shims, text, user_home};
 
 const NAME: &str = "git hook";
