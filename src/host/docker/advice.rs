@@ -42,7 +42,7 @@ fn command(owner: &Owner, project: &str, container: &Found) -> Result<Option<Str
         words.extend(["--env-file".into(), directory.join(file)]);
     }
     for mut file in list("config_files").map(|file| directory.join(file)) {
-        if file.starts_with(owner.home.root.join("run")) {
+        if file.starts_with(owner.home.run()) {
             // That file makes a service the workspace's container, which needs dual.
             if file.extension().is_some_and(|ending| ending == "json") {
                 continue;

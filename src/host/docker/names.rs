@@ -5,6 +5,7 @@ use std::path::Path;
 use super::Result;
 use super::inheritance::with_tag;
 use super::owner::Owner;
+use crate::host::policy::api::is_id;
 use crate::host::state::claims::{self, Claim, Kind, suffix};
 use crate::host::state::git;
 
@@ -42,10 +43,6 @@ fn needs_suffix(kind: Kind, usage: Use, holder: Holder, is_main: bool) -> bool {
         // Making a volume that is there is no error, so two that asked at once would share one.
         (Holder::Nothing, Use::Make) => kind == Kind::Volume && !is_main,
     }
-}
-
-pub fn is_id(name: &str) -> bool {
-    name.len() == 64 && name.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 impl Owner {

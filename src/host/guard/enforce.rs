@@ -83,6 +83,8 @@ pub fn pass<'a>(
     Ok(Passage::Through)
 }
 
+pub const ALLOW_HINT: &str = "if this is meant, the machine's owner can run it at a terminal with `dual allow`";
+
 /// It names the one way that needs a person, and no other. `why` follows the finding's own reason.
 pub fn blocked(invocation: &Invocation, finding: &Finding, why: Option<&str>) -> Failure {
     let needs = finding.needs();
@@ -92,7 +94,7 @@ pub fn blocked(invocation: &Invocation, finding: &Finding, why: Option<&str>) ->
         Some(lock) if finding.verdict == Verdict::Block => {
             format!("the rule is locked at {lock}, so not even `dual allow` lifts it; ask the machine's owner")
         }
-        _ => "if this is meant, the machine's owner can run it at a terminal with `dual allow`".into(),
+        _ => ALLOW_HINT.into(),
     };
     Failure::new(format!("blocked `{}` ({}){why}", shown(invocation, SHOWN_WORDS), finding.source()))
         .hint(hint)

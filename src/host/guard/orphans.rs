@@ -6,11 +6,10 @@ use std::path::{Path, PathBuf};
 
 use super::env_file::{self, Variables};
 use crate::common::model::invocation::Invocation;
-use crate::host::policy::docker::line::Line;
+use crate::host::policy::docker::line::{DEFAULT_FILES, Line};
 use crate::host::policy::docker::{self, Tool};
 
 pub const VARIABLE: &str = "COMPOSE_REMOVE_ORPHANS";
-const DEFAULT_FILES: [&str; 4] = ["compose.yaml", "compose.yml", "docker-compose.yml", "docker-compose.yaml"];
 
 /// Gives an env file's text.
 type Reader<'a> = &'a dyn Fn(&Path) -> io::Result<String>;

@@ -158,11 +158,16 @@ pub fn has_service_volumes(container: &Value) -> bool {
     // An image that compose built passes the project's label on to any container. nerdctl sets no other.
     let is_of_compose = has_label("com.docker.compose.project.working_dir")
         || has_label("com.docker.compose.project") && has_label("nerdctl/namespace");
-    let is_random = |name: &str| name.len() == 64 && name.bytes().all(|byte| byte.is_ascii_hexdigit());
-    let is_anonymous = |mount: &Value| mount["Type"] == "volume" && mount["Name"].as_str().is_some_and(is_random);
+
+    let is_anonymous = |mount: &Value| mount["Type"] == "volume" && mount["Name"].as_str().is_some_and(is_id);
     is_of_compose
         && container["Config"]["Labels"]["com.docker.compose.oneoff"] != "True"
         && container["Mounts"].as_array().is_some_and(|mounts| mounts.iter().any(is_anonymous))
+}
+
+/// Whether the engine made the name up, as it does for an anonymous volume.
+pub fn is_id(name: &str) -> bool {
+    name.len() == 64 && name.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 /// The engines read a field's name in any letter case, and the last one counts.

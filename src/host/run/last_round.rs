@@ -152,7 +152,7 @@ impl LastRound<'_> {
             Ok(Passage::Through) => Ok(()),
             Ok(Passage::To(program)) => Err(RunError::Refused(
                 Failure::new(format!("blocked the removal of {name}: the class \"remove\" is redirected to {program}"))
-                    .hint("if this is meant, the machine's owner can run it at a terminal with `dual allow`")
+                    .hint(enforce::ALLOW_HINT)
                     .code(REFUSED),
             )),
             Err(failure) => Err(RunError::Refused(failure)),

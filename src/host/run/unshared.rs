@@ -1,7 +1,6 @@
 //! Directories that a command can write in the container as it could on the host, though they are
 //! not the host's. What it leaves there would be lost without a word.
 
-use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
 use crate::common::command::caller::Request;
@@ -38,15 +37,13 @@ pub fn check(written: &[PathBuf], record: &Record, request: &Request) -> Result<
     // A mount point and the way to one are not the command's work.
     let is_mounted = |path: &Path| record.spec.mounts.iter().any(|mount| mount.target.starts_with(path));
     let lost = written.iter().filter(|path| !is_mounted(path) && path.parent().is_some_and(Path::is_dir));
-    let words = request.argv.iter().chain(request.environment.0.iter().map(|(_, value)| value));
-    let words: Vec<Cow<'_, str>> =
-        if written.is_empty() { Vec::new() } else { words.map(|word| word.to_string_lossy()).collect() };
+    let words = || request.argv.iter().chain(request.environment.0.iter().map(|(_, value)| value));
     let tmpdir = request.environment.get("TMPDIR").map(Path::new);
     let is_wanted = |path: &&PathBuf| {
         // Such as /var/cache, which a layered file system shows as new after its first change.
         let is_the_systems = path.components().count() <= 3;
         let is_temporary = is_the_systems || is_scratch(path) || path.parent() == tmpdir;
-        !is_temporary || words.iter().any(|word| names(word, &path.to_string_lossy()))
+        !is_temporary || words().any(|word| names(&word.to_string_lossy(), &path.to_string_lossy()))
     };
     let (wanted, temporary): (Vec<&PathBuf>, Vec<&PathBuf>) = lost.partition(is_wanted);
     describe(&temporary, record).into_iter().for_each(report::warn);

@@ -116,7 +116,11 @@ pub fn is_in_main_checkout(directory: &Path) -> Result<bool> {
 pub fn is_sibling(directory: &Path, other: &Path) -> bool {
     let Some(own) = Repository::around(directory) else { return false };
     match Repository::around(other) {
-        Some(theirs) => theirs.top != own.top && theirs.keys().iter().any(|key| own.keys().contains(key)),
+        Some(theirs) if theirs.top == own.top => false,
+        Some(theirs) => {
+            let keys = own.keys();
+            theirs.keys().iter().any(|key| keys.contains(key))
+        }
         None => own.checkouts().any(|top| top != own.top && other.starts_with(top)),
     }
 }

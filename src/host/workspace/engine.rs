@@ -31,8 +31,11 @@ pub fn select(home: &Home, root: &Path, invocation: &Invocation) -> Result<Invoc
 
 /// The engine that a call would use.
 pub fn selected(invocation: &Invocation) -> Result<OwnEngine> {
-    let engine = Engine::find(invocation)?;
-    Ok(OwnEngine { address: engine.address().into(), is_local: engine.is_local() })
+    Ok(describe(&Engine::find(invocation)?))
+}
+
+pub fn describe(engine: &Engine) -> OwnEngine {
+    OwnEngine { address: engine.address().into(), is_local: engine.is_local() }
 }
 
 /// For a workspace in which `dual trust` has noted no engine: the one that has its container, else that of the same

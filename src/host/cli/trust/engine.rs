@@ -17,7 +17,7 @@ pub fn choose(trusted: &Workspace, home: &Home, invocation: &Invocation) -> Resu
         return Ok(None);
     }
     let Some(engine) = Engine::find(invocation).ok().filter(Engine::may_be_there) else { return Ok(None) };
-    let (root, chosen) = (&trusted.root, workspace::engine::selected(invocation)?);
+    let (root, chosen) = (&trusted.root, workspace::engine::describe(&engine));
     // A damaged file is replaced, as a damaged trust record is.
     if engines::of(home, root).ok().flatten().as_ref() != Some(&chosen) {
         leave_old_container(&WorkspaceDir::of(home, root), &engine)?;

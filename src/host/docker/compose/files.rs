@@ -8,10 +8,9 @@ use serde::Deserialize;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::Failure;
 use crate::host::config::paths;
-use crate::host::policy::docker::line::Line;
+use crate::host::policy::docker::line::{DEFAULT_FILES, Line};
 use crate::host::state::{dotenv, text};
 
-const DEFAULTS: [&str; 4] = ["compose.yaml", "compose.yml", "docker-compose.yml", "docker-compose.yaml"];
 const OVERRIDES: [&str; 4] =
     ["compose.override.yml", "compose.override.yaml", "docker-compose.override.yml", "docker-compose.override.yaml"];
 const NAME_VARIABLE: &str = "COMPOSE_PROJECT_NAME";
@@ -46,8 +45,9 @@ pub fn project_name(directory: &Path) -> String {
 fn default_files(start: &Path) -> Vec<PathBuf> {
     let among =
         |directory: &Path, names: [&str; 4]| names.iter().map(|name| directory.join(name)).find(|file| file.exists());
-    let found =
-        start.ancestors().find_map(|directory| Some([Some(among(directory, DEFAULTS)?), among(directory, OVERRIDES)]));
+    let found = start
+        .ancestors()
+        .find_map(|directory| Some([Some(among(directory, DEFAULT_FILES)?), among(directory, OVERRIDES)]));
     found.into_iter().flatten().flatten().collect()
 }
 

@@ -9,9 +9,10 @@ use super::model::{Model, Names, Origin, Service};
 use super::{Compose, printed};
 use crate::host::docker::inheritance::with_tag;
 use crate::host::docker::owner::{SERVICE, WORKING_DIRECTORY};
-use crate::host::docker::writers::{SPEC_LABEL, Writers};
+use crate::host::docker::writers::Writers;
 use crate::host::docker::{DockerError, Result};
 use crate::host::state::claims::Kind;
+use crate::host::target::docker::inventory::SPEC_LABEL;
 
 /// `start` and `restart` replace nothing, and their containers may differ from the files.
 const VERBS: [&str; 4] = ["create", "run", "up", "watch"];

@@ -8,9 +8,7 @@ use crate::common::model::record::ContainerSpec;
 use crate::host::docker::owner::{SERVICE, WORKING_DIRECTORY};
 use crate::host::docker::ports::{self, PORTS};
 use crate::host::policy::api::field;
-
-/// On a container in which dual runs a workspace's commands.
-pub const SPEC_LABEL: &str = "dual.shape";
+use crate::host::target::docker::inventory::SPEC_LABEL;
 
 #[derive(Clone, Copy)]
 pub struct Container<'a>(pub &'a Value);

@@ -11,16 +11,17 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-pub use self::container::{Container, SPEC_LABEL};
+pub use self::container::Container;
 use self::decide::{Relation, Resource, Usage, conflict};
 use self::usage::Reader;
-use super::names::is_id;
+
 use super::owner::{Found, OWNER, Owner, WORKING_DIRECTORY, real_path};
 use super::{DockerError, Result, take};
 use crate::common::model::report::Failure;
 use crate::common::model::settings::Shared;
 use crate::host::config::grants;
 use crate::host::config::place::Place;
+use crate::host::policy::api::is_id;
 use crate::host::state::claims::{self, Claim, Kind};
 use crate::host::state::git::{self, Repository, main_checkout};
 use crate::host::state::lock::{Lock, Mode};

@@ -9,6 +9,7 @@ use super::container::{Container, Mount};
 use super::decide::{Resource, Usage};
 use crate::common::model::record::ContainerSpec;
 use crate::common::model::settings::Shared;
+use crate::host::config::implied::TEMPORARY;
 use crate::host::docker::Result;
 use crate::host::docker::inheritance::with_tag;
 use crate::host::docker::names::{BUILT_IN_NETWORKS, Use};
@@ -113,7 +114,7 @@ impl Reader<'_> {
 /// Whether dual's own container has this host path in any case, or has it in order to see its workspace.
 fn is_given_by_dual(mount: &Mount, spec: &ContainerSpec) -> bool {
     let source = real_path(mount.source.as_ref());
-    let mut everywhere = ["/tmp", "/var/tmp"].map(PathBuf::from).into_iter().chain(user_home().ok());
+    let mut everywhere = TEMPORARY.map(PathBuf::from).into_iter().chain(user_home().ok());
     mount.source.starts_with('/')
         && (spec.service_mounts.iter().all(|of_files| of_files.target != mount.target)
             || spec.workspace.starts_with(&source)

@@ -7,6 +7,9 @@ use std::ops::Range;
 use super::{Tool, grammar, read};
 use crate::host::policy::Class;
 
+/// The files that compose looks for when a line names none, in its order.
+pub const DEFAULT_FILES: [&str; 4] = ["compose.yaml", "compose.yml", "docker-compose.yml", "docker-compose.yaml"];
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Flag {
     pub name: String,

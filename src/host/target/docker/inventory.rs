@@ -23,7 +23,7 @@ pub(super) const WORKSPACE_LABEL: &str = "dual.workspace";
 pub(super) const ID_LABEL: &str = "dual.slot";
 /// A volume that was made for `anonymous_volumes` has it, with the workspace's id.
 pub(super) const DISPOSABLE_LABEL: &str = "dual.disposable";
-pub(super) const SPEC_LABEL: &str = "dual.shape";
+pub const SPEC_LABEL: &str = "dual.shape";
 const REMOVAL_RETRIES: u32 = 3;
 
 pub struct Summary {
