@@ -5,12 +5,9 @@ import subprocess
 
 from harness import Lab, case, docker, expect, given
 from helpers import expect_refused
+from stacks import service
 
 ORPHANS = "COMPOSE_REMOVE_ORPHANS"
-
-
-def service(lab: Lab, *volumes: str) -> dict[str, object]:
-    return {"image": lab.image, "command": "sleep 200", "stop_grace_period": "0s", "network_mode": "none", "volumes": volumes}
 
 
 def start_stack(lab: Lab, settings: str | None) -> None:
