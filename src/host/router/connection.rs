@@ -1,6 +1,6 @@
 //! One connection to a port on the host, from its first byte to its end.
 
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::time::Duration;
 
 use tokio::net::TcpStream;
@@ -23,8 +23,15 @@ const OPENING_TIMEOUT: Duration = Duration::from_secs(1);
 const LINGER_TIMEOUT: Duration = Duration::from_secs(2);
 
 struct Upstream {
-    member: Rc<Member>,
+    /// A client may stay connected long after the workspace has left, and must not keep its spare sockets open.
+    member: Weak<Member>,
     socket: TcpStream,
+}
+
+impl Upstream {
+    fn leads_to(&self, member: &Rc<Member>) -> bool {
+        self.member.as_ptr() == Rc::as_ptr(member)
+    }
 }
 
 struct Connection<'a> {
@@ -99,7 +106,7 @@ impl Connection<'_> {
     /// `early` is used if it is to the right workspace.
     async fn connect(&mut self, names: &Names, early: Option<Upstream>) -> Option<Upstream> {
         let chosen = self.route.choose(names).await?;
-        if let Some(upstream) = early.filter(|early| Rc::ptr_eq(&early.member, &chosen)) {
+        if let Some(upstream) = early.filter(|early| early.leads_to(&chosen)) {
             return Some(upstream);
         }
         if let Some(upstream) = self.dial(Some(Rc::clone(&chosen))).await {
@@ -115,7 +122,7 @@ impl Connection<'_> {
         let member = member?;
         Some(Upstream {
             socket: member.connect(self.route.destination.port).await.or_log("connect to a server")?,
-            member,
+            member: Rc::downgrade(&member),
         })
     }
 
@@ -162,7 +169,7 @@ impl Connection<'_> {
                 Opening::BadHttp(_) => return Err(Broken::Read),
                 _ => break,
             };
-            if !self.route.choose(&request.names).await.is_some_and(|chosen| Rc::ptr_eq(&chosen, &to.member)) {
+            if !self.route.choose(&request.names).await.is_some_and(|chosen| to.leads_to(&chosen)) {
                 return if exchange.wait_until(0).await { Ok(Some(request)) } else { Err(Broken::Write) };
             }
         }

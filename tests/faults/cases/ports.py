@@ -1,11 +1,32 @@
 """The workspace's ports on the host."""
 
+import os
 import re
+import resource
+import socket
 import time
 from contextlib import suppress
 
 from harness import PROMPT, Lab, case, echoes, expect, given, soon
 from helpers import SAYS, add_worktree, text_of
+
+
+def router_pid(lab: Lab) -> int:
+    return int(re.findall(r"dual\[(\d+)\] .* has joined", text_of(lab.dual_home / "run/router.log"))[-1])
+
+
+def descriptors_of(pid: int) -> int:
+    """A process that has ended has none."""
+    with suppress(OSError):
+        return len(os.listdir(f"/proc/{pid}/fd"))
+    return 0
+
+
+def answers(port: int) -> bool:
+    """Whether a new connection is echoed. A reset may come as early as in `connect`."""
+    with suppress(OSError), socket.create_connection(("127.0.0.1", port), PROMPT) as connection:
+        return echoes(connection, within=2)
+    return False
 
 
 @case()
@@ -39,17 +60,24 @@ def new_port_keeps_live_connections(lab: Lab) -> None:
 
 
 @case()
-def forwarder_rests_when_out_of_descriptors(lab: Lab) -> None:
+def router_rests_when_out_of_descriptors(lab: Lab) -> None:
     """With more connections than descriptors, dual stays idle, and serves again once they close."""
     port = lab.port()
     lab.configure(f"ports = [{port}]")
     for limit in (64, 65):  # a connection may take two, so both an even and an odd number
-        lab.ok(f"dual down; rm -f up-{port}; ulimit -n {limit}; dual up")
+        lab.ok(f"rm -f up-{port}; ulimit -n {limit}; dual up")
         lab.serve(port)
-        crowd = [lab.connect(port)]
+        router, crowd = router_pid(lab), [lab.connect(port)]
+        given(resource.prlimit(router, resource.RLIMIT_NOFILE) == (limit, limit), "the router has another limit")
         given(echoes(crowd[0]), "the port does not answer")
+        # Each is held before the next comes, until one cannot be. The rest then wait to be accepted.
         with suppress(OSError):
-            crowd.extend(lab.dial(port) for _ in range(80))
+            while echoes(crowd[-1], within=2):
+                crowd.append(lab.dial(port))
+        for _ in range(40):
+            with suppress(OSError):
+                crowd.append(lab.dial(port))
+        given(descriptors_of(router) >= limit - 1, "the router has descriptors left", descriptors_of(router))
         time.sleep(0.5)
         before = lab.cpu_seconds()
         time.sleep(2)
@@ -57,7 +85,24 @@ def forwarder_rests_when_out_of_descriptors(lab: Lab) -> None:
         expect(used < 0.2, f"{used:.1f} s of CPU went in 2 s of waiting")
         for connection in crowd:
             connection.close()
-        expect(soon(lambda: echoes(lab.dial(port), within=2), PROMPT), "the port did not come back")
+        expect(soon(lambda: answers(port), PROMPT), "the port did not come back")
+        lab.ok("dual down")
+        given(soon(lambda router=router: descriptors_of(router) == 0), "the router did not end")
+
+
+@case()
+def open_connection_keeps_no_spare_sockets_of_a_removed_container(lab: Lab) -> None:
+    port = lab.port()
+    lab.workspace(f"ports = [{port}]")
+    lab.serve(port)
+    lab.status()
+    router = router_pid(lab)
+    idle = descriptors_of(router)
+    given(echoes(lab.connect(port)), "the port does not answer")
+    given(descriptors_of(router) > idle + 16, "the router keeps no spare sockets")
+    lab.ok("dual down")
+    # The connection has two sockets, and a pipe between them.
+    expect(soon(lambda: 0 < descriptors_of(router) <= idle + 4, PROMPT), "the router still has", descriptors_of(router))
 
 
 @case("git")
@@ -68,7 +113,7 @@ def sender_that_has_left_spares_the_sibling(lab: Lab) -> None:
     record = 'net.createServer(c => c.on("error", () => {}).on("data", d => fs.appendFileSync("received", d)))'
     lab.start(f"""node -e '{record}.listen({port}, "127.0.0.1")'""")
     given(soon(lambda: lab.status()["ports"]), "the port is not forwarded")
-    router = re.findall(r"dual\[(\d+)\] .* has joined", text_of(lab.dual_home / "run/router.log"))[-1]
+    router = router_pid(lab)
     # While the router is stopped, the sender is sure to have left before anybody looks for it.
     send = f"echo FLUSHALL > /dev/tcp/127.0.0.1/{port}"
     lab.ok(f"dual focus; cd {fix}; kill -STOP {router}; {send}; kill -CONT {router}; for n in $(seq 20); do {send}; done; true")
