@@ -30,12 +30,17 @@ impl Known {
         places.iter().find_map(|(name, place)| pick(name, place))
     }
 
-    /// Whether there is another checkout of its repository, from which a caller might come.
+    /// Whether there is another checkout of its repository, from which a caller might come. If git's list of them
+    /// cannot be read, as when descriptors have run out, there may be one.
     pub fn has_sibling(&self, home: &Home, place: &Place) -> bool {
         let Some(marker) = place.checkout.as_ref().map(|top| top.join(".git")) else { return false };
         let is_a_worktree = |entry: io::Result<DirEntry>| !entry.is_ok_and(|entry| entry.file_name() == PLACEHOLDER);
+        let has_worktrees = || match marker.join("worktrees").read_dir() {
+            Ok(mut entries) => entries.any(is_a_worktree),
+            Err(error) => error.kind() != io::ErrorKind::NotFound,
+        };
         !marker.is_dir()
-            || marker.join("worktrees").read_dir().is_ok_and(|mut entries| entries.any(is_a_worktree))
+            || has_worktrees()
             || self.find(home, |_, other| other.is_sibling_of(place).then_some(())).is_some()
     }
 }
@@ -64,6 +69,21 @@ fn host_in(text: &str) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_of_worktrees_that_cannot_be_read_is_not_taken_for_an_empty_one() {
+        let directory = tempfile::tempdir().unwrap();
+        let (home, root) = (Home { root: directory.path().join("home") }, directory.path().join("app"));
+        std::fs::create_dir_all(root.join(".git")).unwrap();
+        let place = Place { checkout: Some(root.clone()), ..Place::default() };
+        assert!(!Known::default().has_sibling(&home, &place));
+
+        std::os::unix::fs::symlink("worktrees", root.join(".git/worktrees")).unwrap();
+        assert!(root.join(".git/worktrees").read_dir().is_err());
+        assert!(Known::default().has_sibling(&home, &place));
+    }
+
     #[test]
     fn only_the_label_before_localhost_is_a_name() {
         for (text, name) in [
@@ -80,7 +100,7 @@ mod tests {
             ("/path", None),
             ("", None),
         ] {
-            assert_eq!(super::name_in(text).as_deref(), name, "{text}");
+            assert_eq!(name_in(text).as_deref(), name, "{text}");
         }
     }
 }
