@@ -20,13 +20,11 @@ use super::notices::Inbox;
 use super::writes::{self, Writes};
 use crate::common::command::runner::{self, Job};
 use crate::common::model::logs::{self, OrLog};
-use crate::common::proto::{Command, Message, Refusal, Relay, VERSION};
+use crate::common::proto::{Command, Message, Refusal, Relay, SOCKETS_AT_ONCE, VERSION};
 use crate::common::sys::process::Forker;
 use crate::common::sys::seccomp::Notifier;
 use crate::common::sys::signals::SignalPipe;
 use crate::common::sys::sockets;
-
-const SOCKETS_AT_ONCE: usize = 32;
 
 struct Session {
     events: Events,

@@ -19,6 +19,8 @@ pub use relay::{End, Reading, Relay};
 pub const RUNTIME: &str = "/.dual-runtime";
 /// The first argument that makes the binary a supervisor.
 pub const SUPERVISE: &str = "__supervise";
+/// How many sockets the answer to `Message::Sockets` brings.
+pub const SOCKETS_AT_ONCE: u32 = 32;
 
 pub fn is_in_container() -> bool {
     std::path::Path::new(RUNTIME).exists()

@@ -83,6 +83,11 @@ pub fn raise_descriptor_limit() {
     let _ = process::setrlimit(Resource::Nofile, Rlimit { current: maximum.or(Some(10_240)), maximum });
 }
 
+/// How many descriptors this process may hold.
+pub fn descriptor_limit() -> u32 {
+    process::getrlimit(Resource::Nofile).current.and_then(|limit| limit.try_into().ok()).unwrap_or(u32::MAX)
+}
+
 /// For a process that moves bytes in large pieces. By default glibc gives freed memory back at once,
 /// and every piece then pays for new pages.
 pub fn keep_freed_memory() {

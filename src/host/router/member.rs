@@ -5,15 +5,17 @@ use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
+use std::sync::LazyLock;
 
 use tokio::net::{TcpSocket, TcpStream};
-use tokio::sync::{Mutex, mpsc, oneshot};
+use tokio::sync::{Mutex, Semaphore, SemaphorePermit, mpsc, oneshot};
 use tokio::task::spawn_blocking;
 
 use crate::common::model::logs::OrLog;
-use crate::common::proto::Message;
 use crate::common::proto::link;
 use crate::common::proto::link::Server;
+use crate::common::proto::{Message, SOCKETS_AT_ONCE};
+use crate::common::sys::limits;
 use crate::host::config::place::Place;
 use crate::host::run::router;
 use crate::host::target::docker::supervisor::{ANSWER_TIMEOUT, ask_for_sockets};
@@ -21,13 +23,19 @@ use crate::host::target::docker::supervisor::{ANSWER_TIMEOUT, ask_for_sockets};
 /// More sockets are fetched when so few are left.
 const REFILL_AT: usize = 16;
 
+/// The spare sockets of all workspaces may take a quarter of the descriptors, so that connections have the rest.
+/// A workspace that gets none is reached through its broker.
+static ROOM_FOR_SPARES: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(limits::descriptor_limit() as usize / 4));
+
+type Spare = (OwnedFd, SemaphorePermit<'static>);
+
 pub struct Member {
     pub about: router::Member,
     place: RefCell<Place>,
     pub servers: RefCell<Vec<(Server, u16)>>,
     scans: mpsc::UnboundedSender<oneshot::Sender<()>>,
     /// Unconnected sockets of the container's network, for IPv4 and for IPv6.
-    sockets: [RefCell<Vec<OwnedFd>>; 2],
+    sockets: [RefCell<Vec<Spare>>; 2],
     fetching: Mutex<()>,
 }
 
@@ -56,16 +64,18 @@ impl Member {
     pub async fn connect(self: &Rc<Self>, port: u16) -> io::Result<TcpStream> {
         let found = self.servers.borrow().iter().find(|(server, _)| server.port == port).cloned();
         let (server, relay) = found.ok_or(io::ErrorKind::ConnectionRefused)?;
+        let mut failure = io::ErrorKind::ConnectionRefused.into();
         for address in server.addresses.iter().map(|&ip| SocketAddr::new(ip, port)) {
             let connected = match self.socket(address.is_ipv6()).await {
                 Some(socket) => TcpSocket::from_std_stream(socket.into()).connect(address).await,
                 None => TcpStream::connect((Ipv4Addr::LOCALHOST, relay)).await,
             };
-            if let Ok(stream) = connected {
-                return stream.set_nodelay(true).map(|()| stream);
+            match connected {
+                Ok(stream) => return stream.set_nodelay(true).map(|()| stream),
+                Err(error) => failure = error,
             }
         }
-        Err(io::ErrorKind::ConnectionRefused.into())
+        Err(failure)
     }
 
     async fn socket(self: &Rc<Self>, is_ipv6: bool) -> Option<OwnedFd> {
@@ -76,17 +86,18 @@ impl Member {
             let refilling = Rc::clone(self).fetch(is_ipv6, REFILL_AT);
             link::spawn(async { refilling.await.unwrap_or_default() });
         }
-        pool.borrow_mut().pop()
+        pool.borrow_mut().pop().map(|(socket, _)| socket)
     }
 
     async fn fetch(self: Rc<Self>, is_ipv6: bool, unless: usize) -> Option<()> {
         let (supervisor, pool) = (self.about.supervisor.clone()?, &self.sockets[usize::from(is_ipv6)]);
         let _turn = tokio::time::timeout(ANSWER_TIMEOUT, self.fetching.lock()).await.ok()?;
         if pool.borrow().len() < unless {
+            let mut room = ROOM_FOR_SPARES.try_acquire_many(SOCKETS_AT_ONCE).ok()?;
             let ask = move || ask_for_sockets(&supervisor, &Message::Sockets { is_ipv6 });
             let fetch = move || ask().map(|mut relay| relay.framed.take_descriptors());
             let fetched = spawn_blocking(fetch).await.ok()?.or_log("get sockets from the supervisor")?;
-            pool.borrow_mut().extend(fetched);
+            pool.borrow_mut().extend(fetched.into_iter().map_while(|socket| Some((socket, room.split(1)?))));
         }
         Some(())
     }

@@ -91,6 +91,22 @@ def router_rests_when_out_of_descriptors(lab: Lab) -> None:
 
 
 @case()
+def spare_sockets_leave_room_for_a_connection(lab: Lab) -> None:
+    """Under a low limit on descriptors, the sockets that are kept for one workspace take none that another needs."""
+    busy, other = lab.port(), lab.port()
+    lab.configure(f"ports = [{busy}]")
+    lab.ok("ulimit -n 64; dual up")
+    lab.serve(busy)
+    lab.write(lab.outside / ".dual.toml", f'image = "{lab.image}"\nports = [{other}]\n')
+    lab.ok("dual trust", lab.outside)
+    lab.start(f'node -e "$ECHO" {other}', lab.outside)
+    given(soon(lambda: answers(other)), "the other port does not answer")
+    given(resource.prlimit(router_pid(lab), resource.RLIMIT_NOFILE) == (64, 64), "the router has another limit")
+    expect(all(answers(busy) for _ in range(20)), "a connection to the busy workspace failed")
+    expect(all(echoes(lab.dial(port)) for port in [other, busy] * 8), "one of 16 connections failed")
+
+
+@case()
 def open_connection_keeps_no_spare_sockets_of_a_removed_container(lab: Lab) -> None:
     port = lab.port()
     lab.workspace(f"ports = [{port}]")
