@@ -6,6 +6,8 @@ use std::path::Path;
 use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
 use super::support::servers::free_port;
 use super::support::{docker, eventually};
 use super::{GIBIBYTE, attach, command, median, megabytes, memory, race, slower, time, workspace};
@@ -28,7 +30,7 @@ pub fn play_role(arguments: &[String]) -> bool {
 fn serve(listener: TcpListener) {
     rustix::net::listen(&listener, 4096).unwrap();
     let mut held: Vec<TcpStream> = Vec::new();
-    for mut client in listener.incoming().flatten() {
+    for mut client in listener.incoming().map(Result::unwrap) {
         let mut lines = BufReader::new(&client).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
         let (first, _) = (lines.next().unwrap_or_default(), lines.count());
         let length = if first.contains("/bulk") { GIBIBYTE } else { 0 };
@@ -88,6 +90,9 @@ fn start(directory: &str, port: u16) -> Running {
 }
 
 pub fn measure(image: &str) {
+    // A login often allows 1,024 descriptors, which is too few for the held connections. The servers inherit this.
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
     let [alone, shared, streamed, published, own, on_host] = [(); 6].map(|()| free_port());
     let settings = format!("image = '{image}'");
     let origin = "git init -q ../$0; git -C ../$0 remote add origin /shop";
