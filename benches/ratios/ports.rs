@@ -6,9 +6,7 @@ use std::path::Path;
 use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-
-use super::support::servers::free_port;
+use super::support::servers::{free_port, raise_descriptor_limit};
 use super::support::{docker, eventually};
 use super::{GIBIBYTE, attach, command, median, megabytes, memory, race, slower, time, workspace};
 
@@ -90,9 +88,7 @@ fn start(directory: &str, port: u16) -> Running {
 }
 
 pub fn measure(image: &str) {
-    // A login often allows 1,024 descriptors, which is too few for the held connections. The servers inherit this.
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
+    raise_descriptor_limit().unwrap();
     let [alone, shared, streamed, published, own, on_host] = [(); 6].map(|()| free_port());
     let settings = format!("image = '{image}'");
     let origin = "git init -q ../$0; git -C ../$0 remote add origin /shop";

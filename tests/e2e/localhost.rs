@@ -5,7 +5,7 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 
 use sha2::{Digest, Sha256};
 
-use crate::support::servers::free_port;
+use crate::support::servers::{free_port, raise_descriptor_limit};
 use crate::support::worktrees::{Way, Worktrees, connect, read_until, request};
 use crate::support::{eventually, has};
 
@@ -146,10 +146,7 @@ fn every_kind_of_traffic_passes(way: Way) {
     );
     has(request(port, &format!("Cookie: {}", "a".repeat(70_000))), &["431", "64 KiB"]);
 
-    let _ = rustix::process::setrlimit(rustix::process::Resource::Nofile, {
-        let maximum = rustix::process::getrlimit(rustix::process::Resource::Nofile).maximum;
-        rustix::process::Rlimit { current: maximum, maximum }
-    });
+    let _ = raise_descriptor_limit();
     let name = |index: usize| ["shop", "fix"][index % 2];
     let mut many: Vec<TcpStream> = (0..3000).map(|index| send(head("GET /events", name(index), ""))).collect();
     for (index, socket) in many.iter_mut().enumerate() {

@@ -7,6 +7,14 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+/// A login often allows 1,024 descriptors, which is too few for thousands of connections. Children inherit this.
+pub fn raise_descriptor_limit() -> rustix::io::Result<()> {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })
+}
+
 /// The real engine at a TCP address, as an engine in a virtual machine would be.
 pub struct Proxy {
     pub address: String,
