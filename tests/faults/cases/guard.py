@@ -17,8 +17,9 @@ def start_stack(lab: Lab, settings: str | None) -> None:
         lab.configure(settings)
     lab.ok("docker compose up -d && docker compose exec -T db sh -c 'echo kept | tee /data/row /more/row'")
     anonymous = docker("inspect", "-f", '{{range .Mounts}}{{if eq .Destination "/more"}}{{.Name}}{{end}}{{end}}', f"{lab.tag}-db-1")
-    # Compose leaves it behind when it replaces the container.
-    lab.cleanup.callback(lambda: docker("rm", "-fv", f"{lab.tag}-db-1") and docker("volume", "rm", anonymous))
+    # Compose leaves it behind when it replaces or removes the container. The last callback runs first.
+    lab.cleanup.callback(docker, "volume", "rm", anonymous)
+    lab.cleanup.callback(docker, "rm", "-fv", f"{lab.tag}-db-1")
 
 
 def change_volume(lab: Lab) -> None:
