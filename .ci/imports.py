@@ -6,7 +6,8 @@ import sys
 from pathlib import Path
 
 COMMON = ["common::sys", "common::model", "common::proto", "common::command", "common::sync"]
-BELOW_RUN = [*COMMON, "host::policy", "host::state", "host::config", "host::target", "host::workspace", "host::guard", "host::sync"]
+ENGINE = ["host::engine", "host::compose"]
+BELOW_RUN = [*COMMON, *ENGINE, "host::policy", "host::state", "host::daemon", "host::config", "host::target", "host::workspace", "host::guard", "host::sync"]
 ALLOWED: dict[str, list[str]] = {
     "common::sys": [],
     "common::model": ["common::sys"],
@@ -16,10 +17,13 @@ ALLOWED: dict[str, list[str]] = {
     "guest": COMMON,
     "host::policy": ["common::model"],
     "host::state": ["common::sys", "common::model", "host::policy"],
-    "host::config": ["common::model", "host::policy", "host::state"],
-    "host::target": [*COMMON, "host::state"],
-    "host::workspace": [*COMMON, "host::state", "host::config", "host::target"],
-    "host::guard": [*COMMON, "host::policy", "host::state", "host::config"],
+    "host::daemon": [*COMMON, "host::state"],
+    "host::engine": [*COMMON, "host::state"],
+    "host::compose": [*COMMON, "host::policy", "host::state", "host::engine"],
+    "host::config": ["common::model", "host::policy", "host::state", "host::compose"],
+    "host::target": [*COMMON, *ENGINE, "host::state"],
+    "host::workspace": [*COMMON, *ENGINE, "host::state", "host::config", "host::target"],
+    "host::guard": [*COMMON, *ENGINE, "host::policy", "host::state", "host::config"],
     "host::sync": [*COMMON, "host::state"],
     "host::run": BELOW_RUN,
     "host::http": ["common::sys"],
@@ -33,8 +37,8 @@ ALLOWED: dict[str, list[str]] = {
 }
 # What starts a runtime must stay off the paths of a passed command and of a warm one.
 ONLY_IN: dict[str, tuple[str, ...]] = {
-    r"\btokio::": ("common/proto/link/", "guest/mux/", "host/target/", "host/http/", "host/router/", "host/docker/", "host/broker/"),
-    r"\bbollard::": ("host/target/docker/",),
+    r"\btokio::": ("common/proto/link/", "guest/mux/", "host/daemon/", "host/engine/", "host/target/", "host/http/", "host/router/", "host/docker/", "host/broker/"),
+    r"\bbollard::": ("host/engine/", "host/target/docker/"),
     r"\bclap(_\w+)?::": ("host/cli/",),
     r"\bunsafe\s*(\{|fn|extern|impl)": ("common/sys/",),
 }

@@ -3,8 +3,11 @@
 pub mod broker;
 pub mod calls;
 pub mod cli;
+pub mod compose;
 pub mod config;
+pub mod daemon;
 pub mod docker;
+pub mod engine;
 pub mod guard;
 pub mod hook;
 pub mod http;

@@ -1,0 +1,1 @@
+//! What dual knows of a compose project.
