@@ -1,9 +1,14 @@
 #!/usr/bin/env python3
-"""Checks which folder of src/ imports which, where tokio is used, and that `unsafe` stays in one."""
+"""Checks which folder of src/ imports which, where tokio is used, and that `unsafe` stays in one.
+
+With `--circles`, it lists the files that import each other in a circle instead.
+"""
 
 import re
 import sys
 from pathlib import Path
+
+from circles import circles
 
 COMMON = ["common::sys", "common::model", "common::proto", "common::command", "common::sync"]
 ENGINE = ["host::engine", "host::compose"]
@@ -62,7 +67,10 @@ def faults(source: Path, file: Path) -> list[str]:
 
 def main() -> int:
     source = Path(__file__).resolve().parent.parent / "src"
-    found = [fault for file in sorted(source.rglob("*.rs")) for fault in faults(source, file)]
+    if sys.argv[1:] == ["--circles"]:
+        found = circles(source / "lib.rs")
+    else:
+        found = [fault for file in sorted(source.rglob("*.rs")) for fault in faults(source, file)]
     print("\n".join(found) or "every import is allowed")
     return 1 if found else 0
 
