@@ -9,7 +9,7 @@ use rustix::process::{WaitOptions, wait};
 use super::acceptor::Acceptor;
 use super::monitor::Monitor;
 use super::notices::Inbox;
-use crate::common::proto::{Message, Relay};
+use crate::common::proto::{Finding, Relay, ToCaller};
 use crate::common::sys::poll::{self, Interest};
 use crate::common::sys::signals::SignalPipe;
 
@@ -34,7 +34,7 @@ impl Events {
         let timeout = self.monitor.as_ref().and_then(Monitor::timeout).into_iter().chain(timeout).min();
         let ready = self.acceptor.wait(relay, watched, timeout)?;
         if let Some(notice) = inbox.filter(|_| ready[0]).and_then(Inbox::take) {
-            relay.send(&Message::Elsewhere(notice));
+            relay.send(&ToCaller::Finding(Finding::PortTaken(notice)));
         }
         self.monitor.iter_mut().for_each(Monitor::step);
         Ok(())

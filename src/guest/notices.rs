@@ -8,7 +8,7 @@ use std::os::unix::net::{SocketAddr, UnixDatagram};
 use procfs_core::FromRead;
 use procfs_core::process::Stat;
 
-use crate::common::proto::Notice;
+use crate::common::proto::PortNotice;
 use crate::common::sys::tcp;
 
 pub struct Inbox(UnixDatagram);
@@ -19,7 +19,7 @@ impl Inbox {
         socket.set_nonblocking(true).map(|()| Self(socket))
     }
 
-    pub fn take(&self) -> Option<Notice> {
+    pub fn take(&self) -> Option<PortNotice> {
         let mut bytes = [0; 512];
         let count = self.0.recv(&mut bytes).ok()?;
         postcard::from_bytes(&bytes[..count]).ok()
@@ -33,7 +33,7 @@ impl AsFd for Inbox {
 }
 
 /// `inodes` are the server's sockets. A daemon whose command has ended has nobody to tell.
-pub fn send(notice: &Notice, inodes: &[u64]) -> Option<()> {
+pub fn send(notice: &PortNotice, inodes: &[u64]) -> Option<()> {
     let (socket, bytes) = (UnixDatagram::unbound().ok()?, postcard::to_stdvec(notice).ok()?);
     socket.set_nonblocking(true).ok()?;
     let stat = |pid: i32| Stat::from_file(format!("/proc/{pid}/stat")).ok();

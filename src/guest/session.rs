@@ -9,6 +9,7 @@ use std::path::Path;
 
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 use rustix::process::{getpid, set_child_subreaper, setsid, test_kill_process_group};
+use serde::de::DeserializeOwned;
 
 use super::acceptor::Acceptor;
 use super::adjust::{self, Cache};
@@ -20,7 +21,9 @@ use super::notices::Inbox;
 use super::writes::{self, Writes};
 use crate::common::command::runner::{self, Job};
 use crate::common::model::logs::{self, OrLog};
-use crate::common::proto::{Command, Message, Refusal, Relay, SOCKETS_AT_ONCE, VERSION};
+use crate::common::proto::{
+    Command, Finding, Greeting, Handover, Refusal, Relay, SOCKETS_AT_ONCE, SessionRequest, ToCaller, ToRunner,
+};
 use crate::common::sys::process::Forker;
 use crate::common::sys::seccomp::Notifier;
 use crate::common::sys::signals::SignalPipe;
@@ -45,20 +48,23 @@ pub fn serve(acceptor: Acceptor) -> io::Result<()> {
     // A caller that was greeted by a dying container could not tell whether its command had started.
     while let Some(caller) = session.events.acceptor.next_caller().filter(|_| !init.is_dying()) {
         let mut relay = Relay::new(caller?);
-        relay.send(&Message::Hello { version: VERSION });
+        relay.send(&Greeting::CURRENT);
         match session.next_message(&mut relay)? {
             None => {}
-            Some(Message::Run(command)) => {
+            Some(SessionRequest::Run(command)) => {
                 let served = session.run(*command, relay);
                 session.events.outlast_monitored(&session.signal_pipe).and(served)?;
             }
-            Some(Message::Sockets { is_ipv6 }) => _ = hand_out_sockets(relay, is_ipv6).or_log("hand out sockets"),
-            Some(Message::Listen(path)) => _ = session.hand_out_listener(relay, &path).or_log("hand out a listener"),
-            Some(Message::Link) => {
+            Some(SessionRequest::Sockets { is_ipv6 }) => {
+                _ = hand_out_sockets(relay, is_ipv6).or_log("hand out sockets")
+            }
+            Some(SessionRequest::Listen(path)) => {
+                _ = session.hand_out_listener(relay, &path).or_log("hand out a listener")
+            }
+            Some(SessionRequest::Link) => {
                 session.events.acceptor.release();
                 return mux::on_socket(relay.framed, session.events.acceptor.address);
             }
-            Some(_) => return Err(io::Error::other("the first message is not a request")),
         }
     }
     Ok(())
@@ -69,16 +75,16 @@ fn hand_out_sockets(mut relay: Relay, is_ipv6: bool) -> io::Result<()> {
     let family = if is_ipv6 { AddressFamily::INET6 } else { AddressFamily::INET };
     let socket = |_| socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None);
     let sockets: Vec<OwnedFd> = (0..SOCKETS_AT_ONCE).map(socket).collect::<Result<_, _>>()?;
-    relay.framed.send_with(&Message::Descriptors, &sockets.iter().map(AsFd::as_fd).collect::<Vec<BorrowedFd<'_>>>())
+    relay.framed.send_with(&Handover, &sockets.iter().map(AsFd::as_fd).collect::<Vec<BorrowedFd<'_>>>())
 }
 
 impl Session {
     fn hand_out_listener(&mut self, mut relay: Relay, path: &Path) -> io::Result<()> {
         let staged = path.with_file_name("handed-out.sock");
-        relay.framed.send_with(&Message::Listener, &[sockets::listen(&staged)?.as_fd()])?;
+        relay.framed.send_with(&Handover, &[sockets::listen(&staged)?.as_fd()])?;
         match self.next_message(&mut relay)? {
-            Some(Message::Listener) => std::fs::rename(staged, path),
-            _ => std::fs::remove_file(staged),
+            Some(Handover) => std::fs::rename(staged, path),
+            None => std::fs::remove_file(staged),
         }
     }
 
@@ -90,7 +96,7 @@ impl Session {
         relay.widen_when_busy();
         match self.start(command, &mut relay) {
             Ok(job) => {
-                relay.send(&Message::Started);
+                relay.send(&ToCaller::Started);
                 relay.framed.flush();
                 let group = job.pid;
                 let outcome = job.watch(&mut relay, &self.signal_pipe, |relay, others, timeout| {
@@ -99,23 +105,23 @@ impl Session {
                 log::debug!("the command {} ended with {outcome:?}", group.as_raw_pid());
                 self.events.monitor.iter().for_each(Monitor::report_end);
                 runner::end_streams(&mut relay);
-                relay.send(&Message::Wrote(self.writes.find(&unshared, since)));
-                relay.send(&Message::Ended(outcome));
+                relay.send(&ToCaller::Finding(Finding::UnsharedWrites(self.writes.find(&unshared, since))));
+                relay.send(&ToCaller::Ended(outcome));
                 // What it left running must not share a session with later commands.
                 if test_kill_process_group(group).is_ok() {
                     self.events.acceptor.release();
                 }
             }
-            Err(refusal) => relay.send(&Message::NotStarted(refusal)),
+            Err(refusal) => relay.send(&ToCaller::NotStarted(refusal)),
         }
         // What the command left running may still use its streams, so the shim hangs up first.
-        while self.next_message(&mut relay)?.is_some() {}
+        while self.next_message::<ToRunner>(&mut relay)?.is_some() {}
         Ok(())
     }
 
     fn start(&mut self, mut command: Command, relay: &mut Relay) -> Result<Job, Refusal> {
         let program = adjust::command(&mut command, relay, &mut self.cache)?;
-        if command.monitor.is_none() && command.editors.is_empty() {
+        if command.monitor.is_none() && command.visible_pids.is_empty() {
             return Job::start(command, relay, program.as_deref(), None, &self.forker);
         }
         let workspace = command.monitor.clone().unwrap_or_default();
@@ -124,14 +130,14 @@ impl Session {
         let (ours, theirs) = UnixDatagram::pair()?;
         let job = Job::start(command, relay, program.as_deref(), Some(theirs.as_fd()), &self.forker)?;
         match Notifier::accept(ours.as_fd()) {
-            Ok(notifier) => self.events.monitor = Some(Monitor::new(notifier, workspace, job.editors.clone())),
-            Err(cause) => relay.send(&Message::Unmonitored(cause.to_string())),
+            Ok(notifier) => self.events.monitor = Some(Monitor::new(notifier, workspace, job.visible_pids.clone())),
+            Err(cause) => relay.send(&ToCaller::Finding(Finding::Unmonitored(cause.to_string()))),
         }
         Ok(job)
     }
 
     /// `None` once the shim has hung up.
-    fn next_message(&mut self, relay: &mut Relay) -> io::Result<Option<Message>> {
+    fn next_message<T: DeserializeOwned>(&mut self, relay: &mut Relay) -> io::Result<Option<T>> {
         loop {
             match relay.message()? {
                 None if !relay.framed.is_closed() => self.events.wait(relay, Vec::new(), None)?,

@@ -6,12 +6,12 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use crate::common::command::caller::{self, Request, end_as};
+use crate::common::command::caller::{self, RemoteCommand, end_as};
 use crate::common::model::environment::Environment;
 use crate::common::model::invocation::{Invocation, assignment, inode};
 use crate::common::model::report::{Context, Failure, NOT_FOUND, REFUSED, Result};
 use crate::common::proto::calls::{Directory, ENGINE_SOCKET, GIT_HELPER};
-use crate::common::proto::{Framed, Message, Refusal, Relay, VERSION};
+use crate::common::proto::{Framed, Greeting, Refusal, Relay};
 use crate::common::sys::process::{self, Launch};
 
 /// How long a broker that is being replaced may take.
@@ -36,14 +36,14 @@ pub fn main(invocation: &Invocation) -> Result<i32> {
         return Ok(0);
     }
 
-    let request = Request {
+    let request = RemoteCommand {
         argv: [&[name.into()], invocation.arguments()].concat(),
         environment: Environment(invocation.environment.clone()),
         directory: invocation.directory.clone().unwrap_or_default(),
         umask: invocation.umask,
         terminals: directory.0.join("terminals"),
         is_nested: true,
-        ..Request::default()
+        ..RemoteCommand::default()
     };
     let failed = |cause: String| {
         Failure::new(format!("cannot run {} on the host: {cause}", name.display()))
@@ -67,10 +67,10 @@ pub fn main(invocation: &Invocation) -> Result<i32> {
 fn connect(directory: &Directory) -> io::Result<Relay> {
     let greeted = || {
         let mut relay = Relay::new(Framed::new(UnixStream::connect(directory.call_socket())?.into(), false)?);
-        match relay.expect(HELLO_TIMEOUT)? {
-            Message::Hello { version: VERSION } => Ok(relay),
-            _ => Err(io::Error::other("it is of another version")),
+        if relay.receive::<Greeting>(HELLO_TIMEOUT)? != Greeting::CURRENT {
+            return Err(io::Error::other("it is of another version"));
         }
+        Ok(relay)
     };
     let deadline = Instant::now() + BROKER_TIMEOUT;
     loop {

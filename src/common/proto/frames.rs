@@ -1,7 +1,7 @@
 //! Frames over a byte stream, without ever blocking.
 //!
 //! A frame is the length of its body (u32, little-endian), a channel number (likewise), and the
-//! body: the channel's bytes, or under `CONTROL` a message in postcard's encoding.
+//! body. The body is the channel's bytes, or on the channels `MESSAGES` and `FLOW` a message in postcard's encoding.
 
 use std::io::{self, IoSlice, IoSliceMut, Read};
 use std::mem::MaybeUninit;
@@ -15,14 +15,15 @@ use rustix::net::{
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::Message;
+use super::message::Flow;
 use crate::common::sys::descriptors;
 use crate::common::sys::poll::{self, Interest};
 
 /// Above the most that Linux takes as arguments and environment together.
 pub const MAX_BODY: usize = 16 << 20;
 pub const HEADER: usize = 8;
-const CONTROL: u32 = u32::MAX;
+const MESSAGES: u32 = u32::MAX;
+const FLOW: u32 = u32::MAX - 1;
 /// A read that fills its buffer doubles the next one's, so a quick command maps no memory.
 const READ_SIZES: (usize, usize) = (4 << 10, 512 << 10);
 /// The kernel takes 253 in one message.
@@ -45,8 +46,20 @@ pub struct Framed {
 
 /// A message as a whole frame.
 pub fn encode(message: &impl Serialize) -> Vec<u8> {
+    encode_on(MESSAGES, message)
+}
+
+pub fn encode_flow(flow: &Flow) -> Vec<u8> {
+    encode_on(FLOW, flow)
+}
+
+fn encode_on(channel: u32, message: &impl Serialize) -> Vec<u8> {
     let body = postcard::to_stdvec(message).expect("a message is plain data");
-    [&header(body.len(), CONTROL)[..], &body].concat()
+    [&header(body.len(), channel)[..], &body].concat()
+}
+
+pub fn decode<T: DeserializeOwned>(body: &[u8]) -> io::Result<T> {
+    postcard::from_bytes(body).map_err(io::Error::other)
 }
 
 fn header(length: usize, channel: u32) -> [u8; HEADER] {
@@ -70,15 +83,18 @@ pub fn read_one<T: DeserializeOwned>(from: &mut impl Read) -> io::Result<T> {
     if from.take(length as u64).read_to_end(&mut body)? < length {
         return Err(io::ErrorKind::UnexpectedEof.into());
     }
-    postcard::from_bytes(&body).map_err(io::Error::other)
+    decode(&body)
 }
 
 fn too_large() -> io::Error {
     io::Error::other("a frame is over the size limit")
 }
 
+#[derive(Debug, PartialEq)]
 pub enum Frame {
-    Message(Message),
+    /// Not yet decoded, because only the reader knows which type of message is due.
+    Message(Bytes),
+    Flow(Flow),
     Bytes(u32, Bytes),
 }
 
@@ -103,14 +119,21 @@ impl Framed {
         (self.socket, self.inbox.freeze())
     }
 
-    pub fn send(&mut self, message: &Message) {
-        let frame = encode(message);
-        self.outbox.extend_from_slice(&frame);
+    pub fn send(&mut self, message: &impl Serialize) {
+        self.queue(&encode(message));
+    }
+
+    pub(super) fn send_flow(&mut self, flow: &Flow) {
+        self.queue(&encode_flow(flow));
+    }
+
+    fn queue(&mut self, frame: &[u8]) {
+        self.outbox.extend_from_slice(frame);
         self.fresh += frame.len();
     }
 
     /// Puts a message in front of what was queued since the last flush.
-    pub fn send_ahead(&mut self, message: &Message) {
+    pub fn send_ahead(&mut self, message: &impl Serialize) {
         let overtaken = self.fresh;
         self.send(message);
         let start = self.outbox.len() - self.fresh;
@@ -163,13 +186,17 @@ impl Framed {
     }
 
     /// Sends a message with descriptors. Those that do not fit on it go ahead.
-    pub fn send_with(&mut self, message: &Message, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
+    pub fn send_with(&mut self, message: &impl Serialize, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
         if descriptors.is_empty() {
             self.send(message);
         }
         let mut batches = descriptors.chunks(DESCRIPTORS_AT_ONCE).peekable();
         while let Some(batch) = batches.next() {
-            self.send(if batches.peek().is_some() { &Message::Descriptors } else { message });
+            if batches.peek().is_some() {
+                self.send_flow(&Flow::Descriptors);
+            } else {
+                self.send(message);
+            }
             let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(DESCRIPTORS_AT_ONCE))];
             let mut rights = SendAncillaryBuffer::new(&mut space);
             rights.push(SendAncillaryMessage::ScmRights(batch));
@@ -206,7 +233,8 @@ impl Framed {
         self.inbox.advance(HEADER);
         let body = self.inbox.split_to(length).freeze();
         Ok(Some(match channel {
-            CONTROL => Frame::Message(postcard::from_bytes(&body).map_err(io::Error::other)?),
+            MESSAGES => Frame::Message(body),
+            FLOW => Frame::Flow(decode(&body)?),
             _ => Frame::Bytes(channel, body),
         }))
     }

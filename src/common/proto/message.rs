@@ -1,14 +1,19 @@
-//! The messages. Any change to them or to what they hold needs a new `VERSION`.
+//! The messages of one connection to a runner, with an enum for each direction. A change to any of them, or to what
+//! they hold, needs a new `VERSION`.
+//!
+//! The runner sends a `Greeting`, and the other side answers with a `SessionRequest`. For a command, the caller then
+//! sends only `ToRunner` and the runner only `ToCaller`. `Flow` messages travel apart from these, in both directions.
 
 use serde::{Deserialize, Serialize};
 
 use super::adjustments::Adjustments;
+use super::findings::Finding;
 use crate::common::sys::limits::Limits;
 use crate::common::sys::signals::{Dispositions, LinuxSignal};
 pub use crate::common::sys::spawn::Refusal;
 use crate::common::sys::terminal::{Modes, Size};
 
-pub const VERSION: u32 = 5;
+pub const VERSION: u32 = 6;
 
 /// The channel between the caller's terminal and the command's pty.
 pub const TERMINAL: u32 = 0;
@@ -20,74 +25,81 @@ pub fn channel_of(descriptor: i32) -> u32 {
     descriptor.unsigned_abs() + 1
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub enum Message {
-    /// Stays first, so that every version can read it.
-    Hello {
-        version: u32,
-    },
+/// The runner's first message. It keeps its bytes in every version, so that any two builds can tell that they differ.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Greeting {
+    Hello { version: u32 },
+}
 
-    // From the host. The first four each begin a session.
+impl Greeting {
+    pub const CURRENT: Self = Self::Hello { version: VERSION };
+}
+
+/// The answer to the greeting. It says what the connection is for.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum SessionRequest {
+    /// From a caller: run this command. `ToRunner` and `ToCaller` messages follow.
     Run(Box<Command>),
-    /// From a broker: no command, but the link.
+    /// From a broker: turn this connection into the link.
     Link,
-    /// From the router: no command, but some new TCP sockets of the container's. They come on `Descriptors`.
-    Sockets {
-        is_ipv6: bool,
-    },
-    /// From a broker: no command, but a listening socket to put at this path.
+    /// From the router: make `SOCKETS_AT_ONCE` TCP sockets in the container's network. They come with a `Handover`.
+    Sockets { is_ipv6: bool },
+    /// From a broker: make a listening socket, which comes with a `Handover`. The broker confirms with a `Handover` of
+    /// its own, and only then does the session move the socket to this path.
     Listen(std::path::PathBuf),
-    /// It comes with that socket, and goes back once the broker has it. Only then does the path lead there.
-    Listener,
-    /// Carries the descriptors that do not fit on `Run`, ahead of it.
-    Descriptors,
+}
+
+/// Accompanies the sockets that a `SessionRequest` asked for, or confirms that they have arrived.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Handover;
+
+/// What the caller tells the runner while the command runs.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum ToRunner {
     Signal {
         signal: LinuxSignal,
         whole_group: bool,
     },
-    /// The shim was continued, or moved between foreground and background.
+    /// The caller was continued, or moved between foreground and background.
     Resume {
         continued: bool,
         foreground: Option<Modes>,
     },
     Resize(Size),
-    /// Keys wait in the caller's terminal. Is the command reading?
+    /// Keys are waiting in the caller's terminal. The runner answers `WantsKeys` if the command is reading.
     KeysWaiting,
     /// Keys that the caller's terminal has echoed already.
     Typed(Vec<u8>),
+    /// The caller's terminal has hung up.
     HangUp,
-    /// One of the command's `editors` has ended.
-    EditorEnded(i32),
+    /// One of the command's `visible_pids` has ended.
+    ProcessEnded(i32),
+}
 
-    // From the supervisor.
+/// What the runner tells the caller, from the request until the command has ended.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum ToCaller {
     Started,
     NotStarted(Refusal),
-    /// A `Signal` that asks the command to end was passed on.
+    /// The runner has passed on a `Signal` that asks the command to end.
     Signalled,
     WantsKeys(KeyMode),
     Stopped(LinuxSignal),
-    /// Something in the container continued the stopped command.
+    /// Something on the runner's side continued the stopped command.
     Continued,
-    /// What the command left in its `unshared` directories. It comes just before `Ended`.
-    Wrote(Vec<Vec<u8>>),
-    Ended(Outcome),
-    /// A server of the command's is not the one that bare `localhost` means.
-    Elsewhere(Notice),
-    /// Why the command's calls cannot be monitored.
-    Unmonitored(String),
-    /// Why the command's virtualenv does not work in the container. If it `is_needed`, the command is not started.
-    NoInterpreter {
-        cause: String,
-        is_needed: bool,
-    },
-
-    // From either, about channels.
-    /// A new connection from inside to one of the command's `sockets`.
-    Open {
+    /// The command has connected to the socket at this index of its `sockets`. The channel carries that connection.
+    Connected {
         channel: u32,
         index: u32,
     },
-    /// This many bytes have been written out, so as many more may be sent.
+    Finding(Finding),
+    Ended(Outcome),
+}
+
+/// Messages about the channels, which either side may send. The relay handles them itself.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Flow {
+    /// The receiver has written out this many bytes, so the sender may send as many more.
     Credit {
         channel: u32,
         bytes: u32,
@@ -98,22 +110,24 @@ pub enum Message {
     ReaderLeft {
         channel: u32,
     },
-    /// The command shut its socket down for writing, which its other holders see too.
+    /// The command shut its socket down for writing. Unlike a close, that also affects the socket's other holders.
     Shutdown {
         channel: u32,
     },
-    /// Input that the shim has not yet taken from the caller. It needs no credit.
+    /// A copy of input that is still in the caller's descriptor. An offer needs no credit.
     Offer {
         channel: u32,
         bytes: Vec<u8>,
         is_token: bool,
     },
-    /// The command has read this much of the offer. For a token, none means that it was withdrawn.
+    /// The command has read this many bytes of the offer. For a token, zero means that the offer was withdrawn.
     Taken {
         channel: u32,
         count: u32,
     },
     Fault(Fault),
+    /// Accompanies a batch of descriptors that did not fit on the next message.
+    Descriptors,
 }
 
 /// Why a descriptor can no longer be carried. The command is ended, as it cannot be told.
@@ -144,16 +158,9 @@ pub struct Command {
     pub unshared: Vec<Vec<u8>>,
     /// The workspace's id, if the command's `connect`, `bind` and `listen` are to wait for its mux.
     pub monitor: Option<String>,
-    /// Pids of the host's that the command may ask about with signal 0, and is to find alive.
-    pub editors: Vec<i32>,
+    /// Processes on the caller's side that the command finds alive when it probes them with signal 0.
+    pub visible_pids: Vec<i32>,
     pub adjustments: Adjustments,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Notice {
-    pub port: u16,
-    /// The server's own.
-    pub url: String,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,11 +6,13 @@
 
 pub mod adjustments;
 pub mod calls;
+mod findings;
 pub mod frames;
 pub mod link;
 mod message;
 mod relay;
 
+pub use findings::{Finding, PortNotice};
 pub use frames::Framed;
 pub use message::*;
 pub use relay::{End, Reading, Relay};
@@ -19,7 +21,7 @@ pub use relay::{End, Reading, Relay};
 pub const RUNTIME: &str = "/.dual-runtime";
 /// The first argument that makes the binary a supervisor.
 pub const SUPERVISE: &str = "__supervise";
-/// How many sockets the answer to `Message::Sockets` brings.
+/// How many sockets the answer to `SessionRequest::Sockets` brings.
 pub const SOCKETS_AT_ONCE: u32 = 32;
 
 pub fn is_in_container() -> bool {

@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 
 use self::variables::Variables;
 use crate::common::proto::adjustments::{self, Replacement};
-use crate::common::proto::{Command, Message, Refusal, Relay};
+use crate::common::proto::{Command, Finding, Refusal, Relay, ToCaller};
 
 /// Returns the program to run, where PATH is not to choose.
 pub fn command(command: &mut Command, relay: &mut Relay, cache: &mut Cache) -> Result<Option<PathBuf>, Refusal> {
@@ -44,7 +44,7 @@ pub fn command(command: &mut Command, relay: &mut Relay, cache: &mut Cache) -> R
     let program = virtualenv::program(root, name, &variables);
     if let Some(cause) = virtualenv::fault(root) {
         let is_needed = program.as_deref().is_some_and(virtualenv::needs_interpreter);
-        relay.send(&Message::NoInterpreter { cause: cause.clone(), is_needed });
+        relay.send(&ToCaller::Finding(Finding::NoInterpreter { cause: cause.clone(), is_needed }));
         if is_needed {
             return Err(Refusal::Failed(cause));
         }

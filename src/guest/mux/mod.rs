@@ -19,7 +19,7 @@ use self::offers::Offers;
 use self::ports::Ports;
 use crate::common::model::logs::{self, OrLog};
 use crate::common::proto::link::{self, Answer, Channel, Link, Mode, Open, Socket};
-use crate::common::proto::{Framed, Message, VERSION};
+use crate::common::proto::{Framed, Greeting, SessionRequest};
 use crate::common::sys::descriptors;
 
 /// On loopback only a server with a full backlog takes any time.
@@ -45,11 +45,11 @@ pub fn on_pipes(input: OwnedFd, output: OwnedFd, sessions: SocketAddr) -> io::Re
         let (input, output) =
             (pipe::Receiver::from_owned_fd_unchecked(input)?, pipe::Sender::from_owned_fd_unchecked(output)?);
         let mut connection = tokio::io::join(input, output);
-        link::send(&mut connection, &Message::Hello { version: VERSION }).await?;
-        match link::receive(&mut connection).await? {
-            Message::Link => serve(connection, sessions).await,
-            _ => Err(io::Error::other("the first message is not a request for a link")),
+        link::send(&mut connection, &Greeting::CURRENT).await?;
+        if link::receive::<SessionRequest>(&mut connection).await? != SessionRequest::Link {
+            return Err(io::Error::other("the first message is not a request for a link"));
         }
+        serve(connection, sessions).await
     })?
 }
 

@@ -2,8 +2,8 @@
 
 use std::io;
 use std::os::fd::AsFd;
-use std::os::unix::net::{self, UnixStream};
-use std::path::{Path, PathBuf};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use tokio::net::UnixListener;
@@ -14,7 +14,6 @@ use super::Broker;
 use crate::common::model::grants::Docker;
 use crate::common::model::logs::OrLog;
 use crate::common::model::record::{Kind, TransportChoice};
-use crate::common::proto::Message;
 use crate::common::proto::calls::{Directory, ENGINE_SOCKET};
 use crate::common::proto::link::{self, Channel, Socket};
 use crate::common::sys::descriptors;
@@ -51,7 +50,7 @@ impl Broker {
     pub async fn take_engine_socket(self: &Rc<Self>, path: PathBuf) -> Option<AbortOnDropHandle<()>> {
         let is_direct = matches!(self.record.borrow().transport, TransportChoice::Direct { .. });
         let supervisor = is_direct.then(|| supervisor::socket(&self.dir))?;
-        let listener = spawn_blocking(move || fetch_listener(&supervisor, path))
+        let listener = spawn_blocking(move || supervisor::fetch_listener(&supervisor, path))
             .await
             .ok()?
             .or_log("take the container's docker socket")?;
@@ -69,16 +68,6 @@ impl Broker {
             }
         })))
     }
-}
-
-fn fetch_listener(supervisor: &Path, path: PathBuf) -> io::Result<net::UnixListener> {
-    let mut relay = supervisor::ask_for_sockets(supervisor, &Message::Listen(path))?;
-    let listener = relay.framed.take_descriptors().pop().ok_or(io::ErrorKind::InvalidData)?;
-    rustix::io::ioctl_fionbio(&listener, true)?;
-    relay.send(&Message::Listener);
-    // The session hangs up once the socket is in place.
-    let _ = relay.expect(supervisor::ANSWER_TIMEOUT);
-    Ok(listener.into())
 }
 
 pub async fn serve(proxy: Proxy, channel: Channel) -> io::Result<()> {

@@ -18,7 +18,7 @@ use super::Broker;
 use crate::common::model::grants::Docker;
 use crate::common::model::logs::OrLog;
 use crate::common::model::record::TransportChoice;
-use crate::common::proto::Notice;
+use crate::common::proto::PortNotice;
 use crate::common::proto::link::{self, Open, Published, Server, Socket, Watch};
 use crate::host::router::membership::{self, Membership, Source};
 use crate::host::run::publisher;
@@ -176,7 +176,10 @@ impl Broker {
             .collect();
         self.ports.reserved.replace(reserved.clone());
         let elsewhere = ports.into_iter().filter(|port| port.is_elsewhere);
-        Published { reserved, notices: elsewhere.map(|port| Notice { port: port.port, url: port.named_url }).collect() }
+        Published {
+            reserved,
+            notices: elsewhere.map(|port| PortNotice { port: port.port, url: port.named_url }).collect(),
+        }
     }
 
     fn relay(self: &Rc<Self>, server: &Server) -> io::Result<Relay> {

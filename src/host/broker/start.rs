@@ -10,7 +10,7 @@ use crate::common::model::invocation::Invocation;
 use crate::common::model::logs::{self, OrLog};
 use crate::common::model::report::{Context, Failure, Result};
 use crate::common::proto::link::{self, Incoming, Link, Mode, Open};
-use crate::common::proto::{Message, VERSION};
+use crate::common::proto::{Greeting, SessionRequest};
 use crate::common::sys::descriptors::Inherited;
 use crate::common::sys::sockets;
 use crate::host::run::broker::{self, ROLE, Request};
@@ -104,13 +104,13 @@ pub(super) async fn greet(connection: Connection) -> std::result::Result<(Link, 
     let mut connection = connection.into_async()?;
     let hello = tokio::time::timeout(HELLO_TIMEOUT, link::receive(&mut connection)).await;
     match hello.unwrap_or_else(|late| Err(late.into())) {
-        Ok(Message::Hello { version: VERSION }) => {}
+        Ok(Greeting::CURRENT) => {}
         Ok(_) => return Err(StartError::OtherVersion),
         Err(error) => {
             let said = Some(startup_output.text()).filter(|said| !said.is_empty());
             return Err(StartError::NoHello(said.unwrap_or_else(|| error.to_string())));
         }
     }
-    link::send(&mut connection, &Message::Link).await?;
+    link::send(&mut connection, &SessionRequest::Link).await?;
     Ok(Link::start(connection, Mode::Client))
 }

@@ -16,7 +16,7 @@ use crate::common::model::record::{ContainerSpec, Kind, Record};
 use crate::common::model::report::{self, Context, FAILED, REFUSED, Result};
 use crate::common::proto::calls::Directory;
 use crate::common::proto::link::HEAD_TIMEOUT;
-use crate::common::proto::{Command, Framed, Message, Outcome, Refusal, Relay, VERSION};
+use crate::common::proto::{Command, Framed, Greeting, Outcome, Refusal, Relay, SessionRequest, ToCaller, ToRunner};
 use crate::common::sys::descriptors::Inherited;
 use crate::common::sys::process::{self, Forker};
 use crate::common::sys::signals::SignalPipe;
@@ -53,8 +53,8 @@ impl Session<'_> {
     fn serve(&self) -> io::Result<i32> {
         let mut relay = Relay::new(Framed::new(Inherited::STDIN.as_fd().try_clone_to_owned()?, false)?);
         let (signal_pipe, _ignored) = (SignalPipe::new([libc::SIGCHLD])?, runner::ignore_terminal_signals());
-        relay.send(&Message::Hello { version: VERSION });
-        let Ok(Message::Run(command)) = relay.expect(HEAD_TIMEOUT) else {
+        relay.send(&Greeting::CURRENT);
+        let Ok(SessionRequest::Run(command)) = relay.receive(HEAD_TIMEOUT) else {
             self.log_refusal(vec!["an unreadable call".into()], "not offered to a container");
             return Ok(REFUSED);
         };
@@ -73,17 +73,17 @@ impl Session<'_> {
         });
         match started {
             Ok(job) => {
-                relay.send(&Message::Started);
+                relay.send(&ToCaller::Started);
                 let outcome = job
                     .watch(&mut relay, &signal_pipe, |relay, others, timeout| relay.wait(&others, timeout).map(drop))?;
                 runner::end_streams(&mut relay);
                 let is_in_step = synced.take().is_none_or(|synced| synced.end().or_log("sync after a call").is_some());
-                relay.send(&Message::Ended(if is_in_step { outcome } else { Outcome::Code(FAILED as u8) }));
+                relay.send(&ToCaller::Ended(if is_in_step { outcome } else { Outcome::Code(FAILED as u8) }));
             }
-            Err(refusal) => relay.send(&Message::NotStarted(refusal)),
+            Err(refusal) => relay.send(&ToCaller::NotStarted(refusal)),
         }
         // What the command left running may still use its streams, so the caller disconnects first.
-        while relay.message()?.is_some() || !relay.framed.is_closed() && relay.wait(&[], None).is_ok() {}
+        while relay.message::<ToRunner>()?.is_some() || !relay.framed.is_closed() && relay.wait(&[], None).is_ok() {}
         Ok(if admitted.is_ok() { 0 } else { REFUSED })
     }
 

@@ -12,13 +12,13 @@ use tokio::sync::{Mutex, Semaphore, SemaphorePermit, mpsc, oneshot};
 use tokio::task::spawn_blocking;
 
 use crate::common::model::logs::OrLog;
+use crate::common::proto::SOCKETS_AT_ONCE;
 use crate::common::proto::link;
 use crate::common::proto::link::Server;
-use crate::common::proto::{Message, SOCKETS_AT_ONCE};
 use crate::common::sys::limits;
 use crate::host::config::place::Place;
 use crate::host::run::router;
-use crate::host::target::docker::supervisor::{ANSWER_TIMEOUT, ask_for_sockets};
+use crate::host::target::docker::supervisor::{ANSWER_TIMEOUT, fetch_sockets};
 
 /// More sockets are fetched when so few are left.
 const REFILL_AT: usize = 16;
@@ -94,8 +94,7 @@ impl Member {
         let _turn = tokio::time::timeout(ANSWER_TIMEOUT, self.fetching.lock()).await.ok()?;
         if pool.borrow().len() < unless {
             let mut room = ROOM_FOR_SPARES.try_acquire_many(SOCKETS_AT_ONCE).ok()?;
-            let ask = move || ask_for_sockets(&supervisor, &Message::Sockets { is_ipv6 });
-            let fetch = move || ask().map(|mut relay| relay.framed.take_descriptors());
+            let fetch = move || fetch_sockets(&supervisor, is_ipv6);
             let fetched = spawn_blocking(fetch).await.ok()?.or_log("get sockets from the supervisor")?;
             pool.borrow_mut().extend(fetched.into_iter().map_while(|socket| Some((socket, room.split(1)?))));
         }

@@ -1,34 +1,36 @@
 //! A command as the container will see it, whichever transport carries it.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use super::environment::{self, translate};
 use super::transport::Transport;
 use super::virtualenv::Virtualenv;
 use super::{Result, RunError, git_index, image, outside};
-use crate::common::command::caller::{Event, Request, Streams};
+use crate::common::command::caller::{RemoteCommand, Streams};
 use crate::common::model::invocation::{Invocation, inode};
 use crate::common::model::record::{Kind, Record};
 use crate::common::model::report::{self, Failure};
-use crate::common::proto::Outcome;
-use crate::common::proto::Refusal;
 use crate::common::proto::adjustments::Adjustments;
+use crate::common::proto::{Finding, Outcome, Refusal};
 use crate::host::config::TrustedWorkspace;
 
 const NOT_MOUNTED: &str = "it is not mounted";
 
 pub struct Job {
-    pub request: Request,
+    pub request: RemoteCommand,
     pub record: Record,
     host_directory: PathBuf,
     copies: Vec<outside::Copied>,
     virtualenv: Option<Virtualenv>,
     /// Why the command did not start, if it does not.
     virtualenv_fault: RefCell<Option<String>>,
-    /// What the command wrote that did not reach the host.
-    lost_write: RefCell<Option<Failure>>,
+    /// What the command wrote in directories that are not the host's. The supervisor reports it at the command's end.
+    unshared_writes: Cell<Option<Vec<PathBuf>>>,
+    /// The ports that the user has been told about, so that a server that restarts on each save is mentioned once.
+    noticed_ports: RefCell<Vec<u16>>,
 }
 
 impl Job {
@@ -77,7 +79,7 @@ impl Job {
             virtualenv: virtualenv.as_ref().and_then(|it| Some(it.inside.as_ref()?.to_str()?.into())),
             ..image::adjustments(workspace, record, invocation, &environment)
         };
-        let request = Request {
+        let request = RemoteCommand {
             argv,
             adjustments,
             environment,
@@ -93,7 +95,7 @@ impl Job {
             unshared: super::unshared::directories(record, invocation),
             // `setup` may need `sudo`, which does not work under the filter.
             monitor: (record.monitors_calls() && streams == Streams::Callers).then(|| workspace.dir.id.clone()),
-            editors: match workspace.settings.shares_processes && spec.is_local && !is_attached {
+            visible_pids: match workspace.settings.shares_processes && spec.is_local && !is_attached {
                 true => Vec::new(),
                 false => super::editors::of(&invocation.argv),
             },
@@ -105,34 +107,53 @@ impl Job {
             copies: carried.copies,
             virtualenv,
             virtualenv_fault: RefCell::new(missing_program),
-            lost_write: RefCell::default(),
+            unshared_writes: Cell::default(),
+            noticed_ports: RefCell::default(),
         })
     }
 
     /// Tells the user what the supervisor saw.
-    pub fn report(&self, event: Event) {
-        match event {
-            Event::Wrote(paths) => {
-                let checked = super::unshared::check(&paths, &self.record, &self.request);
-                self.lost_write
-                    .replace(checked.and_then(|()| self.copies.iter().try_for_each(outside::Copied::check)).err());
+    pub fn report(&self, finding: Finding) {
+        match finding {
+            // They are checked later, so that a warning comes after the last of the command's output.
+            Finding::UnsharedWrites(paths) => {
+                self.unshared_writes.set(Some(paths.into_iter().map(|path| OsString::from_vec(path).into()).collect()));
             }
-            Event::NoInterpreter { cause, is_needed: true } => drop(self.virtualenv_fault.replace(Some(cause))),
-            Event::NoInterpreter { cause, .. } => self.virtualenv.iter().for_each(|it| report::warn(it.error(&cause))),
-            Event::Elsewhere(notice) => super::notice::say(&notice),
-            Event::Unmonitored(cause) if self.request.monitor.is_none() => report::warn(RunError::EditorUnseen(cause)),
-            Event::Unmonitored(cause) => report::warn(RunError::Unmonitored(cause)),
+            Finding::NoInterpreter { cause, is_needed: true } => drop(self.virtualenv_fault.replace(Some(cause))),
+            Finding::NoInterpreter { cause, is_needed: false } => {
+                if let Some(virtualenv) = &self.virtualenv {
+                    report::warn(virtualenv.error(cause));
+                }
+            }
+            Finding::PortTaken(notice) => {
+                if !self.noticed_ports.borrow().contains(&notice.port) {
+                    self.noticed_ports.borrow_mut().push(notice.port);
+                    super::notice::say(&notice);
+                }
+            }
+            Finding::Unmonitored(cause) if self.request.monitor.is_none() => {
+                report::warn(RunError::EditorUnseen(cause))
+            }
+            Finding::Unmonitored(cause) => report::warn(RunError::Unmonitored(cause)),
         }
+    }
+
+    /// What the command wrote that did not reach the host. Only the first call returns it.
+    fn take_lost_write(&self) -> Option<Failure> {
+        let checked = super::unshared::check(&self.unshared_writes.take()?, &self.record, &self.request);
+        checked.and_then(|()| self.copies.iter().try_for_each(outside::Copied::check)).err()
     }
 
     /// For a command that is there to write in the container, as `dual run --root` is.
     pub fn only_warn_of_lost_write(&self) {
-        self.lost_write.take().into_iter().for_each(report::warn);
+        if let Some(lost) = self.take_lost_write() {
+            report::warn(lost);
+        }
     }
 
     /// A command does not succeed if something that it wrote never reached the host.
     pub fn outcome(&self, ended: std::result::Result<Outcome, Refusal>) -> Result<Outcome> {
-        match (ended.map_err(|refusal| self.error(refusal))?, self.lost_write.take()) {
+        match (ended.map_err(|refusal| self.error(refusal))?, self.take_lost_write()) {
             // `setup` is there to write in the container.
             (Outcome::Code(0), Some(lost)) if self.request.streams == Streams::Callers => Err(RunError::Refused(lost)),
             (outcome, lost) => {

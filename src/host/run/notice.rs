@@ -7,11 +7,11 @@ use std::os::unix::fs::OpenOptionsExt;
 use rustix::fs::{FileType, fstat};
 
 use crate::common::model::report::Failure;
-use crate::common::proto::Notice;
+use crate::common::proto::PortNotice;
 use crate::common::sys::signals::Override;
 
 /// A pipe or a socket may have a program at its end, so then it goes to the terminal, if there is one.
-pub fn say(Notice { port, url }: &Notice) {
+pub fn say(PortNotice { port, url }: &PortNotice) {
     let text = Failure::new(format!("localhost:{port} leads to another server; this workspace's is at {url}")).text();
     // The terminal may be raw, and this job in its background.
     let (for_terminal, _may_write) = (text.replace('\n', "\r\n"), Override::ignore(libc::SIGTTOU));

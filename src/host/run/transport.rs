@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::{Result, RunError, broker};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::{Record, TransportChoice};
-use crate::common::proto::{Framed, Message, Relay, VERSION};
+use crate::common::proto::{Framed, Greeting, Relay};
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::target::docker::supervisor;
 
@@ -64,8 +64,8 @@ pub fn dial(transport: Transport, dir: &WorkspaceDir, record: &Record) -> io::Re
 pub fn greet(dialed: io::Result<UnixStream>, timeout: Duration) -> Result<Relay> {
     let unreachable = |error: io::Error| RunError::Unreachable(error.to_string());
     let mut relay = Relay::new(dialed.and_then(|socket| Framed::new(socket.into(), false)).map_err(unreachable)?);
-    match relay.expect(timeout).map_err(unreachable)? {
-        Message::Hello { version: VERSION } => Ok(relay),
-        _ => Err(RunError::OtherVersion),
+    if relay.receive::<Greeting>(timeout).map_err(unreachable)? != Greeting::CURRENT {
+        return Err(RunError::OtherVersion);
     }
+    Ok(relay)
 }

@@ -12,9 +12,9 @@ use rustix::fs::{Mode, OFlags, fcntl_getfl, fstat, open};
 use rustix::process::{Pid, getpgrp};
 use rustix::termios::{LocalModes, SpecialCodeIndex, Termios, isatty, tcgetattr, tcgetpgrp, tcgetsid};
 
-use super::Request;
+use super::RemoteCommand;
 use super::saved_modes::{self, SavedModes};
-use crate::common::proto::{End, KeyMode, Message, Reading, Relay, TERMINAL, Terminal};
+use crate::common::proto::{End, KeyMode, Reading, Relay, TERMINAL, Terminal, ToRunner};
 use crate::common::sys::descriptors::Inherited;
 use crate::common::sys::poll::{self, Interest};
 use crate::common::sys::processes;
@@ -51,7 +51,7 @@ enum State {
 
 impl Keyboard {
     /// The controlling terminal, or else a terminal among the caller's descriptors.
-    pub fn find(inherited: &[Inherited], request: &Request) -> Option<Self> {
+    pub fn find(inherited: &[Inherited], request: &RemoteCommand) -> Option<Self> {
         let controlling = open("/dev/tty", OFlags::RDWR | OFlags::CLOEXEC | OFlags::NONBLOCK, Mode::empty()).ok();
         let is_two_way =
             |given: &&Inherited| isatty(given) && fcntl_getfl(given).is_ok_and(|flags| flags.contains(OFlags::RDWR));
@@ -106,7 +106,7 @@ impl Keyboard {
         let size = Size::of(&self.terminal);
         let is_new = std::mem::replace(&mut self.size, size) != size;
         if is_new {
-            relay.send(&Message::Resize(size));
+            relay.send(&ToRunner::Resize(size));
         }
         is_new
     }
@@ -134,7 +134,7 @@ impl Keyboard {
         if is_in_background != matches!(self.state, State::Background) {
             // Whoever took the terminal has set its own modes, so none are put back.
             self.state = if is_in_background { State::Background } else { State::Cooked };
-            relay.send(&Message::Resume { continued: false, foreground: self.foreground_modes() });
+            relay.send(&ToRunner::Resume { continued: false, foreground: self.foreground_modes() });
             self.resize(relay);
         }
         match (&self.state, self.wanted) {
@@ -161,7 +161,7 @@ impl Keyboard {
     fn pass_typed(&mut self, keys: Vec<u8>, relay: &mut Relay) {
         if !keys.is_empty() {
             self.awaits_typed = false;
-            relay.send(&Message::Typed(keys));
+            relay.send(&ToRunner::Typed(keys));
         }
     }
 
@@ -218,7 +218,7 @@ impl Keyboard {
     pub fn hang_up(&mut self, relay: &mut Relay) {
         self.state = State::HungUp;
         relay.close(TERMINAL);
-        relay.send(&Message::HangUp);
+        relay.send(&ToRunner::HangUp);
     }
 
     /// The terminal, while keys that turn up in it should be reported with `on_keys`.
@@ -239,7 +239,7 @@ impl Keyboard {
         self.awaits_typed = self.is_nested;
         // A nested caller is asked at that rate itself, and must be ready again between two questions.
         self.next_ask = Instant::now() + if self.is_nested { ASK_INTERVAL / 2 } else { ASK_INTERVAL };
-        relay.send(&Message::KeysWaiting);
+        relay.send(&ToRunner::KeysWaiting);
     }
 
     /// How long until `refresh` or `watched` is due. Asked before `watched`, so that no moment is missed.
@@ -286,7 +286,7 @@ mod tests {
     }
 
     /// The keyboard of a caller whose terminal the session's leader has just taken.
-    fn asked_keyboard(slave: &OwnedFd, request: &Request) -> Keyboard {
+    fn asked_keyboard(slave: &OwnedFd, request: &RemoteCommand) -> Keyboard {
         let ignored = Override::ignore(libc::SIGTTOU);
         setpgid(None, None).and_then(|()| tcsetpgrp(slave, getpgrp())).unwrap();
         let keyboard = Keyboard::find(&[], request).unwrap();
@@ -300,7 +300,7 @@ mod tests {
     fn during_a_question(caller: fn(&mut Keyboard, &mut Relay) -> bool) -> WaitStatus {
         let (master, slave) = controlling_terminal();
         let directory = tempfile::tempdir().unwrap();
-        let request = Request { terminals: directory.path().into(), ..Request::default() };
+        let request = RemoteCommand { terminals: directory.path().into(), ..RemoteCommand::default() };
         let child = process::fork(|| {
             let mut keyboard = asked_keyboard(&slave, &request);
             let _forwarded = SignalPipe::new([libc::SIGTTIN, libc::SIGTTOU]).unwrap();
@@ -332,7 +332,8 @@ mod tests {
         assert!(process::passes_alone(|| {
             let (master, slave) = controlling_terminal();
             let (directory, (ours, mut theirs)) = (tempfile::tempdir().unwrap(), UnixStream::pair().unwrap());
-            let request = Request { terminals: directory.path().into(), is_nested: true, ..Request::default() };
+            let request =
+                RemoteCommand { terminals: directory.path().into(), is_nested: true, ..RemoteCommand::default() };
             let child = process::fork(|| {
                 let mut keyboard = asked_keyboard(&slave, &request);
                 let mut relay = Relay::new(Framed::new(ours.into(), false).unwrap());
@@ -349,7 +350,7 @@ mod tests {
             assert!(poll::wait(&[(slave.as_fd(), Interest::Read)], None).unwrap()[0]);
             tcsetpgrp(&slave, child).unwrap();
             signals::send(child.as_raw_pid(), libc::SIGCONT);
-            let Ok(Message::Typed(keys)) = frames::read_one(&mut theirs) else { panic!("no keys came") };
+            let Ok(ToRunner::Typed(keys)) = frames::read_one(&mut theirs) else { panic!("no keys came") };
             assert_eq!(keys, b"abc\n\x04");
             std::mem::forget(master);
         }));

@@ -15,12 +15,12 @@ pub use session::run;
 
 use crate::common::model::environment::Environment;
 use crate::common::proto::adjustments::Adjustments;
-use crate::common::proto::{Fault, Notice, Outcome};
+use crate::common::proto::{Fault, Outcome};
 use crate::common::sys::signals;
 
 /// A command as the other side will see it.
 #[derive(Default)]
-pub struct Request {
+pub struct RemoteCommand {
     pub argv: Vec<OsString>,
     pub environment: Environment,
     pub directory: PathBuf,
@@ -39,7 +39,7 @@ pub struct Request {
     /// As in `Command`.
     pub monitor: Option<String>,
     /// As in `Command`.
-    pub editors: Vec<i32>,
+    pub visible_pids: Vec<i32>,
     pub adjustments: Adjustments,
 }
 
@@ -52,13 +52,9 @@ pub enum Streams {
     ToStderr,
 }
 
-/// What the other side has to say of a command.
-pub enum Event {
-    Wrote(Vec<PathBuf>),
-    Elsewhere(Notice),
-    Unmonitored(String),
-    NoInterpreter { cause: String, is_needed: bool },
-}
+/// The former name, until `run/plain.rs` and `run/unshared.rs` use the new one.
+#[allow(dead_code)]
+pub type Request = RemoteCommand;
 
 #[derive(Debug, thiserror::Error)]
 pub enum CallerError {

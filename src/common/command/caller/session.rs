@@ -1,18 +1,16 @@
 //! One command, from the request to its end.
 
-use std::ffi::OsString;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStringExt;
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use super::keyboard::Keyboard;
 use super::signal_watcher::SignalWatcher;
 use super::stdio::Plan;
-use super::{CallerError, Event, Request};
+use super::{CallerError, RemoteCommand};
 use crate::common::model::invocation::assignment;
-use crate::common::proto::{Command, Message, Outcome, Refusal, Relay};
+use crate::common::proto::{Command, Finding, Outcome, Refusal, Relay, SessionRequest, ToCaller, ToRunner};
 use crate::common::sys::limits::Limits;
 use crate::common::sys::signals::{self, Dispositions, LinuxSignal, Override, SignalPipe};
 use crate::common::sys::{process, processes, sockets};
@@ -26,11 +24,11 @@ const DRAIN_TIMEOUT: Duration = Duration::from_millis(100);
 /// or cut off, the shim ends by that signal itself, and the command is killed once that is noticed.
 const SIGNAL_TIMEOUT: Duration = Duration::from_secs(4);
 
-const EDITOR_INTERVAL: Duration = Duration::from_millis(500);
+const PID_POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 type Ending = Result<Outcome, Refusal>;
 
-pub fn run(mut relay: Relay, request: &Request, report: &dyn Fn(Event)) -> Result<Ending, CallerError> {
+pub fn run(mut relay: Relay, request: &RemoteCommand, report: &dyn Fn(Finding)) -> Result<Ending, CallerError> {
     let plan = Plan::new(request).map_err(CallerError::io("look at the command's descriptors"))?;
     let signal_pipe = SignalPipe::new(signals::forwardable()).map_err(CallerError::io("catch signals"))?;
     let (inherited, mut environment) = (signal_pipe.inherited(), request.environment.clone());
@@ -47,13 +45,13 @@ pub fn run(mut relay: Relay, request: &Request, report: &dyn Fn(Event)) -> Resul
         sockets: request.sockets.iter().map(|(_, stand_in)| stand_in.clone()).collect(),
         unshared: request.unshared.iter().map(|path| path.clone().into_os_string().into_vec()).collect(),
         monitor: request.monitor.clone(),
-        editors: request.editors.clone(),
+        visible_pids: request.visible_pids.clone(),
         adjustments: request.adjustments.clone(),
     };
     relay
         .framed
         .send_with(
-            &Message::Run(Box::new(command)),
+            &SessionRequest::Run(Box::new(command)),
             &plan.passed.iter().map(AsFd::as_fd).collect::<Vec<BorrowedFd<'_>>>(),
         )
         .map_err(CallerError::io("hand the command its descriptors"))?;
@@ -61,13 +59,12 @@ pub fn run(mut relay: Relay, request: &Request, report: &dyn Fn(Event)) -> Resul
     let mut session = Session::new(relay, plan, request, report, signal_pipe, inherited);
     let ending = session.watch();
     let _ = session.relay.wait(&[], Some(Duration::ZERO));
-    let (is_hurried, written) = (session.was_told_to_end, std::mem::take(&mut session.written));
+    let is_hurried = session.was_told_to_end;
     let is_cut_short = ending.is_err() || session.relay.fault.is_some() || session.unanswered.is_some();
     let mut relay = session.into_relay();
     let _readers_may_leave = Override::ignore(libc::SIGPIPE);
     let failed = || CallerError::io("pass on the command's output");
     deliver_the_rest(&mut relay, is_hurried).map_err(failed())?;
-    report(Event::Wrote(written));
     let ending = match (ending, relay.fault.take(), relay.lost_bytes) {
         (_, Some(fault), _) => Err(CallerError::Descriptor(fault)),
         (Ok(Ok(_)), _, Some(error)) => {
@@ -85,8 +82,8 @@ pub fn run(mut relay: Relay, request: &Request, report: &dyn Fn(Event)) -> Resul
 struct Session<'a> {
     relay: Relay,
     plan: Plan,
-    request: &'a Request,
-    report: &'a dyn Fn(Event),
+    request: &'a RemoteCommand,
+    report: &'a dyn Fn(Finding),
     started: Option<Instant>,
     watcher: Option<SignalWatcher>,
     /// The stop that the command may report came from here, so the caller's group has had it.
@@ -94,11 +91,8 @@ struct Session<'a> {
     was_told_to_end: bool,
     unanswered: Option<Unanswered>,
     inherited: Dispositions,
-    written: Vec<PathBuf>,
-    /// A server that restarts on each save is spoken of once.
-    noticed: Vec<u16>,
     /// Those that still run.
-    editors: Vec<i32>,
+    visible_pids: Vec<i32>,
     signal_pipe: SignalPipe,
 }
 
@@ -114,8 +108,8 @@ impl<'a> Session<'a> {
     fn new(
         relay: Relay,
         plan: Plan,
-        request: &'a Request,
-        report: &'a dyn Fn(Event),
+        request: &'a RemoteCommand,
+        report: &'a dyn Fn(Finding),
         signal_pipe: SignalPipe,
         inherited: Dispositions,
     ) -> Self {
@@ -130,9 +124,7 @@ impl<'a> Session<'a> {
             was_told_to_end: false,
             unanswered: None,
             inherited,
-            written: Vec::new(),
-            noticed: Vec::new(),
-            editors: request.editors.clone(),
+            visible_pids: request.visible_pids.clone(),
             signal_pipe,
         }
     }
@@ -164,7 +156,7 @@ impl<'a> Session<'a> {
                 .into_iter()
                 .chain(watcher_due)
                 .chain(answer_due)
-                .chain((!self.editors.is_empty()).then_some(EDITOR_INTERVAL))
+                .chain((!self.visible_pids.is_empty()).then_some(PID_POLL_INTERVAL))
                 .min();
             let keys = keyboard.as_ref().and_then(|keyboard| keyboard.watched());
             let others: Vec<BorrowedFd<'_>> = [self.signal_pipe.as_fd()].into_iter().chain(keys).collect();
@@ -172,8 +164,8 @@ impl<'a> Session<'a> {
             if let Some(keyboard) = keyboard.filter(|_| ready.get(1) == Some(&true)) {
                 keyboard.on_keys(&mut self.relay);
             }
-            for ended in self.editors.extract_if(.., |&mut editor| !processes::exists(editor)) {
-                self.relay.send(&Message::EditorEnded(ended));
+            for ended in self.visible_pids.extract_if(.., |&mut pid| !processes::exists(pid)) {
+                self.relay.send(&ToRunner::ProcessEnded(ended));
             }
             if ready[0] {
                 self.signal_pipe.caught().into_iter().for_each(|signal| self.forward(signal));
@@ -206,43 +198,36 @@ impl<'a> Session<'a> {
         Some(unanswered.deadline.saturating_duration_since(Instant::now()))
     }
 
-    fn handle_message(&mut self, message: Message) -> io::Result<Option<Ending>> {
+    fn handle_message(&mut self, message: ToCaller) -> io::Result<Option<Ending>> {
         match message {
-            Message::Started => {
+            ToCaller::Started => {
                 self.plan.connect(&mut self.relay)?;
                 self.started = Some(Instant::now());
             }
-            Message::NotStarted(refusal) => {
+            ToCaller::NotStarted(refusal) => {
                 // The caller has asked for an end, so `auto` must not go on to the host's program.
                 let signal = self.unanswered.take().map(|unanswered| LinuxSignal::of(unanswered.signal));
                 return Ok(Some(signal.map(Outcome::Signal).ok_or(refusal)));
             }
-            Message::Wrote(paths) => {
-                self.written = paths.into_iter().map(|path| OsString::from_vec(path).into()).collect()
-            }
-            Message::Elsewhere(notice) if !self.noticed.contains(&notice.port) => {
-                self.noticed.push(notice.port);
-                (self.report)(Event::Elsewhere(notice));
-            }
-            Message::Unmonitored(cause) => (self.report)(Event::Unmonitored(cause)),
-            Message::NoInterpreter { cause, is_needed } => (self.report)(Event::NoInterpreter { cause, is_needed }),
-            Message::Signalled => self.unanswered = None,
-            Message::Ended(outcome) => {
+            ToCaller::Finding(finding) => (self.report)(finding),
+            // Its arrival has woken this process already, and `stop` has done the rest.
+            ToCaller::Continued => {}
+            ToCaller::Signalled => self.unanswered = None,
+            ToCaller::Ended(outcome) => {
                 self.unanswered = None;
                 return Ok(Some(Ok(outcome)));
             }
-            Message::WantsKeys(mode) => {
+            ToCaller::WantsKeys(mode) => {
                 if let Some(keyboard) = &mut self.plan.keyboard {
                     keyboard.want(mode);
                     keyboard.refresh(&mut self.relay);
                 }
             }
-            Message::Stopped(signal) => self.stop(signal.native())?,
-            Message::Open { channel, index } => {
+            ToCaller::Stopped(signal) => self.stop(signal.native())?,
+            ToCaller::Connected { channel, index } => {
                 let socket = self.request.sockets.get(index as usize).ok_or_else(|| io::ErrorKind::NotFound.into());
                 self.relay.answer(channel, socket.and_then(|(path, _)| sockets::connect(path)));
             }
-            _ => {}
         }
         Ok(None)
     }
@@ -269,7 +254,7 @@ impl<'a> Session<'a> {
             }
             _ => {}
         }
-        self.relay.send(&Message::Signal { signal: LinuxSignal::of(signal), whole_group });
+        self.relay.send(&ToRunner::Signal { signal: LinuxSignal::of(signal), whole_group });
     }
 
     /// Stops as the command did, and returns when continued.
@@ -305,7 +290,7 @@ impl<'a> Session<'a> {
             keyboard.resize(&mut self.relay);
             keyboard.foreground_modes()
         });
-        self.relay.send(&Message::Resume { continued: true, foreground });
+        self.relay.send(&ToRunner::Resume { continued: true, foreground });
     }
 
     fn into_relay(self) -> Relay {
@@ -336,7 +321,7 @@ fn serve_what_is_left(mut relay: Relay) -> i32 {
 
 /// All of them, as bytes that have arrived behind one would not wake the next wait.
 fn discard_messages(relay: &mut Relay) -> io::Result<()> {
-    while relay.message()?.is_some() {}
+    while relay.message::<ToCaller>()?.is_some() {}
     Ok(())
 }
 
@@ -351,7 +336,7 @@ mod tests {
 
     use super::*;
     use crate::common::command::caller::Streams;
-    use crate::common::proto::{End, Framed, frames};
+    use crate::common::proto::{End, Flow, Framed, frames};
 
     /// The caller's end, and the supervisor's.
     fn connected() -> (Relay, UnixStream) {
@@ -359,8 +344,8 @@ mod tests {
         (Relay::new(Framed::new(ours.into(), false).unwrap()), theirs)
     }
 
-    fn request() -> Request {
-        Request { streams: Streams::ToStderr, ..Request::default() }
+    fn request() -> RemoteCommand {
+        RemoteCommand { streams: Streams::ToStderr, ..RemoteCommand::default() }
     }
 
     fn raise(signal: i32) {
@@ -378,7 +363,7 @@ mod tests {
             session.start_watcher();
             session.relay.framed.flush();
             assert!(session.watcher.is_some());
-            assert!(matches!(frames::read_one(&mut supervisor), Ok(Message::Signal { whole_group: true, .. })));
+            assert!(matches!(frames::read_one(&mut supervisor), Ok(ToRunner::Signal { whole_group: true, .. })));
         }));
     }
 
@@ -386,14 +371,12 @@ mod tests {
     fn a_signal_is_not_lost_with_a_command_that_does_not_start() {
         assert!(process::passes_alone(|| {
             let (relay, supervisor) = connected();
-            let send = |message: Message| (&supervisor).write_all(&frames::encode(&message)).unwrap();
+            let send = |message: ToCaller| (&supervisor).write_all(&frames::encode(&message)).unwrap();
             // Its report is a moment at which the request is under way.
-            send(Message::Unmonitored(String::new()));
-            let report = |event: Event| {
-                if matches!(event, Event::Unmonitored(_)) {
-                    raise(libc::SIGTERM);
-                    send(Message::NotStarted(Refusal::NotFound));
-                }
+            send(ToCaller::Finding(Finding::Unmonitored(String::new())));
+            let report = |_: Finding| {
+                raise(libc::SIGTERM);
+                send(ToCaller::NotStarted(Refusal::NotFound));
             };
             let ending = run(relay, &request(), &report).unwrap();
             assert_eq!(ending, Ok(Outcome::Signal(LinuxSignal::of(libc::SIGTERM))));
@@ -404,8 +387,8 @@ mod tests {
     fn a_stream_that_was_left_running_ends_behind_another_message() {
         let ((mut relay, mut supervisor), (_reader, writer)) = (connected(), io::pipe().unwrap());
         relay.add_sink(1, End::private(writer).unwrap());
-        let messages = [Message::Continued, Message::EndOfFile { channel: 1 }];
-        supervisor.write_all(&messages.map(|message| frames::encode(&message)).concat()).unwrap();
+        let frames = [frames::encode(&ToCaller::Continued), frames::encode_flow(&Flow::EndOfFile { channel: 1 })];
+        supervisor.write_all(&frames.concat()).unwrap();
         let (done, has_ended) = std::sync::mpsc::channel();
         std::thread::spawn(move || done.send(serve_what_is_left(relay)));
         assert_eq!(has_ended.recv_timeout(Duration::from_secs(20)), Ok(0));

@@ -7,7 +7,7 @@ use rustix::fs::{FileType, OFlags, Stat, fcntl_getfl, fstat, stat};
 
 use super::job_server::JobServer;
 use super::keyboard::Keyboard;
-use super::{Request, Streams};
+use super::{RemoteCommand, Streams};
 use crate::common::proto::{Descriptor, End, Reading, Relay, channel_of};
 use crate::common::sys::descriptors::Inherited;
 
@@ -27,7 +27,7 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn new(request: &Request) -> io::Result<Self> {
+    pub fn new(request: &RemoteCommand) -> io::Result<Self> {
         let mut plan = Self::default();
         let given: Vec<(RawFd, Inherited)> = match request.streams {
             Streams::ToStderr => {
@@ -75,7 +75,7 @@ impl Plan {
         Ok(())
     }
 
-    fn relay(&mut self, number: RawFd, descriptor: BorrowedFd<'_>, request: &Request) -> io::Result<Descriptor> {
+    fn relay(&mut self, number: RawFd, descriptor: BorrowedFd<'_>, request: &RemoteCommand) -> io::Result<Descriptor> {
         let (file, flags) = (fstat(descriptor)?, fcntl_getfl(descriptor)?);
         let kind = FileType::from_raw_mode(file.st_mode);
         if kind == FileType::CharacterDevice && stat("/dev/null").is_ok_and(|null| null.st_rdev == file.st_rdev) {

@@ -12,15 +12,15 @@ use rustix::process::{Pid, WaitOptions, wait};
 use super::pty::Pty;
 use super::sockets::Sockets;
 use super::spawn;
-use crate::common::proto::{Command, Message, Outcome, Refusal, Relay, TERMINAL};
+use crate::common::proto::{Command, Outcome, Refusal, Relay, TERMINAL, ToCaller, ToRunner};
 use crate::common::sys::process::Forker;
 use crate::common::sys::signals::{self, LinuxSignal, SignalPipe};
 
 pub struct Job {
     /// Also its process group.
     pub pid: Pid,
-    /// Those of the command's `editors` that still run. Once the command has ended, nobody says, and there are none.
-    pub editors: Rc<RefCell<Vec<i32>>>,
+    /// Those of the command's `visible_pids` that still run. Once the command has ended, nobody says, and there are none.
+    pub visible_pids: Rc<RefCell<Vec<i32>>>,
     pty: Option<Pty>,
     sockets: Option<Sockets>,
     /// Signals that only the command itself was sent.
@@ -41,8 +41,8 @@ impl Job {
         // Most commands never use them, so one that has no room for them still runs.
         let sockets = Sockets::bind(&command.sockets).ok().flatten();
         let pid = spawn::spawn(&command, program, relay, pty.as_ref(), monitor, forker)?;
-        let editors = Rc::new(RefCell::new(command.editors));
-        Ok(Self { pid, editors, pty, sockets, sent_to_leader: Vec::new(), has_ended: false })
+        let visible_pids = Rc::new(RefCell::new(command.visible_pids));
+        Ok(Self { pid, visible_pids, pty, sockets, sent_to_leader: Vec::new(), has_ended: false })
     }
 
     /// `wait` is `Relay::wait`, with whatever else the session attends to.
@@ -77,28 +77,28 @@ impl Job {
     fn review(&mut self, relay: &mut Relay) {
         if let Some(mode) = self.pty.as_mut().filter(|_| !relay.is_held()).and_then(|pty| pty.review(self.pid)) {
             // Ahead of the prompt that came with the change, so that no answer to it is echoed.
-            relay.framed.send_ahead(&Message::WantsKeys(mode));
+            relay.framed.send_ahead(&ToCaller::WantsKeys(mode));
         }
     }
 
-    fn handle_message(&mut self, message: Message, relay: &mut Relay) {
+    fn handle_message(&mut self, message: ToRunner, relay: &mut Relay) {
         let group = -self.pid.as_raw_pid();
-        if matches!(message, Message::Signal { signal, .. } if signals::ENDING.contains(&signal.native())) {
-            relay.send(&Message::Signalled);
+        if matches!(message, ToRunner::Signal { signal, .. } if signals::ENDING.contains(&signal.native())) {
+            relay.send(&ToCaller::Signalled);
         }
         match (message, &mut self.pty) {
-            (Message::Signal { signal, whole_group: false }, _) => {
+            (ToRunner::Signal { signal, whole_group: false }, _) => {
                 if !self.sent_to_leader.contains(&signal) {
                     self.sent_to_leader.push(signal);
                 }
                 signals::send(-group, signal.native());
             }
-            (Message::Signal { signal, whole_group: true }, pty) => {
+            (ToRunner::Signal { signal, whole_group: true }, pty) => {
                 let is_key = matches!(signal.native(), libc::SIGINT | libc::SIGQUIT | libc::SIGTSTP);
                 let job = pty.as_ref().filter(|_| is_key).and_then(Pty::interrupt);
                 signals::send(job.map_or(group, |job| -job.as_raw_pid()), signal.native());
             }
-            (Message::Resume { continued, foreground }, pty) => {
+            (ToRunner::Resume { continued, foreground }, pty) => {
                 if let Some(pty) = pty {
                     pty.follow(foreground.as_ref(), self.pid);
                 }
@@ -107,16 +107,17 @@ impl Job {
                     signals::send(group, libc::SIGCONT);
                 }
             }
-            (Message::EditorEnded(ended), _) => self.editors.borrow_mut().retain(|&editor| editor != ended),
-            (Message::Resize(size), Some(pty)) => pty.resize(size),
-            (Message::KeysWaiting, Some(pty)) => pty.probe(),
-            (Message::Typed(keys), Some(pty)) => pty.feed_silently(&keys),
+            (ToRunner::ProcessEnded(ended), _) => self.visible_pids.borrow_mut().retain(|&pid| pid != ended),
+            (ToRunner::Resize(size), Some(pty)) => pty.resize(size),
+            (ToRunner::KeysWaiting, Some(pty)) => pty.probe(),
+            (ToRunner::Typed(keys), Some(pty)) => pty.feed_silently(&keys),
             // Closing the master hangs the command's terminal up too.
-            (Message::HangUp, pty) => {
+            (ToRunner::HangUp, pty) => {
                 relay.close(TERMINAL);
                 *pty = None;
             }
-            _ => {}
+            // The terminal has hung up, and these were sent before the caller knew.
+            (ToRunner::Resize(_) | ToRunner::KeysWaiting | ToRunner::Typed(_), None) => {}
         }
     }
 
@@ -153,7 +154,7 @@ impl Job {
             }
             _ => {
                 relay.drain();
-                relay.send(&Message::Stopped(LinuxSignal::of(signal)));
+                relay.send(&ToCaller::Stopped(LinuxSignal::of(signal)));
                 // The stopped shim is woken by whatever comes next, so nothing else may come.
                 relay.hold(true);
             }
@@ -165,14 +166,14 @@ impl Job {
 fn release(relay: &mut Relay) {
     if relay.is_held() {
         relay.hold(false);
-        relay.send(&Message::Continued);
+        relay.send(&ToCaller::Continued);
     }
 }
 
 impl Drop for Job {
     /// The shim has died, or broken the protocol.
     fn drop(&mut self) {
-        self.editors.borrow_mut().clear();
+        self.visible_pids.borrow_mut().clear();
         if !self.has_ended {
             signals::send(-self.pid.as_raw_pid(), libc::SIGKILL);
         }

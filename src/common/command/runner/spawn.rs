@@ -36,7 +36,7 @@ pub fn spawn(
         filter: monitor.map(|socket| Filter {
             socket,
             holds_network: command.monitor.is_some(),
-            pids: &command.editors,
+            pids: &command.visible_pids,
         }),
         limits: &command.limits,
         signals: &command.signals,

@@ -6,8 +6,8 @@ use std::os::unix::net::UnixStream;
 
 use super::tunnel::CHUNK;
 use super::*;
-use crate::common::proto::frames::{Frame, encode};
-use crate::common::proto::{End, Fault, Framed, Message, Reading, Relay};
+use crate::common::proto::frames::{Frame, encode, encode_flow};
+use crate::common::proto::{End, Fault, Flow, Framed, Greeting, Reading, Relay, SessionRequest, ToCaller, ToRunner};
 
 /// More might not fit a socket that nobody reads yet.
 const MAX_INPUT: usize = 32 << 10;
@@ -24,11 +24,8 @@ pub fn check(input: &[u8]) {
     }
 }
 
-/// Its stream's number, if it is not a message, and its bytes.
-type Written = (Option<u32>, Vec<u8>);
-
-/// The frames as they would be written again, and whether an error ended them.
-fn read_frames(bytes: &[u8], size: usize) -> (Vec<Written>, bool) {
+/// The frames in these bytes, when they arrive in pieces of that size, and whether an error ended them.
+fn read_frames(bytes: &[u8], size: usize) -> (Vec<Frame>, bool) {
     let (ours, mut theirs) = UnixStream::pair().unwrap();
     let (mut framed, mut all, mut sent) = (Framed::new(ours.into(), size.is_multiple_of(2)).unwrap(), Vec::new(), 0);
     for piece in bytes.chunks(size) {
@@ -38,17 +35,23 @@ fn read_frames(bytes: &[u8], size: usize) -> (Vec<Written>, bool) {
             framed.fill();
         }
         while let Some(frame) = framed.frame().transpose() {
-            all.push(match frame {
-                Ok(Frame::Bytes(channel, bytes)) => (Some(channel), bytes.into()),
-                Ok(Frame::Message(message)) => {
-                    assert_eq!(frames::read_one::<Message>(&mut &encode(&message)[..]).unwrap(), message);
-                    (None, encode(&message))
-                }
-                Err(_) => return (all, true),
-            });
+            let Ok(frame) = frame else { return (all, true) };
+            if let Frame::Message(body) = &frame {
+                survives_encoding::<SessionRequest>(body);
+                survives_encoding::<ToRunner>(body);
+                survives_encoding::<ToCaller>(body);
+            }
+            all.push(frame);
         }
     }
     (all, false)
+}
+
+/// If the body is a message of that type, then the message is the same after it is written and read again.
+fn survives_encoding<T: Serialize + DeserializeOwned + PartialEq + std::fmt::Debug>(body: &[u8]) {
+    if let Ok(message) = frames::decode::<T>(body) {
+        assert_eq!(frames::read_one::<T>(&mut &encode(&message)[..]).unwrap(), message);
+    }
 }
 
 /// With a channel of each kind. The caller's input loses only bytes from its start.
@@ -66,7 +69,7 @@ fn relay_ends(bytes: &[u8]) {
     relay.add_source(4, End::private(tokens).unwrap(), Reading::tokens(End::private(server).unwrap()));
     theirs.write_all(bytes).and_then(|()| theirs.shutdown(std::net::Shutdown::Write)).unwrap();
 
-    let error = std::iter::repeat_with(|| relay.expect(DEADLINE)).find_map(Result::err).unwrap();
+    let error = std::iter::repeat_with(|| relay.receive::<ToRunner>(DEADLINE)).find_map(Result::err).unwrap();
     assert_ne!(error.kind(), io::ErrorKind::TimedOut);
     let mut left = Vec::new();
     input.read_to_end(&mut left).unwrap();
@@ -135,18 +138,22 @@ async fn link_ends(bytes: &[u8], size: usize, mode: Mode) {
 
 pub fn seeds() -> Vec<Vec<u8>> {
     let messages = [
-        Message::Hello { version: 4 },
-        Message::Run(Box::default()),
-        Message::Credit { channel: 1, bytes: 9 },
-        Message::Offer { channel: 2, bytes: b"line\n".into(), is_token: false },
-        Message::Taken { channel: 3, count: 4 },
-        Message::Taken { channel: 4, count: 0 },
-        Message::Shutdown { channel: 1 },
-        Message::EndOfFile { channel: 1 },
-        Message::ReaderLeft { channel: 3 },
-        Message::Fault(Fault::Raced { channel: 1 }),
+        encode(&Greeting::CURRENT),
+        encode(&SessionRequest::Run(Box::default())),
+        encode(&ToRunner::Typed(b"keys".into())),
     ];
-    let frames = messages.map(|message| [b"\x02\0\0\0\x01\0\0\0hi", &encode(&message)[..]].concat());
+    let flows = [
+        Flow::Credit { channel: 1, bytes: 9 },
+        Flow::Offer { channel: 2, bytes: b"line\n".into(), is_token: false },
+        Flow::Taken { channel: 3, count: 4 },
+        Flow::Taken { channel: 4, count: 0 },
+        Flow::Shutdown { channel: 1 },
+        Flow::EndOfFile { channel: 1 },
+        Flow::ReaderLeft { channel: 3 },
+        Flow::Fault(Fault::Raced { channel: 1 }),
+    ];
+    let frames = messages.into_iter().chain(flows.iter().map(encode_flow));
+    let frames: Vec<Vec<u8>> = frames.map(|frame| [b"\x02\0\0\0\x01\0\0\0hi", &frame[..]].concat()).collect();
     let server = Server { port: 3000, addresses: LOOPBACKS.into() };
     let host = Open::Host { address: (LOOPBACKS[1], 5432).into(), can_refuse: true };
     let channels = [Open::Command, Open::Tcp(server.clone()), Open::Servers(vec![server]), host]

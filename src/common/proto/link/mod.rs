@@ -36,7 +36,7 @@ use self::read_ahead::ReadAhead;
 pub use self::sockets::{LOOPBACKS, abort, accept, accept_if, is_the_user_on_the_host, socket_for};
 pub use self::tunnel::{Socket, join};
 use super::calls::Offer;
-use super::{Notice, frames};
+use super::{PortNotice, frames};
 use crate::common::model::logs::OrLog;
 use crate::common::sys::limits;
 
@@ -99,7 +99,7 @@ pub struct Watch {
 pub struct Published {
     /// The ports that lead to the host's, inside.
     pub reserved: Vec<u16>,
-    pub notices: Vec<Notice>,
+    pub notices: Vec<PortNotice>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -15,11 +15,13 @@ use std::time::{Duration, Instant};
 pub use end::End;
 pub use offers::Reading;
 use rustix::io::Errno;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use self::end::{Kind, ReadError};
 use self::sink::Sink;
-use super::frames::{Frame, Framed};
-use super::{FIRST_CONNECTION, Fault, Message, TERMINAL};
+use super::frames::{self, Frame, Framed};
+use super::message::{FIRST_CONNECTION, Fault, Flow, TERMINAL, ToCaller};
 use crate::common::sys::descriptors::{self, Holder};
 use crate::common::sys::poll::{self, Interest};
 
@@ -81,7 +83,7 @@ impl Relay {
         }
     }
 
-    pub fn send(&mut self, message: &Message) {
+    pub fn send(&mut self, message: &impl Serialize) {
         self.framed.send(message);
     }
 
@@ -121,7 +123,7 @@ impl Relay {
     pub fn open(&mut self, index: u32, socket: impl Into<OwnedFd>) {
         let channel = FIRST_CONNECTION + self.connections;
         self.connections = (self.connections + 1) % FIRST_CONNECTION;
-        self.send(&Message::Open { channel, index });
+        self.send(&ToCaller::Connected { channel, index });
         self.answer(channel, Ok(socket));
     }
 
@@ -141,8 +143,8 @@ impl Relay {
     pub fn close(&mut self, channel: u32) {
         self.sources.remove(&channel);
         self.sinks.remove(&channel);
-        self.send(&Message::EndOfFile { channel });
-        self.send(&Message::ReaderLeft { channel });
+        self.framed.send_flow(&Flow::EndOfFile { channel });
+        self.framed.send_flow(&Flow::ReaderLeft { channel });
     }
 
     pub fn pause(&mut self, channel: u32, is_paused: bool) {
@@ -177,53 +179,70 @@ impl Relay {
         }
     }
 
-    /// The next message that is not about a channel's flow, of those that have arrived.
-    pub fn message(&mut self) -> io::Result<Option<Message>> {
+    /// The next message of those that have arrived. The bytes and `Flow` messages ahead of it are handled on the way.
+    pub fn message<T: DeserializeOwned>(&mut self) -> io::Result<Option<T>> {
         while let Some(frame) = self.framed.frame()? {
             match frame {
-                Frame::Bytes(channel, bytes) => {
-                    let Some(sink) = self.sinks.get_mut(&channel) else { continue };
-                    if sink.backlog() + bytes.len() > WINDOW + PIPE_CAPACITY + CHUNK {
-                        return Err(io::Error::other("the other side sent more than it had credit for"));
-                    }
-                    let (outcome, count) = (sink.accept(&bytes), bytes.len());
-                    self.count(count);
-                    self.settle(channel, outcome);
-                }
-                Frame::Message(Message::Credit { channel, bytes }) => {
-                    if let Some(source) = self.sources.get_mut(&channel) {
-                        source.credit = source.credit.saturating_add_unsigned(bytes as usize).min(WINDOW as isize);
-                    }
-                }
-                Frame::Message(Message::EndOfFile { channel }) => {
-                    if let Some(sink) = self.sinks.get_mut(&channel) {
-                        sink.at_end_of_file = true;
-                        self.settle(channel, Ok(()));
-                    }
-                }
-                // Closing our end of the pipe gives the writer its SIGPIPE.
-                Frame::Message(Message::ReaderLeft { channel }) => drop(self.sources.remove(&channel)),
-                Frame::Message(Message::Shutdown { channel }) => {
-                    self.sinks.entry(channel).and_modify(|sink| sink.shuts_down = true);
-                }
-                Frame::Message(Message::Offer { channel, bytes, is_token }) => {
-                    let outcome = self.sinks.get_mut(&channel).map_or(Ok(()), |sink| sink.offer(&bytes, is_token));
-                    self.settle(channel, outcome);
-                }
-                Frame::Message(Message::Taken { channel, count }) => {
-                    let outcome = self.sources.get_mut(&channel).map_or(Ok(()), |source| source.take(count as usize));
-                    outcome.unwrap_or_else(|fault| self.fail(channel, fault));
-                }
-                Frame::Message(Message::Fault(fault)) => drop(self.fault.get_or_insert(fault)),
-                Frame::Message(Message::Descriptors) => {}
-                Frame::Message(message) => return Ok(Some(message)),
+                Frame::Bytes(channel, bytes) => self.deliver(channel, &bytes)?,
+                Frame::Flow(flow) => self.handle_flow(flow),
+                Frame::Message(body) => return frames::decode(&body).map(Some),
             }
         }
         Ok(None)
     }
 
+    fn deliver(&mut self, channel: u32, bytes: &[u8]) -> io::Result<()> {
+        let Some(sink) = self.sinks.get_mut(&channel) else { return Ok(()) };
+        if sink.backlog() + bytes.len() > WINDOW + PIPE_CAPACITY + CHUNK {
+            return Err(io::Error::other("the other side sent more than it had credit for"));
+        }
+        let outcome = sink.accept(bytes);
+        self.count(bytes.len());
+        self.settle(channel, outcome);
+        Ok(())
+    }
+
+    fn handle_flow(&mut self, flow: Flow) {
+        match flow {
+            Flow::Credit { channel, bytes } => {
+                if let Some(source) = self.sources.get_mut(&channel) {
+                    source.credit = source.credit.saturating_add_unsigned(bytes as usize).min(WINDOW as isize);
+                }
+            }
+            Flow::EndOfFile { channel } => {
+                if let Some(sink) = self.sinks.get_mut(&channel) {
+                    sink.at_end_of_file = true;
+                    self.settle(channel, Ok(()));
+                }
+            }
+            // Closing our end of the pipe gives the writer its SIGPIPE.
+            Flow::ReaderLeft { channel } => drop(self.sources.remove(&channel)),
+            Flow::Shutdown { channel } => {
+                if let Some(sink) = self.sinks.get_mut(&channel) {
+                    sink.shuts_down = true;
+                }
+            }
+            Flow::Offer { channel, bytes, is_token } => {
+                if let Some(sink) = self.sinks.get_mut(&channel) {
+                    let outcome = sink.offer(&bytes, is_token);
+                    self.settle(channel, outcome);
+                }
+            }
+            Flow::Taken { channel, count } => {
+                if let Some(source) = self.sources.get_mut(&channel)
+                    && let Err(fault) = source.take(count as usize)
+                {
+                    self.fail(channel, fault);
+                }
+            }
+            Flow::Fault(fault) => drop(self.fault.get_or_insert(fault)),
+            // `Framed` took the descriptors when it read this frame.
+            Flow::Descriptors => {}
+        }
+    }
+
     /// Waits for the next message. The socket's end and the deadline are errors.
-    pub fn expect(&mut self, timeout: Duration) -> io::Result<Message> {
+    pub fn receive<T: DeserializeOwned>(&mut self, timeout: Duration) -> io::Result<T> {
         let deadline = Instant::now() + timeout;
         loop {
             if let Some(message) = self.message()? {
@@ -268,7 +287,7 @@ impl Relay {
                     let outcome = self.sinks.get_mut(&channel).map_or(Ok(()), Sink::flush);
                     self.settle(channel, outcome);
                 }
-                (None, Interest::Read) => self.receive(),
+                (None, Interest::Read) => self.read_socket(),
                 (None, Interest::Write) => {}
             }
         }
@@ -278,7 +297,7 @@ impl Relay {
         Ok(ready.split_off(channels.len()))
     }
 
-    fn receive(&mut self) {
+    fn read_socket(&mut self) {
         #[cfg(target_os = "linux")]
         if self.staging.is_some() {
             if let Some((channel, count)) = self.framed.splice_to(|channel| self.sinks.get(&channel)?.open_pipe()) {
@@ -303,8 +322,8 @@ impl Relay {
             }
             Reading::Ahead => self.framed.send_from(channel, |buffer| source.end.read(buffer, CHUNK)),
             _ => source.next_offer().map(|offer| match &offer {
-                Message::Offer { bytes, .. } if !bytes.is_empty() => {
-                    self.framed.send(&offer);
+                Flow::Offer { bytes, .. } if !bytes.is_empty() => {
+                    self.framed.send_flow(&offer);
                     bytes.len()
                 }
                 _ => 0,
@@ -337,15 +356,15 @@ impl Relay {
     fn end_source(&mut self, channel: u32) {
         let Some(source) = self.sources.remove(&channel) else { return };
         if source.end.is_private && source.end.kind == Kind::Socket && !poll::has_failed(source.end.as_fd()) {
-            self.send(&Message::Shutdown { channel });
+            self.framed.send_flow(&Flow::Shutdown { channel });
         }
-        self.send(&Message::EndOfFile { channel });
+        self.framed.send_flow(&Flow::EndOfFile { channel });
     }
 
     /// No end of file is sent, so that the reader does not take what it got for all there was.
     fn fail(&mut self, channel: u32, fault: Fault) {
         self.sources.remove(&channel);
-        self.send(&Message::Fault(fault.clone()));
+        self.framed.send_flow(&Flow::Fault(fault.clone()));
         self.fault.get_or_insert(fault);
     }
 
@@ -373,12 +392,12 @@ impl Relay {
                 self.lost_bytes = Some(error);
             }
             self.sinks.remove(&channel);
-            self.send(&Message::ReaderLeft { channel });
+            self.framed.send_flow(&Flow::ReaderLeft { channel });
         } else if sink.at_end_of_file && sink.backlog() == 0 {
             self.sinks.remove(&channel).into_iter().for_each(Sink::finish);
         } else if sink.owed >= WINDOW / 4 && !self.is_held {
             let bytes = std::mem::take(&mut sink.owed) as u32;
-            self.send(&Message::Credit { channel, bytes });
+            self.framed.send_flow(&Flow::Credit { channel, bytes });
         }
     }
 }

@@ -16,7 +16,7 @@ use rustix::io::{Errno, ioctl_fionread};
 
 use super::end::{End, Kind, ReadError, open_again};
 use super::{Relay, Source};
-use crate::common::proto::{Fault, Message};
+use crate::common::proto::{Fault, Flow};
 use crate::common::sys::descriptors;
 use crate::common::sys::poll;
 
@@ -70,7 +70,7 @@ impl Reading {
 
 impl Source {
     /// The next offer; an empty one at the end of the input.
-    pub(super) fn next_offer(&mut self) -> Result<Message, ReadError> {
+    pub(super) fn next_offer(&mut self) -> Result<Flow, ReadError> {
         let (mut bytes, channel) = (BytesMut::new(), self.channel);
         match &mut self.reading {
             Reading::Offers { offered, by_line, .. } => {
@@ -83,7 +83,7 @@ impl Source {
             Reading::Tokens { held, .. } => *held = self.end.read(&mut bytes, 1).map(|_| bytes.first().copied())?,
             Reading::Ahead => return Err(Errno::AGAIN.into()),
         }
-        Ok(Message::Offer { channel, bytes: bytes.into(), is_token: matches!(self.reading, Reading::Tokens { .. }) })
+        Ok(Flow::Offer { channel, bytes: bytes.into(), is_token: matches!(self.reading, Reading::Tokens { .. }) })
     }
 
     /// The command has read that much of the offer.
@@ -170,7 +170,7 @@ impl Relay {
                 }
             }
             let is_over = is_closed || has_ended && sink.has_tokens;
-            taken.into_iter().for_each(|count| self.send(&Message::Taken { channel, count: count as u32 }));
+            taken.into_iter().for_each(|count| self.framed.send_flow(&Flow::Taken { channel, count: count as u32 }));
             if is_over {
                 self.settle(channel, Err(Errno::PIPE));
             }

@@ -6,7 +6,8 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::common::proto::frames::{MAX_BODY, read_one};
+use crate::common::proto::frames::{MAX_BODY, encode_flow, read_one};
+use crate::common::proto::{Greeting, ToRunner};
 
 const BRIEFLY: Duration = Duration::from_secs(10);
 
@@ -22,7 +23,7 @@ fn frame(channel: u32, body: &[u8]) -> Vec<u8> {
 #[test]
 fn the_greeting_keeps_its_bytes_in_every_version() {
     let (mut relay, mut socket) = relay_and_socket();
-    relay.send(&Message::Hello { version: 1 });
+    relay.send(&Greeting::Hello { version: 1 });
     relay.framed.flush();
     let mut bytes = [0; 10];
     socket.read_exact(&mut bytes).unwrap();
@@ -33,7 +34,7 @@ fn the_greeting_keeps_its_bytes_in_every_version() {
 fn a_frame_over_the_limit_is_refused_before_it_is_read() {
     let (mut relay, mut socket) = relay_and_socket();
     socket.write_all(&[(MAX_BODY as u32 + 1).to_le_bytes(), [0; 4]].concat()).unwrap();
-    assert!(relay.expect(BRIEFLY).unwrap_err().to_string().contains("size limit"));
+    assert!(relay.receive::<ToRunner>(BRIEFLY).unwrap_err().to_string().contains("size limit"));
 }
 
 #[test]
@@ -50,21 +51,21 @@ fn a_sender_that_ignores_its_credit_is_cut_off() {
     let (_stalled_reader, writer) = std::io::pipe().unwrap();
     relay.add_sink(1, End::private(writer).unwrap());
     std::thread::spawn(move || while socket.write_all(&frame(1, &[0; 1 << 16])).is_ok() {});
-    assert!(relay.expect(BRIEFLY).unwrap_err().to_string().contains("credit"));
+    assert!(relay.receive::<ToRunner>(BRIEFLY).unwrap_err().to_string().contains("credit"));
 }
 
 #[test]
 fn a_message_overtakes_only_what_is_unsent() {
     let (mut sender, socket) = relay_and_socket();
     let mut receiver = Relay::new(Framed::new(socket.into(), false).unwrap());
-    sender.send(&Message::Started);
+    sender.send(&ToCaller::Started);
     sender.framed.flush();
-    sender.send(&Message::Continued);
-    sender.framed.send_ahead(&Message::HangUp);
+    sender.send(&ToCaller::Continued);
+    sender.framed.send_ahead(&ToCaller::Signalled);
     sender.framed.flush();
     assert_eq!(
-        [(); 3].map(|()| receiver.expect(BRIEFLY).unwrap()),
-        [Message::Started, Message::HangUp, Message::Continued]
+        [(); 3].map(|()| receiver.receive::<ToCaller>(BRIEFLY).unwrap()),
+        [ToCaller::Started, ToCaller::Signalled, ToCaller::Continued]
     );
 }
 
@@ -94,7 +95,7 @@ fn a_busy_channel_keeps_its_bytes_in_order_wherever_its_frames_are_cut() {
         relay.add_sink(1, End::private(writer).unwrap());
         relay.count(WIDEN_AFTER + 1);
         let mut wire: Vec<u8> = sent.chunks(body).flat_map(|bytes| frame(1, bytes)).collect();
-        wire.extend(crate::common::proto::frames::encode(&Message::EndOfFile { channel: 1 }));
+        wire.extend(encode_flow(&Flow::EndOfFile { channel: 1 }));
         let writing = std::thread::spawn(move || {
             wire.chunks(piece).for_each(|bytes| socket.write_all(bytes).unwrap());
             socket
@@ -107,7 +108,7 @@ fn a_busy_channel_keeps_its_bytes_in_order_wherever_its_frames_are_cut() {
         });
         while relay.has_channels() {
             relay.wait(&[], Some(BRIEFLY)).unwrap();
-            assert_eq!(relay.message().unwrap(), None);
+            assert_eq!(relay.message::<ToRunner>().unwrap(), None);
         }
         assert!(reading.join().unwrap() == sent, "frames of {body}, cut every {piece}");
         writing.join().unwrap();
@@ -119,7 +120,7 @@ proptest! {
 
     #[test]
     fn malformed_frames_end_in_an_error_and_never_a_panic(
-        frames in prop::collection::vec((prop::sample::select(&[u32::MAX, u32::MAX, 1, 9][..]), 0..24_u8, any::<Vec<u8>>()), 0..6),
+        frames in prop::collection::vec((prop::sample::select(&[u32::MAX, u32::MAX - 1, 1, 9][..]), 0..10_u8, any::<Vec<u8>>()), 0..6),
         tail in any::<Vec<u8>>(),
     ) {
         let (mut relay, mut socket) = relay_and_socket();
@@ -130,7 +131,7 @@ proptest! {
         }
         socket.write_all(&tail).unwrap();
         drop(socket);
-        let error = std::iter::repeat_with(|| relay.expect(BRIEFLY)).find_map(Result::err).unwrap();
+        let error = std::iter::repeat_with(|| relay.receive::<ToRunner>(BRIEFLY)).find_map(Result::err).unwrap();
         prop_assert_ne!(error.kind(), std::io::ErrorKind::TimedOut);
     }
 }

@@ -1,13 +1,14 @@
 //! The ways to the supervisor in a container.
 
 use std::io;
-use std::os::unix::net::UnixStream;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::Engine;
 use crate::common::model::record::{Record, TransportChoice};
-use crate::common::proto::{Framed, Message, RUNTIME, Relay, VERSION};
+use crate::common::proto::{Framed, Greeting, Handover, RUNTIME, Relay, SessionRequest};
 use crate::common::sys::sockets;
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::target::bundle::{Bundle, build_id};
@@ -56,12 +57,28 @@ pub fn dial(dir: &WorkspaceDir) -> io::Result<UnixStream> {
     sockets::connect(&socket(dir))
 }
 
-/// Asks a session for sockets. The relay has those that came, which may be none.
-pub fn ask_for_sockets(supervisor: &Path, request: &Message) -> io::Result<Relay> {
+/// Gets new TCP sockets that belong to the container's network. A supervisor of another version gives none.
+pub fn fetch_sockets(supervisor: &Path, is_ipv6: bool) -> io::Result<Vec<OwnedFd>> {
+    Ok(ask_for_sockets(supervisor, &SessionRequest::Sockets { is_ipv6 })?.framed.take_descriptors())
+}
+
+/// Gets a non-blocking listener, to which that path in the container leads once this has returned.
+pub fn fetch_listener(supervisor: &Path, path: PathBuf) -> io::Result<UnixListener> {
+    let mut relay = ask_for_sockets(supervisor, &SessionRequest::Listen(path))?;
+    let listener = relay.framed.take_descriptors().pop().ok_or(io::ErrorKind::InvalidData)?;
+    rustix::io::ioctl_fionbio(&listener, true)?;
+    relay.send(&Handover);
+    // The session hangs up once the socket is in place. It does that even if we stop waiting.
+    let _ = relay.receive::<Handover>(ANSWER_TIMEOUT);
+    Ok(listener.into())
+}
+
+/// The relay that this returns holds the sockets, unless the supervisor is of another version.
+fn ask_for_sockets(supervisor: &Path, request: &SessionRequest) -> io::Result<Relay> {
     let mut relay = Relay::new(Framed::new(sockets::connect(supervisor)?.into(), true)?);
-    if relay.expect(ANSWER_TIMEOUT)? == (Message::Hello { version: VERSION }) {
+    if relay.receive::<Greeting>(ANSWER_TIMEOUT)? == Greeting::CURRENT {
         relay.send(request);
-        let _ = relay.expect(ANSWER_TIMEOUT);
+        relay.receive::<Handover>(ANSWER_TIMEOUT)?;
     }
     Ok(relay)
 }
