@@ -12,7 +12,7 @@ mod kubernetes;
 mod local;
 pub mod lookup;
 mod parse;
-pub mod paths;
+
 pub mod place;
 mod records;
 mod rules;
@@ -30,6 +30,7 @@ mod workspace;
 
 use std::path::{Path, PathBuf};
 
+pub use crate::host::state::paths;
 pub use devcontainer::expand_container_env;
 pub use error::TrustError;
 pub use files::{FILE_NAME, LOCAL_FILE_NAME};

@@ -11,7 +11,7 @@ use super::{Home, Result, Stored, files, names, sha256};
 const STORED: Stored =
     Stored { says: "whose each compose project and volume is", without_it: "dual then goes by the containers' labels" };
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
     Project,

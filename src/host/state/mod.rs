@@ -13,6 +13,7 @@ pub mod last_trusted;
 pub mod links;
 pub mod lock;
 pub mod names;
+pub mod paths;
 pub mod pods;
 pub mod programs;
 pub mod shims;

@@ -1,5 +1,6 @@
 //! One workspace's directory under `$DUAL_HOME/run`: its record, locks, socket and ports.
 
+#[allow(dead_code)]
 mod forwarder;
 mod marks;
 
