@@ -252,7 +252,7 @@ fn doctor_lists_the_agents_that_it_finds() {
     let report = || {
         let report: Value = serde_json::from_str(&s.sh("PATH=~/.dual/bin:~/../bin dual doctor --json").stdout).unwrap();
         let checks = report["checks"].as_array().unwrap().iter().filter(|check| check["name"] == "hook");
-        checks.map(|check| format!("{} {} {}", check["status"], check["detail"], check["mend"])).collect::<Vec<_>>()
+        checks.map(|check| format!("{} {} {}", check["status"], check["detail"], check["fix"])).collect::<Vec<_>>()
     };
     let expect = |expected: &[&[&str]]| {
         let checks = report();

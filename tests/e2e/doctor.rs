@@ -73,10 +73,7 @@ fn each_failure_has_its_fix() {
         let report: serde_json::Value = serde_json::from_str(&output.stdout).unwrap();
         let check = report["checks"].as_array().unwrap().iter().find(|check| check["name"] == name).unwrap();
         assert!(
-            output.code == 125
-                && check["status"] == "fail"
-                && check["fix"].is_string()
-                && check["mend"] == check["fix"],
+            output.code == 125 && check["status"] == "fail" && check["fix"].is_string() && check.get("mend").is_none(),
             "{fault}: {check}"
         );
     }

@@ -10,8 +10,6 @@ pub struct Check {
     pub status: Level,
     pub detail: String,
     pub fix: Option<String>,
-    /// The same, under the name that release 0.1 gave it.
-    mend: Option<String>,
 }
 
 #[derive(Serialize, Clone, Copy, PartialEq, Eq)]
@@ -34,12 +32,11 @@ impl Level {
 
 impl Check {
     pub fn ok(name: &str, detail: impl Into<String>) -> Self {
-        Self { name: name.into(), status: Level::Ok, detail: detail.into(), fix: None, mend: None }
+        Self { name: name.into(), status: Level::Ok, detail: detail.into(), fix: None }
     }
 
     pub fn warn(name: &str, detail: impl Into<String>, fix: impl Into<String>) -> Self {
-        let fix = Some(fix.into());
-        Self { status: Level::Warn, mend: fix.clone(), fix, ..Self::ok(name, detail) }
+        Self { status: Level::Warn, fix: Some(fix.into()), ..Self::ok(name, detail) }
     }
 
     pub fn fail(name: &str, detail: impl Into<String>, fix: impl Into<String>) -> Self {
