@@ -104,8 +104,7 @@ fn binaries_of_another_platform_are_reported_until_a_volume_covers_them() {
     let s = healthy();
     let own = if cfg!(target_arch = "aarch64") { "arm64" } else { "x64" };
     s.ok(&format!(
-        r"mkdir -p node_modules/.pnpm/a/node_modules/@esbuild/darwin-arm64 apps/web/node_modules/addon/build/Release
-        printf '\xcf\xfa\xed\xfe\x0c%020d' 0 > apps/web/node_modules/addon/build/Release/addon.node
+        r"mkdir -p node_modules/.pnpm/@esbuild+darwin-arm64@0.21.5 apps/web/node_modules/addon-darwin-x64
         mkdir -p both/node_modules/{{@esbuild/darwin-arm64,@esbuild/linux-{own},fsevents}}"
     ));
     s.write(".venv/pyvenv.cfg", "home = /usr/local/bin\n");

@@ -28,7 +28,7 @@ fn reported(s: &Sandbox, directory: &str) -> Vec<(String, String)> {
     checks.filter_map(|check| Some((check["detail"].as_str()?.into(), check["fix"].as_str()?.into()))).collect()
 }
 
-/// `apply` gets the fix's words, and the text after them.
+/// `apply` gets the two parts of the fix: its instruction, and the line to add.
 fn is_reported_until_fixed(s: &Sandbox, directory: &str, file: &str, apply: impl Fn(&str, &str)) {
     let commit = |variables: &str| {
         s.ok(&format!(
@@ -44,11 +44,12 @@ fn is_reported_until_fixed(s: &Sandbox, directory: &str, file: &str, apply: impl
     assert_eq!(commit("HOME=$(mktemp -d -p ~)"), "undefined", "a teammate without dual");
 }
 
-fn insert(s: &Sandbox, file: &str, words: &str, text: &str) {
-    let number: usize = words.strip_prefix("add below its line ").unwrap().parse().unwrap();
+/// Puts the fix's line above the first line of the hook that has `command`.
+fn insert(s: &Sandbox, file: &str, command: &str, words: &str, text: &str) {
+    has(words, &["add above that command"]);
     let script = s.read(file);
     let mut lines: Vec<&str> = script.lines().collect();
-    lines.insert(number, text);
+    lines.insert(lines.iter().position(|line| line.contains(command)).unwrap(), text);
     s.write(file, &lines.join("\n"));
 }
 
@@ -63,7 +64,7 @@ fn a_shell_hook_is_fixed_wherever_it_lies() {
         }
         let file = format!("{hooks}/pre-commit");
         s.program(&file, &format!("#!/bin/sh\nset -eu\nPATH=/usr/bin:$PATH\n{CALL}\n"));
-        is_reported_until_fixed(&s, directory, &file, |words, text| insert(&s, &file, words, text));
+        is_reported_until_fixed(&s, directory, &file, |words, text| insert(&s, &file, CALL, words, text));
     }
     s.program("my hooks/pre-push", "#!/bin/sh\nnpm test\n");
     s.program("my hooks/post-merge", "#!/bin/sh\ndocker compose down\n");
@@ -127,6 +128,6 @@ fn a_hook_of_pre_commit_is_fixed() {
     s.write(".pre-commit-config.yaml", &format!("repos:\n- repo: local\n  hooks:\n  - {hook}\n"));
     s.ok("git add .; /usr/bin/pre-commit install");
     is_reported_until_fixed(&s, ".", "hooks/pre-commit", |words, text| {
-        insert(&s, ".git/hooks/pre-commit", words, text)
+        insert(&s, ".git/hooks/pre-commit", "hook-impl", words, text)
     });
 }
