@@ -1,7 +1,7 @@
 //! The table of languages: what shows each, where its version is written, and how it gets into a container.
 
 use super::tree::{Tree, join, regex};
-use super::versions::{Range, Version};
+use super::versions::{Dialect, Range, Version};
 
 #[derive(Debug)]
 pub struct Language {
@@ -252,8 +252,9 @@ impl Language {
         let pinned = |name: &str, text: Option<String>| {
             Some(Wanted { file: at(name), version: Constraint::Pinned(self.pinned_tag(&text?)?) })
         };
+        let dialect = if [&NODE, &BUN, &DENO].contains(&self) { Dialect::Npm } else { Dialect::ZeroPadded };
         let within = |name: &str, text: String| {
-            Some(Wanted { file: at(name), version: Constraint::Within(Range::parse(&text)?, text) })
+            Some(Wanted { file: at(name), version: Constraint::Within(Range::parse(&text, dialect)?, text) })
         };
         match *source {
             VersionSource::File(name) => pinned(name, tree.code(&at(name)).split_whitespace().next().map(String::from)),
@@ -334,6 +335,8 @@ mod tests {
             (".tool-versions", "python 3.12.1\n", Some("python:3.12.1")),
             ("mise.toml", "[tools]\ngo = '1.23'", Some("golang:1.23")),
             ("package.json", r#"{"engines": {"node": ">=20.9 <23"}}"#, Some("node:20")),
+            ("package.json", r#"{"engines": {"node": ">20 <23"}}"#, Some("node:21")),
+            ("pyproject.toml", "[project]\nrequires-python = \">3.11\"", Some("python:3.11")),
             ("package.json", r#"{"engines": {"node": "22.x"}}"#, Some("node:22")),
             ("package.json", r#"{"engines": {"node": ">= 0.10"}}"#, Some("node:24")),
             ("package.json", r#"{"engines": {"node": "^16"}}"#, Some("node:16")),
