@@ -1,7 +1,8 @@
-//! Reads a Dockerfile far enough to tell whether one can develop in its image.
+//! Decides whether a Dockerfile's image is fit to develop in.
 
-use std::collections::BTreeMap;
+mod stages;
 
+use self::stages::Stage;
 use super::languages::{Language, NODE};
 use super::needs::Need;
 use super::tree::{Tree, join, regex, split};
@@ -9,7 +10,7 @@ use super::versions::Version;
 
 const FOR_DEVELOPMENT: &str =
     r"(\.?docker/)?((docker|container)file[._-](dev|development|local)|(dev|development|local)[./]dockerfile)";
-/// Images that are known to bring no language.
+/// Images that are known to have none of the languages in `LANGUAGES`.
 const BARE: &str = "scratch|alpine|busybox|debian|ubuntu|fedora|centos|rockylinux|almalinux|amazonlinux|archlinux\
                     |buildpack-deps|nginx.*|caddy|httpd|php|openjdk|eclipse-temurin|postgres|mysql|redis\
                     |ubi.*|.*distroless.*|.*wolfi.*|static";
@@ -17,43 +18,31 @@ const PRODUCTION: &str = concat!(
     r#"(?i)\b\w+_ENV[= ]+["']?production|BUNDLE_(WITHOUT|DEPLOYMENT)"#,
     r"|--(omit[= ]dev|production|prod|only[= ](main|prod\w*)|no-dev|without[= ]dev\w*)($|\s)",
 );
-/// What a container for development starts: a shell, nothing much, a watcher or the tests.
+/// The commands that a development container starts: a shell, an idle command, a watcher or the tests.
 const DEVELOPMENT: &str = concat!(
     r"(?i)^(\S*/)?(\w{0,2}sh( -l)?|node|python3?|irb)$",
     r"|\b(sleep|tail|dev|watch|reload|debug|nodemon|air|runserver|test|pytest|rspec)\b",
 );
-const MAX_STAGES: usize = 64;
 
 #[derive(Debug, Clone)]
 pub struct Dockerfile {
     pub path: String,
-    /// Its name says so.
+    /// Whether the file's name marks it as one for development.
     pub is_for_development: bool,
-    /// Something that it copies lies beside it, and not at the top.
+    /// Whether it copies a file that is in its own folder and not at the top of the project.
     has_other_context: bool,
-    /// A build argument without which a `FROM` names no image.
-    missing_argument: Option<String>,
+    /// Why the file cannot be parsed. It then has no stages.
+    syntax_error: Option<String>,
     stages: Vec<Stage>,
 }
 
-/// With all that it has from the stage that it is built on.
-#[derive(Debug, Clone, Default)]
-struct Stage {
-    name: String,
-    image: String,
-    platform: Option<String>,
-    /// Keyword and arguments.
-    instructions: Vec<(String, String)>,
-}
-
-/// The likeliest first.
+/// The project's Dockerfiles, with the likeliest to suit development first.
 pub fn find(tree: &Tree) -> Vec<Dockerfile> {
     let read = |path: &str, is_for_development: bool| {
-        let file = Dockerfile::parse(path, &tree.code(path));
-        let copied = file.stages.iter().flat_map(|stage| stage.arguments(&["COPY", "ADD"]));
-        let mut sources = copied.flat_map(|arguments| arguments.split_whitespace().rev().skip(1));
+        let file = Dockerfile::parse(path, &tree.text(path));
+        let mut sources = file.stages.iter().flat_map(|stage| &stage.copies).flat_map(|copy| &copy.sources);
         let has_other_context = sources.any(|source| !tree.has(source) && tree.has(&join(split(path).0, source)));
-        Dockerfile { is_for_development, has_other_context, ..file.clone() }
+        Dockerfile { is_for_development, has_other_context, ..file }
     };
     let mut others = tree.matching("(docker|container)file");
     others.sort_by_key(|path| !path.eq_ignore_ascii_case("dockerfile"));
@@ -61,62 +50,30 @@ pub fn find(tree: &Tree) -> Vec<Dockerfile> {
     for_development.chain(others.into_iter().map(|path| read(path, false))).collect()
 }
 
-/// Those in a folder, which are for a release and only tell versions.
+/// The Dockerfiles in a `docker` folder. They build releases, so they are read only for versions.
 pub fn find_for_release(tree: &Tree) -> Vec<Dockerfile> {
     let paths = tree.matching(r"\.?docker/(docker|container)file");
-    paths.into_iter().map(|path| Dockerfile::parse(path, &tree.code(path))).collect()
+    paths.into_iter().map(|path| Dockerfile::parse(path, &tree.text(path))).collect()
 }
 
 impl Dockerfile {
-    /// From lines that are trimmed and have no comments.
-    fn parse(path: &str, code: &str) -> Self {
-        let (mut stages, mut variables) = (Vec::<Stage>::new(), BTreeMap::<String, String>::new());
-        let variable = regex(r"\$\{(\w+)(?::-([^}]*))?\}|\$(\w+)");
-        let code = code.replace("\\\n", " ");
-        let mut lines = code.lines();
-        let (mut missing_argument, incomplete) = (None, regex(r"(?i)^(--\S+\s+)*(as\s|/|$)|[:@](-|\s|$)"));
-        let heredoc = regex(r#"<<-?["']?([A-Za-z_]\w*)"#);
-        while let Some(line) = lines.next() {
-            let (keyword, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
-            let (keyword, mut rest) = (keyword.to_uppercase(), rest.trim().to_string());
-            if let Some(end) = heredoc.captures(line) {
-                rest.extend(lines.by_ref().take_while(|line| *line != &end[1]).map(|line| format!(" {line}")));
-            }
-            match (keyword.as_str(), stages.last_mut()) {
-                ("FROM", _) => {
-                    let mut unset = None;
-                    let rest = variable.replace_all(&rest, |found: &regex_lite::Captures<'_>| {
-                        let name = found.get(1).or(found.get(3)).map_or("", |name| name.as_str());
-                        let default = found.get(2).map_or("", |default| default.as_str());
-                        let value = variables.get(name).map_or(default, String::as_str);
-                        // The builder sets these itself.
-                        if value.is_empty() && !regex("^(BUILD|TARGET)(PLATFORM|OS|ARCH|VARIANT)$").is_match(name) {
-                            unset = Some(name.to_string());
-                        }
-                        value.to_string()
-                    });
-                    missing_argument = missing_argument.or(unset.filter(|_| incomplete.is_match(rest.trim())));
-                    stages.push(Stage::from(&rest.to_lowercase(), &stages));
-                }
-                (_, Some(stage)) => stage.instructions.push((keyword, rest)),
-                (_, None) => variables.extend(
-                    rest.split_once('=').map(|(name, value)| (name.into(), value.trim_matches(['"', '\'']).into())),
-                ),
-            }
-            if stages.len() > MAX_STAGES {
-                break;
-            }
-        }
-        Self { path: path.into(), is_for_development: false, has_other_context: false, missing_argument, stages }
+    fn parse(path: &str, text: &str) -> Self {
+        let (stages, syntax_error) = match stages::parse(text) {
+            Ok(stages) => (stages, None),
+            Err(error) => (Vec::new(), Some(error.to_string())),
+        };
+        Self { path: path.into(), is_for_development: false, has_other_context: false, syntax_error, stages }
     }
 
-    /// Why the project's commands should not run in its image.
+    /// Why the project's commands should not run in this file's image. `None` if they can.
     pub fn objection(&self, needs: &[Need]) -> Option<String> {
-        let Some(last) = self.stages.last() else { return Some("it has no FROM".into()) };
-        if let Some(name) = &self.missing_argument {
+        let Some(last) = self.stages.last() else {
+            return Some(format!("it cannot be parsed: {:.120}", self.syntax_error.as_deref().unwrap_or_default()));
+        };
+        if let Some(name) = self.stages.iter().find_map(|stage| stage.missing_argument.as_ref()) {
             return Some(format!("its FROM needs the build argument {name:.80}, which has no default"));
         }
-        // One that is made for development may well leave a web folder to another container.
+        // A Dockerfile for development may leave a subfolder, such as a web front end, to another container.
         let is_required = |need: &&Need| !self.is_for_development || need.is_at_top();
         let lacking = |need: &&Need| self.has(need.language) == Some(false);
         let lacks_all = needs.iter().all(|need| lacking(&need));
@@ -126,10 +83,7 @@ impl Dockerfile {
         if self.has_other_context {
             return Some("it is built from its own folder".into());
         }
-        if last
-            .arguments(&["ENV"])
-            .any(|set| regex(r"\bPATH[= ]\S*/root/\.(cargo|local|nvm|bun|pyenv|rbenv)").is_match(set))
-        {
+        if last.envs.iter().any(|set| regex(r"\bPATH[= ]\S*/root/\.(cargo|local|nvm|bun|pyenv|rbenv)").is_match(set)) {
             return Some("its tools are in /root, which your user cannot enter".into());
         }
         if self.is_for_development || ["dev", "development"].contains(&last.name.as_str()) {
@@ -138,26 +92,23 @@ impl Dockerfile {
         let is_built_stage = |name: &str| {
             let numbered = name.parse().ok().and_then(|index: usize| self.stages.get(index));
             let stage = numbered.or_else(|| self.stages.iter().find(|stage| stage.name.eq_ignore_ascii_case(name)));
-            stage.is_some_and(|stage| stage.arguments(&["COPY", "ADD"]).next().is_some())
+            stage.is_some_and(|stage| !stage.copies.is_empty())
         };
-        let from = regex(r"--from=(\S+)");
         let command = last.command();
         if regex(DEVELOPMENT).is_match(&command) && !self.mentions(PRODUCTION) {
             None
-        } else if last
-            .arguments(&["COPY"])
-            .filter_map(|copy| from.captures(copy))
-            .any(|found| is_built_stage(&found[1]))
-        {
+        } else if last.copies.iter().filter_map(|copy| copy.from.as_deref()).any(is_built_stage) {
             Some("its last stage only holds what an earlier one built".into())
         } else if self.mentions(PRODUCTION) {
             Some("it is set up for production".into())
+        } else if command.is_empty() {
+            None
         } else {
-            (!command.is_empty()).then(|| format!("it only runs the app (`{command:.60}`)"))
+            Some(format!("it only runs the app (`{command:.60}`)"))
         }
     }
 
-    /// Whether its image has the language. None if that is up to an image that is not known.
+    /// Whether the file's image has the language. `None` if that depends on a base image that dual does not know.
     pub fn has(&self, language: &Language) -> Option<bool> {
         let image = &self.stages.last()?.image;
         let words = format!(r"(?i)\b({})\b", language.in_dockerfile);
@@ -170,20 +121,22 @@ impl Dockerfile {
         (is_bare || Language::of_image(image).is_some()).then_some(false)
     }
 
-    /// Whether the last stage runs, or takes from another image, something that fits the pattern.
+    /// Whether the pattern matches a `RUN` or `ENV` of the last stage, or a program that it copies from another image.
     pub fn mentions(&self, pattern: &str) -> bool {
         let pattern = regex(pattern);
-        self.stages.last().is_some_and(|last| {
-            let images = last.arguments(&["COPY"]).filter(|copy| copy.contains("--from=") && copy.contains("/bin"));
-            last.arguments(&["RUN", "ENV"]).chain(images).any(|arguments| pattern.is_match(arguments))
-        })
+        let Some(last) = self.stages.last() else { return false };
+        let from_images = last.copies.iter().filter_map(|copy| {
+            Some(format!("{} {} {}", copy.from.as_ref()?, copy.sources.join(" "), copy.destination))
+        });
+        last.runs.iter().chain(&last.envs).any(|text| pattern.is_match(text))
+            || from_images.filter(|copy| copy.contains("/bin")).any(|copy| pattern.is_match(&copy))
     }
 
     pub fn is_from_official_image(&self, language: &Language) -> bool {
         self.stages.last().and_then(|last| Language::of_image(&last.image)) == Some(language)
     }
 
-    /// The one that its last stage insists on.
+    /// The platform that the last stage's `FROM --platform` names.
     pub fn platform(&self) -> Option<&str> {
         self.stages.last()?.platform.as_deref().filter(|name| regex(r"^linux/\w+(/v\d)?$").is_match(name))
     }
@@ -193,37 +146,11 @@ impl Dockerfile {
         let from_nodesource = if *language == NODE { r"|nodesource\.com/setup_" } else { "" };
         let installed =
             regex(&format!(r#"(?i)(?:\b{}_(?:VERSION|MAJOR)[= ]["']?v?{from_nodesource})(\d[\d.]*)"#, language.name));
-        let mut lines = self.stages.iter().flat_map(|stage| stage.arguments(&["ARG", "ENV", "RUN"]));
+        let mut lines = self.stages.iter().flat_map(|stage| stage.args.iter().chain(&stage.envs).chain(&stage.runs));
         let stages = self.stages.iter().filter(|stage| Language::of_image(&stage.image) == Some(language));
-        let mut tags = stages.filter_map(|stage| stage.image.split('@').next()?.rsplit_once(':'));
-        tags.find_map(|(_, tag)| Version::find(tag).filter(|_| tag.starts_with(|c: char| c.is_ascii_digit())))
-            .or_else(|| lines.find_map(|line| Version::find(&installed.captures(line)?[1])))
-    }
-}
-
-impl Stage {
-    fn from(arguments: &str, earlier: &[Self]) -> Self {
-        let (flags, words): (Vec<&str>, Vec<&str>) =
-            arguments.split_whitespace().partition(|word| word.starts_with("--"));
-        let image = words.first().copied().unwrap_or_default();
-        let base = earlier.iter().find(|stage| !image.is_empty() && stage.name == image).cloned();
-        let base = base.unwrap_or(Self { image: image.into(), ..Self::default() });
-        let platform = flags.iter().find_map(|flag| flag.strip_prefix("--platform=")).map(String::from);
-        Self { name: words.get(2).copied().unwrap_or_default().into(), platform: platform.or(base.platform), ..base }
-    }
-
-    fn arguments(&self, keywords: &'static [&'static str]) -> impl Iterator<Item = &str> {
-        self.instructions
-            .iter()
-            .filter(|(keyword, _)| keywords.contains(&keyword.as_str()))
-            .map(|(_, rest)| rest.as_str())
-    }
-
-    /// What it starts, in plain words.
-    fn command(&self) -> String {
-        let parts = [self.arguments(&["ENTRYPOINT"]).last(), self.arguments(&["CMD"]).last()];
-        let words = parts.into_iter().flatten().flat_map(|part| part.split([' ', '\t', '[', ']', ',', '"', '\'']));
-        words.filter(|word| !word.is_empty()).collect::<Vec<&str>>().join(" ")
+        let tags = stages.filter_map(|stage| Some(stage.image.split('@').next()?.rsplit_once(':')?.1));
+        let mut numbered = tags.filter(|tag| tag.starts_with(|c: char| c.is_ascii_digit()));
+        numbered.find_map(Version::find).or_else(|| lines.find_map(|line| Version::find(&installed.captures(line)?[1])))
     }
 }
 
@@ -243,7 +170,12 @@ mod tests {
             ("FROM node AS deps\nCOPY . .\nFROM node AS dev\nCOPY --from=deps /app /app\nCMD npm start", ""),
             ("ARG MIRROR\nFROM --platform=$BUILDPLATFORM ${MIRROR}node:22", ""),
             ("ARG TAG\nFROM node:${TAG:-22}", ""),
-            ("", "no FROM"),
+            ("# escape=`\nFROM `\n  node:22", ""),
+            ("ARG A=1 TAG=22\nFROM node:$TAG", ""),
+            ("FROM node\nRUN echo 'a <<b'\nENV NODE_ENV=production", "production"),
+            ("FROM debian\nRUN apt-get install \\\n# not nodejs\ncurl", "lacks Node"),
+            ("", "at least one FROM"),
+            ("FROM node\nINSTALL x", "cannot be parsed"),
             ("ARG TAG\nFROM node:${TAG}", "argument TAG"),
             ("ARG TAG=\nFROM node:$TAG-slim AS dev", "argument TAG"),
             ("ARG BASE\nFROM $BASE AS dev", "argument BASE"),
