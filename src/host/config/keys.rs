@@ -1,18 +1,19 @@
-//! Reads the value of each key that says what the container is like.
+//! Reads and checks the values of the keys that describe the container.
 
 use std::path::{Path, PathBuf};
 
 use toml::de::DeValue;
 
 use super::paths::resolve;
-use super::values::{Checked, Entry, integer};
+use super::values::{Checked, TomlEntry, integer};
 use crate::common::model::grants::MAX_HOST_COMMANDS;
 use crate::common::model::record;
 use crate::common::model::report::closest;
 use crate::common::model::settings::{HostPorts, MAX_PORTS, MountRequest, Shared};
 use crate::host::state::{names, shims};
 
-pub fn script<'a>(entry: &Entry<'a>) -> Checked<&'a str> {
+/// A shell command. A list of commands is refused, with a hint that joins them.
+pub fn script<'a>(entry: &TomlEntry<'a>) -> Checked<&'a str> {
     let lines = entry.value.as_array().map(|lines| lines.iter().filter_map(|line| line.get_ref().as_str()));
     match lines.map(|lines| lines.collect::<Vec<&str>>().join(" && ")).filter(|joined| !joined.is_empty()) {
         Some(joined) => Err(entry.mistyped("one shell command in quotes", &format!("{} = {joined:?}", entry.key))),
@@ -34,7 +35,7 @@ const ARCHITECTURES: [(&str, &[&str]); 9] = [
     ("mips64le", &[]),
 ];
 
-pub fn platform(entry: &Entry<'_>) -> Checked<String> {
+pub fn platform(entry: &TomlEntry<'_>) -> Checked<String> {
     if !entry.value.is_str() {
         return Err(entry.mistyped("text in quotes", "platform = \"linux/amd64\""));
     }
@@ -61,7 +62,7 @@ pub fn platform(entry: &Entry<'_>) -> Checked<String> {
     Err(entry.fault(format!("`platform` cannot be \"{text:.80}\""), hint))
 }
 
-pub fn path_entry(item: &Entry<'_>, base: &Path) -> Checked<PathBuf> {
+pub fn path_entry(item: &TomlEntry<'_>, base: &Path) -> Checked<PathBuf> {
     let text = item.text()?.trim();
     let is_variable = |part: &str| part.starts_with('$');
     if text.contains(':') || is_variable(text) {
@@ -71,18 +72,18 @@ pub fn path_entry(item: &Entry<'_>, base: &Path) -> Checked<PathBuf> {
         let meant: Vec<String> = parts.map(plain).filter(|part| !is_variable(part)).collect();
         return Err(item.fault(
             format!("\"{text:.80}\" is not one directory: an entry of `path` has no colon and no variable"),
-            format!("the rest of PATH follows by itself, so write path = {meant:?}"),
+            format!("dual adds the rest of PATH itself, so write path = {meant:?}"),
         ));
     }
     let directory = resolve(base, text);
-    match directory.to_string_lossy().contains(':') {
-        true => Err(item.fault(format!("{} cannot be on PATH", directory.display()), "take the colon out of its name")),
-        false => Ok(directory),
+    if directory.to_string_lossy().contains(':') {
+        return Err(item.fault(format!("{} cannot be on PATH", directory.display()), "take the colon out of its name"));
     }
+    Ok(directory)
 }
 
-pub fn ports(entry: &Entry<'_>) -> Checked<Vec<u16>> {
-    let port = |item: &Entry<'_>| {
+pub fn ports(entry: &TomlEntry<'_>) -> Checked<Vec<u16>> {
+    let port = |item: &TomlEntry<'_>| {
         let port = integer(item).and_then(|number| u16::try_from(number).ok()).filter(|&port| port != 0);
         port.ok_or_else(|| {
             item.fault("a port is a number from 1 to 65535", format!("for example: {} = [3000]", entry.key))
@@ -95,7 +96,7 @@ pub fn ports(entry: &Entry<'_>) -> Checked<Vec<u16>> {
     items.iter().map(port).collect()
 }
 
-pub fn host_ports(entry: &Entry<'_>) -> Checked<HostPorts> {
+pub fn host_ports(entry: &TomlEntry<'_>) -> Checked<HostPorts> {
     match entry.value {
         DeValue::Array(_) => ports(entry).map(HostPorts::Listed),
         DeValue::String(word) if word.trim().eq_ignore_ascii_case("auto") => Ok(HostPorts::Auto),
@@ -103,14 +104,14 @@ pub fn host_ports(entry: &Entry<'_>) -> Checked<HostPorts> {
     }
 }
 
-pub fn host_commands(entry: &Entry<'_>) -> Checked<Vec<String>> {
-    let name = |item: &Entry<'_>| match item.text()?.trim() {
+pub fn host_commands(entry: &TomlEntry<'_>) -> Checked<Vec<String>> {
+    let name = |item: &TomlEntry<'_>| match item.text()?.trim() {
         name if shims::is_valid_name(name) => Ok(name.into()),
         other => {
             let meant = other.split_whitespace().next().and_then(|program| program.rsplit('/').next());
             let meant = meant.filter(|name| shims::is_valid_name(name)).unwrap_or("gh");
             Err(item.fault(
-                format!("\"{other:.80}\" cannot be a command of the host's"),
+                format!("\"{other:.80}\" cannot be a host command"),
                 format!("give the bare name of a program on the host's PATH, as in host_commands = [\"{meant}\"]"),
             ))
         }
@@ -124,7 +125,7 @@ pub fn host_commands(entry: &Entry<'_>) -> Checked<Vec<String>> {
     items.iter().map(name).collect()
 }
 
-pub fn shared(entry: &Entry<'_>, base: &Path) -> Checked<Shared> {
+pub fn shared(entry: &TomlEntry<'_>, base: &Path) -> Checked<Shared> {
     let mut shared = Shared::default();
     for item in entry.items()? {
         let text = item.text()?.trim();
@@ -146,7 +147,7 @@ pub fn shared(entry: &Entry<'_>, base: &Path) -> Checked<Shared> {
     Ok(shared)
 }
 
-pub fn workspace_name(entry: &Entry<'_>) -> Checked<String> {
+pub fn workspace_name(entry: &TomlEntry<'_>) -> Checked<String> {
     let text = entry.text()?.trim();
     let (name, hint) = (names::label(text), "use letters from a to z, digits and hyphens, as in name = \"shop\"");
     match text.len() {
@@ -158,7 +159,7 @@ pub fn workspace_name(entry: &Entry<'_>) -> Checked<String> {
     }
 }
 
-/// These names go into the engine's URLs, where other characters would change the request.
+/// Image and container names go into the engine's URLs, where any other character could change the request.
 pub fn is_image_name(name: &str) -> bool {
     let is_allowed = |c: char| c.is_ascii_alphanumeric() || "_.-/:@".contains(c);
     name.starts_with(|c: char| c.is_ascii_alphanumeric()) && name.chars().all(is_allowed) && !name.contains("/.")
@@ -168,7 +169,8 @@ pub fn is_container_name(name: &str) -> bool {
     is_image_name(name) && !name.contains(['/', ':', '@'])
 }
 
-pub fn engine_name(entry: &Entry<'_>, is_valid: fn(&str) -> bool) -> Checked<String> {
+/// The name of an image or a container, whichever `is_valid` accepts.
+pub fn engine_name(entry: &TomlEntry<'_>, is_valid: fn(&str) -> bool) -> Checked<String> {
     let name = entry.text()?.trim();
     if !is_valid(name) {
         return Err(entry.fault(
@@ -179,7 +181,7 @@ pub fn engine_name(entry: &Entry<'_>, is_valid: fn(&str) -> bool) -> Checked<Str
     Ok(name.into())
 }
 
-pub fn mount(item: &Entry<'_>, base: &Path) -> Checked<MountRequest> {
+pub fn mount(item: &TomlEntry<'_>, base: &Path) -> Checked<MountRequest> {
     let text = item.text()?;
     let (path, read_only) = match text.rsplit_once(':') {
         Some((path, mode)) if mode.eq_ignore_ascii_case("ro") => (path, true),
@@ -190,13 +192,13 @@ pub fn mount(item: &Entry<'_>, base: &Path) -> Checked<MountRequest> {
     if path.contains(":/") || target.parent().is_none() {
         return Err(item.fault(
             format!("cannot mount \"{text}\""),
-            "name one host path below /, with `:ro` if you like; it appears at that same path",
+            "name one host path below /, optionally with `:ro`; the container has it at the same path",
         ));
     }
     Ok(MountRequest { source: record::Source::Host(target.clone()), target, read_only })
 }
 
-pub fn volume(item: &Entry<'_>, base: &Path) -> Checked<PathBuf> {
+pub fn volume(item: &TomlEntry<'_>, base: &Path) -> Checked<PathBuf> {
     let path = resolve(base, item.text()?);
     if base.starts_with(&path) {
         return Err(item.fault(

@@ -3,7 +3,7 @@
 use toml::de::DeValue;
 
 use super::parse::Parsed;
-use super::values::{Checked, Entry, Fault, integer};
+use super::values::{Checked, Fault, TomlEntry, integer};
 use crate::common::model::remote::{Kubernetes, PodAccess};
 use crate::common::model::report::closest;
 use crate::common::model::settings::{HostPorts, Settings, Source};
@@ -19,11 +19,11 @@ const MIN_BARE_BYTES: u64 = 1_000_000;
 pub struct Table {
     origin: Origin,
     read: Checked<Kubernetes>,
-    /// Those that it has.
+    /// The keys that the table sets.
     keys: Vec<&'static str>,
 }
 
-pub fn read(entry: &Entry<'_>) -> Table {
+pub fn read(entry: &TomlEntry<'_>) -> Table {
     let mut keys = Vec::new();
     let mut read = || {
         let mut table = Kubernetes::default();
@@ -45,11 +45,11 @@ pub fn read(entry: &Entry<'_>) -> Table {
 }
 
 impl Table {
-    /// `own` are the settings of the file that it is in.
+    /// Records what the table's own file grants to a pod. `own` and `keys` are that file's settings and keys.
     pub fn with_access(mut self, own: &Settings, keys: &[&str]) -> Self {
         if let Ok(Kubernetes { access, .. }) = &mut self.read {
             *access = PodAccess {
-                host_ports: keys.contains(&"host_ports").then(|| own.localhost.host_ports.clone()),
+                host_ports: if keys.contains(&"host_ports") { Some(own.localhost.host_ports.clone()) } else { None },
                 docker: own.grants.docker,
                 host_commands: own.grants.host_commands.clone(),
                 credentials: access.credentials,
@@ -58,7 +58,7 @@ impl Table {
         self
     }
 
-    /// With the local file's on top.
+    /// Merges the local file's table over this one.
     pub fn add(self, local: Self, local_keys: &[&str]) -> Self {
         let sets_credentials = local.keys.contains(&"credentials");
         let both = |shared: Kubernetes, own: Kubernetes| Kubernetes {
@@ -67,7 +67,7 @@ impl Table {
             cpu: own.cpu.or(shared.cpu),
             memory: own.memory.or(shared.memory),
             access: PodAccess {
-                // Both files have the table, so all that they come to holds.
+                // Both files have the table, so the pod gets their merged `host_ports` without restriction.
                 host_ports: Some(HostPorts::Auto),
                 docker: if local_keys.contains(&"docker") { own.access.docker } else { shared.access.docker },
                 host_commands: [shared.access.host_commands, own.access.host_commands].concat(),
@@ -84,7 +84,7 @@ pub fn apply(parsed: &mut Parsed) {
     let applied = read.clone().and_then(|table| match inapplicable_key(parsed) {
         Some((key, reason, hint)) => Err(Fault {
             origin: origin.clone(),
-            cause: format!("{key} cannot apply in a pod, as {reason}"),
+            cause: format!("{key} cannot apply in a pod, because {reason}"),
             hint: format!("{hint}, or remove [kubernetes]"),
         }),
         None => Ok(table),
@@ -93,6 +93,7 @@ pub fn apply(parsed: &mut Parsed) {
     parsed.note(applied.map(drop));
 }
 
+/// The first key that cannot apply in a pod, with the reason and the next step.
 fn inapplicable_key(parsed: &Parsed) -> Option<(&'static str, &'static str, &'static str)> {
     let (settings, remove) = (&parsed.settings, "remove that key");
     let push = "push the image to a registry and name it in `image`";
@@ -103,7 +104,7 @@ fn inapplicable_key(parsed: &Parsed) -> Option<(&'static str, &'static str, &'st
             (key, "it is this machine's own system", "name an `image` that the cluster can pull")
         }
         Source::Build(_) => ("`dockerfile`", "a cluster builds no images", push),
-        Source::Attached(_) => ("`container`", "it names a container of a docker engine's", "name an `image` instead"),
+        Source::Attached(_) => ("`container`", "it names a container on a docker engine", "name an `image` instead"),
         _ if !settings.mounts.is_empty() => {
             ("`mounts`", "the node has none of your files", "move those files into the workspace")
         }
@@ -118,15 +119,15 @@ fn inapplicable_key(parsed: &Parsed) -> Option<(&'static str, &'static str, &'st
     })
 }
 
-/// A key that is written below the table's head belongs to the table.
-fn misplaced(fault: Fault, entry: &Entry<'_>) -> Fault {
-    match super::parse::WORKSPACE_KEYS.iter().any(|key| key.eq_ignore_ascii_case(entry.key)) {
-        true => Fault { hint: format!("move `{}` above [kubernetes]", entry.key), ..fault },
-        false => fault,
+/// In TOML a key below a table's header belongs to that table, so a top-level key there gets a hint to move it.
+fn misplaced(fault: Fault, entry: &TomlEntry<'_>) -> Fault {
+    if super::parse::WORKSPACE_KEYS.iter().any(|key| key.eq_ignore_ascii_case(entry.key)) {
+        return Fault { hint: format!("move `{}` above [kubernetes]", entry.key), ..fault };
     }
+    fault
 }
 
-fn namespace(entry: &Entry<'_>) -> Checked<String> {
+fn namespace(entry: &TomlEntry<'_>) -> Checked<String> {
     let text = entry.text()?.trim().to_ascii_lowercase();
     let is_valid = |c: char| c.is_ascii_alphanumeric() || c == '-';
     if text.len() <= 63 && text.chars().all(is_valid) && text.trim_matches('-') == text {
@@ -136,7 +137,7 @@ fn namespace(entry: &Entry<'_>) -> Checked<String> {
     Err(entry.fault(format!("\"{text:.80}\" cannot be a namespace"), hint))
 }
 
-fn cpu(entry: &Entry<'_>) -> Checked<String> {
+fn cpu(entry: &TomlEntry<'_>) -> Checked<String> {
     let (number, unit) = quantity(entry, "cpu = \"4\"")?;
     match unit.as_str() {
         "" | "m" => Ok(number + &unit),
@@ -147,8 +148,8 @@ fn cpu(entry: &Entry<'_>) -> Checked<String> {
     }
 }
 
-/// To Kubernetes a bare number is bytes, and `m` is thousandths of one. Nobody means so little.
-fn memory(entry: &Entry<'_>) -> Checked<String> {
+/// Kubernetes reads a bare number as bytes, and `m` as thousandths of a byte. Such tiny amounts are always mistakes.
+fn memory(entry: &TomlEntry<'_>) -> Checked<String> {
     let (number, unit) = quantity(entry, "memory = \"8Gi\"")?;
     let bare = unit.trim_end_matches(['b', 'B']);
     match MEMORY_UNITS.iter().find(|known| known.eq_ignore_ascii_case(bare) && unit != "m") {
@@ -163,8 +164,8 @@ fn memory(entry: &Entry<'_>) -> Checked<String> {
     }
 }
 
-/// A number above zero, and what follows it.
-fn quantity(entry: &Entry<'_>, example: &str) -> Checked<(String, String)> {
+/// A number above zero, and the unit that follows it.
+fn quantity(entry: &TomlEntry<'_>, example: &str) -> Checked<(String, String)> {
     let text = match entry.value {
         DeValue::Integer(_) => integer(entry).map(|number| number.to_string()),
         DeValue::Float(number) => Some(number.as_str().into()),
@@ -229,7 +230,7 @@ mod tests {
             ("image = 'a'", "namespce = 'a'", "did you mean `namespace`?"),
             ("", "image = 'a'", "move `image` above [kubernetes]"),
             ("", "", ":2: the default image, `host`, cannot apply in a pod"),
-            ("image = 'host'", "", "`image = \"host\"` cannot apply in a pod, as it is this machine's own system"),
+            ("image = 'host'", "", "`image = \"host\"` cannot apply in a pod, because it is this machine's own system"),
             ("dockerfile = 'D'", "", "builds no images"),
             ("devcontainer = 'd'", "", "`devcontainer` cannot"),
             ("container = 'c'", "", "`container` cannot"),

@@ -1,15 +1,15 @@
-//! The `[commands]` and `[guard]` tables.
+//! Reads the `[commands]` and `[guard]` tables.
 
 use super::parse::{Parsed, WORKSPACE_KEYS};
-use super::values::{Checked, Document, Entry};
+use super::values::{Checked, Document, TomlEntry};
 use crate::host::policy::{Action, Class, CommandRule, Layer, Route, Treatment};
 use crate::host::state::shims;
 
 const GUARD_KEYS: &[&str] =
     &["stop", "remove", "down", "prune", "build", "volumes", "disposable", "own", "locked", "audit"];
 
-/// `prefix` is for a bare dotted key, which TOML reads as nested tables: `python3.12 = "host"`.
-pub fn commands(table: Entry<'_>, prefix: &str, parsed: &mut Parsed) -> Checked<()> {
+/// `prefix` holds the start of a bare dotted key, because TOML reads `python3.12 = "host"` as nested tables.
+pub fn commands(table: TomlEntry<'_>, prefix: &str, parsed: &mut Parsed) -> Checked<()> {
     for entry in table.entries()? {
         let line = format!("{prefix}{}", entry.key);
         if entry.value.is_table() {
@@ -35,7 +35,7 @@ pub fn commands(table: Entry<'_>, prefix: &str, parsed: &mut Parsed) -> Checked<
     Ok(())
 }
 
-pub fn command(entry: &Entry<'_>, line: &str, action: Action) -> Checked<CommandRule> {
+pub fn command(entry: &TomlEntry<'_>, line: &str, action: Action) -> Checked<CommandRule> {
     let words: Vec<String> = line.split_whitespace().map(String::from).collect();
     if !words.first().is_some_and(|name| shims::is_valid_name(name)) {
         return Err(entry.fault(
@@ -46,7 +46,7 @@ pub fn command(entry: &Entry<'_>, line: &str, action: Action) -> Checked<Command
     Ok(CommandRule { words, action, origin: entry.origin() })
 }
 
-pub fn guard(table: Entry<'_>, parsed: &mut Parsed) -> Checked<()> {
+pub fn guard(table: TomlEntry<'_>, parsed: &mut Parsed) -> Checked<()> {
     let mut seen: Vec<&str> = Vec::new();
     for entry in table.entries()? {
         let outcome = entry.name(GUARD_KEYS, &mut seen).and_then(|name| guard_key(name, entry, parsed));
@@ -55,7 +55,7 @@ pub fn guard(table: Entry<'_>, parsed: &mut Parsed) -> Checked<()> {
     Ok(())
 }
 
-fn guard_key(name: &str, entry: Entry<'_>, parsed: &mut Parsed) -> Checked<()> {
+fn guard_key(name: &str, entry: TomlEntry<'_>, parsed: &mut Parsed) -> Checked<()> {
     let layer = &mut parsed.layer;
     let mut lifts = false;
     match (name, Class::named(name)) {
@@ -80,7 +80,7 @@ fn guard_key(name: &str, entry: Entry<'_>, parsed: &mut Parsed) -> Checked<()> {
         }
         ("locked", _) => {
             let is_locked = entry.value.as_bool().ok_or_else(|| entry.mistyped("true or false", "locked = true"))?;
-            layer.locked = is_locked.then(|| entry.origin());
+            layer.locked = if is_locked { Some(entry.origin()) } else { None };
         }
         _ => parsed.audits_all = entry.choice(&["guard", "all"])? == "all",
     }
@@ -90,7 +90,7 @@ fn guard_key(name: &str, entry: Entry<'_>, parsed: &mut Parsed) -> Checked<()> {
     Ok(())
 }
 
-fn treatment(entry: &Entry<'_>) -> Checked<Treatment> {
+fn treatment(entry: &TomlEntry<'_>) -> Checked<Treatment> {
     if !entry.value.is_table() {
         return Ok(match entry.choice(&["block", "confirm", "allow"])? {
             "block" => Treatment::Block,
@@ -108,8 +108,9 @@ fn treatment(entry: &Entry<'_>) -> Checked<Treatment> {
     Ok(Treatment::Redirect(target.text()?.trim().into()))
 }
 
-/// A syntax error can hide the lines after it from the parser. So in a broken file, any line that
-/// looks like a lock is one, and any that looks like a command's rule refuses that command.
+/// Recovers the restrictions from a file that has a fault, because a syntax error can hide later lines from the parser.
+/// Any line that looks like a lock counts as a lock, and any line that looks like a rule keeps its command off the
+/// host.
 pub fn salvage(text: &str, document: &Document<'_>, layer: &mut Layer) {
     let mut offset = 0;
     for line in text.split_inclusive('\n') {

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use crate::common::model::environment::Environment;
 
 pub const MAX_TEMPLATES: usize = 256;
-/// Linux starts no program with a longer variable.
+/// The longest value of a variable, in bytes. Linux refuses to start a program with a longer one.
 pub const MAX_VALUE: usize = 128 << 10;
 
 #[derive(Debug, PartialEq)]
@@ -15,26 +15,26 @@ pub enum Piece<'a> {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Syntax<'a> {
+pub enum SyntaxError<'a> {
     Unclosed,
     NoBraces(&'a str),
     NoName(&'a str),
 }
 
-pub fn parse(mut text: &str) -> Result<Vec<Piece<'_>>, Syntax<'_>> {
+pub fn parse(mut text: &str) -> Result<Vec<Piece<'_>>, SyntaxError<'_>> {
     let mut pieces = Vec::new();
     while let Some((before, after)) = text.split_once('$') {
         pieces.push(Piece::Text(before));
         if let Some(opened) = after.strip_prefix('{') {
-            let (inner, rest) = opened.split_once('}').ok_or(Syntax::Unclosed)?;
+            let (inner, rest) = opened.split_once('}').ok_or(SyntaxError::Unclosed)?;
             let (name, default) = inner.split_once(":-").unwrap_or((inner, ""));
             if name.is_empty() || name_length(name) != name.len() || default.contains("${") {
-                return Err(Syntax::NoName(inner));
+                return Err(SyntaxError::NoName(inner));
             }
             pieces.push(Piece::Variable { name, default });
             text = rest;
         } else if let length @ 1.. = name_length(after) {
-            return Err(Syntax::NoBraces(&after[..length]));
+            return Err(SyntaxError::NoBraces(&after[..length]));
         } else {
             pieces.push(Piece::Text("$"));
             text = after.strip_prefix('$').unwrap_or(after);
@@ -44,14 +44,14 @@ pub fn parse(mut text: &str) -> Result<Vec<Piece<'_>>, Syntax<'_>> {
     Ok(pieces)
 }
 
-/// Of the variable's name that the text starts with.
+/// The length of the variable's name at the start of the text, or 0 if there is none.
 pub(super) fn name_length(text: &str) -> usize {
     let length = text.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(text.len());
     if text.starts_with(|c: char| c.is_ascii_digit()) { 0 } else { length }
 }
 
-/// Sets each variable, after those that it names. In its own template a name has the value that it had before.
-/// The error is the variable that came out too long.
+/// Sets each variable, after the variables that its template names. A template that names its own variable gets that
+/// variable's earlier value. The error is the name of a variable whose value became too long.
 pub fn expand<'a>(templates: &[&'a (String, String)], variables: &mut Environment) -> Result<(), &'a str> {
     for (name, text) in in_order(templates).0 {
         let mut value = OsString::new();
@@ -71,12 +71,13 @@ pub fn expand<'a>(templates: &[&'a (String, String)], variables: &mut Environmen
     Ok(())
 }
 
-/// A variable whose template leads back to it through another.
+/// A variable whose template depends on itself through another template.
 pub(super) fn first_loop(templates: &[(String, String)]) -> Option<&str> {
     in_order(&templates.iter().collect::<Vec<_>>()).1
 }
 
-/// Two files together may have a loop that neither has. It is cut where it closes.
+/// Sorts the templates so that each follows those it names, and also returns a variable that is in a loop. Two files
+/// can form a loop that neither has alone, so a loop is no error here: the reference that closes it is not followed.
 fn in_order<'a>(templates: &[&'a (String, String)]) -> (Vec<&'a (String, String)>, Option<&'a str>) {
     #[derive(Default)]
     struct Walk<'a> {

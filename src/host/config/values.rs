@@ -8,26 +8,30 @@ use toml::de::{DeTable, DeValue};
 use crate::common::model::report::closest;
 use crate::host::policy::Origin;
 
-/// A key and its value, as written in a file.
+/// A key and its value, with the place where the file has them.
 #[derive(Clone, Copy)]
-pub struct Entry<'a> {
+pub struct TomlEntry<'a> {
     pub key: &'a str,
     pub value: &'a DeValue<'a>,
     offset: usize,
     document: &'a Document<'a>,
 }
 
+/// A TOML file's name and line breaks, which turn a byte offset into a line for a message.
 pub struct Document<'a> {
     file: Option<&'a Path>,
     line_starts: Vec<usize>,
 }
 
+/// A mistake in a config file, with its cause and the next step.
 #[derive(Debug, Clone)]
 pub struct Fault {
     pub origin: Origin,
     pub cause: String,
     pub hint: String,
 }
+
+pub use self::TomlEntry as Entry;
 
 pub type Checked<T> = Result<T, Fault>;
 
@@ -40,16 +44,16 @@ impl<'a> Document<'a> {
         Origin { file: self.file.map(Into::into), line: self.line_starts.partition_point(|&start| start <= offset) + 1 }
     }
 
-    pub fn entries(&'a self, table: &'a DeTable<'a>) -> Vec<Entry<'a>> {
+    pub fn entries(&'a self, table: &'a DeTable<'a>) -> Vec<TomlEntry<'a>> {
         let entry = |(key, value): (&'a Spanned<_>, &'a Spanned<DeValue<'a>>)| {
             let name: &'a std::borrow::Cow<'a, str> = key.get_ref();
-            Entry { key: name, value: value.get_ref(), offset: key.span().start, document: self }
+            TomlEntry { key: name, value: value.get_ref(), offset: key.span().start, document: self }
         };
         table.iter().map(entry).collect()
     }
 }
 
-impl<'a> Entry<'a> {
+impl<'a> TomlEntry<'a> {
     pub fn origin(&self) -> Origin {
         self.document.origin(self.offset)
     }
@@ -65,7 +69,7 @@ impl<'a> Entry<'a> {
         )
     }
 
-    /// Which of the keys this is, in any letter case, and not for the second time.
+    /// Finds this entry's key among `keys`, in any letter case, and adds it to `seen`. A repeated key is a fault.
     pub fn name(&self, keys: &[&'static str], seen: &mut Vec<&'static str>) -> Checked<&'static str> {
         let Some(&name) = keys.iter().find(|key| key.eq_ignore_ascii_case(self.key)) else {
             return Err(self.fault(format!("unknown key `{}`", self.key), suggest(self.key, keys)));
@@ -90,6 +94,7 @@ impl<'a> Entry<'a> {
         }
     }
 
+    /// The one of `choices` that the value is, in any letter case.
     pub fn choice(&self, choices: &[&'static str]) -> Checked<&'static str> {
         let mistyped = || {
             let quoted: Vec<String> = choices.iter().map(|choice| format!("\"{choice}\"")).collect();
@@ -102,6 +107,7 @@ impl<'a> Entry<'a> {
             .ok_or_else(|| self.fault(format!("`{}` cannot be \"{text}\"", self.key), suggest(text, choices)))
     }
 
+    /// The items of a list. Each keeps the list's key, and has its own line.
     pub fn items(&self) -> Checked<Vec<Self>> {
         let mistyped = || {
             let item = self.value.as_str().filter(|text| text.len() < 80).map(|text| format!("{text:?}"));
@@ -117,7 +123,8 @@ impl<'a> Entry<'a> {
     }
 }
 
-pub fn integer(entry: &Entry<'_>) -> Option<i64> {
+/// An integer, which may also be written in quotes.
+pub fn integer(entry: &TomlEntry<'_>) -> Option<i64> {
     match entry.value {
         DeValue::Integer(number) => i64::from_str_radix(number.as_str(), number.radix()).ok(),
         DeValue::String(text) => text.trim().parse().ok(),

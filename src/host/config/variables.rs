@@ -3,17 +3,17 @@
 use toml::de::DeValue;
 
 use super::parse::Parsed;
-use super::template::{self, MAX_TEMPLATES, Syntax};
-use super::values::{Checked, Entry, integer};
+use super::template::{self, MAX_TEMPLATES, SyntaxError};
+use super::values::{Checked, TomlEntry, integer};
 
-pub fn read(table: &Entry<'_>, parsed: &mut Parsed) -> Checked<()> {
+pub fn read(table: &TomlEntry<'_>, parsed: &mut Parsed) -> Checked<()> {
     let entries = table.entries()?;
     for entry in &entries {
         let value = if entry.value.is_table() { template_of(entry)? } else { plain(entry)? };
         if entry.key.is_empty() || entry.key.contains(['=', '\0']) || value.contains('\0') {
             return Err(entry.fault(
                 format!("`{}` cannot be a variable", entry.key),
-                "a name has no `=`, and neither name nor value a NUL",
+                "a name cannot have `=`, and neither a name nor a value can have a NUL",
             ));
         }
         if entry.value.is_table() {
@@ -37,7 +37,7 @@ pub fn read(table: &Entry<'_>, parsed: &mut Parsed) -> Checked<()> {
     }
 }
 
-fn plain(entry: &Entry<'_>) -> Checked<String> {
+fn plain(entry: &TomlEntry<'_>) -> Checked<String> {
     Ok(match entry.value {
         DeValue::String(text) => text.to_string(),
         DeValue::Integer(_) => integer(entry).ok_or_else(|| entry.mistyped("text in quotes", "\"1\""))?.to_string(),
@@ -51,7 +51,7 @@ fn plain(entry: &Entry<'_>) -> Checked<String> {
     })
 }
 
-fn template_of(variable: &Entry<'_>) -> Checked<String> {
+fn template_of(variable: &TomlEntry<'_>) -> Checked<String> {
     let (entries, mut seen) = (variable.entries()?, Vec::new());
     entries.iter().try_for_each(|entry| entry.name(&["template"], &mut seen).map(drop))?;
     let example = format!("{} = {{ template = \"shop_${{DUAL_WORKSPACE}}\" }}", variable.key);
@@ -60,19 +60,19 @@ fn template_of(variable: &Entry<'_>) -> Checked<String> {
     let text = entry.value.as_str().ok_or_else(|| entry.mistyped("text in quotes", &example))?;
     let (cause, hint) = match template::parse(text) {
         Ok(_) => return Ok(text.into()),
-        Err(Syntax::Unclosed) => ("a `${` with no `}`".into(), "close it, as in `${NAME}`;".into()),
-        Err(Syntax::NoBraces(name)) => {
+        Err(SyntaxError::Unclosed) => ("a `${` with no `}`".into(), "close it, as in `${NAME}`;".into()),
+        Err(SyntaxError::NoBraces(name)) => {
             (format!("`${name:.80}` with no braces"), format!("did you mean `${{{name:.80}}}`?"))
         }
-        Err(Syntax::NoName(inner)) => (
+        Err(SyntaxError::NoName(inner)) => (
             format!("`${{{inner:.80}}}`, which names no variable"),
-            "write `${NAME}` or `${NAME:-default}`, one not in another;".to_string(),
+            "write `${NAME}` or `${NAME:-default}`, and do not nest them;".to_string(),
         ),
     };
     Err(entry.fault(format!("the template of `{}` has {cause}", variable.key), format!("{hint} `$$` is a dollar sign")))
 }
 
-/// For a plain value that a shell would have expanded.
+/// The warning for a plain value that a shell would have expanded.
 fn warning(name: &str, value: &str) -> Option<String> {
     let meant = as_template(value)?;
     let way = if name == "PATH" {
@@ -86,22 +86,23 @@ fn warning(name: &str, value: &str) -> Option<String> {
     Some(format!("the value of `{name}` is literal, and nothing in it is expanded; {way}"))
 }
 
-/// Only a name in capitals counts without braces, so that a password or a hash does not.
+/// The template that the value was probably meant to be, if it seems to use variables. Without braces only a name in
+/// capitals counts, so that a password or a hash with `$` in it does not.
 fn as_template(value: &str) -> Option<String> {
     let value = value.strip_prefix("~/").map_or(value.into(), |rest| format!("${{HOME}}/{rest}"));
     let mut pieces = value.split('$');
-    let (mut meant, mut expects) = (pieces.next()?.to_string(), false);
+    let (mut meant, mut uses_variables) = (pieces.next()?.to_string(), false);
     for piece in pieces {
         let (name, rest) = piece.split_at(template::name_length(piece));
         let is_bare = name.len() > 1 && !name.contains(char::is_lowercase);
         let is_enclosed =
             [('{', '}'), ('(', ')')].iter().any(|&(open, close)| piece.starts_with(open) && piece.contains(close));
-        expects |= is_bare || is_enclosed;
+        uses_variables |= is_bare || is_enclosed;
         meant += &match (is_bare, is_enclosed) {
             (true, _) => format!("${{{name}}}{rest}"),
             (_, true) => format!("${piece}"),
             _ => format!("$${piece}"),
         };
     }
-    expects.then_some(meant)
+    uses_variables.then_some(meant)
 }

@@ -1,13 +1,14 @@
-//! `[version_files]`: the versions that `dual init` chose the image by, each under the file that gave it.
+//! Reads and checks `[version_files]`. Each entry is a file such as `.nvmrc`, and the version that the file asked for
+//! when `dual init` chose the image.
 
 use std::path::{Path, PathBuf};
 
 use super::TrustError;
 use super::paths::resolve;
-use super::values::{Checked, Entry};
+use super::values::{Checked, TomlEntry};
 use crate::host::state::text;
 
-pub fn read(table: &Entry<'_>, base: &Path) -> Checked<Vec<(PathBuf, String)>> {
+pub fn read(table: &TomlEntry<'_>, base: &Path) -> Checked<Vec<(PathBuf, String)>> {
     table.entries()?.iter().map(|entry| Ok((resolve(base, entry.key), entry.text()?.trim().into()))).collect()
 }
 
@@ -21,7 +22,7 @@ pub fn check(files: &[(PathBuf, String)], root: &Path) -> Result<(), TrustError>
     Ok(())
 }
 
-/// It goes by words, so that one rule serves every such file's format.
+/// Looks for the version as a whole word, so that one rule works for the format of every version file.
 fn has_version(text: &str, version: &str) -> bool {
     let code = text.lines().map(|line| line.split('#').next().unwrap_or_default());
     let mut words = code.flat_map(|line| line.split(|c: char| !c.is_ascii_alphanumeric() && c != '.'));

@@ -1,5 +1,5 @@
-//! `workspaceFolder` and `workspaceMount`: where the file expects the workspace. It is there as well as
-//! at its host path.
+//! Reads `workspaceFolder` and `workspaceMount`, which say where devcontainer.json expects the workspace. dual mounts
+//! the workspace there as well as at its host path.
 
 use std::path::{Path, PathBuf};
 
@@ -17,6 +17,7 @@ const PARENT: &str = "/workspaces";
 
 pub struct Folder {
     pub path: PathBuf,
+    /// Whether the file sets `workspaceFolder`.
     is_written: bool,
 }
 
@@ -37,7 +38,8 @@ fn default(root: &Path) -> PathBuf {
 }
 
 impl Folder {
-    /// After the file's other mounts have been read.
+    /// Adds the mounts that put the workspace where the file expects it. Call this after reading the file's other
+    /// mounts.
     pub fn mount(
         &self,
         keys: &mut Keys<'_>,
@@ -58,11 +60,11 @@ impl Folder {
             targets.push(default(place.root));
         }
         let mounted = || targets.iter().chain(settings.mounts.iter().map(|mount| &mount.target));
-        let is_served = mounted().any(|target| self.path.starts_with(target))
+        let is_reachable = mounted().any(|target| self.path.starts_with(target))
             || self.path.starts_with(place.root)
             || default(place.root).starts_with(&self.path);
-        if written.is_none() && !is_served {
-            // The file spells out a name that this checkout's directory does not have.
+        if written.is_none() && !is_reachable {
+            // The file names a directory other than this checkout's, so mount the workspace under that name too.
             let depth = if self.path.starts_with(PARENT) { 3 } else { usize::MAX };
             targets.push(self.path.components().take(depth).collect());
         }
@@ -76,7 +78,7 @@ impl Folder {
     }
 }
 
-/// Where the workspace is by default when its repository is opened, or the main checkout of a worktree.
+/// The paths that the workspace would have by default if an editor opened its main checkout, or its own repository.
 fn other_names(root: &Path) -> Vec<PathBuf> {
     let Some(repository) = Repository::around(root) else { return Vec::new() };
     let below = root.strip_prefix(&repository.top).unwrap_or(Path::new(""));

@@ -1,4 +1,4 @@
-//! Takes typed values out of the file's object, so that what is left was not applied.
+//! Takes typed values out of devcontainer.json, one key at a time. Any key that remains is one that dual did not apply.
 
 use std::path::Path;
 
@@ -12,7 +12,7 @@ pub struct Keys<'a> {
     pub entries: Map<String, Value>,
     pub text: &'a str,
     pub file: &'a Path,
-    /// Parts of the values that were taken.
+    /// Descriptions of the parts that dual does not apply, within values that were taken.
     pub unapplied: Vec<String>,
     /// A wrong value in a mount's further fields is no fault, as they are not applied.
     pub ignores_bad_mount_options: bool,
@@ -54,13 +54,13 @@ impl<'a> Keys<'a> {
         self.entries.keys().any(|written| written.eq_ignore_ascii_case(key))
     }
 
-    /// All that was not applied, but for keys that ask for nothing.
+    /// Describes everything that dual did not apply, except the `harmless` keys.
     pub fn left(self, harmless: &[&str]) -> impl Iterator<Item = String> {
         let keys = self.entries.into_iter().map(|(key, _)| key).filter(|key| !harmless.contains(&key.as_str()));
         keys.map(|key| format!("`{key}`")).chain(self.unapplied)
     }
 
-    /// Takes a key out, in any letter case unless that is ambiguous.
+    /// Removes a key, in any letter case, and returns its value. `wanted` describes the type, for the error message.
     pub fn take<T: DeserializeOwned>(&mut self, key: &str, wanted: &str) -> Result<Option<T>> {
         let spellings: Vec<String> =
             self.entries.keys().filter(|written| written.eq_ignore_ascii_case(key)).cloned().collect();
@@ -94,10 +94,11 @@ impl Scalar {
     pub fn text(self) -> String {
         match self {
             Self::Text(text) => text,
-            // 3000.0 is 3000.
-            Self::Number(number) => {
-                number.as_f64().filter(|_| number.is_f64()).map_or(number.to_string(), |float| float.to_string())
-            }
+            Self::Number(number) => match number.as_f64() {
+                // Rust prints the float 3000.0 as 3000.
+                Some(float) if number.is_f64() => float.to_string(),
+                _ => number.to_string(),
+            },
             Self::Flag(flag) => flag.to_string(),
         }
     }

@@ -1,4 +1,5 @@
-//! An image's `devcontainer.metadata` label: parts of a devcontainer.json, which come before the file.
+//! Reads an image's `devcontainer.metadata` label. The label holds parts of a devcontainer.json, which apply before the
+//! project's own file.
 
 use std::path::Path;
 
@@ -28,7 +29,7 @@ const APPLIED: [&str; 9] = [
 pub struct Metadata {
     /// The label with only the keys that are applied. Empty if it has none.
     pub label: String,
-    /// What it alone would ask for.
+    /// The settings that the label alone asks for.
     pub settings: Settings,
     pub unapplied: Vec<String>,
 }
@@ -50,7 +51,9 @@ pub fn read(label: &str, place: &Place<'_>, folder: &Path) -> Result<Metadata> {
         applied.retain(|key, _| APPLIED.contains(&key.as_str()) || is_command(key));
         entries.retain(|key, _| !applied.contains_key(key));
         found.unapplied.extend(Keys::of(entries, "", METADATA_LABEL.as_ref()).left(&["id", "customizations"]));
-        kept.extend((!applied.is_empty()).then(|| applied.clone()));
+        if !applied.is_empty() {
+            kept.push(applied.clone());
+        }
 
         Variables::new(place, folder).fill_in(&mut applied);
         let mut keys = Keys::of(applied, "", METADATA_LABEL.as_ref());
@@ -70,7 +73,7 @@ pub fn read(label: &str, place: &Place<'_>, folder: &Path) -> Result<Metadata> {
 }
 
 impl Metadata {
-    /// What it asks of the host, beyond a container of its own.
+    /// The host paths and privileges that the label asks for.
     pub fn access(&self) -> Vec<String> {
         let mounts = self.settings.mounts.iter().filter_map(|mount| match &mount.source {
             record::Source::Host(path) => {
@@ -81,7 +84,7 @@ impl Metadata {
         mounts.chain(self.settings.dev_container.iter().flat_map(DevContainer::privileges)).collect()
     }
 
-    /// All that it mounts, runs or is allowed.
+    /// Every option, mount and command of the label, for the user to read.
     pub fn summary(&self) -> Vec<String> {
         let Some(dev) = &self.settings.dev_container else { return Vec::new() };
         let commands = dev.stages.iter().flat_map(|stage| {
@@ -96,22 +99,23 @@ impl Metadata {
         dev.run_args.iter().cloned().chain(mounts).chain(entrypoints).chain(commands).collect()
     }
 
-    /// Commands and mounts add up. For one variable or one target, the file wins.
+    /// Merges the label's settings into the file's. Commands and mounts add up. Where both set the same variable or
+    /// mount at the same target, the file wins.
     pub fn merge_under(self, settings: &mut Settings) {
         let mut image = self.settings;
-        let (Some(mut theirs), Some(dev)) = (image.dev_container, &mut settings.dev_container) else { return };
+        let (Some(mut of_image), Some(dev)) = (image.dev_container, &mut settings.dev_container) else { return };
         image.container_env.retain(|(name, _)| settings.container_env.iter().all(|(own, _)| own != name));
         image.remote_env.retain(|(name, _)| settings.remote_env.iter().all(|(own, _)| own != name));
         image.mounts.retain(|mount| settings.mounts.iter().all(|own| own.target != mount.target));
-        theirs.mount_options.retain(|target, _| image.mounts.iter().any(|mount| mount.target == *target));
+        of_image.mount_options.retain(|target, _| image.mounts.iter().any(|mount| mount.target == *target));
         settings.container_env.splice(0..0, image.container_env);
         settings.remote_env.splice(0..0, image.remote_env);
         settings.mounts.splice(0..0, image.mounts);
-        dev.mount_options.extend(theirs.mount_options);
-        dev.stages.splice(0..0, theirs.stages);
+        dev.mount_options.extend(of_image.mount_options);
+        dev.stages.splice(0..0, of_image.stages);
         dev.stages.sort_by_key(|stage| stage.hook);
-        dev.entrypoints = theirs.entrypoints;
-        dev_container::merge(&mut dev.host_config, theirs.host_config);
+        dev.entrypoints = of_image.entrypoints;
+        dev_container::merge(&mut dev.host_config, of_image.host_config);
         image.ports.into_iter().for_each(|port| settings.add_port(port));
     }
 }

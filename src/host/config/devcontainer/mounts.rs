@@ -1,4 +1,4 @@
-//! Mounts, as docker's command line spells them.
+//! Reads mounts in the syntax of docker's `--mount` and `-v`.
 
 use std::path::Path;
 
@@ -13,7 +13,7 @@ use crate::common::model::settings::{MountRequest, Settings};
 use crate::host::config::paths::resolve;
 
 const PROPAGATIONS: [&str; 6] = ["private", "rprivate", "shared", "rshared", "slave", "rslave"];
-/// Read before the rest. Engines take no notice of `consistency`.
+/// The fields that `request` reads, and `consistency`, which engines ignore.
 const BASIC: [&str; 9] = ["type", "source", "src", "target", "destination", "dst", "readonly", "ro", "consistency"];
 
 pub struct Mount {
@@ -24,12 +24,14 @@ pub struct Mount {
 impl Mount {
     pub fn add_to(self, settings: &mut Settings, dev: &mut DevContainer) {
         dev.mount_options.remove(&self.request.target);
-        dev.mount_options.extend((!self.options.is_empty()).then(|| (self.request.target.clone(), self.options)));
+        if !self.options.is_empty() {
+            dev.mount_options.insert(self.request.target.clone(), self.options);
+        }
         settings.mounts.push(self.request);
     }
 }
 
-/// An object, or the value of `--mount`.
+/// Reads a mount that is a JSON object, or a string in the syntax of `--mount`.
 pub fn read(keys: &mut Keys<'_>, key: &str, written: &Value, root: &Path) -> Result<Mount> {
     let fields: Vec<(String, String)> = match written {
         Value::Object(fields) => fields
@@ -68,8 +70,8 @@ fn request(fields: &[(String, String)], root: &Path) -> Option<MountRequest> {
     })
 }
 
-/// Where it goes in the engine's API, and as what. `None` if that kind of mount has no such field, and
-/// `Some(None)` if the value is wrong.
+/// The path and the value that a mount's field has in the engine's API. `None` if that kind of mount has no such field,
+/// and `Some(None)` if the value is wrong.
 fn option(source: &Source, name: &str, value: &str) -> Option<Option<(&'static str, Value)>> {
     let flag = |path| units::flag(value).map(|flag| (path, flag.into()));
     let pair = |path| {
@@ -103,7 +105,7 @@ fn option(source: &Source, name: &str, value: &str) -> Option<Option<(&'static s
     })
 }
 
-/// The value of `-v`: `[SOURCE:]TARGET[:OPTIONS]`. docker makes a directory that is missing.
+/// Reads the value of `-v`, which is `[SOURCE:]TARGET[:OPTIONS]`. With this syntax docker creates a missing source.
 pub fn short(written: &str, root: &Path) -> Option<Mount> {
     let (source, target, modes) = match written.split(':').collect::<Vec<&str>>()[..] {
         [target] => ("", target, ""),
@@ -120,7 +122,9 @@ pub fn short(written: &str, root: &Path) -> Option<Mount> {
         },
         options: Fields::new(),
     };
-    is_bind.then(|| set(&mut mount.options, "BindOptions.CreateMountpoint", true));
+    if is_bind {
+        set(&mut mount.options, "BindOptions.CreateMountpoint", true);
+    }
     for mode in modes.split(',') {
         match mode {
             "ro" | "rw" => mount.request.read_only = mode == "ro",

@@ -1,4 +1,4 @@
-//! The keys that both the file and an image's metadata can have.
+//! Reads the keys that both devcontainer.json and an image's metadata can have.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -11,7 +11,8 @@ use crate::common::model::dev_container::{DevContainer, Hook, Stage, set};
 use crate::common::model::report::Result;
 use crate::common::model::settings::{Settings, Source, shell_command};
 
-/// Those that release 0.1 applied. Each adds to what is there, and a variable takes an earlier one's place.
+/// Reads the variables, ports, mounts and the commands that run at creation. Each adds to the settings so far, and a
+/// variable replaces an earlier one of the same name.
 pub fn read(keys: &mut Keys<'_>, root: &Path, settings: &mut Settings, dev: &mut DevContainer) -> Result<()> {
     let container_env: BTreeMap<String, Scalar> =
         keys.take("containerEnv", "an object of strings")?.unwrap_or_default();
@@ -31,7 +32,7 @@ pub fn read(keys: &mut Keys<'_>, root: &Path, settings: &mut Settings, dev: &mut
     Ok(())
 }
 
-/// Those that it did not.
+/// Reads the commands that run at each start, and the container's privileges.
 pub fn read_later(keys: &mut Keys<'_>, settings: &mut Settings, dev: &mut DevContainer) -> Result<()> {
     for hook in Hook::AT_START {
         dev.stages.extend(stage(keys, hook)?);
@@ -41,7 +42,7 @@ pub fn read_later(keys: &mut Keys<'_>, settings: &mut Settings, dev: &mut DevCon
         set(&mut dev.host_config, "Privileged", true);
         dev.run_args.push("--privileged".into());
     }
-    // Where dual's supervisor is PID 1, it does an init's work.
+    // Only a compose service needs an init. In dual's own container the supervisor is PID 1, and reaps orphans.
     if keys.take("init", "true or false")? == Some(true) && matches!(settings.source, Source::Compose(_)) {
         set(&mut dev.host_config, "Init", true);
     }
@@ -73,7 +74,7 @@ fn forward(keys: &mut Keys<'_>, written: &str, settings: &mut Settings) -> Resul
     Ok(())
 }
 
-/// A string is for the shell, a list is an argv, and an object holds several of those.
+/// Reads one life-cycle command. A string is a shell script, a list is an argv, and an object holds several of either.
 pub fn stage(keys: &mut Keys<'_>, hook: Hook) -> Result<Option<Stage>> {
     let Some(written) = keys.take::<Value>(hook.key(), "a command")? else { return Ok(None) };
     let named = match written {
@@ -88,5 +89,5 @@ pub fn stage(keys: &mut Keys<'_>, hook: Hook) -> Result<Option<Stage>> {
     let mut commands =
         commands.ok_or_else(|| keys.fault(hook.key(), "a string, a list of strings, or an object of those"))?;
     commands.retain(|(_, argv)| !argv.is_empty());
-    Ok((!commands.is_empty()).then_some(Stage { hook, commands }))
+    Ok(if commands.is_empty() { None } else { Some(Stage { hook, commands }) })
 }

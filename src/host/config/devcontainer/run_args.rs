@@ -1,4 +1,4 @@
-//! `runArgs` and `appPort`: options of `docker run`, turned into what the engine's API takes.
+//! Reads `runArgs` and `appPort`, which hold options of `docker run`, and turns them into fields of the engine's API.
 
 use std::path::PathBuf;
 
@@ -13,7 +13,7 @@ use crate::common::model::settings::{MAX_PORTS, Settings};
 use crate::host::config::paths::resolve;
 use crate::host::state::text;
 
-/// `None` if the option cannot have that value.
+/// Turns an option's value into its field's value. Returns `None` if the option cannot have that value.
 type Convert = fn(&str) -> Option<Value>;
 
 /// The options that set one field of `HostConfig` and nothing else.
@@ -80,7 +80,7 @@ pub fn read(
             .fault("runArgs", &format!("what `docker run` does, and not `{flag} {}`", value.as_deref().unwrap_or("")));
         let shown = value.as_ref().map_or(flag.clone(), |value| format!("{flag}={value}"));
         match (flag.as_str(), value.as_deref()) {
-            // Its supervisor does an init's work.
+            // dual's supervisor is PID 1, and already does the work of an init.
             ("--init", _) => {}
             ("--network", Some("host")) => settings.shares_network = true,
             ("--pid", Some("host")) => settings.shares_processes = true,
@@ -88,8 +88,9 @@ pub fn read(
             ("--env", Some(pair)) => {
                 let of_caller = || Some((pair, place.invocation.text_variable(pair)?));
                 let pair = pair.split_once('=').or_else(of_caller);
-                pair.into_iter()
-                    .for_each(|(name, value)| assign(&mut settings.container_env, name.into(), value.into()));
+                if let Some((name, value)) = pair {
+                    assign(&mut settings.container_env, name.into(), value.into());
+                }
             }
             ("--volume", Some(written)) => mounts::short(written, place.root).ok_or(wrong)?.add_to(settings, dev),
             ("--mount", Some(written)) => {
@@ -102,7 +103,7 @@ pub fn read(
                     "`--name` of `runArgs`, but as an alias on a `--network`: each worktree needs its own name".into(),
                 );
             }
-            (_, Some(value)) if describe(&flag, value, place, dev) => dev.run_args.push(shown),
+            (_, Some(value)) if apply_outside_host_config(&flag, value, place, dev) => dev.run_args.push(shown),
             _ => match FIELDS.iter().find(|(known, ..)| *known == flag) {
                 Some(_) if value.is_none() && flag != "--privileged" => return Err(wrong),
                 Some((_, field, convert)) => {
@@ -126,7 +127,8 @@ pub fn read(
     Ok(())
 }
 
-/// docker reads a profile's file and gives the engine its text. This is for those of `securityOpt` too.
+/// Replaces the path of each seccomp profile by the file's text, as the docker client does before it calls the engine.
+/// This covers the profiles in `securityOpt` too.
 fn load_seccomp_profiles(place: &Place<'_>, dev: &mut DevContainer, files: &mut Vec<(PathBuf, Vec<u8>)>) -> Result<()> {
     for option in dev.host_config.get_mut("SecurityOpt").and_then(Value::as_array_mut).into_iter().flatten() {
         let Some(("seccomp", name)) = option.as_str().and_then(|option| option.split_once(['=', ':'])) else {
@@ -142,7 +144,7 @@ fn load_seccomp_profiles(place: &Place<'_>, dev: &mut DevContainer, files: &mut 
     Ok(())
 }
 
-/// Each option by its long name. The error is a word that is neither an option nor its value.
+/// Splits the words into options, each under its long name. The error is a word that is neither an option nor a value.
 fn options(words: Vec<String>) -> std::result::Result<Vec<(String, Option<String>)>, String> {
     // A variable that is not set leaves an empty word.
     let mut words = words.into_iter().filter(|word| !word.is_empty()).peekable();
@@ -163,8 +165,8 @@ fn options(words: Vec<String>) -> std::result::Result<Vec<(String, Option<String
     Ok(options)
 }
 
-/// Says whether it is one of the options that lie outside `HostConfig`.
-fn describe(flag: &str, value: &str, place: &Place<'_>, dev: &mut DevContainer) -> bool {
+/// Applies an option that has no field in `HostConfig`. Returns false for any other option.
+fn apply_outside_host_config(flag: &str, value: &str, place: &Place<'_>, dev: &mut DevContainer) -> bool {
     match flag {
         "--hostname" => dev.hostname = Some(value.into()),
         "--network-alias" => dev.network_aliases.push(value.into()),
@@ -178,8 +180,8 @@ fn describe(flag: &str, value: &str, place: &Place<'_>, dev: &mut DevContainer) 
     true
 }
 
-/// A TCP port that keeps its number becomes one of the workspace's, which every worktree can have. The
-/// engine publishes the others.
+/// A TCP port that keeps its number becomes one of the workspace's ports, so every worktree can have it. The engine
+/// publishes any other port.
 fn publish(written: &str, settings: &mut Settings, dev: &mut DevContainer) -> Option<()> {
     let (ports, protocol) = written.split_once('/').unwrap_or((written, "tcp"));
     let mut parts = ports.rsplitn(3, ':');
@@ -227,7 +229,7 @@ fn host_entry(value: &str) -> Option<Value> {
     list(&format!("{name}:{}", address.trim_matches(['[', ']'])))
 }
 
-/// `HOST[:INSIDE][:MODE]`.
+/// Reads `HOST[:INSIDE][:MODE]`.
 fn device(value: &str) -> Option<Value> {
     let (outside, inside, mode) = match value.split(':').collect::<Vec<&str>>()[..] {
         [path] => (path, path, "rwm"),
@@ -239,14 +241,14 @@ fn device(value: &str) -> Option<Value> {
     Some(json!([{ "PathOnHost": outside, "PathInContainer": inside, "CgroupPermissions": mode }]))
 }
 
-/// `NAME=SOFT[:HARD]`.
+/// Reads `NAME=SOFT[:HARD]`.
 fn ulimit(value: &str) -> Option<Value> {
     let (name, limits) = value.split_once('=')?;
     let (soft, hard) = limits.split_once(':').unwrap_or((limits, limits));
     Some(json!([{ "Name": name, "Soft": integer(soft)?, "Hard": integer(hard)? }]))
 }
 
-/// `all`, a count, or fields such as `"device=0,1",capabilities=compute`.
+/// Reads `all`, a count, or fields such as `"device=0,1",capabilities=compute`.
 fn gpus(value: &str) -> Option<Value> {
     let count = |count: &str| if count == "all" { Some((-1).into()) } else { integer(count) };
     let mut request = json!({ "Capabilities": [["gpu"]] });

@@ -1,4 +1,4 @@
-//! `image` and `build`.
+//! Reads `image` and `build`, which say where a dev container's image comes from.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +13,7 @@ use crate::host::config::paths::resolve;
 pub fn read(keys: &mut Keys<'_>) -> Result<Source> {
     let build: Map<String, Value> = keys.take("build", "an object")?.unwrap_or_default();
     keys.entries.extend(build.into_iter().map(|(key, value)| (format!("build.{key}"), value)));
-    // Before `build`, the first two stood at the top.
+    // Older files have the Dockerfile and the context at the top level, and not under `build`.
     let dockerfile: Option<String> = keys.take("build.dockerfile", "a path")?.or(keys.take("dockerFile", "a path")?);
     let Some(dockerfile) = dockerfile else {
         return match keys.take::<String>("image", "an image's name")? {

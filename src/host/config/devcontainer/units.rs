@@ -1,6 +1,6 @@
-//! Values as docker's command line spells them.
+//! Reads sizes, booleans and lists of fields in the syntax of docker's command line.
 
-/// `2g`, `512 MiB` or `1.5GB`. Every prefix is a power of 1024.
+/// Reads a size such as `2g`, `512 MiB` or `1.5GB`. Every prefix is a power of 1024.
 pub fn bytes(text: &str) -> Option<i64> {
     let text = text.trim().to_lowercase();
     let (number, unit) = text.split_at(text.find(|c: char| c.is_alphabetic()).unwrap_or(text.len()));
@@ -19,7 +19,7 @@ pub fn flag(text: &str) -> Option<bool> {
     }
 }
 
-/// A line of CSV whose fields are `key=value`. A bare key is true.
+/// Reads a line of CSV whose fields are `key=value`. A key without a value gets `true`.
 pub fn pairs(line: &str) -> Option<Vec<(String, String)>> {
     let mut records = csv::ReaderBuilder::new().has_headers(false).from_reader(line.as_bytes()).into_records();
     let record = records.next()?.ok()?;

@@ -1,4 +1,4 @@
-//! `${...}` in the file's strings.
+//! Expands `${...}` in the strings of devcontainer.json.
 
 use std::path::Path;
 
@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use super::Place;
 
-/// Those that are known before there is a container.
+/// The variables whose values are known before the container exists.
 pub struct Variables<'a> {
     place: &'a Place<'a>,
     folder: &'a Path,
@@ -55,13 +55,13 @@ pub fn expand_container_env(text: &str, lookup: &dyn Fn(&str) -> Option<String>)
     substitute(text, &|variable| Some(or_default(variable.strip_prefix("containerEnv:")?, lookup)))
 }
 
-/// `NAME` or `NAME:default`.
+/// Looks up a reference that is written `NAME` or `NAME:default`.
 fn or_default(reference: &str, lookup: &dyn Fn(&str) -> Option<String>) -> String {
     let (name, default) = reference.split_once(':').unwrap_or((reference, ""));
     lookup(name).unwrap_or_else(|| default.into())
 }
 
-/// Replaces each `${...}` that `lookup` knows. The others are for the shell.
+/// Replaces each `${...}` that `lookup` knows. Any other is left for a shell to expand.
 pub fn substitute(text: &str, lookup: &dyn Fn(&str) -> Option<String>) -> String {
     let mut pieces = text.split("${");
     let mut result = String::from(pieces.next().unwrap_or_default());
