@@ -1,4 +1,5 @@
-//! The destructive requests of the Docker Engine API and of Podman's. One that is not listed is harmless.
+//! The destructive requests of the Docker Engine API and of Podman's API. A request that is not listed here is
+//! harmless.
 
 use std::fmt;
 
@@ -10,11 +11,11 @@ use super::Class::{self, Build, Down, Prune, Remove, Stop};
 const IN_SEGMENT: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b':').remove(b'@').remove(b'+');
 
-/// A request's path and query, decoded and cleaned as the engines' router does it. Written out again, it
-/// means to the engine what it meant here.
+/// A request's path and query, decoded and normalized in the way that the engines do. When dual writes it out again,
+/// the engine reads the same request that dual judged.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Target {
-    /// The version, and Podman's `libpod`.
+    /// The leading segments that hold the API's version and Podman's `libpod`.
     prefix: Vec<String>,
     pub segments: Vec<String>,
     /// Each `name=value` as it was written.
@@ -25,9 +26,9 @@ impl Target {
     /// `text` is as in the request line, which may have a whole URL.
     pub fn parse(text: &str) -> Self {
         let (path, query) = text.split_once('?').unwrap_or((text, ""));
-        let path = match path.split_once("://").filter(|_| !path.starts_with('/')) {
-            Some((_, rest)) => rest.split_once('/').map_or("", |(_, path)| path),
-            None => path,
+        let path = match path.split_once("://") {
+            Some((_, rest)) if !path.starts_with('/') => rest.split_once('/').map_or("", |(_, path)| path),
+            _ => path,
         };
         let mut segments: Vec<String> = Vec::new();
         for segment in percent_decode_str(path).decode_utf8_lossy().split('/') {
@@ -62,7 +63,7 @@ impl Target {
         format!("/{}", encoded.collect::<Vec<String>>().join("/"))
     }
 
-    /// Podman reads a parameter's name in any letter case.
+    /// Every value of a query parameter. The name matches in any letter case, as it does for Podman.
     pub fn values(&self, name: &str) -> Vec<String> {
         let pairs = self.query.iter().flat_map(|pair| form_urlencoded::parse(pair.as_bytes()));
         pairs.filter(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, value)| value.into()).collect()
@@ -75,7 +76,7 @@ impl Target {
         self.query.extend(values.into_iter().map(pair));
     }
 
-    /// Docker takes all but a few words for true.
+    /// Whether an engine may read the parameter as true. Docker does so for every value except a few.
     pub fn may_be_on(&self, name: &str) -> bool {
         self.values(name)
             .iter()
@@ -106,18 +107,19 @@ impl Target {
         }
     }
 
-    /// Whether the request is of the class `volumes` as well as its own, whatever it is about.
+    /// Whether the request also has the class `volumes`, whichever object it acts on.
     pub fn deletes_volumes(&self, method: &str) -> bool {
         match (method.to_ascii_uppercase().as_str(), &self.words()[..]) {
             ("DELETE", ["volumes", _, ..]) | ("POST", ["volumes", "prune"] | ["system", "reset"]) => true,
             ("POST", ["system", "prune"]) => self.may_be_on("volumes"),
             ("DELETE", ["play", "kube"] | ["kube", "play"]) => self.may_be_on("force"),
-            // Podman then also removes containers that the request does not name.
+            // With `depend`, or with no container in the path, Podman also removes containers that the request does not
+            // name.
             _ => self.removes_anonymous_volumes(method) && (self.may_be_on("depend") || self.container().is_none()),
         }
     }
 
-    /// Whether it removes a container together with its anonymous volumes.
+    /// Whether the request removes a container together with its anonymous volumes.
     pub fn removes_anonymous_volumes(&self, method: &str) -> bool {
         method.eq_ignore_ascii_case("DELETE")
             && matches!(self.words()[..], ["containers", _, ..])
@@ -144,18 +146,19 @@ impl fmt::Display for Target {
     }
 }
 
-/// Scaling a service to nothing, or draining a node.
+/// The class of an update's body: scaling a service to zero removes its tasks, and draining a node stops them.
 pub fn class_of_update(body: &Value) -> Option<Class> {
     let replicas = ["Mode", "Replicated", "Replicas"].iter().fold(body, |value, name| field(value, name));
     let is_drained = field(body, "Availability").as_str().is_some_and(|word| word.eq_ignore_ascii_case("drain"));
     if *replicas == 0 { Some(Remove) } else { is_drained.then_some(Stop) }
 }
 
-/// Whether the inspected container is a compose service's, and has anonymous volumes. What `compose run` makes is
-/// no service.
+/// Whether the inspected container belongs to a compose service and has anonymous volumes. A container that `compose
+/// run` made does not count.
 pub fn has_service_volumes(container: &Value) -> bool {
     let has_label = |name: &str| container["Config"]["Labels"][name].is_string();
-    // An image that compose built passes the project's label on to any container. nerdctl sets no other.
+    // The project's label alone proves nothing, because any container inherits it from an image that compose built.
+    // nerdctl sets no other label of compose's, so its own label is checked instead.
     let is_of_compose = has_label("com.docker.compose.project.working_dir")
         || has_label("com.docker.compose.project") && has_label("nerdctl/namespace");
 
@@ -165,12 +168,12 @@ pub fn has_service_volumes(container: &Value) -> bool {
         && container["Mounts"].as_array().is_some_and(|mounts| mounts.iter().any(is_anonymous))
 }
 
-/// Whether the engine made the name up, as it does for an anonymous volume.
+/// Whether the name is one that the engine generates, as it does for an anonymous volume.
 pub fn is_id(name: &str) -> bool {
     name.len() == 64 && name.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
-/// The engines read a field's name in any letter case, and the last one counts.
+/// Looks up a field as the engines do: its name matches in any letter case, and the last match wins.
 pub fn field<'a>(object: &'a Value, name: &str) -> &'a Value {
     let mut fields = object.as_object().into_iter().flatten();
     fields.rfind(|(known, _)| known.eq_ignore_ascii_case(name)).map_or(&Value::Null, |(_, value)| value)

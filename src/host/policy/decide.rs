@@ -1,4 +1,4 @@
-//! From a command line to a decision: whether it may run, and where.
+//! Decides whether a command line may run, and where.
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
@@ -7,7 +7,9 @@ use std::path::Path;
 use super::docker::line::Line;
 use super::docker::{self, Reading, Tool};
 use super::layers::EffectiveRule;
-use super::{Action, Class, CommandRule, Origin, Policy, Treatment};
+use super::{Action, Class, CommandRule, Origin, Policy, Route, Treatment};
+
+const UNREADABLE: &str = "that file cannot be read, so nothing is let through; `dual doctor` shows the fault";
 
 /// A command line, and the facts about its circumstances that the rules need.
 #[derive(Debug, Clone)]
@@ -18,29 +20,29 @@ pub struct Call<'a> {
     pub tools: Vec<Tool>,
     pub facts: Facts,
     pub lift: Override,
-    /// Set where the circumstances settle the route, with the reason.
+    /// A route that the circumstances impose whatever the rules say, with the reason.
     pub settled: Option<(Route, &'static str)>,
-    /// The route of a name that no rule mentions, with the reason.
+    /// The route to take if no rule names the command, with the reason.
     pub unruled: (Route, &'static str),
 }
 
 /// What a command line does, beyond what its words show.
 #[derive(Debug, Clone, Default)]
 pub struct Facts {
-    /// Why compose may remove orphans though no flag says so.
+    /// Why compose may remove orphaned containers although the line has no flag for that.
     pub removes_orphans: Option<String>,
-    /// Why the line is of the class `volumes`.
+    /// Why the line has the class `volumes`, if the engine has shown that it does.
     pub deletes_volumes: Option<String>,
-    /// It touches nothing but the workspace's own containers, networks and builds.
+    /// The line touches only the workspace's own containers, networks and builds.
     pub is_own: bool,
 }
 
 /// The blocks that the caller asks to have lifted.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Override {
-    /// `DUAL_ALLOW`.
+    /// The classes that `DUAL_ALLOW` lists.
     Classes(Vec<Class>),
-    /// `dual allow`.
+    /// Every block that is not locked, under `dual allow`.
     Everything,
 }
 
@@ -53,16 +55,6 @@ impl Override {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Route {
-    Host,
-    Container,
-    /// The container if it has the command, else the host.
-    Auto,
-    /// The rule that would say cannot be read.
-    Unknown,
-}
-
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Decision {
     /// `None` when no class and no block applies.
@@ -73,7 +65,7 @@ pub struct Decision {
     pub origin: Option<Origin>,
 }
 
-/// The guard's word on a command line.
+/// What the guard found about a command line, and the rule that decided.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Finding {
     pub verdict: Verdict,
@@ -85,16 +77,19 @@ pub struct Finding {
     pub volumes: Option<Verdict>,
     pub rule: String,
     pub origin: Origin,
+    /// Where the lock is written, if the block cannot be lifted.
     pub locked: Option<Origin>,
-    /// What the rule alone does not explain.
+    /// An explanation for the user, where naming the rule is not enough.
     pub reason: Option<String>,
 }
 
-/// Mildest first.
+/// What the guard does with a command. The variants are ordered from the mildest to the strictest.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
     Allow,
+    /// The command would be blocked or need confirmation, but the caller overrode that.
     Lifted,
+    /// This program runs in place of the one that was called.
     Redirect(String),
     Confirm,
     Block,
@@ -110,13 +105,11 @@ impl Finding {
             rule: format!("class \"{}\"", class.name()),
             origin: effective.origin.clone(),
             locked: effective.locked.cloned(),
-            reason: effective
-                .by_fault
-                .then(|| "that file cannot be read, so nothing is let through; `dual doctor` shows the fault".into()),
+            reason: if effective.is_due_to_fault { Some(UNREADABLE.into()) } else { None },
         }
     }
 
-    /// Names the classes, where the rule does not name them all.
+    /// A phrase that lists the line's classes. `None` if `rule` already names the only one.
     pub fn needs(&self) -> Option<String> {
         let names: Vec<String> = self.classes.iter().map(|class| format!("\"{}\"", class.name())).collect();
         match &names[..] {
@@ -141,21 +134,21 @@ impl Decision {
 
 pub fn decide(call: &Call<'_>, policy: &Policy) -> Decision {
     let (route, because, origin) = match (policy.route(call.name, call.arguments), call.settled) {
-        (Some(rule), _) if rule.action == Action::Route(Route::Unknown) => ruled(rule),
+        (Some(rule), _) if rule.action == Action::Route(Route::Unknown) => route_of_rule(rule),
         (_, Some((route, because))) => (route, because.into(), None),
-        (Some(rule), None) => ruled(rule),
+        (Some(rule), None) => route_of_rule(rule),
         (None, None) if !call.tools.is_empty() => (Route::Host, "it is a container tool".into(), None),
         (None, None) => (call.unruled.0, call.unruled.1.into(), None),
     };
     Decision { guard: guard(call, policy), route, because, origin }
 }
 
-fn ruled(rule: &CommandRule) -> (Route, String, Option<Origin>) {
+fn route_of_rule(rule: &CommandRule) -> (Route, String, Option<Origin>) {
     let Action::Route(route) = rule.action else { unreachable!("blocks are not routes") };
     (route, format!("rule \"{}\"", rule.words.join(" ")), Some(rule.origin.clone()))
 }
 
-/// A line may fall under a command rule and several classes. The strictest finding stands.
+/// A line may match a rule under `[commands]` and have several classes. The strictest finding wins.
 fn guard(call: &Call<'_>, policy: &Policy) -> Option<Finding> {
     let mut findings: Vec<Finding> = Vec::new();
     for &tool in &call.tools {
@@ -179,11 +172,12 @@ fn guard(call: &Call<'_>, policy: &Policy) -> Option<Finding> {
             reason: None,
         });
     }
-    // Among equals the line's own class stands, and not `volumes`.
+    // Among equally strict findings, the line's main class wins over `volumes`.
     findings.sort_by_key(|finding| (finding.verdict.clone(), finding.locked.is_some(), !is_volumes(finding)));
     let mut strictest = Finding { classes: classes.into_iter().collect(), volumes, ..findings.pop()? };
-    // A redirect must not be lost to a confirmation or to another redirect, nor hide an override. Deleting volumes
-    // is no step that could be run apart, so its override goes with the redirect.
+    // A line is blocked if it has a redirect and also a confirmation, an override or another redirect, because only one
+    // of them could take effect. An override of `volumes` is the exception: deleting volumes cannot be run as a
+    // separate step, so that override goes along with the redirect.
     let clashes = |other: &&Finding| match other.verdict {
         Verdict::Allow => false,
         Verdict::Lifted if is_volumes(other) => false,
@@ -199,8 +193,8 @@ fn guard(call: &Call<'_>, policy: &Policy) -> Option<Finding> {
     Some(strictest)
 }
 
-/// Some lines delete data only in certain cases, which show when they run. Such a line has the class if the caller
-/// lifts it, so that the override is on the record before any data can go.
+/// The finding for the class `volumes`. Some lines delete data only in cases that show while they run. Such a line gets
+/// the class if the caller lifts it, so that the override is in the audit log before any data is deleted.
 fn judge_volumes(tool: Tool, reading: &Reading, call: &Call<'_>, policy: &Policy) -> Option<Finding> {
     let finding = || judge(Class::Volumes, tool, reading, call, policy);
     if reading.classes.contains(&Class::Volumes) || call.facts.deletes_volumes.is_some() {
@@ -226,8 +220,10 @@ fn judge(class: Class, tool: Tool, reading: &Reading, call: &Call<'_>, policy: &
             ..finding
         };
     }
-    if let (true, Some(origin), Treatment::Block | Treatment::Confirm) =
-        (call.facts.is_own && class != Class::Volumes, effective.own, effective.treatment)
+    if call.facts.is_own
+        && class != Class::Volumes
+        && matches!(effective.treatment, Treatment::Block | Treatment::Confirm)
+        && let Some(origin) = effective.own
     {
         return Finding { verdict: Verdict::Allow, rule: "own = \"allow\"".into(), origin: origin.clone(), ..finding };
     }

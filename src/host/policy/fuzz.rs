@@ -14,7 +14,7 @@ pub fn check(input: &[u8]) {
     let (name, arguments) = (&argv[0], &argv[1..]);
     let Some(tool) = Tool::named(name) else { return };
     let reading = read(tool, arguments, false);
-    // The same line with other words in front need not have too many.
+    // The parser gives up on a line with too many readings. With other words in front, that line may have fewer.
     let has_too_many_readings = reading.classes.len() == Class::ALL.len();
     let classes = |tool: Tool, front: &str| -> BTreeSet<Class> { read(tool, &after(front, arguments), false).classes };
 
@@ -24,7 +24,7 @@ pub fn check(input: &[u8]) {
     assert!(is_kept_by(classes(tool, "--novel")), "an unknown flag hides nothing");
     if tool == Tool::Docker {
         assert_eq!(classes(tool, GLOBAL_FLAGS), reading.classes);
-        // There it may be more careful: it does not know that a `--` is at docker's root.
+        // Under colima the line may get more classes, because the parser does not know that a `--` is at docker's root.
         assert!(is_kept_by(classes(Tool::Colima, "ssh -- docker")));
         let (plain, longer) = (Line::read(tool, arguments), Line::read(tool, &after(GLOBAL_FLAGS, arguments)));
         assert_eq!(longer.map(|line| (line.is_compose, line.rest)), plain.map(|line| (line.is_compose, line.rest)));
@@ -52,7 +52,7 @@ fn after(front: &str, arguments: &[OsString]) -> Vec<OsString> {
     front.split(' ').map(OsString::from).chain(arguments.iter().cloned()).collect()
 }
 
-/// Whatever comes before them.
+/// A secret at the end of a line is masked, whatever words come before it.
 fn secrets_are_masked(argv: &[OsString]) {
     for secret in ["--password hunter2", "--token=hunter2", "-e NAME=hunter2"] {
         let words: Vec<OsString> = argv.iter().cloned().chain(after(secret, &[])).collect();

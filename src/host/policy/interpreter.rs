@@ -6,7 +6,8 @@ use std::path::Path;
 /// More words than this do not fit on a `#!` line in practice.
 const MAX_SHEBANG_WORDS: usize = 8;
 
-/// Node's options that take the next word. Those that it hands to V8 take a value only after `=`.
+/// Node's options that take the next word as their value. V8's options are not listed, because they take a value only
+/// after `=`.
 const NODE_VALUES: &str = "-r --require --import --loader --experimental-loader -C --conditions --env-file \
     --env-file-if-exists --input-type --title --inspect-port --debug-port --inspect-publish-uid --icu-data-dir \
     --openssl-config --redirect-warnings --disable-warning --disable-proto --diagnostic-dir --dns-result-order \
@@ -22,10 +23,10 @@ const NODE_VALUES: &str = "-r --require --import --loader --experimental-loader 
     --test-concurrency --test-name-pattern --test-skip-pattern --test-reporter --test-reporter-destination \
     --test-shard --test-timeout --test-global-setup --test-rerun-failures --test-coverage-include \
     --test-coverage-exclude --test-coverage-lines --test-coverage-branches --test-coverage-functions";
-/// With these, what follows is not a script that is run.
+/// With one of these options, Node runs no script.
 const NODE_MODES: &str = "- -e --eval -p --print -pe --run --test --experimental-sea-config --prof-process";
 
-/// Programs that run a script, each with the subcommands that mean that. One may run another, as in `npx tsx`.
+/// Programs that run a script, each with its subcommands that do so. One runner may run another, as in `npx tsx`.
 const RUNNERS: [(&str, &str); 18] = [
     ("bash", ""),
     ("bun", "run x"),
@@ -46,9 +47,9 @@ const RUNNERS: [(&str, &str); 18] = [
     ("uv", "run"),
     ("yarn", "exec dlx"),
 ];
-/// These run a script that follows them directly. The others need one of their subcommands first.
+/// The runners that can take a script directly. The others need one of their subcommands first.
 const NEED_NO_SUBCOMMAND: &str = "bash bun bunx deno npx perl php ruby sh ts-node tsx";
-/// The runners' options that take the next word. After any other, that word must be the script or another runner.
+/// The runners' options that take the next word as their value. Any other option is assumed to take none.
 const RUNNER_VALUES: &str = "-I -c -d -p -r --cert --conditions --config --env-file --extra --group --import --import-map \
     --lock --package --preload --project --python --require --tsconfig --with --with-editable --with-requirements";
 
@@ -75,7 +76,7 @@ pub fn script<'a>(name: &OsStr, arguments: &'a [OsString]) -> Option<&'a OsStrin
     if rest[0].as_encoded_bytes().contains(&b'/') { Some(&rest[0]) } else { script(&rest[0], &rest[1..]) }
 }
 
-/// Where the script is among the arguments. `shebang` gives the words of a file's `#!` line.
+/// The script's index among the arguments. `shebang` returns the words of a file's `#!` line.
 pub fn script_index(
     name: &OsStr,
     arguments: &[OsString],
@@ -85,17 +86,19 @@ pub fn script_index(
         "node" | "nodejs" => first_operand(arguments, node_option),
         "python" | "pypy" => first_operand(arguments, python_option),
         _ if !is_option(arguments.first()?) => Some(0),
-        // Which of its options take a value is not known, so they must be those that the kernel put there.
+        // This interpreter's options are unknown. So accept only options that the kernel copied from the script's `#!`
+        // line.
         _ => (1..arguments.len().min(MAX_SHEBANG_WORDS))
             .find(|&index| shebang(&arguments[index]).is_some_and(|words| words.ends_with(&arguments[..index]))),
     }
 }
 
-/// `python`, `python3` and `/usr/bin/python3.12` are one interpreter.
+/// The interpreter's name without its directory and version, so `python3` and `/usr/bin/python3.12` both give `python`.
 pub fn family(program: &OsStr) -> Option<&str> {
     Some(Path::new(program).file_name()?.to_str()?.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'))
 }
 
+/// How an option affects the search for the script.
 enum Effect {
     None,
     TakesNextWord,
@@ -110,7 +113,7 @@ fn first_operand(arguments: &[OsString], effect: fn(&str) -> Effect) -> Option<u
     let mut index: usize = 0;
     while is_option(arguments.get(index)?) {
         if arguments[index] == "--" {
-            return arguments.get(index + 1).map(|_| index + 1);
+            return if index + 1 < arguments.len() { Some(index + 1) } else { None };
         }
         index += match effect(&arguments[index].to_string_lossy()) {
             Effect::None => 1,
@@ -132,7 +135,8 @@ fn node_option(word: &str) -> Effect {
     }
 }
 
-/// In `-uWignore`, the first letter that takes a value takes the rest of the word, else the next word.
+/// In a cluster such as `-uWignore`, the first option that takes a value takes the rest of the word, or else the next
+/// word.
 fn python_option(word: &str) -> Effect {
     match (word, word.find(['c', 'm', 'W', 'X']).map(|at| &word[at..])) {
         ("-", _) => Effect::NoScript,

@@ -1,4 +1,4 @@
-//! How the layers add up.
+//! Combines the layers of all config files into the rule that applies to one class or one command.
 
 use std::ffi::{OsStr, OsString};
 
@@ -8,22 +8,22 @@ use super::{Action, Class, CommandRule, Layer, Origin, Route, Treatment};
 
 #[derive(Debug, Clone, Default)]
 pub struct Policy {
-    /// Weakest first.
+    /// A later layer overrides an earlier one.
     pub layers: Vec<Layer>,
 }
 
-/// A class's treatment once every layer has spoken.
+/// How one class is treated, after every layer has been applied.
 #[derive(Debug, Clone)]
 pub struct EffectiveRule<'a> {
     pub treatment: &'a Treatment,
     pub origin: Origin,
     pub locked: Option<&'a Origin>,
-    /// Blocked because `origin` is a fault in a file that may have asked for it.
-    pub by_fault: bool,
+    /// The class is blocked because its file has a fault at `origin`, and the unreadable part may have been a block.
+    pub is_due_to_fault: bool,
     pub disposable: Vec<&'a (String, Origin)>,
-    /// The `own = "allow"` that holds for this class.
+    /// Where the `own = "allow"` that applies to this class is written.
     pub own: Option<&'a Origin>,
-    /// What keeps the socket from letting requests about the workspace's own things through.
+    /// The rule that keeps the workspace's socket from allowing this class on the workspace's own containers.
     pub own_veto: Option<&'a Origin>,
 }
 
@@ -34,55 +34,55 @@ impl<'a> EffectiveRule<'a> {
 }
 
 impl Policy {
-    /// Whether the class is let through whatever the line or request is about.
+    /// Whether the class is allowed for every command line and request.
     pub fn allows(&self, class: Class) -> bool {
         *self.effective(class).treatment == Treatment::Allow
     }
 
     pub(super) fn effective(&self, class: Class) -> EffectiveRule<'_> {
-        let mut now = EffectiveRule {
+        let mut rule = EffectiveRule {
             treatment: &Treatment::Block,
             origin: Origin::default(),
             locked: None,
-            by_fault: false,
+            is_due_to_fault: false,
             disposable: Vec::new(),
             own: None,
             own_veto: None,
         };
         for layer in &self.layers {
-            let only_tightens = layer.only_tightens || now.locked.is_some();
+            let only_tightens = layer.only_tightens || rule.locked.is_some();
             for (_, treatment, origin) in layer.guard.iter().filter(|(named, ..)| *named == class) {
-                let tightens = match now.treatment {
+                let tightens = match rule.treatment {
                     Treatment::Allow => true,
                     Treatment::Block => false,
                     _ => *treatment == Treatment::Block,
                 };
                 if tightens || !only_tightens {
-                    (now.treatment, now.origin, now.by_fault) = (treatment, origin.clone(), false);
+                    (rule.treatment, rule.origin, rule.is_due_to_fault) = (treatment, origin.clone(), false);
                 }
                 if origin.file.is_some() && matches!(treatment, Treatment::Block | Treatment::Redirect(_)) {
-                    (now.own, now.own_veto) = (None, Some(origin));
+                    (rule.own, rule.own_veto) = (None, Some(origin));
                 } else if !only_tightens {
-                    now.own_veto = None;
+                    rule.own_veto = None;
                 }
             }
             if !only_tightens {
-                now.disposable.extend(&layer.disposable);
-                now.own = layer.own.as_ref().map_or(now.own, |(is_allowed, origin)| is_allowed.then_some(origin));
+                rule.disposable.extend(&layer.disposable);
+                rule.own = layer.own.as_ref().map_or(rule.own, |(is_allowed, origin)| is_allowed.then_some(origin));
             }
             if let Some(fault) = &layer.broken {
-                if *now.treatment != Treatment::Block {
-                    (now.treatment, now.origin, now.by_fault) = (&Treatment::Block, fault.clone(), true);
+                if *rule.treatment != Treatment::Block {
+                    (rule.treatment, rule.origin, rule.is_due_to_fault) = (&Treatment::Block, fault.clone(), true);
                 }
-                now.disposable.clear();
-                (now.own, now.own_veto) = (None, Some(fault));
+                rule.disposable.clear();
+                (rule.own, rule.own_veto) = (None, Some(fault));
             }
-            if now.locked.is_none() && *now.treatment != Treatment::Allow {
-                now.locked = layer.locked.as_ref();
-                now.own_veto = now.own_veto.or(now.locked);
+            if rule.locked.is_none() && *rule.treatment != Treatment::Allow {
+                rule.locked = layer.locked.as_ref();
+                rule.own_veto = rule.own_veto.or(rule.locked);
             }
         }
-        now
+        rule
     }
 
     /// The block on a command line, if any, and the lock on that block.
@@ -91,9 +91,9 @@ impl Policy {
         let mut lock: Option<&Origin> = None;
         let is_block = |rule: &&CommandRule| rule.action == Action::Block;
         for layer in &self.layers {
-            let is_held = best.filter(is_block).is_some() && (layer.only_tightens || lock.is_some());
-            if !is_held {
-                best = longest(best.into_iter().chain(layer.matching(name, arguments)));
+            let cannot_be_lifted = best.filter(is_block).is_some() && (layer.only_tightens || lock.is_some());
+            if !cannot_be_lifted {
+                best = most_specific(best.into_iter().chain(layer.matching(name, arguments)));
             }
             if lock.is_none() && best.filter(is_block).is_some() {
                 lock = layer.locked.as_ref();
@@ -105,13 +105,13 @@ impl Policy {
     /// The rule that says where a command runs when nothing blocks it.
     pub(super) fn route(&self, name: &OsStr, arguments: &[OsString]) -> Option<&CommandRule> {
         let rules = self.layers.iter().flat_map(|layer| layer.matching(name, arguments));
-        longest(rules.filter(|rule| rule.action != Action::Block))
+        most_specific(rules.filter(|rule| rule.action != Action::Block))
     }
 }
 
 impl Layer {
-    /// Only what it routes into the container or blocks. A redirect runs a program of the file's
-    /// choosing, so it blocks too.
+    /// Keeps only the rules that route into the container or block. A redirect becomes a block, because it would run a
+    /// program that the file chose.
     pub fn without_passes(mut self) -> Self {
         self.commands.retain(|rule| !rule.passes());
         for (_, treatment, _) in &mut self.guard {
@@ -132,7 +132,7 @@ impl Layer {
     }
 }
 
-/// In a rule's word `*` stands for any text. `?` is itself, as URLs have it.
+/// In a rule's word, `*` matches any text. `?` matches only itself, because URLs contain it.
 fn matches(word: &str, given: &OsStr) -> bool {
     given == word || word.contains('*') && WildMatchPattern::<'*', '\0'>::new(word).matches(&given.to_string_lossy())
 }
@@ -142,18 +142,20 @@ impl CommandRule {
         matches(&self.words[0], name)
     }
 
-    /// The name that needs a shim for this rule to hold. A pattern gives none.
+    /// The name that needs a shim for this rule to apply. `None` if the name is a pattern.
     pub fn shim(&self) -> Option<&String> {
         self.words.first().filter(|name| !name.contains('*'))
     }
 
+    /// Whether the rule passes its command through to the host.
     pub fn passes(&self) -> bool {
         self.action == Action::Route(Route::Host)
     }
 }
 
-/// By its words, then by how much of them is spelled out. Among equals the last wins, which is the stronger layer's.
-fn longest<'a>(rules: impl Iterator<Item = &'a CommandRule>) -> Option<&'a CommandRule> {
+/// The most specific rule: the one with the most words, then the one with the most literal text. Among equals the last
+/// wins, because it comes from the later layer.
+fn most_specific<'a>(rules: impl Iterator<Item = &'a CommandRule>) -> Option<&'a CommandRule> {
     let spelled = |rule: &CommandRule| rule.words.iter().flat_map(|word| word.split('*')).map(str::len).sum::<usize>();
     rules.max_by_key(|rule| (rule.words.len(), spelled(rule), rule.words.iter().all(|word| !word.contains('*'))))
 }

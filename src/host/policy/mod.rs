@@ -1,4 +1,8 @@
 //! The rules, and the pure function that applies them to a command line. No I/O happens here.
+//!
+//! A command gets two answers. Its *route* says where it runs. The *guard* says whether it may run, and goes by the
+//! command's *classes*, which are the kinds of damage that it can do. The user *lifts* a block with `DUAL_ALLOW` or
+//! `dual allow`, unless the block is *locked*. In this folder, a *line* is a command line.
 
 pub mod api;
 mod decide;
@@ -15,7 +19,7 @@ mod tests;
 use std::fmt;
 use std::path::PathBuf;
 
-pub use decide::{Call, Decision, Facts, Finding, Override, Route, Verdict, decide};
+pub use decide::{Call, Decision, Facts, Finding, Override, Verdict, decide};
 pub use layers::Policy;
 
 /// A kind of destructive command.
@@ -26,7 +30,7 @@ pub enum Class {
     Down,
     Prune,
     Build,
-    /// Deletes data. A line has it as well as its own class.
+    /// The command deletes data. It has this class in addition to its main class.
     Volumes,
 }
 
@@ -50,6 +54,17 @@ pub enum Treatment {
     Confirm,
     Redirect(String),
     Block,
+}
+
+/// Where a command runs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Route {
+    Host,
+    Container,
+    /// In the container if the container has the command, and otherwise on the host.
+    Auto,
+    /// The rule that would decide is in a file that cannot be read.
+    Unknown,
 }
 
 /// What a rule under `[commands]` says.
@@ -84,17 +99,19 @@ pub struct CommandRule {
     pub origin: Origin,
 }
 
-/// The policy in one file.
+/// The rules of one file. `Policy` stacks the layers of the built-in table and of each config file.
 #[derive(Debug, Clone, Default)]
 pub struct Layer {
     pub commands: Vec<CommandRule>,
     pub guard: Vec<(Class, Treatment, Origin)>,
+    /// Patterns for the names of containers that anyone may stop or remove.
     pub disposable: Vec<(String, Origin)>,
-    /// Whether lines that touch only the workspace's own things are let through.
+    /// The `own` key: whether a command may run if it touches only the workspace's own containers, networks and builds.
     pub own: Option<(bool, Origin)>,
+    /// Where the file has `locked = true`, which keeps later layers and overrides from lifting its blocks.
     pub locked: Option<Origin>,
-    /// Where the file is first at fault. The rest holds what could be read all the same.
+    /// Where the file's first fault is. The other fields still hold whatever could be read.
     pub broken: Option<Origin>,
-    /// A workspace's layer adds blocks, and never lifts one.
+    /// True for a workspace's layer, which can add blocks and never lifts one.
     pub only_tightens: bool,
 }

@@ -1,20 +1,21 @@
 //! Masks what may be secret in a command line, before it is logged or shown.
 //!
-//! A secret has no form of its own, so `mask` keeps only the parts that say what a command does: the program, its
-//! verbs and flags, and the names that it acts on. Each word stays in its place.
+//! A secret cannot be recognized by its form, so `mask` keeps only the parts that say what a command does: the program,
+//! its verbs and flags, and the names that it acts on. The result has as many words as the input, in the same order.
 
 use std::ffi::OsStr;
 
 use super::docker::Tool;
 
 const MASK: &str = "***";
-/// A flag or variable whose name has one of these in it takes a secret.
+/// A flag or variable takes a secret if its name contains one of these.
 const SECRET_WORDS: &str = "pass pwd token secret cred auth key otp cookie header bearer sig-v";
-/// In a program that is no container tool, so does a long flag with one of these.
+/// For a program that is not a container tool, a long flag that contains one of these also takes a secret.
 const PAYLOAD_WORDS: &str = "user data json form body eval";
-/// In such a program, the word after any other short flag is masked. These are usually switches, or take a file.
+/// For a program that is not a container tool, the word after a short flag is masked unless the flag is one of these.
+/// They are usually switches, or take a file.
 const HARMLESS_LETTERS: &str = "CDILSXfghilnoqrsvy";
-/// Their value is `NAME=value`, and the name is worth keeping.
+/// Flags whose value is `NAME=value`. The name is kept.
 const ASSIGNING: &str = "-e --env --build-arg --env-add --set";
 /// A container tool's flags whose value is a path or a filter, which may have spaces or `=` in it.
 const DESCRIBING: &str = "-f --file --env-file --project-directory --filter";
@@ -22,23 +23,24 @@ const DESCRIBING: &str = "-f --file --env-file --project-directory --filter";
 const COMMAND_FLAGS: &str = "--args --health-cmd --health-startup-cmd --healthcheck-command";
 /// After one of these verbs come an image, a container or a service, and then a command for it.
 const RUNNING_VERBS: &str = "run exec create debug runlabel ssh";
-/// The usual flags of those verbs that take a value. The value of any other passes for the image, so more is masked.
+/// The usual flags of `RUNNING_VERBS` that take a value. The value of an unlisted flag is mistaken for the image, which
+/// only causes more to be masked.
 const RUN_VALUES: &str = "-e -h -l -m -p -u -v -w --add-host --cap-add --cap-drop --cpus --device --entrypoint --env \
     --env-file --env-from-file --health-cmd --hostname --index --label --memory --mount --name --net --network \
     --platform --pod --profile --publish --pull --restart --user --volume --volumes-from --workdir";
 
-/// How much is known of a line's words.
+/// The kind of command line, which decides how much of it is masked.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Style {
     Tool {
         is_login: bool,
     },
     OtherProgram,
-    /// Only what is named as a secret is masked.
+    /// Only the values of flags and variables whose names suggest a secret are masked.
     Named,
 }
 
-/// For the audit log and for messages.
+/// Masks a command line for the audit log or for a message.
 pub fn mask(argv: &[impl AsRef<OsStr>]) -> Vec<String> {
     let words = strings(argv);
     let Some(tool) = words.first().and_then(Tool::named) else { return mask_words(&words, Style::OtherProgram) };
@@ -48,7 +50,7 @@ pub fn mask(argv: &[impl AsRef<OsStr>]) -> Vec<String> {
     masked
 }
 
-/// For words that a person must read in order to approve them, or to type them again.
+/// Masks only the named secrets, for words that a person must read in order to approve them or to type them again.
 pub fn mask_named(words: &[impl AsRef<OsStr>]) -> Vec<String> {
     mask_words(&strings(words), Style::Named)
 }
@@ -57,9 +59,9 @@ fn strings(words: &[impl AsRef<OsStr>]) -> Vec<String> {
     words.iter().map(|word| word.as_ref().to_string_lossy().into()).collect()
 }
 
-/// How many words there are up to the arguments of the container's own command. Its program is among them.
+/// The number of words before the arguments of the container's own command. That command's program is counted.
 fn before_containers_arguments(tool: Tool, words: &[String]) -> usize {
-    // colima runs its command with no image in front. A container tool there is read like any other.
+    // colima takes a command with no image before it. If that command is a container tool, reading starts there.
     let inner_tool = words.iter().skip(1).position(|word| Tool::named(word).is_some());
     let start = if tool == Tool::Colima { inner_tool.map_or(0, |index| index + 1) } else { 0 };
     let is_on_colima = tool == Tool::Colima && start == 0;
@@ -97,7 +99,7 @@ fn mask_words(words: &[String], style: Style) -> Vec<String> {
     masked
 }
 
-/// The text up to a word's attached value, the flag or name that it has, and that value.
+/// Splits a word into the text before its attached value, the name of its flag or variable, and that value.
 fn split(word: &str, style: Style) -> (&str, String, Option<&str>) {
     let is_name = |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
     let at = |end: usize, flag: String| (&word[..end], flag, Some(&word[end..]));
@@ -123,7 +125,7 @@ fn split(word: &str, style: Style) -> (&str, String, Option<&str>) {
     (word, last_flag(word), None)
 }
 
-/// `-e` of `-ite`.
+/// The last flag in a cluster of short flags, such as `-e` in `-ite`.
 fn last_flag(cluster: &str) -> String {
     cluster.chars().next_back().filter(char::is_ascii_alphabetic).map(|letter| format!("-{letter}")).unwrap_or_default()
 }
@@ -139,7 +141,7 @@ fn takes_secret(flag: &str, style: Style) -> bool {
     }
 }
 
-/// Whether it is only assumed that the next word is a secret, and not another flag or a URL.
+/// Whether the flag is only guessed to take a secret. A flag or a URL after such a flag is not masked.
 fn is_guess(flag: &str, style: Style) -> bool {
     style == Style::OtherProgram && !(flag.starts_with("--") && has_word(flag, SECRET_WORDS)) && !is_in(flag, "-H -d")
 }
@@ -149,7 +151,7 @@ fn mask_value(flag: &str, value: &str, style: Style) -> String {
     let value = mask_url(value);
     let end = match style {
         Style::Tool { .. } if is_in(flag, DESCRIBING) => None,
-        // A service's scale.
+        // `service=0` scales a service to zero, which is the reason that the line is guarded.
         Style::Tool { .. } if value.split_once('=').is_some_and(|(_, count)| count == "0") => None,
         Style::Named => value.find('=').filter(|&end| is_in(flag, ASSIGNING) || has_word(&value[..end], SECRET_WORDS)),
         _ => value.find(['=', ' ', '\t', '{', '"']),
@@ -161,9 +163,12 @@ fn mask_value(flag: &str, value: &str, style: Style) -> String {
 fn mask_url(word: &str) -> String {
     let (scheme, rest) = word.split_at(word.find("://").map_or(0, |index| index + 3));
     let authority = rest.split('/').next().unwrap_or(rest);
-    // A password may have a slash in it, and then what follows the colon is no port.
+    // If the text after the colon is not a port, the authority was cut short by a slash in the password.
     let is_cut = authority.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_err());
-    let at = authority.rfind('@').or(rest.rfind('@').filter(|_| is_cut));
+    let at = match authority.rfind('@') {
+        None if is_cut => rest.rfind('@'),
+        at => at,
+    };
     let is_login = |&at: &usize| (!scheme.is_empty() || rest[..at].contains(':')) && !rest[at..].starts_with("@sha");
     let (login, place) = match at.filter(is_login) {
         Some(at) if rest[..at].contains(['?', '#']) => return format!("{scheme}{MASK}"),

@@ -1,33 +1,35 @@
-//! From a destructive request at the engine's socket to a decision, by the rules for command lines.
+//! Decides on a destructive request to the engine's socket, by the same rules as for command lines.
 
 use super::{Class, Finding, Policy, Treatment};
 
-/// Whose request it is, and with that, what has been decided already.
+/// Who sent the request. This tells what the guard has already decided about it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Client {
     /// Any program in the container.
     Unknown,
     /// A command line that `own = "allow"` let through.
     OwnLine,
-    /// One that is in no class. Compose's `up` replaces containers all the same.
+    /// A command line that has no class. It can still remove containers, because compose's `up` replaces them.
     HarmlessLine,
-    /// One that the guard let through in spite of its class. It may do anything but delete volumes.
+    /// A command line that has a class, and that the guard let through. It may do anything except delete volumes.
     AllowedLine,
-    /// One for which the guard let the class `volumes` through too.
+    /// A command line for which the guard also let the class `volumes` through.
     VolumesLine,
 }
 
-/// What it acts on.
+/// What the request acts on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Subject {
     /// The workspace's own containers, networks or builds.
     Own,
-    /// One of its named volumes, or one of its compose services with that service's anonymous volumes.
+    /// One of the workspace's named volumes, or one of its compose services together with that service's anonymous
+    /// volumes.
     OwnVolumes,
     Other,
 }
 
-/// The block, if there is one. `names` are those of the one container that the request is about.
+/// The finding that blocks the request, or `None` if it may pass. `names` are the names of the container that it acts
+/// on.
 pub fn judge(
     classes: &[Class],
     subject: Subject,
@@ -55,12 +57,16 @@ fn judge_class(class: Class, subject: Subject, names: &[String], client: Client,
         return None;
     }
     let mut finding = Finding::block(class, &effective);
-    if let Some(veto) = effective.own_veto.filter(|_| subject == Subject::Own) {
+    if subject == Subject::Own
+        && let Some(veto) = effective.own_veto
+    {
         finding.origin = veto.clone();
     }
     finding.reason = finding.reason.or(match effective.treatment {
         Treatment::Confirm => Some("it needs a yes, and the socket has no terminal to ask on".into()),
-        Treatment::Redirect(target) => Some(format!("the class is redirected to {target}, and a request cannot be")),
+        Treatment::Redirect(target) => {
+            Some(format!("the class is redirected to {target}, and a request to the socket cannot be redirected"))
+        }
         _ => None,
     });
     Some(finding)

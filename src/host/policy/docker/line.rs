@@ -1,5 +1,5 @@
-//! The parts of a `docker` or `docker-compose` line that say which engine and project it is for, and
-//! how far it reaches.
+//! Finds the engine and the compose project that a `docker` or `docker-compose` line is for, and what the line can
+//! affect.
 
 use std::ffi::OsString;
 use std::ops::Range;
@@ -14,37 +14,42 @@ pub const DEFAULT_FILES: [&str; 4] = ["compose.yaml", "compose.yml", "docker-com
 pub struct Flag {
     pub name: String,
     pub value: String,
-    /// Its words among the arguments.
+    /// The indices of the flag's words among the arguments.
     pub place: Range<usize>,
 }
 
+/// A command line, split at its verb.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Line {
-    /// Those in front of the command, and compose's in front of its verb.
+    /// The flags before the command, and compose's flags before its verb.
     pub flags: Vec<Flag>,
     pub is_compose: bool,
-    /// Where the command is, or compose's verb.
+    /// The index of the command, or of compose's verb.
     pub verb_index: usize,
-    /// From there on.
+    /// The words from `verb_index` on.
     pub rest: Vec<String>,
 }
 
-/// What a destructive line would have to stay within to touch only the workspace's own things.
+/// What a destructive line affects. The line touches only the workspace's own things if all of this belongs to the
+/// workspace.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Reach {
     Containers(Vec<String>),
     Networks(Vec<String>),
     Project,
-    /// A build, or a prune, which the socket holds to what is own.
+    /// A build or a prune. The workspace's socket itself limits these to the workspace's own things.
     Own,
 }
 
 impl Line {
     pub fn read(tool: Tool, arguments: &[OsString]) -> Option<Self> {
-        matches!(tool, Tool::Docker | Tool::DockerCompose).then(|| Self::of_any_tool(tool, arguments))
+        match tool {
+            Tool::Docker | Tool::DockerCompose => Some(Self::of_any_tool(tool, arguments)),
+            _ => None,
+        }
     }
 
-    /// The line, if any of the tools runs compose with it. podman-compose is another program, and does not count.
+    /// The line, if it runs compose through any tool. podman-compose is a different program, and does not count.
     pub fn of_compose(tool: Tool, arguments: &[OsString]) -> Option<Self> {
         match tool {
             Tool::PodmanCompose => None,
@@ -53,7 +58,7 @@ impl Line {
                 let (index, tool) = arguments.iter().enumerate().find_map(inner)?;
                 Self::of_compose(tool, &arguments[index + 1..])
             }
-            // Other lines are not even copied, because every passed command comes here.
+            // Return before copying the words, because every docker command that passes through comes here.
             _ if tool != Tool::DockerCompose && !arguments.iter().any(|word| word == "compose") => None,
             _ => Some(Self::of_any_tool(tool, arguments)).filter(|line| line.is_compose),
         }
@@ -80,11 +85,14 @@ impl Line {
         let takes_value = |name: &str| grammar::root(tool).values.split_whitespace().any(|known| known == name);
         while let Some(word) = words.get(self.verb_index).filter(|word| word.starts_with('-')) {
             let word = without_leading_switches(word, tool);
-            let (name, attached) = match word.split_at_checked(2).filter(|_| !word.starts_with("--")) {
-                Some((name, rest)) => (name, Some(rest.strip_prefix('=').unwrap_or(rest)).filter(|_| !rest.is_empty())),
-                None => word.split_once('=').map_or((word.as_str(), None), |(name, value)| (name, Some(value))),
+            let (name, attached) = match word.split_at_checked(2) {
+                None | Some(("--", _)) => {
+                    word.split_once('=').map_or((word.as_str(), None), |(name, value)| (name, Some(value)))
+                }
+                Some((name, "")) => (name, None),
+                Some((name, rest)) => (name, Some(rest.strip_prefix('=').unwrap_or(rest))),
             };
-            let next = words.get(self.verb_index + 1).filter(|_| attached.is_none() && takes_value(name));
+            let next = if attached.is_none() && takes_value(name) { words.get(self.verb_index + 1) } else { None };
             let place = self.verb_index..self.verb_index + 1 + usize::from(next.is_some());
             self.verb_index = place.end;
             let value = attached.or(next.map(String::as_str)).unwrap_or_default();
@@ -96,7 +104,7 @@ impl Line {
         self.rest.first().map_or("", String::as_str)
     }
 
-    /// Each use of a flag, whose names have spaces between them.
+    /// Each use of a flag. `names` lists the flag's spellings, separated by spaces.
     pub fn uses<'a>(&'a self, names: &'a str) -> impl DoubleEndedIterator<Item = &'a Flag> {
         self.flags.iter().filter(move |flag| names.split(' ').any(|name| name == flag.name))
     }
@@ -111,7 +119,7 @@ impl Line {
             || self.rest.get(1).is_some_and(|word| word == "--help")
     }
 
-    /// Whether the verb may have one of these flags. A long one counts by its start.
+    /// Whether the verb may have one of these flags. A long flag matches by its prefix.
     fn may_have(&self, short: char, long: &[&str]) -> bool {
         self.rest.iter().any(|word| match word.strip_prefix("--") {
             Some(name) => long.iter().any(|long| name.starts_with(long)),
@@ -120,7 +128,7 @@ impl Line {
     }
 }
 
-/// `-Dc prod` picks an engine as `-c prod` does.
+/// Removes the switches at the start of a cluster, because `-Dc prod` selects an engine just as `-c prod` does.
 fn without_leading_switches(word: &str, tool: Tool) -> String {
     let is_switch = |name: &str| grammar::root(tool).switches.split_whitespace().any(|known| known == name);
     let mut word = word.to_string();
@@ -131,20 +139,21 @@ fn without_leading_switches(word: &str, tool: Tool) -> String {
     word
 }
 
-/// `None` if it may remove a volume or an image, or reach what cannot be named here.
+/// What the line affects. `None` if it may remove a volume or an image, or affect something that `Reach` cannot
+/// describe.
 pub fn reach(tool: Tool, arguments: &[OsString]) -> Option<Reach> {
     let (line, reading) = (Line::read(tool, arguments)?, read(tool, arguments, false));
     let removes_more = line.may_have('v', &["volume", "rmi"]);
+    let may_renew_volumes = line.may_have('V', &["renew", "yes"]) || line.may_have('y', &[]);
     let words: Vec<&str> = line.rest.iter().map(String::as_str).filter(|word| !word.starts_with('-')).collect();
     match words[..] {
-        // The guard reads on past an empty word, and the workspace's socket is given only to a line with a verb.
+        // The guard skips an empty word, but only a line with a verb gets the workspace's socket, so this line would
+        // not get it.
         ["", ..] => None,
-        ["down" | "rm", ..] if line.is_compose => (!removes_more).then_some(Reach::Project),
-        ["up" | "create", ..] if line.is_compose => {
-            (!line.may_have('V', &["renew", "yes"]) && !line.may_have('y', &[])).then_some(Reach::Project)
-        }
+        ["down" | "rm", ..] if line.is_compose && removes_more => None,
+        ["up" | "create", ..] if line.is_compose && may_renew_volumes => None,
         _ if line.is_compose => Some(Reach::Project),
-        // It takes its tags from the compose file, as they are written there.
+        // bake takes its tags from the compose file exactly as written, so they are not the workspace's own.
         ["bake", ..] | ["buildx" | "builder", "bake" | "f", ..] => None,
         _ if reading.classes.iter().eq(&[Class::Build]) => Some(Reach::Own),
         _ if removes_more => None,

@@ -1,4 +1,4 @@
-//! Reads the command lines of docker and its kin, to find what they would destroy.
+//! Reads the command lines of docker and similar tools, to find what they would destroy.
 
 mod grammar;
 pub mod line;
@@ -57,13 +57,13 @@ impl Tool {
     }
 }
 
-/// Why the same arguments would not mean the same to the `target` program, if they would not.
+/// Why a redirect to the `target` program would change the meaning of the arguments. `None` if it would not.
 pub fn obstacle(tool: Tool, target: &str, arguments: &[OsString], removes_orphans: bool) -> Option<String> {
-    // An option in front of the command picks an engine or a namespace in one tool's own terms.
+    // An option before the command selects an engine or a namespace, and each tool has its own such options.
     if let Some(option) = arguments.first().filter(|word| word.as_encoded_bytes().starts_with(b"-")) {
         return Some(format!("`{}` in front of the command does not carry over", option.display()));
     }
-    // `colima stop` and `nerdctl stop` share a word and a class, and nothing else.
+    // `colima stop` and `nerdctl stop` have the same verb and class, but do different things.
     if (tool == Tool::Colima) != (Tool::named(target) == Some(Tool::Colima)) {
         return Some("colima shares no command with another tool".into());
     }
@@ -72,6 +72,9 @@ pub fn obstacle(tool: Tool, target: &str, arguments: &[OsString], removes_orphan
     if tool.is_compose() != other.is_compose() || ours.classes != theirs.classes {
         return Some(format!("{target} has no such command or option"));
     }
-    let lacked = grammar::BUILDX_ONLY.split(' ').find(|flag| ours.long_flags.iter().any(|used| used == flag));
-    lacked.filter(|_| other == Tool::Nerdctl).map(|flag| format!("{target} has no `{flag}`"))
+    if other != Tool::Nerdctl {
+        return None;
+    }
+    let flag = grammar::BUILDX_ONLY.split(' ').find(|flag| ours.long_flags.iter().any(|used| used == flag))?;
+    Some(format!("{target} has no `{flag}`"))
 }

@@ -1,8 +1,8 @@
-//! Walks a command line down the grammar, as the tools' own parsers do: cobra, or argparse for
-//! podman-compose.
+//! Matches a command line against the grammar, in the way that the tool's own parser does. That parser is cobra, or
+//! argparse for podman-compose.
 //!
-//! A flag that the grammar does not know may or may not take the next word. Both readings are
-//! followed, and the line is as destructive as the worse of them.
+//! A flag that the grammar does not know may or may not take the next word. The parser follows both readings, and the
+//! line gets the classes of both.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
@@ -12,17 +12,18 @@ use super::Tool;
 use super::grammar::{self, Condition, Node, Operands, When, is_zero_scale};
 use crate::host::policy::Class;
 
-/// Each flag that may or may not count can double them. A line with more is taken to be of every class.
+/// Each unknown flag can double the number of readings. A line with more readings than this gets every class.
 const MAX_READINGS: usize = 128;
 
+/// What a command line would destroy.
 #[derive(Debug, Default, Clone, PartialEq, Eq)]
 pub struct Reading {
     pub classes: BTreeSet<Class>,
-    /// The containers it acts on, where these are certain and are all that it acts on.
+    /// The containers that the line acts on. Empty unless the list is certain and the line acts on nothing else.
     pub containers: Vec<String>,
     pub long_flags: Vec<String>,
-    /// Where the verb is, if the line removes `containers` together with their anonymous volumes. That is of the
-    /// class `volumes` only for a container that compose made, which the line does not show.
+    /// The verb's index, if the line removes `containers` together with their anonymous volumes. Such a line has the
+    /// class `volumes` only if compose made one of the containers, and only the engine can tell that.
     pub removal_with_volumes: Option<usize>,
 }
 
@@ -36,7 +37,7 @@ pub fn read(tool: Tool, arguments: &[OsString], removes_orphans: bool) -> Readin
     for (index, word) in words.iter().enumerate() {
         let mut next: Vec<Walk> = Vec::new();
         for walk in walks.into_iter().flat_map(|walk| walk.step(word, &mut operands)) {
-            // Readings that have met again are one.
+            // Merge readings that have reached the same state.
             if !next.contains(&walk) {
                 next.push(walk);
             }
@@ -69,14 +70,15 @@ pub fn read(tool: Tool, arguments: &[OsString], removes_orphans: bool) -> Readin
 /// One reading of the words so far.
 #[derive(Debug, Default, Clone)]
 struct Walk {
-    /// From the root to the command reached.
+    /// The commands from the grammar's root to the one that this reading has reached.
     path: Vec<&'static Node>,
     expecting: Expecting,
-    /// The conditions that a flag has touched, by their flags, and whether each holds.
+    /// Each condition whose flag has appeared, identified by its `flags`, and whether it holds.
     switched: BTreeSet<(&'static str, bool)>,
     scaled_to_zero: bool,
+    /// This reading depends on a guess about an unknown flag.
     guessed: bool,
-    /// The reading of the operands, where they are another command line.
+    /// The reading of the operands, if they are themselves a command line.
     inner: Option<Box<Walk>>,
 }
 
@@ -84,7 +86,7 @@ struct Walk {
 enum Expecting {
     #[default]
     Anything,
-    /// The value of this flag; empty for an unknown one.
+    /// The value of this flag. The name is empty for an unknown flag.
     Value(&'static str),
     Operands,
 }
@@ -124,20 +126,24 @@ impl Walk {
         }
     }
 
-    /// The readings that follow from one more word. None when the command is not in the grammar.
+    /// The readings that follow from one more word. There are none if the command is not in the grammar.
     fn step(mut self, word: &str, containers: &mut Vec<String>) -> Vec<Self> {
         let node = self.node();
         let is_group = !node.children.is_empty();
         match self.expecting {
             Expecting::Value(flag) => {
                 self.expecting = Expecting::Anything;
-                // To argparse this is the next flag, where the value is optional.
-                let as_flag = (word.starts_with("--") && self.uses_argparse()).then(|| self.clone().long_flag(word));
+                // If the flag's value is optional, argparse reads this word as the next flag.
+                let mut walks = Vec::new();
+                if word.starts_with("--") && self.uses_argparse() {
+                    walks = self.clone().long_flag(word);
+                }
                 self.set(flag, word);
-                return as_flag.into_iter().flatten().chain([self]).collect();
+                walks.push(self);
+                return walks;
             }
             Expecting::Operands => return self.operand(word, containers),
-            // Looking for a verb below the root, cobra takes `--` for a flag with a value.
+            // While cobra looks for a verb below the root, it treats `--` as a flag that takes a value.
             Expecting::Anything if word == "--" && is_group => {
                 return if self.path.len() == 1 { vec![self] } else { self.guess() };
             }
@@ -145,7 +151,7 @@ impl Walk {
             Expecting::Anything if word.starts_with("--") => return self.long_flag(word),
             Expecting::Anything if word.len() > 1 && word.starts_with('-') => return self.cluster(&word[1..]),
             Expecting::Anything if !is_group => return self.operand(word, containers),
-            // And it steps over these.
+            // While cobra looks for a verb, it skips an empty word and a lone `-`.
             Expecting::Anything if word.is_empty() || word == "-" => {}
             Expecting::Anything => match node.children.iter().find(|child| find(child.names, word).is_some()) {
                 Some(child) => self.path.push(child),
@@ -178,7 +184,8 @@ impl Walk {
         let (name, value) = word.split_once('=').map_or((word, None), |(name, value)| (name, Some(value)));
         let flag = self.flag(name);
         if matches!(flag, Flag::Unknown) && self.uses_argparse() {
-            // A prefix of several flags is an error, but a release with fewer flags accepts it.
+            // argparse accepts a prefix of a flag. An ambiguous prefix is an error, but may be unique in a release with
+            // fewer flags, so every completion is followed.
             let completions = self.completions(name).into_iter();
             let walks: Vec<Self> =
                 completions.flat_map(|full| self.clone().with_flag(self.flag(full), value)).collect();
@@ -213,7 +220,8 @@ impl Walk {
         lists.map(matching).find(|flags| !flags.is_empty()).unwrap_or_default()
     }
 
-    /// `-abc`: the first flag that takes a value takes the rest of the word, else the next word.
+    /// Reads a cluster such as `-abc`. The first flag that takes a value takes the rest of the word, or else the next
+    /// word.
     fn cluster(mut self, letters: &str) -> Vec<Self> {
         let mut others: Vec<Self> = Vec::new();
         for (index, letter) in letters.char_indices() {
@@ -243,12 +251,13 @@ impl Walk {
         others
     }
 
+    /// Both readings of an unknown flag: with a value, and as a switch.
     fn guess(self) -> Vec<Self> {
         let switch = Self { guessed: true, ..self };
         vec![Self { expecting: Expecting::Value(""), ..switch.clone() }, switch]
     }
 
-    /// The innermost command's meaning of a flag wins: `-f` is a file to compose, force to its `rm`.
+    /// The innermost command's meaning of a flag wins. `-f` means `--file` to compose, and `--force` to compose's `rm`.
     fn flag(&self, name: &str) -> Flag {
         let known = self.path.iter().rev().find_map(|node| {
             find(node.values, name).map(Flag::Value).or_else(|| find(node.switches, name).map(Flag::Switch))
@@ -270,7 +279,7 @@ impl Walk {
         }
     }
 
-    /// `None` if none of its flags was given.
+    /// Whether the condition holds. `None` if the line has none of the condition's flags.
     fn holds(&self, condition: &Condition) -> Option<bool> {
         self.switched.iter().find(|(flags, _)| *flags == condition.flags).map(|(_, holds)| *holds)
     }

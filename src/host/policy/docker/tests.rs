@@ -133,7 +133,7 @@ fn a_wrapper_gets_the_verdict_of_the_tool_behind_it() {
     }
 }
 
-/// A condition on a flag that its command does not list would never hold.
+/// A condition can hold only if its command also lists the condition's flag.
 #[test]
 fn every_condition_is_on_a_listed_flag() {
     let mut nodes: Vec<&grammar::Node> = Tool::NAMES.map(|name| grammar::root(Tool::named(name).unwrap())).into();

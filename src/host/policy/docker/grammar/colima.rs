@@ -11,7 +11,7 @@ pub const COLIMA: Node = group(
     "colima",
     &[
         verb("stop restart", Stop).flags("", "-f --force"),
-        // It replaces the running engine with a newer one.
+        // `update` replaces the running engine with a newer one.
         verb("update u up", Stop),
         verb("delete", Remove).flags("", "-f --force -d --data").deleting_volumes(),
         PRUNE,

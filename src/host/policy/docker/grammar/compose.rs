@@ -11,15 +11,17 @@ pub const RECREATES: Trigger = on("--force-recreate", Remove);
 pub const RECREATES_DEPENDENCIES: Trigger = on("--always-recreate-deps", Remove);
 pub const RENEWS_CONTAINERS: Trigger = on("-V --renew-anon-volumes", Remove);
 pub const RENEWS_VOLUMES: Trigger = on(RENEWS_CONTAINERS.condition.flags, Volumes);
-/// Compose asks before it deletes a volume whose definition has changed. Some releases spell the flag `--y`.
+/// This flag answers yes when compose asks whether to delete a volume whose definition has changed. Some releases spell
+/// it `--y`.
 const AGREES_TO_RECREATE: Trigger = on("-y --yes --y", Volumes);
-/// Every release of compose 2 and 5 reads the variable for `up`. Newer code also reads it for `create` and `run`.
+/// Every release of compose 2 and 5 reads `COMPOSE_REMOVE_ORPHANS` for `up`. Newer releases also read it for `create`
+/// and `run`.
 const MAY_REMOVE_ORPHANS: Trigger = when("--remove-orphans", When::RemovesOrphans).makes(Remove);
 pub const SCALES_TO_ZERO: Trigger = when("--scale", When::ScalesToZero).makes(Remove);
 pub const SCALE: Node = group("scale", &[]).flags("", "-d --detach --no-deps").taking(Operands::Scales);
 const WATCH: Node = verb("watch", Build).flags("", "--no-up --prune --quiet");
 
-/// `watch` is last, as nerdctl lacks it.
+/// `watch` must stay last, because nerdctl lacks it and uses this list without its last item.
 pub const COMPOSE_VERBS: &[Node] = &[
     verb("stop restart kill pause", Stop).flags("-s --signal -t --timeout", "--no-deps --remove-orphans"),
     verb("rm", Remove).flags("", "-f --force -s --stop -v --volumes -a --all").with_triggers(&[WITH_VOLUMES]),

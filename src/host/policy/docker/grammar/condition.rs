@@ -11,7 +11,7 @@ pub struct Trigger {
 
 #[derive(Debug)]
 pub struct Condition {
-    /// The flags that set one value.
+    /// The spellings of one flag.
     pub flags: &'static str,
     pub when: When,
 }
@@ -19,15 +19,15 @@ pub struct Condition {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum When {
     On,
-    /// Like `On`, and `COMPOSE_REMOVE_ORPHANS` gives the default.
+    /// Like `On`, except that `COMPOSE_REMOVE_ORPHANS` gives the default.
     RemovesOrphans,
     NotEmpty,
     Zero,
-    /// In any letter case.
+    /// The value is this word, in any letter case.
     ValueIs(&'static str),
-    /// Any of its values is `service=0`.
+    /// Any of the flag's values is `service=0`.
     ScalesToZero,
-    /// buildx is asked about a build and not for one, by `--call` or its shorthand `--check`.
+    /// `--call` or its shorthand `--check` makes buildx answer a question about the build, and build nothing.
     OnlyAsks,
 }
 
@@ -36,7 +36,7 @@ impl Condition {
         Trigger { condition: self, class }
     }
 
-    /// Whether it holds once `flag` is given `value`, where `held` says whether it did before.
+    /// Whether the condition holds after `flag` is given `value`. `held` says whether it held before.
     pub fn holds(&self, flag: &str, value: &str, held: bool) -> bool {
         match self.when {
             When::On | When::RemovesOrphans => is_true(value),
@@ -51,12 +51,12 @@ impl Condition {
     }
 }
 
-/// The tool rejects a value that is neither true nor false, and does nothing.
+/// An invalid value may count as true, because the tool rejects that value and does nothing.
 fn is_true(value: &str) -> bool {
     !matches!(value, "0" | "f" | "F" | "false" | "FALSE" | "False")
 }
 
-/// In any base that Go reads.
+/// Whether the number is zero, in any base that Go reads.
 fn is_zero(number: &str) -> bool {
     let digits =
         ["0x", "0X", "0o", "0O", "0b", "0B"].iter().find_map(|base| number.strip_prefix(base)).unwrap_or(number);
@@ -67,7 +67,7 @@ pub fn is_zero_scale(word: &str) -> bool {
     word.split_once('=').is_some_and(|(_, count)| count.parse::<i64>() == Ok(0))
 }
 
-/// A value of `--call` is a method among options: `check,format=json`.
+/// Whether `--call` names a method that builds nothing. The method may stand among options, as in `check,format=json`.
 fn is_question(call: &str) -> bool {
     let method = call.split(',').rfind(|field| !field.contains('='));
     matches!(method, Some("check" | "lint" | "outline" | "targets" | "subrequests.describe"))

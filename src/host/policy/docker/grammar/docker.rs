@@ -65,10 +65,10 @@ pub const DOCKER: Node = group(
 )
 .flags(DOCKER_VALUES, DOCKER_SWITCHES);
 
-/// As a plugin of docker it is called with docker's flags, then the word `compose`.
+/// When docker runs `docker-compose` as a plugin, it passes docker's own flags and then the word `compose`.
 pub static COMPOSE_AS_PLUGIN: Node = group("docker-compose", &[COMPOSE]).flags(DOCKER_VALUES, DOCKER_SWITCHES);
 
-/// Compose 1 accepts a long flag that is cut short.
+/// Compose 1 accepts an abbreviated long flag.
 pub const DOCKER_COMPOSE: Node = COMPOSE.named("docker-compose").with_argparse().flags(
     "-f --file -p --project-name --project-directory --env-file --profile --ansi --progress --parallel --workdir \
      --insecure-registry -H --host -c --context --log-level --tlscacert --tlscert --tlskey",

@@ -1,5 +1,5 @@
-//! The destructive commands of each container tool, and the flags that stand on the way to them.
-//! A command that is not listed is harmless. Lists are words with spaces between them.
+//! The destructive commands of each container tool, and the flags that can come before them. A command that is not
+//! listed is harmless. A list of names or flags is one string, separated by spaces.
 
 mod buildx;
 mod colima;
@@ -18,7 +18,7 @@ pub use docker::COMPOSE_AS_PLUGIN;
 use super::Tool;
 use crate::host::policy::Class;
 
-/// A command, or a group of commands. Its flags hold below it too.
+/// A command, or a group of commands. A group's flags also apply to the commands in it.
 #[derive(Debug)]
 pub struct Node {
     pub names: &'static str,
@@ -26,28 +26,28 @@ pub struct Node {
     pub values: &'static str,
     pub switches: &'static str,
     pub children: &'static [Node],
-    /// What it does whatever its flags.
+    /// The class that the command has with any flags.
     pub class: Option<Class>,
-    /// It is also of the class `volumes`, whatever its flags.
+    /// The command also has the class `volumes`, with any flags.
     pub deletes_volumes: bool,
     pub triggers: &'static [Trigger],
-    /// Flags of its own, besides `--help`, with any of which it destroys nothing.
+    /// The command destroys nothing if it has one of these flags, or `--help`.
     pub harmless_with: &'static [Condition],
     pub operands: Operands,
-    /// Here and below, Python's argparse or docopt may read the line, so a long flag may be cut short.
+    /// Python's argparse or docopt may read this command and those below it, so a long flag may be abbreviated.
     pub uses_argparse: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
 pub enum Operands {
     Other,
-    /// Containers, which may be disposable.
+    /// The operands are containers, which `disposable` patterns may match.
     Containers,
-    /// `service=count`, where a count of 0 removes.
+    /// The operands are `service=count`. A count of 0 removes the service's containers.
     Scales,
-    /// The first one ends the flags: the rest is a command for the container.
+    /// The first operand ends the flags, and the remaining words are a command for the container.
     EndFlags,
-    /// Together they are a command line for this grammar.
+    /// The operands together are a command line of this other grammar.
     Line(&'static Node),
 }
 
@@ -80,10 +80,12 @@ const fn group(names: &'static str, children: &'static [Node]) -> Node {
     }
 }
 
+/// A command that is always destructive.
 const fn verb(names: &'static str, class: Class) -> Node {
     Node { class: Some(class), ..group(names, &[]) }
 }
 
+/// A command that is destructive only with certain flags.
 const fn triggered(names: &'static str, triggers: &'static [Trigger]) -> Node {
     Node { triggers, ..group(names, &[]) }
 }

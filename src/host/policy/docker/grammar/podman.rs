@@ -13,12 +13,12 @@ pub const PODMAN: Node = group(
         RM.named("rmi untag"),
         BUILD,
         RUN,
-        // It hands its arguments to docker-compose or to podman-compose.
+        // `podman compose` hands its arguments to docker-compose or to podman-compose.
         COMPOSE.with_argparse(),
         CONTAINER,
         SYSTEM,
         MACHINE,
-        // It restarts the containers that have a newer image.
+        // This command restarts the containers that have a newer image.
         verb("auto-update", Stop)
             .flags("--authfile --format", "--dry-run --rollback --tls-verify")
             .harmless_with(&[set("--dry-run")]),
@@ -103,9 +103,9 @@ const SYSTEM: Node = group(
     &[
         SYSTEM_PRUNE,
         PRUNE.named("reset").deleting_volumes(),
-        // It stops every running container.
+        // This command stops every running container.
         verb("migrate", Stop).flags("--new-runtime", ""),
-        // To repair is to remove the damaged images.
+        // A repair removes the damaged images.
         triggered("check", &[on("-r --repair", Remove)]).flags("-m --max", "-r --repair -f --force -q --quick"),
         group("connection", &[RM]),
     ],

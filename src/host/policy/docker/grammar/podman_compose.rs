@@ -1,7 +1,7 @@
 //! `podman-compose`, a Python program with flags of its own.
 //!
-//! `--pull`, `--pull-always` and `--rmi` have an optional value. They are listed as switches, as
-//! that value is never a flag and can pass for a service's name.
+//! `--pull`, `--pull-always` and `--rmi` have an optional value. They are listed as switches, because their value is
+//! never a flag, and reading it as a service's name does no harm.
 
 use super::common::WITH_VOLUMES;
 use super::compose::{BUILDS, RECREATES, RECREATES_DEPENDENCIES, RENEWS_CONTAINERS, RENEWS_VOLUMES, SCALES_TO_ZERO};
@@ -47,6 +47,6 @@ pub const PODMAN_COMPOSE: Node = group(
      --podman-start-args --podman-stop-args --podman-rm-args --podman-volume-args",
     "--dry-run -v --version --verbose --no-ansi --no-cleanup",
 )
-// Unlike docker's, its `--version` takes the place of the command.
+// With `--version`, podman-compose prints its version and runs no command. docker differs here.
 .harmless_with(&[set("--dry-run"), set("-v --version")])
 .with_argparse();
