@@ -1,10 +1,13 @@
-//! Decides on a command in its circumstances, asks where the policy says so, and keeps the record.
+//! Gathers the facts that the policy needs, and enforces the policy's decision: blocks, asks the user, and writes the
+//! audit log.
 
 mod circumstances;
 pub mod enforce;
 pub mod env_file;
 mod host_program;
 pub mod orphans;
+#[cfg(test)]
+pub mod testing;
 pub mod volumes;
 
 pub use circumstances::{Caller, UNROUTED, facts, judge, judge_if_own, judge_with};
