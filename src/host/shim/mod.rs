@@ -1,9 +1,11 @@
-//! The path of every shimmed command, top to bottom: decide, guard, then pass or route.
+//! What every shimmed command goes through, in order: decide, apply the guard, then pass it to the host or route it to
+//! the container.
 //!
 //! A command that passes through starts no runtime, thread or argument parser, and opens no
 //! connection, unless it is docker in a workspace that has `docker = "own"`.
 
-use std::ffi::OsStr;
+mod decisions;
+
 use std::path::PathBuf;
 
 use crate::common::command::caller::end_as;
@@ -14,17 +16,17 @@ use crate::host::config::{Config, FILE_NAME, LOCAL_FILE_NAME, Workspace};
 use crate::host::docker::line::OwnLine;
 use crate::host::guard::enforce::{self, Passage};
 use crate::host::guard::volumes::{self, Answer, Removal};
-use crate::host::guard::{Caller, UNROUTED, judge, judge_if_own};
-use crate::host::policy::socket::Client;
-use crate::host::policy::{Decision, Finding, Route, Verdict};
+use crate::host::guard::{Caller, judge, judge_if_own};
+
+use crate::host::policy::{Decision, Finding, Route};
 use crate::host::run::{RunError, host, route};
 use crate::host::state::audit::{self, Entry};
 use crate::host::state::{programs, shims};
 
-/// Returns the exit code, unless the process becomes the real program.
+/// Returns the command's exit code. It does not return at all if this process becomes the real program.
 pub fn run(invocation: &Invocation, caller: Caller) -> Result<i32> {
     let config = Config::load(invocation)?;
-    let respelled = (caller == Caller::Shim).then(|| shims::respell(&config.home, invocation)).flatten();
+    let respelled = if caller == Caller::Shim { shims::respell(&config.home, invocation) } else { None };
     run_under(config, respelled.as_ref().unwrap_or(invocation), caller)
 }
 
@@ -35,17 +37,15 @@ pub fn run_under(config: Config, invocation: &Invocation, caller: Caller) -> Res
         return Err(host::pass(invocation.name(), invocation).into());
     }
     let own_line = OwnLine::of(&config, invocation);
-    let (decision, client) = match own_line.as_ref().zip(judge_if_own(invocation, &config, caller, &decision)) {
-        // What cannot be found out is not known to be own.
-        Some((line, own)) if line.touches_only_own().unwrap_or(false) => (own, Client::OwnLine),
-        _ => match &decision.guard {
-            None => (decision, Client::HarmlessLine),
-            Some(finding) if finding.volumes.is_some() => (decision, Client::VolumesLine),
-            Some(_) => (decision, Client::AllowedLine),
-        },
+    let (decision, is_own) = match own_line.as_ref().zip(judge_if_own(invocation, &config, caller, &decision)) {
+        // If the engine cannot say whose containers these are, the stricter decision stands.
+        Some((line, own)) if line.touches_only_own().unwrap_or(false) => (own, true),
+        _ => (decision, false),
     };
-    // A workspace's own line gets a socket, which knows the workspace's names and judges each removal.
-    let has_socket = own_line.is_some() && !is_redirected(&decision);
+    let client = decisions::socket_client(&decision, is_own);
+    // Under `docker = "own"` the command talks to dual's socket, which judges each removal itself. Without that socket,
+    // ask the engine now whether `rm -v` would delete a compose service's data.
+    let has_socket = own_line.is_some() && !decisions::is_redirected(&decision);
     let removal = if has_socket { None } else { Removal::of(invocation, &decision, &config, caller) };
     let decision = match removal.map(|removal| removal.ask(|name, call| host::candidates(name, call).ok()?.next())) {
         Some(Answer::Data(why)) => volumes::judge_as_data(invocation, &config, caller, why),
@@ -64,19 +64,14 @@ pub fn run_under(config: Config, invocation: &Invocation, caller: Caller) -> Res
             error => error.into(),
         });
     }
-    // That file may block this very command. `dual host` still runs one, such as the editor that is to fix the file.
     if let Some(fault) = config.unreadable_file()
-        && caller != Caller::Host
-        && invocation.variable(UNROUTED).is_none()
+        && !decisions::may_ignore_unreadable_config(invocation, caller)
     {
         return Err(fault.clone());
     }
-    // `dual run ./tool` means that very file. A shim's path only says which name was called.
-    let typed = invocation.argv[0].as_os_str();
-    let program: &OsStr =
-        if caller == Caller::Shim || programs::is_dual(typed.as_ref()) { invocation.name() } else { typed };
+    let program = decisions::program(invocation, caller, programs::is_dual);
 
-    let stays_on_host = decision.route == Route::Host || decision.route == Route::Auto && config.is_confined();
+    let stays_on_host = decisions::stays_on_host(decision.route, || config.is_confined());
     if !stays_on_host && has_somewhere_to_route(&decision, &config, caller)? {
         let workspace = config.to_run_in(invocation)?;
         record("route", &decision, invocation, &config);
@@ -92,11 +87,8 @@ pub fn run_under(config: Config, invocation: &Invocation, caller: Caller) -> Res
     Err(host::pass(program, prepared.as_ref().unwrap_or(invocation)).into())
 }
 
-fn is_redirected(decision: &Decision) -> bool {
-    decision.guard.as_ref().is_some_and(|finding| matches!(finding.verdict, Verdict::Redirect(_)))
-}
-
-/// Inside, a login shell may put the shims ahead of a stub. The line is then judged once, on the host.
+/// Whether the real program is a stub that calls the host. In the container, a login shell may put the shims ahead of
+/// such a stub. The shim then leaves the guard to the host, so that the command is judged only once.
 fn leads_to_the_host(invocation: &Invocation) -> bool {
     let is_offered = |program: PathBuf| {
         Directory::holding(&program).is_some_and(|directory| !directory.withheld().join(invocation.name()).exists())
@@ -104,7 +96,8 @@ fn leads_to_the_host(invocation: &Invocation) -> bool {
     programs::real(invocation.name(), invocation).next().is_some_and(is_offered)
 }
 
-/// The routes of a workspace that lost its file give way, with a warning, if it has no container.
+/// Whether there is a workspace to run the command in. If a workspace has lost its file and has no container, dual
+/// warns and ignores that workspace's routes.
 fn has_somewhere_to_route(decision: &Decision, config: &Config, caller: Caller) -> Result<bool> {
     if decision.route == Route::Unknown {
         config.unknown_rules().map_or(Ok(()), Err)?;
@@ -115,7 +108,8 @@ fn has_somewhere_to_route(decision: &Decision, config: &Config, caller: Caller) 
     Ok(config.workspace.is_some() || caller == Caller::Run)
 }
 
-/// A block may cite a line that is no longer there.
+/// A block from a workspace's last trusted file may cite a line that is no longer there, so this says why the rule
+/// still applies.
 fn explain_held_block(decision: &Decision, config: &Config) {
     let file = decision.guard.as_ref().and_then(|finding| finding.origin.file.as_ref());
     if file.is_some_and(|file| file.ends_with(FILE_NAME) || file.ends_with(LOCAL_FILE_NAME)) {
@@ -123,6 +117,7 @@ fn explain_held_block(decision: &Decision, config: &Config) {
     }
 }
 
+/// Logs an ordinary command, if the config has `audit = "all"`.
 fn record(event: &str, decision: &Decision, invocation: &Invocation, config: &Config) {
     if config.audits_all {
         let class = decision.guard.as_ref().and_then(|finding| finding.class);
