@@ -37,6 +37,9 @@ const GROUPS: [(&str, &[&str]); 6] = [
     ("managers", &["/opt/dual-ci/package-managers/wheels"]),
 ];
 
+/// "gate" and "matrix" ask nothing of the machine. They choose the test's suite.
+const NOT_PROGRAMS: [&str; 5] = ["root", "scratch", "cluster", "gate", "matrix"];
+
 thread_local! {
     /// `None` outside a test, as in the benchmark, which may use whatever the machine has.
     static DECLARED: RefCell<Option<Vec<&'static str>>> = const { RefCell::new(None) };
@@ -61,15 +64,14 @@ pub fn lack(need: &str) -> Option<String> {
     match need {
         "root" if !is_root() => Some("it takes root".into()),
         "scratch" if scratch().is_none() => Some("XDG_RUNTIME_DIR is not set".into()),
-
         "engine" if engine_socket().is_err() => engine_socket().err(),
         _ => members(need).find(|member| find(member).is_none()).map(|member| format!("{member} is not installed")),
     }
 }
 
-pub fn run_with(needs: &[&'static str], test: impl FnOnce()) {
+pub fn run_with<T>(needs: &[&'static str], test: impl FnOnce() -> T) -> T {
     DECLARED.set(Some(needs.iter().flat_map(|&need| members(need).chain([need])).collect()));
-    test();
+    test()
 }
 
 pub fn is_declared(need: &str) -> bool {
@@ -127,7 +129,7 @@ pub fn find(name: &str) -> Option<PathBuf> {
 
 fn members(need: &str) -> impl Iterator<Item = &str> {
     let group = GROUPS.iter().find(|(name, _)| *name == need).map(|(_, members)| members.to_vec());
-    let is_program = !["root", "scratch", "cluster"].contains(&need);
+    let is_program = !NOT_PROGRAMS.contains(&need);
     group.unwrap_or_else(|| if is_program { vec![need] } else { Vec::new() }).into_iter()
 }
 
