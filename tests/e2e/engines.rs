@@ -248,16 +248,15 @@ impl Drop for Podman {
 }
 
 fn podman_serves_through_its_docker_socket() {
-    let mut s = Sandbox::workspace("image = 'IMAGE'\nanonymous_volumes = ['node_modules']\nports = [3000]");
+    let mut s = Sandbox::workspace(&format!("image = 'IMAGE'\nanonymous_volumes = ['node_modules']\nports = [{}]", crate::support::servers::free_port()));
     let mut podman = Podman { store: tempfile::tempdir().unwrap(), service: None };
     std::fs::write(podman.store.path().join("containers.conf"), "[containers]\ndefault_ulimits = []\n").unwrap();
     podman.start(&s);
     let address = format!("unix://{}/podman.sock", s.root.display());
     s.ok(&format!("docker save {} | docker -H {address} load", images::node()));
     s.use_engine(&address);
-    s.copy("tests/fidelity", "../fidelity");
 
-    has(s.ok("../fidelity/run --bin ~/.dual/bin"), &["54 of 54"]);
+    crate::fidelity::check(&s, "--bin ~/.dual/bin", crate::fidelity::SCENARIOS, &[]);
     has(s.ok("dual doctor || true"), &["Podman", "direct"]);
     for transport in ["stream", "plain"] {
         assert_eq!(s.ok(&format!("echo in | DUAL_TRANSPORT={transport} dual run tee node_modules/file")), "in");

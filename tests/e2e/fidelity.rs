@@ -7,12 +7,12 @@ use crate::support::{Sandbox, has};
 
 tests! {
     needs ["engine", "python3", "make"];
-    the_scenarios_hold_natively,
+    the_scenarios_hold_natively "matrix",
     direct_is_as_native,
-    direct_is_as_native_in_the_host_image,
+    direct_is_as_native_in_the_host_image "matrix",
     stream_is_as_native_through_tcp,
     stream_is_as_native_on_a_desktop_engine "root" "bindfs",
-    direct_is_as_native_under_the_seccomp_filter,
+    direct_is_as_native_under_the_seccomp_filter "matrix",
     a_host_command_is_as_native,
     stream_is_as_native_in_a_pod "root" "cluster" "git",
     stream_is_as_native_over_ssh "root" "ssh" "git",
@@ -20,101 +20,80 @@ tests! {
     plain_carries_what_it_can_in_the_host_image,
 }
 
-/// The scenarios have deadlines, and each set already runs three at a time.
-static ALONE: std::sync::Mutex<()> = std::sync::Mutex::new(());
+/// The counts are fixed here, so that a scenario cannot drop out unnoticed.
+pub const SCENARIOS: usize = 85;
+const SCENARIOS_OVER_PLAIN: usize = 39;
 
-fn scenarios(s: &Sandbox, options: &str, counts: [u32; 2]) {
-    let _turn = ALONE.lock();
+const DIRECT: &str = "--bin ~/.dual/bin --transport direct";
+const STREAM: &str = "--bin ~/.dual/bin --transport stream";
+const PLAIN: &str = "--bin ~/.dual/bin --transport plain";
+
+/// Runs `total` scenarios. Those in `differing` must fail, and all others must hold.
+pub fn check(s: &Sandbox, options: &str, total: usize, differing: &[&str]) {
     s.copy("tests/fidelity", "../fidelity");
-    for (file, count) in ["cases.py", "more_cases.py"].into_iter().zip(counts) {
-        has(
-            s.ok(&format!("../fidelity/run --cases ../fidelity/{file} {options}")),
-            &[&format!("{count} of {count} as native")],
-        );
-    }
+    let differs: String = differing.iter().map(|name| format!(" --differs {name}")).collect();
+    let report = s.ok(&format!("../fidelity/run {options}{differs}"));
+    assert_eq!(report.lines().last().unwrap(), format!("{} of {total} as native", total - differing.len()));
 }
 
 fn the_scenarios_hold_natively() {
-    scenarios(&Sandbox::empty(), "--native", [54, 32]);
+    check(&Sandbox::empty(), "--native", SCENARIOS, &[]);
 }
 
 fn direct_is_as_native() {
-    scenarios(&Sandbox::workspace("image = 'IMAGE'"), "--bin ~/.dual/bin --transport direct", [54, 32]);
+    check(&Sandbox::workspace("image = 'IMAGE'"), DIRECT, SCENARIOS, &[]);
 }
 
 fn direct_is_as_native_in_the_host_image() {
-    scenarios(&Sandbox::workspace(""), "--bin ~/.dual/bin --transport direct", [54, 32]);
+    check(&Sandbox::workspace(""), DIRECT, SCENARIOS, &[]);
 }
 
 fn stream_is_as_native_through_tcp() {
     let (mut s, proxy) = (Sandbox::workspace("image = 'IMAGE'"), Proxy::start());
     s.use_engine(&proxy.address);
-    scenarios(&s, "--bin ~/.dual/bin --transport stream", [54, 32]);
+    check(&s, STREAM, SCENARIOS, &[]);
     assert_eq!(s.json("dual status --json")["transport"], "stream");
 }
 
 fn stream_is_as_native_on_a_desktop_engine() {
     let mut s = Sandbox::workspace("image = 'IMAGE'");
     let _rig = Rig::start(&mut s);
-    // As on a Mac with Docker Desktop. The rig's /tmp is its own.
+    // The rig does not share /tmp, so TMPDIR is in a shared directory, as it is on a Mac with Docker Desktop.
     s.env.insert("TMPDIR", s.ok("mkdir ../tmp; cd ../tmp; pwd"));
-    scenarios(&s, "--bin ~/.dual/bin --transport stream", [54, 32]);
+    check(&s, STREAM, SCENARIOS, &[]);
     assert_eq!(s.json("dual status --json")["transport"], "stream");
 }
 
 fn direct_is_as_native_under_the_seccomp_filter() {
-    scenarios(
-        &Sandbox::workspace("image = 'IMAGE'\nhost_ports = 'auto'"),
-        "--bin ~/.dual/bin --transport direct",
-        [54, 32],
-    );
+    check(&Sandbox::workspace("image = 'IMAGE'\nhost_ports = 'auto'"), DIRECT, SCENARIOS, &[]);
 }
 
-/// `node` is routed, and in the container it is a stub, so each scenario crosses twice.
+/// `node` is routed, and in the container it is a stub that calls the host, so each scenario crosses twice.
 fn a_host_command_is_as_native() {
-    let (s, _turn) = (Sandbox::workspace("image = 'IMAGE'\nhost_commands = ['node']"), ALONE.lock());
-    s.copy("tests/fidelity", "../fidelity");
-    let run = |file: &str| {
-        s.sh(&format!("../fidelity/run --cases ../fidelity/{file} --bin ~/.dual/bin --transport stream")).stdout
-    };
-    // A host command's PATH has nothing that the container can write.
-    has(run("cases.py"), &["FAIL reach/workspace-dir-on-path", "53 of 54 as native"]);
-    has(run("more_cases.py"), &["32 of 32 as native"]);
-    has(run("call_cases.py"), &["1 of 1 as native"]);
+    let s = Sandbox::workspace("image = 'IMAGE'\nhost_commands = ['node']");
+    // A host command's PATH has no directory that the container can write.
+    check(&s, &format!("{STREAM} --host-commands"), SCENARIOS + 1, &["reach/workspace-dir-on-path"]);
 }
 
 fn stream_is_as_native_in_a_pod() {
-    on_a_copy(&Remote::new(Far::Pod, "[kubernetes]\ncredentials = true"));
+    let s = Remote::new(Far::Pod, "[kubernetes]\ncredentials = true");
+    check_with_synced_files(&s, &["files/tmp-is-shared", "identity/groups"]);
 }
 
 fn stream_is_as_native_over_ssh() {
-    on_a_copy(&Remote::new(Far::Ssh, ""));
+    check_with_synced_files(&Remote::new(Far::Ssh, ""), &["files/tmp-is-shared"]);
 }
 
-/// All hold but those that the manual lists.
-fn on_a_copy(s: &Sandbox) {
-    let (manual, _turn) = (include_str!("../../docs/remote.md"), ALONE.lock());
-    s.copy("tests/fidelity", "../fidelity");
-    for (file, count) in [("cases.py", 54), ("more_cases.py", 32)] {
-        let run = format!("../fidelity/run --cases ../fidelity/{file} --bin ~/.dual/bin --transport stream");
-        let said = s.sh(&run).stdout;
-        for failure in said.split("FAIL ").skip(1) {
-            let name = failure.lines().next().unwrap();
-            // Some cases write one file from both sides at once, and whichever command is next reports that.
-            if failure.contains("dual: warning: conflict") {
-                has(s.ok(&format!("{run} --only {name}")), &["as native"]);
-            } else {
-                assert!(manual.contains(&format!("`{name}`")), "{said}");
-            }
-        }
-        has(said, &[&format!("of {count} as native")]);
-    }
+/// The manual must tell the user about each scenario that differs.
+fn check_with_synced_files(s: &Sandbox, differing: &[&str]) {
+    has(include_str!("../../docs/remote.md"), differing);
+    check(s, STREAM, SCENARIOS, differing);
 }
 
 fn plain_carries_what_it_can() {
-    scenarios(&Sandbox::workspace("image = 'IMAGE'"), "--bin ~/.dual/bin --transport plain", [31, 8]);
+    check(&Sandbox::workspace("image = 'IMAGE'"), PLAIN, SCENARIOS_OVER_PLAIN, &[]);
 }
 
 fn plain_carries_what_it_can_in_the_host_image() {
-    scenarios(&Sandbox::workspace("image = 'host'"), "--bin ~/.dual/bin --transport plain", [31, 8]);
+    check(&Sandbox::workspace("image = 'host'"), PLAIN, SCENARIOS_OVER_PLAIN, &[]);
 }
