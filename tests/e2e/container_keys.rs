@@ -120,6 +120,6 @@ fn the_hosts_processes_are_shared_until_that_is_taken_away() {
     eventually("the orphan on the host", || s.read(&format!("/proc/{orphan}/cmdline")).starts_with("sleep"));
     s.configure("image = 'IMAGE'");
     has(s.fails(125, "node -v"), &["out of date"]);
-    s.ok("dual up --rebuild; ! dual run test -e /proc/$$");
+    assert_eq!(s.ok("dual up --rebuild; dual run sh -c \"test -e /proc/$$ && echo seen || echo hidden\""), "hidden");
     eventually("the orphan end with its container", || s.read(&format!("/proc/{orphan}/cmdline")).is_empty());
 }

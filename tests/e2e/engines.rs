@@ -248,7 +248,10 @@ impl Drop for Podman {
 }
 
 fn podman_serves_through_its_docker_socket() {
-    let mut s = Sandbox::workspace(&format!("image = 'IMAGE'\nanonymous_volumes = ['node_modules']\nports = [{}]", crate::support::servers::free_port()));
+    let mut s = Sandbox::workspace(&format!(
+        "image = 'IMAGE'\nanonymous_volumes = ['node_modules']\nports = [{}]",
+        crate::support::servers::free_port()
+    ));
     let mut podman = Podman { store: tempfile::tempdir().unwrap(), service: None };
     std::fs::write(podman.store.path().join("containers.conf"), "[containers]\ndefault_ulimits = []\n").unwrap();
     podman.start(&s);

@@ -4,15 +4,16 @@ use std::path::Path;
 
 use regex_lite::Regex;
 
-use crate::support::{Sandbox, images};
+use crate::support::{Sandbox, engine_socket, images};
 
 const NEEDS: [&str; 3] = ["engine", "python3", "scratch"];
 
-/// They are read from the files' text, so that a machine with no Python can list them too.
+/// The cases are read from the files' text, so that a machine with no Python can list them too.
 pub fn all() -> Vec<crate::Test> {
     let declaration = Regex::new(r"(?m)^@case\((.*)\)\ndef (\w+)\(").unwrap();
     let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/faults/cases");
     let mut files: Vec<_> = directory.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+    files.retain(|file| file.extension().is_some_and(|extension| extension == "py"));
     files.sort();
     let mut tests: Vec<crate::Test> = Vec::new();
     for file in files {
@@ -30,7 +31,9 @@ pub fn all() -> Vec<crate::Test> {
 }
 
 fn run(case: &str) {
-    let s = Sandbox::empty().with_engine();
+    // The case removes its own containers, so the sandbox need not ask the engine for any.
+    let mut s = Sandbox::empty();
+    s.env.insert("DOCKER_HOST", format!("unix://{}", engine_socket().unwrap().display()));
     s.copy("tests/faults", "../faults");
     assert_eq!(s.ok(&format!("../faults/run {case} ../dist/dual {} .", images::node())), "it holds");
 }

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use libtest_mimic::{Completion, Failed, Trial};
 
 use crate::Test;
-use crate::support::{engine_socket, images, needs, remote};
+use crate::support::{engine_socket, images, needs, remote, sandbox};
 use options::Options;
 use suite::Suite;
 use times::Times;
@@ -24,6 +24,7 @@ pub fn run(mut tests: Vec<Test>) -> ExitCode {
     let times = Arc::new(Times::start());
     let trials = tests.into_iter().filter_map(|test| trial(test, &options, &times)).collect();
     let images = engine_socket().is_ok().then(images::Cleanup::new);
+    let _binary = sandbox::strip_binary();
     let conclusion = libtest_mimic::run(&options.libtest, trials);
     if options.prints_times {
         times.print();

@@ -1,12 +1,18 @@
 //! Test images, made from the host's own programs, so that no registry is needed.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::process::Command;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use tempfile::NamedTempFile;
 
 use super::{docker, needs, real, try_docker};
 
-static MADE: Mutex<BTreeMap<&str, String>> = Mutex::new(BTreeMap::new());
+/// The tag of each image that has been made, by its short name.
+static TAGS: Cache<String> = Cache::new();
+/// What `docker save` wrote for each image, by its tag.
+static ARCHIVES: Cache<Arc<NamedTempFile>> = Cache::new();
 
 const BUSYBOX: &str = r#"
 mkdir -p bin etc tmp usr/bin usr/local/bin; chmod 1777 tmp; cp "$BUSYBOX" bin/busybox
@@ -67,7 +73,6 @@ pub fn bare() -> String {
 fn image(name: &'static str, script: &str) -> String {
     needs::need("engine");
     needs::check_script(script);
-    let mut made = MADE.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
     let make = || {
         let (tag, directory) = (format!("dual-test-{name}:{}", std::process::id()), tempfile::tempdir().unwrap());
         let mut command = Command::new("sh");
@@ -80,7 +85,38 @@ fn image(name: &'static str, script: &str) -> String {
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         tag
     };
-    made.entry(name).or_insert_with(make).clone()
+    TAGS.get_or_make(name, make)
+}
+
+/// The image as `docker save` writes it, for a rig to load. Saving is slow, so all rigs share one file.
+pub fn archive(tag: &str) -> File {
+    let save = || {
+        let file = NamedTempFile::new_in("/var/tmp").unwrap();
+        assert!(
+            Command::new(real("docker")).args(["save", tag]).stdout(file.reopen().unwrap()).status().unwrap().success()
+        );
+        Arc::new(file)
+    };
+    ARCHIVES.get_or_make(tag, save).reopen().unwrap()
+}
+
+/// Makes each value once. A test waits only for the value that it asks for.
+struct Cache<T>(Mutex<BTreeMap<String, Arc<OnceLock<T>>>>);
+
+impl<T: Clone> Cache<T> {
+    const fn new() -> Self {
+        Self(Mutex::new(BTreeMap::new()))
+    }
+
+    fn get_or_make(&self, key: &str, make: impl FnOnce() -> T) -> T {
+        let cell = Arc::clone(self.0.lock().unwrap().entry(key.into()).or_default());
+        cell.get_or_init(make).clone()
+    }
+
+    fn take_all(&self) -> Vec<T> {
+        let cells = std::mem::take(&mut *self.0.lock().unwrap());
+        cells.values().filter_map(|cell| cell.get().cloned()).collect()
+    }
 }
 
 /// Removes the test images when dropped, and dual's `host` image if the tests caused it to be made.
@@ -96,10 +132,10 @@ impl Cleanup {
 
 impl Drop for Cleanup {
     fn drop(&mut self) {
-        let (made, now) = (MADE.lock().unwrap_or_else(|poisoned| poisoned.into_inner()), host_images());
-        for image in
-            made.values().map(String::as_str).chain(now.lines().filter(|image| !self.host_images.contains(image)))
-        {
+        drop(ARCHIVES.take_all());
+        let (made, now) = (TAGS.take_all(), host_images());
+        let new_host_images = now.lines().filter(|image| !self.host_images.contains(image));
+        for image in made.iter().map(String::as_str).chain(new_host_images) {
             let _ = try_docker(&["rmi", image]);
         }
     }

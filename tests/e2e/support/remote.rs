@@ -1,8 +1,7 @@
 //! A sandbox whose commands run where its files are not: in a real cluster, or on a real engine behind an sshd.
 
 use std::ops::{Deref, DerefMut};
-
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Once, OnceLock};
 
 use super::{Sandbox, images, is_root, real};
 
@@ -49,6 +48,11 @@ fn rig(script: &str, arguments: &[&str]) -> Result<String, String> {
     if output.status.success() { Ok(text(&output.stdout)) } else { Err(last_line) }
 }
 
+fn load_developer_image(script: &str, arguments: &[&str]) {
+    let mut command = super::rig::script(&format!("tests/rigs/{script}"));
+    super::rig::run(command.args(arguments).stdin(images::archive(&images::developer())));
+}
+
 impl Remote {
     /// In a cluster the user has a namespace with the strictest policy, the manual's Role, and no engine.
     pub fn new(far: Far, config: &str) -> Self {
@@ -69,7 +73,7 @@ impl Remote {
         sandbox.env.insert("PATH", sandbox.env["PATH"].replacen(':', &format!(":{tools}:"), 1));
         let remote = Self { sandbox, far, name };
         match far {
-            Far::Ssh => drop(rig("ssh-engine", &["load", &remote.name, &images::developer()]).unwrap()),
+            Far::Ssh => load_developer_image("ssh-engine", &["load", &remote.name, "-"]),
             Far::Pod => remote.join_cluster(),
         }
         remote.configure(config);
@@ -77,13 +81,9 @@ impl Remote {
     }
 
     fn join_cluster(&self) {
-        static IS_LOADED: Mutex<bool> = Mutex::new(false);
+        static LOADING: Once = Once::new();
         cluster().unwrap();
-        if let mut is_loaded = IS_LOADED.lock().unwrap()
-            && !std::mem::replace(&mut *is_loaded, true)
-        {
-            rig("kube", &["load", &images::developer()]).unwrap();
-        }
+        LOADING.call_once(|| load_developer_image("kube", &["load", "-"]));
         let manual = include_str!("../../../docs/remote.md");
         self.write("../role.yaml", manual.split("```yaml").nth(1).unwrap().split("```").next().unwrap());
         let name = &self.name;

@@ -44,7 +44,7 @@ impl Rig {
     }
 
     pub fn load(&self, image: &str) {
-        run(self.command("load").arg(image));
+        run(self.command("load").arg("-").stdin(images::archive(image)));
     }
 
     pub fn stop(&self) {

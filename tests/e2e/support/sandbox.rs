@@ -6,7 +6,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
@@ -18,9 +18,26 @@ use super::{TIMEOUT, engine_socket, eventually, images, is_root, needs, real, tr
 /// Root hides faults of identity, so under root the commands run as this user.
 const ORDINARY: u32 = 65534;
 
+static STRIPPED_BINARY: OnceLock<PathBuf> = OnceLock::new();
+
 /// The build under test.
 pub fn binary() -> PathBuf {
-    std::env::var_os("DUAL_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_dual").into()).into()
+    let named = std::env::var_os("DUAL_TEST_BINARY").map(PathBuf::from);
+    named.or(STRIPPED_BINARY.get().cloned()).unwrap_or(env!("CARGO_BIN_EXE_dual").into())
+}
+
+/// Makes the tests use a copy of the debug build without its symbols, which lasts as long as the returned directory.
+///
+/// dual copies its binary twice in most tests, and the symbols are a third of it. Without `strip`, nothing changes.
+pub fn strip_binary() -> TempDir {
+    let directory = tempfile::Builder::new().prefix("dual-test-binary-").tempdir_in("/var/tmp").unwrap();
+    let copy = directory.path().join("dual");
+    if let Some(strip) = needs::find("strip") {
+        assert!(Command::new(strip).arg("-o").arg(&copy).arg(env!("CARGO_BIN_EXE_dual")).status().unwrap().success());
+        fs::set_permissions(&copy, PermissionsExt::from_mode(0o755)).unwrap();
+        STRIPPED_BINARY.set(copy).unwrap();
+    }
+    directory
 }
 
 pub struct Sandbox {
@@ -86,7 +103,11 @@ impl Sandbox {
             fs::create_dir_all(sandbox.root.join(name)).unwrap();
             sandbox.give(&sandbox.root.join(name));
         }
-        sandbox.install(binary, "../dist/dual");
+        // The stripped copy is the tests' own, and no test changes it, so a hard link is enough.
+        let is_stripped_copy = STRIPPED_BINARY.get().is_some_and(|copy| copy == binary);
+        if !is_stripped_copy || fs::hard_link(binary, sandbox.root.join("dist/dual")).is_err() {
+            sandbox.install(binary, "../dist/dual");
+        }
         sandbox
     }
 

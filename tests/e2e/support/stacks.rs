@@ -49,14 +49,10 @@ impl Stacks {
     }
 
     fn start_rig(&mut self, engine: Engine) {
-        // The first download of the current Docker must not run twice at once.
-        static STARTING: std::sync::Mutex<()> = std::sync::Mutex::new(());
-        let turn = STARTING.lock();
         let root = self.root.clone();
         let variable = if engine == Engine::Current { ("SUITE", "sid".as_ref()) } else { ("SHARE", root.as_os_str()) };
         let rig = self.rig.insert(Rig::of(&self.sandbox));
         rig.up_for(&mut self.sandbox, &[variable]);
-        drop(turn);
         rig.load(&images::services());
     }
 
