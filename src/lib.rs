@@ -21,7 +21,7 @@ use common::model::invocation::Invocation;
 use common::model::{logs, report};
 use common::sys;
 use host::target::docker::login;
-use host::{broker, calls, cli, docker, guard, router, run, shim, state};
+use host::{broker, calls, cli, daemon, docker, guard, router, shim, state};
 
 /// Picks the role, plays it, and returns the exit code.
 #[cfg(not(fuzzing))]
@@ -42,10 +42,11 @@ pub fn main(argv: Vec<OsString>) -> i32 {
         }
         Some(calls::SESSION_ROLE) => calls::session::main(&invocation),
         Some(calls::SERVICE_ROLE) => calls::service::main(&invocation),
-        Some(run::broker::ROLE) => broker::main(&invocation).map(|()| 0),
-        Some(run::publisher::ROLE) => docker::publisher::main(&invocation).map(|()| 0),
+        Some(daemon::broker::ROLE) => broker::main(&invocation).map(|()| 0),
+        Some(daemon::publisher::ROLE) => docker::publisher::main(&invocation).map(|()| 0),
+        Some(daemon::router::ROLE) => router::main(&invocation).map(|()| 0),
+        Some(daemon::standby::ROLE) => daemon::standby::main(&invocation).map(|()| 0),
         Some(docker::line::COMPOSE_ROLE) => docker::line::compose_role(&invocation),
-        Some(run::router::ROLE) => router::main(&invocation).map(|()| 0),
         Some(login::ROLE) => {
             let registry = invocation.argv.get(2).and_then(|registry| registry.to_str()).unwrap_or_default();
             report::answer(login::lookup(registry).unwrap_or_default()).map(|()| 0)

@@ -32,6 +32,31 @@ pub fn end_bulk() {
     set_batch(false);
 }
 
+/// Gives this thread the usual scheduling policy and I/O priority, and every CPU, as far as it may.
+#[cfg(target_os = "linux")]
+pub fn reset() {
+    use rustix::thread::{CpuSet, sched_setaffinity};
+
+    const IOPRIO_WHO_PROCESS: libc::c_int = 1;
+    let mut every_cpu = CpuSet::new();
+    (0..CpuSet::MAX_CPU).for_each(|cpu| every_cpu.set(cpu));
+    let _ = sched_setaffinity(None, &every_cpu);
+    set_policy(libc::SCHED_OTHER);
+    // SAFETY: the call takes no pointer. Priority 0 means that the I/O priority follows the niceness.
+    unsafe { libc::syscall(libc::SYS_ioprio_set, IOPRIO_WHO_PROCESS, 0, 0) };
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn reset() {}
+
+/// Whether this thread runs only when no other wants the CPU.
+pub fn is_idle_job() -> bool {
+    #[cfg(target_os = "linux")]
+    return has_policy(libc::SCHED_IDLE);
+    #[cfg(not(target_os = "linux"))]
+    false
+}
+
 fn is_bulk(bytes: usize, elapsed: Duration) -> bool {
     bytes >= BULK && elapsed < 2 * PERIOD
 }
@@ -45,15 +70,24 @@ fn set_batch(is_wanted: bool) {
 /// A policy that the user chose is left alone.
 #[cfg(target_os = "linux")]
 fn change_policy(to_batch: bool) -> bool {
-    use libc::{SCHED_BATCH, SCHED_OTHER, SYS_sched_getscheduler, SYS_sched_setscheduler, c_int, c_long, syscall};
+    use libc::{SCHED_BATCH, SCHED_OTHER};
 
     let (from, to) = if to_batch { (SCHED_OTHER, SCHED_BATCH) } else { (SCHED_BATCH, SCHED_OTHER) };
-    let priority: c_int = 0;
-    // SAFETY: the kernel reads one int at the pointer. musl's functions for these calls always fail.
-    unsafe {
-        syscall(SYS_sched_getscheduler, 0) == c_long::from(from)
-            && syscall(SYS_sched_setscheduler, 0, to, &raw const priority) == 0
-    }
+    has_policy(from) && set_policy(to)
+}
+
+/// This and `set_policy` make the system calls themselves, because musl's functions for them always fail.
+#[cfg(target_os = "linux")]
+fn has_policy(policy: libc::c_int) -> bool {
+    // SAFETY: the call takes no pointer.
+    unsafe { libc::syscall(libc::SYS_sched_getscheduler, 0) == libc::c_long::from(policy) }
+}
+
+#[cfg(target_os = "linux")]
+fn set_policy(policy: libc::c_int) -> bool {
+    let priority: libc::c_int = 0;
+    // SAFETY: the kernel reads one int at the pointer.
+    unsafe { libc::syscall(libc::SYS_sched_setscheduler, 0, policy, &raw const priority) == 0 }
 }
 
 #[cfg(not(target_os = "linux"))]

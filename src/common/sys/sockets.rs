@@ -4,32 +4,46 @@ use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::Path;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
 
 pub fn connect(path: &Path) -> io::Result<UnixStream> {
-    with_short_path(path, |path| UnixStream::connect(path))
+    UnixStream::connect(ShortPath::of(path)?)
 }
 
-/// The socket appears whole: the user's alone, and listening. It takes the place of an earlier one.
+/// The socket appears at the path only when it is private to the user and listens. It replaces an earlier socket.
 pub fn listen(path: &Path) -> io::Result<UnixListener> {
     let staged = path.with_extension("new");
     let _ = fs::remove_file(&staged);
-    let listener = with_short_path(&staged, |path| UnixListener::bind(path))?;
+    let listener = UnixListener::bind(ShortPath::of(&staged)?)?;
     fs::set_permissions(&staged, Permissions::from_mode(0o600))?;
     fs::rename(staged, path)?;
     Ok(listener)
 }
 
-/// An address holds about 100 bytes, so on Linux a long directory is named through a descriptor.
-fn with_short_path<T>(path: &Path, open: fn(&Path) -> io::Result<T>) -> io::Result<T> {
-    match (open(path), path.parent().zip(path.file_name())) {
-        (Err(error), Some((directory, name)))
-            if error.kind() == io::ErrorKind::InvalidInput && cfg!(target_os = "linux") =>
+/// A path that fits in a socket's address, which holds about 100 bytes. On Linux, a long directory is named through a
+/// descriptor.
+pub struct ShortPath {
+    path: PathBuf,
+    _directory: Option<File>,
+}
+
+impl ShortPath {
+    pub fn of(path: &Path) -> io::Result<Self> {
+        if cfg!(target_os = "linux")
+            && SocketAddr::from_pathname(path).is_err()
+            && let (Some(directory), Some(name)) = (path.parent(), path.file_name())
         {
             let directory = File::open(directory)?;
-            open(&Path::new(&format!("/proc/self/fd/{}", directory.as_raw_fd())).join(name))
+            let path = Path::new(&format!("/proc/self/fd/{}", directory.as_raw_fd())).join(name);
+            return Ok(Self { path, _directory: Some(directory) });
         }
-        (opened, _) => opened,
+        Ok(Self { path: path.into(), _directory: None })
+    }
+}
+
+impl AsRef<Path> for ShortPath {
+    fn as_ref(&self) -> &Path {
+        &self.path
     }
 }

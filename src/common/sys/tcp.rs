@@ -29,10 +29,6 @@ pub fn bound() -> io::Result<Vec<Entry>> {
     all(BOUND)
 }
 
-pub fn connections() -> io::Result<Vec<Entry>> {
-    all(StateFlags::ESTABLISHED | StateFlags::CLOSE_WAIT)
-}
-
 /// One end of a connection.
 pub fn find(local: SocketAddr, peer: SocketAddr) -> Option<Entry> {
     let socket_id = SocketId {

@@ -12,12 +12,8 @@ use crate::common::proto::calls::{DOCKER, Directory, GIT_HELPER, OPENERS, Offer}
 use crate::common::proto::link::{self, Channel, Open, Socket};
 use crate::host::calls::SESSION_ROLE;
 use crate::host::calls::session::UNLOGGED;
-use crate::host::run::daemon;
-use crate::host::state::programs;
+use crate::host::daemon::detached_command;
 use crate::host::target::bundle;
-
-/// How many calls may run at once. The next waits for one to end.
-pub const MAX_CALLS: usize = 256;
 
 impl Broker {
     /// Returns once the container has the stubs and sockets of the record's grants.
@@ -54,8 +50,7 @@ impl Broker {
         let turn = self.calls.acquire().await.map_err(io::Error::other)?;
         let (ours, theirs) = UnixStream::pair()?;
         let arguments = [SESSION_ROLE, &self.dir.id, if self.refusals.may_log() { "" } else { UNLOGGED }];
-        let mut session =
-            daemon::command(&programs::own_binary(), &self.home, &arguments).stdin(OwnedFd::from(theirs)).spawn()?;
+        let mut session = detached_command(&self.daemon.home, &arguments).stdin(OwnedFd::from(theirs)).spawn()?;
         link::join(channel, Socket::unix(ours)?).await;
         drop(turn);
         if tokio::task::spawn_blocking(move || session.wait()).await??.code() == Some(REFUSED) {

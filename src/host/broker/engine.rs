@@ -27,7 +27,7 @@ impl Broker {
     /// It is asked for each connection, so that `dual trust` holds at once. `None` if there is no access.
     pub fn proxy(&self) -> Option<Proxy> {
         let record = self.record.borrow();
-        let docker = Some(grants::of_container(&self.home, &record, &self.invocation).docker)
+        let docker = Some(grants::of_container(&self.daemon.home, &record, &self.invocation).docker)
             .filter(|&docker| docker != Docker::None)?;
         let (spec, api) = (&record.spec, Api::find(&self.invocation).or_log("find the engine")?);
         // An engine in a virtual machine has its own socket at the usual path.
@@ -36,7 +36,7 @@ impl Broker {
             [ENGINE_SOCKET.into(), Directory::of(self.dir.hash()).engine_socket()].map(|inside| (inside, real.clone()));
         let workspace = spec.inside(&spec.workspace).filter(|_| spec.kind == Kind::Attached);
         Some(Proxy {
-            owner: Owner::new(&self.home, &spec.workspace, api, &self.invocation),
+            owner: Owner::new(&self.daemon.home, &spec.workspace, api, &self.invocation),
             is_own: docker == Docker::Own,
             client: Client::Unknown,
             keeps_names: false,
@@ -62,7 +62,7 @@ impl Broker {
                         descriptors::widen_socket(client.as_fd());
                         link::spawn(broker.tasks.track_future(async move { proxy.serve(client.into()).await }));
                     }
-                    (Ok(_), None) => super::guest::log_refusal(&broker, "Engine"),
+                    (Ok(_), None) => broker.log_refusal("Engine"),
                     (Err(error), _) => log::warn!("cannot accept at the docker socket: {error}"),
                 }
             }

@@ -6,7 +6,6 @@ use std::rc::Rc;
 use super::Broker;
 use crate::common::model::settings::MAX_PORTS;
 use crate::common::proto::link::{self, Answer, Channel, Incoming, Open};
-use crate::host::state::audit::Entry;
 
 /// Returns when the link has ended.
 pub async fn serve(broker: &Rc<Broker>, mut incoming: Incoming) {
@@ -36,13 +35,6 @@ async fn answer(broker: Rc<Broker>, channel: Channel) -> io::Result<()> {
         Ok(open) => format!("{open:?}"),
         Err(_) => "an unreadable request".into(),
     };
-    log_refusal(&broker, &asked);
+    broker.log_refusal(&asked);
     channel.answer(&Answer::Refused("the host does not offer that".into())).await
-}
-
-pub fn log_refusal(broker: &Broker, asked: &str) {
-    let call = broker.invocation.with_argv(vec![broker.dir.id.clone().into(), asked.into()]);
-    broker
-        .refusals
-        .append(&broker.home, &Entry::new("block", &call, None, "not offered to a container".into(), "broker"));
 }

@@ -2,18 +2,13 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::time::Duration;
 
 use tokio::net::TcpStream;
 
 use super::Broker;
 use crate::common::model::settings::HostPorts;
 use crate::common::proto::link::{self, Channel, LOOPBACKS, Socket};
-use crate::host::router::membership;
-use crate::host::run::router::Request;
-
-/// On loopback only a server with a full backlog takes any time.
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
+use crate::host::router::membership::PortSource;
 
 impl Broker {
     pub fn may_reach(&self, address: SocketAddr) -> bool {
@@ -26,7 +21,9 @@ impl Broker {
         // The container's resolver may put the two in another order than the host's.
         let other = LOOPBACKS[usize::from(address.is_ipv4())];
         let connected = match self.ports.on_host(address.port()) {
-            Some(port) => tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect((LOOPBACKS[0], port))).await?,
+            Some(port) => {
+                tokio::time::timeout(self.daemon.timeouts.connect, TcpStream::connect((LOOPBACKS[0], port))).await?
+            }
             None => match self.connect(address, can_refuse).await {
                 Err(_) => self.connect((other, address.port()).into(), can_refuse).await,
                 connected => connected,
@@ -42,11 +39,10 @@ impl Broker {
         let socket = link::socket_for(address)?;
         socket.bind((address.ip(), 0).into())?;
         let (from, to) = (socket.local_addr()?.port(), address.port());
-        let call = Request::Call { id: self.dir.id.clone(), from, to, can_refuse };
-        // A socket that connects to its own port would answer itself. With no router, no workspace has a port.
-        if from == to || !membership::ask(&self.home, &call).await.unwrap_or(true) {
+        // A socket that connects to its own port would answer itself.
+        if from == to || !self.router().announce_call(&self.dir.id, (from, to), can_refuse).await? {
             return Err(io::ErrorKind::ConnectionRefused.into());
         }
-        tokio::time::timeout(CONNECT_TIMEOUT, socket.connect(address)).await?
+        tokio::time::timeout(self.daemon.timeouts.connect, socket.connect(address)).await?
     }
 }

@@ -1,43 +1,50 @@
-//! Passes on to the router what listens in the container, and carries connections to it.
+//! Reports to the router what listens in the container, and carries connections to those servers.
 //!
-//! The engine's own port publishing cannot reach a server that is bound to localhost inside, and
-//! cannot be added to a container that already runs.
+//! The engine's own port publishing cannot do this job. It cannot reach a server that is bound to localhost inside, and
+//! it cannot be added to a container that already runs.
 
 use std::cell::{Cell, RefCell};
 use std::io;
 use std::net::Ipv4Addr;
 use std::rc::Rc;
-use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpSocket};
-use tokio::sync::Mutex;
-
+use tokio::sync::{Mutex, Notify};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Broker;
 use crate::common::model::grants::Docker;
+use crate::common::model::invocation::Invocation;
 use crate::common::model::logs::OrLog;
 use crate::common::model::record::TransportChoice;
 use crate::common::proto::PortNotice;
 use crate::common::proto::link::{self, Open, Published, Server, Socket, Watch};
-use crate::host::router::membership::{self, Membership, Source};
-use crate::host::run::publisher;
-use crate::host::run::router::{Member, Port, Publication, Request};
-use crate::host::state::Home;
+use crate::host::daemon::Daemon;
+use crate::host::daemon::life::SocketFile;
+use crate::host::daemon::publisher::{self, PublisherClient};
+use crate::host::daemon::router::{MemberInfo, Port, Publication};
+use crate::host::router::membership::{Membership, PortSource};
 use crate::host::target::bundle::build_id;
 use crate::host::target::docker::supervisor;
+
+const BACKLOG: u32 = 4096;
 
 #[derive(Default)]
 pub struct Ports {
     membership: Mutex<Option<Membership>>,
+    /// The router has ended, or the broker has left it.
+    lost_router: Notify,
     is_closed: Cell<bool>,
     relays: Mutex<Vec<Relay>>,
+    /// The workspace's ports, as the router last gave them.
+    on_router: RefCell<Vec<Port>>,
+    /// The ports that lead to the host from inside the container.
     reserved: RefCell<Vec<u16>>,
-    /// Those of the workspace's own containers.
+    /// The ports of the workspace's own containers.
     published: RefCell<Vec<publisher::Published>>,
 }
 
-/// The router's way to a server. It is TCP, as a unix socket could not pass a reset on.
+/// The router's way to a server. It uses TCP, because a unix socket could not pass on a reset.
 struct Relay {
     server: Server,
     port: u16,
@@ -49,32 +56,44 @@ impl Ports {
         self.reserved.borrow().contains(&port)
     }
 
-    /// Where the engine has the port, if one of the workspace's containers publishes it.
+    /// The port's number on the host, if one of the workspace's own containers publishes the port.
     pub fn on_host(&self, port: u16) -> Option<u16> {
         self.published.borrow().iter().find(|published| published.port == port).map(|published| published.on_host)
     }
 }
 
-impl Source for Broker {
-    fn home(&self) -> &Home {
-        &self.home
+impl PortSource for Broker {
+    fn daemon(&self) -> &Daemon {
+        &self.daemon
     }
 
-    fn member(&self) -> Member {
+    fn invocation(&self) -> &Invocation {
+        &self.invocation
+    }
+
+    fn socket_file(&self) -> &SocketFile {
+        &self.socket_file
+    }
+
+    fn info(&self) -> MemberInfo {
         let record = self.record.borrow();
-        Member {
+        let is_direct = matches!(record.transport, TransportChoice::Direct { .. });
+        MemberInfo {
             id: self.dir.id.clone(),
             root: record.spec.workspace.clone(),
             container: record.id.clone(),
             build: build_id(),
-            supervisor: matches!(record.transport, TransportChoice::Direct { .. })
-                .then(|| supervisor::socket(&self.dir)),
-            environment: membership::engine_variables(&self.invocation),
+            supervisor: if is_direct { Some(supervisor::socket(&self.dir)) } else { None },
+            ..MemberInfo::default()
         }
     }
 
     async fn scan(&self) -> io::Result<()> {
         self.link.ask(&Open::Watch(self.watch())).await.map(|((), _)| ())
+    }
+
+    fn router_has_ended(&self) {
+        self.ports.lost_router.notify_one();
     }
 }
 
@@ -82,153 +101,124 @@ impl Broker {
     /// Brings the ports in line with the record.
     pub async fn reload_ports(self: Rc<Self>) -> io::Result<()> {
         let mut membership = self.ports.membership.lock().await;
-        let (home, dir, is_own) =
-            (self.home.clone(), self.dir.clone(), self.record.borrow().grants.docker == Docker::Own);
-        let list = move || {
-            publisher::ask(&home, &dir, publisher::LIST)
-                .inspect_err(|error| log::debug!("no publisher answers: {error}"))
-                .unwrap_or_default()
-        };
-        self.ports.published.replace(if is_own { tokio::task::spawn_blocking(list).await? } else { Vec::new() });
-        let is_wanted = self.watch().is_some();
-        if self.forwarder_may_go() {
-            self.dir.stop_forwarder();
-        }
-        if is_wanted && membership.is_none() {
-            *membership = Some(Membership::start(&self).await?);
-            link::spawn(Rc::clone(&self).succeed_forwarder());
-        } else if let Some(membership) = membership.take_if(|_| !is_wanted) {
-            membership.end().await;
+        self.ports.published.replace(self.ask_publisher().await?);
+        if self.watch().is_none() {
+            self.leave_router(&mut membership).await;
             self.ports.reserved.take();
-            self.ports.relays.lock().await.clear();
+        } else if membership.is_none() {
+            *membership = Some(Membership::start(&self).await?);
         }
         self.scan().await
     }
 
-    /// The connections that are open stay so.
-    pub async fn close_ports(&self) {
-        if self.ports.is_closed.replace(true) {
-            return;
+    async fn ask_publisher(&self) -> io::Result<Vec<publisher::Published>> {
+        if self.record.borrow().grants.docker != Docker::Own {
+            return Ok(Vec::new());
         }
-        let closing = async {
-            if let Some(membership) = self.ports.membership.lock().await.take() {
-                membership.end().await;
-            }
-            self.ports.relays.lock().await.clear();
-            self.link.open(&Open::Watch(None)).await
-        };
-        tokio::time::timeout(Duration::from_secs(2), closing).await.or_log("close the ports");
+        let publisher = PublisherClient::new(&self.daemon.home, &self.dir, &self.record.borrow().spec.workspace);
+        let listed = publisher.list().await;
+        listed.map_err(|error| io::Error::new(error.kind(), format!("the publisher does not answer: {error}")))
     }
 
+    /// Connections that are open stay open.
+    pub async fn close_ports(&self) {
+        self.ports.is_closed.set(true);
+        let closing = async {
+            self.leave_router(&mut *self.ports.membership.lock().await).await;
+            self.link.open(&Open::Watch(None)).await
+        };
+        tokio::time::timeout(self.daemon.timeouts.close_ports, closing).await.or_log("close the ports");
+    }
+
+    async fn leave_router(&self, membership: &mut Option<Membership>) {
+        if let Some(membership) = membership.take() {
+            membership.end().await;
+            self.ports.lost_router.notify_one();
+        }
+        self.ports.relays.lock().await.clear();
+        self.ports.on_router.take();
+    }
+
+    /// Returns once the broker's socket has been removed, as by `rm -rf ~/.dual/run`. The router ends when that happens
+    /// to its own socket. So a member of the router looks only then, and takes no CPU while it is idle.
+    pub async fn until_socket_is_gone(&self) {
+        while self.socket_file.is_in_place() {
+            let is_member = self.ports.membership.try_lock().is_ok_and(|membership| membership.is_some());
+            tokio::select! {
+                () = self.ports.lost_router.notified() => {}
+                () = tokio::time::sleep(self.daemon.timeouts.tick), if !is_member => {}
+            }
+        }
+    }
+
+    /// What the supervisor is to look for. It is `None` if no port is to be on the host.
     fn watch(&self) -> Option<Watch> {
         let record = self.record.borrow();
-        let (declared, auto_ports) = (record.ports.clone(), record.localhost.auto_ports);
-        (record.forwards_ports() && !self.ports.is_closed.get()).then(|| Watch {
+        if !record.forwards_ports() || self.ports.is_closed.get() {
+            return None;
+        }
+        Some(Watch {
             workspace: self.dir.id.clone(),
-            declared,
-            auto_ports,
+            declared: record.ports.clone(),
+            auto_ports: record.localhost.auto_ports,
         })
     }
 
+    /// Gives the router the servers that the supervisor has found, and returns the answer for the supervisor.
     pub async fn publish(self: &Rc<Self>, mut servers: Vec<Server>) -> Published {
         let mut relays = self.ports.relays.lock().await;
         let Some(watch) = self.watch() else { return Published::default() };
         servers.retain(|server| server.port != 0 && (watch.auto_ports || watch.declared.contains(&server.port)));
-        let new: Vec<Relay> = servers
-            .iter()
-            .filter(|server| relays.iter().all(|relay| relay.server != **server))
-            .filter_map(|server| self.relay(server).or_log("open a relay"))
-            .collect();
-        relays.extend(new);
+        for server in &servers {
+            if relays.iter().all(|relay| relay.server != *server) {
+                relays.extend(self.open_relay(server).or_log("open a relay"));
+            }
+        }
         let current = relays.iter().filter(|relay| servers.contains(&relay.server));
         let publication = Publication {
             name: self.record.borrow().workspace_name.clone(),
             declared: watch.declared,
             sees_listen: self.record.borrow().monitors_calls(),
             servers: current.map(|relay| (relay.server.clone(), relay.port)).collect(),
-            inherited: self
-                .dir
-                .last_forwarding()
-                .filter(|last| self.serves(&last.container))
-                .map(|last| last.ports)
-                .unwrap_or_default(),
+            ..Publication::default()
         };
-        // A router that is being replaced gets all of this again.
-        let ports: Vec<Port> = membership::ask(&self.home, &Request::Publish { id: self.dir.id.clone(), publication })
-            .await
-            .or_log("publish the ports")
-            .unwrap_or_default();
-        // Only now, as a number that is let go may become another server's.
-        relays.retain(|relay| servers.contains(&relay.server));
-
-        let published: Vec<u16> = self.ports.published.borrow().iter().map(|published| published.port).collect();
-        let private = ports.iter().map(|port| port.private_port);
-        let reserved: Vec<u16> = self
-            .record
-            .borrow()
-            .localhost
-            .host_ports
-            .listed()
-            .iter()
-            .copied()
-            .chain(private)
-            .chain(published)
-            .collect();
-        self.ports.reserved.replace(reserved.clone());
-        let elsewhere = ports.into_iter().filter(|port| port.is_elsewhere);
-        Published {
-            reserved,
-            notices: elsewhere.map(|port| PortNotice { port: port.port, url: port.named_url }).collect(),
+        // If the router fails, the ports stay as they were. The next router gets all of this again, and keeps the numbers.
+        if let Some(ports) = self.router().publish(&self.dir.id, publication).await.or_log("publish the ports") {
+            self.ports.on_router.replace(ports);
         }
+        // A relay closes only after the router has heard, because its number may become another server's.
+        relays.retain(|relay| servers.contains(&relay.server));
+        self.reserve_ports()
     }
 
-    fn relay(self: &Rc<Self>, server: &Server) -> io::Result<Relay> {
+    fn reserve_ports(&self) -> Published {
+        let on_router = self.ports.on_router.borrow();
+        let mut reserved = self.record.borrow().localhost.host_ports.listed().to_vec();
+        reserved.extend(on_router.iter().map(|port| port.private_port));
+        reserved.extend(self.ports.published.borrow().iter().map(|published| published.port));
+        self.ports.reserved.replace(reserved.clone());
+        let elsewhere = on_router.iter().filter(|port| port.is_elsewhere);
+        let notices = elsewhere.map(|port| PortNotice { port: port.port, url: port.named_url.clone() }).collect();
+        Published { reserved, notices }
+    }
+
+    fn open_relay(self: &Rc<Self>, server: &Server) -> io::Result<Relay> {
         let socket = TcpSocket::new_v4()?;
         socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
-        let (port, listener) = (socket.local_addr()?.port(), socket.listen(4096)?);
+        let (port, listener) = (socket.local_addr()?.port(), socket.listen(BACKLOG)?);
         let accepting = link::spawn(Rc::clone(self).accept(listener, server.clone()));
         Ok(Relay { server: server.clone(), port, _accepting: AbortOnDropHandle::new(accepting) })
     }
 
     async fn accept(self: Rc<Self>, listener: TcpListener, server: Server) {
         loop {
-            let (connection, link, open) =
-                (link::accept(&listener).await, self.link.clone(), Open::Tcp(server.clone()));
+            let connection = link::accept(&listener).await;
+            let (link, open) = (self.link.clone(), Open::Tcp(server.clone()));
             self.spawn("carry a connection to a server", async move {
                 let socket = Socket::tcp(connection)?;
                 link::join(link.open(&open).await.inspect_err(|_| socket.abort())?, socket).await;
-                io::Result::Ok(())
+                Ok(())
             });
         }
     }
-
-    /// The forwarder of release 0.1 keeps its ports while it has connections, which would end with it.
-    fn forwarder_may_go(&self) -> bool {
-        let Some(forwarding) = self.dir.forwarding() else { return true };
-        let (inside, on_host): (Vec<u16>, Vec<u16>) = forwarding.ports.into_iter().unzip();
-        let is_current =
-            self.serves(&forwarding.container) && inside.iter().all(|port| self.record.borrow().ports.contains(port));
-        !is_current || !has_connections(&on_host)
-    }
-
-    async fn succeed_forwarder(self: Rc<Self>) {
-        while self.dir.forwarding().is_some() {
-            tokio::time::sleep(Duration::from_secs(1)).await;
-            if self.forwarder_may_go() {
-                self.dir.stop_forwarder();
-                self.scan().await.or_log("scan the ports");
-            }
-        }
-    }
-}
-
-#[cfg(target_os = "linux")]
-fn has_connections(ports: &[u16]) -> bool {
-    crate::common::sys::tcp::connections()
-        .map_or(true, |all| all.iter().any(|entry| ports.contains(&entry.address.port())))
-}
-
-#[cfg(target_os = "macos")]
-fn has_connections(ports: &[u16]) -> bool {
-    crate::common::sys::libproc::sockets().any(|entry| entry.peer_port != 0 && ports.contains(&entry.local_port))
 }

@@ -11,6 +11,7 @@ use crate::common::proto::link::{self, Open, Socket};
 use crate::common::sys::descriptors::Holder;
 use crate::common::sys::process;
 use crate::common::sys::signals::{self, Override};
+use crate::host::daemon::Timeouts;
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::target::{self, Connection};
 
@@ -22,7 +23,7 @@ impl Holder for Ends {
     }
 }
 
-/// The socket leads to a session, as the broker's does after `Request::Command`.
+/// The socket leads to a session, as the broker's does after `BrokerRequest::Command`.
 pub fn open(record: &Record, dir: &WorkspaceDir, invocation: &Invocation) -> io::Result<UnixStream> {
     let (ours, theirs) = UnixStream::pair()?;
     process::fork_with(Ends(target::connect(record, dir, invocation).map_err(io::Error::other)?, theirs), carry)?;
@@ -35,7 +36,7 @@ fn carry(Ends(connection, caller): Ends) -> i32 {
     signals::reset_all();
     let _peers_may_leave = Override::ignore(libc::SIGPIPE);
     let carried = link::block_on(async {
-        let (link, _incoming) = greet(connection).await.map_err(io::Error::other)?;
+        let (link, _incoming) = greet(connection, Timeouts::default().hello).await.map_err(io::Error::other)?;
         link::join(link.open(&Open::Command).await?, Socket::unix(caller)?).await;
         io::Result::Ok(())
     });

@@ -1,30 +1,26 @@
 //! From the role's arguments to a broker that serves.
 
-use std::cell::RefCell;
 use std::io;
-use std::rc::Rc;
 use std::time::Duration;
+
+use tokio::task::spawn_blocking;
 
 use super::Broker;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::logs::{self, OrLog};
-use crate::common::model::report::{Context, Failure, Result};
+use crate::common::model::report::Result;
 use crate::common::proto::link::{self, Incoming, Link, Mode, Open};
 use crate::common::proto::{Greeting, SessionRequest};
-use crate::common::sys::descriptors::Inherited;
-use crate::common::sys::sockets;
-use crate::host::run::broker::{self, ROLE, Request};
-use crate::host::run::daemon;
-use crate::host::state::lock::{self, Lock};
+use crate::host::daemon::broker::{AnyBroker, BrokerRequest, ROLE};
+use crate::host::daemon::life::{self, Tenure};
+use crate::host::daemon::{self, Daemon};
+use crate::host::run::broker;
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{Home, StateError, files};
-use crate::host::target::bundle::build_id;
 use crate::host::target::{self, Connection, TargetError};
 
-const HELLO_TIMEOUT: Duration = Duration::from_secs(60);
-
 #[derive(Debug, thiserror::Error)]
-pub(super) enum StartError {
+pub(super) enum LinkError {
     #[error("the workspace has no container")]
     NoRecord,
     #[error("{0}")]
@@ -39,76 +35,61 @@ pub(super) enum StartError {
     State(#[from] StateError),
 }
 
-/// Returns at once, leaving a child to be the broker.
+/// Returns at once, and leaves a child to be the broker.
 pub fn main(invocation: &Invocation) -> Result<()> {
-    let misused = || Failure::new(format!("`{ROLE}` is for dual's own use")).hint("see `dual --help`");
     let home = Home::locate(invocation)?;
-    let dir = WorkspaceDir::named(&home, invocation.argv.get(2).and_then(|id| id.to_str()).ok_or_else(misused)?);
-    daemon::detach(dir.log("broker"), || run(home, dir, invocation)).context("start the broker")
+    let id = invocation.argv.get(2).and_then(|id| id.to_str()).ok_or_else(|| daemon::misused(ROLE))?;
+    let dir = WorkspaceDir::named(&home, id);
+    let daemon = broker::client(&home, &dir).daemon;
+    daemon.run(|tenure| run(&daemon, tenure, dir, invocation))
 }
 
-fn run(home: Home, dir: WorkspaceDir, invocation: &Invocation) -> std::result::Result<(), StartError> {
-    let (socket, lock) = (dir.broker_socket(&build_id()), Lock::on_file(&dir.broker_lock(&build_id()))?);
-    // Of brokers that start at once, one goes on. A command that looks for one has the lock for a moment.
-    if !lock.try_take_within(lock::Mode::Exclusive, Duration::from_millis(10), || {})? {
-        return Ok(());
-    }
-    let record = dir.record().ok_or(StartError::NoRecord)?;
+fn run(
+    daemon: &Daemon,
+    tenure: Tenure,
+    dir: WorkspaceDir,
+    invocation: &Invocation,
+) -> std::result::Result<(), LinkError> {
+    let record = dir.record().ok_or(LinkError::NoRecord)?;
     let connection = target::connect(&record, &dir, invocation)?;
     link::block_on(async {
-        let (link, incoming) = greet(connection).await?;
+        let (link, incoming) = greet(connection, daemon.timeouts.hello).await?;
         log::info!("linked to the container {:.12}", record.id);
         if let Some(level) = invocation.text_variable(logs::VARIABLE) {
             link.open(&Open::LogLevel(level.into())).await?.accepted().await?;
         }
-        for other in dir.broker_sockets().filter(|other| *other != socket) {
-            broker::ask(&other, &Request::Retire).or_log("retire the broker of another build");
-            files::remove(&other)?;
+        for other in AnyBroker::all(&dir).filter(|other| other.0 != daemon.socket) {
+            spawn_blocking(move || retire(&other)).await.map_err(io::Error::from)??;
         }
-        files::private_directory(&home.sockets())?;
-        let callers = sockets::listen(&socket)?;
-        callers.set_nonblocking(true)?;
-        let callers = tokio::net::UnixListener::from_std(callers)?;
-        let (ports, engine_listener, sync, refusals, tasks, retired, stopped) = Default::default();
-        let calls = tokio::sync::Semaphore::new(super::calls::MAX_CALLS);
-        let (invocation, record) = (invocation.clone(), RefCell::new(record));
-        let broker = Rc::new(Broker {
-            home,
-            dir,
-            invocation,
-            record,
-            link,
-            ports,
-            calls,
-            engine_listener,
-            sync,
-            refusals,
-            tasks,
-            retired,
-            stopped,
-        });
+        let listener = tenure.listen()?;
+        let broker = Broker::new(daemon.clone(), &listener, dir, invocation.clone(), record, link);
         broker.start_sync().await?;
-        Inherited::release([Inherited::STDERR]);
-        broker
-            .serve(callers, incoming, move || {
-                files::remove(&socket).or_log("remove the socket");
-                drop(lock);
-            })
-            .await;
+        life::report_ready();
+        broker.serve(tenure, listener, incoming).await;
         Ok(())
     })?
 }
 
-pub(super) async fn greet(connection: Connection) -> std::result::Result<(Link, Incoming), StartError> {
+/// The socket is removed too, because a broker that was killed leaves it behind.
+fn retire(other: &AnyBroker) -> std::result::Result<(), StateError> {
+    other.tell(&BrokerRequest::Retire).or_log("retire the broker of another build");
+    files::remove(&other.0)
+}
+
+/// Waits for the supervisor's greeting, and makes the connection a link.
+pub(super) async fn greet(
+    connection: Connection,
+    timeout: Duration,
+) -> std::result::Result<(Link, Incoming), LinkError> {
     let startup_output = connection.startup_output();
     let mut connection = connection.into_async()?;
-    let hello = tokio::time::timeout(HELLO_TIMEOUT, link::receive(&mut connection)).await;
+    let hello = tokio::time::timeout(timeout, link::receive(&mut connection)).await;
     match hello.unwrap_or_else(|late| Err(late.into())) {
         Ok(Greeting::CURRENT) => {}
-        Ok(_) => return Err(StartError::OtherVersion),
+        Ok(_) => return Err(LinkError::OtherVersion),
         Err(error) => {
-            let said = Some(startup_output.text()).filter(|said| !said.is_empty());
-            return Err(StartError::NoHello(said.unwrap_or_else(|| error.to_string())));
+            let said = startup_output.text();
+            return Err(LinkError::NoHello(if said.is_empty() { error.to_string() } else { said }));
         }
     }
     link::send(&mut connection, &SessionRequest::Link).await?;

@@ -2,7 +2,7 @@
 
 use super::workspaces;
 use crate::common::model::invocation::Invocation;
-use crate::common::model::report::{self, Failure, Result};
+use crate::common::model::report::{self, Context, Failure, Result};
 use crate::common::proto::link::Killed;
 use crate::host::config::{Config, TrustedWorkspace};
 use crate::host::run::{broker, browser, publisher, route, router};
@@ -24,7 +24,8 @@ fn name_of(workspace: &TrustedWorkspace) -> Result<String> {
 fn named_url(invocation: &Invocation, wanted: Option<u16>) -> Result<String> {
     let workspace = Config::load(invocation)?.trusted(invocation)?;
     let name = name_of(&workspace)?;
-    let open = router::ports(&workspace.home, &workspace.dir, &workspace.settings, &name);
+    let open = router::open_ports(&workspace.home, &workspace.dir, &workspace.settings, &name)
+        .context("ask the router for the ports")?;
     let numbers = open.iter().map(|port| port.port).chain(workspace.settings.ports.iter().copied());
     let lowest = numbers.filter(|&port| is_for_a_browser(port)).min();
     let none = || {
@@ -96,6 +97,6 @@ pub fn kill(invocation: &Invocation, port: u16) -> Result<()> {
 }
 
 fn is_published(workspace: &TrustedWorkspace, port: u16) -> bool {
-    let published = publisher::ask(&workspace.home, &workspace.dir, publisher::LIST);
+    let published = publisher::client(&workspace.home, &workspace.root).list_blocking();
     published.is_ok_and(|all| all.iter().any(|published| published.port == port))
 }

@@ -3,5 +3,3 @@
 pub mod body;
 pub mod flow;
 pub mod message;
-#[cfg(target_os = "linux")]
-mod splice;

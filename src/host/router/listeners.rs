@@ -8,18 +8,9 @@ use std::rc::Rc;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::task::JoinHandle;
 
-use super::table::{Host, Table};
+use super::table::{Destination, Host, Table};
 use super::{Router, connection};
 use crate::common::proto::link::{self, LOOPBACKS};
-
-/// What a number on the host stands for.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Destination {
-    /// The number inside.
-    pub port: u16,
-    /// For a private port.
-    pub workspace: Option<String>,
-}
 
 #[derive(Default)]
 pub struct Listeners(BTreeMap<u16, (Destination, Vec<JoinHandle<()>>)>);

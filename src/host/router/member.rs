@@ -1,9 +1,10 @@
-//! A workspace whose broker is there, and the way to its servers.
+//! The router's view of one member, and the way to that member's servers.
 
 use std::cell::RefCell;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::OwnedFd;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::LazyLock;
 
@@ -11,62 +12,74 @@ use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::{Mutex, Semaphore, SemaphorePermit, mpsc, oneshot};
 use tokio::task::spawn_blocking;
 
-use crate::common::model::logs::OrLog;
 use crate::common::proto::SOCKETS_AT_ONCE;
-use crate::common::proto::link;
-use crate::common::proto::link::Server;
+use crate::common::proto::link::{self, Server, logged};
 use crate::common::sys::limits;
 use crate::host::config::place::Place;
-use crate::host::run::router;
+use crate::host::daemon::router::MemberInfo;
+use crate::host::target::bundle::build_id;
 use crate::host::target::docker::supervisor::{ANSWER_TIMEOUT, fetch_sockets};
 
-/// More sockets are fetched when so few are left.
+/// More spare sockets are fetched when this many are left.
 const REFILL_AT: usize = 16;
 
 /// The spare sockets of all workspaces may take a quarter of the descriptors, so that connections have the rest.
 /// A workspace that gets none is reached through its broker.
 static ROOM_FOR_SPARES: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(limits::descriptor_limit() as usize / 4));
 
+/// An unconnected socket in the container's network. A connection through it passes neither broker nor supervisor.
 type Spare = (OwnedFd, SemaphorePermit<'static>);
 
 pub struct Member {
-    pub about: router::Member,
+    pub info: MemberInfo,
     place: RefCell<Place>,
+    /// Each server, with the port on the host's loopback that leads to it.
     pub servers: RefCell<Vec<(Server, u16)>>,
     scans: mpsc::UnboundedSender<oneshot::Sender<()>>,
-    /// Unconnected sockets of the container's network, for IPv4 and for IPv6.
-    sockets: [RefCell<Vec<Spare>>; 2],
+    /// The socket of the supervisor that gives spare sockets.
+    supervisor: Option<PathBuf>,
+    /// One pool for IPv4, and one for IPv6.
+    spares: [RefCell<Vec<Spare>>; 2],
     fetching: Mutex<()>,
 }
 
 impl Member {
-    pub fn new(about: router::Member, scans: mpsc::UnboundedSender<oneshot::Sender<()>>) -> Self {
-        let (servers, sockets, fetching) = Default::default();
-        Self { place: RefCell::new(Place::at(&about.root)), about, servers, scans, sockets, fetching }
+    pub fn new(info: MemberInfo, scans: mpsc::UnboundedSender<oneshot::Sender<()>>) -> Self {
+        Self {
+            place: RefCell::new(Place::at(&info.root)),
+            // The supervisor of another build may speak another protocol.
+            supervisor: if info.build == build_id() { info.supervisor.clone() } else { None },
+            info,
+            servers: RefCell::default(),
+            scans,
+            spares: Default::default(),
+            fetching: Mutex::default(),
+        }
     }
 
     /// A workspace outside git is looked at again each time, because `git init` may give it siblings while it runs.
     pub fn place(&self) -> Place {
         if self.place.borrow().checkout.is_none() {
-            self.place.replace(Place::at(&self.about.root));
+            self.place.replace(Place::at(&self.info.root));
         }
         self.place.borrow().clone()
     }
 
-    /// Returns once the table has what listens now.
+    /// Returns once the table has the servers that listen now. A member that is silent, as when its container is
+    /// paused, keeps the servers that it last reported.
     pub async fn scan(&self) {
         let (asked, done) = oneshot::channel();
-        let _ = self.scans.send(asked);
-        let _ = tokio::time::timeout(ANSWER_TIMEOUT, done).await;
+        if self.scans.send(asked).is_ok() && tokio::time::timeout(ANSWER_TIMEOUT, done).await.is_err() {
+            log::debug!("{} has not answered a request for a scan", self.info.id);
+        }
     }
 
-    /// Where the kernel is shared, no byte passes through the broker or the supervisor.
     pub async fn connect(self: &Rc<Self>, port: u16) -> io::Result<TcpStream> {
         let found = self.servers.borrow().iter().find(|(server, _)| server.port == port).cloned();
         let (server, relay) = found.ok_or(io::ErrorKind::ConnectionRefused)?;
         let mut failure = io::ErrorKind::ConnectionRefused.into();
         for address in server.addresses.iter().map(|&ip| SocketAddr::new(ip, port)) {
-            let connected = match self.socket(address.is_ipv6()).await {
+            let connected = match self.take_spare(address.is_ipv6()).await {
                 Some(socket) => TcpSocket::from_std_stream(socket.into()).connect(address).await,
                 None => TcpStream::connect((Ipv4Addr::LOCALHOST, relay)).await,
             };
@@ -78,26 +91,28 @@ impl Member {
         Err(failure)
     }
 
-    async fn socket(self: &Rc<Self>, is_ipv6: bool) -> Option<OwnedFd> {
-        let pool = &self.sockets[usize::from(is_ipv6)];
+    async fn take_spare(self: &Rc<Self>, is_ipv6: bool) -> Option<OwnedFd> {
+        let pool = &self.spares[usize::from(is_ipv6)];
+        let refill = |below| logged("get sockets from the supervisor", Rc::clone(self).refill(is_ipv6, below));
         if pool.borrow().is_empty() {
-            Rc::clone(self).fetch(is_ipv6, 1).await;
+            refill(1).await;
         } else if pool.borrow().len() == REFILL_AT {
-            let refilling = Rc::clone(self).fetch(is_ipv6, REFILL_AT);
-            link::spawn(async { refilling.await.unwrap_or_default() });
+            link::spawn(refill(REFILL_AT));
         }
         pool.borrow_mut().pop().map(|(socket, _)| socket)
     }
 
-    async fn fetch(self: Rc<Self>, is_ipv6: bool, unless: usize) -> Option<()> {
-        let (supervisor, pool) = (self.about.supervisor.clone()?, &self.sockets[usize::from(is_ipv6)]);
-        let _turn = tokio::time::timeout(ANSWER_TIMEOUT, self.fetching.lock()).await.ok()?;
-        if pool.borrow().len() < unless {
-            let mut room = ROOM_FOR_SPARES.try_acquire_many(SOCKETS_AT_ONCE).ok()?;
-            let fetch = move || fetch_sockets(&supervisor, is_ipv6);
-            let fetched = spawn_blocking(fetch).await.ok()?.or_log("get sockets from the supervisor")?;
+    /// Fetches a batch of spare sockets if the pool has fewer than `below`, and there is room for them.
+    async fn refill(self: Rc<Self>, is_ipv6: bool, below: usize) -> io::Result<()> {
+        let Some(supervisor) = self.supervisor.clone() else { return Ok(()) };
+        let pool = &self.spares[usize::from(is_ipv6)];
+        let _turn = tokio::time::timeout(ANSWER_TIMEOUT, self.fetching.lock()).await?;
+        if pool.borrow().len() < below
+            && let Ok(mut room) = ROOM_FOR_SPARES.try_acquire_many(SOCKETS_AT_ONCE)
+        {
+            let fetched = spawn_blocking(move || fetch_sockets(&supervisor, is_ipv6)).await??;
             pool.borrow_mut().extend(fetched.into_iter().map_while(|socket| Some((socket, room.split(1)?))));
         }
-        Some(())
+        Ok(())
     }
 }

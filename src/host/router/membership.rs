@@ -1,116 +1,160 @@
-//! A member's side: keeps it known to the router, and starts one where there is none.
+//! A member's side of the router. A member is a broker or a publisher that has ports on the host. It reports those ports
+//! to the router, and starts a router where there is none. The router itself starts no process.
 
 use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use serde::de::DeserializeOwned;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
-use tokio::task::JoinHandle;
+use tokio::task::{JoinHandle, spawn_blocking};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::common::model::invocation::Invocation;
-use crate::common::model::logs::{self, OrLog};
+use crate::common::model::logs::OrLog;
 use crate::common::proto::link;
-use crate::common::sys::sockets;
-use crate::host::run::daemon;
-use crate::host::run::router::{self, ANSWER_TIMEOUT, LEAVING, MAX_LINE, Member, Request, SCANNED};
-use crate::host::state::{Home, programs};
+use crate::host::daemon::life::SocketFile;
+use crate::host::daemon::router::{LEAVING, MemberInfo, RouterClient, RouterRequest, SCANNED};
+use crate::host::daemon::standby::Standby;
+use crate::host::daemon::{Daemon, Presence};
+use crate::host::state::{Home, digest, programs};
+use crate::host::target::bundle::{build_id, build_id_of};
 
-const JOIN_TIMEOUT: Duration = Duration::from_secs(10);
+/// The pause between attempts to reach a router that is starting.
+const RETRY_PAUSE: Duration = Duration::from_millis(3);
+/// How long a router that was started has to answer before another is started.
+const START_INTERVAL: Duration = Duration::from_millis(300);
 
-/// A process that has ports of a workspace's.
-pub trait Source: 'static {
-    fn home(&self) -> &Home;
-    fn member(&self) -> Member;
+/// A daemon that has ports of a workspace's.
+pub trait PortSource: 'static {
+    fn daemon(&self) -> &Daemon;
+    fn invocation(&self) -> &Invocation;
+    fn socket_file(&self) -> &SocketFile;
+    fn info(&self) -> MemberInfo;
     /// Returns once the router knows the ports as they are now.
     async fn scan(&self) -> io::Result<()>;
+    /// The router has ended, and a new one is about to be started.
+    fn router_has_ended(&self) {}
+
+    fn router(&self) -> RouterClient {
+        let mut router = RouterClient::new(&self.daemon().home);
+        router.daemon.timeouts = self.daemon().timeouts;
+        router
+    }
 }
 
 pub struct Membership {
     leave: CancellationToken,
+    leave_timeout: Duration,
     task: JoinHandle<()>,
 }
 
 impl Membership {
-    pub async fn start(source: &Rc<impl Source>) -> io::Result<Self> {
-        let (connection, leave) = (join(&**source, true).await?, CancellationToken::new());
-        Ok(Self { task: link::spawn(stay(Rc::clone(source), connection, leave.clone())), leave })
+    pub async fn start(source: &Rc<impl PortSource>) -> io::Result<Self> {
+        let standby = Standby::start(source.daemon()).or_log("start the standby");
+        let connection = join(&**source, true).await?;
+        let leave = CancellationToken::new();
+        let task = link::spawn(stay(Rc::clone(source), connection, standby, leave.clone()));
+        Ok(Self { leave, leave_timeout: source.daemon().timeouts.leave, task })
     }
 
     /// Returns once the router has closed the ports.
     pub async fn end(self) {
         self.leave.cancel();
-        let _ = tokio::time::timeout(Duration::from_secs(1), self.task).await;
+        tokio::time::timeout(self.leave_timeout, self.task).await.or_log("leave the router");
     }
 }
 
-async fn stay(source: Rc<impl Source>, mut connection: BufReader<UnixStream>, leave: CancellationToken) {
+/// Answers the router's requests for scans, and joins the next router whenever one ends.
+async fn stay(source: Rc<impl PortSource>, mut router: UnixStream, standby: Option<Standby>, leave: CancellationToken) {
     let serve = async {
         loop {
-            while connection.read_u8().await.is_ok() {
+            while router.read_u8().await.is_ok() {
                 source.scan().await.or_log("scan the ports");
-                let _ = connection.write_u8(SCANNED).await;
+                // If the router has ended, the next read fails too.
+                let _ = router.write_u8(SCANNED).await;
             }
+            source.router_has_ended();
             match join(&*source, false).await {
-                Ok(again) => {
-                    connection = again;
+                Ok(next) => {
+                    router = next;
                     source.scan().await.or_log("scan the ports");
                 }
                 Err(error) => {
                     log::warn!("cannot join the router: {error}");
-                    tokio::time::sleep(JOIN_TIMEOUT).await;
+                    tokio::time::sleep(source.daemon().timeouts.join).await;
                 }
             }
         }
     };
     leave.run_until_cancelled(serve).await;
-    let _ = connection.write_u8(LEAVING).await;
-    let _ = connection.read_to_end(&mut Vec::new()).await;
+    drop(standby);
+    // The router hangs up once it has closed the ports. A router that has ended has none to close.
+    let _ = router.write_u8(LEAVING).await;
+    let _ = router.read_to_end(&mut Vec::new()).await;
 }
 
-async fn join(source: &impl Source, is_new: bool) -> io::Result<BufReader<UnixStream>> {
-    let (request, deadline) = (Request::Join { member: source.member(), is_new }, Instant::now() + JOIN_TIMEOUT);
-    let mut next_start = Instant::now();
+/// Starts a router if none answers, or if the one that runs is more confined than this process.
+async fn join(source: &impl PortSource, is_new: bool) -> io::Result<UnixStream> {
+    let (router, started) = (source.router(), Instant::now());
+    let timeouts = router.daemon.timeouts;
+    let mut next_start = started;
     loop {
-        match open::<()>(source.home(), &request).await {
-            Ok(((), connection)) => return Ok(connection),
-            Err(error) if Instant::now() > deadline => {
+        // Nobody could tell a daemon without a socket to close its ports again.
+        if !source.socket_file().is_in_place() {
+            return Err(io::Error::other("this daemon's own socket is gone"));
+        }
+        let attempt = async {
+            let mut connection = router.daemon.connect().await?;
+            let (info, is_new) = match router.daemon.presence() {
+                Presence::Confined if started.elapsed() < timeouts.takeover => {
+                    return Err(io::Error::other("the router is confined"));
+                }
+                // Only a legacy router listens without holding the lock.
+                Presence::Absent if let Some(build) = legacy_id_if_installed(&router.daemon.home.binary()) => {
+                    (MemberInfo { build, ..source.info() }, true)
+                }
+                _ => (source.info(), is_new),
+            };
+            router.join(&mut connection, info, is_new).await.map(|()| connection)
+        };
+        match attempt.await {
+            Ok(connection) => return Ok(connection),
+            Err(error) if started.elapsed() > timeouts.join => {
                 return Err(io::Error::new(error.kind(), format!("the router does not answer: {error}")));
             }
             Err(_) if Instant::now() >= next_start => {
-                // The installed one, so that an outdated broker does not bring an outdated router back.
-                let binary = Some(source.home().binary())
-                    .filter(|installed| installed.exists())
-                    .unwrap_or_else(programs::own_binary);
-                daemon::command(&binary, source.home(), &[router::ROLE]).status()?;
-                next_start = Instant::now() + Duration::from_millis(300);
+                start_router(&router.daemon, source.invocation()).await?;
+                next_start = Instant::now() + START_INTERVAL;
             }
-            Err(_) => tokio::time::sleep(Duration::from_millis(3)).await,
+            Err(_) => tokio::time::sleep(RETRY_PAUSE).await,
         }
     }
 }
 
-/// As `Member::environment`.
-pub fn engine_variables(invocation: &Invocation) -> Vec<(String, String)> {
-    let is_needed = |name: &str| {
-        name.starts_with("DOCKER_")
-            || ["KUBECONFIG", "PATH", "HOME", "SSH_AUTH_SOCK", "XDG_RUNTIME_DIR", logs::VARIABLE].contains(&name)
-    };
-    let variables = invocation.environment.iter().filter_map(|(name, value)| name.to_str().zip(value.to_str()));
-    variables.filter(|(name, _)| is_needed(name)).map(|(name, value)| (name.into(), value.into())).collect()
+/// This build's id as a legacy router computes it, if this build is the installed one. Such a router hands over when a
+/// new member joins with that id.
+fn legacy_id_if_installed(installed: &Path) -> Option<String> {
+    if build_id_of(installed) != build_id() {
+        return None;
+    }
+    let file = installed.metadata().ok()?;
+    Some(format!("{:.12}", digest(&[format!("{} {} {}", file.len(), file.mtime(), file.mtime_nsec()).as_bytes()])))
 }
 
-pub async fn ask<T: DeserializeOwned>(home: &Home, request: &Request) -> io::Result<T> {
-    Ok(open(home, request).await?.0)
+async fn start_router(router: &Daemon, invocation: &Invocation) -> io::Result<()> {
+    // The installed binary comes first, so that an outdated member does not bring an outdated router back.
+    let installed = router.home.binary();
+    let binary = if installed.exists() { installed } else { programs::own_binary() };
+    let mut parent = router.command(&binary, invocation).spawn()?;
+    spawn_blocking(move || parent.wait()).await?.map(drop)
 }
 
-async fn open<T: DeserializeOwned>(home: &Home, request: &Request) -> io::Result<(T, BufReader<UnixStream>)> {
-    let socket = sockets::connect(&home.router_socket())?;
-    socket.set_nonblocking(true)?;
-    let (mut connection, mut answer) = (BufReader::new(UnixStream::from_std(socket)?), String::new());
-    connection.write_all(&router::line(request)?).await?;
-    tokio::time::timeout(ANSWER_TIMEOUT, (&mut connection).take(MAX_LINE).read_line(&mut answer)).await??;
-    Ok((serde_json::from_str(&answer)?, connection))
+/// A bridge to `RouterClient::holds`.
+pub async fn ask(home: &Home, request: &RouterRequest) -> io::Result<bool> {
+    let RouterRequest::Holds { port } = request else { return Err(io::ErrorKind::Unsupported.into()) };
+    RouterClient::new(home).holds(*port).await
 }

@@ -1,8 +1,9 @@
-//! The router: one process on the host that holds every workspace's ports, and picks the workspace
-//! for each connection.
+//! The router: one process on the host that holds every workspace's ports, and picks the workspace for each connection.
 //!
-//! It is apart from the brokers, as several share a port, and as it is the process that people kill
-//! to free one. That ends no server: the brokers start another router, and tell it their ports again.
+//! It is separate from the brokers, because several workspaces share a port, and because people kill the process that
+//! holds a port to free it. Killing the router ends no server: its members start another, and report their ports again.
+//!
+//! `choice` has the rules for who answers on a port, and `routing` gathers the clues that those rules need.
 
 mod caller;
 mod choice;
@@ -23,6 +24,7 @@ mod table;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::io;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -31,93 +33,121 @@ use tokio_util::task::TaskTracker;
 
 use self::listeners::Listeners;
 use self::member::Member;
-use self::places::Known;
+use self::places::NamedPlaces;
 use self::table::Table;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::logs::OrLog;
-use crate::common::model::record::FileId;
-use crate::common::model::report::{Context, Result};
+use crate::common::model::report::Result;
 use crate::common::proto::link;
-use crate::common::sys::sockets;
 use crate::host::config::place::Place;
-use crate::host::run::{daemon, publisher};
-use crate::host::state::lock::{self, Lock};
+use crate::host::daemon::broker::BrokerClient;
+use crate::host::daemon::life::{self, SocketFile, Tenure};
+use crate::host::daemon::publisher::{self, PublisherClient};
+use crate::host::daemon::router::RouterClient;
+use crate::host::daemon::{Daemon, Presence, Timeouts};
+use crate::host::state::lock::{Lock, Mode};
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{Home, files};
 use crate::host::target::bundle::build_id;
 
-/// How often a port that a host program has is tried again.
-const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a connection that a broker has announced may take to come.
 const CALL_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long a legacy router that is handing over may keep its lock.
+const LEGACY_LOCK_TIMEOUT: Duration = Duration::from_millis(100);
 
 struct Router {
     home: Home,
+    timeouts: Timeouts,
     table: RefCell<Table>,
+    /// The table as it was last written to its file.
     saved: RefCell<Table>,
-    /// By workspace id.
+    /// The members, by their ids.
     members: RefCell<BTreeMap<String, Rc<Member>>>,
     listeners: RefCell<Listeners>,
-    known: Known,
-    /// The workspaces behind the brokers' connections, by the ports at their two ends.
+    named_places: NamedPlaces,
+    /// The workspace behind each connection that a broker has announced, by the ports at the connection's two ends.
     calls: RefCell<BTreeMap<(u16, u16), (Place, Instant)>>,
     connections: TaskTracker,
     retired: CancellationToken,
 }
 
-/// Returns at once, leaving a child to be the router.
+/// Returns at once, and leaves a child to be the router.
 pub fn main(invocation: &Invocation) -> Result<()> {
-    let home = Home::locate(invocation)?;
-    // Taken now, as an upgrade may replace the file.
+    let daemon = RouterClient::new(&Home::locate(invocation)?).daemon;
+    // The id is read now and kept, because an upgrade may replace the binary.
     build_id();
-    daemon::detach(home.router_log(), || link::block_on(run(home))?).context("start the router")
+    daemon.run(|tenure| {
+        // A legacy router locks the directory of sockets, and knows nothing of the tenure's lock.
+        let legacy_lock = Lock::on_directory(&daemon.home.sockets()).map_err(io::Error::other)?;
+        if !legacy_lock.try_take_within(Mode::Exclusive, LEGACY_LOCK_TIMEOUT, || {}).map_err(io::Error::other)? {
+            return Ok(());
+        }
+        link::block_on(run(&daemon, tenure, legacy_lock))?
+    })
 }
 
-/// It ends when no workspace and no connection is left.
-async fn run(home: Home) -> io::Result<()> {
-    let lock = Lock::on_directory(&home.sockets()).map_err(io::Error::other)?;
-    // Of routers that start at once, one goes on. The last one may be on its way out.
-    if !lock.try_take_within(lock::Mode::Exclusive, Duration::from_millis(100), || {}).map_err(io::Error::other)? {
-        return Ok(());
-    }
-    let callers = sockets::listen(&home.router_socket())?;
-    callers.set_nonblocking(true)?;
-    let callers = tokio::net::UnixListener::from_std(callers)?;
-    let (saved, members, listeners, known, calls, connections, retired) = Default::default();
-    let table = RefCell::new(load(&home));
-    let router = Rc::new(Router { home, table, saved, members, listeners, known, calls, connections, retired });
+/// Returns when no member and no connection is left.
+async fn run(daemon: &Daemon, tenure: Tenure, legacy_lock: Lock) -> io::Result<()> {
+    let listener = tenure.listen()?;
+    life::report_ready();
+    let router = Rc::new(Router {
+        home: daemon.home.clone(),
+        timeouts: daemon.timeouts,
+        table: RefCell::new(load_table(&daemon.home)),
+        saved: RefCell::default(),
+        members: RefCell::default(),
+        listeners: RefCell::default(),
+        named_places: NamedPlaces::default(),
+        calls: RefCell::default(),
+        connections: TaskTracker::new(),
+        retired: CancellationToken::new(),
+    });
     tokio::select! {
-        () = requests::serve(&router, callers) => {}
-        () = router.tick_while_needed() => {}
+        () = requests::serve(&router, &listener) => {}
+        () = router.tick_while_needed(&listener.file) => {}
         () = router.retired.cancelled() => {}
     }
+    drop(listener);
     let closing = router.listeners.borrow_mut().follow(&Table::default(), &router);
     router.retired.cancel();
     futures_util::future::join_all(closing).await;
-    drop(lock);
+    // The next router can start now, while this one carries the connections that are still open.
+    drop((legacy_lock, tenure));
     router.connections.close();
     router.connections.wait().await;
     Ok(())
 }
 
-fn table_file(home: &Home) -> std::path::PathBuf {
-    home.root.join("run/ports.json")
+fn table_file(home: &Home) -> PathBuf {
+    home.run().join("ports.json")
 }
 
-/// No port is open until its broker has come back. One that will not, as after a reboot, has no turn to keep.
-fn load(home: &Home) -> Table {
-    let mut table: Table = files::read_json(&table_file(home)).unwrap_or_default();
-    let publisher = |id: &str| id.strip_suffix(publisher::ID_SUFFIX).map(|id| WorkspaceDir::named(home, id));
-    table.0.retain(|id, _| {
-        publisher(id)
-            .map_or_else(|| WorkspaceDir::named(home, id).record().is_some(), |dir| publisher::marker(&dir).exists())
-    });
-    for (id, own) in table.0.clone() {
-        let is_coming = match publisher(&id) {
-            Some(dir) => sockets::connect(&publisher::socket(home, &dir)).is_ok(),
-            None => WorkspaceDir::named(home, &id).has_broker(&own.build),
+/// The table that the last router saved. No port is open until its member has joined again. A member that no longer
+/// runs, as after a reboot, loses its turns.
+fn load_table(home: &Home) -> Table {
+    let mut table: Table = match files::read_json(&table_file(home)) {
+        Err(error) if files::is_absence(&error) => Table::default(),
+        // The members report all their ports again, so only the order of their turns is lost.
+        read => read.or_log("read the saved ports").unwrap_or_default(),
+    };
+    for (id, saved) in table.0.clone() {
+        let (is_known, member) = match id.strip_suffix(publisher::ID_SUFFIX) {
+            Some(workspace) => {
+                let dir = WorkspaceDir::named(home, workspace);
+                (publisher::marker(&dir).exists(), PublisherClient::new(home, &dir, &saved.root).daemon)
+            }
+            None => {
+                let dir = WorkspaceDir::named(home, &id);
+                (dir.record().is_some(), BrokerClient::new(home, &dir, &saved.build).daemon)
+            }
         };
-        table.leave(&id, if is_coming { SystemTime::now() } else { SystemTime::UNIX_EPOCH });
+        if !is_known {
+            table.0.remove(&id);
+        } else if member.presence() == Presence::Absent {
+            table.leave(&id, SystemTime::UNIX_EPOCH);
+        } else {
+            table.leave(&id, SystemTime::now());
+        }
     }
     table
 }
@@ -129,7 +159,7 @@ impl Router {
             return;
         }
         let closing = self.listeners.borrow_mut().follow(&self.table.borrow(), self);
-        // A home that has been removed is not made again.
+        // A directory that is being removed must not get a new file.
         if *self.saved.borrow() != *self.table.borrow() && self.home.sockets().exists() {
             self.saved.replace(self.table.borrow().clone());
             files::write_cache(&table_file(&self.home), &*self.table.borrow()).or_log("save the ports");
@@ -137,13 +167,12 @@ impl Router {
         futures_util::future::join_all(closing).await;
     }
 
-    async fn tick_while_needed(self: &Rc<Self>) {
-        let socket = FileId::of(&self.home.router_socket());
+    /// On each tick, turns expire, and the router tries again to get the ports that other programs had.
+    async fn tick_while_needed(self: &Rc<Self>, socket_file: &SocketFile) {
         loop {
-            tokio::time::sleep(RETRY_INTERVAL).await;
-            // Nobody could reach this router to close a port.
-            if FileId::of(&self.home.router_socket()) != socket {
-                return;
+            tokio::time::sleep(self.timeouts.tick).await;
+            if !socket_file.is_in_place() {
+                return log::warn!("the router's socket is gone");
             }
             self.calls.borrow_mut().retain(|_, (_, since)| since.elapsed() < CALL_TIMEOUT);
             self.table.borrow_mut().expire(SystemTime::now());

@@ -13,12 +13,12 @@ use crate::host::state::{Home, names};
 
 /// The workspaces that have a name, as of the last change to their file.
 #[derive(Default)]
-pub struct Known {
+pub struct NamedPlaces {
     version: Cell<Option<FileId>>,
     places: RefCell<Vec<(String, Place)>>,
 }
 
-impl Known {
+impl NamedPlaces {
     pub fn find<T>(&self, home: &Home, pick: impl Fn(&str, &Place) -> Option<T>) -> Option<T> {
         let (mut places, now) = (self.places.borrow_mut(), FileId::of(&names::file(home)));
         // A damaged file leaves the names as they were last read.
@@ -77,11 +77,11 @@ mod tests {
         let (home, root) = (Home { root: directory.path().join("home") }, directory.path().join("app"));
         std::fs::create_dir_all(root.join(".git")).unwrap();
         let place = Place { checkout: Some(root.clone()), ..Place::default() };
-        assert!(!Known::default().has_sibling(&home, &place));
+        assert!(!NamedPlaces::default().has_sibling(&home, &place));
 
         std::os::unix::fs::symlink("worktrees", root.join(".git/worktrees")).unwrap();
         assert!(root.join(".git/worktrees").read_dir().is_err());
-        assert!(Known::default().has_sibling(&home, &place));
+        assert!(NamedPlaces::default().has_sibling(&home, &place));
     }
 
     #[test]

@@ -1,123 +1,120 @@
-//! The router's own socket, for brokers and the user's commands on the host.
+//! The router's own socket, for its members and for the user's commands on the host.
 
 use std::io;
 use std::rc::Rc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Instant, SystemTime};
 
-use serde::Serialize;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::{UnixListener, UnixStream};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::UnixStream;
 use tokio::sync::{mpsc, oneshot};
 
 use super::Router;
-use super::choice::{Caller, Clues};
+use super::choice::{self, Clues};
 use super::member::Member;
 use super::table::Host;
 use crate::common::proto::link;
-use crate::host::run::router::{self, ANSWER_TIMEOUT, LEAVING, MAX_LINE, Port, Request, SCAN};
-use crate::host::run::{broker, daemon, publisher};
+use crate::host::daemon::life::Listener;
+use crate::host::daemon::publisher::ID_SUFFIX;
+use crate::host::daemon::router::{LEAVING, MemberInfo, Port, Publication, RouterReply, RouterRequest, SCAN};
+use crate::host::daemon::wire::Caller;
 use crate::host::state::names;
 use crate::host::target::bundle::{build_id, build_id_of};
 
-/// A broker that dies sooner after joining is restarted only then, so that a crash cannot spin.
-const RESTART_INTERVAL: Duration = Duration::from_millis(200);
-
-type Connection = BufReader<UnixStream>;
-
-pub async fn serve(router: &Rc<Router>, callers: UnixListener) {
+pub async fn serve(router: &Rc<Router>, listener: &Listener) {
     loop {
-        let caller = link::accept_if(&callers, link::is_the_user_on_the_host).await;
-        link::spawn(link::logged("answer a request", answer(Rc::clone(router), BufReader::new(caller))));
+        link::spawn(link::logged("answer a request", answer(Rc::clone(router), listener.accept().await)));
     }
 }
 
-async fn answer(router: Rc<Router>, mut caller: Connection) -> io::Result<()> {
-    let mut line = String::new();
-    tokio::time::timeout(ANSWER_TIMEOUT, (&mut caller).take(MAX_LINE).read_line(&mut line)).await??;
-    // The parser's own message could quote a member's variables.
-    match serde_json::from_str(&line).map_err(|_| io::ErrorKind::InvalidData)? {
-        Request::Join { member, is_new: true }
-            if member.build != build_id() && member.build == build_id_of(&router.home.binary()) =>
-        {
+async fn answer(router: Rc<Router>, connection: UnixStream) -> io::Result<()> {
+    let Some((request, mut caller)) = Caller::receive(connection, &router.timeouts).await? else { return Ok(()) };
+    let reply = match request {
+        // The member finds the connection closed, and starts the installed build's router.
+        RouterRequest::Join { member, is_new: true } if is_outdated(&router, &member) => {
+            log::info!("handing over to the router of the installed build");
             router.retired.cancel();
-            Ok(())
+            return Ok(());
         }
-        Request::Join { member, .. } => serve_member(&router, member, caller).await,
-        Request::Publish { id, publication } => {
-            let member = router.member(&id).ok_or(io::ErrorKind::NotFound)?;
-            router.table.borrow_mut().publish(
-                &member.about,
-                &publication,
-                SystemTime::now(),
-                &*router.listeners.borrow(),
-            );
-            member.servers.replace(publication.servers);
+        RouterRequest::Join { member, .. } => return serve_member(&router, member, caller).await,
+        RouterRequest::Publish { id, publication } => match router.member(&id) {
+            Some(member) => RouterReply::Ports(publish(&router, &member, publication).await),
+            None => RouterReply::NotAMember { unknown_id: id },
+        },
+        RouterRequest::Ports { id } => match router.member(&id) {
+            Some(member) => {
+                member.scan().await;
+                RouterReply::Ports(ports(&router, &id))
+            }
+            None => RouterReply::NotAMember { unknown_id: id },
+        },
+        RouterRequest::Call { id, from, to, can_refuse } => {
+            RouterReply::Verdict(expect_call(&router, &id, (from, to), can_refuse))
+        }
+        RouterRequest::Holds { port } => RouterReply::Verdict(router.listeners.borrow().shares(port)),
+        RouterRequest::Forget { id } => {
+            router.table.borrow_mut().0.retain(|known, _| known.trim_end_matches(ID_SUFFIX) != id);
             router.follow_table().await;
-            reply(&mut caller, &ports(&router, &id)).await
+            RouterReply::Done
         }
-        Request::Ports { id } => {
-            // `dual status` also asks about a workspace that has no broker.
-            let Some(member) = router.member(&id) else { return Ok(()) };
-            member.scan().await;
-            reply(&mut caller, &ports(&router, &id)).await
+        RouterRequest::Retire => {
+            log::info!("asked to retire");
+            router.retired.cancel();
+            RouterReply::Done
         }
-        Request::Call { id, from, to, can_refuse } => {
-            reply(&mut caller, &expect_call(&router, &id, (from, to), can_refuse)).await
-        }
-        Request::Holds { port } => reply(&mut caller, &{ router.listeners.borrow().shares(port) }).await,
-        Request::Forget { id } => {
-            router.table.borrow_mut().0.retain(|known, _| known.trim_end_matches(publisher::ID_SUFFIX) != id);
-            router.follow_table().await;
-            reply(&mut caller, &()).await
-        }
-    }
+    };
+    caller.reply(&reply).await
 }
 
-async fn reply(caller: &mut Connection, answer: &impl Serialize) -> io::Result<()> {
-    caller.write_all(&router::line(answer)?).await
+/// Whether the member is of the installed build, and this router is not.
+fn is_outdated(router: &Router, member: &MemberInfo) -> bool {
+    member.build != build_id() && member.build == build_id_of(&router.home.binary())
 }
 
-async fn serve_member(router: &Rc<Router>, about: router::Member, mut broker: Connection) -> io::Result<()> {
-    let ((scans, asked), joined) = (mpsc::unbounded_channel(), Instant::now());
-    let member = Rc::new(Member::new(about, scans));
-    let about = &member.about;
-    log::info!("{} has joined", about.id);
-    router.members.borrow_mut().insert(about.id.clone(), Rc::clone(&member));
-    let Some(left) = router.retired.run_until_cancelled(pass_scans(&mut broker, asked)).await else { return Ok(()) };
-    if router.member(&about.id).is_some_and(|current| Rc::ptr_eq(&current, &member)) {
-        log::info!("{} {}", about.id, if left.is_ok() { "has left" } else { "was killed" });
-        router.members.borrow_mut().remove(&about.id);
+async fn publish(router: &Rc<Router>, member: &Member, publication: Publication) -> Vec<Port> {
+    router.table.borrow_mut().publish(&member.info, &publication, SystemTime::now(), &*router.listeners.borrow());
+    member.servers.replace(publication.servers);
+    router.follow_table().await;
+    ports(router, &member.info.id)
+}
+
+/// Returns when the member has left, and its ports are closed.
+async fn serve_member(router: &Rc<Router>, info: MemberInfo, mut caller: Caller<RouterRequest>) -> io::Result<()> {
+    let (scans, asked) = mpsc::unbounded_channel();
+    let member = Rc::new(Member::new(info, scans));
+    let id = &member.info.id;
+    log::info!("{id} has joined");
+    router.members.borrow_mut().insert(id.clone(), Rc::clone(&member));
+    let serving = async {
+        caller.reply(&RouterReply::Done).await?;
+        pass_scans(&mut caller.connection, asked).await
+    };
+    let Some(left) = router.retired.run_until_cancelled(serving).await else { return Ok(()) };
+    // The member's successor may have joined already.
+    if router.member(id).is_some_and(|current| Rc::ptr_eq(&current, &member)) {
+        log::info!("{id} {}", if left.is_ok() { "has left" } else { "was killed" });
+        router.members.borrow_mut().remove(id);
         member.servers.take();
-        router.table.borrow_mut().leave(&about.id, SystemTime::now());
+        router.table.borrow_mut().leave(id, SystemTime::now());
         router.follow_table().await;
-        if left.is_err() && about.build == build_id_of(&router.home.binary()) {
-            tokio::time::sleep(RESTART_INTERVAL.saturating_sub(joined.elapsed())).await;
-            let root = about.root.to_string_lossy();
-            let role: [&str; 2] = if about.id.ends_with(publisher::ID_SUFFIX) {
-                [publisher::ROLE, &root]
-            } else {
-                [broker::ROLE, &about.id]
-            };
-            let mut again = daemon::command(&router.home.binary(), &router.home, &role);
-            again.env_clear().envs(about.environment.iter().cloned()).env("DUAL_HOME", &router.home.root).status()?;
-        }
     }
     Ok(())
 }
 
-/// Fails if the broker was killed. Those that ask during a scan share the next.
+/// Passes requests for scans on to the member until it leaves, and fails if it was killed. All who ask during one scan
+/// share the next.
 async fn pass_scans(
-    broker: &mut Connection,
+    member: &mut UnixStream,
     mut asked: mpsc::UnboundedReceiver<oneshot::Sender<()>>,
 ) -> io::Result<()> {
-    reply(broker, &()).await?;
     loop {
+        // Dropping these senders tells their receivers that the scan is over.
         let mut waiting: Vec<oneshot::Sender<()>> = Vec::new();
         let said = tokio::select! {
-            said = broker.read_u8() => said,
+            said = member.read_u8() => said,
             _ = asked.recv_many(&mut waiting, usize::MAX) => {
-                let _ = broker.write_u8(SCAN).await;
-                broker.read_u8().await
+                // If the member has ended, the read still finds its last byte.
+                let _ = member.write_u8(SCAN).await;
+                member.read_u8().await
             }
         };
         if said? == LEAVING {
@@ -126,12 +123,16 @@ async fn pass_scans(
     }
 }
 
-/// A caller that can still be refused is, if no server would answer it without a name.
+/// Notes whose connection comes next between those ports, and returns whether the broker may make it.
 fn expect_call(router: &Router, id: &str, (from, to): (u16, u16), can_refuse: bool) -> bool {
-    let Some(member) = router.member(id).filter(|_| router.listeners.borrow().shares(to)) else { return true };
-    // It is waiting for its own server then, and no other will do.
+    if !router.listeners.borrow().shares(to) {
+        return true;
+    }
+    // The broker has yet to join this router, so a sibling could answer the connection.
+    let Some(member) = router.member(id) else { return false };
+    // A workspace that declares the port is waiting for its own server, and no other will do.
     let is_declared = router.table.borrow().0.get(id).is_some_and(|own| own.declared.contains(&to));
-    let clues = Clues { caller: Caller::In(member.place()), ..router.defaults(to) };
+    let clues = Clues { caller: choice::Caller::In(member.place()), ..router.defaults(to) };
     if can_refuse && (is_declared || router.choose(to, &clues).is_none()) {
         return false;
     }
@@ -139,22 +140,23 @@ fn expect_call(router: &Router, id: &str, (from, to): (u16, u16), can_refuse: bo
     true
 }
 
-/// The declared ones first.
+/// The member's ports. The declared ones come first.
 fn ports(router: &Router, id: &str) -> Vec<Port> {
     let table = router.table.borrow();
     let Some(own) = table.0.get(id) else { return Vec::new() };
     let others = own.ports.iter().filter(|(port, claim)| claim.is_listening && !own.declared.contains(port));
-    let port = |port: u16| {
-        let (claim, is_ours) = (own.ports.get(&port)?, router.listeners.borrow().is_free(port));
-        let is_bare =
-            || is_ours && router.choose(port, &router.defaults(port)).is_some_and(|chosen| chosen.about.id == id);
+    let describe = |port: u16| {
+        let claim = own.ports.get(&port)?;
+        let is_shared = router.listeners.borrow().is_free(port);
+        let answers_bare_localhost =
+            || is_shared && router.choose(port, &router.defaults(port)).is_some_and(|chosen| chosen.info.id == id);
         Some(Port {
             port,
             host_port: claim.host_port,
             private_port: claim.private_port,
-            named_url: names::url(&own.name, if is_ours { port } else { claim.private_port }),
-            is_elsewhere: claim.is_listening && !is_bare(),
+            named_url: names::url(&own.name, if is_shared { port } else { claim.private_port }),
+            is_elsewhere: claim.is_listening && !answers_bare_localhost(),
         })
     };
-    own.declared.iter().chain(others.map(|(port, _)| port)).copied().filter_map(port).collect()
+    own.declared.iter().chain(others.map(|(port, _)| port)).copied().filter_map(describe).collect()
 }

@@ -9,9 +9,9 @@ use tokio::net::TcpStream;
 
 use super::choice::{Caller, Clues, choose};
 use super::head::Names;
-use super::listeners::Destination;
 use super::member::Member;
 use super::page::Listed;
+use super::table::Destination;
 use super::{Router, caller, places};
 use crate::host::config::place::Place;
 use crate::host::state::{focus, names};
@@ -42,8 +42,8 @@ impl Route {
     pub fn listed(&self) -> Vec<Listed> {
         let (table, port) = (self.router.table.borrow(), self.destination.port);
         let listed = |member: Rc<Member>| {
-            let name = table.0.get(&member.about.id)?.name.clone();
-            Some(Listed { url: names::url(&name, port), directory: member.about.root.display().to_string(), name })
+            let name = table.0.get(&member.info.id)?.name.clone();
+            Some(Listed { url: names::url(&name, port), directory: member.info.root.display().to_string(), name })
         };
         self.servers().into_iter().filter_map(listed).collect()
     }
@@ -59,13 +59,13 @@ impl Route {
         }
         let claimants = router.claimants(port);
         if let [only] = &claimants[..]
-            && !router.known.has_sibling(&router.home, &only.place())
+            && !router.named_places.has_sibling(&router.home, &only.place())
         {
             return router.choose_after_scans(port, Clues::default()).await;
         }
         let page = names.pages.iter().find_map(|name| router.named(name, port));
         let is_decided =
-            page.as_ref().is_some_and(|page| self.servers().iter().any(|server| server.about.root == page.root));
+            page.as_ref().is_some_and(|page| self.servers().iter().any(|server| server.info.root == page.root));
         let caller = if is_decided { Caller::Outside } else { self.caller().await };
         let is_unknown = caller == Caller::Unreadable;
         let chosen = router.choose_after_scans(port, Clues { page, caller, ..router.defaults(port) }).await;
@@ -81,7 +81,7 @@ impl Route {
         if self.caller.is_none() {
             let directory = caller::directory(self.addresses.0, self.addresses.1).await;
             let members = self.router.members.borrow();
-            let member = |directory: &std::path::Path| members.values().find(|member| member.about.root == directory);
+            let member = |directory: &std::path::Path| members.values().find(|member| member.info.root == directory);
             let place = |directory: std::path::PathBuf| {
                 // A workspace of `dual run`'s may have neither a file nor a repository.
                 let found = member(&directory).map(|member| member.place()).or_else(|| Place::around(&directory));
@@ -125,7 +125,7 @@ impl Router {
         let running =
             self.table.borrow().0.iter().filter(|(_, own)| own.name == name).find_map(|(id, _)| self.member(id));
         (running.map(|member| member.place()))
-            .or_else(|| self.known.find(&self.home, |known, place| (known == name).then(|| place.clone())))
+            .or_else(|| self.named_places.find(&self.home, |known, place| (known == name).then(|| place.clone())))
             .or_else(|| self.claimants(port).iter().find_map(|member| places::unused_sibling(&member.place(), name)))
     }
 
@@ -135,7 +135,7 @@ impl Router {
             let members = self.members.borrow();
             members
                 .values()
-                .find(|member| member.about.root == root)
+                .find(|member| member.info.root == root)
                 .map_or_else(|| Place::at(root), |member| member.place())
         };
         let table = self.table.borrow();
@@ -146,7 +146,7 @@ impl Router {
     pub fn choose(&self, port: u16, clues: &Clues) -> Option<Rc<Member>> {
         let servers = self.servers(port);
         let places: Vec<Place> = servers.iter().map(|server| server.place()).collect();
-        choose(&places.iter().collect::<Vec<&Place>>(), clues, |place| self.known.has_sibling(&self.home, place))
+        choose(&places.iter().collect::<Vec<&Place>>(), clues, |place| self.named_places.has_sibling(&self.home, place))
             .map(|index| Rc::clone(&servers[index]))
     }
 
@@ -155,11 +155,11 @@ impl Router {
         let chosen = self.choose(port, &clues);
         let ahead: Vec<&Place> = clues
             .places()
-            .take_while(|place| chosen.as_ref().is_none_or(|chosen| chosen.about.root != place.root))
+            .take_while(|place| chosen.as_ref().is_none_or(|chosen| chosen.info.root != place.root))
             .collect();
         let declarers = if chosen.is_none() { self.claimants(port) } else { Vec::new() };
         let is_asked = |member: &&Rc<Member>| {
-            ahead.iter().any(|place| place.root == member.about.root)
+            ahead.iter().any(|place| place.root == member.info.root)
                 || declarers.iter().any(|other| Rc::ptr_eq(other, member))
         };
         let asked: Vec<Rc<Member>> = self.members.borrow().values().filter(is_asked).cloned().collect();

@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use crate::host::run::router::{Member, Publication};
+use crate::host::daemon::router::{MemberInfo, Publication};
 
 /// How long a workspace keeps its turn at a port after its server has ended.
 const RESTART_TIMEOUT: Duration = Duration::from_secs(30);
@@ -42,6 +42,15 @@ pub struct Claim {
     pub until: Option<SystemTime>,
 }
 
+/// What a port number on the host stands for.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Destination {
+    /// The port's number inside the container.
+    pub port: u16,
+    /// The member that a private port leads to. A shared port has none.
+    pub workspace: Option<String>,
+}
+
 /// What the host says of a number.
 pub trait Host {
     /// No other program has it.
@@ -49,7 +58,7 @@ pub trait Host {
 }
 
 impl Table {
-    pub fn publish(&mut self, member: &Member, publication: &Publication, now: SystemTime, host: &impl Host) {
+    pub fn publish(&mut self, member: &MemberInfo, publication: &Publication, now: SystemTime, host: &impl Host) {
         self.expire(now);
         let mut own = self.0.remove(&member.id).unwrap_or_default();
         let is_same_container = own.container == member.container;
@@ -57,20 +66,16 @@ impl Table {
         for &port in publication.declared.iter().chain(&listening) {
             let (is_declared, is_listening) = (publication.declared.contains(&port), listening.contains(&port));
             let last = own.ports.remove(&port);
-            let inherited =
-                publication.inherited.iter().find(|(inside, _)| *inside == port).map(|&(_, on_host)| on_host);
             // While it was closed, another program may have taken it.
             let is_kept =
                 |last: &&Claim| last.is_open || last.host_port == last.private_port || host.is_free(last.private_port);
             let private_port = (last.as_ref().filter(is_kept).map(|last| last.private_port))
-                .or(inherited.filter(|&number| number != port))
                 .unwrap_or_else(|| self.private_port(&own, &member.id, port, host));
             let is_first = || {
                 last.as_ref().is_some_and(|last| last.host_port == port && last.since.is_some())
                     || self.turns(port).is_empty()
             };
             let host_port = (last.as_ref().filter(|_| is_same_container).map(|last| last.host_port))
-                .or(inherited)
                 .unwrap_or_else(|| if is_first() && host.is_free(port) { port } else { private_port });
             let mut claim = Claim {
                 host_port,
@@ -160,14 +165,7 @@ mod tests {
     }
 
     fn publish(table: &mut Table, second: u64, id: &str, declared: &[u16], listening: &[u16]) -> Workspace {
-        let member = Member {
-            id: id.into(),
-            root: id.into(),
-            container: id.into(),
-            build: String::new(),
-            supervisor: None,
-            environment: Vec::new(),
-        };
+        let member = MemberInfo { id: id.into(), root: id.into(), container: id.into(), ..MemberInfo::default() };
         let servers = listening.iter().map(|&port| (Server { port, addresses: Vec::new() }, 1)).collect();
         let publication = Publication { declared: declared.into(), servers, ..Default::default() };
         table.publish(&member, &publication, SystemTime::UNIX_EPOCH + Duration::from_secs(second), &Taken(5432));

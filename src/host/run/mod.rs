@@ -3,7 +3,6 @@
 pub mod broker;
 pub mod browser;
 pub mod calls;
-pub mod daemon;
 mod dev_commands;
 mod editors;
 mod environment;

@@ -65,10 +65,11 @@ def router_rests_when_out_of_descriptors(lab: Lab) -> None:
     port = lab.port()
     lab.configure(f"ports = [{port}]")
     for limit in (64, 65):  # a connection may take two, so both an even and an odd number
-        lab.ok(f"rm -f up-{port}; ulimit -n {limit}; dual up")
+        lab.ok(f"rm -f up-{port}; dual up")
+        router = router_pid(lab)
+        resource.prlimit(router, resource.RLIMIT_NOFILE, (limit, limit))
         lab.serve(port)
-        router, crowd = router_pid(lab), [lab.connect(port)]
-        given(resource.prlimit(router, resource.RLIMIT_NOFILE) == (limit, limit), "the router has another limit")
+        crowd = [lab.connect(port)]
         given(echoes(crowd[0]), "the port does not answer")
         # Each is held before the next comes, until one cannot be. The rest then wait to be accepted.
         with suppress(OSError):
@@ -95,7 +96,8 @@ def spare_sockets_leave_room_for_a_connection(lab: Lab) -> None:
     """Under a low limit on descriptors, the sockets that are kept for one workspace take none that another needs."""
     busy, other = lab.port(), lab.port()
     lab.configure(f"ports = [{busy}]")
-    lab.ok("ulimit -n 64; dual up")
+    lab.ok("dual up")
+    resource.prlimit(router_pid(lab), resource.RLIMIT_NOFILE, (64, 64))
     lab.serve(busy)
     lab.write(lab.outside / ".dual.toml", f'image = "{lab.image}"\nports = [{other}]\n')
     lab.ok("dual trust", lab.outside)

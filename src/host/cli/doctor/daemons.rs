@@ -6,28 +6,26 @@ use super::Check;
 use super::capture::{output_of, routed};
 use crate::common::model::report::quote;
 use crate::host::config::{Config, TrustedWorkspace};
-use crate::host::run::{broker, publisher, router};
+use crate::host::daemon::router::RouterClient;
+use crate::host::run::{broker, publisher};
 use crate::host::state::workspace_dir::WorkspaceDir;
-use crate::host::target::bundle::build_id;
 
-/// One that runs but is silent. It is asked first, as starting the container would wait long for it, and one that is
-/// not there will be started.
+/// Finds a daemon that runs but does not answer. This check comes first, because starting the container would wait long
+/// for such a daemon. A daemon that does not run is no fault, because it will be started.
 pub fn silent(workspace: &TrustedWorkspace) -> Option<Check> {
     let TrustedWorkspace { home, dir, root, .. } = workspace;
-    let (check, title, arguments) = if timed_out(router::ask::<bool>(home, &router::Request::Holds { port: 0 })) {
-        ("ports", "the router, which holds every workspace's ports,", router::ROLE.into())
-    } else if timed_out(publisher::ask(home, dir, publisher::LIST)) {
-        let arguments = format!("{} {}", publisher::ROLE, root.display());
-        ("ports", "the publisher, which follows the ports of the workspace's own containers,", arguments)
-    } else if timed_out(broker::ask(
-        &dir.broker_socket(&build_id()),
-        &broker::Request::Reload { container: String::new() },
-    )) {
-        ("broker", "the workspace's broker", format!("{} {}", broker::ROLE, dir.id))
+    let (router, publisher, broker) =
+        (RouterClient::new(home), publisher::client(home, root), broker::client(home, dir));
+    let (check, title, daemon) = if timed_out(router.ping()) {
+        ("ports", "the router, which holds every workspace's ports,", router.daemon)
+    } else if timed_out(publisher.list_blocking()) {
+        ("ports", "the publisher, which follows the ports of the workspace's own containers,", publisher.daemon)
+    } else if timed_out(broker.reload("no container")) {
+        ("broker", "the workspace's broker", broker.daemon)
     } else {
         return None;
     };
-    let process = quote(&format!("dual {arguments}"));
+    let process = quote(&daemon.command_line());
     let fix = format!("end the process that `ps x` shows as {process}, with `kill -9`; dual starts another");
     Some(Check::fail(check, format!("{title} runs but does not answer"), fix))
 }

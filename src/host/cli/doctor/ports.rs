@@ -4,7 +4,7 @@ use super::Check;
 use crate::common::model::record::Record;
 use crate::host::cli::status::{Port, Status};
 use crate::host::config::TrustedWorkspace;
-use crate::host::run::router;
+use crate::host::daemon::router::RouterClient;
 use crate::host::state::names;
 
 const NAME: &str = "ports";
@@ -16,9 +16,12 @@ pub fn checks(workspace: &TrustedWorkspace, record: &Record, status: &Status) ->
     if !record.forwards_ports() {
         return vec![Check::ok(NAME, "none is forwarded")];
     }
-    let request = router::Request::Ports { id: workspace.dir.id.clone() };
-    if let Err(error) = router::ask::<Vec<router::Port>>(&workspace.home, &request) {
-        let detail = format!("the router does not know this workspace: {error}");
+    let fault = match RouterClient::new(&workspace.home).ports(&workspace.dir.id) {
+        Ok(Some(_)) => None,
+        Ok(None) => Some("the router does not know this workspace".into()),
+        Err(error) => Some(format!("the router cannot be asked for this workspace's ports: {error}")),
+    };
+    if let Some(detail) = fault {
         return vec![Check::fail(NAME, detail, "run `dual up --rebuild`, which ends what runs in the container")];
     }
     let taken: Vec<Check> = status.ports.iter().filter_map(|port| taken(port, &status.name)).collect();

@@ -1,5 +1,8 @@
 //! One direction of a connection. Bytes are looked at only where that is asked for, and never changed.
 
+#[cfg(target_os = "linux")]
+mod splice;
+
 use std::io;
 
 use tokio::io::Interest;
@@ -95,7 +98,7 @@ impl<'a> Flow<'a> {
         // A short rest is read with what follows it, so that one write carries both.
         #[cfg(target_os = "linux")]
         while self.passed >= READ_SIZE as u64
-            && let Some(count) = super::splice::once(self.from, to, self.passed).await?
+            && let Some(count) = splice::once(self.from, to, self.passed).await?
         {
             if count == 0 {
                 return Ok(false);

@@ -7,7 +7,7 @@ use rustix::pipe::{SpliceFlags, splice};
 use tokio::io::Interest;
 use tokio::net::TcpStream;
 
-use super::flow::{self, Broken};
+use super::{Broken, write};
 use crate::common::sys::descriptors;
 
 /// Their room counts against a limit that all of the user's pipes share.
@@ -47,7 +47,7 @@ pub async fn once(from: &TcpStream, to: &TcpStream, most: u64) -> Result<Option<
         let filled = from.try_io(Interest::READABLE, fill);
         let mut left = *filled.as_ref().unwrap_or(&0);
         while left > 0 {
-            left -= flow::write(to, || splice(&reader, None, to, None, left, SpliceFlags::NONBLOCK)).await?;
+            left -= write(to, || splice(&reader, None, to, None, left, SpliceFlags::NONBLOCK)).await?;
         }
         IDLE.with_borrow_mut(|idle| idle.push((reader, writer)));
         drop(permit);

@@ -1,0 +1,144 @@
+//! What a workspace's publisher can be asked, and its client. One publisher serves the commands of every build.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::wire::{self, Protocol};
+use super::{Daemon, StartError, Timeouts};
+use crate::common::model::invocation::Invocation;
+use crate::host::state::workspace_dir::WorkspaceDir;
+use crate::host::state::{Home, files};
+
+/// The first argument that selects the publisher's role. The workspace's directory follows.
+pub const ROLE: &str = "__publisher";
+/// The publisher's id as a member of the router is its workspace's id with this suffix.
+pub const ID_SUFFIX: &str = "+docker";
+
+/// A legacy request is one byte.
+const LEGACY_REQUESTS: [(u8, PublisherRequest); 3] =
+    [(b'l', PublisherRequest::List), (b'r', PublisherRequest::Refresh), (b's', PublisherRequest::Stop)];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum PublisherRequest {
+    /// Reply with the ports as the publisher last saw them.
+    List,
+    /// Ask the engine for the ports, and reply once the router and the broker have them.
+    Refresh,
+    /// Close the ports, and end.
+    Stop,
+    /// End, because another publisher takes over.
+    Retire,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub enum PublisherReply {
+    Ports(Vec<Published>),
+    Failed(String),
+    /// A legacy publisher takes any line of JSON for `List`, and sends the bare list.
+    #[serde(untagged)]
+    Legacy(Vec<Published>),
+}
+
+/// A port of one of the workspace's own containers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Published {
+    /// The number on the workspace's localhost.
+    pub port: u16,
+    /// The number under which the engine has the port on the host.
+    pub on_host: u16,
+}
+
+impl Protocol for PublisherRequest {
+    type Reply = PublisherReply;
+
+    fn timeout(&self, timeouts: &Timeouts) -> Duration {
+        timeouts.engine_answer
+    }
+
+    fn from_legacy(bytes: &[u8]) -> Option<Self> {
+        LEGACY_REQUESTS.into_iter().find(|(byte, _)| bytes == [*byte]).map(|(_, request)| request)
+    }
+
+    fn legacy_reply(reply: &PublisherReply) -> io::Result<Vec<u8>> {
+        match reply {
+            PublisherReply::Ports(ports) | PublisherReply::Legacy(ports) => wire::line(ports),
+            PublisherReply::Failed(_) => Ok(Vec::new()),
+        }
+    }
+}
+
+/// This file exists from when a publisher has ports until it ends for lack of them.
+pub fn marker(dir: &WorkspaceDir) -> PathBuf {
+    dir.directory.join("publishes")
+}
+
+/// The async method is for daemons, and the blocking ones are for commands.
+pub struct PublisherClient {
+    pub daemon: Daemon,
+}
+
+impl PublisherClient {
+    /// `root` is the workspace's directory, which only a start of the publisher needs.
+    pub fn new(home: &Home, dir: &WorkspaceDir, root: &Path) -> Self {
+        let daemon = Daemon {
+            home: home.clone(),
+            role: ROLE,
+            subject: Some(root.into()),
+            socket: home.sockets().join(format!("publisher-{}.sock", dir.hash())),
+            lock: dir.directory.join("publisher.lock"),
+            log: dir.log("publisher"),
+            timeouts: Timeouts::default(),
+        };
+        Self { daemon }
+    }
+
+    pub async fn list(&self) -> io::Result<Vec<Published>> {
+        ports_in(self.daemon.ask(&PublisherRequest::List).await)
+    }
+
+    pub fn list_blocking(&self) -> io::Result<Vec<Published>> {
+        ports_in(self.daemon.ask_blocking(&PublisherRequest::List))
+    }
+
+    /// Returns once the ports of the workspace's containers answer. It starts the publisher if need be.
+    pub fn refresh(&self, invocation: &Invocation) -> Result<(), StartError> {
+        if let Some(directory) = self.daemon.lock.parent() {
+            files::private_directory(directory).map_err(io::Error::other)?;
+        }
+        let timeout = self.daemon.timeouts.engine_answer;
+        match self.daemon.ask_or_start(invocation, timeout, || self.tell(PublisherRequest::Refresh))? {
+            PublisherReply::Failed(cause) => Err(StartError::Failed(cause)),
+            PublisherReply::Ports(_) | PublisherReply::Legacy(_) => Ok(()),
+        }
+    }
+
+    /// Returns once the publisher has closed its ports.
+    pub fn stop(&self) -> io::Result<()> {
+        ports_in(self.tell(PublisherRequest::Stop)).map(drop)
+    }
+
+    /// Repeats the request as its byte if the publisher turns out to be a legacy one.
+    fn tell(&self, request: PublisherRequest) -> io::Result<PublisherReply> {
+        let reply = self.daemon.ask_blocking(&request)?;
+        match (&reply, LEGACY_REQUESTS.into_iter().find(|(_, known)| *known == request)) {
+            (PublisherReply::Legacy(_), Some((byte, _))) => {
+                let connection = wire::send_bytes(&self.daemon.socket, &[byte])?;
+                wire::read_reply(connection, request.timeout(&self.daemon.timeouts))
+            }
+            _ => Ok(reply),
+        }
+    }
+}
+
+/// A publisher that does not run has no ports. Nor has one that hangs up, because it does so only as it ends.
+fn ports_in(reply: io::Result<PublisherReply>) -> io::Result<Vec<Published>> {
+    match reply {
+        Ok(PublisherReply::Ports(ports) | PublisherReply::Legacy(ports)) => Ok(ports),
+        Ok(PublisherReply::Failed(cause)) => Err(io::Error::other(cause)),
+        Err(error) if wire::is_absent(&error) || wire::has_hung_up(&error) => Ok(Vec::new()),
+        Err(error) => Err(error),
+    }
+}

@@ -1,0 +1,135 @@
+"""What the broker, the router and the publisher share: how they start, what they inherit, and when they end."""
+
+import os
+import resource
+import signal
+import socket
+from contextlib import suppress
+from pathlib import Path
+
+from harness import PROMPT, Lab, case, echoes, expect, given, soon
+from helpers import STREAM, expect_output
+
+NO_NETWORK = "unshare --map-current-user --net"
+
+
+def daemons(lab: Lab, role: str) -> list[int]:
+    """The processes of this case's installation that have that role, such as `__router`."""
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            has_role = (process / "cmdline").read_bytes().split(b"\0")[1:2] == [role.encode()]
+            if has_role and f"DUAL_HOME={lab.dual_home}".encode() in variables_of(int(process.name)):
+                found.append(int(process.name))
+    return found
+
+
+def the_daemon(lab: Lab, role: str) -> int:
+    """Waits until one that has been replaced has ended."""
+    found: list[int] = []
+
+    def is_alone() -> bool:
+        found[:] = daemons(lab, role)
+        return len(found) == 1
+
+    given(soon(is_alone), f"there is not one {role}", found)
+    return found[0]
+
+
+def variables_of(pid: int) -> list[bytes]:
+    return Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
+
+
+def answers(port: int) -> bool:
+    with suppress(OSError), socket.create_connection(("127.0.0.1", port), PROMPT) as connection:
+        return echoes(connection, within=2)
+    return False
+
+
+def circumstances(pid: int) -> tuple[object, ...]:
+    limits = [resource.prlimit(pid, kind)[1] for kind in (resource.RLIMIT_NOFILE, resource.RLIMIT_CPU, resource.RLIMIT_FSIZE)]
+    return os.getpriority(os.PRIO_PROCESS, pid), limits, os.readlink(f"/proc/{pid}/ns/net")
+
+
+@case()
+def sandboxed_first_command_spares_other_ports(lab: Lab) -> None:
+    """After a first command from a sandbox with no network, another workspace's port is still on the host."""
+    port = lab.port()
+    lab.write(lab.outside / ".dual.toml", f'image = "{lab.image}"\n')
+    lab.ok(f"dual trust && {NO_NETWORK} node -e 0", lab.outside)
+    given(circumstances(the_daemon(lab, "__router")) != circumstances(os.getpid()), "the router is not in the sandbox")
+    lab.workspace()
+    lab.serve(port)
+    expect(soon(lambda: answers(port), PROMPT), "nothing answers on the host, though dual says", lab.status()["ports"])
+
+
+@case()
+def confined_daemons_give_way_and_end_no_command(lab: Lab) -> None:
+    """What only root could undo lasts until a caller comes that does not have it."""
+    port = lab.port()
+    lab.configure()
+    for confined in ("ulimit -n 200;", "ulimit -t 1000;", "nice -n 7", NO_NETWORK):
+        lab.ok("rm -f up go; dual down")
+        given(soon(lambda: not daemons(lab, "__router")), "the router did not end")
+        first = lab.start(f"{confined} dual run sh -c 'touch up; until [ -e go ]; do sleep .1; done; echo whole'", **STREAM)
+        lab.await_file("up")
+        broker = the_daemon(lab, "__broker")
+        given(circumstances(broker) != circumstances(os.getpid()), f"`{confined}` did not confine the broker")
+        lab.ok(f"{confined} node -e 0")
+        expect(daemons(lab, "__broker") == [broker], f"a caller under the same `{confined}` replaced the broker")
+        lab.ok("node -e 0; touch go")
+        seen = first.result()
+        expect((seen.code, seen.out) == (0, "whole"), "the replacement ended a command", seen)
+        for role in ("__broker", "__router"):
+            kept = circumstances(the_daemon(lab, role))
+            expect(kept == circumstances(os.getpid()), f"after `{confined}`, the {role} has", kept)
+    lab.serve(port)
+    expect(soon(lambda: answers(port), PROMPT), "the port is not on the host")
+
+
+@case("taskset", "chrt")
+def daemons_shed_what_needs_no_privilege(lab: Lab) -> None:
+    lab.configure()
+    one_cpu = min(os.sched_getaffinity(0))
+    lab.ok(f"ulimit -Sn 200; ulimit -St 1000; ulimit -Sf 9000000; taskset -c {one_cpu} chrt --batch 0 dual up")
+    for role in ("__broker", "__router"):
+        pid = the_daemon(lab, role)
+        limits = [resource.prlimit(pid, kind) for kind in (resource.RLIMIT_NOFILE, resource.RLIMIT_CPU, resource.RLIMIT_FSIZE)]
+        expect(all(soft == hard for soft, hard in limits), f"the {role} kept a soft limit", limits)
+        expect(os.sched_getaffinity(pid) >= os.sched_getaffinity(0), f"the {role} is bound to a CPU")
+        expect(os.sched_getscheduler(pid) == os.SCHED_OTHER, f"the {role} is a batch job")
+
+
+@case()
+def killed_broker_comes_back_with_its_logins_and_without_the_router(lab: Lab) -> None:
+    logins = {"AWS_PROFILE": "work", "HTTPS_PROXY": "http://127.0.0.1:9", "KUBECONFIG": "/none", "SSH_AUTH_SOCK": "/none"}
+    port = lab.port()
+    lab.configure()
+    lab.ok("dual up", **logins)
+    lab.serve(port)
+    given(soon(lambda: answers(port)), "the port does not answer")
+    killed = the_daemon(lab, "__broker")
+    os.kill(the_daemon(lab, "__router"), signal.SIGKILL)
+    os.kill(killed, signal.SIGKILL)
+    expect(soon(lambda: daemons(lab, "__broker") not in ([], [killed]) and answers(port)), "the port did not come back")
+    lost = [name for name, value in logins.items() if f"{name}={value}".encode() not in variables_of(the_daemon(lab, "__broker"))]
+    expect(not lost, "the new broker lacks", lost)
+    lab.ok("dual down")
+    expect(soon(lambda: not daemons(lab, "__broker") and not daemons(lab, "__standby"), PROMPT), "a stopped broker came back")
+
+
+@case()
+def daemons_end_when_their_sockets_are_removed(lab: Lab) -> None:
+    port = lab.port()
+    lab.workspace()
+    lab.serve(port)
+    given(soon(lambda: answers(port)), "the port does not answer")
+    lab.ok('rm -rf "$DUAL_HOME/run"')
+
+    def left() -> list[int]:
+        return [pid for role in ("__router", "__broker", "__standby") for pid in daemons(lab, role)]
+
+    expect(soon(lambda: not left(), PROMPT), "daemons are left", left())
+    expect(not (lab.dual_home / "run").exists(), "a daemon made the directory again")
+    socket.create_server(("127.0.0.1", port)).close()
+    expect_output(lab, "dual run echo again 2>/dev/null", "again")
