@@ -1,6 +1,7 @@
 //! Kills brokers, supervisors and the engine.
 
 use std::collections::BTreeMap;
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use proptest::prelude::RngExt;
@@ -11,11 +12,12 @@ use crate::processes;
 use crate::support::Sandbox;
 use crate::support::rig::Rig;
 
-/// The engine's crash ends nearly all of dual's processes, and with them any leak. So it is spared in the last part.
+/// The engine's crash ends nearly all of dual's processes, and with them any leak. So the last part has no crash.
 const SHARE_WITH_CRASHES: f64 = 0.6;
 const CRASHES: usize = 3;
 
-pub fn inject(s: &Sandbox, rig: &Rig, length: Duration, random: &mut TestRng) {
+/// The engine does not crash while another thread holds `engine_stays_up`.
+pub fn inject(s: &Sandbox, rig: &Rig, engine_stays_up: &Mutex<()>, length: Duration, random: &mut TestRng) {
     let part = length.mul_f64(SHARE_WITH_CRASHES / CRASHES as f64);
     let mut crashes: Vec<Duration> =
         (0..CRASHES).map(|nth| part.mul_f64(nth as f64 + random.random::<f64>())).collect();
@@ -25,6 +27,7 @@ pub fn inject(s: &Sandbox, rig: &Rig, length: Duration, random: &mut TestRng) {
         std::thread::sleep(Duration::from_millis(random.random_range(..4000_u64)));
         if crashes.first().is_some_and(|due| started.elapsed() > *due) {
             crashes.remove(0);
+            let _engine = engine_stays_up.lock().unwrap();
             rig.crash();
             *kills.entry("engine").or_default() += 1;
             continue;

@@ -1,17 +1,22 @@
 //! Fifteen worktrees with commands, HTTP and database traffic, while brokers, supervisors and the engine are killed at
-//! random: `cargo test --test soak -- [SECONDS [SEED]]`, as root. It has an engine and a network of its own.
+//! random, and while the checkouts of another clone are moved, copied and replaced.
+//!
+//! Run `cargo test --test soak -- [SECONDS [SEED]]` as root. The soak has an engine and a network of its own.
 
 #[allow(dead_code, unused_imports)]
 #[path = "../e2e/support/mod.rs"]
 mod support;
 
+mod checkouts;
 mod faults;
 mod processes;
 mod traffic;
 
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use checkouts::Checkouts;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 use support::rig::Rig;
 use support::{Sandbox, eventually, images, real};
@@ -19,6 +24,8 @@ use traffic::{KINDS, Traffic};
 
 const WORKTREES: usize = 15;
 const CLIENTS: u8 = 4;
+/// The repository whose checkouts change. Its main checkout starts in the directory of this name.
+const CHANGING: &str = "shop";
 
 const COMPOSE_FILE: &str = r#"
 services:
@@ -42,36 +49,46 @@ fn main() {
     let world = World::start();
     let s = &world.sandbox;
     let traffic = Traffic::new(s);
-    let (has_ended, has_faults) = (AtomicBool::new(false), AtomicBool::new(true));
+    let (has_ended, faults_have_ended) = (AtomicBool::new(false), AtomicBool::new(false));
+    let engine_stays_up = Mutex::new(());
+    let mut checkouts = Checkouts::start(s, &engine_stays_up, CHANGING).unwrap();
 
-    let (before, after) = std::thread::scope(|scope| {
-        // Set on a panic too, or the scope would never end.
+    let (before, changes, after) = std::thread::scope(|scope| {
+        // The flag is set on a panic too, or the scope would never end.
         let _ending = SetOnDrop(&has_ended);
         for name in names() {
             let (traffic, has_ended) = (&traffic, &has_ended);
             scope.spawn(move || traffic.keep_server(&name, has_ended));
         }
         let before = settle(&world, &traffic);
-        let clients: Vec<_> = (1..=CLIENTS)
-            .map(|client| {
-                let (traffic, has_faults, has_ended) = (&traffic, &has_faults, &has_ended);
+        let changes = std::thread::scope(|scope| {
+            let ending = SetOnDrop(&faults_have_ended);
+            let is_over = || faults_have_ended.load(Ordering::Relaxed);
+            for client in 1..=CLIENTS {
+                let traffic = &traffic;
                 scope.spawn(move || {
                     let mut random = generator(seed, client);
-                    while has_faults.load(Ordering::Relaxed) && !has_ended.load(Ordering::Relaxed) {
+                    while !is_over() {
                         traffic.any(&mut random);
                     }
-                })
-            })
-            .collect();
-        faults::inject(s, &world.rig, Duration::from_secs(seconds), &mut generator(seed, 0));
-        has_faults.store(false, Ordering::Relaxed);
-        clients.into_iter().for_each(|client| client.join().unwrap());
-        (before, settle(&world, &traffic))
+                });
+            }
+            let checkouts = &mut checkouts;
+            let changer = scope.spawn(move || {
+                let changes = checkouts.change_until(is_over, &mut generator(seed, CLIENTS + 1));
+                changes.inspect_err(|fault| println!("{fault}"))
+            });
+            faults::inject(s, &world.rig, &engine_stays_up, Duration::from_secs(seconds), &mut generator(seed, 0));
+            drop(ending);
+            changer.join().unwrap()
+        });
+        (before, changes.and_then(|()| checkouts.check_all()), settle(&world, &traffic))
     });
     let mut findings = traffic.report();
+    findings.extend(changes.err());
     findings.extend(processes::compare(&before, &after));
     assert!(findings.is_empty(), "{}", findings.join("\n"));
-    println!("no wrong answer, no command twice or on the host, no hang, and no growth");
+    println!("no wrong answer, no lost or inherited data, no command twice or on the host, no hang, and no growth");
 }
 
 fn names() -> impl Iterator<Item = String> {
@@ -119,9 +136,12 @@ impl World {
         let s = &world.sandbox;
         s.ok("../dist/dual setup --no-modify-path");
         s.add_compose("compose-2");
-        s.write("w0/compose.yaml", &COMPOSE_FILE.replace("IMAGE", &image));
-        s.write("w0/.dual.toml", &format!("image = '{image}'\ndocker = 'own'\nextra_commands = ['ash']"));
-        s.ok("cd w0; git init -q; git add .; git -c user.name=t -c user.email=t@t commit -qm first; dual trust");
+        let compose_file = COMPOSE_FILE.replace("IMAGE", &image);
+        let config = format!("image = '{image}'\ndocker = 'own'");
+        make_repository(s, "w0", &compose_file, &format!("{config}\nextra_commands = ['ash']"));
+        // The engine has addresses for only about thirty networks, so the stacks that come and go make none.
+        let without_network = compose_file.replace("    ports:", "    network_mode: bridge\n    ports:");
+        make_repository(s, CHANGING, &without_network, &format!("{config}\nhome = 'private'"));
         // The host has an `ash` too, so a command that fell back to it would run.
         s.ok(&format!("ln -s {} ../bin/ash", real("busybox").display()));
         for name in names() {
@@ -132,6 +152,16 @@ impl World {
         }
         world
     }
+}
+
+/// All repositories have one origin, which nothing contacts. So all checkouts are siblings, and none may answer for another.
+fn make_repository(s: &Sandbox, directory: &str, compose_file: &str, config: &str) {
+    s.write(&format!("{directory}/compose.yaml"), compose_file);
+    s.write(&format!("{directory}/.dual.toml"), config);
+    s.ok(&format!(
+        "cd {directory}; git init -q; git remote add origin https://example.invalid/soak.git
+        git add .; git -c user.name=t -c user.email=t@t commit -qm first; dual trust"
+    ));
 }
 
 impl Drop for World {

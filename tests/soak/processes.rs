@@ -9,12 +9,12 @@ use crate::support::Sandbox;
 use crate::support::rig::Rig;
 
 pub const BROKER: &str = "__broker";
-/// Any of its processes: the listener, a session or the mux.
+/// Any of the supervisor's processes: the listener, a session or the mux.
 pub const SUPERVISOR: &str = "__supervise";
 
 const ROUTER: &str = "__router";
 /// The router keeps 16 to 48 unconnected sockets for each workspace, and has about 32 at first.
-const SPARE_SOCKETS: u64 = 16 * crate::WORKTREES as u64;
+const SPARE_SOCKETS: u64 = 16 * (crate::WORKTREES + crate::checkouts::COUNT) as u64;
 
 pub struct Process {
     pub pid: Pid,
@@ -24,7 +24,7 @@ pub struct Process {
 /// By role: processes, descriptors, and resident KiB.
 pub type Usage = BTreeMap<String, [u64; 3]>;
 
-/// Those on the host, and those in the rig's containers.
+/// dual's processes on the host and in the rig's containers.
 pub fn all(s: &Sandbox, rig: &Rig) -> Vec<Process> {
     let on_host = s.processes();
     let look = |entry: fs::DirEntry| {
@@ -51,7 +51,7 @@ pub fn usage(s: &Sandbox, rig: &Rig) -> Usage {
     usage
 }
 
-/// Prints both, and returns the sums that grew by more than a tenth, or memory by more than a fifth.
+/// Prints the usage before and after, and returns the sums that grew by more than a tenth, or memory by more than a fifth.
 pub fn compare(before: &Usage, after: &Usage) -> Vec<String> {
     println!("| Role | Processes | Descriptors | KiB |\n| --- | --- | --- | --- |");
     let mut findings = Vec::new();

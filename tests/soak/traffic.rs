@@ -11,9 +11,10 @@ use proptest::test_runner::TestRng;
 use crate::support::Sandbox;
 use crate::{WORKTREES, names};
 
-/// In seconds. After the engine's crash, thirty containers start at once.
-const HANG: u32 = 120;
-const PSQL: &str = "psql -h localhost -U app postgres -Atc \"select * from which\"";
+/// This is long, because more than thirty containers start at once after the engine's crash.
+pub const HANG_SECONDS: u64 = 120;
+pub const PSQL: &str = "psql -h localhost -U app postgres -Atc";
+pub const READ_ROW: &str = "'select * from which'";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
@@ -57,7 +58,7 @@ impl<'a> Traffic<'a> {
     /// Runs the worktree's server on port 3000, again whenever it ends. Its page is in the container's own files.
     pub fn keep_server(&self, name: &str, has_ended: &AtomicBool) {
         let serve = "cd /dev/shm; echo $DUAL_WORKSPACE > new; mv new index.html; exec httpd -f -p 127.0.0.1:3000";
-        // Every other one is on `stream`, where it ends with its broker.
+        // Half of the servers use `stream`, where a server ends with its broker.
         let transport = if name.ends_with(['0', '2', '4', '6', '8']) { "direct" } else { "stream" };
         let _servers = self.sandbox.spawn(&format!(
             "cd {name}; while :; do DUAL_TRANSPORT={transport} dual run sh -c '{serve}'; sleep 1; done"
@@ -75,7 +76,7 @@ impl<'a> Traffic<'a> {
         }
     }
 
-    /// Whether it was answered.
+    /// Returns whether the request was answered.
     pub fn ask(&self, kind: Kind, name: &str, transport: &str) -> bool {
         let token = self.next_token.fetch_add(1, Ordering::Relaxed);
         let other = if name == "w1" { "w2" } else { "w1" };
@@ -87,18 +88,18 @@ impl<'a> Traffic<'a> {
             Kind::HttpByName => (other, format!("curl -fsS {name}.localhost:3000")),
             Kind::HttpByDirectory => (name, "curl -fsS localhost:3000".into()),
             Kind::HttpInside => (name, "dual run wget -qO- 127.0.0.1:3000".into()),
-            Kind::Database => (name, PSQL.into()),
-            Kind::DatabaseInside => (name, format!("dual run {PSQL}")),
+            Kind::Database => (name, format!("{PSQL} {READ_ROW}")),
+            Kind::DatabaseInside => (name, format!("dual run {PSQL} {READ_ROW}")),
         };
         let started = Instant::now();
-        let script = format!("cd {directory}; DUAL_TRANSPORT={transport} exec timeout -k 5 {HANG} {line}");
+        let script = format!("cd {directory}; DUAL_TRANSPORT={transport} exec timeout -k 5 {HANG_SECONDS} {line}");
         let output = self.sandbox.sh(&script);
         let (took, answer) = (started.elapsed(), output.stdout.trim());
 
         let fault = match output.code {
-            _ if took.as_secs() >= HANG.into() => Some("a hang"),
+            _ if took.as_secs() >= HANG_SECONDS => Some("a hang"),
             _ if answer != name && (output.code == 0 || !answer.is_empty()) => Some("a wrong answer"),
-            // 3 is the script's own, when the server has not yet written its page. A supervisor takes its commands along.
+            // The script exits with 3 if the server has not yet written its page. Killing a supervisor kills its commands.
             code if kind == Kind::Command && ![0, 3, 125, -9].contains(&code) => Some("a wrong exit code"),
             _ => None,
         };
@@ -128,7 +129,7 @@ impl<'a> Traffic<'a> {
         for line in names().map(|name| self.sandbox.read(&format!("{name}/runs"))).collect::<String>().lines() {
             let (token, init) = line.split_once(' ').unwrap_or((line, ""));
             *runs.entry(token.parse().unwrap()).or_default() += 1;
-            // With no name, the command was killed as it read it.
+            // The name is empty if the command was killed while it read the name.
             findings.extend((!["dual", ""].contains(&init)).then(|| format!("command {token} ran under {init}")));
         }
         findings.extend(runs.iter().filter(|run| *run.1 > 1).map(|run| format!("command {} ran twice", run.0)));
