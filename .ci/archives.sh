@@ -1,6 +1,6 @@
 #!/bin/sh
 # Usage: archives.sh BINARIES OUT. Makes a release archive of each BINARIES/dual-SYSTEM-ARCHITECTURE.
-# Each holds every Linux build too, as the supervisor for an engine of that architecture.
+# Each archive holds every Linux build too, as the supervisor for an engine of that architecture.
 set -eu
 
 binaries=$1 out=$2

@@ -16,5 +16,5 @@ jobs:
       - uses: actions/checkout@v4
       - uses: mamba-org/setup-micromamba@v2
       - run: rustup toolchain install 1.95 --profile default && rustup default 1.95
-      # As root, because two tests need it. The commands under test still run as an ordinary user.
+      # This runs as root, because the rigs need root. The commands under test still run as an ordinary user.
       - run: sudo --preserve-env env "PATH=$PATH" "HOME=$HOME" bash .ci/run

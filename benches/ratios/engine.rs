@@ -1,4 +1,4 @@
-//! docker from a workspace, beside the same client on the host.
+//! Compares docker called from a workspace with the same client on the host.
 
 use std::process::Stdio;
 
@@ -8,12 +8,12 @@ pub fn measure(image: &str) {
     workspace("../engine", "docker = 'own'");
     let root = std::fs::canonicalize("..").unwrap();
     let label = format!("dual-test={}", root.display());
-    // In a volume, so that the storage driver's speed does not hide dual's.
+    // The data goes to a volume, so that the storage driver's speed does not hide dual's.
     let id = docker(&["run", "-d", "--label", &label, "-v", "/data", image, "sleep", "3600"]);
     std::fs::File::create("../engine/big").unwrap().set_len(GIBIBYTE as u64).unwrap();
 
     let client = real("docker").display().to_string();
-    // Each is what runs a script, and how the script calls docker.
+    // Each entry has the program that runs a script, and the way in which the script calls docker.
     let ways: [(&str, &[&str], &str); 3] = [
         ("through the socket", &["dual", "run", "sh"], &client),
         ("called inside", &["dual", "run", "sh"], "docker"),

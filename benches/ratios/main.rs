@@ -1,7 +1,7 @@
-//! dual beside the native command and beside docker, as ratios from one run: `cargo bench`.
+//! Compares dual with the native command and with docker, in ratios from one run: `cargo bench`.
 //!
 //! It measures the binary that `install.sh` builds, or the one that `DUAL_TEST_BINARY` names. The
-//! two sides of a ratio take turns, and it is the median over the turns. An argument picks sections.
+//! two sides of a ratio take turns, and the ratio is the median over the turns. An argument picks sections.
 
 #[allow(dead_code, unused_imports)]
 #[path = "../../tests/e2e/support/mod.rs"]
@@ -44,7 +44,7 @@ fn main() {
         sandbox.ok("../dist/dual setup --no-modify-path; dual init --image host; dual shim add true cat");
         assert!(run_in(&sandbox, &[&[INSIDE.into(), images::node()], &arguments[..]].concat()));
     }
-    // Last, as an idle cluster still takes its share of the machine.
+    // This section is last, because an idle cluster still takes its share of the machine.
     if arguments.is_empty() || arguments.contains(&"pod".into()) {
         if let Err(why) = support::remote::cluster() {
             return eprintln!("nothing was measured in a pod: {why}");
@@ -57,7 +57,7 @@ fn main() {
     }
 }
 
-/// As the sandbox's user, so that no wrapper's start-up is in the figures.
+/// Runs as the sandbox's user, so that no wrapper's start-up is in the figures.
 fn run_in(sandbox: &Sandbox, arguments: &[String]) -> bool {
     let copy = sandbox.root.join("dist/ratios");
     std::fs::copy(std::env::current_exe().unwrap(), &copy).unwrap();
@@ -171,7 +171,7 @@ fn measure(image: &str, sections: &[String]) {
         }
     }
     if wants("many") {
-        // Each against `/bin/true`, as the two states cannot take turns.
+        // Each state is compared with `/bin/true`, because the two states cannot take turns.
         let relative = |transport: &str| {
             let [routed, native] =
                 race((50, 20), [&|| time(&mut shim("true", transport)), &|| time(&mut command("/bin/true", &[]))]);
@@ -232,7 +232,7 @@ fn shim(name: &str, transport: &str) -> Command {
     shim
 }
 
-/// In milliseconds.
+/// Returns the time in milliseconds.
 fn time(command: &mut Command) -> f64 {
     let started = Instant::now();
     assert!(command.status().unwrap().success(), "{command:?}");
@@ -240,7 +240,7 @@ fn time(command: &mut Command) -> f64 {
 }
 
 /// Each runner's median in each turn. A turn of several runs starts with one that does not count:
-/// the engine is still tidying up after a docker command when that has ended.
+/// the engine is still tidying up for a while after a docker command has ended.
 fn race<const N: usize>((turns, runs): (usize, usize), runners: [&dyn Fn() -> f64; N]) -> [Vec<f64>; N] {
     let mut times: [Vec<f64>; N] = std::array::from_fn(|_| Vec::new());
     for _ in 0..turns {
@@ -258,7 +258,7 @@ fn median(values: &[f64]) -> f64 {
     sorted[sorted.len() / 2]
 }
 
-/// Turn by turn, as a shared machine's speed drifts over a run.
+/// Compares turn by turn, because a shared machine's speed drifts over a run.
 fn ratio(these: &[f64], those: &[f64]) -> f64 {
     median(&these.iter().zip(those).map(|(this, that)| this / that).collect::<Vec<f64>>())
 }

@@ -1,4 +1,4 @@
-//! Commands and the file sync in a pod, beside `kubectl exec`.
+//! Compares commands and the file sync in a pod with `kubectl exec`.
 
 use std::fs;
 use std::io::Write;
@@ -8,13 +8,13 @@ use std::time::{Duration, Instant};
 
 use super::{GIBIBYTE, broker_of, command, faster, median, megabytes, memory, race, shim, slower, time, workspace};
 
-/// The current directory is a trusted workspace, and that is its pod's name.
+/// The current directory is a trusted workspace, and the argument names its pod.
 pub fn measure(pod: &str) {
     let warm = |directory: &str| time(shim("true", "stream").current_dir(directory).stderr(Stdio::null()));
     let exec = |words: &[&str]| time(command("kubectl", &["exec", pod, "-c", "workspace", "--"]).args(words));
     warm(".");
 
-    // HOME is on the same disk over there as the workspace.
+    // In the pod, HOME is on the same disk as the workspace.
     fill("../files", 10_000);
     let home = std::env::var("HOME").unwrap();
     let pipe = format!("tar -c -C .. files | kubectl exec -i {pod} -c workspace -- tar -x -C {home}");
@@ -48,7 +48,7 @@ pub fn measure(pod: &str) {
     memory("The broker's peak with 100,000 files", megabytes(&broker_of("../large"), "VmHWM"), 100.0);
 }
 
-/// Files of 0 to 8 KiB, twenty to a directory.
+/// Makes files of 0 to 8 KiB, twenty to a directory.
 fn fill(top: &str, count: usize) {
     for number in 0..count {
         let directory = Path::new(top).join(format!("package-{}/module-{}", number / 500, number / 20));
@@ -58,7 +58,7 @@ fn fill(top: &str, count: usize) {
     }
 }
 
-/// A watcher in the pod answers each edit with one of its own. In milliseconds.
+/// A watcher in the pod answers each edit with an edit of its own. The times are in milliseconds.
 fn round_trip() -> f64 {
     let script = "fs.watch('.', (_, name) => name == 'ping' && fs.copyFileSync('ping', 'pong')); process.stdin.on('data', () => process.exit())";
     let mut watcher = shim("node", "stream").args(["-e", script]).stdin(Stdio::piped()).spawn().unwrap();

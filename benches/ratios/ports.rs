@@ -1,4 +1,4 @@
-//! A server behind dual's ports, beside the same one behind `docker run -p`.
+//! Compares a server behind dual's ports with the same server behind `docker run -p`.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -49,7 +49,7 @@ fn send(port: u16, host: &str, path: &str) -> std::io::Result<TcpStream> {
     if &status == b"HTTP/1.1 200" { Ok(server) } else { Err(std::io::ErrorKind::NotFound.into()) }
 }
 
-/// A new connection, a request, and all of its response. In milliseconds.
+/// Times a new connection, a request and the whole response, in milliseconds.
 fn fetch(port: u16, host: &str, path: &str) -> f64 {
     let started = Instant::now();
     let server = send(port, host, path).unwrap();
@@ -144,7 +144,7 @@ pub fn measure(image: &str) {
     }
 }
 
-/// Of the brokers, the router and the supervisors of all workspaces that are up.
+/// Measures the brokers, the router and the supervisors of all workspaces that are up.
 pub fn idle_cost() {
     let listed =
         command("pgrep", &["-x", "-U", &rustix::process::geteuid().as_raw().to_string(), "dual"]).output().unwrap();

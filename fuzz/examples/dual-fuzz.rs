@@ -15,7 +15,7 @@ static TARGET: LazyLock<&Target> = LazyLock::new(|| {
 libfuzzer_sys::fuzz_target!(init: start(), |input: &[u8]| (TARGET.check)(input));
 
 fn start() {
-    // libfuzzer-sys's hook aborts even on a panic that dual catches. One that gets out still aborts.
+    // libfuzzer-sys's hook aborts even on a panic that dual catches. A panic that dual does not catch still aborts.
     drop(std::panic::take_hook());
     if let Some(corpus) = std::env::var_os("FUZZ_CORPUS") {
         for (index, seed) in (TARGET.seeds)().iter().enumerate() {

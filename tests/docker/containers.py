@@ -1,4 +1,4 @@
-"""Testcontainers, unchanged."""
+"""Uses Testcontainers as any project would, with nothing adapted to dual."""
 
 import urllib.request
 

@@ -1,4 +1,4 @@
-"""Docker's SDK, unchanged. The arguments are containers that are not this workspace's."""
+"""Uses Docker's SDK as any project would. The arguments are containers that are not this workspace's."""
 
 import sys
 

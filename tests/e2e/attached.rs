@@ -11,7 +11,7 @@ tests! {
     a_context_with_ssh_is_followed,
 }
 
-/// Someone else's container, with the workspace's `app` at /srv/app.
+/// Starts a container that dual did not make, with the workspace's `app` at /srv/app.
 fn attached(options: &[&str], config: &str) -> (Sandbox, String) {
     let s = Sandbox::workspace("");
     s.write("app/where.js", "console.log(process.cwd(), __filename, process.env.PWD)");
@@ -75,7 +75,7 @@ fn a_context_with_tls_is_followed() {
     );
 }
 
-/// The docker CLI does the ssh, so a stand-in for it that runs the command here is enough.
+/// The docker CLI runs `ssh` itself, so a stand-in `ssh` that runs the command on this machine is enough.
 fn a_context_with_ssh_is_followed() {
     let (s, _) = attached(&[], "");
     let remote =

@@ -73,7 +73,7 @@ fn another_workspace_is_ended_by_its_name() {
     );
 }
 
-/// As a Mac's volume would start it.
+/// A Mac's file system ignores letter case, so a shim can be started under such a name.
 fn a_name_in_another_letter_case_is_routed() {
     let s = Sandbox::workspace("image = 'IMAGE'\n[commands]\n'node -v' = 'block'");
     assert_eq!(s.ok(&format!("exec -a NODE ~/.dual/bin/{WHERE}")), "inside");

@@ -31,7 +31,7 @@ fn trust(s: &Sandbox, file: Value) -> String {
     s.ok("dual trust 2>&1")
 }
 
-/// Gives the image with node that label, under that name.
+/// Builds a copy of the image with node that has the given label and name.
 fn label_image(s: &Sandbox, name: &str, metadata: Value) {
     let label = format!("devcontainer.metadata={metadata}");
     let id = docker(&["create", "--label", &label, "--label", &s.label(), &images::node(), "true"]);
@@ -207,7 +207,7 @@ fn the_images_metadata_is_merged_first_and_cannot_grow_unseen() {
     assert_eq!(s.ok("dual up --rebuild; dual run ls /theirs"), "dual");
 }
 
-/// The CLI is a stand-in that answers as its source says that it does. The real one was never run.
+/// The devcontainer CLI is a stand-in whose answers follow the real CLI's source. The real CLI was never run.
 fn features_are_built_by_the_devcontainer_cli() {
     let s = Sandbox::workspace("");
     let file = json!({ "features": { "example.invalid/tool:1": {} }, "postCreateCommand": "echo file >> log" });

@@ -188,7 +188,7 @@ fn the_api_version_is_asked_for_once() {
 fn a_mac_gets_a_supervisor_for_each_cpu() {
     let s = Sandbox::empty();
     s.install(concat!(env!("CARGO_MANIFEST_DIR"), "/install.sh").as_ref(), "install.sh");
-    // As in a Rosetta shell.
+    // This imitates a shell under Rosetta.
     s.program("../bin/uname", "#!/bin/sh\n[ $1 = -s ] && echo Darwin || echo x86_64");
     s.stand_in("rustup");
     let cargo = r#"#!/bin/sh

@@ -1,4 +1,4 @@
-//! `npm install -g` and its kin, in images whose own place for such tools is root's.
+//! `npm install -g` and similar commands, in images where only root can write the directory for global tools.
 
 use crate::support::{Sandbox, docker, has, toolbox};
 

@@ -1,4 +1,4 @@
-//! What dual says when its usual answer would mislead: under `dual allow`, and of a shim that is not reached.
+//! What dual says when its usual answer would mislead: under `dual allow`, and about a shim that PATH does not reach.
 
 use crate::support::{Sandbox, has};
 
@@ -31,7 +31,7 @@ fn under_dual_allow_the_hint_gives_a_line_that_works() {
     assert!(with_data.starts_with("DUAL_ALLOW=down,volumes "), "{with_data}");
     has(at_terminal(&with_data), &["docker [compose] [down] [-v]"]);
 
-    // With nobody at a terminal, only the way that needs a person is named.
+    // Without a terminal, the hint names only the way that needs a person.
     let said = s.fails(2, "dual allow make reset");
     assert!(!said.contains("DUAL_ALLOW"), "{said}");
     has(at_terminal(&hinted(&said)), &["[y/N]", "docker [stop] [db]"]);

@@ -15,7 +15,7 @@ fn name(s: &Sandbox) -> String {
     format!("node-{}", s.root.to_str().unwrap().rsplit('-').next().unwrap())
 }
 
-/// `node` on the host is reached from outside any workspace.
+/// The test calls `node` from outside any workspace to run it on the host.
 fn idle(s: &Sandbox, directory: &str, name: &str) -> Background {
     let script = format!("process.title = \"{name}\"; console.log(process.pid); setInterval(() => {{}}, 1000)");
     let running = s.spawn(&format!("cd {directory}; exec node -e '{script}'"));

@@ -22,7 +22,7 @@ fn a_pod_that_cannot_start_says_why() {
         has(s.fails(125, "node -e 'fs.writeFileSync(`ran`, ``)'"), parts);
         s.ok("test ! -e ran");
     };
-    // Its registry is the node's own loopback.
+    // The image's registry is on the node's own loopback.
     fails("image = 'localhost:1/none'", &["cannot get the image localhost:1/none", "hint"]);
     assert_eq!(s.admin("kubectl get pods -o name"), "");
     fails("[kubernetes]\ncpu = 900", &["no node has room", "Insufficient cpu", "lower `cpu`"]);
@@ -57,7 +57,7 @@ fn it_is_shown_made_as_asked_and_pruned() {
     assert_eq!(s.admin(limits), r#"{"cpu":"100m","memory":"512Mi"}"#);
     has(s.fails(125, "cd ../a*; dual run --root id"), &["root_setup"]);
 
-    // Another current context moves nothing.
+    // Changing kubectl's current context does not move the pod.
     s.ok("kubectl config set-context other --cluster rig --user rig --namespace default; kubectl config use-context other");
     assert_eq!(s.json("cd ../a*; dual up; dual status --all --json")[0]["id"], status["id"]);
     has(s.sh("rm -r ../a*; dual prune").stderr, &["removed", name]);
@@ -117,7 +117,7 @@ fn a_silent_cluster_holds_up_nothing_local() {
 fn a_pod_that_is_left_gives_its_last_changes_back() {
     let s = Remote::around(Sandbox::empty().with_engine(), Far::Pod, "");
     s.ok("echo old > data; dual up; sed -i /kubernetes/d .dual.toml; dual trust");
-    // Without its broker, only a last round can bring the change back.
+    // The broker is gone, so only a last round of the sync can bring the change back.
     s.ok(&format!("kill -9 {}", s.broker()));
     let write = format!("sh -c 'echo new > {}/data'", s.work.display());
     s.admin(&format!("kubectl exec $(kubectl get pods -o name) -c workspace -- {write}"));

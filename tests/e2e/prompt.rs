@@ -32,7 +32,7 @@ fn before_setup(mut s: Sandbox) -> Sandbox {
         rc("fish"),
         "function fish_prompt; echo 'READY> '; end\nfunction nvm; set -gx PATH ~/.nvm/bin $PATH; end\n",
     );
-    // Or fish makes completions from the manual, in the background.
+    // Without this, fish makes completions from the manual pages in the background.
     s.ok("mkdir -p ~/.local/share/fish/generated_completions ~/.cache/fish/generated_completions");
     s
 }
@@ -55,7 +55,7 @@ fn activate(shell: &str) -> String {
     format!("source .venv/bin/activate{}", if shell == "fish" { ".fish" } else { "" })
 }
 
-/// What the lines appended to the file `out`, with `~` for HOME, and what the terminal showed.
+/// Returns what the lines appended to the file `out`, with `~` for HOME, and what the terminal showed.
 fn typed(s: &Sandbox, shell: &str, lines: &[&str]) -> (Vec<String>, String) {
     s.write("../lines", &lines.join("\n").replace(">> out", &format!(">> {}/out", s.work.display())));
     let shown = s.ok(&format!(": > out; /usr/bin/python3 ../type_lines.py {shell} < ../lines"));
@@ -127,7 +127,7 @@ fn a_line_that_passed_over_the_shims_is_reported() {
         let activate = activate(shell);
         for (line, name) in [("nvm use 20", "node"), (&activate, "python")] {
             let (out, shown) = typed(&s, shell, &[&format!("{line} && command -v {name} >> out"), "true"]);
-            // fish tells of a change to PATH as it happens.
+            // fish reports a change to PATH at once.
             assert_eq!(out[0].starts_with("~/.dual/bin"), shell == "fish", "{shown}");
             assert_eq!(
                 shown.matches(&format!("{WARNING} for {name}:")).count(),
@@ -192,7 +192,7 @@ fn bash_keeps_its_prompt_commands_and_status() {
     s.write(rc("bash"), &format!("readonly PROMPT_COMMAND=:\n{start}"));
     assert!(!typed(&s, "bash", &["true"]).1.contains("bash:"));
 
-    // As bash-preexec leaves it.
+    // This imitates what bash-preexec leaves behind.
     s.write(
         rc("bash"),
         &format!("__bp_interactive_mode() {{ :; }}\nPROMPT_COMMAND=(: __bp_interactive_mode)\n{start}"),

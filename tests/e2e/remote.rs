@@ -7,7 +7,7 @@ use crate::support::servers::{Mock, free_port};
 use crate::support::worktrees::request;
 use crate::support::{eventually, has, real};
 
-/// Each scenario runs on both.
+/// Lists each scenario twice: in a pod, and over ssh.
 macro_rules! on_both {
     ($($scenario:ident)*) => {
         pub fn all() -> Vec<crate::Test> {
@@ -198,7 +198,7 @@ fn a_cut_link_and_a_full_disk_are_loud_and_pass(far: Far) {
     eventually("the command's file", || s.ok("dual up; cat kept") == "2");
     assert_eq!(s.ok("dual run cat edited; ls"), "3\nedited\nkept");
 
-    // Writes fail for a broker with a limit on its files' size as they do on a full disk.
+    // A limit on file size makes the broker's writes fail, as a full disk would.
     let limit = |process: &str, bytes: &str| s.ok(&format!("prlimit --pid {process} --fsize={bytes}:"));
     limit(&s.broker(), "100000");
     has(s.fails(125, "dual run sh -c 'head -c 200000 /dev/zero > kept'"), &["cannot copy", "/kept back to the host"]);
@@ -246,7 +246,7 @@ fn other_files_at_the_same_path_are_not_used() {
     let s = Remote::new(Far::Ssh, "");
     let (docker, image) = (real("docker").display().to_string(), crate::support::images::developer());
     s.write("whose", "ours");
-    // All that dual would mount is there, as on a machine where the same user has the same checkout.
+    // The engine's machine gets every directory that dual would mount, as if the user had the same checkout there.
     let make = format!(
         "mkdir -p /vm$PWD /vm$HOME/.dual/libexec /vm$HOME/.dual/run/{}/shared; echo theirs > /vm$PWD/whose",
         s.container()

@@ -16,7 +16,7 @@ tests! {
 struct Rig {
     kind: &'static str,
     name: String,
-    /// What it said to export.
+    /// The variables that the rig's script printed.
     variables: BTreeMap<String, String>,
 }
 
@@ -30,7 +30,7 @@ impl Rig {
         rig
     }
 
-    /// It has the image with node, and becomes the sandbox's engine.
+    /// Starts an engine that has the image with node, and makes it the sandbox's engine.
     fn engine(s: &mut Sandbox, options: &[(&str, &str)]) -> Self {
         let rig = Self::up("engine", s, options);
         rig.run("load", &[&images::node()], &[]);
@@ -80,7 +80,7 @@ fn a_registry_gets_the_login_that_docker_would_send() {
         output.code == 0
     };
     let stale = BASE64_STANDARD.encode(format!("{user}:stale"));
-    // Were the default registry's login sent here, it would be accepted.
+    // This registry would accept the default registry's login, so a pull that fails shows that it was not sent.
     assert!(!pulls(serde_json::json!({ "auths": { "https://index.docker.io/v1/": { "auth": right } } })));
     assert!(!pulls(serde_json::json!({ "auths": { host: { "auth": stale } } })));
     assert!(pulls(serde_json::json!({ "auths": { host: { "auth": stale } }, "credsStore": "store" })));

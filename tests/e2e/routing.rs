@@ -200,7 +200,7 @@ fn the_ssh_agent_is_reached_after_a_restart_too() {
     let s = Sandbox::workspace("");
     s.write("package.json", r#"{"scripts": {"keys": "ssh-add -l"}}"#);
     s.ok("ssh-keygen -q -t ed25519 -N '' -C the-key -f key");
-    // The first two are in no mount; the last is shared.
+    // No mount covers the first two paths, and the last path is shared.
     for socket in [s.root.join("agent"), s.root.join("agent"), s.home.join("agent")] {
         let _ = std::fs::remove_file(&socket);
         let _agent = s.spawn(&format!("exec ssh-agent -D -a {}", socket.display()));

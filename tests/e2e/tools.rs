@@ -21,7 +21,7 @@ fn has_shim(s: &Sandbox, name: &str) -> bool {
     s.home.join(".dual/bin").join(name).is_symlink()
 }
 
-/// What `dual doctor` says of the set of shims, as `status: detail` lines.
+/// What `dual doctor` says about the set of shims, as `status: detail` lines.
 fn diagnosis(s: &Sandbox) -> String {
     let report: serde_json::Value = serde_json::from_str(&s.sh(&format!("{ALONE} dual doctor --json")).stdout).unwrap();
     let checks = report["checks"].as_array().unwrap().iter().filter(|check| check["name"] == "shims");

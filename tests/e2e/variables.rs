@@ -114,7 +114,7 @@ fn apples_ssh_options_do_not_stop_ssh_or_git() {
     let s = Sandbox::workspace("");
     s.configure(&format!("image = '{}'", toolbox::image(&s, "add /usr/bin/ssh /usr/bin/git", "")));
     s.write("../home/.ssh/config", "Host *\n  UseKeychain yes\n  User from-the-file\n  ProxyCommand touch connected\n");
-    // ssh goes by the HOME in passwd, which is not the test's.
+    // ssh takes the home directory from passwd, and not from the test's HOME.
     has(s.fails(255, "dual run /usr/bin/ssh -F ~/.ssh/config -G host.invalid"), &["usekeychain"]);
     for transport in TRANSPORTS {
         has(s.ok(&format!("{transport} dual run ssh -F ~/.ssh/config -G host.invalid")), &["user from-the-file"]);

@@ -46,7 +46,7 @@ fn tmpdir_moves_where_shared_folders_take_no_sockets() {
     let listen = "node -e 'net.createServer().listen(os.tmpdir() + `/s`, function () { console.log(os.tmpdir()); this.close() })'";
     assert_eq!(s.ok(&format!("{listen} 2>&1")), shared);
 
-    // A directory in its place keeps the supervisor from binding its socket, as such a share would.
+    // A directory at the socket's path keeps the supervisor from binding it, as such a shared folder would.
     let socket = s.ok("ls -d ~/.dual/run/*/shared/*.sock");
     let seen = s.sh(&format!("dual down; rm {socket}; mkdir {socket}; {listen}; dual run cat $TMPDIR/file"));
     assert_eq!(seen.stdout, "/.dual-runtime/tmp\nshared", "{}", seen.stderr);

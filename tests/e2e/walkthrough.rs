@@ -12,9 +12,9 @@ tests! {
 
 const PAGE: &str = include_str!("../../docs/walkthrough.md");
 const COMPOSE_FILE: &str = include_str!("../../examples/notes/compose.yaml");
-/// Filled by tests/install-tools.
+/// tests/install-tools fills this directory.
 const WHEELS: &str = "/opt/dual-ci/walkthrough-wheels";
-/// After each command's output, with its exit code.
+/// The shell prints this and the exit code after each command's output.
 const END: &str = "\u{1e}";
 
 fn its_commands_print_what_it_shows() {
@@ -77,7 +77,8 @@ fn both_answer(s: &Sandbox) {
     }
 }
 
-/// Runs the commands of the page's `console` blocks in one shell. Only one that is shown as blocked may fail.
+/// Runs the commands of the page's `console` blocks in one shell.
+/// A command may fail only if the page shows it as blocked.
 fn follow(s: &Sandbox, page: &str) {
     let blocks = page.split("```console").skip(1).map(|block| block.split_once("```").unwrap().0);
     let steps = blocks.flat_map(|block| block.split("\n$ ").skip(1));

@@ -72,7 +72,7 @@ fn a_server_outlives_changes_of_branch() {
     assert_eq!(s.ok(&on("code", "dual run cat version 2>&1")), "v2");
     has(s.fails(125, &on("env", mode)), &["has changed", "dual trust"]);
     assert_eq!(s.ok(&on("env", &format!("dual trust; {mode}"))), "new");
-    // Each version is trusted once.
+    // Each version of the file needs `dual trust` only once.
     assert_eq!(s.ok(&on("main", &format!("{mode} 2>&1; git switch -q env; {mode} 2>&1"))), "undefined\nnew");
     has(s.fails(125, &on("volume", &format!("dual trust; {mode}"))), &["out of date", "dual up --rebuild"]);
     has(s.fails(125, &on("before", mode)), &["is gone", "dual down"]);

@@ -29,7 +29,7 @@ def expect_guarded(lab):
 
 
 def attached(lab, settings=""):
-    """Commands then go over an exec, as on a Mac."""
+    """Makes the workspace use an attached container. Commands then go over an exec, as they do on a Mac."""
     lab.write(".dual.toml", f'container = "{lab.container_to_attach()}"\n{settings}\n')
     lab.ok("dual trust")
     lab.see_routed()
@@ -46,7 +46,7 @@ SAYS = 'http.createServer((q, a) => a.end(process.argv[2])).listen(+process.argv
 
 
 def add_worktree(lab: Lab, path: Path | None = None) -> Path:
-    """Commits all of the workspace, as a repository, and checks that out a second time."""
+    """Makes the workspace a repository, commits all its files, and adds a worktree."""
     path = path or lab.ws.with_name("fix")
     lab.ok(f"git init -q && git add -A && git commit -q --allow-empty -m all && git worktree add -q --detach '{path}'")
     return path

@@ -50,7 +50,7 @@ def running(checkout: Path) -> list[str]:
 
 
 def expect_refusal(lab: Lab, script: str, checkout: Path, *words: object) -> str:
-    """dual itself refuses, in the shim or at the socket, and gives a way on. Returns what it said."""
+    """Checks that dual itself refuses, in the shim or at the socket, and gives a hint. Returns dual's message."""
     seen = lab.sh(script, checkout)
     is_said = all(str(word) in seen.err for word in ("dual: ", "hint: ", *words))
     expect(seen.code not in (0, None) and is_said, f"`{script[:150]}` was not refused with {words}", seen)

@@ -130,7 +130,9 @@ impl<'a> Traffic<'a> {
             let (token, init) = line.split_once(' ').unwrap_or((line, ""));
             *runs.entry(token.parse().unwrap()).or_default() += 1;
             // The name is empty if the command was killed while it read the name.
-            findings.extend((!["dual", ""].contains(&init)).then(|| format!("command {token} ran under {init}")));
+            if !["dual", ""].contains(&init) {
+findings.push(format!("command {token} ran under {init}"));
+}
         }
         findings.extend(runs.iter().filter(|run| *run.1 > 1).map(|run| format!("command {} ran twice", run.0)));
         findings

@@ -39,7 +39,7 @@ mkdir opt; cp -RL "$(dirname "$NPM")/.." opt/npm; ln -s /opt/npm/bin/npm-cli.js 
     image("developer", &format!("{BUSYBOX}{script}"))
 }
 
-/// musl is its only libc that a loader would find. node and npm bring their own in /opt.
+/// An image in which a loader finds only musl. node has a glibc of its own in /opt.
 pub fn musl() -> String {
     needs::need("musl");
     let script = r#"

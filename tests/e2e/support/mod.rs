@@ -1,4 +1,4 @@
-//! What the end-to-end tests and the benchmark stand on.
+//! The helpers that the end-to-end tests, the soak and the benchmark share.
 
 pub mod images;
 pub mod needs;
@@ -25,13 +25,13 @@ pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }
 
-/// The real docker CLI, for acting on and looking at what the tests made. It must succeed.
+/// Runs the real docker CLI on what the tests made, and returns its stdout. The command must succeed.
 #[track_caller]
 pub fn docker(arguments: &[&str]) -> String {
     try_docker(arguments).unwrap_or_else(|said| panic!("docker {arguments:?}: {said}"))
 }
 
-/// Its stdout, or its stderr if it failed.
+/// Runs the real docker CLI. Returns its stdout, or its stderr if it failed.
 pub fn try_docker(arguments: &[&str]) -> Result<String, String> {
     let output = Command::new(real("docker")).args(arguments).output().unwrap();
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_string();
@@ -40,7 +40,7 @@ pub fn try_docker(arguments: &[&str]) -> Result<String, String> {
 
 /// The socket of an engine that the tests can use, or why there is none.
 pub fn engine_socket() -> Result<PathBuf, String> {
-    // On a thread of its own, because any test may ask, whatever it has declared.
+    // The search runs on a thread of its own, because it uses docker whether or not the test has declared docker.
     static SOCKET: LazyLock<Result<PathBuf, String>> =
         LazyLock::new(|| std::thread::spawn(find_engine).join().unwrap());
     SOCKET.clone()

@@ -84,7 +84,7 @@ pub fn need(need: &str) {
     assert!(is_met, "the test uses {need}; add \"{need}\" to its needs");
 }
 
-/// A full path goes round PATH, so a script that has one must have declared that program.
+/// A full path bypasses PATH, so this checks that the test has declared each program that a script names by one.
 #[track_caller]
 pub fn check_script(script: &str) {
     static FULL_PATH: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?:^|[^\w}/.])(/usr/s?bin/([\w.-]+))").unwrap());
@@ -93,7 +93,7 @@ pub fn check_script(script: &str) {
     }
 }
 
-/// A real program that the test has declared, even where the developer has dual installed.
+/// Finds a program that the test has declared. It skips shims, because the developer may have dual installed.
 #[track_caller]
 pub fn real(name: &str) -> PathBuf {
     need(name);
@@ -133,7 +133,7 @@ fn members(need: &str) -> impl Iterator<Item = &str> {
     group.unwrap_or_else(|| if is_program { vec![need] } else { Vec::new() }).into_iter()
 }
 
-/// In /tmp, so that a container with the `host` image has it too.
+/// The directory is in /tmp, so that a container with the `host` image has it too.
 fn links_directory() -> PathBuf {
     format!("/tmp/dual-test-programs-{}", std::process::id()).into()
 }
@@ -149,7 +149,7 @@ fn links_to(declared: &[&'static str]) -> PathBuf {
         }
         for name in EVERYWHERE.split_whitespace().chain(declared.iter().copied()).filter(|name| !name.contains('/')) {
             let link = directory.join(name);
-            if let Some(program) = find(name).filter(|_| !link.is_symlink()) {
+            if !link.is_symlink() && let Some(program) = find(name) {
                 symlink(program, link).unwrap();
             }
         }

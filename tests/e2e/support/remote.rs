@@ -1,4 +1,4 @@
-//! A sandbox whose commands run where its files are not: in a real cluster, or on a real engine behind an sshd.
+//! A sandbox whose commands run on a synced copy of its files: in a real cluster, or on a real engine behind an sshd.
 
 use std::ops::{Deref, DerefMut};
 use std::sync::{Once, OnceLock};
@@ -14,14 +14,14 @@ pub enum Far {
 pub struct Remote {
     sandbox: Sandbox,
     pub far: Far,
-    /// Of its namespace, or its rig.
+    /// The name of the test's namespace in the cluster, or of its ssh rig.
     pub name: String,
 }
 
-/// There can be one on a machine, so the tests share it.
+/// A machine can have only one cluster, so the tests share it.
 static CLUSTER: OnceLock<Result<(), String>> = OnceLock::new();
 
-/// Starts the cluster, or says why it cannot be.
+/// Starts the cluster, or says why it does not start.
 pub fn cluster() -> Result<(), String> {
     let start = || match is_root() {
         true => rig("kube", &["up"]).map(drop).map_err(|said| format!("the cluster does not start: {said}")),
@@ -102,14 +102,14 @@ impl Remote {
         self.sandbox.configure(&format!("{image}{config}{table}\n").replace("IMAGE", &images::developer()));
     }
 
-    /// A script whose kubectl is the cluster's administrator's.
+    /// Runs a script in which kubectl acts as the cluster's administrator.
     #[track_caller]
     pub fn admin(&self, script: &str) -> String {
         let kubectl = format!("kubectl() {{ command kubectl -n {} \"$@\"; }}", self.name);
         self.ok(&format!("export KUBECONFIG={}/kube/kubeconfig; {kubectl}\n{script}", rigs()))
     }
 
-    /// Runs a script in the workspace over there, behind dual's back.
+    /// Runs a script in the remote copy of the workspace, without going through dual.
     #[track_caller]
     pub fn there(&self, script: &str) -> String {
         let (name, script) = (self.container(), format!("cd {} && {script}", self.work.display()));
@@ -120,7 +120,7 @@ impl Remote {
         }
     }
 
-    /// Likewise.
+    /// Removes the pod or the container, without going through dual.
     pub fn destroy(&self) {
         match self.far {
             Far::Pod => self.admin(&format!("kubectl delete pod {}", self.container())),

@@ -8,13 +8,13 @@ use super::{Sandbox, eventually, images, needs, real};
 
 pub struct Rig {
     pub name: String,
-    /// It keeps a way into the rig's network, where the published ports are.
+    /// A process in the rig's network. Commands join its network to reach the published ports.
     in_network: Option<Child>,
 }
 
 impl Rig {
-    /// Like Docker Desktop's: another kernel, and shares that carry no sockets. It sees the sandbox's directory alone,
-    /// has the image with node, and becomes the sandbox's engine.
+    /// Starts an engine like Docker Desktop's, with another kernel and with shared folders that carry no sockets.
+    /// The engine sees only the sandbox's directory, has the image with node, and becomes the sandbox's engine.
     pub fn start(sandbox: &mut Sandbox) -> Self {
         let (rig, share) = (Self::of(sandbox), sandbox.root.clone());
         sandbox.use_engine(&rig.up(&[("SHARE", share.as_ref())]));
@@ -22,19 +22,19 @@ impl Rig {
         rig
     }
 
-    /// It is not started yet.
+    /// Names a rig after the sandbox, and does not start it.
     pub fn of(sandbox: &Sandbox) -> Self {
         let name = format!("test-{}", sandbox.root.to_str().unwrap().rsplit('-').next().unwrap().to_lowercase());
         Self { name, in_network: None }
     }
 
-    /// Returns its address.
+    /// Starts the engine, and returns its address.
     pub fn up(&self, variables: &[(&str, &OsStr)]) -> String {
         let said = run(self.command("up").envs(variables.iter().copied()));
         said.lines().next().unwrap().strip_prefix("export DOCKER_HOST=").unwrap().into()
     }
 
-    /// Starts it, and has the sandbox's commands use it and run in its network.
+    /// Starts the engine. The sandbox's commands then use it, and run in its network.
     pub fn up_for(&mut self, sandbox: &mut Sandbox, variables: &[(&str, &OsStr)]) {
         sandbox.env.insert("DOCKER_HOST", self.up(variables));
         self.leave_network();
@@ -77,7 +77,8 @@ impl Drop for Rig {
     }
 }
 
-/// One of the repository's. A rig installs the packages that it lacks, so it gets the machine's whole PATH.
+/// A command for a script of the repository.
+/// A rig installs the packages that it lacks, so it gets the machine's whole PATH.
 pub fn script(path: &str) -> Command {
     needs::need("root");
     let mut command = Command::new(real("bash"));
@@ -85,7 +86,7 @@ pub fn script(path: &str) -> Command {
     command
 }
 
-/// Its stdout. It must succeed.
+/// Runs a command that must succeed, and returns its stdout.
 #[track_caller]
 pub fn run(command: &mut Command) -> String {
     let output = command.output().unwrap();

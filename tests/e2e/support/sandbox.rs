@@ -1,4 +1,4 @@
-//! One user's world: a HOME with dual installed, a directory to work in, and stand-in programs.
+//! One user's files for a test: a HOME with dual installed, a directory to work in, and stand-in programs.
 
 use std::collections::BTreeMap;
 use std::fs::{self, DirEntry, File};
@@ -15,7 +15,7 @@ use tempfile::{NamedTempFile, TempDir};
 
 use super::{TIMEOUT, engine_socket, eventually, images, is_root, needs, real, try_docker};
 
-/// Root hides faults of identity, so under root the commands run as this user.
+/// Running as root would hide wrong owners and permissions, so under root the commands run as this user.
 const ORDINARY: u32 = 65534;
 
 static STRIPPED_BINARY: OnceLock<PathBuf> = OnceLock::new();
@@ -43,7 +43,8 @@ pub fn strip_binary() -> TempDir {
 pub struct Sandbox {
     pub root: PathBuf,
     pub home: PathBuf,
-    /// Outside HOME. In a test that needs "scratch" it is outside /var/tmp too, so that it takes a mount of its own.
+    /// The work directory is outside HOME.
+    /// If the test needs "scratch" it is outside /var/tmp too, so dual must mount it.
     pub work: PathBuf,
     pub env: BTreeMap<&'static str, String>,
     /// A process whose network the commands run in.
@@ -65,7 +66,7 @@ pub struct Background {
 }
 
 impl Sandbox {
-    /// No engine is in reach, and `docker` is a stand-in that prints its arguments.
+    /// A sandbox with dual set up. It reaches no engine, and `docker` is a stand-in that prints its arguments.
     pub fn new() -> Self {
         let sandbox = Self::empty();
         sandbox.stand_in("docker");
@@ -73,13 +74,16 @@ impl Sandbox {
         sandbox
     }
 
-    /// Not set up yet. The binary under test is `../dist/dual`.
+    /// A sandbox in which `dual setup` has not run. The binary under test is `../dist/dual`.
     pub fn empty() -> Self {
         Self::around(&binary())
     }
 
     pub fn around(binary: &Path) -> Self {
-        let parent = needs::scratch().filter(|_| needs::is_declared("scratch")).unwrap_or("/var/tmp".into());
+        let parent = match needs::scratch() {
+            Some(scratch) if needs::is_declared("scratch") => scratch,
+            _ => "/var/tmp".into(),
+        };
         let directory = tempfile::Builder::new().prefix("dual-test-").tempdir_in(parent).unwrap();
         let root = directory.path().canonicalize().unwrap();
         Self::at(root, Some(directory), binary)
@@ -112,7 +116,8 @@ impl Sandbox {
     }
 
     pub fn install(&self, binary: &Path, path: &str) {
-        // By another process: a file that this one has open for writing cannot be run by its other threads.
+        // Another process writes the file. If this one did, a child of another thread could inherit the descriptor, and
+        // the kernel refuses to run a file that is open for writing.
         assert!(Command::new("install").arg("-D").arg(binary).arg(self.work.join(path)).status().unwrap().success());
     }
 
@@ -124,13 +129,13 @@ impl Sandbox {
         directory
     }
 
-    /// Makes that program docker's `compose` plug-in.
+    /// Installs the program as docker's `compose` plug-in.
     pub fn add_compose(&self, program: &str) {
         let plugins = "~/.docker/cli-plugins";
         self.ok(&format!("mkdir -p {plugins}; ln -s {} {plugins}/docker-compose", real(program).display()));
     }
 
-    /// With the real engine, and a trusted workspace. `IMAGE` stands for the image with node.
+    /// A sandbox with the real engine and a trusted workspace. `IMAGE` stands for the image with node.
     pub fn workspace(config: &str) -> Self {
         let sandbox = Self::empty().with_engine();
         sandbox.ok("../dist/dual setup --no-modify-path");
@@ -145,7 +150,7 @@ impl Sandbox {
         self
     }
 
-    /// Selects that engine, and moves the work directory's workspace there, if it is one.
+    /// Selects the engine. If the work directory is a workspace, this moves the workspace to that engine.
     pub fn use_engine(&mut self, address: &str) {
         self.env.insert("DOCKER_HOST", address.into());
         self.ok("if [ -e .dual.toml ] && [ -d ~/.dual/trust ]; then dual trust; fi");
@@ -163,7 +168,7 @@ impl Sandbox {
         self.program(&format!("../bin/{name}"), &format!("#!/bin/sh\nprintf {name}; printf ' [%s]' \"$@\"; echo\n"));
     }
 
-    /// Paths are from the work directory.
+    /// A relative path starts at the work directory.
     pub fn write(&self, path: &str, text: &str) {
         let staged = NamedTempFile::new_in(&self.root).unwrap();
         fs::write(&staged, text).unwrap();
@@ -204,7 +209,7 @@ impl Sandbox {
         }
     }
 
-    /// A program, run as the sandbox's user and away from any terminal.
+    /// A command that runs the program as the sandbox's user, with no controlling terminal.
     pub fn command(&self, program: &str) -> Command {
         let mut words: Vec<String> = Vec::new();
         words.extend(
@@ -244,7 +249,7 @@ impl Sandbox {
         self.spawn(script).finish()
     }
 
-    /// Its stdout, trimmed.
+    /// Runs a script that must succeed, and returns its trimmed stdout.
     #[track_caller]
     pub fn ok(&self, script: &str) -> String {
         let output = self.sh(&format!("set -e -o pipefail\n{script}"));
@@ -252,7 +257,7 @@ impl Sandbox {
         output.stdout.trim().into()
     }
 
-    /// Its stderr. Nothing may be on stdout.
+    /// Runs a script that must end with `code` and print nothing on stdout. Returns its stderr.
     #[track_caller]
     pub fn fails(&self, code: i32, script: &str) -> String {
         let output = self.sh(script);
@@ -270,7 +275,7 @@ impl Sandbox {
         self.json("dual status --json")["id"].as_str().unwrap().into()
     }
 
-    /// A command that goes on until the file `stop` appears, and is known to have started.
+    /// Starts a routed command that goes on until the file `stop` appears. Returns once the command runs.
     pub fn long_command(&self, prefix: &str) -> Background {
         self.ok("rm -f up stop");
         let running = self.spawn(&format!(
@@ -280,7 +285,7 @@ impl Sandbox {
         running
     }
 
-    /// The processes on the host that run the installed binary, or one that was there.
+    /// The processes on the host that run the installed binary, or a binary that it has replaced.
     pub fn processes(&self) -> Vec<Pid> {
         let is_installed =
             |it: &DirEntry| it.path().join("exe").read_link().is_ok_and(|exe| exe.starts_with(&self.home));
@@ -288,7 +293,7 @@ impl Sandbox {
         all.filter_map(|process| Pid::from_raw(process.file_name().to_str()?.parse().ok()?)).collect()
     }
 
-    /// One may start another, so it goes on until none is left.
+    /// One of dual's processes may start another, so this repeats until none is left.
     pub fn kill_processes(&self) {
         eventually("dual's processes end", || {
             let running = self.processes();
@@ -317,7 +322,7 @@ impl Drop for Sandbox {
                 }
             }
         }
-        // Newest first, so each is removed before the one that it was built on.
+        // docker lists the newest first, so each image is removed before the image that it was built on.
         for image in
             try_docker(&["images", "-aq", "--filter", &format!("label={}", self.label())]).unwrap_or_default().lines()
         {

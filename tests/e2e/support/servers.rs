@@ -1,4 +1,4 @@
-//! Servers on loopback that stand between dual and the engine, or in for it.
+//! Servers on loopback that relay dual's requests to the engine, or that imitate an engine.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -9,7 +9,8 @@ use std::thread;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-/// A login often allows 1,024 descriptors, which is too few for thousands of connections. Children inherit this.
+/// A login often allows 1,024 descriptors, which is too few for thousands of connections.
+/// Children inherit the new limit.
 pub fn raise_descriptor_limit() -> rustix::io::Result<()> {
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })
@@ -46,7 +47,7 @@ impl Proxy {
         proxy
     }
 
-    /// As an engine's restart does.
+    /// Closes every connection, as an engine's restart does.
     pub fn cut(&self) {
         for connection in self.connections.lock().unwrap().drain(..) {
             let _ = connection.shutdown(Shutdown::Both);
@@ -54,7 +55,7 @@ impl Proxy {
     }
 }
 
-/// Not `io::copy`, whose splice holds a lock on the socket while it waits.
+/// This does not use `io::copy`, because its splice holds a lock on the socket while it waits.
 fn copy(mut from: impl Read, mut to: impl Write, before: impl Fn(&[u8])) -> io::Result<()> {
     let mut chunk = vec![0; 1 << 16];
     loop {
@@ -83,7 +84,7 @@ impl Mock {
             for mut connection in listener.incoming().flatten() {
                 let (mut reader, mut request) = (BufReader::new(&connection), String::new());
                 while reader.read_line(&mut request).is_ok_and(|count| count > 2) {}
-                // dual only looks whether anything listens.
+                // dual connects and sends nothing when it only checks that something listens.
                 if request.is_empty() {
                     continue;
                 }
@@ -107,7 +108,8 @@ impl Mock {
     }
 }
 
-/// Below those that the kernel gives to outgoing connections, and never the same or the next twice.
+/// A free port below the range that the kernel gives to outgoing connections.
+/// No other test gets this port or the one after it.
 pub fn free_port() -> u16 {
     static TAKEN: AtomicU32 = AtomicU32::new(0);
     let next = || (10_000 + (std::process::id() * 500 + TAKEN.fetch_add(2, Ordering::Relaxed)) % 20_000) as u16;

@@ -17,7 +17,7 @@ pub enum Engine {
 }
 
 pub struct Stacks {
-    /// It is in every name that the test gives, as tests share the machine's engine.
+    /// The test puts this in every name, because tests share the machine's engine.
     pub id: String,
     pub port: u16,
     rig: Option<Rig>,
@@ -25,7 +25,7 @@ pub struct Stacks {
 }
 
 impl Stacks {
-    /// `compose` is its major version. Commands start in `work`, which holds the three and is no workspace.
+    /// `compose` is a major version. Commands start in `work`, which holds the three checkouts and is no workspace.
     pub fn new(engine: Engine, compose: u8, config: &str) -> Self {
         let sandbox = Sandbox::empty().with_engine();
         let id = format!("t{}", sandbox.root.to_str().unwrap().rsplit('-').next().unwrap().to_lowercase());
@@ -60,7 +60,7 @@ impl Stacks {
         text.replace("{ID}", &self.id).replace("{PORT}", &self.port.to_string()).replace("{IMAGE}", &images::services())
     }
 
-    /// As `ok`, in a checkout. With "" it is outside them all, where docker is not changed.
+    /// Runs `ok` in a checkout. With "" the script runs outside all checkouts, where dual changes no names.
     #[track_caller]
     pub fn at(&self, checkout: &str, script: &str) -> String {
         self.ok(&format!("cd ./{checkout}; {}", self.fill(script)))

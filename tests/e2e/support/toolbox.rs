@@ -4,7 +4,7 @@ use std::process::Command;
 
 use super::{Sandbox, docker, images, needs, real};
 
-/// As in node's official image: npm is in `/usr/local`, which is root's.
+/// Puts npm in `/usr/local`, which only root can write, as node's official image does.
 pub const NPM: &str = r#"mkdir -p usr/local/bin usr/local/lib/node_modules
 cp -RL "$(dirname "$NPM")/.." usr/local/lib/node_modules/npm
 for name in npm npx; do ln -s ../lib/node_modules/npm/bin/$name-cli.js usr/local/bin/$name; done"#;
@@ -12,7 +12,7 @@ pub const PYTHON: &str = r#"add /usr/bin/python3 $(realpath /usr/bin/python3); l
 tar -c --exclude=test --exclude='config-*' $(/usr/bin/python3 -c 'import os; print(os.path.dirname(os.__file__))') | tar -x"#;
 
 /// The script fills the current directory, where `add PROGRAM...` copies programs with their libraries.
-/// The image goes with the sandbox.
+/// The image is removed with the sandbox.
 pub fn image(s: &Sandbox, script: &str, instructions: &str) -> String {
     needs::check_script(script);
     let directory = tempfile::tempdir().unwrap();

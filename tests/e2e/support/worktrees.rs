@@ -21,7 +21,7 @@ pub struct Worktrees {
 }
 
 impl Worktrees {
-    /// Commands start in `work`, which holds the three and is no workspace.
+    /// Commands start in `work`, which holds the three checkouts and is no workspace.
     pub fn new(way: Way, config: &str) -> Self {
         let mut sandbox = Sandbox::workspace(config);
         if way == Way::Stream {
@@ -37,14 +37,14 @@ impl Worktrees {
         Self { _rig, sandbox }
     }
 
-    /// Returns once it listens inside, which may be before the host has the port.
+    /// Starts a server. Returns once it listens in the container, which may be before the host has the port.
     pub fn start(&self, directory: &str, command: &str) -> Background {
         let server = self.spawn(&format!("cd {directory}; exec {command}"));
         eventually("the server listen", || server.stdout().contains("listening"));
         server
     }
 
-    /// Returns once its named URL answers.
+    /// Starts the checkout's dev server, and returns once its named URL answers.
     pub fn serve(&self, name: &str, port: u16) -> Background {
         let server = self.start(name, &format!("node server.js {port}"));
         eventually("its URL answer", || {
@@ -53,7 +53,7 @@ impl Worktrees {
         server
     }
 
-    /// What the host's curl gets, called in that directory.
+    /// Runs the host's curl in the directory, and returns its stdout.
     pub fn curl(&self, directory: &str, arguments: &str) -> String {
         self.sh(&format!("cd {directory}; /usr/bin/curl -s {arguments}")).stdout
     }
@@ -78,7 +78,7 @@ pub fn connect(port: u16) -> TcpStream {
     socket
 }
 
-/// The whole response, or nothing.
+/// Returns the whole response, or an empty string if the request fails.
 pub fn request(port: u16, headers: &str) -> String {
     let exchange = || {
         let (mut socket, mut response) = (TcpStream::connect(("127.0.0.1", port))?, String::new());
@@ -89,7 +89,7 @@ pub fn request(port: u16, headers: &str) -> String {
     exchange().unwrap_or_default()
 }
 
-/// Reads up to and with that text.
+/// Reads until the text `end` has arrived, and returns all that was read.
 #[track_caller]
 pub fn read_until(socket: &mut TcpStream, end: &str) -> String {
     let mut text = Vec::new();

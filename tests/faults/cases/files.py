@@ -18,7 +18,7 @@ def var_tmp_is_the_hosts(lab: Lab) -> None:
 
 @case()
 def write_beside_the_workspace_fails_or_arrives(lab: Lab) -> None:
-    """It arrives where the parent is in HOME or a temporary directory, and once `mounts` has it."""
+    """The write reaches the host if the workspace's parent is in HOME, in a temporary directory, or listed in `mounts`."""
     for place, settings in ((lab.home, ""), (lab.scratch("/var/tmp"), ""), (lab.outside, ""), (lab.home, 'home = "private"')):
         lab.ws = place / f"team-{len(settings)}/code/app"
         lab.workspace(settings)
@@ -32,7 +32,7 @@ def write_beside_the_workspace_fails_or_arrives(lab: Lab) -> None:
 
 @case()
 def named_file_that_stays_in_the_container_fails_the_command(lab: Lab) -> None:
-    """A file that the caller did not name is taken for a temporary one, and is only warned of."""
+    """A file that the caller did not name is taken for a temporary one, and dual only warns about it."""
     lab.workspace()
     for transport in ("direct", "stream"):
         lab.env["DUAL_TRANSPORT"] = transport
@@ -68,7 +68,7 @@ def names_in_etc_hosts_hold_inside(lab: Lab) -> None:
 
 @case()
 def npx_runs_no_package_that_another_system_built(lab: Lab) -> None:
-    """It holds in both directions, and wherever npm's cache is."""
+    """Neither the host nor the container runs the other's package, wherever npm's cache is."""
     npx = Path(shutil.which("npx", path=HOST_PATH)).resolve()
     lab.write("tools/npx", f'#!/bin/sh\nexec node {npx} "$@"', 0o755)
     lab.workspace(f'mounts = ["{npx.parents[1]}:ro"]\npath = ["tools"]')

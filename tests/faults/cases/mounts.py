@@ -16,7 +16,7 @@ def expect_unwritable(lab: Lab, file: Path) -> None:
 
 
 def point_git_at(lab: Lab, directory: Path) -> None:
-    """What any routed command could write in its own workspace."""
+    """Writes files that any routed command could write in its own workspace."""
     shutil.rmtree(lab.ws / ".git")
     lab.write(".git", "gitdir: .own\n")
     lab.write(".own/HEAD", "ref: refs/heads/main\n")
