@@ -131,8 +131,8 @@ impl<'a> Traffic<'a> {
             *runs.entry(token.parse().unwrap()).or_default() += 1;
             // The name is empty if the command was killed while it read the name.
             if !["dual", ""].contains(&init) {
-findings.push(format!("command {token} ran under {init}"));
-}
+                findings.push(format!("command {token} ran under {init}"));
+            }
         }
         findings.extend(runs.iter().filter(|run| *run.1 > 1).map(|run| format!("command {} ran twice", run.0)));
         findings

@@ -149,7 +149,9 @@ fn links_to(declared: &[&'static str]) -> PathBuf {
         }
         for name in EVERYWHERE.split_whitespace().chain(declared.iter().copied()).filter(|name| !name.contains('/')) {
             let link = directory.join(name);
-            if !link.is_symlink() && let Some(program) = find(name) {
+            if !link.is_symlink()
+                && let Some(program) = find(name)
+            {
                 symlink(program, link).unwrap();
             }
         }

@@ -6,7 +6,7 @@ use std::ops::Deref;
 
 use super::rig::Rig;
 use super::servers::Proxy;
-use super::{Background, Sandbox, TIMEOUT, eventually};
+use super::{Background, Sandbox, TIMEOUT, eventually, images};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Way {
@@ -23,14 +23,15 @@ pub struct Worktrees {
 impl Worktrees {
     /// Commands start in `work`, which holds the three checkouts and is no workspace.
     pub fn new(way: Way, config: &str) -> Self {
-        let mut sandbox = Sandbox::workspace(config);
+        let mut sandbox = Sandbox::empty().with_engine();
+        sandbox.ok("../dist/dual setup --no-modify-path; mkdir shop");
         if way == Way::Stream {
             sandbox.env.insert("DOCKER_HOST", Proxy::start().address);
         }
         let _rig = (way == Way::Desktop).then(|| Rig::start(&mut sandbox));
-        sandbox.ok("mkdir shop");
         sandbox.copy("tests/localhost", "shop");
-        sandbox.ok("mv .dual.toml shop; rm ~/.dual/workspaces/* ~/.dual/names.json; cd shop; echo v1 > version; git init -q; git add .
+        sandbox.write("shop/.dual.toml", &config.replace("IMAGE", &images::node()));
+        sandbox.ok("cd shop; echo v1 > version; git init -q; git add .
             git -c user.name=t -c user.email=t@t commit -qm first; git worktree add -q ../fix; git worktree add -q ../idle; dual trust");
         let transport = sandbox.json("cd shop; dual status --json")["transport"].clone();
         assert_eq!(transport, if way == Way::Direct { "direct" } else { "stream" });
