@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Checks which folder of src/ imports which, where tokio is used, and that `unsafe` stays in one.
+"""Checks which folder of src/ imports which, where tokio and `unsafe` are used, and that no daemon blocks.
 
 With `--circles`, it lists the files that import each other in a circle instead.
 """
@@ -40,13 +40,17 @@ ALLOWED: dict[str, list[str]] = {
     "host::hook": [*BELOW_RUN, "host::docker"],
     "host::cli": [*BELOW_RUN, "host::run", "host::docker", "host::shim", "host::calls", "host::broker", "host::hook"],
 }
-# What starts a runtime must stay off the paths of a passed command and of a warm one.
+# Code that starts a runtime must stay off the paths of a passed command and of a warm one.
 ONLY_IN: dict[str, tuple[str, ...]] = {
     r"\btokio::": ("common/proto/link/", "guest/mux/", "host/daemon/", "host/engine/", "host/target/", "host/http/", "host/router/", "host/docker/", "host/broker/"),
     r"\bbollard::": ("host/engine/", "host/target/docker/"),
     r"\bclap(_\w+)?::": ("host/cli/",),
     r"\bunsafe\s*(\{|fn|extern|impl)": ("common/sys/",),
 }
+# This code runs on a daemon's only thread, so a call that blocks would hold up every connection.
+ON_A_RUNTIME = ("host/broker/", "host/router/", "host/http/", "host/docker/publisher", "host/docker/proxy/")
+BLOCKING_CALL = r"thread::sleep|\bsockets::connect\b|\w+_blocking\(\)|\bask_blocking\b"
+WAIT_FOR_A_CHILD = r"\.(status|output)\(\)"
 
 
 def folder_of(path: str) -> str | None:
@@ -62,7 +66,18 @@ def faults(source: Path, file: Path) -> list[str]:
     if file.stem != "tests" and file.parent.name != "tests":
         imported = {folder_of(path) or path for path in re.findall(r"(?<!\$)\bcrate::([\w:]*\w)", text)}
         found += [f"{name} imports {folder}" for folder in sorted(imported - {own, *ALLOWED[own]})]
+        if name.startswith(ON_A_RUNTIME) and (call := blocking_call(text)):
+            found.append(f"{name} calls {call}, which blocks the daemon's only thread; use tokio or spawn_blocking")
     return found
+
+
+def blocking_call(text: str) -> str | None:
+    code = text.partition("#[cfg(test)]\nmod tests {")[0]
+    found = re.search(BLOCKING_CALL, code)
+    # An HTTP response has a `status()` too.
+    if not found and re.search(r"\bCommand\b", code):
+        found = re.search(WAIT_FOR_A_CHILD, code)
+    return found[0] if found else None
 
 
 def main() -> int:
