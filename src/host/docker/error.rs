@@ -1,9 +1,9 @@
 use std::io;
 
 use crate::common::model::report::{Diagnostic, FAILED, Failure};
+use crate::host::engine::EngineError;
 use crate::host::run::RunError;
 use crate::host::state::StateError;
-use crate::host::target::TargetError;
 
 pub type Result<T> = std::result::Result<T, DockerError>;
 
@@ -26,7 +26,7 @@ pub enum DockerError {
     #[error(transparent)]
     Run(#[from] RunError),
     #[error(transparent)]
-    Target(#[from] TargetError),
+    Engine(#[from] EngineError),
     #[error(transparent)]
     State(#[from] StateError),
 }
@@ -47,7 +47,7 @@ impl Diagnostic for DockerError {
             Self::Refused(failure) => failure.hint.clone(),
             Self::Io { .. } => Some("check that /tmp can be written, and that the disk has room".into()),
             Self::Run(error) => error.hint(),
-            Self::Target(error) => error.hint(),
+            Self::Engine(error) => error.hint(),
             Self::State(error) => error.hint(),
         }
     }

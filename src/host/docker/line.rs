@@ -15,14 +15,13 @@ use crate::common::model::invocation::Invocation;
 use crate::common::model::report;
 use crate::common::proto::is_in_container;
 use crate::host::config::Config;
+use crate::host::engine::{self, EngineError};
 use crate::host::policy::docker::Tool;
 use crate::host::policy::docker::line::{self, Line, Reach};
 use crate::host::policy::socket::Client;
 use crate::host::run::{host, publisher};
 use crate::host::state::claims::{self, Kind};
 use crate::host::state::{Home, programs};
-use crate::host::target::TargetError;
-use crate::host::target::docker::Api;
 
 /// The first argument that runs compose as a workspace's own, unguarded. Its directory and the arguments follow.
 pub const COMPOSE_ROLE: &str = "__compose";
@@ -54,7 +53,7 @@ pub struct OwnLine {
     /// It is a compose line for another workspace's files, and so acts as that workspace.
     is_anothers: bool,
     /// Why the engine is not known. docker would go on with its default one, where the names must be own too.
-    fault: Option<TargetError>,
+    fault: Option<EngineError>,
 }
 
 impl OwnLine {
@@ -97,16 +96,16 @@ impl OwnLine {
             .map(|(_, word)| word.clone());
         let call = Invocation { argv: argv.collect(), environment: environment.0, ..invocation.clone() };
         let has_tls = line.flags.iter().any(|flag| flag.name.starts_with("--tls"));
-        let (api, fault) = match Api::find(&call) {
-            Err(fault @ (TargetError::BadDockerConfig { .. } | TargetError::State(_))) => {
+        let (api, fault) = match engine::Client::find(&call) {
+            Err(fault @ (EngineError::BadDockerConfig { .. } | EngineError::State(_))) => {
                 let environment = vec![("DOCKER_HOST".into(), line_socket::NOWHERE.into())];
-                (Api::find(&Invocation { environment, ..call.clone() }), Some(fault))
+                (engine::Client::find(&Invocation { environment, ..call.clone() }), Some(fault))
             }
             found => (found, None),
         };
-        let api = api
-            .ok()
-            .filter(|api| api.is_on_this_machine() && !has_tls && (picks.is_empty() || api.socket().is_some()))?;
+        let api = api.ok().filter(|api| {
+            api.endpoint.is_on_this_machine() && !has_tls && (picks.is_empty() || api.socket().is_some())
+        })?;
         Some(Self {
             owner: Owner::new(home, root, api, &call),
             line: Line::read(tool, call.arguments())?,
@@ -167,7 +166,7 @@ impl OwnLine {
                 Ok(None) if client == Client::OwnLine => {}
                 Ok(None) => return Ok(call),
                 // It needs no engine, and changes nothing.
-                Err(DockerError::Target(_)) if verb == "config" => return Ok(call),
+                Err(DockerError::Engine(_)) if verb == "config" => return Ok(call),
                 Err(error) => return Err(error),
             },
             (false, command, _) if UNCHANGED.contains(&command) => return Ok(call),

@@ -4,25 +4,16 @@ use std::path::{Path, PathBuf};
 use super::kube::KubeError;
 use crate::common::model::record::ContainerSpec;
 use crate::common::model::report::Diagnostic;
-use crate::common::proto::is_in_container;
+use crate::host::engine::EngineError;
 use crate::host::state::StateError;
 
 pub type Result<T> = std::result::Result<T, TargetError>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum TargetError {
-    #[error("no container engine answers at {address}: {cause}")]
-    NoEngine { address: String, cause: String },
-    #[error("no container engine answers at {address}: {cause}")]
-    EngineDenied { address: String, cause: String },
-    #[error("cannot reach an engine at `{0}`")]
-    BadAddress(String),
-    #[error("the docker context `{0}` does not exist")]
-    NoContext(String),
-    #[error("cannot read {}: {cause}", path.display())]
-    BadDockerConfig { path: PathBuf, cause: serde_json::Error },
-    #[error("{0} needs the docker CLI, which is not on PATH")]
-    NoCli(String),
+    #[error(transparent)]
+    Engine(EngineError),
+    /// The engine refused a request, or dual did.
     #[error("cannot {action}: {cause}")]
     Refused { action: &'static str, cause: String },
     #[error("cannot pull the image {image}: {cause}")]
@@ -92,20 +83,19 @@ impl TargetError {
     }
 }
 
+impl From<EngineError> for TargetError {
+    fn from(error: EngineError) -> Self {
+        match error {
+            EngineError::Refused { action, cause, .. } => Self::Refused { action, cause },
+            other => Self::Engine(other),
+        }
+    }
+}
+
 impl Diagnostic for TargetError {
     fn hint(&self) -> Option<String> {
         let hint = match self {
-            Self::NoEngine { .. } if is_in_container() => {
-                "this shell is in a workspace's container; run that on the host"
-            }
-            Self::NoEngine { .. } => {
-                "start Docker or Podman; to use another engine, select it with DOCKER_HOST or the docker context, and run `dual trust`"
-            }
-            Self::EngineDenied { .. } => "get the right to use that socket, as a rule by joining the `docker` group",
-            Self::BadAddress(_) => "set DOCKER_HOST or the docker context to a unix://, tcp:// or ssh:// address",
-            Self::NoContext(_) => "`docker context ls` lists those that do",
-            Self::BadDockerConfig { .. } => "fix that file",
-            Self::NoCli(_) => "install it",
+            Self::Engine(error) => return error.hint(),
             Self::Refused { .. } | Self::Io { .. } => "`dual doctor` checks the engine and the workspace",
             Self::Pull { .. } => "check `image` in .dual.toml, the network, and `docker login` if the image is private",
             Self::WrongPlatform { .. } => {

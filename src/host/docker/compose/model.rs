@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use crate::host::docker::inheritance::with_tag;
+use crate::host::engine::with_tag;
 use crate::host::state::claims::Kind;
 
 /// What `compose config` prints.

@@ -7,12 +7,12 @@ use serde_json::{Value, json};
 
 use super::model::{Model, Names, Origin, Service};
 use super::{Compose, printed};
-use crate::host::docker::inheritance::with_tag;
 use crate::host::docker::owner::{SERVICE, WORKING_DIRECTORY};
 use crate::host::docker::writers::Writers;
 use crate::host::docker::{DockerError, Result};
+use crate::host::engine::with_tag;
 use crate::host::state::claims::Kind;
-use crate::host::target::docker::inventory::SPEC_LABEL;
+use crate::host::target::docker::labels::SPEC_LABEL;
 
 /// `start` and `restart` replace nothing, and their containers may differ from the files.
 const VERBS: [&str; 4] = ["create", "run", "up", "watch"];

@@ -14,10 +14,10 @@ use super::request::Request;
 use super::{Action, DockerError, Proxy, Refusal, Starting};
 use crate::common::model::logs::OrLog;
 use crate::common::sys::descriptors;
+use crate::host::engine::Reply;
 use crate::host::http::body::pass_body;
 use crate::host::http::flow::{self, Broken, Flow};
 use crate::host::http::message::{self, Body, Kind};
-use crate::host::target::docker::Reply;
 
 /// A client that is refused may send a whole build context before it reads. This is how long it may pause.
 const LINGER_TIMEOUT: Duration = Duration::from_secs(2);
@@ -74,7 +74,7 @@ impl Proxy {
                 Action::Start(container) => Some(container),
                 Action::Forward => None,
             };
-            let engine = self.owner.api.dial()?;
+            let engine = self.owner.api.connect().await?;
             descriptors::widen_socket(engine.as_fd());
             Ok(Ok((stream(engine).map_err(DockerError::io("reach the engine"))?, started)))
         };

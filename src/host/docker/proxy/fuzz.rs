@@ -12,11 +12,11 @@ use super::Proxy;
 use crate::common::model::invocation::Invocation;
 use crate::common::proto::link;
 use crate::host::docker::owner::{OWNER, Owner};
+use crate::host::engine::Client as EngineClient;
 use crate::host::policy::Class;
 use crate::host::policy::api::{Target, class_of_update, field};
 use crate::host::policy::socket::Client;
 use crate::host::state::Home;
-use crate::host::target::docker::Api;
 
 /// The engine has these two containers, networks and volumes. The first is the workspace's own.
 const THINGS: [&str; 2] = ["mine", "theirs"];
@@ -50,7 +50,7 @@ pub fn check(input: &[u8]) {
         let engine = UnixListener::bind(&socket).unwrap();
         let exchange = async |size: usize| {
             let proxy = Proxy {
-                owner: Owner::new(&home, &root, Api::find(&invocation).unwrap(), &invocation),
+                owner: Owner::new(&home, &root, EngineClient::find(&invocation).unwrap(), &invocation),
                 is_own,
                 client: Client::Unknown,
                 keeps_names: false,
@@ -91,7 +91,10 @@ async fn play_engine(listener: &UnixListener, root: &Path, received: &RefCell<Ve
         let Some(request) = read_request(&mut client).await else { continue };
         let (status, body) = answer(&request, root);
         let body = if request.method == "HEAD" { String::new() } else { body.to_string() };
-        received.borrow_mut().push(request);
+        // A process pings only before its first request, so the two exchanges differ in that.
+        if (request.method.as_str(), request.target.as_str()) != ("GET", "/_ping") {
+            received.borrow_mut().push(request);
+        }
         let response = format!("HTTP/1.1 {status} -\r\nContent-Length: {}\r\n\r\n{body}", body.len());
         let _ = client.write_all(response.as_bytes()).await;
         crate::common::proto::link::spawn(async move {

@@ -8,8 +8,8 @@ use super::request::{Request, malformed};
 use super::{Action, Proxy, Reviewed};
 use crate::host::docker::names::Use;
 use crate::host::docker::owner::{Found, OWNER, PROJECT, entries};
+use crate::host::engine::Reply;
 use crate::host::state::claims::{self, Kind, suffix};
-use crate::host::target::docker::Reply;
 
 const NAMING: [(&str, Kind); 6] = [
     ("container", Kind::Container),

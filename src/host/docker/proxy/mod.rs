@@ -17,18 +17,17 @@ use serde_json::{Value, json};
 
 use self::request::Request;
 use super::DockerError;
-use super::inheritance::with_tag;
 use super::names::Use;
 use super::owner::{OWNER, Owner};
 use super::ports::PORTS;
 use super::writers::Writers;
 use crate::common::model::report::Failure;
+use crate::host::engine::{Reply, with_tag};
 use crate::host::policy::socket::Client;
 use crate::host::run::publisher;
 use crate::host::state::audit::Allowance;
 use crate::host::state::claims::Kind;
 use crate::host::state::lock::Lock;
-use crate::host::target::docker::Reply;
 
 pub struct Proxy {
     pub owner: Owner,

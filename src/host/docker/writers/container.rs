@@ -8,7 +8,7 @@ use crate::common::model::record::ContainerSpec;
 use crate::host::docker::owner::{SERVICE, WORKING_DIRECTORY};
 use crate::host::docker::ports::{self, PORTS};
 use crate::host::policy::api::field;
-use crate::host::target::docker::inventory::SPEC_LABEL;
+use crate::host::target::docker::labels::SPEC_LABEL;
 
 #[derive(Clone, Copy)]
 pub struct Container<'a>(pub &'a Value);

@@ -3,14 +3,18 @@
 use std::io::Read;
 use std::path::Path;
 
-use bollard::query_parameters::{DownloadFromContainerOptions, UploadToContainerOptions};
-use futures_util::TryStreamExt;
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE, Engine as _};
+use serde_json::Value;
 use tar::{Builder, EntryType, Header};
 
 use super::Engine;
 use crate::common::proto::RUNTIME;
+use crate::host::engine::{EngineRequest, IfFound};
 use crate::host::target::bundle::Bundle;
 use crate::host::target::{Result, TargetError};
+
+/// The bit for a socket in Go's file modes, which the engine reports.
+const SOCKET_BIT: u64 = 1 << 24;
 
 /// A tar file in memory. Its paths are given from `/`.
 pub struct Archive(Builder<Vec<u8>>);
@@ -72,17 +76,14 @@ fn header(kind: EntryType, mode: u32, (uid, gid): (u32, u32)) -> Header {
 
 impl Engine {
     pub(super) fn upload(&self, container: &str, archive: Archive) -> Result<()> {
-        let options = UploadToContainerOptions { path: "/".into(), ..Default::default() };
-        let body = bollard::body_full(archive.finish()?.into());
-        self.call("put files in the container", self.docker.upload_to_container(container, Some(options), body))
+        let request = archive_request("put files in the container", "PUT", container, "/");
+        Ok(self.call(request.tar(archive.finish()?))?)
     }
 
     /// Empty if there is no such file.
     pub(super) fn download_text(&self, container: &str, path: &str) -> Result<String> {
-        let pieces =
-            self.docker.download_from_container(container, Some(DownloadFromContainerOptions { path: path.into() }));
-        let packed =
-            self.call_if_there("read a file of the image", pieces.map_ok(Vec::from).try_concat())?.unwrap_or_default();
+        let request = archive_request("read a file of the image", "GET", container, path);
+        let packed = self.wait_for(self.client.fetch(&request)).if_found()?.unwrap_or_default().into_body();
         let mut bytes = Vec::new();
         if let Some(entry) = tar::Archive::new(&packed[..]).entries().map_err(TargetError::io("unpack a file"))?.next()
         {
@@ -90,4 +91,18 @@ impl Engine {
         }
         Ok(String::from_utf8_lossy(&bytes).into())
     }
+
+    pub(super) fn has_socket(&self, container: &str, path: &str) -> Result<bool> {
+        let request = archive_request("look for a socket in the container", "HEAD", container, path);
+        let Some(response) = self.wait_for(self.client.fetch(&request)).if_found()? else { return Ok(false) };
+        let encoded = response.headers().get("X-Docker-Container-Path-Stat").map_or(&[][..], |value| value.as_bytes());
+        // Docker and Podman encode the header with different alphabets.
+        let decoded = BASE64_STANDARD.decode(encoded).or_else(|_| BASE64_URL_SAFE.decode(encoded)).unwrap_or_default();
+        let found: Value = serde_json::from_slice(&decoded).unwrap_or_default();
+        Ok(found["mode"].as_u64().is_some_and(|mode| mode & SOCKET_BIT != 0))
+    }
+}
+
+fn archive_request(action: &'static str, method: &'static str, container: &str, path: &str) -> EngineRequest {
+    EngineRequest::new(action, method, &format!("/containers/{container}/archive")).query("path", path)
 }

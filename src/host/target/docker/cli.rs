@@ -8,13 +8,14 @@ use std::process::{Command, Stdio};
 
 use super::Engine;
 use crate::common::model::invocation::{Invocation, inode};
+use crate::host::engine::EngineError;
 use crate::host::state::{Home, programs};
 use crate::host::target::{Result, TargetError};
 
 /// The real docker, or podman for Podman's socket.
 pub fn command(engine: &Engine, invocation: &Invocation) -> Result<Command> {
     let find = |tool: &str| programs::real(tool.as_ref(), invocation).next();
-    let is_podman = engine.connector.is_podman.load(std::sync::atomic::Ordering::Relaxed);
+    let is_podman = engine.client.is_podman();
     match (find("podman").filter(|_| is_podman), find("docker")) {
         (Some(podman), _) => {
             let mut command = aimed_at(engine, &podman);
@@ -22,7 +23,7 @@ pub fn command(engine: &Engine, invocation: &Invocation) -> Result<Command> {
             Ok(command)
         }
         (None, Some(docker)) => Ok(aimed_at(engine, &docker)),
-        (None, None) => Err(TargetError::NoCli("building the image".into())),
+        (None, None) => Err(EngineError::NoCli("building the image".into()).into()),
     }
 }
 
@@ -30,7 +31,7 @@ pub fn command(engine: &Engine, invocation: &Invocation) -> Result<Command> {
 pub fn aimed_at(engine: &Engine, program: &Path) -> Command {
     let mut command = Command::new(program);
     command.current_dir("/").env_remove("PWD").stdin(Stdio::null());
-    if engine.connector.endpoint.is_guessed {
+    if engine.client.endpoint.is_unknown_to_cli {
         Invocation { engine: Some(engine.address().into()), ..Invocation::default() }.aim_at_engine(&mut command);
     }
     command

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use bollard::models::ContainerInspectResponse;
 
-use super::inventory::SPEC_LABEL;
+use super::labels::SPEC_LABEL;
 use crate::common::model::dev_container::METADATA_LABEL;
 use crate::common::model::record::{self, ContainerSpec, Mount, Record, Source, TransportChoice};
 use crate::host::target::bundle::build_id;

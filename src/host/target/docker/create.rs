@@ -5,18 +5,19 @@ pub mod named_volumes;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use bollard::models::{self, ContainerCreateBody, HealthConfig, HostConfig, MountType, VolumeCreateRequest};
-use bollard::query_parameters::CreateContainerOptions;
+use bollard::models::{
+    self, ContainerCreateBody, ContainerCreateResponse, HealthConfig, HostConfig, MountType, VolumeCreateRequest,
+};
 
 use super::archive::Archive;
-use super::client::status;
 use super::facts::Facts;
-use super::inventory::DISPOSABLE_LABEL;
-use super::inventory::{HOME_LABEL, ID_LABEL, SPEC_LABEL, WORKSPACE_LABEL};
-use super::{Engine, run_options, shares, supervisor};
+use super::labels::{DISPOSABLE_LABEL, HOME_LABEL, ID_LABEL, SPEC_LABEL, WORKSPACE_LABEL};
+use super::{Engine, hostname, run_options, shares, supervisor};
 use crate::common::model::dev_container::Fields;
+use crate::common::model::logs::OrLog;
 use crate::common::model::record::{ContainerSpec, Kind, Mount, Source};
 use crate::common::model::settings::Settings;
+use crate::host::engine::{EngineError, EngineRequest};
 use crate::host::state::names;
 use crate::host::target::account::{Account, Users, put_first};
 use crate::host::target::bundle::Bundle;
@@ -54,7 +55,7 @@ impl Request<'_> {
 
     /// Another machine may have a directory of its own at the workspace's path.
     fn check_files(&self, id: &str) -> Result<()> {
-        let is_sure = self.spec.synced.is_some() || self.facts.is_local && self.engine.connector.endpoint.is_socket();
+        let is_sure = self.spec.synced.is_some() || self.facts.is_local && self.engine.client.endpoint.is_socket();
         if !is_sure && shares::is_unseen(self.engine, id, self.subject.root) {
             Err(TargetError::OtherFiles)
         } else {
@@ -65,7 +66,7 @@ impl Request<'_> {
     /// Says where the volumes are that become the caller's. One that devcontainer.json names and that
     /// exists already may hold another program's data, and one that the image declares keeps its owner.
     fn make_volumes(&self) -> Result<Vec<PathBuf>> {
-        let (docker, mut targets) = (&self.engine.docker, Vec::new());
+        let mut targets = Vec::new();
         for mount in &self.spec.mounts {
             let name = &match &mount.source {
                 Source::Volume(name) => name.clone(),
@@ -81,9 +82,7 @@ impl Request<'_> {
                 let is_disposable = self.settings.volumes.contains(&mount.target);
                 let has_mark = |found: models::Volume| found.labels.contains_key(DISPOSABLE_LABEL);
                 // Data must not go into a volume that `dual down` removes.
-                if !is_disposable
-                    && self.engine.call_if_there("inspect a volume", docker.inspect_volume(name))?.is_some_and(has_mark)
-                {
+                if !is_disposable && self.engine.volume(name)?.is_some_and(has_mark) {
                     self.engine.remove_volume(name)?;
                 }
                 let mark = is_disposable.then(|| (DISPOSABLE_LABEL.into(), self.subject.dir.id.clone()));
@@ -97,8 +96,8 @@ impl Request<'_> {
                     driver_opts: driver.options,
                     ..Default::default()
                 };
-                self.engine.call("make a volume", docker.create_volume(request))?;
-            } else if self.engine.call_if_there("inspect a volume", docker.inspect_volume(name))?.is_some() {
+                self.engine.create_volume(&request)?;
+            } else if self.engine.volume(name)?.is_some() {
                 continue;
             }
             let settings = self.settings;
@@ -114,23 +113,24 @@ impl Request<'_> {
 
     fn create(&self) -> Result<String> {
         let name = &self.subject.dir.id;
-        let options = CreateContainerOptions {
-            name: Some(name.clone()),
-            platform: self.image.platform.clone().unwrap_or_default(),
-        };
-        let error = match self.engine.run(self.engine.docker.create_container(Some(options), self.body()?)) {
-            Ok(created) => return Ok(created.id),
-            Err(error) => error,
-        };
-        Err(match (status(&error), self.engine.failure("make the container", &error)) {
-            (Some(409), _) => TargetError::NameTaken,
-            // Podman's answer to the same.
-            (Some(500), _) if self.engine.inspect(name)?.is_some() => TargetError::NameTaken,
-            (Some(400), TargetError::Refused { action, cause }) => {
-                refused_mount(self.spec, &cause).unwrap_or(TargetError::Refused { action, cause })
+        let mut request = EngineRequest::new("make the container", "POST", "/containers/create").query("name", name);
+        if let Some(platform) = &self.image.platform {
+            request = request.query("platform", platform);
+        }
+        match self.engine.json::<ContainerCreateResponse>(request.json(&self.body()?)) {
+            Ok(created) => Ok(created.id),
+            Err(EngineError::Refused { status: 409, .. }) => Err(TargetError::NameTaken),
+            // Podman answers so when the name is taken.
+            Err(EngineError::Refused { status: 500, .. }) if self.engine.inspect(name)?.is_some() => {
+                Err(TargetError::NameTaken)
             }
-            (_, other) => other,
-        })
+            Err(EngineError::Refused { status: 400, cause, .. })
+                if let Some(refused) = refused_mount(self.spec, &cause) =>
+            {
+                Err(refused)
+            }
+            Err(other) => Err(other.into()),
+        }
     }
 
     fn body(&self) -> Result<ContainerCreateBody> {
@@ -254,13 +254,12 @@ impl Request<'_> {
         if !self.facts.is_podman {
             return cfg!(target_os = "linux").then(|| "host-gateway".into());
         }
-        let network = self.engine.run(self.engine.docker.inspect_network("podman", None)).ok();
-        network
-            .filter(|_| self.facts.is_local && self.facts.users == Users::Same)?
-            .ipam?
-            .config?
-            .into_iter()
-            .find_map(|range| range.gateway)
+        if !self.facts.is_local || self.facts.users != Users::Same {
+            return None;
+        }
+        let request = EngineRequest::new("inspect Podman's network", "GET", "/networks/podman");
+        let network: models::NetworkInspect = self.engine.json(request).or_log("find the host's address")?;
+        network.ipam?.config?.into_iter().find_map(|range| range.gateway)
     }
 
     /// Gives the new container the caller's account and time zone, and the caller its volumes.
@@ -286,10 +285,6 @@ impl Request<'_> {
         }
         if archive.is_empty() { Ok(()) } else { self.engine.upload(id, archive) }
     }
-}
-
-pub fn hostname() -> String {
-    rustix::system::uname().nodename().to_string_lossy().chars().take(64).collect()
 }
 
 /// The engine names the mount nowhere but at the end of its message.

@@ -1,36 +1,31 @@
-//! Docker's exec.
+//! Docker's exec, which runs one more process in a running container.
 
-use std::io::{self, Read, Write};
-use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::UnixStream;
-use std::time::Duration;
+use std::os::fd::OwnedFd;
 
-use bollard::exec::ResizeExecOptions;
-use bollard::models::ExecConfig;
-use hyper::{Request, StatusCode, header};
-use hyper_util::rt::TokioIo;
+use bollard::models::{ExecConfig, ExecInspectResponse, IdResponse};
+use serde_json::json;
 
 use super::Engine;
 use crate::common::model::logs::OrLog;
 use crate::common::model::record::Record;
-use crate::common::sys::poll::{self, Interest};
 use crate::common::sys::terminal::Size;
+use crate::host::engine::EngineRequest;
 use crate::host::target::Result;
 
-const HOSTS_TIMEOUT: Duration = Duration::from_secs(60);
-/// Detaching cannot be turned off, and the first key is held back until the next. So: a rare one.
+const ACTION: &str = "run a command in the container";
+/// Detaching cannot be turned off, and the engine holds the first key back until the next, so these are rare keys.
 const DETACH_KEYS: &str = "ctrl-^,ctrl-],ctrl-_,ctrl-@,ctrl-^,ctrl-_,ctrl-]";
 
 #[derive(Default)]
 pub struct ExecRequest {
     pub argv: Vec<String>,
     pub environment: Vec<String>,
-    /// `/` unless given.
+    /// The default is `/`.
     pub directory: Option<String>,
     pub terminal: Option<Size>,
 }
 
-/// An exec that has been made. Nothing runs until it is started.
+/// An exec that has been created. Nothing runs until it is started.
 pub struct Exec {
     engine: Engine,
     id: String,
@@ -50,42 +45,16 @@ impl Engine {
         Ok(Exec { engine: self, id, has_terminal })
     }
 
+    /// Starts a command, and does not wait for it.
     pub(super) fn exec_detached(&self, record: &Record, argv: Vec<String>) -> Result<()> {
-        let id = self.create_exec(
-            &record.id,
-            record.user.as_deref(),
-            ExecRequest { argv, ..ExecRequest::default() },
-            false,
-        )?;
-        let options = bollard::exec::StartExecOptions { detach: true, ..Default::default() };
-        self.call("run a command in the container", self.docker.start_exec(&id, Some(options))).map(drop)
+        let request = ExecRequest { argv, ..ExecRequest::default() };
+        let id = self.create_exec(&record.id, record.user.as_deref(), request, false)?;
+        Ok(self
+            .call(EngineRequest::new(ACTION, "POST", &format!("/exec/{id}/start")).json(&json!({ "Detach": true })))?)
     }
 
-    /// Waits for it, though not for long. Says whether it ended without a word.
-    pub fn exec_as_root(self, record: &Record, argv: Vec<String>) -> Result<bool> {
-        let id = self.create_exec(&record.id, Some("0"), ExecRequest { argv, ..ExecRequest::default() }, true)?;
-        let (socket, early) = Exec { engine: self, id, has_terminal: false }.start()?;
-        let ready = poll::wait(&[(socket.as_fd(), Interest::Read)], Some(Duration::from_secs(5)));
-        Ok(early.is_empty() && ready.is_ok_and(|ready| ready[0]) && rustix::io::read(&socket, &mut [0]) == Ok(0))
-    }
-
-    /// Puts these lines in the container's /etc/hosts, in place of those from the last call. Says whether that worked.
-    pub fn set_hosts(self, record: &Record, supervisor: &[String], lines: &str) -> Result<bool> {
-        // They may be too many for a command line, and not every way to an engine passes on the end of the input.
-        let argv = [supervisor, &["hosts".into(), lines.len().to_string()]].concat();
-        let id = self.create_exec(&record.id, Some("0"), ExecRequest { argv, ..ExecRequest::default() }, true)?;
-        let (socket, mut said) = Exec { engine: self, id, has_terminal: false }.start()?;
-        let mut socket = UnixStream::from(socket);
-        let mut exchange = || {
-            socket.set_nonblocking(false)?;
-            socket.set_write_timeout(Some(HOSTS_TIMEOUT)).and(socket.set_read_timeout(Some(HOSTS_TIMEOUT)))?;
-            socket.write_all(lines.as_bytes())?;
-            socket.read_to_end(&mut said)
-        };
-        Ok(exchange().or_log("send the host's names").is_some() && said.is_empty())
-    }
-
-    fn create_exec(
+    /// Returns the exec's id.
+    pub(super) fn create_exec(
         &self,
         container: &str,
         user: Option<&str>,
@@ -105,46 +74,45 @@ impl Engine {
             user: user.map(String::from),
             ..ExecConfig::default()
         };
-        Ok(self.call("run a command in the container", self.with_short_timeout().create_exec(container, config))?.id)
-    }
-}
-
-impl Exec {
-    /// Returns the exec's socket and what has been read from it already. bollard's `start_exec`
-    /// would keep the socket, and its decoder drops bytes of a terminal's output.
-    pub fn start(&self) -> Result<(OwnedFd, Vec<u8>)> {
-        let upgrade = async {
-            let body = serde_json::json!({ "Detach": false, "Tty": self.has_terminal }).to_string();
-            let request = Request::post(format!("/exec/{}/start", self.id))
-                .header(header::CONTENT_TYPE, "application/json")
-                .header(header::CONNECTION, "Upgrade")
-                .header(header::UPGRADE, "tcp")
-                .body(bollard::body_full(body.into()))?;
-            let response = self.engine.connector.ask(request, StatusCode::SWITCHING_PROTOCOLS).await?;
-            let upgraded = hyper::upgrade::on(response).await?.downcast::<TokioIo<tokio::net::UnixStream>>();
-            let parts = upgraded.map_err(|_| io::Error::other("the connection was not given back"))?;
-            Ok((parts.io.into_inner().into_std()?.into(), parts.read_buf.to_vec()))
-        };
-        self.engine.call("run a command in the container", upgrade)
+        let request = EngineRequest::new(ACTION, "POST", &format!("/containers/{container}/exec"));
+        Ok(self.json::<IdResponse>(request.json(&config).quick())?.id)
     }
 
-    pub fn state(&self) -> Result<ExecState> {
-        let state =
-            self.engine.call("learn how the command ended", self.engine.with_short_timeout().inspect_exec(&self.id))?;
+    /// Returns the exec's socket, and the bytes that have been read from it already.
+    pub(super) fn start_exec(&self, id: &str, has_terminal: bool) -> Result<(OwnedFd, Vec<u8>)> {
+        let request = EngineRequest::new(ACTION, "POST", &format!("/exec/{id}/start"));
+        let request = request.json(&json!({ "Detach": false, "Tty": has_terminal })).quick();
+        Ok(self.wait_for(self.client.take_over(request))?)
+    }
+
+    pub(super) fn exec_state(&self, id: &str) -> Result<ExecState> {
+        let request = EngineRequest::new("learn how the command ended", "GET", &format!("/exec/{id}/json"));
+        let state: ExecInspectResponse = self.json(request.quick())?;
         Ok(ExecState {
             is_running: state.running == Some(true),
             has_pid: state.pid.is_some_and(|pid| pid > 0),
             code: state.exit_code,
         })
     }
+}
 
-    /// It fails once the command has ended, which is no matter.
-    pub fn resize(&self, size: Size) {
-        let options = ResizeExecOptions { height: size.rows, width: size.columns };
-        let _ = self.engine.run(self.engine.with_short_timeout().resize_exec(&self.id, options));
+impl Exec {
+    /// Returns the exec's socket, and the bytes that have been read from it already.
+    pub fn start(&self) -> Result<(OwnedFd, Vec<u8>)> {
+        self.engine.start_exec(&self.id, self.has_terminal)
     }
 
-    /// A container that dies under a command gives it the exit code of a kill.
+    pub fn state(&self) -> Result<ExecState> {
+        self.engine.exec_state(&self.id)
+    }
+
+    /// A failure is only logged, because the engine refuses this once the command has ended.
+    pub fn resize(&self, size: Size) {
+        let request = EngineRequest::new("resize the terminal", "POST", &format!("/exec/{}/resize", self.id));
+        self.engine.call(request.query("h", size.rows).query("w", size.columns).quick()).or_log("pass on a resize");
+    }
+
+    /// Tells a killed command from a container that died, because both give the command the same exit code.
     pub fn container_runs(&self, record: &Record) -> bool {
         self.engine.runs(&record.id).unwrap_or(false)
     }

@@ -1,13 +1,10 @@
 //! What kind of engine this is, and so who the container's user must be.
 
 use std::path::PathBuf;
-use std::sync::atomic::Ordering;
 
-use bollard::errors::Error;
 use serde::Deserialize;
 
-use super::Engine;
-use crate::host::target::Result;
+use crate::host::engine::Client;
 use crate::host::target::account::Users;
 
 #[derive(Debug, Clone, Default)]
@@ -26,7 +23,7 @@ pub struct Facts {
 /// The engine's `/info`. bollard's own type lacks `Rootless`, which is all that Podman 4.3 says of that.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
-struct Info {
+pub struct Info {
     server_version: String,
     kernel_version: String,
     architecture: String,
@@ -35,30 +32,16 @@ struct Info {
     docker_root_dir: PathBuf,
 }
 
-impl Engine {
-    pub fn facts(&self) -> Result<&Facts> {
-        if let Some(facts) = self.facts.get() {
-            return Ok(facts);
-        }
-        let ask = async { Ok::<Info, Error>(serde_json::from_value(self.connector.get("/info").await?)?) };
-        let info = self.call("ask the engine about itself", ask)?;
-        let kernel = rustix::system::uname();
-        let shares_kernel = cfg!(target_os = "linux") && info.kernel_version == kernel.release().to_string_lossy();
-        let is_local = shares_kernel && self.connector.endpoint.is_on_this_machine();
-        Ok(self
-            .facts
-            .get_or_init(|| Facts { is_local, ..Facts::of(info, self.connector.is_podman.load(Ordering::Relaxed)) }))
-    }
-}
-
 impl Facts {
-    fn of(info: Info, is_podman: bool) -> Self {
+    pub(super) fn of(info: Info, client: &Client) -> Self {
+        let (kernel, is_podman) = (rustix::system::uname(), client.is_podman());
+        let shares_kernel = cfg!(target_os = "linux") && info.kernel_version == kernel.release().to_string_lossy();
         let options = info.security_options.unwrap_or_default();
         let has = |name: &str| options.iter().any(|option| option.split(',').next() == Some(name));
         Self {
             version: info.server_version,
             is_podman,
-            is_local: false,
+            is_local: shares_kernel && client.endpoint.is_on_this_machine(),
             data_directory: info.docker_root_dir,
             architecture: info.architecture.replace("amd64", "x86_64").replace("arm64", "aarch64"),
             users: match (info.rootless || has("name=rootless"), is_podman) {

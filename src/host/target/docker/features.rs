@@ -10,6 +10,7 @@ use crate::common::model::dev_container::DevContainer;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report;
 use crate::common::model::settings::Source;
+use crate::host::engine::EngineError;
 use crate::host::state::{files, programs};
 use crate::host::target::{Result, Subject, TargetError};
 
@@ -33,7 +34,7 @@ pub fn build(engine: &Engine, subject: Subject<'_>, dev: &DevContainer, rebuilds
     let on_host = Invocation { environment: vec![("PATH".into(), path.clone())], ..subject.invocation.clone() };
     let find = |tool: &str| programs::real(tool.as_ref(), &on_host).next();
     let docker =
-        find("docker").or_else(|| find("podman")).ok_or_else(|| TargetError::NoCli("building the image".into()))?;
+        find("docker").or_else(|| find("podman")).ok_or_else(|| EngineError::NoCli("building the image".into()))?;
     let mut command = cli::aimed_at(engine, &find("devcontainer").ok_or(TargetError::NoDevcontainerCli)?);
     command.env("PATH", path).env("COMPOSE_PROJECT_NAME", &name).stderr(Stdio::inherit());
     command.arg("build").arg("--workspace-folder").arg(subject.root).arg("--config").arg(&dev.file);

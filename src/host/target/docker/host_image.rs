@@ -2,11 +2,9 @@
 
 use std::path::Path;
 
-use bollard::query_parameters::CreateImageOptions;
-use futures_util::TryStreamExt;
-
 use super::Engine;
 use super::archive::Archive;
+use crate::host::engine::EngineRequest;
 use crate::host::state::sha256;
 use crate::host::target::Result;
 
@@ -54,7 +52,7 @@ pub fn name() -> Result<String> {
 }
 
 pub fn import(engine: &Engine) -> Result<()> {
-    let options = CreateImageOptions { from_src: Some("-".into()), repo: Some(name()?), ..Default::default() };
-    let progress = engine.docker.create_image(Some(options), Some(bollard::body_full(contents()?.into())), None);
-    engine.call("make the `host` image", progress.try_for_each(|_| async { Ok(()) }))
+    let request = EngineRequest::new("make the `host` image", "POST", "/images/create");
+    let request = request.query("fromSrc", "-").query("repo", name()?).tar(contents()?);
+    Ok(engine.wait_for(engine.client.progress(&request, |_| {}))?)
 }

@@ -2,19 +2,19 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
+use std::time::Duration;
 
-use bollard::errors::Error;
-use bollard::models::ContainerConfig;
-use bollard::query_parameters::{CommitContainerOptions, CreateImageOptions, RemoveImageOptions};
-use futures_util::TryStreamExt;
+use bollard::models::{IdResponse, ImageInspect, ImageSummary};
 use indicatif::{ProgressBar, ProgressStyle};
+use serde_json::{Value, json};
 
-use super::client::WORK_TIMEOUT;
 use super::{Engine, cli, login, platform};
 use crate::common::model::dev_container::METADATA_LABEL;
+use crate::common::model::logs::OrLog;
 use crate::common::model::record::ContainerSpec;
 use crate::common::model::report;
 use crate::common::model::settings::Build;
+use crate::host::engine::{EngineError, EngineRequest, IfFound};
 use crate::host::target::{Result, Subject, TargetError};
 
 const BUILT_FROM: &str = "dual.built-from";
@@ -39,9 +39,13 @@ impl Found {
     }
 }
 
-/// `None` if it is not there.
+fn inspection(image: &str) -> EngineRequest {
+    EngineRequest::new("inspect the image", "GET", &format!("/images/{image}/json"))
+}
+
+/// `None` if the engine does not have the image.
 pub fn inspect(engine: &Engine, image: &str) -> Result<Option<Found>> {
-    Ok(engine.call_if_there("inspect the image", engine.docker.inspect_image(image))?.map(|found| {
+    Ok(engine.json::<ImageInspect>(inspection(image)).if_found()?.map(|found| {
         let config = found.config.unwrap_or_default();
         let parts: Vec<String> = [found.os, found.architecture, found.variant].into_iter().flatten().collect();
         let kind = found.descriptor.and_then(|descriptor| descriptor.media_type).unwrap_or_default();
@@ -60,8 +64,8 @@ pub fn inspect(engine: &Engine, image: &str) -> Result<Option<Found>> {
 impl Engine {
     /// The image's `devcontainer.metadata` label, if the image is there and the engine answers soon.
     pub fn image_metadata(&self, image: &str) -> Option<String> {
-        let docker = self.docker.clone().with_timeout(std::time::Duration::from_secs(3));
-        let config = self.run(docker.inspect_image(image)).ok()?.config.unwrap_or_default();
+        let found: ImageInspect = self.json(inspection(image).within(Duration::from_secs(3))).ok()?;
+        let config = found.config.unwrap_or_default();
         Some(config.labels.and_then(|mut labels| labels.remove(METADATA_LABEL)).unwrap_or_default())
     }
 }
@@ -97,50 +101,59 @@ fn wrong_platform(image: &str, found: &Found, wanted: Option<&str>, more: String
 }
 
 fn pull(engine: &Engine, image: &str, platform: Option<&str>) -> Result<()> {
+    let mut request = EngineRequest::new("pull the image", "POST", "/images/create").query("fromImage", image);
     // With no tag the engine would pull every tag.
-    let has_tag = image.rsplit('/').next().is_some_and(|name| name.contains([':', '@']));
-    let options = CreateImageOptions {
-        from_image: Some(image.into()),
-        tag: (!has_tag).then(|| "latest".into()),
-        platform: platform.unwrap_or_default().into(),
-        ..Default::default()
-    };
+    if !image.rsplit('/').next().is_some_and(|name| name.contains([':', '@'])) {
+        request = request.query("tag", "latest");
+    }
+    if let Some(platform) = platform {
+        request = request.query("platform", platform);
+    }
     // It draws on stderr, and only when that is a terminal.
     let style = ProgressStyle::with_template("dual: pulling {msg} {wide_bar} {bytes}/{total_bytes}")
         .unwrap_or_else(|_| ProgressStyle::default_bar());
     let bar = ProgressBar::new(0).with_style(style).with_message(image.to_string());
     bar.tick();
-    let mut layers: BTreeMap<String, (u64, u64)> = BTreeMap::new();
-    let mut progress = std::pin::pin!(engine.docker.create_image(Some(options), None, login::for_image(image)));
-    // A pull may take any time, so long as it goes on.
-    let pulled = engine.run_unbounded(async {
-        while let Some(step) =
-            tokio::time::timeout(WORK_TIMEOUT, progress.try_next()).await.map_err(|_| Error::RequestTimeoutError)??
-        {
-            if let (Some("Downloading"), Some(id), Some(detail)) =
-                (step.status.as_deref(), step.id, step.progress_detail)
-            {
-                layers
-                    .insert(id, (detail.current.unwrap_or(0).unsigned_abs(), detail.total.unwrap_or(0).unsigned_abs()));
-                bar.set_length(layers.values().map(|(_, total)| total).sum());
-                bar.set_position(layers.values().map(|(done, _)| done).sum());
-            }
+    if let Some(login) = login::header_for(image) {
+        request = request.header("X-Registry-Auth", login);
+    }
+    // The bytes that each layer has so far, and in all.
+    let mut layers: BTreeMap<String, [u64; 2]> = BTreeMap::new();
+    let show = |step: &Value| {
+        if step["status"] == "Downloading" {
+            let bytes = ["current", "total"].map(|field| step["progressDetail"][field].as_u64().unwrap_or(0));
+            layers.insert(step["id"].to_string(), bytes);
+            bar.set_length(layers.values().map(|[_, total]| total).sum());
+            bar.set_position(layers.values().map(|[done, _]| done).sum());
         }
-        Ok(())
-    });
+    };
+    let pulled = engine.wait_for(engine.client.progress(&request, show));
     bar.finish_and_clear();
-    pulled.map_err(|error: Error| match engine.failure("pull the image", &error) {
-        TargetError::Refused { cause, .. } => TargetError::Pull { image: image.into(), cause },
-        other => other,
+    pulled.map_err(|error| match error {
+        EngineError::Refused { cause, .. } => TargetError::Pull { image: image.into(), cause },
+        other => other.into(),
     })
 }
 
-/// Returns the new image's id.
+/// Makes an image of the container's files, and returns its id.
 pub fn commit(engine: &Engine, container: &str) -> Result<String> {
-    let options = CommitContainerOptions { container: Some(container.into()), pause: false, ..Default::default() };
-    Ok(engine
-        .call("keep the container's files", engine.docker.commit_container(options, ContainerConfig::default()))?
-        .id)
+    let request = EngineRequest::new("keep the container's files", "POST", "/commit");
+    Ok(engine.json::<IdResponse>(request.query("container", container).query("pause", false).json(&json!({})))?.id)
+}
+
+/// Gives the image one more name.
+pub fn tag(engine: &Engine, image: &str, name: &str) -> Result<()> {
+    let (repository, tag) = name.rsplit_once(':').unwrap_or((name, "latest"));
+    let request = EngineRequest::new("name the image", "POST", &format!("/images/{image}/tag"));
+    Ok(engine.call(request.query("repo", repository).query("tag", tag))?)
+}
+
+/// The names of the images that have the label, with those of the newest image first.
+pub fn names_with_label(engine: &Engine, label: String) -> Result<Vec<String>> {
+    let request = EngineRequest::new("list the images", "GET", "/images/json").filter("label", &[label]);
+    let mut images: Vec<ImageSummary> = engine.json(request)?;
+    images.sort_by_key(|image| -image.created);
+    Ok(images.into_iter().flat_map(|image| image.repo_tags).filter(|tag| !tag.starts_with("<none>")).collect())
 }
 
 /// Builds with the real CLI, which has BuildKit and `.dockerignore`. Returns the image's name.
@@ -185,10 +198,9 @@ fn needs_load(engine: &Engine, workspace: Subject<'_>, build: &Build) -> bool {
 
 /// A build's layers stay, so that the next is quick. A snapshot's go with it.
 pub fn remove_if_unnamed(engine: &Engine, id: &str, spec: &ContainerSpec) {
-    let found = engine.run(engine.docker.inspect_image(id));
-    if found.is_ok_and(|image| image.repo_tags.unwrap_or_default().is_empty()) {
-        let options = RemoveImageOptions { noprune: spec.snapshot_of.is_none(), ..Default::default() };
-        // It fails if a container or another image needs it.
-        let _ = engine.run(engine.docker.remove_image(id, Some(options), None));
+    if engine.json::<ImageInspect>(inspection(id)).is_ok_and(|image| image.repo_tags.unwrap_or_default().is_empty()) {
+        let request = EngineRequest::new("remove the image", "DELETE", &format!("/images/{id}"));
+        // The engine refuses if a container or another image needs this one.
+        engine.call(request.query("noprune", spec.snapshot_of.is_none())).or_log("clean up after a container");
     }
 }

@@ -1,30 +1,18 @@
 //! dual's containers: which there are, what runs in them, and their removal.
 
-use std::collections::HashMap;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
 
-use bollard::exec::StartExecResults;
-use bollard::models::{ContainerInspectResponse, ExecConfig, Volume};
-use bollard::query_parameters::{ListVolumesOptions, RemoveContainerOptions, RemoveVolumeOptions, TopOptions};
-use futures_util::TryStreamExt;
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use bollard::models::{ContainerInspectResponse, ContainerTopResponse, Volume};
 
 use super::Engine;
-use super::client::status;
+use super::labels::{DISPOSABLE_LABEL, HOME_LABEL, ID_LABEL, WORKSPACE_LABEL};
+use crate::common::model::logs::OrLog;
 use crate::common::model::record::Source;
 use crate::common::proto::{RUNTIME, SUPERVISE};
+use crate::host::engine::EngineRequest;
 use crate::host::state::Home;
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::target::Result;
-
-pub(super) const HOME_LABEL: &str = "dual.home";
-pub(super) const WORKSPACE_LABEL: &str = "dual.workspace";
-pub(super) const ID_LABEL: &str = "dual.slot";
-/// A volume that was made for `anonymous_volumes` has it, with the workspace's id.
-pub(super) const DISPOSABLE_LABEL: &str = "dual.disposable";
-pub const SPEC_LABEL: &str = "dual.shape";
-const REMOVAL_RETRIES: u32 = 3;
 
 pub struct Summary {
     pub id: String,
@@ -41,13 +29,12 @@ impl Engine {
     }
 
     fn volumes(&self, label: &str, value: &str) -> Result<Vec<Volume>> {
-        let options = ListVolumesOptions { filters: Some(labelled(label, value)) };
-        Ok(self.call("list the volumes", self.docker.list_volumes(Some(options)))?.volumes.unwrap_or_default())
+        self.volumes_with(&[format!("{label}={value}")])
     }
 
     /// The workspaces that have a container which this installation made for this user.
     pub fn workspaces(&self, home: &Home) -> Result<Vec<PathBuf>> {
-        let listed = self.list(&labelled(HOME_LABEL, &home.root.to_string_lossy()))?;
+        let listed = self.list("label", &[format!("{HOME_LABEL}={}", home.root.display())])?;
         let ours = listed.iter().filter_map(|container| {
             let workspace = PathBuf::from(container["Labels"][WORKSPACE_LABEL].as_str()?);
             // Labels pass on to an image committed from a container, and to that image's containers.
@@ -55,15 +42,6 @@ impl Engine {
             container["Names"].as_array()?.contains(&name.into()).then_some(workspace)
         });
         Ok(ours.collect())
-    }
-
-    /// The containers in any state.
-    pub(super) fn list(&self, filters: &HashMap<String, Vec<String>>) -> Result<Vec<serde_json::Value>> {
-        let filters = serde_json::json!(filters).to_string();
-        let path = format!("/containers/json?all=true&filters={}", utf8_percent_encode(&filters, NON_ALPHANUMERIC));
-        let list =
-            async { Ok(serde_json::from_value::<Option<_>>(self.connector.get(&path).await?)?.unwrap_or_default()) };
-        self.call("list the containers", list)
     }
 
     pub fn container(&self, name: &str) -> Result<Option<Summary>> {
@@ -83,14 +61,12 @@ impl Engine {
 
     /// A line for each: its pid, its parent's, and its arguments.
     fn processes(&self, id: &str) -> Result<Vec<String>> {
-        let (action, options) = ("list the container's processes", TopOptions { ps_args: "-eo pid,ppid,args".into() });
-        match self.run(self.with_short_timeout().top_processes(id, Some(options))) {
+        let request = EngineRequest::new("list the container's processes", "GET", &format!("/containers/{id}/top"));
+        match self.json::<ContainerTopResponse>(request.query("ps_args", "-eo pid,ppid,args").quick()) {
             Ok(listed) => Ok(listed.processes.unwrap_or_default().iter().map(|fields| fields.join(" ")).collect()),
-            Err(error) => {
-                // A rootless engine with no control groups cannot tell.
-                let asked = (status(&error) == Some(500)).then(|| self.processes_by_supervisor(id)).flatten();
-                asked.ok_or_else(|| self.failure(action, &error))
-            }
+            // A rootless engine with no control groups cannot list them.
+            Err(error) if error.status() == Some(500) => self.processes_by_supervisor(id).ok_or(error.into()),
+            Err(error) => Err(error.into()),
         }
     }
 
@@ -98,15 +74,8 @@ impl Engine {
         let mut argv = self.inspect(id).ok()??.config?.entrypoint?;
         argv.truncate(argv.iter().position(|word| word == SUPERVISE)? + 1);
         argv.push("processes".into());
-        let config = ExecConfig { cmd: Some(argv), attach_stdout: Some(true), ..Default::default() };
-        let said = self.run(async {
-            let exec = self.with_short_timeout().create_exec(id, config).await?;
-            let StartExecResults::Attached { output, .. } = self.docker.start_exec(&exec.id, None).await? else {
-                return Ok(Vec::new());
-            };
-            output.map_ok(|piece| piece.into_bytes().to_vec()).try_concat().await
-        });
-        serde_json::from_slice(&said.ok()?).ok()
+        let printed = self.run_task(id, None, argv, &[]).or_log("ask the supervisor for the processes")??;
+        serde_json::from_slice(&printed).ok()
     }
 
     /// Removes the workspace's container, and none of its volumes. Says whether there was one.
@@ -129,11 +98,6 @@ impl Engine {
         Ok(true)
     }
 
-    /// Only for what dual can make again: `anonymous_volumes`, and a copy of the host's files.
-    pub fn remove_volume(&self, name: &str) -> Result<()> {
-        self.call_if_there("remove a volume", self.docker.remove_volume(name, None::<RemoveVolumeOptions>)).map(drop)
-    }
-
     /// Those that were made for `anonymous_volumes`, also if that no longer lists them.
     pub fn remove_disposable_volumes(&self, dir: &WorkspaceDir) -> Result<()> {
         self.volumes(DISPOSABLE_LABEL, &dir.id)?.iter().try_for_each(|volume| self.remove_volume(&volume.name))
@@ -143,27 +107,6 @@ impl Engine {
     pub fn volumes_of(&self, dir: &WorkspaceDir) -> Result<Vec<String>> {
         Ok(self.volumes(ID_LABEL, &dir.id)?.into_iter().map(|volume| volume.name).collect())
     }
-
-    pub(super) fn remove_container(&self, id: &str) -> Result<()> {
-        let (started, mut retries) = (Instant::now(), 1..=REMOVAL_RETRIES);
-        loop {
-            let options = RemoveContainerOptions { force: true, ..Default::default() };
-            let Err(error) = self.run(self.docker.remove_container(id, Some(options))) else { return Ok(()) };
-            let pause = match status(&error) {
-                Some(404) => return Ok(()),
-                // Someone else is removing it.
-                Some(409) if started.elapsed() < Duration::from_secs(30) => Duration::from_millis(50),
-                // An engine may find the container's mounts still busy. Podman has dropped the container even so.
-                Some(500) if let Some(retry) = retries.next() => Duration::from_millis(200) * retry,
-                _ => return Err(self.failure("remove the container", &error)),
-            };
-            std::thread::sleep(pause);
-        }
-    }
-}
-
-fn labelled(label: &str, value: &str) -> HashMap<String, Vec<String>> {
-    HashMap::from([("label".into(), vec![format!("{label}={value}")])])
 }
 
 /// From a line for each process: its pid, its parent's, and its arguments.

@@ -4,6 +4,7 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
+use base64::prelude::{BASE64_URL_SAFE, Engine};
 use bollard::auth::DockerCredentials;
 use docker_credential::{CredentialRetrievalError, DockerCredential};
 use serde_json::Value;
@@ -16,9 +17,9 @@ pub const ROLE: &str = "__login";
 const DEFAULT_REGISTRY: &str = "https://index.docker.io/v1/";
 const DEFAULT_HOSTS: [&str; 3] = ["docker.io", "index.docker.io", "registry-1.docker.io"];
 
-/// It is looked up in a process outside the workspace: a helper that calls `node` or `curl` from in
-/// there would wait for this very pull.
-pub(super) fn for_image(image: &str) -> Option<DockerCredentials> {
+/// The login for the image's registry, as the value of the header `X-Registry-Auth`. A process outside the workspace
+/// looks it up, because a credential helper that called `node` or `curl` inside would wait for this very pull.
+pub(super) fn header_for(image: &str) -> Option<String> {
     let mut command = Command::new(programs::own_binary());
     command
         .arg0("dual")
@@ -27,7 +28,8 @@ pub(super) fn for_image(image: &str) -> Option<DockerCredentials> {
         .env_remove("PWD")
         .stdin(Stdio::null())
         .stderr(Stdio::inherit());
-    serde_json::from_slice(&command.output().ok()?.stdout).ok()
+    let login: Value = serde_json::from_slice(&command.output().ok()?.stdout).ok()?;
+    Some(BASE64_URL_SAFE.encode(login.to_string()))
 }
 
 /// What the role prints: the login in JSON, or nothing.

@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use super::archive::Archive;
-
 use super::{Engine, container, create, features, host_image, image, platform, run_options, shares, supervisor};
 use crate::common::model::dev_container::METADATA_LABEL;
 use crate::common::model::record::{ContainerSpec, Kind, Record, TransportChoice};
 use crate::common::model::settings::{Settings, Source};
+use crate::host::engine::EngineRequest;
 use crate::host::target::account::Account;
 use crate::host::target::bundle::{Bundle, build_id};
 use crate::host::target::{Container, Image, Result, Subject, Target, TargetError, machine};
@@ -54,11 +54,12 @@ impl Target for Docker<'_> {
     }
 
     fn start(&self, id: &str) -> Result<()> {
-        self.engine.call("start the container", self.engine.docker.start_container(id, None))
+        Ok(self.engine.call(EngineRequest::new("start the container", "POST", &format!("/containers/{id}/start")))?)
     }
 
     fn unpause(&self, id: &str) -> Result<()> {
-        self.engine.call("unpause the container", self.engine.docker.unpause_container(id))
+        let path = format!("/containers/{id}/unpause");
+        Ok(self.engine.call(EngineRequest::new("unpause the container", "POST", &path))?)
     }
 
     fn remove(&self, container: &Container) -> Result<()> {

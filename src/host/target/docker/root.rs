@@ -1,67 +1,131 @@
-//! Runs a command as root to its end. It is a docker exec, so no supervisor and no filter is above it.
+//! Runs a command to its end, usually as root. It is a docker exec, so it has no supervisor and no seccomp filter.
 
-use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
-use rustix::io::Errno;
 use tokio_util::codec::Decoder;
 
-use super::{Engine, Exec, ExecDemuxer, ExecRequest};
+use super::{Engine, ExecRequest};
 use crate::common::model::record::Record;
-use crate::common::sys::poll::{self, Interest};
+use crate::common::sys::poll;
+use crate::host::engine::{ExecDemuxer, Piece};
 use crate::host::target::{Result, TargetError};
 
-/// The engine cannot signal an exec, but it closes the exec's input when dual ends, by whatever cause.
-/// The runtime has made the shell the leader of a process group.
+/// A script that ends its command when its input closes. The engine cannot signal an exec, but it closes the exec's
+/// input when dual ends, by whatever cause. The runtime has made the shell the leader of a process group.
 pub const END_WITH_INPUT: &str = r#"exec 3<&0 </dev/null
 (trap '' TERM; read -r _ <&3; kill -s TERM 0; sleep 2; kill -s KILL 0) >/dev/null 2>&1 &
 exec 3<&-; "$@"; code=$?; kill -s KILL $!; exit $code"#;
+/// How long the engine may take to report an exit code after the output has ended.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long one of the supervisor's own small commands may take.
+const TASK_TIMEOUT: Duration = Duration::from_secs(60);
+const ACTION: &str = "run the command";
 
 impl Engine {
-    /// All of its output goes to stderr. Returns its exit code.
+    /// Runs a command of the user's. All of its output goes to stderr. Returns its exit code.
     pub fn run_as_root(self, record: &Record, mut request: ExecRequest) -> Result<i64> {
         request.argv.splice(0..0, ["/bin/sh", "-c", END_WITH_INPUT, "sh"].map(String::from));
-        let exec = self.exec(&Record { user: Some("0:0".into()), ..record.clone() }, request)?;
-        let (socket, early) = exec.start()?;
-        show(socket.as_fd(), early[..].into()).map_err(TargetError::io("show the command's output"))?;
-        exit_code(&exec)
-    }
-}
-
-fn show(socket: BorrowedFd<'_>, mut input: BytesMut) -> io::Result<()> {
-    let (mut demuxer, mut chunk) = (ExecDemuxer::default(), [0; 32 << 10]);
-    loop {
-        while let Some(piece) = demuxer.decode(&mut input)? {
+        let id = self.create_exec(&record.id, Some("0:0"), request, true)?;
+        self.run_exec(&id, &[], None, |piece| {
             // The engine reports a shell that it could not start as the shell's own output.
             if !piece.bytes.starts_with(b"OCI runtime exec failed") {
-                // The caller may have closed it, which is no reason to stop the command.
+                // The caller may have closed stderr, which is no reason to stop the command.
                 let _ = poll::write_all(io::stderr().as_fd(), &piece.bytes);
             }
+        })?;
+        match self.exit_code(&id)? {
+            (126 | 127, false) => {
+                Err(TargetError::Refused { action: ACTION, cause: "the image has no /bin/sh that runs".into() })
+            }
+            (code, _) => Ok(code),
         }
-        poll::wait(&[(socket, Interest::Read)], None)?;
-        match rustix::io::read(socket, &mut chunk) {
-            Err(Errno::AGAIN | Errno::INTR) => {}
-            // Podman resets the connection.
-            Ok(0) | Err(_) => return Ok(()),
-            Ok(count) => input.extend_from_slice(&chunk[..count]),
+    }
+
+    /// Runs one of the supervisor's small commands, and says whether it succeeded.
+    pub fn exec_as_root(self, record: &Record, argv: Vec<String>) -> Result<bool> {
+        Ok(self.run_task(&record.id, Some("0"), argv, &[])?.is_some())
+    }
+
+    /// Puts these lines in the container's /etc/hosts, in place of those from the last call. Says whether that worked.
+    pub fn set_hosts(self, record: &Record, supervisor: &[String], lines: &str) -> Result<bool> {
+        // The lines may be too many for an argument, and not every way to an engine passes on the end of the input.
+        let argv = [supervisor, &["hosts".into(), lines.len().to_string()]].concat();
+        Ok(self.run_task(&record.id, Some("0"), argv, lines.as_bytes())?.is_some())
+    }
+
+    /// Returns the command's stdout if it exits with 0. Any other end is logged, and gives `None`.
+    pub(super) fn run_task(
+        &self,
+        container: &str,
+        user: Option<&str>,
+        argv: Vec<String>,
+        input: &[u8],
+    ) -> Result<Option<Vec<u8>>> {
+        let command = argv.join(" ");
+        let id = self.create_exec(container, user, ExecRequest { argv, ..ExecRequest::default() }, true)?;
+        let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+        self.run_exec(&id, input, Some(TASK_TIMEOUT), |piece| {
+            if piece.is_stderr { stderr.extend(piece.bytes) } else { stdout.extend(piece.bytes) }
+        })?;
+        let (code, _) = self.exit_code(&id)?;
+        if code != 0 {
+            log::warn!(
+                "`{command}` exited with {code}: {}",
+                String::from_utf8_lossy(&[stdout, stderr].concat()).trim()
+            );
+            return Ok(None);
         }
+        Ok(Some(stdout))
+    }
+
+    /// Starts the exec, and returns when its output ends. `timeout` limits each wait for the command.
+    fn run_exec(&self, id: &str, input: &[u8], timeout: Option<Duration>, on_output: impl FnMut(Piece)) -> Result<()> {
+        let (socket, early) = self.start_exec(id, false)?;
+        exchange(socket.into(), input, early[..].into(), timeout, on_output).map_err(TargetError::io(ACTION))
+    }
+
+    /// The exit code, and whether the command ever started.
+    fn exit_code(&self, id: &str) -> Result<(i64, bool)> {
+        let deadline = Instant::now() + EXIT_TIMEOUT;
+        while Instant::now() < deadline {
+            let state = self.exec_state(id)?;
+            match state.code {
+                Some(code) if !state.is_running => return Ok((code, state.has_pid)),
+                _ => std::thread::sleep(Duration::from_millis(5)),
+            }
+        }
+        Err(TargetError::Refused { action: ACTION, cause: "the connection to the engine broke".into() })
     }
 }
 
-fn exit_code(exec: &Exec) -> Result<i64> {
-    let (deadline, action) = (Instant::now() + EXIT_TIMEOUT, "run the command");
-    while Instant::now() < deadline {
-        let state = exec.state()?;
-        match state.code.filter(|_| !state.is_running) {
-            Some(126 | 127) if !state.has_pid => {
-                return Err(TargetError::Refused { action, cause: "the image has no /bin/sh that runs".into() });
-            }
-            Some(code) => return Ok(code),
-            None => std::thread::sleep(Duration::from_millis(5)),
+/// A broken connection counts as the end of the output, because Podman resets it. The exit code then tells the rest.
+fn exchange(
+    mut socket: UnixStream,
+    input: &[u8],
+    mut unread: BytesMut,
+    timeout: Option<Duration>,
+    mut on_output: impl FnMut(Piece),
+) -> io::Result<()> {
+    socket.set_nonblocking(false)?;
+    // macOS refuses these on a socket whose peer has closed, where nothing can block any more.
+    let _ = socket.set_write_timeout(timeout).and(socket.set_read_timeout(timeout));
+    if let Err(error) = socket.write_all(input) {
+        log::warn!("cannot send a command its input: {error}");
+    }
+    let (mut demuxer, mut chunk) = (ExecDemuxer::default(), [0; 32 << 10]);
+    loop {
+        while let Some(piece) = demuxer.decode(&mut unread)? {
+            on_output(piece);
+        }
+        match socket.read(&mut chunk) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Err(io::ErrorKind::TimedOut.into()),
+            Ok(0) | Err(_) => return Ok(()),
+            Ok(count) => unread.extend_from_slice(&chunk[..count]),
         }
     }
-    Err(TargetError::Refused { action, cause: "the connection to the engine broke".into() })
 }

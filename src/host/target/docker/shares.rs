@@ -4,8 +4,6 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use bollard::query_parameters::ContainerArchiveInfoOptions;
-
 use super::archive::Archive;
 use super::{Engine, supervisor};
 use crate::common::model::logs::OrLog;
@@ -14,8 +12,6 @@ use crate::common::proto::RUNTIME;
 use crate::host::target::Result;
 use crate::host::target::bundle::Bundle;
 
-/// In Go's file modes, which the engine reports.
-const SOCKET_BIT: u32 = 1 << 24;
 const BIND_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// An engine in a virtual machine mounts its own directory where it has one of that name.
@@ -38,9 +34,7 @@ pub fn spare_tmpdir(engine: &Engine, record: &Record, bundle: &Bundle) -> Result
     }
     let deadline = Instant::now() + BIND_TIMEOUT;
     while Instant::now() < deadline {
-        let options = ContainerArchiveInfoOptions { path: supervisor::socket_inside() };
-        let found = engine.run(engine.docker.get_container_archive_info(&record.id, Some(options)));
-        if found.is_ok_and(|found| found.file_mode & SOCKET_BIT != 0) {
+        if engine.has_socket(&record.id, &supervisor::socket_inside()).is_ok_and(|is_bound| is_bound) {
             return Ok(None);
         }
         std::thread::sleep(Duration::from_millis(20));

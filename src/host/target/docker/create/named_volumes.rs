@@ -1,6 +1,5 @@
 //! Under `docker = "own"`, each worktree has its own of the volumes that a dev container names.
 
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use crate::common::model::grants::Docker;
@@ -13,7 +12,7 @@ use crate::host::state::claims::{self, Claim, Kind};
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{files, text};
 use crate::host::target::docker::Engine;
-use crate::host::target::docker::inventory::WORKSPACE_LABEL;
+use crate::host::target::docker::labels::WORKSPACE_LABEL;
 use crate::host::target::{Result, Subject, TargetError};
 
 /// What is known of a name that the workspace has no claim to yet.
@@ -154,7 +153,7 @@ impl Volumes<'_> {
     }
 
     fn exists(&self, name: &str) -> Result<bool> {
-        Ok(self.engine.call_if_there("inspect a volume", self.engine.docker.inspect_volume(name))?.is_some())
+        Ok(self.engine.volume(name)?.is_some())
     }
 
     fn is_named_for_checkout(&self, name: &str) -> Result<bool> {
@@ -203,7 +202,7 @@ impl Volumes<'_> {
 
     /// By a container of dual's, an editor's or compose's.
     fn is_used_by_sibling(&self, name: &str) -> Result<bool> {
-        let users = self.engine.list(&HashMap::from([("volume".into(), vec![name.into()])]))?;
+        let users = self.engine.list("volume", &[name.into()])?;
         let labels =
             [WORKSPACE_LABEL, "dual.owner", "devcontainer.local_folder", "com.docker.compose.project.working_dir"];
         let mut roots = users.iter().filter_map(|user| labels.iter().find_map(|label| user["Labels"][label].as_str()));

@@ -8,22 +8,21 @@ mod overlay;
 mod project;
 
 use std::collections::BTreeMap;
-use std::collections::HashMap;
 use std::path::PathBuf;
 
-use bollard::models::{ContainerSummary, ContainerSummaryStateEnum, VolumeCreateRequest};
-use bollard::query_parameters::{ListImagesOptions, ListVolumesOptions, RenameContainerOptions, TagImageOptions};
+use bollard::models::{ContainerSummary, VolumeCreateRequest};
 use serde_json::json;
 
 use self::model::Model;
 use self::overlay::Overlay;
 use self::project::Project;
-use super::inventory::{ID_LABEL, SPEC_LABEL};
+use super::labels::{ID_LABEL, SPEC_LABEL};
 use super::{Docker, create, image, platform};
 use crate::common::model::dev_container::Compose;
 use crate::common::model::record::{ContainerSpec, Record};
 use crate::common::model::report;
 use crate::common::model::settings::{MountRequest, Settings};
+use crate::host::engine::EngineRequest;
 use crate::host::state::{Stored, files};
 use crate::host::target::account::Account;
 use crate::host::target::{Container, Image, Result, State, Target, TargetError};
@@ -103,7 +102,7 @@ impl Target for Service<'_> {
         for target in &settings.volumes {
             let name = Some(subject.dir.volume_name(target));
             let volume = VolumeCreateRequest { name, labels: Some(request.labels()), ..Default::default() };
-            engine.call("make a volume", engine.docker.create_volume(volume))?;
+            engine.create_volume(&volume)?;
         }
         let is_duals = spec.snapshot_of.is_some() || image.name == subject.dir.id;
         let found = image::inspect(engine, &image.name)?.unwrap_or_default();
@@ -115,7 +114,7 @@ impl Target for Service<'_> {
         let file = project.save("service", &overlay)?;
         if is_duals {
             // A built service's image may be given a name of the workspace's own.
-            self.tag(&image.name, &project.model(Some(&file))?.service(&self.compose.service)?.image())?;
+            image::tag(engine, &image.name, &project.model(Some(&file))?.service(&self.compose.service)?.image())?;
         }
         let verb: &[&str] =
             if image.is_rebuilt { &["up", "--no-start"] } else { &["up", "--no-start", "--no-recreate"] };
@@ -136,8 +135,8 @@ impl Target for Service<'_> {
             .find(is_new)
             .ok_or_else(|| self.failure("make the service's container"))?;
         let id = made.id.clone().unwrap_or_default();
-        let name = RenameContainerOptions { name: subject.dir.id.clone() };
-        engine.call("name the container", engine.docker.rename_container(&id, name))?;
+        let rename = EngineRequest::new("name the container", "POST", &format!("/containers/{id}/rename"));
+        engine.call(rename.query("name", &subject.dir.id))?;
         if !model.service(&self.compose.service)?.is_read_only() {
             request.upload_account_files(&id, &self.callers_volumes(&made, spec, &model, &known_volumes))?;
         }
@@ -237,16 +236,8 @@ impl Service<'_> {
     /// Snapshots inherit the label, and have a name of dual's or none.
     fn built_image(&self) -> Result<Option<String>> {
         let (engine, ours) = (&self.docker.engine, format!("{}:", self.docker.subject.dir.id));
-        let options = ListImagesOptions {
-            filters: Some(filter(&[format!("{BUILT_FOR}={}", self.build_label())])),
-            ..Default::default()
-        };
-        let mut images = engine.call("list the images", engine.docker.list_images(Some(options)))?;
-        images.sort_by_key(|image| -image.created);
-        Ok(images
-            .into_iter()
-            .flat_map(|image| image.repo_tags)
-            .find(|tag| !tag.contains(&ours) && !tag.starts_with("<none>")))
+        let names = image::names_with_label(engine, format!("{BUILT_FOR}={}", self.build_label()))?;
+        Ok(names.into_iter().find(|name| !name.contains(&ours)))
     }
 
     /// The supervisor takes the place of a command that only keeps the container alive.
@@ -330,29 +321,10 @@ impl Service<'_> {
     }
 
     fn containers(&self, labels: &[String]) -> Result<Vec<ContainerSummary>> {
-        // bollard's type lacks some of Podman's states.
-        let known = |mut entry: serde_json::Value| {
-            if serde_json::from_value::<ContainerSummaryStateEnum>(entry["State"].clone()).is_err() {
-                entry["State"] = "exited".into();
-            }
-            serde_json::from_value(entry).map_err(Into::into).map_err(TargetError::io("read the list of containers"))
-        };
-        self.docker.engine.list(&filter(labels))?.into_iter().map(known).collect()
+        self.docker.engine.containers_with(labels)
     }
 
     fn volumes(&self) -> Result<Vec<String>> {
-        let engine = &self.docker.engine;
-        let listed = engine.call("list the volumes", engine.docker.list_volumes(None::<ListVolumesOptions>))?;
-        Ok(listed.volumes.into_iter().flatten().map(|volume| volume.name).collect())
+        Ok(self.docker.engine.volumes_with(&[])?.into_iter().map(|volume| volume.name).collect())
     }
-
-    fn tag(&self, image: &str, name: &str) -> Result<()> {
-        let (engine, (repository, tag)) = (&self.docker.engine, name.rsplit_once(':').unwrap_or((name, "latest")));
-        let options = TagImageOptions { repo: Some(repository.into()), tag: Some(tag.into()) };
-        engine.call("name the image", engine.docker.tag_image(image, Some(options)))
-    }
-}
-
-fn filter(labels: &[String]) -> HashMap<String, Vec<String>> {
-    HashMap::from([("label".into(), labels.into())])
 }

@@ -6,7 +6,8 @@ use super::model::{self, Model, ServiceModel};
 use crate::common::model::dev_container::{Compose, Fields, set};
 use crate::common::model::record::{Mount, Source};
 use crate::host::target::Result;
-use crate::host::target::docker::create::{self, Request, SHARED_MEMORY};
+use crate::host::target::docker::create::{Request, SHARED_MEMORY};
+use crate::host::target::docker::hostname;
 use crate::host::target::docker::image::Found;
 
 /// A mount's fields in the engine's API, and in a compose file.
@@ -129,7 +130,7 @@ impl Overlay<'_> {
         let has_host_name = theirs.list("extra_hosts").iter().any(|entry| entry.starts_with("host.docker.internal"));
         let defaults = [
             ("shm_size", (!theirs.has("ipc")).then(|| json!(SHARED_MEMORY))),
-            ("hostname", (has_own_network && !theirs.has("uts")).then(|| create::hostname().into())),
+            ("hostname", (has_own_network && !theirs.has("uts")).then(|| hostname().into())),
             ("userns_mode", facts.users.namespace_mode().map(Into::into)),
             ("pid", settings.shares_processes.then(|| "host".into())),
             (
