@@ -23,7 +23,7 @@ use common::sys;
 use host::target::docker::login;
 use host::{broker, calls, cli, daemon, docker, guard, router, shim, state};
 
-/// Picks the role, plays it, and returns the exit code.
+/// Picks the binary's role from its name and first argument, runs that role, and returns the exit code.
 #[cfg(not(fuzzing))]
 #[doc(hidden)]
 pub fn main(argv: Vec<OsString>) -> i32 {

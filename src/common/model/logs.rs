@@ -17,7 +17,7 @@ use super::report::{self, Failure, printable};
 
 pub const VARIABLE: &str = "DUAL_LOG";
 const DAEMON_LEVEL: LevelFilter = LevelFilter::Info;
-/// A file of this size becomes the older file, so a daemon's log takes at most twice as much.
+/// A log file of this size is renamed to `older_file`, so a daemon's log takes at most twice this much room.
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_LINE_CHARS: usize = 2000;
 
@@ -39,9 +39,11 @@ pub fn to_stderr(setting: &OsStr) {
 pub fn to_file(path: PathBuf) {
     start(Some(path), DAEMON_LEVEL);
     set_daemon_level(std::env::var_os(VARIABLE).as_deref());
-    // A panic's own message may quote any value.
+    // Only the place is logged, because a panic's message may quote any value.
     std::panic::set_hook(Box::new(|panic| {
-        panic.location().iter().for_each(|place| log::error!("panicked at {place}"))
+        if let Some(place) = panic.location() {
+            log::error!("panicked at {place}");
+        }
     }));
 }
 
@@ -55,7 +57,7 @@ pub fn older_file(path: &Path) -> PathBuf {
     path.with_added_extension("1")
 }
 
-/// For an error that has no caller to go to.
+/// Logs an error that has no caller to go to, as "cannot `doing`".
 pub trait OrLog<T> {
     fn or_log(self, doing: &str) -> Option<T>;
 }
@@ -72,7 +74,7 @@ fn level(setting: &OsStr) -> Option<LevelFilter> {
 
 fn start(file: Option<PathBuf>, level: LevelFilter) {
     *LOGGER.0.lock().unwrap_or_else(|poisoned| poisoned.into_inner()) = file;
-    // It is set already in a process that goes from stderr to a file.
+    // The logger is set already in a process that goes from stderr to a file.
     let _ = log::set_logger(&LOGGER);
     log::set_max_level(level);
 }
@@ -101,7 +103,7 @@ impl Log for Logger {
 }
 
 /// The file is opened for each line, because several processes share it, and a fork closes what it did not open.
-/// Its directory is never made: a workspace that was removed must stay so.
+/// The file's directory is never made, because a workspace that was removed must stay removed.
 fn append(path: &Path, line: &str) -> io::Result<()> {
     if path.metadata().is_ok_and(|file| file.len() + line.len() as u64 > MAX_FILE_BYTES) {
         fs::rename(path, older_file(path))?;

@@ -6,7 +6,7 @@ use rustix::fs::Mode;
 use rustix::process::{self, Resource, Rlimit};
 use serde::{Deserialize, Serialize};
 
-/// Limits travel by their place in this list, so those that only Linux has come last.
+/// Limits are sent by their position in this list, so those that only Linux has come last.
 const RESOURCES: &[Resource] = &[
     Resource::Cpu,
     Resource::Fsize,
@@ -37,7 +37,7 @@ const RESOURCES: &[Resource] = &[
 pub struct Limits {
     umask: u16,
     niceness: i32,
-    /// Soft and hard; `None` is unlimited.
+    /// Each resource's soft and hard limit. `None` is unlimited.
     resources: Vec<(Option<u64>, Option<u64>)>,
 }
 
@@ -51,7 +51,7 @@ impl Limits {
         }
     }
 
-    /// Comes as close as it may: no process can raise its hard limits or its priority.
+    /// Gives this process the limits, as far as it may. An ordinary process cannot raise its hard limits or its priority.
     pub fn adopt(&self) {
         process::umask(Mode::from_bits_truncate(self.umask as _));
         let _ = process::setpriority_process(None, self.niceness);
@@ -63,13 +63,13 @@ impl Limits {
     }
 }
 
-/// A Mac allows a user some thousand processes. Linux would count against that every thread of the uid's, in
-/// all containers, so the container's own limit holds instead.
+/// The limit as it is to apply in the container. A Mac allows a user only a few thousand processes, and Linux would count
+/// every thread of that uid in all containers against that number. So the container's own limit holds instead.
 fn carried(system: &str, resource: Resource, limit: Rlimit) -> Rlimit {
     if system == "macos" && resource == Resource::Nproc { Rlimit { current: None, maximum: None } } else { limit }
 }
 
-/// Reading it means changing it for a moment, so it is read once, as the process starts.
+/// Reading the umask changes it for a moment, so call this once, when the process starts.
 pub fn umask() -> u16 {
     let umask = process::umask(Mode::empty());
     process::umask(umask);
@@ -88,8 +88,8 @@ pub fn descriptor_limit() -> u32 {
     process::getrlimit(Resource::Nofile).current.and_then(|limit| limit.try_into().ok()).unwrap_or(u32::MAX)
 }
 
-/// For a process that moves bytes in large pieces. By default glibc gives freed memory back at once,
-/// and every piece then pays for new pages.
+/// Speeds up a process that moves bytes in large pieces. By default glibc gives freed memory back to the kernel at once,
+/// and every piece then needs new pages.
 pub fn keep_freed_memory() {
     #[cfg(target_env = "gnu")]
     // SAFETY: these only set numbers, under the allocator's lock.

@@ -11,8 +11,8 @@ use rustix::process::Pid;
 use super::descriptors::{self, Holder};
 use super::signals;
 
-/// Forks only a process that has one thread: the others' locks would stay locked in the child.
-/// One that forks often keeps this, and with it the way to its count of threads.
+/// Forks only a process that has one thread, because the locks of other threads would stay locked in the child.
+/// A process that forks often keeps its `Forker`, which holds open the directory that lists its threads.
 pub struct Forker {
     #[cfg(target_os = "linux")]
     threads: (u32, std::fs::File),
@@ -26,7 +26,7 @@ impl Forker {
         })
     }
 
-    /// A directory has two links, and one for each directory in it.
+    /// A directory has two links, and one more for each directory in it. So three links mean one thread.
     #[cfg(target_os = "linux")]
     fn has_one_thread(&self) -> bool {
         let (pid, threads) = &self.threads;
@@ -75,8 +75,8 @@ pub fn passes_alone(test: fn()) -> bool {
     ended.is_ok_and(|ended| ended.is_some_and(|(_, status)| status.exit_status() == Some(0)))
 }
 
-/// As `fork`, for a child that lives on and must not hold the parent's pipes and locks. It gets
-/// `state` and nothing else: `main` cannot capture, so no other owner of a descriptor is in its reach.
+/// Like `fork`, for a child that lives on and must not hold the parent's pipes and locks. The child gets `state` and
+/// nothing else. `main` cannot capture, so the child can reach no other owner of a descriptor.
 pub fn fork_with<T: Holder + 'static>(state: T, main: fn(T) -> i32) -> io::Result<Pid> {
     fork(move || {
         signals::forget_pipe();
@@ -128,7 +128,7 @@ impl Launch {
     }
 }
 
-/// Why a file that is there could not be run.
+/// Says why a file that exists could not be run.
 pub fn why_not_run(error: &io::Error) -> String {
     match error.kind() {
         io::ErrorKind::NotFound => "the interpreter or loader that it names is not there".into(),
@@ -136,7 +136,7 @@ pub fn why_not_run(error: &io::Error) -> String {
     }
 }
 
-/// The first bytes of a file: as many as the kernel reads of a `#!` line.
+/// The first bytes of a file, as many as the kernel reads of a `#!` line.
 pub fn head(file: &Path) -> io::Result<Vec<u8>> {
     let mut head = Vec::with_capacity(256);
     io::Read::read_to_end(&mut io::Read::take(std::fs::File::open(file)?, 256), &mut head)?;
@@ -161,7 +161,7 @@ pub fn in_own_session(command: &mut std::process::Command) {
     unsafe { std::os::unix::process::CommandExt::pre_exec(command, || Ok(rustix::process::setsid().map(drop)?)) };
 }
 
-/// Started through `/proc` or its own loader, it would be listed under that name.
+/// Sets the name that `ps` shows. A process that was started through `/proc` or a loader would have that file's name.
 pub fn set_name(name: &str) {
     let _ = std::fs::write("/proc/self/comm", name);
 }

@@ -1,12 +1,13 @@
-//! Makes a thread a batch job for as long as it relays bulk. Only Linux has that.
+//! A thread's scheduling policy. Only Linux has these policies.
 //!
-//! A relay that is woken takes the CPU from its sender, and so finds only that one write. A batch job waits
-//! for its turn, and then moves many at once. Its share of the CPU is the same.
+//! A thread is a batch job for as long as it relays much data. An ordinary thread that a write wakes takes the CPU from
+//! the writer, and so finds only that one write. A batch job waits for its turn, and then moves many writes at once. Its
+//! share of the CPU is the same.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-/// Bulk is at least so much in one period.
+/// A transfer of at least this many bytes in one period is called bulk.
 const BULK: usize = 1 << 20;
 const PERIOD: Duration = Duration::from_millis(50);
 
@@ -16,7 +17,7 @@ thread_local! {
     static IS_BATCH: Cell<bool> = const { Cell::new(false) };
 }
 
-/// To be called for each piece that this thread passes on. The first one after a quiet period ends the bulk.
+/// Call this for each piece that the thread passes on. The first piece after a quiet period ends the batch job.
 pub fn count_relayed(bytes: usize) {
     let (start, before) = RELAYED.get();
     let elapsed = start.elapsed();
@@ -27,7 +28,7 @@ pub fn count_relayed(bytes: usize) {
     set_batch(is_bulk(before, elapsed));
 }
 
-/// For a thread that is about to start a process, which would inherit its policy.
+/// Call this before the thread starts a process, because the process would inherit the thread's policy.
 pub fn end_bulk() {
     set_batch(false);
 }

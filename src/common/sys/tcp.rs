@@ -1,6 +1,6 @@
 //! The TCP sockets of this network namespace, and the processes that have them.
 //!
-//! They come from the kernel's socket diagnostics, as `/proc/net/tcp` takes milliseconds to read.
+//! The list comes from the kernel's socket diagnostics, because `/proc/net/tcp` takes milliseconds to read.
 
 use std::io;
 use std::net::SocketAddr;
@@ -9,7 +9,7 @@ use netlink_packet_core::{NLM_F_DUMP, NLM_F_REQUEST, NetlinkHeader, NetlinkMessa
 use netlink_packet_sock_diag::SockDiagMessage;
 use netlink_packet_sock_diag::inet::{ExtensionFlags, InetRequest, InetResponseHeader, SocketId, StateFlags};
 
-/// Bound, and neither listening nor connected. Older kernels than 6.8 list none.
+/// The state of a socket that is bound, and neither listens nor is connected. Kernels before 6.8 list no such socket.
 const BOUND: StateFlags = StateFlags::from_bits_retain(1 << 13);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -17,7 +17,7 @@ pub struct Entry {
     pub address: SocketAddr,
     pub inode: u64,
     pub uid: u32,
-    /// Of a listener.
+    /// This has a meaning only for a listener.
     pub backlog: u32,
 }
 
@@ -29,7 +29,7 @@ pub fn bound() -> io::Result<Vec<Entry>> {
     all(BOUND)
 }
 
-/// One end of a connection.
+/// The socket at the `local` end of a connection.
 pub fn find(local: SocketAddr, peer: SocketAddr) -> Option<Entry> {
     let socket_id = SocketId {
         source_port: local.port(),
@@ -75,7 +75,7 @@ fn ask(requests: &[InetRequest], flags: u16) -> io::Result<Vec<Entry>> {
     Ok(entries)
 }
 
-/// Says whether that was the answer's end.
+/// Adds the sockets in one datagram of the kernel's answer, and returns whether that answer is complete.
 fn decode(mut bytes: &[u8], entries: &mut Vec<Entry>) -> io::Result<bool> {
     while !bytes.is_empty() {
         let message = NetlinkMessage::<SockDiagMessage>::deserialize(bytes).map_err(io::Error::other)?;

@@ -24,17 +24,23 @@ use crate::host::policy::socket::Client;
 use crate::host::target::docker::{Api, supervisor};
 
 impl Broker {
-    /// It is asked for each connection, so that `dual trust` holds at once. `None` if there is no access.
+    /// Returns `None` if the container has no access to the engine. Each connection gets a new proxy, so that a
+    /// `dual trust` takes effect at once.
     pub fn proxy(&self) -> Option<Proxy> {
         let record = self.record.borrow();
-        let docker = Some(grants::of_container(&self.daemon.home, &record, &self.invocation).docker)
-            .filter(|&docker| docker != Docker::None)?;
+        let docker = grants::of_container(&self.daemon.home, &record, &self.invocation).docker;
+        if docker == Docker::None {
+            return None;
+        }
         let (spec, api) = (&record.spec, Api::find(&self.invocation).or_log("find the engine")?);
-        // An engine in a virtual machine has its own socket at the usual path.
-        let real: PathBuf = api.socket().filter(|_| spec.is_local).unwrap_or(ENGINE_SOCKET.as_ref()).into();
+        let real: PathBuf = match api.socket() {
+            Some(socket) if spec.is_local => socket.into(),
+            // An engine in a virtual machine has its own socket at the usual path.
+            _ => ENGINE_SOCKET.into(),
+        };
         let sockets =
             [ENGINE_SOCKET.into(), Directory::of(self.dir.hash()).engine_socket()].map(|inside| (inside, real.clone()));
-        let workspace = spec.inside(&spec.workspace).filter(|_| spec.kind == Kind::Attached);
+        let workspace = if spec.kind == Kind::Attached { spec.inside(&spec.workspace) } else { None };
         Some(Proxy {
             owner: Owner::new(&self.daemon.home, &spec.workspace, api, &self.invocation),
             is_own: docker == Docker::Own,
@@ -45,31 +51,33 @@ impl Broker {
         })
     }
 
-    /// Where the kernel is shared, clients can connect to the broker itself, and no byte crosses the link.
-    /// If this fails, the mux's socket stays at the path.
-    pub async fn take_engine_socket(self: &Rc<Self>, path: PathBuf) -> Option<AbortOnDropHandle<()>> {
-        let is_direct = matches!(self.record.borrow().transport, TransportChoice::Direct { .. });
-        let supervisor = is_direct.then(|| supervisor::socket(&self.dir))?;
-        let listener = spawn_blocking(move || supervisor::fetch_listener(&supervisor, path))
-            .await
-            .ok()?
-            .or_log("take the container's docker socket")?;
-        let (broker, listener) = (Rc::clone(self), UnixListener::from_std(listener).ok()?);
-        Some(AbortOnDropHandle::new(link::spawn(async move {
-            loop {
-                match (link::accept_if(&listener, |_| true).await.into_std(), broker.proxy()) {
-                    (Ok(client), Some(proxy)) => {
-                        descriptors::widen_socket(client.as_fd());
-                        link::spawn(broker.tasks.track_future(async move { proxy.serve(client.into()).await }));
-                    }
-                    (Ok(_), None) => broker.log_refusal("Engine"),
-                    (Err(error), _) => log::warn!("cannot accept at the docker socket: {error}"),
+    /// Where the kernel is shared, the broker puts a socket of its own at the path, so that no byte crosses the link.
+    /// Returns the task that accepts on it. If this fails, the mux's socket stays at the path.
+    pub async fn take_engine_socket(self: &Rc<Self>, path: PathBuf) -> io::Result<Option<AbortOnDropHandle<()>>> {
+        if !matches!(self.record.borrow().transport, TransportChoice::Direct { .. }) {
+            return Ok(None);
+        }
+        let supervisor = supervisor::socket(&self.dir);
+        let listener = spawn_blocking(move || supervisor::fetch_listener(&supervisor, path)).await??;
+        let accepting = Rc::clone(self).accept_engine_clients(UnixListener::from_std(listener)?);
+        Ok(Some(AbortOnDropHandle::new(link::spawn(accepting))))
+    }
+
+    async fn accept_engine_clients(self: Rc<Self>, listener: UnixListener) {
+        loop {
+            match (link::accept_if(&listener, |_| true).await.into_std(), self.proxy()) {
+                (Ok(client), Some(proxy)) => {
+                    descriptors::widen_socket(client.as_fd());
+                    link::spawn(self.tasks.track_future(async move { proxy.serve(client.into()).await }));
                 }
+                (Ok(_), None) => self.log_refusal("Engine"),
+                (Err(error), _) => log::warn!("cannot accept at the docker socket: {error}"),
             }
-        })))
+        }
     }
 }
 
+/// Serves a client of the docker socket whose connection comes over the link.
 pub async fn serve(proxy: Proxy, channel: Channel) -> io::Result<()> {
     let (ours, theirs) = UnixStream::pair()?;
     descriptors::widen_socket(theirs.as_fd());

@@ -1,4 +1,4 @@
-//! What the container asks of the host. Whatever it claims, it is this workspace that asks.
+//! Answers what the container asks of the host. Every request counts as this workspace's, whatever it claims.
 
 use std::io;
 use std::rc::Rc;

@@ -11,14 +11,16 @@ use crate::common::proto::link::{self, Channel, LOOPBACKS, Socket};
 use crate::host::router::membership::PortSource;
 
 impl Broker {
+    /// Whether the container may connect to that address of the host's.
     pub fn may_reach(&self, address: SocketAddr) -> bool {
         let is_open =
             self.record.borrow().localhost.host_ports == HostPorts::Auto || self.ports.is_reserved(address.port());
         is_open && LOOPBACKS.contains(&address.ip())
     }
 
+    /// Connects on the host, tells the container whether that worked, and joins the channel to the connection.
     pub async fn join_host(&self, channel: Channel, address: SocketAddr, can_refuse: bool) -> io::Result<()> {
-        // The container's resolver may put the two in another order than the host's.
+        // The container's resolver may order 127.0.0.1 and ::1 differently from the host's, so both are tried.
         let other = LOOPBACKS[usize::from(address.is_ipv4())];
         let connected = match self.ports.on_host(address.port()) {
             Some(port) => {
@@ -34,7 +36,7 @@ impl Broker {
         Ok(())
     }
 
-    /// The port may be the router's, which must then know whose connection this is.
+    /// The router may hold the port, and must then know which workspace the connection comes from.
     async fn connect(&self, address: SocketAddr, can_refuse: bool) -> io::Result<TcpStream> {
         let socket = link::socket_for(address)?;
         socket.bind((address.ip(), 0).into())?;

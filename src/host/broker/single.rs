@@ -1,4 +1,4 @@
-//! A link of its own for one command, which ends with it.
+//! A link that serves one command in place of the broker, and ends with that command.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -6,6 +6,7 @@ use std::os::unix::net::UnixStream;
 
 use super::start::greet;
 use crate::common::model::invocation::Invocation;
+use crate::common::model::logs::OrLog;
 use crate::common::model::record::Record;
 use crate::common::proto::link::{self, Open, Socket};
 use crate::common::sys::descriptors::Holder;
@@ -23,7 +24,7 @@ impl Holder for Ends {
     }
 }
 
-/// The socket leads to a session, as the broker's does after `BrokerRequest::Command`.
+/// The returned socket leads to a session, like the broker's socket after `BrokerRequest::Command`.
 pub fn open(record: &Record, dir: &WorkspaceDir, invocation: &Invocation) -> io::Result<UnixStream> {
     let (ours, theirs) = UnixStream::pair()?;
     process::fork_with(Ends(target::connect(record, dir, invocation).map_err(io::Error::other)?, theirs), carry)?;
@@ -31,7 +32,7 @@ pub fn open(record: &Record, dir: &WorkspaceDir, invocation: &Invocation) -> io:
 }
 
 fn carry(Ends(connection, caller): Ends) -> i32 {
-    // The terminal's signals are the command's.
+    // The terminal's signals are meant for the command, so this process leaves the terminal's session.
     let _ = rustix::process::setsid();
     signals::reset_all();
     let _peers_may_leave = Override::ignore(libc::SIGPIPE);
@@ -40,5 +41,5 @@ fn carry(Ends(connection, caller): Ends) -> i32 {
         link::join(link.open(&Open::Command).await?, Socket::unix(caller)?).await;
         io::Result::Ok(())
     });
-    i32::from(carried.flatten().is_err())
+    i32::from(carried.flatten().or_log("carry the command").is_none())
 }

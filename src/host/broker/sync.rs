@@ -32,16 +32,20 @@ impl Broker {
         Ok(())
     }
 
-    /// The caller's command runs from the first report until it sends a byte, or hangs up.
+    /// Syncs before and after a command. The command runs from the first report until the caller sends a byte or
+    /// hangs up.
     pub async fn sync_for(&self, mut caller: tokio::net::UnixStream, is_call: bool) -> io::Result<()> {
         let started = self.settle(Moment::Start, &mut caller, is_call).await;
         if started.is_ok() && caller.read_u8().await.is_ok() {
             return self.settle(Moment::End, &mut caller, is_call).await;
         }
-        self.sync.borrow().iter().for_each(|sync| sync.ask(Moment::End, None));
+        if let Some(sync) = &*self.sync.borrow() {
+            sync.ask(Moment::End, None);
+        }
         started
     }
 
+    /// Asks for a round of the sync, and sends the caller its progress and then its report.
     pub async fn settle(&self, moment: Moment, caller: &mut tokio::net::UnixStream, is_call: bool) -> io::Result<()> {
         let (answer, mut answered) = oneshot::channel();
         let progress = {
@@ -58,7 +62,7 @@ impl Broker {
                     let answer = answer.map_err(io::Error::other)?;
                     let has_ended = answer.is_err();
                     let sent = link::send(caller, &answer.map_or_else(Update::Ended, Update::Done)).await;
-                    // No command may go on against files that are no longer kept in step.
+                    // No command may go on against files that are no longer synced.
                     if has_ended {
                         self.retired.cancel();
                         self.stopped.cancel();

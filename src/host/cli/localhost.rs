@@ -83,7 +83,7 @@ pub fn kill(invocation: &Invocation, port: u16) -> Result<()> {
             report::note(format!("ended the server on port {port} in {name}"));
             Ok(())
         }
-        Killed::NoServer if is_published(&workspace, port) => {
+        Killed::NoServer if is_published(&workspace, port)? => {
             Err(Failure::new(format!("port {port} in {name} belongs to one of its docker containers"))
                 .hint("`dual status` lists them, and `dual down` stops them"))
         }
@@ -96,7 +96,8 @@ pub fn kill(invocation: &Invocation, port: u16) -> Result<()> {
     }
 }
 
-fn is_published(workspace: &TrustedWorkspace, port: u16) -> bool {
+/// Whether one of the workspace's own containers publishes the port.
+fn is_published(workspace: &TrustedWorkspace, port: u16) -> Result<bool> {
     let published = publisher::client(&workspace.home, &workspace.root).list_blocking();
-    published.is_ok_and(|all| all.iter().any(|published| published.port == port))
+    Ok(published.context("ask the publisher for its ports")?.iter().any(|published| published.port == port))
 }

@@ -6,7 +6,7 @@ use tokio::net::TcpStream;
 use super::flow::{Broken, Flow};
 use super::message::{Body, MAX_HEAD};
 
-/// False if its end cannot be found.
+/// Returns false if the body's end cannot be found.
 pub async fn pass_body(body: Body, from: &mut Flow<'_>, to: &TcpStream) -> Result<bool, Broken> {
     match body {
         Body::Length(length) => from.pass(length),
@@ -19,16 +19,7 @@ pub async fn pass_body(body: Body, from: &mut Flow<'_>, to: &TcpStream) -> Resul
 async fn pass_chunks(from: &mut Flow<'_>, to: &TcpStream) -> Result<bool, Broken> {
     let mut is_at_trailers = false;
     loop {
-        let step =
-            match is_at_trailers {
-                false => size_line(from.unseen()),
-                true => httparse::parse_headers(from.unseen(), &mut [httparse::EMPTY_HEADER; 32]).ok().map(|status| {
-                    match status {
-                        Status::Complete((length, _)) => Status::Complete((length, 0)),
-                        Status::Partial => Status::Partial,
-                    }
-                }),
-            };
+        let step = if is_at_trailers { trailers(from.unseen()) } else { size_line(from.unseen()) };
         match step {
             Some(Status::Complete((length, 0))) => {
                 from.pass(length as u64);
@@ -36,7 +27,7 @@ async fn pass_chunks(from: &mut Flow<'_>, to: &TcpStream) -> Result<bool, Broken
                     return Ok(true);
                 }
             }
-            // With the line end after the chunk's bytes.
+            // The two bytes are the line end that follows the chunk's data.
             Some(Status::Complete((length, size))) => from.pass(size.saturating_add(length as u64 + 2)),
             Some(Status::Partial) if from.unseen().len() < MAX_HEAD && from.advance(to).await? => {}
             _ => return Ok(false),
@@ -44,7 +35,16 @@ async fn pass_chunks(from: &mut Flow<'_>, to: &TcpStream) -> Result<bool, Broken
     }
 }
 
-/// httparse takes a line feed for part of an extension. Some servers end the line there, and so would read other chunks.
+/// Parses the fields after the last chunk. Gives their length, with a size of 0 like the last chunk's.
+fn trailers(bytes: &[u8]) -> Option<Status<(usize, u64)>> {
+    match httparse::parse_headers(bytes, &mut [httparse::EMPTY_HEADER; 32]).ok()? {
+        Status::Complete((length, _)) => Some(Status::Complete((length, 0))),
+        Status::Partial => Some(Status::Partial),
+    }
+}
+
+/// Gives the line's length and the chunk's size. A line with a bare line feed is refused: httparse takes that for part
+/// of an extension, while some servers end the line there, and so would find other chunks.
 fn size_line(bytes: &[u8]) -> Option<Status<(usize, u64)>> {
     match httparse::parse_chunk_size(bytes).ok()? {
         Status::Complete((length, _)) if bytes[..length - 1].contains(&b'\n') => None,

@@ -13,7 +13,7 @@ pub enum Body {
     Rest,
 }
 
-/// What the length of a response depends on.
+/// The kinds of request that differ in how the length of their response is found.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     Plain,
@@ -24,13 +24,15 @@ pub enum Kind {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Response {
+    /// The head's length in bytes.
     pub length: usize,
     pub body: Body,
-    /// It is no 100 or 103, which another response follows.
+    /// False for a 100 or a 103, which another response follows.
     pub is_final: bool,
 }
 
-/// `None` until the head is whole. What is no response has no head, and is all body.
+/// Parses the response to a request of that kind. Returns `None` until the head is whole. Bytes that are no response
+/// count as a body with no head.
 pub fn response(bytes: &[u8], to: Option<Kind>) -> Option<Response> {
     let mut headers = [EMPTY_HEADER; MAX_HEADERS];
     let mut parsed = httparse::Response::new(&mut headers);
@@ -48,7 +50,7 @@ pub fn response(bytes: &[u8], to: Option<Kind>) -> Option<Response> {
     }
 }
 
-/// As RFC 9112, section 6.3 has it.
+/// The body that the headers announce, by RFC 9112, section 6.3.
 pub fn body(headers: &[Header<'_>]) -> Option<Body> {
     let last = |name: &'static str| values(headers, name).flat_map(|value| value.split(',')).last().map(str::trim);
     match last("transfer-encoding") {

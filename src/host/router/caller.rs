@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-/// `None` if it is another user's, or gone.
+/// Returns `None` if the process is another user's, or has closed the connection.
 #[cfg(target_os = "linux")]
 pub async fn directory(theirs: SocketAddr, ours: SocketAddr) -> Option<PathBuf> {
     use std::cell::Cell;
@@ -13,7 +13,7 @@ pub async fn directory(theirs: SocketAddr, ours: SocketAddr) -> Option<PathBuf> 
     thread_local!(static LAST: Cell<(u32, u32)> = const { Cell::new((0, 0)) });
     let user = rustix::process::geteuid();
     let inode = tcp::find(theirs, ours).filter(|socket| socket.uid == user.as_raw() || user.is_root())?.inode;
-    // One program tends to make many connections, on the same descriptor or the next.
+    // One program tends to make many connections, on the same descriptor or the next, so the last caller is tried first.
     let (pid, last) = LAST.get();
     let again = (last..last + 3).find(|&descriptor| tcp::inode_at(pid, descriptor) == Some(inode));
     LAST.set(match again {
@@ -21,10 +21,14 @@ pub async fn directory(theirs: SocketAddr, ours: SocketAddr) -> Option<PathBuf> 
         None => tokio::task::spawn_blocking(move || tcp::holders(&[inode]).next()).await.ok()??,
     });
     let directory = std::fs::read_link(format!("/proc/{}/cwd", LAST.get().0)).ok()?;
-    Some(directory.to_str().and_then(|path| path.strip_suffix(" (deleted)")).map_or(directory.clone(), Into::into))
+    // The kernel marks a directory that has been removed.
+    match directory.to_str().and_then(|path| path.strip_suffix(" (deleted)")) {
+        Some(removed) => Some(removed.into()),
+        None => Some(directory),
+    }
 }
 
-/// `None` if it is another user's, or gone.
+/// Returns `None` if the process is another user's, or has closed the connection.
 #[cfg(target_os = "macos")]
 pub async fn directory(theirs: SocketAddr, ours: SocketAddr) -> Option<PathBuf> {
     use crate::common::sys::libproc;

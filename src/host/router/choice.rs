@@ -1,64 +1,73 @@
-//! Which workspace answers on a port that several may have. No I/O happens here.
+//! The rules for which workspace answers on a port that several may have. No I/O happens here.
+//!
+//! A new kind of clue gets a field in `Clues` and a rank in `Clues::places`, and `routing` gathers it.
 
 use crate::host::config::place::Place;
 
+/// Where the process that connects has its working directory.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub enum Caller {
     In(Place),
-    /// Its directory is in no workspace.
+    /// The directory is in no workspace.
     #[default]
     Outside,
-    /// It is another user's, or it has closed the connection already.
+    /// The process is another user's, or has closed the connection already.
     Unreadable,
 }
 
+/// All that points to the workspace that a connection is meant for.
 #[derive(Debug, Clone, Default)]
 pub struct Clues {
-    /// From the Host header, or the TLS server name.
+    /// The workspace that the Host header or the TLS server name names.
     pub host: Option<Place>,
-    /// From Origin or Referer.
+    /// The workspace that Origin or Referer names.
     pub page: Option<Place>,
     pub caller: Caller,
+    /// The workspace that `dual focus` chose.
     pub focus: Option<Place>,
-    /// The one that had the port first. It may be restarting its server.
+    /// The workspace that had the port first. It may be restarting its server.
     pub first: Option<Place>,
 }
 
 impl Clues {
-    /// The strongest first.
+    /// The places that the clues point to, from the strongest clue to the weakest.
     pub fn places(&self) -> impl Iterator<Item = &Place> {
         let caller = if let Caller::In(place) = &self.caller { Some(place) } else { None };
         [self.host.as_ref(), self.page.as_ref(), caller, self.focus.as_ref(), self.first.as_ref()].into_iter().flatten()
     }
 }
 
-/// `servers` have the port now, in the order in which they got it. `has_siblings` says whether a server's repository
-/// has other checkouts. `None` fails the connection.
+/// Returns the index of the server that answers, or `None` if the connection must fail. `servers` are the workspaces
+/// that listen on the port, in the order in which they got it. `has_siblings` says whether a workspace's repository has
+/// other checkouts.
 pub fn choose(servers: &[&Place], clues: &Clues, has_siblings: impl Fn(&Place) -> bool) -> Option<usize> {
-    let own = |place: &Place| servers.iter().position(|server| server.root == place.root);
+    let server_in = |place: &Place| servers.iter().position(|server| server.root == place.root);
     if let Some(named) = &clues.host {
-        return own(named);
+        return server_in(named);
     }
-    let has_sibling = |place: &Place| servers.iter().any(|server| server.is_sibling_of(place));
-    // The caller may be in any of those checkouts.
+    let sibling_serves = |place: &Place| servers.iter().any(|server| server.is_sibling_of(place));
+    // A caller that cannot be read may be in any checkout of a server's repository.
     if clues.page.is_none()
         && clues.caller == Caller::Unreadable
-        && servers.iter().any(|server| has_sibling(server) || has_siblings(server))
+        && servers.iter().any(|server| sibling_serves(server) || has_siblings(server))
     {
         return None;
     }
     let mut places = clues.places();
     while let Some(place) = places.next() {
-        // A monorepo's front end and its API are two workspaces in one checkout. Later clues pick among those.
-        let is_beside = |index: &usize| place.checkout.is_some() && servers[*index].checkout == place.checkout;
-        if let Some(beside) = (0..servers.len()).find(is_beside) {
-            return own(place).or_else(|| places.filter_map(own).find(is_beside)).or(Some(beside));
+        // A monorepo's front end and its API are two workspaces in one checkout. Weaker clues pick among them.
+        let is_in_same_checkout =
+            |index: &usize| place.checkout.is_some() && servers[*index].checkout == place.checkout;
+        if let Some(neighbour) = (0..servers.len()).find(is_in_same_checkout) {
+            return server_in(place)
+                .or_else(|| places.filter_map(server_in).find(is_in_same_checkout))
+                .or(Some(neighbour));
         }
-        if own(place).is_some() || has_sibling(place) {
-            return own(place);
+        if server_in(place).is_some() || sibling_serves(place) {
+            return server_in(place);
         }
     }
-    (!servers.is_empty()).then_some(0)
+    if servers.is_empty() { None } else { Some(0) }
 }
 
 #[cfg(test)]

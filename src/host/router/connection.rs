@@ -7,7 +7,7 @@ use tokio::net::TcpStream;
 
 use super::Router;
 use super::exchange::Exchange;
-use super::head::{self, Names, Opening, Request};
+use super::head::{self, Names, Opening, RequestHead};
 use super::member::Member;
 use super::page;
 use super::routing::Route;
@@ -17,11 +17,12 @@ use crate::common::proto::link;
 use crate::host::http::flow::{self, Broken, Flow};
 use crate::host::http::message::Kind;
 
-/// How long the rest of a first line or a ClientHello may take. After that it is another protocol.
+/// How long the rest of a first line or a ClientHello may take. After that, the bytes count as another protocol.
 const OPENING_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long a client has to read the router's own response.
 const LINGER_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// A connection to a workspace's server.
 struct Upstream {
     /// A client may stay connected long after the workspace has left, and must not keep its spare sockets open.
     member: Weak<Member>,
@@ -57,8 +58,8 @@ impl Connection<'_> {
         }
         let mut early = None;
         if self.input.read_now().is_err() {
-            // Until one of the two speaks, it is not known whether there will be a name. Where nobody
-            // may answer without one, a server is still needed to show that none will come.
+            // The client has sent nothing yet. It may be about to send a name, or be waiting for the server to speak
+            // first. Even where no server may answer without a name, only a server's greeting tells the two apart.
             let chosen = self.route.choose(&Names::default()).await;
             let may_answer = chosen.is_some();
             if self.input.read_now().is_err() {
@@ -68,10 +69,10 @@ impl Connection<'_> {
                 tokio::select! {
                     biased;
                     read = self.input.read() => drop(read?),
-                    // A response to no request is a timeout's, for a connection that a browser made ahead.
-                    _ = server.peek(&mut greeting) => match early.filter(|_| may_answer && &greeting != b"HTTP/") {
-                        Some(upstream) => return self.join(upstream).await,
-                        None => return Err(Broken::Write),
+                    // An HTTP response to no request is the server's time-out for a connection that a browser made ahead.
+                    _ = server.peek(&mut greeting) => match early {
+                        Some(upstream) if may_answer && &greeting != b"HTTP/" => return self.join(upstream).await,
+                        _ => return Err(Broken::Write),
                     },
                 }
             }
@@ -87,15 +88,17 @@ impl Connection<'_> {
         }
     }
 
-    /// Reads until it is clear what comes.
+    /// Reads until `parse` can tell what the client is sending.
     async fn opening(&mut self, parse: fn(&[u8]) -> Opening) -> Result<Opening, Broken> {
         loop {
-            let has_more = match (!self.input.unseen().is_empty()).then(|| parse(self.input.unseen())) {
-                None | Some(Opening::Incomplete) => self.input.read().await?,
-                Some(Opening::Unsure) => {
+            let unseen = self.input.unseen();
+            let opening = if unseen.is_empty() { Opening::Incomplete } else { parse(unseen) };
+            let has_more = match opening {
+                Opening::Incomplete => self.input.read().await?,
+                Opening::Unsure => {
                     tokio::time::timeout(OPENING_TIMEOUT, self.input.read()).await.unwrap_or(Ok(false))?
                 }
-                Some(clear) => return Ok(clear),
+                clear => return Ok(clear),
             };
             if !has_more {
                 return Ok(Opening::Opaque(Names::default()));
@@ -103,7 +106,7 @@ impl Connection<'_> {
         }
     }
 
-    /// `early` is used if it is to the right workspace.
+    /// Connects to the server that the names choose. The `early` connection is used if it leads to that server.
     async fn connect(&mut self, names: &Names, early: Option<Upstream>) -> Option<Upstream> {
         let chosen = self.route.choose(names).await?;
         if let Some(upstream) = early.filter(|early| early.leads_to(&chosen)) {
@@ -112,7 +115,7 @@ impl Connection<'_> {
         if let Some(upstream) = self.dial(Some(Rc::clone(&chosen))).await {
             return Some(upstream);
         }
-        // Its server has ended, or moved, since the last scan.
+        // The member's server has ended or moved since the last scan.
         chosen.scan().await;
         let chosen = self.route.choose(names).await;
         self.dial(chosen).await
@@ -131,11 +134,11 @@ impl Connection<'_> {
         both(requests, Flow::new(&socket).finish(self.client), &socket).await.map(drop)
     }
 
-    async fn serve_http(&mut self, mut request: Request, mut early: Option<Upstream>) -> Result<(), Broken> {
+    async fn serve_http(&mut self, mut request: RequestHead, mut early: Option<Upstream>) -> Result<(), Broken> {
         loop {
             let Some(upstream) = self.connect(&request.names, early.take()).await else {
                 let listed = self.route.listed();
-                // With no server at all, a loop that waits for one must see a failure.
+                // A script that polls until the port has a server must see the connection fail, and not a response.
                 if listed.is_empty() {
                     return Err(Broken::Write);
                 }
@@ -153,13 +156,13 @@ impl Connection<'_> {
         }
     }
 
-    /// Returns the first request that is not for this server, once those before it are answered.
+    /// Returns the first request that is not for this server, once all earlier requests are answered.
     async fn send_requests(
         &mut self,
-        mut request: Request,
+        mut request: RequestHead,
         to: &Upstream,
         exchange: &Exchange,
-    ) -> Result<Option<Request>, Broken> {
+    ) -> Result<Option<RequestHead>, Broken> {
         while exchange.send(&request, &mut self.input, &to.socket).await? {
             request = match self.opening(head::next_request).await? {
                 Opening::Http(next) => next,
@@ -186,7 +189,7 @@ impl Connection<'_> {
     }
 }
 
-/// Runs both directions until they have ended, or the client's has come to something for another server.
+/// Runs both directions until they have ended, or until the client sends a request for another server.
 async fn both<T>(
     requests: impl Future<Output = Result<Option<T>, Broken>>,
     responses: impl Future<Output = Result<(), Broken>>,
@@ -197,7 +200,7 @@ async fn both<T>(
         biased;
         sent = &mut requests => match sent {
             Ok(Some(_)) | Err(Broken::Read) => sent,
-            // A server that takes no more may still have its last words to deliver.
+            // A server that no longer reads may still have a response to deliver.
             Ok(None) | Err(Broken::Write) => responses.await.map(|()| None),
             Err(Broken::Reset) => responses.await.and(sent),
         },

@@ -7,33 +7,37 @@ use crate::host::http::message::{Body, Kind, MAX_HEAD, MAX_HEADERS, body, values
 
 const METHODS: [&str; 9] = ["GET", "HEAD", "POST", "PUT", "DELETE", "CONNECT", "OPTIONS", "TRACE", "PATCH"];
 
+/// The workspace names in a connection's first bytes: each `NAME` of a `NAME.localhost`.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Names {
+    /// The name in the Host header or the TLS server name.
     pub host: Option<String>,
-    /// From Origin, then from Referer.
+    /// The names in Origin and in Referer, in that order.
     pub pages: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Request {
+pub struct RequestHead {
+    /// The head's length in bytes.
     pub length: usize,
     pub names: Names,
-    /// Whether its host is this machine. Any site can point its own name here, and then read the response.
+    /// Whether the Host header names this machine. Any site can point its own name here, and then read the response.
     pub is_local: bool,
     pub kind: Kind,
     pub body: Body,
 }
 
+/// What the bytes that have come so far turn out to be.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Opening {
-    Http(Request),
-    /// With the status that refuses it.
+    Http(RequestHead),
+    /// Invalid HTTP, with the status that refuses it.
     BadHttp(&'static str),
-    /// TLS, which may have a name, or anything else.
+    /// TLS, which may have a name, or any other protocol.
     Opaque(Names),
-    /// More will come.
+    /// The start of an HTTP request, so more will come.
     Incomplete,
-    /// It may be the start of HTTP or TLS, or all that another protocol's client will say.
+    /// The bytes may be the start of HTTP or TLS, or all that another protocol's client will say.
     Unsure,
 }
 
@@ -58,7 +62,7 @@ fn client_hello(mut bytes: &[u8]) -> Opening {
     Opening::Unsure
 }
 
-/// What follows a request must be another, or it could reach a server without being decided.
+/// Only another request may follow a request. Any other bytes could reach a server without the router choosing it.
 pub fn next_request(bytes: &[u8]) -> Opening {
     request(bytes, true)
 }
@@ -79,7 +83,7 @@ fn request(bytes: &[u8], follows_one: bool) -> Opening {
                 _ => Kind::Plain,
             };
             let is_local = values(parsed.headers, "host").next().is_some_and(is_local);
-            Opening::Http(Request {
+            Opening::Http(RequestHead {
                 length,
                 names,
                 is_local,
@@ -87,11 +91,15 @@ fn request(bytes: &[u8], follows_one: bool) -> Opening {
                 body: body(parsed.headers).unwrap_or(Body::Length(0)),
             })
         }
-        (Ok(Status::Partial), is_http) if is_http || may_start_request(bytes) => match is_http {
-            _ if bytes.len() >= MAX_HEAD => too_large,
-            true => Opening::Incomplete,
-            false => Opening::Unsure,
-        },
+        (Ok(Status::Partial), is_http) if is_http || may_start_request(bytes) => {
+            if bytes.len() >= MAX_HEAD {
+                too_large
+            } else if is_http {
+                Opening::Incomplete
+            } else {
+                Opening::Unsure
+            }
+        }
         (Err(httparse::Error::TooManyHeaders), _) => too_large,
         (Err(_), true) => Opening::BadHttp("400 Bad Request"),
         _ => Opening::Opaque(Names::default()),
@@ -149,7 +157,8 @@ mod tests {
     fn a_request_gives_its_names_and_its_length() {
         let head = b"POST / HTTP/1.1\r\nreferer: http://c.localhost/x\r\nHOST: a.localhost:1\r\nOrigin: http://b.localhost\r\nContent-Length: 4\r\n\r\n";
         let names = Names { host: Some("a".into()), pages: vec!["b".into(), "c".into()] };
-        let expected = Request { length: head.len(), names, is_local: true, kind: Kind::Plain, body: Body::Length(4) };
+        let expected =
+            RequestHead { length: head.len(), names, is_local: true, kind: Kind::Plain, body: Body::Length(4) };
         assert_eq!(opening(&[&head[..], b"body"].concat()), Opening::Http(expected));
     }
 }

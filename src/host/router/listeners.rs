@@ -12,11 +12,13 @@ use super::table::{Destination, Host, Table};
 use super::{Router, connection};
 use crate::common::proto::link::{self, LOOPBACKS};
 
+/// For each open port number, where it leads and the tasks that accept on it.
 #[derive(Default)]
 pub struct Listeners(BTreeMap<u16, (Destination, Vec<JoinHandle<()>>)>);
 
 impl Listeners {
-    /// Opens and closes what the table says. A number that is taken is tried again at the next call.
+    /// Opens and closes ports as the table says, and returns the tasks whose ports are closing. A port that another
+    /// program has is tried again at the next call.
     pub fn follow(&mut self, table: &Table, router: &Rc<Router>) -> Vec<JoinHandle<()>> {
         let open = || table.claims().filter(|(.., claim)| claim.is_open);
         let shared = open().map(|(_, port, _)| (port, Destination { port, workspace: None }));
@@ -39,7 +41,7 @@ impl Listeners {
         closing
     }
 
-    /// Whether we hold that number for whichever workspace is meant.
+    /// Whether the router holds that number as a shared port, and not as one workspace's private port.
     pub fn shares(&self, port: u16) -> bool {
         self.0.get(&port).is_some_and(|(destination, _)| destination.workspace.is_none())
     }
@@ -62,7 +64,7 @@ fn listen(port: u16) -> Option<Vec<TcpListener>> {
     bind(port)?.into_iter().map(|socket| socket.listen(4096).ok()).collect()
 }
 
-/// Both loopback addresses or neither, as a browser may try either. The host may have no IPv6.
+/// Binds both loopback addresses or neither, because a browser may try either. On a host with no IPv6, one is enough.
 fn bind(port: u16) -> Option<Vec<TcpSocket>> {
     if is_in_use(port) {
         return None;
@@ -81,14 +83,16 @@ fn bound(address: SocketAddr) -> io::Result<TcpSocket> {
     socket.bind(address).map(|()| socket)
 }
 
-/// On an address that would not keep us from binding.
+/// Whether another program listens on the port at a loopback address, such as 127.0.0.2, that would not make our bind
+/// fail. If the kernel cannot list its listeners, the bind still finds those at our own two addresses.
 #[cfg(target_os = "linux")]
 fn is_in_use(port: u16) -> bool {
-    let listeners = crate::common::sys::tcp::listeners().unwrap_or_default();
-    listeners.iter().any(|entry| entry.address.port() == port && entry.address.ip().is_loopback())
+    let listeners = crate::common::sys::tcp::listeners();
+    let listeners = listeners.inspect_err(|error| log::debug!("cannot list the host's servers: {error}"));
+    listeners.iter().flatten().any(|socket| socket.address.port() == port && socket.address.ip().is_loopback())
 }
 
-/// macOS would let us shadow a server that listens everywhere.
+/// Whether another program listens on the port at every address. macOS would let our bind shadow that server.
 #[cfg(not(target_os = "linux"))]
 fn is_in_use(port: u16) -> bool {
     use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};

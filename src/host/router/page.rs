@@ -2,6 +2,7 @@
 
 use html_escape::encode_quoted_attribute;
 
+/// A workspace that serves the port, as the error page lists it.
 pub struct Listed {
     pub name: String,
     pub directory: String,

@@ -1,6 +1,6 @@
 //! From a name or a directory to its workspace.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, Ref, RefCell};
 use std::fs::DirEntry;
 use std::io;
 use std::net::IpAddr;
@@ -11,7 +11,7 @@ use crate::host::config::place::Place;
 use crate::host::state::git::{PLACEHOLDER, Repository};
 use crate::host::state::{Home, names};
 
-/// The workspaces that have a name, as of the last change to their file.
+/// The workspaces that have a name. The file of names is read again whenever it has changed.
 #[derive(Default)]
 pub struct NamedPlaces {
     version: Cell<Option<FileId>>,
@@ -19,19 +19,23 @@ pub struct NamedPlaces {
 }
 
 impl NamedPlaces {
-    pub fn find<T>(&self, home: &Home, pick: impl Fn(&str, &Place) -> Option<T>) -> Option<T> {
-        let (mut places, now) = (self.places.borrow_mut(), FileId::of(&names::file(home)));
+    pub fn named(&self, home: &Home, name: &str) -> Option<Place> {
+        self.all(home).iter().find(|(known, _)| known == name).map(|(_, place)| place.clone())
+    }
+
+    fn all(&self, home: &Home) -> Ref<'_, Vec<(String, Place)>> {
+        let now = FileId::of(&names::file(home));
         // A damaged file leaves the names as they were last read.
         if self.version.replace(now) != now
             && let Some(entries) = names::all(home).or_log("read the names")
         {
-            *places = entries.into_iter().map(|entry| (entry.name, Place::at(&entry.workspace))).collect();
+            self.places.replace(entries.into_iter().map(|entry| (entry.name, Place::at(&entry.workspace))).collect());
         }
-        places.iter().find_map(|(name, place)| pick(name, place))
+        self.places.borrow()
     }
 
-    /// Whether there is another checkout of its repository, from which a caller might come. If git's list of them
-    /// cannot be read, as when descriptors have run out, there may be one.
+    /// Whether the place's repository has another checkout, from which a caller might come. If git's list of worktrees
+    /// cannot be read, as when descriptors have run out, the answer is yes.
     pub fn has_sibling(&self, home: &Home, place: &Place) -> bool {
         let Some(marker) = place.checkout.as_ref().map(|top| top.join(".git")) else { return false };
         let is_a_worktree = |entry: io::Result<DirEntry>| !entry.is_ok_and(|entry| entry.file_name() == PLACEHOLDER);
@@ -39,9 +43,7 @@ impl NamedPlaces {
             Ok(mut entries) => entries.any(is_a_worktree),
             Err(error) => error.kind() != io::ErrorKind::NotFound,
         };
-        !marker.is_dir()
-            || has_worktrees()
-            || self.find(home, |_, other| other.is_sibling_of(place).then_some(())).is_some()
+        !marker.is_dir() || has_worktrees() || self.all(home).iter().any(|(_, other)| other.is_sibling_of(place))
     }
 }
 
@@ -51,7 +53,7 @@ pub fn unused_sibling(of: &Place, name: &str) -> Option<Place> {
     Some(Place::at(&top)).filter(|place| place.is_sibling_of(of))
 }
 
-/// `NAME` of `NAME.localhost` or `anything.NAME.localhost`, from a host with or without a port, or from a URL.
+/// The `NAME` in `NAME.localhost` or `anything.NAME.localhost`. The text is a URL, or a host with or without a port.
 pub fn name_in(text: &str) -> Option<String> {
     host_in(text)?.strip_suffix(".localhost")?.rsplit('.').next().map(String::from)
 }

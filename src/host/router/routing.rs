@@ -1,7 +1,8 @@
-//! Gathers the clues for a choice. Those that cost time are left out where they cannot matter.
+//! Gathers the clues from which `choice` picks a workspace. A clue that costs time is left out where it cannot matter.
 
 use std::io;
 use std::net::SocketAddr;
+use std::path::Path;
 use std::rc::Rc;
 
 use futures_util::future::join_all;
@@ -16,10 +17,11 @@ use super::{Router, caller, places};
 use crate::host::config::place::Place;
 use crate::host::state::{focus, names};
 
+/// Chooses the workspace for each request on one connection, and remembers that connection's caller.
 pub struct Route {
     router: Rc<Router>,
     pub destination: Destination,
-    /// The caller's address, and ours.
+    /// The caller's address, and the router's.
     addresses: (SocketAddr, SocketAddr),
     caller: Option<Caller>,
 }
@@ -27,11 +29,8 @@ pub struct Route {
 impl Route {
     pub fn new(router: Rc<Router>, destination: Destination, client: &TcpStream) -> io::Result<Self> {
         let addresses = (client.peer_addr()?, client.local_addr()?);
-        let caller = router
-            .calls
-            .borrow_mut()
-            .remove(&(addresses.0.port(), addresses.1.port()))
-            .map(|(place, _)| Caller::In(place));
+        let announced = router.calls.borrow_mut().remove(&(addresses.0.port(), addresses.1.port()));
+        let caller = announced.map(|(place, _)| Caller::In(place));
         Ok(Self { router, destination, addresses, caller })
     }
 
@@ -78,20 +77,14 @@ impl Route {
     }
 
     async fn caller(&mut self) -> Caller {
-        if self.caller.is_none() {
-            let directory = caller::directory(self.addresses.0, self.addresses.1).await;
-            let members = self.router.members.borrow();
-            let member = |directory: &std::path::Path| members.values().find(|member| member.info.root == directory);
-            let place = |directory: std::path::PathBuf| {
-                // A workspace of `dual run`'s may have neither a file nor a repository.
-                let found = member(&directory).map(|member| member.place()).or_else(|| Place::around(&directory));
-                found.or_else(|| Some(directory.ancestors().find_map(member)?.place()))
-            };
-            self.caller = Some(
-                directory.map_or(Caller::Unreadable, |directory| place(directory).map_or(Caller::Outside, Caller::In)),
-            );
+        if let Some(caller) = &self.caller {
+            return caller.clone();
         }
-        self.caller.clone().unwrap_or_default()
+        let caller = match caller::directory(self.addresses.0, self.addresses.1).await {
+            Some(directory) => self.router.place_around(&directory).map_or(Caller::Outside, Caller::In),
+            None => Caller::Unreadable,
+        };
+        self.caller.insert(caller).clone()
     }
 }
 
@@ -100,7 +93,7 @@ impl Router {
         self.members.borrow().get(id).cloned()
     }
 
-    /// Those that listen on the port, in the order in which they got it.
+    /// The members that listen on the port, in the order in which they got it.
     pub fn servers(&self, port: u16) -> Vec<Rc<Member>> {
         let table = self.table.borrow();
         table
@@ -111,6 +104,7 @@ impl Router {
             .collect()
     }
 
+    /// The members that listen on the port, declare it, or have lately had it.
     fn claimants(&self, port: u16) -> Vec<Rc<Member>> {
         self.table
             .borrow()
@@ -121,23 +115,32 @@ impl Router {
             .collect()
     }
 
+    /// The workspace that has the name, whether or not it runs.
     fn named(&self, name: &str, port: u16) -> Option<Place> {
         let running =
             self.table.borrow().0.iter().filter(|(_, own)| own.name == name).find_map(|(id, _)| self.member(id));
-        (running.map(|member| member.place()))
-            .or_else(|| self.named_places.find(&self.home, |known, place| (known == name).then(|| place.clone())))
+        if let Some(member) = running {
+            return Some(member.place());
+        }
+        self.named_places
+            .named(&self.home, name)
             .or_else(|| self.claimants(port).iter().find_map(|member| places::unused_sibling(&member.place(), name)))
+    }
+
+    fn place_of_member(&self, root: &Path) -> Option<Place> {
+        self.members.borrow().values().find(|member| member.info.root == root).map(|member| member.place())
+    }
+
+    /// The workspace that a directory belongs to.
+    fn place_around(&self, directory: &Path) -> Option<Place> {
+        let found = self.place_of_member(directory).or_else(|| Place::around(directory));
+        // A workspace that `dual run` made may have neither a file nor a repository.
+        found.or_else(|| directory.ancestors().find_map(|ancestor| self.place_of_member(ancestor)))
     }
 
     /// The clues that are the same for every connection.
     pub fn defaults(&self, port: u16) -> Clues {
-        let place = |root: &std::path::Path| {
-            let members = self.members.borrow();
-            members
-                .values()
-                .find(|member| member.info.root == root)
-                .map_or_else(|| Place::at(root), |member| member.place())
-        };
+        let place = |root: &Path| self.place_of_member(root).unwrap_or_else(|| Place::at(root));
         let table = self.table.borrow();
         let first = table.turns(port).first().map(|(id, _)| place(&table.0[*id].root));
         Clues { focus: focus::get(&self.home).map(|root| place(&root)), first, ..Clues::default() }
@@ -150,7 +153,7 @@ impl Router {
             .map(|index| Rc::clone(&servers[index]))
     }
 
-    /// A server may have started since the last scan, so a workspace is asked before it is passed over.
+    /// A server may have started since the last scan, so a workspace is asked to scan before it is passed over.
     async fn choose_after_scans(&self, port: u16, clues: Clues) -> Option<Rc<Member>> {
         let chosen = self.choose(port, &clues);
         let ahead: Vec<&Place> = clues

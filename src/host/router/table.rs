@@ -1,4 +1,7 @@
-//! Who has a claim to which port, and under which numbers on the host. No I/O happens here.
+//! Which member has a claim to which port, and under which numbers on the host. No I/O happens here.
+//!
+//! A port's own number is shared by all who serve it. Each of them has a turn at that number, and the oldest turn answers
+//! when no clue points to another. Each also has a private port, which leads to that member alone.
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -12,10 +15,10 @@ use crate::host::daemon::router::{MemberInfo, Publication};
 
 /// How long a workspace keeps its turn at a port after its server has ended.
 const RESTART_TIMEOUT: Duration = Duration::from_secs(30);
-/// Above those that Linux gives to outgoing connections, so they are seldom taken while they are closed.
+/// These lie above the ports that Linux gives to outgoing connections, so one is seldom taken while it is closed.
 const PRIVATE_PORTS: RangeInclusive<u16> = 61000..=65535;
 
-/// By workspace id. It is saved, so that a new router gives everyone the same numbers and turns.
+/// The claims, by member id. The table is saved, so that a new router gives every member the same numbers and turns.
 #[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Table(pub BTreeMap<String, Workspace>);
 
@@ -31,12 +34,13 @@ pub struct Workspace {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Claim {
+    /// The number that `dual status` gives: the port's own if that was free, and otherwise the private one.
     pub host_port: u16,
     pub private_port: u16,
     pub is_listening: bool,
-    /// It takes connections: there is a server, or may be one that has not been seen yet.
+    /// The router takes connections for it, because there is a server, or may be one that has not been seen yet.
     pub is_open: bool,
-    /// Since when it has had its turn at the port's own number.
+    /// When the member's turn at the port's own number began.
     pub since: Option<SystemTime>,
     /// When that turn ends, unless a server comes back.
     pub until: Option<SystemTime>,
@@ -51,13 +55,14 @@ pub struct Destination {
     pub workspace: Option<String>,
 }
 
-/// What the host says of a number.
+/// What the table needs to know of the host's ports.
 pub trait Host {
-    /// No other program has it.
+    /// Whether no other program has the port.
     fn is_free(&self, port: u16) -> bool;
 }
 
 impl Table {
+    /// Replaces the member's claims with those of its publication. Each port keeps its numbers and its turn.
     pub fn publish(&mut self, member: &MemberInfo, publication: &Publication, now: SystemTime, host: &impl Host) {
         self.expire(now);
         let mut own = self.0.remove(&member.id).unwrap_or_default();
@@ -66,17 +71,16 @@ impl Table {
         for &port in publication.declared.iter().chain(&listening) {
             let (is_declared, is_listening) = (publication.declared.contains(&port), listening.contains(&port));
             let last = own.ports.remove(&port);
-            // While it was closed, another program may have taken it.
-            let is_kept =
-                |last: &&Claim| last.is_open || last.host_port == last.private_port || host.is_free(last.private_port);
-            let private_port = (last.as_ref().filter(is_kept).map(|last| last.private_port))
-                .unwrap_or_else(|| self.private_port(&own, &member.id, port, host));
-            let is_first = || {
-                last.as_ref().is_some_and(|last| last.host_port == port && last.since.is_some())
-                    || self.turns(port).is_empty()
+            let private_port = match &last {
+                Some(last) if last.keeps_private_port(host) => last.private_port,
+                _ => self.new_private_port(&own, &member.id, port, host),
             };
-            let host_port = (last.as_ref().filter(|_| is_same_container).map(|last| last.host_port))
-                .unwrap_or_else(|| if is_first() && host.is_free(port) { port } else { private_port });
+            let was_first = last.as_ref().is_some_and(|last| last.host_port == port && last.since.is_some());
+            let host_port = match &last {
+                Some(last) if is_same_container => last.host_port,
+                _ if (was_first || self.turns(port).is_empty()) && host.is_free(port) => port,
+                _ => private_port,
+            };
             let mut claim = Claim {
                 host_port,
                 private_port,
@@ -92,19 +96,30 @@ impl Table {
             }
             own.ports.insert(port, claim);
         }
-        let gone =
-            own.ports.iter_mut().filter(|(port, _)| !publication.declared.contains(port) && !listening.contains(port));
-        gone.for_each(|(_, claim)| claim.close(now));
-        let (root, container, build) = (member.root.clone(), member.container.clone(), member.build.clone());
-        let (name, declared) = (publication.name.clone(), publication.declared.clone());
-        self.0.insert(member.id.clone(), Workspace { root, name, container, build, declared, ports: own.ports });
+        for (port, claim) in &mut own.ports {
+            if !publication.declared.contains(port) && !listening.contains(port) {
+                claim.close(now);
+            }
+        }
+        let workspace = Workspace {
+            root: member.root.clone(),
+            name: publication.name.clone(),
+            container: member.container.clone(),
+            build: member.build.clone(),
+            declared: publication.declared.clone(),
+            ports: own.ports,
+        };
+        self.0.insert(member.id.clone(), workspace);
     }
 
-    /// Its broker is gone. The numbers stay its own, as the container may still run.
+    /// Closes the ports of a member that has gone. The member keeps its numbers, because its container may still run.
     pub fn leave(&mut self, id: &str, now: SystemTime) {
-        self.0.get_mut(id).into_iter().flat_map(|own| own.ports.values_mut()).for_each(|claim| claim.close(now));
+        if let Some(own) = self.0.get_mut(id) {
+            own.ports.values_mut().for_each(|claim| claim.close(now));
+        }
     }
 
+    /// Ends the turns whose time is up, and forgets their ports unless they are declared.
     pub fn expire(&mut self, now: SystemTime) {
         for own in self.0.values_mut() {
             for claim in own.ports.values_mut().filter(|claim| claim.until.is_some_and(|until| until <= now)) {
@@ -118,7 +133,7 @@ impl Table {
         self.0.iter().flat_map(|(id, own)| own.ports.iter().map(move |(port, claim)| (id, *port, claim)))
     }
 
-    /// Those that have a turn at the port, the first first.
+    /// The members that have a turn at the port. The oldest turn comes first.
     pub fn turns(&self, port: u16) -> Vec<(&String, &Claim)> {
         let claims = self.0.iter().filter_map(|(id, own)| Some((id, own.ports.get(&port)?)));
         let mut turns: Vec<(&String, &Claim)> = claims.filter(|(_, claim)| claim.since.is_some()).collect();
@@ -126,8 +141,8 @@ impl Table {
         turns
     }
 
-    /// It starts from a hash, so a port mostly gets the number that it had before.
-    fn private_port(&self, own: &Workspace, id: &str, port: u16, host: &impl Host) -> u16 {
+    /// The search starts from a hash, so a port mostly gets the number that it had before. It gives 0 if none is free.
+    fn new_private_port(&self, own: &Workspace, id: &str, port: u16, host: &impl Host) -> u16 {
         let mut hasher = DefaultHasher::new();
         (id, port).hash(&mut hasher);
         let is_claimed = |number: u16| {
@@ -141,13 +156,21 @@ impl Table {
 }
 
 impl Claim {
+    /// Another program may have taken a private port while it was closed. One that is also the `host_port` stays even
+    /// then, because that number must not change while the container runs.
+    fn keeps_private_port(&self, host: &impl Host) -> bool {
+        self.is_open || self.host_port == self.private_port || host.is_free(self.private_port)
+    }
+
     fn close(&mut self, now: SystemTime) {
         (self.is_listening, self.is_open) = (false, false);
         self.end_turn(now);
     }
 
     fn end_turn(&mut self, now: SystemTime) {
-        self.until = self.until.or(self.since.map(|_| now + RESTART_TIMEOUT));
+        if self.since.is_some() && self.until.is_none() {
+            self.until = Some(now + RESTART_TIMEOUT);
+        }
     }
 }
 

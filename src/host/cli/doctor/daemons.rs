@@ -34,7 +34,7 @@ fn timed_out<T>(answer: io::Result<T>) -> bool {
     answer.is_err_and(|error| matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut))
 }
 
-/// On `stream` a command passes through the broker and over its link, as ports and calls to the host do.
+/// Runs a command on `stream`, because it then passes through the broker and its link, like ports and calls to the host.
 pub fn broker(supervisor: &[String]) -> Check {
     match output_of(routed(supervisor).arg("observe").env("DUAL_TRANSPORT", "stream")) {
         Ok(_) => Check::ok("broker", "it carried a command to the container and back"),

@@ -29,16 +29,18 @@ pub fn checks(workspace: &TrustedWorkspace, record: &Record, status: &Status) ->
         return taken;
     }
     let numbers: Vec<String> = status.ports.iter().map(|port| port.port.to_string()).collect();
-    vec![match numbers.is_empty() {
-        true => Check::ok(NAME, "the router answers, and no server listens yet"),
-        false => Check::ok(NAME, format!("the router has {} for {}", numbers.join(", "), names::host(&status.name))),
-    }]
+    if numbers.is_empty() {
+        return vec![Check::ok(NAME, "the router answers, and no server listens yet")];
+    }
+    vec![Check::ok(NAME, format!("the router has {} for {}", numbers.join(", "), names::host(&status.name)))]
 }
 
-/// The named URL has another number where the router cannot have the port's own.
+/// Warns if the router cannot have the port's own number. The sign is that the named URL has another number.
 fn taken(Port { port, private_port, named_url, .. }: &Port, name: &str) -> Option<Check> {
+    if *named_url == names::url(name, *port) {
+        return None;
+    }
     let (why, fix) = match port {
-        _ if *named_url == names::url(name, *port) => return None,
         ..1024 => ("is root's, or another program's", "use that number, or serve on a port above 1023".into()),
         _ => ("is another program's", format!("use that number, or end the program; `lsof -i :{port}` names it")),
     };

@@ -1,4 +1,5 @@
-//! One direction of a connection. Bytes are looked at only where that is asked for, and never changed.
+//! One direction of a connection. The caller looks at as many bytes as it needs to, and marks the rest as passed. No
+//! byte is ever changed.
 
 #[cfg(target_os = "linux")]
 mod splice;
@@ -12,11 +13,12 @@ use crate::common::sys::scheduling;
 
 const READ_SIZE: usize = 64 << 10;
 
+/// Which side of a flow has failed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Broken {
     Read,
     Write,
-    /// The reader was reset, which its own socket will not report again.
+    /// A write found that the receiver had reset the connection. A later read from that socket will not report it again.
     Reset,
 }
 
@@ -29,7 +31,7 @@ impl Broken {
 pub struct Flow<'a> {
     from: &'a TcpStream,
     buffer: Vec<u8>,
-    /// How many bytes may go on unseen. It can reach beyond the buffer.
+    /// How many bytes are to be sent on without being looked at. The count can reach beyond the buffer.
     passed: u64,
 }
 
@@ -38,7 +40,7 @@ impl<'a> Flow<'a> {
         Self { from, buffer: Vec::new(), passed: 0 }
     }
 
-    /// What has been read, and not yet passed.
+    /// The bytes that have been read, and not yet passed.
     pub fn unseen(&self) -> &[u8] {
         usize::try_from(self.passed).ok().and_then(|passed| self.buffer.get(passed..)).unwrap_or_default()
     }
@@ -47,15 +49,15 @@ impl<'a> Flow<'a> {
         self.passed = self.passed.saturating_add(count);
     }
 
-    /// Takes so many of the unseen bytes out. All that was passed must have been flushed.
+    /// Takes that many of the unseen bytes out of the flow. All that was passed must have been flushed.
     pub fn take(&mut self, count: usize) -> Vec<u8> {
         let rest = self.buffer.split_off(count);
         std::mem::replace(&mut self.buffer, rest)
     }
 
-    /// Reads what is there without waiting, also before the runtime has heard of it.
+    /// Reads what is there without waiting, even if the runtime has not yet seen the socket become readable.
     pub fn read_now(&mut self) -> io::Result<usize> {
-        // It is made only now, so an idle connection holds no buffer.
+        // The buffer is allocated only now, so that an idle connection holds none.
         self.buffer.reserve(READ_SIZE / 2 + if self.buffer.is_empty() { READ_SIZE / 2 } else { 0 });
         let read = rustix::io::read(self.from, rustix::buffer::spare_capacity(&mut self.buffer));
         if self.buffer.is_empty() {
@@ -64,19 +66,19 @@ impl<'a> Flow<'a> {
         Ok(read?)
     }
 
-    /// False at the end. What the buffer holds of the passed bytes must have been written.
+    /// Returns false at the end of the stream. The passed bytes in the buffer must have been written.
     pub async fn read(&mut self) -> Result<bool, Broken> {
         tokio::task::coop::consume_budget().await;
         let from = self.from;
         from.async_io(Interest::READABLE, || self.read_now()).await.map(|count| count > 0).or(Err(Broken::Read))
     }
 
-    /// Writes what it can of what was passed, and then reads once. False at the end.
+    /// Writes the passed bytes that it has, and then reads once. Returns false at the end of the stream.
     pub async fn advance(&mut self, to: &TcpStream) -> Result<bool, Broken> {
         Ok(self.send(to).await? && self.read().await?)
     }
 
-    /// Writes all that was passed. False if the end came first.
+    /// Writes all passed bytes. Returns false if the stream ended first.
     pub async fn flush(&mut self, to: &TcpStream) -> Result<bool, Broken> {
         while self.send(to).await? {
             if self.passed == 0 {
@@ -88,14 +90,14 @@ impl<'a> Flow<'a> {
         Ok(false)
     }
 
-    /// Writes what was passed, as far as that needs no read into the buffer. False at the end.
+    /// Writes passed bytes, as far as that needs no read into the buffer. Returns false at the end of the stream.
     async fn send(&mut self, to: &TcpStream) -> Result<bool, Broken> {
         let count = self.buffer.len().min(self.passed.try_into().unwrap_or(usize::MAX));
         write_all(to, &self.buffer[..count]).await?;
         scheduling::count_relayed(count);
         self.buffer = self.buffer.split_off(count);
         self.passed -= count as u64;
-        // A short rest is read with what follows it, so that one write carries both.
+        // A short remainder is not spliced but read with what follows it, so that one write carries both.
         #[cfg(target_os = "linux")]
         while self.passed >= READ_SIZE as u64
             && let Some(count) = splice::once(self.from, to, self.passed).await?
@@ -108,7 +110,7 @@ impl<'a> Flow<'a> {
         Ok(true)
     }
 
-    /// Passes all the rest, and then its end.
+    /// Passes on the rest of the stream, and then its end.
     pub async fn finish(&mut self, to: &TcpStream) -> Result<(), Broken> {
         self.pass(u64::MAX);
         self.flush(to).await?;

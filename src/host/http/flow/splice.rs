@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::io::{self, PipeReader, PipeWriter};
+use std::os::fd::AsFd;
 
 use rustix::pipe::{SpliceFlags, splice};
 use tokio::io::Interest;
@@ -10,7 +11,7 @@ use tokio::net::TcpStream;
 use super::{Broken, write};
 use crate::common::sys::descriptors;
 
-/// Their room counts against a limit that all of the user's pipes share.
+/// The pipes' buffers count against a limit that all of the user's pipes share.
 const MAX_PIPES: usize = 8;
 const PIPE_SIZE: usize = 1 << 20;
 
@@ -28,15 +29,17 @@ impl Drop for PipePermit {
 }
 
 fn take() -> Option<(PipePermit, (PipeReader, PipeWriter))> {
-    let new = || {
-        io::pipe().ok().inspect(|(reader, _)| descriptors::set_pipe_size(std::os::fd::AsFd::as_fd(reader), PIPE_SIZE))
-    };
-    let pipe = (IN_USE.get() < MAX_PIPES).then(|| IDLE.with_borrow_mut(Vec::pop).or_else(new))??;
+    if IN_USE.get() >= MAX_PIPES {
+        return None;
+    }
+    let new = || io::pipe().ok().inspect(|(reader, _)| descriptors::set_pipe_size(reader.as_fd(), PIPE_SIZE));
+    let pipe = IDLE.with_borrow_mut(Vec::pop).or_else(new)?;
     IN_USE.set(IN_USE.get() + 1);
     Some((PipePermit, pipe))
 }
 
-/// Moves what comes next, and says how much: 0 at the end, and `None` while stalled readers have all the pipes.
+/// Moves the next bytes and returns their count, which is 0 at the end of the stream. Returns `None` if no pipe is to be
+/// had, as when stalled receivers hold them all. The caller must then copy the bytes.
 pub async fn once(from: &TcpStream, to: &TcpStream, most: u64) -> Result<Option<u64>, Broken> {
     loop {
         tokio::task::coop::consume_budget().await;
