@@ -1,14 +1,15 @@
 //! Each workspace's own localhost, and its ports on the host.
 
-use std::io::{Read, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
+use std::time::Duration;
 
 use crate::support::servers::{Proxy, free_port, get};
 use crate::support::{Background, Sandbox, TIMEOUT, eventually, has};
 
 tests! {
     needs ["engine"];
-    fifteen_workspaces_serve_on_port_3000 "curl",
+    fifteen_workspaces_serve_on_one_port "curl",
     upgrades_and_streams_reach_either_loopback_over_either_transport,
     ports_follow_the_config_and_the_container,
     the_host_has_a_name_and_its_network_can_be_shared,
@@ -29,18 +30,18 @@ fn serve(s: &Sandbox, directory: &str, port: u16, address: &str) -> (Background,
     (server, outside)
 }
 
-fn fifteen_workspaces_serve_on_port_3000() {
-    let s = Sandbox::workspace("");
+fn fifteen_workspaces_serve_on_one_port() {
+    let (s, port) = (Sandbox::workspace(""), free_port());
     let start = |n: u32| {
-        s.write(&format!("../w{n}/.dual.toml"), "ports = [3000]");
-        serve(&s, &format!("../w{n}"), 3000, "127.0.0.1")
+        s.write(&format!("../w{n}/.dual.toml"), &format!("ports = [{port}]"));
+        serve(&s, &format!("../w{n}"), port, "127.0.0.1")
     };
     let servers: Vec<_> = (0..15).map(start).collect();
     for (n, (_, outside)) in servers.iter().enumerate() {
         let own = format!("{}/w{n}", s.root.display());
         assert_eq!(get(*outside), Some(own.clone()));
-        assert_eq!(s.ok(&format!("cd ../w{n}; curl -s localhost:3000")), own);
-        has(s.ok(&format!("cd ../w{n}; dual status")), &[&format!("3000 at http://127.0.0.1:{outside}")]);
+        assert_eq!(s.ok(&format!("cd ../w{n}; curl -s localhost:{port}")), own);
+        has(s.ok(&format!("cd ../w{n}; dual status")), &[&format!("{port} at http://127.0.0.1:{outside}")]);
     }
 }
 
@@ -59,17 +60,32 @@ fn upgrades_and_streams_reach_either_loopback_over_either_transport() {
         socket.set_read_timeout(Some(TIMEOUT)).unwrap();
         socket.write_all(b"GET / HTTP/1.1\r\nHost: x\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n").unwrap();
         socket.read_exact(&mut [0; 19]).unwrap();
-        let sent: Vec<u8> = (0..30_000_000_u32).map(|n| (n % 251) as u8).collect();
+        // It is more than the buffers of all the sockets on the way can hold.
+        let sent: Vec<u8> = (0..251).collect::<Vec<u8>>().repeat(400_000);
+        let rest = write_until_stalled(&socket, &sent);
+        assert!(get(outside).is_some(), "a stalled connection holds up another");
         let mut echoed = Vec::new();
         std::thread::scope(|scope| {
-            scope.spawn(|| (&socket).write_all(&sent).and_then(|()| socket.shutdown(Shutdown::Write)).unwrap());
-            // That connection is stalled now, and another is not held up by it.
-            std::thread::sleep(std::time::Duration::from_millis(500));
-            assert!(get(outside).is_some());
+            scope.spawn(|| (&socket).write_all(rest).and_then(|()| socket.shutdown(Shutdown::Write)).unwrap());
             (&socket).read_to_end(&mut echoed).unwrap();
         });
         assert!(echoed == sent);
     }
+}
+
+/// Returns the bytes that found no room.
+fn write_until_stalled<'a>(mut socket: &TcpStream, mut bytes: &'a [u8]) -> &'a [u8] {
+    socket.set_write_timeout(Some(Duration::from_millis(500))).unwrap();
+    loop {
+        assert!(!bytes.is_empty(), "the connection never stalled");
+        match socket.write(bytes) {
+            Ok(count) => bytes = &bytes[count..],
+            Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+            Err(error) => panic!("{error}"),
+        }
+    }
+    socket.set_write_timeout(None).unwrap();
+    bytes
 }
 
 fn ports_follow_the_config_and_the_container() {
