@@ -22,7 +22,7 @@ use crate::common::proto::link::{self, Open, Published, Server, Socket, Watch};
 use crate::host::daemon::Daemon;
 use crate::host::daemon::life::SocketFile;
 use crate::host::daemon::publisher::{self, PublisherClient};
-use crate::host::daemon::router::{MemberInfo, Port, Publication};
+use crate::host::daemon::router::{MemberInfo, NetworkId, Port, Publication};
 use crate::host::router::membership::{Membership, PortSource};
 use crate::host::target::bundle::build_id;
 use crate::host::target::docker::supervisor;
@@ -84,6 +84,7 @@ impl PortSource for Broker {
             container: record.id.clone(),
             build: build_id(),
             supervisor: if is_direct { Some(supervisor::socket(&self.dir)) } else { None },
+            network: NetworkId::of_this_process(),
             ..MemberInfo::default()
         }
     }

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::path::PathBuf;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -9,6 +10,7 @@ use tokio::net::UnixStream;
 
 use super::wire::{self, Protocol};
 use super::{Daemon, Timeouts};
+use crate::common::model::invocation::inode;
 use crate::common::proto::link::Server;
 use crate::host::state::Home;
 
@@ -71,6 +73,9 @@ pub struct MemberInfo {
     pub build: String,
     /// The supervisor's socket, where the kernel is shared.
     pub supervisor: Option<PathBuf>,
+    /// The network namespace in which the member's relays listen, unless they are the engine's own ports.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub network: Option<NetworkId>,
     #[serde(skip_deserializing)]
     pub environment: LegacyList,
 }
@@ -85,6 +90,19 @@ pub struct Publication {
     pub servers: Vec<(Server, u16)>,
     #[serde(skip_deserializing)]
     pub inherited: LegacyList,
+}
+
+/// Tells one network namespace from another.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NetworkId(u64);
+
+impl NetworkId {
+    /// Returns `None` on a system that has no namespaces.
+    pub fn of_this_process() -> Option<Self> {
+        static OWN: LazyLock<Option<NetworkId>> =
+            LazyLock::new(|| inode("/proc/self/ns/net".as_ref()).map(|(_, inode)| NetworkId(inode)));
+        *OWN
+    }
 }
 
 /// A field that is always empty. A legacy router refuses a request that lacks it, and so would never hand over.

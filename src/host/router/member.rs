@@ -16,7 +16,7 @@ use crate::common::proto::SOCKETS_AT_ONCE;
 use crate::common::proto::link::{self, Server, logged};
 use crate::common::sys::limits;
 use crate::host::config::place::Place;
-use crate::host::daemon::router::MemberInfo;
+use crate::host::daemon::router::{MemberInfo, NetworkId};
 use crate::host::target::bundle::build_id;
 use crate::host::target::docker::supervisor::{ANSWER_TIMEOUT, fetch_sockets};
 
@@ -81,7 +81,7 @@ impl Member {
         for address in server.addresses.iter().map(|&ip| SocketAddr::new(ip, port)) {
             let connected = match self.take_spare(address.is_ipv6()).await {
                 Some(socket) => TcpSocket::from_std_stream(socket.into()).connect(address).await,
-                None => TcpStream::connect((Ipv4Addr::LOCALHOST, relay)).await,
+                None => self.connect_to_relay(relay).await,
             };
             match connected {
                 Ok(stream) => return stream.set_nodelay(true).map(|()| stream),
@@ -89,6 +89,14 @@ impl Member {
             }
         }
         Err(failure)
+    }
+
+    async fn connect_to_relay(&self, relay: u16) -> io::Result<TcpStream> {
+        // In the router's own namespace, the relay's number could be any other program's.
+        if self.info.network.is_some() && self.info.network != NetworkId::of_this_process() {
+            return Err(io::Error::other("the workspace's broker is in another network namespace"));
+        }
+        TcpStream::connect((Ipv4Addr::LOCALHOST, relay)).await
     }
 
     async fn take_spare(self: &Rc<Self>, is_ipv6: bool) -> Option<OwnedFd> {
@@ -114,5 +122,23 @@ impl Member {
             pool.borrow_mut().extend(fetched.into_iter().map_while(|socket| Some((socket, room.split(1)?))));
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_relay_in_another_network_namespace_is_not_looked_for_in_ours() {
+        let stranger = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+        let server = Server { port: 3000, addresses: vec![Ipv4Addr::LOCALHOST.into()] };
+        let other: NetworkId = serde_json::from_str("1").unwrap();
+        for (network, is_reached) in [(NetworkId::of_this_process(), true), (None, true), (Some(other), false)] {
+            let info = MemberInfo { network, ..MemberInfo::default() };
+            let member = Rc::new(Member::new(info, mpsc::unbounded_channel().0));
+            member.servers.replace(vec![(server.clone(), stranger.local_addr().unwrap().port())]);
+            assert_eq!(member.connect(3000).await.is_ok(), is_reached, "{network:?}");
+        }
     }
 }
