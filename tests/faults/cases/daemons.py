@@ -133,3 +133,17 @@ def daemons_end_when_their_sockets_are_removed(lab: Lab) -> None:
     expect(not (lab.dual_home / "run").exists(), "a daemon made the directory again")
     socket.create_server(("127.0.0.1", port)).close()
     expect_output(lab, "dual run echo again 2>/dev/null", "again")
+
+
+@case()
+def killed_publisher_comes_back_and_ends_with_its_socket(lab: Lab) -> None:
+    port = lab.port()
+    lab.configure('docker = "own"')
+    lab.ok(f"""docker run -d -p {port}:{port} {lab.image} node -e 'net.createServer(c => c.on("error", () => {{}}).pipe(c)).listen({port})'""")
+    given(soon(lambda: answers(port)), "the port does not answer")
+    killed = the_daemon(lab, "__publisher")
+    os.kill(killed, signal.SIGKILL)
+    expect(soon(lambda: daemons(lab, "__publisher") not in ([], [killed]) and answers(port)), "the port did not come back")
+    lab.ok('rm -rf "$DUAL_HOME/run"')
+    expect(soon(lambda: not any(daemons(lab, role) for role in ("__publisher", "__router", "__standby")), PROMPT), "daemons are left")
+    socket.create_server(("127.0.0.1", port)).close()
