@@ -20,8 +20,9 @@ use crate::common::sys::descriptors;
 use crate::host::config::grants;
 use crate::host::docker::owner::Owner;
 use crate::host::docker::proxy::Proxy;
+use crate::host::engine;
 use crate::host::policy::socket::Client;
-use crate::host::target::docker::{Api, supervisor};
+use crate::host::target::docker::supervisor;
 
 impl Broker {
     /// Returns `None` if the container has no access to the engine. Each connection gets a new proxy, so that a
@@ -32,7 +33,7 @@ impl Broker {
         if docker == Docker::None {
             return None;
         }
-        let (spec, api) = (&record.spec, Api::find(&self.invocation).or_log("find the engine")?);
+        let (spec, api) = (&record.spec, engine::Client::find(&self.invocation).or_log("find the engine")?);
         let real: PathBuf = match api.socket() {
             Some(socket) if spec.is_local => socket.into(),
             // An engine in a virtual machine has its own socket at the usual path.

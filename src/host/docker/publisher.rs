@@ -31,12 +31,12 @@ use crate::host::daemon::publisher::{self, ID_SUFFIX, Published, PublisherClient
 use crate::host::daemon::router::{MemberInfo, Publication};
 use crate::host::daemon::wire::Caller;
 use crate::host::daemon::{self, Daemon};
+use crate::host::engine::Client;
 use crate::host::policy::api::Target;
 use crate::host::router::membership::{Membership, PortSource};
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{Home, files, names};
 use crate::host::target::bundle::build_id;
-use crate::host::target::docker::Api;
 
 struct Publisher {
     daemon: Daemon,
@@ -70,7 +70,7 @@ pub fn main(invocation: &Invocation) -> Result<()> {
     let dir = WorkspaceDir::of(&home, root);
     let daemon = PublisherClient::new(&home, &dir, root).daemon;
     daemon.run(|tenure| {
-        let owner = Owner::new(&home, root, Api::find(invocation).map_err(io::Error::other)?, invocation);
+        let owner = Owner::new(&home, root, Client::find(invocation).map_err(io::Error::other)?, invocation);
         link::block_on(run(daemon.clone(), tenure, owner, dir))?
     })
 }
