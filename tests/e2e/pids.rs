@@ -88,6 +88,6 @@ fn the_supervisor_works_among_the_hosts_processes() {
     let left = idle(&s, ".", &name(&s));
     let pid = left.stdout();
     s.ok("dual down");
-    assert_ne!(left.finish().code, 0);
+    assert!(matches!(left.finish().code, 125 | -9 | -15));
     eventually("the command end", || !std::path::Path::new("/proc").join(pid.trim()).exists());
 }

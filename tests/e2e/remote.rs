@@ -145,7 +145,7 @@ fn a_dev_server_shows_an_edit_at_its_named_url(far: Far) {
     assert_eq!(s.ok("node -e 'http.get(process.argv[1], r => r.pipe(process.stdout))' $(dual url)"), "three");
     has(s.ok("dual status"), &["running    node -e"]);
     s.ok(&format!("dual kill {port}"));
-    assert_ne!(server.finish().code, 0);
+    assert_eq!(server.finish().code, -libc::SIGTERM);
 }
 
 fn the_host_is_in_reach(far: Far) {

@@ -108,7 +108,7 @@ fn a_directory_that_is_not_mounted_is_refused() {
     }
     s.configure("image = 'IMAGE'\nmounts = ['../data:ro']");
     assert_eq!(s.ok(&format!("cd data; {IS_INSIDE}")), "true");
-    assert_ne!(s.sh("dual run touch data/x").code, 0);
+    has(s.fails(1, "dual run touch data/x"), &["Read-only file system"]);
     s.configure("image = 'IMAGE'\nmounts = ['../absent']");
     has(s.fails(125, "node -v"), &["absent: it does not exist"]);
 }
@@ -131,7 +131,7 @@ fn a_sibling_package_is_mounted_and_nothing_else() {
     s.write("package.json", r#"{"dependencies": {"lib": "file:../lib"}}"#);
     assert_eq!(s.ok("dual trust; npm install >&2; node -p 'require(\"lib\")'"), "sibling");
     s.write("package.json", r#"{"dependencies": {"lib": "file:../dist"}}"#);
-    assert_ne!(s.sh("dual run ls ../dist").code, 0);
+    has(s.sh("dual run ls ../dist").stderr, &["No such file or directory"]);
 }
 
 fn a_host_program_stays_on_the_host_and_what_it_calls_is_routed() {
