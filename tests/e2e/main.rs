@@ -2,7 +2,6 @@
 //!
 //! This file lists the modules. `runner` chooses which of their tests run.
 
-mod runner;
 mod support;
 
 use support::needs;
@@ -52,6 +51,7 @@ mod prompt;
 mod remote;
 mod rigs;
 mod routing;
+mod runner;
 mod setup;
 mod socket;
 mod supervisor;
@@ -100,6 +100,7 @@ fn main() -> std::process::ExitCode {
         remote::all,
         rigs::all,
         routing::all,
+        runner::suite::all,
         setup::all,
         supervisor::all,
         tools::all,

@@ -3,7 +3,7 @@
 //! A test whose needs this machine does not meet is shown as ignored, with the reason. Under `CI=true` it fails.
 
 mod options;
-mod suite;
+pub mod suite;
 mod times;
 
 use std::process::ExitCode;
