@@ -1,4 +1,4 @@
-//! Reads and checks the values of the keys that describe the container.
+//! Lists the top-level keys, and reads the values of those that describe the container.
 
 use std::path::{Path, PathBuf};
 
@@ -11,6 +11,38 @@ use crate::common::model::record;
 use crate::common::model::report::closest;
 use crate::common::model::settings::{HostPorts, MAX_PORTS, MountRequest, Shared};
 use crate::host::state::{names, shims};
+
+/// The top-level keys of the system's and the user's `config.toml`.
+pub const MACHINE_KEYS: &[&str] = &["version", "guard", "commands", "extra_commands", "leave_sandbox"];
+/// The top-level keys of `.dual.toml` and `.dual.local.toml`, apart from `[kubernetes]`.
+pub const WORKSPACE_KEYS: &[&str] = &[
+    "version",
+    "guard",
+    "commands",
+    "extra_commands",
+    "env",
+    "image",
+    "dockerfile",
+    "devcontainer",
+    "container",
+    "setup",
+    "ports",
+    "name",
+    "auto_ports",
+    "host_ports",
+    "docker",
+    "shared",
+    "host_commands",
+    "path",
+    "root_setup",
+    "platform",
+    "processes",
+    "network",
+    "home",
+    "mounts",
+    "anonymous_volumes",
+    "version_files",
+];
 
 /// A shell command. A list of commands is refused, with a hint that joins them.
 pub fn script<'a>(entry: &TomlEntry<'a>) -> Checked<&'a str> {

@@ -1,8 +1,8 @@
-//! The `[kubernetes]` table. Release 0.1 ignored it, so it is read apart, and applied only under newer trust.
+//! Reads the `[kubernetes]` table, and refuses the keys that cannot apply in a pod.
 
 use toml::de::DeValue;
 
-use super::parse::Parsed;
+use super::keys::WORKSPACE_KEYS;
 use super::values::{Checked, Fault, TomlEntry, integer};
 use crate::common::model::remote::{Kubernetes, PodAccess};
 use crate::common::model::report::closest;
@@ -76,31 +76,35 @@ impl Table {
         };
         Self { read: self.read.and_then(|shared| Ok(both(shared, local.read?))), ..local }
     }
-}
 
-/// Puts the table in force, unless a key cannot apply in a pod.
-pub fn apply(parsed: &mut Parsed) {
-    let Some(Table { origin, read, .. }) = &parsed.kubernetes else { return };
-    let applied = read.clone().and_then(|table| match inapplicable_key(parsed) {
-        Some((key, reason, hint)) => Err(Fault {
-            origin: origin.clone(),
+    /// The pod's settings, unless a key cannot apply in a pod. `settings` and `keys` are those of both files together.
+    pub fn check(&self, settings: &Settings, keys: &[&str], has_devcontainer: bool) -> Checked<Kubernetes> {
+        let table = self.read.clone()?;
+        let Some((key, reason, hint)) = inapplicable_key(settings, keys, has_devcontainer) else { return Ok(table) };
+        Err(Fault {
+            origin: self.origin.clone(),
             cause: format!("{key} cannot apply in a pod, because {reason}"),
             hint: format!("{hint}, or remove [kubernetes]"),
-        }),
-        None => Ok(table),
-    });
-    parsed.settings.kubernetes = applied.as_ref().ok().cloned();
-    parsed.note(applied.map(drop));
+        })
+    }
+}
+
+pub fn apply(parsed: &mut super::parse::Parsed) {
+    parsed.apply_kubernetes();
 }
 
 /// The first key that cannot apply in a pod, with the reason and the next step.
-fn inapplicable_key(parsed: &Parsed) -> Option<(&'static str, &'static str, &'static str)> {
-    let (settings, remove) = (&parsed.settings, "remove that key");
+fn inapplicable_key(
+    settings: &Settings,
+    keys: &[&str],
+    has_devcontainer: bool,
+) -> Option<(&'static str, &'static str, &'static str)> {
+    let remove = "remove that key";
     let push = "push the image to a registry and name it in `image`";
     Some(match &settings.source {
-        _ if parsed.devcontainer.is_some() => ("`devcontainer`", "it is written for a docker engine", push),
+        _ if has_devcontainer => ("`devcontainer`", "it is written for a docker engine", push),
         Source::Host => {
-            let key = if parsed.keys.contains(&"image") { "`image = \"host\"`" } else { "the default image, `host`," };
+            let key = if keys.contains(&"image") { "`image = \"host\"`" } else { "the default image, `host`," };
             (key, "it is this machine's own system", "name an `image` that the cluster can pull")
         }
         Source::Build(_) => ("`dockerfile`", "a cluster builds no images", push),
@@ -112,7 +116,7 @@ fn inapplicable_key(parsed: &Parsed) -> Option<(&'static str, &'static str, &'st
             ("`network = \"host\"`", "that would be the node's network", "use `host_ports` instead")
         }
         _ if settings.shares_processes => ("`processes = \"host\"`", "those would be the node's processes", remove),
-        _ if parsed.keys.contains(&"home") && !settings.private_home => {
+        _ if keys.contains(&"home") && !settings.private_home => {
             ("`home = \"shared\"`", "HOME is private there", remove)
         }
         _ => return None,
@@ -121,7 +125,7 @@ fn inapplicable_key(parsed: &Parsed) -> Option<(&'static str, &'static str, &'st
 
 /// In TOML a key below a table's header belongs to that table, so a top-level key there gets a hint to move it.
 fn misplaced(fault: Fault, entry: &TomlEntry<'_>) -> Fault {
-    if super::parse::WORKSPACE_KEYS.iter().any(|key| key.eq_ignore_ascii_case(entry.key)) {
+    if WORKSPACE_KEYS.iter().any(|key| key.eq_ignore_ascii_case(entry.key)) {
         return Fault { hint: format!("move `{}` above [kubernetes]", entry.key), ..fault };
     }
     fault
@@ -192,7 +196,7 @@ mod tests {
     fn settings(text: &str) -> Result<Settings, String> {
         let mut parsed = Texts::stored("/w".as_ref(), text).parse();
         assert!(parsed.fault.is_none() && parsed.settings.kubernetes.is_none(), "{text}");
-        super::apply(&mut parsed);
+        parsed.apply_kubernetes();
         parsed.fault.map_or(Ok(parsed.settings), |fault| Err(fault.text()))
     }
 

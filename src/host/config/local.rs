@@ -1,4 +1,4 @@
-//! What `.dual.local.toml` changes: a single value takes the other file's place, and all else adds up.
+//! Merges `.dual.local.toml` over `.dual.toml`. A single value replaces the other file's, and lists and tables add up.
 
 use super::files::LOCAL_FILE_NAME;
 use super::parse::Parsed;
@@ -16,7 +16,7 @@ pub fn add(mut all: Parsed, local: Parsed) -> Parsed {
         match key {
             "image" | "dockerfile" | "devcontainer" | "container" => {
                 (settings.source, all.devcontainer) = (own.source.clone(), local.devcontainer.clone());
-                // They describe the image that this one replaces.
+                // The shared file's `version_files` describe its own image, which the local file has just replaced.
                 settings.version_files = own.version_files.clone();
             }
             "version_files" => settings.version_files = own.version_files.clone(),
@@ -69,7 +69,8 @@ fn extend<T: PartialEq>(list: &mut Vec<T>, more: Vec<T>) {
     }
 }
 
-/// The local file's rules as a layer of their own, so that they can change a route and lift no block.
+/// Moves the local file's `[commands]` into a layer of their own, so that they can change a route but cannot lift a
+/// block.
 pub fn split(mut layer: Layer) -> [Layer; 2] {
     let is_local = |origin: &Origin| origin.file.as_ref().is_some_and(|file| file.ends_with(LOCAL_FILE_NAME));
     let commands = layer.commands.extract_if(.., |rule| is_local(&rule.origin)).collect();

@@ -1,15 +1,15 @@
-//! Parses one TOML file. It reads on past a fault, so that the file's blocks still hold.
+//! Parses one config file. Parsing goes on after a fault, so that the file's blocks still apply.
 
 use std::path::{Path, PathBuf};
 
 use toml::de::DeTable;
 
 use super::keys::{
-    engine_name, host_commands, host_ports, is_container_name, is_image_name, mount, path_entry, platform, ports,
-    script, shared, volume, workspace_name,
+    MACHINE_KEYS, WORKSPACE_KEYS, engine_name, host_commands, host_ports, is_container_name, is_image_name, mount,
+    path_entry, platform, ports, script, shared, volume, workspace_name,
 };
 use super::paths::resolve;
-use super::values::{Checked, Document, Entry, Fault, integer};
+use super::values::{Checked, Document, Fault, Problems, TomlEntry, integer};
 use super::{kubernetes, rules, variables, version_files};
 use crate::common::model::grants::Docker;
 use crate::common::model::report::{Failure, closest};
@@ -17,50 +17,7 @@ use crate::common::model::settings::{Build, Settings, Source, shell_command};
 use crate::host::policy::{Action, Layer, Origin, Route};
 use crate::host::state::text;
 
-const MACHINE_KEYS: &[&str] = &["version", "guard", "commands", "extra_commands", "leave_sandbox"];
-pub const WORKSPACE_KEYS: &[&str] = &[
-    "version",
-    "guard",
-    "commands",
-    "extra_commands",
-    "env",
-    "image",
-    "dockerfile",
-    "devcontainer",
-    "container",
-    "setup",
-    "ports",
-    "name",
-    "auto_ports",
-    "host_ports",
-    "docker",
-    "shared",
-    "host_commands",
-    "path",
-    "root_setup",
-    "platform",
-    "processes",
-    "network",
-    "home",
-    "mounts",
-    "anonymous_volumes",
-    "version_files",
-];
-
-/// Release 0.1 ignored tables of these names, and of names like them.
-const NEVER_TABLES: &[&str] = &[
-    "name",
-    "auto_ports",
-    "host_ports",
-    "docker",
-    "shared",
-    "host_commands",
-    "path",
-    "root_setup",
-    "platform",
-    "processes",
-];
-
+/// Which kind of file is parsed. Each kind has its own keys.
 #[derive(Debug, Clone, Copy)]
 pub enum Scope<'a> {
     BuiltIn,
@@ -71,7 +28,7 @@ pub enum Scope<'a> {
 
 #[derive(Debug, Default)]
 pub struct Parsed {
-    /// Those that the file has.
+    /// The top-level keys that the file sets.
     pub keys: Vec<&'static str>,
     pub layer: Layer,
     pub audits_all: bool,
@@ -80,85 +37,86 @@ pub struct Parsed {
     pub settings: Settings,
     pub devcontainer: Option<PathBuf>,
     pub kubernetes: Option<kubernetes::Table>,
-    /// Some of `setup` is devcontainer.json's.
+    /// Whether some of the `setup` commands come from devcontainer.json.
     pub has_create_commands: bool,
     pub warnings: Vec<String>,
-    /// The first one.
+    /// The file's first fault.
     pub fault: Option<Failure>,
 }
 
 pub fn parse(text: &str, scope: Scope<'_>) -> Parsed {
-    parse_from(
-        text,
-        scope,
-        if let Scope::Workspace(file) = scope { file.parent() } else { None }.unwrap_or("/".as_ref()),
-    )
+    let directory = match scope {
+        Scope::Workspace(file) => file.parent(),
+        _ => None,
+    };
+    parse_from(text, scope, directory.unwrap_or("/".as_ref()))
 }
 
-/// Its paths are from `base`.
+/// Like `parse`, with relative paths resolved against `base`.
 pub fn parse_from(text: &str, scope: Scope<'_>, base: &Path) -> Parsed {
     let (file, keys) = match scope {
         Scope::BuiltIn => (None, &["guard", "commands", "shim_if_installed"][..]),
         Scope::Machine(file) => (Some(file), MACHINE_KEYS),
         Scope::Workspace(file) => (Some(file), WORKSPACE_KEYS),
     };
-    let mut parsed = Parsed::default();
-    parsed.layer.only_tightens = matches!(scope, Scope::Workspace(_));
+    let is_workspace = matches!(scope, Scope::Workspace(_));
+    let (mut parsed, mut problems) = (Parsed::default(), Problems::default());
+    parsed.layer.only_tightens = is_workspace;
     let document = Document::new(file, text);
     let (table, errors) = DeTable::parse_recoverable(text);
     let offset = |error: &toml::de::Error| error.span().map_or(0, |span| span.start);
     if let Some(error) = errors.iter().min_by_key(|error| offset(error)) {
-        let is_deep = error.message().contains("recurs");
-        parsed.note(Err(Fault {
-            origin: document.origin(offset(error)),
-            cause: if is_deep { "nested deeper than the limit of 80 levels".into() } else { error.message().into() },
-            hint: text::syntax_hint(text, document.origin(offset(error)).line, "TOML"),
-        }));
+        let origin = document.origin(offset(error));
+        let hint = text::syntax_hint(text, origin.line, "TOML");
+        problems.note(Err(Fault { origin, cause: error.message().into(), hint }));
     }
 
     let mut seen: Vec<&str> = Vec::new();
     for entry in document.entries(table.get_ref()) {
-        let is_pods = parsed.layer.only_tightens && entry.key.eq_ignore_ascii_case(kubernetes::KEY);
-        if is_pods && parsed.kubernetes.is_none() {
-            parsed.kubernetes = Some(kubernetes::read(&entry));
-            continue;
+        if is_workspace && entry.key.eq_ignore_ascii_case(kubernetes::KEY) {
+            match parsed.kubernetes {
+                None => parsed.kubernetes = Some(kubernetes::read(&entry)),
+                Some(_) => problems.note(Err(entry.fault("`kubernetes` is given twice", "keep one of the two"))),
+            }
+        } else if is_workspace && is_foreign_table(&entry) {
+            problems.warn(&entry, foreign_table_warning(entry.key));
+        } else if is_workspace && entry.key.eq_ignore_ascii_case("leave_sandbox") {
+            problems.note(Err(entry.fault("only the user can set `leave_sandbox`", "move it to ~/.dual/config.toml")));
+        } else {
+            let outcome =
+                entry.name(keys, &mut seen).and_then(|name| parsed.read_key(name, entry, base, &seen, &mut problems));
+            problems.note(outcome);
         }
-        if is_pods {
-            parsed.note(Err(entry.fault("`kubernetes` is given twice", "keep one of the two")));
-        } else if parsed.layer.only_tightens && is_foreign_table(&entry) {
-            let key = NEVER_TABLES.iter().find(|key| key.eq_ignore_ascii_case(entry.key));
-            let meant = key.map(|key| format!("; its own key is written `{key} = ...`"));
-            let near = closest(entry.key, &[kubernetes::KEY, "k8s", "kube"]).map(|_| "; did you mean [kubernetes]?");
-            let meant = meant.or(near.map(String::from)).unwrap_or_default();
-            parsed.warnings.push(format!(
-                "{}: dual does not know the table [{}], and ignores it{meant}",
-                entry.origin(),
-                entry.key
-            ));
-            continue;
-        }
-        if parsed.layer.only_tightens && entry.key.eq_ignore_ascii_case("leave_sandbox") {
-            parsed.note(Err(entry.fault("only the user can set `leave_sandbox`", "move it to ~/.dual/config.toml")));
-        }
-        let outcome = entry.name(keys, &mut seen).and_then(|name| parsed.take(name, entry, base, &seen));
-        parsed.note(outcome);
     }
-    if parsed.layer.broken.is_some() {
+    if let Some(fault) = problems.first_fault {
+        parsed.set_fault(fault);
         rules::salvage(text, &document, &mut parsed.layer);
     }
     let kubernetes = parsed.kubernetes.take().map(|table| table.with_access(&parsed.settings, &seen));
-    Parsed { keys: seen, kubernetes, ..parsed }
+    Parsed { keys: seen, kubernetes, warnings: problems.warnings, ..parsed }
 }
 
-/// Another tool's table, as opposed to a misspelling of one of ours.
-fn is_foreign_table(entry: &Entry<'_>) -> bool {
+/// Whether the entry is another tool's table, and not one of dual's keys or a misspelling of one. `[shared]` counts as
+/// another tool's too, because files with such a table are in use, and dual's own `shared` is a list.
+fn is_foreign_table(entry: &TomlEntry<'_>) -> bool {
     let is_table_list = |list: &toml::de::DeArray<'_>| list.first().is_some_and(|item| item.get_ref().is_table());
     (entry.value.is_table() || entry.value.as_array().is_some_and(is_table_list))
-        && closest(entry.key, WORKSPACE_KEYS).is_none_or(|key| NEVER_TABLES.contains(&key))
+        && closest(entry.key, WORKSPACE_KEYS).is_none_or(|key| key == "shared")
+}
+
+fn foreign_table_warning(name: &str) -> String {
+    let suggestion = if name.eq_ignore_ascii_case("shared") {
+        "; its own key is written `shared = ...`"
+    } else if closest(name, &[kubernetes::KEY, "k8s", "kube"]).is_some() {
+        "; did you mean [kubernetes]?"
+    } else {
+        ""
+    };
+    format!("dual does not know the table [{name}], and ignores it{suggestion}")
 }
 
 impl Parsed {
-    /// Nothing is known of such a file, not even that it has no lock.
+    /// Stands for a file that cannot be read at all. It counts as locked, because it may have a lock.
     pub fn unreadable(file: &Path, fault: Failure) -> Self {
         let origin = Some(Origin { file: Some(file.into()), line: 1 });
         Self {
@@ -168,14 +126,32 @@ impl Parsed {
         }
     }
 
-    pub fn note(&mut self, outcome: Checked<()>) {
-        if let (Err(fault), None) = (outcome, &self.fault) {
+    /// Moves `[kubernetes]` into the settings, or records a fault if a key cannot apply in a pod. Call this after the
+    /// local file has been merged.
+    pub fn apply_kubernetes(&mut self) {
+        let Some(table) = &self.kubernetes else { return };
+        match table.check(&self.settings, &self.keys, self.devcontainer.is_some()) {
+            Ok(pod) => self.settings.kubernetes = Some(pod),
+            Err(fault) => self.set_fault(fault),
+        }
+    }
+
+    /// An earlier fault is kept.
+    fn set_fault(&mut self, fault: Fault) {
+        if self.fault.is_none() {
             self.fault = Some(Failure::new(format!("{}: {}", fault.origin, fault.cause)).hint(fault.hint));
             self.layer.broken = Some(fault.origin);
         }
     }
 
-    fn take(&mut self, name: &str, entry: Entry<'_>, base: &Path, seen: &[&str]) -> Checked<()> {
+    fn read_key(
+        &mut self,
+        name: &str,
+        entry: TomlEntry<'_>,
+        base: &Path,
+        seen: &[&str],
+        problems: &mut Problems,
+    ) -> Checked<()> {
         let sources = ["image", "dockerfile", "devcontainer", "container"];
         if let Some(other) =
             seen.iter().find(|other| sources.contains(other) && sources.contains(&name) && **other != name)
@@ -191,8 +167,8 @@ impl Parsed {
             "version" => {
                 return Err(entry.fault("this dual reads only `version = 1`", "upgrade dual, or remove the key"));
             }
-            "guard" => rules::guard(entry, self)?,
-            "commands" => rules::commands(entry, "", self)?,
+            "guard" => self.audits_all = rules::guard(entry, &mut self.layer, problems)?,
+            "commands" => rules::commands(entry, "", &mut self.layer, problems)?,
             "extra_commands" => {
                 for item in entry.items()? {
                     self.layer.commands.push(rules::command(&item, item.text()?, Action::Route(Route::Container))?);
@@ -207,7 +183,7 @@ impl Parsed {
                     entry.value.as_bool().ok_or_else(|| entry.mistyped("true or false", "leave_sandbox = true"));
                 self.leaves_sandbox = Some(value?);
             }
-            "env" => variables::read(&entry, self)?,
+            "env" => variables::read(&entry, settings, problems)?,
             "version_files" => settings.version_files = version_files::read(&entry, base)?,
             "image" if entry.text()?.trim().eq_ignore_ascii_case("host") => settings.source = Source::Host,
             "image" => settings.source = Source::Image(engine_name(&entry, is_image_name)?),
@@ -245,7 +221,10 @@ impl Parsed {
             "mounts" => {
                 settings.mounts = entry.items()?.iter().map(|item| mount(item, base)).collect::<Checked<_>>()?
             }
-            _ => settings.volumes = entry.items()?.iter().map(|item| volume(item, base)).collect::<Checked<_>>()?,
+            "anonymous_volumes" => {
+                settings.volumes = entry.items()?.iter().map(|item| volume(item, base)).collect::<Checked<_>>()?
+            }
+            _ => unreachable!("`{name}` is listed as a key, and nothing reads it"),
         }
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! Reads the `[commands]` and `[guard]` tables.
 
-use super::parse::{Parsed, WORKSPACE_KEYS};
-use super::values::{Checked, Document, TomlEntry};
+use super::keys::WORKSPACE_KEYS;
+use super::values::{Checked, Document, Problems, TomlEntry};
 use crate::host::policy::{Action, Class, CommandRule, Layer, Route, Treatment};
 use crate::host::state::shims;
 
@@ -9,11 +9,11 @@ const GUARD_KEYS: &[&str] =
     &["stop", "remove", "down", "prune", "build", "volumes", "disposable", "own", "locked", "audit"];
 
 /// `prefix` holds the start of a bare dotted key, because TOML reads `python3.12 = "host"` as nested tables.
-pub fn commands(table: TomlEntry<'_>, prefix: &str, parsed: &mut Parsed) -> Checked<()> {
+pub fn commands(table: TomlEntry<'_>, prefix: &str, layer: &mut Layer, problems: &mut Problems) -> Checked<()> {
     for entry in table.entries()? {
         let line = format!("{prefix}{}", entry.key);
         if entry.value.is_table() {
-            commands(entry, &format!("{line}."), parsed)?;
+            commands(entry, &format!("{line}."), layer, problems)?;
             continue;
         }
         let action = match entry.choice(&["container", "host", "auto", "block"]) {
@@ -25,12 +25,12 @@ pub fn commands(table: TomlEntry<'_>, prefix: &str, parsed: &mut Parsed) -> Chec
                 if WORKSPACE_KEYS.contains(&entry.key) {
                     fault.hint = format!("move `{}` above the first [table]", entry.key);
                 }
-                parsed.note(Err(fault));
+                problems.note(Err(fault));
                 Action::Route(Route::Unknown)
             }
         };
-        let outcome = command(&entry, &line, action).map(|rule| parsed.layer.commands.push(rule));
-        parsed.note(outcome);
+        let outcome = command(&entry, &line, action).map(|rule| layer.commands.push(rule));
+        problems.note(outcome);
     }
     Ok(())
 }
@@ -46,17 +46,20 @@ pub fn command(entry: &TomlEntry<'_>, line: &str, action: Action) -> Checked<Com
     Ok(CommandRule { words, action, origin: entry.origin() })
 }
 
-pub fn guard(table: TomlEntry<'_>, parsed: &mut Parsed) -> Checked<()> {
-    let mut seen: Vec<&str> = Vec::new();
+/// Returns whether the table has `audit = "all"`.
+pub fn guard(table: TomlEntry<'_>, layer: &mut Layer, problems: &mut Problems) -> Checked<bool> {
+    let (mut seen, mut audits_all) = (Vec::new(), false);
     for entry in table.entries()? {
-        let outcome = entry.name(GUARD_KEYS, &mut seen).and_then(|name| guard_key(name, entry, parsed));
-        parsed.note(outcome);
+        let outcome = entry.name(GUARD_KEYS, &mut seen).and_then(|name| match name {
+            "audit" => entry.choice(&["guard", "all"]).map(|choice| audits_all = choice == "all"),
+            _ => guard_key(name, entry, layer, problems),
+        });
+        problems.note(outcome);
     }
-    Ok(())
+    Ok(audits_all)
 }
 
-fn guard_key(name: &str, entry: TomlEntry<'_>, parsed: &mut Parsed) -> Checked<()> {
-    let layer = &mut parsed.layer;
+fn guard_key(name: &str, entry: TomlEntry<'_>, layer: &mut Layer, problems: &mut Problems) -> Checked<()> {
     let mut lifts = false;
     match (name, Class::named(name)) {
         (_, Some(class)) => {
@@ -75,17 +78,17 @@ fn guard_key(name: &str, entry: TomlEntry<'_>, parsed: &mut Parsed) -> Checked<(
             layer.own = Some((lifts, entry.origin()));
             if !lifts && layer.only_tightens {
                 let way = "block a class instead, as in `down = \"block\"`";
-                parsed.warnings.push(format!("{}: `own` has an effect only in a config.toml; {way}", entry.origin()));
+                problems.warn(&entry, format!("`own` has an effect only in a config.toml; {way}"));
             }
         }
         ("locked", _) => {
             let is_locked = entry.value.as_bool().ok_or_else(|| entry.mistyped("true or false", "locked = true"))?;
             layer.locked = if is_locked { Some(entry.origin()) } else { None };
         }
-        _ => parsed.audits_all = entry.choice(&["guard", "all"])? == "all",
+        _ => unreachable!("`{name}` is in GUARD_KEYS, and nothing reads it"),
     }
     if lifts && layer.only_tightens {
-        parsed.warnings.push(format!("{}: a workspace cannot lift a block, so `{name}` has no effect", entry.origin()));
+        problems.warn(&entry, format!("a workspace cannot lift a block, so `{name}` has no effect"));
     }
     Ok(())
 }

@@ -3,6 +3,7 @@ use std::path::Path;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use super::files::Texts;
 use super::parse::{Parsed, Scope, parse};
 use super::*;
 use crate::common::model::settings::{Settings, Source};
@@ -154,8 +155,58 @@ fn the_keys_for_what_a_command_finds_are_read_however_they_are_saved() {
 }
 
 #[test]
-fn a_table_that_the_first_release_ignored_is_still_ignored() {
-    for table in ["[platform]", "[docker]", "[[processes]]", "[paths]", "[Path]", "[root_setup]", "[host_commands]"] {
+fn a_table_named_like_a_key_is_a_fault() {
+    for table in ["[platform]", "[docker]", "[[processes]]", "[paths]", "[Path]", "[root_setup]", "[[mounts]]"] {
+        assert!(workspace(&format!("{table}\nx = 1")).fault.is_some(), "{table}");
+    }
+}
+
+/// A new key fails here until it has an example, a reader in `parse.rs`, and a rule for merging in `local.rs`.
+#[test]
+fn every_key_has_an_effect_in_either_file() {
+    let examples = [
+        "guard = { down = 'block' }",
+        "commands = { make = 'container' }",
+        "extra_commands = ['make']",
+        "env = { A = 'b' }",
+        "image = 'a'",
+        "dockerfile = 'a'",
+        "devcontainer = 'a'",
+        "container = 'a'",
+        "setup = 'a'",
+        "ports = [1]",
+        "name = 'a'",
+        "auto_ports = false",
+        "host_ports = [1]",
+        "docker = 'own'",
+        "shared = ['a']",
+        "host_commands = ['a']",
+        "path = ['a']",
+        "root_setup = 'a'",
+        "platform = 'linux/arm64'",
+        "processes = 'host'",
+        "network = 'host'",
+        "home = 'private'",
+        "mounts = ['/a']",
+        "anonymous_volumes = ['a']",
+        "version_files = { '.nvmrc' = '22' }",
+    ];
+    let effect = |text: &str| {
+        let parsed = Texts::stored("/w".as_ref(), text).parse();
+        assert!(parsed.fault.is_none(), "{text}: {:?}", parsed.fault);
+        (parsed.settings, parsed.devcontainer, parsed.layer.commands.len(), parsed.layer.guard.len())
+    };
+    for key in keys::WORKSPACE_KEYS.iter().filter(|&&key| key != "version") {
+        let example = examples.iter().find(|line| line.starts_with(&format!("{key} = ")));
+        let example = example.unwrap_or_else(|| panic!("`{key}` needs an example"));
+        assert_ne!(effect(example), effect(""), "`{key}` has no effect");
+        assert_eq!(effect(&format!("\0{example}")), effect(example), "`{key}` is not merged from the local file");
+    }
+}
+
+#[test]
+fn another_tools_table_is_ignored_with_a_warning() {
+    for table in ["[shared]", "[tool.ruff]", "[[workers]]"] {
         let Parsed { settings, warnings, fault: None, .. } = workspace(&format!("{table}\nx = 1")) else { panic!() };
         assert_eq!(settings, Settings::default());
         assert!(warnings[0].contains(":1: dual does not know the table"), "{warnings:?}");

@@ -31,9 +31,26 @@ pub struct Fault {
     pub hint: String,
 }
 
-pub use self::TomlEntry as Entry;
-
 pub type Checked<T> = Result<T, Fault>;
+
+/// What is wrong in one file. Reading goes on after a fault, so that the file's blocks still apply.
+#[derive(Debug, Default)]
+pub struct Problems {
+    pub first_fault: Option<Fault>,
+    pub warnings: Vec<String>,
+}
+
+impl Problems {
+    pub fn note(&mut self, outcome: Checked<()>) {
+        if let Err(fault) = outcome {
+            self.first_fault.get_or_insert(fault);
+        }
+    }
+
+    pub fn warn(&mut self, entry: &TomlEntry<'_>, text: impl std::fmt::Display) {
+        self.warnings.push(format!("{}: {text}", entry.origin()));
+    }
+}
 
 impl<'a> Document<'a> {
     pub fn new(file: Option<&'a Path>, text: &str) -> Self {

@@ -2,11 +2,11 @@
 
 use toml::de::DeValue;
 
-use super::parse::Parsed;
 use super::template::{self, MAX_TEMPLATES, SyntaxError};
-use super::values::{Checked, TomlEntry, integer};
+use super::values::{Checked, Problems, TomlEntry, integer};
+use crate::common::model::settings::Settings;
 
-pub fn read(table: &TomlEntry<'_>, parsed: &mut Parsed) -> Checked<()> {
+pub fn read(table: &TomlEntry<'_>, settings: &mut Settings, problems: &mut Problems) -> Checked<()> {
     let entries = table.entries()?;
     for entry in &entries {
         let value = if entry.value.is_table() { template_of(entry)? } else { plain(entry)? };
@@ -17,13 +17,15 @@ pub fn read(table: &TomlEntry<'_>, parsed: &mut Parsed) -> Checked<()> {
             ));
         }
         if entry.value.is_table() {
-            parsed.settings.env_templates.push((entry.key.into(), value));
+            settings.env_templates.push((entry.key.into(), value));
         } else {
-            parsed.warnings.extend(warning(entry.key, &value).map(|text| format!("{}: {text}", entry.origin())));
-            parsed.settings.env.push((entry.key.into(), value));
+            if let Some(warning) = warning(entry.key, &value) {
+                problems.warn(entry, warning);
+            }
+            settings.env.push((entry.key.into(), value));
         }
     }
-    let templates = &parsed.settings.env_templates;
+    let templates = &settings.env_templates;
     if templates.len() > MAX_TEMPLATES {
         return Err(table.fault(format!("`env` has more than the limit of {MAX_TEMPLATES} templates"), "use fewer"));
     }

@@ -6,20 +6,25 @@ use std::path::{Path, PathBuf};
 use super::TrustError;
 use super::paths::resolve;
 use super::values::{Checked, TomlEntry};
-use crate::host::state::text;
+use crate::host::state::{StateError, text};
 
 pub fn read(table: &TomlEntry<'_>, base: &Path) -> Checked<Vec<(PathBuf, String)>> {
     table.entries()?.iter().map(|entry| Ok((resolve(base, entry.key), entry.text()?.trim().into()))).collect()
 }
 
-/// Fails if one of the files now asks for another version, which the image would not have.
-pub fn check(files: &[(PathBuf, String)], root: &Path) -> Result<(), TrustError> {
-    for (file, version) in files {
+/// The first entry whose file now asks for another version, which the image would not have.
+pub fn first_changed(files: &[(PathBuf, String)]) -> Result<Option<&(PathBuf, String)>, StateError> {
+    for entry @ (file, version) in files {
         if text::read_if_there(file)?.is_some_and(|text| !has_version(&text, version)) {
-            return Err(TrustError::OtherVersion { file: file.clone(), version: version.clone(), root: root.into() });
+            return Ok(Some(entry));
         }
     }
-    Ok(())
+    Ok(None)
+}
+
+pub fn check(files: &[(PathBuf, String)], root: &Path) -> Result<(), TrustError> {
+    let Some((file, version)) = first_changed(files)?.cloned() else { return Ok(()) };
+    Err(TrustError::OtherVersion { file, version, root: root.into() })
 }
 
 /// Looks for the version as a whole word, so that one rule works for the format of every version file.
