@@ -1,4 +1,4 @@
-//! `dual env`.
+//! `dual env`: prints shell code that puts the shims first on PATH and sets `DOCKER_BIN`.
 
 use std::path::{Path, PathBuf};
 
@@ -16,11 +16,11 @@ pub fn run(invocation: &Invocation, shell: Shell) -> Result<()> {
     report::answer(format!("{}\n{}", export(shell, "PATH", &path), export(shell, "DOCKER_BIN", &[docker])))
 }
 
-/// Like `dual env`, for a file that is sourced later: it builds on the PATH of that moment.
+/// Like `dual env`, for a file that is sourced later. The script changes whatever PATH the shell has at that time.
 pub fn session_script(invocation: &Invocation) -> Result<String> {
     let bin = Home::locate(invocation)?.bin();
     let (path, docker) = (path_script(Shell::Sh, &bin)?, docker_bin(invocation, &bin)?);
-    // The header is about the file that `dual setup` writes.
+    // Drop the header comment, which describes the file that `dual setup` writes.
     let path: String = path.split_inclusive('\n').skip_while(|line| line.starts_with('#')).collect();
     Ok(format!("{path}export DOCKER_BIN={}\n", quote(&docker)))
 }

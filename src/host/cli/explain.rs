@@ -1,4 +1,4 @@
-//! `dual explain`. It runs nothing, and asks no engine.
+//! `dual explain`: shows what dual would do with a command. It runs nothing, and asks no engine.
 
 use std::path::Path;
 
@@ -15,7 +15,7 @@ use crate::host::policy::{Class, Decision, Finding, Route, Verdict};
 use crate::host::run::host;
 use crate::host::state::{Home, programs, shims};
 
-/// The fields of `--json`. Those that do not apply are left out.
+/// The fields of `--json`. A field that does not apply is left out.
 #[derive(Default, Serialize)]
 struct Explanation {
     action: &'static str,
@@ -45,7 +45,7 @@ pub fn run(invocation: &Invocation, json: bool) -> Result<()> {
     let mut explanation = Explanation::of(&decision, &config, invocation);
     explanation.add_place(&decision, &config, invocation);
     explanation.add_shim(&config.home, invocation);
-    // People read the note, which is there only when something is wrong.
+    // The text form shows `reached` only when it is false.
     explanation.reached.take_if(|is_reached| *is_reached && !json);
 
     let mut fields = json!(explanation).as_object().cloned().unwrap_or_default();
@@ -65,10 +65,10 @@ fn text(value: &Value) -> String {
 }
 
 impl Explanation {
-    /// What was decided, and by which rule.
+    /// Fills in the action and the rule that decided it.
     fn of(decision: &Decision, config: &Config, invocation: &Invocation) -> Self {
         let finding = decision.guard.as_ref();
-        let (rule, origin) = deciding(decision)
+        let (rule, origin) = deciding_finding(decision)
             .map_or((&decision.because, decision.origin.as_ref()), |finding| (&finding.rule, Some(&finding.origin)));
         let let_through = |finding: &Finding| match finding.verdict {
             Verdict::Lifted => format!("lifted by DUAL_ALLOW ({})", finding.source()),
@@ -85,7 +85,7 @@ impl Explanation {
             file: origin.map(|origin| origin.file.as_deref().map_or_else(|| origin.to_string(), shown)),
             line: origin.filter(|origin| origin.file.is_some()).map(|origin| origin.line),
             reason: finding.and_then(|finding| finding.reason.as_ref()).map(ToString::to_string),
-            locked: deciding(decision).and_then(|finding| finding.locked.as_ref()).map(ToString::to_string),
+            locked: deciding_finding(decision).and_then(|finding| finding.locked.as_ref()).map(ToString::to_string),
             guard: finding.filter(|finding| finding.verdict <= Verdict::Lifted).map(let_through),
             own: if_own.map(|own| format!("allowed if all that it names is this workspace's own ({})", own.source())),
             workspace: config.workspace.as_ref().map(|workspace| shown(&workspace.root)),
@@ -93,7 +93,7 @@ impl Explanation {
         }
     }
 
-    /// Where the command would run.
+    /// Adds where the command would run.
     fn add_place(&mut self, decision: &Decision, config: &Config, invocation: &Invocation) {
         let (program, route) = match decision.guard.as_ref().map(|finding| &finding.verdict) {
             Some(Verdict::Block) => return,
@@ -114,11 +114,13 @@ impl Explanation {
         }
     }
 
-    /// Whether dual would see the command at all.
+    /// Adds whether the command would reach its shim. If it would not, dual never sees it.
     fn add_shim(&mut self, home: &Home, invocation: &Invocation) {
         if matches!(shims::kind(home, invocation.name()), Ok(None)) {
             let note = "the name has no shim, so this holds only once `dual setup` or `dual trust` has linked it";
-            self.note = self.file.is_some().then(|| note.into());
+            if self.file.is_some() {
+                self.note = Some(note.into());
+            }
             return;
         }
         let found = programs::all(&invocation.argv[0], invocation).next();
@@ -146,16 +148,16 @@ fn not_reached(found: Option<&Path>, invocation: &Invocation, home: &Home) -> St
         }
         _ => (format!("{} is not on PATH", home.bin().display()), source),
     };
-    format!("the shim is not reached, as {why}, so none of this applies until you {fix}")
+    format!("the shim is not reached, because {why}, so none of this applies until you {fix}")
 }
 
-/// The guard's finding, unless that lets the command through.
-fn deciding(decision: &Decision) -> Option<&Finding> {
+/// The guard's finding, unless the guard lets the command through.
+fn deciding_finding(decision: &Decision) -> Option<&Finding> {
     decision.guard.as_ref().filter(|finding| finding.verdict > Verdict::Lifted)
 }
 
 pub fn action(decision: &Decision) -> &'static str {
-    match (deciding(decision).map(|finding| &finding.verdict), decision.route) {
+    match (deciding_finding(decision).map(|finding| &finding.verdict), decision.route) {
         (Some(Verdict::Confirm), _) => "confirm",
         (Some(Verdict::Redirect(_)), _) => "redirect",
         (Some(_), _) => "block",
@@ -167,5 +169,5 @@ pub fn action(decision: &Decision) -> &'static str {
 }
 
 pub fn rule(decision: &Decision) -> String {
-    deciding(decision).map_or_else(|| decision.source(), Finding::source)
+    deciding_finding(decision).map_or_else(|| decision.source(), Finding::source)
 }

@@ -34,7 +34,7 @@ fn handle(invocation: &Invocation, agent: &Agent) -> Result<()> {
     }
 }
 
-/// Claude Code sources this file before each command.
+/// Puts the shims on the agent's PATH. Claude Code sources the file that `CLAUDE_ENV_FILE` names before each command.
 fn export_path(invocation: &Invocation) -> Result<()> {
     let Some(file) = invocation.variable("CLAUDE_ENV_FILE") else { return Ok(()) };
     let script = env::session_script(invocation)?;

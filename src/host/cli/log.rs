@@ -1,4 +1,4 @@
-//! `dual log`.
+//! `dual log`: prints the audit log, oldest entry first.
 
 use std::fs::File;
 use std::io::{ErrorKind, Read};
@@ -42,7 +42,7 @@ fn text(entry: &Entry) -> String {
     ))
 }
 
-/// JSON escapes only the first 32 control characters, and a terminal obeys more.
+/// Escapes the control characters that JSON leaves as they are, because a terminal would act on them.
 fn escaped_json(line: &str) -> String {
     line.chars()
         .map(|c| if c > '~' && report::is_unsafe(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() })

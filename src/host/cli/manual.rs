@@ -6,7 +6,7 @@ use clap_mangen::Man;
 use super::Cli;
 use crate::common::model::report::{self, Context, Result};
 
-/// Each page's file name and text; dual's own is first.
+/// The file name and the text of each man page. The page for `dual` itself is first.
 pub fn pages() -> Result<Vec<(String, Vec<u8>)>> {
     let mut command = Cli::command().disable_help_subcommand(true);
     command.build();

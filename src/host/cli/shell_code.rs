@@ -17,7 +17,8 @@ pub fn path_script(shell: Shell, bin: &Path) -> Result<String> {
     fill(template, shell, bin)
 }
 
-/// Shell code that keeps it there. It builds on `path_script`, and may end the file that it is in.
+/// Shell code that puts the shims first again at each prompt. It must follow `path_script` and come last in its file,
+/// because it may return early.
 pub fn prompt_script(shell: Shell, bin: &Path) -> Result<String> {
     let template = match shell {
         Shell::Fish => include_str!("../../../shimdir/prompt.fish"),
@@ -29,9 +30,10 @@ pub fn prompt_script(shell: Shell, bin: &Path) -> Result<String> {
 /// What the user types, in their own shell, to put the shims first.
 pub fn source_command(home: &Home, invocation: &Invocation) -> String {
     let file = |shell: Shell, language: &str| word(shell, &home.snippet(language).to_string_lossy());
-    match invocation.path_variable("SHELL").is_some_and(|shell| shell.ends_with("fish")) {
-        true => format!("source {}", file(Shell::Fish, "fish")),
-        false => format!(". {}", file(Shell::Sh, "sh")),
+    if invocation.path_variable("SHELL").is_some_and(|shell| shell.ends_with("fish")) {
+        format!("source {}", file(Shell::Fish, "fish"))
+    } else {
+        format!(". {}", file(Shell::Sh, "sh"))
     }
 }
 
@@ -39,7 +41,7 @@ fn fill(template: &str, shell: Shell, bin: &Path) -> Result<String> {
     Ok(template.replace("@RUNTIME@", RUNTIME).replace("@BIN@", &word(shell, &utf8(bin.into())?)))
 }
 
-/// The values are the parts of a list such as PATH.
+/// A statement that exports a variable. Several values make a list, as for PATH.
 pub fn export(shell: Shell, name: &str, values: &[String]) -> String {
     match shell {
         Shell::Fish => format!(
@@ -50,7 +52,7 @@ pub fn export(shell: Shell, name: &str, values: &[String]) -> String {
     }
 }
 
-/// shlex's quoting holds in fish too, except that fish reads `\` within single quotes.
+/// Quotes text as one shell word. fish needs its own quoting, because it treats `\` as an escape inside single quotes.
 pub fn word(shell: Shell, text: &str) -> String {
     match shell {
         Shell::Fish => format!("'{}'", text.replace('\\', "\\\\").replace('\'', "\\'")),

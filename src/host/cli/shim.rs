@@ -29,6 +29,8 @@ pub fn run(invocation: &Invocation, command: ShimCommand) -> Result<()> {
 }
 
 pub fn installed(home: &Home) -> Result<&Home> {
-    let absent = || Failure::new(format!("dual is not installed in {}", home.root.display())).hint("run `dual setup`");
-    home.binary().exists().then_some(home).ok_or_else(absent)
+    if !home.binary().exists() {
+        return Err(Failure::new(format!("dual is not installed in {}", home.root.display())).hint("run `dual setup`"));
+    }
+    Ok(home)
 }

@@ -1,4 +1,4 @@
-//! Which coding agents are here, and whether each has the hook.
+//! Checks which coding agents are installed, and whether each has dual's hook.
 
 use std::path::{Path, PathBuf};
 
@@ -10,7 +10,7 @@ use crate::host::hook::agents::settings::{self, State};
 use crate::host::hook::agents::{self, Agent};
 use crate::host::state::programs;
 
-/// Scripts find these checks by this name.
+/// Users' scripts look for this name in the JSON, so it must not change.
 const NAME: &str = "hook";
 
 pub fn checks(config: &Config, invocation: &Invocation) -> Vec<Check> {

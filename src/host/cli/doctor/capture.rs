@@ -1,4 +1,4 @@
-//! Runs the programs that the checks ask.
+//! Runs a program for a check, with a time limit, and captures its output.
 
 use std::fs::File;
 use std::io::{Read, Seek};
@@ -18,8 +18,10 @@ pub struct Finished {
     stderr: String,
 }
 
-/// Runs a program away from the terminal. `None` if it cannot start, or takes too long: a shell's
-/// start-up files can do anything, so its output goes to files, which no daemon can hold us to.
+/// Runs a program without the terminal. Returns `None` if the program cannot start or takes too long.
+///
+/// The output goes to files and not to pipes, because a shell's start-up files may start a daemon that keeps a pipe
+/// open.
 pub fn capture(command: &mut Command) -> Option<Finished> {
     let (stdout, stderr) = (tempfile::tempfile().ok()?, tempfile::tempfile().ok()?);
     process::in_own_session(command);
@@ -44,14 +46,15 @@ pub fn capture(command: &mut Command) -> Option<Finished> {
     Some(Finished { code: child.wait().ok()?.code(), stdout: text(stdout)?, stderr: text(stderr)? })
 }
 
-/// `dual run` of a command, in the current workspace's container.
+/// A `dual run` command that runs `argv` in the current workspace's container.
 pub fn routed(argv: &[String]) -> Command {
     let mut command = Command::new(programs::own_binary());
     command.arg0("dual").arg("run").args(argv);
     command
 }
 
-/// The stdout of such a command.
+/// Runs a command that `routed` made, and returns its stdout. If it fails, dual's message on its stderr becomes the
+/// error.
 pub fn output_of(routed: &mut Command) -> Result<String> {
     let silent =
         || Failure::new("a command in the container did not finish").hint("run `dual down`, then `dual doctor` again");

@@ -1,4 +1,4 @@
-//! Whether the workspace's cluster answers, and lets the user do what dual needs.
+//! Checks that the workspace's cluster answers, and that the user has the rights that dual needs.
 
 use super::Check;
 use crate::common::model::invocation::Invocation;

@@ -1,4 +1,4 @@
-//! Whether routed commands have the docker and the git credentials that the project needs.
+//! Checks that routed commands have the docker access and the git credentials that the project needs.
 
 use super::Check;
 use crate::common::model::grants::{Credentials, Docker};

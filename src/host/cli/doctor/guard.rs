@@ -1,4 +1,4 @@
-//! Whether the guard stands in front of docker: in a shell and in scripts.
+//! Checks that the guard sees docker commands, both from a shell and from scripts.
 
 use std::process::Command;
 
@@ -11,7 +11,7 @@ use crate::host::policy::Verdict;
 use crate::host::run::host;
 use crate::host::state::programs;
 
-/// One line of each class.
+/// One command line of each class.
 const PROBES: [&str; 6] = [
     "docker rm dual-doctor-probe",
     "docker stop dual-doctor-probe",
@@ -22,7 +22,7 @@ const PROBES: [&str; 6] = [
 ];
 
 pub fn checks(config: &Config, invocation: &Invocation) -> Vec<Check> {
-    let mut checks = vec![docker_bin(invocation), live(config, invocation)];
+    let mut checks = vec![docker_bin(invocation), try_blocked_command(config, invocation)];
     if let Some(classes) = invocation.variable("DUAL_ALLOW") {
         checks.push(Check::warn(
             "DUAL_ALLOW",
@@ -55,8 +55,8 @@ fn docker_bin(invocation: &Invocation) -> Check {
     }
 }
 
-/// Should the line get through after all, it reaches `false` and no engine.
-fn live(config: &Config, invocation: &Invocation) -> Check {
+/// Runs a command that the policy blocks. If the guard lets it through, it runs `false` and reaches no engine.
+fn try_blocked_command(config: &Config, invocation: &Invocation) -> Check {
     let is_blocked = |line: &&str| {
         let call = invocation.with_argv(line.split(' ').map(Into::into).collect());
         judge(&call, config, Caller::Hook).guard.is_some_and(|finding| finding.verdict >= Verdict::Confirm)

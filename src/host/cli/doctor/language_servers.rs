@@ -1,4 +1,4 @@
-//! Whether the project has a language server that needs to see its editor's process.
+//! Checks whether the project has a language server that needs to see its editor's process.
 
 use std::path::Path;
 
@@ -8,7 +8,7 @@ use crate::host::config::TrustedWorkspace;
 
 const NAME: &str = "processes";
 const DIRECTORIES: [&str; 3] = ["node_modules/.bin", ".venv/bin", "venv/bin"];
-/// Each is given its editor's pid, and ends when it finds no such process.
+/// Each of these servers is given its editor's pid, and exits when it finds no such process.
 const SERVERS: [&str; 16] = [
     "astro-ls",
     "basedpyright-langserver",
@@ -30,7 +30,7 @@ const SERVERS: [&str; 16] = [
 
 pub fn check(workspace: &TrustedWorkspace) -> Option<Check> {
     let settings = &workspace.settings;
-    // The key has no effect on a container that is not dual's.
+    // `processes` has no effect on a container that dual did not create.
     if matches!(settings.source, Source::Attached(_)) {
         return None;
     }
@@ -45,7 +45,7 @@ fn installed(root: &Path) -> Vec<&'static str> {
 fn judge(servers: &[&str], shares_processes: bool) -> Option<Check> {
     let names = Some(servers.join(", ")).filter(|names| !names.is_empty())?;
     Some(match shares_processes {
-        true => Check::ok(NAME, format!("the editor's process is in sight of {names}")),
+        true => Check::ok(NAME, format!("{names} can see the editor's process")),
         false => Check::warn(
             NAME,
             format!(

@@ -1,4 +1,5 @@
-//! `dual doctor`: checks, each failure with its fix, then what a command can observe.
+//! `dual doctor`: runs the checks and prints a fix for each problem. It then compares what a command can observe on the
+//! host and in the container.
 
 mod agents;
 mod binaries;
@@ -37,9 +38,10 @@ struct Findings {
 pub fn run(invocation: &Invocation, json: bool) -> Result<i32> {
     let config = Config::load(invocation)?;
     let mut findings = Findings::default();
-    // Where that fails, starting the container says why.
-    let aimed = config.workspace.as_ref().and_then(|found| engine::select(&config.home, &found.root, invocation).ok());
-    let invocation = aimed.as_ref().unwrap_or(invocation);
+    // Use the workspace's own engine. If it cannot be selected, the check that starts the container reports why.
+    let with_own_engine =
+        config.workspace.as_ref().and_then(|found| engine::select(&config.home, &found.root, invocation).ok());
+    let invocation = with_own_engine.as_ref().unwrap_or(invocation);
     let engine = findings.add_machine(&config, invocation);
     if let Some(workspace) = findings.add_trust(&config, invocation) {
         findings.add_workspace(&workspace, engine, invocation);
@@ -73,7 +75,7 @@ impl Findings {
             Engine::find(invocation).and_then(|engine| Ok((engine.facts()?.clone(), engine))).map_err(Failure::from);
         let is_in_pod = config.workspace.as_ref().is_some_and(|workspace| workspace.settings().kubernetes.is_some());
         self.checks.push(match &engine {
-            Err(_) if is_in_pod => Check::ok("engine", "none answers, and a pod needs none"),
+            Err(_) if is_in_pod => Check::ok("engine", "no engine answers, and a pod needs none"),
             Ok((facts, engine)) => Check::ok(
                 "engine",
                 format!(
@@ -106,7 +108,10 @@ impl Findings {
                 Some(workspace)
             }
             Err(failure) => {
-                self.checks.extend(config.faults.is_empty().then(|| Check::failed("trust", failure)));
+                // A fault in a config file is reported by the `config` check.
+                if config.faults.is_empty() {
+                    self.checks.push(Check::failed("trust", failure));
+                }
                 None
             }
         }
@@ -117,7 +122,7 @@ impl Findings {
         self.checks.extend(language_servers::check(workspace));
         let cluster = workspace.settings.kubernetes.as_ref().map(|table| cluster::check(workspace, table, invocation));
         let can_start = cluster.as_ref().map_or(engine.is_some(), |check| check.status == Level::Ok);
-        let engine = engine.filter(|_| cluster.is_none());
+        let engine = if cluster.is_some() { None } else { engine };
         self.checks.extend(cluster);
         if !can_start {
             return;
@@ -128,7 +133,7 @@ impl Findings {
         }
     }
 
-    /// Starts it.
+    /// Starts the container, and adds the checks that need it.
     fn add_container(
         &mut self,
         workspace: &TrustedWorkspace,
@@ -148,16 +153,16 @@ impl Findings {
         self.checks.extend(record.transport.supervisor().map(daemons::broker));
         self.checks.extend(ports::checks(workspace, &record, &status));
         self.checks.extend(socket::check(&record));
-        self.checks.extend(match engine.filter(|_| !status.synced) {
-            Some(engine) => watchers::check(workspace, &engine),
-            None => Some(Check::ok("files", "the container has a copy, and it is in step")),
+        self.checks.extend(match engine {
+            Some(engine) if !status.synced => watchers::check(workspace, &engine),
+            _ => Some(Check::ok("files", "the container has a copy, and it is in step")),
         });
         Ok(())
     }
 }
 
 fn transport(status: &Status) -> Check {
-    let why = status.transport_reason.as_ref().map(|why| format!(", as {why}")).unwrap_or_default();
+    let why = status.transport_reason.as_ref().map(|why| format!(", because {why}")).unwrap_or_default();
     let detail = format!("{}{why}", status.transport);
     match status.transport {
         "plain" => {

@@ -1,4 +1,4 @@
-//! Whether the shims are what a name finds, here and in the user's shells.
+//! Checks that each name resolves to its shim, on the current PATH and in the user's shells.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -17,7 +17,8 @@ use crate::host::state::shims;
 
 const SH_PROBE: &str = r#"for name do printf '\ndual-doctor %s %s\n' "$name" "$(command -v -- "$name")"; done"#;
 const FISH_PROBE: &str = r#"for name in $argv; if functions -q $name; printf '\ndual-doctor %s %s\n' $name $name; else; printf '\ndual-doctor %s %s\n' $name (command -v $name); end; end"#;
-/// Only looks: running the user's prompt commands could rewrite their history. starship keeps the earlier ones aside.
+/// Looks for dual's prompt hook without running the user's prompt commands, which could rewrite their history. starship
+/// moves earlier prompt commands into variables of its own, so those are searched too.
 const SH_HOOK_PROBE: &str = r#"case "${PROMPT_COMMAND[*]-} ${STARSHIP_PROMPT_COMMAND-} ${_PRESERVED_PROMPT_COMMAND-} ${precmd_functions[*]-}" in *__dual_*) printf '\ndual-doctor-hook\n' ;; esac"#;
 const FISH_HOOK_PROBE: &str = r"functions -q __dual_restore; and printf '\ndual-doctor-hook\n'";
 
@@ -40,7 +41,7 @@ pub fn checks(config: &Config, invocation: &Invocation) -> Vec<Check> {
     for (kind, flag) in [("login shell", Some("-l")), ("interactive shell", Some("-i")), ("plain shell", None)] {
         let mut command = Command::new(shell);
         command.args(flag).arg("-c");
-        // A new login does not inherit this PATH.
+        // A real login would not inherit the shims from the current PATH, so take them out.
         if flag == Some("-l") {
             let others = invocation.search_path().into_iter().filter(|entry| *entry != config.home.bin());
             command.env("PATH", std::env::join_paths(others).unwrap_or_default());
@@ -56,16 +57,15 @@ pub fn checks(config: &Config, invocation: &Invocation) -> Vec<Check> {
         let answers = said.lines().filter_map(|line| line.strip_prefix("dual-doctor ")?.split_once(' '));
         let found: Vec<(String, String)> = answers.map(|(name, found)| (name.into(), found.into())).collect();
         let has_hook = said.lines().any(|line| line == "dual-doctor-hook");
-        let hook = (may_have_hook && !found.is_empty() && !is_in_container()).then(|| prompt_hook(has_hook));
-        match found.is_empty() {
-            true => checks.push(Check::warn(
-                kind,
-                format!("{} gave no answer", shell.display()),
-                "run `command -v npm` in it, which should name the shim",
-            )),
-            false => checks.extend(judge(kind, found, config, invocation, has_hook)),
+        if found.is_empty() {
+            let fix = "run `command -v npm` in it, which should name the shim";
+            checks.push(Check::warn(kind, format!("{} gave no answer", shell.display()), fix));
+            continue;
         }
-        checks.extend(hook);
+        checks.extend(judge(kind, found, config, invocation, has_hook));
+        if may_have_hook && !is_in_container() {
+            checks.push(prompt_hook(has_hook));
+        }
     }
     checks
 }
@@ -81,7 +81,7 @@ fn prompt_hook(is_installed: bool) -> Check {
     }
 }
 
-/// Whether the set of shims fits the machine and the policy.
+/// Checks that the shims match the installed tools and the policy.
 fn shim_checks(config: &Config, names: &[String], invocation: &Invocation) -> Vec<Check> {
     let mut checks = Vec::new();
     let lacks_shim = |name: &&str| !names.iter().any(|shim| shim == name);
@@ -94,11 +94,11 @@ fn shim_checks(config: &Config, names: &[String], invocation: &Invocation) -> Ve
 
     let absent = policy_shims::absent_tools(config, invocation);
     let rules = config.policy.layers.iter().flat_map(|layer| &layer.commands);
-    // A built-in route whose shim was removed is the user's choice.
+    // Only rules from files count. If a built-in rule has no shim, the user has removed it on purpose.
     let needed = rules.filter(|rule| rule.origin.file.is_some() && rule.action != Action::Route(Route::Host));
     let needed = needed.filter_map(|rule| rule.shim()).filter(|name| !absent.contains(name));
     let missing: BTreeSet<&str> = needed.map(String::as_str).filter(lacks_shim).collect();
-    // Any key of a broken file counts as a rule, and the check of trust reports that file.
+    // In a broken file any key may be taken for a rule. The `trust` check reports that file, so say nothing here.
     let is_broken = config.workspace.as_ref().is_some_and(|workspace| workspace.fault().is_some());
     if !missing.is_empty() && !is_broken {
         checks.push(Check::fail(
@@ -119,7 +119,8 @@ fn shim_checks(config: &Config, names: &[String], invocation: &Invocation) -> Ve
     checks
 }
 
-/// `found` has what each name resolves to, as `command -v` prints it.
+/// Reports the names that miss their shim in one shell, grouped by cause. `found` pairs each name with what `command
+/// -v` printed.
 fn judge(
     place: &str,
     found: Vec<(String, String)>,
@@ -134,7 +135,7 @@ fn judge(
     for (name, found) in
         found.into_iter().filter(|(_, found)| !found.starts_with('/') || !programs::is_dual(found.as_ref()))
     {
-        let lasts = !has_prompt_hook || !found.starts_with('/');
+        let outlasts_prompt_hook = !has_prompt_hook || !found.starts_with('/');
         let (what, fix) = if found.starts_with("alias ") {
             ("an alias shadows".into(), "remove the alias from your shell's start-up files".into())
         } else if found == name {
@@ -154,14 +155,14 @@ fn judge(
                 format!("after the line that puts it on PATH, add: {source}"),
             )
         };
-        faults.entry((what, fix, lasts)).or_default().push(name);
+        faults.entry((what, fix, outlasts_prompt_hook)).or_default().push(name);
     }
     if faults.is_empty() {
         return vec![Check::ok(place, "every name finds its shim")];
     }
-    let check = |((what, fix, lasts), names): ((String, String, bool), Vec<String>)| {
+    let check = |((what, fix, outlasts_prompt_hook), names): ((String, String, bool), Vec<String>)| {
         let detail = format!("{what} {}", names.join(", "));
-        match lasts {
+        match outlasts_prompt_hook {
             true => Check::fail(place, detail, fix),
             false => Check::warn(place, format!("{detail} until the first prompt, which an editor never shows"), fix),
         }

@@ -1,4 +1,4 @@
-//! Whether the engine answers at the socket that routed commands get.
+//! Checks that the engine answers at the socket that routed commands get.
 
 use super::Check;
 use super::capture::{output_of, routed};
@@ -10,7 +10,7 @@ use crate::common::proto::link;
 use crate::host::target::docker::Api;
 
 const NAME: &str = "socket";
-/// The first argument that has the supervisor's binary call the engine, so the image needs no client.
+/// With this first argument, dual's binary in the container calls the engine, so the image needs no docker client.
 pub const PROBE_ROLE: &str = "__probe_socket";
 
 pub fn check(record: &Record) -> Option<Check> {

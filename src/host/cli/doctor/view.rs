@@ -1,4 +1,4 @@
-//! What a command can observe, on the host and in the container.
+//! Compares what a command can observe on the host and in the container.
 
 use serde::Serialize;
 
@@ -17,7 +17,7 @@ pub struct Row {
     note: Option<&'static str>,
 }
 
-/// The supervisor's binary does the looking, so the image needs no shell.
+/// Runs the supervisor's binary in the container to take the observations, so the image needs no shell.
 pub fn observe(supervisor: &[String]) -> Result<Vec<Row>> {
     let seen = output_of(routed(supervisor).arg("observe"))?;
     let inside: Vec<(String, String)> = serde_json::from_str(&seen).context("read what the container observed")?;
@@ -25,7 +25,7 @@ pub fn observe(supervisor: &[String]) -> Result<Vec<Row>> {
     Ok(rows
         .map(|((name, host), (_, container))| Row {
             name,
-            note: (host != container).then(|| why(name)),
+            note: if host == container { None } else { Some(why(name)) },
             host,
             container,
         })

@@ -1,4 +1,4 @@
-//! Whether a file watcher in the container sees the host's edits, where the engine is in a virtual machine.
+//! Checks that a file watcher in the container sees the host's edits, when the engine is in a virtual machine.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -16,12 +16,12 @@ const POLLING: &str =
 
 struct Platform {
     colima: Option<Colima>,
-    /// Whether an edit was seen when it was tried. `None` if it could not be.
+    /// Whether the container saw a trial edit. `None` if the trial could not be run.
     saw_edit: Option<bool>,
 }
 
 struct Colima {
-    /// Its profile's `colima.yaml`.
+    /// The `colima.yaml` of the profile that runs the engine.
     file: PathBuf,
     relays_writes: bool,
 }
@@ -44,7 +44,7 @@ fn judge(platform: &Platform) -> Option<Check> {
             let restart = format!("dual allow colima restart --profile {}", quote(&profile));
             Check::warn(
                 NAME,
-                format!("{unseen}, as Colima's mountInotify is off"),
+                format!("{unseen}, because Colima's mountInotify is off"),
                 format!(
                     "set `mountInotify: true` in {} and run `{restart}`, which stops every container; or {POLLING}",
                     file.display()
@@ -61,7 +61,7 @@ fn judge(platform: &Platform) -> Option<Check> {
 }
 
 impl Colima {
-    /// A profile's settings lie beside its socket.
+    /// The Colima profile behind an engine's address, if there is one. A profile keeps its settings next to its socket.
     fn behind(address: &str) -> Option<Self> {
         let file = Path::new(address.strip_prefix("unix://")?).canonicalize().ok()?.with_file_name("colima.yaml");
         Some(Self { relays_writes: has_mount_inotify(&text::read(&file).ok()?), file })

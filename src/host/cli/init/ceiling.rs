@@ -1,7 +1,7 @@
-//! The last release line of a language that a project's locked tools and packages work on.
+//! Finds the newest release line of a language on which the project's locked tools and packages still work.
 
 use super::languages::{Constraint, Wanted};
-use super::managers::Used;
+use super::managers::ManagerUse;
 use super::tree::{Tree, regex};
 use super::versions::Version;
 
@@ -11,8 +11,9 @@ pub struct Ceiling {
     pub reason: String,
 }
 
-/// None also where the project's own word on the version rules that line out.
-pub fn find(tree: &Tree, managers: &[Used], wanted: Option<&Wanted>) -> Option<Ceiling> {
+/// The lowest ceiling that the managers impose. `None` if there is none, or if the version that the project asks for
+/// excludes it.
+pub fn find(tree: &Tree, managers: &[ManagerUse], wanted: Option<&Wanted>) -> Option<Ceiling> {
     let ceilings = managers.iter().filter_map(|used| match used.manager.name {
         "pnpm" => of_pnpm(used.version.as_ref()?),
         "uv" | "poetry" | "pdm" => of_wheels(tree, &used.file),
@@ -25,16 +26,18 @@ pub fn find(tree: &Tree, managers: &[Used], wanted: Option<&Wanted>) -> Option<C
     })
 }
 
-/// From Node 20 on, an early pnpm fails every download with ERR_INVALID_THIS.
+/// From Node 20 on, an old pnpm fails every download with ERR_INVALID_THIS.
 fn of_pnpm(version: &Version) -> Option<Ceiling> {
     // A release line stands for its newest release.
     let end = version.end(3);
     let is_early = end <= [7, 33, 0] || version.start()[0] == 8 && end <= [8, 3, 1];
-    let reason = format!("pnpm {version} does not work after Node 18");
-    Some(Ceiling { line: Version::find("18")?, reason }).filter(|_| is_early)
+    if !is_early {
+        return None;
+    }
+    Some(Ceiling { line: Version::find("18")?, reason: format!("pnpm {version} does not work after Node 18") })
 }
 
-/// A later Python would have to compile the locked releases, which were written before it.
+/// The newest Python that the lock file has wheels for. A newer Python would have to compile packages that predate it.
 fn of_wheels(tree: &Tree, lock_file: &str) -> Option<Ceiling> {
     let (text, wheel) = (tree.text(lock_file), regex(r"-cp3(\d{1,2})-cp3"));
     let last = wheel.captures_iter(&text).filter_map(|found| found[1].parse::<u8>().ok()).max()?;
@@ -43,7 +46,7 @@ fn of_wheels(tree: &Tree, lock_file: &str) -> Option<Ceiling> {
 }
 
 impl Ceiling {
-    /// Whether the version, or the newest release of the line, is later.
+    /// Whether the version is above the ceiling. A release line counts as its newest release.
     pub fn is_below(&self, version: &Version) -> bool {
         self.line.end(3) < version.end(3)
     }

@@ -1,4 +1,4 @@
-//! What bears on `host_ports`: whether the project needs sudo, and which of the host's servers it uses.
+//! Finds the facts that decide `host_ports`: whether the project needs sudo, and which of the host's servers it uses.
 
 use std::collections::BTreeSet;
 
@@ -8,7 +8,7 @@ use super::tree::{Tree, regex};
 use super::uses_docker::COMPOSE_FILES;
 use crate::common::model::settings::MAX_PORTS;
 
-/// The files that mention it, among those whose commands may run in a container.
+/// The files that mention sudo, among those whose commands may run in a container.
 pub fn files_with_sudo(tree: &Tree) -> Vec<String> {
     let files = tree
         .matching(r"package\.json|makefile|justfile|\.devcontainer(\.json|/.*)|(.*/)?[^/]*(docker|container)file[^/]*");
@@ -30,7 +30,7 @@ pub fn of_services(tree: &Tree) -> Vec<u16> {
     ports.into_iter().filter(|&port| port != 0).take(MAX_PORTS).collect()
 }
 
-/// The host's number in an entry of `ports`, of either syntax. A variable counts by its default.
+/// The host's port in an entry of `ports`, in the short or the long syntax. A variable counts as its default value.
 fn published(entry: &Value) -> Option<u16> {
     let written = match &entry["published"] {
         Value::Number(port) => format!("{port}:"),

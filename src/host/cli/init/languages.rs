@@ -1,4 +1,5 @@
-//! The table of languages: what shows each, where its version is written, and how it gets into a container.
+//! The table of languages: how to recognize each, where a project writes its version, and how to get it into a
+//! container.
 
 use super::tree::{Tree, join, regex};
 use super::versions::{Dialect, Range, Version};
@@ -6,38 +7,40 @@ use super::versions::{Dialect, Range, Version};
 #[derive(Debug)]
 pub struct Language {
     pub name: &'static str,
-    /// A folder with one of these is a package of it.
+    /// A folder with one of these files is a package in this language.
     pub manifests: &'static [&'static str],
-    /// The files that list what such a package depends on, as a pattern.
+    /// A pattern for the files that list a package's dependencies.
     pub dependency_files: &'static str,
-    /// Its program, and the argument that prints the version.
+    /// The language's program, and the argument that makes it print its version.
     pub program: [&'static str; 2],
-    /// To route, beyond the built-in rules.
+    /// The commands to route, in addition to the built-in rules.
     pub commands: &'static [&'static str],
-    /// Commands to route where a dependency of that name brings them.
+    /// Commands that are routed only if the project has a dependency of that name.
     pub optional_commands: &'static [&'static str],
-    /// The first that says something counts.
+    /// Where to look for the version. The first source that has one is used.
     pub version_sources: &'static [VersionSource],
     pub image: &'static str,
     pub tags: Tags,
-    /// Words in a Dockerfile that show that its image has the language, as a pattern.
+    /// A pattern for the words in a Dockerfile that show that its image has this language.
     pub in_dockerfile: &'static str,
-    /// Adds it to the official image of a language above it in the table, as root. `{tag}` is its version.
+    /// The shell command, run as root, that adds this language to the official image of an earlier one in `LANGUAGES`.
+    /// `{tag}` stands for the version.
     pub install: &'static str,
     pub install_env: &'static [(&'static str, &'static str)],
-    /// Where a package keeps binaries, which suit only one platform.
+    /// The folder in which a package keeps binaries, which run on only one platform.
     pub built: Option<&'static str>,
 }
 
-/// How a range becomes an image's tag.
+/// How to choose an image's tag for a range of versions.
 #[derive(Debug)]
 pub struct Tags {
     pub default: &'static str,
     /// How many numbers name a release line.
     pub numbers: usize,
-    /// A lower bound before this is a promise to the project's users, and too old for its development tools.
+    /// A lower bound older than this only says what the project's users may have. It is too old for the project's
+    /// development tools.
     pub oldest: [u32; 3],
-    /// The lines to try in its place.
+    /// The release lines to try when the lower bound is older than `oldest`.
     pub usual: &'static [&'static str],
 }
 
@@ -49,9 +52,10 @@ pub enum VersionSource {
     Tool(&'static [&'static str]),
     /// A file, and the JSON pointer of a version in it.
     Pin(&'static str, &'static str),
-    /// The same, of a range.
+    /// A file, and the JSON pointer of a range in it.
     Range(&'static str, &'static str),
-    /// A file, a pattern that takes something from it, and the range that this means, with `{}` for what was taken.
+    /// A file, a pattern that captures some text in it, and the range that this means, where `{}` stands for the
+    /// captured text.
     Text(&'static str, &'static str, &'static str),
 }
 
@@ -64,13 +68,14 @@ pub struct Wanted {
 
 #[derive(Debug, Clone)]
 pub enum Constraint {
-    /// An image's tag.
+    /// One version, as an image's tag.
     Pinned(String),
-    /// And how it was written.
+    /// A range, and its text as the project wrote it.
     Within(Range, String),
 }
 
-/// The first that a project has gives the image, so those that are hardest to add to another come first.
+/// The first of these that a project uses gives the image. So the languages that are hardest to add to another image
+/// come first.
 pub static LANGUAGES: [&Language; 7] = [&RUBY, &PYTHON, &GO, &RUST, &NODE, &BUN, &DENO];
 
 pub static RUBY: Language = Language {
@@ -135,7 +140,7 @@ pub static GO: Language = Language {
     image: "golang",
     tags: Tags { default: "1", numbers: 2, oldest: [1, 21, 0], usual: &["1"] },
     in_dockerfile: r"golang\w*|go",
-    // The newest, which builds what any older one does.
+    // Install the newest Go, which builds everything that an older one does.
     install: "curl -fsSL \"https://go.dev/dl/$(curl -fsSL 'https://go.dev/VERSION?m=text' | head -n 1)\
               .linux-$(dpkg --print-architecture).tar.gz\" | tar -xzC /usr/local \
               && ln -sf /usr/local/go/bin/* /usr/local/bin",
@@ -159,10 +164,10 @@ pub static RUST: Language = Language {
         VersionSource::Text("Cargo.toml", r#"(?m)^edition *= *"(2024)""#, ">=1.85"),
     ],
     image: "rust",
-    // `rust-version` is always such a promise.
+    // `rust-version` always says only what the project's users may have, so every version counts as too old.
     tags: Tags { default: "1", numbers: 2, oldest: [2, 0, 0], usual: &["1"] },
     in_dockerfile: r"rust\w*|cargo",
-    // Laid out as in the official image, so that any user can add a toolchain and fill the cache.
+    // Install to the same places as the official image, so that any user can add a toolchain and fill the cache.
     install: "curl -fsSL https://sh.rustup.rs | RUSTUP_HOME=/usr/local/rustup CARGO_HOME=/usr/local/cargo \
               sh -s -- -y --no-modify-path && chmod -R a+w /usr/local/rustup /usr/local/cargo \
               && ln -sf /usr/local/cargo/bin/* /usr/local/bin",
@@ -271,7 +276,7 @@ impl Language {
         }
     }
 
-    /// Only letters, digits and dots come out, so a tag is safe in a shell line.
+    /// The image's tag for a pinned version. A tag has only letters, digits and dots, so it is safe in a shell command.
     fn pinned_tag(&self, written: &str) -> Option<String> {
         let written = written.trim().to_lowercase();
         match (*self == NODE, written.as_str()) {
@@ -286,7 +291,8 @@ impl Language {
         }
     }
 
-    /// The tag for what a project wants. `hint` is a release line that it is known to run on.
+    /// The image's tag for the version that a project asks for. `hint` is a release line that the project is known to
+    /// run on.
     pub fn tag(&self, wanted: Option<&Wanted>, hint: Option<&Version>) -> String {
         let range = match wanted.map(|wanted| &wanted.version) {
             Some(Constraint::Pinned(tag)) => return tag.clone(),
@@ -311,7 +317,7 @@ impl Language {
 }
 
 impl Wanted {
-    /// As in ".nvmrc asks for Node 22".
+    /// A phrase such as ".nvmrc asks for Node 22".
     pub fn describe(&self, language: &Language) -> String {
         let (Constraint::Pinned(text) | Constraint::Within(_, text)) = &self.version;
         format!("{} asks for {} {:.60}", self.file, language.name, text.trim())

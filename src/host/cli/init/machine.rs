@@ -1,4 +1,4 @@
-//! The host and its engine, as far as they bear on the choice.
+//! The facts about the host and its engine that affect the choice of an image.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -14,15 +14,15 @@ use crate::host::target::docker::{Engine, host_image};
 #[derive(Debug, Clone, Default)]
 pub struct Machine {
     pub platform: Platform,
-    /// Those of the project's tools that the `host` image would have.
+    /// The project's tools that the `host` image would have.
     pub programs: BTreeMap<String, Program>,
-    /// Debian's Python cannot, without a package that is seldom installed.
+    /// Whether the host's Python can make a virtualenv. Debian's needs a package for that, which is seldom installed.
     pub can_make_virtualenv: bool,
 }
 
 #[derive(Debug, Clone, Default)]
 pub struct Platform {
-    /// As Rust names them.
+    /// The system and the architecture, named as in `std::env::consts`.
     pub system: &'static str,
     pub architecture: &'static str,
     /// The engine runs on the host's kernel, and sees its files.
@@ -31,14 +31,14 @@ pub struct Platform {
 
 #[derive(Debug, Clone, Default)]
 pub struct Program {
-    /// Only of a language's own.
+    /// Known only for a language's main program, and only if the project asks for a version.
     pub version: Option<Version>,
     pub is_in_home: bool,
     pub is_corepack: bool,
 }
 
 impl Platform {
-    /// Why one folder of binaries cannot serve both the host and a container, which may be for another `platform`.
+    /// Why the host and the container cannot share one folder of binaries. `platform` is the container's, if it is set.
     pub fn mismatch(&self, platform: Option<&str>) -> Option<&'static str> {
         let architecture = platform.and_then(|platform| platform.split('/').nth(1));
         let architecture = architecture.map(|name| name.replace("amd64", "x86_64").replace("arm64", "aarch64"));
@@ -79,14 +79,20 @@ impl Machine {
             let commands = need.language.commands.iter().chain(&need.commands).copied();
             let build_tools = need.build_tools.concat();
             for name in [own].into_iter().chain(managers).chain(of_managers).chain(commands).chain(build_tools) {
+                if machine.has(name) {
+                    continue;
+                }
                 let found = programs::real(name.as_ref(), invocation).find_map(|path| {
                     let real = path.canonicalize().ok()?;
                     (is_mounted(&path.parent()?.canonicalize().ok()?) && is_mounted(&real)).then_some((path, real))
                 });
-                let Some((path, real)) = found.filter(|_| !machine.programs.contains_key(name)) else { continue };
-                let asks = name == own && (need.wanted.is_some() || need.ceiling.is_some());
+                let Some((path, real)) = found else { continue };
+                let mut version = None;
+                if name == own && (need.wanted.is_some() || need.ceiling.is_some()) {
+                    version = output(&path, &[version_argument]).and_then(|text| Version::find(&text));
+                }
                 let program = Program {
-                    version: asks.then(|| Version::find(&output(&path, &[version_argument])?)).flatten(),
+                    version,
                     is_in_home: home.as_ref().is_some_and(|home| real.starts_with(home)),
                     is_corepack: real.iter().any(|name| name == "corepack"),
                 };
@@ -104,11 +110,11 @@ impl Machine {
     }
 }
 
-/// Run away from the project, whose files could have a version manager download something or run code.
+/// Runs a program in `/`, because the project's files could make a version manager download something or run code.
 fn output(program: &Path, arguments: &[&str]) -> Option<String> {
     let mut command = Command::new(program);
     let output = command.args(arguments).current_dir("/").stdin(Stdio::null()).output().ok()?;
-    output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into())
+    if output.status.success() { Some(String::from_utf8_lossy(&output.stdout).into()) } else { None }
 }
 
 #[cfg(test)]

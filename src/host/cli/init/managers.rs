@@ -1,4 +1,4 @@
-//! The table of package managers: what shows each, and how it is installed beside its language.
+//! The table of package managers: how to recognize each, and how to install it next to its language.
 
 use super::languages::{BUN, DENO, Language, NODE, PYTHON};
 use super::tree::{Tree, join, regex};
@@ -7,35 +7,37 @@ use crate::common::model::report::quote;
 
 #[derive(Debug)]
 pub struct Manager {
-    /// Its program.
+    /// The name of the manager's program.
     pub name: &'static str,
     pub language: &'static Language,
     pub lock_files: &'static [&'static str],
-    /// Without a lock file: a file, and the JSON pointer of its settings there. "" is the whole file.
+    /// How to recognize the manager without a lock file: a file, and the JSON pointer of the manager's settings in that
+    /// file. The pointer "" means the whole file.
     pub settings: &'static [(&'static str, &'static str)],
-    /// To route, beyond the built-in rules.
+    /// The commands to route, in addition to the built-in rules.
     pub commands: &'static [&'static str],
-    /// The variable that has it keep its virtualenv in `.venv`, and not in a HOME that the host's Python uses too.
+    /// The variable that makes the manager keep its virtualenv in `.venv`, and not in HOME, which the host's Python
+    /// also uses.
     pub env: Option<(&'static str, &'static str)>,
 }
 
-/// A manager, as one folder uses it.
+/// A package manager, with the details of how one folder uses it.
 #[derive(Debug, Clone)]
-pub struct Used {
+pub struct ManagerUse {
     pub manager: &'static Manager,
-    /// The file that shows it.
+    /// The file that shows that the folder uses this manager.
     pub file: String,
-    /// Only of pnpm: the one that is installed.
+    /// The version that `install` installs. Only pnpm has one.
     pub version: Option<Version>,
-    /// A line for root. None if it comes with the language.
+    /// The shell command that installs the manager, as root. `None` if the manager comes with its language.
     pub install: Option<String>,
-    /// Yarn 1 refuses to run in its place.
+    /// The project uses a newer Yarn, which only corepack provides. Yarn 1 refuses to run such a project.
     pub needs_corepack: bool,
-    /// Yarn unpacks what has binaries into `.yarn/unplugged`.
+    /// Yarn runs in Plug'n'Play mode, and unpacks packages that have binaries into `.yarn/unplugged`.
     pub is_plug_and_play: bool,
 }
 
-/// For each language, the first that fits counts.
+/// For each language, the first manager that matches is used.
 static MANAGERS: [Manager; 10] = [
     javascript("pnpm", &NODE, &["pnpm-lock.yaml"], &[("pnpm-workspace.yaml", "")]),
     javascript("bun", &BUN, &["bun.lock", "bun.lockb"], &[("bunfig.toml", "")]),
@@ -74,8 +76,9 @@ const fn python(
     Manager { name: commands[0], language: &PYTHON, lock_files, settings, commands, env }
 }
 
-/// What installs a folder's package.json. `packageManager` outranks a lock file, which may be a stray one.
-pub fn of_javascript(tree: &Tree, folder: &str) -> Option<Used> {
+/// The manager of a folder's package.json. `packageManager` wins over a lock file, because a lock file may be a
+/// leftover.
+pub fn of_javascript(tree: &Tree, folder: &str) -> Option<ManagerUse> {
     let file = join(folder, "package.json");
     let declared =
         tree.string(&file, "/packageManager").or_else(|| tree.string(&file, "/devEngines/packageManager/name"));
@@ -86,10 +89,12 @@ pub fn of_javascript(tree: &Tree, folder: &str) -> Option<Used> {
         Some(manager) => (manager, file),
         None => find(&mut managers, tree, folder)?,
     };
-    let mut used = Used { manager, file, version: None, install: None, needs_corepack: false, is_plug_and_play: false };
+    let mut used =
+        ManagerUse { manager, file, version: None, install: None, needs_corepack: false, is_plug_and_play: false };
     let version = regex(r"^\^?(\d+(\.\d+){0,2}(-[\w.]+)?)").captures(version).map(|found| found[1].to_string());
     match manager.name {
-        // Not through corepack, which Node 25 dropped, and whose keys in older releases no longer verify pnpm.
+        // pnpm is installed with npm, because Node 25 dropped corepack, and the keys in older corepack releases no
+        // longer verify pnpm.
         "pnpm" => {
             let version = version.unwrap_or_else(|| pnpm_for_lock_file(tree, folder).into());
             used.version = Version::find(&version);
@@ -115,7 +120,7 @@ pub fn of_javascript(tree: &Tree, folder: &str) -> Option<Used> {
     Some(used)
 }
 
-/// The newest pnpm that keeps the lock file in its format.
+/// The newest major version of pnpm that keeps the lock file in its current format.
 fn pnpm_for_lock_file(tree: &Tree, folder: &str) -> &'static str {
     match tree.capture(&join(folder, "pnpm-lock.yaml"), r#"lockfileVersion: *["']?([\d.]+)"#).as_deref() {
         Some("5.3") => "6",
@@ -125,27 +130,34 @@ fn pnpm_for_lock_file(tree: &Tree, folder: &str) -> &'static str {
     }
 }
 
-/// None means pip.
-pub fn of_python(tree: &Tree, folder: &str) -> Option<Used> {
+/// The manager of a folder's Python project. `None` means plain pip.
+pub fn of_python(tree: &Tree, folder: &str) -> Option<ManagerUse> {
     let (manager, file) = find(&mut MANAGERS.iter().filter(|manager| *manager.language == PYTHON), tree, folder)?;
     let version = match manager.name {
         "uv" => tree.string(&join(folder, "pyproject.toml"), "/tool/uv/required-version").map(|wanted| {
             if wanted.starts_with(|c: char| c.is_ascii_digit()) { format!("=={wanted}") } else { wanted }
         }),
         // Poetry 2 would rewrite the lock file.
-        "poetry" => tree.capture(&join(folder, "poetry.lock"), r"generated by Poetry (1)\.").map(|_| "<2".into()),
+        "poetry" if tree.text(&join(folder, "poetry.lock")).contains("generated by Poetry 1.") => Some("<2".into()),
         _ => None,
     };
     let version = version.filter(|version| regex(r"^[<>=~!][<>=~!\d.*, ]*$").is_match(version)).unwrap_or_default();
     let (name, requirement) = (manager.name, quote(&format!("{}{version}", manager.name)));
     let programs: Vec<String> = manager.commands.iter().map(|command| format!("/opt/{name}/bin/{command}")).collect();
-    // In a virtualenv of its own, as a distribution's Python takes no packages from pip.
+    // The manager gets a virtualenv of its own, because a distribution's Python refuses packages from pip.
     let install = format!(
         "python3 -m venv /opt/{name} && /opt/{name}/bin/pip install --no-cache-dir {requirement} \
          && ln -sf {} /usr/local/bin",
         programs.join(" ")
     );
-    Some(Used { manager, file, version: None, install: Some(install), needs_corepack: false, is_plug_and_play: false })
+    Some(ManagerUse {
+        manager,
+        file,
+        version: None,
+        install: Some(install),
+        needs_corepack: false,
+        is_plug_and_play: false,
+    })
 }
 
 fn find(

@@ -1,4 +1,5 @@
-//! `dual init`: reads the project and the machine, decides without I/O, then writes and trusts the file.
+//! `dual init`: reads the project and the machine, chooses the settings without further I/O, then writes and trusts
+//! `.dual.toml`.
 
 mod ceiling;
 mod dockerfile;
@@ -48,11 +49,12 @@ pub fn run(invocation: &Invocation, image: Option<String>) -> Result<()> {
     let machine = Machine::observe(&project.needs, &root, invocation);
     let candidates = source::candidates(&project, &machine, image.as_deref());
     let plans: Vec<Plan> = candidates.iter().map(|candidate| plan::decide(&project, &machine, candidate)).collect();
-    // An interrupted run leaves one of its own files, not yet trusted. Any other file is the user's.
+    // An untrusted file that equals one of these plans was left by an interrupted run, and may be replaced. Any other
+    // file is the user's.
     if is_there && !text::read(&file).is_ok_and(|text| plans.iter().any(|plan| render::file(plan) == text)) {
         return Err(already_there(&file));
     }
-    // The first that can be read wins.
+    // Use the first plan whose file reads back without a fault.
     for plan in plans {
         files::write(&file, render::file(&plan).as_bytes(), 0o644)?;
         let workspace = Workspace::read(&home, root.clone(), invocation);
@@ -73,7 +75,7 @@ pub fn run(invocation: &Invocation, image: Option<String>) -> Result<()> {
     Err(Failure::new("found no image for this project").hint("name one with `dual init --image`"))
 }
 
-/// What shows that the project uses docker, if anything does.
+/// The evidence that the project uses docker, if there is any.
 pub fn uses_docker(root: &Path) -> Option<String> {
     uses_docker::reason(&Tree::list(root))
 }

@@ -1,4 +1,4 @@
-//! Finds the monorepo that a directory is a member of. Its root has the lock file and the installed packages.
+//! Finds the root of the monorepo that a directory belongs to. The root has the lock file and the installed packages.
 
 use std::path::{Path, PathBuf};
 
@@ -7,8 +7,9 @@ use wildmatch::WildMatch;
 use super::languages::LANGUAGES;
 use super::tree::{Tree, regex, strings};
 
-/// Files that list a monorepo's members, and how to read the patterns. One with `!` in front excludes.
+/// Reads the patterns for a monorepo's members from a file. A pattern that starts with `!` excludes members.
 type Members = fn(&Tree, &str) -> Vec<String>;
+/// The files that can list a monorepo's members.
 const LISTS: [(&str, Members); 8] = [
     ("pnpm-workspace.yaml", |tree, file| listed(tree, file, &["/packages"], None)),
     ("package.json", |tree, file| listed(tree, file, &["/workspaces", "/workspaces/packages"], None)),
@@ -23,7 +24,8 @@ const LISTS: [(&str, Members); 8] = [
 ];
 const MAX_PATTERN: usize = 256;
 
-/// The outermost root, and its file that says so. The search stays in the repository, and below HOME.
+/// The outermost monorepo's root, and the file there that lists its members. The search stays in the repository, and
+/// below HOME.
 pub fn root(start: &Path, home: Option<&Path>) -> Option<(PathBuf, &'static str)> {
     let mut found: Option<(PathBuf, &str)> = None;
     let mut package = has_manifest(start).then_some(start);
@@ -36,7 +38,7 @@ pub fn root(start: &Path, home: Option<&Path>) -> Option<(PathBuf, &'static str)
             let patterns = members(&tree, file);
             match package.and_then(|package| package.strip_prefix(directory).ok()?.to_str()) {
                 Some(path) => is_member(path, &patterns),
-                // A folder such as `packages`, which is no project of its own.
+                // The start is in no package, as in the folder `packages` itself, so any list of members counts.
                 None => !patterns.is_empty(),
             }
         };
@@ -57,7 +59,7 @@ fn is_member(path: &str, patterns: &[String]) -> bool {
     let path: Vec<&str> = path.split('/').collect();
     let fits = |pattern: &str| {
         let names = pattern.split('/').filter(|name| !["", "."].contains(name));
-        // The lengths of the path's beginnings that fit the pattern so far.
+        // `ends` holds the length of each prefix of the path that matches the pattern so far.
         let ends = names.fold(vec![0], |ends: Vec<usize>, name| match (name, ends.first()) {
             ("**", Some(&first)) => (first..=path.len()).collect(),
             _ => {

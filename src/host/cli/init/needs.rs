@@ -1,26 +1,27 @@
-//! Which languages a project is written in, in which folders, and with which package managers.
+//! Finds the languages that a project is written in, their folders, and their package managers.
 
 use super::ceiling::{self, Ceiling};
 use super::languages::{BUN, Constraint, DENO, LANGUAGES, Language, NODE, PYTHON, RUBY, RUST, Wanted};
-use super::managers::{self, Used};
+use super::managers::{self, ManagerUse};
 use super::scripts;
 use super::tree::{Tree, join, regex, split};
 
-/// Packages in a folder with such a word in its name are not what one builds and tests.
+/// A package is ignored if its folder has one of these words in its name, because it is not what developers build and
+/// test.
 const AUXILIARY: &str = "docs?|documentation|website|site|www|examples?|samples?|demos?|playgrounds?|tests?|testdata\
                      |testing|fixtures|bench|benches|benchmarks?|fuzz|scripts?|tools|hack|contrib|templates?|editors?|\\.\\w+";
-/// Beside a package at the top, one in a folder counts only under such a name.
+/// If there is a package at the top, a package in another language counts only in a folder with one of these names.
 const PARTS: &str = "web|webapp|webui|ui|gui|front|frontend|client|dashboard|console|admin|assets|desktop|tauri|app\
                      |apps|back|backend|server|api|services|packages|crates";
-/// A language, a dependency of it, and the Debian package without which that does not build or load.
+/// Each row has a language, a dependency, and the Debian packages that the dependency needs to build or load.
 const LIBRARIES: [(&Language, &str, &str); 4] = [
     (&PYTHON, "python-ldap", "libldap2-dev libsasl2-dev"),
     (&RUST, "tauri", "libwebkit2gtk-4.1-dev"),
     (&RUST, "(prost|tonic|tonic-prost)-build", "protobuf-compiler"),
     (&RUBY, "ruby-vips|image_processing", "libvips"),
 ];
-/// A language, a dependency of it, and the programs of which one shows that the host can build that.
-/// The official images have them, or get them as a library.
+/// Each row has a language, a dependency, and programs. The host can build the dependency if it has any of the
+/// programs. An official image has them already, or gets them through `LIBRARIES`.
 const BUILD_TOOLS: [(&Language, &str, &[&str]); 5] = [
     (&PYTHON, "psycopg2", &["pg_config"]),
     (&PYTHON, "pycurl", &["curl-config"]),
@@ -30,20 +31,21 @@ const BUILD_TOOLS: [(&Language, &str, &[&str]); 5] = [
 ];
 const MAX_FOLDERS: usize = 64;
 
+/// One language that the project needs, and how the project uses it.
 #[derive(Debug, Clone)]
 pub struct Need {
     pub language: &'static Language,
-    /// The file that shows it.
+    /// The file that shows that the project uses the language.
     pub file: String,
-    /// Those of its packages, the shallowest first.
+    /// The folders of the language's packages, the shallowest first.
     pub folders: Vec<String>,
     pub wanted: Option<Wanted>,
     pub ceiling: Option<Ceiling>,
-    pub managers: Vec<Used>,
-    /// Those of the language's optional commands that the project has.
+    pub managers: Vec<ManagerUse>,
+    /// The language's optional commands that the project depends on.
     pub commands: Vec<&'static str>,
     pub libraries: Vec<&'static str>,
-    /// Of each list, its dependencies need one program.
+    /// The project's dependencies need one program from each of these lists in order to build.
     pub build_tools: Vec<&'static [&'static str]>,
 }
 
@@ -77,7 +79,7 @@ struct Package<'a> {
     folder: &'a str,
 }
 
-/// In the order of the table of languages.
+/// The project's needs, in the order of `LANGUAGES`.
 pub fn find(tree: &Tree) -> Vec<Need> {
     let packages = packages(tree);
     let need = |language: &'static Language| {
@@ -88,7 +90,8 @@ pub fn find(tree: &Tree) -> Vec<Need> {
             folders.truncate(MAX_FOLDERS);
             return Some(describe(tree, Need { folders, ..Need::bare(language, first.manifest.into()) }));
         }
-        // A version alone may be for a side job, as Python's is for node-gyp. But Node's commands are always routed.
+        // A version file without a package may be for a helper, as Python's is for node-gyp, and so does not count. A
+        // pinned Node version does count, because Node's commands are always routed.
         let wanted = language.wanted(tree, "").filter(|wanted| {
             packages.is_empty() || *language == NODE && matches!(wanted.version, Constraint::Pinned(_))
         })?;
@@ -116,13 +119,14 @@ fn packages(tree: &Tree) -> Vec<Package<'_>> {
             .retain(|found| found.folder.is_empty() || at_top.contains(&found.language) || part.is_match(found.folder));
     }
     let mut also_for_npm = Vec::new();
-    // package.json is Bun's and Deno's too, and a library for Node may have their files only to be published.
+    // Bun and Deno use package.json too, and a Node library may have their files only for publishing. So the package
+    // manager decides which language a package has.
     for package in packages.iter_mut().filter(|package| [&NODE, &BUN, &DENO].contains(&package.language)) {
         let manager = [package.folder, split(package.folder).0, ""]
             .into_iter()
             .find_map(|folder| managers::of_javascript(tree, folder).map(|used| used.manager.language));
         package.language = manager.unwrap_or(package.language);
-        // With two lock files, people use either.
+        // If Bun's lock file stands beside npm's or Yarn's, developers use either, so the project needs Node too.
         if *package.language == BUN
             && ["package-lock.json", "yarn.lock"].iter().any(|name| tree.has(&join(package.folder, name)))
             && split(package.manifest).1 == "package.json"
@@ -143,7 +147,8 @@ fn packages(tree: &Tree) -> Vec<Package<'_>> {
     packages
 }
 
-/// As a React Native app's Gemfile is, or a pyproject.toml that holds a linter's settings.
+/// Whether the manifest only sets up tools, like a React Native app's Gemfile or a pyproject.toml with just a linter's
+/// settings.
 fn is_only_for_tools(tree: &Tree, package: &Package<'_>) -> bool {
     let mentions = |pattern: &str| regex(pattern).is_match(&tree.code(package.manifest));
     match split(package.manifest).1 {
@@ -155,6 +160,7 @@ fn is_only_for_tools(tree: &Tree, package: &Package<'_>) -> bool {
     }
 }
 
+/// Fills in the need's version, package managers, commands and libraries.
 fn describe(tree: &Tree, mut need: Need) -> Need {
     let language = need.language;
     let first = need.folders.first().map_or("", String::as_str);

@@ -1,4 +1,4 @@
-//! Decides the settings that go with a source, each with its reason. No I/O.
+//! Chooses the settings that go with an image's source, each with its reason. No I/O happens here.
 
 use toml::{Table, Value};
 
@@ -11,14 +11,14 @@ use super::source::{self, Candidate, Source};
 use super::tree::{join, split};
 use crate::common::model::report::quote;
 
-/// Each is a mount, so a large monorepo gets them for its shallowest packages.
+/// Each volume is a mount, so a large monorepo gets volumes only for its shallowest packages.
 const MAX_VOLUMES: usize = 32;
 
 #[derive(Debug, Default)]
 pub struct Plan {
-    /// In the order of the file.
+    /// The settings, in the order that the file will have them.
     pub choices: Vec<Choice>,
-    /// What was passed over, and what the user must see to.
+    /// The sources that were rejected, and anything that the user must do.
     pub remarks: Vec<String>,
 }
 
@@ -29,7 +29,7 @@ pub struct Choice {
     pub reason: String,
 }
 
-/// Items of one key's value, and the reasons for them. Each is kept once.
+/// The items of one key's value, and the reasons for them, both without duplicates.
 #[derive(Default)]
 struct Items {
     items: Vec<String>,
@@ -42,22 +42,22 @@ struct Tools {
     root_setup: Items,
     setup: Items,
     path: Items,
-    /// As `NAME=value`.
+    /// Each item is `NAME=value`.
     env: Items,
     volumes: Items,
     remarks: Vec<String>,
 }
 
-/// How a language comes to be in the container.
+/// How a language gets into the container.
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Supply {
-    /// The host's own.
+    /// The container uses the host's own installation.
     Host,
-    /// The image has it, and perhaps not its package manager.
+    /// The image has the language, though perhaps not its package manager.
     Image,
-    /// `root_setup` adds it.
+    /// `root_setup` installs the language.
     Install,
-    /// The image is not known, and is taken to have it all.
+    /// dual does not know the image, and assumes that it has everything.
     Assumed,
     Lacking,
 }
@@ -85,7 +85,7 @@ pub fn decide(project: &Project, machine: &Machine, candidate: &Candidate<'_>) -
         }
         let has_virtualenv = *need.language == PYTHON && tools.add_virtualenvs(need, supply, source, project, machine);
         tools.route(need, |name| {
-            // Only one that pip is to fill is sure to have pip.
+            // A virtualenv is sure to have pip only if no other manager makes it.
             let comes_with_it = name.starts_with("python") || name.starts_with("pip") && need.managers.is_empty();
             let is_in_virtualenv = has_virtualenv && (comes_with_it || need.commands.contains(&name));
             supply != Supply::Host || is_in_virtualenv || machine.has(name)
@@ -105,18 +105,22 @@ pub fn decide(project: &Project, machine: &Machine, candidate: &Candidate<'_>) -
     };
     plan.set(key, value, &candidate.reason);
     if let Some(platform) = platform {
-        plan.set("platform", platform, &format!("{value} is only for that"));
+        plan.set("platform", platform, &format!("{value} builds only for this platform"));
     }
     if let Source::Devcontainer(_) = source {
         plan.set("home", "private", "a dev container's commands expect a HOME of their own");
     }
     plan.set_all("extra_commands", tools.commands, Value::from);
     match file_with_sudo(project, source) {
-        None => plan.set("host_ports", "auto", "nothing here calls sudo, which \"auto\" would stop"),
+        None => plan.set(
+            "host_ports",
+            "auto",
+            "lets commands connect to servers on this machine, such as a database on localhost",
+        ),
         Some(file) => {
             let ports: Vec<i64> = project.service_ports.iter().map(|&port| port.into()).collect();
             let reason =
-                format!("{file} calls sudo, which \"auto\" would stop, so only the services' ports are listed");
+                format!("{file} calls sudo, which does not work with \"auto\", so only the services' ports are listed");
             plan.set("host_ports", ports, &reason);
         }
     }
@@ -164,7 +168,7 @@ fn supply(source: &Source<'_>, language: &Language) -> Supply {
     }
 }
 
-/// A Dockerfile or dev container that is not used does not count.
+/// The first file that calls sudo. A Dockerfile or dev container counts only if it is the chosen source.
 fn file_with_sudo<'a>(project: &'a Project, source: &Source<'_>) -> Option<&'a String> {
     project.files_with_sudo.iter().find(|path| {
         let is_for_an_image = path.starts_with(".devcontainer") || path.to_lowercase().contains("erfile");
@@ -185,15 +189,18 @@ impl Tools {
             self.root_setup.add([language.install.replace("{tag}", tag)], &reason);
             let variables = language.install_env.iter().map(|(name, value)| format!("{name}={value}"));
             self.env.add(variables, &format!("`root_setup` puts {} there", language.name));
-            if let Some(wanted) = need.wanted.as_ref().filter(|_| *language == PYTHON && !need.uses("uv")) {
+            if *language == PYTHON
+                && !need.uses("uv")
+                && let Some(wanted) = &need.wanted
+            {
                 self.remarks
                     .push(format!("{}, but gets the one that the image's Debian has", wanted.describe(language)));
             }
         }
         if *language == DENO && supply == Supply::Image && !matches!(source, Source::Dockerfile(_)) {
-            self.root_setup.add(["chmod 1777 /deno-dir"], "the image's cache for Deno is another user's");
+            self.root_setup.add(["chmod 1777 /deno-dir"], "the image's cache for Deno belongs to another user");
         }
-        if let (Source::Official(_), false) = (source, need.libraries.is_empty()) {
+        if matches!(source, Source::Official(_)) && !need.libraries.is_empty() {
             let line =
                 format!("apt-get update && apt-get install -y --no-install-recommends {}", need.libraries.join(" "));
             self.root_setup
@@ -213,7 +220,8 @@ impl Tools {
         }
     }
 
-    /// Python's packages go into the project. Else pip would put them in HOME, among the host's own.
+    /// Sets up a virtualenv in the project, because pip would otherwise install into HOME, among the host's own
+    /// packages. Returns whether the container will have one.
     fn add_virtualenvs(
         &mut self,
         need: &Need,
@@ -222,7 +230,7 @@ impl Tools {
         project: &Project,
         machine: &Machine,
     ) -> bool {
-        let is_ours_to_arrange = match source {
+        let can_set_up = match source {
             Source::Dockerfile(file) => {
                 file.is_from_official_image(&PYTHON)
                     && !file.mentions(r"\b(pip3?|poetry|pdm|pipenv|uv) +(install|sync)")
@@ -230,17 +238,17 @@ impl Tools {
             Source::Host => machine.can_make_virtualenv || !need.managers.is_empty(),
             _ => supply != Supply::Assumed,
         };
-        if !is_ours_to_arrange {
+        if !can_set_up {
             return false;
         }
         let maker = need.managers.iter().find(|used| !used.manager.lock_files.is_empty());
         for (name, value) in need.managers.iter().filter_map(|used| used.manager.env) {
-            self.env.add([format!("{name}={value}")], "the virtualenv is to be in the project, where `path` finds it");
+            self.env.add([format!("{name}={value}")], "keeps the virtualenv in the project, where `path` finds it");
         }
-        // One PATH can lead to only one.
+        // PATH can lead to only one virtualenv, so use the shallowest package's.
         let folder = need.folders.first().map_or("", String::as_str);
         let existing = project.virtualenvs.iter().find(|path| split(path).0 == folder);
-        let reusable = existing.filter(|_| supply == Supply::Host && maker.is_none());
+        let reusable = if supply == Supply::Host && maker.is_none() { existing } else { None };
         let virtualenv = reusable.cloned().unwrap_or(join(folder, ".venv"));
         if maker.is_none() {
             let [python, path] =
@@ -251,7 +259,7 @@ impl Tools {
             let line = format!("test -e {python} || python3 -m venv {path}");
             self.setup.add([line], "pip needs a virtualenv, or it would install into your HOME");
             if existing.is_none() && project.would_commit_virtualenv {
-                self.remarks.push(format!("add {virtualenv} to .gitignore, as the first routed command makes it"));
+                self.remarks.push(format!("add {virtualenv} to .gitignore, because the first routed command makes it"));
             }
         }
         self.path.add([join(&virtualenv, "bin")], "python and the project's tools come from its virtualenv");
@@ -275,11 +283,12 @@ impl Tools {
 
     fn separate_binaries(&mut self, need: &Need, source: &Source<'_>, mismatch: &str) {
         let Some(built) = need.language.built else { return };
-        // Below the top, pnpm keeps only links, and Cargo and Python's managers keep nothing.
-        let has_one = built != "node_modules" || need.uses("pnpm") || *need.language == DENO;
+        // Only the outermost folder needs a volume, because in nested packages pnpm keeps only links, and Cargo and
+        // Python's managers keep nothing.
+        let is_only_in_outermost = built != "node_modules" || need.uses("pnpm") || *need.language == DENO;
         let is_outermost = |folder: &&String| {
             let holds = |outer: &String| outer != *folder && folder.starts_with(&join(outer, ""));
-            !has_one || !need.folders.iter().any(holds)
+            !is_only_in_outermost || !need.folders.iter().any(holds)
         };
         let with_own_lock_file = need.managers.iter().map(|used| split(&used.file).0);
         let folders = need.folders.iter().filter(is_outermost).map(String::as_str).chain(with_own_lock_file);
@@ -295,7 +304,7 @@ impl Tools {
     }
 }
 
-/// The file that gives a language's exact version, and that version as the file has it.
+/// The file that pins a language's version, and the version as that file has it.
 fn pin(need: &Need) -> Option<(String, Value)> {
     match need.wanted.as_ref()? {
         Wanted { file, version: Constraint::Pinned(tag) } if tag != "latest" => {

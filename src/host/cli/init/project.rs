@@ -1,4 +1,4 @@
-//! All that `dual init` reads from a project, as plain data.
+//! Everything that `dual init` reads from a project, as plain data.
 
 mod caches;
 
@@ -9,29 +9,29 @@ use super::{host_ports, uses_docker};
 
 pub struct Project {
     pub needs: Vec<Need>,
-    /// The likeliest first.
+    /// The project's devcontainer.json files, with the likeliest choice first.
     pub devcontainers: Vec<Devcontainer>,
     pub dockerfiles: Vec<Dockerfile>,
-    /// Never used, except for the versions that they build on.
+    /// Dockerfiles that build releases. They are read only for the versions that they build on.
     pub release_dockerfiles: Vec<Dockerfile>,
-    /// What shows that it uses docker.
+    /// The evidence that the project uses docker, if there is any.
     pub docker: Option<String>,
-    /// The download caches that its containers mount.
+    /// The download caches that the project's containers mount.
     pub caches: Vec<String>,
     pub files_with_sudo: Vec<String>,
     pub service_ports: Vec<u16>,
-    /// Those that are there already, and so were made by the host's Python.
+    /// The virtualenvs that exist already, which the host's Python must have made.
     pub virtualenvs: Vec<String>,
-    /// It is a git checkout, and no `.gitignore` mentions one.
+    /// The project is a git checkout, and no `.gitignore` mentions a virtualenv.
     pub would_commit_virtualenv: bool,
 }
 
 #[derive(Debug)]
 pub struct Devcontainer {
     pub path: String,
-    /// Its compose file decides what is mounted.
+    /// The dev container is a compose service, so its compose file decides what is mounted.
     pub uses_compose: bool,
-    /// As they are written.
+    /// The `mounts` key, as JSON text.
     pub mounts: String,
 }
 

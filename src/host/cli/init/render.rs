@@ -1,4 +1,4 @@
-//! A plan as the text of `.dual.toml`, and as it is explained to the user.
+//! Writes a plan as the text of `.dual.toml`, and as an explanation for the user.
 
 use toml::Value;
 
@@ -16,7 +16,7 @@ pub fn file(plan: &Plan) -> String {
     plan.choices.iter().map(line).collect()
 }
 
-/// Each choice, and below it the reason.
+/// Each setting, with its reason on the next line.
 pub fn explanation(plan: &Plan) -> String {
     let lines = |choice: &Choice| {
         format!("  {} = {}\n      {}\n", choice.key, printable(&choice.value.to_string()), printable(&choice.reason))
@@ -24,15 +24,18 @@ pub fn explanation(plan: &Plan) -> String {
     plan.choices.iter().map(lines).collect()
 }
 
-/// For a later reader of the file. The reasons are not kept there, as many hold only on this machine.
+/// The comment for someone who reads the file later. A choice's reason is not used, because many reasons are true only
+/// on this machine.
 fn comment(choice: &Choice) -> Option<&'static str> {
     Some(match choice.key {
         "home" => "a dev container's commands expect a HOME of their own",
-        "host_ports" if choice.value.is_str() => "the host's servers, such as a database, are on localhost inside too",
-        "host_ports" => "the host's ports that are on localhost inside too; \"auto\" would stop sudo",
-        "docker" => "docker works inside, and each worktree has its own containers",
+        "host_ports" if choice.value.is_str() => {
+            "commands can connect to servers on this machine, such as a database on localhost"
+        }
+        "host_ports" => "commands can connect to these ports of this machine; with \"auto\", sudo would not work",
+        "docker" => "commands can use docker, and each worktree has its own containers",
         "shared" => "the containers of several worktrees may write to these at once",
-        "anonymous_volumes" => "the container has its own, apart from the host's",
+        "anonymous_volumes" => "the container has its own copy of these folders, separate from the host's",
         _ => return None,
     })
 }

@@ -1,4 +1,4 @@
-//! The JavaScript runtimes that a package's scripts call when it is installed, built or tested.
+//! Finds the JavaScript runtimes that a package's scripts call when the package is installed, built or tested.
 
 use super::languages::{BUN, DENO, Language, NODE};
 use super::tree::{Tree, regex};
@@ -7,7 +7,7 @@ const ENTRY_POINTS: [&str; 8] =
     ["preinstall", "install", "postinstall", "prepare", "build", "pretest", "test", "posttest"];
 const PROGRAMS: [(&Language, &str); 3] = [(&NODE, "node|npm|npx"), (&BUN, "bun|bunx"), (&DENO, "deno")];
 
-/// A script counts if it is an entry point, or one that counts names it.
+/// Searches the scripts in `ENTRY_POINTS`, and every script that they name, directly or through another.
 pub fn runtimes(tree: &Tree, manifest: &str) -> Vec<&'static Language> {
     let data = tree.data(manifest);
     let mut scripts = data["scripts"].as_object().cloned().unwrap_or_default();

@@ -1,4 +1,4 @@
-//! Decides where the container comes from. No I/O.
+//! Decides where the container's image comes from. No I/O happens here.
 
 use super::dockerfile::Dockerfile;
 use super::languages::{Constraint, DENO, Language, NODE, PYTHON, RUBY, RUST};
@@ -14,7 +14,7 @@ pub enum Source<'a> {
     Host,
     /// A language's official image, to which the project's other languages are added.
     Official(String),
-    /// By `--image`.
+    /// The image that `--image` names.
     Named(&'a str),
 }
 
@@ -22,11 +22,12 @@ pub enum Source<'a> {
 pub struct Candidate<'a> {
     pub source: Source<'a>,
     pub reason: String,
-    /// What was passed over on the way to it, and why.
+    /// The sources that were rejected before this one, each with the reason.
     pub passed_over: Vec<String>,
 }
 
-/// The best first. The others are for when a file that it names turns out to be broken.
+/// The possible sources, the best first. A later one is used if an earlier one names a file that turns out to be
+/// broken.
 pub fn candidates<'a>(project: &'a Project, machine: &Machine, image: Option<&'a str>) -> Vec<Candidate<'a>> {
     if let Some(image) = image {
         let source = if image.eq_ignore_ascii_case("host") { Source::Host } else { Source::Named(image) };
@@ -79,7 +80,7 @@ fn host_or_image<'a>(project: &Project, machine: &Machine) -> (Source<'a>, Strin
     let Some(need) = needs.first() else { return (Source::Official("node:lts".into()), objection) };
     let (name, hint) = (need.language.name, hint(project, need.language));
     let tag = tag(project, need);
-    let ceiling = need.ceiling.as_ref().filter(|_| tag != uncapped_tag(project, need));
+    let ceiling = if tag == uncapped_tag(project, need) { None } else { need.ceiling.as_ref() };
     let evidence = match (&need.wanted, hint) {
         (_, Some((file, version))) if version.to_string() == tag && need.wanted.is_none() => {
             format!("{file} builds on {name} {version}")
@@ -92,16 +93,17 @@ fn host_or_image<'a>(project: &Project, machine: &Machine) -> (Source<'a>, Strin
     (Source::Official(format!("{}:{tag}", need.language.image)), reason)
 }
 
-/// Why the `host` image would not serve. Nothing can be installed there, as the system is read-only.
+/// Why the `host` image would not do for this need. Nothing can be installed in that image, because its system is
+/// read-only.
 fn objection_to_host(need: &Need, machine: &Machine) -> Option<String> {
     let (language, name) = (need.language, need.language.program[0]);
     let program = machine.programs.get(name);
-    // These fetch whichever version the project's own files ask for.
+    // uv and rustup fetch whichever version the project's own files ask for.
     let fetches_version = need.uses("uv") && machine.has("uv")
         || *language == RUST
             && machine.has("rustup")
             && need.wanted.as_ref().is_some_and(|wanted| wanted.file.contains("rust-toolchain"));
-    if let Some(wanted) = need.wanted.as_ref().filter(|_| !fetches_version) {
+    if !fetches_version && let Some(wanted) = &need.wanted {
         match (&wanted.version, program.and_then(|program| program.version.as_ref())) {
             (Constraint::Pinned(_), _) => return Some(wanted.describe(language)),
             (Constraint::Within(range, _), Some(version)) if range.admits(version) => {}
@@ -133,26 +135,35 @@ fn objection_to_host(need: &Need, machine: &Machine) -> Option<String> {
     if *language == PYTHON && need.managers.is_empty() && !machine.can_make_virtualenv {
         return Some("the host's python3 cannot make a virtualenv".into());
     }
-    (*language == RUBY && !program.is_in_home)
-        .then(|| "the host's ruby keeps its gems where only root can write".into())
+    if *language == RUBY && !program.is_in_home {
+        return Some("the host's ruby keeps its gems where only root can write".into());
+    }
+    None
 }
 
-/// Beside another language, Bun and Deno are installed by npm.
+/// Adds Node if Bun or Deno must be installed into another language's image, because npm installs them.
 pub fn with_npm(needs: &[Need]) -> Vec<Need> {
     let mut all = needs.to_vec();
     let first = needs.iter().position(|need| need.language.install.starts_with("npm "));
-    if let Some(index) = first.filter(|_| needs.len() > 1 && needs.iter().all(|need| *need.language != NODE)) {
+    if let Some(index) = first
+        && needs.len() > 1
+        && needs.iter().all(|need| *need.language != NODE)
+    {
         all.insert(index, Need::bare(&NODE, needs[index].file.clone()));
     }
     all
 }
 
+/// The image's tag, lowered to the need's ceiling unless a Dockerfile shows that the project runs on the higher
+/// version.
 pub fn tag(project: &Project, need: &Need) -> String {
     let tag = uncapped_tag(project, need);
     let is_proven = hint(project, need.language).is_some_and(|(_, version)| version.to_string() == tag);
-    match need.ceiling.as_ref().filter(|_| !is_proven) {
-        // A tag without a number, such as `lts`, is a current line.
-        Some(ceiling) if Version::find(&tag).is_none_or(|line| ceiling.is_below(&line)) => ceiling.line.to_string(),
+    match &need.ceiling {
+        // A tag without a number, such as `lts`, is a current release, and so is above any ceiling.
+        Some(ceiling) if !is_proven && Version::find(&tag).is_none_or(|line| ceiling.is_below(&line)) => {
+            ceiling.line.to_string()
+        }
         _ => tag,
     }
 }
@@ -161,7 +172,7 @@ fn uncapped_tag(project: &Project, need: &Need) -> String {
     need.language.tag(need.wanted.as_ref(), hint(project, need.language).map(|(_, version)| version).as_ref())
 }
 
-/// Even a release Dockerfile tells which version the project runs on.
+/// The version that one of the project's Dockerfiles builds on, and that file. A Dockerfile for releases counts too.
 fn hint<'a>(project: &'a Project, language: &Language) -> Option<(&'a str, Version)> {
     let files = project.dockerfiles.iter().chain(&project.release_dockerfiles);
     let mut versions = files.filter_map(|file| Some((file.path.as_str(), file.version(language)?)));

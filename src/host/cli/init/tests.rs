@@ -57,7 +57,7 @@ fn check(layout: &str, save: fn(&str) -> String) -> Option<String> {
         .then(|| format!("{name}, in {found:?}:\n{said}"))
 }
 
-/// The file, and what is said of it.
+/// Returns the text of `.dual.toml`, and the explanation that `dual init` prints.
 fn init(root: &Path, machine: &Machine, image: Option<&str>) -> (String, String) {
     let project = Project::read(&Tree::list(root));
     let plan = plan::decide(&project, machine, &source::candidates(&project, machine, image)[0]);
@@ -65,7 +65,7 @@ fn init(root: &Path, machine: &Machine, image: Option<&str>) -> (String, String)
     (render::file(&plan), format!("{}\n{}", plan.remarks.join("\n"), render::explanation(&plan)))
 }
 
-/// See the top of the layouts' file.
+/// The top of init-layouts.txt explains the description's format.
 fn machine(description: &str) -> Machine {
     let words: Vec<&str> = description.split_whitespace().collect();
     let platform = match words.contains(&"mac") {

@@ -1,4 +1,5 @@
-//! A project's files, as far down as its manifests and scripts usually lie. What cannot be read is empty.
+//! Lists and reads a project's files, down to the depth at which manifests and scripts usually are. A file that cannot
+//! be read counts as empty.
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -10,23 +11,25 @@ use serde_json::Value;
 
 use crate::host::state::{files, text, yaml};
 
-/// As in `apps/web/package.json`.
+/// Deep enough for `apps/web/package.json`.
 const MAX_DEPTH: usize = 2;
 const MAX_FILES: usize = 20_000;
-const NOT_THE_PROJECTS: [&str; 8] =
+const SKIPPED_FOLDERS: [&str; 8] =
     ["node_modules", "vendor", "third_party", "target", "dist", "venv", "__pycache__", "Library"];
 const HIDDEN_BUT_USED: [&str; 2] = [".devcontainer", ".docker"];
 
 pub struct Tree {
     root: PathBuf,
-    /// From the root, the shallowest first.
+    /// Paths relative to the root, the shallowest first.
     paths: Vec<String>,
 }
 
 impl Tree {
     pub fn list(root: &Path) -> Self {
         let (mut paths, mut folders) = (Vec::new(), VecDeque::from([(String::new(), 0)]));
-        while let Some((folder, depth)) = folders.pop_front().filter(|_| paths.len() < MAX_FILES) {
+        while paths.len() < MAX_FILES
+            && let Some((folder, depth)) = folders.pop_front()
+        {
             for entry in files::entries(&root.join(&folder)) {
                 let Some(name) = entry.file_name().and_then(|name| name.to_str()) else { continue };
                 if !entry.is_dir() {
@@ -39,7 +42,7 @@ impl Tree {
         Self { root: root.into(), paths }
     }
 
-    /// For reading files by name only.
+    /// A tree whose files can be read by name, and which has not been listed.
     pub fn unlisted(root: &Path) -> Self {
         Self { root: root.into(), paths: Vec::new() }
     }
@@ -48,7 +51,7 @@ impl Tree {
         self.paths.iter().map(String::as_str)
     }
 
-    /// The files whose whole path fits the pattern, in any letter case.
+    /// The files whose whole path matches the pattern, in any letter case.
     pub fn matching(&self, pattern: &str) -> Vec<&str> {
         let pattern = regex(&format!("(?i)^(?:{pattern})$"));
         self.paths().filter(|path| pattern.is_match(path)).collect()
@@ -58,7 +61,7 @@ impl Tree {
         self.root.join(path).exists()
     }
 
-    /// Of a large file, such as a lock file, only the start.
+    /// A file's text, with Unix line ends. Only the start of a large file, such as a lock file, is read.
     pub fn text(&self, path: &str) -> String {
         let mut bytes = Vec::new();
         let file = files::open_regular(&self.root.join(path), File::options().read(true));
@@ -68,14 +71,14 @@ impl Tree {
         String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")
     }
 
-    /// Its lines, trimmed, without those that are comments.
+    /// A file's lines, trimmed, without blank lines and comment lines.
     pub fn code(&self, path: &str) -> String {
         let text = self.text(path);
         let is_code = |line: &&str| !line.is_empty() && !line.starts_with('#') && !line.starts_with("//");
         text.lines().map(str::trim).filter(is_code).collect::<Vec<&str>>().join("\n")
     }
 
-    /// A JSON, YAML or TOML file.
+    /// Parses a JSON, YAML or TOML file. A file that is missing or invalid gives null.
     pub fn data(&self, path: &str) -> Value {
         let text = self.text(path);
         match path.rsplit('.').next() {
@@ -87,12 +90,12 @@ impl Tree {
         }
     }
 
-    /// The string at a JSON pointer in such a file.
+    /// The string at a JSON pointer in a JSON, YAML or TOML file.
     pub fn string(&self, path: &str, pointer: &str) -> Option<String> {
         self.data(path).pointer(pointer)?.as_str().map(String::from)
     }
 
-    /// What the pattern's first group takes from the file's text.
+    /// The text that the pattern's first group captures in a file.
     pub fn capture(&self, path: &str, pattern: &str) -> Option<String> {
         Some(regex(pattern).captures(&self.text(path))?[1].into())
     }
@@ -100,21 +103,21 @@ impl Tree {
 
 fn is_part_of_project(folder: &Path, name: &str) -> bool {
     let is_hidden = name.starts_with('.') && !HIDDEN_BUT_USED.contains(&name);
-    !is_hidden && !NOT_THE_PROJECTS.contains(&name) && !folder.is_symlink() && !folder.join(".git").exists()
+    !is_hidden && !SKIPPED_FOLDERS.contains(&name) && !folder.is_symlink() && !folder.join(".git").exists()
 }
 
-/// The root is the folder "".
+/// Joins a folder and a name. The root folder is "".
 pub fn join(folder: &str, name: &str) -> String {
     if folder.is_empty() { name.into() } else { format!("{folder}/{name}") }
 }
 
-/// A path's folder and its last name.
+/// Splits a path into its folder and its file name.
 pub fn split(path: &str) -> (&str, &str) {
     path.rsplit_once('/').unwrap_or(("", path))
 }
 
 pub fn regex(pattern: &str) -> Regex {
-    Regex::new(pattern).expect("it is made of constants")
+    Regex::new(pattern).expect("every pattern is made of constants")
 }
 
 /// The strings of a JSON list.

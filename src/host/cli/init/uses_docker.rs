@@ -1,4 +1,4 @@
-//! Whether a project's own commands use docker. A Dockerfile alone is no such use.
+//! Finds out whether a project's own commands use docker. A Dockerfile alone does not count.
 
 use super::tree::{Tree, regex};
 
@@ -21,7 +21,8 @@ const PYTHON_CLIENT: &str = concat!(
 );
 const CLIENT: &str = "has a docker client among its dependencies";
 
-/// What shows it: a pattern for a file's path, one for a line of that file, and how to say so.
+/// The signs that a project uses docker. Each has a pattern for a file's path, a pattern for a line in that file, and
+/// the words for the message.
 const SIGNS: [(&str, &str, &str); 8] = [
     (COMPOSE_FILES, "", "is a compose file"),
     (SCRIPTS, CALL, "calls docker"),
@@ -37,14 +38,14 @@ const SIGNS: [(&str, &str, &str); 8] = [
     ),
 ];
 
-/// The first sign of it.
+/// Describes the first sign that the project uses docker.
 pub fn reason(tree: &Tree) -> Option<String> {
-    let is_shown_to_others = regex(r"(?i)(^|/)(docs?|website|examples?|samples?|demos?|templates?|fixtures|contrib)/");
-    // "docker" is a common word in these.
+    let docs_or_examples = regex(r"(?i)(^|/)(docs?|website|examples?|samples?|demos?|templates?|fixtures|contrib)/");
+    // Keywords and descriptions are skipped, because they often mention docker without using it.
     let prose = regex(r#"keywords\s*=\s*\[[^\]]*\]|\bdescription"?\s*[:=]\s*"[^"]*""#);
     SIGNS.into_iter().find_map(|(paths, line, says)| {
         let line = regex(&format!("(?im){line}"));
-        let mut paths = tree.matching(paths).into_iter().filter(|path| !is_shown_to_others.is_match(path));
+        let mut paths = tree.matching(paths).into_iter().filter(|path| !docs_or_examples.is_match(path));
         let path = paths.find(|path| line.is_match(&prose.replace_all(&tree.code(path), "")))?;
         Some(format!("{path} {says}"))
     })

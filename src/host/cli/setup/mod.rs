@@ -1,4 +1,5 @@
-//! `dual setup`.
+//! `dual setup`: installs the binary, the shims and the manual, and puts the shims on PATH in the shells' start-up
+//! files.
 
 pub mod policy_shims;
 mod rc_files;
@@ -20,29 +21,29 @@ use crate::host::state::trust::Records;
 use crate::host::state::{Home, files, links, shims, user_home};
 use crate::host::target::bundle::{self, FOREIGN_PREFIX};
 
-/// Whether a file was changed, and which.
+/// The outcome of editing one file, which is true if the file changed, and the file's path.
 type Edit = (Result<bool>, PathBuf);
 
 pub fn install(invocation: &Invocation, modifies_path: bool) -> Result<()> {
     let home = Home::for_installing(invocation)?;
     let root = utf8(home.root.clone())?;
     if root.contains([':', '\n']) {
-        return Err(Failure::new(format!("{root} cannot go on PATH, as it has a colon or a line break"))
+        return Err(Failure::new(format!("{root} cannot go on PATH, because it has a colon or a line break"))
             .hint("set DUAL_HOME to another directory"));
     }
     files::private_directory(&home.root)?;
-    // That file is written last, so a first set-up that was interrupted counts as the first again.
+    // `env.sh` is written last, so after an interrupted first set-up the next one still counts as the first.
     let is_first = files::is_absent(&home.snippet("sh"));
     install_binaries(&home)?;
     write_snippet(&home, Shell::Fish, "fish")?;
-    // `man` looks beside each directory on PATH.
+    // `man` finds pages in a `share/man` next to each directory on PATH.
     for (name, page) in manual::pages()? {
         files::write(&home.root.join("share/man/man1").join(name), &page, 0o644)?;
     }
     links::renew(&home)?;
     upgrade::run(&home, invocation)?;
     policy_shims::link(&Config::without_workspace(home.clone()), invocation)?;
-    // Not on an upgrade, where a shim that is missing was removed by the user.
+    // Skip this on an upgrade, because a missing shim then means that the user removed it.
     if is_first {
         link_for_trusted_files(&home)?;
     }
@@ -63,7 +64,8 @@ pub fn install(invocation: &Invocation, modifies_path: bool) -> Result<()> {
     Ok(())
 }
 
-/// Trust outlasts an uninstall and may come before the first install, and without its shim a command runs on the host.
+/// Links the shims that trusted files ask for, because a command without its shim runs on the host. Trust records can
+/// be older than the install: they survive an uninstall, and `dual trust` works before `dual setup`.
 fn link_for_trusted_files(home: &Home) -> Result<()> {
     for (root, text) in Records::all(home)? {
         trust::link_shims(&Texts::stored(&root, &text).parse().layer, home)?;
@@ -80,7 +82,8 @@ fn write_snippet(home: &Home, shell: Shell, language: &str) -> Result<()> {
     Ok(files::write(&home.snippet(language), snippet.as_bytes(), 0o644)?)
 }
 
-/// A file that is the same already is left alone: running containers know a build by its date.
+/// Copies dual and its supervisors into place. An identical file is left untouched, because rewriting it would make
+/// running containers take it for a new build.
 fn install_binaries(home: &Home) -> Result<()> {
     let directory =
         std::env::current_exe().ok().and_then(|binary| binary.parent().map(PathBuf::from)).unwrap_or_default();
@@ -100,7 +103,7 @@ fn install_binaries(home: &Home) -> Result<()> {
     Ok(())
 }
 
-/// A file that cannot be edited, as under Nix, is reported, and does not stop the rest.
+/// Prints the files that changed. A file that cannot be edited, as under Nix, is reported and does not stop the others.
 fn report_edits(did: &str, edits: impl Iterator<Item = Edit>) {
     let home = user_home().unwrap_or_default();
     let mut changed: Vec<String> = Vec::new();

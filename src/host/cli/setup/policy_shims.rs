@@ -1,4 +1,4 @@
-//! The shims that the policy calls for on this machine.
+//! Links the shims that the policy needs on this machine, and removes those that it no longer needs.
 
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Failure, Result};
@@ -25,8 +25,8 @@ pub fn link(config: &Config, invocation: &Invocation) -> Result<()> {
     Ok(())
 }
 
-/// The optional names that a shim would only make look installed: the host lacks the program, and
-/// no rule sends it to a container.
+/// The optional tools that get no shim, because the host lacks the program and no rule routes it to a container. A shim
+/// would only make such a tool look installed.
 pub fn absent_tools<'a>(config: &'a Config, invocation: &Invocation) -> Vec<&'a String> {
     let is_routed = |name: &String| {
         let mut rules = config.policy.layers.iter().flat_map(|layer| &layer.commands);
@@ -36,8 +36,8 @@ pub fn absent_tools<'a>(config: &'a Config, invocation: &Invocation) -> Vec<&'a 
     config.optional_shims.iter().filter(is_absent).collect()
 }
 
-/// The absent tools that still have a shim. One that was linked for a rule is not stale, as the
-/// rule may be another workspace's.
+/// The absent tools that still have a shim. A shim that was linked for a rule is never stale, because the rule may
+/// belong to another workspace.
 pub fn stale<'a>(config: &Config, absent: &[&'a String]) -> Vec<&'a str> {
     let linked = shims::list(&config.home);
     let is_stale = |name: &&String| {

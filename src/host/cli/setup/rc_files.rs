@@ -1,4 +1,5 @@
-//! dual's one line in each of the shells' start-up files. Taking it out leaves the file as it was.
+//! Adds dual's line to the shells' start-up files, and removes it again. Removing the line leaves each file as it was
+//! before.
 
 use std::fs::File;
 use std::io;
@@ -13,14 +14,14 @@ use crate::host::cli::shell_code::{utf8, word};
 use crate::host::state::programs;
 use crate::host::state::{Home, files, user_home};
 
-/// How the line ends says what else it takes to undo it.
+/// The comment that ends dual's line. `WITH_FILE` or `WITH_BREAK` may follow, and tell `remove` what else to undo.
 const MARK: &str = "# added by dual";
 const WITH_FILE: &str = ", as was this file";
 const WITH_BREAK: &str = ", as was the line break above";
 
 pub struct RcFile {
     pub path: PathBuf,
-    /// Whether `dual setup` adds the line. Taking it out looks at all the files.
+    /// Whether `dual setup` adds the line to this file. Uninstalling checks every file.
     pub is_wanted: bool,
     pub command: String,
 }
@@ -42,12 +43,14 @@ pub fn all(home: &Home, invocation: &Invocation) -> Result<Vec<RcFile>> {
     let fish_directory =
         invocation.path_variable("XDG_CONFIG_HOME").map_or(user.join(".config"), PathBuf::from).join("fish");
     Ok(vec![
-        // A bash login shell reads only the first of the next three that exists, so none is made to hide another.
+        // A bash login shell reads only the first of these three files that exists. So dual creates only the last,
+        // which cannot hide another.
         file(user.join(".bash_profile"), false, &sh),
         file(user.join(".bash_login"), false, &sh),
         file(user.join(".profile"), true, &sh),
         file(user.join(".bashrc"), true, &sh),
-        // All three, as /etc/zprofile (macOS's path_helper) and the user's own lines reorder PATH between them.
+        // zsh needs the line in all three files, because macOS's /etc/zprofile and the user's own lines reorder PATH
+        // between them.
         file(zsh.join(".zshenv"), has("zsh"), &sh),
         file(zsh.join(".zprofile"), has("zsh"), &sh),
         file(zsh.join(".zshrc"), has("zsh"), &sh),
@@ -56,12 +59,12 @@ pub fn all(home: &Home, invocation: &Invocation) -> Result<Vec<RcFile>> {
 }
 
 impl RcFile {
-    /// Says whether the file changed.
+    /// Adds the line. Returns whether the file changed.
     pub fn add(&self) -> Result<bool> {
         let doing = format!("add a line to {}", self.path.display());
         let mut contents = self.read()?;
         if let Some(bytes) = &mut contents {
-            bytes.truncate(bytes.len() - self.half_line(bytes));
+            bytes.truncate(bytes.len() - self.partial_line_length(bytes));
         }
         let ending = match &contents {
             Some(bytes) if bytes.split(|&byte| byte == b'\n').any(|line| self.is_ours(line)) => return Ok(false),
@@ -72,15 +75,15 @@ impl RcFile {
         let line = format!("{}{} {MARK}{ending}\n", if ending == WITH_BREAK { "\n" } else { "" }, self.command);
         match contents {
             Some(bytes) => append_at(&self.path, bytes.len() as u64, &line).context(doing)?,
-            // A link that leads nowhere yet is the user's, and stays.
+            // Write through a dangling link, because replacing it would lose the user's link.
             None if self.path.is_symlink() => append_at(&self.path, 0, &line).context(doing)?,
             None => files::write(&self.path, line.as_bytes(), 0o644)?,
         }
         Ok(true)
     }
 
-    /// The length of the start of dual's line, if an interrupted set-up has left that at the end of the file.
-    fn half_line(&self, bytes: &[u8]) -> usize {
+    /// The length of a partial copy of dual's line that an interrupted set-up left at the end of the file, or 0.
+    fn partial_line_length(&self, bytes: &[u8]) -> usize {
         let last = bytes.rsplit(|&byte| byte == b'\n').next().unwrap_or_default();
         if format!("{} {MARK}", self.command).as_bytes().starts_with(last) { last.len() } else { 0 }
     }
@@ -115,8 +118,8 @@ impl RcFile {
     }
 }
 
-/// Adds all of the text after the first `length` bytes, or none of it. The file is changed in place, so that it keeps
-/// its links and its owner.
+/// Writes the whole text after the first `length` bytes, or else nothing. The file is changed in place, so that it
+/// keeps its links and its owner.
 fn append_at(path: &Path, length: u64, text: &str) -> io::Result<()> {
     let _too_large_is_an_error = Override::ignore(libc::SIGXFSZ);
     let file = File::options().create(true).truncate(false).write(true).open(path)?;

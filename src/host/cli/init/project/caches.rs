@@ -1,5 +1,5 @@
-//! The download caches that a project's containers mount. Their tools are made for several writers, so `shared` can
-//! list them.
+//! Finds the download caches that a project's containers mount. Their tools allow several writers at once, so `shared`
+//! can list them.
 
 use std::collections::BTreeSet;
 
@@ -9,7 +9,7 @@ use crate::host::cli::init::tree::{Tree, regex};
 use crate::host::cli::init::uses_docker::{COMPOSE_FILES, SCRIPTS};
 use crate::host::config::is_image_name;
 
-/// Where they are in a home directory.
+/// The caches' paths within a home directory.
 const CACHES: &str = concat!(
     r"(?:\.m2|\.gradle|\.ivy2|\.sbt|\.npm|\.yarn|\.pnpm-store|\.local/share/pnpm|\.bun/install/cache|\.cargo|go/pkg",
     r"|\.nuget|\.composer|\.pub-cache|\.ccache",
@@ -18,7 +18,7 @@ const CACHES: &str = concat!(
 );
 const DEV_CONTAINER_FILES: &str = r"\.devcontainer(\.json|/.*\.(json|ya?ml))";
 
-/// Host paths and volumes, as `shared` takes them.
+/// The caches' host paths and volume names, in the form that `shared` takes.
 pub fn find(tree: &Tree) -> Vec<String> {
     let home = r"(?:~|\$HOME|\$[{(]HOME[})])";
     let mounted = regex(&format!(
@@ -40,7 +40,7 @@ pub fn find(tree: &Tree) -> Vec<String> {
     found.into_iter().collect()
 }
 
-/// The name of each external volume of a compose file, and where a service has it.
+/// The name of each external volume in a compose file, and the path at which a service mounts it.
 fn external_volumes(file: &Value) -> Vec<(String, String)> {
     let services = file["services"].as_object().into_iter().flat_map(|services| services.values());
     let external = |mount: &Value| {
