@@ -15,7 +15,7 @@ tests! {
     a_pull_draws_progress_only_on_a_terminal "python3",
     podmans_own_states_are_read,
     a_removal_that_finds_a_mount_busy_is_tried_again,
-    the_api_version_is_asked_for_once "engine" "socat",
+    the_api_version_is_asked_for_once_in_each_process "engine" "socat",
     a_mac_gets_a_supervisor_for_each_cpu,
     the_engine_is_found_as_the_docker_cli_finds_it "docker",
     podman_serves_through_its_docker_socket "engine" "root" "podman" "python3" "make" "curl",
@@ -163,7 +163,7 @@ fn a_removal_that_finds_a_mount_busy_is_tried_again() {
     }
 }
 
-fn the_api_version_is_asked_for_once() {
+fn the_api_version_is_asked_for_once_in_each_process() {
     let mut s = Sandbox::workspace("image = 'IMAGE'");
     let socket = s.env["DOCKER_HOST"].replace("unix://", "");
     let _logger = s.spawn(&format!("exec socat -r requests UNIX-LISTEN:logged.sock,fork UNIX-CONNECT:{socket}"));
@@ -177,12 +177,7 @@ fn the_api_version_is_asked_for_once() {
     let first = paths("dual up");
     assert!(first.strip_prefix("/_ping\n").is_some_and(is_versioned), "{first}");
     let warm = paths("DUAL_TRANSPORT=plain node -e 0");
-    assert!(is_versioned(&warm), "{warm}");
-    // As after a newer engine had the address.
-    let stale = paths(
-        "for file in ~/.dual/run/sockets/engine-*; do echo [1,999] > $file; done; DUAL_TRANSPORT=plain node -e 0",
-    );
-    assert!(stale.starts_with("/v1.999/") && stale.matches("/v1.999/").count() == 1, "{stale}");
+    assert!(warm.strip_prefix("/_ping\n").is_some_and(is_versioned), "{warm}");
 }
 
 fn a_mac_gets_a_supervisor_for_each_cpu() {
