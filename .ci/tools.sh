@@ -4,16 +4,9 @@
 tests/install-tools
 
 missing=()
-for program in gcc shellcheck; do
-    command -v "$program" >/dev/null || missing+=("$program")
-done
+command -v shellcheck >/dev/null || missing+=(shellcheck)
 compgen -G '/usr/lib/llvm-*/lib/libunwind.a' >/dev/null || missing+=(libunwind-14-dev)
-if ((${#missing[@]})); then
-    as_root=()
-    ((EUID == 0)) || as_root=(sudo)
-    "${as_root[@]}" apt-get update -qq
-    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
-fi
+((${#missing[@]} == 0)) || .ci/apt-install "${missing[@]}"
 
 if ! cargo fmt --version || ! cargo clippy --version; then
     rustup component add rustfmt clippy
