@@ -28,7 +28,7 @@ fn host_server(address: &str) -> u16 {
     port
 }
 
-/// A command that prints what a port says, or why not.
+/// A command that prints what the port's server says, or why it cannot connect.
 fn dial(port: u16) -> String {
     format!("node -e 'net.connect({port}, \"localhost\").on(\"error\", e => console.log(e.code)).pipe(process.stdout)'")
 }
@@ -102,7 +102,7 @@ fn auto_follows_the_host(way: Way) {
 
 fn under_auto_a_server_can_always_bind_and_is_there_at_once() {
     let (s, host) = (Sandbox::workspace("host_ports = 'auto'"), host_server("127.0.0.1"));
-    // With no SO_REUSEADDR, while one connection to the host's server is open and one has just closed.
+    // The server binds without SO_REUSEADDR, while one connection to the host's server is open and one has just closed.
     s.write(
         "bind.py",
         &format!(
@@ -120,7 +120,7 @@ except OSError: print('in use')"
     );
     assert_eq!(s.ok("dual run python3 bind.py"), "host\nown\nin use");
 
-    // As a login callback does, on a port that the kernel picks.
+    // This server listens on a port that the kernel picks, like a login's callback.
     let login = s.spawn("exec node -e 'const s = http.createServer((_, r) => r.end(\"done\")).listen(0, \"127.0.0.1\", () => console.log(s.address().port))'");
     eventually("its port", || login.stdout().ends_with('\n'));
     assert!(request(login.stdout().trim().parse().unwrap(), "Host: localhost").ends_with("done"));

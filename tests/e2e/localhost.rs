@@ -114,7 +114,7 @@ fn every_kind_of_traffic_passes(way: Way) {
         |text: String| Some(connect(port)).inspect(|mut socket| socket.write_all(text.as_bytes()).unwrap()).unwrap();
     let (_silent, _unfinished) = (connect(port), send("GET / HTTP/1.1\r\nHo".into()));
 
-    // One connection, with requests sent ahead, and a body that looks like a request.
+    // One connection carries pipelined requests, and a body that looks like a request.
     let decoy = head("GET /", "shop", "");
     let chunks = format!("{:x};a=b\r\n{decoy}\r\n0\r\nTrailer: 1\r\n\r\n", decoy.len());
     let post = head("POST /", "fix", "Transfer-Encoding: chunked\r\n") + &chunks;

@@ -3,20 +3,14 @@
 import os
 import signal
 import time
-from pathlib import Path
 
 from harness import HOST_NODE, PROMPT, Lab, case, docker, echoes, expect, given, soon
 from helpers import attached, expect_output
+from processes import daemons
 
 
-def brokers(lab):
-    def is_ours(process):
-        try:
-            return b"__broker" in (process / "cmdline").read_bytes() and f"HOME={lab.home}".encode() in (process / "environ").read_bytes()
-        except OSError:
-            return False
-
-    return [int(process.name) for process in Path("/proc").glob("[0-9]*") if is_ours(process)]
+def brokers(lab: Lab) -> list[int]:
+    return daemons(lab, "__broker")
 
 
 @case()

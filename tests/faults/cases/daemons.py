@@ -4,46 +4,13 @@ import os
 import resource
 import signal
 import socket
-from contextlib import suppress
 from pathlib import Path
 
-from harness import PROMPT, Lab, case, echoes, expect, given, soon
+from harness import PROMPT, Lab, case, expect, given, soon
 from helpers import STREAM, expect_output
+from processes import answers, daemons, the_daemon, variables_of
 
 NO_NETWORK = "unshare --map-current-user --net"
-
-
-def daemons(lab: Lab, role: str) -> list[int]:
-    """The processes of this case's installation that have that role, such as `__router`."""
-    found = []
-    for process in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):
-            has_role = (process / "cmdline").read_bytes().split(b"\0")[1:2] == [role.encode()]
-            if has_role and f"DUAL_HOME={lab.dual_home}".encode() in variables_of(int(process.name)):
-                found.append(int(process.name))
-    return found
-
-
-def the_daemon(lab: Lab, role: str) -> int:
-    """Waits until one that has been replaced has ended."""
-    found: list[int] = []
-
-    def is_alone() -> bool:
-        found[:] = daemons(lab, role)
-        return len(found) == 1
-
-    given(soon(is_alone), f"there is not one {role}", found)
-    return found[0]
-
-
-def variables_of(pid: int) -> list[bytes]:
-    return Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
-
-
-def answers(port: int) -> bool:
-    with suppress(OSError), socket.create_connection(("127.0.0.1", port), PROMPT) as connection:
-        return echoes(connection, within=2)
-    return False
 
 
 def circumstances(pid: int) -> tuple[object, ...]:

@@ -3,12 +3,12 @@
 import os
 import re
 import resource
-import socket
 import time
 from contextlib import suppress
 
 from harness import PROMPT, Lab, case, echoes, expect, given, soon
 from helpers import SAYS, add_worktree, text_of
+from processes import answers
 
 
 def router_pid(lab: Lab) -> int:
@@ -20,13 +20,6 @@ def descriptors_of(pid: int) -> int:
     with suppress(OSError):
         return len(os.listdir(f"/proc/{pid}/fd"))
     return 0
-
-
-def answers(port: int) -> bool:
-    """Whether a new connection is echoed. A reset may come as early as in `connect`."""
-    with suppress(OSError), socket.create_connection(("127.0.0.1", port), PROMPT) as connection:
-        return echoes(connection, within=2)
-    return False
 
 
 @case()
