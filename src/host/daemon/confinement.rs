@@ -25,8 +25,10 @@ const IDLE_NICENESS: u8 = 20;
 #[serde(default)]
 pub struct Confinement {
     has_own_network: bool,
-    /// Every sandbox that an ordinary user can make has a user namespace.
+    /// An ordinary user needs a user namespace to make a namespace of any other kind.
     has_own_users: bool,
+    /// An ordinary user must give up new privileges to be confined by seccomp or Landlock.
+    has_no_new_privileges: bool,
     /// How many of the `UNLIMITED` resources have a hard limit.
     hard_limits: usize,
     missing_descriptors: u64,
@@ -40,6 +42,7 @@ impl Confinement {
         Self {
             has_own_network: has_own_network(),
             has_own_users: has_own_users(),
+            has_no_new_privileges: has_no_new_privileges(),
             hard_limits: UNLIMITED.into_iter().filter(|&resource| getrlimit(resource).maximum.is_some()).count(),
             missing_descriptors: ENOUGH_DESCRIPTORS.saturating_sub(descriptors),
             niceness: if scheduling::is_idle_job() { IDLE_NICENESS } else { niceness },
@@ -95,6 +98,13 @@ fn has_own_users() -> bool {
     std::fs::read_to_string("/proc/self/uid_map").is_ok_and(|map| map.split_whitespace().ne(["0", "0", "4294967295"]))
 }
 
+fn has_no_new_privileges() -> bool {
+    #[cfg(target_os = "linux")]
+    return rustix::thread::no_new_privs().is_ok_and(|is_set| is_set);
+    #[cfg(not(target_os = "linux"))]
+    false
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -111,6 +121,7 @@ mod tests {
             Confinement { missing_descriptors: 1, ..free() },
             few_descriptors.clone(),
             Confinement { hard_limits: 1, ..free() },
+            Confinement { has_no_new_privileges: true, ..free() },
             Confinement { has_own_users: true, hard_limits: 4, ..few_descriptors },
             Confinement { has_own_network: true, ..free() },
         ];

@@ -15,7 +15,8 @@ NO_NETWORK = "unshare --map-current-user --net"
 
 def circumstances(pid: int) -> tuple[object, ...]:
     limits = [resource.prlimit(pid, kind)[1] for kind in (resource.RLIMIT_NOFILE, resource.RLIMIT_CPU, resource.RLIMIT_FSIZE)]
-    return os.getpriority(os.PRIO_PROCESS, pid), limits, os.readlink(f"/proc/{pid}/ns/net")
+    is_sandboxed = "NoNewPrivs:\t1" in Path(f"/proc/{pid}/status").read_text()
+    return os.getpriority(os.PRIO_PROCESS, pid), limits, is_sandboxed, os.readlink(f"/proc/{pid}/ns/net")
 
 
 @case()
@@ -35,7 +36,7 @@ def confined_daemons_give_way_and_end_no_command(lab: Lab) -> None:
     """What only root could undo lasts until a caller comes that does not have it."""
     port = lab.port()
     lab.configure()
-    for confined in ("ulimit -n 200;", "ulimit -t 1000;", "nice -n 7", NO_NETWORK):
+    for confined in ("ulimit -n 200;", "ulimit -t 1000;", "nice -n 7", "setpriv --no-new-privs", NO_NETWORK):
         lab.ok("rm -f up go; dual down")
         given(soon(lambda: not daemons(lab, "__router")), "the router did not end")
         first = lab.start(f"{confined} dual run sh -c 'touch up; until [ -e go ]; do sleep .1; done; echo whole'", **STREAM)
