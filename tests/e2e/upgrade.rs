@@ -8,11 +8,13 @@ use serde_json::Value;
 use crate::support::{Sandbox, docker, engine_socket, eventually, has, images, needs, rig, sandbox};
 
 tests! {
-    needs ["engine", "root", "python3", "git"];
+    needs ["engine", "root", "python3", "git", "gate"];
     the_first_releases_data_and_rules_live_on,
     the_first_releases_trust_covers_no_more_than_it_showed,
     the_second_releases_worktrees_keep_their_names_and_data "compose-5",
     the_second_releases_rules_pods_and_hooks_live_on,
+    the_second_releases_checkouts_can_be_moved_after_the_upgrade "compose-5",
+    a_migration_that_is_killed_can_be_run_again "compose-5" "strace" "matrix",
 }
 
 /// A user's files and containers as that release left them, with this build installed over it.
@@ -24,19 +26,23 @@ struct Upgraded {
 
 impl Upgraded {
     fn from(commit: &'static str) -> Self {
-        // A fixture has one place on the machine.
-        static TURNS: [Mutex<()>; 2] = [const { Mutex::new(()) }; 2];
-        let turn = TURNS[usize::from(commit == FIRST)].lock().unwrap_or_else(|poisoned| poisoned.into_inner());
-        fixture(&["remove", commit]);
-        let root = fixture(&["restore", commit, &images::node()]);
-        let sandbox = Sandbox::at(root.trim().into(), None, &sandbox::binary()).with_engine();
-        let this = Self { sandbox, commit, _turn: turn };
+        let this = Self::before_setup(commit);
         let start_up_files = "cat ~/.bashrc ~/.profile ~/.zshrc ~/.config/fish/config.fish";
         let before = this.ok(start_up_files);
         this.ok("../dist/dual setup");
         assert_eq!(this.ok(start_up_files), before);
         assert_eq!(this.ok("dual log --json"), this.read("../expected/log").trim());
         this
+    }
+
+    fn before_setup(commit: &'static str) -> Self {
+        // A fixture has one place on the machine.
+        static TURNS: [Mutex<()>; 2] = [const { Mutex::new(()) }; 2];
+        let turn = TURNS[usize::from(commit == FIRST)].lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        fixture(&["remove", commit]);
+        let root = fixture(&["restore", commit, &images::node()]);
+        let sandbox = Sandbox::at(root.trim().into(), None, &sandbox::binary()).with_engine();
+        Self { sandbox, commit, _turn: turn }
     }
 
     #[track_caller]
@@ -96,11 +102,17 @@ fn the_first_releases_data_and_rules_live_on() {
     }
     assert_eq!((&s.status("app")["id"], s.read("app/setups")), (&container.into(), "ran\n".into()));
     assert_eq!(s.at("app", "dual up --rebuild; dual run cat data/file ~/file"), "row\nmine");
-    assert_eq!(s.at("dev", "dual up --rebuild; dual down; dual up --rebuild; dual run cat /data/file"), "row");
+    assert_eq!(
+        s.at("dev", "dual trust; dual up --rebuild; dual down; dual up --rebuild; dual run cat /data/file"),
+        "row"
+    );
 
     s.fails(126, "npm publish");
     s.fails(126, "cd gone; npm test");
-    has(s.fails(125, "cd gone; node -v"), &["is gone"]);
+    assert_eq!(
+        s.at("gone", "dual run cat /proc/1/cmdline >/dev/null; dual explain --json node | grep -c '\"container\"'"),
+        "1"
+    );
     let action = |place: &str, name: &str| s.json(&format!("cd {place}; dual explain --json {name}"))["action"].clone();
     assert_eq!(
         [action("app", "cargo"), action("dev", "cargo"), action("dev", "make")],
@@ -118,18 +130,16 @@ fn the_first_releases_trust_covers_no_more_than_it_showed() {
     }
 
     let look = "dual run sh -c 'echo $(hostname | grep -x box) $(ls -d /app 2>/dev/null) $(cat log)'";
-    let seen = s.sh(&format!("cd dev; {look}"));
-    assert_eq!(seen.stdout, "created\n", "{}", seen.stderr);
-    has(seen.stderr, &["`postStartCommand`, `runArgs`, `workspaceFolder`", "`dual trust`"]);
+    has(s.fails(125, &format!("cd dev; {look}")), &["devcontainer.json", "`dual trust`"]);
     assert_eq!(
         s.at("dev", &format!("rm log; dual trust; {look}; dual run cat /data/file")),
         "box /app created started\nrow"
     );
 
-    has(s.at("pod", "dual run echo runs 2>&1"), &["runs", "does not cover [kubernetes]", "dual trust"]);
+    has(s.fails(125, "cd pod; dual run true"), &["[kubernetes]", "`dual trust`"]);
 
     let ask = "printf 'url=https://example.invalid\\n\\n' | GIT_TERMINAL_PROMPT=0 dual run git credential fill";
-    has(s.fails(128, &format!("cd logins; {ask}")), &["stay off until the next `dual trust`"]);
+    has(s.fails(128, &format!("cd logins; {ask}")), &["`dual trust`"]);
     has(s.at("logins", &format!("dual trust; {ask}")), &["password=secret"]);
 }
 
@@ -174,4 +184,50 @@ fn the_second_releases_rules_pods_and_hooks_live_on() {
 
     has(s.fails(125, "ln -sfn other.toml ~/dotfiles/dual.toml; cd dev; node -v"), &["dual.toml was replaced"]);
     assert_eq!(s.uninstall(), "");
+}
+
+const READ_ROWS: &str =
+    "docker compose up -d >&2; docker exec fixture-db cat /rows/file /named/file; dual run cat data/file ~/file";
+
+fn the_second_releases_checkouts_can_be_moved_after_the_upgrade() {
+    let s = Upgraded::from(SECOND);
+    s.add_compose("compose-5");
+    s.ok("mv fixture-shop store; mv fixture-fix task; git -C store worktree repair ../task");
+    for (place, checkout) in [("task", "fix"), ("store", "shop")] {
+        assert_eq!(s.at(place, READ_ROWS), [checkout; 4].join("\n"));
+        let (before, after) = (s.json(&format!("cat ../expected/{checkout}.json")), s.status(place));
+        for field in ["/name", "/trusted", "/container", "/containers/0/name"] {
+            assert_eq!(after.pointer(field), before.pointer(field), "{field}");
+        }
+    }
+}
+
+/// Each round starts from what the release stored, is killed just before one more of its renames, and is run again.
+fn a_migration_that_is_killed_can_be_run_again() {
+    let s = Upgraded::before_setup(SECOND);
+    s.add_compose("compose-5");
+    s.ok("mkdir ~/stored; cp -a ~/.dual/workspaces ~/stored; cp ../dist/dual ~/.dual/bin/dual");
+    let reset = "rm -rf ~/.dual/checkouts ~/.dual/workspaces; cp -a ~/stored/workspaces ~/.dual; find . -name dual-id.json -delete";
+    let containers = s.ok("docker ps -q --filter label=dual.home=$HOME/.dual");
+    let calls = "rename,renameat,renameat2";
+    let mut kills = 0;
+    loop {
+        let kill =
+            format!("strace -o /dev/null -e trace={calls} -e inject={calls}:error=EIO:signal=KILL:when={}", kills + 1);
+        if s.ok(&format!("{reset}; {kill} dual explain node >/dev/null 2>&1 || echo killed")).is_empty() {
+            break;
+        }
+        kills += 1;
+        for checkout in ["fix", "shop"] {
+            let before = s.json(&format!("cat ../expected/{checkout}.json"));
+            let after = s.status(&format!("fixture-{checkout}"));
+            for field in ["/name", "/trusted", "/container", "/containers/0/name"] {
+                assert_eq!(after.pointer(field), before.pointer(field), "{field}, after kill {kills}");
+            }
+        }
+        assert_eq!(s.ok("ls ~/.dual/workspaces/*.json | wc -l"), "5", "after kill {kills}");
+    }
+    assert!(kills >= 10, "only {kills} points were tried");
+    assert_eq!(s.ok("../dist/dual setup; docker ps -q --filter label=dual.home=$HOME/.dual"), containers);
+    assert_eq!(s.at("fixture-fix", READ_ROWS), ["fix"; 4].join("\n"));
 }

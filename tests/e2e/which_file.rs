@@ -38,7 +38,7 @@ fn the_local_file_alone_makes_a_workspace() {
     has(s.fails(125, "cd ../other; node -v"), &["other/.dual.local.toml is not trusted"]);
     assert_eq!(s.ok("cd ../other; dual trust; mkdir deep; cd deep; node -p process.env.OF_IMAGE"), "yes");
     assert_eq!(s.json("cd ../other; dual status --json")["trusted"], true);
-    has(s.fails(125, "cd ../other; rm .dual.local.toml; node -v"), &["is gone"]);
+    assert_eq!(s.ok("cd ../other; rm .dual.local.toml; node -p process.env.OF_IMAGE"), "yes");
 }
 
 fn a_worktree_without_a_file_uses_the_main_checkouts_in_a_container_of_its_own() {

@@ -88,8 +88,6 @@ pub struct ContainerSpec {
     pub architecture: String,
     /// Volumes with no label of dual's that it took over from the container before it, by target.
     pub inherited_volumes: BTreeMap<PathBuf, String>,
-    /// False of a container that release 0.1 made, which did not follow links to dual's own files.
-    pub is_protected: bool,
     /// Its image is a snapshot of an earlier container, of the image with this id.
     pub snapshot_of: Option<String>,
     /// What is applied of its image's `devcontainer.metadata` label.
@@ -174,6 +172,11 @@ impl FileId {
         let metadata = path.metadata().ok()?;
         let born = metadata.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok()).unwrap_or_default();
         Some(Self(metadata.dev(), metadata.ino(), born.as_nanos() as u64))
+    }
+
+    /// As `is_same`, but false on a file system that keeps no time of birth, where a new file may have the old inode.
+    pub fn is_surely_at(self, path: &Path) -> bool {
+        self.2 != 0 && Self::is_same(Some(self), path)
     }
 
     /// Device numbers may change at a reboot; the rest does not.

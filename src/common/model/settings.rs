@@ -62,12 +62,9 @@ pub struct Settings {
     // The fingerprint has devcontainer.json's bytes in place of these.
     #[serde(skip)]
     pub dev_container: Option<DevContainer>,
-    /// In place of `dev_container` under a trust record of release 0.1: what the file asks for that stays off.
+    /// Unused.
     #[serde(skip)]
     pub withheld: Option<Vec<String>>,
-    /// Likewise in place of `kubernetes`.
-    #[serde(skip)]
-    pub withholds_pod: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -1,21 +1,21 @@
 //! `dual up`, `dual down` and `dual prune`.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use super::workspaces;
+use super::workspaces::{self, Known, Survey};
 use crate::common::model::invocation::Invocation;
+use crate::common::model::logs::OrLog;
 use crate::common::model::record::Kind;
 use crate::common::model::report::{self, Result};
-use crate::host::config::{Config, Workspace, last_anonymous_volumes};
+use crate::host::config::{Config, Workspace, last_settings};
+use crate::host::daemon::router::RouterClient;
 use crate::host::docker::stack::Stack;
 use crate::host::run::last_round::{self, Place};
-use crate::host::run::{broker, route, router};
-use crate::host::state::last_trusted::LastTrusted;
+use crate::host::run::{broker, publisher, route};
+use crate::host::state::identity::{Identity, Presence};
 use crate::host::state::lock::BRIEF_WAIT;
-use crate::host::state::workspace_dir::WorkspaceDir;
-use crate::host::state::{Home, StateError, audit, engines, files, focus, names, pods};
+use crate::host::state::{Home, StateError, audit, files, focus};
 use crate::host::target::docker::Engine;
 use crate::host::target::{bundle, kube};
 use crate::host::workspace::engine;
@@ -34,108 +34,75 @@ pub fn up(invocation: &Invocation, rebuilds: bool) -> Result<()> {
     Ok(())
 }
 
-/// It needs no trust, and works with a broken file: it runs nothing of the workspace's.
+/// It needs no trust, and works with a broken file, because it runs nothing of the workspace's.
 pub fn down(invocation: &Invocation, name: Option<&str>) -> Result<()> {
     let config = Config::load(invocation)?;
     let home = &config.home;
-    let root = name.map_or_else(|| config.root(invocation), |name| workspaces::named(home, name))?;
-    audit::record_command(home, "down", invocation, root.display().to_string());
-    let disposable = last_anonymous_volumes(home, &root);
-    // First, so that a workspace can be ended while no engine answers.
-    LastTrusted::of(home, &root).remove()?;
-    let has_pod = pods::of(home, &root)?.is_some();
-    if has_pod {
-        remove_pod(home, &root, invocation)?;
+    let known = match name {
+        Some(name) => workspaces::with_name(home, name)?,
+        None => Known::at(home, &config.root(invocation)?)?,
+    };
+    audit::record_command(home, "down", invocation, known.identity.root.display().to_string());
+    let ending = Ending { home, known: &known, invocation };
+    // This comes first, so that a workspace can be ended while no engine answers.
+    if known.identity.is_stored() || config.workspace.as_ref().is_some_and(|found| found.lost_file().is_some()) {
+        ending.forget_rules()?;
     }
-    let wants_pod = name.is_none() && config.workspace.as_ref().is_some_and(|it| it.settings().kubernetes.is_some());
-    if (has_pod || wants_pod) && workspaces::engine(home, true, invocation)?.is_none() {
+    let has_pod = known.has_pod(home)?;
+    if has_pod {
+        ending.remove_pod()?;
+    }
+    let wants_pod = has_pod || name.is_none() && wants_pod(&config);
+    if wants_pod && Survey::default().of_caller(home, true, invocation)?.is_none() {
         return Ok(());
     }
-    remove(home, &root, Some(&disposable), invocation)?;
-    // Last, so that no command that was still running starts one again.
-    stop_stack(home, &root, invocation)
+    ending.remove_container(Volumes::RemoveAnonymous)?;
+    // This comes last, so that no command that was still running starts the stack again.
+    ending.stop_stack()
 }
 
-/// `dual down --all`: the same steps, in the same order.
+/// `dual down --all`: the same steps, in the same order. A workspace that fails holds up no other.
 pub fn down_all(invocation: &Invocation) -> Result<()> {
     let config = Config::load(invocation)?;
     let home = &config.home;
     audit::record_command(home, "down", invocation, "all workspaces".into());
-    let mut roots: BTreeSet<PathBuf> = LastTrusted::roots(home)?.into_iter().collect();
-    let disposable: BTreeMap<PathBuf, Vec<PathBuf>> =
-        roots.iter().map(|root| (root.clone(), last_anonymous_volumes(home, root))).collect();
-    roots.iter().try_for_each(|root| LastTrusted::of(home, root).remove())?;
-    // An earlier try may have failed after that.
-    roots.extend(names::all(home)?.into_iter().map(|entry| entry.workspace));
-    // A cluster that does not answer holds up nothing on this machine.
-    let mut outcome = remove_all_pods(home, invocation);
-    let wants_pod = config.workspace.as_ref().is_some_and(|it| it.settings().kubernetes.is_some());
-    if let Some(engine) = workspaces::engine(home, pods::were_used(home) || wants_pod, invocation)? {
-        for root in workspaces::with_container_or_volume(&engine, home)? {
-            let disposable = disposable.get(&root).cloned().unwrap_or_else(|| last_anonymous_volumes(home, &root));
-            if pods::of(home, &root)?.is_none()
-                && let Err(failure) = remove(home, &root, Some(&disposable), invocation)
-            {
-                // A workspace whose removal is blocked goes on running, and holds up no other.
-                outcome = outcome.and(Err(failure));
-                roots.remove(&root);
-                continue;
-            }
-            roots.insert(root);
+    let all = workspaces::all(home)?;
+    let endings: Vec<Ending<'_>> = all.iter().map(|known| Ending { home, known, invocation }).collect();
+    endings.iter().try_for_each(Ending::forget_rules)?;
+    let mut outcome = remove_pods(&endings);
+    let Some(surveyed) = Survey::default().of_caller(home, wants_pod(&config), invocation)? else { return outcome };
+    let with_volumes = surveyed.listing.workspaces_with_volumes()?;
+    for ending in &endings {
+        let known = ending.known;
+        if (known.has_container(&surveyed.listing) || with_volumes.contains(&known.dir.id))
+            && !known.has_pod(home)?
+            && let Err(failure) = ending.remove_container(Volumes::RemoveAnonymous)
+        {
+            outcome = outcome.and(Err(failure));
+        } else if ending.on_own_engine().is_ok() {
+            // Otherwise the workspace is on a remote engine that the caller has not selected.
+            outcome = outcome.and(ending.stop_stack());
         }
-        // A workspace that is only a name by now may be on an engine that the caller has not selected.
-        roots.retain(|root| engine::select(home, root, invocation).is_ok());
-        roots.iter().try_for_each(|root| stop_stack(home, root, invocation))?;
     }
     outcome
 }
 
-/// It tries each, and returns the first failure.
-fn remove_all_pods(home: &Home, invocation: &Invocation) -> Result<()> {
-    let roots: Vec<PathBuf> = pods::workspaces(home)?;
-    let outcomes: Vec<Result<()>> = roots.iter().map(|root| remove_pod(home, root, invocation)).collect();
-    outcomes.into_iter().collect()
-}
-
-fn remove_pod(home: &Home, root: &Path, invocation: &Invocation) -> Result<()> {
-    let dir = WorkspaceDir::of(home, root);
-    last_round::before_removal(Place::Cluster, home, root, invocation)?;
-    // Not under the lock: a long `setup` holds that, and ends with its pod.
-    if let Some(pod) = kube::remove(home, root, invocation)? {
-        report::note(format!("removed {pod}, the pod of {}", root.display()));
-    }
-    let _lock = dir.lock(DOWN_TIMEOUT)?;
-    if dir.record().is_none_or(|record| record.spec.pod.is_some()) {
-        forget(home, root)?;
-    }
-    Ok(())
-}
-
-fn stack(home: &Home, root: &Path, invocation: &Invocation) -> Result<Stack> {
-    Ok(Stack::of(home, root, &engine::select(home, root, invocation)?)?)
-}
-
-fn stop_stack(home: &Home, root: &Path, invocation: &Invocation) -> Result<()> {
-    let stopped = stack(home, root, invocation)?.stop()?;
-    if !stopped.is_empty() {
-        report::note(format!("stopped {}; no data is removed", stopped.join(", ")));
-    }
-    let _ = router::ask::<()>(home, &router::Request::Forget { id: WorkspaceDir::of(home, root).id });
-    Ok(())
-}
-
 /// For `dual setup --uninstall`. The volumes stay, as the private homes do.
 pub fn remove_all(home: &Home, invocation: &Invocation) -> Result<()> {
-    remove_all_pods(home, invocation)?;
-    let Some(engine) = workspaces::engine(home, pods::were_used(home), invocation)? else { return Ok(()) };
-    workspaces::with_container(&engine, home)?.iter().try_for_each(|root| remove(home, root, None, invocation))?;
-    // A stack that went on would have ports that nothing leads to any more.
-    let named = names::all(home)?.into_iter().map(|entry| entry.workspace);
-    for root in LastTrusted::roots(home)?.into_iter().chain(named).collect::<BTreeSet<PathBuf>>() {
-        stop_stack(home, &root, invocation)?;
-        stack(home, &root, invocation)?.advice_without_dual()?.into_iter().for_each(report::note);
+    let all = workspaces::all(home)?;
+    let endings: Vec<Ending<'_>> = all.iter().map(|known| Ending { home, known, invocation }).collect();
+    remove_pods(&endings)?;
+    let Some(surveyed) = Survey::default().of_caller(home, false, invocation)? else { return Ok(()) };
+    for ending in endings.iter().filter(|ending| ending.known.has_container(&surveyed.listing)) {
+        ending.remove_container(Volumes::Keep)?;
     }
-    if !engine.workspaces_with_volumes(home)?.is_empty() {
+    // A stack that went on would have ports that nothing leads to any more.
+    for ending in &endings {
+        ending.stop_stack()?;
+        ending.stack()?.advice_without_dual()?.into_iter().for_each(report::note);
+    }
+    let with_volumes = surveyed.listing.workspaces_with_volumes()?;
+    if all.iter().any(|known| with_volumes.contains(&known.dir.id)) {
         let filter = report::quote(&format!("label=dual.home={}", home.root.display()));
         report::note(format!("the workspaces' volumes are kept; `docker volume ls --filter {filter}` lists them"));
     }
@@ -143,81 +110,155 @@ pub fn remove_all(home: &Home, invocation: &Invocation) -> Result<()> {
 }
 
 pub fn prune(invocation: &Invocation) -> Result<()> {
-    let home = Home::locate(invocation)?;
-    let mut all: BTreeSet<PathBuf> = pods::workspaces(&home)?.into_iter().collect();
-    let engine = workspaces::engine(&home, pods::were_used(&home), invocation)?;
-    if let Some(engine) = &engine {
-        all.extend(workspaces::with_container_or_volume(engine, &home)?);
-    }
-    let gone: Vec<PathBuf> = all.into_iter().filter(|root| files::is_absent(root)).collect();
-    if gone.is_empty() && !workspaces::with_published_ports(&home)?.any(|root| files::is_absent(&root)) {
-        report::note("nothing to remove: every container's workspace is still there");
-    }
-    for root in gone {
-        let dir = WorkspaceDir::of(&home, &root);
+    let home = &Config::load(invocation)?.home;
+    let mut survey = Survey::default();
+    let surveyed = survey.of_caller(home, false, invocation)?;
+    let with_volumes =
+        surveyed.as_ref().map(|it| it.listing.workspaces_with_volumes()).transpose()?.unwrap_or_default();
+    let gone: Vec<Known> = workspaces::all(home)?.into_iter().filter(Known::is_gone).collect();
+    let mut has_found_any = false;
+    for known in &gone {
+        let (ending, dir, root) = (Ending { home, known, invocation }, &known.dir, known.identity.root.display());
+        let has_container = surveyed.as_ref().is_some_and(|surveyed| known.has_container(&surveyed.listing));
+        let has_leftovers = has_container || with_volumes.contains(&dir.id) || known.has_pod(home)?;
+        has_found_any |= has_leftovers || publisher::marker(dir).exists();
         if dir.is_leased()? {
-            report::note(format!("kept {}: {} is gone, but a command still runs there", dir.id, root.display()));
+            report::note(format!("kept {}: {root} is gone, but a command still runs there", dir.id));
             continue;
         }
-        audit::record_command(&home, "prune", invocation, root.display().to_string());
-        if pods::of(&home, &root)?.is_some() {
-            remove_pod(&home, &root, invocation)?;
+        if has_leftovers {
+            audit::record_command(home, "prune", invocation, root.to_string());
+            remove_pods(std::slice::from_ref(&ending))?;
+            if surveyed.is_some() {
+                ending.remove_container(Volumes::RemoveAnonymous)?;
+            }
         }
-        if engine.is_some() {
-            remove(&home, &root, Some(&last_anonymous_volumes(&home, &root)), invocation)?;
+        if known.identity.last_trusted.is_some() {
+            if surveyed.is_some() {
+                ending.stop_stack()?;
+            }
+            ending.forget_rules()?;
         }
         files::remove(&dir.directory)?;
     }
-    let is_over = |root: &PathBuf| files::is_absent(root) && WorkspaceDir::of(&home, root).record().is_none();
-    for root in LastTrusted::roots(&home)?.into_iter().filter(is_over) {
-        if engine.is_some() {
-            stop_stack(&home, &root, invocation)?;
+    if !has_found_any {
+        report::note("nothing to remove: every container's workspace is still there");
+    }
+    if let Some(surveyed) = surveyed {
+        let address = surveyed.engine.address();
+        let is_here = |identity: &&Identity| identity.engine.as_ref().is_none_or(|own| own.address == address);
+        let removed = gone.iter().filter(|known| known.presence == Presence::Removed).map(|known| &known.identity);
+        surveyed.listing.free_unused_names(home, &removed.filter(is_here).collect::<Vec<&Identity>>())?;
+    }
+    Ok(bundle::sweep(home)?)
+}
+
+fn wants_pod(config: &Config) -> bool {
+    config.workspace.as_ref().is_some_and(|workspace| workspace.settings().kubernetes.is_some())
+}
+
+/// Tries each, and returns the first failure, so that a cluster which does not answer holds up no other.
+fn remove_pods(endings: &[Ending<'_>]) -> Result<()> {
+    let remove = |ending: &Ending<'_>| if ending.known.has_pod(ending.home)? { ending.remove_pod() } else { Ok(()) };
+    endings.iter().map(remove).collect::<Vec<Result<()>>>().into_iter().collect()
+}
+
+/// The steps that end one workspace. `known` is as it was before the first step.
+struct Ending<'a> {
+    home: &'a Home,
+    known: &'a Known,
+    invocation: &'a Invocation,
+}
+
+/// What becomes of a container's `anonymous_volumes`. Any other volume holds data, and always stays.
+#[derive(PartialEq, Eq)]
+enum Volumes {
+    Keep,
+    RemoveAnonymous,
+}
+
+impl Ending<'_> {
+    /// After this, a directory that has no `.dual.toml` is no workspace any more.
+    fn forget_rules(&self) -> Result<()> {
+        Ok(self.known.identity.update(self.home, |stored| stored.last_trusted = None)?)
+    }
+
+    fn remove_pod(&self) -> Result<()> {
+        let (home, Known { identity, dir, .. }) = (self.home, self.known);
+        last_round::before_removal(Place::Cluster, home, identity, self.invocation)?;
+        // This is not done under the lock, because a long `setup` holds that, and ends only with its pod.
+        if let Some(pod) = kube::remove(home, dir, self.invocation)? {
+            report::note(format!("removed {pod}, the pod of {}", identity.root.display()));
         }
-        LastTrusted::of(&home, &root).remove()?;
-        engines::forget(&home, &root)?;
+        let _lock = dir.lock(DOWN_TIMEOUT)?;
+        if dir.record().is_none_or(|record| record.spec.pod.is_some()) {
+            self.forget_container()?;
+        }
+        Ok(())
     }
-    Ok(bundle::sweep(&home)?)
-}
 
-/// Removes the workspace's container, and with `disposable` its `anonymous_volumes`: those at these paths, and those
-/// that are labelled so. Any other volume holds data.
-fn remove(home: &Home, root: &Path, disposable: Option<&[PathBuf]>, invocation: &Invocation) -> Result<()> {
-    let invocation = &engine::select(home, root, invocation)?;
-    let (engine, dir) = (Engine::find(invocation)?, WorkspaceDir::of(home, root));
-    let lock = dir.lock(BRIEF_WAIT);
-    last_round::before_removal(Place::Engine, home, root, invocation)?;
-    // A long `setup` holds the lock, and ends with its container.
-    let (lock, was_removed) = match lock {
-        Err(StateError::LockTimeout) => engine.remove(&dir).map(|was_removed| (dir.lock(DOWN_TIMEOUT), was_removed))?,
-        lock => (lock, false),
-    };
-    let _lock = lock?;
-    // A container that was removed behind dual's back has left only its record.
-    dir.record().iter().try_for_each(|record| dir.keep_inherited_volumes(&record.spec.inherited_volumes))?;
-    if engine.remove(&dir)? || was_removed {
-        report::note(format!("removed {}, the container of {}", dir.id, root.display()));
+    fn remove_container(&self, volumes: Volumes) -> Result<()> {
+        let (home, Known { identity, dir, .. }) = (self.home, self.known);
+        let invocation = &self.on_own_engine()?;
+        let engine = Engine::find(invocation)?;
+        let lock = dir.lock(BRIEF_WAIT);
+        last_round::before_removal(Place::Engine, home, identity, invocation)?;
+        // A long `setup` holds the lock, and ends only with its container.
+        let was_removed = matches!(lock, Err(StateError::LockTimeout)) && engine.remove(dir)?;
+        let _lock = match lock {
+            Err(StateError::LockTimeout) => dir.lock(DOWN_TIMEOUT)?,
+            lock => lock?,
+        };
+        // A container that was removed behind dual's back has left only its record.
+        if let Some(record) = dir.record() {
+            dir.keep_inherited_volumes(&record.spec.inherited_volumes)?;
+        }
+        if engine.remove(dir)? || was_removed {
+            report::note(format!("removed {}, the container of {}", dir.id, identity.root.display()));
+        }
+        if volumes == Volumes::RemoveAnonymous {
+            // Those that an earlier release made have no label that marks them.
+            let listed: Vec<PathBuf> = last_settings(home, identity).volumes;
+            listed.iter().try_for_each(|path| engine.remove_volume(&dir.volume_name(path)))?;
+            engine.remove_disposable_volumes(dir)?;
+        }
+        let kept = [engine.volumes_of(dir)?, dir.inherited_volumes()?.into_values().collect()].concat();
+        if !kept.is_empty() {
+            report::note(format!("kept the volumes of {}: {}", identity.root.display(), kept.join(", ")));
+        }
+        self.forget_container()
     }
-    if let Some(paths) = disposable {
-        paths.iter().try_for_each(|path| engine.remove_volume(&dir.volume_name(path)))?;
-        engine.remove_disposable_volumes(&dir)?;
-    }
-    let kept = [engine.volumes_of(&dir)?, dir.inherited_volumes()?.into_values().collect()].concat();
-    if !kept.is_empty() {
-        report::note(format!("kept the volumes of {}: {}", root.display(), kept.join(", ")));
-    }
-    forget(home, root)
-}
 
-/// What dual has on the host for a container that is gone.
-fn forget(home: &Home, root: &Path) -> Result<()> {
-    let dir = WorkspaceDir::of(home, root);
-    broker::stop(&dir);
-    let _ = router::ask::<()>(home, &router::Request::Forget { id: dir.id.clone() });
-    focus::end(home, root)?;
-    match dir.record().filter(|record| record.spec.kind == Kind::Attached && root.exists()) {
-        // The record stays, as it says that `setup` has run there.
-        Some(record) => report::note(format!("left `{}` as it is: dual only attaches to it", record.name)),
-        None => dir.forget().and_then(|()| dir.forget_setup())?,
+    /// Ends and removes what dual has on the host for a container that is gone.
+    fn forget_container(&self) -> Result<()> {
+        let Known { identity, dir, .. } = self.known;
+        broker::stop(dir);
+        RouterClient::new(self.home).forget(&dir.id).or_log("free the workspace's ports");
+        focus::end(self.home, &identity.root)?;
+        match dir.record() {
+            // The record and the marks stay, because they say that `setup` has run there.
+            Some(record) if record.spec.kind == Kind::Attached && !self.known.is_gone() => {
+                report::note(format!("left `{}` as it is: dual only attaches to it", record.name));
+            }
+            _ => dir.forget().and_then(|()| dir.forget_setup())?,
+        }
+        Ok(())
     }
-    Ok(())
+
+    fn stop_stack(&self) -> Result<()> {
+        let stopped = self.stack()?.stop()?;
+        if !stopped.is_empty() {
+            report::note(format!("stopped {}; no data is removed", stopped.join(", ")));
+        }
+        RouterClient::new(self.home).forget(&self.known.dir.id).or_log("free the workspace's ports");
+        Ok(())
+    }
+
+    fn stack(&self) -> Result<Stack> {
+        self.known.stack(self.home, &self.on_own_engine()?)
+    }
+
+    fn on_own_engine(&self) -> Result<Invocation> {
+        Ok(engine::select_for(self.home, &self.known.identity, self.invocation)?)
+    }
 }

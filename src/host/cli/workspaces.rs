@@ -1,78 +1,154 @@
-//! Which workspaces there are, for the commands that reach beyond the current one.
+//! Lists the workspaces, for the commands that reach beyond the current one.
 
-use std::collections::BTreeSet;
-
-use std::path::{Path, PathBuf};
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::rc::Rc;
 
 use crate::common::model::invocation::Invocation;
-use crate::common::model::record::Record;
 use crate::common::model::report::{Failure, Result, closest};
 use crate::host::config::files::Files;
-use crate::host::docker::stack::Stack;
-use crate::host::run::publisher;
+use crate::host::docker::stack::{Listing, Stack};
 use crate::host::state::git::Repository;
-use crate::host::state::last_trusted::LastTrusted;
+use crate::host::state::identity::{Identity, Presence};
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{Home, names, pods};
 use crate::host::target::docker::Engine;
 
-pub fn named(home: &Home, name: &str) -> Result<PathBuf> {
-    let all = names::all(home)?;
-    let known: Vec<&str> = all.iter().map(|entry| entry.name.as_str()).collect();
-    let hint = closest(name, &known)
-        .map_or("`dual status --all` lists them".into(), |meant| format!("did you mean `{meant}`?"));
-    let found = all.iter().find(|entry| entry.name.eq_ignore_ascii_case(name)).map(|entry| entry.workspace.clone());
-    found.ok_or_else(|| Failure::new(format!("no workspace is named `{name}`")).hint(hint))
+/// A workspace, and whether it is still there.
+#[derive(Clone)]
+pub struct Known {
+    pub identity: Identity,
+    pub dir: WorkspaceDir,
+    pub presence: Presence,
 }
 
-/// The same workspace in the repository's other checkouts.
-pub fn in_other_worktrees(home: &Home, root: &Path) -> BTreeSet<PathBuf> {
-    let Some(repository) = Repository::around(root).filter(|found| found.is_member) else { return BTreeSet::new() };
-    let within = root.strip_prefix(&repository.top).unwrap_or(root);
-    let others = repository.checkouts().filter(|top| *top != repository.top);
-    // Collected, as joining an empty path leaves a slash at the end.
-    let roots = others.map(|top| top.join(within).components().collect::<PathBuf>());
-    roots.filter(|root| root.is_dir() && Files::at(root).exist() || LastTrusted::of(home, root).exists()).collect()
-}
-
-/// Those that have a container, a pod or a stack.
-pub fn in_use(home: &Home, invocation: &Invocation) -> Result<BTreeSet<PathBuf>> {
-    let mut roots: BTreeSet<PathBuf> = pods::workspaces(home)?.into_iter().collect();
-    let Some(engine) = engine(home, pods::were_used(home), invocation)? else { return Ok(roots) };
-    roots.extend(with_container(&engine, home)?);
-    // A stack may run in a workspace that has no container of dual's.
-    for root in LastTrusted::roots(home)?.into_iter().filter(|root| !roots.contains(root)).collect::<Vec<PathBuf>>() {
-        roots.extend((!Stack::of(home, &root, invocation)?.containers()?.is_empty()).then_some(root));
+impl Known {
+    /// The workspace at a directory that a command was pointed to.
+    pub fn at(home: &Home, root: &std::path::Path) -> Result<Self> {
+        Self::new(home, Identity::of(home, root)?)
     }
-    Ok(roots)
+
+    fn new(home: &Home, mut identity: Identity) -> Result<Self> {
+        let presence = identity.presence(home);
+        if let Presence::At(root) = &presence
+            && *root != identity.root
+        {
+            identity = Identity::of(home, root)?;
+        }
+        Ok(Self { dir: identity.dir(home), identity, presence })
+    }
+
+    pub fn is_gone(&self) -> bool {
+        !matches!(self.presence, Presence::At(_))
+    }
+
+    pub fn has_pod(&self, home: &Home) -> Result<bool> {
+        Ok(pods::of(home, &self.dir)?.is_some())
+    }
+
+    /// Whether it has a container of dual's, or had one when it was last seen.
+    pub fn has_container(&self, listing: &Listing) -> bool {
+        listing.has_container_of(&self.identity) || self.dir.record().is_some()
+    }
+
+    pub fn stack(&self, home: &Home, invocation: &Invocation) -> Result<Stack> {
+        Ok(Stack::of(home, &self.identity, !self.is_gone(), invocation)?)
+    }
 }
 
-/// Those that have a container, or had one when last seen.
-pub fn with_container(engine: &Engine, home: &Home) -> Result<BTreeSet<PathBuf>> {
-    Ok(engine.workspaces(home)?.into_iter().chain(recorded(home)).collect())
+/// Every workspace that dual has a file for, also those that are gone.
+pub fn all(home: &Home) -> Result<Vec<Known>> {
+    Identity::all(home)?.into_iter().map(|identity| Known::new(home, identity)).collect()
 }
 
-/// Those that had a container or a pod when last seen. No engine is asked.
-pub fn recorded(home: &Home) -> impl Iterator<Item = PathBuf> {
-    WorkspaceDir::all(home).into_iter().filter_map(|dir| dir.record()).map(|record| record.spec.workspace)
+/// The workspace with the name that its URL has.
+pub fn with_name(home: &Home, name: &str) -> Result<Known> {
+    let all = names::all(home)?;
+    let Some(given) = all.iter().find(|given| given.name.eq_ignore_ascii_case(name)) else {
+        let known: Vec<&str> = all.iter().map(|given| given.name.as_str()).collect();
+        let hint = closest(name, &known)
+            .map_or("`dual status --all` lists them".into(), |meant| format!("did you mean `{meant}`?"));
+        return Err(Failure::new(format!("no workspace is named `{name}`")).hint(hint));
+    };
+    match Identity::with_label(home, given.owner())? {
+        Some(identity) => Known::new(home, identity),
+        None => Known::at(home, &given.workspace),
+    }
 }
 
-/// Those whose own containers had ports when last seen. No engine is asked.
-pub fn with_published_ports(home: &Home) -> Result<impl Iterator<Item = PathBuf>> {
-    let roots = LastTrusted::roots(home)?.into_iter();
-    Ok(roots.filter(|root| publisher::marker(&WorkspaceDir::of(home, root)).exists()))
+/// The directory of the workspace with that name, which must still be there.
+pub fn named(home: &Home, name: &str) -> Result<PathBuf> {
+    let known = with_name(home, name)?;
+    if known.is_gone() {
+        let message = format!("the workspace `{name}` was in {}, and is gone", known.identity.root.display());
+        return Err(Failure::new(message).hint("`dual status --all` lists the others"));
+    }
+    Ok(known.identity.root)
 }
 
-pub fn with_container_or_volume(engine: &Engine, home: &Home) -> Result<BTreeSet<PathBuf>> {
-    Ok(with_container(engine, home)?.into_iter().chain(engine.workspaces_with_volumes(home)?).collect())
+/// The same workspace in the repository's other checkouts, whether or not it has been used there.
+pub fn in_other_worktrees(home: &Home, own: &Known) -> Result<Vec<Known>> {
+    let root = &own.identity.root;
+    let Some(repository) = Repository::around(root).filter(|found| found.is_member) else { return Ok(Vec::new()) };
+    let within = root.strip_prefix(&repository.top).unwrap_or(root);
+    let mut others: Vec<Known> = Vec::new();
+    for top in repository.checkouts().filter(|top| *top != repository.top) {
+        let root: PathBuf = top.components().chain(within.components()).collect();
+        let other = Known::at(home, &root)?;
+        if root.is_dir() && Files::at(&root).exist() || other.identity.last_trusted.is_some() {
+            others.push(other);
+        }
+    }
+    others.sort_by(|one, other| one.identity.root.cmp(&other.identity.root));
+    Ok(others)
 }
 
-/// `None` if none answers, for one who works in pods and is not known to have a container.
-pub fn engine(home: &Home, uses_pods: bool, invocation: &Invocation) -> Result<Option<Engine>> {
-    let is_docker = |record: Record| record.spec.pod.is_none();
-    let is_needed = !uses_pods || WorkspaceDir::all(home).into_iter().filter_map(|dir| dir.record()).any(is_docker);
-    match Engine::find(invocation) {
-        engine if is_needed => Ok(Some(engine?)),
-        engine => Ok(engine.ok().filter(|engine| engine.facts().is_ok())),
+/// An engine, with all of its containers.
+pub struct Surveyed {
+    pub engine: Engine,
+    pub listing: Listing,
+}
+
+/// Asks each engine once, however many workspaces are on it.
+#[derive(Default)]
+pub struct Survey(HashMap<Option<String>, Rc<Surveyed>>);
+
+impl Survey {
+    /// The engine that the call is aimed at.
+    pub fn of(&mut self, invocation: &Invocation) -> Result<Rc<Surveyed>> {
+        if let Some(surveyed) = self.0.get(&invocation.engine) {
+            return Ok(Rc::clone(surveyed));
+        }
+        let surveyed = Rc::new(Surveyed { engine: Engine::find(invocation)?, listing: Listing::take(invocation)? });
+        self.0.insert(invocation.engine.clone(), Rc::clone(&surveyed));
+        Ok(surveyed)
+    }
+
+    /// The caller's engine. For a user who works only in pods, an engine that does not answer is `None` and no error.
+    pub fn of_caller(&mut self, home: &Home, wants_pod: bool, invocation: &Invocation) -> Result<Option<Rc<Surveyed>>> {
+        let is_on_an_engine = |dir: &WorkspaceDir| dir.record().is_some_and(|record| record.spec.pod.is_none());
+        let only_pods = (wants_pod || pods::were_used(home)) && !WorkspaceDir::all(home).iter().any(is_on_an_engine);
+        match self.of(invocation) {
+            Err(_) if only_pods => Ok(None),
+            surveyed => surveyed.map(Some),
+        }
+    }
+
+    /// The workspaces that have a container, a pod or a stack.
+    pub fn in_use(&mut self, home: &Home, invocation: &Invocation) -> Result<Vec<Known>> {
+        let surveyed = self.of_caller(home, false, invocation)?;
+        let mut in_use: Vec<Known> = Vec::new();
+        for known in all(home)? {
+            let mut is_in_use = known.has_pod(home)?;
+            if let Some(Surveyed { listing, .. }) = surveyed.as_deref() {
+                // A stack may run in a workspace that has no container of dual's.
+                let has_stack = || Ok::<bool, Failure>(!known.stack(home, invocation)?.among(listing)?.is_empty());
+                is_in_use |= known.has_container(listing) || known.identity.last_trusted.is_some() && has_stack()?;
+            }
+            if is_in_use {
+                in_use.push(known);
+            }
+        }
+        Ok(in_use)
     }
 }

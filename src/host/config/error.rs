@@ -18,8 +18,8 @@ pub enum TrustError {
     UntrustedMount { mount: ImpliedMount, root: PathBuf },
     #[error("the image's metadata has changed, and asks for what is not trusted: {access}")]
     UntrustedImage { access: String, root: PathBuf },
-    #[error("{} is gone, but its workspace was not ended", .0.join(FILE_NAME).display())]
-    FileGone(PathBuf),
+    #[error("{} was trusted when dual showed less than it now applies of {what}", file.display())]
+    CoversTooLittle { file: PathBuf, what: &'static str },
     #[error("the workspace {} was deleted, but not ended", .0.display())]
     DirectoryGone(PathBuf),
     #[error("{} no longer asks for {version}, which is the version that the image was chosen for", file.display())]
@@ -33,13 +33,12 @@ pub enum TrustError {
 impl Diagnostic for TrustError {
     fn hint(&self) -> Option<String> {
         Some(match self {
-            Self::Untrusted(_) | Self::Changed(_) => "read it, then run `dual trust` there".into(),
+            Self::Untrusted(_) | Self::Changed(_) | Self::CoversTooLittle { .. } => {
+                "read it, then run `dual trust` there".into()
+            }
             Self::Damaged { file, .. } => format!("read {}, then run `dual trust` there", file.display()),
             Self::UntrustedMount { root, .. } | Self::UntrustedImage { root, .. } => {
                 format!("if the container may have it, run `dual trust` in {}", root.display())
-            }
-            Self::FileGone(_) => {
-                "bring the file back, or write a new one and run `dual trust`; if the workspace is over, run `dual down`".into()
             }
             Self::DirectoryGone(_) => "`cd` elsewhere, or run `dual down` here to end it".into(),
             Self::OtherVersion { root, .. } => format!(

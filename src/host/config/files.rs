@@ -83,6 +83,12 @@ impl Files {
 }
 
 impl Texts {
+    /// For a workspace whose `.dual.toml` is gone: the stored text takes its place. A local file that is there counts.
+    pub fn with_stored(self, joined: &str) -> Self {
+        let stored = Self::stored(&self.root, joined);
+        Self { local: self.local.or(stored.local), ..stored }
+    }
+
     /// From what `joined` gave.
     pub fn stored(root: &Path, joined: &str) -> Self {
         let (shared, local) =
@@ -109,6 +115,11 @@ impl Texts {
         };
         self.local.iter().map(parse).fold(parse(&self.shared), local::add)
     }
+}
+
+/// Whether a stored text had a `.dual.toml` with anything in it.
+pub fn has_shared_text(joined: &str) -> bool {
+    !joined.starts_with(SEPARATOR)
 }
 
 /// Whether two stored texts differ in the local file alone.

@@ -7,12 +7,12 @@ use super::TrustedWorkspace;
 use super::devcontainer::Place;
 use super::devcontainer::metadata::{self, Metadata};
 use super::error::TrustError;
-use super::records::trust_records;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::Result;
+use crate::host::state::trust::Records;
 
 impl TrustedWorkspace {
-    /// `None` unless the workspace applies a devcontainer.json whole.
+    /// `None` unless the workspace has a devcontainer.json.
     pub fn read_metadata(&self, label: &str, invocation: &Invocation) -> Option<Result<Metadata>> {
         let dev = self.settings.dev_container.as_ref()?;
         Some(metadata::read(if label.is_empty() { "[]" } else { label }, &self.place(invocation), &dev.folder))
@@ -20,19 +20,13 @@ impl TrustedWorkspace {
 
     /// `label` is one that `read_metadata` gave, as a container's spec has it.
     pub fn with_metadata(&self, label: &str, invocation: &Invocation) -> Cow<'_, Self> {
-        let read = (!label.is_empty()).then(|| self.read_metadata(label, invocation)).flatten();
-        let Some(Ok(metadata)) = read else { return Cow::Borrowed(self) };
+        if label.is_empty() {
+            return Cow::Borrowed(self);
+        }
+        let Some(Ok(metadata)) = self.read_metadata(label, invocation) else { return Cow::Borrowed(self) };
         let mut merged = self.clone();
         metadata.merge_under(&mut merged.settings);
         Cow::Owned(merged)
-    }
-
-    /// What an older trust record keeps off. `label` is that of the container's image.
-    pub fn withheld(&self, label: &str, invocation: &Invocation) -> Vec<String> {
-        let Some(withheld) = &self.settings.withheld else { return Vec::new() };
-        let has_metadata =
-            metadata::read(label, &self.place(invocation), &self.root).is_ok_and(|found| !found.label.is_empty());
-        withheld.iter().cloned().chain(has_metadata.then(|| "the image's metadata".into())).collect()
     }
 
     /// The image may not be there at `dual trust`, so trust goes to the first one after it. A later image
@@ -40,7 +34,7 @@ impl TrustedWorkspace {
     pub fn admit(&self, metadata: &Metadata) -> std::result::Result<(), TrustError> {
         let asked = metadata.access();
         let accepted =
-            trust_records(&self.home, &self.root).image_access(&self.dir.id, &self.fingerprint, || asked.clone());
+            Records::of(&self.home, &self.root)?.image_access(&self.dir.id, &self.fingerprint, || asked.clone());
         match asked.into_iter().find(|access| !accepted.contains(access)) {
             Some(access) => Err(TrustError::UntrustedImage { access, root: self.root.clone() }),
             None => Ok(()),

@@ -5,21 +5,22 @@ use std::path::{Path, PathBuf};
 use super::error::TrustError;
 use super::files::{Files, Texts, Worktree};
 use super::local;
-use super::records::last_text;
 use super::workspace::Workspace;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::Failure;
 use crate::host::policy::Layer;
-use crate::host::state::Home;
-use crate::host::state::last_trusted::LastTrusted;
-use crate::host::state::workspace_dir::WorkspaceDir;
+use crate::host::state::checkout::Checkout;
+use crate::host::state::git::Repository;
+use crate::host::state::identity::{self, Identity, Location};
+use crate::host::state::trust::Records;
+use crate::host::state::{self, Home};
 
 /// What lies at and above a directory, up to the first trusted file.
 #[derive(Default)]
 pub struct Found {
-    /// That of the nearest file.
+    /// The nearest workspace that can be read.
     pub workspace: Option<Workspace>,
-    /// A nearer one, whose file is gone.
+    /// A nearer workspace that cannot.
     pub missing: Option<Missing>,
     /// Outermost first. Only a trusted file replaces the rules of the workspace that it lies in.
     pub layers: Vec<Layer>,
@@ -27,23 +28,16 @@ pub struct Found {
     pub outermost: Option<PathBuf>,
 }
 
-/// A workspace whose file was stashed, deleted or left behind on another branch.
+/// A workspace that has no file and cannot go on: its directory was deleted, or what dual stored of it is damaged.
 pub struct Missing {
     pub root: PathBuf,
-    /// Without one, nothing was ever routed here, and the workspace's routes give way with a warning.
-    pub has_container: bool,
-    /// What the file said can no longer be read.
-    pub is_damaged: bool,
+    /// Why the stored rules cannot be read.
+    pub damage: Option<Failure>,
 }
 
 impl Missing {
     pub fn failure(&self) -> Failure {
-        if self.root.exists() {
-            TrustError::FileGone(self.root.clone())
-        } else {
-            TrustError::DirectoryGone(self.root.clone())
-        }
-        .into()
+        self.damage.clone().unwrap_or_else(|| TrustError::DirectoryGone(self.root.clone()).into())
     }
 }
 
@@ -70,34 +64,85 @@ fn deleted_directory() -> Option<PathBuf> {
 pub fn above(start: &Path, home: &Home, invocation: &Invocation) -> Found {
     let mut found = Found::default();
     let is_physical = invocation.directory.as_deref().is_some_and(|directory| directory.starts_with(start));
-    let worktree = Worktree::around(start);
+    let (worktree, mut stored) = (Worktree::around(start), StoredTexts { home, around: None });
     for root in start.ancestors() {
-        let real = || if is_physical { root.into() } else { root.canonicalize().unwrap_or_else(|_| root.into()) };
-        if Files::find(root, worktree.as_ref()).exist() {
-            let workspace = Workspace::read(home, real(), invocation);
-            let (layer, is_trusted) = (workspace.layer(), workspace.is_trusted);
-            let is_nearest = found.workspace.is_none();
-            found.layers.splice(..0, local::split(if is_nearest { layer } else { layer.without_passes() }));
-            found.outermost = Some(workspace.root.clone());
-            found.workspace.get_or_insert(workspace);
-            if is_trusted {
-                break;
+        let real: PathBuf = if is_physical { root.into() } else { root.canonicalize().unwrap_or_else(|_| root.into()) };
+        if !Files::find(root, worktree.as_ref()).exist() {
+            match stored.at(&real) {
+                Ok(None) => continue,
+                Ok(Some(_)) if real.is_dir() => {}
+                Ok(Some(text)) => {
+                    found.add_missing(Missing { root: real, damage: None }, &text);
+                    continue;
+                }
+                Err(damage) => {
+                    let accepted = Records::of(home, &real).ok().and_then(|records| records.latest());
+                    found.add_missing(
+                        Missing { root: real, damage: Some(damage.into()) },
+                        &accepted.unwrap_or_default(),
+                    );
+                    continue;
+                }
             }
-        } else if LastTrusted::of(home, &real()).exists() {
-            let (missing, layer) = missing(home, real());
-            found.layers.splice(..0, local::split(layer));
-            found.outermost = Some(missing.root.clone());
-            if found.workspace.is_none() {
-                found.missing.get_or_insert(missing);
-            }
+        }
+        let workspace = Workspace::read(home, real, invocation);
+        let is_trusted = workspace.is_trusted;
+        found.add(workspace);
+        if is_trusted {
+            break;
         }
     }
     found
 }
 
-fn missing(home: &Home, root: PathBuf) -> (Missing, Layer) {
-    let text = last_text(home, &root);
-    let layer = Texts::stored(&root, text.as_deref().unwrap_or_default()).parse().layer;
-    let has_container = WorkspaceDir::of(home, &root).record().is_some_and(|record| !record.is_bare);
-    (Missing { root, has_container, is_damaged: text.is_none() }, layer.without_passes())
+impl Found {
+    fn add(&mut self, workspace: Workspace) {
+        let layer = if self.workspace.is_none() { workspace.layer() } else { workspace.layer().without_passes() };
+        self.layers.splice(..0, local::split(layer));
+        self.outermost = Some(workspace.root.clone());
+        self.workspace.get_or_insert(workspace);
+    }
+
+    fn add_missing(&mut self, missing: Missing, text: &str) {
+        let layer = Texts::stored(&missing.root, text).parse().layer;
+        self.layers.splice(..0, local::split(layer.without_passes()));
+        self.outermost = Some(missing.root.clone());
+        if self.workspace.is_none() {
+            self.missing.get_or_insert(missing);
+        }
+    }
+}
+
+/// Finds the text that was last in force in each directory on the way up. Every passed command asks this of each
+/// directory above it, so a checkout is looked up only once.
+struct StoredTexts<'a> {
+    home: &'a Home,
+    around: Option<Around>,
+}
+
+/// The checkout around a directory, if there is one.
+struct Around {
+    directory: PathBuf,
+    repository: Option<Repository>,
+    checkout: Option<Checkout>,
+}
+
+impl StoredTexts<'_> {
+    fn at(&mut self, root: &Path) -> state::Result<Option<String>> {
+        self.around.take_if(|around| !around.holds_for(root));
+        let around = self.around.get_or_insert_with(|| {
+            let repository = Repository::around(root);
+            // An id that cannot be read must not stop commands in a repository that has no workspace.
+            let checkout = identity::checkout_of(self.home, repository.as_ref()).ok().flatten();
+            Around { directory: root.into(), repository, checkout }
+        });
+        let location = Location { root, repository: around.repository.as_ref(), checkout: around.checkout.as_ref() };
+        Identity::at(self.home, &location)?.text_in_force(self.home, location.repository)
+    }
+}
+
+impl Around {
+    fn holds_for(&self, other: &Path) -> bool {
+        self.directory.starts_with(other) && self.repository.as_ref().is_none_or(|found| other.starts_with(&found.top))
+    }
 }

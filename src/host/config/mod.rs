@@ -11,6 +11,7 @@ mod keys;
 mod kubernetes;
 mod local;
 pub mod lookup;
+pub mod migrate;
 mod parse;
 
 pub mod place;
@@ -22,7 +23,6 @@ mod source;
 pub mod template;
 #[cfg(test)]
 pub mod tests;
-pub mod upgrade;
 mod values;
 mod variables;
 mod version_files;
@@ -35,7 +35,7 @@ pub use devcontainer::expand_container_env;
 pub use error::TrustError;
 pub use files::{FILE_NAME, LOCAL_FILE_NAME};
 pub use keys::is_image_name;
-pub use records::last_anonymous_volumes;
+pub use records::last_settings;
 pub use workspace::{TrustedWorkspace, Workspace};
 
 use self::lookup::Missing;
@@ -54,11 +54,11 @@ pub struct Config {
     pub audits_all: bool,
     /// The user lets a routed command leave its caller's sandbox.
     pub leaves_sandbox: bool,
-    /// Of the system's and the user's file.
+    /// What is wrong with the system's file, the user's, or dual's own.
     pub faults: Vec<Failure>,
     pub has_unreadable_file: bool,
     pub workspace: Option<Workspace>,
-    /// A workspace nearer than that, whose file is gone.
+    /// A workspace nearer than that, which cannot be read.
     pub missing: Option<Missing>,
     /// The directory of the outermost workspace whose rules hold here.
     pub outermost: Option<PathBuf>,
@@ -69,10 +69,14 @@ pub struct Config {
 impl Config {
     pub fn load(invocation: &Invocation) -> Result<Self> {
         let mut config = Self::without_workspace(Home::locate(invocation)?);
+        let unmigrated = migrate::run_if_needed(&config.home, invocation).err();
         let found = lookup::find(&config.home, invocation);
         config.policy.layers.extend(found.layers);
         config.audits_all |= found.workspace.as_ref().is_some_and(Workspace::audits_all);
         (config.workspace, config.missing, config.outermost) = (found.workspace, found.missing, found.outermost);
+        if config.outermost.is_some() {
+            config.faults.extend(unmigrated.map(Failure::from));
+        }
         Ok(config)
     }
 
@@ -126,18 +130,19 @@ impl Config {
 
     /// Why some rules may be unknown.
     pub fn unknown_rules(&self) -> Option<Failure> {
-        let damaged = self.missing.as_ref().filter(|missing| missing.is_damaged);
-        self.faults.first().cloned().or_else(|| damaged.map(Missing::failure))
+        self.faults.first().cloned().or_else(|| self.missing.as_ref()?.damage.clone())
     }
 
     /// Why rules hold here that the nearest file does not have, and the way out.
     pub fn why_rules_are_held(&self) -> Option<Failure> {
-        let untrusted = self.workspace.as_ref().filter(|workspace| !workspace.is_trusted);
-        let untrusted = || {
-            untrusted
-                .and_then(|found| found.fault().cloned().or_else(|| found.trusted(&self.home).err().map(Into::into)))
-        };
-        self.missing.as_ref().map(Missing::failure).or_else(untrusted)
+        if let Some(missing) = &self.missing {
+            return Some(missing.failure());
+        }
+        let workspace = self.workspace.as_ref()?;
+        if workspace.is_trusted {
+            return workspace.lost_file();
+        }
+        workspace.fault().cloned().or_else(|| workspace.trusted(&self.home).err().map(Into::into))
     }
 
     /// The workspace's directory. With no `.dual.toml`, that is the git root or else the current one.
@@ -168,7 +173,7 @@ impl Config {
         if let Some(fault) = self.fault() {
             return Err(fault.clone());
         }
-        if let Some(missing) = self.missing.as_ref().filter(|missing| missing.has_container) {
+        if let Some(missing) = &self.missing {
             return Err(missing.failure());
         }
         match &self.workspace {

@@ -1,4 +1,4 @@
-//! Where the container comes from: the files that say so, and how much of them a trust record covers.
+//! Reads the files that a workspace's settings name, and hashes all of them for trust and for the container's fingerprint.
 
 use std::path::{Path, PathBuf};
 
@@ -6,59 +6,46 @@ use super::devcontainer::{self, Reading};
 use super::kubernetes;
 use super::parse::Parsed;
 use crate::common::model::dev_container::Hook;
+use crate::common::model::grants::Docker;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record;
 use crate::common::model::report::{Failure, Result};
 use crate::common::model::settings::{Settings, Source};
-use crate::host::state::trust::{Records, Trust};
-use crate::host::state::workspace_dir::WorkspaceDir;
-use crate::host::state::{Home, digest, text};
+use crate::host::state::claims::{self, Kind};
+use crate::host::state::identity::Identity;
+use crate::host::state::{self, Home, digest, text};
 
-/// A workspace's files, and what they come to.
+/// One version of a workspace's files, and what they come to.
 pub struct Version {
     pub parsed: Parsed,
     /// The Dockerfile, devcontainer.json and the like.
     pub named_files: Vec<PathBuf>,
-    /// Of the bytes that were parsed.
+    /// The hash of the bytes that were parsed, which is what trust is given to.
     pub hash: String,
+    /// Changes when the container must be made anew.
     pub fingerprint: String,
-    pub trust: Trust,
 }
 
 pub struct Reader<'a> {
     pub home: &'a Home,
-    pub root: &'a Path,
+    pub identity: &'a Identity,
     pub invocation: &'a Invocation,
-    pub records: &'a Records,
-    /// The workspace's own settings, and a way to parse them.
-    pub text: &'a str,
-    pub parse: &'a dyn Fn() -> Parsed,
 }
 
 impl Reader<'_> {
-    /// All that the files say, unless they were trusted when dual applied less of them.
-    pub fn in_force(&self) -> Version {
-        let whole = self.read(Reading::Whole);
-        let has_grown = whole.parsed.devcontainer.is_some() || whole.parsed.kubernetes.is_some();
-        if !has_grown || whole.trust.is_current() && whole.parsed.fault.is_none() {
-            return whole;
+    /// `parsed` is what `text`, the workspace's own file, says.
+    pub fn read(&self, text: &str, mut parsed: Parsed) -> Version {
+        if let Err(error) = self.name_own_container(&mut parsed.settings) {
+            parsed.fault.get_or_insert(error.into());
         }
-        Some(self.read(Reading::AsFirstRelease)).filter(|old| old.trust.is_of_first_release()).unwrap_or(whole)
-    }
-
-    pub fn read(&self, reading: Reading) -> Version {
-        let mut parsed = (self.parse)();
-        match reading {
-            Reading::Whole => kubernetes::apply(&mut parsed),
-            Reading::AsFirstRelease => parsed.settings.withholds_pod = parsed.kubernetes.is_some(),
-        }
-        // Taken before devcontainer.json is merged in, as its variables differ from caller to caller.
+        kubernetes::apply(&mut parsed);
+        // Taken before devcontainer.json is merged in, because its variables differ from caller to caller.
         let mut own_settings = settings_json(&parsed.settings);
-        let named = self.read_named_files(&mut parsed, reading).unwrap_or_else(|fault| {
+        let named = self.read_named_files(&mut parsed).unwrap_or_else(|fault| {
             parsed.fault.get_or_insert(fault);
             Vec::new()
         });
-        // The same files ask more of the container than they did of release 0.1's.
+        // Every dev container's fingerprint has this word. Taking it out would replace them all.
         own_settings.extend(parsed.settings.dev_container.iter().flat_map(|_| b"whole"));
         // `shared` decides which volume the container gets for such a name.
         for mount in &parsed.settings.mounts {
@@ -71,19 +58,28 @@ impl Reader<'_> {
         let with_named = |first: &[u8]| {
             digest(&[first].into_iter().chain(named.iter().map(|(_, bytes)| &bytes[..])).collect::<Vec<&[u8]>>())
         };
-        let (hash, fingerprint) = (with_named(self.text.as_bytes()), with_named(&own_settings));
-        let trust = self.records.check(&hash, self.text);
-        Version { parsed, named_files: named.into_iter().map(|(file, _)| file).collect(), hash, fingerprint, trust }
+        let (hash, fingerprint) = (with_named(text.as_bytes()), with_named(&own_settings));
+        Version { parsed, named_files: named.into_iter().map(|(file, _)| file).collect(), hash, fingerprint }
     }
 
-    fn read_named_files(&self, parsed: &mut Parsed, reading: Reading) -> Result<Vec<(PathBuf, Vec<u8>)>> {
-        let (mut named, mut more) = (Vec::new(), Vec::new());
+    /// Under "own", `container` names this workspace's container of that name, as `docker exec` does.
+    fn name_own_container(&self, settings: &mut Settings) -> state::Result<()> {
+        if let (Docker::Own, Source::Attached(name)) = (settings.grants.docker, &mut settings.source)
+            && let Some(claim) = claims::own(&claims::all(self.home)?, &self.identity.label(), Kind::Container, name)
+        {
+            name.clone_from(&claim.actual);
+        }
+        Ok(())
+    }
+
+    fn read_named_files(&self, parsed: &mut Parsed) -> Result<Vec<(PathBuf, Vec<u8>)>> {
+        let (mut named, mut more, Identity { id, root, .. }) = (Vec::new(), Vec::new(), self.identity);
         if let Some(path) = &parsed.devcontainer {
             let file = devcontainer::locate(path)?;
-            let (text, id) = (text::read(&file)?, WorkspaceDir::of(self.home, self.root).id);
-            let place = devcontainer::Place { file: &file, root: self.root, id: &id, invocation: self.invocation };
+            let text = text::read(&file)?;
+            let place = devcontainer::Place { file: &file, root, id, invocation: self.invocation };
             let own_commands = parsed.settings.setup.len();
-            let findings = devcontainer::apply(&text, &place, reading, &mut parsed.settings)?;
+            let findings = devcontainer::apply(&text, &place, Reading::Whole, &mut parsed.settings)?;
             parsed.warnings.extend(findings.warnings);
             let stages = parsed.settings.dev_container.iter().flat_map(|dev| &dev.stages);
             parsed.has_create_commands = parsed.settings.setup.len() > own_commands
@@ -94,7 +90,7 @@ impl Reader<'_> {
         if let Source::Build(build) = &parsed.settings.source {
             named.push((build.dockerfile.clone(), text::bytes(&build.dockerfile)?));
         }
-        refuse_inapplicable_keys(&parsed.settings, self.root)?;
+        refuse_inapplicable_keys(&parsed.settings, root)?;
         Ok(named.into_iter().chain(more).collect())
     }
 }
@@ -117,5 +113,5 @@ fn refuse_inapplicable_keys(settings: &Settings, root: &Path) -> Result<()> {
         }
         _ => return Ok(()),
     };
-    Err(Failure::new(format!("`{key}` cannot apply in {}, as {reason}", root.display())).hint(hint))
+    Err(Failure::new(format!("`{key}` cannot apply in {}, because {reason}", root.display())).hint(hint))
 }

@@ -2,22 +2,21 @@
 
 use std::path::{Path, PathBuf};
 
-use super::devcontainer::Reading;
 use super::error::TrustError;
-use super::files::{self, Files, Texts};
+use super::files::{self, FILE_NAME, Files, Texts};
 use super::implied::{self, Cause, ImpliedMount};
 use super::parse::Parsed;
-use super::records::records_about;
 use super::source::{Reader, Version, settings_json};
 use super::version_files;
 use crate::common::model::grants::{Credentials, GitCredentials};
 use crate::common::model::invocation::Invocation;
+use crate::common::model::logs::OrLog;
 use crate::common::model::record::{self, Access};
 use crate::common::model::report::{self, Failure, Result};
 use crate::common::model::settings::{MountRequest, Settings, Source};
 use crate::host::policy::{Action, CommandRule, Layer};
 use crate::host::state::git::{Repository, is_git_directory};
-use crate::host::state::last_trusted::LastTrusted;
+use crate::host::state::identity::Identity;
 use crate::host::state::trust::{Records, Trust};
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{Home, digest, user_home};
@@ -30,23 +29,25 @@ pub struct Workspace {
     pub is_trusted: bool,
     /// The Dockerfile, devcontainer.json and compose files that it names.
     pub named_files: Vec<PathBuf>,
+    home: Home,
+    identity: Identity,
     repository: Option<Repository>,
     text: String,
+    /// The `.dual.toml` is gone, and the text is the one that was last in force.
+    has_lost_file: bool,
     parsed: Parsed,
     records: Records,
     trust: Trust,
-    last_trusted: LastTrusted,
-    /// Of the bytes that were parsed.
+    /// The hash of the bytes that were parsed.
     hash: String,
     fingerprint: String,
-    /// The hash of a record that covers fewer files, and must not outlast this version's.
-    older_record: Option<String>,
 }
 
 /// A workspace whose settings may be acted on. Only the trust check makes one.
 #[derive(Debug, Clone)]
 pub struct TrustedWorkspace {
     pub home: Home,
+    pub identity: Identity,
     pub dir: WorkspaceDir,
     pub root: PathBuf,
     pub repository: Option<Repository>,
@@ -61,39 +62,56 @@ pub struct TrustedWorkspace {
 }
 
 impl Workspace {
+    /// If the `.dual.toml` is stashed, deleted or not on this branch, its last trusted version is read in its place.
     pub fn read(home: &Home, root: PathBuf, invocation: &Invocation) -> Self {
-        Self::read_with(home, root, invocation, |reader| reader.in_force())
-    }
-
-    /// All that its files say, as `dual trust` must show it. An older record may keep some of that off.
-    pub fn whole(&self, home: &Home, invocation: &Invocation) -> Self {
-        let whole = Self::read_with(home, self.root.clone(), invocation, |reader| reader.read(Reading::Whole));
-        let is_older = self.trust.is_of_first_release() && self.hash != whole.hash;
-        Self { older_record: is_older.then(|| self.hash.clone()), ..whole }
-    }
-
-    fn read_with(home: &Home, root: PathBuf, invocation: &Invocation, choose: fn(&Reader<'_>) -> Version) -> Self {
         let files = Files::at(&root);
-        let texts = files.read();
-        let (text, parse) = (texts.joined(), || super::grants::with_own_container(texts.parse(), home, &root));
+        let may_be_lost = files.shared.is_none();
+        Self::read_files(home, root, files, may_be_lost, invocation)
+    }
+
+    /// The workspace as `dual trust` must take it. A local file that is left alone is meant to stand alone.
+    pub fn as_written(&self, invocation: &Invocation) -> Self {
+        let files = Files::at(&self.root);
+        let may_be_lost = !files.exist();
+        Self::read_files(&self.home, self.root.clone(), files, may_be_lost, invocation)
+    }
+
+    fn read_files(home: &Home, root: PathBuf, files: Files, may_be_lost: bool, invocation: &Invocation) -> Self {
         let repository = Repository::around(&root);
-        let records = records_about(home, &root, repository.as_ref());
-        let Version { mut parsed, named_files, hash, fingerprint, trust } =
-            choose(&Reader { home, root: &root, invocation, records: &records, text: &text, parse: &parse });
-        parsed.settings.grants.credentials = match &trust {
-            _ if !parsed.settings.has_credentials() => Credentials::None,
-            trust if trust.is_of_first_release() => Credentials::NotShown,
-            Trust::Accepted { credentials: Some(git), .. } if git.helpers().next().is_some() => {
-                Credentials::Git(git.clone())
-            }
-            _ => Credentials::None,
+        let stored = Identity::in_repository(home, &root, repository.as_ref()).and_then(|identity| {
+            let lost_text = if may_be_lost { identity.text_in_force(home, repository.as_ref())? } else { None };
+            Ok((identity, lost_text, Records::in_repository(home, &root, repository.as_ref())?))
+        });
+        let ((identity, lost_text, records), damage) = match stored {
+            Ok(stored) => (stored, None),
+            Err(damage) => (
+                (Identity::new(home, &root, 0), None, Records::by_path(home, &root, repository.as_ref())),
+                Some(damage),
+            ),
         };
+        let texts = match &lost_text {
+            Some(text) => files.read().with_stored(text),
+            None => files.read(),
+        };
+        let text = texts.joined();
+        let Version { mut parsed, named_files, hash, fingerprint } =
+            Reader { home, identity: &identity, invocation }.read(&text, texts.parse());
+        parsed.fault = damage.map(Failure::from).or(parsed.fault);
+        let trust = records.check(&hash, &text);
+        if let Trust::Accepted { credentials: Some(git), .. } = &trust
+            && git.helpers().next().is_some()
+            && parsed.settings.has_credentials()
+        {
+            parsed.settings.grants.credentials = Credentials::Git(git.clone());
+        }
+        let is_accepted = matches!(trust, Trust::Accepted { .. }) && not_covered(&trust, &parsed.settings).is_none();
         Self {
-            is_trusted: parsed.fault.is_none() && matches!(trust, Trust::Accepted { .. }),
+            is_trusted: parsed.fault.is_none() && is_accepted,
+            has_lost_file: lost_text.is_some_and(|text| files::has_shared_text(&text) || files.local.is_none()),
+            home: home.clone(),
+            identity,
             trust,
-            last_trusted: LastTrusted::of(home, &root),
             named_files,
-            older_record: None,
             root,
             file: files.first(),
             local_file: files.local,
@@ -104,6 +122,16 @@ impl Workspace {
             hash,
             fingerprint,
         }
+    }
+
+    /// Says so if the workspace goes on without its `.dual.toml`.
+    pub fn lost_file(&self) -> Option<Failure> {
+        if !self.has_lost_file {
+            return None;
+        }
+        let file = self.root.join(FILE_NAME);
+        let message = format!("{} is gone, so the workspace goes on with its last trusted version", file.display());
+        Some(Failure::new(message).hint("if the workspace is over, run `dual down`"))
     }
 
     pub fn fault(&self) -> Option<&Failure> {
@@ -125,6 +153,7 @@ impl Workspace {
 
     pub fn warnings(&self) -> Vec<String> {
         let mut warnings = self.parsed.warnings.clone();
+        warnings.extend(self.lost_file().map(|lost| lost.message));
         let settings = self.settings();
         let shapes_container = settings.shares_network
             || settings.shares_processes
@@ -139,10 +168,6 @@ impl Workspace {
         if matches!(settings.source, Source::Compose(_)) && settings.shares_network {
             warnings.push("`network` has no effect on a compose service; its `network_mode` decides".into());
         }
-        let withheld = settings.withheld.iter().flatten();
-        warnings
-            .extend(withheld.map(|what| format!("devcontainer.json: {what} stays off until the next `dual trust`")));
-        warnings.extend(settings.withholds_pod.then(|| "[kubernetes] stays off until the next `dual trust`".into()));
         let in_force = settings.for_commands();
         let cut = [
             ("host_ports", in_force.localhost != settings.localhost),
@@ -181,7 +206,7 @@ impl Workspace {
             return now;
         }
         let last = Texts::stored(&self.root, &self.last_text()).parse().layer;
-        let was_accepted = self.records.latest().is_some();
+        let was_accepted = self.was_ever_trusted();
         let both_pass = |rule: &&CommandRule| {
             was_accepted && rule.passes() && last.commands.iter().any(|old| old.passes() && old.words == rule.words)
         };
@@ -206,24 +231,54 @@ impl Workspace {
         mounts.sort();
         mounts.dedup();
         self.records.add(&self.hash, &self.root, &self.text, mounts, credentials)?;
-        self.older_record.iter().try_for_each(|hash| self.records.remove(hash))?;
-        Ok(self.last_trusted.save(&self.text)?)
+        Ok(self.identity.update(&self.home, |stored| stored.last_trusted = Some(self.text.clone()))?)
     }
 
     /// The next image's metadata is taken as it is.
-    pub fn trust_next_image(&self, home: &Home) -> Result<()> {
-        Ok(self.records.forget_image_access(&WorkspaceDir::of(home, &self.root).id, &self.fingerprint)?)
+    pub fn trust_next_image(&self) -> Result<()> {
+        Ok(self.records.forget_image_access(&self.identity.id, &self.fingerprint)?)
     }
 
-    /// Notes that this version is in force here. A caller that may not write there goes on without.
+    /// Notes that this version is in force here. A caller that may not write dual's files goes on without that.
     pub fn remember(&self) {
-        if self.is_trusted {
-            let _ = self.last_trusted.save(&self.text);
-        }
+        let Some(text) = self.trusted_text() else { return };
+        let noted = if self.identity.last_trusted.as_deref() == Some(text) {
+            self.identity.clone().register(&self.home).map(drop)
+        } else {
+            self.identity.update(&self.home, |stored| stored.last_trusted = Some(text.into()))
+        };
+        noted.or_log("note the trusted version");
     }
 
+    pub(super) fn trusted_text(&self) -> Option<&str> {
+        self.is_trusted.then_some(&self.text)
+    }
+
+    pub(super) fn was_ever_trusted(&self) -> bool {
+        self.records.latest().is_some()
+    }
+
+    /// The settings that were last in force, whatever the files say now.
+    pub(super) fn last_settings(&self) -> Settings {
+        Texts::stored(&self.root, &self.last_text()).parse().settings
+    }
+
+    /// Ends the trust of every worktree of the repository. None of them goes on with a stored version either.
     pub fn revoke(&self) -> Result<()> {
+        for other in Identity::each(&self.home)?.flatten().filter(|other| other.last_trusted.is_some()) {
+            let Some(root) = other.present_root(&self.home) else { continue };
+            if Records::of(&self.home, &root).is_ok_and(|records| records == self.records) {
+                other.update(&self.home, |stored| stored.last_trusted = None)?;
+            }
+        }
         Ok(self.records.revoke()?)
+    }
+
+    /// Records the mounts that are in use, if the trust record lists none.
+    pub(super) fn record_mounts_in_use(&self) {
+        if self.trust.is_of_first_release() {
+            self.accepted_mounts(&self.implied_mounts());
+        }
     }
 
     pub fn trusted(&self, home: &Home) -> std::result::Result<TrustedWorkspace, TrustError> {
@@ -231,22 +286,25 @@ impl Workspace {
         match &self.trust {
             Trust::Damaged(record) => return Err(TrustError::Damaged { record: record.clone(), file: file() }),
             _ if self.is_trusted => {}
-            _ if self.records.latest().is_some() => return Err(TrustError::Changed(self.changed_file())),
+            trust if let Some(what) = not_covered(trust, self.settings()) => {
+                return Err(TrustError::CoversTooLittle { file: file(), what });
+            }
+            _ if self.was_ever_trusted() => return Err(TrustError::Changed(self.changed_file())),
             _ => return Err(TrustError::Untrusted(file())),
         }
         let implied = self.implied_mounts();
-        let accepted = self.accepted_mounts(home, &implied);
+        let accepted = self.accepted_mounts(&implied);
         let is_accepted = |path: &Path| implied::spellings(path, &self.root).iter().any(|path| accepted.contains(path));
         if let Some(mount) = implied.iter().find(|mount| mount.needs_trust && !is_accepted(&mount.path)) {
             return Err(TrustError::UntrustedMount { mount: mount.clone(), root: self.root.clone() });
         }
         version_files::check(&self.settings().version_files, &self.root)?;
         let (repository, settings) = (self.repository.clone(), self.settings().for_commands());
-        TrustedWorkspace::new(home, &self.root, repository, implied, settings, self.fingerprint.clone())
+        TrustedWorkspace::new(home, self.identity.clone(), repository, implied, settings, self.fingerprint.clone())
     }
 
     fn last_text(&self) -> String {
-        self.last_trusted.text().or_else(|| self.records.latest()).unwrap_or_default()
+        self.identity.last_trusted.clone().or_else(|| self.records.latest()).unwrap_or_default()
     }
 
     fn changed_file(&self) -> PathBuf {
@@ -254,11 +312,11 @@ impl Workspace {
         self.local_file.clone().filter(|_| files::differ_locally(&last, &self.text)).unwrap_or(self.file.clone())
     }
 
-    fn accepted_mounts(&self, home: &Home, implied: &[ImpliedMount]) -> Vec<PathBuf> {
+    fn accepted_mounts(&self, implied: &[ImpliedMount]) -> Vec<PathBuf> {
         if let Trust::Accepted { mounts: Some(mounts), .. } = &self.trust {
             return mounts.clone();
         }
-        let dir = WorkspaceDir::of(home, &self.root);
+        let dir = self.identity.dir(&self.home);
         self.records.inherited_mounts(&dir.id, || {
             let record = dir.record();
             let was_mounted = |mount: &&ImpliedMount| {
@@ -268,6 +326,16 @@ impl Workspace {
             };
             implied.iter().filter(was_mounted).map(|mount| mount.path.clone()).collect()
         })
+    }
+}
+
+/// What a trust record of release 0.1 does not cover, because that release neither showed nor applied it.
+fn not_covered(trust: &Trust, settings: &Settings) -> Option<&'static str> {
+    match settings {
+        _ if !trust.is_of_first_release() => None,
+        Settings { dev_container: Some(_), .. } => Some("devcontainer.json"),
+        Settings { kubernetes: Some(_), .. } => Some("[kubernetes]"),
+        _ => None,
     }
 }
 
@@ -282,24 +350,29 @@ impl TrustedWorkspace {
             let message = format!("{}, {}, is not mounted", mount.path.display(), mount.cause.describe());
             report::warn(Failure::new(message).hint("`dual init` makes this a workspace, and trusts that"));
         }
-        Ok(Self { is_bare: true, ..Self::new(home, root, repository, implied, settings, fingerprint)? })
+        Ok(Self {
+            is_bare: true,
+            ..Self::new(home, Identity::of(home, root)?, repository, implied, settings, fingerprint)?
+        })
     }
 
     fn new(
         home: &Home,
-        root: &Path,
+        identity: Identity,
         repository: Option<Repository>,
         implied: Vec<ImpliedMount>,
         settings: Settings,
         fingerprint: String,
     ) -> std::result::Result<Self, TrustError> {
-        if root.parent().is_none() || root.to_str().is_none() {
-            return Err(TrustError::BadRoot(root.into()));
+        if identity.root.parent().is_none() || identity.root.to_str().is_none() {
+            return Err(TrustError::BadRoot(identity.root));
         }
+        let identity = identity.register(home)?;
         Ok(Self {
             home: home.clone(),
-            dir: WorkspaceDir::of(home, root),
-            root: root.into(),
+            dir: identity.dir(home),
+            root: identity.root.clone(),
+            identity,
             repository,
             implied_mounts: implied
                 .into_iter()

@@ -1,16 +1,16 @@
 //! Which workspace has a name as the project's files spell it, and with that, any data under it.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use super::compose::files::project_name;
-use super::owner::{Found, OWNER, Owner, PROJECT, WORKING_DIRECTORY, real_path};
+use super::owner::{Found, Holder, OWNER, Owner, PROJECT, WORKING_DIRECTORY, real_path};
 use super::{DockerError, Result};
 use crate::common::model::report::{self, Failure};
 use crate::host::config::place::Place;
-use crate::host::state::claims::{self, Claim, Kind, suffix};
+use crate::host::state::claims::{self, Claim, Kind};
 use crate::host::state::files;
 use crate::host::state::git::{Repository, main_checkout};
-use crate::host::state::workspace_dir::WorkspaceDir;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Whose {
@@ -35,76 +35,122 @@ fn keeps_name(evidence: &Evidence, by_default: bool) -> bool {
     }
 }
 
-/// An image's name as the engine has it.
-pub fn with_tag(image: &str) -> String {
-    let image = image.trim_start_matches("docker.io/").trim_start_matches("library/");
-    if image.rsplit('/').next().is_some_and(|last| last.contains(':')) {
-        image.into()
-    } else {
-        format!("{image}:latest")
+/// A name that the workspace asks for, and what has been found out about it.
+pub struct Wish {
+    kind: Kind,
+    wanted: String,
+    outcome: Outcome,
+}
+
+enum Outcome {
+    /// This is the name, and the list needs no change.
+    Settled(String),
+    /// This is the name, and the list must say so.
+    Noted { actual: String, is_external: bool },
+    /// The workspace gets the plain name if it may have it and no other has claimed it, and otherwise its suffix.
+    Open { may_have_plain: bool, expects_plain: bool },
+}
+
+impl Wish {
+    /// A name that every checkout has alike.
+    pub fn shared(kind: Kind, wanted: &str) -> Self {
+        Self { kind, wanted: wanted.into(), outcome: Outcome::Settled(wanted.into()) }
+    }
+
+    /// A name that follows from another, or that the workspace only uses. `own` are the workspace's claims.
+    pub fn known(kind: Kind, wanted: &str, actual: String, is_external: bool, own: &[Claim]) -> Self {
+        let is_listed = own.iter().any(|claim| {
+            claim.kind == kind && claim.wanted == wanted && claim.actual == actual && claim.is_external == is_external
+        });
+        let outcome = if is_listed { Outcome::Settled(actual) } else { Outcome::Noted { actual, is_external } };
+        Self { kind, wanted: wanted.into(), outcome }
     }
 }
 
 impl Owner {
-    /// The workspace's name for it, which it keeps from here on. `by_default` says whether it has the
-    /// plain name where nothing tells.
-    pub async fn claim(&self, kind: Kind, wanted: &str, by_default: bool) -> Result<String> {
-        if self.shares(kind, wanted) {
-            return Ok(wanted.into());
+    /// Finds out whether the workspace may have a name as it is written. `by_default` decides where nothing tells.
+    pub async fn wish(&self, kind: Kind, wanted: &str, by_default: bool, own: &[Claim]) -> Result<Wish> {
+        let outcome = match self.own_claim(kind, wanted, own).filter(|claim| !claim.is_external) {
+            Some(claim) => Outcome::Settled(claim.actual.clone()),
+            None => Outcome::Open {
+                may_have_plain: wanted.contains(&self.suffix())
+                    || wanted.contains(&self.identity.id)
+                    || keeps_name(&self.evidence(kind, wanted, own).await?, by_default),
+                expects_plain: by_default,
+            },
+        };
+        Ok(Wish { kind, wanted: wanted.into(), outcome })
+    }
+
+    /// Returns the engine's name for each wish, which the workspace keeps from here on. The list is written at most once.
+    pub fn grant(&self, wishes: &[Wish]) -> Result<Vec<String>> {
+        let settled = |wish: &Wish| if let Outcome::Settled(name) = &wish.outcome { Some(name.clone()) } else { None };
+        if let Some(names) = wishes.iter().map(settled).collect() {
+            return Ok(names);
         }
-        let claims = claims::all(&self.home)?;
-        if let Some(claim) = self.own_claim(kind, wanted, &claims).filter(|claim| !claim.is_external) {
-            return Ok(claim.actual.clone());
-        }
-        let is_kept =
-            [suffix(&self.root), WorkspaceDir::of(&self.home, &self.root).id].iter().any(|own| wanted.contains(own))
-                || keeps_name(&self.evidence(kind, wanted, &claims).await?, by_default);
+        let label = self.label();
         Ok(claims::update(&self.home, |claims| {
-            if let Some(claim) = self.own_claim(kind, wanted, claims).filter(|claim| !claim.is_external) {
-                return claim.actual.clone();
-            }
-            let is_plain = is_kept && self.other_claim(kind, wanted, claims).is_none();
-            let actual = if is_plain { wanted.into() } else { format!("{wanted}{}", suffix(&self.root)) };
-            if kind == Kind::Volume && by_default && !is_plain {
-                report::note(format!("the volume `{wanted}` is another checkout's, so this workspace's is `{actual}`"));
-            }
-            self.put(claims, kind, wanted, &actual, false);
-            actual
+            let mut own: Vec<Claim> = claims.extract_if(.., |claim| claim.workspace == label).collect();
+            let taken: HashSet<(Kind, &str)> =
+                claims.iter().filter(|claim| !claim.is_external).map(|claim| (claim.kind, &*claim.actual)).collect();
+            let names = wishes.iter().map(|wish| self.grant_one(wish, &mut own, &taken)).collect();
+            claims.extend(own);
+            names
         })?)
     }
 
-    /// Notes a name that follows from another, or that the workspace only uses.
-    pub fn note(&self, kind: Kind, wanted: &str, actual: &str, is_external: bool) -> Result<()> {
-        let is_known = |claim: &Claim| claim.actual == actual && claim.is_external == is_external;
-        if !self.own_claim(kind, wanted, &claims::all(&self.home)?).is_some_and(is_known) {
-            claims::update(&self.home, |claims| self.put(claims, kind, wanted, actual, is_external))?;
-        }
-        Ok(())
+    /// `taken` are the names that other workspaces have.
+    fn grant_one(&self, wish: &Wish, own: &mut Vec<Claim>, taken: &HashSet<(Kind, &str)>) -> String {
+        let (kind, wanted) = (wish.kind, wish.wanted.as_str());
+        let (actual, is_external) = match &wish.outcome {
+            Outcome::Settled(actual) => return actual.clone(),
+            Outcome::Noted { actual, is_external } => (actual.clone(), *is_external),
+            // Another command of this workspace's may have been first.
+            Outcome::Open { .. }
+                if let Some(claim) = self.own_claim(kind, wanted, own).filter(|it| !it.is_external) =>
+            {
+                return claim.actual.clone();
+            }
+            Outcome::Open { may_have_plain: true, .. } if !taken.contains(&(kind, wanted)) => (wanted.into(), false),
+            Outcome::Open { expects_plain, .. } => {
+                let actual = format!("{wanted}{}", self.suffix());
+                if kind == Kind::Volume && *expects_plain {
+                    report::note(format!(
+                        "the volume `{wanted}` is another checkout's, so this workspace's is `{actual}`"
+                    ));
+                }
+                (actual, false)
+            }
+        };
+        claims::put(
+            own,
+            Claim { workspace: self.label(), kind, wanted: wanted.into(), actual: actual.clone(), is_external },
+        );
+        actual
     }
 
-    /// A workspace that is gone has no more claim to the name.
-    fn put(&self, claims: &mut Vec<Claim>, kind: Kind, wanted: &str, actual: &str, is_external: bool) {
-        claims.retain(|claim| {
-            let is_replaced = claim.workspace == self.root && claim.wanted == wanted;
-            claim.kind != kind || !is_replaced && (claim.actual != actual || is_external || claim.holds())
-        });
-        claims.push(Claim {
-            workspace: self.root.clone(),
-            kind,
-            wanted: wanted.into(),
-            actual: actual.into(),
-            is_external,
-        });
+    /// Notes that the workspace has this name for a thing. The broker calls it, so it must not block the runtime.
+    pub async fn note(&self, kind: Kind, wanted: &str, actual: &str) -> Result<()> {
+        let home = self.home.clone();
+        let claim =
+            Claim { workspace: self.label(), kind, wanted: wanted.into(), actual: actual.into(), is_external: false };
+        let noted =
+            tokio::task::spawn_blocking(move || claims::update(&home, |claims| claims::put(claims, claim))).await;
+        Ok(noted.map_err(std::io::Error::from).map_err(DockerError::io("note a name"))??)
+    }
+
+    /// The claims of this workspace alone.
+    pub fn own_claims(&self) -> Result<Vec<Claim>> {
+        let label = self.label();
+        Ok(self.claims()?.iter().filter(|claim| claim.workspace == label).cloned().collect())
     }
 
     pub fn own_claim<'a>(&self, kind: Kind, name: &str, claims: &'a [Claim]) -> Option<&'a Claim> {
-        let own = || claims.iter().filter(move |claim| claim.kind == kind && claim.workspace == self.root);
-        own().find(|claim| claim.wanted == name).or_else(|| own().find(|claim| claim.actual == name))
+        claims::own(claims, &self.label(), kind, name)
     }
 
     pub fn other_claim<'a>(&self, kind: Kind, name: &str, claims: &'a [Claim]) -> Option<&'a Claim> {
-        let holds = |claim: &&Claim| claim.kind == kind && claim.actual == name && !claim.is_external;
-        claims.iter().filter(holds).find(|claim| claim.workspace != self.root && claim.holds())
+        claims::of_others(claims, &self.label(), kind, name).next()
     }
 
     pub async fn project_containers(&self, project: &str) -> Result<Vec<Found>> {
@@ -150,7 +196,7 @@ impl Owner {
 
     /// Two repositories may have had one project name before dual, and each its own volumes under it.
     pub async fn has_older_volume(&self, name: &str, project: &str) -> Result<bool> {
-        let claims = claims::all(&self.home)?;
+        let claims = self.claims()?;
         if let Some(claim) = self.own_claim(Kind::Volume, name, &claims) {
             return Ok(claim.actual == name);
         }
@@ -158,9 +204,9 @@ impl Owner {
             .project_containers(project)
             .await?
             .into_iter()
-            .filter_map(|found| self.holder(Kind::Container, &found.labels, &claims));
-        let claimed = self.other_claim(Kind::Project, project, &claims).map(|claim| claim.workspace.clone());
-        Ok(!holders.chain(claimed).any(|root| self.is_sibling(&root))
+            .filter_map(|found| self.holder_of(Kind::Container, &found.labels, &claims));
+        let claimed = self.other_claim(Kind::Project, project, &claims).map(|claim| self.with_claim(claim));
+        Ok(!holders.chain(claimed).any(|holder| self.has_sibling(&holder))
             && self.other_claim(Kind::Volume, name, &claims).is_none()
             && self.inspect(Kind::Volume, name).await?.is_some_and(|found| found.labels[OWNER].is_null())
             && self.users(name).await?.iter().all(|whose| *whose == Whose::Mine))
@@ -185,38 +231,43 @@ impl Owner {
 
     /// Whether the volume is this workspace's or a sibling's. To use a volume, as an external one is used, is not to own it.
     async fn is_of_repository(&self, volume: &Found) -> Result<bool> {
-        let claims = claims::all(&self.home)?;
-        let is_ours = |root: &Path| self.is_in_checkout(root) || self.is_sibling(root);
+        let claims = self.claims()?;
+        let is_ours = |holder: &Holder| match holder {
+            Holder::Me => true,
+            Holder::Other(root, _) if self.is_in_checkout(root) => true,
+            other => self.has_sibling(other),
+        };
         let is_claim = |claim: &&Claim| claim.kind == Kind::Volume && claim.actual == volume.name && !claim.is_external;
-        let claimants =
-            claims.iter().filter(is_claim).filter(|claim| claim.holds()).map(|claim| claim.workspace.clone());
-        let mut holders: Vec<_> = claimants.chain(self.holder(Kind::Volume, &volume.labels, &claims)).collect();
+        let claimants = claims.iter().filter(is_claim).map(|claim| self.with_claim(claim));
+        let mut holders: Vec<Holder> = claimants.chain(self.holder_of(Kind::Volume, &volume.labels, &claims)).collect();
         let project = volume.labels[PROJECT].as_str();
         if holders.is_empty()
             && let Some(project) = project
         {
             let containers = self.project_containers(project).await?;
-            holders.extend(containers.iter().filter_map(|found| self.holder(Kind::Container, &found.labels, &claims)));
+            holders
+                .extend(containers.iter().filter_map(|found| self.holder_of(Kind::Container, &found.labels, &claims)));
         }
         if !holders.is_empty() {
-            return Ok(holders.iter().any(|root| is_ours(root)));
+            return Ok(holders.iter().any(is_ours));
         }
         Ok(project.is_some_and(|project| {
             self.own_claim(Kind::Project, project, &claims).is_some() || self.named_for(project).is_some()
         }))
     }
 
-    /// `None` if its labels name no directory that is still there.
+    /// `None` if its labels name neither a workspace nor a directory that is still there.
     fn whose(&self, found: &Found) -> Option<Whose> {
-        let directory = |label: &str| {
-            found.labels[label].as_str().map(Path::new).filter(|path| !files::is_absent(path)).map(real_path)
-        };
-        match directory(OWNER) {
-            Some(root) if root == self.root => Some(Whose::Mine),
-            Some(root) => {
-                Some(self.whose_directory(&root)).map(|whose| if whose == Whose::Mine { Whose::Others } else { whose })
+        match found.labels[OWNER].as_str().and_then(|label| self.with_label(label.as_ref())) {
+            Some(Holder::Me) => Some(Whose::Mine),
+            Some(Holder::Other(root, _)) if self.whose_directory(&root) == Whose::MainCheckouts => {
+                Some(Whose::MainCheckouts)
             }
-            None => Some(self.whose_directory(&directory(WORKING_DIRECTORY)?)),
+            Some(_) => Some(Whose::Others),
+            None => {
+                let directory = Path::new(found.labels[WORKING_DIRECTORY].as_str()?);
+                (!files::is_absent(directory)).then(|| self.whose_directory(&real_path(directory)))
+            }
         }
     }
 
@@ -264,17 +315,6 @@ mod tests {
                 is_kept,
                 "{labelled:?} {maker:?}"
             );
-        }
-    }
-
-    #[test]
-    fn an_image_has_one_spelling() {
-        for (image, tagged) in [
-            ("app", "app:latest"),
-            ("docker.io/library/app:1", "app:1"),
-            ("localhost:5000/app", "localhost:5000/app:latest"),
-        ] {
-            assert_eq!(with_tag(image), tagged);
         }
     }
 }

@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use super::Result;
-use super::inheritance::with_tag;
-use super::owner::Owner;
+use super::owner::{Holder, Owner};
+use crate::host::engine::with_tag;
 use crate::host::policy::api::is_id;
-use crate::host::state::claims::{self, Claim, Kind, suffix};
+use crate::host::state::claims::{Claim, Kind};
 use crate::host::state::git;
 
 pub const BUILT_IN_NETWORKS: [&str; 5] = ["bridge", "default", "host", "none", "podman"];
@@ -21,11 +21,11 @@ pub enum Use {
 
 /// Who has the name as it is spelled.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Holder {
+enum NameUser {
     /// Nothing has that name.
-    Nothing,
-    /// It was made outside dual.
-    Nobody,
+    Free,
+    /// Something has that name, and was made outside dual.
+    Unknown,
     Me,
     Sibling,
     OtherWorkspace,
@@ -33,21 +33,21 @@ enum Holder {
     Named,
 }
 
-fn needs_suffix(kind: Kind, usage: Use, holder: Holder, is_main: bool) -> bool {
+fn needs_suffix(kind: Kind, usage: Use, holder: NameUser, is_main: bool) -> bool {
     match (holder, usage) {
-        (Holder::Me | Holder::Named, _) => false,
-        (Holder::Sibling, _) => true,
+        (NameUser::Me | NameUser::Named, _) => false,
+        (NameUser::Sibling, _) => true,
         (_, Use::Refer) => false,
-        (Holder::OtherWorkspace, Use::Make) => true,
-        (Holder::Nobody, Use::Make) => !is_main,
+        (NameUser::OtherWorkspace, Use::Make) => true,
+        (NameUser::Unknown, Use::Make) => !is_main,
         // Making a volume that is there is no error, so two that asked at once would share one.
-        (Holder::Nothing, Use::Make) => kind == Kind::Volume && !is_main,
+        (NameUser::Free, Use::Make) => kind == Kind::Volume && !is_main,
     }
 }
 
 impl Owner {
     pub async fn resolve(&self, kind: Kind, name: &str, usage: Use) -> Result<String> {
-        let (bare, own) = (name.trim_start_matches('/'), suffix(&self.root));
+        let (bare, own) = (name.trim_start_matches('/'), self.suffix());
         if bare.is_empty()
             || is_id(bare)
             || bare.contains(&own)
@@ -59,14 +59,14 @@ impl Owner {
         if self.shares(kind, bare) {
             return Ok(name.into());
         }
-        let claims = claims::all(&self.home)?;
+        let claims = self.claims()?;
         let spelled = if kind == Kind::Image { with_tag(bare) } else { bare.into() };
         match self.own_claim(kind, &spelled, &claims) {
             Some(claim) if claim.actual != spelled => return Ok(claim.actual.clone()),
             None if kind != Kind::Image => {}
             None if self
                 .other_claim(kind, &spelled, &claims)
-                .is_some_and(|claim| self.is_sibling(&claim.workspace) && claim.wanted == spelled) =>
+                .is_some_and(|claim| claim.wanted == spelled && self.has_sibling(&self.with_claim(claim))) =>
             {
                 return Ok(format!("{spelled}{own}"));
             }
@@ -79,29 +79,29 @@ impl Owner {
         let found = self.inspect(kind, bare).await?;
         let is_by_id = found.as_ref().is_some_and(|found| found.name != bare);
         let found = found.filter(|_| !is_by_id);
-        let root = found.as_ref().and_then(|found| self.holder(kind, &found.labels, &claims));
-        let holder = match root.or_else(|| Some(self.other_claim(kind, bare, &claims)?.workspace.clone())) {
-            Some(root) => self.relation(&root, bare),
-            None if found.is_some() => Holder::Nobody,
-            None => Holder::Nothing,
+        let by_labels = found.as_ref().and_then(|found| self.holder_of(kind, &found.labels, &claims));
+        let holder = match by_labels.or_else(|| Some(self.with_claim(self.other_claim(kind, bare, &claims)?))) {
+            Some(holder) => self.relation(&holder, bare),
+            None if found.is_some() => NameUser::Unknown,
+            None => NameUser::Free,
         };
         let is_main = self.is_main();
-        // It cannot be labelled any more, and another repository's main checkout must not take it too.
-        if (kind, usage, holder, is_main) == (Kind::Volume, Use::Make, Holder::Nobody, true) {
-            self.note(kind, bare, bare, false)?;
+        // A volume that exists cannot be labelled, so a claim keeps another repository's main checkout from taking it too.
+        if (kind, usage, holder, is_main) == (Kind::Volume, Use::Make, NameUser::Unknown, true) {
+            self.note(kind, bare, bare).await?;
         }
         Ok(if needs_suffix(kind, usage, holder, is_main) { suffixed } else { name.into() })
     }
 
-    fn relation(&self, root: &Path, name: &str) -> Holder {
-        if root == self.root {
-            Holder::Me
-        } else if name.contains(&suffix(root)) {
-            Holder::Named
-        } else if self.is_sibling(root) {
-            Holder::Sibling
+    fn relation(&self, holder: &Holder, name: &str) -> NameUser {
+        if holder.is_me() {
+            NameUser::Me
+        } else if holder.is_named_in(name) {
+            NameUser::Named
+        } else if self.has_sibling(holder) {
+            NameUser::Sibling
         } else {
-            Holder::OtherWorkspace
+            NameUser::OtherWorkspace
         }
     }
 
@@ -112,13 +112,13 @@ impl Owner {
     /// The name that the workspace knows one of its own things by.
     pub fn wanted(&self, kind: Kind, actual: &str, claims: &[Claim]) -> String {
         let claimed = self.own_claim(kind, actual, claims).map(|claim| claim.wanted.as_str());
-        claimed.or(actual.strip_suffix(&suffix(&self.root))).unwrap_or(actual).into()
+        claimed.or(actual.strip_suffix(&self.suffix())).unwrap_or(actual).into()
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::Holder::*;
+    use super::NameUser::*;
     use super::*;
 
     #[test]
@@ -127,13 +127,13 @@ mod tests {
         for (kind, usage, holder, expected) in [
             (Kind::Container, Use::Refer, Sibling, [true, true]),
             (Kind::Container, Use::Refer, Named, [false, false]),
-            (Kind::Container, Use::Refer, Nobody, [false, false]),
+            (Kind::Container, Use::Refer, Unknown, [false, false]),
             (Kind::Container, Use::Refer, OtherWorkspace, [false, false]),
             (Kind::Container, Use::Make, OtherWorkspace, [true, true]),
-            (Kind::Container, Use::Make, Nothing, [false, false]),
+            (Kind::Container, Use::Make, Free, [false, false]),
             (Kind::Container, Use::Make, Me, [false, false]),
-            (Kind::Volume, Use::Make, Nothing, [true, false]),
-            (Kind::Volume, Use::Make, Nobody, [true, false]),
+            (Kind::Volume, Use::Make, Free, [true, false]),
+            (Kind::Volume, Use::Make, Unknown, [true, false]),
         ] {
             assert_eq!(
                 [false, true].map(|is_main| needs_suffix(kind, usage, holder, is_main)),

@@ -1,6 +1,8 @@
 //! A workspace as the owner of things on the engine, and whose a thing is by its labels.
 
+use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 
@@ -8,27 +10,67 @@ use super::{DockerError, Result};
 use crate::common::model::invocation::Invocation;
 use crate::host::config::grants;
 use crate::host::config::place::Place;
+use crate::host::engine::Client;
 use crate::host::policy::api::Target;
 use crate::host::state::claims::{self, Claim, Kind};
-use crate::host::state::git;
+use crate::host::state::git::{self, Repository};
+use crate::host::state::identity::Identity;
+use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{Home, files};
-use crate::host::target::docker::Api;
 
-/// Its value is the workspace's directory.
+/// Its value is the workspace's label, which is its directory unless it has been moved or another had that path.
 pub const OWNER: &str = "dual.owner";
 pub const PROJECT: &str = "com.docker.compose.project";
-/// Only what compose made has it. An image that compose built passes `PROJECT` on to any container.
+/// Only what compose made has this label. An image that compose built passes `PROJECT` on to any container.
 pub const WORKING_DIRECTORY: &str = "com.docker.compose.project.working_dir";
 pub const SERVICE: &str = "com.docker.compose.service";
 
 pub struct Owner {
     pub home: Home,
     pub root: PathBuf,
-    pub api: Api,
+    pub identity: Identity,
+    /// False of a workspace that is gone. Another may have its directory by now.
+    is_present: bool,
+    pub api: Client,
     pub invocation: Invocation,
 }
 
+/// Whose a thing on the engine is.
+#[derive(Debug, Clone)]
+pub enum Holder {
+    Me,
+    /// The workspace or checkout in that directory. It has no identity if dual was never used there.
+    Other(PathBuf, Option<Box<Identity>>),
+    /// A workspace that was removed or is missing. Its things go to no other.
+    Gone(Box<Identity>),
+}
+
+impl Holder {
+    /// Whether the name has that workspace's suffix, so that whoever typed it means that workspace's thing.
+    pub fn is_named_in(&self, name: &str) -> bool {
+        match self {
+            Self::Other(_, Some(identity)) | Self::Gone(identity) => name.contains(&identity.suffix()),
+            Self::Me | Self::Other(_, None) => false,
+        }
+    }
+
+    pub fn is_me(&self) -> bool {
+        matches!(self, Self::Me)
+    }
+}
+
+impl fmt::Display for Holder {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Me => write!(out, "this workspace"),
+            Self::Other(root, _) => write!(out, "{}", root.display()),
+            Self::Gone(identity) => write!(out, "a checkout that was in {}", identity.root.display()),
+        }
+    }
+}
+
 /// A container, a volume or a network.
+#[derive(Clone)]
 pub struct Found {
     pub id: String,
     pub name: String,
@@ -45,11 +87,40 @@ pub fn real_path(path: &Path) -> PathBuf {
 }
 
 impl Owner {
-    pub fn new(home: &Home, root: &Path, api: Api, invocation: &Invocation) -> Self {
-        Self { home: home.clone(), root: root.into(), api, invocation: invocation.clone() }
+    /// The workspace in that directory.
+    pub fn at(home: &Home, root: &Path, api: Client, invocation: &Invocation) -> Result<Self> {
+        Ok(Self::of(home, Identity::of(home, root)?.register(home)?, true, api, invocation))
     }
 
-    /// Where there is no main checkout, each counts as one, and the first to ask has a name.
+    pub fn new(home: &Home, root: &Path, api: Client, invocation: &Invocation) -> Self {
+        let identity = Identity::of(home, root).and_then(|identity| identity.register(home));
+        Self::of(home, identity.unwrap_or_else(|_| Identity::new(home, root, 0)), true, api, invocation)
+    }
+
+    pub fn of(home: &Home, identity: Identity, is_present: bool, api: Client, invocation: &Invocation) -> Self {
+        let root = identity.root.clone();
+        Self { home: home.clone(), root, identity, is_present, api, invocation: invocation.clone() }
+    }
+
+    /// The value of `OWNER` on what the workspace makes.
+    pub fn label(&self) -> PathBuf {
+        self.identity.label()
+    }
+
+    pub fn suffix(&self) -> String {
+        self.identity.suffix()
+    }
+
+    pub fn dir(&self) -> WorkspaceDir {
+        self.identity.dir(&self.home)
+    }
+
+    /// The claims of all workspaces.
+    pub fn claims(&self) -> Result<Arc<Vec<Claim>>> {
+        Ok(claims::cached(&self.home)?)
+    }
+
+    /// In a bare repository with no main checkout, each worktree counts as one, and the first to ask has a name.
     pub fn is_main(&self) -> bool {
         git::is_in_main_checkout(&self.root).unwrap_or(false)
     }
@@ -65,27 +136,91 @@ impl Owner {
             && grants::shared(&self.home, &self.root, &self.invocation).has_name(name)
     }
 
-    /// The workspace that a thing belongs to, if any does.
+    /// The directory of the workspace that a thing belongs to, unless that is gone.
     pub fn holder(&self, kind: Kind, labels: &Value, claims: &[Claim]) -> Option<PathBuf> {
-        let is_there = |root: &&Path| *root == self.root || root.is_absolute() && !files::is_absent(root);
-        if let Some(root) = labels[OWNER].as_str().map(Path::new).filter(is_there) {
-            return Some(root.into());
+        match self.holder_of(kind, labels, claims)? {
+            Holder::Me => Some(self.root.clone()),
+            Holder::Other(root, _) => Some(root),
+            Holder::Gone(_) => None,
         }
-        let directory = labels[WORKING_DIRECTORY].as_str().map(Path::new);
-        let project = labels[PROJECT].as_str().filter(|_| kind != Kind::Container || directory.is_some())?;
-        let is_claim = |claim: &&Claim| claim.kind == Kind::Project && claim.actual == project;
-        let claimed = claims.iter().filter(is_claim).map(|claim| claim.workspace.as_path()).find(is_there);
-        let place = directory.and_then(|directory| Place::around(&directory.canonicalize().ok()?));
-        // Another repository may have had a project of that name.
-        let is_related = |root: &&Path| {
-            let claimant = Place::at(root);
-            place.as_ref().is_none_or(|place| place.checkout == claimant.checkout || place.is_sibling_of(&claimant))
-        };
-        claimed.filter(is_related).map(Into::into).or(place.map(|place| place.root))
+    }
+
+    /// Whose a thing is: by dual's label, else by its compose project, else by the directory that compose ran in.
+    pub fn holder_of(&self, kind: Kind, labels: &Value, claims: &[Claim]) -> Option<Holder> {
+        match labels[OWNER].as_str().and_then(|label| self.with_label(label.as_ref())) {
+            // An earlier release gave a moved checkout's project to its new path, and the labels kept the old one.
+            Some(gone @ Holder::Gone(_)) => self.claimant(kind, labels, claims).or(Some(gone)),
+            Some(holder) => Some(holder),
+            None => {
+                self.claimant(kind, labels, claims).or_else(|| Some(self.in_directory(compose_place(labels)?.root)))
+            }
+        }
     }
 
     pub fn owns(&self, kind: Kind, labels: &Value, claims: &[Claim]) -> bool {
-        self.holder(kind, labels, claims).is_some_and(|holder| holder == self.root)
+        // Most things on an engine are others', and that can be seen without looking their owners up.
+        let (own, label) = (self.label(), labels[OWNER].as_str().filter(|label| !label.is_empty()));
+        let is_of_own_project =
+            labels[PROJECT].as_str().is_some_and(|name| claims::own(claims, &own, Kind::Project, name).is_some());
+        (is_of_own_project || label.is_none_or(|label| own == Path::new(label)))
+            && self.holder_of(kind, labels, claims).is_some_and(|holder| holder.is_me())
+    }
+
+    /// The workspace that a label or a claim stands for. Another installation's is known only by its directory.
+    pub fn with_label(&self, label: &Path) -> Option<Holder> {
+        if label == self.label() {
+            return Some(Holder::Me);
+        }
+        match Identity::with_label(&self.home, label) {
+            Ok(Some(identity)) => Some(match identity.present_root(&self.home) {
+                Some(root) => Holder::Other(root, Some(Box::new(identity))),
+                None => Holder::Gone(Box::new(identity)),
+            }),
+            _ if label.is_absolute() && !files::is_absent(label) => Some(Holder::Other(label.into(), None)),
+            _ => None,
+        }
+    }
+
+    /// The workspace that has a claim. A claim holds even if nothing else is known of its workspace any more.
+    pub fn with_claim(&self, claim: &Claim) -> Holder {
+        let unknown = || Holder::Gone(Box::new(Identity::new(&self.home, &claim.workspace, 0)));
+        self.with_label(&claim.workspace).unwrap_or_else(unknown)
+    }
+
+    /// Whether the holder is, or was, another checkout of this workspace's repository.
+    pub fn has_sibling(&self, holder: &Holder) -> bool {
+        match holder {
+            Holder::Me => false,
+            Holder::Other(root, _) => git::is_sibling(&self.root, root),
+            Holder::Gone(identity) => Repository::around(&self.root).is_some_and(|own| {
+                identity.repository.as_ref().is_none_or(|theirs| *theirs == own.common || files::is_absent(theirs))
+            }),
+        }
+    }
+
+    /// The workspace that has claimed the thing's compose project.
+    fn claimant(&self, kind: Kind, labels: &Value, claims: &[Claim]) -> Option<Holder> {
+        let is_from_compose = kind != Kind::Container || labels[WORKING_DIRECTORY].is_string();
+        let project = labels[PROJECT].as_str().filter(|_| is_from_compose)?;
+        let claim = claims.iter().rfind(|claim| claim.kind == Kind::Project && claim.actual == project)?;
+        let claimant = self.with_claim(claim);
+        let root = match &claimant {
+            Holder::Me if self.is_present => &self.root,
+            Holder::Other(root, _) => root,
+            Holder::Me | Holder::Gone(_) => return Some(claimant),
+        };
+        // Another repository may have had a project of that name.
+        let Some(place) = compose_place(labels) else { return Some(claimant) };
+        let theirs = Place::at(root);
+        (place.checkout == theirs.checkout || place.is_sibling_of(&theirs)).then_some(claimant)
+    }
+
+    fn in_directory(&self, root: PathBuf) -> Holder {
+        if self.is_present && root == self.root {
+            return Holder::Me;
+        }
+        let identity = Identity::of(&self.home, &root).ok().filter(Identity::is_stored);
+        Holder::Other(root, identity.map(Box::new))
     }
 
     /// By its name, or by the start of its id.
@@ -112,19 +247,40 @@ impl Owner {
         Ok(self.api.list(&target.to_string()).await?.into_iter().map(Found::new).collect())
     }
 
-    /// `with_older` adds those that compose made before they were labelled. The oldest is first.
+    /// The workspace's containers, oldest first. `with_older` adds those that compose made before they were labelled.
     pub async fn containers(&self, with_older: bool) -> Result<Vec<Found>> {
-        let mut all = self.list(Kind::Container, &format!("{OWNER}={}", self.root.display())).await?;
-        if with_older {
-            let (claims, mut older) = (claims::all(&self.home)?, self.list(Kind::Container, WORKING_DIRECTORY).await?);
-            older.retain(|found| {
-                all.iter().all(|known| known.id != found.id) && self.owns(Kind::Container, &found.labels, &claims)
-            });
-            all.extend(older);
-        }
-        all.sort_by_key(|found| (found.details["Created"].as_i64(), found.name.clone()));
-        Ok(all)
+        let listed = if with_older {
+            self.api.list("/containers/json?all=1").await?.into_iter().map(Found::new).collect()
+        } else {
+            self.list(Kind::Container, &format!("{OWNER}={}", self.label().display())).await?
+        };
+        Ok(self.containers_among(&listed, with_older)?.into_iter().cloned().collect())
     }
+
+    pub fn containers_among<'a>(&self, listed: &'a [Found], with_older: bool) -> Result<Vec<&'a Found>> {
+        let (label, claims) = (self.label(), self.claims()?);
+        let is_labelled = |found: &Found| found.labels[OWNER].as_str().is_some_and(|theirs| label == Path::new(theirs));
+        // Only this workspace's claims can make a container its own, but all are needed to rule one out.
+        let own_claims: Vec<Claim> = claims.iter().filter(|claim| claim.workspace == label).cloned().collect();
+        let is_own = |found: &&Found| {
+            let is_candidate =
+                is_labelled(found) || with_older && self.owns(Kind::Container, &found.labels, &own_claims);
+            is_candidate && self.owns(Kind::Container, &found.labels, &claims) && !self.has_passed_on(found, &claims)
+        };
+        let mut own: Vec<&Found> = listed.iter().filter(is_own).collect();
+        own.sort_by_key(|found| (found.details["Created"].as_i64(), &found.name));
+        Ok(own)
+    }
+
+    /// Whether a container with this gone workspace's label belongs to a project that another workspace has now.
+    fn has_passed_on(&self, found: &Found, claims: &[Claim]) -> bool {
+        !self.is_present && self.claimant(Kind::Container, &found.labels, claims).is_some_and(|holder| !holder.is_me())
+    }
+}
+
+/// The workspace or checkout around the directory that compose ran in.
+fn compose_place(labels: &Value) -> Option<Place> {
+    Place::around(&Path::new(labels[WORKING_DIRECTORY].as_str()?).canonicalize().ok()?)
 }
 
 /// The things in the answer to a request for a list.
@@ -133,6 +289,11 @@ pub fn entries(list: &mut Value) -> Option<&mut Vec<Value>> {
 }
 
 impl Found {
+    /// The compose project that it is a part of.
+    pub fn project(&self) -> Option<&str> {
+        self.labels[PROJECT].as_str()
+    }
+
     /// From an inspection, or from an entry in a list.
     pub fn new(details: Value) -> Self {
         let text = |value: &Value| value.as_str().map(|text| text.trim_start_matches('/').to_string());

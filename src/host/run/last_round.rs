@@ -1,8 +1,6 @@
 //! Brings the last changes back from a container that has a copy of the files, before that container is removed.
 //! If that fails, the removal would lose them, so it is of the guard's class `remove`.
 
-use std::path::Path;
-
 use super::broker::{self, Request};
 use super::{Result, RunError, sync};
 use crate::common::model::invocation::Invocation;
@@ -14,7 +12,7 @@ use crate::host::config::Config;
 use crate::host::guard::enforce::{self, OUTER_COMMAND, Passage};
 use crate::host::guard::{Caller, judge};
 use crate::host::state::Home;
-use crate::host::state::workspace_dir::WorkspaceDir;
+use crate::host::state::identity::Identity;
 use crate::host::target::bundle::build_id;
 use crate::host::target::docker::{Docker, Engine};
 use crate::host::target::{Container, State, Subject, Target, TargetError, kube};
@@ -34,8 +32,8 @@ struct LastRound<'a> {
 
 /// Returns once the workspace's container in that place may be removed. It runs nothing of the workspace's, so it needs
 /// neither trust nor settings.
-pub fn before_removal(place: Place, home: &Home, root: &Path, invocation: &Invocation) -> Result<()> {
-    let (dir, settings) = (&WorkspaceDir::of(home, root), &Settings::default());
+pub fn before_removal(place: Place, home: &Home, identity: &Identity, invocation: &Invocation) -> Result<()> {
+    let (dir, root, settings) = (&identity.dir(home), &identity.root, &Settings::default());
     let subject = Subject { home, dir, root, settings, fingerprint: "", invocation };
     let target: Box<dyn Target> = match place {
         Place::Engine => Box::new(Docker { engine: Engine::find(invocation)?, subject }),

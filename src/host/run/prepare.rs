@@ -13,7 +13,7 @@ use crate::common::model::settings::HostPorts;
 use crate::common::proto::calls::Directory;
 use crate::common::sys::signals::Override;
 use crate::host::config::TrustedWorkspace;
-use crate::host::state::engines;
+use crate::host::state::identity::Identity;
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{names, pods};
 use crate::host::target::{Container, kube, running};
@@ -28,34 +28,34 @@ pub fn prepare(workspace: &TrustedWorkspace, invocation: &Invocation, rebuilds: 
     if workspace.settings.kubernetes.is_none() {
         leave_pod(workspace, invocation)?;
     }
-    let (home, root) = (&workspace.home, &workspace.root);
+    // Another command may have noted the engine while this one waited for the lock.
+    let (home, identity) = (&workspace.home, &Identity::of(&workspace.home, &workspace.root)?);
     let has_engine = workspace.settings.kubernetes.is_none() && !workspace.is_bare;
-    let first_engine =
-        if has_engine && engines::of(home, root)?.is_none() { Some(engine::selected(invocation)?) } else { None };
+    let first_engine = if has_engine && identity.engine.is_none() { Some(engine::selected(invocation)?) } else { None };
     // A build sends the workspace's files too, so this cannot wait until the container is made.
     if let Some(first) = &first_engine
         && !first.is_local
-        && !engine::is_chosen(home, root, invocation)?
+        && !engine::is_chosen(home, identity, invocation)?
     {
         return Err(WorkspaceError::EngineNotChosen(first.address.clone()).into());
     }
     let record =
         workspace::ensure(&*workspace::target(workspace, invocation)?, workspace, invocation, rebuilds, &runner)?;
     if let Some(first) = first_engine {
-        engines::remember(home, root, first)?;
+        identity.update(home, |stored| stored.engine = Some(first))?;
     }
     Ok(record)
 }
 
 /// For settings that have gone from a cluster to an engine. A pod that is left would go on taking room.
 fn leave_pod(workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<()> {
-    let TrustedWorkspace { home, root, dir, .. } = workspace;
+    let TrustedWorkspace { home, identity, dir, .. } = workspace;
     // The pod's last round needs the broker, which commands in the new container may be using by now.
-    if pods::of(home, root).is_ok_and(|pod| pod.is_none()) || dir.is_leased()? {
+    if pods::of(home, dir).is_ok_and(|pod| pod.is_none()) || dir.is_leased()? {
         return Ok(());
     }
-    let fetched = last_round::before_removal(Place::Cluster, home, root, invocation);
-    match fetched.and_then(|()| Ok(kube::remove(home, root, invocation)?)) {
+    let fetched = last_round::before_removal(Place::Cluster, home, identity, invocation);
+    match fetched.and_then(|()| Ok(kube::remove(home, dir, invocation)?)) {
         Err(blocked @ RunError::Refused(_)) => return Err(blocked),
         Err(error) => {
             report::warn(Failure::new(format!("the workspace's pod is left: {error}")).hint("`dual down` tries again"));
@@ -138,7 +138,7 @@ impl workspace::Runner for Runner<'_> {
 
     fn fetch_last_changes(&self, old: &Container) -> Result<()> {
         let place = if old.spec.pod.is_some() { Place::Cluster } else { Place::Engine };
-        last_round::before_removal(place, &self.workspace.home, &self.workspace.root, self.invocation)
+        last_round::before_removal(place, &self.workspace.home, &self.workspace.identity, self.invocation)
     }
 
     fn initialize(&self) -> Result<()> {

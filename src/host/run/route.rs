@@ -17,6 +17,7 @@ use crate::common::model::report;
 use crate::common::proto::{Outcome, Refusal, Relay};
 use crate::common::sys::signals::Override;
 use crate::host::config::TrustedWorkspace;
+use crate::host::daemon::Presence;
 use crate::host::state::lock::Lock;
 use crate::host::state::workspace_dir::LOCK_TIMEOUT;
 use crate::host::target::{TargetError, bundle, running};
@@ -65,7 +66,7 @@ pub fn on_own_engine(workspace: &TrustedWorkspace, invocation: &Invocation) -> R
     if workspace.settings.kubernetes.is_some() || workspace.is_bare {
         return Ok(invocation.clone());
     }
-    Ok(workspace::engine::select(&workspace.home, &workspace.root, invocation)?)
+    Ok(workspace::engine::select_for(&workspace.home, &workspace.identity, invocation)?)
 }
 
 /// `dual up`.
@@ -96,11 +97,12 @@ fn warm(
         && (&record.ports, &record.localhost) == (&workspace.settings.ports, &workspace.settings.localhost)
         && record.grants == workspace.settings.grants
         && super::hosts::is_current(&record);
-    let lacks_broker = || record.transport.supervisor().is_some() && !workspace.dir.has_broker(&record.build);
+    let broker = if record.transport.supervisor().is_some() { broker::presence(workspace) } else { Presence::Running };
+    let lacks_broker = || broker == Presence::Absent;
     // A restart of the container takes the stubs along, and without them the image's own programs would run.
     let needs_stubs = record.grants.docker != Docker::None || !record.grants.host_commands.is_empty();
     let runs_at_start = workspace.settings.dev_container.as_ref().is_some_and(DevContainer::runs_at_start);
-    let is_ready = is_ready && !((needs_stubs || runs_at_start) && lacks_broker());
+    let is_ready = is_ready && broker != Presence::Confined && !((needs_stubs || runs_at_start) && lacks_broker());
     let timeout = if record.spec.synced.is_some() { REMOTE_HELLO_TIMEOUT } else { WARM_HELLO_TIMEOUT };
     let opened = is_ready.then(|| open(workspace, &record, invocation, Streams::Callers, timeout, lease).ok())??;
     if !needs_stubs && lacks_broker() {

@@ -72,7 +72,10 @@ pub fn run_under(config: Config, invocation: &Invocation, caller: Caller) -> Res
     let program = decisions::program(invocation, caller, programs::is_dual);
 
     let stays_on_host = decisions::stays_on_host(decision.route, || config.is_confined());
-    if !stays_on_host && has_somewhere_to_route(&decision, &config, caller)? {
+    if !stays_on_host {
+        if decision.route == Route::Unknown {
+            check_rules_are_known(&config)?;
+        }
         let workspace = config.to_run_in(invocation)?;
         record("route", &decision, invocation, &config);
         let routed = invocation.with_argv([&[program.into()], invocation.arguments()].concat());
@@ -96,16 +99,10 @@ fn leads_to_the_host(invocation: &Invocation) -> bool {
     programs::real(invocation.name(), invocation).next().is_some_and(is_offered)
 }
 
-/// Whether there is a workspace to run the command in. If a workspace has lost its file and has no container, dual
-/// warns and ignores that workspace's routes.
-fn has_somewhere_to_route(decision: &Decision, config: &Config, caller: Caller) -> Result<bool> {
-    if decision.route == Route::Unknown {
-        config.unknown_rules().map_or(Ok(()), Err)?;
-        shims::check_list(&config.home)?;
-    }
-    let Some(missing) = config.missing.as_ref().filter(|missing| !missing.has_container) else { return Ok(true) };
-    report::warn(missing.failure());
-    Ok(config.workspace.is_some() || caller == Caller::Run)
+/// A shim that no rule accounts for may be there for a rule that cannot be read.
+fn check_rules_are_known(config: &Config) -> Result<()> {
+    config.unknown_rules().map_or(Ok(()), Err)?;
+    Ok(shims::check_list(&config.home)?)
 }
 
 /// A block from a workspace's last trusted file may cite a line that is no longer there, so this says why the rule

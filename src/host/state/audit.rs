@@ -151,8 +151,8 @@ impl Allowance {
 
 /// The current file, then the older ones.
 pub fn log_files(home: &Home) -> Vec<PathBuf> {
-    let older = (1..=OLDER_FILES).map(|age| format!("audit.{age}.jsonl"));
-    std::iter::once("audit.jsonl".into()).chain(older).map(|name: String| home.root.join(name)).collect()
+    let older = (1..=OLDER_FILES).map(|age| home.older_audit_log(age));
+    std::iter::once(home.audit_log()).chain(older).collect()
 }
 
 pub fn append(home: &Home, entry: &Entry) -> Result<()> {
@@ -168,7 +168,7 @@ fn rotate(home: &Home, paths: &[PathBuf]) -> Result<()> {
     if !is_full() {
         return Ok(());
     }
-    let lock = Lock::on_file(&home.root.join("audit.lock"))?;
+    let lock = Lock::on_file(&home.audit_lock())?;
     if lock.try_take(Mode::Exclusive)? && is_full() {
         for pair in paths.windows(2).rev().filter(|pair| pair[0].exists()) {
             fs::rename(&pair[0], &pair[1]).map_err(StateError::writing("rotate", &pair[0]))?;

@@ -1,12 +1,15 @@
-//! `docker-names.json`: the engine's names for what each workspace's files name. A volume outlives the
-//! containers whose labels say whose it is, so a name that was given once is kept here.
+//! `docker-names.json`: the engine's name for each thing that a workspace's files name. A volume outlives the
+//! containers whose labels say whose it is, so a name that was given once is kept here, also after its workspace is gone.
 
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock};
 
 use serde::{Deserialize, Serialize};
 
+use super::identity::Identity;
 use super::lock::Lock;
-use super::{Home, Result, Stored, files, names, sha256};
+use super::store::{Cached, Store};
+use super::{Home, Result, Stored, files, sha256};
 
 const STORED: Stored =
     Stored { says: "whose each compose project and volume is", without_it: "dual then goes by the containers' labels" };
@@ -23,56 +26,72 @@ pub enum Kind {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Claim {
+    /// The workspace's label.
     pub workspace: PathBuf,
     pub kind: Kind,
-    /// As the project's files have it.
+    /// The name as the project's files have it.
     pub wanted: String,
+    /// The name on the engine.
     pub actual: String,
-    /// The workspace uses it, and does not hold it.
+    /// The workspace only uses the thing, and does not own it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_external: bool,
 }
 
-impl Claim {
-    /// A workspace that is gone has no more claim to a name. One that cannot be looked at may still be there.
-    pub fn holds(&self) -> bool {
-        !files::is_absent(&self.workspace)
-    }
-}
-
-/// What keeps a workspace's names apart from all others'. It depends on the directory alone, so it never changes.
-pub fn suffix(root: &Path) -> String {
-    let name = format!("{:.20}", names::default(root));
-    format!("-{}-{:.4}", name.trim_end_matches('-'), sha256(root.as_os_str().as_encoded_bytes()))
-}
-
-fn file(home: &Home) -> PathBuf {
-    home.root.join("docker-names.json")
-}
-
-/// One that is damaged is an error: deciding anew could give a workspace another database.
+/// Every workspace's claims. A damaged file is an error, because deciding anew could give a workspace another database.
 pub fn all(home: &Home) -> Result<Vec<Claim>> {
-    Ok(files::read_stored(&file(home), STORED)?.unwrap_or_default())
+    Ok(store(home).read()?.unwrap_or_default())
+}
+
+/// As `all`, for a caller that asks often. The file is read again only after it has changed.
+pub fn cached(home: &Home) -> Result<Arc<Vec<Claim>>> {
+    static CLAIMS: LazyLock<Cached<Vec<Claim>>> = LazyLock::new(Cached::default);
+    CLAIMS.read(&store(home))
 }
 
 pub fn update<T>(home: &Home, change: impl FnOnce(&mut Vec<Claim>) -> T) -> Result<T> {
-    let _lock = home.lock_lists()?;
-    let mut claims = all(home)?;
-    let outcome = change(&mut claims);
-    files::write_json(&file(home), &claims).map(|()| outcome)
+    store(home).update(|claims| Ok(change(claims.get_or_insert_default())))
 }
 
-/// To be held while a thing of that name is made. Names share these files, so that they stay few.
+/// The claim of that workspace to a name, in either spelling. After a rename two names lead to one thing, and the newer counts.
+pub fn own<'a>(claims: &'a [Claim], owner: &Path, kind: Kind, name: &str) -> Option<&'a Claim> {
+    let find = |has_name: &dyn Fn(&Claim) -> bool| {
+        claims.iter().rfind(|claim| claim.kind == kind && has_name(claim) && claim.workspace == owner)
+    };
+    find(&|claim| claim.wanted == name).or_else(|| find(&|claim| claim.actual == name))
+}
+
+/// The claims of the other workspaces that own the thing with that name on the engine.
+pub fn of_others<'a>(claims: &'a [Claim], owner: &Path, kind: Kind, actual: &str) -> impl Iterator<Item = &'a Claim> {
+    let is_for_it = move |claim: &&Claim| claim.kind == kind && claim.actual == actual && !claim.is_external;
+    claims.iter().filter(is_for_it).filter(move |claim| claim.workspace != owner)
+}
+
+/// Adds a claim, in place of any that its workspace had to the same name.
+pub fn put(claims: &mut Vec<Claim>, new: Claim) {
+    claims.retain(|claim| (claim.kind, &claim.wanted, &claim.workspace) != (new.kind, &new.wanted, &new.workspace));
+    claims.push(new);
+}
+
+/// The suffix of the workspace at `root`, for a caller that has no way to fail.
+pub fn suffix(root: &Path) -> String {
+    Identity::first_suffix(root)
+}
+
+fn store(home: &Home) -> Store<Vec<Claim>> {
+    Store::new(home.claims(), STORED)
+}
+
+/// Hold this while a thing of that name is made. Names share these files, so that the files stay few.
 pub fn name_lock(home: &Home, name: &str) -> Result<Lock> {
-    let directory = home.root.join("run/name-locks");
-    files::private_directory(&directory)?;
-    Lock::on_file(&directory.join(&sha256(name.trim_start_matches('/'))[..2]))
+    files::private_directory(&home.name_locks())?;
+    Lock::on_file(&home.name_locks().join(&sha256(name.trim_start_matches('/'))[..2]))
 }
 
-/// To be held from the look at what other containers use until a container has started.
+/// Hold this from the look at what other containers use until a container has started.
 pub fn start_lock(home: &Home) -> Result<Lock> {
     files::private_directory(&home.sockets())?;
-    Lock::on_file(&home.sockets().join("start.lock"))
+    Lock::on_file(&home.start_lock())
 }
 
 /// What the user can do about a volume that dual will not replace with an empty one.

@@ -10,10 +10,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tempfile::NamedTempFile;
 
-use super::{Result, StateError, Stored};
+use super::{Result, StateError};
 
-/// Room for a settings file of the largest size, with every byte escaped.
-const MAX_JSON: u64 = 8 << 20;
+/// Far above any file that dual writes. It only keeps a damaged one from filling the memory.
+const MAX_JSON: u64 = 256 << 20;
 
 /// Refuses all but a regular file. Opening a FIFO would wait for its other end.
 pub fn open_regular(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
@@ -26,7 +26,7 @@ pub fn read_json<T: DeserializeOwned>(path: &Path) -> io::Result<T> {
 }
 
 /// Reads one of dual's own files. Only a file that is not there gives `None`; a damaged one is an error.
-pub fn read_stored<T: DeserializeOwned>(path: &Path, what: Stored) -> Result<Option<T>> {
+pub fn read_stored<T: DeserializeOwned>(path: &Path, what: super::Stored) -> Result<Option<T>> {
     match read_json(path) {
         Err(error) if is_absence(&error) => Ok(None),
         read => read.map(Some).map_err(|cause| StateError::Stored { what, path: path.into(), cause }),
@@ -139,10 +139,4 @@ pub fn list(directory: &Path) -> Result<Vec<PathBuf>> {
 /// As `list`, for a search or a clean-up that loses nothing by skipping a directory that it cannot read.
 pub fn entries(directory: &Path) -> Vec<PathBuf> {
     list(directory).unwrap_or_default()
-}
-
-/// Reads each `.json` file in one of dual's own directories.
-pub fn read_all_stored<T: DeserializeOwned>(directory: &Path, what: Stored) -> Result<Vec<T>> {
-    let files = list(directory)?.into_iter().filter(|file| file.extension().is_some_and(|kind| kind == "json"));
-    files.filter_map(|file| read_stored(&file, what).transpose()).collect()
 }

@@ -4,19 +4,15 @@ use std::path::{Path, PathBuf};
 
 use super::{Home, Result, files};
 
-fn file(home: &Home) -> PathBuf {
-    home.root.join("run/focus.json")
-}
-
 pub fn get(home: &Home) -> Option<PathBuf> {
-    files::read_json(&file(home)).ok()
+    files::read_json(&home.focus()).ok()
 }
 
 pub fn set(home: &Home, root: &Path) -> Result<()> {
-    files::write_json(&file(home), &root)
+    files::write_json(&home.focus(), &root)
 }
 
-/// If it is that workspace's.
+/// Ends the focus, if it is on that workspace.
 pub fn end(home: &Home, root: &Path) -> Result<()> {
-    if get(home).as_deref() == Some(root) { files::remove(&file(home)) } else { Ok(()) }
+    if get(home).as_deref() == Some(root) { files::remove(&home.focus()) } else { Ok(()) }
 }

@@ -4,8 +4,12 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use serde::{Deserialize, Deserializer, Serialize};
+
+use super::store::Store;
+use super::{Stored, files, text};
+use crate::common::model::record::FileId;
 use crate::common::model::report::{Failure, Result};
-use crate::host::state::{files, text};
 
 /// dual's own entry in `.git/worktrees`, which stands for no worktree.
 pub const PLACEHOLDER: &str = ".dual";
@@ -24,23 +28,42 @@ pub struct Repository {
     pub is_verified: bool,
 }
 
+/// `dual-id.json`, in a checkout's own git directory.
+#[derive(Serialize, Deserialize)]
+pub struct IdFile {
+    #[serde(deserialize_with = "hex_digits")]
+    pub id: String,
+    /// The top of the working tree. It tells a worktree that was moved without git from a stranger.
+    pub top: Option<FileId>,
+}
+
+impl IdFile {
+    pub fn store(git_directory: &Path) -> Store<Self> {
+        let what = Stored {
+            says: "which checkout this is",
+            without_it: "the checkout then gets a new id, and loses its data and its trust if it has been moved",
+        };
+        Store::new(git_directory.join("dual-id.json"), what)
+    }
+}
+
+/// The id becomes part of a path.
+fn hex_digits<'de, D: Deserializer<'de>>(input: D) -> std::result::Result<String, D::Error> {
+    hex::decode(String::deserialize(input)?).map(hex::encode).map_err(serde::de::Error::custom)
+}
+
 impl Repository {
     pub fn around(directory: &Path) -> Option<Self> {
         let top = directory.ancestors().find(|ancestor| !files::is_absent(&ancestor.join(".git")))?;
         let marker = top.join(".git");
         if marker.is_dir() {
-            return Some(Self {
-                top: top.into(),
-                is_member: !marker.is_symlink(),
-                is_verified: !marker.is_symlink(),
-                common: marker.canonicalize().ok()?,
-                own: marker.canonicalize().ok()?,
-            });
+            let (own, is_member) = (marker.canonicalize().ok()?, !marker.is_symlink());
+            return Some(Self { top: top.into(), is_member, is_verified: is_member, common: own.clone(), own });
         }
         let own = follow(&marker, "gitdir:").filter(|own| own.join("HEAD").exists())?;
         let common = follow(&own.join("commondir"), "");
-        let is_member =
-            own.parent().and_then(Path::parent) == common.as_deref() && follow(&own.join("gitdir"), "") == Some(marker);
+        let is_member = own.parent().and_then(Path::parent) == common.as_deref()
+            && (top_of_worktree(&own).as_deref() == Some(top) || was_moved_without_git(&own, top));
         let names_tree = match &common {
             Some(common) => is_member && own.starts_with(common.join("worktrees")),
             None => work_tree(&own).as_deref() == Some(top),
@@ -49,10 +72,47 @@ impl Repository {
         Some(Self { top: top.into(), is_member, is_verified: names_tree && is_git_directory(&common), common, own })
     }
 
+    /// Whether `own` is this tree's alone. A copy of a tree whose `.git` is a file leads to the original's.
+    pub fn has_own_git_directory(&self) -> bool {
+        if self.is_member || self.is_verified {
+            return true;
+        }
+        // A git directory made with `--separate-git-dir` names no tree, so the first tree that dual saw has it.
+        let first_tree = IdFile::store(&self.own).read().ok().flatten().and_then(|file| file.top);
+        self.own == self.common
+            && work_tree(&self.own).is_none()
+            && (first_tree.is_none() || FileId::is_same(first_tree, &self.top))
+    }
+
     /// What it has in common with its worktrees and clones. A clone of a directory on this machine has that directory.
     pub fn keys(&self) -> Vec<String> {
         let own = self.common.to_string_lossy().trim_end_matches(".git").trim_end_matches('/').to_owned();
-        [own].into_iter().chain(self.origin()).collect()
+        let as_submodule = self.superproject().map(|(outer, within)| outer.common.join(within).display().to_string());
+        [own].into_iter().chain(self.origin()).chain(as_submodule).collect()
+    }
+
+    /// For a submodule, the repository that it is a part of, and its path in that.
+    fn superproject(&self) -> Option<(Self, &Path)> {
+        if self.own != self.common || self.own.starts_with(&self.top) {
+            return None;
+        }
+        let outer = Self::around(self.top.parent()?).filter(|outer| self.own.starts_with(outer.own.join("modules")))?;
+        let within = self.top.strip_prefix(&outer.top).ok()?;
+        Some((outer, within))
+    }
+
+    /// Whether this is the repository's main checkout. In a bare repository with none, each worktree counts as one.
+    fn is_main(&self) -> bool {
+        match (self.superproject(), main_checkout(self)) {
+            (Some((outer, _)), _) => outer.is_main(),
+            (None, Some(main)) => main == self.top,
+            (None, None) => !self.has_unlisted_main_checkout(),
+        }
+    }
+
+    /// git does not note where the main checkout is if that was made with `--separate-git-dir`.
+    fn has_unlisted_main_checkout(&self) -> bool {
+        !self.common.ends_with(".git") && setting(&self.common, "bare").as_deref() == Some("false")
     }
 
     /// Where it was cloned from, spelled the same for ssh and https.
@@ -71,26 +131,34 @@ impl Repository {
         self.common.join("worktrees")
     }
 
-    /// The tops of all its working trees.
+    /// The tops of all its working trees, the main checkout first.
     pub fn checkouts(&self) -> impl Iterator<Item = PathBuf> + use<> {
-        let linked = files::entries(&self.worktrees()).into_iter().filter_map(|own| follow(&own.join("gitdir"), ""));
-        let markers = linked.chain(self.common.ends_with(".git").then(|| self.common.clone()));
-        markers.filter_map(|marker| marker.parent().map(Into::into))
+        let linked = files::entries(&self.worktrees()).into_iter().filter_map(|own| top_of_worktree(&own));
+        self.top_beside_common().into_iter().chain(linked)
+    }
+
+    fn top_beside_common(&self) -> Option<PathBuf> {
+        if self.common.ends_with(".git") { self.common.parent().map(Into::into) } else { None }
     }
 }
 
 /// The top of the repository's main checkout. A bare repository has none, unless a worktree is named for that.
 pub fn main_checkout(repository: &Repository) -> Option<PathBuf> {
+    if let Some((outer, within)) = repository.superproject() {
+        return Some(main_checkout(&outer)?.join(within));
+    }
     // A linked worktree has a git directory of its own, also after it was moved without git.
     if repository.own == repository.common {
         return Some(repository.top.clone());
     }
-    let checkouts: Vec<PathBuf> = repository.checkouts().collect();
-    let is_named = |top: &&PathBuf| top.ends_with("main") || top.ends_with("master");
-    checkouts.iter().find(|top| top.join(".git").is_dir()).or_else(|| checkouts.iter().find(is_named)).cloned()
+    if repository.has_unlisted_main_checkout() {
+        return None;
+    }
+    let is_named = |top: &PathBuf| top.ends_with("main") || top.ends_with("master");
+    repository.top_beside_common().or_else(|| repository.checkouts().find(is_named))
 }
 
-/// Whether the directory is in its repository's main checkout. Where there is no main checkout, each counts as one.
+/// Whether the directory is in its repository's main checkout. Outside git, it counts as one.
 /// It fails if `.git` cannot be followed, because the directory may then be in any checkout.
 pub fn is_in_main_checkout(directory: &Path) -> Result<bool> {
     let Some(marker) = directory.ancestors().map(|top| top.join(".git")).find(|marker| !files::is_absent(marker))
@@ -102,7 +170,7 @@ pub fn is_in_main_checkout(directory: &Path) -> Result<bool> {
         marker.is_file() && is_linked && found.own == found.common && !is_git_directory(&found.own)
     };
     match Repository::around(directory) {
-        Some(found) if !has_lost_common(&found) => Ok(main_checkout(&found).is_none_or(|main| main == found.top)),
+        Some(found) if !has_lost_common(&found) => Ok(found.is_main()),
         _ => Err(Failure::new(format!(
             "{} does not lead to a repository, so dual cannot tell this checkout's containers and volumes from another's",
             marker.display()
@@ -131,10 +199,25 @@ pub fn is_git_directory(path: &Path) -> bool {
 
 /// `core.worktree`, as git writes it for a submodule.
 fn work_tree(git_directory: &Path) -> Option<PathBuf> {
+    git_directory.join(setting(git_directory, "worktree")?).canonicalize().ok()
+}
+
+/// A value in the repository's config, as git itself writes it.
+fn setting(git_directory: &Path, key: &str) -> Option<String> {
     let config = text::bytes(&git_directory.join("config")).ok()?;
     let config = String::from_utf8_lossy(&config);
-    let written = config.lines().find_map(|line| line.trim().strip_prefix("worktree = "))?;
-    git_directory.join(written.trim_matches('"')).canonicalize().ok()
+    let written = config.lines().find_map(|line| line.trim().strip_prefix(key)?.strip_prefix(" = "))?;
+    Some(written.trim_matches('"').into())
+}
+
+/// The top of the linked worktree that has this git directory, as the repository has it.
+pub fn top_of_worktree(git_directory: &Path) -> Option<PathBuf> {
+    follow(&git_directory.join("gitdir"), "")?.parent().map(Into::into)
+}
+
+/// After a plain `mv`, the repository still has the worktree's old path.
+fn was_moved_without_git(git_directory: &Path, top: &Path) -> bool {
+    matches!(IdFile::store(git_directory).read(), Ok(Some(IdFile { top: Some(seen), .. })) if seen.is_surely_at(top))
 }
 
 /// The path that one of git's one-line files points to.

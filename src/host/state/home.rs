@@ -1,19 +1,15 @@
-//! Where things are.
+//! Finds `$DUAL_HOME`, and knows the path of everything in it. `WorkspaceDir` has those within a workspace's directory.
 
 use std::fs::DirBuilder;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use rustix::fs::{Access, OFlags};
 use rustix::io::Errno;
 
-use super::lock::{Lock, Mode};
 use super::{Result, StateError};
 use crate::common::model::invocation::Invocation;
-
-const LISTS_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone)]
 pub struct Home {
@@ -24,16 +20,19 @@ impl Home {
     /// `$DUAL_HOME`, else the installation that this binary is part of, else `~/.dual`. So a
     /// caller that changes HOME keeps its policy and trust.
     pub fn locate(invocation: &Invocation) -> Result<Self> {
-        let around_binary = || {
-            let binary = std::env::current_exe().ok()?;
-            // macOS gives the shim's path, but that lies in the same directory.
-            let home = Self { root: binary.parent().filter(|bin| bin.ends_with("bin"))?.parent()?.into() };
-            home.snippet("fish").exists().then_some(home)
-        };
-        match invocation.variable("DUAL_HOME").is_none().then(around_binary).flatten() {
-            Some(home) => Ok(home),
-            None => Self::for_installing(invocation),
+        if invocation.variable("DUAL_HOME").is_none()
+            && let Some(home) = Self::around_binary()
+        {
+            return Ok(home);
         }
+        Self::for_installing(invocation)
+    }
+
+    fn around_binary() -> Option<Self> {
+        let binary = std::env::current_exe().ok()?;
+        // macOS gives the shim's path, but that lies in the same directory.
+        let home = Self { root: binary.parent().filter(|bin| bin.ends_with("bin"))?.parent()?.into() };
+        home.snippet("fish").exists().then_some(home)
     }
 
     /// `$DUAL_HOME`, else `~/.dual`.
@@ -67,6 +66,7 @@ impl Home {
         self.root.join("libexec")
     }
 
+    /// What can be made again: sockets, locks, logs and caches.
     pub fn run(&self) -> PathBuf {
         self.root.join("run")
     }
@@ -95,7 +95,7 @@ impl Home {
     }
 
     pub fn sockets(&self) -> PathBuf {
-        self.root.join("run/sockets")
+        self.run().join("sockets")
     }
 
     pub fn router_socket(&self) -> PathBuf {
@@ -103,45 +103,129 @@ impl Home {
     }
 
     pub fn router_log(&self) -> PathBuf {
-        self.root.join("run/router.log")
+        self.run().join("router.log")
+    }
+
+    /// The numbers that the router has given to ports.
+    pub fn router_ports(&self) -> PathBuf {
+        self.run().join("ports.json")
     }
 
     pub fn terminals(&self) -> PathBuf {
-        self.root.join("run/terminals")
+        self.run().join("terminals")
+    }
+
+    pub fn focus(&self) -> PathBuf {
+        self.run().join("focus.json")
+    }
+
+    pub fn name_locks(&self) -> PathBuf {
+        self.run().join("name-locks")
+    }
+
+    pub fn start_lock(&self) -> PathBuf {
+        self.sockets().join("start.lock")
     }
 
     pub fn trust(&self) -> PathBuf {
         self.root.join("trust")
     }
 
-    pub fn last_trusted(&self) -> PathBuf {
+    pub fn checkouts(&self) -> PathBuf {
+        self.root.join("checkouts")
+    }
+
+    pub fn checkout_file(&self, checkout_id: &str) -> PathBuf {
+        self.checkouts().join(format!("{checkout_id}.json"))
+    }
+
+    /// An empty file, which says that the migrations have run to their end.
+    pub fn migrated(&self) -> PathBuf {
+        self.checkouts().join("migrated")
+    }
+
+    pub fn workspaces(&self) -> PathBuf {
         self.root.join("workspaces")
     }
 
-    /// What decides which commands run, and where.
-    pub fn own_files(&self) -> [PathBuf; 10] {
-        let (sh, fish, log) = (self.snippet("sh"), self.snippet("fish"), self.root.join("audit.jsonl"));
+    pub fn workspace_file(&self, workspace_id: &str, extension: &str) -> PathBuf {
+        self.workspaces().join(format!("{workspace_id}.{extension}"))
+    }
+
+    pub fn private_home(&self, workspace_id: &str) -> PathBuf {
+        self.root.join("homes").join(workspace_id)
+    }
+
+    pub fn pods(&self) -> PathBuf {
+        self.root.join("pods")
+    }
+
+    pub fn pod_file(&self, workspace_id: &str) -> PathBuf {
+        self.pods().join(format!("{workspace_id}.json"))
+    }
+
+    pub fn installation_number(&self) -> PathBuf {
+        self.pods().join("installation")
+    }
+
+    pub fn names(&self) -> PathBuf {
+        self.root.join("names.json")
+    }
+
+    pub fn claims(&self) -> PathBuf {
+        self.root.join("docker-names.json")
+    }
+
+    pub fn links(&self) -> PathBuf {
+        self.root.join("links.json")
+    }
+
+    pub fn shim_list(&self) -> PathBuf {
+        self.root.join("shims.json")
+    }
+
+    pub fn audit_log(&self) -> PathBuf {
+        self.root.join("audit.jsonl")
+    }
+
+    pub fn older_audit_log(&self, age: usize) -> PathBuf {
+        self.root.join(format!("audit.{age}.jsonl"))
+    }
+
+    pub fn audit_lock(&self) -> PathBuf {
+        self.root.join("audit.lock")
+    }
+
+    /// What the agents' settings files held before the hook was added to them.
+    pub fn agent_hooks(&self) -> PathBuf {
+        self.root.join("agent-hooks")
+    }
+
+    /// The compose files that a stack needs once dual is uninstalled.
+    pub fn stacks(&self) -> PathBuf {
+        self.root.join("stacks")
+    }
+
+    /// `man` looks in `share/man` beside each directory on PATH.
+    pub fn manual_pages(&self) -> PathBuf {
+        self.root.join("share/man/man1")
+    }
+
+    /// The files that decide which commands run, and where. A container must not be able to change them.
+    pub fn own_files(&self) -> [PathBuf; 11] {
         [
             self.bin(),
             self.binary(),
             self.config(),
             self.trust(),
-            self.last_trusted(),
+            self.checkouts(),
+            self.workspaces(),
             self.libexec(),
-            super::shims::list_file(self),
-            sh,
-            fish,
-            log,
+            self.shim_list(),
+            self.snippet("sh"),
+            self.snippet("fish"),
+            self.audit_log(),
         ]
-    }
-
-    /// Held while a list that all workspaces share is read and written again.
-    pub(super) fn lock_lists(&self) -> Result<Lock> {
-        Lock::on_directory(&self.run())?.take(Mode::Exclusive, LISTS_TIMEOUT)
-    }
-
-    pub fn private_home(&self, workspace_id: &str) -> PathBuf {
-        self.root.join("homes").join(workspace_id)
     }
 }
 

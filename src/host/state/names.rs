@@ -1,89 +1,121 @@
-//! `names.json`: each workspace's name. It stays, so that URLs and logins do.
-
-use std::ffi::OsStr;
+//! `names.json`: each workspace's name, as in `NAME.localhost`. A name lasts, so that URLs and logins do.
 
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Home, Result, Stored, files, sha256};
+pub use super::dns::{MAX_LENGTH, host, label, name_of_directory as default, url};
+use super::identity::Identity;
+use super::store::Store;
+use super::{Home, Result, Stored, sha256};
 
 const STORED: Stored = Stored {
     says: "which workspace has which URL",
     without_it: "the workspaces then get their names anew, in the order in which they are used",
 };
 
-/// The limit of a DNS label.
-pub const MAX_LENGTH: usize = 63;
-
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Entry {
+pub struct GivenName {
     pub name: String,
+    /// Where the workspace was when it last used the name.
     pub workspace: PathBuf,
+    /// The workspace's label, where that is not `workspace`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    owner: Option<PathBuf>,
     /// The name without the suffix that a clash gave it.
     wanted: String,
 }
 
+impl GivenName {
+    pub fn owner(&self) -> &Path {
+        self.owner.as_ref().unwrap_or(&self.workspace)
+    }
+
+    /// The workspace's directory now. It is `None` once the workspace is gone, even if another has its path.
+    pub fn root(&self, home: &Home) -> Option<PathBuf> {
+        match Identity::with_label(home, self.owner()) {
+            Ok(Some(identity)) => identity.present_root(home),
+            _ => Some(self.workspace.clone()),
+        }
+    }
+
+    /// Whether the name may be given out again. A workspace that is gone may still have servers that run.
+    fn is_free(&self, home: &Home) -> bool {
+        let Ok(Some(identity)) = Identity::with_label(home, self.owner()) else { return false };
+        identity.present_root(home).is_none() && identity.dir(home).record().is_none()
+    }
+}
+
 pub fn file(home: &Home) -> PathBuf {
-    home.root.join("names.json")
+    home.names()
 }
 
-/// A damaged file is an error, because dealing the names out anew could give a workspace another's URL.
-pub fn all(home: &Home) -> Result<Vec<Entry>> {
-    Ok(files::read_stored(&file(home), STORED)?.unwrap_or_default())
+fn store(home: &Home) -> Store<Vec<GivenName>> {
+    Store::new(home.names(), STORED)
 }
 
-pub fn host(name: &str) -> String {
-    format!("{name}.localhost")
+/// Those of workspaces that are gone are among them, until their names are given out again.
+pub fn all(home: &Home) -> Result<Vec<GivenName>> {
+    Ok(store(home).read()?.unwrap_or_default())
 }
 
-pub fn url(name: &str, port: u16) -> String {
-    format!("http://{}:{port}", host(name))
-}
-
-/// As a DNS label; empty if the text has no ASCII letter or digit.
-pub fn label(text: &str) -> String {
-    let words: Vec<&str> = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
-    format!("{:.MAX_LENGTH$}", words.join("-")).trim_end_matches('-').to_ascii_lowercase()
-}
-
-/// The name of a workspace that asks for none, unless another has it.
-pub fn default(root: &Path) -> String {
-    let name = label(&root.file_name().unwrap_or(OsStr::new("")).to_string_lossy());
-    if name.is_empty() { "workspace".into() } else { name }
-}
-
-/// The name that it has, or would get if it asked for none.
+/// The name that the workspace has, or would get if it asked for none.
 pub fn known(home: &Home, root: &Path) -> Result<String> {
-    let entry = all(home)?.into_iter().find(|entry| entry.workspace == root);
-    Ok(entry.map_or_else(|| default(root), |entry| entry.name))
+    Ok(known_among(&all(home)?, &Identity::of(home, root)?))
+}
+
+pub fn known_among(all: &[GivenName], identity: &Identity) -> String {
+    let owner = identity.label();
+    all.iter().find(|given| given.owner() == owner).map_or_else(|| default(&identity.root), |given| given.name.clone())
 }
 
 /// The workspace's name, which it is given now if it has none or asks for another.
 pub fn claim(home: &Home, root: &Path, asked: Option<&str>) -> Result<String> {
-    let wanted = asked.map_or_else(|| default(root), String::from);
-    let own =
-        |all: &[Entry]| Some(all.iter().find(|entry| entry.workspace == root && entry.wanted == wanted)?.name.clone());
-    if let Some(name) = own(&all(home)?) {
-        return Ok(name);
+    let identity = Identity::of(home, root)?.register(home)?;
+    match current(&all(home)?, &identity, asked) {
+        Some(name) => Ok(name),
+        None => store(home).update(|all| Ok(give(all.get_or_insert_default(), &identity, asked, home))),
     }
-    let _lock = home.lock_lists()?;
-    let mut entries = all(home)?;
-    if let Some(name) = own(&entries) {
-        return Ok(name);
-    }
-    // A deleted workspace's servers may still run.
-    let is_over =
-        |root: &Path| files::is_absent(root) && super::workspace_dir::WorkspaceDir::of(home, root).record().is_none();
-    entries.retain(|entry| entry.workspace != root && !is_over(&entry.workspace));
-    let name = unique(&wanted, root, |name| entries.iter().any(|entry| entry.name == name));
-    entries.push(Entry { name: name.clone(), workspace: root.into(), wanted });
-    files::write_json(&file(home), &entries).map(|()| name)
+}
+
+/// The name that `claim` would return, if it would change nothing.
+pub fn current(all: &[GivenName], identity: &Identity, asked: Option<&str>) -> Option<String> {
+    let own = own(all, identity, asked)?;
+    (own.workspace == identity.root).then(|| own.name.clone())
+}
+
+/// A workspace that has been renamed keeps the name that its old directory gave it.
+fn own<'a>(all: &'a [GivenName], identity: &Identity, asked: Option<&str>) -> Option<&'a GivenName> {
+    let owner = identity.label();
+    let own = all.iter().find(|given| given.owner() == owner)?;
+    let is_as_asked = match asked {
+        Some(asked) => own.wanted == asked,
+        None => identity.former_roots.iter().chain([&identity.root]).any(|root| own.wanted == default(root)),
+    };
+    is_as_asked.then_some(own)
+}
+
+fn give(all: &mut Vec<GivenName>, identity: &Identity, asked: Option<&str>, home: &Home) -> String {
+    let (owner, root) = (identity.label(), &identity.root);
+    let (name, wanted) = match own(all, identity, asked) {
+        Some(own) => (own.name.clone(), own.wanted.clone()),
+        None => {
+            let wanted = asked.map_or_else(|| default(root), String::from);
+            let is_taken = |name: &str| {
+                all.iter().any(|given| given.name == name && given.owner() != owner && !given.is_free(home))
+            };
+            (unique(&wanted, root, &owner, is_taken), wanted)
+        }
+    };
+    all.retain(|given| given.owner() != owner && given.name != name);
+    let owner = Some(owner).filter(|owner| owner != root);
+    all.push(GivenName { name: name.clone(), workspace: root.clone(), owner, wanted });
+    name
 }
 
 /// Worktrees share a `name`, so their directories' names tell them apart where they can.
-fn unique(wanted: &str, root: &Path, is_taken: impl Fn(&str) -> bool) -> String {
-    let (directory, hash) = (default(root), sha256(root.as_os_str().as_encoded_bytes()));
+fn unique(wanted: &str, root: &Path, owner: &Path, is_taken: impl Fn(&str) -> bool) -> String {
+    let (directory, hash) = (default(root), sha256(owner.as_os_str().as_encoded_bytes()));
     let with_directory =
         if directory.starts_with(wanted) { directory } else { label(&format!("{wanted}-{directory}")) };
     let with_hash =
@@ -96,16 +128,6 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_directory_becomes_a_dns_label() {
-        let long = format!("/{}_b", "a".repeat(62));
-        for (root, name) in
-            [("/My App_2", "my-app-2"), ("/.hidden.", "hidden"), ("/日本", "workspace"), (&long, &long[1..63])]
-        {
-            assert_eq!(default(root.as_ref()), name);
-        }
-    }
-
-    #[test]
     fn a_clash_gets_a_suffix_that_fits() {
         let long = "a".repeat(63);
         for (wanted, root, name) in [
@@ -114,20 +136,22 @@ mod tests {
             ("shop", "/b/shop", &format!("shop-{:.4}", sha256("/b/shop"))),
             (&long, "/b", &format!("{long:.58}-{:.4}", sha256("/b"))),
         ] {
-            assert_eq!(unique(wanted, root.as_ref(), |name| name == wanted), name);
+            assert_eq!(unique(wanted, root.as_ref(), root.as_ref(), |name| name == wanted), name);
         }
     }
 
     #[test]
-    fn a_name_lasts_until_its_workspace_is_gone() {
+    fn a_name_is_listed_until_its_workspace_is_gone_and_another_wants_it() {
         let directory = tempfile::tempdir().unwrap();
         let home = Home { root: directory.path().join("dual") };
-        let [a, b, c] = ["a/shop", "b/shop", "c/shop"].map(|path| directory.path().join(path));
-        [&a, &b, &c].iter().for_each(|root| std::fs::create_dir_all(root).unwrap());
+        let [a, b, c, d] = ["a/shop", "b/shop", "c/shop", "other"].map(|path| directory.path().join(path));
+        [&a, &b, &c, &d].iter().for_each(|root| std::fs::create_dir_all(root).unwrap());
         let name = |root| claim(&home, root, None).unwrap();
         let (first, second) = (name(&a), name(&b));
         assert!(first == "shop" && second.starts_with("shop-"));
         std::fs::remove_dir(&a).unwrap();
+        name(&d);
+        assert_eq!(all(&home).unwrap().iter().find(|given| given.name == "shop").unwrap().root(&home), None);
         assert_eq!([name(&b), name(&c)], [second, first]);
     }
 }

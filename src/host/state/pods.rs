@@ -1,70 +1,60 @@
-//! `pods/<id>.json`: where a workspace's pod was made. It holds until the pod is deleted, so that a change of
+//! `pods/<id>.json`: where a workspace's pod was made. The file stays until the pod is deleted, so that a change of
 //! kubectl's current context neither moves a workspace nor leaves a pod behind.
 
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::store::Store;
 use super::workspace_dir::WorkspaceDir;
-use super::{Home, Result, StateError, Stored, digest, files};
+use super::{Home, Result, StateError, Stored, digest, files, random_hex};
 use crate::common::model::remote::Pod;
 
 const STORED: Stored =
     Stored { says: "where a workspace's pod is", without_it: "you must then delete that pod with kubectl" };
 
 #[derive(Serialize, Deserialize)]
-struct Entry {
+struct PodFile {
     version: u32,
     workspace: PathBuf,
     pod: Pod,
 }
 
-pub fn of(home: &Home, root: &Path) -> Result<Option<Pod>> {
-    Ok(files::read_stored::<Entry>(&file(home, root), STORED)?.map(|entry| entry.pod))
-}
-
-pub fn workspaces(home: &Home) -> Result<Vec<PathBuf>> {
-    let entries: Vec<Entry> = files::read_all_stored(&directory(home), STORED)?;
-    Ok(entries.into_iter().map(|entry| entry.workspace).collect())
+pub fn of(home: &Home, dir: &WorkspaceDir) -> Result<Option<Pod>> {
+    Ok(store(home, dir).read()?.map(|file| file.pod))
 }
 
 pub fn were_used(home: &Home) -> bool {
-    directory(home).exists()
+    home.pods().exists()
 }
 
-/// Before the pod is made.
-pub fn remember(home: &Home, root: &Path, pod: &Pod) -> Result<()> {
-    files::write_json(&file(home, root), &Entry { version: 1, workspace: root.into(), pod: pod.clone() })
+/// Call this before the pod is made.
+pub fn remember(home: &Home, dir: &WorkspaceDir, root: &Path, pod: &Pod) -> Result<()> {
+    store(home, dir).write(&PodFile { version: 1, workspace: root.into(), pod: pod.clone() })
 }
 
-pub fn forget(home: &Home, root: &Path) -> Result<()> {
-    files::remove(&file(home, root))
+pub fn forget(home: &Home, dir: &WorkspaceDir) -> Result<()> {
+    store(home, dir).remove()
 }
 
-/// Two people with the same uid and paths may share a namespace, so each installation has a random number.
+/// A random number for this installation. Two people with the same uid and paths may share a namespace.
 pub fn installation(home: &Home) -> Result<String> {
-    let link = directory(home).join("installation");
+    let link = home.installation_number();
     if !link.is_symlink() {
-        files::private_directory(&directory(home))?;
-        let random = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0);
-        // Of two that make it at once, one fails and reads the other's.
-        let _ = std::os::unix::fs::symlink(format!("{random:016x}"), &link);
-        files::sync_directory(&directory(home)).map_err(StateError::writing("make", &link))?;
+        files::private_directory(&home.pods())?;
+        // If two commands make the link at once, one fails and reads the other's.
+        let _ = std::os::unix::fs::symlink(format!("{:.16}", random_hex()?), &link);
+        files::sync_directory(&home.pods()).map_err(StateError::writing("make", &link))?;
     }
     Ok(link.read_link().map_err(StateError::writing("make", &link))?.display().to_string())
 }
 
-pub fn name(home: &Home, root: &Path) -> Result<String> {
-    let dir = WorkspaceDir::of(home, root);
+pub fn name(home: &Home, dir: &WorkspaceDir) -> Result<String> {
     let words = format!("{:.40}", dir.id.trim_end_matches(dir.hash()));
     let hash = digest(&[installation(home)?.as_bytes(), dir.id.as_bytes()]);
     Ok(format!("{}-{hash:.12}", words.trim_end_matches('-')))
 }
 
-fn directory(home: &Home) -> PathBuf {
-    home.root.join("pods")
-}
-
-fn file(home: &Home, root: &Path) -> PathBuf {
-    directory(home).join(format!("{}.json", WorkspaceDir::of(home, root).id))
+fn store(home: &Home, dir: &WorkspaceDir) -> Store<PodFile> {
+    Store::new(home.pod_file(&dir.id), STORED)
 }

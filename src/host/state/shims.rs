@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::os::unix::fs::{MetadataExt, symlink};
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::path::Path;
 
-use super::lock::{Lock, Mode};
+use super::lock::Lock;
+use super::store::{self, Store};
 use super::{Home, Result, StateError, Stored, files};
 use crate::common::model::invocation::{Invocation, inode};
 
@@ -16,7 +16,6 @@ const STORED: Stored = Stored {
 };
 /// The name of a link that is being made.
 pub const STAGED: &str = ".staged";
-const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -26,15 +25,15 @@ pub enum Kind {
     ByRule,
 }
 
-/// Each name, and when its link was made: one that is linked again by hand is no longer a rule's.
+/// Each name, and when its link was made. The time tells when the user has linked the name again by hand.
 type ByRule = BTreeMap<String, (i64, i64)>;
 
-pub fn list_file(home: &Home) -> PathBuf {
-    home.root.join("shims.json")
+fn store(home: &Home) -> Store<ByRule> {
+    Store::new(home.shim_list(), STORED)
 }
 
 fn by_rule(home: &Home) -> Result<ByRule> {
-    Ok(files::read_stored(&list_file(home), STORED)?.unwrap_or_default())
+    Ok(store(home).read()?.unwrap_or_default())
 }
 
 /// Fails if the list is damaged.
@@ -68,7 +67,7 @@ pub fn kind(home: &Home, name: &OsStr) -> Result<Option<Kind>> {
     Ok(Some(if is_listed { Kind::ByRule } else { Kind::Everywhere }))
 }
 
-/// Links a name, and says whether anything changed. A link is never made weaker.
+/// Links a name, and says whether anything changed. A shim that routes everywhere is never turned into a rule's.
 pub fn add(home: &Home, name: &str, wanted: Kind) -> Result<bool> {
     let link = home.bin().join(name);
     if !is_valid_name(name) {
@@ -86,7 +85,7 @@ pub fn add(home: &Home, name: &str, wanted: Kind) -> Result<bool> {
 
 /// The link is listed before it gets its name, so an interruption cannot leave a rule's shim that routes everywhere.
 /// The rename leaves no moment at which the name finds the host's binary.
-fn link_anew(home: &Home, name: &str, kind: Kind) -> Result<()> {
+pub fn link_anew(home: &Home, name: &str, kind: Kind) -> Result<()> {
     let (_lock, link, staged) = (lock(home)?, home.bin().join(name), home.bin().join(STAGED));
     files::remove(&staged)?;
     symlink("dual", &staged).map_err(StateError::writing("link", &link))?;
@@ -103,27 +102,18 @@ fn set_kind(home: &Home, name: &str, kind: Kind) -> Result<()> {
 }
 
 fn lock(home: &Home) -> Result<Lock> {
-    Lock::on_directory(&home.bin())?.take(Mode::Exclusive, LOCK_TIMEOUT)
+    store::lock(&home.bin())
 }
 
-/// The caller holds the lock.
+/// The caller holds the lock on the links.
 fn note_kind(home: &Home, name: &str, kind: Kind, link: &Path) -> Result<()> {
-    let mut listed = by_rule(home)?;
-    let changed = match made(link).filter(|_| kind == Kind::ByRule) {
-        Some(made) => listed.insert(name.into(), made) != Some(made),
-        None => listed.remove(name).is_some(),
-    };
-    if changed { files::write_json(&list_file(home), &listed) } else { Ok(()) }
-}
-
-/// Release 0.1 told a rule's shim by the spelling of its link.
-pub fn upgrade(home: &Home) -> Result<()> {
-    for name in list(home) {
-        if home.bin().join(&name).read_link().is_ok_and(|target| target == Path::new("../bin/dual")) {
-            link_anew(home, &name, Kind::ByRule)?;
-        }
-    }
-    Ok(())
+    store(home).update(|listed| {
+        match (kind, made(link)) {
+            (Kind::ByRule, Some(made)) => listed.get_or_insert_default().insert(name.into(), made),
+            _ => listed.as_mut().and_then(|listed| listed.remove(name)),
+        };
+        Ok(())
+    })
 }
 
 pub fn remove(home: &Home, name: &str) -> Result<()> {

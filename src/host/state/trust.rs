@@ -8,15 +8,17 @@ use std::path::{Path, PathBuf};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::Result;
-use super::{Home, digest, files};
+use super::checkout::Checkout;
+use super::git::Repository;
+use super::identity::Identity;
+use super::{Home, Result, digest, files};
 use crate::common::model::grants::GitCredentials;
 use crate::common::model::logs::OrLog;
 
 const VERSION: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
-struct Entry {
+struct TrustRecord {
     version: u32,
     workspace: String,
     /// The `.dual.toml` that was accepted, and after a NUL, any `.dual.local.toml`.
@@ -45,26 +47,45 @@ impl Trust {
     pub fn is_of_first_release(&self) -> bool {
         matches!(self, Self::Accepted { credentials: None, .. })
     }
-
-    pub fn is_current(&self) -> bool {
-        matches!(self, Self::Accepted { credentials: Some(_), .. })
-    }
 }
 
-/// The records about one workspace, and the same place in its repository's other worktrees.
-#[derive(Debug)]
+/// The trust records of one workspace, which it shares with the same place in its repository's other worktrees.
+#[derive(Debug, PartialEq)]
 pub struct Records {
     directory: PathBuf,
 }
 
 impl Records {
-    pub fn about(home: &Home, anchor: &Path, below: &Path) -> Self {
-        let subject = digest(&[anchor.as_os_str().as_bytes(), below.as_os_str().as_bytes()]);
+    pub fn of(home: &Home, root: &Path) -> Result<Self> {
+        Self::in_repository(home, root, Repository::around(root).as_ref())
+    }
+
+    /// The records are filed under the path that the repository had when it got its id, so they follow it when it moves.
+    pub fn in_repository(home: &Home, root: &Path, repository: Option<&Repository>) -> Result<Self> {
+        match repository {
+            Some(repository) if repository.is_member => {
+                let checkout = Checkout::of(home, &repository.common)?;
+                let first = checkout.as_ref().and_then(Checkout::first_git_directory).unwrap_or(&repository.common);
+                Ok(Self::by_path(home, root, Some(&Repository { common: first.into(), ..repository.clone() })))
+            }
+            Some(_) => Ok(Self::by_path(home, Identity::in_repository(home, root, repository)?.first_root(), None)),
+            None => Ok(Self::by_path(home, root, None)),
+        }
+    }
+
+    /// The records of a workspace that has never moved. Any `.git` file can claim a repository, so a workspace shares
+    /// the repository's records only if the repository agrees that the working tree is one of its own.
+    pub fn by_path(home: &Home, root: &Path, repository: Option<&Repository>) -> Self {
+        let (git_directory, within) = match repository.filter(|repository| repository.is_member) {
+            Some(repository) => (repository.common.clone(), root.strip_prefix(&repository.top).unwrap_or(root)),
+            None => (root.join(".git"), Path::new("")),
+        };
+        let subject = digest(&[git_directory.as_os_str().as_bytes(), within.as_os_str().as_bytes()]);
         Self { directory: home.trust().join(&subject[..32]) }
     }
 
     pub fn check(&self, hash: &str, text: &str) -> Trust {
-        match files::read_json::<Entry>(&self.file(hash)) {
+        match files::read_json::<TrustRecord>(&self.file(hash)) {
             Ok(entry) if entry.version == VERSION && entry.text == text => {
                 Trust::Accepted { mounts: entry.mounts, credentials: entry.credentials }
             }
@@ -81,7 +102,7 @@ impl Records {
         mounts: Vec<PathBuf>,
         credentials: GitCredentials,
     ) -> Result<()> {
-        let entry = Entry {
+        let entry = TrustRecord {
             version: VERSION,
             workspace: workspace.display().to_string(),
             text: text.into(),
@@ -114,16 +135,13 @@ impl Records {
         files::remove(&self.directory.join(format!("{workspace_id}-{fingerprint:.16}.image")))
     }
 
-    pub fn remove(&self, hash: &str) -> Result<()> {
-        files::remove(&self.file(hash))
-    }
-
     /// Each version that was accepted: the directory in which `dual trust` was run, and the text. A damaged record
     /// accepts nothing, and its workspace says so when it is used.
     pub fn all(home: &Home) -> Result<Vec<(PathBuf, String)>> {
         let mut all: Vec<(PathBuf, String)> = Vec::new();
         for directory in files::list(&home.trust())? {
-            let entries = files::list(&directory)?.into_iter().filter_map(|file| files::read_json::<Entry>(&file).ok());
+            let entries =
+                files::list(&directory)?.into_iter().filter_map(|file| files::read_json::<TrustRecord>(&file).ok());
             all.extend(entries.map(|entry| (entry.workspace.into(), entry.text)));
         }
         Ok(all)
@@ -137,7 +155,7 @@ impl Records {
     pub fn latest(&self) -> Option<String> {
         let mut records = files::entries(&self.directory);
         records.sort_by_cached_key(|file| file.metadata().and_then(|metadata| metadata.modified()).ok());
-        records.iter().rev().find_map(|file| files::read_json::<Entry>(file).ok()).map(|entry| entry.text)
+        records.iter().rev().find_map(|file| files::read_json::<TrustRecord>(file).ok()).map(|entry| entry.text)
     }
 
     fn file(&self, hash: &str) -> PathBuf {

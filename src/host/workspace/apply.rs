@@ -10,7 +10,7 @@ use crate::common::model::dev_container::DevContainer;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::{self, ContainerSpec, FileId, Purpose, Record};
 use crate::common::model::remote::Layout;
-use crate::common::model::report::{self, Failure};
+use crate::common::model::report;
 use crate::common::proto::RUNTIME;
 use crate::host::config::TrustedWorkspace;
 use crate::host::state::workspace_dir::Once;
@@ -184,7 +184,6 @@ impl Progress<'_> {
                 Some(last) => last.inherited_volumes.clone(),
                 None => workspace.dir.inherited_volumes()?,
             },
-            is_protected: true,
             // The container's own files would be in that mount, and the engine would multiply it at each `docker cp`.
             unshared: [PathBuf::from("/var/tmp")].into_iter().filter(|it| image.engine_data.starts_with(it)).collect(),
             snapshot_of,
@@ -260,15 +259,6 @@ impl Progress<'_> {
         let container =
             container.filter(|container| container.state == State::Running).ok_or(TargetError::StoppedAtOnce)?;
         let id = container.id.clone();
-        let withheld = self.workspace.withheld(&container.metadata, self.invocation);
-        if !withheld.is_empty() {
-            let message = format!("of devcontainer.json, an older trust record does not cover {}", withheld.join(", "));
-            Failure::new(message).hint("commands go on without; `dual trust` shows and applies the rest").print();
-        }
-        if self.workspace.settings.withholds_pod {
-            let message = "an older trust record does not cover [kubernetes]";
-            Failure::new(message).hint("commands go on running here; `dual trust` shows and applies it").print();
-        }
         let mut record = match self.target.place_supervisor(container) {
             Ok(record) => record,
             // For a moment after a container has died, the engine still says that it runs.
@@ -331,7 +321,7 @@ impl NewContainer {
     }
 
     fn turn_to_sync(&mut self, invocation: &Invocation) -> super::Result<()> {
-        if !self.workspace.is_bare && !engine::is_chosen(&self.workspace.home, &self.workspace.root, invocation)? {
+        if !self.workspace.is_bare && !engine::is_chosen(&self.workspace.home, &self.workspace.identity, invocation)? {
             return Err(WorkspaceError::EngineNotChosen(engine::selected(invocation)?.address));
         }
         (self.spec.synced, self.spec.is_local) = (Some(Layout::default()), false);

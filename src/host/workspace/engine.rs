@@ -1,23 +1,27 @@
 //! Which engine a workspace is on. It is the one that was selected at `dual init` or `dual trust`, and it stays so
 //! under another `DOCKER_HOST` or context, as in a deployment script.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::{Result, WorkspaceError};
 use crate::common::model::invocation::{ENGINE_VARIABLES, Invocation};
 use crate::host::state::Home;
-use crate::host::state::engines::{self, OwnEngine};
 use crate::host::state::git::Repository;
-use crate::host::state::workspace_dir::WorkspaceDir;
+use crate::host::state::identity::{Identity, OwnEngine};
 use crate::host::target::docker::Engine;
 
 /// The same call, aimed at the workspace's engine. It fails if that engine is elsewhere and the caller has not
 /// selected it, because only the caller's environment has the login for it.
 pub fn select(home: &Home, root: &Path, invocation: &Invocation) -> Result<Invocation> {
+    select_for(home, &Identity::of(home, root)?, invocation)
+}
+
+/// As `select`, for a caller that has the workspace's identity.
+pub fn select_for(home: &Home, identity: &Identity, invocation: &Invocation) -> Result<Invocation> {
     let mut aimed = Invocation { engine: None, ..invocation.clone() };
-    let own = match engines::of(home, root)? {
-        Some(own) => Some(own),
-        None => inherit(home, root, &aimed)?,
+    let own = match &identity.engine {
+        Some(own) => Some(own.clone()),
+        None => inherit(home, identity, &aimed)?,
     };
     match own {
         Some(own) if own.is_local => aimed.engine = Some(own.address),
@@ -40,18 +44,18 @@ pub fn describe(engine: &Engine) -> OwnEngine {
 
 /// For a workspace in which `dual trust` has noted no engine: the one that has its container, else that of the same
 /// workspace in another worktree.
-fn inherit(home: &Home, root: &Path, invocation: &Invocation) -> Result<Option<OwnEngine>> {
-    let found = match WorkspaceDir::of(home, root).record() {
+fn inherit(home: &Home, identity: &Identity, invocation: &Invocation) -> Result<Option<OwnEngine>> {
+    let found = match identity.dir(home).record() {
         // A directory with no file has no `dual trust` to move it, and can only have the `host` image.
         Some(record) if record.is_bare => None,
         Some(record)
             if record.spec.pod.is_none()
                 && let Some(found) = with_container(&record.id, invocation) =>
         {
-            engines::remember(home, root, found.clone())?;
+            identity.update(home, |stored| stored.engine = Some(found.clone()))?;
             Some(found)
         }
-        _ => of_another_worktree(home, root, invocation)?,
+        _ => of_another_worktree(home, &identity.root, invocation)?,
     };
     Ok(found)
 }
@@ -59,10 +63,8 @@ fn inherit(home: &Home, root: &Path, invocation: &Invocation) -> Result<Option<O
 fn with_container(id: &str, invocation: &Invocation) -> Option<OwnEngine> {
     let mut by_default = invocation.clone();
     by_default.environment.retain(|(name, _)| ENGINE_VARIABLES.iter().all(|variable| name != variable));
-    let at_socket = |socket: std::path::PathBuf| Invocation {
-        engine: Some(format!("unix://{}", socket.display())),
-        ..invocation.clone()
-    };
+    let at_socket =
+        |socket: PathBuf| Invocation { engine: Some(format!("unix://{}", socket.display())), ..invocation.clone() };
     let mut calls =
         [invocation.clone(), by_default].into_iter().chain(Engine::sockets(invocation).into_iter().map(at_socket));
     // One that does not answer may have it too. Nothing is noted then, so the next command looks again.
@@ -75,15 +77,17 @@ fn with_container(id: &str, invocation: &Invocation) -> Option<OwnEngine> {
 fn of_another_worktree(home: &Home, root: &Path, invocation: &Invocation) -> Result<Option<OwnEngine>> {
     let Some(repository) = Repository::around(root).filter(|found| found.is_member) else { return Ok(None) };
     let within = root.strip_prefix(&repository.top).unwrap_or(root);
-    let mut others: Vec<OwnEngine> = Vec::new();
+    let (callers, mut others) = (selected(invocation).ok(), Vec::new());
     for top in repository.checkouts() {
-        others.extend(engines::of(home, &top.join(within).components().collect::<std::path::PathBuf>())?);
+        match Identity::of(home, &top.components().chain(within.components()).collect::<PathBuf>())?.engine {
+            Some(engine) if Some(&engine) == callers.as_ref() => return Ok(Some(engine)),
+            engine => others.extend(engine),
+        }
     }
-    let callers = selected(invocation).ok();
-    Ok(others.into_iter().max_by_key(|other| (Some(other) == callers.as_ref(), other.is_local)))
+    Ok(others.into_iter().max_by_key(|other| other.is_local))
 }
 
 /// Whether the user has chosen an engine for the workspace, so that its files may go there.
-pub fn is_chosen(home: &Home, root: &Path, invocation: &Invocation) -> Result<bool> {
-    Ok(engines::of(home, root)?.is_some() || of_another_worktree(home, root, invocation)?.is_some())
+pub fn is_chosen(home: &Home, identity: &Identity, invocation: &Invocation) -> Result<bool> {
+    Ok(identity.engine.is_some() || of_another_worktree(home, &identity.root, invocation)?.is_some())
 }

@@ -1,6 +1,6 @@
 //! Compares a container with what its workspace and this caller need.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::plan::{Fit, Observed, SetupState};
 use super::protection::Protected;
@@ -9,7 +9,6 @@ use super::{Result, WorkspaceError, mounts, synced};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::GENERATION;
 use crate::common::model::record::{ContainerSpec, FileId, Kind, Mount, Purpose, Source};
-use crate::common::proto::RUNTIME;
 use crate::host::config::TrustedWorkspace;
 use crate::host::target::{Container, State, Target};
 
@@ -74,6 +73,9 @@ fn fit(spec: &ContainerSpec, workspace: &TrustedWorkspace, invocation: &Invocati
     if spec.kind == Kind::Attached {
         return if is_same { Fit::Current } else { Fit::Outdated };
     }
+    if spec.workspace != workspace.root {
+        return Fit::Outdated;
+    }
     if let Some(layout) = &spec.synced {
         let is_same = is_same && FileId::is_same(spec.workspace_identity, &workspace.root);
         return if is_same && *layout == synced::layout(workspace) { Fit::Current } else { Fit::Outdated };
@@ -81,9 +83,8 @@ fn fit(spec: &ContainerSpec, workspace: &TrustedWorkspace, invocation: &Invocati
     // The others matter only to a caller that expects them.
     let is_stale = |mount: &&Mount| mount.purpose == Purpose::Required && !mount.is_current();
     if spec.mounts.iter().any(|mount| is_stale(&mount)) {
-        // With its workspace or its socket's directory gone, it is of no use to what runs in it either.
-        let needed = [&workspace.root, &Path::new(RUNTIME).join("run")];
-        let is_usable = needed.iter().all(|path| spec.mount_at(path).is_none_or(Mount::is_current));
+        // With the workspace's directory gone, the container is of no use to what runs in it either.
+        let is_usable = spec.mount_at(&workspace.root).is_none_or(Mount::is_current);
         return if is_usable { Fit::Outdated } else { Fit::Discarded };
     }
     if !is_same {
@@ -125,7 +126,11 @@ fn can_start(spec: &ContainerSpec, workspace: &TrustedWorkspace) -> Fit {
 /// For the message that refuses a command.
 pub fn why_outdated(spec: &ContainerSpec, workspace: &TrustedWorkspace) -> String {
     match spec.mounts.iter().find(|mount| mount.purpose == Purpose::Required && !mount.is_current()) {
-        Some(mount) => format!("{} was deleted or replaced on the host", mount.target.display()),
+        _ if spec.workspace != workspace.root => format!("the workspace was moved from {}", spec.workspace.display()),
+        Some(mount) => {
+            let path = if let Source::Host(source) = &mount.source { source } else { &mount.target };
+            format!("{} was deleted or replaced on the host", path.display())
+        }
         None if spec.fingerprint != workspace.fingerprint => {
             "the workspace's settings or its image's files have changed".into()
         }
@@ -135,8 +140,8 @@ pub fn why_outdated(spec: &ContainerSpec, workspace: &TrustedWorkspace) -> Strin
 
 /// A container that only lacks mounts goes on taking commands, unless those mounts were to protect something.
 pub fn refuse_exposure(spec: &ContainerSpec, workspace: &TrustedWorkspace) -> Result<()> {
-    // An upgrade ends nothing that runs, so what an earlier release did not protect stays as it was.
-    let own_files = if spec.is_protected { Protected::of(&workspace.home).lacking(spec) } else { None };
+    let own_files = Protected::of(&workspace.home).lacking(spec);
+    // An upgrade ends nothing that runs, so the worktrees that an earlier release did not protect stay as they were.
     let of_git = if spec.generation == GENERATION { worktrees::endangered(spec, workspace) } else { None };
     match own_files.map(|mount| mount.target).or(of_git) {
         Some(path) => Err(WorkspaceError::TooMuchAccess(path.display().to_string())),

@@ -9,7 +9,7 @@ use crate::common::model::record::{self, ContainerSpec, Record, TransportChoice}
 use crate::common::model::settings::Settings;
 use crate::host::config::Workspace;
 use crate::host::state::Home;
-use crate::host::state::engines::{self, OwnEngine};
+use crate::host::state::identity::{Identity, OwnEngine};
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::target::account::Account;
 use crate::host::target::{Container, Image, State, TargetError};
@@ -187,7 +187,10 @@ impl World {
         read().trust(Default::default()).unwrap();
         let workspace = read().trusted(&self.home).unwrap();
         let engine = OwnEngine { address: "unix:///none".into(), is_local: true };
-        engines::remember(&self.home, &self.root, engine).unwrap();
+        Identity::of(&self.home, &self.root)
+            .unwrap()
+            .update(&self.home, |stored| stored.engine = Some(engine))
+            .unwrap();
         let _lock = workspace.dir.lock(Default::default()).unwrap();
         let outcome = ensure(&self.fake, &workspace, &self.invocation, false, &(&self.fake, &workspace));
         self.fake.calls.take().join(" ") + &outcome.err().map(|error| format!(": {error}")).unwrap_or_default()

@@ -76,7 +76,7 @@ def stashed_file_keeps_rules_until_down(lab: Lab) -> None:
     workspace_with_rules(lab)
     lab.ok("git init -q; git commit -q --allow-empty -m x; mkdir sub; touch sub/x; git add sub; git commit -qm y; git stash -qu")
     for cwd in (lab.ws, lab.ws / "sub"):
-        expect_refused(lab, "tool", "dual trust", "dual down", cwd=cwd)
+        expect_refused(lab, "tool", "not found", cwd=cwd, code=127)
         expect_refused(lab, "deploy", "dual down", cwd=cwd, code=126)
     lab.ok("git stash pop -q")
     lab.see_routed()
@@ -85,12 +85,11 @@ def stashed_file_keeps_rules_until_down(lab: Lab) -> None:
 
 
 @case()
-def lost_file_with_no_container_warns_and_blocks(lab: Lab) -> None:
+def lost_file_with_no_container_routes_and_blocks(lab: Lab) -> None:
     lab.stand_in("deploy")
     lab.configure(BLOCKS_DEPLOY)
     expect_refused(lab, "rm .dual.toml; deploy", code=126)
-    seen = lab.sh('node -e "$WHERE"')
-    expect(seen.on_host and "dual down" in seen.err, "there was no warning", seen)
+    lab.see_routed()
 
 
 @case()
@@ -129,8 +128,8 @@ def lost_nested_file_keeps_its_own_rules(lab: Lab) -> None:
     lab.configure()
     lab.ws = lab.ws / "inner"
     workspace_with_rules(lab)
-    expect_refused(lab, "rm .dual.toml; node -v", "inner/.dual.toml is gone")
-    expect_refused(lab, "deploy", code=126)
+    expect_refused(lab, "rm .dual.toml; deploy", "inner/.dual.toml is gone", code=126)
+    lab.see_routed()
 
 
 @case()

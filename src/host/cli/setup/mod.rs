@@ -15,7 +15,7 @@ use super::{Shell, manual, trust};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Context, Failure, Result};
 use crate::host::config::files::Texts;
-use crate::host::config::{Config, upgrade};
+use crate::host::config::{Config, migrate};
 use crate::host::state::programs;
 use crate::host::state::trust::Records;
 use crate::host::state::{Home, files, links, shims, user_home};
@@ -36,12 +36,11 @@ pub fn install(invocation: &Invocation, modifies_path: bool) -> Result<()> {
     let is_first = files::is_absent(&home.snippet("sh"));
     install_binaries(&home)?;
     write_snippet(&home, Shell::Fish, "fish")?;
-    // `man` finds pages in a `share/man` next to each directory on PATH.
     for (name, page) in manual::pages()? {
-        files::write(&home.root.join("share/man/man1").join(name), &page, 0o644)?;
+        files::write(&home.manual_pages().join(name), &page, 0o644)?;
     }
     links::renew(&home)?;
-    upgrade::run(&home, invocation)?;
+    migrate::run(&home, invocation)?;
     policy_shims::link(&Config::without_workspace(home.clone()), invocation)?;
     // Skip this on an upgrade, because a missing shim then means that the user removed it.
     if is_first {

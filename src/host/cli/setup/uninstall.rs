@@ -1,14 +1,16 @@
 //! `dual setup --uninstall`.
 
+use std::path::PathBuf;
+
 use super::{Edit, rc_files, report_edits};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::logs;
 use crate::common::model::report::{self, Failure, Result};
 use crate::host::cli::{lifecycle, manual};
 use crate::host::hook::agents::settings;
-use crate::host::state::last_trusted::LastTrusted;
+use crate::host::state::identity::Identity;
 use crate::host::state::workspace_dir::WorkspaceDir;
-use crate::host::state::{Home, files, links, shims};
+use crate::host::state::{Home, files, shims};
 use crate::host::target::bundle;
 
 pub fn uninstall(invocation: &Invocation, modifies_path: bool) -> Result<()> {
@@ -42,20 +44,27 @@ pub fn uninstall(invocation: &Invocation, modifies_path: bool) -> Result<()> {
     shims::list(&home).iter().try_for_each(|name| files::remove(&home.bin().join(name)))?;
     dirs.iter().try_for_each(WorkspaceDir::forget_setup)?;
     // DUAL_HOME may be a directory that holds other things, so only what is known to be ours goes.
-    let pages = manual::pages()?.into_iter().map(|(name, _)| home.root.join("share/man/man1").join(name));
-    let own = [home.binary(), home.bin().join(shims::STAGED), home.snippet("fish"), home.root.join("audit.lock")];
+    let pages = manual::pages()?.into_iter().map(|(name, _)| home.manual_pages().join(name));
+    let own = [home.binary(), home.bin().join(shims::STAGED), home.snippet("fish"), home.audit_lock()];
     own.into_iter()
         .chain(pages)
-        .chain([links::file(&home), shims::list_file(&home), home.sockets(), home.terminals()])
+        .chain([home.links(), home.shim_list(), home.migrated(), home.sockets(), home.terminals()])
         // After the sockets, without which the router writes nothing.
-        .chain(["run/ports.json", "run/focus.json", "run/name-locks"].map(|file| home.root.join(file)))
+        .chain([home.router_ports(), home.focus(), home.name_locks()])
         .chain([home.write_probe(), home.router_log(), logs::older_file(&home.router_log())])
         .chain(bundle::installed(&home))
         .chain(dirs.into_iter().map(|dir| dir.directory))
         .try_for_each(|path| files::remove(&path))?;
-    LastTrusted::roots(&home)?.iter().try_for_each(|root| LastTrusted::of(&home, root).remove())?;
-    for directory in ["workspaces", "bin", "libexec", "run", "share/man/man1", "share/man", "share", ""] {
-        let _ = std::fs::remove_dir(home.root.join(directory));
+    // Each workspace's file stays, because it says whose the volumes and the private homes are.
+    for identity in Identity::all(&home)? {
+        identity.update(&home, |stored| stored.last_trusted = None)?;
+    }
+    let pages = home.manual_pages();
+    let directories = [home.workspaces(), home.checkouts(), home.bin(), home.libexec(), home.run()];
+    let parents = pages.ancestors().take_while(|directory| directory.starts_with(&home.root));
+    for directory in directories.iter().map(PathBuf::as_path).chain(parents) {
+        // This fails, as it should, on a directory that still holds something.
+        let _ = std::fs::remove_dir(directory);
     }
     report::note(match home.root.exists() {
         true => format!("uninstalled; your config, trust records and audit log are kept in {}", home.root.display()),

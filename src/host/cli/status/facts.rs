@@ -5,21 +5,22 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use crate::common::model::invocation::Invocation;
+use crate::common::model::logs::OrLog;
 use crate::common::model::record::{Record, TransportChoice};
 use crate::common::model::remote::Pod;
 use crate::common::model::report::Result;
 use crate::common::model::settings::{Settings, Source};
+use crate::host::cli::workspaces::{Known, Survey, Surveyed};
 use crate::host::config::Workspace;
 use crate::host::config::files::Files;
-use crate::host::docker::stack::{self, Stack};
+use crate::host::docker::stack;
 use crate::host::run::transport::Transport;
 use crate::host::run::{publisher, router};
-use crate::host::state::last_trusted::LastTrusted;
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{Home, names, pods};
 use crate::host::target::bundle::Bundle;
+use crate::host::target::docker;
 use crate::host::target::docker::inventory::Summary;
-use crate::host::target::docker::{self, Engine};
 use crate::host::target::kube;
 use crate::host::workspace::engine;
 
@@ -49,7 +50,7 @@ pub struct Status {
     pub problem: Option<Problem>,
 }
 
-/// Why nothing is routed there.
+/// What the user should know of a workspace that is not in order.
 #[derive(Clone, Copy)]
 pub enum Problem {
     DirectoryGone,
@@ -77,13 +78,14 @@ pub struct Port {
 }
 
 impl Seen {
-    fn in_engine(dir: &WorkspaceDir, home: &Home, settings: &Settings, invocation: &Invocation) -> Result<Self> {
-        let engine = Engine::find(invocation)?;
+    fn in_engine(known: &Known, home: &Home, settings: &Settings, surveyed: &Surveyed) -> Result<Self> {
+        let (dir, Surveyed { engine, listing }) = (&known.dir, surveyed);
         let (name, attached) = match &settings.source {
             Source::Attached(name) => (name.clone(), true),
             _ => (dir.id.clone(), false),
         };
-        let container = engine.container(&name)?;
+        let container =
+            if attached || listing.has_container_of(&known.identity) { engine.container(&name)? } else { None };
         let running = container.as_ref().filter(|container| container.state == "running");
         let has_own_process = dir.record().is_some_and(|record| record.spec.has_own_process());
         let transport = match dir.record().filter(|record| running.is_some_and(|container| container.id == record.id)) {
@@ -91,7 +93,7 @@ impl Seen {
             None => {
                 let facts = engine.facts()?;
                 let bundle = Bundle::for_engine(home, &facts.architecture);
-                docker::supervisor::best_transport(&engine, facts.is_local, attached, &bundle)
+                docker::supervisor::best_transport(engine, facts.is_local, attached, &bundle)
             }
         };
         // It may stop between the two questions.
@@ -116,39 +118,47 @@ impl Seen {
 
 impl Status {
     pub fn of(root: &Path, home: &Home, invocation: &Invocation) -> Result<Self> {
-        let dir = WorkspaceDir::of(home, root);
-        let has_file = Files::at(root).exist();
-        let workspace = has_file.then(|| Workspace::read(home, root.into(), invocation));
+        Self::of_known(&Known::at(home, root)?, home, &mut Survey::default(), invocation)
+    }
+
+    pub fn of_known(known: &Known, home: &Home, survey: &mut Survey, invocation: &Invocation) -> Result<Self> {
+        let (dir, root) = (&known.dir, &known.identity.root);
+        let workspace = read_workspace(known, home, invocation);
         let settings = workspace.as_ref().map(|workspace| workspace.settings().clone()).unwrap_or_default();
         // Only a trusted file may choose a cluster to ask, as that may run a login's helper.
         let table = settings.kubernetes.as_ref().filter(|_| workspace.as_ref().is_some_and(|it| it.is_trusted));
-        let made_pod = pods::of(home, root)?;
+        let made_pod = pods::of(home, dir)?;
         let is_in_cluster = made_pod.is_some() || table.is_some();
-        let invocation = &if is_in_cluster { invocation.clone() } else { engine::select(home, root, invocation)? };
+        let invocation =
+            &if is_in_cluster { invocation.clone() } else { engine::select_for(home, &known.identity, invocation)? };
         let Seen { name, container, transport, commands, pod } = match (made_pod, table) {
-            (Some(pod), _) => Seen::in_cluster(&dir, pod, invocation)?,
-            (None, Some(table)) => Seen::in_cluster(&dir, kube::locate(home, root, table, invocation)?, invocation)?,
-            (None, None) => Seen::in_engine(&dir, home, &settings, invocation)?,
+            (Some(pod), _) => Seen::in_cluster(dir, pod, invocation)?,
+            (None, Some(table)) => Seen::in_cluster(dir, kube::locate(home, root, table, invocation)?, invocation)?,
+            (None, None) => Seen::in_engine(known, home, &settings, &*survey.of(invocation)?)?,
         };
-        let containers = match Stack::of(home, root, invocation).and_then(|stack| stack.containers()) {
+        let containers = match stack_of(known, home, survey, invocation) {
             Err(_) if pod.is_some() => Vec::new(),
             containers => containers?,
         };
         let is_current = |record: &Record| container.as_ref().is_some_and(|container| container.id == record.id);
         let synced = pod.is_some() || dir.record().filter(is_current).is_some_and(|it| it.spec.synced.is_some());
         let forced = Transport::forced(invocation)?;
-        let trusted = workspace.is_none_or(|workspace| workspace.is_trusted && workspace.trusted(home).is_ok());
+        let trusted =
+            workspace.as_ref().is_none_or(|workspace| workspace.is_trusted && workspace.trusted(home).is_ok());
         // Only a trusted file may take a name.
-        let claimed =
-            (trusted && has_file).then(|| names::claim(home, root, settings.localhost.name.as_deref()).ok()).flatten();
-        let own_name = claimed.map_or_else(|| names::known(home, root), Ok)?;
-        publisher::revive(home, root, invocation);
-        let ports = router::ports(home, &dir, &settings, &own_name);
-        let problem = match has_file {
-            _ if !root.exists() => Some(Problem::DirectoryGone),
-            false if LastTrusted::of(home, root).exists() => Some(Problem::FileGone),
-            false => Some(Problem::NoFile),
-            true => (!trusted).then_some(Problem::Untrusted),
+        if trusted && workspace.is_some() {
+            names::claim(home, root, settings.localhost.name.as_deref()).or_log("give the workspace its name");
+        }
+        let own_name = names::known_among(&names::all(home)?, &known.identity);
+        if !known.is_gone() {
+            publisher::revive(home, root, invocation);
+        }
+        let ports = router::ports(home, dir, &settings, &own_name);
+        let problem = match &workspace {
+            _ if known.is_gone() => Some(Problem::DirectoryGone),
+            None => Some(Problem::NoFile),
+            Some(_) if !trusted => Some(Problem::Untrusted),
+            Some(workspace) => workspace.lost_file().map(|_| Problem::FileGone),
         };
         Ok(Self {
             problem,
@@ -184,4 +194,17 @@ impl Status {
             id: container.map(|container| container.id),
         })
     }
+}
+
+/// `None` if the workspace is gone, or the directory has neither a file nor a last trusted version.
+fn read_workspace(known: &Known, home: &Home, invocation: &Invocation) -> Option<Workspace> {
+    if known.is_gone() {
+        return None;
+    }
+    let workspace = Workspace::read(home, known.identity.root.clone(), invocation);
+    (workspace.lost_file().is_some() || Files::at(&workspace.root).exist()).then_some(workspace)
+}
+
+fn stack_of(known: &Known, home: &Home, survey: &mut Survey, invocation: &Invocation) -> Result<Vec<stack::Container>> {
+    Ok(known.stack(home, invocation)?.among(&survey.of(invocation)?.listing)?)
 }

@@ -3,69 +3,75 @@
 mod facts;
 mod text;
 
-use std::collections::BTreeSet;
-use std::path::PathBuf;
-
 use serde::Serialize;
 
 pub use facts::{Port, Status};
 
 use self::facts::Problem;
-use super::workspaces;
+use super::workspaces::{self, Known, Survey};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Context, Failure, Result};
 use crate::host::config::Config;
-use crate::host::state::{Home, files, user_home};
+use crate::host::run::publisher;
+use crate::host::state::{Home, user_home};
 
 pub fn here(invocation: &Invocation, json: bool) -> Result<()> {
     let config = Config::load(invocation)?;
-    let (home, root) = (&config.home, config.root(invocation)?);
-    let status = Status::of(&root, home, invocation)?;
+    let (home, survey) = (&config.home, &mut Survey::default());
+    let own = Known::at(home, &config.root(invocation)?)?;
+    let status = Status::of_known(&own, home, survey, invocation)?;
     if json {
         return print_json(&status);
     }
     report::answer(text::details(&status))?;
-    let (heading, mut roots) = match status.problem {
+    let (heading, mut others) = match status.problem {
         // Whoever asks outside a workspace wants to know what runs.
-        Some(Problem::NoFile) => ("Workspaces", workspaces::in_use(home, invocation)?),
-        _ => ("Other worktrees", workspaces::in_other_worktrees(home, &root)),
+        Some(Problem::NoFile) => ("Workspaces", survey.in_use(home, invocation)?),
+        _ => ("Other worktrees", workspaces::in_other_worktrees(home, &own)?),
     };
-    roots.remove(&root);
-    let known = workspaces::recorded(home).chain(workspaces::with_published_ports(home)?);
-    let gone: BTreeSet<PathBuf> = known.filter(|other| !roots.contains(other) && files::is_absent(other)).collect();
-    let others = those_in_reach(roots, home, invocation);
-    if !others.is_empty() {
-        report::answer(format!("\n{heading}:\n{}", text::table(&others, user_home().ok().as_deref())))?;
+    others.retain(|other| other.dir.id != own.dir.id);
+    let statuses = those_in_reach(&others, home, survey, invocation);
+    if !statuses.is_empty() {
+        report::answer(format!("\n{heading}:\n{}", text::table(&statuses, user_home().ok().as_deref())))?;
     }
     // `git worktree remove` ends neither a worktree's servers nor its database.
-    for root in gone {
-        report::note(format!("{} is gone, but its containers are not; `dual prune` ends them", root.display()));
+    for gone in workspaces::all(home)?.into_iter().filter(Known::is_gone) {
+        let has_containers = gone.dir.record().is_some() || publisher::marker(&gone.dir).exists();
+        if has_containers && others.iter().all(|listed| listed.dir.id != gone.dir.id) {
+            let root = gone.identity.root.display();
+            report::note(format!("{root} is gone, but its containers are not; `dual prune` ends them"));
+        }
     }
     Ok(())
 }
 
 pub fn all(invocation: &Invocation, json: bool) -> Result<()> {
-    let home = Home::locate(invocation)?;
-    let roots = workspaces::in_use(&home, invocation)?;
+    let (home, survey) = (&Config::load(invocation)?.home, &mut Survey::default());
+    let in_use = survey.in_use(home, invocation)?;
     if json {
-        // A script would not notice one that is left out.
-        return print_json(&roots.iter().map(|root| Status::of(root, &home, invocation)).collect::<Result<Vec<_>>>()?);
+        // A script would not notice a workspace that is left out, so here any failure is the command's.
+        let statuses = in_use.iter().map(|known| Status::of_known(known, home, survey, invocation));
+        return print_json(&statuses.collect::<Result<Vec<Status>>>()?);
     }
-    if roots.is_empty() {
+    if in_use.is_empty() {
         return report::answer("no workspace has a container");
     }
-    report::answer(text::table(&those_in_reach(roots, &home, invocation), user_home().ok().as_deref()))
+    report::answer(text::table(&those_in_reach(&in_use, home, survey, invocation), user_home().ok().as_deref()))
 }
 
-/// Another worktree may be in a cluster that does not answer, which is no failure of this one's.
-fn those_in_reach(roots: BTreeSet<PathBuf>, home: &Home, invocation: &Invocation) -> Vec<Status> {
-    let status = |root: &PathBuf| {
-        let warn = |failure: Failure| {
-            report::warn(Failure { message: format!("{} is left out: {failure}", root.display()), ..failure });
-        };
-        Status::of(root, home, invocation).map_err(warn).ok()
-    };
-    roots.iter().filter_map(status).collect()
+/// Another worktree may be in a cluster that does not answer, and that is no failure of this command.
+fn those_in_reach(all: &[Known], home: &Home, survey: &mut Survey, invocation: &Invocation) -> Vec<Status> {
+    let mut statuses: Vec<Status> = Vec::new();
+    for known in all {
+        match Status::of_known(known, home, survey, invocation) {
+            Ok(status) => statuses.push(status),
+            Err(failure) => {
+                let message = format!("{} is left out: {failure}", known.identity.root.display());
+                report::warn(Failure { message, ..failure });
+            }
+        }
+    }
+    statuses
 }
 
 fn print_json(value: &impl Serialize) -> Result<()> {

@@ -97,7 +97,7 @@ fn command(line: &str) -> String {
 fn describe(problem: Problem) -> &'static str {
     match problem {
         Problem::DirectoryGone => "gone; `dual prune` removes its container",
-        Problem::FileGone => "its .dual.toml is gone; bring that back, or end it with `dual down`",
+        Problem::FileGone => "its .dual.toml is gone, so it goes on with the last trusted version until `dual down`",
         Problem::NoFile => "no .dual.toml, so commands pass through; `dual init` writes one",
         Problem::Untrusted => "not trusted; see `dual trust`",
     }

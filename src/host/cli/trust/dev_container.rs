@@ -12,7 +12,7 @@ use crate::host::target::docker::Engine;
 /// Trusts and shows the metadata of the image as it is now, where that is there.
 pub fn image_metadata(workspace: &Workspace, home: &Home, invocation: &Invocation) -> Result<(Vec<Row>, Vec<String>)> {
     let Some(dev) = &workspace.settings().dev_container else { return Ok(Default::default()) };
-    workspace.trust_next_image(home)?;
+    workspace.trust_next_image()?;
     let label = match &workspace.settings().source {
         Source::Image(image) if dev.features.is_empty() => {
             Engine::find(invocation).ok().and_then(|engine| engine.image_metadata(image))

@@ -5,8 +5,9 @@ use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Failure, Result};
 use crate::host::config::Workspace;
 use crate::host::run::broker;
+use crate::host::state::identity::Identity;
 use crate::host::state::workspace_dir::WorkspaceDir;
-use crate::host::state::{Home, engines, files};
+use crate::host::state::{Home, files};
 use crate::host::target::docker::{Engine, supervisor};
 use crate::host::workspace;
 
@@ -17,11 +18,10 @@ pub fn choose(trusted: &Workspace, home: &Home, invocation: &Invocation) -> Resu
         return Ok(None);
     }
     let Some(engine) = Engine::find(invocation).ok().filter(Engine::may_be_there) else { return Ok(None) };
-    let (root, chosen) = (&trusted.root, workspace::engine::describe(&engine));
-    // A damaged file is replaced, as a damaged trust record is.
-    if engines::of(home, root).ok().flatten().as_ref() != Some(&chosen) {
-        leave_old_container(&WorkspaceDir::of(home, root), &engine)?;
-        engines::remember(home, root, chosen.clone())?;
+    let (identity, chosen) = (Identity::of(home, &trusted.root)?, workspace::engine::describe(&engine));
+    if identity.engine.as_ref() != Some(&chosen) {
+        leave_old_container(&identity.dir(home), &engine)?;
+        identity.update(home, |stored| stored.engine = Some(chosen.clone()))?;
     }
     let files =
         if chosen.is_local { "gets a copy of the files if it cannot see them" } else { "gets a copy of the files" };

@@ -37,7 +37,7 @@ pub fn run(invocation: &Invocation, revokes: bool) -> Result<()> {
 }
 
 pub fn accept(workspace: &Workspace, home: &Home, invocation: &Invocation) -> Result<()> {
-    let workspace = &workspace.whole(home, invocation);
+    let workspace = &workspace.as_written(invocation);
     let git = if !workspace.settings().has_credentials() {
         GitCredentials::default()
     } else {

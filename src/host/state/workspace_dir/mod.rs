@@ -1,7 +1,5 @@
 //! One workspace's directory under `$DUAL_HOME/run`: its record, locks, socket and ports.
 
-#[allow(dead_code)]
-mod forwarder;
 mod marks;
 
 use std::collections::BTreeMap;
@@ -12,11 +10,13 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub use self::marks::Once;
 use super::lock::{BRIEF_WAIT, Lock, Mode};
-use super::{Home, Result, StateError, Stored, digest, files, sha256};
+use super::store::Store;
+use super::{Home, Result, StateError, Stored, files, sha256};
 use crate::common::model::record::{self, Record};
 use crate::common::model::report;
 
@@ -25,39 +25,31 @@ pub const LOCK_TIMEOUT: Duration = Duration::from_secs(3600);
 /// When a caller with no terminal is told what it waits for.
 const QUIET_WAIT: Duration = Duration::from_secs(30);
 
+const INHERITED_VOLUMES: Stored =
+    Stored { says: "which volumes a removed container had", without_it: "the next container then gets empty volumes" };
+
 #[derive(Debug, Clone)]
 pub struct WorkspaceDir {
     /// Also the name of the workspace's container, when dual makes it.
     pub id: String,
     pub directory: PathBuf,
-    /// Outside the directory, which is only a cache: `setup` must not run twice.
-    setup_file: PathBuf,
-    /// Apart too, as a socket's path must be short.
-    sockets: PathBuf,
+    home: Home,
+    /// The workspace's first directory and its directory now, if they differ.
+    moved: Option<(PathBuf, PathBuf)>,
 }
 
 impl WorkspaceDir {
-    pub fn of(home: &Home, workspace: &Path) -> Self {
-        let user = rustix::process::geteuid().as_raw().to_le_bytes();
-        let hash = digest(&[&user, home.root.as_os_str().as_bytes(), workspace.as_os_str().as_bytes()]);
-        // It goes into container, image and volume names, which allow little.
-        let name = workspace.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
-        let words = name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).take(4);
-        let words: String = words.map(|word| format!("{word:.16}-")).collect();
-        Self::named(home, &format!("dual-{words}{hash:.12}"))
-    }
-
     pub fn named(home: &Home, id: &str) -> Self {
-        Self {
-            id: id.into(),
-            directory: home.root.join("run").join(id),
-            setup_file: home.last_trusted().join(format!("{id}.setup")),
-            sockets: home.sockets(),
-        }
+        Self { id: id.into(), directory: home.run().join(id), home: home.clone(), moved: None }
     }
 
+    pub(super) fn moved(self, first_root: &Path, root: &Path) -> Self {
+        Self { moved: (first_root != root).then(|| (first_root.into(), root.into())), ..self }
+    }
+
+    /// The directories that are there. To list workspaces, use `Identity::all`.
     pub fn all(home: &Home) -> Vec<Self> {
-        let directories = files::entries(&home.root.join("run"));
+        let directories = files::entries(&home.run());
         let ids = directories.iter().filter_map(|directory| directory.file_name()?.to_str());
         ids.filter(|id| id.starts_with("dual-")).map(|id| Self::named(home, id)).collect()
     }
@@ -91,7 +83,7 @@ impl WorkspaceDir {
         files::remove(&self.directory.join("record.json"))
     }
 
-    /// What the host and that container last had in common. Only the latest few are kept.
+    /// The file that says what the host and that container last had in common. Only the latest few such files are kept.
     pub fn sync_journal(&self, container: &str) -> PathBuf {
         let own = self.directory.join(format!("{:.16}.journal", sha256(container)));
         let mut others = files::entries(&self.directory);
@@ -101,27 +93,35 @@ impl WorkspaceDir {
         own
     }
 
+    /// The name of the volume that is mounted at `target`. It stays the same when the workspace is moved.
     pub fn volume_name(&self, target: &Path) -> String {
+        let mut target: PathBuf = target.into();
+        if let Some((first_root, root)) = &self.moved
+            && let Ok(within) = target.strip_prefix(root)
+        {
+            target = first_root.components().chain(within.components()).collect();
+        }
         format!("{}-{:.8}", self.id, sha256(target.as_os_str().as_bytes()))
     }
 
     /// The volumes that the engine named itself, by where they are mounted. Only their container knew them as this
-    /// workspace's, so they are noted when it is removed.
+    /// workspace's, so they are noted when that container is removed.
     pub fn inherited_volumes(&self) -> Result<BTreeMap<PathBuf, String>> {
-        let what = Stored {
-            says: "which volumes a removed container had",
-            without_it: "the next one then gets empty volumes",
-        };
-        Ok(files::read_stored(&self.setup_file.with_extension("volumes"), what)?.unwrap_or_default())
+        Ok(self.stored("volumes", INHERITED_VOLUMES).read()?.unwrap_or_default())
+    }
+
+    pub fn keep_inherited_volumes(&self, volumes: &BTreeMap<PathBuf, String>) -> Result<()> {
+        if volumes.is_empty() { Ok(()) } else { self.stored("volumes", INHERITED_VOLUMES).write(volumes) }
     }
 
     /// What the other services of a dev container were made from.
     pub fn services_file(&self) -> PathBuf {
-        self.setup_file.with_extension("services")
+        self.home.workspace_file(&self.id, "services")
     }
 
-    pub fn keep_inherited_volumes(&self, volumes: &BTreeMap<PathBuf, String>) -> Result<()> {
-        if volumes.is_empty() { Ok(()) } else { files::write_json(&self.setup_file.with_extension("volumes"), volumes) }
+    /// A file of this workspace's that must outlast its directory, which is only a cache.
+    fn stored<T: Serialize + DeserializeOwned>(&self, extension: &str, what: Stored) -> Store<T> {
+        Store::new(self.home.workspace_file(&self.id, extension), what)
     }
 
     /// Held while the container is made, started, set up or removed. Also says whether it had to wait.
@@ -149,7 +149,7 @@ impl WorkspaceDir {
         Lock::on_file(&self.directory.join("busy"))?.take(Mode::Shared, BRIEF_WAIT)
     }
 
-    /// A command that only looks, and then queues at the lock, holds its lease for a moment too.
+    /// Whether a command runs. It waits briefly, because a command on its way to the lock holds a lease for a moment too.
     pub fn is_leased(&self) -> Result<bool> {
         if !self.directory.exists() {
             return Ok(false);
@@ -166,14 +166,15 @@ impl WorkspaceDir {
         )
     }
 
+    /// It is outside the workspace's directory, because a socket's path must be short.
     pub fn broker_socket(&self, build: &str) -> PathBuf {
-        self.sockets.join(format!("{}-{build}.sock", self.hash()))
+        self.home.sockets().join(format!("{}-{build}.sock", self.hash()))
     }
 
-    /// Those of every build.
+    /// The sockets of the workspace's brokers, of every build.
     pub fn broker_sockets(&self) -> impl Iterator<Item = PathBuf> {
         let is_ours = |name: &str| name.starts_with(self.hash()) && name.ends_with(".sock");
-        files::entries(&self.sockets)
+        files::entries(&self.home.sockets())
             .into_iter()
             .filter(move |path| path.file_name().and_then(|name| name.to_str()).is_some_and(is_ours))
     }
@@ -183,7 +184,7 @@ impl WorkspaceDir {
         self.directory.join(format!("broker-{build}.lock"))
     }
 
-    /// It wakes nobody, so a warm command can afford it.
+    /// This only looks at a lock, so a warm command can afford it.
     pub fn has_broker(&self, build: &str) -> bool {
         files::open_regular(&self.broker_lock(build), File::options().read(true))
             .is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))

@@ -25,6 +25,8 @@ use crate::common::model::record::{ContainerSpec, Record, TransportChoice};
 use crate::common::model::remote::{self, Pod};
 use crate::common::model::report;
 use crate::common::model::settings::{Settings, Source};
+use crate::host::state::identity::Identity;
+use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{Home, names, pods};
 
 pub const WHY_STREAM: &str = "the workspace is in a pod";
@@ -45,18 +47,19 @@ pub struct Kubernetes<'a> {
 
 /// Where the workspace's pod would be made. Asks no cluster.
 pub fn locate(home: &Home, root: &Path, settings: &remote::Kubernetes, invocation: &Invocation) -> Result<Pod> {
-    let last = pods::of(home, root)?;
+    let dir = Identity::of(home, root)?.dir(home);
+    let last = pods::of(home, &dir)?;
     let context = settings.context.as_deref().or(last.as_ref().map(|last| last.context.as_str()));
     let last = last.as_ref().filter(|last| Some(last.context.as_str()) == context);
     let namespace = settings.namespace.as_deref().or(last.map(|last| last.namespace.as_str()));
-    Kubectl::locate(pods::name(home, root)?, context, namespace, invocation)
+    Kubectl::locate(pods::name(home, &dir)?, context, namespace, invocation)
 }
 
 /// Deletes the workspace's pod, and returns it if it had one.
-pub fn remove(home: &Home, root: &Path, invocation: &Invocation) -> Result<Option<Pod>> {
-    let Some(pod) = pods::of(home, root)? else { return Ok(None) };
+pub fn remove(home: &Home, dir: &WorkspaceDir, invocation: &Invocation) -> Result<Option<Pod>> {
+    let Some(pod) = pods::of(home, dir)? else { return Ok(None) };
     let was_there = Kubectl::for_pod(&pod, invocation)?.delete()?;
-    pods::forget(home, root)?;
+    pods::forget(home, dir)?;
     Ok(was_there.then_some(pod))
 }
 
@@ -92,13 +95,13 @@ impl<'a> Kubernetes<'a> {
     /// For the pod that the workspace was last given, whatever its settings say now. It is not for making a pod.
     pub fn existing(subject: Subject<'a>) -> Result<Option<Self>> {
         static NO_SETTINGS: LazyLock<remote::Kubernetes> = LazyLock::new(Default::default);
-        Ok(pods::of(subject.home, subject.root)?.map(|wanted| Self { subject, settings: &NO_SETTINGS, wanted }))
+        Ok(pods::of(subject.home, subject.dir)?.map(|wanted| Self { subject, settings: &NO_SETTINGS, wanted }))
     }
 
     /// For the pod that there is, if any.
     fn kubectl(&self) -> Result<Kubectl> {
-        let Subject { home, root, invocation, .. } = self.subject;
-        Kubectl::for_pod(&pods::of(home, root)?.unwrap_or_else(|| self.wanted.clone()), invocation)
+        let Subject { home, dir, invocation, .. } = self.subject;
+        Kubectl::for_pod(&pods::of(home, dir)?.unwrap_or_else(|| self.wanted.clone()), invocation)
     }
 
     fn image(&self) -> &str {
@@ -175,7 +178,7 @@ impl Target for Kubernetes<'_> {
     }
 
     fn create(&self, image: &Image, spec: &ContainerSpec, account: &Account, settings: &Settings) -> Result<String> {
-        let Subject { home, root, invocation, .. } = self.subject;
+        let Subject { home, dir, root, invocation, .. } = self.subject;
         let name = names::claim(home, root, settings.localhost.name.as_deref())?;
         let zone = Path::new("/etc/localtime").read_link().unwrap_or_default();
         let manifest = Manifest {
@@ -198,7 +201,7 @@ impl Target for Kubernetes<'_> {
             time_zone: zone.to_str().and_then(|link| Some(link.rsplit_once("zoneinfo/")?.1)),
         };
         let manifest = manifest.json().map_err(Into::into).map_err(TargetError::io("describe the pod"))?;
-        pods::remember(home, root, &self.wanted)?;
+        pods::remember(home, dir, root, &self.wanted)?;
         match Kubectl::for_pod(&self.wanted, invocation)?.create(&manifest) {
             Ok(pod) => Ok(pod["metadata"]["uid"].as_str().unwrap_or_default().into()),
             Err(TargetError::Kubernetes(KubeError::Failed { cause, .. })) if cause.contains("(AlreadyExists)") => {
@@ -206,7 +209,7 @@ impl Target for Kubernetes<'_> {
             }
             // It may have been made all the same.
             Err(error @ TargetError::Kubernetes(KubeError::NoCluster { .. })) => Err(error),
-            Err(error) => pods::forget(home, root).map_err(Into::into).and(Err(error)),
+            Err(error) => pods::forget(home, dir).map_err(Into::into).and(Err(error)),
         }
     }
 
@@ -233,7 +236,7 @@ impl Target for Kubernetes<'_> {
                 ),
             }
         };
-        let _ = remove(self.subject.home, self.subject.root, self.subject.invocation);
+        let _ = remove(self.subject.home, self.subject.dir, self.subject.invocation);
         Err(hopeless.into())
     }
 
@@ -250,7 +253,7 @@ impl Target for Kubernetes<'_> {
     fn place_supervisor(&self, container: Container) -> Result<Record> {
         let Subject { home, root, dir, .. } = self.subject;
         let (kubectl, user) = (self.kubectl()?, container.user.clone());
-        pods::remember(home, root, &kubectl.pod)?;
+        pods::remember(home, dir, root, &kubectl.pod)?;
         let (supervisor, environment) =
             match dir.record().filter(|last| last.id == container.id && last.build == build_id()) {
                 Some(last) => (last.transport.supervisor().unwrap_or_default().into(), last.environment),

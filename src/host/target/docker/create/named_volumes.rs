@@ -1,15 +1,14 @@
 //! Under `docker = "own"`, each worktree has its own of the volumes that a dev container names.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use crate::common::model::grants::Docker;
 use crate::common::model::record::{ContainerSpec, Source};
 use crate::common::model::report;
 use crate::common::model::settings::Settings;
-use crate::host::state::git::{self, Repository};
-
 use crate::host::state::claims::{self, Claim, Kind};
-use crate::host::state::workspace_dir::WorkspaceDir;
+use crate::host::state::git::{self, Repository};
+use crate::host::state::identity::Identity;
 use crate::host::state::{files, text};
 use crate::host::target::docker::Engine;
 use crate::host::target::docker::labels::WORKSPACE_LABEL;
@@ -60,7 +59,7 @@ pub fn with_own_names(
     settings: &Settings,
     spec: &ContainerSpec,
 ) -> Result<ContainerSpec> {
-    let (volumes, mut spec) = (Volumes { engine, subject }, spec.clone());
+    let (volumes, mut spec) = (Volumes::new(engine, subject)?, spec.clone());
     for name in volumes.names(settings) {
         let source = Source::Volume(name.into());
         let is_read_only = spec.mounts.iter().all(|mount| mount.source != source || mount.read_only);
@@ -75,7 +74,7 @@ pub fn with_own_names(
 /// To be called before a container is removed. If it got a volume under the plain name, and no sibling has that
 /// volume too, the container is the only proof of whose data that is.
 pub fn keep_those_of(engine: &Engine, subject: Subject<'_>, old: &ContainerSpec) -> Result<()> {
-    let volumes = Volumes { engine, subject };
+    let volumes = Volumes::new(engine, subject)?;
     if subject.settings.grants.docker != Docker::Own
         || subject.settings.dev_container.is_none()
         || old.service.is_some()
@@ -101,9 +100,14 @@ pub fn keep_those_of(engine: &Engine, subject: Subject<'_>, old: &ContainerSpec)
 struct Volumes<'a> {
     engine: &'a Engine,
     subject: Subject<'a>,
+    identity: Identity,
 }
 
-impl Volumes<'_> {
+impl<'s> Volumes<'s> {
+    fn new(engine: &'s Engine, subject: Subject<'s>) -> Result<Self> {
+        Ok(Self { engine, subject, identity: Identity::of(subject.home, subject.root)? })
+    }
+
     /// The names that two checkouts could have in common, and may not.
     fn names<'a>(&self, settings: &'a Settings) -> Vec<&'a str> {
         if settings.grants.docker != Docker::Own {
@@ -123,7 +127,7 @@ impl Volumes<'_> {
             return Ok(claim.actual);
         }
         let refusal = |cause: String| TargetError::Refused { action: "give the container its volumes", cause };
-        let suffixed = format!("{name}{}", claims::suffix(self.subject.root));
+        let suffixed = format!("{name}{}", self.identity.suffix());
         let facts = Facts {
             is_main: git::is_in_main_checkout(self.subject.root)
                 .map_err(|failure| refusal(format!("{failure}; {}", failure.hint.as_deref().unwrap_or_default())))?,
@@ -176,28 +180,24 @@ impl Volumes<'_> {
         };
         let main: Option<PathBuf> = Repository::around(root).and_then(in_main);
         main.filter(|main| main != root)
-            .map(|main| WorkspaceDir::of(home, &main))
+            .and_then(|main| Some(Identity::of(home, &main).ok()?.dir(home)))
             .is_some_and(|dir| !files::is_absent(&dir.shared()) && dir.record().is_none())
     }
 
     fn own_claim(&self, name: &str) -> Result<Option<Claim>> {
-        let mut all = claims::all(self.subject.home)?.into_iter();
-        Ok(all.find(|claim| {
-            claim.kind == Kind::Volume
-                && claim.workspace == self.subject.root
-                && (claim.wanted == name || claim.actual == name)
-        }))
+        Ok(claims::own(&claims::cached(self.subject.home)?, &self.identity.label(), Kind::Volume, name).cloned())
     }
 
-    fn is_sibling(&self, root: &Path) -> bool {
-        git::is_sibling(self.subject.root, root)
-    }
-
+    /// A checkout that is gone counts as a sibling, because its data must go to no other.
     fn is_claimed_by_sibling(&self, name: &str) -> Result<bool> {
-        let holds = |claim: &Claim| claim.kind == Kind::Volume && claim.actual == name && !claim.is_external;
-        Ok(claims::all(self.subject.home)?
-            .iter()
-            .any(|claim| holds(claim) && claim.holds() && self.is_sibling(&claim.workspace)))
+        let (home, label) = (self.subject.home, self.identity.label());
+        for claim in claims::of_others(&claims::cached(home)?, &label, Kind::Volume, name) {
+            let root = Identity::with_label(home, &claim.workspace)?.and_then(|other| other.present_root(home));
+            if root.is_none_or(|root| git::is_sibling(self.subject.root, &root)) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// By a container of dual's, an editor's or compose's.
@@ -206,14 +206,14 @@ impl Volumes<'_> {
         let labels =
             [WORKSPACE_LABEL, "dual.owner", "devcontainer.local_folder", "com.docker.compose.project.working_dir"];
         let mut roots = users.iter().filter_map(|user| labels.iter().find_map(|label| user["Labels"][label].as_str()));
-        Ok(roots.any(|root| self.is_sibling(root.as_ref())))
+        Ok(roots.any(|root| git::is_sibling(self.subject.root, root.as_ref())))
     }
 
     fn claim(&self, wanted: &str, actual: &str) -> Result<String> {
-        let workspace: PathBuf = self.subject.root.into();
+        let workspace: PathBuf = self.identity.label();
         let claim =
             Claim { workspace, kind: Kind::Volume, wanted: wanted.into(), actual: actual.into(), is_external: false };
-        claims::update(self.subject.home, |claims| claims.push(claim))?;
+        claims::update(self.subject.home, |claims| claims::put(claims, claim))?;
         Ok(actual.into())
     }
 }

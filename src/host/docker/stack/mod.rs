@@ -1,21 +1,23 @@
 //! A workspace's own containers, for `dual status` and `dual down`.
 
-use std::path::Path;
+mod listing;
 
 use futures_util::future::join_all;
 use serde::Serialize;
 
-use super::owner::{Owner, SERVICE};
+pub use self::listing::Listing;
+use super::owner::{Found, Owner, SERVICE};
 use super::{Result, advice, block_on};
+use crate::common::model::grants::Docker;
 use crate::common::model::invocation::Invocation;
+use crate::common::model::logs::OrLog;
 use crate::common::model::report;
-use crate::host::config::Config;
-use crate::host::run::publisher;
+use crate::host::config::{Config, last_settings};
+use crate::host::daemon::publisher::PublisherClient;
+use crate::host::engine::Client;
 use crate::host::state::Home;
 use crate::host::state::claims::Kind;
-use crate::host::state::files;
-use crate::host::state::workspace_dir::WorkspaceDir;
-use crate::host::target::docker::Api;
+use crate::host::state::identity::Identity;
 
 #[derive(Debug, Serialize)]
 pub struct Container {
@@ -24,37 +26,50 @@ pub struct Container {
     /// The engine's word for it.
     pub state: String,
     pub image: String,
-    /// In compose.
+    /// Its compose service.
     pub service: Option<String>,
+}
+
+impl Container {
+    fn new(found: &Found) -> Self {
+        let text = |value: &serde_json::Value| value.as_str().map(String::from);
+        Self {
+            state: text(&found.details["State"]).unwrap_or_default(),
+            image: text(&found.details["Image"]).unwrap_or_default(),
+            service: text(&found.labels[SERVICE]),
+            name: found.name.clone(),
+            id: found.id.clone(),
+        }
+    }
 }
 
 pub struct Stack {
     owner: Owner,
+    is_present: bool,
+    /// The workspace has `docker = "own"`.
     is_own: bool,
 }
 
 impl Stack {
-    pub fn of(home: &Home, root: &Path, invocation: &Invocation) -> Result<Self> {
-        let is_own =
-            Config::load_at(root, invocation).is_ok_and(|config| config.docker_owner().as_deref() == Some(root));
-        Ok(Self { owner: Owner::new(home, root, Api::find(invocation)?, invocation), is_own })
+    pub fn of(home: &Home, identity: &Identity, is_present: bool, invocation: &Invocation) -> Result<Self> {
+        let root = &identity.root;
+        let is_own = last_settings(home, identity).grants.docker == Docker::Own
+            || is_present
+                && Config::load_at(root, invocation).is_ok_and(|config| config.docker_owner().as_ref() == Some(root));
+        let owner = Owner::of(home, identity.clone(), is_present, Client::find(invocation)?, invocation);
+        Ok(Self { owner, is_present, is_own })
     }
 
     pub fn containers(&self) -> Result<Vec<Container>> {
-        let text = |value: &serde_json::Value| value.as_str().map(String::from);
-        let found = block_on(self.owner.containers(self.is_own))?.into_iter();
-        Ok(found
-            .map(|found| Container {
-                state: text(&found.details["State"]).unwrap_or_default(),
-                image: text(&found.details["Image"]).unwrap_or_default(),
-                service: text(&found.labels[SERVICE]),
-                name: found.name,
-                id: found.id,
-            })
-            .collect())
+        Ok(block_on(self.owner.containers(self.is_own))?.iter().map(Container::new).collect())
     }
 
-    /// Says which it stopped. None is removed, so one that the engine would remove goes on running.
+    /// As `containers`, with no request to the engine.
+    pub fn among(&self, listing: &Listing) -> Result<Vec<Container>> {
+        Ok(self.owner.containers_among(&listing.containers, self.is_own)?.into_iter().map(Container::new).collect())
+    }
+
+    /// Returns the names of those that it stopped. None is removed, so one that the engine would remove goes on running.
     pub fn stop(&self) -> Result<Vec<String>> {
         let mut running = self.containers()?;
         running.retain(|container| ["running", "paused", "restarting"].contains(&container.state.as_str()));
@@ -92,14 +107,13 @@ impl Stack {
 
     /// For each of its compose projects, how to go on using it once dual is uninstalled.
     pub fn advice_without_dual(&self) -> Result<Vec<String>> {
-        if files::is_absent(&self.owner.root) {
+        if !self.is_present {
             return Ok(Vec::new());
         }
         advice::without_dual(&self.owner, &block_on(self.owner.containers(self.is_own))?)
     }
 
-    pub fn close_ports(&self) {
-        let Owner { home, root, .. } = &self.owner;
-        let _ = publisher::ask(home, &WorkspaceDir::of(home, root), publisher::STOP);
+    fn close_ports(&self) {
+        PublisherClient::new(&self.owner.home, &self.owner.dir(), &self.owner.root).stop().or_log("stop the publisher");
     }
 }
