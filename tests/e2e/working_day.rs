@@ -75,7 +75,9 @@ fn a_server_outlives_changes_of_branch() {
     // Each version of the file needs `dual trust` only once.
     assert_eq!(s.ok(&on("main", &format!("{mode} 2>&1; git switch -q env; {mode} 2>&1"))), "undefined\nnew");
     has(s.fails(125, &on("volume", &format!("dual trust; {mode}"))), &["out of date", "dual up --rebuild"]);
-    has(s.fails(125, &on("before", mode)), &["is gone", "dual down"]);
+    assert_eq!(s.ok(&on("env", &format!("{mode} 2>&1"))), "new");
+    // This branch has no file, so the workspace goes on with the version that was last in force.
+    assert_eq!(s.ok(&on("before", mode)), "new");
     assert_eq!(s.ok(&on("main", &format!("{mode} 2>&1"))), "undefined");
     assert_eq!(s.curl(".", &format!("shop.localhost:{port}")), "shop");
 }
