@@ -41,10 +41,12 @@ ALLOWED: dict[str, list[str]] = {
     "host::cli": [*BELOW_RUN, "host::run", "host::docker", "host::shim", "host::calls", "host::broker", "host::hook"],
 }
 # Code that starts a runtime must stay off the paths of a passed command and of a warm one.
+# One file knows the paths under $DUAL_HOME.
 ONLY_IN: dict[str, tuple[str, ...]] = {
     r"\btokio::": ("common/proto/link/", "guest/mux/", "host/daemon/", "host/engine/", "host/target/", "host/http/", "host/router/", "host/docker/", "host/broker/"),
     r"\bbollard::": ("host/engine/", "host/target/docker/"),
     r"\bclap(_\w+)?::": ("host/cli/",),
+    r"\bhome\.root\.join\(": ("host/state/home.rs", "host/docker/advice.rs", "host/hook/agents/record.rs"),
     r"\bunsafe\s*(\{|fn|extern|impl)": ("common/sys/",),
 }
 # This code runs on a daemon's only thread, so a call that blocks would hold up every connection.
