@@ -9,6 +9,7 @@ mod checks;
 mod child;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod guarded;
 mod options;
 mod paths;
 mod programs;
@@ -47,7 +48,7 @@ pub fn review(command: &str, invocation: &Invocation, config: &Config) -> Option
     let mut argv: Vec<OsString> = argv.into_iter().map(Into::into).collect();
     if argv.is_empty() {
         // Nobody can tell which other words of a whole script are secrets.
-        let names = checks::guarded_names(command).into_iter().take(MAX_SHOWN_WORDS);
+        let names = guarded::guarded_names(command).into_iter().take(MAX_SHOWN_WORDS);
         argv = ["..."].into_iter().chain(names).map(Into::into).collect();
     }
     let class = class.as_deref().and_then(Class::named);
@@ -85,7 +86,7 @@ fn refusal(command: &str, invocation: &Invocation, config: &Config) -> Option<Re
 
 fn unreadable(command: &str, why: &str) -> Option<Refusal> {
     let message = format!("blocked a command that mentions a container tool or dual, and cannot be read: {why}");
-    checks::mentions_guarded(command)
+    guarded::mentions_guarded(command)
         .then(|| Refusal::new("unreadable command", message, "write it as simpler, separate commands"))
 }
 

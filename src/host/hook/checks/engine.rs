@@ -1,31 +1,12 @@
 //! The commands that stop or wipe a container engine, or the virtual machine that it runs in.
 
+use crate::host::hook::guarded::{PROCESSES, is_process_name};
 use crate::host::hook::options::Options;
 use crate::host::hook::paths::{self, Relation, file_name};
 use crate::host::hook::text::{self, is_in};
 use crate::host::hook::walk::Run;
 use crate::host::policy::Class;
 
-/// What the walk has `pidof dockerd` and its like print: unknown text that is the engine's process id.
-pub const PID: &str = "\u{e000}(engine)";
-
-const PROCESSES: [&str; 15] = [
-    "docker",
-    "dockerd",
-    "dockerd-rootless.sh",
-    "containerd",
-    "containerd-shim",
-    "containerd-shim-runc-v2",
-    "podman",
-    "conmon",
-    "colima",
-    "limactl",
-    "com.docker.backend",
-    "com.docker.virtualization",
-    "docker desktop",
-    "rancher desktop",
-    "orbstack",
-];
 /// limactl's flags that take a value and may stand in front of its verb.
 const GLOBAL_VALUED: &str = "--log-level --log-format";
 const SERVICES: &str = "docker dockerd docker-desktop containerd podman colima orbstack lima snap.docker.dockerd \
@@ -108,11 +89,6 @@ fn is_stop(run: &Run) -> bool {
         _ => false,
     };
     stops && !asks_for_help()
-}
-
-pub fn is_process_name(name: &str) -> bool {
-    let name = file_name(name);
-    PROCESSES.iter().any(|process| process.eq_ignore_ascii_case(name))
 }
 
 fn is_stop_verb(verb: &str) -> bool {

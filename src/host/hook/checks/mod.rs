@@ -3,7 +3,7 @@
 mod changes;
 mod commands;
 mod compose;
-pub mod engine;
+mod engine;
 mod requests;
 mod subcommands;
 
@@ -11,20 +11,17 @@ use std::ffi::OsString;
 
 use serde::{Deserialize, Serialize};
 
-use super::paths::{self, Relation, file_name};
-use super::text::{LOOSE, UNKNOWN, is_in, shown};
+use super::paths::{self, Relation};
+use super::text::{LOOSE, UNKNOWN, shown};
 use super::walk::{Found, Run, Start};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::Failure;
 use crate::host::config::Config;
 use crate::host::guard::{Caller, enforce, judge, volumes};
 use crate::host::policy::api::Target;
-use crate::host::policy::docker::Tool;
+
 use crate::host::policy::{Class, Finding, Verdict};
 
-/// Besides the container tools' own names.
-const GUARDED_WORDS: &str = "dual_allow dual_home .dual /etc/dual containerd colima limactl rdctl orbctl orbstack \
-    libpod :2375 :2376";
 const ASK_THE_OWNER: &str = "say what you need done, and why; the machine's owner can do it at a terminal";
 
 /// Why a command must not run, and what goes on the record.
@@ -159,24 +156,4 @@ fn equivalent(class: Class) -> &'static [&'static str] {
         Class::Build => &["build", "."],
         Class::Volumes => &["compose", "up", "--yes", "--remove-orphans=false"],
     }
-}
-
-/// The guarded names in a command, which say what it is about and cannot be secrets.
-pub fn guarded_names(command: &str) -> Vec<&str> {
-    let words = command.split(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c));
-    let is_guarded = |word: &&str| Tool::named(word).is_some() || is_in(&word.to_ascii_lowercase(), GUARDED_WORDS);
-    words.filter(is_guarded).collect()
-}
-
-/// Whether a check looks at what the program reads.
-pub fn needs_input(argv: &[String]) -> bool {
-    is_in(file_name(&argv[0]), "nc ncat netcat socat telnet osascript") || argv.iter().any(|word| word == "dial-stdio")
-}
-
-/// Whether the text names a container tool, an engine or dual's own things, in any case or quoting.
-pub fn mentions_guarded(text: &str) -> bool {
-    let text = text.replace(['\'', '"', '\\'], "").to_ascii_lowercase().replace("dockerfile", "");
-    let mut words = Tool::NAMES.into_iter().chain(GUARDED_WORDS.split_whitespace());
-    words.any(|word| text.contains(word))
-        || ["dual down", "dual allow", "dual setup", "dual shim", "orb stop"].iter().any(|words| text.contains(words))
 }

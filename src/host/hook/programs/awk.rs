@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::printf::{printf, unescape};
-use crate::host::hook::checks::engine::PID;
+use crate::host::hook::guarded::PID;
 use crate::host::hook::options::Options;
 use crate::host::hook::text::{Output, UNKNOWN, is_all_unknown, is_known};
 use crate::host::hook::walk::{Found, Walk};

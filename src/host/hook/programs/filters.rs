@@ -3,8 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::printf::{echo, printf, unescape};
-use crate::host::hook::checks::engine::{PID, is_process_name};
-use crate::host::hook::checks::mentions_guarded;
+use crate::host::hook::guarded::{PID, is_process_name, mentions_guarded};
 use crate::host::hook::options::Options;
 use crate::host::hook::paths::file_name;
 use crate::host::hook::text::{self, MAX_ALTERNATIVES, Output, UNKNOWN, is_in, is_known};

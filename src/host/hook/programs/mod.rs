@@ -11,7 +11,7 @@ mod wrappers;
 mod xargs;
 
 use super::budget::size;
-use super::checks;
+use super::guarded;
 use super::options::Options;
 use super::paths::file_name;
 use super::text::{Output, is_all_unknown, is_in};
@@ -80,7 +80,7 @@ impl Walk<'_> {
             has_other_environment: self.avoids_shims(),
             picks_engine: self.picks_engine(),
             compose: self.compose_inputs(argv)?,
-            input: if checks::needs_input(argv) { self.take_input()? } else { String::new() },
+            input: if guarded::needs_input(argv) { self.take_input()? } else { String::new() },
         };
         // The checks read a tool's arguments in several ways, and resolve each of the others as a path.
         let readings = if Tool::named(&argv[0]).is_some() { 4 } else { 1 };

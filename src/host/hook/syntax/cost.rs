@@ -3,11 +3,8 @@
 
 use brush_parser::Token;
 
-use super::Quoting;
-use super::tokens::is_operator;
-use crate::host::hook::text::is_in;
+use super::{MAX_NESTING, Quoting, is_operator, starts_command};
 
-pub const MAX_NESTING: usize = 64;
 /// This count cannot tell code from prose, so it leaves room for brackets that never close.
 const MAX_OPEN_EXPANSIONS: usize = 512;
 /// Each operator of a `[[ ]]` is a level of the tree.
@@ -61,15 +58,6 @@ pub fn of_grammar(tokens: &[Token]) -> Option<usize> {
         cost = cost.saturating_add(readings.saturating_mul(PER_TOKEN + of_subscript(token.to_str())));
     }
     Some(cost)
-}
-
-/// Whether a command may start after this token.
-pub fn starts_command(before: Option<&Token>) -> bool {
-    match before {
-        None => true,
-        Some(Token::Operator(operator, _)) => !operator.contains(['<', '>']),
-        Some(Token::Word(word, _)) => is_in(word, "if then elif else while until do { } ! time coproc fi done esac ]]"),
-    }
 }
 
 /// The grammar tries each word as `name[subscript]=value`, with the word parser.

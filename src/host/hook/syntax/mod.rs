@@ -8,12 +8,15 @@ mod cost;
 mod substitutions;
 mod tokens;
 
-use brush_parser::ParserOptions;
 use brush_parser::ast::Program;
 use brush_parser::word::{self, WordPieceWithSource};
+use brush_parser::{ParserOptions, Token};
 pub use substitutions::{Quoting, Substitution, Substitutions};
 
 use super::budget::Budget;
+use super::text::is_in;
+
+const MAX_NESTING: usize = 64;
 
 /// `None` if it is not valid shell, or the budget does not cover it.
 pub fn script(text: &str, budget: &mut Budget) -> Option<Program> {
@@ -47,4 +50,17 @@ fn caught<T>(parse: impl FnOnce() -> T) -> Option<T> {
 /// The walk expands a tilde itself: the parser panics on `~` and a long number.
 fn options() -> ParserOptions {
     ParserOptions { tilde_expansion_at_word_start: false, ..ParserOptions::default() }
+}
+
+fn is_operator(token: &Token, operator: &str) -> bool {
+    matches!(token, Token::Operator(text, _) if text == operator)
+}
+
+/// Whether a command may start after this token.
+fn starts_command(before: Option<&Token>) -> bool {
+    match before {
+        None => true,
+        Some(Token::Operator(operator, _)) => !operator.contains(['<', '>']),
+        Some(Token::Word(word, _)) => is_in(word, "if then elif else while until do { } ! time coproc fi done esac ]]"),
+    }
 }

@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use brush_parser::unquote_str;
 
-use super::cost::MAX_NESTING;
+use super::MAX_NESTING;
 
 /// Comes before the number, so that a part of a word can be parsed again.
 const NUMBERED: char = '\u{e002}';

@@ -6,7 +6,7 @@ use std::ops::Range;
 use brush_parser::{Token, TokenizerError, TokenizerOptions, uncached_tokenize_str, unquote_str};
 use regex_lite::Captures;
 
-use super::{caught, cost};
+use super::{caught, cost, is_operator, starts_command};
 use crate::host::hook::budget::Budget;
 use crate::host::hook::text::regex;
 
@@ -76,7 +76,7 @@ fn for_the_grammar(tokens: Vec<Token>) -> Vec<Token> {
     let mut is_in_test = false;
     for token in tokens {
         match (&kept[..], &token) {
-            (_, Token::Word(word, _)) if word == "[[" && cost::starts_command(kept.last()) => is_in_test = true,
+            (_, Token::Word(word, _)) if word == "[[" && starts_command(kept.last()) => is_in_test = true,
             (_, Token::Word(word, _)) if word == "]]" => is_in_test = false,
             _ if is_in_test => {}
             // zsh's qualifier after a pattern, as in `*.yml(N)`, only narrows it.
@@ -94,12 +94,12 @@ fn for_the_grammar(tokens: Vec<Token>) -> Vec<Token> {
                 if is_operator(before, "(")
                     && is_operator(open, "(")
                     && !touches(before, open)
-                    && cost::starts_command(kept.iter().nth_back(1)) =>
+                    && starts_command(kept.iter().nth_back(1)) =>
             {
                 kept.push(Token::Operator("\n".into(), open.location().clone()));
             }
             // The grammar lacks `select`, which has the shape of `for`.
-            (_, Token::Word(word, location)) if word == "select" && cost::starts_command(kept.last()) => {
+            (_, Token::Word(word, location)) if word == "select" && starts_command(kept.last()) => {
                 kept.push(Token::Word("for".into(), location.clone()));
                 continue;
             }
@@ -108,10 +108,6 @@ fn for_the_grammar(tokens: Vec<Token>) -> Vec<Token> {
         kept.push(token);
     }
     kept
-}
-
-pub fn is_operator(token: &Token, operator: &str) -> bool {
-    matches!(token, Token::Operator(text, _) if text == operator)
 }
 
 fn touches(first: &Token, second: &Token) -> bool {

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use brush_parser::ast::{self, CompoundList};
 
 use super::{ARGUMENTS, Value, Walk};
-use crate::host::hook::checks::mentions_guarded;
+use crate::host::hook::guarded::mentions_guarded;
 use crate::host::hook::text::{Output, UNKNOWN, is_known};
 
 /// Loops are followed value by value up to this many rounds, counting those of the loops around them.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
-use crate::host::hook::checks::mentions_guarded;
+use crate::host::hook::guarded::mentions_guarded;
 use crate::host::hook::text::{LOOSE, MAX_ALTERNATIVES, UNKNOWN};
 
 /// An array's subscripts and items. A plain variable is an array of one, and an unset one of none.

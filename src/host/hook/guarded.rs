@@ -1,0 +1,55 @@
+//! The names that the hook guards. Both the walk and the checks need them.
+
+use super::paths::file_name;
+use super::text::is_in;
+use crate::host::policy::docker::Tool;
+
+/// Besides the container tools' own names.
+const GUARDED_WORDS: &str = "dual_allow dual_home .dual /etc/dual containerd colima limactl rdctl orbctl orbstack \
+    libpod :2375 :2376";
+
+/// What the walk has `pidof dockerd` and its like print: unknown text that is the engine's process id.
+pub const PID: &str = "\u{e000}(engine)";
+
+pub const PROCESSES: [&str; 15] = [
+    "docker",
+    "dockerd",
+    "dockerd-rootless.sh",
+    "containerd",
+    "containerd-shim",
+    "containerd-shim-runc-v2",
+    "podman",
+    "conmon",
+    "colima",
+    "limactl",
+    "com.docker.backend",
+    "com.docker.virtualization",
+    "docker desktop",
+    "rancher desktop",
+    "orbstack",
+];
+
+/// The guarded names in a command, which say what it is about and cannot be secrets.
+pub fn guarded_names(command: &str) -> Vec<&str> {
+    let words = command.split(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c));
+    let is_guarded = |word: &&str| Tool::named(word).is_some() || is_in(&word.to_ascii_lowercase(), GUARDED_WORDS);
+    words.filter(is_guarded).collect()
+}
+
+/// Whether a check looks at what the program reads.
+pub fn needs_input(argv: &[String]) -> bool {
+    is_in(file_name(&argv[0]), "nc ncat netcat socat telnet osascript") || argv.iter().any(|word| word == "dial-stdio")
+}
+
+/// Whether the text names a container tool, an engine or dual's own things, in any case or quoting.
+pub fn mentions_guarded(text: &str) -> bool {
+    let text = text.replace(['\'', '"', '\\'], "").to_ascii_lowercase().replace("dockerfile", "");
+    let mut words = Tool::NAMES.into_iter().chain(GUARDED_WORDS.split_whitespace());
+    words.any(|word| text.contains(word))
+        || ["dual down", "dual allow", "dual setup", "dual shim", "orb stop"].iter().any(|words| text.contains(words))
+}
+
+pub fn is_process_name(name: &str) -> bool {
+    let name = file_name(name);
+    PROCESSES.iter().any(|process| process.eq_ignore_ascii_case(name))
+}
