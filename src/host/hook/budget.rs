@@ -1,10 +1,10 @@
-//! The work that reading one command may take. A unit is about one byte read or copied.
+//! Limits the work of reading one command. A unit is about one byte read or copied.
 
-/// Lets a short command run its loops and functions.
+/// The allowance for any command, so that even a short one can run its loops and functions.
 const BASE: usize = 8 << 20;
 const PER_BYTE: usize = 64;
 
-/// Linear in the command's length, whatever the command does.
+/// The limit is linear in the command's length, whatever the command does.
 #[derive(Debug)]
 pub struct Budget {
     limit: usize,
@@ -16,10 +16,10 @@ impl Budget {
         Self { limit: BASE + PER_BYTE * command.len(), spent: 0 }
     }
 
-    /// Comes before the work. `None` means that it must not be done, nor any after it.
+    /// Call this before the work. `None` means that neither this work nor any later work may be done.
     pub fn spend(&mut self, units: usize) -> Option<()> {
         self.spent = self.spent.saturating_add(units);
-        (!self.is_exhausted()).then_some(())
+        if self.is_exhausted() { None } else { Some(()) }
     }
 
     pub fn is_exhausted(&self) -> bool {

@@ -1,4 +1,4 @@
-//! Does a piece of work in a child process, so that no crash or hang in it can end or hold this one.
+//! Runs a function in a child process, so that a crash or a hang in the function cannot affect this process.
 
 use std::io::{self, ErrorKind, PipeReader, Read, Write};
 use std::os::fd::AsFd;
@@ -13,7 +13,7 @@ use crate::common::sys::{descriptors, process};
 
 const MAX_MEMORY: u64 = 2 << 30;
 
-/// Why there is no answer.
+/// Why the child gave no answer.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("its reader could not run: {0}")]
@@ -28,7 +28,8 @@ pub enum Error {
 
 pub fn run<T: Serialize + DeserializeOwned>(timeout: Duration, work: impl FnOnce() -> T) -> Result<T, Error> {
     let (reader, mut writer) = io::pipe()?;
-    // The closure takes our copy of the writer with it, so the child's end gives end of file.
+    // The closure owns the writer, so the parent's copy is dropped after the fork, and the reader sees end of file when
+    // the child exits.
     let child = process::fork(move || {
         confine(timeout);
         let answer = serde_json::to_vec(&work()).map_err(io::Error::from);
@@ -39,11 +40,13 @@ pub fn run<T: Serialize + DeserializeOwned>(timeout: Duration, work: impl FnOnce
         let _ = kill_process(child, Signal::KILL);
     }
     let signal = reap(child);
-    // Only a whole answer counts. The status does not: with SIGCHLD ignored there is none.
+    // Only a complete answer counts as success. The exit status cannot decide, because there is none if SIGCHLD is
+    // ignored.
     serde_json::from_slice(&answer?).map_err(|_| signal.map_or(Error::Failed, Error::Killed))
 }
 
-/// A child that fails leaves no core file and no words for the agent, and one that is orphaned ends.
+/// Limits the child, so that a crash leaves no core file and prints nothing to the agent, and an orphaned child ends by
+/// itself.
 fn confine(timeout: Duration) {
     for (resource, limit) in [(Resource::Core, 0), (Resource::Cpu, timeout.as_secs() + 2), (Resource::Data, MAX_MEMORY)]
     {
@@ -69,7 +72,7 @@ fn read_until(mut reader: PipeReader, deadline: Instant) -> Result<Vec<u8>, Erro
     }
 }
 
-/// Returns the signal that killed it, if one did.
+/// Waits for the child. Returns the signal that killed it, if any.
 fn reap(child: Pid) -> Option<i32> {
     let (_, status) = rustix::io::retry_on_intr(|| waitpid(Some(child), WaitOptions::empty())).ok()??;
     status.terminating_signal()

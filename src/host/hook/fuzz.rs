@@ -1,4 +1,5 @@
-//! Fuzzes the walk and the checks with a shell command. It is read in this process, so a crash or a hang shows.
+//! Fuzzes the walk and the checks with a shell command. The command is read in this process, so that the fuzzer sees a
+//! crash or a hang.
 
 use super::checks::Checks;
 use super::paths::file_name;
@@ -13,7 +14,7 @@ const HOME: &str = "/nonexistent/ann";
 pub const CORPORA: [&str; 2] =
     [include_str!("../../../tests/data/hook-cases.jsonl"), include_str!("../../../tests/data/hook-more-cases.jsonl")];
 
-/// No later line hides a destructive first one.
+/// Checks that no input hides a destructive command on the line before it.
 pub fn check(input: &[u8]) {
     let command = format!("docker rm x\n{}", String::from_utf8_lossy(input));
     let (invocation, config) = circumstances(Policy::default());
@@ -32,17 +33,18 @@ pub fn check(input: &[u8]) {
     });
 }
 
-/// The checks look at a program that is not found on PATH, and at the directories that `dual down` names.
+/// Keeps the fuzzer off the real file system. The checks would look at a program's path, and at the directories that
+/// `dual down` names.
 fn without_real_paths(found: Found) -> Option<Found> {
     let Found::Run(mut run) = found else { return Some(found) };
     if run.avoids_shims {
         run.argv[0].insert_str(0, "/nonexistent/");
     }
     let is_down = run.argv.get(1).is_some_and(|verb| verb == "down");
-    (!is_down || !shims::is_own_name(file_name(&run.argv[0]).as_ref())).then_some(Found::Run(run))
+    if is_down && shims::is_own_name(file_name(&run.argv[0]).as_ref()) { None } else { Some(Found::Run(run)) }
 }
 
-/// An agent at work in `~/app`.
+/// The invocation and the config of an agent that works in `~/app`.
 pub fn circumstances(policy: Policy) -> (Invocation, Config) {
     let root = format!("{HOME}/.dual");
     let environment = [("HOME", HOME), ("USER", "ann"), ("DUAL_HOME", &root)].map(|(k, v)| (k.into(), v.into())).into();

@@ -4,13 +4,15 @@ use super::paths::file_name;
 use super::text::is_in;
 use crate::host::policy::docker::Tool;
 
-/// Besides the container tools' own names.
+/// The guarded words, in addition to the container tools' names.
 const GUARDED_WORDS: &str = "dual_allow dual_home .dual /etc/dual containerd colima limactl rdctl orbctl orbstack \
     libpod :2375 :2376";
 
-/// What the walk has `pidof dockerd` and its like print: unknown text that is the engine's process id.
+/// The output that the walk assumes for a command such as `pidof dockerd`. It is unknown text, marked as an engine's
+/// pid.
 pub const PID: &str = "\u{e000}(engine)";
 
+/// The names of the processes of container engines and their virtual machines.
 pub const PROCESSES: [&str; 15] = [
     "docker",
     "dockerd",
@@ -29,19 +31,19 @@ pub const PROCESSES: [&str; 15] = [
     "orbstack",
 ];
 
-/// The guarded names in a command, which say what it is about and cannot be secrets.
+/// The guarded names in a command. They show what the command is about, and cannot be secrets.
 pub fn guarded_names(command: &str) -> Vec<&str> {
     let words = command.split(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c));
     let is_guarded = |word: &&str| Tool::named(word).is_some() || is_in(&word.to_ascii_lowercase(), GUARDED_WORDS);
     words.filter(is_guarded).collect()
 }
 
-/// Whether a check looks at what the program reads.
+/// Whether a check needs the program's standard input.
 pub fn needs_input(argv: &[String]) -> bool {
     is_in(file_name(&argv[0]), "nc ncat netcat socat telnet osascript") || argv.iter().any(|word| word == "dial-stdio")
 }
 
-/// Whether the text names a container tool, an engine or dual's own things, in any case or quoting.
+/// Whether the text names a container tool, an engine, or dual's own files or commands, in any letter case or quoting.
 pub fn mentions_guarded(text: &str) -> bool {
     let text = text.replace(['\'', '"', '\\'], "").to_ascii_lowercase().replace("dockerfile", "");
     let mut words = Tool::NAMES.into_iter().chain(GUARDED_WORDS.split_whitespace());

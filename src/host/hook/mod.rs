@@ -1,7 +1,8 @@
-//! Applies the policy to a coding agent's shell command, for what no shim would see.
+//! Applies the policy to a coding agent's shell command before it runs. This catches what no shim would see, such as
+//! `/usr/bin/docker rm`.
 //!
-//! `syntax` parses the command, `walk` and `programs` list what it may do, and `checks` judges that list.
-//! All of it happens in a child process. An agent takes a hook that crashes or hangs for a pass.
+//! `syntax` parses the command, `walk` and `programs` list what it may do, and `checks` judges that list. All of this
+//! happens in a child process, because an agent runs the command if the hook crashes or hangs.
 
 pub mod agents;
 mod budget;
@@ -34,36 +35,36 @@ use crate::host::policy::Class;
 use crate::host::state::audit::{self, Entry};
 
 const MAX_BYTES: usize = 1 << 20;
-/// The agent runs a command whose hook timed out, so we must give up first.
+/// An agent runs the command if the hook times out, so dual must give up before the agent does.
 const TIMEOUT: Duration = Duration::from_secs(5);
-/// Only the part that is used takes memory.
+/// The stack of the thread that reads the command. Only the part that is used takes memory.
 const STACK_BYTES: usize = 64 << 20;
-/// No more of a command's guarded names go on the record.
+/// The most guarded names from one command that go into the audit log.
 const MAX_SHOWN_WORDS: usize = 64;
 
-/// Why the command must not run, if it must not. A refusal goes on the record.
+/// Returns the reason to refuse the command, or `None` if it may run. A refusal is written to the audit log.
 pub fn review(command: &str, invocation: &Invocation, config: &Config) -> Option<Failure> {
     let Refusal { message, hint, argv, class, classes, rule } =
         isolated(command, TIMEOUT, || refusal(command, invocation, config))?;
     let mut argv: Vec<OsString> = argv.into_iter().map(Into::into).collect();
     if argv.is_empty() {
-        // Nobody can tell which other words of a whole script are secrets.
+        // Log only the guarded names, because any other word of a script may be a secret.
         let names = guarded::guarded_names(command).into_iter().take(MAX_SHOWN_WORDS);
         argv = ["..."].into_iter().chain(names).map(Into::into).collect();
     }
     let class = class.as_deref().and_then(Class::named);
     let entry = Entry { classes, ..Entry::new("block", &invocation.with_argv(argv), class, rule, "hook") };
-    // The refusal stands whether or not it can be written down.
+    // The command is refused even if the log cannot be written.
     audit::append(&config.home, &entry).or_log("write the audit log");
     Some(Failure { hint, ..Failure::new(message).code(REFUSED) })
 }
 
-/// Does the reading in a child process. If that gives no answer, the command is unreadable.
+/// Runs `read` in a child process. If the child gives no answer, the command counts as unreadable.
 fn isolated(command: &str, timeout: Duration, read: impl FnOnce() -> Option<Refusal> + Send) -> Option<Refusal> {
     child::run(timeout, || on_large_stack(read)).unwrap_or_else(|error| unreadable(command, &error.to_string()))
 }
 
-/// The parser and the walk recurse, and the caller's stack may be of any size.
+/// Runs the work on a stack of known size, because the parser and the walk recurse.
 fn on_large_stack<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
@@ -84,13 +85,17 @@ fn refusal(command: &str, invocation: &Invocation, config: &Config) -> Option<Re
     }
 }
 
+/// A command that cannot be read is refused only if it mentions something guarded.
 fn unreadable(command: &str, why: &str) -> Option<Refusal> {
+    if !guarded::mentions_guarded(command) {
+        return None;
+    }
     let message = format!("blocked a command that mentions a container tool or dual, and cannot be read: {why}");
-    guarded::mentions_guarded(command)
-        .then(|| Refusal::new("unreadable command", message, "write it as simpler, separate commands"))
+    Some(Refusal::new("unreadable command", message, "write it as simpler, separate commands"))
 }
 
-/// The agent's shell may have other variables than its hook, so only those that say where things are count.
+/// The state that the walk starts from. The agent's shell may have other variables than the hook has, so only those
+/// that name a user or a place are taken as known.
 fn start(invocation: &Invocation, config: &Config) -> Start {
     let text = |path: &Path| path.to_string_lossy().to_string();
     let inherited = ["HOME", "USER", "DOCKER_HOST"].into_iter();

@@ -1,16 +1,16 @@
-//! Splits arguments as getopt does. Lists of flags are words with spaces between them.
+//! Splits arguments as getopt does. A list of flags is one string, separated by spaces.
 
 use super::text::is_in;
 
 #[derive(Debug, Default)]
 pub struct Options<'a> {
-    /// Each with its dashes, and its value or an empty one.
+    /// Each flag with its dashes, and its value. A switch has an empty value.
     pub flags: Vec<(String, &'a str)>,
     pub operands: Vec<&'a str>,
 }
 
 impl<'a> Options<'a> {
-    /// Flags may stand anywhere before `--`. Those in `valued` take a value.
+    /// Reads flags anywhere before `--`. The flags in `valued` take a value.
     pub fn parse(mut words: &'a [String], valued: &str) -> Self {
         let mut options = Self::default();
         loop {
@@ -27,7 +27,7 @@ impl<'a> Options<'a> {
         }
     }
 
-    /// The flags in front, and the words after them.
+    /// Reads only the leading flags, and returns the words after them.
     pub fn leading(words: &'a [String], valued: &str) -> (Self, &'a [String]) {
         let mut options = Self::default();
         let (rest, _) = options.read_flags(words, valued);
@@ -38,7 +38,7 @@ impl<'a> Options<'a> {
         self.value(names).is_some()
     }
 
-    /// The last one given.
+    /// The value of the last of these flags.
     pub fn value(&self, names: &str) -> Option<&'a str> {
         self.values(names).pop()
     }

@@ -1,4 +1,4 @@
-//! Paths as a command spells them, which may hold patterns and unknown parts. No I/O happens here.
+//! Works with paths as a command writes them, which may hold patterns and unknown parts. No I/O happens here.
 
 use super::text::{LOOSE, UNKNOWN, glob_matches, is_all_unknown};
 
@@ -6,7 +6,7 @@ pub fn file_name(path: &str) -> &str {
     path.trim_end_matches('/').rsplit('/').next().unwrap_or(path)
 }
 
-/// The path from the root, or from its unknown start, with no `.` or `..` in it.
+/// Makes a path absolute and removes each `.` and `..`. A path that starts with unknown text keeps that start.
 pub fn resolve(directory: &str, path: &str) -> String {
     let whole = if path.starts_with(['/', UNKNOWN, LOOSE]) { path.into() } else { format!("{directory}/{path}") };
     let whole = whole.replace(LOOSE, &UNKNOWN.to_string());
@@ -25,13 +25,15 @@ pub fn resolve(directory: &str, path: &str) -> String {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Relation {
-    /// The directory itself, or something in it.
+    /// The path is the directory itself, or something in it.
     Inside,
+    /// The path is an ancestor of the directory.
     Holds,
     Apart,
 }
 
-/// How a resolved path lies to a directory. An unknown name counts only on the way to the directory's own.
+/// How a resolved path relates to a directory. An unknown component may match any of the directory's names except the
+/// last.
 pub fn relation(path: &str, directory: &str) -> Relation {
     if !path.starts_with('/') {
         return Relation::Apart;
@@ -50,7 +52,7 @@ pub fn relation(path: &str, directory: &str) -> Relation {
     Relation::Inside
 }
 
-/// A pattern does not match a leading dot. macOS finds a file in any letter case.
+/// As in a shell, a pattern does not match a leading dot. Letter case is ignored, because macOS ignores it.
 fn matches_name(part: &str, name: &str) -> bool {
     part.eq_ignore_ascii_case(name)
         || (part.starts_with('.') || !name.starts_with('.')) && glob_matches(part, name) == Some(true)

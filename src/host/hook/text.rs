@@ -6,12 +6,12 @@ use super::budget::Budget;
 
 /// Stands for text that only the running shell knows.
 pub const UNKNOWN: char = '\u{e000}';
-/// The same outside quotes, where it may be any number of words, or none.
+/// Stands for unknown text outside quotes, which may become any number of words, or none.
 pub const LOOSE: char = '\u{e001}';
-/// The characters that the hook gives a meaning of its own. A command's own are replaced.
+/// The private-use characters that the hook uses as markers. Any that the command itself contains are replaced.
 pub const RESERVED: std::ops::RangeInclusive<char> = UNKNOWN..='\u{e00f}';
 
-/// The alternatives that are kept of one value, or of one command's output.
+/// The most alternatives that are kept for one value, or for one command's output.
 pub const MAX_ALTERNATIVES: usize = 8;
 
 pub fn is_known(text: &str) -> bool {
@@ -22,12 +22,12 @@ pub fn is_all_unknown(text: &str) -> bool {
     !text.is_empty() && text.chars().all(|c| c == UNKNOWN || c == LOOSE)
 }
 
-/// An unknown item of a list may be any number of them.
+/// Marks a wholly unknown item as loose, because it may stand for any number of items.
 pub fn list_item(item: &str) -> String {
     if is_all_unknown(item) { LOOSE.into() } else { item.into() }
 }
 
-/// As a message shows it.
+/// The text for a message, with `...` for each unknown part.
 pub fn shown(text: &str) -> String {
     text.replace([UNKNOWN, LOOSE], "...")
 }
@@ -37,12 +37,12 @@ pub fn is_in(word: &str, list: &str) -> bool {
     list.split_whitespace().any(|listed| listed == word)
 }
 
-/// `None` if it is not valid, or so large that matching would be slow.
+/// Compiles a pattern. `None` if it is not valid, or so large that matching would be slow.
 pub fn regex(pattern: &str) -> Option<Regex> {
     RegexBuilder::new(pattern).size_limit(1 << 14).dot_matches_new_line(true).build().ok()
 }
 
-/// Replaces up to `limit` matches. The search for each one may read all of the text that is left.
+/// Replaces up to `limit` matches. Each search is charged for all of the remaining text, because it may read all of it.
 pub fn replace(regex: &Regex, text: &str, replacement: &str, limit: usize, budget: &mut Budget) -> Option<String> {
     let cost = |from: usize| (text.len() - from + 1).saturating_mul(1 + regex.as_str().len() + replacement.len());
     let (mut replaced, mut copied) = (String::new(), 0);
@@ -70,7 +70,7 @@ pub fn glob_matches(pattern: &str, text: &str) -> Option<bool> {
     Some(regex(&format!("^(?:{})$", glob_source(pattern)?))?.is_match(text))
 }
 
-/// What a command prints: one text for each way that it may go.
+/// What a command prints, with one text for each path that the command may take.
 #[derive(Debug, Clone)]
 pub struct Output(Vec<String>);
 
@@ -119,7 +119,7 @@ impl Output {
         &self.0
     }
 
-    /// For a reader of lines, to which all the alternatives may come one after another.
+    /// All the alternatives, one after another. That suits a program that reads its input line by line.
     pub fn into_text(self) -> String {
         self.0.join("\n")
     }

@@ -1,4 +1,4 @@
-//! A settings file as a syntax tree, which prints as the text that it was parsed from.
+//! An agent's settings file as a syntax tree, which prints back exactly the text that it was parsed from.
 
 use std::path::Path;
 
@@ -9,11 +9,11 @@ use crate::common::model::report::{Failure, Result};
 use crate::host::state::text;
 
 const BOM: &str = "\u{feff}";
-/// The tree drops blank lines at the edges of whatever it adds to. So each holds this comment,
-/// which ends in a noncharacter, until the tree is printed.
+/// The parser's tree drops blank lines next to anything that it adds. So each blank line holds this comment until the
+/// tree is printed. The comment ends in a Unicode noncharacter, which no real file has.
 const BLANK_LINE: &str = "//\u{ffff}";
 
-/// What editors take in a settings file: JSON with comments and trailing commas.
+/// The syntax that editors accept in a settings file: JSON with comments and trailing commas.
 const SYNTAX: ParseOptions = ParseOptions {
     allow_comments: true,
     allow_trailing_commas: true,
@@ -32,9 +32,9 @@ pub struct Document {
     pub root: CstRootNode,
 }
 
-/// The file's exact text, if it is there.
+/// The file's exact text, or `None` if there is no such file.
 pub fn read(file: &Path) -> Result<Option<String>> {
-    // This names the line of a fault in the encoding, but evens out line ends.
+    // `read_if_there` reports a bad encoding with its line. Its text is not used, because it normalizes line ends.
     if text::read_if_there(file)?.is_none() {
         return Ok(None);
     }
@@ -65,7 +65,7 @@ fn mark_blank_lines(text: &str) -> String {
     text.split_inclusive('\n').map(mark).collect()
 }
 
-/// Of a name that is there twice, the agents read the last.
+/// The last property of that name, because the agents read the last if a name is repeated.
 pub fn property(object: &CstObject, name: &str) -> Option<CstObjectProp> {
     object.properties().into_iter().rfind(|property| property.decoded_name().as_deref() == Some(name))
 }

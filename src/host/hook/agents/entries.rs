@@ -12,7 +12,7 @@ use crate::common::model::report::quote;
 #[derive(Debug, PartialEq, Eq)]
 pub enum State {
     Absent,
-    /// It lacks an event or a tool, or runs another copy of dual.
+    /// dual's entries miss an event or a tool, or run another copy of dual.
     Outdated,
     /// The file sets `disableAllHooks`.
     Disabled,
@@ -28,14 +28,14 @@ pub struct WrongShape {
 }
 
 /// A hook whose command is `PROGRAM hook AGENT`, where the program is named dual.
-struct Entry {
+struct HookEntry {
     program: PathBuf,
     agent: String,
     command: CstObjectProp,
     hook: CstObject,
-    /// The item of the event's list, which has the matcher. In a flat list it is the hook itself.
+    /// The item in the event's list that has the matcher. In the flat layout this is the hook itself.
     item: CstObject,
-    /// The hooks under that matcher, in a grouped list.
+    /// In the grouped layout, the list of all hooks under that matcher.
     group: Option<CstArray>,
 }
 
@@ -58,7 +58,7 @@ pub fn state(document: &Document, agent: &Agent, is_ours: impl Fn(&Path) -> bool
     }
 }
 
-/// Adds the agent's entries, or brings those that are there up to date.
+/// Adds the agent's entries, or updates the existing ones.
 pub fn add(document: &Document, agent: &Agent, binary: &str) -> Result<(), WrongShape> {
     let wrong = |part: &str, expected| WrongShape { part: part.into(), expected };
     let root = document.root.object_value_or_create().ok_or_else(|| wrong("the top level", "an object"))?;
@@ -94,9 +94,10 @@ fn add_to_list(list: &CstArray, agent: &Agent, tools: &[&str], binary: &str, com
         matcher.set_value(format!("{old}|{}", missing.join("|")).into());
         return;
     }
-    // A wider matcher would also run the user's hooks for more tools, so dual's moves to its own.
-    entries.into_iter().for_each(Entry::remove);
-    let matcher = (!tools.is_empty()).then(|| ("matcher".to_string(), tools.join("|").into()));
+    // dual's hook moves to a matcher of its own, because widening a shared matcher would run the user's hooks for more
+    // tools.
+    entries.into_iter().for_each(HookEntry::remove);
+    let matcher = if tools.is_empty() { None } else { Some(("matcher".to_string(), tools.join("|").into())) };
     let fields = match agent.layout {
         Layout::Grouped => ("hooks".to_string(), json!([{ "type": "command", "command": command }])),
         Layout::Flat => ("command".to_string(), command.into()),
@@ -104,21 +105,22 @@ fn add_to_list(list: &CstArray, agent: &Agent, tools: &[&str], binary: &str, com
     list.append(CstInputValue::Object(matcher.into_iter().chain([fields]).collect()));
 }
 
-/// Removes the entries that run such a program, for any agent and event, and what that leaves empty.
+/// Removes the entries whose program `is_ours` accepts, for any agent and event. Also removes any list or object that
+/// this leaves empty.
 pub fn remove(document: &Document, is_ours: impl Fn(&Path) -> bool) {
     let Some(root) = document.root.object_value() else { return };
     let Some(events) = events(&root) else { return };
     for event in events.properties() {
         let Some(list) = event.array_value() else { continue };
-        let ours: Vec<Entry> = entries(&list).into_iter().filter(|entry| is_ours(&entry.program)).collect();
+        let ours: Vec<HookEntry> = entries(&list).into_iter().filter(|entry| is_ours(&entry.program)).collect();
         if ours.is_empty() {
             continue;
         }
-        ours.into_iter().for_each(Entry::remove);
+        ours.into_iter().for_each(HookEntry::remove);
         if is_empty(list) {
             event.remove();
         }
-        // A flat file is for hooks alone, and may not be valid without the key.
+        // Keep an empty `hooks` in a flat file, which holds only hooks and may not be valid without the key.
         if is_empty(events.clone()) && root.get("version").is_none() {
             property(&root, "hooks").into_iter().for_each(CstObjectProp::remove);
         }
@@ -129,36 +131,40 @@ fn events(root: &CstObject) -> Option<CstObject> {
     property(root, "hooks")?.object_value()
 }
 
-fn entries(list: &CstArray) -> Vec<Entry> {
+fn entries(list: &CstArray) -> Vec<HookEntry> {
     let objects = |list: &CstArray| list.elements().into_iter().filter_map(|element| element.as_object());
     let in_item = |item: CstObject| {
         let group = property(&item, "hooks").and_then(|hooks| hooks.array_value());
         let hooks: Vec<CstObject> = group.as_ref().map_or_else(|| vec![item.clone()], |group| objects(group).collect());
-        hooks.into_iter().filter_map(move |hook| Entry::read(hook, item.clone(), group.clone()))
+        hooks.into_iter().filter_map(move |hook| HookEntry::read(hook, item.clone(), group.clone()))
     };
     objects(list).flat_map(in_item).collect()
 }
 
-/// Those that the agent would run.
-fn entries_for(list: &CstArray, agent: &Agent) -> Vec<Entry> {
-    let is_in_layout = |entry: &Entry| entry.group.is_some() == (agent.layout == Layout::Grouped);
+/// dual's entries that this agent would run.
+fn entries_for(list: &CstArray, agent: &Agent) -> Vec<HookEntry> {
+    let is_in_layout = |entry: &HookEntry| entry.group.is_some() == (agent.layout == Layout::Grouped);
     entries(list).into_iter().filter(|entry| entry.agent == agent.name && is_in_layout(entry)).collect()
 }
 
-fn missing_tools<'a>(entries: &[Entry], tools: &[&'a str]) -> Vec<&'a str> {
+fn missing_tools<'a>(entries: &[HookEntry], tools: &[&'a str]) -> Vec<&'a str> {
     tools.iter().copied().filter(|tool| !entries.iter().any(|entry| entry.matches(tool))).collect()
 }
 
-impl Entry {
+impl HookEntry {
     fn read(hook: CstObject, item: CstObject, group: Option<CstArray>) -> Option<Self> {
         // Copilot prefers `bash` to `command`.
         let field = if hook.get("bash").is_some() { "bash" } else { "command" };
         let [program, verb, agent]: [String; 3] = shlex::split(&string(&hook, field)?)?.try_into().ok()?;
         let (program, command) = (PathBuf::from(program), property(&hook, field)?);
-        (program.ends_with("dual") && verb == "hook").then_some(Self { program, agent, command, hook, item, group })
+        if !program.ends_with("dual") || verb != "hook" {
+            return None;
+        }
+        Some(Self { program, agent, command, hook, item, group })
     }
 
-    /// Any other regular expression counts as no match, which at worst names a tool twice.
+    /// Whether the entry's matcher covers the tool. A more complex regular expression counts as no match, which at
+    /// worst makes dual name a tool twice.
     fn matches(&self, tool: &str) -> bool {
         let matcher = string(&self.item, "matcher").unwrap_or_default();
         matcher.is_empty() || matcher.split('|').any(|name| [tool, "*", ".*"].contains(&name))

@@ -1,7 +1,7 @@
 //! Reads the event that an agent sends on stdin.
 //!
-//! Agents load each other's settings files, and so call each other's hooks. One reader therefore
-//! takes all their spellings. An event that may be a shell command and cannot be read is an error.
+//! Agents load each other's settings files, and so call each other's hooks. One reader therefore accepts every agent's
+//! field names. It is an error if an event may be a shell command and cannot be read.
 
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -16,12 +16,13 @@ const READING: &str = "read the hook's event from stdin";
 
 const BEFORE_TOOL: [&str; 3] = ["PreToolUse", "preToolUse", "BeforeTool"];
 const SHELL_TOOLS: [&str; 7] = ["Bash", "Monitor", "PowerShell", "Shell", "run_shell_command", "bash", "powershell"];
-/// Where Gemini's and Cursor's shell tools are told to run.
+/// The arguments that give a working directory to Gemini's and Cursor's shell tools.
 const DIRECTORY_ARGUMENTS: [&str; 2] = ["dir_path", "working_directory"];
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Event {
-    /// The directories that the event names come outermost first; each may be relative to the one before.
+    /// The agent is about to run a command. `directories` are those that the event names, outermost first, and each may
+    /// be relative to the one before.
     Command {
         command: String,
         directories: Vec<PathBuf>,
@@ -34,13 +35,14 @@ pub fn read(mut input: impl Read) -> Result<Event> {
     let mut bytes = Vec::new();
     input.by_ref().take(MAX_BYTES + 1).read_to_end(&mut bytes).context(READING)?;
     if bytes.len() as u64 > MAX_BYTES {
-        // An agent whose write fails may take the hook for crashed, and run the command.
+        // Read the rest of the event, because an agent whose write fails may think that the hook crashed, and run the
+        // command.
         let _ = io::copy(&mut input.take(MAX_DISCARDED_BYTES), &mut io::sink());
         return Err(unreadable("it is larger than the limit of 16 MiB").hint("write it as shorter, separate commands"));
     }
     let event: Value = serde_json::from_slice(&bytes).context(READING)?;
     match &event["hook_event_name"] {
-        // Copilot's `preToolUse` does not name itself.
+        // Copilot's `preToolUse` event has no `hook_event_name`.
         Value::Null => tool_call(&event),
         Value::String(name) if BEFORE_TOOL.contains(&name.as_str()) => tool_call(&event),
         Value::String(name) if name == "beforeShellExecution" => command(&event, &event),
@@ -60,7 +62,7 @@ fn tool_call(event: &Value) -> Result<Event> {
         Value::String(text) => {
             command(event, &serde_json::from_str(text).context("read the tool's arguments as JSON")?)
         }
-        // It watches a WebSocket instead.
+        // Without a command, the Monitor tool watches a WebSocket.
         Value::Object(arguments) if tool == "Monitor" && arguments.get("command").is_none_or(Value::is_null) => {
             Ok(Event::Other)
         }
@@ -81,7 +83,8 @@ fn unreadable(why: &str) -> Failure {
     Failure::new(format!("cannot {READING}: {why}"))
 }
 
-/// Where the command would run: from the hook's own directory, through each named one that exists.
+/// The directory that the command would run in. It starts from the hook's own directory, and enters each named
+/// directory that exists.
 pub fn working_directory(own: Option<&Path>, directories: &[PathBuf]) -> Option<PathBuf> {
     directories.iter().fold(own.map(PathBuf::from), |current, next| {
         current.as_deref().unwrap_or(Path::new("")).join(next).canonicalize().ok().or(current)

@@ -1,4 +1,4 @@
-//! What is particular to each coding agent: where its hooks are listed, and how it is told no.
+//! The table of coding agents: where each lists its hooks, and how a hook denies a command.
 
 mod document;
 mod entries;
@@ -20,16 +20,16 @@ pub struct Agent {
     /// The word after `dual hook`.
     pub name: &'static str,
     pub title: &'static str,
-    /// Its own directory, under HOME.
+    /// The agent's own directory, relative to HOME.
     directory: &'static str,
-    /// A variable that moves that directory, and the way to it from the variable's value.
+    /// A variable that moves the agent's directory, and the directory's path relative to the variable's value.
     variable: Option<(&'static str, &'static str)>,
-    /// In its own directory.
+    /// The settings file, relative to the agent's directory.
     file: &'static str,
-    /// From a project's root.
+    /// The settings files that a project may have, relative to the project's root.
     pub project_files: &'static [&'static str],
     layout: Layout,
-    /// Each event that dual is listed for, with the tools that its matcher must name.
+    /// Each event that dual's hook is registered for, with the tools that the event's matcher must name.
     events: &'static [(&'static str, &'static [&'static str])],
     pub denial: Denial,
     /// What the user must do before a new or changed hook runs.
@@ -85,7 +85,8 @@ pub const GEMINI: Agent = Agent {
     next_step: None,
 };
 
-/// Its entry does not set `failClosed`, under which the silence of a pass would deny.
+/// dual does not set Cursor's `failClosed`, because the hook prints nothing to allow a command, and Cursor would then
+/// deny it.
 pub const CURSOR: Agent = Agent {
     name: "cursor",
     title: "Cursor",
@@ -99,7 +100,7 @@ pub const CURSOR: Agent = Agent {
     next_step: None,
 };
 
-/// It reads every file in `hooks/`, so dual has one of its own.
+/// Copilot reads every file in `hooks/`, so dual writes a file of its own.
 pub const COPILOT: Agent = Agent {
     name: "copilot",
     title: "Copilot CLI",

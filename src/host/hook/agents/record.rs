@@ -1,4 +1,4 @@
-//! What dual remembers of each settings file that it installed the hook in, to undo that later.
+//! Remembers each settings file that dual installed the hook in, so that uninstalling can undo the edit.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
@@ -10,19 +10,19 @@ use crate::common::model::report::{Context, Result};
 use crate::host::state::{Home, files, sha256};
 
 #[derive(Serialize, Deserialize)]
-pub struct Record {
-    /// With links resolved. Not a `PathBuf`, which serde takes only as UTF-8.
+pub struct InstallRecord {
+    /// The settings file, with links resolved. It is not a `PathBuf`, because serde accepts only UTF-8 in one.
     file: OsString,
     /// The text before dual's edits; `None` if dual made the file.
     pub before: Option<String>,
-    /// The hash of the text after them.
+    /// The hash of the text after dual's edits.
     after: String,
     /// How many of the directories above the file dual made.
     pub new_directories: usize,
 }
 
-impl Record {
-    /// Notes an edit that is about to be made. Edits in a row are undone together.
+impl InstallRecord {
+    /// Records an edit that is about to be made. Consecutive edits by dual share one record, and are undone together.
     pub fn save(home: &Home, file: &Path, before: Option<&str>, after: &str) -> Result<()> {
         let file = resolve(file);
         let earlier = Self::load(&place(home, &file)).ok();
@@ -38,7 +38,7 @@ impl Record {
         Ok(files::write_json(&place(home, &file), &record)?)
     }
 
-    /// Each record, after where it is stored.
+    /// Each record's own path, and its contents.
     pub fn all(home: &Home) -> Vec<(PathBuf, Result<Self>)> {
         files::entries(&directory(home)).into_iter().map(|path| (path.clone(), Self::load(&path))).collect()
     }
@@ -54,7 +54,7 @@ impl Record {
 
     pub fn delete(&self, home: &Home) -> Result<()> {
         files::remove(&place(home, self.file()))?;
-        // It stays while there are other records.
+        // This fails, as it should, while the directory has other records.
         let _ = std::fs::remove_dir(directory(home));
         Ok(())
     }

@@ -1,4 +1,5 @@
-//! Answers an agent. Whatever goes wrong is a denial, as most agents run a command whose hook failed.
+//! Sends the hook's answer to an agent. Any failure becomes a denial, because most agents run the command if the hook
+//! fails.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -19,10 +20,10 @@ pub enum Denial {
 /// Runs `handle`, tells the agent the outcome, and returns the exit code.
 pub fn send(denial: &Denial, handle: impl FnOnce() -> Result<()>) -> i32 {
     let outcome = catch_unwind(AssertUnwindSafe(handle)).unwrap_or_else(|_| {
-        Err(Failure::new("blocked a command, as the hook crashed while checking it")
+        Err(Failure::new("blocked a command, because the hook crashed while checking it")
             .hint("write it as simpler, separate commands, and report this as a bug in dual"))
     });
-    // A pass says nothing: an explicit "allow" would skip the user's own permission prompt.
+    // To allow a command, print nothing. An explicit "allow" would skip the user's own permission prompt.
     let Err(failure) = outcome else { return 0 };
     if let Denial::Json { decision, reasons } = denial {
         let text = failure.text();

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::document::{self, Document};
 pub use super::entries::State;
-use super::record::{self, Record};
+use super::record::{self, InstallRecord};
 use super::{ALL, Agent, entries};
 use crate::common::model::invocation::{Invocation, inode};
 use crate::common::model::report::{Failure, Result};
@@ -23,8 +23,8 @@ pub fn state(agent: &Agent, file: &Path, home: &Home, invocation: &Invocation) -
     Ok(entries::state(&document, agent, |program| is_own_binary(program, home, invocation)))
 }
 
-/// The entries name dual by its full path, as an agent started from an editor may not have the
-/// shims on PATH.
+/// Adds the hook to a settings file. The entries name dual by its full path, because an agent that an editor started
+/// may not have the shims on PATH.
 pub fn install(agent: &Agent, file: &Path, home: &Home) -> Result<Change> {
     let unchanged =
         |failure: Failure| Failure { message: format!("{}; it was not changed", failure.message), ..failure };
@@ -36,7 +36,7 @@ pub fn install(agent: &Agent, file: &Path, home: &Home) -> Result<Change> {
             .hint(format!("make it {}, or name another file with --settings", wrong.expected))
     })?;
     let after = document.text();
-    Record::save(home, file, before.as_deref(), &after)?;
+    InstallRecord::save(home, file, before.as_deref(), &after)?;
     if before.as_ref() == Some(&after) {
         return Ok(Change::None);
     }
@@ -44,19 +44,19 @@ pub fn install(agent: &Agent, file: &Path, home: &Home) -> Result<Change> {
     Ok(if was_absent { Change::Added } else { Change::Updated })
 }
 
-/// The files that `install` was given.
+/// The settings files that `install` has been given.
 pub fn remembered_files(home: &Home) -> Vec<PathBuf> {
-    Record::all(home).into_iter().filter_map(|(_, record)| Some(record.ok()?.file().into())).collect()
+    InstallRecord::all(home).into_iter().filter_map(|(_, record)| Some(record.ok()?.file().into())).collect()
 }
 
-/// Takes this installation's entries out of every file that may have them. Says of each file
-/// whether it changed.
+/// Removes this installation's entries from every file that may have them. Returns whether each file changed.
 pub fn uninstall(home: &Home, invocation: &Invocation) -> Vec<(Result<bool>, PathBuf)> {
-    // The usual places too: an entry may have been typed in, or written by a version without records.
+    // Also search each agent's usual file, because an entry may have been typed in, or written by a release that kept
+    // no records.
     let usual = ALL.iter().flat_map(|agent| [agent.user_file(invocation), agent.default_file()]).flatten();
     let mut unrecorded: BTreeSet<PathBuf> = usual.map(|file| record::resolve(&file)).collect();
     let mut outcomes = Vec::new();
-    for (place, record) in Record::all(home) {
+    for (place, record) in InstallRecord::all(home) {
         outcomes.push(match record {
             Ok(record) => {
                 unrecorded.remove(record.file());
@@ -70,18 +70,19 @@ pub fn uninstall(home: &Home, invocation: &Invocation) -> Vec<(Result<bool>, Pat
     outcomes
 }
 
-fn undo(record: &Record, home: &Home, invocation: &Invocation) -> Result<bool> {
+fn undo(record: &InstallRecord, home: &Home, invocation: &Invocation) -> Result<bool> {
     let file = record.file();
     if !document::read(file)?.is_some_and(|text| record.is_last_edit_of(&text)) {
         return remove_entries(file, home, invocation);
     }
     let Some(before) = &record.before else {
         files::remove(file)?;
-        // A directory that the agent has used since is not empty, and stays.
+        // Remove the directories that dual made. One that the agent has used since is not empty, and stays.
         let _ = file.ancestors().skip(1).take(record.new_directories).try_for_each(std::fs::remove_dir);
         return Ok(true);
     };
-    // An entry that `install` took over comes back only if it runs another copy of dual that still exists.
+    // Restore the earlier text. An entry that `install` replaced comes back only if it runs another copy of dual that
+    // still exists.
     let document = Document::parse(before, file)?;
     entries::remove(&document, |program| {
         is_own_binary(program, home, invocation) || program.is_absolute() && !program.exists()
@@ -90,7 +91,7 @@ fn undo(record: &Record, home: &Home, invocation: &Invocation) -> Result<bool> {
 }
 
 fn remove_entries(file: &Path, home: &Home, invocation: &Invocation) -> Result<bool> {
-    // A fault in a file that has nothing of dual's is not dual's to report.
+    // Skip a file that does not mention dual, so that a syntax error in it is not reported.
     let Some(before) = document::read(file)?.filter(|text| text.contains("dual")) else { return Ok(false) };
     let document = Document::parse(&before, file)?;
     entries::remove(&document, |program| is_own_binary(program, home, invocation));

@@ -1,4 +1,4 @@
-//! The paths that a program changes, as its arguments give them.
+//! Finds the paths that a program changes, from its arguments.
 
 use crate::host::hook::options::Options;
 use crate::host::hook::paths::file_name;
@@ -6,7 +6,7 @@ use crate::host::hook::text::is_in;
 
 pub struct Change {
     pub path: String,
-    /// It also changes what lies below the path.
+    /// The program also changes everything below the path.
     pub is_recursive: bool,
 }
 
@@ -78,7 +78,8 @@ fn changes(paths: &[&str], is_recursive: bool) -> Vec<Change> {
         .collect()
 }
 
-/// The target may be a directory, in which each source gets its own name.
+/// The changes that a program such as `cp` makes. The target may be a directory, so each source's name under the target
+/// counts too.
 fn copies(name: &str, arguments: &[String]) -> Vec<Change> {
     let valued = match name {
         "rsync" | "scp" => "-e -i --exclude --include --filter --rsh",
@@ -96,7 +97,9 @@ fn copies(name: &str, arguments: &[String]) -> Vec<Change> {
         _ => return Vec::new(),
     };
     let mut all = changes(&[target], false);
-    for source in sources.iter().filter(|_| target.len() < 4096) {
+    // A longer path cannot exist, and copying it for each source would be slow.
+    let copied = if target.len() < 4096 { sources } else { &[] };
+    for source in copied {
         let is_contents = source.ends_with("/.") || name == "rsync" && source.ends_with('/');
         let path = if is_contents { target.into() } else { format!("{target}/{}", file_name(source)) };
         all.push(Change { path, is_recursive: options.flags.iter().any(|(flag, _)| flag.starts_with("--delete")) });

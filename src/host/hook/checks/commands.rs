@@ -1,4 +1,4 @@
-//! A command under the policy, as its shim would judge it.
+//! Judges a command by the policy, as its shim would.
 
 use std::ffi::OsString;
 
@@ -31,7 +31,8 @@ impl Checks<'_> {
             if avoids_shims() {
                 decision = self.with_engines_answer(run, &call, decision);
             }
-            // Only the shim keeps such a line to what is own.
+            // `own = "allow"` applies only through the shim, because the shim is what limits the line to the
+            // workspace's own things.
             let may_be_own = !avoids_shims() && judge_if_own(&call, self.config, Caller::Hook, &decision).is_some();
             if may_be_own && OwnLine::of(self.config, &call).is_some_and(|line| line.names_only_own().unwrap_or(false))
             {
@@ -50,14 +51,15 @@ impl Checks<'_> {
         })
     }
 
-    /// Does for `rm -v` what its shim would have done. The hook asks only the user's usual engine, because the
-    /// agent's command is not approved yet.
+    /// Asks the engine whether `rm -v` would delete a compose service's data, as the shim would. The hook asks only the
+    /// user's usual engine, because the agent's command has not been approved and must not choose where dual connects.
     pub(super) fn with_engines_answer(&self, run: &Run, call: &Invocation, decision: Decision) -> Decision {
         let Some(removal) = Removal::of(call, &decision, self.config, Caller::Hook) else { return decision };
         let is_plain = call.arguments().first().is_some_and(|word| word == "rm" || word == "container")
             && !run.picks_engine
             && run.argv.iter().all(|word| is_known(word));
-        let why = match is_plain.then(|| removal.ask(|name, call| programs::real(name, call).next())) {
+        let answer = if is_plain { Some(removal.ask(|name, call| programs::real(name, call).next())) } else { None };
+        let why = match answer {
             Some(Answer::NoData) => return decision,
             Some(Answer::Absent) if !run.has_other_environment => return decision,
             Some(Answer::Data(why)) => why,
@@ -67,7 +69,8 @@ impl Checks<'_> {
     }
 }
 
-/// docker's plugin and its other file names, as the docker command that they stand for.
+/// Rewrites a call of the buildx plugin, or of docker under another file name, as the docker command that it stands
+/// for.
 fn as_tool(argv: &[String]) -> Vec<String> {
     let (program, arguments): (&[&str], &[String]) = match (file_name(&argv[0]), &argv[1..]) {
         ("docker-buildx", [first, rest @ ..]) if first == "buildx" => (&["docker", "buildx"], rest),
@@ -78,8 +81,8 @@ fn as_tool(argv: &[String]) -> Vec<String> {
     program.iter().map(|word| word.to_string()).chain(arguments.iter().cloned()).collect()
 }
 
-/// The command lines that it could turn out to be. Text that only the running shell knows is some
-/// name. Outside quotes it may also be nothing, or several. Past the shims it may even be the verb.
+/// The command lines that `argv` could turn out to be. Unknown text is read as a name. Outside quotes it may also be no
+/// word or several. If the call avoids the shims, unknown text may even be the verb.
 fn readings(argv: &[String], avoids_shims: bool) -> Vec<Vec<OsString>> {
     let is_only = |word: &String, mark: char| word.chars().eq([mark]);
     let last_literal = argv.iter().rposition(|word| !word.starts_with(['-', UNKNOWN, LOOSE]));
@@ -87,13 +90,20 @@ fn readings(argv: &[String], avoids_shims: bool) -> Vec<Vec<OsString>> {
         |index: usize| is_only(&argv[index], UNKNOWN) || is_only(&argv[index], LOOSE) && last_literal < Some(index);
     let read = |verb: Option<&str>, vanishes: bool| -> Vec<OsString> {
         let kept = argv.iter().enumerate().filter(|&(index, word)| !(vanishes && index > 0 && is_only(word, LOOSE)));
-        let filled =
-            kept.map(|(index, word)| verb.filter(|_| may_be_verb(index)).map_or_else(|| shown(word), String::from));
-        let more = argv.iter().any(|word| word.contains(LOOSE) && !is_only(word, LOOSE)).then(|| "...".into());
-        filled.chain(more).map(OsString::from).collect()
+        let filled = kept.map(|(index, word)| match verb {
+            Some(verb) if may_be_verb(index) => verb.into(),
+            _ => shown(word),
+        });
+        let mut words: Vec<OsString> = filled.map(OsString::from).collect();
+        if argv.iter().any(|word| word.contains(LOOSE) && !is_only(word, LOOSE)) {
+            words.push("...".into());
+        }
+        words
     };
-    let verbs = ["rm", "down"].into_iter().filter(|_| avoids_shims).map(|verb| read(Some(verb), false));
-    let mut readings: Vec<Vec<OsString>> = [read(None, false), read(None, true)].into_iter().chain(verbs).collect();
+    let mut readings = vec![read(None, false), read(None, true)];
+    if avoids_shims {
+        readings.extend([read(Some("rm"), false), read(Some("down"), false)]);
+    }
     readings.dedup();
     readings
 }

@@ -1,4 +1,5 @@
-//! What a compose line would do beyond its words, given the directory, variables and files of the agent's command.
+//! Finds what a compose line would do beyond its words, given the directory, variables and files of the agent's
+//! command.
 
 use std::io;
 use std::path::Path;
@@ -12,7 +13,8 @@ use crate::host::policy::Facts;
 use crate::host::policy::docker::Tool;
 use crate::host::policy::docker::line::Line;
 
-/// `call` is one reading of the run. What only the running shell knows is left to the shim, if the call meets one.
+/// `call` is one reading of the run. If the call will go through a shim, anything that is not known yet is left for the
+/// shim to check.
 pub fn facts(run: &Run, call: &Invocation, avoids_shims: bool) -> Facts {
     let Some(line) = Tool::named(call.name()).and_then(|tool| Line::of_compose(tool, call.arguments())) else {
         return Facts::default();
@@ -43,7 +45,8 @@ pub fn facts(run: &Run, call: &Invocation, avoids_shims: bool) -> Facts {
         removes_orphans = orphans::cause(&Invocation { environment: Vec::new(), ..bare }, &read);
     }
     let agrees = avoids_shims && run.compose.answers_yes && line.may_ask_about_volumes() && line.verb() != "run";
-    let deletes_volumes = agrees.then(|| "its input tells compose to delete a volume whose definition changed".into());
+    let deletes_volumes =
+        if agrees { Some("its input tells compose to delete a volume whose definition changed".into()) } else { None };
     Facts { removes_orphans, deletes_volumes, is_own: false }
 }
 

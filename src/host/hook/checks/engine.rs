@@ -1,4 +1,4 @@
-//! The commands that stop or wipe a container engine, or the virtual machine that it runs in.
+//! Recognizes the commands that stop or wipe a container engine, or the virtual machine that it runs in.
 
 use crate::host::hook::guarded::{PROCESSES, is_process_name};
 use crate::host::hook::options::Options;
@@ -95,13 +95,13 @@ fn is_stop_verb(verb: &str) -> bool {
     is_in(verb, "stop restart force-reload force-stop try-restart")
 }
 
-/// A unit may be given as a pattern.
+/// Whether a service manager's unit is an engine. The unit may be given as a pattern.
 fn is_service(unit: &str) -> bool {
     let name = unit.trim_end_matches(".service").trim_end_matches(".socket");
     is_in(&name.trim_end_matches(['*', '.']).to_ascii_lowercase(), SERVICES)
 }
 
-/// Signal 0 only tests, and dockerd reloads on HUP and dumps its stacks on USR1.
+/// Signal 0 only tests for a process. dockerd reloads on HUP, and dumps its stacks on USR1.
 fn sends_fatal_signal(arguments: &[String]) -> bool {
     let is_harmless = |signal: &str| is_in(signal.to_ascii_uppercase().trim_start_matches("SIG"), "0 1 HUP USR1 CONT");
     let as_flag = |word: &String| word == "-l" || word.strip_prefix('-').is_some_and(is_harmless);
@@ -109,7 +109,7 @@ fn sends_fatal_signal(arguments: &[String]) -> bool {
         && !Options::parse(arguments, "-s --signal").value("-s --signal").is_some_and(is_harmless)
 }
 
-/// A pattern counts if it is about an engine, and matches one's name or application.
+/// Whether a `pkill` pattern contains an engine's name, and also matches that name or the engine's macOS application.
 fn matches_process(pattern: &str) -> bool {
     let pattern = pattern.replace(['[', ']'], "").to_ascii_lowercase();
     let is_about_engine = PROCESSES.iter().any(|process| pattern.contains(process));

@@ -1,4 +1,4 @@
-//! Judges what the walk found.
+//! Judges each action that the walk found in a command.
 
 mod changes;
 mod commands;
@@ -24,7 +24,7 @@ use crate::host::policy::{Class, Finding, Verdict};
 
 const ASK_THE_OWNER: &str = "say what you need done, and why; the machine's owner can do it at a terminal";
 
-/// Why a command must not run, and what goes on the record.
+/// Why a command must not run, and the fields for the audit log.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Refusal {
     pub message: String,
@@ -92,7 +92,8 @@ impl Checks<'_> {
 
     fn changes(&self, run: &Run) -> Option<Refusal> {
         changes::of(&run.argv).into_iter().find_map(|change| {
-            // In one of dual's directories, an unknown path is most likely one of its files.
+            // Treat an unknown path as a file in the current directory. If that is one of dual's directories, the file
+            // is most likely dual's.
             let is_unknown = change.path.starts_with([UNKNOWN, LOOSE]) && !change.path.contains('/');
             let path = if is_unknown { format!("./{}", change.path) } else { change.path };
             self.change(&paths::resolve(&run.directory, &path), change.is_recursive)
@@ -131,7 +132,8 @@ impl Checks<'_> {
         })
     }
 
-    /// Judges another program's run as the docker command that does the same. No shim can ask or redirect.
+    /// Judges a run of another program as the docker command that has the same effect. No shim sees that program, so a
+    /// class that would be confirmed or redirected is refused.
     fn as_command(&self, run: &Run, words: Vec<&str>, deletes_volumes: bool, why: &str) -> Option<Refusal> {
         let docker = self.invocation.with_argv(["docker"].into_iter().chain(words).map(OsString::from).collect());
         let decision = if deletes_volumes {

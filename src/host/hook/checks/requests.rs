@@ -1,4 +1,4 @@
-//! The HTTP requests that a program sends to a container engine.
+//! Finds the HTTP requests that a program such as curl sends to a container engine.
 
 use crate::host::hook::options::Options;
 use crate::host::hook::paths::file_name;
@@ -15,14 +15,14 @@ const CURL_VALUED: &str = "-X -H -o -u -A -e -b -c -m -w -x -T -K -E -D -r --req
     --unix-socket --abstract-unix-socket --max-time --connect-timeout --write-out --cacert --cert --key --retry \
     --upload-file --request-target --resolve --connect-to --user-agent";
 
-pub struct Request {
+pub struct EngineRequest {
     pub method: String,
     /// The path and the query.
     pub target: String,
 }
 
 /// `engine` is the value of `DOCKER_HOST`.
-pub fn of(run: &Run, engine: Option<&str>) -> Vec<Request> {
+pub fn of(run: &Run, engine: Option<&str>) -> Vec<EngineRequest> {
     let (arguments, engine) = (&run.argv[1..], Engine(engine.and_then(|host| Some(host.split_once("://")?.1))));
     match file_name(&run.argv[0]) {
         "curl" => arguments.split(|word| is_in(word, "--next -:")).flat_map(|words| curl(words, engine)).collect(),
@@ -41,11 +41,11 @@ pub fn of(run: &Run, engine: Option<&str>) -> Vec<Request> {
             engine.requests(method, &[url], options.value("--unix-socket"))
         }
         "osascript" => Vec::new(),
-        // The others that are given input send it as it is.
+        // Any other program whose input was kept, such as nc, sends that input unchanged.
         _ if !run.input.is_empty() && arguments.iter().any(|word| engine.is_address(word)) => {
             let request = |line: &str| {
                 let mut words = line.split_whitespace();
-                Some(Request { method: words.next()?.into(), target: words.next()?.into() })
+                Some(EngineRequest { method: words.next()?.into(), target: words.next()?.into() })
             };
             run.input.lines().filter_map(request).collect()
         }
@@ -53,7 +53,7 @@ pub fn of(run: &Run, engine: Option<&str>) -> Vec<Request> {
     }
 }
 
-fn curl(arguments: &[String], engine: Engine<'_>) -> Vec<Request> {
+fn curl(arguments: &[String], engine: Engine<'_>) -> Vec<EngineRequest> {
     let options = Options::parse(arguments, &format!("{CURL_VALUED} {CURL_POSTS}"));
     let usual = if options.has(CURL_POSTS) && !options.has("-G --get") { "POST" } else { "GET" };
     let (method, socket) = (options.value("-X --request"), options.value("--unix-socket --abstract-unix-socket"));
@@ -66,13 +66,13 @@ fn curl(arguments: &[String], engine: Engine<'_>) -> Vec<Request> {
     requests
 }
 
-/// The address that the user has set for the engine, less its scheme.
+/// The engine's address in `DOCKER_HOST`, without its scheme.
 #[derive(Clone, Copy)]
 struct Engine<'a>(Option<&'a str>);
 
 impl Engine<'_> {
-    /// Those of the URLs that lead to an engine. An unknown method may be either of those that destroy.
-    fn requests(self, method: &str, urls: &[&str], socket: Option<&str>) -> Vec<Request> {
+    /// A request for each URL that leads to an engine. An unknown method is tried as both POST and DELETE.
+    fn requests(self, method: &str, urls: &[&str], socket: Option<&str>) -> Vec<EngineRequest> {
         let methods = match is_known(method) {
             true => vec![method.get(..16).unwrap_or(method)],
             false => vec!["POST", "DELETE"],
@@ -81,18 +81,18 @@ impl Engine<'_> {
         let targets = urls.iter().filter_map(|url| {
             let rest = url.split_once("://").filter(|(scheme, _)| !scheme.contains('/')).map_or(*url, |(_, rest)| rest);
             let (host, target) = rest.split_at(rest.find('/')?);
-            // Of other services, hardly any has a version like the engine's.
+            // Hardly any other service has a path that starts with a version like the engine's.
             let is_versioned = target.starts_with("/v1.") || target.contains("/libpod/");
             let leads_there = is_engine_socket
                 || host.rsplit_once(':').is_some_and(|(_, port)| is_in(port, PORTS))
                 || self.0 == Some(host)
                 || url.contains("unix://") && self.is_socket(host)
                 || is_versioned && (socket.is_some() || is_all_unknown(host));
-            leads_there.then(|| without_unknown_version(target))
+            if leads_there { Some(without_unknown_version(target)) } else { None }
         });
         targets
             .flat_map(|target| {
-                methods.iter().map(move |&method| Request { method: method.into(), target: target.clone() })
+                methods.iter().map(move |&method| EngineRequest { method: method.into(), target: target.clone() })
             })
             .collect()
     }
@@ -104,7 +104,7 @@ impl Engine<'_> {
             || SOCKET_WORDS.iter().any(|word| lowercase.contains(word))
     }
 
-    /// As nc and socat take it.
+    /// Whether an argument of nc or socat is an engine's address.
     fn is_address(self, word: &str) -> bool {
         word == "dial-stdio"
             || word.split([':', ',']).any(|part| is_in(part, PORTS))
@@ -112,7 +112,7 @@ impl Engine<'_> {
     }
 }
 
-/// As in `/$VERSION/containers/web`.
+/// Removes an unknown first segment, as in `/$VERSION/containers/web`.
 fn without_unknown_version(target: &str) -> String {
     match target[1..].split_once('/') {
         Some((first, rest)) if is_all_unknown(first) && rest.contains('/') => format!("/{rest}"),

@@ -1,4 +1,4 @@
-//! dual's own subcommands that are not an agent's to run.
+//! Refuses the subcommands of dual that an agent may not run.
 
 use std::path::{Path, PathBuf};
 
@@ -15,8 +15,10 @@ use crate::host::state::{names, shims};
 
 impl Checks<'_> {
     pub(super) fn subcommand(&self, run: &Run) -> Option<Refusal> {
-        let (verb, arguments) =
-            run.argv[1..].split_first().filter(|_| shims::is_own_name(file_name(&run.argv[0]).as_ref()))?;
+        if !shims::is_own_name(file_name(&run.argv[0]).as_ref()) {
+            return None;
+        }
+        let (verb, arguments) = run.argv[1..].split_first()?;
         let options = Options::parse(arguments, "");
         let lifts_the_guard = match (verb.as_str(), &options.operands[..]) {
             ("allow", operands) => !operands.is_empty() || !options.has("-h --help"),
@@ -29,7 +31,7 @@ impl Checks<'_> {
             }
             _ => false,
         };
-        lifts_the_guard.then(Refusal::lifts_the_guard)
+        if lifts_the_guard { Some(Refusal::lifts_the_guard()) } else { None }
     }
 
     /// With no names, `dual down` ends the workspace around its directory.
@@ -53,7 +55,7 @@ impl Checks<'_> {
     }
 
     fn workspace_around(&self, directory: &str) -> Option<PathBuf> {
-        // A pattern may be any of several.
+        // A pattern may match several workspaces.
         let directory = Path::new(Some(directory).filter(|path| !path.contains(['*', '?']))?);
         let directory = Some(directory.canonicalize().unwrap_or(directory.into()));
         let there = Invocation { directory, ..self.invocation.clone() };

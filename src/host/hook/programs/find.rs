@@ -1,14 +1,14 @@
-//! find: the paths that it may come to, and what it does with them.
+//! Models `find`: the paths that it may reach, and what it does with them.
 
 use crate::host::hook::budget::size;
 use crate::host::hook::paths::{Relation, file_name, relation};
 use crate::host::hook::text::{Output, UNKNOWN, glob_matches, is_in};
 use crate::host::hook::walk::Walk;
 
-/// A sample of what dual's directory holds, to try a search's patterns on, with each one's `-type`.
+/// A sample of the files in dual's directory, each with its `-type`. A search's patterns are tried on these.
 const OWN_FILES: [(&str, &str); 6] =
     [("", "d"), ("/bin", "d"), ("/bin/docker", "l"), ("/bin/dual", "f"), ("/config.toml", "f"), ("/env.sh", "f")];
-/// Of trying one pattern on all of those.
+/// The cost of trying one pattern on all of `OWN_FILES`.
 const COST_OF_PATTERN: usize = 512;
 
 /// The parts of an expression that are followed.
@@ -18,9 +18,9 @@ struct Search<'a> {
     paths: Vec<&'a str>,
     types: Vec<&'a str>,
     max_depth: Option<usize>,
-    /// It has a test that dual's files are not expected to meet.
+    /// The search has a test that dual's files are not expected to pass.
     is_narrow: bool,
-    /// Each with whether it runs in the directory of what was found.
+    /// Each command that the search runs, and whether it runs in the found file's directory.
     commands: Vec<(Vec<String>, bool)>,
     format: Option<&'a str>,
 }
@@ -41,7 +41,9 @@ impl Walk<'_> {
             );
             let mut names: Vec<&str> = search.names.iter().copied().filter(|name| !name.contains(['*', '?'])).collect();
             let unknown = UNKNOWN.to_string();
-            names.extend((names.is_empty() || names.len() < search.names.len()).then_some(unknown.as_str()));
+            if names.is_empty() || names.len() < search.names.len() {
+                names.push(&unknown);
+            }
             self.budget.spend(size(&names) + names.len() * start.len())?;
             found.extend(names.iter().map(|name| format!("{start}/{UNKNOWN}/{name}")));
         }
@@ -66,7 +68,7 @@ impl Walk<'_> {
         Some(output)
     }
 
-    /// Of fd only the command is followed.
+    /// Follows only the command that `fd` runs, and not its search.
     pub(super) fn fd(&mut self, arguments: &[String]) -> Option<Output> {
         let Some(command) = arguments.split(|word| is_in(word, "-x -X --exec --exec-batch")).nth(1) else {
             return Some(Output::unknown());
@@ -107,7 +109,7 @@ impl<'a> Search<'a> {
         search
     }
 
-    /// One of dual's files that the search would come to, from a start above them.
+    /// One of dual's files that the search would reach, when it starts above dual's directory.
     fn own_file(&self, start: &str, own_directory: &str) -> Option<String> {
         let depth = |path: &str| path.split('/').filter(|part| !part.is_empty()).count();
         let any_matches = |patterns: &[&str], text: &str| patterns.iter().any(|p| glob_matches(p, text) == Some(true));

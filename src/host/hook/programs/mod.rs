@@ -1,4 +1,4 @@
-//! What programs do that matters to the walk: the commands that they run, and the text that they print.
+//! Models what other programs do that matters to the walk: the commands that they run, and the text that they print.
 
 mod awk;
 mod filters;
@@ -32,7 +32,7 @@ impl Walk<'_> {
             }
             match file_name(program) {
                 name if is_all_unknown(name) && arguments.is_empty() => Some(Output::unknown()),
-                // It may be `$SUDO`, or a shell.
+                // A program with an unknown name may be a wrapper such as `$SUDO`, or a shell.
                 name if is_all_unknown(name) => walk.past_the_shims(|walk| {
                     walk.reading(Default::default(), |walk| walk.tentatively(|walk| walk.shell(arguments)))?;
                     walk.program(arguments)
@@ -55,7 +55,7 @@ impl Walk<'_> {
         })
     }
 
-    /// For a command that is looked up on another PATH than the agent's.
+    /// Runs a step whose commands are looked up on a PATH without the shims.
     pub fn past_the_shims(&mut self, step: impl FnOnce(&mut Self) -> Option<Output>) -> Option<Output> {
         self.subshell(|walk| {
             walk.variables.set("PATH", Value::scalar("/usr/bin:/bin"));
@@ -63,7 +63,7 @@ impl Walk<'_> {
         })
     }
 
-    /// A PATH that only adds a directory of its own still has the shims in front of docker.
+    /// Whether a system directory may come before the shims on PATH. Adding some other directory does not count.
     pub fn avoids_shims(&self) -> bool {
         let is_system = |entry: &str| ["/usr/", "/bin", "/opt/homebrew/"].iter().any(|start| entry.starts_with(start));
         self.variables.get("PATH").iter().any(|path| {
@@ -96,8 +96,8 @@ impl Walk<'_> {
         })
     }
 
-    /// An env file may refer to any variable. Those that are not compose's own matter only past the shims, because
-    /// a shim looks for itself.
+    /// Collects the variables and files that affect a compose line. An env file may refer to any variable, but those
+    /// outside `COMPOSE_*` are needed only if the line avoids the shims, because a shim checks them itself.
     fn compose_inputs(&mut self, argv: &[String]) -> Option<ComposeInputs> {
         let has_word = |words: &str| argv.iter().any(|word| is_in(file_name(word), words));
         if !has_word("compose docker-compose") || !has_word("up create run scale watch") {
@@ -126,7 +126,7 @@ impl Walk<'_> {
         Some(inputs)
     }
 
-    /// The text of a program that the script has written, by its path or on the script's PATH.
+    /// The text of a program that the script itself has written, found by its path or on the script's PATH.
     fn script_named(&mut self, program: &str) -> Option<Option<String>> {
         if program.contains('/') {
             return self.written(program);
@@ -153,7 +153,7 @@ impl Walk<'_> {
         let options = Options::parse(arguments, if name == "install" { "-m -o -g" } else { "" });
         if let [source, target] = options.operands[..] {
             let is_tool = source.contains("bin/") && Tool::named(source).is_some();
-            let runs_tool = is_tool.then(|| format!("{} \"$@\"\n", printf::quote(source)));
+            let runs_tool = if is_tool { Some(format!("{} \"$@\"\n", printf::quote(source))) } else { None };
             let text = if source == "/dev/stdin" { Some(self.take_input()?) } else { self.written(source)? };
             if let Some(text) = text.or(runs_tool) {
                 self.write_file(target, &text, false)?;

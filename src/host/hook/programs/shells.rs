@@ -19,14 +19,16 @@ impl Walk<'_> {
                 "--rcfile" | "--init-file" => drop(words.next()),
                 _ if word.starts_with("--") => {}
                 _ => {
-                    let named = word.ends_with(['o', 'O']).then(|| words.next()).flatten();
+                    let option = if word.ends_with(['o', 'O']) { words.next() } else { None };
                     letters.extend(word.strip_prefix('-'));
-                    letters.extend(named.filter(|name| word.starts_with('-') && *name == "noexec").map(|_| 'n'));
+                    if word.starts_with('-') && option.is_some_and(|option| option == "noexec") {
+                        letters.push('n');
+                    }
                 }
             }
         }
         match words.as_slice() {
-            // It only checks the syntax.
+            // With `-n` the shell only checks the syntax.
             _ if letters.contains('n') => Some(Output::empty()),
             [script, rest @ ..] if letters.contains('c') => self.new_shell(script, rest),
             [] if letters.contains('c') => Some(Output::empty()),

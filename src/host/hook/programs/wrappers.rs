@@ -1,24 +1,24 @@
-//! Sees through the programs that run another: sudo, env, `mise exec` and their like.
+//! Finds the command that a wrapper runs. A wrapper is a program such as sudo, env or `mise exec`.
 
 use super::shells::SHELLS;
 use crate::host::hook::options::Options;
 use crate::host::hook::text::{Output, is_in};
 use crate::host::hook::walk::{Value, Walk};
 
-/// Lists are words with spaces between them.
+/// One wrapper's command line. Each list is one string, separated by spaces.
 struct Wrapper {
     names: &'static str,
-    /// If there are any, it runs a command only after one of these.
+    /// The subcommands after which the wrapper runs a command. Empty if it needs none.
     verbs: &'static str,
     /// The flags that take a value.
     valued: &'static str,
-    /// How many come before the command.
+    /// How many operands come before the command.
     operands: usize,
     /// The flags whose value is a script.
     script_flags: &'static str,
     /// The flags whose value is the directory to run in.
     directory_flags: &'static str,
-    /// The flags with which it runs nothing.
+    /// The flags with which the wrapper runs nothing.
     idle_flags: &'static str,
     command: Command,
 }
@@ -26,9 +26,9 @@ struct Wrapper {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Command {
     Words,
-    /// Its words are joined, and given to a shell.
+    /// The command's words are joined, and given to a shell.
     Script,
-    /// It follows `--`, if that is there.
+    /// The command follows `--`, if the line has one.
     AfterDashes,
     /// Each operand is a script.
     Scripts,
@@ -108,14 +108,14 @@ const WRAPPERS: &[Wrapper] = &[
     Wrapper { command: Command::Script, ..after("tmux", "new new-session new-window split-window", "-s -n -t -c -e") },
 ];
 
-/// These look the command up on a PATH of their own.
+/// These wrappers look the command up on a PATH of their own.
 const ON_ANOTHER_PATH: &str = "sudo sudo-rs run0 systemd-run doas pkexec runuser su chroot nsenter lima limactl rdctl \
     direnv mise rtx asdf nix-shell devbox devenv flox flatpak-spawn host-spawn distrobox-host-exec";
-/// With no command, these start a shell, which reads their input.
+/// With no command, these wrappers start a shell, which reads their input.
 const START_A_SHELL: &str = "sudo sudo-rs run0 doas pkexec su runuser sg newgrp chroot nsenter unshare";
 
 impl Walk<'_> {
-    /// The inner `None` means that it is not one.
+    /// Follows a wrapper. The inner `None` means that the program is not a wrapper.
     pub(super) fn wrapper(&mut self, name: &str, arguments: &[String]) -> Option<Option<Output>> {
         let after = |flags: &str| arguments.iter().position(|word| is_in(word, flags)).map(|at| &arguments[at + 1..]);
         match name {
@@ -133,7 +133,7 @@ impl Walk<'_> {
     }
 
     fn wrapped(&mut self, name: &str, wrapper: &Wrapper, arguments: &[String]) -> Option<Output> {
-        // `--user` is a switch of systemd-run's, and names the user for run0.
+        // `--user` is a switch for systemd-run, and takes a user's name for run0.
         let valued = [wrapper.valued, wrapper.script_flags, wrapper.directory_flags].join(" ");
         let valued = if name == "systemd-run" { valued.replace("--user", "") } else { valued };
         let (mut rest, mut operands, mut needs_verb) = (arguments, wrapper.operands, !wrapper.verbs.is_empty());
@@ -169,9 +169,9 @@ impl Walk<'_> {
                 return self.new_shell(&format!("env {text} \"$@\""), &[&[name.into()], rest].concat());
             }
         }
-        // These take their flags anywhere.
+        // These wrappers accept their flags anywhere before `--`.
         let anywhere = is_in(name, "su runuser nix-shell mise rtx") && !rest.first().is_some_and(|w| is_in(w, SHELLS));
-        let own = arguments.split(|word| word == "--").next().filter(|_| anywhere).unwrap_or_default();
+        let own = if anywhere { arguments.split(|word| word == "--").next().unwrap_or_default() } else { &[] };
         if let Some(script) =
             options.value(wrapper.script_flags).or(Options::parse(own, &valued).value(wrapper.script_flags))
         {
@@ -196,7 +196,7 @@ impl Walk<'_> {
         }
     }
 
-    /// Another machine's engine is not this guard's.
+    /// Follows `ssh` only to this machine, because the guard does not protect another machine's engine.
     fn ssh(&mut self, arguments: &[String]) -> Option<Output> {
         match Options::leading(arguments, "-b -c -D -E -e -F -i -J -L -l -m -O -o -p -R -S -W -w") {
             (options, [host, command @ ..])

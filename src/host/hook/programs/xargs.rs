@@ -46,7 +46,7 @@ impl Walk<'_> {
         Some(output)
     }
 
-    /// It gives its command to a shell. With no command, each item is one.
+    /// GNU parallel gives its command to a shell. If it has no command, each item is a command.
     pub(super) fn parallel(&mut self, arguments: &[String]) -> Option<Output> {
         let (options, words) = Options::leading(arguments, "-j -n -N -P -I -a --jobs --halt --delay --timeout");
         let mut parts = words.split(|word| word == ":::");
@@ -58,7 +58,10 @@ impl Walk<'_> {
         let others: String = parts.flatten().map(|item| format!(" {}", quote(item))).collect();
         let placeholder = options.value("-I").filter(|given| !given.is_empty()).unwrap_or("{}");
         let mut output = Output::empty();
-        for item in items.iter().filter(|_| !options.has("--dry-run")) {
+        if options.has("--dry-run") {
+            return Some(output);
+        }
+        for item in &items {
             let script = match &command {
                 _ if command.is_empty() => item.clone(),
                 _ if command.contains(placeholder) => {
@@ -78,7 +81,7 @@ impl Walk<'_> {
     }
 }
 
-/// Text from a program, as the words that it is split into.
+/// Marks unknown text as loose, because the program splits it into words.
 fn unquoted(text: &str) -> String {
     text.replace(UNKNOWN, &LOOSE.to_string())
 }

@@ -1,13 +1,13 @@
-//! What each stage of the parser will cost. They recurse, and for some shapes they go back and read the
-//! same text again at each level. `None` means that the text nests too deeply.
+//! Estimates the cost of each stage of the parser. The stages recurse, and for some constructs they read the same text
+//! again at each level. A result of `None` means that the text nests too deeply.
 
 use brush_parser::Token;
 
 use super::{MAX_NESTING, Quoting, is_operator, starts_command};
 
-/// This count cannot tell code from prose, so it leaves room for brackets that never close.
+/// This limit is generous, because the count includes brackets in quoted text, which may never close.
 const MAX_OPEN_EXPANSIONS: usize = 512;
-/// Each operator of a `[[ ]]` is a level of the tree.
+/// Each operator in a `[[ ]]` adds a level to the tree.
 const MAX_TEST_TOKENS: usize = 1024;
 const PER_TOKEN: usize = 8;
 
@@ -19,7 +19,9 @@ pub fn of_tokenizer(source: &str) -> Option<usize> {
             [_, b')' | b'}' | b']'] => open = open.saturating_sub(1),
             _ => {}
         }
-        (open <= MAX_OPEN_EXPANSIONS).then_some(())?;
+        if open > MAX_OPEN_EXPANSIONS {
+            return None;
+        }
     }
     // The tokens that follow a `<<` on its line wait in a queue that is shifted for each of them.
     let queued = source.split('\n').filter_map(|line| line.split_once("<<"));
@@ -54,7 +56,9 @@ pub fn of_grammar(tokens: &[Token]) -> Option<usize> {
             _ => {}
         }
         test_tokens = if is_in_test { test_tokens + 1 } else { 0 };
-        (open.len() + coprocesses <= MAX_NESTING && test_tokens <= MAX_TEST_TOKENS).then_some(())?;
+        if open.len() + coprocesses > MAX_NESTING || test_tokens > MAX_TEST_TOKENS {
+            return None;
+        }
         cost = cost.saturating_add(readings.saturating_mul(PER_TOKEN + of_subscript(token.to_str())));
     }
     Some(cost)

@@ -1,8 +1,8 @@
-//! brush-parser, with its faults corrected and its cost known beforehand.
+//! Wraps brush-parser, to correct its mistakes and to charge its cost to the budget before it runs.
 //!
-//! It has three stages. The tokenizer knows here-documents, also inside `$(...)`, and yields such a
-//! substitution as part of one word. The grammar makes a tree of the tokens. A third parser splits a
-//! word into pieces; it knows no here-documents, so it is never shown what is inside `$(...)`.
+//! brush-parser has three stages. The tokenizer understands here-documents, also inside `$(...)`, and yields such a
+//! substitution as part of one word. The grammar makes a tree of the tokens. The word parser splits a word into pieces.
+//! It does not understand here-documents, so it is never given the inside of a `$(...)`.
 
 mod cost;
 mod substitutions;
@@ -18,7 +18,7 @@ use super::text::is_in;
 
 const MAX_NESTING: usize = 64;
 
-/// `None` if it is not valid shell, or the budget does not cover it.
+/// Parses a script. `None` if the text is not valid shell, or the budget does not cover it.
 pub fn script(text: &str, budget: &mut Budget) -> Option<Program> {
     let tokens = tokens::read(text, budget)?;
     budget.spend(cost::of_grammar(&tokens)?)?;
@@ -42,12 +42,12 @@ pub fn word(
     Some((text, pieces.ok()?))
 }
 
-/// Each stage panics on some text that is not valid shell. That must not lose what was found before it.
+/// Catches a panic, because each stage panics on some invalid input, and the walk must keep what it found before.
 fn caught<T>(parse: impl FnOnce() -> T) -> Option<T> {
     std::panic::catch_unwind(std::panic::AssertUnwindSafe(parse)).ok()
 }
 
-/// The walk expands a tilde itself: the parser panics on `~` and a long number.
+/// The walk expands tildes itself, because the parser panics on `~` followed by a long number.
 fn options() -> ParserOptions {
     ParserOptions { tilde_expansion_at_word_start: false, ..ParserOptions::default() }
 }

@@ -1,7 +1,7 @@
 //! Finds where each `$(...)` in a word ends, by the tokenizer's rules, and leaves a number in its place.
 //!
-//! The word parser would read a here-document in there as shell, and trip over `1)` or a lone quote. It
-//! would also read each level twice. What is taken out is later parsed as a script of its own.
+//! The word parser would read a here-document inside the substitution as shell code, and fail on `1)` or a lone quote.
+//! It would also read each level twice. The text that is taken out is later parsed as a script of its own.
 
 use std::rc::Rc;
 
@@ -9,7 +9,7 @@ use brush_parser::unquote_str;
 
 use super::MAX_NESTING;
 
-/// Comes before the number, so that a part of a word can be parsed again.
+/// Marks a substitution's number, so that parsing a part of the word again does not number it a second time.
 const NUMBERED: char = '\u{e002}';
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -29,12 +29,12 @@ pub enum Substitution {
 pub struct Substitutions(Vec<Substitution>);
 
 impl Substitutions {
-    /// By the text that the word parser found between the brackets.
+    /// Looks a substitution up by the text that the word parser found between its brackets.
     pub fn get(&self, numbered: &str) -> Option<Substitution> {
         self.0.get(numbered.strip_prefix(NUMBERED)?.parse::<usize>().ok()?).cloned()
     }
 
-    /// `None` if one does not end.
+    /// Returns the word with a number in place of each substitution. `None` if a substitution is not closed.
     pub(super) fn take_from(&mut self, word: &str, quoting: Quoting) -> Option<String> {
         let mut scanner = Scanner { text: word, at: 0, depth: 0 };
         let (mut kept, mut copied, mut is_quoted) = (String::new(), 0, quoting == Quoting::Document);
@@ -81,7 +81,7 @@ impl Substitutions {
     }
 }
 
-/// Its methods give `None` for what does not end, or nests too deeply.
+/// Skips over shell text. A method returns `None` if a construct is not closed, or nests too deeply.
 struct Scanner<'a> {
     text: &'a str,
     at: usize,
@@ -93,7 +93,7 @@ impl<'a> Scanner<'a> {
         self.text.as_bytes().get(self.at..).unwrap_or_default()
     }
 
-    /// From `$(` to past its `)`.
+    /// Reads from `$(` to just past its `)`.
     fn substitution(&mut self) -> Option<Substitution> {
         self.at += 2;
         let start = self.at;
@@ -109,7 +109,7 @@ impl<'a> Scanner<'a> {
         Some(Substitution::Command(self.text[start..self.at - 1].into()))
     }
 
-    /// One character, or all of the quotation or expansion that starts here.
+    /// Skips one character, or the whole quotation or expansion that starts here.
     fn skip_one(&mut self, is_quoted: bool) -> Option<()> {
         let rest = self.rest();
         if rest.starts_with(b"$(") {
@@ -159,7 +159,7 @@ impl<'a> Scanner<'a> {
         })
     }
 
-    /// To past the `)` that closes them.
+    /// Skips commands, up to and including the `)` that closes them.
     fn skip_commands(&mut self) -> Option<()> {
         let mut brackets: usize = 1;
         // The here-documents that start after this line: each one's tag, and whether tabs may precede it.
@@ -186,7 +186,7 @@ impl<'a> Scanner<'a> {
         Some(())
     }
 
-    /// From `<<` to past the word after it.
+    /// Reads `<<` and a here-document's tag. Also returns whether tabs may precede the closing tag.
     fn tag(&mut self) -> Option<(String, bool)> {
         let strips_tabs = self.rest().starts_with(b"<<-");
         self.at += 2 + usize::from(strips_tabs);
@@ -211,7 +211,10 @@ impl<'a> Scanner<'a> {
 
     fn deeper<T>(&mut self, step: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
         self.depth += 1;
-        let outcome = (self.depth <= MAX_NESTING).then(|| step(self))?;
+        if self.depth > MAX_NESTING {
+            return None;
+        }
+        let outcome = step(self);
         self.depth -= 1;
         outcome
     }

@@ -10,7 +10,7 @@ use super::{caught, cost, is_operator, starts_command};
 use crate::host::hook::budget::Budget;
 use crate::host::hook::text::regex;
 
-/// Each costs one more pass of the tokenizer.
+/// Each unclosed here-document costs one more pass of the tokenizer.
 const MAX_UNCLOSED_DOCUMENTS: usize = 3;
 
 pub fn read(script: &str, budget: &mut Budget) -> Option<Vec<Token>> {
@@ -27,7 +27,8 @@ pub fn read(script: &str, budget: &mut Budget) -> Option<Vec<Token>> {
     None
 }
 
-/// The tokenizer ends `$(case $a in b) c;; esac)` at the pattern's bracket. A pattern may also be `(b)`.
+/// Rewrites each pattern `b)` as `(b)`, because the tokenizer would end `$(case $a in b) c;; esac)` at the pattern's
+/// bracket.
 fn with_opened_patterns(script: &str) -> Option<Cow<'_, str>> {
     if !script.contains("esac") {
         return Some(script.into());
@@ -36,7 +37,7 @@ fn with_opened_patterns(script: &str) -> Option<Cow<'_, str>> {
     Some(clause.replace_all(script, |clause: &Captures<'_>| pattern.replace_all(&clause[0], "$1$2($3").into_owned()))
 }
 
-/// bash also ends a here-document at `TAG)`, and at the end of the script.
+/// Adds the line that closes a here-document, because bash also ends one at `TAG)` and at the end of the script.
 fn closed(source: &str, tag: &str) -> String {
     match source.replace(&format!("\n{tag})"), &format!("\n{tag}\n)")) {
         changed if changed.len() > source.len() => changed,
@@ -44,8 +45,9 @@ fn closed(source: &str, tag: &str) -> String {
     }
 }
 
-/// The tokenizer puts a word with `$(...)` or `${...}` together from the tokens inside. After a `<<` on
-/// the same line it yields those in front of the word instead. Its positions are right, so they are used.
+/// Restores the source text of each word that has `$(...)` or `${...}`. The tokenizer builds such a word from the
+/// tokens inside it, but after a `<<` on the same line it yields those tokens before the word. The word's position is
+/// still right, so the text is taken from there.
 fn as_written(tokens: Vec<Token>, source: &str) -> Vec<Token> {
     let offsets: Vec<usize> = source.char_indices().map(|(offset, _)| offset).chain([source.len()]).collect();
     let mut kept: Vec<Token> = Vec::with_capacity(tokens.len());
@@ -58,7 +60,7 @@ fn as_written(tokens: Vec<Token>, source: &str) -> Vec<Token> {
             && ["$(", "${", "$["].iter().any(|opener| word.contains(opener))
             && let Some(&[start, .., end]) = offsets.get(span.start..=span.end)
         {
-            // The start is early by the line continuations in front of the word.
+            // The word's span also covers any line continuations before the word.
             let mut written = source[start..end].trim_start_matches([' ', '\t', '\n']);
             while let Some(rest) = written.strip_prefix("\\\n") {
                 written = rest.trim_start_matches([' ', '\t']);
@@ -79,7 +81,7 @@ fn for_the_grammar(tokens: Vec<Token>) -> Vec<Token> {
             (_, Token::Word(word, _)) if word == "[[" && starts_command(kept.last()) => is_in_test = true,
             (_, Token::Word(word, _)) if word == "]]" => is_in_test = false,
             _ if is_in_test => {}
-            // zsh's qualifier after a pattern, as in `*.yml(N)`, only narrows it.
+            // Drop zsh's qualifier after a pattern, as in `*.yml(N)`, because it only narrows the pattern.
             ([.., Token::Word(pattern, _), open, Token::Word(..)], close)
                 if is_operator(open, "(")
                     && is_operator(close, ")")
@@ -114,7 +116,7 @@ fn touches(first: &Token, second: &Token) -> bool {
     span(first).end == span(second).start
 }
 
-/// In characters.
+/// The token's position, counted in characters and not in bytes.
 fn span(token: &Token) -> Range<usize> {
     token.location().start.index..token.location().end.index
 }

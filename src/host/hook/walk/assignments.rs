@@ -7,7 +7,8 @@ use crate::host::hook::options::Options;
 use crate::host::hook::text::{LOOSE, Output, UNKNOWN};
 
 impl Walk<'_> {
-    /// The value in the combination that is being expanded. The inner `None` is for one that is not known.
+    /// The variable's value in the combination that is being expanded. The inner `None` means that the value is
+    /// unknown.
     pub(super) fn value(&mut self, name: &str) -> Option<Option<Value>> {
         let name = self.variables.get(&reference(name)).last().map_or(name, Value::first);
         let values = self.variables.get(name);
@@ -43,7 +44,7 @@ impl Walk<'_> {
         Some(())
     }
 
-    /// The name, and all of the value that it gets.
+    /// The variable's name, and its whole value after the assignment.
     pub(super) fn expand_assignment(&mut self, assignment: &Assignment) -> Option<(String, Value)> {
         let (name, subscript) = match &assignment.name {
             AssignmentName::VariableName(name) => (name, None),
@@ -57,7 +58,7 @@ impl Walk<'_> {
         match &assignment.value {
             AssignmentValue::Scalar(word) => {
                 let subscript = subscript.as_deref().unwrap_or("0");
-                let old = value.get(subscript).filter(|_| assignment.append).unwrap_or_default().to_string();
+                let old = if assignment.append { value.get(subscript).unwrap_or_default() } else { "" }.to_string();
                 value.insert(subscript, old + &self.joined(&word.value)?);
             }
             AssignmentValue::Array(items) => {
@@ -75,7 +76,8 @@ impl Walk<'_> {
         Some((name.clone(), value))
     }
 
-    /// `export`, `local` and their kin. `assignments` are those that the parser saw as such.
+    /// Follows `export`, `local` and similar builtins. `assignments` are the words that the parser recognized as
+    /// assignments.
     pub(super) fn declare(&mut self, argv: &[String], mut assignments: Vec<(String, Value)>) -> Option<Output> {
         let options = Options::parse(&argv[1..], "");
         if options.has("-p -f -F") {
@@ -94,7 +96,7 @@ impl Walk<'_> {
         }
         for (name, value) in assignments {
             let name = if options.has("-n") && argv[0] != "export" { reference(&name) } else { name };
-            if let Some(call) = self.calls.last_mut().filter(|_| is_local) {
+            if is_local && let Some(call) = self.calls.last_mut() {
                 call.shadowed.push((name.clone(), self.variables.get(&name).to_vec()));
             }
             self.assign(&name, value);
@@ -103,7 +105,7 @@ impl Walk<'_> {
     }
 }
 
-/// Where the target of `declare -n` is kept.
+/// The key under which the target of `declare -n` is stored among the variables.
 fn reference(name: &str) -> String {
     format!("reference {name}")
 }

@@ -1,13 +1,14 @@
-//! Brace expansion, as in `{a,b}` and `{1..3}`. The parser's own is exponential in braces that never close.
+//! Brace expansion, as in `{a,b}` and `{1..3}`. The parser's own is not used, because it takes exponential time on
+//! unclosed braces.
 
 use crate::host::hook::budget::Budget;
 
-/// These stand for the characters where they are written outside quotes.
+/// Markers for the braces and commas that are written outside quotes.
 const OPEN: char = '\u{e003}';
 const COMMA: char = '\u{e004}';
 const CLOSE: char = '\u{e005}';
 
-/// Of a range of numbers only so many are kept, and the last.
+/// Only this many numbers of a range are kept, plus the last.
 const MAX_NUMBERS: usize = 3;
 const MAX_WORDS: usize = 256;
 
@@ -23,7 +24,9 @@ pub fn mark(unquoted: &str) -> String {
 
 pub fn expand(field: String, budget: &mut Budget) -> Option<Vec<String>> {
     let (mut pending, mut words): (Vec<String>, Vec<String>) = (vec![field], Vec::new());
-    while let Some(word) = pending.pop().filter(|_| words.len() < MAX_WORDS) {
+    while words.len() < MAX_WORDS
+        && let Some(word) = pending.pop()
+    {
         budget.spend(word.len())?;
         let innermost = word.split_once(CLOSE).map(|(before, after)| (before.rsplit_once(OPEN), after));
         match innermost {

@@ -14,7 +14,7 @@ use crate::host::policy::docker::Tool;
 const STACK: &str = "DIRSTACK";
 
 impl Walk<'_> {
-    /// The inner `None` means that it is not one of these.
+    /// Follows a builtin. The inner `None` means that the command is not one of these builtins.
     pub(super) fn builtin(&mut self, argv: &[String]) -> Option<Option<Output>> {
         let (name, arguments) = (argv[0].as_str(), &argv[1..]);
         let (options, operands) = Options::leading(arguments, if name == "hash" { "-p" } else { "" });
@@ -33,7 +33,7 @@ impl Walk<'_> {
                     self.assign(variable, Value::scalar(text));
                 }
             }
-            // It may run at any time from now to the end of the shell.
+            // A trap's action may run at any time from now until the shell ends.
             "trap" => {
                 if let [action, _, ..] = operands {
                     self.subshell(|walk| walk.script(action))?;
@@ -95,7 +95,9 @@ impl Walk<'_> {
             (_, Some("-")) => self.latest("OLDPWD").map(String::from),
             (_, Some(path)) => Some(path.into()),
         };
-        stack.extend((name == "pushd").then(|| here.clone()));
+        if name == "pushd" {
+            stack.push(here.clone());
+        }
         self.variables.set(STACK, Value::list(stack));
         self.variables.set("OLDPWD", Value::scalar(here));
         self.enter_directory(&target.unwrap_or(UNKNOWN.into()))
@@ -140,7 +142,7 @@ impl Walk<'_> {
         }
     }
 
-    /// Unknown words may be any number, so they are never used up.
+    /// `shift` never removes an unknown word, because that may stand for any number of words.
     fn shift(&mut self, count: Option<usize>) -> Option<()> {
         let values = self.variables.get(ARGUMENTS);
         self.budget.spend(values.iter().map(Value::size).sum())?;
@@ -171,7 +173,7 @@ impl Walk<'_> {
         let mut rest = line.trim_matches(is_blank);
         for (index, name) in names.iter().enumerate() {
             let (field, after) =
-                rest.split_once(is_separator).filter(|_| index + 1 < names.len()).unwrap_or((rest, ""));
+                if index + 1 < names.len() { rest.split_once(is_separator).unwrap_or((rest, "")) } else { (rest, "") };
             self.assign(name, Value::scalar(if field.is_empty() { &missing } else { field }));
             rest = after.trim_start_matches(is_blank);
         }

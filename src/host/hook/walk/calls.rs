@@ -8,7 +8,7 @@ use super::{ARGUMENTS, Value, Walk};
 use crate::host::hook::budget::size;
 use crate::host::hook::text::Output;
 
-/// A function that calls itself is followed this deep, and deeper only while its arguments get shorter.
+/// A recursive function is followed to this depth, and deeper only while its arguments get shorter.
 const MAX_RECURSION: usize = 3;
 
 /// A function or an alias that is running.
@@ -20,7 +20,7 @@ pub struct Call {
 }
 
 impl Walk<'_> {
-    /// A body is looked at when it is called, as only then are its arguments known.
+    /// Stores a function. Its body is walked at each call, because only then are its arguments known.
     pub(super) fn define(&mut self, definition: &FunctionDefinition) -> Option<Output> {
         self.budget.spend(definition.body.to_string().len())?;
         self.variables.set(&function_key(&definition.fname.value), Value::scalar(self.functions.len().to_string()));
@@ -89,7 +89,7 @@ pub fn alias_key(name: &str) -> String {
     format!("alias {name}")
 }
 
-/// Where the path from `hash -p` is kept.
+/// The key under which the path from `hash -p` is stored among the variables.
 pub fn hash_key(name: &str) -> String {
     format!("hash {name}")
 }

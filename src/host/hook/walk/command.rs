@@ -1,4 +1,4 @@
-//! One command: its words are expanded in each way that they may be, and each result is followed.
+//! Walks one command. Its words are expanded in every possible way, and each result is followed.
 
 use brush_parser::ast::{self, Command, CommandPrefixOrSuffixItem as Item};
 
@@ -7,7 +7,7 @@ use super::{Value, Walk};
 use crate::host::hook::budget::size;
 use crate::host::hook::text::{Output, UNKNOWN, is_in};
 
-/// Of the alternatives in one command's words.
+/// The most combinations of alternative values that are tried for one command's words.
 const MAX_COMBINATIONS: usize = 64;
 const COST_OF_COMMAND: usize = 32;
 

@@ -1,5 +1,5 @@
-//! `if`, `case` and tests. A function or a script that picks by its first argument is followed only where
-//! that argument leads. No other condition is worked out.
+//! Walks `if`, `case` and tests. Where a function or a script branches on its first argument, only the matching branch
+//! is followed. No other condition is evaluated.
 
 use brush_parser::ast::{self, BinaryPredicate, Command, CommandPrefixOrSuffixItem, CompoundList, ExtendedTestExpr};
 
@@ -16,16 +16,20 @@ impl Walk<'_> {
         {
             let verdict = condition.map_or(Some(Some(true)), |condition| self.verdict(condition))?;
             if !has_matched && verdict != Some(false) {
-                cases.push(condition.filter(|_| index > 0).into_iter().chain([body]).collect());
+                // The first condition has been walked already.
+                let unwalked = if index > 0 { condition } else { None };
+                cases.push(unwalked.into_iter().chain([body]).collect());
                 has_matched = verdict == Some(true);
             }
         }
-        cases.extend((!has_matched).then(Vec::new));
+        if !has_matched {
+            cases.push(Vec::new());
+        }
         output.append(self.branches(cases, |walk, lists| walk.lists(lists))?);
         Some(output)
     }
 
-    /// Of a condition such as `[ "$1" = word ]`. The inner `None` is for any other.
+    /// Evaluates a condition such as `[ "$1" = word ]`. The inner `None` means any other kind of condition.
     fn verdict(&mut self, condition: &CompoundList) -> Option<Option<bool>> {
         let Some((argument, is_equal, word)) = comparison(condition).filter(|(left, ..)| self.is_argument(left)) else {
             return Some(None);
@@ -38,7 +42,8 @@ impl Walk<'_> {
         })
     }
 
-    /// In a loop it may have been shifted any number of times.
+    /// Whether the word is the first argument. In a loop it does not count, because `shift` may have run any number of
+    /// times.
     fn is_argument(&self, word: &str) -> bool {
         self.open_loops == 0 && is_in(word.trim_matches('"'), "$1 ${1} ${1:-}")
     }
@@ -66,7 +71,9 @@ impl Walk<'_> {
                 has_matched = verdicts.contains(&Some(true));
             }
         }
-        cases.extend((!has_matched).then_some(None));
+        if !has_matched {
+            cases.push(None);
+        }
         self.branches(cases, |walk, list| walk.lists(list))
     }
 
@@ -87,7 +94,10 @@ impl Walk<'_> {
 /// The two words of a condition that only compares them, and whether it asks that they be equal.
 fn comparison(condition: &CompoundList) -> Option<(&str, bool, &str)> {
     let [ast::CompoundListItem(list, _)] = &condition.0[..] else { return None };
-    match Some(&list.first.seq[..]).filter(|_| list.additional.is_empty() && !list.first.bang)? {
+    if !list.additional.is_empty() || list.first.bang {
+        return None;
+    }
+    match &list.first.seq[..] {
         [Command::ExtendedTest(test, None)] => match &test.expr {
             ExtendedTestExpr::BinaryTest(BinaryPredicate::StringExactlyMatchesPattern, left, right) => {
                 Some((&left.value, true, &right.value))
@@ -100,8 +110,10 @@ fn comparison(condition: &CompoundList) -> Option<(&str, bool, &str)> {
         [Command::Simple(ast::SimpleCommand { prefix: None, word_or_name: Some(name), suffix: Some(suffix) })] => {
             use CommandPrefixOrSuffixItem::Word;
             let [Word(left), Word(operator), Word(right), Word(_)] = &suffix.0[..] else { return None };
-            (name.value == "[" && is_in(&operator.value, "= == !="))
-                .then(|| (&*left.value, operator.value != "!=", &*right.value))
+            if name.value != "[" || !is_in(&operator.value, "= == !=") {
+                return None;
+            }
+            Some((&left.value, operator.value != "!=", &right.value))
         }
         _ => None,
     }

@@ -10,7 +10,7 @@ use crate::host::hook::text::{Output, UNKNOWN, is_known};
 
 /// Loops are followed value by value up to this many rounds, counting those of the loops around them.
 const MAX_ROUNDS: usize = 128;
-/// Of a loop whose rounds cannot be counted, and that is in no other such loop.
+/// The most rounds that are followed of an outermost loop whose rounds cannot be counted.
 const MAX_OPEN_ROUNDS: usize = 4;
 
 impl Walk<'_> {
@@ -45,8 +45,8 @@ impl Walk<'_> {
         Some(output)
     }
 
-    /// It goes round again while it reads on in text that the script spelled out, and a few times while it
-    /// gives variables new values.
+    /// Walks a loop whose rounds cannot be counted. The loop repeats while it consumes input that the script spelled
+    /// out, and a few more times while it gives variables new values.
     pub(super) fn open_loop(&mut self, condition: Option<&CompoundList>, body: &CompoundList) -> Option<Output> {
         let mut output = Output::empty();
         self.open_loops += 1;

@@ -1,7 +1,7 @@
-//! One walk over a script's tree, which follows values and lists what the script may do. It runs nothing.
+//! Walks a script's tree once, tracks the values of its variables, and lists what the script may do. It runs nothing.
 //!
-//! Every branch is taken, and afterwards a variable has each value that some branch gave it. A method
-//! gives `None` when the budget is spent or the script nests too deeply, and that ends the walk.
+//! The walk takes every branch, and afterwards a variable has each value that any branch gave it. A method returns
+//! `None` when the budget is spent or the script nests too deeply, and that ends the walk.
 
 mod assignments;
 mod braces;
@@ -28,15 +28,15 @@ use super::budget::Budget;
 use super::syntax::{self, Substitutions};
 use super::text::{LOOSE, Output, RESERVED, UNKNOWN};
 
-/// Of constructs, substitutions, calls and wrappers, in any mix.
+/// The deepest nesting of compound commands, substitutions, calls and wrappers, counted together.
 const MAX_DEPTH: usize = 64;
 /// The name under which the positional parameters are kept.
 pub const ARGUMENTS: &str = "@";
 
-/// Where the command starts from.
+/// The state in which the command starts.
 #[derive(Debug)]
 pub struct Start {
-    /// Those that the walk may take as known.
+    /// The variables whose values the walk may take as known.
     pub variables: Vec<(&'static str, String)>,
     pub shims: String,
     /// The directories of dual's own files.
@@ -65,23 +65,23 @@ pub struct Run {
     pub directory: String,
     /// The name is not looked up on the agent's own PATH.
     pub avoids_shims: bool,
-    /// It may not get the shell's variables or reach the user's engine, as under `sudo`.
+    /// The program may not get the shell's variables or reach the user's engine, as under `sudo`.
     pub has_other_environment: bool,
     /// The command has set a variable that selects an engine.
     pub picks_engine: bool,
     pub compose: ComposeInputs,
-    /// What it reads, where a check needs that.
+    /// The program's standard input, if a check needs it.
     pub input: String,
 }
 
 /// What the command itself has prepared for a compose line.
 #[derive(Debug, Default)]
 pub struct ComposeInputs {
-    /// Each with the values that it may have.
+    /// Each variable, with the values that it may have.
     pub variables: Vec<(String, Vec<String>)>,
-    /// The text that it wrote to files and that has one of compose's settings, by resolved path.
+    /// The resolved path and the text of each file that the command wrote, if the text has a `COMPOSE_` setting.
     pub files: Vec<(String, String)>,
-    /// Its input answers yes to compose's first question.
+    /// The line's input answers yes to compose's first question.
     pub answers_yes: bool,
 }
 
@@ -104,9 +104,9 @@ pub struct Walk<'a> {
     traps: Vec<String>,
     /// How many branches the walk is in.
     open_branches: usize,
-    /// How many loops it is in that it follows for fewer rounds than they may run.
+    /// How many of the enclosing loops may run for more rounds than the walk follows.
     open_loops: usize,
-    /// The product of the rounds of the loops that it is in.
+    /// The product of the numbers of rounds of the enclosing loops.
     rounds: usize,
 }
 
@@ -158,7 +158,7 @@ impl Walk<'_> {
         }
     }
 
-    /// For a step whose text may not be meant as shell at all.
+    /// Runs a step whose text may not be shell code at all. A syntax error in it does not make the command unreadable.
     pub fn tentatively<T>(&mut self, step: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
         let was_complete = self.is_complete;
         let outcome = step(self);
@@ -168,12 +168,15 @@ impl Walk<'_> {
 
     pub fn deeper<T>(&mut self, step: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
         self.depth += 1;
-        let outcome = (self.depth <= MAX_DEPTH).then(|| step(self))?;
+        if self.depth > MAX_DEPTH {
+            return None;
+        }
+        let outcome = step(self);
         self.depth -= 1;
         outcome
     }
 
-    /// What the step sets is gone after it, and the traps that it sets run at its end.
+    /// Runs a step in a subshell. Its traps run at its end, and its changes to variables are then undone.
     pub fn subshell(&mut self, step: impl FnOnce(&mut Self) -> Option<Output>) -> Option<Output> {
         let (mark, outer_traps) = (self.variables.mark(), std::mem::take(&mut self.traps));
         let output = step(self)?;
@@ -209,7 +212,8 @@ impl Walk<'_> {
         Some(Output::any_of(outputs))
     }
 
-    /// Goes on from the end of the step, or from any `break` or `return` in it.
+    /// Runs a loop or a function. Afterwards the variables may be as at its end, or as at any `break` or `return` in
+    /// it.
     fn with_exits(&mut self, is_function: bool, step: impl FnOnce(&mut Self) -> Option<Output>) -> Option<Output> {
         self.exits.push(Exit { is_function, mark: self.variables.mark(), states: Vec::new() });
         let output = step(self)?;
@@ -221,7 +225,8 @@ impl Walk<'_> {
         Some(output)
     }
 
-    /// The walk still goes on to what follows, as the `break` or `return` may not be reached.
+    /// Records the state at a `break` or `return`. The walk goes on to the next command, because that exit may not be
+    /// reached.
     fn leave(&mut self, is_function: bool) -> Option<()> {
         if let Some(exit) = self.exits.iter_mut().rfind(|exit| exit.is_function == is_function) {
             self.budget.spend(8 * (self.variables.mark() - exit.mark))?;
@@ -232,6 +237,6 @@ impl Walk<'_> {
 
     fn skip_unreadable(&mut self) -> Option<()> {
         self.is_complete = false;
-        (!self.budget.is_exhausted()).then_some(())
+        if self.budget.is_exhausted() { None } else { Some(()) }
     }
 }

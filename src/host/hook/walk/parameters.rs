@@ -1,4 +1,4 @@
-//! `$name`, `${array[@]}`, `${name:-default}` and their kin.
+//! Expands parameters, such as `$name`, `${array[@]}` and `${name:-default}`.
 
 use brush_parser::word::{
     Parameter, ParameterExpr as Expr, ParameterTestType, ParameterTransformOp, SpecialParameter, SubstringMatchKind,
@@ -8,7 +8,7 @@ use super::{ARGUMENTS, Value, Walk};
 use crate::host::hook::programs::printf::quote;
 use crate::host::hook::text::{self, LOOSE, UNKNOWN, is_all_unknown, is_in, is_known};
 
-/// By convention these hold the container tool.
+/// By convention these variables hold the container tool's name.
 const TOOL_VARIABLES: &str = "DOCKER_BIN DOCKER DOCKER_CMD";
 
 pub enum Expansion {
@@ -103,7 +103,7 @@ impl Walk<'_> {
                 let known = self.value(variable_name)?.filter(|value| !value.items().concat().contains(LOOSE));
                 Expansion::List(known.map_or(vec![LOOSE.into()], |value| value.subscripts()))
             }
-            // Its value is unknown, but its pattern or subscript may run a command.
+            // The value of any other expansion is unknown, but its pattern or subscript may run a command.
             _ => self.document(written.trim_start_matches("${")).map(|_| Expansion::Text(UNKNOWN.into()))?,
         })
     }
@@ -167,7 +167,7 @@ impl Walk<'_> {
         })
     }
 
-    /// `regex` makes the expression to replace from that of the pattern.
+    /// Replaces what a shell pattern matches. `regex` gets the pattern as a regular expression, and adds anchors to it.
     fn replace(
         &mut self,
         parameter: &Parameter,
@@ -178,8 +178,8 @@ impl Walk<'_> {
     ) -> Option<Expansion> {
         let (value, pattern) = (self.plain(parameter, indirect)?, self.optional(pattern)?);
         self.budget.spend(256)?;
-        let regex =
-            text::glob_source(&pattern).filter(|_| is_known(&pattern)).and_then(|glob| text::regex(&regex(&glob)));
+        let glob = if is_known(&pattern) { text::glob_source(&pattern) } else { None };
+        let regex = glob.and_then(|glob| text::regex(&regex(&glob)));
         let mut replace = |item: &String| match &regex {
             Some(_) if is_all_unknown(item) => Some(item.clone()),
             Some(regex) => text::replace(regex, item, replacement, usize::MAX, self.budget),
@@ -211,7 +211,7 @@ impl Expansion {
         }
     }
 
-    /// By an offset and a length, if they are known.
+    /// Takes a slice. `range` is the offset and the length, if both are known.
     fn slice(self, range: Option<(usize, usize)>) -> Self {
         match (self, range) {
             (Self::Text(text), Some((offset, length))) if is_known(&text) => {

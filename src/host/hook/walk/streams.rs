@@ -8,7 +8,7 @@ use super::{Found, Walk};
 use crate::host::hook::paths;
 use crate::host::hook::text::{Output, UNKNOWN, is_in};
 
-/// What a command reads, and how far it has come.
+/// A command's standard input, and how much of it has been read.
 #[derive(Debug, Clone)]
 pub struct Input {
     text: Rc<str>,
@@ -63,7 +63,8 @@ impl Walk<'_> {
         Some(text)
     }
 
-    /// What lies past the end is unknown: text from outside may be any number of lines.
+    /// Reads up to a delimiter. Anything past the end of the input is unknown, because unknown text may be any number
+    /// of lines.
     pub(super) fn take_until(&mut self, end: char) -> Option<String> {
         let rest = self.input.rest();
         let (line, after) = rest.split_once(end).unwrap_or((rest, ""));
@@ -87,7 +88,7 @@ impl Walk<'_> {
         !self.files.is_empty()
     }
 
-    /// The inner `None` is for a file that the script has not written.
+    /// The text that the script wrote to a file. The inner `None` means that the script has not written that file.
     pub fn written(&mut self, path: &str) -> Option<Option<String>> {
         let path = self.resolve(path)?;
         let text = self.files.get(&path);
@@ -102,7 +103,7 @@ impl Walk<'_> {
         Some(self.written(path)?.unwrap_or_else(|| format!("{UNKNOWN}\n")))
     }
 
-    /// In a branch, what the file held may still be there.
+    /// Records a write. Inside a branch the file also keeps its earlier text, because the branch may not be taken.
     pub fn write_file(&mut self, path: &str, text: &str, appends: bool) -> Option<()> {
         let path = self.resolve(path)?;
         self.budget.spend(text.len())?;
@@ -120,7 +121,7 @@ impl Walk<'_> {
         Some(())
     }
 
-    /// A path that is no other's, as `mktemp` makes one.
+    /// A new, unique path, like one that `mktemp` makes.
     pub fn make_path(&mut self, directory: &str) -> String {
         self.made_paths += 1;
         format!("{directory}/{UNKNOWN}{}", self.made_paths)
@@ -164,7 +165,7 @@ impl Walk<'_> {
         Some(())
     }
 
-    /// Returns the path that stands for it.
+    /// Returns the path that stands for the process substitution.
     pub(super) fn process_substitution<'a>(
         &mut self,
         kind: &ast::ProcessSubstitutionKind,

@@ -1,4 +1,4 @@
-//! The values that each name may have, with a journal by which a branch or a subshell is undone.
+//! Stores the values that each variable may have, with a journal for undoing a branch or a subshell.
 
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
@@ -56,7 +56,7 @@ impl Value {
         Rc::make_mut(&mut self.0).retain(|(known, _)| known != subscript);
     }
 
-    /// What it costs to copy. The journal keeps each copy, so this also bounds its memory.
+    /// The cost of copying the value. The journal keeps each copy, so charging this also limits the journal's memory.
     pub fn size(&self) -> usize {
         self.0.iter().map(|(subscript, item)| subscript.len() + item.len() + 24).sum()
     }
@@ -114,7 +114,8 @@ impl Variables {
         changes
     }
 
-    /// One of these branches was taken. Returns the size of what was compared.
+    /// Merges the changes of several branches, of which one was taken. Returns the size of what was compared, for the
+    /// budget.
     pub fn merge(&mut self, branches: Vec<Changes>) -> usize {
         let count = branches.len();
         let mut merged: BTreeMap<String, Vec<Vec<Value>>> = BTreeMap::new();
@@ -141,8 +142,8 @@ impl Variables {
     }
 }
 
-/// Keeps the newest value, and some that name something guarded. One stands for the others: what they all
-/// start with, and then unknown text.
+/// Shortens a list of alternatives. It keeps the newest value, and a few that name something guarded. The others become
+/// one value: their common start, followed by unknown text.
 fn fewer(mut values: Vec<Value>) -> Vec<Value> {
     let newest = values.pop();
     let lists: Vec<Vec<String>> = values.iter().map(Value::items).collect();
@@ -164,7 +165,8 @@ fn fewer(mut values: Vec<Value>) -> Vec<Value> {
     values.into_iter().chain([start]).chain(newest).collect()
 }
 
-/// Which alternative a command is being expanded with, for each thing in it that has several.
+/// Tracks which alternative is in use for each variable or substitution, while a command is expanded in every
+/// combination.
 #[derive(Debug, Default)]
 pub struct Choices {
     /// The choice and the number of alternatives, in the order of first use.

@@ -11,7 +11,8 @@ use crate::host::hook::text::{LOOSE, UNKNOWN, is_known};
 /// The arguments that a word becomes, as they are put together.
 #[derive(Default)]
 struct Fields {
-    /// Where the shell splits the result of an expansion. `None` where it does not, as in an assignment.
+    /// The characters at which the shell splits an expansion's result. `None` where it does not split, as in an
+    /// assignment.
     separators: Option<String>,
     done: Vec<String>,
     current: Option<String>,
@@ -38,12 +39,12 @@ impl Walk<'_> {
         }
     }
 
-    /// Where the shell does not split, as in an assignment.
+    /// Expands a word without splitting it, as in an assignment.
     pub(super) fn joined(&mut self, word: &str) -> Option<String> {
         Some(self.words(word)?.join(" "))
     }
 
-    /// As `joined`, but the items of an array stay apart.
+    /// Like `joined`, but the items of an array stay separate.
     pub(super) fn words(&mut self, word: &str) -> Option<Vec<String>> {
         self.expand(word, Quoting::Word, Fields::default())
     }
@@ -131,7 +132,7 @@ impl Walk<'_> {
         Some(())
     }
 
-    /// Its value is not worked out, but it may run a command.
+    /// The expression's value is left unknown. It is still expanded, because it may run a command.
     fn arithmetic(&mut self, expression: &str) -> Option<String> {
         self.deeper(|walk| walk.document(expression)).map(|_| UNKNOWN.into())
     }
@@ -158,7 +159,8 @@ impl Fields {
     }
 
     fn push_result(&mut self, text: &str, is_quoted: bool) {
-        let Some(separators) = self.separators.clone().filter(|_| !is_quoted) else {
+        let separators = if is_quoted { None } else { self.separators.clone() };
+        let Some(separators) = separators else {
             return self.push_text(&text.replace(LOOSE, &UNKNOWN.to_string()));
         };
         for c in text.chars() {
