@@ -10,6 +10,7 @@ use super::signal_watcher::SignalWatcher;
 use super::stdio::Plan;
 use super::{CallerError, RemoteCommand};
 use crate::common::model::invocation::assignment;
+use crate::common::model::report::{self, Failure};
 use crate::common::proto::{Command, Finding, Outcome, Refusal, Relay, SessionRequest, ToCaller, ToRunner};
 use crate::common::sys::limits::Limits;
 use crate::common::sys::signals::{self, Dispositions, LinuxSignal, Override, SignalPipe};
@@ -63,8 +64,7 @@ pub fn run(mut relay: Relay, request: &RemoteCommand, report: &dyn Fn(Finding)) 
     let is_cut_short = ending.is_err() || session.relay.fault.is_some() || session.unanswered.is_some();
     let mut relay = session.into_relay();
     let _readers_may_leave = Override::ignore(libc::SIGPIPE);
-    let failed = || CallerError::io("pass on the command's output");
-    deliver_the_rest(&mut relay, is_hurried).map_err(failed())?;
+    deliver_the_rest(&mut relay, is_hurried).map_err(CallerError::io("pass on the command's output"))?;
     let ending = match (ending, relay.fault.take(), relay.lost_bytes) {
         (_, Some(fault), _) => Err(CallerError::Descriptor(fault)),
         (Ok(Ok(_)), _, Some(error)) => {
@@ -72,8 +72,15 @@ pub fn run(mut relay: Relay, request: &RemoteCommand, report: &dyn Fn(Finding)) 
         }
         (ending, ..) => ending.map_err(|_| CallerError::Lost),
     };
-    if !is_cut_short && is_expected(&relay) {
-        process::fork_with(relay, serve_what_is_left).map_err(failed())?;
+    // The command's own output is complete by now, so its outcome stands even if the fork fails.
+    if !is_cut_short
+        && is_expected(&relay)
+        && let Err(cause) = process::fork_with(relay, serve_what_is_left)
+    {
+        let message = format!("processes that the command left running may have lost their input and output: {cause}");
+        report::warn(
+            Failure::new(message).hint("if the limit on processes is reached, end some; `ulimit -u` shows it"),
+        );
     }
     ending
 }
@@ -90,6 +97,7 @@ struct Session<'a> {
     sent_stop: bool,
     was_told_to_end: bool,
     unanswered: Option<Unanswered>,
+    signal_timeout: Duration,
     inherited: Dispositions,
     /// Those that still run.
     visible_pids: Vec<i32>,
@@ -123,6 +131,7 @@ impl<'a> Session<'a> {
             sent_stop: false,
             was_told_to_end: false,
             unanswered: None,
+            signal_timeout: SIGNAL_TIMEOUT,
             inherited,
             visible_pids: request.visible_pids.clone(),
             signal_pipe,
@@ -193,7 +202,7 @@ impl<'a> Session<'a> {
     fn answer_due(&mut self) -> Option<Duration> {
         let unanswered = self.unanswered.as_mut()?;
         if std::mem::replace(&mut unanswered.heard, self.relay.framed.heard) != self.relay.framed.heard {
-            unanswered.deadline = Instant::now() + SIGNAL_TIMEOUT;
+            unanswered.deadline = Instant::now() + self.signal_timeout;
         }
         Some(unanswered.deadline.saturating_duration_since(Instant::now()))
     }
@@ -249,7 +258,7 @@ impl<'a> Session<'a> {
             libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU => self.sent_stop = true,
             _ if signals::ENDING.contains(&signal) && !self.inherited.spares(signal) => {
                 self.was_told_to_end = true;
-                let (deadline, heard) = (Instant::now() + SIGNAL_TIMEOUT, self.relay.framed.heard);
+                let (deadline, heard) = (Instant::now() + self.signal_timeout, self.relay.framed.heard);
                 self.unanswered.get_or_insert(Unanswered { signal, deadline, heard });
             }
             _ => {}
@@ -380,6 +389,32 @@ mod tests {
             };
             let ending = run(relay, &request(), &report).unwrap();
             assert_eq!(ending, Ok(Outcome::Signal(LinuxSignal::of(libc::SIGTERM))));
+        }));
+    }
+
+    #[test]
+    fn a_failed_fork_does_not_replace_the_outcome_of_a_finished_command() {
+        assert!(process::passes_alone(|| {
+            // dual does not fork a process that has a second thread.
+            std::thread::spawn(|| std::thread::sleep(Duration::from_secs(120)));
+            let (relay, mut supervisor) = connected();
+            // No end of file is sent, as when the command has left a process that holds its output.
+            let messages = [ToCaller::Started, ToCaller::Ended(Outcome::Code(7))];
+            supervisor.write_all(&messages.map(|message| frames::encode(&message)).concat()).unwrap();
+            assert_eq!(run(relay, &request(), &|_| {}).unwrap(), Ok(Outcome::Code(7)));
+        }));
+    }
+
+    #[test]
+    fn a_silent_supervisor_does_not_keep_a_signal_from_ending_the_caller() {
+        assert!(process::passes_alone(|| {
+            let ((relay, _silent_supervisor), request) = (connected(), request());
+            let signal_pipe = SignalPipe::new([libc::SIGTERM]).unwrap();
+            let mut session =
+                Session::new(relay, Plan::default(), &request, &|_| {}, signal_pipe, Dispositions::default());
+            session.signal_timeout = Duration::from_millis(20);
+            raise(libc::SIGTERM);
+            assert_eq!(session.watch().unwrap(), Ok(Outcome::Signal(LinuxSignal::of(libc::SIGTERM))));
         }));
     }
 
