@@ -83,25 +83,40 @@ fn ask_for_sockets(supervisor: &Path, request: &SessionRequest) -> io::Result<Re
     Ok(relay)
 }
 
-/// Steps down to `stream` if the socket never answers.
+/// Starts this build's listener unless it is the container's first process, and waits until its socket answers.
 pub(super) fn await_listener(engine: &Engine, record: &mut Record, dir: &WorkspaceDir, bundle: &Bundle) -> Result<()> {
     if record.spec.init.as_ref() != Some(&bundle.id) && dial(dir).is_err() {
         engine.exec_detached(record, listener_command(bundle))?;
     }
+    let Err(cause) = await_socket(&socket(dir), LISTENER_TIMEOUT, || engine.runs(&record.id))? else { return Ok(()) };
+    // A slow machine looks the same as a runtime that cannot share a socket, so only the user may choose `stream`.
+    if std::env::var_os("DUAL_TRANSPORT").is_some_and(|name| name.eq_ignore_ascii_case("stream")) {
+        let why = format!("the supervisor's socket does not answer: {cause}");
+        record.transport = TransportChoice::Stream { supervisor: bundle.command(), why };
+        return Ok(());
+    }
+    let cause = io::Error::other(format!(
+        "its socket did not answer within {} seconds ({cause}); try again, or set DUAL_TRANSPORT=stream if the \
+         container has a kernel of its own, as under gVisor",
+        LISTENER_TIMEOUT.as_secs()
+    ));
+    Err(TargetError::io("reach the supervisor")(cause))
+}
+
+/// The inner error is the last failure to connect, once the time is up.
+fn await_socket(socket: &Path, timeout: Duration, container_runs: impl Fn() -> Result<bool>) -> Result<io::Result<()>> {
     let (started, mut pause) = (Instant::now(), Duration::from_millis(1));
-    while let Err(error) = dial(dir) {
-        if pause > Duration::from_millis(50) && !engine.runs(&record.id)? {
+    while let Err(error) = sockets::connect(socket) {
+        if pause > Duration::from_millis(50) && !container_runs()? {
             return Err(TargetError::StoppedAtOnce);
         }
-        if started.elapsed() > LISTENER_TIMEOUT {
-            let why = format!("the supervisor's socket does not answer: {error}");
-            record.transport = TransportChoice::Stream { supervisor: bundle.command(), why };
-            break;
+        if started.elapsed() > timeout {
+            return Ok(Err(error));
         }
         std::thread::sleep(pause);
         pause = (pause * 3 / 2).min(Duration::from_millis(200));
     }
-    Ok(())
+    Ok(Ok(()))
 }
 
 /// Whether it is in this process's network namespace, which under a rootless engine `network = "host"` is not.
@@ -113,4 +128,20 @@ pub(super) fn is_in_our_network(engine: &Engine, record: &Record, dir: &Workspac
     let peer = engine.run_unbounded(async { tokio::net::UnixStream::from_std(socket)?.peer_cred() });
     let namespace = |process: &str| std::fs::read_link(format!("/proc/{process}/ns/net")).ok();
     Some(namespace(&peer.ok()?.pid()?.to_string())? == namespace("self")?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_silent_socket_is_told_apart_from_a_stopped_container() {
+        let directory = tempfile::tempdir().unwrap();
+        let (socket, long) = (directory.path().join("socket"), Duration::from_secs(60));
+        let late = await_socket(&socket, Duration::from_millis(5), || Ok(true)).unwrap();
+        assert_eq!(late.unwrap_err().kind(), io::ErrorKind::NotFound);
+        assert!(matches!(await_socket(&socket, long, || Ok(false)), Err(TargetError::StoppedAtOnce)));
+        let _listener = UnixListener::bind(&socket).unwrap();
+        assert!(await_socket(&socket, long, || Ok(true)).unwrap().is_ok());
+    }
 }
