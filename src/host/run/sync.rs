@@ -23,6 +23,8 @@ use crate::host::target::running;
 
 /// The broker speaks several times a second while it works.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a broker that replaces another may take to listen.
+const SUCCESSOR_TIMEOUT: Duration = Duration::from_secs(5);
 pub(super) const SILENT_BROKER: &str = "the workspace's broker does not answer";
 /// A wait is shown from here on.
 const QUIET_WAIT: Duration = Duration::from_secs(1);
@@ -89,7 +91,11 @@ impl Synced {
     /// Returns once the host has all of the command's.
     pub fn end(mut self) -> Result<()> {
         let _broker_may_be_gone = Override::ignore(libc::SIGPIPE);
-        let report = self.finish().or_else(|cause| self.through_successor().ok_or(cause));
+        let report = match self.finish() {
+            // Asking a silent broker again would only double the wait.
+            Err(cause) if cause != SILENT_BROKER => self.through_successor().ok_or(cause),
+            finished => finished,
+        };
         let mut report = report.map_err(RunError::SyncCut)?;
         let undone = report.notices.extract_if(.., |notice, _| notice.is_failure()).next();
         warn_of(&report.notices);
@@ -106,12 +112,20 @@ impl Synced {
         wait(&mut self.socket, false)
     }
 
-    /// After an upgrade, another build's broker has the sync.
+    /// Finishes through the broker that has replaced the command's own, as happens at an upgrade.
     fn through_successor(&mut self) -> Option<Report> {
-        let own = self.dir.broker_socket(&build_id());
-        let mut others = self.dir.broker_sockets().filter(|socket| *socket != own);
-        self.socket = others.find_map(|socket| broker::send(&socket, &self.request).ok())?;
-        drop(others);
+        let deadline = Instant::now() + SUCCESSOR_TIMEOUT;
+        self.socket = loop {
+            if let Some(socket) = self.dir.broker_sockets().find_map(|socket| broker::send(&socket, &self.request).ok())
+            {
+                break socket;
+            }
+            // A broker holds its lock for a while before it listens.
+            if !self.dir.has_broker(&build_id()) || Instant::now() > deadline {
+                return None;
+            }
+            std::thread::sleep(Duration::from_millis(50));
+        };
         warn_of(&wait(&mut self.socket, false).ok()?.notices);
         self.finish().ok()
     }
