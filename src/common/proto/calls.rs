@@ -10,6 +10,8 @@ pub const STUB: &str = "stub";
 pub const STUB_ROLE: &str = "__stub";
 /// The pid of the shim whose command this is. A call gets that shim's environment on the host.
 pub const CALLER: &str = "DUAL_CALLER";
+/// The shim's `PWD`, where that leads through a symlink which the container lacks. A shell inside would reset `PWD`.
+pub const LOGICAL_DIRECTORY: &str = "DUAL_PWD";
 /// Where docker's clients look.
 pub const ENGINE_SOCKET: &str = "/var/run/docker.sock";
 

@@ -4,10 +4,9 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use crate::common::model::environment::{Environment, is_among};
-use crate::common::model::invocation::ENGINE_VARIABLES;
-use crate::common::model::invocation::Invocation;
+use crate::common::model::invocation::{ENGINE_VARIABLES, Invocation, inode};
 use crate::common::proto::RUNTIME;
-use crate::common::proto::calls::{CALLER, PARENT, PREFIX};
+use crate::common::proto::calls::{CALLER, LOGICAL_DIRECTORY, PARENT, PREFIX};
 use crate::common::sys::processes;
 use crate::host::guard::UNROUTED;
 use crate::host::run::loop_detector;
@@ -15,7 +14,7 @@ use crate::host::state::{Home, shims};
 
 /// These belong to one command on the host, and not to what its container calls.
 const OF_ONE_COMMAND: &[&str] =
-    &[loop_detector::VARIABLE, UNROUTED, "MAKEFLAGS", "CARGO_MAKEFLAGS", "NODE_CHANNEL_*", "PWD"];
+    &[loop_detector::VARIABLE, UNROUTED, "MAKEFLAGS", "CARGO_MAKEFLAGS", "NODE_CHANNEL_*", "PWD", LOGICAL_DIRECTORY];
 /// docker gets the caller's variables, as compose files and `-e NAME` need them, but not these.
 const OF_THE_HOST: &[&str] = &[
     "PATH",
@@ -62,6 +61,19 @@ fn of_shim(caller: &Environment, root: &Path) -> Option<Environment> {
         .then(|| processes::environment(pid).map(Environment))?
 }
 
+/// The call's directory as the user spells it. compose names a project after this path, so a call must use the same
+/// spelling as a command that is typed on the host.
+pub fn logical_directory(caller: &Environment, directory: &Path) -> PathBuf {
+    let through_link = || {
+        let link = Path::new(caller.get(LOGICAL_DIRECTORY)?);
+        let below = directory.strip_prefix(link.canonicalize().ok()?).ok()?;
+        Some(link.components().chain(below.components()).collect())
+    };
+    let spellings = through_link().into_iter().chain(caller.get("PWD").map(PathBuf::from));
+    let mut valid = spellings.filter(|path| path.is_absolute() && inode(path) == inode(directory));
+    valid.next().unwrap_or_else(|| directory.into())
+}
+
 /// `socket` is the `DOCKER_HOST` that dual gave the caller.
 pub fn for_docker(caller: &Environment, host: &Environment, socket: &str) -> Environment {
     let has_own_engine = caller.get("DOCKER_HOST").is_some_and(|address| address != socket);
@@ -88,6 +100,26 @@ mod tests {
         Environment(
             text.split(' ').filter_map(|word| word.split_once('=')).map(|(n, v)| (n.into(), v.into())).collect(),
         )
+    }
+
+    #[test]
+    fn a_call_spells_its_directory_through_the_link_that_the_user_entered() {
+        let temporary = tempfile::tempdir().unwrap();
+        let root = temporary.path().canonicalize().unwrap();
+        std::fs::create_dir_all(root.join("real/api")).unwrap();
+        std::os::unix::fs::symlink("real", root.join("link")).unwrap();
+        for (variables, directory, expected) in [
+            ("DUAL_PWD=@/link PWD=@/real", "real", "link"),
+            ("DUAL_PWD=@/link PWD=@/real/api", "real/api", "link/api"),
+            ("DUAL_PWD=@/link/api PWD=@/real", "real", "real"),
+            ("DUAL_PWD=@/gone", "real", "real"),
+            ("PWD=@/link", "real", "link"),
+            ("PWD=@/link", "real/api", "real/api"),
+        ] {
+            let caller = environment(&variables.replace('@', root.to_str().unwrap()));
+            let found = logical_directory(&caller, &root.join(directory));
+            assert_eq!(found.as_os_str(), root.join(expected), "{variables}");
+        }
     }
 
     #[test]

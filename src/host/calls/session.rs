@@ -10,7 +10,7 @@ use super::admission::{Service, admit};
 use super::{SERVICE_ROLE, environment};
 use crate::common::command::runner::{self, Job};
 use crate::common::model::environment::Environment;
-use crate::common::model::invocation::{Invocation, assignment, inode};
+use crate::common::model::invocation::{Invocation, assignment};
 use crate::common::model::logs::{self, OrLog};
 use crate::common::model::record::{ContainerSpec, Kind, Record};
 use crate::common::model::report::{self, Context, FAILED, REFUSED, Result};
@@ -135,11 +135,7 @@ impl Session<'_> {
             }
             (Service::Program, None) => return Err(Refusal::Directory),
         };
-        let logical = callers
-            .get("PWD")
-            .map(Path::new)
-            .filter(|logical| logical.is_absolute() && inode(logical) == inode(&directory));
-        environment.set("PWD", logical.unwrap_or(&directory));
+        environment.set("PWD", environment::logical_directory(&callers, &directory));
         let role = ["dual", SERVICE_ROLE, &self.dir.id, service.name()].map(OsString::from);
         Ok(Command {
             argv: role

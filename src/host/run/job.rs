@@ -14,6 +14,7 @@ use crate::common::model::invocation::{Invocation, inode};
 use crate::common::model::record::{Kind, Record};
 use crate::common::model::report::{self, Failure};
 use crate::common::proto::adjustments::Adjustments;
+use crate::common::proto::calls::LOGICAL_DIRECTORY;
 use crate::common::proto::{Finding, Outcome, Refusal};
 use crate::host::config::TrustedWorkspace;
 
@@ -46,8 +47,12 @@ impl Job {
         let host_directory = invocation.working_directory()?;
         let directory = spec.inside(host_directory).ok_or_else(|| not_mounted(host_directory, is_attached))?;
         let mut environment = environment::of(workspace, record, invocation)?;
+        environment.remove(LOGICAL_DIRECTORY);
         if invocation.path_variable("PWD").is_some_and(|logical| is_attached || spec.inside(logical).is_none()) {
             environment.set("PWD", &directory);
+            if let Some(logical) = invocation.logical_directory() {
+                environment.set(LOGICAL_DIRECTORY, logical);
+            }
         }
         let git_index = match &spec.synced {
             Some(layout) => git_index::carry(&mut environment, layout, host_directory)?,
