@@ -22,15 +22,17 @@ use serde::{Deserialize, Serialize};
 
 use crate::common::proto::frames;
 use crate::common::sys::poll::{self, Interest};
-use crate::common::sys::seccomp::{Notification, Notifier, Syscall};
+use crate::common::sys::seccomp::{Notification, Notifier, SocketOption, Syscall};
 use crate::common::sys::tcp;
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long calls wait for a mux that is being replaced, and how often they look for it.
 const MUX_TIMEOUT: Duration = Duration::from_secs(2);
 const RETRY: Duration = Duration::from_millis(20);
-/// How many sockets are remembered between their calls.
-const REMEMBERED: usize = 64;
+/// How many recent addresses, and how many recent options, are remembered for the calls that follow on their sockets.
+const REMEMBERED: usize = 256;
+/// Enough for a socket address, and for the name of a network device.
+const MAX_ARGUMENT: usize = size_of::<libc::sockaddr_in6>();
 
 /// What a session asks its workspace's mux. A session may outlive its build, so these keep their bytes.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -54,9 +56,10 @@ pub struct Monitor {
     editors: Rc<RefCell<Vec<i32>>>,
     held: Vec<Held>,
     mux_gone_since: Option<Instant>,
-    /// By inode.
+    /// The addresses that sockets were bound to, by the socket's inode. The newest comes first.
     bound: VecDeque<(u64, SocketAddr)>,
-    reusing: VecDeque<u64>,
+    /// The options that were set on sockets, in the same way.
+    options: VecDeque<(u64, SocketOption)>,
     has_listened: bool,
 }
 
@@ -69,8 +72,16 @@ struct Held {
 
 impl Monitor {
     pub fn new(notifier: Notifier, workspace: String, editors: Rc<RefCell<Vec<i32>>>) -> Self {
-        let (held, mux_gone_since, bound, reusing, has_listened) = Default::default();
-        Self { notifier: Some(notifier), workspace, editors, held, mux_gone_since, bound, reusing, has_listened }
+        Self {
+            notifier: Some(notifier),
+            workspace,
+            editors,
+            held: Vec::new(),
+            mux_gone_since: None,
+            bound: VecDeque::new(),
+            options: VecDeque::new(),
+            has_listened: false,
+        }
     }
 
     pub fn watched(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
@@ -157,8 +168,8 @@ impl Monitor {
                 Some(Call::Listen(address.map(|address| SocketAddr::new(address.ip().to_canonical(), address.port()))))
             }
             Syscall::Listen | Syscall::Probe(_) => None,
-            Syscall::ReuseAddress => {
-                remember(&mut self.reusing, inode()?);
+            Syscall::SetOption { level, name } => {
+                remember(&mut self.options, (inode()?, SocketOption { level, name, value: read_argument(call)? }));
                 None
             }
         }
@@ -168,17 +179,28 @@ impl Monitor {
         self.bound.iter().find(|(known, _)| *known == inode).map(|(_, address)| *address)
     }
 
-    /// A connection to the host keeps a server without `SO_REUSEADDR` from the port, for a minute after
-    /// it has closed too. Such a server gets a socket that has the option, and is bound already.
+    /// A connection to the host keeps a server without `SO_REUSEADDR` from binding that port, even for a minute after
+    /// the connection has closed. Engines forbid `pidfd_getfd`, so the option cannot be set on the server's own socket.
+    /// Instead the server gets a new socket that is bound already, with the options that it had set on its own.
+    ///
+    /// `None` means that the `bind` is to be carried out as it is.
     fn bind_in_its_place(&mut self, notifier: &Notifier, held: &Held) -> Option<()> {
-        let (call, mut connection) =
-            (&held.notification, held.connection.as_ref().filter(|_| matches!(held.call, Call::Bind(_)))?);
-        frames::read_one(&mut connection).ok().filter(|may_be_in_the_way: &bool| *may_be_in_the_way)?;
-        let address =
-            self.bound_to(tcp::inode_at(call.thread, call.descriptor).filter(|inode| !self.reusing.contains(inode))?)?;
+        let (call, Call::Bind(_)) = (&held.notification, held.call) else { return None };
+        let host_may_be_in_the_way: bool = frames::read_one(&mut held.connection.as_ref()?).ok()?;
+        if !host_may_be_in_the_way {
+            return None;
+        }
+        let inode = tcp::inode_at(call.thread, call.descriptor)?;
+        let address = self.bound_to(inode)?;
         let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
         let socket = net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None).ok()?;
-        net::bind(&socket, &address).err().filter(|error| *error == Errno::ADDRINUSE)?;
+        for (_, option) in self.options.iter().rev().filter(|(of, _)| *of == inode) {
+            // An option that fails here has failed on the server's own socket too.
+            let _ = option.apply(socket.as_fd());
+        }
+        if sockopt::socket_reuseaddr(&socket).ok()? || net::bind(&socket, &address) != Err(Errno::ADDRINUSE) {
+            return None;
+        }
         sockopt::set_socket_reuseaddr(&socket, true).and_then(|()| net::bind(&socket, &address)).ok()?;
 
         let about = std::fs::read_to_string(format!("/proc/{}/fdinfo/{}", call.thread, call.descriptor)).ok()?;
@@ -200,11 +222,16 @@ fn is_tcp(call: &Notification) -> bool {
     rustix::fs::getxattr(path, "system.sockprotoname", &mut name).is_ok() && name.starts_with(b"TCP")
 }
 
+/// Reads the socket address or the option value that the call points to.
+fn read_argument(call: &Notification) -> Option<Vec<u8>> {
+    let (pointer, length) = call.argument;
+    let mut bytes = vec![0; length.min(MAX_ARGUMENT)];
+    File::open(format!("/proc/{}/mem", call.thread)).ok()?.read_exact_at(&mut bytes, pointer).ok()?;
+    Some(bytes)
+}
+
 fn read_address(call: &Notification) -> Option<SocketAddr> {
-    let ((pointer, length), mut bytes) = (call.address, [0; size_of::<libc::sockaddr_in6>()]);
-    let bytes = &mut bytes[..length.min(size_of::<libc::sockaddr_in6>())];
-    File::open(format!("/proc/{}/mem", call.thread)).ok()?.read_exact_at(bytes, pointer).ok()?;
-    decode_address(bytes)
+    decode_address(&read_argument(call)?)
 }
 
 fn decode_address(bytes: &[u8]) -> Option<SocketAddr> {

@@ -9,18 +9,56 @@ use rustix::net::{
     self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
 };
 
-use super::spawn::Filter;
-
 /// `AUDIT_ARCH_AARCH64` or `AUDIT_ARCH_X86_64`. Calls of another ABI pass.
 const ARCHITECTURE: u32 = if cfg!(target_arch = "aarch64") { 0xc000_00b7 } else { 0xc000_003e };
+
+/// The socket options for which `setsockopt` is held: those that decide who can reach or share a port, and those that
+/// only a listener takes. Options that clients set on every connection, such as `TCP_NODELAY`, would cost too much.
+const HELD_OPTIONS: [(i32, i32); 9] = [
+    (libc::SOL_SOCKET, libc::SO_REUSEADDR),
+    (libc::SOL_SOCKET, libc::SO_REUSEPORT),
+    (libc::SOL_SOCKET, libc::SO_BINDTODEVICE),
+    (libc::SOL_SOCKET, libc::SO_BINDTOIFINDEX),
+    (libc::IPPROTO_IP, libc::IP_FREEBIND),
+    (libc::IPPROTO_IPV6, libc::IPV6_FREEBIND),
+    (libc::IPPROTO_IPV6, libc::IPV6_V6ONLY),
+    (libc::IPPROTO_TCP, libc::TCP_DEFER_ACCEPT),
+    (libc::IPPROTO_TCP, libc::TCP_FASTOPEN),
+];
+
+/// The arguments of a `setsockopt`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct SocketOption {
+    pub level: i32,
+    pub name: i32,
+    pub value: Vec<u8>,
+}
+
+impl SocketOption {
+    pub fn apply(&self, socket: BorrowedFd<'_>) -> io::Result<()> {
+        // Other options may take a pointer within their value.
+        if !HELD_OPTIONS.contains(&(self.level, self.name)) {
+            return Err(io::ErrorKind::InvalidInput.into());
+        }
+        let (value, length) = (self.value.as_ptr().cast(), self.value.len() as libc::socklen_t);
+        // SAFETY: for these options the kernel reads at most `length` bytes of plain data.
+        match unsafe { libc::setsockopt(socket.as_raw_fd(), self.level, self.name, value, length) } {
+            0 => Ok(()),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Syscall {
     Connect,
     Bind,
     Listen,
-    /// `setsockopt` for `SO_REUSEADDR`.
-    ReuseAddress,
+    /// `setsockopt` for one of `HELD_OPTIONS`.
+    SetOption {
+        level: i32,
+        name: i32,
+    },
     /// `kill` with signal 0, of this pid.
     Probe(i32),
 }
@@ -32,16 +70,21 @@ pub struct Notification {
     pub thread: u32,
     pub syscall: Syscall,
     pub descriptor: u32,
-    /// For `connect` and `bind`: where the address is in the caller's memory, and its length.
-    pub address: (u64, usize),
+    /// Where the call's socket address or option value is in the caller's memory, and its length.
+    pub argument: (u64, usize),
 }
 
 /// Once this is closed, the calls fail for all who have the filter.
 pub struct Notifier(OwnedFd);
 
-/// Puts the filter on this process, and hands its notifier, or why there is none, to `Notifier::accept`.
-pub fn install_for(filter: Filter<'_>) -> io::Result<()> {
-    let installed = if can_resume() { install(filter) } else { Err(io::Error::other("Linux is older than 5.5")) };
+/// Puts the filter on this process. Sends its notifier, or the reason that there is none, to `Notifier::accept` at the
+/// other end of `socket`. The filter holds the network's calls if `holds_network`, and a probe of any of `pids`.
+pub fn install_for(socket: BorrowedFd<'_>, holds_network: bool, pids: &[i32]) -> io::Result<()> {
+    let installed = if can_resume() {
+        install(&program(holds_network, pids))
+    } else {
+        Err(io::Error::other("Linux is older than 5.5"))
+    };
     let (text, passed) = match &installed {
         Ok(notifier) => ("ok".into(), vec![notifier.as_fd()]),
         Err(cause) => (cause.to_string(), Vec::new()),
@@ -49,45 +92,48 @@ pub fn install_for(filter: Filter<'_>) -> io::Result<()> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut rights = SendAncillaryBuffer::new(&mut space);
     rights.push(SendAncillaryMessage::ScmRights(&passed));
-    net::sendmsg(filter.socket, &[IoSlice::new(text.as_bytes())], &mut rights, SendFlags::empty())?;
+    net::sendmsg(socket, &[IoSlice::new(text.as_bytes())], &mut rights, SendFlags::empty())?;
     Ok(())
 }
 
-/// It is for good, and so is the flag that stops setuid programs.
-fn install(wanted: Filter<'_>) -> io::Result<Notifier> {
+/// The filter, in classic BPF.
+fn program(holds_network: bool, pids: &[i32]) -> Vec<sock_filter> {
     let statement = |code: u32, k: u32, jt: u8, jf: u8| sock_filter { code: code as u16, jt, jf, k };
     let load = |offset: usize| statement(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, offset as u32, 0, 0);
     let skip = |value: u32, if_equal: u8, if_not: u8| statement(libc::BPF_JMP | libc::BPF_JEQ, value, if_equal, if_not);
     let [hold, allow] =
         [libc::SECCOMP_RET_USER_NOTIF, libc::SECCOMP_RET_ALLOW].map(|action| statement(libc::BPF_RET, action, 0, 0));
-    // Each part that does not hold the call goes on to the next.
-    let probe = |&pid: &i32| {
+    // A rule that does not hold the call falls through to the next rule.
+    let hold_always = |call: libc::c_long| [load(offset_of!(seccomp_data, nr)), skip(call as u32, 0, 1), hold];
+    // This rule looks at two arguments in a row, of which `index` is the first.
+    let hold_if = |call: libc::c_long, index: usize, (first, second): (i32, i32)| {
         [
             load(offset_of!(seccomp_data, nr)),
-            skip(libc::SYS_kill as u32, 0, 5),
-            load(offset_of!(seccomp_data, args)),
-            skip(pid as u32, 0, 3),
-            load(offset_of!(seccomp_data, args) + 8),
-            skip(0, 0, 1),
+            skip(call as u32, 0, 5),
+            load(offset_of!(seccomp_data, args) + 8 * index),
+            skip(first as u32, 0, 3),
+            load(offset_of!(seccomp_data, args) + 8 * (index + 1)),
+            skip(second as u32, 0, 1),
             hold,
         ]
     };
-    let network = [
-        load(offset_of!(seccomp_data, nr)),
-        skip(libc::SYS_connect as u32, 7, 0),
-        skip(libc::SYS_bind as u32, 6, 0),
-        skip(libc::SYS_listen as u32, 5, 0),
-        skip(libc::SYS_setsockopt as u32, 0, 5),
-        load(offset_of!(seccomp_data, args) + 8),
-        skip(libc::SOL_SOCKET as u32, 0, 3),
-        load(offset_of!(seccomp_data, args) + 16),
-        skip(libc::SO_REUSEADDR as u32, 0, 1),
-        hold,
-    ];
     let mut filter = vec![load(offset_of!(seccomp_data, arch)), skip(ARCHITECTURE, 1, 0), allow];
-    filter.extend(wanted.pids.iter().flat_map(probe));
-    filter.extend(network.into_iter().filter(|_| wanted.holds_network).chain([allow]));
-    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
+    filter.extend(pids.iter().flat_map(|&pid| hold_if(libc::SYS_kill, 0, (pid, 0))));
+    if holds_network {
+        filter.extend([libc::SYS_connect, libc::SYS_bind, libc::SYS_listen].into_iter().flat_map(hold_always));
+        let options: Vec<sock_filter> =
+            HELD_OPTIONS.into_iter().flat_map(|option| hold_if(libc::SYS_setsockopt, 1, option)).collect();
+        // Every other call jumps over the options at once.
+        filter.extend([load(offset_of!(seccomp_data, nr)), skip(libc::SYS_setsockopt as u32, 0, options.len() as u8)]);
+        filter.extend(options);
+    }
+    filter.push(allow);
+    filter
+}
+
+/// Neither the filter nor the flag that disables setuid programs can be removed again.
+fn install(filter: &[sock_filter]) -> io::Result<Notifier> {
+    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut() };
     rustix::thread::set_no_new_privs(true)?;
     let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
     // From Linux 5.19 on, a signal need not interrupt the wait.
@@ -130,16 +176,16 @@ impl Notifier {
             let mut call: libc::seccomp_notif = std::mem::zeroed();
             (libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &raw mut call) == 0).then_some(call)?
         };
-        let syscall = match call.data.nr.into() {
-            libc::SYS_connect => Syscall::Connect,
-            libc::SYS_bind => Syscall::Bind,
-            libc::SYS_listen => Syscall::Listen,
-            libc::SYS_kill => Syscall::Probe(call.data.args[0] as i32),
-            _ => Syscall::ReuseAddress,
+        let [first, second, third, fourth, fifth, _] = call.data.args;
+        let (syscall, pointer, length) = match call.data.nr.into() {
+            libc::SYS_connect => (Syscall::Connect, second, third),
+            libc::SYS_bind => (Syscall::Bind, second, third),
+            libc::SYS_listen => (Syscall::Listen, 0, 0),
+            libc::SYS_kill => (Syscall::Probe(first as i32), 0, 0),
+            _ => (Syscall::SetOption { level: second as i32, name: third as i32 }, fourth, fifth),
         };
-        let [descriptor, pointer, length, ..] = call.data.args;
-        let address = (pointer, length as u32 as usize);
-        Some(Notification { id: call.id, thread: call.pid, syscall, descriptor: descriptor as u32, address })
+        let argument = (pointer, length as u32 as usize);
+        Some(Notification { id: call.id, thread: call.pid, syscall, descriptor: first as u32, argument })
     }
 
     /// Lets the kernel carry the call out.

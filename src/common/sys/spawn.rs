@@ -96,7 +96,7 @@ impl Spawn<'_> {
             return Err(Refusal::Directory);
         }
         #[cfg(target_os = "linux")]
-        self.filter.map_or(Ok(()), super::seccomp::install_for)?;
+        self.filter.map_or(Ok(()), |it| super::seccomp::install_for(it.socket, it.holds_network, it.pids))?;
         // SAFETY: the child goes on only to exec, or to write to a descriptor from `above` on and exit.
         unsafe { arrange(&self.descriptors, above) }?;
         self.limits.adopt();
