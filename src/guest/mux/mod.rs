@@ -1,5 +1,6 @@
 //! The container's end of the link. It joins each channel to a session or a port, and never forks.
 
+mod listeners;
 mod offers;
 mod outbound;
 mod ports;

@@ -8,20 +8,15 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
 use std::net::SocketAddr;
 use std::rc::Rc;
-use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use tokio::net::{TcpListener, TcpStream};
 
 use tokio_util::task::AbortOnDropHandle;
 
+use super::listeners::{self, listen};
 use crate::common::proto::link::{self, Channel, LOOPBACKS, Link, Open, Socket};
 
-/// No server picks this number, so it tells these listeners from servers, also for another mux.
-pub static BACKLOG: LazyLock<u32> = LazyLock::new(|| {
-    let limit = std::fs::read_to_string("/proc/sys/net/core/somaxconn").ok().and_then(|text| text.trim().parse().ok());
-    limit.unwrap_or(128_u32).clamp(4, 4096) - 3
-});
 /// How long a `connect` that was let through may take to arrive, and a `bind` to be followed by `listen`.
 const CALL_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -47,8 +42,7 @@ impl Outbound {
         reserved.retain(|address, _| ports.contains(&address.port()));
         for &port in ports {
             let addresses = LOOPBACKS.map(|ip| SocketAddr::new(ip, port));
-            if reserved.contains_key(&addresses[0]) || super::servers::inodes_on(port).is_ok_and(|all| !all.is_empty())
-            {
+            if reserved.contains_key(&addresses[0]) || listeners::inodes_on(port).is_ok_and(|all| !all.is_empty()) {
                 continue;
             }
             for (address, listener) in
@@ -110,13 +104,6 @@ impl Outbound {
     pub fn has_used(&self, port: u16) -> bool {
         self.used.borrow().contains(&port)
     }
-}
-
-fn listen(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = link::socket_for(address)?;
-    socket.set_reuseaddr(true)?;
-    socket.bind(address)?;
-    socket.listen(*BACKLOG)
 }
 
 async fn serve(link: Link, listener: TcpListener, address: SocketAddr) {

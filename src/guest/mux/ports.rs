@@ -13,7 +13,7 @@ use tokio::sync::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::outbound::Outbound;
-use super::servers;
+use super::{listeners, servers};
 use crate::common::model::logs::OrLog;
 use crate::common::proto::link::{self, Link, Open, Published, Server, Watch};
 use crate::common::sys::descriptors::peer_uid;
@@ -77,7 +77,7 @@ impl Ports {
                 link::spawn(async move {
                     // Its `listen` may still be waiting for this report.
                     tokio::time::sleep(Duration::from_millis(100)).await;
-                    let inodes = servers::inodes_on(notice.port).or_log("find a server's process");
+                    let inodes = listeners::inodes_on(notice.port).or_log("find a server's process");
                     if let Some(inodes) = inodes {
                         notices::send(&notice, &inodes);
                     }
@@ -97,9 +97,10 @@ impl Ports {
 
     /// Where the kernel cannot say, the declared ports are taken to have servers.
     fn listening(&self, watch: &Watch) -> Vec<SocketAddr> {
-        let declared = |_| watch.declared.iter().map(|&port| (Ipv6Addr::UNSPECIFIED, port).into()).collect();
-        let mut all: Vec<SocketAddr> =
-            servers::listeners().map_or_else(declared, |all| all.iter().map(|entry| entry.address).collect());
+        let mut all: Vec<SocketAddr> = match listeners::of_servers() {
+            Ok(listeners) => listeners.into_iter().map(|(address, _)| address).collect(),
+            Err(_) => watch.declared.iter().map(|&port| (Ipv6Addr::UNSPECIFIED, port).into()).collect(),
+        };
         let mut expected = self.expected.borrow_mut();
         expected.retain(|(address, since)| !all.contains(address) && since.elapsed() < LISTEN_DELAY);
         all.extend(expected.iter().map(|(address, _)| address));
@@ -130,7 +131,7 @@ impl Ports {
     /// The call goes on once this has answered, or hung up.
     async fn answer(self: Rc<Self>, mut session: UnixStream) -> io::Result<()> {
         match link::receive(&mut session).await? {
-            Call::Connect(address) if servers::inodes_on(address.port())?.is_empty() => {
+            Call::Connect(address) if listeners::inodes_on(address.port())?.is_empty() => {
                 self.outbound.open(address).await
             }
             Call::Connect(_) => Ok(()),

@@ -1,34 +1,19 @@
-//! What listens in the container.
+//! The container's servers: which of them are offered on the host, and how `dual kill` ends one.
 
 use std::collections::BTreeMap;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
-use super::outbound::BACKLOG;
+use super::listeners::inodes_on;
 use crate::common::model::settings::MAX_PORTS;
 use crate::common::proto::link::{Killed, Server, Watch};
-use crate::common::sys::tcp::{self, Entry};
-use crate::common::sys::{processes, signals};
+use crate::common::sys::{processes, signals, tcp};
 
-/// Docker's own DNS server.
-const ENGINE: IpAddr = IpAddr::V4(Ipv4Addr::new(127, 0, 0, 11));
 const V4: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 const V6: IpAddr = IpAddr::V6(Ipv6Addr::LOCALHOST);
 /// How long a server has to end after each signal.
 const GRACE: Duration = Duration::from_secs(3);
-
-/// All but the engine's and dual's own.
-pub fn listeners() -> io::Result<Vec<Entry>> {
-    Ok(tcp::listeners()?
-        .into_iter()
-        .filter(|entry| entry.backlog != *BACKLOG && entry.address.ip() != ENGINE)
-        .collect())
-}
-
-pub fn inodes_on(port: u16) -> io::Result<Vec<u64>> {
-    Ok(listeners()?.iter().filter(|entry| entry.address.port() == port).map(|entry| entry.inode).collect())
-}
 
 /// Those that are to be on the host, the declared ones first.
 pub fn wanted(listening: impl Iterator<Item = SocketAddr>, watch: &Watch) -> Vec<Server> {
