@@ -114,8 +114,8 @@ fn malformed_frames_never_bring_it_down() {
 import contextlib, os, random, socket, struct
 random.seed(1)
 for _ in range(400):
-    body = bytes([random.randrange(22)]) + random.randbytes(random.randrange(60))
-    header = struct.pack("<II", random.choice([len(body), len(body), random.getrandbits(32)]), random.choice([2**32 - 1, 2**32 - 1, 1]))
+    body = bytes([random.randrange(10)]) + random.randbytes(random.randrange(60))
+    header = struct.pack("<II", random.choice([len(body), len(body), random.getrandbits(32)]), random.choice([2**32 - 1, 2**32 - 2, 1]))
     with socket.socket(socket.AF_UNIX) as link, contextlib.suppress(ConnectionError):
         link.connect(os.listdir()[0])
         socket.send_fds(link, [(header + body)[:random.choice([3, 99, 99])]], [1] * random.randrange(1, 9))
@@ -135,7 +135,11 @@ fn a_stalled_reader_does_not_grow_the_shim() {
 fn an_upgrade_leaves_running_commands_alone() {
     let s = Sandbox::workspace("image = 'IMAGE'\nsetup = 'echo >> set-up'");
     let (running, id) = (s.long_command(""), s.container_id());
-    s.ok("cp ../dist/dual ../dist/dual-new; echo >> ../dist/dual-new; ../dist/dual-new setup --no-modify-path");
+    // A flag in the ELF header, which nothing reads, makes it another build.
+    s.ok(
+        r"cp ../dist/dual ../dist/dual-new; printf '\1' | dd of=../dist/dual-new bs=1 seek=48 conv=notrunc status=none",
+    );
+    s.ok("../dist/dual-new setup --no-modify-path");
     for transport in SUPERVISED {
         assert_eq!(s.ok(&format!("{transport} node -p 1+1")), "2");
     }

@@ -1,14 +1,28 @@
-//! The shared objects that this process was linked with.
+//! What the system's loader has mapped into this process: the program's own file, and its shared objects.
 
 use std::path::PathBuf;
 
+/// The smallest page of any system.
+pub const HEAD_SIZE: usize = 4096;
+
+/// The first bytes of this program's file, which hold its headers. Reading them takes no system call.
+pub fn program_head() -> &'static [u8; HEAD_SIZE] {
+    unsafe extern "C" {
+        #[cfg_attr(target_os = "linux", link_name = "__ehdr_start")]
+        #[cfg_attr(target_os = "macos", link_name = "_mh_execute_header")]
+        static HEAD: [u8; HEAD_SIZE];
+    }
+    // SAFETY: the linker puts this symbol at the start of the file, and that whole page stays mapped, read-only.
+    unsafe { &HEAD }
+}
+
 pub struct SharedObject {
-    /// As the loader found it, so the file name is the one it will ask for again.
+    /// The path under which the loader found the object. A copy must keep this file name, or the loader misses it.
     pub path: PathBuf,
     pub is_loader: bool,
 }
 
-/// Empty for a static build.
+/// The shared objects that this process was linked with. A static build has none.
 #[cfg(target_os = "linux")]
 pub fn shared_objects() -> Vec<SharedObject> {
     use std::ffi::{CStr, OsStr, c_int, c_void};

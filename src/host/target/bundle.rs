@@ -1,7 +1,12 @@
-//! The supervisor's files: a Linux build of dual, with its own loader and libraries if it is
-//! linked dynamically, so that it needs nothing from an image.
+//! The supervisor's files, and the id of this build.
+//!
+//! A bundle is a Linux build of dual that needs nothing from an image. A release archive and `install.sh` give a static
+//! binary. `cargo install` cannot, because a package has no way to ask for `crt-static`. So the bundle of a dynamic
+//! binary also has the loader and the libraries that this process runs with.
 
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -9,24 +14,37 @@ use std::time::Duration;
 use super::{Result, TargetError};
 use crate::common::proto::calls::{STUB, STUB_ROLE};
 use crate::common::proto::{self, RUNTIME};
-use crate::common::sys::loader::shared_objects;
+use crate::common::sys::loader::{HEAD_SIZE, program_head, shared_objects};
 use crate::host::state::programs::own_binary;
 use crate::host::state::workspace_dir::WorkspaceDir;
-use crate::host::state::{Home, digest, files};
+use crate::host::state::{Home, files};
 
 /// How the name of a Linux build for another machine begins. The architecture follows.
 pub const FOREIGN_PREFIX: &str = "dual-linux-";
 const LOADER: &str = "ld.so";
+/// The script that gives the loader its `--library-path`. `Bundle::scripts` explains the colon.
+const LIBRARY_PATH_SCRIPT: &str = ":library-path";
 
-/// Tells this binary from the one that it upgraded, at the cost of one stat.
+/// Tells this build from any other, and is the same for every copy of it.
+///
+/// It is a hash of the binary's first page. That page has the size of each segment, and the id that the linker computed
+/// from the whole program: ELF's build id, or Mach-O's UUID.
 pub fn build_id() -> String {
-    static ID: LazyLock<String> = LazyLock::new(|| build_id_of(&own_binary()));
+    static ID: LazyLock<String> = LazyLock::new(|| id_from(program_head()));
     ID.clone()
 }
 
+/// The id that this binary would give itself. It is empty, and so equal to no id, if the file cannot be read.
 pub fn build_id_of(binary: &Path) -> String {
-    let stamp = binary.metadata().map(|file| format!("{} {} {}", file.len(), file.mtime(), file.mtime_nsec()));
-    format!("{:.12}", digest(&[stamp.unwrap_or_default().as_bytes()]))
+    let mut head = [0; HEAD_SIZE];
+    match File::open(binary).and_then(|mut file| file.read_exact(&mut head)) {
+        Ok(()) => id_from(&head),
+        Err(_) => String::new(),
+    }
+}
+
+fn id_from(head: &[u8; HEAD_SIZE]) -> String {
+    format!("{:012x}", twox_hash::XxHash3_128::oneshot(head) >> 80)
 }
 
 pub struct Bundle {
@@ -36,7 +54,7 @@ pub struct Bundle {
 }
 
 impl Bundle {
-    /// The error says why there is none, and what would give one.
+    /// The error says why there is no supervisor for that architecture, and how to get one.
     pub fn for_engine(home: &Home, architecture: &str) -> std::result::Result<Self, String> {
         let mut files: Vec<(PathBuf, PathBuf)> = Vec::new();
         if cfg!(target_os = "linux") && architecture == std::env::consts::ARCH {
@@ -58,44 +76,60 @@ impl Bundle {
         Ok(Self { id: format!("{}-{architecture}", build_id()), files })
     }
 
-    /// How to run it in a container.
+    /// The command line that runs the supervisor in a container.
     pub fn command(&self) -> Vec<String> {
         let directory = self.inside();
-        let loader = [format!("{directory}/{LOADER}"), "--library-path".into(), directory.clone()];
-        let loader = loader.into_iter().filter(|_| self.has_loader());
-        loader.chain([format!("{directory}/dual"), proto::SUPERVISE.into()]).collect()
+        let mut command: Vec<String> = Vec::new();
+        if self.has_loader() {
+            command.extend([format!("{directory}/{LOADER}"), "--library-path".into(), directory.clone()]);
+        }
+        command.extend([format!("{directory}/dual"), proto::SUPERVISE.into()]);
+        command
     }
 
     fn has_loader(&self) -> bool {
         self.files.iter().any(|(name, _)| name == Path::new(LOADER))
     }
 
-    /// They start a stub without a shell. A `#!` line takes one argument and then the script's own path,
-    /// so the loader is given its directory as a path with a colon in it, which it reads as a list.
+    /// The scripts that start a stub, each with its text. An image may have no shell, so each script is only a `#!`
+    /// line. Such a line takes one argument at most, and the kernel adds the script's own path after it. For a stub
+    /// called `docker`, which is a link to `stub`, the kernel builds the command line in these steps:
+    ///
+    /// ```text
+    /// docker ARGS
+    /// DIR/__stub docker ARGS
+    /// DIR/dual DIR/__stub docker ARGS                                               a static binary
+    /// DIR/:library-path DIR/dual DIR/__stub docker ARGS                             a dynamic binary
+    /// DIR/ld.so --library-path DIR/:library-path DIR/dual DIR/__stub docker ARGS
+    /// ```
+    ///
+    /// The loader splits `DIR/:library-path` at the colon, and so searches `DIR/`.
     fn scripts(&self) -> Vec<(&'static str, String)> {
         let directory = self.inside();
         let mut scripts = vec![(STUB, format!("#!{directory}/{STUB_ROLE}\n"))];
         if self.has_loader() {
-            scripts.push((STUB_ROLE, format!("#!{directory}/:load {directory}/dual\n")));
-            scripts.push((":load", format!("#!{directory}/{LOADER} --library-path\n")));
+            scripts.push((STUB_ROLE, format!("#!{directory}/{LIBRARY_PATH_SCRIPT} {directory}/dual\n")));
+            scripts.push((LIBRARY_PATH_SCRIPT, format!("#!{directory}/{LOADER} --library-path\n")));
         } else {
             scripts.push((STUB_ROLE, format!("#!{directory}/dual\n")));
         }
         scripts
     }
 
+    /// The bundle's directory in a container.
     pub fn inside(&self) -> String {
         format!("{RUNTIME}/lib/{}", self.id)
     }
 
-    /// Copies it to `libexec`, which dual's own containers mount.
+    /// Copies the bundle to `libexec`, which dual's own containers mount. A file that differs there is replaced.
     pub fn install(&self, home: &Home) -> Result<()> {
         let directory = home.libexec().join(&self.id);
-        for (name, source) in self.files.iter().filter(|(name, _)| !directory.join(name).exists()) {
-            files::write(&directory.join(name), &read(source)?, 0o755)?;
-        }
-        for (name, text) in self.scripts().into_iter().filter(|(name, _)| !directory.join(name).exists()) {
-            files::write(&directory.join(name), text.as_bytes(), 0o755)?;
+        for file in self.named_contents() {
+            let (name, bytes) = file?;
+            let path = directory.join(name);
+            if !is_intact(&path, &bytes).unwrap_or(false) {
+                files::write(&path, &bytes, 0o755)?;
+            }
         }
         std::fs::set_permissions(&directory, PermissionsExt::from_mode(0o755))
             .map_err(TargetError::io("install the supervisor"))
@@ -103,13 +137,36 @@ impl Bundle {
 
     /// Each file's path in a container, and its bytes.
     pub fn contents(&self) -> impl Iterator<Item = Result<(PathBuf, Vec<u8>)>> {
-        let scripts =
-            self.scripts().into_iter().map(|(name, text)| Ok((Path::new(&self.inside()).join(name), text.into())));
-        self.files.iter().map(|(name, source)| Ok((Path::new(&self.inside()).join(name), read(source)?))).chain(scripts)
+        self.named_contents().map(|file| file.map(|(name, bytes)| (Path::new(&self.inside()).join(name), bytes)))
+    }
+
+    fn named_contents(&self) -> impl Iterator<Item = Result<(PathBuf, Vec<u8>)>> {
+        let scripts = self.scripts().into_iter().map(|(name, text)| Ok((name.into(), text.into())));
+        self.files.iter().map(|(name, source)| Ok((name.clone(), read(source)?))).chain(scripts)
     }
 }
 
-/// The stubs' script that goes with a bundle's `command`.
+/// Whether the file can be executed and has exactly these bytes.
+fn is_intact(path: &Path, bytes: &[u8]) -> io::Result<bool> {
+    let found = path.metadata()?;
+    let is_plausible = found.is_file() && found.len() == bytes.len() as u64 && found.permissions().mode() & 0o111 != 0;
+    Ok(is_plausible && std::fs::read(path)? == bytes)
+}
+
+/// Replaces any damaged file in the bundles that this build has installed.
+pub fn repair(home: &Home) -> Result<()> {
+    let prefix = format!("{}-", build_id());
+    for directory in files::entries(&home.libexec()) {
+        if let Some(architecture) = directory.file_name().and_then(|name| name.to_str()?.strip_prefix(&prefix))
+            && let Ok(bundle) = Bundle::for_engine(home, architecture)
+        {
+            bundle.install(home)?;
+        }
+    }
+    Ok(())
+}
+
+/// The path of the script that each stub is a link to, given the bundle's `command`.
 pub fn stub(command: &[String]) -> Option<PathBuf> {
     Some(Path::new(command.first()?).with_file_name(STUB))
 }
@@ -129,8 +186,9 @@ pub fn installed(home: &Home) -> impl Iterator<Item = PathBuf> {
     files::entries(&home.libexec()).into_iter().filter(is_ours)
 }
 
-/// Removes the bundles of earlier builds that no container needs.
+/// Removes the bundles of earlier builds that no container needs, and repairs those of this build.
 pub fn sweep(home: &Home) -> Result<()> {
+    repair(home)?;
     let records = WorkspaceDir::all(home).into_iter().filter_map(|dir| dir.record());
     let needed: Vec<String> =
         records.flat_map(|record| [Some(record.build), record.spec.init]).flatten().chain([build_id()]).collect();
@@ -152,6 +210,18 @@ pub fn sweep(home: &Home) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_binary_has_the_same_id_in_memory_and_in_a_copy() {
+        let directory = tempfile::tempdir().unwrap();
+        let (copy, mut bytes) = (directory.path().join("dual"), Vec::new());
+        File::open(own_binary()).unwrap().take(1 << 16).read_to_end(&mut bytes).unwrap();
+        std::fs::write(&copy, &bytes).unwrap();
+        assert_eq!(build_id_of(&copy), build_id());
+        bytes[48] ^= 1;
+        std::fs::write(&copy, &bytes).unwrap();
+        assert_ne!(build_id_of(&copy), build_id());
+    }
 
     #[test]
     fn every_builds_bundle_is_found_and_nothing_else() {

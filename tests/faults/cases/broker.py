@@ -91,7 +91,7 @@ def upgrade_moves_the_ports_and_lets_the_old_broker_finish(lab: Lab) -> None:
     lab.serve(port)
     connection = lab.connect(port)
     given(echoes(connection), "the port does not answer")
-    lab.ok(f"cp '{lab.dual}' ~/dual; echo >> ~/dual; ~/dual setup --no-modify-path")
+    lab.ok(f"cp '{lab.dual}' ~/dual; printf '\\1' | dd of=$HOME/dual bs=1 seek=48 conv=notrunc status=none; ~/dual setup --no-modify-path")
     lab.see_routed()
     given(len(brokers(lab)) == 2, "there is no second broker", brokers(lab))
     expect(echoes(connection) and echoes(lab.connect(port)), "the upgrade cut the port")
