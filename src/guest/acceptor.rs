@@ -1,7 +1,7 @@
-//! The listening socket, in the hands of one session.
+//! The supervisor's listening socket, while one session holds it.
 //!
-//! A fork and its page faults cost as much as all the rest of a quick command. So the session that
-//! has the socket serves callers in turn, and gives it up to a new one only when two overlap.
+//! A fork and its page faults cost as much as all the rest of a quick command. So the session that holds the socket
+//! serves callers one after another. It gives the socket up to a new session only when two callers overlap.
 
 use std::io::{self, PipeWriter};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -24,7 +24,7 @@ impl Acceptor {
         Self { held: Some((socket, is_held)), address, init }
     }
 
-    /// `None` once the socket is released. Only the owner is let in.
+    /// Waits for a caller with this process's uid. Returns `None` once the socket is released.
     pub fn next_caller(&self) -> Option<io::Result<Framed>> {
         let owner = Some(rustix::process::geteuid().as_raw());
         let mut callers = self.held.as_ref()?.0.incoming();
@@ -36,7 +36,8 @@ impl Acceptor {
         self.held = None;
     }
 
-    /// `Relay::wait`, for a session that has a caller: nobody else is kept waiting by it.
+    /// `Relay::wait`, for a session that has a caller. If a second caller arrives, the socket is released so that a new
+    /// session serves that caller.
     pub fn wait(
         &mut self,
         relay: &mut Relay,

@@ -1,4 +1,4 @@
-//! What a session attends to whenever it waits.
+//! What a session serves whenever it waits: new callers, held system calls, and notices about ports.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -27,7 +27,7 @@ impl Events {
         others: Vec<BorrowedFd<'_>>,
         timeout: Option<Duration>,
     ) -> io::Result<()> {
-        // A stopped shim is woken by any message.
+        // Notices wait while the relay is held, because any message would wake the stopped shim.
         let inbox = self.inbox.as_ref().filter(|_| !relay.is_held());
         let mut watched: Vec<BorrowedFd<'_>> = inbox.iter().map(|inbox| inbox.as_fd()).chain(others).collect();
         watched.extend(self.monitor.iter().flat_map(Monitor::watched));
@@ -40,7 +40,8 @@ impl Events {
         Ok(())
     }
 
-    /// What a monitored command left running could not use the network without its session.
+    /// Waits until every process that a monitored command left running has ended. Their filtered system calls would
+    /// fail without this session.
     pub fn outlast_monitored(&mut self, children: &SignalPipe) -> io::Result<()> {
         let Some(mut monitor) = self.monitor.take() else { return Ok(()) };
         loop {

@@ -22,7 +22,7 @@ use crate::common::sync::wire::GitActivity;
 use crate::common::sys::poll::{self, Interest};
 use crate::common::sys::processes;
 
-/// These do not always say why they fail, and almost always have to write.
+/// The subcommands that almost always have to write, and do not always say why they fail.
 const WRITERS: &str = "add am checkout cherry-pick commit commit-tree fetch gc merge mv pack-refs prune pull read-tree \
     rebase repack reset restore revert rm stash switch update-index update-ref write-tree";
 /// A git that is killed sends no last event, so its state stays until there are this many.
@@ -37,14 +37,15 @@ struct Listener {
 
 #[derive(Default)]
 struct State {
-    /// By their session ids. That of a git which another has started begins with the other's and a slash.
+    /// The running gits, by session id. The id of a git that another git has started begins with the parent's id and a
+    /// slash.
     processes: HashMap<String, Process>,
     activity: GitActivity,
 }
 
 #[derive(Default)]
 struct Process {
-    /// Set if its repository is one of the host's.
+    /// The working tree, if the repository is one of the host's.
     work_tree: Option<Name>,
     subcommand: String,
     was_denied: bool,
@@ -83,7 +84,7 @@ impl GitTrace {
         Ok(Self(listener))
     }
 
-    /// It covers every git that has ended by now.
+    /// Returns the activity since the last call. It includes every git that has ended by now.
     pub fn take(&self) -> GitActivity {
         let mut state = self.0.state.lock().unwrap_or_else(PoisonError::into_inner);
         self.0.drain(&mut state);
@@ -108,7 +109,7 @@ impl Listener {
 }
 
 impl State {
-    /// Returns the working tree and the subcommand, when a git ends that could not write.
+    /// Records an event. If it ends a git that could not write, this returns the working tree and the subcommand.
     fn note(&mut self, Line { sid, event }: Line, is_read_only: fn(&Path) -> bool) -> Option<(Name, String)> {
         if self.processes.len() > MAX_PROCESSES {
             self.processes.clear();
@@ -146,7 +147,7 @@ fn is_read_only(work_tree: &Path) -> bool {
     work_tree.join(".git").metadata().is_ok_and(|found| found.permissions().readonly())
 }
 
-/// A shell at a terminal may go on for hours, so its user is told at once. Says whether that was done.
+/// Writes the text to the command's terminal, because a shell there may go on for hours. Returns whether that worked.
 fn tell_terminal(caller: &str, text: &str) -> bool {
     let is_of_the_command = |pid: i32| {
         processes::environment(pid).is_some_and(|all| all.iter().any(|(name, value)| name == CALLER && value == caller))

@@ -10,12 +10,13 @@ use crate::common::sys::processes;
 
 const DYING: u32 = StatFlags::PF_EXITING.union(StatFlags::PF_SIGNALED).bits();
 
-/// PID 1; but where that is the host's, as under `processes = "host"`, this process. For the listener to ask.
+/// The pid of the container's first process. That is 1, unless the container shares the host's pids, and then it is
+/// this process. So only the listener may call this.
 pub fn pid() -> u32 {
     if processes::is_of_this_container(1) { 1 } else { std::process::id() }
 }
 
-/// Its entry, kept open as it is read before every command.
+/// The first process's `/proc/PID/stat`. It is kept open, because it is read before every command.
 pub struct Init(Option<File>);
 
 impl Init {
@@ -23,7 +24,7 @@ impl Init {
         Self(File::open(format!("/proc/{pid}/stat")).ok())
     }
 
-    /// Whether it has been killed, and every other process is about to be.
+    /// Whether the first process has been killed, so that every other process is about to be killed too.
     pub fn is_dying(&self) -> bool {
         let Some(mut file) = self.0.as_ref() else { return false };
         let is_killed = |init: Stat| init.signal & 1 << (libc::SIGKILL - 1) != 0 || init.flags & DYING != 0;

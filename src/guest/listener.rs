@@ -1,4 +1,4 @@
-//! Sees to it that a session accepts callers, and as the container's first process reaps the container's orphans.
+//! The listener. It forks a session whenever none is accepting callers, and reaps the container's orphans.
 
 use std::io::{self, PipeReader};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -17,17 +17,19 @@ use crate::common::sys::poll::{self, Interest};
 use crate::common::sys::signals::{self, SignalPipe};
 use crate::common::sys::{process, processes, sockets};
 
-/// After a failed fork, for want of memory or pids.
+/// The pause after a fork has failed for lack of memory or pids.
 const RETRY: Duration = Duration::from_millis(100);
 
-/// At a socket that the host can reach, for as long as the container runs.
+/// Listens at a socket that the host can reach, for as long as the container runs.
 pub fn on_socket(path: &Path) -> io::Result<()> {
     let signal_pipe = SignalPipe::new([libc::SIGCHLD, libc::SIGTERM])?;
     let is_init = init::pid() == std::process::id();
-    // Where this is not PID 1, orphans would go to the engine or to another init, and be no work of dual's.
+    // Where this is not PID 1, orphans would otherwise go to the engine or to another init, and dual would not count
+    // them as the workspace's processes.
     set_child_subreaper(Some(getpid()))?;
     let _range = (std::process::id() == 1).then(pid_range::enter);
-    // A folder shared with a virtual machine may not take sockets. The first process still has its other job.
+    // A folder that is shared with a virtual machine may not support sockets. The container's first process must keep
+    // running all the same.
     let socket = match sockets::listen(path) {
         Err(_) if is_init => None,
         bound => Some(bound?),
@@ -35,7 +37,7 @@ pub fn on_socket(path: &Path) -> io::Result<()> {
     listen(socket, &SocketAddr::from_pathname(path)?, &signal_pipe, None)
 }
 
-/// For one link over stdin and stdout, and for as long as that lasts.
+/// Serves one link over stdin and stdout, for as long as that link lasts.
 pub fn on_stdio() -> io::Result<()> {
     let signal_pipe = SignalPipe::new([libc::SIGCHLD, libc::SIGTERM])?;
     set_child_subreaper(Some(getpid()))?;
@@ -45,7 +47,7 @@ pub fn on_stdio() -> io::Result<()> {
     let socket = descriptors::unnamed_listener()?;
     let (address, mut socket) = (socket.local_addr()?, Some(socket));
     let mux = process::fork(|| {
-        // So that a caller is refused once the listener is gone.
+        // The mux closes its copy of the socket, so that a caller is refused once the listener is gone.
         socket = None;
         let _ends_when_asked = signals::Override::reset(libc::SIGTERM);
         let served = process::end_with_parent().and_then(|()| mux::on_pipes(input, output, address.clone()));
@@ -61,7 +63,7 @@ fn listen(
     mux: Option<Pid>,
 ) -> io::Result<()> {
     let (mut sessions, init): (Vec<Pid>, u32) = (Vec::new(), init::pid());
-    // Closes when the session that accepts releases the socket, or dies.
+    // This pipe closes when the accepting session releases the socket or dies.
     let mut holder: Option<PipeReader> = None;
     while mux.is_none() || socket.is_some() || !sessions.is_empty() {
         if let Some(socket) = socket.as_ref().filter(|_| holder.is_none())

@@ -1,7 +1,7 @@
 //! What this binary does inside the container. It needs nothing from the image.
 //!
-//! The listener forks the sessions and reads nothing itself, so no input can
-//! bring it down or make it grow. The mux joins the link's channels to sessions and ports.
+//! The listener forks sessions and reads no input itself, so no input can crash it or make it grow. A session runs
+//! commands. The mux is the container's end of the link, and joins the link's channels to sessions and ports.
 
 mod acceptor;
 mod adjust;

@@ -1,8 +1,9 @@
-//! For `host_ports = "auto"`: holds a command's `connect`, `bind` and `listen` until the mux is ready for them.
-//! For a language server: answers its question whether its editor, a process of the host's, still runs.
+//! Serves the system calls that a command's seccomp filter holds. Under `host_ports = "auto"`, it holds `connect`,
+//! `bind` and `listen` until the mux is ready for them. For a language server, it answers the probe of whether the
+//! editor still runs on the host.
 //!
-//! This is the session's job: only an ancestor may read a process's memory where Yama is on, and the
-//! session outlives any mux. Whatever goes wrong, the call is carried out as it is.
+//! The session does this, and not the mux, for two reasons. Under Yama only an ancestor may read a process's memory,
+//! and the session outlives any mux. If anything goes wrong, the call is carried out unchanged.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -26,21 +27,23 @@ use crate::common::sys::seccomp::{Notification, Notifier, SocketOption, Syscall}
 use crate::common::sys::tcp;
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
-/// How long calls wait for a mux that is being replaced, and how often they look for it.
+/// How long calls wait for a mux that is being replaced.
 const MUX_TIMEOUT: Duration = Duration::from_secs(2);
+/// How often a held call tries to reach the mux.
 const RETRY: Duration = Duration::from_millis(20);
 /// How many recent addresses, and how many recent options, are remembered for the calls that follow on their sockets.
 const REMEMBERED: usize = 256;
 /// Enough for a socket address, and for the name of a network device.
 const MAX_ARGUMENT: usize = size_of::<libc::sockaddr_in6>();
 
-/// What a session asks its workspace's mux. A session may outlive its build, so these keep their bytes.
+/// The system call about which a session asks its workspace's mux. A session may outlive its build, so the encoding
+/// must never change.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub enum Call {
     Connect(SocketAddr),
-    /// The answer says whether connections to the host may be in its way.
+    /// The mux answers whether a connection to the host may occupy this port.
     Bind(u16),
-    /// With no address where the kernel picked the port and does not say which.
+    /// The address is `None` if the kernel picked the port and does not tell which.
     Listen(Option<SocketAddr>),
     /// A command that listened has ended.
     Ended,
@@ -136,7 +139,7 @@ impl Monitor {
         self.notifier = Some(notifier);
     }
 
-    /// So that the command's ports are closed by the time that its caller goes on.
+    /// Tells the mux that the command has ended, so that its ports on the host are closed before its caller goes on.
     pub fn report_end(&self) {
         if let Some(connection) = self.has_listened.then(|| self.ask(Call::Ended).ok()).flatten() {
             let _ = poll::wait(&[(connection.as_fd(), Interest::Read)], Some(MUX_TIMEOUT));
@@ -150,7 +153,7 @@ impl Monitor {
         connection.write_all(&frames::encode(&call)).map(|()| connection)
     }
 
-    /// `None` for a call that is none of the mux's business.
+    /// What to ask the mux. `None` for a call that does not concern the mux.
     fn classify(&mut self, call: &Notification) -> Option<Call> {
         let inode = || tcp::inode_at(call.thread, call.descriptor);
         match call.syscall {
@@ -245,7 +248,7 @@ fn decode_address(bytes: &[u8]) -> Option<SocketAddr> {
     Some(SocketAddr::new(ip, u16::from_be_bytes(*port)))
 }
 
-/// Where the connection arrives, if that is localhost.
+/// The loopback address that a connection to this address reaches. `None` if it goes anywhere else.
 fn localhost(address: SocketAddr) -> Option<SocketAddr> {
     let ip: IpAddr = match address.ip().to_canonical() {
         IpAddr::V4(Ipv4Addr::LOCALHOST | Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),

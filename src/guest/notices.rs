@@ -1,4 +1,4 @@
-//! Gets a notice about a server to the session of the command that started it.
+//! Carries a notice about a server's port from the mux to the session whose command started that server.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -32,7 +32,7 @@ impl AsFd for Inbox {
     }
 }
 
-/// `inodes` are the server's sockets. A daemon whose command has ended has nobody to tell.
+/// `inodes` are the server's sockets. The notice is dropped if the server is a daemon whose command has ended.
 pub fn send(notice: &PortNotice, inodes: &[u64]) -> Option<()> {
     let (socket, bytes) = (UnixDatagram::unbound().ok()?, postcard::to_stdvec(notice).ok()?);
     socket.set_nonblocking(true).ok()?;
@@ -42,7 +42,7 @@ pub fn send(notice: &PortNotice, inodes: &[u64]) -> Option<()> {
     ancestors.find_map(|process| socket.send_to_addr(&bytes, &address(process.session).ok()?).ok().map(drop))
 }
 
-/// Containers may share a network, and with it these names.
+/// The address includes the pid namespace, because containers that share a network also share abstract socket names.
 fn address(session: i32) -> io::Result<SocketAddr> {
     SocketAddr::from_abstract_name(format!("dual-{}-{session}", std::fs::read_link("/proc/self/ns/pid")?.display()))
 }

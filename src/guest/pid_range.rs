@@ -1,5 +1,5 @@
-//! Containers share /tmp, where programs name files after their pid, and each container counts pids from 1.
-//! So those that run at the same time start at different numbers.
+//! Makes containers that run at the same time start their pids at different numbers. They share /tmp, where programs
+//! name files after their pid, and each container would otherwise count from 1.
 
 use std::fs::File;
 use std::time::{Duration, Instant};
@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 use crate::common::sys::pids;
 
 const STEP: u32 = 1000;
-/// Each pid that is skipped takes some microseconds, so later containers start in the gaps.
+/// Skipping a pid takes some microseconds, so after this many steps further containers start in the gaps between them.
 const STEPS: u32 = 16;
 const GAPS: u32 = 8;
-/// For a kernel on which it takes far longer.
+/// The limit for a kernel on which skipping is far slower.
 const TIMEOUT: Duration = Duration::from_secs(2);
 
-/// For PID 1, before it forks. The range is this container's until the file is closed.
+/// Claims a range and skips to it. PID 1 calls this before it forks. The claim lasts until the file is closed.
 pub fn enter() -> Option<File> {
     let directory = File::open("/tmp").ok()?;
     let number = (0..STEPS * GAPS).find(|&number| pids::claim(&directory, number))?;

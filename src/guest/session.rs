@@ -1,4 +1,4 @@
-//! Serves one caller at a time, from the greeting to the hang-up.
+//! A session of the supervisor. It serves one caller at a time, from the greeting until the caller hangs up.
 
 use std::ffi::OsStr;
 use std::io;
@@ -37,7 +37,7 @@ struct Session {
     cache: Cache,
 }
 
-/// Serves whoever comes, for as long as this session has the socket.
+/// Serves callers for as long as this session holds the listening socket.
 pub fn serve(acceptor: Acceptor) -> io::Result<()> {
     setsid()?;
     let (signal_pipe, init) = (SignalPipe::new([libc::SIGCHLD])?, Init::open(acceptor.init));
@@ -45,7 +45,7 @@ pub fn serve(acceptor: Acceptor) -> io::Result<()> {
     let mut session =
         Session { events, signal_pipe, forker: Forker::new()?, writes: Writes::default(), cache: Cache::default() };
     let _ignored = runner::ignore_terminal_signals();
-    // A caller that was greeted by a dying container could not tell whether its command had started.
+    // A dying container greets nobody, because the caller could not tell afterwards whether its command had started.
     while let Some(caller) = session.events.acceptor.next_caller().filter(|_| !init.is_dying()) {
         let mut relay = Relay::new(caller?);
         relay.send(&Greeting::CURRENT);
@@ -70,7 +70,8 @@ pub fn serve(acceptor: Acceptor) -> io::Result<()> {
     Ok(())
 }
 
-/// A socket stays in the network that it was made in, so the host can connect to a server with one itself.
+/// A socket stays in the network namespace that it was made in. So the host can use these to connect to a server in the
+/// container directly.
 fn hand_out_sockets(mut relay: Relay, is_ipv6: bool) -> io::Result<()> {
     let family = if is_ipv6 { AddressFamily::INET6 } else { AddressFamily::INET };
     let socket = |_| socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None);
@@ -107,14 +108,15 @@ impl Session {
                 runner::end_streams(&mut relay);
                 relay.send(&ToCaller::Finding(Finding::UnsharedWrites(self.writes.find(&unshared, since))));
                 relay.send(&ToCaller::Ended(outcome));
-                // What it left running must not share a session with later commands.
+                // Processes that the command left running must not share a session with later commands.
                 if test_kill_process_group(group).is_ok() {
                     self.events.acceptor.release();
                 }
             }
             Err(refusal) => relay.send(&ToCaller::NotStarted(refusal)),
         }
-        // What the command left running may still use its streams, so the shim hangs up first.
+        // Processes that the command left running may still use its streams, so the session waits for the shim to hang
+        // up.
         while self.next_message::<ToRunner>(&mut relay)?.is_some() {}
         Ok(())
     }
@@ -125,7 +127,7 @@ impl Session {
             return Job::start(command, relay, program.as_deref(), None, &self.forker);
         }
         let workspace = command.monitor.clone().unwrap_or_default();
-        // So that the command's daemons stay this session's descendants.
+        // The command's daemons must stay this session's descendants, so that the monitor may read their memory.
         set_child_subreaper(Some(getpid())).map_err(io::Error::from)?;
         let (ours, theirs) = UnixDatagram::pair()?;
         let job = Job::start(command, relay, program.as_deref(), Some(theirs.as_fd()), &self.forker)?;
@@ -136,7 +138,7 @@ impl Session {
         Ok(job)
     }
 
-    /// `None` once the shim has hung up.
+    /// Waits for the next message. Returns `None` once the other side has hung up.
     fn next_message<T: DeserializeOwned>(&mut self, relay: &mut Relay) -> io::Result<Option<T>> {
         loop {
             match relay.message()? {

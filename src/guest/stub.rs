@@ -18,7 +18,7 @@ use crate::common::sys::process::{self, Launch};
 const BROKER_TIMEOUT: Duration = Duration::from_secs(10);
 const HELLO_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// `invocation` is the stub's own: its path, and its arguments.
+/// `invocation` has the stub's own path and its arguments.
 pub fn main(invocation: &Invocation) -> Result<i32> {
     let links = std::iter::successors(Some(PathBuf::from(&invocation.argv[0])), |link| {
         Some(link.parent()?.join(link.read_link().ok()?))
@@ -31,7 +31,7 @@ pub fn main(invocation: &Invocation) -> Result<i32> {
     if directory.withheld().join(name).exists() {
         return Err(without_docker(name, &stub, invocation));
     }
-    // git tells every helper what came of a credential.
+    // git tells every helper whether a credential worked. The host's helpers never store or erase one for a container.
     if name == GIT_HELPER && invocation.arguments().first().is_some_and(|verb| verb == "store" || verb == "erase") {
         return Ok(0);
     }
@@ -81,7 +81,8 @@ fn connect(directory: &Directory) -> io::Result<Relay> {
     }
 }
 
-/// The image's own docker still runs: it may need no engine, or have been given one.
+/// For a workspace with no access to docker. If the image has its own docker, that still runs, because it may need no
+/// engine or have been given one. Returns only on failure.
 fn without_docker(name: &OsStr, stub: &Path, invocation: &Invocation) -> Failure {
     let lack = Failure::new(format!("{}: this workspace has no access to docker", name.display()))
         .hint("set `docker = \"own\"` or `docker = \"shared\"` in .dual.toml, then run `dual trust`")

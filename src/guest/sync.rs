@@ -14,7 +14,7 @@ use crate::common::sync::{Name, Outcome, Postpone, Rules, Side, Tree, writers};
 use crate::common::sys::poll::{self, Interest};
 use crate::common::sys::processes;
 
-/// The host takes a long silence for a dead link.
+/// How often to send `Busy` during long work, because the host takes a long silence for a dead link.
 const BUSY_INTERVAL: Duration = Duration::from_secs(2);
 /// How long processes that were killed may take to end.
 const KILL_TIMEOUT: Duration = Duration::from_secs(2);
@@ -105,7 +105,7 @@ impl Agent {
     }
 }
 
-/// To be called often during long work. A link that has failed is noticed at the next answer.
+/// Returns a function to call often during long work. It ignores a failed link, which the next reply will notice.
 fn heartbeat(wire: &mut Wire) -> impl FnMut() {
     let mut last = Instant::now();
     move || {
@@ -116,8 +116,8 @@ fn heartbeat(wire: &mut Wire) -> impl FnMut() {
     }
 }
 
-/// Kills this container's processes that work in the synced directories, as its removal is about to. Then nothing is
-/// written after the last look, and a database's files are from one moment.
+/// Kills this container's processes that work in the synced directories, which the container's removal would do anyway.
+/// Then nothing is written after the last scan, and a database's files are all from one moment.
 fn end_commands(roots: &[Name]) {
     let may_write = |&pid: &i32| {
         let is_inside = processes::working_directory(pid).is_some_and(|path| writers::within(&path, roots).is_some());

@@ -1,4 +1,4 @@
-//! The few things for which the binary is run in a container by itself, most of them as root.
+//! The one-off jobs for which the host runs this binary in a container, most of them as root.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
@@ -10,14 +10,14 @@ use std::process::Command;
 
 use crate::common::proto::calls::{Directory, ENGINE_SOCKET};
 
-/// Not every resolver knows that names under `localhost` are loopback.
+/// Adds the name to /etc/hosts, because not every resolver knows that names under `localhost` are loopback.
 pub fn add_host_name(name: &str) -> io::Result<()> {
     let (mut hosts, mut text) = (File::options().read(true).append(true).open("/etc/hosts")?, String::new());
     hosts.read_to_string(&mut text)?;
     if text.split_whitespace().any(|word| word == name) { Ok(()) } else { writeln!(hosts, "\n127.0.0.1\t{name}") }
 }
 
-/// Puts that many bytes of stdin first in /etc/hosts, in place of those from the last call.
+/// Puts `length` bytes of stdin at the start of /etc/hosts, in place of the lines from the last call.
 pub fn set_hosts(length: &OsStr) -> io::Result<()> {
     const END: &str = "# The lines above are from the host's /etc/hosts.\n";
     let mut lines = vec![0; length.to_string_lossy().parse().map_err(io::Error::other)?];
@@ -26,7 +26,7 @@ pub fn set_hosts(length: &OsStr) -> io::Result<()> {
     let new = String::from_utf8_lossy(&lines).into_owned()
         + END
         + old.split_once(END).map_or(old.as_str(), |(_, engines)| engines);
-    // In place, because it is a mount. It is never empty meanwhile.
+    // The file is a mount, so it must be written in place. It is never empty meanwhile.
     let mut hosts = File::options().write(true).open("/etc/hosts")?;
     hosts.write_all(new.as_bytes())?;
     hosts.set_len(new.len() as u64)
@@ -40,7 +40,7 @@ pub fn open_user_directories() -> io::Result<()> {
 
 /// Puts the engine's socket where its clients look. It replaces nothing.
 pub fn link_engine(directory: &Directory) -> io::Result<()> {
-    // For a login shell, which may set PATH anew. The directory may be read-only.
+    // This link is for a login shell, which may set PATH anew. Its directory may be read-only.
     let _ = symlink(directory.bin().join("docker"), "/usr/local/bin/docker");
     let link = Path::new(ENGINE_SOCKET);
     if link.read_link().is_ok_and(|target| target == directory.engine_socket()) {
@@ -50,7 +50,7 @@ pub fn link_engine(directory: &Directory) -> io::Result<()> {
     symlink(directory.engine_socket(), link)
 }
 
-/// Runs the command as `UID:GID`, as Kubernetes has no say in who an exec runs as. Returns only on failure.
+/// Runs the command as `UID:GID`, because Kubernetes cannot choose the user of an exec. Returns only on failure.
 pub fn exec_as(user: &OsStr, argv: &[OsString]) -> io::Error {
     let ids = user.to_str().and_then(|user| user.split_once(':'));
     match (ids.and_then(|(uid, gid)| uid.parse().ok().zip(gid.parse().ok())), argv) {
@@ -59,7 +59,7 @@ pub fn exec_as(user: &OsStr, argv: &[OsString]) -> io::Error {
     }
 }
 
-/// The image's variables, as `NAME=value`. Kubernetes does not tell them.
+/// The image's variables, as `NAME=value`. Kubernetes has no way to ask for them.
 pub fn environment() -> Vec<String> {
     std::env::vars_os().map(|(name, value)| format!("{}={}", name.display(), value.display())).collect()
 }

@@ -1,4 +1,4 @@
-//! For `dual doctor`: whether a file watcher in the container hears of what the host writes.
+//! Checks for `dual doctor` whether a file watcher in the container is told of the host's writes.
 
 use std::ffi::OsStr;
 use std::io;

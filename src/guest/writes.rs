@@ -1,4 +1,4 @@
-//! Finds what a command left in directories that only look like the host's.
+//! Finds what a command wrote in directories that exist on the host too, but are not shared with it.
 
 use std::collections::BTreeMap;
 use std::ffi::{CStr, OsStr};
@@ -10,24 +10,24 @@ use rustix::fs::{Access, AtFlags, Dir, Mode, OFlags, access, open, statat};
 
 use crate::common::proto::calls;
 
-/// Enough to point the caller to the directory.
+/// This many paths are enough to point the user to the directory.
 const MAX_REPORTED: usize = 16;
-/// A command must not wait for the reading of a huge directory.
+/// Only this many entries are read, so that a huge directory does not delay a command.
 const MAX_ENTRIES: usize = 2000;
 
-/// The directories stay open from one command to the next: in a layered file system, walking their
-/// paths takes longer than a quick command. One that cannot be written is `None`.
+/// The directories stay open from one command to the next, because in a layered file system walking their paths takes
+/// longer than a quick command. A directory that cannot be written is `None`.
 #[derive(Default)]
 pub struct Writes(BTreeMap<Vec<u8>, Option<Dir>>);
 
-/// The clock that stamps files, which is behind the exact one.
+/// Reads the clock that stamps files, which lags behind the exact clock.
 pub fn now() -> SystemTime {
     let now = rustix::time::clock_gettime(rustix::time::ClockId::RealtimeCoarse);
     SystemTime::UNIX_EPOCH + Duration::try_from(now).unwrap_or_default()
 }
 
 impl Writes {
-    /// The files that were written and the directories that were made since then, directly in one of these.
+    /// The files that were written and the directories that were made since that time. Subdirectories are not searched.
     pub fn find(&mut self, directories: &[Vec<u8>], since: SystemTime) -> Vec<Vec<u8>> {
         let is_removed = |dir: &Dir| dir.stat().map_or(true, |stat| stat.st_nlink == 0);
         self.0.retain(|path, dir| directories.contains(path) && !dir.as_ref().is_some_and(is_removed));
@@ -38,7 +38,7 @@ impl Writes {
                 found.extend(changed(dir, since).into_iter().map(|name| path.join(name)));
             }
         }
-        // A directory's time of change also moves with what is in it.
+        // A directory's ctime also changes with its entries, so its time of birth decides.
         let is_old_directory = |path: &PathBuf| {
             path.symlink_metadata().is_ok_and(|file| file.is_dir() && file.created().is_ok_and(|born| born < since))
         };
@@ -52,7 +52,7 @@ fn open_if_writable(path: &Path) -> Option<Dir> {
     Dir::new(open(path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()).ok()?).ok()
 }
 
-/// A copy may keep the original's time of modification, but not of change.
+/// The entries whose ctime is that recent. A copy may keep the original's mtime, but never its ctime.
 fn changed(dir: &mut Dir, since: SystemTime) -> Vec<PathBuf> {
     dir.rewind();
     let entries: Vec<rustix::fs::DirEntry> = dir.by_ref().take(MAX_ENTRIES).map_while(Result::ok).collect();

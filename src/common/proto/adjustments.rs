@@ -1,21 +1,23 @@
-//! What only the container can settle about a command, as it depends on what the image has.
+//! The changes to a command that only the supervisor can make, because they depend on what the image has.
 
 use serde::{Deserialize, Serialize};
 
-/// GnuPG's daemons, by their sockets' names. It takes no variable for them, but follows a file that names one.
+/// The names of the sockets of GnuPG's daemons. No variable can move them, but GnuPG follows a file in their place that
+/// names another path, and expands variables in that path.
 pub const GNUPG_SOCKETS: [&str; 2] = ["S.gpg-agent", "S.keyboxd"];
-/// That variable: what follows `calls::PREFIX` in the path of a command's stand-in sockets, up to their names.
+/// The variable in that path. Its value is the part of the stand-in sockets' path between `calls::PREFIX` and their
+/// names.
 pub const GNUPG_VARIABLE: &str = "DUAL_GNUPG";
 pub const GIT_INDEX_VARIABLE: &str = "GIT_INDEX_FILE";
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Adjustments {
     pub replacements: Vec<Replacement>,
-    /// SHELL is the caller's, and the image may lack it.
+    /// SHELL has the caller's value, and the image may lack that shell.
     pub checks_shell: bool,
-    /// The same, for these variables and their locales.
+    /// The variables that have the caller's locale, which the image may lack.
     pub locales: Vec<String>,
-    /// Python is to be this virtualenv's, or none.
+    /// The virtualenv whose Python the command must get. If that does not work, no other Python may run in its place.
     pub virtualenv: Option<String>,
     pub tools: Option<Tools>,
     pub git_index: Option<GitIndex>,
@@ -35,7 +37,7 @@ pub struct Replacement {
     pub variable: String,
     pub path: String,
     pub with: String,
-    /// To be written first, where no mount has them.
+    /// The files to write first, where no mount brings them into the container.
     pub files: Vec<File>,
 }
 
@@ -50,15 +52,15 @@ pub struct File {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Tools {
     pub directory: String,
-    /// It outlives the container, so it is better than a place in the image that can be written.
+    /// The directory outlives the container, so it is preferred even where the image's own place can be written.
     pub is_kept: bool,
     /// HOME is shared with the host, and the image is another system than the host's.
     pub has_own_system: bool,
-    /// Those of `CARGO_HOME`, `GEM_HOME` and `PYTHONUSERBASE` that are not the user's choice.
+    /// Which of `CARGO_HOME`, `GEM_HOME` and `PYTHONUSERBASE` may be changed, because the user did not set them.
     pub movable: Vec<String>,
 }
 
-/// Replaces the path wherever it stands whole.
+/// Replaces `path` wherever it is a whole path in `value`, and not a part of a longer one.
 pub fn replace(value: &str, path: &str, with: &str) -> String {
     let (mut replaced, mut copied) = (String::new(), 0);
     for (start, _) in value.match_indices(path) {

@@ -1,39 +1,45 @@
-//! Where a container has its ways to the host: a stub for each program, and the sockets behind them.
+//! The paths through which a container calls the host. A stub is a program in the container that stands for one of the
+//! host's, and reaches the broker through a socket beside it.
 
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-/// The script that each stub is a link to, beside the supervisor's binary.
+/// The script that each stub is a link to. It lies beside the supervisor's binary.
 pub const STUB: &str = "stub";
-/// That script's interpreter. As the binary's first argument, its path selects the stub's role.
+/// The interpreter of `STUB`. When its path is the binary's first argument, the binary runs as a stub.
 pub const STUB_ROLE: &str = "__stub";
-/// The pid of the shim whose command this is. A call gets that shim's environment on the host.
+/// The variable with the pid of the shim that started the command. A call to the host gets that shim's environment.
 pub const CALLER: &str = "DUAL_CALLER";
-/// The shim's `PWD`, where that leads through a symlink which the container lacks. A shell inside would reset `PWD`.
+/// The variable with the shim's `PWD`, where that leads through a symlink which the container lacks. A shell in the
+/// container would reset `PWD` itself.
 pub const LOGICAL_DIRECTORY: &str = "DUAL_PWD";
-/// Where docker's clients look.
+/// Where docker's clients look for the engine.
 pub const ENGINE_SOCKET: &str = "/var/run/docker.sock";
 
 pub const DOCKER: [&str; 2] = ["docker", "docker-compose"];
 pub const OPENERS: [&str; 2] = ["xdg-open", "open"];
 pub const GIT_HELPER: &str = "git-credential-dual";
 
-/// Every container has /dev/shm, it takes sockets, and unlike /tmp it is never a shared folder.
+/// The directory for dual's temporary files in a container. Every container has /dev/shm, it can hold sockets, and
+/// unlike /tmp it is never shared with the host.
 pub const PARENT: &str = "/dev/shm";
+/// How the names of dual's files in `PARENT` begin.
 pub const PREFIX: &str = ".dual-";
 
-/// One for each workspace, as two may attach to one container.
+/// The directory with a workspace's stubs and sockets. Each workspace has its own, because two may attach to one
+/// container.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Directory(pub PathBuf);
 
+/// The host's programs that the broker offers to a container.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Offer {
     pub directory: Directory,
     /// The path of `STUB`.
     pub stub: PathBuf,
     pub names: Vec<String>,
-    /// Those whose stub only says which key is missing.
+    /// The names whose stub only tells the user which key would grant access.
     pub withheld: Vec<String>,
     pub has_engine: bool,
 }
@@ -43,6 +49,7 @@ impl Directory {
         Self(Path::new(PARENT).join(format!("{PREFIX}{workspace_hash}")))
     }
 
+    /// The directory in whose `bin` this stub lies.
     pub fn holding(stub: &Path) -> Option<Self> {
         let directory = stub.parent()?.parent().filter(|directory| directory.parent() == Some(PARENT.as_ref()))?;
         directory.file_name()?.to_str()?.starts_with(PREFIX).then(|| Self(directory.into()))
@@ -52,7 +59,7 @@ impl Directory {
         self.0.join("bin")
     }
 
-    /// It has an empty file for each such name.
+    /// This directory has an empty file for each name in `Offer::withheld`.
     pub fn withheld(&self) -> PathBuf {
         self.0.join("withheld")
     }

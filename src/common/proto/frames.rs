@@ -19,32 +19,34 @@ use super::message::Flow;
 use crate::common::sys::descriptors;
 use crate::common::sys::poll::{self, Interest};
 
-/// Above the most that Linux takes as arguments and environment together.
+/// This is more than Linux accepts as arguments and environment together.
 pub const MAX_BODY: usize = 16 << 20;
 pub const HEADER: usize = 8;
 const MESSAGES: u32 = u32::MAX;
 const FLOW: u32 = u32::MAX - 1;
-/// A read that fills its buffer doubles the next one's, so a quick command maps no memory.
+/// The smallest and the largest read. A read that fills its buffer doubles the size of the next, so a quick command
+/// never needs a large allocation.
 const READ_SIZES: (usize, usize) = (4 << 10, 512 << 10);
-/// The kernel takes 253 in one message.
+/// The kernel accepts at most 253 descriptors in one message.
 const DESCRIPTORS_AT_ONCE: usize = 200;
 const SEND_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(30);
 
+/// A socket with a buffer of frames for each direction.
 pub struct Framed {
     socket: OwnedFd,
     inbox: BytesMut,
     outbox: BytesMut,
     /// How much of the outbox was queued since the last flush.
     fresh: usize,
-    /// `Some` while descriptors may arrive.
+    /// The descriptors that have arrived. `None` once no more are accepted.
     received: Option<Vec<OwnedFd>>,
     read_size: usize,
     is_closed: bool,
-    /// How many bytes have come.
+    /// How many bytes have been read in all.
     pub heard: u64,
 }
 
-/// A message as a whole frame.
+/// Encodes a message as a whole frame.
 pub fn encode(message: &impl Serialize) -> Vec<u8> {
     encode_on(MESSAGES, message)
 }
@@ -66,7 +68,7 @@ fn header(length: usize, channel: u32) -> [u8; HEADER] {
     (u64::from(channel) << 32 | length as u64).to_le_bytes()
 }
 
-/// The body's length, and the channel.
+/// Returns the body's length and the channel.
 pub fn decode_header(header: [u8; HEADER]) -> (usize, u32) {
     let both = u64::from_le_bytes(header);
     (both as u32 as usize, (both >> 32) as u32)
@@ -99,7 +101,7 @@ pub enum Frame {
 }
 
 impl Framed {
-    /// A unix socket to or from the supervisor, or to the broker.
+    /// `socket` is a unix socket between a caller and a runner, or between a caller and the broker.
     pub fn new(socket: OwnedFd, takes_descriptors: bool) -> io::Result<Self> {
         ioctl_fionbio(&socket, true)?;
         Ok(Self {
@@ -159,7 +161,8 @@ impl Framed {
         outcome
     }
 
-    /// As `send_from`, for a pipe. Its pages pass through `staging`, which tells how many bytes they hold.
+    /// Like `send_from`, for a pipe. The pipe's pages first move to the staging pipe, because the frame's header must
+    /// say how many bytes follow.
     #[cfg(target_os = "linux")]
     pub fn splice_from(
         &mut self,
@@ -185,7 +188,8 @@ impl Framed {
         Ok(count)
     }
 
-    /// Sends a message with descriptors. Those that do not fit on it go ahead.
+    /// Sends a message with descriptors. If there are too many for one message, the earlier batches are sent ahead of
+    /// it.
     pub fn send_with(&mut self, message: &impl Serialize, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
         if descriptors.is_empty() {
             self.send(message);
@@ -216,7 +220,7 @@ impl Framed {
         Ok(())
     }
 
-    /// The descriptors that have arrived. No more are taken after this.
+    /// Returns the descriptors that have arrived, and stops accepting more.
     pub fn take_descriptors(&mut self) -> Vec<OwnedFd> {
         self.received.take().unwrap_or_default()
     }
@@ -244,8 +248,8 @@ impl Framed {
         self.read(self.read_size);
     }
 
-    /// As `fill`, up to a frame's end. If its channel has a pipe with room, the bytes go there with no copy, and
-    /// the frame is left with the rest. Returns the channel and their count then.
+    /// Like `fill`, but stops at the end of a frame. If the frame's channel has a pipe with room, its bytes are spliced
+    /// into that pipe, and this returns the channel and the number of bytes. Any rest stays behind as a shorter frame.
     #[cfg(target_os = "linux")]
     pub fn splice_to<'a>(&mut self, pipe_of: impl FnOnce(u32) -> Option<BorrowedFd<'a>>) -> Option<(u32, usize)> {
         use rustix::pipe::{SpliceFlags, splice};
@@ -290,17 +294,18 @@ impl Framed {
             match rustix::io::write(&self.socket, &self.outbox) {
                 Ok(count) => self.outbox.advance(count),
                 Err(Errno::AGAIN | Errno::INTR) => return,
-                // The other side's last words may still be unread, so only reading closes it.
+                // The other side's last messages may still be unread, so only a failed read marks the socket as closed.
                 Err(_) => self.outbox = BytesMut::new(),
             }
         }
     }
 
+    /// How many bytes are waiting to be written.
     pub fn backlog(&self) -> usize {
         self.outbox.len()
     }
 
-    /// Whether more has been read than was taken as frames.
+    /// Whether bytes have been read that `frame` has not yet returned.
     pub fn has_unread(&self) -> bool {
         !self.inbox.is_empty()
     }

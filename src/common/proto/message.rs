@@ -17,7 +17,7 @@ pub const VERSION: u32 = 6;
 
 /// The channel between the caller's terminal and the command's pty.
 pub const TERMINAL: u32 = 0;
-/// Channels for connections count up from here; those below are for the command's descriptors.
+/// The channels for connections count up from here. The lower numbers are for the command's descriptors.
 pub const FIRST_CONNECTION: u32 = 1 << 30;
 
 /// The channel for one of the command's descriptors.
@@ -130,7 +130,7 @@ pub enum Flow {
     Descriptors,
 }
 
-/// Why a descriptor can no longer be carried. The command is ended, as it cannot be told.
+/// Why a descriptor can no longer be carried. The command is then ended, because there is no way to give it the error.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, thiserror::Error)]
 pub enum Fault {
     #[error("cannot read descriptor {}: {cause}", channel.saturating_sub(1))]
@@ -141,6 +141,7 @@ pub enum Fault {
     Raced { channel: u32 },
 }
 
+/// All that the runner needs to start a command.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Command {
     pub argv: Vec<Vec<u8>>,
@@ -152,49 +153,51 @@ pub struct Command {
     pub signals: Dispositions,
     pub descriptors: Vec<(i32, Descriptor)>,
     pub terminal: Option<Terminal>,
-    /// Where to offer sockets of the caller's.
+    /// The paths at which the runner offers stand-ins for the caller's sockets.
     pub sockets: Vec<String>,
-    /// Directories that only look like the host's.
+    /// Directories that exist on both sides but are not shared. The supervisor reports what the command writes there.
     pub unshared: Vec<Vec<u8>>,
-    /// The workspace's id, if the command's `connect`, `bind` and `listen` are to wait for its mux.
+    /// The workspace's id, if the command's `connect`, `bind` and `listen` calls are to wait for that workspace's mux.
     pub monitor: Option<String>,
     /// Processes on the caller's side that the command finds alive when it probes them with signal 0.
     pub visible_pids: Vec<i32>,
     pub adjustments: Adjustments,
 }
 
+/// What one of the command's descriptors is connected to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Descriptor {
-    /// The next of those that came with the request.
+    /// The next of the descriptors that were passed with the request.
     Passed,
     Terminal,
     Null,
-    /// A pipe that the command reads.
+    /// A pipe that the command reads, with its channel.
     Input(u32),
-    /// A pipe that it writes. Descriptors may share one, which keeps their order.
+    /// A pipe that the command writes, with its channel. Descriptors may share a channel, which keeps their output in
+    /// order.
     Output(u32),
-    /// Both directions. `is_ipc` is for Node's channel to its parent.
+    /// A socket that carries both directions. `is_ipc` marks Node's channel to its parent.
     Socket {
         channel: u32,
         is_ipc: bool,
     },
-    /// One that cannot be carried. It is open, so that its number is not reused, and every use fails.
+    /// A descriptor that cannot be carried. It is open, so that its number is not reused, but every use of it fails.
     Unusable,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Terminal {
     pub size: Size,
-    /// `None` in the background, where the modes are another program's.
+    /// The terminal's modes. `None` while the caller is in the background, where the modes belong to another program.
     pub foreground: Option<Modes>,
 }
 
-/// How much the caller's terminal should still do, while the pty does the rest.
+/// What the caller's terminal still does while keys are relayed. The command's pty does the rest.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct KeyMode {
-    /// Turn Ctrl-C and its kin into signals, so that they reach the caller's whole job.
+    /// Turn Ctrl-C, Ctrl-\ and Ctrl-Z into signals, so that they reach the caller's whole job.
     pub signals: bool,
-    /// Turn line feeds into CR LF, which others that write to the terminal rely on.
+    /// Turn line feeds into CR LF, because other programs that write to the terminal rely on that.
     pub newlines: bool,
 }
 

@@ -1,5 +1,5 @@
-//! SQLite keeps a database in several files, and finds the others by the name of the first. They are of use only
-//! together, so the sync treats them as one. The others are called the database's companions here.
+//! SQLite keeps a database in a main file and several companion files, which it finds by the main file's name. The
+//! files are of use only together, so the sync treats them as one.
 
 use super::Name;
 
@@ -7,7 +7,7 @@ use super::Name;
 pub const SHARED_MEMORY: &str = "-shm";
 const SUFFIXES: [&str; 3] = ["-wal", "-journal", SHARED_MEMORY];
 
-/// The database of which this would be a companion.
+/// The main file's name, if this name has a companion's suffix.
 pub fn of_companion(name: &Name) -> Option<Name> {
     let stem = SUFFIXES.iter().find_map(|suffix| name.bytes().strip_suffix(suffix.as_bytes()))?;
     stem.to_vec().try_into().ok()

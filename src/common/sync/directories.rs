@@ -14,7 +14,7 @@ const FLAGS: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
 
 pub struct Directories {
     roots: Vec<Name>,
-    /// Paths come in order, so most lie in the last directory, or below it.
+    /// The directory that was opened last. Paths come in sorted order, so most lie in it or below it.
     last: Option<(Name, Rc<OwnedFd>)>,
 }
 
@@ -41,13 +41,13 @@ impl Directories {
         Ok(directory)
     }
 
-    /// For reading. It does not wait if a FIFO has taken the file's place.
+    /// Opens a file for reading. This does not block if a FIFO has taken the file's place.
     pub fn file(&mut self, name: &Name) -> io::Result<File> {
         let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
         Ok(openat(self.open(&name.parent())?, name.file_name(), flags, Mode::empty())?.into())
     }
 
-    /// The one that is kept open may have been moved since.
+    /// Closes the directory that is kept open, because it may have been moved.
     pub fn forget(&mut self) {
         self.last = None;
     }

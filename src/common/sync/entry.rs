@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Name;
 
+/// One version of what is at a path.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Entry {
     Directory {
@@ -18,17 +19,17 @@ pub enum Entry {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct File {
     pub mode: u16,
-    /// In nanoseconds since 1970. Build tools go by it, so it is carried.
+    /// The mtime, in nanoseconds since 1970. It is carried because build tools depend on it.
     pub modified: i64,
     pub size: u64,
-    /// XXH3's, of 128 bits.
+    /// The 128-bit XXH3 hash of the content.
     pub hash: [u8; 16],
 }
 
-/// What a side now has there.
+/// A path, and what one side now has there. `None` means that the path was deleted.
 pub type Change = (Name, Option<Entry>);
 
-/// A change that one side is to make, if it still has `from`.
+/// A change that one side is to make, provided that it still has `from` at the path.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Step {
     pub name: Name,
@@ -36,6 +37,7 @@ pub struct Step {
     pub to: Option<Entry>,
 }
 
+/// What came of a `Step`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Outcome {
     Done,
@@ -64,12 +66,12 @@ impl Entry {
 }
 
 impl Step {
-    /// The file that it replaces, with which the new one may begin.
+    /// The file that the step replaces. If the new file only adds to it, the common start is not sent.
     pub fn replaced_file(&self) -> Option<&File> {
         self.from.as_ref()?.file()
     }
 
-    /// Whether what is at the path goes away, which a change of its mode or time does not make it do.
+    /// Whether the step removes or replaces what is at the path. A change of mode or time does neither.
     pub fn is_destructive(&self) -> bool {
         match (&self.from, &self.to) {
             (None, _) | (Some(Entry::Directory { .. }), Some(Entry::Directory { .. })) => false,
@@ -78,7 +80,7 @@ impl Step {
         }
     }
 
-    /// The file whose bytes must come with it.
+    /// The file whose bytes must be sent with the step.
     pub fn content(&self) -> Option<&File> {
         let had = self.replaced_file();
         self.to.as_ref()?.file().filter(|file| had.is_none_or(|had| had.hash != file.hash))

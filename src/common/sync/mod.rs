@@ -1,5 +1,5 @@
-//! What the two sides of a file sync have in common: each has a `Tree`, and they speak `wire`.
-//! The host decides what goes where, in `host::sync`.
+//! What the two sides of a file sync have in common. Each has a `Tree` of its files, and they exchange the messages in
+//! `wire`. The host decides what goes where, in `host::sync`.
 
 pub mod database;
 mod directories;

@@ -8,10 +8,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize, Serializer};
 
-/// Linux's limit, less room for a temporary file beside it.
+/// Linux's limit on a path, less room for the name of a temporary file in the same directory.
 const MAX_LENGTH: usize = 4000;
 
-/// Absolute, with no empty part, `.` or `..`. A directory sorts before all that is in it.
+/// An absolute path with no empty part, `.` or `..`. A directory sorts before all that is in it.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "Vec<u8>")]
 pub struct Name(Arc<[u8]>);
@@ -41,18 +41,18 @@ impl Name {
         self.0.rsplit(|&byte| byte == b'/').next().unwrap_or_default()
     }
 
-    /// That of a top directory is empty, and is its own.
+    /// The parent of a top-level directory is the empty name, which is its own parent.
     pub fn parent(&self) -> Self {
         Self(self.0[..(self.0.len() - self.file_name().len()).saturating_sub(1)].into())
     }
 
-    /// The names below it, in a sorted map.
+    /// The range of a sorted map that has every name below this one.
     pub fn below(&self) -> Range<Self> {
         let with = |byte: u8| Self([&self.0[..], &[byte]].concat().into());
         with(b'/')..with(b'/' + 1)
     }
 
-    /// What follows `outer` and a slash. It is empty for `outer` itself.
+    /// This path relative to `outer`. It is empty for `outer` itself, and `None` for a path outside `outer`.
     pub fn from(&self, outer: &Self) -> Option<&[u8]> {
         let rest = self.0.strip_prefix(&outer.0[..])?;
         if rest.is_empty() { Some(rest) } else { rest.strip_prefix(b"/") }

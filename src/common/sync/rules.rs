@@ -6,14 +6,14 @@ use crate::common::model::remote::{Flow, Layout};
 
 /// How the name of a file begins while it is written.
 pub const TEMPORARY: &str = ".dual-partial-";
-/// They decide what is trusted and routed.
+/// These files decide what is trusted and routed, so a container may not change them.
 const OWN_FILES: [&str; 2] = [".dual.toml", ".dual.local.toml"];
 
 #[derive(Debug, Clone)]
 pub struct Rules {
     pub workspace: Name,
     pub roots: Vec<Name>,
-    /// Innermost first.
+    /// The directories with their directions of sync, the innermost first.
     areas: Vec<(Name, Flow)>,
     git_directory: Option<Name>,
     ignores_case: bool,
@@ -37,13 +37,14 @@ impl Rules {
         self.areas.iter().filter(|(_, flow)| *flow == Flow::BothWays).map(|(name, _)| name)
     }
 
-    /// A root is not, because it is there on both sides.
+    /// A root itself is not synced, because it always exists on both sides.
     pub fn is_synced(&self, name: &Name) -> bool {
         let is_temporary = name.file_name().starts_with(TEMPORARY.as_bytes());
         self.flow(name) != Flow::None && !self.roots.contains(name) && !is_temporary
     }
 
-    /// Whether the host takes this over, where `None` is a deletion. A Mac's names know no letter case.
+    /// Whether the host accepts this version from the remote side. `None` is a deletion. Protected names match in any
+    /// letter case, because a Mac's file system ignores case.
     pub fn comes_back(&self, name: &Name, entry: Option<&Entry>) -> bool {
         let is_allowed = match entry {
             Some(Entry::Other) => false,
@@ -59,7 +60,8 @@ impl Rules {
     fn flow(&self, name: &Name) -> Flow {
         let is_around = |(area, flow): &&(Name, Flow)| {
             let (head, rest) = name.bytes().split_at(area.bytes().len().min(name.bytes().len()));
-            // A Linux host may have such a file system too, so what may not come back is never told by its case.
+            // A Linux host's file system may ignore case too, so an area that must not come back always matches in any
+            // case.
             let ignores_case = self.ignores_case || *flow == Flow::FromHost;
             let is_same = if ignores_case { head.eq_ignore_ascii_case(area.bytes()) } else { head == area.bytes() };
             is_same && rest.first().is_none_or(|&byte| byte == b'/')
@@ -78,7 +80,7 @@ impl Rules {
         name.bytes()[..self.git_directory_length(name)?].to_vec().try_into().ok()
     }
 
-    /// The workspace may itself lie in a git directory, and is then no part of it.
+    /// The workspace may itself lie in a git directory, but does not count as git's data.
     fn git_directory_length(&self, name: &Name) -> Option<usize> {
         let path = name.bytes();
         let mut end = if name.from(&self.workspace).is_some() { self.workspace.bytes().len() } else { 0 };
@@ -92,7 +94,8 @@ impl Rules {
         None
     }
 
-    /// `..` may only come first, where each step is from a real directory: after a link it could lead anywhere.
+    /// Whether the link leads into a synced directory. `..` is allowed only at the start of the target, because after
+    /// another symlink it could lead anywhere.
     fn stays_inside(&self, link: &Name, target: &[u8]) -> bool {
         let mut steps = parts(target).filter(|part| *part != b".").peekable();
         let mut start = link.parent();

@@ -1,4 +1,4 @@
-//! Reads what is at one path. A file is hashed only if its stamp has changed.
+//! Reads what is at one path. A file is hashed again only if its stamp, which is its inode and ctime, has changed.
 
 use std::io::{self, Read};
 use std::time::{Duration, SystemTime};
@@ -13,10 +13,11 @@ use super::{Entry, File, Name};
 const CLOCK_STEP: Duration = Duration::from_millis(50);
 const COARSE_CLOCK_STEP: Duration = Duration::from_secs(2);
 
+/// What was last seen at a path.
 #[derive(Debug, Clone)]
 pub struct Known {
     pub entry: Entry,
-    /// `None` if it cannot vouch for the hash.
+    /// `None` if the file must be hashed again at the next scan, whatever its stamp is then.
     pub stamp: Option<Stamp>,
 }
 
@@ -76,7 +77,7 @@ impl Scanner {
                 if let Some(last) = last.filter(|last| last.vouches_for(stat)) {
                     return Ok(last.clone());
                 }
-                // The stamp's age counts from before the reading.
+                // Whether the stamp is too recent to trust is judged before the file is read.
                 let Known { stamp, .. } = Known::file(stat, [0; 16]);
                 let hash = self.hash(name, stat.st_size.unsigned_abs(), tick)?;
                 return Ok(Known { entry: Entry::File(file(stat, hash)), stamp });
@@ -86,7 +87,7 @@ impl Scanner {
         Ok(Known { entry, stamp: None })
     }
 
-    /// Of its first bytes, so that a file that grows has a version that can be sent.
+    /// Hashes the first `size` bytes, so that even a growing file has a fixed version that can be sent.
     pub fn hash(&mut self, name: &Name, size: u64, tick: &mut dyn FnMut()) -> io::Result<[u8; 16]> {
         let (mut file, mut hasher) = (self.directories.file(name)?.take(size), XxHash3_128::new());
         while let count @ 1.. = file.read(&mut self.buffer)? {
@@ -102,7 +103,7 @@ pub fn file(stat: &Stat, hash: [u8; 16]) -> File {
     File { mode: mode(stat), modified, size: stat.st_size.unsigned_abs(), hash }
 }
 
-/// Without setuid and its kin.
+/// The permission bits, without setuid, setgid and the sticky bit.
 pub fn mode(stat: &Stat) -> u16 {
     (stat.st_mode & 0o777) as _
 }

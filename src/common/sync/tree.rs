@@ -31,23 +31,24 @@ pub struct Tree {
     side: Side,
     pub(super) known: BTreeMap<Name, Known>,
     pub(super) scanner: Scanner,
-    /// `true` where all below the path must be looked at too.
+    /// The paths that the next scan must read. `true` means that all below the path must be read too.
     pub(super) dirty: BTreeMap<Name, bool>,
-    /// These are reported even if they are being written, as the other side waits for them.
+    /// The paths that are reported even while they are being written, because the other side waits for them.
     wanted: BTreeSet<Name>,
     watcher: Option<Watcher>,
     root_inodes: Vec<Option<(u64, u64)>>,
-    /// What could not be read, and why.
+    /// The paths that could not be read, each with the cause and whether that has been reported.
     problems: BTreeMap<Name, (String, bool)>,
     pub(super) writers: Writers,
     /// The paths at which a step was refused because of a writer.
     pub(super) refused: BTreeSet<Name>,
-    /// When large open files may next be read, and whether one that has grown waits for that.
+    /// When large open files may next be read.
     pub(super) next_large_read: Instant,
+    /// A large open file has grown, and waits for `next_large_read`.
     pub(super) has_unread_growth: bool,
 }
 
-/// One look at the dirty paths.
+/// The state of one scan of the dirty paths.
 struct Look<'a> {
     changes: Vec<Change>,
     postpone: Postpone,
@@ -75,7 +76,7 @@ impl Tree {
         }
     }
 
-    /// Whether an event will come for whatever the next look would report.
+    /// Whether the watcher has an event for every change that the next scan would report.
     pub fn is_watched(&self) -> bool {
         self.watcher.is_some() && !self.has_unread_growth
     }
@@ -90,7 +91,8 @@ impl Tree {
         self.known.get(name).map(|known| &known.entry)
     }
 
-    /// It is readable when `has_news` should be asked. With none, only a look can tell.
+    /// A descriptor that is readable when `has_news` should be asked. Without a watcher there is none, and only a scan
+    /// finds changes.
     pub fn events(&self) -> Option<BorrowedFd<'_>> {
         self.watcher.as_ref().map(AsFd::as_fd)
     }
@@ -100,7 +102,8 @@ impl Tree {
         let (dirty, rules, mut has_news) = (&mut self.dirty, &self.rules, false);
         let (writers, side) = (&mut self.writers, self.side);
         let note = |event: Event| {
-            // The host always has other users' processes, so there the events could not be told from false alarms.
+            // Events show writers whose descriptors cannot be listed. They are not used on the host, which always has
+            // other users' processes, and so would have many false alarms.
             if side == Side::Remote {
                 writers.note(&event);
             }
@@ -121,7 +124,7 @@ impl Tree {
         has_news
     }
 
-    /// All that differs from what was last reported or applied.
+    /// Scans the dirty paths, and returns all that differs from what was last reported or applied.
     pub fn look(&mut self, postpone: Postpone, tick: &mut dyn FnMut()) -> io::Result<Vec<Change>> {
         self.has_news();
         self.scanner.directories.forget();
@@ -147,7 +150,7 @@ impl Tree {
         Ok(look.changes)
     }
 
-    /// Each is given once.
+    /// The paths that could not be read, with the causes. Each is returned only once.
     pub fn new_problems(&mut self) -> Vec<(Name, String)> {
         let new = self.problems.iter_mut().filter_map(|(name, (cause, was_given))| {
             (!std::mem::replace(was_given, true)).then(|| (name.clone(), cause.clone()))
@@ -155,24 +158,24 @@ impl Tree {
         new.collect()
     }
 
-    /// Makes the next look try again what could not be read, and give it as new if it still cannot.
+    /// Makes the next scan try again what could not be read, and report it again if it still cannot.
     pub fn retry_problems(&mut self) {
         std::mem::take(&mut self.problems).keys().for_each(|name| self.recheck(name));
     }
 
-    /// Makes the next look read the path again, though no event may have come.
+    /// Makes the next scan read the path again, even if no event has come for it.
     pub fn recheck(&mut self, name: &Name) {
         self.dirty.insert(name.clone(), true);
         self.known.get_mut(name).into_iter().for_each(|known| known.stamp = None);
     }
 
-    /// As `recheck`, even if it is being written.
+    /// Like `recheck`, but the path is reported even if it is being written.
     pub(super) fn demand(&mut self, name: &Name) {
         self.recheck(name);
         self.wanted.insert(name.clone());
     }
 
-    /// Says whether it is a directory that must be listed.
+    /// Reads one path. Returns whether it is a directory that must be listed.
     fn visit(&mut self, name: &Name, is_deep: bool, look: &mut Look<'_>) -> bool {
         let parent = name.parent();
         if !self.entry(&parent).is_some_and(Entry::is_directory) && !self.rules.roots.contains(&parent) {
@@ -189,14 +192,14 @@ impl Tree {
                 let Some(now) = self.read(name, &stat, look.tick) else { return false };
                 Some(now)
             }
-            // What cannot be seen is not known to be gone.
+            // A path that cannot be read must not be reported as deleted.
             Err(error) => {
                 self.note_problem(name, &error);
                 return false;
             }
         };
         let (was, is) = (self.entry(name), now.as_ref().map(|now| &now.entry));
-        // A directory that could not be listed may have a new owner.
+        // A directory that could not be listed before is tried again, because its owner may have changed.
         let must_list =
             is.is_some_and(Entry::is_directory) && (is_deep || was != is || self.problems.contains_key(name));
         if is_careful && unfinished::is_suspect(name, was, is) {
@@ -207,10 +210,11 @@ impl Tree {
         must_list
     }
 
-    /// `None` if it has just been deleted, so that its event is on the way.
+    /// `None` if the path has just been deleted. An event for that is then on its way.
     pub(super) fn read(&mut self, name: &Name, stat: &Stat, tick: &mut dyn FnMut()) -> Option<Known> {
         let mut stat = *stat;
-        // The other side gets the modes that are reported here. So its git can read the host's data, and not write it.
+        // The remote side copies the modes that are reported here. Clearing the write bits lets its git read the host's
+        // data but not change it.
         if self.side == Side::Host && self.rules.is_git_data(name) {
             stat.st_mode &= !0o222;
         }
@@ -224,11 +228,11 @@ impl Tree {
         }
     }
 
-    /// Marks as dirty what is in it, and what was.
+    /// Marks as dirty all that is in the directory, and all that was in it before.
     fn list(&mut self, name: &Name, look: &mut Look<'_>) {
         match self.watcher.as_mut().map(|watcher| watcher.watch(name)) {
             Some(Err(error)) if !is_absent(&error) && error.kind() != io::ErrorKind::PermissionDenied => {
-                // As when the user's limit of watches is reached.
+                // This happens when the user's limit of watches is reached. Every scan then reads the whole tree.
                 self.watcher = None;
             }
             _ => {}
@@ -244,7 +248,7 @@ impl Tree {
         };
         let mut children: BTreeSet<Name> = BTreeSet::new();
         for entry in entries.iter().filter(|entry| !matches!(&entry[..], b"." | b"..")) {
-            // A sync that was killed left it.
+            // The first scan removes the temporary files of a sync that was killed.
             if entry.starts_with(TEMPORARY.as_bytes()) && self.root_inodes.is_empty() && is_abandoned(entry) {
                 let _ = unlinkat(&directory, &entry[..], AtFlags::empty());
             }
@@ -256,7 +260,8 @@ impl Tree {
         let is_child = |known: &&Name| known.from(name).is_some_and(|rest| !rest.contains(&b'/'));
         let known = self.known.range(name.below()).map(|(known, _)| known).filter(is_child);
         for gone in known.filter(|known| !children.contains(known)).cloned().collect::<Vec<Name>>() {
-            // A listing may miss a file that is being replaced. But a Mac would find it in other letter case.
+            // A listing may miss a file that is being replaced, so Linux checks the name again. A Mac must not, because
+            // it would find a renamed file under its old letter case.
             if cfg!(target_os = "linux") {
                 children.insert(gone);
             } else {
@@ -285,7 +290,8 @@ impl Tree {
     }
 }
 
-/// Worktrees share a git directory, so another broker may be writing there. The name has its pid.
+/// Whether the process that made this temporary file is gone. Its pid is in the name. Worktrees share a git directory,
+/// so another broker may be writing there.
 fn is_abandoned(temporary: &[u8]) -> bool {
     let text = String::from_utf8_lossy(&temporary[TEMPORARY.len()..]);
     let writer = text.split('-').next().and_then(|pid| pid.parse().ok());

@@ -1,5 +1,5 @@
-//! Decides whether a file that has changed is reported now, or left for a later look because it is still being
-//! written. A part of a file's next version must not replace its last whole one.
+//! Decides whether a file that has changed is reported now, or left for a later scan because it is still being written.
+//! A partial new version of a file must not replace its last complete one.
 
 use std::time::{Duration, Instant};
 
@@ -11,16 +11,16 @@ use super::{Change, Entry, Name, Tree, database};
 
 /// An open file that is larger than this is not read again for each write.
 const LARGE_SIZE: u64 = 8 << 20;
-/// How many bytes of such files are read in a second, on average.
+/// How many bytes of large open files are read in a second, on average.
 const LARGE_RATE: f64 = (32 << 20) as f64;
 
-/// Which open files a look leaves for later.
+/// Which open files a scan leaves for later.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Postpone {
     Nothing,
-    /// A database that has companions. Even a reader changes those files, so the other side must not get them.
+    /// Databases that have companions. Even a reader changes those files, so the other side must not get them.
     Databases,
-    /// Also every file that has changed other than by growing.
+    /// Databases, and every file that has changed other than by growing.
     Rewrites,
 }
 
@@ -45,7 +45,8 @@ pub(super) fn is_suspect(name: &Name, was: Option<&Entry>, is: Option<&Entry>) -
 }
 
 impl Tree {
-    /// The writers are looked for after the reading, so that none can have come and gone unseen.
+    /// Records each suspect that is finished, and marks the others as dirty again. Writers are searched for after the
+    /// files were read, so that no writer can have come and gone unseen.
     pub(super) fn judge_suspects(
         &mut self,
         suspects: Vec<(Name, Suspect)>,

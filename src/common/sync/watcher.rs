@@ -1,8 +1,8 @@
 //! Says which paths may have changed.
 //!
-//! The kernel queues an inotify event before the call that caused it returns, so an empty queue proves that
-//! nothing has changed. A watcher that hands events over from a thread of its own cannot prove that, and neither can
-//! macOS's FSEvents. Without a watcher, each look is a scan.
+//! The kernel queues an inotify event before the call that caused it returns, so an empty queue proves that nothing has
+//! changed. A watcher that hands events over from a thread of its own cannot prove that, and neither can macOS's
+//! FSEvents. Without a watcher, each scan reads the whole tree.
 
 use std::collections::HashMap;
 use std::io;
@@ -17,11 +17,11 @@ pub struct Watcher {
 }
 
 pub enum Event {
-    /// Its bytes were written.
+    /// The file's bytes were written.
     Written(Name),
-    /// A descriptor that could write it was closed.
+    /// A descriptor that was open for writing on the file was closed.
     Closed(Name),
-    /// Its attributes.
+    /// The file's attributes have changed.
     Changed(Name),
     /// Another file or directory may be there, or none.
     Replaced(Name),
@@ -43,7 +43,7 @@ impl Watcher {
         Ok(Self { queue: init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?, directories: HashMap::new() })
     }
 
-    /// To be called before the directory is listed, so that nothing falls between the two.
+    /// Call this before the directory is listed, so that no change is missed between the two.
     pub fn watch(&mut self, directory: &Name) -> io::Result<()> {
         use rustix::fs::inotify::{WatchFlags as Flags, add_watch};
 
@@ -60,7 +60,8 @@ impl Watcher {
 
         let mut buffer = [std::mem::MaybeUninit::uninit(); 32 << 10];
         let mut events = Reader::new(&self.queue, &mut buffer);
-        // A busy writer must not keep this going for good. The kernel's queue is shorter.
+        // The loop is bounded, so that a busy writer cannot keep it going forever. The kernel's queue is shorter than
+        // this.
         for _ in 0..1 << 20 {
             let Ok(event) = events.next() else { return };
             let (flags, directory) = (event.events(), self.directories.get(&event.wd()));

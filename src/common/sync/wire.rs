@@ -18,21 +18,23 @@ pub const CHUNK: usize = 128 << 10;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
-    /// It comes first, and has no answer.
+    /// The first request. It has no answer.
     Begin(Layout),
-    /// Answered by any number of `Changes`, and `Looked`.
+    /// Scan for changes. The answer is any number of `Changes`, and then `Looked`.
     Look(Postpone),
-    /// Its content follows, if it has any, without the first `kept` bytes. It has no answer of its own.
+    /// Apply the step. Its content follows, if it has any, without the first `kept` bytes. The outcome comes with
+    /// `Finish`.
     Apply { step: Step, kept: u64 },
-    /// Likewise.
+    /// Rename the first path to the second. The outcome comes with `Finish`.
     Rename(Name, Name),
-    /// Answered by the `Outcomes` of those two since the last time.
+    /// The answer has the `Outcomes` of every `Apply` and `Rename` since the last `Finish`.
     Finish,
-    /// What was fetched is not what was reported. It has no answer.
+    /// Read this path again, because the fetched bytes differ from what was reported. It has no answer.
     Recheck(Name),
-    /// Answered by a `Content` for each, with that many bytes at most. The file is what the host has in its place.
+    /// Send these files. Each has its name, the most bytes to send, and the host's present version. The answer is a
+    /// `Content` for each.
     Fetch(Vec<(Name, u64, Option<File>)>),
-    /// The container is about to be removed, so the next look is to name all that cannot be read. It has no answer.
+    /// The container is about to be removed, so the next scan is to name all that cannot be read. It has no answer.
     PrepareRemoval {
         /// End the processes that could still write.
         ends_commands: bool,
@@ -41,9 +43,9 @@ pub enum Request {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Reply {
-    /// Unasked, and once until the next look: something was touched.
+    /// A synced path was touched. This comes unasked, and at most once between two scans.
     News,
-    /// Unasked: a long piece of work goes on.
+    /// A long piece of work goes on. This comes unasked.
     Busy,
     Changes(Vec<Change>),
     Looked(Summary),
@@ -52,14 +54,14 @@ pub enum Reply {
     Content {
         kept: u64,
     },
-    /// It is the last.
+    /// The sync has failed, and nothing follows.
     Failed(String),
 }
 
-/// What a look has found besides changes.
+/// What a scan has found besides changes.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Summary {
-    /// `News` will come. If not, the host must ask from time to time.
+    /// `News` will announce every change. Otherwise the host must ask for a scan from time to time.
     pub is_watched: bool,
     pub unreadable: Vec<(Name, String)>,
     /// The paths at which a step was refused because of a writer, and would be refused again.
@@ -67,12 +69,12 @@ pub struct Summary {
     pub git: GitActivity,
 }
 
-/// What git has done in the host's repositories since the last look.
+/// What git has done in the host's repositories since the last scan.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct GitActivity {
     /// A subcommand that can write has started.
     pub may_have_written: bool,
-    /// The working tree and the subcommand of one that failed because it could not write.
+    /// The working tree and the subcommand of a git that failed because it could not write.
     pub refused: Option<(Name, String)>,
 }
 
@@ -98,7 +100,7 @@ impl Wire {
         Ok(Self { reader, writer: BufWriter::with_capacity(CHUNK, socket), buffer: vec![0; CHUNK].into() })
     }
 
-    /// It waits in a buffer until `flush`.
+    /// The message waits in a buffer until `flush`.
     pub fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
         self.writer.write_all(&frames::encode(message))
     }
@@ -116,8 +118,8 @@ impl Wire {
         !self.reader.buffer().is_empty()
     }
 
-    /// In chunks, each after its length, and then an empty one. A file that cannot be read ends early, which the
-    /// other side sees from its hash. `sent` is told the length of each chunk.
+    /// Sends a file in chunks, each after its length, and then an empty chunk. A file that cannot be read ends early,
+    /// which the other side sees from its hash. `sent` is told the length of each chunk.
     pub fn send_content(&mut self, file: io::Result<impl Read>, mut sent: impl FnMut(usize)) -> io::Result<()> {
         let mut file = file.ok();
         while let Some(Ok(count @ 1..)) = file.as_mut().map(|file| file.read(&mut self.buffer)) {

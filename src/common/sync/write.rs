@@ -1,4 +1,4 @@
-//! Changes a tree. Each step is whole or absent, and is refused if the path is no longer as it was last seen.
+//! Changes a tree. Each step is atomic, and is refused if the path is no longer as it was last seen.
 
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::fd::OwnedFd;
@@ -14,11 +14,12 @@ use super::rules::TEMPORARY;
 use super::scan::{self, Known};
 use super::{Entry, File, Name, Outcome, Step, Tree, database};
 
-/// A file on its way in. A failure is kept for `Tree::apply`, as the rest of its bytes must still be read.
+/// A file that is being received. A failure is kept until `Tree::apply`, because the rest of the file's bytes must
+/// still be read from the link.
 pub struct Staged {
     file: io::Result<(Temporary, std::fs::File)>,
     hasher: XxHash3_128,
-    /// It begins with bytes of the file that it is to replace.
+    /// The file begins with bytes that were copied from the file that it is to replace.
     is_appended: bool,
 }
 
@@ -29,7 +30,7 @@ pub struct Content {
     pub rest: io::Result<io::Take<std::fs::File>>,
 }
 
-/// A name beside the one that is to change. What has it is removed on drop.
+/// A temporary name in the directory of the path that is to change. The file at that name is removed on drop.
 struct Temporary {
     directory: Writable,
     name: Option<String>,
@@ -53,7 +54,7 @@ impl Staged {
 }
 
 impl Tree {
-    /// The first `size` bytes of a file, for a side that has `had` in its place.
+    /// Opens the first `size` bytes of a file for sending. `had` is the other side's present version.
     pub fn content(&mut self, name: &Name, size: u64, had: Option<&File>, tick: &mut dyn FnMut()) -> Content {
         let mut has_grown_from =
             |had: &File| had.size < size && self.scanner.hash(name, had.size, tick).is_ok_and(|hash| hash == had.hash);
@@ -98,7 +99,7 @@ impl Tree {
 
     /// `staged` has the step's `content`, if it has any.
     pub fn apply(&mut self, step: &Step, staged: Option<Staged>) -> Outcome {
-        // A new journal would be applied to the database under its writer.
+        // Even a new companion is refused, because SQLite would apply that journal to the open database.
         if (step.is_destructive() || database::of_companion(&step.name).is_some())
             && let Some(refusal) = self.refuse_if_open(&step.name)
         {
@@ -106,7 +107,7 @@ impl Tree {
         }
         let is_intact = |(file, staged): (&File, &Staged)| staged.hasher.finish_128().to_le_bytes() == file.hash;
         if step.content().is_some() && !step.content().zip(staged.as_ref()).is_some_and(is_intact) {
-            // The bytes that differ may be this side's.
+            // The wrong bytes may be those that were kept from this side's file, so that file is read again.
             if staged.is_some_and(|staged| staged.is_appended) {
                 self.demand(&step.name);
             }
@@ -128,7 +129,7 @@ impl Tree {
         }
     }
 
-    /// The next look reports both names.
+    /// The next scan reports both names.
     pub fn rename(&mut self, name: &Name, to: &Name) -> Outcome {
         if let Some(refusal) = self.refuse_if_open(name) {
             return refusal;
@@ -226,13 +227,13 @@ impl Tree {
         let stat = self.scanner.stat(&step.name)?.ok_or(Errno::NOENT)?;
         let read = self.scanner.read(&step.name, &stat, self.known.get(&step.name), &mut || {});
         let entry = read.map_or(Entry::Other, |read| read.entry);
-        // Reading it may have taken a while.
+        // The file may have changed while it was being read.
         let after = self.scanner.stat(&step.name)?.ok_or(Errno::NOENT)?;
         let is_same = after.st_ino == stat.st_ino && entry.file().is_none_or(|it| scan::file(&after, it.hash) == *it);
         if is_same && Some(entry) == step.from { Ok(()) } else { Err(Errno::EXIST.into()) }
     }
 
-    /// The directory that the name is in.
+    /// Opens the directory that the name is in, and makes it writable for the time being.
     fn writable(&mut self, name: &Name) -> io::Result<Writable> {
         let directory = self.scanner.directories.open(&name.parent())?;
         let mode = Some(scan::mode(&fs::fstat(&directory)?)).filter(|mode| mode & 0o200 == 0);
@@ -241,7 +242,7 @@ impl Tree {
     }
 }
 
-/// The stamp counts only if nobody has written the file since.
+/// What is known of a file that was just written. Its stamp is kept only if nobody has changed the file since.
 fn known(file: &std::fs::File, written: &File) -> io::Result<Option<Known>> {
     let now = Known::file(&fs::fstat(file)?, written.hash);
     let entry = Entry::File(*written);
@@ -259,7 +260,8 @@ fn permissions(mode: u16) -> Mode {
     Mode::from_raw_mode((mode & 0o777) as _)
 }
 
-/// It replaces nothing. Some file systems, such as NFS, cannot promise that, and are asked first.
+/// Renames without replacing anything. Some file systems, such as NFS, cannot promise that, so there the new name is
+/// checked first.
 fn rename_new(directory: &OwnedFd, from: &[u8], to: &[u8]) -> io::Result<()> {
     match fs::renameat_with(directory, from, directory, to, RenameFlags::NOREPLACE) {
         Err(Errno::INVAL | Errno::NOSYS | Errno::NOTSUP) => {

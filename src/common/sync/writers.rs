@@ -34,7 +34,7 @@ impl Writers {
         }
     }
 
-    /// Makes the next question search again.
+    /// Drops the cached answer, so that the next question searches again.
     pub fn forget(&mut self) {
         self.valid_until = None;
     }
@@ -102,7 +102,8 @@ pub fn of_process(pid: i32, roots: &[Name]) -> Vec<Name> {
             names.push(name);
         }
     }
-    // A shared mapping outlives its descriptor. The list is slow to read, so only the workspace's processes are asked.
+    // A shared mapping can be written after its descriptor is closed. The list of mappings is slow to read, so it is
+    // read only for processes that work in the synced directories.
     if processes::working_directory(pid).is_some_and(|directory| within(&directory, roots).is_some()) {
         let mappings = std::fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
         names.extend(mappings.split(|&byte| byte == b'\n').filter_map(|line| {

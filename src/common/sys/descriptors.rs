@@ -35,7 +35,8 @@ impl Inherited {
     pub const STDOUT: Self = Self(1);
     pub const STDERR: Self = Self(2);
 
-    /// What the caller gave us: all that dual opens itself is close-on-exec.
+    /// Every descriptor that the caller gave us. They are the ones that are not close-on-exec, because dual sets that
+    /// flag on all that it opens.
     pub fn all() -> Vec<Self> {
         open_numbers().into_iter().filter(|&number| flags(number) == Some(0)).map(Self).collect()
     }
@@ -44,7 +45,7 @@ impl Inherited {
         self.0
     }
 
-    /// Lets go of what they refer to, so that the far end of a pipe can see it close.
+    /// Points the descriptors at /dev/null, so that the far end of a pipe sees it close.
     pub fn release(all: impl IntoIterator<Item = Self>) {
         let Ok(filler) = null() else { return };
         for descriptor in all {
@@ -61,9 +62,9 @@ impl AsFd for Inherited {
     }
 }
 
-/// What a child of `process::fork_with` takes along.
+/// State that a child of `process::fork_with` takes along.
 pub trait Holder {
-    /// Any other that it holds leads to /dev/null in the child.
+    /// The descriptors to keep. Every other descriptor leads to /dev/null in the child.
     fn descriptors(&self) -> Vec<BorrowedFd<'_>>;
 }
 
@@ -117,8 +118,8 @@ pub fn is_drained(socket: BorrowedFd<'_>) -> bool {
     unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut queued) == 0 && queued == 0 }
 }
 
-/// Open, but good for neither reading nor writing. It names a socket, because that cannot be opened anew through
-/// `/dev/fd` either.
+/// A descriptor that is open, but can be neither read nor written. It refers to a socket, because a socket cannot be
+/// opened anew through `/dev/fd` either.
 #[cfg(target_os = "linux")]
 pub fn unusable() -> io::Result<OwnedFd> {
     use rustix::fs::{Mode, OFlags, open};
@@ -133,7 +134,7 @@ pub fn unusable() -> io::Result<OwnedFd> {
     File::open("/").map(OwnedFd::from)
 }
 
-/// With more room, a pipe's two sides take turns less often. Anything else is left as it is.
+/// Resizes a pipe. With more room, its two sides take turns less often. Any other kind of descriptor is left as it is.
 pub fn set_pipe_size(pipe: BorrowedFd<'_>, bytes: usize) {
     #[cfg(target_os = "linux")]
     let _ = rustix::pipe::fcntl_setpipe_size(pipe, bytes);
@@ -141,7 +142,7 @@ pub fn set_pipe_size(pipe: BorrowedFd<'_>, bytes: usize) {
     let _ = (pipe, bytes);
 }
 
-/// The same for a unix socket. TCP sizes its own.
+/// Enlarges a unix socket's buffer. A TCP socket sizes its own.
 pub fn widen_socket(socket: BorrowedFd<'_>) {
     let _ = rustix::net::sockopt::set_socket_send_buffer_size(socket, 512 << 10);
 }
@@ -157,8 +158,8 @@ pub fn unnamed_listener() -> io::Result<UnixListener> {
     Ok(socket.into())
 }
 
-/// Who is at the other end of a unix socket. rustix cannot ask this across pid namespaces, where
-/// the peer's pid reads as 0.
+/// The uid at the other end of a unix socket. rustix cannot ask this across pid namespaces, where the peer's pid reads
+/// as 0.
 #[cfg(target_os = "linux")]
 pub fn peer_uid(socket: BorrowedFd<'_>) -> Option<u32> {
     let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };

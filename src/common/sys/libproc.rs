@@ -24,7 +24,7 @@ struct SocketInfo {
 pub struct Entry {
     pub pid: c_int,
     pub local_port: u16,
-    /// 0 for a listener.
+    /// This is 0 for a listener.
     pub peer_port: u16,
 }
 
@@ -91,8 +91,8 @@ pub fn parent(pid: c_int) -> Option<c_int> {
     }
 }
 
-/// `NAME=value`, each ended by a NUL. The kernel gives the count of arguments, the program's path with
-/// its padding, and the arguments ahead of them.
+/// The process's variables as `NAME=value`, each ended by a NUL. Ahead of them the kernel gives the count of arguments,
+/// the program's path with its padding, and the arguments.
 pub fn assignments(pid: c_int) -> Option<Vec<u8>> {
     let (mut name, mut all) = ([libc::CTL_KERN, libc::KERN_PROCARGS2, pid], vec![0_u8; 1 << 20]);
     let mut length = all.len();

@@ -1,6 +1,7 @@
 //! The operating system: signals, descriptors, terminals and processes. All `unsafe` is here.
 //!
-//! No safe function here asks anything of its caller: each checks what it rests on, or owns it.
+//! No safe function here depends on its caller for soundness. Each one checks its own preconditions, or owns what it
+//! uses.
 #![allow(unsafe_code)]
 
 pub mod descriptors;

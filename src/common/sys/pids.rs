@@ -5,8 +5,8 @@ use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::ptr;
 
-/// Marks a number on a directory as taken, for as long as `directory` is open. False if another has it too.
-/// The mark is a lock on one byte, so nothing is left behind, and no right to write is needed.
+/// Marks a number as taken for as long as `directory` is open. Returns false if another process has marked it too. The
+/// mark is a lock on one byte of the directory, so it leaves nothing behind and needs no permission to write.
 pub fn claim(directory: &File, number: u32) -> bool {
     let control = |request: c_int, kind: c_int| {
         // SAFETY: all zeros is a value of this struct, and it is what these requests take.
@@ -24,7 +24,7 @@ pub fn claim(directory: &File, number: u32) -> bool {
     !is_taken
 }
 
-/// Uses up that many pids. Setting the next one outright would take a capability.
+/// Uses up that many pids. Setting the next pid directly would need a capability.
 ///
 /// The kernel picks a child's pid before it stores the child's pidfd. With nowhere to store that, the call fails,
 /// at a fraction of the cost of a process. Before Linux 5.2 there is a child, which exits at once.

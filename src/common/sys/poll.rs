@@ -13,7 +13,7 @@ pub enum Interest {
     Write,
 }
 
-/// Says which of the descriptors are ready, or have failed. A signal ends the wait early.
+/// Waits, and returns which of the descriptors are ready or have failed. A signal ends the wait early.
 pub fn wait(watched: &[(BorrowedFd<'_>, Interest)], timeout: Option<Duration>) -> io::Result<Vec<bool>> {
     let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
     match wait_for(watched, timeout.as_ref()) {
@@ -26,7 +26,7 @@ pub fn is_ready(descriptor: BorrowedFd<'_>, interest: Interest) -> bool {
     wait(&[(descriptor, interest)], Some(Duration::ZERO)).is_ok_and(|ready| ready[0])
 }
 
-/// For a descriptor that its other users may have made non-blocking, as Node does.
+/// Writes all bytes, even if another user of the descriptor has made it non-blocking, as Node does.
 pub fn write_all(descriptor: BorrowedFd<'_>, mut bytes: &[u8]) -> io::Result<()> {
     while !bytes.is_empty() {
         match rustix::io::write(descriptor, bytes) {

@@ -1,4 +1,4 @@
-//! Other processes.
+//! Facts about other processes.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -13,15 +13,16 @@ use super::libproc::assignments;
 #[cfg(target_os = "macos")]
 pub use super::libproc::{parent, program, working_directory};
 
-/// All but those in init's process group, or in one outside this pid namespace. macOS lists none.
+/// Every process, but for those whose process group is init's or lies outside this pid namespace. On macOS there are
+/// none.
 pub fn all() -> impl Iterator<Item = Stat> {
     let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
     let processes = entries.filter(|entry| entry.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit));
     processes.filter_map(|entry| Stat::from_file(entry.path().join("stat")).ok()).filter(|process| process.pgrp > 1)
 }
 
-/// Whether it has this process's mounts, and so is of this container, where the host's processes show too.
-/// Anyone may read the list of mounts, whose numbers are unique.
+/// Whether the process belongs to this container, which matters where the host's processes are visible too. It does if
+/// it has the same mounts. Anyone may read a process's list of mounts, and their ids are unique.
 #[cfg(target_os = "linux")]
 pub fn is_of_this_container(pid: u32) -> bool {
     let first_mount = |pid: u32| {
@@ -31,7 +32,7 @@ pub fn is_of_this_container(pid: u32) -> bool {
     first_mount(pid).is_some_and(|mount| first_mount(std::process::id()) == Some(mount))
 }
 
-/// As `ps -eo pid,ppid,args` lists them.
+/// This container's processes, as `ps -eo pid,ppid,args` lists them.
 #[cfg(target_os = "linux")]
 pub fn of_this_container() -> Vec<String> {
     let line = |pid: u32| {
@@ -42,7 +43,7 @@ pub fn of_this_container() -> Vec<String> {
     entries.filter_map(|entry| line(entry.file_name().to_str()?.parse().ok()?)).collect()
 }
 
-/// Another user's counts too.
+/// Whether the process exists, even if it belongs to another user.
 pub fn exists(pid: i32) -> bool {
     let pid = rustix::process::Pid::from_raw(pid.max(0));
     pid.is_some_and(|pid| rustix::process::test_kill_process(pid) != Err(rustix::io::Errno::SRCH))
@@ -52,7 +53,7 @@ pub fn runs_this_program(pid: i32) -> bool {
     program(pid) == program(std::process::id() as i32)
 }
 
-/// Whether it blocks or ignores one of the signals from 1 to 31.
+/// Whether the process blocks or ignores this signal, which must be from 1 to 31.
 pub fn blocks_or_ignores(process: &Stat, signal: i32) -> bool {
     let is_exiting = process.flags & StatFlags::PF_EXITING.bits() != 0;
     !is_exiting && (process.blocked | process.sigignore) & 1 << (signal - 1) != 0
@@ -77,7 +78,7 @@ fn assignments(pid: i32) -> Option<Vec<u8>> {
     std::fs::read(format!("/proc/{pid}/environ")).ok()
 }
 
-/// The variables that it was started with.
+/// The variables that the process was started with.
 pub fn environment(pid: i32) -> Option<Vec<(OsString, OsString)>> {
     let variable = |entry: &[u8]| {
         let (name, value) = entry.split_at(entry.iter().position(|&byte| byte == b'=')?);

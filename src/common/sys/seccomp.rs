@@ -1,4 +1,4 @@
-//! A filter that makes a command's `connect`, `bind` and `listen`, or its asking for a pid, wait for its session.
+//! A seccomp filter that holds some of a command's system calls until its session has answered them.
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::{MaybeUninit, offset_of};
@@ -63,7 +63,7 @@ pub enum Syscall {
     Probe(i32),
 }
 
-/// A call that waits.
+/// A system call that is being held.
 #[derive(Debug, Clone, Copy)]
 pub struct Notification {
     id: u64,
@@ -74,7 +74,7 @@ pub struct Notification {
     pub argument: (u64, usize),
 }
 
-/// Once this is closed, the calls fail for all who have the filter.
+/// The session's end of the filter. Once it is closed, the held calls fail in every process that has the filter.
 pub struct Notifier(OwnedFd);
 
 /// Puts the filter on this process. Sends its notifier, or the reason that there is none, to `Notifier::accept` at the
@@ -149,14 +149,14 @@ fn install(filter: &[sock_filter]) -> io::Result<Notifier> {
     Err(io::Error::last_os_error())
 }
 
-/// Linux 5.0 to 5.4 take the filter, but cannot let a call go on.
+/// Linux 5.0 to 5.4 accept the filter, but cannot resume a held call.
 fn can_resume() -> bool {
     let release = rustix::system::uname().release().to_string_lossy().into_owned();
     release.split('.').map_while(|number| number.parse::<u32>().ok()).ge([5, 5])
 }
 
 impl Notifier {
-    /// Takes what `install_for` has sent.
+    /// Receives the notifier that `install_for` has sent.
     pub fn accept(socket: BorrowedFd<'_>) -> io::Result<Self> {
         let (mut text, mut space) = ([0; 256], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
         let mut rights = RecvAncillaryBuffer::new(&mut space);
@@ -169,7 +169,7 @@ impl Notifier {
         passed.map(Self).ok_or_else(|| io::Error::other(String::from_utf8_lossy(&text[..count])))
     }
 
-    /// Waits unless it is ready to be read. `None` if the caller has gone.
+    /// Takes the next held call, and blocks if there is none. Returns `None` if the calling process has gone.
     pub fn receive(&self) -> Option<Notification> {
         // SAFETY: all zeros is a value of this struct, which is what the request writes.
         let call = unsafe {
@@ -215,7 +215,7 @@ impl Notifier {
         Ok(())
     }
 
-    /// It fails only if the caller has gone.
+    /// The request fails only if the calling process has gone, so its error is ignored.
     fn respond(&self, call: &Notification, flags: u32) {
         let mut response = libc::seccomp_notif_resp { id: call.id, val: 0, error: 0, flags };
         // SAFETY: the request takes this struct.

@@ -1,7 +1,7 @@
 //! Signal dispositions and masks.
 //!
-//! The handlers are our own, not signal-hook's: they must interrupt a blocked write (no
-//! SA_RESTART), catch every signal, and leave the caller's dispositions exactly as found.
+//! signal-hook is not used, because the handlers must interrupt a blocked write (no SA_RESTART), catch every signal,
+//! and leave the caller's dispositions exactly as they were.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -47,7 +47,7 @@ impl LinuxSignal {
     }
 }
 
-/// What a process hands down to the programs it starts.
+/// The ignored and the blocked signals, which the programs that a process starts inherit.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Dispositions {
     ignored: Vec<LinuxSignal>,
@@ -55,7 +55,7 @@ pub struct Dispositions {
 }
 
 impl Dispositions {
-    /// Whether the signal would leave a program that does nothing about it alone.
+    /// Whether the signal is ignored or blocked, so that it does not end a program which has no handler for it.
     pub fn spares(&self, signal: c_int) -> bool {
         self.ignored.iter().chain(&self.blocked).any(|spared| *spared == LinuxSignal::of(signal))
     }
@@ -73,7 +73,7 @@ pub fn reset_all() {
     Dispositions::default().adopt();
 }
 
-/// The signals that a shim can catch and that are meant for the command, not about the shim.
+/// The signals that a shim forwards. The others cannot be caught, or concern the shim's own process.
 pub fn forwardable() -> impl Iterator<Item = c_int> {
     use libc::*;
     let ours = [SIGKILL, SIGSTOP, SIGCHLD, SIGPIPE, SIGSEGV, SIGBUS, SIGILL, SIGFPE, 32, 33];
@@ -82,7 +82,7 @@ pub fn forwardable() -> impl Iterator<Item = c_int> {
 
 static SIGNAL_PIPE: AtomicI32 = AtomicI32::new(-1);
 
-/// For a forked child that has let go of its parent's pipe.
+/// Stops the handler from writing to the pipe. A forked child calls this, because it releases its parent's pipe.
 pub(super) fn forget_pipe() {
     SIGNAL_PIPE.store(-1, Ordering::Relaxed);
 }
@@ -109,7 +109,7 @@ pub struct SignalPipe {
 }
 
 impl SignalPipe {
-    /// Also ignores SIGPIPE: a relay learns of a reader that left from the failed write.
+    /// This also ignores SIGPIPE, because a relay learns from the failed write that a reader has left.
     pub fn new(signals: impl IntoIterator<Item = c_int>) -> io::Result<Self> {
         let (reader, writer) = io::pipe()?;
         rustix::io::ioctl_fionbio(&reader, true)?;
@@ -123,7 +123,7 @@ impl SignalPipe {
         Ok(Self { reader: reader.into(), _writer: writer.into(), previous, mask })
     }
 
-    /// What this process had before the pipe was made.
+    /// The dispositions that this process had before the pipe was made.
     pub fn inherited(&self) -> Dispositions {
         let before = |signal: c_int| {
             self.previous
@@ -181,7 +181,7 @@ impl Drop for Override {
     }
 }
 
-/// Runs `work` with every signal held back. A child forked in it keeps them so.
+/// Runs `work` with every signal blocked. A child that it forks keeps them blocked.
 pub fn with_all_blocked<T>(work: impl FnOnce() -> T) -> T {
     let mask = change_mask(libc::SIG_BLOCK, &set_of(1..=LAST));
     let result = work();
@@ -189,7 +189,7 @@ pub fn with_all_blocked<T>(work: impl FnOnce() -> T) -> T {
     result
 }
 
-/// Whether a blocked signal has arrived. It is discarded.
+/// Returns whether this blocked signal is pending, and discards it.
 pub fn take_pending(signal: c_int) -> bool {
     let mut pending = set_of([]);
     // SAFETY: the set is ours to write.
@@ -212,7 +212,7 @@ pub fn stop(signal: c_int, whole_group: bool) {
 
 /// Ends this process by the signal. Returns only if the signal does not end processes here.
 pub fn die_by(signal: c_int) {
-    // The command has left its own core, if any; ours would overwrite it.
+    // The command may have left a core dump, which ours would overwrite.
     let _ = setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
     #[cfg(target_os = "linux")]
     let _ = rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable);

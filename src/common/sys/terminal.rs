@@ -26,7 +26,7 @@ const CODES: [Code; 16] = [
     Code::VEOL2,
 ];
 
-/// Flags go by name, as their values differ between systems.
+/// A terminal's modes. The flags are stored by name, because their values differ between systems.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Modes {
     flags: Vec<String>,
@@ -95,8 +95,7 @@ impl Size {
     }
 }
 
-/// Whether this process may read the terminal. One that is not its controlling terminal has no
-/// background.
+/// Whether this process may read the terminal. It always may if that is not its controlling terminal.
 pub fn in_foreground(terminal: impl AsFd) -> bool {
     termios::tcgetpgrp(terminal).map_or(true, |group| group == rustix::process::getpgrp())
 }

@@ -13,7 +13,7 @@ use crate::common::sys::processes;
 pub fn place(index: &GitIndex) -> io::Result<PathBuf> {
     let all = Path::new(RUNTIME).join(format!("run/.git-indexes-{}", rustix::process::geteuid().as_raw()));
     super::make_directory(&all)?;
-    // Each session has a directory, which is named after its pid, and runs one command at a time.
+    // Each session runs one command at a time, so it needs one directory, which is named after its pid.
     let own = std::process::id() as i32;
     for entry in all.read_dir()? {
         let directory = entry?.path();

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use crate::common::proto::adjustments::{GNUPG_SOCKETS, GNUPG_VARIABLE};
 use crate::common::proto::calls::{PARENT, PREFIX};
 
-/// Where GnuPG looks for a socket, it also takes a file that names one, with variables in the name. So each command
-/// finds its own stand-in, and one that has none starts an agent in the container.
+/// In place of a socket, GnuPG also accepts a file that names one, and expands variables in that name. So each command
+/// finds its own stand-in, and a command that has none starts an agent in the container.
 pub fn redirect(stand_ins: &[String]) {
     for name in GNUPG_SOCKETS.into_iter().filter(|name| stand_ins.iter().any(|path| path.ends_with(name))) {
         let file = PathBuf::from(format!("/run/user/{}/gnupg/{name}", rustix::process::getuid().as_raw()));

@@ -1,4 +1,4 @@
-//! Few images have the caller's locale. Without it perl and bash warn, and text is taken for ASCII.
+//! Provides the caller's locale, which few images have. Without it perl and bash warn, and text is taken for ASCII.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -12,8 +12,8 @@ use crate::guest::adjust::variables::Variables;
 const LOCALES: &str = "/usr/lib/locale";
 const ARCHIVE: &str = "/usr/lib/locale/locale-archive";
 
-/// Where it can, it gives the image's `C.utf8` the name that is asked for. The variable then keeps its value,
-/// from which Node and Java take the language. If not, the variable names the nearest locale.
+/// Where possible, the image's `C.utf8` is linked under the name that the caller uses. The variable then keeps its
+/// value, from which Node and Java take the language. Otherwise the variable is set to the nearest locale.
 pub fn provide(names: &[String], variables: &mut Variables<'_>, cache: &mut Cache) {
     let aliases = Path::new(PARENT).join(format!("{PREFIX}locales-{}", rustix::process::geteuid().as_raw()));
     for name in names {
@@ -40,7 +40,7 @@ fn nearest(locale: &str) -> &'static str {
     }
 }
 
-/// As glibc names a codeset in its files.
+/// Spells a codeset as glibc does in its file names.
 fn normalize(codeset: &str) -> String {
     codeset.chars().filter(char::is_ascii_alphanumeric).collect::<String>().to_ascii_lowercase()
 }
@@ -52,12 +52,12 @@ fn is_installed(locale: &str) -> bool {
     let is_musl = || ["x86_64", "aarch64"].iter().any(|cpu| Path::new(&format!("/lib/ld-musl-{cpu}.so.1")).exists());
     match Path::new(LOCALES).exists() {
         true => [locale, &normal].iter().any(|name| Path::new(LOCALES).join(name).exists()) || is_in_archive(&normal),
-        // It takes any name.
+        // musl accepts any locale's name.
         false => is_musl(),
     }
 }
 
-/// The header's sixth and seventh words say where the names are, and how many bytes they take.
+/// The sixth and seventh words of the archive's header are the offset and the size of its table of names.
 fn is_in_archive(name: &str) -> bool {
     let names = || {
         let (file, mut header) = (File::open(ARCHIVE).ok()?, [0; 28]);
@@ -69,7 +69,8 @@ fn is_in_archive(name: &str) -> bool {
     names().is_some_and(|names| names.split(|&byte| byte == 0).any(|known| known == name.as_bytes()))
 }
 
-/// Not where there is an archive, which glibc passes over once LOCPATH is set.
+/// Links the neutral locale under this name, and returns whether that worked. It is not done if the image has a locale
+/// archive, because glibc ignores the archive once LOCPATH is set.
 fn alias(aliases: &Path, locale: &str) -> bool {
     let mut neutral = ["C.utf8", "C.UTF-8"].into_iter().map(|name| Path::new(LOCALES).join(name));
     let is_possible = !locale.contains('/') && !Path::new(ARCHIVE).exists();

@@ -20,7 +20,7 @@ use self::variables::Variables;
 use crate::common::proto::adjustments::{self, Replacement};
 use crate::common::proto::{Command, Finding, Refusal, Relay, ToCaller};
 
-/// Returns the program to run, where PATH is not to choose.
+/// Applies the command's adjustments. Returns the program to run, if that must not be looked up on PATH.
 pub fn command(command: &mut Command, relay: &mut Relay, cache: &mut Cache) -> Result<Option<PathBuf>, Refusal> {
     let asked = std::mem::take(&mut command.adjustments);
     let mut variables = Variables(&mut command.environment);
@@ -52,8 +52,8 @@ pub fn command(command: &mut Command, relay: &mut Relay, cache: &mut Cache) -> R
     Ok(program.filter(|program| program.exists()))
 }
 
-/// Answers about the image, for commands that come in quick succession: in a layered file system, looking takes
-/// longer than a quick command.
+/// Remembers facts about the image for commands that come in quick succession. In a layered file system, looking them
+/// up takes longer than a quick command.
 #[derive(Default)]
 pub struct Cache {
     answers: HashMap<(&'static str, OsString), Option<OsString>>,
@@ -89,7 +89,7 @@ fn replace(replacement: &Replacement, variables: &mut Variables<'_>, cache: &mut
     }
 }
 
-/// The same shell in another place, else the nearest that there is.
+/// If the image lacks `$SHELL`, uses the same shell in another directory, or else bash or sh.
 fn replace_shell(variables: &mut Variables<'_>, cache: &mut Cache) {
     let Some(shell) = variables.get("SHELL").map(Path::new).filter(|shell| shell.is_absolute()) else { return };
     let other = || {
@@ -107,7 +107,7 @@ fn make_directory(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
-/// Whole or not at all, as another session may be reading it.
+/// Writes the file atomically, because another session may be reading it.
 fn write(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
     let directory = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
     make_directory(directory)?;

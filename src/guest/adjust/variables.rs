@@ -1,10 +1,11 @@
-//! A command's variables, read and changed as they came: a copy would cost every command two allocations for each.
+//! A command's variables, read and changed in the form in which they arrived. Parsing them would cost every command two
+//! allocations for each variable.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-/// Each is `NAME=value`.
+/// Each element is `NAME=value`.
 pub struct Variables<'a>(pub &'a mut Vec<Vec<u8>>);
 
 impl Variables<'_> {

@@ -1,4 +1,5 @@
-//! A virtualenv links to its interpreter. Where the link leads nowhere, PATH would give another python.
+//! Checks that a virtualenv works in the container. It links to its interpreter, and if that link leads nowhere, PATH
+//! would silently give another python.
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -17,12 +18,13 @@ pub fn program(root: &Path, name: &OsStr, variables: &Variables<'_>) -> Option<P
     (is_bare && is_there && !is_shadowed()).then(|| bin.join(name))
 }
 
-/// A compiled tool, such as ruff, does not.
+/// Whether the program needs Python. A compiled tool, such as ruff, does not.
 pub fn needs_interpreter(program: &Path) -> bool {
     program.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"python"))
         || !process::is_binary(program)
 }
 
+/// Why the virtualenv's interpreter does not work here, if it does not.
 pub fn fault(root: &Path) -> Option<String> {
     let python = root.join("bin/python");
     let Ok(real) = python.canonicalize() else {

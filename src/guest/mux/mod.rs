@@ -1,4 +1,4 @@
-//! The container's end of the link. It joins each channel to a session or a port, and never forks.
+//! The mux, which is the container's end of the link. It joins each channel to a session or a port, and never forks.
 
 mod listeners;
 mod offers;
@@ -23,11 +23,11 @@ use crate::common::proto::link::{self, Answer, Channel, Link, Mode, Open, Socket
 use crate::common::proto::{Framed, Greeting, SessionRequest};
 use crate::common::sys::descriptors;
 
-/// On loopback only a server with a full backlog takes any time.
+/// On loopback, a connection takes time only if the server's backlog is full.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(120);
 const PIPE_SIZE: usize = 512 << 10;
 
-/// For a broker that came to the supervisor's socket, and has been greeted.
+/// Serves a broker that has connected to the supervisor's socket and has been greeted.
 pub fn on_socket(framed: Framed, sessions: SocketAddr) -> io::Result<()> {
     let (socket, unread) = framed.into_parts();
     link::block_on(async {
@@ -36,7 +36,7 @@ pub fn on_socket(framed: Framed, sessions: SocketAddr) -> io::Result<()> {
     })?
 }
 
-/// For a broker at the other end of an exec.
+/// Serves a broker at the other end of an exec's stdin and stdout.
 pub fn on_pipes(input: OwnedFd, output: OwnedFd, sessions: SocketAddr) -> io::Result<()> {
     for pipe in [&input, &output] {
         rustix::io::ioctl_fionbio(pipe, true)?;

@@ -1,4 +1,4 @@
-//! Lays out the stubs and sockets that the broker offers, and carries their callers to it.
+//! Makes the stubs and sockets for the programs that the broker offers, and carries their calls to the broker.
 
 use std::cell::RefCell;
 use std::fs::{self, DirBuilder};
@@ -24,8 +24,8 @@ impl Offers {
         Self { link, current: RefCell::default() }
     }
 
-    /// What is there stays when this mux ends, so that a caller waits for the next and finds no other program.
-    /// Says whether it was laid out anew.
+    /// Makes the stubs and sockets, unless they are in place. Returns whether it made them. They stay when this mux
+    /// ends, so that a call waits for the next mux and does not run the image's program of that name.
     pub fn lay_out(&self, offer: Offer) -> io::Result<bool> {
         let directory = &offer.directory;
         if self.current.borrow().as_ref().is_some_and(|(now, _)| *now == offer) && directory.call_socket().exists() {
@@ -60,7 +60,7 @@ async fn accept(socket: UnixListener, link: Link, open: Open) {
     }
 }
 
-/// Gives the directory these entries and no others. None is absent for a moment.
+/// Gives the directory these entries and no others. An entry that exists already is replaced atomically.
 fn fill(directory: &Path, names: &[String], make: impl Fn(&Path) -> io::Result<()>) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
     for entry in fs::read_dir(directory)?.flatten().filter(|entry| names.iter().all(|name| entry.file_name() != **name))

@@ -1,7 +1,7 @@
 //! Carries connections from the container's localhost to the host's.
 //!
-//! A reserved port has a listener all the time. Any other has one only between a `connect` that waits
-//! and its arrival, so the port stays free for a server, and is refused when the host has none.
+//! A reserved port has a listener all the time. Any other port has one only from a held `connect` until that connection
+//! arrives. So the port stays free for a server, and a connection is refused if the host has no server there either.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -17,16 +17,17 @@ use tokio_util::task::AbortOnDropHandle;
 use super::listeners::{self, listen};
 use crate::common::proto::link::{self, Channel, LOOPBACKS, Link, Open, Socket};
 
-/// How long a `connect` that was let through may take to arrive, and a `bind` to be followed by `listen`.
+/// How long a resumed `connect` may take to arrive, and how long a `bind` may take to be followed by `listen`.
 const CALL_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Outbound {
     link: Link,
     reserved: RefCell<BTreeMap<SocketAddr, AbortOnDropHandle<()>>>,
-    /// Channels to the host whose caller has yet to arrive. Each address here has a listener.
+    /// The channels to the host whose client has not yet connected. Each address here has a listener.
     waiting: RefCell<BTreeMap<SocketAddr, VecDeque<Channel>>>,
-    /// When a server last asked for the port.
+    /// When a server last tried to bind each port.
     claimed: RefCell<BTreeMap<u16, Instant>>,
+    /// The ports on which `open` has ever listened.
     used: RefCell<BTreeSet<u16>>,
 }
 
@@ -36,7 +37,7 @@ impl Outbound {
         Self { link, reserved, waiting, claimed, used }
     }
 
-    /// A port that a server has is left to it.
+    /// Keeps a listener on exactly these ports, but for any that a server holds.
     pub fn reserve(&self, ports: &[u16]) {
         let mut reserved = self.reserved.borrow_mut();
         reserved.retain(|address, _| ports.contains(&address.port()));
@@ -54,7 +55,7 @@ impl Outbound {
         }
     }
 
-    /// Sees to it that the next `connect` to that address reaches the host, if anybody is there.
+    /// Makes the next `connect` to that address reach the host, if the host has a server there.
     pub async fn open(self: &Rc<Self>, address: SocketAddr) -> io::Result<()> {
         if self.reserved.borrow().contains_key(&address) {
             return Ok(());
@@ -86,7 +87,7 @@ impl Outbound {
         self.waiting.borrow_mut().remove(&address);
     }
 
-    /// Returns once no listener of `open`'s has the port, or will for a while.
+    /// Waits until `open` has no listener on the port, and keeps it from making one for a while.
     pub async fn make_way(&self, port: u16) {
         let claim = || {
             let mut claimed = self.claimed.borrow_mut();
@@ -100,7 +101,7 @@ impl Outbound {
         }
     }
 
-    /// Whether connections to the host may have that port here, open or closing.
+    /// Whether an open or closing connection to the host may occupy this port.
     pub fn has_used(&self, port: u16) -> bool {
         self.used.borrow().contains(&port)
     }

@@ -21,7 +21,7 @@ use crate::guest::monitor::{self, Call};
 use crate::guest::notices;
 
 const SCAN_INTERVAL: Duration = Duration::from_millis(700);
-/// How long a `listen` that was let through may take to show.
+/// How long after a held `listen` was resumed the kernel may take to list the socket.
 const LISTEN_DELAY: Duration = Duration::from_millis(300);
 
 pub struct Ports {
@@ -29,9 +29,9 @@ pub struct Ports {
     outbound: Rc<Outbound>,
     watch: RefCell<Option<(Watch, AbortOnDropHandle<()>)>>,
     answering: RefCell<Option<AbortOnDropHandle<()>>>,
-    /// What the broker knows. It is locked while a report is under way.
+    /// The servers that were last reported to the broker. The lock is held while a report is under way.
     reported: Mutex<Option<Vec<Server>>>,
-    /// Where a `listen` is under way.
+    /// The addresses of `listen` calls that are under way, and when each began.
     expected: RefCell<Vec<(SocketAddr, Instant)>>,
     reserved: Cell<Vec<u16>>,
 }
@@ -63,7 +63,7 @@ impl Ports {
         }
     }
 
-    /// Returns once the host's ports are in line with the container's.
+    /// Reports the servers if they have changed, and returns once the host has opened and closed its ports to match.
     pub async fn report(self: &Rc<Self>, is_forced: bool) -> io::Result<()> {
         let mut reported = self.reported.lock().await;
         let Some(watch) = self.watch.borrow().as_ref().map(|(watch, _)| watch.clone()) else { return Ok(()) };
@@ -75,7 +75,7 @@ impl Ports {
             for notice in published.notices.iter().filter(|notice| known.iter().all(|old| old.port != notice.port)) {
                 let notice = notice.clone();
                 link::spawn(async move {
-                    // Its `listen` may still be waiting for this report.
+                    // The server's `listen` may still be waiting for this report.
                     tokio::time::sleep(Duration::from_millis(100)).await;
                     let inodes = listeners::inodes_on(notice.port).or_log("find a server's process");
                     if let Some(inodes) = inodes {
@@ -85,7 +85,8 @@ impl Ports {
             }
             (*reported, reserved) = (Some(found), Some(published.reserved));
         }
-        // Each time, as what had one of these, such as the mux of an earlier build, may have let go.
+        // Try to reserve the ports on every scan, because the process that held one, such as an earlier build's mux,
+        // may have released it.
         let reserved = reserved.unwrap_or_else(|| self.reserved.take());
         if self.watch.borrow().is_some() {
             self.outbound.reserve(&reserved);
@@ -95,7 +96,8 @@ impl Ports {
         Ok(())
     }
 
-    /// Where the kernel cannot say, the declared ports are taken to have servers.
+    /// The addresses at which servers listen. If the kernel cannot list them, each declared port is assumed to have a
+    /// server.
     fn listening(&self, watch: &Watch) -> Vec<SocketAddr> {
         let mut all: Vec<SocketAddr> = match listeners::of_servers() {
             Ok(listeners) => listeners.into_iter().map(|(address, _)| address).collect(),
@@ -128,7 +130,8 @@ impl Ports {
         }
     }
 
-    /// The call goes on once this has answered, or hung up.
+    /// Answers a session's question about a system call. The session resumes the call once this has answered or hung
+    /// up.
     async fn answer(self: Rc<Self>, mut session: UnixStream) -> io::Result<()> {
         match link::receive(&mut session).await? {
             Call::Connect(address) if listeners::inodes_on(address.port())?.is_empty() => {

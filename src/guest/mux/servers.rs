@@ -15,7 +15,7 @@ const V6: IpAddr = IpAddr::V6(Ipv6Addr::LOCALHOST);
 /// How long a server has to end after each signal.
 const GRACE: Duration = Duration::from_secs(3);
 
-/// Those that are to be on the host, the declared ones first.
+/// The servers to offer on the host, with those on declared ports first.
 pub fn wanted(listening: impl Iterator<Item = SocketAddr>, watch: &Watch) -> Vec<Server> {
     let mut by_port: BTreeMap<(bool, u16), Vec<IpAddr>> = BTreeMap::new();
     for address in listening.filter(|address| watch.auto_ports || watch.declared.contains(&address.port())) {
@@ -43,7 +43,8 @@ pub async fn kill(port: u16) -> io::Result<Killed> {
     if inodes.is_empty() {
         return Ok(Killed::NoServer);
     }
-    // With the host's network and its processes too, another workspace's server is in reach.
+    // A container that shares the host's network and pids can also see another workspace's server, and must not kill
+    // it.
     let sees_the_host = !processes::is_of_this_container(1);
     let is_ours = |&pid: &u32| !sees_the_host || processes::is_of_this_container(pid);
     for signal in [libc::SIGTERM, libc::SIGKILL] {

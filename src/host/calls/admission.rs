@@ -23,7 +23,7 @@ impl Service {
     }
 }
 
-/// The error says why not, and what would change that.
+/// The service that the call may use. The error says why the call is refused, and what would allow it.
 pub fn admit(argv: &[OsString], grants: &Grants) -> Result<Service, &'static str> {
     let Some((name, arguments)) = argv.split_first() else { return Err("it names no program") };
     let is = |names: &[&str]| names.iter().any(|known| name == known);

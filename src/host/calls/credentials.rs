@@ -11,12 +11,13 @@ use crate::host::state::audit::{self, Entry};
 use crate::host::state::{Home, programs};
 
 const MAX_REQUEST: u64 = 64 << 10;
-/// All that a helper is told, besides the protocol and the host. `url` would replace those two.
+/// The fields that a helper is told, besides the protocol and the host. `url` is left out, because it would override
+/// those two.
 const PASSED: [&str; 4] = ["capability[]", "path", "username", "wwwauth[]"];
-/// What a routed command can write.
+/// The scopes of git's configuration that a routed command can write.
 const OF_THE_REPOSITORY: [&str; 3] = ["local", "worktree", "command"];
 
-/// What `dual trust` shows and records. With no git, there is nothing.
+/// The helpers and hosts that `dual trust` shows and records. There are none if the host has no git.
 pub fn current(root: &Path, invocation: &Invocation) -> GitCredentials {
     let ask = |arguments: &[&str]| {
         let output =
@@ -63,7 +64,7 @@ fn read_request(text: &str) -> (String, String) {
     (format!("{protocol}://{host}"), format!("{}protocol={protocol}\nhost={host}\n", passed.collect::<String>()))
 }
 
-/// Answers as a helper does. git goes on to its next helper, or to its prompt, if nothing is said.
+/// Answers as a credential helper does. If this prints nothing, git goes on to its next helper or to its prompt.
 pub fn get(grants: &Grants, home: &Home, root: &Path, call: &Invocation) -> Result<i32> {
     let lines =
         io::stdin().lock().take(MAX_REQUEST).lines().map_while(io::Result::ok).take_while(|line| !line.is_empty());
@@ -83,7 +84,7 @@ pub fn get(grants: &Grants, home: &Home, root: &Path, call: &Invocation) -> Resu
                 .code(REFUSED));
         }
     };
-    // If the log cannot be written, none are given.
+    // No credential is given if the log cannot be written.
     log("credential", "the host of a remote at `dual trust`")?;
 
     let mut command = git(call).ok_or_else(|| Failure::new("the host has no git").hint("install it"))?;
@@ -96,7 +97,7 @@ pub fn get(grants: &Grants, home: &Home, root: &Path, call: &Invocation) -> Resu
         ("GIT_TERMINAL_PROMPT", "0"),
         ("GIT_ASKPASS", ""),
     ]);
-    // git before 2.32 reads the global file all the same, so its helpers are dropped.
+    // git before 2.32 ignores GIT_CONFIG_GLOBAL, so an empty helper drops the helpers of the global file.
     command.args(["-c", "credential.helper="]);
     for (key, value) in &granted.config {
         command.arg("-c").arg(format!("{key}={value}"));

@@ -12,10 +12,11 @@ use crate::host::guard::UNROUTED;
 use crate::host::run::loop_detector;
 use crate::host::state::{Home, shims};
 
-/// These belong to one command on the host, and not to what its container calls.
+/// These variables belong to one command on the host, and are not passed to the calls from its container.
 const OF_ONE_COMMAND: &[&str] =
     &[loop_detector::VARIABLE, UNROUTED, "MAKEFLAGS", "CARGO_MAKEFLAGS", "NODE_CHANNEL_*", "PWD", LOGICAL_DIRECTORY];
-/// docker gets the caller's variables, as compose files and `-e NAME` need them, but not these.
+/// docker gets the caller's variables, because compose files and `-e NAME` need them. These are the exceptions, which
+/// keep the host's values.
 const OF_THE_HOST: &[&str] = &[
     "PATH",
     "HOME",
@@ -35,7 +36,7 @@ const OF_THE_HOST: &[&str] = &[
     CALLER,
 ];
 
-/// That of the shim whose command calls. Where that has ended, the broker's.
+/// The environment of the shim whose command makes the call. If that shim has ended, this is the broker's environment.
 pub fn of_host(caller: &Environment, root: &Path, home: &Home, broker: &Invocation) -> Environment {
     let mut all = of_shim(caller, root).unwrap_or_else(|| {
         let mut all = Environment(broker.environment.clone());
@@ -43,7 +44,7 @@ pub fn of_host(caller: &Environment, root: &Path, home: &Home, broker: &Invocati
         all
     });
     all.0.retain(|(name, _)| !is_among(name, OF_ONE_COMMAND));
-    // The container can write what is in the workspace.
+    // Directories in the workspace are taken off PATH, because the container can write programs there.
     let is_the_hosts =
         |entry: &PathBuf| entry.is_absolute() && !entry.canonicalize().unwrap_or(entry.clone()).starts_with(root);
     let path = Invocation { environment: all.0.clone(), ..Invocation::default() }.search_path();
@@ -52,7 +53,8 @@ pub fn of_host(caller: &Environment, root: &Path, home: &Home, broker: &Invocati
     all
 }
 
-/// The container can claim any pid, so it must be a shim's in this workspace, whose variables it was given anyway.
+/// The container can claim any pid, so the process must be a shim in this workspace. The container was given that
+/// shim's variables anyway.
 fn of_shim(caller: &Environment, root: &Path) -> Option<Environment> {
     let pid: i32 = caller.get(CALLER)?.to_str()?.parse().ok()?;
     let program = processes::program(pid)?;
@@ -74,7 +76,7 @@ pub fn logical_directory(caller: &Environment, directory: &Path) -> PathBuf {
     valid.next().unwrap_or_else(|| directory.into())
 }
 
-/// `socket` is the `DOCKER_HOST` that dual gave the caller.
+/// The environment for a call of docker. `socket` is the `DOCKER_HOST` that dual gave the caller.
 pub fn for_docker(caller: &Environment, host: &Environment, socket: &str) -> Environment {
     let has_own_engine = caller.get("DOCKER_HOST").is_some_and(|address| address != socket);
     let is_the_hosts = |name: &OsStr| {
@@ -87,7 +89,7 @@ pub fn for_docker(caller: &Environment, host: &Environment, socket: &str) -> Env
     Environment(callers.chain(host.0.iter().filter(|(name, _)| is_the_hosts(name))).cloned().collect())
 }
 
-/// dual put that in place of a file or a socket of the host's.
+/// Whether the value names a stand-in that dual made for one of the host's files or sockets.
 fn names_a_stand_in(value: &OsStr) -> bool {
     value.to_str().is_some_and(|text| text.contains(RUNTIME) || text.contains(&format!("{PARENT}/{PREFIX}")))
 }

@@ -56,7 +56,8 @@ fn own_authority(url: &Local<'_>, home: &Home, dir: &WorkspaceDir, record: &Reco
         // A certificate is for localhost, and not for a name under it.
         Some(port) if url.is_https => port.is_elsewhere.then(|| format!("localhost:{}", port.private_port)),
         Some(port) => port.named_url.strip_prefix("http://").map(String::from),
-        // The server may be about to listen. One that is there already is another project's, unless it may be a sibling's.
+        // The workspace's server may be about to listen. If another server answers there already, the URL is taken to
+        // mean that one, unless it could be a sibling worktree's.
         None => {
             let has_siblings =
                 Repository::around(&record.spec.workspace).is_some_and(|found| found.checkouts().count() > 1);

@@ -1,4 +1,5 @@
-//! One call, from `Hello` until the caller disconnects. Its connection is this process's stdin.
+//! The host's session for one call, from the greeting until the caller disconnects. The connection is this process's
+//! stdin.
 
 use std::ffi::{OsStr, OsString};
 use std::io;
@@ -28,7 +29,7 @@ use crate::host::state::audit::{self, Entry};
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{Home, programs};
 
-/// After the workspace's id: too many refusals have been logged of late.
+/// An argument after the workspace's id. It turns off the logging of a refusal, because too many were logged recently.
 pub const UNLOGGED: &str = "unlogged";
 
 struct Session<'a> {
@@ -63,7 +64,8 @@ impl Session<'_> {
         let admitted = admit(&argv, &grants::of_container(&self.home, &self.record, self.invocation));
         let mut synced: Option<Synced> = None;
         let started = admitted.map_err(|why| self.refuse(&argv, why)).and_then(|service| {
-            // The program is to see what its caller has written, and the caller what it writes.
+            // The files are synced before and after, so that the program and its caller each see what the other has
+            // written.
             if service != Service::Credentials {
                 synced =
                     Synced::for_call(&self.dir, &self.record).map_err(|error| Refusal::Failed(error.to_string()))?;
@@ -82,7 +84,8 @@ impl Session<'_> {
             }
             Err(refusal) => relay.send(&ToCaller::NotStarted(refusal)),
         }
-        // What the command left running may still use its streams, so the caller disconnects first.
+        // Processes that the command left running may still use its streams, so the session waits for the caller to
+        // disconnect.
         while relay.message::<ToRunner>()?.is_some() || !relay.framed.is_closed() && relay.wait(&[], None).is_ok() {}
         Ok(if admitted.is_ok() { 0 } else { REFUSED })
     }
@@ -103,7 +106,8 @@ impl Session<'_> {
         }
     }
 
-    /// The caller gives arguments, directory and streams. All else is the host's.
+    /// The command as the host runs it. The caller gives the arguments, the directory and the streams, and all else is
+    /// the host's.
     fn on_the_host(
         &self,
         command: Command,
@@ -127,7 +131,7 @@ impl Session<'_> {
         }
         let is_plain = inside.components().all(|part| part != std::path::Component::ParentDir);
         let directory: PathBuf = match (service, spec.outside(inside).filter(|path| is_plain && path.is_dir())) {
-            // Outside the workspace, so that what a helper or a browser calls is not routed.
+            // These run outside the workspace, so that a program which a helper or a browser starts is not routed.
             (Service::Open | Service::Credentials, _) => "/".into(),
             (_, Some(directory)) => directory,
             (Service::Docker, None) => {

@@ -7,7 +7,7 @@ use crate::common::model::report::is_unsafe;
 const MAX_LENGTH: usize = 32 << 10;
 const LOCALHOST: [&str; 5] = ["localhost", "127.0.0.1", "0.0.0.0", "[::1]", "[::]"];
 
-/// A URL on localhost, around its host and port.
+/// A URL on localhost. `before` and `after` are the text around its host and port.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Local<'a> {
     before: &'a str,

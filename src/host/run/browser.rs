@@ -10,7 +10,7 @@ use crate::common::model::report::{Context, Failure, Result};
 use crate::common::sys::process;
 use crate::host::state::{programs, user_home};
 
-/// An opener that is still running by then has become the browser.
+/// An opener that still runs after this long is taken to be the browser itself.
 const OPENER_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub fn open(url: &str, invocation: &Invocation) -> Result<()> {
@@ -40,7 +40,7 @@ pub fn open(url: &str, invocation: &Invocation) -> Result<()> {
     Ok(())
 }
 
-/// `$BROWSER` is a list with colons, each of which may have arguments.
+/// The command that opens a URL. `$BROWSER` is a list of commands separated by colons, and each may have arguments.
 fn opener(invocation: &Invocation) -> Option<Vec<String>> {
     let system = if cfg!(target_os = "macos") { "open" } else { "xdg-open" };
     invocation.text_variable("BROWSER").unwrap_or_default().split(':').chain([system]).find_map(|entry| {

@@ -18,7 +18,7 @@ const FOR_TESTCONTAINERS: [(&str, &str); 3] = [
     ("TESTCONTAINERS_CONNECTION_MODE", "docker_host"),
     ("TESTCONTAINERS_DOCKER_SOCKET_OVERRIDE", ENGINE_SOCKET),
 ];
-/// In `BROWSER` these turn opening off, or tell a test suite which browser to drive.
+/// These values of `BROWSER` turn opening off, or tell a test suite which browser to drive.
 const NO_OPENERS: [&str; 10] =
     ["none", "true", "false", "echo", "chrome", "chromium", "edge", "firefox", "safari", "webkit"];
 
@@ -33,7 +33,7 @@ pub fn add_variables(all: &mut Environment, workspace: &TrustedWorkspace, record
     if record.grants.docker != Docker::None {
         ENGINE_VARIABLES.iter().for_each(|name| all.remove(name));
         all.set("DOCKER_HOST", engine_address(&directory, record));
-        // `dual env` points it to the shim, which a container may not have.
+        // `dual env` points DOCKER_BIN to the shim, which a container may not have.
         if all.get("DOCKER_BIN").is_some_and(|program| programs::is_dual(program.as_ref())) {
             all.set("DOCKER_BIN", directory.bin().join("docker"));
         }
@@ -48,7 +48,8 @@ pub fn add_variables(all: &mut Environment, workspace: &TrustedWorkspace, record
         Credentials::Git(git) if git.replaces_helpers => &git.hosts,
         _ => &[],
     };
-    // An empty helper drops those before it. Every version of git reads this variable, and no host has a quote.
+    // An empty helper drops the helpers before it. Every version of git reads GIT_CONFIG_PARAMETERS. A host's name
+    // cannot contain a quote, so it needs no escaping.
     let helper = format!("credential.helper={}", directory.bin().join(GIT_HELPER).display());
     let entries = replaced.iter().map(|host| format!("credential.{host}.helper=")).chain([helper]);
     let mut parameters = all.get("GIT_CONFIG_PARAMETERS").unwrap_or_default().to_os_string();

@@ -16,7 +16,7 @@ use crate::host::state::{StateError, files, sha256};
 use crate::host::target::copy;
 use crate::host::workspace::mounts::CERTIFICATE_VARIABLES;
 
-/// These describe the host, and are never forwarded. `*` stands for any ending.
+/// These variables describe the host, and are never forwarded. `*` stands for any ending.
 const OF_THE_HOST: &[&str] = &[
     "PATH",
     "LD_LIBRARY_PATH",
@@ -28,7 +28,7 @@ const OF_THE_HOST: &[&str] = &[
     "DBUS_SESSION_BUS_ADDRESS",
     loop_detector::VARIABLE,
 ];
-/// These say where the host's tools are, which holds only in the `host` image.
+/// These variables say where the host's tools are, which is true only in the `host` image.
 const OF_ITS_TOOLS: &[&str] = &[
     "ASDF_*",
     "CONDA_*",
@@ -100,7 +100,7 @@ pub fn of(workspace: &TrustedWorkspace, record: &Record, invocation: &Invocation
     Ok(all)
 }
 
-/// Deals with variables that name a file which the container does not have.
+/// Removes or replaces the variables that name a file which the container does not have.
 fn fix_paths(
     all: &mut Environment,
     workspace: &TrustedWorkspace,
@@ -120,7 +120,7 @@ fn fix_paths(
             all.remove(name);
             continue;
         }
-        // It was named or replaced after the container was made, which is no reason to make another.
+        // The file was named or replaced after the container was made. A copy spares making a new container for that.
         let bytes = std::fs::read(file).map_err(|cause| StateError::Read { path: file.into(), cause })?;
         let copy = format!("{:.16}.pem", sha256(&bytes));
         if !workspace.dir.shared().join(&copy).exists() {
@@ -157,13 +157,13 @@ fn search_path(image: &OsStr, workspace: &TrustedWorkspace, record: &Record, inv
     let inside = |entry: PathBuf| match entry.is_relative() {
         true => Some(entry),
         false if entry.starts_with(&workspace.root) => spec.inside(&entry),
-        // It may be spelled through a symlink, as the current directory then is.
+        // The entry may lead into the workspace through a symlink, if the current directory does.
         false => invocation
             .logical_directory()
             .and_then(|_| entry.canonicalize().ok())
             .filter(|real| real.starts_with(&workspace.root)),
     };
-    // An entry of `path` that is not the host's is the image's.
+    // An entry of `path` that is not mounted from the host means a directory of the image.
     let asked = workspace.settings.path.iter().map(|entry| spec.inside(entry).unwrap_or_else(|| entry.clone()));
     let activated = Virtualenv::activated(spec, invocation).and_then(|it| Some(it.inside?.join("bin")));
     let mut entries: Vec<PathBuf> = activated.into_iter().chain(asked).collect();

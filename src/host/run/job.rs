@@ -26,7 +26,7 @@ pub struct Job {
     host_directory: PathBuf,
     copies: Vec<outside::Copied>,
     virtualenv: Option<Virtualenv>,
-    /// Why the command did not start, if it does not.
+    /// The fault of the virtualenv, for the error message if the command does not start.
     virtualenv_fault: RefCell<Option<String>>,
     /// What the command wrote in directories that are not the host's. The supervisor reports it at the command's end.
     unshared_writes: Cell<Option<Vec<PathBuf>>>,
@@ -58,20 +58,20 @@ impl Job {
             Some(layout) => git_index::carry(&mut environment, layout, host_directory)?,
             None => None,
         };
-        // Only the supervisor can write the copy.
+        // Only the supervisor can write the copy of the index.
         if git_index.is_some() && transport == Transport::Plain {
             let why = "it cannot carry the index that GIT_INDEX_FILE names".into();
             return Err(RunError::TransportUnavailable { name: transport.name(), why });
         }
         let carried = outside::Context { workspace, record, invocation, transport }.carry(&mut environment);
         let mut argv: Vec<OsString> = invocation.argv.iter().map(|word| translate(word, spec)).collect();
-        // `setup` may be about to make it anew.
+        // The virtualenv is not checked for `setup`, which may be about to make it anew.
         let virtualenv = Virtualenv::find(workspace, spec, invocation).filter(|_| streams == Streams::Callers);
         let mut missing_program = None;
         match virtualenv.as_ref().map(|it| (it, &it.inside, it.has(invocation))) {
             Some((it, None, true)) => return Err(it.error(NOT_MOUNTED)),
             Some((it, None, false)) => report::warn(it.error(NOT_MOUNTED)),
-            // With no supervisor to look, only its path keeps PATH from giving another.
+            // There is no supervisor to check the virtualenv, so the full path keeps PATH from giving another program.
             Some((_, Some(inside), true)) if transport == Transport::Plain => {
                 argv[0] = inside.join("bin").join(invocation.name()).into();
                 missing_program = Some("its interpreter is not there".into());
@@ -149,7 +149,8 @@ impl Job {
         checked.and_then(|()| self.copies.iter().try_for_each(outside::Copied::check)).err()
     }
 
-    /// For a command that is there to write in the container, as `dual run --root` is.
+    /// Makes a lost write only a warning. This is for a command that is meant to write in the container, such as `dual
+    /// run --root`.
     pub fn only_warn_of_lost_write(&self) {
         if let Some(lost) = self.take_lost_write() {
             report::warn(lost);
@@ -159,7 +160,7 @@ impl Job {
     /// A command does not succeed if something that it wrote never reached the host.
     pub fn outcome(&self, ended: std::result::Result<Outcome, Refusal>) -> Result<Outcome> {
         match (ended.map_err(|refusal| self.error(refusal))?, self.take_lost_write()) {
-            // `setup` is there to write in the container.
+            // `setup` is exempt, because it is meant to write in the container.
             (Outcome::Code(0), Some(lost)) if self.request.streams == Streams::Callers => Err(RunError::Refused(lost)),
             (outcome, lost) => {
                 lost.into_iter().for_each(report::warn);

@@ -15,14 +15,14 @@ use crate::common::model::invocation::{Invocation, assignment, inode};
 use crate::common::sys::process::is_binary;
 
 pub const VARIABLE: &str = "DUAL_CHAIN";
-/// A manager that changes the call each time round is caught by this count instead.
+/// A manager that changes the call in each round is caught by this limit instead.
 const MAX_DEPTH: u32 = 48;
 /// Shells change these on their own.
 const VOLATILE_VARIABLES: [&str; 5] = [VARIABLE, "_", "SHLVL", "PWD", "OLDPWD"];
 
 /// A program may update itself and start again by its name, so the same call goes back to it this often.
 const RESTARTS: u32 = 1;
-/// And this often where there is no other program to try.
+/// How often the call goes back to that program when there is no other program to try.
 const LAST_RESTARTS: u32 = 4;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -32,14 +32,14 @@ pub struct LoopDetector {
     call: u64,
     pid: u32,
     depth: u32,
-    /// The programs that handed this call back, and last the one that has it now.
+    /// The programs that handed this call back. The last is the one that has the call now.
     programs: Vec<PathBuf>,
-    /// How often that last one has had the very same call again.
+    /// How often the last program has been given the very same call again.
     restarts: u32,
 }
 
 impl LoopDetector {
-    /// On return, `programs` holds only those that handed the call back.
+    /// Reads the note that an earlier round left. In the result, `programs` holds only those that handed the call back.
     pub fn resume(name: &OsStr, invocation: &Invocation) -> Self {
         let fresh = Self { name: name.to_string_lossy().into(), pid: std::process::id(), ..Self::default() };
         let noted = invocation.text_variable(VARIABLE).and_then(|note| serde_json::from_str::<Self>(note).ok());
@@ -47,7 +47,7 @@ impl LoopDetector {
         let Some(last) = noted.programs.last() else { return fresh };
 
         let is_same_call = noted.call == fingerprint(invocation);
-        // The real program may well start itself again as it was started; a script seldom does.
+        // The real program may start itself again with the same arguments, but a script seldom does.
         let is_genuine = is_binary(last) && last.canonicalize().is_ok_and(|real| real.file_name() == last.file_name());
         let is_direct = noted.pid == fresh.pid || noted.pid == std::os::unix::process::parent_id() && !is_genuine;
         let depth = if is_same_call || !is_genuine { noted.depth.saturating_add(1) } else { 0 };
@@ -57,7 +57,7 @@ impl LoopDetector {
         if is_same_call && is_direct {
             return Self { programs: noted.programs, restarts: noted.restarts.saturating_add(1), ..fresh };
         }
-        // Those that handed it back are skipped only while the call may still be going round.
+        // The programs that handed the call back are skipped only while it may still be in a loop.
         noted.programs.pop();
         Self { depth, programs: if is_genuine { Vec::new() } else { noted.programs }, ..fresh }
     }
@@ -76,7 +76,7 @@ impl LoopDetector {
         }
     }
 
-    /// What to leave in the program's environment.
+    /// The note to put in the program's environment, as `NAME=value`.
     pub fn note(mut self, program: &Path, invocation: &Invocation) -> Option<OsString> {
         self.programs.push(program.into());
         self.call = fingerprint(invocation);
@@ -84,7 +84,7 @@ impl LoopDetector {
     }
 }
 
-/// These never hand a call back, so they are spared the note.
+/// Whether the program is one of the system's binaries. Those never hand a call back, so they get no note.
 pub fn is_system_binary(program: &Path) -> bool {
     let is_system = |directory: &Path| {
         ["/usr/bin", "/bin", "/usr/sbin", "/sbin"].iter().any(|system| directory == Path::new(system))
@@ -98,7 +98,7 @@ fn fingerprint(invocation: &Invocation) -> u64 {
         value(&mut hasher);
         hasher.finish()
     };
-    // A sum, as shells reorder the environment.
+    // The variables' hashes are summed, because shells reorder the environment.
     let variables =
         invocation.environment.iter().filter(|(name, _)| !VOLATILE_VARIABLES.iter().any(|volatile| name == volatile));
     let call = hash(&|hasher| (invocation.arguments(), &invocation.directory).hash(hasher));

@@ -10,10 +10,11 @@ use crate::common::model::report::Failure;
 use crate::common::proto::PortNotice;
 use crate::common::sys::signals::Override;
 
-/// A pipe or a socket may have a program at its end, so then it goes to the terminal, if there is one.
+/// Writes the notice to stderr if that is a terminal or a file. A pipe or a socket may have a program at its other end,
+/// so then the notice goes to the terminal, if there is one.
 pub fn say(PortNotice { port, url }: &PortNotice) {
     let text = Failure::new(format!("localhost:{port} leads to another server; this workspace's is at {url}")).text();
-    // The terminal may be raw, and this job in its background.
+    // The terminal may be raw, and this job may be in the background.
     let (for_terminal, _may_write) = (text.replace('\n', "\r\n"), Override::ignore(libc::SIGTTOU));
     let mut stderr = std::io::stderr();
     let _ = if stderr.is_terminal() {

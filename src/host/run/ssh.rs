@@ -1,4 +1,5 @@
-//! A Mac's `~/.ssh/config` has options of Apple's, at which Linux's ssh stops, and git with it.
+//! Makes ssh in the container ignore Apple's options in a Mac's `~/.ssh/config`. Linux's ssh fails on them, and so does
+//! git over ssh.
 
 use std::env::consts::OS;
 use std::path::PathBuf;
@@ -11,8 +12,8 @@ use crate::host::state::{files, sha256, text, user_home};
 const APPLES: [&str; 2] = ["UseKeychain", "AppleMultipath"];
 const PROGRAMS: [&str; 3] = ["ssh", "scp", "sftp"];
 
-/// A directory for PATH inside, with scripts that tell the image's programs to pass over those options.
-/// `GIT_SSH_COMMAND` would do for git alone, and override its `core.sshCommand`.
+/// A directory for the container's PATH, with scripts that tell the image's programs to ignore those options.
+/// `GIT_SSH_COMMAND` would help only git, and would override git's `core.sshCommand`.
 pub fn wrappers(workspace: &TrustedWorkspace, record: &Record) -> Option<PathBuf> {
     (!workspace.settings.private_home && record.spec.mounts_runtime()).then_some(())?;
     let ignored = to_ignore(OS, &text::read(&user_home().ok()?.join(".ssh/config")).ok()?)?;
@@ -40,7 +41,8 @@ exit 127
     Some(format!("{RUNTIME}/run/{name}").into())
 }
 
-/// The value for `IgnoreUnknown`, if one is needed. It takes the place of the file's own, so it has those too.
+/// The value for `IgnoreUnknown`, if one is needed. It overrides the file's own `IgnoreUnknown`, so it includes those
+/// patterns too.
 fn to_ignore(system: &str, config: &str) -> Option<String> {
     let options = || config.lines().filter_map(|line| line.trim().split_once([' ', '\t', '=']));
     let values = |name: &'static str| options().filter(move |(key, _)| key.eq_ignore_ascii_case(name));

@@ -21,12 +21,12 @@ use crate::host::sync::report::{Notice, Paths, Report, Transfer, Update};
 use crate::host::target::bundle::build_id;
 use crate::host::target::running;
 
-/// The broker speaks several times a second while it works.
+/// How long the broker may be silent. It sends progress several times a second while it works.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a broker that replaces another may take to listen.
 const SUCCESSOR_TIMEOUT: Duration = Duration::from_secs(5);
 pub(super) const SILENT_BROKER: &str = "the workspace's broker does not answer";
-/// A wait is shown from here on.
+/// Progress is shown once a sync has taken this long.
 const QUIET_WAIT: Duration = Duration::from_secs(1);
 const QUIET_WAIT_WITHOUT_TERMINAL: Duration = Duration::from_secs(10);
 
@@ -35,7 +35,7 @@ pub struct Synced {
     socket: UnixStream,
     dir: WorkspaceDir,
     request: Request,
-    /// What could not come back before the command is not its failure.
+    /// The files that could not be fetched before the command started. The command does not fail because of them.
     not_fetched: Option<Paths>,
 }
 
@@ -48,12 +48,12 @@ pub fn around<T>(dir: &WorkspaceDir, record: &Record, work: impl FnOnce() -> Res
 }
 
 impl Synced {
-    /// The broker goes to work while the caller does. `None` if the container sees the host's files.
+    /// Asks the broker for a sync without waiting for it. Returns `None` if the container sees the host's files.
     pub fn ask(dir: &WorkspaceDir, record: &Record) -> Result<Option<Self>> {
         Self::open(dir, record, false)
     }
 
-    /// For a call to the host. It has started when this returns.
+    /// Like `ask` and then `start`, for a call to the host.
     pub fn for_call(dir: &WorkspaceDir, record: &Record) -> Result<Option<Self>> {
         let mut synced = Self::open(dir, record, true)?;
         synced.iter_mut().try_for_each(|synced| synced.start(false)).map(|()| synced)
@@ -77,7 +77,7 @@ impl Synced {
         report.not_sent.map_or(Ok(()), |paths| Err(RunError::NotSent(paths)))
     }
 
-    /// As `start`, but first gives the user any of root's files that are in the way.
+    /// Like `start`, but if files that root made are in the way, gives them to the user and tries again.
     pub fn start_past_root(&mut self, is_first: bool, record: &Record, invocation: &Invocation) -> Result<()> {
         match self.start(is_first) {
             Err(RunError::NotSent(paths)) if is_denied(&paths) && give_to_user(record, invocation) => {
@@ -88,7 +88,7 @@ impl Synced {
         }
     }
 
-    /// Returns once the host has all of the command's.
+    /// Returns once the host has all of the command's changes.
     pub fn end(mut self) -> Result<()> {
         let _broker_may_be_gone = Override::ignore(libc::SIGPIPE);
         let report = match self.finish() {
@@ -135,13 +135,13 @@ pub(super) fn send(dir: &WorkspaceDir, request: &Request) -> Result<UnixStream> 
     broker::send(&dir.broker_socket(&build_id()), request).map_err(|error| RunError::Unreachable(error.to_string()))
 }
 
-/// Whether a file could not be read or written for lack of permission. The cause has only its words.
+/// Whether a file could not be read or written for lack of permission. The cause arrives only as text.
 pub(super) fn is_denied(paths: &Paths) -> bool {
     [libc::EACCES, libc::EPERM].iter().any(|code| paths.detail.ends_with(&format!("(os error {code})")))
 }
 
-/// Gives the user what root has made in the synced directories, so that the sync can read and change it.
-/// Says whether that was done.
+/// Gives the user the files that root has made in the synced directories, so that the sync can read and change them.
+/// Returns whether that worked.
 pub(super) fn give_to_user(record: &Record, invocation: &Invocation) -> bool {
     let (Some(layout), Some(supervisor)) = (&record.spec.synced, record.transport.supervisor()) else { return false };
     let argv = [supervisor, &["give-to-user".into(), serde_json::json!(layout).to_string()]].concat();

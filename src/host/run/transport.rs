@@ -1,4 +1,4 @@
-//! Opens the way into a container. Nothing has run when any of this fails.
+//! Chooses the transport, and connects to the supervisor. No command has started when any of this fails.
 
 use std::io;
 use std::os::unix::net::UnixStream;
@@ -13,7 +13,7 @@ use crate::host::target::docker::supervisor;
 
 pub const HELLO_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Worst first.
+/// The transports, in order from worst to best.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Transport {
     Plain,
@@ -55,12 +55,12 @@ impl Transport {
     }
 }
 
-/// The session wakes while the caller goes on to get its request ready.
+/// Connects without waiting for the greeting, so that the session wakes while the shim prepares its request.
 pub fn dial(transport: Transport, dir: &WorkspaceDir, record: &Record) -> io::Result<UnixStream> {
     if transport == Transport::Direct { supervisor::dial(dir) } else { broker::open_command(dir, record) }
 }
 
-/// Waits for the session's greeting. A paused container takes the connection and says nothing.
+/// Waits for the session's greeting. A paused container accepts the connection but sends nothing.
 pub fn greet(dialed: io::Result<UnixStream>, timeout: Duration) -> Result<Relay> {
     let unreachable = |error: io::Error| RunError::Unreachable(error.to_string());
     let mut relay = Relay::new(dialed.and_then(|socket| Framed::new(socket.into(), false)).map_err(unreachable)?);

@@ -9,12 +9,12 @@ use crate::host::config::TrustedWorkspace;
 
 pub struct Virtualenv {
     pub root: PathBuf,
-    /// `None` where it is not mounted.
+    /// The virtualenv's path in the container. `None` if it is not mounted.
     pub inside: Option<PathBuf>,
 }
 
 impl Virtualenv {
-    /// The one that is activated, else the first that `path` leads to.
+    /// The activated virtualenv, or else the first whose `bin` is in the workspace's `path`.
     pub fn find(workspace: &TrustedWorkspace, spec: &ContainerSpec, invocation: &Invocation) -> Option<Self> {
         let asked = workspace.settings.path.iter().filter(|entry| entry.ends_with("bin"));
         let asked = || asked.filter_map(|bin| bin.parent()).find_map(|root| Self::at(root, spec));
@@ -36,7 +36,7 @@ impl Virtualenv {
             .map(|inside| Self { root: root.into(), inside })
     }
 
-    /// Whether the command is one of its programs.
+    /// Whether the command is one of the virtualenv's programs.
     pub fn has(&self, invocation: &Invocation) -> bool {
         invocation.argv[0] == invocation.name()
             && self.root.join("bin").join(invocation.name()).symlink_metadata().is_ok()

@@ -1,8 +1,9 @@
-//! What both sides last had, and the journal that keeps it from one broker to the next.
+//! The base, which is the version of each path that both sides last had. A journal keeps it from one broker to the
+//! next.
 //!
-//! Wherever a broker is killed, the journal errs to the host's side. A pull is written down before it is made, so
-//! an unfinished one reads as a change on the host. A push is announced first, so that it cannot come back as a
-//! change from the other side. Without a journal nothing is deleted, and whatever differs is a conflict.
+//! At whatever point a broker is killed, the journal favours the host's files. A pull is recorded before it is made, so
+//! an unfinished pull looks like a change on the host. A push is announced first, so that it cannot come back as a
+//! change from the remote side. Without a journal nothing is deleted, and whatever differs is a conflict.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -19,7 +20,7 @@ const SLACK: usize = 10_000;
 
 #[derive(Serialize, Deserialize)]
 enum Record {
-    /// When the container was started, in its engine's words.
+    /// When the container was started, as its engine reports it.
     Started(String),
     Agreed(Name, Option<Entry>),
     Pushing(Name, Option<Entry>),
@@ -29,14 +30,15 @@ pub struct Base {
     pub entries: BTreeMap<Name, Entry>,
     path: PathBuf,
     started_at: String,
-    /// `None` while the file cannot be added to.
+    /// `None` while the journal cannot be appended to.
     journal: Option<BufWriter<File>>,
     records: usize,
 }
 
-/// What the journal leaves open, until the remote side has been seen.
+/// What the journal cannot settle until the remote side's files have been seen.
 #[derive(Default)]
 pub struct Doubts {
+    /// The pushes that were announced and never confirmed.
     pushing: BTreeMap<Name, Option<Entry>>,
     was_restarted: bool,
 }
@@ -59,7 +61,7 @@ impl Base {
         (base, doubts)
     }
 
-    /// `remote` has every path of the base's and of that side's.
+    /// `remote` has the remote version of every path that the base or the remote side has.
     pub fn resolve(&mut self, doubts: Doubts, remote: &BTreeMap<Name, Option<Entry>>) {
         for (name, sent) in doubts.pushing {
             match remote.get(&name).and_then(Option::as_ref) {
@@ -86,7 +88,7 @@ impl Base {
         };
     }
 
-    /// A `set` follows, whether the push was made or not.
+    /// Records that a push is about to be made. A `set` must follow, whether the push succeeds or not.
     pub fn announce_push(&mut self, name: &Name, entry: Option<Entry>) {
         self.append(&Record::Pushing(name.clone(), entry));
     }
@@ -97,7 +99,7 @@ impl Base {
         }
     }
 
-    /// Not while a push is under way.
+    /// Rewrites the journal if it has grown too long. This must not be called while a push is under way.
     pub fn compact(&mut self) {
         if self.journal.is_none() || self.records > 2 * self.entries.len() + SLACK {
             (self.journal, self.records) =
@@ -123,7 +125,7 @@ impl Base {
         }
     }
 
-    /// One that lacks records is worse than none.
+    /// Deletes the journal, because one that lacks records is worse than none.
     fn discard_journal(&mut self) {
         self.journal = None;
         let _ = (fs::remove_file(&self.path), fs::remove_file(self.path.with_extension("new")));

@@ -36,7 +36,7 @@ pub fn keep_together<'a>(plan: &mut Vec<(Name, Action)>, versions: impl Fn(&Name
     }
 }
 
-/// A reader leaves an empty journal, which is as good as none.
+/// The hash of a file's content. An empty file counts as none, because a reader leaves an empty journal behind.
 fn data(entry: Option<&Entry>) -> Option<[u8; 16]> {
     entry?.file().filter(|file| file.size > 0).map(|file| file.hash)
 }

@@ -1,4 +1,4 @@
-//! From the three versions of each path to what must be done. No I/O happens here.
+//! Decides from the three versions of each path what must be done. No I/O happens here.
 
 use std::collections::BTreeSet;
 
@@ -6,28 +6,29 @@ use crate::common::sync::{Entry, Name};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Versions<'a> {
-    /// What both sides last had. `Entry::Other` stands for one that is not known.
+    /// The version that both sides last had. `Entry::Other` means that it is not known.
     pub base: Option<&'a Entry>,
     pub host: Option<&'a Entry>,
     pub remote: Option<&'a Entry>,
-    /// The host may take the remote version over.
+    /// The host may accept the remote version.
     pub comes_back: bool,
-    /// It is a part of a git directory that the host has, of which the remote side is to have an exact copy.
+    /// The path is a part of a git directory that the host has, of which the remote side is to have an exact copy.
     pub is_mirrored: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Action {
-    /// The two are the same.
+    /// Both sides have the same version.
     Agree,
     /// The remote side gets the host's version, or loses its own if the host has none.
     Push,
+    /// The host gets the remote version, or loses its own if the remote side has none.
     Pull,
     /// One version moves to a name of its own, so that the other can take its place.
     KeepBoth,
-    /// The two stay as they are.
+    /// Each side keeps its own version.
     Leave,
-    /// As `Leave`, until the deletions are believed.
+    /// Like `Leave`, until the remote side's deletions have been judged.
     Wait,
 }
 
@@ -64,15 +65,15 @@ fn mode(entry: Option<&Entry>) -> Option<u16> {
     entry?.file().map(|file| file.mode)
 }
 
-/// `decide` for paths in their order, and so that whatever stays has a directory to stay in.
-/// While the host's deletions are held, so is what needs one of them.
+/// Applies `decide` to sorted paths, and corrects the result so that whatever stays also keeps its directory. With
+/// `holds_deletions`, deletions on the host wait, and so does every step that depends on one.
 pub fn plan<'a>(
     names: impl Iterator<Item = &'a Name>,
     versions: impl Fn(&Name) -> Versions<'a>,
     holds_deletions: bool,
 ) -> Vec<(Name, Action)> {
     let is_directory = |entry: Option<&Entry>| entry.is_some_and(Entry::is_directory);
-    // What stays on the remote side alone goes with its directory.
+    // A file that only the remote side has is removed when its directory is.
     let mut removed: BTreeSet<Name> = BTreeSet::new();
     let first = |name: &Name| {
         let it = versions(name);
@@ -102,7 +103,7 @@ pub fn plan<'a>(
             // Only what is in a directory can conflict with the host's deletion of it.
             Action::KeepBoth if it.host.is_none() && is_directory(it.remote) => Action::Pull,
             Action::Pull if holds_deletions && (it.remote.is_none() || has_waiting) => Action::Wait,
-            // Whether these went too shows how far the deletions go.
+            // These wait too, because their absence helps to show whether the whole directory was emptied.
             Action::Push if holds_deletions && it.remote.is_none() && it.host == it.base => Action::Wait,
             action => action,
         };

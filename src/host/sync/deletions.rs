@@ -1,5 +1,5 @@
-//! Whether to believe that files were deleted on the remote side. A command that deletes them and a pod that is
-//! being emptied look the same at first, so the host waits to see how far it goes. No I/O happens here.
+//! Decides whether deletions on the remote side are carried to the host. A command that deletes files and a pod that is
+//! being emptied look the same at first, so the host waits to see how far the deletions go. No I/O happens here.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use super::Moment;
 
 /// How long a deletion waits while a command runs.
 pub const HOLD: Duration = Duration::from_millis(400);
-/// More than this many wait until no more come.
+/// If there are more deletions than this, they wait until no new ones come.
 const FEW: usize = 32;
 
 #[derive(Debug, Clone, Copy)]
@@ -22,17 +22,18 @@ pub struct Deletions {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Verdict {
     Carry,
-    /// Only of files that the remote side made, as a daemon does its pid file. The rest are put back.
+    /// Carry only the deletions of files that the remote side made, such as a daemon's pid file. The other files are
+    /// put back.
     CarryOwn,
     Hold,
     PutBack,
 }
 
-/// `commands` counts one that ends now, and not one that starts.
+/// `commands` is how many commands run. It includes a command that is ending, but not one that is starting.
 pub fn judge(deletions: Deletions, moment: Moment, commands: usize) -> Verdict {
     let is_settled = deletions.since_first >= HOLD && (deletions.count <= FEW || deletions.since_last >= HOLD);
     match moment {
-        // If a command did it, that command must not find the files again. The host keeps them in any case.
+        // If a command deleted everything, that command must not find the files again. The host keeps them in any case.
         Moment::Meanwhile if deletions.is_emptied && commands > 0 => Verdict::Hold,
         _ if deletions.is_emptied => Verdict::PutBack,
         Moment::Meanwhile if !is_settled => Verdict::Hold,

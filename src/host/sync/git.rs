@@ -9,7 +9,7 @@ use super::{Moment, Syncer};
 use crate::common::sync::wire::GitActivity;
 use crate::common::sync::{Entry, Name};
 
-/// What has been seen of git on the remote side, and is still to be told.
+/// What git has done on the remote side that the user has not yet been told.
 #[derive(Default)]
 pub struct Seen {
     new_repositories: BTreeSet<Name>,
@@ -55,7 +55,7 @@ impl Syncer {
         }
     }
 
-    /// The remote side has reported a change in that git directory.
+    /// Notes a change that the remote side has reported in that git directory.
     pub(super) fn note_git_change(&mut self, name: &Name, directory: &Name) {
         let it = self.versions(name);
         if name == directory {
@@ -83,7 +83,7 @@ impl Syncer {
         }
     }
 
-    /// A test's temporary repository is gone by the end of its command, and is not worth a word.
+    /// Reports only at a command's end. A test's temporary repository is gone by then, and need not be mentioned.
     pub(super) fn report_git(&mut self, moment: Moment) {
         if moment != Moment::End {
             return;

@@ -1,7 +1,8 @@
 //! Keeps the host's files in step with a container that cannot see them.
 //!
-//! A round asks both sides what has changed, has `decide` plan, and carries the plan out. Each step names the
-//! version that it replaces, so one that an edit has overtaken is refused, and planned again in the next round.
+//! In a round, both sides scan for changes, `decide` makes a plan, and `transfer` carries the plan out. Each step names
+//! the version that it replaces. If the file has been edited since, the step is refused, and planned again in the next
+//! round.
 
 mod base;
 mod databases;
@@ -35,12 +36,12 @@ use crate::common::model::remote::Layout;
 use crate::common::sync::wire::{Reply, Request};
 use crate::common::sync::{Entry, MAX_ENTRIES, Name, Postpone, Rules, Side, Tree};
 
-/// A file that overtakes its sync this often is still being changed, and follows later.
+/// A file that has changed again in this many rounds is still being written, and is synced later.
 const MAX_ROUNDS: usize = 8;
-/// Between rounds that wait for a program on the host, which may have a file open for a moment only.
+/// The pause between rounds that wait for a program on the host, which may have a file open for only a moment.
 const OPEN_FILE_PAUSE: Duration = Duration::from_millis(50);
 
-/// Why the sides are brought in step, by the life of a command.
+/// The point in a command's life at which the two sides are synced.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Moment {
     Start,
@@ -64,24 +65,25 @@ struct Syncer {
     tree: Tree,
     peer: Peer,
     base: Base,
-    /// Until the remote side has first been seen.
+    /// `Some` until the remote side has been scanned for the first time.
     doubts: Option<Doubts>,
-    /// What the remote side has, wherever a side may differ from the base.
+    /// The remote version of each path at which either side may differ from the base.
     pending: BTreeMap<Name, Option<Entry>>,
-    /// Those whose present version the remote side made.
+    /// The paths that the remote side has created.
     made_remotely: BTreeSet<Name>,
-    /// When the first and the last of the deletions that wait were seen.
+    /// When the first and the last of the waiting deletions were seen.
     held: Option<(Instant, Instant)>,
-    /// Those deletions have emptied a synced directory. It stays set if a new file then appears there.
+    /// The waiting deletions have emptied a synced directory. This stays set if a new file then appears there.
     was_emptied: bool,
-    /// The last try for each, with the cause. Only a change or a command leads to another.
+    /// The steps that have failed, with their causes. One is tried again only when its path changes, or a command
+    /// starts or ends.
     failed: BTreeMap<Name, (Action, String)>,
     open: OpenFiles,
     git: git::Seen,
-    /// Set by a last round, until a command starts.
+    /// Nothing is pushed. A last round sets this, and the start of a command clears it.
     only_fetches: bool,
     is_watched_remotely: bool,
-    /// How many run now.
+    /// How many commands run now.
     commands: usize,
     report: Report,
     progress: Arc<Progress>,
@@ -110,7 +112,7 @@ impl Syncer {
         })
     }
 
-    /// Returns once all that had changed before has been carried, or has failed.
+    /// Runs rounds until every change from before this call has been carried, or has failed.
     fn settle(&mut self, moment: Moment) -> io::Result<()> {
         if moment != Moment::Meanwhile {
             self.failed.clear();
@@ -163,7 +165,7 @@ impl Syncer {
         plan
     }
 
-    /// No later round will fetch these.
+    /// Marks every file that is still to be fetched as failed, because no later round will fetch it.
     fn fail_what_is_left(&mut self) {
         for (name, action) in self.plan(false) {
             if matches!(action, Action::Pull | Action::KeepBoth) && self.versions(&name).remote.is_some() {
@@ -196,7 +198,7 @@ impl Syncer {
         }
     }
 
-    /// Both sides look at the same time.
+    /// Both sides scan at the same time.
     fn look(&mut self, postpone: Postpone, moment: Moment) -> io::Result<()> {
         self.peer.ask(&Request::Look(postpone))?;
         for (name, _) in self.tree.look(Postpone::Nothing, &mut || {})? {
@@ -225,7 +227,7 @@ impl Syncer {
             }
         }
         if let Some(doubts) = self.doubts.take() {
-            // Nobody knows who deleted these, so they count as the host's news.
+            // It is not known what deleted these on the remote side, so they count as new on the host.
             self.base.entries.retain(|name, _| self.pending.get(name).is_some_and(Option::is_some));
             self.base.resolve(doubts, &self.pending);
         }
@@ -261,7 +263,8 @@ impl Syncer {
         Ok(())
     }
 
-    /// Says whether they must wait. One that is to be undone loses its base, and so is new on the host.
+    /// Judges the remote side's deletions, and returns whether they must wait. A path whose deletion is to be undone
+    /// loses its base, and so counts as new on the host.
     fn judge_deletions(&mut self, moment: Moment) -> bool {
         let Some((first, last)) = self.held.take() else { return false };
         let was_emptied = std::mem::take(&mut self.was_emptied);

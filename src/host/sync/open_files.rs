@@ -33,7 +33,7 @@ impl OpenFiles {
 }
 
 impl Syncer {
-    /// Takes those steps out of the plan, and with them the steps below their paths.
+    /// Takes the steps that must wait for a writer out of the plan, and with them the steps below their paths.
     pub(super) fn hold_back_open_files(&mut self, plan: &mut Vec<(Name, Action)>) {
         let waiting: BTreeMap<Name, Side> =
             plan.iter().filter_map(|(name, action)| Some((name.clone(), self.writer(name, *action)?))).collect();

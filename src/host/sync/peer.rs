@@ -15,7 +15,7 @@ const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Peer {
     pub wire: Wire,
-    /// Something was touched there since the last look.
+    /// A path was touched on the remote side since the last scan.
     pub has_news: bool,
 }
 
@@ -32,7 +32,7 @@ impl Peer {
         self.wire.send(request).and_then(|()| self.wire.flush())
     }
 
-    /// The next that answers a request.
+    /// Waits for the next reply that answers a request.
     pub fn reply(&mut self) -> io::Result<Reply> {
         loop {
             if let Some(reply) = self.next()? {
@@ -41,7 +41,7 @@ impl Peer {
         }
     }
 
-    /// Of that many steps, which have been sent.
+    /// Asks for the outcomes of the `count` steps that have been sent.
     pub fn outcomes(&mut self, count: usize) -> io::Result<Vec<Outcome>> {
         self.ask(&Request::Finish)?;
         match self.reply()? {
@@ -50,7 +50,7 @@ impl Peer {
         }
     }
 
-    /// Takes what it has said unasked.
+    /// Reads the messages that the remote side has sent unasked.
     pub fn listen(&mut self) -> io::Result<()> {
         while self.wire.has_unread() || poll::is_ready(self.wire.as_fd(), Interest::Read) {
             self.next()?.map_or(Ok(()), |_| Err(unexpected()))?;

@@ -18,12 +18,13 @@ pub enum Update {
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Report {
-    /// Since the last report.
+    /// The notices since the last report.
     pub notices: BTreeMap<Notice, Paths>,
     pub not_sent: Option<Paths>,
     pub not_fetched: Option<Paths>,
 }
 
+/// A kind of event that the user is told about. `run::sync` has the wording of each.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Notice {
     /// The detail is the name that the remote version got.
@@ -52,7 +53,7 @@ impl Notice {
     }
 }
 
-/// The first of some paths with the same fate.
+/// The paths to which the same thing happened. Only the first is named.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Paths {
     pub first: Name,
@@ -61,7 +62,7 @@ pub struct Paths {
 }
 
 impl Paths {
-    /// From each path and its detail. `None` if there are none.
+    /// `all` has each path with its detail. Returns `None` if there are no paths.
     pub fn of<'a>(all: impl Iterator<Item = (&'a Name, &'a str)>) -> Option<Self> {
         let all: Vec<(&Name, &str)> = all.collect();
         let &(first, detail) = all.first()?;

@@ -12,16 +12,16 @@ use super::{Moment, Replica, Syncer, deletions};
 use crate::common::sys::poll::{self, Interest};
 use crate::host::state::lock::{Lock, Mode};
 
-/// A save or a build touches several files, which should travel together.
+/// How long to wait for more changes, because a save or a build touches several files that should travel together.
 const GATHER: Duration = Duration::from_millis(40);
-/// While a command runs, and a side has no watcher.
+/// How often to scan while a command runs and one side has no watcher.
 const SCAN_INTERVAL: Duration = Duration::from_millis(500);
-/// The broker of an earlier build may be finishing a round.
+/// How long to wait for the lock. The broker of an earlier build may be finishing a round.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(600);
 
 pub struct Answer {
     pub takes_notices: bool,
-    /// Is given the report, or why the sync has ended.
+    /// Receives the report, or the reason that the sync has ended.
     pub give: Box<dyn FnOnce(Result<Report, String>) + Send>,
 }
 
@@ -33,7 +33,7 @@ pub struct Service {
 }
 
 impl Service {
-    /// `socket` leads to the remote side. `lock` keeps two from syncing one workspace.
+    /// `socket` leads to the remote side. `lock` keeps two brokers from syncing one workspace at once.
     pub fn start(socket: UnixStream, replica: Replica, lock: Lock) -> io::Result<Self> {
         let ((requests, asked), (wake, woken)) = (mpsc::channel(), UnixStream::pair()?);
         wake.set_nonblocking(true)?;

@@ -10,7 +10,7 @@ use crate::common::sync::wire::{BATCH, Reply, Request};
 use crate::common::sync::{Entry, Name, Outcome, Side, Staged, Step, database};
 
 const CONFLICT: &str = ".dual-conflict";
-/// So that the whole fits the 255 bytes that a file's name may have.
+/// A conflict's name keeps this much of the original, so that it fits the 255 bytes that a file's name may have.
 const MAX_STEM: usize = 225;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -163,7 +163,7 @@ impl Syncer {
             Outcome::Failed(cause) => drop(self.failed.insert(name.clone(), (action, cause))),
             Outcome::Outdated | Outcome::SourceChanged => return Round::NeedsAnother,
             Outcome::NotEmpty => {
-                // It cannot go, so it counts as new on its side.
+                // The directory cannot be removed, so it counts as new on its side.
                 self.base.set(name, None);
                 return Round::NeedsAnother;
             }
@@ -189,7 +189,8 @@ impl Syncer {
         Ok(Round::NeedsAnother)
     }
 
-    /// Returns those that were moved, with their new names. A database takes its companions along.
+    /// Renames the losing versions on that side, and returns those that were moved with their new names. A database
+    /// takes its companions along.
     fn move_aside(&mut self, names: &[&Name], side: Side) -> io::Result<Vec<(Name, Name, Side)>> {
         let mut renames: Vec<(Name, Name)> = Vec::new();
         for &name in names {
@@ -218,7 +219,7 @@ impl Syncer {
     fn rename_all(&mut self, renames: Vec<(Name, Name)>, side: Side) -> io::Result<Vec<(Name, Name)>> {
         let mut done = Vec::new();
         for batch in renames.chunks(BATCH) {
-            // Their absence must not read as a deletion.
+            // The absence of the old names must not look like a deletion.
             batch.iter().for_each(|(name, _)| self.forget_base(name));
             self.base.flush();
             let outcomes = if side == Side::Host {
@@ -242,7 +243,7 @@ impl Syncer {
         Ok(done)
     }
 
-    /// Whatever a side has at the path then counts as new.
+    /// Drops the path's base, so that whatever a side has there counts as new.
     fn forget_base(&mut self, name: &Name) {
         if let Some(base) = self.base.entries.get(name).cloned() {
             self.pending.entry(name.clone()).or_insert(Some(base));

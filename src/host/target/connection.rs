@@ -1,4 +1,4 @@
-//! Bare bytes to and from the supervisor. Nothing above this knows what carries them.
+//! A byte stream to and from the supervisor. Its users do not know whether a socket, an exec or kubectl carries it.
 
 use std::cell::RefCell;
 use std::fs::File;
@@ -24,12 +24,12 @@ const MAX_STARTUP_OUTPUT: usize = 1024;
 
 pub struct Connection {
     socket: OwnedFd,
-    /// For an exec, what has been read of its output already.
+    /// For an exec, the output that has been read already. `None` for any other connection.
     early: Option<Vec<u8>>,
     startup_output: StartupOutput,
 }
 
-/// The start of what an exec printed. An engine says there why it could not start one.
+/// The first output of an exec. An engine explains there why it could not start the exec.
 #[derive(Clone, Default)]
 pub struct StartupOutput {
     of_exec: Rc<RefCell<Vec<u8>>>,
@@ -45,7 +45,7 @@ impl StartupOutput {
     }
 }
 
-/// The supervisor's socket where the kernel is shared, and else an exec that is kept open.
+/// Connects to the supervisor's socket where the kernel is shared, and otherwise starts an exec that stays open.
 pub fn connect(record: &Record, dir: &WorkspaceDir, invocation: &Invocation) -> Result<Connection> {
     if let Some(pod) = &record.spec.pod {
         let (socket, stderr) = kube::Kubectl::for_pod(pod, invocation)?.link(record)?;

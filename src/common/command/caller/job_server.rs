@@ -11,9 +11,9 @@ use crate::common::sys::descriptors::Inherited;
 pub struct JobServer {
     pub reader: OwnedFd,
     pub writer: OwnedFd,
-    /// The numbers of those two in the command.
+    /// The descriptor numbers that the reader and the writer have in the command.
     pub numbers: (RawFd, RawFd),
-    /// Set where `MAKEFLAGS` names a FIFO, which is no use across kernels.
+    /// The new `MAKEFLAGS`, if the caller's names a FIFO. A FIFO does not work across kernels.
     pub make_flags: Option<String>,
 }
 
@@ -36,7 +36,7 @@ impl JobServer {
         }
         let numbers: (RawFd, RawFd) =
             auth.split_once(',').and_then(|(reads, writes)| Some((reads.parse().ok()?, writes.parse().ok()?)))?;
-        // make names them also to a command that it does not give them to.
+        // make also names the descriptors to a command that does not inherit them.
         let pipe = |wanted: RawFd| {
             let (_, descriptor) = given.iter().find(|(number, _)| *number == wanted && wanted > 2)?;
             descriptor.as_fd().try_clone_to_owned().ok().filter(is_pipe)

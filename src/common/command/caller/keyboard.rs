@@ -1,7 +1,7 @@
 //! The caller's terminal while a routed command runs.
 //!
-//! It is left as it is until the command wants the keyboard. Then keys are relayed raw to the
-//! command's pty, but only from the foreground, and the modes are put back on every way out.
+//! The terminal is left alone until the command wants the keyboard. Then it is made raw, and keys are relayed to the
+//! command's pty while the caller is in the foreground. The modes are restored however the caller ends.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -23,22 +23,24 @@ use crate::common::sys::terminal::{Modes, Size, in_foreground, set_modes};
 
 /// How often to ask whether the command reads, while keys wait.
 const ASK_INTERVAL: Duration = Duration::from_millis(200);
-/// `fg` sends no signal to a job that is running, so one in the background has to look.
+/// `fg` sends no signal to a job that is running, so a caller in the background must poll.
 const FOREGROUND_POLL_INTERVAL: Duration = Duration::from_millis(100);
-/// What a terminal's line buffer holds.
+/// The size of a terminal's line buffer.
 const MAX_TYPED: usize = 4000;
 
 pub struct Keyboard {
     terminal: OwnedFd,
-    /// For `saved_modes`.
+    /// The directory for `saved_modes`.
     directory: PathBuf,
     state: State,
     wanted: Option<KeyMode>,
     size: Size,
     next_ask: Instant,
-    /// The terminal is the pty of another session: a routed command's, or a host command's.
+    /// The terminal is the pty of another runner, because this caller was started by a routed command or a host
+    /// command.
     is_nested: bool,
-    /// The keys that were asked about still wait in the outer terminal, which has echoed them. They come next.
+    /// The keys behind the outer runner's probe are still in the outer terminal, which has echoed them. They arrive
+    /// next.
     awaits_typed: bool,
 }
 
@@ -80,7 +82,7 @@ impl Keyboard {
         Terminal { size: self.size, foreground: self.foreground_modes() }
     }
 
-    /// The caller's own modes; `None` in the background.
+    /// The user's own modes. `None` in the background.
     pub fn foreground_modes(&self) -> Option<Modes> {
         match &self.state {
             State::Cooked => saved_modes::of_others(&self.directory, self.terminal.as_fd())
@@ -101,7 +103,7 @@ impl Keyboard {
         self.wanted = Some(mode);
     }
 
-    /// Passes on a new size. Says whether there was one.
+    /// Tells the runner if the terminal's size has changed. Returns whether it has.
     pub fn resize(&mut self, relay: &mut Relay) -> bool {
         let size = Size::of(&self.terminal);
         let is_new = std::mem::replace(&mut self.size, size) != size;
@@ -111,9 +113,9 @@ impl Keyboard {
         is_new
     }
 
-    /// Brings the terminal in line with where the shim is and what the command wants.
+    /// Sets the terminal's modes to suit what the command wants, and whether the caller is in the foreground.
     pub fn refresh(&mut self, relay: &mut Relay) {
-        // The outer session takes its pty for a moment, to ask whether anything reads. A move to the
+        // An outer runner takes its pty away for a moment, to probe whether anything reads. A real move to the
         // background looks the same, but comes with a SIGCONT.
         let may_be_asked = self.is_nested && !matches!(self.state, State::Background);
         let is_question = |group: Pid| may_be_asked && tcgetsid(&self.terminal) == Ok(group);
@@ -121,7 +123,7 @@ impl Keyboard {
         self.follow(is_in_background, relay);
     }
 
-    /// As `refresh`, after a SIGCONT.
+    /// Like `refresh`, after a SIGCONT.
     pub fn resume(&mut self, relay: &mut Relay) {
         self.follow(!in_foreground(&self.terminal), relay);
     }
@@ -139,14 +141,15 @@ impl Keyboard {
         }
         match (&self.state, self.wanted) {
             (State::Cooked, Some(mode)) => {
-                // During a question this stops the caller, which is the answer. The command is not to get it.
+                // During an outer runner's probe, changing the modes stops this caller, and that stop answers the
+                // probe. The signal must not be forwarded to the command.
                 let _stops = self.is_nested.then(|| [libc::SIGTTIN, libc::SIGTTOU].map(Override::reset));
                 let saved = SavedModes::save(&self.directory, self.terminal.as_fd(), modes.clone());
                 self.disable_end_of_file(&modes);
                 let mut typed = self.read_lines(&modes);
                 self.state = State::Raw { saved, mode };
                 self.make_raw(mode);
-                // A line that was begun can be read only now.
+                // An unfinished line can be read only now that the terminal is raw.
                 if modes.local_modes.contains(LocalModes::ICANON | LocalModes::ECHO) {
                     typed.extend(self.read_once().unwrap_or_default());
                 }
@@ -221,7 +224,7 @@ impl Keyboard {
         relay.send(&ToRunner::HangUp);
     }
 
-    /// The terminal, while keys that turn up in it should be reported with `on_keys`.
+    /// The terminal, if keys that arrive there are to be reported with `on_keys` now.
     pub fn watched(&self) -> Option<BorrowedFd<'_>> {
         let is_watched = match self.state {
             State::Cooked => Instant::now() >= self.next_ask,
@@ -237,12 +240,13 @@ impl Keyboard {
             return self.pass_typed(self.read_once().unwrap_or_default(), relay);
         }
         self.awaits_typed = self.is_nested;
-        // A nested caller is asked at that rate itself, and must be ready again between two questions.
+        // A nested caller is itself probed at that interval, and must be ready again before the next probe.
         self.next_ask = Instant::now() + if self.is_nested { ASK_INTERVAL / 2 } else { ASK_INTERVAL };
         relay.send(&ToRunner::KeysWaiting);
     }
 
-    /// How long until `refresh` or `watched` is due. Asked before `watched`, so that no moment is missed.
+    /// How long until `refresh` or `watched` is due. Call this before `watched`, or the interval could end between the
+    /// two calls and never wake the caller.
     pub fn timeout(&self) -> Option<Duration> {
         match self.state {
             State::Background => Some(FOREGROUND_POLL_INTERVAL),
@@ -252,7 +256,8 @@ impl Keyboard {
     }
 }
 
-/// dual leads the session of a host command, which may start a shim in turn. A shim that leads one is its own caller.
+/// Whether the terminal is the pty of a host command, whose session dual leads. A shim that leads its own session does
+/// not count.
 fn is_a_host_commands(terminal: &OwnedFd) -> bool {
     tcgetsid(terminal).is_ok_and(|leader| leader != getpgrp() && processes::runs_this_program(leader.as_raw_pid()))
 }
@@ -296,7 +301,7 @@ mod tests {
         keyboard
     }
 
-    /// Runs such a caller. Gives its end, or its stop.
+    /// Runs such a caller, and returns the status with which it ends or stops.
     fn during_a_question(caller: fn(&mut Keyboard, &mut Relay) -> bool) -> WaitStatus {
         let (master, slave) = controlling_terminal();
         let directory = tempfile::tempdir().unwrap();

@@ -26,19 +26,20 @@ pub struct RemoteCommand {
     pub directory: PathBuf,
     pub directory_inode: Option<(u64, u64)>,
     pub streams: Streams,
-    /// The connection carries descriptors, so no stream need be relayed.
+    /// The connection can pass descriptors, so no stream has to be relayed.
     pub passes_descriptors: bool,
     pub umask: u16,
-    /// Where callers share a terminal's modes.
+    /// The directory in which callers on one terminal share its saved modes.
     pub terminals: PathBuf,
     /// The caller runs in a routed command, so its terminal is the pty of another session.
     pub is_nested: bool,
-    /// Sockets that the other side cannot reach: each one's path here, and that of its stand-in there.
+    /// The sockets that the other side cannot reach. Each has its path here, and the path of its stand-in there.
     pub sockets: Vec<(PathBuf, String)>,
+    /// See `Command::unshared`.
     pub unshared: Vec<PathBuf>,
-    /// As in `Command`.
+    /// See `Command::monitor`.
     pub monitor: Option<String>,
-    /// As in `Command`.
+    /// See `Command::visible_pids`.
     pub visible_pids: Vec<i32>,
     pub adjustments: Adjustments,
 }
@@ -48,7 +49,7 @@ pub enum Streams {
     /// All of the caller's descriptors, and its terminal.
     #[default]
     Callers,
-    /// No input, and both outputs to stderr: for `setup`, which the caller did not ask for.
+    /// No input, and both outputs go to stderr. This is for `setup`, which the user did not type.
     ToStderr,
 }
 

@@ -1,5 +1,5 @@
-//! A terminal's modes from before any shim made it raw. Shims that overlap on one terminal share
-//! them through a locked file, or the second would take the first one's raw modes for the user's.
+//! A terminal's modes from before any shim made it raw. Shims that overlap on one terminal share these modes through a
+//! locked file. Otherwise the second shim would take the first one's raw modes for the user's.
 
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{BufReader, Seek, Write};
@@ -14,7 +14,7 @@ use crate::common::sys::terminal::Modes;
 /// Held for as long as this shim has the terminal raw.
 pub struct SavedModes {
     pub modes: Termios,
-    /// `None` where no file can be written, and this shim acts alone.
+    /// The locked file and its path. `None` if no file can be written, and then this shim acts alone.
     shared: Option<(File, PathBuf)>,
 }
 
@@ -22,7 +22,7 @@ fn path(directory: &Path, terminal: BorrowedFd<'_>) -> Option<PathBuf> {
     Some(directory.join(tcgetsid(terminal).ok()?.as_raw_pid().to_string()))
 }
 
-/// Opening a FIFO that has taken the file's place would wait for its other end.
+/// Opens only a regular file. A FIFO in its place would block until someone opened the other end.
 fn open(path: &Path, options: &mut OpenOptions) -> Option<File> {
     let file = options.custom_flags(libc::O_NONBLOCK).open(path).ok()?;
     file.metadata().ok()?.is_file().then_some(file)
@@ -52,7 +52,7 @@ impl SavedModes {
         Self { modes, shared }
     }
 
-    /// The modes to put back, unless another shim still needs the terminal raw, and will do that itself.
+    /// Returns the modes to put back. `None` if another shim still needs the terminal raw, and will restore it later.
     pub fn release(self) -> Option<Termios> {
         if let Some((file, path)) = &self.shared {
             if matches!(file.unlock().map(|()| file.try_lock()), Ok(Err(TryLockError::WouldBlock))) {

@@ -16,13 +16,14 @@ use crate::common::sys::limits::Limits;
 use crate::common::sys::signals::{self, Dispositions, LinuxSignal, Override, SignalPipe};
 use crate::common::sys::{process, processes, sockets};
 
-/// Quick commands are spared the watcher's fork. Until then, a signal counts as the group's.
+/// The signal watcher is forked only after this long, to spare quick commands the cost. Until then, every signal counts
+/// as sent to the group.
 const WATCHER_DELAY: Duration = Duration::from_millis(60);
 /// How long a command that was told to end waits for a stalled reader.
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(100);
 
-/// How long a supervisor may be silent after a signal that asks the command to end. If it is paused
-/// or cut off, the shim ends by that signal itself, and the command is killed once that is noticed.
+/// How long the runner may be silent after a signal that asks the command to end. After that the runner counts as
+/// paused or cut off, and the caller ends by the signal itself. The runner kills the command when it notices.
 const SIGNAL_TIMEOUT: Duration = Duration::from_secs(4);
 
 const PID_POLL_INTERVAL: Duration = Duration::from_millis(500);
@@ -85,7 +86,7 @@ pub fn run(mut relay: Relay, request: &RemoteCommand, report: &dyn Fn(Finding)) 
     ending
 }
 
-/// The fields drop in order: the terminal is restored before signals can kill again.
+/// The fields are dropped in order, so the terminal is restored before signals can kill this process again.
 struct Session<'a> {
     relay: Relay,
     plan: Plan,
@@ -93,22 +94,23 @@ struct Session<'a> {
     report: &'a dyn Fn(Finding),
     started: Option<Instant>,
     watcher: Option<SignalWatcher>,
-    /// The stop that the command may report came from here, so the caller's group has had it.
+    /// The caller has forwarded a stop signal. So if the command reports a stop, the caller's group has had that signal
+    /// already.
     sent_stop: bool,
     was_told_to_end: bool,
     unanswered: Option<Unanswered>,
     signal_timeout: Duration,
     inherited: Dispositions,
-    /// Those that still run.
+    /// Those of the command's `visible_pids` that still run.
     visible_pids: Vec<i32>,
     signal_pipe: SignalPipe,
 }
 
-/// A signal that the supervisor has not yet confirmed.
+/// A signal that the runner has not yet confirmed.
 struct Unanswered {
     signal: i32,
     deadline: Instant,
-    /// How much had come from it when the deadline was set.
+    /// How many bytes had come from the runner when the deadline was set.
     heard: u64,
 }
 
@@ -181,24 +183,26 @@ impl<'a> Session<'a> {
             }
             if watcher_due.is_some_and(|due| due.is_zero()) {
                 self.start_watcher();
-                // Should there be no room for a process now, it is tried again later.
+                // If the fork has failed, this makes it be tried again after another delay.
                 self.started = Some(Instant::now());
             }
         }
     }
 
-    /// It cannot have seen a signal that came before its fork, so such a one still counts as the group's.
+    /// The watcher cannot have seen a signal that came before its fork, so such a signal still counts as sent to the
+    /// group.
     fn start_watcher(&mut self) {
         let mut watcher = SignalWatcher::start(self.relay.framed.as_fd()).ok();
         for signal in self.signal_pipe.caught() {
-            // Asking clears it there, if it came just after the fork.
+            // If the signal came just after the fork, asking about it clears it in the watcher.
             watcher.take_if(|watcher| watcher.saw(signal).is_err());
             self.forward(signal);
         }
         self.watcher = watcher;
     }
 
-    /// The answer may be behind output on a slow link, so the wait starts again with whatever comes.
+    /// How long the runner still has to confirm a signal. Its answer may be queued behind output on a slow link, so any
+    /// bytes from it restart the wait.
     fn answer_due(&mut self) -> Option<Duration> {
         let unanswered = self.unanswered.as_mut()?;
         if std::mem::replace(&mut unanswered.heard, self.relay.framed.heard) != self.relay.framed.heard {
@@ -214,12 +218,12 @@ impl<'a> Session<'a> {
                 self.started = Some(Instant::now());
             }
             ToCaller::NotStarted(refusal) => {
-                // The caller has asked for an end, so `auto` must not go on to the host's program.
+                // A signal has asked the command to end, so an `auto` rule must not go on to run the host's program.
                 let signal = self.unanswered.take().map(|unanswered| LinuxSignal::of(unanswered.signal));
                 return Ok(Some(signal.map(Outcome::Signal).ok_or(refusal)));
             }
             ToCaller::Finding(finding) => (self.report)(finding),
-            // Its arrival has woken this process already, and `stop` has done the rest.
+            // The message's arrival has woken this process already, and `stop` has done the rest.
             ToCaller::Continued => {}
             ToCaller::Signalled => self.unanswered = None,
             ToCaller::Ended(outcome) => {
@@ -251,7 +255,7 @@ impl<'a> Session<'a> {
         };
         match signal {
             libc::SIGCONT => return self.resume(),
-            // The pty sends its own when its size changes.
+            // The pty sends its own SIGWINCH when its size changes.
             libc::SIGWINCH if self.plan.keyboard.as_mut().is_some_and(|keyboard| keyboard.resize(&mut self.relay)) => {
                 return;
             }
@@ -268,7 +272,7 @@ impl<'a> Session<'a> {
 
     /// Stops as the command did, and returns when continued.
     fn stop(&mut self, signal: i32) -> io::Result<()> {
-        // Natively the terminal, or an editor that suspends itself, stops the whole job.
+        // In a native run the terminal, or an editor that suspends itself, stops the whole job.
         let whole_group =
             !std::mem::take(&mut self.sent_stop) && signal != libc::SIGSTOP && self.plan.keyboard.is_some();
         self.plan.keyboard.iter_mut().for_each(Keyboard::restore);
@@ -281,7 +285,7 @@ impl<'a> Session<'a> {
         }
 
         let caught = self.signal_pipe.caught();
-        // The kernel does not stop a job that no shell could continue. Its reads fail instead.
+        // The kernel does not stop an orphaned job, because no shell could continue it. The job's reads fail instead.
         let is_orphaned = !caught.contains(&libc::SIGCONT) && !self.relay.framed.has_unread();
         if let Some(keyboard) =
             self.plan.keyboard.as_mut().filter(|_| is_orphaned && matches!(signal, libc::SIGTTIN | libc::SIGTTOU))
@@ -318,7 +322,8 @@ fn deliver_the_rest(relay: &mut Relay, is_hurried: bool) -> io::Result<()> {
     Ok(())
 }
 
-/// Processes that the command left running may still have its streams. The caller is not kept waiting for those.
+/// Relays the streams of processes that the command left running. This runs in a forked child, so that the user does
+/// not wait for those processes.
 fn serve_what_is_left(mut relay: Relay) -> i32 {
     while discard_messages(&mut relay).is_ok()
         && relay.fault.is_none()
@@ -328,7 +333,7 @@ fn serve_what_is_left(mut relay: Relay) -> i32 {
     0
 }
 
-/// All of them, as bytes that have arrived behind one would not wake the next wait.
+/// Discards every message that has arrived. Bytes that are buffered behind a message would not wake the next wait.
 fn discard_messages(relay: &mut Relay) -> io::Result<()> {
     while relay.message::<ToCaller>()?.is_some() {}
     Ok(())
@@ -381,7 +386,7 @@ mod tests {
         assert!(process::passes_alone(|| {
             let (relay, supervisor) = connected();
             let send = |message: ToCaller| (&supervisor).write_all(&frames::encode(&message)).unwrap();
-            // Its report is a moment at which the request is under way.
+            // This finding gives the test a moment at which the request is under way.
             send(ToCaller::Finding(Finding::Unmonitored(String::new())));
             let report = |_: Finding| {
                 raise(libc::SIGTERM);

@@ -1,8 +1,8 @@
 //! A second process in the shim's process group, for two things that the shim cannot do alone.
 //!
-//! A signal does not say whether it was sent to one process or to its group; the watcher got it
-//! too only if it was the group. And a stopped shim cannot hear that its command was continued or
-//! killed inside the container; the watcher hears, and wakes it.
+//! First, a signal does not say whether it was sent to one process or to its group. If the watcher got the signal too,
+//! it was sent to the group. Second, a stopped shim cannot notice that its command was continued or killed in the
+//! container. The watcher notices, and wakes the shim.
 
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -15,7 +15,7 @@ use crate::common::sys::descriptors::Holder;
 use crate::common::sys::poll::{self, Interest};
 use crate::common::sys::{process, signals};
 
-/// Other requests are the number of a signal.
+/// The two special requests to the watcher. Any other byte is the number of a signal to ask about.
 const WAKE_ME: u8 = 254;
 const AWAKE: u8 = 255;
 
@@ -41,7 +41,7 @@ impl SignalWatcher {
         Ok(answer == [1])
     }
 
-    /// Runs `stop`, which stops this process, and has it continued if the supervisor speaks.
+    /// Runs `stop`, which stops this process. The watcher continues the process if the runner sends anything.
     pub fn watch_during(&mut self, stop: impl FnOnce()) {
         let _ = self.socket.write_all(&[WAKE_ME]);
         stop();
@@ -68,7 +68,7 @@ impl Holder for Child {
     }
 }
 
-/// Ends when the shim does, as the socket then closes.
+/// The watcher's loop. It ends with the shim, because the socket then closes.
 fn serve(Child { mut socket, link, shim }: Child) -> io::Result<()> {
     loop {
         let mut request = [0];
@@ -76,7 +76,7 @@ fn serve(Child { mut socket, link, shim }: Child) -> io::Result<()> {
         match request[0] {
             AWAKE => {}
             WAKE_ME => {
-                // Again and again, as the first may come before the shim has stopped.
+                // SIGCONT is sent repeatedly, because the first one may arrive before the shim has stopped.
                 while !poll::wait(&[(socket.as_fd(), Interest::Read), (link.as_fd(), Interest::Read)], None)?[0] {
                     signals::send(shim, libc::SIGCONT);
                     poll::wait(&[(socket.as_fd(), Interest::Read)], Some(Duration::from_millis(20)))?;

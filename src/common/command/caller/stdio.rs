@@ -16,13 +16,13 @@ pub struct Plan {
     pub descriptors: Vec<(RawFd, Descriptor)>,
     pub passed: Vec<Inherited>,
     pub keyboard: Option<Keyboard>,
-    /// What `MAKEFLAGS` must be inside, where the job server gets descriptors of its own there.
+    /// The command's `MAKEFLAGS`, if the job server gets new descriptor numbers on the other side.
     pub make_flags: Option<String>,
     sources: Vec<(u32, End, Reading)>,
     sinks: Vec<(u32, End)>,
     /// Each output's device and inode.
     outputs: Vec<((u64, u64), Descriptor)>,
-    /// Those that the shim lets go of once the command has them.
+    /// The descriptors that the caller releases once the command has started.
     spare: Vec<Inherited>,
 }
 
@@ -82,7 +82,8 @@ impl Plan {
             return Ok(Descriptor::Null);
         }
         let (access, can_peek) = (flags & OFlags::RWMODE, End::can_peek(descriptor));
-        // What must be read ahead is carried only where it is surely the command's: it may be the script's own.
+        // A descriptor that cannot be peeked at must be read ahead. That is done only if the descriptor is surely meant
+        // for the command, because it may be the calling script's own.
         let is_meant = || {
             number == 0
                 || request.argv.iter().any(|word| word.as_encoded_bytes().ends_with(format!("/fd/{number}").as_bytes()))
@@ -104,7 +105,7 @@ impl Plan {
         if writes { self.output(channel, descriptor, &file) } else { Ok(Descriptor::Unusable) }
     }
 
-    /// Two ways to one file share a pipe, which keeps the order of what is written to them.
+    /// Descriptors for the same file share a pipe, which keeps their output in order.
     fn output(&mut self, channel: u32, descriptor: BorrowedFd<'_>, file: &Stat) -> io::Result<Descriptor> {
         let identity = (file.st_dev as _, file.st_ino as _);
         if let Some((_, twin)) = self.outputs.iter().find(|(other, _)| *other == identity) {
@@ -115,7 +116,8 @@ impl Plan {
         Ok(Descriptor::Output(channel))
     }
 
-    /// Only once the command has started: until then the input may be another's to read.
+    /// Starts relaying. Call this only once the command has started, because until then another program may have to
+    /// read the input.
     pub fn connect(&mut self, relay: &mut Relay) -> io::Result<()> {
         self.sources.drain(..).for_each(|(channel, end, reading)| relay.add_source(channel, end, reading));
         self.sinks.drain(..).for_each(|(channel, end)| relay.add_sink(channel, end));

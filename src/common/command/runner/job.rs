@@ -1,4 +1,4 @@
-//! A running command. Its session stands in for its parent, and does for it what the shim asks.
+//! A running command. The runner stands in for the command's parent, and carries out what the caller asks.
 
 use std::cell::RefCell;
 use std::io;
@@ -17,13 +17,14 @@ use crate::common::sys::process::Forker;
 use crate::common::sys::signals::{self, LinuxSignal, SignalPipe};
 
 pub struct Job {
-    /// Also its process group.
+    /// The command's pid, which is also its process group.
     pub pid: Pid,
-    /// Those of the command's `visible_pids` that still run. Once the command has ended, nobody says, and there are none.
+    /// Those of the command's `visible_pids` that still run. The list is emptied when the command ends, because the
+    /// caller stops reporting then.
     pub visible_pids: Rc<RefCell<Vec<i32>>>,
     pty: Option<Pty>,
     sockets: Option<Sockets>,
-    /// Signals that only the command itself was sent.
+    /// The signals that were sent to the command alone, and not to its group.
     sent_to_leader: Vec<LinuxSignal>,
     has_ended: bool,
 }
@@ -38,14 +39,15 @@ impl Job {
         forker: &Forker,
     ) -> Result<Self, Refusal> {
         let pty = command.terminal.as_ref().map(|terminal| Pty::open(terminal, relay)).transpose()?;
-        // Most commands never use them, so one that has no room for them still runs.
+        // Most commands never use these sockets, so the command still runs if they cannot be made.
         let sockets = Sockets::bind(&command.sockets).ok().flatten();
         let pid = spawn::spawn(&command, program, relay, pty.as_ref(), monitor, forker)?;
         let visible_pids = Rc::new(RefCell::new(command.visible_pids));
         Ok(Self { pid, visible_pids, pty, sockets, sent_to_leader: Vec::new(), has_ended: false })
     }
 
-    /// `wait` is `Relay::wait`, with whatever else the session attends to.
+    /// Serves the command until it ends. `wait` is `Relay::wait`, together with whatever else the session must attend
+    /// to.
     pub fn watch(
         mut self,
         relay: &mut Relay,
@@ -76,7 +78,8 @@ impl Job {
 
     fn review(&mut self, relay: &mut Relay) {
         if let Some(mode) = self.pty.as_mut().filter(|_| !relay.is_held()).and_then(|pty| pty.review(self.pid)) {
-            // Ahead of the prompt that came with the change, so that no answer to it is echoed.
+            // This goes ahead of the prompt that came with the change, so that a password typed at the prompt is not
+            // echoed.
             relay.framed.send_ahead(&ToCaller::WantsKeys(mode));
         }
     }
@@ -135,7 +138,7 @@ impl Job {
                 let Some(signal) = status.terminating_signal().map(LinuxSignal::of) else {
                     return Ok(Some(Outcome::Code(status.exit_status().unwrap_or(0) as u8)));
                 };
-                // The shim is about to die by this signal, and a shim's death takes the group along.
+                // The caller is about to die by this signal, and a caller's death always ends the command's group.
                 if self.sent_to_leader.contains(&signal) {
                     signals::send(-self.pid.as_raw_pid(), signal.native());
                 }
@@ -147,7 +150,7 @@ impl Job {
 
     fn on_stop(&mut self, signal: i32, relay: &mut Relay) {
         match &mut self.pty {
-            // Only a probe has put it in the background.
+            // The command was in the background only for a probe.
             Some(pty) if pty.in_foreground && matches!(signal, libc::SIGTTIN | libc::SIGTTOU) => {
                 pty.grant();
                 signals::send(-self.pid.as_raw_pid(), libc::SIGCONT);
@@ -155,14 +158,15 @@ impl Job {
             _ => {
                 relay.drain();
                 relay.send(&ToCaller::Stopped(LinuxSignal::of(signal)));
-                // The stopped shim is woken by whatever comes next, so nothing else may come.
+                // Any further message would wake the stopped caller, so nothing more may be sent.
                 relay.hold(true);
             }
         }
     }
 }
 
-/// The command runs again. A shim that stopped itself late is woken by this.
+/// Lets the relay send again, because the command has been continued. The message wakes a caller that stopped itself
+/// only afterwards.
 fn release(relay: &mut Relay) {
     if relay.is_held() {
         relay.hold(false);
@@ -171,7 +175,8 @@ fn release(relay: &mut Relay) {
 }
 
 impl Drop for Job {
-    /// The shim has died, or broken the protocol.
+    /// Kills the command's group if the command has not ended. That happens when the caller has died or broken the
+    /// protocol.
     fn drop(&mut self) {
         self.visible_pids.borrow_mut().clear();
         if !self.has_ended {

@@ -1,4 +1,4 @@
-//! The end at which the command runs: this process stands in for its parent, and leads a session.
+//! The end at which the command runs. This process stands in for the command's parent, and leads its session.
 
 mod job;
 mod pty;
@@ -10,12 +10,12 @@ pub use job::Job;
 use crate::common::proto::Relay;
 use crate::common::sys::signals::Override;
 
-/// The session sets the pty's modes from the background, and outlives its hang-up.
+/// The runner sets the pty's modes from the background, and must survive the pty's hang-up.
 pub fn ignore_terminal_signals() -> [Override; 6] {
     [libc::SIGTTOU, libc::SIGTTIN, libc::SIGTSTP, libc::SIGHUP, libc::SIGINT, libc::SIGQUIT].map(Override::ignore)
 }
 
-/// Once the command has ended: sends what it wrote, and says how much of its input it took.
+/// Sends the rest of an ended command's output, and reports how much of its input it has read.
 pub fn end_streams(relay: &mut Relay) {
     relay.hold(false);
     relay.drain();

@@ -1,7 +1,8 @@
 //! The command's terminal, and whether the command wants the keyboard.
 //!
-//! The shim leaves the caller's terminal alone until it does, so that keys typed ahead stay for
-//! the shell, and `cmd | less` works. A command wants it once it changes the modes or reads.
+//! The caller leaves the user's terminal alone until the command wants the keyboard. So keys that were typed ahead stay
+//! for the shell, and `cmd | less` works. A command wants the keyboard once it changes the terminal's modes or reads
+//! it.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -22,18 +23,18 @@ use crate::common::sys::poll::{self, Interest};
 use crate::common::sys::terminal::{Modes, Size, set_modes};
 use crate::common::sys::{processes, signals};
 
-/// How long a command that polls its terminal has to try to read it.
+/// How long a probe waits for a command that polls its terminal to try to read it.
 const PROBE_TIMEOUT: Duration = Duration::from_millis(40);
-/// A process stops as soon as it is scheduled, unless it is another user's.
+/// How long to wait for a process to stop. It stops as soon as it is scheduled, unless it belongs to another user.
 const STOP_TIMEOUT: Duration = Duration::from_millis(200);
-/// Nothing tells us of a change of modes, so we look: after each event, and this often.
+/// The kernel does not report a change of modes, so they are checked after each event, and at this interval.
 const MODE_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct Pty {
     master: File,
-    /// Non-blocking, and ours. While it is open the master does not report a hang-up.
+    /// The runner's own non-blocking descriptor. While it is open, the master does not report a hang-up.
     slave: OwnedFd,
-    /// The caller's modes, as this pty holds them.
+    /// The caller's modes, as this pty stores them. Any difference from these was made by the command.
     baseline: Modes,
     pub in_foreground: bool,
     keyboard: Keyboard,
@@ -42,9 +43,9 @@ pub struct Pty {
 #[derive(Clone, Copy, PartialEq)]
 enum Keyboard {
     Unused,
-    /// The group is in the background until then, with an end of file to read.
+    /// Until that time the group is in the background, and has an end of file to read.
     Probing(Pid, Instant),
-    /// With the mode that the shim was last told.
+    /// The command wants the keyboard. This holds the mode that the caller was last told.
     Wanted(Option<KeyMode>),
 }
 
@@ -81,7 +82,7 @@ impl Pty {
         let _ = tcsetpgrp(&self.slave, group);
     }
 
-    /// Drops a half-typed line, as a key that sends a signal does. Returns the group the signal is for.
+    /// Drops a half-typed line, as a key that sends a signal does. Returns the group that is to get the signal.
     pub fn interrupt(&self) -> Option<Pid> {
         if self.modes().is_some_and(|modes| !modes.local_modes.contains(LocalModes::NOFLSH)) {
             let _ = tcflush(&self.slave, QueueSelector::IFlush);
@@ -98,7 +99,7 @@ impl Pty {
         let _ = size.apply(&self.slave);
     }
 
-    /// Follows the shim into the foreground or the background.
+    /// Follows the caller into the foreground or the background.
     pub fn follow(&mut self, foreground: Option<&Modes>, command: Pid) {
         self.end_probe();
         let was_in_foreground = std::mem::replace(&mut self.in_foreground, foreground.is_some());
@@ -114,8 +115,8 @@ impl Pty {
         }
     }
 
-    /// Finds out whether anything waits for input, without giving it any. Put in the background, a
-    /// process that tries to read is stopped by the kernel, and `review` sees that.
+    /// Finds out whether a process waits for input, without giving it any. The command is put in the background, where
+    /// the kernel stops a process that tries to read. `review` then sees that stop.
     pub fn probe(&mut self) {
         let (Keyboard::Unused, Some(group), Some(modes)) = (self.keyboard, self.foreground_group(), self.modes())
         else {
@@ -128,18 +129,19 @@ impl Pty {
         self.give_to(getpgrp());
         // Even an empty read is refused while another process sleeps in one.
         let has_reader = rustix::io::read(&self.slave, &mut [0_u8; 0]) == Err(Errno::AGAIN);
-        // In the background such a process would get an error, not a stop.
-        // A nested caller's watcher blocks every signal, and reads nothing: the caller passes the question on.
+        // A process that blocks or ignores SIGTTIN would get an error in the background, and not a stop. dual's own
+        // processes are exempt: a nested caller passes the probe on, and its watcher blocks every signal but reads
+        // nothing.
         let cannot_be_stopped = |process: Stat| {
             process.pgrp == group.as_raw_pid()
                 && processes::blocks_or_ignores(&process, libc::SIGTTIN)
                 && !processes::runs_this_program(process.pid)
         };
         let would_echo = modes.local_modes & (LocalModes::ICANON | LocalModes::ECHO) == LocalModes::ECHO;
-        // They may have changed just before the terminal was taken.
+        // The modes may have changed just before the terminal was taken.
         let has_changed = self.modes().is_some_and(|now| Modes::of(&now) != self.baseline);
         self.keyboard = Keyboard::Probing(group, Instant::now() + PROBE_TIMEOUT);
-        // Only Linux says which processes are stopped, so elsewhere no probe could be read.
+        // Only Linux tells which processes are stopped, so elsewhere a probe would have no answer.
         let cannot_probe = would_echo || !cfg!(target_os = "linux");
         if has_reader || has_changed || cannot_probe || processes::all().any(cannot_be_stopped) {
             return self.grant();
@@ -148,7 +150,7 @@ impl Pty {
         self.feed(&[modes.special_codes[SpecialCodeIndex::VEOF]]);
     }
 
-    /// The command has asked for the terminal, and may have been stopped for it.
+    /// Gives the command the keyboard, and continues it if the probe has stopped it.
     pub fn grant(&mut self) {
         if let Some(group) = self.end_probe() {
             signals::send(-group.as_raw_pid(), libc::SIGCONT);
@@ -166,7 +168,7 @@ impl Pty {
         Some(group)
     }
 
-    /// The mode that the shim should be told, if that has changed.
+    /// Checks whether the command wants the keyboard. Returns the mode to tell the caller, if that has changed.
     pub fn review(&mut self, command: Pid) -> Option<KeyMode> {
         if let Keyboard::Probing(group, deadline) = self.keyboard {
             if Instant::now() < deadline {
@@ -202,8 +204,8 @@ impl Pty {
         }
     }
 
-    /// Feeds keys in without echoing them a second time. The command is stopped meanwhile, or it
-    /// might see the echo off, or turn it off for a password just before we turn it on again.
+    /// Feeds keys in without echoing them a second time. The command is stopped meanwhile. Otherwise it might see that
+    /// echo is off, or turn echo off for a password just before we turn it on again.
     pub fn feed_silently(&self, keys: &[u8]) {
         let echo = LocalModes::ECHO | LocalModes::ECHONL;
         let echoes = self.modes().is_some_and(|modes| modes.local_modes.intersects(echo));
@@ -217,7 +219,7 @@ impl Pty {
             silent.local_modes -= echo;
             let _ = set_modes(&self.slave, &silent);
             self.feed(keys);
-            // The kernel takes input in later, unless someone polls for it.
+            // The kernel processes input later, unless a poll makes it do so now.
             poll::is_ready(self.slave.as_fd(), Interest::Read);
             let _ = set_modes(&self.slave, &modes);
         }
@@ -234,7 +236,8 @@ impl Pty {
     }
 }
 
-/// A process that still runs could change the terminal's modes just as we put the old ones back.
+/// Waits for the group to stop. A process that still runs could change the terminal's modes just as we put the old ones
+/// back.
 fn await_stop(group: Pid) {
     let deadline = Instant::now() + STOP_TIMEOUT;
     let runs = |process: Stat| process.pgrp == group.as_raw_pid() && process.state == 'R';
@@ -244,8 +247,8 @@ fn await_stop(group: Pid) {
 }
 
 impl Drop for Pty {
-    /// When a session ends, the kernel hangs up its foreground group. What the command left
-    /// running would not get that natively.
+    /// Takes the terminal back. When a session ends, the kernel sends SIGHUP to its foreground group, and processes
+    /// that the command left running would not get that signal in a native run.
     fn drop(&mut self) {
         self.give_to(getpgrp());
     }

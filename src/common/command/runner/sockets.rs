@@ -12,7 +12,7 @@ pub struct Sockets {
 }
 
 impl Sockets {
-    /// The paths are in one directory, which is this command's alone. `None` if there are none.
+    /// All paths lie in one directory, which belongs to this command alone. Returns `None` if there are no paths.
     pub fn bind(paths: &[String]) -> io::Result<Option<Self>> {
         let Some(directory) = paths.first().and_then(|path| std::path::Path::new(path).parent()) else {
             return Ok(None);

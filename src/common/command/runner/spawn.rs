@@ -17,7 +17,7 @@ use crate::common::sys::descriptors;
 use crate::common::sys::process::{self, Forker, Launch};
 use crate::common::sys::spawn::{Filter, Spawn};
 
-/// The command leads a process group of its own, with the pid that this returns.
+/// Starts the command as the leader of a new process group, and returns its pid.
 pub fn spawn(
     command: &Command,
     program: Option<&Path>,
@@ -79,7 +79,8 @@ fn words(list: &[Vec<u8>]) -> Vec<&OsStr> {
     list.iter().map(|word| OsStr::from_bytes(word)).collect()
 }
 
-/// The name in each directory of the command's own PATH, unless it is a path.
+/// The paths to try for the program: its name in each directory of the command's own PATH, unless the name is a path
+/// already.
 fn candidates(command: &Command) -> Vec<PathBuf> {
     let Some(name) = command.argv.first().filter(|name| !name.is_empty()) else { return Vec::new() };
     if name.contains(&b'/') {

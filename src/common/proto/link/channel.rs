@@ -14,8 +14,8 @@ use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt};
 
 use super::{Answer, HEAD_TIMEOUT, Open, receive, send};
 
-/// It is read and written through a shared reference, so both directions can wait at once. Dropping
-/// it closes both, after what was written.
+/// A channel is read and written through a shared reference, so both directions can wait at once. Dropping it closes
+/// both directions, after all that was written has been sent.
 pub struct Channel {
     stream: RefCell<Compat<yamux::Stream>>,
     /// The rest of the last frame.
@@ -30,7 +30,7 @@ impl Channel {
         Self { stream, unread: RefCell::default(), awaits_answer, _permit: permit }
     }
 
-    /// What the other side opened it for.
+    /// Reads what the other side opened the channel for.
     pub async fn request(&self) -> io::Result<Open> {
         tokio::time::timeout(HEAD_TIMEOUT, receive(&mut &*self)).await?
     }
@@ -47,7 +47,7 @@ impl Channel {
         }
     }
 
-    /// Up to that many bytes, with no copy. There are none at the channel's end.
+    /// Returns up to `most` bytes without copying them. The result is empty at the channel's end.
     pub(super) async fn next_bytes(&self, most: usize) -> io::Result<Bytes> {
         poll_fn(|context| self.poll_bytes(context, most)).await
     }
@@ -79,7 +79,7 @@ impl AsyncWrite for &Channel {
         Poll::Ready(Ok(()))
     }
 
-    /// yamux's half-close is not used: a stream that is dropped after it tells the other side nothing.
+    /// yamux's half-close is not used, because the other side is not told when a half-closed stream is dropped.
     fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
         Poll::Ready(Ok(()))
     }

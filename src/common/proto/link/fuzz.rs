@@ -9,7 +9,7 @@ use super::*;
 use crate::common::proto::frames::{Frame, encode, encode_flow};
 use crate::common::proto::{End, Fault, Flow, Framed, Greeting, Reading, Relay, SessionRequest, ToCaller, ToRunner};
 
-/// More might not fit a socket that nobody reads yet.
+/// A larger input might not fit into a socket that nobody reads yet.
 const MAX_INPUT: usize = 32 << 10;
 const DEADLINE: Duration = Duration::from_secs(15);
 
@@ -54,7 +54,7 @@ fn survives_encoding<T: Serialize + DeserializeOwned + PartialEq + std::fmt::Deb
     }
 }
 
-/// With a channel of each kind. The caller's input loses only bytes from its start.
+/// A relay with a channel of each kind ends on any input, and consumes the caller's input only from its start.
 fn relay_ends(bytes: &[u8]) {
     const INPUT: &[u8] = b"one\ntwo\nthree\n";
     let (ours, mut theirs) = UnixStream::pair().unwrap();
@@ -80,7 +80,7 @@ fn run(work: impl Future<Output = ()>) {
     block_on(async { tokio::time::timeout(DEADLINE, work).await.unwrap() }).unwrap();
 }
 
-/// What comes out of the channel's socket, if it was opened for anything.
+/// What the channel was opened for, and the bytes that come out of its socket.
 async fn accept_channel(channel: Channel) -> Option<(Open, Vec<u8>)> {
     let open = channel.request().await.ok()?;
     let _ = channel.answer(&Answer::Accepted).await;
@@ -106,7 +106,7 @@ async fn channel_delivers_its_chunks(bytes: &[u8], size: usize) {
     assert_eq!(accept_channel(incoming.recv().await.unwrap()).await, unchunked(bytes));
 }
 
-/// The format, read a second way. A chunk that is cut off counts as far as it came.
+/// A second decoder of the format, to compare with. A chunk that is cut off counts as far as it came.
 fn unchunked(bytes: &[u8]) -> Option<(Open, Vec<u8>)> {
     let (header, rest) = bytes.split_first_chunk()?;
     let (head, mut rest) = rest.split_at_checked(frames::decode_header(*header).0)?;
@@ -121,7 +121,7 @@ fn unchunked(bytes: &[u8]) -> Option<(Open, Vec<u8>)> {
     Some((postcard::from_bytes(head).ok()?, chunks))
 }
 
-/// The link ends with its connection, and so does each channel.
+/// The link and each of its channels end when the connection does.
 async fn link_ends(bytes: &[u8], size: usize, mode: Mode) {
     let (ours, theirs) = tokio::io::duplex(size);
     let ((link, mut incoming), (mut reader, mut writer)) = (Link::start(ours, mode), tokio::io::split(theirs));
@@ -158,7 +158,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let host = Open::Host { address: (LOOPBACKS[1], 5432).into(), can_refuse: true };
     let channels = [Open::Command, Open::Tcp(server.clone()), Open::Servers(vec![server]), host]
         .map(|open| [&encode(&open)[..], b"\0\0\0\x02hi\0\0\0\x01!\0\0\0\0"].concat());
-    // yamux's: a version, a kind, flags, a stream and a length.
+    // A frame of yamux has a version, a kind, flags, a stream and a length.
     let data = |flags: u8, stream: u8, body: &[u8]| {
         [&[0, 0, 0, flags, 0, 0, 0, stream][..], &(body.len() as u32).to_be_bytes(), body].concat()
     };

@@ -1,8 +1,8 @@
 //! The link: one connection between a workspace's broker and its supervisor, with any number of
 //! channels that either side may open. Each has its own flow control, so none holds up another.
 //!
-//! The supervisor sends `Hello` and the broker answers `Link`, as frames. From there on it is yamux.
-//! A channel begins with an `Open`, and the other side's `Answer`.
+//! The supervisor sends its `Greeting` and the broker answers `SessionRequest::Link`, both as frames. From then on the
+//! connection speaks yamux. A channel begins with an `Open`, and the other side's `Answer`.
 
 mod channel;
 #[cfg(any(test, fuzzing))]
@@ -40,11 +40,11 @@ use super::{PortNotice, frames};
 use crate::common::model::logs::OrLog;
 use crate::common::sys::limits;
 
-/// How many channels each side may have open. The next waits for one to close.
+/// How many channels each side may have open. A further one waits until another has closed.
 const MAX_CHANNELS: usize = 8000;
-/// How far the channels' windows may grow between them, beyond yamux's 256 KiB each.
+/// How much all channels' windows together may grow beyond yamux's 256 KiB each.
 const WINDOW_GROWTH: usize = 4 << 20;
-/// The limit of an `Open` or an `Answer`.
+/// The largest size of an `Open` or an `Answer`.
 const MAX_HEAD: usize = 128 << 10;
 pub const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -55,26 +55,28 @@ pub enum Open {
     Command,
     /// From the broker: a server in the container.
     Tcp(Server),
-    /// From the broker: report the servers now, and from here on as they change. `None` ends that.
-    /// The answer is followed by `()` once it is done.
+    /// From the broker: report the servers now, and again whenever they change. `None` stops the reports. The answer is
+    /// followed by `()` once the first report is done.
     Watch(Option<Watch>),
     /// From the broker: end the server on that port. The answer is followed by a `Killed`.
     Kill(u16),
-    /// From the supervisor: all that listens now. The answer is followed by a `Published`.
+    /// From the supervisor: every server that listens now. The answer is followed by a `Published`.
     Servers(Vec<Server>),
-    /// From the supervisor: a port on the host's localhost. The answer is followed by whether anybody is there.
+    /// From the supervisor: a connection to the host's localhost. The answer is followed by whether a server listens
+    /// there.
     Host {
         address: SocketAddr,
-        /// The caller has not connected yet, and can still be refused.
+        /// The client's `connect` is still being held, so it can still be refused.
         can_refuse: bool,
     },
-    /// From the broker: what the container may call. Once that is in place, the answer is followed by whether it is new.
+    /// From the broker: the programs that the container may call. Once their stubs are in place, the answer is followed
+    /// by whether they had to be made anew.
     Offer(Offer),
     /// From the supervisor: a command to run on the host. A session follows, as on `Command`.
     Call,
     /// From the supervisor: a client of the engine's socket.
     Engine,
-    /// From the broker: the file sync, in the words of `sync::wire`.
+    /// From the broker: the file sync, whose messages are in `sync::wire`.
     Sync,
     /// From the broker: its own value of `DUAL_LOG`, for the supervisor's end of the link.
     LogLevel(String),
@@ -83,13 +85,13 @@ pub enum Open {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Server {
     pub port: u16,
-    /// To be tried in turn.
+    /// The addresses at which to try the server, in order.
     pub addresses: Vec<IpAddr>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Watch {
-    /// As in `Command::monitor`.
+    /// The workspace's id, as in `Command::monitor`.
     pub workspace: String,
     pub declared: Vec<u16>,
     pub auto_ports: bool,
@@ -97,7 +99,7 @@ pub struct Watch {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Published {
-    /// The ports that lead to the host's, inside.
+    /// The ports in the container that lead to the same ports on the host.
     pub reserved: Vec<u16>,
     pub notices: Vec<PortNotice>,
 }
@@ -106,11 +108,11 @@ pub struct Published {
 pub enum Killed {
     Ended,
     NoServer,
-    /// It is another user's, or outside the container.
+    /// The server belongs to another user, or runs outside the container.
     OutOfReach,
 }
 
-/// It is sent at once, as yamux lets only so many channels wait for a first word.
+/// The answer to an `Open`. It is sent at once, because yamux limits how many channels may wait for their first reply.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Answer {
     Accepted,
@@ -123,10 +125,10 @@ pub struct Link {
     room: Arc<Semaphore>,
 }
 
-/// The channels that the other side opens. It ends when the link does.
+/// The channels that the other side opens. The receiver closes when the link ends.
 pub type Incoming = mpsc::UnboundedReceiver<Channel>;
 
-/// Runs one end of a link on this thread alone. It must not fork from here on.
+/// Runs one end of a link on this thread alone. The process must not fork from here on.
 pub fn block_on<T>(work: impl Future<Output = T>) -> io::Result<T> {
     Ok(LocalSet::new().block_on(&Builder::new_current_thread().enable_all().build()?, work))
 }
@@ -145,7 +147,8 @@ pub async fn logged<T, E: Display>(doing: &str, work: impl Future<Output = Resul
 impl Link {
     pub fn start(connection: impl AsyncRead + AsyncWrite + Unpin + 'static, mode: Mode) -> (Self, Incoming) {
         limits::keep_freed_memory();
-        // With room for those that are closed here and not yet there: one too many would end the link.
+        // The limit has room for channels that are closed on one side and not yet on the other, because exceeding it
+        // would end the link.
         let streams = 3 * MAX_CHANNELS;
         let mut config = yamux::Config::default();
         config.set_max_connection_receive_window(Some(streams * yamux::DEFAULT_CREDIT as usize + WINDOW_GROWTH));
@@ -190,7 +193,7 @@ impl Link {
         Ok((tokio::time::timeout(HEAD_TIMEOUT, reply).await??, channel))
     }
 
-    /// It does not wait for the answer: the channel's first read takes that.
+    /// Opens a channel without waiting for the answer. The channel's first read takes the answer.
     pub async fn open(&self, open: &Open) -> io::Result<Channel> {
         let opening = async {
             let permit = Arc::clone(&self.room).acquire_owned().await.ok()?;

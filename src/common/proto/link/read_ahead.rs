@@ -1,7 +1,7 @@
 //! Goes on reading the link's connection while yamux does not.
 //!
-//! yamux reads nothing while it has no room to answer a ping. If both sides are in that state at once,
-//! as they are when their pings cross under load in both directions, neither would ever get room.
+//! yamux reads nothing while it has no room to answer a ping. Both sides can be in that state at once, when their pings
+//! cross under load in both directions. Then neither would ever get room.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -12,7 +12,7 @@ use std::task::{Context, Poll};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-/// Far more than the connection's own buffers hold, which is all that the other side needs to be rid of.
+/// This is far more than the connection's own buffers hold. Emptying those is enough to let the other side write again.
 const MAX_AHEAD: usize = 16 << 20;
 
 pub struct ReadAhead<T>(Rc<RefCell<State<T>>>);
@@ -20,18 +20,18 @@ pub struct ReadAhead<T>(Rc<RefCell<State<T>>>);
 struct State<T> {
     connection: T,
     ahead: VecDeque<u8>,
-    /// yamux has asked for more, and will be woken for it.
+    /// yamux is waiting for more bytes, and will be woken when they come.
     is_awaited: bool,
 }
 
 impl<T: AsyncRead + Unpin> ReadAhead<T> {
-    /// One for yamux, and one for the task that polls it.
+    /// Returns two handles: one for yamux, and one for the task that polls yamux.
     pub fn pair(connection: T) -> (Self, Self) {
         let state = Rc::new(RefCell::new(State { connection, ahead: VecDeque::new(), is_awaited: false }));
         (Self(Rc::clone(&state)), Self(state))
     }
 
-    /// To be called each time that yamux has done all that it can. An error is left for it to find.
+    /// Call this each time that yamux has done all that it can. A read error is left for yamux to find.
     pub fn after_poll(&self, context: &mut Context<'_>) {
         let state = &mut *self.0.borrow_mut();
         if std::mem::take(&mut state.is_awaited) {

@@ -1,4 +1,4 @@
-//! The sockets at either end of a channel, as the mux, the broker and the router all need them.
+//! Helpers for the sockets at either end of a channel, which the mux, the broker and the router share.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -11,10 +11,10 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream, UnixListener, UnixStream};
 use crate::common::proto::RUNTIME;
 
 pub const LOOPBACKS: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
-/// With no descriptors left, accepting fails at once for as long as a caller waits.
+/// The pause after a failed `accept`. With no descriptors left, it would fail in a tight loop while a client waits.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
-/// Of that address's family, and not yet bound.
+/// A new socket of that address's family.
 pub fn socket_for(address: SocketAddr) -> io::Result<TcpSocket> {
     if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }
 }
@@ -28,7 +28,7 @@ pub async fn accept(listener: &TcpListener) -> TcpStream {
     }
 }
 
-/// Hangs up on the other callers.
+/// Waits for a client that is allowed, and hangs up on every other.
 pub async fn accept_if(listener: &UnixListener, is_allowed: impl Fn(&UnixStream) -> bool) -> UnixStream {
     loop {
         match listener.accept().await {
@@ -39,7 +39,8 @@ pub async fn accept_if(listener: &UnixListener, is_allowed: impl Fn(&UnixStream)
     }
 }
 
-/// Containers see `$DUAL_HOME` and run as the user, but must use their own link.
+/// Whether the client is one of the user's processes on the host. A container sees `$DUAL_HOME` and runs as the user
+/// too, but it must go through its own link.
 pub fn is_the_user_on_the_host(caller: &UnixStream) -> bool {
     let is_inside = |pid: i32| Path::new(&format!("/proc/{pid}/root{RUNTIME}")).exists();
     caller
@@ -47,7 +48,7 @@ pub fn is_the_user_on_the_host(caller: &UnixStream) -> bool {
         .is_ok_and(|peer| peer.uid() == rustix::process::geteuid().as_raw() && !peer.pid().is_some_and(is_inside))
 }
 
-/// Makes its closing a reset, so that its peer does not take what it got for all there was.
+/// Makes the socket's close a reset, so that its peer does not take partial data for complete.
 pub fn abort(socket: impl AsFd) {
     let _ = rustix::net::sockopt::set_socket_linger(socket, Some(Duration::ZERO));
 }

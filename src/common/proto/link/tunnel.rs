@@ -1,7 +1,7 @@
 //! Carries a socket over a channel, with its half-closes and its resets.
 //!
-//! The bytes go as chunks, each after its length. An empty one ends a direction. yamux reads a reset
-//! and a lost link as an end of file, so a channel that ends without that chunk was cut off.
+//! The bytes go in chunks, each after its length, and an empty chunk ends one direction. yamux reports a reset and a
+//! lost link as an end of file, so a channel that ends without an empty chunk was cut off.
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -15,7 +15,7 @@ use super::Channel;
 use crate::common::sys::{descriptors, scheduling};
 
 pub(super) const HEADER: usize = 4;
-/// With its header, it stays below the size from which allocators map memory for each request.
+/// With its header, a chunk stays below the size at which allocators call mmap for each allocation.
 pub(super) const CHUNK: usize = 120 << 10;
 
 /// A connected stream socket of any family. The process ignores SIGPIPE.
@@ -63,7 +63,7 @@ impl Socket {
     }
 }
 
-/// Returns once both directions have ended, or one was cut off.
+/// Carries the socket over the channel. Returns once both directions have ended, or one was cut off.
 pub async fn join(channel: Channel, socket: Socket) {
     let (mut outward, mut inward) =
         (std::pin::pin!(send(&channel, &socket)), std::pin::pin!(deliver(&channel, &socket)));
@@ -76,7 +76,7 @@ pub async fn join(channel: Channel, socket: Socket) {
             if delivered.is_ok() {
                 let mut rest = &channel;
                 let mut sink = tokio::io::sink();
-                // A socket that takes no more may still have its own last words to read.
+                // A socket that accepts no more bytes may still have some to send.
                 tokio::select! {
                     _ = outward => {}
                     _ = tokio::io::copy(&mut rest, &mut sink) => {}
@@ -90,7 +90,8 @@ pub async fn join(channel: Channel, socket: Socket) {
     }
 }
 
-/// Fails only if the socket does. A channel that takes no more may still have something to deliver.
+/// Copies from the socket to the channel, and fails only if the socket does. A channel that accepts no more bytes may
+/// still have some to deliver.
 async fn send(mut channel: &Channel, socket: &Socket) -> io::Result<()> {
     loop {
         let chunk = socket.read_chunk().await?;
@@ -101,7 +102,7 @@ async fn send(mut channel: &Channel, socket: &Socket) -> io::Result<()> {
     }
 }
 
-/// Fails only if the channel does.
+/// Copies from the channel to the socket, and fails only if the channel does.
 async fn deliver(mut channel: &Channel, socket: &Socket) -> io::Result<()> {
     channel.accepted().await?;
     'chunks: while let mut left @ 1.. = channel.read_u32().await? as usize {

@@ -18,7 +18,7 @@ const SOCKET_READ: usize = 64 << 10;
 pub struct End {
     descriptor: OwnedFd,
     pub(super) kind: Kind,
-    /// No other process has this open file, so it is non-blocking, and ours to shut down.
+    /// No other process has this open file, so we may make it non-blocking and shut it down.
     pub(super) is_private: bool,
 }
 
@@ -27,7 +27,7 @@ pub(super) enum Kind {
     File,
     Pipe,
     Socket,
-    /// The caller's.
+    /// The caller's terminal.
     Terminal,
     Other,
 }
@@ -35,7 +35,7 @@ pub(super) enum Kind {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum ReadError {
     Os(Errno),
-    /// A descriptor came with the bytes, and only a shared kernel can pass that on.
+    /// A descriptor came with the bytes. It can be passed on only where both sides share a kernel.
     Handle,
 }
 
@@ -52,7 +52,7 @@ impl End {
         Ok(Self { kind: kind(descriptor.as_fd())?, descriptor, is_private: true })
     }
 
-    /// The caller's. Making it non-blocking would show in other processes.
+    /// For one of the caller's descriptors. It stays blocking, because other processes would see a change of that flag.
     pub fn shared(descriptor: BorrowedFd<'_>) -> io::Result<Self> {
         match kind(descriptor)? {
             Kind::Pipe if let Some(own) = reopen(descriptor, fcntl_getfl(descriptor)? & OFlags::RWMODE) => {
@@ -77,7 +77,7 @@ impl End {
         }
     }
 
-    /// Whether the caller's descriptor can be looked into without taking anything from it.
+    /// Whether the descriptor's input can be read without consuming it.
     pub fn can_peek(descriptor: BorrowedFd<'_>) -> bool {
         match kind(descriptor) {
             Ok(Kind::File) => rustix::fs::tell(descriptor).is_ok(),
@@ -90,7 +90,7 @@ impl End {
         }
     }
 
-    /// As `read`, but the bytes stay where they are.
+    /// Like `read`, but leaves the bytes in the descriptor.
     pub(super) fn peek(&self, buffer: &mut BytesMut, room: usize) -> Result<usize, ReadError> {
         match self.kind {
             Kind::Socket => self.receive(buffer, room, RecvFlags::PEEK),
@@ -126,7 +126,7 @@ impl End {
             let outcome = match self.kind {
                 Kind::Socket => net::send(self, rest, SendFlags::DONTWAIT),
                 _ if self.is_private || self.kind == Kind::File => rustix::io::write(self, rest),
-                // Ready means that there is room for this much.
+                // A descriptor that is ready has room for at least `PIPE_BUF` bytes.
                 _ if poll::is_ready(self.as_fd(), Interest::Write) => {
                     rustix::io::write(self, &rest[..rest.len().min(libc::PIPE_BUF)])
                 }
@@ -141,7 +141,7 @@ impl End {
         Ok(written)
     }
 
-    /// The pty has put a CR before each LF. If this terminal will too, that one must go.
+    /// Removes the CR that the command's pty has put before each LF, if this terminal would add a second one.
     pub(super) fn without_doubled_returns(&self, bytes: &[u8]) -> Option<Vec<u8>> {
         let adds_returns =
             || tcgetattr(self).is_ok_and(|modes| modes.output_modes.contains(OutputModes::OPOST | OutputModes::ONLCR));
@@ -160,8 +160,9 @@ fn kind(descriptor: BorrowedFd<'_>) -> io::Result<Kind> {
     })
 }
 
-/// Linux can open a pipe a second time, with flags of its own, which allows large writes. One that is
-/// only read is left as it is: opened anew, a FIFO whose writer has gone would never read as closed.
+/// Opens a pipe a second time, which Linux allows. The new descriptor has flags of its own, so it can be non-blocking
+/// and take large writes. A pipe that is only read is not reopened, because a reopened FIFO whose writer has gone would
+/// never report its end.
 fn reopen(pipe: BorrowedFd<'_>, access: OFlags) -> Option<OwnedFd> {
     (cfg!(target_os = "linux") && access != OFlags::RDONLY).then(|| open_again(pipe, access))?
 }

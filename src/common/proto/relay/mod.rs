@@ -1,5 +1,6 @@
-//! Carries a command's streams over its one socket, each with its own flow control. The socket itself is always
-//! read, so a stalled channel delays neither the others nor a signal.
+//! Carries a command's streams over its one socket. Each stream is a channel with its own flow control, which reads a
+//! source on one side and writes a sink on the other. The socket itself is always read, so a stalled channel delays
+//! neither another channel nor a signal.
 
 mod end;
 mod offers;
@@ -25,15 +26,16 @@ use super::message::{FIRST_CONNECTION, Fault, Flow, TERMINAL, ToCaller};
 use crate::common::sys::descriptors::{self, Holder};
 use crate::common::sys::poll::{self, Interest};
 
-/// How much may be on its way on one channel. It bounds memory when a reader stalls.
+/// How many bytes may be in flight on one channel. This bounds the memory that a stalled reader costs.
 const WINDOW: usize = 1 << 20;
 const CHUNK: usize = 256 << 10;
 const WIDE_PIPE: usize = 512 << 10;
-/// The most that such a pipe holds: what is spliced from a socket has up to eight pages in the place of one.
+/// The most that a wide pipe can hold. Each of its slots takes up to eight pages when it is filled by a splice from a
+/// socket.
 const PIPE_CAPACITY: usize = 8 * WIDE_PIPE;
 
-/// Pipes are widened only for a command that has moved this much: their room counts against a
-/// limit that all of the user's pipes share.
+/// Pipes are widened only after a command has moved this many bytes, because their size counts against a limit that all
+/// of the user's pipes share.
 const WIDEN_AFTER: usize = 8 << 20;
 
 pub struct Relay {
@@ -42,14 +44,14 @@ pub struct Relay {
     sinks: BTreeMap<u32, Sink>,
     connections: u32,
     is_held: bool,
-    /// Counts down to the widening of the socket, and of the pipes where they are ours.
+    /// How many more bytes must move before the socket and the pipes are widened. `None` once they are.
     until_wide: Option<usize>,
     widens_pipes: bool,
-    /// Once it is busy: a pipe through which other pipes' pages reach the socket with no copy.
+    /// The pipe through which a busy relay splices other pipes' pages to the socket.
     staging: Option<(PipeReader, PipeWriter)>,
-    /// A descriptor of the command's failed for another reason than that its reader left.
+    /// The error of a failed write to one of the command's descriptors. A reader that has left does not count.
     pub lost_bytes: Option<Errno>,
-    /// The first, from either side.
+    /// The first fault that either side has had.
     pub fault: Option<Fault>,
 }
 
@@ -57,7 +59,7 @@ struct Source {
     channel: u32,
     end: End,
     reading: Reading,
-    /// Goes below zero when a pipe is emptied at the command's end.
+    /// How many more bytes may be sent. It goes below zero when `drain` empties the pipe.
     credit: isize,
     is_paused: bool,
     takes_reset_for_end: bool,
@@ -87,12 +89,12 @@ impl Relay {
         self.framed.send(message);
     }
 
-    /// For the side whose pipes are its own.
+    /// Lets a busy relay widen its pipes. Only the runner may do that, because the caller's pipes belong to others.
     pub fn widen_when_busy(&mut self) {
         self.widens_pipes = true;
     }
 
-    /// While held, nothing is sent but what was queued before.
+    /// While the relay is held, it sends only what was queued before.
     pub fn hold(&mut self, is_held: bool) {
         self.is_held = is_held;
         for channel in self.sinks.keys().copied().collect::<Vec<u32>>() {
@@ -110,7 +112,8 @@ impl Relay {
         self.sources.insert(channel, source);
     }
 
-    /// Node's child lives on when its parent leaves with messages unread.
+    /// Treats a reset on this channel as an end of file. Node's child process lives on when its parent exits with
+    /// messages unread.
     pub fn take_reset_for_end(&mut self, channel: u32) {
         self.sources.entry(channel).and_modify(|source| source.takes_reset_for_end = true);
     }
@@ -119,7 +122,7 @@ impl Relay {
         self.sinks.insert(channel, Sink::new(end));
     }
 
-    /// Carries a connection that was accepted here to the other side's socket of that index.
+    /// Carries a connection that the runner has accepted to the caller's socket at that index.
     pub fn open(&mut self, index: u32, socket: impl Into<OwnedFd>) {
         let channel = FIRST_CONNECTION + self.connections;
         self.connections = (self.connections + 1) % FIRST_CONNECTION;
@@ -153,7 +156,8 @@ impl Relay {
         }
     }
 
-    /// Keeps only the descriptors, which what the command left running may still have.
+    /// Closes the channels that end with the command. Those of its descriptors stay, because processes that it left
+    /// running may still use them.
     pub fn end_command(&mut self) {
         self.sources
             .retain(|&channel, source| is_descriptor(channel) && !matches!(source.reading, Reading::Tokens { .. }));
@@ -169,8 +173,8 @@ impl Relay {
         !self.sinks.is_empty() || !self.sources.is_empty()
     }
 
-    /// Sends all that the command has written so far, with or without credit, so that it arrives
-    /// ahead of the message that says that it stopped or ended.
+    /// Sends all that the command has written so far, with or without credit. The output then arrives ahead of the
+    /// message that the command has stopped or ended.
     pub fn drain(&mut self) {
         let channels: Vec<u32> = self.sources.range(..FIRST_CONNECTION).map(|(&channel, _)| channel).collect();
         for channel in channels {
@@ -256,12 +260,13 @@ impl Relay {
         }
     }
 
-    /// Waits until something is ready and moves what bytes it can. Says which of `others` can be read.
+    /// Waits until a descriptor is ready, and moves the bytes that can be moved. Returns which of `others` can be read.
     pub fn wait(&mut self, others: &[BorrowedFd<'_>], timeout: Option<Duration>) -> io::Result<Vec<bool>> {
         self.framed.flush();
         let may_read = !self.is_held && self.framed.backlog() < CHUNK;
         let wants_more = |source: &Source| source.credit > 0 && !source.is_paused && source.reading.wants_more();
-        // Asked first, so that no moment is missed between the two.
+        // The time-outs are computed before `wants_more` is asked. Otherwise a pause could end between the two, and
+        // never wake us.
         let own_timeouts = self
             .sinks
             .values()
@@ -309,7 +314,7 @@ impl Relay {
         self.framed.fill();
     }
 
-    /// Reads once. Says whether there was anything.
+    /// Reads the channel's source once. Returns whether it had any bytes.
     fn read(&mut self, channel: u32) -> bool {
         let Some(source) = self.sources.get_mut(&channel) else { return false };
         let outcome = match source.reading {
@@ -347,7 +352,7 @@ impl Relay {
             {
                 self.fail(channel, Fault::Read { channel, cause: io::Error::from(error).to_string() });
             }
-            // A terminal's error is a hang-up.
+            // An error on a terminal means that it has hung up.
             Ok(0) | Err(_) => self.end_source(channel),
         }
         false
@@ -361,13 +366,15 @@ impl Relay {
         self.framed.send_flow(&Flow::EndOfFile { channel });
     }
 
-    /// No end of file is sent, so that the reader does not take what it got for all there was.
+    /// Ends a channel with a fault. No end of file is sent, so that the reader does not take partial input for
+    /// complete.
     fn fail(&mut self, channel: u32, fault: Fault) {
         self.sources.remove(&channel);
         self.framed.send_flow(&Flow::Fault(fault.clone()));
         self.fault.get_or_insert(fault);
     }
 
+    /// Counts the bytes that have moved, and widens the socket and the pipes once there are enough.
     fn count(&mut self, moved: usize) {
         let Some(left) = self.until_wide else { return };
         self.until_wide = left.checked_sub(moved);
@@ -384,7 +391,8 @@ impl Relay {
         }
     }
 
-    /// After a write to a sink: credits the sender, or closes what is done.
+    /// Follows each write to a sink. It closes the sink if that has failed or is finished, and otherwise credits the
+    /// sender.
     fn settle(&mut self, channel: u32, outcome: Result<(), Errno>) {
         let Some(sink) = self.sinks.get_mut(&channel) else { return };
         if let Err(error) = outcome {

@@ -1,11 +1,11 @@
 //! Input that leaves the caller's descriptor only as the command reads it.
 //!
-//! The supervisor cannot see a command wait for input, only that what it was given is gone. So the
-//! shim looks at the next bytes without taking them and offers a copy, and takes them once told that
-//! they were read. A command that does not read leaves its input to the caller, as in a `while read`
-//! loop. One that has read a number of offers whole is taken to want it all, and gets it ahead.
+//! The runner cannot see a command wait for input. It only sees that the input has been read. So the caller peeks at
+//! the next bytes and sends a copy, called an offer. The caller consumes the bytes only when it is told that the
+//! command has read them. A command that does not read therefore leaves its input alone, which a `while read` loop
+//! needs. After a command has read several whole offers, it is assumed to want all input, and the caller reads ahead.
 //!
-//! A job server's token cannot be copied, so it is taken, and given back unless it is read at once.
+//! A token of make's job server cannot be copied. It is taken, and given back unless the command reads it at once.
 
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
@@ -20,18 +20,20 @@ use crate::common::proto::{Fault, Flow};
 use crate::common::sys::descriptors;
 use crate::common::sys::poll;
 
-/// One page, which is all that the narrowest pipe holds. Only an empty one can then be written.
+/// One page, which is the smallest size of a pipe. A pipe of that size is ready for writing only when it is empty.
 pub const OFFER_SIZE: usize = 4096;
+/// After this many whole offers, the input is read ahead.
 const OFFERS: u32 = 16;
-/// How long a token waits in the container for a reader, and how long the others then have it.
+/// How long a token waits in the command's pipe for a reader.
 const TOKEN_TIMEOUT: Duration = Duration::from_millis(10);
+/// How long a token that was given back is left to make's other jobs.
 const TOKEN_PAUSE: Duration = Duration::from_millis(100);
 
 /// How the shim reads one of the caller's inputs.
 pub enum Reading {
     Ahead,
-    /// `offered` is still in the caller's descriptor. Where the command's side is a socket, which
-    /// cannot tell how much of an offer was read, they go line by line.
+    /// `offered` is still in the caller's descriptor. If the command's end is a socket, each offer is one line, because
+    /// a socket cannot tell how much of an offer was read.
     Offers {
         offered: BytesMut,
         left: u32,
@@ -69,7 +71,7 @@ impl Reading {
 }
 
 impl Source {
-    /// The next offer; an empty one at the end of the input.
+    /// The next offer. It is empty at the end of the input.
     pub(super) fn next_offer(&mut self) -> Result<Flow, ReadError> {
         let (mut bytes, channel) = (BytesMut::new(), self.channel);
         match &mut self.reading {
@@ -86,7 +88,7 @@ impl Source {
         Ok(Flow::Offer { channel, bytes: bytes.into(), is_token: matches!(self.reading, Reading::Tokens { .. }) })
     }
 
-    /// The command has read that much of the offer.
+    /// Consumes the part of the offer that the command has read.
     pub(super) fn take(&mut self, count: usize) -> Result<(), Fault> {
         match &mut self.reading {
             Reading::Offers { offered, left, .. } => {
@@ -131,7 +133,8 @@ pub(super) struct Offer {
 }
 
 impl Offer {
-    /// A pipe says when it is empty. A socket must be asked, the less often the longer it takes.
+    /// How long until the offer must be checked. A pipe wakes us when it is empty, but a socket must be polled, at
+    /// intervals that grow with the wait.
     pub fn timeout(&self, end: &End) -> Option<Duration> {
         let waited = self.since.elapsed();
         match end.kind {
@@ -143,8 +146,8 @@ impl Offer {
 }
 
 impl Relay {
-    /// Tells the shim what the command has read of its offers. `has_ended` also settles those that it
-    /// has read in part, and the inputs that nothing is left to read.
+    /// Tells the caller how much of each offer the command has read. With `has_ended`, offers that were read in part
+    /// are reported too, and the job server's pipe is closed.
     pub fn report_offers(&mut self, has_ended: bool) {
         let channels: Vec<u32> = self
             .sinks
@@ -178,10 +181,11 @@ impl Relay {
     }
 }
 
-/// `None` where that is not known, and the whole offer counts as unread.
+/// How many bytes the command has not read. `None` if that is unknown, and then the whole offer counts as unread.
 fn unread(end: &End) -> Option<usize> {
     match end.kind {
-        // A reader that closes with bytes unread empties the queue too, but leaves an error first.
+        // A reader that closes its socket with bytes unread also empties the queue, but it leaves an error on the
+        // socket.
         Kind::Socket => {
             (descriptors::is_drained(end.as_fd()) && rustix::net::sockopt::socket_error(end) == Ok(Ok(()))).then_some(0)
         }
@@ -189,7 +193,7 @@ fn unread(end: &End) -> Option<usize> {
     }
 }
 
-/// Says whether the token was still there.
+/// Takes the token out of the command's pipe. Returns whether it was still there.
 fn withdraw(pipe: &End) -> bool {
     open_again(pipe.as_fd(), OFlags::RDONLY).is_some_and(|reader| rustix::io::read(reader, &mut [0]) == Ok(1))
 }

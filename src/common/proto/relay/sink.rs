@@ -1,4 +1,4 @@
-//! What has come over a channel, on its way to a local descriptor.
+//! The receiving end of a channel, which writes the channel's bytes to a local descriptor.
 
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
@@ -10,26 +10,27 @@ use super::end::{End, Kind};
 use super::offers::{OFFER_SIZE, Offer};
 use crate::common::sys::descriptors;
 
-/// What a new pipe holds.
+/// The size of a new pipe.
 const USUAL_PIPE: usize = 64 << 10;
 
 pub(super) struct Sink {
     pub end: End,
     queue: BytesMut,
-    /// Written, but not yet credited to the sender.
+    /// How many bytes have been written and not yet credited to the sender.
     pub owed: usize,
     pub at_end_of_file: bool,
     pub shuts_down: bool,
     pub offer: Option<Offer>,
     pub has_tokens: bool,
-    /// Its pipe holds one offer and no more.
+    /// The pipe has been shrunk to hold exactly one offer.
     pub is_narrow: bool,
 }
 
 impl Sink {
     pub fn new(end: End) -> Self {
         let (queue, owed, at_end_of_file, offer, has_tokens, is_narrow) = Default::default();
-        // The source may hold the same socket, so closing is not enough. A caller's is not ours to shut.
+        // The channel's source may hold the same socket, so closing the sink is not enough to signal the end. A socket
+        // of the caller's is never shut down, because other processes use it too.
         Self { shuts_down: end.is_private, end, queue, owed, at_end_of_file, offer, has_tokens, is_narrow }
     }
 
@@ -45,7 +46,7 @@ impl Sink {
         Ok(())
     }
 
-    /// The last offer was read whole, so this one fits.
+    /// Writes an offer. It always fits, because the previous offer has been read completely.
     pub fn offer(&mut self, bytes: &[u8], is_token: bool) -> Result<(), Errno> {
         if !std::mem::replace(&mut self.is_narrow, true) {
             descriptors::set_pipe_size(self.end.as_fd(), OFFER_SIZE);
@@ -62,7 +63,7 @@ impl Sink {
         Ok(())
     }
 
-    /// Its pipe, if the next bytes may go straight there.
+    /// The sink's pipe, if the next bytes may be spliced straight into it.
     #[cfg(target_os = "linux")]
     pub fn open_pipe(&self) -> Option<std::os::fd::BorrowedFd<'_>> {
         (self.end.kind == Kind::Pipe && self.backlog() == 0 && !self.is_narrow).then(|| self.end.as_fd())

@@ -73,7 +73,7 @@ fn a_message_overtakes_only_what_is_unsent() {
 #[test]
 fn a_frame_that_does_not_fit_its_pipe_is_left_with_the_rest() {
     let (mut relay, mut socket) = relay_and_socket();
-    // While it takes descriptors, it reads past a header.
+    // While `Framed` accepts descriptors, it reads past a header.
     relay.framed.take_descriptors();
     let (mut reader, writer) = std::io::pipe().unwrap();
     socket.write_all(&frame(1, b"first, second")[..15]).unwrap();

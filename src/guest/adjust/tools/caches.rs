@@ -1,5 +1,5 @@
-//! Caches that hold programs which were built or picked for one system, such as npx's packages and pip's wheels.
-//! HOME is the host's too, so each system gets its own of them. They stay in HOME, where all worktrees share them.
+//! Separates the caches that hold programs for one system, such as npx's packages and pip's wheels. HOME is shared with
+//! the host, so each system needs its own caches. They stay in HOME, where all worktrees share them.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::fs::symlink;
@@ -10,7 +10,8 @@ use super::super::{Cache, make_directory};
 use super::{entries, hash, npm};
 use crate::common::model::logs::OrLog;
 
-/// Each tool's variable, and its directory. One that the caller or the workspace has set stays.
+/// Each tool's variable, and the name of its directory. A variable that the caller or the workspace has set is not
+/// changed.
 const MOVED: [(&str, &str); 4] = [
     ("PIP_CACHE_DIR", "pip"),
     ("UV_CACHE_DIR", "uv"),
@@ -57,7 +58,7 @@ fn of_npm(chosen: Option<OsString>, directory: &Path, home: &Path, system: &OsSt
     let chosen = chosen.or_else(|| project.into_iter().chain([home]).find_map(in_npmrc));
     let usual = chosen.map_or(home.join(".npm"), |chosen| directory.join(chosen));
     let (own, downloads) = (usual.join("_dual").join(system), usual.join("_cacache"));
-    // Until npm has been used, there is nothing to link to, and no directory is made for a tool that may never run.
+    // Until npm has been used, there is nothing to link to. No directory is made for a tool that may never run.
     if downloads.is_dir() && own.join("_cacache").symlink_metadata().is_err() {
         make_directory(&own)
             .and_then(|()| symlink("../../_cacache", own.join("_cacache")))

@@ -1,5 +1,6 @@
-//! A place of the workspace's own for what `npm install -g` and its kin install. The image's is root's, or goes with
-//! the container, and the one in HOME is the host's. What the user has chosen stays.
+//! Gives the workspace its own directory for global installs, such as `npm install -g`. The image's directory belongs
+//! to root or is lost with the container, and the one in HOME is the host's. A directory that the user has chosen is
+//! kept.
 
 mod caches;
 mod npm;
@@ -19,7 +20,7 @@ use crate::guest::adjust::variables::Variables;
 /// `program` is the command's name, and `start` the directory that it starts in.
 pub fn redirect(tools: &Tools, program: &OsStr, start: &Path, variables: &mut Variables<'_>, cache: &mut Cache) {
     let (directory, mut path) = (Path::new(&tools.directory), variables.search_path());
-    // What root left there, the user could not remove.
+    // Root installs nothing in the user's directory, because the user could not remove those files.
     let is_anothers = || directory.parent().and_then(|it| it.metadata().ok()).is_some_and(|it| it.uid() != 0);
     if rustix::process::geteuid().is_root() && is_anothers() {
         return;
@@ -42,14 +43,15 @@ pub fn redirect(tools: &Tools, program: &OsStr, start: &Path, variables: &mut Va
         variables.get("CARGO_INSTALL_ROOT").is_none().then(|| variables.set("CARGO_INSTALL_ROOT", directory));
     }
     if let Some(of_image) = variables.get("GEM_HOME").filter(|_| is_movable("GEM_HOME")) {
-        // Compiled gems suit one Ruby. A list that ends in a colon goes on with Ruby's own directories.
+        // Compiled gems work with only one version of Ruby. A GEM_PATH that ends in a colon also includes Ruby's own
+        // directories.
         let gems = directory.join("gems").join(variables.get("RUBY_VERSION").unwrap_or("any".as_ref()));
         variables.set("GEM_PATH", [of_image, variables.get("GEM_PATH").unwrap_or_default()].join(OsStr::new(":")));
         variables.set("GEM_HOME", &gems);
         bins.push(gems.join("bin"));
     }
 
-    // As far forward as the image's own global packages, and behind the workspace's programs and the stubs.
+    // The new directories go on PATH just before node's, but after the workspace's programs and the stubs.
     let node = cache.get("node", variables.get("PATH").unwrap_or_default(), || {
         let mut directories = path.iter().filter(|directory| directory.is_absolute() && !directory.starts_with(PARENT));
         directories.find(|directory| directory.join("node").is_file()).map(OsString::from)
@@ -64,7 +66,7 @@ pub fn redirect(tools: &Tools, program: &OsStr, start: &Path, variables: &mut Va
     std::env::join_paths(path).into_iter().for_each(|path| variables.set("PATH", path));
 }
 
-/// Once for each start of the container. Says whether it has been done.
+/// Does the work once for each start of the container. Returns whether it has been done.
 fn once(what: impl Hash, work: impl FnOnce() -> std::io::Result<()>) -> bool {
     let mark = Path::new(PARENT).join(format!("{PREFIX}done-{}", hash(what)));
     mark.exists() || work().map(|()| std::fs::write(mark, "")).is_ok()
@@ -84,7 +86,7 @@ fn entries(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     std::fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
-/// What `pip install --user` has put in HOME can still be imported.
+/// Keeps the packages that `pip install --user` has put in HOME importable.
 fn keep_user_packages(home: &Path, directory: &Path) -> std::io::Result<()> {
     let base = home.join(".local");
     for packages in entries(&base.join("lib")).map(|version| version.join("site-packages")).filter(|path| path.is_dir())

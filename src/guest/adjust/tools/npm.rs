@@ -1,4 +1,5 @@
-//! npm's prefix. It is set in a global npmrc, the weakest of npm's files, so any choice of the user's wins.
+//! Sets npm's prefix, where `npm install -g` installs. The prefix goes in a global npmrc, which has the lowest priority
+//! of npm's files, so any choice of the user's wins.
 
 use std::ffi::{OsStr, OsString};
 use std::fs;
@@ -13,7 +14,7 @@ use crate::guest::adjust::variables::Variables;
 
 const PACKAGES: &str = "lib/node_modules";
 
-/// `bin` has node. Returns the `bin` of a prefix that the user chose, which no image has on PATH.
+/// `bin` is node's directory. If the user chose a prefix, this returns that prefix's `bin`, which no image has on PATH.
 pub fn configure(
     bin: &Path,
     home: &Path,
@@ -48,17 +49,18 @@ pub fn in_home(path: &str, home: &Path) -> OsString {
     rest.map_or(path.into(), |rest| home.join(rest).into())
 }
 
-/// Returns the npmrc, or `None` where the prefix that comes with node is the user's, as a version manager's is.
+/// Writes the global npmrc and returns its path. Returns `None` if node's own prefix belongs to the user, as a version
+/// manager's does.
 fn prepare(bin: &Path, tools: &Tools) -> Option<PathBuf> {
     let (node, directory) = (bin.join("node").canonicalize().ok()?, Path::new(&tools.directory));
     let prefix = node.ancestors().nth(2)?;
     let (owner, image) = (prefix.metadata().ok()?, Path::new("/").metadata().ok()?);
-    // On a rootless engine the user is root, and may write it.
+    // On a rootless engine the user is root, and so can write the image's prefix too.
     let is_the_images = tools.is_kept && owner.uid() == 0 && owner.dev() == image.dev();
     if !is_the_images && (is_writable(prefix) || is_writable(&prefix.join(PACKAGES))) {
         return None;
     }
-    // Debian's npm has the second place for each.
+    // Debian's npm uses /etc/npmrc, and /usr/local as its prefix.
     let files = [prefix.join("etc/npmrc"), "/etc/npmrc".into()];
     let settings = files.iter().find_map(|file| fs::read_to_string(file).ok()).unwrap_or_default();
     if prefix_in(&settings).is_some_and(|chosen| is_writable(chosen.as_ref())) {
@@ -74,16 +76,17 @@ fn prepare(bin: &Path, tools: &Tools) -> Option<PathBuf> {
     (file.exists() || write(&file, (text + &others.collect::<String>()).as_bytes(), 0o600).is_ok()).then_some(file)
 }
 
-/// The image's global packages stay global: `npx` finds them, and `corepack enable` writes beside this link to it.
+/// Links the image's global packages into the new prefix. So `npx` still finds them, and `corepack enable` writes its
+/// shims beside the link to corepack.
 fn link_installed(prefixes: &[&Path], directory: &Path) -> io::Result<()> {
     let (bin, own) = (directory.join("bin"), directory.join(PACKAGES));
     make_directory(&bin).and_then(|()| make_directory(&own))?;
-    // What an earlier image had.
+    // Remove the links to what only an earlier image had.
     let is_to_an_image = |link: &PathBuf| link.read_link().is_ok_and(|target| target.is_absolute());
     for link in packages(&own).filter(is_to_an_image).chain(entries(&bin)).filter(|link| !link.exists()) {
         let _ = fs::remove_file(link);
     }
-    // A link is refused where the user has installed that name.
+    // Making a link fails where the user has installed a package of that name, which then wins.
     for prefix in prefixes {
         let theirs = prefix.join(PACKAGES);
         for package in packages(&theirs) {

@@ -14,11 +14,11 @@ use crate::host::run::image;
 use crate::host::state::{digest, files};
 
 const MAX_BYTES: u64 = 16 << 20;
-/// For a container that has no mount for them: they travel with each command.
+/// The limit for a container that has no mount for the copies. There the files travel with each command.
 const MAX_SENT: u64 = 1 << 20;
-/// A larger directory is not one tool's.
+/// A directory with more entries is not a single tool's, so no neighbours are copied from it.
 const MAX_ENTRIES: usize = 100;
-/// Of a copy of an earlier version, which a command may still use.
+/// How long the copy of an earlier version is kept, because a command may still use it.
 const KEPT_FOR: Duration = Duration::from_secs(24 * 3600);
 const CODE: [&str; 8] = ["js", "cjs", "mjs", "wasm", "sh", "py", "rb", "jar"];
 
@@ -30,7 +30,7 @@ pub enum Content {
     Data,
 }
 
-/// Which of the files beside it go along, as code loads its neighbours.
+/// Which of the files in the same directory are copied too, because code often loads its neighbours.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Siblings {
     None,
@@ -40,7 +40,7 @@ pub enum Siblings {
 }
 
 pub struct Made {
-    /// Of the copy, inside.
+    /// The copy's path in the container.
     pub path: String,
     pub files: Vec<adjustments::File>,
     pub on_host: Option<Copied>,
@@ -52,7 +52,7 @@ pub struct Copied {
     stamp: Stamp,
 }
 
-/// Length, and seconds of the time of modification: not every file system keeps more.
+/// A file's length, and its mtime in whole seconds, because not every file system keeps more.
 type Stamp = (u64, i64);
 
 impl Content {
@@ -66,7 +66,8 @@ impl Content {
     }
 }
 
-/// `None` for a file that is too large, or cannot be read. The command then finds it missing.
+/// Makes the copy. Returns `None` for a file that is too large or cannot be read, and the command then finds it
+/// missing.
 pub fn make(named: &str, real: &Path, siblings: Siblings, context: &Context<'_>) -> Option<Made> {
     let is_sent = !context.record.spec.mounts_runtime();
     let name = Path::new(named).file_name()?.to_str()?;
@@ -100,7 +101,7 @@ pub fn make(named: &str, real: &Path, siblings: Siblings, context: &Context<'_>)
     if !copied.is_intact() {
         sweep(&shared, &family);
         files::private_directory(&shared.join(&directory)).ok().filter(|()| !shared.join(&directory).is_symlink())?;
-        // The one that is named comes last, as it stands for all.
+        // The named file is copied last, because its presence is taken to mean that all were copied.
         for (name, file, metadata) in all.iter().rev() {
             let _ = copy(file, metadata, mode(metadata), &shared.join(&directory).join(name));
         }
@@ -114,7 +115,8 @@ impl Copied {
         self.copy.symlink_metadata().is_ok_and(|copy| stamp(&copy) == self.stamp)
     }
 
-    /// A command can still replace or remove a read-only file, and would take that for a change on the host.
+    /// Fails if the copy has changed. A command can still replace or remove a read-only file, and the user would think
+    /// that the host's file had changed.
     pub fn check(&self) -> Result<(), Failure> {
         if self.is_intact() {
             return Ok(());

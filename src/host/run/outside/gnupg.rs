@@ -1,4 +1,4 @@
-//! The caller's gpg agent, which no variable names.
+//! Relays the caller's gpg agent, whose socket no variable names.
 
 use std::io;
 use std::os::unix::fs::FileTypeExt;
@@ -24,7 +24,8 @@ pub fn relay(context: &Context<'_>, relays: &mut Relays, environment: &mut Envir
     }
 }
 
-/// That of the agent's socket, if it is to be relayed. Only a shared HOME has the keyring that goes with it.
+/// The directory of the agent's socket, if that is to be relayed. Only a shared HOME has the keyring that goes with the
+/// agent.
 fn directory(context: &Context<'_>) -> Option<PathBuf> {
     let Context { workspace, record, invocation, transport } = *context;
     let home = user_home().ok()?.join(".gnupg");

@@ -1,4 +1,5 @@
-//! The paths in a variable's value. Free text, such as a script, has none: it must arrive as it is.
+//! Finds the paths in a variable's value. Free text, such as a script, is not searched, because it must arrive
+//! unchanged.
 
 const MAX_VALUE: usize = 8 << 10;
 /// The endings of the names of variables that hold a command line, or a part of one.
@@ -12,7 +13,7 @@ pub struct Mention<'a> {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Role {
-    /// All of the value, but for a scheme.
+    /// The path is the whole value, but for a scheme such as `unix://`.
     Value,
     Argument,
     Json,

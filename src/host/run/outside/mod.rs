@@ -1,5 +1,6 @@
-//! Variables that name a file or a socket of the host's which the container lacks, as an editor's do for its debugger
-//! and its password prompt. A socket is relayed while the command runs, and a file is copied.
+//! Handles variables that name a file or a socket of the host's which the container lacks. An editor sets such
+//! variables for its debugger and its password prompt. A socket is relayed while the command runs, and a file is
+//! copied.
 
 mod copies;
 mod gnupg;
@@ -23,8 +24,8 @@ use crate::common::proto::adjustments::{self, Replacement};
 use crate::host::config::TrustedWorkspace;
 use crate::host::state::user_home;
 
-/// These are about the caller's shell, desktop or engine. A terminal's or a window manager's socket would also let the
-/// container start programs on the host. `*` stands for any ending.
+/// These variables are about the caller's shell, desktop or engine. The socket of a terminal or a window manager would
+/// also let the container start programs on the host. `*` stands for any ending.
 const NOT_CARRIED: &[&str] = &[
     "_",
     "PWD",
@@ -62,7 +63,7 @@ const SSH_AGENT: &str = "SSH_AUTH_SOCK";
 
 #[derive(Default)]
 pub struct Carried {
-    /// As in `Request`.
+    /// See `RemoteCommand::sockets`.
     pub sockets: Vec<(PathBuf, String)>,
     pub replacements: Vec<Replacement>,
     pub copies: Vec<Copied>,
@@ -103,7 +104,8 @@ impl Context<'_> {
         }
         gnupg::relay(self, &mut relays, environment);
         if self.transport == Transport::Plain {
-            // Nobody inside can tell whether the image has a file of that name, but none has an editor's.
+            // With no supervisor, nothing can check whether the image has a file of that name. But no image has an
+            // editor's files.
             for it in carried.replacements.drain(..).filter(|it| it.files.is_empty() && is_editors(&it.variable)) {
                 replace(environment, &it.variable, &it.path, &it.with);
             }
@@ -119,7 +121,7 @@ impl Context<'_> {
             return None;
         }
         let metadata = path.metadata().ok().filter(|it| it.is_file() || it.file_type().is_socket())?;
-        // As EDITOR and PAGER are, for every command.
+        // A compiled program is skipped early, because EDITOR and PAGER name one for nearly every command.
         let is_program = metadata.is_file() && copies::Content::of(path, &metadata) == copies::Content::Binary;
         if is_program && !is_editors(variable) {
             return None;
@@ -137,12 +139,14 @@ impl Context<'_> {
         self.record.spec.is_local && self.transport != Transport::Stream && self.has(socket)
     }
 
-    /// Others may be able to enter a pod, and any file or socket may be a login.
+    /// Whether this is a pod that gets no credentials. Other people may be able to enter a pod, and any file or socket
+    /// may hold a login.
     fn is_closed_pod(&self) -> bool {
         self.record.spec.pod.is_some() && !self.workspace.settings.has_credentials()
     }
 
-    /// Whether the container is not meant to have it, as one with a HOME of its own is not the caller's.
+    /// Whether the path is kept from the container. For example, a container with its own HOME gets nothing from the
+    /// caller's.
     fn is_private(&self, real: &Path) -> bool {
         if self.is_closed_pod() {
             return true;
@@ -181,7 +185,8 @@ impl Context<'_> {
         let is_wanted = match (mention.role, content) {
             (Role::Json, _) | (_, copies::Content::Binary) => false,
             (_, copies::Content::Code) => true,
-            // The command may write there as it is, and is told that this is not the host's.
+            // A file in a scratch directory is not copied. The command may write at that path, and the user is then
+            // told that the host's file is unchanged.
             (role, copies::Content::Data) => role == Role::Value && !super::unshared::is_scratch(real),
         };
         let (is_private, is_sent) = (self.is_private(real), !self.record.spec.mounts_runtime());
@@ -198,7 +203,7 @@ impl Context<'_> {
                 (made.path, made.files)
             }
             None if mention.role != Role::Value => return,
-            // The editor's own runtime, for scripts that any node can run.
+            // The variable names the editor's own runtime, but any node can run the editor's scripts.
             None if is_editors_node(variable) => ("node".into(), Vec::new()),
             // git and ssh then ask at the terminal.
             None if variable.ends_with("_ASKPASS") => (String::new(), Vec::new()),
@@ -212,7 +217,8 @@ impl Context<'_> {
         });
     }
 
-    /// What an editor installs in HOME is no secret. A password helper that the user wrote may well hold one.
+    /// Whether this is code that an editor installed, which is no secret even in HOME. A password helper that the user
+    /// wrote may well hold a secret.
     fn is_editors_code(&self, found: &Found<'_>, content: copies::Content) -> bool {
         let editors = self.invocation.path_variable("VSCODE_GIT_ASKPASS_MAIN").and_then(Path::parent);
         let is_beside = editors.is_some() && editors == Path::new(found.mention.path).parent();

@@ -16,7 +16,7 @@ pub struct Relays {
 }
 
 impl Relays {
-    /// Tells this command's stand-ins from others'.
+    /// The part of the stand-ins' path that is unique to this command.
     pub fn id(&mut self) -> &str {
         let now = || SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
         self.id.get_or_insert_with(|| format!("sockets-{}-{:x}/", std::process::id(), now()))
@@ -30,14 +30,14 @@ impl Relays {
     }
 }
 
-/// An engine's or D-Bus's, by the names that they have everywhere.
+/// Whether the socket has the usual name of an engine's or of D-Bus's.
 pub fn is_named_as_withheld(socket: &Path) -> bool {
     let name = socket.file_name().unwrap_or_default().to_string_lossy();
     let starts = ["docker", "podman", "containerd", "buildkitd", "crio", "dbus-", "system_bus_socket"];
     starts.iter().any(|start| name.starts_with(start)) || name == "bus" || socket.ends_with("systemd/private")
 }
 
-/// Under whatever name: the engine's, or one that the caller's D-Bus variables lead to.
+/// Whether the socket is the engine's, or one that the caller's D-Bus variables lead to, whatever its name is.
 pub fn is_engines(socket: &Path, invocation: &Invocation) -> bool {
     let addresses = ["DBUS_SESSION_BUS_ADDRESS", "DBUS_SYSTEM_BUS_ADDRESS"].map(|name| invocation.text_variable(name));
     let parts = addresses.into_iter().flatten().flat_map(|address| address.split([':', ',', ';']));

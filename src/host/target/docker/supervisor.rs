@@ -1,4 +1,4 @@
-//! The ways to the supervisor in a container.
+//! Chooses the transport for a container, and reaches its supervisor's socket.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -15,7 +15,7 @@ use crate::host::target::bundle::{Bundle, build_id};
 use crate::host::target::{Result, TargetError};
 
 const LISTENER_TIMEOUT: Duration = Duration::from_secs(10);
-/// A paused container answers nothing.
+/// How long to wait for a session, which never answers while its container is paused.
 pub const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The best transport that should work.
@@ -119,7 +119,8 @@ fn await_socket(socket: &Path, timeout: Duration, container_runs: impl Fn() -> R
     Ok(Ok(()))
 }
 
-/// Whether it is in this process's network namespace, which under a rootless engine `network = "host"` is not.
+/// Whether the container is in this process's network namespace. Under a rootless engine it is not, even with `network
+/// = "host"`.
 pub(super) fn is_in_our_network(engine: &Engine, record: &Record, dir: &WorkspaceDir) -> Option<bool> {
     record.transport.supervisor()?;
     // A socket that does not answer is behind a virtual machine's shared folder.
