@@ -28,15 +28,20 @@ impl Events {
         timeout: Option<Duration>,
     ) -> io::Result<()> {
         // Notices wait while the relay is held, because any message would wake the stopped shim.
-        let inbox = self.inbox.as_ref().filter(|_| !relay.is_held());
+        let inbox = if relay.is_held() { None } else { self.inbox.as_ref() };
         let mut watched: Vec<BorrowedFd<'_>> = inbox.iter().map(|inbox| inbox.as_fd()).chain(others).collect();
         watched.extend(self.monitor.iter().flat_map(Monitor::watched));
         let timeout = self.monitor.as_ref().and_then(Monitor::timeout).into_iter().chain(timeout).min();
         let ready = self.acceptor.wait(relay, watched, timeout)?;
-        if let Some(notice) = inbox.filter(|_| ready[0]).and_then(Inbox::take) {
+        if let Some(inbox) = inbox
+            && ready[0]
+            && let Some(notice) = inbox.take()
+        {
             relay.send(&ToCaller::Finding(Finding::PortTaken(notice)));
         }
-        self.monitor.iter_mut().for_each(Monitor::step);
+        if let Some(monitor) = &mut self.monitor {
+            monitor.step();
+        }
         Ok(())
     }
 

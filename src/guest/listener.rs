@@ -27,7 +27,7 @@ pub fn on_socket(path: &Path) -> io::Result<()> {
     // Where this is not PID 1, orphans would otherwise go to the engine or to another init, and dual would not count
     // them as the workspace's processes.
     set_child_subreaper(Some(getpid()))?;
-    let _range = (std::process::id() == 1).then(pid_range::enter);
+    let _range = if std::process::id() == 1 { pid_range::enter() } else { None };
     // A folder that is shared with a virtual machine may not support sockets. The container's first process must keep
     // running all the same.
     let socket = match sockets::listen(path) {
@@ -66,7 +66,8 @@ fn listen(
     // This pipe closes when the accepting session releases the socket or dies.
     let mut holder: Option<PipeReader> = None;
     while mux.is_none() || socket.is_some() || !sessions.is_empty() {
-        if let Some(socket) = socket.as_ref().filter(|_| holder.is_none())
+        if holder.is_none()
+            && let Some(socket) = &socket
             && let (Ok(socket), Ok((reader, writer))) = (socket.try_clone(), io::pipe())
         {
             let forked = process::fork_with(Acceptor::new(socket, address.clone(), writer, init), |acceptor| {
@@ -92,7 +93,9 @@ fn listen(
                 left.for_each(|process| signals::send(-process.pgrp, libc::SIGKILL));
             }
             sessions.retain(|&session| session != pid);
-            if let Some(socket) = socket.take_if(|_| mux == Some(pid)) {
+            if mux == Some(pid)
+                && let Some(socket) = socket.take()
+            {
                 // This wakes the session that waits for a caller.
                 let _ = shutdown(socket, Shutdown::Both);
             }

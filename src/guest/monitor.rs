@@ -93,8 +93,9 @@ impl Monitor {
     }
 
     pub fn timeout(&self) -> Option<Duration> {
-        let left = |held: &Held| {
-            held.connection.as_ref().map_or(RETRY, |_| held.deadline.saturating_duration_since(Instant::now()))
+        let left = |held: &Held| match held.connection {
+            Some(_) => held.deadline.saturating_duration_since(Instant::now()),
+            None => RETRY,
         };
         self.held.iter().map(left).min()
     }
@@ -104,8 +105,8 @@ impl Monitor {
         let Some(notifier) = self.notifier.take().filter(|notifier| !poll::has_failed(notifier.as_fd())) else {
             return self.held.clear();
         };
-        if let Some(notification) =
-            poll::is_ready(notifier.as_fd(), Interest::Read).then(|| notifier.receive()).flatten()
+        if poll::is_ready(notifier.as_fd(), Interest::Read)
+            && let Some(notification) = notifier.receive()
         {
             match self.classify(&notification) {
                 Some(call) => self.held.push(Held {
@@ -125,9 +126,12 @@ impl Monitor {
                 Some(connection) => poll::is_ready(connection.as_fd(), Interest::Read),
                 None => {
                     held.connection = self.ask(held.call).ok();
-                    self.mux_gone_since =
-                        held.connection.is_none().then(|| self.mux_gone_since.unwrap_or_else(Instant::now));
-                    self.mux_gone_since.is_some_and(|since| since.elapsed() > MUX_TIMEOUT)
+                    if held.connection.is_some() {
+                        self.mux_gone_since = None;
+                        false
+                    } else {
+                        self.mux_gone_since.get_or_insert_with(Instant::now).elapsed() > MUX_TIMEOUT
+                    }
                 }
             };
             if !is_over && Instant::now() < held.deadline {
@@ -141,7 +145,9 @@ impl Monitor {
 
     /// Tells the mux that the command has ended, so that its ports on the host are closed before its caller goes on.
     pub fn report_end(&self) {
-        if let Some(connection) = self.has_listened.then(|| self.ask(Call::Ended).ok()).flatten() {
+        if self.has_listened
+            && let Ok(connection) = self.ask(Call::Ended)
+        {
             let _ = poll::wait(&[(connection.as_fd(), Interest::Read)], Some(MUX_TIMEOUT));
         }
     }
@@ -157,7 +163,10 @@ impl Monitor {
     fn classify(&mut self, call: &Notification) -> Option<Call> {
         let inode = || tcp::inode_at(call.thread, call.descriptor);
         match call.syscall {
-            Syscall::Connect => localhost(read_address(call)?).filter(|_| is_tcp(call)).map(Call::Connect),
+            Syscall::Connect => {
+                let address = localhost(read_address(call)?)?;
+                is_tcp(call).then_some(Call::Connect(address))
+            }
             Syscall::Bind => {
                 let address = read_address(call).filter(|address| address.port() != 0 && is_tcp(call))?;
                 remember(&mut self.bound, (inode()?, address));

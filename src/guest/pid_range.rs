@@ -18,7 +18,12 @@ pub fn enter() -> Option<File> {
     let directory = File::open("/tmp").ok()?;
     let number = (0..STEPS * GAPS).find(|&number| pids::claim(&directory, number))?;
     let (started, stride) = (Instant::now(), STEP / GAPS);
-    (0..start(number) / stride).take_while(|_| started.elapsed() < TIMEOUT).for_each(|_| pids::skip(stride));
+    for _ in 0..start(number) / stride {
+        if started.elapsed() >= TIMEOUT {
+            break;
+        }
+        pids::skip(stride);
+    }
     Some(directory)
 }
 

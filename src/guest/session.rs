@@ -46,7 +46,9 @@ pub fn serve(acceptor: Acceptor) -> io::Result<()> {
         Session { events, signal_pipe, forker: Forker::new()?, writes: Writes::default(), cache: Cache::default() };
     let _ignored = runner::ignore_terminal_signals();
     // A dying container greets nobody, because the caller could not tell afterwards whether its command had started.
-    while let Some(caller) = session.events.acceptor.next_caller().filter(|_| !init.is_dying()) {
+    while let Some(caller) = session.events.acceptor.next_caller()
+        && !init.is_dying()
+    {
         let mut relay = Relay::new(caller?);
         relay.send(&Greeting::CURRENT);
         match session.next_message(&mut relay)? {
@@ -104,7 +106,9 @@ impl Session {
                     self.events.wait(relay, others, timeout)
                 })?;
                 log::debug!("the command {} ended with {outcome:?}", group.as_raw_pid());
-                self.events.monitor.iter().for_each(Monitor::report_end);
+                if let Some(monitor) = &self.events.monitor {
+                    monitor.report_end();
+                }
                 runner::end_streams(&mut relay);
                 relay.send(&ToCaller::Finding(Finding::UnsharedWrites(self.writes.find(&unshared, since))));
                 relay.send(&ToCaller::Ended(outcome));

@@ -68,7 +68,7 @@ fn connect(directory: &Directory) -> io::Result<Relay> {
     let greeted = || {
         let mut relay = Relay::new(Framed::new(UnixStream::connect(directory.call_socket())?.into(), false)?);
         if relay.receive::<Greeting>(HELLO_TIMEOUT)? != Greeting::CURRENT {
-            return Err(io::Error::other("it is of another version"));
+            return Err(io::Error::other("it is another version of dual"));
         }
         Ok(relay)
     };
@@ -95,7 +95,8 @@ fn without_docker(name: &OsStr, stub: &Path, invocation: &Invocation) -> Failure
     };
     let socket = match invocation.text_variable("DOCKER_HOST") {
         Some(address) => address.strip_prefix("unix://"),
-        None => Some(ENGINE_SOCKET).filter(|_| invocation.variable("DOCKER_CONTEXT").is_none()),
+        None if invocation.variable("DOCKER_CONTEXT").is_some() => None,
+        None => Some(ENGINE_SOCKET),
     };
     if socket.is_some_and(|socket| !Path::new(socket).exists()) {
         lack.print();

@@ -47,7 +47,7 @@ impl Agent {
     fn next_request(&mut self) -> io::Result<Request> {
         while !self.wire.has_unread() {
             self.wire.flush()?;
-            let events = self.tree.events().filter(|_| !self.has_told_news);
+            let events = if self.has_told_news { None } else { self.tree.events() };
             let watched: Vec<(BorrowedFd<'_>, Interest)> =
                 [self.wire.as_fd()].into_iter().chain(events).map(|it| (it, Interest::Read)).collect();
             if poll::wait(&watched, None)?[0] {

@@ -179,9 +179,10 @@ impl Framed {
         }
         self.outbox.extend_from_slice(&header(count, channel));
         self.flush();
-        let sent =
-            (self.backlog() == 0).then(|| splice(staged, None, &self.socket, None, count, SpliceFlags::NONBLOCK));
-        let mut left = count - sent.and_then(Result::ok).unwrap_or(0);
+        let mut left = count;
+        if self.backlog() == 0 {
+            left -= splice(staged, None, &self.socket, None, count, SpliceFlags::NONBLOCK).unwrap_or(0);
+        }
         while left > 0 {
             left -= rustix::io::retry_on_intr(|| descriptors::read_more(staged.as_fd(), &mut self.outbox, left))?;
         }
@@ -207,9 +208,9 @@ impl Framed {
             let sent = loop {
                 match net::sendmsg(&self.socket, &[IoSlice::new(&self.outbox)], &mut rights, SendFlags::empty()) {
                     Err(Errno::AGAIN | Errno::INTR) => {
-                        poll::wait(&[(self.socket.as_fd(), Interest::Write)], Some(SEND_TIMEOUT))?[0]
-                            .then_some(())
-                            .ok_or(io::ErrorKind::TimedOut)?
+                        if !poll::wait(&[(self.socket.as_fd(), Interest::Write)], Some(SEND_TIMEOUT))?[0] {
+                            return Err(io::ErrorKind::TimedOut.into());
+                        }
                     }
                     sent => break sent?,
                 }
@@ -264,7 +265,9 @@ impl Framed {
             && let Ok(count @ 1..) = splice(&self.socket, None, pipe, None, length, SpliceFlags::NONBLOCK)
         {
             self.inbox.clear();
-            self.inbox.extend((count < length).then(|| header(length - count, channel)).iter().flatten());
+            if count < length {
+                self.inbox.extend_from_slice(&header(length - count, channel));
+            }
             self.heard += count as u64;
             return Some((channel, count));
         }

@@ -66,8 +66,10 @@ impl Rules {
             let is_same = if ignores_case { head.eq_ignore_ascii_case(area.bytes()) } else { head == area.bytes() };
             is_same && rest.first().is_none_or(|&byte| byte == b'/')
         };
-        let area = self.areas.iter().find(is_around);
-        area.filter(|_| self.roots.iter().any(|root| name.from(root).is_some())).map_or(Flow::None, |(_, flow)| *flow)
+        if self.roots.iter().all(|root| name.from(root).is_none()) {
+            return Flow::None;
+        }
+        self.areas.iter().find(is_around).map_or(Flow::None, |(_, flow)| *flow)
     }
 
     /// Whether this is a git directory, lies in one, or is a `.git` file that leads to one.

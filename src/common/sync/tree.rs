@@ -58,7 +58,6 @@ struct Look<'a> {
 
 impl Tree {
     pub fn new(rules: Rules, side: Side) -> Self {
-        let (known, dirty, wanted, root_inodes, problems, refused) = Default::default();
         Self {
             scanner: Scanner::new(rules.roots.clone()),
             watcher: Watcher::new().ok(),
@@ -67,12 +66,12 @@ impl Tree {
             has_unread_growth: false,
             rules,
             side,
-            known,
-            dirty,
-            wanted,
-            root_inodes,
-            problems,
-            refused,
+            known: BTreeMap::new(),
+            dirty: BTreeMap::new(),
+            wanted: BTreeSet::new(),
+            root_inodes: Vec::new(),
+            problems: BTreeMap::new(),
+            refused: BTreeSet::new(),
         }
     }
 
@@ -115,7 +114,9 @@ impl Tree {
                 Event::Replaced(name) if rules.is_synced(&name) => vec![(name, true)],
                 _ => return,
             };
-            touched.into_iter().for_each(|(name, is_deep)| *dirty.entry(name).or_default() |= is_deep);
+            for (name, is_deep) in touched {
+                *dirty.entry(name).or_default() |= is_deep;
+            }
             has_news = true;
         };
         if let Some(watcher) = &mut self.watcher {
@@ -152,10 +153,13 @@ impl Tree {
 
     /// The paths that could not be read, with the causes. Each is returned only once.
     pub fn new_problems(&mut self) -> Vec<(Name, String)> {
-        let new = self.problems.iter_mut().filter_map(|(name, (cause, was_given))| {
-            (!std::mem::replace(was_given, true)).then(|| (name.clone(), cause.clone()))
-        });
-        new.collect()
+        let mut new = Vec::new();
+        for (name, (cause, was_reported)) in &mut self.problems {
+            if !std::mem::replace(was_reported, true) {
+                new.push((name.clone(), cause.clone()));
+            }
+        }
+        new
     }
 
     /// Makes the next scan try again what could not be read, and report it again if it still cannot.
@@ -166,7 +170,9 @@ impl Tree {
     /// Makes the next scan read the path again, even if no event has come for it.
     pub fn recheck(&mut self, name: &Name) {
         self.dirty.insert(name.clone(), true);
-        self.known.get_mut(name).into_iter().for_each(|known| known.stamp = None);
+        if let Some(known) = self.known.get_mut(name) {
+            known.stamp = None;
+        }
     }
 
     /// Like `recheck`, but the path is reported even if it is being written.

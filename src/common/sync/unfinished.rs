@@ -82,7 +82,7 @@ impl Tree {
     }
 
     fn read_large(&mut self, name: &Name, postpone: Postpone, is_due: bool, tick: &mut dyn FnMut()) -> Option<Known> {
-        let stat = self.scanner.stat(name).ok()??;
+        let Ok(Some(stat)) = self.scanner.stat(name) else { return None };
         let size = stat.st_size.unsigned_abs();
         if postpone == Postpone::Rewrites && self.writers.has_open(name) {
             if self.entry(name).and_then(Entry::file).is_some_and(|last| last.size >= size) {

@@ -136,7 +136,8 @@ impl Tree {
         }
         let renamed = self.writable(name).and_then(|it| rename_new(&it.directory, name.file_name(), to.file_name()));
         self.scanner.directories.forget();
-        [name, to].into_iter().for_each(|name| self.demand(name));
+        self.demand(name);
+        self.demand(to);
         renamed.map_or_else(|error| self.outcome_of(name, &error), |()| Outcome::Done)
     }
 
@@ -237,7 +238,9 @@ impl Tree {
     fn writable(&mut self, name: &Name) -> io::Result<Writable> {
         let directory = self.scanner.directories.open(&name.parent())?;
         let mode = Some(scan::mode(&fs::fstat(&directory)?)).filter(|mode| mode & 0o200 == 0);
-        mode.iter().try_for_each(|mode| fs::fchmod(&directory, permissions(mode | 0o200)))?;
+        if let Some(mode) = mode {
+            fs::fchmod(&directory, permissions(mode | 0o200))?;
+        }
         Ok(Writable { directory, mode })
     }
 }
@@ -246,7 +249,8 @@ impl Tree {
 fn known(file: &std::fs::File, written: &File) -> io::Result<Option<Known>> {
     let now = Known::file(&fs::fstat(file)?, written.hash);
     let entry = Entry::File(*written);
-    Ok(Some(Known { stamp: now.stamp.filter(|_| now.entry == entry), entry }))
+    let stamp = if now.entry == entry { now.stamp } else { None };
+    Ok(Some(Known { entry, stamp }))
 }
 
 fn set_attributes(file: &std::fs::File, to: &File) -> io::Result<()> {

@@ -100,7 +100,10 @@ pub fn assignments(pid: c_int) -> Option<Vec<u8>> {
     let outcome = unsafe {
         libc::sysctl(name.as_mut_ptr(), 3, all.as_mut_ptr().cast(), &raw mut length, std::ptr::null_mut(), 0)
     };
-    let (count, rest) = all.get(..length).filter(|_| outcome == 0)?.split_first_chunk()?;
+    if outcome != 0 {
+        return None;
+    }
+    let (count, rest) = all.get(..length)?.split_first_chunk()?;
     let words = rest.split_inclusive(|&byte| byte == 0).skip(1).skip_while(|word| *word == [0]);
     Some(words.skip(c_int::from_ne_bytes(*count) as usize).flatten().copied().collect())
 }

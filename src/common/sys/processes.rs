@@ -36,7 +36,10 @@ pub fn is_of_this_container(pid: u32) -> bool {
 #[cfg(target_os = "linux")]
 pub fn of_this_container() -> Vec<String> {
     let line = |pid: u32| {
-        let arguments = std::fs::read(format!("/proc/{pid}/cmdline")).ok().filter(|_| is_of_this_container(pid))?;
+        let arguments = std::fs::read(format!("/proc/{pid}/cmdline")).ok()?;
+        if !is_of_this_container(pid) {
+            return None;
+        }
         Some(format!("{pid} {} {}", parent(pid as i32)?, String::from_utf8_lossy(&arguments).replace('\0', " ")))
     };
     let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();

@@ -50,11 +50,11 @@ fn is_installed(locale: &str) -> bool {
     let normal =
         name.split_once('.').map_or(locale.into(), |(name, set)| format!("{name}.{}{modifier}", normalize(set)));
     let is_musl = || ["x86_64", "aarch64"].iter().any(|cpu| Path::new(&format!("/lib/ld-musl-{cpu}.so.1")).exists());
-    match Path::new(LOCALES).exists() {
-        true => [locale, &normal].iter().any(|name| Path::new(LOCALES).join(name).exists()) || is_in_archive(&normal),
+    if !Path::new(LOCALES).exists() {
         // musl accepts any locale's name.
-        false => is_musl(),
+        return is_musl();
     }
+    [locale, &normal].iter().any(|name| Path::new(LOCALES).join(name).exists()) || is_in_archive(&normal)
 }
 
 /// The sixth and seventh words of the archive's header are the offset and the size of its table of names.

@@ -25,7 +25,9 @@ pub fn command(command: &mut Command, relay: &mut Relay, cache: &mut Cache) -> R
     let asked = std::mem::take(&mut command.adjustments);
     let mut variables = Variables(&mut command.environment);
     cache.expire();
-    asked.replacements.iter().for_each(|replacement| replace(replacement, &mut variables, cache));
+    for replacement in &asked.replacements {
+        replace(replacement, &mut variables, cache);
+    }
     if asked.checks_shell {
         replace_shell(&mut variables, cache);
     }
@@ -93,10 +95,13 @@ fn replace(replacement: &Replacement, variables: &mut Variables<'_>, cache: &mut
 fn replace_shell(variables: &mut Variables<'_>, cache: &mut Cache) {
     let Some(shell) = variables.get("SHELL").map(Path::new).filter(|shell| shell.is_absolute()) else { return };
     let other = || {
+        if shell.exists() {
+            return None;
+        }
         let names = shell.file_name().into_iter().chain(["bash", "sh"].map(OsStr::new));
         let mut paths =
             names.flat_map(|name| ["/bin", "/usr/bin", "/usr/local/bin"].map(|bin| Path::new(bin).join(name)));
-        (!shell.exists()).then(|| paths.find(|path| path.exists()))?.map(PathBuf::into_os_string)
+        paths.find(|path| path.exists()).map(PathBuf::into_os_string)
     };
     if let Some(other) = cache.get("shell", shell.as_os_str(), other) {
         variables.set("SHELL", other);

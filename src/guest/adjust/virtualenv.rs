@@ -43,6 +43,9 @@ pub fn fault(root: &Path) -> Option<String> {
     let own = version(real.file_name()?.to_str()?)?;
     let libraries = std::fs::read_dir(root.join("lib")).ok()?.flatten();
     let made_for: Vec<String> = libraries.filter_map(|entry| version(entry.file_name().to_str()?)).collect();
-    let other = made_for.first().filter(|_| !made_for.contains(&own))?;
+    if made_for.contains(&own) {
+        return None;
+    }
+    let other = made_for.first()?;
     Some(format!("it was made for Python {other}, and its interpreter is {own} there"))
 }

@@ -78,7 +78,8 @@ async fn serve_channel(channel: Channel, sessions: SocketAddr, ports: Rc<Ports>,
         Open::Tcp(server) => {
             let addresses: Vec<std::net::SocketAddr> =
                 server.addresses.iter().map(|&ip| (ip, server.port).into()).collect();
-            Socket::tcp(tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(&addresses[..])).await??)?
+            let connected = tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(&addresses[..])).await?;
+            Socket::tcp(connected?)?
         }
         Open::Watch(watch) => return link::send(&mut &channel, &ports.watch(watch).await?).await,
         Open::Kill(port) => {

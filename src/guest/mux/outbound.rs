@@ -33,8 +33,13 @@ pub struct Outbound {
 
 impl Outbound {
     pub fn new(link: Link) -> Self {
-        let (reserved, waiting, claimed, used) = Default::default();
-        Self { link, reserved, waiting, claimed, used }
+        Self {
+            link,
+            reserved: RefCell::default(),
+            waiting: RefCell::default(),
+            claimed: RefCell::default(),
+            used: RefCell::default(),
+        }
     }
 
     /// Keeps a listener on exactly these ports, but for any that a server holds.
@@ -117,7 +122,7 @@ async fn serve(link: Link, listener: TcpListener, address: SocketAddr) {
 
 async fn dial(link: &Link, address: SocketAddr, can_refuse: bool) -> io::Result<Channel> {
     let (is_there, channel): (bool, Channel) = link.ask(&Open::Host { address, can_refuse }).await?;
-    is_there.then_some(channel).ok_or(io::ErrorKind::ConnectionRefused.into())
+    if is_there { Ok(channel) } else { Err(io::ErrorKind::ConnectionRefused.into()) }
 }
 
 async fn join(channel: io::Result<Channel>, caller: TcpStream) -> io::Result<()> {

@@ -38,8 +38,15 @@ pub struct Ports {
 
 impl Ports {
     pub fn new(link: Link) -> Self {
-        let (watch, answering, reported, expected, reserved) = Default::default();
-        Self { outbound: Rc::new(Outbound::new(link.clone())), link, watch, answering, reported, expected, reserved }
+        Self {
+            outbound: Rc::new(Outbound::new(link.clone())),
+            link,
+            watch: RefCell::default(),
+            answering: RefCell::default(),
+            reported: Mutex::default(),
+            expected: RefCell::default(),
+            reserved: Cell::default(),
+        }
     }
 
     pub async fn watch(self: &Rc<Self>, watch: Option<Watch>) -> io::Result<()> {

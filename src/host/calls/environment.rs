@@ -59,8 +59,10 @@ fn of_shim(caller: &Environment, root: &Path) -> Option<Environment> {
     let pid: i32 = caller.get(CALLER)?.to_str()?.parse().ok()?;
     let program = processes::program(pid)?;
     let name = program.file_name()?.to_str()?.trim_end_matches(" (deleted)");
-    (shims::is_own_name(name.as_ref()) && processes::working_directory(pid)?.starts_with(root))
-        .then(|| processes::environment(pid).map(Environment))?
+    if !shims::is_own_name(name.as_ref()) || !processes::working_directory(pid)?.starts_with(root) {
+        return None;
+    }
+    processes::environment(pid).map(Environment)
 }
 
 /// The call's directory as the user spells it. compose names a project after this path, so a call must use the same

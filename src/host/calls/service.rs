@@ -24,7 +24,7 @@ pub fn main(invocation: &Invocation) -> Result<i32> {
     let (home, dir, record) = super::workspace(invocation)?;
     let service =
         Service::ALL.into_iter().find(|service| invocation.argv.get(3).is_some_and(|word| word == service.name()));
-    let Some(service) = service.filter(|_| invocation.argv.len() > 4) else {
+    let (Some(service), Some(_program)) = (service, invocation.argv.get(4)) else {
         return Err(Failure::new(format!("`{}` is for dual's own use", super::SERVICE_ROLE)).hint("see `dual --help`"));
     };
     let (mut call, root) = (invocation.with_argv(invocation.argv[4..].into()), &record.spec.workspace);

@@ -127,7 +127,9 @@ impl Session<'_> {
         }
         // These say which of the caller's streams is Node's channel to its parent.
         for name in ["NODE_CHANNEL_FD", "NODE_CHANNEL_SERIALIZATION_MODE"] {
-            callers.get(name).into_iter().for_each(|value| environment.set(name, value));
+            if let Some(value) = callers.get(name) {
+                environment.set(name, value);
+            }
         }
         let is_plain = inside.components().all(|part| part != std::path::Component::ParentDir);
         let directory: PathBuf = match (service, spec.outside(inside).filter(|path| is_plain && path.is_dir())) {
@@ -161,8 +163,11 @@ impl Session<'_> {
 /// An attached container has the workspace at another path. A word that starts with that path, also
 /// after a flag's `=`, is given as the host has it.
 fn translate(word: &OsStr, spec: &ContainerSpec) -> OsString {
+    if spec.kind != Kind::Attached {
+        return word.into();
+    }
     let moved = || {
-        let text = word.to_str().filter(|_| spec.kind == Kind::Attached)?;
+        let text = word.to_str()?;
         let root = spec.inside(&spec.workspace)?;
         let (flag, path) = text.split_at(if text.starts_with("--") { text.find('=')? + 1 } else { 0 });
         let rest = path.strip_prefix(root.to_str()?).filter(|rest| rest.is_empty() || rest.starts_with(['/', ':']))?;

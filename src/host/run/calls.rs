@@ -39,8 +39,10 @@ pub fn add_variables(all: &mut Environment, workspace: &TrustedWorkspace, record
         }
         let has_published_ports =
             record.grants.docker == Docker::Own || record.shares_network || record.monitors_calls();
-        for (name, value) in FOR_TESTCONTAINERS.into_iter().filter(|_| has_published_ports) {
-            all.get(name).is_none().then(|| all.set(name, value));
+        for (name, value) in FOR_TESTCONTAINERS {
+            if has_published_ports && all.get(name).is_none() {
+                all.set(name, value);
+            }
         }
     }
     let replaced: &[String] = match &record.grants.credentials {
@@ -69,9 +71,11 @@ pub fn engine_address(directory: &Directory, record: &Record) -> String {
 fn is_opener(browser: &OsStr, workspace: &TrustedWorkspace, invocation: &Invocation) -> bool {
     let program = browser.to_str().and_then(|list| list.split([':', ' ']).next()).unwrap_or_default();
     let is_the_hosts = |path: &Path| path.is_absolute() && !path.starts_with(&workspace.root);
-    match program.contains('/') {
-        true => is_the_hosts(program.as_ref()),
-        false if NO_OPENERS.iter().any(|name| name.eq_ignore_ascii_case(program)) => false,
-        false => programs::all(program.as_ref(), invocation).next().is_some_and(|path| is_the_hosts(&path)),
+    if program.contains('/') {
+        return is_the_hosts(program.as_ref());
     }
+    if NO_OPENERS.iter().any(|name| name.eq_ignore_ascii_case(program)) {
+        return false;
+    }
+    programs::all(program.as_ref(), invocation).next().is_some_and(|path| is_the_hosts(&path))
 }

@@ -143,8 +143,11 @@ fn is_forwarded(name: &OsStr, kind: Kind) -> bool {
 /// In an attached container, a word that is a path in the workspace, or a flag with such a value,
 /// is given as the container sees it.
 pub fn translate(word: &OsStr, spec: &ContainerSpec) -> OsString {
+    if spec.kind != Kind::Attached {
+        return word.into();
+    }
     let moved = || {
-        let text = word.to_str().filter(|_| spec.kind == Kind::Attached)?;
+        let text = word.to_str()?;
         let (flag, path) = text.split_at(if text.starts_with("--") { text.find('=')? + 1 } else { 0 });
         let inside = spec.inside(Some(Path::new(path)).filter(|path| path.starts_with(&spec.workspace))?)?;
         Some(format!("{flag}{}{}", inside.display(), if path.ends_with('/') { "/" } else { "" }).into())
@@ -154,14 +157,16 @@ pub fn translate(word: &OsStr, spec: &ContainerSpec) -> OsString {
 
 fn search_path(image: &OsStr, workspace: &TrustedWorkspace, record: &Record, invocation: &Invocation) -> OsString {
     let spec = &record.spec;
-    let inside = |entry: PathBuf| match entry.is_relative() {
-        true => Some(entry),
-        false if entry.starts_with(&workspace.root) => spec.inside(&entry),
+    let inside = |entry: PathBuf| {
+        if entry.is_relative() {
+            return Some(entry);
+        }
+        if entry.starts_with(&workspace.root) {
+            return spec.inside(&entry);
+        }
         // The entry may lead into the workspace through a symlink, if the current directory does.
-        false => invocation
-            .logical_directory()
-            .and_then(|_| entry.canonicalize().ok())
-            .filter(|real| real.starts_with(&workspace.root)),
+        invocation.logical_directory()?;
+        entry.canonicalize().ok().filter(|real| real.starts_with(&workspace.root))
     };
     // An entry of `path` that is not mounted from the host means a directory of the image.
     let asked = workspace.settings.path.iter().map(|entry| spec.inside(entry).unwrap_or_else(|| entry.clone()));
@@ -169,7 +174,9 @@ fn search_path(image: &OsStr, workspace: &TrustedWorkspace, record: &Record, inv
     let mut entries: Vec<PathBuf> = activated.into_iter().chain(asked).collect();
     let callers = invocation.search_path().into_iter().filter_map(inside);
     entries.extend(callers.filter(|entry| !entries.contains(entry)).collect::<Vec<PathBuf>>());
-    entries.extend(record.transport.supervisor().map(|_| Directory::of(workspace.dir.hash()).bin()));
+    if record.transport.supervisor().is_some() {
+        entries.push(Directory::of(workspace.dir.hash()).bin());
+    }
     entries.extend(ssh::wrappers(workspace, record));
     let rest: Vec<PathBuf> = std::env::split_paths(image).filter(|entry| !entries.contains(entry)).collect();
     entries.extend(rest);

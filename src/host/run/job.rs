@@ -66,7 +66,7 @@ impl Job {
         let carried = outside::Context { workspace, record, invocation, transport }.carry(&mut environment);
         let mut argv: Vec<OsString> = invocation.argv.iter().map(|word| translate(word, spec)).collect();
         // The virtualenv is not checked for `setup`, which may be about to make it anew.
-        let virtualenv = Virtualenv::find(workspace, spec, invocation).filter(|_| streams == Streams::Callers);
+        let virtualenv = if streams == Streams::Callers { Virtualenv::find(workspace, spec, invocation) } else { None };
         let mut missing_program = None;
         match virtualenv.as_ref().map(|it| (it, &it.inside, it.has(invocation))) {
             Some((it, None, true)) => return Err(it.error(NOT_MOUNTED)),
@@ -84,12 +84,13 @@ impl Job {
             virtualenv: virtualenv.as_ref().and_then(|it| Some(it.inside.as_ref()?.to_str()?.into())),
             ..image::adjustments(workspace, record, invocation, &environment)
         };
+        let is_same_directory = transport == Transport::Direct && spec.shares(host_directory);
+        let sees_host_pids = workspace.settings.shares_processes && spec.is_local && !is_attached;
         let request = RemoteCommand {
             argv,
             adjustments,
             environment,
-            directory_inode: inode(host_directory)
-                .filter(|_| transport == Transport::Direct && spec.shares(host_directory)),
+            directory_inode: if is_same_directory { inode(host_directory) } else { None },
             directory,
             streams,
             umask: invocation.umask,
@@ -100,10 +101,7 @@ impl Job {
             unshared: super::unshared::directories(record, invocation),
             // `setup` may need `sudo`, which does not work under the filter.
             monitor: (record.monitors_calls() && streams == Streams::Callers).then(|| workspace.dir.id.clone()),
-            visible_pids: match workspace.settings.shares_processes && spec.is_local && !is_attached {
-                true => Vec::new(),
-                false => super::editors::of(&invocation.argv),
-            },
+            visible_pids: if sees_host_pids { Vec::new() } else { super::editors::of(&invocation.argv) },
         };
         Ok(Self {
             request,
@@ -163,7 +161,9 @@ impl Job {
             // `setup` is exempt, because it is meant to write in the container.
             (Outcome::Code(0), Some(lost)) if self.request.streams == Streams::Callers => Err(RunError::Refused(lost)),
             (outcome, lost) => {
-                lost.into_iter().for_each(report::warn);
+                if let Some(lost) = lost {
+                    report::warn(lost);
+                }
                 Ok(outcome)
             }
         }
@@ -171,8 +171,10 @@ impl Job {
 
     fn error(&self, refusal: Refusal) -> RunError {
         let name = self.request.argv[0].clone();
-        let fault = self.virtualenv_fault.take().filter(|_| refusal != Refusal::Directory);
-        if let Some((virtualenv, cause)) = self.virtualenv.as_ref().zip(fault) {
+        if refusal != Refusal::Directory
+            && let Some(virtualenv) = &self.virtualenv
+            && let Some(cause) = self.virtualenv_fault.take()
+        {
             return virtualenv.error(cause);
         }
         match refusal {

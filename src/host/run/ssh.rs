@@ -15,7 +15,9 @@ const PROGRAMS: [&str; 3] = ["ssh", "scp", "sftp"];
 /// A directory for the container's PATH, with scripts that tell the image's programs to ignore those options.
 /// `GIT_SSH_COMMAND` would help only git, and would override git's `core.sshCommand`.
 pub fn wrappers(workspace: &TrustedWorkspace, record: &Record) -> Option<PathBuf> {
-    (!workspace.settings.private_home && record.spec.mounts_runtime()).then_some(())?;
+    if workspace.settings.private_home || !record.spec.mounts_runtime() {
+        return None;
+    }
     let ignored = to_ignore(OS, &text::read(&user_home().ok()?.join(".ssh/config")).ok()?)?;
     let script = format!(
         r#"#!/bin/sh
@@ -32,7 +34,10 @@ exit 127
     let name = format!("ssh-{:.8}", sha256(&script));
     let directory = workspace.dir.shared().join(&name);
     if !directory.join(PROGRAMS[2]).exists() {
-        files::private_directory(&directory).ok().filter(|()| !directory.is_symlink())?;
+        files::private_directory(&directory).ok()?;
+        if directory.is_symlink() {
+            return None;
+        }
         PROGRAMS
             .iter()
             .try_for_each(|program| files::write(&directory.join(program), script.as_bytes(), 0o755))
@@ -47,7 +52,10 @@ fn to_ignore(system: &str, config: &str) -> Option<String> {
     let options = || config.lines().filter_map(|line| line.trim().split_once([' ', '\t', '=']));
     let values = |name: &'static str| options().filter(move |(key, _)| key.eq_ignore_ascii_case(name));
     let has = |name: &'static str| values(name).next().is_some();
-    (APPLES.into_iter().any(has) || system == "macos" && has("Include")).then_some(())?;
+    let may_have_apples = APPLES.into_iter().any(has) || system == "macos" && has("Include");
+    if !may_have_apples {
+        return None;
+    }
     let own = values("IgnoreUnknown").flat_map(|(_, list)| list.trim_matches([' ', '\t', '=', '"']).split(','));
     let own = own.filter(|pattern| pattern.chars().all(|c| c.is_ascii_alphanumeric() || "*?".contains(c)));
     Some(APPLES.into_iter().chain(own).collect::<Vec<&str>>().join(","))

@@ -55,8 +55,9 @@ impl Synced {
 
     /// Like `ask` and then `start`, for a call to the host.
     pub fn for_call(dir: &WorkspaceDir, record: &Record) -> Result<Option<Self>> {
-        let mut synced = Self::open(dir, record, true)?;
-        synced.iter_mut().try_for_each(|synced| synced.start(false)).map(|()| synced)
+        let Some(mut synced) = Self::open(dir, record, true)? else { return Ok(None) };
+        synced.start(false)?;
+        Ok(Some(synced))
     }
 
     fn open(dir: &WorkspaceDir, record: &Record, is_call: bool) -> Result<Option<Self>> {
@@ -73,7 +74,9 @@ impl Synced {
         let report = wait(&mut self.socket, is_first).map_err(RunError::SyncEnded)?;
         warn_of(&report.notices);
         self.not_fetched = report.not_fetched;
-        self.not_fetched.iter().for_each(|paths| report::warn(RunError::NotFetched(paths.clone())));
+        if let Some(paths) = &self.not_fetched {
+            report::warn(RunError::NotFetched(paths.clone()));
+        }
         report.not_sent.map_or(Ok(()), |paths| Err(RunError::NotSent(paths)))
     }
 
@@ -99,7 +102,9 @@ impl Synced {
         let mut report = report.map_err(RunError::SyncCut)?;
         let undone = report.notices.extract_if(.., |notice, _| notice.is_failure()).next();
         warn_of(&report.notices);
-        report.not_sent.into_iter().for_each(|paths| report::warn(RunError::NotSent(paths)));
+        if let Some(paths) = report.not_sent {
+            report::warn(RunError::NotSent(paths));
+        }
         let is_new = |paths: &Paths| self.not_fetched.as_ref() != Some(paths);
         if let Some(paths) = report.not_fetched.filter(is_new) {
             return Err(RunError::NotFetched(paths));
@@ -173,7 +178,9 @@ pub(super) fn wait(socket: &mut UnixStream, is_first: bool) -> std::result::Resu
             Err(_) => break Err("the broker went away".into()),
         }
     };
-    bar.iter().for_each(ProgressBar::finish_and_clear);
+    if let Some(bar) = bar {
+        bar.finish_and_clear();
+    }
     ended
 }
 

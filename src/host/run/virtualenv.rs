@@ -23,17 +23,16 @@ impl Virtualenv {
 
     pub fn activated(spec: &ContainerSpec, invocation: &Invocation) -> Option<Self> {
         let root = invocation.path_variable("VIRTUAL_ENV")?;
-        invocation.search_path().contains(&root.join("bin")).then(|| Self::at(root, spec))?
+        if invocation.search_path().contains(&root.join("bin")) { Self::at(root, spec) } else { None }
     }
 
     fn at(root: &Path, spec: &ContainerSpec) -> Option<Self> {
-        root.join("pyvenv.cfg")
-            .exists()
-            .then(|| {
-                let real = spec.inside(&root.canonicalize().ok()?)?;
-                Some(spec.inside(root).unwrap_or(real))
-            })
-            .map(|inside| Self { root: root.into(), inside })
+        if !root.join("pyvenv.cfg").exists() {
+            return None;
+        }
+        // If the path leads through a symlink, its target must be mounted too.
+        let real = root.canonicalize().ok().and_then(|real| spec.inside(&real));
+        Some(Self { root: root.into(), inside: real.map(|real| spec.inside(root).unwrap_or(real)) })
     }
 
     /// Whether the command is one of the virtualenv's programs.

@@ -71,10 +71,12 @@ impl Base {
             }
         }
         // A container that was killed may have been in the middle of a write.
-        for (name, entry) in self.entries.iter_mut().filter(|_| doubts.was_restarted) {
-            let now = remote.get(name).and_then(|now| now.as_ref()?.file());
-            if entry.file().zip(now).is_some_and(|(was, now)| was.hash != now.hash) {
-                *entry = Entry::Other;
+        if doubts.was_restarted {
+            for (name, entry) in &mut self.entries {
+                let now = remote.get(name).and_then(|now| now.as_ref()?.file());
+                if entry.file().zip(now).is_some_and(|(was, now)| was.hash != now.hash) {
+                    *entry = Entry::Other;
+                }
             }
         }
         self.compact();
@@ -102,8 +104,11 @@ impl Base {
     /// Rewrites the journal if it has grown too long. This must not be called while a push is under way.
     pub fn compact(&mut self) {
         if self.journal.is_none() || self.records > 2 * self.entries.len() + SLACK {
-            (self.journal, self.records) =
-                (self.rewrite().inspect_err(|_| self.discard_journal()).ok(), self.entries.len());
+            match self.rewrite() {
+                Ok(journal) => self.journal = Some(journal),
+                Err(_) => self.discard_journal(),
+            }
+            self.records = self.entries.len();
         }
         self.flush();
     }

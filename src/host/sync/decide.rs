@@ -42,10 +42,13 @@ pub fn decide(Versions { base, host, remote, comes_back, is_mirrored }: Versions
         _ if !comes_back && remote.is_some() && !has_changed(host) && has_changed(remote) => Action::Leave,
         _ if !comes_back => Action::Push,
         // Only modes or times differ.
-        _ if is_same_content(host, remote) => match host == base || !has_changed(host) && has_changed(remote) {
-            true => Action::Pull,
-            false => Action::Push,
-        },
+        _ if is_same_content(host, remote) => {
+            if host == base || !has_changed(host) && has_changed(remote) {
+                Action::Pull
+            } else {
+                Action::Push
+            }
+        }
         _ if !has_changed(host) => Action::Pull,
         (_, None) => Action::Push,
         _ if !has_changed(remote) => Action::Push,
@@ -81,19 +84,25 @@ pub fn plan<'a>(
             Action::Leave if !removed.is_empty() && removed.contains(&name.parent()) => Action::Push,
             action => action,
         };
-        removed.extend(
-            (action == Action::Push && is_directory(it.remote) && !is_directory(it.host)).then(|| name.clone()),
-        );
+        if action == Action::Push && is_directory(it.remote) && !is_directory(it.host) {
+            removed.insert(name.clone());
+        }
         (name.clone(), action)
     };
     let mut plan: Vec<(Name, Action)> = names.map(first).collect();
 
-    let (mut needed, mut waiting): (BTreeSet<Name>, BTreeSet<Name>) = Default::default();
+    // The directories in which something stays, and those in which a step waits.
+    let mut needed: BTreeSet<Name> = BTreeSet::new();
+    let mut waiting: BTreeSet<Name> = BTreeSet::new();
     for (name, action) in plan.iter_mut().rev() {
         let (it, is_needed, has_waiting) = (versions(name), needed.remove(name), waiting.remove(name));
         *action = match *action {
             Action::Pull if is_needed && !is_directory(it.remote) => {
-                it.remote.map_or(Action::Push, |_| Action::KeepBoth)
+                if it.remote.is_some() {
+                    Action::KeepBoth
+                } else {
+                    Action::Push
+                }
             }
             Action::Push if is_needed && !is_directory(it.host) => match it.host {
                 _ if !it.comes_back => Action::Leave,
@@ -113,8 +122,12 @@ pub fn plan<'a>(
             Action::KeepBoth | Action::Leave => true,
             Action::Wait => false,
         };
-        needed.extend(stays.then(|| name.parent()));
-        waiting.extend((*action == Action::Wait).then(|| name.parent()));
+        if stays {
+            needed.insert(name.parent());
+        }
+        if *action == Action::Wait {
+            waiting.insert(name.parent());
+        }
     }
     plan
 }

@@ -53,7 +53,9 @@ impl Peer {
     /// Reads the messages that the remote side has sent unasked.
     pub fn listen(&mut self) -> io::Result<()> {
         while self.wire.has_unread() || poll::is_ready(self.wire.as_fd(), Interest::Read) {
-            self.next()?.map_or(Ok(()), |_| Err(unexpected()))?;
+            if self.next()?.is_some() {
+                return Err(unexpected());
+            }
         }
         Ok(())
     }

@@ -190,10 +190,12 @@ impl Keyboard {
     }
 
     fn read_once(&self) -> Option<Vec<u8>> {
+        if !poll::is_ready(self.terminal.as_fd(), Interest::Read) {
+            return None;
+        }
         let mut keys = [0; 4096];
-        let count = poll::is_ready(self.terminal.as_fd(), Interest::Read)
-            .then(|| rustix::io::read(&self.terminal, &mut keys))?;
-        Some(keys[..count.ok()?].to_vec())
+        let count = rustix::io::read(&self.terminal, &mut keys).ok()?;
+        Some(keys[..count].to_vec())
     }
 
     fn make_raw(&mut self, mode: KeyMode) {
@@ -212,7 +214,8 @@ impl Keyboard {
     pub fn restore(&mut self) {
         if matches!(self.state, State::Raw { .. })
             && let State::Raw { saved, .. } = std::mem::replace(&mut self.state, State::Cooked)
-            && let Some(modes) = saved.release().filter(|_| in_foreground(&self.terminal))
+            && let Some(modes) = saved.release()
+            && in_foreground(&self.terminal)
         {
             let _ = set_modes(&self.terminal, &modes);
         }
@@ -313,7 +316,9 @@ mod tests {
             i32::from(!caller(&mut keyboard, &mut Relay::new(Framed::new(ours.into(), false).unwrap())))
         });
         let (child, status) = waitpid(child.ok(), WaitOptions::UNTRACED).unwrap().unwrap();
-        status.stopped().then(|| signals::send(child.as_raw_pid(), libc::SIGKILL));
+        if status.stopped() {
+            signals::send(child.as_raw_pid(), libc::SIGKILL);
+        }
         // Closing the master hangs up on this process.
         std::mem::forget(master);
         status

@@ -31,14 +31,16 @@ fn open(path: &Path, options: &mut OpenOptions) -> Option<File> {
 /// The user's modes, if another shim has the terminal raw now.
 pub fn of_others(directory: &Path, terminal: BorrowedFd<'_>) -> Option<Modes> {
     let file = open(&path(directory, terminal)?, File::options().read(true))?;
-    matches!(file.try_lock(), Err(TryLockError::WouldBlock))
-        .then(|| serde_json::from_reader(BufReader::new(file)).ok())?
+    let Err(TryLockError::WouldBlock) = file.try_lock() else { return None };
+    serde_json::from_reader(BufReader::new(file)).ok()
 }
 
 impl SavedModes {
     pub fn save(directory: &Path, terminal: BorrowedFd<'_>, mut modes: Termios) -> Self {
         let others = of_others(directory, terminal);
-        others.iter().for_each(|others| others.copy_to(&mut modes));
+        if let Some(others) = &others {
+            others.copy_to(&mut modes);
+        }
         let shared = path(directory, terminal).and_then(|path| {
             DirBuilder::new().recursive(true).mode(0o700).create(directory).ok()?;
             let mut file = open(&path, File::options().create(true).write(true))?;
@@ -55,7 +57,7 @@ impl SavedModes {
     /// Returns the modes to put back. `None` if another shim still needs the terminal raw, and will restore it later.
     pub fn release(self) -> Option<Termios> {
         if let Some((file, path)) = &self.shared {
-            if matches!(file.unlock().map(|()| file.try_lock()), Ok(Err(TryLockError::WouldBlock))) {
+            if file.unlock().is_ok() && matches!(file.try_lock(), Err(TryLockError::WouldBlock)) {
                 return None;
             }
             let _ = fs::remove_file(path);

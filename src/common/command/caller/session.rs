@@ -34,7 +34,9 @@ pub fn run(mut relay: Relay, request: &RemoteCommand, report: &dyn Fn(Finding)) 
     let plan = Plan::new(request).map_err(CallerError::io("look at the command's descriptors"))?;
     let signal_pipe = SignalPipe::new(signals::forwardable()).map_err(CallerError::io("catch signals"))?;
     let (inherited, mut environment) = (signal_pipe.inherited(), request.environment.clone());
-    plan.make_flags.iter().for_each(|flags| environment.set("MAKEFLAGS", flags));
+    if let Some(flags) = &plan.make_flags {
+        environment.set("MAKEFLAGS", flags);
+    }
     let command = Command {
         argv: request.argv.iter().map(|word| word.clone().into_vec()).collect(),
         environment: environment.0.iter().map(|(name, value)| assignment(name, value).into_vec()).collect(),
@@ -151,15 +153,19 @@ impl<'a> Session<'a> {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
             let answer_due = self.answer_due();
-            if let Some(unanswered) = self.unanswered.as_ref().filter(|_| answer_due == Some(Duration::ZERO)) {
+            if answer_due == Some(Duration::ZERO)
+                && let Some(unanswered) = &self.unanswered
+            {
                 return Ok(Ok(Outcome::Signal(LinuxSignal::of(unanswered.signal))));
             }
-            let watcher_due = self
-                .started
-                .filter(|_| self.watcher.is_none())
-                .map(|started| WATCHER_DELAY.saturating_sub(started.elapsed()));
-            let mut keyboard = self.plan.keyboard.as_mut().filter(|_| self.started.is_some());
-            keyboard.iter_mut().for_each(|keyboard| keyboard.refresh(&mut self.relay));
+            let watcher_due = match (self.started, &self.watcher) {
+                (Some(started), None) => Some(WATCHER_DELAY.saturating_sub(started.elapsed())),
+                _ => None,
+            };
+            let mut keyboard = if self.started.is_some() { self.plan.keyboard.as_mut() } else { None };
+            if let Some(keyboard) = &mut keyboard {
+                keyboard.refresh(&mut self.relay);
+            }
 
             let timeout = keyboard
                 .as_ref()
@@ -172,14 +178,18 @@ impl<'a> Session<'a> {
             let keys = keyboard.as_ref().and_then(|keyboard| keyboard.watched());
             let others: Vec<BorrowedFd<'_>> = [self.signal_pipe.as_fd()].into_iter().chain(keys).collect();
             let ready = self.relay.wait(&others, timeout)?;
-            if let Some(keyboard) = keyboard.filter(|_| ready.get(1) == Some(&true)) {
+            if ready.get(1) == Some(&true)
+                && let Some(keyboard) = keyboard
+            {
                 keyboard.on_keys(&mut self.relay);
             }
             for ended in self.visible_pids.extract_if(.., |&mut pid| !processes::exists(pid)) {
                 self.relay.send(&ToRunner::ProcessEnded(ended));
             }
             if ready[0] {
-                self.signal_pipe.caught().into_iter().for_each(|signal| self.forward(signal));
+                for signal in self.signal_pipe.caught() {
+                    self.forward(signal);
+                }
             }
             if watcher_due.is_some_and(|due| due.is_zero()) {
                 self.start_watcher();
@@ -275,7 +285,9 @@ impl<'a> Session<'a> {
         // In a native run the terminal, or an editor that suspends itself, stops the whole job.
         let whole_group =
             !std::mem::take(&mut self.sent_stop) && signal != libc::SIGSTOP && self.plan.keyboard.is_some();
-        self.plan.keyboard.iter_mut().for_each(Keyboard::restore);
+        if let Some(keyboard) = &mut self.plan.keyboard {
+            keyboard.restore();
+        }
         let watcher = match &mut self.watcher {
             Some(watcher) => watcher,
             absent => absent.insert(SignalWatcher::start(self.relay.framed.as_fd())?),
@@ -287,8 +299,9 @@ impl<'a> Session<'a> {
         let caught = self.signal_pipe.caught();
         // The kernel does not stop an orphaned job, because no shell could continue it. The job's reads fail instead.
         let is_orphaned = !caught.contains(&libc::SIGCONT) && !self.relay.framed.has_unread();
-        if let Some(keyboard) =
-            self.plan.keyboard.as_mut().filter(|_| is_orphaned && matches!(signal, libc::SIGTTIN | libc::SIGTTOU))
+        if is_orphaned
+            && matches!(signal, libc::SIGTTIN | libc::SIGTTOU)
+            && let Some(keyboard) = &mut self.plan.keyboard
         {
             keyboard.hang_up(&mut self.relay);
         }
@@ -298,11 +311,14 @@ impl<'a> Session<'a> {
     }
 
     fn resume(&mut self) {
-        let foreground = self.plan.keyboard.as_mut().filter(|_| self.started.is_some()).and_then(|keyboard| {
+        let mut foreground = None;
+        if self.started.is_some()
+            && let Some(keyboard) = &mut self.plan.keyboard
+        {
             keyboard.resume(&mut self.relay);
             keyboard.resize(&mut self.relay);
-            keyboard.foreground_modes()
-        });
+            foreground = keyboard.foreground_modes();
+        }
         self.relay.send(&ToRunner::Resume { continued: true, foreground });
     }
 

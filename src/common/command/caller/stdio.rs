@@ -40,7 +40,9 @@ impl Plan {
                 inherited.into_iter().map(|descriptor| (descriptor.number(), descriptor)).collect()
             }
         };
-        if let Some(server) = JobServer::find(&request.environment, &given).filter(|_| !request.passes_descriptors) {
+        if !request.passes_descriptors
+            && let Some(server) = JobServer::find(&request.environment, &given)
+        {
             plan.relay_tokens(server)?;
         }
         for (number, descriptor) in given {
@@ -98,7 +100,9 @@ impl Plan {
         if reads && !(writes && flags.contains(OFlags::APPEND)) {
             let reading = if can_peek { Reading::offers(writes) } else { Reading::Ahead };
             self.sources.push((channel, End::shared(descriptor)?, reading));
-            self.sinks.extend(writes.then(|| End::shared(descriptor)).transpose()?.map(|end| (channel, end)));
+            if writes {
+                self.sinks.push((channel, End::shared(descriptor)?));
+            }
             let is_ipc = request.environment.get("NODE_CHANNEL_FD").is_some_and(|named| *named == *number.to_string());
             return Ok(if writes { Descriptor::Socket { channel, is_ipc } } else { Descriptor::Input(channel) });
         }
@@ -108,8 +112,8 @@ impl Plan {
     /// Descriptors for the same file share a pipe, which keeps their output in order.
     fn output(&mut self, channel: u32, descriptor: BorrowedFd<'_>, file: &Stat) -> io::Result<Descriptor> {
         let identity = (file.st_dev as _, file.st_ino as _);
-        if let Some((_, twin)) = self.outputs.iter().find(|(other, _)| *other == identity) {
-            return Ok(*twin);
+        if let Some((_, earlier)) = self.outputs.iter().find(|(other, _)| *other == identity) {
+            return Ok(*earlier);
         }
         self.sinks.push((channel, End::shared(descriptor)?));
         self.outputs.push((identity, Descriptor::Output(channel)));
@@ -126,7 +130,9 @@ impl Plan {
                 relay.take_reset_for_end(*channel);
             }
         }
-        self.keyboard.iter().try_for_each(|keyboard| keyboard.connect(relay))?;
+        if let Some(keyboard) = &self.keyboard {
+            keyboard.connect(relay)?;
+        }
         // Close our copies, or a reader never sees the command close its own.
         Inherited::release(self.spare.drain(..));
         Ok(())

@@ -66,18 +66,26 @@ impl Job {
                 return Ok(outcome);
             }
             self.review(relay);
-            let listeners = self.sockets.as_ref().filter(|_| !relay.is_held()).map_or(&[][..], |all| &all.listeners);
+            let listeners = match &self.sockets {
+                Some(sockets) if !relay.is_held() => &sockets.listeners[..],
+                _ => &[],
+            };
             let others: Vec<BorrowedFd<'_>> =
                 [signal_pipe.as_fd()].into_iter().chain(listeners.iter().map(AsFd::as_fd)).collect();
             wait(relay, others, self.pty.as_ref().map(Pty::timeout))?;
             for (index, listener) in (0..).zip(listeners) {
-                listener.accept().into_iter().for_each(|(connection, _)| relay.open(index, connection));
+                if let Ok((connection, _)) = listener.accept() {
+                    relay.open(index, connection);
+                }
             }
         }
     }
 
     fn review(&mut self, relay: &mut Relay) {
-        if let Some(mode) = self.pty.as_mut().filter(|_| !relay.is_held()).and_then(|pty| pty.review(self.pid)) {
+        if !relay.is_held()
+            && let Some(pty) = &mut self.pty
+            && let Some(mode) = pty.review(self.pid)
+        {
             // This goes ahead of the prompt that came with the change, so that a password typed at the prompt is not
             // echoed.
             relay.framed.send_ahead(&ToCaller::WantsKeys(mode));
@@ -98,7 +106,7 @@ impl Job {
             }
             (ToRunner::Signal { signal, whole_group: true }, pty) => {
                 let is_key = matches!(signal.native(), libc::SIGINT | libc::SIGQUIT | libc::SIGTSTP);
-                let job = pty.as_ref().filter(|_| is_key).and_then(Pty::interrupt);
+                let job = if is_key { pty.as_ref().and_then(Pty::interrupt) } else { None };
                 signals::send(job.map_or(group, |job| -job.as_raw_pid()), signal.native());
             }
             (ToRunner::Resume { continued, foreground }, pty) => {

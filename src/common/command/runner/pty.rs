@@ -175,9 +175,10 @@ impl Pty {
                 return None;
             }
             // The reader may be a child whose parent was not stopped with it.
-            match processes::all().any(|process| process.pgrp == group.as_raw_pid() && process.state == 'T') {
-                true => self.grant(),
-                false => drop(self.end_probe()),
+            if processes::all().any(|process| process.pgrp == group.as_raw_pid() && process.state == 'T') {
+                self.grant();
+            } else {
+                self.end_probe();
             }
         }
         let termios = self.modes()?;
@@ -192,8 +193,11 @@ impl Pty {
                 && !has_own_jobs,
             newlines: termios.output_modes.contains(OutputModes::OPOST | OutputModes::ONLCR),
         };
-        (std::mem::replace(&mut self.keyboard, Keyboard::Wanted(Some(mode))) != Keyboard::Wanted(Some(mode)))
-            .then_some(mode)
+        if self.keyboard == Keyboard::Wanted(Some(mode)) {
+            return None;
+        }
+        self.keyboard = Keyboard::Wanted(Some(mode));
+        Some(mode)
     }
 
     /// How long until `review` is due.
@@ -209,7 +213,7 @@ impl Pty {
     pub fn feed_silently(&self, keys: &[u8]) {
         let echo = LocalModes::ECHO | LocalModes::ECHONL;
         let echoes = self.modes().is_some_and(|modes| modes.local_modes.intersects(echo));
-        let Some(group) = self.foreground_group().filter(|_| echoes) else {
+        let (true, Some(group)) = (echoes, self.foreground_group()) else {
             return self.feed(keys);
         };
         signals::send(-group.as_raw_pid(), libc::SIGSTOP);

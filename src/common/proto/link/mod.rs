@@ -190,7 +190,8 @@ impl Link {
             channel.accepted().await?;
             receive(&mut &channel).await
         };
-        Ok((tokio::time::timeout(HEAD_TIMEOUT, reply).await??, channel))
+        let reply = tokio::time::timeout(HEAD_TIMEOUT, reply).await?;
+        Ok((reply?, channel))
     }
 
     /// Opens a channel without waiting for the answer. The channel's first read takes the answer.

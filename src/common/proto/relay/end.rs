@@ -143,11 +143,14 @@ impl End {
 
     /// Removes the CR that the command's pty has put before each LF, if this terminal would add a second one.
     pub(super) fn without_doubled_returns(&self, bytes: &[u8]) -> Option<Vec<u8>> {
-        let adds_returns =
-            || tcgetattr(self).is_ok_and(|modes| modes.output_modes.contains(OutputModes::OPOST | OutputModes::ONLCR));
+        let adds_returns = self.kind == Kind::Terminal
+            && tcgetattr(self).is_ok_and(|modes| modes.output_modes.contains(OutputModes::OPOST | OutputModes::ONLCR));
+        if !adds_returns {
+            return None;
+        }
         let kept =
             bytes.iter().enumerate().filter(|&(index, &byte)| byte != b'\r' || bytes.get(index + 1) != Some(&b'\n'));
-        (self.kind == Kind::Terminal && adds_returns()).then(|| kept.map(|(_, &byte)| byte).collect())
+        Some(kept.map(|(_, &byte)| byte).collect())
     }
 }
 
@@ -164,7 +167,7 @@ fn kind(descriptor: BorrowedFd<'_>) -> io::Result<Kind> {
 /// and take large writes. A pipe that is only read is not reopened, because a reopened FIFO whose writer has gone would
 /// never report its end.
 fn reopen(pipe: BorrowedFd<'_>, access: OFlags) -> Option<OwnedFd> {
-    (cfg!(target_os = "linux") && access != OFlags::RDONLY).then(|| open_again(pipe, access))?
+    if cfg!(target_os = "linux") && access != OFlags::RDONLY { open_again(pipe, access) } else { None }
 }
 
 pub(super) fn open_again(pipe: BorrowedFd<'_>, access: OFlags) -> Option<OwnedFd> {

@@ -272,7 +272,7 @@ impl Relay {
             .values()
             .filter_map(Sink::timeout)
             .chain(self.sources.values().filter_map(|source| source.reading.timeout()));
-        let timeout = own_timeouts.filter(|_| !self.is_held).chain(timeout).min();
+        let timeout = if self.is_held { timeout } else { own_timeouts.chain(timeout).min() };
         let sources = self.sources.iter().filter(|(_, source)| may_read && wants_more(source));
         let sinks = self.sinks.iter().filter(|(_, sink)| !self.is_held && sink.waits_for_room());
         let ends = sources
@@ -320,8 +320,9 @@ impl Relay {
         let outcome = match source.reading {
             #[cfg(target_os = "linux")]
             Reading::Ahead
-                if let Some(staging) =
-                    self.staging.as_ref().filter(|_| source.end.kind == Kind::Pipe && !self.is_held) =>
+                if source.end.kind == Kind::Pipe
+                    && !self.is_held
+                    && let Some(staging) = &self.staging =>
             {
                 self.framed.splice_from(channel, source.end.as_fd(), staging, CHUNK).map_err(ReadError::Os)
             }
@@ -378,17 +379,22 @@ impl Relay {
     fn count(&mut self, moved: usize) {
         let Some(left) = self.until_wide else { return };
         self.until_wide = left.checked_sub(moved);
-        if self.until_wide.is_none() {
-            let sinks = self.sinks.values().filter(|sink| !sink.is_narrow).map(|sink| &sink.end);
-            let ends = self.sources.values().map(|source| &source.end).chain(sinks);
-            self.staging = io::pipe().ok().filter(|_| cfg!(target_os = "linux"));
-            let staging = self.staging.iter().map(|(reader, _)| reader.as_fd());
-            ends.filter(|_| self.widens_pipes)
-                .map(AsFd::as_fd)
-                .chain(staging)
-                .for_each(|pipe| descriptors::set_pipe_size(pipe, WIDE_PIPE));
-            descriptors::widen_socket(self.framed.as_fd());
+        if self.until_wide.is_some() {
+            return;
         }
+        if self.widens_pipes {
+            let sinks = self.sinks.values().filter(|sink| !sink.is_narrow).map(|sink| &sink.end);
+            for end in self.sources.values().map(|source| &source.end).chain(sinks) {
+                descriptors::set_pipe_size(end.as_fd(), WIDE_PIPE);
+            }
+        }
+        if cfg!(target_os = "linux")
+            && let Ok((reader, writer)) = io::pipe()
+        {
+            descriptors::set_pipe_size(reader.as_fd(), WIDE_PIPE);
+            self.staging = Some((reader, writer));
+        }
+        descriptors::widen_socket(self.framed.as_fd());
     }
 
     /// Follows each write to a sink. It closes the sink if that has failed or is finished, and otherwise credits the
@@ -402,7 +408,9 @@ impl Relay {
             self.sinks.remove(&channel);
             self.framed.send_flow(&Flow::ReaderLeft { channel });
         } else if sink.at_end_of_file && sink.backlog() == 0 {
-            self.sinks.remove(&channel).into_iter().for_each(Sink::finish);
+            if let Some(sink) = self.sinks.remove(&channel) {
+                sink.finish();
+            }
         } else if sink.owed >= WINDOW / 4 && !self.is_held {
             let bytes = std::mem::take(&mut sink.owed) as u32;
             self.framed.send_flow(&Flow::Credit { channel, bytes });

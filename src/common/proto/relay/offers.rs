@@ -82,7 +82,10 @@ impl Source {
                 );
                 offered.clone_from(&bytes);
             }
-            Reading::Tokens { held, .. } => *held = self.end.read(&mut bytes, 1).map(|_| bytes.first().copied())?,
+            Reading::Tokens { held, .. } => {
+                self.end.read(&mut bytes, 1)?;
+                *held = bytes.first().copied();
+            }
             Reading::Ahead => return Err(Errno::AGAIN.into()),
         }
         Ok(Flow::Offer { channel, bytes: bytes.into(), is_token: matches!(self.reading, Reading::Tokens { .. }) })
@@ -169,11 +172,15 @@ impl Relay {
                 };
                 if is_withdrawn || unread == 0 || unread < offer.unread && (has_ended || is_closed) {
                     taken = Some(std::mem::replace(&mut offer.unread, unread) - unread);
-                    sink.offer.take_if(|_| is_withdrawn || unread == 0);
+                    if is_withdrawn || unread == 0 {
+                        sink.offer = None;
+                    }
                 }
             }
             let is_over = is_closed || has_ended && sink.has_tokens;
-            taken.into_iter().for_each(|count| self.framed.send_flow(&Flow::Taken { channel, count: count as u32 }));
+            if let Some(count) = taken {
+                self.framed.send_flow(&Flow::Taken { channel, count: count as u32 });
+            }
             if is_over {
                 self.settle(channel, Err(Errno::PIPE));
             }

@@ -28,10 +28,19 @@ pub(super) struct Sink {
 
 impl Sink {
     pub fn new(end: End) -> Self {
-        let (queue, owed, at_end_of_file, offer, has_tokens, is_narrow) = Default::default();
         // The channel's source may hold the same socket, so closing the sink is not enough to signal the end. A socket
         // of the caller's is never shut down, because other processes use it too.
-        Self { shuts_down: end.is_private, end, queue, owed, at_end_of_file, offer, has_tokens, is_narrow }
+        let shuts_down = end.is_private;
+        Self {
+            end,
+            queue: BytesMut::new(),
+            owed: 0,
+            at_end_of_file: false,
+            shuts_down,
+            offer: None,
+            has_tokens: false,
+            is_narrow: false,
+        }
     }
 
     pub fn accept(&mut self, bytes: &[u8]) -> Result<(), Errno> {

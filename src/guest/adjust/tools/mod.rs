@@ -21,8 +21,8 @@ use crate::guest::adjust::variables::Variables;
 pub fn redirect(tools: &Tools, program: &OsStr, start: &Path, variables: &mut Variables<'_>, cache: &mut Cache) {
     let (directory, mut path) = (Path::new(&tools.directory), variables.search_path());
     // Root installs nothing in the user's directory, because the user could not remove those files.
-    let is_anothers = || directory.parent().and_then(|it| it.metadata().ok()).is_some_and(|it| it.uid() != 0);
-    if rustix::process::geteuid().is_root() && is_anothers() {
+    let belongs_to_a_user = || directory.parent().and_then(|it| it.metadata().ok()).is_some_and(|it| it.uid() != 0);
+    if rustix::process::geteuid().is_root() && belongs_to_a_user() {
         return;
     }
     let is_movable = |name: &str| tools.movable.iter().any(|movable| movable == name);
@@ -36,13 +36,19 @@ pub fn redirect(tools: &Tools, program: &OsStr, start: &Path, variables: &mut Va
         cache.holds("python", &home, || once(("python", directory, &home), || keep_user_packages(&home, directory)));
         variables.set("PYTHONUSERBASE", directory);
     }
-    if let Some(cargo) = variables.get("CARGO_HOME").filter(|_| is_movable("CARGO_HOME")) {
+    if is_movable("CARGO_HOME")
+        && let Some(cargo) = variables.get("CARGO_HOME")
+    {
         if !cache.holds("writable", cargo, || is_writable(cargo.as_ref())) {
             variables.set("CARGO_HOME", directory.join("cargo"));
         }
-        variables.get("CARGO_INSTALL_ROOT").is_none().then(|| variables.set("CARGO_INSTALL_ROOT", directory));
+        if variables.get("CARGO_INSTALL_ROOT").is_none() {
+            variables.set("CARGO_INSTALL_ROOT", directory);
+        }
     }
-    if let Some(of_image) = variables.get("GEM_HOME").filter(|_| is_movable("GEM_HOME")) {
+    if is_movable("GEM_HOME")
+        && let Some(of_image) = variables.get("GEM_HOME")
+    {
         // Compiled gems work with only one version of Ruby. A GEM_PATH that ends in a colon also includes Ruby's own
         // directories.
         let gems = directory.join("gems").join(variables.get("RUBY_VERSION").unwrap_or("any".as_ref()));
@@ -63,7 +69,9 @@ pub fn redirect(tools: &Tools, program: &OsStr, start: &Path, variables: &mut Va
         path.splice(place.max(after_stubs)..place.max(after_stubs), bins);
     }
     path.extend(chosen.filter(|bin| !path.contains(bin)));
-    std::env::join_paths(path).into_iter().for_each(|path| variables.set("PATH", path));
+    if let Ok(path) = std::env::join_paths(path) {
+        variables.set("PATH", path);
+    }
 }
 
 /// Does the work once for each start of the container. Returns whether it has been done.

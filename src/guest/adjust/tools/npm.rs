@@ -68,12 +68,17 @@ fn prepare(bin: &Path, tools: &Tools) -> Option<PathBuf> {
     }
     let prefixes = [prefix, "/usr/local".as_ref()];
     let changed = prefixes.map(|prefix| prefix.join(PACKAGES).metadata().and_then(|it| it.modified()).ok());
-    once(("npm", directory, prefix, changed), || link_installed(&prefixes, directory)).then_some(())?;
+    if !once(("npm", directory, prefix, changed), || link_installed(&prefixes, directory)) {
+        return None;
+    }
 
     let file = directory.join(format!("etc/npmrc-{}", hash(&settings)));
     let text = format!("prefix={}\n", directory.display());
     let others = settings.lines().filter(|line| prefix_in(line).is_none()).flat_map(|line| [line, "\n"]);
-    (file.exists() || write(&file, (text + &others.collect::<String>()).as_bytes(), 0o600).is_ok()).then_some(file)
+    if !file.exists() {
+        write(&file, (text + &others.collect::<String>()).as_bytes(), 0o600).ok()?;
+    }
+    Some(file)
 }
 
 /// Links the image's global packages into the new prefix. So `npx` still finds them, and `corepack enable` writes its

@@ -100,12 +100,17 @@ pub fn make(named: &str, real: &Path, siblings: Siblings, context: &Context<'_>)
     let copied = Copied { original: named.into(), copy: shared.join(&directory).join(name), stamp: own };
     if !copied.is_intact() {
         sweep(&shared, &family);
-        files::private_directory(&shared.join(&directory)).ok().filter(|()| !shared.join(&directory).is_symlink())?;
+        files::private_directory(&shared.join(&directory)).ok()?;
+        if shared.join(&directory).is_symlink() {
+            return None;
+        }
         // The named file is copied last, because its presence is taken to mean that all were copied.
         for (name, file, metadata) in all.iter().rev() {
             let _ = copy(file, metadata, mode(metadata), &shared.join(&directory).join(name));
         }
-        copied.is_intact().then_some(())?;
+        if !copied.is_intact() {
+            return None;
+        }
     }
     Some(Made { path: format!("{RUNTIME}/run/{directory}/{name}"), files: Vec::new(), on_host: Some(copied) })
 }
@@ -135,9 +140,14 @@ fn is_code(file: &Path) -> bool {
 }
 
 fn beside(file: &Path, siblings: Siblings) -> Vec<(String, PathBuf, Metadata)> {
-    let directory = file.parent().filter(|_| siblings != Siblings::None && is_code(file));
-    let listed = directory.and_then(|directory| fs::read_dir(directory).ok()).into_iter().flatten().flatten();
+    if siblings == Siblings::None || !is_code(file) {
+        return Vec::new();
+    }
+    let listed = file.parent().and_then(|directory| fs::read_dir(directory).ok()).into_iter().flatten().flatten();
     let entries: Vec<fs::DirEntry> = listed.take(MAX_ENTRIES + 1).collect();
+    if entries.len() > MAX_ENTRIES {
+        return Vec::new();
+    }
     let is_wanted = |name: &String| match siblings {
         Siblings::Code => is_code(name.as_ref()) || name == "package.json",
         _ => name.starts_with("watchdog") && name.ends_with(".js"),
@@ -146,7 +156,7 @@ fn beside(file: &Path, siblings: Siblings) -> Vec<(String, PathBuf, Metadata)> {
         let name = entry.file_name().into_string().ok().filter(is_wanted)?;
         Some((name, entry.path(), entry.metadata().ok().filter(Metadata::is_file)?))
     };
-    entries.iter().filter(|_| entries.len() <= MAX_ENTRIES).filter_map(wanted).collect()
+    entries.iter().filter_map(wanted).collect()
 }
 
 fn copy(file: &Path, metadata: &Metadata, mode: u32, to: &Path) -> std::io::Result<()> {

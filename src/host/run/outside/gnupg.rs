@@ -31,7 +31,9 @@ fn directory(context: &Context<'_>) -> Option<PathBuf> {
     let home = user_home().ok()?.join(".gnupg");
     let has_keyring = !workspace.settings.private_home && record.spec.mounts_runtime();
     let is_usual = invocation.path_variable("GNUPGHOME").is_none_or(|chosen| chosen == home);
-    (has_keyring && is_usual && transport != Transport::Plain).then_some(())?;
+    if !has_keyring || !is_usual || transport == Transport::Plain {
+        return None;
+    }
 
     let usual = || format!("/run/user/{}", rustix::process::getuid().as_raw()).into();
     let runtime: PathBuf = invocation.path_variable("XDG_RUNTIME_DIR").map_or_else(usual, Into::into);
@@ -42,7 +44,9 @@ fn directory(context: &Context<'_>) -> Option<PathBuf> {
     // Once a container has /run/user, its gpg no longer looks in HOME.
     let mark = workspace.dir.directory.join("user-directories.json");
     if files::read_json::<String>(&mark).ok().as_ref() != Some(&record.id) {
-        (directory != home || !context.reaches(&home)).then_some(())?;
+        if directory == home && context.reaches(&home) {
+            return None;
+        }
         let argv = [record.transport.supervisor()?, &["user-directories".into()]].concat();
         Engine::find(invocation).and_then(|engine| engine.exec_as_root(record, argv)).ok()?;
         let _ = files::write_json(&mark, &record.id);

@@ -173,7 +173,9 @@ impl Context<'_> {
             || sockets::is_named_as_withheld(real)
             || self.is_duals(real)
         {
-            (*variable == SSH_AGENT).then(|| environment.remove(variable));
+            if *variable == SSH_AGENT {
+                environment.remove(variable);
+            }
         } else if let Some(stand_in) = relays.add(real, None) {
             replace(environment, variable, mention.path, &stand_in);
         }
@@ -196,7 +198,7 @@ impl Context<'_> {
             _ => Siblings::None,
         };
         let is_allowed = || !self.is_duals(real) && (!is_private || self.is_editors_code(found, content));
-        let made = (is_wanted && is_allowed()).then(|| copies::make(mention.path, real, siblings, self)).flatten();
+        let made = if is_wanted && is_allowed() { copies::make(mention.path, real, siblings, self) } else { None };
         let (with, files) = match made {
             Some(made) => {
                 carried.copies.extend(made.on_host);

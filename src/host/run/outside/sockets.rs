@@ -26,7 +26,11 @@ impl Relays {
     pub fn add(&mut self, socket: &Path, name: Option<&str>) -> Option<String> {
         let name = name.map_or_else(|| format!("{}.sock", self.all.len()), String::from);
         let stand_in = format!("{PARENT}/{PREFIX}{}{name}", self.id());
-        (self.all.len() < MAX_SOCKETS).then(|| self.all.push((socket.into(), stand_in.clone()))).map(|()| stand_in)
+        if self.all.len() >= MAX_SOCKETS {
+            return None;
+        }
+        self.all.push((socket.into(), stand_in.clone()));
+        Some(stand_in)
     }
 }
 
