@@ -3,20 +3,19 @@
 
 pub mod database;
 mod directories;
-mod entry;
 mod name;
 mod rules;
 mod scan;
 mod tree;
-mod unfinished;
+mod version;
 mod watcher;
 pub mod wire;
-mod write;
 pub mod writers;
 
-pub use entry::{Change, Entry, File, Outcome, Step};
 pub use name::Name;
 pub use rules::Rules;
-pub use tree::{MAX_ENTRIES, Side, Tree};
-pub use unfinished::Postpone;
-pub use write::Staged;
+pub use tree::{MAX_ENTRIES, Postpone, Side, Staged, Tree};
+pub use version::{Change, Entry, File, Outcome, Step};
+
+/// How many bytes of a file are read or sent at a time.
+const CHUNK: usize = 128 << 10;

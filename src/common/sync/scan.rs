@@ -7,7 +7,7 @@ use rustix::fs::{AtFlags, FileType, Stat, readlinkat, statat};
 use twox_hash::XxHash3_128;
 
 use super::directories::{Directories, is_absent};
-use super::{Entry, File, Name};
+use super::{CHUNK, Entry, File, Name};
 
 /// A file system's clock moves in steps, so a second write this soon after the first may leave the same stamp.
 const CLOCK_STEP: Duration = Duration::from_millis(50);
@@ -48,7 +48,7 @@ impl Known {
 
 impl Scanner {
     pub fn new(roots: Vec<Name>) -> Self {
-        Self { directories: Directories::new(roots), buffer: vec![0; super::wire::CHUNK].into() }
+        Self { directories: Directories::new(roots), buffer: vec![0; CHUNK].into() }
     }
 
     pub fn stat(&mut self, name: &Name) -> io::Result<Option<Stat>> {

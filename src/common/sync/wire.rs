@@ -7,14 +7,13 @@ use std::os::unix::net::UnixStream;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Change, File, Name, Outcome, Postpone, Step};
+use super::{CHUNK, Change, File, Name, Outcome, Postpone, Step};
 use crate::common::model::remote::Layout;
 use crate::common::model::report::Failure;
 use crate::common::proto::frames;
 
 /// How many paths a message may have.
 pub const BATCH: usize = 1000;
-pub const CHUNK: usize = 128 << 10;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {

@@ -1,5 +1,8 @@
 //! One side's files as they were last reported, and what has changed since.
 
+mod unfinished;
+mod write;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -7,14 +10,16 @@ use std::time::Instant;
 
 use rustix::fs::{AtFlags, Dir, Stat, unlinkat};
 
-use super::directories::is_absent;
-use super::rules::TEMPORARY;
-use super::scan::{Known, Scanner};
-use super::unfinished::{self, Postpone, Suspect};
-use super::watcher::{Event, Watcher};
-use super::writers::Writers;
-use super::{Change, Entry, Name, Rules};
+pub use self::unfinished::Postpone;
+use self::unfinished::Suspect;
+pub use self::write::Staged;
 use crate::common::model::invocation::inode;
+use crate::common::sync::directories::is_absent;
+use crate::common::sync::rules::TEMPORARY;
+use crate::common::sync::scan::{Known, Scanner};
+use crate::common::sync::watcher::{Event, Watcher};
+use crate::common::sync::writers::Writers;
+use crate::common::sync::{Change, Entry, Name, Rules};
 use crate::common::sys::processes;
 
 /// How many files, links and directories a side may have.
@@ -29,23 +34,23 @@ pub enum Side {
 pub struct Tree {
     pub rules: Rules,
     side: Side,
-    pub(super) known: BTreeMap<Name, Known>,
-    pub(super) scanner: Scanner,
+    known: BTreeMap<Name, Known>,
+    scanner: Scanner,
     /// The paths that the next scan must read. `true` means that all below the path must be read too.
-    pub(super) dirty: BTreeMap<Name, bool>,
+    dirty: BTreeMap<Name, bool>,
     /// The paths that are reported even while they are being written, because the other side waits for them.
     wanted: BTreeSet<Name>,
     watcher: Option<Watcher>,
     root_inodes: Vec<Option<(u64, u64)>>,
     /// The paths that could not be read, each with the cause and whether that has been reported.
     problems: BTreeMap<Name, (String, bool)>,
-    pub(super) writers: Writers,
+    writers: Writers,
     /// The paths at which a step was refused because of a writer.
-    pub(super) refused: BTreeSet<Name>,
+    refused: BTreeSet<Name>,
     /// When large open files may next be read.
-    pub(super) next_large_read: Instant,
+    next_large_read: Instant,
     /// A large open file has grown, and waits for `next_large_read`.
-    pub(super) has_unread_growth: bool,
+    has_unread_growth: bool,
 }
 
 /// The state of one scan of the dirty paths.
@@ -176,7 +181,7 @@ impl Tree {
     }
 
     /// Like `recheck`, but the path is reported even if it is being written.
-    pub(super) fn demand(&mut self, name: &Name) {
+    fn demand(&mut self, name: &Name) {
         self.recheck(name);
         self.wanted.insert(name.clone());
     }
@@ -217,7 +222,7 @@ impl Tree {
     }
 
     /// `None` if the path has just been deleted. An event for that is then on its way.
-    pub(super) fn read(&mut self, name: &Name, stat: &Stat, tick: &mut dyn FnMut()) -> Option<Known> {
+    fn read(&mut self, name: &Name, stat: &Stat, tick: &mut dyn FnMut()) -> Option<Known> {
         let mut stat = *stat;
         // The remote side copies the modes that are reported here. Clearing the write bits lets its git read the host's
         // data but not change it.
@@ -277,7 +282,7 @@ impl Tree {
         self.dirty.extend(children.into_iter().map(|child| (child, true)));
     }
 
-    pub(super) fn record(&mut self, name: &Name, now: Option<Known>, changes: &mut Vec<Change>) {
+    fn record(&mut self, name: &Name, now: Option<Known>, changes: &mut Vec<Change>) {
         let (was, is) = (self.entry(name), now.as_ref().map(|now| &now.entry));
         if was != is {
             changes.push((name.clone(), is.cloned()));

@@ -9,10 +9,11 @@ use rustix::fs::{self, AtFlags, Mode, OFlags, RenameFlags, Timespec, Timestamps}
 use rustix::io::Errno;
 use twox_hash::XxHash3_128;
 
-use super::directories::is_absent;
-use super::rules::TEMPORARY;
-use super::scan::{self, Known};
-use super::{Entry, File, Name, Outcome, Step, Tree, database};
+use super::Tree;
+use crate::common::sync::directories::is_absent;
+use crate::common::sync::rules::TEMPORARY;
+use crate::common::sync::scan::{self, Known};
+use crate::common::sync::{CHUNK, Entry, File, Name, Outcome, Step, database};
 
 /// A file that is being received. A failure is kept until `Tree::apply`, because the rest of the file's bytes must
 /// still be read from the link.
@@ -81,7 +82,7 @@ impl Tree {
         if kept > 0
             && let Ok(present) = self.open(name)
         {
-            let (mut start, mut buffer) = (present.take(kept), vec![0; super::wire::CHUNK]);
+            let (mut start, mut buffer) = (present.take(kept), vec![0; CHUNK]);
             while let Ok(count @ 1..) = start.read(&mut buffer) {
                 staged.write(&buffer[..count]);
             }

@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 use rustix::fs::{FileType, Stat};
 use serde::{Deserialize, Serialize};
 
-use super::scan::{self, Known};
-use super::{Change, Entry, Name, Tree, database};
+use super::Tree;
+use crate::common::sync::scan::{self, Known};
+use crate::common::sync::{Change, Entry, Name, database};
 
 /// An open file that is larger than this is not read again for each write.
 const LARGE_SIZE: u64 = 8 << 20;
