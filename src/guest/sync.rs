@@ -9,8 +9,8 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::git_trace::GitTrace;
 use crate::common::model::logs::OrLog;
-use crate::common::sync::wire::{BATCH, Reply, Request, Summary, Wire};
-use crate::common::sync::{Name, Outcome, Postpone, Rules, Side, Tree, writers};
+use crate::common::sync::wire::{BATCH, ScanSummary, SyncReply, SyncRequest, Wire};
+use crate::common::sync::{Name, Postpone, Rules, Side, StepOutcome, Tree, writers};
 use crate::common::sys::poll::{self, Interest};
 use crate::common::sys::processes;
 
@@ -22,7 +22,7 @@ const KILL_TIMEOUT: Duration = Duration::from_secs(2);
 struct Agent {
     wire: Wire,
     tree: Tree,
-    outcomes: Vec<Outcome>,
+    outcomes: Vec<StepOutcome>,
     has_told_news: bool,
     git_trace: Option<GitTrace>,
 }
@@ -30,21 +30,21 @@ struct Agent {
 /// Returns when the host hangs up.
 pub fn serve(socket: UnixStream) -> io::Result<()> {
     let mut wire = Wire::new(socket)?;
-    let Request::Begin(layout) = wire.receive()? else { return Err(io::ErrorKind::InvalidData.into()) };
+    let SyncRequest::Begin(layout) = wire.receive()? else { return Err(io::ErrorKind::InvalidData.into()) };
     let mut tree = Tree::new(Rules::new(&layout).map_err(io::Error::other)?, Side::Remote);
     tree.make_git_roots_read_only().or_log("make the git directory read-only");
     let git_trace = GitTrace::listen().or_log("listen for git's trace");
     let mut agent = Agent { wire, tree, outcomes: Vec::new(), has_told_news: false, git_trace };
     loop {
         if let Err(error) = agent.next_request().and_then(|request| agent.answer(request)) {
-            let _ = agent.wire.send(&Reply::Failed(error.to_string()));
+            let _ = agent.wire.send(&SyncReply::Failed(error.to_string()));
             return Err(error);
         }
     }
 }
 
 impl Agent {
-    fn next_request(&mut self) -> io::Result<Request> {
+    fn next_request(&mut self) -> io::Result<SyncRequest> {
         while !self.wire.has_unread() {
             self.wire.flush()?;
             let events = if self.has_told_news { None } else { self.tree.events() };
@@ -55,34 +55,34 @@ impl Agent {
             }
             if self.tree.has_news() {
                 self.has_told_news = true;
-                self.wire.send(&Reply::News)?;
+                self.wire.send(&SyncReply::News)?;
             }
         }
         self.wire.receive()
     }
 
-    fn answer(&mut self, request: Request) -> io::Result<()> {
+    fn answer(&mut self, request: SyncRequest) -> io::Result<()> {
         match request {
-            Request::Begin(_) => return Err(io::ErrorKind::InvalidData.into()),
-            Request::Look(postpone) => self.look(postpone)?,
-            Request::Apply { step, kept } => {
+            SyncRequest::Begin(_) => return Err(io::ErrorKind::InvalidData.into()),
+            SyncRequest::Scan(postpone) => self.scan(postpone)?,
+            SyncRequest::Apply { step, kept } => {
                 let mut staged = step.content().map(|file| (self.tree.stage(&step.name, kept), file.size));
                 if let Some((staged, size)) = &mut staged {
                     self.wire.receive_content(*size, |bytes| staged.write(bytes))?;
                 }
                 self.outcomes.push(self.tree.apply(&step, staged.map(|(staged, _)| staged)));
             }
-            Request::Rename(name, to) => self.outcomes.push(self.tree.rename(&name, &to)),
-            Request::Recheck(name) => self.tree.recheck(&name),
-            Request::Finish => self.wire.send(&Reply::Outcomes(std::mem::take(&mut self.outcomes)))?,
-            Request::Fetch(files) => {
+            SyncRequest::Rename(name, to) => self.outcomes.push(self.tree.rename(&name, &to)),
+            SyncRequest::Recheck(name) => self.tree.recheck(&name),
+            SyncRequest::Finish => self.wire.send(&SyncReply::Outcomes(std::mem::take(&mut self.outcomes)))?,
+            SyncRequest::Fetch(files) => {
                 for (name, size, had) in files {
                     let content = self.tree.content(&name, size, had.as_ref(), &mut heartbeat(&mut self.wire));
-                    self.wire.send(&Reply::Content { kept: content.kept })?;
+                    self.wire.send(&SyncReply::Content { kept: content.kept })?;
                     self.wire.send_content(content.rest, |_| {})?;
                 }
             }
-            Request::PrepareRemoval { ends_commands } => {
+            SyncRequest::PrepareRemoval { ends_commands } => {
                 if ends_commands {
                     end_commands(&self.tree.rules.roots);
                 }
@@ -92,11 +92,11 @@ impl Agent {
         Ok(())
     }
 
-    fn look(&mut self, postpone: Postpone) -> io::Result<()> {
-        let changes = self.tree.look(postpone, &mut heartbeat(&mut self.wire))?;
-        changes.chunks(BATCH).try_for_each(|batch| self.wire.send(&Reply::Changes(batch.into())))?;
+    fn scan(&mut self, postpone: Postpone) -> io::Result<()> {
+        let changes = self.tree.scan(postpone, &mut heartbeat(&mut self.wire))?;
+        changes.chunks(BATCH).try_for_each(|batch| self.wire.send(&SyncReply::Changes(batch.into())))?;
         self.has_told_news = false;
-        self.wire.send(&Reply::Looked(Summary {
+        self.wire.send(&SyncReply::Scanned(ScanSummary {
             is_watched: self.tree.is_watched(),
             unreadable: self.tree.new_problems().into_iter().take(BATCH).collect(),
             still_open: self.tree.still_open().iter().take(BATCH).cloned().collect(),
@@ -111,7 +111,7 @@ fn heartbeat(wire: &mut Wire) -> impl FnMut() {
     move || {
         if last.elapsed() > BUSY_INTERVAL {
             last = Instant::now();
-            let _ = wire.send(&Reply::Busy).and_then(|()| wire.flush());
+            let _ = wire.send(&SyncReply::Busy).and_then(|()| wire.flush());
         }
     }
 }

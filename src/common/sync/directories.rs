@@ -24,12 +24,13 @@ impl Directories {
     }
 
     pub fn open(&mut self, name: &Name) -> io::Result<Rc<OwnedFd>> {
-        let near = self.last.as_ref().and_then(|(last, directory)| Some((Rc::clone(directory), name.from(last)?)));
+        let near =
+            self.last.as_ref().and_then(|(last, directory)| Some((Rc::clone(directory), name.relative_to(last)?)));
         let (mut directory, rest) = match near {
             Some((directory, [])) => return Ok(directory),
             Some(near) => near,
             None => {
-                let found = self.roots.iter().find_map(|root| Some((root, name.from(root)?)));
+                let found = self.roots.iter().find_map(|root| Some((root, name.relative_to(root)?)));
                 let (root, rest) = found.ok_or(io::ErrorKind::InvalidInput)?;
                 (Rc::new(openat(CWD, root.path(), FLAGS, Mode::empty())?), rest)
             }

@@ -15,7 +15,7 @@ pub mod writers;
 pub use name::Name;
 pub use rules::Rules;
 pub use tree::{MAX_ENTRIES, Postpone, Side, Staged, Tree};
-pub use version::{Change, Entry, File, Outcome, Step};
+pub use version::{Change, File, Step, StepOutcome, Version};
 
 /// How many bytes of a file are read or sent at a time.
 const CHUNK: usize = 128 << 10;

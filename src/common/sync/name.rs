@@ -53,7 +53,7 @@ impl Name {
     }
 
     /// This path relative to `outer`. It is empty for `outer` itself, and `None` for a path outside `outer`.
-    pub fn from(&self, outer: &Self) -> Option<&[u8]> {
+    pub fn relative_to(&self, outer: &Self) -> Option<&[u8]> {
         let rest = self.0.strip_prefix(&outer.0[..])?;
         if rest.is_empty() { Some(rest) } else { rest.strip_prefix(b"/") }
     }

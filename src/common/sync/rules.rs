@@ -1,7 +1,7 @@
 //! Which paths are synced, and which of the other side's changes may reach the host. No I/O happens here.
 
 use super::name::{BadName, parts};
-use super::{Entry, Name};
+use super::{Name, Version};
 use crate::common::model::remote::{Flow, Layout};
 
 /// How the name of a file begins while it is written.
@@ -45,10 +45,10 @@ impl Rules {
 
     /// Whether the host accepts this version from the remote side. `None` is a deletion. Protected names match in any
     /// letter case, because a Mac's file system ignores case.
-    pub fn comes_back(&self, name: &Name, entry: Option<&Entry>) -> bool {
-        let is_allowed = match entry {
-            Some(Entry::Other) => false,
-            Some(Entry::Link(target)) => self.stays_inside(name, target),
+    pub fn comes_back(&self, name: &Name, version: Option<&Version>) -> bool {
+        let is_allowed = match version {
+            Some(Version::Other) => false,
+            Some(Version::Link(target)) => self.stays_inside(name, target),
             _ => true,
         };
         is_allowed
@@ -66,7 +66,7 @@ impl Rules {
             let is_same = if ignores_case { head.eq_ignore_ascii_case(area.bytes()) } else { head == area.bytes() };
             is_same && rest.first().is_none_or(|&byte| byte == b'/')
         };
-        if self.roots.iter().all(|root| name.from(root).is_none()) {
+        if self.roots.iter().all(|root| name.relative_to(root).is_none()) {
             return Flow::None;
         }
         self.areas.iter().find(is_around).map_or(Flow::None, |(_, flow)| *flow)
@@ -85,7 +85,7 @@ impl Rules {
     /// The workspace may itself lie in a git directory, but does not count as git's data.
     fn git_directory_length(&self, name: &Name) -> Option<usize> {
         let path = name.bytes();
-        let mut end = if name.from(&self.workspace).is_some() { self.workspace.bytes().len() } else { 0 };
+        let mut end = if name.relative_to(&self.workspace).is_some() { self.workspace.bytes().len() } else { 0 };
         let own = self.git_directory.as_ref().map(Name::bytes);
         for part in parts(&path[end..]) {
             end += 1 + part.len();
@@ -106,7 +106,7 @@ impl Rules {
         }
         let start = if target.starts_with(b"/") { &[] } else { start.bytes() };
         let end = Name::try_from(steps.fold(start.to_vec(), |path, step| [&path[..], b"/", step].concat()));
-        end.is_ok_and(|end| self.roots.iter().any(|root| end.from(root).is_some()))
+        end.is_ok_and(|end| self.roots.iter().any(|root| end.relative_to(root).is_some()))
     }
 }
 
@@ -138,7 +138,7 @@ mod tests {
 
     #[test]
     fn what_is_synced_and_what_comes_back() {
-        let file = Entry::File(super::super::File { mode: 0, modified: 0, size: 0, hash: [0; 16] });
+        let file = Version::File(super::super::File { mode: 0, modified: 0, size: 0, hash: [0; 16] });
         for (path, is_synced, comes_back) in [
             ("/w/a", true, true),
             ("/w/yarn.lock", true, true),
@@ -213,8 +213,8 @@ mod tests {
             ("/r.git/info", "../w", false),
             ("/w/d/.git", "../e", false),
         ] {
-            let entry = Entry::Link(target.as_bytes().into());
-            assert_eq!(rules().comes_back(&name(link), Some(&entry)), expected, "{link} -> {target}");
+            let version = Version::Link(target.as_bytes().into());
+            assert_eq!(rules().comes_back(&name(link), Some(&version)), expected, "{link} -> {target}");
         }
     }
 }

@@ -7,7 +7,7 @@ use rustix::fs::{AtFlags, FileType, Stat, readlinkat, statat};
 use twox_hash::XxHash3_128;
 
 use super::directories::{Directories, is_absent};
-use super::{CHUNK, Entry, File, Name};
+use super::{CHUNK, File, Name, Version};
 
 /// A file system's clock moves in steps, so a second write this soon after the first may leave the same stamp.
 const CLOCK_STEP: Duration = Duration::from_millis(50);
@@ -16,7 +16,7 @@ const COARSE_CLOCK_STEP: Duration = Duration::from_secs(2);
 /// What was last seen at a path.
 #[derive(Debug, Clone)]
 pub struct Known {
-    pub entry: Entry,
+    pub version: Version,
     /// `None` if the file must be hashed again at the next scan, whatever its stamp is then.
     pub stamp: Option<Stamp>,
 }
@@ -38,11 +38,11 @@ impl Known {
         let step = if stat.st_mtime_nsec == 0 { COARSE_CLOCK_STEP } else { CLOCK_STEP };
         let (file, now) = (file(stat, hash), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
         let is_recent = (now.as_nanos() as i64).abs_diff(file.modified) < step.as_nanos() as u64;
-        Self { entry: Entry::File(file), stamp: (!is_recent).then(|| stamp(stat)) }
+        Self { version: Version::File(file), stamp: (!is_recent).then(|| stamp(stat)) }
     }
 
     fn vouches_for(&self, stat: &Stat) -> bool {
-        self.stamp == Some(stamp(stat)) && self.entry.file().is_some_and(|known| *known == file(stat, known.hash))
+        self.stamp == Some(stamp(stat)) && self.version.file().is_some_and(|known| *known == file(stat, known.hash))
     }
 }
 
@@ -67,11 +67,11 @@ impl Scanner {
         last: Option<&Known>,
         tick: &mut dyn FnMut(),
     ) -> io::Result<Known> {
-        let entry = match FileType::from_raw_mode(stat.st_mode) {
-            FileType::Directory => Entry::Directory { mode: mode(stat) },
+        let version = match FileType::from_raw_mode(stat.st_mode) {
+            FileType::Directory => Version::Directory { mode: mode(stat) },
             FileType::Symlink => {
                 let target = readlinkat(self.directories.open(&name.parent())?, name.file_name(), Vec::new())?;
-                Entry::Link(target.into_bytes().into())
+                Version::Link(target.into_bytes().into())
             }
             FileType::RegularFile => {
                 if let Some(last) = last.filter(|last| last.vouches_for(stat)) {
@@ -80,11 +80,11 @@ impl Scanner {
                 // Whether the stamp is too recent to trust is judged before the file is read.
                 let Known { stamp, .. } = Known::file(stat, [0; 16]);
                 let hash = self.hash(name, stat.st_size.unsigned_abs(), tick)?;
-                return Ok(Known { entry: Entry::File(file(stat, hash)), stamp });
+                return Ok(Known { version: Version::File(file(stat, hash)), stamp });
             }
-            _ => Entry::Other,
+            _ => Version::Other,
         };
-        Ok(Known { entry, stamp: None })
+        Ok(Known { version, stamp: None })
     }
 
     /// Hashes the first `size` bytes, so that even a growing file has a fixed version that can be sent.

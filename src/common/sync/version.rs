@@ -6,7 +6,7 @@ use super::Name;
 
 /// One version of what is at a path.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Entry {
+pub enum Version {
     Directory {
         mode: u16,
     },
@@ -27,19 +27,19 @@ pub struct File {
 }
 
 /// A path, and what one side now has there. `None` means that the path was deleted.
-pub type Change = (Name, Option<Entry>);
+pub type Change = (Name, Option<Version>);
 
 /// A change that one side is to make, provided that it still has `from` at the path.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Step {
     pub name: Name,
-    pub from: Option<Entry>,
-    pub to: Option<Entry>,
+    pub from: Option<Version>,
+    pub to: Option<Version>,
 }
 
 /// What came of a `Step`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Outcome {
+pub enum StepOutcome {
     Done,
     /// The side that was to change no longer has `from`.
     Outdated,
@@ -55,7 +55,7 @@ pub enum Outcome {
     },
 }
 
-impl Entry {
+impl Version {
     pub fn is_directory(&self) -> bool {
         matches!(self, Self::Directory { .. })
     }
@@ -74,8 +74,8 @@ impl Step {
     /// Whether the step removes or replaces what is at the path. A change of mode or time does neither.
     pub fn is_destructive(&self) -> bool {
         match (&self.from, &self.to) {
-            (None, _) | (Some(Entry::Directory { .. }), Some(Entry::Directory { .. })) => false,
-            (Some(Entry::File(from)), Some(Entry::File(to))) => from.hash != to.hash,
+            (None, _) | (Some(Version::Directory { .. }), Some(Version::Directory { .. })) => false,
+            (Some(Version::File(from)), Some(Version::File(to))) => from.hash != to.hash,
             _ => true,
         }
     }

@@ -7,7 +7,7 @@ use std::os::unix::net::UnixStream;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{CHUNK, Change, File, Name, Outcome, Postpone, Step};
+use super::{CHUNK, Change, File, Name, Postpone, Step, StepOutcome};
 use crate::common::model::remote::Layout;
 use crate::common::model::report::Failure;
 use crate::common::proto::frames;
@@ -16,11 +16,11 @@ use crate::common::proto::frames;
 pub const BATCH: usize = 1000;
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Request {
+pub enum SyncRequest {
     /// The first request. It has no answer.
     Begin(Layout),
-    /// Scan for changes. The answer is any number of `Changes`, and then `Looked`.
-    Look(Postpone),
+    /// Scan for changes. The answer is any number of `Changes`, and then `Scanned`.
+    Scan(Postpone),
     /// Apply the step. Its content follows, if it has any, without the first `kept` bytes. The outcome comes with
     /// `Finish`.
     Apply { step: Step, kept: u64 },
@@ -41,14 +41,14 @@ pub enum Request {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Reply {
+pub enum SyncReply {
     /// A synced path was touched. This comes unasked, and at most once between two scans.
     News,
     /// A long piece of work goes on. This comes unasked.
     Busy,
     Changes(Vec<Change>),
-    Looked(Summary),
-    Outcomes(Vec<Outcome>),
+    Scanned(ScanSummary),
+    Outcomes(Vec<StepOutcome>),
     /// The bytes follow, without the first `kept`.
     Content {
         kept: u64,
@@ -59,7 +59,7 @@ pub enum Reply {
 
 /// What a scan has found besides changes.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Summary {
+pub struct ScanSummary {
     /// `News` will announce every change. Otherwise the host must ask for a scan from time to time.
     pub is_watched: bool,
     pub unreadable: Vec<(Name, String)>,

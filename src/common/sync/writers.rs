@@ -74,7 +74,7 @@ fn has_hidden_process() -> bool {
 
 /// The path's name, if it lies in one of the roots.
 pub fn within(path: &std::path::Path, roots: &[Name]) -> Option<Name> {
-    Name::of(path).ok().filter(|name| roots.iter().any(|root| name.from(root).is_some()))
+    Name::of(path).ok().filter(|name| roots.iter().any(|root| name.relative_to(root).is_some()))
 }
 
 #[cfg(target_os = "linux")]

@@ -21,14 +21,14 @@ struct SocketInfo {
     _rest: [u8; 520],
 }
 
-pub struct Entry {
+pub struct ProcessSocket {
     pub pid: c_int,
     pub local_port: u16,
     /// This is 0 for a listener.
     pub peer_port: u16,
 }
 
-pub fn sockets() -> impl Iterator<Item = Entry> {
+pub fn sockets() -> impl Iterator<Item = ProcessSocket> {
     let mut pids: Vec<c_int> = vec![0; 1 << 15];
     // SAFETY: it writes no more than the length it is given.
     let count = unsafe { libc::proc_listallpids(pids.as_mut_ptr().cast(), size_of_val(&pids[..]) as c_int) };
@@ -49,7 +49,7 @@ fn descriptors(pid: c_int) -> impl Iterator<Item = c_int> {
     sockets.map(|entry| entry.proc_fd)
 }
 
-fn socket(pid: c_int, descriptor: c_int) -> Option<Entry> {
+fn socket(pid: c_int, descriptor: c_int) -> Option<ProcessSocket> {
     // SAFETY: all zeros is a value of this struct, and the call writes no more than its size.
     let info = unsafe {
         let (mut info, size): (SocketInfo, c_int) = (std::mem::zeroed(), size_of::<SocketInfo>() as c_int);
@@ -57,7 +57,7 @@ fn socket(pid: c_int, descriptor: c_int) -> Option<Entry> {
             .then_some(info)?
     };
     let port = |field: c_int| u16::from_be(field as u16);
-    (info.kind == SOCKINFO_TCP).then(|| Entry {
+    (info.kind == SOCKINFO_TCP).then(|| ProcessSocket {
         pid,
         local_port: port(info.local_port),
         peer_port: port(info.peer_port),

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 
-use super::broker::{self, Request};
+use super::broker;
 use super::{Result, RunError};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::logs::OrLog;
@@ -16,6 +16,7 @@ use crate::common::model::report::{self, Failure};
 use crate::common::proto::frames;
 use crate::common::sync::wire::GitActivity;
 use crate::common::sys::signals::Override;
+use crate::host::daemon::broker::BrokerRequest;
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::sync::report::{Notice, Paths, Report, Transfer, Update};
 use crate::host::target::bundle::build_id;
@@ -34,7 +35,7 @@ const QUIET_WAIT_WITHOUT_TERMINAL: Duration = Duration::from_secs(10);
 pub struct Synced {
     socket: UnixStream,
     dir: WorkspaceDir,
-    request: Request,
+    request: BrokerRequest,
     /// The files that could not be fetched before the command started. The command does not fail because of them.
     not_fetched: Option<Paths>,
 }
@@ -64,7 +65,7 @@ impl Synced {
         if record.spec.synced.is_none() {
             return Ok(None);
         }
-        let request = Request::Sync { container: record.id.clone(), is_call };
+        let request = BrokerRequest::Sync { container: record.id.clone(), is_call };
         let socket = send(dir, &request)?;
         Ok(Some(Self { socket, dir: dir.clone(), request, not_fetched: None }))
     }
@@ -136,7 +137,7 @@ impl Synced {
     }
 }
 
-pub(super) fn send(dir: &WorkspaceDir, request: &Request) -> Result<UnixStream> {
+pub(super) fn send(dir: &WorkspaceDir, request: &BrokerRequest) -> Result<UnixStream> {
     broker::send(&dir.broker_socket(&build_id()), request).map_err(|error| RunError::Unreachable(error.to_string()))
 }
 

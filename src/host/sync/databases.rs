@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use super::decide::{Action, Versions};
-use crate::common::sync::{Entry, Name, database};
+use crate::common::sync::{Name, Version, database};
 
 pub fn keep_together<'a>(plan: &mut Vec<(Name, Action)>, versions: impl Fn(&Name) -> Versions<'a>) {
     let databases: BTreeSet<Name> = plan.iter().filter_map(|(name, _)| database::of_companion(name)).collect();
@@ -12,15 +12,15 @@ pub fn keep_together<'a>(plan: &mut Vec<(Name, Action)>, versions: impl Fn(&Name
         let is_journal = |name: &Name| !name.bytes().ends_with(database::SHARED_MEMORY.as_bytes());
         let mut parts: Vec<Versions<'_>> =
             database::companions(&main).filter(is_journal).map(|it| versions(&it)).collect();
-        let has_journal = parts.iter().any(|it| it.base.or(it.host).or(it.remote).is_some());
-        let it = versions(&main);
-        if !has_journal || !it.comes_back || it.remote.and_then(Entry::file).is_none() {
+        let has_journal = parts.iter().any(|path| path.base.or(path.host).or(path.remote).is_some());
+        let path = versions(&main);
+        if !has_journal || !path.comes_back || path.remote.and_then(Version::file).is_none() {
             continue;
         }
-        parts.push(it);
-        parts.retain(|it| data(it.host) != data(it.remote));
-        let has_host_changed = parts.iter().any(|it| data(it.host) != data(it.base));
-        let has_remote_changed = parts.iter().any(|it| data(it.remote) != data(it.base));
+        parts.push(path);
+        parts.retain(|path| data(path.host) != data(path.remote));
+        let has_host_changed = parts.iter().any(|path| data(path.host) != data(path.base));
+        let has_remote_changed = parts.iter().any(|path| data(path.remote) != data(path.base));
         let is_companion = |name: &Name| database::of_companion(name).as_ref() == Some(&main);
         if has_host_changed && has_remote_changed {
             // The companions move with the main file.
@@ -37,15 +37,15 @@ pub fn keep_together<'a>(plan: &mut Vec<(Name, Action)>, versions: impl Fn(&Name
 }
 
 /// The hash of a file's content. An empty file counts as none, because a reader leaves an empty journal behind.
-fn data(entry: Option<&Entry>) -> Option<[u8; 16]> {
-    entry?.file().filter(|file| file.size > 0).map(|file| file.hash)
+fn data(version: Option<&Version>) -> Option<[u8; 16]> {
+    version?.file().filter(|file| file.size > 0).map(|file| file.hash)
 }
 
 #[cfg(test)]
 mod tests {
     use super::super::decide::Action::*;
     use super::super::decide::plan;
-    use super::super::decide::tests::{entry, versions};
+    use super::super::decide::tests::{version, versions};
     use super::*;
 
     #[test]
@@ -63,7 +63,7 @@ mod tests {
             (["", "", ""], ["", "2", "3"], &[Agree, KeepBoth]),
         ] {
             let names = ["/w/db", "/w/db-wal"].map(|path| Name::of(path.as_ref()).unwrap());
-            let entries = [main, journal, [""; 3]].map(|texts| texts.map(entry));
+            let entries = [main, journal, [""; 3]].map(|texts| texts.map(version));
             let of = |name: &Name| versions(&entries[names.iter().position(|it| it == name).unwrap_or(2)], true);
             let mut plan = plan(names.iter(), of, false);
             keep_together(&mut plan, of);

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use crate::common::sync::{Entry, Name};
+use crate::common::sync::{Name, Version};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Versions<'a> {
-    /// The version that both sides last had. `Entry::Other` means that it is not known.
-    pub base: Option<&'a Entry>,
-    pub host: Option<&'a Entry>,
-    pub remote: Option<&'a Entry>,
+    /// The version that both sides last had. `Version::Other` means that it is not known.
+    pub base: Option<&'a Version>,
+    pub host: Option<&'a Version>,
+    pub remote: Option<&'a Version>,
     /// The host may accept the remote version.
     pub comes_back: bool,
     /// The path is a part of a git directory that the host has, of which the remote side is to have an exact copy.
@@ -33,10 +33,10 @@ pub enum Action {
 }
 
 pub fn decide(Versions { base, host, remote, comes_back, is_mirrored }: Versions<'_>) -> Action {
-    let has_changed = |side: Option<&Entry>| !is_same_content(base, side) || mode(base) != mode(side);
+    let has_changed = |side: Option<&Version>| !is_same_content(base, side) || mode(base) != mode(side);
     match (host, remote) {
-        (Some(Entry::Other), Some(_)) if comes_back && has_changed(remote) => Action::KeepBoth,
-        (Some(Entry::Other), _) => Action::Leave,
+        (Some(Version::Other), Some(_)) if comes_back && has_changed(remote) => Action::KeepBoth,
+        (Some(Version::Other), _) => Action::Leave,
         _ if host == remote => Action::Agree,
         _ if is_mirrored => Action::Push,
         _ if !comes_back && remote.is_some() && !has_changed(host) && has_changed(remote) => Action::Leave,
@@ -56,16 +56,16 @@ pub fn decide(Versions { base, host, remote, comes_back, is_mirrored }: Versions
     }
 }
 
-pub fn is_same_content(one: Option<&Entry>, other: Option<&Entry>) -> bool {
+pub fn is_same_content(one: Option<&Version>, other: Option<&Version>) -> bool {
     match (one, other) {
-        (Some(Entry::File(one)), Some(Entry::File(other))) => one.hash == other.hash,
-        (Some(Entry::Directory { .. }), Some(Entry::Directory { .. })) => true,
+        (Some(Version::File(one)), Some(Version::File(other))) => one.hash == other.hash,
+        (Some(Version::Directory { .. }), Some(Version::Directory { .. })) => true,
         _ => one == other,
     }
 }
 
-fn mode(entry: Option<&Entry>) -> Option<u16> {
-    entry?.file().map(|file| file.mode)
+fn mode(version: Option<&Version>) -> Option<u16> {
+    version?.file().map(|file| file.mode)
 }
 
 /// Applies `decide` to sorted paths, and corrects the result so that whatever stays also keeps its directory. With
@@ -75,16 +75,16 @@ pub fn plan<'a>(
     versions: impl Fn(&Name) -> Versions<'a>,
     holds_deletions: bool,
 ) -> Vec<(Name, Action)> {
-    let is_directory = |entry: Option<&Entry>| entry.is_some_and(Entry::is_directory);
+    let is_directory = |version: Option<&Version>| version.is_some_and(Version::is_directory);
     // A file that only the remote side has is removed when its directory is.
     let mut removed: BTreeSet<Name> = BTreeSet::new();
     let first = |name: &Name| {
-        let it = versions(name);
-        let action = match decide(it) {
+        let path = versions(name);
+        let action = match decide(path) {
             Action::Leave if !removed.is_empty() && removed.contains(&name.parent()) => Action::Push,
             action => action,
         };
-        if action == Action::Push && is_directory(it.remote) && !is_directory(it.host) {
+        if action == Action::Push && is_directory(path.remote) && !is_directory(path.host) {
             removed.insert(name.clone());
         }
         (name.clone(), action)
@@ -95,30 +95,30 @@ pub fn plan<'a>(
     let mut needed: BTreeSet<Name> = BTreeSet::new();
     let mut waiting: BTreeSet<Name> = BTreeSet::new();
     for (name, action) in plan.iter_mut().rev() {
-        let (it, is_needed, has_waiting) = (versions(name), needed.remove(name), waiting.remove(name));
+        let (path, is_needed, has_waiting) = (versions(name), needed.remove(name), waiting.remove(name));
         *action = match *action {
-            Action::Pull if is_needed && !is_directory(it.remote) => {
-                if it.remote.is_some() {
+            Action::Pull if is_needed && !is_directory(path.remote) => {
+                if path.remote.is_some() {
                     Action::KeepBoth
                 } else {
                     Action::Push
                 }
             }
-            Action::Push if is_needed && !is_directory(it.host) => match it.host {
-                _ if !it.comes_back => Action::Leave,
+            Action::Push if is_needed && !is_directory(path.host) => match path.host {
+                _ if !path.comes_back => Action::Leave,
                 None => Action::Pull,
                 Some(_) => Action::KeepBoth,
             },
             // Only what is in a directory can conflict with the host's deletion of it.
-            Action::KeepBoth if it.host.is_none() && is_directory(it.remote) => Action::Pull,
-            Action::Pull if holds_deletions && (it.remote.is_none() || has_waiting) => Action::Wait,
+            Action::KeepBoth if path.host.is_none() && is_directory(path.remote) => Action::Pull,
+            Action::Pull if holds_deletions && (path.remote.is_none() || has_waiting) => Action::Wait,
             // These wait too, because their absence helps to show whether the whole directory was emptied.
-            Action::Push if holds_deletions && it.remote.is_none() && it.host == it.base => Action::Wait,
+            Action::Push if holds_deletions && path.remote.is_none() && path.host == path.base => Action::Wait,
             action => action,
         };
         let stays = match *action {
-            Action::Agree | Action::Push => it.host.is_some(),
-            Action::Pull => it.remote.is_some(),
+            Action::Agree | Action::Push => path.host.is_some(),
+            Action::Pull => path.remote.is_some(),
             Action::KeepBoth | Action::Leave => true,
             Action::Wait => false,
         };
@@ -139,17 +139,17 @@ pub(super) mod tests {
     use crate::common::sync::File;
 
     /// A digit is a file's content and `e` an empty file, followed by `x` for another mode or `t` for another time.
-    pub fn entry(text: &str) -> Option<Entry> {
+    pub fn version(text: &str) -> Option<Version> {
         let (mode, modified) = (if text.contains('x') { 0o755 } else { 0o644 }, text.contains('t').into());
         match text.bytes().next()? {
-            b'd' => Some(Entry::Directory { mode }),
-            b'?' => Some(Entry::Other),
-            b'e' => Some(Entry::File(File { mode, modified, size: 0, hash: [0; 16] })),
-            digit => Some(Entry::File(File { mode, modified, size: 1, hash: [digit; 16] })),
+            b'd' => Some(Version::Directory { mode }),
+            b'?' => Some(Version::Other),
+            b'e' => Some(Version::File(File { mode, modified, size: 0, hash: [0; 16] })),
+            digit => Some(Version::File(File { mode, modified, size: 1, hash: [digit; 16] })),
         }
     }
 
-    pub fn versions(entries: &[Option<Entry>; 3], comes_back: bool) -> Versions<'_> {
+    pub fn versions(entries: &[Option<Version>; 3], comes_back: bool) -> Versions<'_> {
         let [base, host, remote] = entries.each_ref().map(Option::as_ref);
         Versions { base, host, remote, comes_back, is_mirrored: false }
     }
@@ -185,7 +185,7 @@ pub(super) mod tests {
             ("1", "?", "1", Leave, Leave),
             ("", "?", "1", KeepBoth, Leave),
         ] {
-            let entries = [base, host, remote].map(entry);
+            let entries = [base, host, remote].map(version);
             let seen = [true, false].map(|comes_back| decide(versions(&entries, comes_back)));
             assert_eq!(seen, [usual, one_way], "{base:?} {host:?} {remote:?}");
             let mirrored = if host == remote {
@@ -213,10 +213,10 @@ pub(super) mod tests {
             (["d", "d", "1"], ["", "2", ""], false, [KeepBoth, Push]),
         ] {
             let names = ["/w/d", "/w/d/f"].map(|path| Name::of(path.as_ref()).unwrap());
-            let entries = [directory.map(entry), file.map(entry)];
+            let entries = [directory.map(version), file.map(version)];
             let of = |name: &Name| {
                 let entries = &entries[usize::from(*name == names[1])];
-                versions(entries, entries[2] != Some(Entry::Other))
+                versions(entries, entries[2] != Some(Version::Other))
             };
             let seen: Vec<Action> = plan(names.iter(), of, holds).into_iter().map(|(_, action)| action).collect();
             assert_eq!(seen, expected, "{directory:?} {file:?}");

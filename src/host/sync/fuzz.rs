@@ -20,8 +20,8 @@ use twox_hash::XxHash3_128;
 use super::{Moment, Replica, Syncer};
 use crate::common::model::remote::{Flow, Layout};
 use crate::common::proto::frames::{encode, read_one};
-use crate::common::sync::wire::{Reply, Request, Summary, Wire};
-use crate::common::sync::{Entry, File, Name, Outcome};
+use crate::common::sync::wire::{ScanSummary, SyncReply, SyncRequest, Wire};
+use crate::common::sync::{File, Name, StepOutcome, Version};
 use crate::host::state::files;
 
 /// The workspace lies this deep, and a script with more `..` is not played. So not even a fault leads further out.
@@ -40,19 +40,19 @@ pub fn check(input: &[u8]) {
 }
 
 fn decode(bytes: &[u8]) {
-    if let Ok(request) = read_one::<Request>(&mut &bytes[..]) {
-        assert_eq!(encode(&read_one::<Request>(&mut &encode(&request)[..]).unwrap()), encode(&request));
+    if let Ok(request) = read_one::<SyncRequest>(&mut &bytes[..]) {
+        assert_eq!(encode(&read_one::<SyncRequest>(&mut &encode(&request)[..]).unwrap()), encode(&request));
     }
     let (ours, mut theirs) = UnixStream::pair().unwrap();
     theirs.write_all(&bytes[..bytes.len().min(32 << 10)]).unwrap();
     drop(theirs);
     let mut wire = Wire::new(ours).unwrap();
-    while let Ok(reply) = wire.receive::<Reply>() {
-        assert_eq!(encode(&read_one::<Reply>(&mut &encode(&reply)[..]).unwrap()), encode(&reply));
+    while let Ok(reply) = wire.receive::<SyncReply>() {
+        assert_eq!(encode(&read_one::<SyncReply>(&mut &encode(&reply)[..]).unwrap()), encode(&reply));
         let mut taken = 0;
         match reply {
-            Reply::Content { .. } => drop(wire.receive_content(9, |bytes| taken += bytes.len())),
-            Reply::Changes(changes) => {
+            SyncReply::Content { .. } => drop(wire.receive_content(9, |bytes| taken += bytes.len())),
+            SyncReply::Changes(changes) => {
                 for path in changes.iter().map(|(name, _)| name.path()) {
                     let plain: PathBuf = path.components().filter(|part| part.as_os_str() != "..").collect();
                     assert!(path.is_absolute() && plain.as_os_str() == path.as_os_str(), "{path:?}");
@@ -122,12 +122,12 @@ fn protected(top: &Path, base: &Path) -> BTreeMap<PathBuf, (u32, Vec<u8>)> {
 
 fn other_side(mut wire: Wire, script: &[u8], base: &Path) -> io::Result<()> {
     let mut lines = script.split(|&byte| byte == b'\n');
-    let (mut contents, mut outcomes, mut steps): (BTreeMap<Vec<u8>, &[u8]>, VecDeque<Outcome>, usize) =
+    let (mut contents, mut outcomes, mut steps): (BTreeMap<Vec<u8>, &[u8]>, VecDeque<StepOutcome>, usize) =
         Default::default();
     let below = |path: &[u8]| [base.as_os_str().as_bytes(), b"/", path].concat();
     loop {
         match wire.receive()? {
-            Request::Look(_) => {
+            SyncRequest::Scan(_) => {
                 for line in lines.by_ref() {
                     let mut words = line.splitn(3, |&byte| byte == b' ');
                     let [letter, path, text] = [(); 3].map(|()| words.next().unwrap_or_default());
@@ -135,56 +135,56 @@ fn other_side(mut wire: Wire, script: &[u8], base: &Path) -> io::Result<()> {
                         (u16::from(text.first().map_or(5, |&byte| byte)) * 101, XxHash3_128::oneshot(text));
                     let file = File { mode, modified: hash as i64, size: text.len() as u64, hash: hash.to_le_bytes() };
                     let entry = match letter {
-                        b"f" | b"w" => Some(Entry::File(file)),
-                        b"d" => Some(Entry::Directory { mode }),
-                        b"l" => Some(Entry::Link(text.strip_prefix(b"/").map_or(text.into(), below).into())),
-                        b"o" => Some(Entry::Other),
+                        b"f" | b"w" => Some(Version::File(file)),
+                        b"d" => Some(Version::Directory { mode }),
+                        b"l" => Some(Version::Link(text.strip_prefix(b"/").map_or(text.into(), below).into())),
+                        b"o" => Some(Version::Other),
                         b"x" => None,
                         b"e" => {
                             edit(&base.join(EDITED[path.len() % EDITED.len()]), text);
                             continue;
                         }
                         b"c" => {
-                            wire.send(&Reply::Content { kept: 0 })?;
+                            wire.send(&SyncReply::Content { kept: 0 })?;
                             continue;
                         }
                         [digit @ b'0'..=b'9'] => {
                             let all = [
-                                Outcome::Outdated,
-                                Outcome::SourceChanged,
-                                Outcome::NotEmpty,
-                                Outcome::Failed("no".into()),
-                                Outcome::Open { is_database: true },
+                                StepOutcome::Outdated,
+                                StepOutcome::SourceChanged,
+                                StepOutcome::NotEmpty,
+                                StepOutcome::Failed("no".into()),
+                                StepOutcome::Open { is_database: true },
                             ];
-                            outcomes.extend(all.into_iter().nth(usize::from(digit - b'0')).or(Some(Outcome::Done)));
+                            outcomes.extend(all.into_iter().nth(usize::from(digit - b'0')).or(Some(StepOutcome::Done)));
                             continue;
                         }
                         _ => break,
                     };
                     contents.insert(below(path), if letter == b"w" { b"wrong" } else { text });
-                    // `Reply::Changes`, with a path that a `Name` might not hold.
+                    // `SyncReply::Changes`, with a path that a `Name` might not hold.
                     wire.send(&(2_u8, vec![(below(path), entry)]))?;
                 }
-                wire.send(&Reply::Looked(Summary::default()))?;
+                wire.send(&SyncReply::Scanned(ScanSummary::default()))?;
             }
-            Request::Apply { step, .. } => {
+            SyncRequest::Apply { step, .. } => {
                 if let Some(file) = step.content() {
                     wire.receive_content(file.size, |bytes| assert_ne!(bytes, SECRET.as_bytes()))?;
                 }
                 steps += 1;
             }
-            Request::Rename(..) => steps += 1,
-            Request::Finish => {
-                let all = (0..std::mem::take(&mut steps)).map(|_| outcomes.pop_front().unwrap_or(Outcome::Done));
-                wire.send(&Reply::Outcomes(all.collect()))?;
+            SyncRequest::Rename(..) => steps += 1,
+            SyncRequest::Finish => {
+                let all = (0..std::mem::take(&mut steps)).map(|_| outcomes.pop_front().unwrap_or(StepOutcome::Done));
+                wire.send(&SyncReply::Outcomes(all.collect()))?;
             }
-            Request::Fetch(names) => {
+            SyncRequest::Fetch(names) => {
                 for (name, ..) in names {
-                    wire.send(&Reply::Content { kept: 0 })?;
+                    wire.send(&SyncReply::Content { kept: 0 })?;
                     wire.send_content(Ok(contents.get(name.bytes()).copied().unwrap_or_default()), |_| {})?;
                 }
             }
-            Request::Begin(_) | Request::Recheck(_) | Request::PrepareRemoval { .. } => {}
+            SyncRequest::Begin(_) | SyncRequest::Recheck(_) | SyncRequest::PrepareRemoval { .. } => {}
         }
         wire.flush()?;
     }
@@ -213,10 +213,13 @@ pub fn seeds() -> Vec<Vec<u8>> {
     ];
     let name = Name::of("/w/a".as_ref()).unwrap();
     let replies = [
-        encode(&Reply::Changes(vec![(name.clone(), Some(Entry::Link(b"b"[..].into())))])),
-        encode(&Reply::Looked(Summary { unreadable: vec![(name.clone(), "why".into())], ..Summary::default() })),
-        [&encode(&Reply::Content { kept: 0 })[..], b"\x02\0\0\0hi\0\0\0\0"].concat(),
-        encode(&Request::Fetch(vec![(name, 2, None)])),
+        encode(&SyncReply::Changes(vec![(name.clone(), Some(Version::Link(b"b"[..].into())))])),
+        encode(&SyncReply::Scanned(ScanSummary {
+            unreadable: vec![(name.clone(), "why".into())],
+            ..ScanSummary::default()
+        })),
+        [&encode(&SyncReply::Content { kept: 0 })[..], b"\x02\0\0\0hi\0\0\0\0"].concat(),
+        encode(&SyncRequest::Fetch(vec![(name, 2, None)])),
     ];
     scripts.into_iter().map(Vec::from).chain(replies.map(|bytes| [&[0], &bytes[..]].concat())).collect()
 }

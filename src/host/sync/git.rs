@@ -7,11 +7,11 @@ use super::decide::{self, Action};
 use super::report::Notice;
 use super::{Moment, Syncer};
 use crate::common::sync::wire::GitActivity;
-use crate::common::sync::{Entry, Name};
+use crate::common::sync::{Name, Version};
 
 /// What git has done on the remote side that the user has not yet been told.
 #[derive(Default)]
-pub struct Seen {
+pub struct Unreported {
     new_repositories: BTreeSet<Name>,
     changed_index: Option<Name>,
     may_have_written: bool,
@@ -21,7 +21,7 @@ impl Syncer {
     /// Whether the name is a part of a git directory that the host has, or had when the two sides last agreed.
     pub(super) fn is_mirrored(&self, name: &Name) -> bool {
         let Some(directory) = self.tree.rules.git_directory_of(name) else { return false };
-        self.tree.entry(&directory).is_some() || self.was_sent(&directory)
+        self.tree.version(&directory).is_some() || self.was_sent(&directory)
     }
 
     fn was_sent(&self, git_directory: &Name) -> bool {
@@ -34,9 +34,9 @@ impl Syncer {
             if self.tree.rules.git_directory_of(name).as_ref() != Some(name) {
                 continue;
             }
-            let it = self.versions(name);
-            let is_writable = matches!(it.remote, Some(Entry::Directory { mode }) if mode & 0o200 != 0);
-            if is_writable && it.base.is_none() && it.host.is_some() {
+            let versions = self.versions(name);
+            let is_writable = matches!(versions.remote, Some(Version::Directory { mode }) if mode & 0o200 != 0);
+            if is_writable && versions.base.is_none() && versions.host.is_some() {
                 *action = Action::KeepBoth;
             }
         }
@@ -47,24 +47,24 @@ impl Syncer {
     pub(super) fn push_rank(&self, name: &Name) -> u8 {
         let Some(directory) = self.tree.rules.git_directory_of(name) else { return 0 };
         let is_object = || name.path().iter().any(|part| part == "objects");
-        let stays = self.tree.entry(&directory).is_some_and(Entry::is_directory);
-        match self.tree.entry(name) {
+        let stays = self.tree.version(&directory).is_some_and(Version::is_directory);
+        match self.tree.version(name) {
             None if stays || self.tree.rules.roots.contains(&directory) => 2,
-            Some(Entry::File(_)) if !is_object() => 1,
+            Some(Version::File(_)) if !is_object() => 1,
             _ => 0,
         }
     }
 
     /// Notes a change that the remote side has reported in that git directory.
     pub(super) fn note_git_change(&mut self, name: &Name, directory: &Name) {
-        let it = self.versions(name);
+        let versions = self.versions(name);
         if name == directory {
-            if !it.is_mirrored && it.remote.is_some() {
+            if !versions.is_mirrored && versions.remote.is_some() {
                 self.git.new_repositories.insert(name.clone());
             }
             return;
         }
-        let is_work = !decide::is_same_content(it.base, it.remote) && !name.bytes().ends_with(b".lock");
+        let is_work = !decide::is_same_content(versions.base, versions.remote) && !name.bytes().ends_with(b".lock");
         if !is_work || !self.was_sent(directory) || self.commands == 0 {
             return;
         }

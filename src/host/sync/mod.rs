@@ -26,15 +26,15 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use self::base::{Base, Doubts};
+use self::base::{Base, Unconfirmed};
 use self::decide::{Action, Versions};
 use self::deletions::{Deletions, Verdict};
 use self::open_files::OpenFiles;
 use self::peer::Peer;
 use self::report::{Notice, Paths, Progress, Report};
 use crate::common::model::remote::Layout;
-use crate::common::sync::wire::{Reply, Request};
-use crate::common::sync::{Entry, MAX_ENTRIES, Name, Postpone, Rules, Side, Tree};
+use crate::common::sync::wire::{SyncReply, SyncRequest};
+use crate::common::sync::{MAX_ENTRIES, Name, Postpone, Rules, Side, Tree, Version};
 
 /// A file that has changed again in this many rounds is still being written, and is synced later.
 const MAX_ROUNDS: usize = 8;
@@ -66,9 +66,9 @@ struct Syncer {
     peer: Peer,
     base: Base,
     /// `Some` until the remote side has been scanned for the first time.
-    doubts: Option<Doubts>,
+    unconfirmed: Option<Unconfirmed>,
     /// The remote version of each path at which either side may differ from the base.
-    pending: BTreeMap<Name, Option<Entry>>,
+    pending: BTreeMap<Name, Option<Version>>,
     /// The paths that the remote side has created.
     made_remotely: BTreeSet<Name>,
     /// When the first and the last of the waiting deletions were seen.
@@ -79,7 +79,7 @@ struct Syncer {
     /// starts or ends.
     failed: BTreeMap<Name, (Action, String)>,
     open: OpenFiles,
-    git: git::Seen,
+    git: git::Unreported,
     /// Nothing is pushed. A last round sets this, and the start of a command clears it.
     only_fetches: bool,
     is_watched_remotely: bool,
@@ -91,19 +91,19 @@ struct Syncer {
 
 impl Syncer {
     fn new(socket: UnixStream, replica: Replica, progress: Arc<Progress>) -> io::Result<Self> {
-        let (base, doubts) = Base::load(replica.journal, &replica.started_at);
+        let (base, unconfirmed) = Base::load(replica.journal, &replica.started_at);
         Ok(Self {
             tree: Tree::new(Rules::new(&replica.layout).map_err(io::Error::other)?, Side::Host),
             peer: Peer::new(socket, &replica.layout)?,
             pending: base.entries.keys().map(|name| (name.clone(), None)).collect(),
             base,
-            doubts: Some(doubts),
+            unconfirmed: Some(unconfirmed),
             made_remotely: BTreeSet::new(),
             held: None,
             was_emptied: false,
             failed: BTreeMap::new(),
             open: OpenFiles::default(),
-            git: git::Seen::default(),
+            git: git::Unreported::default(),
             only_fetches: false,
             is_watched_remotely: false,
             commands: 0,
@@ -121,7 +121,7 @@ impl Syncer {
             Moment::Start => self.only_fetches = false,
             Moment::Last { ends_commands } => {
                 self.only_fetches = true;
-                self.peer.wire.send(&Request::PrepareRemoval { ends_commands })?;
+                self.peer.wire.send(&SyncRequest::PrepareRemoval { ends_commands })?;
             }
             Moment::Meanwhile | Moment::End => {}
         }
@@ -133,7 +133,7 @@ impl Syncer {
         };
         let must_fetch = matches!(moment, Moment::End | Moment::Last { .. });
         for _ in 0..MAX_ROUNDS {
-            self.look(postpone, moment)?;
+            self.scan(postpone, moment)?;
             let holds_deletions = self.judge_deletions(moment);
             if self.carry_out(self.plan(holds_deletions))? == transfer::Round::NeedsAnother {
                 continue;
@@ -187,7 +187,7 @@ impl Syncer {
     }
 
     fn versions(&self, name: &Name) -> Versions<'_> {
-        let (base, host) = (self.base.entries.get(name), self.tree.entry(name));
+        let (base, host) = (self.base.entries.get(name), self.tree.version(name));
         let remote = self.pending.get(name).map_or(base, Option::as_ref);
         Versions {
             base,
@@ -199,17 +199,19 @@ impl Syncer {
     }
 
     /// Both sides scan at the same time.
-    fn look(&mut self, postpone: Postpone, moment: Moment) -> io::Result<()> {
-        self.peer.ask(&Request::Look(postpone))?;
-        for (name, _) in self.tree.look(Postpone::Nothing, &mut || {})? {
+    fn scan(&mut self, postpone: Postpone, moment: Moment) -> io::Result<()> {
+        self.peer.ask(&SyncRequest::Scan(postpone))?;
+        for (name, _) in self.tree.scan(Postpone::Nothing, &mut || {})? {
             self.failed.remove(&name);
             self.pending.entry(name).or_insert_with_key(|name| self.base.entries.get(name).cloned());
         }
         self.open.on_host = self.tree.still_open().clone();
         let summary = loop {
             match self.peer.reply()? {
-                Reply::Changes(changes) => changes.into_iter().try_for_each(|(name, entry)| self.take(name, entry))?,
-                Reply::Looked(summary) => break summary,
+                SyncReply::Changes(changes) => {
+                    changes.into_iter().try_for_each(|(name, version)| self.take(name, version))?
+                }
+                SyncReply::Scanned(summary) => break summary,
                 _ => return Err(peer::unexpected()),
             }
         };
@@ -226,15 +228,15 @@ impl Syncer {
                 self.report.add(Notice::Unreadable, &name, &cause);
             }
         }
-        if let Some(doubts) = self.doubts.take() {
+        if let Some(unconfirmed) = self.unconfirmed.take() {
             // It is not known what deleted these on the remote side, so they count as new on the host.
             self.base.entries.retain(|name, _| self.pending.get(name).is_some_and(Option::is_some));
-            self.base.resolve(doubts, &self.pending);
+            self.base.resolve(unconfirmed, &self.pending);
         }
         Ok(())
     }
 
-    fn take(&mut self, name: Name, entry: Option<Entry>) -> io::Result<()> {
+    fn take(&mut self, name: Name, version: Option<Version>) -> io::Result<()> {
         if !self.tree.rules.is_synced(&name) {
             return Err(io::Error::other(format!("the other side reported {name:?}, which is not synced")));
         }
@@ -242,21 +244,21 @@ impl Syncer {
             return Err(io::Error::other(format!("there are more than the limit of {MAX_ENTRIES} files to sync")));
         }
         self.failed.remove(&name);
-        self.pending.insert(name.clone(), entry);
+        self.pending.insert(name.clone(), version);
         let git_directory = self.tree.rules.git_directory_of(&name);
         if let Some(directory) = &git_directory
-            && self.doubts.is_none()
+            && self.unconfirmed.is_none()
         {
             self.note_git_change(&name, directory);
         }
-        let it = self.versions(&name);
-        if it.remote.is_none() && it.host.is_some() {
+        let versions = self.versions(&name);
+        if versions.remote.is_none() && versions.host.is_some() {
             self.held = Some((self.held.map_or_else(Instant::now, |(first, _)| first), Instant::now()));
-        } else if self.doubts.is_none()
+        } else if self.unconfirmed.is_none()
             && git_directory.is_none()
-            && matches!(it.remote, Some(Entry::File(_) | Entry::Link(_)))
-            && it.host != Some(&Entry::Other)
-            && decide::decide(it) == Action::Leave
+            && matches!(versions.remote, Some(Version::File(_) | Version::Link(_)))
+            && versions.host != Some(&Version::Other)
+            && decide::decide(versions) == Action::Leave
         {
             self.report.add(Notice::StaysRemote, &name, "");
         }
@@ -269,8 +271,8 @@ impl Syncer {
         let Some((first, last)) = self.held.take() else { return false };
         let was_emptied = std::mem::take(&mut self.was_emptied);
         let is_deleted = |name: &&Name| {
-            let it = self.versions(name);
-            it.remote.is_none() && decide::decide(it) == Action::Pull
+            let versions = self.versions(name);
+            versions.remote.is_none() && decide::decide(versions) == Action::Pull
         };
         let deleted: Vec<Name> = self.pending.keys().filter(is_deleted).cloned().collect();
         if deleted.is_empty() {
@@ -297,7 +299,7 @@ impl Syncer {
     fn is_emptied(&self) -> bool {
         let rules = &self.tree.rules;
         rules.two_way_areas().any(|area| {
-            let files = || self.base.entries.range(area.below()).filter(|(_, entry)| !entry.is_directory());
+            let files = || self.base.entries.range(area.below()).filter(|(_, version)| !version.is_directory());
             let is_gone = |name: &Name| self.pending.get(name) == Some(&None);
             files().all(|(name, _)| is_gone(name) || rules.is_git_data(name))
                 && files().any(|(name, _)| is_gone(name) && !rules.comes_back(name, None))

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::decide::Action;
 use super::report::Notice;
 use super::{Moment, Syncer};
-use crate::common::sync::{Entry, Name, Side, database};
+use crate::common::sync::{Name, Side, Version, database};
 
 #[derive(Default)]
 pub struct OpenFiles {
@@ -37,7 +37,7 @@ impl Syncer {
     pub(super) fn hold_back_open_files(&mut self, plan: &mut Vec<(Name, Action)>) {
         let waiting: BTreeMap<Name, Side> =
             plan.iter().filter_map(|(name, action)| Some((name.clone(), self.writer(name, *action)?))).collect();
-        plan.retain(|(name, _)| waiting.keys().all(|held| name.from(held).is_none()));
+        plan.retain(|(name, _)| waiting.keys().all(|held| name.relative_to(held).is_none()));
         self.open.waiting = waiting;
     }
 
@@ -50,8 +50,9 @@ impl Syncer {
         } else {
             return None;
         };
-        let it = self.versions(name);
-        let stays_a_directory = [it.host, it.remote].iter().all(|entry| entry.is_some_and(Entry::is_directory));
+        let versions = self.versions(name);
+        let stays_a_directory =
+            [versions.host, versions.remote].iter().all(|version| version.is_some_and(Version::is_directory));
         if stays_a_directory && action != Action::KeepBoth { None } else { Some(side) }
     }
 

@@ -6,8 +6,8 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use crate::common::model::remote::Layout;
-use crate::common::sync::Outcome;
-use crate::common::sync::wire::{Reply, Request, Wire};
+use crate::common::sync::StepOutcome;
+use crate::common::sync::wire::{SyncReply, SyncRequest, Wire};
 use crate::common::sys::poll::{self, Interest};
 
 /// A link that is silent for longer is taken for dead.
@@ -24,16 +24,16 @@ impl Peer {
         socket.set_read_timeout(Some(SILENCE_TIMEOUT))?;
         socket.set_write_timeout(Some(SILENCE_TIMEOUT))?;
         let mut wire = Wire::new(socket)?;
-        wire.send(&Request::Begin(layout.clone()))?;
+        wire.send(&SyncRequest::Begin(layout.clone()))?;
         Ok(Self { wire, has_news: false })
     }
 
-    pub fn ask(&mut self, request: &Request) -> io::Result<()> {
+    pub fn ask(&mut self, request: &SyncRequest) -> io::Result<()> {
         self.wire.send(request).and_then(|()| self.wire.flush())
     }
 
     /// Waits for the next reply that answers a request.
-    pub fn reply(&mut self) -> io::Result<Reply> {
+    pub fn reply(&mut self) -> io::Result<SyncReply> {
         loop {
             if let Some(reply) = self.next()? {
                 return Ok(reply);
@@ -42,10 +42,10 @@ impl Peer {
     }
 
     /// Asks for the outcomes of the `count` steps that have been sent.
-    pub fn outcomes(&mut self, count: usize) -> io::Result<Vec<Outcome>> {
-        self.ask(&Request::Finish)?;
+    pub fn outcomes(&mut self, count: usize) -> io::Result<Vec<StepOutcome>> {
+        self.ask(&SyncRequest::Finish)?;
         match self.reply()? {
-            Reply::Outcomes(outcomes) if outcomes.len() == count => Ok(outcomes),
+            SyncReply::Outcomes(outcomes) if outcomes.len() == count => Ok(outcomes),
             _ => Err(unexpected()),
         }
     }
@@ -60,11 +60,11 @@ impl Peer {
         Ok(())
     }
 
-    fn next(&mut self) -> io::Result<Option<Reply>> {
+    fn next(&mut self) -> io::Result<Option<SyncReply>> {
         match self.wire.receive()? {
-            Reply::News => self.has_news = true,
-            Reply::Busy => {}
-            Reply::Failed(cause) => return Err(io::Error::other(cause)),
+            SyncReply::News => self.has_news = true,
+            SyncReply::Busy => {}
+            SyncReply::Failed(cause) => return Err(io::Error::other(cause)),
             reply => return Ok(Some(reply)),
         }
         Ok(None)

@@ -15,7 +15,7 @@ use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
 use crate::common::model::remote::Flow;
-use crate::common::sync::wire::{Summary, Wire};
+use crate::common::sync::wire::{ScanSummary, Wire};
 use crate::host::state::files;
 
 /// Of one length, so that the link can put one in the other's place.
@@ -555,19 +555,22 @@ fn a_side_that_lies_reaches_nothing_outside() {
             let (mut wire, mut steps) = (Wire::new(remote).unwrap(), 0);
             while let Ok(request) = wire.receive() {
                 match request {
-                    Request::Look(_) => {
-                        // `Reply::Changes` with one directory, as a `Name` could not hold these.
-                        let change = (path.as_os_str().as_bytes(), Some(Entry::Directory { mode: 0o755 }));
+                    SyncRequest::Scan(_) => {
+                        // `SyncReply::Changes` with one directory, as a `Name` could not hold these.
+                        let change = (path.as_os_str().as_bytes(), Some(Version::Directory { mode: 0o755 }));
                         wire.send(&(2_u8, vec![change])).unwrap();
-                        wire.send(&Reply::Looked(Summary::default())).unwrap();
+                        wire.send(&SyncReply::Scanned(ScanSummary::default())).unwrap();
                     }
-                    Request::Apply { step, .. } => {
+                    SyncRequest::Apply { step, .. } => {
                         step.content().into_iter().for_each(|file| wire.receive_content(file.size, |_| {}).unwrap());
                         steps += 1;
                     }
-                    Request::Rename(..) => steps += 1,
-                    Request::Finish => wire
-                        .send(&Reply::Outcomes(vec![crate::common::sync::Outcome::Done; std::mem::take(&mut steps)]))
+                    SyncRequest::Rename(..) => steps += 1,
+                    SyncRequest::Finish => wire
+                        .send(&SyncReply::Outcomes(vec![
+                            crate::common::sync::StepOutcome::Done;
+                            std::mem::take(&mut steps)
+                        ]))
                         .unwrap(),
                     _ => {}
                 }

@@ -6,8 +6,8 @@ use std::io;
 use super::decide::Action;
 use super::report::Notice;
 use super::{Syncer, peer};
-use crate::common::sync::wire::{BATCH, Reply, Request};
-use crate::common::sync::{Entry, Name, Outcome, Side, Staged, Step, database};
+use crate::common::sync::wire::{BATCH, SyncReply, SyncRequest};
+use crate::common::sync::{Name, Side, Staged, Step, StepOutcome, Version, database};
 
 const CONFLICT: &str = ".dual-conflict";
 /// A conflict's name keeps this much of the original, so that it fits the 255 bytes that a file's name may have.
@@ -29,13 +29,13 @@ impl Syncer {
             return self.keep_both(with(Action::KeepBoth).collect());
         }
         for name in with(Action::Agree) {
-            self.agree(name, self.tree.entry(name).cloned());
+            self.agree(name, self.tree.version(name).cloned());
         }
         let moves = plan.iter().filter(|(_, action)| matches!(action, Action::Push | Action::Pull));
         self.progress.begin(moves.filter_map(|(name, action)| Some(self.step(name, *action).content()?.size)));
 
         let (puts, removals): (Vec<&Name>, Vec<&Name>) =
-            with(Action::Push).partition(|it| self.tree.entry(it).is_some());
+            with(Action::Push).partition(|it| self.tree.version(it).is_some());
         let mut pushes: Vec<&Name> = removals.into_iter().rev().chain(puts).collect();
         pushes.sort_by_cached_key(|name| self.push_rank(name));
         let mut round = self.push(&pushes)?;
@@ -44,8 +44,8 @@ impl Syncer {
         let is_removal = |name: &&Name| self.versions(name).remote.is_none();
         let (removals, puts): (Vec<&Name>, Vec<&Name>) = with(Action::Pull).partition(is_removal);
         let (blocked, puts): (Vec<&Name>, Vec<&Name>) = puts.into_iter().partition(|name| {
-            let it = self.versions(name);
-            it.host.is_some_and(Entry::is_directory) && !it.remote.is_some_and(Entry::is_directory)
+            let versions = self.versions(name);
+            versions.host.is_some_and(Version::is_directory) && !versions.remote.is_some_and(Version::is_directory)
         });
         let mut missing: BTreeSet<[u8; 16]> = BTreeSet::new();
         for names in [puts, removals.into_iter().rev().collect(), blocked] {
@@ -55,15 +55,16 @@ impl Syncer {
     }
 
     fn step(&self, name: &Name, action: Action) -> Step {
-        let (it, name) = (self.versions(name), name.clone());
-        let (from, to) = if action == Action::Push { (it.remote, it.host) } else { (it.host, it.remote) };
+        let (versions, name) = (self.versions(name), name.clone());
+        let (from, to) =
+            if action == Action::Push { (versions.remote, versions.host) } else { (versions.host, versions.remote) };
         Step { name, from: from.cloned(), to: to.cloned() }
     }
 
-    fn agree(&mut self, name: &Name, entry: Option<Entry>) {
+    fn agree(&mut self, name: &Name, version: Option<Version>) {
         self.pending.remove(name);
-        if self.base.entries.get(name) != entry.as_ref() {
-            self.base.set(name, entry);
+        if self.base.entries.get(name) != version.as_ref() {
+            self.base.set(name, version);
         }
     }
 
@@ -78,16 +79,16 @@ impl Syncer {
                     .content()
                     .map(|file| self.tree.content(&step.name, file.size, step.replaced_file(), &mut || {}));
                 let kept = content.as_ref().map_or(0, |content| content.kept);
-                self.peer.wire.send(&Request::Apply { step: step.clone(), kept })?;
+                self.peer.wire.send(&SyncRequest::Apply { step: step.clone(), kept })?;
                 if let Some(content) = content {
                     self.progress.advance(kept as usize);
                     self.peer.wire.send_content(content.rest, |count| self.progress.advance(count))?;
                 }
             }
             for (outcome, Step { name, to, .. }) in self.peer.outcomes(steps.len())?.into_iter().zip(steps) {
-                let base = if outcome == Outcome::Done { to } else { self.base.entries.get(&name).cloned() };
+                let base = if outcome == StepOutcome::Done { to } else { self.base.entries.get(&name).cloned() };
                 self.base.set(&name, base);
-                if outcome == Outcome::SourceChanged {
+                if outcome == StepOutcome::SourceChanged {
                     self.tree.recheck(&name);
                 }
                 self.made_remotely.remove(&name);
@@ -104,7 +105,7 @@ impl Syncer {
             let steps: Vec<Step> = batch.iter().map(|name| self.step(name, Action::Pull)).collect();
             let request = |step: &Step| Some((step.name.clone(), step.content()?.size, step.replaced_file().copied()));
             if let files @ [_, ..] = &steps.iter().filter_map(request).collect::<Vec<_>>()[..] {
-                self.peer.ask(&Request::Fetch(files.into()))?;
+                self.peer.ask(&SyncRequest::Fetch(files.into()))?;
             }
             let mut changed: Vec<Name> = Vec::new();
             for step in steps {
@@ -119,26 +120,28 @@ impl Syncer {
                 self.base.flush();
                 let outcome = self.tree.apply(&step, staged);
                 match (&outcome, &step.to) {
-                    (Outcome::Done, Some(_)) if base.is_none() => drop(self.made_remotely.insert(step.name.clone())),
-                    (Outcome::Done, Some(_)) => {}
-                    (Outcome::Done, None) => drop(self.made_remotely.remove(&step.name)),
+                    (StepOutcome::Done, Some(_)) if base.is_none() => {
+                        self.made_remotely.insert(step.name.clone());
+                    }
+                    (StepOutcome::Done, Some(_)) => {}
+                    (StepOutcome::Done, None) => drop(self.made_remotely.remove(&step.name)),
                     _ => self.base.set(&step.name, base),
                 }
-                if outcome == Outcome::SourceChanged {
+                if outcome == StepOutcome::SourceChanged {
                     changed.push(step.name.clone());
                 }
-                if matches!(outcome, Outcome::SourceChanged | Outcome::Failed(_) | Outcome::Open { .. }) {
+                if matches!(outcome, StepOutcome::SourceChanged | StepOutcome::Failed(_) | StepOutcome::Open { .. }) {
                     missing.extend(step.content().map(|file| file.hash));
                 }
                 round = round.max(self.conclude(&step.name, Action::Pull, outcome));
             }
-            changed.into_iter().try_for_each(|name| self.peer.wire.send(&Request::Recheck(name)))?;
+            changed.into_iter().try_for_each(|name| self.peer.wire.send(&SyncRequest::Recheck(name)))?;
         }
         Ok(round)
     }
 
     fn fetch(&mut self, name: &Name, size: u64) -> io::Result<Staged> {
-        let Reply::Content { kept } = self.peer.reply()? else { return Err(peer::unexpected()) };
+        let SyncReply::Content { kept } = self.peer.reply()? else { return Err(peer::unexpected()) };
         let rest = size.checked_sub(kept).ok_or_else(peer::unexpected)?;
         let mut staged = self.tree.stage(name, kept);
         self.progress.advance(kept as usize);
@@ -149,20 +152,20 @@ impl Syncer {
         Ok(staged)
     }
 
-    fn conclude(&mut self, name: &Name, action: Action, outcome: Outcome) -> Round {
+    fn conclude(&mut self, name: &Name, action: Action, outcome: StepOutcome) -> Round {
         match outcome {
-            Outcome::Done => {
+            StepOutcome::Done => {
                 self.pending.remove(name);
                 self.open.remote_databases.remove(name);
             }
-            Outcome::Open { is_database } => {
+            StepOutcome::Open { is_database } => {
                 let side = if action == Action::Push { Side::Remote } else { Side::Host };
                 self.open.note_refusal(name, side, is_database);
                 return Round::NeedsAnother;
             }
-            Outcome::Failed(cause) => drop(self.failed.insert(name.clone(), (action, cause))),
-            Outcome::Outdated | Outcome::SourceChanged => return Round::NeedsAnother,
-            Outcome::NotEmpty => {
+            StepOutcome::Failed(cause) => drop(self.failed.insert(name.clone(), (action, cause))),
+            StepOutcome::Outdated | StepOutcome::SourceChanged => return Round::NeedsAnother,
+            StepOutcome::NotEmpty => {
                 // The directory cannot be removed, so it counts as new on its side.
                 self.base.set(name, None);
                 return Round::NeedsAnother;
@@ -196,11 +199,11 @@ impl Syncer {
         for &name in names {
             let to = self.free_name(name)?;
             let on_side = |name: &Name| {
-                let it = self.versions(name);
-                if side == Side::Host { it.host } else { it.remote }
+                let versions = self.versions(name);
+                if side == Side::Host { versions.host } else { versions.remote }
             };
-            let is_file = |name: &Name| on_side(name).and_then(Entry::file).is_some();
-            if on_side(name).is_some_and(Entry::is_directory) {
+            let is_file = |name: &Name| on_side(name).and_then(Version::file).is_some();
+            if on_side(name).is_some_and(Version::is_directory) {
                 renames.push((name.clone(), to));
                 continue;
             }
@@ -227,15 +230,15 @@ impl Syncer {
             } else {
                 batch
                     .iter()
-                    .try_for_each(|(name, to)| self.peer.wire.send(&Request::Rename(name.clone(), to.clone())))?;
+                    .try_for_each(|(name, to)| self.peer.wire.send(&SyncRequest::Rename(name.clone(), to.clone())))?;
                 self.peer.outcomes(batch.len())?
             };
             for (outcome, (name, to)) in outcomes.into_iter().zip(batch) {
                 let action = if side == Side::Host { Action::Pull } else { Action::Push };
                 match outcome {
-                    Outcome::Done => done.push((name.clone(), to.clone())),
-                    Outcome::Failed(cause) => drop(self.failed.insert(name.clone(), (action, cause))),
-                    Outcome::Open { is_database } => self.open.note_refusal(name, side, is_database),
+                    StepOutcome::Done => done.push((name.clone(), to.clone())),
+                    StepOutcome::Failed(cause) => drop(self.failed.insert(name.clone(), (action, cause))),
+                    StepOutcome::Open { is_database } => self.open.note_refusal(name, side, is_database),
                     _ => {}
                 }
             }
@@ -259,8 +262,8 @@ impl Syncer {
             let suffix = if number == 1 { CONFLICT.into() } else { format!("{CONFLICT}-{number}") };
             let free = name.parent().join(&[stem, suffix.as_bytes()].concat()).map_err(io::Error::other)?;
             let is_free = |name: &Name| {
-                let it = self.versions(name);
-                it.base.or(it.host).or(it.remote).is_none()
+                let versions = self.versions(name);
+                versions.base.or(versions.host).or(versions.remote).is_none()
             };
             if is_free(&free) && database::companions(&free).all(|companion| is_free(&companion)) {
                 return Ok(free);

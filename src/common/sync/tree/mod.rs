@@ -19,7 +19,7 @@ use crate::common::sync::rules::TEMPORARY;
 use crate::common::sync::scan::{Known, Scanner};
 use crate::common::sync::watcher::{Event, Watcher};
 use crate::common::sync::writers::Writers;
-use crate::common::sync::{Change, Entry, Name, Rules};
+use crate::common::sync::{Change, Name, Rules, Version};
 use crate::common::sys::processes;
 
 /// How many files, links and directories a side may have.
@@ -54,7 +54,7 @@ pub struct Tree {
 }
 
 /// The state of one scan of the dirty paths.
-struct Look<'a> {
+struct Scan<'a> {
     changes: Vec<Change>,
     postpone: Postpone,
     suspects: Vec<(Name, Suspect)>,
@@ -91,8 +91,8 @@ impl Tree {
         &self.refused
     }
 
-    pub fn entry(&self, name: &Name) -> Option<&Entry> {
-        self.known.get(name).map(|known| &known.entry)
+    pub fn version(&self, name: &Name) -> Option<&Version> {
+        self.known.get(name).map(|known| &known.version)
     }
 
     /// A descriptor that is readable when `has_news` should be asked. Without a watcher there is none, and only a scan
@@ -131,29 +131,29 @@ impl Tree {
     }
 
     /// Scans the dirty paths, and returns all that differs from what was last reported or applied.
-    pub fn look(&mut self, postpone: Postpone, tick: &mut dyn FnMut()) -> io::Result<Vec<Change>> {
+    pub fn scan(&mut self, postpone: Postpone, tick: &mut dyn FnMut()) -> io::Result<Vec<Change>> {
         self.has_news();
         self.scanner.directories.forget();
         let inodes: Vec<Option<(u64, u64)>> = self.rules.roots.iter().map(|root| inode(root.path())).collect();
         if self.watcher.is_none() || inodes != self.root_inodes {
             self.dirty.extend(self.rules.roots.iter().map(|root| (root.clone(), true)));
         }
-        let mut look = Look { changes: Vec::new(), postpone, suspects: Vec::new(), tick };
+        let mut scan = Scan { changes: Vec::new(), postpone, suspects: Vec::new(), tick };
         while let Some((name, is_deep)) = self.dirty.pop_first() {
-            (look.tick)();
+            (scan.tick)();
             let is_root = self.rules.roots.contains(&name);
-            if is_root || self.visit(&name, is_deep, &mut look) {
-                self.list(&name, &mut look);
+            if is_root || self.visit(&name, is_deep, &mut scan) {
+                self.list(&name, &mut scan);
             }
             if self.known.len() > MAX_ENTRIES {
                 return Err(io::Error::other(format!("there are more than the limit of {MAX_ENTRIES} files to sync")));
             }
         }
         self.root_inodes = inodes;
-        self.judge_suspects(look.suspects, postpone, &mut look.changes, look.tick);
+        self.judge_suspects(scan.suspects, postpone, &mut scan.changes, scan.tick);
         self.wanted.clear();
         self.scanner.directories.forget();
-        Ok(look.changes)
+        Ok(scan.changes)
     }
 
     /// The paths that could not be read, with the causes. Each is returned only once.
@@ -187,20 +187,20 @@ impl Tree {
     }
 
     /// Reads one path. Returns whether it is a directory that must be listed.
-    fn visit(&mut self, name: &Name, is_deep: bool, look: &mut Look<'_>) -> bool {
+    fn visit(&mut self, name: &Name, is_deep: bool, scan: &mut Scan<'_>) -> bool {
         let parent = name.parent();
-        if !self.entry(&parent).is_some_and(Entry::is_directory) && !self.rules.roots.contains(&parent) {
+        if !self.version(&parent).is_some_and(Version::is_directory) && !self.rules.roots.contains(&parent) {
             return false;
         }
-        let is_careful = look.postpone != Postpone::Nothing && !self.wanted.contains(name);
+        let is_careful = scan.postpone != Postpone::Nothing && !self.wanted.contains(name);
         let now = match self.scanner.stat(name) {
             Ok(None) => None,
             Ok(Some(stat)) if is_careful && unfinished::is_large(&stat) => {
-                look.suspects.push((name.clone(), Suspect::Large));
+                scan.suspects.push((name.clone(), Suspect::Large));
                 return false;
             }
             Ok(Some(stat)) => {
-                let Some(now) = self.read(name, &stat, look.tick) else { return false };
+                let Some(now) = self.read(name, &stat, scan.tick) else { return false };
                 Some(now)
             }
             // A path that cannot be read must not be reported as deleted.
@@ -209,14 +209,14 @@ impl Tree {
                 return false;
             }
         };
-        let (was, is) = (self.entry(name), now.as_ref().map(|now| &now.entry));
+        let (was, is) = (self.version(name), now.as_ref().map(|now| &now.version));
         // A directory that could not be listed before is tried again, because its owner may have changed.
         let must_list =
-            is.is_some_and(Entry::is_directory) && (is_deep || was != is || self.problems.contains_key(name));
+            is.is_some_and(Version::is_directory) && (is_deep || was != is || self.problems.contains_key(name));
         if is_careful && unfinished::is_suspect(name, was, is) {
-            look.suspects.push((name.clone(), Suspect::Read(now)));
+            scan.suspects.push((name.clone(), Suspect::Read(now)));
         } else {
-            self.record(name, now, &mut look.changes);
+            self.record(name, now, &mut scan.changes);
         }
         must_list
     }
@@ -234,13 +234,13 @@ impl Tree {
             Err(error) if is_absent(&error) => None,
             Err(error) => {
                 self.note_problem(name, &error);
-                Some(Known { entry: Entry::Other, stamp: None })
+                Some(Known { version: Version::Other, stamp: None })
             }
         }
     }
 
     /// Marks as dirty all that is in the directory, and all that was in it before.
-    fn list(&mut self, name: &Name, look: &mut Look<'_>) {
+    fn list(&mut self, name: &Name, scan: &mut Scan<'_>) {
         match self.watcher.as_mut().map(|watcher| watcher.watch(name)) {
             Some(Err(error)) if !is_absent(&error) && error.kind() != io::ErrorKind::PermissionDenied => {
                 // This happens when the user's limit of watches is reached. Every scan then reads the whole tree.
@@ -268,7 +268,7 @@ impl Tree {
                 Err(error) => self.note_problem(name, &io::Error::other(error)),
             }
         }
-        let is_child = |known: &&Name| known.from(name).is_some_and(|rest| !rest.contains(&b'/'));
+        let is_child = |known: &&Name| known.relative_to(name).is_some_and(|rest| !rest.contains(&b'/'));
         let known = self.known.range(name.below()).map(|(known, _)| known).filter(is_child);
         for gone in known.filter(|known| !children.contains(known)).cloned().collect::<Vec<Name>>() {
             // A listing may miss a file that is being replaced, so Linux checks the name again. A Mac must not, because
@@ -276,18 +276,18 @@ impl Tree {
             if cfg!(target_os = "linux") {
                 children.insert(gone);
             } else {
-                self.record(&gone, None, &mut look.changes);
+                self.record(&gone, None, &mut scan.changes);
             }
         }
         self.dirty.extend(children.into_iter().map(|child| (child, true)));
     }
 
     fn record(&mut self, name: &Name, now: Option<Known>, changes: &mut Vec<Change>) {
-        let (was, is) = (self.entry(name), now.as_ref().map(|now| &now.entry));
+        let (was, is) = (self.version(name), now.as_ref().map(|now| &now.version));
         if was != is {
             changes.push((name.clone(), is.cloned()));
         }
-        if was.is_some_and(Entry::is_directory) && !is.is_some_and(Entry::is_directory) {
+        if was.is_some_and(Version::is_directory) && !is.is_some_and(Version::is_directory) {
             changes.extend(self.known.extract_if(name.below(), |_, _| true).map(|(gone, _)| (gone, None)));
         }
         match now {

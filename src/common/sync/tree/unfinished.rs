@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Tree;
 use crate::common::sync::scan::{self, Known};
-use crate::common::sync::{Change, Entry, Name, database};
+use crate::common::sync::{Change, Name, Version, database};
 
 /// An open file that is larger than this is not read again for each write.
 const LARGE_SIZE: u64 = 8 << 20;
@@ -36,11 +36,11 @@ pub(super) fn is_large(stat: &Stat) -> bool {
     FileType::from_raw_mode(stat.st_mode).is_file() && stat.st_size.unsigned_abs() > LARGE_SIZE
 }
 
-/// Whether the change from one entry to the other may be unfinished.
-pub(super) fn is_suspect(name: &Name, was: Option<&Entry>, is: Option<&Entry>) -> bool {
+/// Whether the change from one version to the other may be unfinished.
+pub(super) fn is_suspect(name: &Name, was: Option<&Version>, is: Option<&Version>) -> bool {
     match (was, is) {
-        (Some(Entry::File(was)), Some(Entry::File(is))) => was != is,
-        (Some(Entry::File(_)), None) | (None, Some(Entry::File(_))) => database::of_companion(name).is_some(),
+        (Some(Version::File(was)), Some(Version::File(is))) => was != is,
+        (Some(Version::File(_)), None) | (None, Some(Version::File(_))) => database::of_companion(name).is_some(),
         _ => false,
     }
 }
@@ -86,7 +86,7 @@ impl Tree {
         let Ok(Some(stat)) = self.scanner.stat(name) else { return None };
         let size = stat.st_size.unsigned_abs();
         if postpone == Postpone::Rewrites && self.writers.has_open(name) {
-            if self.entry(name).and_then(Entry::file).is_some_and(|last| last.size >= size) {
+            if self.version(name).and_then(Version::file).is_some_and(|last| last.size >= size) {
                 return None;
             }
             if !is_due {
@@ -101,7 +101,9 @@ impl Tree {
     }
 
     fn is_whole(&mut self, name: &Name, read: &Known, postpone: Postpone, tick: &mut dyn FnMut()) -> bool {
-        let (Some(&was), Some(is)) = (self.entry(name).and_then(Entry::file), read.entry.file()) else { return true };
+        let (Some(&was), Some(is)) = (self.version(name).and_then(Version::file), read.version.file()) else {
+            return true;
+        };
         if postpone != Postpone::Rewrites {
             return true;
         }

@@ -13,7 +13,7 @@ use super::Tree;
 use crate::common::sync::directories::is_absent;
 use crate::common::sync::rules::TEMPORARY;
 use crate::common::sync::scan::{self, Known};
-use crate::common::sync::{CHUNK, Entry, File, Name, Outcome, Step, database};
+use crate::common::sync::{CHUNK, File, Name, Step, StepOutcome, Version, database};
 
 /// A file that is being received. A failure is kept until `Tree::apply`, because the rest of the file's bytes must
 /// still be read from the link.
@@ -99,7 +99,7 @@ impl Tree {
     }
 
     /// `staged` has the step's `content`, if it has any.
-    pub fn apply(&mut self, step: &Step, staged: Option<Staged>) -> Outcome {
+    pub fn apply(&mut self, step: &Step, staged: Option<Staged>) -> StepOutcome {
         // Even a new companion is refused, because SQLite would apply that journal to the open database.
         if (step.is_destructive() || database::of_companion(&step.name).is_some())
             && let Some(refusal) = self.refuse_if_open(&step.name)
@@ -112,10 +112,10 @@ impl Tree {
             if staged.is_some_and(|staged| staged.is_appended) {
                 self.demand(&step.name);
             }
-            return Outcome::SourceChanged;
+            return StepOutcome::SourceChanged;
         }
         let applied = self.change(step, staged);
-        if step.from.as_ref().is_some_and(Entry::is_directory) {
+        if step.from.as_ref().is_some_and(Version::is_directory) {
             self.scanner.directories.forget();
         }
         match applied {
@@ -124,14 +124,14 @@ impl Tree {
                     Some(now) => self.known.insert(step.name.clone(), now),
                     None => self.known.remove(&step.name),
                 };
-                Outcome::Done
+                StepOutcome::Done
             }
             Err(error) => self.outcome_of(&step.name, &error),
         }
     }
 
     /// The next scan reports both names.
-    pub fn rename(&mut self, name: &Name, to: &Name) -> Outcome {
+    pub fn rename(&mut self, name: &Name, to: &Name) -> StepOutcome {
         if let Some(refusal) = self.refuse_if_open(name) {
             return refusal;
         }
@@ -139,57 +139,57 @@ impl Tree {
         self.scanner.directories.forget();
         self.demand(name);
         self.demand(to);
-        renamed.map_or_else(|error| self.outcome_of(name, &error), |()| Outcome::Done)
+        renamed.map_or_else(|error| self.outcome_of(name, &error), |()| StepOutcome::Done)
     }
 
-    fn refuse_if_open(&mut self, name: &Name) -> Option<Outcome> {
+    fn refuse_if_open(&mut self, name: &Name) -> Option<StepOutcome> {
         if !self.writers.is_in_use(name) {
             return None;
         }
         self.refused.insert(name.clone());
         let database = database::of_companion(name).unwrap_or_else(|| name.clone());
         let is_database = database::companions(&database).any(|companion| self.writers.has_open(&companion));
-        Some(Outcome::Open { is_database })
+        Some(StepOutcome::Open { is_database })
     }
 
-    fn outcome_of(&mut self, name: &Name, error: &io::Error) -> Outcome {
+    fn outcome_of(&mut self, name: &Name, error: &io::Error) -> StepOutcome {
         self.demand(name);
         match error.kind() {
             io::ErrorKind::DirectoryNotEmpty | io::ErrorKind::ResourceBusy if self.is_directory(name) => {
-                Outcome::NotEmpty
+                StepOutcome::NotEmpty
             }
-            kind if kind == io::ErrorKind::AlreadyExists || is_absent(error) => Outcome::Outdated,
-            _ => Outcome::Failed(error.to_string()),
+            kind if kind == io::ErrorKind::AlreadyExists || is_absent(error) => StepOutcome::Outdated,
+            _ => StepOutcome::Failed(error.to_string()),
         }
     }
 
     fn is_directory(&self, name: &Name) -> bool {
-        self.entry(name).is_some_and(Entry::is_directory)
+        self.version(name).is_some_and(Version::is_directory)
     }
 
     fn change(&mut self, step: &Step, staged: Option<Staged>) -> io::Result<Option<Known>> {
-        let (name, plain) = (&step.name, |entry: &Entry| Some(Known { entry: entry.clone(), stamp: None }));
+        let (name, plain) = (&step.name, |version: &Version| Some(Known { version: version.clone(), stamp: None }));
         match (&step.to, staged) {
             (None, _) => self.clear(step).map(|()| None),
-            (Some(Entry::File(to)), Some(staged)) => {
+            (Some(Version::File(to)), Some(staged)) => {
                 let (temporary, file) = staged.file?;
                 set_attributes(&file, to)?;
                 self.replace(step, temporary)?;
                 known(&file, to)
             }
-            (Some(Entry::File(to)), None) => {
+            (Some(Version::File(to)), None) => {
                 let file = self.verify(step).and_then(|()| self.open(name))?;
                 set_attributes(&file, to)?;
                 self.recheck(name);
-                Ok(plain(&Entry::File(*to)))
+                Ok(plain(&Version::File(*to)))
             }
-            (Some(to @ Entry::Link(target)), _) => {
+            (Some(to @ Version::Link(target)), _) => {
                 let temporary = Temporary::new(self.writable(name)?);
                 fs::symlinkat(&target[..], &temporary.directory.directory, temporary.name())?;
                 self.replace(step, temporary).map(|()| plain(to))
             }
-            (Some(to @ Entry::Directory { mode }), _) => {
-                if step.from.as_ref().is_some_and(Entry::is_directory) {
+            (Some(to @ Version::Directory { mode }), _) => {
+                if step.from.as_ref().is_some_and(Version::is_directory) {
                     self.verify(step)?;
                 } else {
                     self.clear(step)?;
@@ -198,7 +198,7 @@ impl Tree {
                 fs::fchmod(self.scanner.directories.open(name)?, permissions(*mode))?;
                 Ok(plain(to))
             }
-            (Some(Entry::Other), _) => Err(io::ErrorKind::Unsupported.into()),
+            (Some(Version::Other), _) => Err(io::ErrorKind::Unsupported.into()),
         }
     }
 
@@ -206,7 +206,7 @@ impl Tree {
         let (directory, name) = (&temporary.directory.directory, step.name.file_name());
         match &step.from {
             None => rename_new(directory, temporary.name(), name)?,
-            Some(Entry::Directory { .. }) => {
+            Some(Version::Directory { .. }) => {
                 self.clear(step).and_then(|()| rename_new(directory, temporary.name(), name))?
             }
             Some(_) => {
@@ -228,11 +228,11 @@ impl Tree {
     fn verify(&mut self, step: &Step) -> io::Result<()> {
         let stat = self.scanner.stat(&step.name)?.ok_or(Errno::NOENT)?;
         let read = self.scanner.read(&step.name, &stat, self.known.get(&step.name), &mut || {});
-        let entry = read.map_or(Entry::Other, |read| read.entry);
+        let version = read.map_or(Version::Other, |read| read.version);
         // The file may have changed while it was being read.
         let after = self.scanner.stat(&step.name)?.ok_or(Errno::NOENT)?;
-        let is_same = after.st_ino == stat.st_ino && entry.file().is_none_or(|it| scan::file(&after, it.hash) == *it);
-        if is_same && Some(entry) == step.from { Ok(()) } else { Err(Errno::EXIST.into()) }
+        let is_same = after.st_ino == stat.st_ino && version.file().is_none_or(|it| scan::file(&after, it.hash) == *it);
+        if is_same && Some(version) == step.from { Ok(()) } else { Err(Errno::EXIST.into()) }
     }
 
     /// Opens the directory that the name is in, and makes it writable for the time being.
@@ -249,9 +249,9 @@ impl Tree {
 /// What is known of a file that was just written. Its stamp is kept only if nobody has changed the file since.
 fn known(file: &std::fs::File, written: &File) -> io::Result<Option<Known>> {
     let now = Known::file(&fs::fstat(file)?, written.hash);
-    let entry = Entry::File(*written);
-    let stamp = if now.entry == entry { now.stamp } else { None };
-    Ok(Some(Known { entry, stamp }))
+    let version = Version::File(*written);
+    let stamp = if now.version == version { now.stamp } else { None };
+    Ok(Some(Known { version, stamp }))
 }
 
 fn set_attributes(file: &std::fs::File, to: &File) -> io::Result<()> {
