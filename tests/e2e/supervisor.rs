@@ -11,7 +11,7 @@ tests! {
     only_the_owner_is_served "root",
     ignored_and_blocked_signals_and_closed_stdin_are_inherited "python3",
     two_hundred_at_once_give_two_hundred_right_results,
-    ten_thousand_commands_leave_nothing_behind,
+    ten_thousand_commands_leave_nothing_behind "matrix",
     malformed_frames_never_bring_it_down "python3",
     a_stalled_reader_does_not_grow_the_shim,
     an_upgrade_leaves_running_commands_alone,

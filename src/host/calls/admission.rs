@@ -44,10 +44,9 @@ pub fn admit(argv: &[OsString], grants: &Grants) -> Result<Service, &'static str
         match &grants.credentials {
             _ if arguments != ["get"] => Err("the host's helper answers only `get`"),
             Credentials::Git(_) => Ok(Service::Credentials),
-            Credentials::NotShown => Err("git credentials from the host stay off until the next `dual trust`"),
-            Credentials::None => {
-                Err("git credentials need a shared HOME, and a helper in your git config at `dual trust`")
-            }
+            _ => Err(
+                "git credentials need a shared HOME, and a helper in your git config when you last ran `dual trust`",
+            ),
         }
     } else {
         Err("it is not in `host_commands`; add it in .dual.toml, then run `dual trust`")

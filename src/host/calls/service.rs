@@ -8,7 +8,7 @@ use super::credentials;
 use super::url::Local;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::Record;
-use crate::common::model::report::{Failure, Result};
+use crate::common::model::report::{Context, Failure, Result};
 use crate::common::model::settings::Settings;
 use crate::common::proto::link::LOOPBACKS;
 use crate::host::config::{Config, grants};
@@ -39,20 +39,26 @@ pub fn main(invocation: &Invocation) -> Result<i32> {
         Service::Credentials => credentials::get(&grants::of_container(&home, &record, &call), &home, root, &call),
         Service::Open => {
             let url = call.arguments().first().and_then(|url| url.to_str()).unwrap_or_default();
-            let own = Local::of(url).and_then(|local| Some(local.at(&own_authority(&local, &home, &dir, &record)?)));
-            browser::open(own.as_deref().unwrap_or(url), &call).map(|()| 0)
+            if let Some(local) = Local::of(url)
+                && let Some(authority) = own_authority(&local, &home, &dir, &record)?
+            {
+                return browser::open(&local.at(&authority), &call).map(|()| 0);
+            }
+            browser::open(url, &call).map(|()| 0)
         }
     }
 }
 
 /// Where a browser finds this workspace's server. `None` if the URL is right as it is.
-fn own_authority(url: &Local<'_>, home: &Home, dir: &WorkspaceDir, record: &Record) -> Option<String> {
+fn own_authority(url: &Local<'_>, home: &Home, dir: &WorkspaceDir, record: &Record) -> Result<Option<String>> {
     if !record.forwards_ports() {
-        return None;
+        return Ok(None);
     }
-    let ports = router::ports(home, dir, &Settings::default(), &record.workspace_name);
+    let ports = router::open_ports(home, dir, &Settings::default(), &record.workspace_name)
+        .context("ask the router which server is this workspace's")
+        .map_err(|failure| failure.hint("`dual doctor` on the host checks the router"))?;
     let named = format!("{}:{}", names::host(&record.workspace_name), url.port);
-    match ports.iter().find(|port| port.port == url.port) {
+    Ok(match ports.iter().find(|port| port.port == url.port) {
         // A certificate is for localhost, and not for a name under it.
         Some(port) if url.is_https => port.is_elsewhere.then(|| format!("localhost:{}", port.private_port)),
         Some(port) => port.named_url.strip_prefix("http://").map(String::from),
@@ -65,5 +71,5 @@ fn own_authority(url: &Local<'_>, home: &Home, dir: &WorkspaceDir, record: &Reco
                 |ip| TcpStream::connect_timeout(&SocketAddr::new(ip, url.port), Duration::from_secs(1)).is_ok();
             (has_siblings || !LOOPBACKS.into_iter().any(answers)).then_some(named)
         }
-    }
+    })
 }
