@@ -19,7 +19,7 @@ use tokio::net::unix::pipe;
 use self::offers::Offers;
 use self::ports::Ports;
 use crate::common::model::logs::{self, OrLog};
-use crate::common::proto::link::{self, Answer, Channel, Link, Mode, Open, Socket};
+use crate::common::proto::link::{self, Answer, Channel, Link, Mode, Socket, ToGuest};
 use crate::common::proto::{Framed, Greeting, SessionRequest};
 use crate::common::sys::descriptors;
 
@@ -68,32 +68,29 @@ async fn serve_channel(channel: Channel, sessions: SocketAddr, ports: Rc<Ports>,
     let open = channel.request().await?;
     channel.answer(&Answer::Accepted).await?;
     let socket = match open {
-        Open::Command => Socket::unix(UnixStream::connect_addr(&sessions)?)?,
-        Open::Sync => {
+        ToGuest::Command => Socket::unix(UnixStream::connect_addr(&sessions)?)?,
+        ToGuest::Sync => {
             let (ours, theirs) = UnixStream::pair()?;
             descriptors::widen_socket(theirs.as_fd());
             std::thread::Builder::new().name("sync".into()).spawn(move || super::sync::serve(theirs))?;
             Socket::unix(ours)?
         }
-        Open::Tcp(server) => {
+        ToGuest::Tcp(server) => {
             let addresses: Vec<std::net::SocketAddr> =
                 server.addresses.iter().map(|&ip| (ip, server.port).into()).collect();
             let connected = tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(&addresses[..])).await?;
             Socket::tcp(connected?)?
         }
-        Open::Watch(watch) => return link::send(&mut &channel, &ports.watch(watch).await?).await,
-        Open::Kill(port) => {
+        ToGuest::Watch(watch) => return link::send(&mut &channel, &ports.watch(watch).await?).await,
+        ToGuest::Kill(port) => {
             let killed = servers::kill(port).await?;
             ports.report(false).await.or_log("report the ports");
             return link::send(&mut &channel, &killed).await;
         }
-        Open::Offer(offer) => return link::send(&mut &channel, &offers.lay_out(offer)?).await,
-        Open::LogLevel(level) => {
+        ToGuest::Offer(offer) => return link::send(&mut &channel, &offers.lay_out(offer)?).await,
+        ToGuest::LogLevel(level) => {
             logs::set_daemon_level(Some(level.as_ref()));
             return Ok(());
-        }
-        Open::Servers(_) | Open::Host { .. } | Open::Call | Open::Engine => {
-            return Err(io::ErrorKind::Unsupported.into());
         }
     };
     link::join(channel, socket).await;

@@ -11,7 +11,7 @@ use tokio::net::UnixListener;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::common::proto::calls::Offer;
-use crate::common::proto::link::{self, Link, Open, Socket};
+use crate::common::proto::link::{self, Link, Socket, ToHost};
 use crate::common::sys::sockets;
 
 pub struct Offers {
@@ -33,9 +33,9 @@ impl Offers {
         }
         fill(&directory.withheld(), &offer.withheld, |path| fs::write(path, ""))?;
         fill(&directory.bin(), &offer.names, |path| symlink(&offer.stub, path))?;
-        let mut serving = vec![self.serve(&directory.call_socket(), Open::Call)?];
+        let mut serving = vec![self.serve(&directory.call_socket(), ToHost::Call)?];
         if offer.has_engine {
-            serving.push(self.serve(&directory.engine_socket(), Open::Engine)?);
+            serving.push(self.serve(&directory.engine_socket(), ToHost::Engine)?);
         } else {
             let _ = fs::remove_file(directory.engine_socket());
         }
@@ -43,14 +43,14 @@ impl Offers {
         Ok(true)
     }
 
-    fn serve(&self, path: &Path, open: Open) -> io::Result<AbortOnDropHandle<()>> {
+    fn serve(&self, path: &Path, open: ToHost) -> io::Result<AbortOnDropHandle<()>> {
         let socket = sockets::listen(path)?;
         socket.set_nonblocking(true)?;
         Ok(AbortOnDropHandle::new(link::spawn(accept(UnixListener::from_std(socket)?, self.link.clone(), open))))
     }
 }
 
-async fn accept(socket: UnixListener, link: Link, open: Open) {
+async fn accept(socket: UnixListener, link: Link, open: ToHost) {
     loop {
         let (caller, link, open) = (link::accept_if(&socket, |_| true).await, link.clone(), open.clone());
         link::spawn(link::logged("carry a call to the host", async move {

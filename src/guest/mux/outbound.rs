@@ -15,7 +15,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::listeners::{self, listen};
-use crate::common::proto::link::{self, Channel, LOOPBACKS, Link, Open, Socket};
+use crate::common::proto::link::{self, Channel, LOOPBACKS, Link, Socket, ToHost};
 
 /// How long a resumed `connect` may take to arrive, and how long a `bind` may take to be followed by `listen`.
 const CALL_TIMEOUT: Duration = Duration::from_secs(1);
@@ -121,7 +121,7 @@ async fn serve(link: Link, listener: TcpListener, address: SocketAddr) {
 }
 
 async fn dial(link: &Link, address: SocketAddr, can_refuse: bool) -> io::Result<Channel> {
-    let (is_there, channel): (bool, Channel) = link.ask(&Open::Host { address, can_refuse }).await?;
+    let (is_there, channel): (bool, Channel) = link.ask(&ToHost::Host { address, can_refuse }).await?;
     if is_there { Ok(channel) } else { Err(io::ErrorKind::ConnectionRefused.into()) }
 }
 

@@ -15,7 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::outbound::Outbound;
 use super::{listeners, servers};
 use crate::common::model::logs::OrLog;
-use crate::common::proto::link::{self, Link, Open, Published, Server, Watch};
+use crate::common::proto::link::{self, Link, Published, Server, ToHost, Watch};
 use crate::common::sys::descriptors::peer_uid;
 use crate::guest::monitor::{self, Call};
 use crate::guest::notices;
@@ -78,7 +78,7 @@ impl Ports {
         let mut reserved = None;
         if is_forced || reported.as_ref() != Some(&found) {
             let known = reported.take().unwrap_or_default();
-            let (published, _): (Published, _) = self.link.ask(&Open::Servers(found.clone())).await?;
+            let (published, _): (Published, _) = self.link.ask(&ToHost::Servers(found.clone())).await?;
             for notice in published.notices.iter().filter(|notice| known.iter().all(|old| old.port != notice.port)) {
                 let notice = notice.clone();
                 link::spawn(async move {

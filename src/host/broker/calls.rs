@@ -10,7 +10,7 @@ use crate::common::model::grants::{Credentials, Docker};
 use crate::common::model::logs::OrLog;
 use crate::common::model::report::REFUSED;
 use crate::common::proto::calls::{DOCKER, Directory, GIT_HELPER, OPENERS, Offer};
-use crate::common::proto::link::{self, Channel, Open, Socket};
+use crate::common::proto::link::{self, Channel, Socket, ToGuest};
 use crate::host::calls::SESSION_ROLE;
 use crate::host::calls::session::UNLOGGED;
 use crate::host::daemon::detached_command;
@@ -23,7 +23,7 @@ impl Broker {
         let offer = self.current_offer();
         let (has_engine, engine_socket) = (offer.has_engine, offer.directory.engine_socket());
         let is_needed = has_engine || !self.record.borrow().grants.host_commands.is_empty();
-        match self.link.ask::<bool>(&Open::Offer(offer)).await {
+        match self.link.ask::<bool>(&ToGuest::Offer(offer)).await {
             Ok((is_new, _)) if is_new && has_engine => {
                 let taken = self.take_engine_socket(engine_socket).await;
                 *engine_listener = taken.or_log("take the container's docker socket").flatten();

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::Broker;
 use crate::common::model::settings::MAX_PORTS;
-use crate::common::proto::link::{self, Answer, Channel, Incoming, Open};
+use crate::common::proto::link::{self, Answer, Channel, Incoming, ToHost};
 
 /// Returns when the link has ended.
 pub async fn serve(broker: &Rc<Broker>, mut incoming: Incoming) {
@@ -16,19 +16,19 @@ pub async fn serve(broker: &Rc<Broker>, mut incoming: Incoming) {
 
 async fn answer(broker: Rc<Broker>, channel: Channel) -> io::Result<()> {
     let asked = match channel.request().await {
-        Ok(Open::Servers(servers)) if servers.len() <= MAX_PORTS => {
+        Ok(ToHost::Servers(servers)) if servers.len() <= MAX_PORTS => {
             channel.answer(&Answer::Accepted).await?;
             return link::send(&mut &channel, &broker.publish(servers).await).await;
         }
-        Ok(Open::Host { address, can_refuse }) if broker.may_reach(address) => {
+        Ok(ToHost::Host { address, can_refuse }) if broker.may_reach(address) => {
             channel.answer(&Answer::Accepted).await?;
             return broker.join_host(channel, address, can_refuse).await;
         }
-        Ok(Open::Call) => {
+        Ok(ToHost::Call) => {
             channel.answer(&Answer::Accepted).await?;
             return broker.serve_call(channel).await;
         }
-        Ok(Open::Engine) if let Some(proxy) = broker.proxy() => {
+        Ok(ToHost::Engine) if let Some(proxy) = broker.proxy() => {
             channel.answer(&Answer::Accepted).await?;
             return super::engine::serve(proxy, channel).await;
         }

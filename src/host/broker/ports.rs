@@ -18,7 +18,7 @@ use crate::common::model::invocation::Invocation;
 use crate::common::model::logs::OrLog;
 use crate::common::model::record::TransportChoice;
 use crate::common::proto::PortNotice;
-use crate::common::proto::link::{self, Open, Published, Server, Socket, Watch};
+use crate::common::proto::link::{self, Published, Server, Socket, ToGuest, Watch};
 use crate::host::daemon::Daemon;
 use crate::host::daemon::life::SocketFile;
 use crate::host::daemon::publisher::{self, PublisherClient};
@@ -90,7 +90,7 @@ impl PortSource for Broker {
     }
 
     async fn scan(&self) -> io::Result<()> {
-        self.link.ask(&Open::Watch(self.watch())).await.map(|((), _)| ())
+        self.link.ask(&ToGuest::Watch(self.watch())).await.map(|((), _)| ())
     }
 
     fn router_has_ended(&self) {
@@ -126,7 +126,7 @@ impl Broker {
         self.ports.is_closed.set(true);
         let closing = async {
             self.leave_router(&mut *self.ports.membership.lock().await).await;
-            self.link.open(&Open::Watch(None)).await
+            self.link.open(&ToGuest::Watch(None)).await
         };
         tokio::time::timeout(self.daemon.timeouts.close_ports, closing).await.or_log("close the ports");
     }
@@ -214,7 +214,7 @@ impl Broker {
     async fn accept(self: Rc<Self>, listener: TcpListener, server: Server) {
         loop {
             let connection = link::accept(&listener).await;
-            let (link, open) = (self.link.clone(), Open::Tcp(server.clone()));
+            let (link, open) = (self.link.clone(), ToGuest::Tcp(server.clone()));
             self.spawn("carry a connection to a server", async move {
                 let socket = Socket::tcp(connection)?;
                 link::join(link.open(&open).await.inspect_err(|_| socket.abort())?, socket).await;

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use tokio::net::UnixStream;
 
 use super::Broker;
-use crate::common::proto::link::{self, Open, Socket};
+use crate::common::proto::link::{self, Socket, ToGuest};
 use crate::host::daemon::broker::{BrokerReply, BrokerRequest};
 use crate::host::daemon::life::Listener;
 use crate::host::daemon::wire::Caller;
@@ -26,7 +26,7 @@ async fn answer(broker: Rc<Broker>, connection: UnixStream) -> io::Result<()> {
     log::debug!("asked for {request:?}");
     let reply = match &request {
         BrokerRequest::Command { container } if broker.serves(container) => {
-            link::join(broker.link.open(&Open::Command).await?, Socket::unix(caller.connection.into_std()?)?).await;
+            link::join(broker.link.open(&ToGuest::Command).await?, Socket::unix(caller.connection.into_std()?)?).await;
             return Ok(());
         }
         BrokerRequest::Sync { container, is_call } if broker.serves(container) => {
@@ -45,7 +45,7 @@ async fn answer(broker: Rc<Broker>, connection: UnixStream) -> io::Result<()> {
                 BrokerReply::Failed(error.to_string())
             }
         },
-        BrokerRequest::Kill(port) => match broker.link.ask(&Open::Kill(*port)).await {
+        BrokerRequest::Kill(port) => match broker.link.ask(&ToGuest::Kill(*port)).await {
             Ok((killed, _)) => BrokerReply::Killed(killed),
             Err(error) => BrokerReply::Failed(error.to_string()),
         },

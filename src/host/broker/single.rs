@@ -8,7 +8,7 @@ use super::start::greet;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::logs::OrLog;
 use crate::common::model::record::Record;
-use crate::common::proto::link::{self, Open, Socket};
+use crate::common::proto::link::{self, Socket, ToGuest};
 use crate::common::sys::descriptors::Holder;
 use crate::common::sys::process;
 use crate::common::sys::signals::{self, Override};
@@ -38,7 +38,7 @@ fn carry(Ends(connection, caller): Ends) -> i32 {
     let _peers_may_leave = Override::ignore(libc::SIGPIPE);
     let carried = link::block_on(async {
         let (link, _incoming) = greet(connection, Timeouts::default().hello).await.map_err(io::Error::other)?;
-        link::join(link.open(&Open::Command).await?, Socket::unix(caller)?).await;
+        link::join(link.open(&ToGuest::Command).await?, Socket::unix(caller)?).await;
         io::Result::Ok(())
     });
     i32::from(carried.flatten().or_log("carry the command").is_none())

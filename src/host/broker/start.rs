@@ -9,7 +9,7 @@ use super::Broker;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::logs::{self, OrLog};
 use crate::common::model::report::Result;
-use crate::common::proto::link::{self, Incoming, Link, Mode, Open};
+use crate::common::proto::link::{self, Incoming, Link, Mode, ToGuest};
 use crate::common::proto::{Greeting, SessionRequest};
 use crate::host::daemon::broker::{AnyBroker, BrokerRequest, ROLE};
 use crate::host::daemon::life::{self, Tenure};
@@ -56,7 +56,7 @@ fn run(
         let (link, incoming) = greet(connection, daemon.timeouts.hello).await?;
         log::info!("linked to the container {:.12}", record.id);
         if let Some(level) = invocation.text_variable(logs::VARIABLE) {
-            link.open(&Open::LogLevel(level.into())).await?.accepted().await?;
+            link.open(&ToGuest::LogLevel(level.into())).await?.accepted().await?;
         }
         for other in AnyBroker::all(&dir).filter(|other| other.0 != daemon.socket) {
             spawn_blocking(move || retire(&other)).await.map_err(io::Error::from)??;

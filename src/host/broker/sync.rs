@@ -10,7 +10,7 @@ use tokio::io::AsyncReadExt;
 use tokio::sync::oneshot;
 
 use super::Broker;
-use crate::common::proto::link::{self, Open, Socket};
+use crate::common::proto::link::{self, Socket, ToGuest};
 use crate::common::sys::descriptors;
 use crate::host::state::lock::Lock;
 use crate::host::sync::report::Update;
@@ -25,7 +25,7 @@ impl Broker {
         let Some(layout) = record.spec.synced else { return Ok(()) };
         let replica = Replica { layout, journal: self.dir.sync_journal(&record.id), started_at: record.started_at };
         let lock = Lock::on_file(&self.dir.directory.join("sync.lock")).map_err(io::Error::other)?;
-        let ((ours, theirs), channel) = (UnixStream::pair()?, self.link.open(&Open::Sync).await?);
+        let ((ours, theirs), channel) = (UnixStream::pair()?, self.link.open(&ToGuest::Sync).await?);
         descriptors::widen_socket(theirs.as_fd());
         self.sync.replace(Some(Service::start(theirs, replica, lock)?));
         link::spawn(link::join(channel, Socket::unix(ours)?));

@@ -9,7 +9,7 @@ use tokio::task::{JoinHandle, LocalSet};
 use tokio::time::{Instant, sleep};
 
 use super::*;
-use crate::common::proto::link::{Answer, Channel, Killed, Mode, Open, Socket};
+use crate::common::proto::link::{Answer, Channel, Killed, Mode, Socket, ToGuest, ToHost};
 use crate::host::daemon::Timeouts;
 use crate::host::daemon::broker::{BrokerClient, BrokerReply, BrokerRequest};
 use crate::host::state::Home;
@@ -95,11 +95,11 @@ async fn answer_as_supervisor(channel: Channel) -> io::Result<()> {
     let request = channel.request().await?;
     channel.answer(&Answer::Accepted).await?;
     match request {
-        Open::Offer(_) => link::send(&mut &channel, &false).await,
-        Open::Watch(_) => link::send(&mut &channel, &()).await,
-        Open::Kill(SILENT_PORT) => std::future::pending().await,
-        Open::Kill(_) => link::send(&mut &channel, &Killed::Ended).await,
-        Open::Command => {
+        ToGuest::Offer(_) => link::send(&mut &channel, &false).await,
+        ToGuest::Watch(_) => link::send(&mut &channel, &()).await,
+        ToGuest::Kill(SILENT_PORT) => std::future::pending().await,
+        ToGuest::Kill(_) => link::send(&mut &channel, &Killed::Ended).await,
+        ToGuest::Command => {
             let (session, command) = UnixStream::pair()?;
             let (mut input, mut output) = command.into_split();
             link::spawn(async move { drop(tokio::io::copy(&mut input, &mut output).await) });
@@ -191,8 +191,8 @@ async fn a_silent_supervisor_is_a_failure_and_holds_up_no_other_request() {
 #[tokio::test(start_paused = true)]
 async fn the_container_is_refused_what_it_is_not_offered() {
     with_broker(async |running| {
-        let host_port = Open::Host { address: "127.0.0.1:1".parse().unwrap(), can_refuse: true };
-        for request in [host_port, Open::Command, Open::Kill(1)] {
+        let host_port = ToHost::Host { address: "127.0.0.1:1".parse().unwrap(), can_refuse: true };
+        for request in [host_port, ToHost::Engine] {
             let refusal = running.supervisor.open(&request).await.unwrap().accepted().await.unwrap_err();
             assert!(refusal.to_string().contains("does not offer"), "{request:?}: {refusal}");
         }

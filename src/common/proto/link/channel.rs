@@ -8,11 +8,12 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use futures_util::StreamExt;
+use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt};
 
-use super::{Answer, HEAD_TIMEOUT, Open, receive, send};
+use super::{Answer, HEAD_TIMEOUT, receive, send};
 
 /// A channel is read and written through a shared reference, so both directions can wait at once. Dropping it closes
 /// both directions, after all that was written has been sent.
@@ -30,8 +31,8 @@ impl Channel {
         Self { stream, unread: RefCell::default(), awaits_answer, _permit: permit }
     }
 
-    /// Reads what the other side opened the channel for.
-    pub async fn request(&self) -> io::Result<Open> {
+    /// Reads what the other side opened the channel for, which is a `ToGuest` or a `ToHost`.
+    pub async fn request<T: DeserializeOwned>(&self) -> io::Result<T> {
         tokio::time::timeout(HEAD_TIMEOUT, receive(&mut &*self)).await?
     }
 

@@ -81,7 +81,7 @@ fn run(work: impl Future<Output = ()>) {
 }
 
 /// What the channel was opened for, and the bytes that come out of its socket.
-async fn accept_channel(channel: Channel) -> Option<(Open, Vec<u8>)> {
+async fn accept_channel(channel: Channel) -> Option<(ToHost, Vec<u8>)> {
     let open = channel.request().await.ok()?;
     let _ = channel.answer(&Answer::Accepted).await;
     let ((inner, mut outer), mut delivered) = (tokio::net::UnixStream::pair().unwrap(), Vec::new());
@@ -107,7 +107,7 @@ async fn channel_delivers_its_chunks(bytes: &[u8], size: usize) {
 }
 
 /// A second decoder of the format, to compare with. A chunk that is cut off counts as far as it came.
-fn unchunked(bytes: &[u8]) -> Option<(Open, Vec<u8>)> {
+fn unchunked(bytes: &[u8]) -> Option<(ToHost, Vec<u8>)> {
     let (header, rest) = bytes.split_first_chunk()?;
     let (head, mut rest) = rest.split_at_checked(frames::decode_header(*header).0)?;
     let mut chunks = Vec::new();
@@ -129,11 +129,11 @@ async fn link_ends(bytes: &[u8], size: usize, mode: Mode) {
     let feed = async { (writer.write_all(bytes).await, writer.shutdown().await) };
     let serve = async {
         while let Some(channel) = incoming.recv().await {
-            let _ = channel.request().await;
+            let _ = channel.request::<ToHost>().await;
             let _ = tokio::io::copy(&mut &channel, &mut tokio::io::sink()).await;
         }
     };
-    let _ = tokio::join!(link.ask::<Published>(&Open::Call), feed, tokio::io::copy(&mut reader, &mut sink), serve);
+    let _ = tokio::join!(link.ask::<Published>(&ToHost::Call), feed, tokio::io::copy(&mut reader, &mut sink), serve);
 }
 
 pub fn seeds() -> Vec<Vec<u8>> {
@@ -155,8 +155,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let frames = messages.into_iter().chain(flows.iter().map(encode_flow));
     let frames: Vec<Vec<u8>> = frames.map(|frame| [b"\x02\0\0\0\x01\0\0\0hi", &frame[..]].concat()).collect();
     let server = Server { port: 3000, addresses: LOOPBACKS.into() };
-    let host = Open::Host { address: (LOOPBACKS[1], 5432).into(), can_refuse: true };
-    let channels = [Open::Command, Open::Tcp(server.clone()), Open::Servers(vec![server]), host]
+    let host = ToHost::Host { address: (LOOPBACKS[1], 5432).into(), can_refuse: true };
+    let channels = [ToHost::Call, ToHost::Servers(vec![server]), ToHost::Engine, host]
         .map(|open| [&encode(&open)[..], b"\0\0\0\x02hi\0\0\0\x01!\0\0\0\0"].concat());
     // A frame of yamux has a version, a kind, flags, a stream and a length.
     let data = |flags: u8, stream: u8, body: &[u8]| {

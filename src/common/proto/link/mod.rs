@@ -2,11 +2,12 @@
 //! channels that either side may open. Each has its own flow control, so none holds up another.
 //!
 //! The supervisor sends its `Greeting` and the broker answers `SessionRequest::Link`, both as frames. From then on the
-//! connection speaks yamux. A channel begins with an `Open`, and the other side's `Answer`.
+//! connection speaks yamux. A channel begins with a `ToGuest` or a `ToHost`, and the other side's `Answer`.
 
 mod channel;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod message;
 mod read_ahead;
 mod sockets;
 #[cfg(test)]
@@ -17,13 +18,12 @@ use std::collections::VecDeque;
 use std::fmt::Display;
 use std::future::poll_fn;
 use std::io;
-use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufStream};
 use tokio::runtime::Builder;
 use tokio::sync::{Semaphore, mpsc, oneshot};
@@ -32,11 +32,11 @@ use tokio_util::compat::TokioAsyncReadCompatExt;
 pub use yamux::Mode;
 
 pub use self::channel::Channel;
+pub use self::message::{Answer, Killed, Published, Server, ToGuest, ToHost, Watch};
 use self::read_ahead::ReadAhead;
 pub use self::sockets::{LOOPBACKS, abort, accept, accept_if, is_the_user_on_the_host, socket_for};
 pub use self::tunnel::{Socket, join};
-use super::calls::Offer;
-use super::{PortNotice, frames};
+use super::frames;
 use crate::common::model::logs::OrLog;
 use crate::common::sys::limits;
 
@@ -44,80 +44,9 @@ use crate::common::sys::limits;
 const MAX_CHANNELS: usize = 8000;
 /// How much all channels' windows together may grow beyond yamux's 256 KiB each.
 const WINDOW_GROWTH: usize = 4 << 20;
-/// The largest size of an `Open` or an `Answer`.
+/// The largest size of a message at the start of a channel.
 const MAX_HEAD: usize = 128 << 10;
 pub const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
-
-/// What a channel is for.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Open {
-    /// From the broker: a session of the supervisor's, for one command.
-    Command,
-    /// From the broker: a server in the container.
-    Tcp(Server),
-    /// From the broker: report the servers now, and again whenever they change. `None` stops the reports. The answer is
-    /// followed by `()` once the first report is done.
-    Watch(Option<Watch>),
-    /// From the broker: end the server on that port. The answer is followed by a `Killed`.
-    Kill(u16),
-    /// From the supervisor: every server that listens now. The answer is followed by a `Published`.
-    Servers(Vec<Server>),
-    /// From the supervisor: a connection to the host's localhost. The answer is followed by whether a server listens
-    /// there.
-    Host {
-        address: SocketAddr,
-        /// The client's `connect` is still being held, so it can still be refused.
-        can_refuse: bool,
-    },
-    /// From the broker: the programs that the container may call. Once their stubs are in place, the answer is followed
-    /// by whether they had to be made anew.
-    Offer(Offer),
-    /// From the supervisor: a command to run on the host. A session follows, as on `Command`.
-    Call,
-    /// From the supervisor: a client of the engine's socket.
-    Engine,
-    /// From the broker: the file sync, whose messages are in `sync::wire`.
-    Sync,
-    /// From the broker: its own value of `DUAL_LOG`, for the supervisor's end of the link.
-    LogLevel(String),
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Server {
-    pub port: u16,
-    /// The addresses at which to try the server, in order.
-    pub addresses: Vec<IpAddr>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Watch {
-    /// The workspace's id, as in `Command::monitor`.
-    pub workspace: String,
-    pub declared: Vec<u16>,
-    pub auto_ports: bool,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Published {
-    /// The ports in the container that lead to the same ports on the host.
-    pub reserved: Vec<u16>,
-    pub notices: Vec<PortNotice>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Killed {
-    Ended,
-    NoServer,
-    /// The server belongs to another user, or runs outside the container.
-    OutOfReach,
-}
-
-/// The answer to an `Open`. It is sent at once, because yamux limits how many channels may wait for their first reply.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Answer {
-    Accepted,
-    Refused(String),
-}
 
 #[derive(Clone)]
 pub struct Link {
@@ -184,8 +113,8 @@ impl Link {
     }
 
     /// Opens a channel, and waits for the message that follows its answer.
-    pub async fn ask<T: DeserializeOwned>(&self, open: &Open) -> io::Result<(T, Channel)> {
-        let channel = self.open(open).await?;
+    pub async fn ask<T: DeserializeOwned>(&self, purpose: &impl Serialize) -> io::Result<(T, Channel)> {
+        let channel = self.open(purpose).await?;
         let reply = async {
             channel.accepted().await?;
             receive(&mut &channel).await
@@ -195,7 +124,7 @@ impl Link {
     }
 
     /// Opens a channel without waiting for the answer. The channel's first read takes the answer.
-    pub async fn open(&self, open: &Open) -> io::Result<Channel> {
+    pub async fn open(&self, purpose: &impl Serialize) -> io::Result<Channel> {
         let opening = async {
             let permit = Arc::clone(&self.room).acquire_owned().await.ok()?;
             let (request, stream) = oneshot::channel();
@@ -203,7 +132,7 @@ impl Link {
             Some(Channel::new(stream.await.ok()?, Some(permit)))
         };
         let channel = tokio::time::timeout(HEAD_TIMEOUT, opening).await?.ok_or(io::ErrorKind::NotConnected)?;
-        send(&mut &channel, open).await?;
+        send(&mut &channel, purpose).await?;
         Ok(channel)
     }
 }

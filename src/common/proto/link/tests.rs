@@ -19,9 +19,9 @@ fn pair() -> (Link, Incoming) {
 
 /// A client and a server, with a channel between them.
 async fn connection(link: &Link, incoming: &mut Incoming) -> [TcpStream; 2] {
-    let opened = link.open(&Open::Command).await.unwrap();
+    let opened = link.open(&ToGuest::Command).await.unwrap();
     let accepted = incoming.recv().await.unwrap();
-    assert_eq!(accepted.request().await.unwrap(), Open::Command);
+    assert_eq!(accepted.request::<ToGuest>().await.unwrap(), ToGuest::Command);
     accepted.answer(&Answer::Accepted).await.unwrap();
     [opened, accepted].map(|channel| {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -95,10 +95,10 @@ fn pings_that_cross_on_a_full_link_do_not_stop_it() {
         let ((ours, mut near), (theirs, mut far)) = (tokio::io::duplex(1024), tokio::io::duplex(1024));
         let ends = [Link::start(ours, Mode::Client), Link::start(theirs, Mode::Server)].map(|(link, mut incoming)| {
             tokio::task::spawn_local(async move {
-                let sent = link.open(&Open::Command).await.unwrap();
+                let sent = link.open(&ToGuest::Command).await.unwrap();
                 (&sent).write_all(&[7; 200_000]).await.unwrap();
                 let received = incoming.recv().await.unwrap();
-                received.request().await.unwrap();
+                received.request::<ToGuest>().await.unwrap();
                 (&received).read_exact(&mut vec![0; 200_000]).await.unwrap();
                 (link, incoming, sent, received)
             })
@@ -123,7 +123,7 @@ proptest! {
             (&channel).write_all(&[&[length, 0, 0, 0], &bytes[..]].concat()).await.unwrap();
             drop(channel);
             let (accepted, (inner, _outer)) = (incoming.recv().await.unwrap(), std::os::unix::net::UnixStream::pair().unwrap());
-            let _ = accepted.request().await;
+            let _ = accepted.request::<ToGuest>().await;
             join(accepted, Socket::new(inner).unwrap()).await;
         });
     }
