@@ -13,7 +13,7 @@ use netlink_packet_sock_diag::inet::{ExtensionFlags, InetRequest, InetResponseHe
 const BOUND: StateFlags = StateFlags::from_bits_retain(1 << 13);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Entry {
+pub struct SocketInfo {
     pub address: SocketAddr,
     pub inode: u64,
     pub uid: u32,
@@ -21,16 +21,16 @@ pub struct Entry {
     pub backlog: u32,
 }
 
-pub fn listeners() -> io::Result<Vec<Entry>> {
+pub fn listeners() -> io::Result<Vec<SocketInfo>> {
     all(StateFlags::LISTEN)
 }
 
-pub fn bound() -> io::Result<Vec<Entry>> {
+pub fn bound() -> io::Result<Vec<SocketInfo>> {
     all(BOUND)
 }
 
 /// The socket at the `local` end of a connection.
-pub fn find(local: SocketAddr, peer: SocketAddr) -> Option<Entry> {
+pub fn find(local: SocketAddr, peer: SocketAddr) -> Option<SocketInfo> {
     let socket_id = SocketId {
         source_port: local.port(),
         destination_port: peer.port(),
@@ -42,7 +42,7 @@ pub fn find(local: SocketAddr, peer: SocketAddr) -> Option<Entry> {
     ask(&[request(socket_id, StateFlags::all())], NLM_F_REQUEST).ok()?.pop()
 }
 
-fn all(states: StateFlags) -> io::Result<Vec<Entry>> {
+fn all(states: StateFlags) -> io::Result<Vec<SocketInfo>> {
     ask(&[SocketId::new_v4(), SocketId::new_v6()].map(|id| request(id, states.clone())), NLM_F_REQUEST | NLM_F_DUMP)
 }
 
@@ -51,7 +51,7 @@ fn request(socket_id: SocketId, states: StateFlags) -> InetRequest {
     InetRequest { family, protocol: libc::IPPROTO_TCP as u8, extensions: ExtensionFlags::empty(), states, socket_id }
 }
 
-fn ask(requests: &[InetRequest], flags: u16) -> io::Result<Vec<Entry>> {
+fn ask(requests: &[InetRequest], flags: u16) -> io::Result<Vec<SocketInfo>> {
     use rustix::net::{AddressFamily, SocketFlags, SocketType, netlink, socket_with};
 
     let socket =
@@ -76,14 +76,14 @@ fn ask(requests: &[InetRequest], flags: u16) -> io::Result<Vec<Entry>> {
 }
 
 /// Adds the sockets in one datagram of the kernel's answer, and returns whether that answer is complete.
-fn decode(mut bytes: &[u8], entries: &mut Vec<Entry>) -> io::Result<bool> {
+fn decode(mut bytes: &[u8], entries: &mut Vec<SocketInfo>) -> io::Result<bool> {
     while !bytes.is_empty() {
         let message = NetlinkMessage::<SockDiagMessage>::deserialize(bytes).map_err(io::Error::other)?;
         match message.payload {
             NetlinkPayload::InnerMessage(SockDiagMessage::InetResponse(response)) => {
                 let InetResponseHeader { socket_id, inode, uid, send_queue, .. } = response.header;
                 let address = SocketAddr::new(socket_id.source_address.to_canonical(), socket_id.source_port);
-                entries.push(Entry { address, inode: inode.into(), uid, backlog: send_queue });
+                entries.push(SocketInfo { address, inode: inode.into(), uid, backlog: send_queue });
             }
             NetlinkPayload::Error(error) => return Err(error.to_io()),
             _ => return Ok(true),

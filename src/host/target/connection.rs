@@ -13,10 +13,11 @@ use tokio::net::UnixStream;
 use tokio_util::codec::FramedRead;
 use tokio_util::io::StreamReader;
 
-use super::docker::{self, Engine, ExecDemuxer, ExecRequest, Piece};
+use super::docker::{Engine, ExecRequest, supervisor};
 use super::{Result, TargetError, kube};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::{Record, TransportChoice};
+use crate::host::engine::{ExecDemuxer, Piece, without_wrapping};
 use crate::host::state::workspace_dir::WorkspaceDir;
 
 const READ_BUFFER: usize = 256 << 10;
@@ -40,7 +41,7 @@ impl StartupOutput {
     pub fn text(&self) -> String {
         match &self.of_kubectl {
             Some(file) => kube::last_words(file),
-            None => docker::without_wrapping(&String::from_utf8_lossy(&self.of_exec.borrow())),
+            None => without_wrapping(&String::from_utf8_lossy(&self.of_exec.borrow())),
         }
     }
 }
@@ -54,7 +55,7 @@ pub fn connect(record: &Record, dir: &WorkspaceDir, invocation: &Invocation) -> 
     }
     let (socket, early) = match &record.transport {
         TransportChoice::Direct { .. } => {
-            (docker::supervisor::dial(dir).map_err(TargetError::io("reach the supervisor"))?.into(), None)
+            (supervisor::dial(dir).map_err(TargetError::io("reach the supervisor"))?.into(), None)
         }
         transport => {
             let argv = [transport.supervisor().unwrap_or_default(), &["link".into()]].concat();

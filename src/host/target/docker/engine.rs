@@ -2,7 +2,6 @@
 
 use std::cell::OnceCell;
 use std::path::PathBuf;
-use std::rc::Rc;
 
 use serde::de::DeserializeOwned;
 use tokio::runtime::{Builder, Runtime};
@@ -13,9 +12,7 @@ use crate::host::engine::{self, Client, EngineRequest};
 use crate::host::target::{Result, TargetError};
 
 pub struct Engine {
-    pub(super) client: Rc<Client>,
-    /// The same client, under the name that `supervisor.rs` still uses.
-    pub(super) connector: Rc<Client>,
+    pub(super) client: Client,
     facts: OnceCell<Facts>,
     runtime: Runtime,
 }
@@ -23,10 +20,10 @@ pub struct Engine {
 impl Engine {
     /// Finds the caller's engine, and asks it nothing yet.
     pub fn find(invocation: &Invocation) -> Result<Self> {
-        let client = Rc::new(Client::find(invocation)?);
+        let client = Client::find(invocation)?;
         let runtime = Builder::new_current_thread().enable_all().build();
         let runtime = runtime.map_err(TargetError::io("start the engine's client"))?;
-        Ok(Self { connector: Rc::clone(&client), client, facts: OnceCell::new(), runtime })
+        Ok(Self { client, facts: OnceCell::new(), runtime })
     }
 
     /// Every socket at which this caller may have an engine.

@@ -29,7 +29,7 @@ pub fn best_transport(
     match bundle {
         Err(why) => TransportChoice::Plain { why: why.clone() },
         Ok(bundle) if is_attached => stream(bundle, "the container is attached"),
-        Ok(bundle) if is_local && engine.connector.endpoint.is_socket() => {
+        Ok(bundle) if is_local && engine.client.endpoint.is_socket() => {
             TransportChoice::Direct { supervisor: bundle.command() }
         }
         Ok(bundle) => stream(bundle, "the engine is not at a socket on this kernel"),
