@@ -22,6 +22,7 @@ pub mod publisher;
 pub mod root;
 pub mod route;
 pub mod router;
+mod session;
 mod setup;
 mod ssh;
 pub mod sync;

@@ -2,23 +2,19 @@
 
 use std::time::Duration;
 
-use super::job::Job;
-use super::plain::Plain;
 use super::prepare::prepare;
-use super::sync::Synced;
-use super::transport::{self, HELLO_TIMEOUT, Transport};
+use super::session::{Opened, open};
+use super::transport::{HELLO_TIMEOUT, Transport};
 use super::{Result, RunError, broker};
-use crate::common::command::caller::{self, Streams};
+use crate::common::command::caller::Streams;
 use crate::common::model::dev_container::DevContainer;
 use crate::common::model::grants::Docker;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::{ContainerSpec, Record};
-use crate::common::model::report;
-use crate::common::proto::{Outcome, Refusal, Relay};
+use crate::common::proto::Outcome;
 use crate::common::sys::signals::Override;
 use crate::host::config::TrustedWorkspace;
 use crate::host::daemon::Presence;
-use crate::host::state::lock::Lock;
 use crate::host::state::workspace_dir::LOCK_TIMEOUT;
 use crate::host::target::{TargetError, bundle, running};
 use crate::host::workspace;
@@ -27,19 +23,6 @@ use crate::host::workspace;
 const WARM_HELLO_TIMEOUT: Duration = Duration::from_millis(500);
 /// Over a network, where files may be ahead of it on the link.
 const REMOTE_HELLO_TIMEOUT: Duration = Duration::from_secs(5);
-
-/// A command that is about to start.
-struct Opened {
-    job: Job,
-    way: Way,
-    synced: Option<Synced>,
-    _lease: Lock,
-}
-
-enum Way {
-    Supervisor(Box<Relay>),
-    Plain(Box<Plain>),
-}
 
 pub fn run(workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<Outcome> {
     Transport::forced(invocation)?;
@@ -138,55 +121,4 @@ fn stopped_before(error: &RunError, workspace: &TrustedWorkspace, invocation: &I
     let may_have_died = matches!(error, RunError::Unreachable(_) | RunError::Target(TargetError::Refused { .. }));
     let Some(record) = workspace.dir.record().filter(|_| may_have_died) else { return Ok(None) };
     Ok(running::stops_soon(|| running::runs(&record, invocation))?.then_some(record))
-}
-
-/// Runs one of the workspace's own commands, with no input and its output on stderr.
-pub(super) fn run_quietly(workspace: &TrustedWorkspace, record: &Record, call: &Invocation) -> Result<Outcome> {
-    open(workspace, record, call, Streams::ToStderr, HELLO_TIMEOUT, workspace.dir.lease()?)?.run(call)
-}
-
-fn open(
-    workspace: &TrustedWorkspace,
-    record: &Record,
-    invocation: &Invocation,
-    streams: Streams,
-    timeout: Duration,
-    lease: Lock,
-) -> Result<Opened> {
-    let transport = Transport::choose(&record.transport, invocation)?;
-    log::debug!("connecting to the container {:.12} on {transport:?}", record.id);
-    let dialed = (transport != Transport::Plain).then(|| transport::dial(transport, &workspace.dir, record));
-    let synced = Synced::ask(&workspace.dir, record)?;
-    let mut job = Job::new(workspace, record, invocation, transport, streams)?;
-    if let Some(spare) =
-        record.tmpdir_instead_of(job.request.environment.get("TMPDIR").unwrap_or("/tmp".as_ref()).as_ref())
-    {
-        job.request.environment.set("TMPDIR", spare);
-    }
-    let way = match dialed {
-        None => Way::Plain(Box::new(Plain::open(&job.request, record, invocation)?)),
-        Some(dialed) => Way::Supervisor(Box::new(transport::greet(dialed, timeout)?)),
-    };
-    Ok(Opened { job, way, synced, _lease: lease })
-}
-
-impl Opened {
-    fn run(mut self, invocation: &Invocation) -> Result<Outcome> {
-        if let Some(synced) = &mut self.synced {
-            synced.start_past_root(false, &self.job.record, invocation)?;
-        }
-        let ended: std::result::Result<Outcome, Refusal> = match self.way {
-            Way::Supervisor(relay) => caller::run(*relay, &self.job.request, &|event| self.job.report(event))?,
-            Way::Plain(plain) => plain.run(self.job.request.streams)?,
-        };
-        let in_step = self.synced.filter(|_| ended.is_ok()).map(Synced::end);
-        match (self.job.outcome(ended)?, in_step) {
-            // A shell goes by the signal, as when it stops a loop at Ctrl-C.
-            (outcome @ Outcome::Signal(_), Some(Err(error))) => {
-                report::warn(error);
-                Ok(outcome)
-            }
-            (outcome, synced) => synced.unwrap_or(Ok(())).map(|()| outcome),
-        }
-    }
 }

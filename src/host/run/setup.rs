@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use super::route::run_quietly;
+use super::session::run_quietly;
 use super::{Result, RunError, dev_commands, environment, sync};
 use crate::common::command::caller::end_as;
 use crate::common::model::dev_container::{Hook, Stage};

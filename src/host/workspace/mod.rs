@@ -5,14 +5,9 @@ pub mod engine;
 mod error;
 pub mod mounts;
 mod observe;
-mod parents;
 mod plan;
-mod protection;
-mod synced;
 #[cfg(test)]
 mod tests;
-mod twins;
-mod worktrees;
 
 pub use apply::{Runner, ensure};
 pub use error::{Result, WorkspaceError};

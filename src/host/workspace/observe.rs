@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
+use super::mounts::protection::Protected;
+use super::mounts::{self, synced, worktrees};
 use super::plan::{Fit, Observed, SetupState};
-use super::protection::Protected;
-use super::worktrees;
-use super::{Result, WorkspaceError, mounts, synced};
+use super::{Result, WorkspaceError};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::GENERATION;
 use crate::common::model::record::{ContainerSpec, FileId, Kind, Mount, Purpose, Source};

@@ -2,7 +2,7 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use super::mounts::bind;
+use super::bind;
 use crate::common::model::record::{Access, ContainerSpec, Mount, Source};
 use crate::host::config::SYSTEM_FILE;
 use crate::host::state::Home;

@@ -1,10 +1,15 @@
 //! What a workspace's container mounts.
 
+mod other_views;
+mod parents;
+pub(super) mod protection;
+pub(super) mod synced;
+pub(super) mod worktrees;
+
 use std::path::{Path, PathBuf};
 
-use super::protection::Protected;
-use super::{Result, WorkspaceError, synced, twins};
-use super::{parents, worktrees};
+use self::protection::Protected;
+use super::{Result, WorkspaceError};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::{ContainerSpec, FileId, Kind, Mount, Purpose, Source};
 use crate::common::model::report::{self, Failure};
@@ -86,7 +91,7 @@ pub fn prepare(
         }
     }
     if workspace.settings.dev_container.is_some() {
-        twins::add(spec);
+        other_views::add(spec);
     }
     protect_parents(spec, workspace)?;
     worktrees::protect(spec, workspace);
@@ -205,7 +210,7 @@ fn list(
         add(spec, volume(spec, workspace, path));
     }
     if settings.dev_container.is_some() {
-        twins::add(spec);
+        other_views::add(spec);
     }
     add(spec, bind(&workspace.home.libexec(), &Path::new(RUNTIME).join("lib"), true));
     add(spec, bind(&workspace.dir.shared(), &Path::new(RUNTIME).join("run"), false));

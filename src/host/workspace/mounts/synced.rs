@@ -2,14 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use super::mounts::{add, volume};
-use super::{Result, WorkspaceError};
+use super::{add, volume};
 use crate::common::model::record::{ContainerSpec, Kind, Mount, Source};
 use crate::common::model::remote::{Flow, Layout};
 use crate::common::proto::RUNTIME;
 use crate::host::config::TrustedWorkspace;
 use crate::host::state::git::Repository;
 use crate::host::state::user_home;
+use crate::host::workspace::{Result, WorkspaceError};
 
 pub fn layout(workspace: &TrustedWorkspace) -> Layout {
     let is_trusted = |repository: &Repository| workspace.implied_mounts.contains(&repository.common);

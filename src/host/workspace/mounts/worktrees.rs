@@ -6,7 +6,7 @@
 
 use std::path::PathBuf;
 
-use super::mounts::{add, bind};
+use super::{add, bind};
 use crate::common::model::logs::OrLog;
 use crate::common::model::record::{Access, ContainerSpec, Mount, Purpose};
 use crate::host::config::TrustedWorkspace;

@@ -1,0 +1,80 @@
+//! Opens the way for one command into a container that is ready, and runs the command there.
+
+use std::time::Duration;
+
+use super::Result;
+use super::job::Job;
+use super::plain::Plain;
+use super::sync::Synced;
+use super::transport::{self, HELLO_TIMEOUT, Transport};
+use crate::common::command::caller::{self, Streams};
+use crate::common::model::invocation::Invocation;
+use crate::common::model::record::Record;
+use crate::common::model::report;
+use crate::common::proto::{Outcome, Refusal, Relay};
+use crate::host::config::TrustedWorkspace;
+use crate::host::state::lock::Lock;
+
+/// A command that is about to start.
+pub struct Opened {
+    job: Job,
+    way: Way,
+    synced: Option<Synced>,
+    _lease: Lock,
+}
+
+enum Way {
+    Supervisor(Box<Relay>),
+    Plain(Box<Plain>),
+}
+
+/// Runs one of the workspace's own commands, with no input and its output on stderr.
+pub fn run_quietly(workspace: &TrustedWorkspace, record: &Record, call: &Invocation) -> Result<Outcome> {
+    open(workspace, record, call, Streams::ToStderr, HELLO_TIMEOUT, workspace.dir.lease()?)?.run(call)
+}
+
+pub fn open(
+    workspace: &TrustedWorkspace,
+    record: &Record,
+    invocation: &Invocation,
+    streams: Streams,
+    timeout: Duration,
+    lease: Lock,
+) -> Result<Opened> {
+    let transport = Transport::choose(&record.transport, invocation)?;
+    log::debug!("connecting to the container {:.12} on {transport:?}", record.id);
+    let dialed = (transport != Transport::Plain).then(|| transport::dial(transport, &workspace.dir, record));
+    let synced = Synced::ask(&workspace.dir, record)?;
+    let mut job = Job::new(workspace, record, invocation, transport, streams)?;
+    if let Some(spare) =
+        record.tmpdir_instead_of(job.request.environment.get("TMPDIR").unwrap_or("/tmp".as_ref()).as_ref())
+    {
+        job.request.environment.set("TMPDIR", spare);
+    }
+    let way = match dialed {
+        None => Way::Plain(Box::new(Plain::open(&job.request, record, invocation)?)),
+        Some(dialed) => Way::Supervisor(Box::new(transport::greet(dialed, timeout)?)),
+    };
+    Ok(Opened { job, way, synced, _lease: lease })
+}
+
+impl Opened {
+    pub fn run(mut self, invocation: &Invocation) -> Result<Outcome> {
+        if let Some(synced) = &mut self.synced {
+            synced.start_past_root(false, &self.job.record, invocation)?;
+        }
+        let ended: std::result::Result<Outcome, Refusal> = match self.way {
+            Way::Supervisor(relay) => caller::run(*relay, &self.job.request, &|event| self.job.report(event))?,
+            Way::Plain(plain) => plain.run(self.job.request.streams)?,
+        };
+        let in_step = self.synced.filter(|_| ended.is_ok()).map(Synced::end);
+        match (self.job.outcome(ended)?, in_step) {
+            // A shell goes by the signal, as when it stops a loop at Ctrl-C.
+            (outcome @ Outcome::Signal(_), Some(Err(error))) => {
+                report::warn(error);
+                Ok(outcome)
+            }
+            (outcome, synced) => synced.unwrap_or(Ok(())).map(|()| outcome),
+        }
+    }
+}
