@@ -11,13 +11,13 @@ use crate::common::model::report::{self, Result};
 use crate::host::config::{Config, Workspace, last_settings};
 use crate::host::daemon::router::RouterClient;
 use crate::host::docker::stack::Stack;
-use crate::host::run::last_round::{self, Place};
+use crate::host::run::last_round;
 use crate::host::run::{broker, publisher, route};
 use crate::host::state::identity::{Identity, Presence};
 use crate::host::state::lock::BRIEF_WAIT;
 use crate::host::state::{Home, StateError, audit, files, focus};
 use crate::host::target::docker::Engine;
-use crate::host::target::{bundle, kube};
+use crate::host::target::{ENGINE, bundle, site_for, site_of, sites_with_notes_of};
 use crate::host::workspace::engine;
 
 /// How long to wait for a command that builds or pulls an image.
@@ -48,12 +48,9 @@ pub fn down(invocation: &Invocation, name: Option<&str>) -> Result<()> {
     if known.identity.is_stored() || config.workspace.as_ref().is_some_and(|found| found.lost_file().is_some()) {
         ending.forget_rules()?;
     }
-    let has_pod = known.has_pod(home)?;
-    if has_pod {
-        ending.remove_pod()?;
-    }
-    let wants_pod = has_pod || name.is_none() && wants_pod(&config);
-    if wants_pod && Survey::default().of_caller(home, true, invocation)?.is_none() {
+    let can_do_without_engine = known.is_off_engine(home)? || name.is_none() && needs_no_engine(&config);
+    ending.remove_off_engine()?;
+    if can_do_without_engine && Survey::default().of_caller(home, true, invocation)?.is_none() {
         return Ok(());
     }
     ending.remove_container(Volumes::RemoveAnonymous)?;
@@ -69,13 +66,15 @@ pub fn down_all(invocation: &Invocation) -> Result<()> {
     let all = workspaces::all(home)?;
     let endings: Vec<Ending<'_>> = all.iter().map(|known| Ending { home, known, invocation }).collect();
     endings.iter().try_for_each(Ending::forget_rules)?;
-    let mut outcome = remove_pods(&endings);
-    let Some(surveyed) = Survey::default().of_caller(home, wants_pod(&config), invocation)? else { return outcome };
+    let mut outcome = remove_all_off_engine(&endings);
+    let Some(surveyed) = Survey::default().of_caller(home, needs_no_engine(&config), invocation)? else {
+        return outcome;
+    };
     let with_volumes = surveyed.listing.workspaces_with_volumes()?;
     for ending in &endings {
         let known = ending.known;
         if (known.has_container(&surveyed.listing) || with_volumes.contains(&known.dir.id))
-            && !known.has_pod(home)?
+            && !known.is_off_engine(home)?
             && let Err(failure) = ending.remove_container(Volumes::RemoveAnonymous)
         {
             outcome = outcome.and(Err(failure));
@@ -91,7 +90,7 @@ pub fn down_all(invocation: &Invocation) -> Result<()> {
 pub fn remove_all(home: &Home, invocation: &Invocation) -> Result<()> {
     let all = workspaces::all(home)?;
     let endings: Vec<Ending<'_>> = all.iter().map(|known| Ending { home, known, invocation }).collect();
-    remove_pods(&endings)?;
+    remove_all_off_engine(&endings)?;
     let Some(surveyed) = Survey::default().of_caller(home, false, invocation)? else { return Ok(()) };
     for ending in endings.iter().filter(|ending| ending.known.has_container(&surveyed.listing)) {
         ending.remove_container(Volumes::Keep)?;
@@ -120,7 +119,7 @@ pub fn prune(invocation: &Invocation) -> Result<()> {
     for known in &gone {
         let (ending, dir, root) = (Ending { home, known, invocation }, &known.dir, known.identity.root.display());
         let has_container = surveyed.as_ref().is_some_and(|surveyed| known.has_container(&surveyed.listing));
-        let has_leftovers = has_container || with_volumes.contains(&dir.id) || known.has_pod(home)?;
+        let has_leftovers = has_container || with_volumes.contains(&dir.id) || known.is_off_engine(home)?;
         has_found_any |= has_leftovers || publisher::marker(dir).exists();
         if dir.is_leased()? {
             report::note(format!("kept {}: {root} is gone, but a command still runs there", dir.id));
@@ -128,7 +127,7 @@ pub fn prune(invocation: &Invocation) -> Result<()> {
         }
         if has_leftovers {
             audit::record_command(home, "prune", invocation, root.to_string());
-            remove_pods(std::slice::from_ref(&ending))?;
+            ending.remove_off_engine()?;
             if surveyed.is_some() {
                 ending.remove_container(Volumes::RemoveAnonymous)?;
             }
@@ -153,14 +152,13 @@ pub fn prune(invocation: &Invocation) -> Result<()> {
     Ok(bundle::sweep(home)?)
 }
 
-fn wants_pod(config: &Config) -> bool {
-    config.workspace.as_ref().is_some_and(|workspace| workspace.settings().kubernetes.is_some())
+fn needs_no_engine(config: &Config) -> bool {
+    config.workspace.as_ref().is_some_and(|workspace| !site_for(workspace.settings()).has_engine())
 }
 
 /// Tries each, and returns the first failure, so that a cluster which does not answer holds up no other.
-fn remove_pods(endings: &[Ending<'_>]) -> Result<()> {
-    let remove = |ending: &Ending<'_>| if ending.known.has_pod(ending.home)? { ending.remove_pod() } else { Ok(()) };
-    endings.iter().map(remove).collect::<Vec<Result<()>>>().into_iter().collect()
+fn remove_all_off_engine(endings: &[Ending<'_>]) -> Result<()> {
+    endings.iter().map(Ending::remove_off_engine).collect::<Vec<Result<()>>>().into_iter().collect()
 }
 
 /// The steps that end one workspace. `known` is as it was before the first step.
@@ -183,16 +181,19 @@ impl Ending<'_> {
         Ok(self.known.identity.update(self.home, |stored| stored.last_trusted = None)?)
     }
 
-    fn remove_pod(&self) -> Result<()> {
+    /// Removes the workspace's container from each site that is no engine.
+    fn remove_off_engine(&self) -> Result<()> {
         let (home, Known { identity, dir, .. }) = (self.home, self.known);
-        last_round::before_removal(Place::Cluster, home, identity, self.invocation)?;
-        // This is not done under the lock, because a long `setup` holds that, and ends only with its pod.
-        if let Some(pod) = kube::remove(home, dir, self.invocation)? {
-            report::note(format!("removed {pod}, the pod of {}", identity.root.display()));
-        }
-        let _lock = dir.lock(DOWN_TIMEOUT)?;
-        if dir.record().is_none_or(|record| record.spec.pod.is_some()) {
-            self.forget_container()?;
+        for (site, notes) in sites_with_notes_of(home, dir)? {
+            last_round::before_removal(site, home, identity, self.invocation)?;
+            // This is not done under the lock, because a long `setup` holds that, and ends only with its container.
+            if let Some(removed) = notes.remove(home, dir, self.invocation)? {
+                report::note(format!("removed {removed}, the {} of {}", site.noun(), identity.root.display()));
+            }
+            let _lock = dir.lock(DOWN_TIMEOUT)?;
+            if dir.record().is_none_or(|record| site_of(&record.spec).noun() == site.noun()) {
+                self.forget_container()?;
+            }
         }
         Ok(())
     }
@@ -202,7 +203,7 @@ impl Ending<'_> {
         let invocation = &self.on_own_engine()?;
         let engine = Engine::find(invocation)?;
         let lock = dir.lock(BRIEF_WAIT);
-        last_round::before_removal(Place::Engine, home, identity, invocation)?;
+        last_round::before_removal(ENGINE, home, identity, invocation)?;
         // A long `setup` holds the lock, and ends only with its container.
         let was_removed = matches!(lock, Err(StateError::LockTimeout)) && engine.remove(dir)?;
         let _lock = match lock {

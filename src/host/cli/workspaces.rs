@@ -11,8 +11,9 @@ use crate::host::docker::stack::{Listing, Stack};
 use crate::host::state::git::Repository;
 use crate::host::state::identity::{Identity, Presence};
 use crate::host::state::workspace_dir::WorkspaceDir;
-use crate::host::state::{Home, names, pods};
+use crate::host::state::{Home, names};
 use crate::host::target::docker::Engine;
+use crate::host::target::{SITES, site_of, sites_with_notes_of};
 
 /// A workspace, and whether it is still there.
 #[derive(Clone)]
@@ -42,8 +43,9 @@ impl Known {
         !matches!(self.presence, Presence::At(_))
     }
 
-    pub fn has_pod(&self, home: &Home) -> Result<bool> {
-        Ok(pods::of(home, &self.dir)?.is_some())
+    /// Whether it has a container on a site that is no engine.
+    pub fn is_off_engine(&self, home: &Home) -> Result<bool> {
+        Ok(!sites_with_notes_of(home, &self.dir)?.is_empty())
     }
 
     /// Whether it has a container of dual's, or had one when it was last seen.
@@ -124,22 +126,31 @@ impl Survey {
         Ok(surveyed)
     }
 
-    /// The caller's engine. For a user who works only in pods, an engine that does not answer is `None` and no error.
-    pub fn of_caller(&mut self, home: &Home, wants_pod: bool, invocation: &Invocation) -> Result<Option<Rc<Surveyed>>> {
-        let is_on_an_engine = |dir: &WorkspaceDir| dir.record().is_some_and(|record| record.spec.pod.is_none());
-        let only_pods = (wants_pod || pods::were_used(home)) && !WorkspaceDir::all(home).iter().any(is_on_an_engine);
+    /// The caller's engine. For a user who works only on other sites, an engine that does not answer is `None` and no
+    /// error. `can_do_without` says that the workspace at hand is on such a site.
+    pub fn of_caller(
+        &mut self,
+        home: &Home,
+        can_do_without: bool,
+        invocation: &Invocation,
+    ) -> Result<Option<Rc<Surveyed>>> {
+        let is_on_an_engine =
+            |dir: &WorkspaceDir| dir.record().is_some_and(|record| site_of(&record.spec).has_engine());
+        let uses_other_sites =
+            can_do_without || SITES.iter().filter_map(|site| site.notes()).any(|it| it.were_used(home));
+        let needs_none = uses_other_sites && !WorkspaceDir::all(home).iter().any(is_on_an_engine);
         match self.of(invocation) {
-            Err(_) if only_pods => Ok(None),
+            Err(_) if needs_none => Ok(None),
             surveyed => surveyed.map(Some),
         }
     }
 
-    /// The workspaces that have a container, a pod or a stack.
+    /// The workspaces that have a container on any site, or a stack.
     pub fn in_use(&mut self, home: &Home, invocation: &Invocation) -> Result<Vec<Known>> {
         let surveyed = self.of_caller(home, false, invocation)?;
         let mut in_use: Vec<Known> = Vec::new();
         for known in all(home)? {
-            let mut is_in_use = known.has_pod(home)?;
+            let mut is_in_use = known.is_off_engine(home)?;
             if let Some(Surveyed { listing, .. }) = surveyed.as_deref() {
                 // A stack may run in a workspace that has no container of dual's.
                 let has_stack = || Ok::<bool, Failure>(!known.stack(home, invocation)?.among(listing)?.is_empty());

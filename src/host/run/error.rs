@@ -67,8 +67,6 @@ pub enum RunError {
     /// The guard has blocked a removal, or the sync has undone what a command did.
     #[error(transparent)]
     Refused(Failure),
-    #[error("this pod has no root, so that the strictest namespaces admit it")]
-    NoRootInPod,
     #[error("the workspace's broker does not answer: {0}")]
     NoBroker(io::Error),
     #[error("cannot open the workspace's ports and calls to the host: {0}")]
@@ -128,7 +126,6 @@ impl Diagnostic for RunError {
             Self::NotFetched(_) => "it is kept in the container; fix the cause, and the next command fetches it",
             Self::GitIndex { .. } => "keep the index in the repository's git directory, which is synced",
             Self::Refused(failure) => return failure.hint.clone(),
-            Self::NoRootInPod => "put the command in `root_setup`; with that key, `dual run --root` works too",
             Self::NoBroker(_) => "end the `dual __broker` process that `ps` shows; the next command starts another",
             Self::NotStarted { .. } | Self::Ports(_) => "`dual doctor` checks the container",
             Self::Descriptor(Fault::Handle { .. }) => {

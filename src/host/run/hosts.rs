@@ -5,16 +5,12 @@ use crate::common::model::invocation::Invocation;
 use crate::common::model::record::{Kind, Record};
 use crate::common::model::report::Failure;
 use crate::common::model::settings::Settings;
-use crate::host::target::docker::Engine;
 use crate::host::target::hosts::{self, FILE, Hosts};
-
-pub fn is_current(record: &Record) -> bool {
-    record.hosts.as_ref().is_some_and(|(version, _)| *version == hosts::version())
-}
+use crate::host::target::site_of;
 
 /// `record.hosts` says what the container has had since it started.
 pub fn update(record: &mut Record, settings: &Settings, invocation: &Invocation) -> Result<()> {
-    if is_current(record) {
+    if hosts::are_current(record) {
         return Ok(());
     }
     let (version, spec) = (hosts::version(), &record.spec);
@@ -27,14 +23,14 @@ pub fn update(record: &mut Record, settings: &Settings, invocation: &Invocation)
                 Failure::new(message).hint("`dual up --rebuild` makes one with the new names"),
             ));
         }
-        (None, Some(supervisor)) if spec.pod.is_none() => {
+        (None, Some(supervisor)) => {
             let mut wanted = Hosts::read()?;
             // What the workspace's own files say comes first: their host names, and those of the other services.
             let has_network = spec.service.is_some()
                 || settings.dev_container.as_ref().is_some_and(|dev| dev.host_config.contains_key("NetworkMode"));
             wanted.0.retain(|(_, name)| !record.host_names.contains(name) && (name.contains('.') || !has_network));
             let had = record.hosts.as_ref().map_or_else(|| Hosts::default().hash(), |(_, hash)| hash.clone());
-            if wanted.hash() != had && !Engine::find(invocation)?.set_hosts(record, supervisor, &wanted.text())? {
+            if wanted.hash() != had && !site_of(spec).set_hosts(record, supervisor, &wanted.text(), invocation)? {
                 let message = format!("cannot give the container the names in {FILE}");
                 let hint = format!("if its files are read-only, mount {FILE} into it");
                 return Err(RunError::Refused(Failure::new(message).hint(hint)));

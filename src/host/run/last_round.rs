@@ -14,15 +14,8 @@ use crate::host::guard::{Caller, judge};
 use crate::host::state::Home;
 use crate::host::state::identity::Identity;
 use crate::host::target::bundle::build_id;
-use crate::host::target::docker::{Docker, Engine};
-use crate::host::target::{Container, State, Subject, Target, TargetError, kube};
-
-/// A workspace can have both at once, after its settings have changed.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Place {
-    Engine,
-    Cluster,
-}
+use crate::host::target::site::Site;
+use crate::host::target::{Container, State, Subject, Target, TargetError};
 
 struct LastRound<'a> {
     target: &'a dyn Target,
@@ -30,33 +23,26 @@ struct LastRound<'a> {
     container: Container,
 }
 
-/// Returns once the workspace's container in that place may be removed. It runs nothing of the workspace's, so it needs
+/// Returns once the workspace's container on that site may be removed. It runs nothing of the workspace's, so it needs
 /// neither trust nor settings.
-pub fn before_removal(place: Place, home: &Home, identity: &Identity, invocation: &Invocation) -> Result<()> {
+pub fn before_removal(site: &dyn Site, home: &Home, identity: &Identity, invocation: &Invocation) -> Result<()> {
     let (dir, root, settings) = (&identity.dir(home), &identity.root, &Settings::default());
     let subject = Subject { home, dir, root, settings, fingerprint: "", invocation };
-    let target: Box<dyn Target> = match place {
-        Place::Engine => Box::new(Docker { engine: Engine::find(invocation)?, subject }),
-        Place::Cluster => {
-            let Some(pod) = kube::Kubernetes::existing(subject)? else { return Ok(()) };
-            Box::new(pod)
-        }
-    };
+    let Some(target) = site.open_existing(subject)? else { return Ok(()) };
     let container = match target.observe() {
         // It is not dual's, so it is not removed either.
         Err(TargetError::Foreign(_)) => None,
         observed => observed?,
     };
-    let Some(container) = container.filter(has_files) else { return Ok(()) };
+    let Some(container) = container.filter(|container| has_files(container, &*target)) else { return Ok(()) };
     LastRound { target: &*target, subject, container }.run()
 }
 
-/// A pod's files are gone once it has ended, and a pod that is not running yet has none.
-fn has_files(container: &Container) -> bool {
+fn has_files(container: &Container, target: &dyn Target) -> bool {
     container.spec.synced.is_some()
         && match container.state {
             State::Running => true,
-            State::Paused | State::Stopped => container.spec.pod.is_none(),
+            State::Paused | State::Stopped => target.keeps_files_when_stopped(),
             State::Unusable => false,
         }
 }

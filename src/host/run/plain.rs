@@ -14,7 +14,7 @@ use rustix::termios::{Termios, tcgetattr};
 use tokio_util::codec::Decoder;
 
 use super::{Result, RunError};
-use crate::common::command::caller::{Request, Streams};
+use crate::common::command::caller::{RemoteCommand, Streams};
 use crate::common::model::invocation::{Invocation, assignment};
 use crate::common::model::record::Record;
 use crate::common::model::report;
@@ -22,7 +22,8 @@ use crate::common::proto::{Outcome, Refusal};
 use crate::common::sys::poll::{self, Interest};
 use crate::common::sys::signals::{self, LinuxSignal, Override, SignalPipe};
 use crate::common::sys::terminal::{Size, in_foreground, set_modes};
-use crate::host::target::docker::{Engine, Exec, ExecDemuxer, ExecRequest, ExecState, Piece};
+use crate::host::target::docker::{Exec, ExecDemuxer, ExecRequest, ExecState, Piece};
+use crate::host::target::site_of;
 
 const CHUNK: usize = 32 << 10;
 /// Docker drops output that is unread two seconds after the command ends, so we read ahead of a
@@ -38,10 +39,7 @@ pub struct Plain {
 }
 
 impl Plain {
-    pub fn open(job: &Request, record: &Record, invocation: &Invocation) -> Result<Self> {
-        if record.spec.pod.is_some() {
-            return Err(RunError::TransportUnavailable { name: "plain", why: "a pod has only `stream`".into() });
-        }
+    pub fn open(job: &RemoteCommand, record: &Record, invocation: &Invocation) -> Result<Self> {
         // A docker exec has a terminal for all three streams, or for none.
         let all_terminals = io::stdin().is_terminal() && io::stdout().is_terminal() && io::stderr().is_terminal();
         let has_terminal = job.streams == Streams::Callers && all_terminals && in_foreground(io::stdin());
@@ -56,7 +54,11 @@ impl Plain {
             directory: Some(text(job.directory.as_os_str(), "the directory's name")?),
             terminal: has_terminal.then(|| Size::of(io::stdin())),
         };
-        Ok(Self { exec: Engine::find(invocation)?.exec(record, request)?, record: record.clone(), has_terminal })
+        Ok(Self {
+            exec: site_of(&record.spec).exec(record, request, invocation)?,
+            record: record.clone(),
+            has_terminal,
+        })
     }
 
     pub fn run(self, streams: Streams) -> Result<std::result::Result<Outcome, Refusal>> {

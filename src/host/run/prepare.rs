@@ -2,11 +2,12 @@
 
 use std::cell::Cell;
 
-use super::last_round::{self, Place};
+use super::last_round;
 use super::sync::Synced;
 use super::{Result, RunError, broker, publisher, setup};
 use crate::common::model::grants::Docker;
 use crate::common::model::invocation::Invocation;
+use crate::common::model::logs::OrLog;
 use crate::common::model::record::{Kind, Record, TransportChoice};
 use crate::common::model::report::{self, Failure};
 use crate::common::model::settings::HostPorts;
@@ -14,23 +15,21 @@ use crate::common::proto::calls::Directory;
 use crate::common::sys::signals::Override;
 use crate::host::config::TrustedWorkspace;
 use crate::host::state::identity::Identity;
+use crate::host::state::names;
 use crate::host::state::workspace_dir::WorkspaceDir;
-use crate::host::state::{names, pods};
-use crate::host::target::{Container, kube, running};
+use crate::host::target::{Container, SITES, running, site_for, site_of};
 use crate::host::workspace;
-use crate::host::workspace::{WorkspaceError, engine};
+use crate::host::workspace::{Prepared, WorkspaceError, engine};
 
 /// The caller holds the workspace's lock.
-pub fn prepare(workspace: &TrustedWorkspace, invocation: &Invocation, rebuilds: bool) -> Result<Record> {
+pub fn prepare(workspace: &TrustedWorkspace, invocation: &Invocation, rebuilds: bool) -> Result<Prepared> {
     let runner =
         Runner { workspace, invocation, children_can_be_waited_for: Cell::new(Some(Override::reset(libc::SIGCHLD))) };
     workspace::refuse_while_busy_elsewhere(workspace)?;
-    if workspace.settings.kubernetes.is_none() {
-        leave_pod(workspace, invocation)?;
-    }
+    leave_other_sites(workspace, invocation)?;
     // Another command may have noted the engine while this one waited for the lock.
     let (home, identity) = (&workspace.home, &Identity::of(&workspace.home, &workspace.root)?);
-    let has_engine = workspace.settings.kubernetes.is_none() && !workspace.is_bare;
+    let has_engine = site_for(&workspace.settings).has_engine() && !workspace.is_bare;
     let first_engine = if has_engine && identity.engine.is_none() { Some(engine::selected(invocation)?) } else { None };
     // A build sends the workspace's files too, so this cannot wait until the container is made.
     if let Some(first) = &first_engine
@@ -39,28 +38,32 @@ pub fn prepare(workspace: &TrustedWorkspace, invocation: &Invocation, rebuilds: 
     {
         return Err(WorkspaceError::EngineNotChosen(first.address.clone()).into());
     }
-    let record =
+    let prepared =
         workspace::ensure(&*workspace::target(workspace, invocation)?, workspace, invocation, rebuilds, &runner)?;
     if let Some(first) = first_engine {
         identity.update(home, |stored| stored.engine = Some(first))?;
     }
-    Ok(record)
+    Ok(prepared)
 }
 
-/// For settings that have gone from a cluster to an engine. A pod that is left would go on taking room.
-fn leave_pod(workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<()> {
-    let TrustedWorkspace { home, identity, dir, .. } = workspace;
-    // The pod's last round needs the broker, which commands in the new container may be using by now.
-    if pods::of(home, dir).is_ok_and(|pod| pod.is_none()) || dir.is_leased()? {
-        return Ok(());
-    }
-    let fetched = last_round::before_removal(Place::Cluster, home, identity, invocation);
-    match fetched.and_then(|()| Ok(kube::remove(home, dir, invocation)?)) {
-        Err(blocked @ RunError::Refused(_)) => return Err(blocked),
-        Err(error) => {
-            report::warn(Failure::new(format!("the workspace's pod is left: {error}")).hint("`dual down` tries again"));
+/// Removes a container that the settings have left behind on another site, where it would go on taking room.
+fn leave_other_sites(workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<()> {
+    let TrustedWorkspace { home, identity, dir, settings, .. } = workspace;
+    for site in SITES.into_iter().filter(|site| site.noun() != site_for(settings).noun()) {
+        let Some(notes) = site.notes() else { continue };
+        // The last round needs the broker, which commands in the new container may be using by now.
+        if matches!(notes.has_container(home, dir), Ok(false)) || dir.is_leased()? {
+            continue;
         }
-        Ok(_) => {}
+        let fetched = last_round::before_removal(site, home, identity, invocation);
+        match fetched.and_then(|()| Ok(notes.remove(home, dir, invocation)?)) {
+            Err(blocked @ RunError::Refused(_)) => return Err(blocked),
+            Err(error) => {
+                let message = format!("the workspace's {} is left: {error}", site.noun());
+                report::warn(Failure::new(message).hint("`dual down` tries again"));
+            }
+            Ok(_) => {}
+        }
     }
     Ok(())
 }
@@ -75,14 +78,13 @@ struct Runner<'a> {
 impl workspace::Runner for Runner<'_> {
     type Error = RunError;
 
-    fn connect(&self, record: &mut Record, was_started: bool) -> Result<()> {
-        let (workspace, dir) =
-            (&*self.workspace.with_metadata(&record.spec.metadata, self.invocation), &self.workspace.dir);
+    fn connect(&self, container: &mut Prepared, was_started: bool) -> Result<()> {
+        let (Prepared { workspace, record }, dir) = (container, &self.workspace.dir);
         let last = dir.record().filter(|last| last.id == record.id && !was_started);
         if was_started {
             broker::stop(dir);
         }
-        if let Some(spare) = record.spare_tmpdir.as_ref().filter(|_| was_started) {
+        if was_started && let Some(spare) = &record.spare_tmpdir {
             let spare = spare.display();
             report::note(format!("the engine's shared folders take no sockets, so a shared TMPDIR is {spare} inside"));
         }
@@ -102,28 +104,9 @@ impl workspace::Runner for Runner<'_> {
             publisher::refresh(&workspace.home, &workspace.root, self.invocation)
                 .map_err(|error| RunError::Ports(error.to_string()))?;
         }
-        let is_attached = record.spec.kind == Kind::Attached;
-        match record.transport.supervisor().map(|_| broker::ensure(&workspace.home, dir, record, self.invocation)) {
-            // dual did not make it, so its supervisor may be unable to run there.
-            Some(Err(error @ RunError::Unreachable(_))) if is_attached => {
-                record.transport = TransportChoice::Plain { why: error.to_string() };
-                dir.save(record)?;
-            }
-            outcome => outcome.unwrap_or(Ok(()))?,
-        }
-        if let TransportChoice::Plain { why } = &record.transport
-            && !record.shares_network
-        {
-            let has_host_ports = record.localhost.host_ports != HostPorts::Listed(Vec::new());
-            (!record.ports.is_empty()).then(|| report::note(format!("`ports` are not forwarded, as {why}")));
-            has_host_ports.then(|| report::note(format!("`host_ports` has no effect, as {why}")));
-        }
-        if let TransportChoice::Plain { why } = &record.transport
-            && (record.grants.docker != Docker::None || !record.grants.host_commands.is_empty())
-        {
-            report::note(format!("`docker` and `host_commands` have no effect inside, as {why}"));
-        }
-        // So that `dual up` leaves the files in step.
+        start_broker(workspace, record, self.invocation)?;
+        note_what_plain_lacks(record);
+        // A first round, so that `dual up` leaves the files in step.
         if let Some(mut synced) = Synced::ask(dir, record)? {
             synced.start_past_root(true, record, self.invocation)?;
             synced.end()?;
@@ -131,44 +114,75 @@ impl workspace::Runner for Runner<'_> {
         Ok(())
     }
 
-    fn set_up(&self, record: &Record) -> Result<()> {
+    fn set_up(&self, container: &Prepared) -> Result<()> {
         self.children_can_be_waited_for.take();
-        setup::run(&self.workspace.with_metadata(&record.spec.metadata, self.invocation), record, self.invocation)
+        setup::run(&container.workspace, &container.record, self.invocation)
     }
 
     fn fetch_last_changes(&self, old: &Container) -> Result<()> {
-        let place = if old.spec.pod.is_some() { Place::Cluster } else { Place::Engine };
-        last_round::before_removal(place, &self.workspace.home, &self.workspace.identity, self.invocation)
+        last_round::before_removal(site_of(&old.spec), &self.workspace.home, &self.workspace.identity, self.invocation)
     }
 
     fn initialize(&self) -> Result<()> {
         setup::initialize(self.workspace, self.invocation)
     }
 
-    fn start_up(&self, record: &Record) -> Result<()> {
+    fn start_up(&self, container: &Prepared) -> Result<()> {
         self.children_can_be_waited_for.take();
-        setup::start(&self.workspace.with_metadata(&record.spec.metadata, self.invocation), record, self.invocation)
+        setup::start(&container.workspace, &container.record, self.invocation)
     }
 }
 
-/// For a container that was not made with the name. Most clients do without, so a failure stops nothing.
+/// dual did not make an attached container, so the supervisor may be unable to run there. Only then does the workspace
+/// step down to `plain`. Any other failure, such as a time-out, is reported and leaves the transport as it is.
+fn start_broker(workspace: &TrustedWorkspace, record: &mut Record, invocation: &Invocation) -> Result<()> {
+    let Some(supervisor) = record.transport.supervisor() else { return Ok(()) };
+    let harmless_command = [supervisor, &["environment".into()]].concat();
+    match broker::ensure(&workspace.home, &workspace.dir, record, invocation) {
+        Err(error @ RunError::Unreachable(_))
+            if record.spec.kind == Kind::Attached && !running::exec_as_root(record, harmless_command, invocation)? =>
+        {
+            record.transport = TransportChoice::Plain { why: error.to_string() };
+            Ok(workspace.dir.save(record)?)
+        }
+        started => started,
+    }
+}
+
+/// Names the settings that need a supervisor, if the container has none.
+fn note_what_plain_lacks(record: &Record) {
+    let TransportChoice::Plain { why } = &record.transport else { return };
+    if !record.shares_network && !record.ports.is_empty() {
+        report::note(format!("`ports` are not forwarded, as {why}"));
+    }
+    if !record.shares_network && record.localhost.host_ports != HostPorts::Listed(Vec::new()) {
+        report::note(format!("`host_ports` has no effect, as {why}"));
+    }
+    if record.grants.docker != Docker::None || !record.grants.host_commands.is_empty() {
+        report::note(format!("`docker` and `host_commands` have no effect inside, as {why}"));
+    }
+}
+
+/// Adds `NAME.localhost` to a container that was not made with that name. Most clients do without it, so a failure
+/// stops nothing.
 fn add_host_name(record: &mut Record, invocation: &Invocation) {
     let name = names::host(&record.workspace_name);
-    let is_the_hosts = record.spec.mount_at("/etc/hosts".as_ref()).is_some_and(|mount| !mount.read_only);
-    if let Some(supervisor) =
-        record.transport.supervisor().filter(|_| !is_the_hosts && !record.host_names.contains(&name))
-    {
-        let argv = [supervisor, &["name".into(), name.clone()]].concat();
-        let added = running::exec_as_root(record, argv, invocation);
-        record.host_names.extend(added.ok().map(|_| name));
+    let Some(supervisor) = record.transport.supervisor() else { return };
+    let mounts_hosts_file = record.spec.mount_at("/etc/hosts".as_ref()).is_some_and(|mount| !mount.read_only);
+    if mounts_hosts_file || record.host_names.contains(&name) {
+        return;
+    }
+    let argv = [supervisor, &["name".into(), name.clone()]].concat();
+    if running::exec_as_root(record, argv, invocation).or_log("add the host name").is_some() {
+        record.host_names.push(name);
     }
 }
 
-/// Where that fails, as it does if the container has a socket of its own there, `DOCKER_HOST` still leads to ours.
+/// Links /var/run/docker.sock to the workspace's socket. That fails if the container has a socket of its own there,
+/// and then `DOCKER_HOST` still leads to the workspace's.
 fn link_engine(record: &mut Record, dir: &WorkspaceDir, invocation: &Invocation) {
-    if let Some(supervisor) =
-        record.transport.supervisor().filter(|_| record.grants.docker != Docker::None && !record.links_engine)
-    {
+    let Some(supervisor) = record.transport.supervisor() else { return };
+    if record.grants.docker != Docker::None && !record.links_engine {
         let argv = [supervisor, &["engine".into(), Directory::of(dir.hash()).0.display().to_string()]].concat();
         record.links_engine = running::exec_as_root(record, argv, invocation).unwrap_or(false);
     }

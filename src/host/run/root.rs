@@ -6,12 +6,14 @@ use std::os::unix::net::UnixStream;
 use super::job::Job;
 use super::plain::Plain;
 use super::transport::{self, HELLO_TIMEOUT, Transport};
-use super::{Result, RunError, route, sync};
+use super::{Result, route, sync};
 use crate::common::command::caller::{self, Streams};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::{Record, TransportChoice};
 use crate::common::proto::Outcome;
 use crate::host::config::TrustedWorkspace;
+use crate::host::target::site_of;
+use crate::host::workspace::Prepared;
 
 /// They lead to the caller's own directories, where root's files would be in the way.
 const OF_THE_CALLER: [&str; 5] =
@@ -23,12 +25,10 @@ pub fn run(
     invocation: &Invocation,
     dial: impl FnOnce(&Record) -> io::Result<UnixStream>,
 ) -> Result<Outcome> {
-    let record = route::up(workspace, invocation, false)?;
-    if record.spec.pod.is_some() && record.user.is_none() {
-        return Err(RunError::NoRootInPod);
-    }
+    let Prepared { workspace, record } = route::prepared(workspace, invocation, false)?;
+    site_of(&record.spec).check_root(&record)?;
     let mut record = Record { user: Some("0:0".into()), ..record };
-    let workspace = &*workspace.with_metadata(&record.spec.metadata, invocation);
+    let workspace = &workspace;
     let _lease = workspace.dir.lease()?;
     let transport = Transport::choose(&record.transport, invocation)?.min(Transport::Stream);
     if let TransportChoice::Direct { supervisor } = record.transport {

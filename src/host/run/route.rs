@@ -10,14 +10,14 @@ use crate::common::command::caller::Streams;
 use crate::common::model::dev_container::DevContainer;
 use crate::common::model::grants::Docker;
 use crate::common::model::invocation::Invocation;
-use crate::common::model::record::{ContainerSpec, Record};
+use crate::common::model::record::Record;
 use crate::common::proto::Outcome;
 use crate::common::sys::signals::Override;
 use crate::host::config::TrustedWorkspace;
 use crate::host::daemon::Presence;
 use crate::host::state::workspace_dir::LOCK_TIMEOUT;
-use crate::host::target::{TargetError, bundle, running};
-use crate::host::workspace;
+use crate::host::target::{TargetError, running, site_for};
+use crate::host::workspace::{self, Prepared};
 
 /// A supervisor that is silent for longer may be paused, so the engine is asked.
 const WARM_HELLO_TIMEOUT: Duration = Duration::from_millis(500);
@@ -28,25 +28,27 @@ pub fn run(workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<Outc
     Transport::forced(invocation)?;
     invocation.working_directory()?;
     let invocation = &on_own_engine(workspace, invocation)?;
-    // After an upgrade, a server keeps the old container. Commands beside it must not be slow for all that time.
-    let beside_others =
-        || workspace.dir.is_in_use().then(|| warm(workspace, invocation, workspace::will_do_for_now))?;
-    let opened = match warm(workspace, invocation, workspace::is_current).or_else(beside_others) {
+    if let Some(opened) = warm(workspace, invocation, false) {
+        return opened.run(invocation);
+    }
+    if workspace.dir.is_in_use()
+        && let Some(opened) = warm(workspace, invocation, true)
+    {
+        return opened.run(invocation);
+    }
+    let (lock, has_waited) = workspace.dir.lock(LOCK_TIMEOUT)?;
+    // The command that had the lock may have done all that was needed.
+    let opened = match if has_waited { warm(workspace, invocation, false) } else { None } {
         Some(opened) => opened,
-        None => {
-            let (_lock, has_waited) = workspace.dir.lock(LOCK_TIMEOUT)?;
-            match has_waited.then(|| warm(workspace, invocation, workspace::is_current)).flatten() {
-                Some(opened) => opened,
-                None => cold(workspace, invocation)?,
-            }
-        }
+        None => cold(workspace, invocation)?,
     };
+    drop(lock);
     opened.run(invocation)
 }
 
-/// The same call, aimed at the workspace's engine. A pod has none.
+/// The same call, aimed at the workspace's engine, if it has one.
 pub fn on_own_engine(workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<Invocation> {
-    if workspace.settings.kubernetes.is_some() || workspace.is_bare {
+    if !site_for(&workspace.settings).has_engine() || workspace.is_bare {
         return Ok(invocation.clone());
     }
     Ok(workspace::engine::select_for(&workspace.home, &workspace.identity, invocation)?)
@@ -54,6 +56,10 @@ pub fn on_own_engine(workspace: &TrustedWorkspace, invocation: &Invocation) -> R
 
 /// `dual up`.
 pub fn up(workspace: &TrustedWorkspace, invocation: &Invocation, rebuilds: bool) -> Result<Record> {
+    Ok(prepared(workspace, invocation, rebuilds)?.record)
+}
+
+pub(super) fn prepared(workspace: &TrustedWorkspace, invocation: &Invocation, rebuilds: bool) -> Result<Prepared> {
     let invocation = &on_own_engine(workspace, invocation)?;
     let _lock = workspace.dir.lock(LOCK_TIMEOUT)?;
     if !rebuilds {
@@ -63,42 +69,38 @@ pub fn up(workspace: &TrustedWorkspace, invocation: &Invocation, rebuilds: bool)
     prepare(workspace, invocation, rebuilds)
 }
 
-/// Goes by the record alone. Whatever is wrong, `cold` will fix it or say so.
-fn warm(
-    workspace: &TrustedWorkspace,
-    invocation: &Invocation,
-    fits: fn(&ContainerSpec, &TrustedWorkspace, &Invocation) -> bool,
-) -> Option<Opened> {
+/// Opens the way by the record alone, if the container is ready. Whatever is wrong, `cold` will fix it or say so.
+fn warm(workspace: &TrustedWorkspace, invocation: &Invocation, is_busy: bool) -> Option<Opened> {
     let lease = workspace.dir.lease().ok()?;
     let record = workspace.dir.record()?;
     let workspace = &*workspace.with_metadata(&record.spec.metadata, invocation);
-    let is_ready = record.is_set_up
-        && !record.is_starting
-        && record.is_bare == workspace.is_bare
-        && record.build == bundle::build_id()
-        && fits(&record.spec, workspace, invocation)
-        && (&record.ports, &record.localhost) == (&workspace.settings.ports, &workspace.settings.localhost)
-        && record.grants == workspace.settings.grants
-        && super::hosts::is_current(&record);
+    if !workspace::is_ready(&record, workspace, invocation, is_busy) {
+        return None;
+    }
     let broker = if record.transport.supervisor().is_some() { broker::presence(workspace) } else { Presence::Running };
-    let lacks_broker = || broker == Presence::Absent;
-    // A restart of the container takes the stubs along, and without them the image's own programs would run.
-    let needs_stubs = record.grants.docker != Docker::None || !record.grants.host_commands.is_empty();
-    let runs_at_start = workspace.settings.dev_container.as_ref().is_some_and(DevContainer::runs_at_start);
-    let is_ready = is_ready && broker != Presence::Confined && !((needs_stubs || runs_at_start) && lacks_broker());
+    if broker == Presence::Confined || broker == Presence::Absent && must_notice_restart(&record, workspace) {
+        return None;
+    }
     let timeout = if record.spec.synced.is_some() { REMOTE_HELLO_TIMEOUT } else { WARM_HELLO_TIMEOUT };
-    let opened = is_ready.then(|| open(workspace, &record, invocation, Streams::Callers, timeout, lease).ok())??;
-    if !needs_stubs && lacks_broker() {
+    let opened = open(workspace, &record, invocation, Streams::Callers, timeout, lease).ok()?;
+    if broker == Presence::Absent {
         broker::revive(workspace, invocation);
     }
     Some(opened)
 }
 
+/// A broker ends when its container does, so a missing one may mean a restart. That takes the stubs away, without which
+/// the image's own programs would run, and it makes a dev container's start commands due again.
+fn must_notice_restart(record: &Record, workspace: &TrustedWorkspace) -> bool {
+    let needs_stubs = record.grants.docker != Docker::None || !record.grants.host_commands.is_empty();
+    needs_stubs || workspace.settings.dev_container.as_ref().is_some_and(DevContainer::runs_at_start)
+}
+
+/// Gets the container ready, and opens the way. The caller holds the workspace's lock.
 fn cold(workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<Opened> {
     let attempt = || {
-        let record = prepare(workspace, invocation, false)?;
-        let workspace = &*workspace.with_metadata(&record.spec.metadata, invocation);
-        open(workspace, &record, invocation, Streams::Callers, HELLO_TIMEOUT, workspace.dir.lease()?)
+        let Prepared { workspace, record } = prepare(workspace, invocation, false)?;
+        open(&workspace, &record, invocation, Streams::Callers, HELLO_TIMEOUT, workspace.dir.lease()?)
     };
     let error = match attempt() {
         Ok(opened) => return Ok(opened),
@@ -116,9 +118,11 @@ fn cold(workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<Opened>
     })
 }
 
-/// The container, if its end explains the error.
+/// The container's record, if the container has stopped and that explains the error.
 fn stopped_before(error: &RunError, workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<Option<Record>> {
-    let may_have_died = matches!(error, RunError::Unreachable(_) | RunError::Target(TargetError::Refused { .. }));
-    let Some(record) = workspace.dir.record().filter(|_| may_have_died) else { return Ok(None) };
+    if !matches!(error, RunError::Unreachable(_) | RunError::Target(TargetError::Refused { .. })) {
+        return Ok(None);
+    }
+    let Some(record) = workspace.dir.record() else { return Ok(None) };
     Ok(running::stops_soon(|| running::runs(&record, invocation))?.then_some(record))
 }

@@ -18,7 +18,7 @@ use crate::host::config::TrustedWorkspace;
 use crate::host::guard::UNROUTED;
 use crate::host::state::workspace_dir::Once;
 use crate::host::target::docker::ExecRequest;
-use crate::host::target::running;
+use crate::host::target::site_of;
 
 /// All that root gets of the caller's variables. The others could lead it to write in the caller's HOME.
 const FOR_ROOT: &[&str] =
@@ -137,7 +137,9 @@ fn as_root(workspace: &TrustedWorkspace, record: &Record, invocation: &Invocatio
         directory: record.spec.inside(&workspace.root).map(|root| root.display().to_string()),
         terminal: None,
     };
-    let cause = match sync::around(&workspace.dir, record, || Ok(running::run_as_root(record, request, invocation)?)) {
+    let cause = match sync::around(&workspace.dir, record, || {
+        Ok(site_of(&record.spec).run_as_root(record, request, invocation)?)
+    }) {
         Ok(0) => return Ok(()),
         Ok(code) => format!("as root, exit code {code}"),
         Err(error) => format!("as root: {error}"),

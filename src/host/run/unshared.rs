@@ -3,7 +3,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::common::command::caller::Request;
+use crate::common::command::caller::RemoteCommand;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::{GENERATION, Kind, Record};
 use crate::common::model::report::{self, Failure};
@@ -33,7 +33,7 @@ pub fn is_scratch(file: &Path) -> bool {
 
 /// `written` is what the supervisor found in those directories. It is an error if the caller can be expected to look
 /// for one of these files on the host. The rest are taken for temporary files, which many tools leave behind.
-pub fn check(written: &[PathBuf], record: &Record, request: &Request) -> Result<(), Failure> {
+pub fn check(written: &[PathBuf], record: &Record, request: &RemoteCommand) -> Result<(), Failure> {
     // A mount point and the way to one are not the command's work.
     let is_mounted = |path: &Path| record.spec.mounts.iter().any(|mount| mount.target.starts_with(path));
     let lost = written.iter().filter(|path| !is_mounted(path) && path.parent().is_some_and(Path::is_dir));

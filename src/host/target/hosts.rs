@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use super::{Result, TargetError};
+use crate::common::model::record::Record;
 use crate::host::state::{files, sha256};
 
 pub const FILE: &str = "/etc/hosts";
@@ -15,7 +16,12 @@ const MAX_FIXED: usize = 1000;
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Hosts(pub Vec<(IpAddr, String)>);
 
-/// It changes whenever the file does, at the cost of one stat.
+/// Whether the record's container has the names that the file has now.
+pub fn are_current(record: &Record) -> bool {
+    record.hosts.as_ref().is_some_and(|(given, _)| *given == version())
+}
+
+/// A value that changes whenever the file does, at the cost of one stat.
 pub fn version() -> String {
     let stamp =
         |file: std::fs::Metadata| format!("{} {} {} {}", file.ino(), file.len(), file.ctime(), file.ctime_nsec());

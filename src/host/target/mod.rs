@@ -5,11 +5,13 @@ pub mod bundle;
 mod connection;
 pub mod copy;
 pub mod docker;
+pub mod engine_site;
 mod error;
 pub mod hosts;
 pub mod kube;
 pub mod machine;
 pub mod running;
+pub mod site;
 
 use std::path::{Path, PathBuf};
 
@@ -17,13 +19,17 @@ pub use connection::{Connection, connect};
 pub use error::{Result, TargetError};
 
 use self::account::{Account, Users};
+use self::engine_site::OnEngine;
+use self::kube::InCluster;
+use self::site::{Notes, Site};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::{ContainerSpec, Kind, Record};
 use crate::common::model::remote::Pod;
-use crate::common::model::settings::{MountRequest, Settings, Source};
+use crate::common::model::settings::{MountRequest, Settings};
 use crate::host::state::Home;
 use crate::host::state::workspace_dir::WorkspaceDir;
 
+/// One workspace's container, of one backend.
 pub trait Target {
     /// `None` if there is no container.
     fn observe(&self) -> Result<Option<Container>>;
@@ -40,8 +46,12 @@ pub trait Target {
     fn start_companions(&self) -> Result<()> {
         Ok(())
     }
+    /// Whether a container that is stopped or paused still has what was written in it.
+    fn keeps_files_when_stopped(&self) -> bool {
+        true
+    }
     fn unpause(&self, id: &str) -> Result<()>;
-    /// Its volumes stay.
+    /// Removes the container. Its volumes stay.
     fn remove(&self, container: &Container) -> Result<()>;
     /// Only for one of `anonymous_volumes`. A target whose volumes end with its container has nothing to do.
     fn remove_volume(&self, _name: &str) -> Result<()> {
@@ -64,16 +74,32 @@ pub struct Subject<'a> {
     pub invocation: &'a Invocation,
 }
 
-pub fn open<'a>(subject: Subject<'a>) -> Result<Box<dyn Target + 'a>> {
-    if let Some(settings) = &subject.settings.kubernetes {
-        return Ok(Box::new(kube::Kubernetes::open(subject, settings)?));
+/// Every site. A new one is added here, and in the two functions below.
+pub const SITES: [&dyn Site; 2] = [&InCluster, &OnEngine];
+/// Where a workspace's stack is, wherever its own container may be.
+pub const ENGINE: &dyn Site = &OnEngine;
+
+/// Where the settings ask for the container.
+pub fn site_for(settings: &Settings) -> &'static dyn Site {
+    if settings.kubernetes.is_some() { &InCluster } else { &OnEngine }
+}
+
+/// Where a container is.
+pub fn site_of(spec: &ContainerSpec) -> &'static dyn Site {
+    if spec.pod.is_some() { &InCluster } else { &OnEngine }
+}
+
+/// The sites on which dual has noted a container of the workspace's.
+pub fn sites_with_notes_of(home: &Home, dir: &WorkspaceDir) -> Result<Vec<(&'static dyn Site, &'static dyn Notes)>> {
+    let mut sites = Vec::new();
+    for site in SITES {
+        if let Some(notes) = site.notes()
+            && notes.has_container(home, dir)?
+        {
+            sites.push((site, notes));
+        }
     }
-    let engine = docker::Engine::find(subject.invocation)?;
-    Ok(match &subject.settings.source {
-        Source::Attached(name) => Box::new(docker::Attached { engine, subject, name }),
-        Source::Compose(compose) => Box::new(docker::Service { docker: docker::Docker { engine, subject }, compose }),
-        _ => Box::new(docker::Docker { engine, subject }),
-    })
+    Ok(sites)
 }
 
 #[derive(Debug, Clone)]

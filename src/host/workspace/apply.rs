@@ -22,18 +22,25 @@ use crate::host::target::{Container, Image, State, Target, TargetError, running}
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(60);
 const PAUSE: Duration = Duration::from_millis(50);
 
+/// A container's record, and its workspace with what the image's metadata adds to the settings.
+pub struct Prepared {
+    pub workspace: TrustedWorkspace,
+    pub record: Record,
+}
+
 /// The part of getting ready that runs the workspace's commands.
 pub trait Runner {
     type Error: From<WorkspaceError>;
-    /// Opens the way for commands, and saves the record. It may step the transport down.
-    fn connect(&self, record: &mut Record, was_started: bool) -> Result<(), Self::Error>;
-    fn set_up(&self, record: &Record) -> Result<(), Self::Error>;
-    /// Before a container with a copy of the files is removed. It fails if the removal must not go on.
-    fn fetch_last_changes(&self, old: &Container) -> Result<(), Self::Error>;
-    /// On the host, before a container is made or started.
+    /// Runs on the host, before a container is made or started.
     fn initialize(&self) -> Result<(), Self::Error>;
-    /// After each start of the container, and after its `setup`.
-    fn start_up(&self, record: &Record) -> Result<(), Self::Error>;
+    /// Opens the way for commands, and saves the record.
+    fn connect(&self, container: &mut Prepared, was_started: bool) -> Result<(), Self::Error>;
+    /// Runs once in each container.
+    fn set_up(&self, container: &Prepared) -> Result<(), Self::Error>;
+    /// Runs after each start of the container, and after its `setup`.
+    fn start_up(&self, container: &Prepared) -> Result<(), Self::Error>;
+    /// Runs before a container with a copy of the files is removed. It fails if the removal must not go on.
+    fn fetch_last_changes(&self, old: &Container) -> Result<(), Self::Error>;
 }
 
 /// Brings the container to the state in which commands can run, from any other.
@@ -43,15 +50,15 @@ pub fn ensure<R: Runner>(
     invocation: &Invocation,
     rebuilds: bool,
     runner: &R,
-) -> Result<Record, R::Error> {
+) -> Result<Prepared, R::Error> {
     let mut deadline: Option<Instant> = None;
     loop {
         let old = target.observe().map_err(WorkspaceError::from)?;
         let observed = observe(target, old.as_ref(), workspace, invocation, rebuilds)?;
         let progress =
             Progress { target, workspace, invocation, rebuilds, observed, old, new: None, was_started: false };
-        if let Some(record) = progress.apply(&plan(observed), runner)? {
-            return Ok(record);
+        if let Some(prepared) = progress.apply(&plan(observed), runner)? {
+            return Ok(prepared);
         }
         if Instant::now() > *deadline.get_or_insert(Instant::now() + SETTLE_TIMEOUT) {
             return Err(WorkspaceError::Unsettled.into());
@@ -93,22 +100,23 @@ enum Next {
 
 impl Progress<'_> {
     /// `None` if another look is needed.
-    fn apply<R: Runner>(mut self, steps: &[Step], runner: &R) -> Result<Option<Record>, R::Error> {
-        let (dir, mut record): (_, Option<Record>) = (&self.workspace.dir, None);
+    fn apply<R: Runner>(mut self, steps: &[Step], runner: &R) -> Result<Option<Prepared>, R::Error> {
+        let (dir, mut prepared): (_, Option<Prepared>) = (&self.workspace.dir, None);
         let is_set_up = !steps.contains(&Step::Setup);
         if steps.contains(&Step::Start) {
             runner.initialize()?;
         }
         log::debug!("seen {:?}, so the steps are {steps:?}", self.observed);
         for &step in steps {
-            match (step, &mut record) {
-                (Step::Connect, record) => match self.connect(is_set_up, runner) {
+            match (step, &mut prepared) {
+                (Step::Connect, prepared) => match self.connect(is_set_up, runner) {
                     Ok(None) => return Ok(None),
-                    Ok(connected) => *record = connected,
+                    Ok(connected) => *prepared = connected,
                     Err(error) => return Err(self.early_end().map_or(error, Into::into)),
                 },
-                (Step::Setup, Some(record)) => {
-                    runner.set_up(record)?;
+                (Step::Setup, Some(prepared)) => {
+                    runner.set_up(prepared)?;
+                    let record = &mut prepared.record;
                     record.is_set_up = true;
                     let saved = dir.mark_set_up(&record.id, &record.spec.fingerprint).and_then(|()| dir.save(record));
                     saved.map_err(WorkspaceError::from)?;
@@ -121,12 +129,13 @@ impl Progress<'_> {
                 _ => {}
             }
         }
-        if let Some(record) = record.as_mut().filter(|record| record.is_starting) {
-            runner.start_up(record)?;
+        if let Some(prepared) = prepared.as_mut().filter(|prepared| prepared.record.is_starting) {
+            runner.start_up(prepared)?;
+            let record = &mut prepared.record;
             record.is_starting = false;
             dir.mark_run(Once::StartCommands, record).and_then(|()| dir.save(record)).map_err(WorkspaceError::from)?;
         }
-        Ok(record)
+        Ok(prepared)
     }
 
     fn change(&mut self, step: Step) -> super::Result<Next> {
@@ -240,10 +249,10 @@ impl Progress<'_> {
         Ok(!is_busy)
     }
 
-    fn connect<R: Runner>(&mut self, is_set_up: bool, runner: &R) -> Result<Option<Record>, R::Error> {
-        let Some(mut record) = self.place_supervisor(is_set_up)? else { return Ok(None) };
-        runner.connect(&mut record, self.was_started)?;
-        Ok(Some(record))
+    fn connect<R: Runner>(&mut self, is_set_up: bool, runner: &R) -> Result<Option<Prepared>, R::Error> {
+        let Some(mut prepared) = self.place_supervisor(is_set_up)? else { return Ok(None) };
+        runner.connect(&mut prepared, self.was_started)?;
+        Ok(Some(prepared))
     }
 
     /// A container that ends just after its start makes any call fail, each in words of its own.
@@ -254,7 +263,7 @@ impl Progress<'_> {
         has_ended.then(|| TargetError::stopped_at_once(spec).into())
     }
 
-    fn place_supervisor(&mut self, is_set_up: bool) -> super::Result<Option<Record>> {
+    fn place_supervisor(&mut self, is_set_up: bool) -> super::Result<Option<Prepared>> {
         let container = if self.was_started { self.target.observe()? } else { self.old.take() };
         let container =
             container.filter(|container| container.state == State::Running).ok_or(TargetError::StoppedAtOnce)?;
@@ -267,14 +276,14 @@ impl Progress<'_> {
         };
         record.is_bare = self.workspace.is_bare;
         record.is_set_up = is_set_up;
-        let workspace = self.workspace.with_metadata(&record.spec.metadata, self.invocation);
+        let workspace = self.workspace.with_metadata(&record.spec.metadata, self.invocation).into_owned();
         record.is_starting = workspace.settings.dev_container.as_ref().is_some_and(DevContainer::runs_at_start)
             && record.spec.fingerprint == workspace.fingerprint
             && !workspace.dir.has_run(Once::StartCommands, &record)?;
         if is_set_up && self.observed.setup == SetupState::Done {
             self.workspace.dir.mark_set_up(&record.id, &record.spec.fingerprint)?;
         }
-        Ok(Some(record))
+        Ok(Some(Prepared { workspace, record }))
     }
 
     fn has_stopped(&self, id: &str) -> super::Result<bool> {

@@ -9,6 +9,7 @@ use crate::host::state::Home;
 use crate::host::state::git::Repository;
 use crate::host::state::identity::{Identity, OwnEngine};
 use crate::host::target::docker::Engine;
+use crate::host::target::site_of;
 
 /// The same call, aimed at the workspace's engine. It fails if that engine is elsewhere and the caller has not
 /// selected it, because only the caller's environment has the login for it.
@@ -49,7 +50,7 @@ fn inherit(home: &Home, identity: &Identity, invocation: &Invocation) -> Result<
         // A directory with no file has no `dual trust` to move it, and can only have the `host` image.
         Some(record) if record.is_bare => None,
         Some(record)
-            if record.spec.pod.is_none()
+            if site_of(&record.spec).has_engine()
                 && let Some(found) = with_container(&record.id, invocation) =>
         {
             identity.update(home, |stored| stored.engine = Some(found.clone()))?;

@@ -6,28 +6,33 @@ mod error;
 pub mod mounts;
 mod observe;
 mod plan;
+mod readiness;
 #[cfg(test)]
 mod tests;
 
-pub use apply::{Runner, ensure};
+pub use apply::{Prepared, Runner, ensure};
 pub use error::{Result, WorkspaceError};
-pub use observe::{is_current, will_do_for_now};
+pub use readiness::is_ready;
 
 use crate::common::model::invocation::Invocation;
 use crate::host::config::TrustedWorkspace;
-use crate::host::target::{self, Subject, Target};
+use crate::host::target::{self, Subject, Target, site_for, site_of};
 
-/// For settings that have gone from an engine to a cluster, or back.
+/// Fails if the settings have gone from one site to another while commands still run on the first.
 pub fn refuse_while_busy_elsewhere(workspace: &TrustedWorkspace) -> Result<()> {
-    let (dir, wants_pod) = (&workspace.dir, workspace.settings.kubernetes.is_some());
-    if dir.record().is_some_and(|last| last.spec.pod.is_some() != wants_pod) && dir.is_leased()? {
-        return Err(WorkspaceError::BusyElsewhere(if wants_pod { "container" } else { "pod" }));
+    let Some(last) = workspace.dir.record() else { return Ok(()) };
+    let (now, wanted) = (site_of(&last.spec).noun(), site_for(&workspace.settings).noun());
+    if now != wanted && workspace.dir.is_leased()? {
+        return Err(WorkspaceError::BusyElsewhere(now));
     }
-
     Ok(())
 }
 
 pub fn target<'a>(workspace: &'a TrustedWorkspace, invocation: &'a Invocation) -> target::Result<Box<dyn Target + 'a>> {
+    site_for(&workspace.settings).open(subject(workspace, invocation))
+}
+
+pub fn subject<'a>(workspace: &'a TrustedWorkspace, invocation: &'a Invocation) -> Subject<'a> {
     let TrustedWorkspace { home, dir, root, settings, fingerprint, .. } = workspace;
-    target::open(Subject { home, dir, root, settings, fingerprint, invocation })
+    Subject { home, dir, root, settings, fingerprint, invocation }
 }

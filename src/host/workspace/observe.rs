@@ -12,18 +12,6 @@ use crate::common::model::record::{ContainerSpec, FileId, Kind, Mount, Purpose, 
 use crate::host::config::TrustedWorkspace;
 use crate::host::target::{Container, State, Target};
 
-/// Whether the container is what this caller would get if it were made now. Asks no engine.
-pub fn is_current(spec: &ContainerSpec, workspace: &TrustedWorkspace, invocation: &Invocation) -> bool {
-    fit(spec, workspace, invocation) == Fit::Current
-}
-
-/// Whether the container can stay as it is for as long as something runs in it, with nothing to tell the caller.
-pub fn will_do_for_now(spec: &ContainerSpec, workspace: &TrustedWorkspace, invocation: &Invocation) -> bool {
-    fit(spec, workspace, invocation) == Fit::LacksMounts
-        && missing_mount(spec, workspace, invocation).is_none()
-        && refuse_exposure(spec, workspace).is_ok()
-}
-
 pub fn observe(
     target: &dyn Target,
     container: Option<&Container>,
@@ -68,7 +56,8 @@ pub fn is_busy(target: &dyn Target, container: &Container, workspace: &TrustedWo
     Ok(workspace.dir.is_leased()? || target.is_busy(container)?)
 }
 
-fn fit(spec: &ContainerSpec, workspace: &TrustedWorkspace, invocation: &Invocation) -> Fit {
+/// Compares the container with one that this caller would get if it were made now. Asks no engine.
+pub fn fit(spec: &ContainerSpec, workspace: &TrustedWorkspace, invocation: &Invocation) -> Fit {
     let is_same = spec.fingerprint == workspace.fingerprint;
     if spec.kind == Kind::Attached {
         return if is_same { Fit::Current } else { Fit::Outdated };

@@ -146,12 +146,12 @@ struct World {
 impl Runner for (&Fake, &TrustedWorkspace) {
     type Error = WorkspaceError;
 
-    fn connect(&self, record: &mut Record, _: bool) -> Result<()> {
+    fn connect(&self, container: &mut Prepared, _: bool) -> Result<()> {
         self.0.fail("connect")?;
-        Ok(self.1.dir.save(record)?)
+        Ok(self.1.dir.save(&container.record)?)
     }
 
-    fn set_up(&self, _: &Record) -> Result<()> {
+    fn set_up(&self, _: &Prepared) -> Result<()> {
         Ok(self.0.note("setup")?)
     }
 
@@ -163,7 +163,7 @@ impl Runner for (&Fake, &TrustedWorkspace) {
         Ok(())
     }
 
-    fn start_up(&self, _: &Record) -> Result<()> {
+    fn start_up(&self, _: &Prepared) -> Result<()> {
         Ok(self.0.note("start-up")?)
     }
 }

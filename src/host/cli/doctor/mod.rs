@@ -5,7 +5,6 @@ mod agents;
 mod binaries;
 mod capture;
 mod check;
-mod cluster;
 mod daemons;
 mod docker;
 mod git_hooks;
@@ -27,7 +26,9 @@ use crate::common::model::report::{self, FAILED, Failure, Result};
 use crate::host::config::{Config, TrustedWorkspace};
 use crate::host::run::route;
 use crate::host::target::docker::Engine;
+use crate::host::target::{ENGINE, site_for};
 use crate::host::workspace::engine;
+use crate::host::workspace::subject;
 
 #[derive(Default)]
 struct Findings {
@@ -73,9 +74,11 @@ impl Findings {
         self.checks.extend(git_hooks::checks(config, invocation));
         let engine =
             Engine::find(invocation).and_then(|engine| Ok((engine.facts()?.clone(), engine))).map_err(Failure::from);
-        let is_in_pod = config.workspace.as_ref().is_some_and(|workspace| workspace.settings().kubernetes.is_some());
+        let site = config.workspace.as_ref().map_or(ENGINE, |workspace| site_for(workspace.settings()));
         self.checks.push(match &engine {
-            Err(_) if is_in_pod => Check::ok("engine", "no engine answers, and a pod needs none"),
+            Err(_) if !site.has_engine() => {
+                Check::ok("engine", format!("no engine answers, and a {} needs none", site.noun()))
+            }
             Ok((facts, engine)) => Check::ok(
                 "engine",
                 format!(
@@ -120,7 +123,12 @@ impl Findings {
     fn add_workspace(&mut self, workspace: &TrustedWorkspace, engine: Option<Engine>, invocation: &Invocation) {
         self.checks.extend(docker::checks(workspace, invocation));
         self.checks.extend(language_servers::check(workspace));
-        let cluster = workspace.settings.kubernetes.as_ref().map(|table| cluster::check(workspace, table, invocation));
+        let cluster = site_for(&workspace.settings).notes().map(|notes| {
+            match notes.check_access(subject(workspace, invocation)) {
+                Ok(found) => Check::ok("cluster", found),
+                Err(failure) => Check::failed("cluster", failure),
+            }
+        });
         let can_start = cluster.as_ref().map_or(engine.is_some(), |check| check.status == Level::Ok);
         let engine = if cluster.is_some() { None } else { engine };
         self.checks.extend(cluster);

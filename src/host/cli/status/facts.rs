@@ -6,22 +6,18 @@ use serde::Serialize;
 
 use crate::common::model::invocation::Invocation;
 use crate::common::model::logs::OrLog;
-use crate::common::model::record::{Record, TransportChoice};
 use crate::common::model::remote::Pod;
 use crate::common::model::report::Result;
-use crate::common::model::settings::{Settings, Source};
-use crate::host::cli::workspaces::{Known, Survey, Surveyed};
+use crate::common::model::settings::Source;
+use crate::host::cli::workspaces::{Known, Survey};
 use crate::host::config::Workspace;
 use crate::host::config::files::Files;
 use crate::host::docker::stack;
 use crate::host::run::transport::Transport;
 use crate::host::run::{publisher, router};
-use crate::host::state::workspace_dir::WorkspaceDir;
-use crate::host::state::{Home, names, pods};
-use crate::host::target::bundle::Bundle;
-use crate::host::target::docker;
-use crate::host::target::docker::inventory::Summary;
-use crate::host::target::kube;
+use crate::host::state::{Home, names};
+use crate::host::target::site::{Lookout, Sighting};
+use crate::host::target::{SITES, engine_site};
 use crate::host::workspace::engine;
 
 #[derive(Serialize)]
@@ -59,15 +55,6 @@ pub enum Problem {
     Untrusted,
 }
 
-/// The part that an engine or a cluster is asked for.
-struct Seen {
-    name: String,
-    container: Option<Summary>,
-    transport: TransportChoice,
-    commands: Vec<String>,
-    pod: Option<Pod>,
-}
-
 #[derive(Serialize)]
 pub struct Port {
     pub port: u16,
@@ -75,45 +62,6 @@ pub struct Port {
     pub url: String,
     pub private_port: u16,
     pub named_url: String,
-}
-
-impl Seen {
-    fn in_engine(known: &Known, home: &Home, settings: &Settings, surveyed: &Surveyed) -> Result<Self> {
-        let (dir, Surveyed { engine, listing }) = (&known.dir, surveyed);
-        let (name, attached) = match &settings.source {
-            Source::Attached(name) => (name.clone(), true),
-            _ => (dir.id.clone(), false),
-        };
-        let container =
-            if attached || listing.has_container_of(&known.identity) { engine.container(&name)? } else { None };
-        let running = container.as_ref().filter(|container| container.state == "running");
-        let has_own_process = dir.record().is_some_and(|record| record.spec.has_own_process());
-        let transport = match dir.record().filter(|record| running.is_some_and(|container| container.id == record.id)) {
-            Some(record) => record.transport,
-            None => {
-                let facts = engine.facts()?;
-                let bundle = Bundle::for_engine(home, &facts.architecture);
-                docker::supervisor::best_transport(engine, facts.is_local, attached, &bundle)
-            }
-        };
-        // It may stop between the two questions.
-        let commands = running.and_then(|container| engine.commands(&container.id, attached || has_own_process).ok());
-        Ok(Self { name, container, transport, commands: commands.unwrap_or_default(), pod: None })
-    }
-
-    fn in_cluster(dir: &WorkspaceDir, pod: Pod, invocation: &Invocation) -> Result<Self> {
-        let container = kube::summary(&pod, invocation)?;
-        let is_running = |record: &Record| container.iter().any(|it| it.id == record.id && it.state == "running");
-        let commands = dir.record().filter(is_running).and_then(|record| kube::commands(&record, invocation).ok());
-        let transport = TransportChoice::Stream { supervisor: Vec::new(), why: kube::WHY_STREAM.into() };
-        Ok(Self {
-            name: pod.name.clone(),
-            container,
-            transport,
-            commands: commands.unwrap_or_default(),
-            pod: Some(pod),
-        })
-    }
 }
 
 impl Status {
@@ -125,23 +73,21 @@ impl Status {
         let (dir, root) = (&known.dir, &known.identity.root);
         let workspace = read_workspace(known, home, invocation);
         let settings = workspace.as_ref().map(|workspace| workspace.settings().clone()).unwrap_or_default();
-        // Only a trusted file may choose a cluster to ask, as that may run a login's helper.
-        let table = settings.kubernetes.as_ref().filter(|_| workspace.as_ref().is_some_and(|it| it.is_trusted));
-        let made_pod = pods::of(home, dir)?;
-        let is_in_cluster = made_pod.is_some() || table.is_some();
-        let invocation =
-            &if is_in_cluster { invocation.clone() } else { engine::select_for(home, &known.identity, invocation)? };
-        let Seen { name, container, transport, commands, pod } = match (made_pod, table) {
-            (Some(pod), _) => Seen::in_cluster(dir, pod, invocation)?,
-            (None, Some(table)) => Seen::in_cluster(dir, kube::locate(home, root, table, invocation)?, invocation)?,
-            (None, None) => Seen::in_engine(known, home, &settings, &*survey.of(invocation)?)?,
+        let is_trusted = workspace.as_ref().is_some_and(|workspace| workspace.is_trusted);
+        let at = Lookout { home, dir, root, settings: &settings, is_trusted, invocation };
+        let off_engine = SITES.iter().filter_map(|site| site.notes()).find_map(|notes| notes.look(at).transpose());
+        let (sighting, containers, invocation) = match off_engine {
+            // Such a workspace may have no engine at all.
+            Some(sighting) => (sighting?, stack_of(known, home, survey, invocation).unwrap_or_default(), invocation),
+            None => {
+                let invocation = &engine::select_for(home, &known.identity, invocation)?;
+                let surveyed = survey.of(invocation)?;
+                let sighting =
+                    engine_site::look(&surveyed.engine, surveyed.listing.has_container_of(&known.identity), at)?;
+                (sighting, stack_of(known, home, survey, invocation)?, &invocation.clone())
+            }
         };
-        let containers = match stack_of(known, home, survey, invocation) {
-            Err(_) if pod.is_some() => Vec::new(),
-            containers => containers?,
-        };
-        let is_current = |record: &Record| container.as_ref().is_some_and(|container| container.id == record.id);
-        let synced = pod.is_some() || dir.record().filter(is_current).is_some_and(|it| it.spec.synced.is_some());
+        let Sighting { name, container, transport, commands, is_synced: synced, pod } = sighting;
         let forced = Transport::forced(invocation)?;
         let trusted =
             workspace.as_ref().is_none_or(|workspace| workspace.is_trusted && workspace.trusted(home).is_ok());

@@ -9,12 +9,13 @@ use crate::host::state::identity::Identity;
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{Home, files};
 use crate::host::target::docker::{Engine, supervisor};
+use crate::host::target::{site_for, site_of};
 use crate::host::workspace;
 
 /// Returns the row that shows the engine. With none running, the workspace stays where it is, or goes to the local
 /// engine that its first command finds.
 pub fn choose(trusted: &Workspace, home: &Home, invocation: &Invocation) -> Result<Option<Row>> {
-    if trusted.settings().kubernetes.is_some() {
+    if !site_for(trusted.settings()).has_engine() {
         return Ok(None);
     }
     let Some(engine) = Engine::find(invocation).ok().filter(Engine::may_be_there) else { return Ok(None) };
@@ -30,7 +31,7 @@ pub fn choose(trusted: &Workspace, home: &Home, invocation: &Invocation) -> Resu
 
 /// A container on another engine is left as it is, with all that it holds. Commands no longer go there.
 fn leave_old_container(dir: &WorkspaceDir, engine: &Engine) -> Result<()> {
-    let Some(record) = dir.record().filter(|record| record.spec.pod.is_none()) else { return Ok(()) };
+    let Some(record) = dir.record().filter(|record| site_of(&record.spec).has_engine()) else { return Ok(()) };
     if engine.container(&record.id)?.is_some() {
         return Ok(());
     }

@@ -57,10 +57,10 @@ pub fn accept(workspace: &Workspace, home: &Home, invocation: &Invocation) -> Re
     }
     report::note(format!("trusted {}, which asks for:", workspace.file.display()));
     let (of_image, image_warnings) = dev_container::image_metadata(workspace, home, invocation)?;
-    let pod = requests::pod(workspace, home, invocation);
+    let kubernetes = requests::kubernetes(workspace, home, invocation);
     for (label, request) in engine
         .into_iter()
-        .chain(pod)
+        .chain(kubernetes)
         .chain(requests::of_files(workspace))
         .chain(of_image)
         .chain(requests::git_credentials(&git))

@@ -9,13 +9,14 @@ use crate::common::model::settings::{HostPorts, Source};
 use crate::host::config::Workspace;
 use crate::host::policy::{Action, Route, Treatment, secrets};
 use crate::host::state::Home;
-use crate::host::target::kube;
+use crate::host::target::site_for;
 
-pub fn pod(workspace: &Workspace, home: &Home, invocation: &Invocation) -> Vec<Row> {
-    let Some(table) = &workspace.settings().kubernetes else { return Vec::new() };
-    let place = kube::locate(home, &workspace.root, table, invocation);
-    let place =
-        place.map_or_else(|error| format!("in a cluster that is not known yet ({error})"), |pod| pod.to_string());
+/// The rows for the `[kubernetes]` table.
+pub fn kubernetes(workspace: &Workspace, home: &Home, invocation: &Invocation) -> Vec<Row> {
+    let settings = workspace.settings();
+    let (Some(table), Some(notes)) = (&settings.kubernetes, site_for(settings).notes()) else { return Vec::new() };
+    let place = notes.describe(home, &workspace.root, settings, invocation);
+    let place = place.unwrap_or_else(|error| format!("in a cluster that is not known yet ({error})"));
     let amounts = [("cpu", table.cpu.clone()), ("memory", table.memory.clone())];
     let logins = "they can also use your ssh agent, and read the files outside HOME that your variables name";
     let mut rows = vec![

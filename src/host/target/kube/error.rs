@@ -28,6 +28,10 @@ pub enum KubeError {
     NotPlaced(String),
     #[error("a pod that dual did not make has the name {0}")]
     Foreign(String),
+    #[error("this pod has no root, so that the strictest namespaces admit it")]
+    NoRoot,
+    #[error("the `plain` transport does not work here: a pod has only `stream`")]
+    OnlyStream,
     #[error("kubectl cannot {action}: {cause}")]
     Failed { action: &'static str, cause: String },
 }
@@ -74,6 +78,8 @@ impl Diagnostic for KubeError {
             }
             Self::Slow { .. } => "`kubectl describe pod` says why; `dual status` gives its name",
             Self::Foreign(_) => "delete it",
+            Self::NoRoot => "put the command in `root_setup`; with that key, `dual run --root` works too",
+            Self::OnlyStream => "unset DUAL_TRANSPORT",
             Self::Failed { .. } => "`dual doctor` checks the cluster",
         };
         Some(hint.into())

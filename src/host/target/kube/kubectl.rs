@@ -40,6 +40,11 @@ impl Kubectl {
         Ok(Self { program: program(invocation)?, pod: pod.clone() })
     }
 
+    pub fn for_record(record: &Record, invocation: &Invocation) -> Result<Self> {
+        let Some(pod) = &record.spec.pod else { unreachable!("only a pod's record leads to this site") };
+        Self::for_pod(pod, invocation)
+    }
+
     /// Asks no cluster. What is not given is the kubeconfig's default.
     pub fn locate(
         name: String,

@@ -4,9 +4,9 @@ mod error;
 mod kubectl;
 mod manifest;
 mod phase;
+mod site;
 
 use std::path::Path;
-use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
@@ -15,21 +15,22 @@ pub use self::error::KubeError;
 pub use self::kubectl::{Kubectl, last_words};
 use self::manifest::{Manifest, SPEC_ANNOTATION};
 use self::phase::Phase;
+pub use self::site::InCluster;
 use super::account::Account;
 use super::bundle::{Bundle, build_id};
-use super::docker::inventory::{Summary, commands_among};
+use super::docker::inventory::commands_among;
 use super::docker::{self, Archive};
 use super::{Container, Image, Result, State, Subject, Target, TargetError, copy};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::{ContainerSpec, Record, TransportChoice};
-use crate::common::model::remote::{self, Pod};
+use crate::common::model::remote::Pod;
 use crate::common::model::report;
 use crate::common::model::settings::{Settings, Source};
 use crate::host::state::identity::Identity;
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{Home, names, pods};
 
-pub const WHY_STREAM: &str = "the workspace is in a pod";
+const WHY_STREAM: &str = "the workspace is in a pod";
 /// A large image may be pulled in that time.
 const START_TIMEOUT: Duration = Duration::from_secs(600);
 /// The scheduler may be making room, or the pod before this one may still hold it.
@@ -38,15 +39,15 @@ const QUIET_WAIT: Duration = Duration::from_secs(10);
 /// The runtime sets these for each exec, and they are not the image's.
 const OF_THE_EXEC: [&str; 5] = ["HOME=", "HOSTNAME=", "PWD=", "SHLVL=", "_="];
 
-pub struct Kubernetes<'a> {
+struct Kubernetes<'a> {
     subject: Subject<'a>,
-    settings: &'a remote::Kubernetes,
     /// Where a new pod would be.
     wanted: Pod,
 }
 
 /// Where the workspace's pod would be made. Asks no cluster.
-pub fn locate(home: &Home, root: &Path, settings: &remote::Kubernetes, invocation: &Invocation) -> Result<Pod> {
+fn locate(home: &Home, root: &Path, settings: &Settings, invocation: &Invocation) -> Result<Pod> {
+    let settings = settings.kubernetes.clone().unwrap_or_default();
     let dir = Identity::of(home, root)?.dir(home);
     let last = pods::of(home, &dir)?;
     let context = settings.context.as_deref().or(last.as_ref().map(|last| last.context.as_str()));
@@ -56,48 +57,23 @@ pub fn locate(home: &Home, root: &Path, settings: &remote::Kubernetes, invocatio
 }
 
 /// Deletes the workspace's pod, and returns it if it had one.
-pub fn remove(home: &Home, dir: &WorkspaceDir, invocation: &Invocation) -> Result<Option<Pod>> {
+fn remove(home: &Home, dir: &WorkspaceDir, invocation: &Invocation) -> Result<Option<Pod>> {
     let Some(pod) = pods::of(home, dir)? else { return Ok(None) };
     let was_there = Kubectl::for_pod(&pod, invocation)?.delete()?;
     pods::forget(home, dir)?;
     Ok(was_there.then_some(pod))
 }
 
-/// In an engine's words, as `dual status` has always given them.
-pub fn summary(pod: &Pod, invocation: &Invocation) -> Result<Option<Summary>> {
-    Ok(Kubectl::for_pod(pod, invocation)?.get()?.map(|pod| {
-        let state = match phase::of(&pod) {
-            Phase::Running => "running",
-            Phase::Ended(_) => "exited",
-            _ => "created",
-        };
-        let text = |pointer: &str| pod.pointer(pointer).and_then(Value::as_str).unwrap_or_default().into();
-        Summary { id: text("/metadata/uid"), state: state.into(), image: text("/spec/containers/0/image") }
-    }))
-}
-
 /// The commands in a running pod, without their children.
-pub fn commands(record: &Record, invocation: &Invocation) -> Result<Vec<String>> {
-    let (Some(pod), Some(supervisor)) = (&record.spec.pod, record.transport.supervisor()) else {
-        return Ok(Vec::new());
-    };
-    let listed = Kubectl::for_pod(pod, invocation)?.exec(&[supervisor, &["processes".into()]].concat(), &[])?;
+fn commands(record: &Record, invocation: &Invocation) -> Result<Vec<String>> {
+    let Some(supervisor) = record.transport.supervisor() else { return Ok(Vec::new()) };
+    let listed = Kubectl::for_record(record, invocation)?.exec(&[supervisor, &["processes".into()]].concat(), &[])?;
     let mut lines: Vec<String> = serde_json::from_slice(&listed).unwrap_or_default();
     lines.retain(|line| !line.starts_with("1 "));
     Ok(commands_among(&lines, false))
 }
 
-impl<'a> Kubernetes<'a> {
-    pub fn open(subject: Subject<'a>, settings: &'a remote::Kubernetes) -> Result<Self> {
-        Ok(Self { subject, settings, wanted: locate(subject.home, subject.root, settings, subject.invocation)? })
-    }
-
-    /// For the pod that the workspace was last given, whatever its settings say now. It is not for making a pod.
-    pub fn existing(subject: Subject<'a>) -> Result<Option<Self>> {
-        static NO_SETTINGS: LazyLock<remote::Kubernetes> = LazyLock::new(Default::default);
-        Ok(pods::of(subject.home, subject.dir)?.map(|wanted| Self { subject, settings: &NO_SETTINGS, wanted }))
-    }
-
+impl Kubernetes<'_> {
     /// For the pod that there is, if any.
     fn kubectl(&self) -> Result<Kubectl> {
         let Subject { home, dir, invocation, .. } = self.subject;
@@ -183,7 +159,7 @@ impl Target for Kubernetes<'_> {
         let zone = Path::new("/etc/localtime").read_link().unwrap_or_default();
         let manifest = Manifest {
             spec,
-            settings: self.settings,
+            settings: &settings.kubernetes.clone().unwrap_or_default(),
             image: &image.name,
             platform: image.platform.as_deref(),
             account,
@@ -238,6 +214,11 @@ impl Target for Kubernetes<'_> {
         };
         let _ = remove(self.subject.home, self.subject.dir, self.subject.invocation);
         Err(hopeless.into())
+    }
+
+    /// A pod that is not running yet has no files, and one that has ended has lost them.
+    fn keeps_files_when_stopped(&self) -> bool {
+        false
     }
 
     fn unpause(&self, _: &str) -> Result<()> {

@@ -1,0 +1,79 @@
+//! The site of every container that is on a Docker or Podman engine.
+
+use super::bundle::Bundle;
+use super::docker::{Attached, Docker, Engine, Exec, ExecRequest, Service, supervisor};
+use super::site::{Lookout, Sighting, Site};
+use super::{Result, Subject, Target};
+use crate::common::model::invocation::Invocation;
+use crate::common::model::record::Record;
+use crate::common::model::settings::Source;
+
+pub struct OnEngine;
+
+impl Site for OnEngine {
+    fn noun(&self) -> &'static str {
+        "container"
+    }
+
+    fn has_engine(&self) -> bool {
+        true
+    }
+
+    fn open<'a>(&self, subject: Subject<'a>) -> Result<Box<dyn Target + 'a>> {
+        let engine = Engine::find(subject.invocation)?;
+        Ok(match &subject.settings.source {
+            Source::Attached(name) => Box::new(Attached { engine, subject, name }),
+            Source::Compose(compose) => Box::new(Service { docker: Docker { engine, subject }, compose }),
+            Source::Host | Source::Image(_) | Source::Build(_) => Box::new(Docker { engine, subject }),
+        })
+    }
+
+    fn open_existing<'a>(&self, subject: Subject<'a>) -> Result<Option<Box<dyn Target + 'a>>> {
+        Ok(Some(Box::new(Docker { engine: Engine::find(subject.invocation)?, subject })))
+    }
+
+    fn runs(&self, record: &Record, invocation: &Invocation) -> Result<bool> {
+        Engine::find(invocation)?.runs(&record.id)
+    }
+
+    fn exec(&self, record: &Record, request: ExecRequest, invocation: &Invocation) -> Result<Exec> {
+        Engine::find(invocation)?.exec(record, request)
+    }
+
+    fn exec_as_root(&self, record: &Record, argv: Vec<String>, invocation: &Invocation) -> Result<bool> {
+        Engine::find(invocation)?.exec_as_root(record, argv)
+    }
+
+    fn run_as_root(&self, record: &Record, request: ExecRequest, invocation: &Invocation) -> Result<i64> {
+        Engine::find(invocation)?.run_as_root(record, request)
+    }
+
+    fn set_hosts(&self, record: &Record, supervisor: &[String], lines: &str, invocation: &Invocation) -> Result<bool> {
+        Engine::find(invocation)?.set_hosts(record, supervisor, lines)
+    }
+}
+
+/// `is_listed` says whether the engine's list has dual's own container for the workspace. Most workspaces in a long
+/// list have none, and then the engine is not asked again.
+pub fn look(engine: &Engine, is_listed: bool, at: Lookout<'_>) -> Result<Sighting> {
+    let (name, is_attached) = match &at.settings.source {
+        Source::Attached(name) => (name.clone(), true),
+        _ => (at.dir.id.clone(), false),
+    };
+    let container = if is_attached || is_listed { engine.container(&name)? } else { None };
+    let record = at.dir.record().filter(|record| container.as_ref().is_some_and(|found| found.id == record.id));
+    let running = container.as_ref().filter(|container| container.state == "running");
+    let transport = match (&record, running) {
+        (Some(record), Some(_)) => record.transport.clone(),
+        _ => {
+            let facts = engine.facts()?;
+            let bundle = Bundle::for_engine(at.home, &facts.architecture);
+            supervisor::best_transport(engine, facts.is_local, is_attached, &bundle)
+        }
+    };
+    let has_other_processes = is_attached || record.as_ref().is_some_and(|record| record.spec.has_own_process());
+    // The container may stop between the two questions.
+    let commands = running.and_then(|container| engine.commands(&container.id, has_other_processes).ok());
+    let is_synced = record.is_some_and(|record| record.spec.synced.is_some());
+    Ok(Sighting { name, container, transport, commands: commands.unwrap_or_default(), is_synced, pod: None })
+}
