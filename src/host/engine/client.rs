@@ -1,13 +1,15 @@
-//! Sends requests to the engine, each on a connection of its own.
+//! Sends requests to the engine. Each gets a connection of its own, unless a connection costs a login.
 
+use std::cell::Cell;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
+use hyper::client::conn::http1::{self, SendRequest};
 use hyper::{Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use serde::de::DeserializeOwned;
@@ -20,9 +22,16 @@ use super::request::EngineRequest;
 use super::{discovery, version};
 use crate::common::model::invocation::Invocation;
 
+/// A connection is used again only for this long, because it may die unnoticed, as while a laptop sleeps.
+const MAX_IDLE: Duration = Duration::from_secs(2);
+
+type Sender = SendRequest<Full<Bytes>>;
+
 pub struct Client {
     pub endpoint: Endpoint,
-    is_podman: AtomicBool,
+    is_podman: Cell<bool>,
+    /// The last connection through the docker CLI, and when it was used.
+    kept: Cell<Option<(Sender, Instant)>>,
 }
 
 /// An answer with any status.
@@ -35,7 +44,7 @@ pub struct Reply {
 impl Client {
     /// Finds the caller's engine, and asks it nothing yet.
     pub fn find(invocation: &Invocation) -> Result<Self> {
-        Ok(Self { endpoint: discovery::find(invocation)?, is_podman: AtomicBool::new(false) })
+        Ok(Self { endpoint: discovery::find(invocation)?, is_podman: Cell::new(false), kept: Cell::new(None) })
     }
 
     /// The engine's unix socket, if dual reaches it through one.
@@ -45,7 +54,7 @@ impl Client {
 
     /// It is known once the engine has answered a request.
     pub fn is_podman(&self) -> bool {
-        self.is_podman.load(Ordering::Relaxed)
+        self.is_podman.get()
     }
 
     /// A new connection, in non-blocking mode.
@@ -192,17 +201,37 @@ impl Client {
             head = head.header(*name, value);
         }
         let message = head.header("Host", "docker").body(Full::new(request.body.clone())).map_err(io::Error::other)?;
+        let mut sender = match self.idle_connection().await {
+            Some(sender) => sender,
+            None => self.new_connection().await?,
+        };
+        let response = sender.send_request(message).await.map_err(io::Error::other)?;
+        if self.endpoint.needs_cli() {
+            self.kept.set(Some((sender, Instant::now())));
+        }
+        if response.headers().contains_key("libpod-api-version") {
+            self.is_podman.set(true);
+        }
+        Ok(response)
+    }
 
+    /// The kept connection, if it is still open and its last answer has been read.
+    async fn idle_connection(&self) -> Option<Sender> {
+        let (sender, last_used) = self.kept.take()?;
+        // The connection's task runs only while the runtime does, so it must get a turn to notice either.
+        tokio::task::yield_now().await;
+        (sender.is_ready() && last_used.elapsed() < MAX_IDLE).then_some(sender)
+    }
+
+    async fn new_connection(&self) -> io::Result<Sender> {
         // Reading and writing are the same for every kind of stream socket.
         let socket = TokioIo::new(UnixStream::from_std(self.endpoint.connect().await?.into())?);
         // A plain write to a socket raises no SIGPIPE, but a vectored write would.
-        let handshake = hyper::client::conn::http1::Builder::new().writev(false).handshake(socket);
-        let (mut sender, connection) = handshake.await.map_err(io::Error::other)?;
+        let (sender, connection) =
+            http1::Builder::new().writev(false).handshake(socket).await.map_err(io::Error::other)?;
         #[expect(clippy::disallowed_methods, reason = "the request fails with the connection's error")]
         tokio::spawn(connection.with_upgrades());
-        let response = sender.send_request(message).await.map_err(io::Error::other)?;
-        self.is_podman.fetch_or(response.headers().contains_key("libpod-api-version"), Ordering::Relaxed);
-        Ok(response)
+        Ok(sender)
     }
 
     fn unreachable(&self, error: io::Error) -> EngineError {
@@ -263,8 +292,6 @@ async fn next_piece(body: &mut Incoming) -> io::Result<Option<Bytes>> {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
     use tokio::net::UnixListener;
 

@@ -89,7 +89,12 @@ impl Endpoint {
 
     /// Whether the engine is on this machine, and its address is enough to reach it, with no keys or login.
     pub fn is_local(&self) -> bool {
-        self.is_on_this_machine() && !matches!(self.transport, Transport::Cli { .. })
+        self.is_on_this_machine() && !self.needs_cli()
+    }
+
+    /// Whether each connection starts the docker CLI, which then logs in with ssh or TLS.
+    pub fn needs_cli(&self) -> bool {
+        matches!(self.transport, Transport::Cli { .. })
     }
 
     pub fn is_on_this_machine(&self) -> bool {

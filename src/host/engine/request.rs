@@ -40,7 +40,8 @@ impl EngineRequest {
 
     pub fn query(mut self, name: &str, value: impl ToString) -> Self {
         let separator = if self.target.contains('?') { '&' } else { '?' };
-        self.target += &format!("{separator}{name}={}", utf8_percent_encode(&value.to_string(), NON_ALPHANUMERIC));
+        self.target += &format!("{separator}{name}=");
+        self.target.extend(form_urlencoded::byte_serialize(value.to_string().as_bytes()));
         self
     }
 
