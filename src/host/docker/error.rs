@@ -1,6 +1,7 @@
-use std::io;
+use std::io::{self, Write};
 
 use crate::common::model::report::{Diagnostic, FAILED, Failure};
+use crate::host::compose::config::ConfigError;
 use crate::host::engine::EngineError;
 use crate::host::run::RunError;
 use crate::host::state::StateError;
@@ -9,13 +10,8 @@ pub type Result<T> = std::result::Result<T, DockerError>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum DockerError {
-    /// Compose has said why.
-    #[error("compose cannot read the project, so nothing was run")]
-    BadProject { code: i32 },
-    #[error("cannot run compose: {0}")]
-    NotRunnable(io::Error),
-    #[error("cannot read what `compose config` printed: {0}")]
-    BadModel(String),
+    #[error(transparent)]
+    Compose(ConfigError),
     #[error("a compose file from a pipe is larger than the limit of 16 MiB")]
     TooLarge,
     /// Going on could harm or hide data. The failure names the cause and the way on.
@@ -32,6 +28,14 @@ pub enum DockerError {
 }
 
 impl DockerError {
+    /// Shows compose's own reason, to which the error's hint refers.
+    pub fn after_showing(error: ConfigError) -> Self {
+        if let ConfigError::Rejected { stderr, .. } = &error {
+            let _ = io::stderr().write_all(stderr.as_bytes());
+        }
+        Self::Compose(error)
+    }
+
     pub fn io(action: &'static str) -> impl FnOnce(io::Error) -> Self {
         move |cause| Self::Io { action, cause }
     }
@@ -40,9 +44,15 @@ impl DockerError {
 impl Diagnostic for DockerError {
     fn hint(&self) -> Option<String> {
         match self {
-            Self::BadProject { .. } => Some("fix what it names above; `docker compose config` checks the files".into()),
-            Self::NotRunnable(_) => Some("check that `dual host docker compose version` works".into()),
-            Self::BadModel(_) => Some("use a current docker compose, or set `docker = \"shared\"`".into()),
+            Self::Compose(ConfigError::Rejected { .. }) => {
+                Some("fix what it names above; `docker compose config` checks the files".into())
+            }
+            Self::Compose(ConfigError::NotRunnable(_)) => {
+                Some("check that `dual host docker compose version` works".into())
+            }
+            Self::Compose(ConfigError::Unreadable(_)) => {
+                Some("use a current docker compose, or set `docker = \"shared\"`".into())
+            }
             Self::TooLarge => Some("write it to a file, and name that with -f".into()),
             Self::Refused(failure) => failure.hint.clone(),
             Self::Io { .. } => Some("check that /tmp can be written, and that the disk has room".into()),
@@ -54,7 +64,7 @@ impl Diagnostic for DockerError {
 
     fn code(&self) -> i32 {
         match self {
-            Self::BadProject { code } => *code,
+            Self::Compose(ConfigError::Rejected { code, .. }) => *code,
             Self::Run(error) => error.code(),
             _ => FAILED,
         }

@@ -2,7 +2,6 @@
 
 use std::ffi::OsString;
 use std::path::Path;
-use std::process::{Command, Stdio};
 
 use super::compose::Compose;
 use super::names::Use;
@@ -12,20 +11,20 @@ use super::{DockerError, Result, block_on, line_socket};
 use crate::common::model::environment::Environment;
 use crate::common::model::invocation::ENGINE_VARIABLES;
 use crate::common::model::invocation::Invocation;
-use crate::common::model::report;
+use crate::common::model::report::{self, Failure};
 use crate::common::proto::is_in_container;
+use crate::host::compose::role::{self, ComposeRole, Mode};
 use crate::host::config::Config;
 use crate::host::engine::{self, EngineError};
 use crate::host::policy::docker::Tool;
 use crate::host::policy::docker::line::{self, Line, Reach};
 use crate::host::policy::socket::Client;
 use crate::host::run::{host, publisher};
+use crate::host::state::Home;
 use crate::host::state::claims::{self, Kind};
-use crate::host::state::{Home, programs};
 
-/// The first argument that runs compose as a workspace's own, unguarded. Its directory and the arguments follow.
-pub const COMPOSE_ROLE: &str = "__compose";
-/// They name nothing of the workspace's, and some store the engine's address.
+pub const COMPOSE_ROLE: &str = role::ROLE;
+/// These commands are passed on as they are. They name nothing of the workspace's, and some store the engine's address.
 const UNCHANGED: [&str; 13] = [
     "",
     "completion",
@@ -223,19 +222,14 @@ fn after_short_tag_flag(word: &str) -> Option<&str> {
     word.strip_prefix('-')?.trim_start_matches(['q', 'D']).strip_prefix('t')
 }
 
-/// Returns only on failure, or after `--dry-run`, which here makes dual's own checks and does not run the line.
+/// Becomes compose, with the names of the workspace that the role names, and without the guard. Returns only on failure,
+/// or after a check.
 pub fn compose_role(invocation: &Invocation) -> report::Result<i32> {
-    let (home, root) = (Home::locate(invocation)?, invocation.argv.get(2).map_or(Path::new("/"), Path::new));
-    let has_plugin = host::candidates("docker".as_ref(), invocation)?.next().is_some_and(|docker| {
-        let mut command = Command::new(docker);
-        command.args(["compose", "version"]).stdin(Stdio::null()).output().is_ok_and(|output| output.status.success())
-    });
-    let is_alone = !has_plugin && programs::real("docker-compose".as_ref(), invocation).next().is_some();
-    let program: &[&str] = if is_alone { &["docker-compose"] } else { &["docker", "compose"] };
-    let (dry_run, arguments): (Vec<OsString>, Vec<OsString>) =
-        invocation.argv.iter().skip(3).cloned().partition(|word| word == "--dry-run");
-    let call = invocation.with_argv(program.iter().map(Into::into).chain(arguments).collect());
-    if !dry_run.is_empty() {
+    let Some((ComposeRole { root, mode }, line)) = ComposeRole::parse(invocation.arguments()) else {
+        return Err(Failure::new(format!("`{COMPOSE_ROLE}` is for dual's own use")).hint("see `dual --help`"));
+    };
+    let (home, call) = (Home::locate(invocation)?, invocation.with_argv(line.into()));
+    if mode == Mode::Check {
         if let Some(own) = OwnLine::in_workspace(&home, root, &call) {
             Compose::new(&own.owner, &own.line, &own.call).isolate()?;
         }

@@ -5,8 +5,8 @@ use std::net::IpAddr;
 
 use serde_json::{Value, json};
 
+use crate::host::daemon::publisher::Published;
 use crate::host::policy::api::{field, field_mut};
-use crate::host::run::publisher::Published;
 
 /// As `15432:5432,8080:80`.
 pub const PORTS: &str = "dual.ports";

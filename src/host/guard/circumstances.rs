@@ -1,9 +1,10 @@
 //! Gathers from the system what the policy's pure decision needs.
 
-use super::{env_file, host_program, orphans};
+use super::{host_program, orphans};
 use crate::common::model::grants::Docker;
 use crate::common::model::invocation::Invocation;
 use crate::common::proto::is_in_container;
+use crate::host::compose::env_file;
 use crate::host::config::{Config, Workspace};
 use crate::host::policy::docker::{Tool, line};
 use crate::host::policy::{Call, Class, Decision, Facts, Override, Route, Verdict, decide};

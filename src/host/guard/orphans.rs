@@ -2,11 +2,11 @@
 //! that the line's compose files do not define.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use super::env_file::{self, Variables};
 use crate::common::model::invocation::Invocation;
-use crate::host::policy::docker::line::{DEFAULT_FILES, Line};
+use crate::host::compose::Project;
+use crate::host::policy::docker::line::Line;
 use crate::host::policy::docker::{self, Tool};
 
 pub const VARIABLE: &str = "COMPOSE_REMOVE_ORPHANS";
@@ -14,7 +14,7 @@ pub const VARIABLE: &str = "COMPOSE_REMOVE_ORPHANS";
 /// Gives an env file's text.
 type Reader<'a> = &'a dyn Fn(&Path) -> io::Result<String>;
 
-/// Why it may, with the way to avoid that. No file is read unless the answer changes the line's classes.
+/// Why compose may remove orphans, with the way to avoid that. No file is read unless the answer changes the line's classes.
 pub fn cause(invocation: &Invocation, read: Reader<'_>) -> Option<String> {
     let (tool, arguments) = (Tool::named(invocation.name())?, invocation.arguments());
     // After an unknown flag, only the guard's own parser can tell whether the word is docker's command.
@@ -24,80 +24,32 @@ pub fn cause(invocation: &Invocation, read: Reader<'_>) -> Option<String> {
     if docker::read(tool, arguments, true).classes == docker::read(tool, arguments, false).classes {
         return None;
     }
-    let cause = find_cause(&line, invocation, read).unwrap_or_else(Some)?;
+    let cause = find_cause(&line, invocation, read)?;
     Some(format!("{cause}; to keep the orphans, add `--remove-orphans=false` or run it with {VARIABLE}=0"))
 }
 
-/// As compose reads a variable that is a switch.
+/// Whether compose takes the value of a variable for "on".
 pub fn is_true(value: &str) -> bool {
     ["1", "t", "true", "y"].iter().any(|word| word.eq_ignore_ascii_case(value.trim()))
 }
 
-/// The environment wins, even with an empty value. Then come the env files that are named, or else the `.env` where
-/// compose starts to look, and then the `.env` beside the compose file that it finds. An error says why the answer
-/// is unknown.
-fn find_cause(line: &Line, invocation: &Invocation, read: Reader<'_>) -> Result<Option<String>, String> {
-    let pairs = invocation.environment.iter().rev();
-    let mut known: Variables =
-        pairs.map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into())).collect();
-    if let Some(value) = known.get(VARIABLE) {
-        return Ok(is_true(value).then(|| format!("{VARIABLE} is set")));
+/// The caller's environment wins over the env files, even with an empty value.
+fn find_cause(line: &Line, invocation: &Invocation, read: Reader<'_>) -> Option<String> {
+    if let Some((_, value)) = invocation.environment.iter().find(|(name, _)| name == VARIABLE) {
+        return is_true(&value.to_string_lossy()).then(|| format!("{VARIABLE} is set"));
     }
-    let here = invocation.logical_directory().or(invocation.directory.as_deref()).unwrap_or(".".as_ref());
-    let mut named: Vec<PathBuf> = line.uses("--env-file").map(|flag| here.join(&flag.value)).collect();
-    if named.is_empty() {
-        let list = invocation.text_variable("COMPOSE_ENV_FILES").unwrap_or_default();
-        named = list.split(',').filter(|file| !file.is_empty()).map(|file| here.join(file)).collect();
+    let env_files = Project::find_with(line, invocation, read).env_files;
+    if let Some((value, file)) = env_files.entry(VARIABLE) {
+        return is_true(value).then(|| format!("{} sets {VARIABLE}", file.display()));
     }
-    if !named.is_empty() {
-        return load(&named, &mut known, read);
-    }
-    if invocation.text_variable("COMPOSE_DISABLE_ENV_FILE").is_some_and(is_true) {
-        return Ok(None);
-    }
-
-    let beside = |file: &str| Some(here.join(file).parent()?.to_path_buf());
-    let first_file = line.uses("-f --file").find(|flag| flag.value != "-").and_then(|flag| beside(&flag.value));
-    let given = line.value("--project-directory --workdir").map(|directory| here.join(directory)).or(first_file);
-    let cause = load(&[given.as_deref().unwrap_or(here).join(".env")], &mut known, read)?;
-    if given.is_some() || known.contains_key(VARIABLE) {
-        return Ok(cause);
-    }
-    let setting = |name: &str| known.get(name).map(String::as_str).filter(|value| !value.is_empty());
-    let has_file = |directory: &&Path| DEFAULT_FILES.iter().any(|name| directory.join(name).exists());
-    let project = match setting("COMPOSE_FILE") {
-        Some(list) => list.split(setting("COMPOSE_PATH_SEPARATOR").unwrap_or(":")).next().and_then(beside),
-        None => here.ancestors().find(has_file).map(Into::into),
-    };
-    match project {
-        Some(project) if project != here => load(&[project.join(".env")], &mut known, read),
-        _ => Ok(None),
-    }
-}
-
-/// Adds to `known` what the files set and it lacks, where a later file wins. Gives the cause, if they turn the
-/// variable on.
-fn load(files: &[PathBuf], known: &mut Variables, read: Reader<'_>) -> Result<Option<String>, String> {
-    let (mut found, mut cause) = (Variables::new(), None);
-    for file in files {
-        let unknown = |why: &str| format!("{} may set {VARIABLE}, and dual cannot read it ({why})", file.display());
-        let text = read(file).map_err(|error| unknown(&error.to_string()))?;
-        env_file::parse(&text, known, &mut found).ok_or_else(|| unknown("a value is too deep or too large"))?;
-        if found.get(VARIABLE).is_some_and(|value| is_true(value)) {
-            cause.get_or_insert_with(|| format!("{} sets {VARIABLE}", file.display()));
-        } else {
-            cause = None;
-        }
-    }
-    for (name, value) in found {
-        known.entry(name).or_insert(value);
-    }
-    Ok(cause)
+    let (file, cause) = env_files.unreadable?;
+    Some(format!("{} may set {VARIABLE}, and dual cannot read it ({cause})", file.display()))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::host::compose::env_file;
 
     #[test]
     fn the_variable_is_found_where_compose_finds_it() {

@@ -17,10 +17,10 @@ use crate::common::model::invocation::Invocation;
 use crate::common::model::logs::OrLog;
 use crate::common::proto::link;
 use crate::host::daemon::life::SocketFile;
-use crate::host::daemon::router::{LEAVING, MemberInfo, RouterClient, RouterRequest, SCANNED};
+use crate::host::daemon::router::{LEAVING, MemberInfo, RouterClient, SCANNED};
 use crate::host::daemon::standby::Standby;
 use crate::host::daemon::{Daemon, Presence};
-use crate::host::state::{Home, digest, programs};
+use crate::host::state::{digest, programs};
 use crate::host::target::bundle::{build_id, build_id_of};
 
 /// The pause between attempts to reach a router that is starting.
@@ -151,10 +151,4 @@ async fn start_router(router: &Daemon, invocation: &Invocation) -> io::Result<()
     let binary = if installed.exists() { installed } else { programs::own_binary() };
     let mut parent = router.command(&binary, invocation).spawn()?;
     spawn_blocking(move || parent.wait()).await?.map(drop)
-}
-
-/// A bridge to `RouterClient::holds`.
-pub async fn ask(home: &Home, request: &RouterRequest) -> io::Result<bool> {
-    let RouterRequest::Holds { port } = request else { return Err(io::ErrorKind::Unsupported.into()) };
-    RouterClient::new(home).holds(*port).await
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::logs::OrLog;
 use crate::host::daemon::publisher::PublisherClient;
-pub use crate::host::daemon::publisher::{Published, marker};
+pub use crate::host::daemon::publisher::marker;
 use crate::host::daemon::{Presence, StartError};
 use crate::host::state::Home;
 use crate::host::state::workspace_dir::WorkspaceDir;

@@ -6,24 +6,24 @@ mod ownership;
 mod starting;
 
 use std::ffi::{OsStr, OsString};
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output, Stdio};
+use std::process::Command;
 
-use self::files::{FILE, PROJECT_DIRECTORY, PROJECT_NAME, Project};
-use self::model::Model;
 use super::line_socket;
 use super::owner::Owner;
 use super::{DockerError, Result, block_on};
 use crate::common::model::environment::Environment;
 use crate::common::model::invocation::Invocation;
+use crate::host::compose::config::{self, ComposeCommand, ConfigError, Profiles};
+use crate::host::compose::{FILE_FLAGS, Model, PROJECT_DIRECTORY_FLAGS, PROJECT_NAME_FLAGS, Project};
 use crate::host::config::Config;
 use crate::host::policy::docker::line::{Flag, Line};
 use crate::host::run::{RunError, host};
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{self, StateError, sha256};
 
-/// They find the project's containers by its name, and use no other name in its files.
+/// These verbs find the project's containers by the project's name, and use no other name in its files.
 const BY_PROJECT: [&str; 15] = [
     "attach", "cp", "events", "exec", "images", "kill", "logs", "pause", "port", "ps", "restart", "rm", "stats",
     "stop", "top",
@@ -35,18 +35,22 @@ pub struct Compose<'a> {
     line: &'a Line,
     call: &'a Invocation,
     project: Project,
-    /// The line's flags, as `flags_with` gives them.
-    flags: Vec<OsString>,
+    /// The project's files, with a saved copy in place of each pipe.
+    files: Vec<PathBuf>,
 }
 
 impl<'a> Compose<'a> {
     pub fn new(owner: &'a Owner, line: &'a Line, call: &'a Invocation) -> Self {
-        Self { owner, line, call, project: Project::find(line, call), flags: Vec::new() }
+        let project = Project::find(line, call);
+        Self { owner, line, call, files: project.files.clone(), project }
     }
 
     /// The other workspace, with `docker = "own"` too, that the project's directory lies in.
     pub fn other_workspace(&self) -> Option<PathBuf> {
-        let directory = self.project.directory.canonicalize().ok().filter(|_| !self.project.files.is_empty())?;
+        if self.files.is_empty() {
+            return None;
+        }
+        let directory = self.project.directory.canonicalize().ok()?;
         Config::load_at(&directory, self.call)
             .ok()?
             .docker_owner()
@@ -54,32 +58,30 @@ impl<'a> Compose<'a> {
     }
 
     /// Whether the line is known to be about the workspace's own project. It reads no input.
-    pub fn means_own(mut self) -> Result<bool> {
+    pub fn means_own(self) -> Result<bool> {
         self.project.check_env_files().map_err(DockerError::Refused)?;
-        self.flags = self.flags_with(&self.project.files);
         let name = match self.project.name() {
-            None if self.project.files.iter().all(|file| file.is_file()) => self.read_model()?.name,
+            None if self.project.files.iter().all(|file| file.is_file()) => self.read_model()?.name().map(String::from),
             name => name,
         };
         name.map_or(Ok(false), |name| block_on(self.is_anothers(&name)).map(|is_anothers| !is_anothers))
     }
 
-    /// The line for this workspace. `None` if it means a project that is someone else's.
+    /// The line with this workspace's names. `None` if the line means someone else's project, and can run as it is.
     pub fn isolate(mut self) -> Result<Option<Invocation>> {
         self.owner.check_checkout()?;
         self.project.check_env_files().map_err(DockerError::Refused)?;
-        let has_pipe = self.line.uses(FILE).any(|flag| is_piped(&flag.value));
-        let files = if has_pipe { self.save_pipes()? } else { self.project.files.clone() };
-        self.flags = self.flags_with(&files);
+        let has_pipe = self.line.uses(FILE_FLAGS).any(|flag| is_piped(&flag.value));
+        if has_pipe {
+            self.files = self.save_pipes()?;
+        }
+        if self.project.is_absent() {
+            return Ok(Some(self.call.clone()));
+        }
         let known = self.project.name();
-        let model = match &known {
-            _ if self.project.is_absent() => {
-                return Ok(Some(self.call.clone()));
-            }
-            Some(_) if files.is_empty() || BY_PROJECT.contains(&self.line.verb()) => Model::default(),
-            _ => self.read_model()?,
-        };
-        let wanted = match model.name.clone().or(known) {
+        let needs_only_name = self.files.is_empty() || BY_PROJECT.contains(&self.line.verb());
+        let model = if known.is_some() && needs_only_name { Model::default() } else { self.read_model()? };
+        let wanted = match model.name().map(String::from).or(known) {
             Some(name) => name,
             None => self.project.name_for_compose_1().map_err(DockerError::Refused)?,
         };
@@ -95,49 +97,58 @@ impl<'a> Compose<'a> {
                 }
             }
             self.check_services(&model, &wanted, &names).await?;
-            Ok(Some((model.replacement([&wanted, &actual], &names), actual)))
+            Ok(Some((model.renaming(&wanted, &actual, &names), actual)))
         })?;
-        let Some((replacement, actual)) = planned else {
-            return Ok(has_pipe.then(|| self.line_with(&[])));
+        let Some((overlay, actual)) = planned else {
+            return Ok(has_pipe.then(|| self.with_verb(self.up_to_verb(self.project.given_name.as_deref(), None))));
         };
-        if !has_pipe && replacement.is_none() && actual == wanted {
+        if !has_pipe && overlay.is_empty() && actual == wanted {
             return Ok(Some(self.call.clone()));
         }
-        let mut call = self.line_with(&["-p".into(), actual.into()]);
-        let Some(file) = replacement.map(|text| self.save(text.as_bytes())).transpose()? else { return Ok(Some(call)) };
-        if self.line.uses(FILE).next().is_some() {
-            let after_files = 1 + self.flags.len();
-            call.argv.splice(after_files..after_files, ["-f".into(), file.into()]);
-        } else {
+        let file = if overlay.is_empty() { None } else { Some(self.save(overlay.to_string().as_bytes())?) };
+        Ok(Some(self.with_verb(self.up_to_verb(Some(&actual), file.as_deref()))))
+    }
+
+    /// The call up to compose's verb, with this project's name in place of the line's, and with the overlay after the
+    /// project's files.
+    fn up_to_verb(&self, project: Option<&str>, overlay: Option<&Path>) -> Invocation {
+        let replaced_flags = self.line.uses(FILE_FLAGS).chain(self.line.uses(PROJECT_NAME_FLAGS));
+        let replaced: Vec<usize> = replaced_flags.flat_map(|flag| flag.place.clone()).collect();
+        let mut call = self.call.with_argv(self.call.argv[..1].into());
+        for (index, word) in self.call.arguments()[..self.line.verb_index].iter().enumerate() {
+            if !replaced.contains(&index) {
+                call.argv.push(word.clone());
+            }
+        }
+        // Compose would take the directory of a pipe's saved copy for the project's.
+        if self.files.first() != self.project.files.first() && self.line.value(PROJECT_DIRECTORY_FLAGS).is_none() {
+            let is_stdin = self.line.uses(FILE_FLAGS).next().is_some_and(|flag| flag.value == "-");
+            let directory = if is_stdin { self.project.directory.as_path() } else { ".".as_ref() };
+            call.argv.extend(["--project-directory".into(), directory.into()]);
+        }
+        let files: Vec<&OsStr> = self.files.iter().map(PathBuf::as_path).chain(overlay).map(Path::as_os_str).collect();
+        if self.line.uses(FILE_FLAGS).next().is_some() {
+            call.argv.extend(files.into_iter().flat_map(|file| [OsString::from("-f"), file.into()]));
+        } else if overlay.is_some() {
             // With `-f`, compose would no longer read the current directory's `.env`.
-            let all: Vec<&OsStr> = files.iter().chain([&file]).map(|file| file.as_os_str()).collect();
             let mut environment = Environment(call.environment);
-            environment.set("COMPOSE_FILE", all.join(OsStr::new("\n")));
+            environment.set("COMPOSE_FILE", files.join(OsStr::new("\n")));
             environment.set("COMPOSE_PATH_SEPARATOR", "\n");
             call.environment = environment.0;
         }
-        Ok(Some(call))
+        if let Some(project) = project {
+            call.argv.extend(["-p".into(), project.into()]);
+        }
+        call
     }
 
-    fn line_with(&self, more_flags: &[OsString]) -> Invocation {
-        let (program, verb_on) = (&self.call.argv[..1], &self.call.arguments()[self.line.verb_index..]);
-        self.call.with_argv([program, &self.flags, more_flags, verb_on].concat())
+    /// Adds the line's verb, and all that follows the verb.
+    fn with_verb(&self, mut call: Invocation) -> Invocation {
+        call.argv.extend_from_slice(&self.call.arguments()[self.line.verb_index..]);
+        call
     }
 
-    /// With these in place of the files that it names, and with no `-p`.
-    fn flags_with(&self, files: &[PathBuf]) -> Vec<OsString> {
-        let replaced: Vec<usize> =
-            self.line.uses(FILE).chain(self.line.uses(PROJECT_NAME)).flat_map(|flag| flag.place.clone()).collect();
-        let words = self.call.arguments()[..self.line.verb_index].iter().enumerate();
-        let kept = words.filter(|(index, _)| !replaced.contains(index)).map(|(_, word)| word.clone());
-        let is_moved = files.first() != self.project.files.first() && self.line.value(PROJECT_DIRECTORY).is_none();
-        let directory = is_moved.then(|| ["--project-directory".into(), ".".into()]);
-        kept.chain(directory.into_iter().flatten())
-            .chain(files.iter().take(self.line.uses(FILE).count()).flat_map(|file| ["-f".into(), file.into()]))
-            .collect()
-    }
-
-    /// Compose is run twice, and a pipe can be read once.
+    /// Compose runs more than once, and a pipe can be read only once. Returns the files with a copy for each pipe.
     fn save_pipes(&self) -> Result<Vec<PathBuf>> {
         let save = |(flag, file): (&Flag, &PathBuf)| {
             if !is_piped(&flag.value) {
@@ -153,10 +164,10 @@ impl<'a> Compose<'a> {
                 .map_err(|cause| StateError::Read { path: flag.value.clone().into(), cause })?;
             if bytes.len() as u64 > MAX_PIPED { Err(DockerError::TooLarge) } else { self.save(&bytes) }
         };
-        self.line.uses(FILE).zip(&self.project.files).map(save).collect()
+        self.line.uses(FILE_FLAGS).zip(&self.project.files).map(save).collect()
     }
 
-    /// It is kept, because the containers' labels name it. One that was damaged since is written again.
+    /// The file is kept, because the containers' labels name it. If it has been damaged since, it is written again.
     fn save(&self, bytes: &[u8]) -> Result<PathBuf> {
         let directory = WorkspaceDir::of(&self.owner.home, &self.owner.root).directory.join("compose");
         let file = directory.join(saved_name(bytes));
@@ -167,32 +178,23 @@ impl<'a> Compose<'a> {
         Ok(file)
     }
 
-    /// With the services of every profile, unless only those of the line's can be read.
+    /// The model has the services of every profile, because a line that names a service turns its profile on.
     fn read_model(&self) -> Result<Model> {
-        let mut output = self.ask(&["--profile", "*", "config"])?;
-        if !output.status.success() {
-            output = self.ask(&["config"])?;
-        }
-        Model::parse(&printed(output)?).map_err(DockerError::BadModel)
+        self.ask(|compose| config::model(compose, Profiles::All))
     }
 
-    /// Runs compose on the line's files, with no engine.
-    fn ask(&self, words: &[&str]) -> Result<Output> {
+    /// Lets `question` run compose on the line's files, with no engine.
+    fn ask<T>(&self, question: impl FnOnce(ComposeCommand<'_>) -> std::result::Result<T, ConfigError>) -> Result<T> {
         let name = self.call.name();
         let program = host::candidates(name, self.call)?.next().ok_or_else(|| RunError::NotOnHost(name.into()))?;
-        let mut command = Command::new(&program);
-        command.env_clear().envs(self.call.environment.iter().cloned()).env("DOCKER_HOST", line_socket::NOWHERE);
-        command.args(&self.flags).args(self.project.given_name.iter().flat_map(|name| ["-p", name])).args(words);
-        command.stdin(Stdio::null()).output().map_err(DockerError::NotRunnable)
+        let compose = |overlay: Option<&Path>| {
+            let (call, mut command) =
+                (self.up_to_verb(self.project.given_name.as_deref(), overlay), Command::new(&program));
+            command.args(call.arguments()).env_clear().envs(call.environment).env("DOCKER_HOST", line_socket::NOWHERE);
+            command
+        };
+        question(&compose).map_err(DockerError::after_showing)
     }
-}
-
-fn printed(output: Output) -> Result<String> {
-    if !output.status.success() {
-        let _ = io::stderr().write_all(&output.stderr);
-        return Err(DockerError::BadProject { code: output.status.code().unwrap_or(1) });
-    }
-    Ok(String::from_utf8_lossy(&output.stdout).into())
 }
 
 /// The name under which dual keeps a compose file with these contents.

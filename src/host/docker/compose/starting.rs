@@ -1,12 +1,12 @@
 //! Checks the services that a line would start before compose runs. The socket would refuse them too, but by then
 //! compose may have replaced other services' containers.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use serde_json::{Value, json};
 
-use super::model::{Model, Names, Origin, Service};
-use super::{Compose, printed};
+use super::Compose;
+use crate::host::compose::{Model, NameTable, Names, Origin, Service, config};
 use crate::host::docker::owner::{SERVICE, WORKING_DIRECTORY};
 use crate::host::docker::writers::Writers;
 use crate::host::docker::{DockerError, Result};
@@ -14,7 +14,7 @@ use crate::host::engine::with_tag;
 use crate::host::state::claims::Kind;
 use crate::host::target::docker::labels::SPEC_LABEL;
 
-/// `start` and `restart` replace nothing, and their containers may differ from the files.
+/// The verbs that are checked. `start` and `restart` replace nothing, and their containers may differ from the files.
 const VERBS: [&str; 4] = ["create", "run", "up", "watch"];
 /// The flags of those verbs whose value could be mistaken for a service.
 const WITH_VALUE: &str = "--attach --no-attach --exit-code-from --pull --entrypoint -e --env --env-from-file \
@@ -24,9 +24,9 @@ const WITH_VALUE: &str = "--attach --no-attach --exit-code-from --pull --entrypo
 #[derive(Debug, PartialEq)]
 struct Selection<'a> {
     services: BTreeSet<&'a str>,
-    /// The line names none, so those with a profile start only if that profile is on.
+    /// The line names no service, so a service with a profile starts only if that profile is on.
     is_all: bool,
-    /// The one that `run` runs. It has neither the service's ports nor its host names.
+    /// The service that `run` runs. That container has neither the service's ports nor its host names.
     one_off: Option<&'a str>,
 }
 
@@ -36,19 +36,20 @@ impl Compose<'_> {
             return Ok(());
         }
         let (selection, writers) = (select(&self.line.rest, model), Writers::of(self.owner)?);
-        let files = Files { model, project, names };
+        let requests = CreateRequests::new(model, project, names);
         for &key in &selection.services {
-            let request = files.request(key, selection.one_off == Some(key));
+            let Some(service) = model.service(key) else { continue };
+            let request = requests.of(key, service, selection.one_off == Some(key));
             let checked = async {
                 let mounts = request["HostConfig"]["Mounts"].as_array().into_iter().flatten();
                 for actual in mounts.filter_map(|mount| mount["Source"].as_str()) {
-                    if let Some(typed) = files.written_name(actual) {
+                    if let Some(typed) = requests.written_volumes.get(actual) {
                         self.owner.refuse_empty_substitute(typed, actual).await?;
                     }
                 }
                 writers.check_request(&request).await
             };
-            let may_be_off = selection.is_all && !model.services[key].profiles.is_empty();
+            let may_be_off = selection.is_all && !service.list("profiles").is_empty();
             match checked.await {
                 Err(DockerError::Refused(_)) if may_be_off && !self.is_on(key)? => {}
                 other => other?,
@@ -59,7 +60,8 @@ impl Compose<'_> {
 
     /// Whether one of the service's profiles is on, by a flag, a variable or `.env`.
     fn is_on(&self, service: &str) -> Result<bool> {
-        Ok(printed(self.ask(&["config", "--services"])?)?.lines().any(|line| line == service))
+        let active = self.ask(|compose| config::print(compose(None), &["config", "--services"]))?;
+        Ok(active.lines().any(|line| line == service))
     }
 }
 
@@ -67,119 +69,103 @@ impl Compose<'_> {
 fn select<'a>(words: &'a [String], model: &'a Model) -> Selection<'a> {
     let is_run = words[0] == "run";
     let takes_value = |flag: &str| (is_run || flag != "-w") && WITH_VALUE.split_whitespace().any(|known| known == flag);
-    let is_named = |&index: &usize| model.services.contains_key(&words[index]) && !takes_value(&words[index - 1]);
+    let is_named = |&index: &usize| model.service(&words[index]).is_some() && !takes_value(&words[index - 1]);
     let places: Vec<usize> = (1..words.len()).filter(is_named).take(if is_run { 1 } else { usize::MAX }).collect();
     // What follows the service of `run` is its command.
     let flags = if is_run { &words[..places.first().copied().unwrap_or(0)] } else { words };
     let is_all = places.is_empty() && !is_run;
     let mut pending: Vec<&str> = places.iter().map(|&index| words[index].as_str()).collect();
-    let one_off = pending.first().copied().filter(|_| is_run);
+    let one_off = if is_run { pending.first().copied() } else { None };
     if is_all {
-        pending.extend(model.services.keys().map(String::as_str));
+        pending.extend(model.services().map(|(key, _)| key));
     }
     let mut services = BTreeSet::new();
     while let Some(key) = pending.pop() {
-        let Some(service) = model.services.get(key) else { continue };
+        let Some(service) = model.service(key) else { continue };
         if services.insert(key) && !flags.iter().any(|flag| flag == "--no-deps") {
-            pending.extend(service.depends_on.as_object().into_iter().flatten().map(|(key, _)| key.as_str()));
+            pending.extend(service.dependencies());
         }
     }
     services.retain(|&key| {
-        let service = &model.services[key];
         let mut scales = flags.iter().filter_map(|flag| flag.trim_start_matches("--scale=").split_once('='));
         match scales.rfind(|(scaled, _)| *scaled == key) {
             _ if one_off == Some(key) => true,
             Some((_, count)) => count != "0",
-            None => service.scale != 0 && service.deploy["replicas"] != 0,
+            None => !model.service(key).is_some_and(Service::is_scaled_to_zero),
         }
     });
     Selection { services, is_all, one_off }
 }
 
-/// A project's files, and the names that this workspace has in it.
-struct Files<'a> {
+/// Works out the requests with which compose would make a project's containers in this workspace.
+struct CreateRequests<'a> {
     model: &'a Model,
-    project: &'a str,
-    names: &'a Names,
+    names: NameTable<'a>,
+    /// The engine's name for each volume and network, by its key in the files.
+    stores: HashMap<(Kind, &'a str), String>,
+    /// The `name` of each volume that has one in the files, by the engine's name for the volume.
+    written_volumes: HashMap<String, String>,
 }
 
-impl Files<'_> {
-    /// The request that compose would send for the service, as far as it says what the container uses.
-    fn request(&self, key: &str, is_one_off: bool) -> Value {
-        let service = &self.model.services[key];
+impl<'a> CreateRequests<'a> {
+    fn new(model: &'a Model, project: &str, names: &'a Names) -> Self {
+        let (names, mut stores, mut written_volumes) = (NameTable::new(names), HashMap::new(), HashMap::new());
+        for store in model.stores(project) {
+            let actual = names.actual(store.kind, &store.name);
+            if store.kind == Kind::Volume && store.origin == Origin::Written {
+                written_volumes.insert(actual.clone(), store.name);
+            }
+            stores.insert((store.kind, store.key), actual);
+        }
+        Self { model, names, stores, written_volumes }
+    }
+
+    /// The request for one service, with only the fields that say what the container uses.
+    fn of(&self, key: &str, service: Service<'_>, is_one_off: bool) -> Value {
         let (mut mounts, mut donors) = (self.mounts(service), Vec::new());
-        for entry in service.volumes_from.iter().filter(|entry| !entry.ends_with(":ro")) {
+        for entry in service.list("volumes_from").iter().filter(|entry| !entry.ends_with(":ro")) {
             match entry.trim_start_matches("service:").split(':').collect::<Vec<&str>>()[..] {
-                ["container", name, ..] => donors.push(name),
-                [other, ..] => mounts.extend(self.model.services.get(other).into_iter().flat_map(|it| self.mounts(it))),
-                [] => {}
+                ["container", name, ..] => donors.push(name.to_string()),
+                [other, ..] if let Some(donor) = self.model.service(other) => mounts.extend(self.mounts(donor)),
+                _ => {}
             }
         }
-        let image = service.image.as_deref().map(|image| self.actual(Kind::Image, &with_tag(image)));
         let mut request = json!({
-            "Image": image,
-            "Labels": { SERVICE: key, WORKING_DIRECTORY: "", SPEC_LABEL: service.labels.spec.as_deref().map(unescaped) },
-            "HostConfig": { "Mounts": mounts, "VolumesFrom": donors, "NetworkMode": service.network_mode },
+            "Image": service.text("image").map(|image| self.names.actual(Kind::Image, &with_tag(image))),
+            "Labels": { SERVICE: key, WORKING_DIRECTORY: "", SPEC_LABEL: service.get("labels")[SPEC_LABEL] },
+            "HostConfig": { "Mounts": mounts, "VolumesFrom": donors, "NetworkMode": service.text("network_mode") },
         });
         if is_one_off {
             return request;
         }
-        for port in service.ports.iter().filter(|port| port.is_object()) {
+        for port in service.ports() {
             let inside = format!("{}/{}", port["target"], port["protocol"].as_str().unwrap_or("tcp"));
             request["HostConfig"]["PortBindings"][inside] =
                 json!([{ "HostIp": port["host_ip"], "HostPort": port["published"] }]);
         }
-        for (network, settings) in &service.networks {
-            let mut aliases = vec![json!(key), json!(service.container_name)];
-            aliases.extend(settings["aliases"].as_array().into_iter().flatten().cloned());
-            request["NetworkingConfig"]["EndpointsConfig"][self.store(Kind::Network, network)]["Aliases"] =
-                aliases.into();
+        for (network, mut aliases) in service.networks() {
+            // Compose 1 does not print its default network, which is the project's own.
+            let Some(name) = self.stores.get(&(Kind::Network, network)) else { continue };
+            aliases.splice(0..0, [key].into_iter().chain(service.text("container_name")));
+            request["NetworkingConfig"]["EndpointsConfig"][name]["Aliases"] = aliases.into();
         }
         request
     }
 
-    fn mounts(&self, service: &Service) -> Vec<Value> {
-        let mount = |written: &Value| {
-            // Compose 1 prints the short form.
-            let short: Vec<&str> = written.as_str().map(|short| short.split(':').collect()).unwrap_or_default();
-            let source = unescaped(written["source"].as_str().or(short.get(1).and(short.first().copied()))?);
-            let is_read_only = short.get(2).is_some_and(|modes| modes.split(',').any(|mode| mode == "ro"));
-            let options = self.model.volumes.get(&source).and_then(Option::as_ref).map(|volume| &volume.driver_opts);
-            Some(json!({
-                "Type": written["type"].as_str().unwrap_or("volume"),
-                "Source": self.store(Kind::Volume, &source),
-                "Target": written["target"].as_str().or(short.get(1).copied()).map(unescaped),
-                "ReadOnly": is_read_only || written["read_only"] == true,
-                "VolumeOptions": { "Subpath": written["volume"]["subpath"], "DriverConfig": { "Options": options } },
-            }))
-        };
-        service.volumes.iter().filter_map(mount).collect()
+    fn mounts(&self, service: Service<'_>) -> Vec<Value> {
+        let mut mounts = Vec::new();
+        for mount in service.mounts().filter(|mount| !mount.source.is_empty()) {
+            let options = self.model.volume(mount.source).map(|volume| &volume["driver_opts"]);
+            mounts.push(json!({
+                "Type": mount.kind,
+                "Source": self.stores.get(&(Kind::Volume, mount.source)).map_or(mount.source, String::as_str),
+                "Target": mount.target,
+                "ReadOnly": mount.is_read_only,
+                "VolumeOptions": { "Subpath": mount.subpath, "DriverConfig": { "Options": options } },
+            }));
+        }
+        mounts
     }
-
-    /// The engine's name for the volume or network with this key. Any other text stays as it is.
-    fn store(&self, kind: Kind, key: &str) -> String {
-        let found = self.model.stores(self.project).find(|store| store.0 == kind && store.1 == key);
-        found.map_or(key.into(), |(_, _, name, _)| self.actual(kind, &name))
-    }
-
-    fn actual(&self, kind: Kind, name: &str) -> String {
-        let found = self.names.iter().find(|(known, wanted, _)| *known == kind && wanted == name);
-        found.map_or(name, |(.., actual)| actual).into()
-    }
-
-    /// The `name` in the files of the volume that the engine has under this one.
-    fn written_name(&self, actual: &str) -> Option<&str> {
-        let (_, name, _) = self.names.iter().find(|(kind, _, known)| *kind == Kind::Volume && known == actual)?;
-        let mut stores = self.model.stores(self.project);
-        stores
-            .any(|(kind, _, known, origin)| (kind, &known, origin) == (Kind::Volume, name, Origin::Written))
-            .then_some(name)
-    }
-}
-
-/// `compose config` doubles each `$`.
-fn unescaped(text: &str) -> String {
-    text.replace("$$", "$")
 }
 
 #[cfg(test)]

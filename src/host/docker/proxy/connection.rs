@@ -160,7 +160,7 @@ impl Proxy {
             };
             if let Some(Starting { container, lock }) = started.take_if(|_| response.is_final) {
                 drop(lock);
-                self.publish_ports(&container).await;
+                self.publish_ports(&container).await.or_log("publish a container's ports");
             }
             if response.body == Body::Rest {
                 return Ok(Next::Raw);

@@ -10,14 +10,13 @@ use super::request::Request;
 use super::{Action, Proxy, Reviewed};
 use crate::common::model::report::Failure;
 use crate::common::proto::link::{self, LOOPBACKS};
+use crate::host::daemon::router::RouterClient;
 use crate::host::docker::names::Use;
 use crate::host::docker::owner::{OWNER, PROJECT, WORKING_DIRECTORY};
 use crate::host::docker::ports::{self, Fixed, PORTS};
 use crate::host::docker::take;
 use crate::host::docker::writers::{Container, Writers};
 use crate::host::policy::api::{field, field_mut};
-use crate::host::router::membership;
-use crate::host::run::router;
 use crate::host::state::claims::{self, Kind, suffix};
 use crate::host::state::lock::Mode;
 
@@ -298,9 +297,7 @@ impl Proxy {
                 ));
             } else if !is_local {
                 warnings.push(format!("dual: only TCP can be shared, so port {port} is left to the main checkout; `docker port` shows this one's"));
-            } else if fault.is_some()
-                && !membership::ask(&self.owner.home, &router::Request::Holds { port }).await.unwrap_or(false)
-            {
+            } else if fault.is_some() && !RouterClient::new(&self.owner.home).holds(port).await.unwrap_or(false) {
                 warnings.push(format!("dual: on the host, localhost:{port} is not dual's to give, so only routed commands reach this container there; `dual status` shows its port on the host"));
             }
         }

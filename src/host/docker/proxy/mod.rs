@@ -21,7 +21,7 @@ use super::names::Use;
 use super::owner::{OWNER, Owner};
 use super::ports::PORTS;
 use super::writers::Writers;
-use crate::common::model::report::Failure;
+use crate::common::model::report::{self, Context, Failure};
 use crate::host::engine::{Reply, with_tag};
 use crate::host::policy::socket::Client;
 use crate::host::run::publisher;
@@ -202,13 +202,17 @@ impl Proxy {
         Ok(())
     }
 
-    /// The container runs whatever comes of this.
-    async fn publish_ports(&self, container: &str) -> Option<()> {
-        let found = self.owner.inspect(Kind::Container, container).await.ok()??;
-        let mut ports = found.details["NetworkSettings"]["Ports"].as_object()?.values();
-        ports.find(|bindings| bindings.as_array().is_some_and(|list| !list.is_empty()))?;
+    /// Has the publisher take up the ports of a container that has just started. The caller only logs a failure, because
+    /// the container runs in any case.
+    async fn publish_ports(&self, container: &str) -> report::Result<()> {
+        let Some(found) = self.owner.inspect(Kind::Container, container).await? else { return Ok(()) };
+        let mut bindings = found.details["NetworkSettings"]["Ports"].as_object().into_iter().flatten();
+        if !bindings.any(|(_, list)| list.as_array().is_some_and(|list| !list.is_empty())) {
+            return Ok(());
+        }
         let (home, root, invocation) =
             (self.owner.home.clone(), self.owner.root.clone(), self.owner.invocation.clone());
-        tokio::task::spawn_blocking(move || publisher::refresh(&home, &root, &invocation)).await.ok()?.ok()
+        let refresh = tokio::task::spawn_blocking(move || publisher::refresh(&home, &root, &invocation));
+        refresh.await.context("wait for the publisher")?.context("reach the publisher")
     }
 }

@@ -3,8 +3,8 @@
 //! Compose makes it, with one more file that adds dual's mounts and labels. It then gets the name that a
 //! container of dual's own would have, and is looked after like one.
 
-mod model;
 mod overlay;
+mod process;
 mod project;
 
 use std::collections::BTreeMap;
@@ -13,15 +13,17 @@ use std::path::PathBuf;
 use bollard::models::{ContainerSummary, VolumeCreateRequest};
 use serde_json::json;
 
-use self::model::Model;
-use self::overlay::Overlay;
-use self::project::Project;
+use self::overlay::ServiceOverlay;
+use self::process::Process;
+use self::project::{PARTIAL_HASH, Project};
 use super::labels::{ID_LABEL, SPEC_LABEL};
 use super::{Docker, create, image, platform};
 use crate::common::model::dev_container::Compose;
-use crate::common::model::record::{ContainerSpec, Record};
+use crate::common::model::record::{ContainerSpec, Record, Source};
 use crate::common::model::report;
 use crate::common::model::settings::{MountRequest, Settings};
+use crate::host::compose::role::Mode;
+use crate::host::compose::{self, Model, Overlay};
 use crate::host::engine::EngineRequest;
 use crate::host::state::{Stored, files};
 use crate::host::target::account::Account;
@@ -64,8 +66,8 @@ impl Target for Service<'_> {
         if !rebuilds {
             self.refuse_to_replace_others(&model)?;
         }
-        let service = model.service(&self.compose.service)?;
-        self.check_before_replacing(service.mounts())?;
+        let service = self.own_service(&model)?;
+        self.check_before_replacing(mounts_of(service))?;
         let features = self.docker.image_with_features(rebuilds)?;
         let builds_service = features.is_none() && service.is_built();
         if rebuilds || !builds_service || self.built_image()?.is_none() {
@@ -80,8 +82,10 @@ impl Target for Service<'_> {
                     .found_image(name.clone(), image::checked(engine, &name, subject.settings.platform.as_deref())?)?
             }
             None => {
-                let wanted = subject.settings.platform.clone().or(service.platform()).or(platform::wanted(subject));
-                self.docker.found_image(service.image(), image::fetch(engine, &service.image(), wanted.as_deref())?)?
+                let (name, written) = (service.text("image").unwrap_or_default(), service.text("platform"));
+                let wanted =
+                    subject.settings.platform.clone().or(written.map(String::from)).or(platform::wanted(subject));
+                self.docker.found_image(name.into(), image::fetch(engine, name, wanted.as_deref())?)?
             }
         };
         self.for_service(image, &model)
@@ -106,24 +110,29 @@ impl Target for Service<'_> {
         }
         let is_duals = spec.snapshot_of.is_some() || image.name == subject.dir.id;
         let found = image::inspect(engine, &image.name)?.unwrap_or_default();
-        let mut overlay = Overlay { request: &request, compose: self.compose, model: &model, found: &found }.file()?;
+        let written = self.own_service(&model)?;
+        let mut overlay =
+            ServiceOverlay { request: &request, compose: self.compose, model: &model, written, image: &found }
+                .build()?;
         if is_duals {
-            overlay["services"][&self.compose.service]["image"] = format!("{}:service", subject.dir.id).into();
-            overlay["services"][&self.compose.service]["pull_policy"] = "never".into();
+            let service = overlay.service(&self.compose.service);
+            service["image"] = format!("{}:service", subject.dir.id).into();
+            service["pull_policy"] = "never".into();
         }
         let file = project.save("service", &overlay)?;
         if is_duals {
-            // A built service's image may be given a name of the workspace's own.
-            image::tag(engine, &image.name, &project.model(Some(&file))?.service(&self.compose.service)?.image())?;
+            // Compose is asked for the name, because a built service's image may get the workspace's suffix.
+            let model = project.model(Some(&file))?;
+            image::tag(engine, &image.name, self.own_service(&model)?.text("image").unwrap_or_default())?;
         }
         let verb: &[&str] =
             if image.is_rebuilt { &["up", "--no-start"] } else { &["up", "--no-start", "--no-recreate"] };
-        project.run(Some(&file), verb, &self.services()).map_err(|error| match error {
+        project.run(Mode::Run, Some(&file), verb, &self.services()).map_err(|error| match error {
             TargetError::Compose { said, .. } if let Some(refused) = create::refused_mount(spec, &said) => refused,
             other => other,
         })?;
 
-        files::write_json(&subject.dir.services_file(), &model.hashes())?;
+        files::write_json(&subject.dir.services_file(), &project.hashes(&model)?)?;
 
         let labels = [format!("{ID_LABEL}={}", subject.dir.id), SPEC_LABEL.into()];
         let is_new = |found: &ContainerSummary| {
@@ -137,7 +146,7 @@ impl Target for Service<'_> {
         let id = made.id.clone().unwrap_or_default();
         let rename = EngineRequest::new("name the container", "POST", &format!("/containers/{id}/rename"));
         engine.call(rename.query("name", &subject.dir.id))?;
-        if !model.service(&self.compose.service)?.is_read_only() {
+        if *written.get("read_only") != true {
             request.upload_account_files(&id, &self.callers_volumes(&made, spec, &model, &known_volumes))?;
         }
         Ok(id)
@@ -181,6 +190,14 @@ impl Service<'_> {
         Project { engine: &self.docker.engine, subject: self.docker.subject, compose: self.compose }
     }
 
+    /// The service in which commands run.
+    fn own_service<'m>(&self, model: &'m Model) -> Result<compose::Service<'m>> {
+        model.service(&self.compose.service).ok_or_else(|| TargetError::Compose {
+            action: format!("find the service `{}`", self.compose.service),
+            said: "its profile may be off".into(),
+        })
+    }
+
     fn failure(&self, action: &str) -> TargetError {
         TargetError::Compose { action: action.into(), said: String::new() }
     }
@@ -211,22 +228,25 @@ impl Service<'_> {
         let project = self.project();
         let file = project.file("service");
         let is_there = files::read_stored::<serde_json::Value>(&file, OVERLAY)?.is_some();
-        project.run(is_there.then_some(&file), &["up", "--detach", "--no-recreate"], &self.services())
+        project.run(Mode::Run, is_there.then_some(&file), &["up", "--detach", "--no-recreate"], &self.services())
     }
 
     fn build(&self, model: &Model, builds_service: bool) -> Result<()> {
-        let (project, own) = (self.project(), &self.compose.service);
-        let mut built = model.built(&self.services());
-        built.retain(|name| name != own || builds_service);
+        let (project, own, wanted) = (self.project(), &self.compose.service, self.services());
+        let mut built: Vec<String> =
+            model.services().filter(|(_, service)| service.is_built()).map(|(key, _)| key.into()).collect();
+        built.retain(|key| if key == own { builds_service } else { wanted.is_empty() || wanted.contains(key) });
         if built.is_empty() {
             return Ok(());
         }
-        let mut service = json!({ "build": { "labels": { BUILT_FOR: self.build_label() } } });
-        self.docker.subject.settings.platform.iter().for_each(|platform| service["platform"] = json!(platform));
-        let file =
-            builds_service.then(|| project.save("build", &json!({ "services": { own: service } }))).transpose()?;
+        let mut overlay = Overlay::default();
+        overlay.service(own)["build"]["labels"][BUILT_FOR] = self.build_label().into();
+        if let Some(platform) = &self.docker.subject.settings.platform {
+            overlay.service(own)["platform"] = platform.as_str().into();
+        }
+        let file = if builds_service { Some(project.save("build", &overlay)?) } else { None };
         report::note(format!("building {} with compose", built.join(", ")));
-        project.run(file.as_deref(), &["build"], &built)
+        project.run(Mode::Run, file.as_deref(), &["build"], &built)
     }
 
     fn build_label(&self) -> String {
@@ -242,11 +262,10 @@ impl Service<'_> {
 
     /// The supervisor takes the place of a command that only keeps the container alive.
     fn for_service(&self, image: Image, model: &Model) -> Result<Image> {
-        let service = model.service(&self.compose.service)?;
+        let service = self.own_service(model)?;
         let found = image::inspect(&self.docker.engine, &image.name)?.unwrap_or_default();
-        let (entrypoint, command) = service.process(&found);
-        let is_replaced = self.compose.overrides_command || entrypoint.is_empty() && model::only_waits(&command);
-        let (init, service_mounts) = (image.init.filter(|_| is_replaced), service.mounts());
+        let is_replaced = self.compose.overrides_command || Process::of(service, &found).only_waits();
+        let (init, service_mounts) = (if is_replaced { image.init } else { None }, mounts_of(service));
         Ok(Image { init, service: Some(self.compose.service.clone()), service_mounts, ..image })
     }
 
@@ -257,9 +276,9 @@ impl Service<'_> {
         }
         let (project, workspace) = (self.project(), self.docker.subject.root.into());
         let spec = json!(ContainerSpec { workspace, service_mounts, ..ContainerSpec::default() }).to_string();
-        let file = project
-            .save("check", &json!({ "services": { &self.compose.service: { "labels": { SPEC_LABEL: spec } } } }))?;
-        project.run(Some(&file), &["up", "--dry-run"], &self.services())
+        let mut overlay = Overlay::default();
+        overlay.service(&self.compose.service)["labels"][SPEC_LABEL] = spec.into();
+        project.run(Mode::Check, Some(&project.save("check", &overlay)?), &["up"], &self.services())
     }
 
     /// A container of the stack holds data, so only `dual up --rebuild` replaces one that is not dual's own. That
@@ -268,7 +287,14 @@ impl Service<'_> {
         let dir = self.docker.subject.dir;
         let made_from: BTreeMap<String, String> =
             files::read_stored(&dir.services_file(), SERVICES)?.unwrap_or_default();
-        let (ids, now) = (self.project().container_ids()?, model.hashes());
+        let ids = self.project().container_ids()?;
+        if ids.is_empty() {
+            return Ok(());
+        }
+        let now = self.project().hashes(model)?;
+        let has_changed = |(old, new): (&String, &String)| {
+            old != new && old.starts_with(PARTIAL_HASH) == new.starts_with(PARTIAL_HASH)
+        };
         for found in self.containers(&[SERVICE_LABEL.into()])? {
             let (labels, id) = (found.labels.unwrap_or_default(), found.id.unwrap_or_default());
             let (service, is_one_off) =
@@ -276,7 +302,7 @@ impl Service<'_> {
             let is_in_the_way = if *service == self.compose.service {
                 labels.get(ID_LABEL) != Some(&dir.id)
             } else {
-                made_from.get(service).zip(now.get(service)).is_some_and(|(old, new)| old != new)
+                made_from.get(service).zip(now.get(service)).is_some_and(has_changed)
             };
             if is_in_the_way && !is_one_off && ids.contains(&id) {
                 let name = found.names.into_iter().flatten().next().unwrap_or(id);
@@ -314,7 +340,7 @@ impl Service<'_> {
         let is_callers = |target: &PathBuf| {
             let is_asked_for =
                 settings.volumes.contains(target) || settings.mounts.iter().any(|mount| mount.target == *target);
-            let is_shared = spec.mount_at(target).is_some_and(|mount| model.is_shared(&mount.source));
+            let is_shared = spec.mount_at(target).is_some_and(|mount| is_shared(model, &mount.source));
             !is_shared && (is_asked_for || spec.init.is_some() || target.starts_with(&spec.workspace))
         };
         new.filter_map(|mount| mount.destination.as_ref().map(PathBuf::from)).filter(is_callers).collect()
@@ -327,4 +353,14 @@ impl Service<'_> {
     fn volumes(&self) -> Result<Vec<String>> {
         Ok(self.docker.engine.volumes_with(&[])?.into_iter().map(|volume| volume.name).collect())
     }
+}
+
+/// A volume goes by its key in the compose files.
+fn mounts_of(service: compose::Service<'_>) -> Vec<MountRequest> {
+    service.mounts().filter_map(|mount| mount.to_request()).collect()
+}
+
+/// Whether more than one service mounts the source.
+fn is_shared(model: &Model, source: &Source) -> bool {
+    model.services().filter(|(_, service)| mounts_of(*service).iter().any(|mount| mount.source == *source)).count() > 1
 }

@@ -1,10 +1,11 @@
-//! The compose file that makes a service the workspace's container.
+//! The overlay that makes a compose service the workspace's container.
 
 use serde_json::{Value, json};
 
-use super::model::{self, Model, ServiceModel};
+use super::process::Process;
 use crate::common::model::dev_container::{Compose, Fields, set};
 use crate::common::model::record::{Mount, Source};
+use crate::host::compose::{Model, Overlay, Service, strings};
 use crate::host::target::Result;
 use crate::host::target::docker::create::{Request, SHARED_MEMORY};
 use crate::host::target::docker::hostname;
@@ -18,63 +19,44 @@ const MOUNT_OPTIONS: [(&str, &str); 5] = [
     ("/TmpfsOptions/SizeBytes", "tmpfs.size"),
     ("/TmpfsOptions/Mode", "tmpfs.mode"),
 ];
+/// The same for the fields that a compose file has in a volume's definition.
 const VOLUME_OPTIONS: [(&str, &str); 3] = [
     ("/VolumeOptions/DriverConfig/Name", "driver"),
     ("/VolumeOptions/DriverConfig/Options", "driver_opts"),
     ("/VolumeOptions/Labels", "labels"),
 ];
 
-pub struct Overlay<'a> {
+pub struct ServiceOverlay<'a> {
     pub request: &'a Request<'a>,
     pub compose: &'a Compose,
     pub model: &'a Model,
-    pub found: &'a Found,
+    /// The service as the project's own files have it.
+    pub written: Service<'a>,
+    pub image: &'a Found,
 }
 
-impl Overlay<'_> {
-    pub fn file(&self) -> Result<Value> {
-        let (request, theirs) = (self.request, self.model.service(&self.compose.service)?);
-        let mut file = json!({ "services": { &self.compose.service: self.service(theirs)? } });
-        for mount in request.spec.mounts.iter().filter(|mount| !self.is_the_files(mount)) {
-            let (options, mut entry) = (Value::from(request.mount_options(mount)), Fields::new());
-            let (kind, source) = match &mount.source {
-                Source::Host(path) | Source::Engine(path) => ("bind", Some(path.display().to_string())),
-                Source::Volume(name) => ("volume", Some(name.clone())),
-                Source::Synced => unreachable!("a service's files are never synced"),
-                Source::Memory => ("tmpfs", None),
-            };
-            source.into_iter().for_each(|source| set(&mut entry, "source", source));
-            set(&mut entry, "type", kind);
-            set(&mut entry, "target", mount.target.display().to_string());
-            set(&mut entry, "read_only", mount.read_only);
-            copy(&options, &MOUNT_OPTIONS, &mut entry);
-            push(&mut file["services"][&self.compose.service]["volumes"], entry.into());
-
-            let Source::Volume(name) = &mount.source else { continue };
-            // Only `anonymous_volumes` are dual's to remove. The others become the project's.
-            if request.settings.volumes.iter().any(|path| path == request.spec.original(&mount.target)) {
-                file["volumes"][name] = json!({ "external": true, "name": name });
-            } else if !self.model.has_volume(name) {
-                let mut declared = Fields::new();
-                copy(&options, &VOLUME_OPTIONS, &mut declared);
-                if request.settings.shared.has_name(name) {
-                    set(&mut declared, "name", name.as_str());
-                }
-                file["volumes"][name] = declared.into();
-            }
+impl ServiceOverlay<'_> {
+    pub fn build(&self) -> Result<Overlay> {
+        let (mut overlay, key) = (Overlay::default(), &self.compose.service);
+        *overlay.service(key) = self.service()?.into();
+        // dual renames the container, and the other services may call it by the name in the files.
+        if let Some(name) = self.written.text("container_name") {
+            overlay.add_aliases(key, self.written, &[name.into()]);
+        }
+        for mount in self.request.spec.mounts.iter().filter(|mount| !self.is_in_the_files(mount)) {
+            self.add_mount(&mut overlay, mount);
         }
         for (name, port) in &self.compose.ports {
-            let Ok(other) = self.model.service(name) else { continue };
-            let is_published = other.0["ports"].as_array().into_iter().flatten().any(|known| known["target"] == *port);
-            if !is_published && !other.has("network_mode") {
-                push(&mut file["services"][name]["ports"], format!("127.0.0.1:{port}:{port}").into());
+            let Some(other) = self.model.service(name) else { continue };
+            if !other.has("network_mode") && other.ports().all(|known| known["target"] != *port) {
+                push(&mut overlay.service(name)["ports"], format!("127.0.0.1:{port}:{port}").into());
             }
         }
-        Ok(file)
+        Ok(overlay)
     }
 
-    /// It is left as the files have it, with the options that they give it.
-    fn is_the_files(&self, mount: &Mount) -> bool {
+    /// Such a mount is left as the project's files have it, with the options that they give it.
+    fn is_in_the_files(&self, mount: &Mount) -> bool {
         self.request.spec.service_mounts.iter().any(|theirs| {
             let is_same_source = match (&theirs.source, &mount.source) {
                 (Source::Host(written), Source::Host(real)) => written.canonicalize().is_ok_and(|path| path == *real),
@@ -85,82 +67,116 @@ impl Overlay<'_> {
         })
     }
 
-    fn service(&self, theirs: ServiceModel<'_>) -> Result<Fields> {
-        let Request { settings, account, facts, spec, .. } = self.request;
-        let variables: Fields =
-            settings.container_env.iter().map(|(name, value)| (name.clone(), json!(value))).collect();
+    fn add_mount(&self, overlay: &mut Overlay, mount: &Mount) {
+        let Request { settings, spec, .. } = self.request;
+        let (options, mut entry) = (Value::from(self.request.mount_options(mount)), Fields::new());
+        let (kind, source) = match &mount.source {
+            Source::Host(path) | Source::Engine(path) => ("bind", Some(path.display().to_string())),
+            Source::Volume(name) => ("volume", Some(name.clone())),
+            Source::Synced => unreachable!("a service's files are never synced"),
+            Source::Memory => ("tmpfs", None),
+        };
+        if let Some(source) = source {
+            set(&mut entry, "source", source);
+        }
+        set(&mut entry, "type", kind);
+        set(&mut entry, "target", mount.target.display().to_string());
+        set(&mut entry, "read_only", mount.read_only);
+        copy(&options, &MOUNT_OPTIONS, &mut entry);
+        push(&mut overlay.service(&self.compose.service)["volumes"], entry.into());
+
+        let Source::Volume(name) = &mount.source else { return };
+        // dual makes and removes only the volumes of `anonymous_volumes`. The others become the project's.
+        if settings.volumes.iter().any(|path| path == spec.original(&mount.target)) {
+            *overlay.entry("volumes", name) = json!({ "external": true, "name": name });
+        } else if self.model.volume(name).is_none() {
+            let mut definition = Fields::new();
+            copy(&options, &VOLUME_OPTIONS, &mut definition);
+            if settings.shared.has_name(name) {
+                set(&mut definition, "name", name.as_str());
+            }
+            *overlay.entry("volumes", name) = definition.into();
+        }
+    }
+
+    fn service(&self) -> Result<Fields> {
+        let variables = self.request.settings.container_env.iter().map(|(name, value)| (name.clone(), json!(value)));
         let mut service = Fields::from_iter([
             ("labels".into(), json!(self.request.container_labels()?)),
-            ("environment".into(), variables.into()),
+            ("environment".into(), Fields::from_iter(variables).into()),
             ("volumes".into(), json!([])),
         ]);
-        let asked =
-            Value::from(settings.dev_container.iter().flat_map(|dev| dev.host_config.clone()).collect::<Fields>());
-        copy(&asked, &[("/Privileged", "privileged"), ("/Init", "init")], &mut service);
-        let of_file = |field: &str| ServiceModel(&asked).list(field);
-        let selinux = facts.has_selinux.then(|| "label=disable".into());
-        let lists = [
-            ("cap_add", of_file("CapAdd")),
-            ("security_opt", of_file("SecurityOpt").into_iter().chain(selinux).collect()),
-            ("group_add", account.groups.iter().map(u32::to_string).collect()),
-        ];
-        // Compose refuses a list that has a value twice.
-        for (key, values) in lists {
-            values
-                .iter()
-                .filter(|value| !theirs.list(key).contains(value))
-                .for_each(|value| set(&mut service, key, json!([value])));
-        }
+        self.add_privileges(&mut service);
+        self.add_process(&mut service);
+        self.add_defaults(&mut service);
+        Ok(service)
+    }
 
-        let (entrypoint, command) = theirs.process(self.found);
-        if spec.init.is_some() {
-            set(&mut service, "entrypoint", self.request.entrypoint());
-            set(&mut service, "command", json!([]));
-            set(&mut service, "user", account.user());
-            set(&mut service, "init", false);
-        } else if self.compose.overrides_command {
-            set(&mut service, "entrypoint", self.request.entrypoint());
-            set(&mut service, "init", true);
-        } else if !model::is_an_init(&format!("{entrypoint} {command}")) && !theirs.has("init") {
-            // The service's own command would leave what commands orphan as zombies.
-            set(&mut service, "init", true);
+    /// Adds what devcontainer.json and its features ask for, and what the caller needs to reach the host's files.
+    fn add_privileges(&self, service: &mut Fields) {
+        let Request { settings, account, facts, .. } = self.request;
+        let asked = settings.dev_container.as_ref().map_or(Value::Null, |dev| dev.host_config.clone().into());
+        copy(&asked, &[("/Privileged", "privileged"), ("/Init", "init")], service);
+        let list = |field: &str| -> Vec<String> { strings(&asked[field]).map(String::from).collect() };
+        let mut security_options = list("SecurityOpt");
+        if facts.has_selinux {
+            security_options.push("label=disable".into());
         }
-
-        let has_own_network = !theirs.has("network_mode");
-        let has_host_name = theirs.list("extra_hosts").iter().any(|entry| entry.starts_with("host.docker.internal"));
-        let defaults = [
-            ("shm_size", (!theirs.has("ipc")).then(|| json!(SHARED_MEMORY))),
-            ("hostname", (has_own_network && !theirs.has("uts")).then(|| hostname().into())),
-            ("userns_mode", facts.users.namespace_mode().map(Into::into)),
-            ("pid", settings.shares_processes.then(|| "host".into())),
-            (
-                "sysctls",
-                (has_own_network && self.request.wants_ipv6()).then(|| json!({ "net.ipv6.conf.lo.disable_ipv6": 0 })),
-            ),
-        ];
-        service.extend(
-            defaults
-                .into_iter()
-                .filter(|(key, _)| !theirs.has(key))
-                .filter_map(|(key, value)| Some((key.into(), value?))),
-        );
-        service.extend(settings.platform.clone().map(|platform| ("platform".into(), platform.into())));
-        if has_own_network && !has_host_name {
-            set(&mut service, "extra_hosts", self.request.extra_hosts());
-        }
-        // The container gets another name, and the other services may call it by this one.
-        for name in theirs.list("container_name").into_iter().filter(|_| has_own_network) {
-            let networks = theirs.0["networks"]
-                .as_object()
-                .cloned()
-                .unwrap_or(Fields::from_iter([("default".into(), Value::Null)]));
-            for (network, _) in
-                networks.iter().filter(|(_, known)| !ServiceModel(known).list("aliases").contains(&name))
-            {
-                set(&mut service, "networks", json!({ network: { "aliases": [name] } }));
+        let groups = account.groups.iter().map(u32::to_string).collect();
+        for (key, values) in [("cap_add", list("CapAdd")), ("security_opt", security_options), ("group_add", groups)] {
+            // Compose refuses a list that has a value twice.
+            for value in values.iter().filter(|value| !self.written.list(key).contains(value)) {
+                set(service, key, json!([value]));
             }
         }
-        Ok(service)
+    }
+
+    fn add_process(&self, service: &mut Fields) {
+        if self.request.spec.init.is_some() {
+            set(service, "entrypoint", self.request.entrypoint());
+            set(service, "command", json!([]));
+            set(service, "user", self.request.account.user());
+            set(service, "init", false);
+        } else if self.compose.overrides_command {
+            set(service, "entrypoint", self.request.entrypoint());
+            set(service, "init", true);
+        } else if !Process::of(self.written, self.image).is_an_init() && !self.written.has("init") {
+            // The service's own program would not reap the processes that commands leave behind.
+            set(service, "init", true);
+        }
+    }
+
+    /// Adds what a container of dual's own has too, where the project's files do not say otherwise.
+    fn add_defaults(&self, service: &mut Fields) {
+        let (Request { settings, facts, .. }, written) = (self.request, self.written);
+        let mut set_default = |key: &str, value: Value| {
+            if !written.has(key) {
+                service.insert(key.into(), value);
+            }
+        };
+        let has_own_network = !written.has("network_mode");
+        if !written.has("ipc") {
+            set_default("shm_size", SHARED_MEMORY.into());
+        }
+        if has_own_network && !written.has("uts") {
+            set_default("hostname", hostname().into());
+        }
+        if let Some(mode) = facts.users.namespace_mode() {
+            set_default("userns_mode", mode.into());
+        }
+        if settings.shares_processes {
+            set_default("pid", "host".into());
+        }
+        if has_own_network && self.request.wants_ipv6() {
+            set_default("sysctls", json!({ "net.ipv6.conf.lo.disable_ipv6": 0 }));
+        }
+        if let Some(platform) = &settings.platform {
+            set(service, "platform", platform.as_str());
+        }
+        let names_the_host = written.list("extra_hosts").iter().any(|entry| entry.starts_with("host.docker.internal"));
+        if has_own_network && !names_the_host {
+            set(service, "extra_hosts", self.request.extra_hosts());
+        }
     }
 }
 
@@ -171,8 +187,11 @@ fn push(list: &mut Value, item: Value) {
     }
 }
 
+/// `names` has a JSON pointer into `from`, and a path in `to`, for each field.
 fn copy(from: &Value, names: &[(&str, &str)], to: &mut Fields) {
     for (pointer, key) in names {
-        from.pointer(pointer).into_iter().for_each(|value| set(to, key, value.clone()));
+        if let Some(value) = from.pointer(pointer) {
+            set(to, key, value.clone());
+        }
     }
 }

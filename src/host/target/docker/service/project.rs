@@ -1,17 +1,25 @@
-//! Runs compose on the workspace's files.
+//! Runs compose on a dev container's files, with the workspace's own project, names and ports.
 
+use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::OnceLock;
 
-use serde_json::Value;
-
-use super::model::Model;
 use crate::common::model::dev_container::Compose;
+use crate::common::model::logs::OrLog;
+use crate::host::compose::config::{self, ConfigError, Profiles};
+use crate::host::compose::role::{ComposeRole, Mode};
+use crate::host::compose::{Model, Overlay};
 use crate::host::state::{files, programs};
 use crate::host::target::docker::{Engine, cli};
 use crate::host::target::{Result, Subject, TargetError};
+
+/// The ways to call compose, with the first choice first.
+const PROGRAMS: [&[&str]; 2] = [&["docker", "compose"], &["docker-compose"]];
+/// It starts the hash of a definition that compose could print only without the services' env files.
+pub const PARTIAL_HASH: &str = "partial:";
 
 pub struct Project<'a> {
     pub engine: &'a Engine,
@@ -20,8 +28,8 @@ pub struct Project<'a> {
 }
 
 impl Project<'_> {
-    /// Compose would call every project in a `.devcontainer` the same. Any other is the one that
-    /// `docker compose` finds in that directory.
+    /// The name that dual gives a project in `.devcontainer`, because compose would call all such projects the same.
+    /// Any other project keeps the name that `docker compose` finds in its directory.
     pub fn own_name(&self) -> Option<&str> {
         let first = &self.compose.files[0];
         let is_in_folder =
@@ -29,87 +37,106 @@ impl Project<'_> {
         (is_in_folder && self.compose.name.is_none()).then_some(&self.subject.dir.id)
     }
 
-    pub fn file(&self, name: &str) -> PathBuf {
-        self.subject.dir.directory.join(format!("compose-{name}.json"))
+    /// Where the overlay for that purpose is kept.
+    pub fn file(&self, purpose: &str) -> PathBuf {
+        self.subject.dir.directory.join(format!("compose-{purpose}.json"))
     }
 
-    /// JSON is YAML. Compose would take a `$` for a variable.
-    pub fn save(&self, name: &str, document: &Value) -> Result<PathBuf> {
-        files::write(&self.file(name), document.to_string().replace('$', "$$").as_bytes(), 0o600)?;
-        Ok(self.file(name))
+    pub fn save(&self, purpose: &str, overlay: &Overlay) -> Result<PathBuf> {
+        files::write(&self.file(purpose), overlay.to_string().as_bytes(), 0o600)?;
+        Ok(self.file(purpose))
     }
 
     pub fn model(&self, overlay: Option<&Path>) -> Result<Model> {
-        let output = self.command(overlay).arg("config").output().map_err(TargetError::io("run compose"))?;
-        let failure = |said: String| TargetError::Compose { action: "read its files".into(), said };
-        if !output.status.success() {
-            if !self.program().arg("version").output().is_ok_and(|version| version.status.success()) {
-                return Err(TargetError::NoCompose);
-            }
-            let _ = std::io::stderr().write_all(&output.stderr);
-            return Err(failure(String::new()));
-        }
-        Model::parse(&String::from_utf8_lossy(&output.stdout)).map_err(failure)
+        let program = self.program()?;
+        let compose = |last: Option<&Path>| self.command(Mode::Run, program, overlay.into_iter().chain(last));
+        config::model(&compose, Profiles::Active).map_err(|error| failure("read its files", error))
+    }
+
+    /// The hash of each service's definition. It is taken of compose's YAML, as the stored hashes were. Where that cannot
+    /// be had, as when a service's env file is missing, it is taken of the model.
+    pub fn hashes(&self, model: &Model) -> Result<BTreeMap<String, String>> {
+        let printed = config::print(self.command(Mode::Run, self.program()?, None), &["config"]);
+        let whole = printed.and_then(|text| Model::parse_escaped(&text).map_err(ConfigError::Unreadable));
+        Ok(match whole.or_log("read the services' whole definitions") {
+            Some(whole) => whole.hashes(),
+            None => model.hashes().into_iter().map(|(key, hash)| (key, format!("{PARTIAL_HASH}{hash}"))).collect(),
+        })
     }
 
     /// The project's containers, in any state.
     pub fn container_ids(&self) -> Result<Vec<String>> {
-        let output =
-            self.command(None).args(["ps", "--all", "--quiet"]).output().map_err(TargetError::io("run compose"))?;
-        if !output.status.success() {
-            let said = String::from_utf8_lossy(&output.stderr).trim().into();
-            return Err(TargetError::Compose { action: "list its containers".into(), said });
-        }
-        Ok(String::from_utf8_lossy(&output.stdout).lines().map(String::from).collect())
+        let printed = config::print(self.command(Mode::Run, self.program()?, None), &["ps", "--all", "--quiet"]);
+        Ok(printed.map_err(|error| failure("list its containers", error))?.lines().map(String::from).collect())
     }
 
-    /// Its output goes to stderr. What it last said of a mount goes into the error too.
-    pub fn run(&self, overlay: Option<&Path>, verb: &[&str], services: &[String]) -> Result<()> {
-        let mut command = self.command(overlay);
+    /// Compose's output goes to stderr. Its last line about a mount also goes into the error.
+    pub fn run(&self, mode: Mode, overlay: Option<&Path>, verb: &[&str], services: &[String]) -> Result<()> {
+        let mut command = self.command(mode, self.program()?, overlay);
         cli::show_output(command.args(verb).args(services))?;
         let mut child = command.stderr(Stdio::piped()).spawn().map_err(TargetError::io("run compose"))?;
         let mut said = String::new();
-        for line in child
-            .stderr
-            .take()
-            .into_iter()
-            .flat_map(|stderr| BufReader::new(stderr).split(b'\n').map_while(|line| line.ok()))
-        {
-            let _ = std::io::stderr().write_all(&[&line[..], b"\n"].concat());
-            let line = String::from_utf8_lossy(&line);
-            said = if line.to_lowercase().contains("mount") { line.trim().into() } else { said };
+        if let Some(stderr) = child.stderr.take() {
+            for line in BufReader::new(stderr).split(b'\n').map_while(|line| line.ok()) {
+                let _ = std::io::stderr().write_all(&[&line[..], b"\n"].concat());
+                let line = String::from_utf8_lossy(&line);
+                if line.to_lowercase().contains("mount") {
+                    said = line.trim().into();
+                }
+            }
         }
-        match child.wait().map_err(TargetError::io("run compose"))?.success() {
-            true => Ok(()),
-            false => Err(TargetError::Compose { action: format!("finish `{}`", verb.join(" ")), said }),
+        if child.wait().map_err(TargetError::io("run compose"))?.success() {
+            return Ok(());
         }
+        Err(TargetError::Compose { action: format!("finish `{}`", verb.join(" ")), said })
     }
 
-    fn command(&self, overlay: Option<&Path>) -> Command {
-        let mut command = self.program();
+    /// The first way to call compose that works. A process looks for it only once.
+    fn program(&self) -> Result<&'static [&'static str]> {
+        static FOUND: OnceLock<Option<&[&str]>> = OnceLock::new();
+        let works = |program: &&[&str]| config::print(self.role(Mode::Run, program), &["version"]).is_ok();
+        FOUND.get_or_init(|| PROGRAMS.into_iter().find(works)).ok_or(TargetError::NoCompose)
+    }
+
+    /// The command up to compose's verb.
+    fn command<'p>(&self, mode: Mode, program: &[&str], overlays: impl IntoIterator<Item = &'p Path>) -> Command {
+        let mut command = self.role(mode, program);
         command.args(self.own_name().into_iter().flat_map(|name| ["-p", name]));
         command.args(self.compose.profiles.iter().flat_map(|profile| ["--profile", profile]));
-        for file in self.compose.files.iter().map(PathBuf::as_path).chain(overlay) {
+        for file in self.compose.files.iter().cloned().chain(overlays.into_iter().map(PathBuf::from)) {
             command.arg("-f").arg(file);
         }
-        // Files use `${PWD}`, and the caller may be anywhere in the workspace.
+        // Compose files use `${PWD}`, and the caller may be anywhere in the workspace.
         let directory = self.compose.files[0].parent().unwrap_or(self.subject.root);
         command.current_dir(directory).env("PWD", self.subject.root);
-        // They would bring in files, or a project, that trust does not cover.
+        // These variables would bring in files, or a project, that trust does not cover.
         for name in ["COMPOSE_ENV_FILES", "COMPOSE_PROJECT_NAME"] {
             command.env_remove(name);
         }
-        // Set, and not only removed, because `.env` could set it too.
+        // This one is set, and not only removed, because `.env` could set it too.
         command.env("COMPOSE_REMOVE_ORPHANS", "0");
         command
     }
 
-    /// Compose, with this workspace's own project, names and ports.
-    fn program(&self) -> Command {
+    fn role(&self, mode: Mode, program: &[&str]) -> Command {
+        let Subject { home, root, invocation, .. } = self.subject;
         let mut command = cli::aimed_at(self.engine, &programs::own_binary());
-        command.arg0("dual").arg("__compose").arg(self.subject.root).env("DUAL_HOME", &self.subject.home.root);
-        // Compose 1 builds by calling docker, which the guard would block.
-        command.env("PATH", cli::host_path(self.subject.home, self.subject.root, self.subject.invocation));
+        command.arg0("dual").args(ComposeRole { root, mode }.arguments()).args(program).env("DUAL_HOME", &home.root);
+        // Compose 1 builds by calling docker, and the shim would block that.
+        command.env("PATH", cli::host_path(home, root, invocation));
         command
     }
+}
+
+/// Shows compose's own reason, to which the error's hint refers.
+fn failure(action: &str, error: ConfigError) -> TargetError {
+    let said = match error {
+        ConfigError::NotRunnable(cause) => return TargetError::Io { action: "run compose", cause },
+        ConfigError::Unreadable(cause) => cause,
+        ConfigError::Rejected { stderr, .. } => {
+            let _ = std::io::stderr().write_all(stderr.as_bytes());
+            String::new()
+        }
+    };
+    TargetError::Compose { action: action.into(), said }
 }
