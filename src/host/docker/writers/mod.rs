@@ -5,6 +5,7 @@
 
 mod container;
 mod decide;
+mod running;
 mod usage;
 
 use std::path::{Path, PathBuf};
@@ -13,8 +14,8 @@ use serde_json::Value;
 
 pub use self::container::Container;
 use self::decide::{Relation, Resource, Usage, conflict};
+use self::running::Running;
 use self::usage::Reader;
-
 use super::owner::{Found, OWNER, Owner, WORKING_DIRECTORY, real_path};
 use super::{DockerError, Result, take};
 use crate::common::model::report::Failure;
@@ -27,13 +28,15 @@ use crate::host::state::git::{self, Repository, main_checkout};
 use crate::host::state::lock::{Lock, Mode};
 use crate::host::state::{files, user_home};
 
-/// Compares one workspace's containers with those that run.
+/// Compares one workspace's containers with those that run. It serves one request or one compose line, because it
+/// remembers which containers run.
 pub struct Writers<'a> {
     owner: &'a Owner,
     root: PathBuf,
     is_main: bool,
     claims: Vec<Claim>,
     shared: Shared,
+    running: Running,
 }
 
 impl<'a> Writers<'a> {
@@ -51,7 +54,7 @@ impl<'a> Writers<'a> {
         let is_main = git::is_in_main_checkout(&root).map_err(DockerError::Refused)?;
         let mut shared = grants::shared(&owner.home, &root, &owner.invocation);
         shared.paths.iter_mut().for_each(|path| *path = real_path(path));
-        Ok(Self { owner, root, is_main, claims, shared })
+        Ok(Self { owner, root, is_main, claims, shared, running: Running::default() })
     }
 
     /// Fails if the container that this request would make could not be started now.
@@ -97,7 +100,7 @@ impl<'a> Writers<'a> {
             return Ok(());
         }
         let place = Place::at(&self.root);
-        for listed in self.owner.api.list("/containers/json").await?.into_iter().map(Found::new) {
+        for listed in self.running.that_may_use(&usage.resources, &self.owner.api).await? {
             if Some(listed.id.as_str()) == starting || !may_matter(usage, &listed) {
                 continue;
             }
@@ -107,7 +110,7 @@ impl<'a> Writers<'a> {
                 Some(root) if starting.is_none() && Place::at(root).checkout == place.checkout => continue,
                 Some(root) if git::is_sibling(&self.root, root) => Relation::Sibling,
                 None if self.may_be_siblings(&listed) => Relation::PossibleSibling,
-                _ if usage.ports.is_empty() => continue,
+                _ if usage.ports.is_empty() || is_other_service(usage, &listed) => continue,
                 _ => Relation::Other,
             };
             let Some(running) = self.owner.inspect(Kind::Container, &listed.id).await? else { continue };
@@ -142,10 +145,13 @@ fn may_matter(usage: &Usage, listed: &Found) -> bool {
     match container.service() {
         // dual's own container only runs commands.
         None => container.spec().is_none(),
-        Some(service) => {
-            usage.service.as_ref().is_none_or(|own| own == service) || usage.resources.iter().any(is_on_its_network)
-        }
+        Some(_) => !is_other_service(usage, listed) || usage.resources.iter().any(is_on_its_network),
     }
+}
+
+/// Whether both are compose services, with different names. Neither is then a second writer to the other.
+fn is_other_service(usage: &Usage, listed: &Found) -> bool {
+    usage.service.as_deref().zip(Container(&listed.details).service()).is_some_and(|(own, theirs)| own != theirs)
 }
 
 /// An editor labels the dev containers that it makes with their folder.
