@@ -1,4 +1,4 @@
-//! Words the compose command that reaches a workspace's own stack once dual is gone.
+//! Tells the user which compose command reaches a workspace's own stack after dual is uninstalled.
 //!
 //! A bare `docker compose up` in a worktree would have the main checkout's project, container names and volumes. So
 //! the command repeats the project and the files from the containers' labels, with dual's file of names among them.
@@ -12,7 +12,7 @@ use super::owner::{Found, Owner, PROJECT, WORKING_DIRECTORY};
 use crate::common::model::report::command_line;
 use crate::host::state::files;
 
-/// `containers` has the oldest first.
+/// Returns a line of advice for each project. `containers` must have the oldest container first.
 pub fn without_dual(owner: &Owner, containers: &[Found]) -> Result<Vec<String>> {
     let of_compose = containers.iter().filter(|found| found.labels[WORKING_DIRECTORY].is_string());
     let newest: BTreeMap<&str, &Found> =

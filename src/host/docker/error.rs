@@ -14,7 +14,7 @@ pub enum DockerError {
     Compose(ConfigError),
     #[error("a compose file from a pipe is larger than the limit of 16 MiB")]
     TooLarge,
-    /// Going on could harm or hide data. The failure names the cause and the way on.
+    /// Going on could harm or hide data. The failure names the cause and the next step.
     #[error("{0}")]
     Refused(Failure),
     #[error("cannot {action}: {cause}")]

@@ -47,31 +47,39 @@ const CONTEXT: &str = "-c --context";
 pub struct OwnLine {
     owner: Owner,
     line: Line,
-    /// With the flags that pick an engine turned into variables.
+    /// The call, with variables in place of the flags that select an engine.
     call: Invocation,
-    /// It is a compose line for another workspace's files, and so acts as that workspace.
-    is_anothers: bool,
-    /// Why the engine is not known. docker would go on with its default one, where the names must be own too.
-    fault: Option<EngineError>,
+    /// The line runs compose on another workspace's files, and so acts as that workspace.
+    is_for_other_workspace: bool,
+    /// Why dual cannot tell which engine is meant. The line must then fail, because docker would go on with its default
+    /// engine and without the workspace's names.
+    engine_error: Option<EngineError>,
 }
 
 impl OwnLine {
     /// `None` for any other command or workspace, and for an engine on another machine.
     pub fn of(config: &Config, invocation: &Invocation) -> Option<Self> {
-        Tool::named(invocation.name()).filter(|_| !is_in_container())?;
+        if Tool::named(invocation.name()).is_none() || is_in_container() {
+            return None;
+        }
         let mut this = Self::in_workspace(&config.home, &config.docker_owner()?, invocation)?;
         let other = this.line.is_compose.then(|| Compose::new(&this.owner, &this.line, &this.call).other_workspace());
         if let Some(root) = other.flatten() {
-            (this.owner.root, this.is_anothers) = (root, true);
+            (this.owner.root, this.is_for_other_workspace) = (root, true);
         }
         Some(this)
     }
 
     fn in_workspace(home: &Home, root: &Path, invocation: &Invocation) -> Option<Self> {
-        let stands_for =
-            invocation.variable("DOCKER_BIN").filter(|_| invocation.name() == "docker").and_then(Tool::named);
-        let tool = Tool::named(invocation.name()).filter(|&tool| stands_for.is_none_or(|other| other == tool))?;
-        let line = Line::read(tool, invocation.arguments()).filter(|_| !line_socket::is_in_use(invocation))?;
+        let tool = Tool::named(invocation.name())?;
+        let stands_for = invocation.variable("DOCKER_BIN").and_then(Tool::named);
+        if invocation.name() == "docker" && stands_for.is_some_and(|other| other != tool) {
+            return None;
+        }
+        if line_socket::is_in_use(invocation) {
+            return None;
+        }
+        let line = Line::read(tool, invocation.arguments())?;
         let mut environment = Environment(invocation.environment.clone());
         if line.value(CONTEXT).is_some() {
             environment.remove("DOCKER_HOST");
@@ -95,10 +103,10 @@ impl OwnLine {
             .map(|(_, word)| word.clone());
         let call = Invocation { argv: argv.collect(), environment: environment.0, ..invocation.clone() };
         let has_tls = line.flags.iter().any(|flag| flag.name.starts_with("--tls"));
-        let (api, fault) = match engine::Client::find(&call) {
-            Err(fault @ (EngineError::BadDockerConfig { .. } | EngineError::State(_))) => {
+        let (api, engine_error) = match engine::Client::find(&call) {
+            Err(engine_error @ (EngineError::BadDockerConfig { .. } | EngineError::State(_))) => {
                 let environment = vec![("DOCKER_HOST".into(), line_socket::NOWHERE.into())];
-                (engine::Client::find(&Invocation { environment, ..call.clone() }), Some(fault))
+                (engine::Client::find(&Invocation { environment, ..call.clone() }), Some(engine_error))
             }
             found => (found, None),
         };
@@ -109,16 +117,19 @@ impl OwnLine {
             owner: Owner::new(home, root, api, &call),
             line: Line::read(tool, call.arguments())?,
             call,
-            is_anothers: false,
-            fault,
+            is_for_other_workspace: false,
+            engine_error,
         })
     }
 
     fn reach(&self) -> Option<Reach> {
-        line::reach(Tool::named(self.call.name())?, self.call.arguments()).filter(|_| !self.is_anothers)
+        if self.is_for_other_workspace {
+            return None;
+        }
+        line::reach(Tool::named(self.call.name())?, self.call.arguments())
     }
 
-    /// Whether all that it names is the workspace's own, or is not there.
+    /// Whether each thing that the line names is the workspace's own, or does not exist.
     pub fn touches_only_own(&self) -> Result<bool> {
         match self.reach() {
             Some(Reach::Project) => Compose::new(&self.owner, &self.line, &self.call).means_own(),
@@ -126,7 +137,7 @@ impl OwnLine {
         }
     }
 
-    /// As `touches_only_own`, but it runs nothing, and so takes a compose project for own.
+    /// Like `touches_only_own`, but runs no program, and so assumes that a compose project is the workspace's own.
     pub fn names_only_own(&self) -> Result<bool> {
         let (kind, names) = match self.reach() {
             Some(Reach::Containers(names)) => (Kind::Container, names),
@@ -146,11 +157,11 @@ impl OwnLine {
         })
     }
 
-    /// The call to pass on. This process must go on to be it.
+    /// Returns the call to pass on. This process must exec that call, because the line's socket serves only this process.
     pub fn prepare(self, client: Client) -> Result<Invocation> {
-        let Self { owner, line, mut call, fault, .. } = self;
-        if let Some(fault) = fault {
-            return if UNCHANGED.contains(&line.verb()) { Ok(call) } else { Err(fault.into()) };
+        let Self { owner, line, mut call, engine_error, .. } = self;
+        if let Some(engine_error) = engine_error {
+            return if UNCHANGED.contains(&line.verb()) { Ok(call) } else { Err(engine_error.into()) };
         }
         publisher::revive(&owner.home, &owner.root, &call);
         let words: Vec<&str> = line.rest.iter().map(String::as_str).chain([""; 2]).collect();
@@ -164,7 +175,7 @@ impl OwnLine {
                 Ok(Some(own)) => call = own,
                 Ok(None) if client == Client::OwnLine => {}
                 Ok(None) => return Ok(call),
-                // It needs no engine, and changes nothing.
+                // `config` needs no engine, and changes nothing.
                 Err(DockerError::Engine(_)) if verb == "config" => return Ok(call),
                 Err(error) => return Err(error),
             },
@@ -172,7 +183,7 @@ impl OwnLine {
             (false, "ps", _) | (false, "container" | "network" | "volume", "ls") if !words.iter().any(is_filter) => {
                 return Ok(call);
             }
-            // buildx remembers the builder for each address of an engine.
+            // A build gets no socket of its own, because buildx remembers a builder for each address of an engine.
             (false, command, verb) if BUILDERS.contains(&command) || (command, verb) == ("image", "build") => {
                 block_on(own_tags(&owner, &mut call.argv))?;
                 return Ok(call);
@@ -189,14 +200,16 @@ impl OwnLine {
             refusals: Default::default(),
         };
         let mut environment = Environment(call.environment);
-        ENGINE_VARIABLES.iter().for_each(|name| environment.remove(name));
+        for name in ENGINE_VARIABLES {
+            environment.remove(name);
+        }
         environment
             .set("DOCKER_HOST", line_socket::open(proxy).map_err(DockerError::io("open a socket for the command"))?);
         Ok(Invocation { environment: environment.0, ..call })
     }
 }
 
-/// A build by hand must not take the tag of another workspace's compose image.
+/// Puts the workspace's names in a build's tags. A typed build must not take the tag of another workspace's compose image.
 async fn own_tags(owner: &Owner, argv: &mut [OsString]) -> Result<()> {
     for index in 1..argv.len() {
         let previous = argv[index - 1].to_str().unwrap_or_default();
@@ -207,17 +220,17 @@ async fn own_tags(owner: &Owner, argv: &mut [OsString]) -> Result<()> {
     Ok(())
 }
 
-/// If the word ends in a build's tag: what comes before that, and the tag.
+/// Splits a word that ends in a build's tag into the flag before the tag, and the tag.
 fn split_tag<'a>(previous: &str, word: &'a str) -> Option<(&'a str, &'a str)> {
     let tag = match after_short_tag_flag(word) {
         _ if previous == "--tag" || after_short_tag_flag(previous) == Some("") => word,
         Some(attached) => attached.strip_prefix('=').unwrap_or(attached),
         None => word.strip_prefix("--tag=")?,
     };
-    Some(word.split_at(word.len() - tag.len())).filter(|_| !tag.is_empty())
+    if tag.is_empty() { None } else { Some(word.split_at(word.len() - tag.len())) }
 }
 
-/// Switches may come before it, as in `-qt`.
+/// What follows `-t` in the word. Switches may come before the `t`, as in `-qt`.
 fn after_short_tag_flag(word: &str) -> Option<&str> {
     word.strip_prefix('-')?.trim_start_matches(['q', 'D']).strip_prefix('t')
 }

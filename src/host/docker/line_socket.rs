@@ -20,10 +20,10 @@ use crate::common::sys::{process, processes};
 use crate::host::state::workspace_dir::WorkspaceDir;
 
 const FILE_NAME: &str = "dual-line.sock";
-/// For a line that must reach no engine, and is to be left as it is by any shim that it comes to.
+/// The `DOCKER_HOST` for a line that must reach no engine. A shim leaves a line with this address as it is.
 pub const NOWHERE: &str = "unix:///dev/null/dual-line.sock";
-/// How often the server looks whether the line has ended.
-const TICK: Duration = Duration::from_millis(100);
+/// How often the server checks whether the line has ended.
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 struct Server {
     listener: UnixListener,
@@ -43,7 +43,8 @@ pub fn is_in_use(invocation: &Invocation) -> bool {
     invocation.text_variable("DOCKER_HOST").is_some_and(|address| address.ends_with(FILE_NAME))
 }
 
-/// Serves this process and its descendants until it ends, so it may go on to exec. Returns `DOCKER_HOST`.
+/// Forks a server for this process and its descendants, and returns the value for `DOCKER_HOST`. The server lasts until
+/// this process ends, also after an exec.
 pub fn open(mut proxy: Proxy) -> io::Result<String> {
     // A socket's path must be short.
     let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
@@ -74,7 +75,7 @@ fn serve(Server { listener, directory, line, proxy }: Server) -> i32 {
     let served = link::block_on(async {
         let listener = tokio::net::UnixListener::from_std(listener)?;
         while getppid() == Some(line) {
-            if let Ok(client) = tokio::time::timeout(TICK, link::accept_if(&listener, is_of_line)).await {
+            if let Ok(client) = tokio::time::timeout(POLL_INTERVAL, link::accept_if(&listener, is_of_line)).await {
                 let (client, proxy) = (client.into_std()?, Rc::clone(&proxy));
                 link::spawn(tasks.track_future(async move { proxy.serve(client.into()).await }));
             }

@@ -24,7 +24,7 @@ use crate::host::state::lock::{Lock, Mode};
 /// How long another workspace may take to make or start something.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Waits for the lock without holding up the process's other requests.
+/// Waits for the lock without delaying the process's other requests.
 async fn take(lock: Lock, mode: Mode) -> Result<Lock> {
     let deadline = Instant::now() + LOCK_TIMEOUT;
     while !lock.try_take(mode)? {
@@ -36,7 +36,7 @@ async fn take(lock: Lock, mode: Mode) -> Result<Lock> {
     Ok(lock)
 }
 
-/// For a caller that has no runtime. None is left afterwards, so it may fork.
+/// Runs the work for a caller that has no runtime. No runtime is left afterwards, so the caller may fork.
 fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     link::block_on(work).map_err(DockerError::io("start the engine's client"))?
 }

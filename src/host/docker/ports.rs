@@ -1,5 +1,5 @@
-//! A fixed port on the host is left for the engine to pick, and a label keeps the number that was
-//! asked for. No I/O happens here.
+//! Where a container asks for a fixed port on the host, dual lets the engine pick a port, and keeps the fixed number in
+//! a label. No I/O happens here.
 
 use std::net::IpAddr;
 
@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::host::daemon::publisher::Published;
 use crate::host::policy::api::{field, field_mut};
 
-/// As `15432:5432,8080:80`.
+/// The label. Its value pairs each fixed port with the port inside, as in `15432:5432,8080:80`.
 pub const PORTS: &str = "dual.ports";
 
 /// A fixed port in a request to make a container.
@@ -17,7 +17,7 @@ pub struct Fixed {
     pub port: u16,
     pub inside: u16,
     pub is_tcp: bool,
-    /// It is TCP, and would be on localhost.
+    /// The port is TCP, and would be reachable on localhost.
     pub is_local: bool,
 }
 
@@ -37,9 +37,11 @@ pub fn release(body: &mut Value, mut is_released: impl FnMut(Fixed) -> bool) {
         let is_tcp = ["", "tcp"].contains(&protocol);
         let is_local = is_tcp && address.is_none_or(|ip| ip.is_loopback() || ip.is_unspecified());
         if is_released(Fixed { port: fixed, inside, is_tcp, is_local }) {
-            field_mut(binding, port).into_iter().for_each(|value| *value = unset.clone());
-            // dual reaches it over IPv4.
-            if let Some((value, address)) = field_mut(binding, ip).zip(address).filter(|_| is_local) {
+            if let Some(value) = field_mut(binding, port) {
+                *value = unset;
+            }
+            // dual connects to the port over IPv4.
+            if is_local && let Some((value, address)) = field_mut(binding, ip).zip(address) {
                 *value = json!(if address.is_loopback() { "127.0.0.1" } else { "0.0.0.0" });
             }
         }
@@ -47,8 +49,9 @@ pub fn release(body: &mut Value, mut is_released: impl FnMut(Fixed) -> bool) {
     let bindings = field_mut(body, "HostConfig").and_then(|config| field_mut(config, "PortBindings")?.as_object_mut());
     for (key, list) in bindings.into_iter().flatten().filter_map(|(key, list)| Some((key, list.as_array_mut()?))) {
         let (inside, protocol) = key.split_once('/').unwrap_or((key, ""));
-        list.iter_mut()
-            .for_each(|binding| change(binding, ["HostIp", "HostPort"], inside.parse().ok(), protocol, json!("")));
+        for binding in list.iter_mut() {
+            change(binding, ["HostIp", "HostPort"], inside.parse().ok(), protocol, json!(""));
+        }
         list.dedup();
     }
     let mappings = field_mut(body, "portmappings").and_then(Value::as_array_mut).into_iter().flatten();
@@ -63,7 +66,7 @@ pub fn label(ports: &[Fixed]) -> String {
     ports.iter().map(|fixed| format!("{}:{}", fixed.port, fixed.inside)).collect::<Vec<String>>().join(",")
 }
 
-/// The ports of an entry in the list of containers: the fixed ones, and then each under the engine's number.
+/// The ports of a container in the engine's list: first the fixed ports, and then every port under the engine's number.
 pub fn published(entry: &Value) -> Vec<Published> {
     let is_local = |port: &&Value| {
         port["Type"] == "tcp" && ["", "0.0.0.0", "127.0.0.1"].contains(&port["IP"].as_str().unwrap_or_default())

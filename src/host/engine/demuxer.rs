@@ -1,4 +1,5 @@
-//! The engine's own framing of an exec's output: a stream's number, three zeroes, and a length.
+//! Splits an exec's output into stdout and stderr. The engine starts each piece with a header: the stream's number,
+//! three zeroes, and a length.
 
 use std::io;
 

@@ -10,7 +10,7 @@ use crate::host::policy::docker::{Tool, line};
 use crate::host::policy::{Call, Class, Decision, Facts, Override, Route, Verdict, decide};
 use crate::host::state::shims::{self, Kind};
 
-/// `dual host` sets it, so that it holds for all that its command calls.
+/// `dual host` sets this variable, so that nothing that its command calls is routed either.
 pub const UNROUTED: &str = "DUAL_UNROUTED";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -22,11 +22,11 @@ pub enum Caller {
     Host,
     /// `dual allow`.
     Allow,
-    /// A container, which calls a program of the host's.
+    /// A container that calls one of the host's programs.
     Container,
     /// `dual explain`.
     Explain,
-    /// The coding agent's hook, which does not heed `DUAL_ALLOW`.
+    /// The coding agent's hook, which ignores `DUAL_ALLOW`.
     Hook,
 }
 
@@ -39,7 +39,8 @@ pub fn facts(invocation: &Invocation) -> Facts {
     Facts { removes_orphans: orphans::cause(invocation, &env_file::read), ..Facts::default() }
 }
 
-/// The decision if the line touches only the workspace's own things, where that would let it through.
+/// The decision that applies if the line touches only the workspace's own things. `None` unless `otherwise` blocks the
+/// line or asks about it, and that decision would let it through.
 pub fn judge_if_own(
     invocation: &Invocation,
     config: &Config,
@@ -62,7 +63,7 @@ pub fn judge_if_own(
 
 pub fn judge_with(invocation: &Invocation, config: &Config, caller: Caller, facts: Facts) -> Decision {
     let name = invocation.name();
-    let stands_for = invocation.variable("DOCKER_BIN").filter(|_| name == "docker").and_then(Tool::named);
+    let stands_for = if name == "docker" { invocation.variable("DOCKER_BIN").and_then(Tool::named) } else { None };
     let call = Call {
         name,
         arguments: invocation.arguments(),
@@ -84,6 +85,7 @@ pub(super) fn allowed(invocation: &Invocation) -> impl Iterator<Item = &str> {
     invocation.text_variable("DUAL_ALLOW").unwrap_or_default().split([',', ' ']).filter(|word| !word.is_empty())
 }
 
+/// The route and its reason, where the circumstances decide it whatever the rules say.
 fn settled(invocation: &Invocation, config: &Config, caller: Caller) -> Option<(Route, &'static str)> {
     match &config.outermost {
         _ if caller == Caller::Container => Some((Route::Host, "the container calls it on the host")),
@@ -101,6 +103,7 @@ fn settled(invocation: &Invocation, config: &Config, caller: Caller) -> Option<(
     }
 }
 
+/// The route and its reason, for a line that no rule matches.
 fn unruled(invocation: &Invocation, config: &Config, caller: Caller) -> (Route, &'static str) {
     if may_have_unknown_rule(invocation, config) {
         return (Route::Unknown, "a rule asked for its shim, and a file with rules cannot be read");
@@ -114,7 +117,7 @@ fn unruled(invocation: &Invocation, config: &Config, caller: Caller) -> (Route, 
     }
 }
 
-/// The name has a shim only because some rule names it, and that rule may be in a file that cannot be read.
+/// Whether the name has a shim only because some rule names it, and that rule may be in a file that cannot be read.
 fn may_have_unknown_rule(invocation: &Invocation, config: &Config) -> bool {
     config.unknown_rules().is_some()
         && matches!(shims::kind(&config.home, invocation.name()), Ok(Some(Kind::ByRule)) | Err(_))

@@ -1,4 +1,5 @@
-//! Guards the lines whose words do not show whether they delete data: `rm -v`, and those at which compose may ask.
+//! Guards the lines whose words do not show whether they delete data: `rm -v`, and those at which compose may ask
+//! whether to delete a volume.
 
 use std::ffi::{OsStr, OsString};
 use std::io::IsTerminal;
@@ -11,12 +12,11 @@ use super::{Caller, facts, judge_with};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{Context, Result};
 use crate::host::config::Config;
-
 use crate::host::policy::docker::line::Line;
 use crate::host::policy::docker::{self, Tool};
 use crate::host::policy::{Class, Decision, Facts, Verdict, api};
 
-/// `rm -v` is of the class `volumes` if compose made one of its containers, and only the engine knows that.
+/// A line with `rm -v`. It has the class `volumes` if compose made one of its containers, which only the engine knows.
 pub struct Removal<'a> {
     call: &'a Invocation,
     verb_index: usize,
@@ -25,10 +25,10 @@ pub struct Removal<'a> {
     program: OsString,
 }
 
-/// What the engine says of a removal's containers.
+/// Whether a removal would delete data, by the engine's inspection of its containers.
 pub enum Answer {
     NoData,
-    /// None has data, but some are not there.
+    /// No container has data, but some of the containers do not exist.
     Absent,
     /// Why data may be lost.
     Data(String),
@@ -88,7 +88,8 @@ pub fn judge_as_data(call: &Invocation, config: &Config, caller: Caller, why: St
     judge_with(call, config, caller, Facts { deletes_volumes: Some(why), ..facts(call) })
 }
 
-/// Whether the word is a flag that `rm` itself does not have. podman and nerdctl take their own after the verb too.
+/// Whether the word is a flag that `rm` itself does not have. podman and nerdctl accept their global flags after the
+/// verb too.
 fn may_pick_engine(word: &str) -> bool {
     let flag = word.split_once('=').map_or(word, |(flag, _)| flag);
     match flag.strip_prefix("--") {

@@ -42,7 +42,7 @@ pub enum TargetError {
     NoSubpath { target: PathBuf, version: String },
     #[error("the `host` image needs an engine that runs on this Linux machine")]
     HostImageElsewhere,
-    /// An engine in a virtual machine may share little more than HOME.
+    /// The engine does not have the mount's source. An engine in a virtual machine may see little more than HOME.
     #[error("cannot make the container: {cause}")]
     MountRefused { target: PathBuf, cause: String },
     #[error("the engine's machine has other files at the workspace's path")]
@@ -51,7 +51,7 @@ pub enum TargetError {
     NoSupervisor(String),
     #[error(transparent)]
     Kubernetes(#[from] KubeError),
-    /// A command that was interrupted asked for it, and the engine went on.
+    /// An interrupted command asked for that container, and the engine went on making it.
     #[error("the engine is still making another container with the workspace's name")]
     NameTaken,
     #[error("a container that dual did not make has the name {0}")]
@@ -69,7 +69,7 @@ pub enum TargetError {
 }
 
 impl TargetError {
-    /// A service's own command is the likely cause there.
+    /// For a compose service the error names the service, because its own command is the likely cause.
     pub fn stopped_at_once(spec: &ContainerSpec) -> Self {
         spec.service.clone().map_or(Self::StoppedAtOnce, Self::ServiceEnded)
     }

@@ -4,11 +4,11 @@ use httparse::Status;
 use tokio::net::TcpStream;
 
 use super::Reviewed;
-use super::request::{MAX_BODY, Request, malformed, too_large};
+use super::request::{ClientRequest, MAX_BODY, malformed, too_large};
 use crate::host::http::flow::{self, Flow};
 use crate::host::http::message::{Body, MAX_HEAD};
 
-pub async fn read_body(request: &mut Request, input: &mut Flow<'_>, client: &TcpStream) -> Reviewed<()> {
+pub async fn read_body(request: &mut ClientRequest, input: &mut Flow<'_>, client: &TcpStream) -> Reviewed<()> {
     if matches!(request.body, Body::Length(length) if length > MAX_BODY as u64) {
         return Err(too_large());
     }

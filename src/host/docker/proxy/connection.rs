@@ -10,7 +10,7 @@ use rustix::net::{Shutdown, shutdown};
 use tokio::net::TcpStream;
 
 use super::body::read_body;
-use super::request::Request;
+use super::request::ClientRequest;
 use super::{Action, DockerError, Proxy, Refusal, Starting};
 use crate::common::model::logs::OrLog;
 use crate::common::sys::descriptors;
@@ -19,9 +19,9 @@ use crate::host::http::body::pass_body;
 use crate::host::http::flow::{self, Broken, Flow};
 use crate::host::http::message::{self, Body, Kind};
 
-/// A client that is refused may send a whole build context before it reads. This is how long it may pause.
+/// A refused client may send a whole build context before it reads the answer. This is how long it may pause meanwhile.
 const LINGER_TIMEOUT: Duration = Duration::from_secs(2);
-/// And how long it may take in all.
+/// How long such a client may take in all.
 const MAX_LINGER: Duration = Duration::from_secs(120);
 /// A refused body up to this size is read, so that the connection can go on.
 const SMALL_BODY: u64 = 64 << 10;
@@ -55,7 +55,7 @@ impl Proxy {
 
     async fn serve_one(&self, input: &mut Flow<'_>, client: &TcpStream) -> Result<Next, Broken> {
         let mut request = loop {
-            match Request::parse(input.unseen()) {
+            match ClientRequest::parse(input.unseen()) {
                 Ok(Some((request, length))) => {
                     input.take(length);
                     break request;
@@ -81,7 +81,7 @@ impl Proxy {
         match reviewed.await.unwrap_or_else(|refusal: Refusal| Err(refusal.reply())) {
             Ok((engine, started)) => self.forward(&request, started, input, (client, &engine)).await,
             Err(reply) => {
-                // The next request lies behind it.
+                // The refused body is read, because the next request follows it.
                 if matches!(request.body, Body::Length(..=SMALL_BODY))
                     && !request.remove_header("expect", "100-continue")
                 {
@@ -96,7 +96,7 @@ impl Proxy {
 
     async fn forward(
         &self,
-        request: &Request,
+        request: &ClientRequest,
         started: Option<Starting>,
         input: &mut Flow<'_>,
         (client, engine): (&TcpStream, &TcpStream),
@@ -106,7 +106,7 @@ impl Proxy {
             let sending = async {
                 flow::write_all(engine, &request.to_bytes()).await?;
                 is_sent.set(pass_body(request.body, input, engine).await?);
-                // A client that leaves must end a `logs --follow`, as it does when nothing stands between.
+                // A client that leaves must end a `logs --follow`, as it does without the proxy.
                 if !is_sent.get() || input.unseen().is_empty() && !input.read().await? {
                     let _ = shutdown(engine, Shutdown::Write);
                 }
@@ -118,7 +118,7 @@ impl Proxy {
                 biased;
                 sent = &mut sending => match sent {
                     Err(Broken::Read) => Err(Broken::Read),
-                    // An engine that takes no more may still have its reason to deliver.
+                    // An engine that has stopped reading may still send an answer that says why.
                     _ => answering.await,
                 },
                 next = &mut answering => match next? {
@@ -146,7 +146,7 @@ impl Proxy {
     /// Passes the response on, unless it is one that lasts as long as the connection.
     async fn answer(
         &self,
-        request: &Request,
+        request: &ClientRequest,
         mut started: Option<Starting>,
         output: &mut Flow<'_>,
         client: &TcpStream,
@@ -158,7 +158,9 @@ impl Proxy {
                 }
                 return Ok(Next::Close);
             };
-            if let Some(Starting { container, lock }) = started.take_if(|_| response.is_final) {
+            if response.is_final
+                && let Some(Starting { container, lock }) = started.take()
+            {
                 drop(lock);
                 self.publish_ports(&container).await.or_log("publish a container's ports");
             }
@@ -175,7 +177,7 @@ impl Proxy {
     }
 }
 
-/// Until the engine has no more to say.
+/// Passes bytes both ways until the engine closes its side.
 async fn join(
     input: &mut Flow<'_>,
     output: &mut Flow<'_>,

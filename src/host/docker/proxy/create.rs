@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use super::Refusal;
-use super::request::Request;
+use super::request::ClientRequest;
 use super::{Action, Proxy, Reviewed};
 use crate::common::model::report::Failure;
 use crate::common::proto::link::{self, LOOPBACKS};
@@ -20,7 +20,7 @@ use crate::host::policy::api::{field, field_mut};
 use crate::host::state::claims::{self, Kind, suffix};
 use crate::host::state::lock::Mode;
 
-/// The object in a field, which is made if there is none.
+/// The object in a field. It is added if the field has none.
 fn object<'a>(parent: &'a mut Value, name: &str) -> &'a mut Value {
     let known =
         parent.as_object().and_then(|fields| fields.keys().rfind(|known| known.eq_ignore_ascii_case(name)).cloned());
@@ -42,21 +42,23 @@ fn add_alias(endpoint: &mut Value, alias: &str) {
 }
 
 impl Proxy {
-    pub(super) async fn create_container(&self, request: &mut Request) -> Reviewed<Action> {
+    pub(super) async fn create_container(&self, request: &mut ClientRequest) -> Reviewed<Action> {
         let mut body = request.json()?;
-        field_mut(&mut body, "HostConfig").into_iter().for_each(|config| self.translate_mounts(config));
+        if let Some(config) = field_mut(&mut body, "HostConfig") {
+            self.translate_mounts(config);
+        }
         if !self.is_own {
             request.set_json(&body);
             return Ok(Action::Forward);
         }
         let labels = field(&body, "Labels");
-        let project = labels[PROJECT].as_str().filter(|_| labels[WORKING_DIRECTORY].is_string()).map(String::from);
-        // Compose has the engine's names already, but for one that `compose run --name` gives.
+        let project = labels[WORKING_DIRECTORY].as_str().and(labels[PROJECT].as_str()).map(String::from);
+        // Compose uses the engine's names already, except for a name from `compose run --name`.
         let is_named_by_hand = project.is_none() || labels["com.docker.compose.oneoff"] == "True";
         match &project {
             Some(project) => {
                 self.check_project(project, request).await?;
-                self.check_composes_volumes(&body, request).await?;
+                self.check_volumes_from_compose(&body, request).await?;
             }
             None => self.resolve_stores(&mut body).await?,
         }
@@ -64,17 +66,19 @@ impl Proxy {
         object(&mut body, "Labels")[OWNER] = json!(self.owner.root);
         let warnings = self.release_ports(&mut body).await?;
 
-        let in_body = field(&body, "name").as_str().filter(|_| request.target.is_libpod()).map(String::from);
-        let wanted = in_body.clone().or(request.target.values("name").into_iter().next()).filter(|_| is_named_by_hand);
+        // Podman's own API has the name in the body, and Docker's has it in the query.
+        let in_body = if request.target.is_libpod() { field(&body, "name").as_str().map(String::from) } else { None };
+        let in_query = request.target.values("name").into_iter().next();
+        let wanted = if is_named_by_hand { in_body.clone().or(in_query) } else { None };
         let mut named = body.clone();
         named["Name"] = json!(wanted);
         Writers::of(&self.owner)?.check_request(&named).await?;
         let send = async |name: &str| {
             let (mut target, mut body) = (request.target.clone(), body.clone());
             if let Some(wanted) = wanted.as_ref().filter(|wanted| *wanted != name) {
-                match field_mut(&mut body, "name").filter(|_| in_body.is_some()) {
-                    Some(field) => *field = name.into(),
-                    None => target.set("name", [name.into()]),
+                match field_mut(&mut body, "name") {
+                    Some(field) if in_body.is_some() => *field = name.into(),
+                    _ => target.set("name", [name.into()]),
                 }
                 keep_host_name(&mut body, wanted.trim_start_matches('/'));
             }
@@ -88,25 +92,32 @@ impl Proxy {
         Ok(Action::Answer(reply))
     }
 
-    pub(super) async fn create_named(&self, kind: Kind, request: &mut Request) -> Reviewed<Action> {
+    pub(super) async fn create_named(&self, kind: Kind, request: &mut ClientRequest) -> Reviewed<Action> {
         let mut body = request.json()?;
         object(&mut body, "Labels")[OWNER] = json!(self.owner.root);
-        let is_composes = self.keeps_names || field(&body, "Labels")[PROJECT].is_string();
-        if let Some(actual) = field(&body, "Name").as_str().filter(|_| is_composes && kind == Kind::Volume) {
+        let is_from_compose = self.keeps_names || field(&body, "Labels")[PROJECT].is_string();
+        if is_from_compose
+            && kind == Kind::Volume
+            && let Some(actual) = field(&body, "Name").as_str()
+        {
             let typed = actual.strip_suffix(&suffix(&self.owner.root)).unwrap_or(actual);
             self.owner.refuse_empty_substitute(typed, actual).await?;
         }
-        let wanted = field(&body, "Name").as_str().filter(|_| !is_composes).unwrap_or_default();
+        let wanted = if is_from_compose { "" } else { field(&body, "Name").as_str().unwrap_or_default() };
         let send = async |name: &str| {
             let mut body = body.clone();
-            field_mut(&mut body, "Name").into_iter().filter(|_| name != wanted).for_each(|field| *field = name.into());
+            if name != wanted
+                && let Some(field) = field_mut(&mut body, "Name")
+            {
+                *field = name.into();
+            }
             Ok(self.owner.api.ask("POST", &request.target.to_string(), Some(&body)).await?)
         };
         self.make(kind, wanted, send).await.map(Action::Answer)
     }
 
-    /// Another workspace must not take the name between the look and the request. Older engines would
-    /// then make two networks of one name, and any would hand both the same volume.
+    /// Resolves the name and sends the request under one lock, so that no other workspace takes the name in between. An
+    /// older engine would then make two networks of one name, and every engine would give both the same volume.
     async fn make<T>(&self, kind: Kind, wanted: &str, send: impl AsyncFn(&str) -> Reviewed<T>) -> Reviewed<T> {
         let _lock = match wanted {
             "" => None,
@@ -115,7 +126,8 @@ impl Proxy {
         send(&self.owner.resolve(kind, wanted, Use::Make).await?).await
     }
 
-    /// The engine would make it with no label. Where this fails, its own try says why.
+    /// Makes a volume that `-v` names, because the engine would make it without the workspace's label. If the engine
+    /// refuses, it tries again with the container and reports the cause then.
     async fn make_volume(&self, wanted: &str, driver: &Value) -> Reviewed<String> {
         let owner = &self.owner;
         let send = async |name: &str| {
@@ -129,15 +141,16 @@ impl Proxy {
         self.make(Kind::Volume, wanted, send).await
     }
 
-    pub(super) async fn connect(&self, request: &mut Request, joins: bool) -> Reviewed<Action> {
+    pub(super) async fn connect(&self, request: &mut ClientRequest, joins: bool) -> Reviewed<Action> {
         let mut body = request.json()?;
         self.resolve_field(field_mut(&mut body, "Container"), Kind::Container, Use::Refer).await?;
-        let container = field(&body, "Container")
-            .as_str()
-            .filter(|_| joins && !self.keeps_names && request.target.segments[1] != "bridge");
-        if let Some(found) = self.owner.inspect(Kind::Container, container.unwrap_or_default()).await? {
+        let container = field(&body, "Container").as_str().unwrap_or_default();
+        let gets_host_names = joins && !self.keeps_names && request.target.segments[1] != "bridge";
+        if gets_host_names && let Some(found) = self.owner.inspect(Kind::Container, container).await? {
             let wanted = self.owner.wanted(Kind::Container, &found.name, &claims::all(&self.owner.home)?);
-            (wanted != found.name).then(|| add_alias(object(&mut body, "EndpointConfig"), &wanted));
+            if wanted != found.name {
+                add_alias(object(&mut body, "EndpointConfig"), &wanted);
+            }
             let endpoints = json!({ &request.target.segments[1]: field(&body, "EndpointConfig") });
             let joining = json!({ "Name": found.name, "NetworkingConfig": { "EndpointsConfig": endpoints } });
             Writers::of_holder(&self.owner, &found)?.check_request(&joining).await?;
@@ -146,8 +159,8 @@ impl Proxy {
         Ok(Action::Forward)
     }
 
-    /// Compose replaces a project's containers without asking, so none is made in another's project.
-    async fn check_project(&self, project: &str, request: &Request) -> Reviewed<()> {
+    /// Refuses a container in another workspace's project, because compose replaces a project's containers without asking.
+    async fn check_project(&self, project: &str, request: &ClientRequest) -> Reviewed<()> {
         let (owner, claims) = (&self.owner, claims::all(&self.owner.home)?);
         if owner.own_claim(Kind::Project, project, &claims).is_some_and(|claim| claim.actual == project) {
             return Ok(());
@@ -164,8 +177,8 @@ impl Proxy {
         Err(self.block(&self.as_call(request), None, "another workspace's compose project".into(), failure))
     }
 
-    /// A compose that dual did not start has the names in its files, and so may ask for a sibling's volume.
-    async fn check_composes_volumes(&self, body: &Value, request: &Request) -> Reviewed<()> {
+    /// Refuses a sibling's volume. A compose that dual did not start uses the names in its files, and so may ask for one.
+    async fn check_volumes_from_compose(&self, body: &Value, request: &ClientRequest) -> Reviewed<()> {
         if self.keeps_names {
             return Ok(());
         }
@@ -203,7 +216,7 @@ impl Proxy {
         items(config, "Mounts").for_each(|mount| translate(field_mut(mount, "Source")));
     }
 
-    /// The image, the volumes and the networks.
+    /// Puts the engine's names for the image, the volumes and the networks in a request for a container.
     async fn resolve_stores(&self, body: &mut Value) -> Reviewed<()> {
         let owner = &self.owner;
         self.resolve_field(field_mut(body, "Image"), Kind::Image, Use::Refer).await?;
@@ -238,7 +251,7 @@ impl Proxy {
         Ok(())
     }
 
-    /// The other containers that a new one shares with, or links to.
+    /// Puts in the engine's names for the containers that a new container links to, or shares a namespace or mounts with.
     async fn resolve_containers(&self, config: &mut Value) -> Reviewed<()> {
         let resolve = async |name: &str| self.owner.resolve(Kind::Container, name, Use::Refer).await;
         for name in ["NetworkMode", "PidMode", "IpcMode"] {
@@ -262,7 +275,8 @@ impl Proxy {
         Ok(())
     }
 
-    /// Returns what the user should know. The main checkout keeps a port that the router cannot hold.
+    /// Lets the engine pick the host's ports, and returns warnings for the user. The main checkout keeps a fixed port that
+    /// the router cannot listen on.
     async fn release_ports(&self, body: &mut Value) -> Reviewed<Vec<String>> {
         let bind = |port: u16| {
             let socket = link::socket_for((LOOPBACKS[0], port).into())?;
@@ -270,13 +284,15 @@ impl Proxy {
         };
         let (is_main, mut released): (bool, Vec<(Fixed, Option<ErrorKind>)>) = (self.owner.is_main(), Vec::new());
         ports::release(body, |fixed| {
-            let fault = if fixed.is_local {
+            let bind_error = if fixed.is_local {
                 bind(fixed.port).err().map(|error| error.kind())
             } else {
                 Some(ErrorKind::Unsupported)
             };
-            let is_released = !is_main || fault.is_none_or(|fault| fault == ErrorKind::AddrInUse);
-            released.extend(is_released.then_some((fixed, fault)));
+            let is_released = !is_main || bind_error.is_none_or(|bind_error| bind_error == ErrorKind::AddrInUse);
+            if is_released {
+                released.push((fixed, bind_error));
+            }
             is_released
         });
         released.dedup();
@@ -285,7 +301,7 @@ impl Proxy {
             object(body, "Labels")[PORTS] = ports::label(&local).into();
         }
         let mut warnings: Vec<String> = Vec::new();
-        for (Fixed { port, is_tcp, is_local, .. }, fault) in released {
+        for (Fixed { port, is_tcp, is_local, .. }, bind_error) in released {
             if is_tcp && !is_local {
                 let message = format!(
                     "port {port} is published on one address other than localhost, where this worktree's clients would reach the main checkout's container"
@@ -297,7 +313,7 @@ impl Proxy {
                 ));
             } else if !is_local {
                 warnings.push(format!("dual: only TCP can be shared, so port {port} is left to the main checkout; `docker port` shows this one's"));
-            } else if fault.is_some() && !RouterClient::new(&self.owner.home).holds(port).await.unwrap_or(false) {
+            } else if bind_error.is_some() && !RouterClient::new(&self.owner.home).holds(port).await.unwrap_or(false) {
                 warnings.push(format!("dual: on the host, localhost:{port} is not dual's to give, so only routed commands reach this container there; `dual status` shows its port on the host"));
             }
         }
@@ -318,5 +334,7 @@ fn keep_host_name(body: &mut Value, wanted: &str) {
         .into_iter()
         .flatten()
         .filter(|(network, endpoint)| *network != "bridge" && endpoint.is_object());
-    others.for_each(|(_, endpoint)| add_alias(endpoint, wanted));
+    for (_, endpoint) in others {
+        add_alias(endpoint, wanted);
+    }
 }

@@ -84,7 +84,7 @@ async fn play_client(proxy: &Proxy, bytes: &[u8], size: usize) {
     assert!(answers.is_empty() || answers.starts_with(b"HTTP/1.1 "));
 }
 
-/// It would take any number of requests on a connection, and must never get a second.
+/// This engine would accept any number of requests on a connection, and must never get a second one.
 async fn play_engine(listener: &UnixListener, root: &Path, received: &RefCell<Vec<Received>>) {
     loop {
         let mut client = BufReader::new(listener.accept().await.unwrap().0);
@@ -107,7 +107,7 @@ async fn play_engine(listener: &UnixListener, root: &Path, received: &RefCell<Ve
     }
 }
 
-/// As Go's server does up to 1.23.7, to which a line feed alone ends a chunk's first line.
+/// Reads a request as Go's server does up to 1.23.7, where a line feed alone ends a chunk's first line.
 async fn read_request(client: &mut BufReader<UnixStream>) -> Option<Received> {
     let head = read_lines(client).await?;
     let [method, target, _] = head.first()?.split(' ').collect::<Vec<&str>>()[..] else { return None };
@@ -125,7 +125,7 @@ async fn read_request(client: &mut BufReader<UnixStream>) -> Option<Received> {
     Some(Received { method: method.into(), target: target.into(), body })
 }
 
-/// Up to an empty one.
+/// Reads up to an empty line.
 async fn read_lines(client: &mut BufReader<UnixStream>) -> Option<Vec<String>> {
     let mut lines = Vec::new();
     while let Some(line) = Some(read_line(client).await?).filter(|line| !line.is_empty()) {
@@ -161,7 +161,7 @@ fn answer(request: &Received, root: &Path) -> (u16, Value) {
     }
 }
 
-/// By what the engine got, and not by what the proxy made of it.
+/// Judges the request as the engine got it, and not as the proxy understood it.
 fn is_allowed(request: &Received, is_own: bool, root: &Path) -> bool {
     let (target, body) = (Target::parse(&request.target), serde_json::from_slice(&request.body).unwrap_or_default());
     let is_post = request.method == "POST";

@@ -1,11 +1,10 @@
 //! Finds out what a destructive request is about, and has the policy decide.
 
-use super::request::Request;
+use super::request::ClientRequest;
 use super::{Proxy, Refusal, Reviewed};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::Failure;
 use crate::host::config::Config;
-
 use crate::host::guard::enforce;
 use crate::host::policy::socket::{self, Client, Subject};
 use crate::host::policy::{Class, api};
@@ -13,17 +12,17 @@ use crate::host::state::audit::Entry;
 use crate::host::state::claims::{self, Kind};
 
 /// What a request acts on.
-struct Facts {
+struct Affected {
     subject: Subject,
-    /// A container's: the engine's, and the workspace's own.
+    /// For a container, the name that the workspace uses and the name that the engine has.
     names: Vec<String>,
     why: Option<String>,
-    /// It is a compose service that would lose its anonymous volumes.
+    /// The subject is a compose service that would lose its anonymous volumes.
     loses_volumes: bool,
 }
 
 impl Proxy {
-    pub(super) async fn guard(&self, request: &mut Request) -> Reviewed<()> {
+    pub(super) async fn guard(&self, request: &mut ClientRequest) -> Reviewed<()> {
         let in_body = request.content.is_some() && request.target.has_class_in_body();
         let class =
             if in_body { api::class_of_update(&request.json()?) } else { request.target.class(&request.method) };
@@ -33,22 +32,23 @@ impl Proxy {
         if self.client == Client::VolumesLine || self.client == Client::AllowedLine && !may_delete_volumes {
             return Ok(());
         }
-        let (call, facts) = (self.as_call(request), self.facts(class, request).await?);
+        let (call, affected) = (self.as_call(request), self.find_affected(class, request).await?);
         let mut classes = vec![class];
-        if deletes_volumes || facts.loses_volumes {
+        if deletes_volumes || affected.loses_volumes {
             classes.push(Class::Volumes);
         }
         let config = Config::load_at(&self.owner.root, &self.owner.invocation)
             .map_err(|failure| Refusal { status: 403, failure })?;
-        let Some(finding) = socket::judge(&classes, facts.subject, &facts.names, self.client, &config.policy) else {
+        let Some(finding) = socket::judge(&classes, affected.subject, &affected.names, self.client, &config.policy)
+        else {
             return Ok(());
         };
         self.refusals.append(&self.owner.home, &Entry::of_finding("block", &call, &finding, "socket"));
-        Err(Refusal { status: 403, failure: enforce::blocked(&call, &finding, facts.why.as_deref()) })
+        Err(Refusal { status: 403, failure: enforce::blocked(&call, &finding, affected.why.as_deref()) })
     }
 
-    /// The query is left out, as a build's has its arguments.
-    pub(super) fn as_call(&self, request: &Request) -> Invocation {
+    /// The request as a command line, for the audit log. The query is left out, because a build's may hold secrets.
+    pub(super) fn as_call(&self, request: &ClientRequest) -> Invocation {
         let argv = vec![request.method.clone().into(), request.target.path().into()];
         Invocation { argv, directory: Some(self.owner.root.clone()), ..Invocation::default() }
     }
@@ -58,10 +58,11 @@ impl Proxy {
         Refusal { status: 403, failure }
     }
 
-    /// A container or network is from here on named by its id, so that no other can take its name meanwhile.
-    async fn facts(&self, class: Class, request: &mut Request) -> Reviewed<Facts> {
+    /// It also puts the container's or network's id in the request, so that the request cannot reach another one that
+    /// takes the name meanwhile.
+    async fn find_affected(&self, class: Class, request: &mut ClientRequest) -> Reviewed<Affected> {
         let (owner, target) = (&self.owner, &mut request.target);
-        let only = |subject: Subject| Facts { subject, names: Vec::new(), why: None, loses_volumes: false };
+        let only = |subject: Subject| Affected { subject, names: Vec::new(), why: None, loses_volumes: false };
         let kind = match target.words()[..] {
             _ if target.container().is_some() => Kind::Container,
             _ if !self.is_own => return Ok(only(Subject::Other)),
@@ -74,11 +75,11 @@ impl Proxy {
         let name = target.segments[1].clone();
         let Some(found) = owner.inspect(kind, &name).await? else {
             if self.is_own {
-                // As the engine would say it. A client that cleans up takes that for done.
+                // These are the engine's own words, which a client that cleans up takes for success.
                 let thing = format!("{kind:?}").to_lowercase();
                 return Err(Refusal { status: 404, failure: Failure::new(format!("No such {thing}: {name}")) });
             }
-            return Ok(Facts { names: vec![name], ..only(Subject::Other) });
+            return Ok(Affected { names: vec![name], ..only(Subject::Other) });
         };
         target.segments[1] = found.id.clone();
         let claims = claims::all(&owner.home)?;
@@ -100,8 +101,11 @@ impl Proxy {
             _ if loses_volumes => (Subject::OwnVolumes, anonymous),
             _ => (Subject::Own, None),
         };
-        let names =
-            [owner.wanted(kind, &found.name, &claims), found.name].into_iter().filter(|_| kind == Kind::Container);
-        Ok(Facts { subject, names: names.collect(), why, loses_volumes })
+        let names = if kind == Kind::Container {
+            vec![owner.wanted(kind, &found.name, &claims), found.name]
+        } else {
+            Vec::new()
+        };
+        Ok(Affected { subject, names, why, loses_volumes })
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::request::{Request, malformed};
+use super::request::{ClientRequest, malformed};
 use super::{Action, Proxy, Reviewed};
 use crate::host::docker::names::Use;
 use crate::host::docker::owner::{Found, OWNER, PROJECT, entries};
@@ -23,7 +23,7 @@ const NAMING: [(&str, Kind); 6] = [
 type Filters = BTreeMap<String, Vec<String>>;
 
 /// Each filter's values come as a list, or as the keys of an object.
-fn filters(request: &Request) -> Reviewed<Filters> {
+fn filters(request: &ClientRequest) -> Reviewed<Filters> {
     let text = request.target.values("filters").into_iter().next().filter(|text| !text.is_empty());
     let all: Option<BTreeMap<String, Value>> =
         serde_json::from_str(text.as_deref().unwrap_or("{}")).map_err(malformed)?;
@@ -34,13 +34,13 @@ fn filters(request: &Request) -> Reviewed<Filters> {
     all.into_iter().flatten().map(|(name, values)| Ok((name, words(values)?))).collect()
 }
 
-fn set_filters(request: &mut Request, filters: &Filters) {
+fn set_filters(request: &mut ClientRequest, filters: &Filters) {
     request.target.set("filters", [json!(filters).to_string()]);
 }
 
 impl Proxy {
-    /// The engine wants every label that is asked for.
-    pub(super) fn limit_prune(&self, kind: &str, request: &mut Request) -> Reviewed<Action> {
+    /// Adds the workspace's label to a prune's filters. The engine prunes only what has every label in them.
+    pub(super) fn limit_prune(&self, kind: &str, request: &mut ClientRequest) -> Reviewed<Action> {
         if kind == "build" {
             // The build cache has no owner.
             return Ok(Action::Answer(Reply {
@@ -56,8 +56,8 @@ impl Proxy {
         Ok(Action::Forward)
     }
 
-    /// For events, and the list of images.
-    pub(super) async fn filter(&self, request: &mut Request) -> Reviewed<Action> {
+    /// Resolves the names in the filters of a request for events or for the list of images.
+    pub(super) async fn filter(&self, request: &mut ClientRequest) -> Reviewed<Action> {
         let mut filters = filters(request)?;
         self.resolve_filters(&mut filters).await?;
         set_filters(request, &filters);
@@ -74,8 +74,9 @@ impl Proxy {
         Ok(NAMING.iter().any(|(filter, _)| filters.contains_key(*filter)))
     }
 
-    /// A script that asks for a name means this workspace's: it gets that under the name that it knows, and no sibling's.
-    pub(super) async fn list(&self, kind: Kind, request: &mut Request) -> Reviewed<Action> {
+    /// A client that filters by a name means this workspace's thing. The answer has that thing under the name that the
+    /// client knows, and has none of a sibling's things.
+    pub(super) async fn list(&self, kind: Kind, request: &mut ClientRequest) -> Reviewed<Action> {
         let (owner, mut filters) = (&self.owner, filters(request)?);
         if filters.is_empty() {
             return Ok(Action::Forward);
@@ -115,7 +116,9 @@ impl Proxy {
             }
             is_named || !owner.is_sibling(&root)
         };
-        entries(&mut reply.body).into_iter().for_each(|entries| entries.retain_mut(&keep));
+        if let Some(entries) = entries(&mut reply.body) {
+            entries.retain_mut(keep);
+        }
         Ok(Action::Answer(reply))
     }
 }

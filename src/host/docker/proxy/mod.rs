@@ -1,5 +1,5 @@
-//! Stands between one client and the engine. It judges each request, and under `docker = "own"` puts the
-//! workspace's names and label in it. All else passes as it is.
+//! A proxy between one client and the engine. It applies the guard to each request, and under `docker = "own"` puts
+//! the workspace's names and label in the request. Everything else passes unchanged.
 
 mod body;
 mod connection;
@@ -15,7 +15,7 @@ use std::rc::Rc;
 
 use serde_json::{Value, json};
 
-use self::request::Request;
+use self::request::ClientRequest;
 use super::DockerError;
 use super::names::Use;
 use super::owner::{OWNER, Owner};
@@ -31,12 +31,12 @@ use crate::host::state::lock::Lock;
 
 pub struct Proxy {
     pub owner: Owner,
-    /// The key is "own", and not "shared".
+    /// The workspace has `docker = "own"`, and not `"shared"`.
     pub is_own: bool,
     pub client: Client,
     /// The client is compose, and was given the engine's names already.
     pub keeps_names: bool,
-    /// Paths as the client has them, and as the engine does.
+    /// Pairs of a path as the client sees it, and the same path as the engine sees it.
     pub host_paths: Vec<(PathBuf, PathBuf)>,
     pub refusals: Rc<Allowance>,
 }
@@ -50,11 +50,11 @@ enum Action {
 /// A container that a request starts. Its ports must answer by the time that the client hears of it.
 struct Starting {
     container: String,
-    /// It keeps other checkouts from starting a container on the same files meanwhile.
+    /// Keeps other checkouts from starting a container on the same files until this container has started.
     lock: Option<Lock>,
 }
 
-/// A request that goes no further.
+/// The answer to a request that is not sent to the engine.
 struct Refusal {
     status: u16,
     failure: Failure,
@@ -80,8 +80,8 @@ impl<E: Into<DockerError>> From<E> for Refusal {
 }
 
 impl Proxy {
-    /// Whether `review` needs the body. Any other streams.
-    fn reads_body(&self, request: &Request) -> bool {
+    /// Whether `review` needs the body. Any other body is streamed.
+    fn reads_body(&self, request: &ClientRequest) -> bool {
         request.method == "POST"
             && match request.target.words()[..] {
                 ["containers", "create"] => true,
@@ -90,7 +90,7 @@ impl Proxy {
             }
     }
 
-    async fn review(&self, request: &mut Request) -> Reviewed<Action> {
+    async fn review(&self, request: &mut ClientRequest) -> Reviewed<Action> {
         if self.is_own && !self.keeps_names {
             self.resolve_names(request).await?;
         }
@@ -107,7 +107,7 @@ impl Proxy {
             ("POST", ["containers", name, verb @ ("start" | "restart")]) => self.start(name, *verb == "restart").await,
             ("POST", [kind, "prune"]) => self.limit_prune(kind, request),
             ("POST", ["commit"]) => {
-                // Or any container of that image would count as this workspace's.
+                // The labels are cleared, because otherwise every container of that image would count as this workspace's.
                 let changes =
                     request.target.values("changes").into_iter().chain([format!("LABEL {OWNER}=\"\" {PORTS}=\"\"")]);
                 request.target.set("changes", changes.collect::<Vec<String>>());
@@ -132,8 +132,8 @@ impl Proxy {
         Ok(Action::Start(Starting { container: name.into(), lock }))
     }
 
-    /// Those in the path and the query.
-    async fn resolve_names(&self, request: &mut Request) -> Reviewed<()> {
+    /// Replaces the names in the request's path and query with the engine's names for this workspace's things.
+    async fn resolve_names(&self, request: &mut ClientRequest) -> Reviewed<()> {
         let (owner, target) = (&self.owner, &mut request.target);
         let (kind, place) = match (request.method.as_str(), &target.words()[..]) {
             (
@@ -166,7 +166,9 @@ impl Proxy {
                 let [repository, tag] = ["repo", "tag"].map(|name| target.values(name).pop().unwrap_or_default());
                 let wanted = if tag.is_empty() { with_tag(&repository) } else { format!("{repository}:{tag}") };
                 let actual = owner.resolve(Kind::Image, &wanted, Use::Make).await?;
-                if let Some((repository, tag)) = actual.rsplit_once(':').filter(|_| actual != wanted) {
+                if actual != wanted
+                    && let Some((repository, tag)) = actual.rsplit_once(':')
+                {
                     target.set("repo", [repository.into()]);
                     target.set("tag", [tag.into()]);
                 }
@@ -182,7 +184,8 @@ impl Proxy {
         Ok(())
     }
 
-    /// A push names the local tag and the registry's at once, and here the two differ.
+    /// Refuses to push an image whose tag has the workspace's suffix, because a push has one name for both the local image
+    /// and the registry's.
     async fn check_push(&self, image: &str) -> Reviewed<()> {
         match self.owner.resolve(Kind::Image, image, Use::Refer).await? {
             own if own == image => Ok(()),
@@ -194,7 +197,7 @@ impl Proxy {
         }
     }
 
-    /// Puts the engine's name in a field of a body, if that has a name.
+    /// Replaces the name in a field of a body with the engine's name, if the field has one.
     async fn resolve_field(&self, value: Option<&mut Value>, kind: Kind, usage: Use) -> Reviewed<()> {
         if let Some(Value::String(name)) = value {
             *name = self.owner.resolve(kind, name, usage).await?;

@@ -9,15 +9,15 @@ use crate::host::policy::api::Target;
 
 /// A build's head has the logins to every registry.
 const MAX_HEAD: usize = 1 << 20;
-/// For a body that must be read. Any other streams.
+/// The limit for a body that the proxy must read. Any other body is streamed.
 pub const MAX_BODY: usize = 4 << 20;
 
 #[derive(Debug)]
-pub struct Request {
+pub struct ClientRequest {
     pub method: String,
     pub target: Target,
     minor_version: u8,
-    /// But for those that say how long the body is.
+    /// All headers except those that give the body's length.
     headers: Vec<(String, Vec<u8>)>,
     /// What is still to come from the client.
     pub body: Body,
@@ -37,9 +37,9 @@ pub fn too_large() -> Refusal {
     )
 }
 
-impl Request {
-    /// With the head's length; `None` until it is whole. Where the engine could find another end of the
-    /// body, and in it another request, it is refused.
+impl ClientRequest {
+    /// Returns the request and the length of its head, or `None` until the head is whole. A request is refused if the
+    /// engine could take its body to end elsewhere, because the rest would then be a request that was never judged.
     pub fn parse(bytes: &[u8]) -> Reviewed<Option<(Self, usize)>> {
         let mut headers = [EMPTY_HEADER; MAX_HEADERS];
         let mut parsed = httparse::Request::new(&mut headers);
@@ -78,7 +78,7 @@ impl Request {
         named.any(|(_, value)| String::from_utf8_lossy(value).to_lowercase().contains(word))
     }
 
-    /// Only if it has the word. Says whether it did.
+    /// Removes the header if its value has the word, and says whether it did.
     pub fn remove_header(&mut self, name: &str, word: &str) -> bool {
         let had = self.has(name, word);
         self.headers.retain(|(known, _)| !had || !known.eq_ignore_ascii_case(name));
@@ -139,7 +139,7 @@ mod tests {
             (1, "Content-Length: +1\r\n", None),
             (1, "Content-Length : 1\r\n", None),
         ] {
-            let parsed = Request::parse(format!("POST /build HTTP/1.{version}\r\n{headers}\r\n").as_bytes());
+            let parsed = ClientRequest::parse(format!("POST /build HTTP/1.{version}\r\n{headers}\r\n").as_bytes());
             assert_eq!(parsed.ok().flatten().map(|(request, _)| request.body), body, "{headers}");
         }
     }
@@ -149,7 +149,7 @@ mod tests {
 
         #[test]
         fn the_engine_gets_the_request_that_was_judged(path in "(/|//|/v1[.]4|/libpod|containers|stop|db|%2[fFeE5]|%3f|%0d%0a|%20|\\.\\.|#|\\?|&v=1){1,12}") {
-            let read = |bytes: &[u8]| Request::parse(bytes).ok().flatten().unwrap().0;
+            let read = |bytes: &[u8]| ClientRequest::parse(bytes).ok().flatten().unwrap().0;
             let first = read(format!("POST {path} HTTP/1.1\r\n\r\n").as_bytes());
             prop_assert_eq!(read(&first.to_bytes()).target, first.target);
         }

@@ -66,12 +66,14 @@ impl<'a> Container<'a> {
         self.is_inspection().then(|| text(self.0, "Image"))
     }
 
-    /// The fixed TCP ports that it asks for, whether the engine or dual holds them.
+    /// The fixed TCP ports that the container asks for, whether the engine or dual holds them.
     pub fn ports(self) -> Vec<u16> {
         let labelled = text(self.labels(), PORTS).split(',').filter_map(|pair| pair.split_once(':')?.0.parse().ok());
         let mut all: Vec<u16> = labelled.collect();
         ports::release(&mut self.0.clone(), |fixed| {
-            all.extend(fixed.is_local.then_some(fixed.port));
+            if fixed.is_local {
+                all.push(fixed.port);
+            }
             false
         });
         all
@@ -110,13 +112,13 @@ impl<'a> Container<'a> {
         all
     }
 
-    /// The containers whose mounts it inherits and may write.
+    /// The containers whose mounts this container inherits and may write.
     pub fn volumes_from(self) -> impl Iterator<Item = &'a str> {
         let entries = items(field(self.host_config(), "VolumesFrom")).filter_map(Value::as_str);
         entries.filter(|entry| !entry.ends_with(":ro")).filter_map(|entry| entry.split(':').next())
     }
 
-    /// Each of its networks, by name or by id, with its host names there.
+    /// Each of the container's networks, by name or by id, with the container's host names on that network.
     pub fn networks(self) -> Vec<(&'a str, Vec<&'a str>)> {
         let endpoints = if self.is_inspection() {
             &self.0["NetworkSettings"]["Networks"]

@@ -41,13 +41,13 @@ pub struct Usage {
     pub resources: Vec<Resource>,
 }
 
-/// Whose the running container is.
+/// Who owns the running container. A sibling is another worktree or clone of the same repository.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Relation {
     Sibling,
-    /// Nothing says whose it is, and a sibling may have started it before dual.
+    /// The container's owner is unknown, and a sibling may have started it before dual was in use.
     PossibleSibling,
-    /// It is another repository's, or the workspace's own.
+    /// The container belongs to another repository, or to this workspace.
     Other,
 }
 
@@ -57,7 +57,7 @@ pub fn conflict(new: &Usage, running: &Usage, relation: Relation, shared: &Share
         (Some(one), Some(other)) => one == other,
         _ => new.images.iter().any(|image| running.images.contains(image)),
     };
-    // Without dual the port would have stopped the second one, whoever started the first.
+    // Without dual the port would have stopped the second container, whoever started the first.
     let has_same_port = new.ports.iter().any(|port| running.ports.contains(port));
     let is_second_writer = is_same_program && (relation != Relation::Other || has_same_port);
     let is_refused = |common: &Resource| match common {
@@ -69,7 +69,7 @@ pub fn conflict(new: &Usage, running: &Usage, relation: Relation, shared: &Share
         Resource::Name { network, .. } => relation != Relation::Other && !shared.has_name(network),
         Resource::HostNetwork => is_same_program && relation == Relation::Sibling && !shared.has_name("host"),
     };
-    // A container of unknown origin that has this checkout's files is most likely this checkout's.
+    // A container of unknown origin that mounts this checkout's files most likely belongs to this checkout.
     let is_compared = |own: &&Resource| {
         relation == Relation::Sibling || has_same_port || !matches!(own, Resource::Path { is_in_checkout: true, .. })
     };
@@ -81,7 +81,7 @@ pub fn conflict(new: &Usage, running: &Usage, relation: Relation, shared: &Share
     pairs.filter_map(|(own, other)| in_common(own, other)).find(|common| is_refused(common)).cloned()
 }
 
-/// What both have. Of two paths of which one holds the other, that is the inner one.
+/// The resource that both containers use, if there is one. Where one path holds the other, it is the inner path.
 fn in_common<'a>(own: &'a Resource, other: &'a Resource) -> Option<&'a Resource> {
     let inner = |own_path: &Path, other_path: &Path| {
         if own_path.starts_with(other_path) { Some(own) } else { other_path.starts_with(own_path).then_some(other) }

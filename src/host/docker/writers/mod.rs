@@ -1,4 +1,5 @@
-//! One writer: what checkouts cannot each have their own of is refused to the second one, unless `shared` lists it.
+//! Refuses a second writer. Some things, such as a host directory, cannot be given to each checkout separately. Only
+//! one checkout's container may use such a thing at a time, unless `shared` lists it.
 //!
 //! Without dual, a clash of ports or names stops a second database on the same files. dual removes those clashes, so
 //! it must stop that database itself.
@@ -44,7 +45,7 @@ impl<'a> Writers<'a> {
         Self::at(owner, owner.root.clone(), claims::all(&owner.home)?)
     }
 
-    /// For a container that exists. It may be another workspace's, named by its id.
+    /// For a container that exists. A client may have named another workspace's container by its id.
     pub fn of_holder(owner: &'a Owner, container: &Found) -> Result<Self> {
         let claims = claims::all(&owner.home)?;
         Self::at(owner, holder(owner, container, &claims).unwrap_or_else(|| owner.root.clone()), claims)
@@ -123,8 +124,8 @@ impl<'a> Writers<'a> {
         Ok(())
     }
 
-    /// For a container that no workspace holds. One whose directory is gone may be a removed worktree's. One with no
-    /// label may have been started by hand before dual, and then most likely in the main checkout.
+    /// Whether a container that no workspace owns may be a sibling's. If its directory is gone, it may be a removed
+    /// worktree's. If it has no label, it may have been started by hand before dual, most likely in the main checkout.
     fn may_be_siblings(&self, container: &Found) -> bool {
         match container.labels[OWNER].as_str().or(container.labels[WORKING_DIRECTORY].as_str()) {
             Some(directory) if !directory.is_empty() => files::is_absent(directory.as_ref()),
@@ -137,7 +138,7 @@ impl<'a> Writers<'a> {
     }
 }
 
-/// Spares the inspection of most containers, by what the engine's list says of them.
+/// Rules out most containers by their entry in the engine's list, so that they need not be inspected.
 fn may_matter(usage: &Usage, listed: &Found) -> bool {
     let (container, networks) = (Container(&listed.details), &listed.details["NetworkSettings"]["Networks"]);
     let is_on_its_network =

@@ -111,7 +111,7 @@ impl Reader<'_> {
     }
 }
 
-/// Whether dual's own container has this host path in any case, or has it in order to see its workspace.
+/// Whether dual would mount this host path in the workspace's container anyway, or the path holds the workspace.
 fn is_given_by_dual(mount: &Mount, spec: &ContainerSpec) -> bool {
     let source = real_path(mount.source.as_ref());
     let mut everywhere = TEMPORARY.map(PathBuf::from).into_iter().chain(user_home().ok());

@@ -1,4 +1,4 @@
-//! Files into and out of a container, which needs no tool in its image.
+//! Copies files into and out of a container through the engine, which needs no tool in the image.
 
 use std::io::Read;
 use std::path::Path;
@@ -16,7 +16,7 @@ use crate::host::target::{Result, TargetError};
 /// The bit for a socket in Go's file modes, which the engine reports.
 const SOCKET_BIT: u64 = 1 << 24;
 
-/// A tar file in memory. Its paths are given from `/`.
+/// A tar file in memory. Its paths are relative to the container's `/`.
 pub struct Archive(Builder<Vec<u8>>);
 
 impl Archive {
@@ -43,7 +43,7 @@ impl Archive {
             .map_err(TargetError::io("pack a link"))
     }
 
-    /// The supervisor, for a container that does not mount it.
+    /// Adds the supervisor's files, for a container that does not mount them.
     pub fn bundle(&mut self, bundle: &Bundle) -> Result<()> {
         for directory in [format!("{RUNTIME}/lib"), bundle.inside()] {
             self.directory(directory, 0o755, (0, 0))?;
@@ -80,7 +80,7 @@ impl Engine {
         Ok(self.call(request.tar(archive.finish()?))?)
     }
 
-    /// Empty if there is no such file.
+    /// The text is empty if the container has no such file.
     pub(super) fn download_text(&self, container: &str, path: &str) -> Result<String> {
         let request = archive_request("read a file of the image", "GET", container, path);
         let packed = self.wait_for(self.client.fetch(&request)).if_found()?.unwrap_or_default().into_body();

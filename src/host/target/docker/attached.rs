@@ -20,7 +20,7 @@ pub struct Attached<'a> {
 }
 
 impl Attached<'_> {
-    /// What a plan would do about a container that does not run is its owner's to do.
+    /// Every step that would make, start or remove the container fails, because those are for its owner to do.
     fn refuse<T>(&self) -> Result<T> {
         Err(TargetError::AttachedNotRunning(self.name.into()))
     }
@@ -100,7 +100,7 @@ fn place_supervisor(engine: &Engine, workspace: Subject<'_>, container: Containe
         (_, Ok(_)) => spare_home,
         (_, Err(_)) => "/tmp".into(),
     };
-    // The image's own HOME is for the image's own user.
+    // The last entry for a name wins. The image's HOME may win only if commands run as the image's user.
     let place = if caller.is_some() { record.environment.len() } else { 0 };
     record.environment.insert(place, format!("HOME={home}"));
     record.transport = supervisor::best_transport(engine, facts.is_local, true, &placed);
@@ -115,8 +115,8 @@ fn pack(bundle: &Bundle, spare_home: &str, owner: (u32, u32)) -> Result<Archive>
     Ok(archive)
 }
 
-/// The caller's ids, where commands should run with them, and the name or number that they run as.
-/// A container that runs as root by default would leave root's files in the workspace.
+/// Returns the caller's ids if commands should run with those, and the name or number of the user that commands run as.
+/// A container that names no user would run them as root, and leave root's files in the workspace.
 fn user(container: &Container, facts: &Facts) -> (Option<(u32, u32)>, String) {
     let own = container.user.as_deref().and_then(|user| user.split(':').next());
     let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
@@ -128,7 +128,10 @@ fn user(container: &Container, facts: &Facts) -> (Option<(u32, u32)>, String) {
 }
 
 fn host_mount(mount: &MountPoint) -> Option<Mount> {
-    let source = mount.source.as_deref().filter(|_| mount.typ.as_deref() == Some("bind"))?;
+    if mount.typ.as_deref() != Some("bind") {
+        return None;
+    }
+    let source = mount.source.as_deref()?;
     // Docker Desktop reports the path in its virtual machine.
     let source = std::path::Path::new(source.strip_prefix("/host_mnt").unwrap_or(source));
     Some(Mount {

@@ -1,4 +1,4 @@
-//! Runs the engine's own tools, for what its API does not do.
+//! Runs the engine's command-line tools, for work that its API does not do.
 
 use std::ffi::OsString;
 use std::io::IsTerminal;
@@ -12,22 +12,21 @@ use crate::host::engine::EngineError;
 use crate::host::state::{Home, programs};
 use crate::host::target::{Result, TargetError};
 
-/// The real docker, or podman for Podman's socket.
+/// A command that runs the real docker, or podman if the engine is Podman.
 pub fn command(engine: &Engine, invocation: &Invocation) -> Result<Command> {
     let find = |tool: &str| programs::real(tool.as_ref(), invocation).next();
-    let is_podman = engine.client.is_podman();
-    match (find("podman").filter(|_| is_podman), find("docker")) {
-        (Some(podman), _) => {
-            let mut command = aimed_at(engine, &podman);
-            command.args(["--url", engine.address()]);
-            Ok(command)
-        }
-        (None, Some(docker)) => Ok(aimed_at(engine, &docker)),
-        (None, None) => Err(EngineError::NoCli("building the image".into()).into()),
+    if engine.client.is_podman()
+        && let Some(podman) = find("podman")
+    {
+        let mut command = aimed_at(engine, &podman);
+        command.args(["--url", engine.address()]);
+        return Ok(command);
     }
+    let docker = find("docker").ok_or_else(|| EngineError::NoCli("building the image".into()))?;
+    Ok(aimed_at(engine, &docker))
 }
 
-/// It runs outside the workspace, so that nothing it calls is routed back here.
+/// A command that uses this engine. It runs outside the workspace, so that nothing that it calls is routed back here.
 pub fn aimed_at(engine: &Engine, program: &Path) -> Command {
     let mut command = Command::new(program);
     command.current_dir("/").env_remove("PWD").stdin(Stdio::null());
@@ -37,7 +36,7 @@ pub fn aimed_at(engine: &Engine, program: &Path) -> Command {
     command
 }
 
-/// On stderr, as stdout belongs to the caller's command.
+/// Sends the command's output to stderr, because stdout belongs to the caller's command.
 pub fn show_output(command: &mut Command) -> Result<()> {
     let stderr = std::io::stderr();
     command.stdout(stderr.as_fd().try_clone_to_owned().map_err(TargetError::io("show the build"))?);
@@ -47,8 +46,8 @@ pub fn show_output(command: &mut Command) -> Result<()> {
     Ok(())
 }
 
-/// PATH for what must run on the host while the container is being made: without the shims, and without
-/// directories that a routed command writes.
+/// The PATH for programs that must run on the host while the container is being made. It has neither the shims nor the
+/// directories that a routed command can write.
 pub fn host_path(home: &Home, root: &Path, invocation: &Invocation) -> OsString {
     let is_kept = |entry: &std::path::PathBuf| {
         let is_in_workspace =

@@ -1,4 +1,4 @@
-//! Reads what the engine says of a container.
+//! Reads the engine's inspection of a container. No I/O happens here.
 
 use std::path::Path;
 
@@ -48,9 +48,9 @@ pub fn own_spec(found: &ContainerInspectResponse) -> Result<ContainerSpec> {
     let labels = found.config.as_ref().and_then(|config| config.labels.as_ref());
     let foreign = || TargetError::Foreign(found.name.clone().unwrap_or_default());
     let label = labels.and_then(|labels| labels.get(SPEC_LABEL)).ok_or_else(foreign)?;
-    // One that cannot be read matches no workspace, so the container is replaced.
+    // A label that cannot be read matches no workspace, so the container is replaced.
     let mut spec: ContainerSpec = serde_json::from_str(label).unwrap_or_default();
-    // A service's volumes are its project's, and never dual's to remove.
+    // A service's volumes belong to its project, so dual does not keep track of them.
     if spec.service.is_some() {
         return Ok(spec);
     }

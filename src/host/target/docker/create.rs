@@ -27,10 +27,11 @@ use crate::host::target::{Image, Result, Subject, TargetError, copy};
 /// Browsers under test crash in the engine's default of 64 MiB. Only what is used takes memory.
 pub const SHARED_MEMORY: i64 = 2 << 30;
 
-pub struct Request<'a> {
+/// All that decides what the container will be like.
+pub struct NewContainer<'a> {
     pub engine: &'a Engine,
     pub subject: Subject<'a>,
-    /// With the image's metadata.
+    /// The image's metadata is merged into them.
     pub settings: &'a Settings,
     pub facts: &'a Facts,
     pub image: &'a Image,
@@ -38,22 +39,24 @@ pub struct Request<'a> {
     pub account: &'a Account,
 }
 
-impl Request<'_> {
-    pub fn send(&self) -> Result<String> {
+impl NewContainer<'_> {
+    /// Returns the container's id.
+    pub fn create(&self) -> Result<String> {
         let spec = named_volumes::with_own_names(self.engine, self.subject, self.settings, self.spec)?;
-        Request { spec: &spec, ..*self }.make()
+        NewContainer { spec: &spec, ..*self }.make()
     }
 
     fn make(&self) -> Result<String> {
         let volumes = self.make_volumes()?;
-        let id = self.create()?;
-        self.check_files(&id)
-            .and_then(|()| self.upload_account_files(&id, &volumes))
-            .inspect_err(|_| drop(self.engine.remove_container(&id)))?;
+        let id = self.send_request()?;
+        if let Err(error) = self.check_files(&id).and_then(|()| self.upload_account_files(&id, &volumes)) {
+            self.engine.remove_container(&id).or_log("remove an unfinished container");
+            return Err(error);
+        }
         Ok(id)
     }
 
-    /// Another machine may have a directory of its own at the workspace's path.
+    /// Fails if the engine's machine has a directory of its own at the workspace's path.
     fn check_files(&self, id: &str) -> Result<()> {
         let is_sure = self.spec.synced.is_some() || self.facts.is_local && self.engine.client.endpoint.is_socket();
         if !is_sure && shares::is_unseen(self.engine, id, self.subject.root) {
@@ -63,14 +66,14 @@ impl Request<'_> {
         }
     }
 
-    /// Says where the volumes are that become the caller's. One that devcontainer.json names and that
-    /// exists already may hold another program's data, and one that the image declares keeps its owner.
+    /// Returns the mount points of the volumes that the caller should own. A volume that devcontainer.json names and that
+    /// exists already keeps its owner, because it may hold another program's data. So does one that the image declares.
     fn make_volumes(&self) -> Result<Vec<PathBuf>> {
         let mut targets = Vec::new();
         for mount in &self.spec.mounts {
             let name = &match &mount.source {
                 Source::Volume(name) => name.clone(),
-                // What an earlier container left there would come to the host as news.
+                // The sync would take the files that an earlier container left in the volume for new ones.
                 Source::Synced => {
                     let name = self.subject.dir.volume_name(&mount.target);
                     self.engine.remove_volume(&name)?;
@@ -86,7 +89,7 @@ impl Request<'_> {
                     self.engine.remove_volume(name)?;
                 }
                 let mark = is_disposable.then(|| (DISPOSABLE_LABEL.into(), self.subject.dir.id.clone()));
-                // Made ahead, as Podman drops the labels of a volume that it makes along with a container.
+                // The volume is made first, because Podman drops the labels of a volume that it makes along with a container.
                 let options = self.mount(mount)?.volume_options.unwrap_or_default();
                 let driver = options.driver_config.unwrap_or_default();
                 let request = VolumeCreateRequest {
@@ -106,12 +109,14 @@ impl Request<'_> {
             let is_asked_for = self.spec.synced.is_some()
                 || settings.volumes.contains(&mount.target)
                 || settings.mounts.iter().any(|asked| asked.target == mount.target);
-            targets.extend((is_asked_for && !mount.read_only && !has_subpath).then(|| mount.target.clone()));
+            if is_asked_for && !mount.read_only && !has_subpath {
+                targets.push(mount.target.clone());
+            }
         }
         Ok(targets)
     }
 
-    fn create(&self) -> Result<String> {
+    fn send_request(&self) -> Result<String> {
         let name = &self.subject.dir.id;
         let mut request = EngineRequest::new("make the container", "POST", "/containers/create").query("name", name);
         if let Some(platform) = &self.image.platform {
@@ -144,7 +149,7 @@ impl Request<'_> {
             env: Some(settings.container_env.iter().map(|(name, value)| format!("{name}={value}")).collect()),
             working_dir: Some("/".into()),
             stop_signal: Some("SIGTERM".into()),
-            // The image's check is of a program that is not run. Podman would take this for a check to run.
+            // The image's health check is for a program that dual does not run. Podman would try to run `NONE`.
             healthcheck: (!facts.is_podman)
                 .then(|| HealthConfig { test: Some(vec!["NONE".into()]), ..Default::default() }),
             labels: Some(self.container_labels()?),
@@ -246,7 +251,8 @@ impl Request<'_> {
         options
     }
 
-    /// Engines in a virtual machine, and rootless Podman, give the name its address themselves.
+    /// The address of `host.docker.internal`. `None` where the engine sets it by itself, as one in a virtual machine and
+    /// rootless Podman do.
     fn host_address(&self) -> Option<String> {
         if self.settings.shares_network {
             return self.facts.is_local.then(|| "127.0.0.1".into());
@@ -262,7 +268,7 @@ impl Request<'_> {
         network.ipam?.config?.into_iter().find_map(|range| range.gateway)
     }
 
-    /// Gives the new container the caller's account and time zone, and the caller its volumes.
+    /// Gives the new container the caller's account and time zone, and makes the caller the owner of those volumes.
     pub fn upload_account_files(&self, id: &str, volumes: &[PathBuf]) -> Result<()> {
         let mut archive = Archive::new();
         if self.spec.kind == Kind::Image {
@@ -287,7 +293,7 @@ impl Request<'_> {
     }
 }
 
-/// The engine names the mount nowhere but at the end of its message.
+/// Finds the mount that a refusal is about. The engine names it only at the end of its message.
 pub fn refused_mount(spec: &ContainerSpec, cause: &str) -> Option<TargetError> {
     let is_named = |mount: &&Mount| matches!(&mount.source, Source::Host(source) | Source::Engine(source) if cause.ends_with(&*source.to_string_lossy()));
     let longest = spec.mounts.iter().filter(is_named).max_by_key(|mount| mount.target.as_os_str().len());

@@ -1,4 +1,4 @@
-//! What kind of engine this is, and so who the container's user must be.
+//! What kind of engine this is, and how it maps users, which decides who the container's user must be.
 
 use std::path::PathBuf;
 
@@ -11,16 +11,16 @@ use crate::host::target::account::Users;
 pub struct Facts {
     pub version: String,
     pub is_podman: bool,
-    /// It runs on this kernel and sees these files.
+    /// The engine runs on this machine's kernel, and sees this machine's files.
     pub is_local: bool,
     pub architecture: String,
     pub users: Users,
     pub has_selinux: bool,
-    /// Where it keeps its containers' files.
+    /// Where the engine keeps its containers' files.
     pub data_directory: PathBuf,
 }
 
-/// The engine's `/info`. bollard's own type lacks `Rootless`, which is all that Podman 4.3 says of that.
+/// The answer to `/info`. bollard's type lacks `Rootless`, which is Podman 4.3's only sign that it is rootless.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
 pub struct Info {
@@ -56,6 +56,7 @@ impl Facts {
 }
 
 impl Users {
+    /// The container's `UsernsMode`, if it needs one.
     pub fn namespace_mode(self) -> Option<&'static str> {
         match self {
             Self::KeepId => Some("keep-id"),

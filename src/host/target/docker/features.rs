@@ -1,6 +1,5 @@
 //! An image with devcontainer.json's `features`, which the devcontainer CLI builds.
 
-use std::ffi::OsString;
 use std::process::Stdio;
 
 use serde_json::Value;
@@ -16,7 +15,7 @@ use crate::host::target::{Result, Subject, TargetError};
 
 /// Returns the image's name.
 pub fn build(engine: &Engine, subject: Subject<'_>, dev: &DevContainer, rebuilds: bool) -> Result<String> {
-    // The CLI puts no label of ours on a compose service's image.
+    // A file says what the image was built from, because the CLI puts no label of dual's on a compose service's image.
     let (name, built_file) = (subject.dir.id.clone(), subject.dir.directory.join("features.json"));
     let platform = platform::wanted(subject);
     let built = || -> Result<Option<[String; 3]>> {
@@ -29,7 +28,7 @@ pub fn build(engine: &Engine, subject: Subject<'_>, dev: &DevContainer, rebuilds
         return Ok(name);
     }
 
-    // It is a script for node, which must not be routed, and it calls docker in ways that the guard blocks.
+    // The CLI gets no shims, because its node must not be routed, and the guard would block its calls of docker.
     let path = cli::host_path(subject.home, subject.root, subject.invocation);
     let on_host = Invocation { environment: vec![("PATH".into(), path.clone())], ..subject.invocation.clone() };
     let find = |tool: &str| programs::real(tool.as_ref(), &on_host).next();
@@ -39,28 +38,32 @@ pub fn build(engine: &Engine, subject: Subject<'_>, dev: &DevContainer, rebuilds
     command.env("PATH", path).env("COMPOSE_PROJECT_NAME", &name).stderr(Stdio::inherit());
     command.arg("build").arg("--workspace-folder").arg(subject.root).arg("--config").arg(&dev.file);
     command.args(["--image-name", &name]).arg("--docker-path").arg(docker);
-    command.args(
-        find("docker-compose").into_iter().flat_map(|path| [OsString::from("--docker-compose-path"), path.into()]),
-    );
-    // It refuses this flag with compose, which heeds the variable.
-    match (&platform, &subject.settings.source) {
-        (Some(platform), Source::Compose(_)) => drop(command.env("DOCKER_DEFAULT_PLATFORM", platform)),
-        (Some(platform), _) => drop(command.args(["--platform", platform])),
-        (None, _) => {}
+    if let Some(compose) = find("docker-compose") {
+        command.arg("--docker-compose-path").arg(compose);
+    }
+    if let Some(platform) = &platform {
+        if matches!(subject.settings.source, Source::Compose(_)) {
+            // The CLI refuses the flag together with compose, and compose reads this variable.
+            command.env("DOCKER_DEFAULT_PLATFORM", platform);
+        } else {
+            command.args(["--platform", platform]);
+        }
     }
     report::note(format!("building the image with the features of {}", dev.file.display()));
     let output = command.output().map_err(TargetError::io("run the devcontainer CLI"))?;
     let answer =
         String::from_utf8_lossy(&output.stdout).lines().rev().find_map(|line| serde_json::from_str::<Value>(line).ok());
     let answer = answer.unwrap_or_default();
-    match built()?.filter(|_| output.status.success() && answer["outcome"] == "success") {
-        Some(built) => files::write_json(&built_file, &built).map(|()| name).map_err(Into::into),
-        None if answer["outcome"] == "success" => Err(TargetError::Features("it left no image in the engine".into())),
-        None => Err(TargetError::Features(answer["message"].as_str().map_or(output.status.to_string(), Into::into))),
+    if !output.status.success() || answer["outcome"] != "success" {
+        return Err(TargetError::Features(answer["message"].as_str().map_or(output.status.to_string(), Into::into)));
     }
+    let built = built()?.ok_or_else(|| TargetError::Features("it left no image in the engine".into()))?;
+    files::write_json(&built_file, &built)?;
+    Ok(name)
 }
 
-/// The CLI ends the label with devcontainer.json's own keys, which dual takes from the file. A feature's entry has an id.
+/// Takes the last entry off the image's metadata, unless it has an id and so is a feature's. The CLI puts the keys of
+/// devcontainer.json there, and dual reads those from the file itself.
 pub fn without_own_entry(label: &str) -> String {
     let mut entries = match serde_json::from_str(label) {
         Ok(Value::Array(entries)) => entries,

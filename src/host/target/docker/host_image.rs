@@ -26,11 +26,12 @@ const SYSTEM: [&str; 15] = [
     "/var/cache/fontconfig",
 ];
 
+/// The host's directories that the container mounts.
 pub fn directories() -> impl Iterator<Item = &'static Path> {
     SYSTEM.into_iter().map(Path::new).filter(|path| path.is_dir() && !is_link_within(path))
 }
 
-/// As `/bin` is on most systems. It goes into the image as the link that it is.
+/// Whether the path is a symlink into another system directory, as `/bin` is on most systems. The image gets the link.
 fn is_link_within(path: &Path) -> bool {
     let leads_within = || path.canonicalize().is_ok_and(|real| SYSTEM.iter().any(|system| real.starts_with(system)));
     path.is_symlink() && leads_within()

@@ -19,21 +19,21 @@ use crate::host::target::{Result, Subject, TargetError};
 
 const BUILT_FROM: &str = "dual.built-from";
 
-/// What the engine says of an image.
+/// The engine's inspection of an image.
 #[derive(Default)]
-pub struct Found {
+pub struct ImageDetails {
     pub id: String,
     pub entrypoint: Vec<String>,
     pub command: Vec<String>,
-    /// Where it declares volumes.
+    /// The paths at which the image declares volumes.
     pub volumes: Vec<PathBuf>,
     pub labels: HashMap<String, String>,
     platform: String,
-    /// The name may stand for several platforms, as in containerd's store, and this is only the engine's own.
-    has_others: bool,
+    /// The name stands for several platforms, as it may in containerd's store. `platform` is then only the engine's own.
+    has_other_platforms: bool,
 }
 
-impl Found {
+impl ImageDetails {
     fn is_for(&self, wanted: Option<&str>) -> bool {
         wanted.is_none_or(|wanted| platform::matches(wanted, &self.platform))
     }
@@ -44,19 +44,19 @@ fn inspection(image: &str) -> EngineRequest {
 }
 
 /// `None` if the engine does not have the image.
-pub fn inspect(engine: &Engine, image: &str) -> Result<Option<Found>> {
+pub fn inspect(engine: &Engine, image: &str) -> Result<Option<ImageDetails>> {
     Ok(engine.json::<ImageInspect>(inspection(image)).if_found()?.map(|found| {
         let config = found.config.unwrap_or_default();
         let parts: Vec<String> = [found.os, found.architecture, found.variant].into_iter().flatten().collect();
         let kind = found.descriptor.and_then(|descriptor| descriptor.media_type).unwrap_or_default();
-        Found {
+        ImageDetails {
             id: found.id.unwrap_or_default(),
             entrypoint: config.entrypoint.unwrap_or_default(),
             command: config.cmd.unwrap_or_default(),
             volumes: config.volumes.into_iter().flatten().map(Into::into).collect(),
             labels: config.labels.unwrap_or_default(),
             platform: parts.join("/").trim_end_matches('/').into(),
-            has_others: kind.contains("index") || kind.contains("list"),
+            has_other_platforms: kind.contains("index") || kind.contains("list"),
         }
     }))
 }
@@ -71,7 +71,7 @@ impl Engine {
 }
 
 /// Pulls the image unless it is there for that platform.
-pub fn fetch(engine: &Engine, image: &str, wanted: Option<&str>) -> Result<Found> {
+pub fn fetch(engine: &Engine, image: &str, wanted: Option<&str>) -> Result<ImageDetails> {
     match inspect(engine, image)? {
         Some(found) if found.is_for(wanted) => return Ok(found),
         Some(found) => pull(engine, image, wanted).map_err(|error| match error {
@@ -85,17 +85,17 @@ pub fn fetch(engine: &Engine, image: &str, wanted: Option<&str>) -> Result<Found
     checked(engine, image, wanted)
 }
 
-/// An engine may answer a pull or a build with the only platform that there is.
-pub fn checked(engine: &Engine, image: &str, wanted: Option<&str>) -> Result<Found> {
+/// Fails if the image is for another platform. An engine may answer a pull or a build with the only platform there is.
+pub fn checked(engine: &Engine, image: &str, wanted: Option<&str>) -> Result<ImageDetails> {
     match inspect(engine, image)? {
-        Some(found) if !found.is_for(wanted) && !found.has_others => {
+        Some(found) if !found.is_for(wanted) && !found.has_other_platforms => {
             Err(wrong_platform(image, &found, wanted, String::new()))
         }
         found => Ok(found.unwrap_or_default()),
     }
 }
 
-fn wrong_platform(image: &str, found: &Found, wanted: Option<&str>, more: String) -> TargetError {
+fn wrong_platform(image: &str, found: &ImageDetails, wanted: Option<&str>, more: String) -> TargetError {
     let (found, wanted) = (found.platform.clone(), wanted.unwrap_or_default().into());
     TargetError::WrongPlatform { image: image.into(), found, wanted, more }
 }
@@ -109,7 +109,7 @@ fn pull(engine: &Engine, image: &str, platform: Option<&str>) -> Result<()> {
     if let Some(platform) = platform {
         request = request.query("platform", platform);
     }
-    // It draws on stderr, and only when that is a terminal.
+    // The bar is drawn on stderr, and only if stderr is a terminal.
     let style = ProgressStyle::with_template("dual: pulling {msg} {wide_bar} {bytes}/{total_bytes}")
         .unwrap_or_else(|_| ProgressStyle::default_bar());
     let bar = ProgressBar::new(0).with_style(style).with_message(image.to_string());
@@ -160,7 +160,7 @@ pub fn names_with_label(engine: &Engine, label: String) -> Result<Vec<String>> {
 pub fn build(engine: &Engine, workspace: Subject<'_>, build: &Build, rebuilds: bool) -> Result<String> {
     let name = workspace.dir.id.clone();
     let platform = platform::wanted(workspace);
-    let is_current = |found: Found| {
+    let is_current = |found: ImageDetails| {
         found.is_for(platform.as_deref())
             && found.labels.get(BUILT_FROM).is_some_and(|from| from == workspace.fingerprint)
     };
@@ -181,13 +181,12 @@ pub fn build(engine: &Engine, workspace: Subject<'_>, build: &Build, rebuilds: b
     command.args(needs_load(engine, workspace, build).then_some("--load")).args(&build.options).arg(&build.context);
     cli::show_output(&mut command)?;
     report::note(format!("building the image from {}", build.dockerfile.display()));
-    match command.status().map_err(TargetError::io("run the build"))?.success() {
-        true => Ok(name),
-        false => Err(TargetError::Build(build.dockerfile.clone())),
-    }
+    let status = command.status().map_err(TargetError::io("run the build"))?;
+    if status.success() { Ok(name) } else { Err(TargetError::Build(build.dockerfile.clone())) }
 }
 
-/// buildx leaves the result in its cache if the builder is a container. The classic builder has no such flag.
+/// Without `--load`, buildx leaves the image in its cache if the builder is a container. The classic builder does not
+/// have that flag.
 fn needs_load(engine: &Engine, workspace: Subject<'_>, build: &Build) -> bool {
     let help =
         cli::command(engine, workspace.invocation).ok().and_then(|mut cli| cli.args(["build", "--help"]).output().ok());
@@ -196,7 +195,7 @@ fn needs_load(engine: &Engine, workspace: Subject<'_>, build: &Build) -> bool {
         && !build.options.iter().any(has_output)
 }
 
-/// A build's layers stay, so that the next is quick. A snapshot's go with it.
+/// A built image's layers stay, so that the next build is quick. A snapshot's layers are removed with it.
 pub fn remove_if_unnamed(engine: &Engine, id: &str, spec: &ContainerSpec) {
     if engine.json::<ImageInspect>(inspection(id)).is_ok_and(|image| image.repo_tags.unwrap_or_default().is_empty()) {
         let request = EngineRequest::new("remove the image", "DELETE", &format!("/images/{id}"));

@@ -1,4 +1,4 @@
-//! dual's containers: which there are, what runs in them, and their removal.
+//! Lists dual's containers and volumes, finds out what runs in the containers, and removes them.
 
 use std::path::PathBuf;
 
@@ -54,12 +54,12 @@ impl Engine {
         }))
     }
 
-    /// The commands in a running container, without their children. In an attached one, only dual's.
+    /// The commands in a running container, without their children. In an attached container, only dual's commands count.
     pub fn commands(&self, id: &str, is_attached: bool) -> Result<Vec<String>> {
         Ok(commands_among(&self.processes(id)?, is_attached))
     }
 
-    /// A line for each: its pid, its parent's, and its arguments.
+    /// A line for each process: its pid, its parent's, and its arguments.
     fn processes(&self, id: &str) -> Result<Vec<String>> {
         let request = EngineRequest::new("list the container's processes", "GET", &format!("/containers/{id}/top"));
         match self.json::<ContainerTopResponse>(request.query("ps_args", "-eo pid,ppid,args").quick()) {
@@ -98,7 +98,7 @@ impl Engine {
         Ok(true)
     }
 
-    /// Those that were made for `anonymous_volumes`, also if that no longer lists them.
+    /// Removes the volumes that were made for `anonymous_volumes`, even if that key no longer lists them.
     pub fn remove_disposable_volumes(&self, dir: &WorkspaceDir) -> Result<()> {
         self.volumes(DISPOSABLE_LABEL, &dir.id)?.iter().try_for_each(|volume| self.remove_volume(&volume.name))
     }
@@ -109,7 +109,7 @@ impl Engine {
     }
 }
 
-/// From a line for each process: its pid, its parent's, and its arguments.
+/// Picks the commands out of `lines`, which has a line for each process: its pid, its parent's pid, and its arguments.
 pub fn commands_among(lines: &[String], is_attached: bool) -> Vec<String> {
     let rows: Vec<(&str, &str, &str)> = lines.iter().filter_map(|line| columns(line)).collect();
     let is_supervisor = |command: &str| command.contains(RUNTIME) && command.contains(SUPERVISE);

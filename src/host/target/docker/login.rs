@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use crate::host::state::{programs, text, user_home};
 
-/// The first argument that selects this role. The registry follows.
+/// The first argument that selects this role. The registry's name follows it.
 pub const ROLE: &str = "__login";
 /// The name under which the docker CLI keeps a login to its default registry.
 const DEFAULT_REGISTRY: &str = "https://index.docker.io/v1/";
@@ -45,8 +45,8 @@ pub fn lookup(registry: &str) -> Option<String> {
     serde_json::to_string(&login).ok()
 }
 
-/// With a `credsStore`, docker takes the store's login, and an inline one is left from earlier days.
-/// docker_credential would prefer that one.
+/// With a `credsStore`, docker uses the store's login and ignores one in `auths`, which may be stale. The crate
+/// docker_credential would prefer the login in `auths`.
 fn of_docker(registry: &str) -> Option<DockerCredential> {
     let directory = std::env::var_os("DOCKER_CONFIG").filter(|directory| !directory.is_empty()).map(PathBuf::from);
     let file = directory.or_else(|| Some(user_home().ok()?.join(".docker")))?.join("config.json");
@@ -56,14 +56,17 @@ fn of_docker(registry: &str) -> Option<DockerCredential> {
         config.as_object_mut().map(|config| config.remove(key));
         docker_credential::get_credential_from_reader(config.to_string().as_bytes(), registry)
     };
-    match config["credsStore"].as_str().filter(|store| !store.is_empty()).map(|_| without("auths")) {
-        // Or the store's program is not installed, as in a file that was copied from another machine.
-        None | Some(Err(CredentialRetrievalError::HelperCommunicationError)) => without("credsStore").ok(),
-        Some(stored) => stored.ok(),
+    if config["credsStore"].as_str().is_some_and(|store| !store.is_empty()) {
+        match without("auths") {
+            // The store's program is not installed, as happens when the file was copied from another machine.
+            Err(CredentialRetrievalError::HelperCommunicationError) => {}
+            stored => return stored.ok(),
+        }
     }
+    without("credsStore").ok()
 }
 
-/// A repository's name has no capital, so the engine takes a first part with one for a host.
+/// The engine takes the name's first part for a host if it has a dot, a colon or a capital letter.
 fn registry(image: &str) -> &str {
     let is_host = |part: &&str| part.contains(|c: char| ".:".contains(c) || c.is_uppercase()) || *part == "localhost";
     let host = image.split_once('/').map(|(host, _)| host).filter(is_host);

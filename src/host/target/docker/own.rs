@@ -50,7 +50,7 @@ impl Target for Docker<'_> {
     }
 
     fn create(&self, image: &Image, spec: &ContainerSpec, account: &Account, settings: &Settings) -> Result<String> {
-        self.request(image, spec, account, settings)?.send()
+        self.request(image, spec, account, settings)?.create()
     }
 
     fn start(&self, id: &str) -> Result<()> {
@@ -103,7 +103,7 @@ impl Target for Docker<'_> {
             _ if record.spec.is_local => {}
             Some(last) => (record.engines_own, record.spare_tmpdir) = (last.engines_own, last.spare_tmpdir),
             None => {
-                record.engines_own = shares::engines_own(&self.engine, &record);
+                record.engines_own = shares::unshared_directories(&self.engine, &record);
                 if let Ok(bundle) = &bundle {
                     record.spare_tmpdir = shares::spare_tmpdir(&self.engine, &record, bundle)?;
                 }
@@ -114,7 +114,7 @@ impl Target for Docker<'_> {
 }
 
 impl Docker<'_> {
-    /// It mounts no build of the supervisor, and has had only the one that made it.
+    /// For a container with synced files. It cannot mount the supervisor, so each new build of dual uploads its own.
     fn place_in_copy(&self, container: Container, bundle: &Bundle) -> Result<Record> {
         let was_placed =
             self.subject.dir.record().is_some_and(|last| last.id == container.id && last.build == build_id());
@@ -134,12 +134,12 @@ impl Docker<'_> {
         spec: &'a ContainerSpec,
         account: &'a Account,
         settings: &'a Settings,
-    ) -> Result<create::Request<'a>> {
+    ) -> Result<create::NewContainer<'a>> {
         let (engine, subject) = (&self.engine, self.subject);
-        Ok(create::Request { engine, subject, settings, facts: engine.facts()?, image, spec, account })
+        Ok(create::NewContainer { engine, subject, settings, facts: engine.facts()?, image, spec, account })
     }
 
-    /// `None` if devcontainer.json has none. It first checks that the rest of that file can apply.
+    /// `None` if devcontainer.json has no features. It first checks that the file's other options can be applied.
     pub(super) fn image_with_features(&self, rebuilds: bool) -> Result<Option<Image>> {
         let (engine, subject) = (&self.engine, self.subject);
         let Some(dev) = &subject.settings.dev_container else { return Ok(None) };
@@ -153,7 +153,7 @@ impl Docker<'_> {
         Ok(Some(Image { metadata: features::without_own_entry(&image.metadata), ..image }))
     }
 
-    pub(super) fn found_image(&self, name: String, mut found: image::Found) -> Result<Image> {
+    pub(super) fn found_image(&self, name: String, mut found: image::ImageDetails) -> Result<Image> {
         let metadata = found.labels.remove(METADATA_LABEL).unwrap_or_default();
         Ok(Image { metadata, ..self.image(name, Kind::Image, found.volumes)? })
     }
@@ -172,7 +172,9 @@ impl Docker<'_> {
     fn image(&self, name: String, kind: Kind, volumes: Vec<PathBuf>) -> Result<Image> {
         let facts = self.engine.facts()?;
         let bundle = Bundle::for_engine(self.subject.home, &facts.architecture).ok();
-        bundle.iter().try_for_each(|bundle| bundle.install(self.subject.home))?;
+        if let Some(bundle) = &bundle {
+            bundle.install(self.subject.home)?;
+        }
         let init = bundle.map(|bundle| bundle.id);
         Ok(Image {
             name,

@@ -1,8 +1,8 @@
-//! Which platform's image is wanted, and whether one is of it.
+//! Which platform the workspace's image must be for, and whether an image is for that platform.
 
 use crate::host::target::Subject;
 
-/// `platform`, else the variable that docker's own pull, create and build heed.
+/// The key `platform`, or else the variable that docker's own pull, create and build read.
 pub fn wanted(subject: Subject<'_>) -> Option<String> {
     let of_caller = || subject.invocation.text_variable("DOCKER_DEFAULT_PLATFORM").map(String::from);
     subject.settings.platform.clone().or_else(of_caller).filter(|platform| !platform.is_empty())

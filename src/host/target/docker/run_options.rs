@@ -1,4 +1,4 @@
-//! Lays what devcontainer.json asks for over a container as dual would make it.
+//! Applies the options in devcontainer.json to dual's request for a container.
 
 use std::collections::HashMap;
 
@@ -13,10 +13,10 @@ use crate::common::model::invocation::Invocation;
 use crate::host::state::text;
 use crate::host::target::{Result, TargetError};
 
-/// The first that knows `volume-subpath`. An older one would mount the whole volume.
+/// The first release of Docker that knows `volume-subpath`. An older release would mount the whole volume.
 const SUBPATH_RELEASE: u32 = 26;
 
-/// What would fail, found before the old container goes.
+/// Fails if the options cannot be applied. It is called before the old container is removed.
 pub fn check(dev: &DevContainer, facts: &Facts, invocation: &Invocation) -> Result<()> {
     let release = facts.version.split('.').next().and_then(|major| major.parse::<u32>().ok());
     let is_old = !facts.is_podman && release.is_some_and(|release| release < SUBPATH_RELEASE);
@@ -33,22 +33,28 @@ pub fn apply(body: &mut ContainerCreateBody, dev: &DevContainer, facts: &Facts, 
     let mut asked = dev.host_config.clone();
     let mode = |field: &str| dev.host_config.get(field).and_then(Value::as_str).unwrap_or_default();
     let mut host = body.host_config.take().unwrap_or_default();
-    // It is Podman's word for what dual does on any engine.
+    // `keep-id` is Podman's name for what dual does on every engine.
     if mode("UsernsMode").starts_with("keep-id") && !facts.is_podman {
         asked.remove("UsernsMode");
     }
-    // An engine refuses these along with another's namespace.
+    // An engine refuses these fields for a container that joins another's namespace.
     if mode("NetworkMode").starts_with("container:") {
         (body.hostname, host.extra_hosts, host.sysctls) = (None, None, None);
     }
-    body.hostname.take_if(|_| mode("UTSMode") == "host");
-    host.shm_size.take_if(|_| !matches!(mode("IpcMode"), "" | "private" | "shareable"));
-    // The first line for a name is the one that counts.
+    if mode("UTSMode") == "host" {
+        body.hostname = None;
+    }
+    if !matches!(mode("IpcMode"), "" | "private" | "shareable") {
+        host.shm_size = None;
+    }
+    // The first line for a name in /etc/hosts wins, so dual drops its own line for a name that the file gives.
     let is_given = |entry: &String| {
         let given = asked.get("ExtraHosts").and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str);
         given.into_iter().any(|given| given.split(':').next() == entry.split(':').next())
     };
-    host.extra_hosts.iter_mut().for_each(|entries| entries.retain(|entry| !is_given(entry)));
+    if let Some(entries) = &mut host.extra_hosts {
+        entries.retain(|entry| !is_given(entry));
+    }
     let host = overlaid(&host, asked)?;
 
     body.exposed_ports = host.port_bindings.as_ref().map(|bindings| bindings.keys().cloned().collect());
@@ -70,6 +76,7 @@ pub fn apply(body: &mut ContainerCreateBody, dev: &DevContainer, facts: &Facts, 
     Ok(())
 }
 
+/// `base` with these fields merged into it, by their names in the engine's API.
 pub fn overlaid<T: Serialize + DeserializeOwned>(base: &T, fields: Fields) -> Result<T> {
     let overlay = || {
         let mut all: Fields = serde_json::from_value(serde_json::to_value(base)?)?;
@@ -79,7 +86,8 @@ pub fn overlaid<T: Serialize + DeserializeOwned>(base: &T, fields: Fields) -> Re
     overlay().map_err(Into::into).map_err(TargetError::io("apply devcontainer.json's options"))
 }
 
-/// As `--env-file` reads them: a value is the rest of its line, and a bare name is the caller's variable.
+/// The variables in the files of `docker run --env-file`. That format is not compose's: a value is the rest of its line,
+/// quotes included, and a bare name stands for the caller's variable.
 fn file_variables(dev: &DevContainer, invocation: &Invocation) -> Result<Vec<String>> {
     let mut variables = Vec::new();
     for file in &dev.env_files {

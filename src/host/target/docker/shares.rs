@@ -1,4 +1,4 @@
-//! Finds out what the folders that an engine's virtual machine shares with the host can do.
+//! Tests the folders that an engine's virtual machine shares with the host.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -14,8 +14,8 @@ use crate::host::target::bundle::Bundle;
 
 const BIND_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// An engine in a virtual machine mounts its own directory where it has one of that name.
-pub fn engines_own(engine: &Engine, record: &Record) -> Vec<PathBuf> {
+/// The mounts that do not show the host's files, because the virtual machine has its own directory at that path.
+pub fn unshared_directories(engine: &Engine, record: &Record) -> Vec<PathBuf> {
     let ambient = record.spec.mounts.iter().filter(|mount| mount.purpose == Purpose::Ambient);
     ambient.map(|mount| &mount.target).filter(|directory| is_unseen(engine, &record.id, directory)).cloned().collect()
 }
@@ -27,7 +27,8 @@ pub fn is_unseen(engine: &Engine, container: &str, directory: &Path) -> bool {
     marker.write_all(b"shared").is_ok() && engine.download_text(container, &path).is_ok_and(|text| text.is_empty())
 }
 
-/// A directory of the container's own, if no socket can be bound in a shared one. The supervisor's tells.
+/// Makes a temporary directory of the container's own, if sockets cannot be bound in a shared folder. The test is whether
+/// the supervisor's socket appears.
 pub fn spare_tmpdir(engine: &Engine, record: &Record, bundle: &Bundle) -> Result<Option<PathBuf>> {
     if record.spec.init.as_ref() != Some(&bundle.id) {
         engine.exec_detached(record, supervisor::listener_command(bundle))?;

@@ -29,11 +29,10 @@ use crate::host::state::{Stored, files};
 use crate::host::target::account::Account;
 use crate::host::target::{Container, Image, Result, State, Target, TargetError};
 
-/// On the service's image, whose name only compose knows.
+/// The label by which dual finds the service's built image, whose name only compose knows.
 const BUILT_FOR: &str = "dual.built-for";
 const PROJECT_LABEL: &str = "com.docker.compose.project";
 const SERVICE_LABEL: &str = "com.docker.compose.service";
-
 const ONE_OFF_LABEL: &str = "com.docker.compose.oneoff";
 
 const SERVICES: Stored = Stored {
@@ -94,7 +93,7 @@ impl Target for Service<'_> {
     fn snapshot(&self, container: &Container) -> Result<Image> {
         self.check_before_replacing(container.spec.service_mounts.clone())?;
         let image = self.docker.snapshot(container)?;
-        let init = image.init.filter(|_| container.spec.init.is_some());
+        let init = if container.spec.init.is_some() { image.init.clone() } else { None };
         let (service, service_mounts) = (container.spec.service.clone(), container.spec.service_mounts.clone());
         Ok(Image { init, service, service_mounts, ..image })
     }
@@ -202,7 +201,7 @@ impl Service<'_> {
         TargetError::Compose { action: action.into(), said: String::new() }
     }
 
-    /// None means all.
+    /// The services to start. An empty list means all of them.
     fn services(&self) -> Vec<String> {
         let mut services = self.compose.run_services.clone();
         if !services.is_empty() && !services.contains(&self.compose.service) {
@@ -211,7 +210,7 @@ impl Service<'_> {
         services
     }
 
-    /// It spares a call of compose, which takes a second.
+    /// Whether every wanted service runs. Asking the engine saves a call of compose, which takes a second.
     fn all_run(&self) -> Result<bool> {
         let label = |found: &ContainerSummary, name: &str| found.labels.as_ref()?.get(name).cloned();
         let own = self.containers(&[format!("{ID_LABEL}={}", self.docker.subject.dir.id)])?;
@@ -253,7 +252,7 @@ impl Service<'_> {
         format!("{}-{:.16}", self.docker.subject.dir.id, self.docker.subject.fingerprint)
     }
 
-    /// Snapshots inherit the label, and have a name of dual's or none.
+    /// The name of the service's built image. Snapshots inherit the label, so the names that dual gives those are skipped.
     fn built_image(&self) -> Result<Option<String>> {
         let (engine, ours) = (&self.docker.engine, format!("{}:", self.docker.subject.dir.id));
         let names = image::names_with_label(engine, format!("{BUILT_FOR}={}", self.build_label()))?;
@@ -281,8 +280,8 @@ impl Service<'_> {
         project.run(Mode::Check, Some(&project.save("check", &overlay)?), &["up"], &self.services())
     }
 
-    /// A container of the stack holds data, so only `dual up --rebuild` replaces one that is not dual's own. That
-    /// would be needed for the service's, if someone else made it, and for another whose definition has changed.
+    /// Fails if compose would have to replace a container that may hold data, which only `dual up --rebuild` may do. That
+    /// is the service's container if someone else made it, or another service's if its definition has changed.
     fn refuse_to_replace_others(&self, model: &Model) -> Result<()> {
         let dir = self.docker.subject.dir;
         let made_from: BTreeMap<String, String> =
@@ -312,7 +311,7 @@ impl Service<'_> {
         Ok(())
     }
 
-    /// Compose would replace it without asking.
+    /// Fails if an editor has made a container for the service, because compose would replace it without asking.
     fn refuse_an_editors_container(&self) -> Result<()> {
         let labels = [
             format!("devcontainer.local_folder={}", self.docker.subject.root.display()),
@@ -325,7 +324,7 @@ impl Service<'_> {
         }
     }
 
-    /// The new volumes that commands will write, and no service's own program.
+    /// The mount points of the new volumes that the caller should own: commands write to them, and no service's program does.
     fn callers_volumes(
         &self,
         made: &ContainerSummary,

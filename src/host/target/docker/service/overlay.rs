@@ -7,9 +7,9 @@ use crate::common::model::dev_container::{Compose, Fields, set};
 use crate::common::model::record::{Mount, Source};
 use crate::host::compose::{Model, Overlay, Service, strings};
 use crate::host::target::Result;
-use crate::host::target::docker::create::{Request, SHARED_MEMORY};
+use crate::host::target::docker::create::{NewContainer, SHARED_MEMORY};
 use crate::host::target::docker::hostname;
-use crate::host::target::docker::image::Found;
+use crate::host::target::docker::image::ImageDetails;
 
 /// A mount's fields in the engine's API, and in a compose file.
 const MOUNT_OPTIONS: [(&str, &str); 5] = [
@@ -27,12 +27,12 @@ const VOLUME_OPTIONS: [(&str, &str); 3] = [
 ];
 
 pub struct ServiceOverlay<'a> {
-    pub request: &'a Request<'a>,
+    pub request: &'a NewContainer<'a>,
     pub compose: &'a Compose,
     pub model: &'a Model,
     /// The service as the project's own files have it.
     pub written: Service<'a>,
-    pub image: &'a Found,
+    pub image: &'a ImageDetails,
 }
 
 impl ServiceOverlay<'_> {
@@ -68,7 +68,7 @@ impl ServiceOverlay<'_> {
     }
 
     fn add_mount(&self, overlay: &mut Overlay, mount: &Mount) {
-        let Request { settings, spec, .. } = self.request;
+        let NewContainer { settings, spec, .. } = self.request;
         let (options, mut entry) = (Value::from(self.request.mount_options(mount)), Fields::new());
         let (kind, source) = match &mount.source {
             Source::Host(path) | Source::Engine(path) => ("bind", Some(path.display().to_string())),
@@ -114,7 +114,7 @@ impl ServiceOverlay<'_> {
 
     /// Adds what devcontainer.json and its features ask for, and what the caller needs to reach the host's files.
     fn add_privileges(&self, service: &mut Fields) {
-        let Request { settings, account, facts, .. } = self.request;
+        let NewContainer { settings, account, facts, .. } = self.request;
         let asked = settings.dev_container.as_ref().map_or(Value::Null, |dev| dev.host_config.clone().into());
         copy(&asked, &[("/Privileged", "privileged"), ("/Init", "init")], service);
         let list = |field: &str| -> Vec<String> { strings(&asked[field]).map(String::from).collect() };
@@ -148,7 +148,7 @@ impl ServiceOverlay<'_> {
 
     /// Adds what a container of dual's own has too, where the project's files do not say otherwise.
     fn add_defaults(&self, service: &mut Fields) {
-        let (Request { settings, facts, .. }, written) = (self.request, self.written);
+        let (NewContainer { settings, facts, .. }, written) = (self.request, self.written);
         let mut set_default = |key: &str, value: Value| {
             if !written.has(key) {
                 service.insert(key.into(), value);

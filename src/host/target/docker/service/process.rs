@@ -1,7 +1,7 @@
 //! What kind of process a service runs by itself. No I/O happens here.
 
 use crate::host::compose::Service;
-use crate::host::target::docker::image::Found;
+use crate::host::target::docker::image::ImageDetails;
 
 /// A service's entrypoint and command, each as one line.
 pub struct Process {
@@ -10,7 +10,7 @@ pub struct Process {
 }
 
 impl Process {
-    pub fn of(service: Service<'_>, image: &Found) -> Self {
+    pub fn of(service: Service<'_>, image: &ImageDetails) -> Self {
         let entrypoint = if service.has("entrypoint") { service.list("entrypoint") } else { image.entrypoint.clone() };
         // A service with an entrypoint of its own does not get the image's command.
         let has_own_command = service.has("command") || service.has("entrypoint");
