@@ -51,7 +51,7 @@ fn command(owner: &Owner, project: &str, container: &Found) -> Result<Option<Str
                 return Ok(None);
             };
             // Uninstalling removes `run`.
-            file = owner.home.root.join("stacks").join(saved_name(&bytes));
+            file = owner.home.stacks().join(saved_name(&bytes));
             files::write(&file, &bytes, 0o600)?;
         }
         words.extend(["-f".into(), file]);

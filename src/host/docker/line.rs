@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use super::compose::Compose;
+use super::compose::{self, Compose};
 use super::names::Use;
 use super::owner::Owner;
 use super::proxy::Proxy;
@@ -21,7 +21,7 @@ use crate::host::policy::docker::line::{self, Line, Reach};
 use crate::host::policy::socket::Client;
 use crate::host::run::{host, publisher};
 use crate::host::state::Home;
-use crate::host::state::claims::{self, Kind};
+use crate::host::state::claims::Kind;
 
 pub const COMPOSE_ROLE: &str = role::ROLE;
 /// These commands are passed on as they are. They name nothing of the workspace's, and some store the engine's address.
@@ -45,7 +45,8 @@ const HOST: &str = "-H --host";
 const CONTEXT: &str = "-c --context";
 
 pub struct OwnLine {
-    owner: Owner,
+    /// An error if dual cannot tell which workspace this is. Only a line that names nothing may then run.
+    owner: Result<Owner>,
     line: Line,
     /// The call, with variables in place of the flags that select an engine.
     call: Invocation,
@@ -62,10 +63,15 @@ impl OwnLine {
         if Tool::named(invocation.name()).is_none() || is_in_container() {
             return None;
         }
-        let mut this = Self::in_workspace(&config.home, &config.docker_owner()?, invocation)?;
-        let other = this.line.is_compose.then(|| Compose::new(&this.owner, &this.line, &this.call).other_workspace());
-        if let Some(root) = other.flatten() {
-            (this.owner.root, this.is_for_other_workspace) = (root, true);
+        let root = config.docker_owner()?;
+        let this = Self::in_workspace(&config.home, &root, invocation)?;
+        if this.line.is_compose
+            && let Some(other) = compose::other_workspace(&this.line, &this.call, &root)
+        {
+            return Some(Self {
+                is_for_other_workspace: true,
+                ..Self::in_workspace(&config.home, &other, invocation)?
+            });
         }
         Some(this)
     }
@@ -114,7 +120,7 @@ impl OwnLine {
             api.endpoint.is_on_this_machine() && !has_tls && (picks.is_empty() || api.socket().is_some())
         })?;
         Some(Self {
-            owner: Owner::new(home, root, api, &call),
+            owner: Owner::at(home, root, api, &call),
             line: Line::read(tool, call.arguments())?,
             call,
             is_for_other_workspace: false,
@@ -131,22 +137,22 @@ impl OwnLine {
 
     /// Whether each thing that the line names is the workspace's own, or does not exist.
     pub fn touches_only_own(&self) -> Result<bool> {
-        match self.reach() {
-            Some(Reach::Project) => Compose::new(&self.owner, &self.line, &self.call).means_own(),
+        match (self.reach(), &self.owner) {
+            (Some(Reach::Project), Ok(owner)) => Compose::new(owner, &self.line, &self.call).means_own(),
             _ => self.names_only_own(),
         }
     }
 
     /// Like `touches_only_own`, but runs no program, and so assumes that a compose project is the workspace's own.
     pub fn names_only_own(&self) -> Result<bool> {
+        let Ok(owner) = &self.owner else { return Ok(false) };
         let (kind, names) = match self.reach() {
             Some(Reach::Containers(names)) => (Kind::Container, names),
             Some(Reach::Networks(names)) => (Kind::Network, names),
             other => return Ok(other.is_some()),
         };
-        let owner = &self.owner;
         block_on(async {
-            let claims = claims::all(&owner.home)?;
+            let claims = owner.claims()?;
             for name in names {
                 let found = owner.inspect(kind, &owner.resolve(kind, &name, Use::Refer).await?).await?;
                 if found.is_some_and(|found| !owner.owns(kind, &found.labels, &claims)) {
@@ -163,14 +169,14 @@ impl OwnLine {
         if let Some(engine_error) = engine_error {
             return if UNCHANGED.contains(&line.verb()) { Ok(call) } else { Err(engine_error.into()) };
         }
-        publisher::revive(&owner.home, &owner.root, &call);
-        let words: Vec<&str> = line.rest.iter().map(String::as_str).chain([""; 2]).collect();
-        let is_filter = |word: &&str| word.starts_with('-') && word.contains('f') && !word.starts_with("--format");
+        if let Ok(owner) = &owner {
+            publisher::revive(&owner.home, &owner.root, &call);
+        }
+        if names_nothing(&line) {
+            return Ok(call);
+        }
+        let (owner, words) = (owner?, first_words(&line));
         match (line.is_compose, words[0], words[1]) {
-            _ if line.asks_for_help() => return Ok(call),
-            (true, "" | "version" | "ls" | "help" | "completion", _) | (false, "system", "dial-stdio") => {
-                return Ok(call);
-            }
             (true, verb, _) => match Compose::new(&owner, &line, &call).isolate() {
                 Ok(Some(own)) => call = own,
                 Ok(None) if client == Client::OwnLine => {}
@@ -179,10 +185,6 @@ impl OwnLine {
                 Err(DockerError::Engine(_)) if verb == "config" => return Ok(call),
                 Err(error) => return Err(error),
             },
-            (false, command, _) if UNCHANGED.contains(&command) => return Ok(call),
-            (false, "ps", _) | (false, "container" | "network" | "volume", "ls") if !words.iter().any(is_filter) => {
-                return Ok(call);
-            }
             // A build gets no socket of its own, because buildx remembers a builder for each address of an engine.
             (false, command, verb) if BUILDERS.contains(&command) || (command, verb) == ("image", "build") => {
                 block_on(own_tags(&owner, &mut call.argv))?;
@@ -207,6 +209,22 @@ impl OwnLine {
             .set("DOCKER_HOST", line_socket::open(proxy).map_err(DockerError::io("open a socket for the command"))?);
         Ok(Invocation { environment: environment.0, ..call })
     }
+}
+
+/// Whether the line means the same in every workspace, and so is passed on as it is.
+fn names_nothing(line: &Line) -> bool {
+    let is_filter = |word: &String| word.starts_with('-') && word.contains('f') && !word.starts_with("--format");
+    match (line.is_compose, first_words(line)) {
+        _ if line.asks_for_help() => true,
+        (true, [verb, _]) => ["", "version", "ls", "help", "completion"].contains(&verb),
+        (false, ["ps", _] | ["container" | "network" | "volume", "ls"]) => !line.rest.iter().any(is_filter),
+        (false, [command, verb]) => UNCHANGED.contains(&command) || (command, verb) == ("system", "dial-stdio"),
+    }
+}
+
+/// The line's command and the word after it. A word that the line lacks is empty.
+fn first_words(line: &Line) -> [&str; 2] {
+    [0, 1].map(|index| line.rest.get(index).map_or("", String::as_str))
 }
 
 /// Puts the workspace's names in a build's tags. A typed build must not take the tag of another workspace's compose image.
@@ -244,7 +262,7 @@ pub fn compose_role(invocation: &Invocation) -> report::Result<i32> {
     let (home, call) = (Home::locate(invocation)?, invocation.with_argv(line.into()));
     if mode == Mode::Check {
         if let Some(own) = OwnLine::in_workspace(&home, root, &call) {
-            Compose::new(&own.owner, &own.line, &own.call).isolate()?;
+            Compose::new(&own.owner?, &own.line, &own.call).isolate()?;
         }
         return Ok(0);
     }
@@ -255,6 +273,25 @@ pub fn compose_role(invocation: &Invocation) -> report::Result<i32> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_line_that_names_nothing_is_passed_on_as_it_is() {
+        for (words, expected) in [
+            ("ps --format json", true),
+            ("ps -af name=db", false),
+            ("volume ls", true),
+            ("login", true),
+            ("system dial-stdio", true),
+            ("system prune", false),
+            ("run --help", true),
+            ("compose version", true),
+            ("compose pull", false),
+            ("compose ps", false),
+        ] {
+            let arguments: Vec<OsString> = words.split(' ').map(Into::into).collect();
+            assert_eq!(names_nothing(&Line::read(Tool::Docker, &arguments).unwrap()), expected, "{words}");
+        }
+    }
 
     #[test]
     fn a_tag_is_found_in_every_spelling() {

@@ -17,7 +17,6 @@ use crate::common::proto::link;
 use crate::common::sys::descriptors::Holder;
 use crate::common::sys::signals::{self, Override};
 use crate::common::sys::{process, processes};
-use crate::host::state::workspace_dir::WorkspaceDir;
 
 const FILE_NAME: &str = "dual-line.sock";
 /// The `DOCKER_HOST` for a line that must reach no engine. A shim leaves a line with this address as it is.
@@ -65,7 +64,7 @@ fn serve(Server { listener, directory, line, proxy }: Server) -> i32 {
     let _ = (setsid(), std::env::set_current_dir("/"));
     signals::reset_all();
     process::set_name("dual");
-    logs::to_file(WorkspaceDir::of(&proxy.owner.home, &proxy.owner.root).log("docker"));
+    logs::to_file(proxy.owner.dir().log("docker"));
     let (_peers_may_leave, proxy, tasks) = (Override::ignore(libc::SIGPIPE), Rc::new(proxy), TaskTracker::new());
     let is_of_line = |client: &tokio::net::UnixStream| {
         let ancestors =

@@ -104,3 +104,18 @@ def dev_container_starts_with_the_same_odd_files(lab: Lab) -> None:
     repository(lab, settings="devcontainer = '.'", services={"app": app, "web": service(lab, env_file=".env.local")})
     seen = lab.sh("node -p process.env.REVISION")
     expect(seen.out == "12e4567", "the command did not run with the service's variables", seen)
+
+
+@case("git", "compose-5")
+def dev_containers_stack_moves_with_its_worktree(lab: Lab) -> None:
+    """Compose names the project for its directory, and a moved worktree still has the project that it had."""
+    lab.ws = lab.root / "code" / f"{lab.tag}-shop"
+    lab.write(".devcontainer.json", json.dumps({"dockerComposeFile": "compose.yaml", "service": "app"}))
+    services = {"app": service(lab, ".:/app"), "db": service(lab, "data:/data")}
+    repository(lab, settings="devcontainer = '.'", services=services, volumes={"data": {}})
+    fix = worktree(lab)
+    lab.ok("node -e 0 && docker compose exec -T db sh -c 'echo kept > /data/row'", fix)
+    moved = fix.with_name(f"{lab.tag}-moved")
+    lab.ok(f"git worktree move {fix} {moved}")
+    seen = lab.sh("node -p 'process.cwd()' && docker compose exec -T db cat /data/row", moved)
+    expect(seen.out == f"{moved}\nkept", "the moved worktree does not have its stack", seen)

@@ -20,7 +20,6 @@ use crate::host::compose::{FILE_FLAGS, Model, PROJECT_DIRECTORY_FLAGS, PROJECT_N
 use crate::host::config::Config;
 use crate::host::policy::docker::line::{Flag, Line};
 use crate::host::run::{RunError, host};
-use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{self, StateError, sha256};
 
 /// These verbs find the project's containers by the project's name, and use no other name in its files.
@@ -43,18 +42,6 @@ impl<'a> Compose<'a> {
     pub fn new(owner: &'a Owner, line: &'a Line, call: &'a Invocation) -> Self {
         let project = Project::find(line, call);
         Self { owner, line, call, files: project.files.clone(), project }
-    }
-
-    /// The other workspace, with `docker = "own"` too, that the project's directory lies in.
-    pub fn other_workspace(&self) -> Option<PathBuf> {
-        if self.files.is_empty() {
-            return None;
-        }
-        let directory = self.project.directory.canonicalize().ok()?;
-        Config::load_at(&directory, self.call)
-            .ok()?
-            .docker_owner()
-            .filter(|root| *root != self.owner.root && directory.starts_with(root))
     }
 
     /// Whether the line is known to be about the workspace's own project. It reads no input.
@@ -169,7 +156,7 @@ impl<'a> Compose<'a> {
 
     /// The file is kept, because the containers' labels name it. If it has been damaged since, it is written again.
     fn save(&self, bytes: &[u8]) -> Result<PathBuf> {
-        let directory = WorkspaceDir::of(&self.owner.home, &self.owner.root).directory.join("compose");
+        let directory = self.owner.dir().directory.join("compose");
         let file = directory.join(saved_name(bytes));
         if !file.is_file() || !std::fs::read(&file).is_ok_and(|saved| saved == bytes) {
             state::files::private_directory(&directory)?;
@@ -195,6 +182,16 @@ impl<'a> Compose<'a> {
         };
         question(&compose).map_err(DockerError::after_showing)
     }
+}
+
+/// The workspace other than the one in `root` that the project's directory lies in, if it has `docker = "own"` too.
+pub fn other_workspace(line: &Line, call: &Invocation, root: &Path) -> Option<PathBuf> {
+    let project = Project::find(line, call);
+    if project.files.is_empty() {
+        return None;
+    }
+    let directory = project.directory.canonicalize().ok()?;
+    Config::load_at(&directory, call).ok()?.docker_owner().filter(|other| other != root && directory.starts_with(other))
 }
 
 /// The name under which dual keeps a compose file with these contents.

@@ -17,7 +17,7 @@ use crate::host::docker::ports::{self, Fixed, PORTS};
 use crate::host::docker::take;
 use crate::host::docker::writers::{Container, Writers};
 use crate::host::policy::api::{field, field_mut};
-use crate::host::state::claims::{self, Kind, suffix};
+use crate::host::state::claims::{self, Kind};
 use crate::host::state::lock::Mode;
 
 /// The object in a field. It is added if the field has none.
@@ -63,7 +63,7 @@ impl Proxy {
             None => self.resolve_stores(&mut body).await?,
         }
         self.resolve_containers(object(&mut body, "HostConfig")).await?;
-        object(&mut body, "Labels")[OWNER] = json!(self.owner.root);
+        object(&mut body, "Labels")[OWNER] = json!(self.owner.label());
         let warnings = self.release_ports(&mut body).await?;
 
         // Podman's own API has the name in the body, and Docker's has it in the query.
@@ -94,13 +94,13 @@ impl Proxy {
 
     pub(super) async fn create_named(&self, kind: Kind, request: &mut ClientRequest) -> Reviewed<Action> {
         let mut body = request.json()?;
-        object(&mut body, "Labels")[OWNER] = json!(self.owner.root);
+        object(&mut body, "Labels")[OWNER] = json!(self.owner.label());
         let is_from_compose = self.keeps_names || field(&body, "Labels")[PROJECT].is_string();
         if is_from_compose
             && kind == Kind::Volume
             && let Some(actual) = field(&body, "Name").as_str()
         {
-            let typed = actual.strip_suffix(&suffix(&self.owner.root)).unwrap_or(actual);
+            let typed = actual.strip_suffix(&self.owner.suffix()).unwrap_or(actual);
             self.owner.refuse_empty_substitute(typed, actual).await?;
         }
         let wanted = if is_from_compose { "" } else { field(&body, "Name").as_str().unwrap_or_default() };
@@ -133,7 +133,7 @@ impl Proxy {
         let send = async |name: &str| {
             if owner.inspect(Kind::Volume, name).await?.is_none() {
                 owner.refuse_empty_substitute(wanted, name).await?;
-                let volume = json!({ "Name": name, "Driver": driver, "Labels": { OWNER: owner.root } });
+                let volume = json!({ "Name": name, "Driver": driver, "Labels": { OWNER: owner.label() } });
                 owner.api.ask("POST", "/volumes/create", Some(&volume)).await?;
             }
             Ok(name.into())
@@ -147,7 +147,7 @@ impl Proxy {
         let container = field(&body, "Container").as_str().unwrap_or_default();
         let gets_host_names = joins && !self.keeps_names && request.target.segments[1] != "bridge";
         if gets_host_names && let Some(found) = self.owner.inspect(Kind::Container, container).await? {
-            let wanted = self.owner.wanted(Kind::Container, &found.name, &claims::all(&self.owner.home)?);
+            let wanted = self.owner.wanted(Kind::Container, &found.name, &self.owner.claims()?);
             if wanted != found.name {
                 add_alias(object(&mut body, "EndpointConfig"), &wanted);
             }
@@ -161,7 +161,7 @@ impl Proxy {
 
     /// Refuses a container in another workspace's project, because compose replaces a project's containers without asking.
     async fn check_project(&self, project: &str, request: &ClientRequest) -> Reviewed<()> {
-        let (owner, claims) = (&self.owner, claims::all(&self.owner.home)?);
+        let (owner, claims) = (&self.owner, self.owner.claims()?);
         if owner.own_claim(Kind::Project, project, &claims).is_some_and(|claim| claim.actual == project) {
             return Ok(());
         }
@@ -169,10 +169,10 @@ impl Proxy {
             .project_containers(project)
             .await?
             .into_iter()
-            .filter_map(|found| owner.holder(Kind::Container, &found.labels, &claims));
-        let claimed = owner.other_claim(Kind::Project, project, &claims).map(|claim| claim.workspace.clone());
-        let Some(other) = claimed.into_iter().chain(holders).find(|root| *root != owner.root) else { return Ok(()) };
-        let failure = Failure::new(format!("blocked: the compose project `{project}` belongs to {}", other.display()))
+            .filter_map(|found| owner.holder_of(Kind::Container, &found.labels, &claims));
+        let claimed = owner.other_claim(Kind::Project, project, &claims).map(|claim| owner.with_claim(claim));
+        let Some(other) = claimed.into_iter().chain(holders).find(|holder| !holder.is_me()) else { return Ok(()) };
+        let failure = Failure::new(format!("blocked: the compose project `{project}` belongs to {other}"))
             .hint("call `docker compose` by that name, from PATH, and this workspace gets a project of its own");
         Err(self.block(&self.as_call(request), None, "another workspace's compose project".into(), failure))
     }
@@ -182,19 +182,19 @@ impl Proxy {
         if self.keeps_names {
             return Ok(());
         }
-        let (owner, claims) = (&self.owner, claims::all(&self.owner.home)?);
+        let (owner, claims) = (&self.owner, self.owner.claims()?);
         for name in Container(body).mounts().into_iter().map(|mount| mount.source) {
             if name.starts_with('/') || owner.shares(Kind::Volume, &name) {
                 continue;
             }
             let Some(volume) = owner.inspect(Kind::Volume, &name).await? else { continue };
             let is_external = owner.own_claim(Kind::Volume, &name, &claims).is_some_and(|claim| claim.is_external);
-            if let Some(other) = owner.holder(Kind::Volume, &volume.labels, &claims)
+            if let Some(other) = owner.holder_of(Kind::Volume, &volume.labels, &claims)
                 && volume.labels[PROJECT].is_string()
                 && !is_external
-                && owner.is_sibling(&other)
+                && owner.has_sibling(&other)
             {
-                let failure = Failure::new(format!("blocked: the volume `{name}` belongs to {}", other.display()))
+                let failure = Failure::new(format!("blocked: the volume `{name}` belongs to {other}"))
                     .hint("call `docker compose` by that name, from PATH, and this workspace gets a volume of its own");
                 return Err(self.block(&self.as_call(request), None, "another workspace's volume".into(), failure));
             }
@@ -236,7 +236,7 @@ impl Proxy {
             self.resolve_field(field_mut(mount, "Source"), Kind::Volume, Use::Make).await?;
             if let Some(actual) = field(mount, "Source").as_str().filter(|name| !name.is_empty()) {
                 owner.refuse_empty_substitute(&typed, actual).await?;
-                object(object(mount, "VolumeOptions"), "Labels")[OWNER] = json!(owner.root);
+                object(object(mount, "VolumeOptions"), "Labels")[OWNER] = json!(owner.label());
             }
         }
         let driver = field(config, "VolumeDriver").clone();

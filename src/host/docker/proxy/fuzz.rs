@@ -50,7 +50,7 @@ pub fn check(input: &[u8]) {
         let engine = UnixListener::bind(&socket).unwrap();
         let exchange = async |size: usize| {
             let proxy = Proxy {
-                owner: Owner::new(&home, &root, EngineClient::find(&invocation).unwrap(), &invocation),
+                owner: Owner::at(&home, &root, EngineClient::find(&invocation).unwrap(), &invocation).unwrap(),
                 is_own,
                 client: Client::Unknown,
                 keeps_names: false,

@@ -9,7 +9,7 @@ use crate::host::guard::enforce;
 use crate::host::policy::socket::{self, Client, Subject};
 use crate::host::policy::{Class, api};
 use crate::host::state::audit::Entry;
-use crate::host::state::claims::{self, Kind};
+use crate::host::state::claims::Kind;
 
 /// What a request acts on.
 struct Affected {
@@ -82,15 +82,15 @@ impl Proxy {
             return Ok(Affected { names: vec![name], ..only(Subject::Other) });
         };
         target.segments[1] = found.id.clone();
-        let claims = claims::all(&owner.home)?;
-        let holder = owner.holder(kind, &found.labels, &claims);
+        let claims = owner.claims()?;
+        let holder = owner.holder_of(kind, &found.labels, &claims);
         let loses_volumes =
             target.removes_anonymous_volumes(&request.method) && api::has_service_volumes(&found.details);
         let anonymous = loses_volumes.then(|| "it would remove the anonymous volumes of a compose service".into());
         let (subject, why) = match holder {
             _ if !self.is_own => (Subject::Other, anonymous),
             None => (Subject::Other, Some("it is not this workspace's own".into())),
-            Some(root) if root != owner.root => (Subject::Other, Some(format!("it belongs to {}", root.display()))),
+            Some(other) if !other.is_me() => (Subject::Other, Some(format!("it belongs to {other}"))),
             // Podman then removes the containers that need this one too.
             _ if target.may_be_on("depend")
                 || kind == Kind::Network && target.is_libpod() && target.may_be_on("force") =>

@@ -9,7 +9,7 @@ use super::{Action, Proxy, Reviewed};
 use crate::host::docker::names::Use;
 use crate::host::docker::owner::{Found, OWNER, PROJECT, entries};
 use crate::host::engine::Reply;
-use crate::host::state::claims::{self, Kind, suffix};
+use crate::host::state::claims::Kind;
 
 const NAMING: [(&str, Kind); 6] = [
     ("container", Kind::Container),
@@ -49,7 +49,7 @@ impl Proxy {
             }));
         }
         let mut filters = filters(request)?;
-        filters.entry("label".into()).or_default().push(format!("{OWNER}={}", self.owner.root.display()));
+        filters.entry("label".into()).or_default().push(format!("{OWNER}={}", self.owner.label().display()));
         set_filters(request, &filters);
         // Filters in a form would win over those in the query.
         request.remove_header("content-type", "form");
@@ -81,7 +81,7 @@ impl Proxy {
         if filters.is_empty() {
             return Ok(Action::Forward);
         }
-        let claims = claims::all(&owner.home)?;
+        let claims = owner.claims()?;
         let actual = |kind: Kind, name: &str| owner.own_claim(kind, name, &claims).map(|claim| claim.actual.clone());
         for label in filters.get_mut("label").into_iter().flatten() {
             if let Some(project) =
@@ -94,7 +94,7 @@ impl Proxy {
         let patterns = filters.get("name").cloned().unwrap_or_default();
         for pattern in &patterns {
             let claimed = actual(kind, pattern.trim_matches(['^', '/', '?', '$'])).map(|name| format!("^/?{name}$"));
-            let suffixed = pattern.strip_suffix('$').map(|start| format!("{start}{}$", suffix(&owner.root)));
+            let suffixed = pattern.strip_suffix('$').map(|start| format!("{start}{}$", owner.suffix()));
             filters.entry("name".into()).or_default().extend(claimed.into_iter().chain(suffixed));
         }
         set_filters(request, &filters);
@@ -104,9 +104,11 @@ impl Proxy {
         let mut reply = owner.api.ask("GET", &request.target.to_string(), None).await?;
         let keep = |entry: &mut Value| {
             let found = Found::new(entry.clone());
-            let Some(root) = owner.holder(kind, &found.labels, &claims) else { return true };
-            let is_named = patterns.iter().any(|pattern| pattern.contains(&suffix(&root)));
-            if root == owner.root && !is_named {
+            let Some(holder) = owner.holder_of(kind, &found.labels, &claims) else { return true };
+            let is_named = patterns
+                .iter()
+                .any(|pattern| holder.is_named_in(pattern) || holder.is_me() && pattern.contains(&owner.suffix()));
+            if holder.is_me() && !is_named {
                 let wanted = owner.wanted(kind, &found.name, &claims);
                 if kind == Kind::Container {
                     entry["Names"] = json!([format!("/{wanted}")])
@@ -114,7 +116,7 @@ impl Proxy {
                     entry["Name"] = json!(wanted)
                 }
             }
-            is_named || !owner.is_sibling(&root)
+            is_named || !owner.has_sibling(&holder)
         };
         if let Some(entries) = entries(&mut reply.body) {
             entries.retain_mut(keep);

@@ -10,6 +10,7 @@ mod running;
 mod usage;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde_json::Value;
 
@@ -17,7 +18,7 @@ pub use self::container::Container;
 use self::decide::{Relation, Resource, Usage, conflict};
 use self::running::Running;
 use self::usage::Reader;
-use super::owner::{Found, OWNER, Owner, WORKING_DIRECTORY, real_path};
+use super::owner::{Found, Holder, OWNER, Owner, WORKING_DIRECTORY, real_path};
 use super::{DockerError, Result, take};
 use crate::common::model::report::Failure;
 use crate::common::model::settings::Shared;
@@ -33,40 +34,42 @@ use crate::host::state::{files, user_home};
 /// remembers which containers run.
 pub struct Writers<'a> {
     owner: &'a Owner,
+    /// The workspace whose containers are checked, and its directory.
+    workspace: Holder,
     root: PathBuf,
     is_main: bool,
-    claims: Vec<Claim>,
+    claims: Arc<Vec<Claim>>,
     shared: Shared,
     running: Running,
 }
 
 impl<'a> Writers<'a> {
     pub fn of(owner: &'a Owner) -> Result<Self> {
-        Self::at(owner, owner.root.clone(), claims::all(&owner.home)?)
+        Self::at(owner, Holder::Me)
     }
 
     /// For a container that exists. A client may have named another workspace's container by its id.
     pub fn of_holder(owner: &'a Owner, container: &Found) -> Result<Self> {
-        let claims = claims::all(&owner.home)?;
-        Self::at(owner, holder(owner, container, &claims).unwrap_or_else(|| owner.root.clone()), claims)
+        Self::at(owner, holder(owner, container, &owner.claims()?).unwrap_or(Holder::Me))
     }
 
-    fn at(owner: &'a Owner, root: PathBuf, claims: Vec<Claim>) -> Result<Self> {
+    fn at(owner: &'a Owner, workspace: Holder) -> Result<Self> {
+        let (root, claims) = (directory(owner, &workspace).unwrap_or(&owner.root).to_path_buf(), owner.claims()?);
         let is_main = git::is_in_main_checkout(&root).map_err(DockerError::Refused)?;
         let mut shared = grants::shared(&owner.home, &root, &owner.invocation);
-        shared.paths.iter_mut().for_each(|path| *path = real_path(path));
-        Ok(Self { owner, root, is_main, claims, shared, running: Running::default() })
+        shared.paths = shared.paths.iter().map(|path| real_path(path)).collect();
+        Ok(Self { owner, workspace, root, is_main, claims, shared, running: Running::default() })
     }
 
     /// Fails if the container that this request would make could not be started now.
     pub async fn check_request(&self, body: &Value) -> Result<()> {
-        self.check(&self.reader(&self.root).read(Container(body)).await?, None).await
+        self.check(&self.reader(&self.root, Some(&self.workspace)).read(Container(body)).await?, None).await
     }
 
     /// Fails if the container may not start. The caller keeps the lock until the engine has started the container,
     /// so that of two checkouts which start at the same moment, the second sees the first.
     pub async fn admit(&self, container: &Found) -> Result<Option<Lock>> {
-        let usage = self.reader(&self.root).read(Container(&container.details)).await?;
+        let usage = self.reader(&self.root, Some(&self.workspace)).read(Container(&container.details)).await?;
         if usage.resources.is_empty() {
             return Ok(None);
         }
@@ -87,8 +90,8 @@ impl<'a> Writers<'a> {
                 _ => return Ok(false),
             };
             let found = self.owner.inspect(kind, name).await?;
-            if found.and_then(|found| self.owner.holder(kind, &found.labels, &self.claims)).as_ref() != Some(&self.root)
-            {
+            let holder = found.and_then(|found| self.owner.holder_of(kind, &found.labels, &self.claims));
+            if holder.is_none_or(|holder| directory(self.owner, &holder) != Some(&self.root)) {
                 return Ok(false);
             }
         }
@@ -106,19 +109,25 @@ impl<'a> Writers<'a> {
                 continue;
             }
             let holder = holder(self.owner, &listed, &self.claims);
-            let relation = match &holder {
+            let their_root = holder.as_ref().and_then(|holder| directory(self.owner, holder));
+            let relation = match their_root {
                 // Compose makes a container's replacement before it stops the container.
                 Some(root) if starting.is_none() && Place::at(root).checkout == place.checkout => continue,
                 Some(root) if git::is_sibling(&self.root, root) => Relation::Sibling,
+                // The workspace is gone, and a new worktree may have its directory by now.
+                None if holder.is_some() => Relation::PossibleSibling,
                 None if self.may_be_siblings(&listed) => Relation::PossibleSibling,
                 _ if usage.ports.is_empty() || is_other_service(usage, &listed) => continue,
                 _ => Relation::Other,
             };
             let Some(running) = self.owner.inspect(Kind::Container, &listed.id).await? else { continue };
-            let root = holder.clone().or_else(|| main_checkout(&Repository::around(&self.root)?));
-            let theirs = self.reader(root.as_ref().unwrap_or(&self.root)).read(Container(&running.details)).await?;
+            let root = their_root.map(PathBuf::from).or_else(|| main_checkout(&Repository::around(&self.root)?));
+            let theirs = self
+                .reader(root.as_ref().unwrap_or(&self.root), holder.as_ref())
+                .read(Container(&running.details))
+                .await?;
             if let Some(resource) = conflict(usage, &theirs, relation, &self.shared) {
-                return Err(DockerError::Refused(refusal(&resource, &running, holder.as_deref(), relation)));
+                return Err(DockerError::Refused(refusal(&resource, &running, their_root, relation)));
             }
         }
         Ok(())
@@ -133,8 +142,13 @@ impl<'a> Writers<'a> {
         }
     }
 
-    fn reader<'b>(&'b self, root: &'b Path) -> Reader<'b> {
-        Reader { owner: self.owner, root, claims: &self.claims, shared: &self.shared }
+    fn reader<'b>(&'b self, root: &'b Path, holder: Option<&Holder>) -> Reader<'b> {
+        let suffix = match holder {
+            Some(Holder::Me) => self.owner.suffix(),
+            Some(Holder::Other(_, Some(identity)) | Holder::Gone(identity)) => identity.suffix(),
+            Some(Holder::Other(_, None)) | None => String::new(),
+        };
+        Reader { owner: self.owner, root, suffix, claims: &self.claims, shared: &self.shared }
     }
 }
 
@@ -156,10 +170,19 @@ fn is_other_service(usage: &Usage, listed: &Found) -> bool {
 }
 
 /// An editor labels the dev containers that it makes with their folder.
-fn holder(owner: &Owner, container: &Found, claims: &[Claim]) -> Option<PathBuf> {
+fn holder(owner: &Owner, container: &Found, claims: &[Claim]) -> Option<Holder> {
     let folder = container.labels["devcontainer.local_folder"].as_str().map(PathBuf::from);
     let folder = folder.filter(|folder| folder.is_absolute() && !files::is_absent(folder));
-    owner.holder(Kind::Container, &container.labels, claims).or(folder)
+    owner.holder_of(Kind::Container, &container.labels, claims).or(folder.map(|folder| Holder::Other(folder, None)))
+}
+
+/// `None` for a workspace that is gone.
+fn directory<'a>(owner: &'a Owner, holder: &'a Holder) -> Option<&'a Path> {
+    match holder {
+        Holder::Me => Some(&owner.root),
+        Holder::Other(root, _) => Some(root),
+        Holder::Gone(_) => None,
+    }
 }
 
 fn refusal(resource: &Resource, running: &Found, holder: Option<&Path>, relation: Relation) -> Failure {

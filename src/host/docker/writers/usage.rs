@@ -15,7 +15,7 @@ use crate::host::docker::names::{BUILT_IN_NETWORKS, Use};
 use crate::host::docker::owner::{Owner, real_path};
 use crate::host::engine::with_tag;
 use crate::host::policy::api::Target;
-use crate::host::state::claims::{Claim, Kind, suffix};
+use crate::host::state::claims::{Claim, Kind};
 use crate::host::state::git::Repository;
 use crate::host::state::user_home;
 
@@ -25,8 +25,10 @@ const WITHOUT_DATA: [&str; 8] =
 
 pub struct Reader<'a> {
     pub owner: &'a Owner,
-    /// The workspace that the container belongs to.
+    /// The directory of the workspace that the container belongs to.
     pub root: &'a Path,
+    /// That workspace's suffix, which is empty if it has none.
+    pub suffix: String,
     pub claims: &'a [Claim],
     pub shared: &'a Shared,
 }
@@ -81,7 +83,7 @@ impl Reader<'_> {
                 self.owner.api.get(&target.path()).await?.and_then(|image| image["Id"].as_str().map(String::from))
             }
         };
-        Ok(id.into_iter().chain([with_tag(&name.replace(&suffix(self.root), ""))]).collect())
+        Ok(id.into_iter().chain([with_tag(&name.replace(&self.suffix, ""))]).collect())
     }
 
     fn path(&self, written: &str) -> Option<Resource> {

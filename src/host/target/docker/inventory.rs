@@ -1,16 +1,13 @@
 //! Lists dual's containers and volumes, finds out what runs in the containers, and removes them.
 
-use std::path::PathBuf;
-
 use bollard::models::{ContainerInspectResponse, ContainerTopResponse, Volume};
 
 use super::Engine;
-use super::labels::{DISPOSABLE_LABEL, HOME_LABEL, ID_LABEL, WORKSPACE_LABEL};
+use super::labels::{DISPOSABLE_LABEL, ID_LABEL};
 use crate::common::model::logs::OrLog;
 use crate::common::model::record::Source;
 use crate::common::proto::{RUNTIME, SUPERVISE};
 use crate::host::engine::EngineRequest;
-use crate::host::state::Home;
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::target::Result;
 
@@ -22,26 +19,8 @@ pub struct Summary {
 }
 
 impl Engine {
-    /// The workspaces that have a volume of this installation's, with or without a container.
-    pub fn workspaces_with_volumes(&self, home: &Home) -> Result<Vec<PathBuf>> {
-        let volumes = self.volumes(HOME_LABEL, &home.root.to_string_lossy())?;
-        Ok(volumes.into_iter().filter_map(|mut volume| volume.labels.remove(WORKSPACE_LABEL)).map(Into::into).collect())
-    }
-
     fn volumes(&self, label: &str, value: &str) -> Result<Vec<Volume>> {
         self.volumes_with(&[format!("{label}={value}")])
-    }
-
-    /// The workspaces that have a container which this installation made for this user.
-    pub fn workspaces(&self, home: &Home) -> Result<Vec<PathBuf>> {
-        let listed = self.list("label", &[format!("{HOME_LABEL}={}", home.root.display())])?;
-        let ours = listed.iter().filter_map(|container| {
-            let workspace = PathBuf::from(container["Labels"][WORKSPACE_LABEL].as_str()?);
-            // Labels pass on to an image committed from a container, and to that image's containers.
-            let name = format!("/{}", WorkspaceDir::of(home, &workspace).id);
-            container["Names"].as_array()?.contains(&name.into()).then_some(workspace)
-        });
-        Ok(ours.collect())
     }
 
     pub fn container(&self, name: &str) -> Result<Option<Summary>> {

@@ -25,7 +25,8 @@ use crate::common::model::settings::{MountRequest, Settings};
 use crate::host::compose::role::Mode;
 use crate::host::compose::{self, Model, Overlay};
 use crate::host::engine::EngineRequest;
-use crate::host::state::{Stored, files};
+use crate::host::state::Stored;
+use crate::host::state::store::Store;
 use crate::host::target::account::Account;
 use crate::host::target::{Container, Image, Result, State, Target, TargetError};
 
@@ -131,7 +132,7 @@ impl Target for Service<'_> {
             other => other,
         })?;
 
-        files::write_json(&subject.dir.services_file(), &project.hashes(&model)?)?;
+        self.made_from().write(&project.hashes(&model)?)?;
 
         let labels = [format!("{ID_LABEL}={}", subject.dir.id), SPEC_LABEL.into()];
         let is_new = |found: &ContainerSummary| {
@@ -189,6 +190,11 @@ impl Service<'_> {
         Project { engine: &self.docker.engine, subject: self.docker.subject, compose: self.compose }
     }
 
+    /// The hash of each service's definition at the time when dual made the stack.
+    fn made_from(&self) -> Store<BTreeMap<String, String>> {
+        Store::new(self.docker.subject.dir.services_file(), SERVICES)
+    }
+
     /// The service in which commands run.
     fn own_service<'m>(&self, model: &'m Model) -> Result<compose::Service<'m>> {
         model.service(&self.compose.service).ok_or_else(|| TargetError::Compose {
@@ -226,7 +232,7 @@ impl Service<'_> {
     fn start_all(&self) -> Result<()> {
         let project = self.project();
         let file = project.file("service");
-        let is_there = files::read_stored::<serde_json::Value>(&file, OVERLAY)?.is_some();
+        let is_there = Store::<serde_json::Value>::new(file.clone(), OVERLAY).read()?.is_some();
         project.run(Mode::Run, is_there.then_some(&file), &["up", "--detach", "--no-recreate"], &self.services())
     }
 
@@ -284,8 +290,7 @@ impl Service<'_> {
     /// is the service's container if someone else made it, or another service's if its definition has changed.
     fn refuse_to_replace_others(&self, model: &Model) -> Result<()> {
         let dir = self.docker.subject.dir;
-        let made_from: BTreeMap<String, String> =
-            files::read_stored(&dir.services_file(), SERVICES)?.unwrap_or_default();
+        let made_from = self.made_from().read()?.unwrap_or_default();
         let ids = self.project().container_ids()?;
         if ids.is_empty() {
             return Ok(());
