@@ -129,3 +129,56 @@ fn exchange(
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader};
+    use std::os::unix::net::UnixListener;
+
+    use super::*;
+    use crate::common::model::invocation::Invocation;
+
+    /// Plays an engine whose exec prints `output` and exits with `code`. Returns when it has told the code.
+    fn play_engine(listener: &UnixListener, output: &[u8], code: i32) {
+        loop {
+            let mut client = BufReader::new(listener.accept().unwrap().0);
+            let head: Vec<String> =
+                (&mut client).lines().map(io::Result::unwrap).take_while(|line| !line.is_empty()).collect();
+            let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+            client.read_exact(&mut vec![0; length.unwrap_or(0)]).unwrap();
+            let body = format!(r#"{{"Id": "a", "Running": false, "Pid": 7, "ExitCode": {code}}}"#);
+            let response = if head[0].contains("/start ") {
+                let head = b"HTTP/1.1 101 -\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n\r\n";
+                [&head[..], output].concat()
+            } else {
+                format!("HTTP/1.1 200 -\r\nContent-Length: {}\r\n\r\n{body}", body.len()).into()
+            };
+            client.get_mut().write_all(&response).unwrap();
+            if head[0].contains("/exec/a/json ") {
+                return;
+            }
+        }
+    }
+
+    #[test]
+    fn a_task_has_succeeded_only_if_it_exits_with_0() {
+        let (warning, answer) = (b"\x02\0\0\0\0\0\0\x02no", b"\x01\0\0\0\0\0\0\x02ok");
+        for (output, code, expected) in [
+            (&b""[..], 137, None),
+            (b"", 0, Some("")),
+            (warning, 0, Some("")),
+            (answer, 0, Some("ok")),
+            (answer, 1, None),
+        ] {
+            let directory = tempfile::tempdir().unwrap();
+            let socket = directory.path().join("engine");
+            let listener = UnixListener::bind(&socket).unwrap();
+            let environment = vec![("DOCKER_HOST".into(), format!("unix://{}", socket.display()).into())];
+            let engine = Engine::find(&Invocation { environment, ..Default::default() }).unwrap();
+            let player = std::thread::spawn(move || play_engine(&listener, output, code));
+            let printed = engine.run_task("c", None, vec!["task".into()], &[]).unwrap();
+            assert_eq!(printed.as_deref(), expected.map(str::as_bytes), "{output:?} {code}");
+            player.join().unwrap();
+        }
+    }
+}
