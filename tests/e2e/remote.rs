@@ -181,7 +181,7 @@ fn a_container_that_is_lost_or_emptied_costs_no_file(far: Far) {
     s.there("rm -rf .dual.toml *");
     s.ok("touch stop");
     let ended = running.finish();
-    has(format!("{} {}", ended.code, ended.stderr), &["125 ", "has the host's again"]);
+    has(format!("{} {}", ended.code, ended.stderr), &["125 ", "every file of the workspace disappeared"]);
     assert_eq!(s.there("cat src/3"), "3");
     s.ok("rm up stop");
     s.ok(is_whole);
