@@ -24,7 +24,7 @@ pub struct DevContainer {
     pub entrypoints: Vec<String>,
     /// `waitFor` names a command that runs at each start.
     pub waits_for_start: bool,
-    /// Of the container's `HostConfig`.
+    /// Fields of the container's `HostConfig`.
     pub host_config: Fields,
     pub hostname: Option<String>,
     pub labels: Vec<(String, String)>,
@@ -40,9 +40,9 @@ pub struct DevContainer {
 pub struct Compose {
     pub files: Vec<PathBuf>,
     pub service: String,
-    /// All, if it is empty.
+    /// The services to start. An empty list means all of them.
     pub run_services: Vec<String>,
-    /// Those without which compose would leave one of the above out.
+    /// The profiles without which compose would leave one of those services out.
     pub profiles: Vec<String>,
     pub overrides_command: bool,
     /// `forwardPorts` of other services.
@@ -57,7 +57,7 @@ pub struct Compose {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Stage {
     pub hook: Hook,
-    /// Each with its name, which is empty unless the value is an object.
+    /// Each command with its name, which is empty unless the value is an object.
     pub commands: Vec<(String, Vec<String>)>,
 }
 
@@ -118,13 +118,15 @@ impl DevContainer {
     }
 }
 
-/// Lists add up, objects are merged, and any other value is replaced.
+/// Merges fields: lists are joined, objects are merged, and any other value is replaced.
 pub fn merge(into: &mut Fields, from: Fields) {
     for (field, value) in from {
         match (into.get_mut(&field), value) {
             (Some(Value::Array(old)), Value::Array(new)) => {
                 for item in new {
-                    (!old.contains(&item)).then(|| old.push(item));
+                    if !old.contains(&item) {
+                        old.push(item);
+                    }
                 }
             }
             (Some(Value::Object(old)), Value::Object(new)) => merge(old, new),
@@ -133,7 +135,7 @@ pub fn merge(into: &mut Fields, from: Fields) {
     }
 }
 
-/// `value` at a path of fields, such as `BindOptions.Propagation`.
+/// Sets `value` at a path of fields, such as `BindOptions.Propagation`.
 pub fn set(into: &mut Fields, path: &str, value: impl Into<Value>) {
     let (first, rest) = path.split_once('.').unwrap_or((path, ""));
     let inner = rest.rsplit('.').filter(|field| !field.is_empty());

@@ -54,14 +54,14 @@ impl Invocation {
         Self { argv, ..self.clone() }
     }
 
-    /// Has a program that dual starts use the workspace's own engine too.
+    /// Makes a program that dual starts use the workspace's own engine too.
     pub fn aim_at_engine(&self, command: &mut Command) {
         if let Some(address) = &self.engine {
             ENGINE_VARIABLES.iter().fold(command, Command::env_remove).env("DOCKER_HOST", address);
         }
     }
 
-    /// argv[0]'s file name, dots and all.
+    /// argv[0]'s whole file name, so `python3.12` keeps its dot.
     pub fn name(&self) -> &OsStr {
         Path::new(&self.argv[0]).file_name().unwrap_or(&self.argv[0])
     }

@@ -13,9 +13,9 @@ pub const GIT_TRACE_SOCKET: &str = "/.dual-runtime/run/git-trace.sock";
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Layout {
     pub workspace: PathBuf,
-    /// The innermost one around a path decides, except that git's data never comes back from any.
+    /// The innermost area around a path decides, except that git's data never comes back from any.
     pub areas: Vec<(PathBuf, Flow)>,
-    /// The repository's, which need not be named `.git`.
+    /// The repository's git directory, which need not be named `.git`.
     pub git_directory: Option<PathBuf>,
     /// Whether names that differ only in letter case are one file on the host, as on a Mac.
     pub ignores_case: bool,
@@ -25,7 +25,7 @@ pub struct Layout {
 pub enum Flow {
     BothWays,
     FromHost,
-    /// Each side has its own.
+    /// Each side has its own files there.
     None,
 }
 
@@ -54,7 +54,7 @@ pub struct PodAccess {
     pub host_ports: Option<HostPorts>,
     pub docker: Docker,
     pub host_commands: Vec<String>,
-    /// Git's, and the agents and files that the caller's variables name.
+    /// The pod gets git's logins, and the agents and files that the caller's variables name.
     pub credentials: bool,
 }
 

@@ -1,4 +1,4 @@
-//! dual's own words. But for answers they go to stderr, and text from outside stays text in them.
+//! dual's own messages. They go to stderr, except for a subcommand's answer, and control characters in them are escaped.
 
 use std::ffi::OsStr;
 use std::fmt::Display;

@@ -67,7 +67,7 @@ enum Command {
     },
     /// Run any command in the container
     Run {
-        /// As root
+        /// Run it as root
         #[arg(long)]
         root: bool,
         #[command(flatten)]
@@ -75,7 +75,7 @@ enum Command {
     },
     /// Start a shell in the container: yours if it is there, else bash or sh
     Shell {
-        /// For the shell
+        /// Arguments for the shell
         #[arg(trailing_var_arg = true, allow_hyphen_values = true, value_name = "ARG")]
         arguments: Vec<OsString>,
     },
@@ -92,7 +92,7 @@ enum Command {
         /// Another workspace's name
         #[arg(conflicts_with = "all")]
         name: Option<String>,
-        /// Those of all workspaces
+        /// Do that for every workspace
         #[arg(long)]
         all: bool,
     },
@@ -119,7 +119,7 @@ enum Command {
         #[arg(value_parser = clap::value_parser!(u16).range(1..))]
         port: u16,
     },
-    /// Remove dual's containers and volumes whose workspace is gone
+    /// Remove dual's containers, and stop the other containers, of workspaces that are gone
     Prune,
     /// Add, remove or list shims
     #[command(subcommand)]
@@ -231,7 +231,7 @@ impl Agent {
 }
 
 pub fn main(invocation: &Invocation) -> Result<i32> {
-    // Not a subcommand, as completions would offer even a hidden one.
+    // This is not a subcommand, because completions would offer even a hidden one.
     if invocation.arguments() == [doctor::socket::PROBE_ROLE] {
         return doctor::socket::probe(invocation).map(|()| 0);
     }
@@ -291,7 +291,7 @@ fn is_guarded_subcommand(argv: &[OsString]) -> bool {
         && ["down", "up", "prune", "setup"].iter().any(|name| subcommand == name)
 }
 
-/// clap goes by spelling, and would offer `setup` for `stop`.
+/// What a user who typed that word probably meant. clap goes by spelling, and would offer `setup` for `stop`.
 fn suggest_by_meaning(error: &mut clap::Error) {
     let Some(ContextValue::String(typed)) = error.get(ContextKind::InvalidSubcommand) else { return };
     let meant = match typed.as_str() {

@@ -18,7 +18,7 @@ impl TrustedWorkspace {
         Some(metadata::read(if label.is_empty() { "[]" } else { label }, &self.place(invocation), &dev.folder))
     }
 
-    /// `label` is one that `read_metadata` gave, as a container's spec has it.
+    /// The workspace with the metadata merged under its settings. `label` is the one in the container's spec.
     pub fn with_metadata(&self, label: &str, invocation: &Invocation) -> Cow<'_, Self> {
         if label.is_empty() {
             return Cow::Borrowed(self);

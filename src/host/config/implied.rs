@@ -48,9 +48,12 @@ pub fn find(root: &Path, repository: Option<&Repository>, settings: &Settings) -
     if let Some(repository) = repository {
         let paths = [&repository.top, &repository.common].into_iter().filter(|path| !holds_home(path));
         found.extend(paths.clone().map(|path| (path.clone(), Cause::Git)));
-        // Deleting .git makes the next repository above the workspace's, and only a member's has trust of its own.
+        // If a command deletes .git, the next repository above becomes the workspace's. That needs new trust, unless it
+        // is a repository whose trust records are its own anyway.
         let is_confirmed = repository.is_verified && (repository.is_member || repository.top == root);
-        given.extend(paths.filter(|_| is_confirmed).cloned());
+        if is_confirmed {
+            given.extend(paths.cloned());
+        }
     }
     found.extend(siblings::find(root).into_iter().filter(|path| !holds_home(path)).map(|path| (path, Cause::Package)));
 
@@ -75,7 +78,7 @@ pub fn find(root: &Path, repository: Option<&Repository>, settings: &Settings) -
     found.into_iter().map(|(path, cause)| ImpliedMount { needs_trust: !is_given(&path), path, cause }).collect()
 }
 
-/// How a trust record lists a path: in full, and from the workspace for the repository's other worktrees.
+/// The two ways in which a trust record lists a path: in full, and relative to the workspace, for the other worktrees.
 pub fn spellings(path: &Path, root: &Path) -> [PathBuf; 2] {
     let shared = path.components().zip(root.components()).take_while(|(ours, theirs)| ours == theirs).count();
     let up = root.components().skip(shared).map(|_| std::path::Component::ParentDir);

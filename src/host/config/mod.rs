@@ -1,5 +1,5 @@
-//! Reads the policy's layers and the workspace. A fault in a file is kept, not raised: commands
-//! that pass through must keep working.
+//! Reads the policy's layers and the workspace. A fault in a file is kept and not raised, because
+//! commands that pass through must keep working.
 
 mod devcontainer;
 mod error;
@@ -125,7 +125,7 @@ impl Config {
 
     /// A `config.toml` of which not one line could be read, so that any of its blocks may be lifted.
     pub fn unreadable_file(&self) -> Option<&Failure> {
-        self.faults.first().filter(|_| self.has_unreadable_file)
+        if self.has_unreadable_file { self.faults.first() } else { None }
     }
 
     /// Why some rules may be unknown.

@@ -11,7 +11,7 @@ pub struct Place {
     pub root: PathBuf,
     /// The top of its working tree, if it is in a repository.
     pub checkout: Option<PathBuf>,
-    /// What tells its repository: the git directory, and where it was cloned from.
+    /// The values that identify its repository, as `Repository::keys` gives them.
     pub repository: Vec<String>,
 }
 
@@ -29,7 +29,7 @@ impl Place {
         }
     }
 
-    /// A worktree counts though it has no `.dual.toml`, also where it lies in the main checkout.
+    /// The place of a directory. A worktree is a place even without a `.dual.toml`, and even inside the main checkout.
     pub fn around(directory: &Path) -> Option<Self> {
         let is_worktree =
             |top: &Path| top.join(".git").is_file() && Repository::around(top).is_some_and(|found| found.is_member);

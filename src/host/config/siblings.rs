@@ -17,11 +17,13 @@ struct Manifest {
     optional_dependencies: BTreeMap<String, String>,
 }
 
-/// Only what really is a package counts: not `file:/etc`.
+/// Only what really is a package counts, so that `file:/etc` does not get /etc mounted.
 pub fn find(root: &Path) -> Vec<PathBuf> {
     let mut found = vec![root.to_path_buf()];
     let mut next = 0;
-    while let Some(package) = found.get(next).filter(|_| next < MAX_PACKAGES).cloned() {
+    while next < MAX_PACKAGES
+        && let Some(package) = found.get(next).cloned()
+    {
         next += 1;
         for path in dependencies_by_path(&package).iter().filter_map(|path| package.join(path).canonicalize().ok()) {
             let is_package = path.join("package.json").is_file()

@@ -1,4 +1,4 @@
-//! Which workspace has a name as the project's files spell it, and with that, any data under it.
+//! Decides which workspace gets a name as the project's files spell it, and with that name any data that is under it.
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -19,18 +19,20 @@ enum Whose {
     Others,
 }
 
+/// What the engine shows of a thing that has the name already.
 #[derive(Debug, Default)]
 struct Evidence {
-    /// The directories that its containers' labels name.
+    /// Whose the thing is by its own labels, and by those of the containers that use it.
     labelled: Vec<Whose>,
     /// The checkout whose compose project made it.
     maker: Option<Whose>,
 }
 
+/// Whether the workspace may have the name as it is written.
 fn keeps_name(evidence: &Evidence, by_default: bool) -> bool {
     match &evidence.labelled[..] {
         [] => evidence.maker.map_or(by_default, |maker| maker == Whose::Mine),
-        // A second worktree's `up` replaced only some of the containers.
+        // The labels can be mixed, because before dual a second worktree's `up` replaced only some of the containers.
         labelled => labelled.contains(&Whose::Mine) && !labelled.contains(&Whose::MainCheckouts),
     }
 }
@@ -171,9 +173,9 @@ impl Owner {
         if kind == Kind::Volume {
             labelled.extend(self.users(name).await?);
         }
-        let project = things.first().and_then(|found| found.labels[PROJECT].as_str()).filter(|_| kind != Kind::Project);
-        let Some(project) = project.filter(|_| labelled.is_empty()) else {
-            return Ok(Evidence { labelled, maker: None });
+        let project = match things.first().and_then(Found::project) {
+            Some(project) if kind != Kind::Project && labelled.is_empty() => project,
+            _ => return Ok(Evidence { labelled, maker: None }),
         };
         let maker = if self.own_claim(Kind::Project, project, claims).is_some_and(|claim| claim.actual == project) {
             Some(Whose::Mine)
@@ -194,7 +196,8 @@ impl Owner {
             .collect())
     }
 
-    /// Two repositories may have had one project name before dual, and each its own volumes under it.
+    /// Whether the workspace has a volume of that name from before dual, although another has the project's name. Two
+    /// repositories may have used one project name, each with its own volumes.
     pub async fn has_older_volume(&self, name: &str, project: &str) -> Result<bool> {
         let claims = self.claims()?;
         if let Some(claim) = self.own_claim(Kind::Volume, name, &claims) {

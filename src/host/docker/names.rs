@@ -1,4 +1,4 @@
-//! From a name that a client uses to the engine's name for this workspace's thing.
+//! Turns a name that a client uses into the engine's name for this workspace's thing.
 
 use std::path::Path;
 
@@ -13,9 +13,9 @@ pub const BUILT_IN_NETWORKS: [&str; 5] = ["bridge", "default", "host", "none", "
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Use {
-    /// It names what is there.
+    /// The request refers to a thing that exists.
     Refer,
-    /// It makes the thing, or takes it for its own if it is there.
+    /// The request makes the thing, or takes it for its own if it exists.
     Make,
 }
 
@@ -29,7 +29,7 @@ enum NameUser {
     Me,
     Sibling,
     OtherWorkspace,
-    /// Another workspace, whose suffix is in the name. So the client means that one.
+    /// Another workspace, whose suffix is in the name, so the client means that workspace's thing.
     Named,
 }
 
@@ -76,9 +76,8 @@ impl Owner {
         if self.inspect(kind, &suffixed).await?.is_some() {
             return Ok(suffixed);
         }
-        let found = self.inspect(kind, bare).await?;
-        let is_by_id = found.as_ref().is_some_and(|found| found.name != bare);
-        let found = found.filter(|_| !is_by_id);
+        // The engine also finds a thing by the start of its id, and that is not meant here.
+        let found = self.inspect(kind, bare).await?.filter(|found| found.name == bare);
         let by_labels = found.as_ref().and_then(|found| self.holder_of(kind, &found.labels, &claims));
         let holder = match by_labels.or_else(|| Some(self.with_claim(self.other_claim(kind, bare, &claims)?))) {
             Some(holder) => self.relation(&holder, bare),

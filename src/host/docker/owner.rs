@@ -200,8 +200,10 @@ impl Owner {
 
     /// The workspace that has claimed the thing's compose project.
     fn claimant(&self, kind: Kind, labels: &Value, claims: &[Claim]) -> Option<Holder> {
-        let is_from_compose = kind != Kind::Container || labels[WORKING_DIRECTORY].is_string();
-        let project = labels[PROJECT].as_str().filter(|_| is_from_compose)?;
+        if kind == Kind::Container && !labels[WORKING_DIRECTORY].is_string() {
+            return None;
+        }
+        let project = labels[PROJECT].as_str()?;
         let claim = claims.iter().rfind(|claim| claim.kind == Kind::Project && claim.actual == project)?;
         let claimant = self.with_claim(claim);
         let root = match &claimant {
@@ -223,7 +225,7 @@ impl Owner {
         Holder::Other(root, identity.map(Box::new))
     }
 
-    /// By its name, or by the start of its id.
+    /// Finds a thing by its name, or by the start of its id.
     pub async fn inspect(&self, kind: Kind, name: &str) -> Result<Option<Found>> {
         let mut target = Target::parse("/");
         target.segments = match kind {
@@ -236,7 +238,7 @@ impl Owner {
         Ok(self.api.get(&target.path()).await?.map(Found::new))
     }
 
-    /// Those in any state that have the label, which is `KEY` or `KEY=VALUE`.
+    /// The things in any state that have the label, which is `KEY` or `KEY=VALUE`.
     pub async fn list(&self, kind: Kind, label: &str) -> Result<Vec<Found>> {
         self.filtered(kind, "label", label).await
     }
@@ -294,7 +296,7 @@ impl Found {
         self.labels[PROJECT].as_str()
     }
 
-    /// From an inspection, or from an entry in a list.
+    /// `details` are from an inspection, or from an entry in a list.
     pub fn new(details: Value) -> Self {
         let text = |value: &Value| value.as_str().map(|text| text.trim_start_matches('/').to_string());
         let mut names = details["Names"].as_array().into_iter().flatten().filter_map(text);

@@ -8,7 +8,7 @@ use crate::common::model::record::ContainerSpec;
 use crate::common::model::report::quote;
 use crate::common::model::settings::shell_command;
 
-/// A shell starts its background jobs with Ctrl-C ignored. It leads their process group.
+/// A shell starts its background jobs with Ctrl-C ignored, so this trap ends them through their process group.
 const END_JOBS_WHEN_INTERRUPTED: &str = "trap 'trap \"\" TERM; kill -s TERM 0; trap - INT; kill -s INT $$' INT\n";
 const TICKS_A_SECOND: u64 = 20;
 

@@ -31,7 +31,7 @@ pub enum RunError {
     Loop { name: String, hops: String },
     #[error("{} is not mounted in the container; add it to `mounts` in .dual.toml, or run `dual up --rebuild` if it is listed", .0.display())]
     NotMounted(PathBuf),
-    #[error("{} is not mounted in the container; mount it there, as the `mounts` key cannot change an attached container", .0.display())]
+    #[error("{} is not mounted in the container; mount it there, because the `mounts` key cannot change an attached container", .0.display())]
     NotMountedInAttached(PathBuf),
     #[error("cannot start {} in the container: {cause}", name.display())]
     NotStarted { name: OsString, cause: String },
@@ -71,9 +71,13 @@ pub enum RunError {
     NoBroker(io::Error),
     #[error("cannot open the workspace's ports and calls to the host: {0}")]
     Ports(String),
-    #[error("`host_ports = \"auto\"` does not work here, as the kernel or the engine refuses its seccomp filter: {0}")]
+    #[error(
+        "`host_ports = \"auto\"` does not work here, because the kernel or the engine refuses its seccomp filter: {0}"
+    )]
     Unmonitored(String),
-    #[error("a language server cannot see its editor here, as the kernel or the engine refuses a seccomp filter: {0}")]
+    #[error(
+        "a language server cannot see its editor here, because the kernel or the engine refuses a seccomp filter: {0}"
+    )]
     EditorUnseen(String),
     #[error("the supervisor is of another version than this dual")]
     OtherVersion,
@@ -110,7 +114,7 @@ impl From<CallerError> for RunError {
 impl Diagnostic for RunError {
     fn hint(&self) -> Option<String> {
         let hint = match self {
-            // Their one line has the next step.
+            // These messages have the next step in them.
             Self::NotInContainer(_) | Self::NotOnHost(_) | Self::NotRunnable(_) | Self::Lost => return None,
             Self::NotMounted(_) | Self::NotMountedInAttached(_) => return None,
             Self::NotRunnableOnHost { .. } => "fix or reinstall it",

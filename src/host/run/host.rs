@@ -25,7 +25,7 @@ pub fn docker_bin(invocation: &Invocation) -> Result<Option<PathBuf>> {
     Ok(programs::real(named, invocation).next())
 }
 
-/// Returns only on failure.
+/// Becomes the real program. It returns only on failure.
 pub fn pass(name: &OsStr, invocation: &Invocation) -> RunError {
     let mut detector = LoopDetector::resume(name, invocation);
     let program = match candidates(name, invocation).and_then(|candidates| detector.choose(candidates)) {
@@ -35,7 +35,7 @@ pub fn pass(name: &OsStr, invocation: &Invocation) -> RunError {
     };
 
     let is_system_binary = loop_detector::is_system_binary(&program);
-    let note = (!is_system_binary).then(|| detector.note(&program, invocation)).flatten();
+    let note = if is_system_binary { None } else { detector.note(&program, invocation) };
     let kept = invocation.environment.iter().filter(|(variable, _)| variable != loop_detector::VARIABLE);
     let environment: Vec<OsString> = kept.map(|(variable, value)| assignment(variable, value)).chain(note).collect();
     // Programs such as Python find their own files from argv[0], so it must not lead to the shim.

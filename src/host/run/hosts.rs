@@ -8,7 +8,7 @@ use crate::common::model::settings::Settings;
 use crate::host::target::hosts::{self, FILE, Hosts};
 use crate::host::target::site_of;
 
-/// `record.hosts` says what the container has had since it started.
+/// Gives the container the host's names, and notes in `record.hosts` which version it has.
 pub fn update(record: &mut Record, settings: &Settings, invocation: &Invocation) -> Result<()> {
     if hosts::are_current(record) {
         return Ok(());

@@ -1,4 +1,4 @@
-//! What the supervisor is to settle about a command, as only it can see what the image has.
+//! What the supervisor must adjust for a command, because only the supervisor can see what the image has.
 
 use crate::common::model::environment::{Environment, is_among};
 use crate::common::model::invocation::Invocation;
@@ -58,9 +58,10 @@ fn tools(workspace: &TrustedWorkspace, record: &Record, environment: &Environmen
     }
 }
 
-/// For a container that shares no directory of dual's with the host. Programs cannot be run from /dev/shm.
+/// A place for dual's files in a container that shares no directory of dual's with the host. /dev/shm will not do,
+/// because programs cannot be run from there.
 pub fn scratch_directory(workspace: &TrustedWorkspace, record: &Record) -> String {
-    // Its own volume is there whatever the image has.
+    // A synced container has a volume there, whatever the image has.
     if record.spec.synced.is_some() {
         return format!("{RUNTIME}/run/.copies");
     }

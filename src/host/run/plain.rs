@@ -26,10 +26,10 @@ use crate::host::target::docker::{Exec, ExecDemuxer, ExecRequest, ExecState, Pie
 use crate::host::target::site_of;
 
 const CHUNK: usize = 32 << 10;
-/// Docker drops output that is unread two seconds after the command ends, so we read ahead of a
+/// Docker drops output that is unread two seconds after the command ends, so dual reads ahead of a
 /// slow reader by up to this many chunks.
 const SPOOL: usize = 1024;
-/// After a longer wait for the reader, at the command's end, the engine may have dropped some.
+/// If the reader holds dual up for longer than this when the command ends, the engine may have dropped some output.
 const ENGINE_DRAIN: Duration = Duration::from_millis(1500);
 
 pub struct Plain {
@@ -43,9 +43,9 @@ impl Plain {
         // A docker exec has a terminal for all three streams, or for none.
         let all_terminals = io::stdin().is_terminal() && io::stdout().is_terminal() && io::stderr().is_terminal();
         let has_terminal = job.streams == Streams::Callers && all_terminals && in_foreground(io::stdin());
-        // The caller may not even know of such a variable, so it does not stop the command.
+        // A variable that is not UTF-8 only gives a warning, because the caller may not even know of it.
         let variable = |(name, value): &(OsString, OsString)| {
-            let what = format!("the variable {} is left out, as it", name.display());
+            let what = format!("the variable {} is left out, because it", name.display());
             text(&assignment(name, value), &what).map_err(report::warn).ok()
         };
         let request = ExecRequest {
@@ -72,7 +72,7 @@ impl Plain {
         };
         output.socket.set_nonblocking(false).map_err(RunError::io("read the command's output"))?;
         output.decode(&early);
-        // Input is left alone until the command is known to run: `auto` may yet give it to the host's.
+        // Input is not read until the command is known to run, because `auto` may yet run it on the host.
         let mut is_open = true;
         while is_open && output.pieces.is_empty() && !self.exec.state().map_err(|_| RunError::Lost)?.has_pid {
             if poll::wait(&[(output.socket.as_fd(), Interest::Read)], Some(Duration::from_millis(2)))
@@ -98,9 +98,11 @@ impl Plain {
     /// The engine reports a command that it could not start as that command's own output.
     fn refusal(&self, pieces: &[Piece]) -> Option<Refusal> {
         let said = String::from_utf8_lossy(&pieces.first()?.bytes);
-        let is_engines =
+        let is_from_engine =
             ["OCI runtime exec failed", "Error: runc", "Error: crun"].iter().any(|start| said.starts_with(start));
-        is_engines.then(|| self.ending())?.filter(|state| !state.has_pid && state.code != Some(0))?;
+        if !is_from_engine || self.ending().is_none_or(|state| state.has_pid || state.code == Some(0)) {
+            return None;
+        }
         Some(if said.contains("chdir") || said.contains("working directory") {
             Refusal::Directory
         } else if said.contains("not found") || said.contains("no such file") {
@@ -110,7 +112,7 @@ impl Plain {
         })
     }
 
-    /// `None` if the engine does not know of an end: the stream broke for another reason.
+    /// How the command ended. `None` means that the engine knows of no end, so the stream broke for another reason.
     fn ending(&self) -> Option<ExecState> {
         let deadline = Instant::now() + Duration::from_secs(2);
         while Instant::now() < deadline {
@@ -122,16 +124,18 @@ impl Plain {
         None
     }
 
-    /// The engine learns of a container's death a moment after that of its commands.
+    /// Whether the container still runs. The engine learns of a container's death a moment after that of its commands.
     fn outlived_by_container(&self) -> bool {
         std::thread::sleep(Duration::from_millis(200));
         self.exec.container_runs(&self.record)
     }
 
-    /// Until the stream ends, or this process should end by the signal that is returned.
+    /// Carries the streams until they end. If it returns a signal, this process should end by that signal.
     fn relay(&self, mut output: Output, streams: Streams) -> io::Result<Option<i32>> {
-        let signal_pipe =
-            SignalPipe::new(signals::ENDING.into_iter().chain([libc::SIGWINCH]).filter(|_| self.has_terminal))?;
+        // Only a terminal in raw mode needs anything done before a signal ends this process.
+        let caught: Vec<i32> =
+            if self.has_terminal { [&signals::ENDING[..], &[libc::SIGWINCH]].concat() } else { Vec::new() };
+        let signal_pipe = SignalPipe::new(caught)?;
         let _raw = self.has_terminal.then(Raw::enter).transpose()?;
         if self.has_terminal {
             self.exec.resize(Size::of(io::stdin()));
@@ -183,7 +187,7 @@ impl Plain {
     }
 }
 
-/// The engine's JSON would turn other bytes into U+FFFD without a word.
+/// Refuses what is not UTF-8, because the engine's JSON would silently turn such bytes into U+FFFD.
 fn text(word: &OsStr, what: &str) -> Result<String> {
     word.to_str().map(String::from).ok_or_else(|| RunError::NotUtf8(what.into()))
 }
@@ -215,7 +219,7 @@ fn feed(mut socket: UnixStream, has_terminal: bool, errors: mpsc::Sender<io::Err
 
 struct Output {
     socket: UnixStream,
-    /// A terminal's output comes bare.
+    /// `None` with a terminal, whose output comes without frames.
     demuxer: Option<ExecDemuxer>,
     input: BytesMut,
     pieces: Vec<Piece>,

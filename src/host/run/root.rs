@@ -15,8 +15,8 @@ use crate::host::config::TrustedWorkspace;
 use crate::host::target::site_of;
 use crate::host::workspace::Prepared;
 
-/// They lead to the caller's own directories, where root's files would be in the way.
-const OF_THE_CALLER: [&str; 5] =
+/// These variables lead to the caller's own directories, where root's files would be in the way.
+const CALLERS_DIRECTORIES: [&str; 5] =
     ["XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "SSH_AUTH_SOCK"];
 
 /// `dial` reaches a session of a supervisor that runs as the record's user.
@@ -35,7 +35,7 @@ pub fn run(
         record.transport = TransportChoice::Stream { supervisor, why: "the socket's supervisor is not root".into() };
     }
     let mut call = invocation.clone();
-    call.environment.retain(|(name, _)| OF_THE_CALLER.iter().all(|known| name != known));
+    call.environment.retain(|(name, _)| CALLERS_DIRECTORIES.iter().all(|known| name != known));
     let mut job = Job::new(workspace, &record, &call, transport, Streams::Callers)?;
     job.request.monitor = None;
     for (name, value) in [("HOME", "/root"), ("USER", "root"), ("LOGNAME", "root")] {

@@ -21,7 +21,7 @@ use crate::host::workspace::{self, Prepared};
 
 /// A supervisor that is silent for longer may be paused, so the engine is asked.
 const WARM_HELLO_TIMEOUT: Duration = Duration::from_millis(500);
-/// Over a network, where files may be ahead of it on the link.
+/// The same over a network, where files may be ahead of the greeting on the link.
 const REMOTE_HELLO_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub fn run(workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<Outcome> {

@@ -67,9 +67,9 @@ impl Opened {
             Way::Supervisor(relay) => caller::run(*relay, &self.job.request, &|event| self.job.report(event))?,
             Way::Plain(plain) => plain.run(self.job.request.streams)?,
         };
-        let in_step = self.synced.filter(|_| ended.is_ok()).map(Synced::end);
+        let in_step = if ended.is_ok() { self.synced.map(Synced::end) } else { None };
         match (self.job.outcome(ended)?, in_step) {
-            // A shell goes by the signal, as when it stops a loop at Ctrl-C.
+            // The signal wins over a failed sync, because a shell goes by it, as when it stops a loop at Ctrl-C.
             (outcome @ Outcome::Signal(_), Some(Err(error))) => {
                 report::warn(error);
                 Ok(outcome)

@@ -20,15 +20,15 @@ use crate::host::state::workspace_dir::Once;
 use crate::host::target::docker::ExecRequest;
 use crate::host::target::site_of;
 
-/// All that root gets of the caller's variables. The others could lead it to write in the caller's HOME.
+/// The only variables of the caller's that root gets. The others could lead it to write in the caller's HOME.
 const FOR_ROOT: &[&str] =
     &["TERM", "TZ", "CI", "http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"];
 
-/// How long a command waits for those that run at each start. They may be servers, which never end.
+/// How long a routed command waits for each start command. A start command may be a server, which never ends.
 const START_WAITS: [(Hook, Duration); 2] =
     [(Hook::PostStart, Duration::from_secs(20)), (Hook::PostAttach, Duration::from_secs(2))];
 
-/// Once for each container.
+/// Runs the commands that are due once in each container.
 pub fn run(workspace: &TrustedWorkspace, record: &Record, invocation: &Invocation) -> Result<()> {
     let (dir, settings) = (&workspace.dir, &workspace.settings);
     run_entrypoints(workspace, record, invocation)?;
@@ -52,7 +52,7 @@ pub fn run(workspace: &TrustedWorkspace, record: &Record, invocation: &Invocatio
     })
 }
 
-/// Once for each start of a container.
+/// Runs the commands that are due after each start of a container.
 pub fn start(workspace: &TrustedWorkspace, record: &Record, invocation: &Invocation) -> Result<()> {
     let Some(dev) = &workspace.settings.dev_container else { return Ok(()) };
     run_entrypoints(workspace, record, invocation)?;
@@ -81,7 +81,8 @@ pub fn start(workspace: &TrustedWorkspace, record: &Record, invocation: &Invocat
     Ok(())
 }
 
-/// On the host, as under `dual host`: a routed command would wait for the container that this comes before.
+/// Runs `initializeCommand` on the host, as under `dual host`. If it called a routed command, that would wait for the
+/// container, which is not made until this ends.
 pub fn initialize(workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<()> {
     for stage in workspace.settings.dev_container.iter().flat_map(|dev| dev.stages(&[Hook::Initialize])) {
         let failed =
@@ -96,7 +97,9 @@ pub fn initialize(workspace: &TrustedWorkspace, invocation: &Invocation) -> Resu
         let ends: Vec<_> = children.into_iter().map(|child| child?.wait()).collect();
         for end in ends {
             let status = end.map_err(|error| failed(error.to_string()))?;
-            status.success().then_some(()).ok_or_else(|| failed(status.to_string()))?;
+            if !status.success() {
+                return Err(failed(status.to_string()));
+            }
         }
     }
     Ok(())
@@ -107,7 +110,7 @@ fn describe(stages: &[&Stage]) -> String {
     format!("{} {}", stages[0].hook.key(), commands.collect::<Vec<String>>().join(", "))
 }
 
-/// What a feature starts may keep its output open.
+/// Runs the features' entrypoints in the background, because what one starts may keep its output open.
 fn run_entrypoints(workspace: &TrustedWorkspace, record: &Record, invocation: &Invocation) -> Result<()> {
     let entrypoints = workspace.settings.dev_container.as_ref().map_or(&[][..], |dev| &dev.entrypoints);
     if entrypoints.is_empty() || workspace.dir.has_run(Once::Entrypoints, record)? {
@@ -161,7 +164,7 @@ fn as_caller(workspace: &TrustedWorkspace, record: &Record, call: &Invocation, c
     Err(RunError::Setup { command, cause })
 }
 
-/// It is the workspace's command, so what the first caller happens to set does not win here.
+/// A call for one of the workspace's own commands. Its `[env]` wins over what the first caller happens to have set.
 fn own_call(workspace: &TrustedWorkspace, invocation: &Invocation, argv: &[String], directory: &Path) -> Invocation {
     let settings = &workspace.settings;
     let mut call =

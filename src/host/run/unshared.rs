@@ -1,5 +1,5 @@
 //! Directories that a command can write in the container as it could on the host, though they are
-//! not the host's. What it leaves there would be lost without a word.
+//! not the host's. What the command leaves there would be silently lost.
 
 use std::path::{Path, PathBuf};
 
@@ -13,7 +13,7 @@ const SCRATCH: [&str; 4] = ["/tmp", "/var/tmp", "/dev/shm", "/run/lock"];
 
 pub fn directories(record: &Record, invocation: &Invocation) -> Vec<PathBuf> {
     let (spec, home) = (&record.spec, user_home().unwrap_or_default());
-    // A private HOME is meant to differ, but not the way from it to the workspace.
+    // A private HOME is meant to differ from the host's, but the directories between it and the workspace are not.
     let parents = spec.workspace.ancestors().skip(1).filter(|parent| *parent != home && spec.kind != Kind::Attached);
     let all = SCRATCH.into_iter().map(Path::new).chain(invocation.path_variable("TMPDIR")).chain(parents);
     let is_unshared = |path: &&Path| {
@@ -40,7 +40,7 @@ pub fn check(written: &[PathBuf], record: &Record, request: &RemoteCommand) -> R
     let words = || request.argv.iter().chain(request.environment.0.iter().map(|(_, value)| value));
     let tmpdir = request.environment.get("TMPDIR").map(Path::new);
     let is_wanted = |path: &&PathBuf| {
-        // Such as /var/cache, which a layered file system shows as new after its first change.
+        // A layered file system shows a directory such as /var/cache as new after its first change.
         let is_the_systems = path.components().count() <= 3;
         let is_temporary = is_the_systems || is_scratch(path) || path.parent() == tmpdir;
         !is_temporary || words().any(|word| names(&word.to_string_lossy(), &path.to_string_lossy()))
@@ -65,7 +65,7 @@ fn describe(lost: &[&PathBuf], record: &Record) -> Option<Failure> {
     let directory = first.parent().unwrap_or(first).display();
     let next = match record.spec.kind {
         Kind::Attached => format!("write in the workspace instead, or mount {directory} in that container"),
-        _ if record.spec.synced.is_some() => "write in the workspace instead, as nothing else is synced".into(),
+        _ if record.spec.synced.is_some() => "write in the workspace instead, because nothing else is synced".into(),
         _ if record.engines_own.iter().any(|own| first.starts_with(own)) => {
             format!("write in the workspace instead, or share {directory} with the engine's machine")
         }

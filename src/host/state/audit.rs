@@ -110,8 +110,8 @@ fn fit(words: &[String]) -> Vec<String> {
     kept.collect()
 }
 
-/// Logs what one of dual's own commands did. A log that cannot be written does not stop those, as
-/// they are the way out of damaged state.
+/// Logs what one of dual's own commands did. A log that cannot be written does not stop such a command,
+/// because those commands are the way out of damaged state.
 pub fn record_command(home: &Home, event: &str, invocation: &Invocation, what: String) {
     if let Err(failure) = append(home, &Entry::new(event, invocation, None, what, "dual")) {
         report::warn(failure);
@@ -162,7 +162,7 @@ pub fn append(home: &Home, entry: &Entry) -> Result<()> {
     write_line(&paths[0], entry).map_err(StateError::opening("write the audit log", &paths[0]))
 }
 
-/// Only this step needs a lock. Whoever has the lock is rotating already, so nobody waits for it.
+/// Only rotating needs a lock. A process that has the lock is rotating already, so no other waits for it.
 fn rotate(home: &Home, paths: &[PathBuf]) -> Result<()> {
     let is_full = || paths[0].metadata().is_ok_and(|metadata| metadata.is_file() && metadata.len() >= ROTATE_AT);
     if !is_full() {

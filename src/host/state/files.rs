@@ -1,5 +1,5 @@
-//! Writes that are whole or absent, also after a power cut, and reads that never wait, whatever has taken a
-//! file's place.
+//! Writes files so that each is whole or absent, also after a power cut. Reads never wait, even on a FIFO that has
+//! taken a file's place.
 
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
 use std::io::{self, ErrorKind, Read, Write};
@@ -63,7 +63,7 @@ pub fn write(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
     replace().map_err(StateError::writing("write", path))
 }
 
-/// For a file that is of no use after a reboot, so that it need not wait for the disk.
+/// Writes without waiting for the disk. Use it only for a file that is of no use after a reboot.
 pub fn write_cache(path: &Path, value: &impl Serialize) -> io::Result<()> {
     stage(parent(path), &serde_json::to_vec(value)?, 0o600)?.persist(path)?;
     Ok(())
@@ -95,7 +95,7 @@ pub fn sync_directory(path: &Path) -> io::Result<()> {
     }
 }
 
-/// For dual's own files, so it replaces whatever is there.
+/// Only for dual's own files, because it replaces whatever is at the path, even a directory.
 pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
     if path.is_dir() {
         remove(path)?;
@@ -114,7 +114,7 @@ pub fn private_directory(path: &Path) -> Result<()> {
     made.map_err(StateError::writing("make", path))
 }
 
-/// Removes a file or a tree. One that is not there is no error.
+/// Removes a file or a tree. It is no error if nothing is there.
 pub fn remove(path: &Path) -> Result<()> {
     let removed = match path.symlink_metadata() {
         Err(error) if is_absence(&error) => return Ok(()),

@@ -20,7 +20,7 @@ pub struct Repository {
     pub top: PathBuf,
     /// The directory with the objects, which all worktrees share.
     pub common: PathBuf,
-    /// The one with this tree's HEAD and index.
+    /// The git directory with this tree's HEAD and index.
     pub own: PathBuf,
     /// The repository agrees that this tree is one of its own. Any `.git` file can claim it.
     pub is_member: bool,
@@ -84,7 +84,8 @@ impl Repository {
             && (first_tree.is_none() || FileId::is_same(first_tree, &self.top))
     }
 
-    /// What it has in common with its worktrees and clones. A clone of a directory on this machine has that directory.
+    /// Values of which a sibling, such as a worktree or another clone, has at least one too. The origin of a clone of a
+    /// directory on this machine is that directory.
     pub fn keys(&self) -> Vec<String> {
         let own = self.common.to_string_lossy().trim_end_matches(".git").trim_end_matches('/').to_owned();
         let as_submodule = self.superproject().map(|(outer, within)| outer.common.join(within).display().to_string());
@@ -123,7 +124,17 @@ impl Repository {
         let url = section.take_while(|line| !line.starts_with('[')).find_map(|line| line.strip_prefix("url = "))?;
         let url = url.trim_end_matches('/').trim_end_matches(".git").trim_end_matches('/');
         let url = url.split_once("://").map_or(url, |(_, rest)| rest);
-        Some(url.split_once('@').filter(|_| !url.starts_with('/')).map_or(url, |(_, rest)| rest).replacen(':', "/", 1))
+        let without_user = match url.split_once('@') {
+            Some((_, rest)) if !url.starts_with('/') => rest,
+            _ => url,
+        };
+        Some(without_user.replacen(':', "/", 1))
+    }
+
+    /// Whether it has a remote that git may ask for a password.
+    pub fn has_web_remote(&self) -> bool {
+        let config = text::bytes(&self.common.join("config")).unwrap_or_default();
+        String::from_utf8_lossy(&config).lines().any(|line| line.trim().starts_with("url = http"))
     }
 
     /// The directory with an entry for each linked worktree.

@@ -14,7 +14,7 @@ pub fn own_binary() -> PathBuf {
     }
 }
 
-/// Every executable that the name could mean, first choice first. A path means only itself.
+/// Every executable that the name could mean, in the order of PATH. A path means only itself.
 pub fn all<'a>(name: &'a OsStr, invocation: &Invocation) -> impl Iterator<Item = PathBuf> + use<'a> {
     let path = std::env::join_paths(invocation.search_path()).ok();
     let directory = invocation.directory.clone().unwrap_or_else(|| "/".into());

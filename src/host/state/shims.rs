@@ -129,7 +129,8 @@ pub fn list(home: &Home) -> Vec<String> {
     links.filter_map(|link| link.file_name()?.to_str().map(String::from)).collect()
 }
 
-/// The call under its shim's own spelling. A volume that ignores letter case, as a Mac's does, finds `npm` for `NPM`.
+/// The same call, with the name spelled as its shim is. A disk that ignores letter case, as a Mac's does, finds `npm`
+/// for `NPM`.
 pub fn respell(home: &Home, invocation: &Invocation) -> Option<Invocation> {
     let typed = invocation.name().to_str().filter(|name| name.contains(char::is_uppercase))?;
     let name = spelling(typed, &list(home))?.into();
@@ -137,8 +138,10 @@ pub fn respell(home: &Home, invocation: &Invocation) -> Option<Invocation> {
 }
 
 fn spelling<'a>(typed: &str, shims: &'a [String]) -> Option<&'a str> {
-    let same = shims.iter().find(|name| name.to_lowercase() == typed.to_lowercase());
-    same.filter(|_| shims.iter().all(|name| name != typed)).map(String::as_str)
+    if shims.iter().any(|name| name == typed) {
+        return None;
+    }
+    shims.iter().find(|name| name.to_lowercase() == typed.to_lowercase()).map(String::as_str)
 }
 
 fn is_shim(home: &Home, path: &Path) -> bool {

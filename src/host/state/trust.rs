@@ -26,7 +26,7 @@ struct TrustRecord {
     /// The paths outside the workspace that were accepted with it. Release 0.1 recorded none.
     #[serde(default)]
     mounts: Option<Vec<PathBuf>>,
-    /// Only a release that shows them records them.
+    /// The git logins that were accepted with it. Release 0.1 recorded none.
     #[serde(default)]
     credentials: Option<GitCredentials>,
 }
@@ -116,12 +116,12 @@ impl Records {
     }
 
     /// Stands in for `mounts` under a record that has none. `in_use` is asked once for each workspace,
-    /// and its answer kept, so that nothing is added later without trust.
+    /// and its answer is kept, so that nothing is added later without trust.
     pub fn inherited_mounts(&self, workspace_id: &str, in_use: impl FnOnce() -> Vec<PathBuf>) -> Vec<PathBuf> {
         first_answer(&self.directory.join(format!("{workspace_id}.mounts")), in_use)
     }
 
-    /// What the image's metadata may ask of the host: what it `asks` the first time after `dual trust`.
+    /// What the image's metadata may ask of the host. That is whatever it `asks` the first time after `dual trust`.
     pub fn image_access(
         &self,
         workspace_id: &str,

@@ -6,6 +6,7 @@ use rustix::process::{getegid, geteuid, getgroups};
 
 use crate::common::model::invocation::Invocation;
 
+/// How the engine maps users between the host and a container.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Users {
     /// A uid inside is that uid outside.
@@ -33,8 +34,8 @@ impl Account {
         let (uid, gid) = if users == Users::CallerIsRoot { (0, 0) } else { (own_uid, own_gid) };
         // A rootless engine cannot give a container the caller's other groups.
         let has_groups = matches!(users, Users::Same | Users::Remapped);
-        let groups: Vec<u32> =
-            getgroups().unwrap_or_default().iter().map(|group| group.as_raw()).filter(|_| has_groups).collect();
+        let groups = if has_groups { getgroups().unwrap_or_default() } else { Vec::new() };
+        let groups: Vec<u32> = groups.iter().map(|group| group.as_raw()).collect();
 
         let known = lookup("passwd", &[own_uid]).pop().unwrap_or_default();
         let field = |index: usize, variable: &str, default: &str| {
@@ -52,7 +53,7 @@ impl Account {
         Self { uid, gid, groups, passwd: vec![format!("{name}:x:{uid}:{gid}:{comment}:{home}:{shell}")], group }
     }
 
-    /// As `user` gives them, without looking anything up.
+    /// The same `UID:GID` that `user` gives, without looking anything up.
     pub fn ids(users: Users) -> String {
         if users == Users::CallerIsRoot {
             "0:0".into()
@@ -71,13 +72,13 @@ impl Account {
     }
 }
 
-/// The first line for a name or a number is the one that counts.
+/// Puts dual's lines at the top of an account file, because the first line for a name or a number is the one that counts.
 pub fn put_first(ours: &[String], theirs: &str) -> String {
     let others = theirs.lines().filter(|line| !ours.iter().any(|own| own == line));
     ours.iter().map(String::as_str).chain(others).map(|line| format!("{line}\n")).collect()
 }
 
-/// Asks getent, as a static binary cannot load the modules that know LDAP's users. macOS has none.
+/// Asks getent, because a static binary cannot load the modules that know LDAP's users. macOS has no getent.
 fn lookup(database: &str, ids: &[u32]) -> Vec<String> {
     let mut getent = Command::new("getent");
     getent.arg(database).args(ids.iter().map(u32::to_string)).env("PATH", "/usr/bin:/bin:/run/current-system/sw/bin");

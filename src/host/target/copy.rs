@@ -8,10 +8,10 @@ use super::Subject;
 use crate::common::model::record::{ContainerSpec, Source};
 use crate::host::state::programs;
 
-/// Outside HOME, which is the user's to change. `GIT_CONFIG_SYSTEM` names it.
+/// dual's git config, which `GIT_CONFIG_SYSTEM` names. It is outside HOME, because HOME is the user's to change.
 pub const GIT_CONFIG: &str = "/.dual-runtime/gitconfig";
 
-/// Those in one mount that lead to another. The runtime would make them root's.
+/// The directories in one mount that lead to another. dual makes them, because the runtime would make them as root.
 pub fn directories_between_mounts(spec: &ContainerSpec) -> BTreeSet<&Path> {
     let is_in_own = |path: &&Path| {
         spec.mount_at(path).is_some_and(|it| matches!(it.source, Source::Synced | Source::Volume(_)) && !it.read_only)
@@ -19,8 +19,8 @@ pub fn directories_between_mounts(spec: &ContainerSpec) -> BTreeSet<&Path> {
     spec.mounts.iter().flat_map(|mount| mount.target.ancestors().skip(1).filter(is_in_own)).collect()
 }
 
-/// Who commits, as HOME's config is not there. And an index that is synced has the other side's inodes and times
-/// of change, so git is told not to go by those.
+/// The user's name and address, because HOME's config is not there. It also tells git not to go by inodes and times of
+/// change, because a synced index has the host's.
 pub fn git_config(subject: Subject<'_>) -> String {
     let setting = |key: &str| {
         let mut git = Command::new(programs::real("git".as_ref(), subject.invocation).next()?);

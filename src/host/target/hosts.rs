@@ -10,7 +10,7 @@ use crate::common::model::record::Record;
 use crate::host::state::{files, sha256};
 
 pub const FILE: &str = "/etc/hosts";
-/// As many as are given to a container while it is made. A list that blocks advertisements has far more.
+/// The most names that a container is given when it is made. A list that blocks advertisements has far more.
 const MAX_FIXED: usize = 1000;
 
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -57,7 +57,7 @@ impl Hosts {
         hosts
     }
 
-    /// For a container whose /etc/hosts dual cannot change later.
+    /// The names for a container whose /etc/hosts dual cannot change later. Blocked hosts are the first to be left out.
     pub fn read_fixed() -> Result<Self> {
         let mut hosts = Self::read()?;
         hosts.0.sort_by_key(|(address, _)| address.is_unspecified());

@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-/// A share never carries these from the host, and a Mac has other things or nothing there.
-const OF_THE_KERNEL: [&str; 5] = ["/dev", "/sys", "/proc", "/lib/modules", "/var/lib/docker"];
-const OF_SERVICES: [&str; 2] = ["/run", "/var/run"];
+/// A virtual machine's shared folders never carry these from the host, and a Mac has other things or nothing there.
+const KERNEL_DIRECTORIES: [&str; 5] = ["/dev", "/sys", "/proc", "/lib/modules", "/var/lib/docker"];
+const SERVICE_DIRECTORIES: [&str; 2] = ["/run", "/var/run"];
 
-/// What the host has at a path, after links.
+/// What the host has at a path, with symlinks followed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum OnHost {
     Nothing,
@@ -27,7 +27,7 @@ impl OnHost {
 /// Whether a bind source means a path of the engine's machine, which the host must not resolve or look for.
 pub fn is_the_engines(source: &Path, engine_is_local: bool, on_host: OnHost) -> bool {
     let is_under = |directories: &[&str]| directories.iter().any(|directory| source.starts_with(directory));
-    !engine_is_local && (is_under(&OF_THE_KERNEL) || is_under(&OF_SERVICES) && on_host != OnHost::Other)
+    !engine_is_local && (is_under(&KERNEL_DIRECTORIES) || is_under(&SERVICE_DIRECTORIES) && on_host != OnHost::Other)
 }
 
 /// Whether `network = "host"` gives the container this machine's localhost. `is_same_namespace` is known

@@ -37,12 +37,12 @@ pub trait Target {
     fn is_busy(&self, container: &Container) -> Result<bool>;
     /// Pulls or builds the workspace's image, if it is not there or `rebuilds` is set.
     fn fetch_image(&self, rebuilds: bool) -> Result<Image>;
-    /// An image with all that was written in the container.
+    /// Makes an image with all that was written in the container.
     fn snapshot(&self, container: &Container) -> Result<Image>;
-    /// Leaves no container behind if it fails. Returns the id. `settings` have the image's metadata merged in.
+    /// Makes the container and returns its id, or leaves none behind. `settings` have the image's metadata merged in.
     fn create(&self, image: &Image, spec: &ContainerSpec, account: &Account, settings: &Settings) -> Result<String>;
     fn start(&self, id: &str) -> Result<()>;
-    /// Starts the containers that belong with one that runs already.
+    /// Starts the other containers that the workspace's container needs, such as a dev container's services.
     fn start_companions(&self) -> Result<()> {
         Ok(())
     }
@@ -53,7 +53,7 @@ pub trait Target {
     fn unpause(&self, id: &str) -> Result<()>;
     /// Removes the container. Its volumes stay.
     fn remove(&self, container: &Container) -> Result<()>;
-    /// Only for one of `anonymous_volumes`. A target whose volumes end with its container has nothing to do.
+    /// Removes one of `anonymous_volumes`. A target whose volumes end with its container has nothing to do.
     fn remove_volume(&self, _name: &str) -> Result<()> {
         Ok(())
     }
@@ -114,10 +114,10 @@ pub struct Container {
     pub image_id: String,
     /// Its own variables, as `NAME=value`.
     pub environment: Vec<String>,
-    /// Its own user, if it names one.
+    /// The user that it runs as, if it names one.
     pub user: Option<String>,
     pub shares_network: bool,
-    /// Those that the engine adds to its /etc/hosts.
+    /// The names that the engine adds to its /etc/hosts.
     pub host_names: Vec<String>,
 }
 
@@ -135,13 +135,13 @@ pub enum State {
 pub struct Image {
     pub name: String,
     pub kind: Kind,
-    /// The one that was asked for.
+    /// The platform that was asked for.
     pub platform: Option<String>,
     /// Where the engine keeps its containers' files.
     pub engine_data: PathBuf,
     /// The user asked for a rebuild, which may replace more than dual's own container.
     pub is_rebuilt: bool,
-    /// Where it declares volumes.
+    /// The paths at which it declares volumes.
     pub volumes: Vec<PathBuf>,
     pub users: Users,
     /// The engine runs on this kernel.
@@ -158,7 +158,8 @@ pub struct Image {
 }
 
 impl Image {
-    /// Changing /etc/hosts takes root and a supervisor. A container that may lack either gets the names as it is made.
+    /// Changing /etc/hosts takes root and a supervisor. A container that may lack either gets the host's names when it is
+    /// made, and keeps them.
     pub fn has_fixed_hosts(&self) -> bool {
         self.pod.is_some() || self.init.is_none() && self.service.is_none()
     }

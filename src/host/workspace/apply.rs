@@ -18,7 +18,7 @@ use crate::host::target::account::Account;
 use crate::host::target::hosts::Hosts;
 use crate::host::target::{Container, Image, State, Target, TargetError, running};
 
-/// How long others may keep changing the container between a look and a step.
+/// How long dual tries again while something else keeps changing the container.
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(60);
 const PAUSE: Duration = Duration::from_millis(50);
 
@@ -67,7 +67,7 @@ pub fn ensure<R: Runner>(
     }
 }
 
-/// What the steps so far have come to.
+/// The state of one pass through a plan.
 struct Progress<'a> {
     target: &'a dyn Target,
     workspace: &'a TrustedWorkspace,
@@ -80,7 +80,7 @@ struct Progress<'a> {
 }
 
 struct NewContainer {
-    /// With the image's metadata.
+    /// The workspace, with what the image's metadata adds to its settings.
     workspace: TrustedWorkspace,
     image: Image,
     spec: ContainerSpec,
@@ -99,7 +99,7 @@ enum Next {
 }
 
 impl Progress<'_> {
-    /// `None` if another look is needed.
+    /// Returns `None` if the container must be observed again.
     fn apply<R: Runner>(mut self, steps: &[Step], runner: &R) -> Result<Option<Prepared>, R::Error> {
         let (dir, mut prepared): (_, Option<Prepared>) = (&self.workspace.dir, None);
         let is_set_up = !steps.contains(&Step::Setup);
@@ -155,7 +155,9 @@ impl Progress<'_> {
             (Step::Start, old, new) => {
                 let id = new.as_ref().map_or(old.as_ref().map(|old| &old.id), |new| new.id.as_ref());
                 id.iter().try_for_each(|id| target.start(id))?;
-                old.iter().filter(|_| new.is_some()).for_each(|old| target.discard_image(old));
+                if let (Some(old), Some(_)) = (old, new) {
+                    target.discard_image(old);
+                }
                 self.was_started = true;
             }
             (Step::Unpause, Some(old), _) => target.unpause(&old.id)?,
@@ -179,7 +181,7 @@ impl Progress<'_> {
     fn describe(&self, image: Image, snapshot_of: Option<String>) -> super::Result<NewContainer> {
         let metadata = if snapshot_of.is_some() { image.metadata.clone() } else { self.admit(&image.metadata)? };
         let workspace = self.workspace.with_metadata(&metadata, self.invocation).into_owned();
-        // One that was removed behind dual's back still has its record.
+        // A container that was removed behind dual's back still has its record.
         let last = self.old.as_ref().map(|old| old.spec.clone()).or_else(|| Some(workspace.dir.record()?.spec));
         let spec = ContainerSpec {
             workspace: workspace.root.clone(),
@@ -193,7 +195,8 @@ impl Progress<'_> {
                 Some(last) => last.inherited_volumes.clone(),
                 None => workspace.dir.inherited_volumes()?,
             },
-            // The container's own files would be in that mount, and the engine would multiply it at each `docker cp`.
+            // If the engine keeps its data under /var/tmp, mounting that would put the container's own files inside
+            // it, and each `docker cp` would then multiply the mounts.
             unshared: [PathBuf::from("/var/tmp")].into_iter().filter(|it| image.engine_data.starts_with(it)).collect(),
             snapshot_of,
             metadata,
@@ -211,7 +214,8 @@ impl Progress<'_> {
         Ok(NewContainer { workspace, account, image, spec, kept, deleted: deleted.unwrap_or_default(), id: None })
     }
 
-    /// What is applied of an image's metadata. `dual trust` may not have had the image to show it.
+    /// Checks an image's metadata against what is trusted, and returns the part that is applied. It is shown here,
+    /// because the image may not have been there at `dual trust`.
     fn admit(&self, label: &str) -> super::Result<String> {
         let read = self.workspace.read_metadata(label, self.invocation);
         let Some(metadata) = read.transpose().map_err(WorkspaceError::BadMetadata)? else { return Ok(String::new()) };
@@ -237,7 +241,7 @@ impl Progress<'_> {
     }
 
     fn is_free_to_remove(&self, old: &Container) -> super::Result<bool> {
-        // Without a record, new commands queue at the lock. One may have slipped in before that.
+        // Without a record, new commands queue at the lock. A command may have started just before, so look again.
         let (dir, last) = (&self.workspace.dir, self.workspace.dir.record());
         dir.forget()?;
         let may_be_busy = old.state == State::Running && self.observed.fit != Fit::Discarded;
@@ -255,7 +259,7 @@ impl Progress<'_> {
         Ok(Some(prepared))
     }
 
-    /// A container that ends just after its start makes any call fail, each in words of its own.
+    /// A container that ends just after its start makes any request fail, each with another message. This gives the cause.
     fn early_end(&self) -> Option<WorkspaceError> {
         let spec = self.new.as_ref().map(|new| &new.spec).or(self.old.as_ref().map(|old| &old.spec))?;
         let runs = || Ok(self.target.observe()?.is_some_and(|now| now.state == State::Running));
@@ -320,7 +324,7 @@ impl NewContainer {
         Ok(Next::GoOn)
     }
 
-    /// Whether that mount is one without which no command can run. compose makes a service's mounts itself.
+    /// Whether the refused mount is one that every command needs. A service's mounts are compose's to make.
     fn needs_sync_for(&self, target: &Path) -> bool {
         let workspace = &self.workspace;
         let mut own = workspace.implied_mounts.iter().chain([&workspace.root]);

@@ -43,8 +43,8 @@ pub fn describe(engine: &Engine) -> OwnEngine {
     OwnEngine { address: engine.address().into(), is_local: engine.is_local() }
 }
 
-/// For a workspace in which `dual trust` has noted no engine: the one that has its container, else that of the same
-/// workspace in another worktree.
+/// Finds the engine of a workspace in which `dual trust` has noted none. That is the engine that has its container, or
+/// else the engine of the same workspace in another worktree.
 fn inherit(home: &Home, identity: &Identity, invocation: &Invocation) -> Result<Option<OwnEngine>> {
     let found = match identity.dir(home).record() {
         // A directory with no file has no `dual trust` to move it, and can only have the `host` image.
@@ -68,13 +68,13 @@ fn with_container(id: &str, invocation: &Invocation) -> Option<OwnEngine> {
         |socket: PathBuf| Invocation { engine: Some(format!("unix://{}", socket.display())), ..invocation.clone() };
     let mut calls =
         [invocation.clone(), by_default].into_iter().chain(Engine::sockets(invocation).into_iter().map(at_socket));
-    // One that does not answer may have it too. Nothing is noted then, so the next command looks again.
+    // An engine that does not answer may have the container too. Nothing is noted then, so the next command looks again.
     let has_it =
         |call: &Invocation| Engine::find(call).and_then(|engine| engine.container(id)).is_ok_and(|it| it.is_some());
     selected(&calls.find(has_it)?).ok()
 }
 
-/// Worktrees share their trust, so the caller may choose among their engines. Otherwise a local one comes first.
+/// Worktrees share their trust, so the caller may choose among their engines. Otherwise a local engine comes first.
 fn of_another_worktree(home: &Home, root: &Path, invocation: &Invocation) -> Result<Option<OwnEngine>> {
     let Some(repository) = Repository::around(root).filter(|found| found.is_member) else { return Ok(None) };
     let within = root.strip_prefix(&repository.top).unwrap_or(root);

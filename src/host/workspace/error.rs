@@ -19,7 +19,7 @@ pub enum WorkspaceError {
     VolumeOutlivesDirectory(PathBuf),
     #[error("{0}")]
     BadMetadata(Failure),
-    #[error("{0} cannot apply, as the engine does not see this machine's files")]
+    #[error("{0} cannot apply, because the engine does not see this machine's files")]
     NeedsHostFiles(String),
     #[error("the workspace is on the engine at {0}, and DOCKER_HOST or the docker context selects another")]
     OtherEngine(String),

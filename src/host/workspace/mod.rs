@@ -1,4 +1,4 @@
-//! A workspace's container: `observe` how it is, `plan` the steps from there, `apply` them.
+//! Gets a workspace's container ready: `observe` finds how it is, `plan` decides the steps, and `apply` takes them.
 
 mod apply;
 pub mod engine;

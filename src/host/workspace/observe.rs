@@ -69,7 +69,7 @@ pub fn fit(spec: &ContainerSpec, workspace: &TrustedWorkspace, invocation: &Invo
         let is_same = is_same && FileId::is_same(spec.workspace_identity, &workspace.root);
         return if is_same && *layout == synced::layout(workspace) { Fit::Current } else { Fit::Outdated };
     }
-    // The others matter only to a caller that expects them.
+    // A mount that is not required matters only to a caller that expects it.
     let is_stale = |mount: &&Mount| mount.purpose == Purpose::Required && !mount.is_current();
     if spec.mounts.iter().any(|mount| is_stale(&mount)) {
         // With the workspace's directory gone, the container is of no use to what runs in it either.
@@ -79,7 +79,7 @@ pub fn fit(spec: &ContainerSpec, workspace: &TrustedWorkspace, invocation: &Invo
     if !is_same {
         return Fit::Outdated;
     }
-    // An outer mount shows the new directory, so the container lacks only what `setup` would do there.
+    // The workspace's directory was made anew. An outer mount shows the new one, so only `setup` is missing there.
     if !FileId::is_same(spec.workspace_identity, &workspace.root) {
         return if has_no_setup(workspace) { Fit::LacksMounts } else { Fit::Outdated };
     }
@@ -97,7 +97,7 @@ pub fn missing_mount(spec: &ContainerSpec, workspace: &TrustedWorkspace, invocat
     let is_fresh = |mount: &Mount| mount.purpose == Purpose::Required || mount.is_current();
     let is_there =
         |path: &PathBuf| spec.shares(path) && spec.mount_at(path).is_some_and(is_fresh) || spec.unshared.contains(path);
-    // No earlier generation has it, and that is no news to the caller.
+    // No container of an earlier generation has /var/tmp, and the caller need not be told so at every command.
     let is_new = |path: &PathBuf| spec.generation != GENERATION && path.ends_with("var/tmp");
     mounts::expected(workspace, invocation)
         .into_iter()
@@ -112,7 +112,7 @@ fn can_start(spec: &ContainerSpec, workspace: &TrustedWorkspace) -> Fit {
     if has_init && has_sources { Fit::Current } else { Fit::LacksMounts }
 }
 
-/// For the message that refuses a command.
+/// The reason, for the message that refuses a command.
 pub fn why_outdated(spec: &ContainerSpec, workspace: &TrustedWorkspace) -> String {
     match spec.mounts.iter().find(|mount| mount.purpose == Purpose::Required && !mount.is_current()) {
         _ if spec.workspace != workspace.root => format!("the workspace was moved from {}", spec.workspace.display()),

@@ -1,4 +1,4 @@
-//! From what was observed to the steps that let commands run. No I/O happens here.
+//! Decides, from what was observed, which steps let commands run. No I/O happens here.
 
 use crate::host::target::State;
 
@@ -16,16 +16,16 @@ pub struct Observed {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Fit {
     Current,
-    /// All that it has is right, but this caller needs more mounts.
+    /// The container's own mounts and settings are right, but this caller needs more mounts.
     LacksMounts,
     Outdated,
-    /// It goes whatever runs in it: its workspace's directory is gone, or the user asked.
+    /// It is replaced even if something runs in it, because its workspace's directory is gone or the user asked.
     Discarded,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum SetupState {
-    /// The workspace has none.
+    /// The workspace has no set-up commands.
     None,
     Due,
     Done,
@@ -34,14 +34,14 @@ pub enum SetupState {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Step {
     FetchImage,
-    /// Takes the image from the container, so that what `setup` did there is kept.
+    /// Makes the image from the old container, so that what `setup` did there is kept.
     Snapshot,
     PrepareMounts,
     Remove,
     Create,
     Start,
     Unpause,
-    /// Goes on with a container that only lacks mounts, unless it must not take commands without them.
+    /// Goes on with a container that only lacks mounts. It fails if those mounts were to protect something.
     GoOnWithoutMounts,
     /// Fails, because a command would run on an image or with settings that are no longer the workspace's.
     RefuseOutdated,
@@ -49,7 +49,7 @@ pub enum Step {
     Setup,
 }
 
-/// Steps that do not come to `Connect` are followed by another look.
+/// If the steps do not include `Connect`, the caller observes the container again after them.
 pub fn plan(observed: Observed) -> Vec<Step> {
     use Step::*;
     let (steps, setup): (&[Step], bool) = match (observed.state, observed.fit) {

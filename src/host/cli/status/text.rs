@@ -38,7 +38,7 @@ pub fn details(status: &Status) -> String {
     rows.iter().map(|(label, value)| format!("{label:<10} {}", printable(value))).collect::<Vec<String>>().join("\n")
 }
 
-/// Below it, a line for each workspace that needs something done.
+/// The table of many workspaces. Below it comes a line for each workspace that needs something done.
 pub fn table(statuses: &[Status], user_home: Option<&Path>) -> String {
     let heading = ["NAME", "STATE", "SERVES", "CONTAINERS", "DIRECTORY", "COMMANDS"].map(String::from);
     let rows: Vec<[String; 6]> =
@@ -84,7 +84,7 @@ fn container(container: &Container) -> String {
     if container.state == "running" { name.clone() } else { format!("{name} ({})", container.state) }
 }
 
-/// Without the directories of its program and its script, which would fill the column.
+/// Shortens a command. The directories of its program and its script would fill the column.
 fn command(line: &str) -> String {
     let mut words: Vec<&str> = line.split(' ').collect();
     for word in words.iter_mut().take(2).filter(|word| word.starts_with('/')) {

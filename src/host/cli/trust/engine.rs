@@ -12,7 +12,7 @@ use crate::host::target::docker::{Engine, supervisor};
 use crate::host::target::{site_for, site_of};
 use crate::host::workspace;
 
-/// Returns the row that shows the engine. With none running, the workspace stays where it is, or goes to the local
+/// Returns the row that shows the engine. If no engine runs, the workspace stays where it is, or goes to the local
 /// engine that its first command finds.
 pub fn choose(trusted: &Workspace, home: &Home, invocation: &Invocation) -> Result<Option<Row>> {
     if !site_for(trusted.settings()).has_engine() {

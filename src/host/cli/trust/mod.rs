@@ -51,7 +51,7 @@ pub fn accept(workspace: &Workspace, home: &Home, invocation: &Invocation) -> Re
     let engine = engine::choose(workspace, home, invocation)?;
     workspace.trust(git.clone())?;
     audit::record_command(home, "trust", invocation, workspace.file.display().to_string());
-    // So that the checkout that was trusted first has the plain name. Its first command would do it too.
+    // The name is claimed now, so that the checkout that was trusted first has the plain name.
     if let Err(error) = names::claim(home, &workspace.root, workspace.settings().localhost.name.as_deref()) {
         report::warn(error);
     }
@@ -84,7 +84,7 @@ pub fn accept(workspace: &Workspace, home: &Home, invocation: &Invocation) -> Re
     Ok(())
 }
 
-/// Returns the names that had none.
+/// Makes a shim for each rule that needs one. Returns the names that had no shim before.
 pub fn link_shims(layer: &Layer, home: &Home) -> Result<Vec<String>> {
     let needs_shim = layer.commands.iter().filter(|rule| !rule.passes());
     let mut linked = Vec::new();

@@ -44,7 +44,7 @@ impl Identity {
     /// What the repository says of a linked worktree.
     fn presence_by_git(&self, home: &Home) -> Option<Presence> {
         let (id, common) = (self.checkout.as_ref()?, self.repository.as_ref()?);
-        let git_directory = checkout::last_git_directory(home, id).ok()??;
+        let Ok(Some(git_directory)) = checkout::last_git_directory(home, id) else { return None };
         if git_directory == *common || !is_git_directory(common) {
             return None;
         }
@@ -52,7 +52,8 @@ impl Identity {
             return Some(Presence::Removed);
         }
         let top = git::top_of_worktree(&git_directory)?;
-        let within = checkout::Checkout::of(home, &git_directory).ok()??.path_of(&self.id)?;
+        let Ok(Some(checkout)) = checkout::Checkout::of(home, &git_directory) else { return None };
+        let within = checkout.path_of(&self.id)?;
         let root: PathBuf = top.components().chain(within.components()).collect();
         self.is_found_at(home, &root).then_some(Presence::At(root))
     }

@@ -22,12 +22,12 @@ use crate::host::state::programs;
 use crate::host::target::docker::{END_WITH_INPUT, ExecRequest, without_wrapping};
 use crate::host::target::{Result, TargetError};
 
-/// kubectl tries a silent address five times, each for as long as its own time-out.
+/// dual ends kubectl after this long. kubectl itself would try a silent address five times.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
-/// The supervisor is sent in one.
+/// Long enough to send the supervisor through an exec.
 const EXEC_TIMEOUT: Duration = Duration::from_secs(300);
 const DELETE_TIMEOUT: Duration = Duration::from_secs(60);
-/// The variables go by the input, as an exec's arguments show in `ps` and in the cluster's audit log.
+/// Reads the variables from the input, because an exec's arguments show in `ps` and in the cluster's audit log.
 const RUN_FIRST_LINE: &str = "newline='\n'; IFS= read -r line && eval \"$line\" && exec \"$@\"";
 
 pub struct Kubectl {
@@ -45,7 +45,7 @@ impl Kubectl {
         Self::for_pod(pod, invocation)
     }
 
-    /// Asks no cluster. What is not given is the kubeconfig's default.
+    /// Completes a pod's address from the kubeconfig's defaults. No cluster is asked.
     pub fn locate(
         name: String,
         context: Option<&str>,
@@ -80,7 +80,8 @@ impl Kubectl {
         json(&self.call("create pods", &arguments, manifest.to_string().as_bytes())?)
     }
 
-    /// Returns once the name is free, and says whether there was one. kubectl's own wait needs more rights.
+    /// Deletes the pod, and says whether there was one. It polls until the name is free, because kubectl's own wait needs
+    /// more rights.
     pub fn delete(&self) -> Result<bool> {
         let arguments = ["delete", "pod", &self.pod.name, "--ignore-not-found", "--wait=false", "--output=name"];
         let (was_there, deadline) =
@@ -113,7 +114,7 @@ impl Kubectl {
         capture(command, input, EXEC_TIMEOUT)?.map_err(|cause| self.failure("exec in pods", cause))
     }
 
-    /// As `exec`, for as long as it takes, with all of its output on stderr. Returns its exit code.
+    /// As `exec`, but with no time limit, and with all of the output on stderr. Returns its exit code.
     pub fn run(&self, request: ExecRequest) -> Result<i64> {
         let shells = ["/bin/sh", "-c", RUN_FIRST_LINE, "sh", "/bin/sh", "-c", END_WITH_INPUT, "sh"];
         let argv: Vec<&str> = shells.into_iter().chain(request.argv.iter().map(String::as_str)).collect();
@@ -139,7 +140,7 @@ impl Kubectl {
             let mut command = self.exec_command(&argv, true);
             command.stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs)).stderr(stderr.try_clone()?);
             process::in_own_session(&mut command);
-            // It ends when our end closes.
+            // kubectl ends when our end of the socket closes.
             drop(command.spawn()?);
             Ok((ours.into(), stderr))
         };
@@ -170,7 +171,7 @@ impl Kubectl {
     }
 }
 
-/// For `RUN_FIRST_LINE`. A shell has no variable with a name such as `a.b`.
+/// The line that `RUN_FIRST_LINE` reads. Names such as `a.b` are left out, because a shell cannot set them.
 fn first_line(directory: &str, environment: &[String]) -> String {
     let quote = |text: &str| format!("'{}'", text.replace('\'', r"'\''").replace('\n', r#"'"$newline"'"#));
     let is_shells = |entry: &&String| {
@@ -185,14 +186,14 @@ fn program(invocation: &Invocation) -> Result<PathBuf> {
     Ok(programs::real("kubectl".as_ref(), invocation).next().ok_or(KubeError::NoKubectl)?)
 }
 
-/// Outside the workspace, so that a login's helper is not routed back here.
+/// A command that starts outside the workspace, so that a login's helper is not routed back into the pod.
 fn outside(program: PathBuf) -> Command {
     let mut command = Command::new(program);
     command.current_dir("/").env_remove("PWD");
     command
 }
 
-/// Its output, or what it said of its failure. The streams are files, so that nothing waits on a pipe.
+/// Runs kubectl, and returns its output or its error message. The streams are files, so that nothing waits on a pipe.
 fn capture(mut command: Command, input: &[u8], timeout: Duration) -> Result<std::result::Result<Vec<u8>, String>> {
     let _waitable = Override::reset(libc::SIGCHLD);
     let mut run = || {
@@ -214,7 +215,7 @@ fn capture(mut command: Command, input: &[u8], timeout: Duration) -> Result<std:
     run().map_err(TargetError::io("run kubectl"))
 }
 
-/// Of kubectl's stderr, without its log and its summing up.
+/// The line of kubectl's stderr that gives the cause, without its log lines and its closing summary.
 pub fn last_words(mut stderr: &File) -> String {
     let mut bytes = Vec::new();
     let _ = stderr.rewind().and_then(|()| io::Read::read_to_end(&mut stderr, &mut bytes));

@@ -54,9 +54,11 @@ impl Manifest<'_> {
             |path: &Path, directory: String| json!({ "name": "files", "mountPath": path, "subPath": directory });
         let mut mounts: Vec<Value> = self.targets().map(|target| mount(target, self.staged(target))).collect();
         mounts.push(json!({ "name": "shm", "mountPath": "/dev/shm" }));
-        // A package's installer replaces these files, which it could not do to a mount.
+        // With root they are no mounts, because a package's installer must be able to replace these files.
         let files = self.account.files().map(|(path, _)| mount(path.as_ref(), self.staged(&copy_of(path))));
-        mounts.extend(files.into_iter().filter(|_| !self.has_root));
+        if !self.has_root {
+            mounts.extend(files);
+        }
         let own = self.account.files().map(|(path, _)| format!("cat {} > {path}; ", copy_of(path).display()));
         // As PID 1, the shell reaps orphans while it waits.
         let idle = format!(

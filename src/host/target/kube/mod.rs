@@ -31,13 +31,13 @@ use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{Home, names, pods};
 
 const WHY_STREAM: &str = "the workspace is in a pod";
-/// A large image may be pulled in that time.
+/// Long enough for the node to pull a large image.
 const START_TIMEOUT: Duration = Duration::from_secs(600);
-/// The scheduler may be making room, or the pod before this one may still hold it.
+/// How long a pod may be unschedulable. The scheduler may be making room, or the previous pod may still take it up.
 const SCHEDULE_TIMEOUT: Duration = Duration::from_secs(3);
 const QUIET_WAIT: Duration = Duration::from_secs(10);
-/// The runtime sets these for each exec, and they are not the image's.
-const OF_THE_EXEC: [&str; 5] = ["HOME=", "HOSTNAME=", "PWD=", "SHLVL=", "_="];
+/// The runtime sets these variables for each exec, so they are not the image's.
+const EXEC_VARIABLES: [&str; 5] = ["HOME=", "HOSTNAME=", "PWD=", "SHLVL=", "_="];
 
 struct Kubernetes<'a> {
     subject: Subject<'a>,
@@ -74,7 +74,7 @@ fn commands(record: &Record, invocation: &Invocation) -> Result<Vec<String>> {
 }
 
 impl Kubernetes<'_> {
-    /// For the pod that there is, if any.
+    /// A kubectl for the pod that the workspace has, or else for the one that it would get.
     fn kubectl(&self) -> Result<Kubectl> {
         let Subject { home, dir, invocation, .. } = self.subject;
         Kubectl::for_pod(&pods::of(home, dir)?.unwrap_or_else(|| self.wanted.clone()), invocation)
@@ -84,7 +84,7 @@ impl Kubernetes<'_> {
         if let Source::Image(name) = &self.subject.settings.source { name } else { "" }
     }
 
-    /// Returns the bundle's command, and the image's variables.
+    /// Puts the supervisor in the pod. Returns the command that runs it, and the image's variables.
     fn upload(&self, kubectl: &Kubectl) -> Result<(Vec<String>, Vec<String>)> {
         let not_placed = |error: TargetError| match error {
             TargetError::Kubernetes(KubeError::Failed { cause, .. }) => KubeError::NotPlaced(cause).into(),
@@ -98,7 +98,7 @@ impl Kubernetes<'_> {
         let said = kubectl.exec(&[&unpack[..], &bundle.command()].concat(), &archive.finish()?).map_err(not_placed)?;
         let mut environment: Vec<String> =
             serde_json::from_slice(&said).map_err(|error| KubeError::NotPlaced(error.to_string()))?;
-        environment.retain(|entry| OF_THE_EXEC.iter().all(|name| !entry.starts_with(name)));
+        environment.retain(|entry| EXEC_VARIABLES.iter().all(|name| !entry.starts_with(name)));
         Ok((bundle.command(), environment))
     }
 }
@@ -109,7 +109,7 @@ impl Target for Kubernetes<'_> {
         let Some(pod) = kubectl.get()? else { return Ok(None) };
         let text = |pointer: &str| pod.pointer(pointer).and_then(Value::as_str).map(String::from);
         let spec = pod["metadata"]["annotations"][SPEC_ANNOTATION].as_str();
-        // One that cannot be read matches no workspace, so the pod is replaced.
+        // An annotation that cannot be read matches no workspace, so the pod is replaced.
         let spec = serde_json::from_str(spec.ok_or_else(|| KubeError::Foreign(kubectl.pod.name.clone()))?);
         // Others may edit an annotation, so it does not say where to connect.
         let spec = ContainerSpec { pod: Some(kubectl.pod.clone()), ..spec.unwrap_or_default() };
@@ -137,13 +137,13 @@ impl Target for Kubernetes<'_> {
         }))
     }
 
-    /// With no record, its supervisor is not known.
+    /// Without a record the supervisor cannot be asked, and the pod counts as idle.
     fn is_busy(&self, container: &Container) -> Result<bool> {
         let record = self.subject.dir.record().filter(|record| record.id == container.id);
         record.map_or(Ok(false), |record| Ok(!commands(&record, self.subject.invocation)?.is_empty()))
     }
 
-    /// The node pulls it, if it must.
+    /// Nothing is fetched here, because the node pulls the image.
     fn fetch_image(&self, _: bool) -> Result<Image> {
         let (platform, pod) = (self.subject.settings.platform.clone(), Some(self.wanted.clone()));
         Ok(Image { name: self.image().into(), platform, pod, ..Image::default() })
@@ -183,13 +183,13 @@ impl Target for Kubernetes<'_> {
             Err(TargetError::Kubernetes(KubeError::Failed { cause, .. })) if cause.contains("(AlreadyExists)") => {
                 Err(TargetError::NameTaken)
             }
-            // It may have been made all the same.
+            // The pod may have been made all the same, so its note stays.
             Err(error @ TargetError::Kubernetes(KubeError::NoCluster { .. })) => Err(error),
             Err(error) => pods::forget(home, dir).map_err(Into::into).and(Err(error)),
         }
     }
 
-    /// Waits until it runs. One that never will is deleted, so that the next command does not meet its back-off.
+    /// Waits until the pod runs. A pod that never will is deleted, so that the next command does not wait out its back-off.
     fn start(&self, _: &str) -> Result<()> {
         let (kubectl, started, mut told) = (self.kubectl()?, Instant::now(), String::new());
         let hopeless = loop {

@@ -8,7 +8,7 @@ const START_FAILURES: [&str; 3] = ["CreateContainerError", "CreateContainerConfi
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Phase {
-    /// With what it waits for.
+    /// The text says what the pod waits for.
     Starting(String),
     Unschedulable(String),
     NoImage(String),
@@ -33,7 +33,9 @@ pub fn of(pod: &Value) -> Phase {
     let unscheduled = all("conditions").find(|it| it["type"] == "PodScheduled" && it["reason"] == "Unschedulable");
     if !pod["metadata"]["deletionTimestamp"].is_null() {
         Phase::Ended("it is being deleted".into())
-    } else if let Some(about) = failed.or(waits_for(&START_FAILURES)).filter(|_| status["reason"].is_null()) {
+    } else if status["reason"].is_null()
+        && let Some(about) = failed.or(waits_for(&START_FAILURES))
+    {
         Phase::Ended(cause(about))
     } else if status["phase"] == "Failed" || status["phase"] == "Succeeded" {
         Phase::Ended(Some(cause(status)).filter(|cause| !cause.is_empty()).unwrap_or("its container ended".into()))

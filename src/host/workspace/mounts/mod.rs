@@ -47,7 +47,7 @@ pub fn expected(workspace: &TrustedWorkspace, invocation: &Invocation) -> Vec<(P
     let ambient = TEMPORARY.map(Path::new).into_iter().chain(invocation.path_variable("TMPDIR")).chain(home.as_deref());
     // A routed command could turn a TMPDIR in the workspace into a link to anywhere.
     let ambient = ambient.filter(|path| !is_private(path) && !path.starts_with(&workspace.root));
-    // Both spellings of a path through a symlink, as /tmp is on macOS.
+    // A path through a symlink, such as /tmp on macOS, is mounted under both of its spellings.
     let spellings = ambient.filter_map(|path| {
         Some([path.canonicalize().ok().filter(|real| real.parent().is_some())?, path.components().collect()])
     });
@@ -110,12 +110,17 @@ pub fn prepare(
     make_mount_points(spec, &workspace.home.private_home(&workspace.dir.id))
 }
 
-/// The ambient directories of a container that is replaced: callers that differ must not take turns.
+/// The ambient directories of a container that is being replaced. The new container keeps them, or two callers with
+/// different directories would replace it in turns.
 pub fn kept(old: &ContainerSpec, workspace: &TrustedWorkspace) -> Vec<PathBuf> {
     let private_home = workspace.home.private_home(&workspace.dir.id).canonicalize().unwrap_or_default();
     let was_private = old.mounts.iter().any(|mount| mount.source == Source::Host(private_home.clone()));
     let ambient = old.mounts.iter().filter(|mount| mount.purpose == Purpose::Ambient && mount.target.is_dir());
-    ambient.filter(|_| was_private || !workspace.settings.private_home).map(|mount| mount.target.clone()).collect()
+    if workspace.settings.private_home && !was_private {
+        // The real HOME is among them.
+        return Vec::new();
+    }
+    ambient.map(|mount| mount.target.clone()).collect()
 }
 
 /// The volumes to empty, because their directories were deleted on the host, as by `rm -rf node_modules`. Only
@@ -152,7 +157,7 @@ fn protect_parents(spec: &mut ContainerSpec, workspace: &TrustedWorkspace) -> Re
     Ok(())
 }
 
-/// What the settings and the caller ask for. It changes nothing on the host.
+/// Lists the mounts that the settings and the caller ask for. It changes nothing on the host.
 fn list(
     spec: &mut ContainerSpec,
     workspace: &TrustedWorkspace,
@@ -186,7 +191,7 @@ fn list(
 
     let kept = kept.iter().map(|path| (path.clone(), Purpose::Ambient));
     let mut expected: Vec<(PathBuf, Purpose)> = expected(workspace, invocation).into_iter().chain(kept).collect();
-    // Outermost first. What lies in another mount needs none, and so survives being made anew.
+    // Outermost first, because a directory inside another mount needs no mount of its own, and can then be made anew.
     expected.sort_by_key(|(path, _)| path.as_os_str().len());
     for (path, purpose) in expected {
         let is_served =
@@ -196,7 +201,7 @@ fn list(
         }
     }
     for file in CERTIFICATE_VARIABLES.iter().filter_map(|name| invocation.path_variable(name)) {
-        // A virtual machine may refuse to share it, and a copy does as well.
+        // A virtual machine may refuse to share the file, so there each command gets a copy instead.
         if spec.is_local && file.is_file() && !spec.shares(file) {
             add(spec, Mount { purpose: Purpose::Certificates, ..bind(file, file, true) });
         }
@@ -217,7 +222,7 @@ fn list(
     Ok(())
 }
 
-/// `-v` and compose make a directory that is missing. The engine would make it root's.
+/// `-v` and compose make a source directory that is missing. dual makes it first, because the engine would do so as root.
 fn make_sources(spec: &ContainerSpec, workspace: &TrustedWorkspace) {
     let is_made = |request: &&MountRequest| {
         let options = workspace.settings.dev_container.as_ref().and_then(|dev| dev.mount_options.get(&request.target));
@@ -228,7 +233,7 @@ fn make_sources(spec: &ContainerSpec, workspace: &TrustedWorkspace) {
             && !source.exists()
             && !is_the_engines(spec, source)
         {
-            // Where that fails, the mount does, and says so.
+            // If this fails, the mount fails too, with a clearer message.
             let _ = std::fs::create_dir_all(source);
         }
     }
@@ -249,7 +254,7 @@ pub fn bind(source: &Path, target: &Path, read_only: bool) -> Mount {
     }
 }
 
-/// It has a name so that it outlives a container that is replaced or removed by accident.
+/// A volume of the workspace's own. It has a name so that it outlives a container that is replaced or removed by accident.
 pub fn volume(spec: &ContainerSpec, workspace: &TrustedWorkspace, target: &Path) -> Mount {
     let name = spec.inherited_volumes.get(target).cloned().unwrap_or_else(|| workspace.dir.volume_name(target));
     Mount {
@@ -266,7 +271,7 @@ pub fn add(spec: &mut ContainerSpec, mount: Mount) {
     spec.mounts.push(mount);
 }
 
-/// The host's own files serve, unless the caller is known only to a directory service.
+/// The `host` image has the host's passwd and group files. They need a copy only if the caller is not in them, as with LDAP.
 fn add_account_files(spec: &mut ContainerSpec, workspace: &TrustedWorkspace, account: &Account) -> Result<()> {
     for (path, ours) in account.files() {
         let theirs = std::fs::read_to_string(path).unwrap_or_default();
@@ -279,7 +284,7 @@ fn add_account_files(spec: &mut ContainerSpec, workspace: &TrustedWorkspace, acc
     Ok(())
 }
 
-/// A mount point that lies in one of the host's directories would be made by the engine, as root.
+/// Makes each mount point that lies in one of the host's directories, because the engine would make it as root.
 fn make_mount_points(spec: &mut ContainerSpec, private_home: &Path) -> Result<()> {
     let private_home = private_home.canonicalize().unwrap_or_else(|_| private_home.into());
     for index in 0..spec.mounts.len() {

@@ -1,10 +1,11 @@
 //! A dev container has the workspace twice: at its host path, and where devcontainer.json expects it. What is
-//! mounted inside one must be inside the other, or `node_modules` would differ by the way to it.
+//! mounted inside one must be inside the other, or the two paths to `node_modules` would lead to different files.
 
 use std::path::{Path, PathBuf};
 
 use crate::common::model::record::{ContainerSpec, Mount, Source};
 
+/// Repeats each mount that lies in one view of the workspace in all the others.
 pub fn add(spec: &mut ContainerSpec) {
     let root = spec.workspace.clone();
     let is_view = |source: &Path, mount: &Mount| {
@@ -20,7 +21,7 @@ pub fn add(spec: &mut ContainerSpec) {
             _ => None,
         })
         .collect();
-    // To the host path first, and from there to every view.
+    // Each mount is repeated under the host path first, and from there in every view.
     for (from, to) in views
         .iter()
         .map(|(source, target)| (target, source))

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 /// Tools keep their own files in these, and a private HOME is there for just that.
 const OF_TOOLS: [&str; 5] = [".cache", ".config", ".local", ".local/share", "go"];
 
-/// The outermost of them, from HOME. `workspace` is from HOME too.
+/// The outermost of those directories. It and `workspace` are relative to HOME.
 pub fn outermost(workspace: &Path) -> Option<PathBuf> {
     let parents = workspace.ancestors().skip(1).filter(|parent| !parent.as_os_str().is_empty());
     parents.filter(|parent| OF_TOOLS.iter().all(|own| parent != &Path::new(own))).last().map(Into::into)

@@ -7,7 +7,7 @@ use crate::common::model::record::{Access, ContainerSpec, Mount, Source};
 use crate::host::config::SYSTEM_FILE;
 use crate::host::state::Home;
 
-/// As many as Linux follows in one path.
+/// How many symlinks Linux follows in one path.
 const MAX_LINKS: usize = 40;
 
 /// Every step on the way to dual's files, by its real path.
@@ -15,7 +15,7 @@ const MAX_LINKS: usize = 40;
 pub struct Protected {
     /// What must not be written.
     ends: Vec<PathBuf>,
-    /// What must not be renamed, as another directory could then take its name.
+    /// What must not be renamed, because another directory could then take its name.
     directories: Vec<PathBuf>,
     links: Vec<PathBuf>,
     /// Parts of `$DUAL_HOME` that decide what runs. Nothing in them may be mounted to be written.
@@ -42,6 +42,7 @@ impl Protected {
         protected
     }
 
+    /// Notes each step of the path, and returns its real path if that exists.
     fn follow(&mut self, path: &Path) -> Option<PathBuf> {
         let (mut real, mut rest, mut followed): (PathBuf, PathBuf, usize) = (PathBuf::new(), path.into(), 0);
         loop {
@@ -62,7 +63,9 @@ impl Protected {
                 }
                 Ok(_) => return None,
                 Err(_) => {
-                    self.directories.extend((!after.as_os_str().is_empty()).then(|| real.clone()));
+                    if !after.as_os_str().is_empty() {
+                        self.directories.push(real.clone());
+                    }
                     after
                 }
             };
@@ -101,7 +104,7 @@ impl Protected {
         self.links.iter().map(PathBuf::as_path).filter(|link| spec.access(link) == Access::Write)
     }
 
-    /// A change to these cannot be noticed, as what would notice is reached through them.
+    /// The way to dual's binary. A change to a link there cannot be noticed, because the binary is what would notice.
     pub fn of_binary(home: &Home) -> Self {
         let mut protected = Self::default();
         protected.follow(&home.binary());

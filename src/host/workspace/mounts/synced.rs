@@ -21,7 +21,8 @@ pub fn layout(workspace: &TrustedWorkspace) -> Layout {
     };
     let synced = [&workspace.root].into_iter().chain(workspace.implied_mounts.iter().filter(|path| path.is_dir()));
     let mut areas: Vec<(PathBuf, Flow)> = synced.map(|path| (path.clone(), flow(path))).collect();
-    // git's data never comes back, whatever these say. A container whose layout lacks them would count as outdated.
+    // These two areas change nothing, because git's data never comes back. They stay because a container that an earlier
+    // release made has them, and would otherwise count as outdated.
     if let Some(Repository { common, own, .. }) = &repository {
         areas.extend([(own.clone(), Flow::BothWays), (common.join("worktrees"), Flow::FromHost)]);
     }

@@ -2,7 +2,7 @@
 //!
 //! git takes a worktree whose directory is missing for one that was deleted. `git worktree prune`, and in time
 //! `git gc`, then remove its HEAD and its index from `.git/worktrees`. So that directory is read-only in the container,
-//! but for the workspace's own entry. It is so even while there is no other worktree, as one may come at any time.
+//! but for the workspace's own entry. That holds even while there is no other worktree, because one may be added.
 
 use std::path::PathBuf;
 
@@ -27,7 +27,7 @@ pub fn protect(spec: &mut ContainerSpec, workspace: &TrustedWorkspace) {
         && files::write(&lock, reason, 0o644).or_log("keep .git/worktrees").is_none()
         && !entries.is_dir()
     {
-        // A command, which runs as the same user, cannot make the directory either.
+        // A routed command runs as the same user, so it cannot make the directory either.
         return spec.unshared.push(entries);
     }
     let views: Vec<PathBuf> =
