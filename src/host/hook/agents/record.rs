@@ -40,7 +40,7 @@ impl InstallRecord {
 
     /// Each record's own path, and its contents.
     pub fn all(home: &Home) -> Vec<(PathBuf, Result<Self>)> {
-        files::entries(&directory(home)).into_iter().map(|path| (path.clone(), Self::load(&path))).collect()
+        files::entries(&home.agent_hooks()).into_iter().map(|path| (path.clone(), Self::load(&path))).collect()
     }
 
     pub fn file(&self) -> &Path {
@@ -55,7 +55,7 @@ impl InstallRecord {
     pub fn delete(&self, home: &Home) -> Result<()> {
         files::remove(&place(home, self.file()))?;
         // This fails, as it should, while the directory has other records.
-        let _ = std::fs::remove_dir(directory(home));
+        let _ = std::fs::remove_dir(home.agent_hooks());
         Ok(())
     }
 
@@ -65,12 +65,8 @@ impl InstallRecord {
     }
 }
 
-fn directory(home: &Home) -> PathBuf {
-    home.root.join("agent-hooks")
-}
-
 fn place(home: &Home, file: &Path) -> PathBuf {
-    directory(home).join(format!("{}.json", sha256(file.as_os_str().as_bytes())))
+    home.agent_hooks().join(format!("{}.json", sha256(file.as_os_str().as_bytes())))
 }
 
 /// Resolves the links in as much of an absolute path as exists.

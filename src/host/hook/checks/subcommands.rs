@@ -10,7 +10,7 @@ use crate::host::hook::paths::{self, file_name};
 use crate::host::hook::text::{UNKNOWN, is_known};
 use crate::host::hook::walk::Run;
 use crate::host::policy::docker::Tool;
-use crate::host::state::workspace_dir::WorkspaceDir;
+use crate::host::state::identity::Identity;
 use crate::host::state::{names, shims};
 
 impl Checks<'_> {
@@ -46,9 +46,12 @@ impl Checks<'_> {
         let is_own = |name: &&str| {
             let named = known.iter().find(|entry| entry.name.eq_ignore_ascii_case(name));
             match named {
-                Some(entry) => entry.workspace == own,
+                Some(entry) => entry.root(&self.config.home).as_ref() == Some(&own),
                 None if name.contains('/') || name.starts_with('.') => is_in_own(&paths::resolve(directory, name)),
-                None => own.ends_with(name) || WorkspaceDir::of(&self.config.home, &own).id == *name,
+                None => {
+                    own.ends_with(name)
+                        || Identity::of(&self.config.home, &own).is_ok_and(|identity| identity.id == *name)
+                }
             }
         };
         if names.is_empty() { is_in_own(directory) } else { names.iter().all(is_own) }
