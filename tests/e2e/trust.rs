@@ -99,7 +99,7 @@ fn files_that_are_no_config_are_refused_at_once() {
         ("ln -s nowhere .dual.toml", "cannot read"),
         ("head -c 2000000 /dev/zero > .dual.toml", "limit of 1 MiB"),
         (r"printf '\xff\xfei\0' > .dual.toml", "save it as UTF-8"),
-        ("{ printf 'ports = '; head -c 500000 /dev/zero | tr '\\0' '['; } > .dual.toml", "limit of 80 levels"),
+        ("{ printf 'ports = '; head -c 500000 /dev/zero | tr '\\0' '['; } > .dual.toml", "max recursion depth"),
     ] {
         has(s.fails(125, &format!("rm -f .dual.toml; {make}; npm test")), &[cause]);
         assert_eq!(s.ok("docker ps"), "docker [ps]");

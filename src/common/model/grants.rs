@@ -23,10 +23,10 @@ pub enum Docker {
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub enum Credentials {
+    /// A running workspace's record may still say `NotShown`, which an earlier release wrote for an old trust record.
     #[default]
+    #[serde(alias = "NotShown")]
     None,
-    /// The trust record is of a release that did not offer them.
-    NotShown,
     Git(GitCredentials),
 }
 

@@ -62,9 +62,6 @@ pub struct Settings {
     // The fingerprint has devcontainer.json's bytes in place of these.
     #[serde(skip)]
     pub dev_container: Option<DevContainer>,
-    /// Unused.
-    #[serde(skip)]
-    pub withheld: Option<Vec<String>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

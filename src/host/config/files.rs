@@ -3,13 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use super::local;
+pub use super::local::LOCAL_FILE_NAME;
 use super::parse::{Parsed, Scope, parse_from};
 use crate::common::model::report::Failure;
 use crate::host::state::git::Repository;
 use crate::host::state::{files, text};
 
 pub const FILE_NAME: &str = ".dual.toml";
-pub const LOCAL_FILE_NAME: &str = ".dual.local.toml";
 /// Between the two texts, where they are hashed and stored as one. No file that can be trusted has it.
 const SEPARATOR: char = '\0';
 

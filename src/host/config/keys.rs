@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 
 use toml::de::DeValue;
 
-use super::paths::resolve;
 use super::values::{Checked, TomlEntry, integer};
 use crate::common::model::grants::MAX_HOST_COMMANDS;
 use crate::common::model::record;
 use crate::common::model::report::closest;
 use crate::common::model::settings::{HostPorts, MAX_PORTS, MountRequest, Shared};
+use crate::host::state::paths::resolve;
 use crate::host::state::{names, shims};
 
 /// The top-level keys of the system's and the user's `config.toml`.

@@ -89,10 +89,6 @@ impl Table {
     }
 }
 
-pub fn apply(parsed: &mut super::parse::Parsed) {
-    parsed.apply_kubernetes();
-}
-
 /// The first key that cannot apply in a pod, with the reason and the next step.
 fn inapplicable_key(
     settings: &Settings,

@@ -1,9 +1,10 @@
 //! Merges `.dual.local.toml` over `.dual.toml`. A single value replaces the other file's, and lists and tables add up.
 
-use super::files::LOCAL_FILE_NAME;
 use super::parse::Parsed;
 use crate::common::model::settings::HostPorts;
 use crate::host::policy::{Layer, Origin};
+
+pub const LOCAL_FILE_NAME: &str = ".dual.local.toml";
 
 pub fn add(mut all: Parsed, local: Parsed) -> Parsed {
     all.kubernetes = match (all.kubernetes, local.kubernetes) {

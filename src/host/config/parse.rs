@@ -8,13 +8,13 @@ use super::keys::{
     MACHINE_KEYS, WORKSPACE_KEYS, engine_name, host_commands, host_ports, is_container_name, is_image_name, mount,
     path_entry, platform, ports, script, shared, volume, workspace_name,
 };
-use super::paths::resolve;
 use super::values::{Checked, Document, Fault, Problems, TomlEntry, integer};
 use super::{kubernetes, rules, variables, version_files};
 use crate::common::model::grants::Docker;
 use crate::common::model::report::{Failure, closest};
 use crate::common::model::settings::{Build, Settings, Source, shell_command};
 use crate::host::policy::{Action, Layer, Origin, Route};
+use crate::host::state::paths::resolve;
 use crate::host::state::text;
 
 /// Which kind of file is parsed. Each kind has its own keys.
@@ -37,7 +37,7 @@ pub struct Parsed {
     pub settings: Settings,
     pub devcontainer: Option<PathBuf>,
     pub kubernetes: Option<kubernetes::Table>,
-    /// Whether some of the `setup` commands come from devcontainer.json.
+    /// Whether devcontainer.json has a command that runs in the container.
     pub has_create_commands: bool,
     pub warnings: Vec<String>,
     /// The file's first fault.

@@ -2,8 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::devcontainer::{self, Reading};
-use super::kubernetes;
+use super::devcontainer;
 use super::parse::Parsed;
 use crate::common::model::dev_container::Hook;
 use crate::common::model::grants::Docker;
@@ -38,7 +37,7 @@ impl Reader<'_> {
         if let Err(error) = self.name_own_container(&mut parsed.settings) {
             parsed.fault.get_or_insert(error.into());
         }
-        kubernetes::apply(&mut parsed);
+        parsed.apply_kubernetes();
         // Taken before devcontainer.json is merged in, because its variables differ from caller to caller.
         let mut own_settings = settings_json(&parsed.settings);
         let named = self.read_named_files(&mut parsed).unwrap_or_else(|fault| {
@@ -78,12 +77,10 @@ impl Reader<'_> {
             let file = devcontainer::locate(path)?;
             let text = text::read(&file)?;
             let place = devcontainer::Place { file: &file, root, id, invocation: self.invocation };
-            let own_commands = parsed.settings.setup.len();
-            let findings = devcontainer::apply(&text, &place, Reading::Whole, &mut parsed.settings)?;
+            let findings = devcontainer::apply(&text, &place, &mut parsed.settings)?;
             parsed.warnings.extend(findings.warnings);
-            let stages = parsed.settings.dev_container.iter().flat_map(|dev| &dev.stages);
-            parsed.has_create_commands = parsed.settings.setup.len() > own_commands
-                || stages.into_iter().any(|stage| stage.hook != Hook::Initialize);
+            let mut stages = parsed.settings.dev_container.iter().flat_map(|dev| &dev.stages);
+            parsed.has_create_commands = stages.any(|stage| stage.hook != Hook::Initialize);
             named.push((file, text.into_bytes()));
             more = findings.files;
         }

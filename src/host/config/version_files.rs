@@ -3,9 +3,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::TrustError;
-use super::paths::resolve;
 use super::values::{Checked, TomlEntry};
+use crate::host::state::paths::resolve;
 use crate::host::state::{StateError, text};
 
 pub fn read(table: &TomlEntry<'_>, base: &Path) -> Checked<Vec<(PathBuf, String)>> {
@@ -20,11 +19,6 @@ pub fn first_changed(files: &[(PathBuf, String)]) -> Result<Option<&(PathBuf, St
         }
     }
     Ok(None)
-}
-
-pub fn check(files: &[(PathBuf, String)], root: &Path) -> Result<(), TrustError> {
-    let Some((file, version)) = first_changed(files)?.cloned() else { return Ok(()) };
-    Err(TrustError::OtherVersion { file, version, root: root.into() })
 }
 
 /// Looks for the version as a whole word, so that one rule works for the format of every version file.

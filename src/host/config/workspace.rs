@@ -298,7 +298,9 @@ impl Workspace {
         if let Some(mount) = implied.iter().find(|mount| mount.needs_trust && !is_accepted(&mount.path)) {
             return Err(TrustError::UntrustedMount { mount: mount.clone(), root: self.root.clone() });
         }
-        version_files::check(&self.settings().version_files, &self.root)?;
+        if let Some((file, version)) = version_files::first_changed(&self.settings().version_files)?.cloned() {
+            return Err(TrustError::OtherVersion { file, version, root: self.root.clone() });
+        }
         let (repository, settings) = (self.repository.clone(), self.settings().for_commands());
         TrustedWorkspace::new(home, self.identity.clone(), repository, implied, settings, self.fingerprint.clone())
     }

@@ -10,8 +10,8 @@ use crate::common::model::dev_container::DevContainer;
 use crate::common::model::record::Source;
 use crate::common::model::report::Result;
 use crate::common::model::settings::{MountRequest, Settings};
-use crate::host::config::paths::resolve;
 use crate::host::state::git::Repository;
+use crate::host::state::paths::resolve;
 
 const PARENT: &str = "/workspaces";
 

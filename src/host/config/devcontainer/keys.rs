@@ -14,8 +14,6 @@ pub struct Keys<'a> {
     pub file: &'a Path,
     /// Descriptions of the parts that dual does not apply, within values that were taken.
     pub unapplied: Vec<String>,
-    /// A wrong value in a mount's further fields is no fault, as they are not applied.
-    pub ignores_bad_mount_options: bool,
 }
 
 impl<'a> Keys<'a> {
@@ -43,7 +41,7 @@ impl<'a> Keys<'a> {
     }
 
     pub fn of(entries: Map<String, Value>, text: &'a str, file: &'a Path) -> Self {
-        Self { entries, text, file, unapplied: Vec::new(), ignores_bad_mount_options: false }
+        Self { entries, text, file, unapplied: Vec::new() }
     }
 
     pub fn directory(&self) -> &'a Path {

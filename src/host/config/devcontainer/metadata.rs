@@ -59,7 +59,7 @@ pub fn read(label: &str, place: &Place<'_>, folder: &Path) -> Result<Metadata> {
         let mut keys = Keys::of(applied, "", METADATA_LABEL.as_ref());
         let mut read = || {
             properties::read(&mut keys, place.root, &mut found.settings, &mut dev)?;
-            properties::read_later(&mut keys, &mut found.settings, &mut dev)?;
+
             keys.take::<String>("entrypoint", "a command").map(|entrypoint| dev.entrypoints.extend(entrypoint))
         };
         read().map_err(|failure| fault(failure.message))?;

@@ -24,27 +24,12 @@ use crate::common::model::dev_container::{DevContainer, Hook};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{Failure, Result};
 use crate::common::model::settings::{Settings, Source};
-use crate::host::state::{files, text};
+use crate::host::state::{files, paths, text};
 
-/// What release 0.1 named as not applied, and is applied now.
-const SINCE_FIRST_RELEASE: [&str; 12] = [
-    "appPort",
-    "capAdd",
-    "dockerComposeFile",
-    "features",
-    "initializeCommand",
-    "postAttachCommand",
-    "postStartCommand",
-    "privileged",
-    "runArgs",
-    "securityOpt",
-    "workspaceFolder",
-    "workspaceMount",
-];
-/// A word of `initializeCommand` that ends so is taken for a script.
+/// A word in `initializeCommand` with one of these extensions counts as a script.
 const SCRIPTS: [&str; 8] = ["sh", "bash", "zsh", "py", "js", "mjs", "rb", "pl"];
 
-/// What the file's variables refer to.
+/// The file, the workspace and the caller, from which the file's `${...}` variables get their values.
 pub struct Place<'a> {
     pub file: &'a Path,
     pub root: &'a Path,
@@ -52,34 +37,24 @@ pub struct Place<'a> {
     pub invocation: &'a Invocation,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Reading {
-    Whole,
-    /// Only what release 0.1 applied, which is all that its trust records cover.
-    AsFirstRelease,
-}
-
-/// What there is to say of a file, besides its settings.
+/// What reading the file gave, in addition to its settings.
 #[derive(Debug, Default)]
 pub struct Findings {
-    /// One for each thing that is not applied.
+    /// A warning for each thing that dual does not apply.
     pub warnings: Vec<String>,
-    /// The other files that decide what is mounted or run, each with what it says of that.
+    /// The other files that decide what is mounted or run, each with the bytes that trust must cover.
     pub files: Vec<(PathBuf, Vec<u8>)>,
 }
 
-pub fn apply(text: &str, place: &Place<'_>, reading: Reading, settings: &mut Settings) -> Result<Findings> {
+pub fn apply(text: &str, place: &Place<'_>, settings: &mut Settings) -> Result<Findings> {
     let mut keys = Keys::parse(text, place.file)?;
     let mut files = Vec::new();
-    match reading {
-        Reading::Whole => whole(&mut keys, place, settings, &mut files)?,
-        Reading::AsFirstRelease => as_first_release(&mut keys, place, settings)?,
-    }
+    read_keys(&mut keys, place, settings, &mut files)?;
     let warning = |what: String| format!("{}: dual does not apply {what}", place.file.display());
     Ok(Findings { warnings: keys.left(&["name", "$schema"]).map(warning).collect(), files })
 }
 
-fn whole(
+fn read_keys(
     keys: &mut Keys<'_>,
     place: &Place<'_>,
     settings: &mut Settings,
@@ -94,7 +69,7 @@ fn whole(
         false => source::read(keys)?,
     };
     properties::read(keys, place.root, settings, &mut dev)?;
-    properties::read_later(keys, settings, &mut dev)?;
+
     dev.stages.splice(0..0, properties::stage(keys, Hook::Initialize)?);
     dev.waits_for_start =
         keys.take::<String>("waitFor", "a command's key")?.is_some_and(|key| key == "postStartCommand");
@@ -113,32 +88,14 @@ fn whole(
     Ok(())
 }
 
-fn as_first_release(keys: &mut Keys<'_>, place: &Place<'_>, settings: &mut Settings) -> Result<()> {
-    Variables::new(place, place.root).fill_in(&mut keys.entries);
-    settings.source = source::read(keys)?;
-    let mut dev = DevContainer::default();
-    keys.ignores_bad_mount_options = true;
-    properties::read(keys, place.root, settings, &mut dev)?;
-    settings.setup.splice(0..0, dev.stages.into_iter().flat_map(|stage| stage.commands).map(|(_, argv)| argv));
-
-    let is_empty = |value: &Value| ["null", "false", "[]", "{}", "\"\""].contains(&value.to_string().as_str());
-    let is_given =
-        |key: &&str| keys.entries.iter().any(|(written, value)| written.eq_ignore_ascii_case(key) && !is_empty(value));
-    let withheld = SINCE_FIRST_RELEASE.into_iter().filter(is_given).map(|key| format!("`{key}`"));
-    let has_options = !dev.mount_options.is_empty();
-    let withheld: Vec<String> = withheld.chain(has_options.then(|| "some fields of `mounts`".into())).collect();
-    keys.entries.retain(|written, _| !SINCE_FIRST_RELEASE.iter().any(|key| written.eq_ignore_ascii_case(key)));
-    settings.withheld = Some(withheld);
-    Ok(())
-}
-
-/// The devcontainer CLI reads their options. One in the workspace can ask for mounts, so it needs trust.
+/// Reads only the features' ids, because the devcontainer CLI reads their options. A feature in the workspace can ask
+/// for mounts, so trust must cover its files.
 fn read_features(keys: &mut Keys<'_>, dev: &mut DevContainer, files: &mut Vec<(PathBuf, Vec<u8>)>) -> Result<()> {
     let features: serde_json::Map<String, Value> = keys.take("features", "an object")?.unwrap_or_default();
     keys.take::<Vec<String>>("overrideFeatureInstallOrder", "a list of features")?;
     dev.features = features.into_iter().map(|(id, _)| id).collect();
     for id in dev.features.iter().filter(|id| id.starts_with("./") || id.starts_with("../")) {
-        let directory = super::paths::resolve(keys.directory(), id);
+        let directory = paths::resolve(keys.directory(), id);
         if !directory.is_dir() {
             let message = format!("{}: there is no feature at {}", keys.file.display(), directory.display());
             return Err(Failure::new(message).hint("fix `features`, then run `dual trust`"));
@@ -150,7 +107,8 @@ fn read_features(keys: &mut Keys<'_>, dev: &mut DevContainer, files: &mut Vec<(P
     Ok(())
 }
 
-/// The workspace's scripts that `initializeCommand` names. They run on the host, and a routed command can edit them.
+/// The workspace's scripts that `initializeCommand` names. Trust must cover them, because they run on the host and a
+/// routed command can edit them.
 fn host_scripts(dev: &DevContainer, root: &Path) -> Vec<PathBuf> {
     let words = dev.stages(&[Hook::Initialize]).flat_map(|stage| &stage.commands).flat_map(|(_, argv)| argv);
     let pieces = words.flat_map(|word| {
@@ -162,13 +120,13 @@ fn host_scripts(dev: &DevContainer, root: &Path) -> Vec<PathBuf> {
         let has_ending = path.extension().is_some_and(|ending| SCRIPTS.iter().any(|known| ending == *known));
         path.starts_with(root) && path.is_file() && (has_ending || path.metadata().is_ok_and(is_executable))
     };
-    let mut scripts: Vec<PathBuf> = pieces.map(|word| super::paths::resolve(root, &word)).filter(is_script).collect();
+    let mut scripts: Vec<PathBuf> = pieces.map(|word| paths::resolve(root, &word)).filter(is_script).collect();
     scripts.sort();
     scripts.dedup();
     scripts
 }
 
-/// `path` may be the file, or a directory that has one in a place of the specification's.
+/// Finds devcontainer.json. `path` may be the file, or a directory that has the file in one of the standard places.
 pub fn locate(path: &Path) -> Result<PathBuf> {
     if !path.is_dir() {
         return Ok(path.into());

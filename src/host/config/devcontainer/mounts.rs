@@ -10,7 +10,7 @@ use crate::common::model::dev_container::{DevContainer, Fields, set};
 use crate::common::model::record::Source;
 use crate::common::model::report::Result;
 use crate::common::model::settings::{MountRequest, Settings};
-use crate::host::config::paths::resolve;
+use crate::host::state::paths::resolve;
 
 const PROPAGATIONS: [&str; 6] = ["private", "rprivate", "shared", "rshared", "slave", "rslave"];
 /// The fields that `request` reads, and `consistency`, which engines ignore.
@@ -46,7 +46,6 @@ pub fn read(keys: &mut Keys<'_>, key: &str, written: &Value, root: &Path) -> Res
     for (name, value) in fields.iter().filter(|(name, _)| !BASIC.contains(&name.as_str())) {
         match option(&mount.request.source, name, value) {
             Some(Some((path, value))) => set(&mut mount.options, path, value),
-            Some(None) if keys.ignores_bad_mount_options => {}
             Some(None) => return Err(keys.fault(key, &format!("what `--mount` does, and not `{name}={value}`"))),
             None => keys.unapplied.push(format!("`{name}` of the mount at {}", mount.request.target.display())),
         }

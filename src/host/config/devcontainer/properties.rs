@@ -11,8 +11,7 @@ use crate::common::model::dev_container::{DevContainer, Hook, Stage, set};
 use crate::common::model::report::Result;
 use crate::common::model::settings::{Settings, Source, shell_command};
 
-/// Reads the variables, ports, mounts and the commands that run at creation. Each adds to the settings so far, and a
-/// variable replaces an earlier one of the same name.
+/// Each key adds to the settings so far, and a variable replaces an earlier one of the same name.
 pub fn read(keys: &mut Keys<'_>, root: &Path, settings: &mut Settings, dev: &mut DevContainer) -> Result<()> {
     let container_env: BTreeMap<String, Scalar> =
         keys.take("containerEnv", "an object of strings")?.unwrap_or_default();
@@ -26,18 +25,14 @@ pub fn read(keys: &mut Keys<'_>, root: &Path, settings: &mut Settings, dev: &mut
     for written in keys.take::<Vec<Value>>("mounts", "a list of mounts")?.unwrap_or_default() {
         mounts::read(keys, "mounts", &written, root)?.add_to(settings, dev);
     }
-    for hook in Hook::AT_CREATION {
-        dev.stages.extend(stage(keys, hook)?);
-    }
-    Ok(())
-}
-
-/// Reads the commands that run at each start, and the container's privileges.
-pub fn read_later(keys: &mut Keys<'_>, settings: &mut Settings, dev: &mut DevContainer) -> Result<()> {
-    for hook in Hook::AT_START {
+    for hook in Hook::AT_CREATION.into_iter().chain(Hook::AT_START) {
         dev.stages.extend(stage(keys, hook)?);
     }
     dev.stages.sort_by_key(|stage| stage.hook);
+    read_privileges(keys, settings, dev)
+}
+
+fn read_privileges(keys: &mut Keys<'_>, settings: &Settings, dev: &mut DevContainer) -> Result<()> {
     if keys.take("privileged", "true or false")? == Some(true) {
         set(&mut dev.host_config, "Privileged", true);
         dev.run_args.push("--privileged".into());

@@ -10,7 +10,7 @@ use super::{Place, mounts, units};
 use crate::common::model::dev_container::{DevContainer, set};
 use crate::common::model::report::Result;
 use crate::common::model::settings::{MAX_PORTS, Settings};
-use crate::host::config::paths::resolve;
+use crate::host::state::paths::resolve;
 use crate::host::state::text;
 
 /// Turns an option's value into its field's value. Returns `None` if the option cannot have that value.

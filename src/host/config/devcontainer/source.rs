@@ -8,7 +8,7 @@ use super::keys::{Keys, Scalar};
 use crate::common::model::report::{Failure, Result};
 use crate::common::model::settings::{Build, Source};
 use crate::host::config::keys::is_image_name;
-use crate::host::config::paths::resolve;
+use crate::host::state::paths::resolve;
 
 pub fn read(keys: &mut Keys<'_>) -> Result<Source> {
     let build: Map<String, Value> = keys.take("build", "an object")?.unwrap_or_default();

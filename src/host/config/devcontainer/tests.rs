@@ -3,17 +3,17 @@ use serde_json::json;
 use super::*;
 use crate::common::model::record;
 
-fn read_at(root: &Path, text: &str, reading: Reading) -> Result<(Settings, Findings)> {
+fn read_at(root: &Path, text: &str) -> Result<(Settings, Findings)> {
     let invocation = Invocation { environment: vec![("NAME".into(), "value".into())], ..Invocation::default() };
     let place = Place { file: &root.join(".devcontainer/d.json"), root, id: "id", invocation: &invocation };
     let mut settings = Settings::default();
-    apply(text, &place, reading, &mut settings).map(|findings| (settings, findings))
+    apply(text, &place, &mut settings).map(|findings| (settings, findings))
 }
 
 /// A file with an image and these keys.
 fn with(mut keys: Value) -> (Settings, DevContainer, Vec<String>) {
     keys["image"] = "x".into();
-    let (settings, findings) = read_at("/p/w".as_ref(), &keys.to_string(), Reading::Whole).unwrap();
+    let (settings, findings) = read_at("/p/w".as_ref(), &keys.to_string()).unwrap();
     (settings.clone(), settings.dev_container.unwrap(), findings.warnings)
 }
 
@@ -22,16 +22,14 @@ fn variables_and_mounts_are_read() {
     let text = r#"{ "Image": "x", "name": "n", "forwardPorts": [3000.0, "localhost:80"], "remoteUser": "u",
         "containerEnv": { "A": "${localEnv:NAME}-${localEnv:UNSET}-${localEnv:UNSET:a:b}-${devcontainerId}-${HOME}-${" },
         "mounts": ["type=bind,\"src=/a,b\",dst=/c,ro=false", "target=/v", "type=tmpfs,destination=/t"] }"#;
-    for reading in [Reading::Whole, Reading::AsFirstRelease] {
-        let (settings, findings) = read_at("/w".as_ref(), text, reading).unwrap();
-        assert_eq!(settings.ports, [3000, 80]);
-        assert_eq!(settings.container_env, [("A".into(), "value--a:b-id-${HOME}-${".into())]);
-        let sources: Vec<_> = settings.mounts.iter().map(|mount| (mount.source.clone(), mount.read_only)).collect();
-        let expected =
-            [record::Source::Host("/a,b".into()), record::Source::Volume(String::new()), record::Source::Memory];
-        assert_eq!(sources[..3], expected.map(|source| (source, false)));
-        assert_eq!(findings.warnings, ["/w/.devcontainer/d.json: dual does not apply `remoteUser`"]);
-    }
+
+    let (settings, findings) = read_at("/w".as_ref(), text).unwrap();
+    assert_eq!(settings.ports, [3000, 80]);
+    assert_eq!(settings.container_env, [("A".into(), "value--a:b-id-${HOME}-${".into())]);
+    let sources: Vec<_> = settings.mounts.iter().map(|mount| (mount.source.clone(), mount.read_only)).collect();
+    let expected = [record::Source::Host("/a,b".into()), record::Source::Volume(String::new()), record::Source::Memory];
+    assert_eq!(sources[..3], expected.map(|source| (source, false)));
+    assert_eq!(findings.warnings, ["/w/.devcontainer/d.json: dual does not apply `remoteUser`"]);
 }
 
 #[test]
@@ -56,7 +54,7 @@ fn faults_are_named() {
         ("", "does not hold an object"),
         (&"[".repeat(100_000), "limit of 512 levels"),
     ] {
-        let fault = read_at("/w".as_ref(), text, Reading::Whole).unwrap_err().message;
+        let fault = read_at("/w".as_ref(), text).unwrap_err().message;
         assert!(fault.contains(expected), "{fault}");
     }
 }
@@ -202,7 +200,7 @@ fn a_seccomp_profile_is_read_and_trusted_however_it_is_named() {
         json!({ "securityOpt": ["seccomp=${localWorkspaceFolder}/p.json"] }),
     ] {
         keys["image"] = "x".into();
-        let (settings, findings) = read_at(root.path(), &keys.to_string(), Reading::Whole).unwrap();
+        let (settings, findings) = read_at(root.path(), &keys.to_string()).unwrap();
         let options = &settings.dev_container.unwrap().host_config["SecurityOpt"];
         assert_eq!((options, findings.files.len()), (&json!(["seccomp={}"]), 1), "{keys}");
     }
@@ -227,7 +225,7 @@ fn trust_covers_every_file_that_compose_or_the_host_will_act_on() {
     ]);
     let text = r#"{"dockerComposeFile": ["../compose.yml", "c.yml"], "service": "app", "forwardPorts": ["db:5", "app:6", "no:7"],
         "initializeCommand": "touch .env; sh ./init.sh", "runArgs": ["--init"]}"#;
-    let (settings, findings) = read_at(root.path(), text, Reading::Whole).unwrap();
+    let (settings, findings) = read_at(root.path(), text).unwrap();
     let covered: Vec<_> =
         findings.files.iter().map(|(file, _)| file.strip_prefix(&root).unwrap().to_string_lossy()).collect();
     let expected =
@@ -250,7 +248,7 @@ fn an_apostrophe_in_dotenv_hides_no_dockerfile_from_trust() {
         ("Dev", ""),
     ]);
     let text = r#"{"dockerComposeFile": "../c.yml", "service": "app"}"#;
-    let (_, findings) = read_at(root.path(), text, Reading::Whole).unwrap();
+    let (_, findings) = read_at(root.path(), text).unwrap();
     assert!(findings.files.iter().any(|(file, _)| file.ends_with("Dev")), "{findings:?}");
 }
 
@@ -260,7 +258,7 @@ fn an_included_file_does_not_name_the_project() {
         let outer = format!("{first}include: [../db.yml]\nservices: {{app: {{}}}}");
         let root = tree(&[(".devcontainer/c.yml", &outer), ("db.yml", "name: db")]);
         let text = r#"{"dockerComposeFile": "c.yml", "service": "app"}"#;
-        let Source::Compose(compose) = read_at(root.path(), text, Reading::Whole).unwrap().0.source else { panic!() };
+        let Source::Compose(compose) = read_at(root.path(), text).unwrap().0.source else { panic!() };
         assert_eq!(compose.name.as_deref(), name);
     }
 }
@@ -277,7 +275,7 @@ fn faults_in_compose_files_are_named() {
     ] {
         let root = tree(&[(".devcontainer/c.yml", compose)]);
         let text = json!({ "dockerComposeFile": "c.yml", "service": service }).to_string();
-        let fault = read_at(root.path(), &text, Reading::Whole).unwrap_err().text();
+        let fault = read_at(root.path(), &text).unwrap_err().text();
         assert!(fault.contains(expected), "{fault}");
     }
 }
