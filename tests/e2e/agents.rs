@@ -42,7 +42,7 @@ fn event(agent: &str, command: &str) -> Value {
     }
 }
 
-/// The reason, which must come in the agent's own way.
+/// The reason for a denial, which must come in the form that this agent expects.
 #[track_caller]
 fn denial(s: &Sandbox, agent: &str, script: &str) -> String {
     let (decision, reason) = match agent {

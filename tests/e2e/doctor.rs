@@ -25,7 +25,7 @@ tests! {
 
 fn healthy() -> Sandbox {
     let s = Sandbox::workspace("image = 'IMAGE'");
-    // The live check must reach no real docker, whatever happens.
+    // Doctor runs a blocked docker command, which must not reach a real docker even if the guard fails.
     s.stand_in("docker");
     s.ok("dual setup");
     s
@@ -79,7 +79,7 @@ fn each_failure_has_its_fix() {
     }
 }
 
-/// Each check of that name, as a line.
+/// Each check with that name, as one line of text.
 fn checks(s: &Sandbox, before: &str, name: &str) -> Vec<String> {
     let report = s.json(&format!("{before} dual doctor --json || test $? = 125"));
     let named = report["checks"].as_array().unwrap().iter().filter(|check| check["name"] == name);
@@ -122,7 +122,7 @@ fn a_watcher_is_tried_where_the_engine_is_in_a_virtual_machine() {
     let s = healthy();
     assert_eq!(checks(&s, "", "watchers"), [""; 0]);
 
-    // The same engine, claiming another kernel: its mounts do pass events on.
+    // This is the same engine, which only claims another kernel, so its mounts still pass file events on.
     s.write("../relay.py", include_str!("../rigs/vm-socket.py"));
     let _relay = s.spawn("exec /usr/bin/python3 ../relay.py ../vm.sock ${DOCKER_HOST#unix://} $(id -g)");
     eventually("the relay's socket", || s.root.join("vm.sock").exists());

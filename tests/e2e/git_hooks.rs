@@ -11,7 +11,7 @@ tests! {
     a_hook_of_pre_commit_is_fixed "pre-commit" "python3",
 }
 
-/// The host's node writes `undefined`.
+/// A command that writes `yes` in the container, and `undefined` on the host.
 const CALL: &str = "node -p process.env.OF_IMAGE > ran";
 
 fn repository() -> Sandbox {
@@ -102,7 +102,7 @@ fn husky_is_fixed_in_the_users_own_file() {
     s.ok("git config core.hooksPath .husky/_");
     is_reported_until_fixed(&s, ".", ".husky/pre-commit", |words, text| append(&s, words, text));
 
-    // And of husky 8.
+    // The layout of husky 8.
     s.write(".husky/_/husky.sh", "test ! -f ~/.huskyrc || . ~/.huskyrc\n");
     s.program(".husky/pre-commit", &format!("#!/bin/sh\n. \"${{0%/*}}/_/husky.sh\"\n{CALL}\n"));
     s.ok("git config core.hooksPath .husky");

@@ -149,7 +149,7 @@ fn the_log_is_private_masked_and_safe_to_show() {
 
 fn lines_stay_whole_while_writers_race_and_the_log_rotates() {
     let s = Sandbox::new();
-    // A line that is no entry fills the log to just below the size at which it rotates.
+    // One long invalid line fills the log to just below the size at which it rotates.
     s.ok("head -c 4100000 /dev/zero | tr '\\0' x > ~/.dual/audit.jsonl");
     s.ok("long=$(head -c 100000 /dev/zero | tr '\\0' x); for n in $(seq 60); do docker rm $n $long 2>/dev/null & done; wait");
     assert!(log(&s).iter().all(|entry| entry["truncated"] == true));
@@ -167,7 +167,7 @@ fn a_log_that_cannot_be_written_lifts_nothing() {
     assert_eq!(s.ok("docker ps"), "docker [ps]");
 }
 
-/// Files as this release writes them. Every later one must read them.
+/// These are files as this release writes them. Every later release must read them.
 fn stored_formats_of_version_1_are_read() {
     let s = Sandbox::new();
     s.write("../home/.dual/audit.jsonl", r#"{"version":1,"time":"2026-12-25T10:00:00.000Z","event":"block","argv":["docker","rm","x"],"directory":"/w","parent":{"pid":7,"name":"bash"},"class":"remove","rule":"r","via":"shim"}"#);

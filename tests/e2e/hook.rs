@@ -37,7 +37,7 @@ fn the_events_directory_picks_the_workspace() {
     has(s.fails(2, event(&s, "/opt/bin/npm publish")), &[".dual.toml:2"]);
 }
 
-/// Its commands are only shown to the hook.
+/// The commands in these tests are only shown to the hook, and never run.
 fn the_corpus_holds() {
     let s = Sandbox::new();
     for line in include_str!("../data/hook-cases.jsonl").lines() {

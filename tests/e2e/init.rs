@@ -89,7 +89,7 @@ fn a_tool_that_the_host_image_would_not_have_does_not_count() {
     has(s.ok(init), &["image = \"host\""]);
 }
 
-/// The host has the package managers, and they have no network.
+/// A sandbox whose host has the package managers, set up to use no network.
 fn with_managers() -> Sandbox {
     crate::support::needs::need("managers");
     let mut s = Sandbox::empty().with_engine();

@@ -11,13 +11,13 @@ ORPHANS = "COMPOSE_REMOVE_ORPHANS"
 
 
 def start_stack(lab: Lab, settings: str | None) -> None:
-    """Its one service has a row in a named volume and in an anonymous one. With no settings there is no workspace."""
+    """A stack whose one service has a row in a named and in an anonymous volume. Without settings it is no workspace."""
     lab.write("compose.yaml", json.dumps({"name": lab.tag, "services": {"db": service(lab, "data:/data", "/more")}, "volumes": {"data": {}}}))
     if settings is not None:
         lab.configure(settings)
     lab.ok("docker compose up -d && docker compose exec -T db sh -c 'echo kept | tee /data/row /more/row'")
     anonymous = docker("inspect", "-f", '{{range .Mounts}}{{if eq .Destination "/more"}}{{.Name}}{{end}}{{end}}', f"{lab.tag}-db-1")
-    # Compose leaves it behind when it replaces or removes the container. The last callback runs first.
+    # Compose leaves the anonymous volume behind when it replaces or removes the container. The last callback runs first.
     lab.cleanup.callback(docker, "volume", "rm", anonymous)
     lab.cleanup.callback(docker, "rm", "-fv", f"{lab.tag}-db-1")
 
@@ -109,13 +109,13 @@ def rm_keeps_a_services_volumes_without_a_workspace(lab: Lab) -> None:
 
 @case("compose-5")
 def rm_keeps_a_services_volumes_at_the_socket(lab: Lab) -> None:
-    """So it does where the line's requests go through the workspace's socket."""
+    """`docker rm -v` also needs `volumes` when the line's requests go through the workspace's socket."""
     removal_keeps_a_services_volumes(lab, 'docker = "own"')
 
 
 @case("compose-5")
 def remove_orphans_in_dotenv_is_guarded(lab: Lab) -> None:
-    """COMPOSE_REMOVE_ORPHANS in .env removes no container, from the host or from inside, and both ways on keep it."""
+    """COMPOSE_REMOVE_ORPHANS in .env removes no container, from the host or from inside, and both suggested fixes keep it."""
     start_stack(lab, 'docker = "own"')
     lab.write("tools.yaml", json.dumps({"name": lab.tag, "services": {"tool": service(lab)}}))
     lab.write(".env", f"{ORPHANS}=1\n")
@@ -131,7 +131,7 @@ def remove_orphans_in_dotenv_is_guarded(lab: Lab) -> None:
 
 @case("compose-5")
 def env_file_is_read_as_compose_reads_it(lab: Lab) -> None:
-    """However .env is saved, `up` is blocked just where compose finds the variable on. One that cannot be read blocks."""
+    """In any format of .env, `up` is blocked exactly when compose finds the variable on. An unreadable .env blocks."""
     lab.write("compose.yaml", json.dumps({"services": {"db": service(lab) | {"labels": {"found": f"${{{ORPHANS}:-}}"}}}}))
     texts = [
         b"# caf\xe9\nTITLE=caf\xe9\nNAME=true\n", b"\xef\xbb\xbfNAME=1\r\nB=2\r\n", b'export NAME = "True" # tidy', b"NAME: y",

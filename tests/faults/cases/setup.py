@@ -52,7 +52,7 @@ def half_line_of_an_earlier_setup_is_completed(lab: Lab) -> None:
 
 @case("strace")
 def second_setup_finishes_a_killed_one(lab: Lab) -> None:
-    """Also for a trusted version that is not the one on disk at that time."""
+    """This includes the shims of a trusted version that is not the one on disk at that time."""
     lab.stand_in("cargo")
     lab.configure(ROUTES_CARGO)
     trusted = (lab.ws / ".dual.toml").read_text()

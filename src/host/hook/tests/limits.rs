@@ -10,10 +10,10 @@ use super::corpora::cases;
 use super::*;
 use crate::host::hook::fuzz::CORPORA;
 
-/// Only a loop or an exponential reading comes near it.
+/// Only an endless loop or an exponential reading comes near this limit.
 const DEADLINE: Duration = Duration::from_secs(120);
 
-/// Whether all of it was read, and the work that was counted.
+/// Whether the whole command was read, and how much of the budget that took.
 fn measure(command: &str) -> (bool, usize) {
     let (command, (sender, receiver)) = (command.to_string(), mpsc::channel());
     let read = move || {

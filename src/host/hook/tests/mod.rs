@@ -10,7 +10,7 @@ fn circumstances(user_config: &str) -> (Invocation, Config) {
     fuzz::circumstances(policy(["", user_config, ""]))
 }
 
-/// What is wrong with the verdict, if anything. A denial for being unreadable is not the right one.
+/// What is wrong with the verdict, if anything. A denial for being unreadable counts as wrong.
 fn fault(user_config: &str, is_denied: bool, command: &str) -> Option<String> {
     let (invocation, config) = circumstances(user_config);
     let message = on_large_stack(|| refusal(command, &invocation, &config)).map(|refusal| refusal.message);
