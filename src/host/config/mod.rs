@@ -30,7 +30,6 @@ mod workspace;
 
 use std::path::{Path, PathBuf};
 
-pub use crate::host::state::paths;
 pub use devcontainer::expand_container_env;
 pub use error::TrustError;
 pub use files::{FILE_NAME, LOCAL_FILE_NAME};
