@@ -3,7 +3,6 @@
 
 mod circumstances;
 pub mod enforce;
-pub mod env_file;
 mod host_program;
 pub mod orphans;
 #[cfg(test)]

@@ -62,7 +62,7 @@ fn or_default(reference: &str, lookup: &dyn Fn(&str) -> Option<String>) -> Strin
 }
 
 /// Replaces each `${...}` that `lookup` knows. Any other is left for a shell to expand.
-pub fn substitute(text: &str, lookup: &dyn Fn(&str) -> Option<String>) -> String {
+fn substitute(text: &str, lookup: &dyn Fn(&str) -> Option<String>) -> String {
     let mut pieces = text.split("${");
     let mut result = String::from(pieces.next().unwrap_or_default());
     for piece in pieces {

@@ -5,7 +5,8 @@ use std::io;
 use std::path::Path;
 
 use crate::common::model::invocation::Invocation;
-use crate::host::guard::{env_file, orphans};
+use crate::host::compose::env_file;
+use crate::host::guard::orphans;
 use crate::host::hook::paths;
 use crate::host::hook::text::{UNKNOWN, is_known, shown};
 use crate::host::hook::walk::Run;
