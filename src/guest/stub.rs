@@ -26,7 +26,7 @@ pub fn main(invocation: &Invocation) -> Result<i32> {
     let real = |link: PathBuf| Some(Path::new(".").join(link.parent()?).canonicalize().ok()?.join(link.file_name()?));
     let found = links.take(40).filter_map(real).find_map(|stub| Some((Directory::holding(&stub)?, stub)));
     let (directory, stub) =
-        found.ok_or_else(|| Failure::new("this is for dual's own use").hint("see `dual --help`"))?;
+        found.ok_or_else(|| Failure::new("this mode is for dual's own use").hint("see `dual --help`"))?;
     let name = stub.file_name().unwrap_or_default();
     if directory.withheld().join(name).exists() {
         return Err(without_docker(name, &stub, invocation));

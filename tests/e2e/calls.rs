@@ -38,7 +38,7 @@ fn a_host_command_has_the_hosts_program_and_environment() {
     assert_eq!((output.code, output.stdout), (3, format!("{}/own second a  b\nin\n", s.work.display())));
     has(s.fails(125, "dual run sh -c 'cd /usr; tool'"), &["the host, which does not have /usr"]);
 
-    // A stub of the container's own making asks in vain.
+    // The host refuses a call through a stub that the container has made itself.
     let other = "dual run sh -c 'cp -P $(command -v tool) $(dirname $(command -v tool))/getent; getent'";
     has(s.fails(126, other), &["the host refuses `getent`", "host_commands"]);
     assert_eq!(log(&s), ["block getent"]);

@@ -72,7 +72,7 @@ fn a_debugger_and_a_password_prompt_reach_the_editor() {
     }
 }
 
-/// Its /tmp is its own, and its shares carry no sockets.
+/// A desktop engine has its own /tmp, and its shared folders carry no sockets.
 fn the_editor_is_reached_from_a_desktop_engine() {
     let mut s = Sandbox::workspace("image = 'IMAGE'");
     let _rig = Rig::start(&mut s);
@@ -99,7 +99,7 @@ fn any_variable_may_name_a_file_or_a_socket() {
     }
     let file = format!("FILE={run}/settings dual run sh -c");
     has(s.fails(1, &format!("{file} 'echo more >> $FILE'")), &["Permission denied"]);
-    has(s.fails(125, &format!("{file} 'rm -f $FILE'")), &["was changed, and not the host's file"]);
+    has(s.fails(125, &format!("{file} 'rm -f $FILE'")), &["was changed, but the host's file was not"]);
     assert_eq!(s.ok(&format!("{file} 'cat $FILE'")), "second");
     assert_eq!(
         s.ok("FILE=/etc/passwd dual run sh -c 'echo $FILE; ls -d /dev/shm/.dual-sockets-* 2>&- || true'"),
@@ -144,7 +144,7 @@ fn a_private_home_gets_the_editors_code_and_no_secret() {
 
 fn gpg_signs_with_the_callers_agent() {
     let s = Sandbox::workspace("");
-    // It has no agent of its own.
+    // The container has no agent of its own.
     s.configure(&format!("image = '{}'", toolbox::image(&s, "add /usr/bin/gpg", "")));
     let outside = s.unshared_directory();
     let run = outside.path().to_str().unwrap();
@@ -157,7 +157,7 @@ fn gpg_signs_with_the_callers_agent() {
     let _agent = Agent(&s);
     s.ok("gpg --batch --passphrase '' --quick-generate-key me@host.invalid ed25519");
     let sign = "dual run gpg --batch --no-autostart --clearsign <<< text | gpg --verify 2>&1";
-    // As under systemd. Only the stand-in for its socket is known to the commands.
+    // The agent's socket is in the runtime directory, as under systemd. The commands know only its stand-in.
     let _socket = s.spawn(&format!(
         "mkdir {run}/gnupg; exec socat UNIX-LISTEN:{run}/gnupg/S.gpg-agent,fork UNIX-CONNECT:$(gpgconf --list-dirs agent-socket)"
     ));

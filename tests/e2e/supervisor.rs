@@ -55,7 +55,7 @@ fn only_the_owner_is_served() {
     use std::io::Read;
     let s = Sandbox::workspace("");
     assert_eq!(s.ok("dual up; stat -c %a ~/.dual/run/*/shared ~/.dual/run/*/shared/*.sock | xargs"), "700 600");
-    // Root gets past the file's mode, and is still not the owner.
+    // Root can connect despite the socket's mode, but is refused because it is not the owner.
     let mut answer = Vec::new();
     let directory = std::fs::File::open(s.ok("echo ~/.dual/run/*/shared")).unwrap();
     let socket = format!(

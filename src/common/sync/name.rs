@@ -17,7 +17,7 @@ const MAX_LENGTH: usize = 4000;
 pub struct Name(Arc<[u8]>);
 
 #[derive(Debug, thiserror::Error)]
-#[error("a path is not plain, or is over the limit of {MAX_LENGTH} bytes")]
+#[error("a path is relative, has an empty part, `.` or `..`, or is longer than {MAX_LENGTH} bytes")]
 pub struct BadName;
 
 impl Name {

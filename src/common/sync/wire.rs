@@ -137,7 +137,9 @@ impl Wire {
             if left == 0 {
                 return Ok(());
             }
-            most = most.checked_sub(left as u64).ok_or_else(|| io::Error::other("a file is longer than was said"))?;
+            most = most
+                .checked_sub(left as u64)
+                .ok_or_else(|| io::Error::other("a file is longer than its reported size"))?;
             while left > 0 {
                 let bytes = self.reader.fill_buf()?;
                 let count = std::num::NonZero::new(bytes.len().min(left)).ok_or(io::ErrorKind::UnexpectedEof)?.get();

@@ -110,7 +110,7 @@ impl Synced {
         if let Some(paths) = report.not_fetched.filter(is_new) {
             return Err(RunError::NotFetched(paths));
         }
-        undone.map_or(Ok(()), |(notice, paths)| Err(RunError::Refused(tell(notice, &paths))))
+        undone.map_or(Ok(()), |(notice, paths)| Err(RunError::Refused(describe(notice, &paths))))
     }
 
     fn finish(&mut self) -> std::result::Result<Report, String> {
@@ -186,7 +186,7 @@ pub(super) fn wait(socket: &mut UnixStream, is_first: bool) -> std::result::Resu
 }
 
 pub(super) fn warn_of(notices: &BTreeMap<Notice, Paths>) {
-    notices.iter().for_each(|(notice, paths)| report::warn(tell(*notice, paths)));
+    notices.iter().for_each(|(notice, paths)| report::warn(describe(*notice, paths)));
 }
 
 fn new_bar() -> ProgressBar {
@@ -194,32 +194,37 @@ fn new_bar() -> ProgressBar {
     ProgressBar::no_length().with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
 }
 
-fn tell(notice: Notice, paths: &Paths) -> Failure {
+/// The message and the hint for a notice.
+fn describe(notice: Notice, paths: &Paths) -> Failure {
     let detail = &paths.detail;
     let (message, hint) = match notice {
         Notice::Conflict => (
-            format!("conflict: both sides changed {paths}; the host's stays, and the other is beside it as {detail}"),
-            "compare the two, and delete the copy",
+            format!(
+                "conflict: both sides changed {paths}; dual kept the host's version, and saved the container's beside it as {detail}"
+            ),
+            "compare the two files, and then delete the saved one",
         ),
         Notice::StaysRemote => (
             format!("the container's change to {paths} does not come back to the host"),
-            "dual's files, and what lies or links outside the workspace, never do; change them on the host",
+            "dual never brings back its own settings, or a file or link that leads outside the workspace; change those on the host",
         ),
         Notice::PutBack => (
-            format!("{paths} disappeared from the container while no command ran, so dual copied the host's again"),
-            "to delete them for good, do so on the host",
+            format!(
+                "{paths} disappeared from the container while no command ran, so dual copied them from the host again"
+            ),
+            "to remove them permanently, delete them on the host",
         ),
         Notice::Emptied => (
             format!(
-                "every file of the workspace disappeared, so dual kept {paths}, and the container has the host's again"
+                "every file of the workspace disappeared from the container, so dual kept {paths} on the host and copied them to the container again"
             ),
-            "to delete them for good, do so on the host",
+            "to remove them permanently, delete them on the host",
         ),
         Notice::DatabaseConflict => (
             format!(
-                "conflict: the host changed the database {paths} while it was open in the container; the container's stays, and the host's is beside it as {detail}"
+                "conflict: the host changed the database {paths} while it was open in the container; dual kept the container's version, and saved the host's beside it as {detail}"
             ),
-            "delete the copy if the host only read the database",
+            "delete the saved version if the host only read the database",
         ),
         Notice::OpenRemotely => (
             format!("{paths} is open for writing in the container, so the host's change to it is not there yet"),
@@ -231,7 +236,7 @@ fn tell(notice: Notice, paths: &Paths) -> Failure {
         ),
         Notice::OwnRepository => (
             format!(
-                "the new repository {paths} is only in the container, and ends with it; its working files come back"
+                "the new repository {paths} is only in the container, and is lost when the container is removed; only its working files are synced to the host"
             ),
             "to keep a repository, run `git init` or `git clone` on the host",
         ),

@@ -4,7 +4,7 @@
 //! put below a temporary directory, and its files must have the right hashes. A line is a letter, a path and a text:
 //! `f`, `d`, `l`, `o` and `x` report a file, a directory, a link, something else and a deletion; `w` is a file
 //! that comes with the wrong bytes; `e` is an edit on the host; a digit is the outcome of a step; `c` is a reply
-//! out of turn; and any other line ends a look.
+//! out of turn; and any other line ends a scan.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fs;
@@ -24,7 +24,8 @@ use crate::common::sync::wire::{ScanSummary, SyncReply, SyncRequest, Wire};
 use crate::common::sync::{File, Name, StepOutcome, Version};
 use crate::host::state::files;
 
-/// The workspace lies this deep, and a script with more `..` is not played. So not even a fault leads further out.
+/// The workspace lies this deep in the temporary directory, and a script with more `..` than this is skipped. So even a
+/// bug cannot reach outside that directory.
 const DEPTH: usize = 4;
 const SECRET: &str = "a text from outside";
 const EDITED: [&str; 2] = ["w/a", "w/d/b"];
@@ -190,7 +191,7 @@ fn other_side(mut wire: Wire, script: &[u8], base: &Path) -> io::Result<()> {
     }
 }
 
-/// Only while no link has taken the place of the file or of its directory.
+/// Edits a file on the host, unless a link has taken the place of the file or of its directory.
 fn edit(path: &Path, text: &[u8]) {
     if path.canonicalize().is_ok_and(|real| real == path) {
         let _ = fs::write(path, [b"edited: ", text].concat());

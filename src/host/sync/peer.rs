@@ -72,5 +72,5 @@ impl Peer {
 }
 
 pub fn unexpected() -> io::Error {
-    io::Error::other("the other side sent what was not asked for")
+    io::Error::other("the container sent a reply that does not fit the request")
 }

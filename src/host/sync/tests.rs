@@ -1,4 +1,4 @@
-//! The real two sides on two directories, over a link that can be cut at any byte.
+//! Runs both real sides of the sync on two directories, over a link that can be cut at any byte.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -18,7 +18,7 @@ use crate::common::model::remote::Flow;
 use crate::common::sync::wire::{ScanSummary, Wire};
 use crate::host::state::files;
 
-/// Of one length, so that the link can put one in the other's place.
+/// The two directories' names have the same length, so that the link can replace one with the other.
 const SIDES: [&str; 2] = ["host.side", "away.side"];
 const HOST: usize = 0;
 const REMOTE: usize = 1;
@@ -229,7 +229,7 @@ fn event() -> impl Strategy<Value = Event> {
     ]
 }
 
-/// Whatever is in the way is removed, so that kinds change too. No link is followed.
+/// Makes one edit. Whatever is in the way is removed, so that paths also change their kind. No link is followed.
 fn make(world: &World, side: usize, path: &[u8], edit: &Edit, text: &str) {
     let place = |path: &[u8]| {
         let path = Path::new(OsStr::from_bytes(path));

@@ -126,8 +126,8 @@ impl Copied {
         if self.is_intact() {
             return Ok(());
         }
-        let message = format!("the container's copy of {} was changed, and not the host's file", self.original);
-        Err(Failure::new(message).hint("to share its directory, add that to `mounts` in .dual.toml"))
+        let message = format!("the container's copy of {} was changed, but the host's file was not", self.original);
+        Err(Failure::new(message).hint("to share the file, add its directory to `mounts` in .dual.toml"))
     }
 }
 
