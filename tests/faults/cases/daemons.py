@@ -7,7 +7,7 @@ import socket
 from pathlib import Path
 
 from harness import PROMPT, Lab, case, expect, given, soon
-from helpers import STREAM, expect_output
+from helpers import STREAM, FarEngine, expect_output, text_of
 from processes import answers, daemons, the_daemon, variables_of
 
 NO_NETWORK = "unshare --map-current-user --net"
@@ -115,3 +115,17 @@ def killed_publisher_comes_back_and_ends_with_its_socket(lab: Lab) -> None:
     lab.ok('rm -rf "$DUAL_HOME/run"')
     expect(soon(lambda: not any(daemons(lab, role) for role in ("__publisher", "__router", "__standby")), PROMPT), "daemons are left")
     socket.create_server(("127.0.0.1", port)).close()
+
+
+@case()
+def replaced_broker_hands_over_the_file_sync(lab: Lab) -> None:
+    lab.env["DOCKER_HOST"] = FarEngine(lab).address
+    lab.configure()
+    first = lab.start("nice -n 7 dual run sh -c 'touch up; until [ -e go ]; do sleep .1; done; echo whole > result'")
+    lab.await_file("up")
+    given(lab.status()["synced"], "the container has no copy of the files")
+    lab.ok("dual run true")
+    given(len(daemons(lab, "__broker")) == 2, "the broker was not replaced")
+    lab.ok("dual run touch go")
+    seen = first.result()
+    expect(seen.code == 0 and text_of(lab.ws / "result") == "whole\n", "the command's file did not come back", seen)
