@@ -18,6 +18,7 @@ use crate::common::proto::calls::{Directory, ENGINE_SOCKET};
 use crate::common::proto::link::{self, Channel, Socket};
 use crate::common::sys::descriptors;
 use crate::host::config::grants;
+use crate::host::daemon::Subject;
 use crate::host::docker::owner::Owner;
 use crate::host::docker::proxy::Proxy;
 use crate::host::engine;
@@ -34,6 +35,7 @@ impl Broker {
             return None;
         }
         let (spec, api) = (&record.spec, engine::Client::find(&self.invocation).or_log("find the engine")?);
+        let subject = Subject::find(&self.daemon.home, &self.dir.id).or_log("find the workspace")?;
         let real: PathBuf = match api.socket() {
             Some(socket) if spec.is_local => socket.into(),
             // An engine in a virtual machine has its own socket at the usual path.
@@ -43,7 +45,7 @@ impl Broker {
             [ENGINE_SOCKET.into(), Directory::of(self.dir.hash()).engine_socket()].map(|inside| (inside, real.clone()));
         let workspace = if spec.kind == Kind::Attached { spec.inside(&spec.workspace) } else { None };
         Some(Proxy {
-            owner: Owner::new(&self.daemon.home, &spec.workspace, api, &self.invocation),
+            owner: Owner::of(&self.daemon.home, subject.identity, subject.is_present, api, &self.invocation),
             is_own: docker == Docker::Own,
             client: Client::Unknown,
             keeps_names: false,

@@ -116,8 +116,7 @@ impl Broker {
         if self.record.borrow().grants.docker != Docker::Own {
             return Ok(Vec::new());
         }
-        let publisher = PublisherClient::new(&self.daemon.home, &self.dir, &self.record.borrow().spec.workspace);
-        let listed = publisher.list().await;
+        let listed = PublisherClient::new(&self.daemon.home, &self.dir).list().await;
         listed.map_err(|error| io::Error::new(error.kind(), format!("the publisher does not answer: {error}")))
     }
 

@@ -24,7 +24,7 @@ impl Broker {
         let record = self.record.borrow().clone();
         let Some(layout) = record.spec.synced else { return Ok(()) };
         let replica = Replica { layout, journal: self.dir.sync_journal(&record.id), started_at: record.started_at };
-        let lock = Lock::on_file(&self.dir.directory.join("sync.lock")).map_err(io::Error::other)?;
+        let lock = Lock::on_file(&self.dir.sync_lock()).map_err(io::Error::other)?;
         let ((ours, theirs), channel) = (UnixStream::pair()?, self.link.open(&ToGuest::Sync).await?);
         descriptors::widen_socket(theirs.as_fd());
         self.sync.replace(Some(Service::start(theirs, replica, lock)?));

@@ -5,7 +5,8 @@ use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Context, Failure, Result};
 use crate::common::proto::link::Killed;
 use crate::host::config::{Config, TrustedWorkspace};
-use crate::host::run::{broker, browser, publisher, route, router};
+use crate::host::daemon::publisher::PublisherClient;
+use crate::host::run::{broker, browser, route, router};
 use crate::host::state::{audit, focus, names};
 use crate::host::target::bundle::build_id;
 use crate::host::target::running;
@@ -98,6 +99,6 @@ pub fn kill(invocation: &Invocation, port: u16) -> Result<()> {
 
 /// Whether one of the workspace's own containers publishes the port.
 fn is_published(workspace: &TrustedWorkspace, port: u16) -> Result<bool> {
-    let published = publisher::client(&workspace.home, &workspace.root).list_blocking();
+    let published = PublisherClient::new(&workspace.home, &workspace.dir).list_blocking();
     Ok(published.context("ask the publisher for its ports")?.iter().any(|published| published.port == port))
 }

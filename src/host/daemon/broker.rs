@@ -82,7 +82,7 @@ impl BrokerClient {
         let daemon = Daemon {
             home: home.clone(),
             role: ROLE,
-            subject: Some(dir.id.clone().into()),
+            workspace_id: Some(dir.id.clone()),
             socket: dir.broker_socket(build),
             lock: dir.broker_lock(build),
             log: dir.log("broker"),

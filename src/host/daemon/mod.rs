@@ -12,15 +12,16 @@ pub mod publisher;
 pub mod router;
 pub mod standby;
 mod start;
+mod subject;
 #[cfg(test)]
 mod tests;
 mod timeouts;
 pub mod wire;
 
-use std::ffi::OsString;
 use std::path::PathBuf;
 
 pub use self::start::{Presence, StartError, detached_command};
+pub use self::subject::Subject;
 pub use self::timeouts::Timeouts;
 use crate::common::model::report::Failure;
 use crate::host::state::Home;
@@ -31,8 +32,8 @@ pub struct Daemon {
     pub home: Home,
     /// dual's first argument, which selects the kind of daemon.
     role: &'static str,
-    /// dual's second argument, which says whose daemon it is.
-    subject: Option<OsString>,
+    /// dual's second argument. The router serves every workspace, and so has none.
+    workspace_id: Option<String>,
     pub socket: PathBuf,
     /// The daemon holds this file's lock for as long as it takes callers. The file holds the daemon's `Confinement`.
     lock: PathBuf,
@@ -48,8 +49,8 @@ impl Daemon {
 
     /// The daemon's command line, as `ps` shows it.
     pub fn command_line(&self) -> String {
-        match &self.subject {
-            Some(subject) => format!("dual {} {}", self.role, subject.display()),
+        match &self.workspace_id {
+            Some(id) => format!("dual {} {id}", self.role),
             None => format!("dual {}", self.role),
         }
     }

@@ -1,7 +1,6 @@
 //! What a workspace's publisher can be asked, and its client. One publisher serves the commands of every build.
 
 use std::io;
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -12,7 +11,7 @@ use crate::common::model::invocation::Invocation;
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{Home, files};
 
-/// The first argument that selects the publisher's role. The workspace's directory follows.
+/// The first argument that selects the publisher's role. The workspace's id follows.
 pub const ROLE: &str = "__publisher";
 /// The publisher's id as a member of the router is its workspace's id with this suffix.
 pub const ID_SUFFIX: &str = "+docker";
@@ -70,25 +69,19 @@ impl Protocol for PublisherRequest {
     }
 }
 
-/// This file exists from when a publisher has ports until it ends for lack of them.
-pub fn marker(dir: &WorkspaceDir) -> PathBuf {
-    dir.directory.join("publishes")
-}
-
 /// The async method is for daemons, and the blocking ones are for commands.
 pub struct PublisherClient {
     pub daemon: Daemon,
 }
 
 impl PublisherClient {
-    /// `root` is the workspace's directory, which only a start of the publisher needs.
-    pub fn new(home: &Home, dir: &WorkspaceDir, root: &Path) -> Self {
+    pub fn new(home: &Home, dir: &WorkspaceDir) -> Self {
         let daemon = Daemon {
             home: home.clone(),
             role: ROLE,
-            subject: Some(root.into()),
-            socket: home.sockets().join(format!("publisher-{}.sock", dir.hash())),
-            lock: dir.directory.join("publisher.lock"),
+            workspace_id: Some(dir.id.clone()),
+            socket: dir.publisher_socket(),
+            lock: dir.publisher_lock(),
             log: dir.log("publisher"),
             timeouts: Timeouts::default(),
         };

@@ -128,9 +128,9 @@ impl RouterClient {
         let daemon = Daemon {
             home: home.clone(),
             role: ROLE,
-            subject: None,
+            workspace_id: None,
             socket: home.router_socket(),
-            lock: home.run().join("router.lock"),
+            lock: home.router_lock(),
             log: home.router_log(),
             timeouts: Timeouts::default(),
         };

@@ -3,7 +3,6 @@
 //! A broker or a publisher has one while it has ports on the host, because servers go on running, and no command may
 //! come to start another. The standby has the daemon's whole environment, so the new daemon has the same logins.
 
-use std::ffi::OsStr;
 use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Stdio};
@@ -17,7 +16,7 @@ use crate::common::model::report::{Context, Result};
 use crate::common::sys::process;
 use crate::host::state::{Home, programs};
 
-/// The first argument that selects the standby's role. The daemon's kind and subject follow. The kind has no leading
+/// The first argument that selects the standby's role. The daemon's kind and workspace's id follow. The kind has no leading
 /// underscores, so that a search for the daemon's command line does not find its standby.
 pub const ROLE: &str = "__standby";
 /// The pause keeps a daemon that crashes at its start from taking a whole core.
@@ -28,9 +27,8 @@ pub struct Standby(Child);
 
 impl Standby {
     pub fn start(daemon: &Daemon) -> io::Result<Self> {
-        let arguments: Vec<&OsStr> =
-            [ROLE, daemon.kind()].map(OsStr::new).into_iter().chain(daemon.subject.as_deref()).collect();
-        detached_command(&daemon.home, &arguments).stdin(Stdio::piped()).spawn().map(Self)
+        let mut command = detached_command(&daemon.home, &[ROLE, daemon.kind()]);
+        command.args(&daemon.workspace_id).stdin(Stdio::piped()).spawn().map(Self)
     }
 }
 
@@ -45,7 +43,7 @@ impl Drop for Standby {
 
 /// Waits for the end of stdin, which is a pipe that only the daemon holds.
 pub fn main(invocation: &Invocation) -> Result<()> {
-    let [_, kind, subject] = invocation.arguments() else { return Err(misused(ROLE)) };
+    let [_, kind, id] = invocation.arguments() else { return Err(misused(ROLE)) };
     let (home, own_binary) = (Home::locate(invocation)?, FileId::of(&programs::own_binary()));
     process::set_name("dual");
     io::copy(&mut io::stdin(), &mut io::sink()).context("wait for the daemon")?;
@@ -56,5 +54,5 @@ pub fn main(invocation: &Invocation) -> Result<()> {
     }
     let role = format!("__{}", kind.display());
     let mut restart = std::process::Command::new(programs::own_binary());
-    Err(restart.arg0("dual").arg(role).arg(subject).stdin(Stdio::null()).exec()).context("start the daemon again")
+    Err(restart.arg0("dual").arg(role).arg(id).stdin(Stdio::null()).exec()).context("start the daemon again")
 }

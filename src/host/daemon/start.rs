@@ -92,7 +92,7 @@ impl Daemon {
         let mut command = Command::new(binary);
         command.env_clear().envs(invocation.environment.iter().cloned());
         invocation.aim_at_engine(&mut command);
-        command.arg(self.role).args(&self.subject);
+        command.arg(self.role).args(&self.workspace_id);
         detach(command, &self.home)
     }
 }

@@ -142,7 +142,7 @@ fn a_legacy_broker_is_stopped_by_its_own_frame() {
 #[test]
 fn a_legacy_publisher_is_stopped_by_its_own_byte() {
     let (_directory, home) = home();
-    let publisher = PublisherClient::new(&home, &WorkspaceDir::named(&home, "dual-a"), Path::new("/a"));
+    let publisher = PublisherClient::new(&home, &WorkspaceDir::named(&home, "dual-a"));
     let heard = stand_in(&publisher.daemon.socket, |mut caller| {
         let mut byte = vec![0];
         caller.read_exact(&mut byte).unwrap();
@@ -159,7 +159,7 @@ fn a_legacy_publisher_is_stopped_by_its_own_byte() {
 async fn only_an_absent_daemon_counts_as_having_no_ports() {
     let (_directory, home) = home();
     let router = RouterClient::new(&home);
-    let publisher = PublisherClient::new(&home, &WorkspaceDir::named(&home, "dual-a"), Path::new("/a"));
+    let publisher = PublisherClient::new(&home, &WorkspaceDir::named(&home, "dual-a"));
     assert!(router.announce_call("a", (1, 2), false).await.unwrap() && !router.holds(2).await.unwrap());
     assert_eq!(publisher.list().await.unwrap(), []);
 

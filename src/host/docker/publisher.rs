@@ -7,7 +7,6 @@
 use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
 use std::io;
-use std::path::Path;
 use std::rc::Rc;
 use std::time::Instant;
 
@@ -30,7 +29,7 @@ use crate::host::daemon::life::{self, Listener, SocketFile, Tenure};
 use crate::host::daemon::publisher::{self, ID_SUFFIX, Published, PublisherClient, PublisherReply, PublisherRequest};
 use crate::host::daemon::router::{MemberInfo, Publication};
 use crate::host::daemon::wire::Caller;
-use crate::host::daemon::{self, Daemon};
+use crate::host::daemon::{self, Daemon, Subject};
 use crate::host::engine::Client;
 use crate::host::policy::api::Target;
 use crate::host::router::membership::{Membership, PortSource};
@@ -41,8 +40,14 @@ use crate::host::target::bundle::build_id;
 struct Publisher {
     daemon: Daemon,
     socket_file: SocketFile,
-    owner: Owner,
+    invocation: Invocation,
     dir: WorkspaceDir,
+    /// This is replaced when the workspace moves, goes away or comes back.
+    owner: RefCell<Rc<Owner>>,
+    is_present: Cell<bool>,
+    /// Whether the workspace had `docker = "own"` when its settings could last be read. The containers that compose made
+    /// there before dual then count as its own too.
+    has_own_docker: Cell<bool>,
     ports: RefCell<Vec<Published>>,
     /// This is locked while the ports are brought up to date.
     membership: Mutex<Option<Membership>>,
@@ -66,23 +71,33 @@ enum Ending {
 /// Returns at once, and leaves a child to be the publisher.
 pub fn main(invocation: &Invocation) -> Result<()> {
     let home = Home::locate(invocation)?;
-    let root = Path::new(invocation.argv.get(2).ok_or_else(|| daemon::misused(publisher::ROLE))?);
-    let dir = WorkspaceDir::of(&home, root);
-    let daemon = PublisherClient::new(&home, &dir, root).daemon;
+    let id = invocation.argv.get(2).and_then(|id| id.to_str()).ok_or_else(|| daemon::misused(publisher::ROLE))?;
+    let dir = WorkspaceDir::named(&home, id);
+    let daemon = PublisherClient::new(&home, &dir).daemon;
     daemon.run(|tenure| {
-        let owner = Owner::new(&home, root, Client::find(invocation).map_err(io::Error::other)?, invocation);
-        link::block_on(run(daemon.clone(), tenure, owner, dir))?
+        let subject = Subject::find(&home, id)?;
+        let is_present = subject.is_present;
+        let owner = owner_of(&home, subject, invocation)?;
+        link::block_on(run(daemon.clone(), tenure, owner, is_present))?
     })
 }
 
-async fn run(daemon: Daemon, tenure: Tenure, owner: Owner, dir: WorkspaceDir) -> io::Result<()> {
+fn owner_of(home: &Home, subject: Subject, invocation: &Invocation) -> io::Result<Owner> {
+    let engine = Client::find(invocation).map_err(io::Error::other)?;
+    Ok(Owner::of(home, subject.identity, subject.is_present, engine, invocation))
+}
+
+async fn run(daemon: Daemon, tenure: Tenure, owner: Owner, is_present: bool) -> io::Result<()> {
     let listener = tenure.listen()?;
     life::report_ready();
     let publisher = Rc::new(Publisher {
         daemon,
         socket_file: listener.file.clone(),
-        owner,
-        dir,
+        invocation: owner.invocation.clone(),
+        dir: owner.dir(),
+        owner: RefCell::new(Rc::new(owner)),
+        is_present: Cell::new(is_present),
+        has_own_docker: Cell::new(false),
         ports: RefCell::default(),
         membership: Mutex::default(),
         is_needed: Cell::new(false),
@@ -109,7 +124,7 @@ async fn run(daemon: Daemon, tenure: Tenure, owner: Owner, dir: WorkspaceDir) ->
         publisher.reload_brokers().await;
     }
     if ending == Ending::Finished {
-        files::remove(&publisher::marker(&publisher.dir)).or_log("remove the marker");
+        files::remove(&publisher.dir.publisher_marker()).or_log("remove the marker");
     }
     Ok(())
 }
@@ -166,12 +181,13 @@ impl Publisher {
 
     /// Reports each change to the workspace's containers. Returns once the engine has been away for too long.
     async fn watch_engine(&self, changed: &Notify) {
-        let (mut target, label) = (Target::parse("/events"), format!("{OWNER}={}", self.owner.root.display()));
+        let owner = Rc::clone(&self.owner.borrow());
+        let (mut target, label) = (Target::parse("/events"), format!("{OWNER}={}", owner.label().display()));
         let events = ["start", "die", "died", "destroy", "remove"];
         target.set("filters", [json!({ "type": ["container"], "label": [label], "event": events }).to_string()]);
         let mut last_seen = Instant::now();
         while last_seen.elapsed() < self.daemon.timeouts.engine_restart {
-            let followed = self.owner.api.follow(&target.to_string(), || changed.notify_one()).await;
+            let followed = owner.api.follow(&target.to_string(), || changed.notify_one()).await;
             if followed.or_log("follow the engine").is_some() {
                 last_seen = Instant::now();
             }
@@ -183,10 +199,7 @@ impl Publisher {
     /// Asks the engine for the ports, and passes them on.
     async fn refresh(self: &Rc<Self>) -> io::Result<()> {
         let mut membership = self.membership.lock().await;
-        let root = &self.owner.root;
-        let config = Config::load_at(root, &self.owner.invocation).or_log("read the workspace's settings");
-        let is_own = config.is_some_and(|config| config.docker_owner().as_ref() == Some(root));
-        let listed = self.owner.containers(is_own).await;
+        let listed = self.follow_workspace()?.containers(self.has_own_docker.get()).await;
         if self.stopped.is_cancelled() {
             return Ok(());
         }
@@ -203,10 +216,27 @@ impl Publisher {
         let is_needed = !ports.is_empty() || containers.iter().any(is_labelled);
         let was_needed = self.is_needed.replace(is_needed);
         if is_needed && !was_needed {
-            let marker = publisher::marker(&self.dir);
+            let marker = self.dir.publisher_marker();
             spawn_blocking(move || files::write(&marker, b"", 0o600)).await?.or_log("write the marker");
         }
         self.set_ports(&mut membership, ports).await
+    }
+
+    /// Finds the workspace where it is now, and reads its settings there.
+    fn follow_workspace(&self) -> io::Result<Rc<Owner>> {
+        let subject = Subject::find(&self.daemon.home, &self.dir.id)?;
+        let is_present = subject.is_present;
+        if is_present != self.is_present.get() || subject.identity.root != self.owner.borrow().root {
+            self.owner.replace(Rc::new(owner_of(&self.daemon.home, subject, &self.invocation)?));
+            self.is_present.set(is_present);
+        }
+        let owner = Rc::clone(&self.owner.borrow());
+        if is_present
+            && let Some(config) = Config::load_at(&owner.root, &self.invocation).or_log("read the workspace's settings")
+        {
+            self.has_own_docker.set(config.docker_owner().as_ref() == Some(&owner.root));
+        }
+        Ok(owner)
     }
 
     async fn set_ports(self: &Rc<Self>, membership: &mut Option<Membership>, ports: Vec<Published>) -> io::Result<()> {
@@ -268,7 +298,7 @@ impl PortSource for Publisher {
     }
 
     fn invocation(&self) -> &Invocation {
-        &self.owner.invocation
+        &self.invocation
     }
 
     fn socket_file(&self) -> &SocketFile {
@@ -278,7 +308,7 @@ impl PortSource for Publisher {
     fn info(&self) -> MemberInfo {
         MemberInfo {
             id: format!("{}{ID_SUFFIX}", self.dir.id),
-            root: self.owner.root.clone(),
+            root: self.owner.borrow().root.clone(),
             build: build_id(),
             ..MemberInfo::default()
         }
@@ -288,7 +318,8 @@ impl PortSource for Publisher {
         let server =
             |published: &Published| (Server { port: published.port, addresses: vec![LOOPBACKS[0]] }, published.on_host);
         let servers = self.ports.borrow().iter().filter(|published| needs_router(published)).map(server).collect();
-        let name = names::known(&self.owner.home, &self.owner.root).map_err(io::Error::other)?;
+        let all_names = names::all(&self.daemon.home).map_err(io::Error::other)?;
+        let name = names::known_among(&all_names, &self.owner.borrow().identity);
         let publication = Publication { name, sees_listen: true, servers, ..Publication::default() };
         self.router().publish(&self.info().id, publication).await.map(drop)
     }

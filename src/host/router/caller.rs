@@ -20,11 +20,18 @@ pub async fn directory(theirs: SocketAddr, ours: SocketAddr) -> Option<PathBuf> 
         Some(descriptor) => (pid, descriptor),
         None => tokio::task::spawn_blocking(move || tcp::holders(&[inode]).next()).await.ok()??,
     });
-    let directory = std::fs::read_link(format!("/proc/{}/cwd", LAST.get().0)).ok()?;
+    let link = PathBuf::from(format!("/proc/{}/cwd", LAST.get().0));
+    let directory = link.read_link().ok()?;
     // The kernel marks a directory that has been removed.
-    match directory.to_str().and_then(|path| path.strip_suffix(" (deleted)")) {
-        Some(removed) => Some(removed.into()),
-        None => Some(directory),
+    let Some(removed) = directory.to_str().and_then(|path| path.strip_suffix(" (deleted)")).map(PathBuf::from) else {
+        return Some(directory);
+    };
+    // A checkout that is younger than the removed directory has only taken the path of the caller's checkout.
+    let birth = |path: &std::path::Path| path.metadata().and_then(|file| file.created()).ok();
+    let checkout = removed.ancestors().find(|top| top.join(".git").exists());
+    match (birth(&link), checkout.and_then(birth)) {
+        (Some(own), Some(checkouts)) if own < checkouts => None,
+        _ => Some(removed),
     }
 }
 

@@ -12,11 +12,14 @@ use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::{Mutex, Semaphore, SemaphorePermit, mpsc, oneshot};
 use tokio::task::spawn_blocking;
 
+use super::whereabouts::Whereabouts;
 use crate::common::proto::SOCKETS_AT_ONCE;
 use crate::common::proto::link::{self, Server, logged};
 use crate::common::sys::limits;
 use crate::host::config::place::Place;
+use crate::host::daemon::publisher::ID_SUFFIX;
 use crate::host::daemon::router::{MemberInfo, NetworkId};
+use crate::host::state::Home;
 use crate::host::target::bundle::build_id;
 use crate::host::target::docker::supervisor::{ANSWER_TIMEOUT, fetch_sockets};
 
@@ -32,7 +35,7 @@ type Spare = (OwnedFd, SemaphorePermit<'static>);
 
 pub struct Member {
     pub info: MemberInfo,
-    place: RefCell<Place>,
+    pub whereabouts: RefCell<Whereabouts>,
     /// Each server, with the port on the host's loopback that leads to it.
     pub servers: RefCell<Vec<(Server, u16)>>,
     scans: mpsc::UnboundedSender<oneshot::Sender<()>>,
@@ -44,9 +47,9 @@ pub struct Member {
 }
 
 impl Member {
-    pub fn new(info: MemberInfo, scans: mpsc::UnboundedSender<oneshot::Sender<()>>) -> Self {
+    pub fn new(home: &Home, info: MemberInfo, scans: mpsc::UnboundedSender<oneshot::Sender<()>>) -> Self {
         Self {
-            place: RefCell::new(Place::at(&info.root)),
+            whereabouts: RefCell::new(Whereabouts::new(home, info.id.trim_end_matches(ID_SUFFIX), &info.root)),
             // The supervisor of another build may speak another protocol.
             supervisor: if info.build == build_id() { info.supervisor.clone() } else { None },
             info,
@@ -57,12 +60,8 @@ impl Member {
         }
     }
 
-    /// A workspace outside git is looked at again each time, because `git init` may give it siblings while it runs.
     pub fn place(&self) -> Place {
-        if self.place.borrow().checkout.is_none() {
-            self.place.replace(Place::at(&self.info.root));
-        }
-        self.place.borrow().clone()
+        self.whereabouts.borrow_mut().place()
     }
 
     /// Returns once the table has the servers that listen now. A member that is silent, as when its container is
@@ -133,10 +132,12 @@ mod tests {
     async fn a_relay_in_another_network_namespace_is_not_looked_for_in_ours() {
         let stranger = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
         let server = Server { port: 3000, addresses: vec![Ipv4Addr::LOCALHOST.into()] };
+        let directory = tempfile::tempdir().unwrap();
+        let home = Home { root: directory.path().into() };
         let other: NetworkId = serde_json::from_str("1").unwrap();
         for (network, is_reached) in [(NetworkId::of_this_process(), true), (None, true), (Some(other), false)] {
             let info = MemberInfo { network, ..MemberInfo::default() };
-            let member = Rc::new(Member::new(info, mpsc::unbounded_channel().0));
+            let member = Rc::new(Member::new(&home, info, mpsc::unbounded_channel().0));
             member.servers.replace(vec![(server.clone(), stranger.local_addr().unwrap().port())]);
             assert_eq!(member.connect(3000).await.is_ok(), is_reached, "{network:?}");
         }

@@ -20,11 +20,11 @@ mod places;
 mod requests;
 mod routing;
 mod table;
+mod whereabouts;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::io;
-use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -118,14 +118,10 @@ async fn run(daemon: &Daemon, tenure: Tenure, legacy_lock: Lock) -> io::Result<(
     Ok(())
 }
 
-fn table_file(home: &Home) -> PathBuf {
-    home.run().join("ports.json")
-}
-
 /// The table that the last router saved. No port is open until its member has joined again. A member that no longer
 /// runs, as after a reboot, loses its turns.
 fn load_table(home: &Home) -> Table {
-    let mut table: Table = match files::read_json(&table_file(home)) {
+    let mut table: Table = match files::read_json(&home.router_ports()) {
         Err(error) if files::is_absence(&error) => Table::default(),
         // The members report all their ports again, so only the order of their turns is lost.
         read => read.or_log("read the saved ports").unwrap_or_default(),
@@ -134,7 +130,7 @@ fn load_table(home: &Home) -> Table {
         let (is_known, member) = match id.strip_suffix(publisher::ID_SUFFIX) {
             Some(workspace) => {
                 let dir = WorkspaceDir::named(home, workspace);
-                (publisher::marker(&dir).exists(), PublisherClient::new(home, &dir, &saved.root).daemon)
+                (dir.publisher_marker().exists(), PublisherClient::new(home, &dir).daemon)
             }
             None => {
                 let dir = WorkspaceDir::named(home, &id);
@@ -162,9 +158,14 @@ impl Router {
         // A directory that is being removed must not get a new file.
         if *self.saved.borrow() != *self.table.borrow() && self.home.sockets().exists() {
             self.saved.replace(self.table.borrow().clone());
-            files::write_cache(&table_file(&self.home), &*self.table.borrow()).or_log("save the ports");
+            files::write_cache(&self.home.router_ports(), &*self.table.borrow()).or_log("save the ports");
         }
         futures_util::future::join_all(closing).await;
+    }
+
+    /// Notices the workspaces that have been moved or removed.
+    fn check_whereabouts(&self) {
+        self.members.borrow().values().for_each(|member| member.whereabouts.borrow_mut().check());
     }
 
     /// On each tick, turns expire, and the router tries again to get the ports that other programs had.
@@ -175,6 +176,7 @@ impl Router {
                 return log::warn!("the router's socket is gone");
             }
             self.calls.borrow_mut().retain(|_, (_, since)| since.elapsed() < CALL_TIMEOUT);
+            self.check_whereabouts();
             self.table.borrow_mut().expire(SystemTime::now());
             self.follow_table().await;
             if self.members.borrow().is_empty() {

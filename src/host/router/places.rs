@@ -4,32 +4,48 @@ use std::cell::{Cell, Ref, RefCell};
 use std::fs::DirEntry;
 use std::io;
 use std::net::IpAddr;
+use std::path::PathBuf;
 
+use super::whereabouts::place_of_gone;
 use crate::common::model::logs::OrLog;
 use crate::common::model::record::FileId;
 use crate::host::config::place::Place;
 use crate::host::state::git::{PLACEHOLDER, Repository};
+use crate::host::state::identity::Identity;
+use crate::host::state::names::GivenName;
 use crate::host::state::{Home, names};
 
 /// The workspaces that have a name. The file of names is read again whenever it has changed.
 #[derive(Default)]
 pub struct NamedPlaces {
     version: Cell<Option<FileId>>,
-    places: RefCell<Vec<(String, Place)>>,
+    /// Each name, with the place where its workspace was when the file was read.
+    places: RefCell<Vec<(GivenName, Place)>>,
 }
 
 impl NamedPlaces {
+    /// Where the workspace with that name is now.
     pub fn named(&self, home: &Home, name: &str) -> Option<Place> {
-        self.all(home).iter().find(|(known, _)| known == name).map(|(_, place)| place.clone())
+        let all = self.all(home);
+        let (given, last_place) = all.iter().find(|(given, _)| given.name == name)?;
+        let Some(identity) = Identity::with_label(home, given.owner()).or_log("find a named workspace").flatten()
+        else {
+            return Some(last_place.clone());
+        };
+        match identity.present_root(home) {
+            Some(root) => Some(Place::at(&root)),
+            // No server has this root, so that not even the gone workspace's own answers to the name.
+            None => Some(Place { root: PathBuf::new(), ..place_of_gone(&identity, &identity.root) }),
+        }
     }
 
-    fn all(&self, home: &Home) -> Ref<'_, Vec<(String, Place)>> {
-        let now = FileId::of(&names::file(home));
+    fn all(&self, home: &Home) -> Ref<'_, Vec<(GivenName, Place)>> {
+        let now = FileId::of(&home.names());
         // A damaged file leaves the names as they were last read.
         if self.version.replace(now) != now
-            && let Some(entries) = names::all(home).or_log("read the names")
+            && let Some(all) = names::all(home).or_log("read the names")
         {
-            self.places.replace(entries.into_iter().map(|entry| (entry.name, Place::at(&entry.workspace))).collect());
+            self.places.replace(all.into_iter().map(|given| (given.clone(), Place::at(&given.workspace))).collect());
         }
         self.places.borrow()
     }

@@ -35,7 +35,13 @@ async fn answer(router: Rc<Router>, connection: UnixStream) -> io::Result<()> {
             router.retired.cancel();
             return Ok(());
         }
-        RouterRequest::Join { member, .. } => return serve_member(&router, member, caller).await,
+        RouterRequest::Join { member, is_new } => {
+            if is_new {
+                // The new member may have another's path, or be the first sign that a repository has been moved.
+                router.members.borrow().values().for_each(|other| other.whereabouts.borrow_mut().look());
+            }
+            return serve_member(&router, member, caller).await;
+        }
         RouterRequest::Publish { id, publication } => match router.member(&id) {
             Some(member) => RouterReply::Ports(publish(&router, &member, publication).await),
             None => RouterReply::NotAMember { unknown_id: id },
@@ -80,7 +86,7 @@ async fn publish(router: &Rc<Router>, member: &Member, publication: Publication)
 /// Returns when the member has left, and its ports are closed.
 async fn serve_member(router: &Rc<Router>, info: MemberInfo, mut caller: Caller<RouterRequest>) -> io::Result<()> {
     let (scans, asked) = mpsc::unbounded_channel();
-    let member = Rc::new(Member::new(info, scans));
+    let member = Rc::new(Member::new(&router.home, info, scans));
     let id = &member.info.id;
     log::info!("{id} has joined");
     router.members.borrow_mut().insert(id.clone(), Rc::clone(&member));

@@ -15,6 +15,7 @@ use super::page::Listed;
 use super::table::Destination;
 use super::{Router, caller, places};
 use crate::host::config::place::Place;
+use crate::host::state::identity::Presence;
 use crate::host::state::{focus, names};
 
 /// Chooses the workspace for each request on one connection, and remembers that connection's caller.
@@ -42,7 +43,11 @@ impl Route {
         let (table, port) = (self.router.table.borrow(), self.destination.port);
         let listed = |member: Rc<Member>| {
             let name = table.0.get(&member.info.id)?.name.clone();
-            Some(Listed { url: names::url(&name, port), directory: member.info.root.display().to_string(), name })
+            Some(Listed {
+                url: names::url(&name, port),
+                directory: member.whereabouts.borrow().root.display().to_string(),
+                name,
+            })
         };
         self.servers().into_iter().filter_map(listed).collect()
     }
@@ -64,7 +69,7 @@ impl Route {
         }
         let page = names.pages.iter().find_map(|name| router.named(name, port));
         let is_decided =
-            page.as_ref().is_some_and(|page| self.servers().iter().any(|server| server.info.root == page.root));
+            page.as_ref().is_some_and(|page| self.servers().iter().any(|server| server.place().root == page.root));
         let caller = if is_decided { Caller::Outside } else { self.caller().await };
         let is_unknown = caller == Caller::Unreadable;
         let chosen = router.choose_after_scans(port, Clues { page, caller, ..router.defaults(port) }).await;
@@ -117,23 +122,49 @@ impl Router {
 
     /// The workspace that has the name, whether or not it runs.
     fn named(&self, name: &str, port: u16) -> Option<Place> {
-        let running =
-            self.table.borrow().0.iter().filter(|(_, own)| own.name == name).find_map(|(id, _)| self.member(id));
-        if let Some(member) = running {
-            return Some(member.place());
+        let table = self.table.borrow();
+        let running = table.0.iter().filter(|(_, own)| own.name == name).filter_map(|(id, _)| self.member(id));
+        let mut missing = None;
+        for member in running {
+            let mut whereabouts = member.whereabouts.borrow_mut();
+            whereabouts.check();
+            match whereabouts.presence {
+                Presence::At(_) => return Some(whereabouts.place()),
+                // It may only have been moved.
+                Presence::Missing => missing = Some(whereabouts.place()),
+                Presence::Removed => {}
+            }
         }
+        if missing.is_some() {
+            return missing;
+        }
+        // A member that is gone may still count as being at the named workspace's path.
+        self.check_whereabouts();
         self.named_places
             .named(&self.home, name)
             .or_else(|| self.claimants(port).iter().find_map(|member| places::unused_sibling(&member.place(), name)))
     }
 
+    /// The place of the member whose workspace is at that path now.
     fn place_of_member(&self, root: &Path) -> Option<Place> {
-        self.members.borrow().values().find(|member| member.info.root == root).map(|member| member.place())
+        let members = self.members.borrow();
+        let mut there = members.values().filter(|member| member.whereabouts.borrow().root == root);
+        there.find_map(|member| {
+            member.whereabouts.borrow_mut().check();
+            Some(member.place()).filter(|place| place.root == root)
+        })
     }
 
     /// The workspace that a directory belongs to.
     fn place_around(&self, directory: &Path) -> Option<Place> {
-        let found = self.place_of_member(directory).or_else(|| Place::around(directory));
+        if let Some(place) = self.place_of_member(directory) {
+            return Some(place);
+        }
+        let found = Place::around(directory);
+        if found.as_ref().is_some_and(|place| self.place_of_member(&place.root).is_none()) {
+            // A member may have been moved there since the last tick.
+            self.check_whereabouts();
+        }
         // A workspace that `dual run` made may have neither a file nor a repository.
         found.or_else(|| directory.ancestors().find_map(|ancestor| self.place_of_member(ancestor)))
     }
@@ -142,7 +173,10 @@ impl Router {
     pub fn defaults(&self, port: u16) -> Clues {
         let place = |root: &Path| self.place_of_member(root).unwrap_or_else(|| Place::at(root));
         let table = self.table.borrow();
-        let first = table.turns(port).first().map(|(id, _)| place(&table.0[*id].root));
+        let first = table.turns(port).first().map(|(id, _)| match self.member(id) {
+            Some(member) => member.place(),
+            None => place(&table.0[*id].root),
+        });
         Clues { focus: focus::get(&self.home).map(|root| place(&root)), first, ..Clues::default() }
     }
 
@@ -158,11 +192,11 @@ impl Router {
         let chosen = self.choose(port, &clues);
         let ahead: Vec<&Place> = clues
             .places()
-            .take_while(|place| chosen.as_ref().is_none_or(|chosen| chosen.info.root != place.root))
+            .take_while(|place| chosen.as_ref().is_none_or(|chosen| chosen.place().root != place.root))
             .collect();
         let declarers = if chosen.is_none() { self.claimants(port) } else { Vec::new() };
         let is_asked = |member: &&Rc<Member>| {
-            ahead.iter().any(|place| place.root == member.info.root)
+            ahead.iter().any(|place| place.root == member.place().root)
                 || declarers.iter().any(|other| Rc::ptr_eq(other, member))
         };
         let asked: Vec<Rc<Member>> = self.members.borrow().values().filter(is_asked).cloned().collect();

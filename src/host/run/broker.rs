@@ -23,7 +23,6 @@ pub fn client(home: &Home, dir: &WorkspaceDir) -> BrokerClient {
 }
 
 /// A command that finds the broker `Confined` must go through `ensure`, which replaces that broker.
-#[allow(dead_code, reason = "`route::warm` is about to call it")]
 pub fn presence(workspace: &TrustedWorkspace) -> Presence {
     client(&workspace.home, &workspace.dir).daemon.presence()
 }

@@ -1,39 +1,34 @@
 //! What commands need of a workspace's publisher.
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::common::model::invocation::Invocation;
 use crate::common::model::logs::OrLog;
 use crate::host::daemon::publisher::PublisherClient;
-pub use crate::host::daemon::publisher::marker;
 use crate::host::daemon::{Presence, StartError};
 use crate::host::state::Home;
+use crate::host::state::identity::Identity;
 use crate::host::state::workspace_dir::WorkspaceDir;
-
-pub fn client(home: &Home, root: &Path) -> PublisherClient {
-    PublisherClient::new(home, &WorkspaceDir::of(home, root), root)
-}
 
 /// Returns once the ports of the workspace's containers answer.
 pub fn refresh(home: &Home, root: &Path, invocation: &Invocation) -> Result<(), StartError> {
-    client(home, root).refresh(invocation)
+    // The publisher finds the workspace by its id, so the stored path must be the present one.
+    let identity = Identity::of(home, root).and_then(|identity| identity.register(home)).map_err(io::Error::other)?;
+    PublisherClient::new(home, &identity.dir(home)).refresh(invocation)
 }
 
 /// Starts the publisher if the workspace had one. After a reboot, the engine starts the containers again, but nothing
 /// starts their publisher.
 pub fn revive(home: &Home, root: &Path, invocation: &Invocation) {
-    let dir = WorkspaceDir::of(home, root);
-    let publisher = PublisherClient::new(home, &dir, root);
-    if marker(&dir).exists() && publisher.daemon.presence() != Presence::Running {
-        publisher.refresh(invocation).or_log("start the publisher");
+    let Some(identity) = Identity::of(home, root).or_log("find the workspace") else { return };
+    let dir = identity.dir(home);
+    if dir.publisher_marker().exists() && PublisherClient::new(home, &dir).daemon.presence() != Presence::Running {
+        refresh(home, root, invocation).or_log("start the publisher");
     }
 }
 
-pub const STOP: Stop = Stop;
-pub struct Stop;
-
-/// A bridge to `PublisherClient::stop`.
-pub fn ask(home: &Home, dir: &WorkspaceDir, _: Stop) -> io::Result<()> {
-    PublisherClient::new(home, dir, Path::new("")).stop()
+/// A bridge to `WorkspaceDir::publisher_marker`.
+pub fn marker(dir: &WorkspaceDir) -> PathBuf {
+    dir.publisher_marker()
 }

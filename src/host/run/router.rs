@@ -34,9 +34,3 @@ pub fn open_ports(home: &Home, dir: &WorkspaceDir, settings: &Settings, name: &s
 pub fn ports(home: &Home, dir: &WorkspaceDir, settings: &Settings, name: &str) -> Vec<Port> {
     open_ports(home, dir, settings, name).or_log("ask the router for the ports").unwrap_or_default()
 }
-
-/// A bridge to `RouterClient::forget`.
-pub fn ask<T: Default>(home: &Home, request: &Request) -> io::Result<T> {
-    let Request::Forget { id } = request else { return Err(io::ErrorKind::Unsupported.into()) };
-    RouterClient::new(home).forget(id).map(|()| T::default())
-}

@@ -102,6 +102,11 @@ impl Home {
         self.sockets().join("router.sock")
     }
 
+    /// Held by the router for as long as it takes callers.
+    pub fn router_lock(&self) -> PathBuf {
+        self.run().join("router.lock")
+    }
+
     pub fn router_log(&self) -> PathBuf {
         self.run().join("router.log")
     }

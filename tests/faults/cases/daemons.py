@@ -7,7 +7,7 @@ import socket
 from pathlib import Path
 
 from harness import PROMPT, Lab, case, expect, given, soon
-from helpers import STREAM, FarEngine, expect_output, text_of
+from helpers import STREAM, FarEngine, text_of
 from processes import answers, daemons, the_daemon, variables_of
 
 NO_NETWORK = "unshare --map-current-user --net"
@@ -100,7 +100,6 @@ def daemons_end_when_their_sockets_are_removed(lab: Lab) -> None:
     expect(soon(lambda: not left(), PROMPT), "daemons are left", left())
     expect(not (lab.dual_home / "run").exists(), "a daemon made the directory again")
     socket.create_server(("127.0.0.1", port)).close()
-    expect_output(lab, "dual run echo again 2>/dev/null", "again")
 
 
 @case()

@@ -5,8 +5,9 @@ import re
 import resource
 import time
 from contextlib import suppress
+from pathlib import Path
 
-from harness import PROMPT, Lab, case, echoes, expect, given, soon
+from harness import HOST_PATH, PROMPT, Lab, case, echoes, expect, given, soon
 from helpers import SAYS, add_worktree, text_of
 from processes import answers
 
@@ -147,3 +148,52 @@ def error_page_tells_a_foreign_site_nothing(lab: Lab) -> None:
         page = lab.ok(f"dual host curl -si -H 'Host: {host}:{port}' http://127.0.0.1:{port}/", fix)
         given("502" in page, f"for {host} there is no error page", page)
         expect(("secret-project" in page, str(lab.ws) in page) == (is_local, is_local), f"the page for {host}", page)
+
+
+def publish_name(lab: Lab, checkout: Path, port: int, name: str) -> None:
+    """Starts a container of the checkout's own, which answers with the name."""
+    server = f'http.createServer((q, a) => a.end("{name}")).listen(80)'
+    lab.ok(f"docker run -d -p {port}:80 {lab.image} node -e '{server}'", checkout)
+    given(soon(lambda: who_answers(lab, checkout, port) == name), f"{name} does not answer")
+
+
+def who_answers(lab: Lab, directory: Path, port: int, host: str = "localhost") -> str:
+    """The name that a request from that directory gets, or nothing if it fails."""
+    return lab.sh(f"dual host curl -sf -H 'Host: {host}:{port}' http://127.0.0.1:{port}/", directory).out
+
+
+@case("git", "curl")
+def moved_checkout_reaches_its_own_containers_at_once(lab: Lab) -> None:
+    lab.configure('docker = "own"')
+    fix, port = add_worktree(lab), lab.port()
+    publish_name(lab, lab.ws, port, "main")
+    publish_name(lab, fix, port, "fix")
+    for number, move in enumerate(["git worktree move", "mv"]):
+        moved = fix.with_name(f"moved-{number}")
+        lab.ok(f"{move} {fix} {moved}")
+        fix = moved
+        expect(who_answers(lab, fix, port) != "main", f"after `{move}`, the main checkout answered for the worktree")
+        lab.ok("docker ps", fix)
+        seen = [who_answers(lab, fix, port), who_answers(lab, lab.ws, port, "fix.localhost"), who_answers(lab, lab.ws, port)]
+        expect(seen == ["fix", "fix", "main"], f"after `{move}`, the answers are", seen)
+    lab.ok(f"git worktree repair {fix}")
+    lab.ws = lab.ws.rename(lab.ws.with_name("renamed"))
+    lab.ok("git worktree repair && docker ps && git worktree add -q --detach ../unused")
+    seen = [who_answers(lab, checkout, port) for checkout in (lab.ws, fix, lab.ws.with_name("unused"))]
+    expect(seen == ["main", "fix", ""], "after the main checkout's move, the answers are", seen)
+
+
+@case("git", "curl")
+def new_worktree_at_a_removed_ones_path_reaches_none_of_its_servers(lab: Lab) -> None:
+    lab.configure('docker = "own"')
+    fix, port = add_worktree(lab), lab.port()
+    publish_name(lab, fix, port, "removed")
+    ask = f"curl -sf http://127.0.0.1:{port}/"
+    left_behind = lab.start(f"touch {lab.ws}/waits; until [ -e {lab.ws}/go ]; do sleep .1; done; {ask}", fix, PATH=HOST_PATH)
+    lab.await_file("waits")
+    lab.ok(f"git worktree remove --force {fix} && git worktree add -q --detach {fix}")
+    seen = [who_answers(lab, fix, port), who_answers(lab, lab.ws, port, "fix.localhost")]
+    expect(seen == ["", ""], "the removed worktree's container answered", seen)
+    publish_name(lab, fix, port, "new")
+    lab.write("go")
+    expect(left_behind.result().out != "new", "a process of the removed worktree reached the new one's container")

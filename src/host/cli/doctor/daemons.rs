@@ -6,16 +6,17 @@ use super::Check;
 use super::capture::{output_of, routed};
 use crate::common::model::report::quote;
 use crate::host::config::{Config, TrustedWorkspace};
+use crate::host::daemon::publisher::PublisherClient;
 use crate::host::daemon::router::RouterClient;
-use crate::host::run::{broker, publisher};
-use crate::host::state::workspace_dir::WorkspaceDir;
+use crate::host::run::broker;
+use crate::host::state::identity::Identity;
 
 /// Finds a daemon that runs but does not answer. This check comes first, because starting the container would wait long
 /// for such a daemon. A daemon that does not run is no fault, because it will be started.
 pub fn silent(workspace: &TrustedWorkspace) -> Option<Check> {
-    let TrustedWorkspace { home, dir, root, .. } = workspace;
+    let TrustedWorkspace { home, dir, .. } = workspace;
     let (router, publisher, broker) =
-        (RouterClient::new(home), publisher::client(home, root), broker::client(home, dir));
+        (RouterClient::new(home), PublisherClient::new(home, dir), broker::client(home, dir));
     let (check, title, daemon) = if timed_out(router.ping()) {
         ("ports", "the router, which holds every workspace's ports,", router.daemon)
     } else if timed_out(publisher.list_blocking()) {
@@ -45,8 +46,11 @@ pub fn broker(supervisor: &[String]) -> Check {
 /// Says where the daemons' logs are.
 pub fn logs(config: &Config) -> Check {
     let mut detail = format!("the router's is {}", config.home.router_log().display());
-    if let Some(workspace) = &config.workspace {
-        let dir = WorkspaceDir::of(&config.home, &workspace.root);
+    // Another check reports a workspace that cannot be identified.
+    if let Some(workspace) = &config.workspace
+        && let Ok(identity) = Identity::of(&config.home, &workspace.root)
+    {
+        let dir = identity.dir(&config.home);
         let (on_host, inside) = (dir.log("*"), dir.shared().join("*.log"));
         detail += &format!("; this workspace's are {} and {}", on_host.display(), inside.display());
     }

@@ -114,6 +114,6 @@ impl Stack {
     }
 
     fn close_ports(&self) {
-        PublisherClient::new(&self.owner.home, &self.owner.dir(), &self.owner.root).stop().or_log("stop the publisher");
+        PublisherClient::new(&self.owner.home, &self.owner.dir()).stop().or_log("stop the publisher");
     }
 }

@@ -190,6 +190,25 @@ impl WorkspaceDir {
             .is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
     }
 
+    pub fn publisher_socket(&self) -> PathBuf {
+        self.home.sockets().join(format!("publisher-{}.sock", self.hash()))
+    }
+
+    /// Held by the publisher for as long as it takes callers.
+    pub fn publisher_lock(&self) -> PathBuf {
+        self.directory.join("publisher.lock")
+    }
+
+    /// This file exists from when the publisher has ports until it ends for lack of them.
+    pub fn publisher_marker(&self) -> PathBuf {
+        self.directory.join("publishes")
+    }
+
+    /// Held by the broker that syncs the workspace's files.
+    pub fn sync_lock(&self) -> PathBuf {
+        self.directory.join("sync.lock")
+    }
+
     pub fn hash(&self) -> &str {
         self.id.rsplit('-').next().unwrap_or_default()
     }
