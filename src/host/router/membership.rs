@@ -107,21 +107,7 @@ async fn join(source: &impl PortSource, is_new: bool) -> io::Result<UnixStream> 
         if !source.socket_file().is_in_place() {
             return Err(io::Error::other("this daemon's own socket is gone"));
         }
-        let attempt = async {
-            let mut connection = router.daemon.connect().await?;
-            let (info, is_new) = match router.daemon.presence() {
-                Presence::Confined if started.elapsed() < timeouts.takeover => {
-                    return Err(io::Error::other("the router is confined"));
-                }
-                // Only a legacy router listens without holding the lock.
-                Presence::Absent if let Some(build) = legacy_id_if_installed(&router.daemon.home.binary()) => {
-                    (MemberInfo { build, ..source.info() }, true)
-                }
-                _ => (source.info(), is_new),
-            };
-            router.join(&mut connection, info, is_new).await.map(|()| connection)
-        };
-        match attempt.await {
+        match try_to_join(&router, source, is_new, started.elapsed() < timeouts.takeover).await {
             Ok(connection) => return Ok(connection),
             Err(error) if started.elapsed() > timeouts.join => {
                 return Err(io::Error::new(error.kind(), format!("the router does not answer: {error}")));
@@ -133,6 +119,27 @@ async fn join(source: &impl PortSource, is_new: bool) -> io::Result<UnixStream> 
             Err(_) => tokio::time::sleep(RETRY_PAUSE).await,
         }
     }
+}
+
+/// Fails if this member should start another router.
+async fn try_to_join(
+    router: &RouterClient,
+    source: &impl PortSource,
+    is_new: bool,
+    may_take_over: bool,
+) -> io::Result<UnixStream> {
+    let mut connection = router.daemon.connect().await?;
+    match router.daemon.presence() {
+        Presence::Confined if may_take_over => return Err(io::Error::other("the router is confined")),
+        // A legacy router listens without holding the lock. It hangs up on this request, and hands over.
+        Presence::Absent if let Some(build) = legacy_id_if_installed(&router.daemon.home.binary()) => {
+            router.join(&mut connection, MemberInfo { build, ..source.info() }, true).await?;
+            // This is a current router, whose lock file has been removed.
+            connection = router.daemon.connect().await?;
+        }
+        _ => {}
+    }
+    router.join(&mut connection, source.info(), is_new).await.map(|()| connection)
 }
 
 /// This build's id as a legacy router computes it, if this build is the installed one. Such a router hands over when a
