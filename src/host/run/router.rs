@@ -5,8 +5,8 @@ use std::io;
 use crate::common::model::logs::OrLog;
 use crate::common::model::settings::Settings;
 use crate::host::daemon::publisher::ID_SUFFIX;
+pub use crate::host::daemon::router::Port;
 use crate::host::daemon::router::RouterClient;
-pub use crate::host::daemon::router::{Port, RouterRequest as Request};
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{Home, names};
 
