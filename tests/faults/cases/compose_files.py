@@ -119,3 +119,15 @@ def dev_containers_stack_moves_with_its_worktree(lab: Lab) -> None:
     lab.ok(f"git worktree move {fix} {moved}")
     seen = lab.sh("node -p 'process.cwd()' && docker compose exec -T db cat /data/row", moved)
     expect(seen.out == f"{moved}\nkept", "the moved worktree does not have its stack", seen)
+
+
+@case("git", "compose-5", "matrix")
+def large_stack_costs_the_same_in_each_worktree(lab: Lab) -> None:
+    """With 200 services, the twelfth worktree's first compose line takes under twice the CPU time of the first one's."""
+    services = {f"s{number}": service(lab, f"v{number}:/data") for number in range(200)}
+    repository(lab, services=services, volumes={f"v{number}": {} for number in range(200)})
+    costs = []
+    for number in range(12):
+        timed = lab.ok("TIMEFORMAT='%U %S'; { time docker compose config >/dev/null 2>&1; } 2>&1", worktree(lab, f"w{number}"))
+        costs.append(sum(map(float, timed.split())))
+    expect(min(costs[-2:]) < 2 * min(costs[:2]), "the cost grows with the worktrees", costs)

@@ -9,7 +9,7 @@ use crate::common::model::record::{ContainerSpec, Kind, Record, TransportChoice}
 use crate::common::model::settings::{Settings, Source};
 use crate::host::engine::EngineRequest;
 use crate::host::target::account::Account;
-use crate::host::target::bundle::{Bundle, build_id};
+use crate::host::target::bundle::{self, Bundle, build_id};
 use crate::host::target::{Container, Image, Result, Subject, Target, TargetError, machine};
 
 pub struct Docker<'a> {
@@ -54,6 +54,8 @@ impl Target for Docker<'_> {
     }
 
     fn start(&self, id: &str) -> Result<()> {
+        // The container's entrypoint is the supervisor's file, which may have been damaged while it was stopped.
+        bundle::repair(self.subject.home)?;
         Ok(self.engine.call(EngineRequest::new("start the container", "POST", &format!("/containers/{id}/start")))?)
     }
 

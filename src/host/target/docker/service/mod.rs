@@ -28,7 +28,7 @@ use crate::host::engine::EngineRequest;
 use crate::host::state::Stored;
 use crate::host::state::store::Store;
 use crate::host::target::account::Account;
-use crate::host::target::{Container, Image, Result, State, Target, TargetError};
+use crate::host::target::{Container, Image, Result, State, Target, TargetError, bundle};
 
 /// The label by which dual finds the service's built image, whose name only compose knows.
 const BUILT_FOR: &str = "dual.built-for";
@@ -153,6 +153,7 @@ impl Target for Service<'_> {
     }
 
     fn start(&self, id: &str) -> Result<()> {
+        bundle::repair(self.docker.subject.home)?;
         self.start_all()?;
         if self.docker.engine.runs(id)? { Ok(()) } else { Err(TargetError::ServiceEnded(self.compose.service.clone())) }
     }
