@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from harness import HOST_PATH, Lab, case, docker, expect, given
-from stacks import UP, repository, service, worktree
+from stacks import UP, repository, running, service, worktree
 
 # Each names compose.yaml and `more files/dev.yaml`.
 FILE_LISTS = [
@@ -71,11 +71,11 @@ def unused_services_stop_nothing(lab: Lab) -> None:
     services = {
         "db": service(lab, "data:/data", container_name=name, profiles=["old"], env_file="db.env"),
         "next": service(lab, container_name=name, profiles=["new"]),
-        "web": service(lab, env_file=".env.local"),
         "mail": service(lab, env_file="compose.yaml", profiles=["mail"]),
     }
-    repository(lab, services=services, volumes={"data": {"name": f"{lab.tag}-rows"}})
+    repository(lab, include=["web.yaml"], services=services, volumes={"data": {"name": f"{lab.tag}-rows"}})
     fix = worktree(lab)
+    lab.write(fix / "web.yaml", json.dumps({"services": {"web": service(lab, env_file=".env.local")}}))
     lab.write(fix / "db.env", "ROLE=primary\n")
     seen = lab.sh(f"{UP} db >&2 && docker exec {name} sh -c 'echo $ROLE'", fix)
     expect(seen.out == "primary", "the service did not start with its own env file", seen)
@@ -131,3 +131,28 @@ def large_stack_costs_the_same_in_each_worktree(lab: Lab) -> None:
         timed = lab.ok("TIMEFORMAT='%U %S'; { time docker compose config >/dev/null 2>&1; } 2>&1", worktree(lab, f"w{number}"))
         costs.append(sum(map(float, timed.split())))
     expect(min(costs[-2:]) < 2 * min(costs[:2]), "the cost grows with the worktrees", costs)
+
+
+def files_count_in_a_worktree(lab: Lab) -> None:
+    """With `-p` and no `-f`, compose's `stop` and `down` ignore the files, and reach every container of the project."""
+    services = {"db": service(lab), "tool": service(lab, "data:/data", profiles=["tools"])}
+    main, fix = repository(lab, services=services, volumes={"data": {}}), worktree(lab)
+    for checkout in (main, fix):
+        lab.write(checkout / ".env", f"COMPOSE_PROJECT_NAME={lab.tag}\n")
+    lab.ok("docker compose --profile tools up -d", fix)
+    for line in ("DUAL_ALLOW=stop docker compose stop", "DUAL_ALLOW=down,volumes docker compose down -v"):
+        lab.ok(line, fix)
+        expect(len(running(fix)) == 1, f"`{line}` did not leave just the service of the other profile")
+    lab.write(fix / "compose.yaml", "services: [")
+    seen = lab.sh(f"DUAL_ALLOW=down docker compose -p {lab.tag} down", fix)
+    expect(seen.code == 0 and not running(fix), "a project cannot be ended by its name while its file is broken", seen)
+
+
+@case("git", "compose-5")
+def inactive_profile_is_left_alone_in_a_worktree(lab: Lab) -> None:
+    files_count_in_a_worktree(lab)
+
+
+@case("git", "compose-2")
+def inactive_profile_is_left_alone_by_compose_2(lab: Lab) -> None:
+    files_count_in_a_worktree(lab)

@@ -27,6 +27,8 @@ const BY_PROJECT: [&str; 15] = [
     "attach", "cp", "events", "exec", "images", "kill", "logs", "pause", "port", "ps", "restart", "rm", "stats",
     "stop", "top",
 ];
+/// These verbs do not read the files at all on a line that has `-p` and no `-f`.
+const WITHOUT_FILES: [&str; 5] = ["down", "start", "unpause", "volumes", "wait"];
 const MAX_PIPED: u64 = 16 << 20;
 
 pub struct Compose<'a> {
@@ -66,8 +68,7 @@ impl<'a> Compose<'a> {
             return Ok(Some(self.call.clone()));
         }
         let known = self.project.name();
-        let needs_only_name = self.files.is_empty() || BY_PROJECT.contains(&self.line.verb());
-        let model = if known.is_some() && needs_only_name { Model::default() } else { self.read_model()? };
+        let model = if known.is_some() && self.needs_only_name() { Model::default() } else { self.read_model()? };
         let wanted = match model.name().map(String::from).or(known) {
             Some(name) => name,
             None => self.project.name_for_compose_1().map_err(DockerError::Refused)?,
@@ -96,6 +97,15 @@ impl<'a> Compose<'a> {
         Ok(Some(self.with_verb(self.up_to_verb(Some(&actual), file.as_deref()))))
     }
 
+    fn needs_only_name(&self) -> bool {
+        let (verb, has_only_name) = (self.line.verb(), self.has_flag(PROJECT_NAME_FLAGS) && !self.has_flag(FILE_FLAGS));
+        self.files.is_empty() || BY_PROJECT.contains(&verb) || has_only_name && WITHOUT_FILES.contains(&verb)
+    }
+
+    fn has_flag(&self, names: &str) -> bool {
+        self.line.value(names).is_some()
+    }
+
     /// The call up to compose's verb, with this project's name in place of the line's, and with the overlay after the
     /// project's files.
     fn up_to_verb(&self, project: Option<&str>, overlay: Option<&Path>) -> Invocation {
@@ -114,19 +124,23 @@ impl<'a> Compose<'a> {
             call.argv.extend(["--project-directory".into(), directory.into()]);
         }
         let files: Vec<&OsStr> = self.files.iter().map(PathBuf::as_path).chain(overlay).map(Path::as_os_str).collect();
-        if self.line.uses(FILE_FLAGS).next().is_some() {
+        let mut environment = Environment(call.environment);
+        if self.has_flag(FILE_FLAGS) {
             call.argv.extend(files.into_iter().flat_map(|file| [OsString::from("-f"), file.into()]));
         } else if overlay.is_some() {
             // With `-f`, compose would no longer read the current directory's `.env`.
-            let mut environment = Environment(call.environment);
             environment.set("COMPOSE_FILE", files.join(OsStr::new("\n")));
             environment.set("COMPOSE_PATH_SEPARATOR", "\n");
-            call.environment = environment.0;
         }
         if let Some(project) = project {
-            call.argv.extend(["-p".into(), project.into()]);
+            if self.has_flag(FILE_FLAGS) || self.has_flag(PROJECT_NAME_FLAGS) {
+                call.argv.extend(["-p".into(), project.into()]);
+            } else {
+                // With only `-p`, `stop` and `down` would ignore the files, and so also reach the inactive profiles.
+                environment.set("COMPOSE_PROJECT_NAME", project);
+            }
         }
-        call
+        Invocation { environment: environment.0, ..call }
     }
 
     /// Adds the line's verb, and all that follows the verb.
