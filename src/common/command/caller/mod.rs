@@ -53,10 +53,6 @@ pub enum Streams {
     ToStderr,
 }
 
-/// The former name, until `run/plain.rs` and `run/unshared.rs` use the new one.
-#[allow(dead_code)]
-pub type Request = RemoteCommand;
-
 #[derive(Debug, thiserror::Error)]
 pub enum CallerError {
     /// The command may have started.
