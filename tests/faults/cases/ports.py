@@ -197,3 +197,21 @@ def new_worktree_at_a_removed_ones_path_reaches_none_of_its_servers(lab: Lab) ->
     publish_name(lab, fix, port, "new")
     lab.write("go")
     expect(left_behind.result().out != "new", "a process of the removed worktree reached the new one's container")
+
+
+@case("git", "curl")
+def removed_worktrees_url_reaches_no_sibling(lab: Lab) -> None:
+    """The URL of a removed worktree gets a 502, even after a prune, and after another workspace has been given a name."""
+    lab.workspace()
+    fix, port = add_worktree(lab), lab.port()
+    lab.start(f'node -e "$SAYS" {port} served', SAYS=SAYS)
+    given(soon(lambda: lab.status()["ports"]), "the port is not forwarded")
+    lab.ok("dual trust && node -e 0 && dual down", fix)
+    lab.ok(f"git worktree remove --force '{fix}' && dual prune")
+    lab.ok("dual trust && node -e 0", add_worktree(lab, lab.ws.with_name("next")))
+
+    def ask(name: str) -> str:
+        return lab.ok(f"dual host curl -si -H 'Host: {name}.localhost:{port}' http://127.0.0.1:{port}/")
+
+    given(ask(lab.ws.name).endswith("served"), "the main checkout does not answer")
+    expect(ask("fix").startswith("HTTP/1.1 502"), "fix.localhost got", ask("fix"))
