@@ -46,7 +46,7 @@ ONLY_IN: dict[str, tuple[str, ...]] = {
     r"\btokio::": ("common/proto/link/", "guest/mux/", "host/daemon/", "host/engine/", "host/target/", "host/http/", "host/router/", "host/docker/", "host/broker/"),
     r"\bbollard::": ("host/engine/", "host/target/docker/"),
     r"\bclap(_\w+)?::": ("host/cli/",),
-    r"\bhome\.root\.join\(": ("host/state/home.rs", "host/docker/advice.rs", "host/hook/agents/record.rs"),
+    r"\bhome\.root\.join\(": ("host/state/home.rs",),
     r"\bunsafe\s*(\{|fn|extern|impl)": ("common/sys/",),
 }
 # This code runs on a daemon's only thread, so a call that blocks would hold up every connection.
