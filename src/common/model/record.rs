@@ -1,20 +1,15 @@
 //! All that a warm command needs to know of its container, so that it need not ask the engine.
-//! This is a cache: one that is missing or of another version is made again from the engine.
+//! The record is a cache: one that is missing or of another version is made again from the engine.
 
-use std::collections::BTreeMap;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::UNIX_EPOCH;
 
 use serde::{Deserialize, Serialize};
 
 use super::grants::{Docker, Grants};
-use super::remote::{Layout, Pod};
-use super::settings::{HostPorts, Localhost, MountRequest};
+use super::localhost::{HostPorts, Localhost};
+use super::spec::ContainerSpec;
 
 pub const VERSION: u32 = 1;
-/// It goes up when every container needs other mounts. One of an earlier generation gets them when it is next idle.
-pub const GENERATION: u32 = 1;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Record {
@@ -31,17 +26,15 @@ pub struct Record {
     pub build: String,
     #[serde(rename = "reach")]
     pub transport: TransportChoice,
-    pub is_set_up: bool,
+    #[serde(flatten)]
+    pub phase: Phase,
     /// When the container was last started, in the engine's words.
     #[serde(default)]
     pub started_at: String,
-    /// The commands for that start have yet to run.
-    #[serde(default)]
-    pub is_starting: bool,
     /// `dual run` made it for a directory with no `.dual.toml`.
     #[serde(default)]
     pub is_bare: bool,
-    /// Those that are to be on the host, by their numbers inside.
+    /// The ports that are to be on the host, by their numbers inside.
     #[serde(default)]
     pub ports: Vec<u16>,
     #[serde(default)]
@@ -63,63 +56,46 @@ pub struct Record {
     #[serde(default)]
     pub shares_network: bool,
     /// Mounts that hold a directory of the engine's machine with the same name, such as its /tmp.
-    #[serde(default)]
-    pub engines_own: Vec<PathBuf>,
+    #[serde(default, rename = "engines_own")]
+    pub engine_directories: Vec<PathBuf>,
     /// Stands in for a shared TMPDIR, where the engine's shared folders take no sockets.
     #[serde(default)]
     pub spare_tmpdir: Option<PathBuf>,
 }
 
-/// What a container was made for and from. dual's own containers carry it as a label.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct ContainerSpec {
-    pub workspace: PathBuf,
-    pub workspace_identity: Option<FileId>,
-    pub fingerprint: String,
-    pub kind: Kind,
-    pub mounts: Vec<Mount>,
-    /// Paths that the engine's virtual machine would not mount.
-    pub unshared: Vec<PathBuf>,
-    /// The supervisor's build that is PID 1.
-    pub init: Option<String>,
-    /// The engine runs on this kernel.
-    pub is_local: bool,
-    pub architecture: String,
-    /// Volumes with no label of dual's that it took over from the container before it, by target.
-    pub inherited_volumes: BTreeMap<PathBuf, String>,
-    /// Its image is a snapshot of an earlier container, of the image with this id.
-    pub snapshot_of: Option<String>,
-    /// What is applied of its image's `devcontainer.metadata` label.
-    pub metadata: String,
-    /// The `GENERATION` of the build that made it.
-    pub generation: u32,
-    /// The hash of the host's names, if they were given to it as it was made and cannot be changed.
-    pub fixed_hosts: Option<String>,
-    /// The compose service that it is, and the mounts that the compose files give it.
-    pub service: Option<String>,
-    pub service_mounts: Vec<MountRequest>,
-    /// The targets of mounts that repeat another in a second view of the workspace, each with that other's.
-    pub twins: BTreeMap<PathBuf, PathBuf>,
-    /// It cannot see the host's files, and has a copy of these.
-    pub synced: Option<Layout>,
-    pub pod: Option<Pod>,
+/// How far a running container is on its way to taking commands.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "StoredPhase", into = "StoredPhase")]
+pub enum Phase {
+    /// The commands that run once in each container are due.
+    SettingUp,
+    /// The commands that run after each start are due.
+    Starting,
+    Ready,
 }
 
-/// What a container can do with a path of the host's.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Access {
-    None,
-    Read,
-    Write,
+/// A phase as every release writes it. An earlier release's broker may still be reading the record.
+#[derive(Serialize, Deserialize)]
+struct StoredPhase {
+    is_set_up: bool,
+    #[serde(default)]
+    is_starting: bool,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Kind {
-    #[default]
-    Image,
-    HostImage,
-    Attached,
+impl From<StoredPhase> for Phase {
+    fn from(stored: StoredPhase) -> Self {
+        match stored {
+            StoredPhase { is_set_up: false, .. } => Self::SettingUp,
+            StoredPhase { is_starting: true, .. } => Self::Starting,
+            StoredPhase { .. } => Self::Ready,
+        }
+    }
+}
+
+impl From<Phase> for StoredPhase {
+    fn from(phase: Phase) -> Self {
+        Self { is_set_up: phase != Phase::SettingUp, is_starting: phase == Phase::Starting }
+    }
 }
 
 /// The best transport that works.
@@ -128,61 +104,6 @@ pub enum TransportChoice {
     Direct { supervisor: Vec<String> },
     Stream { supervisor: Vec<String>, why: String },
     Plain { why: String },
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Mount {
-    pub source: Source,
-    pub target: PathBuf,
-    pub read_only: bool,
-    pub purpose: Purpose,
-    /// Of the host's side when the container was made. A bind mount does not follow a new file.
-    pub identity: Option<FileId>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Source {
-    Host(PathBuf),
-    /// A path of the engine's virtual machine.
-    Engine(PathBuf),
-    Volume(String),
-    Memory,
-    /// A copy of the host's directory at the same path. It ends with the container.
-    Synced,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Purpose {
-    /// The container is wrong without it.
-    Required,
-    /// A directory that a caller's environment named. It is kept for later callers.
-    Ambient,
-    /// A file or directory that a caller's environment named for TLS.
-    Certificates,
-    /// It keeps git from changing the repository's other worktrees.
-    Worktrees,
-}
-
-/// Device, inode and time of birth: file systems hand a freed inode number out again.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct FileId(u64, u64, u64);
-
-impl FileId {
-    pub fn of(path: &Path) -> Option<Self> {
-        let metadata = path.metadata().ok()?;
-        let born = metadata.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok()).unwrap_or_default();
-        Some(Self(metadata.dev(), metadata.ino(), born.as_nanos() as u64))
-    }
-
-    /// As `is_same`, but false on a file system that keeps no time of birth, where a new file may have the old inode.
-    pub fn is_surely_at(self, path: &Path) -> bool {
-        self.2 != 0 && Self::is_same(Some(self), path)
-    }
-
-    /// Device numbers may change at a reboot; the rest does not.
-    pub fn is_same(this: Option<Self>, path: &Path) -> bool {
-        this.map(|Self(_, inode, born)| (inode, born)) == Self::of(path).map(|Self(_, inode, born)| (inode, born))
-    }
 }
 
 impl Record {
@@ -195,114 +116,17 @@ impl Record {
         is_wanted && !self.shares_network && self.transport.supervisor().is_some()
     }
 
-    /// Tools bind their sockets in TMPDIR. One in the workspace was chosen for its files, and stays.
+    /// The TMPDIR to use in place of a shared one that takes no sockets. A TMPDIR in the workspace stays, because it was
+    /// chosen for its files.
     pub fn tmpdir_instead_of(&self, given: &Path) -> Option<&Path> {
-        let is_shared = || self.spec.shares(given) && !self.engines_own.iter().any(|own| given.starts_with(own));
-        self.spare_tmpdir.as_deref().filter(|_| is_shared() && !given.starts_with(&self.spec.workspace))
+        let is_shared = || self.spec.shares(given) && !self.engine_directories.iter().any(|own| given.starts_with(own));
+        let spare = self.spare_tmpdir.as_deref()?;
+        (is_shared() && !given.starts_with(&self.spec.workspace)).then_some(spare)
     }
 
     /// Whether its commands' `connect` and `listen` are seen as they happen.
     pub fn monitors_calls(&self) -> bool {
         self.forwards_ports() && self.localhost.host_ports == HostPorts::Auto
-    }
-}
-
-impl Mount {
-    /// Whether what is mounted is still what the host has at that path.
-    pub fn is_current(&self) -> bool {
-        match &self.source {
-            _ if self.identity.is_none() => true,
-            Source::Host(source) => FileId::is_same(self.identity, source),
-            // Deleting the directory that a volume is mounted on detaches the volume.
-            _ => FileId::is_same(self.identity, &self.target),
-        }
-    }
-}
-
-impl ContainerSpec {
-    /// The mount through which the container sees the path.
-    pub fn mount_at(&self, path: &Path) -> Option<&Mount> {
-        let over = self.mounts.iter().filter(|mount| path.starts_with(&mount.target));
-        over.max_by_key(|mount| mount.target.as_os_str().len())
-    }
-
-    /// Each place at which the container has a real path of the host's, and the mount that gives it.
-    pub fn views(&self, path: &Path) -> impl Iterator<Item = (PathBuf, &Mount)> {
-        self.mounts.iter().filter_map(move |mount| {
-            let Source::Host(source) = &mount.source else { return None };
-            let inside: PathBuf =
-                mount.target.components().chain(path.strip_prefix(source).ok()?.components()).collect();
-            (self.mount_at(&inside)?.target == mount.target).then_some((inside, mount))
-        })
-    }
-
-    /// The target under which a mount was asked for.
-    pub fn original<'a>(&'a self, target: &'a Path) -> &'a Path {
-        self.twins.get(target).map_or(target, PathBuf::as_path)
-    }
-
-    /// The host path of a place in the workspace, which the container may also have under another.
-    pub fn in_workspace(&self, path: &Path) -> Option<PathBuf> {
-        let through = |mount: &Mount| match &mount.source {
-            Source::Host(source) => {
-                Some(source.components().chain(path.strip_prefix(&mount.target).ok()?.components()).collect())
-            }
-            _ => None,
-        };
-        let mut places = [path.to_path_buf()].into_iter().chain(self.mounts.iter().filter_map(through));
-        places.find(|place| place.starts_with(&self.workspace))
-    }
-
-    /// The service's own command runs in it, beside dual's supervisor.
-    pub fn has_own_process(&self) -> bool {
-        self.service.is_some() && self.init.is_none()
-    }
-
-    pub fn access(&self, path: &Path) -> Access {
-        let each = self.views(path).map(|(_, mount)| if mount.read_only { Access::Read } else { Access::Write });
-        each.max().unwrap_or(Access::None)
-    }
-
-    /// Whether the container has the host's file at this same path.
-    pub fn shares(&self, path: &Path) -> bool {
-        self.mount_at(path).is_some_and(|mount| match &mount.source {
-            Source::Host(source) => {
-                *source == mount.target || mount.target.canonicalize().is_ok_and(|real| real == *source)
-            }
-            source => *source == Source::Synced,
-        })
-    }
-
-    /// Whether it mounts the workspace's directory in `$DUAL_HOME`, through which the host can hand it files.
-    pub fn mounts_runtime(&self) -> bool {
-        self.kind != Kind::Attached && self.synced.is_none()
-    }
-
-    /// Where the container sees a host path. Only an attached container moves paths.
-    pub fn inside(&self, path: &Path) -> Option<PathBuf> {
-        if self.kind != Kind::Attached {
-            let in_volume = || {
-                self.mount_at(path).is_some_and(|mount| {
-                    matches!(mount.source, Source::Volume(_)) || self.twins.contains_key(&mount.target)
-                })
-            };
-            return (self.shares(path) || path.starts_with(&self.workspace) && in_volume()).then(|| path.into());
-        }
-        let mapped = self.mounts.iter().filter_map(|mount| match &mount.source {
-            Source::Host(source) => Some((path.strip_prefix(source).ok()?, &mount.target)),
-            _ => None,
-        });
-        let (rest, target) = mapped.min_by_key(|(rest, _)| rest.as_os_str().len())?;
-        Some(target.components().chain(rest.components()).collect())
-    }
-
-    /// The host's path for one of the container's.
-    pub fn outside(&self, path: &Path) -> Option<PathBuf> {
-        if self.kind != Kind::Attached {
-            return self.inside(path).or_else(|| self.inside(&self.in_workspace(path)?));
-        }
-        let Mount { source: Source::Host(source), target, .. } = self.mount_at(path)? else { return None };
-        Some(source.components().chain(path.strip_prefix(target).ok()?.components()).collect())
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::grants::Docker;
-use super::settings::HostPorts;
+use super::localhost::HostPorts;
 
 /// Where the container's side of the sync listens for git's trace.
 pub const GIT_TRACE_SOCKET: &str = "/.dual-runtime/run/git-trace.sock";

@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::common::model::dev_container::{Compose, DevContainer};
 use crate::common::model::grants::{Docker, Grants};
-use crate::common::model::record;
+use crate::common::model::localhost::{HostPorts, Localhost};
+use crate::common::model::mount::MountRequest;
 use crate::common::model::remote::Kubernetes;
 
 /// How many of a workspace's servers are on the host at once, and how many `host_ports` it may list.
@@ -23,7 +24,8 @@ pub struct Settings {
     pub volumes: Vec<PathBuf>,
     /// Set on the container itself.
     pub container_env: Vec<(String, String)>,
-    // Where these are not set, the fingerprint is the one that release 0.1 gave.
+    // A serialized field is part of the container's fingerprint. The later ones are left out at their defaults, so
+    // that adding them has replaced no container.
     /// Commands to run as root, before `setup`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub root_setup: Vec<Vec<String>>,
@@ -64,20 +66,6 @@ pub struct Settings {
     pub dev_container: Option<DevContainer>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Localhost {
-    /// The one that is asked for, as a DNS label.
-    pub name: Option<String>,
-    pub auto_ports: bool,
-    pub host_ports: HostPorts,
-}
-
-impl Default for Localhost {
-    fn default() -> Self {
-        Self { name: None, auto_ports: true, host_ports: HostPorts::Listed(Vec::new()) }
-    }
-}
-
 /// What several checkouts may use at the same time.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Shared {
@@ -94,22 +82,6 @@ impl Shared {
 
     pub fn has_path(&self, path: &Path) -> bool {
         self.paths.iter().any(|listed| path.starts_with(listed))
-    }
-}
-
-/// The ports of the host's localhost that the workspace can reach.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub enum HostPorts {
-    Auto,
-    Listed(Vec<u16>),
-}
-
-impl HostPorts {
-    pub fn listed(&self) -> &[u16] {
-        match self {
-            Self::Auto => &[],
-            Self::Listed(ports) => ports,
-        }
     }
 }
 
@@ -131,15 +103,8 @@ pub struct Build {
     pub options: Vec<String>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct MountRequest {
-    pub source: record::Source,
-    pub target: PathBuf,
-    pub read_only: bool,
-}
-
 impl Settings {
-    /// As they hold for commands. In a pod that is less than the files may say.
+    /// The settings as they hold for commands. In a pod that is less than the files may say.
     pub fn for_commands(&self) -> Self {
         let mut settings = self.clone();
         if let Some(Kubernetes { access, .. }) = &self.kubernetes {
@@ -155,6 +120,11 @@ impl Settings {
             };
         }
         settings
+    }
+
+    /// Whether the container gets none of the caller's files and sockets, because other people may be able to enter it.
+    pub fn withholds_callers_files(&self) -> bool {
+        self.kubernetes.as_ref().is_some_and(|kubernetes| !kubernetes.access.credentials)
     }
 
     /// Whether commands may have the caller's logins.

@@ -11,9 +11,10 @@ use tokio::task::spawn_blocking;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Broker;
+use crate::common::model::backend::Backend;
 use crate::common::model::grants::Docker;
 use crate::common::model::logs::OrLog;
-use crate::common::model::record::{Kind, TransportChoice};
+use crate::common::model::record::TransportChoice;
 use crate::common::proto::calls::{Directory, ENGINE_SOCKET};
 use crate::common::proto::link::{self, Channel, Socket};
 use crate::common::sys::descriptors;
@@ -43,7 +44,7 @@ impl Broker {
         };
         let sockets =
             [ENGINE_SOCKET.into(), Directory::of(self.dir.hash()).engine_socket()].map(|inside| (inside, real.clone()));
-        let workspace = if spec.kind == Kind::Attached { spec.inside(&spec.workspace) } else { None };
+        let workspace = if spec.backend == Backend::Attached { spec.inside(&spec.workspace) } else { None };
         Some(Proxy {
             owner: Owner::of(&self.daemon.home, subject.identity, subject.is_present, api, &self.invocation),
             is_own: docker == Docker::Own,

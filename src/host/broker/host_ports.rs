@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use tokio::net::TcpStream;
 
 use super::Broker;
-use crate::common::model::settings::HostPorts;
+use crate::common::model::localhost::HostPorts;
 use crate::common::proto::link::{self, Channel, LOOPBACKS, Socket};
 use crate::host::router::membership::PortSource;
 

@@ -27,7 +27,10 @@ impl Holder for Ends {
 /// The returned socket leads to a session, like the broker's socket after `BrokerRequest::Command`.
 pub fn open(record: &Record, dir: &WorkspaceDir, invocation: &Invocation) -> io::Result<UnixStream> {
     let (ours, theirs) = UnixStream::pair()?;
-    process::fork_with(Ends(target::connect(record, dir, invocation).map_err(io::Error::other)?, theirs), carry)?;
+    process::fork_with(
+        Ends(target::site_of(&record.spec).connect(record, dir, invocation).map_err(io::Error::other)?, theirs),
+        carry,
+    )?;
     Ok(ours)
 }
 

@@ -51,7 +51,7 @@ fn run(
     invocation: &Invocation,
 ) -> std::result::Result<(), LinkError> {
     let record = dir.record().ok_or(LinkError::NoRecord)?;
-    let connection = target::connect(&record, &dir, invocation)?;
+    let connection = target::site_of(&record.spec).connect(&record, &dir, invocation)?;
     link::block_on(async {
         let (link, incoming) = greet(connection, daemon.timeouts.hello).await?;
         log::info!("linked to the container {:.12}", record.id);

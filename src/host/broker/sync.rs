@@ -10,6 +10,7 @@ use tokio::io::AsyncReadExt;
 use tokio::sync::oneshot;
 
 use super::Broker;
+use crate::common::model::backend::Files;
 use crate::common::proto::link::{self, Socket, ToGuest};
 use crate::common::sys::descriptors;
 use crate::host::state::lock::Lock;
@@ -22,7 +23,7 @@ const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 impl Broker {
     pub async fn start_sync(self: &Rc<Self>) -> io::Result<()> {
         let record = self.record.borrow().clone();
-        let Some(layout) = record.spec.synced else { return Ok(()) };
+        let Files::Synced(layout) = record.spec.files else { return Ok(()) };
         let replica = Replica { layout, journal: self.dir.sync_journal(&record.id), started_at: record.started_at };
         let lock = Lock::on_file(&self.dir.sync_lock()).map_err(io::Error::other)?;
         let ((ours, theirs), channel) = (UnixStream::pair()?, self.link.open(&ToGuest::Sync).await?);

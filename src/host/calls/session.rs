@@ -10,11 +10,13 @@ use std::path::{Path, PathBuf};
 use super::admission::{Service, admit};
 use super::{SERVICE_ROLE, environment};
 use crate::common::command::runner::{self, Job};
+use crate::common::model::backend::Backend;
 use crate::common::model::environment::Environment;
 use crate::common::model::invocation::{Invocation, assignment};
 use crate::common::model::logs::{self, OrLog};
-use crate::common::model::record::{ContainerSpec, Kind, Record};
+use crate::common::model::record::Record;
 use crate::common::model::report::{self, Context, FAILED, REFUSED, Result};
+use crate::common::model::spec::ContainerSpec;
 use crate::common::proto::calls::Directory;
 use crate::common::proto::link::HEAD_TIMEOUT;
 use crate::common::proto::{Command, Framed, Greeting, Outcome, Refusal, Relay, SessionRequest, ToCaller, ToRunner};
@@ -163,7 +165,7 @@ impl Session<'_> {
 /// An attached container has the workspace at another path. A word that starts with that path, also
 /// after a flag's `=`, is given as the host has it.
 fn translate(word: &OsStr, spec: &ContainerSpec) -> OsString {
-    if spec.kind != Kind::Attached {
+    if spec.backend != Backend::Attached {
         return word.into();
     }
     let moved = || {

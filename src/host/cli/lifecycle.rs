@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::workspaces::{self, Known, Survey};
+use crate::common::model::backend::Backend;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::logs::OrLog;
-use crate::common::model::record::Kind;
 use crate::common::model::report::{self, Result};
 use crate::host::config::{Config, Workspace, last_settings};
 use crate::host::daemon::router::RouterClient;
@@ -238,7 +238,7 @@ impl Ending<'_> {
         focus::end(self.home, &identity.root)?;
         match dir.record() {
             // The record and the marks stay, because they say that `setup` has run there.
-            Some(record) if record.spec.kind == Kind::Attached && !self.known.is_gone() => {
+            Some(record) if record.spec.backend == Backend::Attached && !self.known.is_gone() => {
                 report::note(format!("left `{}` as it is: dual only attaches to it", record.name));
             }
             _ => dir.forget().and_then(|()| dir.forget_setup())?,

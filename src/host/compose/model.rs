@@ -5,8 +5,8 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use crate::common::model::record::Source;
-use crate::common::model::settings::MountRequest;
+use crate::common::model::mount::MountRequest;
+use crate::common::model::mount::Source;
 use crate::host::state::{sha256, yaml};
 
 /// When compose has printed it, its variables are filled in and its paths are absolute.

@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 
 use super::siblings;
-use crate::common::model::record;
+use crate::common::model::mount;
 use crate::common::model::settings::{Settings, Source};
 use crate::host::state::git::Repository;
 use crate::host::state::user_home;
@@ -59,7 +59,7 @@ pub fn find(root: &Path, repository: Option<&Repository>, settings: &Settings) -
 
     let mut read_only: Vec<&Path> = Vec::new();
     for request in &settings.mounts {
-        let record::Source::Host(written) = &request.source else { continue };
+        let mount::Source::Host(written) = &request.source else { continue };
         match written.canonicalize() {
             Ok(real) if real != *written => found.push((real, Cause::Link)),
             _ if request.read_only => read_only.push(written),

@@ -6,9 +6,11 @@ use toml::de::DeValue;
 
 use super::values::{Checked, TomlEntry, integer};
 use crate::common::model::grants::MAX_HOST_COMMANDS;
-use crate::common::model::record;
+use crate::common::model::localhost::HostPorts;
+use crate::common::model::mount;
+use crate::common::model::mount::MountRequest;
 use crate::common::model::report::closest;
-use crate::common::model::settings::{HostPorts, MAX_PORTS, MountRequest, Shared};
+use crate::common::model::settings::{MAX_PORTS, Shared};
 use crate::host::state::paths::resolve;
 use crate::host::state::{names, shims};
 
@@ -227,7 +229,7 @@ pub fn mount(item: &TomlEntry<'_>, base: &Path) -> Checked<MountRequest> {
             "name one host path below /, optionally with `:ro`; the container has it at the same path",
         ));
     }
-    Ok(MountRequest { source: record::Source::Host(target.clone()), target, read_only })
+    Ok(MountRequest { source: mount::Source::Host(target.clone()), target, read_only })
 }
 
 pub fn volume(item: &TomlEntry<'_>, base: &Path) -> Checked<PathBuf> {

@@ -4,9 +4,10 @@ use toml::de::DeValue;
 
 use super::keys::WORKSPACE_KEYS;
 use super::values::{Checked, Fault, TomlEntry, integer};
+use crate::common::model::localhost::HostPorts;
 use crate::common::model::remote::{Kubernetes, PodAccess};
 use crate::common::model::report::closest;
-use crate::common::model::settings::{HostPorts, Settings, Source};
+use crate::common::model::settings::{Settings, Source};
 use crate::host::policy::Origin;
 use crate::host::state::names;
 
@@ -186,7 +187,8 @@ fn quantity(entry: &TomlEntry<'_>, example: &str) -> Checked<(String, String)> {
 #[cfg(test)]
 mod tests {
     use crate::common::model::grants::Docker;
-    use crate::common::model::settings::{HostPorts, Settings};
+    use crate::common::model::localhost::HostPorts;
+    use crate::common::model::settings::Settings;
     use crate::host::config::files::Texts;
 
     fn settings(text: &str) -> Result<Settings, String> {

@@ -1,7 +1,7 @@
 //! Merges `.dual.local.toml` over `.dual.toml`. A single value replaces the other file's, and lists and tables add up.
 
 use super::parse::Parsed;
-use crate::common::model::settings::HostPorts;
+use crate::common::model::localhost::HostPorts;
 use crate::host::policy::{Layer, Origin};
 
 pub const LOCAL_FILE_NAME: &str = ".dual.local.toml";

@@ -15,6 +15,7 @@ use serde::Deserialize;
 use super::files::Files;
 use super::workspace::Workspace;
 use crate::common::model::invocation::Invocation;
+use crate::common::model::record::Phase;
 use crate::host::state::identity::Identity;
 use crate::host::state::shims::{self, Kind};
 use crate::host::state::trust::Records;
@@ -104,7 +105,7 @@ fn fill_in_first_release(identity: &Identity, home: &Home, invocation: &Invocati
     let dir = identity.dir(home);
     // Every later release has the workspace's name in the record.
     let Some(record) = dir.record().filter(|record| record.workspace_name.is_empty()) else { return Ok(()) };
-    if record.is_set_up {
+    if record.phase != Phase::SettingUp {
         dir.mark_set_up(&record.id, &record.spec.fingerprint)?;
     }
     if identity.last_trusted.is_none() && !record.is_bare {

@@ -7,7 +7,7 @@ use super::parse::Parsed;
 use crate::common::model::dev_container::Hook;
 use crate::common::model::grants::Docker;
 use crate::common::model::invocation::Invocation;
-use crate::common::model::record;
+use crate::common::model::mount;
 use crate::common::model::report::{Failure, Result};
 use crate::common::model::settings::{Settings, Source};
 use crate::host::state::claims::{self, Kind};
@@ -48,7 +48,7 @@ impl Reader<'_> {
         own_settings.extend(parsed.settings.dev_container.iter().flat_map(|_| b"whole"));
         // `shared` decides which volume the container gets for such a name.
         for mount in &parsed.settings.mounts {
-            if let record::Source::Volume(name) = &mount.source
+            if let mount::Source::Volume(name) = &mount.source
                 && parsed.settings.shared.has_name(name)
             {
                 own_settings.extend(format!("shared {name}").bytes());

@@ -11,9 +11,11 @@ use super::version_files;
 use crate::common::model::grants::{Credentials, GitCredentials};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::logs::OrLog;
-use crate::common::model::record::{self, Access};
+use crate::common::model::mount;
+use crate::common::model::mount::MountRequest;
 use crate::common::model::report::{self, Failure, Result};
-use crate::common::model::settings::{MountRequest, Settings, Source};
+use crate::common::model::settings::{Settings, Source};
+use crate::common::model::spec::Access;
 use crate::host::policy::{Action, CommandRule, Layer};
 use crate::host::state::git::{Repository, is_git_directory};
 use crate::host::state::identity::Identity;
@@ -179,7 +181,7 @@ impl Workspace {
         }));
         let holds_home = user_home().is_ok_and(|home| {
             let is_mounted =
-                |mount: &MountRequest| !mount.read_only && mount.source == record::Source::Host(home.clone());
+                |mount: &MountRequest| !mount.read_only && mount.source == mount::Source::Host(home.clone());
             home.starts_with(&self.root) || settings.mounts.iter().any(is_mounted)
         });
         if self.parsed.has_create_commands && (!settings.private_home || holds_home) {

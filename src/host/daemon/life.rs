@@ -10,8 +10,8 @@ use tokio::net::{UnixListener, UnixStream};
 
 use super::confinement::{self, Confinement};
 use super::{Daemon, Presence, wire};
+use crate::common::model::file_id::FileId;
 use crate::common::model::logs::{self, OrLog};
-use crate::common::model::record::FileId;
 use crate::common::model::report::{self, Context};
 use crate::common::proto::link;
 use crate::common::sys::descriptors::Inherited;

@@ -9,9 +9,9 @@ use std::process::{Child, Stdio};
 use std::time::Duration;
 
 use super::{Daemon, detached_command, misused};
+use crate::common::model::file_id::FileId;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::logs::OrLog;
-use crate::common::model::record::FileId;
 use crate::common::model::report::{Context, Result};
 use crate::common::sys::process;
 use crate::host::state::{Home, programs};

@@ -7,8 +7,8 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 use super::whereabouts::place_of_gone;
+use crate::common::model::file_id::FileId;
 use crate::common::model::logs::OrLog;
-use crate::common::model::record::FileId;
 use crate::host::config::place::Place;
 use crate::host::state::git::{PLACEHOLDER, Repository};
 use crate::host::state::identity::Identity;

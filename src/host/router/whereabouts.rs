@@ -3,7 +3,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::common::model::record::FileId;
+use crate::common::model::file_id::FileId;
 use crate::host::config::place::Place;
 use crate::host::state::identity::{Identity, Presence};
 use crate::host::state::{Home, files};

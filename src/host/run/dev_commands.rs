@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::common::model::dev_container::Stage;
-use crate::common::model::record::ContainerSpec;
 use crate::common::model::report::quote;
 use crate::common::model::settings::shell_command;
+use crate::common::model::spec::ContainerSpec;
 
 /// A shell starts its background jobs with Ctrl-C ignored, so this trap ends them through their process group.
 const END_JOBS_WHEN_INTERRUPTED: &str = "trap 'trap \"\" TERM; kill -s TERM 0; trap - INT; kill -s INT $$' INT\n";

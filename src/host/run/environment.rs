@@ -5,10 +5,13 @@ use std::path::{Path, PathBuf};
 
 use super::virtualenv::Virtualenv;
 use super::{Result, RunError, calls, loop_detector, ssh};
+use crate::common::model::backend::Backend;
 use crate::common::model::environment::{Environment, is_among};
 use crate::common::model::invocation::{Invocation, inode};
-use crate::common::model::record::{ContainerSpec, Kind, Mount, Purpose, Record};
+use crate::common::model::mount::{Mount, Purpose};
+use crate::common::model::record::Record;
 use crate::common::model::remote::GIT_TRACE_SOCKET;
+use crate::common::model::spec::ContainerSpec;
 use crate::common::proto::RUNTIME;
 use crate::common::proto::calls::Directory;
 use crate::host::config::{TrustedWorkspace, expand_container_env, template};
@@ -56,10 +59,10 @@ pub fn of(workspace: &TrustedWorkspace, record: &Record, invocation: &Invocation
     for (name, value) in record.environment.iter().filter_map(|entry| entry.split_once('=')) {
         own.set(name, value);
     }
-    if spec.kind == Kind::HostImage {
+    if spec.backend == Backend::HostImage {
         own.set("PATH", std::env::join_paths(invocation.search_path()).unwrap_or_default());
     }
-    if spec.synced.is_some() {
+    if spec.files.is_synced() {
         own.set("GIT_CONFIG_SYSTEM", copy::GIT_CONFIG);
         // From git's trace, the supervisor learns that a write was refused, and for which command.
         own.set("GIT_TRACE2_EVENT", format!("af_unix:dgram:{GIT_TRACE_SOCKET}"));
@@ -78,7 +81,7 @@ pub fn of(workspace: &TrustedWorkspace, record: &Record, invocation: &Invocation
         own.set(name, value);
     }
 
-    let forwarded = invocation.environment.iter().filter(|(name, _)| is_forwarded(name, spec.kind));
+    let forwarded = invocation.environment.iter().filter(|(name, _)| is_forwarded(name, &spec.backend));
     let mut all = Environment(forwarded.map(|(name, value)| (name.clone(), translate(value, spec))).collect());
     fix_paths(&mut all, workspace, spec, invocation)?;
     all.set("DUAL_WORKSPACE", &record.workspace_name);
@@ -131,11 +134,11 @@ fn fix_paths(
     Ok(())
 }
 
-fn is_forwarded(name: &OsStr, kind: Kind) -> bool {
-    let lists: &[&[&str]] = match kind {
-        Kind::HostImage => &[OF_THE_HOST],
-        Kind::Image => &[OF_THE_HOST, OF_ITS_TOOLS],
-        Kind::Attached => &[OF_THE_HOST, OF_ITS_TOOLS, OF_THE_ACCOUNT],
+fn is_forwarded(name: &OsStr, backend: &Backend) -> bool {
+    let lists: &[&[&str]] = match backend {
+        Backend::HostImage => &[OF_THE_HOST],
+        Backend::Attached => &[OF_THE_HOST, OF_ITS_TOOLS, OF_THE_ACCOUNT],
+        _ => &[OF_THE_HOST, OF_ITS_TOOLS],
     };
     !lists.iter().any(|list| is_among(name, list))
 }
@@ -143,7 +146,7 @@ fn is_forwarded(name: &OsStr, kind: Kind) -> bool {
 /// In an attached container, a word that is a path in the workspace, or a flag with such a value,
 /// is given as the container sees it.
 pub fn translate(word: &OsStr, spec: &ContainerSpec) -> OsString {
-    if spec.kind != Kind::Attached {
+    if spec.backend != Backend::Attached {
         return word.into();
     }
     let moved = || {

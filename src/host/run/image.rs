@@ -1,8 +1,9 @@
 //! What the supervisor must adjust for a command, because only the supervisor can see what the image has.
 
+use crate::common::model::backend::Backend;
 use crate::common::model::environment::{Environment, is_among};
 use crate::common::model::invocation::Invocation;
-use crate::common::model::record::{Kind, Record};
+use crate::common::model::record::Record;
 use crate::common::proto::RUNTIME;
 use crate::common::proto::adjustments::{Adjustments, Tools};
 use crate::common::proto::calls::PREFIX;
@@ -14,12 +15,13 @@ pub fn adjustments(
     invocation: &Invocation,
     environment: &Environment,
 ) -> Adjustments {
-    let kind = record.spec.kind;
+    let backend = &record.spec.backend;
     // The `host` image has whatever the caller has.
-    let callers = invocation.environment.iter().filter(|(_, value)| kind != Kind::HostImage && !value.is_empty());
+    let callers =
+        invocation.environment.iter().filter(|(_, value)| *backend != Backend::HostImage && !value.is_empty());
     let locales = callers.filter(|(name, _)| is_among(name, &["LANG", "LC_*"]));
     Adjustments {
-        checks_shell: kind == Kind::Image && invocation.variable("SHELL").is_some(),
+        checks_shell: backend.has_own_image() && invocation.variable("SHELL").is_some(),
         locales: locales
             .filter_map(|(name, _)| name.to_str().filter(|name| is_category(name)))
             .map(Into::into)
@@ -37,7 +39,7 @@ fn is_category(name: &str) -> bool {
 }
 
 fn tools(workspace: &TrustedWorkspace, record: &Record, environment: &Environment) -> Tools {
-    let kind = record.spec.kind;
+    let backend = &record.spec.backend;
     let is_the_images = |name: &&str| {
         let own = record.environment.iter().find_map(|entry| entry.strip_prefix(*name)?.strip_prefix('='));
         own.is_some_and(|own| environment.get(name).is_some_and(|value| value == own))
@@ -48,13 +50,13 @@ fn tools(workspace: &TrustedWorkspace, record: &Record, environment: &Environmen
     let movable = ["CARGO_HOME", "GEM_HOME"].into_iter().filter(|name| is_the_images(name) && !is_in_a_mount(name));
     let movable = movable.chain(Some("PYTHONUSERBASE").filter(|name| environment.get(name).is_none()));
     Tools {
-        directory: match kind {
-            Kind::Attached => format!("{}/tools", scratch_directory(workspace, record)),
+        directory: match backend {
+            Backend::Attached => format!("{}/tools", scratch_directory(workspace, record)),
             _ => format!("{RUNTIME}/run/.tools"),
         },
-        is_kept: kind != Kind::Attached,
-        has_own_system: kind == Kind::Image && record.spec.synced.is_none() && !workspace.settings.private_home,
-        movable: movable.filter(|_| kind == Kind::Image).map(Into::into).collect(),
+        is_kept: *backend != Backend::Attached,
+        has_own_system: backend.has_own_image() && !record.spec.files.is_synced() && !workspace.settings.private_home,
+        movable: if backend.has_own_image() { movable.map(Into::into).collect() } else { Vec::new() },
     }
 }
 
@@ -62,7 +64,7 @@ fn tools(workspace: &TrustedWorkspace, record: &Record, environment: &Environmen
 /// because programs cannot be run from there.
 pub fn scratch_directory(workspace: &TrustedWorkspace, record: &Record) -> String {
     // A synced container has a volume there, whatever the image has.
-    if record.spec.synced.is_some() {
+    if record.spec.files.is_synced() {
         return format!("{RUNTIME}/run/.copies");
     }
     let user = record.user.as_deref().unwrap_or_default().replace(|c: char| !c.is_ascii_alphanumeric(), "-");

@@ -10,8 +10,9 @@ use super::transport::Transport;
 use super::virtualenv::Virtualenv;
 use super::{Result, RunError, git_index, image, outside};
 use crate::common::command::caller::{RemoteCommand, Streams};
+use crate::common::model::backend::{Backend, Files};
 use crate::common::model::invocation::{Invocation, inode};
-use crate::common::model::record::{Kind, Record};
+use crate::common::model::record::Record;
 use crate::common::model::report::{self, Failure};
 use crate::common::proto::adjustments::Adjustments;
 use crate::common::proto::calls::LOGICAL_DIRECTORY;
@@ -43,7 +44,7 @@ impl Job {
         streams: Streams,
     ) -> Result<Self> {
         let spec = &record.spec;
-        let is_attached = spec.kind == Kind::Attached;
+        let is_attached = spec.backend == Backend::Attached;
         let host_directory = invocation.working_directory()?;
         let directory = spec.inside(host_directory).ok_or_else(|| not_mounted(host_directory, is_attached))?;
         let mut environment = environment::of(workspace, record, invocation)?;
@@ -54,9 +55,9 @@ impl Job {
                 environment.set(LOGICAL_DIRECTORY, logical);
             }
         }
-        let git_index = match &spec.synced {
-            Some(layout) => git_index::carry(&mut environment, layout, host_directory)?,
-            None => None,
+        let git_index = match &spec.files {
+            Files::Synced(layout) => git_index::carry(&mut environment, layout, host_directory)?,
+            Files::Mounted => None,
         };
         // Only the supervisor can write the copy of the index.
         if git_index.is_some() && transport == Transport::Plain {
@@ -180,7 +181,7 @@ impl Job {
         match refusal {
             Refusal::NotFound => RunError::NotInContainer(name),
             Refusal::NotRunnable(cause) => RunError::NotRunnable(cause),
-            Refusal::Directory => not_mounted(&self.host_directory, self.record.spec.kind == Kind::Attached),
+            Refusal::Directory => not_mounted(&self.host_directory, self.record.spec.backend == Backend::Attached),
             Refusal::Failed(cause) => RunError::NotStarted { name, cause },
         }
     }

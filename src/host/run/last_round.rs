@@ -39,7 +39,7 @@ pub fn before_removal(site: &dyn Site, home: &Home, identity: &Identity, invocat
 }
 
 fn has_files(container: &Container, target: &dyn Target) -> bool {
-    container.spec.synced.is_some()
+    container.spec.files.is_synced()
         && match container.state {
             State::Running => true,
             State::Paused | State::Stopped => target.keeps_files_when_stopped(),

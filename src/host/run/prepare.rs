@@ -5,12 +5,13 @@ use std::cell::Cell;
 use super::last_round;
 use super::sync::Synced;
 use super::{Result, RunError, broker, publisher, setup};
+use crate::common::model::backend::Backend;
 use crate::common::model::grants::Docker;
 use crate::common::model::invocation::Invocation;
+use crate::common::model::localhost::HostPorts;
 use crate::common::model::logs::OrLog;
-use crate::common::model::record::{Kind, Record, TransportChoice};
+use crate::common::model::record::{Record, TransportChoice};
 use crate::common::model::report::{self, Failure};
-use crate::common::model::settings::HostPorts;
 use crate::common::proto::calls::Directory;
 use crate::common::sys::signals::Override;
 use crate::host::config::TrustedWorkspace;
@@ -140,7 +141,8 @@ fn start_broker(workspace: &TrustedWorkspace, record: &mut Record, invocation: &
     let harmless_command = [supervisor, &["environment".into()]].concat();
     match broker::ensure(&workspace.home, &workspace.dir, record, invocation) {
         Err(error @ RunError::Unreachable(_))
-            if record.spec.kind == Kind::Attached && !running::exec_as_root(record, harmless_command, invocation)? =>
+            if record.spec.backend == Backend::Attached
+                && !running::exec_as_root(record, harmless_command, invocation)? =>
         {
             record.transport = TransportChoice::Plain { why: error.to_string() };
             Ok(workspace.dir.save(record)?)

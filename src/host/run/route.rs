@@ -81,7 +81,7 @@ fn warm(workspace: &TrustedWorkspace, invocation: &Invocation, is_busy: bool) ->
     if broker == Presence::Confined || broker == Presence::Absent && must_notice_restart(&record, workspace) {
         return None;
     }
-    let timeout = if record.spec.synced.is_some() { REMOTE_HELLO_TIMEOUT } else { WARM_HELLO_TIMEOUT };
+    let timeout = if record.spec.files.is_synced() { REMOTE_HELLO_TIMEOUT } else { WARM_HELLO_TIMEOUT };
     let opened = open(workspace, &record, invocation, Streams::Callers, timeout, lease).ok()?;
     if broker == Presence::Absent {
         broker::revive(workspace, invocation);

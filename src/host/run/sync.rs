@@ -9,6 +9,7 @@ use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 
 use super::broker;
 use super::{Result, RunError};
+use crate::common::model::backend::Files;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::logs::OrLog;
 use crate::common::model::record::Record;
@@ -62,7 +63,7 @@ impl Synced {
     }
 
     fn open(dir: &WorkspaceDir, record: &Record, is_call: bool) -> Result<Option<Self>> {
-        if record.spec.synced.is_none() {
+        if !record.spec.files.is_synced() {
             return Ok(None);
         }
         let request = BrokerRequest::Sync { container: record.id.clone(), is_call };
@@ -149,7 +150,9 @@ pub(super) fn is_denied(paths: &Paths) -> bool {
 /// Gives the user the files that root has made in the synced directories, so that the sync can read and change them.
 /// Returns whether that worked.
 pub(super) fn give_to_user(record: &Record, invocation: &Invocation) -> bool {
-    let (Some(layout), Some(supervisor)) = (&record.spec.synced, record.transport.supervisor()) else { return false };
+    let (Files::Synced(layout), Some(supervisor)) = (&record.spec.files, record.transport.supervisor()) else {
+        return false;
+    };
     let argv = [supervisor, &["give-to-user".into(), serde_json::json!(layout).to_string()]].concat();
     running::exec_as_root(record, argv, invocation).or_log("give root's files to the user").unwrap_or(false)
 }

@@ -4,9 +4,11 @@
 use std::path::{Path, PathBuf};
 
 use crate::common::command::caller::RemoteCommand;
+use crate::common::model::backend::Backend;
 use crate::common::model::invocation::Invocation;
-use crate::common::model::record::{GENERATION, Kind, Record};
+use crate::common::model::record::Record;
 use crate::common::model::report::{self, Failure};
+use crate::common::model::spec::GENERATION;
 use crate::host::state::user_home;
 
 const SCRATCH: [&str; 4] = ["/tmp", "/var/tmp", "/dev/shm", "/run/lock"];
@@ -14,11 +16,12 @@ const SCRATCH: [&str; 4] = ["/tmp", "/var/tmp", "/dev/shm", "/run/lock"];
 pub fn directories(record: &Record, invocation: &Invocation) -> Vec<PathBuf> {
     let (spec, home) = (&record.spec, user_home().unwrap_or_default());
     // A private HOME is meant to differ from the host's, but the directories between it and the workspace are not.
-    let parents = spec.workspace.ancestors().skip(1).filter(|parent| *parent != home && spec.kind != Kind::Attached);
+    let parents =
+        spec.workspace.ancestors().skip(1).filter(|parent| *parent != home && spec.backend != Backend::Attached);
     let all = SCRATCH.into_iter().map(Path::new).chain(invocation.path_variable("TMPDIR")).chain(parents);
     let is_unshared = |path: &&Path| {
         spec.mount_at(path).is_none_or(|mount| !mount.read_only && !spec.shares(path))
-            || record.engines_own.iter().any(|own| own == path)
+            || record.engine_directories.iter().any(|own| own == path)
     };
     let mut directories: Vec<PathBuf> = all.filter(is_unshared).map(Into::into).collect();
     directories.sort();
@@ -63,10 +66,10 @@ fn describe(lost: &[&PathBuf], record: &Record) -> Option<Failure> {
         count => format!("and {count} more were"),
     };
     let directory = first.parent().unwrap_or(first).display();
-    let next = match record.spec.kind {
-        Kind::Attached => format!("write in the workspace instead, or mount {directory} in that container"),
-        _ if record.spec.synced.is_some() => "write in the workspace instead, because nothing else is synced".into(),
-        _ if record.engines_own.iter().any(|own| first.starts_with(own)) => {
+    let next = match record.spec.backend {
+        Backend::Attached => format!("write in the workspace instead, or mount {directory} in that container"),
+        _ if record.spec.files.is_synced() => "write in the workspace instead, because nothing else is synced".into(),
+        _ if record.engine_directories.iter().any(|own| first.starts_with(own)) => {
             format!("write in the workspace instead, or share {directory} with the engine's machine")
         }
         _ if record.spec.generation != GENERATION => {

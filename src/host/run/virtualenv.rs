@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::RunError;
 use crate::common::model::invocation::Invocation;
-use crate::common::model::record::ContainerSpec;
+use crate::common::model::spec::ContainerSpec;
 use crate::host::config::TrustedWorkspace;
 
 pub struct Virtualenv {

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use super::git::IdFile;
 use super::store::Store;
 use super::{Home, Result, Stored, random_hex};
+use crate::common::model::file_id::FileId;
 use crate::common::model::invocation::inode;
-use crate::common::model::record::FileId;
 
 const STORED: Stored = Stored {
     says: "which workspaces a checkout has",

@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use super::store::Store;
 use super::{Stored, files, text};
-use crate::common::model::record::FileId;
+use crate::common::model::file_id::FileId;
 use crate::common::model::report::{Failure, Result};
 
 /// dual's own entry in `.git/worktrees`, which stands for no worktree.

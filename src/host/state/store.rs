@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 
 use super::lock::{Lock, Mode};
 use super::{Result, Stored, files};
-use crate::common::model::record::FileId;
+use crate::common::model::file_id::FileId;
 
 const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 

@@ -1,7 +1,6 @@
 //! A byte stream to and from the supervisor. Its users do not know whether a socket, an exec or kubectl carries it.
 
 use std::cell::RefCell;
-use std::fs::File;
 use std::io::{self, Cursor};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::pin::Pin;
@@ -13,12 +12,7 @@ use tokio::net::UnixStream;
 use tokio_util::codec::FramedRead;
 use tokio_util::io::StreamReader;
 
-use super::docker::{Engine, ExecRequest, supervisor};
-use super::{Result, TargetError, kube};
-use crate::common::model::invocation::Invocation;
-use crate::common::model::record::{Record, TransportChoice};
 use crate::host::engine::{ExecDemuxer, Piece, without_wrapping};
-use crate::host::state::workspace_dir::WorkspaceDir;
 
 const READ_BUFFER: usize = 256 << 10;
 const MAX_STARTUP_OUTPUT: usize = 1024;
@@ -34,37 +28,34 @@ pub struct Connection {
 #[derive(Clone, Default)]
 pub struct StartupOutput {
     of_exec: Rc<RefCell<Vec<u8>>>,
-    of_kubectl: Option<Rc<File>>,
+    of_program: Option<Rc<dyn Fn() -> String>>,
 }
 
 impl StartupOutput {
     pub fn text(&self) -> String {
-        match &self.of_kubectl {
-            Some(file) => kube::last_words(file),
+        match &self.of_program {
+            Some(last_words) => last_words(),
             None => without_wrapping(&String::from_utf8_lossy(&self.of_exec.borrow())),
         }
     }
 }
 
-/// Connects to the supervisor's socket where the kernel is shared, and otherwise starts an exec that stays open.
-pub fn connect(record: &Record, dir: &WorkspaceDir, invocation: &Invocation) -> Result<Connection> {
-    if let Some(pod) = &record.spec.pod {
-        let (socket, stderr) = kube::Kubectl::for_pod(pod, invocation)?.link(record)?;
-        let startup_output = StartupOutput { of_kubectl: Some(stderr.into()), ..StartupOutput::default() };
-        return Ok(Connection { socket, early: None, startup_output });
+impl Connection {
+    /// A socket that carries the supervisor's bytes as they are.
+    pub(super) fn direct(socket: OwnedFd) -> Self {
+        Self { socket, early: None, startup_output: StartupOutput::default() }
     }
-    let (socket, early) = match &record.transport {
-        TransportChoice::Direct { .. } => {
-            (supervisor::dial(dir).map_err(TargetError::io("reach the supervisor"))?.into(), None)
-        }
-        transport => {
-            let argv = [transport.supervisor().unwrap_or_default(), &["link".into()]].concat();
-            let (socket, early) =
-                Engine::find(invocation)?.exec(record, ExecRequest { argv, ..ExecRequest::default() })?.start()?;
-            (socket, Some(early))
-        }
-    };
-    Ok(Connection { socket, early, startup_output: StartupOutput::default() })
+
+    /// An engine's exec, whose output comes in frames. `early` is what has been read of that already.
+    pub(super) fn of_exec(socket: OwnedFd, early: Vec<u8>) -> Self {
+        Self { early: Some(early), ..Self::direct(socket) }
+    }
+
+    /// A socket to a program that passes the bytes on. `last_words` gives that program's error message.
+    pub(super) fn through_program(socket: OwnedFd, last_words: impl Fn() -> String + 'static) -> Self {
+        let startup_output = StartupOutput { of_program: Some(Rc::new(last_words)), ..StartupOutput::default() };
+        Self { startup_output, ..Self::direct(socket) }
+    }
 }
 
 impl AsFd for Connection {

@@ -5,7 +5,8 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use super::Subject;
-use crate::common::model::record::{ContainerSpec, Source};
+use crate::common::model::mount::Source;
+use crate::common::model::spec::ContainerSpec;
 use crate::host::state::programs;
 
 /// dual's git config, which `GIT_CONFIG_SYSTEM` names. It is outside HOME, because HOME is the user's to change.

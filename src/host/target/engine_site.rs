@@ -3,10 +3,11 @@
 use super::bundle::Bundle;
 use super::docker::{Attached, Docker, Engine, Exec, ExecRequest, Service, supervisor};
 use super::site::{Lookout, Sighting, Site};
-use super::{Result, Subject, Target};
+use super::{Connection, Result, Subject, Target, TargetError};
 use crate::common::model::invocation::Invocation;
-use crate::common::model::record::Record;
+use crate::common::model::record::{Record, TransportChoice};
 use crate::common::model::settings::Source;
+use crate::host::state::workspace_dir::WorkspaceDir;
 
 pub struct OnEngine;
 
@@ -34,6 +35,18 @@ impl Site for OnEngine {
 
     fn runs(&self, record: &Record, invocation: &Invocation) -> Result<bool> {
         Engine::find(invocation)?.runs(&record.id)
+    }
+
+    /// Connects to the supervisor's socket where the kernel is shared, and otherwise starts an exec that stays open.
+    fn connect(&self, record: &Record, dir: &WorkspaceDir, invocation: &Invocation) -> Result<Connection> {
+        if let TransportChoice::Direct { .. } = record.transport {
+            return Ok(Connection::direct(
+                supervisor::dial(dir).map_err(TargetError::io("reach the supervisor"))?.into(),
+            ));
+        }
+        let argv = [record.transport.supervisor().unwrap_or_default(), &["link".into()]].concat();
+        let (socket, early) = self.exec(record, ExecRequest { argv, ..ExecRequest::default() }, invocation)?.start()?;
+        Ok(Connection::of_exec(socket, early))
     }
 
     fn exec(&self, record: &Record, request: ExecRequest, invocation: &Invocation) -> Result<Exec> {
@@ -74,6 +87,6 @@ pub fn look(engine: &Engine, is_listed: bool, at: Lookout<'_>) -> Result<Sightin
     let has_other_processes = is_attached || record.as_ref().is_some_and(|record| record.spec.has_own_process());
     // The container may stop between the two questions.
     let commands = running.and_then(|container| engine.commands(&container.id, has_other_processes).ok());
-    let is_synced = record.is_some_and(|record| record.spec.synced.is_some());
+    let is_synced = record.is_some_and(|record| record.spec.files.is_synced());
     Ok(Sighting { name, container, transport, commands: commands.unwrap_or_default(), is_synced, pod: None })
 }

@@ -2,8 +2,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::kube::KubeError;
-use crate::common::model::record::ContainerSpec;
 use crate::common::model::report::Diagnostic;
+use crate::common::model::spec::ContainerSpec;
 use crate::host::engine::EngineError;
 use crate::host::state::StateError;
 
@@ -71,7 +71,7 @@ pub enum TargetError {
 impl TargetError {
     /// For a compose service the error names the service, because its own command is the likely cause.
     pub fn stopped_at_once(spec: &ContainerSpec) -> Self {
-        spec.service.clone().map_or(Self::StoppedAtOnce, Self::ServiceEnded)
+        spec.backend.service().map(String::from).map_or(Self::StoppedAtOnce, Self::ServiceEnded)
     }
 
     pub fn io(action: &'static str) -> impl FnOnce(io::Error) -> Self {

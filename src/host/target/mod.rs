@@ -8,24 +8,25 @@ pub mod docker;
 pub mod engine_site;
 mod error;
 pub mod hosts;
-pub mod kube;
+mod kube;
 pub mod machine;
 pub mod running;
 pub mod site;
 
 use std::path::{Path, PathBuf};
 
-pub use connection::{Connection, connect};
+pub use connection::Connection;
 pub use error::{Result, TargetError};
 
 use self::account::{Account, Users};
 use self::engine_site::OnEngine;
 use self::kube::InCluster;
 use self::site::{Notes, Site};
+use crate::common::model::backend::{Backend, Files};
 use crate::common::model::invocation::Invocation;
-use crate::common::model::record::{ContainerSpec, Kind, Record};
-use crate::common::model::remote::Pod;
-use crate::common::model::settings::{MountRequest, Settings};
+use crate::common::model::record::Record;
+use crate::common::model::settings::Settings;
+use crate::common::model::spec::ContainerSpec;
 use crate::host::state::Home;
 use crate::host::state::workspace_dir::WorkspaceDir;
 
@@ -86,7 +87,7 @@ pub fn site_for(settings: &Settings) -> &'static dyn Site {
 
 /// Where a container is.
 pub fn site_of(spec: &ContainerSpec) -> &'static dyn Site {
-    if spec.pod.is_some() { &InCluster } else { &OnEngine }
+    if matches!(spec.backend, Backend::Pod(_)) { &InCluster } else { &OnEngine }
 }
 
 /// The sites on which dual has noted a container of the workspace's.
@@ -108,8 +109,6 @@ pub struct Container {
     pub name: String,
     pub state: State,
     pub started_at: String,
-    /// Its image's `devcontainer.metadata` label.
-    pub metadata: String,
     pub spec: ContainerSpec,
     pub image_id: String,
     /// Its own variables, as `NAME=value`.
@@ -134,7 +133,9 @@ pub enum State {
 #[derive(Debug, Clone, Default)]
 pub struct Image {
     pub name: String,
-    pub kind: Kind,
+    pub backend: Backend,
+    /// `Synced` if it is known ahead that the container cannot see the host's files.
+    pub files: Files,
     /// The platform that was asked for.
     pub platform: Option<String>,
     /// Where the engine keeps its containers' files.
@@ -151,16 +152,16 @@ pub struct Image {
     pub init: Option<String>,
     /// Its `devcontainer.metadata` label.
     pub metadata: String,
-    /// As in `ContainerSpec`.
-    pub service: Option<String>,
-    pub service_mounts: Vec<MountRequest>,
-    pub pod: Option<Pod>,
 }
 
 impl Image {
     /// Changing /etc/hosts takes root and a supervisor. A container that may lack either gets the host's names when it is
     /// made, and keeps them.
     pub fn has_fixed_hosts(&self) -> bool {
-        self.pod.is_some() || self.init.is_none() && self.service.is_none()
+        match self.backend {
+            Backend::Pod(_) => true,
+            Backend::Service { .. } => false,
+            Backend::Own | Backend::HostImage | Backend::Attached => self.init.is_none(),
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::docker::inventory::Summary;
 use super::docker::{Exec, ExecRequest};
-use super::{Result, Subject, Target};
+use super::{Connection, Result, Subject, Target};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::{Record, TransportChoice};
 use crate::common::model::remote::Pod;
@@ -28,6 +28,9 @@ pub trait Site: Sync {
     fn open_existing<'a>(&self, subject: Subject<'a>) -> Result<Option<Box<dyn Target + 'a>>>;
 
     fn runs(&self, record: &Record, invocation: &Invocation) -> Result<bool>;
+
+    /// Opens a connection to the supervisor, for the link.
+    fn connect(&self, record: &Record, dir: &WorkspaceDir, invocation: &Invocation) -> Result<Connection>;
 
     /// Starts a bare exec, for the `plain` transport.
     fn exec(&self, record: &Record, request: ExecRequest, invocation: &Invocation) -> Result<Exec>;

@@ -6,11 +6,15 @@ use std::time::{Duration, Instant};
 use super::observe::{is_busy, missing_mount, observe, refuse_exposure, why_outdated};
 use super::plan::{Fit, Observed, SetupState, Step, plan};
 use super::{WorkspaceError, engine, mounts};
+use crate::common::model::backend::Files;
 use crate::common::model::dev_container::DevContainer;
+use crate::common::model::file_id::FileId;
 use crate::common::model::invocation::Invocation;
-use crate::common::model::record::{self, ContainerSpec, FileId, Purpose, Record};
+use crate::common::model::mount::Purpose;
+use crate::common::model::record::{Phase, Record};
 use crate::common::model::remote::Layout;
 use crate::common::model::report;
+use crate::common::model::spec::{self, ContainerSpec};
 use crate::common::proto::RUNTIME;
 use crate::host::config::TrustedWorkspace;
 use crate::host::state::workspace_dir::Once;
@@ -116,8 +120,8 @@ impl Progress<'_> {
                 },
                 (Step::Setup, Some(prepared)) => {
                     runner.set_up(prepared)?;
-                    let record = &mut prepared.record;
-                    record.is_set_up = true;
+                    prepared.record.phase = phase_after_setup(prepared)?;
+                    let record = &prepared.record;
                     let saved = dir.mark_set_up(&record.id, &record.spec.fingerprint).and_then(|()| dir.save(record));
                     saved.map_err(WorkspaceError::from)?;
                 }
@@ -129,10 +133,10 @@ impl Progress<'_> {
                 _ => {}
             }
         }
-        if let Some(prepared) = prepared.as_mut().filter(|prepared| prepared.record.is_starting) {
+        if let Some(prepared) = prepared.as_mut().filter(|prepared| prepared.record.phase == Phase::Starting) {
             runner.start_up(prepared)?;
             let record = &mut prepared.record;
-            record.is_starting = false;
+            record.phase = Phase::Ready;
             dir.mark_run(Once::StartCommands, record).and_then(|()| dir.save(record)).map_err(WorkspaceError::from)?;
         }
         Ok(prepared)
@@ -187,7 +191,8 @@ impl Progress<'_> {
             workspace: workspace.root.clone(),
             workspace_identity: FileId::of(&workspace.root),
             fingerprint: workspace.fingerprint.clone(),
-            kind: image.kind,
+            backend: image.backend.clone(),
+            files: image.files.clone(),
             init: image.init.clone(),
             is_local: image.is_local,
             architecture: image.architecture.clone(),
@@ -200,12 +205,8 @@ impl Progress<'_> {
             unshared: [PathBuf::from("/var/tmp")].into_iter().filter(|it| image.engine_data.starts_with(it)).collect(),
             snapshot_of,
             metadata,
-            generation: record::GENERATION,
+            generation: spec::GENERATION,
             fixed_hosts: if image.has_fixed_hosts() { Some(Hosts::read_fixed()?.hash()) } else { None },
-            service: image.service.clone(),
-            service_mounts: image.service_mounts.clone(),
-            synced: image.pod.as_ref().map(|_| Layout::default()),
-            pod: image.pod.clone(),
             ..ContainerSpec::default()
         };
         let deleted = last.as_ref().map(|last| mounts::deleted_volumes(last, &workspace, self.rebuilds)).transpose()?;
@@ -232,7 +233,7 @@ impl Progress<'_> {
         if !self.is_free_to_remove(old)? {
             return Ok(Next::LookAgain);
         }
-        if old.spec.synced.is_some() {
+        if old.spec.files.is_synced() {
             runner.fetch_last_changes(old)?;
             self.workspace.dir.forget().map_err(WorkspaceError::from)?;
         }
@@ -247,7 +248,7 @@ impl Progress<'_> {
         let may_be_busy = old.state == State::Running && self.observed.fit != Fit::Discarded;
         let is_busy = may_be_busy && is_busy(self.target, old, self.workspace)?;
         // The sync's last round needs the record too.
-        if is_busy || old.spec.synced.is_some() {
+        if is_busy || old.spec.files.is_synced() {
             last.iter().try_for_each(|last| dir.save(last))?;
         }
         Ok(!is_busy)
@@ -279,20 +280,27 @@ impl Progress<'_> {
             Err(error) => return Err(error.into()),
         };
         record.is_bare = self.workspace.is_bare;
-        record.is_set_up = is_set_up;
         let workspace = self.workspace.with_metadata(&record.spec.metadata, self.invocation).into_owned();
-        record.is_starting = workspace.settings.dev_container.as_ref().is_some_and(DevContainer::runs_at_start)
-            && record.spec.fingerprint == workspace.fingerprint
-            && !workspace.dir.has_run(Once::StartCommands, &record)?;
         if is_set_up && self.observed.setup == SetupState::Done {
-            self.workspace.dir.mark_set_up(&record.id, &record.spec.fingerprint)?;
+            // A container that was made from a snapshot has what `setup` did, and needs a mark of its own.
+            workspace.dir.mark_set_up(&record.id, &record.spec.fingerprint)?;
         }
-        Ok(Some(Prepared { workspace, record }))
+        let mut prepared = Prepared { workspace, record };
+        prepared.record.phase = if is_set_up { phase_after_setup(&prepared)? } else { Phase::SettingUp };
+        Ok(Some(prepared))
     }
 
     fn has_stopped(&self, id: &str) -> super::Result<bool> {
         Ok(self.target.observe()?.is_none_or(|now| now.id != id || now.state != State::Running))
     }
+}
+
+/// The phase of a container whose `setup` has run.
+fn phase_after_setup(Prepared { workspace, record }: &Prepared) -> super::Result<Phase> {
+    let is_starting = workspace.settings.dev_container.as_ref().is_some_and(DevContainer::runs_at_start)
+        && record.spec.fingerprint == workspace.fingerprint
+        && !workspace.dir.has_run(Once::StartCommands, record)?;
+    Ok(if is_starting { Phase::Starting } else { Phase::Ready })
 }
 
 impl NewContainer {
@@ -317,7 +325,7 @@ impl NewContainer {
                 Err(TargetError::MountRefused { target, .. }) if self.needs_sync_for(&target) => {
                     self.turn_to_sync(invocation)?
                 }
-                Err(TargetError::OtherFiles) if self.spec.synced.is_none() => self.turn_to_sync(invocation)?,
+                Err(TargetError::OtherFiles) if !self.spec.files.is_synced() => self.turn_to_sync(invocation)?,
                 Err(error) => return Err(error.into()),
             }
         }
@@ -330,16 +338,16 @@ impl NewContainer {
         let mut own = workspace.implied_mounts.iter().chain([&workspace.root]);
         let is_duals = target.starts_with(RUNTIME) || workspace.home.root.starts_with(target);
         let is_own = is_duals || own.any(|path| path == target);
-        is_own && self.spec.synced.is_none() && self.spec.service.is_none()
+        is_own && !self.spec.files.is_synced() && self.spec.backend.service().is_none()
     }
 
     fn turn_to_sync(&mut self, invocation: &Invocation) -> super::Result<()> {
         if !self.workspace.is_bare && !engine::is_chosen(&self.workspace.home, &self.workspace.identity, invocation)? {
             return Err(WorkspaceError::EngineNotChosen(engine::selected(invocation)?.address));
         }
-        (self.spec.synced, self.spec.is_local) = (Some(Layout::default()), false);
+        (self.spec.files, self.spec.is_local) = (Files::Synced(Layout::default()), false);
         self.spec.unshared.clear();
-        self.spec.twins.clear();
+        self.spec.repeated_mounts.clear();
         self.prepare_mounts(invocation)?;
         report::note("the engine does not see this machine's files, so it gets a copy of the workspace, kept in step");
         Ok(())

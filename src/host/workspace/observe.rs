@@ -6,9 +6,12 @@ use super::mounts::protection::Protected;
 use super::mounts::{self, synced, worktrees};
 use super::plan::{Fit, Observed, SetupState};
 use super::{Result, WorkspaceError};
+use crate::common::model::backend::{Backend, Files};
+use crate::common::model::file_id::FileId;
 use crate::common::model::invocation::Invocation;
-use crate::common::model::record::GENERATION;
-use crate::common::model::record::{ContainerSpec, FileId, Kind, Mount, Purpose, Source};
+use crate::common::model::mount::{Mount, Purpose, Source};
+use crate::common::model::spec::ContainerSpec;
+use crate::common::model::spec::GENERATION;
 use crate::host::config::TrustedWorkspace;
 use crate::host::target::{Container, State, Target};
 
@@ -30,9 +33,9 @@ pub fn observe(
         return Ok(Observed { state: None, fit: Fit::Current, is_busy: false, setup });
     };
     let fit = match fit(&container.spec, workspace, invocation) {
-        _ if container.spec.kind == Kind::Attached => Fit::Current,
+        _ if container.spec.backend == Backend::Attached => Fit::Current,
         _ if rebuilds => Fit::Discarded,
-        Fit::Current if container.state == State::Stopped && container.spec.synced.is_none() => {
+        Fit::Current if container.state == State::Stopped && !container.spec.files.is_synced() => {
             can_start(&container.spec, workspace)
         }
         fit => fit,
@@ -59,13 +62,13 @@ pub fn is_busy(target: &dyn Target, container: &Container, workspace: &TrustedWo
 /// Compares the container with one that this caller would get if it were made now. Asks no engine.
 pub fn fit(spec: &ContainerSpec, workspace: &TrustedWorkspace, invocation: &Invocation) -> Fit {
     let is_same = spec.fingerprint == workspace.fingerprint;
-    if spec.kind == Kind::Attached {
+    if spec.backend == Backend::Attached {
         return if is_same { Fit::Current } else { Fit::Outdated };
     }
     if spec.workspace != workspace.root {
         return Fit::Outdated;
     }
-    if let Some(layout) = &spec.synced {
+    if let Files::Synced(layout) = &spec.files {
         let is_same = is_same && FileId::is_same(spec.workspace_identity, &workspace.root);
         return if is_same && *layout == synced::layout(workspace) { Fit::Current } else { Fit::Outdated };
     }

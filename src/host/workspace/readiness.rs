@@ -3,14 +3,14 @@
 use super::observe::{fit, missing_mount, refuse_exposure};
 use super::plan::{Observed, SetupState, Step, plan};
 use crate::common::model::invocation::Invocation;
-use crate::common::model::record::Record;
+use crate::common::model::record::{Phase, Record};
 use crate::host::config::TrustedWorkspace;
 use crate::host::target::{State, bundle, hosts};
 
 /// It is ready if the record's container, taken to be running, would need no step but `Connect`, and if that step would
 /// change nothing. `is_busy` says whether another command runs there.
 pub fn is_ready(record: &Record, workspace: &TrustedWorkspace, invocation: &Invocation, is_busy: bool) -> bool {
-    if !record.is_set_up || record.is_starting || !is_connected(record, workspace) {
+    if record.phase != Phase::Ready || !is_connected(record, workspace) {
         return false;
     }
     let (spec, state) = (&record.spec, Some(State::Running));

@@ -5,12 +5,13 @@ use tempfile::TempDir;
 
 use super::plan::{Fit, Observed, SetupState, plan};
 use super::*;
-use crate::common::model::record::{self, ContainerSpec, Record, TransportChoice};
+use crate::common::model::backend::Backend;
+use crate::common::model::record::{self, Record, TransportChoice};
 use crate::common::model::settings::Settings;
+use crate::common::model::spec::ContainerSpec;
 use crate::host::config::Workspace;
 use crate::host::state::Home;
 use crate::host::state::identity::{Identity, OwnEngine};
-use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::target::account::Account;
 use crate::host::target::{Container, Image, State, TargetError};
 
@@ -99,7 +100,6 @@ impl Target for Fake {
             name,
             state: State::Unusable,
             started_at: String::new(),
-            metadata: String::new(),
             spec: spec.clone(),
             image_id,
             environment,
@@ -225,7 +225,8 @@ fn a_container_that_ends_after_its_start_is_said_to_whichever_call_fails() {
         ("connect", None, Some("app"), "cannot do that: no"),
     ] {
         world.fake.set(State::Stopped);
-        world.fake.container.borrow_mut().as_mut().unwrap().spec.service = service.map(String::from);
+        world.fake.container.borrow_mut().as_mut().unwrap().spec.backend =
+            service.map_or(Backend::Own, |name| Backend::Service { name: name.into(), mounts: Vec::new() });
         world.fake.ends_after.set(ends_after);
         world.fake.fault.replace(Some((call, TargetError::Refused { action: "do that", cause: "no".into() })));
         assert_eq!(world.ensure(""), format!("start: {expected}"));
@@ -271,7 +272,10 @@ fn another_tmpdir_keeps_what_setup_did() {
     world.invocation.environment.push(("TMPDIR".into(), other.into()));
     assert_eq!(world.ensure(""), "snapshot remove create start");
     world.invocation.environment.clear();
-    std::fs::remove_file(WorkspaceDir::of(&world.home, &world.root).directory.join("record.json")).unwrap();
+    std::fs::remove_file(
+        Identity::of(&world.home, &world.root).unwrap().dir(&world.home).directory.join("record.json"),
+    )
+    .unwrap();
     assert_eq!(world.ensure(""), "");
 }
 
@@ -287,7 +291,10 @@ fn a_refused_name_or_mount_is_tried_again() {
         world.fake.container.take();
         world.fake.fault.replace(fault);
         assert_eq!(world.ensure(""), expected);
-        assert_eq!(WorkspaceDir::of(&world.home, &world.root).record().unwrap().spec.synced.is_some(), is_synced);
+        assert_eq!(
+            Identity::of(&world.home, &world.root).unwrap().dir(&world.home).record().unwrap().spec.files.is_synced(),
+            is_synced
+        );
     }
     assert_eq!(world.ensure("home = 'private'"), "fetch last-round remove create start setup");
 }

@@ -3,7 +3,7 @@
 use super::Check;
 use crate::common::model::grants::{Credentials, Docker};
 use crate::common::model::invocation::Invocation;
-use crate::common::model::settings::HostPorts;
+use crate::common::model::localhost::HostPorts;
 use crate::host::calls::credentials;
 use crate::host::cli::init;
 use crate::host::config::TrustedWorkspace;

@@ -3,9 +3,10 @@
 use super::{Row, dev_container};
 use crate::common::model::grants::{Docker, GitCredentials, Grants};
 use crate::common::model::invocation::Invocation;
-use crate::common::model::record;
+use crate::common::model::localhost::HostPorts;
+use crate::common::model::mount;
 use crate::common::model::report::command_line;
-use crate::common::model::settings::{HostPorts, Source};
+use crate::common::model::settings::Source;
 use crate::host::config::Workspace;
 use crate::host::policy::{Action, Route, Treatment, secrets};
 use crate::host::state::Home;
@@ -85,11 +86,11 @@ pub fn of_files(workspace: &Workspace) -> Vec<Row> {
     rows.extend(settings.private_home.then(|| ("home", "private".into())));
     rows.extend(settings.mounts.iter().map(|mount| {
         let source = match &mount.source {
-            record::Source::Host(path) if *path == mount.target => String::new(),
-            record::Source::Host(path) | record::Source::Engine(path) => format!("{} at ", path.display()),
-            record::Source::Volume(name) => format!("volume {name} at "),
-            record::Source::Synced => String::new(),
-            record::Source::Memory => "tmpfs at ".into(),
+            mount::Source::Host(path) if *path == mount.target => String::new(),
+            mount::Source::Host(path) | mount::Source::Engine(path) => format!("{} at ", path.display()),
+            mount::Source::Volume(name) => format!("volume {name} at "),
+            mount::Source::Synced => String::new(),
+            mount::Source::Memory => "tmpfs at ".into(),
         };
         let options = settings.dev_container.as_ref().and_then(|dev| dev.mount_options.get(&mount.target));
         let options = options.map(|options| format!(" {}", serde_json::json!(options))).unwrap_or_default();

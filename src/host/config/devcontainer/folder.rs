@@ -7,9 +7,10 @@ use super::keys::Keys;
 use super::variables::Variables;
 use super::{Place, mounts};
 use crate::common::model::dev_container::DevContainer;
-use crate::common::model::record::Source;
+use crate::common::model::mount::MountRequest;
+use crate::common::model::mount::Source;
 use crate::common::model::report::Result;
-use crate::common::model::settings::{MountRequest, Settings};
+use crate::common::model::settings::Settings;
 use crate::host::state::git::Repository;
 use crate::host::state::paths::resolve;
 

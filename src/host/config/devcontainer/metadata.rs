@@ -9,7 +9,7 @@ use super::keys::Keys;
 use super::variables::Variables;
 use super::{Place, properties};
 use crate::common::model::dev_container::{self, DevContainer, Hook, METADATA_LABEL};
-use crate::common::model::record;
+use crate::common::model::mount;
 use crate::common::model::report::{Failure, Result, command_line};
 use crate::common::model::settings::Settings;
 
@@ -76,7 +76,7 @@ impl Metadata {
     /// The host paths and privileges that the label asks for.
     pub fn access(&self) -> Vec<String> {
         let mounts = self.settings.mounts.iter().filter_map(|mount| match &mount.source {
-            record::Source::Host(path) => {
+            mount::Source::Host(path) => {
                 Some(format!("a mount of {}{}", path.display(), if mount.read_only { ", read-only" } else { "" }))
             }
             _ => None,
@@ -92,8 +92,8 @@ impl Metadata {
         });
         let entrypoints = dev.entrypoints.iter().map(|entrypoint| format!("{entrypoint}, as root at each start"));
         let mounts = self.settings.mounts.iter().map(|mount| match &mount.source {
-            record::Source::Host(path) => format!("a mount of {} at {}", path.display(), mount.target.display()),
-            record::Source::Memory => format!("a tmpfs at {}", mount.target.display()),
+            mount::Source::Host(path) => format!("a mount of {} at {}", path.display(), mount.target.display()),
+            mount::Source::Memory => format!("a tmpfs at {}", mount.target.display()),
             _ => format!("a volume at {}", mount.target.display()),
         });
         dev.run_args.iter().cloned().chain(mounts).chain(entrypoints).chain(commands).collect()

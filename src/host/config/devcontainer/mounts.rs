@@ -7,9 +7,10 @@ use serde_json::{Value, json};
 use super::keys::Keys;
 use super::units;
 use crate::common::model::dev_container::{DevContainer, Fields, set};
-use crate::common::model::record::Source;
+use crate::common::model::mount::MountRequest;
+use crate::common::model::mount::Source;
 use crate::common::model::report::Result;
-use crate::common::model::settings::{MountRequest, Settings};
+use crate::common::model::settings::Settings;
 use crate::host::state::paths::resolve;
 
 const PROPAGATIONS: [&str; 6] = ["private", "rprivate", "shared", "rshared", "slave", "rslave"];

@@ -1,7 +1,7 @@
 use serde_json::json;
 
 use super::*;
-use crate::common::model::record;
+use crate::common::model::mount;
 
 fn read_at(root: &Path, text: &str) -> Result<(Settings, Findings)> {
     let invocation = Invocation { environment: vec![("NAME".into(), "value".into())], ..Invocation::default() };
@@ -27,7 +27,7 @@ fn variables_and_mounts_are_read() {
     assert_eq!(settings.ports, [3000, 80]);
     assert_eq!(settings.container_env, [("A".into(), "value--a:b-id-${HOME}-${".into())]);
     let sources: Vec<_> = settings.mounts.iter().map(|mount| (mount.source.clone(), mount.read_only)).collect();
-    let expected = [record::Source::Host("/a,b".into()), record::Source::Volume(String::new()), record::Source::Memory];
+    let expected = [mount::Source::Host("/a,b".into()), mount::Source::Volume(String::new()), mount::Source::Memory];
     assert_eq!(sources[..3], expected.map(|source| (source, false)));
     assert_eq!(findings.warnings, ["/w/.devcontainer/d.json: dual does not apply `remoteUser`"]);
 }
@@ -107,7 +107,7 @@ fn run_args_that_dual_has_keys_for_become_those() {
     assert_eq!(settings.container_env, [("A".into(), "b=c".into()), ("NAME".into(), "value".into())]);
     assert_eq!(
         (&settings.mounts[0].source, settings.mounts[0].read_only),
-        (&record::Source::Host("/p/w/x".into()), true)
+        (&mount::Source::Host("/p/w/x".into()), true)
     );
     let named: Vec<&str> = warnings.iter().filter_map(|warning| warning.split("apply ").nth(1)).collect();
     assert_eq!(named, ["`--rm` of `runArgs`", "`--user` of `runArgs`"]);
@@ -175,7 +175,7 @@ fn the_images_metadata_comes_first_and_the_file_wins() {
     assert_eq!(found.access(), ["a mount of /etc", "CapAdd \"A\"", "CapAdd \"B\""]);
     metadata::read(&found.label, &place, "/f".as_ref()).unwrap().merge_under(&mut settings);
     assert_eq!(settings.container_env, [("B".into(), "id".into()), ("A".into(), "file".into())]);
-    assert_eq!(settings.mounts[1].source, record::Source::Volume("file".into()));
+    assert_eq!(settings.mounts[1].source, mount::Source::Volume("file".into()));
     let dev = settings.dev_container.unwrap();
     assert_eq!(dev.stages.iter().map(|stage| &stage.commands[0].1[0]).collect::<Vec<_>>(), ["early", "file", "late"]);
     assert_eq!(dev.host_config["CapAdd"], json!(["A", "B"]));

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
-use crate::common::model::record::ContainerSpec;
+use crate::common::model::spec::ContainerSpec;
 use crate::host::docker::owner::{SERVICE, WORKING_DIRECTORY};
 use crate::host::docker::ports::{self, PORTS};
 use crate::host::policy::api::field;

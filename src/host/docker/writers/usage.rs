@@ -7,8 +7,8 @@ use serde_json::Value;
 
 use super::container::{Container, Mount};
 use super::decide::{Resource, Usage};
-use crate::common::model::record::ContainerSpec;
 use crate::common::model::settings::Shared;
+use crate::common::model::spec::ContainerSpec;
 use crate::host::config::implied::TEMPORARY;
 use crate::host::docker::Result;
 use crate::host::docker::names::{BUILT_IN_NETWORKS, Use};
@@ -118,7 +118,7 @@ fn is_given_by_dual(mount: &Mount, spec: &ContainerSpec) -> bool {
     let source = real_path(mount.source.as_ref());
     let mut everywhere = TEMPORARY.map(PathBuf::from).into_iter().chain(user_home().ok());
     mount.source.starts_with('/')
-        && (spec.service_mounts.iter().all(|of_files| of_files.target != mount.target)
+        && (spec.backend.service_mounts().iter().all(|of_files| of_files.target != mount.target)
             || spec.workspace.starts_with(&source)
             || everywhere.any(|path| real_path(&path) == source))
 }

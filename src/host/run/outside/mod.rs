@@ -132,23 +132,17 @@ impl Context<'_> {
 
     /// Whether the container has the host's file at this path.
     fn has(&self, path: &Path) -> bool {
-        self.record.spec.shares(path) && !self.record.engines_own.iter().any(|own| path.starts_with(own))
+        self.record.spec.shares(path) && !self.record.engine_directories.iter().any(|own| path.starts_with(own))
     }
 
     fn reaches(&self, socket: &Path) -> bool {
         self.record.spec.is_local && self.transport != Transport::Stream && self.has(socket)
     }
 
-    /// Whether this is a pod that gets no credentials. Other people may be able to enter a pod, and any file or socket
-    /// may hold a login.
-    fn is_closed_pod(&self) -> bool {
-        self.record.spec.pod.is_some() && !self.workspace.settings.has_credentials()
-    }
-
     /// Whether the path is kept from the container. For example, a container with its own HOME gets nothing from the
     /// caller's.
     fn is_private(&self, real: &Path) -> bool {
-        if self.is_closed_pod() {
+        if self.workspace.settings.withholds_callers_files() {
             return true;
         }
         let is_withheld = self.workspace.settings.private_home || !self.record.spec.mounts_runtime();
@@ -169,7 +163,7 @@ impl Context<'_> {
             *variable != SSH_AGENT && (self.is_private(real) || sockets::is_engines(real, self.invocation));
         if self.transport == Transport::Plain
             || is_withheld
-            || self.is_closed_pod()
+            || self.workspace.settings.withholds_callers_files()
             || sockets::is_named_as_withheld(real)
             || self.is_duals(real)
         {

@@ -20,7 +20,7 @@ use super::git::Repository;
 use super::store::{self, Store};
 use super::workspace_dir::WorkspaceDir;
 use super::{Home, Result, Stored, files};
-use crate::common::model::record::FileId;
+use crate::common::model::file_id::FileId;
 
 const VERSION: u32 = 2;
 const STORED: Stored = Stored {

@@ -6,8 +6,11 @@ use bollard::models::MountPoint;
 use super::archive::Archive;
 use super::facts::Facts;
 use super::{Engine, container, supervisor};
-use crate::common::model::record::{ContainerSpec, Kind, Mount, Purpose, Record, Source, TransportChoice};
+use crate::common::model::backend::Backend;
+use crate::common::model::mount::{Mount, Purpose, Source};
+use crate::common::model::record::{Record, TransportChoice};
 use crate::common::model::settings::Settings;
+use crate::common::model::spec::ContainerSpec;
 use crate::common::proto::RUNTIME;
 use crate::host::target::account::{Account, Users};
 use crate::host::target::bundle::Bundle;
@@ -33,7 +36,7 @@ impl Target for Attached<'_> {
         let spec = ContainerSpec {
             workspace: self.subject.root.into(),
             fingerprint: self.subject.fingerprint.into(),
-            kind: Kind::Attached,
+            backend: Backend::Attached,
             mounts: found.mounts.iter().flatten().filter_map(host_mount).collect(),
             architecture: self.engine.facts()?.architecture.clone(),
             ..ContainerSpec::default()

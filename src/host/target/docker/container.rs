@@ -5,8 +5,9 @@ use std::path::Path;
 use bollard::models::ContainerInspectResponse;
 
 use super::labels::SPEC_LABEL;
-use crate::common::model::dev_container::METADATA_LABEL;
-use crate::common::model::record::{self, ContainerSpec, Mount, Record, Source, TransportChoice};
+use crate::common::model::mount::{Mount, Source};
+use crate::common::model::record::{self, Phase, Record, TransportChoice};
+use crate::common::model::spec::ContainerSpec;
 use crate::host::target::bundle::build_id;
 use crate::host::target::{Container, Result, State, TargetError};
 
@@ -19,7 +20,6 @@ pub fn read(found: ContainerInspectResponse, spec: ContainerSpec) -> Container {
         name: found.name.unwrap_or_default().trim_start_matches('/').into(),
         state,
         started_at,
-        metadata: config.labels.and_then(|mut labels| labels.remove(METADATA_LABEL)).unwrap_or_default(),
         spec,
         image_id: found.image.unwrap_or_default(),
         environment: config.env.unwrap_or_default(),
@@ -51,7 +51,7 @@ pub fn own_spec(found: &ContainerInspectResponse) -> Result<ContainerSpec> {
     // A label that cannot be read matches no workspace, so the container is replaced.
     let mut spec: ContainerSpec = serde_json::from_str(label).unwrap_or_default();
     // A service's volumes belong to its project, so dual does not keep track of them.
-    if spec.service.is_some() {
+    if spec.backend.service().is_some() {
         return Ok(spec);
     }
     // Release 0.1 left it to the engine to name some volumes.
@@ -75,9 +75,8 @@ pub fn record(container: Container, transport: TransportChoice) -> Record {
         user: None,
         build: build_id(),
         transport,
-        is_set_up: false,
+        phase: Phase::SettingUp,
         started_at: container.started_at,
-        is_starting: false,
         is_bare: false,
         ports: Vec::new(),
         localhost: Default::default(),
@@ -87,7 +86,7 @@ pub fn record(container: Container, transport: TransportChoice) -> Record {
         host_names: container.host_names,
         hosts: None,
         shares_network: container.shares_network,
-        engines_own: Vec::new(),
+        engine_directories: Vec::new(),
         spare_tmpdir: None,
     }
 }

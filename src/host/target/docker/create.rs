@@ -15,8 +15,9 @@ use super::labels::{DISPOSABLE_LABEL, HOME_LABEL, ID_LABEL, SPEC_LABEL, WORKSPAC
 use super::{Engine, hostname, run_options, shares, supervisor};
 use crate::common::model::dev_container::Fields;
 use crate::common::model::logs::OrLog;
-use crate::common::model::record::{ContainerSpec, Kind, Mount, Source};
+use crate::common::model::mount::{Mount, Source};
 use crate::common::model::settings::Settings;
+use crate::common::model::spec::ContainerSpec;
 use crate::host::engine::{EngineError, EngineRequest};
 use crate::host::state::names;
 use crate::host::target::account::{Account, Users, put_first};
@@ -58,7 +59,7 @@ impl NewContainer<'_> {
 
     /// Fails if the engine's machine has a directory of its own at the workspace's path.
     fn check_files(&self, id: &str) -> Result<()> {
-        let is_sure = self.spec.synced.is_some() || self.facts.is_local && self.engine.client.endpoint.is_socket();
+        let is_sure = self.spec.files.is_synced() || self.facts.is_local && self.engine.client.endpoint.is_socket();
         if !is_sure && shares::is_unseen(self.engine, id, self.subject.root) {
             Err(TargetError::OtherFiles)
         } else {
@@ -106,7 +107,7 @@ impl NewContainer<'_> {
             let settings = self.settings;
             let has_subpath =
                 self.mount_options(mount).get("VolumeOptions").is_some_and(|it| it.get("Subpath").is_some());
-            let is_asked_for = self.spec.synced.is_some()
+            let is_asked_for = self.spec.files.is_synced()
                 || settings.volumes.contains(&mount.target)
                 || settings.mounts.iter().any(|asked| asked.target == mount.target);
             if is_asked_for && !mount.read_only && !has_subpath {
@@ -271,7 +272,7 @@ impl NewContainer<'_> {
     /// Gives the new container the caller's account and time zone, and makes the caller the owner of those volumes.
     pub fn upload_account_files(&self, id: &str, volumes: &[PathBuf]) -> Result<()> {
         let mut archive = Archive::new();
-        if self.spec.kind == Kind::Image {
+        if self.spec.backend.has_own_image() {
             for (path, ours) in self.account.files() {
                 archive.file(path, 0o644, put_first(ours, &self.engine.download_text(id, path)?).as_bytes())?;
             }
@@ -281,7 +282,7 @@ impl NewContainer<'_> {
         for volume in volumes {
             archive.directory(volume, 0o755, owner)?;
         }
-        if self.spec.synced.is_some() {
+        if self.spec.files.is_synced() {
             for directory in copy::directories_between_mounts(self.spec) {
                 archive.directory(directory, 0o755, owner)?;
             }

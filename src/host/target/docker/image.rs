@@ -11,9 +11,9 @@ use serde_json::{Value, json};
 use super::{Engine, cli, login, platform};
 use crate::common::model::dev_container::METADATA_LABEL;
 use crate::common::model::logs::OrLog;
-use crate::common::model::record::ContainerSpec;
 use crate::common::model::report;
 use crate::common::model::settings::Build;
+use crate::common::model::spec::ContainerSpec;
 use crate::host::engine::{EngineError, EngineRequest, IfFound};
 use crate::host::target::{Result, Subject, TargetError};
 

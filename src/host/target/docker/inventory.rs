@@ -5,7 +5,7 @@ use bollard::models::{ContainerInspectResponse, ContainerTopResponse, Volume};
 use super::Engine;
 use super::labels::{DISPOSABLE_LABEL, ID_LABEL};
 use crate::common::model::logs::OrLog;
-use crate::common::model::record::Source;
+use crate::common::model::mount::Source;
 use crate::common::proto::{RUNTIME, SUPERVISE};
 use crate::host::engine::EngineRequest;
 use crate::host::state::workspace_dir::WorkspaceDir;

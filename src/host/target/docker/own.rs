@@ -4,9 +4,11 @@ use std::path::PathBuf;
 
 use super::archive::Archive;
 use super::{Engine, container, create, features, host_image, image, platform, run_options, shares, supervisor};
+use crate::common::model::backend::Backend;
 use crate::common::model::dev_container::METADATA_LABEL;
-use crate::common::model::record::{ContainerSpec, Kind, Record, TransportChoice};
+use crate::common::model::record::{Record, TransportChoice};
 use crate::common::model::settings::{Settings, Source};
+use crate::common::model::spec::ContainerSpec;
 use crate::host::engine::EngineRequest;
 use crate::host::target::account::Account;
 use crate::host::target::bundle::{self, Bundle, build_id};
@@ -46,7 +48,10 @@ impl Target for Docker<'_> {
     fn snapshot(&self, container: &Container) -> Result<Image> {
         let name = image::commit(&self.engine, &container.id)?;
         let volumes = image::inspect(&self.engine, &name)?.unwrap_or_default().volumes;
-        Ok(Image { metadata: container.spec.metadata.clone(), ..self.image(name, container.spec.kind, volumes)? })
+        Ok(Image {
+            metadata: container.spec.metadata.clone(),
+            ..self.image(name, container.spec.backend.clone(), volumes)?
+        })
     }
 
     fn create(&self, image: &Image, spec: &ContainerSpec, account: &Account, settings: &Settings) -> Result<String> {
@@ -83,7 +88,7 @@ impl Target for Docker<'_> {
     fn place_supervisor(&self, container: Container) -> Result<Record> {
         let Subject { home, dir, .. } = self.subject;
         let bundle = Bundle::for_engine(home, &container.spec.architecture);
-        if container.spec.synced.is_some() {
+        if container.spec.files.is_synced() {
             return self.place_in_copy(container, &bundle.map_err(TargetError::NoSupervisor)?);
         }
         let transport = supervisor::best_transport(&self.engine, container.spec.is_local, false, &bundle);
@@ -103,9 +108,11 @@ impl Target for Docker<'_> {
         }
         match dir.record().filter(|last| last.id == record.id && last.build == record.build) {
             _ if record.spec.is_local => {}
-            Some(last) => (record.engines_own, record.spare_tmpdir) = (last.engines_own, last.spare_tmpdir),
+            Some(last) => {
+                (record.engine_directories, record.spare_tmpdir) = (last.engine_directories, last.spare_tmpdir)
+            }
             None => {
-                record.engines_own = shares::unshared_directories(&self.engine, &record);
+                record.engine_directories = shares::unshared_directories(&self.engine, &record);
                 if let Ok(bundle) = &bundle {
                     record.spare_tmpdir = shares::spare_tmpdir(&self.engine, &record, bundle)?;
                 }
@@ -157,7 +164,7 @@ impl Docker<'_> {
 
     pub(super) fn found_image(&self, name: String, mut found: image::ImageDetails) -> Result<Image> {
         let metadata = found.labels.remove(METADATA_LABEL).unwrap_or_default();
-        Ok(Image { metadata, ..self.image(name, Kind::Image, found.volumes)? })
+        Ok(Image { metadata, ..self.image(name, Backend::Own, found.volumes)? })
     }
 
     fn host_image(&self) -> Result<Image> {
@@ -168,10 +175,10 @@ impl Docker<'_> {
         if image::inspect(&self.engine, &name)?.is_none() {
             host_image::import(&self.engine)?;
         }
-        self.image(name, Kind::HostImage, Vec::new())
+        self.image(name, Backend::HostImage, Vec::new())
     }
 
-    fn image(&self, name: String, kind: Kind, volumes: Vec<PathBuf>) -> Result<Image> {
+    fn image(&self, name: String, backend: Backend, volumes: Vec<PathBuf>) -> Result<Image> {
         let facts = self.engine.facts()?;
         let bundle = Bundle::for_engine(self.subject.home, &facts.architecture).ok();
         if let Some(bundle) = &bundle {
@@ -180,7 +187,7 @@ impl Docker<'_> {
         let init = bundle.map(|bundle| bundle.id);
         Ok(Image {
             name,
-            kind,
+            backend,
             volumes,
             users: facts.users,
             is_local: facts.is_local,

@@ -13,6 +13,7 @@ use serde_json::Value;
 use super::KubeError;
 use super::manifest::CONTAINER;
 use super::phase::{self, Phase};
+use crate::common::model::backend::Backend;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::Record;
 use crate::common::model::remote::Pod;
@@ -41,7 +42,7 @@ impl Kubectl {
     }
 
     pub fn for_record(record: &Record, invocation: &Invocation) -> Result<Self> {
-        let Some(pod) = &record.spec.pod else { unreachable!("only a pod's record leads to this site") };
+        let Backend::Pod(pod) = &record.spec.backend else { unreachable!("only a pod's record leads to this site") };
         Self::for_pod(pod, invocation)
     }
 

@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use crate::common::model::record::ContainerSpec;
 use crate::common::model::remote::Kubernetes;
 use crate::common::model::report::quote;
+use crate::common::model::spec::ContainerSpec;
 use crate::common::proto::RUNTIME;
 use crate::host::target::account::Account;
 use crate::host::target::copy;
@@ -22,6 +22,7 @@ pub const SPEC_ANNOTATION: &str = "dual.shape";
 const STAGE: &str = "/.dual-stage";
 
 pub struct Manifest<'a> {
+    pub name: &'a str,
     pub spec: &'a ContainerSpec,
     pub settings: &'a Kubernetes,
     pub image: &'a str,
@@ -74,7 +75,7 @@ impl Manifest<'_> {
             "apiVersion": "v1",
             "kind": "Pod",
             "metadata": {
-                "name": self.spec.pod.as_ref().map(|pod| &pod.name),
+                "name": self.name,
                 "labels": self.labels,
                 "annotations": { SPEC_ANNOTATION: serde_json::to_string(self.spec)? },
             },

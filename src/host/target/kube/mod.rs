@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 pub use self::error::KubeError;
-pub use self::kubectl::{Kubectl, last_words};
+use self::kubectl::Kubectl;
 use self::manifest::{Manifest, SPEC_ANNOTATION};
 use self::phase::Phase;
 pub use self::site::InCluster;
@@ -21,11 +21,13 @@ use super::bundle::{Bundle, build_id};
 use super::docker::inventory::commands_among;
 use super::docker::{self, Archive};
 use super::{Container, Image, Result, State, Subject, Target, TargetError, copy};
+use crate::common::model::backend::{Backend, Files};
 use crate::common::model::invocation::Invocation;
-use crate::common::model::record::{ContainerSpec, Record, TransportChoice};
-use crate::common::model::remote::Pod;
+use crate::common::model::record::{Record, TransportChoice};
+use crate::common::model::remote::{Layout, Pod};
 use crate::common::model::report;
 use crate::common::model::settings::{Settings, Source};
+use crate::common::model::spec::ContainerSpec;
 use crate::host::state::identity::Identity;
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{Home, names, pods};
@@ -112,7 +114,7 @@ impl Target for Kubernetes<'_> {
         // An annotation that cannot be read matches no workspace, so the pod is replaced.
         let spec = serde_json::from_str(spec.ok_or_else(|| KubeError::Foreign(kubectl.pod.name.clone()))?);
         // Others may edit an annotation, so it does not say where to connect.
-        let spec = ContainerSpec { pod: Some(kubectl.pod.clone()), ..spec.unwrap_or_default() };
+        let spec = ContainerSpec { backend: Backend::Pod(kubectl.pod.clone()), ..spec.unwrap_or_default() };
         let state = match phase::of(&pod) {
             Phase::Running => State::Running,
             Phase::Ended(cause) => {
@@ -127,7 +129,6 @@ impl Target for Kubernetes<'_> {
             name: kubectl.pod.name,
             state,
             started_at: text("/metadata/creationTimestamp").unwrap_or_default(),
-            metadata: String::new(),
             spec,
             image_id: String::new(),
             environment: Vec::new(),
@@ -145,8 +146,13 @@ impl Target for Kubernetes<'_> {
 
     /// Nothing is fetched here, because the node pulls the image.
     fn fetch_image(&self, _: bool) -> Result<Image> {
-        let (platform, pod) = (self.subject.settings.platform.clone(), Some(self.wanted.clone()));
-        Ok(Image { name: self.image().into(), platform, pod, ..Image::default() })
+        Ok(Image {
+            name: self.image().into(),
+            backend: Backend::Pod(self.wanted.clone()),
+            files: Files::Synced(Layout::default()),
+            platform: self.subject.settings.platform.clone(),
+            ..Image::default()
+        })
     }
 
     fn snapshot(&self, _: &Container) -> Result<Image> {
@@ -158,6 +164,7 @@ impl Target for Kubernetes<'_> {
         let name = names::claim(home, root, settings.localhost.name.as_deref())?;
         let zone = Path::new("/etc/localtime").read_link().unwrap_or_default();
         let manifest = Manifest {
+            name: &self.wanted.name,
             spec,
             settings: &settings.kubernetes.clone().unwrap_or_default(),
             image: &image.name,

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
+use super::kubectl::last_words;
 use super::phase::{self, Phase};
 use super::{KubeError, Kubectl, Kubernetes, WHY_STREAM, commands, locate, remove};
 use crate::common::model::invocation::Invocation;
@@ -15,7 +16,7 @@ use crate::host::state::{Home, pods};
 use crate::host::target::docker::inventory::Summary;
 use crate::host::target::docker::{Exec, ExecRequest};
 use crate::host::target::site::{Lookout, Notes, Sighting, Site};
-use crate::host::target::{Result, Subject, Target};
+use crate::host::target::{Connection, Result, Subject, Target};
 
 /// Each verb that dual uses on pods, and the part of a pod that it is for.
 const RIGHTS: [(&str, Option<&str>); 5] =
@@ -44,6 +45,11 @@ impl Site for InCluster {
 
     fn runs(&self, record: &Record, invocation: &Invocation) -> Result<bool> {
         Kubectl::for_record(record, invocation)?.runs(&record.id)
+    }
+
+    fn connect(&self, record: &Record, _: &WorkspaceDir, invocation: &Invocation) -> Result<Connection> {
+        let (socket, stderr) = Kubectl::for_record(record, invocation)?.link(record)?;
+        Ok(Connection::through_program(socket, move || last_words(&stderr)))
     }
 
     fn exec(&self, _: &Record, _: ExecRequest, _: &Invocation) -> Result<Exec> {

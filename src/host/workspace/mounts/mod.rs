@@ -10,10 +10,13 @@ use std::path::{Path, PathBuf};
 
 use self::protection::Protected;
 use super::{Result, WorkspaceError};
+use crate::common::model::backend::Backend;
+use crate::common::model::file_id::FileId;
 use crate::common::model::invocation::Invocation;
-use crate::common::model::record::{ContainerSpec, FileId, Kind, Mount, Purpose, Source};
+use crate::common::model::mount::MountRequest;
+use crate::common::model::mount::{Mount, Purpose, Source};
 use crate::common::model::report::{self, Failure};
-use crate::common::model::settings::MountRequest;
+use crate::common::model::spec::ContainerSpec;
 use crate::common::proto::RUNTIME;
 use crate::host::config::TrustedWorkspace;
 use crate::host::config::implied::TEMPORARY;
@@ -65,7 +68,7 @@ pub fn prepare(
     kept: &[PathBuf],
     image_volumes: &[PathBuf],
 ) -> Result<()> {
-    if spec.synced.is_some() {
+    if spec.files.is_synced() {
         return synced::list(spec, workspace);
     }
     make_sources(spec, workspace);
@@ -82,7 +85,7 @@ pub fn prepare(
     }
     files::private_directory(&workspace.home.libexec())?;
     list(spec, workspace, invocation, kept)?;
-    if spec.kind == Kind::HostImage {
+    if spec.backend == Backend::HostImage {
         add_account_files(spec, workspace, account)?;
     }
     for target in image_volumes {
@@ -166,8 +169,8 @@ fn list(
 ) -> Result<()> {
     let settings = &workspace.settings;
     spec.mounts.clear();
-    spec.twins.clear();
-    if spec.kind == Kind::HostImage {
+    spec.repeated_mounts.clear();
+    if spec.backend == Backend::HostImage {
         host_image::directories().for_each(|directory| add(spec, bind(directory, directory, true)));
     }
     if settings.private_home {
@@ -176,7 +179,7 @@ fn list(
             add(spec, bind(&private, &spelling, false));
         }
     }
-    for request in spec.service_mounts.clone().iter().chain(&settings.mounts) {
+    for request in spec.backend.clone().service_mounts().iter().chain(&settings.mounts) {
         let own = Mount { read_only: request.read_only, ..volume(spec, workspace, &request.target) };
         let mount = match &request.source {
             Source::Host(source) if is_the_engines(spec, source) => {
@@ -228,7 +231,7 @@ fn make_sources(spec: &ContainerSpec, workspace: &TrustedWorkspace) {
         let options = workspace.settings.dev_container.as_ref().and_then(|dev| dev.mount_options.get(&request.target));
         options.and_then(|options| options.get("BindOptions")).is_some_and(|bind| bind["CreateMountpoint"] == true)
     };
-    for request in workspace.settings.mounts.iter().filter(is_made).chain(&spec.service_mounts) {
+    for request in workspace.settings.mounts.iter().filter(is_made).chain(spec.backend.service_mounts()) {
         if let Source::Host(source) = &request.source
             && !source.exists()
             && !is_the_engines(spec, source)

@@ -3,7 +3,8 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::common::model::record::{ContainerSpec, Mount, Source};
+use crate::common::model::mount::{Mount, Source};
+use crate::common::model::spec::ContainerSpec;
 
 /// Repeats each mount that lies in one view of the workspace in all the others.
 pub fn add(spec: &mut ContainerSpec) {
@@ -37,7 +38,7 @@ pub fn add(spec: &mut ContainerSpec) {
             let changes_nothing = !mount.read_only && mount.source == Source::Host(on_host.clone());
             let is_free = spec.mounts.iter().all(|other| other.target != twin);
             if on_host.starts_with(&root) && *on_host != root && is_free && !changes_nothing {
-                spec.twins.insert(twin.clone(), spec.original(&mount.target).into());
+                spec.repeated_mounts.insert(twin.clone(), spec.original(&mount.target).into());
                 spec.mounts.push(Mount { target: twin, ..mount });
             }
         }
@@ -47,7 +48,7 @@ pub fn add(spec: &mut ContainerSpec) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::common::model::record::Purpose;
+    use crate::common::model::mount::Purpose;
 
     #[test]
     fn what_is_mounted_in_one_view_is_in_the_others() {

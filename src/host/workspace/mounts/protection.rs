@@ -3,7 +3,8 @@
 use std::path::{Component, Path, PathBuf};
 
 use super::bind;
-use crate::common::model::record::{Access, ContainerSpec, Mount, Source};
+use crate::common::model::mount::{Mount, Source};
+use crate::common::model::spec::{Access, ContainerSpec};
 use crate::host::config::SYSTEM_FILE;
 use crate::host::state::Home;
 

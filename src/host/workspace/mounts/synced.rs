@@ -3,8 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use super::{add, volume};
-use crate::common::model::record::{ContainerSpec, Kind, Mount, Source};
+use crate::common::model::backend::{Backend, Files};
+use crate::common::model::mount::{Mount, Source};
 use crate::common::model::remote::{Flow, Layout};
+use crate::common::model::spec::ContainerSpec;
 use crate::common::proto::RUNTIME;
 use crate::host::config::TrustedWorkspace;
 use crate::host::state::git::Repository;
@@ -43,7 +45,7 @@ pub fn layout(workspace: &TrustedWorkspace) -> Layout {
 pub fn list(spec: &mut ContainerSpec, workspace: &TrustedWorkspace) -> Result<()> {
     let (settings, layout, home) = (&workspace.settings, layout(workspace), user_home()?);
     let unfit = |what: String| Err(WorkspaceError::NeedsHostFiles(what));
-    if spec.kind == Kind::HostImage {
+    if spec.backend == Backend::HostImage {
         return unfit("the `host` image".into());
     }
     if let Some(mount) = settings.mounts.iter().find(|mount| matches!(mount.source, Source::Host(_))) {
@@ -67,6 +69,6 @@ pub fn list(spec: &mut ContainerSpec, workspace: &TrustedWorkspace) -> Result<()
     for path in &settings.volumes {
         add(spec, volume(spec, workspace, path));
     }
-    spec.synced = Some(layout);
+    spec.files = Files::Synced(layout);
     Ok(())
 }

@@ -8,7 +8,8 @@ use std::path::PathBuf;
 
 use super::{add, bind};
 use crate::common::model::logs::OrLog;
-use crate::common::model::record::{Access, ContainerSpec, Mount, Purpose};
+use crate::common::model::mount::{Mount, Purpose};
+use crate::common::model::spec::{Access, ContainerSpec};
 use crate::host::config::TrustedWorkspace;
 use crate::host::state::files;
 use crate::host::state::git::{PLACEHOLDER, Repository};

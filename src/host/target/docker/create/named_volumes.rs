@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 
 use crate::common::model::grants::Docker;
-use crate::common::model::record::{ContainerSpec, Source};
+use crate::common::model::mount::Source;
 use crate::common::model::report;
 use crate::common::model::settings::Settings;
+use crate::common::model::spec::ContainerSpec;
 use crate::host::state::claims::{self, Claim, Kind};
 use crate::host::state::git::{self, Repository};
 use crate::host::state::identity::Identity;
@@ -77,7 +78,7 @@ pub fn keep_those_of(engine: &Engine, subject: Subject<'_>, old: &ContainerSpec)
     let volumes = Volumes::new(engine, subject)?;
     if subject.settings.grants.docker != Docker::Own
         || subject.settings.dev_container.is_none()
-        || old.service.is_some()
+        || old.backend.service().is_some()
     {
         return Ok(());
     }

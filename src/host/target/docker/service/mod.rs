@@ -18,10 +18,14 @@ use self::process::Process;
 use self::project::{PARTIAL_HASH, Project};
 use super::labels::{ID_LABEL, SPEC_LABEL};
 use super::{Docker, create, image, platform};
+use crate::common::model::backend::Backend;
 use crate::common::model::dev_container::Compose;
-use crate::common::model::record::{ContainerSpec, Record, Source};
+use crate::common::model::mount::MountRequest;
+use crate::common::model::mount::Source;
+use crate::common::model::record::Record;
 use crate::common::model::report;
-use crate::common::model::settings::{MountRequest, Settings};
+use crate::common::model::settings::Settings;
+use crate::common::model::spec::ContainerSpec;
 use crate::host::compose::role::Mode;
 use crate::host::compose::{self, Model, Overlay};
 use crate::host::engine::EngineRequest;
@@ -67,7 +71,7 @@ impl Target for Service<'_> {
             self.refuse_to_replace_others(&model)?;
         }
         let service = self.own_service(&model)?;
-        self.check_before_replacing(mounts_of(service))?;
+        self.check_before_replacing(self.backend(mounts_of(service)))?;
         let features = self.docker.image_with_features(rebuilds)?;
         let builds_service = features.is_none() && service.is_built();
         if rebuilds || !builds_service || self.built_image()?.is_none() {
@@ -92,11 +96,10 @@ impl Target for Service<'_> {
     }
 
     fn snapshot(&self, container: &Container) -> Result<Image> {
-        self.check_before_replacing(container.spec.service_mounts.clone())?;
+        self.check_before_replacing(container.spec.backend.clone())?;
         let image = self.docker.snapshot(container)?;
         let init = if container.spec.init.is_some() { image.init.clone() } else { None };
-        let (service, service_mounts) = (container.spec.service.clone(), container.spec.service_mounts.clone());
-        Ok(Image { init, service, service_mounts, ..image })
+        Ok(Image { init, ..image })
     }
 
     fn create(&self, image: &Image, spec: &ContainerSpec, account: &Account, settings: &Settings) -> Result<String> {
@@ -271,17 +274,21 @@ impl Service<'_> {
         let service = self.own_service(model)?;
         let found = image::inspect(&self.docker.engine, &image.name)?.unwrap_or_default();
         let is_replaced = self.compose.overrides_command || Process::of(service, &found).only_waits();
-        let (init, service_mounts) = (if is_replaced { image.init } else { None }, mounts_of(service));
-        Ok(Image { init, service: Some(self.compose.service.clone()), service_mounts, ..image })
+        let init = if is_replaced { image.init } else { None };
+        Ok(Image { init, backend: self.backend(mounts_of(service)), ..image })
+    }
+
+    fn backend(&self, mounts: Vec<MountRequest>) -> Backend {
+        Backend::Service { name: self.compose.service.clone(), mounts }
     }
 
     /// If a sibling keeps the stack from starting, that must be known before the old container is removed.
-    fn check_before_replacing(&self, service_mounts: Vec<MountRequest>) -> Result<()> {
+    fn check_before_replacing(&self, backend: Backend) -> Result<()> {
         if self.observe()?.is_none() {
             return Ok(());
         }
         let (project, workspace) = (self.project(), self.docker.subject.root.into());
-        let spec = json!(ContainerSpec { workspace, service_mounts, ..ContainerSpec::default() }).to_string();
+        let spec = json!(ContainerSpec { workspace, backend, ..ContainerSpec::default() }).to_string();
         let mut overlay = Overlay::default();
         overlay.service(&self.compose.service)["labels"][SPEC_LABEL] = spec.into();
         project.run(Mode::Check, Some(&project.save("check", &overlay)?), &["up"], &self.services())

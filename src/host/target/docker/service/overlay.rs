@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::process::Process;
 use crate::common::model::dev_container::{Compose, Fields, set};
-use crate::common::model::record::{Mount, Source};
+use crate::common::model::mount::{Mount, Source};
 use crate::host::compose::{Model, Overlay, Service, strings};
 use crate::host::target::Result;
 use crate::host::target::docker::create::{NewContainer, SHARED_MEMORY};
@@ -57,7 +57,7 @@ impl ServiceOverlay<'_> {
 
     /// Such a mount is left as the project's files have it, with the options that they give it.
     fn is_in_the_files(&self, mount: &Mount) -> bool {
-        self.request.spec.service_mounts.iter().any(|theirs| {
+        self.request.spec.backend.service_mounts().iter().any(|theirs| {
             let is_same_source = match (&theirs.source, &mount.source) {
                 (Source::Host(written), Source::Host(real)) => written.canonicalize().is_ok_and(|path| path == *real),
                 (Source::Host(written), Source::Engine(path)) => written == path,
