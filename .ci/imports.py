@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Checks which folder of src/ imports which, where tokio and `unsafe` are used, and that no daemon blocks.
 
-With `--circles`, it lists the files that import each other in a circle instead.
+It also lists the files that import each other in a circle.
 """
 
 import re
@@ -41,12 +41,13 @@ ALLOWED: dict[str, list[str]] = {
     "host::cli": [*BELOW_RUN, "host::run", "host::docker", "host::shim", "host::calls", "host::broker", "host::hook"],
 }
 # Code that starts a runtime must stay off the paths of a passed command and of a warm one.
-# One file knows the paths under $DUAL_HOME.
+# One file knows the paths under $DUAL_HOME, and only `target` asks whether a container is a pod.
 ONLY_IN: dict[str, tuple[str, ...]] = {
     r"\btokio::": ("common/proto/link/", "guest/mux/", "host/daemon/", "host/engine/", "host/target/", "host/http/", "host/router/", "host/docker/", "host/broker/"),
     r"\bbollard::": ("host/engine/", "host/target/docker/"),
     r"\bclap(_\w+)?::": ("host/cli/",),
     r"\bhome\.root\.join\(": ("host/state/home.rs",),
+    r"\bBackend::Pod\b|\bpods::": ("host/target/", "common/model/"),
     r"\bunsafe\s*(\{|fn|extern|impl)": ("common/sys/",),
 }
 # This code runs on a daemon's only thread, so a call that blocks would hold up every connection.
@@ -84,10 +85,8 @@ def blocking_call(text: str) -> str | None:
 
 def main() -> int:
     source = Path(__file__).resolve().parent.parent / "src"
-    if sys.argv[1:] == ["--circles"]:
-        found = circles(source / "lib.rs")
-    else:
-        found = [fault for file in sorted(source.rglob("*.rs")) for fault in faults(source, file)]
+    found = [fault for file in sorted(source.rglob("*.rs")) for fault in faults(source, file)]
+    found += circles(source / "lib.rs")
     print("\n".join(found) or "every import is allowed")
     return 1 if found else 0
 

@@ -52,7 +52,7 @@ fn a_stopped_paused_or_removed_container_is_mended() {
     let id = s.container_id();
     assert_eq!(s.ok("rm ~/.dual/run/*/record.json; dual run cat file"), "kept");
     assert_eq!(s.container_id(), id);
-    assert_eq!(s.ok("rm -r ~/.dual/run; dual run cat file"), "kept");
+    assert_eq!(s.ok("mv ~/.dual/run ~/old-run; rm -r ~/old-run; dual run cat file"), "kept");
 }
 
 fn volumes_are_the_users_and_go_with_down() {

@@ -139,7 +139,7 @@ fn the_first_releases_trust_covers_no_more_than_it_showed() {
     has(s.fails(125, "cd pod; dual run true"), &["[kubernetes]", "`dual trust`"]);
 
     let ask = "printf 'url=https://example.invalid\\n\\n' | GIT_TERMINAL_PROMPT=0 dual run git credential fill";
-    has(s.fails(128, &format!("cd logins; {ask}")), &["`dual trust`"]);
+    has(s.fails(125, &format!("cd logins; {ask}")), &["git logins", "`dual trust`"]);
     has(s.at("logins", &format!("dual trust; {ask}")), &["password=secret"]);
 }
 

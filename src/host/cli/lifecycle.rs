@@ -12,7 +12,7 @@ use crate::host::config::{Config, Workspace, last_settings};
 use crate::host::daemon::router::RouterClient;
 use crate::host::docker::stack::Stack;
 use crate::host::run::last_round;
-use crate::host::run::{broker, publisher, route};
+use crate::host::run::{broker, route};
 use crate::host::state::identity::{Identity, Presence};
 use crate::host::state::lock::BRIEF_WAIT;
 use crate::host::state::{Home, StateError, audit, files, focus};
@@ -120,7 +120,7 @@ pub fn prune(invocation: &Invocation) -> Result<()> {
         let (ending, dir, root) = (Ending { home, known, invocation }, &known.dir, known.identity.root.display());
         let has_container = surveyed.as_ref().is_some_and(|surveyed| known.has_container(&surveyed.listing));
         let has_leftovers = has_container || with_volumes.contains(&dir.id) || known.is_off_engine(home)?;
-        has_found_any |= has_leftovers || publisher::marker(dir).exists();
+        has_found_any |= has_leftovers || dir.publisher_marker().exists();
         if dir.is_leased()? {
             report::note(format!("kept {}: {root} is gone, but a command still runs there", dir.id));
             continue;
@@ -235,7 +235,7 @@ impl Ending<'_> {
         let Known { identity, dir, .. } = self.known;
         broker::stop(dir);
         RouterClient::new(self.home).forget(&dir.id).or_log("free the workspace's ports");
-        focus::end(self.home, &identity.root)?;
+        focus::end(self.home, identity)?;
         match dir.record() {
             // The record and the marks stay, because they say that `setup` has run there.
             Some(record) if record.spec.backend == Backend::Attached && !self.known.is_gone() => {

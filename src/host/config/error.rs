@@ -18,7 +18,7 @@ pub enum TrustError {
     UntrustedMount { mount: ImpliedMount, root: PathBuf },
     #[error("the image's metadata has changed, and asks for what is not trusted: {access}")]
     UntrustedImage { access: String, root: PathBuf },
-    #[error("{} was trusted when dual showed less than it now applies of {what}", file.display())]
+    #[error("{} was trusted with release 0.1, which did not show what commands now get through {what}", file.display())]
     CoversTooLittle { file: PathBuf, what: &'static str },
     #[error("the workspace {} was deleted, but not ended", .0.display())]
     DirectoryGone(PathBuf),

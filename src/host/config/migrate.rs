@@ -85,7 +85,7 @@ fn mentioned_roots(home: &Home) -> Result<BTreeSet<PathBuf>> {
     roots.extend(Records::all(home)?.into_iter().map(|(root, _)| root));
     roots.extend(WorkspaceDir::all(home).iter().filter_map(WorkspaceDir::record).map(|record| record.spec.workspace));
     roots.extend(names::all(home).unwrap_or_default().iter().map(|given| given.owner().into()));
-    roots.extend(claims::all(home).unwrap_or_default().into_iter().map(|claim| claim.workspace));
+    roots.extend(claims::all(home).unwrap_or_default().iter().map(|claim| claim.owner.clone()));
     // A workspace that has been moved since an earlier run has its names already.
     for identity in Identity::each(home)?.flatten().filter(|identity| identity.label() != identity.root) {
         roots.remove(&identity.root);

@@ -106,7 +106,8 @@ impl Workspace {
         {
             parsed.settings.grants.credentials = Credentials::Git(git.clone());
         }
-        let is_accepted = matches!(trust, Trust::Accepted { .. }) && not_covered(&trust, &parsed.settings).is_none();
+        let is_accepted = matches!(trust, Trust::Accepted { .. })
+            && not_covered(&trust, &parsed.settings, repository.as_ref()).is_none();
         Self {
             is_trusted: parsed.fault.is_none() && is_accepted,
             has_lost_file: lost_text.is_some_and(|text| files::has_shared_text(&text) || files.local.is_none()),
@@ -288,7 +289,7 @@ impl Workspace {
         match &self.trust {
             Trust::Damaged(record) => return Err(TrustError::Damaged { record: record.clone(), file: file() }),
             _ if self.is_trusted => {}
-            trust if let Some(what) = not_covered(trust, self.settings()) => {
+            trust if let Some(what) = not_covered(trust, self.settings(), self.repository.as_ref()) => {
                 return Err(TrustError::CoversTooLittle { file: file(), what });
             }
             _ if self.was_ever_trusted() => return Err(TrustError::Changed(self.changed_file())),
@@ -334,12 +335,17 @@ impl Workspace {
 }
 
 /// What a trust record of release 0.1 does not cover, because that release neither showed nor applied it.
-fn not_covered(trust: &Trust, settings: &Settings) -> Option<&'static str> {
-    match settings {
-        _ if !trust.is_of_first_release() => None,
-        Settings { dev_container: Some(_), .. } => Some("devcontainer.json"),
-        Settings { kubernetes: Some(_), .. } => Some("[kubernetes]"),
-        _ => None,
+fn not_covered(trust: &Trust, settings: &Settings, repository: Option<&Repository>) -> Option<&'static str> {
+    if !trust.is_of_first_release() {
+        None
+    } else if settings.dev_container.is_some() {
+        Some("devcontainer.json")
+    } else if settings.kubernetes.is_some() {
+        Some("[kubernetes]")
+    } else if settings.has_credentials() && repository.is_some_and(Repository::has_web_remote) {
+        Some("your git logins")
+    } else {
+        None
     }
 }
 

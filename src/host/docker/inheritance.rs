@@ -92,7 +92,7 @@ impl Owner {
         }
         let label = self.label();
         Ok(claims::update(&self.home, |claims| {
-            let mut own: Vec<Claim> = claims.extract_if(.., |claim| claim.workspace == label).collect();
+            let mut own: Vec<Claim> = claims.extract_if(.., |claim| claim.owner == label).collect();
             let taken: HashSet<(Kind, &str)> =
                 claims.iter().filter(|claim| !claim.is_external).map(|claim| (claim.kind, &*claim.actual)).collect();
             let names = wishes.iter().map(|wish| self.grant_one(wish, &mut own, &taken)).collect();
@@ -126,7 +126,7 @@ impl Owner {
         };
         claims::put(
             own,
-            Claim { workspace: self.label(), kind, wanted: wanted.into(), actual: actual.clone(), is_external },
+            Claim { owner: self.label(), kind, wanted: wanted.into(), actual: actual.clone(), is_external },
         );
         actual
     }
@@ -135,7 +135,7 @@ impl Owner {
     pub async fn note(&self, kind: Kind, wanted: &str, actual: &str) -> Result<()> {
         let home = self.home.clone();
         let claim =
-            Claim { workspace: self.label(), kind, wanted: wanted.into(), actual: actual.into(), is_external: false };
+            Claim { owner: self.label(), kind, wanted: wanted.into(), actual: actual.into(), is_external: false };
         let noted =
             tokio::task::spawn_blocking(move || claims::update(&home, |claims| claims::put(claims, claim))).await;
         Ok(noted.map_err(std::io::Error::from).map_err(DockerError::io("note a name"))??)
@@ -144,7 +144,7 @@ impl Owner {
     /// The claims of this workspace alone.
     pub fn own_claims(&self) -> Result<Vec<Claim>> {
         let label = self.label();
-        Ok(self.claims()?.iter().filter(|claim| claim.workspace == label).cloned().collect())
+        Ok(self.claims()?.iter().filter(|claim| claim.owner == label).cloned().collect())
     }
 
     pub fn own_claim<'a>(&self, kind: Kind, name: &str, claims: &'a [Claim]) -> Option<&'a Claim> {
@@ -207,7 +207,7 @@ impl Owner {
             .project_containers(project)
             .await?
             .into_iter()
-            .filter_map(|found| self.holder_of(Kind::Container, &found.labels, &claims));
+            .filter_map(|found| self.holder(Kind::Container, &found.labels, &claims));
         let claimed = self.other_claim(Kind::Project, project, &claims).map(|claim| self.with_claim(claim));
         Ok(!holders.chain(claimed).any(|holder| self.has_sibling(&holder))
             && self.other_claim(Kind::Volume, name, &claims).is_none()
@@ -242,14 +242,13 @@ impl Owner {
         };
         let is_claim = |claim: &&Claim| claim.kind == Kind::Volume && claim.actual == volume.name && !claim.is_external;
         let claimants = claims.iter().filter(is_claim).map(|claim| self.with_claim(claim));
-        let mut holders: Vec<Holder> = claimants.chain(self.holder_of(Kind::Volume, &volume.labels, &claims)).collect();
+        let mut holders: Vec<Holder> = claimants.chain(self.holder(Kind::Volume, &volume.labels, &claims)).collect();
         let project = volume.labels[PROJECT].as_str();
         if holders.is_empty()
             && let Some(project) = project
         {
             let containers = self.project_containers(project).await?;
-            holders
-                .extend(containers.iter().filter_map(|found| self.holder_of(Kind::Container, &found.labels, &claims)));
+            holders.extend(containers.iter().filter_map(|found| self.holder(Kind::Container, &found.labels, &claims)));
         }
         if !holders.is_empty() {
             return Ok(holders.iter().any(is_ours));

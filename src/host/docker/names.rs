@@ -1,13 +1,10 @@
 //! Turns a name that a client uses into the engine's name for this workspace's thing.
 
-use std::path::Path;
-
 use super::Result;
 use super::owner::{Holder, Owner};
 use crate::host::engine::with_tag;
 use crate::host::policy::api::is_id;
 use crate::host::state::claims::{Claim, Kind};
-use crate::host::state::git;
 
 pub const BUILT_IN_NETWORKS: [&str; 5] = ["bridge", "default", "host", "none", "podman"];
 
@@ -78,7 +75,7 @@ impl Owner {
         }
         // The engine also finds a thing by the start of its id, and that is not meant here.
         let found = self.inspect(kind, bare).await?.filter(|found| found.name == bare);
-        let by_labels = found.as_ref().and_then(|found| self.holder_of(kind, &found.labels, &claims));
+        let by_labels = found.as_ref().and_then(|found| self.holder(kind, &found.labels, &claims));
         let holder = match by_labels.or_else(|| Some(self.with_claim(self.other_claim(kind, bare, &claims)?))) {
             Some(holder) => self.relation(&holder, bare),
             None if found.is_some() => NameUser::Unknown,
@@ -102,10 +99,6 @@ impl Owner {
         } else {
             NameUser::OtherWorkspace
         }
-    }
-
-    pub fn is_sibling(&self, root: &Path) -> bool {
-        git::is_sibling(&self.root, root)
     }
 
     /// The name that the workspace knows one of its own things by.

@@ -92,11 +92,6 @@ impl Owner {
         Ok(Self::of(home, Identity::of(home, root)?.register(home)?, true, api, invocation))
     }
 
-    pub fn new(home: &Home, root: &Path, api: Client, invocation: &Invocation) -> Self {
-        let identity = Identity::of(home, root).and_then(|identity| identity.register(home));
-        Self::of(home, identity.unwrap_or_else(|_| Identity::new(home, root, 0)), true, api, invocation)
-    }
-
     pub fn of(home: &Home, identity: Identity, is_present: bool, api: Client, invocation: &Invocation) -> Self {
         let root = identity.root.clone();
         Self { home: home.clone(), root, identity, is_present, api, invocation: invocation.clone() }
@@ -117,7 +112,7 @@ impl Owner {
 
     /// The claims of all workspaces.
     pub fn claims(&self) -> Result<Arc<Vec<Claim>>> {
-        Ok(claims::cached(&self.home)?)
+        Ok(claims::all(&self.home)?)
     }
 
     /// In a bare repository with no main checkout, each worktree counts as one, and the first to ask has a name.
@@ -136,17 +131,8 @@ impl Owner {
             && grants::shared(&self.home, &self.root, &self.invocation).has_name(name)
     }
 
-    /// The directory of the workspace that a thing belongs to, unless that is gone.
-    pub fn holder(&self, kind: Kind, labels: &Value, claims: &[Claim]) -> Option<PathBuf> {
-        match self.holder_of(kind, labels, claims)? {
-            Holder::Me => Some(self.root.clone()),
-            Holder::Other(root, _) => Some(root),
-            Holder::Gone(_) => None,
-        }
-    }
-
     /// Whose a thing is: by dual's label, else by its compose project, else by the directory that compose ran in.
-    pub fn holder_of(&self, kind: Kind, labels: &Value, claims: &[Claim]) -> Option<Holder> {
+    pub fn holder(&self, kind: Kind, labels: &Value, claims: &[Claim]) -> Option<Holder> {
         match labels[OWNER].as_str().and_then(|label| self.with_label(label.as_ref())) {
             // An earlier release gave a moved checkout's project to its new path, and the labels kept the old one.
             Some(gone @ Holder::Gone(_)) => self.claimant(kind, labels, claims).or(Some(gone)),
@@ -163,7 +149,7 @@ impl Owner {
         let is_of_own_project =
             labels[PROJECT].as_str().is_some_and(|name| claims::own(claims, &own, Kind::Project, name).is_some());
         (is_of_own_project || label.is_none_or(|label| own == Path::new(label)))
-            && self.holder_of(kind, labels, claims).is_some_and(|holder| holder.is_me())
+            && self.holder(kind, labels, claims).is_some_and(|holder| holder.is_me())
     }
 
     /// The workspace that a label or a claim stands for. Another installation's is known only by its directory.
@@ -183,8 +169,8 @@ impl Owner {
 
     /// The workspace that has a claim. A claim holds even if nothing else is known of its workspace any more.
     pub fn with_claim(&self, claim: &Claim) -> Holder {
-        let unknown = || Holder::Gone(Box::new(Identity::new(&self.home, &claim.workspace, 0)));
-        self.with_label(&claim.workspace).unwrap_or_else(unknown)
+        let unknown = || Holder::Gone(Box::new(Identity::new(&self.home, &claim.owner, 0)));
+        self.with_label(&claim.owner).unwrap_or_else(unknown)
     }
 
     /// Whether the holder is, or was, another checkout of this workspace's repository.
@@ -263,7 +249,7 @@ impl Owner {
         let (label, claims) = (self.label(), self.claims()?);
         let is_labelled = |found: &Found| found.labels[OWNER].as_str().is_some_and(|theirs| label == Path::new(theirs));
         // Only this workspace's claims can make a container its own, but all are needed to rule one out.
-        let own_claims: Vec<Claim> = claims.iter().filter(|claim| claim.workspace == label).cloned().collect();
+        let own_claims: Vec<Claim> = claims.iter().filter(|claim| claim.owner == label).cloned().collect();
         let is_own = |found: &&Found| {
             let is_candidate =
                 is_labelled(found) || with_older && self.owns(Kind::Container, &found.labels, &own_claims);

@@ -10,7 +10,6 @@ use crate::common::model::logs::OrLog;
 use crate::common::model::record::Record;
 use crate::common::proto::link::Killed;
 use crate::host::config::TrustedWorkspace;
-pub use crate::host::daemon::broker::BrokerRequest as Request;
 use crate::host::daemon::broker::{AnyBroker, BrokerClient, BrokerReply, BrokerRequest};
 use crate::host::daemon::{Presence, StartError};
 use crate::host::state::workspace_dir::WorkspaceDir;

@@ -1,7 +1,7 @@
 //! Brings the last changes back from a container that has a copy of the files, before that container is removed.
 //! If that fails, the removal would lose them, so it is of the guard's class `remove`.
 
-use super::broker::{self, Request};
+use super::broker;
 use super::{Result, RunError, sync};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::logs::OrLog;
@@ -9,6 +9,7 @@ use crate::common::model::record::Record;
 use crate::common::model::report::{self, Failure, REFUSED};
 use crate::common::model::settings::Settings;
 use crate::host::config::Config;
+use crate::host::daemon::broker::BrokerRequest;
 use crate::host::guard::enforce::{self, OUTER_COMMAND, Passage};
 use crate::host::guard::{Caller, judge};
 use crate::host::state::Home;
@@ -106,7 +107,7 @@ impl LastRound<'_> {
     }
 
     fn round(&self, record: &Record, ends_commands: bool) -> Result<()> {
-        let request = Request::LastRound { container: record.id.clone(), ends_commands };
+        let request = BrokerRequest::LastRound { container: record.id.clone(), ends_commands };
         let attempt = || {
             let report =
                 sync::wait(&mut sync::send(self.subject.dir, &request)?, false).map_err(RunError::SyncEnded)?;

@@ -1,7 +1,7 @@
 //! What commands need of a workspace's publisher.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use crate::common::model::invocation::Invocation;
 use crate::common::model::logs::OrLog;
@@ -9,7 +9,6 @@ use crate::host::daemon::publisher::PublisherClient;
 use crate::host::daemon::{Presence, StartError};
 use crate::host::state::Home;
 use crate::host::state::identity::Identity;
-use crate::host::state::workspace_dir::WorkspaceDir;
 
 /// Returns once the ports of the workspace's containers answer.
 pub fn refresh(home: &Home, root: &Path, invocation: &Invocation) -> Result<(), StartError> {
@@ -26,9 +25,4 @@ pub fn revive(home: &Home, root: &Path, invocation: &Invocation) {
     if dir.publisher_marker().exists() && PublisherClient::new(home, &dir).daemon.presence() != Presence::Running {
         refresh(home, root, invocation).or_log("start the publisher");
     }
-}
-
-/// A bridge to `WorkspaceDir::publisher_marker`.
-pub fn marker(dir: &WorkspaceDir) -> PathBuf {
-    dir.publisher_marker()
 }

@@ -2,7 +2,6 @@
 
 use std::io;
 
-use crate::common::model::logs::OrLog;
 use crate::common::model::settings::Settings;
 use crate::host::daemon::publisher::ID_SUFFIX;
 pub use crate::host::daemon::router::Port;
@@ -28,9 +27,4 @@ pub fn open_ports(home: &Home, dir: &WorkspaceDir, settings: &Settings, name: &s
     published.retain(|other| ports.iter().all(|port| port.port != other.port));
     ports.extend(published);
     Ok(ports)
-}
-
-/// As `open_ports`, for a caller that can do without them.
-pub fn ports(home: &Home, dir: &WorkspaceDir, settings: &Settings, name: &str) -> Vec<Port> {
-    open_ports(home, dir, settings, name).or_log("ask the router for the ports").unwrap_or_default()
 }

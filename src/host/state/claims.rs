@@ -6,7 +6,6 @@ use std::sync::{Arc, LazyLock};
 
 use serde::{Deserialize, Serialize};
 
-use super::identity::Identity;
 use super::lock::Lock;
 use super::store::{Cached, Store};
 use super::{Home, Result, Stored, files, sha256};
@@ -27,7 +26,8 @@ pub enum Kind {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Claim {
     /// The workspace's label.
-    pub workspace: PathBuf,
+    #[serde(rename = "workspace")]
+    pub owner: PathBuf,
     pub kind: Kind,
     /// The name as the project's files have it.
     pub wanted: String,
@@ -38,13 +38,9 @@ pub struct Claim {
     pub is_external: bool,
 }
 
-/// Every workspace's claims. A damaged file is an error, because deciding anew could give a workspace another database.
-pub fn all(home: &Home) -> Result<Vec<Claim>> {
-    Ok(store(home).read()?.unwrap_or_default())
-}
-
-/// As `all`, for a caller that asks often. The file is read again only after it has changed.
-pub fn cached(home: &Home) -> Result<Arc<Vec<Claim>>> {
+/// Every workspace's claims. The file is read again only after it has changed. A damaged file is an error, because
+/// deciding anew could give a workspace another's database.
+pub fn all(home: &Home) -> Result<Arc<Vec<Claim>>> {
     static CLAIMS: LazyLock<Cached<Vec<Claim>>> = LazyLock::new(Cached::default);
     CLAIMS.read(&store(home))
 }
@@ -56,7 +52,7 @@ pub fn update<T>(home: &Home, change: impl FnOnce(&mut Vec<Claim>) -> T) -> Resu
 /// The claim of that workspace to a name, in either spelling. After a rename two names lead to one thing, and the newer counts.
 pub fn own<'a>(claims: &'a [Claim], owner: &Path, kind: Kind, name: &str) -> Option<&'a Claim> {
     let find = |has_name: &dyn Fn(&Claim) -> bool| {
-        claims.iter().rfind(|claim| claim.kind == kind && has_name(claim) && claim.workspace == owner)
+        claims.iter().rfind(|claim| claim.kind == kind && has_name(claim) && claim.owner == owner)
     };
     find(&|claim| claim.wanted == name).or_else(|| find(&|claim| claim.actual == name))
 }
@@ -64,18 +60,13 @@ pub fn own<'a>(claims: &'a [Claim], owner: &Path, kind: Kind, name: &str) -> Opt
 /// The claims of the other workspaces that own the thing with that name on the engine.
 pub fn of_others<'a>(claims: &'a [Claim], owner: &Path, kind: Kind, actual: &str) -> impl Iterator<Item = &'a Claim> {
     let is_for_it = move |claim: &&Claim| claim.kind == kind && claim.actual == actual && !claim.is_external;
-    claims.iter().filter(is_for_it).filter(move |claim| claim.workspace != owner)
+    claims.iter().filter(is_for_it).filter(move |claim| claim.owner != owner)
 }
 
 /// Adds a claim, in place of any that its workspace had to the same name.
 pub fn put(claims: &mut Vec<Claim>, new: Claim) {
-    claims.retain(|claim| (claim.kind, &claim.wanted, &claim.workspace) != (new.kind, &new.wanted, &new.workspace));
+    claims.retain(|claim| (claim.kind, &claim.wanted, &claim.owner) != (new.kind, &new.wanted, &new.owner));
     claims.push(new);
-}
-
-/// The suffix of the workspace at `root`, for a caller that has no way to fail.
-pub fn suffix(root: &Path) -> String {
-    Identity::first_suffix(root)
 }
 
 fn store(home: &Home) -> Store<Vec<Claim>> {

@@ -25,14 +25,6 @@ pub fn read_json<T: DeserializeOwned>(path: &Path) -> io::Result<T> {
     Ok(serde_json::from_slice(&read_regular(path)?)?)
 }
 
-/// Reads one of dual's own files. Only a file that is not there gives `None`; a damaged one is an error.
-pub fn read_stored<T: DeserializeOwned>(path: &Path, what: super::Stored) -> Result<Option<T>> {
-    match read_json(path) {
-        Err(error) if is_absence(&error) => Ok(None),
-        read => read.map(Some).map_err(|cause| StateError::Stored { what, path: path.into(), cause }),
-    }
-}
-
 /// Whether the error says that nothing is at the path. Any other error leaves that unknown.
 pub fn is_absence(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)

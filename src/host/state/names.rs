@@ -46,10 +46,6 @@ impl GivenName {
     }
 }
 
-pub fn file(home: &Home) -> PathBuf {
-    home.names()
-}
-
 fn store(home: &Home) -> Store<Vec<GivenName>> {
     Store::new(home.names(), STORED)
 }
@@ -60,10 +56,6 @@ pub fn all(home: &Home) -> Result<Vec<GivenName>> {
 }
 
 /// The name that the workspace has, or would get if it asked for none.
-pub fn known(home: &Home, root: &Path) -> Result<String> {
-    Ok(known_among(&all(home)?, &Identity::of(home, root)?))
-}
-
 pub fn known_among(all: &[GivenName], identity: &Identity) -> String {
     let owner = identity.label();
     all.iter().find(|given| given.owner() == owner).map_or_else(|| default(&identity.root), |given| given.name.clone())
@@ -79,7 +71,7 @@ pub fn claim(home: &Home, root: &Path, asked: Option<&str>) -> Result<String> {
 }
 
 /// The name that `claim` would return, if it would change nothing.
-pub fn current(all: &[GivenName], identity: &Identity, asked: Option<&str>) -> Option<String> {
+fn current(all: &[GivenName], identity: &Identity, asked: Option<&str>) -> Option<String> {
     let own = own(all, identity, asked)?;
     (own.workspace == identity.root).then(|| own.name.clone())
 }

@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::lock::{Lock, Mode};
-use super::{Result, Stored, files};
+use super::{Result, StateError, Stored, files};
 use crate::common::model::file_id::FileId;
 
 const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
@@ -28,7 +28,11 @@ impl<T: Serialize + DeserializeOwned> Store<T> {
 
     /// Returns `None` only if the file is not there. A damaged file is an error.
     pub fn read(&self) -> Result<Option<T>> {
-        files::read_stored(&self.path, self.what)
+        match files::read_json(&self.path) {
+            Ok(contents) => Ok(Some(contents)),
+            Err(error) if files::is_absence(&error) => Ok(None),
+            Err(cause) => Err(StateError::Stored { what: self.what, path: self.path.clone(), cause }),
+        }
     }
 
     /// Replaces the contents, which are on the disk when this returns. To change contents that another process may be

@@ -39,7 +39,7 @@ pub fn uninstall(invocation: &Invocation, modifies_path: bool) -> Result<()> {
     let edits = settings::uninstall(&home, invocation).into_iter();
     report_edits("took the hook out of", edits.map(with_hint("take dual's hook out yourself")));
 
-    // First, because the next set-up links every shim again only if this file is missing.
+    // This goes first, because the next set-up links every shim again only if this file is missing.
     files::remove(&home.snippet("sh"))?;
     shims::list(&home).iter().try_for_each(|name| files::remove(&home.bin().join(name)))?;
     dirs.iter().try_for_each(WorkspaceDir::forget_setup)?;
@@ -49,9 +49,9 @@ pub fn uninstall(invocation: &Invocation, modifies_path: bool) -> Result<()> {
     own.into_iter()
         .chain(pages)
         .chain([home.links(), home.shim_list(), home.migrated(), home.sockets(), home.terminals()])
-        // After the sockets, without which the router writes nothing.
+        // These go after the sockets, without which the router writes nothing.
         .chain([home.router_ports(), home.focus(), home.name_locks()])
-        .chain([home.write_probe(), home.router_log(), logs::older_file(&home.router_log())])
+        .chain([home.write_probe(), home.router_lock(), home.router_log(), logs::older_file(&home.router_log())])
         .chain(bundle::installed(&home))
         .chain(dirs.into_iter().map(|dir| dir.directory))
         .try_for_each(|path| files::remove(&path))?;

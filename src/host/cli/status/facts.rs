@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::logs::OrLog;
 use crate::common::model::remote::Pod;
-use crate::common::model::report::Result;
+use crate::common::model::report::{Failure, Result};
 use crate::common::model::settings::Source;
 use crate::host::cli::workspaces::{Known, Survey};
 use crate::host::config::Workspace;
@@ -44,6 +44,9 @@ pub struct Status {
     pub pod: Option<Pod>,
     #[serde(skip)]
     pub problem: Option<Problem>,
+    /// Why the ports are not known.
+    #[serde(skip)]
+    silent_router: Option<String>,
 }
 
 /// What the user should know of a workspace that is not in order.
@@ -65,11 +68,21 @@ pub struct Port {
 }
 
 impl Status {
+    /// For `dual doctor`, which has a check of its own for a router that does not answer.
     pub fn of(root: &Path, home: &Home, invocation: &Invocation) -> Result<Self> {
-        Self::of_known(&Known::at(home, root)?, home, &mut Survey::default(), invocation)
+        Self::gather(&Known::at(home, root)?, home, &mut Survey::default(), invocation)
     }
 
     pub fn of_known(known: &Known, home: &Home, survey: &mut Survey, invocation: &Invocation) -> Result<Self> {
+        let status = Self::gather(known, home, survey, invocation)?;
+        match &status.silent_router {
+            Some(cause) => Err(Failure::new(format!("the router does not say which ports are open: {cause}"))
+                .hint("`dual doctor` checks the router")),
+            None => Ok(status),
+        }
+    }
+
+    fn gather(known: &Known, home: &Home, survey: &mut Survey, invocation: &Invocation) -> Result<Self> {
         let (dir, root) = (&known.dir, &known.identity.root);
         let workspace = read_workspace(known, home, invocation);
         let settings = workspace.as_ref().map(|workspace| workspace.settings().clone()).unwrap_or_default();
@@ -99,7 +112,10 @@ impl Status {
         if !known.is_gone() {
             publisher::revive(home, root, invocation);
         }
-        let ports = router::ports(home, dir, &settings, &own_name);
+        let (ports, silent_router) = match router::open_ports(home, dir, &settings, &own_name) {
+            Ok(ports) => (ports, None),
+            Err(error) => (Vec::new(), Some(error.to_string())),
+        };
         let problem = match &workspace {
             _ if known.is_gone() => Some(Problem::DirectoryGone),
             None => Some(Problem::NoFile),
@@ -108,6 +124,7 @@ impl Status {
         };
         Ok(Self {
             problem,
+            silent_router,
             workspace: root.into(),
             name: own_name,
             trusted,

@@ -12,7 +12,6 @@ use super::workspaces::{self, Known, Survey};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Context, Failure, Result};
 use crate::host::config::Config;
-use crate::host::run::publisher;
 use crate::host::state::{Home, user_home};
 
 pub fn here(invocation: &Invocation, json: bool) -> Result<()> {
@@ -36,7 +35,7 @@ pub fn here(invocation: &Invocation, json: bool) -> Result<()> {
     }
     // `git worktree remove` ends neither a worktree's servers nor its database.
     for gone in workspaces::all(home)?.into_iter().filter(Known::is_gone) {
-        let has_containers = gone.dir.record().is_some() || publisher::marker(&gone.dir).exists();
+        let has_containers = gone.dir.record().is_some() || gone.dir.publisher_marker().exists();
         if has_containers && others.iter().all(|listed| listed.dir.id != gone.dir.id) {
             let root = gone.identity.root.display();
             report::note(format!("{root} is gone, but its containers are not; `dual prune` ends them"));

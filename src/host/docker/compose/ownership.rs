@@ -29,7 +29,7 @@ impl Compose<'_> {
             let theirs = found.labels[WORKING_DIRECTORY].as_str().and_then(|path| Path::new(path).canonicalize().ok());
             let is_there =
                 theirs.is_some() && theirs == directory && !self.is_in_checkout() && found.labels[OWNER].is_null();
-            let is_meant = match owner.holder_of(Kind::Container, &found.labels, &claims) {
+            let is_meant = match owner.holder(Kind::Container, &found.labels, &claims) {
                 Some(holder) => !holder.is_me() && (holder.is_named_in(name) || !owner.has_sibling(&holder)),
                 None => theirs.is_some(),
             };

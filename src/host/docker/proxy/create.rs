@@ -169,7 +169,7 @@ impl Proxy {
             .project_containers(project)
             .await?
             .into_iter()
-            .filter_map(|found| owner.holder_of(Kind::Container, &found.labels, &claims));
+            .filter_map(|found| owner.holder(Kind::Container, &found.labels, &claims));
         let claimed = owner.other_claim(Kind::Project, project, &claims).map(|claim| owner.with_claim(claim));
         let Some(other) = claimed.into_iter().chain(holders).find(|holder| !holder.is_me()) else { return Ok(()) };
         let failure = Failure::new(format!("blocked: the compose project `{project}` belongs to {other}"))
@@ -189,7 +189,7 @@ impl Proxy {
             }
             let Some(volume) = owner.inspect(Kind::Volume, &name).await? else { continue };
             let is_external = owner.own_claim(Kind::Volume, &name, &claims).is_some_and(|claim| claim.is_external);
-            if let Some(other) = owner.holder_of(Kind::Volume, &volume.labels, &claims)
+            if let Some(other) = owner.holder(Kind::Volume, &volume.labels, &claims)
                 && volume.labels[PROJECT].is_string()
                 && !is_external
                 && owner.has_sibling(&other)

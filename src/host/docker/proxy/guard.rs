@@ -83,7 +83,7 @@ impl Proxy {
         };
         target.segments[1] = found.id.clone();
         let claims = owner.claims()?;
-        let holder = owner.holder_of(kind, &found.labels, &claims);
+        let holder = owner.holder(kind, &found.labels, &claims);
         let loses_volumes =
             target.removes_anonymous_volumes(&request.method) && api::has_service_volumes(&found.details);
         let anonymous = loses_volumes.then(|| "it would remove the anonymous volumes of a compose service".into());

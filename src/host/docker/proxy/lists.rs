@@ -104,7 +104,7 @@ impl Proxy {
         let mut reply = owner.api.ask("GET", &request.target.to_string(), None).await?;
         let keep = |entry: &mut Value| {
             let found = Found::new(entry.clone());
-            let Some(holder) = owner.holder_of(kind, &found.labels, &claims) else { return true };
+            let Some(holder) = owner.holder(kind, &found.labels, &claims) else { return true };
             let is_named = patterns
                 .iter()
                 .any(|pattern| holder.is_named_in(pattern) || holder.is_me() && pattern.contains(&owner.suffix()));

@@ -43,17 +43,16 @@ impl Listing {
     /// free once all of its worktree's other names are.
     pub fn free_unused_names(&self, home: &Home, removed: &[&Identity]) -> Result<()> {
         let labels: HashSet<_> = removed.iter().map(|identity| identity.label()).collect();
-        if claims::all(home)?.iter().all(|claim| !labels.contains(&claim.workspace)) {
+        if claims::all(home)?.iter().all(|claim| !labels.contains(&claim.owner)) {
             return Ok(());
         }
         let things = self.things()?;
         let is_in_use = |claim: &Claim| !claim.is_external && things.contains(&(claim.kind, claim.actual.clone()));
         Ok(claims::update(home, |claims| {
-            let with_things: HashSet<_> =
-                claims.iter().filter(|it| is_in_use(it)).map(|it| it.workspace.clone()).collect();
+            let with_things: HashSet<_> = claims.iter().filter(|it| is_in_use(it)).map(|it| it.owner.clone()).collect();
             claims.retain(|claim| {
-                let is_projects = claim.kind == Kind::Project && with_things.contains(&claim.workspace);
-                !labels.contains(&claim.workspace) || is_in_use(claim) || is_projects
+                let is_projects = claim.kind == Kind::Project && with_things.contains(&claim.owner);
+                !labels.contains(&claim.owner) || is_in_use(claim) || is_projects
             });
         })?)
     }

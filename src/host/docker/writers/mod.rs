@@ -90,7 +90,7 @@ impl<'a> Writers<'a> {
                 _ => return Ok(false),
             };
             let found = self.owner.inspect(kind, name).await?;
-            let holder = found.and_then(|found| self.owner.holder_of(kind, &found.labels, &self.claims));
+            let holder = found.and_then(|found| self.owner.holder(kind, &found.labels, &self.claims));
             if holder.is_none_or(|holder| directory(self.owner, &holder) != Some(&self.root)) {
                 return Ok(false);
             }
@@ -173,7 +173,7 @@ fn is_other_service(usage: &Usage, listed: &Found) -> bool {
 fn holder(owner: &Owner, container: &Found, claims: &[Claim]) -> Option<Holder> {
     let folder = container.labels["devcontainer.local_folder"].as_str().map(PathBuf::from);
     let folder = folder.filter(|folder| folder.is_absolute() && !files::is_absent(folder));
-    owner.holder_of(Kind::Container, &container.labels, claims).or(folder.map(|folder| Holder::Other(folder, None)))
+    owner.holder(Kind::Container, &container.labels, claims).or(folder.map(|folder| Holder::Other(folder, None)))
 }
 
 /// `None` for a workspace that is gone.

@@ -241,10 +241,6 @@ impl Identity {
         names::suffix(self.first_root(), &self.label(), self.suffix_clashes)
     }
 
-    pub(super) fn first_suffix(root: &Path) -> String {
-        names::suffix(root, root, 0)
-    }
-
     /// The workspace that would begin at that path with that number. Nothing is read.
     pub fn new(home: &Home, root: &Path, number: u32) -> Self {
         let id = names::id(home, &names::label(root, number));
@@ -335,11 +331,4 @@ pub fn checkout_of(home: &Home, repository: Option<&Repository>) -> Result<Optio
 
 fn file(home: &Home, id: &str) -> Store<Identity> {
     Store::new(home.workspace_file(id, "json"), STORED)
-}
-
-impl WorkspaceDir {
-    /// The directory of the workspace at `root`, for a caller that has no way to fail.
-    pub fn of(home: &Home, root: &Path) -> Self {
-        Identity::of(home, root).unwrap_or_else(|_| Identity::new(home, root, 0)).dir(home)
-    }
 }

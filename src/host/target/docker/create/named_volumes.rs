@@ -186,14 +186,14 @@ impl<'s> Volumes<'s> {
     }
 
     fn own_claim(&self, name: &str) -> Result<Option<Claim>> {
-        Ok(claims::own(&claims::cached(self.subject.home)?, &self.identity.label(), Kind::Volume, name).cloned())
+        Ok(claims::own(&claims::all(self.subject.home)?, &self.identity.label(), Kind::Volume, name).cloned())
     }
 
     /// A checkout that is gone counts as a sibling, because its data must go to no other.
     fn is_claimed_by_sibling(&self, name: &str) -> Result<bool> {
         let (home, label) = (self.subject.home, self.identity.label());
-        for claim in claims::of_others(&claims::cached(home)?, &label, Kind::Volume, name) {
-            let root = Identity::with_label(home, &claim.workspace)?.and_then(|other| other.present_root(home));
+        for claim in claims::of_others(&claims::all(home)?, &label, Kind::Volume, name) {
+            let root = Identity::with_label(home, &claim.owner)?.and_then(|other| other.present_root(home));
             if root.is_none_or(|root| git::is_sibling(self.subject.root, &root)) {
                 return Ok(true);
             }
@@ -211,9 +211,9 @@ impl<'s> Volumes<'s> {
     }
 
     fn claim(&self, wanted: &str, actual: &str) -> Result<String> {
-        let workspace: PathBuf = self.identity.label();
+        let owner: PathBuf = self.identity.label();
         let claim =
-            Claim { workspace, kind: Kind::Volume, wanted: wanted.into(), actual: actual.into(), is_external: false };
+            Claim { owner, kind: Kind::Volume, wanted: wanted.into(), actual: actual.into(), is_external: false };
         claims::update(self.subject.home, |claims| claims::put(claims, claim))?;
         Ok(actual.into())
     }
