@@ -134,7 +134,7 @@ fn a_running_stack_from_before_goes_to_the_checkout_that_its_labels_name() {
     let old = s.at("", "docker inspect -f '{{.Id}}' {ID}-db");
 
     let said = s.at("shop", "docker compose up -d db 2>&1");
-    has(said, &["is another checkout's", &format!("localhost:{} is not dual's to give", s.port)]);
+    has(said, &["is another checkout's", &format!("localhost:{} is held by a program outside dual", s.port)]);
     assert_eq!(s.sql("shop", "dual run", "select to_regclass('rows') is null"), "t");
     assert_eq!(s.at("fix", "docker compose up -d db; docker compose ps -q"), old);
     assert_eq!(s.sql("fix", "dual run", "table rows"), "old");

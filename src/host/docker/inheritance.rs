@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use super::compose::files::project_name;
 use super::owner::{Found, Holder, OWNER, Owner, PROJECT, WORKING_DIRECTORY, real_path};
 use super::{DockerError, Result};
 use crate::common::model::report::{self, Failure};
+use crate::host::compose::project_name;
 use crate::host::config::place::Place;
 use crate::host::state::claims::{self, Claim, Kind};
 use crate::host::state::files;

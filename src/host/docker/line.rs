@@ -23,7 +23,6 @@ use crate::host::run::{host, publisher};
 use crate::host::state::Home;
 use crate::host::state::claims::Kind;
 
-pub const COMPOSE_ROLE: &str = role::ROLE;
 /// These commands are passed on as they are. They name nothing of the workspace's, and some store the engine's address.
 const UNCHANGED: [&str; 13] = [
     "",
@@ -257,7 +256,7 @@ fn after_short_tag_flag(word: &str) -> Option<&str> {
 /// or after a check.
 pub fn compose_role(invocation: &Invocation) -> report::Result<i32> {
     let Some((ComposeRole { root, mode }, line)) = ComposeRole::parse(invocation.arguments()) else {
-        return Err(Failure::new(format!("`{COMPOSE_ROLE}` is for dual's own use")).hint("see `dual --help`"));
+        return Err(Failure::new(format!("`{}` is for dual's own use", role::ROLE)).hint("see `dual --help`"));
     };
     let (home, call) = (Home::locate(invocation)?, invocation.with_argv(line.into()));
     if mode == Mode::Check {

@@ -22,7 +22,8 @@ use crate::common::proto::{Outcome, Refusal};
 use crate::common::sys::poll::{self, Interest};
 use crate::common::sys::signals::{self, LinuxSignal, Override, SignalPipe};
 use crate::common::sys::terminal::{Size, in_foreground, set_modes};
-use crate::host::target::docker::{Exec, ExecDemuxer, ExecRequest, ExecState, Piece};
+use crate::host::engine::{ExecDemuxer, Piece};
+use crate::host::target::docker::{Exec, ExecRequest, ExecState};
 use crate::host::target::site_of;
 
 const CHUNK: usize = 32 << 10;

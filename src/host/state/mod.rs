@@ -4,7 +4,6 @@ pub mod audit;
 pub mod checkout;
 pub mod claims;
 mod dns;
-pub mod dotenv;
 mod error;
 pub mod files;
 pub mod focus;

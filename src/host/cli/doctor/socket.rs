@@ -7,7 +7,7 @@ use crate::common::model::invocation::Invocation;
 use crate::common::model::record::Record;
 use crate::common::model::report::{self, Context, Failure, Result};
 use crate::common::proto::link;
-use crate::host::target::docker::Api;
+use crate::host::engine::Client;
 
 const NAME: &str = "socket";
 /// With this first argument, dual's binary in the container calls the engine, so the image needs no docker client.
@@ -32,7 +32,7 @@ pub fn check(record: &Record) -> Option<Check> {
 
 /// Runs in the container, and prints the address that answered.
 pub fn probe(invocation: &Invocation) -> Result<()> {
-    let (api, address) = (Api::find(invocation)?, invocation.variable("DOCKER_HOST").unwrap_or_default().display());
+    let (api, address) = (Client::find(invocation)?, invocation.variable("DOCKER_HOST").unwrap_or_default().display());
     match link::block_on(api.get("/version")).context("start the engine's client")?? {
         Some(_) => report::answer(address),
         None => Err(Failure::new(format!("what answers at {address} is not an engine"))),

@@ -1,7 +1,5 @@
 //! Gives a compose line the workspace's own project, and a file with its own names for the rest.
 
-pub mod files;
-mod model;
 mod ownership;
 mod starting;
 
@@ -53,7 +51,10 @@ impl<'a> Compose<'a> {
             None if self.project.files.iter().all(|file| file.is_file()) => self.read_model()?.name().map(String::from),
             name => name,
         };
-        name.map_or(Ok(false), |name| block_on(self.is_anothers(&name)).map(|is_anothers| !is_anothers))
+        name.map_or(Ok(false), |name| {
+            block_on(self.belongs_to_other_workspace(&name))
+                .map(|belongs_to_other_workspace| !belongs_to_other_workspace)
+        })
     }
 
     /// The line with this workspace's names. `None` if the line means someone else's project, and can run as it is.
@@ -74,7 +75,7 @@ impl<'a> Compose<'a> {
             None => self.project.name_for_compose_1().map_err(DockerError::Refused)?,
         };
         let planned = block_on(async {
-            if self.is_anothers(&wanted).await? {
+            if self.belongs_to_other_workspace(&wanted).await? {
                 return Ok(None);
             }
             let actual = self.claim_project(&wanted).await?;

@@ -3,9 +3,8 @@
 use std::path::Path;
 
 use super::Compose;
-use super::files::{PROJECT_NAME, project_name};
-use super::model::{Model, Names, Origin};
 use crate::common::model::report;
+use crate::host::compose::{Model, Names, Origin, PROJECT_NAME_FLAGS, project_name};
 use crate::host::config::grants;
 use crate::host::docker::Result;
 use crate::host::docker::inheritance::Wish;
@@ -18,12 +17,12 @@ const MAKING: [&str; 7] = ["build", "config", "create", "run", "scale", "up", "w
 impl Compose<'_> {
     /// A line may point to a project that runs already and is not this checkout's: by its directory, or,
     /// to look at it or end it, by its name. A sibling's plain name means this workspace's own.
-    pub(super) async fn is_anothers(&self, name: &str) -> Result<bool> {
+    pub(super) async fn belongs_to_other_workspace(&self, name: &str) -> Result<bool> {
         let (owner, claims) = (self.owner, self.owner.claims()?);
         if owner.own_claim(Kind::Project, name, &claims).is_some() && self.is_in_checkout() {
             return Ok(false);
         }
-        let is_by_name = self.line.value(PROJECT_NAME).is_some() && !MAKING.contains(&self.line.verb());
+        let is_by_name = self.line.value(PROJECT_NAME_FLAGS).is_some() && !MAKING.contains(&self.line.verb());
         let directory = self.project.directory.canonicalize().ok();
         Ok(owner.project_containers(name).await?.iter().any(|found| {
             let theirs = found.labels[WORKING_DIRECTORY].as_str().and_then(|path| Path::new(path).canonicalize().ok());

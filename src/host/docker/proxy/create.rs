@@ -212,8 +212,12 @@ impl Proxy {
                 *text = format!("{}{rest}", to.components().chain(below.components()).collect::<PathBuf>().display());
             }
         };
-        items(config, "Binds").for_each(|bind| translate(Some(bind)));
-        items(config, "Mounts").for_each(|mount| translate(field_mut(mount, "Source")));
+        for bind in items(config, "Binds") {
+            translate(Some(bind));
+        }
+        for mount in items(config, "Mounts") {
+            translate(field_mut(mount, "Source"));
+        }
     }
 
     /// Puts the engine's names for the image, the volumes and the networks in a request for a container.
@@ -314,7 +318,7 @@ impl Proxy {
             } else if !is_local {
                 warnings.push(format!("dual: only TCP can be shared, so port {port} is left to the main checkout; `docker port` shows this one's"));
             } else if bind_error.is_some() && !RouterClient::new(&self.owner.home).holds(port).await.unwrap_or(false) {
-                warnings.push(format!("dual: on the host, localhost:{port} is not dual's to give, so only routed commands reach this container there; `dual status` shows its port on the host"));
+                warnings.push(format!("dual: on the host, localhost:{port} is held by a program outside dual, so only routed commands reach this container there; `dual status` shows its port on the host"));
             }
         }
         Ok(warnings)

@@ -67,7 +67,9 @@ pub fn check(input: &[u8]) {
         [exchange(usize::MAX).await, exchange(usize::from(*size) + 1).await]
     })
     .unwrap();
-    whole.iter().for_each(|request| assert!(is_allowed(request, is_own, &root), "{request:?}"));
+    for request in &whole {
+        assert!(is_allowed(request, is_own, &root), "{request:?}");
+    }
     assert_eq!(whole, in_pieces);
 }
 
@@ -165,7 +167,7 @@ fn answer(request: &Received, root: &Path) -> (u16, Value) {
 fn is_allowed(request: &Received, is_own: bool, root: &Path) -> bool {
     let (target, body) = (Target::parse(&request.target), serde_json::from_slice(&request.body).unwrap_or_default());
     let is_post = request.method == "POST";
-    let in_body = class_of_update(&body).filter(|_| is_post && target.has_class_in_body());
+    let in_body = if is_post && target.has_class_in_body() { class_of_update(&body) } else { None };
     match (target.class(&request.method).or(in_body), &target.words()[..]) {
         (None, ["containers" | "networks" | "volumes", "create"]) if is_own && is_post => {
             field(&body, "Labels")[OWNER] == json!(root)

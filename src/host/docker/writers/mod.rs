@@ -205,9 +205,11 @@ fn refusal(resource: &Resource, running: &Found, holder: Option<&Path>, relation
     };
     let whose = holder.map(|root| format!(" of {}", root.display())).unwrap_or_default();
     let is_stopped_by_down = relation == Relation::Sibling && running.details["HostConfig"]["AutoRemove"] != true;
-    let how = holder.filter(|_| is_stopped_by_down).map(|root| format!(", as `dual down` in {} does", root.display()));
+    let how = match holder {
+        Some(root) if is_stopped_by_down => format!(", as `dual down` in {} does", root.display()),
+        _ => String::new(),
+    };
     Failure::new(format!("the running container {}{whose} already {clash}", running.name)).hint(format!(
-        "stop it first{}; or, if both can safely run at once, add `shared = [{entry:?}]` to .dual.toml and run `dual trust`",
-        how.unwrap_or_default()
+        "stop it first{how}; or, if both can safely run at once, add `shared = [{entry:?}]` to .dual.toml and run `dual trust`"
     ))
 }

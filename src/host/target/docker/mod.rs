@@ -34,5 +34,3 @@ pub use hostname::hostname;
 pub use own::Docker;
 pub use root::END_WITH_INPUT;
 pub use service::Service;
-
-pub use crate::host::engine::{Client as Api, ExecDemuxer, Piece, without_wrapping};

@@ -19,8 +19,9 @@ use crate::common::model::record::Record;
 use crate::common::model::remote::Pod;
 use crate::common::sys::signals::Override;
 use crate::common::sys::{descriptors, process};
+use crate::host::engine::without_wrapping;
 use crate::host::state::programs;
-use crate::host::target::docker::{END_WITH_INPUT, ExecRequest, without_wrapping};
+use crate::host::target::docker::{END_WITH_INPUT, ExecRequest};
 use crate::host::target::{Result, TargetError};
 
 /// dual ends kubectl after this long. kubectl itself would try a silent address five times.

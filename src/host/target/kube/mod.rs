@@ -28,6 +28,7 @@ use crate::common::model::remote::{Layout, Pod};
 use crate::common::model::report;
 use crate::common::model::settings::{Settings, Source};
 use crate::common::model::spec::ContainerSpec;
+use crate::host::engine::without_wrapping;
 use crate::host::state::identity::Identity;
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{Home, names, pods};
@@ -203,7 +204,7 @@ impl Target for Kubernetes<'_> {
             match kubectl.get()?.map_or(Phase::Ended("it was deleted".into()), |pod| phase::of(&pod)) {
                 Phase::Running => return Ok(()),
                 Phase::NoImage(cause) => break KubeError::Pull { image: self.image().into(), cause },
-                Phase::Ended(cause) => break KubeError::NotStarted(docker::without_wrapping(&cause)),
+                Phase::Ended(cause) => break KubeError::NotStarted(without_wrapping(&cause)),
                 Phase::Unschedulable(cause) if started.elapsed() > SCHEDULE_TIMEOUT => {
                     return Err(KubeError::Unschedulable(cause).into());
                 }

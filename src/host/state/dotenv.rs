@@ -1,1 +1,0 @@
-//! Env files are read in `host::compose::env_file`.
