@@ -16,11 +16,13 @@ use super::files::Files;
 use super::workspace::Workspace;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::Phase;
+use crate::common::model::settings::Source;
+use crate::host::state::claims::{self, Claim};
 use crate::host::state::identity::Identity;
 use crate::host::state::shims::{self, Kind};
 use crate::host::state::trust::Records;
 use crate::host::state::workspace_dir::WorkspaceDir;
-use crate::host::state::{Home, Result, StateError, claims, files, names};
+use crate::host::state::{Home, Result, StateError, files, names};
 
 /// For a command that may come before `dual setup` has finished. An installation that has stored nothing is left alone.
 pub fn run_if_needed(home: &Home, invocation: &Invocation) -> Result<()> {
@@ -35,7 +37,10 @@ pub fn run(home: &Home, invocation: &Invocation) -> Result<()> {
         list_rules_shims(home)?;
         give_identities(home)?;
         for identity in Identity::each(home)?.flatten() {
-            fill_in_first_release(&identity, home, invocation)?;
+            let has_files = Files::at(&identity.root).exist();
+            let workspace = has_files.then(|| Workspace::read(home, identity.root.clone(), invocation));
+            fill_in_first_release(&identity, workspace.as_ref(), home)?;
+            skip_damaged(keep_dev_containers_project(&identity, workspace.as_ref(), home))?;
         }
         files::write(&home.migrated(), b"", 0o600)?;
     }
@@ -95,12 +100,9 @@ fn mentioned_roots(home: &Home) -> Result<BTreeSet<PathBuf>> {
 
 /// From 37caa0c, which did not store the mounts that were trusted or the rules that were last in force, and had it only
 /// in the container's record that `setup` has run.
-fn fill_in_first_release(identity: &Identity, home: &Home, invocation: &Invocation) -> Result<()> {
-    let mut in_force: Option<String> = None;
-    if Files::at(&identity.root).exist() {
-        let workspace = Workspace::read(home, identity.root.clone(), invocation);
+fn fill_in_first_release(identity: &Identity, workspace: Option<&Workspace>, home: &Home) -> Result<()> {
+    if let Some(workspace) = workspace {
         workspace.record_mounts_in_use();
-        in_force = workspace.trusted_text().map(String::from);
     }
     let dir = identity.dir(home);
     // Every later release has the workspace's name in the record.
@@ -109,8 +111,22 @@ fn fill_in_first_release(identity: &Identity, home: &Home, invocation: &Invocati
         dir.mark_set_up(&record.id, &record.spec.fingerprint)?;
     }
     if identity.last_trusted.is_none() && !record.is_bare {
+        let in_force = workspace.and_then(Workspace::trusted_text).map(String::from);
         let text = in_force.or_else(|| Records::of(home, &identity.root).ok()?.latest());
         identity.update(home, |stored| stored.last_trusted = text)?;
     }
     Ok(())
+}
+
+/// From a1e1b54, which missed a project's name that `.env` gives as `NAME: value` or with a default. It named such a dev
+/// container's project for the workspace, and the volumes are under that name.
+fn keep_dev_containers_project(identity: &Identity, workspace: Option<&Workspace>, home: &Home) -> Result<()> {
+    let Some(Source::Compose(compose)) = workspace.map(|workspace| &workspace.settings().source) else { return Ok(()) };
+    let Some(wanted) = &compose.name else { return Ok(()) };
+    let (owner, kind) = (identity.label(), claims::Kind::Project);
+    claims::update(home, |all| {
+        if claims::own(all, &owner, kind, &identity.id).is_some() && claims::own(all, &owner, kind, wanted).is_none() {
+            all.push(Claim { owner, kind, wanted: wanted.clone(), actual: identity.id.clone(), is_external: false });
+        }
+    })
 }

@@ -5,6 +5,7 @@
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::path::Path;
 
 use rustix::process::{Resource, Rlimit, getpriority_process, getrlimit, setpriority_process, setrlimit};
 use serde::{Deserialize, Serialize};
@@ -12,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::common::model::invocation::inode;
 use crate::common::sys::{limits, scheduling};
 
+const GROUPS: &str = "/sys/fs/cgroup";
 /// A login has no limit on these.
 const UNLIMITED: [Resource; 4] = [Resource::Cpu, Resource::Fsize, Resource::Data, Resource::As];
 /// A daemon that may hold this many descriptors gains nothing from being replaced by one that may hold more.
@@ -31,6 +33,8 @@ pub struct Confinement {
     has_no_new_privileges: bool,
     /// How many of the `UNLIMITED` resources have a hard limit.
     hard_limits: usize,
+    /// How many limits on CPU or memory its control group, and the groups above that, have.
+    group_limits: usize,
     missing_descriptors: u64,
     niceness: u8,
 }
@@ -44,6 +48,10 @@ impl Confinement {
             has_own_users: has_own_users(),
             has_no_new_privileges: has_no_new_privileges(),
             hard_limits: UNLIMITED.into_iter().filter(|&resource| getrlimit(resource).maximum.is_some()).count(),
+            group_limits: group_limits(
+                &std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default(),
+                GROUPS.as_ref(),
+            ),
             missing_descriptors: ENOUGH_DESCRIPTORS.saturating_sub(descriptors),
             niceness: if scheduling::is_idle_job() { IDLE_NICENESS } else { niceness },
         }
@@ -98,6 +106,15 @@ fn has_own_users() -> bool {
     std::fs::read_to_string("/proc/self/uid_map").is_ok_and(|map| map.split_whitespace().ne(["0", "0", "4294967295"]))
 }
 
+/// `membership` is the text of /proc/self/cgroup. Its line for version 2 of control groups starts with `0::`.
+fn group_limits(membership: &str, groups: &Path) -> usize {
+    let Some(own) = membership.lines().find_map(|line| line.strip_prefix("0::/")) else { return 0 };
+    let files = Path::new(own)
+        .ancestors()
+        .flat_map(|group| ["cpu.max", "memory.max"].map(|file| groups.join(group).join(file)));
+    files.filter(|file| std::fs::read_to_string(file).is_ok_and(|limit| !limit.starts_with("max"))).count()
+}
+
 fn has_no_new_privileges() -> bool {
     #[cfg(target_os = "linux")]
     return rustix::thread::no_new_privs().is_ok_and(|is_set| is_set);
@@ -120,12 +137,31 @@ mod tests {
             slow,
             Confinement { missing_descriptors: 1, ..free() },
             few_descriptors.clone(),
+            Confinement { group_limits: 1, ..free() },
             Confinement { hard_limits: 1, ..free() },
             Confinement { has_no_new_privileges: true, ..free() },
             Confinement { has_own_users: true, hard_limits: 4, ..few_descriptors },
             Confinement { has_own_network: true, ..free() },
         ];
         assert!(ranking.is_sorted_by(|less, more| less < more));
+    }
+
+    #[test]
+    fn a_limit_counts_in_a_control_group_and_in_those_above_it() {
+        let groups = tempfile::tempdir().unwrap();
+        std::fs::create_dir_all(groups.path().join("user/agent/task")).unwrap();
+        for (file, limit) in [
+            ("user/cpu.max", "max 100000"),
+            ("user/agent/cpu.max", "5000 100000"),
+            ("user/agent/task/memory.max", "4096"),
+        ] {
+            std::fs::write(groups.path().join(file), limit).unwrap();
+        }
+        for (membership, limits) in
+            [("0::/", 0), ("0::/user", 0), ("1:cpu:/\n0::/user/agent", 1), ("0::/user/agent/task", 2), ("", 0)]
+        {
+            assert_eq!(group_limits(membership, groups.path()), limits, "{membership}");
+        }
     }
 
     #[test]

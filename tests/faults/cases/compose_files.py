@@ -156,3 +156,18 @@ def inactive_profile_is_left_alone_in_a_worktree(lab: Lab) -> None:
 @case("git", "compose-2")
 def inactive_profile_is_left_alone_by_compose_2(lab: Lab) -> None:
     files_count_in_a_worktree(lab)
+
+
+@case("git", "compose-5")
+def upgrade_keeps_the_volumes_of_a_project_whose_name_was_missed(lab: Lab) -> None:
+    """The release before read no `NAME: value`, so the stack starts without that line, and is then migrated with it."""
+    services = {"app": service(lab), "db": service(lab, "data:/data")}
+    lab.write(".devcontainer/compose.yaml", json.dumps({"services": services, "volumes": {"data": {}}}))
+    lab.write(".devcontainer/devcontainer.json", json.dumps({"dockerComposeFile": "compose.yaml", "service": "app"}))
+    lab.write(".dual.toml", "devcontainer = '.'")
+    in_database = "docker exec $(docker ps -q -f label=dual.owner=$PWD -f label=com.docker.compose.service=db)"
+    lab.ok(f"dual trust && dual up && {in_database} sh -c 'echo kept > /data/row'")
+    lab.write(".devcontainer/.env", f"COMPOSE_PROJECT_NAME: {lab.tag}-named")
+    lab.ok('rm "$DUAL_HOME/checkouts/migrated"; dual setup --no-modify-path && dual down && dual trust && dual up --rebuild')
+    seen = lab.sh(f"{in_database} cat /data/row")
+    expect(seen.out == "kept", "the stack has new, empty volumes", seen)
