@@ -1,4 +1,5 @@
-//! One of dual's own JSON files. Every stored file is read, locked and changed through this type.
+//! One of dual's own JSON files. Every file that must last is read, locked and changed through this type. The caches
+//! in `run/` are not, because they are made again when they cannot be read.
 
 use std::marker::PhantomData;
 use std::os::unix::fs::MetadataExt;

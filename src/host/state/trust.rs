@@ -1,7 +1,6 @@
 //! Trust records: `trust/<subject>/<hash>.json`, one for each version of a workspace's files that
 //! was accepted. So going back to a branch needs no new yes.
 
-use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -11,11 +10,13 @@ use serde::{Deserialize, Serialize};
 use super::checkout::Checkout;
 use super::git::Repository;
 use super::identity::Identity;
-use super::{Home, Result, digest, files};
+use super::store::Store;
+use super::{Home, Result, Stored, digest, files};
 use crate::common::model::grants::GitCredentials;
 use crate::common::model::logs::OrLog;
 
 const VERSION: u32 = 1;
+const STORED: Stored = Stored { says: "what is trusted", without_it: "then run `dual trust`" };
 
 #[derive(Serialize, Deserialize)]
 struct TrustRecord {
@@ -85,11 +86,11 @@ impl Records {
     }
 
     pub fn check(&self, hash: &str, text: &str) -> Trust {
-        match files::read_json::<TrustRecord>(&self.file(hash)) {
-            Ok(entry) if entry.version == VERSION && entry.text == text => {
-                Trust::Accepted { mounts: entry.mounts, credentials: entry.credentials }
+        match record_in(self.file(hash)).read() {
+            Ok(Some(record)) if record.version == VERSION && record.text == text => {
+                Trust::Accepted { mounts: record.mounts, credentials: record.credentials }
             }
-            Err(error) if error.kind() == ErrorKind::NotFound => Trust::Absent,
+            Ok(None) => Trust::Absent,
             _ => Trust::Damaged(self.file(hash)),
         }
     }
@@ -112,13 +113,13 @@ impl Records {
         if !self.directory.is_dir() {
             files::remove(&self.directory)?;
         }
-        files::write_json(&self.file(hash), &entry)
+        record_in(self.file(hash)).write(&entry)
     }
 
     /// Stands in for `mounts` under a record that has none. `in_use` is asked once for each workspace,
     /// and its answer is kept, so that nothing is added later without trust.
     pub fn inherited_mounts(&self, workspace_id: &str, in_use: impl FnOnce() -> Vec<PathBuf>) -> Vec<PathBuf> {
-        first_answer(&self.directory.join(format!("{workspace_id}.mounts")), in_use)
+        first_answer(self.directory.join(format!("{workspace_id}.mounts")), in_use)
     }
 
     /// What the image's metadata may ask of the host. That is whatever it `asks` the first time after `dual trust`.
@@ -128,7 +129,7 @@ impl Records {
         fingerprint: &str,
         asks: impl FnOnce() -> Vec<String>,
     ) -> Vec<String> {
-        first_answer(&self.directory.join(format!("{workspace_id}-{fingerprint:.16}.image")), asks)
+        first_answer(self.directory.join(format!("{workspace_id}-{fingerprint:.16}.image")), asks)
     }
 
     pub fn forget_image_access(&self, workspace_id: &str, fingerprint: &str) -> Result<()> {
@@ -140,8 +141,7 @@ impl Records {
     pub fn all(home: &Home) -> Result<Vec<(PathBuf, String)>> {
         let mut all: Vec<(PathBuf, String)> = Vec::new();
         for directory in files::list(&home.trust())? {
-            let entries =
-                files::list(&directory)?.into_iter().filter_map(|file| files::read_json::<TrustRecord>(&file).ok());
+            let entries = files::list(&directory)?.into_iter().filter_map(|file| record_in(file).read().ok().flatten());
             all.extend(entries.map(|entry| (entry.workspace.into(), entry.text)));
         }
         Ok(all)
@@ -155,7 +155,7 @@ impl Records {
     pub fn latest(&self) -> Option<String> {
         let mut records = files::entries(&self.directory);
         records.sort_by_cached_key(|file| file.metadata().and_then(|metadata| metadata.modified()).ok());
-        records.iter().rev().find_map(|file| files::read_json::<TrustRecord>(file).ok()).map(|entry| entry.text)
+        records.iter().rev().find_map(|file| record_in(file.clone()).read().ok().flatten()).map(|entry| entry.text)
     }
 
     fn file(&self, hash: &str) -> PathBuf {
@@ -163,13 +163,20 @@ impl Records {
     }
 }
 
-fn first_answer<T: Serialize + DeserializeOwned>(file: &Path, ask: impl FnOnce() -> Vec<T>) -> Vec<T> {
-    match files::read_json(file) {
-        Err(error) if error.kind() == ErrorKind::NotFound => {
+fn record_in(file: PathBuf) -> Store<TrustRecord> {
+    Store::new(file, STORED)
+}
+
+/// Asks once, and keeps the answer. A damaged file trusts nothing.
+fn first_answer<T: Serialize + DeserializeOwned>(file: PathBuf, ask: impl FnOnce() -> Vec<T>) -> Vec<T> {
+    let store: Store<Vec<T>> = Store::new(file, STORED);
+    match store.read() {
+        Ok(Some(answer)) => answer,
+        Ok(None) => {
             let answer = ask();
-            files::write_json(file, &answer).or_log("record what is trusted");
+            store.write(&answer).or_log("record what is trusted");
             answer
         }
-        read => read.unwrap_or_default(),
+        Err(_) => Vec::new(),
     }
 }

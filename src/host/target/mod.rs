@@ -5,7 +5,6 @@ pub mod bundle;
 mod connection;
 pub mod copy;
 pub mod docker;
-pub mod engine_site;
 mod error;
 pub mod hosts;
 mod kube;
@@ -19,7 +18,7 @@ pub use connection::Connection;
 pub use error::{Result, TargetError};
 
 use self::account::{Account, Users};
-use self::engine_site::OnEngine;
+use self::docker::site::OnEngine;
 use self::kube::InCluster;
 use self::site::{Notes, Site};
 use crate::common::model::backend::{Backend, Files};

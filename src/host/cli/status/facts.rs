@@ -17,7 +17,7 @@ use crate::host::run::transport::Transport;
 use crate::host::run::{publisher, router};
 use crate::host::state::{Home, names};
 use crate::host::target::site::{Lookout, Sighting};
-use crate::host::target::{SITES, engine_site};
+use crate::host::target::{SITES, docker};
 use crate::host::workspace::engine;
 
 #[derive(Serialize)]
@@ -96,7 +96,7 @@ impl Status {
                 let invocation = &engine::select_for(home, &known.identity, invocation)?;
                 let surveyed = survey.of(invocation)?;
                 let sighting =
-                    engine_site::look(&surveyed.engine, surveyed.listing.has_container_of(&known.identity), at)?;
+                    docker::site::look(&surveyed.engine, surveyed.listing.has_container_of(&known.identity), at)?;
                 (sighting, stack_of(known, home, survey, invocation)?, &invocation.clone())
             }
         };

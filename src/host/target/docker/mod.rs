@@ -23,14 +23,15 @@ mod root;
 mod run_options;
 mod service;
 mod shares;
+pub mod site;
 pub mod supervisor;
 
 pub use archive::Archive;
-pub use attached::Attached;
+use attached::Attached;
 pub use container::record;
 pub use engine::Engine;
 pub use exec::{Exec, ExecRequest, ExecState};
 pub use hostname::hostname;
-pub use own::Docker;
+use own::Docker;
 pub use root::END_WITH_INPUT;
-pub use service::Service;
+use service::Service;

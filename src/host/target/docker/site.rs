@@ -1,13 +1,13 @@
 //! The site of every container that is on a Docker or Podman engine.
 
-use super::bundle::Bundle;
-use super::docker::{Attached, Docker, Engine, Exec, ExecRequest, Service, supervisor};
-use super::site::{Lookout, Sighting, Site};
-use super::{Connection, Result, Subject, Target, TargetError};
+use super::{Attached, Docker, Engine, Exec, ExecRequest, Service, supervisor};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::{Record, TransportChoice};
 use crate::common::model::settings::Source;
 use crate::host::state::workspace_dir::WorkspaceDir;
+use crate::host::target::bundle::Bundle;
+use crate::host::target::site::{Lookout, Sighting, Site};
+use crate::host::target::{Connection, Result, Subject, Target, TargetError};
 
 pub struct OnEngine;
 
