@@ -116,16 +116,16 @@ fn podmans_own_states_are_read() {
     for state in ["stopped", "unknown"] {
         let mut s = Sandbox::new();
         s.configure("image = 'registry.invalid/app'");
-        let (work, name) = (s.work.clone(), std::sync::OnceLock::<String>::new());
+        let name = s.json("dual explain --json node")["container"].as_str().unwrap().to_string();
+        let labels = json!({ "dual.slot": name, "dual.shape": "{}" });
         let engine = Mock::start(move |request| match request.split([' ', '?']).nth(1).unwrap() {
             "/info" => (200, "{}".into()),
             "/volumes" => (200, "{}".into()),
             "/containers/json" => {
-                let listed = json!([{ "Names": [format!("/{}", name.get().unwrap())], "State": state, "Labels": { "dual.workspace": work } }]);
+                let listed = json!([{ "Names": [format!("/{name}")], "State": state, "Labels": labels }]);
                 (200, listed.to_string())
             }
-            path if let Some(asked) = path.strip_prefix("/containers/").and_then(|rest| rest.strip_suffix("/json")) => {
-                let labels = json!({ "dual.slot": name.get_or_init(|| asked.into()), "dual.shape": "{}" });
+            path if path == format!("/containers/{name}/json") => {
                 (200, json!({ "Id": "abc", "State": { "Status": state }, "Config": { "Labels": labels } }).to_string())
             }
             "/containers/abc" => (204, String::new()),

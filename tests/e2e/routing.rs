@@ -167,7 +167,7 @@ fn routing_works_where_the_host_is_a_container() {
 fn dual_run_needs_no_file() {
     let s = Sandbox::workspace("");
     assert_eq!(
-        s.ok("rm .dual.toml; git init -q; mkdir sub; cd sub; dual run ls -d /.dual-runtime ../.git"),
+        s.ok("rm .dual.toml; dual down; git init -q; mkdir sub; cd sub; dual run ls -d /.dual-runtime ../.git"),
         "../.git\n/.dual-runtime"
     );
     assert_eq!(s.json("cd sub; dual status --json")["workspace"], s.work.to_str().unwrap());

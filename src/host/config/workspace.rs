@@ -98,8 +98,11 @@ impl Workspace {
         let text = texts.joined();
         let Version { mut parsed, named_files, hash, fingerprint } =
             Reader { home, identity: &identity, invocation }.read(&text, texts.parse());
-        parsed.fault = damage.map(Failure::from).or(parsed.fault);
         let trust = records.check(&hash, &text);
+        // A damaged trust record is reported first, because `dual trust` repairs both.
+        if !matches!(trust, Trust::Damaged(_)) {
+            parsed.fault = damage.map(Failure::from).or(parsed.fault);
+        }
         if let Trust::Accepted { credentials: Some(git), .. } = &trust
             && git.helpers().next().is_some()
             && parsed.settings.has_credentials()

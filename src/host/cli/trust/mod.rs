@@ -12,6 +12,7 @@ use crate::common::model::report::{self, Failure, Result, printable};
 use crate::host::calls::credentials;
 use crate::host::config::{Config, FILE_NAME, Workspace, lookup};
 use crate::host::policy::{CommandRule, Layer, Treatment};
+use crate::host::state::identity::Identity;
 use crate::host::state::shims::{self, Kind};
 use crate::host::state::{Home, audit, names};
 
@@ -37,6 +38,7 @@ pub fn run(invocation: &Invocation, revokes: bool) -> Result<()> {
 }
 
 pub fn accept(workspace: &Workspace, home: &Home, invocation: &Invocation) -> Result<()> {
+    Identity::repair(home, &workspace.root)?;
     let workspace = &workspace.as_written(invocation);
     let git = if !workspace.settings().has_credentials() {
         GitCredentials::default()

@@ -200,6 +200,28 @@ impl Identity {
         Ok(Self { is_stored: true, is_registered: true, ..identity })
     }
 
+    /// Writes the workspace's file anew if it is damaged, and if all that it must say follows from the path. That is so
+    /// for the newest workspace that began at this path, if it has not been moved.
+    pub fn repair(home: &Home, root: &Path) -> Result<()> {
+        let _lock = store::lock(&home.workspaces())?;
+        let began_here = (0..).map(|number| Self::new(home, root, number));
+        let stored = began_here.take_while(|identity| !files::is_absent(&home.workspace_file(&identity.id, "json")));
+        let Some(mut newest) = stored.last().filter(|newest| file(home, &newest.id).read().is_err()) else {
+            return Ok(());
+        };
+        let repository = Repository::around(root);
+        let checkout = checkout_of(home, repository.as_ref())?;
+        let location = Location { root, repository: repository.as_ref(), checkout: checkout.as_ref() };
+        // In git, the damaged file may be that of a removed checkout which had this path.
+        let is_listed = checkout.as_ref().is_some_and(|it| it.workspace_at(location.within()) == Some(&newest.id));
+        if repository.is_some() && !is_listed {
+            return Ok(());
+        }
+        newest.avoid_suffixes_of_others(home)?;
+        newest.move_to(&location);
+        file(home, &newest.id).write(&newest)
+    }
+
     /// Stores that the names which follow from this path are taken, unless a workspace has them already.
     pub fn reserve(home: &Home, root: &Path) -> Result<()> {
         let first = Self::new(home, root, 0);

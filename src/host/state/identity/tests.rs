@@ -190,3 +190,20 @@ fn a_worktrees_submodule_and_a_worktree_of_a_separate_git_directory_are_not_the_
     }
     assert!(is_sibling(&machine.top.join("next/lib"), &machine.top.join("shop/lib")));
 }
+
+#[test]
+fn a_damaged_file_is_repaired_only_for_the_workspace_that_it_was() {
+    for (workspace, change, is_repaired) in [
+        ("plain", "true", true),
+        ("fix", "true", true),
+        ("fix", "git -C shop worktree remove ../fix; git -C shop worktree add -q --detach ../fix", false),
+    ] {
+        let machine = Machine::new();
+        machine.sh("mkdir plain");
+        let first = machine.register(workspace);
+        machine.sh(&format!("{change}; : > dual/workspaces/{}.json", first.id));
+        Identity::repair(&machine.home, &first.root).unwrap();
+        let found = Identity::of(&machine.home, &first.root).ok();
+        assert_eq!(found.as_ref().map(names), is_repaired.then(|| names(&first)), "{workspace}: {change}");
+    }
+}
