@@ -18,7 +18,7 @@ tests! {
     binaries_of_another_platform_are_reported_until_a_volume_covers_them,
     a_watcher_is_tried_where_the_engine_is_in_a_virtual_machine "root" "bindfs" "python3",
     a_port_that_a_host_program_has_is_named,
-    a_silent_broker_or_router_is_named_and_the_fix_works,
+    a_silent_broker_or_router_is_named_and_the_fix_works "matrix",
     the_socket_is_tried_from_inside,
     a_mistyped_key_is_one_failure,
 }

@@ -8,7 +8,7 @@ tests! {
     the_hosts_global_packages_are_left_alone,
     corepack_can_be_enabled "corepack",
     a_prefix_of_the_users_wins,
-    an_attached_container_gets_a_prefix_too,
+    an_attached_container_gets_a_prefix_too "matrix",
     other_package_managers_get_a_place_of_the_workspaces "python3",
 }
 

@@ -9,7 +9,7 @@ use crate::support::{Background, Sandbox, TIMEOUT, eventually, has};
 
 tests! {
     needs ["engine"];
-    fifteen_workspaces_serve_on_one_port "curl",
+    fifteen_workspaces_serve_on_one_port "curl" "matrix",
     upgrades_and_streams_reach_either_loopback_over_either_transport,
     ports_follow_the_config_and_the_container,
     the_host_has_a_name_and_its_network_can_be_shared,

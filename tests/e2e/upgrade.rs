@@ -8,13 +8,13 @@ use serde_json::Value;
 use crate::support::{Sandbox, docker, engine_socket, eventually, has, images, needs, rig, sandbox};
 
 tests! {
-    needs ["engine", "root", "python3", "git", "gate"];
-    the_first_releases_data_and_rules_live_on,
+    needs ["engine", "root", "python3", "git"];
+    the_first_releases_data_and_rules_live_on "gate",
     the_first_releases_trust_covers_no_more_than_it_showed,
-    the_second_releases_worktrees_keep_their_names_and_data "compose-5",
+    the_second_releases_worktrees_keep_their_names_and_data "compose-5" "gate",
     the_second_releases_rules_pods_and_hooks_live_on,
     the_second_releases_checkouts_can_be_moved_after_the_upgrade "compose-5",
-    a_migration_that_is_killed_can_be_run_again "compose-5" "strace" "matrix",
+    a_migration_that_is_killed_can_be_run_again "compose-5" "strace",
 }
 
 /// A user's files and containers as that release left them, with this build installed over it.
