@@ -120,7 +120,7 @@ fn podmans_own_states_are_read() {
         let labels = json!({ "dual.slot": name, "dual.shape": "{}" });
         let engine = Mock::start(move |request| match request.split([' ', '?']).nth(1).unwrap() {
             "/info" => (200, "{}".into()),
-            "/volumes" => (200, "{}".into()),
+            "/volumes" => (200, json!({ "Volumes": [] }).to_string()),
             "/containers/json" => {
                 let listed = json!([{ "Names": [format!("/{name}")], "State": state, "Labels": labels }]);
                 (200, listed.to_string())
