@@ -145,7 +145,7 @@ impl Broker {
     /// Notes in the audit log that the container has asked for something that it is not offered.
     fn log_refusal(&self, asked: &str) {
         let call = self.invocation.with_argv(vec![self.dir.id.clone().into(), asked.into()]);
-        let entry = audit::Entry::new("block", &call, None, "not offered to a container".into(), "broker");
+        let entry = audit::AuditEntry::new("block", &call, None, "not offered to a container".into(), "broker");
         self.refusals.append(&self.daemon.home, &entry);
     }
 }

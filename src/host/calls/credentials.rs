@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use crate::common::model::grants::{Credentials, GitCredentials, Grants};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{Context, Failure, REFUSED, Result};
-use crate::host::state::audit::{self, Entry};
+use crate::host::state::audit::{self, AuditEntry};
 use crate::host::state::{Home, programs};
 
 const MAX_REQUEST: u64 = 64 << 10;
@@ -74,7 +74,8 @@ pub fn get(grants: &Grants, home: &Home, root: &Path, call: &Invocation) -> Resu
         directory: Some(root.into()),
         ..call.clone()
     };
-    let log = |event: &str, rule: &str| audit::append(home, &Entry::new(event, &logged, None, rule.into(), "broker"));
+    let log =
+        |event: &str, rule: &str| audit::append(home, &AuditEntry::new(event, &logged, None, rule.into(), "broker"));
     let granted = match &grants.credentials {
         Credentials::Git(granted) if granted.hosts.contains(&host) => granted,
         _ => {

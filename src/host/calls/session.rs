@@ -27,7 +27,7 @@ use crate::host::config::grants;
 use crate::host::policy::secrets;
 use crate::host::run::calls::engine_address;
 use crate::host::run::sync::Synced;
-use crate::host::state::audit::{self, Entry};
+use crate::host::state::audit::{self, AuditEntry};
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{Home, programs};
 
@@ -103,7 +103,7 @@ impl Session<'_> {
             let argv = if argv.is_empty() { vec![OsString::new()] } else { argv };
             let call =
                 Invocation { argv, directory: Some(self.record.spec.workspace.clone()), ..Invocation::default() };
-            audit::append(&self.home, &Entry::new("block", &call, None, why.into(), "broker"))
+            audit::append(&self.home, &AuditEntry::new("block", &call, None, why.into(), "broker"))
                 .or_log("write the audit log");
         }
     }

@@ -5,7 +5,7 @@ use std::io::{ErrorKind, Read};
 
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Result, printable};
-use crate::host::state::audit::{self, Entry};
+use crate::host::state::audit::{self, AuditEntry};
 use crate::host::state::{Home, StateError, files};
 
 pub fn run(invocation: &Invocation, json: bool) -> Result<()> {
@@ -16,7 +16,7 @@ pub fn run(invocation: &Invocation, json: bool) -> Result<()> {
             read => read.map_err(StateError::opening("read", file))?,
         };
         for (number, line) in (1..).zip(String::from_utf8_lossy(&bytes).lines()) {
-            match serde_json::from_str::<Entry>(line) {
+            match serde_json::from_str::<AuditEntry>(line) {
                 Ok(_) if json => report::answer(escaped_json(line))?,
                 Ok(entry) => report::answer(text(&entry))?,
                 Err(_) => report::note(format!("{}:{number} is not a whole entry, and is left out", file.display())),
@@ -26,7 +26,7 @@ pub fn run(invocation: &Invocation, json: bool) -> Result<()> {
     Ok(())
 }
 
-fn text(entry: &Entry) -> String {
+fn text(entry: &AuditEntry) -> String {
     let classes = if entry.classes.len() > 1 { format!("; needs {}", entry.classes.join(",")) } else { String::new() };
     printable(&format!(
         "{} {:<8} {}{}  ({}{classes}; by {} from {} {} in {})",

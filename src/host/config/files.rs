@@ -40,10 +40,7 @@ impl Worktree {
         tops.find_map(|top| {
             let found =
                 Repository::around(&top.canonicalize().ok()?).filter(|found| found.is_member && found.is_verified)?;
-            Some(Self {
-                top: top.into(),
-                main: found.common.parent().filter(|_| found.common.ends_with(".git"))?.into(),
-            })
+            Some(Self { top: top.into(), main: found.top_beside_common()? })
         })
     }
 }

@@ -79,6 +79,7 @@ impl Reader<'_> {
             let place = devcontainer::Place { file: &file, root, id, invocation: self.invocation };
             let findings = devcontainer::apply(&text, &place, &mut parsed.settings)?;
             parsed.warnings.extend(findings.warnings);
+            keep_volumes_after_rename(&mut parsed.settings, &text, self.identity);
             let mut stages = parsed.settings.dev_container.iter().flat_map(|dev| &dev.stages);
             parsed.has_create_commands = stages.any(|stage| stage.hook != Hook::Initialize);
             named.push((file, text.into_bytes()));
@@ -89,6 +90,20 @@ impl Reader<'_> {
         }
         refuse_inapplicable_keys(&parsed.settings, root)?;
         Ok(named.into_iter().chain(more).collect())
+    }
+}
+
+/// devcontainer.json may name a volume for the workspace's directory. That stays the first directory, so that a renamed
+/// checkout keeps its data.
+fn keep_volumes_after_rename(settings: &mut Settings, devcontainer_text: &str, identity: &Identity) {
+    let names = [identity.first_root(), &identity.root].map(|root| root.file_name().and_then(|name| name.to_str()));
+    let [Some(first), Some(now)] = names else { return };
+    for mount in &mut settings.mounts {
+        if let mount::Source::Volume(name) = &mut mount.source
+            && devcontainer_text.contains(&name.replacen(now, "${localWorkspaceFolderBasename}", 1))
+        {
+            *name = name.replacen(now, first, 1);
+        }
     }
 }
 

@@ -316,8 +316,10 @@ impl Workspace {
     }
 
     fn changed_file(&self) -> PathBuf {
-        let last = self.last_text();
-        self.local_file.clone().filter(|_| files::differ_locally(&last, &self.text)).unwrap_or(self.file.clone())
+        match &self.local_file {
+            Some(local) if files::differ_locally(&self.last_text(), &self.text) => local.clone(),
+            _ => self.file.clone(),
+        }
     }
 
     fn accepted_mounts(&self, implied: &[ImpliedMount]) -> Vec<PathBuf> {

@@ -13,7 +13,7 @@ use crate::common::model::report::{self, Failure, REFUSED, Result, printable};
 use crate::common::sys::terminal::in_foreground;
 use crate::host::config::Config;
 use crate::host::policy::{Class, Decision, Finding, Verdict, secrets};
-use crate::host::state::audit::{self, Entry};
+use crate::host::state::audit::{self, AuditEntry};
 
 const SHOWN_WORDS: usize = 24;
 /// The variable that holds the command given to `dual allow`. Shims that this command calls use it in their hint. It
@@ -58,7 +58,7 @@ pub fn pass<'a>(
     caller: Caller,
 ) -> Result<Passage<'a>> {
     let Some(finding) = &decision.guard else { return Ok(Passage::Through) };
-    let entry = |event: &str| Entry::of_finding(event, invocation, finding, via(finding, caller));
+    let entry = |event: &str| AuditEntry::of_finding(event, invocation, finding, via(finding, caller));
     let log = |event: &str| audit::append(&config.home, &entry(event)).unwrap_or_else(report::warn);
     let block = |why: Option<&str>| {
         log("block");

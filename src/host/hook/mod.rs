@@ -32,7 +32,7 @@ use crate::common::model::logs::OrLog;
 use crate::common::model::report::{Failure, REFUSED};
 use crate::host::config::{Config, SYSTEM_FILE};
 use crate::host::policy::Class;
-use crate::host::state::audit::{self, Entry};
+use crate::host::state::audit::{self, AuditEntry};
 
 const MAX_BYTES: usize = 1 << 20;
 /// An agent runs the command if the hook times out, so dual must give up before the agent does.
@@ -53,7 +53,7 @@ pub fn review(command: &str, invocation: &Invocation, config: &Config) -> Option
         argv = ["..."].into_iter().chain(names).map(Into::into).collect();
     }
     let class = class.as_deref().and_then(Class::named);
-    let entry = Entry { classes, ..Entry::new("block", &invocation.with_argv(argv), class, rule, "hook") };
+    let entry = AuditEntry { classes, ..AuditEntry::new("block", &invocation.with_argv(argv), class, rule, "hook") };
     // The command is refused even if the log cannot be written.
     audit::append(&config.home, &entry).or_log("write the audit log");
     Some(Failure { hint, ..Failure::new(message).code(REFUSED) })

@@ -42,7 +42,7 @@ pub enum RunError {
     Descriptor(Fault),
     #[error("the workspace's setup failed ({cause}): {command}")]
     Setup { command: String, cause: String },
-    #[error("the virtualenv {} does not work in the container, as {cause}", root.display())]
+    #[error("the virtualenv {} does not work in the container, because {cause}", root.display())]
     Virtualenv { root: PathBuf, cause: String, is_mounted: bool },
     #[error("the template of `{0}` in [env] comes to more than the limit of {limit} KiB", limit = MAX_VALUE >> 10)]
     LongTemplate(String),

@@ -155,13 +155,13 @@ fn start_broker(workspace: &TrustedWorkspace, record: &mut Record, invocation: &
 fn note_what_plain_lacks(record: &Record) {
     let TransportChoice::Plain { why } = &record.transport else { return };
     if !record.shares_network && !record.ports.is_empty() {
-        report::note(format!("`ports` are not forwarded, as {why}"));
+        report::note(format!("`ports` are not forwarded, because {why}"));
     }
     if !record.shares_network && record.localhost.host_ports != HostPorts::Listed(Vec::new()) {
-        report::note(format!("`host_ports` has no effect, as {why}"));
+        report::note(format!("`host_ports` has no effect, because {why}"));
     }
     if record.grants.docker != Docker::None || !record.grants.host_commands.is_empty() {
-        report::note(format!("`docker` and `host_commands` have no effect inside, as {why}"));
+        report::note(format!("`docker` and `host_commands` have no effect inside, because {why}"));
     }
 }
 

@@ -20,7 +20,7 @@ use crate::host::guard::{Caller, judge, judge_if_own};
 
 use crate::host::policy::{Decision, Finding, Route};
 use crate::host::run::{RunError, host, route};
-use crate::host::state::audit::{self, Entry};
+use crate::host::state::audit::{self, AuditEntry};
 use crate::host::state::{programs, shims};
 
 /// Returns the command's exit code. It does not return at all if this process becomes the real program.
@@ -119,7 +119,7 @@ fn record(event: &str, decision: &Decision, invocation: &Invocation, config: &Co
     if config.audits_all {
         let class = decision.guard.as_ref().and_then(|finding| finding.class);
         let classes = decision.guard.as_ref().map_or(&[][..], |finding| &finding.classes);
-        let entry = Entry::new(event, invocation, class, decision.source(), "shim").with_classes(classes);
+        let entry = AuditEntry::new(event, invocation, class, decision.source(), "shim").with_classes(classes);
         if let Err(failure) = audit::append(&config.home, &entry) {
             report::warn(failure);
         }

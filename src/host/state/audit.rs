@@ -24,7 +24,7 @@ const OLDER_FILES: usize = 3;
 const MAX_FIELD: usize = 4 << 10;
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Entry {
+pub struct AuditEntry {
     pub version: u32,
     pub time: String,
     /// `block`, `confirm`, `decline`, `override` or `redirect`; with `audit = "all"`, `route` or `pass`.
@@ -53,7 +53,7 @@ pub struct Parent {
     pub name: Option<String>,
 }
 
-impl Entry {
+impl AuditEntry {
     pub fn of_finding(event: &str, invocation: &Invocation, finding: &Finding, via: &str) -> Self {
         Self::new(event, invocation, finding.class, finding.source(), via).with_classes(&finding.classes)
     }
@@ -113,7 +113,7 @@ fn fit(words: &[String]) -> Vec<String> {
 /// Logs what one of dual's own commands did. A log that cannot be written does not stop such a command,
 /// because those commands are the way out of damaged state.
 pub fn record_command(home: &Home, event: &str, invocation: &Invocation, what: String) {
-    if let Err(failure) = append(home, &Entry::new(event, invocation, None, what, "dual")) {
+    if let Err(failure) = append(home, &AuditEntry::new(event, invocation, None, what, "dual")) {
         report::warn(failure);
     }
 }
@@ -141,7 +141,7 @@ impl Allowance {
         self.used.set(Some((since, entries.saturating_add(1))));
     }
 
-    pub fn append(&self, home: &Home, entry: &Entry) {
+    pub fn append(&self, home: &Home, entry: &AuditEntry) {
         if self.may_log() {
             append(home, entry).or_log("write the audit log");
         }
@@ -155,7 +155,7 @@ pub fn log_files(home: &Home) -> Vec<PathBuf> {
     std::iter::once(home.audit_log()).chain(older).collect()
 }
 
-pub fn append(home: &Home, entry: &Entry) -> Result<()> {
+pub fn append(home: &Home, entry: &AuditEntry) -> Result<()> {
     files::private_directory(&home.root)?;
     let paths = log_files(home);
     rotate(home, &paths)?;
@@ -178,7 +178,7 @@ fn rotate(home: &Home, paths: &[PathBuf]) -> Result<()> {
 }
 
 /// The line is appended in one write, which the kernel keeps apart from other writers' lines.
-fn write_line(path: &Path, entry: &Entry) -> io::Result<()> {
+fn write_line(path: &Path, entry: &AuditEntry) -> io::Result<()> {
     let mut file = files::open_regular(path, File::options().create(true).read(true).append(true).mode(0o600))?;
     let metadata = file.metadata()?;
     if metadata.permissions().mode() & 0o077 != 0 {
@@ -201,7 +201,7 @@ mod tests {
             let directory = Some(rule.clone().into());
             let invocation =
                 Invocation { argv: argv.into_iter().map(Into::into).collect(), directory, ..Default::default() };
-            Entry::new("block", &invocation, None, rule, "shim")
+            AuditEntry::new("block", &invocation, None, rule, "shim")
         };
         for filler in ["x", "\x01", "\"", "é", "\u{10ffff}"] {
             for words in [vec![filler.repeat(100_000); 10], vec![filler.into(); 100_000], vec![String::new(); 100_000]]

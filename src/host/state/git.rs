@@ -148,7 +148,8 @@ impl Repository {
         self.top_beside_common().into_iter().chain(linked)
     }
 
-    fn top_beside_common(&self) -> Option<PathBuf> {
+    /// The main checkout, if the repository is that checkout's `.git` directory.
+    pub fn top_beside_common(&self) -> Option<PathBuf> {
         if self.common.ends_with(".git") { self.common.parent().map(Into::into) } else { None }
     }
 }

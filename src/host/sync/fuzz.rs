@@ -1,6 +1,6 @@
 //! Fuzzes the host's side of the sync with what the other side may say.
 //!
-//! An input that starts with a NUL is only decoded. Any other is a script for the other side, as its paths must be
+//! An input that starts with a NUL is only decoded. Any other is a script for the other side, because its paths must be
 //! put below a temporary directory, and its files must have the right hashes. A line is a letter, a path and a text:
 //! `f`, `d`, `l`, `o` and `x` report a file, a directory, a link, something else and a deletion; `w` is a file
 //! that comes with the wrong bytes; `e` is an edit on the host; a digit is the outcome of a step; `c` is a reply

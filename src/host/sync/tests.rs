@@ -556,7 +556,7 @@ fn a_side_that_lies_reaches_nothing_outside() {
             while let Ok(request) = wire.receive() {
                 match request {
                     SyncRequest::Scan(_) => {
-                        // `SyncReply::Changes` with one directory, as a `Name` could not hold these.
+                        // `SyncReply::Changes` with one directory, because a `Name` could not hold these.
                         let change = (path.as_os_str().as_bytes(), Some(Version::Directory { mode: 0o755 }));
                         wire.send(&(2_u8, vec![change])).unwrap();
                         wire.send(&SyncReply::Scanned(ScanSummary::default())).unwrap();

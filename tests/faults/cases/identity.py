@@ -207,3 +207,15 @@ def deleting_the_run_directory_ends_no_server(lab: Lab) -> None:
     seen = lab.sh('node -e "$WHERE"')
     expect(seen.in_container or seen.refused and "dual up --rebuild" in seen.err, "the command neither ran nor said why", seen)
     expect(lab.keeps_growing("beat"), "the server was ended")
+
+
+@case("git")
+def renamed_dev_container_keeps_the_volumes_that_are_named_for_its_directory(lab: Lab) -> None:
+    lab.ws = lab.root / "code" / f"{lab.tag}-shop"
+    mounts = ["type=volume,target=${containerWorkspaceFolder}/unnamed", "type=volume,source=${localWorkspaceFolderBasename}-rows,target=/named"]
+    lab.write(".devcontainer.json", json.dumps({"image": lab.image, "mounts": mounts}))
+    lab.write(".dual.toml", "devcontainer = '.'")
+    lab.ok("git init -q && dual trust && dual run sh -c 'echo one > unnamed/row; echo two > /named/row'")
+    lab.ws = lab.ws.rename(lab.ws.with_name(f"{lab.tag}-store"))
+    seen = lab.sh("dual run cat unnamed/row /named/row")
+    expect(seen.out == "one\ntwo", "a volume is new and empty", seen)

@@ -152,5 +152,5 @@ pub fn git_credentials(git: &GitCredentials) -> Vec<Row> {
     helpers.dedup();
     let row =
         |host: &String| ("git", format!("commands can get your credentials for {host}, from {}", helpers.join(", ")));
-    git.hosts.iter().filter(|_| !helpers.is_empty()).map(row).collect()
+    if helpers.is_empty() { Vec::new() } else { git.hosts.iter().map(row).collect() }
 }

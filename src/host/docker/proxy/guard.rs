@@ -8,7 +8,7 @@ use crate::host::config::Config;
 use crate::host::guard::enforce;
 use crate::host::policy::socket::{self, Client, Subject};
 use crate::host::policy::{Class, api};
-use crate::host::state::audit::Entry;
+use crate::host::state::audit::AuditEntry;
 use crate::host::state::claims::Kind;
 
 /// What a request acts on.
@@ -43,7 +43,7 @@ impl Proxy {
         else {
             return Ok(());
         };
-        self.refusals.append(&self.owner.home, &Entry::of_finding("block", &call, &finding, "socket"));
+        self.refusals.append(&self.owner.home, &AuditEntry::of_finding("block", &call, &finding, "socket"));
         Err(Refusal { status: 403, failure: enforce::blocked(&call, &finding, affected.why.as_deref()) })
     }
 
@@ -54,7 +54,7 @@ impl Proxy {
     }
 
     pub(super) fn block(&self, call: &Invocation, class: Option<Class>, rule: String, failure: Failure) -> Refusal {
-        self.refusals.append(&self.owner.home, &Entry::new("block", call, class, rule, "socket"));
+        self.refusals.append(&self.owner.home, &AuditEntry::new("block", call, class, rule, "socket"));
         Refusal { status: 403, failure }
     }
 

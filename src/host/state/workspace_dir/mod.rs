@@ -95,12 +95,10 @@ impl WorkspaceDir {
 
     /// The name of the volume that is mounted at `target`. It stays the same when the workspace is moved.
     pub fn volume_name(&self, target: &Path) -> String {
-        let mut target: PathBuf = target.into();
-        if let Some((first_root, root)) = &self.moved
-            && let Ok(within) = target.strip_prefix(root)
-        {
-            target = first_root.components().chain(within.components()).collect();
-        }
+        let target = match &self.moved {
+            Some((first_root, root)) => before_move(target, first_root, root),
+            None => target.into(),
+        };
         format!("{}-{:.8}", self.id, sha256(target.as_os_str().as_bytes()))
     }
 
@@ -215,5 +213,35 @@ impl WorkspaceDir {
 
     fn read<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
         files::read_json(&self.directory.join(name)).ok()
+    }
+}
+
+/// The path that a mount's target had while the workspace was in its first directory. A dev container has the workspace
+/// a second time, in `/workspaces` under the name of the workspace's or the checkout's directory.
+fn before_move(target: &Path, first_root: &Path, root: &Path) -> PathBuf {
+    let in_dev_container = |directory: &Path| Some(Path::new("/workspaces").join(directory.file_name()?));
+    let second_views = root.ancestors().zip(first_root.ancestors());
+    let second_views = second_views.filter_map(|(now, first)| in_dev_container(now).zip(in_dev_container(first)));
+    for (now, first) in [(root.into(), first_root.into())].into_iter().chain(second_views) {
+        if let Ok(within) = target.strip_prefix(now) {
+            return first.components().chain(within.components()).collect();
+        }
+    }
+    target.into()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_target_in_either_view_of_the_workspace_is_traced_back() {
+        for (target, expected) in [
+            ("/new/store/api/data", "/old/shop/api/data"),
+            ("/workspaces/store/api/data", "/workspaces/shop/api/data"),
+            ("/workspaces/api/data", "/workspaces/api/data"),
+            ("/store/data", "/store/data"),
+        ] {
+            let found = super::before_move(target.as_ref(), "/old/shop/api".as_ref(), "/new/store/api".as_ref());
+            assert_eq!(found.to_str(), Some(expected));
+        }
     }
 }
