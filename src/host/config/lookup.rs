@@ -67,7 +67,8 @@ pub fn above(start: &Path, home: &Home, invocation: &Invocation) -> Found {
     let (worktree, mut stored) = (Worktree::around(start), StoredTexts { home, around: None });
     for root in start.ancestors() {
         let real: PathBuf = if is_physical { root.into() } else { root.canonicalize().unwrap_or_else(|_| root.into()) };
-        if !Files::find(root, worktree.as_ref()).exist() {
+        let files = Files::find(root, worktree.as_ref());
+        if !files.exist() {
             match stored.at(&real) {
                 Ok(None) => continue,
                 Ok(Some(_)) if real.is_dir() => {}
@@ -85,7 +86,8 @@ pub fn above(start: &Path, home: &Home, invocation: &Invocation) -> Found {
                 }
             }
         }
-        let workspace = Workspace::read(home, real, invocation);
+        let files = if real == root { files } else { Files::at(&real) };
+        let workspace = Workspace::with_files(home, real, files, invocation);
         let is_trusted = workspace.is_trusted;
         found.add(workspace);
         if is_trusted {

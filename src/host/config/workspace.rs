@@ -67,6 +67,11 @@ impl Workspace {
     /// If the `.dual.toml` is stashed, deleted or not on this branch, its last trusted version is read in its place.
     pub fn read(home: &Home, root: PathBuf, invocation: &Invocation) -> Self {
         let files = Files::at(&root);
+        Self::with_files(home, root, files, invocation)
+    }
+
+    /// As `read`, for a caller that has found the files already.
+    pub(super) fn with_files(home: &Home, root: PathBuf, files: Files, invocation: &Invocation) -> Self {
         let may_be_lost = files.shared.is_none();
         Self::read_files(home, root, files, may_be_lost, invocation)
     }

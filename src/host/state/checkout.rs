@@ -55,11 +55,11 @@ impl Checkout {
             None if can_have_id(git_directory) => random_hex()?,
             None => return Ok(None),
         };
-        let file = IdFile::store(git_directory);
-        let is_written =
-            file.read()?.is_some_and(|written| written.id == id && (written.top.is_some() || top.is_none()));
+        let is_written = IdFile::store(git_directory)
+            .read()?
+            .is_some_and(|written| written.id == id && (written.top.is_some() || top.is_none()));
         if !is_written && can_have_id(git_directory) {
-            file.write(&IdFile { id: id.clone(), top: top.and_then(FileId::of) })?;
+            IdFile { id: id.clone(), top: top.and_then(FileId::of) }.write(git_directory)?;
         }
         let known = store(home, &id).update(|known| {
             let first = || Known { version: 1, first_git_directory: git_directory.into(), ..Known::default() };

@@ -13,6 +13,7 @@ use crate::common::model::report::{Failure, Result};
 
 /// dual's own entry in `.git/worktrees`, which stands for no worktree.
 pub const PLACEHOLDER: &str = ".dual";
+const ID_FILE: &str = "dual-id.json";
 
 #[derive(Debug, Clone)]
 pub struct Repository {
@@ -43,7 +44,12 @@ impl IdFile {
             says: "which checkout this is",
             without_it: "the checkout then gets a new id, and loses its data and its trust if it has been moved",
         };
-        Store::new(git_directory.join("dual-id.json"), what)
+        Store::new(git_directory.join(ID_FILE), what)
+    }
+
+    /// Everyone may read the file, because several users may work in one repository.
+    pub fn write(&self, git_directory: &Path) -> super::Result<()> {
+        files::write(&git_directory.join(ID_FILE), serde_json::json!(self).to_string().as_bytes(), 0o644)
     }
 }
 
