@@ -8,7 +8,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex, PoisonError};
 use std::time::Duration;
 
 use super::{Result, TargetError};
@@ -121,36 +121,61 @@ impl Bundle {
         format!("{RUNTIME}/lib/{}", self.id)
     }
 
-    /// Copies the bundle to `libexec`, which dual's own containers mount. A file that differs there is replaced.
+    /// Copies the bundle to `libexec`, which dual's own containers mount. A file that differs there is replaced. Several
+    /// steps of a start ask for this, so a process compares the files only once.
     pub fn install(&self, home: &Home) -> Result<()> {
+        static INSTALLED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
         let directory = home.libexec().join(&self.id);
-        for file in self.named_contents() {
-            let (name, bytes) = file?;
-            let path = directory.join(name);
-            if !is_intact(&path, &bytes).unwrap_or(false) {
-                files::write(&path, &bytes, 0o755)?;
+        let mut installed = INSTALLED.lock().unwrap_or_else(PoisonError::into_inner);
+        if installed.contains(&directory) {
+            return Ok(());
+        }
+        for (name, source) in &self.files {
+            let is_same = File::open(source).and_then(|file| is_intact(&directory.join(name), file));
+            if !is_same.unwrap_or(false) {
+                files::write(&directory.join(name), &read(source)?, 0o755)?;
+            }
+        }
+        for (name, text) in self.scripts() {
+            if !is_intact(&directory.join(name), text.as_bytes()).unwrap_or(false) {
+                files::write(&directory.join(name), text.as_bytes(), 0o755)?;
             }
         }
         std::fs::set_permissions(&directory, PermissionsExt::from_mode(0o755))
-            .map_err(TargetError::io("install the supervisor"))
+            .map_err(TargetError::io("install the supervisor"))?;
+        installed.push(directory);
+        Ok(())
     }
 
     /// Each file's path in a container, and its bytes.
     pub fn contents(&self) -> impl Iterator<Item = Result<(PathBuf, Vec<u8>)>> {
-        self.named_contents().map(|file| file.map(|(name, bytes)| (Path::new(&self.inside()).join(name), bytes)))
+        let scripts = self.scripts().into_iter().map(|(name, text)| Ok((self.path_inside(name.as_ref()), text.into())));
+        self.files.iter().map(|(name, source)| Ok((self.path_inside(name), read(source)?))).chain(scripts)
     }
 
-    fn named_contents(&self) -> impl Iterator<Item = Result<(PathBuf, Vec<u8>)>> {
-        let scripts = self.scripts().into_iter().map(|(name, text)| Ok((name.into(), text.into())));
-        self.files.iter().map(|(name, source)| Ok((name.clone(), read(source)?))).chain(scripts)
+    fn path_inside(&self, name: &Path) -> PathBuf {
+        Path::new(&self.inside()).join(name)
     }
 }
 
-/// Whether the file can be executed and has exactly these bytes.
-fn is_intact(path: &Path, bytes: &[u8]) -> io::Result<bool> {
-    let found = path.metadata()?;
-    let is_plausible = found.is_file() && found.len() == bytes.len() as u64 && found.permissions().mode() & 0o111 != 0;
-    Ok(is_plausible && std::fs::read(path)? == bytes)
+/// Whether the file can be executed and has exactly the expected bytes. It compares a piece at a time, because reading
+/// two whole binaries into memory takes several times as long.
+fn is_intact(path: &Path, mut expected: impl Read) -> io::Result<bool> {
+    let mut found = files::open_regular(path, File::options().read(true))?;
+    if found.metadata()?.permissions().mode() & 0o111 == 0 {
+        return Ok(false);
+    }
+    let (mut wanted, mut there) = (vec![0; 64 << 10], vec![0; 64 << 10]);
+    loop {
+        let count = expected.read(&mut wanted)?;
+        if count == 0 {
+            return Ok(found.read(&mut there)? == 0);
+        }
+        found.read_exact(&mut there[..count])?;
+        if wanted[..count] != there[..count] {
+            return Ok(false);
+        }
+    }
 }
 
 /// Replaces any damaged file in the bundles that this build has installed.
