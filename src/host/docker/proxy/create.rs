@@ -1,19 +1,12 @@
 //! Requests that make a container, a volume or a network, or join two of them.
 
-use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
-
 use serde_json::{Value, json};
 
-use super::Refusal;
 use super::request::ClientRequest;
 use super::{Action, Proxy, Reviewed};
 use crate::common::model::report::Failure;
-use crate::common::proto::link::{self, LOOPBACKS};
-use crate::host::daemon::router::RouterClient;
 use crate::host::docker::names::Use;
 use crate::host::docker::owner::{OWNER, PROJECT, WORKING_DIRECTORY};
-use crate::host::docker::ports::{self, Fixed, PORTS};
 use crate::host::docker::take;
 use crate::host::docker::writers::{Container, Writers};
 use crate::host::policy::api::{field, field_mut};
@@ -21,7 +14,7 @@ use crate::host::state::claims::{self, Kind};
 use crate::host::state::lock::Mode;
 
 /// The object in a field. It is added if the field has none.
-fn object<'a>(parent: &'a mut Value, name: &str) -> &'a mut Value {
+pub(super) fn object<'a>(parent: &'a mut Value, name: &str) -> &'a mut Value {
     let known =
         parent.as_object().and_then(|fields| fields.keys().rfind(|known| known.eq_ignore_ascii_case(name)).cloned());
     let value = &mut parent[known.as_deref().unwrap_or(name)];
@@ -31,7 +24,7 @@ fn object<'a>(parent: &'a mut Value, name: &str) -> &'a mut Value {
     value
 }
 
-fn items<'a>(parent: &'a mut Value, name: &str) -> impl Iterator<Item = &'a mut Value> + use<'a> {
+pub(super) fn items<'a>(parent: &'a mut Value, name: &str) -> impl Iterator<Item = &'a mut Value> + use<'a> {
     field_mut(parent, name).and_then(Value::as_array_mut).into_iter().flatten()
 }
 
@@ -202,24 +195,6 @@ impl Proxy {
         Ok(())
     }
 
-    fn translate_mounts(&self, config: &mut Value) {
-        let translate = |value: Option<&mut Value>| {
-            let Some(Value::String(text)) = value else { return };
-            let (source, rest) = text.split_at(text.find(':').unwrap_or(text.len()));
-            let moved =
-                self.host_paths.iter().find_map(|(from, to)| Some((to, Path::new(source).strip_prefix(from).ok()?)));
-            if let Some((to, below)) = moved {
-                *text = format!("{}{rest}", to.components().chain(below.components()).collect::<PathBuf>().display());
-            }
-        };
-        for bind in items(config, "Binds") {
-            translate(Some(bind));
-        }
-        for mount in items(config, "Mounts") {
-            translate(field_mut(mount, "Source"));
-        }
-    }
-
     /// Puts the engine's names for the image, the volumes and the networks in a request for a container.
     async fn resolve_stores(&self, body: &mut Value) -> Reviewed<()> {
         let owner = &self.owner;
@@ -277,51 +252,6 @@ impl Proxy {
             }
         }
         Ok(())
-    }
-
-    /// Lets the engine pick the host's ports, and returns warnings for the user. The main checkout keeps a fixed port that
-    /// the router cannot listen on.
-    async fn release_ports(&self, body: &mut Value) -> Reviewed<Vec<String>> {
-        let bind = |port: u16| {
-            let socket = link::socket_for((LOOPBACKS[0], port).into())?;
-            socket.set_reuseaddr(true).and_then(|()| socket.bind((LOOPBACKS[0], port).into()))
-        };
-        let (is_main, mut released): (bool, Vec<(Fixed, Option<ErrorKind>)>) = (self.owner.is_main(), Vec::new());
-        ports::release(body, |fixed| {
-            let bind_error = if fixed.is_local {
-                bind(fixed.port).err().map(|error| error.kind())
-            } else {
-                Some(ErrorKind::Unsupported)
-            };
-            let is_released = !is_main || bind_error.is_none_or(|bind_error| bind_error == ErrorKind::AddrInUse);
-            if is_released {
-                released.push((fixed, bind_error));
-            }
-            is_released
-        });
-        released.dedup();
-        let local: Vec<Fixed> = released.iter().map(|(fixed, _)| *fixed).filter(|fixed| fixed.is_local).collect();
-        if !local.is_empty() {
-            object(body, "Labels")[PORTS] = ports::label(&local).into();
-        }
-        let mut warnings: Vec<String> = Vec::new();
-        for (Fixed { port, is_tcp, is_local, .. }, bind_error) in released {
-            if is_tcp && !is_local {
-                let message = format!(
-                    "port {port} is published on one address other than localhost, where this worktree's clients would reach the main checkout's container"
-                );
-                return Err(Refusal::new(
-                    409,
-                    message,
-                    "publish it on 127.0.0.1 or on every address, which each worktree can do",
-                ));
-            } else if !is_local {
-                warnings.push(format!("dual: only TCP can be shared, so port {port} is left to the main checkout; `docker port` shows this one's"));
-            } else if bind_error.is_some() && !RouterClient::new(&self.owner.home).holds(port).await.unwrap_or(false) {
-                warnings.push(format!("dual: on the host, localhost:{port} is held by a program outside dual, so only routed commands reach this container there; `dual status` shows its port on the host"));
-            }
-        }
-        Ok(warnings)
     }
 }
 

@@ -8,6 +8,8 @@ mod create;
 pub mod fuzz;
 mod guard;
 mod lists;
+mod mounts;
+mod ports;
 mod request;
 
 use std::path::PathBuf;
