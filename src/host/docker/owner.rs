@@ -249,7 +249,7 @@ impl Owner {
         let (label, claims) = (self.label(), self.claims()?);
         let is_labelled = |found: &Found| found.labels[OWNER].as_str().is_some_and(|theirs| label == Path::new(theirs));
         // Only this workspace's claims can make a container its own, but all are needed to rule one out.
-        let own_claims: Vec<Claim> = claims.iter().filter(|claim| claim.owner == label).cloned().collect();
+        let own_claims = self.own_claims()?;
         let is_own = |found: &&Found| {
             let is_candidate =
                 is_labelled(found) || with_older && self.owns(Kind::Container, &found.labels, &own_claims);

@@ -10,9 +10,7 @@ use crate::host::engine::with_tag;
 use crate::host::state::Home;
 use crate::host::state::claims::{self, Claim, Kind};
 use crate::host::state::identity::Identity;
-
-/// dual's own containers and their volumes have this label, with the workspace's id.
-const WORKSPACE_ID: &str = "dual.slot";
+use crate::host::target::docker::labels::ID_LABEL;
 
 pub struct Listing {
     api: Client,
@@ -30,13 +28,13 @@ impl Listing {
     /// Whether dual has made a container for the workspace. The label alone would not show that, because labels pass
     /// on to an image that is committed from a container, and from there to other containers.
     pub fn has_container_of(&self, identity: &Identity) -> bool {
-        self.containers.iter().any(|found| found.name == identity.id && found.labels[WORKSPACE_ID] == identity.id)
+        self.containers.iter().any(|found| found.name == identity.id && found.labels[ID_LABEL] == identity.id)
     }
 
     /// The ids of the workspaces for whose containers dual has made a volume.
     pub fn workspaces_with_volumes(&self) -> Result<HashSet<String>> {
         let volumes = list(&self.api, "/volumes")?;
-        Ok(volumes.iter().filter_map(|found| found.labels[WORKSPACE_ID].as_str()).map(String::from).collect())
+        Ok(volumes.iter().filter_map(|found| found.labels[ID_LABEL].as_str()).map(String::from).collect())
     }
 
     /// Frees the names of these removed worktrees under which the engine has nothing any more. A project's name is
