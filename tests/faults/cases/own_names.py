@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import time
 from pathlib import Path
 
 from harness import Lab, case, docker, expect, given
@@ -152,3 +153,27 @@ def worktree_gets_no_port_whose_address_leads_to_the_main_checkout(lab: Lab) -> 
     lab.ok(create.format("192.0.2.1"), main)
     expect_refusal(lab, create.format("192.0.2.1"), fix, port, "127.0.0.1")
     lab.ok(create.format("127.0.0.1"), fix)
+
+
+@case("git", "compose-5")
+def label_filter_finds_no_siblings_thing(lab: Lab) -> None:
+    main = repository(lab, services={})
+    fix, label, start = worktree(lab), f"reuse={lab.tag}", int(time.time()) - 1
+    create = f"create -l {label} --network none {lab.image} true"
+    made = {place: lab.ok(f"docker {create}", place)[:12] for place in (fix, main)}
+    volumes = {place: lab.ok(f"docker volume create --label {label} {lab.tag}", place) for place in (fix, main)}
+    network = lab.ok(f"docker network create --internal --label {label} {lab.tag}-edge", main)[:12]
+    for place, own in made.items():
+        events = f"events --since {start} --until {time.time():.6f} --format '{{{{.Actor.ID}}}}' -f type=container"
+        for listing in ("ps -aq", "ps -lq", events):
+            seen = lab.ok(f"docker {listing} -f label={label} | cut -c-12", place)
+            expect(seen == own, f"`{listing}` in {place} has other containers than its own", seen)
+        expect(lab.ok(f"docker volume ls -q -f label={label}", place) == volumes[place], "a sibling's volume is listed")
+    expect(lab.ok(f"docker ps -aq -f label=dual.owner={main}", fix) == made[main], "a sibling cannot be asked for")
+    networks = f"docker network ls -q -f label={label}"
+    expect((lab.ok(networks, main), lab.ok(networks, fix)) == (network, ""), "a sibling's network is listed")
+    share(lab, fix, f"{lab.tag}-edge")
+    expect(lab.ok(networks, fix) == network, "a shared network is not listed")
+    outside = docker(*create.split(), lab.tag)[:12]
+    lab.cleanup.callback(docker, "rm", outside)
+    expect(lab.ok(f"docker ps -aq -f label={label}", fix).split() == [outside, made[fix]], "nobody's container is hidden")

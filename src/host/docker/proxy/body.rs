@@ -15,32 +15,38 @@ pub async fn read_body(request: &mut ClientRequest, input: &mut Flow<'_>, client
     if request.remove_header("expect", "100-continue") {
         let _ = flow::write_all(client, b"HTTP/1.1 100 Continue\r\n\r\n").await;
     }
-    let whole = |length: usize| move |bytes: &[u8]| Ok((bytes.len() >= length).then_some((length, ())));
     let content = match request.body {
         Body::Length(length) => take(input, whole(length as usize)).await?.0,
         _ => {
             let mut content: Vec<u8> = Vec::new();
-            loop {
-                let (_, size) = take(input, |bytes| complete(bytes, httparse::parse_chunk_size(bytes))).await?;
-                match usize::try_from(size)
-                    .ok()
-                    .filter(|size| *size <= MAX_BODY - content.len())
-                    .ok_or_else(too_large)?
-                {
-                    0 => break,
-                    size => content.extend(&take(input, whole(size + 2)).await?.0[..size]),
-                }
+            while let Some(chunk) = next_chunk(input, MAX_BODY - content.len()).await? {
+                content.extend(chunk);
             }
-            let trailers = |bytes: &[u8]| {
-                let mut headers = [httparse::EMPTY_HEADER; 32];
-                Ok(complete(bytes, httparse::parse_headers(bytes, &mut headers))?.map(|(length, _)| (length, ())))
-            };
-            take(input, trailers).await?;
             content
         }
     };
     (request.content, request.body) = (Some(content), Body::Length(0));
     Ok(())
+}
+
+/// Takes one chunk's data out of the flow. `None` at the end of the body.
+pub async fn next_chunk(input: &mut Flow<'_>, limit: usize) -> Reviewed<Option<Vec<u8>>> {
+    let (_, size) = take(input, |bytes| complete(bytes, httparse::parse_chunk_size(bytes))).await?;
+    let size = usize::try_from(size).ok().filter(|size| *size <= limit).ok_or_else(too_large)?;
+    if size > 0 {
+        let (mut data, ()) = take(input, whole(size.saturating_add(2))).await?;
+        data.truncate(size);
+        return Ok(Some(data));
+    }
+    let trailers = |bytes: &[u8]| {
+        let mut headers = [httparse::EMPTY_HEADER; 32];
+        Ok(complete(bytes, httparse::parse_headers(bytes, &mut headers))?.map(|(length, _)| (length, ())))
+    };
+    take(input, trailers).await.map(|_| None)
+}
+
+fn whole(length: usize) -> impl Fn(&[u8]) -> Reviewed<Option<(usize, ())>> {
+    move |bytes| Ok((bytes.len() >= length).then_some((length, ())))
 }
 
 fn complete<T>(bytes: &[u8], parsed: Result<Status<T>, impl std::fmt::Display>) -> Reviewed<Option<T>> {

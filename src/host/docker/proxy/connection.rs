@@ -10,6 +10,7 @@ use rustix::net::{Shutdown, shutdown};
 use tokio::net::TcpStream;
 
 use super::body::read_body;
+use super::lines::{LAST_CHUNK, pass_lines};
 use super::request::ClientRequest;
 use super::{Action, DockerError, Proxy, Refusal, Starting};
 use crate::common::model::logs::OrLog;
@@ -69,17 +70,16 @@ impl Proxy {
             if self.reads_body(&request) {
                 read_body(&mut request, input, client).await?;
             }
-            let started = match self.review(&mut request).await? {
+            let action = match self.review(&mut request).await? {
                 Action::Answer(reply) => return Ok(Err(reply)),
-                Action::Start(container) => Some(container),
-                Action::Forward => None,
+                action => action,
             };
             let engine = self.owner.api.connect().await?;
             descriptors::widen_socket(engine.as_fd());
-            Ok(Ok((stream(engine).map_err(DockerError::io("reach the engine"))?, started)))
+            Ok(Ok((stream(engine).map_err(DockerError::io("reach the engine"))?, action)))
         };
         match reviewed.await.unwrap_or_else(|refusal: Refusal| Err(refusal.reply())) {
-            Ok((engine, started)) => self.forward(&request, started, input, (client, &engine)).await,
+            Ok((engine, mut action)) => self.forward(&request, &mut action, input, (client, &engine)).await,
             Err(reply) => {
                 // The refused body is read, because the next request follows it.
                 if matches!(request.body, Body::Length(..=SMALL_BODY))
@@ -97,7 +97,7 @@ impl Proxy {
     async fn forward(
         &self,
         request: &ClientRequest,
-        started: Option<Starting>,
+        action: &mut Action,
         input: &mut Flow<'_>,
         (client, engine): (&TcpStream, &TcpStream),
     ) -> Result<Next, Broken> {
@@ -113,7 +113,7 @@ impl Proxy {
                 Ok(())
             };
             let mut sending = std::pin::pin!(sending);
-            let mut answering = std::pin::pin!(self.answer(request, started, &mut output, client));
+            let mut answering = std::pin::pin!(self.answer(request, action, &mut output, client));
             tokio::select! {
                 biased;
                 sent = &mut sending => match sent {
@@ -147,7 +147,7 @@ impl Proxy {
     async fn answer(
         &self,
         request: &ClientRequest,
-        mut started: Option<Starting>,
+        action: &mut Action,
         output: &mut Flow<'_>,
         client: &TcpStream,
     ) -> Result<Next, Broken> {
@@ -159,15 +159,22 @@ impl Proxy {
                 return Ok(Next::Close);
             };
             if response.is_final
-                && let Some(Starting { container, lock }) = started.take()
+                && let Action::Start(Starting { container, lock }) = action
             {
-                drop(lock);
-                self.publish_ports(&container).await.or_log("publish a container's ports");
+                drop(lock.take());
+                self.publish_ports(container).await.or_log("publish a container's ports");
             }
             if response.body == Body::Rest {
                 return Ok(Next::Raw);
             }
             output.pass(response.length as u64);
+            if response.body == Body::Chunked
+                && let Action::Events(filter) = action
+            {
+                output.flush(client).await?;
+                pass_lines(output, client, async |event| self.shows_event(filter, event)).await?;
+                return flow::write_all(client, LAST_CHUNK).await.map(|()| Next::Request);
+            }
             if !pass_body(response.body, output, client).await? {
                 return Ok(Next::Close);
             } else if response.is_final {

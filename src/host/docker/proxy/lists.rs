@@ -1,15 +1,17 @@
 //! Requests that take `filters`: lists, events and prunes.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use serde_json::{Value, json};
 
 use super::request::{ClientRequest, malformed};
 use super::{Action, Proxy, Reviewed};
+use crate::common::model::logs::OrLog;
 use crate::host::docker::names::Use;
-use crate::host::docker::owner::{Found, OWNER, PROJECT, entries};
-use crate::host::engine::Reply;
-use crate::host::state::claims::Kind;
+use crate::host::docker::owner::{Found, Holder, OWNER, PROJECT, entries};
+use crate::host::engine::{Reply, with_tag};
+use crate::host::state::claims::{Claim, Kind};
 
 const NAMING: [(&str, Kind); 6] = [
     ("container", Kind::Container),
@@ -38,6 +40,31 @@ fn set_filters(request: &mut ClientRequest, filters: &Filters) {
     request.target.set("filters", [json!(filters).to_string()]);
 }
 
+/// The filters that pick things by name or by label, and so mean this workspace's things.
+pub struct Selection {
+    patterns: Vec<String>,
+    labels: Vec<String>,
+    /// Another filter names a thing, as `network=back` does.
+    names_a_thing: bool,
+}
+
+impl Selection {
+    fn has_names(&self) -> bool {
+        self.names_a_thing || !self.patterns.is_empty()
+    }
+
+    /// Whether the client asks for that other workspace's things: by its suffix, its directory, or dual's own label.
+    fn asks_for(&self, holder: &Holder) -> bool {
+        let names_it = |label: &String| {
+            let (key, value) = label.split_once('=').unwrap_or((label, ""));
+            key == OWNER
+                || holder.is_named_in(value)
+                || matches!(holder, Holder::Other(root, _) if root == Path::new(value))
+        };
+        self.patterns.iter().any(|pattern| holder.is_named_in(pattern)) || self.labels.iter().any(names_it)
+    }
+}
+
 impl Proxy {
     /// Adds the workspace's label to a prune's filters. The engine prunes only what has every label in them.
     pub(super) fn limit_prune(&self, kind: &str, request: &mut ClientRequest) -> Reviewed<Action> {
@@ -56,30 +83,30 @@ impl Proxy {
         Ok(Action::Forward)
     }
 
-    /// Resolves the names in the filters of a request for events or for the list of images.
-    pub(super) async fn filter(&self, request: &mut ClientRequest) -> Reviewed<Action> {
-        let mut filters = filters(request)?;
-        self.resolve_filters(&mut filters).await?;
-        set_filters(request, &filters);
-        Ok(Action::Forward)
+    pub(super) async fn events(&self, request: &mut ClientRequest) -> Reviewed<Action> {
+        let selection = self.select(Kind::Container, request).await?;
+        Ok(if selection.labels.is_empty() { Action::Forward } else { Action::Events(selection) })
     }
 
-    /// Says whether any filter names a thing.
-    async fn resolve_filters(&self, filters: &mut Filters) -> Reviewed<bool> {
-        for (filter, kind) in NAMING {
-            for name in filters.get_mut(filter).into_iter().flatten() {
-                *name = self.owner.resolve(kind, name, Use::Refer).await?;
-            }
-        }
-        Ok(NAMING.iter().any(|(filter, _)| filters.contains_key(*filter)))
+    /// An event has the labels of its container among its attributes.
+    pub(super) fn shows_event(&self, selection: &Selection, event: &Value) -> bool {
+        let Some(claims) = self.owner.claims().or_log("read the workspaces' names") else { return false };
+        let holder = self.owner.holder(Kind::Container, &event["Actor"]["Attributes"], &claims);
+        holder.is_none_or(|holder| self.shows(selection, &holder))
     }
 
-    /// A client that filters by a name means this workspace's thing. The answer has that thing under the name that the
-    /// client knows, and has none of a sibling's things.
-    pub(super) async fn list(&self, kind: Kind, request: &mut ClientRequest) -> Reviewed<Action> {
+    fn shows(&self, selection: &Selection, holder: &Holder) -> bool {
+        selection.asks_for(holder) || !self.owner.has_sibling(holder)
+    }
+
+    /// Puts the engine's names in the request's filters.
+    async fn select(&self, kind: Kind, request: &mut ClientRequest) -> Reviewed<Selection> {
         let (owner, mut filters) = (&self.owner, filters(request)?);
-        if filters.is_empty() {
-            return Ok(Action::Forward);
+        let [patterns, labels] = ["name", "label"].map(|name| filters.get(name).cloned().unwrap_or_default());
+        let names_a_thing = NAMING.iter().any(|(filter, _)| filters.contains_key(*filter));
+        let selection = Selection { patterns, labels, names_a_thing };
+        if !selection.has_names() && selection.labels.is_empty() {
+            return Ok(selection);
         }
         let claims = owner.claims()?;
         let actual = |kind: Kind, name: &str| owner.own_claim(kind, name, &claims).map(|claim| claim.actual.clone());
@@ -90,37 +117,72 @@ impl Proxy {
                 *label = format!("{PROJECT}={project}");
             }
         }
-        let names_a_thing = self.resolve_filters(&mut filters).await?;
-        let patterns = filters.get("name").cloned().unwrap_or_default();
-        for pattern in &patterns {
+        for (filter, kind) in NAMING {
+            for name in filters.get_mut(filter).into_iter().flatten() {
+                *name = owner.resolve(kind, name, Use::Refer).await?;
+            }
+        }
+        for pattern in &selection.patterns {
             let claimed = actual(kind, pattern.trim_matches(['^', '/', '?', '$'])).map(|name| format!("^/?{name}$"));
             let suffixed = pattern.strip_suffix('$').map(|start| format!("{start}{}$", owner.suffix()));
             filters.entry("name".into()).or_default().extend(claimed.into_iter().chain(suffixed));
         }
         set_filters(request, &filters);
-        if patterns.is_empty() && !names_a_thing {
+        Ok(selection)
+    }
+
+    /// A client that filters by a name or a label means this workspace's things, so the answer has none of a sibling's.
+    /// A thing that was asked for by name is listed under the name that the client knows.
+    pub(super) async fn list(&self, kind: Kind, request: &mut ClientRequest) -> Reviewed<Action> {
+        let (owner, selection) = (&self.owner, self.select(kind, request).await?);
+        if selection.labels.is_empty() && (kind == Kind::Image || !selection.has_names()) {
             return Ok(Action::Forward);
         }
+        // The engine would count the siblings' containers towards a limit. A limit also lists those that have stopped.
+        let limit = request.target.values("limit").first().and_then(|limit| limit.parse().ok()).filter(|n| *n > 0);
+        if kind == Kind::Container && limit.is_some() {
+            request.target.set("limit", []);
+            request.target.set("all", ["1".into()]);
+        }
+        let claims = owner.claims()?;
         let mut reply = owner.api.ask("GET", &request.target.to_string(), None).await?;
-        let keep = |entry: &mut Value| {
-            let found = Found::new(entry.clone());
-            let Some(holder) = owner.holder(kind, &found.labels, &claims) else { return true };
-            let is_named = patterns
-                .iter()
-                .any(|pattern| holder.is_named_in(pattern) || holder.is_me() && pattern.contains(&owner.suffix()));
-            if holder.is_me() && !is_named {
-                let wanted = owner.wanted(kind, &found.name, &claims);
-                if kind == Kind::Container {
-                    entry["Names"] = json!([format!("/{wanted}")])
-                } else {
-                    entry["Name"] = json!(wanted)
-                }
-            }
-            is_named || !owner.has_sibling(&holder)
-        };
         if let Some(entries) = entries(&mut reply.body) {
-            entries.retain_mut(keep);
+            entries.retain_mut(|entry| match kind {
+                Kind::Image => self.keep_tags(&selection, entry, &claims),
+                _ => self.keep_entry(kind, &selection, entry, &claims),
+            });
+            entries.truncate(limit.unwrap_or(usize::MAX));
         }
         Ok(Action::Answer(reply))
+    }
+
+    fn keep_entry(&self, kind: Kind, selection: &Selection, entry: &mut Value, claims: &[Claim]) -> bool {
+        let (owner, found) = (&self.owner, Found::new(entry.clone()));
+        let Some(holder) = owner.holder(kind, &found.labels, claims) else { return true };
+        if !holder.is_me() {
+            let is_external = || owner.own_claim(kind, &found.name, claims).is_some_and(|it| it.is_external);
+            return self.shows(selection, &holder) || is_external() || owner.shares(kind, &found.name);
+        }
+        if selection.has_names() && !selection.patterns.iter().any(|pattern| pattern.contains(&owner.suffix())) {
+            let wanted = owner.wanted(kind, &found.name, claims);
+            if kind == Kind::Container {
+                entry["Names"] = json!([format!("/{wanted}")])
+            } else {
+                entry["Name"] = json!(wanted)
+            }
+        }
+        true
+    }
+
+    /// An image has no owner, but its tags have. It is left out if all of them are the siblings'.
+    fn keep_tags(&self, selection: &Selection, image: &mut Value, claims: &[Claim]) -> bool {
+        let Some(tags) = image["RepoTags"].as_array_mut().filter(|tags| !tags.is_empty()) else { return true };
+        tags.retain(|tag| {
+            let tag = with_tag(tag.as_str().unwrap_or_default());
+            let is_own = self.owner.own_claim(Kind::Image, &tag, claims).is_some_and(|claim| claim.actual == tag);
+            let claim = self.owner.other_claim(Kind::Image, &tag, claims);
+            is_own || claim.is_none_or(|claim| self.shows(selection, &self.owner.with_claim(claim)))
+        });
+        !tags.is_empty()
     }
 }

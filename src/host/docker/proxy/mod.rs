@@ -7,6 +7,7 @@ mod create;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod guard;
+mod lines;
 mod lists;
 mod mounts;
 mod ports;
@@ -46,6 +47,8 @@ pub struct Proxy {
 enum Action {
     Forward,
     Start(Starting),
+    /// Forward it, and leave the siblings' events out of the answer.
+    Events(lists::Selection),
     Answer(Reply),
 }
 
@@ -119,7 +122,8 @@ impl Proxy {
             ("GET", ["containers", "json"]) => self.list(Kind::Container, request).await,
             ("GET", ["networks"]) => self.list(Kind::Network, request).await,
             ("GET", ["volumes"]) => self.list(Kind::Volume, request).await,
-            ("GET", ["events"] | ["images", "json"]) => self.filter(request).await,
+            ("GET", ["images", "json"]) => self.list(Kind::Image, request).await,
+            ("GET", ["events"]) => self.events(request).await,
             _ => Ok(Action::Forward),
         }
     }
