@@ -20,6 +20,11 @@ impl Place {
         self.checkout != other.checkout && self.repository.iter().any(|key| other.repository.contains(key))
     }
 
+    /// Outside git, a workspace counts as a checkout of its own.
+    pub fn shares_checkout_with(&self, other: &Self) -> bool {
+        self.root == other.root || self.checkout.is_some() && self.checkout == other.checkout
+    }
+
     pub fn at(root: &Path) -> Self {
         let repository = Repository::around(root);
         Self {

@@ -1,6 +1,8 @@
 //! What a workspace's publisher can be asked, and its client. One publisher serves the commands of every build.
 
+use std::collections::BTreeMap;
 use std::io;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -8,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::wire::{self, Protocol};
 use super::{Daemon, StartError, Timeouts};
 use crate::common::model::invocation::Invocation;
+use crate::common::model::logs::OrLog;
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{Home, files};
 
@@ -48,6 +51,36 @@ pub struct Published {
     pub port: u16,
     /// The number under which the engine has the port on the host.
     pub on_host: u16,
+}
+
+/// The file in which a publisher leaves the fixed ports of its stack, for the router.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct StackPorts {
+    pub root: PathBuf,
+    /// Each port on the workspace's localhost, with the port inside its container.
+    pub ports: BTreeMap<u16, u16>,
+}
+
+impl StackPorts {
+    pub fn read(dir: &WorkspaceDir) -> Option<Self> {
+        match files::read_json(&dir.stack_ports()) {
+            Err(error) if files::is_absence(&error) => None,
+            read => read.or_log("read the stack's ports"),
+        }
+    }
+
+    /// Returns whether the file has changed.
+    pub fn save(self, dir: &WorkspaceDir) -> crate::host::state::Result<bool> {
+        let new = if self.ports.is_empty() { None } else { Some(self) };
+        if Self::read(dir) == new {
+            return Ok(false);
+        }
+        match new {
+            Some(new) => files::write_json(&dir.stack_ports(), &new)?,
+            None => files::remove(&dir.stack_ports())?,
+        }
+        Ok(true)
+    }
 }
 
 impl Protocol for PublisherRequest {

@@ -40,7 +40,9 @@ pub enum RouterRequest {
     Call { id: String, from: u16, to: u16, can_refuse: bool },
     /// The reply says whether the router holds that port on the host.
     Holds { port: u16 },
-    /// The workspace has no more claim to any port. The reply is `Done`.
+    /// Read the workspace's `StackPorts` again. The reply is `Done`.
+    StackChanged { id: String },
+    /// The workspace's members have no more claim to any port. The reply is `Done`.
     Forget { id: String },
     /// Close the ports, and end when the last connection has. The members then join the next router.
     Retire,
@@ -153,6 +155,14 @@ impl RouterClient {
     pub async fn announce_call(&self, id: &str, (from, to): (u16, u16), can_refuse: bool) -> io::Result<bool> {
         // With no router, the port cannot lead to another workspace.
         verdict(self.daemon.ask(&RouterRequest::Call { id: id.into(), from, to, can_refuse }).await, true)
+    }
+
+    /// A router that does not run yet reads the file when it starts.
+    pub async fn stack_changed(&self, id: &str) -> io::Result<()> {
+        match self.daemon.ask(&RouterRequest::StackChanged { id: id.into() }).await {
+            Err(error) if !wire::is_absent(&error) => Err(error),
+            _ => Ok(()),
+        }
     }
 
     pub async fn holds(&self, port: u16) -> io::Result<bool> {

@@ -3,6 +3,7 @@
 mod advice;
 mod compose;
 mod error;
+pub mod fixed_ports;
 mod inheritance;
 pub mod line;
 mod line_socket;

@@ -66,6 +66,12 @@ pub fn label(ports: &[Fixed]) -> String {
     ports.iter().map(|fixed| format!("{}:{}", fixed.port, fixed.inside)).collect::<Vec<String>>().join(",")
 }
 
+/// The pairs in the label of a container in the engine's list.
+pub fn labelled(entry: &Value) -> Vec<(u16, u16)> {
+    let pairs = entry["Labels"][PORTS].as_str().unwrap_or_default().split(',').filter_map(|pair| pair.split_once(':'));
+    pairs.filter_map(|(port, inside)| port.parse().ok().zip(inside.parse().ok())).collect()
+}
+
 /// The ports of a container in the engine's list: first the fixed ports, and then every port under the engine's number.
 pub fn published(entry: &Value) -> Vec<Published> {
     let is_local = |port: &&Value| {
@@ -74,10 +80,9 @@ pub fn published(entry: &Value) -> Vec<Published> {
     let open = entry["Ports"].as_array().into_iter().flatten().filter(is_local);
     let open: Vec<(u16, u16)> =
         open.filter_map(|port| number(&port["PrivatePort"]).zip(number(&port["PublicPort"]))).collect();
-    let pairs = entry["Labels"][PORTS].as_str().unwrap_or_default().split(',').filter_map(|pair| pair.split_once(':'));
-    let fixed = pairs.filter_map(|(port, inside)| {
-        let (_, on_host) = open.iter().find(|(private, _)| inside.parse() == Ok(*private))?;
-        Some(Published { port: port.parse().ok()?, on_host: *on_host })
+    let fixed = labelled(entry).into_iter().filter_map(|(port, inside)| {
+        let (_, on_host) = open.iter().find(|(private, _)| inside == *private)?;
+        Some(Published { port, on_host: *on_host })
     });
     fixed.chain(open.iter().map(|&(_, on_host)| Published { port: on_host, on_host })).collect()
 }

@@ -16,8 +16,9 @@ use tokio::sync::{Mutex, Notify};
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
+use super::fixed_ports;
 use super::owner::{Found, OWNER, Owner};
-use super::ports::{self, PORTS};
+use super::ports;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::logs::OrLog;
 use crate::common::model::report::Result;
@@ -26,7 +27,9 @@ use crate::common::proto::link::{self, LOOPBACKS, Server};
 use crate::host::config::Config;
 use crate::host::daemon::broker::{AnyBroker, BrokerRequest};
 use crate::host::daemon::life::{self, Listener, SocketFile, Tenure};
-use crate::host::daemon::publisher::{self, ID_SUFFIX, Published, PublisherClient, PublisherReply, PublisherRequest};
+use crate::host::daemon::publisher::{
+    self, ID_SUFFIX, Published, PublisherClient, PublisherReply, PublisherRequest, StackPorts,
+};
 use crate::host::daemon::router::{MemberInfo, Publication};
 use crate::host::daemon::wire::Caller;
 use crate::host::daemon::{self, Daemon, Subject};
@@ -36,6 +39,9 @@ use crate::host::router::membership::{Membership, PortSource};
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{Home, files, names};
 use crate::host::target::bundle::build_id;
+
+/// How many ticks pass between looks at the containers from before dual.
+const TICKS_BETWEEN_LOOKS: u32 = 5;
 
 struct Publisher {
     daemon: Daemon,
@@ -53,6 +59,8 @@ struct Publisher {
     membership: Mutex<Option<Membership>>,
     /// Some container has ports, or will have when it is started.
     is_needed: Cell<bool>,
+    /// The stack has a container from before dual. It lacks the label by which the engine's events are picked.
+    has_unlabelled: Cell<bool>,
     retired: CancellationToken,
     stopped: CancellationToken,
 }
@@ -101,6 +109,7 @@ async fn run(daemon: Daemon, tenure: Tenure, owner: Owner, is_present: bool) -> 
         ports: RefCell::default(),
         membership: Mutex::default(),
         is_needed: Cell::new(false),
+        has_unlabelled: Cell::new(false),
         retired: CancellationToken::new(),
         stopped: CancellationToken::new(),
     });
@@ -161,7 +170,10 @@ impl Publisher {
 
     async fn follow(self: &Rc<Self>, changed: &Notify) -> Infallible {
         loop {
-            changed.notified().await;
+            tokio::select! {
+                () = changed.notified() => {}
+                () = tokio::time::sleep(self.daemon.timeouts.tick * TICKS_BETWEEN_LOOKS), if self.has_unlabelled.get() => {}
+            }
             self.refresh().await.or_log("refresh the ports");
         }
     }
@@ -199,12 +211,17 @@ impl Publisher {
     /// Asks the engine for the ports, and passes them on.
     async fn refresh(self: &Rc<Self>) -> io::Result<()> {
         let mut membership = self.membership.lock().await;
-        let listed = self.follow_workspace()?.containers(self.has_own_docker.get()).await;
+        let owner = self.follow_workspace()?;
+        let listing = async {
+            let containers = owner.containers(self.has_own_docker.get()).await?;
+            super::Result::Ok((fixed_ports::of_all(&owner.api, &containers).await?, containers))
+        };
+        let listed = listing.await;
         if self.stopped.is_cancelled() {
             return Ok(());
         }
-        let containers = match listed {
-            Ok(containers) => containers,
+        let (fixed, containers) = match listed {
+            Ok(listed) => listed,
             Err(error) => {
                 // The ports close, because an engine that restarts may give their numbers to other containers.
                 self.set_ports(&mut membership, Vec::new()).await?;
@@ -212,14 +229,23 @@ impl Publisher {
             }
         };
         let ports = ports_of(&containers);
-        let is_labelled = |found: &Found| found.labels[PORTS].as_str().is_some_and(|label| !label.is_empty());
-        let is_needed = !ports.is_empty() || containers.iter().any(is_labelled);
+        let is_needed = !ports.is_empty() || !fixed.is_empty();
+        self.has_unlabelled.set(containers.iter().any(|found| !found.labels[OWNER].is_string()));
+        self.claim(StackPorts { root: owner.root.clone(), ports: fixed }).await.or_log("save the stack's ports");
         let was_needed = self.is_needed.replace(is_needed);
         if is_needed && !was_needed {
             let marker = self.dir.publisher_marker();
             spawn_blocking(move || files::write(&marker, b"", 0o600)).await?.or_log("write the marker");
         }
         self.set_ports(&mut membership, ports).await
+    }
+
+    async fn claim(&self, ports: StackPorts) -> io::Result<()> {
+        let dir = self.dir.clone();
+        if spawn_blocking(move || ports.save(&dir)).await?.map_err(io::Error::other)? {
+            self.router().stack_changed(&self.dir.id).await?;
+        }
+        Ok(())
     }
 
     /// Finds the workspace where it is now, and reads its settings there.

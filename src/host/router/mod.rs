@@ -19,6 +19,7 @@ mod page;
 mod places;
 mod requests;
 mod routing;
+mod stacks;
 mod table;
 mod whereabouts;
 
@@ -34,6 +35,7 @@ use tokio_util::task::TaskTracker;
 use self::listeners::Listeners;
 use self::member::Member;
 use self::places::NamedPlaces;
+use self::stacks::Stacks;
 use self::table::Table;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::logs::OrLog;
@@ -65,6 +67,7 @@ struct Router {
     members: RefCell<BTreeMap<String, Rc<Member>>>,
     listeners: RefCell<Listeners>,
     named_places: NamedPlaces,
+    stacks: RefCell<Stacks>,
     /// The workspace behind each connection that a broker has announced, by the ports at the connection's two ends.
     calls: RefCell<BTreeMap<(u16, u16), (Place, Instant)>>,
     connections: TaskTracker,
@@ -98,6 +101,7 @@ async fn run(daemon: &Daemon, tenure: Tenure, legacy_lock: Lock) -> io::Result<(
         members: RefCell::default(),
         listeners: RefCell::default(),
         named_places: NamedPlaces::default(),
+        stacks: RefCell::new(Stacks::load(&daemon.home)),
         calls: RefCell::default(),
         connections: TaskTracker::new(),
         retired: CancellationToken::new(),

@@ -57,6 +57,10 @@ async fn answer(router: Rc<Router>, connection: UnixStream) -> io::Result<()> {
             RouterReply::Verdict(expect_call(&router, &id, (from, to), can_refuse))
         }
         RouterRequest::Holds { port } => RouterReply::Verdict(router.listeners.borrow().shares(port)),
+        RouterRequest::StackChanged { id } => {
+            router.stacks.borrow_mut().reload(&router.home, &id);
+            RouterReply::Done
+        }
         RouterRequest::Forget { id } => {
             router.table.borrow_mut().0.retain(|known, _| known.trim_end_matches(ID_SUFFIX) != id);
             router.follow_table().await;

@@ -8,13 +8,14 @@ use std::rc::Rc;
 use futures_util::future::join_all;
 use tokio::net::TcpStream;
 
-use super::choice::{Caller, Clues, choose};
+use super::choice::{Caller, Claims, Clues, choose};
 use super::head::Names;
 use super::member::Member;
 use super::page::Listed;
 use super::table::Destination;
 use super::{Router, caller, places};
 use crate::host::config::place::Place;
+use crate::host::daemon::publisher::ID_SUFFIX;
 use crate::host::state::identity::Presence;
 use crate::host::state::{focus, names};
 
@@ -63,6 +64,7 @@ impl Route {
         }
         let claimants = router.claimants(port);
         if let [only] = &claimants[..]
+            && router.stopped(port).is_empty()
             && !router.named_places.has_sibling(&router.home, &only.place())
         {
             return router.choose_after_scans(port, Clues::default()).await;
@@ -118,6 +120,16 @@ impl Router {
             .filter(|(_, own)| own.ports.contains_key(&port))
             .filter_map(|(id, _)| self.member(id))
             .collect()
+    }
+
+    /// The workspaces whose stacks publish the port, and that have no server on it.
+    fn stopped(&self, port: u16) -> Vec<Place> {
+        let table = self.table.borrow();
+        let is_serving = |id: &str| {
+            let turns = table.turns(port);
+            turns.iter().any(|(member, claim)| claim.is_listening && member.trim_end_matches(ID_SUFFIX) == id)
+        };
+        self.stacks.borrow_mut().stopped(port, is_serving)
     }
 
     /// The workspace that has the name, whether or not it runs.
@@ -182,8 +194,9 @@ impl Router {
 
     pub fn choose(&self, port: u16, clues: &Clues) -> Option<Rc<Member>> {
         let servers = self.servers(port);
-        let places: Vec<Place> = servers.iter().map(|server| server.place()).collect();
-        choose(&places.iter().collect::<Vec<&Place>>(), clues, |place| self.named_places.has_sibling(&self.home, place))
+        let places = servers.iter().map(|server| server.place()).collect();
+        let claims = Claims { servers: places, host_program: None, stopped: self.stopped(port) };
+        choose(&claims, clues, |place| self.named_places.has_sibling(&self.home, place))
             .map(|index| Rc::clone(&servers[index]))
     }
 

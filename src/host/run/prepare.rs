@@ -101,7 +101,7 @@ impl workspace::Runner for Runner<'_> {
         add_host_name(record, self.invocation);
         super::hosts::update(record, &workspace.settings, self.invocation)?;
         dir.save(record)?;
-        if record.grants.docker == Docker::Own {
+        if record.grants.docker == Docker::Own || dir.stack_ports().exists() {
             publisher::refresh(&workspace.home, &workspace.root, self.invocation)
                 .map_err(|error| RunError::Ports(error.to_string()))?;
         }

@@ -202,6 +202,11 @@ impl WorkspaceDir {
         self.directory.join("publishes")
     }
 
+    /// This file exists while a container of the workspace's stack has a fixed port, even if the container is stopped.
+    pub fn stack_ports(&self) -> PathBuf {
+        self.directory.join("stack-ports.json")
+    }
+
     /// Held by the broker that syncs the workspace's files.
     pub fn sync_lock(&self) -> PathBuf {
         self.directory.join("sync.lock")
