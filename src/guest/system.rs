@@ -26,7 +26,19 @@ pub fn set_hosts(length: &OsStr) -> io::Result<()> {
     let new = String::from_utf8_lossy(&lines).into_owned()
         + END
         + old.split_once(END).map_or(old.as_str(), |(_, engines)| engines);
-    // The file is a mount, so it must be written in place. It is never empty meanwhile.
+    write_hosts(&new)
+}
+
+/// Puts these lines at the end of /etc/hosts, in place of the lines from the last call.
+pub fn set_services(lines: &[OsString]) -> io::Result<()> {
+    const MARK: &str = " # A container of the workspace's stack.";
+    let old = fs::read_to_string("/etc/hosts")?;
+    let kept = old.lines().filter(|line| !line.ends_with(MARK)).map(|line| format!("{line}\n"));
+    write_hosts(&kept.chain(lines.iter().map(|line| format!("{}{MARK}\n", line.display()))).collect::<String>())
+}
+
+/// The file is a mount, so it must be written in place. It is never empty meanwhile.
+fn write_hosts(new: &str) -> io::Result<()> {
     let mut hosts = File::options().write(true).open("/etc/hosts")?;
     hosts.write_all(new.as_bytes())?;
     hosts.set_len(new.len() as u64)

@@ -54,6 +54,7 @@ mod routing;
 mod runner;
 mod setup;
 mod socket;
+mod stack_network;
 mod supervisor;
 mod tools;
 mod trust;
@@ -102,6 +103,7 @@ fn main() -> std::process::ExitCode {
         routing::all,
         runner::suite::all,
         setup::all,
+        stack_network::all,
         supervisor::all,
         tools::all,
         trust::all,

@@ -1,5 +1,6 @@
 //! The mux, which is the container's end of the link. It joins each channel to a session or a port, and never forks.
 
+pub mod gateway;
 mod listeners;
 mod offers;
 mod outbound;
@@ -38,20 +39,22 @@ pub fn on_socket(framed: Framed, sessions: SocketAddr) -> io::Result<()> {
 
 /// Serves a broker at the other end of an exec's stdin and stdout.
 pub fn on_pipes(input: OwnedFd, output: OwnedFd, sessions: SocketAddr) -> io::Result<()> {
-    for pipe in [&input, &output] {
-        rustix::io::ioctl_fionbio(pipe, true)?;
-        descriptors::set_pipe_size(pipe.as_fd(), PIPE_SIZE);
-    }
     link::block_on(async {
-        let (input, output) =
-            (pipe::Receiver::from_owned_fd_unchecked(input)?, pipe::Sender::from_owned_fd_unchecked(output)?);
-        let mut connection = tokio::io::join(input, output);
+        let mut connection = join_pipes(input, output)?;
         link::send(&mut connection, &Greeting::CURRENT).await?;
         if link::receive::<SessionRequest>(&mut connection).await? != SessionRequest::Link {
             return Err(io::Error::other("the first message is not a request for a link"));
         }
         serve(connection, sessions).await
     })?
+}
+
+fn join_pipes(input: OwnedFd, output: OwnedFd) -> io::Result<impl AsyncRead + AsyncWrite + Unpin> {
+    for pipe in [&input, &output] {
+        rustix::io::ioctl_fionbio(pipe, true)?;
+        descriptors::set_pipe_size(pipe.as_fd(), PIPE_SIZE);
+    }
+    Ok(tokio::io::join(pipe::Receiver::from_owned_fd_unchecked(input)?, pipe::Sender::from_owned_fd_unchecked(output)?))
 }
 
 async fn serve(connection: impl AsyncRead + AsyncWrite + Unpin + 'static, sessions: SocketAddr) -> io::Result<()> {

@@ -8,7 +8,7 @@ use std::io;
 use std::net::Ipv4Addr;
 use std::rc::Rc;
 
-use tokio::net::{TcpListener, TcpSocket};
+use tokio::net::{TcpListener, TcpSocket, UnixStream};
 use tokio::sync::{Mutex, Notify};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -42,6 +42,8 @@ pub struct Ports {
     reserved: RefCell<Vec<u16>>,
     /// The ports of the workspace's own containers.
     published: RefCell<Vec<publisher::Published>>,
+    /// The servers that the stack reaches, with the connection to the publisher that keeps it so.
+    announced: RefCell<Option<(Vec<publisher::Published>, UnixStream)>>,
 }
 
 /// The router's way to a server. It uses TCP, because a unix socket could not pass on a reset.
@@ -135,6 +137,7 @@ impl Broker {
             membership.end().await;
             self.ports.lost_router.notify_one();
         }
+        self.ports.announced.take();
         self.ports.relays.lock().await.clear();
         self.ports.on_router.take();
     }
@@ -182,6 +185,7 @@ impl Broker {
             servers: current.map(|relay| (relay.server.clone(), relay.port)).collect(),
             ..Publication::default()
         };
+        self.announce(&publication).await.or_log("let the stack reach the servers");
         // If the router fails, the ports stay as they were. The next router gets all of this again, and keeps the numbers.
         if let Some(ports) = self.router().publish(&self.dir.id, publication).await.or_log("publish the ports") {
             self.ports.on_router.replace(ports);
@@ -189,6 +193,23 @@ impl Broker {
         // A relay closes only after the router has heard, because its number may become another server's.
         relays.retain(|relay| servers.contains(&relay.server));
         self.reserve_ports()
+    }
+
+    /// A publisher that starts later has the broker reload its ports, and so is told then.
+    async fn announce(&self, publication: &Publication) -> io::Result<()> {
+        let relayed = |(server, relay): &(Server, u16)| publisher::Published { port: server.port, on_host: *relay };
+        let servers: Vec<publisher::Published> = publication.servers.iter().map(relayed).collect();
+        let is_known = self.ports.announced.borrow().as_ref().is_some_and(|(known, connection)| {
+            *known == servers
+                && connection.try_read(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+        });
+        if !is_known && self.record.borrow().grants.docker == Docker::Own {
+            // The last announcement ends only after this one, so a port that is in both stays open.
+            let _last = self.ports.announced.take();
+            let connection = PublisherClient::new(&self.daemon.home, &self.dir).announce(servers.clone()).await?;
+            self.ports.announced.replace(connection.map(|connection| (servers, connection)));
+        }
+        Ok(())
     }
 
     fn reserve_ports(&self) -> Published {

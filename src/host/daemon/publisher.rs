@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use tokio::net::UnixStream;
 
 use super::wire::{self, Protocol};
 use super::{Daemon, StartError, Timeouts};
@@ -23,7 +24,7 @@ pub const ID_SUFFIX: &str = "+docker";
 const LEGACY_REQUESTS: [(u8, PublisherRequest); 3] =
     [(b'l', PublisherRequest::List), (b'r', PublisherRequest::Refresh), (b's', PublisherRequest::Stop)];
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum PublisherRequest {
     /// Reply with the ports as the publisher last saw them.
     List,
@@ -33,6 +34,9 @@ pub enum PublisherRequest {
     Stop,
     /// End, because another publisher takes over.
     Retire,
+    /// Let the stack reach these servers of the workspace's, for as long as this connection is open. The reply comes once
+    /// it does.
+    Servers(Vec<Published>),
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -123,6 +127,16 @@ impl PublisherClient {
 
     pub async fn list(&self) -> io::Result<Vec<Published>> {
         ports_in(self.daemon.ask(&PublisherRequest::List).await)
+    }
+
+    /// Returns the connection that keeps the servers announced, or `None` if no publisher runs.
+    pub async fn announce(&self, servers: Vec<Published>) -> io::Result<Option<UnixStream>> {
+        let mut connection = match self.daemon.connect().await {
+            Err(error) if wire::is_absent(&error) => return Ok(None),
+            connection => connection?,
+        };
+        ports_in(self.daemon.ask_on(&mut connection, &PublisherRequest::Servers(servers)).await)?;
+        Ok(Some(connection))
     }
 
     pub fn list_blocking(&self) -> io::Result<Vec<Published>> {

@@ -8,6 +8,7 @@ mod inheritance;
 pub mod line;
 mod line_socket;
 mod names;
+mod network;
 pub mod owner;
 mod ports;
 pub mod proxy;

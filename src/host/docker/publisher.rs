@@ -1,8 +1,8 @@
 //! The publisher: a process on the host that gives the ports of a workspace's own containers to the router and the
-//! broker.
+//! broker, and lets those containers and the workspace reach each other.
 //!
 //! It is separate from the broker, because a stack may run while the workspace's container does not. It ends when the
-//! workspace has no container with ports.
+//! workspace has no container with ports, and none on a network of its own.
 
 use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
@@ -11,12 +11,15 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use serde_json::json;
+use tokio::io::AsyncReadExt;
 use tokio::net::UnixStream;
 use tokio::sync::{Mutex, Notify};
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
 use super::fixed_ports;
+use super::network::gateway::Gateway;
+use super::network::joining::{self, Leave};
 use super::owner::{Found, OWNER, Owner};
 use super::ports;
 use crate::common::model::invocation::Invocation;
@@ -55,9 +58,12 @@ struct Publisher {
     /// there before dual then count as its own too.
     has_own_docker: Cell<bool>,
     ports: RefCell<Vec<Published>>,
+    gateway: Rc<Gateway>,
+    /// Some container is on a network of the stack's own.
+    has_networks: Cell<bool>,
     /// This is locked while the ports are brought up to date.
     membership: Mutex<Option<Membership>>,
-    /// Some container has ports, or will have when it is started.
+    /// Some container has ports or networks, or will have when it is started.
     is_needed: Cell<bool>,
     /// The stack has a container from before dual. It lacks the label by which the engine's events are picked.
     has_unlabelled: Cell<bool>,
@@ -107,6 +113,8 @@ async fn run(daemon: Daemon, tenure: Tenure, owner: Owner, is_present: bool) -> 
         is_present: Cell::new(is_present),
         has_own_docker: Cell::new(false),
         ports: RefCell::default(),
+        gateway: Rc::default(),
+        has_networks: Cell::new(false),
         membership: Mutex::default(),
         is_needed: Cell::new(false),
         has_unlabelled: Cell::new(false),
@@ -129,6 +137,7 @@ async fn run(daemon: Daemon, tenure: Tenure, owner: Owner, is_present: bool) -> 
     if let Some(membership) = membership.take() {
         membership.end().await;
     }
+    publisher.gateway.close(&publisher.owner()).await;
     if ending != Ending::Retired && !publisher.ports.take().is_empty() {
         publisher.reload_brokers().await;
     }
@@ -139,6 +148,10 @@ async fn run(daemon: Daemon, tenure: Tenure, owner: Owner, is_present: bool) -> 
 }
 
 impl Publisher {
+    fn owner(&self) -> Rc<Owner> {
+        Rc::clone(&self.owner.borrow())
+    }
+
     async fn serve(self: &Rc<Self>, listener: &Listener) -> Infallible {
         loop {
             link::spawn(link::logged("answer a request", Rc::clone(self).answer(listener.accept().await)));
@@ -157,6 +170,15 @@ impl Publisher {
                 Err(error) => return caller.reply(&PublisherReply::Failed(error.to_string())).await,
                 Ok(()) => {}
             },
+            PublisherRequest::Servers(servers) => {
+                let until_withdrawn = async || {
+                    // Either step fails only if the broker has ended.
+                    let _ = caller.reply(&PublisherReply::Ports(Vec::new())).await;
+                    let _ = caller.connection.read_u8().await;
+                };
+                self.gateway.serve(&self.owner(), servers, until_withdrawn).await;
+                return Ok(());
+            }
             PublisherRequest::Retire => self.retired.cancel(),
             PublisherRequest::Stop => {
                 self.stopped.cancel();
@@ -172,6 +194,7 @@ impl Publisher {
         loop {
             tokio::select! {
                 () = changed.notified() => {}
+                () = self.gateway.lost_relay.notified() => tokio::time::sleep(self.daemon.timeouts.tick).await,
                 () = tokio::time::sleep(self.daemon.timeouts.tick * TICKS_BETWEEN_LOOKS), if self.has_unlabelled.get() => {}
             }
             self.refresh().await.or_log("refresh the ports");
@@ -193,7 +216,7 @@ impl Publisher {
 
     /// Reports each change to the workspace's containers. Returns once the engine has been away for too long.
     async fn watch_engine(&self, changed: &Notify) {
-        let owner = Rc::clone(&self.owner.borrow());
+        let owner = self.owner();
         let (mut target, label) = (Target::parse("/events"), format!("{OWNER}={}", owner.label().display()));
         let events = ["start", "die", "died", "destroy", "remove"];
         target.set("filters", [json!({ "type": ["container"], "label": [label], "event": events }).to_string()]);
@@ -224,12 +247,14 @@ impl Publisher {
             Ok(listed) => listed,
             Err(error) => {
                 // The ports close, because an engine that restarts may give their numbers to other containers.
+                self.gateway.close(&owner).await;
                 self.set_ports(&mut membership, Vec::new()).await?;
                 return Err(io::Error::other(error.to_string()));
             }
         };
         let ports = ports_of(&containers);
-        let is_needed = !ports.is_empty() || !fixed.is_empty();
+        self.connect_stack(&owner, &ports).await.or_log("connect the workspace and its stack");
+        let is_needed = !ports.is_empty() || !fixed.is_empty() || self.has_networks.get();
         self.has_unlabelled.set(containers.iter().any(|found| !found.labels[OWNER].is_string()));
         self.claim(StackPorts { root: owner.root.clone(), ports: fixed }).await.or_log("save the stack's ports");
         let was_needed = self.is_needed.replace(is_needed);
@@ -238,6 +263,17 @@ impl Publisher {
             spawn_blocking(move || files::write(&marker, b"", 0o600)).await?.or_log("write the marker");
         }
         self.set_ports(&mut membership, ports).await
+    }
+
+    async fn connect_stack(&self, owner: &Owner, ports: &[Published]) -> super::Result<()> {
+        let survey = joining::update(owner, self.has_own_docker.get(), Leave::WhenEmpty).await?;
+        self.has_networks.set(!survey.networks.is_empty());
+        self.gateway.follow(owner, &survey, ports).await?;
+        if self.gateway.has_bridges() {
+            // The broker then announces its servers, also one that has started since its last scan.
+            self.reload_brokers().await;
+        }
+        Ok(())
     }
 
     async fn claim(&self, ports: StackPorts) -> io::Result<()> {
@@ -256,7 +292,7 @@ impl Publisher {
             self.owner.replace(Rc::new(owner_of(&self.daemon.home, subject, &self.invocation)?));
             self.is_present.set(is_present);
         }
-        let owner = Rc::clone(&self.owner.borrow());
+        let owner = self.owner();
         if is_present
             && let Some(config) = Config::load_at(&owner.root, &self.invocation).or_log("read the workspace's settings")
         {
@@ -266,7 +302,8 @@ impl Publisher {
     }
 
     async fn set_ports(self: &Rc<Self>, membership: &mut Option<Membership>, ports: Vec<Published>) -> io::Result<()> {
-        let needs_router = ports.iter().any(needs_router);
+        // A member of the router has a standby, which the stack's networks need too.
+        let needs_router = ports.iter().any(needs_router) || self.has_networks.get();
         let has_changed = self.ports.replace(ports) != *self.ports.borrow();
         if !has_changed && needs_router == membership.is_some() {
             return Ok(());

@@ -28,6 +28,11 @@ pub fn version() -> String {
     Path::new(FILE).metadata().map(stamp).unwrap_or_default()
 }
 
+/// Whether the text can stand in the file as one name.
+pub fn is_name(name: &str) -> bool {
+    name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
+}
+
 impl Hosts {
     pub fn read() -> Result<Self> {
         let bytes = match std::fs::read(FILE) {
@@ -45,7 +50,6 @@ impl Hosts {
                     && name.matches('.').count() < 2
                 || [".docker.internal", ".containers.internal"].iter().any(|end| name.ends_with(end))
         };
-        let is_name = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
         let mut hosts = Self::default();
         for line in text.trim_start_matches('\u{feff}').lines() {
             let mut words = line.split('#').next().unwrap_or_default().split_whitespace();

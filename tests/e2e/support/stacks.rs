@@ -1,5 +1,6 @@
-//! A repository `shop` with the worktrees `fix` and `idle`, real docker clients, and one of three engines.
+//! A repository `shop` with the worktrees `fix` and `idle`, real docker clients, and one of several engines.
 
+use std::ffi::OsStr;
 use std::ops::Deref;
 
 use super::rig::Rig;
@@ -14,6 +15,12 @@ pub enum Engine {
     /// A current Docker, with BuildKit.
     Current,
     Desktop,
+    /// The machine's Docker, in a network of the test's own.
+    Private,
+    /// Commands are not in its network, so they see neither its bridges nor its published ports.
+    Rootless,
+    /// The same, and like `Desktop`.
+    DistantDesktop,
 }
 
 pub struct Stacks {
@@ -50,9 +57,18 @@ impl Stacks {
 
     fn start_rig(&mut self, engine: Engine) {
         let root = self.root.clone();
-        let variable = if engine == Engine::Current { ("SUITE", "sid".as_ref()) } else { ("SHARE", root.as_os_str()) };
+        let variables: &[(&str, &OsStr)] = match engine {
+            Engine::Current => &[("SUITE", "sid".as_ref())],
+            Engine::Desktop | Engine::DistantDesktop => &[("SHARE", root.as_os_str())],
+            Engine::Rootless => &[("ROOTLESS", "1".as_ref())],
+            Engine::Machine | Engine::Private => &[],
+        };
         let rig = self.rig.insert(Rig::of(&self.sandbox));
-        rig.up_for(&mut self.sandbox, &[variable]);
+        if matches!(engine, Engine::Rootless | Engine::DistantDesktop) {
+            self.sandbox.env.insert("DOCKER_HOST", rig.up(variables));
+        } else {
+            rig.up_for(&mut self.sandbox, variables);
+        }
         rig.load(&images::services());
     }
 

@@ -7,6 +7,7 @@
 mod channel;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+pub mod gateway;
 mod message;
 mod read_ahead;
 mod sockets;

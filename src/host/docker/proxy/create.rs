@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::request::ClientRequest;
-use super::{Action, Proxy, Reviewed};
+use super::{Action, Proxy, Reviewed, Starting};
 use crate::common::model::report::Failure;
 use crate::host::docker::names::Use;
 use crate::host::docker::owner::{OWNER, PROJECT, WORKING_DIRECTORY};
@@ -57,6 +57,7 @@ impl Proxy {
         }
         self.resolve_containers(object(&mut body, "HostConfig")).await?;
         object(&mut body, "Labels")[OWNER] = json!(self.owner.label());
+        self.name_the_host(&mut body, project.as_deref()).await?;
         let warnings = self.release_ports(&mut body).await?;
 
         // Podman's own API has the name in the body, and Docker's has it in the query.
@@ -137,9 +138,9 @@ impl Proxy {
     pub(super) async fn connect(&self, request: &mut ClientRequest, joins: bool) -> Reviewed<Action> {
         let mut body = request.json()?;
         self.resolve_field(field_mut(&mut body, "Container"), Kind::Container, Use::Refer).await?;
-        let container = field(&body, "Container").as_str().unwrap_or_default();
+        let container = field(&body, "Container").as_str().unwrap_or_default().to_string();
         let gets_host_names = joins && !self.keeps_names && request.target.segments[1] != "bridge";
-        if gets_host_names && let Some(found) = self.owner.inspect(Kind::Container, container).await? {
+        if gets_host_names && let Some(found) = self.owner.inspect(Kind::Container, &container).await? {
             let wanted = self.owner.wanted(Kind::Container, &found.name, &self.owner.claims()?);
             if wanted != found.name {
                 add_alias(object(&mut body, "EndpointConfig"), &wanted);
@@ -149,7 +150,7 @@ impl Proxy {
             Writers::of_holder(&self.owner, &found)?.check_request(&joining).await?;
         }
         request.set_json(&body);
-        Ok(Action::Forward)
+        Ok(Action::Start(Starting { container, lock: None }))
     }
 
     /// Refuses a container in another workspace's project, because compose replaces a project's containers without asking.

@@ -10,6 +10,7 @@ mod guard;
 mod lines;
 mod lists;
 mod mounts;
+mod networks;
 mod ports;
 mod request;
 
@@ -24,10 +25,10 @@ use super::names::Use;
 use super::owner::{OWNER, Owner};
 use super::ports::PORTS;
 use super::writers::Writers;
-use crate::common::model::report::{self, Context, Failure};
+use crate::common::model::logs::OrLog;
+use crate::common::model::report::{self, Failure};
 use crate::host::engine::{Reply, with_tag};
 use crate::host::policy::socket::Client;
-use crate::host::run::publisher;
 use crate::host::state::audit::Allowance;
 use crate::host::state::claims::Kind;
 use crate::host::state::lock::Lock;
@@ -52,7 +53,7 @@ enum Action {
     Answer(Reply),
 }
 
-/// A container that a request starts. Its ports must answer by the time that the client hears of it.
+/// A container that a request starts, or moves between networks. Its ports and names must answer by the time that the client hears of it.
 struct Starting {
     container: String,
     /// Keeps other checkouts from starting a container on the same files until this container has started.
@@ -110,6 +111,11 @@ impl Proxy {
                 self.connect(request, *verb == "connect").await
             }
             ("POST", ["containers", name, verb @ ("start" | "restart")]) => self.start(name, *verb == "restart").await,
+            ("POST", ["networks", "prune"]) => {
+                self.release_networks().await;
+                self.limit_prune("networks", request)
+            }
+            ("GET" | "DELETE", ["networks", _, ..]) => Ok(self.release_networks().await),
             ("POST", [kind, "prune"]) => self.limit_prune(kind, request),
             ("POST", ["commit"]) => {
                 // The labels are cleared, because otherwise every container of that image would count as this workspace's.
@@ -131,6 +137,8 @@ impl Proxy {
     async fn start(&self, name: &str, restarts: bool) -> Reviewed<Action> {
         let lock = match self.owner.inspect(Kind::Container, name).await? {
             Some(found) if restarts || found.details["State"]["Running"] != true => {
+                // The container may call the workspace as soon as it starts.
+                self.announce(&found).await.or_log("prepare a container's networks");
                 Writers::of_holder(&self.owner, &found)?.admit(&found).await?
             }
             _ => None,
@@ -211,17 +219,10 @@ impl Proxy {
         Ok(())
     }
 
-    /// Has the publisher take up the ports of a container that has just started. The caller only logs a failure, because
-    /// the container runs in any case.
+    /// Has the publisher take up the ports and networks of a container that has just started. The caller only logs a
+    /// failure, because the container runs in any case.
     async fn publish_ports(&self, container: &str) -> report::Result<()> {
         let Some(found) = self.owner.inspect(Kind::Container, container).await? else { return Ok(()) };
-        let mut bindings = found.details["NetworkSettings"]["Ports"].as_object().into_iter().flatten();
-        if !bindings.any(|(_, list)| list.as_array().is_some_and(|list| !list.is_empty())) {
-            return Ok(());
-        }
-        let (home, root, invocation) =
-            (self.owner.home.clone(), self.owner.root.clone(), self.owner.invocation.clone());
-        let refresh = tokio::task::spawn_blocking(move || publisher::refresh(&home, &root, &invocation));
-        refresh.await.context("wait for the publisher")?.context("reach the publisher")
+        self.announce(&found).await
     }
 }

@@ -157,6 +157,7 @@ impl Target for Service<'_> {
 
     fn start(&self, id: &str) -> Result<()> {
         bundle::repair(self.docker.subject.home)?;
+        self.docker.engine.leave_stack(id)?;
         self.start_all()?;
         if self.docker.engine.runs(id)? { Ok(()) } else { Err(TargetError::ServiceEnded(self.compose.service.clone())) }
     }

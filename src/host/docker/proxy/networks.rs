@@ -1,0 +1,54 @@
+//! What the proxy does so that a workspace and its stack reach each other by the time that a client could try.
+
+use serde_json::{Value, json};
+use tokio::task::spawn_blocking;
+
+use super::create::object;
+use super::{Action, Proxy, Reviewed};
+use crate::common::model::logs::OrLog;
+use crate::common::model::report::{self, Context};
+use crate::host::docker::network::joining::{self, Leave};
+use crate::host::docker::network::{self, host_name};
+use crate::host::docker::owner::Found;
+use crate::host::policy::api::field_mut;
+use crate::host::run::publisher;
+
+impl Proxy {
+    /// Puts `host.docker.internal` in a request for a container.
+    pub(super) async fn name_the_host(&self, body: &mut Value, project: Option<&str>) -> Reviewed<()> {
+        let Some(change) = host_name::change(&self.owner, body, project).await? else { return Ok(()) };
+        let config = object(body, "HostConfig");
+        match field_mut(config, "ExtraHosts") {
+            Some(hosts) => *hosts = json!(change.extra_hosts),
+            None => config["ExtraHosts"] = json!(change.extra_hosts),
+        }
+        if let Some(address) = change.address {
+            object(body, "Labels")[host_name::ADDRESS] = json!(address);
+        }
+        Ok(())
+    }
+
+    /// For a request that removes networks, or looks at one as compose does before it removes it. The workspace's
+    /// container must not be what keeps a network in use.
+    pub(super) async fn release_networks(&self) -> Action {
+        joining::update(&self.owner, true, Leave::WhenIdle).await.or_log("leave the stack's networks");
+        Action::Forward
+    }
+
+    /// Tells the publishers of a container that is about to start, has started, or has joined a network. A sibling that
+    /// made one of the container's networks must leave it, or the container's names would answer that sibling.
+    pub(super) async fn announce(&self, container: &Found) -> report::Result<()> {
+        let has_networks = network::network_names(container).next().is_some();
+        let mut bindings = container.details["NetworkSettings"]["Ports"].as_object().into_iter().flatten();
+        if !has_networks && !bindings.any(|(_, list)| list.as_array().is_some_and(|list| !list.is_empty())) {
+            return Ok(());
+        }
+        let mut roots =
+            if has_networks { network::siblings_with_networks_of(&self.owner, container).await? } else { Vec::new() };
+        roots.push(self.owner.root.clone());
+        let (home, invocation) = (self.owner.home.clone(), self.owner.invocation.clone());
+        let refresh =
+            move || roots.iter().map(|root| publisher::refresh(&home, root, &invocation)).fold(Ok(()), Result::and);
+        spawn_blocking(refresh).await.context("wait for the publisher")?.context("reach the publisher")
+    }
+}
