@@ -191,9 +191,13 @@ impl Publisher {
     }
 
     async fn follow(self: &Rc<Self>, changed: &Notify) -> Infallible {
+        let mut may_be_stale = false;
         loop {
+            // The engine may report that a container has died before its list says so.
+            let looks_again = std::mem::take(&mut may_be_stale);
             tokio::select! {
-                () = changed.notified() => {}
+                () = changed.notified() => may_be_stale = true,
+                () = tokio::time::sleep(self.daemon.timeouts.tick / 4), if looks_again => {}
                 () = self.gateway.lost_relay.notified() => tokio::time::sleep(self.daemon.timeouts.tick).await,
                 () = tokio::time::sleep(self.daemon.timeouts.tick * TICKS_BETWEEN_LOOKS), if self.has_unlabelled.get() => {}
             }

@@ -80,6 +80,8 @@ fn listen((bridge, port): &Endpoint) -> io::Result<TcpListener> {
     let socket = TcpSocket::new_v4()?;
     bind_device(&socket, &bridge.device)?;
     socket.set_reuseaddr(true)?;
+    // The router may have the port on every address, for the main checkout. This socket is more exact, and so wins.
+    socket.set_reuseport(true)?;
     socket.bind((bridge.address, *port).into())?;
     socket.listen(BACKLOG)
 }
