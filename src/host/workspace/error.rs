@@ -17,6 +17,8 @@ pub enum WorkspaceError {
     Outdated(String),
     #[error("{} was deleted on the host, but the container has a volume there, which still holds its files", .0.display())]
     VolumeOutlivesDirectory(PathBuf),
+    #[error("the dev container's folder {} is in another checkout, so its commands would run in that one's files", .0.display())]
+    FolderInSibling(PathBuf),
     #[error("{0}")]
     BadMetadata(Failure),
     #[error("{0} cannot apply, because the engine does not see this machine's files")]
@@ -45,6 +47,9 @@ impl Diagnostic for WorkspaceError {
             Self::NoMountSource(_) => "make it, or take it out of `mounts`",
             Self::VolumeOutlivesDirectory(_) => {
                 "run `dual up --rebuild`, which keeps them; to delete them, do that with a routed command afterwards"
+            }
+            Self::FolderInSibling(_) => {
+                "write `${localWorkspaceFolder}` in `workspaceFolder`, in place of that checkout's path"
             }
             Self::BadMetadata(_) => {
                 "correct the image's `devcontainer.metadata` label, or name the image with `image` in .dual.toml"

@@ -4,7 +4,7 @@ import json
 
 from harness import Lab, case, docker, expect, given
 from helpers import expect_refused
-from stacks import service
+from stacks import repository, service, worktree
 
 
 @case()
@@ -70,3 +70,25 @@ def command_replaces_no_other_service_whose_definition_changed(lab: Lab) -> None
     expect(note_in(lab, "db") == "kept", "the service's container was replaced")
     lab.ok("dual up --rebuild")
     expect(note_in(lab, "db", "echo $NEW") == "yes", "the rebuild left the old service")
+
+
+@case("git", "compose-5")
+def folder_that_names_the_main_checkout_is_the_worktrees_own(lab: Lab) -> None:
+    lab.ws = lab.root / "code" / f"{lab.tag}-shop"
+    folder = f"/workspaces/{lab.ws.name}"
+    settings = {"workspaceFolder": folder, "postCreateCommand": f"echo made >> made; cat {folder}/which > {folder}/deps/which"}
+    lab.write(".devcontainer/compose.yaml", json.dumps({"services": {"app": service(lab, "../..:/workspaces")}}))
+    volume = {"mounts": [f"type=volume,source={lab.tag}-deps,target={folder}/deps"]}
+    lab.write(".devcontainer/devcontainer.json", json.dumps({"dockerComposeFile": "compose.yaml", "service": "app", **settings, **volume}))
+    mount = f"type=bind,source={lab.ws},target={folder}"
+    lab.write("plain/devcontainer.json", json.dumps({"image": lab.image, "workspaceMount": mount, **settings, **volume}))
+    main = repository(lab, settings="devcontainer = '.devcontainer'\nhome = 'private'")
+    checkouts = [main, worktree(lab), worktree(lab, "plain"), main / "trees/inner"]
+    lab.ok(f"git worktree add -q --detach {checkouts[3]}")
+    lab.write(checkouts[2] / ".dual.local.toml", "devcontainer = 'plain/devcontainer.json'")
+    for checkout in checkouts:
+        lab.write(checkout / "which", checkout.name)
+        lab.ok("dual trust; dual up", checkout)
+    for checkout in checkouts:
+        seen = lab.ok(f"cat made; dual run cat {folder}/which deps/which", checkout)
+        expect(seen == f"made\n{checkout.name * 2}", f"{checkout.name} has another checkout's files", seen)

@@ -1,5 +1,6 @@
 //! What a workspace's container mounts.
 
+mod dev_folder;
 mod other_views;
 mod parents;
 pub(super) mod protection;
@@ -190,6 +191,9 @@ fn list(
             source => Mount { source: source.clone(), ..own },
         };
         add(spec, mount);
+    }
+    if let Some(dev) = &settings.dev_container {
+        dev_folder::make_own(spec, &dev.folder)?;
     }
 
     let kept = kept.iter().map(|path| (path.clone(), Purpose::Ambient));
