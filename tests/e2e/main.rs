@@ -22,6 +22,7 @@ macro_rules! tests {
 
 mod agents;
 mod attached;
+mod builds;
 mod calls;
 mod commands;
 mod compose;
@@ -73,6 +74,7 @@ fn main() -> std::process::ExitCode {
         faults::all,
         agents::all,
         attached::all,
+        builds::all,
         calls::all,
         commands::all,
         compose::all,

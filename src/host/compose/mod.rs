@@ -7,7 +7,7 @@
 
 pub mod config;
 pub mod env_file;
-mod interpolation;
+pub mod interpolation;
 mod model;
 mod names;
 mod overlay;

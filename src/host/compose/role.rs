@@ -1,4 +1,4 @@
-//! The command line of the process in which dual runs compose for a dev container.
+//! The command line of the process in which dual runs compose for a dev container, or builds a workspace's image.
 //!
 //! That compose needs the workspace's own names and ports, as a typed `docker compose` does. It gets them from a proxy
 //! that is forked off and lives until its parent, compose, ends. So each run needs a process of its own that becomes

@@ -17,6 +17,9 @@ pub enum DockerError {
     /// Going on could harm or hide data. The failure names the cause and the next step.
     #[error("{0}")]
     Refused(Failure),
+    /// The workspace has nothing of the name that was asked for.
+    #[error("{0}")]
+    Absent(Failure),
     #[error("cannot {action}: {cause}")]
     Io { action: &'static str, cause: io::Error },
     #[error(transparent)]
@@ -54,7 +57,7 @@ impl Diagnostic for DockerError {
                 Some("use a current docker compose, or set `docker = \"shared\"`".into())
             }
             Self::TooLarge => Some("write it to a file, and name that with -f".into()),
-            Self::Refused(failure) => failure.hint.clone(),
+            Self::Refused(failure) | Self::Absent(failure) => failure.hint.clone(),
             Self::Io { .. } => Some("check that /tmp can be written, and that the disk has room".into()),
             Self::Run(error) => error.hint(),
             Self::Engine(error) => error.hint(),
@@ -65,6 +68,7 @@ impl Diagnostic for DockerError {
     fn code(&self) -> i32 {
         match self {
             Self::Compose(ConfigError::Rejected { code, .. }) => *code,
+            Self::Refused(failure) => failure.code,
             Self::Run(error) => error.code(),
             _ => FAILED,
         }

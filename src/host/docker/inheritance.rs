@@ -131,14 +131,18 @@ impl Owner {
         actual
     }
 
-    /// Notes that the workspace has this name for a thing. The broker calls it, so it must not block the runtime.
+    /// Notes that the workspace has this name for a thing.
     pub async fn note(&self, kind: Kind, wanted: &str, actual: &str) -> Result<()> {
-        let home = self.home.clone();
         let claim =
             Claim { owner: self.label(), kind, wanted: wanted.into(), actual: actual.into(), is_external: false };
-        let noted =
-            tokio::task::spawn_blocking(move || claims::update(&home, |claims| claims::put(claims, claim))).await;
-        Ok(noted.map_err(std::io::Error::from).map_err(DockerError::io("note a name"))??)
+        self.change_claims(|claims| claims::put(claims, claim)).await
+    }
+
+    /// The broker calls it, so it must not block the runtime.
+    pub async fn change_claims(&self, change: impl FnOnce(&mut Vec<Claim>) + Send + 'static) -> Result<()> {
+        let home = self.home.clone();
+        let changed = tokio::task::spawn_blocking(move || claims::update(&home, change)).await;
+        Ok(changed.map_err(std::io::Error::from).map_err(DockerError::io("note a name"))??)
     }
 
     /// The claims of this workspace alone.

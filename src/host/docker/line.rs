@@ -1,12 +1,13 @@
 //! A `docker` or `docker-compose` line in a workspace that has `docker = "own"`.
 
-use std::ffi::OsString;
 use std::path::Path;
 
 use super::compose::{self, Compose};
+use super::images::build::Build;
 use super::names::Use;
 use super::owner::Owner;
 use super::proxy::Proxy;
+use super::steps::Steps;
 use super::{DockerError, Result, block_on, line_socket};
 use crate::common::model::environment::Environment;
 use crate::common::model::invocation::ENGINE_VARIABLES;
@@ -24,7 +25,7 @@ use crate::host::state::Home;
 use crate::host::state::claims::Kind;
 
 /// These commands are passed on as they are. They name nothing of the workspace's, and some store the engine's address.
-const UNCHANGED: [&str; 13] = [
+const UNCHANGED: [&str; 12] = [
     "",
     "completion",
     "context",
@@ -34,12 +35,11 @@ const UNCHANGED: [&str; 13] = [
     "login",
     "logout",
     "manifest",
-    "pull",
     "search",
     "trust",
     "version",
 ];
-const BUILDERS: [&str; 4] = ["bake", "build", "builder", "buildx"];
+const BUILDERS: [&str; 2] = ["builder", "buildx"];
 const HOST: &str = "-H --host";
 const CONTEXT: &str = "-c --context";
 
@@ -164,7 +164,7 @@ impl OwnLine {
 
     /// Returns the call to pass on. This process must exec that call, because the line's socket serves only this process.
     pub fn prepare(self, client: Client) -> Result<Invocation> {
-        let Self { owner, line, mut call, engine_error, .. } = self;
+        let Self { owner, line, call, engine_error, .. } = self;
         if let Some(engine_error) = engine_error {
             return if UNCHANGED.contains(&line.verb()) { Ok(call) } else { Err(engine_error.into()) };
         }
@@ -175,23 +175,29 @@ impl OwnLine {
             return Ok(call);
         }
         let (owner, words) = (owner?, first_words(&line));
-        match (line.is_compose, words[0], words[1]) {
+        let build = if line.is_compose { None } else { Build::of(&owner, &line, &call) };
+        let is_build = build.is_some();
+        let mut steps: Steps = match (line.is_compose, words[0], words[1]) {
             (true, verb, _) => match Compose::new(&owner, &line, &call).isolate() {
-                Ok(Some(own)) => call = own,
-                Ok(None) if client == Client::OwnLine => {}
+                Ok(Some(own)) => own,
+                Ok(None) if client == Client::OwnLine => call.into(),
                 Ok(None) => return Ok(call),
                 // `config` needs no engine, and changes nothing.
                 Err(DockerError::Engine(_)) if verb == "config" => return Ok(call),
                 Err(error) => return Err(error),
             },
-            // A build gets no socket of its own, because buildx remembers a builder for each address of an engine.
-            (false, command, verb) if BUILDERS.contains(&command) || (command, verb) == ("image", "build") => {
-                block_on(own_tags(&owner, &mut call.argv))?;
-                return Ok(call);
+            _ if let Some(build) = build => match block_on(build.isolate())? {
+                Steps { first, pushes } if pushes.is_empty() => return Ok(first),
+                steps => steps,
+            },
+            (false, command, _) if BUILDERS.contains(&command) => return Ok(call),
+            (false, _, verb) => {
+                if verb == "prune" {
+                    report::note("here a prune reaches only what is this workspace's own");
+                }
+                call.into()
             }
-            (false, _, "prune") => report::note("here a prune reaches only what is this workspace's own"),
-            _ => {}
-        }
+        };
         let proxy = Proxy {
             owner,
             is_own: true,
@@ -200,13 +206,16 @@ impl OwnLine {
             host_paths: Vec::new(),
             refusals: Default::default(),
         };
-        let mut environment = Environment(call.environment);
-        for name in ENGINE_VARIABLES {
-            environment.remove(name);
+        let address = line_socket::open(proxy).map_err(DockerError::io("open a socket for the command"))?;
+        for call in [&mut steps.first].into_iter().chain(&mut steps.pushes).skip(usize::from(is_build)) {
+            let mut environment = Environment(std::mem::take(&mut call.environment));
+            for name in ENGINE_VARIABLES {
+                environment.remove(name);
+            }
+            environment.set("DOCKER_HOST", &address);
+            call.environment = environment.0;
         }
-        environment
-            .set("DOCKER_HOST", line_socket::open(proxy).map_err(DockerError::io("open a socket for the command"))?);
-        Ok(Invocation { environment: environment.0, ..call })
+        steps.run_until_last()
     }
 }
 
@@ -224,32 +233,6 @@ fn names_nothing(line: &Line) -> bool {
 /// The line's command and the word after it. A word that the line lacks is empty.
 fn first_words(line: &Line) -> [&str; 2] {
     [0, 1].map(|index| line.rest.get(index).map_or("", String::as_str))
-}
-
-/// Puts the workspace's names in a build's tags. A typed build must not take the tag of another workspace's compose image.
-async fn own_tags(owner: &Owner, argv: &mut [OsString]) -> Result<()> {
-    for index in 1..argv.len() {
-        let previous = argv[index - 1].to_str().unwrap_or_default();
-        if let Some((flag, tag)) = argv[index].to_str().and_then(|word| split_tag(previous, word)) {
-            argv[index] = format!("{flag}{}", owner.resolve(Kind::Image, tag, Use::Make).await?).into();
-        }
-    }
-    Ok(())
-}
-
-/// Splits a word that ends in a build's tag into the flag before the tag, and the tag.
-fn split_tag<'a>(previous: &str, word: &'a str) -> Option<(&'a str, &'a str)> {
-    let tag = match after_short_tag_flag(word) {
-        _ if previous == "--tag" || after_short_tag_flag(previous) == Some("") => word,
-        Some(attached) => attached.strip_prefix('=').unwrap_or(attached),
-        None => word.strip_prefix("--tag=")?,
-    };
-    if tag.is_empty() { None } else { Some(word.split_at(word.len() - tag.len())) }
-}
-
-/// What follows `-t` in the word. Switches may come before the `t`, as in `-qt`.
-fn after_short_tag_flag(word: &str) -> Option<&str> {
-    word.strip_prefix('-')?.trim_start_matches(['q', 'D']).strip_prefix('t')
 }
 
 /// Becomes compose, with the names of the workspace that the role names, and without the guard. Returns only on failure,
@@ -271,6 +254,8 @@ pub fn compose_role(invocation: &Invocation) -> report::Result<i32> {
 
 #[cfg(test)]
 mod tests {
+    use std::ffi::OsString;
+
     use super::*;
 
     #[test]
@@ -289,24 +274,6 @@ mod tests {
         ] {
             let arguments: Vec<OsString> = words.split(' ').map(Into::into).collect();
             assert_eq!(names_nothing(&Line::read(Tool::Docker, &arguments).unwrap()), expected, "{words}");
-        }
-    }
-
-    #[test]
-    fn a_tag_is_found_in_every_spelling() {
-        for (previous, word, flag) in [
-            ("-t", "app", Some("")),
-            ("-qt", "app", Some("")),
-            ("--tag", "app", Some("")),
-            ("build", "-tapp", Some("-t")),
-            ("build", "-qt=app", Some("-qt=")),
-            ("build", "--tag=app", Some("--tag=")),
-            ("build", "-t", None),
-            ("build", "--target=app", None),
-            ("-ft", "app", None),
-            ("-tother", "app", None),
-        ] {
-            assert_eq!(split_tag(previous, word), flag.map(|flag| (flag, "app")), "{previous} {word}");
         }
     }
 }

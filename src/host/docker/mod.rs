@@ -4,6 +4,7 @@ mod advice;
 mod compose;
 mod error;
 pub mod fixed_ports;
+mod images;
 mod inheritance;
 pub mod line;
 mod line_socket;
@@ -14,6 +15,7 @@ mod ports;
 pub mod proxy;
 pub mod publisher;
 pub mod stack;
+mod steps;
 mod writers;
 
 pub use error::{DockerError, Result};

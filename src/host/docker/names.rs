@@ -1,8 +1,8 @@
 //! Turns a name that a client uses into the engine's name for this workspace's thing.
 
-use super::Result;
 use super::owner::{Holder, Owner};
-use crate::host::engine::with_tag;
+use super::{DockerError, Result};
+use crate::common::model::report::Failure;
 use crate::host::policy::api::is_id;
 use crate::host::state::claims::{Claim, Kind};
 
@@ -43,6 +43,30 @@ fn needs_suffix(kind: Kind, usage: Use, holder: NameUser, is_main: bool) -> bool
 }
 
 impl Owner {
+    /// The engine's name for a thing that must exist. If only a sibling has one of that name, this says so, because the
+    /// engine would speak of a name that nobody typed.
+    pub async fn refer(&self, kind: Kind, name: &str) -> Result<String> {
+        let actual = self.resolve(kind, name, Use::Refer).await?;
+        if actual == name || self.inspect(kind, &actual).await?.is_some() {
+            return Ok(actual);
+        }
+        let (thing, claims) = (format!("{kind:?}").to_lowercase(), self.claims()?);
+        // It starts with the engine's own words, which a client that cleans up takes for success.
+        let absent = format!("No such {thing}: {name}");
+        let Some(found) = self.inspect(kind, name).await? else {
+            return Err(DockerError::Absent(Failure::new(absent)));
+        };
+        let whose =
+            self.holder(kind, &found.labels, &claims).map_or("another checkout".into(), |holder| holder.to_string());
+        let hint = match kind {
+            Kind::Volume => "to reach that one, run the command there".into(),
+            _ => format!("to reach that one, run the command there, or use its id, {:.12}", found.id),
+        };
+        let message = format!("{absent} in this workspace; the {thing} of that name belongs to {whose}");
+        Err(DockerError::Absent(Failure::new(message).hint(hint)))
+    }
+
+    /// For a container, a volume or a network.
     pub async fn resolve(&self, kind: Kind, name: &str, usage: Use) -> Result<String> {
         let (bare, own) = (name.trim_start_matches('/'), self.suffix());
         if bare.is_empty()
@@ -57,17 +81,8 @@ impl Owner {
             return Ok(name.into());
         }
         let claims = self.claims()?;
-        let spelled = if kind == Kind::Image { with_tag(bare) } else { bare.into() };
-        match self.own_claim(kind, &spelled, &claims) {
-            Some(claim) if claim.actual != spelled => return Ok(claim.actual.clone()),
-            None if kind != Kind::Image => {}
-            None if self
-                .other_claim(kind, &spelled, &claims)
-                .is_some_and(|claim| claim.wanted == spelled && self.has_sibling(&self.with_claim(claim))) =>
-            {
-                return Ok(format!("{spelled}{own}"));
-            }
-            _ => return Ok(name.into()),
+        if let Some(claim) = self.own_claim(kind, bare, &claims) {
+            return Ok(if claim.actual == bare { name.into() } else { claim.actual.clone() });
         }
         let suffixed = format!("{bare}{own}");
         if self.inspect(kind, &suffixed).await?.is_some() {

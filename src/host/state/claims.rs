@@ -79,6 +79,12 @@ pub fn name_lock(home: &Home, name: &str) -> Result<Lock> {
     Lock::on_file(&home.name_locks().join(&sha256(name.trim_start_matches('/'))[..2]))
 }
 
+/// Hold this while the engine's tag of that name stands for another image than usual.
+pub fn tag_lock(home: &Home, tag: &str) -> Result<Lock> {
+    files::private_directory(&home.name_locks())?;
+    Lock::on_file(&home.name_locks().join(&sha256(tag)[..16]))
+}
+
 /// Hold this from the look at what other containers use until a container has started.
 pub fn start_lock(home: &Home) -> Result<Lock> {
     files::private_directory(&home.sockets())?;

@@ -177,3 +177,37 @@ def label_filter_finds_no_siblings_thing(lab: Lab) -> None:
     outside = docker(*create.split(), lab.tag)[:12]
     lab.cleanup.callback(docker, "rm", outside)
     expect(lab.ok(f"docker ps -aq -f label={label}", fix).split() == [outside, made[fix]], "nobody's container is hidden")
+
+
+@case("git", "compose-5")
+def siblings_name_is_refused_with_its_id(lab: Lab) -> None:
+    main = repository(lab, services={"db": service(lab)})
+    fix, name = worktree(lab), f"{main.name}-db-1"
+    lab.ok(UP)
+    short = docker("inspect", "-f", "{{.Id}}", name)[:12]
+    for line in (f"exec {name} true", f"logs {name}", f"commit {name}", f"run --rm --pid container:{name} {lab.image} true"):
+        said = expect_refusal(lab, f"docker {line}", fix, main, short)
+        expect(f"{name}-" not in said, "the message has a name that nobody typed", said)
+    lab.ok(f"docker exec {short} true && DUAL_ALLOW=remove docker rm -f {name} && docker exec {short} true", fix)
+
+
+@case("git", "compose-5")
+def fixed_subnet_address_and_bridge_are_refused_with_the_cause(lab: Lab) -> None:
+    start, edge = f"10.233.{lab.port() % 100}", f"{lab.tag}-edge"
+    given(docker("network", "create", "--internal", "--subnet", f"{start}.128/25", edge), "no network could be made")
+    networks = {
+        "subnet": {"ipam": {"config": [{"subnet": f"{start}.0/25"}]}},
+        "bridge": {"driver_opts": {"com.docker.network.bridge.name": lab.tag[-12:]}},
+        "edge": {"name": edge, "external": True},
+    }
+    services = {name: service(lab, networks=[name]) for name in ("subnet", "bridge")}
+    services["address"] = service(lab, networks={"edge": {"ipv4_address": f"{start}.200"}})
+    main = repository(lab, services=services, networks=networks)
+    fix = worktree(lab)
+    lab.ok(UP)
+    share(lab, fix, edge)
+    for name, word in (("subnet", f"{start}.0/25"), ("bridge", lab.tag[-12:]), ("address", f"{start}.200")):
+        expect_refusal(lab, f"{UP} {name}", fix, main, word)
+    lab.ok(f"docker run -d --init --network {edge} --hostname Cache {lab.image} sleep 300")
+    share(lab, fix)
+    expect_refusal(lab, f"docker run --rm --network {edge} --network-alias cache {lab.image} true", fix, main, "`cache`")

@@ -1,5 +1,6 @@
 //! Gives a compose line the workspace's own project, and a file with its own names for the rest.
 
+mod images;
 mod ownership;
 mod starting;
 
@@ -10,6 +11,7 @@ use std::process::Command;
 
 use super::line_socket;
 use super::owner::Owner;
+use super::steps::Steps;
 use super::{DockerError, Result, block_on};
 use crate::common::model::environment::Environment;
 use crate::common::model::invocation::Invocation;
@@ -57,8 +59,8 @@ impl<'a> Compose<'a> {
         })
     }
 
-    /// The line with this workspace's names. `None` if the line means someone else's project, and can run as it is.
-    pub fn isolate(mut self) -> Result<Option<Invocation>> {
+    /// The line with this workspace's names, and any pushes that must follow it. `None` if the line means someone else's project, and can run as it is.
+    pub fn isolate(mut self) -> Result<Option<Steps>> {
         self.owner.check_checkout()?;
         self.project.check_env_files().map_err(DockerError::Refused)?;
         let has_pipe = self.line.uses(FILE_FLAGS).any(|flag| is_piped(&flag.value));
@@ -66,7 +68,7 @@ impl<'a> Compose<'a> {
             self.files = self.save_pipes()?;
         }
         if self.project.is_absent() {
-            return Ok(Some(self.call.clone()));
+            return Ok(Some(self.call.clone().into()));
         }
         let known = self.project.name();
         let model = if known.is_some() && self.needs_only_name() { Model::default() } else { self.read_model()? };
@@ -85,17 +87,23 @@ impl<'a> Compose<'a> {
                     own.clone_from(name);
                 }
             }
+            self.name_other_images(&model, &mut names)?;
             self.check_services(&model, &wanted, &names).await?;
-            Ok(Some((model.renaming(&wanted, &actual, &names), actual)))
+            let mut overlay = model.renaming(&wanted, &actual, &names);
+            self.own_bases(&model, &wanted, &mut overlay).await?;
+            Ok(Some((overlay, actual, names)))
         })?;
-        let Some((overlay, actual)) = planned else {
-            return Ok(has_pipe.then(|| self.with_verb(self.up_to_verb(self.project.given_name.as_deref(), None))));
+        let Some((overlay, actual, names)) = planned else {
+            return Ok(
+                has_pipe.then(|| self.with_verb(self.up_to_verb(self.project.given_name.as_deref(), None)).into())
+            );
         };
         if !has_pipe && overlay.is_empty() && actual == wanted {
-            return Ok(Some(self.call.clone()));
+            return Ok(Some(self.call.clone().into()));
         }
         let file = if overlay.is_empty() { None } else { Some(self.save(overlay.to_string().as_bytes())?) };
-        Ok(Some(self.with_verb(self.up_to_verb(Some(&actual), file.as_deref()))))
+        let call = self.up_to_verb(Some(&actual), file.as_deref());
+        Ok(Some(self.split_push(&model, &names, &call).unwrap_or_else(|| self.with_verb(call).into())))
     }
 
     fn needs_only_name(&self) -> bool {

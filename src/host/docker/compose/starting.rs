@@ -22,10 +22,10 @@ const WITH_VALUE: &str = "--attach --no-attach --exit-code-from --pull --entrypo
 
 /// The services that a line starts.
 #[derive(Debug, PartialEq)]
-struct Selection<'a> {
-    services: BTreeSet<&'a str>,
+pub(super) struct Selection<'a> {
+    pub services: BTreeSet<&'a str>,
     /// The line names no service, so a service with a profile starts only if that profile is on.
-    is_all: bool,
+    pub is_all: bool,
     /// The service that `run` runs. That container has neither the service's ports nor its host names.
     one_off: Option<&'a str>,
 }
@@ -59,14 +59,14 @@ impl Compose<'_> {
     }
 
     /// Whether one of the service's profiles is on, by a flag, a variable or `.env`.
-    fn is_on(&self, service: &str) -> Result<bool> {
+    pub(super) fn is_on(&self, service: &str) -> Result<bool> {
         let active = self.ask(|compose| config::print(compose(None), &["config", "--services"]))?;
         Ok(active.lines().any(|line| line == service))
     }
 }
 
 /// `words` are the verb and all that follows it.
-fn select<'a>(words: &'a [String], model: &'a Model) -> Selection<'a> {
+pub(super) fn select<'a>(words: &'a [String], model: &'a Model) -> Selection<'a> {
     let is_run = words[0] == "run";
     let takes_value = |flag: &str| (is_run || flag != "-w") && WITH_VALUE.split_whitespace().any(|known| known == flag);
     let is_named = |&index: &usize| model.service(&words[index]).is_some() && !takes_value(&words[index - 1]);
@@ -132,6 +132,7 @@ impl<'a> CreateRequests<'a> {
         }
         let mut request = json!({
             "Image": service.text("image").map(|image| self.names.actual(Kind::Image, &with_tag(image))),
+            "Hostname": service.text("hostname"),
             "Labels": { SERVICE: key, WORKING_DIRECTORY: "", SPEC_LABEL: service.get("labels")[SPEC_LABEL] },
             "HostConfig": { "Mounts": mounts, "VolumesFrom": donors, "NetworkMode": service.text("network_mode") },
         });
@@ -146,8 +147,12 @@ impl<'a> CreateRequests<'a> {
         for (network, mut aliases) in service.networks() {
             // Compose 1 does not print its default network, which is the project's own.
             let Some(name) = self.stores.get(&(Kind::Network, network)) else { continue };
+            let given = &service.get("networks")[network];
             aliases.splice(0..0, [key].into_iter().chain(service.text("container_name")));
-            request["NetworkingConfig"]["EndpointsConfig"][name]["Aliases"] = aliases.into();
+            request["NetworkingConfig"]["EndpointsConfig"][name] = json!({
+                "Aliases": aliases,
+                "IPAMConfig": { "IPv4Address": given["ipv4_address"], "IPv6Address": given["ipv6_address"] },
+            });
         }
         request
     }

@@ -9,8 +9,8 @@ use std::time::Duration;
 use rustix::net::{Shutdown, shutdown};
 use tokio::net::TcpStream;
 
-use super::body::read_body;
-use super::lines::{LAST_CHUNK, pass_lines};
+use super::body::{read_body, save_body, send_file};
+use super::lines::pass_lines;
 use super::request::ClientRequest;
 use super::{Action, DockerError, Proxy, Refusal, Starting};
 use crate::common::model::logs::OrLog;
@@ -69,6 +69,8 @@ impl Proxy {
         let reviewed = async {
             if self.reads_body(&request) {
                 read_body(&mut request, input, client).await?;
+            } else if self.reads_context(&request)? {
+                save_body(&mut request, input, client).await?;
             }
             let action = match self.review(&mut request).await? {
                 Action::Answer(reply) => return Ok(Err(reply)),
@@ -79,7 +81,11 @@ impl Proxy {
             Ok(Ok((stream(engine).map_err(DockerError::io("reach the engine"))?, action)))
         };
         match reviewed.await.unwrap_or_else(|refusal: Refusal| Err(refusal.reply())) {
-            Ok((engine, mut action)) => self.forward(&request, &mut action, input, (client, &engine)).await,
+            Ok((engine, mut action)) => {
+                let next = self.forward(&request, &mut action, input, (client, &engine)).await;
+                self.end_transfer(&mut action).await;
+                next
+            }
             Err(reply) => {
                 // The refused body is read, because the next request follows it.
                 if matches!(request.body, Body::Length(..=SMALL_BODY))
@@ -105,6 +111,9 @@ impl Proxy {
         let next = {
             let sending = async {
                 flow::write_all(engine, &request.to_bytes()).await?;
+                if let Some((file, _)) = &request.file {
+                    send_file(file, engine).await?;
+                }
                 is_sent.set(pass_body(request.body, input, engine).await?);
                 // A client that leaves must end a `logs --follow`, as it does without the proxy.
                 if !is_sent.get() || input.unseen().is_empty() && !input.read().await? {
@@ -143,6 +152,17 @@ impl Proxy {
         }
     }
 
+    /// Says whether the client gets this line of the answer.
+    async fn read_line(&self, action: &mut Action, line: &serde_json::Value) -> bool {
+        match action {
+            Action::Events(selection) => return self.shows_event(selection, line),
+            Action::Transfer(transfer) => transfer.follow(line),
+            Action::Load(load) => drop(self.follow_load(load, line).await.or_log("rename a loaded image")),
+            _ => {}
+        }
+        true
+    }
+
     /// Passes the response on, unless it is one that lasts as long as the connection.
     async fn answer(
         &self,
@@ -168,18 +188,28 @@ impl Proxy {
                 return Ok(Next::Raw);
             }
             output.pass(response.length as u64);
-            if response.body == Body::Chunked
-                && let Action::Events(filter) = action
-            {
+            if response.is_final && action.reads_lines() {
                 output.flush(client).await?;
-                pass_lines(output, client, async |event| self.shows_event(filter, event)).await?;
-                return flow::write_all(client, LAST_CHUNK).await.map(|()| Next::Request);
+                let end =
+                    pass_lines(response.body, output, client, async |line| self.read_line(action, line).await).await?;
+                self.end_transfer(action).await;
+                return flow::write_all(client, &end).await.map(|()| Next::Request);
             }
             if !pass_body(response.body, output, client).await? {
                 return Ok(Next::Close);
             } else if response.is_final {
                 return Ok(Next::Request);
             }
+        }
+    }
+}
+
+impl Action {
+    fn reads_lines(&self) -> bool {
+        match self {
+            Self::Events(_) | Self::Load(_) => true,
+            Self::Transfer(transfer) => !transfer.is_save,
+            _ => false,
         }
     }
 }

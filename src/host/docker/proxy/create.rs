@@ -137,7 +137,9 @@ impl Proxy {
 
     pub(super) async fn connect(&self, request: &mut ClientRequest, joins: bool) -> Reviewed<Action> {
         let mut body = request.json()?;
-        self.resolve_field(field_mut(&mut body, "Container"), Kind::Container, Use::Refer).await?;
+        if let Some(Value::String(name)) = field_mut(&mut body, "Container") {
+            *name = self.owner.refer(Kind::Container, name).await?;
+        }
         let container = field(&body, "Container").as_str().unwrap_or_default().to_string();
         let gets_host_names = joins && !self.keeps_names && request.target.segments[1] != "bridge";
         if gets_host_names && let Some(found) = self.owner.inspect(Kind::Container, &container).await? {
@@ -196,10 +198,9 @@ impl Proxy {
         Ok(())
     }
 
-    /// Puts the engine's names for the image, the volumes and the networks in a request for a container.
+    /// Puts the engine's names for the volumes and the networks in a request for a container.
     async fn resolve_stores(&self, body: &mut Value) -> Reviewed<()> {
         let owner = &self.owner;
-        self.resolve_field(field_mut(body, "Image"), Kind::Image, Use::Refer).await?;
         let endpoints = field_mut(body, "NetworkingConfig")
             .and_then(|config| field_mut(config, "EndpointsConfig")?.as_object_mut());
         if let Some(endpoints) = endpoints {
@@ -233,7 +234,8 @@ impl Proxy {
 
     /// Puts in the engine's names for the containers that a new container links to, or shares a namespace or mounts with.
     async fn resolve_containers(&self, config: &mut Value) -> Reviewed<()> {
-        let resolve = async |name: &str| self.owner.resolve(Kind::Container, name, Use::Refer).await;
+        let resolve =
+            async |name: &str| self.owner.refer(Kind::Container, name).await.map_err(super::Refusal::of_create);
         for name in ["NetworkMode", "PidMode", "IpcMode"] {
             if let Some(Value::String(mode)) = field_mut(config, name)
                 && let Some(container) = mode.strip_prefix("container:")

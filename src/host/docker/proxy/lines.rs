@@ -3,40 +3,40 @@
 use serde_json::Value;
 use tokio::net::TcpStream;
 
-use super::body::next_chunk;
+use super::body::next_piece;
 use crate::host::http::flow::{self, Broken, Flow};
+use crate::host::http::message::Body;
 
-pub const LAST_CHUNK: &[u8] = b"0\r\n\r\n";
-
-/// Passes on the lines of a chunked body that `keep` accepts, and every line that is not JSON. The caller sends
-/// `LAST_CHUNK`, and so can act before the client sees the end.
+/// Passes on a body without the lines that `keep` rejects, which it may do only in a chunked body. Returns the body's last
+/// bytes, which the caller must send, and so can act before the client sees the end.
 pub async fn pass_lines(
+    body: Body,
     from: &mut Flow<'_>,
     to: &TcpStream,
     mut keep: impl AsyncFnMut(&Value) -> bool,
-) -> Result<(), Broken> {
-    let mut unread: Vec<u8> = Vec::new();
+) -> Result<Vec<u8>, Broken> {
+    let (mut rest, mut unread, mut kept) = (body, Vec::new(), Vec::new());
     loop {
-        let chunk = next_chunk(from, usize::MAX).await.or(Err(Broken::Read))?;
-        unread.extend(chunk.iter().flatten());
-        let whole = match chunk {
+        let piece = next_piece(&mut rest, from).await.or(Err(Broken::Read))?;
+        unread.extend(piece.iter().flatten());
+        let whole = match piece {
             Some(_) => unread.iter().rposition(|byte| *byte == b'\n').map_or(0, |end| end + 1),
             None => unread.len(),
         };
-        let mut kept: Vec<u8> = Vec::new();
         for line in unread[..whole].split_inclusive(|byte| *byte == b'\n') {
             // In `application/json-seq`, a record separator starts each line.
             match serde_json::from_slice(line.strip_prefix(b"\x1e").unwrap_or(line)) {
-                Ok(value) if !keep(&value).await => {}
+                Ok(value) if !keep(&value).await && body == Body::Chunked => {}
                 _ => kept.extend(line),
             }
         }
         unread.drain(..whole);
-        if !kept.is_empty() {
+        if body == Body::Chunked && !kept.is_empty() {
             flow::write_all(to, &[format!("{:x}\r\n", kept.len()).as_bytes(), &kept, b"\r\n"].concat()).await?;
+            kept.clear();
         }
-        if chunk.is_none() {
-            return Ok(());
+        if piece.is_none() {
+            return Ok(if body == Body::Chunked { b"0\r\n\r\n".into() } else { kept });
         }
     }
 }

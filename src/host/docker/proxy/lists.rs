@@ -102,7 +102,8 @@ impl Proxy {
     /// Puts the engine's names in the request's filters.
     async fn select(&self, kind: Kind, request: &mut ClientRequest) -> Reviewed<Selection> {
         let (owner, mut filters) = (&self.owner, filters(request)?);
-        let [patterns, labels] = ["name", "label"].map(|name| filters.get(name).cloned().unwrap_or_default());
+        let by_name = if kind == Kind::Image { "reference" } else { "name" };
+        let [patterns, labels] = [by_name, "label"].map(|name| filters.get(name).cloned().unwrap_or_default());
         let names_a_thing = NAMING.iter().any(|(filter, _)| filters.contains_key(*filter));
         let selection = Selection { patterns, labels, names_a_thing };
         if !selection.has_names() && selection.labels.is_empty() {
@@ -118,11 +119,19 @@ impl Proxy {
             }
         }
         for (filter, kind) in NAMING {
-            for name in filters.get_mut(filter).into_iter().flatten() {
-                *name = owner.resolve(kind, name, Use::Refer).await?;
+            let Some(names) = filters.get_mut(filter) else { continue };
+            for name in std::mem::take(names) {
+                if kind != Kind::Image {
+                    names.push(owner.resolve(kind, &name, Use::Refer).await?);
+                    continue;
+                }
+                let own = owner.renamed_image(&name)?.map(|renamed| renamed.own);
+                // With no tag, this filter stands for all tags.
+                let is_kept = own.is_none() || filter == "reference";
+                names.extend(own.into_iter().chain(is_kept.then_some(name)));
             }
         }
-        for pattern in &selection.patterns {
+        for pattern in filters.get("name").cloned().unwrap_or_default() {
             let claimed = actual(kind, pattern.trim_matches(['^', '/', '?', '$'])).map(|name| format!("^/?{name}$"));
             let suffixed = pattern.strip_suffix('$').map(|start| format!("{start}{}$", owner.suffix()));
             filters.entry("name".into()).or_default().extend(claimed.into_iter().chain(suffixed));
@@ -135,7 +144,7 @@ impl Proxy {
     /// A thing that was asked for by name is listed under the name that the client knows.
     pub(super) async fn list(&self, kind: Kind, request: &mut ClientRequest) -> Reviewed<Action> {
         let (owner, selection) = (&self.owner, self.select(kind, request).await?);
-        if selection.labels.is_empty() && (kind == Kind::Image || !selection.has_names()) {
+        if selection.labels.is_empty() && !selection.has_names() {
             return Ok(Action::Forward);
         }
         // The engine would count the siblings' containers towards a limit. A limit also lists those that have stopped.
@@ -177,11 +186,20 @@ impl Proxy {
     /// An image has no owner, but its tags have. It is left out if all of them are the siblings'.
     fn keep_tags(&self, selection: &Selection, image: &mut Value, claims: &[Claim]) -> bool {
         let Some(tags) = image["RepoTags"].as_array_mut().filter(|tags| !tags.is_empty()) else { return true };
-        tags.retain(|tag| {
-            let tag = with_tag(tag.as_str().unwrap_or_default());
-            let is_own = self.owner.own_claim(Kind::Image, &tag, claims).is_some_and(|claim| claim.actual == tag);
-            let claim = self.owner.other_claim(Kind::Image, &tag, claims);
-            is_own || claim.is_none_or(|claim| self.shows(selection, &self.owner.with_claim(claim)))
+        let owner = &self.owner;
+        tags.retain_mut(|shown| {
+            let tag = with_tag(shown.as_str().unwrap_or_default());
+            match owner.own_claim(Kind::Image, &tag, claims) {
+                Some(claim) if claim.actual == tag && claim.wanted != tag && selection.has_names() => {
+                    *shown = claim.wanted.as_str().into();
+                    true
+                }
+                Some(claim) if claim.actual == tag => true,
+                own => match owner.other_claim(Kind::Image, &tag, claims) {
+                    Some(claim) => self.shows(selection, &owner.with_claim(claim)),
+                    None => own.is_none(),
+                },
+            }
         });
         !tags.is_empty()
     }

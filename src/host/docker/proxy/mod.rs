@@ -7,12 +7,14 @@ mod create;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod guard;
+mod images;
 mod lines;
 mod lists;
 mod mounts;
 mod networks;
 mod ports;
 mod request;
+mod subnets;
 
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -27,7 +29,7 @@ use super::ports::PORTS;
 use super::writers::Writers;
 use crate::common::model::logs::OrLog;
 use crate::common::model::report::{self, Failure};
-use crate::host::engine::{Reply, with_tag};
+use crate::host::engine::Reply;
 use crate::host::policy::socket::Client;
 use crate::host::state::audit::Allowance;
 use crate::host::state::claims::Kind;
@@ -50,6 +52,10 @@ enum Action {
     Start(Starting),
     /// Forward it, and leave the siblings' events out of the answer.
     Events(lists::Selection),
+    /// Forward it, and give the tags back that were swapped for it.
+    Transfer(images::Transfer),
+    /// Forward it, and make the tags that it sets the workspace's own.
+    Load(images::Load),
     Answer(Reply),
 }
 
@@ -73,6 +79,12 @@ impl Refusal {
         Self { status, failure: Failure::new(message).hint(hint) }
     }
 
+    /// A client takes a 404 to a request for a container to mean that it should pull the image, and shows no message.
+    fn of_create(error: DockerError) -> Self {
+        let refusal = Self::from(error);
+        Self { status: if refusal.status == 404 { 409 } else { refusal.status }, ..refusal }
+    }
+
     fn reply(&self) -> Reply {
         Reply { status: self.status, body: json!({ "message": self.failure.text().trim_end() }) }
     }
@@ -81,7 +93,12 @@ impl Refusal {
 impl<E: Into<DockerError>> From<E> for Refusal {
     fn from(error: E) -> Self {
         let error: DockerError = error.into();
-        Self { status: if matches!(error, DockerError::Refused(_)) { 403 } else { 502 }, failure: error.into() }
+        let status = match error {
+            DockerError::Refused(_) => 403,
+            DockerError::Absent(_) => 404,
+            _ => 502,
+        };
+        Self { status, failure: error.into() }
     }
 }
 
@@ -100,12 +117,21 @@ impl Proxy {
         if self.is_own && !self.keeps_names {
             self.resolve_names(request).await?;
         }
+        if self.is_own {
+            self.resolve_images(request).await?;
+        }
         self.guard(request).await?;
         let segments = request.target.segments.clone();
         match (request.method.as_str(), &segments.iter().map(String::as_str).collect::<Vec<&str>>()[..]) {
             ("POST", ["containers", "create"]) => self.create_container(request).await,
             _ if !self.is_own => Ok(Action::Forward),
-            ("POST", ["networks", "create"]) => self.create_named(Kind::Network, request).await,
+            ("POST", ["networks", "create"]) => {
+                let action = self.create_named(Kind::Network, request).await?;
+                if matches!(&action, Action::Answer(reply) if reply.status >= 400) {
+                    self.explain_refused_network(&request.json()?).await?;
+                }
+                Ok(action)
+            }
             ("POST", ["volumes", "create"]) => self.create_named(Kind::Volume, request).await,
             ("POST", ["networks", _, verb @ ("connect" | "disconnect")]) => {
                 self.connect(request, *verb == "connect").await
@@ -124,7 +150,9 @@ impl Proxy {
                 request.target.set("changes", changes.collect::<Vec<String>>());
                 Ok(Action::Forward)
             }
+            (_, ["images", .., "create" | "get" | "load" | "push"]) => self.review_image(request).await,
             _ if self.keeps_names => Ok(Action::Forward),
+            ("POST", ["build" | "grpc"]) => self.build(request).await,
             ("GET", ["containers", "json"]) => self.list(Kind::Container, request).await,
             ("GET", ["networks"]) => self.list(Kind::Network, request).await,
             ("GET", ["volumes"]) => self.list(Kind::Volume, request).await,
@@ -149,66 +177,22 @@ impl Proxy {
     /// Replaces the names in the request's path and query with the engine's names for this workspace's things.
     async fn resolve_names(&self, request: &mut ClientRequest) -> Reviewed<()> {
         let (owner, target) = (&self.owner, &mut request.target);
-        let (kind, place) = match (request.method.as_str(), &target.words()[..]) {
-            (
-                _,
-                ["containers", "json" | "create" | "prune"] | ["networks" | "volumes", "json" | "create" | "prune"],
-            ) => (None, 0..0),
-            (_, ["containers", _, ..]) => (Some(Kind::Container), 1..2),
-            (_, ["networks", _, ..]) => (Some(Kind::Network), 1..2),
-            (_, ["volumes", _, ..]) => (Some(Kind::Volume), 1..2),
-            ("DELETE", words @ ["images", _, ..]) => (Some(Kind::Image), 1..words.len()),
-            (_, words @ ["images", _, .., "json" | "history" | "get" | "tag"]) => {
-                (Some(Kind::Image), 1..words.len() - 1)
-            }
-            ("POST", ["images", name @ .., "push"]) => {
-                let tag = target.values("tag").pop().filter(|tag| !tag.is_empty()).map(|tag| format!(":{tag}"));
-                return self.check_push(&format!("{}{}", name.join("/"), tag.unwrap_or_default())).await;
-            }
-            _ => (None, 0..0),
-        };
-        if let Some(kind) = kind {
-            let name = owner.resolve(kind, &target.segments[place.clone()].join("/"), Use::Refer).await?;
-            target.segments.splice(place, name.split('/').map(String::from));
-        }
-        let (parameter, kind, usage) = match target.words()[..] {
-            ["containers", _, "rename"] => ("name", Kind::Container, Use::Make),
-            ["commit"] => ("container", Kind::Container, Use::Refer),
-            ["build"] => ("t", Kind::Image, Use::Make),
-            ["images", "get"] => ("names", Kind::Image, Use::Refer),
-            ["images", _, .., "tag"] => {
-                let [repository, tag] = ["repo", "tag"].map(|name| target.values(name).pop().unwrap_or_default());
-                let wanted = if tag.is_empty() { with_tag(&repository) } else { format!("{repository}:{tag}") };
-                let actual = owner.resolve(Kind::Image, &wanted, Use::Make).await?;
-                if actual != wanted
-                    && let Some((repository, tag)) = actual.rsplit_once(':')
-                {
-                    target.set("repo", [repository.into()]);
-                    target.set("tag", [tag.into()]);
-                }
+        let kind = match target.words()[..] {
+            ["containers" | "networks" | "volumes", "json" | "create" | "prune"] => return Ok(()),
+            ["containers", _, ..] => Kind::Container,
+            ["networks", _, ..] => Kind::Network,
+            ["volumes", _, ..] => Kind::Volume,
+            ["commit"] if let Some(name) = target.values("container").first() => {
+                target.set("container", [owner.refer(Kind::Container, name).await?]);
                 return Ok(());
             }
             _ => return Ok(()),
         };
-        let mut names = target.values(parameter);
-        for name in &mut names {
-            *name = owner.resolve(kind, name, usage).await?;
+        target.segments[1] = owner.refer(kind, &target.segments[1]).await?;
+        if let (["containers", _, "rename"], Some(name)) = (&target.words()[..], target.values("name").first()) {
+            target.set("name", [owner.resolve(Kind::Container, name, Use::Make).await?]);
         }
-        target.set(parameter, names);
         Ok(())
-    }
-
-    /// Refuses to push an image whose tag has the workspace's suffix, because a push has one name for both the local image
-    /// and the registry's.
-    async fn check_push(&self, image: &str) -> Reviewed<()> {
-        match self.owner.resolve(Kind::Image, image, Use::Refer).await? {
-            own if own == image => Ok(()),
-            own => Err(Refusal::new(
-                409,
-                format!("{image} is another checkout's build, and this workspace's is {own}"),
-                "give it another tag with `docker tag`, and push that",
-            )),
-        }
     }
 
     /// Replaces the name in a field of a body with the engine's name, if the field has one.

@@ -1,5 +1,7 @@
 //! A request's head, as it is read and as it is written again. No I/O happens here.
 
+use std::fs::File;
+
 use httparse::{EMPTY_HEADER, Status};
 use serde_json::Value;
 
@@ -23,6 +25,8 @@ pub struct ClientRequest {
     pub body: Body,
     /// The body, once it has been read.
     pub content: Option<Vec<u8>>,
+    /// The body, if it has been read into a file instead, and that file's length.
+    pub file: Option<(File, u64)>,
 }
 
 pub fn malformed(why: impl std::fmt::Display) -> Refusal {
@@ -69,6 +73,7 @@ impl ClientRequest {
             headers: kept.map(|header| (header.name.into(), header.value.into())).collect(),
             body: body.ok_or_else(|| malformed("it does not give its body one length"))?,
             content: None,
+            file: None,
         };
         Ok(Some((request, length)))
     }
@@ -108,7 +113,8 @@ impl ClientRequest {
         for (name, value) in &self.headers {
             bytes.extend([name.as_bytes(), b": ", value, b"\r\n"].concat());
         }
-        bytes.extend(match (&self.content, self.body) {
+        let body = self.file.as_ref().map_or(self.body, |(_, length)| Body::Length(*length));
+        bytes.extend(match (&self.content, body) {
             (Some(content), _) => [format!("Content-Length: {}\r\n\r\n", content.len()).as_bytes(), content].concat(),
             (None, Body::Length(length)) => format!("Content-Length: {length}\r\n\r\n").into(),
             (None, _) => "Transfer-Encoding: chunked\r\n\r\n".into(),

@@ -153,8 +153,6 @@ pub fn reach(tool: Tool, arguments: &[OsString]) -> Option<Reach> {
         ["down" | "rm", ..] if line.is_compose && removes_more => None,
         ["up" | "create", ..] if line.is_compose && may_renew_volumes => None,
         _ if line.is_compose => Some(Reach::Project),
-        // bake takes its tags from the compose file exactly as written, so they are not the workspace's own.
-        ["bake", ..] | ["buildx" | "builder", "bake" | "f", ..] => None,
         _ if reading.classes.iter().eq(&[Class::Build]) => Some(Reach::Own),
         _ if removes_more => None,
         _ if !reading.containers.is_empty() => Some(Reach::Containers(reading.containers)),
@@ -233,6 +231,7 @@ mod tests {
             ("docker-compose up --build --force-recreate", Some(Reach::Project)),
             ("docker compose run --build -v a:/b app", Some(Reach::Project)),
             ("docker buildx build -t a .", Some(Reach::Own)),
+            ("docker buildx bake --load", Some(Reach::Own)),
             ("docker system prune -af", Some(Reach::Own)),
             ("docker rm -fv a", None),
             ("docker  rm a", None),
@@ -249,7 +248,6 @@ mod tests {
             ("docker volume rm a", None),
             ("docker rmi a", None),
             ("docker builder prune", None),
-            ("docker buildx bake --load", None),
             ("docker stack rm a", None),
             ("podman rm a", None),
         ] {

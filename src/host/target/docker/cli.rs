@@ -3,14 +3,16 @@
 use std::ffi::OsString;
 use std::io::IsTerminal;
 use std::os::fd::AsFd;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
 use super::Engine;
 use crate::common::model::invocation::{Invocation, inode};
+use crate::host::compose::role::{ComposeRole, Mode};
 use crate::host::engine::EngineError;
 use crate::host::state::{Home, programs};
-use crate::host::target::{Result, TargetError};
+use crate::host::target::{Result, Subject, TargetError};
 
 /// A command that runs the real docker, or podman if the engine is Podman.
 pub fn command(engine: &Engine, invocation: &Invocation) -> Result<Command> {
@@ -24,6 +26,16 @@ pub fn command(engine: &Engine, invocation: &Invocation) -> Result<Command> {
     }
     let docker = find("docker").ok_or_else(|| EngineError::NoCli("building the image".into()))?;
     Ok(aimed_at(engine, &docker))
+}
+
+/// A command that runs docker or compose with the workspace's own names, and without the guard.
+pub fn with_own_names(engine: &Engine, workspace: Subject<'_>, mode: Mode, program: &[&str]) -> Command {
+    let Subject { home, root, invocation, .. } = workspace;
+    let mut command = aimed_at(engine, &programs::own_binary());
+    command.arg0("dual").args(ComposeRole { root, mode }.arguments()).args(program).env("DUAL_HOME", &home.root);
+    // Compose 1 builds by calling docker, and the shim would block that.
+    command.env("PATH", host_path(home, root, invocation));
+    command
 }
 
 /// A command that uses this engine. It runs outside the workspace, so that nothing that it calls is routed back here.

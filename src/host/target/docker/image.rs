@@ -10,11 +10,15 @@ use serde_json::{Value, json};
 
 use super::{Engine, cli, login, platform};
 use crate::common::model::dev_container::METADATA_LABEL;
+use crate::common::model::grants::Docker;
 use crate::common::model::logs::OrLog;
 use crate::common::model::report;
 use crate::common::model::settings::Build;
 use crate::common::model::spec::ContainerSpec;
-use crate::host::engine::{EngineError, EngineRequest, IfFound};
+use crate::host::compose::role::Mode;
+use crate::host::engine::{EngineError, EngineRequest, IfFound, with_tag};
+use crate::host::state::claims::{self, Kind};
+use crate::host::state::identity::Identity;
 use crate::host::target::{Result, Subject, TargetError};
 
 const BUILT_FROM: &str = "dual.built-from";
@@ -68,6 +72,17 @@ impl Engine {
         let config = found.config.unwrap_or_default();
         Some(config.labels.and_then(|mut labels| labels.remove(METADATA_LABEL)).unwrap_or_default())
     }
+}
+
+/// The engine's name for the workspace's own build of an image, if it has one, and otherwise the name as it is.
+pub fn own_name(engine: &Engine, workspace: Subject<'_>, image: &str) -> Result<String> {
+    let (label, claims) = (Identity::of(workspace.home, workspace.root)?.label(), claims::all(workspace.home)?);
+    Ok(match claims::own(&claims, &label, Kind::Image, &with_tag(image)) {
+        Some(claim) if claim.actual != claim.wanted && inspect(engine, &claim.actual)?.is_some() => {
+            claim.actual.clone()
+        }
+        _ => image.into(),
+    })
 }
 
 /// Pulls the image unless it is there for that platform.
@@ -168,6 +183,10 @@ pub fn build(engine: &Engine, workspace: Subject<'_>, build: &Build, rebuilds: b
         return Ok(name);
     }
     let mut command = cli::command(engine, workspace.invocation)?;
+    if workspace.settings.grants.docker == Docker::Own && !engine.client.is_podman() {
+        // The Dockerfile's `FROM` must mean this workspace's image, as in a typed build.
+        command = cli::with_own_names(engine, workspace, Mode::Run, &["docker"]);
+    }
     command.args([
         "build",
         "--force-rm",

@@ -39,7 +39,10 @@ impl Target for Docker<'_> {
                 let name = image::build(engine, self.subject, build, rebuilds)?;
                 (name.clone(), image::checked(engine, &name, platform.as_deref())?)
             }
-            Source::Image(name) => (name.clone(), image::fetch(engine, name, platform.as_deref())?),
+            Source::Image(name) => {
+                let name = image::own_name(engine, self.subject, name)?;
+                (name.clone(), image::fetch(engine, &name, platform.as_deref())?)
+            }
             _ => return self.host_image(),
         };
         Ok(Image { platform, ..self.found_image(name, found)? })

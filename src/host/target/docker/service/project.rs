@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Write};
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::OnceLock;
@@ -10,9 +9,9 @@ use std::sync::OnceLock;
 use crate::common::model::dev_container::Compose;
 use crate::common::model::logs::OrLog;
 use crate::host::compose::config::{self, ConfigError, Profiles};
-use crate::host::compose::role::{ComposeRole, Mode};
+use crate::host::compose::role::Mode;
 use crate::host::compose::{Model, Overlay};
-use crate::host::state::{files, programs};
+use crate::host::state::files;
 use crate::host::target::docker::{Engine, cli};
 use crate::host::target::{Result, Subject, TargetError};
 
@@ -119,12 +118,7 @@ impl Project<'_> {
     }
 
     fn role(&self, mode: Mode, program: &[&str]) -> Command {
-        let Subject { home, root, invocation, .. } = self.subject;
-        let mut command = cli::aimed_at(self.engine, &programs::own_binary());
-        command.arg0("dual").args(ComposeRole { root, mode }.arguments()).args(program).env("DUAL_HOME", &home.root);
-        // Compose 1 builds by calling docker, and the shim would block that.
-        command.env("PATH", cli::host_path(home, root, invocation));
-        command
+        cli::with_own_names(self.engine, self.subject, mode, program)
     }
 }
 

@@ -1,0 +1,137 @@
+//! Gives a build this workspace's images to build on. BuildKit asks for them where dual cannot see it, so the build gets
+//! a copy of its Dockerfile that has the engine's names.
+
+use std::path::{Path, PathBuf};
+
+use wildmatch::WildMatch;
+
+use super::dockerfile::{self, Arguments, Base};
+use crate::common::model::invocation::Invocation;
+use crate::common::model::report::Failure;
+use crate::host::docker::owner::Owner;
+use crate::host::docker::{DockerError, Result};
+use crate::host::engine::with_tag;
+use crate::host::state::{files, sha256};
+
+/// How a named context says that it is an image.
+const IMAGE_CONTEXT: &str = "docker-image://";
+
+/// What decides which images a Dockerfile means.
+pub struct Bases<'a> {
+    pub owner: &'a Owner,
+    pub arguments: Arguments,
+    /// The build's named contexts. Each takes the place of the image with its name.
+    pub contexts: Vec<(String, String)>,
+    /// The tags that other builds of the same command set, which need not exist yet.
+    pub upcoming: Vec<String>,
+}
+
+impl Bases<'_> {
+    /// The Dockerfile with the engine's names. `None` if it needs no change.
+    pub async fn rewrite(&self, text: &str) -> Result<Option<String>> {
+        let changes = self.changes(text).await?;
+        Ok((!changes.is_empty()).then(|| dockerfile::with_names(text, &changes)))
+    }
+
+    /// The named contexts that have the effect of `rewrite`, for a Dockerfile that must stay where it is.
+    pub async fn as_contexts(&self, text: &str) -> Result<Vec<(String, String)>> {
+        let mut contexts = Vec::new();
+        for (Base { name, is_also_stage, .. }, actual) in self.changes(text).await? {
+            if is_also_stage {
+                let message = format!("`{name}` is both a stage of the Dockerfile and an image of this workspace's");
+                return Err(DockerError::Refused(Failure::new(message).hint("give the stage another name")));
+            }
+            contexts.push((name.trim_end_matches(":latest").into(), format!("{IMAGE_CONTEXT}{actual}")));
+        }
+        Ok(contexts)
+    }
+
+    /// Each named context whose image has another name on the engine, with its new value.
+    pub async fn changed_contexts(&self) -> Result<Vec<(String, String)>> {
+        let mut changed = Vec::new();
+        for (name, value) in &self.contexts {
+            if let Some(image) = value.strip_prefix(IMAGE_CONTEXT)
+                && let Some(actual) = self.other_name(image).await?
+            {
+                changed.push((name.clone(), format!("{IMAGE_CONTEXT}{actual}")));
+            }
+        }
+        Ok(changed)
+    }
+
+    async fn changes(&self, text: &str) -> Result<Vec<(Base, String)>> {
+        let unknown = |name: &str, why: String| {
+            let message = format!("cannot tell whether the Dockerfile builds on this workspace's `{name}`: {why}");
+            DockerError::Refused(
+                Failure::new(message).hint("spell out the image's name, or give it in a build argument"),
+            )
+        };
+        let bases = match dockerfile::bases(text, &self.arguments) {
+            Ok(bases) => bases,
+            Err(cause) => {
+                let is_mentioned = |tag: &String| tag.rsplit_once(':').is_some_and(|(name, _)| text.contains(name));
+                let mentioned = self.owner.renamed_images()?.into_iter().find(is_mentioned);
+                return mentioned.map_or(Ok(Vec::new()), |name| Err(unknown(&name, cause.to_string())));
+            }
+        };
+        let mut changes = Vec::new();
+        for base in bases {
+            if self.contexts.iter().any(|(name, _)| with_tag(name) == with_tag(&base.name)) {
+                continue;
+            }
+            if base.name.contains('*') {
+                let patterns = [WildMatch::new(&with_tag(&base.name)), WildMatch::new(&base.name)];
+                let matches = |tag: &String| patterns.iter().any(|pattern| pattern.matches(tag));
+                if let Some(name) = self.owner.renamed_images()?.into_iter().find(matches) {
+                    return Err(unknown(&name, format!("only the builder can fill in `{}`", base.name)));
+                }
+            } else if let Some(actual) = self.other_name(&base.name).await? {
+                changes.push((base, actual));
+            }
+        }
+        Ok(changes)
+    }
+
+    async fn other_name(&self, name: &str) -> Result<Option<String>> {
+        if self.upcoming.contains(&with_tag(name))
+            && let Some(renamed) = self.owner.renamed_image(name)?
+        {
+            return Ok(Some(renamed.own));
+        }
+        Ok(Some(self.owner.image_to_use(name).await?).filter(|actual| actual != name))
+    }
+
+    /// Keeps a changed Dockerfile, with the ignore file that belongs to the original, and returns its path.
+    pub fn save(&self, text: &str, original: Option<&Path>) -> Result<PathBuf> {
+        let ignored = original.and_then(|path| std::fs::read(path.with_added_extension("dockerignore")).ok());
+        let hash = sha256([text.as_bytes(), b"\0", ignored.as_deref().unwrap_or(b"\0")].concat());
+        let directory = self.owner.dir().directory.join("builds").join(&hash[..16]);
+        files::private_directory(&directory)?;
+        if let Some(ignored) = ignored {
+            files::write(&directory.join("Dockerfile.dockerignore"), &ignored, 0o600)?;
+        }
+        files::write(&directory.join("Dockerfile"), text.as_bytes(), 0o600)?;
+        Ok(directory.join("Dockerfile"))
+    }
+}
+
+/// A Dockerfile's path and text. `None` if it is no file here, as with a context at a URL; the builder then reports any
+/// error itself. A builder also takes `dockerfile` for `Dockerfile`.
+pub fn read(path: &Path) -> Option<(PathBuf, String)> {
+    let lower_case = path.ends_with("Dockerfile").then(|| path.with_file_name("dockerfile"));
+    let path = [path.to_path_buf()].into_iter().chain(lower_case).find(|path| path.is_file())?;
+    let text = String::from_utf8_lossy(&std::fs::read(&path).ok()?).into();
+    Some((path, text))
+}
+
+/// The entries of a JSON object that have text as their values.
+pub fn pairs<T: FromIterator<(String, String)>>(object: &serde_json::Value) -> T {
+    let entries = object.as_object().into_iter().flatten();
+    entries.filter_map(|(name, value)| Some((name.clone(), value.as_str()?.into()))).collect()
+}
+
+/// Reads `NAME=value`. A name alone takes its value from the caller's variable.
+pub fn assignment(word: &str, call: &Invocation) -> Option<(String, String)> {
+    let (name, value) = word.split_once('=').or_else(|| Some((word, call.text_variable(word)?)))?;
+    Some((name.into(), value.into()))
+}

@@ -1,0 +1,130 @@
+//! Each checkout's own images under BuildKit, with the real buildx and a real registry.
+
+use crate::support::rig::{run, script};
+use crate::support::stacks::{Engine, Stacks};
+use crate::support::{eventually, has, real};
+
+tests! {
+    needs ["engine", "compose-2", "compose-5", "services", "git", "root"];
+    buildkit_builds_on_the_worktrees_own_images,
+    an_image_leaves_and_comes_under_the_typed_name "docker-registry" "htpasswd" "curl",
+}
+
+/// `shop` and `fix` have a directory `base`, whose image has the checkout's name in /which.
+fn checkouts() -> Stacks {
+    let s = Stacks::new(Engine::Current, 5, "docker = 'own'");
+    s.write("../home/.dual/config.toml", "[guard]\nown = 'allow'\n");
+    for top in ["shop", "fix"] {
+        s.write(&format!("{top}/base/Dockerfile"), &s.fill("FROM {IMAGE}\nCOPY which /\n"));
+        s.write(&format!("{top}/base/which"), top);
+    }
+    s
+}
+
+fn which(s: &Stacks, top: &str, image: &str) -> String {
+    s.at(top, &format!("docker run --rm --network none {image} cat /which"))
+}
+
+fn buildkit_builds_on_the_worktrees_own_images() {
+    let s = checkouts();
+    let dockerfile = "ARG BASE=none\nFROM $BASE AS first\nFROM {IMAGE}\nUSER 0:0\nCOPY . /context
+COPY --from=first /which /a\nCOPY --from=base /which /b
+RUN --network=none --mount=from=base,target=/m test ! -e /context/secret && cat /a /b /m/which > /which\n";
+    let compose = "services:
+  app: { image: app, build: { context: app, args: { BASE: base } } }
+  inline: { image: inline, build: { context: app, dockerfile_inline: 'FROM base' } }
+  named: { image: named, build: { context: app, dockerfile_inline: 'FROM x', additional_contexts: { x: 'docker-image://base' } } }\n";
+    for top in ["shop", "fix"] {
+        s.write(&format!("{top}/app/Dockerfile"), &s.fill(dockerfile));
+        s.write(&format!("{top}/app/Dockerfile.dockerignore"), "secret");
+        s.write(&format!("{top}/app/secret"), "");
+        s.write(&format!("{top}/compose.yaml"), compose);
+    }
+    s.at("shop", "docker buildx build -t base base; docker buildx bake --load");
+    for line in ["docker buildx bake", "docker compose build", "docker build --build-arg BASE=base app"] {
+        has(s.refused("fix", 125, line), &["No such image: base", "work/shop"]);
+    }
+    s.at("fix", "docker buildx build --output type=docker,name=base base");
+    for (build, images) in [
+        ("docker build -qt app --build-arg BASE=base app", &["app"][..]),
+        ("BASE=base dual run docker buildx build -o 'type=image,\"name=other,app\"' --build-arg BASE app", &["app"]),
+        ("echo FROM x | docker build -t named --build-context x=docker-image://base -", &["named"]),
+        ("docker buildx bake --load", &["app", "inline", "named"]),
+        ("docker buildx bake -f - --set app.tags=more --set app.tags=app app < compose.yaml", &["app", "more"]),
+        ("docker compose build", &["app", "inline", "named"]),
+        ("COMPOSE_BAKE=false docker-compose build", &["app", "inline", "named"]),
+    ] {
+        s.at("fix", &format!("ln -sf {} ../../bin/docker-compose; {build}", real("compose-2").display()));
+        for image in images {
+            assert_eq!(
+                which(&s, "fix", image),
+                "fix".repeat(if ["app", "more"].contains(image) { 3 } else { 1 }),
+                "{build}"
+            );
+        }
+        s.at("fix", &format!("DUAL_ALLOW=remove docker rmi {}", images.join(" ")));
+    }
+    assert_eq!(["base", "app", "inline"].map(|image| which(&s, "shop", image)), ["shop", "shopshopshop", "shop"]);
+}
+
+struct Registry(String);
+
+impl Drop for Registry {
+    fn drop(&mut self) {
+        run(script("tests/rigs/registry").args(["down", &self.0]));
+    }
+}
+
+fn an_image_leaves_and_comes_under_the_typed_name() {
+    let s = checkouts();
+    let registry = Registry(format!("test-{}", &s.id[1..]));
+    let exports = run(script("tests/rigs/registry").args(["up", &registry.0]).env("ENGINE", &registry.0));
+    let at = |top: &str, script: &str| s.at(top, &format!("{exports}\nAPP=$REGISTRY/app; {script}"));
+    let app =
+        at("", "echo $REGISTRY_PASSWORD | docker login -u $REGISTRY_USER --password-stdin $REGISTRY >&2; echo $APP");
+    let ask = |path: &str| {
+        let accept = "-H Accept:application/vnd.docker.distribution.manifest.v2+json";
+        at("", &format!("curl -fsS -u $REGISTRY_USER:$REGISTRY_PASSWORD {accept} http://$REGISTRY/v2/app/{path}"))
+    };
+    let id = |top: &str| at(top, "docker image inspect -f '{{.Id}}' $APP");
+    for top in ["shop", "fix"] {
+        s.write(&format!("{top}/compose.yaml"), &format!("services: {{ app: {{ image: '{app}', build: base }} }}"));
+    }
+    at("shop", "docker build --push -t $APP base");
+    let mains = id("");
+    has(ask("manifests/latest"), &[&mains]);
+    has(s.refused("fix", 1, &format!("docker push -q {app}")), &["No such image", "work/shop"]);
+
+    let lines = [
+        "docker build -t $APP base; docker push $APP",
+        "test $(docker build -q --push -t $APP base | wc -l) = 1",
+        "docker buildx build -o type=registry,name=$APP base",
+        "docker buildx bake --push",
+        "docker compose build; docker compose push",
+        "dual run docker compose build --push app",
+    ];
+    for (number, line) in lines.into_iter().enumerate() {
+        at("fix", &format!("echo {number} > base/which; {line}"));
+        assert_eq!((which(&s, "fix", &app), id("")), (number.to_string(), mains.clone()), "{line}");
+        has(ask("manifests/latest"), &[&id("fix")]);
+    }
+    has(ask("tags/list"), &[r#""tags":["latest"]"#]);
+    has(s.refused("shop", 1, &format!("docker push -qa {app}")), &["several checkouts"]);
+
+    let pushed = id("fix");
+    at("fix", "docker save $APP > ../saved.tar");
+    has(at("", "tar -xOf saved.tar manifest.json"), &[&format!("\"{app}:latest\"")]);
+    for line in ["docker pull $APP", "docker compose pull", "docker load < ../saved.tar"] {
+        at("idle", &format!("cp ../fix/compose.yaml .; {line}"));
+        assert_eq!((id("idle"), id("")), (pushed.clone(), mains.clone()), "{line}");
+        at("idle", "DUAL_ALLOW=remove docker rmi $APP");
+    }
+    assert_eq!(at("", "docker images --format '{{.Tag}}' $APP | wc -l"), "2");
+
+    // Nothing reads this save, so it stays in the middle of its swap until the process that serves it is killed.
+    let _save = s.spawn(&format!("cd fix; sh -c 'echo $$ > ../pid; exec docker save {app}' | sleep 1000"));
+    let outside = || s.at("", &format!("docker image inspect -f '{{{{.Id}}}}' {app}"));
+    eventually("the swap", || outside() == pushed);
+    s.ok("kill -9 $(cat /proc/$(cat pid)/task/*/children)");
+    assert_eq!((outside(), id("shop"), outside()), (pushed, mains.clone(), mains));
+}
