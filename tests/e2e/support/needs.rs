@@ -28,12 +28,13 @@ const EVERYWHERE: &str = "[ awk base64 basename bash cat chgrp chmod chown cksum
     tr true truncate tty umount uname uniq unshare wc which whoami xargs yes";
 
 /// The needs that stand for several programs or files.
-const GROUPS: [(&str, &[&str]); 6] = [
+const GROUPS: [(&str, &[&str]); 7] = [
     ("engine", &["docker", "busybox", "node", "npm", "npx"]),
     ("procps", &["ps", "pgrep", "pkill"]),
     ("musl", &["patchelf", "/usr/bin/musl-ldd"]),
     ("postgres", &["pg_createcluster", "psql"]),
     ("services", &["pg_createcluster", "psql", "python3", "/opt/dual-ci/docker-clients/python/testcontainers"]),
+    ("grpc", &["python3", "/opt/dual-ci/grpc/python/grpc", "/opt/dual-ci/proxies/bin/grpcurl"]),
     ("managers", &["/opt/dual-ci/package-managers/wheels"]),
 ];
 
