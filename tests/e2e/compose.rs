@@ -187,7 +187,7 @@ fn a_stack_is_listed_stopped_and_found_again() {
     );
     assert_eq!(s.json("dual status --all --json").as_array().unwrap().len(), 2);
 
-    let holder = || s.sh(&format!("lsof -t -sTCP:LISTEN -iTCP:{}", s.port)).stdout.trim().to_string();
+    let holder = || s.sh(&format!("lsof -t -sTCP:LISTEN -iTCP@127.0.0.1:{}", s.port)).stdout.trim().to_string();
     let router = holder();
     s.ok(&format!("kill -9 {router}"));
     eventually("another router", || ![router.as_str(), ""].contains(&holder().as_str()));

@@ -7,8 +7,7 @@ use std::io;
 
 use tokio::task::spawn_blocking;
 
-use super::joining::is_active;
-use super::survey::{Survey, endpoint, ip};
+use super::survey::{Survey, endpoint, ip, is_active};
 use crate::host::compose::strings;
 use crate::host::docker::owner::{Found, Owner};
 use crate::host::docker::{DockerError, Result};

@@ -1,7 +1,7 @@
 //! Keeps a workspace's container on its stack's own networks, so that routed commands reach the services by name.
 
 use super::hosts_file;
-use super::survey::{Network, Survey, endpoint};
+use super::survey::{Network, Survey, endpoint, is_active};
 use crate::common::model::logs::OrLog;
 use crate::host::docker::owner::{Found, Owner};
 use crate::host::docker::{Result, take};
@@ -54,8 +54,4 @@ async fn move_container(owner: &Owner, container: &Found, survey: &Survey, leave
         }
     }
     Ok(())
-}
-
-pub(super) fn is_active(listed: &Found) -> bool {
-    ["running", "paused", "restarting"].iter().any(|state| listed.details["State"] == *state)
 }
