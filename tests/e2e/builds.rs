@@ -22,7 +22,7 @@ fn checkouts() -> Stacks {
 }
 
 fn which(s: &Stacks, top: &str, image: &str) -> String {
-    s.at(top, &format!("docker run --rm --network none {image} cat /which"))
+    s.at(top, &format!("docker run --rm --pull never --network none {image} cat /which"))
 }
 
 fn buildkit_builds_on_the_worktrees_own_images() {
@@ -45,6 +45,9 @@ RUN --network=none --mount=from=base,target=/m test ! -e /context/secret && cat 
         has(s.refused("fix", 125, line), &["No such image: base", "work/shop"]);
     }
     s.at("fix", "docker buildx build --output type=docker,name=base base");
+    let plugin = "~/.docker/cli-plugins/docker-compose";
+    let with_compose_2 =
+        format!("ln -sf {} {plugin}; COMPOSE_BAKE=false docker compose build", real("compose-2").display());
     for (build, images) in [
         ("docker build -qt app --build-arg BASE=base app", &["app"][..]),
         ("BASE=base dual run docker buildx build -o 'type=image,\"name=other,app\"' --build-arg BASE app", &["app"]),
@@ -52,9 +55,9 @@ RUN --network=none --mount=from=base,target=/m test ! -e /context/secret && cat 
         ("docker buildx bake --load", &["app", "inline", "named"]),
         ("docker buildx bake -f - --set app.tags=more --set app.tags=app app < compose.yaml", &["app", "more"]),
         ("docker compose build", &["app", "inline", "named"]),
-        ("COMPOSE_BAKE=false docker-compose build", &["app", "inline", "named"]),
+        (&with_compose_2, &["app", "inline", "named"]),
     ] {
-        s.at("fix", &format!("ln -sf {} ../../bin/docker-compose; {build}", real("compose-2").display()));
+        s.at("fix", build);
         for image in images {
             assert_eq!(
                 which(&s, "fix", image),
@@ -88,7 +91,10 @@ fn an_image_leaves_and_comes_under_the_typed_name() {
     };
     let id = |top: &str| at(top, "docker image inspect -f '{{.Id}}' $APP");
     for top in ["shop", "fix"] {
-        s.write(&format!("{top}/compose.yaml"), &format!("services: {{ app: {{ image: '{app}', build: base }} }}"));
+        s.write(
+            &format!("{top}/compose.yaml"),
+            &format!("services: {{ app: {{ image: '{app}', build: base, command: 'true' }} }}"),
+        );
     }
     at("shop", "docker build --push -t $APP base");
     let mains = id("");
@@ -111,15 +117,21 @@ fn an_image_leaves_and_comes_under_the_typed_name() {
     has(ask("tags/list"), &[r#""tags":["latest"]"#]);
     has(s.refused("shop", 1, &format!("docker push -qa {app}")), &["several checkouts"]);
 
+    // A checkout that has not built the image yet builds it, and does not take the one that a sibling has pushed.
+    let script = "cp -r ../shop/{base,compose.yaml} .; echo idle > base/which; docker compose create >&2";
+    at("idle", script);
+    assert_eq!(which(&s, "idle", &app), "idle");
+    at("idle", "docker compose down; DUAL_ALLOW=remove docker rmi $APP");
+
     let pushed = id("fix");
     at("fix", "docker save $APP > ../saved.tar");
     has(at("", "tar -xOf saved.tar manifest.json"), &[&format!("\"{app}:latest\"")]);
     for line in ["docker pull $APP", "docker compose pull", "docker load < ../saved.tar"] {
-        at("idle", &format!("cp ../fix/compose.yaml .; {line}"));
+        at("idle", line);
         assert_eq!((id("idle"), id("")), (pushed.clone(), mains.clone()), "{line}");
         at("idle", "DUAL_ALLOW=remove docker rmi $APP");
     }
-    assert_eq!(at("", "docker images --format '{{.Tag}}' $APP | wc -l"), "2");
+    assert_eq!(at("", "docker images --format '{{.Tag}}' $APP | grep -vc none"), "2");
 
     // Nothing reads this save, so it stays in the middle of its swap until the process that serves it is killed.
     let _save = s.spawn(&format!("cd fix; sh -c 'echo $$ > ../pid; exec docker save {app}' | sleep 1000"));

@@ -17,7 +17,7 @@ def two_checkouts(lab: Lab, **compose: object) -> tuple[Path, Path]:
             docker("rmi", *rest)
 
     lab.cleanup.callback(remove_images)
-    lab.env |= {"DUAL_ALLOW": "build,remove", "BASE": f"{lab.tag}-base", "RUN": "docker run --rm --network none"}
+    lab.env |= {"DUAL_ALLOW": "build,remove", "BASE": f"{lab.tag}-base", "RUN": "docker run --rm --pull never --network none"}
     main, fix = repository(lab, **compose), worktree(lab)
     for checkout, word in ((main, "main"), (fix, "fix")):
         lab.write(checkout / "base/Dockerfile", f"FROM {lab.image}\nLABEL case={lab.tag}\nCOPY which /\n")

@@ -40,6 +40,15 @@ impl Compose<'_> {
         let built: Vec<String> = model.names(project).into_iter().filter_map(is_image).collect();
         let selection = select(&self.line.rest, model);
         for (key, service) in model.services() {
+            // Compose would first look in the registry, which may have a sibling's build.
+            if let Some(image) = service.text("image").filter(|image| built.contains(&with_tag(image)))
+                && self.owner.renamed_image(image)?.is_some()
+                && !service.has("pull_policy")
+                && !self.has_word("--no-build")
+                && model.name().is_some()
+            {
+                overlay.service(key)["pull_policy"] = "never".into();
+            }
             let outcome = match service.text("image") {
                 _ if service.is_built() => self.own_bases_of(key, service, &built, overlay).await,
                 Some(image) if self.needs_local_image(service) && !built.contains(&with_tag(image)) => {

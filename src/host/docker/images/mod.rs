@@ -8,14 +8,18 @@ mod dockerfile;
 pub mod swap;
 
 use std::collections::HashMap;
+use std::path::Path;
 
 use super::owner::{Holder, Owner};
 use super::{DockerError, Result};
+use crate::common::model::logs::OrLog;
 use crate::common::model::report::Failure;
+use crate::host::compose::strings;
 use crate::host::config::place::Place;
-use crate::host::engine::with_tag;
+use crate::host::engine::{Client, with_tag};
 use crate::host::policy::api::Target;
-use crate::host::state::claims::{self, Claim, Kind};
+use crate::host::state::claims::{Claim, Kind};
+use crate::host::state::git::Repository;
 
 /// A workspace that tags each commit would otherwise add claims without end.
 const MAX_CLAIMS: usize = 256;
@@ -53,7 +57,7 @@ impl Owner {
         Ok(own.filter(|own| *own != tag).map(|own| Renamed { own, sibling }))
     }
 
-    fn has_same_checkout(&self, other: &std::path::Path) -> bool {
+    fn has_same_checkout(&self, other: &Path) -> bool {
         Place::at(&self.root).checkout.is_some_and(|own| Some(own) == Place::at(other).checkout)
     }
 
@@ -110,7 +114,16 @@ impl Owner {
         };
         if claimed.is_none() {
             self.forget_removed_images(&own).await?;
-            self.note(Kind::Image, &tag, &actual).await?;
+            match self.note(Kind::Image, &tag, &actual).await {
+                // A lone checkout can build where dual may not write, as in an agent's sandbox.
+                noted
+                    if Repository::around(&self.root).is_none_or(|own| own.checkouts().count() < 2)
+                        && actual == tag =>
+                {
+                    noted.or_log("note an image's tag");
+                }
+                noted => noted?,
+            }
         }
         if actual != tag {
             return Ok(actual);
@@ -125,7 +138,7 @@ impl Owner {
             return Ok(());
         }
         older.truncate(older.len() - MAX_CLAIMS / 2);
-        let tags = self.image_tags().await?;
+        let tags = all_tags(&self.api).await?;
         older.retain(|claim| !tags.contains_key(&claim.actual));
         self.change_claims(move |claims| claims.retain(|claim| !older.contains(claim))).await
     }
@@ -145,27 +158,13 @@ impl Owner {
 
     /// Whether another workspace has its own image under this name, and so may swap the engine's tag for a while.
     fn is_renamed_elsewhere(&self, tag: &str) -> Result<bool> {
-        Ok(claims::all(&self.home)?.iter().any(|it| it.kind == Kind::Image && it.wanted == tag && it.actual != tag))
+        Ok(self.claims()?.iter().any(|it| it.kind == Kind::Image && it.wanted == tag && it.actual != tag))
     }
 
     /// `None` if the engine does not have the image.
     pub async fn image_id(&self, name: &str) -> Result<Option<String>> {
         let found = self.api.get(&target(name, &["json"]).path()).await?;
         Ok(found.and_then(|image| image["Id"].as_str().map(String::from)))
-    }
-
-    /// Every tag on the engine, with its image's id.
-    pub async fn image_tags(&self) -> Result<HashMap<String, String>> {
-        let mut tags = HashMap::new();
-        for image in self.api.list("/images/json").await? {
-            for tag in image["RepoTags"].as_array().into_iter().flatten().filter_map(|tag| tag.as_str()) {
-                // Podman puts `localhost/` before the name of an image that it has built.
-                for spelling in [tag, tag.trim_start_matches("localhost/")] {
-                    tags.insert(with_tag(spelling), image["Id"].as_str().unwrap_or_default().into());
-                }
-            }
-        }
-        Ok(tags)
     }
 
     /// Has the tag lead to the image, or removes the tag.
@@ -185,6 +184,20 @@ impl Owner {
         }
         Err(reply.refusal("set an image's tag").into())
     }
+}
+
+/// Every tag on the engine, with its image's id.
+pub async fn all_tags(api: &Client) -> Result<HashMap<String, String>> {
+    let mut tags = HashMap::new();
+    for image in api.list("/images/json").await? {
+        for tag in strings(&image["RepoTags"]) {
+            // Podman puts `localhost/` before the name of an image that it has built.
+            for spelling in [tag, tag.trim_start_matches("localhost/")] {
+                tags.insert(with_tag(spelling), image["Id"].as_str().unwrap_or_default().into());
+            }
+        }
+    }
+    Ok(tags)
 }
 
 fn target(image: &str, rest: &[&str]) -> Target {

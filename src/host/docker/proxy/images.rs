@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::request::ClientRequest;
 use super::{Action, Proxy, Refusal, Reviewed};
 use crate::common::model::logs::OrLog;
+use crate::host::docker::images::all_tags;
 use crate::host::docker::images::bases::{self, Bases};
 use crate::host::docker::images::context::Context;
 use crate::host::docker::images::swap::{self, Direction, Swap};
@@ -84,10 +85,20 @@ impl Proxy {
 
     /// What to do about a request for an image that the guard has let through.
     pub(super) async fn review_image(&self, request: &mut ClientRequest) -> Reviewed<Action> {
-        let (method, target) = (request.method.as_str(), &mut request.target);
-        let mut transfer = Transfer { is_save: method == "GET", ..Transfer::default() };
+        if request.method == "POST" && request.target.words() == ["images", "load"] {
+            return Ok(Action::Load(Load(all_tags(&self.owner.api).await?)));
+        }
+        let mut transfer = Transfer { is_save: request.method == "GET", ..Transfer::default() };
+        let started = self.start_transfer(&request.method, &mut request.target, &mut transfer).await;
+        let mut action = if transfer.swaps.is_empty() { Action::Forward } else { Action::Transfer(transfer) };
+        if started.is_err() {
+            self.end_transfer(&mut action).await;
+        }
+        Ok(started.map(|()| action)?)
+    }
+
+    async fn start_transfer(&self, method: &str, target: &mut Target, transfer: &mut Transfer) -> Result<()> {
         match (method, &target.words()[..]) {
-            ("POST", ["images", "load"]) => return Ok(Action::Load(Load(self.owner.image_tags().await?))),
             ("POST", ["images", "create"]) if let Some(repository) = target.values("fromImage").pop() => {
                 let typed = self.as_typed(with_given_tag(&repository, target))?;
                 transfer.swaps.extend(self.swap(&typed, Direction::In).await?);
@@ -119,12 +130,16 @@ impl Proxy {
                 for tag in tags {
                     transfer.swaps.extend(self.swap(&tag, Direction::Out).await?);
                 }
-                target.segments = vec!["images".into(), "get".into()];
-                target.set("names", names);
+                match (name.len(), &names[..]) {
+                    (length @ 1.., [only]) => {
+                        drop(target.segments.splice(1..=length, only.split('/').map(String::from)))
+                    }
+                    _ => target.set("names", names),
+                }
             }
             _ => {}
         }
-        Ok(if transfer.swaps.is_empty() { Action::Forward } else { Action::Transfer(transfer) })
+        Ok(())
     }
 
     /// Compose was given the engine's names, and a registry knows the names in the project's files.

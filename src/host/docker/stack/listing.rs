@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 
 use crate::common::model::invocation::Invocation;
+use crate::host::docker::images::all_tags;
 use crate::host::docker::owner::Found;
 use crate::host::docker::{Result, block_on};
 use crate::host::engine::Client;
-use crate::host::engine::with_tag;
 use crate::host::state::Home;
 use crate::host::state::claims::{self, Claim, Kind};
 use crate::host::state::identity::Identity;
@@ -65,11 +65,7 @@ impl Listing {
                 things.extend(found.project().map(|project| (Kind::Project, project.into())));
             }
         }
-        for image in list(&self.api, "/images/json")? {
-            let tags = image.details["RepoTags"].as_array().into_iter().flatten().filter_map(|tag| tag.as_str());
-            // Podman puts `localhost/` before the name of an image that it has built.
-            things.extend(tags.map(|tag| (Kind::Image, with_tag(tag.trim_start_matches("localhost/")))));
-        }
+        things.extend(block_on(all_tags(&self.api))?.into_keys().map(|tag| (Kind::Image, tag)));
         Ok(things)
     }
 }

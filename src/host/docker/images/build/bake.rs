@@ -1,7 +1,7 @@
 //! `buildx bake`. dual asks `bake --print` what the files mean, and changes the targets with `--set`.
 
 use std::io::{Seek, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use serde_json::Value;
@@ -49,8 +49,15 @@ pub async fn isolate(build: &mut Build<'_>) -> Result<()> {
             upcoming: others.flat_map(|(_, other)| tags_of(other)).collect(),
         };
         let mut contexts = bases.changed_contexts().await?;
-        if let Some(text) = dockerfile(target) {
-            contexts.extend(bases.as_contexts(&text).await?);
+        if let Some(inline) = target["dockerfile-inline"].as_str() {
+            // `--set` cannot replace this.
+            contexts.extend(bases.as_contexts(&inline.replace("$${", "${")).await?);
+        } else if let Some((path, text)) = dockerfile(target)
+            && let Some(text) = bases.rewrite(&text).await?
+        {
+            let copy = bases.save(&text, Some(&path))?;
+            settings.push(format!("{key}.dockerfile={}", copy.display()));
+            allow_reading(build, &copy)?;
         }
         settings.extend(contexts.iter().map(|(name, value)| format!("{key}.contexts.{name}={value}")));
     }
@@ -70,12 +77,21 @@ fn sets_export(setting: &str) -> bool {
     key.is_some_and(|key| OF_EXPORT.contains(&key.trim_end_matches('+')))
 }
 
-fn dockerfile(target: &Value) -> Option<String> {
-    if let Some(inline) = target["dockerfile-inline"].as_str() {
-        return Some(inline.replace("$${", "${"));
-    }
+fn dockerfile(target: &Value) -> Option<(PathBuf, String)> {
     let path = |key: &str, default| Path::new(target[key].as_str().unwrap_or(default).trim_start_matches("cwd://"));
-    bases::read(&path("context", ".").join(path("dockerfile", "Dockerfile"))).map(|(_, text)| text)
+    bases::read(&path("context", ".").join(path("dockerfile", "Dockerfile")))
+}
+
+/// bake asks before it reads a file outside the current directory. Its older releases do not, and lack the flag.
+fn allow_reading(build: &mut Build<'_>, file: &Path) -> Result<()> {
+    let mut asking = build.words.clone();
+    asking.set("--help", ["true"]);
+    let help = steps::command(&build.with_words(&asking))?.output().map_err(DockerError::io("run bake"))?;
+    if String::from_utf8_lossy(&help.stdout).contains("--allow") {
+        let allowed = build.words.all("--allow").into_iter().chain([format!("fs.read={}", file.display())]);
+        build.words.set("--allow", allowed);
+    }
+    Ok(())
 }
 
 fn print(build: &Build<'_>) -> Result<Value> {
