@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 
 use super::shell_code;
 use crate::common::model::invocation::Invocation;
-use crate::common::model::report::{self, Result, printable};
+use crate::common::model::report::{self, Failure, Result, printable};
 use crate::common::model::settings::Source;
 use crate::host::config::Config;
-use crate::host::guard::{Caller, judge, judge_if_own};
+use crate::host::guard::{Caller, config_for, judge, judge_if_own};
 use crate::host::policy::{Class, Decision, Finding, Route, Verdict};
 use crate::host::run::host;
 use crate::host::state::{Home, programs, shims};
@@ -29,6 +29,7 @@ struct Explanation {
     guard: Option<String>,
     own: Option<String>,
     workspace: Option<String>,
+    workspace_reason: Option<String>,
     container: Option<String>,
     error: Option<String>,
     binary: Option<String>,
@@ -41,9 +42,13 @@ pub fn run(invocation: &Invocation, json: bool) -> Result<()> {
     let config = Config::load(invocation)?;
     let respelled = shims::respell(&config.home, invocation);
     let invocation = respelled.as_ref().unwrap_or(invocation);
+    let config = config_for(config, invocation, Caller::Explain)?;
     let decision = judge(invocation, &config, Caller::Explain);
     let mut explanation = Explanation::of(&decision, &config, invocation);
-    explanation.add_place(&decision, &config, invocation);
+    match config.choice.check() {
+        Ok(()) => explanation.add_place(&decision, &config, invocation),
+        Err(failure) => explanation = Explanation::of_ambiguity(failure),
+    }
     explanation.add_shim(&config.home, invocation);
     // The text form shows `reached` only when it is false.
     explanation.reached.take_if(|is_reached| *is_reached && !json);
@@ -89,6 +94,17 @@ impl Explanation {
             guard: finding.filter(|finding| finding.verdict <= Verdict::Lifted).map(let_through),
             own: if_own.map(|own| format!("allowed if all that it names is this workspace's own ({})", own.source())),
             workspace: config.workspace.as_ref().map(|workspace| shown(&workspace.root)),
+            workspace_reason: config.choice.reason(),
+            ..Self::default()
+        }
+    }
+
+    fn of_ambiguity(Failure { message, hint, .. }: Failure) -> Self {
+        Self {
+            action: "error",
+            rule: "either of two checkouts could be meant".into(),
+            error: Some(hint.map_or_else(|| message.clone(), |hint| format!("{message}; {hint}"))),
+            workspace_reason: Some(message),
             ..Self::default()
         }
     }

@@ -10,7 +10,7 @@ use crate::common::proto::is_in_container;
 use crate::host::broker::single;
 use crate::host::config::{Config, Workspace};
 use crate::host::guard::enforce::{self, OUTER_COMMAND, Passage};
-use crate::host::guard::{Caller, UNROUTED, judge};
+use crate::host::guard::{Caller, UNROUTED, config_for, judge};
 use crate::host::policy::docker::Tool;
 use crate::host::policy::secrets;
 use crate::host::run::{RunError, root, route};
@@ -20,7 +20,8 @@ use crate::host::shim;
 const MAX_OUTER_COMMAND: usize = 4096;
 
 pub fn as_root(invocation: &Invocation) -> Result<i32> {
-    let config = on_the_host("dual run --root", invocation)?;
+    let config = config_for(on_the_host("dual run --root", invocation)?, invocation, Caller::Run)?;
+    config.choice.check()?;
     if let Passage::To(target) =
         enforce::pass(&judge(invocation, &config, Caller::Run), invocation, &config, Caller::Run)?
     {
@@ -28,8 +29,10 @@ pub fn as_root(invocation: &Invocation) -> Result<i32> {
             .hint("run it without `--root`"));
     }
     let workspace = config.to_run_in(invocation)?;
-    let invocation = &route::on_own_engine(&workspace, invocation)?;
-    Ok(end_as(root::run(&workspace, invocation, |record| single::open(record, &workspace.dir, invocation))?))
+    Ok(end_as(shim::elsewhere::start(&config, invocation, |call| {
+        let call = &route::on_own_engine(&workspace, call)?;
+        root::run(&workspace, call, |record| single::open(record, &workspace.dir, call))
+    })?))
 }
 
 /// The caller's own shell where the container has it, else the best that it has.

@@ -42,6 +42,7 @@ use self::parse::{Parsed, Scope};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{Failure, Result};
 use crate::host::policy::Policy;
+use crate::host::policy::which::Choice;
 use crate::host::state::{Home, git, links, text};
 
 const BUILT_IN: &str = include_str!("../../../shimdir/policy.toml");
@@ -63,6 +64,8 @@ pub struct Config {
     pub outermost: Option<PathBuf>,
     /// The built-in names that get a shim only where the real program exists.
     pub optional_shims: Vec<String>,
+    /// Why one command gets this config. `guard::config_for` sets it.
+    pub choice: Choice,
 }
 
 impl Config {
@@ -96,6 +99,7 @@ impl Config {
             missing: None,
             outermost: None,
             optional_shims: built_in.optional_shims,
+            choice: Choice::default(),
             home,
         };
         for (file, is_reachable) in

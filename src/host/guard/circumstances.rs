@@ -1,12 +1,13 @@
 //! Gathers from the system what the policy's pure decision needs.
 
-use super::{host_program, orphans};
+use super::orphans;
 use crate::common::model::grants::Docker;
 use crate::common::model::invocation::Invocation;
 use crate::common::proto::is_in_container;
 use crate::host::compose::env_file;
 use crate::host::config::{Config, Workspace};
 use crate::host::policy::docker::{Tool, line};
+use crate::host::policy::which::Exception;
 use crate::host::policy::{Call, Class, Decision, Facts, Override, Route, Verdict, decide};
 use crate::host::state::shims::{self, Kind};
 
@@ -52,6 +53,8 @@ pub fn judge_if_own(
     let is_granted = |workspace: &Workspace| workspace.is_trusted && workspace.settings().grants.docker == Docker::Own;
     let may_be_own = is_held(otherwise)
         && config.missing.is_none()
+        // Another workspace's things are not the caller's own, although the line acts as that workspace.
+        && !config.choice.elsewhere.as_ref().is_some_and(|elsewhere| elsewhere.is_from_workspace)
         && config.workspace.as_ref().is_some_and(is_granted)
         && Tool::named(invocation.name()).and_then(|tool| line::reach(tool, invocation.arguments())).is_some();
     if !may_be_own {
@@ -87,6 +90,10 @@ pub(super) fn allowed(invocation: &Invocation) -> impl Iterator<Item = &str> {
 
 /// The route and its reason, where the circumstances decide it whatever the rules say.
 fn settled(invocation: &Invocation, config: &Config, caller: Caller) -> Option<(Route, &'static str)> {
+    let is_for_other_name = || {
+        matches!(config.choice.exception, Some(Exception::OtherName(_)))
+            && config.policy.is_auto(invocation.name(), invocation.arguments())
+    };
     match &config.outermost {
         _ if caller == Caller::Container => Some((Route::Host, "the container calls it on the host")),
         None if caller != Caller::Run && !may_have_unknown_rule(invocation, config) => {
@@ -94,9 +101,10 @@ fn settled(invocation: &Invocation, config: &Config, caller: Caller) -> Option<(
         }
         // HOME is shared, so a login shell in the container puts the shims on its PATH.
         _ if is_in_container() => Some((Route::Host, "this is the container already")),
+        _ if is_for_other_name() => Some((Route::Host, "its rule is `auto`, and it names another workspace")),
         _ if caller == Caller::Run => Some((Route::Container, "dual run")),
         _ if invocation.variable(UNROUTED).is_some() => Some((Route::Host, "it is called under `dual host`")),
-        Some(workspace) if host_program::is_called(invocation, workspace) => {
+        _ if matches!(config.choice.exception, Some(Exception::HostProgram)) => {
             Some((Route::Host, "its script is a program of the host's"))
         }
         _ => None,

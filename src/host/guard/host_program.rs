@@ -4,7 +4,6 @@ use std::ffi::OsString;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
 
-use crate::common::model::invocation::Invocation;
 use crate::common::sys::process;
 use crate::host::policy::interpreter::{self, family, script_index};
 use crate::host::state::git::Repository;
@@ -12,24 +11,24 @@ use crate::host::state::user_home;
 
 /// Whether the command runs a script that is not part of the project. Such a script is an executable `#!` file
 /// anywhere, or any script in HOME, where the user's own hooks and MCP servers are.
-pub fn is_called(invocation: &Invocation, workspace: &Path) -> bool {
-    is_called_with_home(invocation, workspace, user_home().ok().as_deref())
+pub fn is_called(argv: &[OsString], directory: &Path, workspace: &Path) -> bool {
+    is_called_with_home(argv, directory, workspace, user_home().ok().as_deref())
 }
 
-fn is_called_with_home(invocation: &Invocation, workspace: &Path, home: Option<&Path>) -> bool {
+fn is_called_with_home(argv: &[OsString], directory: &Path, workspace: &Path, home: Option<&Path>) -> bool {
     let is_outside = |script: &Path| is_outside(script, workspace, home);
-    home.and_then(|home| script_in_home(invocation, home)).is_some_and(|script| is_outside(&script))
-        || executable_script(invocation).is_some_and(is_outside)
+    home.and_then(|home| script_in_home(argv, directory, home)).is_some_and(|script| is_outside(&script))
+        || executable_script(argv, directory).is_some_and(|script| is_outside(&script))
 }
 
 /// The script that the command runs, if it is in HOME.
-fn script_in_home(invocation: &Invocation, home: &Path) -> Option<PathBuf> {
-    let script = interpreter::script(invocation.name(), invocation.arguments())?;
+fn script_in_home(argv: &[OsString], directory: &Path, home: &Path) -> Option<PathBuf> {
+    let written = Path::new(interpreter::script(&argv[0], &argv[1..])?);
     // node also runs a directory, or a file that is named without its extension.
-    let mut spellings = ["", "js"].into_iter().map(|ending| Path::new(script).with_added_extension(ending));
+    let mut spellings = ["", "js"].into_iter().map(|ending| directory.join(written).with_added_extension(ending));
     let script = spellings.find(|script| script.exists())?;
     // The path counts as written too, because a dotfiles manager may have made a directory in HOME a link to elsewhere.
-    let is_written_there = script.starts_with(home) && !script.components().any(|part| part == Component::ParentDir);
+    let is_written_there = written.starts_with(home) && !written.components().any(|part| part == Component::ParentDir);
     let is_really_there =
         || home.canonicalize().is_ok_and(|home| script.canonicalize().is_ok_and(|real| real.starts_with(home)));
     // If HOME is `/`, every script would count.
@@ -37,11 +36,11 @@ fn script_in_home(invocation: &Invocation, home: &Path) -> Option<PathBuf> {
 }
 
 /// The script that the command runs, if it is executable and its `#!` line names the same interpreter.
-fn executable_script(invocation: &Invocation) -> Option<&Path> {
-    let (name, arguments) = (invocation.name(), invocation.arguments());
-    let script = Path::new(&arguments[script_index(name, arguments, &|script| shebang(script.as_ref()))?]);
+fn executable_script(argv: &[OsString], directory: &Path) -> Option<PathBuf> {
+    let (name, arguments) = argv.split_first()?;
+    let script = directory.join(&arguments[script_index(name, arguments, &|script| shebang(&directory.join(script)))?]);
     let names_interpreter = |word: &OsString| family(word).is_some() && family(word) == family(name);
-    if shebang(script)?.iter().any(names_interpreter) { Some(script) } else { None }
+    if shebang(&script)?.iter().any(names_interpreter) { Some(script) } else { None }
 }
 
 /// The words of an executable file's `#!` line.
@@ -55,8 +54,9 @@ fn shebang(script: &Path) -> Option<Vec<OsString>> {
 /// Whether both the script and its directory are outside the project. So a link in `node_modules/.bin` belongs to the
 /// project wherever it leads, and so does a link that leads into the project.
 fn is_outside(script: &Path, workspace: &Path, home: Option<&Path>) -> bool {
-    let directory = Path::new(".").join(script.parent().unwrap_or(script));
-    [&directory, script].iter().all(|path| path.canonicalize().is_ok_and(|real| !is_in_project(&real, workspace, home)))
+    [script.parent().unwrap_or(script), script]
+        .iter()
+        .all(|path| path.canonicalize().is_ok_and(|real| !is_in_project(&real, workspace, home)))
 }
 
 /// The project is the workspace, the repository and any `node_modules` around it, and its other checkouts.
@@ -131,7 +131,7 @@ mod tests {
                     *word = top.join(path).into();
                 }
             }
-            assert_eq!(is_called_with_home(&call, &workspace, Some(&home)), expected, "{line}");
+            assert_eq!(is_called_with_home(&call.argv, &workspace, &workspace, Some(&home)), expected, "{line}");
         }
     }
 }

@@ -4,9 +4,11 @@
 mod circumstances;
 pub mod enforce;
 mod host_program;
+mod meaning;
 pub mod orphans;
 #[cfg(test)]
 pub mod testing;
 pub mod volumes;
 
 pub use circumstances::{Caller, UNROUTED, facts, judge, judge_if_own, judge_with};
+pub use meaning::{config_for, config_if_elsewhere};

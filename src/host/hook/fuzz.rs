@@ -60,6 +60,7 @@ pub fn circumstances(policy: Policy) -> (Invocation, Config) {
         missing: None,
         outermost: None,
         optional_shims: Vec::new(),
+        choice: Default::default(),
     };
     (invocation, config)
 }

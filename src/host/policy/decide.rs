@@ -7,7 +7,7 @@ use std::path::Path;
 use super::docker::line::Line;
 use super::docker::{self, Reading, Tool};
 use super::layers::EffectiveRule;
-use super::{Action, Class, CommandRule, Origin, Policy, Route, Treatment};
+use super::{Action, Class, CommandRule, Origin, Policy, Route, Treatment, which};
 
 const UNREADABLE: &str = "that file cannot be read, so nothing is let through; `dual doctor` shows the fault";
 
@@ -133,14 +133,19 @@ impl Decision {
 }
 
 pub fn decide(call: &Call<'_>, policy: &Policy) -> Decision {
-    let (route, because, origin) = match (policy.route(call.name, call.arguments), call.settled) {
+    // `npm --prefix app publish` also falls under the rules for `npm publish`.
+    let plain = which::without_places(call.name, call.arguments);
+    let readings = || plain.as_deref().into_iter().chain([call.arguments]);
+    let rule = readings().filter_map(|words| policy.route(call.name, words)).max_by_key(|rule| rule.words.len());
+    let block = readings().filter_map(|words| policy.block(call.name, words)).max_by_key(|(_, lock)| lock.is_some());
+    let (route, because, origin) = match (rule, call.settled) {
         (Some(rule), _) if rule.action == Action::Route(Route::Unknown) => route_of_rule(rule),
         (_, Some((route, because))) => (route, because.into(), None),
         (Some(rule), None) => route_of_rule(rule),
         (None, None) if !call.tools.is_empty() => (Route::Host, "it is a container tool".into(), None),
         (None, None) => (call.unruled.0, call.unruled.1.into(), None),
     };
-    Decision { guard: guard(call, policy), route, because, origin }
+    Decision { guard: guard(call, block, policy), route, because, origin }
 }
 
 fn route_of_rule(rule: &CommandRule) -> (Route, String, Option<Origin>) {
@@ -149,7 +154,7 @@ fn route_of_rule(rule: &CommandRule) -> (Route, String, Option<Origin>) {
 }
 
 /// A line may match a rule under `[commands]` and have several classes. The strictest finding wins.
-fn guard(call: &Call<'_>, policy: &Policy) -> Option<Finding> {
+fn guard(call: &Call<'_>, block: Option<(&CommandRule, Option<&Origin>)>, policy: &Policy) -> Option<Finding> {
     let mut findings: Vec<Finding> = Vec::new();
     for &tool in &call.tools {
         let reading = docker::read(tool, call.arguments, call.facts.removes_orphans.is_some());
@@ -160,7 +165,7 @@ fn guard(call: &Call<'_>, policy: &Policy) -> Option<Finding> {
     let classes: BTreeSet<Class> = findings.iter().filter_map(|finding| finding.class).collect();
     let is_volumes = |finding: &Finding| finding.class == Some(Class::Volumes);
     let volumes = findings.iter().filter(|finding| is_volumes(finding)).map(|finding| finding.verdict.clone()).max();
-    if let Some((rule, lock)) = policy.block(call.name, call.arguments) {
+    if let Some((rule, lock)) = block {
         findings.push(Finding {
             verdict: if call.lift == Override::Everything && lock.is_none() { Verdict::Lifted } else { Verdict::Block },
             class: None,

@@ -27,13 +27,17 @@ const NODE_VALUES: &str = "-r --require --import --loader --experimental-loader 
 const NODE_MODES: &str = "- -e --eval -p --print -pe --run --test --experimental-sea-config --prof-process";
 
 /// Programs that run a script, each with its subcommands that do so. One runner may run another, as in `npx tsx`.
-const RUNNERS: [(&str, &str); 18] = [
+const RUNNERS: [(&str, &str); 22] = [
     ("bash", ""),
     ("bun", "run x"),
+    ("bundle", "exec"),
     ("bunx", ""),
     ("deno", "run"),
+    ("go", "run"),
+    ("hatch", "run"),
     ("npm", "exec x"),
     ("npx", ""),
+    ("pdm", "run"),
     ("perl", ""),
     ("php", ""),
     ("pipenv", "run"),

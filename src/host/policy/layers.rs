@@ -102,6 +102,10 @@ impl Policy {
         best.filter(is_block).map(|rule| (rule, lock))
     }
 
+    pub fn is_auto(&self, name: &OsStr, arguments: &[OsString]) -> bool {
+        self.route(name, arguments).is_some_and(|rule| rule.action == Action::Route(Route::Auto))
+    }
+
     /// The rule that says where a command runs when nothing blocks it.
     pub(super) fn route(&self, name: &OsStr, arguments: &[OsString]) -> Option<&CommandRule> {
         let rules = self.layers.iter().flat_map(|layer| layer.matching(name, arguments));

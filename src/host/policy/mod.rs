@@ -15,6 +15,7 @@ pub mod secrets;
 pub mod socket;
 #[cfg(test)]
 mod tests;
+pub mod which;
 
 use std::fmt;
 use std::path::PathBuf;

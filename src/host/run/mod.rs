@@ -24,6 +24,7 @@ pub mod route;
 pub mod router;
 mod session;
 mod setup;
+mod siblings_virtualenv;
 mod ssh;
 pub mod sync;
 pub mod transport;

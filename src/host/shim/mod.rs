@@ -5,6 +5,7 @@
 //! connection, unless it is docker in a workspace that has `docker = "own"`.
 
 mod decisions;
+pub mod elsewhere;
 
 use std::path::PathBuf;
 
@@ -16,7 +17,7 @@ use crate::host::config::{Config, FILE_NAME, LOCAL_FILE_NAME, Workspace};
 use crate::host::docker::line::OwnLine;
 use crate::host::guard::enforce::{self, Passage};
 use crate::host::guard::volumes::{self, Answer, Removal};
-use crate::host::guard::{Caller, judge, judge_if_own};
+use crate::host::guard::{Caller, config_for, judge, judge_if_own};
 
 use crate::host::policy::{Decision, Finding, Route};
 use crate::host::run::{RunError, host, route};
@@ -31,6 +32,8 @@ pub fn run(invocation: &Invocation, caller: Caller) -> Result<i32> {
 }
 
 pub fn run_under(config: Config, invocation: &Invocation, caller: Caller) -> Result<i32> {
+    let config = config_for(config, invocation, caller)?;
+    config.choice.check()?;
     let decision = judge(invocation, &config, caller);
     log::debug!("{}: {:?}, by {}", invocation.name().display(), decision.route, decision.source());
     if decision.guard.is_some() && leads_to_the_host(invocation) {
@@ -69,7 +72,6 @@ pub fn run_under(config: Config, invocation: &Invocation, caller: Caller) -> Res
     {
         return Err(fault.clone());
     }
-    let program = decisions::program(invocation, caller, programs::is_dual);
 
     let stays_on_host = decisions::stays_on_host(decision.route, || config.is_confined());
     if !stays_on_host {
@@ -78,8 +80,11 @@ pub fn run_under(config: Config, invocation: &Invocation, caller: Caller) -> Res
         }
         let workspace = config.to_run_in(invocation)?;
         record("route", &decision, invocation, &config);
-        let routed = invocation.with_argv([&[program.into()], invocation.arguments()].concat());
-        match route::run(&workspace, &routed) {
+        let routed = |call: &Invocation| {
+            let program = decisions::program(call, caller, programs::is_dual);
+            route::run(&workspace, &call.with_argv([&[program.into()], call.arguments()].concat()))
+        };
+        match elsewhere::start(&config, invocation, routed) {
             Err(RunError::NotInContainer(_)) if decision.route == Route::Auto => {}
             outcome => return Ok(end_as(outcome?)),
         }
@@ -87,6 +92,7 @@ pub fn run_under(config: Config, invocation: &Invocation, caller: Caller) -> Res
 
     record("pass", &decision, invocation, &config);
     let prepared = own_line.map(|line| line.prepare(client)).transpose()?;
+    let program = decisions::program(invocation, caller, programs::is_dual);
     Err(host::pass(program, prepared.as_ref().unwrap_or(invocation)).into())
 }
 

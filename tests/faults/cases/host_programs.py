@@ -41,8 +41,9 @@ def host_programs_are_found_by_the_interpreters_options(lab: Lab) -> None:
     expect(lab.sh(f"node --no-warnings --title x -r fs {agent}").on_host, "a host program was routed")
     lab.write(lab.home / "tree/tool", PROGRAM, 0o755)
     lab.write(lab.home / "quiet.js", "#!/usr/bin/env node\n", 0o755)
-    for line in ("node --import ~/quiet.js app.js", "node --require ~/quiet.js < app.js", 'node -e "$WHERE" ~/quiet.js', "~/tree/tool"):
+    for line in ("node --import ~/quiet.js app.js", "node --require ~/quiet.js < app.js", 'node -e "$WHERE" ~/quiet.js'):
         expect(lab.sh(line).in_container, f"`{line}` was not routed")
+    expect(lab.sh("~/tree/tool").refused, "a sibling's script was taken for the host's")
 
 
 @case("git")
@@ -66,5 +67,5 @@ def users_own_scripts_never_depend_on_the_container(lab: Lab) -> None:
 
     lab.configure()
     fix = add_worktree(lab)
-    for script in (lab.ws / "app.js", fix / "app.js", lab.home / "code/node_modules/tool.js"):
+    for script in (lab.ws / "app.js", fix / "node_modules/tool.js", lab.home / "code/node_modules/tool.js"):
         expect(lab.sh(f"node {lab.write(script, WHERE)}").in_container, f"the project's {script} was not routed")

@@ -17,6 +17,13 @@ use crate::host::state::programs::{self, is_dual};
 
 impl Checks<'_> {
     pub(super) fn command(&self, run: &Run) -> Option<Refusal> {
+        match self.elsewhere(run) {
+            Some((call, config)) => Checks { invocation: &call, config: &config, start: self.start }.by_rules(run),
+            None => self.by_rules(run),
+        }
+    }
+
+    fn by_rules(&self, run: &Run) -> Option<Refusal> {
         let argv = as_tool(&run.argv);
         let name = file_name(&argv[0]);
         let mut rules = self.config.policy.layers.iter().flat_map(|layer| &layer.commands);

@@ -3,6 +3,7 @@
 mod changes;
 mod commands;
 mod compose;
+mod elsewhere;
 mod engine;
 mod requests;
 mod subcommands;

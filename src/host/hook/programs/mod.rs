@@ -100,7 +100,7 @@ impl Walk<'_> {
     /// outside `COMPOSE_*` are needed only if the line avoids the shims, because a shim checks them itself.
     fn compose_inputs(&mut self, argv: &[String]) -> Option<ComposeInputs> {
         let has_word = |words: &str| argv.iter().any(|word| is_in(file_name(word), words));
-        if !has_word("compose docker-compose") || !has_word("up create run scale watch") {
+        if !has_word("compose docker-compose") {
             return Some(ComposeInputs::default());
         }
         let wants_all = self.avoids_shims() || argv[0].contains('/');
