@@ -133,11 +133,17 @@ fn a_running_stack_from_before_goes_to_the_checkout_that_its_labels_name() {
     s.sql("fix", "", "create table rows as select 'old'::text");
     let old = s.at("", "docker inspect -f '{{.Id}}' {ID}-db");
 
-    let said = s.at("shop", "docker compose up -d db 2>&1");
-    has(said, &["is another checkout's", &format!("localhost:{} is held by a program outside dual", s.port)]);
-    assert_eq!(s.sql("shop", "dual run", "select to_regclass('rows') is null"), "t");
+    // It holds its port on the host, where the other checkouts' clients would reach it.
+    let said = s.refused("shop", 1, "docker compose up -d db");
+    has(
+        said,
+        &["is another checkout's", &format!("port {} is already allocated", s.port), "work/fix", "--force-recreate"],
+    );
     assert_eq!(s.at("fix", "docker compose up -d db; docker compose ps -q"), old);
     assert_eq!(s.sql("fix", "dual run", "table rows"), "old");
+
+    s.at("fix", "DUAL_ALLOW=remove docker compose up -d --force-recreate db; cd ../shop; docker compose up -d db");
+    assert_eq!([s.sql("shop", "", "select to_regclass('rows') is null"), s.sql("fix", "", "table rows")], ["t", "old"]);
 
     // The labels are gone with the containers, and the data stays whose it was.
     s.at("fix", "DUAL_ALLOW=down docker compose down");

@@ -56,6 +56,7 @@ mod runner;
 mod setup;
 mod socket;
 mod stack_network;
+mod stack_ports;
 mod supervisor;
 mod tools;
 mod trust;
@@ -106,6 +107,7 @@ fn main() -> std::process::ExitCode {
         runner::suite::all,
         setup::all,
         stack_network::all,
+        stack_ports::all,
         supervisor::all,
         tools::all,
         trust::all,

@@ -1,6 +1,7 @@
 //! What the router can be asked, and its client. One router serves the brokers and publishers of every build.
 
 use std::io;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -90,6 +91,9 @@ pub struct Publication {
     pub sees_listen: bool,
     /// Each server, with the port on the host's loopback that leads to it.
     pub servers: Vec<(Server, u16)>,
+    /// Where the main checkout's stack also answers beyond loopback, as at `0.0.0.0:8080`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub exposed: Vec<SocketAddr>,
     #[serde(skip_deserializing)]
     pub inherited: LegacyList,
 }

@@ -7,31 +7,18 @@ use super::owner::Found;
 use super::ports;
 use crate::host::engine::Client;
 
-/// Each fixed port on localhost, with the port inside its container.
+/// Each fixed port on localhost, with the port inside its container. Of a range, it has the first number.
 pub async fn of_all(engine: &Client, containers: &[Found]) -> Result<BTreeMap<u16, u16>> {
-    let mut fixed = BTreeMap::new();
+    let mut all = BTreeMap::new();
     for container in containers {
-        let labelled = ports::labelled(&container.details);
+        let mut fixed = ports::released(&container.labels);
         let may_have_ports =
-            container.details["State"] != "running" || !ports::published(&container.details).is_empty();
-        fixed.extend(if labelled.is_empty() && may_have_ports {
-            on_engine(engine, container).await?
-        } else {
-            labelled
-        });
-    }
-    Ok(fixed)
-}
-
-/// The ports that dual has not moved, so that the engine itself holds them while the container runs.
-async fn on_engine(engine: &Client, container: &Found) -> Result<Vec<(u16, u16)>> {
-    let mut details = engine.get(&format!("/containers/{}/json", container.id)).await?.unwrap_or_default();
-    let mut found = Vec::new();
-    ports::release(&mut details, |fixed| {
-        if fixed.is_local {
-            found.push((fixed.port, fixed.inside));
+            container.details["State"] != "running" || ports::open(&container.details).next().is_some();
+        if fixed.is_empty() && may_have_ports {
+            // dual has not moved these, so the engine itself holds them while the container runs.
+            fixed = ports::asked(&engine.get(&format!("/containers/{}/json", container.id)).await?.unwrap_or_default());
         }
-        false
-    });
-    Ok(found)
+        all.extend(fixed.iter().filter(|fixed| fixed.is_local()).map(|fixed| (fixed.port, fixed.inside)));
+    }
+    Ok(all)
 }

@@ -7,6 +7,7 @@
 use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
 use std::io;
+use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Instant;
 
@@ -58,6 +59,8 @@ struct Publisher {
     /// there before dual then count as its own too.
     has_own_docker: Cell<bool>,
     ports: RefCell<Vec<Published>>,
+    /// Where those ports answer beyond loopback.
+    exposed: RefCell<Vec<SocketAddr>>,
     gateway: Rc<Gateway>,
     /// Some container is on a network of the stack's own.
     has_networks: Cell<bool>,
@@ -113,6 +116,7 @@ async fn run(daemon: Daemon, tenure: Tenure, owner: Owner, is_present: bool) -> 
         is_present: Cell::new(is_present),
         has_own_docker: Cell::new(false),
         ports: RefCell::default(),
+        exposed: RefCell::default(),
         gateway: Rc::default(),
         has_networks: Cell::new(false),
         membership: Mutex::default(),
@@ -252,11 +256,11 @@ impl Publisher {
             Err(error) => {
                 // The ports close, because an engine that restarts may give their numbers to other containers.
                 self.gateway.close(&owner).await;
-                self.set_ports(&mut membership, Vec::new()).await?;
+                self.set_ports(&mut membership, Vec::new(), Vec::new()).await?;
                 return Err(io::Error::other(error.to_string()));
             }
         };
-        let ports = ports_of(&containers);
+        let (ports, exposed) = ports_of(&containers, &self.ports.borrow());
         self.connect_stack(&owner, &ports).await.or_log("connect the workspace and its stack");
         let is_needed = !ports.is_empty() || !fixed.is_empty() || self.has_networks.get();
         self.has_unlabelled.set(containers.iter().any(|found| !found.labels[OWNER].is_string()));
@@ -266,7 +270,7 @@ impl Publisher {
             let marker = self.dir.publisher_marker();
             spawn_blocking(move || files::write(&marker, b"", 0o600)).await?.or_log("write the marker");
         }
-        self.set_ports(&mut membership, ports).await
+        self.set_ports(&mut membership, ports, exposed).await
     }
 
     async fn connect_stack(&self, owner: &Owner, ports: &[Published]) -> super::Result<()> {
@@ -305,10 +309,16 @@ impl Publisher {
         Ok(owner)
     }
 
-    async fn set_ports(self: &Rc<Self>, membership: &mut Option<Membership>, ports: Vec<Published>) -> io::Result<()> {
+    async fn set_ports(
+        self: &Rc<Self>,
+        membership: &mut Option<Membership>,
+        ports: Vec<Published>,
+        exposed: Vec<SocketAddr>,
+    ) -> io::Result<()> {
         // A member of the router has a standby, which the stack's networks need too.
         let needs_router = ports.iter().any(needs_router) || self.has_networks.get();
-        let has_changed = self.ports.replace(ports) != *self.ports.borrow();
+        let before = (self.ports.replace(ports), self.exposed.replace(exposed));
+        let has_changed = before.0 != *self.ports.borrow() || before.1 != *self.exposed.borrow();
         if !has_changed && needs_router == membership.is_some() {
             return Ok(());
         }
@@ -340,18 +350,13 @@ impl Publisher {
     }
 }
 
-/// Where two containers publish one port, the older container has it.
-fn ports_of(containers: &[Found]) -> Vec<Published> {
-    let mut ports: Vec<Published> = Vec::new();
-    for found in containers.iter().flat_map(|container| ports::published(&container.details)) {
-        if ports.iter().all(|known| known.port != found.port) {
-            ports.push(found);
-        }
-    }
+fn ports_of(containers: &[Found], before: &[Published]) -> (Vec<Published>, Vec<SocketAddr>) {
+    let (mut ports, exposed) =
+        ports::of_stack(&containers.iter().map(|found| &found.details).collect::<Vec<_>>(), before);
     // If there are too many, those that only the router can put on the host are kept.
     ports.sort_by_key(|published| (!needs_router(published), published.port));
     ports.truncate(MAX_PORTS);
-    ports
+    (ports, exposed)
 }
 
 /// Whether the engine has the port under another number than the one that the workspace's clients use.
@@ -387,7 +392,8 @@ impl PortSource for Publisher {
         let servers = self.ports.borrow().iter().filter(|published| needs_router(published)).map(server).collect();
         let all_names = names::all(&self.daemon.home).map_err(io::Error::other)?;
         let name = names::known_among(&all_names, &self.owner.borrow().identity);
-        let publication = Publication { name, sees_listen: true, servers, ..Publication::default() };
+        let exposed = self.exposed.borrow().clone();
+        let publication = Publication { name, sees_listen: true, servers, exposed, ..Publication::default() };
         self.router().publish(&self.info().id, publication).await.map(drop)
     }
 }

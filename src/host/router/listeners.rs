@@ -1,10 +1,11 @@
-//! The router's sockets on the host's loopback.
+//! The router's sockets on the host. They are on loopback, except where a main checkout's stack asks for more.
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::rc::Rc;
 
+use rustix::net::sockopt;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::task::JoinHandle;
 
@@ -12,9 +13,18 @@ use super::table::{Destination, Host, Table};
 use super::{Router, connection};
 use crate::common::proto::link::{self, LOOPBACKS};
 
-/// For each open port number, where it leads and the tasks that accept on it.
+const BACKLOG: u32 = 4096;
+
 #[derive(Default)]
-pub struct Listeners(BTreeMap<u16, (Destination, Vec<JoinHandle<()>>)>);
+pub struct Listeners {
+    /// For each open port number, where it leads and its sockets on loopback.
+    local: BTreeMap<u16, (Destination, Vec<Accepting>)>,
+    /// For each address beyond loopback, the member that it leads to and its socket.
+    exposed: BTreeMap<SocketAddr, (String, Accepting)>,
+}
+
+/// A socket, and the task that accepts on it.
+struct Accepting(Rc<TcpListener>, JoinHandle<()>);
 
 impl Listeners {
     /// Opens and closes ports as the table says, and returns the tasks whose ports are closing. A port that another
@@ -25,43 +35,73 @@ impl Listeners {
         let private =
             open().map(|(id, port, claim)| (claim.private_port, Destination { port, workspace: Some(id.clone()) }));
         let wanted: BTreeMap<u16, Destination> = shared.chain(private).filter(|(number, _)| *number != 0).collect();
-        let unwanted = self.0.extract_if(.., |number, (destination, _)| wanted.get(number) != Some(destination));
-        let closing: Vec<JoinHandle<()>> =
-            unwanted.flat_map(|(_, (_, tasks))| tasks).inspect(JoinHandle::abort).collect();
+        let exposed = table.exposed();
+
+        let unwanted = self.local.extract_if(.., |number, (destination, _)| wanted.get(number) != Some(destination));
+        let unexposed = self.exposed.extract_if(.., |address, (id, _)| exposed.get(address) != Some(&&*id));
+        let closing = unexposed.map(|(_, (_, socket))| socket).chain(unwanted.flat_map(|(_, (_, sockets))| sockets));
+        let closing: Vec<JoinHandle<()>> = closing.map(|Accepting(_, task)| task).inspect(JoinHandle::abort).collect();
+
         for (number, destination) in wanted {
-            if !self.0.contains_key(&number)
+            if !self.local.contains_key(&number)
                 && let Some(sockets) = listen(number)
             {
-                let tasks = sockets
-                    .into_iter()
-                    .map(|socket| link::spawn(accept(Rc::clone(router), socket, destination.clone())));
-                self.0.insert(number, (destination.clone(), tasks.collect()));
+                let sockets = sockets.into_iter().map(|socket| accept(router, socket, destination.clone())).collect();
+                self.local.insert(number, (destination, sockets));
+            }
+        }
+        for (address, id) in exposed {
+            if !self.exposed.contains_key(&address) && self.shares(address.port()) {
+                let destination = Destination { port: address.port(), workspace: Some(id.clone()) };
+                match self.expose(address) {
+                    Ok(socket) => drop(self.exposed.insert(address, (id.clone(), accept(router, socket, destination)))),
+                    Err(error) => log::debug!("cannot listen at {address}: {error}"),
+                }
             }
         }
         closing
     }
 
+    /// Linux lets a socket listen on every address beside others on one address only if all have `SO_REUSEPORT`. Those
+    /// others go on getting their own address's connections.
+    fn expose(&self, address: SocketAddr) -> io::Result<TcpListener> {
+        for Accepting(local, _) in &self.local[&address.port()].1 {
+            sockopt::set_socket_reuseport(local, true)?;
+        }
+        let socket = link::socket_for(address)?;
+        socket.set_reuseport(true)?;
+        if address.is_ipv6() {
+            sockopt::set_ipv6_v6only(&socket, true)?;
+        }
+        bind_to(socket, address)?.listen(BACKLOG)
+    }
+
     /// Whether the router holds that number as a shared port, and not as one workspace's private port.
     pub fn shares(&self, port: u16) -> bool {
-        self.0.get(&port).is_some_and(|(destination, _)| destination.workspace.is_none())
+        self.local.get(&port).is_some_and(|(destination, _)| destination.workspace.is_none())
     }
 }
 
 impl Host for Listeners {
     fn is_free(&self, port: u16) -> bool {
-        self.0.get(&port).map_or_else(|| bind(port).is_some(), |(destination, _)| destination.workspace.is_none())
+        self.local.get(&port).map_or_else(|| bind(port).is_some(), |(destination, _)| destination.workspace.is_none())
     }
 }
 
-async fn accept(router: Rc<Router>, listener: TcpListener, destination: Destination) {
-    loop {
-        let serving = connection::serve(Rc::clone(&router), link::accept(&listener).await, destination.clone());
-        link::spawn(router.connections.track_future(serving));
-    }
+fn accept(router: &Rc<Router>, listener: TcpListener, destination: Destination) -> Accepting {
+    let (router, listener) = (Rc::clone(router), Rc::new(listener));
+    let socket = Rc::clone(&listener);
+    let accepting = async move {
+        loop {
+            let serving = connection::serve(Rc::clone(&router), link::accept(&listener).await, destination.clone());
+            link::spawn(router.connections.track_future(serving));
+        }
+    };
+    Accepting(socket, link::spawn(accepting))
 }
 
 fn listen(port: u16) -> Option<Vec<TcpListener>> {
-    bind(port)?.into_iter().map(|socket| socket.listen(4096).ok()).collect()
+    bind(port)?.into_iter().map(|socket| socket.listen(BACKLOG).ok()).collect()
 }
 
 /// Binds both loopback addresses or neither, because a browser may try either. On a host with no IPv6, one is enough.
@@ -77,7 +117,10 @@ fn bind(port: u16) -> Option<Vec<TcpSocket>> {
 }
 
 fn bound(address: SocketAddr) -> io::Result<TcpSocket> {
-    let socket = link::socket_for(address)?;
+    bind_to(link::socket_for(address)?, address)
+}
+
+fn bind_to(socket: TcpSocket, address: SocketAddr) -> io::Result<TcpSocket> {
     socket.set_reuseaddr(true)?;
     socket.set_nodelay(true)?;
     socket.bind(address).map(|()| socket)

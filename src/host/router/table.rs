@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
@@ -30,6 +31,9 @@ pub struct Workspace {
     pub build: String,
     pub declared: Vec<u16>,
     pub ports: BTreeMap<u16, Claim>,
+    /// The member publishes these again when it joins the next router.
+    #[serde(skip)]
+    pub exposed: Vec<SocketAddr>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -108,6 +112,7 @@ impl Table {
             build: member.build.clone(),
             declared: publication.declared.clone(),
             ports: own.ports,
+            exposed: publication.exposed.clone(),
         };
         self.0.insert(member.id.clone(), workspace);
     }
@@ -139,6 +144,17 @@ impl Table {
         let mut turns: Vec<(&String, &Claim)> = claims.filter(|(_, claim)| claim.since.is_some()).collect();
         turns.sort_by_key(|(_, claim)| claim.since);
         turns
+    }
+
+    /// Each address beyond loopback, with the member that answers there. Of several that ask for a port, the oldest has it.
+    pub fn exposed(&self) -> BTreeMap<SocketAddr, &String> {
+        let asks_for = |id: &String, port: u16| self.0[id].exposed.iter().any(|address| address.port() == port);
+        let is_first = |id: &String, port: u16| {
+            let first = self.turns(port).into_iter().find(|(other, claim)| claim.is_listening && asks_for(other, port));
+            first.is_some_and(|(first, _)| first == id)
+        };
+        let all = self.0.iter().flat_map(|(id, own)| own.exposed.iter().map(move |address| (*address, id)));
+        all.filter(|(address, id)| is_first(id, address.port())).collect()
     }
 
     /// The search starts from a hash, so a port mostly gets the number that it had before. It gives 0 if none is free.
@@ -206,6 +222,23 @@ mod tests {
             publish(table, back_at, "a", &[], &[3000]);
             assert_eq!(table.turns(3000)[0].0, first);
         }
+    }
+
+    #[test]
+    fn only_a_member_that_asks_for_it_answers_beyond_loopback() {
+        let (table, everywhere) = (&mut Table::default(), "0.0.0.0:3000".parse().unwrap());
+        for (second, id) in [(0, "worktree"), (1, "shop"), (2, "blog")] {
+            publish(table, second, id, &[], &[3000]);
+        }
+        assert!(table.exposed().is_empty());
+        for id in ["shop", "blog"] {
+            table.0.get_mut(id).unwrap().exposed.push(everywhere);
+        }
+        for expected in ["shop", "blog"] {
+            assert_eq!(table.exposed(), [(everywhere, &expected.to_string())].into());
+            table.leave(expected, SystemTime::UNIX_EPOCH);
+        }
+        assert!(table.exposed().is_empty());
     }
 
     #[test]

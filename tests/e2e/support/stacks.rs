@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::ops::Deref;
 
-use super::rig::Rig;
+use super::rig::{self, Rig};
 use super::servers::free_port;
 use super::{Sandbox, eventually, images, try_docker};
 
@@ -70,6 +70,10 @@ impl Stacks {
             rig.up_for(&mut self.sandbox, variables);
         }
         rig.load(&images::services());
+    }
+
+    pub fn in_network_as_root(&self, words: &[&str]) {
+        rig::run(rig::script("tests/rigs/engine").args(["net", &self.rig.as_ref().unwrap().name]).args(words));
     }
 
     pub fn fill(&self, text: &str) -> String {

@@ -58,7 +58,7 @@ impl Proxy {
         self.resolve_containers(object(&mut body, "HostConfig")).await?;
         object(&mut body, "Labels")[OWNER] = json!(self.owner.label());
         self.name_the_host(&mut body, project.as_deref()).await?;
-        let warnings = self.release_ports(&mut body).await?;
+        self.release_ports(&mut body).await?;
 
         // Podman's own API has the name in the body, and Docker's has it in the query.
         let in_body = if request.target.is_libpod() { field(&body, "name").as_str().map(String::from) } else { None };
@@ -78,12 +78,7 @@ impl Proxy {
             }
             Ok(self.owner.api.ask("POST", &target.to_string(), Some(&body)).await?)
         };
-        let mut reply = self.make(Kind::Container, wanted.as_deref().unwrap_or_default(), send).await?;
-        if reply.status == 201 && reply.body.is_object() && !warnings.is_empty() {
-            let engines = reply.body["Warnings"].as_array().cloned().unwrap_or_default();
-            reply.body["Warnings"] = engines.into_iter().chain(warnings.into_iter().map(Value::from)).collect();
-        }
-        Ok(Action::Answer(reply))
+        self.make(Kind::Container, wanted.as_deref().unwrap_or_default(), send).await.map(Action::Answer)
     }
 
     pub(super) async fn create_named(&self, kind: Kind, request: &mut ClientRequest) -> Reviewed<Action> {

@@ -165,6 +165,7 @@ impl Proxy {
     async fn start(&self, name: &str, restarts: bool) -> Reviewed<Action> {
         let lock = match self.owner.inspect(Kind::Container, name).await? {
             Some(found) if restarts || found.details["State"]["Running"] != true => {
+                self.check_ports(&found).await?;
                 // The container may call the workspace as soon as it starts.
                 self.announce(&found).await.or_log("prepare a container's networks");
                 Writers::of_holder(&self.owner, &found)?.admit(&found).await?

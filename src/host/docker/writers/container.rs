@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::common::model::spec::ContainerSpec;
 use crate::host::docker::owner::{SERVICE, WORKING_DIRECTORY};
-use crate::host::docker::ports::{self, PORTS};
+use crate::host::docker::ports;
 use crate::host::policy::api::field;
 use crate::host::target::docker::labels::SPEC_LABEL;
 
@@ -68,15 +68,8 @@ impl<'a> Container<'a> {
 
     /// The fixed TCP ports that the container asks for, whether the engine or dual holds them.
     pub fn ports(self) -> Vec<u16> {
-        let labelled = text(self.labels(), PORTS).split(',').filter_map(|pair| pair.split_once(':')?.0.parse().ok());
-        let mut all: Vec<u16> = labelled.collect();
-        ports::release(&mut self.0.clone(), |fixed| {
-            if fixed.is_local {
-                all.push(fixed.port);
-            }
-            false
-        });
-        all
+        let all = ports::released(self.labels()).into_iter().chain(ports::asked(self.0));
+        all.filter(|fixed| fixed.is_local() && fixed.port == fixed.last).map(|fixed| fixed.port).collect()
     }
 
     pub fn mounts(self) -> Vec<Mount> {
