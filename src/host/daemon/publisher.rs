@@ -1,4 +1,5 @@
-//! What a workspace's publisher can be asked, and its client. One publisher serves the commands of every build.
+//! What a workspace's publisher can be asked, and its client. One publisher serves the commands of every build, until
+//! the installed build needs it to take up a change.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -37,12 +38,15 @@ pub enum PublisherRequest {
     /// Let the stack reach these servers of the workspace's, for as long as this connection is open. The reply comes once
     /// it does.
     Servers(Vec<Published>),
+    /// Reply with the id of the publisher's build.
+    Build,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub enum PublisherReply {
     Ports(Vec<Published>),
     Failed(String),
+    Build(String),
     /// A legacy publisher takes any line of JSON for `List`, and sends the bare list.
     #[serde(untagged)]
     Legacy(Vec<Published>),
@@ -101,7 +105,7 @@ impl Protocol for PublisherRequest {
     fn legacy_reply(reply: &PublisherReply) -> io::Result<Vec<u8>> {
         match reply {
             PublisherReply::Ports(ports) | PublisherReply::Legacy(ports) => wire::line(ports),
-            PublisherReply::Failed(_) => Ok(Vec::new()),
+            _ => Ok(Vec::new()),
         }
     }
 }
@@ -139,6 +143,18 @@ impl PublisherClient {
         Ok(Some(connection))
     }
 
+    /// Has a publisher of another build end, if `is_installed` says that this build is the one to take over.
+    pub fn retire_other_build(&self, build: &str, is_installed: impl FnOnce() -> bool) -> io::Result<()> {
+        let request = match self.daemon.ask_blocking(&PublisherRequest::Build) {
+            Ok(PublisherReply::Build(theirs)) if theirs == build => return Ok(()),
+            Ok(PublisherReply::Legacy(_)) => PublisherRequest::Stop,
+            // A publisher hangs up on a request that it does not know.
+            Err(error) if !wire::has_hung_up(&error) => return ports_in(Err(error)).map(drop),
+            _ => PublisherRequest::Retire,
+        };
+        if is_installed() { ports_in(self.tell(request)).map(drop) } else { Ok(()) }
+    }
+
     pub fn list_blocking(&self) -> io::Result<Vec<Published>> {
         ports_in(self.daemon.ask_blocking(&PublisherRequest::List))
     }
@@ -151,7 +167,7 @@ impl PublisherClient {
         let timeout = self.daemon.timeouts.engine_answer;
         match self.daemon.ask_or_start(invocation, timeout, || self.tell(PublisherRequest::Refresh))? {
             PublisherReply::Failed(cause) => Err(StartError::Failed(cause)),
-            PublisherReply::Ports(_) | PublisherReply::Legacy(_) => Ok(()),
+            _ => Ok(()),
         }
     }
 
@@ -178,6 +194,7 @@ fn ports_in(reply: io::Result<PublisherReply>) -> io::Result<Vec<Published>> {
     match reply {
         Ok(PublisherReply::Ports(ports) | PublisherReply::Legacy(ports)) => Ok(ports),
         Ok(PublisherReply::Failed(cause)) => Err(io::Error::other(cause)),
+        Ok(_) => Err(wire::unexpected_reply()),
         Err(error) if wire::is_absent(&error) || wire::has_hung_up(&error) => Ok(Vec::new()),
         Err(error) => Err(error),
     }

@@ -8,7 +8,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Stdio};
 use std::time::Duration;
 
-use super::{Daemon, detached_command, misused};
+use super::{Daemon, detached_command, misused, publisher};
 use crate::common::model::file_id::FileId;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::logs::OrLog;
@@ -48,11 +48,14 @@ pub fn main(invocation: &Invocation) -> Result<()> {
     process::set_name("dual");
     io::copy(&mut io::stdin(), &mut io::sink()).context("wait for the daemon")?;
     std::thread::sleep(RESTART_PAUSE);
-    // After an upgrade, a new daemon of this outdated build would retire the current one.
-    if FileId::of(&home.binary()) != own_binary {
-        return Ok(());
-    }
     let role = format!("__{}", kind.display());
-    let mut restart = std::process::Command::new(programs::own_binary());
+    let binary = match FileId::of(&home.binary()) {
+        installed if installed == own_binary => programs::own_binary(),
+        // After an upgrade, the installed build's publisher takes over. Each build has a broker of its own, and a new one of
+        // this outdated build would retire the current one.
+        Some(_) if role == publisher::ROLE => home.binary(),
+        _ => return Ok(()),
+    };
+    let mut restart = std::process::Command::new(binary);
     Err(restart.arg0("dual").arg(role).arg(id).stdin(Stdio::null()).exec()).context("start the daemon again")
 }

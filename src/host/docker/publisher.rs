@@ -183,6 +183,7 @@ impl Publisher {
                 self.gateway.serve(&self.owner(), servers, until_withdrawn).await;
                 return Ok(());
             }
+            PublisherRequest::Build => return caller.reply(&PublisherReply::Build(build_id())).await,
             PublisherRequest::Retire => self.retired.cancel(),
             PublisherRequest::Stop => {
                 self.stopped.cancel();

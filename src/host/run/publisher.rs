@@ -9,12 +9,15 @@ use crate::host::daemon::publisher::PublisherClient;
 use crate::host::daemon::{Presence, StartError};
 use crate::host::state::Home;
 use crate::host::state::identity::Identity;
+use crate::host::target::bundle::{build_id, build_id_of};
 
 /// Returns once the ports of the workspace's containers answer.
 pub fn refresh(home: &Home, root: &Path, invocation: &Invocation) -> Result<(), StartError> {
     // The publisher finds the workspace by its id, so the stored path must be the present one.
     let identity = Identity::of(home, root).and_then(|identity| identity.register(home)).map_err(io::Error::other)?;
-    PublisherClient::new(home, &identity.dir(home)).refresh(invocation)
+    let (publisher, build) = (PublisherClient::new(home, &identity.dir(home)), build_id());
+    publisher.retire_other_build(&build, || build_id_of(&home.binary()) == build).or_log("replace the publisher");
+    publisher.refresh(invocation)
 }
 
 /// Starts the publisher if the workspace had one. After a reboot, the engine starts the containers again, but nothing
