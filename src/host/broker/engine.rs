@@ -2,7 +2,6 @@
 
 use std::io;
 use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::rc::Rc;
 
@@ -16,7 +15,7 @@ use crate::common::model::grants::Docker;
 use crate::common::model::logs::OrLog;
 use crate::common::model::record::TransportChoice;
 use crate::common::proto::calls::{Directory, ENGINE_SOCKET};
-use crate::common::proto::link::{self, Channel, Socket};
+use crate::common::proto::link;
 use crate::common::sys::descriptors;
 use crate::host::config::grants;
 use crate::host::daemon::Subject;
@@ -79,17 +78,4 @@ impl Broker {
             }
         }
     }
-}
-
-/// Serves a client of the docker socket whose connection comes over the link.
-pub async fn serve(proxy: Proxy, channel: Channel) -> io::Result<()> {
-    let (ours, theirs) = UnixStream::pair()?;
-    descriptors::widen_socket(theirs.as_fd());
-    let carrying = link::join(channel, Socket::unix(ours)?);
-    tokio::pin!(carrying);
-    tokio::select! {
-        () = &mut carrying => {}
-        () = proxy.serve(theirs.into()) => carrying.await,
-    }
-    Ok(())
 }

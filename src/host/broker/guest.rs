@@ -30,7 +30,7 @@ async fn answer(broker: Rc<Broker>, channel: Channel) -> io::Result<()> {
         }
         Ok(ToHost::Engine) if let Some(proxy) = broker.proxy() => {
             channel.answer(&Answer::Accepted).await?;
-            return super::engine::serve(proxy, channel).await;
+            return proxy.serve_channel(channel).await;
         }
         Ok(open) => format!("{open:?}"),
         Err(_) => "an unreadable request".into(),

@@ -38,6 +38,8 @@ pub enum PublisherRequest {
     /// Let the stack reach these servers of the workspace's, for as long as this connection is open. The reply comes once
     /// it does.
     Servers(Vec<Published>),
+    /// Serve the stack's guarded socket, at least for as long as this connection is open.
+    Socket,
     /// Reply with the id of the publisher's build.
     Build,
 }
@@ -46,6 +48,8 @@ pub enum PublisherRequest {
 pub enum PublisherReply {
     Ports(Vec<Published>),
     Failed(String),
+    /// The socket's path on the engine's machine, unless dual has no supervisor for that machine.
+    Socket(Option<PathBuf>),
     Build(String),
     /// A legacy publisher takes any line of JSON for `List`, and sends the bare list.
     #[serde(untagged)]
@@ -95,7 +99,7 @@ impl Protocol for PublisherRequest {
     type Reply = PublisherReply;
 
     fn timeout(&self, timeouts: &Timeouts) -> Duration {
-        timeouts.engine_answer
+        if *self == Self::Socket { timeouts.start } else { timeouts.engine_answer }
     }
 
     fn from_legacy(bytes: &[u8]) -> Option<Self> {
@@ -141,6 +145,16 @@ impl PublisherClient {
         };
         ports_in(self.daemon.ask_on(&mut connection, &PublisherRequest::Servers(servers)).await)?;
         Ok(Some(connection))
+    }
+
+    /// Returns the path of the stack's guarded socket, and the connection that keeps it there.
+    pub async fn lease_socket(&self) -> io::Result<(Option<PathBuf>, UnixStream)> {
+        let mut connection = self.daemon.connect().await?;
+        match self.daemon.ask_on(&mut connection, &PublisherRequest::Socket).await? {
+            PublisherReply::Socket(path) => Ok((path, connection)),
+            PublisherReply::Failed(cause) => Err(io::Error::other(cause)),
+            _ => Err(wire::unexpected_reply()),
+        }
     }
 
     /// Has a publisher of another build end, if `is_installed` says that this build is the one to take over.

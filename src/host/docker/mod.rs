@@ -14,7 +14,9 @@ pub mod owner;
 mod ports;
 pub mod proxy;
 pub mod publisher;
+mod socket_mounts;
 pub mod stack;
+mod stack_socket;
 mod steps;
 mod writers;
 

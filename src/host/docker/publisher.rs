@@ -1,8 +1,8 @@
 //! The publisher: a process on the host that gives the ports of a workspace's own containers to the router and the
-//! broker, and lets those containers and the workspace reach each other.
+//! broker, lets those containers and the workspace reach each other, and serves their guarded socket.
 //!
 //! It is separate from the broker, because a stack may run while the workspace's container does not. It ends when the
-//! workspace has no container with ports, and none on a network of its own.
+//! workspace has no container with ports, with that socket, or on a network of its own.
 
 use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
@@ -23,6 +23,7 @@ use super::network::gateway::Gateway;
 use super::network::joining::{self, Leave};
 use super::owner::{Found, OWNER, Owner};
 use super::ports;
+use super::stack_socket::StackSocket;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::logs::OrLog;
 use crate::common::model::report::Result;
@@ -61,6 +62,7 @@ struct Publisher {
     ports: RefCell<Vec<Published>>,
     /// Where those ports answer beyond loopback.
     exposed: RefCell<Vec<SocketAddr>>,
+    stack_socket: StackSocket,
     gateway: Rc<Gateway>,
     /// Some container is on a network of the stack's own.
     has_networks: Cell<bool>,
@@ -117,6 +119,7 @@ async fn run(daemon: Daemon, tenure: Tenure, owner: Owner, is_present: bool) -> 
         has_own_docker: Cell::new(false),
         ports: RefCell::default(),
         exposed: RefCell::default(),
+        stack_socket: StackSocket::default(),
         gateway: Rc::default(),
         has_networks: Cell::new(false),
         membership: Mutex::default(),
@@ -183,6 +186,17 @@ impl Publisher {
                 self.gateway.serve(&self.owner(), servers, until_withdrawn).await;
                 return Ok(());
             }
+            PublisherRequest::Socket => {
+                let until_released = async |socket: io::Result<_>| {
+                    let reply =
+                        socket.map_or_else(|error| PublisherReply::Failed(error.to_string()), PublisherReply::Socket);
+                    // Either step fails only if the caller has ended.
+                    let _ = caller.reply(&reply).await;
+                    let _ = caller.connection.read_u8().await;
+                };
+                self.stack_socket.lease(&self.daemon, &self.owner(), until_released).await;
+                return self.refresh().await;
+            }
             PublisherRequest::Build => return caller.reply(&PublisherReply::Build(build_id())).await,
             PublisherRequest::Retire => self.retired.cancel(),
             PublisherRequest::Stop => {
@@ -203,6 +217,7 @@ impl Publisher {
             tokio::select! {
                 () = changed.notified() => may_be_stale = true,
                 () = tokio::time::sleep(self.daemon.timeouts.tick / 4), if looks_again => {}
+                () = self.stack_socket.lost.notified() => tokio::time::sleep(self.daemon.timeouts.tick).await,
                 () = self.gateway.lost_relay.notified() => tokio::time::sleep(self.daemon.timeouts.tick).await,
                 () = tokio::time::sleep(self.daemon.timeouts.tick * TICKS_BETWEEN_LOOKS), if self.has_unlabelled.get() => {}
             }
@@ -217,7 +232,7 @@ impl Publisher {
                 return Ending::SocketGone;
             }
             let is_refreshing = self.membership.try_lock().is_err();
-            if !is_refreshing && !self.is_needed.get() {
+            if !is_refreshing && !self.is_needed.get() && !self.stack_socket.is_needed() {
                 return Ending::Finished;
             }
         }
@@ -262,8 +277,10 @@ impl Publisher {
             }
         };
         let (ports, exposed) = ports_of(&containers, &self.ports.borrow());
+        self.stack_socket.follow(&self.daemon, &owner, &containers).await.or_log("serve the stack's socket");
         self.connect_stack(&owner, &ports).await.or_log("connect the workspace and its stack");
-        let is_needed = !ports.is_empty() || !fixed.is_empty() || self.has_networks.get();
+        let is_needed =
+            !ports.is_empty() || !fixed.is_empty() || self.has_networks.get() || self.stack_socket.is_needed();
         self.has_unlabelled.set(containers.iter().any(|found| !found.labels[OWNER].is_string()));
         self.claim(StackPorts { root: owner.root.clone(), ports: fixed }).await.or_log("save the stack's ports");
         let was_needed = self.is_needed.replace(is_needed);

@@ -7,6 +7,8 @@ use super::{Class, Finding, Policy, Treatment};
 pub enum Client {
     /// Any program in the container.
     Unknown,
+    /// Any program in a container of the stack that mounts the engine's socket.
+    Stack,
     /// A command line that `own = "allow"` let through.
     OwnLine,
     /// A command line that has no class. It can still remove containers, because compose's `up` replaces them.
@@ -47,7 +49,7 @@ fn judge_class(class: Class, subject: Subject, names: &[String], client: Client,
         (Client::VolumesLine, _) => true,
         _ if class == Class::Volumes => false,
         (Client::AllowedLine, _) | (Client::HarmlessLine, Subject::OwnVolumes) => true,
-        (Client::Unknown, Subject::Own) => effective.own_veto.is_none(),
+        (Client::Unknown | Client::Stack, Subject::Own) => effective.own_veto.is_none(),
         (_, subject) => subject == Subject::Own,
     };
     if passes

@@ -70,6 +70,8 @@ pub async fn next_piece(rest: &mut Body, input: &mut Flow<'_>) -> Reviewed<Optio
             *length -= size;
             Some(take(input, whole(size as usize)).await?.0)
         }
+        Body::Rest if input.unseen().is_empty() && input.read().await != Ok(true) => None,
+        Body::Rest => Some(input.take(input.unseen().len())),
         _ => next_chunk(input, usize::MAX).await?,
     };
     if piece.is_none() {

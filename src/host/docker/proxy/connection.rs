@@ -14,11 +14,13 @@ use super::lines::pass_lines;
 use super::request::ClientRequest;
 use super::{Action, DockerError, Proxy, Refusal, Starting};
 use crate::common::model::logs::OrLog;
+use crate::common::proto::link::{self, Channel, Socket};
 use crate::common::sys::descriptors;
 use crate::host::engine::Reply;
 use crate::host::http::body::pass_body;
 use crate::host::http::flow::{self, Broken, Flow};
 use crate::host::http::message::{self, Body, Kind};
+use crate::host::policy::socket::Client;
 
 /// A refused client may send a whole build context before it reads the answer. This is how long it may pause meanwhile.
 const LINGER_TIMEOUT: Duration = Duration::from_secs(2);
@@ -52,6 +54,18 @@ impl Proxy {
         let discard =
             async { while tokio::time::timeout(LINGER_TIMEOUT, Flow::new(&client).read()).await == Ok(Ok(true)) {} };
         let _ = tokio::time::timeout(MAX_LINGER, discard).await;
+    }
+
+    /// Serves a client whose connection comes over a link.
+    pub async fn serve_channel(&self, channel: Channel) -> std::io::Result<()> {
+        let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+        descriptors::widen_socket(theirs.as_fd());
+        let mut carrying = std::pin::pin!(link::join(channel, Socket::unix(ours)?));
+        tokio::select! {
+            () = &mut carrying => {}
+            () = self.serve(theirs.into()) => carrying.await,
+        }
+        Ok(())
     }
 
     async fn serve_one(&self, input: &mut Flow<'_>, client: &TcpStream) -> Result<Next, Broken> {
@@ -155,7 +169,8 @@ impl Proxy {
     /// Says whether the client gets this line of the answer.
     async fn read_line(&self, action: &mut Action, line: &serde_json::Value) -> bool {
         match action {
-            Action::Events(selection) => return self.shows_event(selection, line),
+            Action::Events(_, hidden) if self.client == Client::Stack => return !self.hides_event(line, hidden).await,
+            Action::Events(selection, _) => return self.shows_event(selection, line),
             Action::Transfer(transfer) => transfer.follow(line),
             Action::Load(load) => drop(self.follow_load(load, line).await.or_log("rename a loaded image")),
             _ => {}
@@ -184,7 +199,8 @@ impl Proxy {
                 drop(lock.take());
                 self.publish_ports(container).await.or_log("publish a container's ports");
             }
-            if response.body == Body::Rest {
+            // A client of HTTP/1.0 gets its events in such a body.
+            if response.body == Body::Rest && !matches!(action, Action::Events(..)) {
                 return Ok(Next::Raw);
             }
             output.pass(response.length as u64);
@@ -193,7 +209,9 @@ impl Proxy {
                 let end =
                     pass_lines(response.body, output, client, async |line| self.read_line(action, line).await).await?;
                 self.end_transfer(action).await;
-                return flow::write_all(client, &end).await.map(|()| Next::Request);
+                return flow::write_all(client, &end)
+                    .await
+                    .map(|()| if response.body == Body::Rest { Next::Close } else { Next::Request });
             }
             if !pass_body(response.body, output, client).await? {
                 return Ok(Next::Close);
@@ -207,7 +225,7 @@ impl Proxy {
 impl Action {
     fn reads_lines(&self) -> bool {
         match self {
-            Self::Events(_) | Self::Load(_) => true,
+            Self::Events(..) | Self::Load(_) => true,
             Self::Transfer(transfer) => !transfer.is_save,
             _ => false,
         }

@@ -7,7 +7,7 @@ use super::body::next_piece;
 use crate::host::http::flow::{self, Broken, Flow};
 use crate::host::http::message::Body;
 
-/// Passes on a body without the lines that `keep` rejects, which it may do only in a chunked body. Returns the body's last
+/// Passes on a body without the lines that `keep` rejects, which it may not do in a body of a given length. Returns the body's last
 /// bytes, which the caller must send, and so can act before the client sees the end.
 pub async fn pass_lines(
     body: Body,
@@ -26,7 +26,7 @@ pub async fn pass_lines(
         for line in unread[..whole].split_inclusive(|byte| *byte == b'\n') {
             // In `application/json-seq`, a record separator starts each line.
             match serde_json::from_slice(line.strip_prefix(b"\x1e").unwrap_or(line)) {
-                Ok(value) if !keep(&value).await && body == Body::Chunked => {}
+                Ok(value) if !keep(&value).await && !matches!(body, Body::Length(_)) => {}
                 _ => kept.extend(line),
             }
         }
@@ -34,6 +34,8 @@ pub async fn pass_lines(
         if body == Body::Chunked && !kept.is_empty() {
             flow::write_all(to, &[format!("{:x}\r\n", kept.len()).as_bytes(), &kept, b"\r\n"].concat()).await?;
             kept.clear();
+        } else if body == Body::Rest {
+            flow::write_all(to, &std::mem::take(&mut kept)).await?;
         }
         if piece.is_none() {
             return Ok(if body == Body::Chunked { b"0\r\n\r\n".into() } else { kept });

@@ -11,6 +11,7 @@ use crate::common::model::logs::OrLog;
 use crate::host::docker::names::Use;
 use crate::host::docker::owner::{Found, Holder, OWNER, PROJECT, entries};
 use crate::host::engine::{Reply, with_tag};
+use crate::host::policy::socket::Client;
 use crate::host::state::claims::{Claim, Kind};
 
 const NAMING: [(&str, Kind); 6] = [
@@ -85,7 +86,8 @@ impl Proxy {
 
     pub(super) async fn events(&self, request: &mut ClientRequest) -> Reviewed<Action> {
         let selection = self.select(Kind::Container, request).await?;
-        Ok(if selection.labels.is_empty() { Action::Forward } else { Action::Events(selection) })
+        let shows_all = selection.labels.is_empty() && self.client != Client::Stack;
+        Ok(if shows_all { Action::Forward } else { Action::Events(selection, Default::default()) })
     }
 
     /// An event has the labels of its container among its attributes.
@@ -144,7 +146,7 @@ impl Proxy {
     /// A thing that was asked for by name is listed under the name that the client knows.
     pub(super) async fn list(&self, kind: Kind, request: &mut ClientRequest) -> Reviewed<Action> {
         let (owner, selection) = (&self.owner, self.select(kind, request).await?);
-        if selection.labels.is_empty() && !selection.has_names() {
+        if selection.labels.is_empty() && !selection.has_names() && self.client != Client::Stack {
             return Ok(Action::Forward);
         }
         // The engine would count the siblings' containers towards a limit. A limit also lists those that have stopped.
@@ -167,6 +169,9 @@ impl Proxy {
 
     fn keep_entry(&self, kind: Kind, selection: &Selection, entry: &mut Value, claims: &[Claim]) -> bool {
         let (owner, found) = (&self.owner, Found::new(entry.clone()));
+        if self.client == Client::Stack && self.hides(kind, &found, claims) {
+            return false;
+        }
         let Some(holder) = owner.holder(kind, &found.labels, claims) else { return true };
         if !holder.is_me() {
             let is_external = || owner.own_claim(kind, &found.name, claims).is_some_and(|it| it.is_external);

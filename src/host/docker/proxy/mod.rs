@@ -4,6 +4,7 @@
 mod body;
 mod connection;
 mod create;
+mod engine_socket;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod guard;
@@ -14,6 +15,7 @@ mod mounts;
 mod networks;
 mod ports;
 mod request;
+mod stack_view;
 mod subnets;
 
 use std::path::PathBuf;
@@ -51,7 +53,7 @@ enum Action {
     Forward,
     Start(Starting),
     /// Forward it, and leave the siblings' events out of the answer.
-    Events(lists::Selection),
+    Events(lists::Selection, stack_view::Hidden),
     /// Forward it, and give the tags back that were swapped for it.
     Transfer(images::Transfer),
     /// Forward it, and make the tags that it sets the workspace's own.
@@ -120,6 +122,11 @@ impl Proxy {
         if self.is_own {
             self.resolve_images(request).await?;
         }
+        if self.client == Client::Stack
+            && let Some(answer) = self.hide_siblings(request).await?
+        {
+            return Ok(answer);
+        }
         self.guard(request).await?;
         let segments = request.target.segments.clone();
         match (request.method.as_str(), &segments.iter().map(String::as_str).collect::<Vec<&str>>()[..]) {
@@ -166,6 +173,7 @@ impl Proxy {
         let lock = match self.owner.inspect(Kind::Container, name).await? {
             Some(found) if restarts || found.details["State"]["Running"] != true => {
                 self.check_ports(&found).await?;
+                self.prepare_socket(&found).await?;
                 // The container may call the workspace as soon as it starts.
                 self.announce(&found).await.or_log("prepare a container's networks");
                 Writers::of_holder(&self.owner, &found)?.admit(&found).await?

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 pub use self::listing::Listing;
 use super::owner::{Found, Owner, SERVICE};
-use super::{Result, advice, block_on};
+use super::{Result, advice, block_on, stack_socket};
 use crate::common::model::grants::Docker;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::logs::OrLog;
@@ -102,6 +102,7 @@ impl Stack {
         };
         block_on(async { join_all(running.iter().map(stop)).await.into_iter().collect::<Result<()>>() })?;
         self.close_ports();
+        block_on(stack_socket::remove(&self.owner))?;
         Ok(running.into_iter().map(|container| container.name).collect())
     }
 

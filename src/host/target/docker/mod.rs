@@ -11,6 +11,7 @@ mod exec;
 mod facts;
 mod features;
 pub mod gateway;
+mod helper;
 pub mod host_image;
 mod hostname;
 mod image;
@@ -26,6 +27,7 @@ mod run_options;
 mod service;
 mod shares;
 pub mod site;
+pub mod socket_container;
 pub mod supervisor;
 
 pub use archive::Archive;

@@ -1,0 +1,40 @@
+//! Containers that run only dual's own binary, to do a job on the engine's side for a publisher.
+
+use std::os::fd::OwnedFd;
+
+use serde_json::Value;
+
+use super::archive::Archive;
+use super::{Engine, host_image, image};
+use crate::host::engine::EngineRequest;
+use crate::host::state::Home;
+use crate::host::target::bundle::Bundle;
+use crate::host::target::{Connection, Result, TargetError};
+
+/// The streams of a process in such a container. Unlike a `Connection`, they can go to another thread.
+pub struct Streams(pub(super) OwnedFd, pub(super) Vec<u8>);
+
+impl Streams {
+    pub fn into_connection(self) -> Connection {
+        Connection::of_exec(self.0, self.1)
+    }
+}
+
+/// Makes the container in place of any with that name. `mode` is the supervisor's arguments, and `body` is the rest of
+/// the request.
+pub fn create(engine: &Engine, home: &Home, name: &str, mode: &[&str], mut body: Value) -> Result<()> {
+    let bundle = Bundle::for_engine(home, &engine.facts()?.architecture).map_err(TargetError::NoSupervisor)?;
+    let image = host_image::name()?;
+    if image::inspect(engine, &image)?.is_none() {
+        host_image::import(engine)?;
+    }
+    engine.remove_container(name)?;
+    body["Image"] = image.into();
+    body["Entrypoint"] = bundle.command().iter().map(String::as_str).chain(mode.iter().copied()).collect();
+    body["StopSignal"] = "SIGKILL".into();
+    let request = EngineRequest::new("make a container of dual's", "POST", "/containers/create");
+    engine.call(request.query("name", name).json(&body))?;
+    let mut archive = Archive::new();
+    archive.bundle(&bundle)?;
+    engine.upload(name, archive)
+}
