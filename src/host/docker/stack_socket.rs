@@ -102,8 +102,8 @@ impl StackSocket {
             return Ok(Some(served.socket.clone()));
         }
         self.is_tidy.set(false);
-        let (home, identity, invocation) = (owner.home.clone(), owner.identity.clone(), owner.invocation.clone());
-        let connected = match spawn_blocking(move || socket_container::connect(&home, &identity, &invocation)).await? {
+        let (home, dir, invocation) = (owner.home.clone(), owner.dir(), owner.invocation.clone());
+        let connected = match spawn_blocking(move || socket_container::connect(&home, &dir, &invocation)).await? {
             Err(TargetError::NoSupervisor(_)) => return Ok(None),
             connected => connected.map_err(io::Error::other)?,
         };

@@ -4,7 +4,6 @@
 //! view, because one proxy may well serve several projects.
 
 use std::collections::HashSet;
-use std::path::Path;
 
 use serde_json::Value;
 
@@ -13,9 +12,10 @@ use super::{Action, Proxy, Refusal, Reviewed};
 use crate::common::model::logs::OrLog;
 use crate::common::model::report::Failure;
 use crate::host::docker::Result;
-use crate::host::docker::owner::{Found, Holder};
+use crate::host::docker::owner::Found;
 use crate::host::state::claims::{Claim, Kind};
-use crate::host::target::docker::labels::{SOCKET_LABEL, WORKSPACE_LABEL};
+use crate::host::state::identity::Identity;
+use crate::host::target::docker::labels::{HELPER_LABEL, ID_LABEL};
 
 /// The ids of the siblings' things that a stream of events has named. Such a thing may be gone by its last event.
 #[derive(Default)]
@@ -72,10 +72,9 @@ impl Proxy {
     pub(super) fn hides(&self, kind: Kind, found: &Found, claims: &[Claim]) -> bool {
         let owner = &self.owner;
         // dual's own containers and volumes are no part of any stack, and have other labels.
-        let of_dual = || match (found.labels[SOCKET_LABEL].as_str(), found.labels[WORKSPACE_LABEL].as_str()) {
-            (Some(label), _) => owner.with_label(label.as_ref()),
-            (_, Some(root)) if owner.root != Path::new(root) => Some(Holder::Other(root.into(), None)),
-            _ => None,
+        let of_dual = || {
+            let id = found.labels[ID_LABEL].as_str().or(found.labels[HELPER_LABEL].as_str())?;
+            owner.with_label(&Identity::with_id(&owner.home, id).or_log("find a container's workspace")??.label())
         };
         let is_external = || owner.own_claim(kind, &found.name, claims).is_some_and(|claim| claim.is_external);
         owner.holder(kind, &found.labels, claims).or_else(of_dual).is_some_and(|holder| owner.has_sibling(&holder))

@@ -1,10 +1,12 @@
-//! Containers that run only dual's own binary, to do a job on the engine's side for a publisher.
+//! Helper containers run only dual's own binary, to do a job on the engine's side for a publisher. The name of each is its
+//! workspace's id, a hyphen, and a word for the job.
 
 use std::os::fd::OwnedFd;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::archive::Archive;
+use super::labels::{HELPER_LABEL, HOME_LABEL};
 use super::{Engine, host_image, image};
 use crate::host::engine::EngineRequest;
 use crate::host::state::Home;
@@ -20,6 +22,11 @@ impl Streams {
     }
 }
 
+pub fn labels(home: &Home, name: &str) -> Value {
+    let id = name.rsplit_once('-').map_or(name, |(id, _)| id);
+    json!({ HOME_LABEL: home.root.to_string_lossy(), HELPER_LABEL: id })
+}
+
 /// Makes the container in place of any with that name. `mode` is the supervisor's arguments, and `body` is the rest of
 /// the request.
 pub fn create(engine: &Engine, home: &Home, name: &str, mode: &[&str], mut body: Value) -> Result<()> {
@@ -31,6 +38,7 @@ pub fn create(engine: &Engine, home: &Home, name: &str, mode: &[&str], mut body:
     engine.remove_container(name)?;
     body["Image"] = image.into();
     body["Entrypoint"] = bundle.command().iter().map(String::as_str).chain(mode.iter().copied()).collect();
+    body["Labels"] = labels(home, name);
     body["StopSignal"] = "SIGKILL".into();
     let request = EngineRequest::new("make a container of dual's", "POST", "/containers/create");
     engine.call(request.query("name", name).json(&body))?;

@@ -10,5 +10,5 @@ pub const ID_LABEL: &str = "dual.slot";
 pub const DISPOSABLE_LABEL: &str = "dual.disposable";
 /// Its value is the `ContainerSpec`, in JSON.
 pub const SPEC_LABEL: &str = "dual.shape";
-/// It marks a socket container and its volume. Its value is that of `dual.owner` on the stack that they serve.
-pub const SOCKET_LABEL: &str = "dual.socket";
+/// It marks a helper container and its volume, and has the same value as `ID_LABEL`.
+pub const HELPER_LABEL: &str = "dual.helper";

@@ -8,12 +8,10 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 
 use super::helper::{self, Streams};
-use super::labels::{HOME_LABEL, SOCKET_LABEL};
 use super::{Engine, ExecRequest, container};
 use crate::common::model::invocation::Invocation;
 use crate::host::engine::EngineRequest;
 use crate::host::state::Home;
-use crate::host::state::identity::Identity;
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::target::{Result, State, TargetError};
 
@@ -44,17 +42,16 @@ pub fn volume_of(source: &Path) -> Option<&str> {
 }
 
 /// Starts the container unless it runs, and opens a connection to its first process.
-pub fn connect(home: &Home, identity: &Identity, invocation: &Invocation) -> Result<Connected> {
-    let (engine, name) = (Engine::find(invocation)?, name(&identity.dir(home)));
+pub fn connect(home: &Home, dir: &WorkspaceDir, invocation: &Invocation) -> Result<Connected> {
+    let (engine, name) = (Engine::find(invocation)?, name(dir));
     let found = match engine.inspect(&name)? {
         Some(found) if matches!(container::state(&found), State::Running | State::Paused) => found,
         _ => {
-            let labels = json!({ HOME_LABEL: home.root.to_string_lossy(), SOCKET_LABEL: identity.label() });
+            let labels = helper::labels(home, &name);
             let volume =
                 json!({ "Type": "volume", "Source": name, "Target": DIRECTORY, "VolumeOptions": { "Labels": labels } });
             let body = json!({
                 "User": USER,
-                "Labels": labels,
                 "HostConfig": { "NetworkMode": "none", "CapDrop": ["ALL"], "Mounts": [volume] },
             });
             helper::create(&engine, home, &name, &["hold-socket", &format!("{DIRECTORY}/{FILE_NAME}")], body)?;
