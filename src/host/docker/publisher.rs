@@ -9,7 +9,7 @@ use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde_json::json;
 use tokio::io::AsyncReadExt;
@@ -210,13 +210,13 @@ impl Publisher {
     }
 
     async fn follow(self: &Rc<Self>, changed: &Notify) -> Infallible {
-        let mut may_be_stale = false;
+        // The engine may report that a container has died before its list says so, and a busy one is seconds behind.
+        let mut pauses: Vec<Duration> = Vec::new();
         loop {
-            // The engine may report that a container has died before its list says so.
-            let looks_again = std::mem::take(&mut may_be_stale);
+            let pause = pauses.pop();
             tokio::select! {
-                () = changed.notified() => may_be_stale = true,
-                () = tokio::time::sleep(self.daemon.timeouts.tick / 4), if looks_again => {}
+                () = changed.notified() => pauses = [16, 4, 1].map(|quarters| self.daemon.timeouts.tick * quarters / 4).into(),
+                () = tokio::time::sleep(pause.unwrap_or_default()), if pause.is_some() => {}
                 () = self.stack_socket.lost.notified() => tokio::time::sleep(self.daemon.timeouts.tick).await,
                 () = self.gateway.lost_relay.notified() => tokio::time::sleep(self.daemon.timeouts.tick).await,
                 () = tokio::time::sleep(self.daemon.timeouts.tick * TICKS_BETWEEN_LOOKS), if self.has_unlabelled.get() => {}
@@ -242,7 +242,7 @@ impl Publisher {
     async fn watch_engine(&self, changed: &Notify) {
         let owner = self.owner();
         let (mut target, label) = (Target::parse("/events"), format!("{OWNER}={}", owner.label().display()));
-        let events = ["start", "die", "died", "destroy", "remove"];
+        let events = ["start", "die", "died", "stop", "destroy", "remove"];
         target.set("filters", [json!({ "type": ["container"], "label": [label], "event": events }).to_string()]);
         let mut last_seen = Instant::now();
         while last_seen.elapsed() < self.daemon.timeouts.engine_restart {
