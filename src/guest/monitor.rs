@@ -40,6 +40,7 @@ const MAX_ARGUMENT: usize = size_of::<libc::sockaddr_in6>();
 /// must never change.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub enum Call {
+    /// A session of an earlier build sends this in place of `ConnectBy`.
     Connect(SocketAddr),
     /// The mux answers whether a connection to the host may occupy this port.
     Bind(u16),
@@ -47,6 +48,14 @@ pub enum Call {
     Listen(Option<SocketAddr>),
     /// A command that listened has ended.
     Ended,
+    ConnectBy(SocketAddr, Client),
+}
+
+/// The thread that connects, and its socket's descriptor.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Client {
+    pub thread: u32,
+    pub descriptor: u32,
 }
 
 pub fn address(workspace: &str) -> io::Result<unix::SocketAddr> {
@@ -165,7 +174,8 @@ impl Monitor {
         match call.syscall {
             Syscall::Connect => {
                 let address = localhost(read_address(call)?)?;
-                is_tcp(call).then_some(Call::Connect(address))
+                is_tcp(call)
+                    .then_some(Call::ConnectBy(address, Client { thread: call.thread, descriptor: call.descriptor }))
             }
             Syscall::Bind => {
                 let address = read_address(call).filter(|address| address.port() != 0 && is_tcp(call))?;

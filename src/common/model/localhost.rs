@@ -2,6 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
+/// The usual ports of databases, queues and mail. Their clients send no host name.
+const NOT_HTTP: [u16; 10] = [1025, 1433, 1521, 3306, 5432, 5672, 6379, 9092, 11211, 27017];
+
+pub fn is_for_a_browser(port: u16) -> bool {
+    !NOT_HTTP.contains(&port)
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Localhost {
     /// The name that is asked for, as a DNS label.

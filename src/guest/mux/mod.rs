@@ -1,5 +1,6 @@
 //! The mux, which is the container's end of the link. It joins each channel to a session or a port, and never forks.
 
+mod callers;
 pub mod gateway;
 mod listeners;
 mod offers;

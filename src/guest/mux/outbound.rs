@@ -3,7 +3,7 @@
 //! A reserved port has a listener all the time. Any other port has one only from a held `connect` until that connection
 //! arrives. So the port stays free for a server, and a connection is refused if the host has no server there either.
 
-use std::cell::RefCell;
+use std::cell::{LazyCell, RefCell};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
 use std::net::SocketAddr;
@@ -14,8 +14,11 @@ use tokio::net::{TcpListener, TcpStream};
 
 use tokio_util::task::AbortOnDropHandle;
 
+use super::callers::{self, Directories, Expected};
 use super::listeners::{self, listen};
-use crate::common::proto::link::{self, Channel, LOOPBACKS, Link, Socket, ToHost};
+use crate::common::proto::link::{self, Channel, Dialed, LOOPBACKS, Link, Socket, ToHost};
+use crate::common::sys::tcp;
+use crate::guest::monitor::Client;
 
 /// How long a resumed `connect` may take to arrive, and how long a `bind` may take to be followed by `listen`.
 const CALL_TIMEOUT: Duration = Duration::from_secs(1);
@@ -23,12 +26,21 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(1);
 pub struct Outbound {
     link: Link,
     reserved: RefCell<BTreeMap<SocketAddr, AbortOnDropHandle<()>>>,
-    /// The channels to the host whose client has not yet connected. Each address here has a listener.
-    waiting: RefCell<BTreeMap<SocketAddr, VecDeque<Channel>>>,
+    /// The clients whose `connect` was resumed, and has not yet arrived. Each address here has a listener.
+    waiting: RefCell<BTreeMap<SocketAddr, VecDeque<Waiting>>>,
+    expected: Rc<Expected>,
     /// When a server last tried to bind each port.
     claimed: RefCell<BTreeMap<u16, Instant>>,
     /// The ports on which `open` has ever listened.
     used: RefCell<BTreeSet<u16>>,
+}
+
+struct Waiting {
+    /// The channel to the host, if any client may have it. One whose server depends on its directory gets its own later.
+    channel: Option<Channel>,
+    /// The inode of such a client's socket. Meanwhile a client that the host has refused may find the listener too.
+    socket: Option<u64>,
+    since: Instant,
 }
 
 impl Outbound {
@@ -37,6 +49,7 @@ impl Outbound {
             link,
             reserved: RefCell::default(),
             waiting: RefCell::default(),
+            expected: Rc::default(),
             claimed: RefCell::default(),
             used: RefCell::default(),
         }
@@ -54,18 +67,28 @@ impl Outbound {
             for (address, listener) in
                 addresses.into_iter().filter_map(|address| Some((address, listen(address).ok()?)))
             {
-                reserved
-                    .insert(address, AbortOnDropHandle::new(link::spawn(serve(self.link.clone(), listener, address))));
+                let serving = serve(self.link.clone(), Rc::clone(&self.expected), listener, address);
+                reserved.insert(address, AbortOnDropHandle::new(link::spawn(serving)));
             }
         }
     }
 
-    /// Makes the next `connect` to that address reach the host, if the host has a server there.
-    pub async fn open(self: &Rc<Self>, address: SocketAddr) -> io::Result<()> {
-        if self.reserved.borrow().contains_key(&address) {
+    /// Makes the process's `connect` to that address reach the host, if the host has a server there and the container
+    /// has none.
+    pub async fn open(self: &Rc<Self>, address: SocketAddr, client: Option<Client>) -> io::Result<()> {
+        if !listeners::inodes_on(address.port())?.is_empty() {
             return Ok(());
         }
-        let channel = dial(&self.link, address, true).await?;
+        let expect = || {
+            let directories = client.map_or(Some(Vec::new()), |client| callers::of_process(client.thread as i32));
+            self.expected.add(address.port(), directories.clone());
+            directories
+        };
+        if self.reserved.borrow().contains_key(&address) {
+            expect();
+            return Ok(());
+        }
+        let channel = dial(&self.link, address, true, async || expect()).await?;
         if self.claimed.borrow().get(&address.port()).is_some_and(|since| since.elapsed() < CALL_TIMEOUT) {
             return Ok(());
         }
@@ -74,19 +97,30 @@ impl Outbound {
             link::spawn(Rc::clone(self).receive(listen(address)?, address));
             self.used.borrow_mut().insert(address.port());
         }
-        waiting.entry(address).or_default().push_back(channel);
+        let socket = match (&channel, client) {
+            (None, Some(Client { thread, descriptor })) => tcp::inode_at(thread, descriptor),
+            _ => None,
+        };
+        waiting.entry(address).or_default().push_back(Waiting { channel, socket, since: Instant::now() });
         Ok(())
     }
 
     async fn receive(self: Rc<Self>, listener: TcpListener, address: SocketAddr) {
-        while let Ok(caller) = tokio::time::timeout(CALL_TIMEOUT, link::accept(&listener)).await {
+        let last_deadline = || Some(self.waiting.borrow().get(&address)?.back()?.since + CALL_TIMEOUT);
+        while let Some(deadline) = last_deadline() {
+            let accepted = tokio::time::timeout_at(deadline.into(), link::accept(&listener)).await;
             let mut waiting = self.waiting.borrow_mut();
-            let channels = waiting.entry(address).or_default();
-            if let Some(channel) = channels.pop_front() {
-                link::spawn(link::logged("reach a port of the host", join(Ok(channel), caller)));
-            }
-            if channels.is_empty() {
-                break;
+            let clients = waiting.entry(address).or_default();
+            let Ok(caller) = accepted else {
+                clients.retain(|client| client.since + CALL_TIMEOUT > deadline);
+                continue;
+            };
+            let inode = LazyCell::new(|| callers::socket_of(&caller));
+            // A socket that has been closed has no inode.
+            let is_it = |client: &Waiting| client.socket.is_none() || inode.is_none() || client.socket == *inode;
+            match clients.iter().position(is_it).and_then(|index| clients.remove(index)?.channel) {
+                Some(channel) => drop(link::spawn(link::logged("reach a port of the host", join(Ok(channel), caller)))),
+                None => carry(self.link.clone(), &self.expected, caller, address),
             }
         }
         self.waiting.borrow_mut().remove(&address);
@@ -112,17 +146,37 @@ impl Outbound {
     }
 }
 
-async fn serve(link: Link, listener: TcpListener, address: SocketAddr) {
+async fn serve(link: Link, expected: Rc<Expected>, listener: TcpListener, address: SocketAddr) {
     loop {
-        let (caller, link) = (link::accept(&listener).await, link.clone());
-        let carrying = async move { join(dial(&link, address, false).await, caller).await };
-        link::spawn(link::logged("reach a port of the host", carrying));
+        carry(link.clone(), &expected, link::accept(&listener).await, address);
     }
 }
 
-async fn dial(link: &Link, address: SocketAddr, can_refuse: bool) -> io::Result<Channel> {
-    let (is_there, channel): (bool, Channel) = link.ask(&ToHost::Host { address, can_refuse }).await?;
-    if is_there { Ok(channel) } else { Err(io::ErrorKind::ConnectionRefused.into()) }
+fn carry(link: Link, expected: &Expected, caller: TcpStream, address: SocketAddr) {
+    let held = expected.take(address.port());
+    link::spawn(link::logged("reach a port of the host", async move {
+        let channel = dial(&link, address, false, async || callers::of_connection(&caller).await.or(held)).await;
+        join(channel.and_then(|channel| channel.ok_or(io::ErrorKind::InvalidData.into())), caller).await
+    }));
+}
+
+/// Returns `None` if the host would take a held `connect`, and has made no connection for it yet.
+async fn dial(
+    link: &Link,
+    address: SocketAddr,
+    can_refuse: bool,
+    caller: impl AsyncFnOnce() -> Directories,
+) -> io::Result<Option<Channel>> {
+    let (mut dialed, channel): (Dialed, Channel) = link.ask(&ToHost::Host { address, can_refuse }).await?;
+    if dialed == Dialed::WhoCalls {
+        link::send(&mut &channel, &caller().await).await?;
+        dialed = tokio::time::timeout(link::HEAD_TIMEOUT, link::receive(&mut &channel)).await??;
+    }
+    match dialed {
+        Dialed::Connected => Ok(Some(channel)),
+        Dialed::WouldConnect => Ok(None),
+        Dialed::Refused | Dialed::WhoCalls => Err(io::ErrorKind::ConnectionRefused.into()),
+    }
 }
 
 async fn join(channel: io::Result<Channel>, caller: TcpStream) -> io::Result<()> {

@@ -141,10 +141,8 @@ impl Ports {
     /// up.
     async fn answer(self: Rc<Self>, mut session: UnixStream) -> io::Result<()> {
         match link::receive(&mut session).await? {
-            Call::Connect(address) if listeners::inodes_on(address.port())?.is_empty() => {
-                self.outbound.open(address).await
-            }
-            Call::Connect(_) => Ok(()),
+            Call::Connect(address) => self.outbound.open(address, None).await,
+            Call::ConnectBy(address, client) => self.outbound.open(address, Some(client)).await,
             Call::Bind(port) => {
                 self.outbound.make_way(port).await;
                 link::send(&mut session, &self.outbound.has_used(port)).await

@@ -8,6 +8,7 @@ mod calls;
 mod engine;
 mod guest;
 mod host_ports;
+mod port_holder;
 mod ports;
 mod requests;
 pub mod single;
@@ -31,6 +32,7 @@ use crate::common::model::record::Record;
 use crate::common::proto::link::{self, Incoming, Link, logged};
 use crate::host::daemon::Daemon;
 use crate::host::daemon::life::{Listener, SocketFile, Tenure};
+use crate::host::router::host_programs::HostPrograms;
 use crate::host::state::audit::{self, Allowance};
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::sync::service::Service;
@@ -46,6 +48,7 @@ struct Broker {
     record: RefCell<Record>,
     link: Link,
     ports: Ports,
+    host_programs: HostPrograms,
     calls: Semaphore,
     /// The task that accepts on the container's docker socket, unless the mux does. The lock makes offers take turns.
     engine_listener: Mutex<Option<AbortOnDropHandle<()>>>,
@@ -78,6 +81,7 @@ impl Broker {
             record: RefCell::new(record),
             link,
             ports: Ports::default(),
+            host_programs: HostPrograms::default(),
             calls: Semaphore::new(MAX_CALLS),
             engine_listener: Mutex::default(),
             sync: RefCell::default(),

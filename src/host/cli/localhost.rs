@@ -2,6 +2,7 @@
 
 use super::workspaces;
 use crate::common::model::invocation::Invocation;
+use crate::common::model::localhost::is_for_a_browser;
 use crate::common::model::report::{self, Context, Failure, Result};
 use crate::common::proto::link::Killed;
 use crate::host::config::{Config, TrustedWorkspace};
@@ -10,13 +11,6 @@ use crate::host::run::{broker, browser, route, router};
 use crate::host::state::{audit, focus, names};
 use crate::host::target::bundle::build_id;
 use crate::host::target::running;
-
-/// The usual ports of databases, queues and mail.
-const NOT_HTTP: [u16; 10] = [1025, 1433, 1521, 3306, 5432, 5672, 6379, 9092, 11211, 27017];
-
-pub fn is_for_a_browser(port: u16) -> bool {
-    !NOT_HTTP.contains(&port)
-}
 
 fn name_of(workspace: &TrustedWorkspace) -> Result<String> {
     Ok(names::claim(&workspace.home, &workspace.root, workspace.settings.localhost.name.as_deref())?)
@@ -33,10 +27,17 @@ fn named_url(invocation: &Invocation, wanted: Option<u16>) -> Result<String> {
         Failure::new(format!("{name} has no server for a browser")).hint("start one, or give the port: `dual url 3000`")
     };
     let number = wanted.or(lowest).ok_or_else(none)?;
-    Ok(open
-        .into_iter()
-        .find(|port| port.port == number)
-        .map_or_else(|| names::url(&name, number), |port| port.named_url))
+    if let Some(port) = open.into_iter().find(|port| port.port == number) {
+        return Ok(port.named_url);
+    }
+    let is_hosts_own = workspace.dir.record().is_some_and(|record| record.shares_network);
+    if is_for_a_browser(number) || is_hosts_own || is_published(&workspace, number)? {
+        return Ok(names::url(&name, number));
+    }
+    Err(Failure::new(format!(
+        "{name} has no server on port {number}; that port's clients send no name, so its URL needs the server's private port"
+    ))
+    .hint("start the server, and ask again"))
 }
 
 pub fn url(invocation: &Invocation, port: Option<u16>) -> Result<()> {

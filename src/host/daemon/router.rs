@@ -1,7 +1,7 @@
 //! What the router can be asked, and its client. One router serves the brokers and publishers of every build.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -37,8 +37,8 @@ pub enum RouterRequest {
     Publish { id: String, publication: Publication },
     /// Have the member scan its ports. The reply is `Ports`.
     Ports { id: String },
-    /// The next connection from port `from` to port `to` is the member's. The reply says whether to make it.
-    Call { id: String, from: u16, to: u16, can_refuse: bool },
+    /// The reply says whether and how to make a connection for the member's container.
+    Call(Call),
     /// The reply says whether the router holds that port on the host.
     Holds { port: u16 },
     /// Read the workspace's `StackPorts` again. The reply is `Done`.
@@ -56,7 +56,55 @@ pub enum RouterReply {
     Done,
     Ports(Vec<Port>),
     Verdict(bool),
-    NotAMember { unknown_id: String },
+    NotAMember {
+        unknown_id: String,
+    },
+    /// Make the `Call` again with its `Parties`, because more than one server could answer it.
+    Contested {
+        /// The router has the port on the host, so no other program has.
+        is_held: bool,
+        /// A workspace has the port. If none has, only a host program can answer.
+        has_claims: bool,
+    },
+    /// Make the `Call` to this port of 127.0.0.1.
+    Through {
+        port: u16,
+    },
+}
+
+/// A connection that a broker is about to make from port `from`, for a client in its container that asked for port `to`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Call {
+    pub id: String,
+    pub from: u16,
+    pub to: u16,
+    /// The client's `connect` is still being held.
+    pub can_refuse: bool,
+    /// The broker understands replies other than a `Verdict`, which one of an earlier build does not.
+    #[serde(default)]
+    pub can_tell_more: bool,
+    /// The engine's number for the port, if the workspace's own stack publishes the port.
+    #[serde(default)]
+    pub on_host: Option<u16>,
+    #[serde(default)]
+    pub parties: Option<Parties>,
+}
+
+/// The processes at the two ends of a `Call`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Parties {
+    /// The client's directories, the surest first. It is `None` if the client could be in any checkout.
+    pub caller: Option<Vec<PathBuf>>,
+    pub host_program: Option<HostProgram>,
+}
+
+/// A program other than the router that has a port on the host's loopback.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct HostProgram {
+    /// The addresses at which to try it, in order.
+    pub addresses: Vec<IpAddr>,
+    /// The directories that tell whose it is, the surest first.
+    pub directories: Vec<PathBuf>,
 }
 
 impl Protocol for RouterRequest {
@@ -122,6 +170,9 @@ pub struct Port {
     pub named_url: String,
     /// The port has a server, but bare `localhost` leads to another workspace's.
     pub is_elsewhere: bool,
+    /// The router cannot have the port's own number on the host.
+    #[serde(default)]
+    pub is_taken: bool,
 }
 
 /// The async methods are for daemons, and the blocking ones for commands.
@@ -155,10 +206,12 @@ impl RouterClient {
         }
     }
 
-    /// Says whose connection comes next between those two ports, and returns whether to make it.
-    pub async fn announce_call(&self, id: &str, (from, to): (u16, u16), can_refuse: bool) -> io::Result<bool> {
-        // With no router, the port cannot lead to another workspace.
-        verdict(self.daemon.ask(&RouterRequest::Call { id: id.into(), from, to, can_refuse }).await, true)
+    /// Returns `None` if no router runs, or the one that did has just ended.
+    pub async fn call(&self, call: Call) -> io::Result<Option<RouterReply>> {
+        match self.daemon.ask(&RouterRequest::Call(call)).await {
+            Err(error) if wire::is_absent(&error) || wire::has_hung_up(&error) => Ok(None),
+            reply => reply.map(Some),
+        }
     }
 
     /// A router that does not run yet reads the file when it starts.

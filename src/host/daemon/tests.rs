@@ -160,11 +160,12 @@ async fn only_an_absent_daemon_counts_as_having_no_ports() {
     let (_directory, home) = home();
     let router = RouterClient::new(&home);
     let publisher = PublisherClient::new(&home, &WorkspaceDir::named(&home, "dual-a"));
-    assert!(router.announce_call("a", (1, 2), false).await.unwrap() && !router.holds(2).await.unwrap());
+    let call = || serde_json::from_str(r#"{"id": "a", "from": 1, "to": 2, "can_refuse": false}"#).unwrap();
+    assert!(router.call(call()).await.unwrap().is_none() && !router.holds(2).await.unwrap());
     assert_eq!(publisher.list().await.unwrap(), []);
 
     let _silent = [&router.daemon, &publisher.daemon].map(|daemon| UnixListener::bind(&daemon.socket).unwrap());
-    assert!(router.announce_call("a", (1, 2), false).await.is_err() && router.holds(2).await.is_err());
+    assert!(router.call(call()).await.is_err() && router.holds(2).await.is_err());
     assert!(publisher.list().await.is_err());
 }
 

@@ -5,19 +5,18 @@ use std::time::Duration;
 
 use tokio::net::TcpStream;
 
-use super::Router;
 use super::exchange::Exchange;
 use super::head::{self, Names, Opening, RequestHead};
 use super::member::Member;
-use super::page;
 use super::routing::Route;
 use super::table::Destination;
+use super::{Router, http2, page};
 use crate::common::model::logs::OrLog;
 use crate::common::proto::link;
 use crate::host::http::flow::{self, Broken, Flow};
 use crate::host::http::message::Kind;
 
-/// How long the rest of a first line or a ClientHello may take. After that, the bytes count as another protocol.
+/// How long the rest of a first line or a ClientHello may take. After that, the bytes may be another protocol's.
 const OPENING_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long a client has to read the router's own response.
 const LINGER_TIMEOUT: Duration = Duration::from_secs(2);
@@ -63,41 +62,81 @@ impl Connection<'_> {
             let chosen = self.route.choose(&Names::default()).await;
             let may_answer = chosen.is_some();
             if self.input.read_now().is_err() {
-                early = self.dial(chosen.or_else(|| self.route.servers().into_iter().next())).await;
-                let server = &early.as_ref().ok_or(Broken::Write)?.socket;
-                let mut greeting = [0; 5];
-                tokio::select! {
-                    biased;
-                    read = self.input.read() => drop(read?),
-                    // An HTTP response to no request is the server's time-out for a connection that a browser made ahead.
-                    _ = server.peek(&mut greeting) => match early {
-                        Some(upstream) if may_answer && &greeting != b"HTTP/" => return self.join(upstream).await,
-                        _ => return Err(Broken::Write),
-                    },
+                let server = self.dial(chosen.or_else(|| self.route.servers().into_iter().next())).await;
+                let server = server.ok_or(Broken::Write)?;
+                if self.server_speaks_first(&server).await? {
+                    return if may_answer { self.join(server).await } else { Err(Broken::Write) };
                 }
+                early = Some(server);
             }
         }
-        match self.opening(head::opening).await? {
-            Opening::Http(request) => self.serve_http(request, early).await,
-            Opening::BadHttp(status) => self.respond(page::refusal(status)).await,
-            Opening::Opaque(names) => {
-                let upstream = self.connect(&names, early).await.ok_or(Broken::Write)?;
-                self.join(upstream).await
+        let names = loop {
+            match self.opening(head::opening).await? {
+                Opening::Http(request) => return self.serve_http(request, early).await,
+                Opening::BadHttp(status) => return self.respond(page::refusal(status).as_bytes()).await,
+                Opening::Opaque(names) => break names,
+                Opening::Http2 | Opening::Unsure if self.route.needs_no_name() => break Names::default(),
+                Opening::Http2 => {
+                    // A server waits only so long for a preface, and a client may idle for longer before its first request.
+                    drop(early);
+                    return self.serve_http2().await;
+                }
+                Opening::Unsure if let Some(server) = self.try_as_other_protocol().await? => {
+                    return self.join(server).await;
+                }
+                Opening::Unsure | Opening::Incomplete => {}
             }
-            Opening::Incomplete | Opening::Unsure => Err(Broken::Read),
+        };
+        let upstream = self.connect(&names, early).await.ok_or(Broken::Write)?;
+        self.join(upstream).await
+    }
+
+    /// Waits until the server or the client has sent something.
+    async fn server_speaks_first(&mut self, server: &Upstream) -> Result<bool, Broken> {
+        let mut greeting = [0; 5];
+        tokio::select! {
+            biased;
+            read = self.input.read() => return read.map(|_| false),
+            _ = server.socket.peek(&mut greeting) => {}
+        }
+        match &greeting {
+            // An HTTP response to no request is the server's time-out for a connection that a browser made ahead.
+            b"HTTP/" => Err(Broken::Write),
+            // The client of such a server does not wait for it, and its name is yet to come.
+            _ if http2::is_greeting(&greeting) => self.input.read().await.map(|_| false),
+            _ => Ok(true),
         }
     }
 
-    /// Reads until `parse` can tell what the client is sending.
+    /// The client has stalled after a few bytes, such as `GE`. They may be all that another protocol's client says, so
+    /// the likely server is sent them. Returns that server if it answers, and `None` once the client has gone on.
+    async fn try_as_other_protocol(&mut self) -> Result<Option<Upstream>, Broken> {
+        let server = match head::has_content(self.input.unseen()) {
+            true => None,
+            false => self.connect(&Names::default(), None).await,
+        };
+        let Some(server) = server else { return self.input.read().await.map(|_| None) };
+        let sent = self.input.unseen().len();
+        flow::write_all(&server.socket, self.input.unseen()).await?;
+        if self.server_speaks_first(&server).await? {
+            self.input.take(sent);
+            return Ok(Some(server));
+        }
+        link::abort(&server.socket);
+        Ok(None)
+    }
+
+    /// Reads until `parse` can tell what the client is sending, or the client stalls while that is unsure.
     async fn opening(&mut self, parse: fn(&[u8]) -> Opening) -> Result<Opening, Broken> {
         loop {
             let unseen = self.input.unseen();
             let opening = if unseen.is_empty() { Opening::Incomplete } else { parse(unseen) };
             let has_more = match opening {
                 Opening::Incomplete => self.input.read().await?,
-                Opening::Unsure => {
-                    tokio::time::timeout(OPENING_TIMEOUT, self.input.read()).await.unwrap_or(Ok(false))?
-                }
+                Opening::Unsure => match tokio::time::timeout(OPENING_TIMEOUT, self.input.read()).await {
+                    Ok(read) => read?,
+                    Err(_) => return Ok(Opening::Unsure),
+                },
                 clear => return Ok(clear),
             };
             if !has_more {
@@ -143,9 +182,8 @@ impl Connection<'_> {
                     return Err(Broken::Write);
                 }
                 let shown = if request.is_local { &listed[..] } else { &[] };
-                return self
-                    .respond(page::bad_gateway(self.route.destination.port, shown, request.kind != Kind::Head))
-                    .await;
+                let page = page::bad_gateway(self.route.destination.port, shown, request.kind != Kind::Head);
+                return self.respond(page.as_bytes()).await;
             };
             let (exchange, mut output, client) = (Exchange::default(), Flow::new(&upstream.socket), self.client);
             let requests = self.send_requests(request, &upstream, &exchange);
@@ -154,6 +192,20 @@ impl Connection<'_> {
                 None => return Ok(()),
             }
         }
+    }
+
+    async fn serve_http2(&mut self) -> Result<(), Broken> {
+        let (mut last, requests, responses) = http2::open(&mut self.input, self.client).await?;
+        let Some(upstream) = self.connect(&last, None).await else {
+            return self.respond(&responses.bad_gateway(&page::no_server(self.route.destination.port))).await;
+        };
+        let (route, server) = (&mut self.route, &upstream.socket);
+        let is_for_server = async |names: Names| {
+            std::mem::replace(&mut last, names) == last
+                || route.choose(&last).await.is_some_and(|chosen| upstream.leads_to(&chosen))
+        };
+        let requests = async { requests.send(&mut self.input, server, is_for_server).await.map(|()| None::<()>) };
+        both(requests, responses.send(&mut Flow::new(server), self.client), server).await.map(drop)
     }
 
     /// Returns the first request that is not for this server, once all earlier requests are answered.
@@ -167,7 +219,7 @@ impl Connection<'_> {
             request = match self.opening(head::next_request).await? {
                 Opening::Http(next) => next,
                 Opening::BadHttp(status) if exchange.wait_until(0).await => {
-                    return self.respond(page::refusal(status)).await.and(Err(Broken::Read));
+                    return self.respond(page::refusal(status).as_bytes()).await.and(Err(Broken::Read));
                 }
                 Opening::BadHttp(_) => return Err(Broken::Read),
                 _ => break,
@@ -179,8 +231,8 @@ impl Connection<'_> {
         self.input.finish(&to.socket).await.map(|()| None)
     }
 
-    async fn respond(&mut self, response: String) -> Result<(), Broken> {
-        flow::write_all(self.client, response.as_bytes()).await?;
+    async fn respond(&mut self, response: &[u8]) -> Result<(), Broken> {
+        flow::write_all(self.client, response).await?;
         let _ = rustix::net::shutdown(self.client, rustix::net::Shutdown::Write);
         // Closing with input unread would reset the connection, and the response could be lost.
         let discard = async { while Flow::new(self.client).read().await == Ok(true) {} };

@@ -1,6 +1,7 @@
 //! Fuzzes the first bytes of a connection, of a later request and of a response.
 
-use super::head::{Names, Opening, next_request, opening};
+use super::head::{Names, Opening, PREFACE, next_request, opening};
+use super::http2;
 use crate::host::http::message::{self, Body, Kind, MAX_HEAD};
 
 /// How many of an input's prefixes are tried.
@@ -23,6 +24,9 @@ pub fn check(bytes: &[u8]) {
     assert!(!matches!(next, Opening::Opaque(_) | Opening::Unsure), "only a request may follow a request");
     assert!(bytes.len() < MAX_HEAD || !matches!(first, Opening::Incomplete | Opening::Unsure));
     assert!(response.is_none_or(|response| response.length > 0 || response.body == Body::Rest));
+    for names in http2::names_in(bytes.strip_prefix(PREFACE).unwrap_or_default()) {
+        assert!(names.host.is_none_or(|name| !name.contains('.')));
+    }
     if let Opening::Http(request) = &first {
         assert_eq!([&opening(&bytes[..request.length]), &next], [&first; 2]);
         let text = String::from_utf8_lossy(&bytes[..request.length]).to_ascii_lowercase();
@@ -49,7 +53,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
     ];
     // With it, what a client sends next where it has early data.
     let early = [&client_hello()[..], b"\x14\x03\x03\0\x01\x01\x17\x03\x03\0\x02hi"].concat();
-    texts.into_iter().map(Vec::from).chain([client_hello(), early]).collect()
+    let http2 = [PREFACE, b"\0\0\x11\x01\x04\0\0\0\x01\x82\x41\x0eshop.localhost"].concat();
+    texts.into_iter().map(Vec::from).chain([client_hello(), early, http2]).collect()
 }
 
 fn client_hello() -> Vec<u8> {
@@ -62,5 +67,5 @@ fn client_hello() -> Vec<u8> {
 
 #[test]
 fn the_seed_for_tls_has_a_name() {
-    assert_eq!(opening(&client_hello()), Opening::Opaque(Names { host: Some("shop".into()), pages: Vec::new() }));
+    assert_eq!(opening(&client_hello()), Opening::Opaque(Names { host: Some("shop".into()), ..Names::default() }));
 }

@@ -2,18 +2,33 @@
 
 use httparse::{EMPTY_HEADER, Status};
 
-use super::places::{is_local, name_in};
+use super::places::{is_local, loopback_port, name_in};
 use crate::host::http::message::{Body, Kind, MAX_HEAD, MAX_HEADERS, body, values};
 
-const METHODS: [&str; 9] = ["GET", "HEAD", "POST", "PUT", "DELETE", "CONNECT", "OPTIONS", "TRACE", "PATCH"];
+/// What a client of cleartext HTTP/2 sends first.
+pub const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+const METHODS: &str = "GET HEAD POST PUT DELETE CONNECT OPTIONS TRACE PATCH QUERY PURGE SEARCH REPORT \
+    PROPFIND PROPPATCH MKCOL COPY MOVE LOCK UNLOCK";
 
-/// The workspace names in a connection's first bytes: each `NAME` of a `NAME.localhost`.
+/// What a connection's first bytes say of the workspace that it is for. A name is the `NAME` of a `NAME.localhost`.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Names {
-    /// The name in the Host header or the TLS server name.
+    /// The name in the Host header, the `:authority` or the TLS server name.
     pub host: Option<String>,
     /// The names in Origin and in Referer, in that order.
     pub pages: Vec<String>,
+    /// The port in Origin, or else in Referer, if that page is on localhost.
+    pub page_port: Option<u16>,
+}
+
+impl Names {
+    pub fn new(host: Option<&str>, pages: [Option<&str>; 2]) -> Self {
+        Self {
+            host: host.and_then(name_in),
+            pages: pages.into_iter().flatten().filter_map(name_in).collect(),
+            page_port: pages.into_iter().flatten().find_map(loopback_port),
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -31,6 +46,8 @@ pub struct RequestHead {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Opening {
     Http(RequestHead),
+    /// The whole preface of cleartext HTTP/2.
+    Http2,
     /// Invalid HTTP, with the status that refuses it.
     BadHttp(&'static str),
     /// TLS, which may have a name, or any other protocol.
@@ -42,7 +59,19 @@ pub enum Opening {
 }
 
 pub fn opening(bytes: &[u8]) -> Opening {
-    if bytes.first() == Some(&0x16) { client_hello(bytes) } else { request(bytes, false) }
+    match bytes {
+        [0x16, ..] => client_hello(bytes),
+        _ if bytes.starts_with(PREFACE) => Opening::Http2,
+        _ if PREFACE.starts_with(bytes) => Opening::Unsure,
+        _ => request(bytes, false),
+    }
+}
+
+/// Whether bytes that are `Unsure` have got as far as a request's target, or the header of a TLS record. They then say
+/// something, and are for no server but the one that is chosen.
+pub fn has_content(bytes: &[u8]) -> bool {
+    matches!(bytes, [0x16, 3, _, ..])
+        || bytes.windows(2).any(|pair| [b" /", b" *", b":/"].iter().any(|start| *start == pair))
 }
 
 fn client_hello(mut bytes: &[u8]) -> Opening {
@@ -50,10 +79,7 @@ fn client_hello(mut bytes: &[u8]) -> Opening {
     while acceptor.read_tls(&mut bytes).is_ok_and(|count| count > 0) {
         match acceptor.accept() {
             Ok(Some(hello)) => {
-                return Opening::Opaque(Names {
-                    host: hello.client_hello().server_name().and_then(name_in),
-                    pages: Vec::new(),
-                });
+                return Opening::Opaque(Names::new(hello.client_hello().server_name(), [None; 2]));
             }
             Ok(None) if length < MAX_HEAD => {}
             _ => return Opening::Opaque(Names::default()),
@@ -73,9 +99,9 @@ fn request(bytes: &[u8], follows_one: bool) -> Opening {
     let too_large = Opening::BadHttp("431 Request Header Fields Too Large");
     match (parsed.parse(&bytes[..bytes.len().min(MAX_HEAD)]), follows_one || parsed.version.is_some()) {
         (Ok(Status::Complete(length)), _) => {
-            let name = |header: &str| values(parsed.headers, header).next().and_then(name_in);
-            let host = parsed.path.filter(|target| target.contains("://")).and_then(name_in).or_else(|| name("host"));
-            let names = Names { host, pages: ["origin", "referer"].into_iter().filter_map(name).collect() };
+            let value = |header: &'static str| values(parsed.headers, header).next();
+            let target = parsed.path.filter(|target| target.contains("://") && name_in(target).is_some());
+            let names = Names::new(target.or(value("host")), ["origin", "referer"].map(value));
             let kind = match parsed.method {
                 Some("CONNECT") => Kind::Connect,
                 Some("HEAD") => Kind::Head,
@@ -111,7 +137,7 @@ fn may_start_request(bytes: &[u8]) -> bool {
         Some((method, rest)) => {
             method.iter().all(u8::is_ascii_uppercase) && rest.get(1).is_none_or(|next| b"/*h".contains(next))
         }
-        None => METHODS.iter().any(|method| method.as_bytes().starts_with(bytes)),
+        None => METHODS.split(' ').any(|method| method.as_bytes().starts_with(bytes)),
     }
 }
 
@@ -132,7 +158,9 @@ mod tests {
             (b"\r\n", opaque.clone()),
             (b"*1\r\n$4\r\nPING\r\n", opaque.clone()),
             (b"\0\0\0\x08\x04\xd2\x16\x2f", opaque.clone()),
-            (b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", opaque.clone()),
+            (b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", Opening::Http2),
+            (b"PRI * HTTP/2.0\r\n", Opening::Unsure),
+            (b"PROPF", Opening::Unsure),
             (b"\x16\0\0\0\0\0\0\0", opaque.clone()),
             (b"\x16\x03\x01\x02\0\x01", Opening::Unsure),
             (b"GE", Opening::Unsure),
@@ -156,7 +184,7 @@ mod tests {
     #[test]
     fn a_request_gives_its_names_and_its_length() {
         let head = b"POST / HTTP/1.1\r\nreferer: http://c.localhost/x\r\nHOST: a.localhost:1\r\nOrigin: http://b.localhost\r\nContent-Length: 4\r\n\r\n";
-        let names = Names { host: Some("a".into()), pages: vec!["b".into(), "c".into()] };
+        let names = Names { host: Some("a".into()), pages: vec!["b".into(), "c".into()], page_port: Some(80) };
         let expected =
             RequestHead { length: head.len(), names, is_local: true, kind: Kind::Plain, body: Body::Length(4) };
         assert_eq!(opening(&[&head[..], b"body"].concat()), Opening::Http(expected));

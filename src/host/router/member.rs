@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -38,6 +38,8 @@ pub struct Member {
     pub whereabouts: RefCell<Whereabouts>,
     /// Each server, with the port on the host's loopback that leads to it.
     pub servers: RefCell<Vec<(Server, u16)>>,
+    /// It stands for a program that holds the port on the host, and lasts for one connection.
+    pub is_host_program: bool,
     scans: mpsc::UnboundedSender<oneshot::Sender<()>>,
     /// The socket of the supervisor that gives spare sockets.
     supervisor: Option<PathBuf>,
@@ -54,10 +56,29 @@ impl Member {
             supervisor: if info.build == build_id() { info.supervisor.clone() } else { None },
             info,
             servers: RefCell::default(),
+            is_host_program: false,
             scans,
             spares: Default::default(),
             fetching: Mutex::default(),
         }
+    }
+
+    pub fn for_host_program(home: &Home, place: Place, port: u16, addresses: Vec<IpAddr>) -> Self {
+        Self {
+            info: MemberInfo::default(),
+            whereabouts: RefCell::new(Whereabouts::at(home, place)),
+            servers: RefCell::new(vec![(Server { port, addresses }, port)]),
+            is_host_program: true,
+            scans: mpsc::unbounded_channel().0,
+            supervisor: None,
+            spares: Default::default(),
+            fetching: Mutex::default(),
+        }
+    }
+
+    /// The port on the host's loopback that leads to the server.
+    pub fn relay(&self, port: u16) -> Option<u16> {
+        self.servers.borrow().iter().find(|(server, _)| server.port == port).map(|(_, relay)| *relay)
     }
 
     pub fn place(&self) -> Place {
@@ -80,6 +101,7 @@ impl Member {
         for address in server.addresses.iter().map(|&ip| SocketAddr::new(ip, port)) {
             let connected = match self.take_spare(address.is_ipv6()).await {
                 Some(socket) => TcpSocket::from_std_stream(socket.into()).connect(address).await,
+                None if self.is_host_program => TcpStream::connect(address).await,
                 None => self.connect_to_relay(relay).await,
             };
             match connected {

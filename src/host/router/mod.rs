@@ -5,13 +5,15 @@
 //!
 //! `choice` has the rules for who answers on a port, and `routing` gathers the clues that those rules need.
 
-mod caller;
+mod calls;
 mod choice;
 mod connection;
 mod exchange;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod head;
+pub mod host_programs;
+mod http2;
 mod listeners;
 mod member;
 pub mod membership;
@@ -27,11 +29,13 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::io;
 use std::rc::Rc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use self::calls::Calls;
+use self::host_programs::HostPrograms;
 use self::listeners::Listeners;
 use self::member::Member;
 use self::places::NamedPlaces;
@@ -41,7 +45,6 @@ use crate::common::model::invocation::Invocation;
 use crate::common::model::logs::OrLog;
 use crate::common::model::report::Result;
 use crate::common::proto::link;
-use crate::host::config::place::Place;
 use crate::host::daemon::broker::BrokerClient;
 use crate::host::daemon::life::{self, SocketFile, Tenure};
 use crate::host::daemon::publisher::{self, PublisherClient};
@@ -52,8 +55,6 @@ use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{Home, files};
 use crate::host::target::bundle::build_id;
 
-/// How long a connection that a broker has announced may take to come.
-const CALL_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long a legacy router that is handing over may keep its lock.
 const LEGACY_LOCK_TIMEOUT: Duration = Duration::from_millis(100);
 
@@ -68,8 +69,8 @@ struct Router {
     listeners: RefCell<Listeners>,
     named_places: NamedPlaces,
     stacks: RefCell<Stacks>,
-    /// The workspace behind each connection that a broker has announced, by the ports at the connection's two ends.
-    calls: RefCell<BTreeMap<(u16, u16), (Place, Instant)>>,
+    host_programs: HostPrograms,
+    calls: RefCell<Calls>,
     connections: TaskTracker,
     retired: CancellationToken,
 }
@@ -102,6 +103,7 @@ async fn run(daemon: &Daemon, tenure: Tenure, legacy_lock: Lock) -> io::Result<(
         listeners: RefCell::default(),
         named_places: NamedPlaces::default(),
         stacks: RefCell::new(Stacks::load(&daemon.home)),
+        host_programs: HostPrograms::default(),
         calls: RefCell::default(),
         connections: TaskTracker::new(),
         retired: CancellationToken::new(),
@@ -179,7 +181,7 @@ impl Router {
             if !socket_file.is_in_place() {
                 return log::warn!("the router's socket is gone");
             }
-            self.calls.borrow_mut().retain(|_, (_, since)| since.elapsed() < CALL_TIMEOUT);
+            self.calls.borrow_mut().expire();
             self.check_whereabouts();
             self.table.borrow_mut().expire(SystemTime::now());
             self.follow_table().await;

@@ -18,13 +18,20 @@ pub fn bad_gateway(port: u16, servers: &[Listed], has_body: bool) -> String {
         [] => String::new(),
         _ => format!("<p>These serve the port:</p>\n<ul>\n{}</ul>\n", servers.iter().map(item).collect::<String>()),
     };
+    let cause = no_server(port);
     let body = format!(
         "<!doctype html>\n<title>dual: no server on port {port}</title>\n\
-         <p>dual: the workspace that this request is for has no server on port {port}, or nothing tells which one it is for.\n\
+         <p>{cause}\n\
          Start its server, use its own URL (<code>dual url</code>), or run <code>dual focus</code> in another.</p>\n\
          {list}"
     );
     head("502 Bad Gateway", body.len()) + if has_body { &body } else { "" }
+}
+
+pub fn no_server(port: u16) -> String {
+    format!(
+        "dual: the workspace that this request is for has no server on port {port}, or nothing tells which one it is for."
+    )
 }
 
 pub fn refusal(status: &str) -> String {

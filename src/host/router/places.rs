@@ -50,6 +50,11 @@ impl NamedPlaces {
         self.places.borrow()
     }
 
+    /// Whether a name could mean another workspace than the one that asks.
+    pub fn are_several(&self, home: &Home) -> bool {
+        self.all(home).len() > 1
+    }
+
     /// Whether the place's repository has another checkout, from which a caller might come. If git's list of worktrees
     /// cannot be read, as when descriptors have run out, the answer is yes.
     pub fn has_sibling(&self, home: &Home, place: &Place) -> bool {
@@ -72,6 +77,19 @@ pub fn unused_sibling(of: &Place, name: &str) -> Option<Place> {
 /// The `NAME` in `NAME.localhost` or `anything.NAME.localhost`. The text is a URL, or a host with or without a port.
 pub fn name_in(text: &str) -> Option<String> {
     host_in(text)?.strip_suffix(".localhost")?.rsplit('.').next().map(String::from)
+}
+
+/// The port of a URL that is on this machine's loopback.
+pub fn loopback_port(url: &str) -> Option<u16> {
+    let (host, url) = (host_in(url)?, url.trim().parse::<hyper::Uri>().ok()?);
+    let is_loopback =
+        host.rsplit('.').next() == Some("localhost") || ["127.0.0.1", "[::1]", "0.0.0.0"].contains(&&*host);
+    let usual = match url.scheme_str()? {
+        "http" => 80,
+        "https" => 443,
+        _ => return None,
+    };
+    is_loopback.then_some(url.port_u16().unwrap_or(usual))
 }
 
 /// Whether the host is one that no name server can point elsewhere.
@@ -100,6 +118,22 @@ mod tests {
         std::os::unix::fs::symlink("worktrees", root.join(".git/worktrees")).unwrap();
         assert!(root.join(".git/worktrees").read_dir().is_err());
         assert!(NamedPlaces::default().has_sibling(&home, &place));
+    }
+
+    #[test]
+    fn only_a_page_on_loopback_has_a_port() {
+        for (url, port) in [
+            ("http://LOCALHOST:5173/a?b=:1", Some(5173)),
+            ("https://127.0.0.1", Some(443)),
+            ("http://[::1]:1/", Some(1)),
+            ("http://tenant.localhost", Some(80)),
+            ("http://localhost.example.com:5173", None),
+            ("http://10.0.0.1:5173", None),
+            ("capacitor://localhost", None),
+            ("null", None),
+        ] {
+            assert_eq!(loopback_port(url), port, "{url}");
+        }
     }
 
     #[test]

@@ -2,16 +2,15 @@
 
 use std::io;
 use std::rc::Rc;
-use std::time::{Instant, SystemTime};
+use std::time::SystemTime;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::sync::{mpsc, oneshot};
 
-use super::Router;
-use super::choice::{self, Clues};
 use super::member::Member;
 use super::table::Host;
+use super::{Router, calls};
 use crate::common::proto::link;
 use crate::host::daemon::life::Listener;
 use crate::host::daemon::publisher::ID_SUFFIX;
@@ -53,9 +52,7 @@ async fn answer(router: Rc<Router>, connection: UnixStream) -> io::Result<()> {
             }
             None => RouterReply::NotAMember { unknown_id: id },
         },
-        RouterRequest::Call { id, from, to, can_refuse } => {
-            RouterReply::Verdict(expect_call(&router, &id, (from, to), can_refuse))
-        }
+        RouterRequest::Call(call) => calls::answer(&router, call),
         RouterRequest::Holds { port } => RouterReply::Verdict(router.listeners.borrow().shares(port)),
         RouterRequest::StackChanged { id } => {
             router.stacks.borrow_mut().reload(&router.home, &id);
@@ -133,23 +130,6 @@ async fn pass_scans(
     }
 }
 
-/// Notes whose connection comes next between those ports, and returns whether the broker may make it.
-fn expect_call(router: &Router, id: &str, (from, to): (u16, u16), can_refuse: bool) -> bool {
-    if !router.listeners.borrow().shares(to) {
-        return true;
-    }
-    // The broker has yet to join this router, so a sibling could answer the connection.
-    let Some(member) = router.member(id) else { return false };
-    // A workspace that declares the port is waiting for its own server, and no other will do.
-    let is_declared = router.table.borrow().0.get(id).is_some_and(|own| own.declared.contains(&to));
-    let clues = Clues { caller: choice::Caller::In(member.place()), ..router.defaults(to) };
-    if can_refuse && (is_declared || router.choose(to, &clues).is_none()) {
-        return false;
-    }
-    router.calls.borrow_mut().insert((from, to), (member.place(), Instant::now()));
-    true
-}
-
 /// The member's ports. The declared ones come first.
 fn ports(router: &Router, id: &str) -> Vec<Port> {
     let table = router.table.borrow();
@@ -158,13 +138,18 @@ fn ports(router: &Router, id: &str) -> Vec<Port> {
     let describe = |port: u16| {
         let claim = own.ports.get(&port)?;
         let is_shared = router.listeners.borrow().is_free(port);
-        let answers_bare_localhost =
-            || is_shared && router.choose(port, &router.defaults(port)).is_some_and(|chosen| chosen.info.id == id);
+        let answers_bare_localhost = || {
+            is_shared && router.choose(port, None, &router.defaults(port)).is_some_and(|chosen| chosen.info.id == id)
+        };
         Some(Port {
             port,
             host_port: claim.host_port,
             private_port: claim.private_port,
-            named_url: names::url(&own.name, if is_shared { port } else { claim.private_port }),
+            named_url: names::url(
+                &own.name,
+                if is_shared && router.carries_names(id, port) { port } else { claim.private_port },
+            ),
+            is_taken: !is_shared,
             is_elsewhere: claim.is_listening && !answers_bare_localhost(),
         })
     };

@@ -32,6 +32,11 @@ impl Stacks {
         }
     }
 
+    /// The port inside the container, if the workspace's stack claims the port.
+    pub fn inside(&self, id: &str, port: u16) -> Option<u16> {
+        self.0.get(id)?.ports.get(&port).copied()
+    }
+
     /// The workspaces that claim the port, but for those that `is_serving` picks by their ids.
     pub fn stopped(&mut self, port: u16, is_serving: impl Fn(&str) -> bool) -> Vec<Place> {
         let mut places = Vec::new();

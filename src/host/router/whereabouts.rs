@@ -21,16 +21,16 @@ pub struct Whereabouts {
 
 impl Whereabouts {
     pub fn new(home: &Home, workspace_id: &str, root: &Path) -> Self {
-        let mut whereabouts = Self {
-            home: home.clone(),
-            workspace_id: workspace_id.into(),
-            presence: Presence::At(root.into()),
-            root: root.into(),
-            directory: None,
-            place: Place { root: root.into(), ..Place::default() },
-        };
+        let mut whereabouts = Self::at(home, Place { root: root.into(), ..Place::default() });
+        whereabouts.workspace_id = workspace_id.into();
         whereabouts.look();
         whereabouts
+    }
+
+    /// For a place that is not followed.
+    pub fn at(home: &Home, place: Place) -> Self {
+        let (home, root) = (home.clone(), place.root.clone());
+        Self { home, workspace_id: String::new(), presence: Presence::At(root.clone()), root, directory: None, place }
     }
 
     pub fn is_present(&self) -> bool {

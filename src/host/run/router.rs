@@ -18,6 +18,7 @@ pub fn open_ports(home: &Home, dir: &WorkspaceDir, settings: &Settings, name: &s
             private_port: port,
             named_url: names::url(name, port),
             is_elsewhere: false,
+            is_taken: false,
         };
         return Ok(settings.ports.iter().map(on_host).collect());
     }

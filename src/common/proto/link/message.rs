@@ -33,7 +33,7 @@ pub enum ToGuest {
 pub enum ToHost {
     /// Every server that listens now. The answer is followed by a `Published`.
     Servers(Vec<Server>),
-    /// A connection to the host's localhost. The answer is followed by whether a server listens there.
+    /// A connection to the host's localhost. The answer is followed by a `Dialed`.
     Host {
         address: SocketAddr,
         /// The client's `connect` is still being held, so it can still be refused.
@@ -43,6 +43,18 @@ pub enum ToHost {
     Call,
     /// A connection to the engine's socket.
     Engine,
+}
+
+/// What has come of a `ToHost::Host`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Dialed {
+    Refused,
+    /// The connection's bytes follow.
+    Connected,
+    /// The server depends on the caller. The mux sends the caller's directories, and another `Dialed` follows.
+    WhoCalls,
+    /// The held `connect` may go on. Another process could connect first, so the mux dials again for the one that does.
+    WouldConnect,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

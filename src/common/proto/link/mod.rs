@@ -4,6 +4,7 @@
 //! The supervisor sends its `Greeting` and the broker answers `SessionRequest::Link`, both as frames. From then on the
 //! connection speaks yamux. A channel begins with a `ToGuest` or a `ToHost`, and the other side's `Answer`.
 
+pub mod caller;
 mod channel;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
@@ -33,7 +34,7 @@ use tokio_util::compat::TokioAsyncReadCompatExt;
 pub use yamux::Mode;
 
 pub use self::channel::Channel;
-pub use self::message::{Answer, Killed, Published, Server, ToGuest, ToHost, Watch};
+pub use self::message::{Answer, Dialed, Killed, Published, Server, ToGuest, ToHost, Watch};
 use self::read_ahead::ReadAhead;
 pub use self::sockets::{LOOPBACKS, abort, accept, accept_if, is_the_user_on_the_host, socket_for};
 pub use self::tunnel::{Socket, join};

@@ -24,7 +24,7 @@ pub fn checks(workspace: &TrustedWorkspace, record: &Record, status: &Status) ->
     if let Some(detail) = fault {
         return vec![Check::fail(NAME, detail, "run `dual up --rebuild`, which ends what runs in the container")];
     }
-    let taken: Vec<Check> = status.ports.iter().filter_map(|port| taken(port, &status.name)).collect();
+    let taken: Vec<Check> = status.ports.iter().filter(|port| port.is_taken).map(taken).collect();
     if !taken.is_empty() {
         return taken;
     }
@@ -35,18 +35,11 @@ pub fn checks(workspace: &TrustedWorkspace, record: &Record, status: &Status) ->
     vec![Check::ok(NAME, format!("the router has {} for {}", numbers.join(", "), names::host(&status.name)))]
 }
 
-/// Warns if the router cannot have the port's own number. The sign is that the named URL has another number.
-fn taken(Port { port, private_port, named_url, .. }: &Port, name: &str) -> Option<Check> {
-    if *named_url == names::url(name, *port) {
-        return None;
-    }
+/// The warning for a port whose own number the router cannot have.
+fn taken(Port { port, private_port, .. }: &Port) -> Check {
     let (why, fix) = match port {
         ..1024 => ("is root's, or another program's", "use that number, or serve on a port above 1023".into()),
         _ => ("is another program's", format!("use that number, or end the program; `lsof -i :{port}` names it")),
     };
-    Some(Check::warn(
-        NAME,
-        format!("the host's port {port} {why}, so this workspace's is at {private_port} there"),
-        fix,
-    ))
+    Check::warn(NAME, format!("the host's port {port} {why}, so this workspace's is at {private_port} there"), fix)
 }

@@ -65,6 +65,8 @@ pub struct Port {
     pub url: String,
     pub private_port: u16,
     pub named_url: String,
+    #[serde(skip)]
+    pub is_taken: bool,
 }
 
 impl Status {
@@ -140,12 +142,13 @@ impl Status {
                 .collect(),
             ports: ports
                 .into_iter()
-                .map(|router::Port { port, host_port, private_port, named_url, .. }| Port {
+                .map(|router::Port { port, host_port, private_port, named_url, is_taken, .. }| Port {
                     port,
                     host_port,
                     url: format!("http://127.0.0.1:{host_port}"),
                     private_port,
                     named_url,
+                    is_taken,
                 })
                 .collect(),
             commands,

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use super::facts::{Port, Problem, Status};
+use crate::common::model::localhost::is_for_a_browser;
 use crate::common::model::report::printable;
-use crate::host::cli::localhost::is_for_a_browser;
 use crate::host::docker::stack::Container;
 
 /// How many ports or containers a line of the table names.
