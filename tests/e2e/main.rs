@@ -26,6 +26,7 @@ mod builds;
 mod calls;
 mod commands;
 mod compose;
+mod connections;
 mod container_keys;
 mod dev_compose;
 mod dev_container;
@@ -79,6 +80,7 @@ fn main() -> std::process::ExitCode {
         calls::all,
         commands::all,
         compose::all,
+        connections::all,
         socket::all,
         container_keys::all,
         dev_compose::all,
