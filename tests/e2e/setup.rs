@@ -76,7 +76,7 @@ fn optional_shims_follow_the_machine() {
     let s = Sandbox::empty();
     assert_eq!(
         s.ok("PATH=$PWD/../bin ../dist/dual setup --no-modify-path; ls ~/.dual/bin | xargs"),
-        "curl docker dual node npm npx pnpm yarn"
+        "corepack curl docker dual node npm npx pnpm yarn"
     );
     s.stand_in("nerdctl");
     has(s.ok("dual setup --no-modify-path; dual shim list"), &["nerdctl"]);

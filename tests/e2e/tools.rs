@@ -51,7 +51,7 @@ fn setup_and_doctor_follow_a_tool_that_comes_and_goes() {
     };
     s.write("../home/.dual/config.toml", "[commands]\n'podman push' = 'block'");
     setup();
-    assert_eq!(diagnosis(&s), "ok: curl, docker, node, npm, npx, pnpm, yarn\n");
+    assert_eq!(diagnosis(&s), "ok: corepack, curl, docker, node, npm, npx, pnpm, yarn\n");
 
     s.stand_in("colima");
     assert_eq!(diagnosis(&s), "fail: installed with no shim, and so not guarded: colima\n");
