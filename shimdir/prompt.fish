@@ -7,6 +7,21 @@ if status is-interactive; and not test -e @RUNTIME@
         end
     end
 
+    # `mise activate` defines a function that calls mise by its full path, and so passes over dual's `mise`.
+    function __dual_wrap_mise --on-event fish_prompt
+        if functions -q mise; and not functions mise | string match -q '*__dual_mise*'
+            functions -e __dual_mise
+            functions -c mise __dual_mise
+            function mise
+                if test -x @BIN@/mise; and not contains -- "$argv[1]" deactivate hook-env sh shell
+                    command @BIN@/mise $argv
+                else
+                    __dual_mise $argv
+                end
+            end
+        end
+    end
+
     # At once, for the rest of the line. Shims that were taken out wait for the prompt, or a loop that
     # empties PATH would never end.
     function __dual_path_changed --on-variable PATH

@@ -47,6 +47,7 @@ pub fn main(argv: Vec<OsString>) -> i32 {
         Some(daemon::router::ROLE) => router::main(&invocation).map(|()| 0),
         Some(daemon::standby::ROLE) => daemon::standby::main(&invocation).map(|()| 0),
         Some(host::compose::role::ROLE) => docker::line::compose_role(&invocation),
+        Some(cli::mise::ROLE) => cli::mise::main(&invocation),
         Some(login::ROLE) => {
             let registry = invocation.argv.get(2).and_then(|registry| registry.to_str()).unwrap_or_default();
             report::answer(login::lookup(registry).unwrap_or_default()).map(|()| 0)

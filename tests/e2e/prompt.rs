@@ -7,7 +7,11 @@ tests! {
     the_shims_stay_first_and_pass_to_the_chosen_version,
     a_command_is_routed_after_a_switch "engine",
     it_runs_after_mise_and_direnv_in_either_order "mise" "direnv",
-    a_line_that_passed_over_the_shims_is_reported,
+    the_shims_are_first_for_the_rest_of_the_line,
+    the_users_own_debug_trap_goes_on,
+    bash_keeps_its_state_under_the_trap,
+    a_new_shim_is_noticed,
+    what_mise_starts_is_routed "engine" "mise",
     a_prompt_starts_no_process "strace",
     bash_keeps_its_prompt_commands_and_status,
     a_later_hook_is_overtaken,
@@ -18,7 +22,6 @@ tests! {
 }
 
 const SHELLS: [&str; 3] = ["bash", "zsh", "fish"];
-const WARNING: &str = "passed over the shims";
 
 /// Start-up files with a prompt and nvm, and no dual yet.
 fn before_setup(mut s: Sandbox) -> Sandbox {
@@ -75,16 +78,16 @@ fn the_shims_stay_first_and_pass_to_the_chosen_version() {
         let (out, shown) = typed(&s, shell, &[&lines[..], &more].concat());
         let (node, python) = ("~/.dual/bin/node", "~/.dual/bin/python3");
         assert_eq!(out, [node, "of-nvm", python, "./.venv", python, "/usr", node, node], "{shown}");
-        assert!(!shown.contains(WARNING), "outside a workspace nothing is lost: {shown}");
     }
 }
 
 fn a_command_is_routed_after_a_switch() {
     let s = before_setup(Sandbox::workspace("image = 'IMAGE'"));
     s.ok("dual setup; dual up");
+    let ask = "node -p process.env.OF_IMAGE >> out";
     for shell in SHELLS {
-        let (out, shown) = typed(&s, shell, &["nvm use 20", "node -p process.env.OF_IMAGE >> out"]);
-        assert_eq!(out, ["yes"], "{shown}");
+        let (out, shown) = typed(&s, shell, &[&format!("nvm use 20 && {ask}"), ask]);
+        assert_eq!(out, ["yes", "yes"], "{shown}");
     }
 }
 
@@ -114,34 +117,147 @@ fn it_runs_after_mise_and_direnv_in_either_order() {
             };
             let (out, shown) = typed(&s, shell, &["cd app", first, "cd src", first, "cd ../..", at_once, first]);
             assert!(out.len() >= 3 && out.iter().all(|path| path == "~/.dual/bin:~/.nvm/bin"), "{out:?}\n{shown}");
-            assert!(!shown.contains(WARNING), "{shown}");
         }
     }
 }
 
-fn a_line_that_passed_over_the_shims_is_reported() {
+fn the_shims_are_first_for_the_rest_of_the_line() {
     let s = installed();
-    s.ok("/usr/bin/python3 -m venv --without-pip .venv");
-    s.configure("extra_commands = ['python']");
+    s.ok("dual shim add python; /usr/bin/python3 -m venv --without-pip .venv");
+    // The change of PATH is this file's last command, so no trap runs after it within the file.
+    s.write("short", "PATH=$HOME/.nvm/bin:$PATH\n");
+    let (node, python) = ("command -v node >> out", "command -v python >> out");
     for shell in SHELLS {
         let activate = activate(shell);
-        for (line, name) in [("nvm use 20", "node"), (&activate, "python")] {
-            let (out, shown) = typed(&s, shell, &[&format!("{line} && command -v {name} >> out"), "true"]);
-            // fish reports a change to PATH at once.
-            assert_eq!(out[0].starts_with("~/.dual/bin"), shell == "fish", "{shown}");
-            assert_eq!(
-                shown.matches(&format!("{WARNING} for {name}:")).count(),
-                usize::from(shell != "fish"),
-                "{shown}"
-            );
+        let mut lines = vec![format!("{activate} && {python} && deactivate"), format!("nvm use 20; {node}")];
+        if shell != "fish" {
+            lines.extend([
+                format!("nvm use 20 && {node}"),
+                format!(". ./short && {node}"),
+                format!("eval \"$(cat short)\" && sh -c '{node}'"),
+                format!("export PATH=~/.nvm/bin:$PATH; {node}"),
+                format!("({activate} && {python})"),
+                format!("nvm use 20 && (cd .venv && {node})"),
+                "echo \"$(nvm use 20 && command -v node)\" >> out".into(),
+            ]);
         }
-        let (_, shown) =
-            typed(&s, shell, &["nvm use 20 >/dev/null 2>&1", &format!("cd . && {activate}"), "deactivate"]);
-        assert!(!shown.contains(WARNING), "{shown}");
+        let (out, shown) = typed(&s, shell, &lines.iter().map(String::as_str).collect::<Vec<_>>());
+        assert!(out.len() == lines.len() && out.iter().all(|it| it.starts_with("~/.dual/bin/")), "{out:?}\n{shown}");
+        let alone = s.ok(&format!("{shell} -ic 'nvm use 20 && command -v node' 2>/dev/null"));
+        assert!(alone.ends_with("/.dual/bin/node"), "{shell}: {alone}");
     }
     for shell in ["bash", "zsh"] {
-        has(typed(&s, shell, &["run() { nvm use 20; node; }", "run"]).1, &[WARNING]);
+        let own = "own() { local PATH=~/.nvm/bin:$PATH; true; command -v node >> out; }";
+        let (out, shown) = typed(&s, shell, &[own, "true; own", "true; PATH=~/.nvm/bin:$PATH node >> out"]);
+        assert_eq!(out, ["~/.nvm/bin/node", "of-nvm"], "{shown}");
     }
+}
+
+fn the_users_own_debug_trap_goes_on() {
+    let s = installed();
+    let trap = "trap 'last=$?; ((count += 1)) # it'\\''s mine' DEBUG";
+    for (shell, trap) in [("bash", trap), ("zsh", trap), ("zsh", "TRAPDEBUG() { last=$?; ((count += 1)); return 0 }")] {
+        let start = s.read(rc(shell));
+        let check = "count=0; nvm use 20; command -v node >> out; (exit 3); echo $last $((count > 0)) >> out";
+        let after = "count=0";
+        let counts = "echo $((count > 0)) >> out";
+        for (text, first) in
+            [(format!("{trap}\n{start}"), "true"), (format!("{start}{trap}\n"), "true"), (start.clone(), trap)]
+        {
+            s.write(rc(shell), &text);
+            let (out, shown) = typed(&s, shell, &[first, check, ". ~/.dual/env.sh", check, after, counts]);
+            assert_eq!(out, ["~/.dual/bin/node", "3 1", "~/.dual/bin/node", "3 1", "1"], "{text}\n{shown}");
+        }
+    }
+}
+
+fn bash_keeps_its_state_under_the_trap() {
+    let s = installed();
+    s.write(
+        "cleans-up.sh",
+        "inner() { :; }\nouter() { trap 'echo cleaned; trap - RETURN' RETURN; inner; echo worked; }\n",
+    );
+    let lines = [
+        "true one two; echo $_ >> out",
+        "true | false; echo $? ${PIPESTATUS[*]} >> out",
+        ". ./cleans-up.sh; outer >> out",
+        "trap 'returned=x${returned-}' RETURN",
+        "returned=; inner; . /dev/null; echo $returned >> out; trap - RETURN",
+        // Such a trap would spoil the output of a substitution, if it ran there.
+        "trap 'echo noise' DEBUG; echo $(echo quiet) >> out",
+        "echo $(echo quiet) >> out",
+        "trap - DEBUG",
+        "(nvm; command -v node >> out)",
+        "set -x; echo traced; set +x",
+    ];
+    let (out, shown) = typed(&s, "bash", &lines);
+    assert_eq!(out, ["two", "1 0 1", "worked", "cleaned", "x", "quiet", "quiet", "~/.dual/bin/node"], "{shown}");
+    assert!(!shown.contains("__dual") && !shown.contains("bash:"), "{shown}");
+
+    // starship runs the earlier prompt commands from a function of its own.
+    let wrap = "earlier=$PROMPT_COMMAND; wrapper() { eval \"$earlier\"; }; PROMPT_COMMAND=wrapper";
+    s.write(rc("bash"), &format!("{}{wrap}\n", s.read(rc("bash"))));
+    let (out, shown) = typed(&s, "bash", &["true", "nvm && command -v node >> out"]);
+    assert_eq!(out, ["~/.dual/bin/node"], "{shown}");
+}
+
+fn a_new_shim_is_noticed() {
+    let s = installed();
+    for shell in SHELLS {
+        for name in ["one", "two"] {
+            s.program(&format!("../bin/{shell}-{name}"), "#!/bin/sh\n");
+        }
+        let lines = format!(
+            "{shell}-one; {shell}-two\ndual shim add {shell}-one\ncommand -v {shell}-one >> out
+            {shell}-two; dual shim add {shell}-two && command -v {shell}-two >> out"
+        );
+        let (out, shown) = typed(&s, shell, &lines.lines().collect::<Vec<_>>());
+        assert_eq!(out, ["one", "two"].map(|name| format!("~/.dual/bin/{shell}-{name}")), "{shown}");
+    }
+}
+
+fn what_mise_starts_is_routed() {
+    let mut s = before_setup(Sandbox::workspace("image = 'IMAGE'"));
+    s.env.extend([("MISE_OFFLINE", "1".into()), ("MISE_TRUSTED_CONFIG_PATHS", s.root.display().to_string())]);
+    s.install(&real("mise"), "../bin/mise");
+    s.program("../home/.local/share/mise/installs/node/20.1.0/bin/node", "#!/bin/sh\necho of-mise\n");
+    let ask = "node -p process.env.OF_IMAGE";
+    let tasks = format!("[tools]\nnode = '20.1.0'\n[tasks.ask]\nrun = '{ask}'\n");
+    s.write("mise.toml", &tasks);
+    s.write("../elsewhere/mise.toml", &tasks);
+    s.ok("dual setup");
+    let ways = [
+        "run -q ask",
+        "-q ask",
+        &format!("exec -- {ask}"),
+        &format!("x node@20 -- env {ask}"),
+        &format!("x -c '{ask}'"),
+    ];
+    for way in ways {
+        assert_eq!(
+            [s.ok(&format!("mise {way}")), s.ok(&format!("cd ../elsewhere; mise {way}"))],
+            ["yes", "of-mise"],
+            "{way}"
+        );
+    }
+    for (shell, load) in [("bash", "eval \"$(@)\""), ("zsh", "eval \"$(@)\""), ("fish", "@ | source")] {
+        let activate = load.replace('@', &format!("{}/bin/mise activate {shell}", s.root.display()));
+        s.write(rc(shell), &format!("{}{activate}\n", s.read(rc(shell))));
+        let lines = [
+            "mise run -q ask >> out",
+            &format!("mise x -- {ask} >> out"),
+            "mise shell node@20",
+            "printenv MISE_NODE_VERSION >> out",
+        ];
+        let (out, shown) = typed(&s, shell, &lines);
+        assert_eq!(out, ["yes", "yes", "20.1.0"], "{shown}");
+    }
+    // mise links its own shims to dual's script, and they must outlast that.
+    let own_shim = "cd ../elsewhere; PATH=/usr/bin:/bin ~/.local/share/mise/shims/node";
+    has(s.ok("mise reshim -f; readlink ~/.local/share/mise/shims/node"), &[".dual/bin/mise"]);
+    assert_eq!(s.ok(own_shim), "of-mise");
+    s.ok("dual setup --uninstall; test ! -e ~/.dual/bin");
+    assert_eq!(s.ok(own_shim), "of-mise");
 }
 
 fn a_prompt_starts_no_process() {
@@ -218,8 +334,6 @@ fn a_later_hook_is_overtaken() {
         s.write(rc(shell), &format!("{}{lines}\n", s.read(rc(shell))));
         let (out, shown) = typed(&s, shell, &["true", "(exit 3)", "echo $? $seen $(command -v node) >> out"]);
         assert_eq!(out, ["3 3 ~/.dual/bin/node"], "{shown}");
-        // In bash the first line did come before dual's hook had moved.
-        assert_eq!(shown.matches(WARNING).count(), usize::from(shell == "bash"), "{shown}");
     }
 }
 

@@ -9,6 +9,7 @@ mod lifecycle;
 mod localhost;
 mod log;
 mod manual;
+pub mod mise;
 mod run;
 mod setup;
 mod shell_code;

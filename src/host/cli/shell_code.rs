@@ -17,12 +17,16 @@ pub fn path_script(shell: Shell, bin: &Path) -> Result<String> {
     fill(template, shell, bin)
 }
 
-/// Shell code that puts the shims first again at each prompt. It must follow `path_script` and come last in its file,
+/// Shell code that puts the shims first again at each prompt, and within a line. It must follow `path_script` and come last in its file,
 /// because it may return early.
 pub fn prompt_script(shell: Shell, bin: &Path) -> Result<String> {
     let template = match shell {
         Shell::Fish => include_str!("../../../shimdir/prompt.fish"),
-        _ => include_str!("../../../shimdir/prompt.sh"),
+        _ => concat!(
+            include_str!("../../../shimdir/prompt.sh"),
+            include_str!("../../../shimdir/prompt.bash"),
+            include_str!("../../../shimdir/prompt.zsh"),
+        ),
     };
     fill(template, shell, bin)
 }

@@ -11,7 +11,7 @@ pub use uninstall::uninstall;
 
 use self::rc_files::RcFile;
 use super::shell_code::{export, path_script, prompt_script, source_command, utf8};
-use super::{Shell, manual, trust};
+use super::{Shell, manual, mise, trust};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Context, Failure, Result};
 use crate::host::config::files::Texts;
@@ -42,6 +42,7 @@ pub fn install(invocation: &Invocation, modifies_path: bool) -> Result<()> {
     links::renew(&home)?;
     migrate::run(&home, invocation)?;
     policy_shims::link(&Config::without_workspace(home.clone()), invocation)?;
+    mise::install(&home, invocation)?;
     // Skip this on an upgrade, because a missing shim then means that the user removed it.
     if is_first {
         link_for_trusted_files(&home)?;

@@ -6,7 +6,7 @@ use super::{Edit, rc_files, report_edits};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::logs;
 use crate::common::model::report::{self, Failure, Result};
-use crate::host::cli::{lifecycle, manual};
+use crate::host::cli::{lifecycle, manual, mise};
 use crate::host::hook::agents::settings;
 use crate::host::state::identity::Identity;
 use crate::host::state::workspace_dir::WorkspaceDir;
@@ -42,6 +42,7 @@ pub fn uninstall(invocation: &Invocation, modifies_path: bool) -> Result<()> {
     // This goes first, because the next set-up links every shim again only if this file is missing.
     files::remove(&home.snippet("sh"))?;
     shims::list(&home).iter().try_for_each(|name| files::remove(&home.bin().join(name)))?;
+    mise::uninstall(&home, invocation)?;
     dirs.iter().try_for_each(WorkspaceDir::forget_setup)?;
     // DUAL_HOME may be a directory that holds other things, so only what is known to be ours goes.
     let pages = manual::pages()?.into_iter().map(|(name, _)| home.manual_pages().join(name));

@@ -50,6 +50,9 @@ pub fn accept(workspace: &Workspace, home: &Home, invocation: &Invocation) -> Re
     }
     // The shims come first, because without its shim a command of a trusted workspace would run on the host.
     let new_shims = home.binary().exists().then(|| link_shims(workspace.written_layer(), home)).transpose()?;
+    if new_shims.is_some() {
+        super::mise::install(home, invocation)?;
+    }
     let engine = engine::choose(workspace, home, invocation)?;
     workspace.trust(git.clone())?;
     audit::record_command(home, "trust", invocation, workspace.file.display().to_string());
@@ -75,13 +78,8 @@ pub fn accept(workspace: &Workspace, home: &Home, invocation: &Invocation) -> Re
     match new_shims.as_deref() {
         None => report::note("no command is routed until `dual setup` has installed the shims"),
         Some([]) => {}
-        Some([name]) => report::note(format!("made a shim for {name}; a shell that has run it before needs `hash -r`")),
-        Some(names) => {
-            report::note(format!(
-                "made shims for {}; a shell that has run one before needs `hash -r`",
-                names.join(", ")
-            ));
-        }
+        Some([name]) => report::note(format!("made a shim for {name}")),
+        Some(names) => report::note(format!("made shims for {}", names.join(", "))),
     }
     Ok(())
 }
