@@ -13,7 +13,6 @@ tests! {
     a_healthy_workspace_passes_and_shows_both_sides,
     what_shadows_a_shim_is_named_with_its_fix "zsh" "fish",
     each_failure_has_its_fix,
-    a_language_server_brings_up_the_processes_key,
     a_missing_prompt_hook_is_reported "zsh" "fish",
     binaries_of_another_platform_are_reported_until_a_volume_covers_them,
     a_watcher_is_tried_where_the_engine_is_in_a_virtual_machine "root" "bindfs" "python3",
@@ -140,18 +139,6 @@ fn a_watcher_is_tried_where_the_engine_is_in_a_virtual_machine() {
     s.configure("image = 'IMAGE'");
     has(checks(&s, "", "watchers").concat(), &["warn a watcher in the container does not see", "CHOKIDAR_USEPOLLING"]);
     assert_eq!(s.ok("ls -A"), ".dual.toml");
-}
-
-fn a_language_server_brings_up_the_processes_key() {
-    let s = healthy();
-    s.program("node_modules/.bin/eslint", "");
-    assert_eq!(checks(&s, "", "processes"), [""; 0]);
-    s.program("node_modules/.bin/typescript-language-server", "");
-    s.program(".venv/bin/pyright-langserver", "");
-    let said = checks(&s, "", "processes").concat();
-    has(said, &["warn", "pyright-langserver, typescript-language-server", "`processes = \"host\"`", "pkill"]);
-    s.configure("image = 'IMAGE'\nprocesses = 'host'");
-    assert!(checks(&s, "", "processes").concat().starts_with("ok "));
 }
 
 fn a_port_that_a_host_program_has_is_named() {

@@ -9,7 +9,6 @@ mod daemons;
 mod docker;
 mod git_hooks;
 mod guard;
-mod language_servers;
 mod path;
 mod ports;
 pub mod socket;
@@ -122,7 +121,6 @@ impl Findings {
 
     fn add_workspace(&mut self, workspace: &TrustedWorkspace, engine: Option<Engine>, invocation: &Invocation) {
         self.checks.extend(docker::checks(workspace, invocation));
-        self.checks.extend(language_servers::check(workspace));
         let cluster = site_for(&workspace.settings).notes().map(|notes| {
             match notes.check_access(subject(workspace, invocation)) {
                 Ok(found) => Check::ok("cluster", found),
