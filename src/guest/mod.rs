@@ -14,6 +14,7 @@ mod mux;
 mod notices;
 mod owners;
 mod pid_range;
+mod process_tools;
 mod session;
 pub mod stub;
 pub mod sync;
@@ -30,7 +31,7 @@ use crate::common::model::report::{self, Context, Failure, Result};
 use crate::common::proto::RUNTIME;
 use crate::common::proto::SUPERVISE;
 use crate::common::proto::calls::Directory;
-use crate::common::sys::{limits, process, processes, signals};
+use crate::common::sys::{limits, process, signals};
 
 pub fn main(arguments: &[OsString]) -> Result<()> {
     signals::reset_all();
@@ -52,7 +53,7 @@ pub fn main(arguments: &[OsString]) -> Result<()> {
         [mode] if mode == "user-directories" => system::open_user_directories().context("make /run/user"),
         [mode, user, argv @ ..] if mode == "as" => Err(system::exec_as(user, argv)).context("become the user"),
         [mode] if mode == "environment" => report::answer(serde_json::json!(system::environment())),
-        [mode] if mode == "processes" => report::answer(serde_json::json!(processes::of_this_container())),
+        [mode] if mode == "processes" => report::answer(serde_json::json!(system::processes())),
         [mode] if mode == "observe" => report::answer(serde_json::to_string(&observation::take()).context("observe")?),
         [mode, directory, seconds] if mode == "watch" => watch::run(Path::new(directory), seconds),
         _ => Err(Failure::new(format!("`{SUPERVISE}` is for dual's own use")).hint("see `dual --help`")),

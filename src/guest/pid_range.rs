@@ -1,4 +1,4 @@
-//! Makes containers that run at the same time start their pids at different numbers. They share /tmp, where programs
+//! Makes containers that have pids of their own start them at different numbers. They share /tmp, where programs
 //! name files after their pid, and each container would otherwise count from 1.
 
 use std::fs::File;

@@ -1,4 +1,4 @@
-//! Stands in, inside the container, for a program that runs on the host.
+//! Stands in, inside the container, for a program that runs on the host, or for one of the `process_tools`.
 
 use std::ffi::{OsStr, OsString};
 use std::io;
@@ -6,6 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use super::process_tools;
 use crate::common::command::caller::{self, RemoteCommand, end_as};
 use crate::common::model::environment::Environment;
 use crate::common::model::invocation::{Invocation, assignment, inode};
@@ -25,8 +26,10 @@ pub fn main(invocation: &Invocation) -> Result<i32> {
     });
     let real = |link: PathBuf| Some(Path::new(".").join(link.parent()?).canonicalize().ok()?.join(link.file_name()?));
     let found = links.take(40).filter_map(real).find_map(|stub| Some((Directory::holding(&stub)?, stub)));
-    let (directory, stub) =
-        found.ok_or_else(|| Failure::new("this mode is for dual's own use").hint("see `dual --help`"))?;
+    let Some((directory, stub)) = found else {
+        let misused = || Err(Failure::new("this mode is for dual's own use").hint("see `dual --help`"));
+        return process_tools::run(invocation.name(), invocation.arguments()).unwrap_or_else(misused);
+    };
     let name = stub.file_name().unwrap_or_default();
     if directory.withheld().join(name).exists() {
         return Err(without_docker(name, &stub, invocation));

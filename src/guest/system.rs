@@ -8,7 +8,10 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
+use procfs_core::process::Stat;
+
 use crate::common::proto::calls::{Directory, ENGINE_SOCKET};
+use crate::common::sys::processes;
 
 /// Adds the name to /etc/hosts, because not every resolver knows that names under `localhost` are loopback.
 pub fn add_host_name(name: &str) -> io::Result<()> {
@@ -69,6 +72,12 @@ pub fn exec_as(user: &OsStr, argv: &[OsString]) -> io::Error {
         (Some((uid, gid)), [program, arguments @ ..]) => Command::new(program).args(arguments).uid(uid).gid(gid).exec(),
         _ => io::ErrorKind::InvalidInput.into(),
     }
+}
+
+/// The container's processes, as `ps -eo pid,ppid,args` lists them.
+pub fn processes() -> Vec<String> {
+    let line = |stat: Stat| Some(format!("{} {} {}", stat.pid, stat.ppid, processes::arguments(stat.pid)?.join(" ")));
+    processes::of_this_container().into_iter().filter_map(line).collect()
 }
 
 /// The image's variables, as `NAME=value`. Kubernetes has no way to ask for them.

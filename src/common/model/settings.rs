@@ -32,8 +32,8 @@ pub struct Settings {
     /// As `linux/amd64`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub platform: Option<String>,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub shares_processes: bool,
+    #[serde(rename = "shares_processes", skip_serializing_if = "Processes::are_kept_apart")]
+    pub processes: Processes,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kubernetes: Option<Kubernetes>,
 
@@ -64,6 +64,30 @@ pub struct Settings {
     // The fingerprint has devcontainer.json's bytes in place of these.
     #[serde(skip)]
     pub dev_container: Option<DevContainer>,
+}
+
+/// Whose processes a container sees.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Processes {
+    /// With a shared HOME it has the engine's pids, but `pkill` and its kin match only the container's processes.
+    #[default]
+    SharedPids,
+    Isolated,
+    Host,
+}
+
+impl Processes {
+    fn are_kept_apart(&self) -> bool {
+        *self != Self::Host
+    }
+}
+
+/// The fingerprint says only whether this is `Host`. The container's spec tells the other two apart, so that a container
+/// which lacks the engine's pids can be used until it is idle.
+impl Serialize for Processes {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bool(!self.are_kept_apart())
+    }
 }
 
 /// What several checkouts may use at the same time.
@@ -130,6 +154,11 @@ impl Settings {
     /// Whether commands may have the caller's logins.
     pub fn has_credentials(&self) -> bool {
         self.kubernetes.as_ref().map_or(!self.private_home, |kubernetes| kubernetes.access.credentials)
+    }
+
+    /// Whether the container is to share the engine's pids where it can. Pid files and locks in a shared HOME need that.
+    pub fn wants_shared_pids(&self) -> bool {
+        self.processes == Processes::SharedPids && !self.private_home
     }
 
     pub fn add_port(&mut self, port: u16) {

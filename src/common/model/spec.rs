@@ -41,6 +41,10 @@ pub struct ContainerSpec {
     pub generation: u32,
     /// The hash of the host's names, if they were given to it as it was made and cannot be changed.
     pub fixed_hosts: Option<String>,
+    /// It was to share the engine's pids. `process_tools` says whether it could.
+    pub wanted_shared_pids: bool,
+    /// If it shares the engine's pids by default, the supervisor's build whose `pkill` and its kin it has.
+    pub process_tools: Option<String>,
     /// The targets of mounts that repeat another in a second view of the workspace, each with that other's target.
     #[serde(rename = "twins")]
     pub repeated_mounts: BTreeMap<PathBuf, PathBuf>,

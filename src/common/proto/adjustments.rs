@@ -21,6 +21,8 @@ pub struct Adjustments {
     pub virtualenv: Option<String>,
     pub tools: Option<Tools>,
     pub git_index: Option<GitIndex>,
+    /// The caller's pid namespace, if it is on this kernel. A container in the same one needs no `visible_pids`.
+    pub pid_namespace: Option<u64>,
 }
 
 /// The index that the caller's `GIT_INDEX_FILE` names, where the sync does not carry it.

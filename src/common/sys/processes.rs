@@ -16,9 +16,13 @@ pub use super::libproc::{parent, program, working_directory};
 /// Every process, but for those whose process group is init's or lies outside this pid namespace. On macOS there are
 /// none.
 pub fn all() -> impl Iterator<Item = Stat> {
+    listed().filter(|process| process.pgrp > 1)
+}
+
+fn listed() -> impl Iterator<Item = Stat> {
     let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
     let processes = entries.filter(|entry| entry.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit));
-    processes.filter_map(|entry| Stat::from_file(entry.path().join("stat")).ok()).filter(|process| process.pgrp > 1)
+    processes.filter_map(|entry| Stat::from_file(entry.path().join("stat")).ok())
 }
 
 /// Whether the process belongs to this container, which matters where the host's processes are visible too. It does if
@@ -32,18 +36,31 @@ pub fn is_of_this_container(pid: u32) -> bool {
     first_mount(pid).is_some_and(|mount| first_mount(std::process::id()) == Some(mount))
 }
 
-/// This container's processes, as `ps -eo pid,ppid,args` lists them.
+/// This container's processes. A process that has given itself other mounts, as a browser's sandbox does, is known by
+/// its ancestors.
 #[cfg(target_os = "linux")]
-pub fn of_this_container() -> Vec<String> {
-    let line = |pid: u32| {
-        let arguments = std::fs::read(format!("/proc/{pid}/cmdline")).ok()?;
-        if !is_of_this_container(pid) {
-            return None;
-        }
-        Some(format!("{pid} {} {}", parent(pid as i32)?, String::from_utf8_lossy(&arguments).replace('\0', " ")))
-    };
-    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries.filter_map(|entry| line(entry.file_name().to_str()?.parse().ok()?)).collect()
+pub fn of_this_container() -> Vec<Stat> {
+    let (mut own, mut others): (Vec<Stat>, Vec<Stat>) =
+        listed().partition(|process| is_of_this_container(process.pid.unsigned_abs()));
+    let mut next = 0;
+    while let Some(parent) = own.get(next).map(|process| process.pid) {
+        own.extend(others.extract_if(.., |process| process.ppid == parent));
+        next += 1;
+    }
+    own.sort_by_key(|process| process.pid);
+    own
+}
+
+/// A process that has ended and is not yet reaped has no arguments.
+#[cfg(target_os = "linux")]
+pub fn arguments(pid: i32) -> Option<Vec<String>> {
+    let bytes = std::fs::read(format!("/proc/{pid}/cmdline")).ok()?;
+    Some(String::from_utf8_lossy(&bytes).trim_end_matches('\0').split_terminator('\0').map(String::from).collect())
+}
+
+/// Two processes on one kernel mean the same by a pid if this is the same for both. It is `None` on macOS.
+pub fn pid_namespace() -> Option<u64> {
+    Some(rustix::fs::stat("/proc/self/ns/pid").ok()?.st_ino)
 }
 
 /// Whether the process exists, even if it belongs to another user.

@@ -200,8 +200,12 @@ pub fn take_pending(signal: c_int) -> bool {
 
 /// `kill(2)`: a negative target is a process group. A target that is gone is no error.
 pub fn send(target: i32, signal: c_int) {
+    let _ = try_send(target, signal);
+}
+
+pub fn try_send(target: i32, signal: c_int) -> io::Result<()> {
     // SAFETY: takes no pointers.
-    unsafe { libc::kill(target, signal) };
+    if unsafe { libc::kill(target, signal) } == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
 /// Stops this process, or its whole group, as the signal does by default. Returns once continued.

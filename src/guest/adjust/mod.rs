@@ -19,10 +19,14 @@ use std::time::{Duration, Instant};
 use self::variables::Variables;
 use crate::common::proto::adjustments::{self, Replacement};
 use crate::common::proto::{Command, Finding, Refusal, Relay, ToCaller};
+use crate::common::sys::processes;
 
 /// Applies the command's adjustments. Returns the program to run, if that must not be looked up on PATH.
 pub fn command(command: &mut Command, relay: &mut Relay, cache: &mut Cache) -> Result<Option<PathBuf>, Refusal> {
     let asked = std::mem::take(&mut command.adjustments);
+    if asked.pid_namespace.is_some() && asked.pid_namespace == processes::pid_namespace() {
+        command.visible_pids.clear();
+    }
     let mut variables = Variables(&mut command.environment);
     cache.expire();
     for replacement in &asked.replacements {

@@ -7,7 +7,7 @@ use super::values::{Checked, Fault, TomlEntry, integer};
 use crate::common::model::localhost::HostPorts;
 use crate::common::model::remote::{Kubernetes, PodAccess};
 use crate::common::model::report::closest;
-use crate::common::model::settings::{Settings, Source};
+use crate::common::model::settings::{Processes, Settings, Source};
 use crate::host::policy::Origin;
 use crate::host::state::names;
 
@@ -112,7 +112,9 @@ fn inapplicable_key(
         _ if settings.shares_network => {
             ("`network = \"host\"`", "that would be the node's network", "use `host_ports` instead")
         }
-        _ if settings.shares_processes => ("`processes = \"host\"`", "those would be the node's processes", remove),
+        _ if settings.processes == Processes::Host => {
+            ("`processes = \"host\"`", "those would be the node's processes", remove)
+        }
         _ if keys.contains(&"home") && !settings.private_home => {
             ("`home = \"shared\"`", "HOME is private there", remove)
         }

@@ -25,7 +25,7 @@ pub fn add(mut all: Parsed, local: Parsed) -> Parsed {
             "auto_ports" => settings.localhost.auto_ports = own.localhost.auto_ports,
             "docker" => settings.grants.docker = own.grants.docker,
             "platform" => settings.platform = own.platform.clone(),
-            "processes" => settings.shares_processes = own.shares_processes,
+            "processes" => settings.processes = own.processes,
             "network" => settings.shares_network = own.shares_network,
             "home" => settings.private_home = own.private_home,
             "host_ports" => match (&mut settings.localhost.host_ports, own.localhost.host_ports.clone()) {

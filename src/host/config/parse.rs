@@ -12,7 +12,7 @@ use super::values::{Checked, Document, Fault, Problems, TomlEntry, integer};
 use super::{kubernetes, rules, variables, version_files};
 use crate::common::model::grants::Docker;
 use crate::common::model::report::{Failure, closest};
-use crate::common::model::settings::{Build, Settings, Source, shell_command};
+use crate::common::model::settings::{Build, Processes, Settings, Source, shell_command};
 use crate::host::policy::{Action, Layer, Origin, Route};
 use crate::host::state::paths::resolve;
 use crate::host::state::text;
@@ -196,7 +196,10 @@ impl Parsed {
             "setup" => settings.setup.push(shell_command(script(&entry)?)),
             "root_setup" => settings.root_setup.push(shell_command(script(&entry)?)),
             "platform" => settings.platform = Some(platform(&entry)?),
-            "processes" => settings.shares_processes = entry.choice(&["isolated", "host"])? == "host",
+            "processes" => {
+                let is_host = entry.choice(&["isolated", "host"])? == "host";
+                settings.processes = if is_host { Processes::Host } else { Processes::Isolated };
+            }
             "path" => {
                 settings.path = entry.items()?.iter().map(|item| path_entry(item, base)).collect::<Checked<_>>()?
             }

@@ -6,7 +6,7 @@ use proptest::test_runner::RngSeed;
 use super::files::Texts;
 use super::parse::{Parsed, Scope, parse};
 use super::*;
-use crate::common::model::settings::{Settings, Source};
+use crate::common::model::settings::{Processes, Settings, Source};
 
 /// The built-in layer, then the system's, the user's and the workspace's.
 pub fn policy([system, user, workspace]: [&str; 3]) -> Policy {
@@ -147,7 +147,7 @@ fn the_keys_for_what_a_command_finds_are_read_however_they_are_saved() {
     ] {
         let Parsed { settings, warnings, fault: None, .. } = workspace(&text) else { panic!("a fault in {text}") };
         assert_eq!(settings.path, [Path::new("/w/app/.venv/bin"), Path::new("/opt/x")]);
-        assert_eq!((settings.platform.as_deref(), settings.shares_processes), (Some("linux/amd64"), true));
+        assert_eq!((settings.platform.as_deref(), settings.processes), (Some("linux/amd64"), Processes::Host));
         assert_eq!(settings.root_setup, [["/bin/sh", "-c", "id"]]);
         assert_eq!(settings.env_templates, [("A".into(), "a_${B}".into())]);
         assert_eq!((settings.env, warnings), (vec![("B".into(), "b".into())], Vec::new()));

@@ -14,7 +14,7 @@ use crate::common::model::logs::OrLog;
 use crate::common::model::mount;
 use crate::common::model::mount::MountRequest;
 use crate::common::model::report::{self, Failure, Result};
-use crate::common::model::settings::{Settings, Source};
+use crate::common::model::settings::{Processes, Settings, Source};
 use crate::common::model::spec::Access;
 use crate::host::policy::{Action, CommandRule, Layer};
 use crate::host::state::git::{Repository, is_git_directory};
@@ -167,7 +167,7 @@ impl Workspace {
         warnings.extend(self.lost_file().map(|lost| lost.message));
         let settings = self.settings();
         let shapes_container = settings.shares_network
-            || settings.shares_processes
+            || settings.processes == Processes::Host
             || settings.private_home
             || !settings.mounts.is_empty()
             || !settings.volumes.is_empty();

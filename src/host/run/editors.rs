@@ -1,9 +1,9 @@
 //! Finds the host processes that a language server may take for its editor.
 //!
 //! A language server is given its editor's pid, and ends once a probe with signal 0 no longer finds that process. A
-//! container that shares the host's pids needs no help. In any other container the supervisor can answer the probe,
-//! but only under a seccomp filter, which disables `sudo` and costs some time. So only a command that looks like a
-//! language server gets the filter.
+//! container that has the host's pids, as is usual on Linux, ignores what is found here. In any other container the
+//! supervisor can answer the probe, but only under a seccomp filter, which disables `sudo` and costs some time. So only
+//! a command that looks like a language server gets the filter.
 
 use std::ffi::OsString;
 use std::iter::successors;

@@ -16,7 +16,7 @@ use crate::common::proto::RUNTIME;
 use crate::common::proto::calls::Directory;
 use crate::host::config::{TrustedWorkspace, expand_container_env, template};
 use crate::host::state::{StateError, files, sha256};
-use crate::host::target::copy;
+use crate::host::target::{bundle, copy};
 use crate::host::workspace::mounts::CERTIFICATE_VARIABLES;
 
 /// These variables describe the host, and are never forwarded. `*` stands for any ending.
@@ -180,6 +180,7 @@ fn search_path(image: &OsStr, workspace: &TrustedWorkspace, record: &Record, inv
     if record.transport.supervisor().is_some() {
         entries.push(Directory::of(workspace.dir.hash()).bin());
     }
+    entries.extend(spec.process_tools.as_deref().map(bundle::process_tools));
     entries.extend(ssh::wrappers(workspace, record));
     let rest: Vec<PathBuf> = std::env::split_paths(image).filter(|entry| !entries.contains(entry)).collect();
     entries.extend(rest);

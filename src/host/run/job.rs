@@ -17,6 +17,7 @@ use crate::common::model::report::{self, Failure};
 use crate::common::proto::adjustments::Adjustments;
 use crate::common::proto::calls::LOGICAL_DIRECTORY;
 use crate::common::proto::{Finding, Outcome, Refusal};
+use crate::common::sys::processes;
 use crate::host::config::TrustedWorkspace;
 
 const NOT_MOUNTED: &str = "it is not mounted";
@@ -79,14 +80,15 @@ impl Job {
             }
             _ => {}
         }
+        let visible_pids = super::editors::of(&invocation.argv);
         let adjustments = Adjustments {
+            pid_namespace: if spec.is_local && !visible_pids.is_empty() { processes::pid_namespace() } else { None },
             replacements: carried.replacements,
             git_index,
             virtualenv: virtualenv.as_ref().and_then(|it| Some(it.inside.as_ref()?.to_str()?.into())),
             ..image::adjustments(workspace, record, invocation, &environment)
         };
         let is_same_directory = transport == Transport::Direct && spec.shares(host_directory);
-        let sees_host_pids = workspace.settings.shares_processes && spec.is_local && !is_attached;
         let request = RemoteCommand {
             argv,
             adjustments,
@@ -102,7 +104,7 @@ impl Job {
             unshared: super::unshared::directories(record, invocation),
             // `setup` may need `sudo`, which does not work under the filter.
             monitor: (record.monitors_calls() && streams == Streams::Callers).then(|| workspace.dir.id.clone()),
-            visible_pids: if sees_host_pids { Vec::new() } else { super::editors::of(&invocation.argv) },
+            visible_pids,
         };
         Ok(Self {
             request,

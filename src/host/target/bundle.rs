@@ -21,6 +21,10 @@ use crate::host::state::{Home, files};
 
 /// How the name of a Linux build for another machine begins. The architecture follows.
 pub const FOREIGN_PREFIX: &str = "dual-linux-";
+/// The tools that find processes by name, for which a bundle has versions that see only the container's processes.
+pub const PROCESS_TOOLS: [&str; 4] = ["pgrep", "pkill", "killall", "pidof"];
+/// Their directory in a bundle.
+const TOOLS: &str = "bin";
 const LOADER: &str = "ld.so";
 /// The script that gives the loader its `--library-path`. `Bundle::scripts` explains the colon.
 const LIBRARY_PATH_SCRIPT: &str = ":library-path";
@@ -106,7 +110,7 @@ impl Bundle {
     /// The loader splits `DIR/:library-path` at the colon, and so searches `DIR/`.
     fn scripts(&self) -> Vec<(&'static str, String)> {
         let directory = self.inside();
-        let mut scripts = vec![(STUB, format!("#!{directory}/{STUB_ROLE}\n"))];
+        let mut scripts = vec![(STUB, self.stub_script())];
         if self.has_loader() {
             scripts.push((STUB_ROLE, format!("#!{directory}/{LIBRARY_PATH_SCRIPT} {directory}/dual\n")));
             scripts.push((LIBRARY_PATH_SCRIPT, format!("#!{directory}/{LOADER} --library-path\n")));
@@ -114,6 +118,10 @@ impl Bundle {
             scripts.push((STUB_ROLE, format!("#!{directory}/dual\n")));
         }
         scripts
+    }
+
+    fn stub_script(&self) -> String {
+        format!("#!{}/{STUB_ROLE}\n", self.inside())
     }
 
     /// The bundle's directory in a container.
@@ -136,13 +144,17 @@ impl Bundle {
                 files::write(&directory.join(name), &read(source)?, 0o755)?;
             }
         }
-        for (name, text) in self.scripts() {
-            if !is_intact(&directory.join(name), text.as_bytes()).unwrap_or(false) {
-                files::write(&directory.join(name), text.as_bytes(), 0o755)?;
+        let scripts = self.scripts().into_iter().map(|(name, text)| (directory.join(name), text));
+        let tools = PROCESS_TOOLS.map(|name| (directory.join(TOOLS).join(name), self.stub_script()));
+        for (path, text) in scripts.chain(tools) {
+            if !is_intact(&path, text.as_bytes()).unwrap_or(false) {
+                files::write(&path, text.as_bytes(), 0o755)?;
             }
         }
-        std::fs::set_permissions(&directory, PermissionsExt::from_mode(0o755))
-            .map_err(TargetError::io("install the supervisor"))?;
+        for path in [&directory, &directory.join(TOOLS)] {
+            std::fs::set_permissions(path, PermissionsExt::from_mode(0o755))
+                .map_err(TargetError::io("install the supervisor"))?;
+        }
         installed.push(directory);
         Ok(())
     }
@@ -196,6 +208,16 @@ pub fn stub(command: &[String]) -> Option<PathBuf> {
     Some(Path::new(command.first()?).with_file_name(STUB))
 }
 
+/// The directory in a container that has this bundle's `PROCESS_TOOLS`.
+pub fn process_tools(id: &str) -> PathBuf {
+    format!("{RUNTIME}/lib/{id}/{TOOLS}").into()
+}
+
+/// The script on the host that runs whichever of the `PROCESS_TOOLS` it is called as.
+pub fn process_tool_script(home: &Home, id: &str) -> PathBuf {
+    home.libexec().join(id).join(STUB)
+}
+
 fn read(file: &Path) -> Result<Vec<u8>> {
     std::fs::read(file).map_err(TargetError::reading(file))
 }
@@ -215,8 +237,11 @@ pub fn installed(home: &Home) -> impl Iterator<Item = PathBuf> {
 pub fn sweep(home: &Home) -> Result<()> {
     repair(home)?;
     let records = WorkspaceDir::all(home).into_iter().filter_map(|dir| dir.record());
-    let needed: Vec<String> =
-        records.flat_map(|record| [Some(record.build), record.spec.init]).flatten().chain([build_id()]).collect();
+    let needed: Vec<String> = records
+        .flat_map(|record| [Some(record.build), record.spec.init, record.spec.process_tools])
+        .flatten()
+        .chain([build_id()])
+        .collect();
     // A container that is being made has no record yet.
     let is_old = |bundle: &Path| {
         bundle

@@ -149,6 +149,8 @@ pub struct Image {
     pub architecture: String,
     /// The supervisor's build that will be PID 1.
     pub init: Option<String>,
+    /// The supervisor's build, if the container can share the engine's pids.
+    pub process_tools: Option<String>,
     /// Its `devcontainer.metadata` label.
     pub metadata: String,
 }

@@ -187,7 +187,11 @@ impl Progress<'_> {
         let workspace = self.workspace.with_metadata(&metadata, self.invocation).into_owned();
         // A container that was removed behind dual's back still has its record.
         let last = self.old.as_ref().map(|old| old.spec.clone()).or_else(|| Some(workspace.dir.record()?.spec));
+        let wanted_shared_pids = workspace.settings.wants_shared_pids();
+        let shares_pids = wanted_shared_pids && !image.files.is_synced();
         let spec = ContainerSpec {
+            wanted_shared_pids,
+            process_tools: if shares_pids { image.process_tools.clone() } else { None },
             workspace: workspace.root.clone(),
             workspace_identity: FileId::of(&workspace.root),
             fingerprint: workspace.fingerprint.clone(),
@@ -346,6 +350,7 @@ impl NewContainer {
             return Err(WorkspaceError::EngineNotChosen(engine::selected(invocation)?.address));
         }
         (self.spec.files, self.spec.is_local) = (Files::Synced(Layout::default()), false);
+        self.spec.process_tools = None;
         self.spec.unshared.clear();
         self.spec.repeated_mounts.clear();
         self.prepare_mounts(invocation)?;

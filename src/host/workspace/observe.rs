@@ -79,7 +79,8 @@ pub fn fit(spec: &ContainerSpec, workspace: &TrustedWorkspace, invocation: &Invo
         let is_usable = spec.mount_at(&workspace.root).is_none_or(Mount::is_current);
         return if is_usable { Fit::Outdated } else { Fit::Discarded };
     }
-    if !is_same {
+    let wants_shared_pids = workspace.settings.wants_shared_pids();
+    if !is_same || spec.process_tools.is_some() && !wants_shared_pids {
         return Fit::Outdated;
     }
     // The workspace's directory was made anew. An outer mount shows the new one, so only `setup` is missing there.
@@ -88,7 +89,8 @@ pub fn fit(spec: &ContainerSpec, workspace: &TrustedWorkspace, invocation: &Invo
     }
     let is_protected =
         || Protected::of(&workspace.home).lacking(spec).is_none() && worktrees::are_protected(spec, workspace);
-    if spec.generation == GENERATION && missing_mount(spec, workspace, invocation).is_none() && is_protected() {
+    let is_up_to_date = spec.generation == GENERATION && (spec.wanted_shared_pids || !wants_shared_pids);
+    if is_up_to_date && missing_mount(spec, workspace, invocation).is_none() && is_protected() {
         Fit::Current
     } else {
         Fit::LacksMounts
@@ -109,10 +111,10 @@ pub fn missing_mount(spec: &ContainerSpec, workspace: &TrustedWorkspace, invocat
 }
 
 fn can_start(spec: &ContainerSpec, workspace: &TrustedWorkspace) -> Fit {
-    let has_init = spec.init.as_ref().is_none_or(|init| workspace.home.libexec().join(init).exists());
+    let has_bundles = spec.init.iter().chain(&spec.process_tools).all(|id| workspace.home.libexec().join(id).exists());
     let has_sources =
         spec.mounts.iter().all(|mount| !matches!(&mount.source, Source::Host(source) if !source.exists()));
-    if has_init && has_sources { Fit::Current } else { Fit::LacksMounts }
+    if has_bundles && has_sources { Fit::Current } else { Fit::LacksMounts }
 }
 
 /// The reason, for the message that refuses a command.
@@ -126,6 +128,7 @@ pub fn why_outdated(spec: &ContainerSpec, workspace: &TrustedWorkspace) -> Strin
         None if spec.fingerprint != workspace.fingerprint => {
             "the workspace's settings or its image's files have changed".into()
         }
+        None if spec.wanted_shared_pids != workspace.settings.wants_shared_pids() => "`processes` has changed".into(),
         None => "the workspace's directories have changed".into(),
     }
 }

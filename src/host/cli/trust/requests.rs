@@ -6,7 +6,7 @@ use crate::common::model::invocation::Invocation;
 use crate::common::model::localhost::HostPorts;
 use crate::common::model::mount;
 use crate::common::model::report::command_line;
-use crate::common::model::settings::Source;
+use crate::common::model::settings::{Processes, Source};
 use crate::host::config::Workspace;
 use crate::host::policy::{Action, Route, Treatment, secrets};
 use crate::host::state::Home;
@@ -81,8 +81,8 @@ pub fn of_files(workspace: &Workspace) -> Vec<Row> {
         shared.map(|what| ("shared", format!("{what}: the containers of several checkouts may use it at once"))),
     );
     rows.extend(settings.shares_network.then(|| ("network", "host".into())));
-    let processes = "host: commands can see the host's processes, and end any of yours, in other workspaces too";
-    rows.extend(settings.shares_processes.then(|| ("processes", processes.into())));
+    let processes = "host: `pkill` and its kin can end any of your processes on the host, and in other workspaces";
+    rows.extend((settings.processes == Processes::Host).then(|| ("processes", processes.into())));
     rows.extend(settings.private_home.then(|| ("home", "private".into())));
     rows.extend(settings.mounts.iter().map(|mount| {
         let source = match &mount.source {

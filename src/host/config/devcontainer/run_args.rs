@@ -9,7 +9,7 @@ use super::properties::assign;
 use super::{Place, mounts, units};
 use crate::common::model::dev_container::{DevContainer, set};
 use crate::common::model::report::Result;
-use crate::common::model::settings::{MAX_PORTS, Settings};
+use crate::common::model::settings::{MAX_PORTS, Processes, Settings};
 use crate::host::state::paths::resolve;
 use crate::host::state::text;
 
@@ -83,7 +83,7 @@ pub fn read(
             // dual's supervisor is PID 1, and already does the work of an init.
             ("--init", _) => {}
             ("--network", Some("host")) => settings.shares_network = true,
-            ("--pid", Some("host")) => settings.shares_processes = true,
+            ("--pid", Some("host")) => settings.processes = Processes::Host,
             ("--platform", Some(platform)) => drop(settings.platform.get_or_insert(platform.to_lowercase())),
             ("--env", Some(pair)) => {
                 let of_caller = || Some((pair, place.invocation.text_variable(pair)?));

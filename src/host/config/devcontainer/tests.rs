@@ -2,6 +2,7 @@ use serde_json::json;
 
 use super::*;
 use crate::common::model::mount;
+use crate::common::model::settings::Processes;
 
 fn read_at(root: &Path, text: &str) -> Result<(Settings, Findings)> {
     let invocation = Invocation { environment: vec![("NAME".into(), "value".into())], ..Invocation::default() };
@@ -102,7 +103,7 @@ fn run_args_that_dual_has_keys_for_become_those() {
     let words = "--network=host --pid host --platform linux/amd64 -e A=b=c -e NAME -e UNSET -p 3000:3000 -v ./x:/x:ro,z --rm -u me";
     let (settings, dev, warnings) =
         with(json!({ "runArgs": words.split(' ').collect::<Vec<&str>>(), "appPort": [1, "2-3"] }));
-    assert!(settings.shares_network && settings.shares_processes && dev.host_config.is_empty());
+    assert!(settings.shares_network && settings.processes == Processes::Host && dev.host_config.is_empty());
     assert_eq!((settings.platform.as_deref(), &settings.ports[..]), (Some("linux/amd64"), &[3000, 1, 2, 3][..]));
     assert_eq!(settings.container_env, [("A".into(), "b=c".into()), ("NAME".into(), "value".into())]);
     assert_eq!(

@@ -1,6 +1,7 @@
 //! Makes a workspace's container.
 
 pub mod named_volumes;
+mod process_tools;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -16,7 +17,7 @@ use super::{Engine, hostname, run_options, shares, supervisor};
 use crate::common::model::dev_container::Fields;
 use crate::common::model::logs::OrLog;
 use crate::common::model::mount::{Mount, Source};
-use crate::common::model::settings::Settings;
+use crate::common::model::settings::{Processes, Settings};
 use crate::common::model::spec::ContainerSpec;
 use crate::host::engine::{EngineError, EngineRequest};
 use crate::host::state::names;
@@ -141,6 +142,8 @@ impl NewContainer<'_> {
 
     fn body(&self) -> Result<ContainerCreateBody> {
         let (settings, facts) = (self.settings, self.facts);
+        let tools = process_tools::mounts(self.subject.home, self.spec);
+        let mounts = self.spec.mounts.iter().chain(&tools);
         let mut body = ContainerCreateBody {
             image: Some(self.image.name.clone()),
             hostname: Some(hostname()),
@@ -155,11 +158,11 @@ impl NewContainer<'_> {
                 .then(|| HealthConfig { test: Some(vec!["NONE".into()]), ..Default::default() }),
             labels: Some(self.container_labels()?),
             host_config: Some(HostConfig {
-                mounts: Some(self.spec.mounts.iter().map(|mount| self.mount(mount)).collect::<Result<_>>()?),
+                mounts: Some(mounts.map(|mount| self.mount(mount)).collect::<Result<_>>()?),
                 init: Some(self.image.init.is_none()),
                 group_add: Some(self.account.groups.iter().map(u32::to_string).collect()),
                 network_mode: settings.shares_network.then(|| "host".into()),
-                pid_mode: settings.shares_processes.then(|| "host".into()),
+                pid_mode: self.has_engines_pids().then(|| "host".into()),
                 extra_hosts: Some([self.extra_hosts(), self.fixed_hosts()?].concat()),
                 sysctls: self
                     .wants_ipv6()
@@ -183,6 +186,10 @@ impl NewContainer<'_> {
             Ok(bundle) => supervisor::listener_command(&bundle),
             Err(_) => vec!["sleep".into(), i32::MAX.to_string()],
         }
+    }
+
+    pub fn has_engines_pids(&self) -> bool {
+        self.settings.processes == Processes::Host || self.spec.process_tools.is_some()
     }
 
     /// Docker turns IPv6 off in a container, and servers that bind `::1` then fail.
@@ -277,6 +284,7 @@ impl NewContainer<'_> {
                 archive.file(path, 0o644, put_first(ours, &self.engine.download_text(id, path)?).as_bytes())?;
             }
             add_time_zone(&mut archive)?;
+            process_tools::add_links(&mut archive, self.spec)?;
         }
         let owner = (self.account.uid, self.account.gid);
         for volume in volumes {

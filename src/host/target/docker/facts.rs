@@ -16,6 +16,8 @@ pub struct Facts {
     pub architecture: String,
     pub users: Users,
     pub has_selinux: bool,
+    /// A container can have the engine's pids, and the engine can still end all of that container's processes.
+    pub can_share_pids: bool,
     /// Where the engine keeps its containers' files.
     pub data_directory: PathBuf,
 }
@@ -29,6 +31,8 @@ pub struct Info {
     architecture: String,
     security_options: Option<Vec<String>>,
     rootless: bool,
+    cgroup_driver: String,
+    cgroup_version: String,
     docker_root_dir: PathBuf,
 }
 
@@ -38,13 +42,19 @@ impl Facts {
         let shares_kernel = cfg!(target_os = "linux") && info.kernel_version == kernel.release().to_string_lossy();
         let options = info.security_options.unwrap_or_default();
         let has = |name: &str| options.iter().any(|option| option.split(',').next() == Some(name));
+        let is_rootless = info.rootless || has("name=rootless");
+        // Without a pid namespace, only a control group says which processes are a container's. A rootless engine gets
+        // control groups from systemd, and rootless Docker cannot mount the host's /proc before version 23.
+        let major: u32 = info.server_version.split('.').next().and_then(|text| text.parse().ok()).unwrap_or_default();
+        let has_control_groups = info.cgroup_driver == "systemd" && info.cgroup_version == "2";
         Self {
+            can_share_pids: !is_rootless || has_control_groups && (is_podman || major >= 23),
             version: info.server_version,
             is_podman,
             is_local: shares_kernel && client.endpoint.is_on_this_machine(),
             data_directory: info.docker_root_dir,
             architecture: info.architecture.replace("amd64", "x86_64").replace("arm64", "aarch64"),
-            users: match (info.rootless || has("name=rootless"), is_podman) {
+            users: match (is_rootless, is_podman) {
                 (true, true) => Users::KeepId,
                 (true, false) => Users::CallerIsRoot,
                 _ if has("name=userns") => Users::Remapped,

@@ -197,6 +197,7 @@ impl Docker<'_> {
             is_local: facts.is_local,
             engine_data: facts.data_directory.clone(),
             architecture: facts.architecture.clone(),
+            process_tools: if facts.can_share_pids { init.clone() } else { None },
             init,
             ..Image::default()
         })

@@ -99,7 +99,10 @@ impl Target for Service<'_> {
         self.check_before_replacing(container.spec.backend.clone())?;
         let image = self.docker.snapshot(container)?;
         let init = if container.spec.init.is_some() { image.init.clone() } else { None };
-        Ok(Image { init, ..image })
+        let found = image::inspect(&self.docker.engine, &container.image_id)?.unwrap_or_default();
+        let needs_pid_one = self.needs_pid_one(self.own_service(&self.project().model(None)?)?, &found);
+        let process_tools = if needs_pid_one { None } else { image.process_tools.clone() };
+        Ok(Image { init, process_tools, ..image })
     }
 
     fn create(&self, image: &Image, spec: &ContainerSpec, account: &Account, settings: &Settings) -> Result<String> {
@@ -275,8 +278,14 @@ impl Service<'_> {
         let service = self.own_service(model)?;
         let found = image::inspect(&self.docker.engine, &image.name)?.unwrap_or_default();
         let is_replaced = self.compose.overrides_command || Process::of(service, &found).only_waits();
+        let process_tools = if self.needs_pid_one(service, &found) { None } else { image.process_tools };
         let init = if is_replaced { image.init } else { None };
-        Ok(Image { init, backend: self.backend(mounts_of(service)), ..image })
+        Ok(Image { init, process_tools, backend: self.backend(mounts_of(service)), ..image })
+    }
+
+    /// Such a service cannot share the engine's pids.
+    fn needs_pid_one(&self, service: compose::Service<'_>, image: &image::ImageDetails) -> bool {
+        !self.compose.overrides_command && Process::of(service, image).is_an_init()
     }
 
     fn backend(&self, mounts: Vec<MountRequest>) -> Backend {

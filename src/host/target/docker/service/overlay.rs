@@ -164,7 +164,7 @@ impl ServiceOverlay<'_> {
         if let Some(mode) = facts.users.namespace_mode() {
             set_default("userns_mode", mode.into());
         }
-        if settings.shares_processes {
+        if self.request.has_engines_pids() {
             set_default("pid", "host".into());
         }
         if has_own_network && self.request.wants_ipv6() {

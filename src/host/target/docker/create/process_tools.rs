@@ -1,0 +1,46 @@
+//! Puts dual's `pkill` and its kin where `sudo` and login shells find them. Those set PATH anew, and would otherwise get
+//! the image's tools, which see the whole machine.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use crate::common::model::backend::Backend;
+use crate::common::model::mount::{Mount, Purpose, Source};
+use crate::common::model::spec::ContainerSpec;
+use crate::host::state::Home;
+use crate::host::target::Result;
+use crate::host::target::bundle::{self, PROCESS_TOOLS};
+use crate::host::target::docker::archive::Archive;
+
+/// Links the tools in `/usr/local/bin`, which comes before `/usr/bin` on every distribution's PATH.
+pub fn add_links(archive: &mut Archive, spec: &ContainerSpec) -> Result<()> {
+    let Some(id) = &spec.process_tools else { return Ok(()) };
+    for name in PROCESS_TOOLS {
+        let link = Path::new("/usr/local/bin").join(name);
+        // In a mounted directory, the link would be written on the host.
+        if spec.mount_at(&link).is_none() {
+            archive.symlink(link, &bundle::process_tools(id).join(name))?;
+        }
+    }
+    Ok(())
+}
+
+/// The `host` image's directories are read-only, so there the tools are mounted over the host's.
+pub fn mounts(home: &Home, spec: &ContainerSpec) -> Vec<Mount> {
+    let (Some(id), Backend::HostImage) = (&spec.process_tools, &spec.backend) else { return Vec::new() };
+    let usual =
+        ["/usr/bin", "/usr/sbin", "/bin", "/sbin"].map(|bin| PROCESS_TOOLS.map(|name| Path::new(bin).join(name)));
+    let files = usual.into_iter().flatten().filter_map(|path| path.canonicalize().ok());
+    // A link may lead to a program that has other jobs too, such as busybox. Debian's `pidof` leads to `killall5`.
+    let is_a_tool = |file: &PathBuf| PROCESS_TOOLS.iter().chain(&["killall5"]).any(|name| file.ends_with(name));
+    let targets: BTreeSet<PathBuf> = files.filter(is_a_tool).collect();
+    let script = Source::Host(bundle::process_tool_script(home, id));
+    let mount = |target: PathBuf| Mount {
+        source: script.clone(),
+        target,
+        read_only: true,
+        purpose: Purpose::Ambient,
+        identity: None,
+    };
+    targets.into_iter().map(mount).collect()
+}
