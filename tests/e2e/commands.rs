@@ -2,7 +2,7 @@
 
 use crate::support::servers::free_port;
 use crate::support::worktrees::{Way, Worktrees};
-use crate::support::{Sandbox, eventually, has};
+use crate::support::{Sandbox, docker, eventually, has};
 
 tests! {
     needs ["engine"];
@@ -46,7 +46,7 @@ fn root_has_a_routed_commands_fidelity_and_no_filter() {
     let output = running.finish();
     assert_eq!((output.code, output.stdout.as_str()), (3, "up\nended\n"));
     eventually("root's supervisor end", || {
-        !s.ok("dual run ps -o user,args").lines().any(|line| line.starts_with("root"))
+        !docker(&["top", &s.container_id()]).lines().any(|line| line.starts_with("root"))
     });
 }
 

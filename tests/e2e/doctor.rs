@@ -43,9 +43,10 @@ fn a_healthy_workspace_passes_and_shows_both_sides() {
 fn what_shadows_a_shim_is_named_with_its_fix() {
     let s = healthy();
     s.program("../home/.nvm/bin/node", "#!/bin/sh\n");
+    // The trap takes the place of dual's, which would put the shims first again.
     for (shell, file, lines) in [
-        ("bash", ".bashrc", "PATH=~/.nvm/bin:$PATH\nalias npm=x\nyarn() { :; }"),
-        ("zsh", ".zshrc", "PATH=~/.nvm/bin:$PATH\nalias npm=x\nyarn() { :; }"),
+        ("bash", ".bashrc", "trap : DEBUG\nPATH=~/.nvm/bin:$PATH\nalias npm=x\nyarn() { :; }"),
+        ("zsh", ".zshrc", "trap : DEBUG\nPATH=~/.nvm/bin:$PATH\nalias npm=x\nyarn() { :; }"),
         ("fish", ".config/fish/config.fish", "set PATH ~/.nvm/bin $PATH\nfunction yarn; end"),
     ] {
         let output = s.sh(&format!("echo '{lines}' >> ~/{file}; SHELL=$(command -v {shell}) dual doctor"));

@@ -153,7 +153,7 @@ fn the_managers_work_with_the_volumes_that_a_mac_gets() {
 fn pip_installs_into_the_project_and_not_into_home() {
     let s = with_managers();
     s.write("requirements.txt", "pytest\n");
-    s.write("test_it.py", "def test_it():\n    assert open('/proc/1/comm').read().strip() == 'dual'\n");
+    s.write("test_it.py", "import os\ndef test_it():\n    assert os.path.isdir('/.dual-runtime')\n");
     has(s.ok("dual init; pip install -r requirements.txt; pytest"), &["1 passed"]);
     s.ok("test -e .venv/bin/pytest; test ! -e ~/.local/lib");
 }

@@ -137,7 +137,7 @@ fn there_are_completions_and_a_manual() {
 fn trusting_makes_the_shims_even_if_nobody_reads_on() {
     let s = Sandbox::new();
     s.write(".dual.toml", "extra_commands = ['one', 'two']");
-    has(s.fails(0, "dual trust"), &["made shims for one, two;"]);
+    has(s.fails(0, "dual trust"), &["made shims for one, two"]);
     s.write(".dual.toml", "extra_commands = ['three']");
     let (reader, writer) = std::io::pipe().unwrap();
     drop(reader);

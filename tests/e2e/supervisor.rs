@@ -153,8 +153,7 @@ fn an_upgrade_leaves_running_commands_alone() {
 fn a_fault_ends_the_command_with_125_and_the_next_mends_it() {
     let s = Sandbox::workspace("image = 'IMAGE'");
     let kill_listener = || drop(s.ok(&format!("kill -KILL {}", listener(&s))));
-    let kill_session =
-        || drop(s.ok("dual run sh -c 'kill -KILL $(ps -o ppid,args | awk \"/[f]inished/ { print \\$1; exit }\")'"));
+    let kill_session = || drop(s.ok("kill -KILL $(cut -d' ' -f4 /proc/$(dual run pgrep -of finished)/stat)"));
     let stop = || drop(docker(&["stop", &s.container_id()]));
     let faults: [(&str, &dyn Fn()); 7] = [
         ("direct", &kill_listener),

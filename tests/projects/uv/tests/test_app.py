@@ -5,4 +5,4 @@ from greeting import greet
 
 def test_greets_in_the_container():
     assert greet("you") == "hello, you"
-    assert Path("/proc/1/comm").read_text().strip() == "dual"
+    assert Path("/.dual-runtime").is_dir()

@@ -1,6 +1,6 @@
 const assert = require("node:assert");
-const { readFileSync } = require("node:fs");
+const { existsSync } = require("node:fs");
 
 assert.strictEqual(require("greeting")("you"), "hello, you");
-assert.strictEqual(readFileSync("/proc/1/comm", "utf8").trim(), "dual");
+assert.ok(existsSync("/.dual-runtime"));
 console.log("passed in the container");
