@@ -9,6 +9,7 @@ tests! {
     a_bind_source_may_be_the_virtual_machines,
     its_host_network_is_not_ours_so_ports_are_forwarded,
     tmpdir_moves_where_shared_folders_take_no_sockets,
+    workspaces_share_its_pids_and_end_with_their_container,
 }
 
 fn a_bind_source_may_be_the_virtual_machines() {
@@ -52,4 +53,19 @@ fn tmpdir_moves_where_shared_folders_take_no_sockets() {
     assert_eq!(seen.stdout, "/.dual-runtime/tmp\nshared", "{}", seen.stderr);
     has(seen.stderr, &["take no sockets"]);
     s.ok(&format!("test -d {socket}; dual down"));
+}
+
+fn workspaces_share_its_pids_and_end_with_their_container() {
+    let mut s = Sandbox::workspace("image = 'IMAGE'");
+    let _rig = Rig::start(&mut s);
+    s.ok("mkdir ../other; cp .dual.toml ../other; cd ../other; dual trust");
+    let pid = s.ok("cd ../other; dual run sh -c 'sleep 200 >/dev/null 2>&1 & echo $!'");
+    s.ok(&format!("dual run kill -0 {pid}"));
+    s.fails(1, "dual run pkill sleep");
+    assert_eq!(s.ok("cd ../other; dual run pgrep sleep"), pid);
+    for prefix in ["", "DUAL_TRANSPORT=plain"] {
+        let running = s.long_command(prefix);
+        s.ok(&format!("cd /; DUAL_ALLOW=stop docker kill {}", s.container_id()));
+        assert_eq!(running.finish().code, 125);
+    }
 }

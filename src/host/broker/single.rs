@@ -20,7 +20,7 @@ struct Ends(Connection, UnixStream);
 
 impl Holder for Ends {
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
-        vec![self.0.as_fd(), self.1.as_fd()]
+        self.0.descriptors().chain([self.1.as_fd()]).collect()
     }
 }
 

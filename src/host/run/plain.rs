@@ -65,6 +65,8 @@ impl Plain {
     pub fn run(self, streams: Streams) -> Result<std::result::Result<Outcome, Refusal>> {
         let _readers_may_leave = Override::ignore(libc::SIGPIPE);
         let (socket, early) = self.exec.start()?;
+        let watch = self.exec.container_end(&self.record)?.map(|end| end.watch(socket.as_fd()));
+        let _watch = watch.transpose().map_err(RunError::io("watch the container"))?;
         let mut output = Output {
             socket: socket.into(),
             demuxer: (!self.has_terminal).then(ExecDemuxer::default),

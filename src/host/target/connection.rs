@@ -12,6 +12,7 @@ use tokio::net::UnixStream;
 use tokio_util::codec::FramedRead;
 use tokio_util::io::StreamReader;
 
+use super::docker::ContainerEnd;
 use crate::host::engine::{ExecDemuxer, Piece, without_wrapping};
 
 const READ_BUFFER: usize = 256 << 10;
@@ -21,6 +22,7 @@ pub struct Connection {
     socket: OwnedFd,
     /// For an exec, the output that has been read already. `None` for any other connection.
     early: Option<Vec<u8>>,
+    container_end: Option<ContainerEnd>,
     startup_output: StartupOutput,
 }
 
@@ -43,12 +45,16 @@ impl StartupOutput {
 impl Connection {
     /// A socket that carries the supervisor's bytes as they are.
     pub(super) fn direct(socket: OwnedFd) -> Self {
-        Self { socket, early: None, startup_output: StartupOutput::default() }
+        Self { socket, early: None, container_end: None, startup_output: StartupOutput::default() }
     }
 
     /// An engine's exec, whose output comes in frames. `early` is what has been read of that already.
     pub(super) fn of_exec(socket: OwnedFd, early: Vec<u8>) -> Self {
         Self { early: Some(early), ..Self::direct(socket) }
+    }
+
+    pub(super) fn ending_at(self, container_end: Option<ContainerEnd>) -> Self {
+        Self { container_end, ..self }
     }
 
     /// A socket to a program that passes the bytes on. `last_words` gives that program's error message.
@@ -65,12 +71,18 @@ impl AsFd for Connection {
 }
 
 impl Connection {
+    /// All that a forked process must keep open to use this connection.
+    pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        [self.socket.as_fd()].into_iter().chain(self.container_end.as_ref().map(AsFd::as_fd))
+    }
+
     pub fn startup_output(&self) -> StartupOutput {
         self.startup_output.clone()
     }
 
     pub fn into_async(self) -> io::Result<impl AsyncRead + AsyncWrite + Unpin> {
         rustix::io::ioctl_fionbio(&self.socket, true)?;
+        let watch = self.container_end.map(|end| end.watch(self.socket.as_fd())).transpose()?;
         // Reading and writing are the same for every kind of stream socket.
         let (reader, writer) = UnixStream::from_std(self.socket.into())?.into_split();
         let Some(early) = self.early else {
@@ -78,6 +90,7 @@ impl Connection {
         };
         let pieces = FramedRead::with_capacity(Cursor::new(early).chain(reader), ExecDemuxer::default(), READ_BUFFER);
         let stdout = pieces.try_filter_map(move |Piece { is_stderr, bytes }| {
+            let _lasts_as_long_as_the_stream = &watch;
             let mut kept = self.startup_output.of_exec.borrow_mut();
             let room = MAX_STARTUP_OUTPUT - kept.len();
             kept.extend(bytes.iter().take(room));

@@ -1,10 +1,13 @@
 //! Docker's exec, which runs one more process in a running container.
 
+pub mod container_end;
+
 use std::os::fd::OwnedFd;
 
 use bollard::models::{ExecConfig, ExecInspectResponse, IdResponse};
 use serde_json::json;
 
+use self::container_end::ContainerEnd;
 use super::Engine;
 use crate::common::model::logs::OrLog;
 use crate::common::model::record::Record;
@@ -100,6 +103,10 @@ impl Exec {
     /// Returns the exec's socket, and the bytes that have been read from it already.
     pub fn start(&self) -> Result<(OwnedFd, Vec<u8>)> {
         self.engine.start_exec(&self.id, self.has_terminal)
+    }
+
+    pub fn container_end(&self, record: &Record) -> Result<Option<ContainerEnd>> {
+        ContainerEnd::of(&self.engine, record)
     }
 
     pub fn state(&self) -> Result<ExecState> {

@@ -34,6 +34,7 @@ pub use archive::Archive;
 use attached::Attached;
 pub use container::record;
 pub use engine::Engine;
+pub use exec::container_end::ContainerEnd;
 pub use exec::{Exec, ExecRequest, ExecState};
 pub use hostname::hostname;
 use own::Docker;

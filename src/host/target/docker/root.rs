@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use bytes::BytesMut;
 use tokio_util::codec::Decoder;
 
-use super::{Engine, ExecRequest};
+use super::{ContainerEnd, Engine, ExecRequest};
 use crate::common::model::record::Record;
 use crate::common::sys::poll;
 use crate::host::engine::{ExecDemuxer, Piece};
@@ -30,13 +30,17 @@ impl Engine {
     pub fn run_as_root(self, record: &Record, mut request: ExecRequest) -> Result<i64> {
         request.argv.splice(0..0, ["/bin/sh", "-c", END_WITH_INPUT, "sh"].map(String::from));
         let id = self.create_exec(&record.id, Some("0:0"), request, true)?;
-        self.run_exec(&id, &[], None, |piece| {
+        let (socket, early) = self.start_exec(&id, false)?;
+        let watch = ContainerEnd::of(&self, record)?.map(|end| end.watch(socket.as_fd()));
+        let _watch = watch.transpose().map_err(TargetError::io(ACTION))?;
+        let exchanged = exchange(socket.into(), &[], early[..].into(), None, |piece| {
             // The engine reports a shell that it could not start as the shell's own output.
             if !piece.bytes.starts_with(b"OCI runtime exec failed") {
                 // The caller may have closed stderr, which is no reason to stop the command.
                 let _ = poll::write_all(io::stderr().as_fd(), &piece.bytes);
             }
-        })?;
+        });
+        exchanged.map_err(TargetError::io(ACTION))?;
         match self.exit_code(&id)? {
             (126 | 127, false) => {
                 Err(TargetError::Refused { action: ACTION, cause: "the image has no /bin/sh that runs".into() })
@@ -68,9 +72,9 @@ impl Engine {
         let command = argv.join(" ");
         let id = self.create_exec(container, user, ExecRequest { argv, ..ExecRequest::default() }, true)?;
         let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
-        self.run_exec(&id, input, Some(TASK_TIMEOUT), |piece| {
-            if piece.is_stderr { stderr.extend(piece.bytes) } else { stdout.extend(piece.bytes) }
-        })?;
+        let (socket, early) = self.start_exec(&id, false)?;
+        let keep = |piece: Piece| if piece.is_stderr { stderr.extend(piece.bytes) } else { stdout.extend(piece.bytes) };
+        exchange(socket.into(), input, early[..].into(), Some(TASK_TIMEOUT), keep).map_err(TargetError::io(ACTION))?;
         let (code, _) = self.exit_code(&id)?;
         if code != 0 {
             log::warn!(
@@ -80,12 +84,6 @@ impl Engine {
             return Ok(None);
         }
         Ok(Some(stdout))
-    }
-
-    /// Starts the exec, and returns when its output ends. `timeout` limits each wait for the command.
-    fn run_exec(&self, id: &str, input: &[u8], timeout: Option<Duration>, on_output: impl FnMut(Piece)) -> Result<()> {
-        let (socket, early) = self.start_exec(id, false)?;
-        exchange(socket.into(), input, early[..].into(), timeout, on_output).map_err(TargetError::io(ACTION))
     }
 
     /// The exit code, and whether the command ever started.
@@ -102,6 +100,8 @@ impl Engine {
     }
 }
 
+/// Returns when the exec's output ends. `timeout` limits each wait for the command.
+///
 /// A broken connection counts as the end of the output, because Podman resets it. The exit code then tells the rest.
 fn exchange(
     mut socket: UnixStream,
