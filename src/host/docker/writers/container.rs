@@ -24,6 +24,16 @@ pub struct Mount {
     pub options: Value,
 }
 
+/// A container's place on one network.
+pub struct Endpoint<'a> {
+    /// Its name or its id.
+    pub network: &'a str,
+    /// The host names to which the container answers there.
+    pub names: Vec<&'a str>,
+    /// The fixed IP addresses that the container asks for.
+    pub addresses: Vec<&'a str>,
+}
+
 fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
@@ -111,8 +121,7 @@ impl<'a> Container<'a> {
         entries.filter(|entry| !entry.ends_with(":ro")).filter_map(|entry| entry.split(':').next())
     }
 
-    /// Each of the container's networks, by name or by id, with the container's host names on that network.
-    pub fn networks(self) -> Vec<(&'a str, Vec<&'a str>)> {
+    pub fn networks(self) -> Vec<Endpoint<'a>> {
         let endpoints = if self.is_inspection() {
             &self.0["NetworkSettings"]["Networks"]
         } else {
@@ -128,9 +137,19 @@ impl<'a> Container<'a> {
         if all.is_empty() && !mode.is_empty() && !mode.contains(':') || mode == "host" {
             all.push((mode, &Value::Null));
         }
-        let name = Some(text(self.0, "Name").trim_start_matches('/')).filter(|name| !name.is_empty());
-        let names = |endpoint: &'a Value| items(field(endpoint, "Aliases")).filter_map(Value::as_str).chain(name);
-        all.into_iter().map(|(network, endpoint)| (network, names(endpoint).collect())).collect()
+        // dual gives each of its own containers this machine's hostname, and nobody calls them by that.
+        let hostname = if self.spec().is_none() { text(self.config(), "Hostname") } else { "" };
+        let everywhere = [text(self.0, "Name").trim_start_matches('/'), hostname];
+        let read = |(network, endpoint): (&'a str, &'a Value)| {
+            let names = items(field(endpoint, "Aliases")).filter_map(Value::as_str).chain(everywhere);
+            let addresses = ["IPv4Address", "IPv6Address"].map(|kind| text(field(endpoint, "IPAMConfig"), kind));
+            Endpoint {
+                network,
+                names: names.filter(|name| !name.is_empty()).collect(),
+                addresses: addresses.into_iter().filter(|address| !address.is_empty()).collect(),
+            }
+        };
+        all.into_iter().map(read).collect()
     }
 }
 

@@ -27,6 +27,11 @@ pub enum Resource {
         network: String,
         name: String,
     },
+    /// A fixed IP address on a network.
+    Address {
+        network: String,
+        address: String,
+    },
     HostNetwork,
 }
 
@@ -67,6 +72,7 @@ pub fn conflict(new: &Usage, running: &Usage, relation: Relation, shared: &Share
         Resource::Path { path, .. } => is_second_writer && !shared.has_path(path),
         // A caller would get either container, whatever the two run.
         Resource::Name { network, .. } => relation != Relation::Other && !shared.has_name(network),
+        Resource::Address { .. } => relation != Relation::Other,
         Resource::HostNetwork => is_same_program && relation == Relation::Sibling && !shared.has_name("host"),
     };
     // A container of unknown origin that mounts this checkout's files most likely belongs to this checkout.
@@ -128,6 +134,7 @@ mod tests {
             "device" => Resource::Device { address: first.into(), volume: second.into() },
             "outside" | "inside" => Resource::Path { path: value.into(), is_in_checkout: kind == "inside" },
             "name" => Resource::Name { network: first.into(), name: second.into() },
+            "address" => Resource::Address { network: first.into(), address: second.into() },
             _ => Resource::HostNetwork,
         }
     }
@@ -156,6 +163,8 @@ mod tests {
             ("name=edge:db", "name=edge:db", Some("name=edge:db")),
             ("name=edge:db", "name=edge:web name=back:db", None),
             ("name=proxy:db", "name=proxy:db", None),
+            ("address=proxy:10.0.0.2", "address=proxy:10.0.0.2", Some("address=proxy:10.0.0.2")),
+            ("address=proxy:10.0.0.2", "address=proxy:10.0.0.3", None),
             ("host", "host", Some("host")),
         ] {
             let [own, theirs] = [new, running].map(|text| usage(&format!("service=db {text}")));

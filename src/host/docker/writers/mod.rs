@@ -86,7 +86,7 @@ impl<'a> Writers<'a> {
                 Resource::Path { is_in_checkout: true, .. } => continue,
                 Resource::Volume { name, .. } if is_id(name) => continue,
                 Resource::Volume { name, .. } => (Kind::Volume, name),
-                Resource::Name { network, .. } => (Kind::Network, network),
+                Resource::Name { network, .. } | Resource::Address { network, .. } => (Kind::Network, network),
                 _ => return Ok(false),
             };
             let found = self.owner.inspect(kind, name).await?;
@@ -155,8 +155,7 @@ impl<'a> Writers<'a> {
 /// Rules out most containers by their entry in the engine's list, so that they need not be inspected.
 fn may_matter(usage: &Usage, listed: &Found) -> bool {
     let (container, networks) = (Container(&listed.details), &listed.details["NetworkSettings"]["Networks"]);
-    let is_on_its_network =
-        |resource: &Resource| matches!(resource, Resource::Name { network, .. } if networks.get(network).is_some());
+    let is_on_its_network = |resource: &Resource| matches!(resource, Resource::Name { network, .. } | Resource::Address { network, .. } if networks.get(network).is_some());
     match container.service() {
         // dual's own container only runs commands.
         None => container.spec().is_none(),
@@ -199,6 +198,9 @@ fn refusal(resource: &Resource, running: &Found, holder: Option<&Path>, relation
             format!("answers to `{name}` on the network `{network}`, and callers would reach either one"),
             network.clone(),
         ),
+        Resource::Address { network, address } => {
+            (format!("has the fixed address {address} on the network `{network}`"), String::new())
+        }
         Resource::HostNetwork => {
             ("uses the host's network, where two checkouts' ports cannot be kept apart".into(), "host".into())
         }
@@ -209,7 +211,12 @@ fn refusal(resource: &Resource, running: &Found, holder: Option<&Path>, relation
         Some(root) if is_stopped_by_down => format!(", as `dual down` in {} does", root.display()),
         _ => String::new(),
     };
-    Failure::new(format!("the running container {}{whose} already {clash}", running.name)).hint(format!(
-        "stop it first{how}; or, if both can safely run at once, add `shared = [{entry:?}]` to .dual.toml and run `dual trust`"
-    ))
+    let otherwise = match resource {
+        Resource::Address { .. } => "or give each checkout its own address, as with a variable in its `.env`".into(),
+        _ => {
+            format!("or, if both can safely run at once, add `shared = [{entry:?}]` to .dual.toml and run `dual trust`")
+        }
+    };
+    Failure::new(format!("the running container {}{whose} already {clash}", running.name))
+        .hint(format!("stop it first{how}; {otherwise}"))
 }

@@ -38,7 +38,7 @@ fn requests(resources: &[Resource]) -> Vec<String> {
     for resource in resources {
         match resource {
             Resource::Volume { name, .. } => volumes.insert(name),
-            Resource::Name { network, .. } => networks.insert(network),
+            Resource::Name { network, .. } | Resource::Address { network, .. } => networks.insert(network),
             // No filter finds these, because a symlink or a volume's options may lead to them.
             Resource::Path { .. } | Resource::Device { .. } | Resource::HostNetwork => {
                 return vec![everything.to_string()];

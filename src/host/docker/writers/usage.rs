@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::container::{Container, Mount};
+use super::container::{Container, Endpoint, Mount};
 use super::decide::{Resource, Usage};
 use crate::common::model::settings::Shared;
 use crate::common::model::spec::ContainerSpec;
@@ -14,7 +14,6 @@ use crate::host::docker::Result;
 use crate::host::docker::names::{BUILT_IN_NETWORKS, Use};
 use crate::host::docker::owner::{Owner, real_path};
 use crate::host::engine::with_tag;
-use crate::host::policy::api::Target;
 use crate::host::state::claims::{Claim, Kind};
 use crate::host::state::git::Repository;
 use crate::host::state::user_home;
@@ -55,14 +54,17 @@ impl Reader<'_> {
                 resources.push(Resource::Volume { name: mount.source, subpath: mount.subpath });
             }
         }
-        for (network, names) in container.networks() {
+        for Endpoint { network, names, addresses } in container.networks() {
             if network == "host" {
                 resources.push(Resource::HostNetwork);
             } else if !BUILT_IN_NETWORKS.contains(&network) {
                 let found = self.owner.inspect(Kind::Network, network).await?;
                 let network = found.map_or(network.into(), |found| found.name);
-                resources
-                    .extend(names.iter().map(|&name| Resource::Name { network: network.clone(), name: name.into() }));
+                // A host name matches in any letter case.
+                let named = |name: &&str| Resource::Name { network: network.clone(), name: name.to_lowercase() };
+                let fixed =
+                    |address: &&str| Resource::Address { network: network.clone(), address: address.to_string() };
+                resources.extend(names.iter().map(named).chain(addresses.iter().map(fixed)));
             }
         }
         let (service, images) = (container.service().map(String::from), self.images(container).await?);
@@ -77,11 +79,7 @@ impl Reader<'_> {
         }
         let id = match container.image_id() {
             Some(id) => Some(id.into()),
-            None => {
-                let mut target = Target::parse("/images");
-                target.segments.extend(name.split('/').chain(["json"]).map(String::from));
-                self.owner.api.get(&target.path()).await?.and_then(|image| image["Id"].as_str().map(String::from))
-            }
+            None => self.owner.image_id(name).await?,
         };
         Ok(id.into_iter().chain([with_tag(&name.replace(&self.suffix, ""))]).collect())
     }
