@@ -4,7 +4,7 @@ import json
 
 from harness import Lab, case, docker, expect, given
 from helpers import expect_refused
-from stacks import repository, service, worktree
+from stacks import expect_refusal, repository, service, worktree
 
 
 @case()
@@ -92,3 +92,22 @@ def folder_that_names_the_main_checkout_is_the_worktrees_own(lab: Lab) -> None:
     for checkout in checkouts:
         seen = lab.ok(f"cat made; dual run cat {folder}/which deps/which", checkout)
         expect(seen == f"made\n{checkout.name * 2}", f"{checkout.name} has another checkout's files", seen)
+
+
+@case("git")
+def network_of_run_args_is_the_worktrees_own(lab: Lab) -> None:
+    lab.ws = lab.root / "code" / f"{lab.tag}-shop"
+    network = f"{lab.tag}-back"
+    lab.write(".devcontainer.json", json.dumps({"image": lab.image, "runArgs": ["--network", network, "--network-alias", "app"]}))
+    main = repository(lab, settings="devcontainer = '.'")
+    fix = worktree(lab)
+    lab.ok(f"docker network create --internal {network} && dual up")
+    expect_refusal(lab, "dual up", fix, network, main)
+    own = lab.ok(f"docker network create --internal {network}", fix)
+    lab.ok("dual up", fix)
+    expect(len(docker("ps", "-q", "-f", f"network={own}").split()) == 1, "the worktree is not on its own network")
+    lab.ok("dual down && dual down --all && DUAL_ALLOW=remove docker network rm " + network, fix)
+    docker("network", "rm", network)
+    given(docker("network", "create", "--internal", network), "no network could be made")
+    lab.ok("dual up")
+    expect_refusal(lab, "dual up", fix, "`app`", main)

@@ -1,5 +1,6 @@
 //! Makes a workspace's container.
 
+pub mod named_network;
 pub mod named_volumes;
 mod process_tools;
 
@@ -45,7 +46,8 @@ impl NewContainer<'_> {
     /// Returns the container's id.
     pub fn create(&self) -> Result<String> {
         let spec = named_volumes::with_own_names(self.engine, self.subject, self.settings, self.spec)?;
-        NewContainer { spec: &spec, ..*self }.make()
+        let settings = named_network::with_own_name(self.engine, self.subject, self.settings)?;
+        NewContainer { spec: &spec, settings: &settings, ..*self }.make()
     }
 
     fn make(&self) -> Result<String> {

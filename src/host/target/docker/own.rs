@@ -64,6 +64,7 @@ impl Target for Docker<'_> {
     fn start(&self, id: &str) -> Result<()> {
         // The container's entrypoint is the supervisor's file, which may have been damaged while it was stopped.
         bundle::repair(self.subject.home)?;
+        create::named_network::check_aliases(&self.engine, self.subject, id)?;
         self.engine.leave_stack(id)?;
         Ok(self.engine.call(EngineRequest::new("start the container", "POST", &format!("/containers/{id}/start")))?)
     }
