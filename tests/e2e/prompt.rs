@@ -11,6 +11,7 @@ tests! {
     the_users_own_debug_trap_goes_on,
     bash_keeps_its_state_under_the_trap,
     a_new_shim_is_noticed,
+    a_virtualenvs_other_tools_are_routed "engine",
     what_mise_starts_is_routed "engine" "mise",
     a_prompt_starts_no_process "strace",
     bash_keeps_its_prompt_commands_and_status,
@@ -213,6 +214,34 @@ fn a_new_shim_is_noticed() {
         );
         let (out, shown) = typed(&s, shell, &lines.lines().collect::<Vec<_>>());
         assert_eq!(out, ["one", "two"].map(|name| format!("~/.dual/bin/{shell}-{name}")), "{shown}");
+    }
+}
+
+fn a_virtualenvs_other_tools_are_routed() {
+    let s = before_setup(Sandbox::workspace("path = ['.venv/bin']\nextra_commands = ['python']"));
+    s.ok("dual setup; /usr/bin/python3 -m venv --without-pip .venv");
+    let says_where = "#!/bin/sh\n[ -e /.dual-runtime ] && echo routed || echo passed\n";
+    for file in ["package", "../bin/lint"] {
+        s.program(file, says_where);
+    }
+    let install = |name: &str| format!("python -c 'import shutil; shutil.copy(\"package\", \".venv/bin/{name}\")'");
+    assert_eq!(s.ok(&format!("{} && lint; cd /; lint", install("lint"))), "routed\npassed");
+    has(s.ok("dual explain lint"), &["a program of the virtualenv"]);
+    s.ok("test ! -e ~/.dual/bin/activate");
+    for shell in SHELLS {
+        let line = format!("{} && {} && {shell}-tool >> out", activate(shell), install(&format!("{shell}-tool")));
+        let (out, shown) = typed(&s, shell, &[&line]);
+        assert_eq!(out, ["routed"], "{shown}");
+    }
+    // An activated virtualenv counts without `path`, and none counts where python is the host's.
+    let activated = ". .venv/bin/activate; . ~/.dual/env.sh; lint";
+    for (config, expected) in [
+        ("extra_commands = ['python']", "passed\nrouted"),
+        ("path = ['.venv/bin']", "passed\npassed"),
+        ("path = ['.venv/bin']\nextra_commands = ['python']\n[commands]\nlint = 'host'", "passed\npassed"),
+    ] {
+        s.configure(config);
+        assert_eq!(s.ok(&format!("lint; {activated}")), expected, "{config}");
     }
 }
 

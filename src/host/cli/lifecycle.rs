@@ -31,6 +31,7 @@ pub fn up(invocation: &Invocation, rebuilds: bool) -> Result<()> {
         audit::record_command(&config.home, "rebuild", invocation, workspace.root.display().to_string());
     }
     route::up(&workspace, invocation, rebuilds)?;
+    config.link_virtualenv_tools(invocation);
     Ok(())
 }
 

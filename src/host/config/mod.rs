@@ -26,6 +26,7 @@ pub mod tests;
 mod values;
 mod variables;
 mod version_files;
+mod virtualenv_tools;
 mod workspace;
 
 use std::path::{Path, PathBuf};

@@ -119,6 +119,9 @@ fn unruled(invocation: &Invocation, config: &Config, caller: Caller) -> (Route, 
     let kind = if config.outermost.is_some() { shims::kind(&config.home, invocation.name()) } else { Ok(None) };
     match kind {
         Err(_) => (Route::Unknown, "the list of shims cannot be read"),
+        Ok(Some(Kind::ByRule)) if config.has_virtualenv_tool(invocation.name(), invocation) => {
+            (Route::Container, "it is a program of the virtualenv, and python is routed")
+        }
         Ok(Some(Kind::ByRule)) => (Route::Host, "no rule here names it"),
         Ok(None) if caller != Caller::Shim => (Route::Host, "it has no shim"),
         Ok(_) => (Route::Container, "it has a shim, and no rule says otherwise"),

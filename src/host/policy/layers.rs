@@ -107,7 +107,7 @@ impl Policy {
     }
 
     /// The rule that says where a command runs when nothing blocks it.
-    pub(super) fn route(&self, name: &OsStr, arguments: &[OsString]) -> Option<&CommandRule> {
+    pub fn route(&self, name: &OsStr, arguments: &[OsString]) -> Option<&CommandRule> {
         let rules = self.layers.iter().flat_map(|layer| layer.matching(name, arguments));
         most_specific(rules.filter(|rule| rule.action != Action::Block))
     }

@@ -86,7 +86,12 @@ pub fn run_under(config: Config, invocation: &Invocation, caller: Caller) -> Res
         };
         match elsewhere::start(&config, invocation, routed) {
             Err(RunError::NotInContainer(_)) if decision.route == Route::Auto => {}
-            outcome => return Ok(end_as(outcome?)),
+            outcome => {
+                let outcome = outcome?;
+                // The command may have installed a package.
+                config.link_virtualenv_tools(invocation);
+                return Ok(end_as(outcome));
+            }
         }
     }
 

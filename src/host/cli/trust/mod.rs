@@ -55,6 +55,7 @@ pub fn accept(workspace: &Workspace, home: &Home, invocation: &Invocation) -> Re
     }
     let engine = engine::choose(workspace, home, invocation)?;
     workspace.trust(git.clone())?;
+    Config::load_at(&workspace.root, invocation)?.link_virtualenv_tools(invocation);
     audit::record_command(home, "trust", invocation, workspace.file.display().to_string());
     // The name is claimed now, so that the checkout that was trusted first has the plain name.
     if let Err(error) = names::claim(home, &workspace.root, workspace.settings().localhost.name.as_deref()) {
