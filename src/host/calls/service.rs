@@ -15,7 +15,7 @@ use crate::host::config::{Config, grants};
 use crate::host::guard::Caller;
 use crate::host::run::{browser, router};
 use crate::host::shim;
-use crate::host::state::git::Repository;
+use crate::host::state::git::has_siblings;
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{Home, names, programs};
 
@@ -65,11 +65,9 @@ fn own_authority(url: &Local<'_>, home: &Home, dir: &WorkspaceDir, record: &Reco
         // The workspace's server may be about to listen. If another server answers there already, the URL is taken to
         // mean that one, unless it could be a sibling worktree's.
         None => {
-            let has_siblings =
-                Repository::around(&record.spec.workspace).is_some_and(|found| found.checkouts().count() > 1);
             let answers =
                 |ip| TcpStream::connect_timeout(&SocketAddr::new(ip, url.port), Duration::from_secs(1)).is_ok();
-            (has_siblings || !LOOPBACKS.into_iter().any(answers)).then_some(named)
+            (has_siblings(&record.spec.workspace) || !LOOPBACKS.into_iter().any(answers)).then_some(named)
         }
     })
 }
