@@ -11,12 +11,13 @@ tests! {
     services_have_names_in_any_order_on_a_current_docker "root",
     services_have_names_in_any_order_on_a_desktop_engine "root" "bindfs",
     a_network_that_is_not_the_stacks_alone_is_never_joined,
+    a_dev_containers_service_is_joined_and_an_attached_container_is_not,
     the_hosts_network_gets_the_names_too "root",
     services_reach_the_workspace "root",
     services_reach_the_workspace_on_a_current_docker "root",
     services_reach_the_workspace_on_a_desktop_engine "root" "bindfs",
     a_gateway_container_serves_a_rootless_engine "root",
-    a_gateway_container_serves_a_distant_desktop_engine "root" "bindfs",
+    a_gateway_container_intercepts_in_a_virtual_machine "root" "bindfs",
 }
 
 const OWN: &str = "docker = 'own'";
@@ -180,6 +181,31 @@ fn a_network_that_is_not_the_stacks_alone_is_never_joined() {
     s.at("shop", "dual down");
 }
 
+fn a_dev_containers_service_is_joined_and_an_attached_container_is_not() {
+    let s = Stacks::new(Engine::Machine, 5, OWN);
+    let app = "  app: { image: {IMAGE}, command: sleep 999, stop_signal: SIGKILL, volumes: ['.:/app'] }\nnetworks:";
+    write(&s, "compose.yaml", &NAMES.replace("\nnetworks:", &format!("\n{app}")));
+    s.write(
+        "shop/.devcontainer.json",
+        r#"{"dockerComposeFile": "compose.yaml", "service": "app", "runServices": ["db"]}"#,
+    );
+    s.write("shop/.dual.toml", &format!("devcontainer = '.devcontainer.json'\n{OWN}"));
+    s.at("shop", "dual trust");
+    assert_eq!(database(&s, "shop", "db"), "shop");
+    let ids = s.at("shop", "docker compose ps -q");
+    assert_eq!(s.at("shop", "dual up >&2; docker compose ps -q"), ids);
+    s.at("shop", "dual down");
+    assert_eq!(database(&s, "shop", "db"), "shop");
+    s.at("shop", "DUAL_ALLOW=down docker compose down");
+    assert_eq!(s.at("", "docker network ls -qf name={ID}"), "");
+
+    s.at("", "docker run -d --name {ID}-box -v $PWD:/work {IMAGE} sleep 999");
+    s.write("fix/.dual.toml", &s.fill(&format!("container = '{{ID}}-box'\n{OWN}")));
+    s.at("fix", "dual trust; dual run docker compose up -d db");
+    assert_eq!(s.at("", "docker inspect -f '{{len .NetworkSettings.Networks}}' {ID}-box"), "1");
+    s.at("fix", "dual down");
+}
+
 fn the_hosts_network_gets_the_names_too() {
     let s = Stacks::new(Engine::Private, 5, &format!("{OWN}\nnetwork = 'host'"));
     write(&s, "compose.yaml", NAMES);
@@ -220,14 +246,23 @@ fn reach_the_workspace(engine: Engine, compose: u8) {
     let _ollama = s.spawn("exec python3 -m http.server 11434");
     let _servers = reach_dev_servers(&s, crate::support::servers::free_port());
     for top in ["shop", "fix"] {
-        assert_eq!(call(&s, top, "compose exec -T plain", s.port), format!("{top}-stack"));
+        let real = s.at(top, "docker compose port usual 80 | cut -d: -f2").parse().unwrap();
+        for port in [s.port, real] {
+            assert_eq!(call(&s, top, "compose exec -T plain", port), format!("{top}-stack"));
+        }
         for service in ["plain", "usual", "both"] {
             assert_eq!(call(&s, top, &format!("compose exec -T {service}"), 11434), "host");
         }
     }
     // A port of its own that is closed does not lead to the main checkout's.
     s.at("fix", "DUAL_ALLOW=stop docker compose stop usual");
-    eventually("the port closed", || call(&s, "fix", "compose exec -T plain", s.port).contains("refused"));
+    // The main checkout has that port on every address, where it answers others.
+    let outsider = "run --rm --add-host host.docker.internal:host-gateway {IMAGE}";
+    assert_eq!(call(&s, "", outsider, s.port), "shop-stack");
+    for container in ["compose exec -T plain", "compose exec -T inner", outsider] {
+        has(call(&s, "fix", container, s.port), &["wget: "]);
+    }
+    s.refused("fix", 1, "dual run wget -qO- http://host.docker.internal:{PORT}/which");
     assert_eq!(s.at("", "docker ps -qf name=gateway"), "");
 
     // Only root can listen on port 80 of the host.
@@ -240,7 +275,7 @@ fn reach_dev_servers(s: &Stacks, port: u16) -> Background {
     let (shops, plain) = (dev_server(s, "shop", port), "compose exec -T plain");
     s.at("shop", "docker compose up -d; cd ../fix; docker compose up -d");
     assert_eq!(call(s, "shop", plain, port), "shop");
-    has(call(s, "fix", plain, port), &["refused"]);
+    has(call(s, "fix", plain, port), &["can't connect"]);
     let fixes = dev_server(s, "fix", port);
     eventually("the new server", || call(s, "fix", plain, port) == "fix");
 
@@ -264,12 +299,12 @@ fn reach_dev_servers(s: &Stacks, port: u16) -> Background {
     assert_eq!(addresses.lines().count(), 2);
     for (network, address) in ["bridge", "a-{ID}"].iter().flat_map(|it| addresses.lines().map(move |ip| (it, ip))) {
         let outsider = format!("run --rm --network {network} --add-host host.docker.internal:{address} {{IMAGE}}");
-        has(call(s, "fix", &outsider, port), &["refused"]);
+        has(call(s, "fix", &outsider, port), &["can't connect"]);
     }
 
     s.at("shop", &format!("dual kill {port}"));
     shops.finish();
-    eventually("the port closed", || call(s, "shop", plain, port).contains("refused"));
+    eventually("the port closed", || call(s, "shop", plain, port).contains("can't connect"));
     // On `stream` a command ends with its broker, so this server is on its own.
     s.at("shop", &format!("dual run httpd -p 127.0.0.1:{port} >/dev/null 2>&1 </dev/null"));
     eventually("the port open", || call(s, "shop", plain, port) == "shop");
@@ -282,8 +317,8 @@ fn a_gateway_container_serves_a_rootless_engine() {
     through_a_gateway_container(Engine::Rootless);
 }
 
-fn a_gateway_container_serves_a_distant_desktop_engine() {
-    through_a_gateway_container(Engine::DistantDesktop);
+fn a_gateway_container_intercepts_in_a_virtual_machine() {
+    through_a_gateway_container(Engine::DockerDesktop);
 }
 
 fn through_a_gateway_container(engine: Engine) {
@@ -291,6 +326,15 @@ fn through_a_gateway_container(engine: Engine) {
     // The rootless rig cannot publish a port.
     write(&s, "compose.yaml", &CALLERS.replace("ports:", "expose:").replace("{PORT}:", ""));
     let _server = reach_dev_servers(&s, port);
+    if engine == Engine::DockerDesktop {
+        // What the gateway container does not take comes to the host's loopback from Docker's own program.
+        let ask = |program: &str| {
+            let fetch = format!("import urllib.request as it; it.urlopen('http://127.0.0.1:{port}/which')");
+            s.sh(&format!("ln -s $(command -v python3) {program}; ./{program} -c \"{fetch}\"")).code
+        };
+        s.at("shop", "dual focus");
+        assert_eq!([ask("browser"), ask("com.docker.backend")], [0, 1]);
+    }
     let gateways = || s.at("", "docker ps -aqf name=gateway");
     s.at("fix", "dual down");
     let last = gateways();

@@ -5,6 +5,8 @@
 #![allow(unsafe_code)]
 
 pub mod descriptors;
+#[cfg(target_os = "linux")]
+pub mod intercept;
 #[cfg(target_os = "macos")]
 pub mod libproc;
 pub mod limits;

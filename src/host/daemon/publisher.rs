@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -40,6 +41,8 @@ pub enum PublisherRequest {
     Servers(Vec<Published>),
     /// Serve the stack's guarded socket, at least for as long as this connection is open.
     Socket,
+    /// Reply with whether a sibling's container has this address.
+    IsASiblings(Ipv4Addr),
     /// Reply with the id of the publisher's build.
     Build,
 }
@@ -51,6 +54,7 @@ pub enum PublisherReply {
     /// The socket's path on the engine's machine, unless dual has no supervisor for that machine.
     Socket(Option<PathBuf>),
     Build(String),
+    Verdict(bool),
     /// A legacy publisher takes any line of JSON for `List`, and sends the bare list.
     #[serde(untagged)]
     Legacy(Vec<Published>),
@@ -152,6 +156,14 @@ impl PublisherClient {
         let mut connection = self.daemon.connect().await?;
         match self.daemon.ask_on(&mut connection, &PublisherRequest::Socket).await? {
             PublisherReply::Socket(path) => Ok((path, connection)),
+            PublisherReply::Failed(cause) => Err(io::Error::other(cause)),
+            _ => Err(wire::unexpected_reply()),
+        }
+    }
+
+    pub async fn is_a_siblings(&self, address: Ipv4Addr) -> io::Result<bool> {
+        match self.daemon.ask(&PublisherRequest::IsASiblings(address)).await? {
+            PublisherReply::Verdict(verdict) => Ok(verdict),
             PublisherReply::Failed(cause) => Err(io::Error::other(cause)),
             _ => Err(wire::unexpected_reply()),
         }

@@ -19,6 +19,7 @@ use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
 use super::fixed_ports;
+use super::network::callers;
 use super::network::gateway::Gateway;
 use super::network::joining::{self, Leave};
 use super::owner::{Found, OWNER, Owner};
@@ -175,6 +176,8 @@ impl Publisher {
                 // The caller finds the connection closed, and starts the next publisher.
                 _ if self.stopped.is_cancelled() => return Ok(()),
                 Err(error) => return caller.reply(&PublisherReply::Failed(error.to_string())).await,
+                // A container that is about to start may call a server that the broker has yet to notice.
+                Ok(()) if self.gateway.has_bridges() => self.reload_brokers().await,
                 Ok(()) => {}
             },
             PublisherRequest::Servers(servers) => {
@@ -196,6 +199,12 @@ impl Publisher {
                 };
                 self.stack_socket.lease(&self.daemon, &self.owner(), until_released).await;
                 return self.refresh().await;
+            }
+            PublisherRequest::IsASiblings(address) => {
+                let found = callers::is_a_siblings(&self.owner(), address).await;
+                let reply =
+                    found.map_or_else(|error| PublisherReply::Failed(error.to_string()), PublisherReply::Verdict);
+                return caller.reply(&reply).await;
             }
             PublisherRequest::Build => return caller.reply(&PublisherReply::Build(build_id())).await,
             PublisherRequest::Retire => self.retired.cancel(),
@@ -294,9 +303,10 @@ impl Publisher {
     async fn connect_stack(&self, owner: &Owner, ports: &[Published]) -> super::Result<()> {
         let survey = joining::update(owner, self.has_own_docker.get(), Leave::WhenEmpty).await?;
         self.has_networks.set(!survey.networks.is_empty());
+        let had_bridges = self.gateway.has_bridges();
         self.gateway.follow(owner, &survey, ports).await?;
-        if self.gateway.has_bridges() {
-            // The broker then announces its servers, also one that has started since its last scan.
+        if self.gateway.has_bridges() && !had_bridges {
+            // The broker then announces its servers.
             self.reload_brokers().await;
         }
         Ok(())

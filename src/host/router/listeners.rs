@@ -6,12 +6,16 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 
 use rustix::net::sockopt;
-use tokio::net::{TcpListener, TcpSocket};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::JoinHandle;
 
 use super::table::{Destination, Host, Table};
 use super::{Router, connection};
+use crate::common::model::logs::OrLog;
 use crate::common::proto::link::{self, LOOPBACKS};
+use crate::host::daemon::publisher::{ID_SUFFIX, PublisherClient};
+use crate::host::state::git;
+use crate::host::state::workspace_dir::WorkspaceDir;
 
 const BACKLOG: u32 = 4096;
 
@@ -91,13 +95,39 @@ impl Host for Listeners {
 fn accept(router: &Rc<Router>, listener: TcpListener, destination: Destination) -> Accepting {
     let (router, listener) = (Rc::clone(router), Rc::new(listener));
     let socket = Rc::clone(&listener);
+    let is_exposed = listener.local_addr().is_ok_and(|address| !address.ip().is_loopback());
     let accepting = async move {
         loop {
-            let serving = connection::serve(Rc::clone(&router), link::accept(&listener).await, destination.clone());
+            let (client, shared, destination) =
+                (link::accept(&listener).await, Rc::clone(&router), destination.clone());
+            let serving = async move {
+                if is_exposed && is_from_a_sibling(&shared, &client, &destination).await {
+                    link::abort(&client);
+                } else {
+                    connection::serve(shared, client, destination).await;
+                }
+            };
             link::spawn(router.connections.track_future(serving));
         }
     };
     Accepting(socket, link::spawn(accepting))
+}
+
+/// A container reaches an exposed port at `host.docker.internal`. A caller that cannot be looked up counts as a sibling's.
+async fn is_from_a_sibling(router: &Router, client: &TcpStream, destination: &Destination) -> bool {
+    let (Ok(SocketAddr::V4(peer)), Some(id)) = (client.peer_addr(), &destination.workspace) else { return false };
+    let Some(place) = router.member(id).map(|member| member.place()) else { return false };
+    let has_clones = || router.members.borrow().values().any(|other| other.place().is_sibling_of(&place));
+    if peer.ip().is_loopback() || !git::has_siblings(&place.root) && !has_clones() {
+        return false;
+    }
+    let publisher =
+        PublisherClient::new(&router.home, &WorkspaceDir::named(&router.home, id.trim_end_matches(ID_SUFFIX)));
+    let is_a_siblings = publisher.is_a_siblings(*peer.ip()).await.or_log("find whose container has connected");
+    if is_a_siblings == Some(true) {
+        log::warn!("dropped a connection from a sibling's container at {peer} to port {} of {id}", destination.port);
+    }
+    is_a_siblings.unwrap_or(true)
 }
 
 fn listen(port: u16) -> Option<Vec<TcpListener>> {

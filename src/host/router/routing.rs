@@ -17,6 +17,7 @@ use super::{Router, places};
 use crate::common::model::localhost::is_for_a_browser;
 use crate::common::model::logs::OrLog;
 use crate::common::proto::link::{LOOPBACKS, caller};
+use crate::common::sys::process::name_of;
 use crate::host::config::place::Place;
 use crate::host::daemon::publisher::ID_SUFFIX;
 use crate::host::state::identity::Presence;
@@ -122,9 +123,19 @@ impl Route {
         }
         let process = caller::process(self.addresses.0, self.addresses.1).await;
         let found = process.and_then(|pid| caller::find_in_directories(pid, |path| self.router.place_around(&path)));
-        let caller = found.map_or(Caller::Unreadable, |place| place.map_or(Caller::Outside, Caller::In));
+        let caller = match found {
+            Some(Some(place)) => Caller::In(place),
+            Some(None) if !process.is_some_and(forwards_for_containers) => Caller::Outside,
+            _ => Caller::Unreadable,
+        };
         self.caller.insert(caller).clone()
     }
+}
+
+/// Whether the process connects on behalf of a virtual machine's containers, which may be any checkout's.
+fn forwards_for_containers(pid: i32) -> bool {
+    const NAMES: [&str; 5] = ["com.docker.", "vpnkit", "gvproxy", "limactl", "OrbStack"];
+    name_of(pid as u32).is_some_and(|name| NAMES.iter().any(|start| name.starts_with(start)))
 }
 
 impl Router {

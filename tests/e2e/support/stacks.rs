@@ -19,8 +19,8 @@ pub enum Engine {
     Private,
     /// Commands are not in its network, so they see neither its bridges nor its published ports.
     Rootless,
-    /// The same, and like `Desktop`.
-    DistantDesktop,
+    /// The same, like `Desktop` and `Current`, and with a `host-gateway` outside its network.
+    DockerDesktop,
 }
 
 pub struct Stacks {
@@ -59,12 +59,15 @@ impl Stacks {
         let root = self.root.clone();
         let variables: &[(&str, &OsStr)] = match engine {
             Engine::Current => &[("SUITE", "sid".as_ref())],
-            Engine::Desktop | Engine::DistantDesktop => &[("SHARE", root.as_os_str())],
+            Engine::Desktop => &[("SHARE", root.as_os_str())],
+            Engine::DockerDesktop => {
+                &[("SHARE", root.as_os_str()), ("SUITE", "sid".as_ref()), ("DESKTOP", "1".as_ref())]
+            }
             Engine::Rootless => &[("ROOTLESS", "1".as_ref())],
             Engine::Machine | Engine::Private => &[],
         };
         let rig = self.rig.insert(Rig::of(&self.sandbox));
-        if matches!(engine, Engine::Rootless | Engine::DistantDesktop) {
+        if matches!(engine, Engine::Rootless | Engine::DockerDesktop) {
             self.sandbox.env.insert("DOCKER_HOST", rig.up(variables));
         } else {
             rig.up_for(&mut self.sandbox, variables);

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::net::Ipv4Addr;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -15,6 +16,8 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{accept, spawn};
 
 pub const HOST_NAME: &str = "host.docker.internal";
+/// A gateway container that has this name in its /etc/hosts takes the stack's connections to that address.
+pub const INTERCEPTED: &str = "intercepted.dual.invalid";
 const BACKLOG: u32 = 4096;
 /// The pause between attempts to listen on a port that another program has.
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
@@ -32,7 +35,13 @@ pub struct Bridge {
 pub type Endpoint = (Bridge, u16);
 
 #[derive(Default)]
-pub struct Listeners(BTreeMap<Endpoint, AbortOnDropHandle<()>>);
+pub struct Listeners {
+    open: BTreeMap<Endpoint, AbortOnDropHandle<()>>,
+    pub prepare: Prepare,
+}
+
+/// What is done to each socket before it is bound.
+type Prepare = Option<fn(BorrowedFd<'_>) -> io::Result<()>>;
 
 impl Listeners {
     /// Listens at exactly these endpoints, and gives `serve` each connection with its port. Returns the endpoints at
@@ -42,17 +51,17 @@ impl Listeners {
         wanted: &[Endpoint],
         serve: impl Fn(u16, TcpStream) + Clone + 'static,
     ) -> Vec<(Endpoint, io::Error)> {
-        self.0.retain(|endpoint, _| wanted.contains(endpoint));
+        self.open.retain(|endpoint, _| wanted.contains(endpoint));
         let mut failed = Vec::new();
         for endpoint in wanted {
-            if self.0.contains_key(endpoint) {
+            if self.open.contains_key(endpoint) {
                 continue;
             }
-            match listen(endpoint) {
+            match listen(endpoint, self.prepare) {
                 Err(error) if error.kind() != io::ErrorKind::AddrInUse => failed.push((endpoint.clone(), error)),
                 first => {
-                    let task = spawn(accept_all(first, endpoint.clone(), serve.clone()));
-                    self.0.insert(endpoint.clone(), AbortOnDropHandle::new(task));
+                    let task = spawn(accept_all(first, endpoint.clone(), self.prepare, serve.clone()));
+                    self.open.insert(endpoint.clone(), AbortOnDropHandle::new(task));
                 }
             }
         }
@@ -60,7 +69,12 @@ impl Listeners {
     }
 }
 
-async fn accept_all(mut attempt: io::Result<TcpListener>, endpoint: Endpoint, serve: impl Fn(u16, TcpStream)) {
+async fn accept_all(
+    mut attempt: io::Result<TcpListener>,
+    endpoint: Endpoint,
+    prepare: Prepare,
+    serve: impl Fn(u16, TcpStream),
+) {
     if attempt.is_err() {
         log::warn!("{HOST_NAME}:{} leads to another program, which has that port on every address", endpoint.1);
     }
@@ -69,16 +83,19 @@ async fn accept_all(mut attempt: io::Result<TcpListener>, endpoint: Endpoint, se
             Ok(listener) => break listener,
             Err(_) => tokio::time::sleep(RETRY_PAUSE).await,
         }
-        attempt = listen(&endpoint);
+        attempt = listen(&endpoint, prepare);
     };
     loop {
         serve(endpoint.1, accept(&listener).await);
     }
 }
 
-fn listen((bridge, port): &Endpoint) -> io::Result<TcpListener> {
+fn listen((bridge, port): &Endpoint, prepare: Prepare) -> io::Result<TcpListener> {
     let socket = TcpSocket::new_v4()?;
     bind_device(&socket, &bridge.device)?;
+    if let Some(prepare) = prepare {
+        prepare(socket.as_fd())?;
+    }
     socket.set_reuseaddr(true)?;
     // The router may have the port on every address, for the main checkout. This socket is more exact, and so wins.
     socket.set_reuseport(true)?;

@@ -4,10 +4,13 @@
 use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeSet;
 use std::io;
+use std::path::PathBuf;
 use std::rc::Rc;
+use std::time::Duration;
 
 use tokio::net::TcpStream;
 use tokio::sync::{Mutex, Notify};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::host_name::ADDRESS;
 use super::relay::{EngineKind, Relay};
@@ -18,8 +21,11 @@ use crate::common::proto::link::{self, LOOPBACKS};
 use crate::host::daemon::publisher::Published;
 use crate::host::docker::Result;
 use crate::host::docker::owner::Owner;
+use crate::host::state::git::has_siblings;
 
 const BUFFER: usize = 64 << 10;
+/// The pause between looks for a lone checkout's first sibling.
+const SIBLING_PAUSE: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Gateway {
@@ -31,7 +37,8 @@ pub struct Gateway {
     /// The gateway container, if one is needed. This is locked while the listeners are brought up to date.
     relay: Mutex<Option<Relay>>,
     engine: OnceCell<EngineKind>,
-    /// The gateway container has ended by itself.
+    waiting: RefCell<Option<AbortOnDropHandle<()>>>,
+    /// A gateway container is to be started, because the last one has ended or the checkout has got a sibling.
     pub lost_relay: Notify,
 }
 
@@ -74,13 +81,13 @@ impl Gateway {
 
     /// The name of the network's bridge. It is `None` if nothing can listen there.
     async fn device(&self, owner: &Owner, network: &Network) -> Result<Option<String>> {
+        if self.engine(owner).await? == EngineKind::RootlessPodman {
+            return Ok(None);
+        }
         let (id, options) = (&network.found.id, &network.found.details["Options"]);
         if !owner.api.is_podman() {
             let named = options["com.docker.network.bridge.name"].as_str().filter(|name| !name.is_empty());
             return Ok(Some(named.map_or_else(|| format!("br-{id:.12}"), String::from)));
-        }
-        if self.engine(owner).await? == EngineKind::RootlessPodman {
-            return Ok(None);
         }
         let details = owner.api.get(&format!("/v4.0.0/libpod/networks/{id}/json")).await?.unwrap_or_default();
         Ok(details["network_interface"].as_str().map(String::from))
@@ -96,10 +103,11 @@ impl Gateway {
 
     /// Each port, and where it is on the host's loopback. As on the workspace's localhost, a server comes first.
     fn ports(&self) -> Vec<Published> {
-        let servers = self.servers.borrow();
-        // The engine itself answers on a port that has the same number on the host.
-        let moved = self.published.borrow().iter().filter(|it| it.port != it.on_host).copied().collect::<Vec<_>>();
-        servers.iter().rev().flat_map(|list| list.iter().copied()).chain(moved).collect()
+        let (servers, published) = (self.servers.borrow(), self.published.borrow());
+        // The engine itself answers on a port that dual has not moved. One that dual has moved has two numbers.
+        let moved = published.iter().filter(|it| it.port != it.on_host);
+        let real = moved.clone().map(|it| Published { port: it.on_host, ..*it });
+        servers.iter().rev().flat_map(|list| list.iter()).chain(moved).copied().chain(real).collect()
     }
 
     async fn update(self: &Rc<Self>, owner: &Owner) {
@@ -111,8 +119,11 @@ impl Gateway {
         let serve = move |port, caller| {
             link::spawn(link::logged("carry a connection from the stack", Rc::clone(&this).carry(port, caller)));
         };
-        let failed = self.listeners.borrow_mut().follow(&wanted, serve);
-        let rest: Vec<Endpoint> = failed.into_iter().map(|(endpoint, _)| endpoint).collect();
+        let rest: Vec<Endpoint> = if self.engine.get() == Some(&EngineKind::VirtualMachine) {
+            wanted
+        } else {
+            self.listeners.borrow_mut().follow(&wanted, serve).into_iter().map(|(endpoint, _)| endpoint).collect()
+        };
         self.listen_in_engine(&mut relay, owner, &rest).await.or_log("listen for the stack's connections");
     }
 
@@ -126,18 +137,32 @@ impl Gateway {
         if let Some(old) = relay.take_if(|relay| relay.has_ended() || !self.has_bridges()) {
             old.stop(owner).await.map_err(io::Error::other)?;
         }
-        if relay.is_none()
-            && !wanted.is_empty()
-            && self.engine(owner).await.map_err(io::Error::other)? == EngineKind::Linux
-        {
+        if relay.is_none() && !wanted.is_empty() {
+            let engine = self.engine(owner).await.map_err(io::Error::other)?;
+            // A virtual machine's own way to the host serves a lone checkout.
+            if engine == EngineKind::VirtualMachine && !has_siblings(&owner.root) {
+                self.wait_for_sibling(owner.root.clone());
+                return Ok(());
+            }
             let (this, told) = (Rc::clone(self), Rc::clone(self));
             let connect = async move |port| this.connect(port).await;
-            *relay = Some(Relay::start(owner, connect, move || told.lost_relay.notify_one()).await?);
+            *relay = Some(Relay::start(owner, engine, connect, move || told.lost_relay.notify_one()).await?);
         }
         match relay {
             Some(relay) => relay.listen(wanted).await,
             None => Ok(()),
         }
+    }
+
+    fn wait_for_sibling(self: &Rc<Self>, root: PathBuf) {
+        let this = Rc::clone(self);
+        let waiting = link::spawn(async move {
+            while !has_siblings(&root) {
+                tokio::time::sleep(SIBLING_PAUSE).await;
+            }
+            this.lost_relay.notify_one();
+        });
+        self.waiting.replace(Some(AbortOnDropHandle::new(waiting)));
     }
 
     async fn connect(&self, port: u16) -> io::Result<TcpStream> {

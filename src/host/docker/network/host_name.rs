@@ -2,7 +2,8 @@
 //!
 //! That is usually the engine's own `host-gateway`, which a container reaches by its default route. If the container is
 //! also on a network that is not the stack's, that route may lead there. It then gets the gateway of one of its own
-//! networks, which is an address of the host's too.
+//! networks, which is an address of the host's too. In a virtual machine it is not, so there the container keeps the usual
+//! address, and gets its default route on that network.
 
 use std::net::Ipv4Addr;
 
@@ -26,6 +27,8 @@ pub struct Change {
     pub extra_hosts: Vec<String>,
     /// The value for the label `ADDRESS`.
     pub address: Option<Ipv4Addr>,
+    /// The network that is to have the default route, as the request calls it.
+    pub route: Option<String>,
 }
 
 /// `project` is the container's compose project. Returns `None` if the request is to stay as it is.
@@ -55,16 +58,18 @@ pub async fn change(owner: &Owner, body: &Value, project: Option<&str>) -> Resul
     let has_external = owner.own_claims()?.iter().any(|claim| claim.kind == Kind::Network && claim.is_external);
     let may_have_other_route = asked.iter().any(|name| find(name).is_none()) || project.is_some() && has_external;
     // Podman knows `host-gateway` only from version 5.
-    let address = if may_have_other_route || owner.api.is_podman() {
+    let (mut address, mut route) = (None, None);
+    if may_have_other_route || owner.api.is_podman() {
         match EngineKind::of(&owner.api).await? {
-            EngineKind::Linux => network.gateway(),
+            EngineKind::Linux => address = network.gateway(),
+            EngineKind::VirtualMachine if !owner.api.is_podman() => {
+                route = asked.iter().find(|name| is_called(&network.found, name)).map(|name| name.to_string());
+            }
             EngineKind::VirtualMachine | EngineKind::RootlessPodman => return Ok(None),
         }
-    } else {
-        None
-    };
+    }
     let given = field(config, "ExtraHosts").as_array().into_iter().flatten().filter_map(Value::as_str);
-    Ok(extra_hosts(given, address).map(|extra_hosts| Change { extra_hosts, address }))
+    Ok(extra_hosts(given, address).map(|extra_hosts| Change { extra_hosts, address, route }))
 }
 
 /// Returns `None` if the container has another address for the name, which is the user's choice.

@@ -3,6 +3,7 @@
 //! The workspace's container joins the stack's own networks, where the engine's DNS gives it the services' names. In the
 //! other direction, the publisher listens on those networks' bridges for the workspace's ports.
 
+pub mod callers;
 pub mod gateway;
 pub mod host_name;
 mod hosts_file;

@@ -6,6 +6,7 @@ use tokio::net::TcpStream;
 use tokio::task::spawn_blocking;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::common::model::logs::OrLog;
 use crate::common::proto::link::gateway::Endpoint;
 use crate::common::proto::link::{self, Answer, Channel, Link, Mode, Socket};
 use crate::host::docker::Result;
@@ -47,11 +48,14 @@ impl Relay {
     /// `connect` reaches the server for a port. `on_end` is called if the container ends.
     pub async fn start(
         owner: &Owner,
+        engine: EngineKind,
         connect: impl AsyncFn(u16) -> io::Result<TcpStream> + Clone + 'static,
         on_end: impl FnOnce() + 'static,
     ) -> io::Result<Self> {
         let (home, dir, invocation) = (owner.home.clone(), owner.dir(), owner.invocation.clone());
-        let streams = spawn_blocking(move || gateway::start(&home, &dir, &invocation).map_err(io::Error::other));
+        let intercepts = engine == EngineKind::VirtualMachine;
+        let streams =
+            spawn_blocking(move || gateway::start(&home, &dir, intercepts, &invocation).map_err(io::Error::other));
         let (link, mut incoming) = Link::start(streams.await??.into_connection().into_async()?, Mode::Client);
         let accepting = link::spawn(async move {
             while let Some(channel) = incoming.recv().await {
@@ -73,6 +77,10 @@ impl Relay {
     }
 
     pub async fn stop(self, owner: &Owner) -> Result<()> {
+        // The container removes its routing rules only if it is asked to.
+        if !self.has_ended() {
+            self.listen(&[]).await.or_log("close the gateway container's ports");
+        }
         drop(self);
         owner.api.ask("DELETE", &format!("/containers/{}?force=1", gateway::name(&owner.dir())), None).await?;
         Ok(())

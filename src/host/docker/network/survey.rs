@@ -3,6 +3,7 @@
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
 
+use ipnet::Ipv4Net;
 use serde_json::Value;
 
 use crate::host::docker::Result;
@@ -100,12 +101,11 @@ impl Network {
             return None;
         }
         taken.extend(endpoints.iter().filter_map(|it| ip(&it["IPAddress"])).chain(self.gateway()));
-        let (first, last) = range(&pool(&self.found)?["Subnet"])?;
-        (first.checked_add(1)?..last).rev().map(Ipv4Addr::from).find(|address| !taken.contains(address))
+        subnet(&pool(&self.found)?["Subnet"])?.hosts().rev().find(|address| !taken.contains(address))
     }
 }
 
-async fn networks(owner: &Owner) -> Result<Vec<Found>> {
+pub(super) async fn networks(owner: &Owner) -> Result<Vec<Found>> {
     Ok(owner.api.list("/networks").await?.into_iter().map(Found::new).collect())
 }
 
@@ -143,21 +143,22 @@ pub(super) fn endpoint<'a>(container: &'a Found, network: &Found) -> Option<&'a 
 fn gateway(network: &Found) -> Option<Ipv4Addr> {
     let pool = pool(network)?;
     ip(&pool["Gateway"]).or_else(|| {
-        let lowest = range(&pool["Subnet"])?.0.checked_add(1)?;
-        Some(range(&pool["IPRange"]).map_or(lowest, |(first, _)| first.max(lowest)).into())
+        let lowest = subnet(&pool["Subnet"])?.hosts().next()?;
+        Some(subnet(&pool["IPRange"]).map_or(lowest, |range| range.network().max(lowest)))
     })
+}
+
+pub(super) fn has_address(network: &Found, address: Ipv4Addr) -> bool {
+    pool(network).and_then(|pool| subnet(&pool["Subnet"])).is_some_and(|subnet| subnet.contains(&address))
 }
 
 /// The network's IPv4 addresses.
 fn pool(network: &Found) -> Option<&Value> {
-    network.details["IPAM"]["Config"].as_array()?.iter().find(|pool| range(&pool["Subnet"]).is_some())
+    network.details["IPAM"]["Config"].as_array()?.iter().find(|pool| subnet(&pool["Subnet"]).is_some())
 }
 
-/// The first and the last address of a subnet such as `10.0.0.0/8`.
-fn range(subnet: &Value) -> Option<(u32, u32)> {
-    let (address, length) = subnet.as_str()?.split_once('/')?;
-    let (address, rest) = (u32::from(address.parse::<Ipv4Addr>().ok()?), u32::MAX.checked_shr(length.parse().ok()?)?);
-    Some((address & !rest, address | rest))
+fn subnet(value: &Value) -> Option<Ipv4Net> {
+    value.as_str()?.parse().ok()
 }
 
 pub(super) fn ip(value: &Value) -> Option<Ipv4Addr> {

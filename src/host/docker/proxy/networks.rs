@@ -25,6 +25,15 @@ impl Proxy {
         if let Some(address) = change.address {
             object(body, "Labels")[host_name::ADDRESS] = json!(address);
         }
+        if let Some(network) = change.route {
+            let endpoints = object(object(body, "NetworkingConfig"), "EndpointsConfig");
+            let has_priority = |endpoint: &Value| endpoint["GwPriority"].as_i64().is_some_and(|priority| priority != 0);
+            if !endpoints.as_object().is_some_and(|all| all.values().any(has_priority))
+                && let Some(endpoint) = endpoints.get_mut(&network).filter(|endpoint| endpoint.is_object())
+            {
+                endpoint["GwPriority"] = 1.into();
+            }
+        }
         Ok(())
     }
 

@@ -6,6 +6,7 @@ use serde_json::json;
 use super::Engine;
 use super::helper::{self, Streams};
 use crate::common::model::invocation::Invocation;
+use crate::common::proto::link::gateway::INTERCEPTED;
 use crate::host::engine::EngineRequest;
 use crate::host::state::Home;
 use crate::host::state::workspace_dir::WorkspaceDir;
@@ -17,9 +18,10 @@ pub fn name(dir: &WorkspaceDir) -> String {
     format!("{}-gateway", dir.id)
 }
 
-pub fn start(home: &Home, dir: &WorkspaceDir, invocation: &Invocation) -> Result<Streams> {
+/// `intercepts` says that `host-gateway` is not an address of the engine's own machine.
+pub fn start(home: &Home, dir: &WorkspaceDir, intercepts: bool, invocation: &Invocation) -> Result<Streams> {
     let (engine, name) = (Engine::find(invocation)?, name(dir));
-    let body = json!({
+    let mut body = json!({
         "AttachStdin": true,
         "OpenStdin": true,
         "StdinOnce": true,
@@ -34,6 +36,10 @@ pub fn start(home: &Home, dir: &WorkspaceDir, invocation: &Invocation) -> Result
             "LogConfig": { "Type": "none" },
         },
     });
+    if intercepts {
+        body["HostConfig"]["CapAdd"] = json!(["NET_BIND_SERVICE", "NET_ADMIN"]);
+        body["HostConfig"]["ExtraHosts"] = json!([format!("{INTERCEPTED}:host-gateway")]);
+    }
     helper::create(&engine, home, &name, &["gateway"], body)?;
     let attach = EngineRequest::new(ACTION, "POST", &format!("/containers/{name}/attach"));
     let attach = ["stream", "stdin", "stdout", "stderr"].iter().fold(attach, |request, part| request.query(part, 1));
