@@ -42,6 +42,8 @@ pub fn main(arguments: &[OsString]) -> Result<()> {
         [mode] if mode == "link" => supervise(listener::on_stdio),
         [mode] if mode == "gateway" => mux::gateway::run().context("serve the stack's connections"),
         [mode, lines @ ..] if mode == "services" => system::set_services(lines).context("set the services' names"),
+        [mode, path] if mode == "hold-socket" => mux::stack_socket::hold(path.as_ref()).context("hold the socket"),
+        [mode] if mode == "join-socket" => mux::stack_socket::join().context("join the socket's holder"),
         [mode, name] if mode == "name" => system::add_host_name(&name.to_string_lossy()).context("add a host name"),
         [mode, length] if mode == "hosts" => system::set_hosts(length).context("set the host's names"),
         [mode, directory] if mode == "engine" => {

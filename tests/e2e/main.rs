@@ -58,6 +58,7 @@ mod setup;
 mod socket;
 mod stack_network;
 mod stack_ports;
+mod stack_socket;
 mod supervisor;
 mod tools;
 mod trust;
@@ -110,6 +111,7 @@ fn main() -> std::process::ExitCode {
         setup::all,
         stack_network::all,
         stack_ports::all,
+        stack_socket::all,
         supervisor::all,
         tools::all,
         trust::all,

@@ -42,15 +42,9 @@ fn sdks(engine: Engine) {
     assert_eq!(s.at("", &format!("docker inspect -f '{{{{.State.Running}}}}' {siblings} {outside}")), "true\ntrue");
     assert_eq!(s.ok("grep -c '\"via\":\"socket\"' ~/.dual/audit.jsonl"), "2");
 
-    // The rig, unlike a desktop's machine, has no socket at the usual path for a reaper to mount.
-    let reaper = if engine == Engine::Desktop {
-        "TESTCONTAINERS_RYUK_DISABLED=true"
-    } else {
-        "RYUK_CONTAINER_IMAGE={ID}-reaper:1"
-    };
     s.write("fix/Dockerfile", &s.fill("FROM {IMAGE}\nCOPY reaper.py /\nCMD [\"python3\", \"/reaper.py\"]\n"));
     s.at("fix", "DUAL_ALLOW=build docker build -q -t {ID}-reaper:1 .");
-    assert_eq!(s.at("fix", &format!("{reaper} dual run python3 containers.py")), "root");
+    assert_eq!(s.at("fix", "RYUK_CONTAINER_IMAGE={ID}-reaper:1 dual run python3 containers.py"), "root");
     let own = format!(
         "docker ps -aq -f label=dual.owner={0}; docker network ls -q -f label=dual.owner={0}",
         s.work.join("fix").display()

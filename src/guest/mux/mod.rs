@@ -7,6 +7,7 @@ mod offers;
 mod outbound;
 mod ports;
 mod servers;
+pub mod stack_socket;
 
 use std::io::{self, Cursor};
 use std::os::fd::{AsFd, OwnedFd};

@@ -75,6 +75,11 @@ impl Stacks {
         rig.load(&images::services());
     }
 
+    /// Kills the rig's engine and its containers, as a power cut would, and starts the engine again.
+    pub fn crash_engine(&self) {
+        self.rig.as_ref().unwrap().crash();
+    }
+
     pub fn in_network_as_root(&self, words: &[&str]) {
         rig::run(rig::script("tests/rigs/engine").args(["net", &self.rig.as_ref().unwrap().name]).args(words));
     }

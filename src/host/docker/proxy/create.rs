@@ -67,6 +67,7 @@ impl Proxy {
         let mut named = body.clone();
         named["Name"] = json!(wanted);
         Writers::of(&self.owner)?.check_request(&named).await?;
+        let _socket = self.guard_sockets(&mut body, request.target.is_libpod()).await?;
         let send = async |name: &str| {
             let (mut target, mut body) = (request.target.clone(), body.clone());
             if let Some(wanted) = wanted.as_ref().filter(|wanted| *wanted != name) {

@@ -26,7 +26,6 @@ const ATTEMPTS: u32 = 3;
 impl Proxy {
     /// Changes a request for a container. The socket stays for as long as the returned connection is open, and then for as
     /// long as a container mounts it.
-    #[expect(dead_code, reason = "the socket container lacks its processes")]
     pub(super) async fn guard_sockets(&self, body: &mut Value, is_libpod: bool) -> Reviewed<Option<UnixStream>> {
         // A client may have copied the mounts of a sibling's container.
         let sockets = [self.engine_sockets(body).await?, socket_mounts::guarded(body)].concat();
