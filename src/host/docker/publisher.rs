@@ -381,9 +381,9 @@ impl Publisher {
 fn ports_of(containers: &[Found], before: &[Published]) -> (Vec<Published>, Vec<SocketAddr>) {
     let (mut ports, exposed) =
         ports::of_stack(&containers.iter().map(|found| &found.details).collect::<Vec<_>>(), before);
-    // If there are too many, those that only the router can put on the host are kept.
+    // If there are too many, those that only the router can put on the host are all kept.
     ports.sort_by_key(|published| (!needs_router(published), published.port));
-    ports.truncate(MAX_PORTS);
+    ports.truncate(ports.partition_point(needs_router).max(MAX_PORTS));
     (ports, exposed)
 }
 
