@@ -326,6 +326,7 @@ fn through_a_gateway_container(engine: Engine) {
     // The rootless rig cannot publish a port.
     write(&s, "compose.yaml", &CALLERS.replace("ports:", "expose:").replace("{PORT}:", ""));
     let _server = reach_dev_servers(&s, port);
+    assert_eq!(s.at("fix", "dual run wget -qO- http://inner/which"), "fix-stack");
     if engine == Engine::DockerDesktop {
         // What the gateway container does not take comes to the host's loopback from Docker's own program.
         let ask = |program: &str| {
