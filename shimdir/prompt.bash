@@ -1,3 +1,4 @@
+# shellcheck shell=bash disable=SC2016
 
 if [ -z "${ZSH_VERSION-}" ]; then
     # The DEBUG trap runs this before each command of a line.
