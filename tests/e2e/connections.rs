@@ -114,6 +114,9 @@ fn inside_goes_by_name_and_directory(engine: Engine, prefix: &str) {
         at(top, &format!("dual trust; CLUSTER={top} docker compose up -d db; docker run -d --init {serve}"));
         s.sql(top, prefix, "select 1");
     }
+    let is_direct = engine == Engine::Machine && prefix.is_empty();
+    let status = s.json(&format!("cd shop; {prefix} dual status --json"));
+    assert_eq!(status["transport"], if is_direct { "direct" } else { "stream" });
     let inside = |script: &str| at("shop", &format!("dual run sh -c \"{script}\" 2>/dev/null || echo failed"));
     let query = "psql -h localhost -p {PORT} -U app postgres -qAtc 'show cluster_name'";
     let get = |host: &str| format!("wget -qO- --header 'Host: {host}:{web}' http://127.0.0.1:{web}/");
