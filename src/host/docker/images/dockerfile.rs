@@ -81,7 +81,8 @@ fn expand(word: &str, arguments: &Arguments) -> String {
 
 /// `changes` must be in the order in which `bases` found them.
 pub fn with_names(text: &str, changes: &[(Base, String)]) -> String {
-    let mut text = text.to_string();
+    // The parser counts from after a byte order mark.
+    let mut text = text.strip_prefix('\u{feff}').unwrap_or(text).to_string();
     for (Base { place, around: [before, after], .. }, name) in changes.iter().rev() {
         text.replace_range(place.clone(), &format!("{before}{name}{after}"));
     }
@@ -99,7 +100,7 @@ mod tests {
             ("FROM a", "FROM <a>"),
             (
                 "\u{feff}from --platform=$BUILDPLATFORM a:1 as b\r\nFROM B",
-                "\u{feff}from --platform=$BUILDPLATFORM <a:1> as b\r\nFROM B",
+                "from --platform=$BUILDPLATFORM <a:1> as b\r\nFROM B",
             ),
             ("FROM a AS a\nFROM a\nFROM scratch", "FROM <a> AS a\nFROM a\nFROM scratch"),
             ("FROM \\\n  \"a\"", "FROM \\\n  <a>"),
