@@ -45,7 +45,7 @@ ALLOWED: dict[str, list[str]] = {
 ONLY_IN: dict[str, tuple[str, ...]] = {
     r"\btokio::": ("common/proto/link/", "guest/mux/", "host/daemon/", "host/engine/", "host/target/", "host/http/", "host/router/", "host/docker/", "host/broker/"),
     r"\bbollard::": ("host/engine/", "host/target/docker/"),
-    r"\bclap(_\w+)?::": ("host/cli/",),
+    r"\bclap(_\w+)?::": ("host/cli/", "guest/process_tools/"),
     r"\bhome\.root\.join\(": ("host/state/home.rs",),
     r"\bBackend::Pod\b|\bpods::": ("host/target/", "common/model/"),
     r"\bunsafe\s*(\{|fn|extern|impl)": ("common/sys/",),
