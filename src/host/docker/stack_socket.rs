@@ -5,6 +5,7 @@ use std::cell::Cell;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use tokio::sync::{Mutex, Notify};
@@ -26,6 +27,8 @@ use crate::host::state::claims::Kind;
 use crate::host::target::TargetError;
 use crate::host::target::docker::labels::SPEC_LABEL;
 use crate::host::target::docker::socket_container;
+
+const REMOVAL_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct StackSocket {
@@ -185,16 +188,20 @@ pub async fn remove(owner: &Owner) -> Result<()> {
     if owner.inspect(Kind::Volume, &name).await?.is_none() {
         return Ok(());
     }
-    let mut targets = vec![format!("/containers/{name}?force=1")];
-    if !is_used(owner).await? {
-        targets.push(format!("/volumes/{name}"));
-    }
-    for target in targets {
+    let delete = async |target: String| -> Result<u16> {
         let reply = owner.api.ask("DELETE", &target, None).await?;
-        // With a 409, someone else is removing the container.
-        if !matches!(reply.status, 200..300 | 404 | 409) {
-            return Err(reply.refusal("remove the socket container").into());
+        match reply.status {
+            200..300 | 404 | 409 => Ok(reply.status),
+            _ => Err(reply.refusal("remove the socket container").into()),
         }
+    };
+    // With a 409, the engine is still removing the container for a publisher that has ended, and the volume is in use.
+    let deadline = Instant::now() + REMOVAL_TIMEOUT;
+    while delete(format!("/containers/{name}?force=1")).await? == 409 && Instant::now() < deadline {
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    if !is_used(owner).await? {
+        delete(format!("/volumes/{name}")).await?;
     }
     Ok(())
 }
