@@ -121,7 +121,8 @@ impl Drop for Stacks {
         if self.rig.is_some() {
             return;
         }
-        let owner = "{{.Label \"dual.owner\"}}";
+        // A workspace's container must go too, because it is on the stack's networks.
+        let owner = "{{.Label \"dual.owner\"}} {{.Label \"dual.workspace\"}}";
         for (list, name, remove) in [
             (&["ps", "-a"][..], "{{.Names}}", &["rm", "-fv"][..]),
             (&["network", "ls"], "{{.Name}}", &["network", "rm"]),
