@@ -68,6 +68,12 @@ struct ThisMachine<'a> {
 
 impl Machine for ThisMachine<'_> {
     fn real(&self, path: &Path) -> Option<PathBuf> {
+        // Most scripts are in the current directory, which is real already. That spares a system call for each parent.
+        let path: PathBuf = path.components().collect();
+        let is_here = path.file_name().is_some() && path.parent() == self.call.directory.as_deref();
+        if is_here && !path.symlink_metadata().ok()?.is_symlink() {
+            return Some(path);
+        }
         path.canonicalize().ok()
     }
 
