@@ -114,8 +114,12 @@ impl Broker {
         link::send(&mut channel, &Dialed::WhoCalls).await?;
         let inside: Option<Vec<PathBuf>> = timeout(link::HEAD_TIMEOUT, link::receive(&mut channel)).await??;
         let spec = &self.record.borrow().spec;
+        // A worktree's container has the main checkout's directory even if only the `.git` in it is mounted.
+        let on_host = |directory: &PathBuf| {
+            spec.outside(directory).or_else(|| Some(spec.outside(&directory.join(".git"))?.parent()?.into()))
+        };
         Ok(match inside {
-            Some(directories) => Some(directories.iter().filter_map(|directory| spec.outside(directory)).collect()),
+            Some(directories) => Some(directories.iter().filter_map(on_host).collect()),
             None if self.siblings().iter().any(|sibling| spec.access(sibling) != Access::None) => None,
             None => Some(Vec::new()),
         })

@@ -107,6 +107,8 @@ def named_checkout_gets_its_own_stack(lab: Lab) -> None:
         expect_quiet(lab, line, "fix", lab.outside)
     expect_quiet(lab, f"dual run docker compose -f ../{fix.name}/compose.yaml {read}", "fix", main)
     expect_quiet(lab, f"node {fix}/ask.js", "fix", lab.home)
+    # The worktree's container has only `.git` in the main checkout's directory, but a script can still enter it.
+    expect_quiet(lab, f"dual run sh -c 'cd {main} && node {fix}/ask.js'", "main", fix)
 
 
 @case("git")
