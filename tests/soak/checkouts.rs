@@ -12,7 +12,8 @@ use proptest::test_runner::TestRng;
 use serde_json::Value;
 
 use crate::support::{Background, Sandbox, real};
-use crate::traffic::{HANG_SECONDS, PSQL, READ_ROW};
+use crate::traffic::HANG_SECONDS;
+use crate::ways::{PSQL, READ_ROW};
 
 /// The main checkout and its worktrees.
 pub const COUNT: usize = 3;

@@ -15,6 +15,7 @@ use crate::support::rig::Rig;
 /// The engine's crash ends nearly all of dual's processes, and with them any leak. So the last part has no crash.
 const SHARE_WITH_CRASHES: f64 = 0.6;
 const CRASHES: usize = 3;
+const OVERTIME: Duration = Duration::from_secs(300);
 
 /// The engine does not crash while another thread holds `engine_stays_up`.
 pub fn inject(s: &Sandbox, rig: &Rig, engine_stays_up: &Mutex<()>, length: Duration, random: &mut TestRng) {
@@ -23,7 +24,8 @@ pub fn inject(s: &Sandbox, rig: &Rig, engine_stays_up: &Mutex<()>, length: Durat
         (0..CRASHES).map(|nth| part.mul_f64(nth as f64 + random.random::<f64>())).collect();
     let mut kills: BTreeMap<&str, u32> = BTreeMap::new();
     let started = Instant::now();
-    while started.elapsed() < length {
+    // On a busy machine, the engine's restarts can take all of a short soak.
+    while started.elapsed() < length || kills.len() < 3 && started.elapsed() < length + OVERTIME {
         std::thread::sleep(Duration::from_millis(random.random_range(..4000_u64)));
         if crashes.first().is_some_and(|due| started.elapsed() > *due) {
             crashes.remove(0);

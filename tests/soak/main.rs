@@ -11,6 +11,7 @@ mod checkouts;
 mod faults;
 mod processes;
 mod traffic;
+mod ways;
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -20,7 +21,8 @@ use checkouts::Checkouts;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 use support::rig::Rig;
 use support::{Sandbox, eventually, images, real};
-use traffic::{KINDS, Traffic};
+use traffic::Traffic;
+use ways::{BASIC, KINDS, SIBLINGS};
 
 const WORKTREES: usize = 15;
 const CLIENTS: u8 = 4;
@@ -34,8 +36,8 @@ services:
     user: postgres
     restart: unless-stopped
     # After a crash, the old pid file may name a living process.
-    command: [sh, -c, "rm -f /data/postmaster.pid; exec postgres -D /data -h '*' -k '' -c fsync=off -c shared_buffers=4MB"]
-    ports: ["5432:5432"]
+    command: [sh, -c, "httpd -p 8080 -h /data; rm -f /data/postmaster.pid; exec postgres -D /data -h '*' -k '' -c fsync=off -c shared_buffers=4MB"]
+    ports: ["5432:5432", "8080:8080"]
     volumes: ["data:/data"]
 volumes:
   data:
@@ -101,9 +103,11 @@ fn generator(seed: u8, user: u8) -> TestRng {
 
 /// Waits until every worktree answers in every way, and then until it is quiet.
 fn settle(world: &World, traffic: &Traffic<'_>) -> processes::Usage {
-    for name in names() {
-        for kind in KINDS {
-            for transport in ["direct", "stream"] {
+    for (number, name) in names().enumerate() {
+        for (index, kind) in KINDS.into_iter().enumerate() {
+            // To save time, each worktree is asked in the further ways on only one transport.
+            let transports = ["direct", "stream"];
+            for transport in if index < BASIC { &transports[..] } else { &transports[(number + index) % 2..][..1] } {
                 eventually(&format!("{name} answer {kind:?} on {transport}"), || traffic.ask(kind, &name, transport));
             }
         }
@@ -126,29 +130,39 @@ struct World {
 }
 
 impl World {
-    /// Each worktree's database has the worktree's name in a table.
+    /// Each worktree's database has the worktree's name in a table, and its container serves that name on port 8080.
     fn start() -> Self {
         let mut sandbox = Sandbox::empty();
         let mut rig = Rig::of(&sandbox);
         rig.up_for(&mut sandbox, &[]);
         let (world, image) = (Self { rig, sandbox }, images::services());
+        let tools = images::project_tools();
         world.rig.load(&image);
+        world.rig.load(&tools);
         let s = &world.sandbox;
         s.ok("../dist/dual setup --no-modify-path");
         s.add_compose("compose-2");
         let compose_file = COMPOSE_FILE.replace("IMAGE", &image);
-        let config = format!("image = '{image}'\ndocker = 'own'");
-        make_repository(s, "w0", &compose_file, &format!("{config}\nextra_commands = ['ash']"));
+        for (file, text) in ways::files() {
+            s.write(&format!("w0/{file}"), &text);
+        }
+        let config = format!("image = '{tools}'\ndocker = 'own'\nextra_commands = ['ash', 'make']");
+        make_repository(s, "w0", &compose_file, &config);
         // The engine has addresses for only about thirty networks, so the stacks that come and go make none.
         let without_network = compose_file.replace("    ports:", "    network_mode: bridge\n    ports:");
-        make_repository(s, CHANGING, &without_network, &format!("{config}\nhome = 'private'"));
+        make_repository(s, CHANGING, &without_network, &format!("image = '{image}'\ndocker = 'own'\nhome = 'private'"));
         // The host has an `ash` too, so a command that fell back to it would run.
         s.ok(&format!("ln -s {} ../bin/ash", real("busybox").display()));
         for name in names() {
-            s.ok(&format!("[ -d {name} ] || git -C w0 worktree add -q ../{name}; cd {name}; docker compose up -d"));
+            s.ok(&format!("[ -d {name} ] || git -C w0 worktree add -q ../{name}"));
+            if SIBLINGS.contains(&name.as_str()) {
+                s.ok(&format!("cd {name}; echo 'mounts = [\"..\"]' > .dual.local.toml; dual trust"));
+            }
+            s.ok(&format!("cd {name}; docker compose up -d"));
             let psql = format!("cd {name}; psql -h localhost -U app postgres -c");
             eventually("Postgres answer", || s.sh(&format!("{psql} 'select 1'")).code == 0);
             s.ok(&format!("{psql} \"create table which as select '{name}'\""));
+            s.ok(&format!("cd {name}; docker compose exec -T db sh -c 'echo {name} > /data/index.html'"));
         }
         world
     }

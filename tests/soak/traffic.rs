@@ -9,25 +9,11 @@ use proptest::prelude::RngExt;
 use proptest::test_runner::TestRng;
 
 use crate::support::Sandbox;
+use crate::ways::{KINDS, Kind};
 use crate::{WORKTREES, names};
 
 /// This is long, because more than thirty containers start at once after the engine's crash.
 pub const HANG_SECONDS: u64 = 120;
-pub const PSQL: &str = "psql -h localhost -U app postgres -Atc";
-pub const READ_ROW: &str = "'select * from which'";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Kind {
-    Command,
-    HttpByName,
-    HttpByDirectory,
-    HttpInside,
-    Database,
-    DatabaseInside,
-}
-
-pub const KINDS: [Kind; 6] =
-    [Kind::Command, Kind::HttpByName, Kind::HttpByDirectory, Kind::HttpInside, Kind::Database, Kind::DatabaseInside];
 
 pub struct Traffic<'a> {
     sandbox: &'a Sandbox,
@@ -55,14 +41,13 @@ impl<'a> Traffic<'a> {
         Self { sandbox, next_token: AtomicU64::new(0), seen: Mutex::default() }
     }
 
-    /// Runs the worktree's server on port 3000, again whenever it ends. Its page is in the container's own files.
+    /// Runs the worktree's server, again whenever it ends.
     pub fn keep_server(&self, name: &str, has_ended: &AtomicBool) {
-        let serve = "cd /dev/shm; echo $DUAL_WORKSPACE > new; mv new index.html; exec httpd -f -p 127.0.0.1:3000";
         // Half of the servers use `stream`, where a server ends with its broker.
         let transport = if name.ends_with(['0', '2', '4', '6', '8']) { "direct" } else { "stream" };
-        let _servers = self.sandbox.spawn(&format!(
-            "cd {name}; while :; do DUAL_TRANSPORT={transport} dual run sh -c '{serve}'; sleep 1; done"
-        ));
+        let _servers = self
+            .sandbox
+            .spawn(&format!("cd {name}; while :; do DUAL_TRANSPORT={transport} node server.js; sleep 1; done"));
         while !has_ended.load(Ordering::Relaxed) {
             std::thread::sleep(Duration::from_millis(100));
         }
@@ -79,18 +64,7 @@ impl<'a> Traffic<'a> {
     /// Returns whether the request was answered.
     pub fn ask(&self, kind: Kind, name: &str, transport: &str) -> bool {
         let token = self.next_token.fetch_add(1, Ordering::Relaxed);
-        let other = if name == "w1" { "w2" } else { "w1" };
-        let (directory, line) = match kind {
-            Kind::Command => {
-                let script = format!("echo {token} $(cat /proc/1/comm) >> runs; sleep 0.1; cat /dev/shm/index.html");
-                (name, format!("ash -c '{script} || exit 3'"))
-            }
-            Kind::HttpByName => (other, format!("curl -fsS {name}.localhost:3000")),
-            Kind::HttpByDirectory => (name, "curl -fsS localhost:3000".into()),
-            Kind::HttpInside => (name, "dual run wget -qO- 127.0.0.1:3000".into()),
-            Kind::Database => (name, format!("{PSQL} {READ_ROW}")),
-            Kind::DatabaseInside => (name, format!("dual run {PSQL} {READ_ROW}")),
-        };
+        let (directory, line) = kind.request(name, token);
         let started = Instant::now();
         let script = format!("cd {directory}; DUAL_TRANSPORT={transport} exec timeout -k 5 {HANG_SECONDS} {line}");
         let output = self.sandbox.sh(&script);
@@ -126,12 +100,13 @@ impl<'a> Traffic<'a> {
             println!("| {kind:?} | {answered} | {failed} | {slowest:.1?} |");
         }
         let mut runs: BTreeMap<u64, u32> = BTreeMap::new();
-        for line in names().map(|name| self.sandbox.read(&format!("{name}/runs"))).collect::<String>().lines() {
-            let (token, init) = line.split_once(' ').unwrap_or((line, ""));
-            *runs.entry(token.parse().unwrap()).or_default() += 1;
-            // The name is empty if the command was killed while it read the name.
-            if !["dual", ""].contains(&init) {
-                findings.push(format!("command {token} ran under {init}"));
+        for name in names() {
+            for line in self.sandbox.read(&format!("{name}/runs")).lines() {
+                let (token, workspace) = line.split_once(' ').unwrap_or((line, "the host"));
+                *runs.entry(token.parse().unwrap()).or_default() += 1;
+                if workspace != name {
+                    findings.push(format!("command {token} of {name} ran in {workspace}"));
+                }
             }
         }
         findings.extend(runs.iter().filter(|run| *run.1 > 1).map(|run| format!("command {} ran twice", run.0)));

@@ -30,13 +30,23 @@ pub fn node() -> String {
     )
 }
 
-/// busybox, node, npm and git.
-pub fn developer() -> String {
-    let script = r#"
+const DEVELOPER: &str = r#"
 cp "$NODE" usr/local/bin/node; cp /usr/bin/git usr/bin; cp /etc/ld.so.cache etc; cp -R --parents /usr/share/nodejs . || true
 ldd "$NODE" /usr/bin/git | grep -o '\s/[^ ]*' | sort -u | xargs cp --parents -L -t .
 mkdir opt; cp -RL "$(dirname "$NPM")/.." opt/npm; ln -s /opt/npm/bin/npm-cli.js usr/local/bin/npm"#;
-    image("developer", &format!("{BUSYBOX}{script}"))
+
+/// busybox, node, npm and git.
+pub fn developer() -> String {
+    image("developer", &format!("{BUSYBOX}{DEVELOPER}"))
+}
+
+/// All that `developer` has, and make, curl and psql.
+#[allow(dead_code, reason = "only the soak uses it")]
+pub fn project_tools() -> String {
+    let script = r#"
+tools="/usr/bin/make /usr/bin/curl $(ls -d /usr/lib/postgresql/*/bin | tail -1)/psql"
+cp $tools usr/bin; ldd $tools | grep -o '\s/[^ ]*' | sort -u | xargs cp --parents -L -t ."#;
+    image("project-tools", &format!("{BUSYBOX}{DEVELOPER}{script}"))
 }
 
 /// An image in which a loader finds only musl. node has a glibc of its own in /opt.
