@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::environment::{self, translate};
 use super::transport::Transport;
 use super::virtualenv::Virtualenv;
-use super::{Result, RunError, git_index, image, outside};
+use super::{Result, RunError, git_index, image, outside, siblings_virtualenv};
 use crate::common::command::caller::{RemoteCommand, Streams};
 use crate::common::model::backend::{Backend, Files};
 use crate::common::model::invocation::{Invocation, inode};
@@ -19,6 +19,7 @@ use crate::common::proto::calls::LOGICAL_DIRECTORY;
 use crate::common::proto::{Finding, Outcome, Refusal};
 use crate::common::sys::processes;
 use crate::host::config::TrustedWorkspace;
+use crate::host::policy::which::NO_DIRECTORY;
 
 const NOT_MOUNTED: &str = "it is not mounted";
 
@@ -44,10 +45,16 @@ impl Job {
         transport: Transport,
         streams: Streams,
     ) -> Result<Self> {
+        let replaced = siblings_virtualenv::replace(workspace, invocation, streams)?;
+        let invocation = replaced.as_ref().unwrap_or(invocation);
         let spec = &record.spec;
         let is_attached = spec.backend == Backend::Attached;
         let host_directory = invocation.working_directory()?;
-        let directory = spec.inside(host_directory).ok_or_else(|| not_mounted(host_directory, is_attached))?;
+        let directory = match spec.inside(host_directory) {
+            Some(directory) => directory,
+            None if host_directory == Path::new(NO_DIRECTORY) => NO_DIRECTORY.into(),
+            None => return Err(not_mounted(host_directory, is_attached)),
+        };
         let mut environment = environment::of(workspace, record, invocation)?;
         environment.remove(LOGICAL_DIRECTORY);
         if invocation.path_variable("PWD").is_some_and(|logical| is_attached || spec.inside(logical).is_none()) {

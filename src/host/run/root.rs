@@ -3,9 +3,10 @@
 use std::io;
 use std::os::unix::net::UnixStream;
 
+use super::job::Job;
 use super::plain::Plain;
 use super::transport::{self, HELLO_TIMEOUT, Transport};
-use super::{Result, route, session, sync};
+use super::{Result, route, sync};
 use crate::common::command::caller::{self, Streams};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::{Record, TransportChoice};
@@ -35,7 +36,7 @@ pub fn run(
     }
     let mut call = invocation.clone();
     call.environment.retain(|(name, _)| CALLERS_DIRECTORIES.iter().all(|known| name != known));
-    let mut job = session::job_for(workspace, &record, &call, transport, Streams::Callers)?;
+    let mut job = Job::new(workspace, &record, &call, transport, Streams::Callers)?;
     job.request.monitor = None;
     for (name, value) in [("HOME", "/root"), ("USER", "root"), ("LOGNAME", "root")] {
         job.request.environment.set(name, value);

@@ -2,18 +2,17 @@
 
 use std::time::Duration;
 
+use super::Result;
 use super::job::Job;
 use super::plain::Plain;
 use super::sync::Synced;
 use super::transport::{self, HELLO_TIMEOUT, Transport};
-use super::{Result, siblings_virtualenv};
 use crate::common::command::caller::{self, Streams};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::Record;
 use crate::common::model::report;
 use crate::common::proto::{Outcome, Refusal, Relay};
 use crate::host::config::TrustedWorkspace;
-use crate::host::policy::which::NO_DIRECTORY;
 use crate::host::state::lock::Lock;
 
 /// A command that is about to start.
@@ -46,7 +45,7 @@ pub fn open(
     log::debug!("connecting to the container {:.12} on {transport:?}", record.id);
     let dialed = (transport != Transport::Plain).then(|| transport::dial(transport, &workspace.dir, record));
     let synced = Synced::ask(&workspace.dir, record)?;
-    let mut job = job_for(workspace, record, invocation, transport, streams)?;
+    let mut job = Job::new(workspace, record, invocation, transport, streams)?;
     if let Some(spare) =
         record.tmpdir_instead_of(job.request.environment.get("TMPDIR").unwrap_or("/tmp".as_ref()).as_ref())
     {
@@ -57,26 +56,6 @@ pub fn open(
         Some(dialed) => Way::Supervisor(Box::new(transport::greet(dialed, timeout)?)),
     };
     Ok(Opened { job, way, synced, _lease: lease })
-}
-
-/// The job for a call that may have brought along a sibling's virtualenv, or that has no directory in the container.
-pub(super) fn job_for(
-    workspace: &TrustedWorkspace,
-    record: &Record,
-    invocation: &Invocation,
-    transport: Transport,
-    streams: Streams,
-) -> Result<Job> {
-    let replaced = siblings_virtualenv::replace(workspace, invocation, streams)?;
-    let call = replaced.as_ref().unwrap_or(invocation);
-    if call.directory.as_deref() != Some(NO_DIRECTORY.as_ref()) {
-        return Job::new(workspace, record, call, transport, streams);
-    }
-    let in_workspace = Invocation { directory: Some(workspace.root.clone()), ..call.clone() };
-    let mut job = Job::new(workspace, record, &in_workspace, transport, streams)?;
-    (job.request.directory, job.request.directory_inode) = (NO_DIRECTORY.into(), None);
-    job.request.environment.set("PWD", NO_DIRECTORY);
-    Ok(job)
 }
 
 impl Opened {
