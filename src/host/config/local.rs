@@ -94,7 +94,11 @@ mod tests {
             ("devcontainer = 'd'\nname = 'a'", "image = 'b'", "image = 'b'\nname = 'a'"),
             ("image = 'a'\nhome = 'private'", "Home = 'shared'", "image = 'a'"),
             ("docker = 'own'\nauto_ports = false", "docker = 'none'", "auto_ports = false"),
-            ("network = 'host'\nprocesses = 'host'", "network = 'isolated'\nprocesses = 'isolated'", ""),
+            (
+                "network = 'host'\nprocesses = 'host'",
+                "network = 'isolated'\nprocesses = 'isolated'",
+                "processes = 'isolated'",
+            ),
             (
                 "platform = 'linux/amd64'",
                 "platform = 'linux/arm64'\nname = 'b'",

@@ -61,7 +61,7 @@ impl Worktrees {
 
     /// The process that holds a port on the host.
     pub fn holder(&self, port: u16) -> String {
-        self.sh(&format!("lsof -t -sTCP:LISTEN -iTCP:{port}")).stdout.trim().into()
+        self.sh(&format!("lsof -t -sTCP:LISTEN -iTCP@127.0.0.1:{port}")).stdout.trim().into()
     }
 }
 
