@@ -118,7 +118,7 @@ fn the_hosts_processes_are_shared_until_that_is_taken_away() {
     }
     let orphan = s.ok("dual run sh -c 'sleep 600 >/dev/null 2>&1 & echo $!'");
     eventually("the orphan on the host", || s.read(&format!("/proc/{orphan}/cmdline")).starts_with("sleep"));
-    s.configure("image = 'IMAGE'");
+    s.configure("image = 'IMAGE'\nprocesses = 'isolated'");
     has(s.fails(125, "node -v"), &["out of date"]);
     assert_eq!(s.ok("dual up --rebuild; dual run sh -c \"test -e /proc/$$ && echo seen || echo hidden\""), "hidden");
     eventually("the orphan end with its container", || s.read(&format!("/proc/{orphan}/cmdline")).is_empty());

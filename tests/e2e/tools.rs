@@ -56,7 +56,7 @@ fn setup_and_doctor_follow_a_tool_that_comes_and_goes() {
     s.stand_in("colima");
     assert_eq!(diagnosis(&s), "fail: installed with no shim, and so not guarded: colima\n");
     setup();
-    has(diagnosis(&s), &["ok: colima, curl"]);
+    has(diagnosis(&s), &["ok: colima, corepack, curl"]);
 
     s.ok("rm ../bin/colima");
     has(diagnosis(&s), &["warn: not on PATH", "colima"]);

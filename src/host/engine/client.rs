@@ -177,6 +177,11 @@ impl Client {
         outcome.map_err(|error| self.unreachable(error))
     }
 
+    /// What goes before a request's path, once the engine has answered a request.
+    pub fn version_prefix(&self) -> String {
+        version::remembered(&self.endpoint.address).unwrap_or_default()
+    }
+
     /// Pings the engine for its version before the process's first request.
     async fn send(&self, request: &EngineRequest) -> io::Result<Response<Incoming>> {
         if version::is_in(&request.target) {

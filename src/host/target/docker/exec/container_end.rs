@@ -26,7 +26,8 @@ impl ContainerEnd {
             return Ok(None);
         }
         let mut socket = UnixStream::from(engine.wait_for(engine.client.connect())?);
-        let request = format!("POST /containers/{}/wait HTTP/1.0\r\nContent-Length: 0\r\n\r\n", record.id);
+        let path = format!("{}/containers/{}/wait", engine.client.version_prefix(), record.id);
+        let request = format!("POST {path} HTTP/1.0\r\nContent-Length: 0\r\n\r\n");
         let sent = socket.set_nonblocking(false).and_then(|()| socket.write_all(request.as_bytes()));
         sent.map_err(TargetError::io("watch the container"))?;
         Ok(Some(Self(socket)))
