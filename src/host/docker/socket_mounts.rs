@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use super::owner::real_path;
+use super::writers::Container;
 use crate::common::model::file_id::FileId;
 use crate::host::policy::api::{field, field_mut};
 use crate::host::target::docker::socket_container;
@@ -58,6 +59,15 @@ pub fn binds(container: &Value) -> Vec<Bind> {
     mounts(container).filter(|bind| bind.source.is_absolute()).collect()
 }
 
+/// Whether dual has added that mount to a dev container's service, as it does HOME, where some engines keep their socket.
+/// The project has not asked for the socket then.
+fn is_duals_own(container: &Value, target: &Path) -> bool {
+    Container(container).spec().is_some_and(|spec| {
+        spec.mounts.iter().any(|mount| mount.target == target)
+            && spec.backend.service_mounts().iter().all(|asked| asked.target != target)
+    })
+}
+
 /// /var/run is a link to /run on every Linux, and in nearly every image.
 fn in_run(path: &Path) -> PathBuf {
     path.strip_prefix("/var/run").map_or_else(|_| path.into(), |rest| Path::new("/run").join(rest))
@@ -70,6 +80,7 @@ impl Engine<'_> {
         for Bind { source, target } in binds(container) {
             let target = match self.below(&source) {
                 _ if self.is_socket(&source) => target,
+                Some(_) if is_duals_own(container, &target) => continue,
                 Some(below) => {
                     let (socket, directory) = (target.join(below), in_run(&target));
                     let hides_it = |other: Bind| {
