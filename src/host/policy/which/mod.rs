@@ -7,7 +7,7 @@ mod tests;
 mod tools;
 
 use std::ffi::{OsStr, OsString};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use self::clues::{Clues, Mention};
 pub use self::moving::{NO_DIRECTORY, Starts};
@@ -120,6 +120,15 @@ pub fn without_places(name: &OsStr, arguments: &[OsString]) -> Option<Vec<OsStri
     (rest.len() < argv.len()).then(|| rest[1..].into())
 }
 
+/// The path with each `..` taken as the shell's `cd` takes it, whatever symlinks are on the way.
+fn without_dots(path: &Path) -> PathBuf {
+    let mut plain = PathBuf::new();
+    for part in path.components() {
+        if part == Component::ParentDir { _ = plain.pop() } else { plain.push(part) }
+    }
+    plain
+}
+
 struct Search<'a> {
     question: &'a Question<'a>,
     machine: &'a dyn Machine,
@@ -194,23 +203,28 @@ impl<'a> Search<'a> {
 
     fn by_flags(&self) -> Option<Named<'a>> {
         let project = self.clues.last(&[Role::Prefix, Role::Project]).and_then(|mention| {
-            let named = self.named(mention, self.nearest_directory(&self.base.join(&mention.path))?)?;
+            let typed = self.here.join(&self.clues.directory).join(&mention.path);
+            let named = self.named(mention, &typed, self.nearest_directory(&self.base.join(&mention.path))?)?;
             // A project outside any workspace only lends its tools to the directory in which the command works.
             (named.workspace.is_some() || mention.role == Role::Prefix).then_some(named)
         });
         let is_entered = self.base != self.here;
         project.or_else(|| {
-            if is_entered { self.named(self.clues.last(&[Role::Directory])?, self.base.into()) } else { None }
+            let typed = self.here.join(&self.clues.directory);
+            if is_entered { self.named(self.clues.last(&[Role::Directory])?, &typed, self.base.into()) } else { None }
         })
     }
 
-    fn named(&self, mention: &'a Mention, directory: PathBuf) -> Option<Named<'a>> {
+    /// `typed` is the path as the line has it, and `directory` is where that leads.
+    fn named(&self, mention: &'a Mention, typed: &Path, directory: PathBuf) -> Option<Named<'a>> {
         let workspace = self.machine.workspace(&directory);
         // A workspace's container also has the rest of its checkout, and a directory that a symlink in it leads to.
         let stays = |given: &Path| {
             self.question.asker == Asker::Run
                 || directory.starts_with(self.here) && !self.here.starts_with(given)
-                || self.machine.checkout(given).is_some_and(|top| Some(top) == self.machine.checkout(&directory))
+                || !self.machine.are_siblings(given, &directory)
+                    && (without_dots(typed).starts_with(given)
+                        || self.machine.checkout(given).is_some_and(|top| directory.starts_with(top)))
         };
         if workspace.is_none() && self.question.workspace.is_some_and(stays) {
             return None;

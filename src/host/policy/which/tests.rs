@@ -4,11 +4,11 @@ use crate::host::guard::testing::invocation;
 /// `/shop`, `/fix` and `/shop/trees/nested` are checkouts of one repository, and `/shop/api` is a workspace in one.
 const WORKSPACES: [&str; 7] = ["/shop", "/fix", "/shop/trees/nested", "/shop/api", "/blog", "/mono/app", "/home/site"];
 const SIBLINGS: [&str; 3] = ["/shop", "/fix", "/shop/trees/nested"];
-const OTHER_CHECKOUTS: [&str; 3] = ["/blog", "/mono", "/fix/vendor"];
+const OTHER_CHECKOUTS: [&str; 4] = ["/blog", "/mono", "/mono/submodule", "/fix/vendor"];
 const FILES: &str = "/shop/a.js /shop/a.py /shop/lib/b.js /shop/data.csv /shop/test/t.py /shop/Gemfile /shop/.git/hooks/h \
     /shop/api/a.js /shop/trees/nested/a.js /fix/a.js /fix/new.js /fix/lib/b.js /fix/bin/tool /fix/node_modules/.bin/vite \
     /fix/vendor/v.js /fix/Makefile /fix/Cargo.toml /fix/Gemfile /fix/Pipfile /fix/deno.json /fix/c.yaml /shop/c.yaml \
-    /blog/a.js /mono/app/a.js /mono/lib/a.js /home/hook.js /home/site/a.js /home/data.csv /tmp/c.yaml /tmp/x/a.js";
+    /blog/a.js /mono/app/a.js /mono/lib/a.js /mono/submodule/a.js /home/hook.js /home/site/a.js /home/data.csv /tmp/c.yaml /tmp/x/a.js";
 
 struct Fake;
 
@@ -23,6 +23,7 @@ impl Machine for Fake {
             match part.as_os_str().to_str().unwrap() {
                 ".." => drop(real.pop()),
                 "link-to-fix" => real = "/fix".into(),
+                "link-to-tmp" => real = "/tmp/x".into(),
                 name => real.push(name),
             }
         }
@@ -221,6 +222,10 @@ fn a_command_means_the_workspace_that_it_names() {
         ("/shop", "dual run make -C /tmp/x", "here"),
         ("/shop", "uv run --project /tmp/x tool", "here"),
         ("/mono/app", "npm --prefix ../lib run build", "here"),
+        ("/mono/app", "npm --prefix ../submodule run build", "here"),
+        ("/shop", "npm --prefix link-to-tmp test", "here"),
+        ("/shop/lib", "make -C ../link-to-tmp", "here"),
+        ("/shop", "make -C ../tmp/x", "none"),
         ("/tmp", "make -C x", "here"),
         ("/shop", "docker compose -f /tmp/c.yaml up", "here"),
         ("/shop", "docker compose -f c.yaml -f ../fix/c.yaml up", "here"),
