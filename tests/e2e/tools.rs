@@ -5,6 +5,7 @@ use crate::support::{Sandbox, has};
 tests! {
     needs [];
     every_installed_tool_is_guarded_and_runs_on_the_host,
+    corepack_and_mise_leave_the_shims_whole,
     setup_and_doctor_follow_a_tool_that_comes_and_goes,
     a_shim_that_a_rule_routes_needs_no_program_on_the_host,
     the_hook_knows_a_tool_that_has_no_shim,
@@ -102,4 +103,21 @@ fn a_mistyped_class_does_not_hide_the_reason_for_a_block() {
     let s = Sandbox::new();
     s.write("../home/.dual/config.toml", "[guard]\nbuild = { redirect = 'nerdctl' }");
     has(s.fails(126, "DUAL_ALLOW=biuld docker build --push ."), &["nerdctl has no `--push`", "DUAL_ALLOW has `biuld`"]);
+}
+
+fn corepack_and_mise_leave_the_shims_whole() {
+    let s = Sandbox::empty();
+    // The real corepack writes its links in the directory that this prints.
+    s.program("../bin/corepack", "#!/bin/sh\ndirname $(command -v corepack)\n");
+    s.program("../bin/mise", "#!/bin/sh\necho real\n");
+    s.ok("../dist/dual setup --no-modify-path");
+    for verb in ["enable", "disable"] {
+        assert_eq!(s.ok(&format!("corepack {verb}")), s.root.join("bin").display().to_string());
+    }
+    assert!(s.ok("corepack pnpm").ends_with(".dual/bin"));
+
+    s.ok("test -f ~/.dual/bin/mise; test ! -L ~/.dual/bin/mise");
+    s.configure("[commands]\n'mise implode' = 'block'");
+    s.fails(126, "mise implode");
+    assert_eq!(s.ok("dual setup --no-modify-path; mise version"), "real");
 }

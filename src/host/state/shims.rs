@@ -68,12 +68,13 @@ pub fn kind(home: &Home, name: &OsStr) -> Result<Option<Kind>> {
 }
 
 /// Links a name, and says whether anything changed. A shim that routes everywhere is never turned into a rule's.
+/// A shim takes the place of the script that dual writes for mise.
 pub fn add(home: &Home, name: &str, wanted: Kind) -> Result<bool> {
     let link = home.bin().join(name);
     if !is_valid_name(name) {
         return Err(StateError::BadShimName(name.into()));
     }
-    if link.symlink_metadata().is_err() {
+    if link.symlink_metadata().is_err() || name == "mise" && !link.is_symlink() {
         return link_anew(home, name, wanted).map(|()| true);
     } else if !is_shim(home, &link) {
         return Err(StateError::NotAShim(link));
