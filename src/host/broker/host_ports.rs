@@ -64,7 +64,9 @@ impl Broker {
             _ => return Err(refused()),
         };
         let host_program = if is_held { None } else { self.host_program(address).await? };
-        let addresses = host_program.as_ref().map(|program| program.addresses.clone()).unwrap_or_default();
+        // A port may be served with no listener to be seen, as through a rule of the firewall's.
+        let addresses =
+            host_program.as_ref().map_or_else(|| both_loopbacks(address.ip()).into(), |it| it.addresses.clone());
         if !has_claims && !host_program.as_ref().is_some_and(|program| self.is_of_repository(program)) {
             return self.dial(socket, &addresses, port).await;
         }
