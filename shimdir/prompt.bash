@@ -6,9 +6,8 @@ if [ -z "${ZSH_VERSION-}" ]; then
         local code=$?
         # The PATH of a function or a sourced file is its own business, until it returns.
         ((${#BASH_SOURCE[@]} == 1)) || return "$code"
-        __dual_restore
-        # bash remembers where it found each command, and would not notice a new shim.
-        case $- in *h*) hash -r ;; esac
+        __dual_restore_if_displaced
+        __dual_notice_shims
         case $BASH_COMMAND in
         '${__dual_hook-}'*)
             # A function that has set a RETURN trap of its own has left `set -T` off.

@@ -11,6 +11,22 @@ __dual_restore() {
     [ ! -e "$__dual_bin/dual" ] || __dual_put_first "$__dual_bin"
 }
 
+# Within a line, a PATH that has lost the shims is left as it is, because someone has set it so on purpose.
+__dual_restore_if_displaced() {
+    case :${PATH-}: in :"$__dual_bin":*) ;; *:"$__dual_bin":*) __dual_restore ;; esac
+}
+
+# The shell remembers where it found each command. It is told to forget that only when the shims have changed.
+__dual_notice_shims() {
+    [ -z "${ZSH_VERSION-}" ] || emulate -L zsh -o no_nomatch
+    set -- "$__dual_bin"/*
+    [ "$*" != "${__dual_shims-}" ] || return 0
+    # At the first look nothing is known to have changed.
+    [ -z "${__dual_shims-}" ] || hash -r 2>/dev/null || :
+    __dual_shims=$*
+}
+__dual_notice_shims
+
 # Starts no process, unless something has changed since the last prompt.
 __dual_prompt() {
     local code=$?

@@ -4,7 +4,7 @@ __dual_before_line() {
     # The trap and the options must outlast this function.
     setopt no_local_options
     __dual_restore
-    __dual_forget_commands
+    __dual_notice_shims
     # A single command cannot both change PATH and go on to another.
     [[ ${3-} == *[\;\&\|$'\n']* ]] || return 0
 
@@ -61,20 +61,8 @@ __dual_read_trap() {
 
 __dual_step() {
     local code=$?
-    # A PATH that is local to a function, or that has lost the shims, is left until the prompt.
-    if [[ ${PATH-} != "$__dual_bin":* && :${PATH-}: == *:"$__dual_bin":* && ${(t)PATH} != *local* ]]; then
-        __dual_restore
-    fi
+    [[ ${(t)PATH} == *local* ]] || __dual_restore_if_displaced
     return $code
-}
-
-# zsh remembers where it found each command. It is told to forget that only when the shims have changed, because
-# completion then has to read all of PATH again.
-__dual_forget_commands() {
-    emulate -L zsh
-    local -a shims=($__dual_bin/*(N))
-    [[ "$shims" == "${__dual_shims-}" ]] || rehash
-    __dual_shims="$shims"
 }
 
 __dual_go_last() { __dual_go_last_after_cd; }

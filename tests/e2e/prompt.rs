@@ -149,8 +149,9 @@ fn the_shims_are_first_for_the_rest_of_the_line() {
     }
     for shell in ["bash", "zsh"] {
         let own = "own() { local PATH=~/.nvm/bin:$PATH; true; command -v node >> out; }";
-        let (out, shown) = typed(&s, shell, &[own, "true; own", "true; PATH=~/.nvm/bin:$PATH node >> out"]);
-        assert_eq!(out, ["~/.nvm/bin/node", "of-nvm"], "{shown}");
+        let on_purpose = ["true; PATH=~/.nvm/bin:$PATH node >> out", "(PATH=~/.nvm/bin; node >> out)"];
+        let (out, shown) = typed(&s, shell, &[&[own, "true; own"], &on_purpose[..]].concat());
+        assert_eq!(out, ["~/.nvm/bin/node", "of-nvm", "of-nvm"], "{shown}");
     }
 }
 
@@ -179,6 +180,7 @@ fn bash_keeps_its_state_under_the_trap() {
         "inner() { :; }\nouter() { trap 'echo cleaned; trap - RETURN' RETURN; inner; echo worked; }\n",
     );
     let lines = [
+        "hash -p /bin/echo say; say hashed >> out",
         "true one two; echo $_ >> out",
         "true | false; echo $? ${PIPESTATUS[*]} >> out",
         ". ./cleans-up.sh; outer >> out",
@@ -192,7 +194,11 @@ fn bash_keeps_its_state_under_the_trap() {
         "set -x; echo traced; set +x",
     ];
     let (out, shown) = typed(&s, "bash", &lines);
-    assert_eq!(out, ["two", "1 0 1", "worked", "cleaned", "x", "quiet", "quiet", "~/.dual/bin/node"], "{shown}");
+    assert_eq!(
+        out,
+        ["hashed", "two", "1 0 1", "worked", "cleaned", "x", "quiet", "quiet", "~/.dual/bin/node"],
+        "{shown}"
+    );
     assert!(!shown.contains("__dual") && !shown.contains("bash:"), "{shown}");
 
     // starship runs the earlier prompt commands from a function of its own.
