@@ -55,6 +55,10 @@ fn ports(engine: Engine) {
     }
     assert_eq!(tally("fix", &OTHER.map(|host| http(host, &numbers)).concat()), "failed=2 shop=8");
     assert_eq!(s.at("", &format!("busybox wget -qO- --header 'Host: fix.localhost' {}:9000/which", OTHER[0])), "shop");
+    for ports in ["-p 9200:80", "-p 9100-9102:80"] {
+        has(s.refused("shop", 125, &(run(ports) + " > /dev/null")), &["already allocated to the container"]);
+    }
+    s.at("shop", &format!("DUAL_ALLOW=stop docker restart {main}"));
     s.ok(&format!("DUAL_ALLOW=remove docker rm -f {main}"));
     answers("fix", &(http(OTHER[0], &[9100]) + &http("localhost", &[9100])), "failed=1 fix=1");
 

@@ -123,6 +123,9 @@ impl Proxy {
             }
         }
         for fixed in released {
+            if let Some(other) = self.own_with(&holders, fixed, container).await? {
+                return Err(taken(fixed, Some(&(other.clone(), None)), true));
+            }
             let mut looks = 1..LOOKS;
             while self.first_free(fixed, &holders).await.is_none() {
                 let held = holders.of(fixed).next();
@@ -139,11 +142,31 @@ impl Proxy {
         grants::shared(&self.owner.home, &self.owner.root, &self.owner.invocation)
     }
 
-    /// The running containers that hold any of those numbers.
+    /// Another container of the workspace's, if those that run leave none of the numbers. The engine cannot tell, because
+    /// it has their ports under other numbers.
+    async fn own_with<'a>(&self, holders: &'a Holders, fixed: Fixed, starting: &Found) -> Reviewed<Option<&'a Found>> {
+        let mut others: Vec<&Found> = Vec::new();
+        for (found, holder) in &holders.0 {
+            let is_open = |theirs: &Fixed| ports::open(&found.details).any(|open| open.inside == theirs.inside);
+            let is_within = |theirs: &Fixed| fixed.port <= theirs.port && theirs.last <= fixed.last;
+            let count = ports::released(&found.labels).into_iter().filter(is_within).filter(is_open).count();
+            if count == 0 || found.id == starting.id || !holder.as_ref().is_some_and(Holder::is_me) {
+                continue;
+            }
+            // The engine's list may still have a container that has just stopped.
+            let now = self.owner.inspect(Kind::Container, &found.id).await?;
+            if now.is_some_and(|now| now.details["State"]["Running"] == true) {
+                others.extend(std::iter::repeat_n(found, count));
+            }
+        }
+        Ok(others.get(usize::from(fixed.last - fixed.port)).copied())
+    }
+
+    /// The running containers that hold any of those numbers, or have released them.
     async fn holders(&self, wanted: &[Fixed]) -> Reviewed<Holders> {
         let (mut running, claims) = (self.owner.api.list("/containers/json").await?, self.owner.claims()?);
         let is_wanted = |held: Fixed| wanted.iter().any(|fixed| fixed.numbers().contains(&held.port));
-        running.retain(|entry| ports::held(entry).any(is_wanted));
+        running.retain(|entry| ports::held(entry).chain(ports::released(&entry["Labels"])).any(is_wanted));
         let with_holder = |found: Found| (found.clone(), self.owner.holder(Kind::Container, &found.labels, &claims));
         Ok(Holders(running.into_iter().map(Found::new).map(with_holder).collect()))
     }
