@@ -1,5 +1,7 @@
 //! Each checkout's own images under BuildKit, with the real buildx and a real registry.
 
+use rustix::process::{Pid, Signal};
+
 use crate::support::rig::{run, script};
 use crate::support::stacks::{Engine, Stacks};
 use crate::support::{eventually, has, real};
@@ -72,6 +74,18 @@ RUN --network=none --mount=from=base,target=/m test ! -e /context/secret && cat 
 
 struct Registry(String);
 
+impl Registry {
+    fn pid(&self) -> Pid {
+        let file = format!("/registry-{}/config.yml\0", self.0);
+        let pid = |entry: std::fs::DirEntry| {
+            let line = std::fs::read_to_string(entry.path().join("cmdline")).ok()?;
+            let is_own = line.starts_with("/usr/bin/docker-registry\0") && line.ends_with(&file);
+            Pid::from_raw(entry.file_name().to_str()?.parse().ok()?).filter(|_| is_own)
+        };
+        std::fs::read_dir("/proc").unwrap().flatten().find_map(pid).expect("the registry")
+    }
+}
+
 impl Drop for Registry {
     fn drop(&mut self) {
         run(script("tests/rigs/registry").args(["down", &self.0]));
@@ -133,10 +147,29 @@ fn an_image_leaves_and_comes_under_the_typed_name() {
     }
     assert_eq!(at("", "docker images --format '{{.Tag}}' $APP | grep -vc none"), "2");
 
-    // Nothing reads this save, so it stays in the middle of its swap until the process that serves it is killed.
-    let _save = s.spawn(&format!("cd fix; sh -c 'echo $$ > ../pid; exec docker save {app}' | sleep 1000"));
-    let outside = || s.at("", &format!("docker image inspect -f '{{{{.Id}}}}' {app}"));
-    eventually("the swap", || outside() == pushed);
+    // A save and a load of one name run at once.
+    at("fix", "docker save $APP | (cd ../idle; docker load)");
+    assert_eq!((id("idle"), id("")), (pushed.clone(), mains.clone()));
+
+    // While the registry is stopped, a push or a pull stays in the middle of its swap.
+    let signal = |signal| rustix::process::kill_process(registry.pid(), signal).unwrap();
+    let outside =
+        |tag: &str| s.sh(&format!("docker image inspect -f '{{{{.Id}}}}' {app}:{tag}")).stdout.trim().to_owned();
+    let start =
+        |line: &str| s.spawn(&format!("cd fix; sh -c 'echo $$ > ../pid; exec docker {line}' || touch ../failed"));
+    at("shop", "docker tag $APP $APP:absent");
+    signal(Signal::STOP);
+    let _pull = start(&format!("pull {app}:absent"));
+    eventually("the swap", || outside("absent-dual-kept") == mains);
+    // This is what a build of the main checkout's does when it ends.
+    at("", &format!("docker tag {pushed} $APP:absent"));
+    signal(Signal::CONT);
+    eventually("the pull fail", || s.sh("test -e failed").code == 0);
+    assert_eq!([outside("absent"), outside("absent-dual-kept")], [&pushed, ""]);
+
+    signal(Signal::STOP);
+    let _push = start(&format!("push {app}"));
+    eventually("the swap", || outside("latest") == pushed);
     s.ok("kill -9 $(cat /proc/$(cat pid)/task/*/children)");
-    assert_eq!((outside(), id("shop"), outside()), (pushed, mains.clone(), mains));
+    assert_eq!((outside("latest"), id("shop"), outside("latest")), (pushed, mains.clone(), mains));
 }

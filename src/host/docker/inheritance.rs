@@ -74,6 +74,7 @@ impl Owner {
     pub async fn wish(&self, kind: Kind, wanted: &str, by_default: bool, own: &[Claim]) -> Result<Wish> {
         let outcome = match self.own_claim(kind, wanted, own).filter(|claim| !claim.is_external) {
             Some(claim) => Outcome::Settled(claim.actual.clone()),
+            None if kind == Kind::Image => Outcome::Noted { actual: self.new_tag(wanted)?, is_external: false },
             None => Outcome::Open {
                 may_have_plain: wanted.contains(&self.suffix())
                     || wanted.contains(&self.identity.id)

@@ -63,6 +63,11 @@ pub fn of_others<'a>(claims: &'a [Claim], owner: &Path, kind: Kind, actual: &str
     claims.iter().filter(is_for_it).filter(move |claim| claim.owner != owner)
 }
 
+/// Whether any workspace has its own image under this name, and so may swap the engine's tag for a while.
+pub fn is_tag_renamed(home: &Home, tag: &str) -> Result<bool> {
+    Ok(all(home)?.iter().any(|it| it.kind == Kind::Image && it.wanted == tag && it.actual != tag))
+}
+
 /// Adds a claim, in place of any that its workspace had to the same name.
 pub fn put(claims: &mut Vec<Claim>, new: Claim) {
     claims.retain(|claim| (claim.kind, &claim.wanted, &claim.owner) != (new.kind, &new.wanted, &new.owner));

@@ -94,6 +94,7 @@ impl Compose<'_> {
             arguments: bases::pairs(&build["args"]),
             contexts: bases::pairs(&build["additional_contexts"]),
             upcoming: built.into(),
+            tags: service.text("image").into_iter().chain(service.tags()).map(String::from).collect(),
         };
         bases.arguments.extend(self.build_arguments());
         let mut contexts = bases.changed_contexts().await?;

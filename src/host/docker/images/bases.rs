@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use wildmatch::WildMatch;
 
 use super::dockerfile::{self, Arguments, Base};
+use super::swap;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::Failure;
 use crate::host::docker::owner::Owner;
@@ -22,8 +23,10 @@ pub struct Bases<'a> {
     pub arguments: Arguments,
     /// The build's named contexts. Each takes the place of the image with its name.
     pub contexts: Vec<(String, String)>,
-    /// The tags that other builds of the same command set, which need not exist yet.
+    /// The tags that the builds of the same command set, which need not exist yet.
     pub upcoming: Vec<String>,
+    /// The tags that this build sets.
+    pub tags: Vec<String>,
 }
 
 impl Bases<'_> {
@@ -93,10 +96,16 @@ impl Bases<'_> {
     }
 
     async fn other_name(&self, name: &str) -> Result<Option<String>> {
-        if self.upcoming.contains(&with_tag(name))
-            && let Some(renamed) = self.owner.renamed_image(name)?
-        {
-            return Ok(Some(renamed.own));
+        let tag = with_tag(name);
+        if let Some(renamed) = self.owner.renamed_image(name)? {
+            if self.tags.iter().any(|own| with_tag(own) == tag) {
+                // The first build of `nginx` from `nginx` starts from the image that all checkouts have alike.
+                if renamed.sibling.is_none() && self.owner.image_id(&renamed.own).await?.is_none() {
+                    return swap::wait_for(self.owner, name).await.map(|()| None);
+                }
+            } else if self.upcoming.contains(&tag) {
+                return Ok(Some(renamed.own));
+            }
         }
         Ok(Some(self.owner.image_to_use(name).await?).filter(|actual| actual != name))
     }

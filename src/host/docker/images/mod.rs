@@ -106,12 +106,7 @@ impl Owner {
         self.check_checkout()?;
         let (tag, own) = (with_tag(name), self.own_claims()?);
         let claimed = self.own_claim(Kind::Image, &tag, &own);
-        let actual = match self.renamed_image(name)? {
-            Some(renamed) => renamed.own,
-            None if claimed.is_some() || self.is_main() => tag.clone(),
-            None if tag.contains(&self.suffix()) || tag.contains(&self.identity.id) => tag.clone(),
-            None => format!("{tag}{}", self.suffix()),
-        };
+        let actual = claimed.map_or_else(|| self.new_tag(&tag), |claim| Ok(claim.actual.clone()))?;
         if claimed.is_none() {
             self.forget_removed_images(&own).await?;
             match self.note(Kind::Image, &tag, &actual).await {
@@ -126,6 +121,15 @@ impl Owner {
             return Ok(actual);
         }
         swap::wait_for(self, name).await.map(|()| name.into())
+    }
+
+    /// The engine's name for a tag to which the workspace has no claim yet.
+    pub(super) fn new_tag(&self, tag: &str) -> Result<String> {
+        Ok(match self.renamed_image(tag)? {
+            Some(renamed) => renamed.own,
+            None if self.is_main() || tag.contains(&self.suffix()) || tag.contains(&self.identity.id) => tag.into(),
+            None => format!("{tag}{}", self.suffix()),
+        })
     }
 
     /// Drops the older claims under which the engine has nothing. The newer ones may be for builds that still run.
@@ -151,11 +155,6 @@ impl Owner {
             }
         }
         Ok(())
-    }
-
-    /// Whether another workspace has its own image under this name, and so may swap the engine's tag for a while.
-    fn is_renamed_elsewhere(&self, tag: &str) -> Result<bool> {
-        Ok(self.claims()?.iter().any(|it| it.kind == Kind::Image && it.wanted == tag && it.actual != tag))
     }
 
     /// `None` if the engine does not have the image.

@@ -171,7 +171,7 @@ impl Proxy {
         match action {
             Action::Events(_, hidden) if self.client == Client::Stack => return !self.hides_event(line, hidden).await,
             Action::Events(selection, _) => return self.shows_event(selection, line),
-            Action::Transfer(transfer) => transfer.follow(line),
+            Action::Transfer(transfer) => self.follow_transfer(transfer, line).await,
             Action::Load(load) => drop(self.follow_load(load, line).await.or_log("rename a loaded image")),
             _ => {}
         }
@@ -199,6 +199,10 @@ impl Proxy {
                 drop(lock.take());
                 self.publish_ports(container).await.or_log("publish a container's ports");
             }
+            // The engine has chosen a save's images before it answers, and a load that reads the archive may need the name.
+            if response.is_final && matches!(action, Action::Transfer(transfer) if transfer.is_save) {
+                self.end_transfer(action).await;
+            }
             // A client of HTTP/1.0 gets its events in such a body.
             if response.body == Body::Rest && !matches!(action, Action::Events(..)) {
                 return Ok(Next::Raw);
@@ -208,6 +212,9 @@ impl Proxy {
                 output.flush(client).await?;
                 let end =
                     pass_lines(response.body, output, client, async |line| self.read_line(action, line).await).await?;
+                if let Action::Transfer(transfer) = action {
+                    transfer.is_whole = true;
+                }
                 self.end_transfer(action).await;
                 return flow::write_all(client, &end)
                     .await

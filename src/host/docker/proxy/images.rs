@@ -7,7 +7,6 @@ use serde_json::Value;
 use super::request::ClientRequest;
 use super::{Action, Proxy, Refusal, Reviewed};
 use crate::common::model::logs::OrLog;
-use crate::host::docker::images::all_tags;
 use crate::host::docker::images::bases::{self, Bases};
 use crate::host::docker::images::context::Context;
 use crate::host::docker::images::swap::{self, Direction, Swap};
@@ -24,6 +23,8 @@ pub struct Transfer {
     pub is_save: bool,
     /// The last line of the engine's answer was no error.
     is_going_well: bool,
+    /// The engine's answer has come to its end.
+    pub is_whole: bool,
 }
 
 /// The engine's tags before a load, which sets the tags that its archive has.
@@ -45,8 +46,10 @@ impl Proxy {
             target.segments.splice(place, name.split('/').map(String::from));
         }
         match (method, &target.words()[..]) {
+            // `compose commit` takes its tag from the line, and not from the project's files.
+            ("POST", ["commit"]) => self.resolve_new_tag(target).await?,
             _ if self.keeps_names => {}
-            ("POST", ["commit"] | ["images", _, .., "tag"]) => self.resolve_new_tag(target).await?,
+            ("POST", ["images", _, .., "tag"]) => self.resolve_new_tag(target).await?,
             ("POST", ["images", "create"]) if !target.values("fromSrc").is_empty() => {
                 self.resolve_new_tag(target).await?;
             }
@@ -86,7 +89,7 @@ impl Proxy {
     /// What to do about a request for an image that the guard has let through.
     pub(super) async fn review_image(&self, request: &mut ClientRequest) -> Reviewed<Action> {
         if request.method == "POST" && request.target.words() == ["images", "load"] {
-            return Ok(Action::Load(Load(all_tags(&self.owner.api).await?)));
+            return Ok(Action::Load(Load(swap::tags_without_swaps(&self.owner).await?)));
         }
         let mut transfer = Transfer { is_save: request.method == "GET", ..Transfer::default() };
         let started = self.start_transfer(&request.method, &mut request.target, &mut transfer).await;
@@ -164,8 +167,16 @@ impl Proxy {
 
     pub(super) async fn end_transfer(&self, action: &mut Action) {
         let Action::Transfer(transfer) = action else { return };
+        let has_succeeded = transfer.is_whole.then_some(transfer.is_going_well);
         for swap in transfer.swaps.drain(..) {
-            swap.end(&self.owner, transfer.is_going_well).await.or_log("give an image's tag back");
+            swap.end(&self.owner, has_succeeded).await.or_log("give an image's tag back");
+        }
+    }
+
+    pub(super) async fn follow_transfer(&self, transfer: &mut Transfer, line: &Value) {
+        transfer.is_going_well = ["error", "errorDetail", "message"].iter().all(|field| line[field].is_null());
+        for swap in &mut transfer.swaps {
+            swap.watch(&self.owner).await.or_log("look at a swapped tag");
         }
     }
 
@@ -176,7 +187,7 @@ impl Proxy {
             let own = self.owner.image_to_make(name).await?;
             if own != name {
                 self.owner.set_tag(&own, Some(name)).await?;
-                self.owner.set_tag(name, before.get(&with_tag(name)).map(String::as_str)).await?;
+                swap::give_back(&self.owner, name, before.get(&with_tag(name)).map(String::as_str)).await?;
             }
         }
         Ok(())
@@ -208,7 +219,8 @@ impl Proxy {
             let context = blocking(read).await.map_err(DockerError::io("read the build's context"))?;
             let given = request.target.values("buildargs").pop().and_then(|text| serde_json::from_str(&text).ok());
             let arguments = bases::pairs(&given.unwrap_or_default());
-            let bases = Bases { owner: &self.owner, arguments, contexts: Vec::new(), upcoming: Vec::new() };
+            let tags = request.target.values("t");
+            let bases = Bases { owner: &self.owner, arguments, contexts: Vec::new(), upcoming: Vec::new(), tags };
             let text = bases.rewrite(context.dockerfile.as_deref().unwrap_or("FROM scratch")).await?;
             let write = move || {
                 let file = context.with_dockerfile(text.as_deref())?;
@@ -222,12 +234,6 @@ impl Proxy {
         }
         request.target.set("t", tags);
         Ok(Action::Forward)
-    }
-}
-
-impl Transfer {
-    pub fn follow(&mut self, line: &Value) {
-        self.is_going_well = ["error", "errorDetail", "message"].iter().all(|field| line[field].is_null());
     }
 }
 

@@ -47,6 +47,7 @@ pub async fn isolate(build: &mut Build<'_>) -> Result<()> {
             arguments: bases::pairs(&target["args"]),
             contexts: bases::pairs(&target["contexts"]),
             upcoming: others.flat_map(|(_, other)| tags_of(other)).collect(),
+            tags: tags_of(target),
         };
         let mut contexts = bases.changed_contexts().await?;
         if let Some(inline) = target["dockerfile-inline"].as_str() {

@@ -181,6 +181,7 @@ impl<'a> Build<'a> {
             arguments: self.words.all("--build-arg").into_iter().filter_map(assignment).collect(),
             contexts: self.words.all("--build-context").into_iter().filter_map(assignment).collect(),
             upcoming: Vec::new(),
+            tags: self.words.all(TAG),
         };
         let changed = bases.changed_contexts().await?;
         if !changed.is_empty() {
