@@ -15,6 +15,8 @@ pub enum Mode {
     Run,
     /// Only find out whether dual would refuse the line.
     Check,
+    /// Print the engine's name for the image that is the line's only word.
+    Image,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -27,7 +29,12 @@ pub struct ComposeRole<'a> {
 impl<'a> ComposeRole<'a> {
     /// dual's arguments. Compose's command line follows them.
     pub fn arguments(&self) -> [OsString; 3] {
-        [ROLE.into(), self.root.into(), if self.mode == Mode::Check { "check" } else { "run" }.into()]
+        let mode = match self.mode {
+            Mode::Run => "run",
+            Mode::Check => "check",
+            Mode::Image => "image",
+        };
+        [ROLE.into(), self.root.into(), mode.into()]
     }
 
     /// Reads dual's arguments, and returns compose's command line too.
@@ -36,6 +43,7 @@ impl<'a> ComposeRole<'a> {
         let mode = match mode.to_str()? {
             "run" => Mode::Run,
             "check" => Mode::Check,
+            "image" => Mode::Image,
             _ => return None,
         };
         (!line.is_empty()).then_some((Self { root: root.as_ref(), mode }, line))

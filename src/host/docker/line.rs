@@ -236,12 +236,22 @@ fn first_words(line: &Line) -> [&str; 2] {
 }
 
 /// Becomes compose, with the names of the workspace that the role names, and without the guard. Returns only on failure,
-/// or after a check.
+/// or after a check or a question.
 pub fn compose_role(invocation: &Invocation) -> report::Result<i32> {
     let Some((ComposeRole { root, mode }, line)) = ComposeRole::parse(invocation.arguments()) else {
         return Err(Failure::new(format!("`{}` is for dual's own use", role::ROLE)).hint("see `dual --help`"));
     };
     let (home, call) = (Home::locate(invocation)?, invocation.with_argv(line.into()));
+    if mode == Mode::Image {
+        let (name, api) = (line[0].to_string_lossy(), engine::Client::find(invocation).map_err(DockerError::from)?);
+        let actual = match block_on(Owner::at(&home, root, api, invocation)?.image_to_use(&name)) {
+            // A worktree's container must start before the worktree can build anything in it.
+            Err(DockerError::Absent(_)) => name.into(),
+            actual => actual?,
+        };
+        println!("{actual}");
+        return Ok(0);
+    }
     if mode == Mode::Check {
         if let Some(own) = OwnLine::in_workspace(&home, root, &call) {
             Compose::new(&own.owner?, &own.line, &own.call).isolate()?;

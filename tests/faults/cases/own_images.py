@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from harness import Lab, case, docker, expect
-from stacks import expect_refusal, repository, service, worktree
+from stacks import UP, expect_refusal, repository, service, worktree
 
 
 def two_checkouts(lab: Lab, **compose: object) -> tuple[Path, Path]:
@@ -77,3 +77,30 @@ def from_means_the_own_image_with_the_classic_builder(lab: Lab) -> None:
     for key in (f"image = '{lab.tag}-base'", "dockerfile = 'app/Dockerfile'"):
         lab.write(fix / ".dual.toml", f"docker = 'own'\n{key}")
         expect(lab.ok("dual trust >&2 && dual run cat /which", fix) == "fix", f"`{key}` means another checkout's image")
+
+
+@case("git", "compose-5")
+def compose_sets_the_tag_that_a_typed_line_would(lab: Lab) -> None:
+    name = f"{lab.tag}-base"
+    main, fix = two_checkouts(lab, services={"web": service(lab, image=name, build="app")})
+    # No checkout has tagged this image, as if it had been pulled.
+    docker("build", "-qt", name, str(main / "base"))
+    lab.ok(f"docker compose build && {UP} && docker compose commit web $BASE", fix)
+    built = "$RUN $BASE sh -c 'echo ${BUILT-0}'"
+    expect([lab.ok(built, top) for top in (main, fix)] == ["0", "1"], "the worktree's image has the plain tag")
+
+    lab.ok("docker tag $BASE $BASE:lone")
+    lone = repository(lab, "lone", services={"web": service(lab, image=f"{name}:lone", build=str(main / "app"))})
+    lab.ok("docker compose build", lone)
+    expect("BUILT=1" in docker("inspect", f"{name}:lone"), "a lone checkout's tag is not as it is written")
+
+
+@case("git")
+def member_of_a_checkout_starts_from_that_checkouts_image(lab: Lab) -> None:
+    main, fix = two_checkouts(lab, services={})
+    lab.ok("docker build -qt $BASE base", main)
+    lab.write(fix / "member/.dual.toml", f"docker = 'own'\nimage = '{lab.tag}-base'")
+    lab.cleanup.callback(lab.sh, "dual down", fix / "member")
+    for build, word in (("true", "main"), ("docker build -qt $BASE base", "fix")):
+        seen = lab.ok(f"({build}; cd member; dual trust; dual down) >&2; cd member; dual run cat /which", fix)
+        expect(seen == word, f"the container is not from the image of {word}", seen)

@@ -17,8 +17,7 @@ use crate::common::model::settings::Build;
 use crate::common::model::spec::ContainerSpec;
 use crate::host::compose::role::Mode;
 use crate::host::engine::{EngineError, EngineRequest, IfFound, with_tag};
-use crate::host::state::claims::{self, Kind};
-use crate::host::state::identity::Identity;
+use crate::host::state::claims;
 use crate::host::target::{Result, Subject, TargetError};
 
 const BUILT_FROM: &str = "dual.built-from";
@@ -76,13 +75,17 @@ impl Engine {
 
 /// The engine's name for the workspace's own build of an image, if it has one, and otherwise the name as it is.
 pub fn own_name(engine: &Engine, workspace: Subject<'_>, image: &str) -> Result<String> {
-    let (label, claims) = (Identity::of(workspace.home, workspace.root)?.label(), claims::all(workspace.home)?);
-    Ok(match claims::own(&claims, &label, Kind::Image, &with_tag(image)) {
-        Some(claim) if claim.actual != claim.wanted && inspect(engine, &claim.actual)?.is_some() => {
-            claim.actual.clone()
-        }
-        _ => image.into(),
-    })
+    if !claims::is_tag_renamed(workspace.home, &with_tag(image))? {
+        return Ok(image.into());
+    }
+    let mut command = cli::with_own_names(engine, workspace, Mode::Image, &[image]);
+    let answer = command.output().map_err(TargetError::io("find the workspace's image"))?;
+    let [name, cause] = [answer.stdout, answer.stderr].map(|bytes| String::from_utf8_lossy(&bytes).trim().to_string());
+    if answer.status.success() {
+        return Ok(name);
+    }
+    let cause = cause.trim_start_matches("dual: ").into();
+    Err(TargetError::Refused { action: "find the workspace's image", cause })
 }
 
 /// Pulls the image unless it is there for that platform.
