@@ -32,7 +32,8 @@ fn two_worktrees(way: Way) {
         eventually("the app", || s.curl(".", &format!("{name}.localhost:{api}")) == format!("api-of-{name}"));
         app
     });
-    let seen = s.ok(&format!("node shop/browse.js $(cd shop; dual url {port}) shop $(cd fix; dual url {port}) fix"));
+    let seen =
+        s.ok(&format!("dual host node shop/browse.js $(cd shop; dual url {port}) shop $(cd fix; dual url {port}) fix"));
     let expected = [
         "shop logged-in v1 api-of-shop",
         "fix logged-in v1 api-of-fix",

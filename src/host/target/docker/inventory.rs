@@ -40,6 +40,14 @@ impl Engine {
 
     /// A line for each process: its pid, its parent's, and its arguments.
     fn processes(&self, id: &str) -> Result<Vec<String>> {
+        // Podman lists every process in the container's pid namespace, which may be the whole machine's.
+        let has_engines_pids = || self.inspect(id).ok().flatten()?.host_config?.pid_mode.filter(|mode| mode == "host");
+        if self.client.is_podman()
+            && has_engines_pids().is_some()
+            && let Some(own) = self.processes_by_supervisor(id)
+        {
+            return Ok(own);
+        }
         let request = EngineRequest::new("list the container's processes", "GET", &format!("/containers/{id}/top"));
         match self.json::<ContainerTopResponse>(request.query("ps_args", "-eo pid,ppid,args").quick()) {
             Ok(listed) => Ok(listed.processes.unwrap_or_default().iter().map(|fields| fields.join(" ")).collect()),

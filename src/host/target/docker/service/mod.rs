@@ -100,8 +100,8 @@ impl Target for Service<'_> {
         let image = self.docker.snapshot(container)?;
         let init = if container.spec.init.is_some() { image.init.clone() } else { None };
         let found = image::inspect(&self.docker.engine, &container.image_id)?.unwrap_or_default();
-        let needs_pid_one = self.needs_pid_one(self.own_service(&self.project().model(None)?)?, &found);
-        let process_tools = if needs_pid_one { None } else { image.process_tools.clone() };
+        let needs_own_pids = self.needs_own_pids(self.own_service(&self.project().model(None)?)?, &found);
+        let process_tools = if needs_own_pids { None } else { image.process_tools.clone() };
         Ok(Image { init, process_tools, ..image })
     }
 
@@ -278,14 +278,16 @@ impl Service<'_> {
         let service = self.own_service(model)?;
         let found = image::inspect(&self.docker.engine, &image.name)?.unwrap_or_default();
         let is_replaced = self.compose.overrides_command || Process::of(service, &found).only_waits();
-        let process_tools = if self.needs_pid_one(service, &found) { None } else { image.process_tools };
+        let process_tools = if self.needs_own_pids(service, &found) { None } else { image.process_tools };
         let init = if is_replaced { image.init } else { None };
         Ok(Image { init, process_tools, backend: self.backend(mounts_of(service)), ..image })
     }
 
-    /// Such a service cannot share the engine's pids.
-    fn needs_pid_one(&self, service: compose::Service<'_>, image: &image::ImageDetails) -> bool {
-        !self.compose.overrides_command && Process::of(service, image).is_an_init()
+    /// An init system must be PID 1. Under Podman, only a supervisor that is the entrypoint can say which of the engine's
+    /// processes are the container's.
+    fn needs_own_pids(&self, service: compose::Service<'_>, image: &image::ImageDetails) -> bool {
+        let (process, is_podman) = (Process::of(service, image), self.docker.engine.client.is_podman());
+        !self.compose.overrides_command && (process.is_an_init() || is_podman && !process.only_waits())
     }
 
     fn backend(&self, mounts: Vec<MountRequest>) -> Backend {
