@@ -11,11 +11,11 @@ use crate::common::model::record::Record;
 use crate::common::model::report::{Context, Failure, Result};
 use crate::common::model::settings::Settings;
 use crate::common::proto::link::LOOPBACKS;
+use crate::host::config::named_places::has_sibling;
 use crate::host::config::{Config, grants};
 use crate::host::guard::Caller;
 use crate::host::run::{browser, router};
 use crate::host::shim;
-use crate::host::state::git::has_siblings;
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{Home, names, programs};
 
@@ -67,7 +67,7 @@ fn own_authority(url: &Local<'_>, home: &Home, dir: &WorkspaceDir, record: &Reco
         None => {
             let answers =
                 |ip| TcpStream::connect_timeout(&SocketAddr::new(ip, url.port), Duration::from_secs(1)).is_ok();
-            (has_siblings(&record.spec.workspace) || !LOOPBACKS.into_iter().any(answers)).then_some(named)
+            (has_sibling(home, &record.spec.workspace) || !LOOPBACKS.into_iter().any(answers)).then_some(named)
         }
     })
 }

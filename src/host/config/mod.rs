@@ -12,6 +12,7 @@ mod kubernetes;
 mod local;
 pub mod lookup;
 pub mod migrate;
+pub mod named_places;
 mod parse;
 
 pub mod place;

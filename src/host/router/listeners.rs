@@ -14,7 +14,6 @@ use super::{Router, connection};
 use crate::common::model::logs::OrLog;
 use crate::common::proto::link::{self, LOOPBACKS};
 use crate::host::daemon::publisher::{ID_SUFFIX, PublisherClient};
-use crate::host::state::git;
 use crate::host::state::workspace_dir::WorkspaceDir;
 
 const BACKLOG: u32 = 4096;
@@ -117,8 +116,7 @@ fn accept(router: &Rc<Router>, listener: TcpListener, destination: Destination) 
 async fn is_from_a_sibling(router: &Router, client: &TcpStream, destination: &Destination) -> bool {
     let (Ok(SocketAddr::V4(peer)), Some(id)) = (client.peer_addr(), &destination.workspace) else { return false };
     let Some(place) = router.member(id).map(|member| member.place()) else { return false };
-    let has_clones = || router.members.borrow().values().any(|other| other.place().is_sibling_of(&place));
-    if peer.ip().is_loopback() || !git::has_siblings(&place.root) && !has_clones() {
+    if peer.ip().is_loopback() || !router.named_places.has_sibling(&router.home, &place) {
         return false;
     }
     let publisher =

@@ -1,27 +1,15 @@
 //! From a name or a directory to its workspace.
 
-use std::cell::{Cell, Ref, RefCell};
-use std::fs::DirEntry;
-use std::io;
 use std::net::IpAddr;
 use std::path::PathBuf;
 
 use super::whereabouts::place_of_gone;
-use crate::common::model::file_id::FileId;
 use crate::common::model::logs::OrLog;
+use crate::host::config::named_places::NamedPlaces;
 use crate::host::config::place::Place;
-use crate::host::state::git::{PLACEHOLDER, Repository};
+use crate::host::state::git::Repository;
 use crate::host::state::identity::Identity;
-use crate::host::state::names::GivenName;
 use crate::host::state::{Home, names};
-
-/// The workspaces that have a name. The file of names is read again whenever it has changed.
-#[derive(Default)]
-pub struct NamedPlaces {
-    version: Cell<Option<FileId>>,
-    /// Each name, with the place where its workspace was when the file was read.
-    places: RefCell<Vec<(GivenName, Place)>>,
-}
 
 impl NamedPlaces {
     /// Where the workspace with that name is now.
@@ -37,34 +25,6 @@ impl NamedPlaces {
             // No server has this root, so that not even the gone workspace's own answers to the name.
             None => Some(Place { root: PathBuf::new(), ..place_of_gone(&identity, &identity.root) }),
         }
-    }
-
-    fn all(&self, home: &Home) -> Ref<'_, Vec<(GivenName, Place)>> {
-        let now = FileId::of(&home.names());
-        // A damaged file leaves the names as they were last read.
-        if self.version.replace(now) != now
-            && let Some(all) = names::all(home).or_log("read the names")
-        {
-            self.places.replace(all.into_iter().map(|given| (given.clone(), Place::at(&given.workspace))).collect());
-        }
-        self.places.borrow()
-    }
-
-    /// Whether a name could mean another workspace than the one that asks.
-    pub fn are_several(&self, home: &Home) -> bool {
-        self.all(home).len() > 1
-    }
-
-    /// Whether the place's repository has another checkout, from which a caller might come. If git's list of worktrees
-    /// cannot be read, as when descriptors have run out, the answer is yes.
-    pub fn has_sibling(&self, home: &Home, place: &Place) -> bool {
-        let Some(marker) = place.checkout.as_ref().map(|top| top.join(".git")) else { return false };
-        let is_a_worktree = |entry: io::Result<DirEntry>| !entry.is_ok_and(|entry| entry.file_name() == PLACEHOLDER);
-        let has_worktrees = || match marker.join("worktrees").read_dir() {
-            Ok(mut entries) => entries.any(is_a_worktree),
-            Err(error) => error.kind() != io::ErrorKind::NotFound,
-        };
-        !marker.is_dir() || has_worktrees() || self.all(home).iter().any(|(_, other)| other.is_sibling_of(place))
     }
 }
 
@@ -106,19 +66,6 @@ fn host_in(text: &str) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_list_of_worktrees_that_cannot_be_read_is_not_taken_for_an_empty_one() {
-        let directory = tempfile::tempdir().unwrap();
-        let (home, root) = (Home { root: directory.path().join("home") }, directory.path().join("app"));
-        std::fs::create_dir_all(root.join(".git")).unwrap();
-        let place = Place { checkout: Some(root.clone()), ..Place::default() };
-        assert!(!NamedPlaces::default().has_sibling(&home, &place));
-
-        std::os::unix::fs::symlink("worktrees", root.join(".git/worktrees")).unwrap();
-        assert!(root.join(".git/worktrees").read_dir().is_err());
-        assert!(NamedPlaces::default().has_sibling(&home, &place));
-    }
 
     #[test]
     fn only_a_page_on_loopback_has_a_port() {

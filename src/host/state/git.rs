@@ -197,11 +197,6 @@ pub fn is_in_main_checkout(directory: &Path) -> Result<bool> {
     }
 }
 
-/// Whether the repository around the directory has more than one checkout.
-pub fn has_siblings(directory: &Path) -> bool {
-    Repository::around(directory).is_some_and(|found| found.checkouts().count() > 1)
-}
-
 /// Whether `other` is in another checkout of the repository around `directory`. A worktree whose `.git` is damaged or
 /// out of reach still is, because the repository lists it.
 pub fn is_sibling(directory: &Path, other: &Path) -> bool {

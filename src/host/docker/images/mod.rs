@@ -15,11 +15,11 @@ use super::{DockerError, Result};
 use crate::common::model::logs::OrLog;
 use crate::common::model::report::Failure;
 use crate::host::compose::strings;
+use crate::host::config::named_places::has_sibling;
 use crate::host::config::place::Place;
 use crate::host::engine::{Client, with_tag};
 use crate::host::policy::api::Target;
 use crate::host::state::claims::{Claim, Kind};
-use crate::host::state::git::has_siblings;
 
 /// A workspace that tags each commit would otherwise add claims without end.
 const MAX_CLAIMS: usize = 256;
@@ -111,7 +111,7 @@ impl Owner {
             self.forget_removed_images(&own).await?;
             match self.note(Kind::Image, &tag, &actual).await {
                 // A lone checkout can build where dual may not write, as in an agent's sandbox.
-                noted if !has_siblings(&self.root) && actual == tag => {
+                noted if !has_sibling(&self.home, &self.root) && actual == tag => {
                     noted.or_log("note an image's tag");
                 }
                 noted => noted?,

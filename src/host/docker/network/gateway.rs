@@ -4,7 +4,6 @@
 use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeSet;
 use std::io;
-use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -18,10 +17,11 @@ use super::survey::{Network, Survey, ip};
 use crate::common::model::logs::OrLog;
 use crate::common::proto::link::gateway::{Bridge, Endpoint, Listeners};
 use crate::common::proto::link::{self, LOOPBACKS};
+use crate::host::config::named_places::{NamedPlaces, has_sibling};
+use crate::host::config::place::Place;
 use crate::host::daemon::publisher::Published;
 use crate::host::docker::Result;
 use crate::host::docker::owner::Owner;
-use crate::host::state::git::has_siblings;
 
 const BUFFER: usize = 64 << 10;
 /// The pause between looks for a lone checkout's first sibling.
@@ -140,8 +140,8 @@ impl Gateway {
         if relay.is_none() && !wanted.is_empty() {
             let engine = self.engine(owner).await.map_err(io::Error::other)?;
             // A virtual machine's own way to the host serves a lone checkout.
-            if engine == EngineKind::VirtualMachine && !has_siblings(&owner.root) {
-                self.wait_for_sibling(owner.root.clone());
+            if engine == EngineKind::VirtualMachine && !has_sibling(&owner.home, &owner.root) {
+                self.wait_for_sibling(owner);
                 return Ok(());
             }
             let (this, told) = (Rc::clone(self), Rc::clone(self));
@@ -154,10 +154,11 @@ impl Gateway {
         }
     }
 
-    fn wait_for_sibling(self: &Rc<Self>, root: PathBuf) {
-        let this = Rc::clone(self);
+    fn wait_for_sibling(self: &Rc<Self>, owner: &Owner) {
+        let (this, home, place) = (Rc::clone(self), owner.home.clone(), Place::at(&owner.root));
         let waiting = link::spawn(async move {
-            while !has_siblings(&root) {
+            let named = NamedPlaces::default();
+            while !named.has_sibling(&home, &place) {
                 tokio::time::sleep(SIBLING_PAUSE).await;
             }
             this.lost_relay.notify_one();
