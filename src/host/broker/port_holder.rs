@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use crate::common::model::invocation::Invocation;
+use crate::host::docker::Result;
+use crate::host::docker::fixed_ports::FixedPorts;
 use crate::host::docker::owner::{Found, OWNER, WORKING_DIRECTORY, real_path};
-use crate::host::docker::{Result, fixed_ports};
 use crate::host::engine::{Client, EngineError};
 use crate::host::state::Home;
 use crate::host::state::identity::Identity;
@@ -24,7 +25,7 @@ pub async fn directories(home: &Home, port: u16, invocation: &Invocation) -> Res
     let publishes = |entry: &Value| entry["Ports"].as_array().is_some_and(|all| all.iter().any(is_the_port));
     let Some(container) = running.into_iter().find(publishes).map(Found::new) else { return Ok(None) };
     // A number that the engine has picked is no other checkout's too, so whoever uses it means this container.
-    if !fixed_ports::of_all(&engine, std::slice::from_ref(&container)).await?.contains_key(&port) {
+    if !FixedPorts::default().of_all(&engine, std::slice::from_ref(&container)).await?.contains_key(&port) {
         return Ok(Some(Vec::new()));
     }
     let label = |name: &str| container.labels[name].as_str().map(Path::new).filter(|path| path.is_absolute());

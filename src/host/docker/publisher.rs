@@ -18,7 +18,7 @@ use tokio::sync::{Mutex, Notify};
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
-use super::fixed_ports;
+use super::fixed_ports::FixedPorts;
 use super::network::callers;
 use super::network::gateway::Gateway;
 use super::network::joining::{self, Leave};
@@ -63,6 +63,7 @@ struct Publisher {
     ports: RefCell<Vec<Published>>,
     /// Where those ports answer beyond loopback.
     exposed: RefCell<Vec<SocketAddr>>,
+    fixed_ports: Mutex<FixedPorts>,
     stack_socket: StackSocket,
     gateway: Rc<Gateway>,
     /// Some container is on a network of the stack's own.
@@ -120,6 +121,7 @@ async fn run(daemon: Daemon, tenure: Tenure, owner: Owner, is_present: bool) -> 
         has_own_docker: Cell::new(false),
         ports: RefCell::default(),
         exposed: RefCell::default(),
+        fixed_ports: Mutex::default(),
         stack_socket: StackSocket::default(),
         gateway: Rc::default(),
         has_networks: Cell::new(false),
@@ -270,7 +272,7 @@ impl Publisher {
         let owner = self.follow_workspace()?;
         let listing = async {
             let containers = owner.containers(self.has_own_docker.get()).await?;
-            super::Result::Ok((fixed_ports::of_all(&owner.api, &containers).await?, containers))
+            super::Result::Ok((self.fixed_ports.lock().await.of_all(&owner.api, &containers).await?, containers))
         };
         let listed = listing.await;
         if self.stopped.is_cancelled() {
