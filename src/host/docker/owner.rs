@@ -106,6 +106,15 @@ impl Owner {
         self.identity.suffix()
     }
 
+    /// The suffix of a holder's names, which is empty if it has none.
+    pub fn suffix_of(&self, holder: Option<&Holder>) -> String {
+        match holder {
+            Some(Holder::Me) => self.suffix(),
+            Some(Holder::Other(_, Some(identity)) | Holder::Gone(identity)) => identity.suffix(),
+            Some(Holder::Other(_, None)) | None => String::new(),
+        }
+    }
+
     pub fn dir(&self) -> WorkspaceDir {
         self.identity.dir(&self.home)
     }
@@ -280,6 +289,11 @@ impl Found {
     /// The compose project that it is a part of.
     pub fn project(&self) -> Option<&str> {
         self.labels[PROJECT].as_str()
+    }
+
+    /// Whether an entry in a list is a container that has been started and has not stopped.
+    pub fn is_active(&self) -> bool {
+        ["running", "paused", "restarting"].iter().any(|state| self.details["State"] == *state)
     }
 
     /// `details` are from an inspection, or from an entry in a list.

@@ -72,9 +72,7 @@ impl StackSocket {
     /// stopped, because dual may not see them start.
     pub async fn follow(&self, daemon: &Daemon, owner: &Rc<Owner>, containers: &[Found]) -> io::Result<()> {
         let (mut served, users) = (self.served.lock().await, users(owner, containers));
-        let runs =
-            |user: &&Found| ["running", "paused", "restarting"].iter().any(|state| user.details["State"] == *state);
-        self.is_in_use.set(users.iter().any(runs));
+        self.is_in_use.set(users.iter().any(|user| user.is_active()));
         if self.is_in_use.get() {
             return self.serve(&mut served, daemon, owner).await.map(drop).inspect_err(|_| self.lost.notify_one());
         }
@@ -147,7 +145,8 @@ async fn answer(channel: Channel, known: Rc<Owner>, refusals: Rc<Allowance>) -> 
         .await
 }
 
-fn users<'a>(owner: &Owner, containers: &'a [Found]) -> Vec<&'a Found> {
+/// Those of the containers that mount the socket.
+pub fn users<'a>(owner: &Owner, containers: &'a [Found]) -> Vec<&'a Found> {
     let name = socket_container::name(&owner.dir());
     let is_socket = |source: &Path| socket_container::volume_of(source) == Some(&name);
     containers.iter().filter(|found| binds(&found.details).iter().any(|bind| is_socket(&bind.source))).collect()

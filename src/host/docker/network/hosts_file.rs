@@ -7,7 +7,7 @@ use std::io;
 
 use tokio::task::spawn_blocking;
 
-use super::survey::{Survey, endpoint, ip, is_active};
+use super::survey::{Survey, endpoint, ip};
 use crate::host::compose::strings;
 use crate::host::docker::owner::{Found, Owner};
 use crate::host::docker::{DockerError, Result};
@@ -48,7 +48,7 @@ pub async fn update(owner: &Owner, dir: &WorkspaceDir, container: &Found, survey
 async fn entries(owner: &Owner, survey: &Survey) -> Result<Vec<String>> {
     let mut lines = Vec::new();
     for network in &survey.networks {
-        for listed in network.containers.iter().filter(|listed| is_active(listed)) {
+        for listed in network.containers.iter().filter(|listed| listed.is_active()) {
             // Only an inspection has the aliases.
             let Some(found) = owner.inspect(Kind::Container, &listed.id).await? else { continue };
             let Some(endpoint) = endpoint(&found, &network.found) else { continue };

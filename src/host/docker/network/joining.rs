@@ -1,7 +1,7 @@
 //! Keeps a workspace's container on its stack's own networks, so that routed commands reach the services by name.
 
 use super::hosts_file;
-use super::survey::{Network, Survey, endpoint, is_active};
+use super::survey::{Network, Survey, endpoint};
 use crate::common::model::logs::OrLog;
 use crate::host::docker::owner::{Found, Owner};
 use crate::host::docker::{Result, take};
@@ -39,7 +39,7 @@ async fn move_container(owner: &Owner, container: &Found, survey: &Survey, leave
     let runs = container.details["State"]["Running"] == true;
     let is_wanted = |network: &Network, leave: Leave| {
         let mut others = network.containers.iter().filter(|other| other.id != container.id);
-        runs && others.any(|other| leave == Leave::WhenEmpty || is_active(other))
+        runs && others.any(|other| leave == Leave::WhenEmpty || other.is_active())
     };
     for name in networks::joined(&container.details) {
         if !survey.networks.iter().any(|network| network.found.name == name && is_wanted(network, leave)) {

@@ -124,10 +124,6 @@ pub async fn siblings_with_networks_of(owner: &Owner, container: &Found) -> Resu
     Ok(holders.filter(|holder| owner.has_sibling(holder)).filter_map(root).collect())
 }
 
-pub(super) fn is_active(listed: &Found) -> bool {
-    ["running", "paused", "restarting"].iter().any(|state| listed.details["State"] == *state)
-}
-
 /// Until its first start, a container has each network under the name or the id that it was given.
 pub(super) fn is_called(network: &Found, name: &str) -> bool {
     name == network.name || name.len() >= 12 && network.id.starts_with(name)

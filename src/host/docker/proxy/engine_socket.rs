@@ -14,8 +14,8 @@ use crate::host::daemon::publisher::PublisherClient;
 use crate::host::docker::DockerError;
 use crate::host::docker::owner::Found;
 use crate::host::docker::socket_mounts::{self, Bind, Engine};
-use crate::host::docker::writers::Container;
-use crate::host::engine::{possible_sockets, with_tag};
+use crate::host::docker::writers::{Container, program};
+use crate::host::engine::possible_sockets;
 use crate::host::run::publisher;
 use crate::host::state::claims::Kind;
 use crate::host::target::docker;
@@ -84,18 +84,15 @@ impl Proxy {
     /// Refuses the same program in two checkouts if either has the engine's own socket, as a container from before dual
     /// has. That one would serve, or remove, the other checkout's containers too.
     async fn check_siblings(&self, container: &Value, has_real: bool) -> Reviewed<()> {
-        let (owner, own, claims) = (&self.owner, Container(container), self.owner.claims()?);
+        let (owner, claims) = (&self.owner, self.owner.claims()?);
+        let own = program(owner, Container(container), &owner.suffix()).await?;
         for running in owner.api.list("/containers/json").await?.into_iter().map(Found::new) {
-            let theirs = Container(&running.details);
-            let is_same_program = match own.service().zip(theirs.service()) {
-                Some((own, theirs)) => own == theirs,
-                None => with_tag(own.image()) == with_tag(theirs.image()),
-            };
-            if !is_same_program {
-                continue;
-            }
             let holder = owner.holder(Kind::Container, &running.labels, &claims);
             let Some(sibling) = holder.filter(|holder| owner.has_sibling(holder)) else { continue };
+            let theirs = program(owner, Container(&running.details), &owner.suffix_of(Some(&sibling))).await?;
+            if !own.is_same_program(&theirs) {
+                continue;
+            }
             let (name, or_share) = (&running.name, format!("add `shared = [\"{ENGINE_SOCKET}\"]` to .dual.toml"));
             let (message, place) = if !self.engine_sockets(&running.details).await?.is_empty() {
                 (

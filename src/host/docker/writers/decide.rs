@@ -56,12 +56,18 @@ pub enum Relation {
     Other,
 }
 
+impl Usage {
+    pub fn is_same_program(&self, other: &Self) -> bool {
+        match (&self.service, &other.service) {
+            (Some(one), Some(other)) => one == other,
+            _ => self.images.iter().any(|image| other.images.contains(image)),
+        }
+    }
+}
+
 /// The first thing that `new` may not use while `running` does.
 pub fn conflict(new: &Usage, running: &Usage, relation: Relation, shared: &Shared) -> Option<Resource> {
-    let is_same_program = match (&new.service, &running.service) {
-        (Some(one), Some(other)) => one == other,
-        _ => new.images.iter().any(|image| running.images.contains(image)),
-    };
+    let is_same_program = new.is_same_program(running);
     // Without dual the port would have stopped the second container, whoever started the first.
     let has_same_port = new.ports.iter().any(|port| running.ports.contains(port));
     let is_second_writer = is_same_program && (relation != Relation::Other || has_same_port);

@@ -18,6 +18,7 @@ pub use self::container::Container;
 use self::decide::{Relation, Resource, Usage, conflict};
 use self::running::Running;
 use self::usage::Reader;
+pub use self::usage::program;
 use super::owner::{Found, Holder, OWNER, Owner, WORKING_DIRECTORY, real_path};
 use super::{DockerError, Result, take};
 use crate::common::model::report::Failure;
@@ -143,11 +144,7 @@ impl<'a> Writers<'a> {
     }
 
     fn reader<'b>(&'b self, root: &'b Path, holder: Option<&Holder>) -> Reader<'b> {
-        let suffix = match holder {
-            Some(Holder::Me) => self.owner.suffix(),
-            Some(Holder::Other(_, Some(identity)) | Holder::Gone(identity)) => identity.suffix(),
-            Some(Holder::Other(_, None)) | None => String::new(),
-        };
+        let suffix = self.owner.suffix_of(holder);
         Reader { owner: self.owner, root, suffix, claims: &self.claims, shared: &self.shared }
     }
 }

@@ -22,6 +22,20 @@ use crate::host::state::user_home;
 const WITHOUT_DATA: [&str; 8] =
     ["/dev", "/dev/bus/usb", "/dev/dri", "/dev/shm", "/dev/snd", "/etc/localtime", "/etc/timezone", "/tmp/.X11-unix"];
 
+/// What a container runs, without what it uses. `suffix` is that of its workspace: each checkout's build of an image has
+/// its own id and its own suffix, and is still the same program.
+pub async fn program(owner: &Owner, container: Container<'_>, suffix: &str) -> Result<Usage> {
+    let (name, mut images) = (container.image(), Vec::new());
+    if !name.is_empty() {
+        images.extend(match container.image_id() {
+            Some(id) => Some(id.into()),
+            None => owner.image_id(name).await?,
+        });
+        images.push(with_tag(&name.replace(suffix, "")));
+    }
+    Ok(Usage { service: container.service().map(String::from), images, ..Usage::default() })
+}
+
 pub struct Reader<'a> {
     pub owner: &'a Owner,
     /// The directory of the workspace that the container belongs to.
@@ -67,21 +81,7 @@ impl Reader<'_> {
                 resources.extend(names.iter().map(named).chain(addresses.iter().map(fixed)));
             }
         }
-        let (service, images) = (container.service().map(String::from), self.images(container).await?);
-        Ok(Usage { service, images, ports: container.ports(), resources })
-    }
-
-    /// Each checkout's build of an image has its own id and its own suffix, and is still the same program.
-    async fn images(&self, container: Container<'_>) -> Result<Vec<String>> {
-        let name = container.image();
-        if name.is_empty() {
-            return Ok(Vec::new());
-        }
-        let id = match container.image_id() {
-            Some(id) => Some(id.into()),
-            None => self.owner.image_id(name).await?,
-        };
-        Ok(id.into_iter().chain([with_tag(&name.replace(&self.suffix, ""))]).collect())
+        Ok(Usage { ports: container.ports(), resources, ..program(self.owner, container, &self.suffix).await? })
     }
 
     fn path(&self, written: &str) -> Option<Resource> {
