@@ -1,5 +1,7 @@
 //! Each checkout's own images under BuildKit, with the real buildx and a real registry.
 
+use std::path::PathBuf;
+
 use rustix::process::{Pid, Signal};
 
 use crate::support::rig::{run, script};
@@ -75,6 +77,11 @@ RUN --network=none --mount=from=base,target=/m test ! -e /context/secret && cat 
 struct Registry(String);
 
 impl Registry {
+    fn directory(&self) -> PathBuf {
+        let line = std::fs::read_to_string(format!("/proc/{}/cmdline", self.pid().as_raw_pid())).unwrap();
+        line.split('\0').find_map(|word| word.strip_suffix("/config.yml")).unwrap().into()
+    }
+
     fn pid(&self) -> Pid {
         let file = format!("/registry-{}/config.yml\0", self.0);
         let pid = |entry: std::fs::DirEntry| {
@@ -166,6 +173,24 @@ fn an_image_leaves_and_comes_under_the_typed_name() {
     signal(Signal::CONT);
     eventually("the pull fail", || s.sh("test -e failed").code == 0);
     assert_eq!([outside("absent"), outside("absent-dual-kept")], [&pushed, ""]);
+
+    // The registry waits at a pipe when it is asked for this image's config, which is after the pull's first lines.
+    at("idle", "echo slow > base/which; docker build -qt $APP:slow base; docker push $APP:slow");
+    let slow = at("idle", "docker image inspect -f '{{.Id}}' $APP:slow; DUAL_ALLOW=remove docker rmi $APP:slow >&2");
+    let link = registry
+        .directory()
+        .join(format!("data/docker/registry/v2/repositories/app/_layers/{}/link", slow.replace(':', "/")));
+    std::fs::remove_file(&link).unwrap();
+    run(std::process::Command::new("mkfifo").arg(&link));
+    at("shop", "docker tag $APP $APP:slow");
+    let _pull = start(&format!("pull {app}:slow > ../said"));
+    eventually("the pull start", || s.sh("grep -q Pulling said").code == 0);
+    s.ok("rm failed; kill $(cat pid)");
+    eventually("the client end", || s.sh("test -e failed").code == 0);
+    std::fs::write(link, "").unwrap();
+    eventually("the swap end", || outside("slow-dual-kept").is_empty());
+    assert_ne!(at("fix", "docker image inspect -f '{{.Id}}' $APP:slow || true"), mains);
+    assert_eq!(outside("slow"), mains);
 
     signal(Signal::STOP);
     let _push = start(&format!("push {app}"));

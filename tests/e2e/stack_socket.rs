@@ -217,4 +217,16 @@ fn the_socket_outlasts_daemons_upgrades_and_reboots() {
     assert_eq!(s.ok("docker ps -aq -f name=dual-fix"), "");
     s.at("fix", "docker compose start");
     works();
+
+    // A container that `dual down` leaves running keeps its socket, and nothing is left once the containers are gone.
+    let left = s.at("fix", &format!("{IDLER} --rm -v /var/run/docker.sock:/s {{IMAGE}} sleep 1000"));
+    s.at("fix", "dual down");
+    assert!(is_guarded(&s, &left, "/s", &siblings));
+    s.at("fix", &format!("DUAL_ALLOW=remove docker rm -f {left}; docker create --name port -p 8080:80 {{IMAGE}} true"));
+    let leftovers =
+        || s.ok("docker volume ls -q -f name=dual-fix; find ../home -name stack-ports.json").lines().count();
+    s.at("fix", "docker start port; dual down");
+    assert_eq!(leftovers(), 2);
+    s.at("fix", "DUAL_ALLOW=down docker compose down; DUAL_ALLOW=remove docker rm port");
+    eventually("the leftovers go", || leftovers() == 0);
 }

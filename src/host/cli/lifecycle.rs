@@ -56,7 +56,7 @@ pub fn down(invocation: &Invocation, name: Option<&str>) -> Result<()> {
     }
     ending.remove_container(Volumes::RemoveAnonymous)?;
     // This comes last, so that no command that was still running starts the stack again.
-    ending.stop_stack()
+    ending.stop_stack(false)
 }
 
 /// `dual down --all`: the same steps, in the same order. A workspace that fails holds up no other.
@@ -81,7 +81,7 @@ pub fn down_all(invocation: &Invocation) -> Result<()> {
             outcome = outcome.and(Err(failure));
         } else if ending.on_own_engine().is_ok() {
             // Otherwise the workspace is on a remote engine that the caller has not selected.
-            outcome = outcome.and(ending.stop_stack());
+            outcome = outcome.and(ending.stop_stack(false));
         }
     }
     outcome
@@ -98,7 +98,7 @@ pub fn remove_all(home: &Home, invocation: &Invocation) -> Result<()> {
     }
     // A stack that went on would have ports that nothing leads to any more.
     for ending in &endings {
-        ending.stop_stack()?;
+        ending.stop_stack(true)?;
         ending.stack()?.advice_without_dual()?.into_iter().for_each(report::note);
     }
     let with_volumes = surveyed.listing.workspaces_with_volumes()?;
@@ -135,7 +135,7 @@ pub fn prune(invocation: &Invocation) -> Result<()> {
         }
         if known.identity.last_trusted.is_some() {
             if surveyed.is_some() {
-                ending.stop_stack()?;
+                ending.stop_stack(true)?;
             }
             ending.forget_rules()?;
         }
@@ -247,8 +247,8 @@ impl Ending<'_> {
         Ok(())
     }
 
-    fn stop_stack(&self) -> Result<()> {
-        let stopped = self.stack()?.stop()?;
+    fn stop_stack(&self, ends_daemons: bool) -> Result<()> {
+        let stopped = self.stack()?.stop(ends_daemons)?;
         if !stopped.is_empty() {
             report::note(format!("stopped {}; no data is removed", stopped.join(", ")));
         }

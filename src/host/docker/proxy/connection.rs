@@ -97,6 +97,14 @@ impl Proxy {
         match reviewed.await.unwrap_or_else(|refusal: Refusal| Err(refusal.reply())) {
             Ok((engine, mut action)) => {
                 let next = self.forward(&request, &mut action, input, (client, &engine)).await;
+                if next.is_err() && matches!(action, Action::Transfer(_)) {
+                    // A pull whose client has left may still set its tag, until the engine closes the connection.
+                    let _ = shutdown(&engine, Shutdown::Write);
+                    let _ = tokio::time::timeout(MAX_LINGER, async {
+                        while Flow::new(&engine).read().await == Ok(true) {}
+                    })
+                    .await;
+                }
                 self.end_transfer(&mut action).await;
                 next
             }
@@ -198,6 +206,9 @@ impl Proxy {
             {
                 drop(lock.take());
                 self.publish_ports(container).await.or_log("publish a container's ports");
+            }
+            if response.is_final && matches!(action, Action::Remove) {
+                self.refresh_publishers(vec![self.owner.root.clone()]).await.or_log("free a removed container's ports");
             }
             // The engine has chosen a save's images before it answers, and a load that reads the archive may need the name.
             if response.is_final && matches!(action, Action::Transfer(transfer) if transfer.is_save) {

@@ -36,6 +36,7 @@ use crate::host::policy::socket::Client;
 use crate::host::state::audit::Allowance;
 use crate::host::state::claims::Kind;
 use crate::host::state::lock::Lock;
+use crate::host::target::docker::socket_container;
 
 pub struct Proxy {
     pub owner: Owner,
@@ -58,6 +59,8 @@ enum Action {
     Transfer(images::Transfer),
     /// Forward it, and make the tags that it sets the workspace's own.
     Load(images::Load),
+    /// Forward it, and have a publisher drop what the removed containers have left.
+    Remove,
     Answer(Reply),
 }
 
@@ -149,6 +152,10 @@ impl Proxy {
                 self.limit_prune("networks", request)
             }
             ("GET" | "DELETE", ["networks", _, ..]) => Ok(self.release_networks().await),
+            ("DELETE", ["containers", _]) if self.has_leftovers().await? => Ok(Action::Remove),
+            ("POST", ["containers", "prune"]) if self.has_leftovers().await? => {
+                self.limit_prune("containers", request).map(|_| Action::Remove)
+            }
             ("POST", [kind, "prune"]) => self.limit_prune(kind, request),
             ("POST", ["commit"]) => {
                 // The labels are cleared, because otherwise every container of that image would count as this workspace's.
@@ -210,6 +217,14 @@ impl Proxy {
             *name = self.owner.resolve(kind, name, usage).await?;
         }
         Ok(())
+    }
+
+    /// Whether stopped containers have ports or a socket that no publisher watches, as after `dual down`.
+    async fn has_leftovers(&self) -> Reviewed<bool> {
+        let dir = self.owner.dir();
+        Ok(!dir.publisher_marker().exists()
+            && (dir.stack_ports().exists()
+                || self.owner.inspect(Kind::Volume, &socket_container::name(&dir)).await?.is_some()))
     }
 
     /// Has the publisher take up the ports and networks of a container that has just started. The caller only logs a

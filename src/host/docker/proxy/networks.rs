@@ -1,5 +1,7 @@
 //! What the proxy does so that a workspace and its stack reach each other by the time that a client could try.
 
+use std::path::PathBuf;
+
 use serde_json::{Value, json};
 use tokio::task::spawn_blocking;
 
@@ -55,6 +57,10 @@ impl Proxy {
         let mut roots =
             if has_networks { network::siblings_with_networks_of(&self.owner, container).await? } else { Vec::new() };
         roots.push(self.owner.root.clone());
+        self.refresh_publishers(roots).await
+    }
+
+    pub(super) async fn refresh_publishers(&self, roots: Vec<PathBuf>) -> report::Result<()> {
         let (home, invocation) = (self.owner.home.clone(), self.owner.invocation.clone());
         let refresh =
             move || roots.iter().map(|root| publisher::refresh(&home, root, &invocation)).fold(Ok(()), Result::and);

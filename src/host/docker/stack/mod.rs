@@ -60,31 +60,27 @@ impl Stack {
         Ok(Self { owner, is_present, is_own })
     }
 
-    pub fn containers(&self) -> Result<Vec<Container>> {
-        Ok(block_on(self.owner.containers(self.is_own))?.iter().map(Container::new).collect())
-    }
-
-    /// As `containers`, with no request to the engine.
+    /// Its containers in that list, with no request to the engine.
     pub fn among(&self, listing: &Listing) -> Result<Vec<Container>> {
         Ok(self.owner.containers_among(&listing.containers, self.is_own)?.into_iter().map(Container::new).collect())
     }
 
     /// Returns the names of those that it stopped. None is removed, so one that the engine would remove goes on running.
-    pub fn stop(&self) -> Result<Vec<String>> {
-        let mut running = self.containers()?;
-        running.retain(|container| ["running", "paused", "restarting"].contains(&container.state.as_str()));
-        let mut left: Vec<String> = Vec::new();
+    /// If that container mounts the guarded socket, the publisher goes on serving it, unless `ends_daemons` is set.
+    pub fn stop(&self, ends_daemons: bool) -> Result<Vec<String>> {
+        let (mut running, mut left): (Vec<Container>, Vec<Found>) = Default::default();
         block_on(async {
-            for container in &running {
-                let found = self.owner.inspect(Kind::Container, &container.id).await?;
+            for listed in self.owner.containers(self.is_own).await?.into_iter().filter(Found::is_active) {
+                let found = self.owner.inspect(Kind::Container, &listed.id).await?;
                 if found.is_some_and(|found| found.details["HostConfig"]["AutoRemove"] == true) {
-                    left.push(container.name.clone());
+                    left.push(listed);
+                } else {
+                    running.push(Container::new(&listed));
                 }
             }
             Ok(())
         })?;
-        running.retain(|container| !left.contains(&container.name));
-        for name in left {
+        for Found { name, .. } in &left {
             report::note(format!(
                 "left {name} running: it was started with --rm, so `docker stop` would delete it and its unnamed volumes"
             ));
@@ -101,8 +97,10 @@ impl Stack {
             if matches!(reply.status, 204 | 304 | 404) { Ok(()) } else { Err(reply.refusal("stop a container").into()) }
         };
         block_on(async { join_all(running.iter().map(stop)).await.into_iter().collect::<Result<()>>() })?;
-        self.close_ports();
-        block_on(stack_socket::remove(&self.owner))?;
+        if ends_daemons || stack_socket::users(&self.owner, &left).is_empty() {
+            self.close_ports();
+            block_on(stack_socket::remove(&self.owner))?;
+        }
         Ok(running.into_iter().map(|container| container.name).collect())
     }
 
