@@ -212,6 +212,8 @@ fn a_migration_that_is_killed_can_be_run_again() {
     let calls = "rename,renameat,renameat2";
     let mut kills = 0;
     loop {
+        // A publisher that reads the settings would run the migration before the command that is to be killed.
+        s.kill_processes();
         let kill =
             format!("strace -o /dev/null -e trace={calls} -e inject={calls}:error=EIO:signal=KILL:when={}", kills + 1);
         if s.ok(&format!("{reset}; {kill} dual explain node >/dev/null 2>&1 || echo killed")).is_empty() {
