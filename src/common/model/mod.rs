@@ -10,6 +10,7 @@ pub mod localhost;
 pub mod logs;
 pub mod mount;
 pub mod observation;
+pub mod path;
 pub mod record;
 pub mod remote;
 pub mod report;

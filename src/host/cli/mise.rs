@@ -12,6 +12,7 @@ use std::process::Command;
 use super::shell_code::utf8;
 use crate::common::model::invocation::{Invocation, inode};
 use crate::common::model::report::{Context, Failure, NOT_FOUND, Result, quote};
+use crate::host::daemon;
 use crate::host::state::{Home, files, programs, shims, user_home};
 
 /// Its arguments are the script's path, the mise that was there at `dual setup`, the path that was called, and then
@@ -55,7 +56,7 @@ pub fn uninstall(home: &Home, invocation: &Invocation) -> Result<()> {
 /// Becomes mise, and so returns only on failure.
 pub fn main(invocation: &Invocation) -> Result<i32> {
     let [_, script, last_known, called, arguments @ ..] = invocation.arguments() else {
-        return Err(Failure::new(format!("`{ROLE}` is for dual's own use")).hint("see `dual --help`"));
+        return Err(daemon::misused(ROLE));
     };
     let (script, called) = (Path::new(script), Path::new(called));
     let real = real(script, invocation).unwrap_or_else(|| last_known.into());

@@ -1,6 +1,8 @@
 //! Paths as a settings file has them.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
+
+use crate::common::model::path::without_dots;
 
 /// A path as written in a file in `base`: absolute, and without `.` or `..`.
 pub fn resolve(base: &Path, written: &str) -> PathBuf {
@@ -8,13 +10,5 @@ pub fn resolve(base: &Path, written: &str) -> PathBuf {
         (Ok(rest), Ok(home)) => home.join(rest),
         _ => base.join(written),
     };
-    let mut path = PathBuf::new();
-    for component in joined.components() {
-        if component == Component::ParentDir {
-            path.pop();
-        } else {
-            path.push(component);
-        }
-    }
-    path
+    without_dots(&joined)
 }

@@ -7,12 +7,13 @@ mod tests;
 mod tools;
 
 use std::ffi::{OsStr, OsString};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use self::clues::{Clues, Mention};
 pub use self::moving::{NO_DIRECTORY, Starts};
 use self::tools::Role;
 use crate::common::model::invocation::Invocation;
+use crate::common::model::path::without_dots;
 use crate::common::model::report::{Failure, command_line};
 
 /// What `choose` may ask about the machine. It asks only about a place that the command names.
@@ -118,15 +119,6 @@ pub fn without_places(name: &OsStr, arguments: &[OsString]) -> Option<Vec<OsStri
     let argv = [&[name.into()], arguments].concat();
     let rest = Clues::of_tool(&argv, &|_| None).without_places(&argv);
     (rest.len() < argv.len()).then(|| rest[1..].into())
-}
-
-/// The path with each `..` taken as the shell's `cd` takes it, whatever symlinks are on the way.
-fn without_dots(path: &Path) -> PathBuf {
-    let mut plain = PathBuf::new();
-    for part in path.components() {
-        if part == Component::ParentDir { _ = plain.pop() } else { plain.push(part) }
-    }
-    plain
 }
 
 struct Search<'a> {
