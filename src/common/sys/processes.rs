@@ -63,6 +63,19 @@ pub fn pid_namespace() -> Option<u64> {
     Some(rustix::fs::stat("/proc/self/ns/pid").ok()?.st_ino)
 }
 
+/// This process's group. It is 0 if the group's leader lies outside this pid namespace, as in a sandbox.
+pub fn own_group() -> i32 {
+    // SAFETY: the call has no arguments, and cannot fail.
+    unsafe { libc::getpgrp() }
+}
+
+/// This process's session, which can be 0 like its group.
+#[cfg(target_os = "linux")]
+pub fn own_session() -> i32 {
+    // SAFETY: the call takes no pointer, and cannot fail for this process.
+    unsafe { libc::getsid(0) }
+}
+
 /// Whether the process exists, even if it belongs to another user.
 pub fn exists(pid: i32) -> bool {
     let pid = rustix::process::Pid::from_raw(pid.max(0));

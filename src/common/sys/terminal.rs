@@ -1,7 +1,7 @@
 //! Terminal modes and sizes, in a form that means the same on macOS and Linux.
 
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 
 use rustix::termios::{self, InputModes, LocalModes, OptionalActions, OutputModes, SpecialCodeIndex as Code};
 use rustix::termios::{Termios, Winsize};
@@ -97,5 +97,12 @@ impl Size {
 
 /// Whether this process may read the terminal. It always may if that is not its controlling terminal.
 pub fn in_foreground(terminal: impl AsFd) -> bool {
-    termios::tcgetpgrp(terminal).map_or(true, |group| group == rustix::process::getpgrp())
+    termios::tcgetpgrp(terminal).map_or(true, |group| group.as_raw_pid() == super::processes::own_group())
+}
+
+/// The session of this process's controlling terminal, or `None` for any other file. It is 0 if the session's leader
+/// lies outside this pid namespace.
+pub fn session(terminal: impl AsFd) -> Option<i32> {
+    // SAFETY: the call takes no pointer, and the descriptor is borrowed for as long as it runs.
+    Some(unsafe { libc::tcgetsid(terminal.as_fd().as_raw_fd()) }).filter(|&session| session >= 0)
 }

@@ -7,11 +7,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use clap::{Args, Parser};
-use rustix::process::{getpgrp, getsid};
 
 use super::process::{group_id, user_id};
 use super::{Process, exit_code, parse, pattern, print, signal, usage};
-use crate::common::model::report::{Context, Result};
+use crate::common::model::report::Result;
 use crate::common::sys::processes;
 
 /// Lists the workspace's processes that match. This version is dual's.
@@ -131,8 +130,8 @@ impl Filter {
         let listed = wanted.pidfile.as_deref().map(pid_in).transpose()?;
         // The number 0 stands for the tool's own group or session.
         let or_own = |ids: &[i32], own: i32| ids.iter().map(|&id| if id == 0 { own } else { id }).collect::<Vec<i32>>();
-        let groups = or_own(&wanted.pgroup, getpgrp().as_raw_pid());
-        let sessions = or_own(&wanted.session, getsid(None).context("find the session")?.as_raw_pid());
+        let groups = or_own(&wanted.pgroup, processes::own_group());
+        let sessions = or_own(&wanted.session, processes::own_session());
         let matches = |process: &Process| {
             allows(&wanted.parent, process.parent)
                 && allows(&groups, process.group)

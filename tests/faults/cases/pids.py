@@ -26,3 +26,15 @@ def workspaces_do_not_collide_in_tmp(lab: Lab) -> None:
     lab.workspace()
     taken = lab.ok('dual run sh -c "$CLAIM"', CLAIM=claim).split()
     expect(not taken, f"{len(taken)} of 100 names were the other workspace's")
+
+
+@case("script")
+def terminal_works_where_its_session_is_out_of_sight(lab: Lab) -> None:
+    """In a sandbox with its own pids, the kernel gives 0 as the number of the terminal's session."""
+    lab.workspace()
+    lab.ok("node -e 0")
+    lab.write("raw.js", WHERE + "process.stdin.setRawMode(true); console.log('raw', process.stdin.isRaw)")
+    apart = "unshare --map-current-user --pid --fork --mount-proc"
+    given(lab.ok(f"{apart} cut -d' ' -f6 /proc/self/stat") == "0", "the session has a number there")
+    seen = lab.sh(f"script -qec '{apart} node raw.js' /dev/null")
+    expect(seen.code == 0 and seen.in_container and "raw true" in seen.out, "the command did not run", seen)

@@ -9,17 +9,16 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use rustix::fs::{Mode, OFlags, fcntl_getfl, fstat, open};
-use rustix::process::{Pid, getpgrp};
-use rustix::termios::{LocalModes, SpecialCodeIndex, Termios, isatty, tcgetattr, tcgetpgrp, tcgetsid};
+use rustix::termios::{LocalModes, SpecialCodeIndex, Termios, isatty, tcgetattr, tcgetpgrp};
 
 use super::RemoteCommand;
 use super::saved_modes::{self, SavedModes};
 use crate::common::proto::{End, KeyMode, Reading, Relay, TERMINAL, Terminal, ToRunner};
 use crate::common::sys::descriptors::Inherited;
 use crate::common::sys::poll::{self, Interest};
-use crate::common::sys::processes;
+use crate::common::sys::processes::{self, own_group};
 use crate::common::sys::signals::Override;
-use crate::common::sys::terminal::{Modes, Size, in_foreground, set_modes};
+use crate::common::sys::terminal::{Modes, Size, in_foreground, session, set_modes};
 
 /// How often to ask whether the command reads, while keys wait.
 const ASK_INTERVAL: Duration = Duration::from_millis(200);
@@ -74,7 +73,7 @@ impl Keyboard {
 
     pub fn is(&self, descriptor: BorrowedFd<'_>) -> bool {
         let device = |descriptor: BorrowedFd<'_>| fstat(descriptor).map(|file| file.st_rdev).ok();
-        let same_session = || tcgetsid(descriptor).is_ok_and(|session| tcgetsid(&self.terminal) == Ok(session));
+        let same_session = || session(descriptor).is_some_and(|id| session(&self.terminal) == Some(id));
         isatty(descriptor) && (same_session() || device(descriptor) == device(self.terminal.as_fd()))
     }
 
@@ -118,8 +117,9 @@ impl Keyboard {
         // An outer runner takes its pty away for a moment, to probe whether anything reads. A real move to the
         // background looks the same, but comes with a SIGCONT.
         let may_be_asked = self.is_nested && !matches!(self.state, State::Background);
-        let is_question = |group: Pid| may_be_asked && tcgetsid(&self.terminal) == Ok(group);
-        let is_in_background = tcgetpgrp(&self.terminal).is_ok_and(|group| group != getpgrp() && !is_question(group));
+        let is_question = |group: i32| may_be_asked && session(&self.terminal) == Some(group);
+        let foreground = tcgetpgrp(&self.terminal).map(|group| group.as_raw_pid());
+        let is_in_background = foreground.is_ok_and(|group| group != own_group() && !is_question(group));
         self.follow(is_in_background, relay);
     }
 
@@ -262,7 +262,7 @@ impl Keyboard {
 /// Whether the terminal is the pty of a host command, whose session dual leads. A shim that leads its own session does
 /// not count.
 fn is_a_host_commands(terminal: &OwnedFd) -> bool {
-    tcgetsid(terminal).is_ok_and(|leader| leader != getpgrp() && processes::runs_this_program(leader.as_raw_pid()))
+    session(terminal).is_some_and(|leader| leader != own_group() && processes::runs_this_program(leader))
 }
 
 impl Drop for Keyboard {
@@ -275,7 +275,7 @@ impl Drop for Keyboard {
 mod tests {
     use std::os::unix::net::UnixStream;
 
-    use rustix::process::{WaitOptions, WaitStatus, getsid, setpgid, setsid, waitpid};
+    use rustix::process::{Pid, WaitOptions, WaitStatus, getpid, setpgid, setsid, waitpid};
     use rustix::pty::{ptsname, unlockpt};
     use rustix::termios::tcsetpgrp;
 
@@ -296,9 +296,9 @@ mod tests {
     /// The keyboard of a caller whose terminal the session's leader has just taken.
     fn asked_keyboard(slave: &OwnedFd, request: &RemoteCommand) -> Keyboard {
         let ignored = Override::ignore(libc::SIGTTOU);
-        setpgid(None, None).and_then(|()| tcsetpgrp(slave, getpgrp())).unwrap();
+        setpgid(None, None).and_then(|()| tcsetpgrp(slave, getpid())).unwrap();
         let keyboard = Keyboard::find(&[], request).unwrap();
-        tcsetpgrp(slave, getsid(None).unwrap()).unwrap();
+        tcsetpgrp(slave, Pid::from_raw(processes::own_session()).unwrap()).unwrap();
         drop(ignored);
         signals::reset_all();
         keyboard

@@ -7,9 +7,9 @@ use std::os::fd::BorrowedFd;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use rustix::termios::{Termios, tcgetsid};
+use rustix::termios::Termios;
 
-use crate::common::sys::terminal::Modes;
+use crate::common::sys::terminal::{Modes, session};
 
 /// Held for as long as this shim has the terminal raw.
 pub struct SavedModes {
@@ -18,8 +18,9 @@ pub struct SavedModes {
     shared: Option<(File, PathBuf)>,
 }
 
+/// A session of 0 does not tell one terminal from another, so it has no file.
 fn path(directory: &Path, terminal: BorrowedFd<'_>) -> Option<PathBuf> {
-    Some(directory.join(tcgetsid(terminal).ok()?.as_raw_pid().to_string()))
+    Some(directory.join(session(terminal).filter(|&id| id != 0)?.to_string()))
 }
 
 /// Opens only a regular file. A FIFO in its place would block until someone opened the other end.

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use procfs_core::process::Stat;
 use rustix::fs::{Mode, OFlags, open};
 use rustix::io::Errno;
-use rustix::process::{Pid, getpgrp, ioctl_tiocsctty};
+use rustix::process::{Pid, getpid, ioctl_tiocsctty};
 use rustix::pty::{grantpt, ptsname, unlockpt};
 use rustix::termios::{
     LocalModes, OutputModes, QueueSelector, SpecialCodeIndex, Termios, tcflush, tcgetattr, tcgetpgrp, tcsetpgrp,
@@ -50,7 +50,7 @@ enum Keyboard {
 }
 
 impl Pty {
-    /// Makes a pty the controlling terminal of this process, which leads a session.
+    /// Makes a pty the controlling terminal of this process, which leads a session. So its pid is also its group's.
     pub fn open(terminal: &Terminal, relay: &mut Relay) -> io::Result<Self> {
         let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC | OFlags::NONBLOCK;
         let master = open("/dev/ptmx", flags, Mode::empty())?;
@@ -92,7 +92,7 @@ impl Pty {
 
     /// `None` while the session itself holds the terminal.
     fn foreground_group(&self) -> Option<Pid> {
-        tcgetpgrp(&self.slave).ok().filter(|&group| group != getpgrp())
+        tcgetpgrp(&self.slave).ok().filter(|&group| group != getpid())
     }
 
     pub fn resize(&self, size: Size) {
@@ -103,7 +103,7 @@ impl Pty {
     pub fn follow(&mut self, foreground: Option<&Modes>, command: Pid) {
         self.end_probe();
         let was_in_foreground = std::mem::replace(&mut self.in_foreground, foreground.is_some());
-        let Some(modes) = foreground else { return self.give_to(getpgrp()) };
+        let Some(modes) = foreground else { return self.give_to(getpid()) };
         if !was_in_foreground
             && self.modes().is_some_and(|now| Modes::of(&now) == self.baseline)
             && modes.apply(&self.slave).is_ok()
@@ -126,7 +126,7 @@ impl Pty {
         if Modes::of(&modes) != self.baseline {
             return self.grant();
         }
-        self.give_to(getpgrp());
+        self.give_to(getpid());
         // Even an empty read is refused while another process sleeps in one.
         let has_reader = rustix::io::read(&self.slave, &mut [0_u8; 0]) == Err(Errno::AGAIN);
         // A process that blocks or ignores SIGTTIN would get an error in the background, and not a stop. dual's own
@@ -254,7 +254,7 @@ impl Drop for Pty {
     /// Takes the terminal back. When a session ends, the kernel sends SIGHUP to its foreground group, and processes
     /// that the command left running would not get that signal in a native run.
     fn drop(&mut self) {
-        self.give_to(getpgrp());
+        self.give_to(getpid());
     }
 }
 
@@ -284,7 +284,7 @@ mod tests {
             let (mut lost, mut interrupted) = (0, 0);
             while interrupted < 2000 && lost == 0 {
                 pty.feed_silently(b"one\n");
-                pty.give_to(getpgrp());
+                pty.give_to(getpid());
                 lost += usize::from(File::from(pty.slave.try_clone().unwrap()).read(&mut [0; 9]).ok() != Some(4));
                 pty.give_to(Pid::from_child(&children[0]));
                 interrupted += usize::from(!signal_pipe.as_ref().unwrap().caught().is_empty());
