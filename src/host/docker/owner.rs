@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::{DockerError, Result};
 use crate::common::model::invocation::Invocation;
+use crate::common::model::settings::Shared;
 use crate::host::config::grants;
 use crate::host::config::place::Place;
 use crate::host::engine::Client;
@@ -134,10 +135,19 @@ impl Owner {
         git::is_in_main_checkout(&self.root).map(drop).map_err(DockerError::Refused)
     }
 
+    /// The workspace's `shared` key.
+    pub fn shared(&self) -> Shared {
+        grants::shared(&self.home, &self.root, &self.invocation)
+    }
+
     /// Whether `shared` lists it, so that it has the same name in every checkout.
     pub fn shares(&self, kind: Kind, name: &str) -> bool {
-        matches!(kind, Kind::Volume | Kind::Network)
-            && grants::shared(&self.home, &self.root, &self.invocation).has_name(name)
+        matches!(kind, Kind::Volume | Kind::Network) && self.shared().has_name(name)
+    }
+
+    /// Whether the workspace is meant to use the thing whoever made it, because it is `external` or `shared` lists it.
+    pub fn may_borrow(&self, kind: Kind, name: &str, claims: &[Claim]) -> bool {
+        self.own_claim(kind, name, claims).is_some_and(|claim| claim.is_external) || self.shares(kind, name)
     }
 
     /// Whose a thing is: by dual's label, else by its compose project, else by the directory that compose ran in.

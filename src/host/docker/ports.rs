@@ -8,7 +8,7 @@ use std::ops::RangeInclusive;
 use serde_json::{Value, json};
 
 use crate::host::daemon::publisher::Published;
-use crate::host::policy::api::{field, field_mut};
+use crate::host::policy::api::{field, field_mut, set_field};
 
 /// The label. Its value pairs each released port with the port inside, as in `15432:5432,9000-9010:80`.
 pub const PORTS: &str = "dual.ports";
@@ -94,11 +94,11 @@ pub fn change(body: &mut Value, mut decide: impl FnMut(Fixed) -> Change) {
             Change::KeepOnLoopback if address.is_some_and(|ip| ip.is_ipv6()) => "::1",
             Change::KeepOnLoopback => "127.0.0.1",
             Change::Release => {
-                set(binding, port, unset);
+                set_field(binding, port, unset);
                 "127.0.0.1"
             }
         };
-        set(binding, ip, loopback.into());
+        set_field(binding, ip, loopback.into());
     };
     let bindings = field_mut(body, "HostConfig").and_then(|config| field_mut(config, "PortBindings")?.as_object_mut());
     for (key, list) in bindings.into_iter().flatten().filter_map(|(key, list)| Some((key, list.as_array_mut()?))) {
@@ -118,14 +118,6 @@ pub fn change(body: &mut Value, mut decide: impl FnMut(Fixed) -> Change) {
     }
 }
 
-/// `binding` must be an object.
-fn set(binding: &mut Value, name: &str, value: Value) {
-    match field_mut(binding, name) {
-        Some(known) => *known = value,
-        None => binding[name] = value,
-    }
-}
-
 /// One of Podman's mappings may have several ports in a row, and several protocols.
 fn one_by_one(mapping: &Value) -> Vec<Value> {
     let [outside, inside, count] = ["host_port", "container_port", "range"].map(|name| number(field(mapping, name)));
@@ -139,9 +131,9 @@ fn one_by_one(mapping: &Value) -> Vec<Value> {
     let single = |protocol: &str, step: u16| {
         let mut single = mapping.clone();
         for (name, value) in [("host_port", outside + step), ("container_port", inside + step), ("range", 1)] {
-            set(&mut single, name, value.into());
+            set_field(&mut single, name, value.into());
         }
-        set(&mut single, "protocol", protocol.into());
+        set_field(&mut single, "protocol", protocol.into());
         single
     };
     let protocols = field(mapping, "protocol").as_str().unwrap_or_default().split(',');

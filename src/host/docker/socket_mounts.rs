@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::owner::real_path;
 use super::writers::Container;
 use crate::common::model::file_id::FileId;
-use crate::host::policy::api::{field, field_mut};
+use crate::host::policy::api::{field, field_mut, set_field};
 use crate::host::target::docker::socket_container;
 
 /// Where an engine in a virtual machine has its socket.
@@ -148,10 +148,7 @@ pub fn mount(body: &mut Value, socket: &Path, target: &Path, is_libpod: bool) {
         }
     }
     let entries: Value = items(field(parent, list)).cloned().chain([entry]).collect();
-    match field_mut(parent, list) {
-        Some(known) => *known = entries,
-        None => parent[list] = entries,
-    }
+    set_field(parent, list, entries);
 }
 
 #[cfg(test)]

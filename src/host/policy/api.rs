@@ -183,6 +183,14 @@ pub fn field_mut<'a>(object: &'a mut Value, name: &str) -> Option<&'a mut Value>
     object.as_object_mut()?.iter_mut().rfind(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, value)| value)
 }
 
+/// Sets the field under the spelling that `object` has for it, if it has one. `object` must be an object or null.
+pub fn set_field(object: &mut Value, name: &str, value: Value) {
+    match field_mut(object, name) {
+        Some(known) => *known = value,
+        None => object[name] = value,
+    }
+}
+
 const REMOVABLE: [&str; 13] = [
     "containers",
     "images",

@@ -176,14 +176,12 @@ impl Proxy {
         }
         let (owner, claims) = (&self.owner, self.owner.claims()?);
         for name in Container(body).mounts().into_iter().map(|mount| mount.source) {
-            if name.starts_with('/') || owner.shares(Kind::Volume, &name) {
+            if name.starts_with('/') || owner.may_borrow(Kind::Volume, &name, &claims) {
                 continue;
             }
             let Some(volume) = owner.inspect(Kind::Volume, &name).await? else { continue };
-            let is_external = owner.own_claim(Kind::Volume, &name, &claims).is_some_and(|claim| claim.is_external);
             if let Some(other) = owner.holder(Kind::Volume, &volume.labels, &claims)
                 && volume.labels[PROJECT].is_string()
-                && !is_external
                 && owner.has_sibling(&other)
             {
                 let failure = Failure::new(format!("blocked: the volume `{name}` belongs to {other}"))

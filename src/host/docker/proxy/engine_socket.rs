@@ -9,7 +9,6 @@ use tokio::task::spawn_blocking;
 
 use super::{Proxy, Refusal, Reviewed};
 use crate::common::proto::calls::ENGINE_SOCKET;
-use crate::host::config::grants;
 use crate::host::daemon::publisher::PublisherClient;
 use crate::host::docker::DockerError;
 use crate::host::docker::owner::Found;
@@ -74,11 +73,8 @@ impl Proxy {
 
     /// Whether `shared` lists the engine's socket, under its usual path or as the container has it.
     fn shares_socket(&self, sockets: &[Bind]) -> bool {
-        let shared = grants::shared(&self.owner.home, &self.owner.root, &self.owner.invocation);
-        shared
-            .paths
-            .iter()
-            .any(|path| path == &PathBuf::from(ENGINE_SOCKET) || sockets.iter().any(|it| it.source == *path))
+        let is_socket = |path: &PathBuf| path == ENGINE_SOCKET || sockets.iter().any(|bind| bind.source == *path);
+        self.owner.shared().paths.iter().any(is_socket)
     }
 
     /// Refuses the same program in two checkouts if either has the engine's own socket, as a container from before dual

@@ -174,8 +174,7 @@ impl Proxy {
         }
         let Some(holder) = owner.holder(kind, &found.labels, claims) else { return true };
         if !holder.is_me() {
-            let is_external = || owner.own_claim(kind, &found.name, claims).is_some_and(|it| it.is_external);
-            return self.shows(selection, &holder) || is_external() || owner.shares(kind, &found.name);
+            return self.shows(selection, &holder) || owner.may_borrow(kind, &found.name, claims);
         }
         if selection.has_names() && !selection.patterns.iter().any(|pattern| pattern.contains(&owner.suffix())) {
             let wanted = owner.wanted(kind, &found.name, claims);

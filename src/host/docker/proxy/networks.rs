@@ -12,18 +12,14 @@ use crate::common::model::report::{self, Context};
 use crate::host::docker::network::joining::{self, Leave};
 use crate::host::docker::network::{self, host_name};
 use crate::host::docker::owner::Found;
-use crate::host::policy::api::field_mut;
+use crate::host::policy::api::set_field;
 use crate::host::run::publisher;
 
 impl Proxy {
     /// Puts `host.docker.internal` in a request for a container.
     pub(super) async fn name_the_host(&self, body: &mut Value, project: Option<&str>) -> Reviewed<()> {
         let Some(change) = host_name::change(&self.owner, body, project).await? else { return Ok(()) };
-        let config = object(body, "HostConfig");
-        match field_mut(config, "ExtraHosts") {
-            Some(hosts) => *hosts = json!(change.extra_hosts),
-            None => config["ExtraHosts"] = json!(change.extra_hosts),
-        }
+        set_field(object(body, "HostConfig"), "ExtraHosts", json!(change.extra_hosts));
         if let Some(address) = change.address {
             object(body, "Labels")[host_name::ADDRESS] = json!(address);
         }

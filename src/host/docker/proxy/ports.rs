@@ -11,7 +11,6 @@ use super::create::object;
 use super::{Proxy, Refusal, Reviewed};
 use crate::common::model::settings::{MAX_PORTS, Shared};
 use crate::common::proto::link::{self, LOOPBACKS};
-use crate::host::config::grants;
 use crate::host::daemon::router::RouterClient;
 use crate::host::docker::owner::{Found, Holder};
 use crate::host::docker::ports::{self, Change, EXPOSED, Fixed, PORTS};
@@ -72,7 +71,7 @@ impl Proxy {
         if asked.is_empty() {
             return Ok(());
         }
-        let (holders, shared, is_main) = (self.holders(&asked).await?, self.shared(), self.owner.is_main());
+        let (holders, shared, is_main) = (self.holders(&asked).await?, self.owner.shared(), self.owner.is_main());
         let are_few = asked.iter().filter(|fixed| fixed.is_local()).count() <= MAX_PORTS;
         let mut changes: Vec<(Fixed, Change)> = Vec::new();
         for &fixed in &asked {
@@ -109,7 +108,7 @@ impl Proxy {
     pub(super) async fn check_ports(&self, container: &Found) -> Reviewed<()> {
         let (kept, mut released) = (ports::asked(&container.details), ports::released(&container.labels));
         if !released.is_empty() {
-            let shared = self.shared();
+            let shared = self.owner.shared();
             released.retain(|fixed| !is_listed(&shared, *fixed));
         }
         let all = [&kept[..], &released[..]].concat();
@@ -136,10 +135,6 @@ impl Proxy {
             }
         }
         Ok(())
-    }
-
-    fn shared(&self) -> Shared {
-        grants::shared(&self.owner.home, &self.owner.root, &self.owner.invocation)
     }
 
     /// Another container of the workspace's, if those that run leave none of the numbers. The engine cannot tell, because

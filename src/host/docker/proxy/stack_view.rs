@@ -76,10 +76,8 @@ impl Proxy {
             let id = found.labels[ID_LABEL].as_str().or(found.labels[HELPER_LABEL].as_str())?;
             owner.with_label(&Identity::with_id(&owner.home, id).or_log("find a container's workspace")??.label())
         };
-        let is_external = || owner.own_claim(kind, &found.name, claims).is_some_and(|claim| claim.is_external);
         owner.holder(kind, &found.labels, claims).or_else(of_dual).is_some_and(|holder| owner.has_sibling(&holder))
-            && !is_external()
-            && !owner.shares(kind, &found.name)
+            && !owner.may_borrow(kind, &found.name, claims)
     }
 
     /// `None` if there is no such thing.
