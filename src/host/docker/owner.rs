@@ -243,6 +243,13 @@ impl Owner {
         Ok(self.api.get(&target.path()).await?.map(Found::new))
     }
 
+    /// Inspects a container that the engine has listed as running, unless it has stopped. The list may be seconds behind
+    /// a container that has just stopped, and an inspection waits until the engine has caught up.
+    pub async fn if_running(&self, listed: &Found) -> Result<Option<Found>> {
+        let found = self.inspect(Kind::Container, &listed.id).await?;
+        Ok(found.filter(|found| found.details["State"]["Running"] == true))
+    }
+
     /// The things in any state that have the label, which is `KEY` or `KEY=VALUE`.
     pub async fn list(&self, kind: Kind, label: &str) -> Result<Vec<Found>> {
         self.filtered(kind, "label", label).await

@@ -148,10 +148,11 @@ impl Proxy {
             }
             ("POST", ["containers", name, verb @ ("start" | "restart")]) => self.start(name, *verb == "restart").await,
             ("POST", ["networks", "prune"]) => {
-                self.release_networks().await;
+                self.release_stopped_networks().await?;
                 self.limit_prune("networks", request)
             }
-            ("GET" | "DELETE", ["networks", _, ..]) => Ok(self.release_networks().await),
+            ("DELETE", ["networks", _]) => self.release_stopped_networks().await,
+            ("GET", ["networks", _, ..]) => Ok(self.release_networks().await),
             ("DELETE", ["containers", _]) if self.has_leftovers().await? => Ok(Action::Remove),
             ("POST", ["containers", "prune"]) if self.has_leftovers().await? => {
                 self.limit_prune("containers", request).map(|_| Action::Remove)

@@ -42,6 +42,15 @@ impl Proxy {
         Action::Forward
     }
 
+    /// Like `release_networks`, for a removal that may come just after the networks' last container has stopped.
+    pub(super) async fn release_stopped_networks(&self) -> Reviewed<Action> {
+        // Each inspection brings the engine's list up to date.
+        for listed in self.owner.containers(true).await?.iter().filter(|listed| listed.is_active()) {
+            self.owner.if_running(listed).await?;
+        }
+        Ok(self.release_networks().await)
+    }
+
     /// Tells the publishers of a container that is about to start, has started, or has joined a network. A sibling that
     /// made one of the container's networks must leave it, or the container's names would answer that sibling.
     pub(super) async fn announce(&self, container: &Found) -> report::Result<()> {

@@ -62,6 +62,18 @@ impl Holders {
         };
         self.0.iter().filter(move |(found, _)| ports::held(&found.details).any(overlaps))
     }
+
+    /// Another container of this workspace's, if its running containers leave none of the numbers free. The engine cannot
+    /// tell, because it has their ports under other numbers.
+    fn own_with(&self, fixed: Fixed, starting: &Found) -> Option<&Found> {
+        let is_within = |theirs: &Fixed| fixed.port <= theirs.port && theirs.last <= fixed.last;
+        let own = self.0.iter().filter(|(_, holder)| holder.as_ref().is_some_and(Holder::is_me));
+        let mut users = own.filter(|(found, _)| found.id != starting.id).flat_map(|(found, _)| {
+            let is_open = |theirs: &Fixed| ports::open(&found.details).any(|open| open.inside == theirs.inside);
+            ports::released(&found.labels).into_iter().filter(is_within).filter(is_open).map(move |_| found)
+        });
+        users.nth(usize::from(fixed.last - fixed.port))
+    }
 }
 
 impl Proxy {
@@ -122,7 +134,7 @@ impl Proxy {
             }
         }
         for fixed in released {
-            if let Some(other) = self.own_with(&holders, fixed, container).await? {
+            if let Some(other) = holders.own_with(fixed, container) {
                 return Err(taken(fixed, Some(&(other.clone(), None)), true));
             }
             let mut looks = 1..LOOKS;
@@ -137,33 +149,22 @@ impl Proxy {
         Ok(())
     }
 
-    /// Another container of the workspace's, if those that run leave none of the numbers. The engine cannot tell, because
-    /// it has their ports under other numbers.
-    async fn own_with<'a>(&self, holders: &'a Holders, fixed: Fixed, starting: &Found) -> Reviewed<Option<&'a Found>> {
-        let mut others: Vec<&Found> = Vec::new();
-        for (found, holder) in &holders.0 {
-            let is_open = |theirs: &Fixed| ports::open(&found.details).any(|open| open.inside == theirs.inside);
-            let is_within = |theirs: &Fixed| fixed.port <= theirs.port && theirs.last <= fixed.last;
-            let count = ports::released(&found.labels).into_iter().filter(is_within).filter(is_open).count();
-            if count == 0 || found.id == starting.id || !holder.as_ref().is_some_and(Holder::is_me) {
-                continue;
-            }
-            // The engine's list may still have a container that has just stopped.
-            let now = self.owner.inspect(Kind::Container, &found.id).await?;
-            if now.is_some_and(|now| now.details["State"]["Running"] == true) {
-                others.extend(std::iter::repeat_n(found, count));
+    /// The running containers for which the engine holds any of those numbers, and this workspace's containers that have
+    /// released any of them.
+    async fn holders(&self, wanted: &[Fixed]) -> Reviewed<Holders> {
+        let (listed, claims) = (self.owner.api.list("/containers/json").await?, self.owner.claims()?);
+        let is_wanted = |theirs: Fixed| wanted.iter().any(|fixed| fixed.numbers().contains(&theirs.port));
+        let mut holders = Vec::new();
+        for found in listed.into_iter().map(Found::new) {
+            let has_port = ports::held(&found.details).any(is_wanted)
+                || ports::released(&found.labels).into_iter().any(is_wanted)
+                    && self.owner.owns(Kind::Container, &found.labels, &claims);
+            if has_port && self.owner.if_running(&found).await?.is_some() {
+                let holder = self.owner.holder(Kind::Container, &found.labels, &claims);
+                holders.push((found, holder));
             }
         }
-        Ok(others.get(usize::from(fixed.last - fixed.port)).copied())
-    }
-
-    /// The running containers that hold any of those numbers, or have released them.
-    async fn holders(&self, wanted: &[Fixed]) -> Reviewed<Holders> {
-        let (mut running, claims) = (self.owner.api.list("/containers/json").await?, self.owner.claims()?);
-        let is_wanted = |held: Fixed| wanted.iter().any(|fixed| fixed.numbers().contains(&held.port));
-        running.retain(|entry| ports::held(entry).chain(ports::released(&entry["Labels"])).any(is_wanted));
-        let with_holder = |found: Found| (found.clone(), self.owner.holder(Kind::Container, &found.labels, &claims));
-        Ok(Holders(running.into_iter().map(Found::new).map(with_holder).collect()))
+        Ok(Holders(holders))
     }
 
     fn sibling_with<'a>(&self, holders: &'a Holders, fixed: Fixed) -> Option<&'a (Found, Option<Holder>)> {

@@ -121,7 +121,7 @@ impl<'a> Writers<'a> {
                 _ if usage.ports.is_empty() || is_other_service(usage, &listed) => continue,
                 _ => Relation::Other,
             };
-            let Some(running) = self.owner.inspect(Kind::Container, &listed.id).await? else { continue };
+            let Some(running) = self.owner.if_running(&listed).await? else { continue };
             let root = their_root.map(PathBuf::from).or_else(|| main_checkout(&Repository::around(&self.root)?));
             let theirs = self
                 .reader(root.as_ref().unwrap_or(&self.root), holder.as_ref())
