@@ -1,12 +1,13 @@
 //! A stack's ports that are ranges, are UDP, are below 1024, or are on every address. Each test runs in a rig's network.
 
 use crate::support::stacks::{Engine, Stacks};
-use crate::support::{eventually, has};
+use crate::support::{Background, eventually, has, real};
 
 tests! {
     needs ["engine", "compose-5", "services", "git", "root", "ip"];
     no_port_leads_to_a_sibling,
     no_port_leads_to_a_sibling_on_a_desktop_engine "bindfs",
+    one_of_two_that_start_at_once_on_a_port_is_refused,
 }
 
 /// Answers with the checkout's name over TCP on the ports 80 to 82, and over UDP on 53.
@@ -91,4 +92,22 @@ fn ports(engine: Engine) {
     );
     s.at("fix", &run("-p 9400-9401:80"));
     answers("fix", &http("localhost", &[9401]), "fix=1");
+}
+
+fn one_of_two_that_start_at_once_on_a_port_is_refused() {
+    let s = Stacks::new(Engine::Private, 5, "docker = 'own'");
+    // The engine itself holds the port of a container that was made without dual.
+    let without_dual = format!("{} create -l dual.owner=$PWD", real("docker").display());
+    for (ports, pair) in [
+        ("5300-5310:53/udp", [("fix", "docker create"), ("idle", "docker create")]),
+        ("9000:80", [("fix", "docker create"), ("fix", "docker create")]),
+        ("9100:80", [("fix", "docker create"), ("shop", &without_dual)]),
+    ] {
+        let made = pair.map(|(top, create)| (top, s.at(top, &format!("{create} -p {ports} {{IMAGE}} sleep 1000"))));
+        let starts = made.map(|(top, id)| s.spawn(&format!("cd {top}; docker start {id}")));
+        let mut ends = starts.map(Background::finish);
+        ends.sort_by_key(|end| end.code);
+        assert_eq!([ends[0].code, ends[1].code], [0, 1], "{ports}: {}", ends[0].stderr);
+        has(&ends[1].stderr, &["already"]);
+    }
 }

@@ -96,6 +96,12 @@ pub fn start_lock(home: &Home) -> Result<Lock> {
     Lock::on_file(&home.start_lock())
 }
 
+/// Hold this from the look at who has a container's fixed ports until the engine or the router holds them.
+pub fn ports_lock(home: &Home) -> Result<Lock> {
+    files::private_directory(&home.name_locks())?;
+    Lock::on_file(&home.name_locks().join("ports"))
+}
+
 /// What the user can do about a volume that dual will not replace with an empty one.
 pub fn ways_to_a_volume(name: &str) -> String {
     format!(

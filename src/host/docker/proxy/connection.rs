@@ -202,10 +202,11 @@ impl Proxy {
                 return Ok(Next::Close);
             };
             if response.is_final
-                && let Action::Start(Starting { container, lock }) = action
+                && let Action::Start(Starting { container, files_lock, ports_lock }) = action
             {
-                drop(lock.take());
+                drop(files_lock.take());
                 self.publish_ports(container).await.or_log("publish a container's ports");
+                drop(ports_lock.take());
             }
             if response.is_final && matches!(action, Action::Remove) {
                 self.refresh_publishers(vec![self.owner.root.clone()]).await.or_log("free a removed container's ports");

@@ -148,7 +148,7 @@ impl Proxy {
             Writers::of_holder(&self.owner, &found)?.check_request(&joining).await?;
         }
         request.set_json(&body);
-        Ok(Action::Start(Starting { container, lock: None }))
+        Ok(Action::Start(Starting { container, ..Starting::default() }))
     }
 
     /// Refuses a container in another workspace's project, because compose replaces a project's containers without asking.

@@ -64,11 +64,15 @@ enum Action {
     Answer(Reply),
 }
 
-/// A container that a request starts, or moves between networks. Its ports and names must answer by the time that the client hears of it.
+/// A container that a request starts, or moves between networks. Its ports and names must answer by the time that the
+/// client hears of it.
+#[derive(Default)]
 struct Starting {
     container: String,
     /// Keeps other checkouts from starting a container on the same files until this container has started.
-    lock: Option<Lock>,
+    files_lock: Option<Lock>,
+    /// Keeps any other container from starting on the same fixed ports until this container's ports answer.
+    ports_lock: Option<Lock>,
 }
 
 /// The answer to a request that is not sent to the engine.
@@ -178,17 +182,17 @@ impl Proxy {
     }
 
     async fn start(&self, name: &str, restarts: bool) -> Reviewed<Action> {
-        let lock = match self.owner.inspect(Kind::Container, name).await? {
-            Some(found) if restarts || found.details["State"]["Running"] != true => {
-                self.check_ports(&found).await?;
-                self.prepare_socket(&found).await?;
-                // The container may call the workspace as soon as it starts.
-                self.announce(&found).await.or_log("prepare a container's networks");
-                Writers::of_holder(&self.owner, &found)?.admit(&found).await?
-            }
-            _ => None,
-        };
-        Ok(Action::Start(Starting { container: name.into(), lock }))
+        let mut starting = Starting { container: name.into(), ..Starting::default() };
+        if let Some(found) = self.owner.inspect(Kind::Container, name).await?
+            && (restarts || found.details["State"]["Running"] != true)
+        {
+            starting.ports_lock = self.check_ports(&found).await?;
+            self.prepare_socket(&found).await?;
+            // The container may call the workspace as soon as it starts.
+            self.announce(&found).await.or_log("prepare a container's networks");
+            starting.files_lock = Writers::of_holder(&self.owner, &found)?.admit(&found).await?;
+        }
+        Ok(Action::Start(starting))
     }
 
     /// Replaces the names in the request's path and query with the engine's names for this workspace's things.

@@ -14,8 +14,10 @@ use crate::common::proto::link::{self, LOOPBACKS};
 use crate::host::daemon::router::RouterClient;
 use crate::host::docker::owner::{Found, Holder};
 use crate::host::docker::ports::{self, Change, EXPOSED, Fixed, PORTS};
+use crate::host::docker::take;
 use crate::host::policy::api::field;
-use crate::host::state::claims::Kind;
+use crate::host::state::claims::{self, Kind};
+use crate::host::state::lock::{Lock, Mode};
 
 /// A port is looked at this often before it counts as taken, because a container that has just stopped, or a router that
 /// is ending, lets go a moment later.
@@ -117,7 +119,9 @@ impl Proxy {
     }
 
     /// Fails if the container's callers on the host would reach another server, as the engine fails without dual.
-    pub(super) async fn check_ports(&self, container: &Found) -> Reviewed<()> {
+    /// The caller keeps the lock until the container's ports answer, so that of two containers which start at the same
+    /// moment, the second sees the first.
+    pub(super) async fn check_ports(&self, container: &Found) -> Reviewed<Option<Lock>> {
         let (kept, mut released) = (ports::asked(&container.details), ports::released(&container.labels));
         if !released.is_empty() {
             let shared = self.owner.shared();
@@ -125,8 +129,12 @@ impl Proxy {
         }
         let all = [&kept[..], &released[..]].concat();
         if all.is_empty() || !self.owner.owns(Kind::Container, &container.labels, &self.owner.claims()?) {
-            return Ok(());
+            return Ok(None);
         }
+        // The router keeps different workspaces' released ports apart, so such containers may start in parallel.
+        let is_alone = kept.is_empty() && !self.has_rival(container, &released).await?;
+        let mode = if is_alone { Mode::Shared } else { Mode::Exclusive };
+        let lock = take(claims::ports_lock(&self.owner.home)?, mode).await?;
         let holders = self.holders(&all).await?;
         for &fixed in &all {
             if let Some(held) = self.sibling_with(&holders, fixed) {
@@ -146,7 +154,15 @@ impl Proxy {
                 tokio::time::sleep(LOOK_PAUSE).await;
             }
         }
-        Ok(())
+        Ok(Some(lock))
+    }
+
+    /// Whether another container of this workspace's, in any state, has released one of the same numbers.
+    async fn has_rival(&self, container: &Found, released: &[Fixed]) -> Reviewed<bool> {
+        let overlaps = |theirs: Fixed| released.iter().any(|own| own.port <= theirs.last && theirs.port <= own.last);
+        let is_rival =
+            |other: &Found| other.id != container.id && ports::released(&other.labels).into_iter().any(overlaps);
+        Ok(self.owner.containers(false).await?.iter().any(is_rival))
     }
 
     /// The running containers for which the engine holds any of those numbers, and this workspace's containers that have
