@@ -227,6 +227,17 @@ fn call(s: &Stacks, top: &str, container: &str, port: u16) -> String {
     s.at(top, &format!("docker {container} wget -qO- http://host.docker.internal:{port}/which 2>&1 </dev/null || true"))
 }
 
+/// Waits until the service `plain` gets an answer from that port of the host, and returns the answer.
+#[track_caller]
+fn first_answer(s: &Stacks, top: &str, port: u16) -> String {
+    let mut answer = String::new();
+    eventually("an answer", || {
+        answer = call(s, top, "compose exec -T plain", port);
+        !answer.starts_with("wget: ")
+    });
+    answer
+}
+
 fn services_reach_the_workspace() {
     reach_the_workspace(Engine::Private, 5);
 }
@@ -268,6 +279,9 @@ fn reach_the_workspace(engine: Engine, compose: u8) {
     // Only root can listen on port 80 of the host.
     let _low = dev_server(&s, "fix", 80);
     eventually("port 80", || call(&s, "fix", "compose exec -T plain", 80) == "fix");
+    // The engine holds such a port of a worktree's container, and does so only on loopback.
+    s.at("fix", "docker run -d -v $PWD:/w:ro -p 81:80 {IMAGE} httpd -f -h /w");
+    assert_eq!(first_answer(&s, "fix", 81), "fix");
 }
 
 /// Returns with both stacks running, and a server in `shop`.

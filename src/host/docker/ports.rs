@@ -40,6 +40,10 @@ impl Fixed {
         self.port..=self.last
     }
 
+    pub fn is_everywhere(&self) -> bool {
+        self.address.is_none_or(|ip| ip.is_unspecified())
+    }
+
     pub fn is_on_loopback(&self) -> bool {
         self.address.is_none_or(|ip| ip.is_loopback() || ip.is_unspecified())
     }

@@ -23,7 +23,7 @@ use super::network::callers;
 use super::network::gateway::Gateway;
 use super::network::joining::{self, Leave};
 use super::owner::{Found, OWNER, Owner};
-use super::ports;
+use super::ports::{self, Fixed};
 use super::stack_socket::StackSocket;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::logs::OrLog;
@@ -289,7 +289,9 @@ impl Publisher {
         };
         let (ports, exposed) = ports_of(&containers, &self.ports.borrow());
         self.stack_socket.follow(&self.daemon, &owner, &containers).await.or_log("serve the stack's socket");
-        self.connect_stack(&owner, &ports).await.or_log("connect the workspace and its stack");
+        self.connect_stack(&owner, on_loopback_only(&ports, &containers))
+            .await
+            .or_log("connect the workspace and its stack");
         let is_needed =
             !ports.is_empty() || !fixed.is_empty() || self.has_networks.get() || self.stack_socket.is_needed();
         self.has_unlabelled.set(containers.iter().any(|found| !found.labels[OWNER].is_string()));
@@ -302,7 +304,7 @@ impl Publisher {
         self.set_ports(&mut membership, ports, exposed).await
     }
 
-    async fn connect_stack(&self, owner: &Owner, ports: &[Published]) -> super::Result<()> {
+    async fn connect_stack(&self, owner: &Owner, ports: Vec<Published>) -> super::Result<()> {
         let survey = joining::update(owner, self.has_own_docker.get(), Leave::WhenEmpty).await?;
         self.has_networks.set(!survey.networks.is_empty());
         let had_bridges = self.gateway.has_bridges();
@@ -387,6 +389,14 @@ fn ports_of(containers: &[Found], before: &[Published]) -> (Vec<Published>, Vec<
     ports.sort_by_key(|published| (!needs_router(published), published.port));
     ports.truncate(ports.partition_point(needs_router).max(MAX_PORTS));
     (ports, exposed)
+}
+
+/// Those of the ports that the stack's containers cannot reach through the engine, which answers them only on a port that
+/// it holds on every address.
+fn on_loopback_only(ports: &[Published], containers: &[Found]) -> Vec<Published> {
+    let open = containers.iter().flat_map(|found| ports::open(&found.details));
+    let everywhere: Vec<u16> = open.filter(Fixed::is_everywhere).map(|fixed| fixed.port).collect();
+    ports.iter().filter(|published| !everywhere.contains(&published.port)).copied().collect()
 }
 
 /// Whether the engine has the port under another number than the one that the workspace's clients use.

@@ -47,8 +47,8 @@ impl Gateway {
         !self.bridges.borrow().is_empty()
     }
 
-    /// Takes up the stack's networks and the ports that it publishes.
-    pub async fn follow(self: &Rc<Self>, owner: &Owner, survey: &Survey, published: &[Published]) -> Result<()> {
+    /// Takes up the stack's networks, and the ports that it publishes only on loopback.
+    pub async fn follow(self: &Rc<Self>, owner: &Owner, survey: &Survey, published: Vec<Published>) -> Result<()> {
         let mut bridges = BTreeSet::new();
         // A listener would be an internal network's way out.
         for network in survey.networks.iter().filter(|network| !network.is_internal()) {
@@ -59,7 +59,7 @@ impl Gateway {
             bridges.extend(addresses.map(bridge));
         }
         self.bridges.replace(bridges);
-        self.published.replace(published.to_vec());
+        self.published.replace(published);
         self.update(owner).await;
         Ok(())
     }
@@ -104,10 +104,7 @@ impl Gateway {
     /// Each port, and where it is on the host's loopback. As on the workspace's localhost, a server comes first.
     fn ports(&self) -> Vec<Published> {
         let (servers, published) = (self.servers.borrow(), self.published.borrow());
-        // The engine itself answers on a port that dual has not moved. One that dual has moved has two numbers.
-        let moved = published.iter().filter(|it| it.port != it.on_host);
-        let real = moved.clone().map(|it| Published { port: it.on_host, ..*it });
-        servers.iter().rev().flat_map(|list| list.iter()).chain(moved).copied().chain(real).collect()
+        servers.iter().rev().flat_map(|list| list.iter()).chain(published.iter()).copied().collect()
     }
 
     async fn update(self: &Rc<Self>, owner: &Owner) {

@@ -57,9 +57,8 @@ struct Holders(Vec<(Found, Option<Holder>)>);
 
 impl Holders {
     fn of(&self, fixed: Fixed) -> impl Iterator<Item = &(Found, Option<Holder>)> {
-        let is_everywhere = |port: &Fixed| port.address.is_none_or(|ip| ip.is_unspecified());
         let overlaps = move |held: Fixed| {
-            let has_address = is_everywhere(&held) || is_everywhere(&fixed) || held.address == fixed.address;
+            let has_address = held.is_everywhere() || fixed.is_everywhere() || held.address == fixed.address;
             has_address && held.is_tcp == fixed.is_tcp && fixed.numbers().contains(&held.port)
         };
         self.0.iter().filter(move |(found, _)| ports::held(&found.details).any(overlaps))
