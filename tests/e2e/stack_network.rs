@@ -273,6 +273,16 @@ fn reach_the_workspace(engine: Engine, compose: u8) {
     for container in ["compose exec -T plain", "compose exec -T inner", outsider] {
         has(call(&s, "fix", container, s.port), &["wget: "]);
     }
+    // Neither does it over IPv6, where a container reaches the host at its network's gateway.
+    s.at("", "docker network create --ipv6 --subnet fd00:d0a1::/64 --gateway fd00:d0a1::1 {ID}-six");
+    let over_ipv6 = |top: &str| {
+        s.at(
+            top,
+            "docker run --rm --network {ID}-six {IMAGE} wget -qO- http://[fd00:d0a1::1]:{PORT}/which 2>&1 || true",
+        )
+    };
+    eventually("an answer over IPv6", || over_ipv6("") == "shop-stack");
+    has(over_ipv6("fix"), &["wget: "]);
     s.refused("fix", 1, "dual run wget -qO- http://host.docker.internal:{PORT}/which");
     assert_eq!(s.at("", "docker ps -qf name=gateway"), "");
 

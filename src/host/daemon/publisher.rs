@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -42,7 +42,7 @@ pub enum PublisherRequest {
     /// Serve the stack's guarded socket, at least for as long as this connection is open.
     Socket,
     /// Reply with whether a sibling's container has this address.
-    IsASiblings(Ipv4Addr),
+    IsASiblings(IpAddr),
     /// Reply with the id of the publisher's build.
     Build,
 }
@@ -161,7 +161,7 @@ impl PublisherClient {
         }
     }
 
-    pub async fn is_a_siblings(&self, address: Ipv4Addr) -> io::Result<bool> {
+    pub async fn is_a_siblings(&self, address: IpAddr) -> io::Result<bool> {
         match self.daemon.ask(&PublisherRequest::IsASiblings(address)).await? {
             PublisherReply::Verdict(verdict) => Ok(verdict),
             PublisherReply::Failed(cause) => Err(io::Error::other(cause)),

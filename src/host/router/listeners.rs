@@ -114,14 +114,14 @@ fn accept(router: &Rc<Router>, listener: TcpListener, destination: Destination) 
 
 /// A container reaches an exposed port at `host.docker.internal`. A caller that cannot be looked up counts as a sibling's.
 async fn is_from_a_sibling(router: &Router, client: &TcpStream, destination: &Destination) -> bool {
-    let (Ok(SocketAddr::V4(peer)), Some(id)) = (client.peer_addr(), &destination.workspace) else { return false };
+    let (Ok(peer), Some(id)) = (client.peer_addr(), &destination.workspace) else { return false };
     let Some(place) = router.member(id).map(|member| member.place()) else { return false };
     if peer.ip().is_loopback() || !router.named_places.has_sibling(&router.home, &place) {
         return false;
     }
     let publisher =
         PublisherClient::new(&router.home, &WorkspaceDir::named(&router.home, id.trim_end_matches(ID_SUFFIX)));
-    let is_a_siblings = publisher.is_a_siblings(*peer.ip()).await.or_log("find whose container has connected");
+    let is_a_siblings = publisher.is_a_siblings(peer.ip()).await.or_log("find whose container has connected");
     if is_a_siblings == Some(true) {
         log::warn!("dropped a connection from a sibling's container at {peer} to port {} of {id}", destination.port);
     }

@@ -144,10 +144,6 @@ fn gateway(network: &Found) -> Option<Ipv4Addr> {
     })
 }
 
-pub(super) fn has_address(network: &Found, address: Ipv4Addr) -> bool {
-    pool(network).and_then(|pool| subnet(&pool["Subnet"])).is_some_and(|subnet| subnet.contains(&address))
-}
-
 /// The network's IPv4 addresses.
 fn pool(network: &Found) -> Option<&Value> {
     network.details["IPAM"]["Config"].as_array()?.iter().find(|pool| subnet(&pool["Subnet"]).is_some())
