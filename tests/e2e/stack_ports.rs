@@ -8,6 +8,7 @@ tests! {
     no_port_leads_to_a_sibling,
     no_port_leads_to_a_sibling_on_a_desktop_engine "bindfs",
     one_of_two_that_start_at_once_on_a_port_is_refused,
+    a_container_that_ends_at_once_keeps_its_claim,
 }
 
 /// Answers with the checkout's name over TCP on the ports 80 to 82, and over UDP on 53.
@@ -110,4 +111,10 @@ fn one_of_two_that_start_at_once_on_a_port_is_refused() {
         assert_eq!([ends[0].code, ends[1].code], [0, 1], "{ports}: {}", ends[0].stderr);
         has(&ends[1].stderr, &["already"]);
     }
+}
+
+fn a_container_that_ends_at_once_keeps_its_claim() {
+    let s = Stacks::new(Engine::Private, 5, "docker = 'own'");
+    s.refused("fix", 127, "docker run -p 9000:80 {IMAGE} /absent 2>/dev/null");
+    has(s.ok("cat $(find ../home -name stack-ports.json) /dev/null"), &["work/fix", "9000"]);
 }

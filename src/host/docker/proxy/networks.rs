@@ -12,6 +12,7 @@ use crate::common::model::report::{self, Context};
 use crate::host::docker::network::joining::{self, Leave};
 use crate::host::docker::network::{self, host_name};
 use crate::host::docker::owner::Found;
+use crate::host::docker::ports;
 use crate::host::policy::api::set_field;
 use crate::host::run::publisher;
 
@@ -56,7 +57,10 @@ impl Proxy {
     pub(super) async fn announce(&self, container: &Found) -> report::Result<()> {
         let has_networks = network::network_names(container).next().is_some();
         let mut bindings = container.details["NetworkSettings"]["Ports"].as_object().into_iter().flatten();
-        if !has_networks && !bindings.any(|(_, list)| list.as_array().is_some_and(|list| !list.is_empty())) {
+        // A container that has exited has no bindings, but the workspace keeps its claim to the released ports.
+        let has_ports = !ports::released(&container.labels).is_empty()
+            || bindings.any(|(_, list)| list.as_array().is_some_and(|list| !list.is_empty()));
+        if !has_networks && !has_ports {
             return Ok(());
         }
         let mut roots =
