@@ -265,6 +265,11 @@ fn reach_the_workspace(engine: Engine, compose: u8) {
             assert_eq!(call(&s, top, &format!("compose exec -T {service}"), 11434), "host");
         }
     }
+    // An image does not pass on the address that was given to the container from which it was committed.
+    let label =
+        |thing: &str| s.at("fix", &format!("docker inspect -f '{{{{index .Config.Labels \"dual.host\"}}}}' {thing}"));
+    assert_ne!(label("$(docker compose ps -q both)"), "");
+    assert_eq!(label("$(docker commit $(docker compose ps -q both))"), "");
     // A port of its own that is closed does not lead to the main checkout's.
     s.at("fix", "DUAL_ALLOW=stop docker compose stop usual");
     // The main checkout has that port on every address, where it answers others.

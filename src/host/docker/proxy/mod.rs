@@ -26,6 +26,7 @@ use serde_json::{Value, json};
 use self::request::ClientRequest;
 use super::DockerError;
 use super::names::Use;
+use super::network::host_name::ADDRESS;
 use super::owner::{OWNER, Owner};
 use super::ports::PORTS;
 use super::writers::Writers;
@@ -164,8 +165,8 @@ impl Proxy {
             ("POST", [kind, "prune"]) => self.limit_prune(kind, request),
             ("POST", ["commit"]) => {
                 // The labels are cleared, because otherwise every container of that image would count as this workspace's.
-                let changes =
-                    request.target.values("changes").into_iter().chain([format!("LABEL {OWNER}=\"\" {PORTS}=\"\"")]);
+                let cleared = format!(r#"LABEL {OWNER}="" {PORTS}="" {ADDRESS}="""#);
+                let changes = request.target.values("changes").into_iter().chain([cleared]);
                 request.target.set("changes", changes.collect::<Vec<String>>());
                 Ok(Action::Forward)
             }
