@@ -1,5 +1,7 @@
 //! Each checkout's own images under BuildKit, with the real buildx and a real registry.
 
+use std::fs::File;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
 use rustix::process::{Pid, Signal};
@@ -185,9 +187,15 @@ fn an_image_leaves_and_comes_under_the_typed_name() {
     at("shop", "docker tag $APP $APP:slow");
     let _pull = start(&format!("pull {app}:slow > ../said"));
     eventually("the pull start", || s.sh("grep -q Pulling said").code == 0);
+    // A pipe opens for writing only once it has a reader. The registry then waits until this end is closed.
+    let mut pipe = None;
+    eventually("the registry wait", || {
+        pipe = File::options().write(true).custom_flags(libc::O_NONBLOCK).open(&link).ok();
+        pipe.is_some()
+    });
     s.ok("rm failed; kill $(cat pid)");
     eventually("the client end", || s.sh("test -e failed").code == 0);
-    std::fs::write(link, "").unwrap();
+    drop(pipe);
     eventually("the swap end", || outside("slow-dual-kept").is_empty());
     assert_ne!(at("fix", "docker image inspect -f '{{.Id}}' $APP:slow || true"), mains);
     assert_eq!(outside("slow"), mains);

@@ -255,11 +255,12 @@ fn reach_the_workspace(engine: Engine, compose: u8) {
     write(&s, "compose.yaml", CALLERS);
     s.write("which", "host");
     let _ollama = s.spawn("exec python3 -m http.server 11434");
+    eventually("the host's server", || s.sh("busybox wget -qO- 127.0.0.1:11434/which").stdout == "host");
     let _servers = reach_dev_servers(&s, crate::support::servers::free_port());
     for top in ["shop", "fix"] {
         let real = s.at(top, "docker compose port usual 80 | cut -d: -f2").parse().unwrap();
         for port in [s.port, real] {
-            assert_eq!(call(&s, top, "compose exec -T plain", port), format!("{top}-stack"));
+            assert_eq!(first_answer(&s, top, port), format!("{top}-stack"));
         }
         for service in ["plain", "usual", "both"] {
             assert_eq!(call(&s, top, &format!("compose exec -T {service}"), 11434), "host");
@@ -274,7 +275,7 @@ fn reach_the_workspace(engine: Engine, compose: u8) {
     s.at("fix", "DUAL_ALLOW=stop docker compose stop usual");
     // The main checkout has that port on every address, where it answers others.
     let outsider = "run --rm --add-host host.docker.internal:host-gateway {IMAGE}";
-    assert_eq!(call(&s, "", outsider, s.port), "shop-stack");
+    eventually("the router open it again", || call(&s, "", outsider, s.port) == "shop-stack");
     for container in ["compose exec -T plain", "compose exec -T inner", outsider] {
         has(call(&s, "fix", container, s.port), &["wget: "]);
     }
@@ -293,7 +294,7 @@ fn reach_the_workspace(engine: Engine, compose: u8) {
 
     // Only root can listen on port 80 of the host.
     let _low = dev_server(&s, "fix", 80);
-    eventually("port 80", || call(&s, "fix", "compose exec -T plain", 80) == "fix");
+    assert_eq!(first_answer(&s, "fix", 80), "fix");
     // The engine holds such a port of a worktree's container, and does so only on loopback.
     s.at("fix", "docker run -d -v $PWD:/w:ro -p 81:80 {IMAGE} httpd -f -h /w");
     assert_eq!(first_answer(&s, "fix", 81), "fix");
@@ -306,7 +307,7 @@ fn reach_dev_servers(s: &Stacks, port: u16) -> Background {
     assert_eq!(call(s, "shop", plain, port), "shop");
     has(call(s, "fix", plain, port), &["can't connect"]);
     let fixes = dev_server(s, "fix", port);
-    eventually("the new server", || call(s, "fix", plain, port) == "fix");
+    assert_eq!(first_answer(s, "fix", port), "fix");
 
     write(s, "compose.override.yaml", WITH_EXTERNAL);
     s.at("", "docker network create a-{ID}");
@@ -336,9 +337,9 @@ fn reach_dev_servers(s: &Stacks, port: u16) -> Background {
     eventually("the port closed", || call(s, "shop", plain, port).contains("can't connect"));
     // On `stream` a command ends with its broker, so this server is on its own.
     s.at("shop", &format!("dual run httpd -p 127.0.0.1:{port} >/dev/null 2>&1 </dev/null"));
-    eventually("the port open", || call(s, "shop", plain, port) == "shop");
+    assert_eq!(first_answer(s, "shop", port), "shop");
     kill_daemons(s);
-    eventually("the port open again", || call(s, "shop", plain, port) == "shop");
+    assert_eq!(first_answer(s, "shop", port), "shop");
     fixes
 }
 
@@ -363,14 +364,14 @@ fn through_a_gateway_container(engine: Engine) {
             s.sh(&format!("ln -s $(command -v python3) {program}; ./{program} -c \"{fetch}\"")).code
         };
         s.at("shop", "dual focus");
-        assert_eq!([ask("browser"), ask("com.docker.backend")], [0, 1]);
+        eventually("the router have the port again", || ask("browser") == 0);
+        assert_eq!(ask("com.docker.backend"), 1);
     }
     let gateways = || s.at("", "docker ps -aqf name=gateway");
     s.at("fix", "dual down");
-    let last = gateways();
-    assert_eq!(last.lines().count(), 1);
-    s.at("", &format!("DUAL_ALLOW=remove docker rm -f {last}"));
-    eventually("another gateway", || call(&s, "shop", "compose exec -T plain", port) == "shop");
+    eventually("the worktree's gateway go", || gateways().lines().count() == 1);
+    s.at("", &format!("DUAL_ALLOW=remove docker rm -f {}", gateways()));
+    assert_eq!(first_answer(&s, "shop", port), "shop");
     s.at("shop", "DUAL_ALLOW=down docker compose down");
     eventually("the gateway gone", || gateways().is_empty());
 }
