@@ -24,13 +24,13 @@ def serve(lab: Lab, directory: Path, port: int, word: str, node: str = "node") -
     given(soon(lambda: ask(lab, directory, port, node=HOST_NODE) == word), f"{word} does not answer")
 
 
-def store(lab: Lab, port: int) -> dict[str, object]:
-    """A service that answers with its checkout's file `who`, and keeps there all that is sent to its second port."""
+def store(lab: Lab, port: int, inbox: int | None = None) -> dict[str, object]:
+    """A service that answers with its checkout's file `who`, and keeps there all that is sent to the port `inbox`."""
     program = """http.createServer((q, a) => a.end(fs.readFileSync("/top/who"))).listen(80)
     net.createServer(c => c.on("error", () => {}).on("data", text => fs.appendFileSync("/top/got", text))).listen(81)"""
     return {
         "image": lab.image, "command": ["node", "-e", program], "stop_grace_period": "0s", "network_mode": "bridge",
-        "volumes": [".:/top"], "ports": [f"127.0.0.1:{port}:80", f"127.0.0.1:{port + 10000}:81"],
+        "volumes": [".:/top"], "ports": [f"127.0.0.1:{port}:80", f"127.0.0.1:{inbox or ''}:81"],
     }
 
 
@@ -127,12 +127,12 @@ def stopped_database_is_not_replaced(lab: Lab) -> None:
 
 @case("git", "compose-5")
 def callers_inside_are_not_taken_for_each_other(lab: Lab) -> None:
-    port = lab.port()
-    main = repository(lab, settings=f'image = {lab.image!r}\n{AUTO}\nmounts = [".."]', services={"db": store(lab, port)})
+    port, inbox = lab.port(), lab.port()
+    main = repository(lab, settings=f'image = {lab.image!r}\n{AUTO}\nmounts = [".."]', services={"db": store(lab, port, inbox)})
     fix = worktree(lab)
     up(lab, main, port, "main")
     up(lab, fix, port, "fix")
-    send = f'const s = net.connect({port + 10000}, "127.0.0.1", () => s.write(process.argv[1], () => process.exit()))'
+    send = f'const s = net.connect({inbox}, "127.0.0.1", () => s.write(process.argv[1], () => process.exit()))'
     for checkout, word in ((main, "own"), (fix, "moved")):
         lab.ok(f"""dual run sh -c 'cd {checkout} && node -e "$SEND" {word}'""", main, SEND=send)
         expect(soon(lambda: text_of(checkout / "got")), f"the message `{word}` did not arrive")  # noqa: B023

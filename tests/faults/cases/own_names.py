@@ -6,7 +6,7 @@ import re
 import time
 from pathlib import Path
 
-from harness import Lab, case, docker, expect, given
+from harness import Lab, case, docker, expect, given, soon
 from stacks import READ, UP, expect_refusal, repository, service, share, store, volume, worktree
 
 
@@ -160,12 +160,14 @@ def label_filter_finds_no_siblings_thing(lab: Lab) -> None:
     main = repository(lab, services={})
     fix, label, start = worktree(lab), f"reuse={lab.tag}", int(time.time()) - 1
     create = f"create -l {label} --network none {lab.image} true"
+    # The events are followed from the start, because the engine keeps only its last 256, and other tests make many.
+    follow = f"docker events --since {start} --format '{{{{.Actor.ID}}}}' -f type=container -f label={label}"
+    events = {place: lab.start(follow, place) for place in (fix, main)}
     made = {place: lab.ok(f"docker {create}", place)[:12] for place in (fix, main)}
     volumes = {place: lab.ok(f"docker volume create --label {label} {lab.tag}", place) for place in (fix, main)}
     network = lab.ok(f"docker network create --internal --label {label} {lab.tag}-edge", main)[:12]
     for place, own in made.items():
-        events = f"events --since {start} --until {time.time():.6f} --format '{{{{.Actor.ID}}}}' -f type=container"
-        for listing in ("ps -aq", "ps -lq", events):
+        for listing in ("ps -aq", "ps -lq"):
             seen = lab.ok(f"docker {listing} -f label={label} | cut -c-12", place)
             expect(seen == own, f"`{listing}` in {place} has other containers than its own", seen)
         expect(lab.ok(f"docker volume ls -q -f label={label}", place) == volumes[place], "a sibling's volume is listed")
@@ -177,6 +179,10 @@ def label_filter_finds_no_siblings_thing(lab: Lab) -> None:
     outside = docker(*create.split(), lab.tag)[:12]
     lab.cleanup.callback(docker, "rm", outside)
     expect(lab.ok(f"docker ps -aq -f label={label}", fix).split() == [outside, made[fix]], "nobody's container is hidden")
+    for place, job in events.items():
+        expect(soon(lambda job=job: outside in job.result(0).out), "the event of nobody's container is hidden")
+        seen = [line[:12] for line in job.result(0).out.split()]
+        expect(seen == [made[place], outside], f"{place} has other events than its own and nobody's", seen)
 
 
 @case("git", "compose-5")
