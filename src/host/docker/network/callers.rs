@@ -14,7 +14,7 @@ use crate::host::state::claims::Kind;
 use crate::host::state::git;
 use crate::host::target::docker::labels::WORKSPACE_LABEL;
 
-/// Whether a sibling's container has that address. It may be one of the stack's, or the sibling's own.
+/// Whether a sibling's container has that address. The container may be in the sibling's stack, or run its commands.
 pub async fn is_a_siblings(owner: &Owner, address: IpAddr) -> Result<bool> {
     let listed = networks(owner).await?;
     let Some(network) = listed.iter().find(|network| has_address(network, address)) else { return Ok(false) };

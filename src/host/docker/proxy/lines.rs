@@ -7,8 +7,8 @@ use super::body::next_piece;
 use crate::host::http::flow::{self, Broken, Flow};
 use crate::host::http::message::Body;
 
-/// Passes on a body without the lines that `keep` rejects, which it may not do in a body of a given length. Returns the body's last
-/// bytes, which the caller must send, and so can act before the client sees the end.
+/// Passes on a body without the lines that `keep` rejects. A body with a `Content-Length` keeps all its lines. Returns the
+/// body's last bytes for the caller to send, so that the caller can act before the client sees the end.
 pub async fn pass_lines(
     body: Body,
     from: &mut Flow<'_>,
