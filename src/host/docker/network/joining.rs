@@ -1,6 +1,6 @@
 //! Keeps a workspace's container on its stack's own networks, so that routed commands reach the services by name.
 
-use super::hosts_file;
+use super::service_names;
 use super::survey::{Network, Survey, endpoint};
 use crate::common::model::logs::OrLog;
 use crate::host::docker::owner::{Found, Owner};
@@ -27,7 +27,9 @@ pub async fn update(owner: &Owner, is_own: bool, leave: Leave) -> Result<Survey>
     // An attached container has another name. It is left alone, because it may serve other checkouts too.
     if let Some(container) = owner.inspect(Kind::Container, &owner.dir().id).await? {
         match container.details["HostConfig"]["NetworkMode"].as_str().unwrap_or_default() {
-            "host" if leave == Leave::WhenEmpty => hosts_file::update(owner, &owner.dir(), &container, &survey).await?,
+            "host" if leave == Leave::WhenEmpty => {
+                service_names::update(owner, &owner.dir(), &container, &survey).await?
+            }
             mode if mode == "host" || mode == "none" || mode.contains(':') => {}
             _ => move_container(owner, &container, &survey, leave).await?,
         }

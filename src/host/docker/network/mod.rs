@@ -6,9 +6,9 @@
 pub mod callers;
 pub mod gateway;
 pub mod host_name;
-mod hosts_file;
 pub mod joining;
 mod relay;
+mod service_names;
 mod survey;
 
 pub use survey::{network_names, siblings_with_networks_of};
