@@ -1,4 +1,4 @@
-//! What a session serves whenever it waits: new callers, held system calls, and notices about ports.
+//! What a session serves whenever it waits: new callers, held system calls, and the mux's notices.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -9,7 +9,7 @@ use rustix::process::{WaitOptions, wait};
 use super::acceptor::Acceptor;
 use super::monitor::Monitor;
 use super::notices::Inbox;
-use crate::common::proto::{Finding, Relay, ToCaller};
+use crate::common::proto::{Relay, ToCaller};
 use crate::common::sys::poll::{self, Interest};
 use crate::common::sys::signals::SignalPipe;
 
@@ -37,7 +37,7 @@ impl Events {
             && ready[0]
             && let Some(notice) = inbox.take()
         {
-            relay.send(&ToCaller::Finding(Finding::PortTaken(notice)));
+            relay.send(&ToCaller::Finding(notice));
         }
         if let Some(monitor) = &mut self.monitor {
             monitor.step();

@@ -15,6 +15,7 @@ mod notices;
 mod owners;
 mod pid_range;
 mod process_tools;
+mod resolver;
 mod session;
 pub mod stub;
 pub mod sync;
@@ -42,6 +43,9 @@ pub fn main(arguments: &[OsString]) -> Result<()> {
         [mode] if mode == "link" => supervise(listener::on_stdio),
         [mode] if mode == "gateway" => mux::gateway::run().context("serve the stack's connections"),
         [mode, lines @ ..] if mode == "services" => system::set_services(lines).context("set the services' names"),
+        [mode, workspace, root, user] if mode == "resolver" => {
+            resolver::start(workspace, root, user).context("start the resolver")
+        }
         [mode, path] if mode == "hold-socket" => mux::stack_socket::hold(path.as_ref()).context("hold the socket"),
         [mode] if mode == "join-socket" => mux::stack_socket::join().context("join the socket's holder"),
         [mode, name] if mode == "name" => system::add_host_name(&name.to_string_lossy()).context("add a host name"),
@@ -63,8 +67,12 @@ pub fn main(arguments: &[OsString]) -> Result<()> {
 }
 
 fn supervise(listen: impl FnOnce() -> std::io::Result<()>) -> Result<()> {
-    // Each user has a file, because `dual run --root` has a supervisor of its own.
-    logs::to_file(Path::new(RUNTIME).join(format!("run/supervisor-{}.log", rustix::process::geteuid().as_raw())));
+    log_to_file();
     log::info!("started, as dual {}", env!("CARGO_PKG_VERSION"));
     listen().context("supervise").inspect_err(|failure| log::error!("{failure}"))
+}
+
+/// Each user has a file, because `dual run --root` has a supervisor of its own.
+fn log_to_file() {
+    logs::to_file(Path::new(RUNTIME).join(format!("run/supervisor-{}.log", rustix::process::geteuid().as_raw())));
 }

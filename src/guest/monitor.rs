@@ -38,7 +38,7 @@ const MAX_ARGUMENT: usize = size_of::<libc::sockaddr_in6>();
 
 /// The system call about which a session asks its workspace's mux. A session may outlive its build, so the encoding
 /// must never change.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Call {
     /// A session of an earlier build sends this in place of `ConnectBy`.
     Connect(SocketAddr),
@@ -49,6 +49,11 @@ pub enum Call {
     /// A command that listened has ended.
     Ended,
     ConnectBy(SocketAddr, Client),
+    /// The resolver sends this for a process that asks for a service. The mux answers whether it is in a sibling.
+    Lookup {
+        pid: i32,
+        name: String,
+    },
 }
 
 /// The thread that connects, and its socket's descriptor.
@@ -134,7 +139,7 @@ impl Monitor {
             let is_over = match &held.connection {
                 Some(connection) => poll::is_ready(connection.as_fd(), Interest::Read),
                 None => {
-                    held.connection = self.ask(held.call).ok();
+                    held.connection = self.ask(&held.call).ok();
                     if held.connection.is_some() {
                         self.mux_gone_since = None;
                         false
@@ -155,17 +160,17 @@ impl Monitor {
     /// Tells the mux that the command has ended, so that its ports on the host are closed before its caller goes on.
     pub fn report_end(&self) {
         if self.has_listened
-            && let Ok(connection) = self.ask(Call::Ended)
+            && let Ok(connection) = self.ask(&Call::Ended)
         {
             let _ = poll::wait(&[(connection.as_fd(), Interest::Read)], Some(MUX_TIMEOUT));
         }
     }
 
-    fn ask(&self, call: Call) -> io::Result<UnixStream> {
+    fn ask(&self, call: &Call) -> io::Result<UnixStream> {
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
         let mut connection = UnixStream::from(net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?);
         net::connect(&connection, &SocketAddrUnix::new_abstract_name(self.workspace.as_bytes())?)?;
-        connection.write_all(&frames::encode(&call)).map(|()| connection)
+        connection.write_all(&frames::encode(call)).map(|()| connection)
     }
 
     /// What to ask the mux. `None` for a call that does not concern the mux.
@@ -207,7 +212,7 @@ impl Monitor {
     ///
     /// `None` means that the `bind` is to be carried out as it is.
     fn bind_in_its_place(&mut self, notifier: &Notifier, held: &Held) -> Option<()> {
-        let (call, Call::Bind(_)) = (&held.notification, held.call) else { return None };
+        let (call, Call::Bind(_)) = (&held.notification, &held.call) else { return None };
         let host_may_be_in_the_way: bool = frames::read_one(&mut held.connection.as_ref()?).ok()?;
         if !host_may_be_in_the_way {
             return None;

@@ -1,4 +1,4 @@
-//! Carries a notice about a server's port from the mux to the session whose command started that server.
+//! Carries a notice about a process from the mux to the session whose command started that process.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -8,8 +8,7 @@ use std::os::unix::net::{SocketAddr, UnixDatagram};
 use procfs_core::FromRead;
 use procfs_core::process::Stat;
 
-use crate::common::proto::PortNotice;
-use crate::common::sys::tcp;
+use crate::common::proto::Finding;
 
 pub struct Inbox(UnixDatagram);
 
@@ -19,8 +18,8 @@ impl Inbox {
         socket.set_nonblocking(true).map(|()| Self(socket))
     }
 
-    pub fn take(&self) -> Option<PortNotice> {
-        let mut bytes = [0; 512];
+    pub fn take(&self) -> Option<Finding> {
+        let mut bytes = [0; 8192];
         let count = self.0.recv(&mut bytes).ok()?;
         postcard::from_bytes(&bytes[..count]).ok()
     }
@@ -32,13 +31,12 @@ impl AsFd for Inbox {
     }
 }
 
-/// `inodes` are the server's sockets. The notice is dropped if the server is a daemon whose command has ended.
-pub fn send(notice: &PortNotice, inodes: &[u64]) -> Option<()> {
+/// The notice is dropped if the process is a daemon whose command has ended.
+pub fn send(notice: &Finding, pid: i32) -> Option<()> {
     let (socket, bytes) = (UnixDatagram::unbound().ok()?, postcard::to_stdvec(notice).ok()?);
     socket.set_nonblocking(true).ok()?;
     let stat = |pid: i32| Stat::from_file(format!("/proc/{pid}/stat")).ok();
-    let (server, _) = tcp::holders(inodes).next()?;
-    let mut ancestors = std::iter::successors(stat(server as i32), |process| stat(process.ppid));
+    let mut ancestors = std::iter::successors(stat(pid), |process| stat(process.ppid));
     ancestors.find_map(|process| socket.send_to_addr(&bytes, &address(process.session).ok()?).ok().map(drop))
 }
 

@@ -67,11 +67,16 @@ pub fn link_engine(directory: &Directory) -> io::Result<()> {
 
 /// Runs the command as `UID:GID`, because Kubernetes cannot choose the user of an exec. Returns only on failure.
 pub fn exec_as(user: &OsStr, argv: &[OsString]) -> io::Error {
-    let ids = user.to_str().and_then(|user| user.split_once(':'));
-    match (ids.and_then(|(uid, gid)| uid.parse().ok().zip(gid.parse().ok())), argv) {
+    match (user_ids(user), argv) {
         (Some((uid, gid)), [program, arguments @ ..]) => Command::new(program).args(arguments).uid(uid).gid(gid).exec(),
         _ => io::ErrorKind::InvalidInput.into(),
     }
+}
+
+/// Reads `UID:GID`.
+pub fn user_ids(user: &OsStr) -> Option<(u32, u32)> {
+    let (uid, gid) = user.to_str()?.split_once(':')?;
+    uid.parse().ok().zip(gid.parse().ok())
 }
 
 /// The container's processes, as `ps -eo pid,ppid,args` lists them.

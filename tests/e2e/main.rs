@@ -54,6 +54,7 @@ mod remote;
 mod rigs;
 mod routing;
 mod runner;
+mod service_names;
 mod setup;
 mod socket;
 mod stack_network;
@@ -108,6 +109,7 @@ fn main() -> std::process::ExitCode {
         rigs::all,
         routing::all,
         runner::suite::all,
+        service_names::all,
         setup::all,
         stack_network::all,
         stack_ports::all,

@@ -1,5 +1,7 @@
 //! What the supervisor finds out about a command and the user may need to know. The caller only passes it on.
 
+use std::path::PathBuf;
+
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -12,6 +14,8 @@ pub enum Finding {
     Unmonitored(String),
     /// Why the command's virtualenv does not work in the container. If it `is_needed`, the command does not start.
     NoInterpreter { cause: String, is_needed: bool },
+    /// A process of the command asked for a service by this name, from the directory of that sibling.
+    ServiceRefused { name: String, sibling: PathBuf },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

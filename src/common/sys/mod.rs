@@ -25,6 +25,8 @@ pub mod spawn;
 #[cfg(target_os = "linux")]
 pub mod tcp;
 pub mod terminal;
+#[cfg(target_os = "linux")]
+pub mod udp;
 
 /// Defines the C `main`. Rust's own start-up would ignore SIGPIPE and reopen closed standard
 /// descriptors, and a passed command must inherit both as they were.

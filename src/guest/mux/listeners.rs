@@ -6,15 +6,16 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 use std::sync::LazyLock;
 
 use tokio::net::TcpListener;
 
 use crate::common::proto::link;
 use crate::common::sys::{process, tcp};
+use crate::guest::resolver;
 
-const DOCKERS_DNS_SERVER: IpAddr = IpAddr::V4(Ipv4Addr::new(127, 0, 0, 11));
+const DNS_SERVERS: [IpAddr; 2] = [IpAddr::V4(resolver::DOCKERS_ADDRESS), IpAddr::V4(resolver::ADDRESS)];
 
 /// It is below the kernel's limit, because the kernel reports every larger backlog as that limit.
 static MARKED_BACKLOG: LazyLock<u32> = LazyLock::new(|| {
@@ -45,7 +46,7 @@ pub fn of_servers() -> io::Result<Vec<(SocketAddr, u64)>> {
         listeners.retain(|listener| {
             let is_duals = listener.backlog == *MARKED_BACKLOG
                 && *known.entry(listener.inode).or_insert_with(|| is_another_muxs(listener.inode, listener.uid));
-            !is_duals && listener.address.ip() != DOCKERS_DNS_SERVER
+            !is_duals && !DNS_SERVERS.contains(&listener.address.ip())
         });
     });
     Ok(listeners.iter().map(|listener| (listener.address, listener.inode)).collect())

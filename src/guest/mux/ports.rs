@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::io;
 use std::net::{Ipv6Addr, SocketAddr};
 use std::os::fd::AsFd;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -13,10 +14,12 @@ use tokio::sync::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::outbound::Outbound;
-use super::{listeners, servers};
+use super::{callers, listeners, servers};
 use crate::common::model::logs::OrLog;
+use crate::common::proto::Finding;
 use crate::common::proto::link::{self, Link, Published, Server, ToHost, Watch};
 use crate::common::sys::descriptors::peer_uid;
+use crate::common::sys::tcp;
 use crate::guest::monitor::{self, Call};
 use crate::guest::notices;
 
@@ -85,8 +88,8 @@ impl Ports {
                     // The server's `listen` may still be waiting for this report.
                     tokio::time::sleep(Duration::from_millis(100)).await;
                     let inodes = listeners::inodes_on(notice.port).or_log("find a server's process");
-                    if let Some(inodes) = inodes {
-                        notices::send(&notice, &inodes);
+                    if let Some((server, _)) = tcp::holders(&inodes.unwrap_or_default()).next() {
+                        notices::send(&Finding::PortTaken(notice), server as i32);
                     }
                 });
             }
@@ -161,6 +164,14 @@ impl Ports {
                 Ok(())
             }
             Call::Ended => self.report(false).await,
+            Call::Lookup { pid, name } => {
+                let directories = callers::of_process(pid).ok_or(io::ErrorKind::NotFound)?;
+                let (sibling, _): (Option<PathBuf>, _) = self.link.ask(&ToHost::Sibling(directories)).await?;
+                if let Some(sibling) = sibling.clone() {
+                    notices::send(&Finding::ServiceRefused { name, sibling }, pid);
+                }
+                link::send(&mut session, &sibling.is_some()).await
+            }
         }
     }
 }

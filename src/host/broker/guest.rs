@@ -24,6 +24,10 @@ async fn answer(broker: Rc<Broker>, channel: Channel) -> io::Result<()> {
             channel.answer(&Answer::Accepted).await?;
             return broker.join_host(channel, address, can_refuse).await;
         }
+        Ok(ToHost::Sibling(directories)) => {
+            channel.answer(&Answer::Accepted).await?;
+            return link::send(&mut &channel, &broker.sibling_around(&directories)).await;
+        }
         Ok(ToHost::Call) => {
             channel.answer(&Answer::Accepted).await?;
             return broker.serve_call(channel).await;

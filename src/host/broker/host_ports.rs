@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{Broker, port_holder};
 use crate::common::model::localhost::HostPorts;
-use crate::common::model::spec::Access;
+use crate::common::model::spec::{Access, ContainerSpec};
 use crate::common::proto::link::{self, Channel, Dialed, LOOPBACKS, Socket};
 use crate::host::config::place::Place;
 use crate::host::daemon::router::{Call, HostProgram, Parties, RouterReply};
@@ -116,15 +116,18 @@ impl Broker {
         link::send(&mut channel, &Dialed::WhoCalls).await?;
         let inside: Option<Vec<PathBuf>> = timeout(link::HEAD_TIMEOUT, link::receive(&mut channel)).await??;
         let spec = &self.record.borrow().spec;
-        // A worktree's container has the main checkout's directory even if only the `.git` in it is mounted.
-        let on_host = |directory: &PathBuf| {
-            spec.outside(directory).or_else(|| Some(spec.outside(&directory.join(".git"))?.parent()?.into()))
-        };
         Ok(match inside {
-            Some(directories) => Some(directories.iter().filter_map(on_host).collect()),
+            Some(directories) => Some(on_host(spec, &directories).collect()),
             None if self.siblings().iter().any(|sibling| spec.access(sibling) != Access::None) => None,
             None => Some(Vec::new()),
         })
+    }
+
+    /// The sibling that a caller with these directories in the container is in.
+    pub fn sibling_around(&self, directories: &[PathBuf]) -> Option<PathBuf> {
+        let spec = &self.record.borrow().spec;
+        let theirs = on_host(spec, directories).find_map(|directory| Place::around(&directory))?;
+        theirs.is_sibling_of(&Place::at(&spec.workspace)).then_some(theirs.root)
     }
 
     /// The tops of the repository's other worktrees, and the workspaces in its other clones.
@@ -164,6 +167,14 @@ impl Broker {
         }
         Err(failure)
     }
+}
+
+/// The host's paths for those of the container's directories that it has.
+fn on_host(spec: &ContainerSpec, directories: &[PathBuf]) -> impl Iterator<Item = PathBuf> {
+    // A worktree's container has the main checkout's directory even if only the `.git` in it is mounted.
+    directories.iter().filter_map(|directory| {
+        spec.outside(directory).or_else(|| Some(spec.outside(&directory.join(".git"))?.parent()?.into()))
+    })
 }
 
 fn bound(ip: IpAddr) -> io::Result<Bound> {

@@ -79,6 +79,10 @@ pub enum RunError {
         "a language server cannot see its editor here, because the kernel or the engine refuses a seccomp filter: {0}"
     )]
     EditorUnseen(String),
+    #[error(
+        "`{name}` is a service of the workspace in which this command started, so it cannot be reached from the sibling {sibling}"
+    )]
+    ServiceRefused { name: String, sibling: PathBuf },
     #[error("the supervisor is of another version than this dual")]
     OtherVersion,
     #[error("{0} is not UTF-8, which the `plain` transport cannot carry")]
@@ -141,6 +145,9 @@ impl Diagnostic for RunError {
             }
             Self::Unmonitored(_) => "list the ports in .dual.toml instead, as in `host_ports = [5432]`",
             Self::EditorUnseen(_) => "if it ends after a few seconds, set `processes = \"host\"` in .dual.toml",
+            Self::ServiceRefused { .. } => {
+                "start a command in that checkout, or use a port that its stack publishes on localhost"
+            }
             Self::Setup { .. } => "fix the cause; the next command runs `setup` again",
             Self::Virtualenv { is_mounted: false, .. } => "add it to `mounts` in .dual.toml, or `deactivate` it",
             Self::Virtualenv { .. } => {

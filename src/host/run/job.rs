@@ -34,7 +34,8 @@ pub struct Job {
     /// What the command wrote in directories that are not the host's. The supervisor reports it at the command's end.
     unshared_writes: Cell<Option<Vec<PathBuf>>>,
     /// The ports that the user has been told about, so that a server that restarts on each save is mentioned once.
-    noticed_ports: RefCell<Vec<u16>>,
+    /// Each finding is told only once.
+    reported: RefCell<Vec<Finding>>,
 }
 
 impl Job {
@@ -121,12 +122,16 @@ impl Job {
             virtualenv,
             virtualenv_fault: RefCell::new(missing_program),
             unshared_writes: Cell::default(),
-            noticed_ports: RefCell::default(),
+            reported: RefCell::default(),
         })
     }
 
     /// Tells the user what the supervisor saw.
     pub fn report(&self, finding: Finding) {
+        if self.reported.borrow().contains(&finding) {
+            return;
+        }
+        self.reported.borrow_mut().push(finding.clone());
         match finding {
             // They are checked later, so that a warning comes after the last of the command's output.
             Finding::UnsharedWrites(paths) => {
@@ -138,11 +143,9 @@ impl Job {
                     report::warn(virtualenv.error(cause));
                 }
             }
-            Finding::PortTaken(notice) => {
-                if !self.noticed_ports.borrow().contains(&notice.port) {
-                    self.noticed_ports.borrow_mut().push(notice.port);
-                    super::notice::say(&notice);
-                }
+            Finding::PortTaken(notice) => super::notice::say(&notice),
+            Finding::ServiceRefused { name, sibling } => {
+                Failure::from(RunError::ServiceRefused { name, sibling }).print()
             }
             Finding::Unmonitored(cause) if self.request.monitor.is_none() => {
                 report::warn(RunError::EditorUnseen(cause))

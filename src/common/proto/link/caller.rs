@@ -11,13 +11,22 @@ const MAX_ANCESTORS: usize = 64;
 /// Returns `None` if the process is another user's, or has closed the connection.
 #[cfg(target_os = "linux")]
 pub async fn process(theirs: SocketAddr, ours: SocketAddr) -> Option<i32> {
+    let socket = crate::common::sys::tcp::find(theirs, ours)?;
+    holder(socket.inode, socket.uid).await
+}
+
+/// The process that has the socket, which that user made.
+#[cfg(target_os = "linux")]
+pub async fn holder(inode: u64, uid: u32) -> Option<i32> {
     use std::cell::Cell;
 
     use crate::common::sys::tcp;
 
     thread_local!(static LAST: Cell<(u32, u32)> = const { Cell::new((0, 0)) });
     let user = rustix::process::geteuid();
-    let inode = tcp::find(theirs, ours).filter(|socket| socket.uid == user.as_raw() || user.is_root())?.inode;
+    if uid != user.as_raw() && !user.is_root() {
+        return None;
+    }
     // One program tends to make many connections, on the same descriptor or the next, so the last caller is tried first.
     let (pid, last) = LAST.get();
     let again = (last..last + 3).find(|&descriptor| tcp::inode_at(pid, descriptor) == Some(inode));

@@ -1,6 +1,7 @@
 //! The messages with which a channel of the link begins, with an enum for each side that may open one.
 
 use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
@@ -43,6 +44,8 @@ pub enum ToHost {
     Call,
     /// A connection to the engine's socket.
     Engine,
+    /// A caller's directories. The answer is followed by the sibling that the caller is in, if any.
+    Sibling(Vec<PathBuf>),
 }
 
 /// What has come of a `ToHost::Host`.

@@ -27,9 +27,7 @@ pub async fn update(owner: &Owner, is_own: bool, leave: Leave) -> Result<Survey>
     // An attached container has another name. It is left alone, because it may serve other checkouts too.
     if let Some(container) = owner.inspect(Kind::Container, &owner.dir().id).await? {
         match container.details["HostConfig"]["NetworkMode"].as_str().unwrap_or_default() {
-            "host" if leave == Leave::WhenEmpty => {
-                service_names::update(owner, &owner.dir(), &container, &survey).await?
-            }
+            "host" if leave == Leave::WhenEmpty => service_names::write(owner, &container, &survey).await?,
             mode if mode == "host" || mode == "none" || mode.contains(':') => {}
             _ => move_container(owner, &container, &survey, leave).await?,
         }
@@ -48,12 +46,16 @@ async fn move_container(owner: &Owner, container: &Found, survey: &Survey, leave
             networks::leave(&owner.api, &container.id, name).await?;
         }
     }
-    for network in survey.networks.iter().filter(|network| is_wanted(network, Leave::WhenIdle)) {
+    let wanted: Vec<&Network> = survey.networks.iter().filter(|network| is_wanted(network, Leave::WhenIdle)).collect();
+    for network in &wanted {
         if endpoint(container, &network.found).is_none() {
             let joining = networks::join(&owner.api, &container.id, &network.found.name, network.spare_address());
             // One network that is full or has just been removed must not keep the container from the others.
             joining.await.or_log("reach the stack's services");
         }
+    }
+    if leave == Leave::WhenEmpty && !wanted.is_empty() {
+        service_names::guard(owner, container).await.or_log("keep the services' names from the siblings");
     }
     Ok(())
 }

@@ -1,0 +1,127 @@
+//! A service's name leads nowhere for a process that has moved into a sibling, and is unchanged for every other.
+
+use crate::support::stacks::{Engine, Stacks};
+use crate::support::{eventually, has, real};
+
+tests! {
+    needs ["engine", "compose-5", "services", "git"];
+    a_sibling_gets_no_service,
+    a_sibling_gets_no_service_on_stream,
+    a_sibling_gets_no_service_on_a_current_docker "root",
+    a_sibling_gets_no_service_on_a_desktop_engine "root" "bindfs",
+    a_sibling_gets_no_service_on_a_rootless_engine "root",
+    a_sibling_gets_no_service_in_a_dev_container,
+    names_outlast_the_daemons_and_the_resolver,
+}
+
+const COMPOSE: &str = r#"
+name: {ID}
+services:
+  web:
+    image: {IMAGE}
+    command: [sh, -c, "echo TOP > /tmp/which; exec httpd -f -h /tmp"]
+    stop_signal: SIGKILL
+    networks: { default: { aliases: [web.example.test] } }
+"#;
+const ASK: &str = "wget -qO- http://web/which";
+
+/// The worktree `inner` lies in `shop`, and so does `vendor`, which is another repository.
+fn stacks(engine: Engine) -> Stacks {
+    let s = Stacks::new(engine, 5, "docker = 'own'");
+    for top in ["shop", "fix"] {
+        s.write(&format!("{top}/compose.yaml"), &s.fill(COMPOSE).replace("TOP", top));
+    }
+    s.at("shop", "git worktree add -q inner; git init -q vendor");
+    s
+}
+
+fn inside(s: &Stacks, top: &str, prefix: &str, script: &str) -> String {
+    s.at(top, &format!("{prefix} dual run sh -c '{script}' 2>&1 || echo failed"))
+}
+
+fn await_service(s: &Stacks, top: &str, prefix: &str) {
+    eventually("the service", || inside(s, top, prefix, ASK) == top);
+}
+
+fn check_siblings(s: &Stacks, prefix: &str) {
+    for client in [ASK, "wget -qO- http://web.example.test/which", &format!("RES_OPTIONS=use-vc {ASK}")] {
+        let said = inside(s, "shop", prefix, &format!("cd inner; {client}"));
+        has(&said, &["cannot be reached from the sibling"]);
+        assert!(said.contains("shop/inner\n") && said.ends_with("failed"), "{said}");
+        await_service(s, "shop", prefix);
+        for directory in [".", "vendor", "/"] {
+            assert_eq!(inside(s, "shop", prefix, &format!("cd {directory}; {client}")), "shop", "{client}");
+        }
+    }
+}
+
+fn in_both_directions(engine: Engine, prefix: &str) {
+    let s = stacks(engine);
+    // The stack comes first in one checkout, and a running command in the other.
+    s.at("shop", &format!("{prefix} docker compose up -d"));
+    check_siblings(&s, prefix);
+    let said = inside(&s, "fix", prefix, &format!("docker compose up -d; cd ../shop; {ASK}"));
+    has(&said, &["`web` is a service of the workspace in which this command started"]);
+    await_service(&s, "fix", prefix);
+    assert_eq!(s.json(&format!("cd fix; {prefix} dual status --json"))["ports"], serde_json::json!([]));
+}
+
+fn a_sibling_gets_no_service() {
+    in_both_directions(Engine::Machine, "");
+}
+
+fn a_sibling_gets_no_service_on_stream() {
+    in_both_directions(Engine::Machine, "DUAL_TRANSPORT=stream");
+}
+
+fn a_sibling_gets_no_service_on_a_current_docker() {
+    in_both_directions(Engine::Current, "");
+}
+
+fn a_sibling_gets_no_service_on_a_desktop_engine() {
+    in_both_directions(Engine::Desktop, "");
+}
+
+fn a_sibling_gets_no_service_on_a_rootless_engine() {
+    in_both_directions(Engine::Rootless, "");
+}
+
+fn a_sibling_gets_no_service_in_a_dev_container() {
+    let s = stacks(Engine::Machine);
+    let app = "  app: { image: {IMAGE}, command: sleep 999, stop_signal: SIGKILL, volumes: ['.:/app'] }";
+    s.write("shop/compose.yaml", &s.fill(&format!("{COMPOSE}{app}")).replace("TOP", "shop"));
+    s.write("shop/.devcontainer.json", r#"{"dockerComposeFile": "compose.yaml", "service": "app"}"#);
+    s.write("shop/.dual.toml", "devcontainer = '.devcontainer.json'\ndocker = 'own'");
+    s.at("shop", "dual trust");
+    check_siblings(&s, "");
+    assert_eq!(inside(&s, "shop", "", &format!("cd /app; {ASK}")), "shop");
+    has(inside(&s, "shop", "", &format!("cd /app/inner; {ASK}")), &["cannot be reached from the sibling"]);
+    s.at("shop", "dual down");
+}
+
+fn names_outlast_the_daemons_and_the_resolver() {
+    let s = stacks(Engine::Machine);
+    s.at("shop", "docker compose up -d");
+    await_service(&s, "shop", "");
+    assert_eq!(s.at("shop", &format!("dual run --root {ASK}")), "shop");
+
+    // An exec starts no daemon.
+    let (docker, container) =
+        (real("docker").display().to_string(), s.json("cd shop; dual status --json")["id"].clone());
+    let exec =
+        |script: &str| s.at("shop", &format!("{docker} exec -w $PWD {container} sh -c '{script}' || echo failed"));
+    let resolver = || {
+        let listed = s.at("", &format!("{docker} top {container} -o pid,uid,args"));
+        let rows = listed.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
+        rows.filter(|row| row.contains(&"resolver") && row[1] != "0").map(|row| row[0].to_string()).next()
+    };
+    let first = resolver().unwrap();
+    s.kill_processes();
+    s.ok(&format!("kill -9 {first}"));
+    assert_eq!([exec(ASK), exec(&format!("cd inner; {ASK}"))], ["shop", "failed"]);
+    assert_ne!(resolver().unwrap(), first);
+
+    // The engine writes /etc/resolv.conf anew at each start.
+    s.at("", &format!("{docker} restart -t 0 {container}"));
+    check_siblings(&s, "");
+}
