@@ -18,7 +18,7 @@ tests! {
     the_api_version_is_asked_for_once_in_each_process "engine" "socat",
     a_mac_gets_a_supervisor_for_each_cpu,
     the_engine_is_found_as_the_docker_cli_finds_it "docker",
-    podman_serves_through_its_docker_socket "engine" "root" "podman" "python3" "make" "curl",
+    podman_serves_through_its_docker_socket "engine" "root" "podman" "python3" "make" "curl" "procps",
 }
 
 /// An engine that has no container, and refuses to make one. Returns what was asked for.
@@ -251,7 +251,9 @@ fn podman_serves_through_its_docker_socket() {
     std::fs::write(podman.store.path().join("containers.conf"), "[containers]\ndefault_ulimits = []\n").unwrap();
     podman.start(&s);
     let address = format!("unix://{}/podman.sock", s.root.display());
-    s.ok(&format!("docker save {} | docker -H {address} load", images::node()));
+    for image in [images::node(), images::procps()] {
+        s.ok(&format!("docker save {image} | docker -H {address} load"));
+    }
     s.use_engine(&address);
 
     crate::fidelity::check(&s, "--bin ~/.dual/bin", crate::fidelity::SCENARIOS, &[]);
@@ -269,6 +271,8 @@ fn podman_serves_through_its_docker_socket() {
     assert_eq!(running.finish().stdout, "finished\n", "the link is the supervisor's socket, and needs no engine");
     podman.start(&s);
     assert_eq!(s.ok("DUAL_ALLOW=stop docker stop $(docker ps -q) >&2; dual run cat node_modules/file"), "in");
+    s.configure(&format!("image = '{}'", images::procps()));
+    s.fails(1, "dual run /bin/pgrep -x podman");
     s.configure("image = 'host'");
     assert_eq!(s.ok("dual run python3 -c 'print(2)'; dual down; docker volume ls -q"), "2");
 

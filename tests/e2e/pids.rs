@@ -1,6 +1,6 @@
 //! A workspace's processes, and the host's.
 
-use crate::support::{Background, Sandbox, eventually, has};
+use crate::support::{Background, Sandbox, eventually, has, images};
 
 tests! {
     needs ["engine"];
@@ -28,7 +28,7 @@ fn idle(s: &Sandbox, directory: &str, name: &str) -> Background {
 }
 
 fn pkill_reaches_no_other_workspace_and_not_the_host() {
-    for config in ["", "image = 'IMAGE'"] {
+    for config in ["", "image = 'IMAGE'", &format!("image = '{}'", images::procps())] {
         let s = Sandbox::workspace(config);
         s.ok("mkdir ../other; cp .dual.toml ../other; cd ../other; dual trust");
         let name = name(&s);
@@ -40,6 +40,7 @@ fn pkill_reaches_no_other_workspace_and_not_the_host() {
             (format!("DUAL_TRANSPORT=stream dual run pkill -9 -f ^{name}"), libc::SIGKILL),
             (format!("dual run killall -w -s HUP {name}"), libc::SIGHUP),
             (in_login_shell, libc::SIGTERM),
+            (format!("dual run /usr/bin/pkill {name}"), libc::SIGTERM),
         ] {
             let own = idle(&s, ".", &name);
             let pid = own.stdout().trim().to_string();
@@ -50,7 +51,7 @@ fn pkill_reaches_no_other_workspace_and_not_the_host() {
             s.ok(&line);
             assert_eq!(own.finish().code, -signal, "{line}");
         }
-        for tool in ["pgrep", "pkill", "killall", "pidof", "--root pkill"] {
+        for tool in ["pgrep", "pkill", "killall", "pidof", "--root pkill", "/bin/pidof", "env PATH=/usr/bin pgrep"] {
             s.fails(1, &format!("dual run {tool} {name}"));
         }
         s.fails(1, "dual run pgrep -f __supervise");

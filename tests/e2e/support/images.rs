@@ -20,14 +20,21 @@ for applet in $(bin/busybox --list); do [ -e "bin/$applet" ] || ln -s busybox "b
 ln -s /bin/busybox usr/bin/env
 echo root:x:0:0:root:/root:/bin/sh > etc/passwd"#;
 
+const NODE: &str = r#"
+cp "$NODE" usr/local/bin/node; ldd "$NODE" | grep -o '/[^ ]*' | xargs cp --parents -L -t .
+cp /etc/ld.so.cache etc; cp -R --parents /usr/share/nodejs . || true"#;
+
 /// busybox, and node with the host's glibc.
 pub fn node() -> String {
-    image(
-        "node",
-        &format!(
-            "{BUSYBOX}\ncp \"$NODE\" usr/local/bin/node; ldd \"$NODE\" | grep -o '/[^ ]*' | xargs cp --parents -L -t .; cp /etc/ld.so.cache etc; cp -R --parents /usr/share/nodejs . || true"
-        ),
-    )
+    image("node", &format!("{BUSYBOX}{NODE}"))
+}
+
+/// All that `node` has, and the host's `pgrep` and `pkill`. As in Debian, /bin is a link to /usr/bin.
+pub fn procps() -> String {
+    let script = r#"
+rm usr/bin/env; mv bin/* usr/bin; rmdir bin; ln -s usr/bin bin; rm -f bin/pgrep bin/pkill
+cp /usr/bin/pgrep usr/bin; ln -s pgrep usr/bin/pkill; ldd /usr/bin/pgrep | grep -o '/[^ ]*' | xargs cp --parents -L -t ."#;
+    image("procps", &format!("{BUSYBOX}{NODE}{script}"))
 }
 
 const DEVELOPER: &str = r#"
