@@ -1,6 +1,6 @@
 //! A workspace's processes, and the host's.
 
-use crate::support::{Background, Sandbox, eventually, has, images};
+use crate::support::{Background, Sandbox, docker, eventually, has, images};
 
 tests! {
     needs ["engine"];
@@ -10,6 +10,7 @@ tests! {
     a_language_server_lives_as_long_as_its_editor,
     an_editor_is_not_signalled,
     the_supervisor_works_among_the_hosts_processes,
+    a_command_ends_with_a_container_that_has_the_hosts_pids,
 }
 
 const ISOLATED: &str = "processes = 'isolated'";
@@ -99,6 +100,18 @@ fn the_setting_decides_whose_pids_a_container_has() {
     }
     let hosts = idle(&s, "/", &name(&s));
     assert_eq!(s.ok(&format!("dual run pidof {}", name(&s))), hosts.stdout().trim());
+}
+
+fn a_command_ends_with_a_container_that_has_the_hosts_pids() {
+    let s = Sandbox::workspace("");
+    for setting in ["", "processes = 'host'"] {
+        s.configure(&format!("image = 'IMAGE'\n{setting}"));
+        for transport in ["stream", "plain"] {
+            let running = s.long_command(&format!("DUAL_TRANSPORT={transport}"));
+            docker(&["kill", &s.container_id()]);
+            assert!(matches!(running.finish().code, 125 | -9), "{setting} {transport}");
+        }
+    }
 }
 
 fn a_language_server_lives_as_long_as_its_editor() {

@@ -55,6 +55,9 @@ pub struct Record {
     /// Its localhost is this machine's.
     #[serde(default)]
     pub shares_network: bool,
+    /// It has the pids of the engine's machine, whoever asked for that.
+    #[serde(default)]
+    pub has_engines_pids: bool,
     /// Mounts that hold a directory of the engine's machine with the same name, such as its /tmp.
     #[serde(default, rename = "engines_own")]
     pub engine_directories: Vec<PathBuf>,

@@ -35,7 +35,6 @@ const ENGINE_DRAIN: Duration = Duration::from_millis(1500);
 
 pub struct Plain {
     exec: Exec,
-    record: Record,
     has_terminal: bool,
 }
 
@@ -55,25 +54,18 @@ impl Plain {
             directory: Some(text(job.directory.as_os_str(), "the directory's name")?),
             terminal: has_terminal.then(|| Size::of(io::stdin())),
         };
-        Ok(Self {
-            exec: site_of(&record.spec).exec(record, request, invocation)?,
-            record: record.clone(),
-            has_terminal,
-        })
+        Ok(Self { exec: site_of(&record.spec).exec(record, request, invocation)?, has_terminal })
     }
 
     pub fn run(self, streams: Streams) -> Result<std::result::Result<Outcome, Refusal>> {
         let _readers_may_leave = Override::ignore(libc::SIGPIPE);
-        let (socket, early) = self.exec.start()?;
-        let watch = self.exec.container_end(&self.record)?.map(|end| end.watch(socket.as_fd()));
-        let _watch = watch.transpose().map_err(RunError::io("watch the container"))?;
+        let (socket, early, _watch) = self.exec.start()?.into_blocking()?;
         let mut output = Output {
-            socket: socket.into(),
+            socket,
             demuxer: (!self.has_terminal).then(ExecDemuxer::default),
             input: BytesMut::new(),
             pieces: Vec::new(),
         };
-        output.socket.set_nonblocking(false).map_err(RunError::io("read the command's output"))?;
         output.decode(&early);
         // Input is not read until the command is known to run, because `auto` may yet run it on the host.
         let mut is_open = true;
@@ -130,7 +122,7 @@ impl Plain {
     /// Whether the container still runs. The engine learns of a container's death a moment after that of its commands.
     fn outlived_by_container(&self) -> bool {
         std::thread::sleep(Duration::from_millis(200));
-        self.exec.container_runs(&self.record)
+        self.exec.container_runs()
     }
 
     /// Carries the streams until they end. If it returns a signal, this process should end by that signal.

@@ -49,12 +49,8 @@ impl Connection {
     }
 
     /// An engine's exec, whose output comes in frames. `early` is what has been read of that already.
-    pub(super) fn of_exec(socket: OwnedFd, early: Vec<u8>) -> Self {
-        Self { early: Some(early), ..Self::direct(socket) }
-    }
-
-    pub(super) fn ending_at(self, container_end: Option<ContainerEnd>) -> Self {
-        Self { container_end, ..self }
+    pub(super) fn of_exec(socket: OwnedFd, early: Vec<u8>, container_end: Option<ContainerEnd>) -> Self {
+        Self { early: Some(early), container_end, ..Self::direct(socket) }
     }
 
     /// A socket to a program that passes the bytes on. `last_words` gives that program's error message.

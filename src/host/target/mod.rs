@@ -115,6 +115,7 @@ pub struct Container {
     /// The user that it runs as, if it names one.
     pub user: Option<String>,
     pub shares_network: bool,
+    pub has_engines_pids: bool,
     /// The names that the engine adds to its /etc/hosts.
     pub host_names: Vec<String>,
 }

@@ -105,6 +105,7 @@ impl Target for Fake {
             environment,
             user: None,
             shares_network: false,
+            has_engines_pids: false,
             host_names: Vec::new(),
         };
         assert!(self.container.replace(Some(container)).is_none());

@@ -25,6 +25,7 @@ pub fn read(found: ContainerInspectResponse, spec: ContainerSpec) -> Container {
         environment: config.env.unwrap_or_default(),
         user: config.user.filter(|user| !user.is_empty()),
         shares_network: host.network_mode.as_deref() == Some("host"),
+        has_engines_pids: host.pid_mode.as_deref() == Some("host"),
         host_names: host_names.collect(),
     }
 }
@@ -86,6 +87,7 @@ pub fn record(container: Container, transport: TransportChoice) -> Record {
         host_names: container.host_names,
         hosts: None,
         shares_network: container.shares_network,
+        has_engines_pids: container.has_engines_pids,
         engine_directories: Vec::new(),
         spare_tmpdir: None,
     }

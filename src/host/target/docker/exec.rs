@@ -2,18 +2,19 @@
 
 pub mod container_end;
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 
 use bollard::models::{ExecConfig, ExecInspectResponse, IdResponse};
 use serde_json::json;
 
-use self::container_end::ContainerEnd;
+use self::container_end::{ContainerEnd, Watch};
 use super::Engine;
 use crate::common::model::logs::OrLog;
 use crate::common::model::record::Record;
 use crate::common::sys::terminal::Size;
 use crate::host::engine::EngineRequest;
-use crate::host::target::Result;
+use crate::host::target::{Connection, Result, TargetError};
 
 const ACTION: &str = "run a command in the container";
 /// Detaching cannot be turned off, and the engine holds the first key back until the next, so these are rare keys.
@@ -33,6 +34,15 @@ pub struct Exec {
     engine: Engine,
     id: String,
     has_terminal: bool,
+    record: Record,
+}
+
+/// The streams of a process in a container. Unlike a `Connection`, they can go to another thread.
+pub struct Streams {
+    socket: OwnedFd,
+    /// The output that has been read from the socket already.
+    early: Vec<u8>,
+    container_end: Option<ContainerEnd>,
 }
 
 pub struct ExecState {
@@ -45,7 +55,7 @@ impl Engine {
     pub fn exec(self, record: &Record, request: ExecRequest) -> Result<Exec> {
         let has_terminal = request.terminal.is_some();
         let id = self.create_exec(&record.id, record.user.as_deref(), request, true)?;
-        Ok(Exec { engine: self, id, has_terminal })
+        Ok(Exec { engine: self, id, has_terminal, record: record.clone() })
     }
 
     /// Starts a command, and does not wait for it.
@@ -81,11 +91,18 @@ impl Engine {
         Ok(self.json::<IdResponse>(request.json(&config).quick())?.id)
     }
 
-    /// Returns the exec's socket, and the bytes that have been read from it already.
-    pub(super) fn start_exec(&self, id: &str, has_terminal: bool) -> Result<(OwnedFd, Vec<u8>)> {
+    /// `record` is the container's, if it has one. The streams then end with the container.
+    pub(super) fn start_exec(&self, id: &str, has_terminal: bool, record: Option<&Record>) -> Result<Streams> {
+        let watched = record.filter(|record| record.has_engines_pids);
+        let container_end = watched.map(|record| ContainerEnd::of(self, &record.id)).transpose()?;
         let request = EngineRequest::new(ACTION, "POST", &format!("/exec/{id}/start"));
         let request = request.json(&json!({ "Detach": false, "Tty": has_terminal })).quick();
-        Ok(self.wait_for(self.client.take_over(request))?)
+        Ok(Streams { container_end, ..self.take_streams(request)? })
+    }
+
+    pub(super) fn take_streams(&self, request: EngineRequest) -> Result<Streams> {
+        let (socket, early) = self.wait_for(self.client.take_over(request))?;
+        Ok(Streams { socket, early, container_end: None })
     }
 
     pub(super) fn exec_state(&self, id: &str) -> Result<ExecState> {
@@ -100,13 +117,8 @@ impl Engine {
 }
 
 impl Exec {
-    /// Returns the exec's socket, and the bytes that have been read from it already.
-    pub fn start(&self) -> Result<(OwnedFd, Vec<u8>)> {
-        self.engine.start_exec(&self.id, self.has_terminal)
-    }
-
-    pub fn container_end(&self, record: &Record) -> Result<Option<ContainerEnd>> {
-        ContainerEnd::of(&self.engine, record)
+    pub fn start(&self) -> Result<Streams> {
+        self.engine.start_exec(&self.id, self.has_terminal, Some(&self.record))
     }
 
     pub fn state(&self) -> Result<ExecState> {
@@ -120,7 +132,22 @@ impl Exec {
     }
 
     /// Tells a killed command from a container that died, because both give the command the same exit code.
-    pub fn container_runs(&self, record: &Record) -> bool {
-        self.engine.runs(&record.id).unwrap_or(false)
+    pub fn container_runs(&self) -> bool {
+        self.engine.runs(&self.record.id).unwrap_or(false)
+    }
+}
+
+impl Streams {
+    pub fn into_connection(self) -> Connection {
+        Connection::of_exec(self.socket, self.early, self.container_end)
+    }
+
+    /// Returns a blocking socket, the output that has been read already, and a watch to keep while the socket is read.
+    pub fn into_blocking(self) -> Result<(UnixStream, Vec<u8>, Option<Watch>)> {
+        let socket = UnixStream::from(self.socket);
+        let watch = socket
+            .set_nonblocking(false)
+            .and_then(|()| self.container_end.map(|end| end.watch(socket.as_fd())).transpose());
+        Ok((socket, self.early, watch.map_err(TargetError::io(ACTION))?))
     }
 }

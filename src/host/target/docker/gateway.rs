@@ -4,7 +4,8 @@
 use serde_json::json;
 
 use super::Engine;
-use super::helper::{self, Streams};
+use super::exec::Streams;
+use super::helper;
 use crate::common::model::invocation::Invocation;
 use crate::common::proto::link::gateway::INTERCEPTED;
 use crate::host::engine::EngineRequest;
@@ -43,7 +44,7 @@ pub fn start(home: &Home, dir: &WorkspaceDir, intercepts: bool, invocation: &Inv
     helper::create(&engine, home, &name, &["gateway"], body)?;
     let attach = EngineRequest::new(ACTION, "POST", &format!("/containers/{name}/attach"));
     let attach = ["stream", "stdin", "stdout", "stderr"].iter().fold(attach, |request, part| request.query(part, 1));
-    let (socket, early) = engine.wait_for(engine.client.take_over(attach))?;
+    let streams = engine.take_streams(attach)?;
     engine.call(EngineRequest::new(ACTION, "POST", &format!("/containers/{name}/start")))?;
-    Ok(Streams(socket, early))
+    Ok(streams)
 }

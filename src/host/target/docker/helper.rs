@@ -1,8 +1,6 @@
 //! Helper containers run only dual's own binary, to do a job on the engine's side for a publisher. The name of each is its
 //! workspace's id, a hyphen, and a word for the job.
 
-use std::os::fd::OwnedFd;
-
 use serde_json::{Value, json};
 
 use super::archive::Archive;
@@ -11,16 +9,7 @@ use super::{Engine, host_image, image};
 use crate::host::engine::EngineRequest;
 use crate::host::state::Home;
 use crate::host::target::bundle::Bundle;
-use crate::host::target::{Connection, Result, TargetError};
-
-/// The streams of a process in such a container. Unlike a `Connection`, they can go to another thread.
-pub struct Streams(pub(super) OwnedFd, pub(super) Vec<u8>);
-
-impl Streams {
-    pub fn into_connection(self) -> Connection {
-        Connection::of_exec(self.0, self.1)
-    }
-}
+use crate::host::target::{Result, TargetError};
 
 pub fn labels(home: &Home, name: &str) -> Value {
     let id = name.rsplit_once('-').map_or(name, |(id, _)| id);

@@ -2,13 +2,13 @@
 
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
 use tokio_util::codec::Decoder;
 
-use super::{ContainerEnd, Engine, ExecRequest};
+use super::exec::Streams;
+use super::{Engine, ExecRequest};
 use crate::common::model::record::Record;
 use crate::common::sys::poll;
 use crate::host::engine::{ExecDemuxer, Piece};
@@ -30,17 +30,13 @@ impl Engine {
     pub fn run_as_root(self, record: &Record, mut request: ExecRequest) -> Result<i64> {
         request.argv.splice(0..0, ["/bin/sh", "-c", END_WITH_INPUT, "sh"].map(String::from));
         let id = self.create_exec(&record.id, Some("0:0"), request, true)?;
-        let (socket, early) = self.start_exec(&id, false)?;
-        let watch = ContainerEnd::of(&self, record)?.map(|end| end.watch(socket.as_fd()));
-        let _watch = watch.transpose().map_err(TargetError::io(ACTION))?;
-        let exchanged = exchange(socket.into(), &[], early[..].into(), None, |piece| {
+        exchange(self.start_exec(&id, false, Some(record))?, &[], None, |piece| {
             // The engine reports a shell that it could not start as the shell's own output.
             if !piece.bytes.starts_with(b"OCI runtime exec failed") {
                 // The caller may have closed stderr, which is no reason to stop the command.
                 let _ = poll::write_all(io::stderr().as_fd(), &piece.bytes);
             }
-        });
-        exchanged.map_err(TargetError::io(ACTION))?;
+        })?;
         match self.exit_code(&id)? {
             (126 | 127, false) => {
                 Err(TargetError::Refused { action: ACTION, cause: "the image has no /bin/sh that runs".into() })
@@ -72,9 +68,8 @@ impl Engine {
         let command = argv.join(" ");
         let id = self.create_exec(container, user, ExecRequest { argv, ..ExecRequest::default() }, true)?;
         let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
-        let (socket, early) = self.start_exec(&id, false)?;
         let keep = |piece: Piece| if piece.is_stderr { stderr.extend(piece.bytes) } else { stdout.extend(piece.bytes) };
-        exchange(socket.into(), input, early[..].into(), Some(TASK_TIMEOUT), keep).map_err(TargetError::io(ACTION))?;
+        exchange(self.start_exec(&id, false, None)?, input, Some(TASK_TIMEOUT), keep)?;
         let (code, _) = self.exit_code(&id)?;
         if code != 0 {
             log::warn!(
@@ -103,14 +98,9 @@ impl Engine {
 /// Returns when the exec's output ends. `timeout` limits each wait for the command.
 ///
 /// A broken connection counts as the end of the output, because Podman resets it. The exit code then tells the rest.
-fn exchange(
-    mut socket: UnixStream,
-    input: &[u8],
-    mut unread: BytesMut,
-    timeout: Option<Duration>,
-    mut on_output: impl FnMut(Piece),
-) -> io::Result<()> {
-    socket.set_nonblocking(false)?;
+fn exchange(streams: Streams, input: &[u8], timeout: Option<Duration>, mut on_output: impl FnMut(Piece)) -> Result<()> {
+    let (mut socket, early, _watch) = streams.into_blocking()?;
+    let mut unread = BytesMut::from(&early[..]);
     // macOS refuses these on a socket whose peer has closed, where nothing can block any more.
     let _ = socket.set_write_timeout(timeout).and(socket.set_read_timeout(timeout));
     if let Err(error) = socket.write_all(input) {
@@ -118,12 +108,14 @@ fn exchange(
     }
     let (mut demuxer, mut chunk) = (ExecDemuxer::default(), [0; 32 << 10]);
     loop {
-        while let Some(piece) = demuxer.decode(&mut unread)? {
+        while let Some(piece) = demuxer.decode(&mut unread).map_err(TargetError::io(ACTION))? {
             on_output(piece);
         }
         match socket.read(&mut chunk) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Err(io::ErrorKind::TimedOut.into()),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                return Err(TargetError::io(ACTION)(io::ErrorKind::TimedOut.into()));
+            }
             Ok(0) | Err(_) => return Ok(()),
             Ok(count) => unread.extend_from_slice(&chunk[..count]),
         }

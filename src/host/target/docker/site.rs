@@ -45,9 +45,7 @@ impl Site for OnEngine {
             ));
         }
         let argv = [record.transport.supervisor().unwrap_or_default(), &["link".into()]].concat();
-        let exec = self.exec(record, ExecRequest { argv, ..ExecRequest::default() }, invocation)?;
-        let (socket, early) = exec.start()?;
-        Ok(Connection::of_exec(socket, early).ending_at(exec.container_end(record)?))
+        Ok(self.exec(record, ExecRequest { argv, ..ExecRequest::default() }, invocation)?.start()?.into_connection())
     }
 
     fn exec(&self, record: &Record, request: ExecRequest, invocation: &Invocation) -> Result<Exec> {

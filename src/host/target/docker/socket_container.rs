@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
-use super::helper::{self, Streams};
+use super::exec::Streams;
+use super::helper;
 use super::{Engine, ExecRequest, container};
 use crate::common::model::invocation::Invocation;
 use crate::host::engine::EngineRequest;
@@ -65,7 +66,7 @@ pub fn connect(home: &Home, dir: &WorkspaceDir, invocation: &Invocation) -> Resu
     let mut argv = found.config.and_then(|config| config.entrypoint).unwrap_or_default();
     argv.splice(argv.len().saturating_sub(2).., ["join-socket".into()]);
     let exec = engine.create_exec(&name, Some(USER), ExecRequest { argv, ..ExecRequest::default() }, true)?;
-    let (connection, early) = engine.start_exec(&exec, false)?;
+    let streams = engine.start_exec(&exec, false, None)?;
     let started_at = found.state.and_then(|state| state.started_at).unwrap_or_default();
-    Ok(Connected { socket, started_at, streams: Streams(connection, early) })
+    Ok(Connected { socket, started_at, streams })
 }

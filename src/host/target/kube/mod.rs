@@ -135,6 +135,7 @@ impl Target for Kubernetes<'_> {
             environment: Vec::new(),
             user: has_root.then(|| Account::ids(Default::default())),
             shares_network: false,
+            has_engines_pids: false,
             host_names: text("/spec/hostAliases/0/hostnames/0").into_iter().collect(),
         }))
     }

@@ -9,28 +9,23 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::thread::JoinHandle;
 
-use crate::common::model::record::Record;
 use crate::host::target::docker::Engine;
 use crate::host::target::{Result, TargetError};
 
 /// A request that the engine finishes when the container ends. It is a bare socket, so that it can outlast a fork.
 pub struct ContainerEnd(UnixStream);
 
-/// The thread that waits for that. Dropping this ends the thread, because a process with threads must not fork.
+/// The thread that waits for the container to end. Dropping this ends the thread, because a process with threads must not fork.
 pub struct Watch(UnixStream, Option<JoinHandle<()>>);
 
 impl ContainerEnd {
-    /// Returns `None` for a container whose execs end by themselves.
-    pub fn of(engine: &Engine, record: &Record) -> Result<Option<Self>> {
-        if record.spec.process_tools.is_none() {
-            return Ok(None);
-        }
+    pub(super) fn of(engine: &Engine, container: &str) -> Result<Self> {
         let mut socket = UnixStream::from(engine.wait_for(engine.client.connect())?);
-        let path = format!("{}/containers/{}/wait", engine.client.version_prefix(), record.id);
+        let path = format!("{}/containers/{container}/wait", engine.client.version_prefix());
         let request = format!("POST {path} HTTP/1.0\r\nContent-Length: 0\r\n\r\n");
         let sent = socket.set_nonblocking(false).and_then(|()| socket.write_all(request.as_bytes()));
         sent.map_err(TargetError::io("watch the container"))?;
-        Ok(Some(Self(socket)))
+        Ok(Self(socket))
     }
 
     /// When the container ends, the exec's socket gives what it has received, and then an end of file.
