@@ -27,7 +27,7 @@ pub mod tests;
 mod values;
 mod variables;
 mod version_files;
-mod virtualenv_tools;
+mod virtualenvs;
 mod workspace;
 
 use std::path::{Path, PathBuf};
