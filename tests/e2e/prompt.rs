@@ -234,6 +234,10 @@ fn a_virtualenvs_other_tools_are_routed() {
     assert_eq!(s.ok(&format!("{} && lint; cd /; lint", install("lint"))), "routed\npassed");
     has(s.ok("dual explain lint"), &["a program of the virtualenv"]);
     s.ok("test ! -e ~/.dual/bin/activate");
+    // The next command notices a program that was installed on the host, also after dual has noted the directory's time.
+    s.ok("touch -t 202001010000 .venv/bin; python -V; ls ~/.dual/run/*/virtualenvs.json");
+    assert_eq!(s.ok("cp package .venv/bin/later; python -c ''; later"), "routed");
+    assert_eq!(s.ok("cp package .venv/bin/at-trust; echo >> .dual.toml; dual trust; at-trust"), "routed");
     for shell in SHELLS {
         let line = format!("{} && {} && {shell}-tool >> out", activate(shell), install(&format!("{shell}-tool")));
         let (out, shown) = typed(&s, shell, &[&line]);
@@ -249,6 +253,8 @@ fn a_virtualenvs_other_tools_are_routed() {
         s.configure(config);
         assert_eq!(s.ok(&format!("lint; {activated}")), expected, "{config}");
     }
+    s.configure("path = ['.venv/bin']");
+    assert_eq!(s.ok("dual shim add python; lint"), "routed");
 }
 
 fn what_mise_starts_is_routed() {

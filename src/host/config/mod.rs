@@ -27,7 +27,7 @@ pub mod tests;
 mod values;
 mod variables;
 mod version_files;
-mod virtualenvs;
+pub mod virtualenvs;
 mod workspace;
 
 use std::path::{Path, PathBuf};

@@ -7,7 +7,7 @@ use crate::common::command::caller::Streams;
 use crate::common::model::environment::Environment;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{Failure, command_line};
-use crate::host::config::TrustedWorkspace;
+use crate::host::config::{TrustedWorkspace, virtualenvs};
 use crate::host::state::{files, git, text};
 
 /// The call with the workspace's own virtualenv in place of a sibling's, or with none. `None` if no sibling's is active.
@@ -21,11 +21,11 @@ pub fn replace(workspace: &TrustedWorkspace, invocation: &Invocation, streams: S
         return Ok(None);
     }
     let within_theirs = git::Repository::around(active).and_then(|theirs| active.strip_prefix(theirs.top).ok());
-    let asked = workspace.settings.path.iter().filter(|entry| entry.ends_with("bin")).filter_map(|bin| bin.parent());
+    let asked = virtualenvs::in_path(&workspace.settings);
     let usual = [".venv", "venv"].map(|name| root.join(name));
     let counterpart = within_theirs.map(|within| repository.top.join(within));
     let mut candidates = counterpart.into_iter().chain(asked.map(PathBuf::from)).chain(usual);
-    let own = candidates.find(|own| own.join("pyvenv.cfg").exists() && !is_siblings(own, root));
+    let own = candidates.find(|own| virtualenvs::exists(own) && !is_siblings(own, root));
 
     let bin = active.join("bin");
     let is_its_program = invocation.argv[0] == invocation.name() && !files::is_absent(&bin.join(invocation.name()));

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::RunError;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::spec::ContainerSpec;
-use crate::host::config::TrustedWorkspace;
+use crate::host::config::{TrustedWorkspace, virtualenvs};
 
 pub struct Virtualenv {
     pub root: PathBuf,
@@ -14,25 +14,18 @@ pub struct Virtualenv {
 }
 
 impl Virtualenv {
-    /// The activated virtualenv, or else the first whose `bin` is in the workspace's `path`.
     pub fn find(workspace: &TrustedWorkspace, spec: &ContainerSpec, invocation: &Invocation) -> Option<Self> {
-        let asked = workspace.settings.path.iter().filter(|entry| entry.ends_with("bin"));
-        let asked = || asked.filter_map(|bin| bin.parent()).find_map(|root| Self::at(root, spec));
-        Self::activated(spec, invocation).or_else(asked)
+        Some(Self::at(virtualenvs::all(&workspace.settings, invocation).next()?, spec))
     }
 
     pub fn activated(spec: &ContainerSpec, invocation: &Invocation) -> Option<Self> {
-        let root = invocation.path_variable("VIRTUAL_ENV")?;
-        if invocation.search_path().contains(&root.join("bin")) { Self::at(root, spec) } else { None }
+        Some(Self::at(virtualenvs::activated(invocation)?, spec))
     }
 
-    fn at(root: &Path, spec: &ContainerSpec) -> Option<Self> {
-        if !root.join("pyvenv.cfg").exists() {
-            return None;
-        }
+    fn at(root: &Path, spec: &ContainerSpec) -> Self {
         // If the path leads through a symlink, its target must be mounted too.
         let real = root.canonicalize().ok().and_then(|real| spec.inside(&real));
-        Some(Self { root: root.into(), inside: real.map(|real| spec.inside(root).unwrap_or(real)) })
+        Self { root: root.into(), inside: real.map(|real| spec.inside(root).unwrap_or(real)) }
     }
 
     /// Whether the command is one of the virtualenv's programs.

@@ -89,7 +89,7 @@ pub fn run_under(config: Config, invocation: &Invocation, caller: Caller) -> Res
             outcome => {
                 let outcome = outcome?;
                 // The command may have installed a package.
-                config.link_virtualenv_tools(invocation);
+                config.link_new_virtualenv_tools(&workspace.dir, invocation);
                 return Ok(end_as(outcome));
             }
         }

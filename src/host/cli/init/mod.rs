@@ -30,7 +30,7 @@ use self::tree::Tree;
 use super::trust;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Failure, Result};
-use crate::host::config::{FILE_NAME, Workspace, is_image_name};
+use crate::host::config::{Config, FILE_NAME, Workspace, is_image_name};
 use crate::host::state::{Home, files, text, user_home};
 
 pub fn run(invocation: &Invocation, image: Option<String>) -> Result<()> {
@@ -69,7 +69,7 @@ pub fn run(invocation: &Invocation, image: Option<String>) -> Result<()> {
         plan.remarks.iter().for_each(report::note);
         report::note(format!("wrote {}, with these choices:", file.display()));
         let _ = std::io::stderr().write_all(render::explanation(&plan).as_bytes());
-        return trust::accept(&workspace, &home, invocation);
+        return trust::accept(&workspace, &Config::load_at(&root, invocation)?, invocation);
     }
     files::remove(&file)?;
     Err(Failure::new("found no image for this project").hint("name one with `dual init --image`"))

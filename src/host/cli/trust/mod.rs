@@ -29,7 +29,7 @@ pub fn run(invocation: &Invocation, revokes: bool) -> Result<()> {
     };
     let workspace = config.workspace.as_ref().ok_or_else(absent)?;
     if !revokes {
-        return accept(workspace, &config.home, invocation);
+        return accept(workspace, &config, invocation);
     }
     workspace.revoke()?;
     audit::record_command(&config.home, "revoke", invocation, workspace.file.display().to_string());
@@ -37,7 +37,9 @@ pub fn run(invocation: &Invocation, revokes: bool) -> Result<()> {
     Ok(())
 }
 
-pub fn accept(workspace: &Workspace, home: &Home, invocation: &Invocation) -> Result<()> {
+/// `config` is that of the workspace's directory.
+pub fn accept(workspace: &Workspace, config: &Config, invocation: &Invocation) -> Result<()> {
+    let home = &config.home;
     Identity::repair(home, &workspace.root)?;
     let workspace = &workspace.as_written(invocation);
     let git = if !workspace.settings().has_credentials() {
@@ -55,7 +57,7 @@ pub fn accept(workspace: &Workspace, home: &Home, invocation: &Invocation) -> Re
     }
     let engine = engine::choose(workspace, home, invocation)?;
     workspace.trust(git.clone())?;
-    Config::load_at(&workspace.root, invocation)?.link_virtualenv_tools(invocation);
+    config.link_virtualenv_tools(invocation);
     audit::record_command(home, "trust", invocation, workspace.file.display().to_string());
     // The name is claimed now, so that the checkout that was trusted first has the plain name.
     if let Err(error) = names::claim(home, &workspace.root, workspace.settings().localhost.name.as_deref()) {
