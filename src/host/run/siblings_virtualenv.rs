@@ -11,8 +11,11 @@ use crate::host::config::{TrustedWorkspace, virtualenvs};
 use crate::host::state::{files, git, text};
 
 /// The call with the workspace's own virtualenv in place of a sibling's, or with none. `None` if no sibling's is active.
-/// It fails if the command is a program of the sibling's virtualenv, and the workspace has no virtualenv.
+/// It fails if the command would still get a sibling's code.
 pub fn replace(workspace: &TrustedWorkspace, invocation: &Invocation, streams: Streams) -> Result<Option<Invocation>> {
+    if streams == Streams::Callers {
+        check_path(workspace)?;
+    }
     let Some((active, repository)) = invocation.path_variable("VIRTUAL_ENV").zip(workspace.repository.as_ref()) else {
         return Ok(None);
     };
@@ -45,12 +48,32 @@ pub fn replace(workspace: &TrustedWorkspace, invocation: &Invocation, streams: S
     Ok(Some(Invocation { environment: environment.0, ..invocation.clone() }))
 }
 
+/// Fails if `path` leads out of the workspace to a virtualenv that has a sibling's code. Worktrees may share one that has none.
+fn check_path(workspace: &TrustedWorkspace) -> Result<()> {
+    let root = &workspace.root;
+    for listed in virtualenvs::in_path(&workspace.settings).filter(|it| it.parent() != Some(root) || it.is_symlink()) {
+        let Some(theirs) = listed.canonicalize().ok().and_then(|real| siblings_code(&real, root)) else { continue };
+        let message = format!(
+            "the virtualenv {} in `path` would import another checkout's code, from {}",
+            listed.display(),
+            theirs.display()
+        );
+        let way = if listed.is_symlink() { "remove that link" } else { "put `.venv/bin` in `path` instead" };
+        return Err(RunError::Refused(Failure::new(message).hint(format!("{way}, then {}", make_own(root)))));
+    }
+    Ok(())
+}
+
 /// A virtualenv is a sibling's if it lies in one. One that lies elsewhere, as Poetry's do, is a sibling's if an editable
 /// install in it leads there.
 fn is_siblings(virtualenv: &Path, root: &Path) -> bool {
     let Ok(real) = virtualenv.canonicalize() else { return false };
-    git::is_sibling(root, &real)
-        || !real.starts_with(root) && editable_paths(&real).any(|path| git::is_sibling(root, &path))
+    git::is_sibling(root, &real) || siblings_code(&real, root).is_some()
+}
+
+/// Where in a sibling an editable install leads, for a virtualenv outside the workspace. `real` has no symlinks.
+fn siblings_code(real: &Path, root: &Path) -> Option<PathBuf> {
+    if real.starts_with(root) { None } else { editable_paths(real).find(|path| git::is_sibling(root, path)) }
 }
 
 /// The absolute paths in the files that editable installs leave in `site-packages`.
@@ -73,6 +96,9 @@ fn refusal(active: &Path, root: &Path) -> Failure {
         active.display(),
         root.display()
     );
-    let own = command_line(&[root.join(".venv")]);
-    Failure::new(message).hint(format!("run `deactivate`, then make one, as with `dual run python3 -m venv {own}`"))
+    Failure::new(message).hint(format!("run `deactivate`, then {}", make_own(root)))
+}
+
+fn make_own(root: &Path) -> String {
+    format!("make a virtualenv, as with `dual run python3 -m venv {}`", command_line(&[root.join(".venv")]))
 }

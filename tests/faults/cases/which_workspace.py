@@ -177,6 +177,10 @@ def siblings_virtualenv_gives_way_or_is_refused(lab: Lab) -> None:
         expect_quiet(lab, f"{activate}; {ask}", "ws")
         expect_refused(lab, f"{activate}; {ask}", "another checkout's code", "deactivate", cwd=fix)
         expect_quiet(lab, f"{activate}; node -p 'process.env.VIRTUAL_ENV'", "undefined", fix)
+    lab.write(fix / ".dual.local.toml", 'path = [".venv/bin"]')
+    lab.ok(f"ln -s {main}/.venv .venv && dual trust", fix)
+    expect_refused(lab, ask, "another checkout's code", "remove that link", cwd=fix)
+    lab.ok("rm .venv .dual.local.toml && dual trust", fix)
     virtualenv(fix / ".venv", fix)
     for activate in activations:
         expect_quiet(lab, f"{activate}; {ask}; dual run sh -c 'echo $VIRTUAL_ENV'", f"fix\n{fix}/.venv", fix)
