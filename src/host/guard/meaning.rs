@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Caller, UNROUTED, host_program};
 use crate::common::model::invocation::Invocation;
-use crate::common::model::report::Result;
+use crate::common::model::report::{Failure, Result};
 use crate::common::proto::is_in_container;
 use crate::host::compose::{FILE_FLAGS, PROJECT_DIRECTORY_FLAGS, Project};
 use crate::host::config::{Config, lookup};
@@ -53,11 +53,18 @@ fn config_elsewhere(choice: &Choice, given: &Config, call: &Invocation, caller: 
     // not get the engine's plain names by way of another workspace.
     if caller == Caller::Container {
         if given.docker_owner().is_some() && config.docker_owner().is_none() {
-            return Ok(None);
+            let is_docker_in_sibling =
+                Tool::named(call.name()).is_some() && git::is_sibling(&given.root(call)?, &elsewhere.directory);
+            return if is_docker_in_sibling { Err(lacks_own_names(&elsewhere.directory)) } else { Ok(None) };
         }
         config.policy.layers.extend(given.policy.layers.iter().filter(|layer| layer.only_tightens).cloned());
     }
     Ok(Some(config))
+}
+
+fn lacks_own_names(directory: &Path) -> Failure {
+    let message = format!("{} is in another checkout, and does not have `docker = \"own\"`", directory.display());
+    Failure::new(message).hint("run this docker command there on the host")
 }
 
 struct ThisMachine<'a> {

@@ -157,6 +157,9 @@ def siblings_name_and_directory_mean_the_sibling(lab: Lab) -> None:
     for checkout in (main, fix):
         lab.ok(f"docker run -d --network none --stop-timeout 0 --name {name} -e MARK={checkout.name} {lab.image} sleep 300", checkout)
     expect_quiet(lab, f"dual run sh -c 'for d in . ../fix; do (cd $d; docker exec {name} sh -c \"echo \\$MARK\"); done'", "ws\nfix")
+    lab.write(fix / ".dual.toml", 'image = "host"')
+    lab.ok("dual trust", fix)
+    expect_refused(lab, f"dual run sh -c 'cd ../fix; docker exec {name} true'", "another checkout", "on the host")
 
 
 @case("git")

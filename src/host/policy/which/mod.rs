@@ -235,7 +235,7 @@ impl<'a> Search<'a> {
         if self.question.asker != Asker::Container || !self.machine.are_siblings(given, self.here) {
             return None;
         }
-        let workspace = Some(self.machine.workspace(self.here)?);
+        let workspace = self.machine.workspace(self.here);
         let reason = format!("its caller has moved to {}", self.here.display());
         Some(Named { directory: self.here.into(), workspace, reason, mention: None })
     }
