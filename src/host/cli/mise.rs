@@ -23,21 +23,14 @@ const NAME: &str = "mise";
 const ABOUT_PATH: [&str; 11] =
     ["activate", "deactivate", "direnv", "doctor", "dr", "e", "env", "hook-env", "implode", "sh", "shell"];
 
-/// Writes the script if mise is installed. A `mise` that the user has made a shim is left as it is.
+/// Writes the script if mise is installed.
 pub fn install(home: &Home, invocation: &Invocation) -> Result<()> {
     let script = home.bin().join(NAME);
     let Some(real) = real(&script, invocation).or_else(|| usual_place().filter(|file| file.exists())) else {
         return Ok(());
     };
-    let [dual, own, real] = [home.binary(), script.clone(), real].map(|path| utf8(path).map(|text| quote(&text)));
-    let text = format!(
-        "#!/bin/sh\n# `dual setup` writes this file anew.\nexec {} {ROLE} {} {} \"$0\" \"$@\"\n",
-        dual?, own?, real?
-    );
-    if !script.is_symlink() && std::fs::read(&script).ok().as_deref() != Some(text.as_bytes()) {
-        files::write(&script, text.as_bytes(), 0o755)?;
-    }
-    Ok(())
+    let [dual, own, real] = [home.binary(), script, real].map(|path| utf8(path).map(|text| quote(&text)));
+    Ok(shims::add_script(home, NAME, &format!("exec {} {ROLE} {} {} \"$0\" \"$@\"\n", dual?, own?, real?))?)
 }
 
 /// Removes the script, and points mise's own shims back to mise.
@@ -50,7 +43,7 @@ pub fn uninstall(home: &Home, invocation: &Invocation) -> Result<()> {
             std::os::unix::fs::symlink(&real, &link).context(format_args!("link {}", link.display()))?;
         }
     }
-    Ok(files::remove(&script)?)
+    Ok(shims::remove_script(home, NAME)?)
 }
 
 /// Becomes mise, and so returns only on failure.

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use super::lock::Lock;
 use super::store::{self, Store};
-use super::{Home, Result, StateError, Stored, files};
+use super::{Home, Result, StateError, Stored, files, text};
 use crate::common::model::invocation::{Invocation, inode};
 
 const STORED: Stored = Stored {
@@ -16,6 +16,8 @@ const STORED: Stored = Stored {
 };
 /// The name of a link that is being made.
 pub const STAGED: &str = ".staged";
+/// These lines mark a script that dual keeps beside the shims.
+const SCRIPT_HEAD: &str = "#!/bin/sh\n# `dual setup` writes this file anew.\n";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -68,13 +70,13 @@ pub fn kind(home: &Home, name: &OsStr) -> Result<Option<Kind>> {
 }
 
 /// Links a name, and says whether anything changed. A shim that routes everywhere is never turned into a rule's.
-/// A shim takes the place of the script that dual writes for mise.
+/// A shim takes the place of a script of dual's.
 pub fn add(home: &Home, name: &str, wanted: Kind) -> Result<bool> {
     let link = home.bin().join(name);
     if !is_valid_name(name) {
         return Err(StateError::BadShimName(name.into()));
     }
-    if link.symlink_metadata().is_err() || name == "mise" && !link.is_symlink() {
+    if link.symlink_metadata().is_err() || own_script(&link).is_some() {
         return link_anew(home, name, wanted).map(|()| true);
     } else if !is_shim(home, &link) {
         return Err(StateError::NotAShim(link));
@@ -82,6 +84,25 @@ pub fn add(home: &Home, name: &str, wanted: Kind) -> Result<bool> {
         return Ok(false);
     }
     set_kind(home, name, wanted).map(|()| true)
+}
+
+/// Writes a script of dual's under that name, unless the name has a shim or a file of the user's.
+pub fn add_script(home: &Home, name: &str, commands: &str) -> Result<()> {
+    let (path, text) = (home.bin().join(name), [SCRIPT_HEAD, commands].concat());
+    if files::is_absent(&path) || own_script(&path).is_some_and(|old| old != text) {
+        files::write(&path, text.as_bytes(), 0o755)?;
+    }
+    Ok(())
+}
+
+pub fn remove_script(home: &Home, name: &str) -> Result<()> {
+    let path = home.bin().join(name);
+    if own_script(&path).is_some() { files::remove(&path) } else { Ok(()) }
+}
+
+/// The file's text, if it is a script of dual's.
+fn own_script(path: &Path) -> Option<String> {
+    if path.is_symlink() { None } else { text::read(path).ok().filter(|text| text.starts_with(SCRIPT_HEAD)) }
 }
 
 /// The link is listed before it gets its name, so an interruption cannot leave a rule's shim that routes everywhere.
@@ -151,11 +172,32 @@ fn is_shim(home: &Home, path: &Path) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_script_of_duals_is_replaced_or_removed() {
+        let directory = tempfile::tempdir().unwrap();
+        let home = Home { root: directory.path().into() };
+        let text = |name: &str| std::fs::read_to_string(home.bin().join(name)).unwrap();
+        files::write(&home.binary(), b"binary", 0o755).unwrap();
+        files::write(&home.bin().join("theirs"), b"the user's", 0o755).unwrap();
+        for (name, commands) in [("ours", "old"), ("ours", "new"), ("theirs", "new")] {
+            add_script(&home, name, commands).unwrap();
+        }
+        assert_eq!(text("ours"), format!("{SCRIPT_HEAD}new"));
+        assert!(add(&home, "ours", Kind::ByRule).unwrap());
+        assert!(matches!(add(&home, "theirs", Kind::ByRule), Err(StateError::NotAShim(_))));
+        for name in ["ours", "theirs"] {
+            add_script(&home, name, "newer").and_then(|()| remove_script(&home, name)).unwrap();
+        }
+        assert_eq!([text("ours"), text("theirs")], ["binary", "the user's"]);
+    }
+
     #[test]
     fn a_name_in_another_letter_case_is_its_shims_unless_it_has_its_own() {
         let shims = ["npm", "r", "R"].map(String::from);
         assert_eq!(
-            ["NPM", "Npm", "R", "Make"].map(|typed| super::spelling(typed, &shims)),
+            ["NPM", "Npm", "R", "Make"].map(|typed| spelling(typed, &shims)),
             [Some("npm"), Some("npm"), None, None]
         );
     }
