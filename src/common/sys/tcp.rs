@@ -2,15 +2,20 @@
 //!
 //! The list comes from the kernel's socket diagnostics, because `/proc/net/tcp` takes milliseconds to read.
 
+use std::collections::VecDeque;
 use std::io;
 use std::net::SocketAddr;
+use std::sync::{Mutex, PoisonError};
 
 use netlink_packet_core::{NLM_F_DUMP, NLM_F_REQUEST, NetlinkHeader, NetlinkMessage, NetlinkPayload};
 use netlink_packet_sock_diag::SockDiagMessage;
 use netlink_packet_sock_diag::inet::{ExtensionFlags, InetRequest, InetResponseHeader, SocketId, StateFlags};
+use procfs_core::{FromRead, LoadAverage};
 
 /// The state of a socket that is bound, and neither listens nor is connected. Kernels before 6.8 list no such socket.
 const BOUND: StateFlags = StateFlags::from_bits_retain(1 << 13);
+/// How many of the newest processes, and how many earlier holders, are searched for a socket before all others.
+const LIKELY_HOLDERS: usize = 8;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct SocketInfo {
@@ -99,16 +104,38 @@ pub fn inode_at(pid: u32, descriptor: u32) -> Option<u64> {
     target.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()
 }
 
-/// The processes that have one of the sockets, each with its descriptor. The newest come first.
+/// The processes that have one of the sockets, each with its descriptor. Searching all processes takes milliseconds, so
+/// the likely ones come first.
 pub fn holders(inodes: &[u64]) -> impl Iterator<Item = (u32, u32)> {
-    let numbers = |directory: &str| {
-        let entries = std::fs::read_dir(directory).into_iter().flatten().flatten();
-        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect::<Vec<u32>>().into_iter().rev()
-    };
-    numbers("/proc").filter_map(move |pid| {
+    static EARLIER: Mutex<VecDeque<u32>> = Mutex::new(VecDeque::new());
+    let earlier = || EARLIER.lock().unwrap_or_else(PoisonError::into_inner);
+    let pids = numbers_in("/proc");
+    let latest_pid = LoadAverage::from_file("/proc/loadavg").map_or(u32::MAX, |load| load.latest_pid);
+    let order = search_order(pids, latest_pid, earlier().make_contiguous());
+    order.into_iter().filter_map(move |pid| {
         let is_wanted = |descriptor: &u32| inode_at(pid, *descriptor).is_some_and(|inode| inodes.contains(&inode));
-        Some((pid, numbers(&format!("/proc/{pid}/fd")).find(is_wanted)?))
+        let descriptor = numbers_in(&format!("/proc/{pid}/fd")).into_iter().rfind(is_wanted)?;
+        let mut earlier = earlier();
+        earlier.retain(|other| *other != pid);
+        earlier.push_front(pid);
+        earlier.truncate(LIKELY_HOLDERS);
+        Some((pid, descriptor))
     })
+}
+
+/// A socket's holder has usually just started, as `psql` has, or has been found before, as a server with a pool of
+/// connections has. Pids wrap around, so the newest are those just below `latest_pid`.
+fn search_order(mut pids: Vec<u32>, latest_pid: u32, earlier_holders: &[u32]) -> Vec<u32> {
+    pids.sort_unstable_by_key(|pid| latest_pid.wrapping_sub(*pid));
+    if let Some(older) = pids.get_mut(LIKELY_HOLDERS..) {
+        older.sort_by_key(|pid| !earlier_holders.contains(pid));
+    }
+    pids
+}
+
+fn numbers_in(directory: &str) -> Vec<u32> {
+    let entries = std::fs::read_dir(directory).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
 }
 
 #[cfg(test)]
@@ -123,5 +150,16 @@ mod tests {
         let client = TcpStream::connect(address).unwrap();
         let found = super::find(client.local_addr().unwrap(), address).unwrap();
         assert!(super::holders(&[found.inode]).any(|(pid, _)| pid == std::process::id()));
+    }
+
+    #[test]
+    fn the_newest_processes_are_searched_first_and_then_the_earlier_holders() {
+        for (latest_pid, earlier_holders, expected) in [
+            (12, &[][..], [12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1]),
+            (3, &[], [3, 2, 1, 12, 11, 10, 9, 8, 7, 6, 5, 4]),
+            (12, &[1, 99, 3, 9], [12, 11, 10, 9, 8, 7, 6, 5, 3, 1, 4, 2]),
+        ] {
+            assert_eq!(super::search_order((1..=12).collect(), latest_pid, earlier_holders), expected);
+        }
     }
 }
