@@ -2,7 +2,7 @@
 
 use httparse::{EMPTY_HEADER, Status};
 
-use super::places::{is_local, loopback_port, name_in};
+use super::urls::{is_local, loopback_port, name_in};
 use crate::host::http::message::{Body, Kind, MAX_HEAD, MAX_HEADERS, body, values};
 
 /// What a client of cleartext HTTP/2 sends first.

@@ -23,6 +23,7 @@ mod requests;
 mod routing;
 mod stacks;
 mod table;
+mod urls;
 mod whereabouts;
 
 use std::cell::RefCell;

@@ -1,19 +1,75 @@
 //! From a name or a directory to its workspace.
 
-use std::net::IpAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use super::Router;
 use super::whereabouts::place_of_gone;
 use crate::common::model::logs::OrLog;
 use crate::host::config::named_places::NamedPlaces;
 use crate::host::config::place::Place;
 use crate::host::state::git::Repository;
-use crate::host::state::identity::Identity;
+use crate::host::state::identity::{Identity, Presence};
 use crate::host::state::{Home, names};
+
+impl Router {
+    /// The workspace that has the name, whether or not it runs.
+    pub fn named(&self, name: &str, port: u16) -> Option<Place> {
+        let table = self.table.borrow();
+        let running = table.0.iter().filter(|(_, own)| own.name == name).filter_map(|(id, _)| self.member(id));
+        let mut missing = None;
+        for member in running {
+            let mut whereabouts = member.whereabouts.borrow_mut();
+            whereabouts.check();
+            match whereabouts.presence {
+                Presence::At(_) => return Some(whereabouts.place()),
+                // It may only have been moved.
+                Presence::Missing => missing = Some(whereabouts.place()),
+                Presence::Removed => {}
+            }
+        }
+        if missing.is_some() {
+            return missing;
+        }
+        // A member that is gone may still count as being at the named workspace's path.
+        self.check_whereabouts();
+        self.named_places
+            .named(&self.home, name)
+            .or_else(|| self.claimants(port).iter().find_map(|member| unused_sibling(&member.place(), name)))
+    }
+
+    /// The place of the member whose workspace is at that path now.
+    pub fn place_of_member(&self, root: &Path) -> Option<Place> {
+        let members = self.members.borrow();
+        let mut there = members.values().filter(|member| member.whereabouts.borrow().root == root);
+        there.find_map(|member| {
+            member.whereabouts.borrow_mut().check();
+            Some(member.place()).filter(|place| place.root == root)
+        })
+    }
+
+    /// The workspace that a directory belongs to.
+    pub fn place_around(&self, directory: &Path) -> Option<Place> {
+        if let Some(place) = self.place_of_member(directory) {
+            return Some(place);
+        }
+        let found = Place::around(directory);
+        if found.as_ref().is_some_and(|place| self.place_of_member(&place.root).is_none()) {
+            // A member may have been moved there since the last tick.
+            self.check_whereabouts();
+        }
+        // A workspace that `dual run` made may have neither a file nor a repository.
+        found.or_else(|| directory.ancestors().find_map(|ancestor| self.place_of_member(ancestor)))
+    }
+
+    /// The workspace of the first directory that is in one.
+    pub fn place_among(&self, directories: &[PathBuf]) -> Option<Place> {
+        directories.iter().find_map(|directory| self.place_around(directory))
+    }
+}
 
 impl NamedPlaces {
     /// Where the workspace with that name is now.
-    pub fn named(&self, home: &Home, name: &str) -> Option<Place> {
+    fn named(&self, home: &Home, name: &str) -> Option<Place> {
         let all = self.all(home);
         let (given, last_place) = all.iter().find(|(given, _)| given.name == name)?;
         let Some(identity) = Identity::with_label(home, given.owner()).or_log("find a named workspace").flatten()
@@ -32,74 +88,4 @@ impl NamedPlaces {
 pub fn unused_sibling(of: &Place, name: &str) -> Option<Place> {
     let top = Repository::around(&of.root)?.checkouts().find(|top| names::default(top) == name)?;
     Some(Place::at(&top)).filter(|place| place.is_sibling_of(of))
-}
-
-/// The `NAME` in `NAME.localhost` or `anything.NAME.localhost`. The text is a URL, or a host with or without a port.
-pub fn name_in(text: &str) -> Option<String> {
-    host_in(text)?.strip_suffix(".localhost")?.rsplit('.').next().map(String::from)
-}
-
-/// The port of a URL that is on this machine's loopback.
-pub fn loopback_port(url: &str) -> Option<u16> {
-    let (host, url) = (host_in(url)?, url.trim().parse::<hyper::Uri>().ok()?);
-    let is_loopback =
-        host.rsplit('.').next() == Some("localhost") || ["127.0.0.1", "[::1]", "0.0.0.0"].contains(&&*host);
-    let usual = match url.scheme_str()? {
-        "http" => 80,
-        "https" => 443,
-        _ => return None,
-    };
-    is_loopback.then_some(url.port_u16().unwrap_or(usual))
-}
-
-/// Whether the host is one that no name server can point elsewhere.
-pub fn is_local(text: &str) -> bool {
-    host_in(text).is_some_and(|host| {
-        host.rsplit('.').next() == Some("localhost") || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
-    })
-}
-
-fn host_in(text: &str) -> Option<String> {
-    Some(text.trim().parse::<hyper::Uri>().ok()?.host()?.trim_end_matches('.').to_ascii_lowercase())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_page_on_loopback_has_a_port() {
-        for (url, port) in [
-            ("http://LOCALHOST:5173/a?b=:1", Some(5173)),
-            ("https://127.0.0.1", Some(443)),
-            ("http://[::1]:1/", Some(1)),
-            ("http://tenant.localhost", Some(80)),
-            ("http://localhost.example.com:5173", None),
-            ("http://10.0.0.1:5173", None),
-            ("capacitor://localhost", None),
-            ("null", None),
-        ] {
-            assert_eq!(loopback_port(url), port, "{url}");
-        }
-    }
-
-    #[test]
-    fn only_the_label_before_localhost_is_a_name() {
-        for (text, name) in [
-            ("shop.localhost", Some("shop")),
-            ("Shop.LOCALHOST.:3000", Some("shop")),
-            ("tenant.shop.localhost:3000", Some("shop")),
-            ("https://shop.localhost:3000/a?b=other.localhost", Some("shop")),
-            ("http://other.localhost@shop.localhost/", Some("shop")),
-            ("http://example.com/shop.localhost", None),
-            ("shop.localhost.example.com", None),
-            ("localhost:3000", None),
-            ("[::1]:3000", None),
-            ("null", None),
-            ("/path", None),
-            ("", None),
-        ] {
-            assert_eq!(name_in(text).as_deref(), name, "{text}");
-        }
-    }
 }

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::rc::Rc;
 
 use futures_util::future::join_all;
@@ -20,7 +20,6 @@ use crate::common::proto::link::{LOOPBACKS, caller};
 use crate::common::sys::process::name_of;
 use crate::host::config::place::Place;
 use crate::host::daemon::publisher::ID_SUFFIX;
-use crate::host::state::identity::Presence;
 use crate::host::state::{focus, names};
 
 /// Chooses the workspace for each request on one connection, and remembers that connection's caller.
@@ -213,60 +212,6 @@ impl Router {
         let clues = Clues { caller: clues.caller.clone(), container: clues.container.clone(), ..self.defaults(port) };
         let index = choose(&claims, &clues, |place| self.named_places.has_sibling(&self.home, place))?;
         Some(claims.servers.swap_remove(index))
-    }
-
-    /// The workspace that has the name, whether or not it runs.
-    fn named(&self, name: &str, port: u16) -> Option<Place> {
-        let table = self.table.borrow();
-        let running = table.0.iter().filter(|(_, own)| own.name == name).filter_map(|(id, _)| self.member(id));
-        let mut missing = None;
-        for member in running {
-            let mut whereabouts = member.whereabouts.borrow_mut();
-            whereabouts.check();
-            match whereabouts.presence {
-                Presence::At(_) => return Some(whereabouts.place()),
-                // It may only have been moved.
-                Presence::Missing => missing = Some(whereabouts.place()),
-                Presence::Removed => {}
-            }
-        }
-        if missing.is_some() {
-            return missing;
-        }
-        // A member that is gone may still count as being at the named workspace's path.
-        self.check_whereabouts();
-        self.named_places
-            .named(&self.home, name)
-            .or_else(|| self.claimants(port).iter().find_map(|member| places::unused_sibling(&member.place(), name)))
-    }
-
-    /// The place of the member whose workspace is at that path now.
-    fn place_of_member(&self, root: &Path) -> Option<Place> {
-        let members = self.members.borrow();
-        let mut there = members.values().filter(|member| member.whereabouts.borrow().root == root);
-        there.find_map(|member| {
-            member.whereabouts.borrow_mut().check();
-            Some(member.place()).filter(|place| place.root == root)
-        })
-    }
-
-    /// The workspace that a directory belongs to.
-    fn place_around(&self, directory: &Path) -> Option<Place> {
-        if let Some(place) = self.place_of_member(directory) {
-            return Some(place);
-        }
-        let found = Place::around(directory);
-        if found.as_ref().is_some_and(|place| self.place_of_member(&place.root).is_none()) {
-            // A member may have been moved there since the last tick.
-            self.check_whereabouts();
-        }
-        // A workspace that `dual run` made may have neither a file nor a repository.
-        found.or_else(|| directory.ancestors().find_map(|ancestor| self.place_of_member(ancestor)))
-    }
-
-    /// The workspace of the first directory that is in one.
-    pub fn place_among(&self, directories: &[PathBuf]) -> Option<Place> {
-        directories.iter().find_map(|directory| self.place_around(directory))
     }
 
     /// The clues that are the same for every connection.
