@@ -41,7 +41,30 @@ pub struct Announced {
     pub host_program: Option<Rc<Member>>,
 }
 
+impl Announced {
+    fn new(router: &Router, port: u16, container: Place, parties: Parties) -> Self {
+        let caller = match parties.caller {
+            Some(directories) => router.place_among(&directories).map_or(Caller::Outside, Caller::In),
+            None => Caller::Unreadable,
+        };
+        let host_program = parties.host_program.map(|program| {
+            let in_no_checkout = || Place { root: "/".into(), ..Place::default() };
+            let place = router.place_among(&program.directories).unwrap_or_else(in_no_checkout);
+            Rc::new(Member::for_host_program(&router.home, place, port, program.addresses))
+        });
+        Self { port, caller, container, host_program }
+    }
+
+    fn clues(&self, router: &Router) -> Clues {
+        Clues { caller: self.caller.clone(), container: Some(self.container.clone()), ..router.defaults(self.port) }
+    }
+}
+
 impl Calls {
+    fn announce(&mut self, from: u16, to: u16, announced: Announced) {
+        self.announced.insert((from, to), (announced, Instant::now()));
+    }
+
     pub fn take(&mut self, from: u16, to: u16) -> Option<Announced> {
         self.announced.remove(&(from, to)).map(|(announced, _)| announced)
     }
@@ -51,63 +74,86 @@ impl Calls {
     }
 }
 
-pub fn answer(router: &Rc<Router>, call: Call) -> RouterReply {
-    let Call { id, from, to: port, can_refuse, can_tell_more, on_host, parties } = call;
-    let is_held = router.listeners.borrow().shares(port);
+pub fn answer(router: &Rc<Router>, mut call: Call) -> RouterReply {
+    let port = call.to;
     // The number that the engine has picked for a container means that container, as a private port does.
-    let is_engines_number = on_host == Some(port) && router.stacks.borrow().inside(&id, port).is_none();
-    if is_engines_number || router.private_owner(port).is_some() || !can_tell_more && !is_held {
+    let is_engines_number = call.on_host == Some(port) && router.stacks.borrow().inside(&call.id, port).is_none();
+    // A legacy broker always connects to the port's own number, so the router has a say only if it holds that number.
+    let passes_the_router = call.can_tell_more || router.listeners.borrow().shares(port);
+    if is_engines_number || router.private_owner(port).is_some() || !passes_the_router {
         return RouterReply::Verdict(true);
     }
-    let Some(member) = router.member(&id) else { return RouterReply::NotAMember { unknown_id: id } };
-    let (container, stack) = (member.place(), format!("{id}{ID_SUFFIX}"));
-    let stack_serves = on_host.is_some_and(|on_host| on_host != port);
-    if can_tell_more && parties.is_none() {
-        let has_claims = router.claimants(port).iter().any(|other| other.info.id != stack)
-            || router.stopped(port).iter().any(|stopped| !stack_serves || stopped.root != container.root);
-        if !has_claims && !router.named_places.has_sibling(&router.home, &container) {
-            return RouterReply::Verdict(true);
-        }
-        return RouterReply::Contested { is_held, has_claims: has_claims || is_held || on_host.is_some() };
+    let Some(member) = router.member(&call.id) else { return RouterReply::NotAMember { unknown_id: call.id } };
+    match call.parties.take() {
+        Some(parties) => decide(router, &call, member.place(), parties),
+        None if call.can_tell_more => check_contest(router, &call, &member.place()),
+        None => decide(router, &call, member.place(), Parties { caller: Some(Vec::new()), host_program: None }),
     }
+}
+
+/// Answers the broker's first question, which is whether more than one server could answer.
+fn check_contest(router: &Router, call: &Call, container: &Place) -> RouterReply {
+    let (port, stack) = (call.to, stack_id(call));
+    let others_have_claims = router.claimants(port).iter().any(|other| other.info.id != stack)
+        || router.stopped(port).iter().any(|stopped| !stack_serves(call) || stopped.root != container.root);
+    if !others_have_claims && !router.named_places.has_sibling(&router.home, container) {
+        return RouterReply::Verdict(true);
+    }
+    let is_held = router.listeners.borrow().shares(port);
+    RouterReply::Contested { is_held, has_claims: others_have_claims || is_held || call.on_host.is_some() }
+}
+
+/// Answers the broker's second question, which is where this caller's connection leads.
+fn decide(router: &Rc<Router>, call: &Call, container: Place, parties: Parties) -> RouterReply {
+    let (port, stack) = (call.to, stack_id(call));
     // The publisher has yet to join this router, so another project could answer in place of the stack.
-    if stack_serves && router.servers(port).iter().all(|server| server.info.id != stack) {
+    if stack_serves(call) && router.servers(port).iter().all(|server| server.info.id != stack) {
         return RouterReply::NotAMember { unknown_id: stack };
     }
-    let Parties { caller, host_program } = parties.unwrap_or(Parties { caller: Some(Vec::new()), host_program: None });
-    let caller = match caller {
-        Some(directories) => router.place_among(&directories).map_or(Caller::Outside, Caller::In),
-        None => Caller::Unreadable,
-    };
-    let host_program = host_program.map(|program| {
-        let place =
-            router.place_among(&program.directories).unwrap_or_else(|| Place { root: "/".into(), ..Place::default() });
-        Rc::new(Member::for_host_program(&router.home, place, port, program.addresses))
-    });
-    let clues = Clues { caller: caller.clone(), container: Some(container.clone()), ..router.defaults(port) };
-    let chosen = router.choose(port, host_program.as_ref(), &clues);
-    if let (None, Some(program)) = (&chosen, &host_program) {
-        let root = program.place().root;
+    let announced = Announced::new(router, port, container, parties);
+    let chosen = router.choose(port, announced.host_program.as_ref(), &announced.clues(router));
+    if let (None, Some(program)) = (&chosen, &announced.host_program) {
         log::warn!(
-            "{id} has no server on port {port}, and the host's, from {}, is a sibling's or would stand in for a stopped container",
-            root.display()
+            "{} has no server on port {port}, and the host's, from {}, is a sibling's or would stand in for a stopped container",
+            call.id,
+            program.place().root.display()
         );
     }
-    // A workspace that declares the port is waiting for its own server, and no other will do.
-    let is_declared = is_held && router.table.borrow().0.get(&id).is_some_and(|own| own.declared.contains(&port));
-    if can_refuse && (is_declared || chosen.is_none()) {
+    if call.can_refuse && (chosen.is_none() || waits_for_own_server(router, call)) {
         return RouterReply::Verdict(false);
     }
-    let announced = Announced { port, caller, container, host_program };
-    let door = match chosen {
-        _ if !can_tell_more => port,
-        _ if can_refuse => return RouterReply::Verdict(true),
-        Some(chosen) if let Some(reply) = without_router(router, &chosen, &announced) => return reply,
-        _ if let Some(entrance) = entrance(router).or_log("listen for connections from inside") => entrance,
-        _ => return RouterReply::Verdict(false),
+    if !call.can_tell_more {
+        router.calls.borrow_mut().announce(call.from, port, announced);
+        return RouterReply::Verdict(true);
+    }
+    // The broker asks again when the held `connect` arrives.
+    if call.can_refuse {
+        return RouterReply::Verdict(true);
+    }
+    if let Some(reply) = chosen.and_then(|chosen| without_router(router, &chosen, &announced)) {
+        return reply;
+    }
+    let Some(entrance) = entrance(router).or_log("listen for connections from inside") else {
+        return RouterReply::Verdict(false);
     };
-    router.calls.borrow_mut().announced.insert((from, door), (announced, Instant::now()));
-    if can_tell_more { RouterReply::Through { port: door } } else { RouterReply::Verdict(true) }
+    router.calls.borrow_mut().announce(call.from, entrance, announced);
+    RouterReply::Through { port: entrance }
+}
+
+/// The id of the member that has the ports of the caller's stack.
+fn stack_id(call: &Call) -> String {
+    format!("{}{ID_SUFFIX}", call.id)
+}
+
+/// Whether the caller's stack has a server that the router puts on the port.
+fn stack_serves(call: &Call) -> bool {
+    call.on_host.is_some_and(|on_host| on_host != call.to)
+}
+
+/// A workspace that declares the port is waiting for its own server, and no other server will do.
+fn waits_for_own_server(router: &Router, call: &Call) -> bool {
+    router.listeners.borrow().shares(call.to)
+        && router.table.borrow().0.get(&call.id).is_some_and(|own| own.declared.contains(&call.to))
 }
 
 /// The way to the server, if no name could lead to another. Such a connection outlives a router that is killed.

@@ -111,10 +111,8 @@ impl Connection<'_> {
     /// The client has stalled after a few bytes, such as `GE`. They may be all that another protocol's client says, so
     /// the likely server is sent them. Returns that server if it answers, and `None` once the client has gone on.
     async fn try_as_other_protocol(&mut self) -> Result<Option<Upstream>, Broken> {
-        let server = match head::has_content(self.input.unseen()) {
-            true => None,
-            false => self.connect(&Names::default(), None).await,
-        };
+        let has_content = head::has_content(self.input.unseen());
+        let server = if has_content { None } else { self.connect(&Names::default(), None).await };
         let Some(server) = server else { return self.input.read().await.map(|_| None) };
         let sent = self.input.unseen().len();
         flow::write_all(&server.socket, self.input.unseen()).await?;
@@ -201,8 +199,11 @@ impl Connection<'_> {
         };
         let (route, server) = (&mut self.route, &upstream.socket);
         let is_for_server = async |names: Names| {
-            std::mem::replace(&mut last, names) == last
-                || route.choose(&last).await.is_some_and(|chosen| upstream.leads_to(&chosen))
+            if names == last {
+                return true;
+            }
+            last = names;
+            route.choose(&last).await.is_some_and(|chosen| upstream.leads_to(&chosen))
         };
         let requests = async { requests.send(&mut self.input, server, is_for_server).await.map(|()| None::<()>) };
         both(requests, responses.send(&mut Flow::new(server), self.client), server).await.map(drop)
