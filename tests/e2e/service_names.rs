@@ -11,6 +11,7 @@ tests! {
     a_sibling_gets_no_service_on_a_desktop_engine "root" "bindfs",
     a_sibling_gets_no_service_on_a_rootless_engine "root",
     a_sibling_gets_no_service_in_a_dev_container,
+    a_sibling_gets_no_service_in_the_hosts_image,
     names_outlast_the_daemons_and_the_resolver,
 }
 
@@ -97,6 +98,16 @@ fn a_sibling_gets_no_service_in_a_dev_container() {
     assert_eq!(inside(&s, "shop", "", &format!("cd /app; {ASK}")), "shop");
     has(inside(&s, "shop", "", &format!("cd /app/inner; {ASK}")), &["cannot be reached from the sibling"]);
     s.at("shop", "dual down");
+}
+
+fn a_sibling_gets_no_service_in_the_hosts_image() {
+    let s = stacks(Engine::Machine);
+    s.write("shop/.dual.toml", "image = 'host'\ndocker = 'own'");
+    s.at("shop", "dual trust; docker compose up -d");
+    let look_up = |directory: &str| inside(&s, "shop", "", &format!("cd {directory}; getent -s dns ahosts web"));
+    let address = s.at("shop", "docker compose exec -T web hostname -i");
+    has(look_up("."), &[&address]);
+    has(look_up("inner"), &["cannot be reached from the sibling", "255.255.255.255"]);
 }
 
 fn names_outlast_the_daemons_and_the_resolver() {

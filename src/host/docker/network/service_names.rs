@@ -54,9 +54,9 @@ async fn run_once(owner: &Owner, container: &Found, record: Record, task: Vec<St
     if DONE.with_borrow(|done| done.get(&owner.dir().id) == Some(&wanted)) {
         return Ok(());
     }
-    if spawn_blocking(move || running::exec_as_root(&record, argv, &invocation).map_err(io::Error::other)).await?? {
-        DONE.with_borrow_mut(|done| done.insert(owner.dir().id, wanted));
-    }
+    // A task that fails, as on a read-only file, has been logged, and would fail again.
+    spawn_blocking(move || running::exec_as_root(&record, argv, &invocation).map_err(io::Error::other)).await??;
+    DONE.with_borrow_mut(|done| done.insert(owner.dir().id, wanted));
     Ok(())
 }
 
