@@ -110,7 +110,8 @@ if [ -z "${ZSH_VERSION-}" ]; then
     }
     __dual_moves=0 __dual_knows_traps='' __dual_traces=${__dual_traces-}
     __dual_go_last
-    # `bash -ic` shows no prompt. A sourced file cannot see the user's trap, so only there is one set unseen.
+    # `bash -ic` shows no prompt, so the trap must be set now. bash hides the user's trap from a sourced file, and from
+    # that file's RETURN trap too, so this one replaces it.
     if [ -n "${BASH_EXECUTION_STRING-}" ]; then
         __dual_wrap_mise
         __dual_trace_alone

@@ -26,7 +26,7 @@ pub struct ContainerSpec {
     pub mounts: Vec<Mount>,
     /// Paths that the engine's virtual machine would not mount.
     pub unshared: Vec<PathBuf>,
-    /// The supervisor's build that is PID 1.
+    /// The supervisor's build that is the container's first process.
     pub init: Option<String>,
     /// The engine runs on this kernel.
     pub is_local: bool,

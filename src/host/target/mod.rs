@@ -148,7 +148,7 @@ pub struct Image {
     /// The engine runs on this kernel.
     pub is_local: bool,
     pub architecture: String,
-    /// The supervisor's build that will be PID 1.
+    /// The supervisor's build that will be the container's first process.
     pub init: Option<String>,
     /// The supervisor's build, if the container can share the engine's pids.
     pub process_tools: Option<String>,

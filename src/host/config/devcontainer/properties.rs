@@ -37,7 +37,7 @@ fn read_privileges(keys: &mut Keys<'_>, settings: &Settings, dev: &mut DevContai
         set(&mut dev.host_config, "Privileged", true);
         dev.run_args.push("--privileged".into());
     }
-    // Only a compose service needs an init. In dual's own container the supervisor is PID 1, and reaps orphans.
+    // Only a compose service needs an init. In dual's own container the supervisor reaps orphans.
     if keys.take("init", "true or false")? == Some(true) && matches!(settings.source, Source::Compose(_)) {
         set(&mut dev.host_config, "Init", true);
     }

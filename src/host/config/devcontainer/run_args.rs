@@ -80,7 +80,7 @@ pub fn read(
             .fault("runArgs", &format!("what `docker run` does, and not `{flag} {}`", value.as_deref().unwrap_or("")));
         let shown = value.as_ref().map_or(flag.clone(), |value| format!("{flag}={value}"));
         match (flag.as_str(), value.as_deref()) {
-            // dual's supervisor is PID 1, and already does the work of an init.
+            // dual's supervisor already does the work of an init.
             ("--init", _) => {}
             ("--network", Some("host")) => settings.shares_network = true,
             ("--pid", Some("host")) => settings.processes = Processes::Host,
