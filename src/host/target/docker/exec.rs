@@ -91,10 +91,9 @@ impl Engine {
         Ok(self.json::<IdResponse>(request.json(&config).quick())?.id)
     }
 
-    /// `record` is the container's, if it has one. The streams then end with the container.
-    pub(super) fn start_exec(&self, id: &str, has_terminal: bool, record: Option<&Record>) -> Result<Streams> {
-        let watched = record.filter(|record| record.has_engines_pids);
-        let container_end = watched.map(|record| ContainerEnd::of(self, &record.id)).transpose()?;
+    /// `watched` is the exec's container, if that may have the engine's pids. The streams then end with the container.
+    pub(super) fn start_exec(&self, id: &str, has_terminal: bool, watched: Option<&str>) -> Result<Streams> {
+        let container_end = watched.map(|container| ContainerEnd::of(self, container)).transpose()?;
         let request = EngineRequest::new(ACTION, "POST", &format!("/exec/{id}/start"));
         let request = request.json(&json!({ "Detach": false, "Tty": has_terminal })).quick();
         Ok(Streams { container_end, ..self.take_streams(request)? })
@@ -116,9 +115,14 @@ impl Engine {
     }
 }
 
+/// The record's container, if an exec in it would not end with it unless it is watched.
+pub(super) fn watched(record: &Record) -> Option<&str> {
+    record.has_engines_pids.then_some(&record.id)
+}
+
 impl Exec {
     pub fn start(&self) -> Result<Streams> {
-        self.engine.start_exec(&self.id, self.has_terminal, Some(&self.record))
+        self.engine.start_exec(&self.id, self.has_terminal, watched(&self.record))
     }
 
     pub fn state(&self) -> Result<ExecState> {

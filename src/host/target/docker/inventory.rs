@@ -61,7 +61,7 @@ impl Engine {
         let mut argv = self.inspect(id).ok()??.config?.entrypoint?;
         argv.truncate(argv.iter().position(|word| word == SUPERVISE)? + 1);
         argv.push("processes".into());
-        let printed = self.run_task(id, None, argv, &[]).or_log("ask the supervisor for the processes")??;
+        let printed = self.run_task(id, Some(id), None, argv, &[]).or_log("ask the supervisor for the processes")??;
         serde_json::from_slice(&printed).ok()
     }
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use bytes::BytesMut;
 use tokio_util::codec::Decoder;
 
-use super::exec::Streams;
+use super::exec::{Streams, watched};
 use super::{Engine, ExecRequest};
 use crate::common::model::record::Record;
 use crate::common::sys::poll;
@@ -30,7 +30,7 @@ impl Engine {
     pub fn run_as_root(self, record: &Record, mut request: ExecRequest) -> Result<i64> {
         request.argv.splice(0..0, ["/bin/sh", "-c", END_WITH_INPUT, "sh"].map(String::from));
         let id = self.create_exec(&record.id, Some("0:0"), request, true)?;
-        exchange(self.start_exec(&id, false, Some(record))?, &[], None, |piece| {
+        exchange(self.start_exec(&id, false, watched(record))?, &[], None, |piece| {
             // The engine reports a shell that it could not start as the shell's own output.
             if !piece.bytes.starts_with(b"OCI runtime exec failed") {
                 // The caller may have closed stderr, which is no reason to stop the command.
@@ -47,20 +47,21 @@ impl Engine {
 
     /// Runs one of the supervisor's small commands, and says whether it succeeded.
     pub fn exec_as_root(self, record: &Record, argv: Vec<String>) -> Result<bool> {
-        Ok(self.run_task(&record.id, Some("0"), argv, &[])?.is_some())
+        Ok(self.run_task(&record.id, watched(record), Some("0"), argv, &[])?.is_some())
     }
 
     /// Puts these lines in the container's /etc/hosts, in place of those from the last call. Says whether that worked.
     pub fn set_hosts(self, record: &Record, supervisor: &[String], lines: &str) -> Result<bool> {
         // The lines may be too many for an argument, and not every way to an engine passes on the end of the input.
         let argv = [supervisor, &["hosts".into(), lines.len().to_string()]].concat();
-        Ok(self.run_task(&record.id, Some("0"), argv, lines.as_bytes())?.is_some())
+        Ok(self.run_task(&record.id, watched(record), Some("0"), argv, lines.as_bytes())?.is_some())
     }
 
     /// Returns the command's stdout if it exits with 0. Any other end is logged, and gives `None`.
     pub(super) fn run_task(
         &self,
         container: &str,
+        watched: Option<&str>,
         user: Option<&str>,
         argv: Vec<String>,
         input: &[u8],
@@ -69,7 +70,7 @@ impl Engine {
         let id = self.create_exec(container, user, ExecRequest { argv, ..ExecRequest::default() }, true)?;
         let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
         let keep = |piece: Piece| if piece.is_stderr { stderr.extend(piece.bytes) } else { stdout.extend(piece.bytes) };
-        exchange(self.start_exec(&id, false, None)?, input, Some(TASK_TIMEOUT), keep)?;
+        exchange(self.start_exec(&id, false, watched)?, input, Some(TASK_TIMEOUT), keep)?;
         let (code, _) = self.exit_code(&id)?;
         if code != 0 {
             log::warn!(
@@ -130,15 +131,21 @@ mod tests {
     use super::*;
     use crate::common::model::invocation::Invocation;
 
-    /// Plays an engine whose exec prints `output` and exits with `code`. Returns when it has told the code.
-    fn play_engine(listener: &UnixListener, output: &[u8], code: i32) {
+    /// Plays an engine whose exec prints `output` and exits with `code`. Returns when it has told the code. If
+    /// `container_ends`, the exec's connection stays open, as it does on Docker.
+    fn play_engine(listener: &UnixListener, output: &[u8], code: i32, container_ends: bool) {
+        let mut _open_exec;
         loop {
             let mut client = BufReader::new(listener.accept().unwrap().0);
             let head: Vec<String> =
                 (&mut client).lines().map(io::Result::unwrap).take_while(|line| !line.is_empty()).collect();
             let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
             client.read_exact(&mut vec![0; length.unwrap_or(0)]).unwrap();
-            let body = format!(r#"{{"Id": "a", "Running": false, "Pid": 7, "ExitCode": {code}}}"#);
+            let body = if head[0].contains("/wait ") {
+                format!(r#"{{"StatusCode": {code}}}"#)
+            } else {
+                format!(r#"{{"Id": "a", "Running": false, "Pid": 7, "ExitCode": {code}}}"#)
+            };
             let response = if head[0].contains("/start ") {
                 let head = b"HTTP/1.1 101 -\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n\r\n";
                 [&head[..], output].concat()
@@ -149,7 +156,36 @@ mod tests {
             if head[0].contains("/exec/a/json ") {
                 return;
             }
+            if container_ends && head[0].contains("/start ") {
+                _open_exec = client;
+            }
         }
+    }
+
+    /// Runs `task` against an engine that `play_engine` plays.
+    fn with_engine<T>(
+        output: &'static [u8],
+        code: i32,
+        container_ends: bool,
+        task: impl FnOnce(Engine) -> Result<T>,
+    ) -> T {
+        let directory = tempfile::tempdir().unwrap();
+        let socket = directory.path().join("engine");
+        let listener = UnixListener::bind(&socket).unwrap();
+        let environment = vec![("DOCKER_HOST".into(), format!("unix://{}", socket.display()).into())];
+        let engine = Engine::find(&Invocation { environment, ..Default::default() }).unwrap();
+        let player = std::thread::spawn(move || play_engine(&listener, output, code, container_ends));
+        let outcome = task(engine).unwrap();
+        player.join().unwrap();
+        outcome
+    }
+
+    #[test]
+    fn a_task_ends_with_a_container_that_has_the_engines_pids() {
+        let record = r#"{"version": 1, "id": "c", "name": "", "shape": {}, "environment": [], "user": null, "build": "",
+            "reach": {"Plain": {"why": ""}}, "is_set_up": true, "has_engines_pids": true}"#;
+        let record: Record = serde_json::from_str(record).unwrap();
+        assert!(!with_engine(b"", 137, true, |engine| engine.exec_as_root(&record, vec!["task".into()])));
     }
 
     #[test]
@@ -162,15 +198,9 @@ mod tests {
             (answer, 0, Some("ok")),
             (answer, 1, None),
         ] {
-            let directory = tempfile::tempdir().unwrap();
-            let socket = directory.path().join("engine");
-            let listener = UnixListener::bind(&socket).unwrap();
-            let environment = vec![("DOCKER_HOST".into(), format!("unix://{}", socket.display()).into())];
-            let engine = Engine::find(&Invocation { environment, ..Default::default() }).unwrap();
-            let player = std::thread::spawn(move || play_engine(&listener, output, code));
-            let printed = engine.run_task("c", None, vec!["task".into()], &[]).unwrap();
+            let printed =
+                with_engine(output, code, false, |engine| engine.run_task("c", None, None, vec!["task".into()], &[]));
             assert_eq!(printed.as_deref(), expected.map(str::as_bytes), "{output:?} {code}");
-            player.join().unwrap();
         }
     }
 }
