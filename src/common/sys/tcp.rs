@@ -14,8 +14,8 @@ use procfs_core::{FromRead, LoadAverage};
 
 /// The state of a socket that is bound, and neither listens nor is connected. Kernels before 6.8 list no such socket.
 const BOUND: StateFlags = StateFlags::from_bits_retain(1 << 13);
-/// How many of the newest processes, and how many earlier holders, are searched for a socket before all others.
-const LIKELY_HOLDERS: usize = 8;
+/// How many of the processes that were last found to hold a socket are remembered.
+const REMEMBERED_HOLDERS: usize = 8;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct SocketInfo {
@@ -118,17 +118,20 @@ pub fn holders(inodes: &[u64]) -> impl Iterator<Item = (u32, u32)> {
         let mut earlier = earlier();
         earlier.retain(|other| *other != pid);
         earlier.push_front(pid);
-        earlier.truncate(LIKELY_HOLDERS);
+        earlier.truncate(REMEMBERED_HOLDERS);
         Some((pid, descriptor))
     })
 }
 
 /// A socket's holder has usually just started, as `psql` has, or has been found before, as a server with a pool of
-/// connections has. Pids wrap around, so the newest are those just below `latest_pid`.
+/// connections has. So the two kinds take turns. Pids wrap around, and the newest are those just below `latest_pid`.
 fn search_order(mut pids: Vec<u32>, latest_pid: u32, earlier_holders: &[u32]) -> Vec<u32> {
     pids.sort_unstable_by_key(|pid| latest_pid.wrapping_sub(*pid));
-    if let Some(older) = pids.get_mut(LIKELY_HOLDERS..) {
-        older.sort_by_key(|pid| !earlier_holders.contains(pid));
+    for (turn, holder) in earlier_holders.iter().enumerate() {
+        let early_place = 2 * turn + 1;
+        if let Some(place) = pids.iter().position(|pid| pid == holder).filter(|&place| place > early_place) {
+            pids[early_place..=place].rotate_right(1);
+        }
     }
     pids
 }
@@ -153,13 +156,14 @@ mod tests {
     }
 
     #[test]
-    fn the_newest_processes_are_searched_first_and_then_the_earlier_holders() {
+    fn the_newest_processes_and_the_earlier_holders_are_searched_first() {
         for (latest_pid, earlier_holders, expected) in [
-            (12, &[][..], [12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1]),
-            (3, &[], [3, 2, 1, 12, 11, 10, 9, 8, 7, 6, 5, 4]),
-            (12, &[1, 99, 3, 9], [12, 11, 10, 9, 8, 7, 6, 5, 3, 1, 4, 2]),
+            (6, &[][..], [6, 5, 4, 3, 2, 1]),
+            (2, &[], [2, 1, 6, 5, 4, 3]),
+            (6, &[1, 2], [6, 1, 5, 2, 4, 3]),
+            (6, &[6, 1, 99, 2], [6, 5, 4, 1, 3, 2]),
         ] {
-            assert_eq!(super::search_order((1..=12).collect(), latest_pid, earlier_holders), expected);
+            assert_eq!(super::search_order((1..=6).collect(), latest_pid, earlier_holders), expected);
         }
     }
 }
