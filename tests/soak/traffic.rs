@@ -14,6 +14,8 @@ use crate::{WORKTREES, names};
 
 /// This is long, because more than thirty containers start at once after the engine's crash.
 pub const HANG_SECONDS: u64 = 120;
+/// A request that takes longer is printed. One restart of the engine takes less.
+const SLOW: Duration = Duration::from_secs(30);
 
 pub struct Traffic<'a> {
     sandbox: &'a Sandbox,
@@ -77,6 +79,9 @@ impl<'a> Traffic<'a> {
             code if kind == Kind::Command && ![0, 3, 125, -9].contains(&code) => Some("a wrong exit code"),
             _ => None,
         };
+        if took > SLOW {
+            println!("took {took:.0?}: {script}\n  ended with {}: {}", output.code, output.stderr);
+        }
         let mut seen = self.seen.lock().unwrap();
         if let Some(fault) = fault {
             let finding = format!("{fault}: {script}\n  ended with {}: {answer:?} {}", output.code, output.stderr);
