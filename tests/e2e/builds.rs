@@ -13,6 +13,7 @@ use crate::support::{eventually, has, real};
 tests! {
     needs ["engine", "compose-2", "compose-5", "services", "git", "root"];
     buildkit_builds_on_the_worktrees_own_images,
+    buildkit_finds_the_own_image_behind_a_url_or_a_trigger,
     an_image_leaves_and_comes_under_the_typed_name "docker-registry" "htpasswd" "curl",
 }
 
@@ -74,6 +75,61 @@ RUN --network=none --mount=from=base,target=/m test ! -e /context/secret && cat 
         s.at("fix", &format!("DUAL_ALLOW=remove docker rmi {}", images.join(" ")));
     }
     assert_eq!(["base", "app", "inline"].map(|image| which(&s, "shop", image)), ["shop", "shopshopshop", "shop"]);
+}
+
+fn buildkit_finds_the_own_image_behind_a_url_or_a_trigger() {
+    let s = checkouts();
+    s.write("served/app/Dockerfile", "FROM base");
+    s.write("served/ordinary/Dockerfile", &s.fill("FROM {IMAGE} AS base\nFROM base"));
+    s.write("trigger/Dockerfile", &s.fill("FROM {IMAGE}\nONBUILD COPY --from=base /which /"));
+    s.at(
+        "",
+        "DUAL_ALLOW=build docker build -qt trigger trigger
+        for it in app ordinary; do tar -cf served/$it.tar -C served/$it .; done",
+    );
+    let _server = s.spawn(&s.fill("exec busybox httpd -f -p 127.0.0.1:{PORT} -h served"));
+    let url = s.fill("http://127.0.0.1:{PORT}");
+    eventually("the server", || s.sh(&format!("busybox wget -qO- {url}/app/Dockerfile")).code == 0);
+    s.write("fix/compose.yaml", &format!("services: {{ app: {{ image: app, build: '{url}/app.tar' }} }}"));
+    let builds = [
+        format!("docker build -t app {url}/app.tar"),
+        format!("docker buildx build -t app {url}/app/Dockerfile"),
+        "docker buildx bake".into(),
+        "docker compose build".into(),
+    ];
+    s.at("shop", "docker build -qt base base");
+    has(s.refused("fix", 125, &builds[0]), &["No such image: base", "work/shop"]);
+    s.at("fix", &format!("docker build -q {url}/ordinary.tar; docker build -qt base base"));
+    let on_trigger = "echo FROM trigger | docker build -t app -";
+    has(s.refused("fix", 125, on_trigger), &["ONBUILD", "base=docker-image://base"]);
+    for build in builds.into_iter().chain([format!("{on_trigger} --build-context base=docker-image://base")]) {
+        s.at("fix", &build);
+        assert_eq!(which(&s, "fix", "app"), "fix", "{build}");
+        s.at("fix", "DUAL_ALLOW=remove docker rmi app");
+    }
+
+    // A worktree's swap of `base` must wait for as long as the main checkout builds it, and no longer.
+    let lock = "~/.dual/run/name-locks/$(printf base:latest | sha256sum | cut -c-16)";
+    let is_free = || s.sh(&format!("flock -n {lock} true")).code == 0;
+    s.write(
+        "shop/compose.yaml",
+        "services: { base: { image: base, build: base, network_mode: none, command: sleep 600 } }",
+    );
+    s.write("shop/base/Dockerfile", &s.fill("FROM {IMAGE}\nRUN --network=none echo step-$((1 + 1)); sleep 600"));
+    for line in ["build -t base base", "compose build"] {
+        let build = format!("cd shop; rm -f said; sh -c 'echo $$ > pid; exec docker {line}' > said 2>&1");
+        let _build = s.spawn(&build);
+        eventually("the step", || s.sh("grep -q step-2 shop/said").code == 0);
+        assert!(!is_free(), "{line}");
+        s.ok("rm shop/said; kill -INT $(cat shop/pid)");
+        eventually("the lock be free", is_free);
+    }
+    s.write("shop/base/Dockerfile", &s.fill("FROM {IMAGE}"));
+    let plugin = "~/.docker/cli-plugins/docker-compose";
+    s.ok(&format!("ln -sf {} {plugin}", real("compose-2").display()));
+    let _up = s.spawn("cd shop; COMPOSE_BAKE=false docker compose up --build");
+    eventually("the service", || !s.at("", "docker ps -q").is_empty());
+    eventually("the lock be free", is_free);
 }
 
 struct Registry(String);
@@ -170,7 +226,7 @@ fn an_image_leaves_and_comes_under_the_typed_name() {
     signal(Signal::STOP);
     let _pull = start(&format!("pull {app}:absent"));
     eventually("the swap", || outside("absent-dual-kept") == mains);
-    // This is what a build of the main checkout's does when it ends.
+    // A program that does not go through dual sets the tag meanwhile.
     at("", &format!("docker tag {pushed} $APP:absent"));
     signal(Signal::CONT);
     eventually("the pull fail", || s.sh("test -e failed").code == 0);

@@ -49,6 +49,7 @@ impl Broker {
             is_own: docker == Docker::Own,
             client: Client::Unknown,
             keeps_names: false,
+            build_tags: Vec::new(),
             host_paths: sockets.into_iter().chain(workspace.map(|inside| (inside, spec.workspace.clone()))).collect(),
             refusals: Rc::clone(&self.refusals),
         })

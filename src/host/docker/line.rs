@@ -4,10 +4,11 @@ use std::path::Path;
 
 use super::compose::{self, Compose};
 use super::images::build::Build;
+use super::images::swap;
 use super::names::Use;
 use super::owner::Owner;
 use super::proxy::Proxy;
-use super::steps::Steps;
+use super::steps::{Access, Steps};
 use super::{DockerError, Result, block_on, line_socket};
 use crate::common::model::environment::Environment;
 use crate::common::model::invocation::ENGINE_VARIABLES;
@@ -176,7 +177,6 @@ impl OwnLine {
         }
         let (owner, words) = (owner?, first_words(&line));
         let build = if line.is_compose { None } else { Build::of(&owner, &line, &call) };
-        let is_build = build.is_some();
         let mut steps: Steps = match (line.is_compose, words[0], words[1]) {
             (true, verb, _) => match Compose::new(&owner, &line, &call).isolate() {
                 Ok(Some(own)) => own,
@@ -186,10 +186,7 @@ impl OwnLine {
                 Err(DockerError::Engine(_)) if verb == "config" => return Ok(call),
                 Err(error) => return Err(error),
             },
-            _ if let Some(build) = build => match block_on(build.isolate())? {
-                Steps { first, pushes } if pushes.is_empty() => return Ok(first),
-                steps => steps,
-            },
+            _ if let Some(build) = build => block_on(build.isolate())?,
             (false, command, _) if BUILDERS.contains(&command) => return Ok(call),
             (false, _, verb) => {
                 if verb == "prune" {
@@ -198,16 +195,22 @@ impl OwnLine {
                 call.into()
             }
         };
+        let (is_direct, build_tags) = match &steps.access {
+            Access::Direct(_) if steps.pushes.is_empty() => return steps.run_until_last(),
+            Access::Direct(_) => (true, Vec::new()),
+            Access::Socket(tags) => (false, tags.clone()),
+        };
         let proxy = Proxy {
             owner,
             is_own: true,
             client,
             keeps_names: line.is_compose,
+            build_tags,
             host_paths: Vec::new(),
             refusals: Default::default(),
         };
         let address = line_socket::open(proxy).map_err(DockerError::io("open a socket for the command"))?;
-        for call in [&mut steps.first].into_iter().chain(&mut steps.pushes).skip(usize::from(is_build)) {
+        for call in [&mut steps.first].into_iter().chain(&mut steps.pushes).skip(usize::from(is_direct)) {
             let mut environment = Environment(std::mem::take(&mut call.environment));
             for name in ENGINE_VARIABLES {
                 environment.remove(name);
@@ -244,11 +247,13 @@ pub fn compose_role(invocation: &Invocation) -> report::Result<i32> {
     let (home, call) = (Home::locate(invocation)?, invocation.with_argv(line.into()));
     if mode == Mode::Image {
         let (name, api) = (line[0].to_string_lossy(), engine::Client::find(invocation).map_err(DockerError::from)?);
-        let actual = match block_on(Owner::at(&home, root, api, invocation)?.image_to_use(&name)) {
+        let owner = Owner::at(&home, root, api, invocation)?;
+        let actual = match block_on(owner.image_to_use(&name)) {
             // A worktree's container must start before the worktree can build anything in it.
             Err(DockerError::Absent(_)) => name.into(),
             actual => actual?,
         };
+        block_on(swap::hold(&owner, &[&actual]))?;
         println!("{actual}");
         return Ok(0);
     }

@@ -140,7 +140,7 @@ async fn answer(channel: Channel, known: Rc<Owner>, refusals: Rc<Allowance>) -> 
     let api = Client::find(&known.invocation).map_err(io::Error::other)?;
     let owner = Owner::of(&known.home, identity, is_present, api, &known.invocation);
     let client = socket::Client::Stack;
-    Proxy { owner, is_own: true, client, keeps_names: false, host_paths: Vec::new(), refusals }
+    Proxy { owner, is_own: true, client, keeps_names: false, build_tags: Vec::new(), host_paths: Vec::new(), refusals }
         .serve_channel(channel)
         .await
 }

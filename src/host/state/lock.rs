@@ -70,6 +70,13 @@ impl Lock {
         if self.try_take_within(mode, timeout, || {})? { Ok(self) } else { Err(self.timed_out()) }
     }
 
+    /// Leaves the lock to the program that this process is about to become, which has it until it ends.
+    pub fn keep_after_exec(self) -> std::io::Result<()> {
+        rustix::io::fcntl_setfd(&self.file, rustix::io::FdFlags::empty())?;
+        std::mem::forget(self);
+        Ok(())
+    }
+
     pub fn timed_out(&self) -> StateError {
         StateError::Locked(self.path.clone())
     }

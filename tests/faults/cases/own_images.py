@@ -1,8 +1,14 @@
 """Each checkout has its own tags, and builds on its own images. tests/e2e/builds.rs has BuildKit and pushes."""
 
+import contextlib
+import functools
+import hashlib
+import http.server
+import json
+import threading
 from pathlib import Path
 
-from harness import Lab, case, docker, expect
+from harness import Lab, case, docker, expect, given, soon
 from stacks import UP, expect_refusal, repository, service, worktree
 
 
@@ -102,5 +108,94 @@ def member_of_a_checkout_starts_from_that_checkouts_image(lab: Lab) -> None:
     lab.write(fix / "member/.dual.toml", f"docker = 'own'\nimage = '{lab.tag}-base'")
     lab.cleanup.callback(lab.sh, "dual down", fix / "member")
     for build, word in (("true", "main"), ("docker build -qt $BASE base", "fix")):
-        seen = lab.ok(f"({build}; cd member; dual trust; dual down) >&2; cd member; dual run cat /which", fix)
+        seen = lab.ok(f"({build}; cd member; dual trust; dual up --rebuild) >&2; cd member; dual run cat /which", fix)
         expect(seen == word, f"the container is not from the image of {word}", seen)
+
+
+@case("git", "compose-5")
+def dockerfile_at_a_url_means_the_own_image(lab: Lab) -> None:
+    files = functools.partial(http.server.SimpleHTTPRequestHandler, directory=lab.root / "served")
+    server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), files)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    lab.cleanup.callback(server.shutdown)
+    url = f"http://127.0.0.1:{server.server_port}"
+    main, fix = two_checkouts(lab, services={"app": {"image": f"{lab.tag}-app:composed", "build": f"{url}/app.tar"}})
+    lab.ok(f"docker build -qt $BASE base; mkdir {lab.root}/served; for it in app base; do tar -cf {lab.root}/served/$it.tar -C $it .; done")
+    builds = {"typed": f"docker build -qt {lab.tag}-app:typed {url}/app.tar", "composed": "docker compose build"}
+    for build in builds.values():
+        seen = lab.sh(build, fix)
+        expect(seen.code != 0 and str(main) in seen.out + seen.err, f"`{build}` was not refused", seen)
+    lab.ok(f"docker build -qt $BASE:ordinary {url}/base.tar; docker build -qt $BASE base", fix)
+    for tag, build in builds.items():
+        seen = lab.ok(f"{build} >&2 && $RUN {lab.tag}-app:{tag} cat /which", fix)
+        expect(seen == "fix", f"`{build}` built on another checkout's image", seen)
+
+
+@case("git", "compose-5")
+def pull_and_onbuild_do_not_reach_the_main_checkouts_image(lab: Lab) -> None:
+    # Nothing listens at this registry's address.
+    name = f"127.0.0.1:{lab.port()}/{lab.tag}-base"
+    main, fix = two_checkouts(lab, services={"app": {"build": {"context": "app", "args": {"FROM": name}}}})
+    lab.write(main / "trigger/Dockerfile", f"FROM {lab.image}\nLABEL case={lab.tag}\nONBUILD COPY --from={name} /which /\n")
+    docker("build", "-qt", f"{lab.tag}-trigger", str(main / "trigger"))
+    on_trigger = f"docker build -q --build-arg FROM={lab.tag}-trigger app"
+    lab.ok(f"docker build -qt {name} base; {on_trigger}")
+    expect_refusal(lab, on_trigger, fix, "No such image", main)
+    lab.ok(f"docker build -qt {name} base", fix)
+    expect_refusal(lab, on_trigger, fix, "ONBUILD", name)
+    for line in (f"docker build --pull --build-arg FROM={name} app", "docker compose build --pull"):
+        seen = lab.sh(line, fix)
+        expect(seen.code != 0 and f"docker pull {name}" in seen.out + seen.err, f"`{line}` was not refused", seen)
+
+
+@case("git", "compose-5")
+def swap_waits_for_the_main_checkouts_build(lab: Lab) -> None:
+    main, fix = two_checkouts(lab, services={"web": {"image": f"{lab.tag}-base", "build": "base"}})
+    lab.ok("docker build -qt $BASE base && docker save $BASE | gzip -1 > ../saved.tgz && docker rmi $BASE", fix)
+    lab.write(main / "base/Dockerfile", f"FROM {lab.image}\nLABEL case={lab.tag}\nCOPY which /\nRUN until rm /go; do sleep 0.1; done\n")
+    lock = hashlib.sha256(f"{lab.tag}-base:latest".encode()).hexdigest()[:16]
+
+    def lock_users() -> int:
+        count = 0
+        for link in Path("/proc").glob("[0-9]*/fd/*"):
+            with contextlib.suppress(OSError):
+                count += link.readlink().name == lock
+        return count
+
+    def step() -> str:
+        return docker("ps", "-qf", f"label=case={lab.tag}")
+
+    for number, build in enumerate(("docker build --network none -t $BASE base", "docker compose build")):
+        lab.write(main / "base/which", f"main-{number}")
+        building = lab.start(build)
+        given(soon(step), "the build did not reach its last step")
+        before = lock_users()
+        loading = lab.start("docker load < ../saved.tgz", fix)
+        expect(soon(lambda: lock_users() > before > 0), f"the load did not wait for `{build}`")
+        docker("exec", "-u", "0", step(), "touch", "/go")
+        expect([building.result().code, loading.result().code] == [0, 0], "the build or the load failed")
+        seen = [lab.ok("$RUN $BASE cat /which", checkout) for checkout in (main, fix)]
+        expect(seen == [f"main-{number}", "fix"], "a checkout has lost its image", seen)
+    # A worktree's load leaves these tags if dual is killed just after the engine has set the plain one.
+    plain = f"{lab.tag}-base:latest"
+    for ending in ("kept", "loading"):
+        docker("tag", plain, f"{plain}-dual-{ending}")
+    docker("load", "-i", str(fix.parent / "saved.tgz"))
+    given(docker("run", "--rm", "--network", "none", plain, "cat", "/which") == "fix", "the load did not set the tag")
+    expect(lab.ok("$RUN $BASE cat /which") == "main-1", "the killed load was not undone")
+    lab.ok(f"(cd {fix}; docker save $BASE) | docker load")
+    expect(lab.ok("$RUN $BASE cat /which") == "fix", "the main checkout did not load the worktree's image")
+
+
+@case("git")
+def features_are_built_on_the_own_image(lab: Lab) -> None:
+    main, fix = two_checkouts(lab, services={})
+    for checkout in (main, fix):
+        lab.ok("docker build -qt $BASE base", checkout)
+    # It stands in for the devcontainer CLI, whose seventh word is the image's name and whose ninth is docker's path.
+    lab.stand_in("devcontainer", f"""printf 'FROM {lab.tag}-base\\nENV FEATURE=1' | $9 build -qt $7 - >&2 && echo '{{"outcome": "success"}}'""")
+    lab.write(fix / ".devcontainer.json", json.dumps({"image": f"{lab.tag}-base", "features": {"tool": {}}}))
+    lab.write(fix / ".dual.toml", "docker = 'own'\ndevcontainer = '.devcontainer.json'")
+    lab.cleanup.callback(lab.sh, "dual down", fix)
+    seen = lab.ok("dual trust >&2 && dual run sh -c 'echo $FEATURE $(cat /which)'", fix)
+    expect(seen == "1 fix", "the features were built on another checkout's image", seen)

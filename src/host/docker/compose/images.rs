@@ -9,6 +9,7 @@ use super::starting::select;
 use crate::common::model::invocation::Invocation;
 use crate::host::compose::{Model, Names, Origin, Overlay, Service};
 use crate::host::docker::images::bases::{self, Bases};
+use crate::host::docker::images::remote;
 use crate::host::docker::steps::Steps;
 use crate::host::docker::{DockerError, Result};
 use crate::host::engine::with_tag;
@@ -31,14 +32,14 @@ impl Compose<'_> {
     }
 
     /// Has each build of the line start from this workspace's images, and fails if a service needs one that only another
-    /// checkout has.
-    pub(super) async fn own_bases(&self, model: &Model, project: &str, overlay: &mut Overlay) -> Result<()> {
+    /// checkout has. Returns the engine's tags that the builds use or set.
+    pub(super) async fn own_bases(&self, model: &Model, project: &str, overlay: &mut Overlay) -> Result<Vec<String>> {
         if !BUILDING.contains(&self.line.verb()) {
-            return Ok(());
+            return Ok(Vec::new());
         }
         let is_image = |(kind, name, _): (Kind, String, Origin)| (kind == Kind::Image).then_some(name);
         let built: Vec<String> = model.names(project).into_iter().filter_map(is_image).collect();
-        let selection = select(&self.line.rest, model);
+        let (selection, mut held) = (select(&self.line.rest, model), Vec::new());
         for (key, service) in model.services() {
             // Compose would first look in the registry, which may have a sibling's build.
             if let Some(image) = service.text("image").filter(|image| built.contains(&with_tag(image)))
@@ -50,7 +51,10 @@ impl Compose<'_> {
                 overlay.service(key)["pull_policy"] = "never".into();
             }
             let outcome = match service.text("image") {
-                _ if service.is_built() => self.own_bases_of(key, service, &built, overlay).await,
+                image if service.is_built() => {
+                    let image = image.map_or_else(|| format!("{project}-{key}"), String::from);
+                    self.own_bases_of(key, service, &image, &built, overlay).await.map(|bases| held.extend(bases))
+                }
                 Some(image) if self.needs_local_image(service) && !built.contains(&with_tag(image)) => {
                     self.owner.image_to_use(image).await.map(drop)
                 }
@@ -65,7 +69,12 @@ impl Compose<'_> {
             }
             outcome?;
         }
-        Ok(())
+        for tag in built {
+            if self.owner.renamed_image(&tag)?.is_none() {
+                held.push(tag);
+            }
+        }
+        Ok(held)
     }
 
     fn needs_local_image(&self, service: Service<'_>) -> bool {
@@ -78,36 +87,56 @@ impl Compose<'_> {
         self.line.rest.iter().any(|known| known == word)
     }
 
+    /// A watch builds again whenever the Dockerfile changes.
+    fn watches(&self) -> bool {
+        self.line.verb() == "watch" || self.line.verb() == "up" && (self.has_word("-w") || self.has_word("--watch"))
+    }
+
+    /// Whether a Dockerfile at a URL must be fetched, because BuildKit will build the service's image and may need other
+    /// names. The line's socket reads what the classic builder sends.
+    async fn reads_remote(&self, service: Service<'_>, image: &str) -> Result<bool> {
+        let is_classic =
+            self.call.text_variable("DOCKER_BUILDKIT").is_some_and(|value| ["0", "false"].contains(&value));
+        if is_classic || self.has_word("--no-build") || self.owner.renamed_images()?.is_empty() {
+            return Ok(false);
+        }
+        let own = self.owner.renamed_image(image)?.map_or(image.into(), |renamed| renamed.own);
+        let is_asked = self.line.verb() == "build" || self.has_word("--build") || self.watches();
+        Ok(is_asked || service.text("pull_policy") == Some("build") || self.owner.image_id(&own).await?.is_none())
+    }
+
+    /// `image` is the name of what the service builds. Returns the images that the build uses under their own names.
     async fn own_bases_of(
         &self,
         key: &str,
         service: Service<'_>,
+        image: &str,
         built: &[String],
         overlay: &mut Overlay,
-    ) -> Result<()> {
+    ) -> Result<Vec<String>> {
         let build = service.get("build");
         if build["pull"] == true || self.line.verb() == "build" && self.has_word("--pull") {
-            return Ok(());
+            return Ok(Vec::new());
         }
-        let mut bases = Bases {
-            owner: self.owner,
-            arguments: bases::pairs(&build["args"]),
-            contexts: bases::pairs(&build["additional_contexts"]),
-            upcoming: built.into(),
-            tags: service.text("image").into_iter().chain(service.tags()).map(String::from).collect(),
-        };
+        let tags = [image].into_iter().chain(service.tags()).map(String::from).collect();
+        let mut bases = Bases::new(self.owner, bases::pairs(&build["args"]), tags);
         bases.arguments.extend(self.build_arguments());
+        bases.contexts = bases::pairs(&build["additional_contexts"]);
+        bases.upcoming = built.into();
         let mut contexts = bases.changed_contexts().await?;
-        let context = Path::new(build["context"].as_str().or(build.as_str()).unwrap_or_default());
+        let context = build["context"].as_str().or(build.as_str()).unwrap_or_default();
+        let (file, is_remote) = (build["dockerfile"].as_str().unwrap_or("Dockerfile"), remote::is_url(context));
         let (path, text) = match build["dockerfile_inline"].as_str() {
             Some(inline) => (None, Some(inline.into())),
-            None => bases::read(&context.join(build["dockerfile"].as_str().unwrap_or("Dockerfile"))).unzip(),
+            None if is_remote && self.reads_remote(service, image).await? => {
+                (None, Some(remote::dockerfile(self.call, context, [format!("--file={file}")])?))
+            }
+            None => bases::read(&Path::new(context).join(file)).unzip(),
         };
-        // A watch builds again when the Dockerfile changes, and a copy would not follow that.
-        let watches = self.line.verb() == "watch"
-            || self.line.verb() == "up" && (self.has_word("-w") || self.has_word("--watch"));
+        // A copy would not follow the changes to a watched Dockerfile.
+        let stays = self.watches() || is_remote && !build["dockerfile_inline"].is_string();
         if let Some(text) = &text
-            && watches
+            && stays
         {
             contexts.extend(bases.as_contexts(text).await?);
         } else if let Some(text) = &text
@@ -122,7 +151,7 @@ impl Compose<'_> {
         for (name, value) in contexts {
             overlay.service(key)["build"]["additional_contexts"][name] = Value::from(value);
         }
-        Ok(())
+        Ok(bases.unchanged)
     }
 
     /// The values of `compose build --build-arg`.
@@ -152,6 +181,6 @@ impl Compose<'_> {
         }
         let named = words.windows(2).filter(|pair| model.service(&pair[1]).is_some() && pair[0] != "--builder");
         push.argv.extend(named.map(|pair| (&pair[1]).into()));
-        (!self.has_word("--print") && !self.has_word("--check")).then_some(Steps { first: build, pushes: vec![push] })
+        (!self.has_word("--print") && !self.has_word("--check")).then_some(Steps { pushes: vec![push], ..build.into() })
     }
 }

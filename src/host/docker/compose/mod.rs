@@ -11,7 +11,7 @@ use std::process::Command;
 
 use super::line_socket;
 use super::owner::Owner;
-use super::steps::Steps;
+use super::steps::{Access, Steps};
 use super::{DockerError, Result, block_on};
 use crate::common::model::environment::Environment;
 use crate::common::model::invocation::Invocation;
@@ -90,20 +90,21 @@ impl<'a> Compose<'a> {
             self.name_other_images(&model, &mut names)?;
             self.check_services(&model, &wanted, &names).await?;
             let mut overlay = model.renaming(&wanted, &actual, &names);
-            self.own_bases(&model, &wanted, &mut overlay).await?;
-            Ok(Some((overlay, actual, names)))
+            let build_tags = self.own_bases(&model, &wanted, &mut overlay).await?;
+            Ok(Some((overlay, actual, names, Access::Socket(build_tags))))
         })?;
-        let Some((overlay, actual, names)) = planned else {
+        let Some((overlay, actual, names, access)) = planned else {
             return Ok(
                 has_pipe.then(|| self.with_verb(self.up_to_verb(self.project.given_name.as_deref(), None)).into())
             );
         };
         if !has_pipe && overlay.is_empty() && actual == wanted {
-            return Ok(Some(self.call.clone().into()));
+            return Ok(Some(Steps { access, ..self.call.clone().into() }));
         }
         let file = if overlay.is_empty() { None } else { Some(self.save(overlay.to_string().as_bytes())?) };
         let call = self.up_to_verb(Some(&actual), file.as_deref());
-        Ok(Some(self.split_push(&model, &names, &call).unwrap_or_else(|| self.with_verb(call).into())))
+        let steps = self.split_push(&model, &names, &call).unwrap_or_else(|| self.with_verb(call).into());
+        Ok(Some(Steps { access, ..steps }))
     }
 
     fn needs_only_name(&self) -> bool {

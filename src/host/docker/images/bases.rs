@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use wildmatch::WildMatch;
 
+use super::Renamed;
 use super::dockerfile::{self, Arguments, Base};
-use super::swap;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::Failure;
 use crate::host::docker::owner::Owner;
@@ -27,17 +27,26 @@ pub struct Bases<'a> {
     pub upcoming: Vec<String>,
     /// The tags that this build sets.
     pub tags: Vec<String>,
+    /// The classic builder is to pull every image, which sets the engine's tag of that name.
+    pub pulls: bool,
+    /// The images that were found to keep their names. The caller must `swap::hold` them during the build.
+    pub unchanged: Vec<String>,
 }
 
-impl Bases<'_> {
+impl<'a> Bases<'a> {
+    pub fn new(owner: &'a Owner, arguments: Arguments, tags: Vec<String>) -> Self {
+        let (contexts, upcoming, unchanged) = Default::default();
+        Self { owner, arguments, contexts, upcoming, tags, pulls: false, unchanged }
+    }
+
     /// The Dockerfile with the engine's names. `None` if it needs no change.
-    pub async fn rewrite(&self, text: &str) -> Result<Option<String>> {
+    pub async fn rewrite(&mut self, text: &str) -> Result<Option<String>> {
         let changes = self.changes(text).await?;
         Ok((!changes.is_empty()).then(|| dockerfile::with_names(text, &changes)))
     }
 
     /// The named contexts that have the effect of `rewrite`, for a Dockerfile that must stay where it is.
-    pub async fn as_contexts(&self, text: &str) -> Result<Vec<(String, String)>> {
+    pub async fn as_contexts(&mut self, text: &str) -> Result<Vec<(String, String)>> {
         let mut contexts = Vec::new();
         for (Base { name, is_also_stage, .. }, actual) in self.changes(text).await? {
             if is_also_stage {
@@ -50,19 +59,19 @@ impl Bases<'_> {
     }
 
     /// Each named context whose image has another name on the engine, with its new value.
-    pub async fn changed_contexts(&self) -> Result<Vec<(String, String)>> {
+    pub async fn changed_contexts(&mut self) -> Result<Vec<(String, String)>> {
         let mut changed = Vec::new();
-        for (name, value) in &self.contexts {
+        for (name, value) in self.contexts.clone() {
             if let Some(image) = value.strip_prefix(IMAGE_CONTEXT)
                 && let Some(actual) = self.other_name(image).await?
             {
-                changed.push((name.clone(), format!("{IMAGE_CONTEXT}{actual}")));
+                changed.push((name, format!("{IMAGE_CONTEXT}{actual}")));
             }
         }
         Ok(changed)
     }
 
-    async fn changes(&self, text: &str) -> Result<Vec<(Base, String)>> {
+    async fn changes(&mut self, text: &str) -> Result<Vec<(Base, String)>> {
         let unknown = |name: &str, why: String| {
             let message = format!("cannot tell whether the Dockerfile builds on this workspace's `{name}`: {why}");
             DockerError::Refused(
@@ -77,9 +86,9 @@ impl Bases<'_> {
                 return mentioned.map_or(Ok(Vec::new()), |name| Err(unknown(&name, cause.to_string())));
             }
         };
-        let mut changes = Vec::new();
+        let (mut changes, mut starts) = (Vec::new(), Vec::new());
         for base in bases {
-            if self.contexts.iter().any(|(name, _)| with_tag(name) == with_tag(&base.name)) {
+            if self.has_context(&base.name) {
                 continue;
             }
             if base.name.contains('*') {
@@ -88,26 +97,64 @@ impl Bases<'_> {
                 if let Some(name) = self.owner.renamed_images()?.into_iter().find(matches) {
                     return Err(unknown(&name, format!("only the builder can fill in `{}`", base.name)));
                 }
-            } else if let Some(actual) = self.other_name(&base.name).await? {
-                changes.push((base, actual));
+                continue;
             }
+            let actual = self.other_name(&base.name).await?;
+            if base.is_in_from {
+                starts.push(actual.clone().unwrap_or_else(|| base.name.clone()));
+            }
+            changes.extend(actual.map(|actual| (base, actual)));
         }
+        self.check_triggers(text, &starts).await?;
         Ok(changes)
     }
 
-    async fn other_name(&self, name: &str) -> Result<Option<String>> {
-        let tag = with_tag(name);
-        if let Some(renamed) = self.owner.renamed_image(name)? {
-            if self.tags.iter().any(|own| with_tag(own) == tag) {
-                // The first build of `nginx` from `nginx` starts from the image that all checkouts have alike.
-                if renamed.sibling.is_none() && self.owner.image_id(&renamed.own).await?.is_none() {
-                    return swap::wait_for(self.owner, name).await.map(|()| None);
-                }
-            } else if self.upcoming.contains(&tag) {
-                return Ok(Some(renamed.own));
+    fn has_context(&self, image: &str) -> bool {
+        self.contexts.iter().any(|(name, _)| with_tag(name) == with_tag(image))
+    }
+
+    /// An `ONBUILD` instruction is kept in an image, which may be pushed, so it cannot be given another name.
+    /// `starts` has the engine's names for the images that the stages start from.
+    async fn check_triggers(&mut self, text: &str, starts: &[String]) -> Result<()> {
+        if self.owner.renamed_images()?.is_empty() {
+            return Ok(());
+        }
+        let mut triggers = Vec::new();
+        for image in starts {
+            triggers.extend(self.owner.triggers(image).await?);
+        }
+        for name in dockerfile::in_triggers(text, &triggers) {
+            if !self.has_context(&name) && self.other_name(&name).await?.is_some() {
+                let message = format!("`{name}` in an ONBUILD instruction would not mean this workspace's image");
+                let hint = format!("give the build the named context `{name}={IMAGE_CONTEXT}{name}`");
+                return Err(DockerError::Refused(Failure::new(message).hint(hint)));
             }
         }
-        Ok(Some(self.owner.image_to_use(name).await?).filter(|actual| actual != name))
+        Ok(())
+    }
+
+    /// The engine's name for an image, if that is another one.
+    async fn other_name(&mut self, name: &str) -> Result<Option<String>> {
+        let (tag, owner) = (with_tag(name), self.owner);
+        let builds_it = self.tags.iter().any(|own| with_tag(own) == tag);
+        let actual = match owner.renamed_image(name)? {
+            Some(Renamed { sibling: Some(sibling), .. }) if self.pulls => {
+                let message =
+                    format!("the classic builder's `--pull` would replace the `{name}` that belongs to {sibling}");
+                let hint = format!("run `docker pull {name}` here, and then build without `--pull`");
+                return Err(DockerError::Refused(Failure::new(message).hint(hint)));
+            }
+            _ if self.pulls => name.into(),
+            // The first build of `nginx` from `nginx` starts from the image that all checkouts have alike.
+            Some(Renamed { own, sibling: None }) if builds_it && owner.image_id(&own).await?.is_none() => name.into(),
+            Some(Renamed { own, .. }) if !builds_it && self.upcoming.contains(&tag) => own,
+            _ => owner.image_to_use(name).await?,
+        };
+        if actual != name {
+            return Ok(Some(actual));
+        }
+        self.unchanged.push(actual);
+        Ok(None)
     }
 
     /// Keeps a changed Dockerfile, with the ignore file that belongs to the original, and returns its path.
@@ -124,7 +171,7 @@ impl Bases<'_> {
     }
 }
 
-/// A Dockerfile's path and text. `None` if it is no file here, as with a context at a URL; the builder then reports any
+/// A Dockerfile's path and text. `None` if it is no file; the builder then reports the
 /// error itself. A builder also takes `dockerfile` for `Dockerfile`.
 pub fn read(path: &Path) -> Option<(PathBuf, String)> {
     let lower_case = path.ends_with("Dockerfile").then(|| path.with_file_name("dockerfile"));

@@ -24,16 +24,12 @@ pub struct Context {
 impl Context {
     /// Input that is no archive is itself the Dockerfile, as for `docker build - < Dockerfile`.
     pub fn read(mut file: File, name: &str) -> io::Result<Self> {
-        let mut start = head(&mut file, BLOCK)?;
-        if start.starts_with(GZIP) {
+        if head(&mut file, BLOCK)?.starts_with(GZIP) {
             let mut plain = tempfile::tempfile()?;
-            io::copy(&mut flate2::read::MultiGzDecoder::new(file), &mut plain)?;
+            io::copy(&mut decompressed(&mut file)?, &mut plain)?;
             file = plain;
-            start = head(&mut file, BLOCK)?;
         }
-        if OTHER_COMPRESSIONS.iter().any(|magic| start.starts_with(magic)) {
-            return Err(io::Error::other("only a plain tar file or gzip can be read"));
-        }
+        check_compression(&head(&mut file, BLOCK)?)?;
         if !matches!(tar::Archive::new(&file).entries()?.next(), Some(Ok(_))) {
             let dockerfile = Some(String::from_utf8_lossy(&head(&mut file, MAX_DOCKERFILE)?).into());
             return Ok(Self { file, dockerfile, entry: None });
@@ -96,6 +92,20 @@ impl Context {
         self.file.rewind()?;
         Ok(self.file)
     }
+}
+
+/// Reads the file from its start, as it was before gzip.
+pub(super) fn decompressed(file: &mut File) -> io::Result<Box<dyn Read + '_>> {
+    let start = head(file, BLOCK)?;
+    check_compression(&start)?;
+    Ok(if start.starts_with(GZIP) { Box::new(flate2::read::MultiGzDecoder::new(file)) } else { Box::new(file) })
+}
+
+fn check_compression(start: &[u8]) -> io::Result<()> {
+    if OTHER_COMPRESSIONS.iter().any(|magic| start.starts_with(magic)) {
+        return Err(io::Error::other("only a plain tar file or gzip can be read"));
+    }
+    Ok(())
 }
 
 /// Reads the file's start, and leaves its offset there.

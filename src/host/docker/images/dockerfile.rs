@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use parse_dockerfile::{Flag, Instruction};
+use parse_dockerfile::{Dockerfile, Flag, Instruction, Stage};
 use regex_lite::Regex;
 
 use crate::host::compose::interpolation;
@@ -18,6 +18,8 @@ const OF_PLATFORM: [&str; 5] = ["PLATFORM", "OS", "OSVERSION", "ARCH", "VARIANT"
 pub struct Base {
     /// It has a `*` for each part that only the builder can fill in.
     pub name: String,
+    /// A stage starts from it.
+    pub is_in_from: bool,
     /// A stage has the same name, as in `FROM base AS base`.
     pub is_also_stage: bool,
     /// Where it is in the text, and what must stand before and after another name there.
@@ -36,28 +38,60 @@ pub fn bases(text: &str, given: &Arguments) -> Result<Vec<Base>, parse_dockerfil
             arguments.insert(name.into(), value);
         }
     }
-    let stage_name = |stage: parse_dockerfile::Stage<'_, '_>| Some(stage.from.as_.as_ref()?.1.value.to_lowercase());
-    let stages: Vec<String> = file.stages().map(|stage| stage_name(stage).unwrap_or_default()).collect();
+    let stages = stage_names(&file);
     let mut bases = Vec::new();
     for (index, stage) in file.stages().enumerate() {
         let name = expand(&stage.from.image.value, &arguments).replace(['"', '\''], "");
         if !stages[..index].contains(&name.to_lowercase()) && name != "scratch" {
             let is_also_stage = stages.contains(&name.trim_end_matches(":latest").into());
-            bases.push(Base { name, is_also_stage, place: stage.from.image.span.clone(), around: Default::default() });
+            let place = stage.from.image.span.clone();
+            bases.push(Base { name, is_in_from: true, is_also_stage, place, around: Default::default() });
         }
-        let flags = stage.instructions.iter().flat_map(|instruction| match instruction {
-            Instruction::Copy(copy) => &copy.options[..],
-            Instruction::Run(run) => &run.options[..],
-            _ => &[],
-        });
-        for mut base in flags.filter_map(in_flag) {
-            if !stages.contains(&base.name.to_lowercase()) && base.name.parse::<usize>().is_err() {
+        for mut base in stage.instructions.iter().flat_map(in_instruction) {
+            if !is_stage(&base.name, &stages) {
                 base.is_also_stage = stages.contains(&base.name.trim_end_matches(":latest").into());
                 bases.push(base);
             }
         }
     }
     Ok(bases)
+}
+
+/// The images that `ONBUILD` instructions name: the Dockerfile's own, and the `triggers` of the images that it builds on.
+pub fn in_triggers(text: &str, triggers: &[String]) -> Vec<String> {
+    let Ok(file) = parse_dockerfile::parse(text) else { return Vec::new() };
+    let mut found = Vec::new();
+    for instruction in &file.instructions {
+        if let Instruction::Onbuild(onbuild) = instruction {
+            found.extend(in_instruction(&onbuild.instruction));
+        }
+    }
+    for trigger in triggers {
+        if let Ok(parsed) = parse_dockerfile::parse(&format!("FROM scratch\n{trigger}")) {
+            found.extend(parsed.instructions.iter().flat_map(in_instruction));
+        }
+    }
+    let stages = stage_names(&file);
+    found.into_iter().map(|base| base.name).filter(|name| !is_stage(name, &stages)).collect()
+}
+
+/// A stage that has no name gets an empty one.
+fn stage_names(file: &Dockerfile<'_>) -> Vec<String> {
+    let name = |stage: Stage<'_, '_>| Some(stage.from.as_.as_ref()?.1.value.to_lowercase());
+    file.stages().map(|stage| name(stage).unwrap_or_default()).collect()
+}
+
+fn is_stage(name: &str, stages: &[String]) -> bool {
+    stages.contains(&name.to_lowercase()) || name.parse::<usize>().is_ok()
+}
+
+fn in_instruction(instruction: &Instruction<'_>) -> Vec<Base> {
+    let flags = match instruction {
+        Instruction::Copy(copy) => &copy.options[..],
+        Instruction::Run(run) => &run.options[..],
+        _ => &[],
+    };
+    flags.iter().filter_map(in_flag).collect()
 }
 
 /// The builders take no variable in these flags.
@@ -70,7 +104,13 @@ fn in_flag(flag: &Flag<'_>) -> Option<Base> {
     };
     let name = Regex::new(pattern).ok()?.captures(&value.value)?.get(1)?;
     let around = [&value.value[..name.start()], &value.value[name.end()..]].map(String::from);
-    Some(Base { name: name.as_str().into(), is_also_stage: false, place: value.span.clone(), around })
+    Some(Base {
+        name: name.as_str().into(),
+        is_in_from: false,
+        is_also_stage: false,
+        place: value.span.clone(),
+        around,
+    })
 }
 
 fn expand(word: &str, arguments: &Arguments) -> String {
@@ -124,6 +164,18 @@ mod tests {
             };
             let changes: Vec<(Base, String)> = bases(text, &given).unwrap().into_iter().map(marked).collect();
             assert_eq!(with_names(text, &changes), expected);
+        }
+    }
+
+    #[test]
+    fn a_trigger_names_images_and_the_stages_of_the_build_that_runs_it() {
+        for (text, trigger, expected) in [
+            ("FROM a\nONBUILD COPY --from=b x y\nCOPY --from=c x y", "ENV A=1", "b"),
+            ("FROM a", "RUN --mount=from=b,target=/b true", "b"),
+            ("FROM a AS b\nFROM c", "COPY --from=b x y", ""),
+            ("FROM a", "COPY --from=0 x y", ""),
+        ] {
+            assert_eq!(in_triggers(text, &[trigger.into()]).join(" "), expected, "{text}");
         }
     }
 }

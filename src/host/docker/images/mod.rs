@@ -5,6 +5,8 @@ pub mod bases;
 pub mod build;
 pub mod context;
 mod dockerfile;
+pub mod remote;
+pub mod saved;
 pub mod swap;
 
 use std::collections::HashMap;
@@ -79,15 +81,13 @@ impl Owner {
     }
 
     /// The engine's name for an image that is to be used. It fails if only another checkout has an image of that name.
+    /// The caller must `swap::hold` the answer while it uses the image.
     pub async fn image_to_use(&self, name: &str) -> Result<String> {
-        let renamed = self.renamed_image(name)?;
-        if let Some(Renamed { own, .. }) = &renamed
-            && self.image_id(own).await?.is_some()
-        {
-            return Ok(own.clone());
+        let Some(Renamed { own, sibling }) = self.renamed_image(name)? else { return Ok(name.into()) };
+        if self.image_id(&own).await?.is_some() {
+            return Ok(own);
         }
-        swap::wait_for(self, name).await?;
-        let Some(Renamed { sibling, .. }) = renamed else { return Ok(name.into()) };
+        let _locks = swap::hold(self, &[name]).await?;
         let Some(id) = self.image_id(name).await? else { return Ok(name.into()) };
         let whose = sibling.map_or("was not made here".into(), |sibling| format!("belongs to {sibling}"));
         let id = id.trim_start_matches("sha256:");
@@ -97,7 +97,8 @@ impl Owner {
         ))
     }
 
-    /// The engine's name for a tag that is about to be set, which is this workspace's from here on.
+    /// The engine's name for a tag that is about to be set, which is this workspace's from here on. The caller must
+    /// `swap::hold` the answer until the tag is set.
     pub async fn image_to_make(&self, name: &str) -> Result<String> {
         // The engine takes no tag of these kinds.
         if name.is_empty() || name.contains('@') {
@@ -117,10 +118,7 @@ impl Owner {
                 noted => noted?,
             }
         }
-        if actual != tag {
-            return Ok(actual);
-        }
-        swap::wait_for(self, name).await.map(|()| name.into())
+        Ok(if actual == tag { name.into() } else { actual })
     }
 
     /// The engine's name for a tag to which the workspace has no claim yet.
@@ -161,6 +159,12 @@ impl Owner {
     pub async fn image_id(&self, name: &str) -> Result<Option<String>> {
         let found = self.api.get(&target(name, &["json"]).path()).await?;
         Ok(found.and_then(|image| image["Id"].as_str().map(String::from)))
+    }
+
+    /// The instructions that the image's `ONBUILD` adds to a build that starts from it.
+    async fn triggers(&self, name: &str) -> Result<Vec<String>> {
+        let image = self.api.get(&target(name, &["json"]).path()).await?.unwrap_or_default();
+        Ok(strings(&image["Config"]["OnBuild"]).map(String::from).collect())
     }
 
     /// Has the tag lead to the image, or removes the tag.

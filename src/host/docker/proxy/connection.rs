@@ -179,8 +179,8 @@ impl Proxy {
         match action {
             Action::Events(_, hidden) if self.client == Client::Stack => return !self.hides_event(line, hidden).await,
             Action::Events(selection, _) => return self.shows_event(selection, line),
-            Action::Transfer(transfer) => self.follow_transfer(transfer, line).await,
-            Action::Load(load) => drop(self.follow_load(load, line).await.or_log("rename a loaded image")),
+            Action::Transfer(transfer) => transfer.follow(line),
+            Action::Load => drop(self.follow_load(line).await.or_log("claim a loaded image")),
             _ => {}
         }
         true
@@ -244,7 +244,7 @@ impl Proxy {
 impl Action {
     fn reads_lines(&self) -> bool {
         match self {
-            Self::Events(..) | Self::Load(_) => true,
+            Self::Events(..) | Self::Load => true,
             Self::Transfer(transfer) => !transfer.is_save,
             _ => false,
         }

@@ -54,6 +54,7 @@ pub fn check(input: &[u8]) {
                 is_own,
                 client: Client::Unknown,
                 keeps_names: false,
+                build_tags: Vec::new(),
                 host_paths: vec![("/inside".into(), root.clone())],
                 refusals: Default::default(),
             };

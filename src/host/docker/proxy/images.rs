@@ -1,24 +1,29 @@
 //! Requests that use an image or set a tag.
 
-use std::collections::HashMap;
+use std::collections::BTreeSet;
+use std::io::Seek;
 
 use serde_json::Value;
 
 use super::request::ClientRequest;
 use super::{Action, Proxy, Refusal, Reviewed};
 use crate::common::model::logs::OrLog;
+use crate::common::model::report::Failure;
 use crate::host::docker::images::bases::{self, Bases};
 use crate::host::docker::images::context::Context;
+use crate::host::docker::images::saved;
 use crate::host::docker::images::swap::{self, Direction, Swap};
 use crate::host::docker::{DockerError, Result};
 use crate::host::engine::with_tag;
 use crate::host::policy::api::{Target, field_mut};
 use crate::host::state::claims::Kind;
 
-/// A push, a pull or a save that goes under the typed names.
+/// A push, a pull, a save or a load that goes under the typed names.
 #[derive(Default)]
 pub struct Transfer {
     swaps: Vec<Swap>,
+    /// The names that need no swap.
+    unchanged: Vec<String>,
     /// The answer is an archive, and not lines of progress.
     pub is_save: bool,
     /// The last line of the engine's answer was no error.
@@ -27,8 +32,12 @@ pub struct Transfer {
     pub is_whole: bool,
 }
 
-/// The engine's tags before a load, which sets the tags that its archive has.
-pub struct Load(HashMap<String, String>);
+impl Transfer {
+    /// Notes a line of the engine's answer.
+    pub fn follow(&mut self, line: &Value) {
+        self.is_going_well = ["error", "errorDetail", "message"].iter().all(|field| line[field].is_null());
+    }
+}
 
 impl Proxy {
     /// Puts the engine's names for this workspace's images in a request.
@@ -40,41 +49,48 @@ impl Proxy {
             (_, ["images", _, .., "json" | "history" | "tag"]) => 1..words.len() - 1,
             _ => 0..0,
         };
-        let target = &mut request.target;
+        let (target, mut names) = (&mut request.target, Vec::new());
         if !place.is_empty() {
             let name = self.image_to_use(&target.segments[place.clone()].join("/")).await?;
             target.segments.splice(place, name.split('/').map(String::from));
+            names.push(name);
         }
-        match (method, &target.words()[..]) {
+        let sets_tag = match (method, &target.words()[..]) {
             // `compose commit` takes its tag from the line, and not from the project's files.
-            ("POST", ["commit"]) => self.resolve_new_tag(target).await?,
-            _ if self.keeps_names => {}
-            ("POST", ["images", _, .., "tag"]) => self.resolve_new_tag(target).await?,
-            ("POST", ["images", "create"]) if !target.values("fromSrc").is_empty() => {
-                self.resolve_new_tag(target).await?;
-            }
-            _ => {}
+            ("POST", ["commit"]) => true,
+            ("POST", ["images", _, .., "tag"]) => !self.keeps_names,
+            ("POST", ["images", "create"]) => !self.keeps_names && !target.values("fromSrc").is_empty(),
+            _ => false,
+        };
+        if sets_tag {
+            names.push(self.resolve_new_tag(target).await?);
+        }
+        Ok(self.hold_tags(request, &names).await?)
+    }
+
+    async fn hold_tags(&self, request: &mut ClientRequest, names: &[String]) -> Result<()> {
+        if !names.is_empty() {
+            request.tag_locks.extend(swap::hold(&self.owner, names).await?);
         }
         Ok(())
     }
 
     async fn image_to_use(&self, name: &str) -> Result<String> {
-        if self.keeps_names {
-            return swap::wait_for(&self.owner, name).await.map(|()| name.into());
-        }
-        self.owner.image_to_use(name).await
+        if self.keeps_names { Ok(name.into()) } else { self.owner.image_to_use(name).await }
     }
 
     async fn resolve_containers_image(&self, request: &mut ClientRequest) -> Reviewed<()> {
         let mut body = request.json()?;
         if let Some(Value::String(image)) = field_mut(&mut body, "Image") {
             *image = self.image_to_use(image).await.map_err(Refusal::of_create)?;
+            self.hold_tags(request, std::slice::from_ref(image)).await?;
             request.set_json(&body);
         }
         Ok(())
     }
 
-    async fn resolve_new_tag(&self, target: &mut Target) -> Result<()> {
+    /// Returns the engine's name for the tag.
+    async fn resolve_new_tag(&self, target: &mut Target) -> Result<String> {
         let wanted = with_given_tag(&target.values("repo").pop().unwrap_or_default(), target);
         let actual = self.owner.image_to_make(&wanted).await?;
         if actual != wanted
@@ -83,28 +99,58 @@ impl Proxy {
             target.set("repo", [repository.into()]);
             target.set("tag", [tag.into()]);
         }
-        Ok(())
+        Ok(actual)
     }
 
     /// What to do about a request for an image that the guard has let through.
     pub(super) async fn review_image(&self, request: &mut ClientRequest) -> Reviewed<Action> {
-        if request.method == "POST" && request.target.words() == ["images", "load"] {
-            return Ok(Action::Load(Load(swap::tags_without_swaps(&self.owner).await?)));
-        }
+        let is_load = request.method == "POST" && request.target.words() == ["images", "load"];
         let mut transfer = Transfer { is_save: request.method == "GET", ..Transfer::default() };
-        let started = self.start_transfer(&request.method, &mut request.target, &mut transfer).await;
-        let mut action = if transfer.swaps.is_empty() { Action::Forward } else { Action::Transfer(transfer) };
+        let started = async {
+            if is_load {
+                let names = self.tags_to_load(request).await?;
+                self.swap_all(names, Direction::Load, &mut transfer).await?;
+            } else {
+                self.start_transfer(&request.method, &mut request.target, &mut transfer).await?;
+            }
+            self.hold_tags(request, &transfer.unchanged).await
+        };
+        let started = started.await;
+        let mut action = match transfer.swaps[..] {
+            [] if is_load => Action::Load,
+            [] => Action::Forward,
+            _ => Action::Transfer(transfer),
+        };
         if started.is_err() {
             self.end_transfer(&mut action).await;
         }
         Ok(started.map(|()| action)?)
     }
 
+    /// Empty if the archive was not read.
+    async fn tags_to_load(&self, request: &mut ClientRequest) -> Result<Vec<String>> {
+        let Some((file, _)) = &mut request.file else { return Ok(Vec::new()) };
+        let mut copy = file.try_clone().map_err(DockerError::io("read the archive"))?;
+        let tags = blocking(move || saved::tags(&mut copy)).await;
+        file.rewind().map_err(DockerError::io("read the archive"))?;
+        match tags {
+            Ok(tags) => Ok(tags),
+            // Whichever tags the archive has, they keep their names.
+            Err(_) if self.owner.is_main() && self.owner.renamed_images()?.is_empty() => {
+                self.hold_tags(request, &swap::swappable_tags(&self.owner)?).await.map(|()| Vec::new())
+            }
+            Err(cause) => Err(DockerError::Refused(
+                Failure::new(format!("cannot tell which tags the archive would replace: {cause}"))
+                    .hint("decompress it on the way, as in `xz -dc FILE | docker load`"),
+            )),
+        }
+    }
+
     async fn start_transfer(&self, method: &str, target: &mut Target, transfer: &mut Transfer) -> Result<()> {
         match (method, &target.words()[..]) {
             ("POST", ["images", "create"]) if let Some(repository) = target.values("fromImage").pop() => {
                 let typed = self.as_typed(with_given_tag(&repository, target))?;
-                transfer.swaps.extend(self.swap(&typed, Direction::In).await?);
+                self.swap(&typed, Direction::Pull, transfer).await?;
                 if let (false, Some((repository, tag))) = (transfer.swaps.is_empty(), typed.rsplit_once(':')) {
                     target.set("fromImage", [repository.into()]);
                     target.set("tag", [tag.into()]);
@@ -112,7 +158,7 @@ impl Proxy {
             }
             ("POST", ["images", name @ .., "push"]) if !name.is_empty() => {
                 let (typed, end) = (self.as_typed(with_given_tag(&name.join("/"), target))?, name.len() + 1);
-                transfer.swaps.extend(self.swap(&typed, Direction::Out).await?);
+                self.swap(&typed, Direction::Out, transfer).await?;
                 if let (true, Some((repository, tag))) = (self.keeps_names && has_tag(&typed), typed.rsplit_once(':')) {
                     target.segments.splice(1..end, repository.split('/').map(String::from));
                     target.set("tag", [tag.into()]);
@@ -126,13 +172,7 @@ impl Proxy {
                         *typed = with_tag(typed);
                     }
                 }
-                // Two saves take their locks in one order.
-                let mut tags: Vec<String> = names.iter().filter(|it| has_tag(it)).map(|it| with_tag(it)).collect();
-                tags.sort();
-                tags.dedup();
-                for tag in tags {
-                    transfer.swaps.extend(self.swap(&tag, Direction::Out).await?);
-                }
+                self.swap_all(names.iter().filter(|name| has_tag(name)), Direction::Out, transfer).await?;
                 match (name.len(), &names[..]) {
                     (length @ 1.., [only]) => {
                         drop(target.segments.splice(1..=length, only.split('/').map(String::from)))
@@ -153,16 +193,35 @@ impl Proxy {
         Ok(self.owner.wanted(Kind::Image, &with_tag(&name), &self.owner.claims()?))
     }
 
-    /// `None` if the engine's tag of that name is the right one already.
-    async fn swap(&self, name: &str, direction: Direction) -> Result<Option<Swap>> {
+    async fn swap_all(
+        &self,
+        names: impl IntoIterator<Item = impl AsRef<str>>,
+        direction: Direction,
+        transfer: &mut Transfer,
+    ) -> Result<()> {
+        // Every process takes its locks in one order.
+        for tag in names.into_iter().map(|name| with_tag(name.as_ref())).collect::<BTreeSet<String>>() {
+            self.swap(&tag, direction, transfer).await?;
+        }
+        Ok(())
+    }
+
+    /// Swaps the engine's tag of that name, unless it is the right one already.
+    async fn swap(&self, name: &str, direction: Direction, transfer: &mut Transfer) -> Result<()> {
         let owner = &self.owner;
         let own = match direction {
-            _ if name.contains('@') => return Ok(None),
-            _ if !has_tag(name) => return owner.check_all_tags(name).await.map(|()| None),
-            Direction::In if owner.renamed_image(name)?.is_some() => owner.image_to_make(name).await?,
+            _ if name.contains('@') => return Ok(()),
+            _ if !has_tag(name) => return owner.check_all_tags(name).await,
+            Direction::Load => owner.image_to_make(name).await?,
+            Direction::Pull if owner.renamed_image(name)?.is_some() => owner.image_to_make(name).await?,
             _ => owner.image_to_use(name).await?,
         };
-        if own == name { Ok(None) } else { Swap::start(owner, name, &own, direction).await.map(Some) }
+        if own == name {
+            transfer.unchanged.push(own);
+        } else {
+            transfer.swaps.push(Swap::start(owner, name, &own, direction).await?);
+        }
+        Ok(())
     }
 
     pub(super) async fn end_transfer(&self, action: &mut Action) {
@@ -173,67 +232,73 @@ impl Proxy {
         }
     }
 
-    pub(super) async fn follow_transfer(&self, transfer: &mut Transfer, line: &Value) {
-        transfer.is_going_well = ["error", "errorDetail", "message"].iter().all(|field| line[field].is_null());
-        for swap in &mut transfer.swaps {
-            swap.watch(&self.owner).await.or_log("look at a swapped tag");
-        }
-    }
-
-    /// Moves each tag that a line of a load's answer names to the workspace's own name.
-    pub(super) async fn follow_load(&self, Load(before): &Load, line: &Value) -> Result<()> {
+    /// Claims each tag that a line of a load's answer names, for a load whose archive was not read.
+    pub(super) async fn follow_load(&self, line: &Value) -> Result<()> {
         let names = line["stream"].as_str().and_then(|text| text.strip_prefix("Loaded image: ")).unwrap_or_default();
         for name in names.trim().split(',').filter(|name| !name.is_empty() && !name.starts_with("sha256:")) {
-            let own = self.owner.image_to_make(name).await?;
-            if own != name {
-                self.owner.set_tag(&own, Some(name)).await?;
-                swap::give_back(&self.owner, name, before.get(&with_tag(name)).map(String::as_str)).await?;
-            }
+            self.owner.image_to_make(name).await?;
         }
         Ok(())
     }
 
-    /// Whether the request is for a build whose Dockerfile, which is in its body, may need other names.
+    /// Whether the request's body is an archive whose names may mean something else to the engine.
     pub(super) fn reads_context(&self, request: &ClientRequest) -> Result<bool> {
-        let target = &request.target;
-        let is_build = self.is_own && !self.keeps_names && request.method == "POST" && target.words() == ["build"];
-        Ok(is_build
-            && !target.may_be_on("pull")
-            && !target.may_be_on("remote")
-            && !self.owner.renamed_images()?.is_empty())
+        let (owner, target) = (&self.owner, &request.target);
+        Ok(match target.words()[..] {
+            _ if !self.is_own || request.method != "POST" => false,
+            ["build"] => !target.may_be_on("remote") && !owner.renamed_images()?.is_empty(),
+            ["images", "load"] => !owner.is_main() || !swap::swappable_tags(owner)?.is_empty(),
+            _ => false,
+        })
     }
 
-    /// A build by a client other than compose.
+    /// A BuildKit client keeps this connection open for as long as its build runs. dual cannot read the names in it.
+    pub(super) async fn start_session(&self, request: &mut ClientRequest) -> Reviewed<Action> {
+        let tags = if self.keeps_names { self.build_tags.clone() } else { swap::swappable_tags(&self.owner)? };
+        self.hold_tags(request, &tags).await?;
+        Ok(Action::Forward)
+    }
+
     pub(super) async fn build(&self, request: &mut ClientRequest) -> Reviewed<Action> {
         let is_in_session = request.target.words() == ["grpc"] || request.target.values("remote") == ["client-session"];
-        if is_in_session && !self.owner.is_main() {
+        if is_in_session && !self.keeps_names && !self.owner.is_main() {
             return Err(Refusal::new(
                 403,
                 "a build over BuildKit's own connection would use and replace the main checkout's images",
                 "call `docker build` by that name, from PATH",
             ));
         }
-        if let Some((file, _)) = request.file.take() {
-            let name = request.target.values("dockerfile").pop().filter(|name| !name.is_empty());
-            let read = move || Context::read(file, name.as_deref().unwrap_or("Dockerfile"));
-            let context = blocking(read).await.map_err(DockerError::io("read the build's context"))?;
-            let given = request.target.values("buildargs").pop().and_then(|text| serde_json::from_str(&text).ok());
-            let arguments = bases::pairs(&given.unwrap_or_default());
-            let tags = request.target.values("t");
-            let bases = Bases { owner: &self.owner, arguments, contexts: Vec::new(), upcoming: Vec::new(), tags };
-            let text = bases.rewrite(context.dockerfile.as_deref().unwrap_or("FROM scratch")).await?;
-            let write = move || {
-                let file = context.with_dockerfile(text.as_deref())?;
-                file.metadata().map(|found| (file, found.len()))
-            };
-            request.file = Some(blocking(write).await.map_err(DockerError::io("write the build's context"))?);
-        }
+        let mut held = self.own_context(request).await?;
         let mut tags = request.target.values("t");
-        for tag in &mut tags {
-            *tag = self.owner.image_to_make(tag).await?;
+        if !self.keeps_names {
+            for tag in &mut tags {
+                *tag = self.owner.image_to_make(tag).await?;
+            }
+            request.target.set("t", tags.clone());
         }
-        request.target.set("t", tags);
+        held.extend(tags);
+        self.hold_tags(request, &held).await?;
         Ok(Action::Forward)
+    }
+
+    /// Gives the Dockerfile in a saved context the engine's names. Returns the images that keep their names.
+    async fn own_context(&self, request: &mut ClientRequest) -> Result<Vec<String>> {
+        let Some((file, _)) = request.file.take() else { return Ok(Vec::new()) };
+        let (owner, target, claims) = (&self.owner, &request.target, self.owner.claims()?);
+        let name = target.values("dockerfile").pop().filter(|name| !name.is_empty());
+        let read = move || Context::read(file, name.as_deref().unwrap_or("Dockerfile"));
+        let context = blocking(read).await.map_err(DockerError::io("read the build's context"))?;
+        let given = target.values("buildargs").pop().and_then(|text| serde_json::from_str(&text).ok());
+        let tags = target.values("t").iter().map(|tag| owner.wanted(Kind::Image, &with_tag(tag), &claims)).collect();
+        let mut bases = Bases::new(owner, bases::pairs(&given.unwrap_or_default()), tags);
+        bases.pulls = target.may_be_on("pull");
+        let text = bases.rewrite(context.dockerfile.as_deref().unwrap_or("FROM scratch")).await?;
+        let write = move || {
+            let file = context.with_dockerfile(text.as_deref())?;
+            file.metadata().map(|found| (file, found.len()))
+        };
+        request.file = Some(blocking(write).await.map_err(DockerError::io("write the build's context"))?);
+        Ok(bases.unchanged)
     }
 }
 

@@ -46,6 +46,8 @@ pub struct Proxy {
     pub client: Client,
     /// The client is compose, and was given the engine's names already.
     pub keeps_names: bool,
+    /// The engine's tags that compose's builds use or set.
+    pub build_tags: Vec<String>,
     /// Pairs of a path as the client sees it, and the same path as the engine sees it.
     pub host_paths: Vec<(PathBuf, PathBuf)>,
     pub refusals: Rc<Allowance>,
@@ -58,8 +60,8 @@ enum Action {
     Events(lists::Selection, stack_view::Hidden),
     /// Forward it, and give the tags back that were swapped for it.
     Transfer(images::Transfer),
-    /// Forward it, and make the tags that it sets the workspace's own.
-    Load(images::Load),
+    /// Forward it, and claim the tags that it sets.
+    Load,
     /// Forward it, and have a publisher drop what the removed containers have left.
     Remove,
     Answer(Reply),
@@ -171,8 +173,9 @@ impl Proxy {
                 Ok(Action::Forward)
             }
             (_, ["images", .., "create" | "get" | "load" | "push"]) => self.review_image(request).await,
-            _ if self.keeps_names => Ok(Action::Forward),
             ("POST", ["build" | "grpc"]) => self.build(request).await,
+            ("POST", ["session"]) => self.start_session(request).await,
+            _ if self.keeps_names => Ok(Action::Forward),
             ("GET", ["containers", "json"]) => self.list(Kind::Container, request).await,
             ("GET", ["networks"]) => self.list(Kind::Network, request).await,
             ("GET", ["volumes"]) => self.list(Kind::Volume, request).await,

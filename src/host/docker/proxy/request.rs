@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::{Refusal, Reviewed};
 use crate::host::http::message::{Body, Kind, MAX_HEADERS, values};
 use crate::host::policy::api::Target;
+use crate::host::state::lock::Lock;
 
 /// A build's head has the logins to every registry.
 const MAX_HEAD: usize = 1 << 20;
@@ -27,6 +28,8 @@ pub struct ClientRequest {
     pub content: Option<Vec<u8>>,
     /// The body, if it has been read into a file instead, and that file's length.
     pub file: Option<(File, u64)>,
+    /// These keep the tags that the request uses or sets from being swapped until it has been answered.
+    pub tag_locks: Vec<Lock>,
 }
 
 pub fn malformed(why: impl std::fmt::Display) -> Refusal {
@@ -74,6 +77,7 @@ impl ClientRequest {
             body: body.ok_or_else(|| malformed("it does not give its body one length"))?,
             content: None,
             file: None,
+            tag_locks: Vec::new(),
         };
         Ok(Some((request, length)))
     }

@@ -12,6 +12,7 @@ use crate::common::model::report::Failure;
 use crate::host::compose::strings;
 use crate::host::docker::images::bases::{self, Bases};
 use crate::host::docker::images::context::save_stdin;
+use crate::host::docker::images::remote;
 use crate::host::docker::{DockerError, Result, steps};
 use crate::host::engine::with_tag;
 
@@ -39,20 +40,20 @@ pub async fn isolate(build: &mut Build<'_>) -> Result<()> {
         settings.extend(exports);
         build.words.set::<&str>("--push --load", []);
     }
-    let sees_engines_images = build.owner.renamed_images()?.is_empty() || build.uses_engines_builder()?;
+    let is_renamed = !build.owner.renamed_images()?.is_empty();
+    let sees_engines_images = !is_renamed || build.uses_engines_builder()?;
     for (key, target) in targets.iter().filter(|(_, target)| sees_engines_images && target["pull"] != true) {
         let others = targets.iter().filter(|(other, _)| other != key);
-        let bases = Bases {
-            owner: build.owner,
-            arguments: bases::pairs(&target["args"]),
-            contexts: bases::pairs(&target["contexts"]),
-            upcoming: others.flat_map(|(_, other)| tags_of(other)).collect(),
-            tags: tags_of(target),
-        };
+        let mut bases = Bases::new(build.owner, bases::pairs(&target["args"]), tags_of(target));
+        bases.contexts = bases::pairs(&target["contexts"]);
+        bases.upcoming = others.flat_map(|(_, other)| tags_of(other)).collect();
         let mut contexts = bases.changed_contexts().await?;
         if let Some(inline) = target["dockerfile-inline"].as_str() {
             // `--set` cannot replace this.
             contexts.extend(bases.as_contexts(&inline.replace("$${", "${")).await?);
+        } else if is_renamed && let Some(url) = target["context"].as_str().filter(|context| remote::is_url(context)) {
+            let text = remote::dockerfile(build.call, url, remote_flags(target))?;
+            contexts.extend(bases.as_contexts(&text).await?);
         } else if let Some((path, text)) = dockerfile(target)
             && let Some(text) = bases.rewrite(&text).await?
         {
@@ -61,6 +62,7 @@ pub async fn isolate(build: &mut Build<'_>) -> Result<()> {
             allow_reading(build, &copy)?;
         }
         settings.extend(contexts.iter().map(|(name, value)| format!("{key}.contexts.{name}={value}")));
+        build.held.extend(bases.unchanged);
     }
     if settings != build.words.all("--set") {
         build.words.set("--set", settings);
@@ -83,12 +85,19 @@ fn dockerfile(target: &Value) -> Option<(PathBuf, String)> {
     bases::read(&path("context", ".").join(path("dockerfile", "Dockerfile")))
 }
 
+/// The flags with which `docker build` finds the Dockerfile of a target whose context is at a URL.
+fn remote_flags(target: &Value) -> Vec<String> {
+    let name = target["dockerfile"].as_str().unwrap_or("Dockerfile");
+    let local = name.strip_prefix("cwd://").and_then(|path| std::path::absolute(path).ok());
+    let secrets = target["secret"].as_array().into_iter().flatten();
+    let mut flags: Vec<String> = secrets.map(|secret| format!("--secret={}", Output::from_json(secret))).collect();
+    flags.push(format!("--file={}", local.unwrap_or(name.into()).display()));
+    flags
+}
+
 /// bake asks before it reads a file outside the current directory. Its older releases do not, and lack the flag.
 fn allow_reading(build: &mut Build<'_>, file: &Path) -> Result<()> {
-    let mut asking = build.words.clone();
-    asking.set("--help", ["true"]);
-    let help = steps::command(&build.with_words(&asking))?.output().map_err(DockerError::io("run bake"))?;
-    if String::from_utf8_lossy(&help.stdout).contains("--allow") {
+    if build.has_option("--allow")? {
         let allowed = build.words.all("--allow").into_iter().chain([format!("fs.read={}", file.display())]);
         build.words.set("--allow", allowed);
     }

@@ -1,5 +1,5 @@
-//! Gives a typed `docker build` or `bake` this workspace's tags and base images. A build gets no socket of dual's, because
-//! BuildKit's names cannot be read there, and because buildx remembers a builder for each address of an engine.
+//! Gives a typed `docker build` or `bake` this workspace's tags and base images. BuildKit gets no socket of dual's, because
+//! its names cannot be read there, and because buildx remembers a builder for each address of an engine.
 
 mod bake;
 mod output;
@@ -14,10 +14,11 @@ use self::output::Output;
 use self::words::Words;
 use super::bases::{self, Bases};
 use super::context::{Context, save_stdin};
+use super::{remote, swap};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::Failure;
 use crate::host::docker::owner::Owner;
-use crate::host::docker::steps::{self, Steps};
+use crate::host::docker::steps::{self, Access, Steps};
 use crate::host::docker::{DockerError, Result};
 use crate::host::policy::docker::line::Line;
 
@@ -35,17 +36,19 @@ pub struct Build<'a> {
     words: Words,
     /// The names to push once the build has succeeded.
     pushes: Vec<String>,
+    /// The engine's tags that the build uses or sets.
+    held: Vec<String>,
 }
 
 /// What one image of a build is called, and where it goes.
 #[derive(Clone, PartialEq)]
 struct Export {
-    pub tags: Vec<String>,
-    pub outputs: Vec<Output>,
+    tags: Vec<String>,
+    outputs: Vec<Output>,
 }
 
 impl Export {
-    pub fn names(&self) -> impl Iterator<Item = String> {
+    fn names(&self) -> impl Iterator<Item = String> {
         self.tags.iter().cloned().chain(self.outputs.iter().flat_map(Output::names))
     }
 }
@@ -61,15 +64,26 @@ impl<'a> Build<'a> {
             ["buildx" | "builder", "debug" | "dap", "build" | "b", ..] => 3,
             _ => return None,
         };
-        Some(Self { owner, call, start: line.verb_index + 1, command_length, words, pushes: Vec::new() })
+        Some(Self {
+            owner,
+            call,
+            start: line.verb_index + 1,
+            command_length,
+            words,
+            pushes: Vec::new(),
+            held: Vec::new(),
+        })
     }
 
     pub async fn isolate(mut self) -> Result<Steps> {
-        let typed = self.words.clone();
+        let (typed, mut is_direct) = (self.words.clone(), true);
         if ["bake", "f"].iter().any(|verb| self.words.operands[self.command_length - 1] == *verb) {
             bake::isolate(&mut self).await?;
         } else {
-            self.own_bases().await?;
+            is_direct = !self.needs_socket()?;
+            if is_direct {
+                self.own_bases().await?;
+            }
             self.own_tags().await?;
         }
         if !self.pushes.is_empty() && self.words.last("--metadata-file").is_some() {
@@ -84,7 +98,34 @@ impl<'a> Build<'a> {
         let push = |name: &String| {
             self.call.with_argv([&self.call.argv[..self.start], &["push".into(), name.into()]].concat())
         };
-        Ok(Steps { first, pushes: self.pushes.iter().map(push).collect() })
+        let access = if is_direct {
+            Access::Direct(swap::hold(self.owner, &self.held).await?)
+        } else {
+            Access::Socket(Vec::new())
+        };
+        Ok(Steps { first, pushes: self.pushes.iter().map(push).collect(), access })
+    }
+
+    /// The classic builder sends the Dockerfile to the engine, so the line's socket can read one that came from a URL.
+    /// The socket also knows what that builder's `--pull` would replace.
+    fn needs_socket(&self) -> Result<bool> {
+        Ok((self.words.is_on("--pull") || self.is_remote())
+            && !self.owner.renamed_images()?.is_empty()
+            && self.has_option("--force-rm")?)
+    }
+
+    /// Whether the Dockerfile may be at a URL.
+    fn is_remote(&self) -> bool {
+        let places = [self.words.operands.get(self.command_length).map(|context| &**context), self.words.last(FILE)];
+        places.into_iter().flatten().any(|place| remote::is_url(&place.to_string_lossy()))
+    }
+
+    /// Whether the command's help lists the option.
+    fn has_option(&self, option: &str) -> Result<bool> {
+        let mut asking = self.words.clone();
+        asking.set("--help", ["true"]);
+        let help = steps::command(&self.with_words(&asking))?.output().map_err(DockerError::io("run docker"))?;
+        Ok(String::from_utf8_lossy(&help.stdout).contains(option))
     }
 
     fn with_words(&self, words: &Words) -> Invocation {
@@ -140,6 +181,7 @@ impl<'a> Build<'a> {
                 output.set("name", &names.join(","));
             }
         }
+        self.held.extend(own.names());
         if own == *typed {
             return Ok(own);
         }
@@ -176,44 +218,46 @@ impl<'a> Build<'a> {
             return Ok(());
         }
         let assignment = |word: String| bases::assignment(&word, self.call);
-        let bases = Bases {
-            owner: self.owner,
-            arguments: self.words.all("--build-arg").into_iter().filter_map(assignment).collect(),
-            contexts: self.words.all("--build-context").into_iter().filter_map(assignment).collect(),
-            upcoming: Vec::new(),
-            tags: self.words.all(TAG),
-        };
-        let changed = bases.changed_contexts().await?;
-        if !changed.is_empty() {
-            let all = bases.contexts.iter().chain(&changed);
-            self.words.set("--build-context", all.map(|(name, value)| format!("{name}={value}")));
-        }
+        let arguments = self.words.all("--build-arg").into_iter().filter_map(assignment).collect();
+        let mut bases = Bases::new(self.owner, arguments, self.words.all(TAG));
+        bases.contexts = self.words.all("--build-context").into_iter().filter_map(assignment).collect();
+        let mut changed = bases.changed_contexts().await?;
         let file = self.words.last(FILE).filter(|file| !file.is_empty()).map(OsString::from);
         let path = file.clone().map_or(Path::new(&context).join("Dockerfile"), Into::into);
-        let is_pipe = path.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir());
-        if path == Path::new("-") || is_pipe {
-            if is_renamed {
-                let text = read_pipe(&path).map_err(DockerError::io("read the Dockerfile"))?;
-                self.words.set(FILE, [bases.save(&bases.rewrite(&text).await?.unwrap_or(text), None)?]);
-            }
-        } else if context == "-" {
-            if is_renamed {
-                let name = file.unwrap_or("Dockerfile".into());
-                let read = save_stdin().and_then(|file| Context::read(file, &name.to_string_lossy()));
-                let context = read.map_err(DockerError::io("read the build's context"))?;
-                let text = bases.rewrite(context.dockerfile.as_deref().unwrap_or("FROM scratch")).await?;
-                let put =
-                    context.with_dockerfile(text.as_deref()).and_then(|file| Ok(rustix::stdio::dup2_stdin(file)?));
-                put.map_err(DockerError::io("write the build's context"))?;
-            }
+        let is_pipe = path == Path::new("-") || path.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir());
+        // A pipe or a URL takes time to read, which is needless while every image has its name as it is written.
+        if is_renamed && is_pipe {
+            let text = read_pipe(&path).map_err(DockerError::io("read the Dockerfile"))?;
+            let text = bases.rewrite(&text).await?.unwrap_or(text);
+            self.words.set(FILE, [bases.save(&text, None)?]);
+        } else if is_renamed && context == "-" {
+            rewrite_stdin(&mut bases, &file.unwrap_or("Dockerfile".into()).to_string_lossy()).await?;
+        } else if is_renamed && self.is_remote() {
+            let flags = self.words.written("-f --file --secret --ssh");
+            let text = remote::dockerfile(self.call, &context.to_string_lossy(), flags)?;
+            changed.extend(bases.as_contexts(&text).await?);
         } else if Path::new(&context).is_dir()
             && let Some((path, text)) = bases::read(&path)
             && let Some(text) = bases.rewrite(&text).await?
         {
             self.words.set(FILE, [bases.save(&text, Some(&path))?]);
         }
+        if !changed.is_empty() {
+            let all = bases.contexts.iter().chain(&changed);
+            self.words.set("--build-context", all.map(|(name, value)| format!("{name}={value}")));
+        }
+        self.held.extend(bases.unchanged);
         Ok(())
     }
+}
+
+/// Replaces standard input, which is a context, with a copy whose Dockerfile has the engine's names.
+async fn rewrite_stdin(bases: &mut Bases<'_>, dockerfile: &str) -> Result<()> {
+    let read = save_stdin().and_then(|file| Context::read(file, dockerfile));
+    let context = read.map_err(DockerError::io("read the build's context"))?;
+    let text = bases.rewrite(context.dockerfile.as_deref().unwrap_or("FROM scratch")).await?;
+    let put = context.with_dockerfile(text.as_deref()).and_then(|file| Ok(rustix::stdio::dup2_stdin(file)?));
+    put.map_err(DockerError::io("write the build's context"))
 }
 
 fn read_pipe(path: &Path) -> std::io::Result<String> {

@@ -59,6 +59,12 @@ impl Words {
         uses.map(|(_, value)| value.to_string_lossy().into()).collect()
     }
 
+    /// Each use of these flags, as one word.
+    pub fn written(&self, names: &str) -> Vec<String> {
+        let uses = self.flags.iter().filter(|(name, _)| is_among(name, names));
+        uses.map(|(name, value)| format!("{name}={}", value.display())).collect()
+    }
+
     pub fn is_on(&self, name: &str) -> bool {
         self.all(name).pop().is_some_and(|value| is_true(&value))
     }
