@@ -4,14 +4,15 @@ use std::ffi::OsString;
 use std::io::IsTerminal;
 use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use super::Engine;
 use crate::common::model::invocation::{Invocation, inode};
+use crate::common::model::report;
 use crate::host::compose::role::{ComposeRole, Mode};
 use crate::host::engine::EngineError;
-use crate::host::state::{Home, programs};
+use crate::host::state::{Home, files, programs};
 use crate::host::target::{Result, Subject, TargetError};
 
 /// A command that runs the real docker, or podman if the engine is Podman.
@@ -38,6 +39,18 @@ pub fn with_own_names(engine: &Engine, workspace: Subject<'_>, mode: Mode, progr
     command
 }
 
+/// The path of a script that does what `with_own_names` does, for a tool that calls docker or compose itself.
+pub fn script_with_own_names(workspace: Subject<'_>, program: &str) -> Result<PathBuf> {
+    let binary = std::env::current_exe().map_err(TargetError::io("find dual's own binary"))?;
+    let role = ComposeRole { root: workspace.root, mode: Mode::Run }.arguments();
+    let words = [&[binary.into()], &role[..], &[program.into()]].concat();
+    let directory = workspace.dir.directory.join("own-names");
+    files::private_directory(&directory)?;
+    let script = format!("#!/bin/sh\nexec {} \"$@\"\n", report::command_line(&words));
+    files::write(&directory.join(program), script.as_bytes(), 0o700)?;
+    Ok(directory.join(program))
+}
+
 /// A command that uses this engine. It runs outside the workspace, so that nothing that it calls is routed back here.
 pub fn aimed_at(engine: &Engine, program: &Path) -> Command {
     let mut command = Command::new(program);
@@ -61,7 +74,7 @@ pub fn show_output(command: &mut Command) -> Result<()> {
 /// The PATH for programs that must run on the host while the container is being made. It has neither the shims nor the
 /// directories that a routed command can write.
 pub fn host_path(home: &Home, root: &Path, invocation: &Invocation) -> OsString {
-    let is_kept = |entry: &std::path::PathBuf| {
+    let is_kept = |entry: &PathBuf| {
         let is_in_workspace =
             entry.starts_with(root) && !invocation.path_variable("HOME").is_some_and(|home| home.starts_with(root));
         entry.is_absolute() && !is_in_workspace && inode(entry) != inode(&home.bin())

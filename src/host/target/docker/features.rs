@@ -6,11 +6,12 @@ use serde_json::Value;
 
 use super::{Engine, cli, image, platform};
 use crate::common::model::dev_container::DevContainer;
+use crate::common::model::grants::Docker;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report;
 use crate::common::model::settings::Source;
 use crate::host::engine::EngineError;
-use crate::host::state::{files, programs};
+use crate::host::state::{files, git, programs};
 use crate::host::target::{Result, Subject, TargetError};
 
 /// Returns the image's name.
@@ -32,13 +33,21 @@ pub fn build(engine: &Engine, subject: Subject<'_>, dev: &DevContainer, rebuilds
     let path = cli::host_path(subject.home, subject.root, subject.invocation);
     let on_host = Invocation { environment: vec![("PATH".into(), path.clone())], ..subject.invocation.clone() };
     let find = |tool: &str| programs::real(tool.as_ref(), &on_host).next();
-    let docker =
+    let mut docker =
         find("docker").or_else(|| find("podman")).ok_or_else(|| EngineError::NoCli("building the image".into()))?;
+    let mut compose = find("docker-compose");
+    // The CLI would otherwise build on the main checkout's images, and replace their tags.
+    let is_in_worktree = !git::is_in_main_checkout(subject.root).unwrap_or(false);
+    if subject.settings.grants.docker == Docker::Own && is_in_worktree && docker.ends_with("docker") {
+        docker = cli::script_with_own_names(subject, "docker")?;
+        compose = compose.map(|_| cli::script_with_own_names(subject, "docker-compose")).transpose()?;
+    }
     let mut command = cli::aimed_at(engine, &find("devcontainer").ok_or(TargetError::NoDevcontainerCli)?);
+    command.env("DUAL_HOME", &subject.home.root);
     command.env("PATH", path).env("COMPOSE_PROJECT_NAME", &name).stderr(Stdio::inherit());
     command.arg("build").arg("--workspace-folder").arg(subject.root).arg("--config").arg(&dev.file);
     command.args(["--image-name", &name]).arg("--docker-path").arg(docker);
-    if let Some(compose) = find("docker-compose") {
+    if let Some(compose) = compose {
         command.arg("--docker-compose-path").arg(compose);
     }
     if let Some(platform) = &platform {
