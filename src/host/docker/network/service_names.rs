@@ -13,6 +13,7 @@ use crate::host::compose::strings;
 use crate::host::docker::owner::{Found, Owner};
 use crate::host::docker::{DockerError, Result};
 use crate::host::state::claims::Kind;
+use crate::host::target::bundle::build_id;
 use crate::host::target::hosts::{FILE, is_name};
 use crate::host::target::running;
 
@@ -40,8 +41,9 @@ pub async fn guard(owner: &Owner, container: &Found) -> Result<()> {
 }
 
 /// The record of a running container, unless that file in it is a mount, which may be the host's own file.
+/// Another build's supervisor may not know the task, so that waits until a command has brought in this build's.
 fn record_if_it_may_change(owner: &Owner, container: &Found, file: &str) -> Option<Record> {
-    let record = owner.dir().record().filter(|record| record.id == container.id)?;
+    let record = owner.dir().record().filter(|record| record.id == container.id && record.build == build_id())?;
     let is_mounted = record.spec.mounts.iter().any(|mount| mount.target == Path::new(file));
     (container.details["State"]["Status"] == "running" && !is_mounted).then_some(record)
 }
