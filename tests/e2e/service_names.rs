@@ -121,16 +121,23 @@ fn names_outlast_the_daemons_and_the_resolver() {
         (real("docker").display().to_string(), s.json("cd shop; dual status --json")["id"].clone());
     let exec =
         |script: &str| s.at("shop", &format!("{docker} exec -w $PWD {container} sh -c '{script}' || echo failed"));
-    let resolver = || {
+    let resolvers = |is_root: bool| {
         let listed = s.at("", &format!("{docker} top {container} -o pid,uid,args"));
         let rows = listed.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
-        rows.filter(|row| row.contains(&"resolver") && row[1] != "0").map(|row| row[0].to_string()).next()
+        rows.filter(|row| row.contains(&"resolver") && (row[1] == "0") == is_root).map(|row| row[0].to_string()).next()
     };
-    let first = resolver().unwrap();
+    let first = resolvers(false).unwrap();
     s.kill_processes();
     s.ok(&format!("kill -9 {first}"));
     assert_eq!([exec(ASK), exec(&format!("cd inner; {ASK}"))], ["shop", "failed"]);
-    assert_ne!(resolver().unwrap(), first);
+    assert_ne!(resolvers(false).unwrap(), first);
+
+    // Root can also kill the process that starts it again. The publisher has done its part by then.
+    s.at("shop", "docker compose up -d; dual run true");
+    let both = [true, false].map(|is_root| resolvers(is_root).unwrap()).join(" ");
+    s.at("", &format!("{docker} exec -u 0 {container} kill -9 {both}"));
+    await_service(&s, "shop", "");
+    check_siblings(&s, "");
 
     // The engine writes /etc/resolv.conf anew at each start.
     s.at("", &format!("{docker} restart -t 0 {container}"));

@@ -21,7 +21,7 @@ use crate::common::proto::link::{self, Link, Published, Server, ToHost, Watch};
 use crate::common::sys::descriptors::peer_uid;
 use crate::common::sys::tcp;
 use crate::guest::monitor::{self, Call};
-use crate::guest::notices;
+use crate::guest::{notices, resolver};
 
 const SCAN_INTERVAL: Duration = Duration::from_millis(700);
 /// How long after a held `listen` was resumed the kernel may take to list the socket.
@@ -101,6 +101,9 @@ impl Ports {
         if self.watch.borrow().is_some() {
             self.outbound.reserve(&reserved);
             self.start_answering(&watch.workspace);
+            if let Some(resolver) = resolver::replacement(&watch.workspace, &watch.root) {
+                link::spawn(link::logged("answer queries for names", async move { resolver.serve().await }));
+            }
         }
         self.reserved.set(reserved);
         Ok(())

@@ -77,7 +77,7 @@ mod tests {
             ("0.0.0.0:80 0.0.0.0:3000", true, "3000 [127.0.0.1]; 80 [127.0.0.1]"),
             ("0.0.0.0:80 0.0.0.0:3000", false, "3000 [127.0.0.1]"),
         ] {
-            let watch = Watch { workspace: String::new(), declared: vec![3000], auto_ports };
+            let watch = Watch { workspace: String::new(), root: "/".into(), declared: vec![3000], auto_ports };
             let found = wanted(listening.split(' ').map(|address| address.parse().unwrap()), &watch);
             let shown: Vec<_> = found.iter().map(|server| format!("{} {:?}", server.port, server.addresses)).collect();
             assert_eq!(shown.join("; "), expected);

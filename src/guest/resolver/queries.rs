@@ -21,6 +21,7 @@ const MAX_QUERY: usize = 4096;
 /// It is longer than a client waits.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 
+#[derive(Clone)]
 pub struct Queries {
     /// The workspace's id.
     pub workspace: String,

@@ -162,6 +162,7 @@ impl Broker {
         }
         Some(Watch {
             workspace: self.dir.id.clone(),
+            root: record.spec.workspace.clone(),
             declared: record.ports.clone(),
             auto_ports: record.localhost.auto_ports,
         })

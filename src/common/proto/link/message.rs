@@ -71,6 +71,7 @@ pub struct Server {
 pub struct Watch {
     /// The workspace's id, as in `Command::monitor`.
     pub workspace: String,
+    pub root: PathBuf,
     pub declared: Vec<u16>,
     pub auto_ports: bool,
 }
