@@ -67,6 +67,14 @@ pub fn address(workspace: &str) -> io::Result<unix::SocketAddr> {
     unix::SocketAddr::from_abstract_name(workspace)
 }
 
+/// Sends the call to the workspace's mux without waiting. The answer comes on the connection, which does not block.
+pub fn ask(workspace: &str, call: &Call) -> io::Result<UnixStream> {
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    let mut connection = UnixStream::from(net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?);
+    net::connect(&connection, &SocketAddrUnix::new_abstract_name(workspace.as_bytes())?)?;
+    connection.write_all(&frames::encode(call)).map(|()| connection)
+}
+
 pub struct Monitor {
     notifier: Option<Notifier>,
     workspace: String,
@@ -139,7 +147,7 @@ impl Monitor {
             let is_over = match &held.connection {
                 Some(connection) => poll::is_ready(connection.as_fd(), Interest::Read),
                 None => {
-                    held.connection = self.ask(&held.call).ok();
+                    held.connection = ask(&self.workspace, &held.call).ok();
                     if held.connection.is_some() {
                         self.mux_gone_since = None;
                         false
@@ -160,17 +168,10 @@ impl Monitor {
     /// Tells the mux that the command has ended, so that its ports on the host are closed before its caller goes on.
     pub fn report_end(&self) {
         if self.has_listened
-            && let Ok(connection) = self.ask(&Call::Ended)
+            && let Ok(connection) = ask(&self.workspace, &Call::Ended)
         {
             let _ = poll::wait(&[(connection.as_fd(), Interest::Read)], Some(MUX_TIMEOUT));
         }
-    }
-
-    fn ask(&self, call: &Call) -> io::Result<UnixStream> {
-        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-        let mut connection = UnixStream::from(net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?);
-        net::connect(&connection, &SocketAddrUnix::new_abstract_name(self.workspace.as_bytes())?)?;
-        connection.write_all(&frames::encode(call)).map(|()| connection)
     }
 
     /// What to ask the mux. `None` for a call that does not concern the mux.

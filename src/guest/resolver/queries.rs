@@ -108,9 +108,7 @@ impl Queries {
 
     /// Only the host can tell a sibling from a submodule or another project, so this asks it through the mux.
     async fn is_in_sibling(&self, pid: i32, name: String) -> io::Result<bool> {
-        let mux = std::os::unix::net::UnixStream::connect_addr(&monitor::address(&self.workspace)?)?;
-        let mut mux = mux.set_nonblocking(true).and_then(|()| UnixStream::from_std(mux))?;
-        link::send(&mut mux, &Call::Lookup { pid, name }).await?;
+        let mut mux = UnixStream::from_std(monitor::ask(&self.workspace, &Call::Lookup { pid, name })?)?;
         timeout(link::HEAD_TIMEOUT, link::receive(&mut mux)).await?
     }
 }
