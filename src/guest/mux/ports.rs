@@ -88,7 +88,7 @@ impl Ports {
                     // The server's `listen` may still be waiting for this report.
                     tokio::time::sleep(Duration::from_millis(100)).await;
                     let inodes = listeners::inodes_on(notice.port).or_log("find a server's process");
-                    if let Some((server, _)) = tcp::holders(&inodes.unwrap_or_default()).next() {
+                    if let Some((server, _)) = inodes.and_then(|inodes| tcp::holders(&inodes).next()) {
                         notices::send(&Finding::PortTaken(notice), server as i32);
                     }
                 });

@@ -48,10 +48,13 @@ async fn move_container(owner: &Owner, container: &Found, survey: &Survey, leave
     }
     let mut is_on_one = false;
     for network in survey.networks.iter().filter(|network| is_wanted(network, Leave::WhenIdle)) {
+        if endpoint(container, &network.found).is_some() {
+            is_on_one = true;
+            continue;
+        }
         let joining = networks::join(&owner.api, &container.id, &network.found.name, network.spare_address());
         // One network that is full or has just been removed must not keep the container from the others.
-        is_on_one |= endpoint(container, &network.found).is_some()
-            || joining.await.or_log("reach the stack's services").is_some();
+        is_on_one |= joining.await.or_log("reach the stack's services").is_some();
     }
     if leave == Leave::WhenEmpty && is_on_one {
         service_names::guard(owner, container).await.or_log("keep the services' names from the siblings");

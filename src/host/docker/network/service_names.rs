@@ -33,8 +33,10 @@ pub async fn write(owner: &Owner, container: &Found, survey: &Survey) -> Result<
 /// Puts `guest/resolver` before Docker's DNS server. Podman edits the container's list of servers with each network
 /// that it joins, so that list cannot be taken over.
 pub async fn guard(owner: &Owner, container: &Found) -> Result<()> {
-    let record = record_if_it_may_change(owner, container, "/etc/resolv.conf");
-    let (Some(record), false) = (record, owner.api.is_podman()) else { return Ok(()) };
+    if owner.api.is_podman() {
+        return Ok(());
+    }
+    let Some(record) = record_if_it_may_change(owner, container, "/etc/resolv.conf") else { return Ok(()) };
     let user = record.user.as_deref().or(container.details["Config"]["User"].as_str()).unwrap_or_default();
     let task = ["resolver", &owner.dir().id, &record.spec.workspace.to_string_lossy(), user].map(String::from).into();
     run_once(owner, container, record, task).await.map_err(DockerError::io("start the resolver"))
