@@ -33,8 +33,7 @@ pub struct Job {
     virtualenv_fault: RefCell<Option<String>>,
     /// What the command wrote in directories that are not the host's. The supervisor reports it at the command's end.
     unshared_writes: Cell<Option<Vec<PathBuf>>>,
-    /// The ports that the user has been told about, so that a server that restarts on each save is mentioned once.
-    /// Each finding is told only once.
+    /// What the user has been told, so that a server that restarts on each save is mentioned once.
     reported: RefCell<Vec<Finding>>,
 }
 
