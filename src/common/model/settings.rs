@@ -60,10 +60,42 @@ pub struct Settings {
     /// `None` unsets. Values may still hold `${containerEnv:NAME}`.
     #[serde(skip)]
     pub remote_env: Vec<(String, Option<String>)>,
+    /// A new worktree starts with a copy of the main checkout's ignored files and volumes.
+    #[serde(skip)]
+    pub copies_data: bool,
+    /// The compose services that `dual up` starts.
+    #[serde(skip)]
+    pub services: Vec<String>,
+    #[serde(skip)]
+    pub servers: Vec<Server>,
+    #[serde(skip)]
+    pub limits: Limits,
 
     // The fingerprint has devcontainer.json's bytes in place of these.
     #[serde(skip)]
     pub dev_container: Option<DevContainer>,
+}
+
+/// A shell command that `dual up` starts, and that goes on running.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Server {
+    pub name: String,
+    pub command: String,
+}
+
+impl Server {
+    /// Letter case does not tell two servers apart, because it does not tell their files apart on macOS.
+    pub fn has_name(&self, name: &str) -> bool {
+        self.name.eq_ignore_ascii_case(name)
+    }
+}
+
+/// What the container may use. `None` is no limit.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Limits {
+    pub memory_bytes: Option<u64>,
+    /// Thousandths of a core.
+    pub millicores: Option<u32>,
 }
 
 /// Whose processes a container sees.

@@ -44,6 +44,11 @@ pub const WORKSPACE_KEYS: &[&str] = &[
     "mounts",
     "anonymous_volumes",
     "version_files",
+    "data",
+    "services",
+    "servers",
+    "memory",
+    "cpu",
 ];
 
 /// A shell command. A list of commands is refused, with a hint that joins them.

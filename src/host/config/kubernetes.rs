@@ -1,12 +1,10 @@
 //! Reads the `[kubernetes]` table, and refuses the keys that cannot apply in a pod.
 
-use toml::de::DeValue;
-
 use super::keys::WORKSPACE_KEYS;
-use super::values::{Checked, Fault, TomlEntry, integer};
+use super::limits;
+use super::values::{Checked, Fault, TomlEntry};
 use crate::common::model::localhost::HostPorts;
 use crate::common::model::remote::{Kubernetes, PodAccess};
-use crate::common::model::report::closest;
 use crate::common::model::settings::{Processes, Settings, Source};
 use crate::host::policy::Origin;
 use crate::host::state::names;
@@ -32,7 +30,7 @@ pub fn read(entry: &TomlEntry<'_>) -> Table {
             match entry.name(KEYS, &mut keys).map_err(|fault| misplaced(fault, &entry))? {
                 "context" => table.context = Some(entry.text()?.trim().into()),
                 "namespace" => table.namespace = Some(namespace(&entry)?),
-                "cpu" => table.cpu = Some(cpu(&entry)?),
+                "cpu" => table.cpu = Some(limits::cpu_quantity(&entry)?),
                 "memory" => table.memory = Some(memory(&entry)?),
                 _ => {
                     let mistyped = || entry.mistyped("true or false", "credentials = true");
@@ -140,49 +138,14 @@ fn namespace(entry: &TomlEntry<'_>) -> Checked<String> {
     Err(entry.fault(format!("\"{text:.80}\" cannot be a namespace"), hint))
 }
 
-fn cpu(entry: &TomlEntry<'_>) -> Checked<String> {
-    let (number, unit) = quantity(entry, "cpu = \"4\"")?;
-    match unit.as_str() {
-        "" | "m" => Ok(number + &unit),
-        _ => Err(entry.fault(
-            format!("`cpu` has no unit `{unit:.20}`"),
-            "give cores, as in \"4\", or thousandths of one, as in \"500m\"",
-        )),
-    }
-}
-
 /// Kubernetes reads a bare number as bytes, and `m` as thousandths of a byte. Such tiny amounts are always mistakes.
 fn memory(entry: &TomlEntry<'_>) -> Checked<String> {
-    let (number, unit) = quantity(entry, "memory = \"8Gi\"")?;
+    let (number, unit) = limits::quantity(entry, "memory = \"8Gi\"")?;
     let bare = unit.trim_end_matches(['b', 'B']);
     match MEMORY_UNITS.iter().find(|known| known.eq_ignore_ascii_case(bare) && unit != "m") {
         Some(unit) => Ok(number + unit),
         None if unit.is_empty() && number.parse::<u64>().is_ok_and(|bytes| bytes >= MIN_BARE_BYTES) => Ok(number),
-        None => {
-            let is_small = number.split('.').next().is_some_and(|whole| whole.len() < 3);
-            let meant = closest(&unit, &["gi", "mi"]).map_or(is_small, |meant| meant == "gi");
-            let hint = format!("did you mean \"{number}{}\"?", if meant { "Gi" } else { "Mi" });
-            Err(entry.fault(format!("`memory` cannot be \"{number}{unit:.20}\""), hint))
-        }
-    }
-}
-
-/// A number above zero, and the unit that follows it.
-fn quantity(entry: &TomlEntry<'_>, example: &str) -> Checked<(String, String)> {
-    let text = match entry.value {
-        DeValue::Integer(_) => integer(entry).map(|number| number.to_string()),
-        DeValue::Float(number) => Some(number.as_str().into()),
-        other => other.as_str().map(|text| text.trim().into()),
-    };
-    let text = text.ok_or_else(|| entry.mistyped("an amount", example))?;
-    if text.contains(',') {
-        let hint = "write a decimal point as `.`, and nothing between thousands";
-        return Err(entry.fault(format!("`{}` cannot be \"{text:.80}\"", entry.key), hint));
-    }
-    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
-    match number.parse::<f64>() {
-        Ok(amount) if amount > 0.0 && number.len() < 20 => Ok((number.into(), unit.trim().into())),
-        _ => Err(entry.fault(format!("`{}` cannot be \"{text:.80}\"", entry.key), format!("for example: {example}"))),
+        None => Err(limits::bad_memory(entry, &number, &unit)),
     }
 }
 

@@ -28,6 +28,11 @@ pub fn add(mut all: Parsed, local: Parsed) -> Parsed {
             "processes" => settings.processes = own.processes,
             "network" => settings.shares_network = own.shares_network,
             "home" => settings.private_home = own.private_home,
+            "data" => settings.copies_data = own.copies_data,
+            "memory" => settings.limits.memory_bytes = own.limits.memory_bytes,
+            "cpu" => settings.limits.millicores = own.limits.millicores,
+            "services" if own.services.is_empty() => settings.services.clear(),
+            "servers" if own.servers.is_empty() => settings.servers.clear(),
             "host_ports" => match (&mut settings.localhost.host_ports, own.localhost.host_ports.clone()) {
                 (HostPorts::Listed(ports), HostPorts::Listed(more)) if !more.is_empty() => extend(ports, more),
                 (ports, other) => *ports = other,
@@ -38,6 +43,9 @@ pub fn add(mut all: Parsed, local: Parsed) -> Parsed {
     settings.setup.extend(own.setup);
     settings.root_setup.extend(own.root_setup);
     extend(&mut settings.ports, own.ports);
+    extend(&mut settings.services, own.services);
+    settings.servers.retain(|server| own.servers.iter().all(|other| !other.has_name(&server.name)));
+    settings.servers.extend(own.servers);
     extend(&mut settings.volumes, own.volumes);
     extend(&mut settings.shared.names, own.shared.names);
     extend(&mut settings.shared.paths, own.shared.paths);
@@ -118,6 +126,10 @@ mod tests {
                 "path = ['b', 'a']\nhost_commands = ['a', 'b']",
             ),
             ("[env]\nA = '1'\nB = '1'", "[env]\nA = '2'", "[env]\nB = '1'\nA = '2'"),
+            ("data = 'copy'\nmemory = '1Gi'\ncpu = 1", "data = 'empty'\ncpu = 2", "memory = '1Gi'\ncpu = 2"),
+            ("services = ['a', 'b']", "services = ['b', 'c']", "services = ['a', 'b', 'c']"),
+            ("[servers]\na = '1'\nb = '1'", "[servers]\nA = '2'", "[servers]\nb = '1'\nA = '2'"),
+            ("services = ['a']\n[servers]\na = '1'", "services = []\nservers = {}", ""),
             ("", "anonymous_volumes = ['v']\nsetup = 's'", "anonymous_volumes = ['v']\nsetup = 's'"),
         ] {
             assert_eq!(settings(&format!("{shared}\0{local}")), settings(as_one), "{local}");

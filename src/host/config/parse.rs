@@ -9,7 +9,7 @@ use super::keys::{
     path_entry, platform, ports, script, shared, volume, workspace_name,
 };
 use super::values::{Checked, Document, Fault, Problems, TomlEntry, integer};
-use super::{kubernetes, rules, variables, version_files};
+use super::{kubernetes, limits, rules, servers, variables, version_files};
 use crate::common::model::grants::Docker;
 use crate::common::model::report::{Failure, closest};
 use crate::common::model::settings::{Build, Processes, Settings, Source, shell_command};
@@ -96,21 +96,23 @@ pub fn parse_from(text: &str, scope: Scope<'_>, base: &Path) -> Parsed {
     Parsed { keys: seen, kubernetes, warnings: problems.warnings, ..parsed }
 }
 
-/// Whether the entry is another tool's table, and not one of dual's keys or a misspelling of one. `[shared]` counts as
-/// another tool's too, because files with such a table are in use, and dual's own `shared` is a list.
+/// Keys whose names, and names like them, other tools use for tables.
+const COMMON_NAMES: [&str; 6] = ["shared", "data", "services", "servers", "memory", "cpu"];
+
+/// Whether the entry is another tool's table, and not one of dual's keys or a misspelling of one.
 fn is_foreign_table(entry: &TomlEntry<'_>) -> bool {
     let is_table_list = |list: &toml::de::DeArray<'_>| list.first().is_some_and(|item| item.get_ref().is_table());
     (entry.value.is_table() || entry.value.as_array().is_some_and(is_table_list))
-        && closest(entry.key, WORKSPACE_KEYS).is_none_or(|key| key == "shared")
+        && !entry.key.eq_ignore_ascii_case("servers")
+        && closest(entry.key, WORKSPACE_KEYS).is_none_or(|key| COMMON_NAMES.contains(&key))
 }
 
 fn foreign_table_warning(name: &str) -> String {
-    let suggestion = if name.eq_ignore_ascii_case("shared") {
-        "; its own key is written `shared = ...`"
-    } else if closest(name, &[kubernetes::KEY, "k8s", "kube"]).is_some() {
-        "; did you mean [kubernetes]?"
-    } else {
-        ""
+    let suggestion = match closest(name, &COMMON_NAMES) {
+        Some("servers") => "; did you mean [servers]?".into(),
+        Some(key) => format!("; its own key is written `{key} = ...`"),
+        None if closest(name, &[kubernetes::KEY, "k8s", "kube"]).is_some() => "; did you mean [kubernetes]?".into(),
+        None => String::new(),
     };
     format!("dual does not know the table [{name}], and ignores it{suggestion}")
 }
@@ -220,6 +222,11 @@ impl Parsed {
                 }
             }
             "shared" => settings.shared = shared(&entry, base)?,
+            "data" => settings.copies_data = entry.choice(&["copy", "empty"])? == "copy",
+            "services" => settings.services = servers::services(&entry)?,
+            "servers" => settings.servers = servers::servers(&entry)?,
+            "memory" => settings.limits.memory_bytes = Some(limits::memory_bytes(&entry)?),
+            "cpu" => settings.limits.millicores = Some(limits::millicores(&entry)?),
             "host_commands" => settings.grants.host_commands = host_commands(&entry)?,
             "mounts" => {
                 settings.mounts = entry.items()?.iter().map(|item| mount(item, base)).collect::<Checked<_>>()?

@@ -122,6 +122,30 @@ fn a_fault_has_its_line_its_cause_and_a_next_step() {
         ("[env]\nA = { template = '$B/x' }", "hint: did you mean `${B}`? `$$` is a dollar sign"),
         ("[env]\nA = { template = '${env:B}' }", "`${env:B}`, which names no variable"),
         ("[env]\nA = { template = '${B}' }\nB = { template = '${A}' }", ":2: the template of `A` needs itself"),
+        ("data = 'cpoy'", ":1: `data` cannot be \"cpoy\"\nhint: did you mean `copy`?"),
+        ("data = true", "for example: \"copy\" or \"empty\""),
+        ("services = 'db'", "for example: services = [\"db\"]"),
+        ("service = ['db']", "did you mean `services`?"),
+        ("services = [\n'db, redis']", ":2: \"db, redis\" cannot be the name of a compose service"),
+        ("services = ['db redis']", "did you mean services = [\"db\", \"redis\"]?"),
+        ("services = ['--remove-orphans']", "cannot be the name of a compose service"),
+        ("servers = 'npm run dev'", "for example: servers = { web = \"npm run dev\" }"),
+        ("[servers]\nweb = ''", ":2: `web` is empty"),
+        ("[servers]\nweb = 3000", ":2: `web` takes one shell command in quotes, not this integer"),
+        ("[servers.web]\ncommand = 'a'", "`web` takes one shell command in quotes, not this table"),
+        ("[servers]\nweb = 'a'\nWeb = 'b'", ":3: the server `Web` is given twice"),
+        ("[servers]\n'../My App' = 'a'", "as in `my-app`"),
+        ("[servers]\nweb = 'a'\ndata = 'copy'", "hint: move `data` above the first [table]"),
+        ("memory = 4", ":1: `memory` cannot be \"4\"\nhint: did you mean \"4Gi\"?"),
+        ("memory = 512", "did you mean \"512Mi\"?"),
+        ("memory = '4Mi'", "cannot be less than \"16Mi\"\nhint: did you mean \"4Gi\"?"),
+        ("memory = '4 gigs'", "did you mean \"4Gi\"?"),
+        ("memory = '-1'", "for example: memory = \"4Gi\""),
+        ("memory = '1,5Gi'", "write a decimal point"),
+        ("cpu = '2 cores'", ":1: `cpu` has no unit `cores`"),
+        ("cpu = 0", "`cpu` cannot be \"0\""),
+        ("cpu = '2m'", "less than a hundredth of a core"),
+        ("cpus = 2", "did you mean `cpu`?"),
         ("version = 2", "upgrade dual"),
         ("image = node", ":1: "),
         ("image\u{a0}= 'a'", "that line has U+00A0"),
@@ -190,6 +214,11 @@ fn every_key_has_an_effect_in_either_file() {
         "mounts = ['/a']",
         "anonymous_volumes = ['a']",
         "version_files = { '.nvmrc' = '22' }",
+        "data = 'copy'",
+        "services = ['a']",
+        "servers = { a = 'b' }",
+        "memory = '1Gi'",
+        "cpu = '1'",
     ];
     let effect = |text: &str| {
         let parsed = Texts::stored("/w".as_ref(), text).parse();
@@ -206,7 +235,7 @@ fn every_key_has_an_effect_in_either_file() {
 
 #[test]
 fn another_tools_table_is_ignored_with_a_warning() {
-    for table in ["[shared]", "[tool.ruff]", "[[workers]]"] {
+    for table in ["[shared]", "[data]", "[services.db]", "[server]", "[tool.ruff]", "[[workers]]"] {
         let Parsed { settings, warnings, fault: None, .. } = workspace(&format!("{table}\nx = 1")) else { panic!() };
         assert_eq!(settings, Settings::default());
         assert!(warnings[0].contains(":1: dual does not know the table"), "{warnings:?}");

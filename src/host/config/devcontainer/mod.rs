@@ -10,7 +10,7 @@ mod run_args;
 mod source;
 #[cfg(test)]
 mod tests;
-mod units;
+pub mod units;
 mod variables;
 
 use std::path::{Path, PathBuf};
