@@ -1,4 +1,4 @@
-//! `dual up`, `dual down` and `dual prune`.
+//! `dual down` and `dual prune`.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -8,11 +8,10 @@ use crate::common::model::backend::Backend;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::logs::OrLog;
 use crate::common::model::report::{self, Result};
-use crate::host::config::{Config, Workspace, last_settings};
+use crate::host::config::{Config, last_settings};
 use crate::host::daemon::router::RouterClient;
 use crate::host::docker::stack::Stack;
-use crate::host::run::last_round;
-use crate::host::run::{broker, route};
+use crate::host::run::{broker, last_round};
 use crate::host::state::identity::{Identity, Presence};
 use crate::host::state::lock::BRIEF_WAIT;
 use crate::host::state::{Home, StateError, audit, files, focus};
@@ -22,18 +21,6 @@ use crate::host::workspace::engine;
 
 /// How long to wait for a command that builds or pulls an image.
 const DOWN_TIMEOUT: Duration = Duration::from_secs(8);
-
-pub fn up(invocation: &Invocation, rebuilds: bool) -> Result<()> {
-    let config = Config::load(invocation)?;
-    let workspace = config.to_run_in(invocation)?;
-    config.workspace.iter().for_each(Workspace::remember);
-    if rebuilds {
-        audit::record_command(&config.home, "rebuild", invocation, workspace.root.display().to_string());
-    }
-    route::up(&workspace, invocation, rebuilds)?;
-    config.link_virtualenv_tools(invocation);
-    Ok(())
-}
 
 /// It needs no trust, and works with a broken file, because it runs nothing of the workspace's.
 pub fn down(invocation: &Invocation, name: Option<&str>) -> Result<()> {

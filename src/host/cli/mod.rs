@@ -16,6 +16,7 @@ mod shell_code;
 mod shim;
 mod status;
 mod trust;
+mod up;
 mod workspaces;
 
 use std::ffi::OsString;
@@ -265,7 +266,7 @@ pub fn main(invocation: &Invocation) -> Result<i32> {
         Command::Setup { no_modify_path, .. } => setup::install(invocation, !no_modify_path),
         Command::Init { image } => init::run(invocation, image),
         Command::Trust { revoke } => trust::run(invocation, revoke),
-        Command::Up { rebuild } => lifecycle::up(invocation, rebuild),
+        Command::Up { rebuild } => up::run(invocation, rebuild),
         Command::Down { all: true, .. } => lifecycle::down_all(invocation),
         Command::Down { name, .. } => lifecycle::down(invocation, name.as_deref()),
         Command::Url(wanted) => localhost::url(invocation, wanted.port),
