@@ -59,7 +59,7 @@ fn uninstalling_leaves_no_process_port_or_hook_and_keeps_the_data() {
     has(s.fails(0, "dual setup --uninstall"), &["stopped notes-db-1", "stopped notes-done-db-1", "--force-recreate"]);
     eventually("dual's processes end", || s.processes().is_empty());
     assert_eq!(s.ok("ss -Hltn; docker ps -q; docker ps -aq --filter label=dual.home"), "");
-    s.ok("cd; for left in .claude .bashrc .dual/bin .dual/run; do test ! -e $left; done");
+    assert_eq!(s.sh("cd; find .claude .bashrc .dual/bin .dual/run").stdout, "");
     for (name, note) in [("notes", "milk"), ("notes-done", "bread")] {
         let query = "PGPASSWORD=notes psql -h localhost -U notes -Atc 'SELECT text FROM notes'";
         let script = format!("cd ~/{name}; docker compose up --force-recreate --wait; {query}; docker compose stop");

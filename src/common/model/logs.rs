@@ -21,8 +21,15 @@ const DAEMON_LEVEL: LevelFilter = LevelFilter::Info;
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_LINE_CHARS: usize = 2000;
 
-/// Holds the file's path, or `None` for stderr.
-struct Logger(Mutex<Option<PathBuf>>);
+/// Holds the file, or `None` for stderr.
+struct Logger(Mutex<Option<LogFile>>);
+
+#[derive(Clone)]
+struct LogFile {
+    path: PathBuf,
+    /// This process has written no line yet.
+    is_new: bool,
+}
 
 static LOGGER: Logger = Logger(Mutex::new(None));
 
@@ -37,7 +44,7 @@ pub fn to_stderr(setting: &OsStr) {
 
 /// Sends the rest of this process's log to the file, and its panics too.
 pub fn to_file(path: PathBuf) {
-    start(Some(path), DAEMON_LEVEL);
+    start(Some(LogFile { path, is_new: true }), DAEMON_LEVEL);
     set_daemon_level(std::env::var_os(VARIABLE).as_deref());
     // Only the place is logged, because a panic's message may quote any value.
     std::panic::set_hook(Box::new(|panic| {
@@ -72,7 +79,7 @@ fn level(setting: &OsStr) -> Option<LevelFilter> {
     setting.to_str()?.trim().parse().ok()
 }
 
-fn start(file: Option<PathBuf>, level: LevelFilter) {
+fn start(file: Option<LogFile>, level: LevelFilter) {
     *LOGGER.0.lock().unwrap_or_else(|poisoned| poisoned.into_inner()) = file;
     // The logger is set already in a process that goes from stderr to a file.
     let _ = log::set_logger(&LOGGER);
@@ -91,10 +98,9 @@ impl Log for Logger {
         }
         let (time, pid, text) = (jiff::Timestamp::now(), std::process::id(), printable(&record.args().to_string()));
         let line = format!("{time:.3} {:<5} dual[{pid}] {text:.MAX_LINE_CHARS$}\n", record.level());
-        let file = self.0.lock().unwrap_or_else(|poisoned| poisoned.into_inner()).clone();
         // A log that cannot be written has nowhere to say so.
-        let _ = match file {
-            Some(file) => append(&file, &line),
+        let _ = match self.next_file() {
+            Some(file) => file.append(&line),
             None => io::stderr().write_all(line.as_bytes()),
         };
     }
@@ -102,25 +108,55 @@ impl Log for Logger {
     fn flush(&self) {}
 }
 
-/// The file is opened for each line, because several processes share it, and a fork closes what it did not open.
-/// The file's directory is never made, because a workspace that was removed must stay removed.
-fn append(path: &Path, line: &str) -> io::Result<()> {
-    if path.metadata().is_ok_and(|file| file.len() + line.len() as u64 > MAX_FILE_BYTES) {
-        fs::rename(path, older_file(path))?;
+impl Logger {
+    /// The file for the next line. The lock is not held while that is written, because another thread may fork.
+    fn next_file(&self) -> Option<LogFile> {
+        let mut held = self.0.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        let file = held.as_mut()?;
+        Some(LogFile { path: file.path.clone(), is_new: std::mem::take(&mut file.is_new) })
     }
-    let mut file = File::options().create(true).append(true).mode(0o600).custom_flags(libc::O_NONBLOCK).open(path)?;
-    file.write_all(line.as_bytes())
+}
+
+impl LogFile {
+    /// The file is opened for each line, because several processes share it, and a fork closes what it did not open.
+    /// What was removed must stay removed, though its daemon has last words. So only a process's first line makes the
+    /// file, and no line makes its directory.
+    fn append(&self, line: &str) -> io::Result<()> {
+        let is_full = self.path.metadata().is_ok_and(|file| file.len() + line.len() as u64 > MAX_FILE_BYTES);
+        if is_full {
+            fs::rename(&self.path, older_file(&self.path))?;
+        }
+        let mut options = File::options();
+        options.create(self.is_new || is_full).append(true).mode(0o600).custom_flags(libc::O_NONBLOCK);
+        options.open(&self.path)?.write_all(line.as_bytes())
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn logger(path: &Path) -> Logger {
+        Logger(Mutex::new(Some(LogFile { path: path.into(), is_new: true })))
+    }
+
+    #[test]
+    fn a_log_that_was_removed_stays_removed() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("router.log");
+        let logger = logger(&path);
+        logger.next_file().unwrap().append("started\n").unwrap();
+        fs::remove_file(&path).unwrap();
+        assert!(logger.next_file().unwrap().append("ended\n").is_err());
+        assert!(!path.exists());
+    }
+
     #[test]
     fn a_log_keeps_its_newest_lines_within_its_limit() {
         let directory = tempfile::tempdir().unwrap();
         let path = directory.path().join("broker.log");
-        (0..4000).for_each(|number| append(&path, &format!("{number:>999}\n")).unwrap());
+        let logger = logger(&path);
+        (0..4000).for_each(|number| logger.next_file().unwrap().append(&format!("{number:>999}\n")).unwrap());
         let [older, newer] = [older_file(&path), path].map(|file| fs::read_to_string(file).unwrap());
         assert!(older.len().max(newer.len()) as u64 <= MAX_FILE_BYTES);
         let numbers: Vec<u32> = (older + &newer).lines().map(|line| line.trim().parse().unwrap()).collect();

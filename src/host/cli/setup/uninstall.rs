@@ -1,6 +1,7 @@
 //! `dual setup --uninstall`.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use super::{Edit, rc_files, report_edits};
 use crate::common::model::invocation::Invocation;
@@ -9,9 +10,13 @@ use crate::common::model::report::{self, Failure, Result};
 use crate::host::cli::{lifecycle, manual, mise};
 use crate::host::hook::agents::settings;
 use crate::host::state::identity::Identity;
+use crate::host::state::lock::{Lock, Mode};
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{Home, files, shims};
 use crate::host::target::bundle;
+
+/// How long to wait for a router that may be stopped.
+const ROUTER_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub fn uninstall(invocation: &Invocation, modifies_path: bool) -> Result<()> {
     let home = Home::for_installing(invocation)?;
@@ -44,13 +49,13 @@ pub fn uninstall(invocation: &Invocation, modifies_path: bool) -> Result<()> {
     shims::list(&home).iter().try_for_each(|name| files::remove(&home.bin().join(name)))?;
     mise::uninstall(&home, invocation)?;
     dirs.iter().try_for_each(WorkspaceDir::forget_setup)?;
+    end_router(&home)?;
     // DUAL_HOME may be a directory that holds other things, so only what is known to be ours goes.
     let pages = manual::pages()?.into_iter().map(|(name, _)| home.manual_pages().join(name));
     let own = [home.binary(), home.bin().join(shims::STAGED), home.snippet("fish"), home.audit_lock()];
     own.into_iter()
         .chain(pages)
-        .chain([home.links(), home.shim_list(), home.migrated(), home.sockets(), home.terminals()])
-        // These go after the sockets, without which the router writes nothing.
+        .chain([home.links(), home.shim_list(), home.migrated(), home.terminals()])
         .chain([home.router_ports(), home.focus(), home.name_locks()])
         .chain([home.write_probe(), home.router_lock(), home.router_log(), logs::older_file(&home.router_log())])
         .chain(bundle::installed(&home))
@@ -72,6 +77,15 @@ pub fn uninstall(invocation: &Invocation, modifies_path: bool) -> Result<()> {
         false => "uninstalled".into(),
     });
     report::note("a shell that is open needs `hash -r`");
+    Ok(())
+}
+
+/// The router ends when it finds its socket gone. Until then it holds ports, and may write its files again.
+fn end_router(home: &Home) -> Result<()> {
+    files::remove(&home.sockets())?;
+    if home.router_lock().exists() {
+        Lock::on_file(&home.router_lock())?.try_take_within(Mode::Exclusive, ROUTER_TIMEOUT, || {})?;
+    }
     Ok(())
 }
 
