@@ -41,6 +41,7 @@ mod guard;
 mod hints;
 mod hook;
 mod host_ports;
+mod ignored_files;
 mod images;
 mod init;
 mod lifecycle;
@@ -96,6 +97,7 @@ fn main() -> std::process::ExitCode {
         hints::all,
         hook::all,
         host_ports::all,
+        ignored_files::all,
         images::all,
         init::all,
         lifecycle::all,

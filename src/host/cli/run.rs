@@ -13,7 +13,7 @@ use crate::host::guard::enforce::{self, OUTER_COMMAND, Passage};
 use crate::host::guard::{Caller, UNROUTED, config_for, judge};
 use crate::host::policy::docker::Tool;
 use crate::host::policy::secrets;
-use crate::host::run::{RunError, root, route};
+use crate::host::run::{RunError, ignored_files, root, route};
 use crate::host::shim;
 
 /// A longer line is of no use in a hint, and might not fit in the environment.
@@ -22,6 +22,7 @@ const MAX_OUTER_COMMAND: usize = 4096;
 pub fn as_root(invocation: &Invocation) -> Result<i32> {
     let config = config_for(on_the_host("dual run --root", invocation)?, invocation, Caller::Run)?;
     config.choice.check()?;
+    let config = ignored_files::copy_once(config, invocation)?;
     if let Passage::To(target) =
         enforce::pass(&judge(invocation, &config, Caller::Run), invocation, &config, Caller::Run)?
     {
@@ -37,7 +38,8 @@ pub fn as_root(invocation: &Invocation) -> Result<i32> {
 
 /// The caller's own shell where the container has it, else the best that it has.
 pub fn shell(invocation: &Invocation, arguments: &[OsString]) -> Result<i32> {
-    let workspace = on_the_host("dual shell", invocation)?.to_run_in(invocation)?;
+    let workspace =
+        ignored_files::copy_once(on_the_host("dual shell", invocation)?, invocation)?.to_run_in(invocation)?;
     let own = invocation
         .path_variable("SHELL")
         .and_then(Path::file_name)

@@ -3,11 +3,11 @@
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::Result;
 use crate::host::config::{Config, Workspace};
-use crate::host::run::route;
+use crate::host::run::{ignored_files, route};
 use crate::host::state::audit;
 
 pub fn run(invocation: &Invocation, rebuilds: bool) -> Result<()> {
-    let config = Config::load(invocation)?;
+    let config = ignored_files::copy_once(Config::load(invocation)?, invocation)?;
     let workspace = config.to_run_in(invocation)?;
     config.workspace.iter().for_each(Workspace::remember);
     if rebuilds {

@@ -153,6 +153,15 @@ impl Workspace {
         &self.parsed.settings
     }
 
+    pub fn repository(&self) -> Option<&Repository> {
+        self.repository.as_ref()
+    }
+
+    /// Whether the `.dual.toml` itself is a trusted one, even if a file that it names is absent or has changed.
+    pub fn has_trusted_text(&self) -> bool {
+        self.is_trusted || self.last_text() == self.text
+    }
+
     pub fn implied_mounts(&self) -> Vec<ImpliedMount> {
         implied::find(&self.root, self.repository.as_ref(), self.settings())
     }

@@ -10,6 +10,7 @@ mod error;
 mod git_index;
 pub mod host;
 mod hosts;
+pub mod ignored_files;
 mod image;
 mod job;
 pub mod last_round;

@@ -20,7 +20,7 @@ use crate::host::guard::volumes::{self, Answer, Removal};
 use crate::host::guard::{Caller, config_for, judge, judge_if_own};
 
 use crate::host::policy::{Decision, Finding, Route};
-use crate::host::run::{RunError, host, route};
+use crate::host::run::{RunError, host, ignored_files, route};
 use crate::host::state::audit::{self, AuditEntry};
 use crate::host::state::{programs, shims};
 
@@ -34,6 +34,7 @@ pub fn run(invocation: &Invocation, caller: Caller) -> Result<i32> {
 pub fn run_under(config: Config, invocation: &Invocation, caller: Caller) -> Result<i32> {
     let config = config_for(config, invocation, caller)?;
     config.choice.check()?;
+    let config = ignored_files::copy_once(config, invocation)?;
     let decision = judge(invocation, &config, caller);
     log::debug!("{}: {:?}, by {}", invocation.name().display(), decision.route, decision.source());
     if decision.guard.is_some() && leads_to_the_host(invocation) {
