@@ -8,7 +8,6 @@ use super::exec::Streams;
 use super::helper;
 use crate::common::model::invocation::Invocation;
 use crate::common::proto::link::gateway::INTERCEPTED;
-use crate::host::engine::EngineRequest;
 use crate::host::state::Home;
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::target::Result;
@@ -23,28 +22,17 @@ pub fn name(dir: &WorkspaceDir) -> String {
 pub fn start(home: &Home, dir: &WorkspaceDir, intercepts: bool, invocation: &Invocation) -> Result<Streams> {
     let (engine, name) = (Engine::find(invocation)?, name(dir));
     let mut body = json!({
-        "AttachStdin": true,
-        "OpenStdin": true,
-        "StdinOnce": true,
         "HostConfig": {
             "NetworkMode": "host",
-            "AutoRemove": true,
             "UsernsMode": engine.facts()?.users.namespace_mode(),
             "CapDrop": ["ALL"],
             // They are for ports below 1024, and for binding to a device before Linux 5.7.
             "CapAdd": ["NET_BIND_SERVICE", "NET_RAW"],
-            // The output is the connections' bytes.
-            "LogConfig": { "Type": "none" },
         },
     });
     if intercepts {
         body["HostConfig"]["CapAdd"] = json!(["NET_BIND_SERVICE", "NET_ADMIN"]);
         body["HostConfig"]["ExtraHosts"] = json!([format!("{INTERCEPTED}:host-gateway")]);
     }
-    helper::create(&engine, home, &name, &["gateway"], body)?;
-    let attach = EngineRequest::new(ACTION, "POST", &format!("/containers/{name}/attach"));
-    let attach = ["stream", "stdin", "stdout", "stderr"].iter().fold(attach, |request, part| request.query(part, 1));
-    let streams = engine.take_streams(attach)?;
-    engine.call(EngineRequest::new(ACTION, "POST", &format!("/containers/{name}/start")))?;
-    Ok(streams)
+    helper::run_attached(&engine, home, &name, &["gateway"], body, ACTION)
 }

@@ -1,9 +1,10 @@
-//! Helper containers run only dual's own binary, to do a job on the engine's side for a publisher. The name of each is its
+//! Helper containers run only dual's own binary, to do a job on the engine's side. The name of each is its
 //! workspace's id, a hyphen, and a word for the job.
 
 use serde_json::{Value, json};
 
 use super::archive::Archive;
+use super::exec::Streams;
 use super::labels::{HELPER_LABEL, HOME_LABEL};
 use super::{Engine, host_image, image};
 use crate::host::engine::EngineRequest;
@@ -34,4 +35,28 @@ pub fn create(engine: &Engine, home: &Home, name: &str, mode: &[&str], mut body:
     let mut archive = Archive::new();
     archive.bundle(&bundle)?;
     engine.upload(name, archive)
+}
+
+/// Makes and starts a container that lasts only as long as the connection to it. The engine closes the program's input
+/// when the connection ends, and removes the container when the program ends.
+pub fn run_attached(
+    engine: &Engine,
+    home: &Home,
+    name: &str,
+    mode: &[&str],
+    mut body: Value,
+    action: &'static str,
+) -> Result<Streams> {
+    for field in ["AttachStdin", "OpenStdin", "StdinOnce"] {
+        body[field] = true.into();
+    }
+    body["HostConfig"]["AutoRemove"] = true.into();
+    // The output is for the connection alone.
+    body["HostConfig"]["LogConfig"] = json!({ "Type": "none" });
+    create(engine, home, name, mode, body)?;
+    let attach = EngineRequest::new(action, "POST", &format!("/containers/{name}/attach"));
+    let attach = ["stream", "stdin", "stdout", "stderr"].iter().fold(attach, |request, part| request.query(part, 1));
+    let streams = engine.take_streams(attach)?;
+    engine.call(EngineRequest::new(action, "POST", &format!("/containers/{name}/start")))?;
+    Ok(streams)
 }
