@@ -5,6 +5,7 @@
 
 mod acceptor;
 mod adjust;
+mod copier;
 mod events;
 mod git_trace;
 mod init;
@@ -48,6 +49,7 @@ pub fn main(arguments: &[OsString]) -> Result<()> {
         }
         [mode, path] if mode == "hold-socket" => mux::stack_socket::hold(path.as_ref()).context("hold the socket"),
         [mode] if mode == "join-socket" => mux::stack_socket::join().context("join the socket's holder"),
+        [mode, paths @ ..] if mode == "copy" => copier::run(paths),
         [mode, name] if mode == "name" => system::add_host_name(&name.to_string_lossy()).context("add a host name"),
         [mode, length] if mode == "hosts" => system::set_hosts(length).context("set the host's names"),
         [mode, directory] if mode == "engine" => {

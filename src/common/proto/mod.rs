@@ -6,6 +6,7 @@
 
 pub mod adjustments;
 pub mod calls;
+pub mod copier;
 mod findings;
 pub mod frames;
 pub mod link;

@@ -5,6 +5,7 @@ mod archive;
 mod attached;
 mod cli;
 mod container;
+pub mod copier;
 mod create;
 mod engine;
 mod exec;

@@ -1,0 +1,1 @@
+//! Copies trees in temporary directories.
