@@ -1,8 +1,10 @@
 //! Terminal modes and sizes, in a form that means the same on macOS and Linux.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
+use rustix::fs::{Mode, OFlags, open};
+use rustix::pty::{grantpt, ptsname, unlockpt};
 use rustix::termios::{self, InputModes, LocalModes, OptionalActions, OutputModes, SpecialCodeIndex as Code};
 use rustix::termios::{Termios, Winsize};
 use serde::{Deserialize, Serialize};
@@ -67,6 +69,16 @@ impl Modes {
     pub fn same_signal_keys(&self, other: &Self) -> bool {
         self.codes[..3] == other.codes[..3]
     }
+}
+
+/// Opens a new pty, and returns its master and its slave. Neither blocks.
+pub fn open_pty() -> io::Result<(OwnedFd, OwnedFd)> {
+    let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC | OFlags::NONBLOCK;
+    let master = open("/dev/ptmx", flags, Mode::empty())?;
+    grantpt(&master)?;
+    unlockpt(&master)?;
+    let slave = open(ptsname(&master, Vec::new())?, flags, Mode::empty())?;
+    Ok((master, slave))
 }
 
 pub fn set_modes(terminal: impl AsFd, termios: &Termios) -> io::Result<()> {

@@ -13,14 +13,14 @@ use procfs_core::process::Stat;
 use rustix::fs::{Mode, OFlags, open};
 use rustix::io::Errno;
 use rustix::process::{Pid, getpid, ioctl_tiocsctty};
-use rustix::pty::{grantpt, ptsname, unlockpt};
+use rustix::pty::ptsname;
 use rustix::termios::{
     LocalModes, OutputModes, QueueSelector, SpecialCodeIndex, Termios, tcflush, tcgetattr, tcgetpgrp, tcsetpgrp,
 };
 
 use crate::common::proto::{End, KeyMode, Reading, Relay, TERMINAL, Terminal};
 use crate::common::sys::poll::{self, Interest};
-use crate::common::sys::terminal::{Modes, Size, set_modes};
+use crate::common::sys::terminal::{Modes, Size, open_pty, set_modes};
 use crate::common::sys::{processes, signals};
 
 /// How long a probe waits for a command that polls its terminal to try to read it.
@@ -52,11 +52,7 @@ enum Keyboard {
 impl Pty {
     /// Makes a pty the controlling terminal of this process, which leads a session. So its pid is also its group's.
     pub fn open(terminal: &Terminal, relay: &mut Relay) -> io::Result<Self> {
-        let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC | OFlags::NONBLOCK;
-        let master = open("/dev/ptmx", flags, Mode::empty())?;
-        grantpt(&master)?;
-        unlockpt(&master)?;
-        let slave = open(ptsname(&master, Vec::new())?, flags, Mode::empty())?;
+        let (master, slave) = open_pty()?;
         ioctl_tiocsctty(&slave)?;
         terminal.size.apply(&slave)?;
         if let Some(modes) = &terminal.foreground {
