@@ -10,7 +10,7 @@ from pathlib import Path
 
 from circles import circles
 
-COMMON = ["common::sys", "common::model", "common::proto", "common::command", "common::sync"]
+COMMON = ["common::sys", "common::model", "common::proto", "common::command", "common::sync", "common::servers"]
 ENGINE = ["host::engine", "host::compose"]
 BELOW_RUN = [*COMMON, *ENGINE, "host::policy", "host::state", "host::daemon", "host::config", "host::target", "host::workspace", "host::guard", "host::sync"]
 ALLOWED: dict[str, list[str]] = {
@@ -19,6 +19,7 @@ ALLOWED: dict[str, list[str]] = {
     "common::proto": ["common::sys", "common::model"],
     "common::command": ["common::sys", "common::model", "common::proto"],
     "common::sync": ["common::sys", "common::model", "common::proto"],
+    "common::servers": ["common::sys", "common::model"],
     "guest": COMMON,
     "host::policy": ["common::model"],
     "host::state": ["common::sys", "common::model", "host::policy"],

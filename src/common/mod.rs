@@ -3,5 +3,6 @@
 pub mod command;
 pub mod model;
 pub mod proto;
+pub mod servers;
 pub mod sync;
 pub mod sys;

@@ -17,6 +17,7 @@ mod owners;
 mod pid_range;
 mod process_tools;
 mod resolver;
+mod servers;
 mod session;
 pub mod stub;
 pub mod sync;
@@ -37,8 +38,12 @@ use crate::common::sys::{limits, process, signals};
 
 pub fn main(arguments: &[OsString]) -> Result<()> {
     signals::reset_all();
-    limits::raise_descriptor_limit();
     process::set_name("dual");
+    // A server keeps its caller's limit on descriptors, as any routed command does.
+    if arguments == [crate::common::servers::MODE] {
+        return servers::main();
+    }
+    limits::raise_descriptor_limit();
     match arguments {
         [mode, socket] if mode == "listen" => supervise(|| listener::on_socket(Path::new(socket))),
         [mode] if mode == "link" => supervise(listener::on_stdio),

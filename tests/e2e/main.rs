@@ -55,6 +55,7 @@ mod remote;
 mod rigs;
 mod routing;
 mod runner;
+mod servers;
 mod service_names;
 mod setup;
 mod socket;
@@ -111,6 +112,7 @@ fn main() -> std::process::ExitCode {
         rigs::all,
         routing::all,
         runner::suite::all,
+        servers::all,
         service_names::all,
         setup::all,
         stack_network::all,

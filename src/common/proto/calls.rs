@@ -64,6 +64,11 @@ impl Directory {
         self.0.join("withheld")
     }
 
+    /// This directory has the states of the workspace's `[servers]`.
+    pub fn servers(&self) -> PathBuf {
+        self.0.join("servers")
+    }
+
     pub fn call_socket(&self) -> PathBuf {
         self.0.join("call.sock")
     }

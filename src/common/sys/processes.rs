@@ -51,6 +51,18 @@ pub fn of_this_container() -> Vec<Stat> {
     own
 }
 
+/// The pids of the process's children, of their children and so on, among these processes.
+#[cfg(target_os = "linux")]
+pub fn descendants(pid: i32, among: &[Stat]) -> Vec<i32> {
+    let (mut found, mut others): (Vec<i32>, Vec<&Stat>) = (vec![pid], among.iter().collect());
+    let mut next = 0;
+    while let Some(&parent) = found.get(next) {
+        found.extend(others.extract_if(.., |process| process.ppid == parent).map(|child| child.pid));
+        next += 1;
+    }
+    found.split_off(1)
+}
+
 /// A process that has ended and is not yet reaped has no arguments.
 #[cfg(target_os = "linux")]
 pub fn arguments(pid: i32) -> Option<Vec<String>> {

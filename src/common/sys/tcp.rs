@@ -104,6 +104,11 @@ pub fn inode_at(pid: u32, descriptor: u32) -> Option<u64> {
     target.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()
 }
 
+/// The inodes of all of a process's sockets.
+pub fn inodes_of(pid: i32) -> impl Iterator<Item = u64> {
+    numbers_in(&format!("/proc/{pid}/fd")).into_iter().filter_map(move |number| inode_at(pid.unsigned_abs(), number))
+}
+
 /// The processes that have one of the sockets, each with its descriptor. Searching all processes takes milliseconds, so
 /// the likely ones come first.
 pub fn holders(inodes: &[u64]) -> impl Iterator<Item = (u32, u32)> {

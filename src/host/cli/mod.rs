@@ -11,6 +11,7 @@ mod log;
 mod manual;
 pub mod mise;
 mod run;
+mod servers;
 mod setup;
 mod shell_code;
 mod shim;
@@ -83,11 +84,24 @@ enum Command {
     },
     /// Run a command, and all that it calls, on the host; the guard still holds
     Host(Line),
-    /// Get the container ready now; the first routed command does it otherwise
+    /// Start the workspace's services, its container and its servers, and print their URLs
     Up {
-        /// Build the image again and replace the container, ending what runs in it; volumes are kept
+        /// Build the image again and replace the container, ending what runs in it; volumes are kept, and servers start again
         #[arg(long)]
         rebuild: bool,
+    },
+    /// Show the output of the workspace's servers; `dual log` shows the audit log
+    Logs {
+        /// Go on showing new output
+        #[arg(short, long)]
+        follow: bool,
+        /// One of [servers] [default: all, each line with its server's name]
+        server: Option<String>,
+    },
+    /// Restart a server or one of the workspace's own compose services; nothing is removed
+    Restart {
+        /// One of [servers], or a compose service [default: all servers]
+        name: Option<String>,
     },
     /// Remove the workspace's container and its anonymous volumes, ending what runs in it, and stop its own other containers
     Down {
@@ -141,7 +155,7 @@ enum Command {
         #[arg(long, value_enum, default_value_t = Shell::Sh)]
         shell: Shell,
     },
-    /// Show the audit log
+    /// Show the audit log; `dual logs` shows the servers' output
     Log(Format),
     /// Check the installation, the engine and the workspace
     Doctor(Format),
@@ -259,6 +273,7 @@ pub fn main(invocation: &Invocation) -> Result<i32> {
             return main(&inner);
         }
         Command::Allow(line) => return run::allow(invocation.with_argv(line.argv)),
+        Command::Logs { follow, server } => return servers::logs(invocation, server, follow),
         Command::Doctor(format) => return doctor::run(invocation, format.json),
         Command::Hook { agent, install: false, .. } => return Ok(hook::run(invocation, agent.definition())),
         Command::Hook { agent, settings, .. } => hook::install(invocation, agent.definition(), settings),
@@ -267,6 +282,7 @@ pub fn main(invocation: &Invocation) -> Result<i32> {
         Command::Init { image } => init::run(invocation, image),
         Command::Trust { revoke } => trust::run(invocation, revoke),
         Command::Up { rebuild } => up::run(invocation, rebuild),
+        Command::Restart { name } => servers::restart(invocation, name.as_deref()),
         Command::Down { all: true, .. } => lifecycle::down_all(invocation),
         Command::Down { name, .. } => lifecycle::down(invocation, name.as_deref()),
         Command::Url(wanted) => localhost::url(invocation, wanted.port),
@@ -301,7 +317,7 @@ fn suggest_by_meaning(error: &mut clap::Error) {
         "uninstall" => "dual setup --uninstall",
         "start" => "dual up",
         "stop" => "dual down",
-        "restart" | "rebuild" => "dual up --rebuild",
+        "rebuild" => "dual up --rebuild",
         "exec" => "dual run",
         "ps" | "ls" | "list" => "dual status --all",
         _ => return,

@@ -1,8 +1,10 @@
 //! `dual up`.
 
+use super::servers;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::Result;
 use crate::host::config::{Config, Workspace};
+use crate::host::run::servers::Scope;
 use crate::host::run::{ignored_files, route};
 use crate::host::state::audit;
 
@@ -13,7 +15,9 @@ pub fn run(invocation: &Invocation, rebuilds: bool) -> Result<()> {
     if rebuilds {
         audit::record_command(&config.home, "rebuild", invocation, workspace.root.display().to_string());
     }
-    route::up(&workspace, invocation, rebuilds)?;
+    let record = route::up(&workspace, invocation, rebuilds)?;
     config.link_virtualenv_tools(invocation);
-    Ok(())
+    // An attached container is not replaced, so its servers would otherwise go on as they are.
+    let ports = servers::start(&workspace, &record, Scope::All { restarts: rebuilds }, invocation)?;
+    servers::print_urls(&workspace, &record, &[ports, servers::ports_of_stack(&workspace)?].concat())
 }

@@ -8,6 +8,7 @@ use crate::common::proto::RUNTIME;
 use crate::common::proto::adjustments::{Adjustments, Tools};
 use crate::common::proto::calls::PREFIX;
 use crate::host::config::TrustedWorkspace;
+use crate::host::state::workspace_dir::WorkspaceDir;
 
 pub fn adjustments(
     workspace: &TrustedWorkspace,
@@ -51,7 +52,7 @@ fn tools(workspace: &TrustedWorkspace, record: &Record, environment: &Environmen
     let movable = movable.chain(Some("PYTHONUSERBASE").filter(|name| environment.get(name).is_none()));
     Tools {
         directory: match backend {
-            Backend::Attached => format!("{}/tools", scratch_directory(workspace, record)),
+            Backend::Attached => format!("{}/tools", scratch_directory(&workspace.dir, record)),
             _ => format!("{RUNTIME}/run/.tools"),
         },
         is_kept: *backend != Backend::Attached,
@@ -62,11 +63,11 @@ fn tools(workspace: &TrustedWorkspace, record: &Record, environment: &Environmen
 
 /// A place for dual's files in a container that shares no directory of dual's with the host. /dev/shm will not do,
 /// because programs cannot be run from there.
-pub fn scratch_directory(workspace: &TrustedWorkspace, record: &Record) -> String {
+pub fn scratch_directory(dir: &WorkspaceDir, record: &Record) -> String {
     // A synced container has a volume there, whatever the image has.
     if record.spec.files.is_synced() {
         return format!("{RUNTIME}/run/.copies");
     }
     let user = record.user.as_deref().unwrap_or_default().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
-    format!("/var/tmp/{PREFIX}{}-{user}", workspace.dir.hash())
+    format!("/var/tmp/{PREFIX}{}-{user}", dir.hash())
 }

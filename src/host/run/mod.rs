@@ -23,6 +23,7 @@ pub mod publisher;
 pub mod root;
 pub mod route;
 pub mod router;
+pub mod servers;
 mod session;
 mod setup;
 mod siblings_virtualenv;

@@ -59,14 +59,34 @@ pub fn open(
 }
 
 impl Opened {
-    pub fn run(mut self, invocation: &Invocation) -> Result<Outcome> {
+    pub fn run(self, invocation: &Invocation) -> Result<Outcome> {
+        self.between_syncs(invocation, |way, job| match way {
+            Way::Supervisor(relay) => Ok(caller::run(*relay, &job.request, &|event| job.report(event))?),
+            Way::Plain(plain) => plain.run(job.request.streams),
+        })
+    }
+
+    /// Runs one of the supervisor's own modes, and adds its stdout to `printed`.
+    pub fn capture(mut self, invocation: &Invocation, timeout: Duration, printed: &mut Vec<u8>) -> Result<Outcome> {
+        // What it writes is not meant for the host.
+        self.job.request.unshared.clear();
+        self.between_syncs(invocation, |way, job| match way {
+            Way::Supervisor(relay) => {
+                Ok(caller::capture(*relay, &job.request, timeout, printed, &|event| job.report(event))?)
+            }
+            Way::Plain(_) => Ok(Err(Refusal::Failed("the `plain` transport has no supervisor".into()))),
+        })
+    }
+
+    fn between_syncs(
+        mut self,
+        invocation: &Invocation,
+        run: impl FnOnce(Way, &Job) -> Result<std::result::Result<Outcome, Refusal>>,
+    ) -> Result<Outcome> {
         if let Some(synced) = &mut self.synced {
             synced.start_past_root(false, &self.job.record, invocation)?;
         }
-        let ended: std::result::Result<Outcome, Refusal> = match self.way {
-            Way::Supervisor(relay) => caller::run(*relay, &self.job.request, &|event| self.job.report(event))?,
-            Way::Plain(plain) => plain.run(self.job.request.streams)?,
-        };
+        let ended = run(self.way, &self.job)?;
         let in_step = if ended.is_ok() { self.synced.map(Synced::end) } else { None };
         match (self.job.outcome(ended)?, in_step) {
             // The signal wins over a failed sync, because a shell goes by it, as when it stops a loop at Ctrl-C.

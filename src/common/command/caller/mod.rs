@@ -1,5 +1,6 @@
 //! The caller's end: this process stands in for the command, with its streams, terminal and signals.
 
+mod capture;
 mod job_server;
 mod keyboard;
 mod saved_modes;
@@ -9,13 +10,17 @@ mod stdio;
 
 use std::ffi::OsString;
 use std::io;
+use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
+pub use capture::capture;
 pub use session::run;
 
 use crate::common::model::environment::Environment;
+use crate::common::model::invocation::assignment;
 use crate::common::proto::adjustments::Adjustments;
-use crate::common::proto::{Fault, Outcome};
+use crate::common::proto::{Command, Fault, Outcome};
+use crate::common::sys::limits::Limits;
 use crate::common::sys::signals;
 
 /// A command as the other side will see it.
@@ -42,6 +47,25 @@ pub struct RemoteCommand {
     /// See `Command::visible_pids`.
     pub visible_pids: Vec<i32>,
     pub adjustments: Adjustments,
+}
+
+impl RemoteCommand {
+    /// The message that starts it with these variables. It has no descriptors yet, and every signal has its default.
+    fn to_message(&self, environment: &Environment) -> Command {
+        Command {
+            argv: self.argv.iter().map(|word| word.clone().into_vec()).collect(),
+            environment: environment.0.iter().map(|(name, value)| assignment(name, value).into_vec()).collect(),
+            directory: self.directory.clone().into_os_string().into_vec(),
+            directory_inode: self.directory_inode,
+            limits: Limits::current(self.umask),
+            sockets: self.sockets.iter().map(|(_, stand_in)| stand_in.clone()).collect(),
+            unshared: self.unshared.iter().map(|path| path.clone().into_os_string().into_vec()).collect(),
+            monitor: self.monitor.clone(),
+            visible_pids: self.visible_pids.clone(),
+            adjustments: self.adjustments.clone(),
+            ..Command::default()
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

@@ -2,17 +2,14 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::ffi::OsStringExt;
 use std::time::{Duration, Instant};
 
 use super::keyboard::Keyboard;
 use super::signal_watcher::SignalWatcher;
 use super::stdio::Plan;
 use super::{CallerError, RemoteCommand};
-use crate::common::model::invocation::assignment;
 use crate::common::model::report::{self, Failure};
 use crate::common::proto::{Command, Finding, Outcome, Refusal, Relay, SessionRequest, ToCaller, ToRunner};
-use crate::common::sys::limits::Limits;
 use crate::common::sys::signals::{self, Dispositions, LinuxSignal, Override, SignalPipe};
 use crate::common::sys::{process, processes, sockets};
 
@@ -38,19 +35,10 @@ pub fn run(mut relay: Relay, request: &RemoteCommand, report: &dyn Fn(Finding)) 
         environment.set("MAKEFLAGS", flags);
     }
     let command = Command {
-        argv: request.argv.iter().map(|word| word.clone().into_vec()).collect(),
-        environment: environment.0.iter().map(|(name, value)| assignment(name, value).into_vec()).collect(),
-        directory: request.directory.clone().into_os_string().into_vec(),
-        directory_inode: request.directory_inode,
-        limits: Limits::current(request.umask),
         signals: inherited.clone(),
         descriptors: plan.descriptors.clone(),
         terminal: plan.keyboard.as_ref().map(Keyboard::description),
-        sockets: request.sockets.iter().map(|(_, stand_in)| stand_in.clone()).collect(),
-        unshared: request.unshared.iter().map(|path| path.clone().into_os_string().into_vec()).collect(),
-        monitor: request.monitor.clone(),
-        visible_pids: request.visible_pids.clone(),
-        adjustments: request.adjustments.clone(),
+        ..request.to_message(&environment)
     };
     relay
         .framed

@@ -85,7 +85,7 @@ pub fn make(named: &str, real: &Path, siblings: Siblings, context: &Context<'_>)
     let mode = |metadata: &Metadata| if metadata.mode() & 0o111 == 0 { 0o400 } else { 0o500 };
 
     if is_sent {
-        let directory = format!("{}/{directory}", image::scratch_directory(context.workspace, context.record));
+        let directory = format!("{}/{directory}", image::scratch_directory(&context.workspace.dir, context.record));
         let read = |(name, file, metadata): &(String, PathBuf, Metadata)| {
             Some(adjustments::File {
                 path: format!("{directory}/{name}"),

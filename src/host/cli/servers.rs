@@ -1,0 +1,140 @@
+//! `dual logs` and `dual restart`, and what the other subcommands do with `[servers]`.
+
+use std::io::Write;
+
+use super::workspaces::Known;
+use crate::common::command::caller::end_as;
+use crate::common::model::invocation::Invocation;
+use crate::common::model::localhost::is_for_a_browser;
+use crate::common::model::record::Record;
+use crate::common::model::report::{self, Context, Failure, Result, printable};
+use crate::common::servers::log_reader::{self, Selection};
+use crate::common::servers::{Change, Exit, Report};
+use crate::host::broker::single;
+use crate::host::config::{Config, TrustedWorkspace, Workspace};
+use crate::host::daemon::publisher::PublisherClient;
+use crate::host::run::servers::{self, Client, Scope};
+use crate::host::run::{route, router};
+use crate::host::state::workspace_dir::WorkspaceDir;
+use crate::host::state::{audit, names};
+use crate::host::target::{running, site_of};
+use crate::host::workspace::engine;
+
+/// It needs no trust, and starts no container.
+pub fn logs(invocation: &Invocation, name: Option<String>, follows: bool) -> Result<i32> {
+    let config = Config::load(invocation)?;
+    let Known { identity, dir, .. } = Known::at(&config.home, &config.root(invocation)?)?;
+    let configured = config.workspace.iter().flat_map(|workspace| &workspace.settings().servers);
+    let selection = Selection { configured: configured.map(|server| server.name.clone()).collect(), name, follows };
+    let is_elsewhere = |record: &Record| !record.spec.mounts_runtime() && record.transport.supervisor().is_some();
+    let Some(record) = dir.record().filter(is_elsewhere) else {
+        return log_reader::show(&servers::logs_on_host(&dir), &selection).map(|()| 0);
+    };
+    let site = site_of(&record.spec);
+    let invocation =
+        &if site.has_engine() { engine::select_for(&config.home, &identity, invocation)? } else { invocation.clone() };
+    if !running::runs(&record, invocation)? {
+        let message = format!("the servers' output is in the workspace's {}, which does not run", site.noun());
+        return Err(Failure::new(message).hint("`dual up` starts it"));
+    }
+    Ok(end_as(ask(&dir, &record, invocation, |client| client.show_logs(selection, config.home.terminals()))?))
+}
+
+pub fn restart(invocation: &Invocation, name: Option<&str>) -> Result<()> {
+    let config = Config::load(invocation)?;
+    let workspace = config.to_run_in(invocation)?;
+    config.workspace.iter().for_each(Workspace::remember);
+    let all = &workspace.settings.servers;
+    let scope = match name {
+        None if all.is_empty() => {
+            return Err(Failure::new("this workspace has no servers to restart")
+                .hint("name a compose service, or list servers under [servers] in .dual.toml; `dual up --rebuild` replaces the container"));
+        }
+        None => Scope::All { restarts: true },
+        Some(name) => match all.iter().find(|server| server.has_name(name)) {
+            Some(server) => Scope::One(server),
+            None => {
+                let known: Vec<String> = all.iter().map(|server| server.name.clone()).collect();
+                return Err(log_reader::unknown_name(name, &known));
+            }
+        },
+    };
+    audit::record_command(&workspace.home, "restart", invocation, workspace.root.display().to_string());
+    let record = route::up(&workspace, invocation, false)?;
+    let ports = start(&workspace, &record, scope, invocation)?;
+    print_urls(&workspace, &record, &ports)
+}
+
+/// Starts the servers, says what has changed, and returns their ports. It fails if one of them has exited.
+pub fn start(
+    workspace: &TrustedWorkspace,
+    record: &Record,
+    scope: Scope<'_>,
+    invocation: &Invocation,
+) -> Result<Vec<u16>> {
+    let reports = servers::start(workspace, record, scope, invocation)?;
+    reports.iter().filter(|report| report.exit.is_none()).filter_map(describe).for_each(report::note);
+    let mut failure: Option<Failure> = None;
+    for (name, exit) in reports.iter().filter_map(|report| Some((&report.name, report.exit.as_ref()?))) {
+        failure.iter().for_each(Failure::print);
+        let lines = exit.last_lines.iter().map(|line| format!("{name} | {}\n", printable(&line.replace('\t', "    "))));
+        let _ = std::io::stderr().write_all(lines.collect::<String>().as_bytes());
+        failure = Some(early_exit(name, exit));
+    }
+    failure.map_or(Ok(reports.into_iter().flat_map(|report| report.ports).collect()), Err)
+}
+
+/// Prints the URL of each of these ports that is on the host and is for a browser.
+pub fn print_urls(workspace: &TrustedWorkspace, record: &Record, ports: &[u16]) -> Result<()> {
+    let (name, mut ports) = (&record.workspace_name, ports.to_vec());
+    ports.retain(|&port| is_for_a_browser(port));
+    if ports.is_empty() {
+        return Ok(());
+    }
+    // The router looks for new servers before it answers, so each URL works once it is printed.
+    let open = router::open_ports(&workspace.home, &workspace.dir, &workspace.settings, name)
+        .context("ask the router for the ports")?;
+    let url = |port: u16| match open.iter().find(|open| open.port == port) {
+        None if record.shares_network => Some(names::url(name, port)),
+        found => Some(found?.named_url.clone()),
+    };
+    let is_first = |(index, port): &(usize, u16)| !ports[..*index].contains(port);
+    ports.iter().copied().enumerate().filter(is_first).filter_map(|(_, port)| url(port)).try_for_each(report::answer)
+}
+
+/// The ports that the workspace's `services` and its other containers publish.
+pub fn ports_of_stack(workspace: &TrustedWorkspace) -> Result<Vec<u16>> {
+    if workspace.settings.services.is_empty() {
+        return Ok(Vec::new());
+    }
+    let published = PublisherClient::new(&workspace.home, &workspace.dir).list_blocking();
+    Ok(published.context("ask the publisher for its ports")?.iter().map(|published| published.port).collect())
+}
+
+/// Puts a request to a container that runs. `invocation` must be aimed at the container's engine.
+pub fn ask<T>(
+    dir: &WorkspaceDir,
+    record: &Record,
+    invocation: &Invocation,
+    request: impl FnOnce(Client<'_>) -> servers::Result<T>,
+) -> Result<T> {
+    Ok(request(Client { dir, record, dial: &|record| single::open(record, dir, invocation) })?)
+}
+
+fn describe(Report { name, ports, change, .. }: &Report) -> Option<String> {
+    let note = match (*change)? {
+        Change::Ended => return Some(format!("ended {name}, which is no longer in [servers]")),
+        Change::Started => format!("started {name}"),
+        Change::Restarted => format!("restarted {name}"),
+        Change::Updated => format!("restarted {name}, because its command or its environment has changed"),
+    };
+    Some(if ports.is_empty() { format!("{note}; it listens on no port so far") } else { note })
+}
+
+fn early_exit(name: &str, exit: &Exit) -> Failure {
+    let hint = match exit.code {
+        0 => "a server must stay in the foreground; a command that ends belongs in `setup`".into(),
+        _ => format!("fix the cause, and run `dual up` again; `dual logs {name}` has all of its output"),
+    };
+    Failure::new(format!("the server {name} exited with code {} as it started", exit.code)).hint(hint)
+}
