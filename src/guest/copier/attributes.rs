@@ -9,6 +9,8 @@ use rustix::io::Errno;
 
 /// The kernel gives a new file its own. The source's SELinux label may let only the source's container in.
 const NOT_COPIED: [&[u8]; 2] = [b"security.selinux", b"security.evm"];
+/// The kernel allows no longer value, and no longer list of names.
+const MAX_EXTENDED: usize = 64 << 10;
 
 pub enum Node<'a> {
     Open(BorrowedFd<'a>),
@@ -24,21 +26,21 @@ pub struct Attributes {
 impl Attributes {
     /// `stat` is the node's.
     pub fn read(node: &Node, stat: Stat) -> io::Result<Self> {
-        let names = match read_sized(|buffer| node.list(buffer)) {
+        let names = match read_all(|buffer| node.list(buffer)) {
             Err(Errno::OPNOTSUPP) => Vec::new(),
             listed => listed?,
         };
         let mut extended = Vec::new();
         for name in names.split(|byte| *byte == 0).filter(|name| !name.is_empty() && !NOT_COPIED.contains(name)) {
             let name = CString::new(name)?;
-            let value = read_sized(|buffer| node.get(&name, buffer))?;
+            let value = read_all(|buffer| node.get(&name, buffer))?;
             extended.push((name, value));
         }
         Ok(Self { stat, extended })
     }
 
-    /// `mode_so_far` is the mode that the node was made with, if it is known. Call this after the last write to the node.
-    pub fn give_to(&self, node: &Node, mode_so_far: Option<Mode>) -> io::Result<()> {
+    /// Call this after the last write to the node.
+    pub fn give_to(&self, node: &Node) -> io::Result<()> {
         let (stat, no_follow) = (&self.stat, AtFlags::SYMLINK_NOFOLLOW);
         // The owner comes first, because changing it clears the setuid bit and the capabilities.
         let (user, group) = (Some(Uid::from_raw(stat.st_uid)), Some(Gid::from_raw(stat.st_gid)));
@@ -50,7 +52,7 @@ impl Attributes {
             node.set(name, value)?;
         }
         let mode = Mode::from_raw_mode(stat.st_mode);
-        if mode_so_far != Some(mode) && FileType::from_raw_mode(stat.st_mode) != FileType::Symlink {
+        if FileType::from_raw_mode(stat.st_mode) != FileType::Symlink {
             match *node {
                 Node::Open(file) => fs::fchmod(file, mode)?,
                 Node::Named(directory, name) => fs::chmodat(directory, name, mode, AtFlags::empty())?,
@@ -67,14 +69,13 @@ impl Attributes {
     }
 }
 
-/// For a call that gives the size that it needs when its buffer is empty.
-fn read_sized(read: impl Fn(&mut [u8]) -> Result<usize, Errno>) -> Result<Vec<u8>, Errno> {
-    let mut bytes = vec![0; read(&mut [])?];
-    if !bytes.is_empty() {
-        let length = read(&mut bytes)?;
-        bytes.truncate(length);
+/// Tries a small buffer first, because the kernel allocates as much as it is offered.
+fn read_all(read: impl Fn(&mut [u8]) -> Result<usize, Errno>) -> Result<Vec<u8>, Errno> {
+    let read_into = |buffer: &mut [u8]| read(buffer).map(|length| buffer[..length].to_vec());
+    match read_into(&mut [0; 256]) {
+        Err(Errno::RANGE) => read_into(&mut vec![0; MAX_EXTENDED]),
+        read => read,
     }
-    Ok(bytes)
 }
 
 impl Node<'_> {

@@ -49,7 +49,7 @@ impl Visitor for Copy {
         }
         volume.progress.add_file();
         volume.progress.add_bytes(allocated(&attributes.stat));
-        attributes.give_to(&Node::Open(directory.copy()?), Some(Mode::RWXU))
+        attributes.give_to(&Node::Open(directory.copy()?))
     }
 }
 
@@ -79,13 +79,12 @@ impl<'a> Source<'a> {
     /// Makes the copy under that name.
     fn make(&self, parent: BorrowedFd, name: &CStr) -> io::Result<()> {
         let (stat, volume) = (self.stat, self.directory.volume);
-        // Setting an extended attribute may take the right to write.
-        let mode = Mode::from_raw_mode(stat.st_mode & 0o777) | Mode::WUSR;
+        let mode = Mode::RUSR | Mode::WUSR;
         if let Some(source) = &self.file {
             let copy =
                 fs::openat(parent, name, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC, mode)?;
             contents::copy(source, &stat, &copy, volume)?;
-            return Attributes::read(&Node::Open(source.as_fd()), stat)?.give_to(&Node::Open(copy.as_fd()), Some(mode));
+            return Attributes::read(&Node::Open(source.as_fd()), stat)?.give_to(&Node::Open(copy.as_fd()));
         }
         match FileType::from_raw_mode(stat.st_mode) {
             FileType::Symlink => {
@@ -94,8 +93,7 @@ impl<'a> Source<'a> {
             kind => fs::mknodat(parent, name, kind, mode, stat.st_rdev)?,
         }
         volume.progress.add_bytes(allocated(&stat));
-        Attributes::read(&Node::Named(self.directory.source(), self.name), stat)?
-            .give_to(&Node::Named(parent, name), Some(mode))
+        Attributes::read(&Node::Named(self.directory.source(), self.name), stat)?.give_to(&Node::Named(parent, name))
     }
 
     /// For a file with several links. The first thread to meet the file copies it, and the others need not wait for that.

@@ -19,8 +19,6 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
-use rustix::fs::Mode;
-
 use self::volume::Volume;
 use crate::common::model::report::{self, FAILED};
 use crate::common::proto::copier::{Fault, Order, Report};
@@ -31,7 +29,6 @@ const ORDER_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// `paths` has each volume's source and destination.
 pub fn run(paths: &[OsString]) -> report::Result<()> {
-    rustix::process::umask(Mode::empty());
     send(&run_steps(paths, &read_orders()).map_or_else(Report::Failed, |()| Report::Finished));
     Ok(())
 }

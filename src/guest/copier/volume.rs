@@ -77,7 +77,7 @@ impl Volume {
         let finish = || {
             std::fs::remove_dir_all(&self.links_path)?;
             let top = self.top.get().ok_or_else(|| io::Error::other("nothing was copied"))?;
-            top.give_to(&Node::Open(self.copy.as_fd()), None)?;
+            top.give_to(&Node::Open(self.copy.as_fd()))?;
             // An `fsync` of each file would wait for the disk once for each file.
             Ok(fs::syncfs(&self.copy)?)
         };
