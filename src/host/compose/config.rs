@@ -30,6 +30,15 @@ pub enum ConfigError {
     Unreadable(String),
 }
 
+impl ConfigError {
+    /// Shows compose's own reason, to which an error's hint can then refer.
+    pub fn show_reason(&self) {
+        if let Self::Rejected { stderr, .. } = self {
+            let _ = io::stderr().write_all(stderr.as_bytes());
+        }
+    }
+}
+
 /// The model of the project. It is asked for in JSON, because YAML leaves it open whether `12e4567` is a number.
 pub fn model(compose: ComposeCommand<'_>, profiles: Profiles) -> Result<Model, ConfigError> {
     let (before, after): (&[&str], &[&str]) = match profiles {

@@ -1,4 +1,4 @@
-use std::io::{self, Write};
+use std::io;
 
 use crate::common::model::report::{Diagnostic, FAILED, Failure};
 use crate::host::compose::config::ConfigError;
@@ -33,9 +33,7 @@ pub enum DockerError {
 impl DockerError {
     /// Shows compose's own reason, to which the error's hint refers.
     pub fn after_showing(error: ConfigError) -> Self {
-        if let ConfigError::Rejected { stderr, .. } = &error {
-            let _ = io::stderr().write_all(stderr.as_bytes());
-        }
+        error.show_reason();
         Self::Compose(error)
     }
 

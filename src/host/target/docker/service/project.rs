@@ -124,13 +124,11 @@ impl Project<'_> {
 
 /// Shows compose's own reason, to which the error's hint refers.
 fn failure(action: &str, error: ConfigError) -> TargetError {
+    error.show_reason();
     let said = match error {
         ConfigError::NotRunnable(cause) => return TargetError::Io { action: "run compose", cause },
         ConfigError::Unreadable(cause) => cause,
-        ConfigError::Rejected { stderr, .. } => {
-            let _ = std::io::stderr().write_all(stderr.as_bytes());
-            String::new()
-        }
+        ConfigError::Rejected { .. } => String::new(),
     };
     TargetError::Compose { action: action.into(), said }
 }
