@@ -15,6 +15,7 @@ mod mux;
 mod notices;
 mod owners;
 mod pid_range;
+mod probe;
 mod process_tools;
 mod resolver;
 mod servers;
@@ -48,6 +49,7 @@ pub fn main(arguments: &[OsString]) -> Result<()> {
         [mode, socket] if mode == "listen" => supervise(|| listener::on_socket(Path::new(socket))),
         [mode] if mode == "link" => supervise(listener::on_stdio),
         [mode] if mode == "gateway" => mux::gateway::run().context("serve the stack's connections"),
+        [mode, program] if mode == "probe" => probe::run(&program.to_string_lossy()).context("probe a service"),
         [mode, lines @ ..] if mode == "services" => system::set_services(lines).context("set the services' names"),
         [mode, workspace, root, user] if mode == "resolver" => {
             resolver::start(workspace, root, user).context("start the resolver")

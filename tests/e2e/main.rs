@@ -57,6 +57,7 @@ mod routing;
 mod runner;
 mod servers;
 mod service_names;
+mod services;
 mod setup;
 mod socket;
 mod stack_network;
@@ -114,6 +115,7 @@ fn main() -> std::process::ExitCode {
         runner::suite::all,
         servers::all,
         service_names::all,
+        services::all,
         setup::all,
         stack_network::all,
         stack_ports::all,

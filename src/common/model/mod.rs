@@ -11,6 +11,7 @@ pub mod logs;
 pub mod mount;
 pub mod observation;
 pub mod path;
+pub mod readiness;
 pub mod record;
 pub mod remote;
 pub mod report;

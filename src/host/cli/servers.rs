@@ -13,6 +13,7 @@ use crate::common::servers::{Change, Exit, Report};
 use crate::host::broker::single;
 use crate::host::config::{Config, TrustedWorkspace, Workspace};
 use crate::host::daemon::publisher::PublisherClient;
+use crate::host::docker::restart;
 use crate::host::run::servers::{self, Client, Scope};
 use crate::host::run::{route, router};
 use crate::host::state::workspace_dir::WorkspaceDir;
@@ -53,16 +54,28 @@ pub fn restart(invocation: &Invocation, name: Option<&str>) -> Result<()> {
         None => Scope::All { restarts: true },
         Some(name) => match all.iter().find(|server| server.has_name(name)) {
             Some(server) => Scope::One(server),
-            None => {
-                let known: Vec<String> = all.iter().map(|server| server.name.clone()).collect();
-                return Err(log_reader::unknown_name(name, &known));
-            }
+            None => return restart_service(&workspace, invocation, name),
         },
     };
     audit::record_command(&workspace.home, "restart", invocation, workspace.root.display().to_string());
     let record = route::up(&workspace, invocation, false)?;
     let ports = start(&workspace, &record, scope, invocation)?;
     print_urls(&workspace, &record, &ports)
+}
+
+fn restart_service(workspace: &TrustedWorkspace, invocation: &Invocation, name: &str) -> Result<()> {
+    let services = restart::service_names(workspace, invocation)?;
+    if services.contains(name) {
+        return restart::restart(workspace, invocation, name);
+    }
+    let servers = workspace.settings.servers.iter().map(|server| &server.name);
+    let known: Vec<&str> = servers.chain(&services).map(String::as_str).collect();
+    let hint = match report::closest(name, &known) {
+        Some(meant) => format!("did you mean `{meant}`?"),
+        None if known.is_empty() => "it has none; `dual up` starts those in [servers] and `services`".into(),
+        None => format!("it has {}", known.join(", ")),
+    };
+    Err(Failure::new(format!("this workspace has no server or compose service named `{name}`")).hint(hint))
 }
 
 /// Starts the servers, says what has changed, and returns their ports. It fails if one of them has exited.

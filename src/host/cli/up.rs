@@ -15,7 +15,7 @@ pub fn run(invocation: &Invocation, rebuilds: bool) -> Result<()> {
     if rebuilds {
         audit::record_command(&config.home, "rebuild", invocation, workspace.root.display().to_string());
     }
-    let record = route::up(&workspace, invocation, rebuilds)?;
+    let record = route::up_with_services(&workspace, invocation, rebuilds)?;
     config.link_virtualenv_tools(invocation);
     // An attached container is not replaced, so its servers would otherwise go on as they are.
     let ports = servers::start(&workspace, &record, Scope::All { restarts: rebuilds }, invocation)?;

@@ -117,6 +117,27 @@ impl<'a> Service<'a> {
         entries(&self.0["depends_on"]).map(|(key, _)| key)
     }
 
+    /// The services that compose starts along with it, each with whether it is required. It also reads the short forms,
+    /// which compose 2 would have turned into `depends_on`.
+    pub fn needs(self) -> Vec<(&'a str, bool)> {
+        let linked = strings(&self.0["links"]).chain(strings(&self.0["volumes_from"]));
+        let linked = linked.filter_map(|entry| entry.trim_start_matches("service:").split(':').next());
+        let network = self.text("network_mode").and_then(|mode| mode.strip_prefix("service:"));
+        let short = strings(&self.0["depends_on"]).chain(linked).chain(network).map(|key| (key, true));
+        entries(&self.0["depends_on"]).map(|(key, how)| (key, how["required"] != false)).chain(short).collect()
+    }
+
+    /// A provider's service has none, because a plugin runs it.
+    pub fn has_containers(self) -> bool {
+        !self.is_scaled_to_zero() && !self.has("provider")
+    }
+
+    /// Whether `up` may have work to do for it although nothing has changed, such as a pull.
+    pub fn acts_at_each_up(self) -> bool {
+        let pulls = self.text("pull_policy").is_some_and(|it| !["never", "missing", "if_not_present"].contains(&it));
+        pulls || self.has("provider") || self.has("models")
+    }
+
     pub fn is_scaled_to_zero(self) -> bool {
         self.0["scale"] == 0 || self.0["deploy"]["replicas"] == 0
     }

@@ -194,6 +194,11 @@ impl EnvFiles {
         self.entries.get(name).map(|(value, file)| (value.as_str(), file.as_path()))
     }
 
+    /// Every file that compose looks for, and the variables in those that are there.
+    pub(super) fn contents(&self) -> (Vec<PathBuf>, Variables) {
+        (self.groups.concat(), self.entries.iter().map(|(name, (value, _))| (name.clone(), value.clone())).collect())
+    }
+
     /// The caller's environment wins, even with an empty value.
     fn get(&self, name: &str) -> Option<&str> {
         self.callers.get(name).map(String::as_str).or_else(|| Some(self.entry(name)?.0))

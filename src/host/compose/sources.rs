@@ -1,4 +1,5 @@
-//! Reads a project's files without running compose, to find out what trust must cover and what to show the user.
+//! Reads a project's files without running compose, to find out what trust must cover, what to show the user, and
+//! which files compose would read.
 
 use std::path::{Path, PathBuf};
 
@@ -7,8 +8,10 @@ use serde_json::{Value, json};
 use super::env_file::{self, Variables};
 use super::interpolation::expand;
 use super::model::{Model, Service, strings};
+use super::project::Project;
 use crate::common::model::dev_container::{Fields, merge};
 use crate::common::model::invocation::Invocation;
+use crate::common::model::logs::OrLog;
 use crate::common::model::report::{Failure, Result};
 use crate::host::state::paths::resolve;
 use crate::host::state::{StateError, text, yaml};
@@ -19,9 +22,18 @@ const MAX_FILES: usize = 64;
 /// Merges the files, and adds each file that compose would act on to `covered`, with the bytes that trust must cover.
 /// In the model, only the paths of builds have their variables filled in. Its name is the one that `.env` or a file gives.
 pub fn read(files: &[PathBuf], invocation: &Invocation, covered: &mut Vec<(PathBuf, Vec<u8>)>) -> Result<Model> {
-    let mut reader = Reader { invocation, covered, services: Fields::new(), opened: 0 };
+    let mut reader = Reader::new(invocation, covered);
     let name = reader.project(files, None, &Variables::new())?;
     Ok(json!({ "name": name, "services": reader.services }).into())
+}
+
+/// Every file that compose reads or looks for before it knows what to make. `None` if dual cannot be sure of that.
+pub fn inputs(project: &Project, invocation: &Invocation) -> Option<Vec<PathBuf>> {
+    let ((env_files, variables), mut covered) = (project.env_files.contents(), Vec::new());
+    let mut reader = Reader::new(invocation, &mut covered);
+    reader.project(&project.files, Some(&project.directory), &variables).or_log("read the compose files")?;
+    let (is_sure, others) = (reader.is_sure, reader.env_files);
+    is_sure.then(|| covered.into_iter().map(|(file, _)| file).chain(env_files).chain(others).collect())
 }
 
 /// What the service runs and what it asks of the host, for the user to read.
@@ -54,9 +66,17 @@ struct Reader<'a> {
     services: Fields,
     /// How often a compose file has been opened.
     opened: usize,
+    /// The files of variables and of labels, whether or not they exist.
+    env_files: Vec<PathBuf>,
+    /// No such file can have been missed.
+    is_sure: bool,
 }
 
-impl Reader<'_> {
+impl<'a> Reader<'a> {
+    fn new(invocation: &'a Invocation, covered: &'a mut Vec<(PathBuf, Vec<u8>)>) -> Self {
+        Self { invocation, covered, services: Fields::new(), opened: 0, env_files: Vec::new(), is_sure: true }
+    }
+
     /// Reads files that are merged, and returns the name that they give the project. Their paths are relative to
     /// `directory`, or else to the first file's directory. `outer` has variables that win over the `.env` there.
     fn project(&mut self, files: &[PathBuf], directory: Option<&Path>, outer: &Variables) -> Result<Option<String>> {
@@ -102,13 +122,15 @@ impl Reader<'_> {
             self.cover(file)?;
         }
         if !files.is_empty() {
-            self.project(&files, directory.as_deref(), &self.load(&env_files, variables)?.1)?;
+            let (_, variables) = self.load(&env_files, variables)?;
+            self.project(&files, directory.as_deref(), &variables)?;
         }
         Ok(())
     }
 
     /// The text of the last env file, and the variables of all of them together with `outer`.
-    fn load(&self, files: &[PathBuf], outer: &Variables) -> Result<(String, Variables)> {
+    fn load(&mut self, files: &[PathBuf], outer: &Variables) -> Result<(String, Variables)> {
+        self.env_files.extend_from_slice(files);
         let (mut text, mut variables) = (String::new(), Variables::new());
         for file in files {
             let unreadable = |cause| StateError::Read { path: file.clone(), cause };
@@ -130,6 +152,14 @@ impl Reader<'_> {
                 let written = self.filled(context, variables);
                 *context =
                     if written.contains("://") { written } else { resolve(base, &written).display().to_string() };
+            }
+        }
+        for written in [&service["env_file"], &service["label_file"]] {
+            let long = written.as_array().into_iter().flatten().filter_map(|entry| entry["path"].as_str());
+            for path in strings(written).chain(long) {
+                let path = self.filled(path, variables);
+                self.is_sure &= !path.starts_with('~');
+                self.env_files.push(resolve(base, &path));
             }
         }
         let extends = &service["extends"];
@@ -163,6 +193,8 @@ impl Reader<'_> {
             Failure::new(format!("{}: {cause}", file.display()))
                 .hint("fix that file, then run `dual trust`; it is YAML")
         })?;
+        // Compose adds up values that the merge here replaces, such as a service's `env_file`.
+        self.is_sure &= documents.len() < 2;
         let mut all = Fields::new();
         for document in documents.iter().filter_map(Value::as_object) {
             merge(&mut all, document.clone());

@@ -107,6 +107,11 @@ fn inapplicable_key(
         _ if !settings.mounts.is_empty() => {
             ("`mounts`", "the node has none of your files", "move those files into the workspace")
         }
+        _ if !settings.services.is_empty() => (
+            "`services`",
+            "compose starts them on a docker engine, and not in the cluster",
+            "run them in the cluster, and set `services = []`",
+        ),
         _ if settings.shares_network => {
             ("`network = \"host\"`", "that would be the node's network", "use `host_ports` instead")
         }
@@ -202,6 +207,7 @@ mod tests {
             ("devcontainer = 'd'", "", "`devcontainer` cannot"),
             ("container = 'c'", "", "`container` cannot"),
             ("image = 'a'\nmounts = ['/a']", "", "`mounts` cannot"),
+            ("image = 'a'\nservices = ['db']", "", "`services` cannot apply in a pod"),
             ("image = 'a'\nnetwork = 'host'", "", "the node's network"),
             ("image = 'a'\nprocesses = 'host'", "", "the node's processes"),
             ("image = 'a'\0home = 'shared'", "", "HOME is private"),

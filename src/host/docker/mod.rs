@@ -14,6 +14,7 @@ pub mod owner;
 mod ports;
 pub mod proxy;
 pub mod publisher;
+pub mod restart;
 mod socket_mounts;
 pub mod stack;
 mod stack_socket;

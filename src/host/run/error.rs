@@ -67,6 +67,9 @@ pub enum RunError {
     /// The guard has blocked a removal, or the sync has undone what a command did.
     #[error(transparent)]
     Refused(Failure),
+    /// The workspace's `services` are not ready, so its own commands have not run.
+    #[error(transparent)]
+    Services(Failure),
     #[error("the workspace's broker does not answer: {0}")]
     NoBroker(io::Error),
     #[error("cannot open the workspace's ports and calls to the host: {0}")]
@@ -133,7 +136,7 @@ impl Diagnostic for RunError {
             }
             Self::NotFetched(_) => "it is kept in the container; fix the cause, and the next command fetches it",
             Self::GitIndex { .. } => "keep the index in the repository's git directory, which is synced",
-            Self::Refused(failure) => return failure.hint.clone(),
+            Self::Refused(failure) | Self::Services(failure) => return failure.hint.clone(),
             Self::NoBroker(_) => "end the `dual __broker` process that `ps` shows; the next command starts another",
             Self::NotStarted { .. } | Self::Ports(_) => "`dual doctor` checks the container",
             Self::Descriptor(Fault::Handle { .. }) => {
@@ -171,7 +174,7 @@ impl Diagnostic for RunError {
         match self {
             Self::NotInContainer(_) | Self::NotOnHost(_) | Self::BadDockerBin(_) => NOT_FOUND,
             Self::NotRunnable(_) | Self::NotRunnableOnHost { .. } => REFUSED,
-            Self::Refused(failure) => failure.code,
+            Self::Refused(failure) | Self::Services(failure) => failure.code,
             _ => FAILED,
         }
     }

@@ -24,6 +24,7 @@ pub mod root;
 pub mod route;
 pub mod router;
 pub mod servers;
+pub mod services;
 mod session;
 mod setup;
 mod siblings_virtualenv;

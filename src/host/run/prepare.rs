@@ -3,6 +3,7 @@
 use std::cell::Cell;
 
 use super::last_round;
+use super::services::Services;
 use super::sync::Synced;
 use super::{Result, RunError, broker, publisher, setup};
 use crate::common::model::backend::Backend;
@@ -22,10 +23,15 @@ use crate::host::target::{Container, SITES, running, site_for, site_of};
 use crate::host::workspace;
 use crate::host::workspace::{Prepared, WorkspaceError, engine};
 
-/// The caller holds the workspace's lock.
-pub fn prepare(workspace: &TrustedWorkspace, invocation: &Invocation, rebuilds: bool) -> Result<Prepared> {
-    let runner =
-        Runner { workspace, invocation, children_can_be_waited_for: Cell::new(Some(Override::reset(libc::SIGCHLD))) };
+/// The caller holds the workspace's lock. `services` are started only if one of the workspace's own commands is due.
+pub fn prepare(
+    workspace: &TrustedWorkspace,
+    invocation: &Invocation,
+    rebuilds: bool,
+    services: &Services<'_>,
+) -> Result<Prepared> {
+    let children_can_be_waited_for = Cell::new(Some(Override::reset(libc::SIGCHLD)));
+    let runner = Runner { workspace, invocation, services, children_can_be_waited_for };
     workspace::refuse_while_busy_elsewhere(workspace)?;
     leave_other_sites(workspace, invocation)?;
     // Another command may have noted the engine while this one waited for the lock.
@@ -72,6 +78,7 @@ fn leave_other_sites(workspace: &TrustedWorkspace, invocation: &Invocation) -> R
 struct Runner<'a> {
     workspace: &'a TrustedWorkspace,
     invocation: &'a Invocation,
+    services: &'a Services<'a>,
     /// A caller that ignores SIGCHLD would keep us from waiting for `docker build`.
     children_can_be_waited_for: Cell<Option<Override>>,
 }
@@ -117,6 +124,7 @@ impl workspace::Runner for Runner<'_> {
 
     fn set_up(&self, container: &Prepared) -> Result<()> {
         self.children_can_be_waited_for.take();
+        self.services.start_all().map_err(RunError::Services)?;
         setup::run(&container.workspace, &container.record, self.invocation)
     }
 
@@ -130,6 +138,7 @@ impl workspace::Runner for Runner<'_> {
 
     fn start_up(&self, container: &Prepared) -> Result<()> {
         self.children_can_be_waited_for.take();
+        self.services.start_all().map_err(RunError::Services)?;
         setup::start(&container.workspace, &container.record, self.invocation)
     }
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::prepare::prepare;
+use super::services::Services;
 use super::session::{Opened, open};
 use super::transport::{HELLO_TIMEOUT, Transport};
 use super::{Result, RunError, broker};
@@ -54,7 +55,18 @@ pub fn on_own_engine(workspace: &TrustedWorkspace, invocation: &Invocation) -> R
     Ok(workspace::engine::select_for(&workspace.home, &workspace.identity, invocation)?)
 }
 
-/// `dual up`.
+/// `dual up`: starts the workspace's `services`, and gets its container ready.
+pub fn up_with_services(workspace: &TrustedWorkspace, invocation: &Invocation, rebuilds: bool) -> Result<Record> {
+    let invocation = &on_own_engine(workspace, invocation)?;
+    let (_lock, services) = (workspace.dir.lock(LOCK_TIMEOUT)?, Services::new(workspace, invocation));
+    // These come first, because one of them may be the container that the workspace attaches to.
+    services.start_without_container().map_err(RunError::Services)?;
+    let prepared = prepare_with_companions(workspace, invocation, rebuilds, &services)?;
+    services.start_all().map_err(RunError::Services)?;
+    Ok(prepared.record)
+}
+
+/// Gets the container ready.
 pub fn up(workspace: &TrustedWorkspace, invocation: &Invocation, rebuilds: bool) -> Result<Record> {
     Ok(prepared(workspace, invocation, rebuilds)?.record)
 }
@@ -62,11 +74,20 @@ pub fn up(workspace: &TrustedWorkspace, invocation: &Invocation, rebuilds: bool)
 pub(super) fn prepared(workspace: &TrustedWorkspace, invocation: &Invocation, rebuilds: bool) -> Result<Prepared> {
     let invocation = &on_own_engine(workspace, invocation)?;
     let _lock = workspace.dir.lock(LOCK_TIMEOUT)?;
+    prepare_with_companions(workspace, invocation, rebuilds, &Services::new(workspace, invocation))
+}
+
+fn prepare_with_companions(
+    workspace: &TrustedWorkspace,
+    invocation: &Invocation,
+    rebuilds: bool,
+    services: &Services<'_>,
+) -> Result<Prepared> {
     if !rebuilds {
         let _children_can_be_waited_for = Override::reset(libc::SIGCHLD);
         workspace::target(workspace, invocation)?.start_companions()?;
     }
-    prepare(workspace, invocation, rebuilds)
+    prepare(workspace, invocation, rebuilds, services)
 }
 
 /// Opens the way by the record alone, if the container is ready. Whatever is wrong, `cold` will fix it or say so.
@@ -98,8 +119,9 @@ fn must_notice_restart(record: &Record, workspace: &TrustedWorkspace) -> bool {
 
 /// Gets the container ready, and opens the way. The caller holds the workspace's lock.
 fn cold(workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<Opened> {
+    let services = Services::new(workspace, invocation);
     let attempt = || {
-        let Prepared { workspace, record } = prepare(workspace, invocation, false)?;
+        let Prepared { workspace, record } = prepare(workspace, invocation, false, &services)?;
         open(&workspace, &record, invocation, Streams::Callers, HELLO_TIMEOUT, workspace.dir.lease()?)
     };
     let error = match attempt() {

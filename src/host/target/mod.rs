@@ -46,6 +46,10 @@ pub trait Target {
     fn start_companions(&self) -> Result<()> {
         Ok(())
     }
+    /// Starts these services of the compose project that the workspace's container is a part of, and replaces none.
+    fn start_services(&self, _names: &[String]) -> Result<()> {
+        Ok(())
+    }
     /// Whether a container that is stopped or paused still has what was written in it.
     fn keeps_files_when_stopped(&self) -> bool {
         true

@@ -60,6 +60,11 @@ pub fn of_files(workspace: &Workspace) -> Vec<Row> {
     rows.extend(settings.platform.clone().map(|platform| ("platform", platform)));
     rows.extend(settings.root_setup.iter().map(|argv| ("root_setup", format!("as root: {}", command_line(argv)))));
     rows.extend(settings.dev_container.iter().flat_map(|dev| dev_container::rows(dev, &settings.source)));
+    if !settings.services.is_empty() {
+        let reach =
+            "compose starts these as its files say at that time, and a service can mount any of the engine's files";
+        rows.push(("services", format!("{}: {reach}", settings.services.join(", "))));
+    }
     rows.extend(settings.setup.iter().map(|argv| ("setup", command_line(argv))));
     rows.extend(settings.ports.iter().map(|port| ("port", port.to_string())));
     rows.extend(settings.localhost.name.clone().map(|name| ("name", name)));

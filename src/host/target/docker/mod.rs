@@ -3,7 +3,7 @@
 
 mod archive;
 mod attached;
-mod cli;
+pub mod cli;
 mod container;
 pub mod copier;
 mod create;
@@ -22,10 +22,12 @@ pub mod login;
 pub mod networks;
 mod own;
 mod platform;
+pub mod probe;
 mod requests;
 mod root;
 mod run_options;
 mod service;
+pub mod services;
 mod shares;
 pub mod site;
 pub mod socket_container;

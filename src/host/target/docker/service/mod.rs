@@ -17,6 +17,7 @@ use self::overlay::ServiceOverlay;
 use self::process::Process;
 use self::project::{PARTIAL_HASH, Project};
 use super::labels::{ID_LABEL, SPEC_LABEL};
+use super::services::{ONE_OFF_LABEL, PROJECT_LABEL, SERVICE_LABEL};
 use super::{Docker, create, image, platform};
 use crate::common::model::backend::Backend;
 use crate::common::model::dev_container::Compose;
@@ -36,9 +37,6 @@ use crate::host::target::{Container, Image, Result, State, Target, TargetError, 
 
 /// The label by which dual finds the service's built image, whose name only compose knows.
 const BUILT_FOR: &str = "dual.built-for";
-const PROJECT_LABEL: &str = "com.docker.compose.project";
-const SERVICE_LABEL: &str = "com.docker.compose.service";
-const ONE_OFF_LABEL: &str = "com.docker.compose.oneoff";
 
 const SERVICES: Stored = Stored {
     says: "what the dev container's other services were made from",
@@ -172,6 +170,13 @@ impl Target for Service<'_> {
         if self.observe()?.filter(is_current).is_none() || self.all_run()? { Ok(()) } else { self.start_all() }
     }
 
+    fn start_services(&self, names: &[String]) -> Result<()> {
+        let project = self.project();
+        let file = project.file("service");
+        let is_there = Store::<serde_json::Value>::new(file.clone(), OVERLAY).read()?.is_some();
+        project.run(Mode::Run, is_there.then_some(&file), &["up", "--detach", "--no-recreate"], names)
+    }
+
     fn unpause(&self, id: &str) -> Result<()> {
         self.docker.unpause(id)
     }
@@ -238,10 +243,7 @@ impl Service<'_> {
     }
 
     fn start_all(&self) -> Result<()> {
-        let project = self.project();
-        let file = project.file("service");
-        let is_there = Store::<serde_json::Value>::new(file.clone(), OVERLAY).read()?.is_some();
-        project.run(Mode::Run, is_there.then_some(&file), &["up", "--detach", "--no-recreate"], &self.services())
+        self.start_services(&self.services())
     }
 
     fn build(&self, model: &Model, builds_service: bool) -> Result<()> {
