@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::model::{Model, Service};
 use super::overlay::Overlay;
@@ -28,6 +28,7 @@ pub struct Store<'a> {
     /// The name that it has on the engine without dual.
     pub name: String,
     pub origin: Origin,
+    pub definition: &'a Value,
 }
 
 /// Each of a project's names: its kind, the name that it has without dual, and the name that this workspace has for it.
@@ -65,7 +66,7 @@ impl Model {
                     Some(written) if written != derived => (written.into(), Origin::Written),
                     _ => (derived, Origin::Derived(format!("_{key}"))),
                 };
-                stores.push(Store { kind, key, name, origin });
+                stores.push(Store { kind, key, name, origin, definition });
             }
         }
         stores
@@ -96,7 +97,15 @@ impl Model {
             let actual = names.actual(store.kind, &store.name);
             // Under another project even an unchanged name is set, because compose would derive a new one.
             if actual != store.name || project != actual_project {
-                overlay.entry(section_of(store.kind), store.key)["name"] = actual.into();
+                let entry = overlay.entry(section_of(store.kind), store.key);
+                // Compose 1, which prints no name, takes the last file's whole definition in place of the earlier ones.
+                if self.name().is_none() {
+                    *entry = store.definition.clone();
+                    if store.origin == Origin::External {
+                        entry["external"] = true.into();
+                    }
+                }
+                entry["name"] = actual.into();
             }
         }
         let changed_image = |name: &str| names.changed(Kind::Image, &with_tag(name));
@@ -141,8 +150,6 @@ fn section_of(kind: Kind) -> &'static str {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::Value;
-
     use super::*;
 
     const PRINTED: &str = "name: shop
@@ -166,6 +173,16 @@ networks: { back: { name: backend } }";
     #[test]
     fn a_workspace_that_has_the_plain_names_needs_no_file() {
         assert!(renaming("").is_empty());
+    }
+
+    #[test]
+    fn compose_1_gets_each_whole_definition_again() {
+        let model =
+            Model::parse("volumes: { a: { driver_opts: { o: bind } }, b: { external: { name: old } } }").unwrap();
+        let file: Value = serde_json::from_str(&model.renaming("shop", "shop-b", &Vec::new()).to_string()).unwrap();
+        let (a, b) =
+            (json!({ "driver_opts": { "o": "bind" }, "name": "shop_a" }), json!({ "external": true, "name": "old" }));
+        assert_eq!(file["volumes"], json!({ "a": a, "b": b }));
     }
 
     #[test]
