@@ -46,6 +46,7 @@ pub fn main(argv: Vec<OsString>) -> i32 {
         Some(daemon::publisher::ROLE) => docker::publisher::main(&invocation).map(|()| 0),
         Some(daemon::router::ROLE) => router::main(&invocation).map(|()| 0),
         Some(daemon::standby::ROLE) => daemon::standby::main(&invocation).map(|()| 0),
+        Some(docker::copy::worker::ROLE) => docker::copy::worker::main(&invocation).map(|()| 0),
         Some(host::compose::role::ROLE) => docker::line::compose_role(&invocation),
         Some(cli::mise::ROLE) => cli::mise::main(&invocation),
         Some(login::ROLE) => {

@@ -16,6 +16,6 @@ pub mod role;
 pub mod sources;
 
 pub use model::{Model, Service, strings};
-pub use names::{NameTable, Names, Origin};
+pub use names::{NameTable, Names, Origin, Store};
 pub use overlay::Overlay;
 pub use project::{FILE_FLAGS, PROJECT_DIRECTORY_FLAGS, PROJECT_NAME_FLAGS, Project, project_name};

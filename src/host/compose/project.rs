@@ -152,10 +152,7 @@ impl Project {
     /// Whether the name comes from this checkout's own directory or `.env`, so that the same line in the main checkout
     /// would have another name. `in_main` gives a path's counterpart in the main checkout.
     pub fn is_named_for_its_place(&self, name: &str, in_main: impl Fn(&Path) -> PathBuf) -> bool {
-        let mut mains_files = EnvFiles { callers: self.env_files.callers.clone(), ..EnvFiles::default() };
-        for group in &self.env_files.groups {
-            mains_files.load(group.iter().map(|file| in_main(file)).collect(), &env_file::read);
-        }
+        let mains_files = self.env_files_elsewhere(&in_main);
         // A name with variables in it may differ only by what this caller has set.
         if self.env_files.has_unusual_name || mains_files.has_unusual_name {
             return false;
@@ -163,6 +160,19 @@ impl Project {
         let mains_name = self.name_from(&in_main(&self.directory), &mains_files);
         self.name_from(&self.directory, &self.env_files).as_deref() == Some(name)
             && mains_name.is_some_and(|mains_name| mains_name != name && is_valid_name(&mains_name))
+    }
+
+    /// The name that a line with no `-p` would have in another checkout. `moved` gives a path's counterpart there.
+    pub fn name_elsewhere(&self, moved: impl Fn(&Path) -> PathBuf) -> Option<String> {
+        self.name_from(&moved(&self.directory), &self.env_files_elsewhere(&moved)).filter(|name| is_valid_name(name))
+    }
+
+    fn env_files_elsewhere(&self, moved: &impl Fn(&Path) -> PathBuf) -> EnvFiles {
+        let mut files = EnvFiles { callers: self.env_files.callers.clone(), ..EnvFiles::default() };
+        for group in &self.env_files.groups {
+            files.load(group.iter().map(|file| moved(file)).collect(), &env_file::read);
+        }
+        files
     }
 
     /// The name that a line with no `-p` would have in that directory and with those env files.

@@ -7,7 +7,7 @@ use super::{Config, Workspace};
 use crate::common::model::grants::{Docker, Grants};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::Record;
-use crate::common::model::settings::Shared;
+use crate::common::model::settings::{Settings, Shared};
 use crate::host::state::Home;
 use crate::host::state::identity::Identity;
 
@@ -22,8 +22,17 @@ pub fn of_container(home: &Home, record: &Record, invocation: &Invocation) -> Gr
 
 /// What the workspace may use together with its siblings. An edit changes nothing until it is trusted.
 pub fn shared(home: &Home, root: &Path, invocation: &Invocation) -> Shared {
+    in_force(home, root, invocation, |settings| settings.shared.clone())
+}
+
+/// Whether the workspace has `data = "copy"`. An edit changes nothing until it is trusted.
+pub fn copies_data(home: &Home, root: &Path, invocation: &Invocation) -> bool {
+    in_force(home, root, invocation, |settings| settings.copies_data)
+}
+
+fn in_force<T>(home: &Home, root: &Path, invocation: &Invocation, read: fn(&Settings) -> T) -> T {
     let workspace = Workspace::read(home, root.into(), invocation);
-    if workspace.is_trusted { workspace.settings().shared.clone() } else { workspace.last_settings().shared }
+    if workspace.is_trusted { read(workspace.settings()) } else { read(&workspace.last_settings()) }
 }
 
 impl Config {

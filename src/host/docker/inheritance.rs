@@ -191,6 +191,24 @@ impl Owner {
         Ok(Evidence { labelled, maker })
     }
 
+    /// The workspace's own volume that its files would name so, if there is one. No name is claimed.
+    pub async fn existing_volume(&self, wanted: &str) -> Result<Option<Found>> {
+        let claims = self.claims()?;
+        let exactly = async |name: &str| -> Result<Option<Found>> {
+            Ok(self.inspect(Kind::Volume, name).await?.filter(|found| found.name == name))
+        };
+        if let Some(claim) = self.own_claim(Kind::Volume, wanted, &claims).filter(|claim| !claim.is_external) {
+            return exactly(&claim.actual).await;
+        }
+        if let Some(suffixed) = exactly(&format!("{wanted}{}", self.suffix())).await? {
+            return Ok(Some(suffixed));
+        }
+        let Some(found) = exactly(wanted).await? else { return Ok(None) };
+        let is_own = self.other_claim(Kind::Volume, wanted, &claims).is_none()
+            && keeps_name(&self.evidence(Kind::Volume, wanted, &claims).await?, self.is_main());
+        Ok(is_own.then_some(found))
+    }
+
     /// Whose containers mount a volume.
     async fn users(&self, volume: &str) -> Result<Vec<Whose>> {
         Ok(self
@@ -238,7 +256,7 @@ impl Owner {
     }
 
     /// Whether the volume is this workspace's or a sibling's. To use a volume, as an external one is used, is not to own it.
-    async fn is_of_repository(&self, volume: &Found) -> Result<bool> {
+    pub async fn is_of_repository(&self, volume: &Found) -> Result<bool> {
         let claims = self.claims()?;
         let is_ours = |holder: &Holder| match holder {
             Holder::Me => true,

@@ -171,6 +171,7 @@ impl OwnLine {
         }
         if let Ok(owner) = &owner {
             publisher::revive(&owner.home, &owner.root, &call);
+            owner.end_abandoned_pause();
         }
         if names_nothing(&line) {
             return Ok(call);
@@ -200,6 +201,8 @@ impl OwnLine {
             Access::Direct(_) => (true, Vec::new()),
             Access::Socket(tags) => (false, tags.clone()),
         };
+        let makes_volumes = matches!(words, ["run" | "create", _] | ["container" | "volume", "run" | "create"]);
+        let keeps_stderr = makes_volumes && !line.is_compose && owner.copies_data();
         let proxy = Proxy {
             owner,
             is_own: true,
@@ -209,7 +212,8 @@ impl OwnLine {
             host_paths: Vec::new(),
             refusals: Default::default(),
         };
-        let address = line_socket::open(proxy).map_err(DockerError::io("open a socket for the command"))?;
+        let address =
+            line_socket::open_with(proxy, keeps_stderr).map_err(DockerError::io("open a socket for the command"))?;
         for call in [&mut steps.first].into_iter().chain(&mut steps.pushes).skip(usize::from(is_direct)) {
             let mut environment = Environment(std::mem::take(&mut call.environment));
             for name in ENGINE_VARIABLES {
@@ -259,7 +263,7 @@ pub fn compose_role(invocation: &Invocation) -> report::Result<i32> {
     }
     if mode == Mode::Check {
         if let Some(own) = OwnLine::in_workspace(&home, root, &call) {
-            Compose::new(&own.owner?, &own.line, &own.call).isolate()?;
+            Compose::new(&own.owner?, &own.line, &own.call).check()?;
         }
         return Ok(0);
     }

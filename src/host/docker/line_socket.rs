@@ -14,7 +14,7 @@ use super::proxy::Proxy;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::logs::{self, OrLog};
 use crate::common::proto::link;
-use crate::common::sys::descriptors::Holder;
+use crate::common::sys::descriptors::{Holder, Inherited};
 use crate::common::sys::signals::{self, Override};
 use crate::common::sys::{process, processes};
 
@@ -29,11 +29,12 @@ struct Server {
     directory: PathBuf,
     line: Pid,
     proxy: Proxy,
+    stderr: Option<Inherited>,
 }
 
 impl Holder for Server {
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
-        vec![self.listener.as_fd()]
+        [self.listener.as_fd()].into_iter().chain(self.stderr.as_ref().map(AsFd::as_fd)).collect()
     }
 }
 
@@ -44,7 +45,12 @@ pub fn is_in_use(invocation: &Invocation) -> bool {
 
 /// Forks a server for this process and its descendants, and returns the value for `DOCKER_HOST`. The server lasts until
 /// this process ends, also after an exec.
-pub fn open(mut proxy: Proxy) -> io::Result<String> {
+pub fn open(proxy: Proxy) -> io::Result<String> {
+    open_with(proxy, false)
+}
+
+/// With `keeps_stderr`, the proxy can tell the caller of the volumes that it copies.
+pub fn open_with(mut proxy: Proxy, keeps_stderr: bool) -> io::Result<String> {
     // A socket's path must be short.
     let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
     let directory = tempfile::Builder::new().prefix("dual-").permissions(private).tempdir_in("/tmp")?;
@@ -54,12 +60,13 @@ pub fn open(mut proxy: Proxy) -> io::Result<String> {
     // A compose file may mount the socket that `DOCKER_HOST` names.
     let real = proxy.owner.api.socket().map(PathBuf::from);
     proxy.host_paths.extend(real.map(|real| (socket.clone(), real)));
-    process::fork_with(Server { listener, directory: directory.path().into(), line: getpid(), proxy }, serve)?;
+    let stderr = keeps_stderr.then_some(Inherited::STDERR);
+    process::fork_with(Server { listener, directory: directory.path().into(), line: getpid(), proxy, stderr }, serve)?;
     let _ = directory.keep();
     Ok(format!("unix://{}", socket.display()))
 }
 
-fn serve(Server { listener, directory, line, proxy }: Server) -> i32 {
+fn serve(Server { listener, directory, line, proxy, .. }: Server) -> i32 {
     // Compose still needs the engine after a Ctrl-C.
     let _ = (setsid(), std::env::set_current_dir("/"));
     signals::reset_all();

@@ -2,6 +2,7 @@
 
 mod advice;
 mod compose;
+pub mod copy;
 mod error;
 pub mod fixed_ports;
 mod images;

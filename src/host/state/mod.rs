@@ -3,6 +3,7 @@
 pub mod audit;
 pub mod checkout;
 pub mod claims;
+pub mod copies;
 mod dns;
 mod error;
 pub mod files;

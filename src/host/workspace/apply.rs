@@ -17,6 +17,7 @@ use crate::common::model::report;
 use crate::common::model::spec::{self, ContainerSpec};
 use crate::common::proto::RUNTIME;
 use crate::host::config::TrustedWorkspace;
+use crate::host::state::copies;
 use crate::host::state::workspace_dir::Once;
 use crate::host::target::account::Account;
 use crate::host::target::hosts::Hosts;
@@ -164,6 +165,8 @@ impl Progress<'_> {
                 }
                 self.was_started = true;
             }
+            // A worktree that is copying this workspace's volumes ends the pause itself.
+            (Step::Unpause, ..) if copies::wait_for_pause(&workspace.home, &workspace.root)? => {}
             (Step::Unpause, Some(old), _) => target.unpause(&old.id)?,
             (Step::GoOnWithoutMounts, Some(old), _) => {
                 refuse_exposure(&old.spec, workspace)?;

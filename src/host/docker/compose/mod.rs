@@ -3,6 +3,7 @@
 mod images;
 mod ownership;
 mod starting;
+mod volumes;
 
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Read};
@@ -38,12 +39,19 @@ pub struct Compose<'a> {
     project: Project,
     /// The project's files, with a saved copy in place of each pipe.
     files: Vec<PathBuf>,
+    /// False if the line is only checked, and will not run.
+    copies_volumes: bool,
 }
 
 impl<'a> Compose<'a> {
     pub fn new(owner: &'a Owner, line: &'a Line, call: &'a Invocation) -> Self {
         let project = Project::find(line, call);
-        Self { owner, line, call, files: project.files.clone(), project }
+        Self { owner, line, call, files: project.files.clone(), project, copies_volumes: true }
+    }
+
+    /// Fails if `isolate` would refuse the line.
+    pub fn check(self) -> Result<()> {
+        Self { copies_volumes: false, ..self }.isolate().map(drop)
     }
 
     /// Whether the line is known to be about the workspace's own project. It reads no input.
@@ -91,6 +99,9 @@ impl<'a> Compose<'a> {
             self.check_services(&model, &wanted, &names).await?;
             let mut overlay = model.renaming(&wanted, &actual, &names);
             let build_tags = self.own_bases(&model, &wanted, &mut overlay).await?;
+            if self.copies_volumes {
+                self.copy_volumes(&model, (&wanted, &actual), &names).await?;
+            }
             Ok(Some((overlay, actual, names, Access::Socket(build_tags))))
         })?;
         let Some((overlay, actual, names, access)) = planned else {

@@ -53,7 +53,10 @@ impl Proxy {
                 self.check_project(project, request).await?;
                 self.check_volumes_from_compose(&body, request).await?;
             }
-            None => self.resolve_stores(&mut body).await?,
+            None => {
+                self.copy_mounted_volumes(&body).await?;
+                self.resolve_stores(&mut body).await?;
+            }
         }
         self.resolve_containers(object(&mut body, "HostConfig")).await?;
         object(&mut body, "Labels")[OWNER] = json!(self.owner.label());
@@ -92,6 +95,8 @@ impl Proxy {
         {
             let typed = actual.strip_suffix(&self.owner.suffix()).unwrap_or(actual);
             self.owner.refuse_empty_substitute(typed, actual).await?;
+        } else if kind == Kind::Volume {
+            self.copy_created_volume(&body).await?;
         }
         let wanted = if is_from_compose { "" } else { field(&body, "Name").as_str().unwrap_or_default() };
         let send = async |name: &str| {

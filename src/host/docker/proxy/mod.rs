@@ -17,6 +17,7 @@ mod ports;
 mod request;
 mod stack_view;
 mod subnets;
+mod volumes;
 
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -138,6 +139,7 @@ impl Proxy {
             return Ok(answer);
         }
         self.guard(request).await?;
+        self.await_copies(request).await?;
         let segments = request.target.segments.clone();
         match (request.method.as_str(), &segments.iter().map(String::as_str).collect::<Vec<&str>>()[..]) {
             ("POST", ["containers", "create"]) => self.create_container(request).await,
@@ -175,6 +177,7 @@ impl Proxy {
             (_, ["images", .., "create" | "get" | "load" | "push"]) => self.review_image(request).await,
             ("POST", ["build" | "grpc"]) => self.build(request).await,
             ("POST", ["session"]) => self.start_session(request).await,
+            ("GET", ["volumes", _]) if self.keeps_names => self.volume_without_duals_labels(request).await,
             _ if self.keeps_names => Ok(Action::Forward),
             ("GET", ["containers", "json"]) => self.list(Kind::Container, request).await,
             ("GET", ["networks"]) => self.list(Kind::Network, request).await,

@@ -71,7 +71,11 @@ impl Target for Docker<'_> {
 
     fn unpause(&self, id: &str) -> Result<()> {
         let path = format!("/containers/{id}/unpause");
-        Ok(self.engine.call(EngineRequest::new("unpause the container", "POST", &path))?)
+        match self.engine.call(EngineRequest::new("unpause the container", "POST", &path)) {
+            // Whoever paused it has just resumed it.
+            Err(_) if self.engine.runs(id)? => Ok(()),
+            outcome => Ok(outcome?),
+        }
     }
 
     fn remove(&self, container: &Container) -> Result<()> {
