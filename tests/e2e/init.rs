@@ -39,7 +39,7 @@ fn each_choice_is_printed_with_its_reason() {
     let output = s.sh("dual init");
     assert_eq!((output.code, output.stdout.as_str()), (0, ""), "{}", output.stderr);
     let written: toml::Table = s.read(".dual.toml").parse().unwrap();
-    assert_eq!(written.len(), 7, "{written}");
+    assert_eq!(written.len(), 8, "{written}");
     for (key, value) in written {
         has(&output.stderr, &[&format!("\n  {key} = {value}\n      ")]);
     }

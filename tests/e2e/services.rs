@@ -12,6 +12,7 @@ tests! {
     a_service_that_fails_is_shown_with_its_last_lines "compose-5",
     what_keeps_services_from_starting_is_said "compose-5",
     a_dev_containers_services_start_from_its_own_files "compose-5",
+    what_init_writes_starts_in_a_new_worktree "compose-5" "curl",
 }
 
 /// The database has no health check, and opens its port a second after it has started.
@@ -177,4 +178,17 @@ fn a_dev_containers_services_start_from_its_own_files() {
     has(s.refused("fix", 125, "dual restart app"), &["commands run in the service `app`"]);
     // The project at the top also has a service `db`.
     assert_eq!(s.at("", "docker ps -aq -f name={ID}-db"), "");
+}
+
+fn what_init_writes_starts_in_a_new_worktree() {
+    let s = Stacks::new(Engine::Machine, 5, "");
+    s.copy("examples/hello", "shop");
+    s.write("shop/compose.yaml", &s.fill(SLOW_DATABASE));
+    let port = crate::support::servers::free_port();
+    let said = s.at("shop", &format!("sed -i s/3000/{port}/ server.js; rm .dual.toml; dual init --image host 2>&1"));
+    has(said, &["services = [\"db\"]", "db is a database", "npm install && npm run dev", "data = \"copy\""]);
+    s.at("shop", "git add -A; git -c user.name=t -c user.email=t@t commit -qm second; git worktree add -q ../new");
+    has(s.at("new", "dual up"), &[&format!("http://new.localhost:{port}")]);
+    has(s.at("", &format!("curl -fsS http://new.localhost:{port}")).to_lowercase(), &["hello"]);
+    assert_eq!(s.at("new", "docker compose ps --services"), "db");
 }

@@ -20,7 +20,7 @@ use crate::host::state::{StateError, text, yaml};
 const MAX_FILES: usize = 64;
 
 /// Merges the files, and adds each file that compose would act on to `covered`, with the bytes that trust must cover.
-/// In the model, only the paths of builds have their variables filled in. Its name is the one that `.env` or a file gives.
+/// In the model, only the paths of builds and env files have their variables filled in. Its name is the one that `.env` or a file gives.
 pub fn read(files: &[PathBuf], invocation: &Invocation, covered: &mut Vec<(PathBuf, Vec<u8>)>) -> Result<Model> {
     let mut reader = Reader::new(invocation, covered);
     let name = reader.project(files, None, &Variables::new())?;
@@ -141,7 +141,7 @@ impl<'a> Reader<'a> {
         Ok((text, variables))
     }
 
-    /// The service merged with the one that it extends, and with its build's context as an absolute path.
+    /// The service merged with the one that it extends, and with absolute paths for its build's context and its env files.
     fn service(&mut self, service: &Value, document: &Value, base: &Path, variables: &Variables) -> Result<Fields> {
         let mut own = service.as_object().cloned().unwrap_or_default();
         if let Some(build) = own.get_mut("build") {
@@ -154,13 +154,18 @@ impl<'a> Reader<'a> {
                     if written.contains("://") { written } else { resolve(base, &written).display().to_string() };
             }
         }
-        for written in [&service["env_file"], &service["label_file"]] {
-            let long = written.as_array().into_iter().flatten().filter_map(|entry| entry["path"].as_str());
-            for path in strings(written).chain(long) {
+        for key in ["env_file", "label_file"] {
+            let Some(written) = own.get_mut(key) else { continue };
+            let mut entries = written.as_array().cloned().unwrap_or_else(|| vec![written.clone()]);
+            for entry in &mut entries {
+                let Some(path) = entry.as_str().or(entry["path"].as_str()) else { continue };
                 let path = self.filled(path, variables);
                 self.is_sure &= !path.starts_with('~');
-                self.env_files.push(resolve(base, &path));
+                let path = resolve(base, &path);
+                *entry = json!({ "path": path.to_string_lossy(), "required": entry["required"] != false });
+                self.env_files.push(path);
             }
+            *written = entries.into();
         }
         let extends = &service["extends"];
         let Some(key) = extends.as_str().or(extends["service"].as_str()) else { return Ok(own) };

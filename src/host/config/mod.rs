@@ -39,6 +39,7 @@ pub use error::TrustError;
 pub use files::{FILE_NAME, LOCAL_FILE_NAME};
 pub use keys::is_image_name;
 pub use records::last_settings;
+pub use servers::is_server_name;
 pub use workspace::{TrustedWorkspace, Workspace};
 
 use self::lookup::Missing;

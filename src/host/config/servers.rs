@@ -50,15 +50,23 @@ pub fn servers(table: &TomlEntry<'_>) -> Checked<Vec<Server>> {
     Ok(servers)
 }
 
+pub fn is_server_name(name: &str) -> bool {
+    is_container_name(name) && name.len() <= names::MAX_LENGTH && !is_key(name)
+}
+
+fn is_key(name: &str) -> bool {
+    WORKSPACE_KEYS.iter().any(|key| key.eq_ignore_ascii_case(name))
+}
+
 /// A server's name becomes a file's name, and a word on a command line.
 fn server_name<'a>(entry: &TomlEntry<'a>) -> Checked<&'a str> {
     let name = entry.key;
     // In TOML a key below a table's header belongs to that table, so `data = "copy"` there would be run as a command.
-    if WORKSPACE_KEYS.iter().any(|key| key.eq_ignore_ascii_case(name)) {
+    if is_key(name) {
         let hint = format!("move `{name}` above the first [table], or give the server another name");
         return Err(entry.fault(format!("`{name}` is one of dual's keys, and cannot name a server"), hint));
     }
-    if !is_container_name(name) || name.len() > names::MAX_LENGTH {
+    if !is_server_name(name) {
         let meant = Some(names::label(name)).filter(|label| !label.is_empty()).unwrap_or("web".into());
         let hint = format!("use letters, digits, `-`, `_` and `.`, as in `{meant:.0$}`", names::MAX_LENGTH);
         return Err(entry.fault(format!("\"{name:.80}\" cannot name a server"), hint));

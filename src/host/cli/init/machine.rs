@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use super::languages::PYTHON;
-use super::needs::Need;
+use super::project::Project;
+use super::servers::{OTHER_PROGRAMS, Runtime};
 use super::versions::Version;
 use crate::common::model::invocation::Invocation;
 use crate::host::state::{programs, user_home};
@@ -55,7 +56,7 @@ impl Platform {
 }
 
 impl Machine {
-    pub fn observe(needs: &[Need], root: &Path, invocation: &Invocation) -> Self {
+    pub fn observe(project: &Project, root: &Path, invocation: &Invocation) -> Self {
         // An engine that is not running yet is most likely a local one.
         let is_engine_local = Engine::find(invocation)
             .and_then(|engine| Ok(engine.facts()?.is_local))
@@ -72,7 +73,17 @@ impl Machine {
             .chain(home.clone())
             .collect();
         let is_mounted = |path: &Path| mounted.iter().any(|mount| path.starts_with(mount));
-        for need in needs {
+        let find = |name: &str| {
+            programs::real(name.as_ref(), invocation).find_map(|path| {
+                let real = path.canonicalize().ok()?;
+                (is_mounted(&path.parent()?.canonicalize().ok()?) && is_mounted(&real)).then_some((path, real))
+            })
+        };
+        if project.servers.iter().any(|server| matches!(server.runtime, Runtime::Program(_))) {
+            let found = OTHER_PROGRAMS.into_iter().filter(|(name, _)| find(name).is_some());
+            machine.programs.extend(found.map(|(name, _)| (name.into(), Program::default())));
+        }
+        for need in &project.needs {
             let [own, version_argument] = need.language.program;
             let managers = need.managers.iter().map(|used| used.manager.name);
             let of_managers = need.managers.iter().flat_map(|used| used.manager.commands).copied();
@@ -82,11 +93,7 @@ impl Machine {
                 if machine.has(name) {
                     continue;
                 }
-                let found = programs::real(name.as_ref(), invocation).find_map(|path| {
-                    let real = path.canonicalize().ok()?;
-                    (is_mounted(&path.parent()?.canonicalize().ok()?) && is_mounted(&real)).then_some((path, real))
-                });
-                let Some((path, real)) = found else { continue };
+                let Some((path, real)) = find(name) else { continue };
                 let mut version = None;
                 if name == own && (need.wanted.is_some() || need.ceiling.is_some()) {
                     version = output(&path, &[version_argument]).and_then(|text| Version::find(&text));

@@ -13,6 +13,8 @@ mod plan;
 mod project;
 mod render;
 mod scripts;
+mod servers;
+mod services;
 mod source;
 #[cfg(test)]
 mod tests;
@@ -46,7 +48,7 @@ pub fn run(invocation: &Invocation, image: Option<String>) -> Result<()> {
     }
 
     let project = Project::read(&Tree::list(&root));
-    let machine = Machine::observe(&project.needs, &root, invocation);
+    let machine = Machine::observe(&project, &root, invocation);
     let candidates = source::candidates(&project, &machine, image.as_deref());
     let plans: Vec<Plan> = candidates.iter().map(|candidate| plan::decide(&project, &machine, candidate)).collect();
     // An untrusted file that equals one of these plans was left by an interrupted run, and may be replaced. Any other

@@ -7,8 +7,9 @@ use super::languages::{DENO, Language, PYTHON};
 use super::machine::Machine;
 use super::needs::Need;
 use super::project::Project;
+use super::servers::{OTHER_PROGRAMS, Runtime, choice};
 use super::source::{self, Candidate, Source};
-use super::tree::{join, split};
+use super::tree::{join, regex, split};
 use crate::common::model::report::quote;
 
 /// Each volume is a mount, so a large monorepo gets volumes only for its shallowest packages.
@@ -66,7 +67,7 @@ pub fn decide(project: &Project, machine: &Machine, candidate: &Candidate<'_>) -
     let source = &candidate.source;
     let platform = if let Source::Dockerfile(file) = source { file.platform() } else { None };
     let needs = if let Source::Official(_) = source { source::with_npm(&project.needs) } else { project.needs.clone() };
-    let mut tools = Tools::default();
+    let (mut tools, mut has_any_virtualenv) = (Tools::default(), false);
     for need in &needs {
         let supply = supply(source, need.language);
         if supply == Supply::Lacking {
@@ -84,6 +85,7 @@ pub fn decide(project: &Project, machine: &Machine, candidate: &Candidate<'_>) -
             );
         }
         let has_virtualenv = *need.language == PYTHON && tools.add_virtualenvs(need, supply, source, project, machine);
+        has_any_virtualenv |= has_virtualenv;
         tools.route(need, |name| {
             // A virtualenv is sure to have pip only if no other manager makes it.
             let comes_with_it = name.starts_with("python") || name.starts_with("pip") && need.managers.is_empty();
@@ -131,6 +133,9 @@ pub fn decide(project: &Project, machine: &Machine, candidate: &Candidate<'_>) -
             plan.set("shared", project.caches.clone(), reason);
         }
     }
+    let copied = if project.docker.is_some() { "`.env` files and volumes" } else { "`.env` files" };
+    plan.set("data", "copy", &format!("a new worktree then starts with a copy of the main checkout's {copied}"));
+    plan.set_services(project, source);
     let line = |steps: Vec<String>| Value::from(steps.join(" && "));
     plan.set_all("root_setup", tools.root_setup, line);
     plan.set_all("setup", tools.setup, line);
@@ -146,7 +151,34 @@ pub fn decide(project: &Project, machine: &Machine, candidate: &Candidate<'_>) -
         let pairs = variables.iter().filter_map(|variable| variable.split_once('='));
         Value::Table(pairs.map(|(name, value)| (name.into(), value.into())).collect())
     });
+    let has = |runtime: Runtime| match runtime {
+        Runtime::Language(language) => {
+            needs.iter().any(|need| need.language == language) && supply(source, language) != Supply::Lacking
+        }
+        Runtime::Program(name) => has_program(source, machine, name),
+    };
+    // A dev container's own commands install its packages, and so does a Python image for which dual makes no virtualenv.
+    let may_install = |runtime: Runtime| {
+        !matches!(source, Source::Devcontainer(_)) && (runtime != Runtime::Language(&PYTHON) || has_any_virtualenv)
+    };
+    let servers = choice::choose(&project.servers, has, may_install);
+    plan.remarks.extend(servers.remarks);
+    if !servers.lines.is_empty() {
+        plan.set("servers", servers.lines, &servers.reasons.join("; "));
+    }
     plan
+}
+
+/// Whether the container has one of `OTHER_PROGRAMS`.
+fn has_program(source: &Source<'_>, machine: &Machine, name: &str) -> bool {
+    let images = OTHER_PROGRAMS.iter().find(|(known, _)| *known == name).map_or(name, |(_, images)| images);
+    match source {
+        Source::Host => machine.has(name),
+        Source::Devcontainer(_) => true,
+        Source::Dockerfile(file) => file.shows(images),
+        Source::Official(_) => false,
+        Source::Named(image) => regex(images).is_match(image),
+    }
 }
 
 fn supply(source: &Source<'_>, language: &Language) -> Supply {
@@ -331,6 +363,20 @@ impl Items {
 impl Plan {
     fn set(&mut self, key: &'static str, value: impl Into<Value>, reason: &str) {
         self.choices.push(Choice { key, value: value.into(), reason: reason.into() });
+    }
+
+    fn set_services(&mut self, project: &Project, source: &Source<'_>) {
+        let backing = match source {
+            Source::Devcontainer(file) if file.uses_compose => &file.backing,
+            // Without "own", the worktrees would share the services.
+            _ if project.docker.is_none() => return,
+            _ => &project.backing,
+        };
+        self.remarks.extend(backing.remarks.clone());
+        let (names, kinds): (Vec<String>, Vec<String>) = backing.services.iter().cloned().unzip();
+        if !names.is_empty() {
+            self.set("services", names, &format!("in the compose file, {}", kinds.join(", ")));
+        }
     }
 
     fn set_all(&mut self, key: &'static str, items: Items, value: impl Fn(Vec<String>) -> Value) {

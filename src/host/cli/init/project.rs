@@ -4,6 +4,8 @@ mod caches;
 
 use super::dockerfile::{self, Dockerfile};
 use super::needs::{self, Need};
+use super::servers::{self, Server};
+use super::services::{self, Backing};
 use super::tree::{Tree, join, regex};
 use super::{host_ports, uses_docker};
 
@@ -18,6 +20,9 @@ pub struct Project {
     pub docker: Option<String>,
     /// The download caches that the project's containers mount.
     pub caches: Vec<String>,
+    /// The backing services in the compose files at the top.
+    pub backing: Backing,
+    pub servers: Vec<Server>,
     pub files_with_sudo: Vec<String>,
     pub service_ports: Vec<u16>,
     /// The virtualenvs that exist already, which the host's Python must have made.
@@ -33,6 +38,8 @@ pub struct Devcontainer {
     pub uses_compose: bool,
     /// The `mounts` key, as JSON text.
     pub mounts: String,
+    /// The backing services in its compose files.
+    pub backing: Backing,
 }
 
 impl Project {
@@ -45,6 +52,8 @@ impl Project {
             virtualenvs: virtualenvs.filter(|path| tree.has(&join(path, "pyvenv.cfg"))).collect(),
             would_commit_virtualenv: tree.has(".git")
                 && !ignore_files.iter().any(|file| tree.code(file).contains("venv")),
+            backing: services::at_top(tree),
+            servers: servers::find(tree, &needs),
             needs,
             devcontainers: devcontainers(tree),
             dockerfiles: dockerfile::find(tree),
@@ -65,7 +74,8 @@ fn devcontainers(tree: &Tree) -> Vec<Devcontainer> {
     let read = |path: &str| {
         let data = tree.data(path);
         let uses_compose = !data["dockerComposeFile"].is_null();
-        Devcontainer { path: path.into(), uses_compose, mounts: data["mounts"].to_string() }
+        let backing = services::of_devcontainer(tree, path, &data);
+        Devcontainer { path: path.into(), uses_compose, mounts: data["mounts"].to_string(), backing }
     };
     paths.concat().into_iter().map(read).collect()
 }

@@ -34,6 +34,8 @@ fn comment(choice: &Choice) -> Option<&'static str> {
         }
         "host_ports" => "commands can connect to these ports of this machine; with \"auto\", sudo would not work",
         "docker" => "commands can use docker, and each worktree has its own containers",
+        "data" => "a new worktree starts with a copy of the main checkout's .env files and volumes",
+        "services" => "`dual up` starts these compose services, and waits for them",
         "shared" => "the containers of several worktrees may write to these at once",
         "anonymous_volumes" => "the container has its own copy of these folders, separate from the host's",
         _ => return None,

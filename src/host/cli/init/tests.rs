@@ -46,6 +46,7 @@ fn check(layout: &str, save: fn(&str) -> String) -> Option<String> {
 
     let mut written: Table = text.parse().unwrap();
     expected.entry("host_ports").or_insert("auto".into());
+    expected.entry("data").or_insert("copy".into());
     if !expected.contains_key("version_files") {
         written.remove("version_files");
     }

@@ -47,6 +47,10 @@ impl Tree {
         Self { root: root.into(), paths: Vec::new() }
     }
 
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
     pub fn paths(&self) -> impl Iterator<Item = &str> {
         self.paths.iter().map(String::as_str)
     }

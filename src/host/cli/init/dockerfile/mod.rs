@@ -113,12 +113,17 @@ impl Dockerfile {
         let image = &self.stages.last()?.image;
         let words = format!(r"(?i)\b({})\b", language.in_dockerfile);
         let is_distroless = image.contains("distroless");
-        if !is_distroless && (regex(&words).is_match(image) || self.mentions(&words)) {
+        if !is_distroless && self.shows(&words) {
             return Some(true);
         }
         let name = image.split([':', '@']).next().unwrap_or_default();
         let is_bare = regex(&format!("(^|/)({BARE})$")).is_match(name);
         (is_bare || Language::of_image(image).is_some()).then_some(false)
+    }
+
+    /// Whether the pattern matches the name of the last stage's base image, or anything that `mentions` searches.
+    pub fn shows(&self, pattern: &str) -> bool {
+        self.stages.last().is_some_and(|last| regex(pattern).is_match(&last.image)) || self.mentions(pattern)
     }
 
     /// Whether the pattern matches a `RUN` or `ENV` of the last stage, or a program that it copies from another image.

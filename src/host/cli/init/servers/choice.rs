@@ -1,0 +1,63 @@
+//! Turns the servers that were found into the lines of `[servers]`. No I/O happens here.
+
+use toml::Table;
+
+use super::{Install, Runtime, Server};
+use crate::common::model::report::quote;
+
+#[derive(Default)]
+pub struct Chosen {
+    pub lines: Table,
+    pub reasons: Vec<String>,
+    pub remarks: Vec<String>,
+}
+
+/// `has` says whether the container has a runtime, and `may_install` whether a server's line should install its packages.
+///
+/// A new worktree has no packages. They are not installed by `setup`, because every routed command would then wait for
+/// that, and fail with it.
+pub fn choose(servers: &[Server], has: impl Fn(Runtime) -> bool, may_install: impl Fn(Runtime) -> bool) -> Chosen {
+    let mut chosen = Chosen::default();
+    if let Some(main) = servers.first().filter(|main| !has(main.runtime)) {
+        let (reason, lacking) = (&main.reason, main.runtime.name());
+        chosen.remarks.push(format!("not writing [servers]: {reason}, but the container lacks {lacking}"));
+        return chosen;
+    }
+    let kept: Vec<&Server> = servers.iter().filter(|server| has(server.runtime)).collect();
+    for server in &kept {
+        let wanted = server.installs.iter().filter(|install| has(install.runtime) && may_install(install.runtime));
+        // Servers start together, and two installs into one place would spoil each other.
+        let is_alone = |install: &&Install| kept.iter().filter(|other| other.installs.contains(install)).count() == 1;
+        let (own, shared): (Vec<&Install>, Vec<&Install>) = wanted.partition(is_alone);
+        for install in shared {
+            let line = in_folder(&install.folder, [&install.command]);
+            let remark = format!("several servers need `{line}` in a new worktree; add it to `setup`");
+            if !chosen.remarks.contains(&remark) {
+                chosen.remarks.push(remark);
+            }
+        }
+        let steps = own.iter().map(|install| &install.command).chain([&server.command]);
+        chosen.lines.insert(server.name.clone(), in_folder(&server.folder, steps).into());
+        let first = if own.is_empty() { "" } else { ", and a new worktree needs its packages first" };
+        chosen.reasons.push(format!("{}{first}", server.reason));
+    }
+    chosen
+}
+
+fn in_folder<'a>(folder: &str, steps: impl IntoIterator<Item = &'a String>) -> String {
+    let enter = match folder {
+        "" => None,
+        _ if folder.starts_with('-') => Some(format!("cd {}", quote(&format!("./{folder}")))),
+        _ => Some(format!("cd {}", quote(folder))),
+    };
+    enter.into_iter().chain(steps.into_iter().cloned()).collect::<Vec<String>>().join(" && ")
+}
+
+impl Runtime {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Language(language) => language.name,
+            Self::Program(program) => program,
+        }
+    }
+}
