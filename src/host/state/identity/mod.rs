@@ -52,6 +52,9 @@ pub struct Identity {
     /// The git directory that its repository's checkouts have in common.
     #[serde(default)]
     pub repository: Option<PathBuf>,
+    /// For a linked worktree, the id of that git directory. It tells the repository from a new one at the same path.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    repository_id: Option<String>,
     #[serde(default)]
     directory: Directory,
     /// The trusted `.dual.toml` that was last in force. It outlasts a file that is edited, stashed or deleted.
@@ -179,12 +182,12 @@ impl Identity {
         }
         let _lock = store::lock(&home.workspaces())?;
         let repository = Repository::around(&self.root);
-        let mut checkout: Option<Checkout> = None;
+        let (mut checkout, mut common): (Option<Checkout>, Option<Checkout>) = (None, None);
         if let Some(repository) = repository.as_ref().filter(|repository| repository.has_own_git_directory()) {
             checkout = Checkout::register(home, &repository.own, Some(&repository.top))?;
             if repository.common != repository.own {
                 // The worktrees' trust hangs on the repository's id.
-                Checkout::register(home, &repository.common, None)?;
+                common = Checkout::register(home, &repository.common, None)?;
             }
         }
         let location = Location { root: &self.root, repository: repository.as_ref(), checkout: checkout.as_ref() };
@@ -193,6 +196,9 @@ impl Identity {
             identity.avoid_suffixes_of_others(home)?;
         }
         identity.move_to(&location);
+        if let Some(common) = common {
+            identity.repository_id = Some(common.id);
+        }
         file(home, &identity.id).write(&identity)?;
         if let Some(checkout) = &checkout {
             checkout.add_workspace(home, location.within(), &identity.id)?;

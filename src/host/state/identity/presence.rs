@@ -45,16 +45,23 @@ impl Identity {
     fn presence_by_git(&self, home: &Home) -> Option<Presence> {
         let (id, common) = (self.checkout.as_ref()?, self.repository.as_ref()?);
         let Ok(Some(git_directory)) = checkout::last_git_directory(home, id) else { return None };
-        if git_directory == *common || !is_git_directory(common) {
+        if git_directory == *common {
             return None;
         }
+        // The repository is looked at last, because it may be moved or unplugged between the two looks.
         if !checkout::has_id(&git_directory, id).ok()? {
-            return Some(Presence::Removed);
+            return self.has_repository_at(common).then_some(Presence::Removed);
         }
         let top = git::top_of_worktree(&git_directory)?;
         let Ok(Some(checkout)) = checkout::Checkout::of(home, &git_directory) else { return None };
         let within = checkout.path_of(&self.id)?;
         let root: PathBuf = top.components().chain(within.components()).collect();
         self.is_found_at(home, &root).then_some(Presence::At(root))
+    }
+
+    /// A new clone at the repository's old path does not list the worktree either, but has not removed it.
+    fn has_repository_at(&self, common: &Path) -> bool {
+        is_git_directory(common)
+            && self.repository_id.as_ref().is_none_or(|id| checkout::has_id(common, id).unwrap_or(false))
     }
 }

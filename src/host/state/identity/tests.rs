@@ -122,7 +122,11 @@ fn only_a_worktree_that_git_no_longer_lists_is_removed() {
             "git -C shop worktree remove ../fix; git -C shop worktree add -q --detach ../fix",
             Err(Presence::Removed),
         ),
+        ("fix", "rm -r fix; git -C shop worktree prune", Err(Presence::Removed)),
         ("fix", "rm -r fix", Err(Presence::Missing)),
+        ("fix", "mv fix moved", Err(Presence::Missing)),
+        ("fix", "git -C shop worktree lock ../fix; mv fix away; git -C shop worktree prune", Err(Presence::Missing)),
+        ("fix", "mv shop store; mv fix task; git clone -q store shop", Err(Presence::Missing)),
         ("fix", "rm -rf fix shop", Err(Presence::Missing)),
         ("shop", "mv shop store", Err(Presence::Missing)),
     ] {
