@@ -1,9 +1,15 @@
 """What the cases of several features share."""
 
+import fcntl
+import os
+import pty
 import re
+import subprocess
+import termios
+from contextlib import suppress
 from pathlib import Path
 
-from harness import ENGINE, PROMPT, WHERE, EngineRelay, Lab, Result, expect, given
+from harness import ENGINE, PROMPT, WHERE, EngineRelay, Lab, Result, expect, given, soon
 
 PROGRAM = f"#!/usr/bin/env node\n{WHERE}\n"
 DAEMON = 'child_process.spawn("sleep", ["300"], {detached: true, stdio: "ignore"}).unref()'
@@ -50,6 +56,30 @@ def add_worktree(lab: Lab, path: Path | None = None) -> Path:
     path = path or lab.ws.with_name("fix")
     lab.ok(f"git init -q && git add -A && git commit -q --allow-empty -m all && git worktree add -q --detach '{path}'")
     return path
+
+
+def type_at_terminal(lab: Lab, argv: list[str], *steps: tuple[str, str]) -> int:
+    """Waits for the first text of each step, and then types the second. Returns the exit code."""
+    ours, theirs = pty.openpty()
+    lab.cleanup.callback(os.close, ours)
+    process = subprocess.Popen(
+        argv, cwd=lab.ws, env=lab.env, stdin=theirs, stdout=theirs, stderr=theirs, start_new_session=True,
+        preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+    )
+    lab.cleanup.callback(process.kill)
+    lab.cleanup.callback(os.close, theirs)
+    os.set_blocking(ours, False)
+    shown = bytearray()
+
+    def has_shown(text: str) -> bool:
+        with suppress(BlockingIOError):
+            shown.extend(os.read(ours, 1 << 16))
+        return text.encode() in shown
+
+    for awaited, typed in steps:
+        expect(soon(lambda awaited=awaited: has_shown(awaited)), f"{awaited!r} was not shown", shown)
+        os.write(ours, typed.encode())
+    return process.wait(30)
 
 
 def text_of(file: Path) -> str:

@@ -1,18 +1,15 @@
 """The file sync, for an engine that cannot see the workspace."""
 
-import fcntl
 import os
-import pty
 import re
 import shutil
 import sqlite3
 import subprocess
-import termios
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
 from harness import HOST_PATH, Job, Lab, case, docker, expect, given, soon
-from helpers import FarEngine, expect_quiet, expect_refused
+from helpers import FarEngine, expect_quiet, expect_refused, type_at_terminal
 
 # Changes dev.db in place and keeps it open, so that only a last round brings the change back.
 HOLD_OPEN = "dual run sh -c 'exec 3<>dev.db; printf \"$0\" >&3; touch \"wrote-$0\"; sleep 99'"
@@ -56,30 +53,6 @@ def hold_open(lab: Lab, text: str) -> Job:
     lab.await_file(f"wrote-{text}")
     given(text_of(lab.ws / "dev.db") != text, "the open file came back by itself")
     return job
-
-
-def type_at_terminal(lab: Lab, argv: list[str], *steps: tuple[str, str]) -> int:
-    """Waits for the first text of each step, and then types the second. Returns the exit code."""
-    ours, theirs = pty.openpty()
-    lab.cleanup.callback(os.close, ours)
-    process = subprocess.Popen(
-        argv, cwd=lab.ws, env=lab.env, stdin=theirs, stdout=theirs, stderr=theirs, start_new_session=True,
-        preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
-    )
-    lab.cleanup.callback(process.kill)
-    lab.cleanup.callback(os.close, theirs)
-    os.set_blocking(ours, False)
-    shown = bytearray()
-
-    def has_shown(text: str) -> bool:
-        with suppress(BlockingIOError):
-            shown.extend(os.read(ours, 1 << 16))
-        return text.encode() in shown
-
-    for awaited, typed in steps:
-        expect(soon(lambda awaited=awaited: has_shown(awaited)), f"{awaited!r} was not shown", shown)
-        os.write(ours, typed.encode())
-    return process.wait(30)
 
 
 @case("git")
