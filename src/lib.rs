@@ -43,6 +43,7 @@ pub fn main(argv: Vec<OsString>) -> i32 {
         Some(calls::SESSION_ROLE) => calls::session::main(&invocation),
         Some(calls::SERVICE_ROLE) => calls::service::main(&invocation),
         Some(daemon::broker::ROLE) => broker::main(&invocation).map(|()| 0),
+        Some(daemon::clearer::ROLE) => cli::prune::clear::main(&invocation).map(|()| 0),
         Some(daemon::publisher::ROLE) => docker::publisher::main(&invocation).map(|()| 0),
         Some(daemon::router::ROLE) => router::main(&invocation).map(|()| 0),
         Some(daemon::standby::ROLE) => daemon::standby::main(&invocation).map(|()| 0),

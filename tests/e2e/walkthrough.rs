@@ -43,8 +43,8 @@ fn each_worktree_finds_its_database_after_a_reboot_or_a_crash() {
 
     // A worktree that has only a database.
     s.ok("cd ~/notes; git worktree add -q ../old; cd ../old; docker compose up -d; git worktree remove .");
-    has(s.ok("cd ~/notes; dual status 2>&1"), &["/old is gone", "`dual prune`"]);
-    assert_eq!(s.fails(0, "dual prune"), "dual: stopped old-db-1; no data is removed\n");
+    eventually("the database stop", || !s.ok("docker ps").contains("old-db-1"));
+    has(s.ok("dual prune"), &["old: removed", "old-db-1", "`dual prune --data`"]);
     assert!(!s.ok("cd ~/notes; dual status 2>&1").contains("is gone"));
 }
 

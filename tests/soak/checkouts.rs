@@ -131,7 +131,7 @@ impl<'a> Checkouts<'a> {
         self.shell.remove_containers(&containers)
     }
 
-    /// The removed worktree's server and stack keep running until the new worktree at its path has been checked.
+    /// The new worktree starts while the removed one is being cleared away.
     fn replace(&mut self, index: usize) -> Checked {
         let removed = self.living.remove(index);
         let containers = removed.containers(self.shell)?;
@@ -139,6 +139,7 @@ impl<'a> Checkouts<'a> {
         self.shell.ask_once(&self.living[MAIN].directory, &removed.request_by_name(), &removed.mark)?;
         let added = self.add_worktree(&removed.directory)?;
         self.living.push(added);
+        self.shell.await_clearing(&self.living[MAIN].directory, &containers)?;
         drop(removed);
         self.shell.remove_containers(&containers)
     }
@@ -261,6 +262,13 @@ impl Shell<'_> {
     fn start_stack(self, directory: &str) -> Checked {
         let _engine = self.engine_stays_up.lock().unwrap();
         self.succeed(directory, "docker compose up -d").map(drop)
+    }
+
+    /// The removed worktree's daemons may have been killed, so this starts the stack in `directory` too.
+    fn await_clearing(self, directory: &str, names: &[String]) -> Checked {
+        let _engine = self.engine_stays_up.lock().unwrap();
+        let states = format!("{} inspect -f {{{{.State.Running}}}} {}", real("docker").display(), names.join(" "));
+        self.succeed(directory, &format!("sh -c 'docker compose up -d && ! {states} | grep true'")).map(drop)
     }
 
     /// The volumes stay, so that a later checkout could wrongly get one.

@@ -32,6 +32,7 @@ use crate::common::model::record::Record;
 use crate::common::proto::link::{self, Incoming, Link, logged};
 use crate::host::daemon::Daemon;
 use crate::host::daemon::life::{Listener, SocketFile, Tenure};
+use crate::host::docker::stack::removals::RemovalWatch;
 use crate::host::router::host_programs::HostPrograms;
 use crate::host::state::audit::{self, Allowance};
 use crate::host::state::workspace_dir::WorkspaceDir;
@@ -48,6 +49,7 @@ struct Broker {
     record: RefCell<Record>,
     link: Link,
     ports: Ports,
+    removal: RemovalWatch,
     host_programs: HostPrograms,
     calls: Semaphore,
     /// The task that accepts on the container's docker socket, unless the mux does. The lock makes offers take turns.
@@ -74,6 +76,7 @@ impl Broker {
         link: Link,
     ) -> Rc<Self> {
         Rc::new(Self {
+            removal: RemovalWatch::new(&daemon.home, &dir.id, &record.spec.workspace),
             daemon,
             socket_file: listener.file.clone(),
             dir,

@@ -92,6 +92,7 @@ impl PortSource for Broker {
     }
 
     async fn scan(&self) -> io::Result<()> {
+        self.removal.check(&self.invocation);
         self.link.ask(&ToGuest::Watch(self.watch())).await.map(|((), _)| ())
     }
 
@@ -144,8 +145,11 @@ impl Broker {
 
     /// Returns once the broker's socket has been removed, as by `rm -rf ~/.dual/run`. The router ends when that happens
     /// to its own socket. So a member of the router looks only then, and takes no CPU while it is idle.
+    ///
+    /// It also watches for the removal of the worktree. The router tells its members of that, by asking for a scan.
     pub async fn until_socket_is_gone(&self) {
         while self.socket_file.is_in_place() {
+            self.removal.check(&self.invocation);
             let is_member = self.ports.membership.try_lock().is_ok_and(|membership| membership.is_some());
             tokio::select! {
                 () = self.ports.lost_router.notified() => {}

@@ -1,4 +1,4 @@
-//! `dual down` and `dual prune`.
+//! `dual down`, and the steps that end a workspace.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -12,11 +12,12 @@ use crate::host::config::{Config, last_settings};
 use crate::host::daemon::router::RouterClient;
 use crate::host::docker::stack::Stack;
 use crate::host::run::{broker, last_round};
-use crate::host::state::identity::{Identity, Presence};
+use crate::host::state::identity::Presence;
 use crate::host::state::lock::BRIEF_WAIT;
-use crate::host::state::{Home, StateError, audit, files, focus};
+use crate::host::state::{Home, StateError, audit, focus};
 use crate::host::target::docker::Engine;
-use crate::host::target::{ENGINE, bundle, site_for, site_of, sites_with_notes_of};
+use crate::host::target::site::Site;
+use crate::host::target::{ENGINE, site_for, site_of, sites_with_notes_of};
 use crate::host::workspace::engine;
 
 /// How long to wait for a command that builds or pulls an image.
@@ -96,50 +97,6 @@ pub fn remove_all(home: &Home, invocation: &Invocation) -> Result<()> {
     Ok(())
 }
 
-pub fn prune(invocation: &Invocation) -> Result<()> {
-    let home = &Config::load(invocation)?.home;
-    let mut survey = Survey::default();
-    let surveyed = survey.of_caller(home, false, invocation)?;
-    let with_volumes =
-        surveyed.as_ref().map(|it| it.listing.workspaces_with_volumes()).transpose()?.unwrap_or_default();
-    let gone: Vec<Known> = workspaces::all(home)?.into_iter().filter(Known::is_gone).collect();
-    let mut has_found_any = false;
-    for known in &gone {
-        let (ending, dir, root) = (Ending { home, known, invocation }, &known.dir, known.identity.root.display());
-        let has_container = surveyed.as_ref().is_some_and(|surveyed| known.has_container(&surveyed.listing));
-        let has_leftovers = has_container || with_volumes.contains(&dir.id) || known.is_off_engine(home)?;
-        has_found_any |= has_leftovers || dir.publisher_marker().exists();
-        if dir.is_leased()? {
-            report::note(format!("kept {}: {root} is gone, but a command still runs there", dir.id));
-            continue;
-        }
-        if has_leftovers {
-            audit::record_command(home, "prune", invocation, root.to_string());
-            ending.remove_off_engine()?;
-            if surveyed.is_some() {
-                ending.remove_container(Volumes::RemoveAnonymous)?;
-            }
-        }
-        if known.identity.last_trusted.is_some() {
-            if surveyed.is_some() {
-                ending.stop_stack(true)?;
-            }
-            ending.forget_rules()?;
-        }
-        files::remove(&dir.directory)?;
-    }
-    if !has_found_any {
-        report::note("nothing to remove: every container's workspace is still there");
-    }
-    if let Some(surveyed) = surveyed {
-        let address = surveyed.engine.address();
-        let is_here = |identity: &&Identity| identity.engine.as_ref().is_none_or(|own| own.address == address);
-        let removed = gone.iter().filter(|known| known.presence == Presence::Removed).map(|known| &known.identity);
-        surveyed.listing.free_unused_names(home, &removed.filter(is_here).collect::<Vec<&Identity>>())?;
-    }
-    Ok(bundle::sweep(home)?)
-}
-
 fn needs_no_engine(config: &Config) -> bool {
     config.workspace.as_ref().is_some_and(|workspace| !site_for(workspace.settings()).has_engine())
 }
@@ -150,15 +107,16 @@ fn remove_all_off_engine(endings: &[Ending<'_>]) -> Result<()> {
 }
 
 /// The steps that end one workspace. `known` is as it was before the first step.
-struct Ending<'a> {
-    home: &'a Home,
-    known: &'a Known,
-    invocation: &'a Invocation,
+#[derive(Clone, Copy)]
+pub struct Ending<'a> {
+    pub home: &'a Home,
+    pub known: &'a Known,
+    pub invocation: &'a Invocation,
 }
 
 /// What becomes of a container's `anonymous_volumes`. Any other volume holds data, and always stays.
 #[derive(PartialEq, Eq)]
-enum Volumes {
+pub enum Volumes {
     Keep,
     RemoveAnonymous,
 }
@@ -170,10 +128,10 @@ impl Ending<'_> {
     }
 
     /// Removes the workspace's container from each site that is no engine.
-    fn remove_off_engine(&self) -> Result<()> {
+    pub fn remove_off_engine(&self) -> Result<()> {
         let (home, Known { identity, dir, .. }) = (self.home, self.known);
         for (site, notes) in sites_with_notes_of(home, dir)? {
-            last_round::before_removal(site, home, identity, self.invocation)?;
+            self.fetch_last_changes(site, self.invocation)?;
             // This is not done under the lock, because a long `setup` holds that, and ends only with its container.
             if let Some(removed) = notes.remove(home, dir, self.invocation)? {
                 report::note(format!("removed {removed}, the {} of {}", site.noun(), identity.root.display()));
@@ -186,12 +144,12 @@ impl Ending<'_> {
         Ok(())
     }
 
-    fn remove_container(&self, volumes: Volumes) -> Result<()> {
+    pub fn remove_container(&self, volumes: Volumes) -> Result<()> {
         let (home, Known { identity, dir, .. }) = (self.home, self.known);
         let invocation = &self.on_own_engine()?;
         let engine = Engine::find(invocation)?;
         let lock = dir.lock(BRIEF_WAIT);
-        last_round::before_removal(ENGINE, home, identity, invocation)?;
+        self.fetch_last_changes(ENGINE, invocation)?;
         // A long `setup` holds the lock, and ends only with its container.
         let was_removed = matches!(lock, Err(StateError::LockTimeout)) && engine.remove(dir)?;
         let _lock = match lock {
@@ -212,10 +170,30 @@ impl Ending<'_> {
             engine.remove_disposable_volumes(dir)?;
         }
         let kept = [engine.volumes_of(dir)?, dir.inherited_volumes()?.into_values().collect()].concat();
-        if !kept.is_empty() {
+        if !kept.is_empty() && !self.known.is_gone() {
             report::note(format!("kept the volumes of {}: {}", identity.root.display(), kept.join(", ")));
         }
         self.forget_container()
+    }
+
+    /// Removes the container of a removed worktree at once, whatever holds the workspace's lock.
+    pub fn end_container(&self) -> Result<()> {
+        let Known { identity, dir, .. } = self.known;
+        if Engine::find(&self.on_own_engine()?)?.remove(dir)? {
+            report::note(format!("removed {}, the container of {}", dir.id, identity.root.display()));
+        }
+        if let Some(record) = dir.record() {
+            dir.keep_inherited_volumes(&record.spec.inherited_volumes)?;
+        }
+        self.forget_container()
+    }
+
+    /// The files of a removed worktree were given up with it, and another worktree may have its path.
+    fn fetch_last_changes(&self, site: &dyn Site, invocation: &Invocation) -> Result<()> {
+        if self.known.presence == Presence::Removed {
+            return Ok(());
+        }
+        Ok(last_round::before_removal(site, self.home, &self.known.identity, invocation)?)
     }
 
     /// Ends and removes what dual has on the host for a container that is gone.
@@ -224,18 +202,29 @@ impl Ending<'_> {
         broker::stop(dir);
         RouterClient::new(self.home).forget(&dir.id).or_log("free the workspace's ports");
         focus::end(self.home, identity)?;
-        match dir.record() {
-            // The record and the marks stay, because they say that `setup` has run there.
-            Some(record) if record.spec.backend == Backend::Attached && !self.known.is_gone() => {
-                report::note(format!("left `{}` as it is: dual only attaches to it", record.name));
-            }
-            _ => dir.forget().and_then(|()| dir.forget_setup())?,
+        // An attached container's record and marks stay, because they say that `setup` has run there.
+        if self.attached().is_none() {
+            dir.forget().and_then(|()| dir.forget_setup())?;
         }
         Ok(())
     }
 
+    /// The name of the container that the workspace is attached to, unless the workspace is gone.
+    fn attached(&self) -> Option<String> {
+        let record = self.known.dir.record()?;
+        (record.spec.backend == Backend::Attached && !self.known.is_gone()).then_some(record.name)
+    }
+
     fn stop_stack(&self, ends_daemons: bool) -> Result<()> {
-        let stopped = self.stack()?.stop(ends_daemons)?;
+        self.stop(&self.stack()?, ends_daemons)
+    }
+
+    pub fn stop(&self, stack: &Stack, ends_daemons: bool) -> Result<()> {
+        let stopped = stack.stop(ends_daemons)?;
+        // An attached container may be one of the stack's.
+        if let Some(name) = self.attached().filter(|name| !stopped.contains(name)) {
+            report::note(format!("left `{name}` as it is: dual only attaches to it"));
+        }
         if !stopped.is_empty() {
             report::note(format!("stopped {}; no data is removed", stopped.join(", ")));
         }
@@ -243,11 +232,11 @@ impl Ending<'_> {
         Ok(())
     }
 
-    fn stack(&self) -> Result<Stack> {
+    pub fn stack(&self) -> Result<Stack> {
         self.known.stack(self.home, &self.on_own_engine()?)
     }
 
-    fn on_own_engine(&self) -> Result<Invocation> {
+    pub fn on_own_engine(&self) -> Result<Invocation> {
         Ok(engine::select_for(self.home, &self.known.identity, self.invocation)?)
     }
 }

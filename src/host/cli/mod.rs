@@ -10,6 +10,7 @@ mod localhost;
 mod log;
 mod manual;
 pub mod mise;
+pub mod prune;
 mod run;
 mod servers;
 mod setup;
@@ -135,8 +136,12 @@ enum Command {
         #[arg(value_parser = clap::value_parser!(u16).range(1..))]
         port: u16,
     },
-    /// Remove dual's containers, and stop the other containers, of workspaces that are gone
-    Prune,
+    /// Stop what checkouts that are gone have left running, and list their data
+    Prune {
+        /// Also delete the containers and volumes of removed worktrees, or of the missing checkout with this name
+        #[arg(long, value_name = "NAME")]
+        data: Option<Option<String>>,
+    },
     /// Add, remove or list shims
     #[command(subcommand)]
     Shim(ShimCommand),
@@ -289,7 +294,8 @@ pub fn main(invocation: &Invocation) -> Result<i32> {
         Command::Open(wanted) => localhost::open(invocation, wanted.port),
         Command::Focus { name } => localhost::focus(invocation, name),
         Command::Kill { port } => localhost::kill(invocation, port),
-        Command::Prune => lifecycle::prune(invocation),
+        Command::Prune { data: None } => prune::run(invocation),
+        Command::Prune { data: Some(name) } => prune::delete_data(invocation, name.as_deref()),
         Command::Status { all: true, format } => status::all(invocation, format.json),
         Command::Status { format, .. } => status::here(invocation, format.json),
         Command::Shim(command) => shim::run(invocation, command),

@@ -7,13 +7,14 @@ use std::rc::Rc;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{Failure, Result, closest};
 use crate::host::config::files::Files;
-use crate::host::docker::stack::{Listing, Stack};
+use crate::host::docker::stack::{Listing, Stack, Volume};
 use crate::host::state::git::Repository;
 use crate::host::state::identity::{Identity, Presence};
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{Home, names};
 use crate::host::target::docker::Engine;
 use crate::host::target::{SITES, site_of, sites_with_notes_of};
+use crate::host::workspace::engine;
 
 /// A workspace, and whether it is still there.
 #[derive(Clone)]
@@ -29,7 +30,7 @@ impl Known {
         Self::new(home, Identity::of(home, root)?)
     }
 
-    fn new(home: &Home, mut identity: Identity) -> Result<Self> {
+    pub fn new(home: &Home, mut identity: Identity) -> Result<Self> {
         let presence = identity.presence(home);
         if let Presence::At(root) = &presence
             && *root != identity.root
@@ -55,6 +56,22 @@ impl Known {
 
     pub fn stack(&self, home: &Home, invocation: &Invocation) -> Result<Stack> {
         Ok(Stack::of(home, &self.identity, !self.is_gone(), invocation)?)
+    }
+
+    /// The workspace's own engine. It is `None` for a workspace that has never had one, of a user who has none.
+    pub fn survey(&self, home: &Home, survey: &mut Survey, invocation: &Invocation) -> Result<Option<Rc<Surveyed>>> {
+        let invocation = &engine::select_for(home, &self.identity, invocation)?;
+        if self.identity.engine.is_some() || self.dir.publisher_marker().exists() {
+            return survey.of(invocation).map(Some);
+        }
+        survey.of_caller(home, false, invocation)
+    }
+
+    /// For a workspace that is gone, the volumes that `dual prune --data` would delete.
+    pub fn volumes_left(&self, home: &Home, survey: &mut Survey, invocation: &Invocation) -> Result<Vec<Volume>> {
+        let Some(surveyed) = self.survey(home, survey, invocation)? else { return Ok(Vec::new()) };
+        let stack = self.stack(home, &engine::select_for(home, &self.identity, invocation)?)?;
+        Ok(surveyed.listing.with_sizes(&stack.remains(&surveyed.listing)?.volumes))
     }
 }
 
@@ -145,7 +162,8 @@ impl Survey {
         }
     }
 
-    /// The workspaces that have a container on any site, or a stack.
+    /// The workspaces that have a container on any site, or a stack. One that is gone must have volumes left, or
+    /// something that still runs.
     pub fn in_use(&mut self, home: &Home, invocation: &Invocation) -> Result<Vec<Known>> {
         let surveyed = self.of_caller(home, false, invocation)?;
         let mut in_use: Vec<Known> = Vec::new();
@@ -154,7 +172,13 @@ impl Survey {
             if let Some(Surveyed { listing, .. }) = surveyed.as_deref() {
                 // A stack may run in a workspace that has no container of dual's.
                 let has_stack = || Ok::<bool, Failure>(!known.stack(home, invocation)?.among(listing)?.is_empty());
-                is_in_use |= known.has_container(listing) || known.identity.last_trusted.is_some() && has_stack()?;
+                is_in_use |= known.has_container(listing);
+                if known.is_gone() {
+                    let remains = known.stack(home, invocation)?.remains(listing)?;
+                    is_in_use |= !remains.volumes.is_empty() || remains.containers.iter().any(|it| it.is_active());
+                } else if !is_in_use {
+                    is_in_use = known.identity.last_trusted.is_some() && has_stack()?;
+                }
             }
             if is_in_use {
                 in_use.push(known);

@@ -6,6 +6,7 @@
 //! client with a method for each request.
 
 pub mod broker;
+pub mod clearer;
 mod confinement;
 pub mod life;
 pub mod publisher;

@@ -74,7 +74,7 @@ impl Daemon {
     }
 
     /// Returns once the new daemon listens, or has found that another has the lock.
-    fn start(&self, invocation: &Invocation) -> Result<(), StartError> {
+    pub(super) fn start(&self, invocation: &Invocation) -> Result<(), StartError> {
         let mut parent = self.command(&programs::own_binary(), invocation).stderr(Stdio::piped()).spawn()?;
         // The daemon closes its stderr when it is ready, or says there why it is not.
         let complaint = parent.stderr.take().map(io::read_to_string).transpose();

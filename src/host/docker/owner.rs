@@ -277,18 +277,31 @@ impl Owner {
         // Only this workspace's claims can make a container its own, but all are needed to rule one out.
         let own_claims = self.own_claims()?;
         let is_own = |found: &&Found| {
-            let is_candidate =
-                is_labelled(found) || with_older && self.owns(Kind::Container, &found.labels, &own_claims);
-            is_candidate && self.owns(Kind::Container, &found.labels, &claims) && !self.has_passed_on(found, &claims)
+            let is_candidate = is_labelled(found)
+                || with_older && self.owns(Kind::Container, &found.labels, &own_claims) && self.may_have_made(found);
+            is_candidate
+                && self.owns(Kind::Container, &found.labels, &claims)
+                && !self.has_passed_on(Kind::Container, found, &claims)
         };
         let mut own: Vec<&Found> = listed.iter().filter(is_own).collect();
         own.sort_by_key(|found| (found.details["Created"].as_i64(), &found.name));
         Ok(own)
     }
 
-    /// Whether a container with this gone workspace's label belongs to a project that another workspace has now.
-    fn has_passed_on(&self, found: &Found, claims: &[Claim]) -> bool {
-        !self.is_present && self.claimant(Kind::Container, &found.labels, claims).is_some_and(|holder| !holder.is_me())
+    /// Whether a thing with this gone workspace's label belongs to a project that another workspace has now.
+    pub(super) fn has_passed_on(&self, kind: Kind, found: &Found, claims: &[Claim]) -> bool {
+        !self.is_present && self.claimant(kind, &found.labels, claims).is_some_and(|holder| !holder.is_me())
+    }
+
+    /// For a container without dual's label. A workspace that is gone keeps its project's name, but compose may have been
+    /// run under that name since, without dual, in another directory or in a new one at the same path.
+    fn may_have_made(&self, found: &Found) -> bool {
+        if self.is_present {
+            return true;
+        }
+        let directory = real_path(found.labels[WORKING_DIRECTORY].as_str().unwrap_or_default().as_ref());
+        let mut roots = self.identity.former_roots.iter().chain([&self.root]);
+        files::is_absent(&directory) && roots.any(|root| directory.starts_with(root) || root.starts_with(&directory))
     }
 }
 

@@ -24,6 +24,7 @@ use super::network::gateway::Gateway;
 use super::network::joining::{self, Leave};
 use super::owner::{Found, OWNER, Owner};
 use super::ports::{self, Fixed};
+use super::stack::removals::RemovalWatch;
 use super::stack_socket::StackSocket;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::logs::OrLog;
@@ -237,8 +238,10 @@ impl Publisher {
     }
 
     async fn wait_while_needed(&self) -> Ending {
+        let removal = RemovalWatch::new(&self.daemon.home, &self.dir.id, &self.owner().root);
         loop {
             tokio::time::sleep(self.daemon.timeouts.tick).await;
+            removal.check(&self.invocation);
             if !self.socket_file.is_in_place() {
                 return Ending::SocketGone;
             }

@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 
 use serde_json::Value;
 
-use super::{Caller, facts, judge_with};
+use super::{Caller, enforce, facts, judge_with};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{Context, Result};
 use crate::host::config::Config;
@@ -86,6 +86,21 @@ impl<'a> Removal<'a> {
 /// The decision on a line that is known to delete data, for this reason.
 pub fn judge_as_data(call: &Invocation, config: &Config, caller: Caller, why: String) -> Decision {
     judge_with(call, config, caller, Facts { deletes_volumes: Some(why), ..facts(call) })
+}
+
+/// Guards one of dual's own commands that has shown which data it is about to delete. That is the command's purpose, so
+/// where the class `volumes` is blocked, it asks at the terminal as `dual allow` would.
+pub fn confirm_deletion(invocation: &Invocation, config: &Config) -> Result<()> {
+    let as_docker = invocation.with_argv(vec!["docker".into()]);
+    let mut decision = judge_as_data(&as_docker, config, Caller::Shim, "it deletes data".into());
+    if let Some(finding) = &mut decision.guard {
+        finding.verdict = match finding.volumes.take() {
+            Some(passing @ (Verdict::Allow | Verdict::Lifted)) => passing,
+            Some(Verdict::Block) if finding.locked.is_some() => Verdict::Block,
+            _ => Verdict::Confirm,
+        };
+    }
+    enforce::pass(&decision, invocation, config, Caller::Shim).map(drop)
 }
 
 /// Whether the word is a flag that `rm` itself does not have. podman and nerdctl accept their global flags after the

@@ -20,6 +20,7 @@ use crate::host::config::place::Place;
 use crate::host::daemon::publisher::ID_SUFFIX;
 use crate::host::daemon::router::{MemberInfo, NetworkId};
 use crate::host::state::Home;
+use crate::host::state::identity::Presence;
 use crate::host::target::bundle::build_id;
 use crate::host::target::docker::supervisor::{ANSWER_TIMEOUT, fetch_sockets};
 
@@ -91,6 +92,14 @@ impl Member {
         let (asked, done) = oneshot::channel();
         if self.scans.send(asked).is_ok() && tokio::time::timeout(ANSWER_TIMEOUT, done).await.is_err() {
             log::debug!("{} has not answered a request for a scan", self.info.id);
+        }
+    }
+
+    /// A member looks for its worktree whenever it is asked for a scan, and so needs no timer of its own for that.
+    pub fn tell_if_removed(&self) {
+        if self.whereabouts.borrow().presence == Presence::Removed {
+            // This fails only if the member has left.
+            let _ = self.scans.send(oneshot::channel().0);
         }
     }
 

@@ -24,7 +24,7 @@ mod routing;
 mod stacks;
 mod table;
 mod urls;
-mod whereabouts;
+pub mod whereabouts;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -184,6 +184,7 @@ impl Router {
             }
             self.calls.borrow_mut().expire();
             self.check_whereabouts();
+            self.members.borrow().values().for_each(|member| member.tell_if_removed());
             self.table.borrow_mut().expire(SystemTime::now());
             self.follow_table().await;
             if self.members.borrow().is_empty() {

@@ -47,7 +47,9 @@ impl Whereabouts {
 
     /// Looks for the workspace if it has left its directory. For a workspace that has not, this costs one `stat`.
     pub fn check(&mut self) {
-        if self.presence == Presence::Missing || FileId::of(&self.root) != self.directory {
+        // The directory may have gone in the middle of the last look.
+        let is_unsettled = self.presence == Presence::Missing || self.is_present() && self.directory.is_none();
+        if is_unsettled || FileId::of(&self.root) != self.directory {
             self.look();
         }
     }

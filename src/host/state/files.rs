@@ -117,6 +117,19 @@ pub fn remove(path: &Path) -> Result<()> {
     removed.and_then(|()| sync_directory(parent(path))).map_err(StateError::writing("remove", path))
 }
 
+/// As `remove`, for a tree that may have directories without write permission, as Go's module cache has.
+pub fn remove_by_force(path: &Path) -> Result<()> {
+    let mut pending = vec![path.to_path_buf()];
+    while let Some(next) = pending.pop() {
+        if next.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+            // If this fails, the removal says where.
+            let _ = fs::set_permissions(&next, Permissions::from_mode(0o700));
+            pending.extend(entries(&next));
+        }
+    }
+    remove(path)
+}
+
 /// What a directory holds, by name. Only a directory that is not there holds nothing.
 pub fn list(directory: &Path) -> Result<Vec<PathBuf>> {
     let listed = fs::read_dir(directory).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());

@@ -111,6 +111,11 @@ impl Home {
         self.run().join("router.log")
     }
 
+    /// The clearers of all removed worktrees write to this log.
+    pub fn clearer_log(&self) -> PathBuf {
+        self.run().join("clearer.log")
+    }
+
     /// The numbers that the router has given to ports.
     pub fn router_ports(&self) -> PathBuf {
         self.run().join("ports.json")

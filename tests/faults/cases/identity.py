@@ -185,7 +185,7 @@ def worktree_goes_on_when_the_file_that_it_borrows_is_gone(lab: Lab) -> None:
 
 
 @case("git", "curl")
-def removed_worktrees_url_reaches_neither_a_sibling_nor_its_successor(lab: Lab) -> None:
+def removed_worktrees_url_reaches_no_sibling_until_it_is_given_out_again(lab: Lab) -> None:
     lab.configure()
     fix, port = add_worktree(lab), lab.port()
     lab.start(f'node -e "$SAYS" {port} main', SAYS=SAYS)
@@ -193,9 +193,10 @@ def removed_worktrees_url_reaches_neither_a_sibling_nor_its_successor(lab: Lab) 
     ask = f"dual host curl -s -w ' %{{http_code}}' --resolve fix.localhost:{port}:127.0.0.1 fix.localhost:{port}"
     lab.ok("node -e 0", fix)
     lab.ok(f"git worktree remove --force {fix}")
+    expect(lab.sh(ask, lab.outside).out.endswith(" 502"), "the removed worktree's URL was answered")
     lab.start(f'node -e "$SAYS" {port} successor', add_worktree(lab), SAYS=SAYS)
     given(soon((fix / "up").exists), "the new worktree's server did not start")
-    expect(lab.sh(ask, lab.outside).out.endswith(" 502"), "the removed worktree's URL was answered")
+    expect(soon(lambda: lab.sh(ask, lab.outside).out == "successor 200"), "the new worktree has not got the URL")
 
 
 @case()

@@ -15,6 +15,7 @@ use crate::host::config::files::Files;
 use crate::host::docker::stack;
 use crate::host::run::transport::Transport;
 use crate::host::run::{publisher, router};
+use crate::host::state::identity::Presence;
 use crate::host::state::{Home, names};
 use crate::host::target::site::{Lookout, Sighting};
 use crate::host::target::{SITES, docker};
@@ -27,7 +28,7 @@ pub struct Status {
     pub trusted: bool,
     pub container: String,
     pub id: Option<String>,
-    /// The engine's word for it, or `absent`.
+    /// The engine's word for it, or `absent`. For a workspace that is gone, `removed` or `missing`.
     pub state: String,
     pub image: Option<String>,
     pub attached: bool,
@@ -42,6 +43,9 @@ pub struct Status {
     /// The container has a copy of the files.
     pub synced: bool,
     pub pod: Option<Pod>,
+    /// What a workspace that is gone has left.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub volumes: Option<Vec<stack::Volume>>,
     #[serde(skip)]
     pub problem: Option<Problem>,
     /// Why the ports are not known.
@@ -52,7 +56,8 @@ pub struct Status {
 /// What the user should know of a workspace that is not in order.
 #[derive(Clone, Copy)]
 pub enum Problem {
-    DirectoryGone,
+    Removed,
+    Missing,
     FileGone,
     NoFile,
     Untrusted,
@@ -119,7 +124,8 @@ impl Status {
             Err(error) => (Vec::new(), Some(error.to_string())),
         };
         let problem = match &workspace {
-            _ if known.is_gone() => Some(Problem::DirectoryGone),
+            _ if known.presence == Presence::Removed => Some(Problem::Removed),
+            _ if known.is_gone() => Some(Problem::Missing),
             None => Some(Problem::NoFile),
             Some(_) if !trusted => Some(Problem::Untrusted),
             Some(workspace) => workspace.lost_file().map(|_| Problem::FileGone),
@@ -155,7 +161,12 @@ impl Status {
             containers,
             synced,
             pod,
-            state: container.as_ref().map_or("absent".into(), |container| container.state.clone()),
+            volumes: if known.is_gone() { Some(known.volumes_left(home, survey, invocation)?) } else { None },
+            state: match &container {
+                _ if known.is_gone() => known.presence.word().into(),
+                Some(container) => container.state.clone(),
+                None => "absent".into(),
+            },
             image: container.as_ref().map(|container| container.image.clone()),
             id: container.map(|container| container.id),
         })

@@ -33,7 +33,7 @@ pub fn here(invocation: &Invocation, json: bool) -> Result<()> {
     if !statuses.is_empty() {
         report::answer(format!("\n{heading}:\n{}", text::table(&statuses, user_home().ok().as_deref())))?;
     }
-    // `git worktree remove` ends neither a worktree's servers nor its database.
+    // Nothing of a missing checkout's ends by itself, nor anything of a removed worktree's that had no daemon.
     for gone in workspaces::all(home)?.into_iter().filter(Known::is_gone) {
         let has_containers = gone.dir.record().is_some() || gone.dir.publisher_marker().exists();
         if has_containers && others.iter().all(|listed| listed.dir.id != gone.dir.id) {

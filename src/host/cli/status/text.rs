@@ -5,6 +5,7 @@ use std::path::Path;
 use super::facts::{Port, Problem, Status};
 use crate::common::model::localhost::is_for_a_browser;
 use crate::common::model::report::printable;
+use crate::host::cli::prune::describe_volume;
 use crate::host::docker::stack::Container;
 
 /// How many ports or containers a line of the table names.
@@ -48,7 +49,11 @@ pub fn table(statuses: &[Status], user_home: Option<&Path>) -> String {
         let cells = row.iter().enumerate().map(|(column, cell)| format!("{cell:<0$}  ", width(column)));
         cells.collect::<String>().trim_end().to_string()
     };
-    let problems = statuses.iter().filter_map(|status| Some(format!("{}: {}", status.name, describe(status.problem?))));
+    let problems = statuses.iter().flat_map(|status| {
+        let problem = status.problem.map(|problem| describe(problem).replace("NAME", &status.name));
+        let volumes = status.volumes.iter().flatten().map(|volume| format!("  volume {}", describe_volume(volume)));
+        problem.map(|problem| format!("{}: {problem}", status.name)).into_iter().chain(volumes)
+    });
     rows.iter().map(line).chain(problems.map(|problem| printable(&problem))).collect::<Vec<String>>().join("\n")
 }
 
@@ -96,7 +101,8 @@ fn command(line: &str) -> String {
 
 fn describe(problem: Problem) -> &'static str {
     match problem {
-        Problem::DirectoryGone => "gone; `dual prune` removes its container",
+        Problem::Removed => "gone; `dual prune` stops what still runs, and `dual prune --data` deletes its data",
+        Problem::Missing => "gone; `dual prune` stops what still runs, and `dual prune --data NAME` deletes its data",
         Problem::FileGone => "its .dual.toml is gone, so it goes on with the last trusted version until `dual down`",
         Problem::NoFile => "no .dual.toml, so commands pass through; `dual init` writes one",
         Problem::Untrusted => "not trusted; see `dual trust`",

@@ -35,6 +35,11 @@ impl Compose<'_> {
         if !VERBS.contains(&self.line.verb()) {
             return Ok(());
         }
+        let is_refused = |checked: &Result<()>| matches!(checked, Err(DockerError::Refused(_)));
+        self.owner.while_clearing(async || self.check_each(model, project, names).await, is_refused).await
+    }
+
+    async fn check_each(&self, model: &Model, project: &str, names: &Names) -> Result<()> {
         let (selection, writers) = (select(&self.line.rest, model), Writers::of(self.owner)?);
         let requests = CreateRequests::new(model, project, names);
         for &key in &selection.services {

@@ -129,6 +129,13 @@ pub(super) fn is_called(network: &Found, name: &str) -> bool {
     name == network.name || name.len() >= 12 && network.id.starts_with(name)
 }
 
+impl Found {
+    /// Whether this container, in any state, is on that network.
+    pub fn is_on(&self, network: &Found) -> bool {
+        endpoint(self, network).is_some()
+    }
+}
+
 /// The container's settings on that network.
 pub(super) fn endpoint<'a>(container: &'a Found, network: &Found) -> Option<&'a Value> {
     let mut all = container.details["NetworkSettings"]["Networks"].as_object()?.iter();

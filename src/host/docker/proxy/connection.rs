@@ -12,7 +12,7 @@ use tokio::net::TcpStream;
 use super::body::{read_body, save_body, send_file};
 use super::lines::pass_lines;
 use super::request::ClientRequest;
-use super::{Action, DockerError, Proxy, Refusal, Starting};
+use super::{Action, DockerError, Proxy, Refusal, Reviewed, Starting};
 use crate::common::model::logs::OrLog;
 use crate::common::proto::link::{self, Channel, Socket};
 use crate::common::sys::descriptors;
@@ -86,7 +86,7 @@ impl Proxy {
             } else if self.reads_context(&request)? {
                 save_body(&mut request, input, client).await?;
             }
-            let action = match self.review(&mut request).await? {
+            let action = match self.review_while_clearing(&mut request).await? {
                 Action::Answer(reply) => return Ok(Err(reply)),
                 action => action,
             };
@@ -238,6 +238,27 @@ impl Proxy {
                 return Ok(Next::Request);
             }
         }
+    }
+
+    /// As `review`. A request that makes or starts something also has the removed worktrees cleared away.
+    async fn review_while_clearing(&self, request: &mut ClientRequest) -> Reviewed<Action> {
+        let makes_network = request.target.words() == ["networks", "create"];
+        let is_for_container =
+            matches!(request.target.words()[..], ["containers", "create"] | ["containers", _, "start"]);
+        if !self.is_own || request.method != "POST" || !makes_network && !is_for_container {
+            return self.review(request).await;
+        }
+        let as_sent = request.target.clone();
+        let attempt = async || {
+            request.target = as_sent.clone();
+            self.review(request).await
+        };
+        let has_failed = |outcome: &Reviewed<Action>| match outcome {
+            Ok(Action::Answer(reply)) => makes_network && reply.status >= 400,
+            Ok(_) => false,
+            Err(refusal) => refusal.status == 403,
+        };
+        self.owner.while_clearing(attempt, has_failed).await
     }
 }
 

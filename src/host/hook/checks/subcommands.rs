@@ -25,6 +25,9 @@ impl Checks<'_> {
             _ if options.has("-h --help") => false,
             ("setup", _) => options.has("--uninstall"),
             ("shim", ["remove", names @ ..]) => names.iter().any(|name| Tool::named(name).is_some()),
+            ("prune", _) if options.has("--data") || !arguments.iter().all(|word| is_known(word)) => {
+                return self.as_command(run, Vec::new(), true, "it deletes the data of checkouts that are gone");
+            }
             ("down", names) if options.has("--all") || !self.is_own_workspace(&run.directory, names) => {
                 let message = "blocked `dual down` of a workspace other than this one, where others may be at work";
                 return Some(Refusal::new("an agent cannot end another workspace", message, ASK_THE_OWNER));

@@ -16,6 +16,16 @@ pub enum Presence {
     Missing,
 }
 
+impl Presence {
+    pub fn word(&self) -> &'static str {
+        match self {
+            Self::At(_) => "present",
+            Self::Removed => "removed",
+            Self::Missing => "missing",
+        }
+    }
+}
+
 impl Identity {
     pub fn presence(&self, home: &Home) -> Presence {
         if self.is_found_at(home, &self.root) {

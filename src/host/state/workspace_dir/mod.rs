@@ -2,7 +2,7 @@
 
 mod marks;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{File, TryLockError};
 use std::io::IsTerminal;
 use std::os::unix::ffi::OsStrExt;
@@ -27,6 +27,10 @@ const QUIET_WAIT: Duration = Duration::from_secs(30);
 
 const INHERITED_VOLUMES: Stored =
     Stored { says: "which volumes a removed container had", without_it: "the next container then gets empty volumes" };
+const UNNAMED_VOLUMES: Stored = Stored {
+    says: "which unnamed volumes a removed container of the stack had",
+    without_it: "`dual prune --data` then leaves those volumes",
+};
 
 #[derive(Debug, Clone)]
 pub struct WorkspaceDir {
@@ -110,6 +114,21 @@ impl WorkspaceDir {
 
     pub fn keep_inherited_volumes(&self, volumes: &BTreeMap<PathBuf, String>) -> Result<()> {
         if volumes.is_empty() { Ok(()) } else { self.stored("volumes", INHERITED_VOLUMES).write(volumes) }
+    }
+
+    /// The volumes that the engine named for containers of the stack, which were removed after the workspace had gone.
+    pub fn unnamed_volumes(&self) -> Result<BTreeSet<String>> {
+        Ok(self.stored("unnamed", UNNAMED_VOLUMES).read()?.unwrap_or_default())
+    }
+
+    pub fn keep_unnamed_volumes(&self, names: Vec<String>) -> Result<()> {
+        if names.is_empty() {
+            return Ok(());
+        }
+        self.stored::<BTreeSet<String>>("unnamed", UNNAMED_VOLUMES).update(|all| {
+            all.get_or_insert_default().extend(names);
+            Ok(())
+        })
     }
 
     /// What the other services of a dev container were made from.

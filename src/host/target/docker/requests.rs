@@ -49,7 +49,7 @@ impl Engine {
     }
 
     /// Removes a container even if it runs. Its volumes stay.
-    pub(super) fn remove_container(&self, id: &str) -> Result<()> {
+    pub fn remove_container(&self, id: &str) -> Result<()> {
         let request = EngineRequest::new("remove the container", "DELETE", &format!("/containers/{id}"));
         let (started, mut retries) = (Instant::now(), 1..=REMOVAL_RETRIES);
         while let Err(error) = self.call(request.clone().query("force", true)).if_found() {
@@ -84,7 +84,8 @@ impl Engine {
         Ok(self.call(EngineRequest::new("make a volume", "POST", "/volumes/create").json(volume))?)
     }
 
-    /// Use this only for a volume that dual can make again: one of `anonymous_volumes`, or a copy of the host's files.
+    /// Unless the guard has let the deletion through, use this only for a volume that dual can make again: one of
+    /// `anonymous_volumes`, or a copy of the host's files.
     pub fn remove_volume(&self, name: &str) -> Result<()> {
         self.call(EngineRequest::new("remove a volume", "DELETE", &format!("/volumes/{name}"))).if_found()?;
         Ok(())
