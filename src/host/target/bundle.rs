@@ -151,7 +151,8 @@ impl Bundle {
                 files::write(&path, text.as_bytes(), 0o755)?;
             }
         }
-        for path in [&directory, &directory.join(TOOLS)] {
+        // An engine looks the program up as the exec's user, with no rights of root's, so no umask may close these.
+        for path in [&home.libexec(), &directory, &directory.join(TOOLS)] {
             std::fs::set_permissions(path, PermissionsExt::from_mode(0o755))
                 .map_err(TargetError::io("install the supervisor"))?;
         }
