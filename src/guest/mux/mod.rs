@@ -12,6 +12,7 @@ pub mod stack_socket;
 use std::io::{self, Cursor};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::{SocketAddr, UnixStream};
+use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -28,6 +29,8 @@ use crate::common::sys::descriptors;
 
 /// On loopback, a connection takes time only if the server's backlog is full.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(120);
+/// The sync holds a deletion for longer than this, so it knows of a server by the time it judges that server's deletions.
+const SERVERS_INTERVAL: Duration = Duration::from_millis(300);
 const PIPE_SIZE: usize = 512 << 10;
 
 /// Serves a broker that has connected to the supervisor's socket and has been greeted.
@@ -93,6 +96,7 @@ async fn serve_channel(channel: Channel, sessions: SocketAddr, ports: Rc<Ports>,
             return link::send(&mut &channel, &killed).await;
         }
         ToGuest::Offer(offer) => return link::send(&mut &channel, &offers.lay_out(offer)?).await,
+        ToGuest::ServersRun(states) => return report_servers(&channel, &states).await,
         ToGuest::LogLevel(level) => {
             logs::set_daemon_level(Some(level.as_ref()));
             return Ok(());
@@ -100,4 +104,15 @@ async fn serve_channel(channel: Channel, sessions: SocketAddr, ports: Rc<Ports>,
     };
     link::join(channel, socket).await;
     Ok(())
+}
+
+async fn report_servers(mut channel: &Channel, states: &Path) -> io::Result<()> {
+    let mut any_runs = false;
+    loop {
+        if any_runs != super::servers::any_runs(states) {
+            any_runs = !any_runs;
+            link::send(&mut channel, &any_runs).await?;
+        }
+        tokio::time::sleep(SERVERS_INTERVAL).await;
+    }
 }

@@ -11,6 +11,7 @@ use tokio::sync::oneshot;
 
 use super::Broker;
 use crate::common::model::backend::Files;
+use crate::common::proto::calls::Directory;
 use crate::common::proto::link::{self, Socket, ToGuest};
 use crate::common::sys::descriptors;
 use crate::host::state::lock::Lock;
@@ -30,6 +31,23 @@ impl Broker {
         descriptors::widen_socket(theirs.as_fd());
         self.sync.replace(Some(Service::start(theirs, replica, lock)?));
         link::spawn(link::join(channel, Socket::unix(ours)?));
+        link::spawn(link::logged("follow the servers", Rc::clone(self).count_servers_as_a_command()));
+        Ok(())
+    }
+
+    /// No process on the host stands for the workspace's `[servers]`. Without this the sync would undo their deletions,
+    /// and a new broker would carry no edit to them until the next command.
+    async fn count_servers_as_a_command(self: Rc<Self>) -> io::Result<()> {
+        let channel = self.link.open(&ToGuest::ServersRun(Directory::of(self.dir.hash()).servers())).await?;
+        channel.accepted().await?;
+        let mut is_counted = false;
+        while let Ok(any_runs) = link::receive::<bool>(&mut &channel).await {
+            if std::mem::replace(&mut is_counted, any_runs) != any_runs
+                && let Some(sync) = &*self.sync.borrow()
+            {
+                sync.ask(if any_runs { Moment::Start } else { Moment::End }, None);
+            }
+        }
         Ok(())
     }
 

@@ -27,6 +27,9 @@ pub enum ToGuest {
     Sync,
     /// The broker's own value of `DUAL_LOG`, for the supervisor's end of the link.
     LogLevel(String),
+    /// Report on the `[servers]` whose states are in this directory. The answer is followed by a `bool` each time that the
+    /// first one starts or the last one ends.
+    ServersRun(PathBuf),
 }
 
 /// What the supervisor opens a channel for. The container can send any of these, so the broker checks each.
