@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::transport::{self, HELLO_TIMEOUT, Transport};
-use super::{RunError, image, route, session};
+use super::{RunError, route, session};
 use crate::common::command::caller::{self, RemoteCommand, Streams};
 use crate::common::model::backend::Backend;
 use crate::common::model::environment::{Environment, is_among};
@@ -23,11 +23,11 @@ use crate::common::servers::{Action, MODE, Report, Request, VARIABLE, Wanted};
 use crate::host::config::TrustedWorkspace;
 use crate::host::guard::enforce::OUTER_COMMAND;
 use crate::host::state::workspace_dir::WorkspaceDir;
-use crate::host::state::{files, sha256};
+use crate::host::state::{StateError, sha256};
 use crate::host::target::bundle::build_id;
 
-/// The name of the logs' directory, and of the file that says that a server has been started in a workspace.
-const SERVERS: &str = "servers";
+/// The name of the logs' directory.
+const LOGS: &str = "servers";
 /// A start may wait for its turn, for servers to end, for their ports, and for the new servers.
 const START_TIMEOUT: Duration = Duration::from_secs(600);
 const LIST_TIMEOUT: Duration = Duration::from_secs(10);
@@ -48,6 +48,8 @@ pub enum ServersError {
     NoAnswer,
     #[error(transparent)]
     Run(#[from] RunError),
+    #[error(transparent)]
+    State(#[from] StateError),
 }
 
 impl Diagnostic for ServersError {
@@ -56,6 +58,7 @@ impl Diagnostic for ServersError {
             Self::OnPlain(_) => Some("start each one in a terminal, or set `servers = {}` in .dual.local.toml".into()),
             Self::NoAnswer => Some("try again; `dual up --rebuild` starts afresh, and keeps the volumes".into()),
             Self::Run(error) => error.hint(),
+            Self::State(error) => error.hint(),
         }
     }
 
@@ -83,7 +86,8 @@ pub fn start(
     let workspace = &*workspace.with_metadata(&record.spec.metadata, invocation);
     let (dir, settings) = (&workspace.dir, &workspace.settings);
     let is_plain = Transport::choose(&record.transport, invocation)? == Transport::Plain;
-    if settings.servers.is_empty() && (is_plain || !were_started(dir)) {
+    let were_started = dir.has_started_servers(&record.id)?;
+    if settings.servers.is_empty() && (is_plain || !were_started) {
         return Ok(Vec::new());
     }
     if is_plain {
@@ -98,29 +102,22 @@ pub fn start(
         },
         Scope::One(server) => Action::Start { servers: vec![wanted(server, settings, true)], removes_others: false },
     };
-    if !were_started(dir) {
-        files::write(&dir.directory.join(SERVERS), b"", 0o600).map_err(RunError::from)?;
+    if !were_started {
+        dir.mark_servers_started(&record.id)?;
     }
     let call = call(workspace, record, action, &route::on_own_engine(workspace, invocation)?);
-    let (opened, mut printed) = (
-        session::open(workspace, record, &call, Streams::Callers, HELLO_TIMEOUT, dir.lease().map_err(RunError::from)?)?,
-        Vec::new(),
-    );
+    let (opened, mut printed) =
+        (session::open(workspace, record, &call, Streams::Callers, HELLO_TIMEOUT, dir.lease()?)?, Vec::new());
     let reports = parse(opened.capture(&call, START_TIMEOUT, &mut printed)?, &printed)?;
     if settings.servers.is_empty() {
-        files::remove(&dir.directory.join(SERVERS)).map_err(RunError::from)?;
+        dir.forget_servers()?;
     }
     Ok(reports)
 }
 
-/// Whether a server may run in the workspace. If not, the container need not be asked.
-pub fn were_started(dir: &WorkspaceDir) -> bool {
-    dir.directory.join(SERVERS).exists()
-}
-
 /// The directory with the logs, for a container that mounts its part of `$DUAL_HOME`.
 pub fn logs_on_host(dir: &WorkspaceDir) -> PathBuf {
-    dir.shared().join(SERVERS)
+    dir.shared().join(LOGS)
 }
 
 fn wanted(server: &Server, settings: &Settings, restarts: bool) -> Wanted {
@@ -154,12 +151,10 @@ fn argv(record: &Record) -> Vec<std::ffi::OsString> {
 }
 
 fn request(dir: &WorkspaceDir, record: &Record, action: Action) -> String {
-    let logs = match record.spec.backend {
-        Backend::Attached => PathBuf::from(image::scratch_directory(dir, record)),
-        _ => Path::new(RUNTIME).join("run"),
-    };
-    let request = Request { states: Directory::of(dir.hash()).servers(), logs: logs.join(SERVERS), action };
-    serde_json::json!(request).to_string()
+    let states = Directory::of(dir.hash()).servers();
+    // In someone else's container no other place is sure to be writable.
+    let parent = if record.spec.backend == Backend::Attached { states.clone() } else { Path::new(RUNTIME).join("run") };
+    serde_json::json!(Request { states, logs: parent.join(LOGS), action }).to_string()
 }
 
 /// The supervisor has printed the cause of a failure itself.

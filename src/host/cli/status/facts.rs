@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
+use super::servers::ServerStatus;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::logs::OrLog;
 use crate::common::model::remote::Pod;
@@ -37,6 +38,7 @@ pub struct Status {
     pub ports: Vec<Port>,
     /// Asked for, but not forwarded now.
     pub closed_ports: Vec<u16>,
+    pub servers: Vec<ServerStatus>,
     pub commands: Vec<String>,
     /// The workspace's own, which docker made for it.
     pub containers: Vec<stack::Container>,
@@ -157,6 +159,7 @@ impl Status {
                     is_taken,
                 })
                 .collect(),
+            servers: ServerStatus::all(&settings.servers, dir, container.as_ref(), invocation),
             commands,
             containers,
             synced,

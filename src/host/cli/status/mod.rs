@@ -1,6 +1,7 @@
 //! `dual status`. It changes no container, and needs no trust.
 
 mod facts;
+mod servers;
 mod text;
 
 use serde::Serialize;

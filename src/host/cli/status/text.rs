@@ -3,12 +3,13 @@
 use std::path::Path;
 
 use super::facts::{Port, Problem, Status};
+use super::servers::ServerStatus;
 use crate::common::model::localhost::is_for_a_browser;
 use crate::common::model::report::printable;
 use crate::host::cli::prune::describe_volume;
 use crate::host::docker::stack::Container;
 
-/// How many ports or containers a line of the table names.
+/// How many ports, servers or containers a line of the table names.
 const MAX_ITEMS: usize = 3;
 const MAX_COMMAND: usize = 40;
 
@@ -34,6 +35,7 @@ pub fn details(status: &Status) -> String {
     }
     let until = if status.transport == "plain" { "on this transport" } else { "until the next command, or `dual up`" };
     rows.extend(status.closed_ports.iter().map(|port| ("port", format!("{port}, closed {until}"))));
+    rows.extend(status.servers.iter().map(|server| ("server", server.details())));
     rows.extend(status.commands.iter().map(|command| ("running", command.clone())));
     rows.extend(status.containers.iter().map(|own| ("docker", format!("{}, {} ({})", own.name, own.state, own.image))));
     rows.iter().map(|(label, value)| format!("{label:<10} {}", printable(value))).collect::<Vec<String>>().join("\n")
@@ -41,12 +43,15 @@ pub fn details(status: &Status) -> String {
 
 /// The table of many workspaces. Below it comes a line for each workspace that needs something done.
 pub fn table(statuses: &[Status], user_home: Option<&Path>) -> String {
-    let heading = ["NAME", "STATE", "SERVES", "CONTAINERS", "DIRECTORY", "COMMANDS"].map(String::from);
-    let rows: Vec<[String; 6]> =
+    let heading = ["NAME", "STATE", "SERVES", "SERVERS", "CONTAINERS", "DIRECTORY", "COMMANDS"].map(String::from);
+    let has_servers = statuses.iter().any(|status| !status.servers.is_empty());
+    let is_shown: Vec<bool> = heading.iter().map(|title| title != "SERVERS" || has_servers).collect();
+    let rows: Vec<[String; 7]> =
         [heading].into_iter().chain(statuses.iter().map(|status| row(status, user_home))).collect();
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or_default();
-    let line = |row: &[String; 6]| {
-        let cells = row.iter().enumerate().map(|(column, cell)| format!("{cell:<0$}  ", width(column)));
+    let line = |row: &[String; 7]| {
+        let cells = row.iter().enumerate().filter(|(column, _)| is_shown[*column]);
+        let cells = cells.map(|(column, cell)| format!("{cell:<0$}  ", width(column)));
         cells.collect::<String>().trim_end().to_string()
     };
     let problems = statuses.iter().flat_map(|status| {
@@ -57,7 +62,7 @@ pub fn table(statuses: &[Status], user_home: Option<&Path>) -> String {
     rows.iter().map(line).chain(problems.map(|problem| printable(&problem))).collect::<Vec<String>>().join("\n")
 }
 
-fn row(status: &Status, user_home: Option<&Path>) -> [String; 6] {
+fn row(status: &Status, user_home: Option<&Path>) -> [String; 7] {
     let (web, others): (Vec<&Port>, Vec<&Port>) = status.ports.iter().partition(|port| is_for_a_browser(port.port));
     let urls = web.iter().map(|port| port.named_url.clone());
     let serves = urls.chain(others.iter().map(|port| format!("port {}", port.port)));
@@ -69,6 +74,7 @@ fn row(status: &Status, user_home: Option<&Path>) -> [String; 6] {
         status.name.clone(),
         status.state.clone(),
         list(serves.collect(), MAX_ITEMS),
+        list(status.servers.iter().map(ServerStatus::summary).collect(), MAX_ITEMS),
         list(status.containers.iter().map(container).collect(), MAX_ITEMS),
         directory.display().to_string(),
         list(status.commands.iter().map(|line| command(line)).collect(), 1),

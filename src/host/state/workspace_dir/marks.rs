@@ -6,6 +6,7 @@ use crate::host::state::store::Store;
 use crate::host::state::{Result, Stored};
 
 const SETUP: &str = "setup";
+const SERVERS: &str = "servers";
 const STORED: Stored =
     Stored { says: "whether a set-up step has run in the container", without_it: "that step then runs again" };
 
@@ -55,9 +56,26 @@ impl WorkspaceDir {
         self.mark(once.extension()).write(&once.occasion(record))
     }
 
+    /// Whether any of `[servers]` may run in that container. If not, the container need not be asked.
+    pub fn has_started_servers(&self, container: &str) -> Result<bool> {
+        Ok(self.mark(SERVERS).read()?.is_some_and(|[marked, _]| marked == container))
+    }
+
+    pub fn mark_servers_started(&self, container: &str) -> Result<()> {
+        self.mark(SERVERS).write(&[container.into(), String::new()])
+    }
+
+    pub fn forget_servers(&self) -> Result<()> {
+        self.mark(SERVERS).remove()
+    }
+
     pub fn forget_setup(&self) -> Result<()> {
         let steps = [Once::RootSetup, Once::Entrypoints, Once::StartCommands];
-        steps.map(Once::extension).into_iter().chain([SETUP]).try_for_each(|extension| self.mark(extension).remove())
+        steps
+            .map(Once::extension)
+            .into_iter()
+            .chain([SETUP, SERVERS])
+            .try_for_each(|extension| self.mark(extension).remove())
     }
 
     fn mark(&self, extension: &str) -> Store<Occasion> {
