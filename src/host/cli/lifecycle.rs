@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::servers;
 use super::workspaces::{self, Known, Survey};
 use crate::common::model::backend::Backend;
 use crate::common::model::invocation::Invocation;
@@ -199,14 +200,27 @@ impl Ending<'_> {
     /// Ends and removes what dual has on the host for a container that is gone.
     fn forget_container(&self) -> Result<()> {
         let Known { identity, dir, .. } = self.known;
+        let servers_ended = self.end_attached_servers();
         broker::stop(dir);
         RouterClient::new(self.home).forget(&dir.id).or_log("free the workspace's ports");
         focus::end(self.home, identity)?;
+        servers_ended?;
         // An attached container's record and marks stay, because they say that `setup` has run there.
         if self.attached().is_none() {
             dir.forget().and_then(|()| dir.forget_setup())?;
         }
         Ok(())
+    }
+
+    /// Any other container takes its servers with it.
+    fn end_attached_servers(&self) -> Result<()> {
+        let dir = &self.known.dir;
+        match dir.record() {
+            Some(record) if record.spec.backend == Backend::Attached && dir.has_started_servers(&record.id)? => {
+                servers::end_all(dir, &record, &self.on_own_engine()?)
+            }
+            _ => Ok(()),
+        }
     }
 
     /// The name of the container that the workspace is attached to, unless the workspace is gone.

@@ -124,6 +124,16 @@ pub fn ports_of_stack(workspace: &TrustedWorkspace) -> Result<Vec<u16>> {
     Ok(published.context("ask the publisher for its ports")?.iter().map(|published| published.port).collect())
 }
 
+/// Ends the servers in a container that stays. `invocation` must be aimed at the container's engine.
+pub fn end_all(dir: &WorkspaceDir, record: &Record, invocation: &Invocation) -> Result<()> {
+    if running::runs(record, invocation)? {
+        for ended in ask(dir, record, invocation, |client| client.end_all())? {
+            report::note(format!("ended {}", ended.name));
+        }
+    }
+    Ok(dir.forget_servers()?)
+}
+
 /// Puts a request to a container that runs. `invocation` must be aimed at the container's engine.
 pub fn ask<T>(
     dir: &WorkspaceDir,
@@ -149,5 +159,5 @@ fn early_exit(name: &str, exit: &Exit) -> Failure {
         0 => "a server must stay in the foreground; a command that ends belongs in `setup`".into(),
         _ => format!("fix the cause, and run `dual up` again; `dual logs {name}` has all of its output"),
     };
-    Failure::new(format!("the server {name} exited with code {} as it started", exit.code)).hint(hint)
+    Failure::new(format!("the server {name} exited with code {}", exit.code)).hint(hint)
 }

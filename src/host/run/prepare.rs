@@ -32,7 +32,7 @@ pub fn prepare(
 ) -> Result<Prepared> {
     let children_can_be_waited_for = Cell::new(Some(Override::reset(libc::SIGCHLD)));
     let runner = Runner { workspace, invocation, services, children_can_be_waited_for };
-    workspace::refuse_while_busy_elsewhere(workspace)?;
+    workspace::refuse_while_busy_elsewhere(workspace, invocation)?;
     leave_other_sites(workspace, invocation)?;
     // Another command may have noted the engine while this one waited for the lock.
     let (home, identity) = (&workspace.home, &Identity::of(&workspace.home, &workspace.root)?);

@@ -31,6 +31,8 @@ pub enum WorkspaceError {
     WouldSyncHome,
     #[error("commands still run in the workspace's {0}, and its settings now send them elsewhere")]
     BusyElsewhere(&'static str),
+    #[error("servers may still run in the workspace's last {0}, and its settings now name another place")]
+    ServersElsewhere(&'static str),
     #[error("the container keeps changing while dual gets it ready")]
     Unsettled,
     #[error(transparent)]
@@ -66,6 +68,7 @@ impl Diagnostic for WorkspaceError {
             Self::EngineNotChosen(_) => "if they may go there, run `dual trust` with that engine selected",
             Self::WouldSyncHome => "run this in a project's own directory",
             Self::BusyElsewhere(_) => "end them, or run `dual down`",
+            Self::ServersElsewhere(_) => "run `dual down`, which ends them",
             Self::Unsettled => "look for what else manages it; `dual status` gives its name",
             Self::Trust(error) => return error.hint(),
             Self::Target(error) => return error.hint(),
