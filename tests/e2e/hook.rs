@@ -56,6 +56,7 @@ fn an_agent_ends_only_its_own_workspace() {
     for own in ["dual down", "cd src && dual down", "dual down work", "dual down ./src", "dual trust"] {
         assert_eq!(s.fails(0, event(&s, own)), "", "{own}");
     }
+    assert_eq!(s.fails(0, event(&s, "dual up && dual logs -f web | head; dual restart; dual restart db")), "");
     for other in ["dual down --all", "dual down other", "cd nested; dual down", "env -C link dual down"] {
         has(s.fails(2, event(&s, other)), &["a workspace other than this one"]);
     }
