@@ -1,24 +1,21 @@
 //! The listener. It forks a session whenever none is accepting callers, and reaps the container's orphans.
 
-use std::io::{self, PipeReader};
+use std::io::{self, PipeReader, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::{SocketAddr, UnixListener};
 use std::path::Path;
-use std::time::Duration;
 
 use rustix::net::{Shutdown, shutdown};
 use rustix::process::{Pid, WaitOptions, getpid, set_child_subreaper, wait};
 
 use super::acceptor::Acceptor;
-use super::{init, mux, pid_range, session};
+use super::{init, limits, mux, pid_range, session};
 use crate::common::model::logs::OrLog;
+use crate::common::proto::{Greeting, frames};
 use crate::common::sys::descriptors::{self, Inherited};
 use crate::common::sys::poll::{self, Interest};
-use crate::common::sys::signals::{self, SignalPipe};
+use crate::common::sys::signals::{self, Override, SignalPipe};
 use crate::common::sys::{process, processes, sockets};
-
-/// The pause after a fork has failed for lack of memory or pids.
-const RETRY: Duration = Duration::from_millis(100);
 
 /// Listens at a socket that the host can reach, for as long as the container runs.
 pub fn on_socket(path: &Path) -> io::Result<()> {
@@ -68,18 +65,20 @@ fn listen(
     while mux.is_none() || socket.is_some() || !sessions.is_empty() {
         if holder.is_none()
             && let Some(socket) = &socket
-            && let (Ok(socket), Ok((reader, writer))) = (socket.try_clone(), io::pipe())
         {
-            let forked = process::fork_with(Acceptor::new(socket, address.clone(), writer, init), |acceptor| {
-                signals::reset_all();
-                i32::from(session::serve(acceptor).or_log("serve a command").is_none())
-            });
-            holder = forked.is_ok().then_some(reader);
-            sessions.extend(forked.or_log("start a session"));
+            match fork_session(socket, address, init) {
+                Ok((session, pipe)) => {
+                    sessions.push(session);
+                    holder = Some(pipe);
+                }
+                Err(error) => turn_away(socket, &error),
+            }
         }
-        let watched = [signal_pipe.as_fd()].into_iter().chain(holder.as_ref().map(AsFd::as_fd));
+        // While no session has the socket, each new caller is the occasion to try the fork again.
+        let awaited = holder.as_ref().map(AsFd::as_fd).or(socket.as_ref().map(AsFd::as_fd));
+        let watched = [signal_pipe.as_fd()].into_iter().chain(awaited);
         let watched: Vec<(BorrowedFd<'_>, Interest)> = watched.map(|descriptor| (descriptor, Interest::Read)).collect();
-        if poll::wait(&watched, (socket.is_some() && holder.is_none()).then_some(RETRY))?.get(1) == Some(&true) {
+        if poll::wait(&watched, None)?.get(1) == Some(&true) {
             holder = None;
         }
         if signal_pipe.caught().contains(&libc::SIGTERM) {
@@ -102,4 +101,25 @@ fn listen(
         }
     }
     Ok(())
+}
+
+/// Returns the session, and the pipe that closes once it no longer holds the socket.
+fn fork_session(socket: &UnixListener, address: &SocketAddr, init: u32) -> io::Result<(Pid, PipeReader)> {
+    let (reader, writer) = io::pipe()?;
+    let session = process::fork_with(Acceptor::new(socket.try_clone()?, address.clone(), writer, init), |acceptor| {
+        signals::reset_all();
+        i32::from(session::serve(acceptor).or_log("serve a command").is_none())
+    })?;
+    Ok((session, reader))
+}
+
+/// Tells a caller that is waiting, if there is one, why it gets no session.
+fn turn_away(socket: &UnixListener, cause: &io::Error) {
+    if poll::is_ready(socket.as_fd(), Interest::Read)
+        && let Ok((mut caller, _)) = socket.accept()
+    {
+        log::warn!("cannot start a session: {cause}");
+        let _caller_may_have_left = Override::ignore(libc::SIGPIPE);
+        let _ = caller.write_all(&frames::encode(&Greeting::NoSession { process_limit: limits::limit_behind(cause) }));
+    }
 }

@@ -9,6 +9,7 @@ mod copier;
 mod events;
 mod git_trace;
 mod init;
+mod limits;
 mod listener;
 mod monitor;
 mod mux;
@@ -35,7 +36,9 @@ use crate::common::model::report::{self, Context, Failure, Result};
 use crate::common::proto::RUNTIME;
 use crate::common::proto::SUPERVISE;
 use crate::common::proto::calls::Directory;
-use crate::common::sys::{limits, process, signals};
+use crate::common::sys::cgroup::Cgroup;
+use crate::common::sys::limits::raise_descriptor_limit;
+use crate::common::sys::{process, signals};
 
 pub fn main(arguments: &[OsString]) -> Result<()> {
     signals::reset_all();
@@ -44,7 +47,7 @@ pub fn main(arguments: &[OsString]) -> Result<()> {
     if arguments == [crate::common::servers::MODE] {
         return servers::main();
     }
-    limits::raise_descriptor_limit();
+    raise_descriptor_limit();
     match arguments {
         [mode, socket] if mode == "listen" => supervise(|| listener::on_socket(Path::new(socket))),
         [mode] if mode == "link" => supervise(listener::on_stdio),
@@ -69,6 +72,7 @@ pub fn main(arguments: &[OsString]) -> Result<()> {
         [mode, user, argv @ ..] if mode == "as" => Err(system::exec_as(user, argv)).context("become the user"),
         [mode] if mode == "environment" => report::answer(serde_json::json!(system::environment())),
         [mode] if mode == "processes" => report::answer(serde_json::json!(system::processes())),
+        [mode] if mode == "memory" => report::answer(serde_json::json!(Cgroup::own().memory_use().map(|it| it.bytes))),
         [mode] if mode == "observe" => report::answer(serde_json::to_string(&observation::take()).context("observe")?),
         [mode, directory, seconds] if mode == "watch" => watch::run(Path::new(directory), seconds),
         _ => Err(Failure::new(format!("`{SUPERVISE}` is for dual's own use")).hint("see `dual --help`")),

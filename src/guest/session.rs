@@ -15,6 +15,7 @@ use super::acceptor::Acceptor;
 use super::adjust::{self, Cache};
 use super::events::Events;
 use super::init::Init;
+use super::limits::Watch;
 use super::monitor::Monitor;
 use super::mux;
 use super::notices::Inbox;
@@ -22,7 +23,8 @@ use super::writes::{self, Writes};
 use crate::common::command::runner::{self, Job};
 use crate::common::model::logs::{self, OrLog};
 use crate::common::proto::{
-    Command, Finding, Greeting, Handover, Refusal, Relay, SOCKETS_AT_ONCE, SessionRequest, ToCaller, ToRunner,
+    Command, Finding, Greeting, Handover, LimitReached, Refusal, Relay, SOCKETS_AT_ONCE, SessionRequest, ToCaller,
+    ToRunner,
 };
 use crate::common::sys::process::Forker;
 use crate::common::sys::seccomp::Notifier;
@@ -35,6 +37,7 @@ struct Session {
     forker: Forker,
     writes: Writes,
     cache: Cache,
+    watch: Watch,
 }
 
 /// Serves callers for as long as this session holds the listening socket.
@@ -42,8 +45,8 @@ pub fn serve(acceptor: Acceptor) -> io::Result<()> {
     setsid()?;
     let (signal_pipe, init) = (SignalPipe::new([libc::SIGCHLD])?, Init::open(acceptor.init));
     let events = Events { acceptor, monitor: None, inbox: Inbox::open().ok() };
-    let mut session =
-        Session { events, signal_pipe, forker: Forker::new()?, writes: Writes::default(), cache: Cache::default() };
+    let (writes, cache) = (Writes::default(), Cache::default());
+    let mut session = Session { events, signal_pipe, forker: Forker::new()?, writes, cache, watch: Watch::new() };
     let _ignored = runner::ignore_terminal_signals();
     // A dying container greets nobody, because the caller could not tell afterwards whether its command had started.
     while let Some(caller) = session.events.acceptor.next_caller()
@@ -51,6 +54,9 @@ pub fn serve(acceptor: Acceptor) -> io::Result<()> {
     {
         let mut relay = Relay::new(caller?);
         relay.send(&Greeting::CURRENT);
+        // The watch reads its counts while the caller prepares the request, so that no command waits for that.
+        relay.framed.flush();
+        session.watch.reset();
         match session.next_message(&mut relay)? {
             None => {}
             Some(SessionRequest::Run(command)) => {
@@ -81,6 +87,10 @@ fn hand_out_sockets(mut relay: Relay, is_ipv6: bool) -> io::Result<()> {
     relay.framed.send_with(&Handover, &sockets.iter().map(AsFd::as_fd).collect::<Vec<BorrowedFd<'_>>>())
 }
 
+fn report_limits(relay: &mut Relay, reached: Vec<LimitReached>) {
+    reached.into_iter().for_each(|limit| relay.send(&ToCaller::Finding(Finding::Limit(limit))));
+}
+
 impl Session {
     fn hand_out_listener(&mut self, mut relay: Relay, path: &Path) -> io::Result<()> {
         let staged = path.with_file_name("handed-out.sock");
@@ -97,19 +107,26 @@ impl Session {
             command.environment.iter().find_map(|it| it.strip_prefix(logs::VARIABLE.as_bytes())?.strip_prefix(b"="));
         logs::set_daemon_level(level.map(OsStr::from_bytes));
         relay.widen_when_busy();
+        command.limits.oom_score = self.watch.oom_score();
         match self.start(command, &mut relay) {
             Ok(job) => {
                 relay.send(&ToCaller::Started);
                 relay.framed.flush();
                 let group = job.pid;
                 let outcome = job.watch(&mut relay, &self.signal_pipe, |relay, others, timeout| {
-                    self.events.wait(relay, others, timeout)
+                    // The watch waits while the relay is held, because any message would wake the stopped shim.
+                    if relay.is_held() {
+                        return self.events.wait(relay, others, timeout);
+                    }
+                    report_limits(relay, self.watch.check());
+                    self.events.wait(relay, others, timeout.into_iter().chain([self.watch.timeout()]).min())
                 })?;
                 log::debug!("the command {} ended with {outcome:?}", group.as_raw_pid());
                 if let Some(monitor) = &self.events.monitor {
                     monitor.report_end();
                 }
                 runner::end_streams(&mut relay);
+                report_limits(&mut relay, self.watch.finish(outcome));
                 relay.send(&ToCaller::Finding(Finding::UnsharedWrites(self.writes.find(&unshared, since))));
                 relay.send(&ToCaller::Ended(outcome));
                 // Processes that the command left running must not share a session with later commands.
@@ -117,7 +134,7 @@ impl Session {
                     self.events.acceptor.release();
                 }
             }
-            Err(refusal) => relay.send(&ToCaller::NotStarted(refusal)),
+            Err(refusal) => relay.send(&ToCaller::NotStarted(self.watch.explain(refusal))),
         }
         // Processes that the command left running may still use its streams, so the session waits for the shim to hang
         // up.

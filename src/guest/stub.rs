@@ -12,7 +12,7 @@ use crate::common::model::environment::Environment;
 use crate::common::model::invocation::{Invocation, assignment, inode};
 use crate::common::model::report::{Context, Failure, NOT_FOUND, REFUSED, Result};
 use crate::common::proto::calls::{Directory, ENGINE_SOCKET, GIT_HELPER};
-use crate::common::proto::{Framed, Greeting, Refusal, Relay};
+use crate::common::proto::{Framed, Greeting, LimitReached, Refusal, Relay};
 use crate::common::sys::process::{self, Launch};
 
 /// How long a broker that is being replaced may take.
@@ -57,6 +57,7 @@ pub fn main(invocation: &Invocation) -> Result<i32> {
         Ok(outcome) => Ok(end_as(outcome)),
         Err(Refusal::NotRunnable(why)) => Err(Failure::new(why).code(REFUSED)),
         Err(Refusal::Failed(cause)) => Err(failed(cause)),
+        Err(Refusal::ProcessLimit(limit)) => Err(LimitReached::Processes(limit).into()),
         Err(Refusal::Directory | Refusal::NotFound) => Err(Failure::new(format!(
             "{} runs on the host, which does not have {}",
             name.display(),

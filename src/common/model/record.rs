@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::grants::{Docker, Grants};
 use super::localhost::{HostPorts, Localhost};
+use super::settings::Limits;
 use super::spec::ContainerSpec;
 
 pub const VERSION: u32 = 1;
@@ -64,6 +65,9 @@ pub struct Record {
     /// Stands in for a shared TMPDIR, where the engine's shared folders take no sockets.
     #[serde(default)]
     pub spare_tmpdir: Option<PathBuf>,
+    /// The limits that it was last given. `None` if they must be looked at again.
+    #[serde(default)]
+    pub limits: Option<Limits>,
 }
 
 /// How far a running container is on its way to taking commands.

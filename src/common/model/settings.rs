@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::common::model::dev_container::{Compose, DevContainer};
 use crate::common::model::grants::{Docker, Grants};
@@ -91,11 +91,23 @@ impl Server {
 }
 
 /// What the container may use. `None` is no limit.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Limits {
     pub memory_bytes: Option<u64>,
     /// Thousandths of a core.
     pub millicores: Option<u32>,
+}
+
+impl Limits {
+    /// Enough memory for a shell or a script that deletes files.
+    const ROOM: u64 = 64 << 20;
+
+    /// These limits, raised if need be so that a command can run beside that many bytes in the files of a tmpfs. Such
+    /// files count as memory, and killing a process does not free them.
+    pub fn with_room_beside(self, in_files: u64) -> Self {
+        let with_room = |limit: u64| limit.max(in_files + Self::ROOM.min(limit / 2));
+        Self { memory_bytes: self.memory_bytes.map(with_room), ..self }
+    }
 }
 
 /// Whose processes a container sees.

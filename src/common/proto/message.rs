@@ -13,7 +13,7 @@ use crate::common::sys::signals::{Dispositions, LinuxSignal};
 pub use crate::common::sys::spawn::Refusal;
 use crate::common::sys::terminal::{Modes, Size};
 
-pub const VERSION: u32 = 6;
+pub const VERSION: u32 = 7;
 
 /// The channel between the caller's terminal and the command's pty.
 pub const TERMINAL: u32 = 0;
@@ -25,10 +25,16 @@ pub fn channel_of(descriptor: i32) -> u32 {
     descriptor.unsigned_abs() + 1
 }
 
-/// The runner's first message. It keeps its bytes in every version, so that any two builds can tell that they differ.
+/// The runner's first message. `Hello` keeps its bytes in every version, so that any two builds can tell that they differ.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Greeting {
-    Hello { version: u32 },
+    Hello {
+        version: u32,
+    },
+    /// From the listener, which cannot fork a session and hangs up. It has the limit on processes, if that is the cause.
+    NoSession {
+        process_limit: Option<u64>,
+    },
 }
 
 impl Greeting {

@@ -13,7 +13,7 @@ pub mod link;
 mod message;
 mod relay;
 
-pub use findings::{Finding, PortNotice};
+pub use findings::{Finding, LimitReached, PortNotice};
 pub use frames::Framed;
 pub use message::*;
 pub use relay::{End, Reading, Relay};

@@ -39,6 +39,9 @@ pub struct Limits {
     niceness: i32,
     /// Each resource's soft and hard limit. `None` is unlimited.
     resources: Vec<(Option<u64>, Option<u64>)>,
+    /// The command's `oom_score_adj`, if not the runner's. Only the runner sets this.
+    #[serde(skip)]
+    pub oom_score: Option<i32>,
 }
 
 impl Limits {
@@ -48,6 +51,7 @@ impl Limits {
             umask,
             niceness: process::getpriority_process(None).unwrap_or(0),
             resources: limits.map(|limit| (limit.current, limit.maximum)).collect(),
+            oom_score: None,
         }
     }
 
@@ -55,6 +59,9 @@ impl Limits {
     pub fn adopt(&self) {
         process::umask(Mode::from_bits_truncate(self.umask as _));
         let _ = process::setpriority_process(None, self.niceness);
+        if let Some(score) = self.oom_score {
+            set_oom_score(process::getpid().as_raw_pid(), score);
+        }
         for (&resource, &(soft, hard)) in RESOURCES.iter().zip(&self.resources) {
             let ceiling = process::getrlimit(resource).maximum;
             let capped = |limit: Option<u64>| limit.into_iter().chain(ceiling).min();
@@ -67,6 +74,11 @@ impl Limits {
 /// every thread of that uid in all containers against that number. So the container's own limit holds instead.
 fn carried(system: &str, resource: Resource, limit: Rlimit) -> Rlimit {
     if system == "macos" && resource == Resource::Nproc { Rlimit { current: None, maximum: None } } else { limit }
+}
+
+/// A higher score makes Linux kill the process sooner when memory runs out. Another user's process is left as it is.
+pub fn set_oom_score(pid: i32, score: i32) {
+    let _ = std::fs::write(format!("/proc/{pid}/oom_score_adj"), score.to_string());
 }
 
 /// Reading the umask changes it for a moment, so call this once, when the process starts.

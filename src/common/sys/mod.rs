@@ -4,6 +4,7 @@
 //! uses.
 #![allow(unsafe_code)]
 
+pub mod cgroup;
 pub mod descriptors;
 #[cfg(target_os = "linux")]
 pub mod intercept;

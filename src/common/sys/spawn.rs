@@ -51,6 +51,8 @@ pub enum Refusal {
     /// Missing, or another directory of that name.
     Directory,
     Failed(String),
+    /// The container has reached this limit on processes.
+    ProcessLimit(u64),
 }
 
 impl From<io::Error> for Refusal {

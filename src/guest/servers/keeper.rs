@@ -16,8 +16,9 @@ use rustix::termios::{Winsize, tcsetwinsize};
 
 use super::state::{self, Start};
 use crate::common::model::invocation::assignment;
+use crate::common::model::report::Failure;
 use crate::common::model::settings::shell_command;
-use crate::common::proto::Refusal;
+use crate::common::proto::{LimitReached, Outcome, Refusal};
 use crate::common::servers::log_writer::LogWriter;
 use crate::common::servers::{Exit, VARIABLE, Wanted};
 use crate::common::sys::descriptors::Holder;
@@ -27,6 +28,7 @@ use crate::common::sys::process::{self, Forker, Launch};
 use crate::common::sys::signals::{self, Dispositions, Override, SignalPipe};
 use crate::common::sys::spawn::Spawn;
 use crate::common::sys::{processes, terminal};
+use crate::guest::limits::Watch;
 
 /// How long a server's processes have to end after SIGTERM.
 const GRACE: Duration = Duration::from_secs(5);
@@ -70,10 +72,14 @@ fn keep(Orders { server, logs, state, lock }: Orders) -> io::Result<()> {
     let mut log = LogWriter::open(&logs, &name);
     drop(lock);
 
-    let (code, note) = match Running::start(&command, signal_pipe) {
+    let mut limits = Watch::new();
+    limits.reset();
+    let (code, note) = match Running::start(&command, signal_pipe, &limits) {
         Ok(mut running) => {
-            let was_asked = running.watch(&mut log)?;
+            let was_asked = running.watch(&mut log, &mut limits)?;
+            let reached = running.code.map(|code| limits.finish(Outcome::Code(code))).unwrap_or_default();
             running.end_all(&mut log)?;
+            log_limits(&mut log, reached);
             let code = running.code.unwrap_or(128 + libc::SIGKILL as u8);
             (code, if was_asked { format!("{name} was ended") } else { format!("{name} exited with code {code}") })
         }
@@ -81,6 +87,7 @@ fn keep(Orders { server, logs, state, lock }: Orders) -> io::Result<()> {
             let cause = match refusal {
                 Refusal::NotFound => "the image has no /bin/sh".into(),
                 Refusal::Directory => "the workspace's directory is gone".into(),
+                Refusal::ProcessLimit(limit) => LimitReached::Processes(limit).to_string(),
                 Refusal::NotRunnable(cause) | Refusal::Failed(cause) => cause,
             };
             log.write(format!("dual: {cause}\n").as_bytes());
@@ -88,6 +95,10 @@ fn keep(Orders { server, logs, state, lock }: Orders) -> io::Result<()> {
         }
     };
     state::add(&state, &Exit { code, last_lines: log.close(&note) })
+}
+
+fn log_limits(log: &mut LogWriter, reached: Vec<LimitReached>) {
+    reached.into_iter().for_each(|limit| log.write(Failure::from(limit).text().as_bytes()));
 }
 
 struct Running {
@@ -102,12 +113,14 @@ struct Running {
 }
 
 impl Running {
-    fn start(command: &str, signal_pipe: SignalPipe) -> Result<Self, Refusal> {
+    fn start(command: &str, signal_pipe: SignalPipe, watch: &Watch) -> Result<Self, Refusal> {
         let ((master, slave), (reader, writer)) = (terminal::open_pty()?, io::pipe()?);
         tcsetwinsize(&slave, SIZE).and_then(|()| rustix::io::ioctl_fionbio(&slave, false)).map_err(io::Error::from)?;
         let variables = std::env::vars_os().filter(|(name, _)| name != VARIABLE);
         let environment: Vec<OsString> = variables.map(|(name, value)| assignment(&name, &value)).collect();
         let argv = shell_command(command);
+        let mut limits = Limits::current(limits::umask());
+        limits.oom_score = watch.oom_score();
         let spawn = Spawn {
             launch: Launch::new(&argv, &environment)?,
             programs: process::c_strings(&argv[..1])?,
@@ -116,19 +129,20 @@ impl Running {
             descriptors: vec![(0, reader.into()), (1, slave.try_clone()?), (2, slave.try_clone()?)],
             foreground: None,
             filter: None,
-            limits: &Limits::current(limits::umask()),
+            limits: &limits,
             signals: &Dispositions::default(),
         };
-        let pid = spawn.start(&Forker::new()?)?;
+        let pid = spawn.start(&Forker::new()?).map_err(|refusal| watch.explain(refusal))?;
         // The keeper does no work in the workspace, and must not be taken for a process that does.
         let _ = std::env::set_current_dir("/");
         Ok(Self { pid, code: None, signal_pipe, master, _slave: slave, _input: writer })
     }
 
     /// Returns false once the server has exited, or true once the keeper is asked to end it.
-    fn watch(&mut self, log: &mut LogWriter) -> io::Result<bool> {
+    fn watch(&mut self, log: &mut LogWriter, limits: &mut Watch) -> io::Result<bool> {
         loop {
-            let caught = self.wait(log, None)?;
+            log_limits(log, limits.check());
+            let caught = self.wait(log, Some(limits.timeout()))?;
             if caught.is_empty() {
                 continue;
             }

@@ -86,7 +86,8 @@ pub(super) async fn greet(
     let hello = tokio::time::timeout(timeout, link::receive(&mut connection)).await;
     match hello.unwrap_or_else(|late| Err(late.into())) {
         Ok(Greeting::CURRENT) => {}
-        Ok(_) => return Err(LinkError::OtherVersion),
+        Ok(Greeting::Hello { .. }) => return Err(LinkError::OtherVersion),
+        Ok(Greeting::NoSession { process_limit }) => return Err(TargetError::no_session(process_limit).into()),
         Err(error) => {
             let said = startup_output.text();
             return Err(LinkError::NoHello(if said.is_empty() { error.to_string() } else { said }));

@@ -12,20 +12,25 @@ use super::{Result, RunError, git_index, image, outside, siblings_virtualenv};
 use crate::common::command::caller::{RemoteCommand, Streams};
 use crate::common::model::backend::{Backend, Files};
 use crate::common::model::invocation::{Invocation, inode};
+use crate::common::model::logs::OrLog;
 use crate::common::model::record::Record;
 use crate::common::model::report::{self, Failure};
 use crate::common::proto::adjustments::Adjustments;
 use crate::common::proto::calls::LOGICAL_DIRECTORY;
-use crate::common::proto::{Finding, Outcome, Refusal};
+use crate::common::proto::{Finding, LimitReached, Outcome, Refusal};
 use crate::common::sys::processes;
 use crate::host::config::TrustedWorkspace;
 use crate::host::policy::which::NO_DIRECTORY;
+use crate::host::state::lock::BRIEF_WAIT;
+use crate::host::state::workspace_dir::WorkspaceDir;
+use crate::host::target::TargetError;
 
 const NOT_MOUNTED: &str = "it is not mounted";
 
 pub struct Job {
     pub request: RemoteCommand,
     pub record: Record,
+    pub dir: WorkspaceDir,
     host_directory: PathBuf,
     copies: Vec<outside::Copied>,
     virtualenv: Option<Virtualenv>,
@@ -116,6 +121,7 @@ impl Job {
         Ok(Self {
             request,
             record: record.clone(),
+            dir: workspace.dir.clone(),
             host_directory: host_directory.into(),
             copies: carried.copies,
             virtualenv,
@@ -150,7 +156,27 @@ impl Job {
                 report::warn(RunError::EditorUnseen(cause))
             }
             Finding::Unmonitored(cause) => report::warn(RunError::Unmonitored(cause)),
+            Finding::Limit(limit) => self.report_limit(limit),
         }
+    }
+
+    fn report_limit(&self, limit: LimitReached) {
+        let mut notice = Failure::from(limit);
+        if let LimitReached::Memory { limit: Some(_), in_files } = limit {
+            if self.record.spec.backend == Backend::Attached {
+                notice = notice.hint("raise that limit where the container is made");
+            }
+            if self.record.limits.is_some_and(|limits| limits.with_room_beside(in_files) != limits) {
+                self.have_limits_set_again().or_log("note that files fill the container's memory");
+            }
+        }
+        super::notice::say_on_stderr(&notice);
+    }
+
+    /// The next command then makes room for itself, so that it can delete the files that fill the memory.
+    fn have_limits_set_again(&self) -> Result<()> {
+        let _lock = self.dir.lock(BRIEF_WAIT)?;
+        Ok(self.dir.record().map_or(Ok(()), |record| self.dir.save(&Record { limits: None, ..record }))?)
     }
 
     /// What the command wrote that did not reach the host. Only the first call returns it.
@@ -194,6 +220,7 @@ impl Job {
             Refusal::NotRunnable(cause) => RunError::NotRunnable(cause),
             Refusal::Directory => not_mounted(&self.host_directory, self.record.spec.backend == Backend::Attached),
             Refusal::Failed(cause) => RunError::NotStarted { name, cause },
+            Refusal::ProcessLimit(limit) => TargetError::from(LimitReached::Processes(limit)).into(),
         }
     }
 }

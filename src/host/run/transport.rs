@@ -9,6 +9,7 @@ use crate::common::model::invocation::Invocation;
 use crate::common::model::record::{Record, TransportChoice};
 use crate::common::proto::{Framed, Greeting, Relay};
 use crate::host::state::workspace_dir::WorkspaceDir;
+use crate::host::target::TargetError;
 use crate::host::target::docker::supervisor;
 
 pub const HELLO_TIMEOUT: Duration = Duration::from_secs(30);
@@ -64,8 +65,9 @@ pub fn dial(transport: Transport, dir: &WorkspaceDir, record: &Record) -> io::Re
 pub fn greet(dialed: io::Result<UnixStream>, timeout: Duration) -> Result<Relay> {
     let unreachable = |error: io::Error| RunError::Unreachable(error.to_string());
     let mut relay = Relay::new(dialed.and_then(|socket| Framed::new(socket.into(), false)).map_err(unreachable)?);
-    if relay.receive::<Greeting>(timeout).map_err(unreachable)? != Greeting::CURRENT {
-        return Err(RunError::OtherVersion);
+    match relay.receive::<Greeting>(timeout).map_err(unreachable)? {
+        Greeting::CURRENT => Ok(relay),
+        Greeting::Hello { .. } => Err(RunError::OtherVersion),
+        Greeting::NoSession { process_limit } => Err(TargetError::no_session(process_limit).into()),
     }
-    Ok(relay)
 }

@@ -1,9 +1,12 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use indicatif::HumanBytes;
+
 use super::kube::KubeError;
 use crate::common::model::report::Diagnostic;
 use crate::common::model::spec::ContainerSpec;
+use crate::common::proto::LimitReached;
 use crate::host::engine::EngineError;
 use crate::host::state::StateError;
 
@@ -62,6 +65,14 @@ pub enum TargetError {
     AttachedAbsent { name: String, address: String },
     #[error("the container stopped as soon as it was started")]
     StoppedAtOnce,
+    #[error("`{0}` cannot apply, because the engine has no control group for it, and would not enforce it")]
+    CannotLimit(&'static str),
+    #[error("`memory` cannot go down to {}, because the container uses {}", HumanBytes(*limit), HumanBytes(*used))]
+    MemoryInUse { limit: u64, used: u64 },
+    #[error(transparent)]
+    Limit(#[from] LimitReached),
+    #[error("the container cannot start another process")]
+    NoSession,
     #[error("cannot {action}: {cause}")]
     Io { action: &'static str, cause: io::Error },
     #[error(transparent)]
@@ -72,6 +83,11 @@ impl TargetError {
     /// For a compose service the error names the service, because its own command is the likely cause.
     pub fn stopped_at_once(spec: &ContainerSpec) -> Self {
         spec.backend.service().map(String::from).map_or(Self::StoppedAtOnce, Self::ServiceEnded)
+    }
+
+    /// The supervisor cannot fork. `process_limit` is the container's limit on processes, if that is the cause.
+    pub fn no_session(process_limit: Option<u64>) -> Self {
+        process_limit.map_or(Self::NoSession, |limit| LimitReached::Processes(limit).into())
     }
 
     pub fn io(action: &'static str) -> impl FnOnce(io::Error) -> Self {
@@ -127,6 +143,16 @@ impl Diagnostic for TargetError {
             Self::AttachedAbsent { .. } => "start it, or fix `container` in .dual.toml; `docker ps` lists the names",
             Self::StoppedAtOnce => "`dual status` gives its name, and `docker logs` with that name the cause",
             Self::NoSupervisor(_) => "install dual from a release archive, which has one for each architecture",
+            Self::CannotLimit(_) => {
+                "remove that key, or give the engine that control group; a rootless one needs version 2 and systemd"
+            }
+            Self::MemoryInUse { .. } => {
+                "raise it, or end what `dual status` lists; `dual up --rebuild` ends it all and keeps the volumes"
+            }
+            Self::NoSession => {
+                "the engine's machine is out of memory or processes; `dual status --all` shows what runs"
+            }
+            Self::Limit(limit) => return limit.hint(),
             Self::Kubernetes(error) => return error.hint(),
             Self::State(error) => return error.hint(),
         };

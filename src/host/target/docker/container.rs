@@ -90,5 +90,6 @@ pub fn record(container: Container, transport: TransportChoice) -> Record {
         has_engines_pids: container.has_engines_pids,
         engine_directories: Vec::new(),
         spare_tmpdir: None,
+        limits: None,
     }
 }
