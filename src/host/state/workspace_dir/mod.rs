@@ -1,5 +1,6 @@
 //! One workspace's directory under `$DUAL_HOME/run`: its record, locks, socket and ports.
 
+mod last_use;
 mod marks;
 
 use std::collections::{BTreeMap, BTreeSet};
