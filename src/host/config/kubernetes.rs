@@ -79,7 +79,9 @@ impl Table {
     /// The pod's settings, unless a key cannot apply in a pod. `settings` and `keys` are those of both files together.
     pub fn check(&self, settings: &Settings, keys: &[&str], has_devcontainer: bool) -> Checked<Kubernetes> {
         let table = self.read.clone()?;
-        let Some((key, reason, hint)) = inapplicable_key(settings, keys, has_devcontainer) else { return Ok(table) };
+        let Some((key, reason, hint)) = inapplicable_key(settings, &table, keys, has_devcontainer) else {
+            return Ok(table);
+        };
         Err(Fault {
             origin: self.origin.clone(),
             cause: format!("{key} cannot apply in a pod, because {reason}"),
@@ -91,11 +93,13 @@ impl Table {
 /// The first key that cannot apply in a pod, with the reason and the next step.
 fn inapplicable_key(
     settings: &Settings,
+    table: &Kubernetes,
     keys: &[&str],
     has_devcontainer: bool,
 ) -> Option<(&'static str, &'static str, &'static str)> {
     let remove = "remove that key";
     let push = "push the image to a registry and name it in `image`";
+    let (fixed_size, move_it) = ("a pod's size is reserved as it is made", "give that key in [kubernetes] too");
     Some(match &settings.source {
         _ if has_devcontainer => ("`devcontainer`", "it is written for a docker engine", push),
         Source::Host => {
@@ -120,6 +124,12 @@ fn inapplicable_key(
         }
         _ if keys.contains(&"home") && !settings.private_home => {
             ("`home = \"shared\"`", "HOME is private there", remove)
+        }
+        _ if settings.limits.memory_bytes.is_some() && table.memory.is_none() => {
+            ("the top-level `memory`", fixed_size, move_it)
+        }
+        _ if settings.limits.millicores.is_some() && table.cpu.is_none() => {
+            ("the top-level `cpu`", fixed_size, move_it)
         }
         _ => return None,
     })
@@ -208,6 +218,8 @@ mod tests {
             ("container = 'c'", "", "`container` cannot"),
             ("image = 'a'\nmounts = ['/a']", "", "`mounts` cannot"),
             ("image = 'a'\nservices = ['db']", "", "`services` cannot apply in a pod"),
+            ("image = 'a'\nmemory = '1Gi'", "cpu = 1", "the top-level `memory` cannot apply in a pod"),
+            ("image = 'a'\ncpu = 1", "memory = '1Gi'", "the top-level `cpu` cannot apply in a pod"),
             ("image = 'a'\nnetwork = 'host'", "", "the node's network"),
             ("image = 'a'\nprocesses = 'host'", "", "the node's processes"),
             ("image = 'a'\0home = 'shared'", "", "HOME is private"),
@@ -215,6 +227,12 @@ mod tests {
             let said = settings(&format!("{before}\n[kubernetes]\n{inside}")).unwrap_err();
             assert!(said.contains(expected), "{said}");
         }
+    }
+
+    #[test]
+    fn the_tables_amounts_take_the_place_of_the_top_level_ones() {
+        let both = settings("image = 'a'\nmemory = '1Gi'\0[kubernetes]\nmemory = '8Gi'").unwrap();
+        assert_eq!((both.limits, both.kubernetes.unwrap().memory), (Default::default(), Some("8Gi".into())));
     }
 
     #[test]

@@ -133,7 +133,8 @@ impl Parsed {
     pub fn apply_kubernetes(&mut self) {
         let Some(table) = &self.kubernetes else { return };
         match table.check(&self.settings, &self.keys, self.devcontainer.is_some()) {
-            Ok(pod) => self.settings.kubernetes = Some(pod),
+            // The table's own amounts take the place of the top-level ones.
+            Ok(pod) => (self.settings.kubernetes, self.settings.limits) = (Some(pod), Default::default()),
             Err(fault) => self.set_fault(fault),
         }
     }

@@ -9,7 +9,7 @@ use crate::common::model::grants::Docker;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::mount;
 use crate::common::model::report::{Failure, Result};
-use crate::common::model::settings::{Settings, Source};
+use crate::common::model::settings::{Limits, Settings, Source};
 use crate::host::state::claims::{self, Kind};
 use crate::host::state::identity::Identity;
 use crate::host::state::{self, Home, digest, text};
@@ -122,6 +122,14 @@ fn refuse_inapplicable_keys(settings: &Settings, root: &Path) -> Result<()> {
         }
         Source::Attached(_) if settings.platform.is_some() => {
             ("platform", "dual does not make an attached container", "remove that key")
+        }
+        Source::Attached(_) if settings.limits != Limits::default() => {
+            let key = if settings.limits.memory_bytes.is_some() { "memory" } else { "cpu" };
+            (
+                key,
+                "an attached container is not dual's to change",
+                "remove that key, and set it where the container is made",
+            )
         }
         _ => return Ok(()),
     };

@@ -1,6 +1,6 @@
 //! Runs a command in its workspace's container, getting that ready first if need be.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::prepare::prepare;
 use super::services::Services;
@@ -12,8 +12,10 @@ use crate::common::model::dev_container::DevContainer;
 use crate::common::model::grants::Docker;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::Record;
-use crate::common::proto::Outcome;
-use crate::common::sys::signals::Override;
+use crate::common::model::report::Failure;
+use crate::common::model::settings::Limits;
+use crate::common::proto::{LimitReached, Outcome};
+use crate::common::sys::signals::{LinuxSignal, Override};
 use crate::host::config::TrustedWorkspace;
 use crate::host::daemon::Presence;
 use crate::host::state::workspace_dir::LOCK_TIMEOUT;
@@ -24,27 +26,43 @@ use crate::host::workspace::{self, Prepared};
 const WARM_HELLO_TIMEOUT: Duration = Duration::from_millis(500);
 /// The same over a network, where files may be ahead of the greeting on the link.
 const REMOTE_HELLO_TIMEOUT: Duration = Duration::from_secs(5);
+/// The end of a command that takes longer counts as a use of the workspace too.
+const LONG_COMMAND: Duration = Duration::from_secs(60);
 
 pub fn run(workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<Outcome> {
     Transport::forced(invocation)?;
     invocation.working_directory()?;
     let invocation = &on_own_engine(workspace, invocation)?;
+    workspace.dir.note_use();
+    let (site, started) = (site_for(&workspace.settings), Instant::now());
+    let ended = open_when_ready(workspace, invocation)?.run(invocation);
+    if started.elapsed() > LONG_COMMAND {
+        workspace.dir.note_use();
+    }
+    match ended {
+        Err(RunError::Lost) if let Some(limit) = site.limit_that_ended(workspace::subject(workspace, invocation)) => {
+            Failure::from(LimitReached::Memory { limit: Some(limit), in_files: 0 }).print();
+            Ok(Outcome::Signal(LinuxSignal::of(libc::SIGKILL)))
+        }
+        ended => ended,
+    }
+}
+
+fn open_when_ready(workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<Opened> {
     if let Some(opened) = warm(workspace, invocation, false) {
-        return opened.run(invocation);
+        return Ok(opened);
     }
     if workspace.dir.is_in_use()
         && let Some(opened) = warm(workspace, invocation, true)
     {
-        return opened.run(invocation);
+        return Ok(opened);
     }
-    let (lock, has_waited) = workspace.dir.lock(LOCK_TIMEOUT)?;
+    let (_lock, has_waited) = workspace.dir.lock(LOCK_TIMEOUT)?;
     // The command that had the lock may have done all that was needed.
-    let opened = match if has_waited { warm(workspace, invocation, false) } else { None } {
-        Some(opened) => opened,
-        None => cold(workspace, invocation)?,
-    };
-    drop(lock);
-    opened.run(invocation)
+    match if has_waited { warm(workspace, invocation, false) } else { None } {
+        Some(opened) => Ok(opened),
+        None => cold(workspace, invocation),
+    }
 }
 
 /// The same call, aimed at the workspace's engine, if it has one.
@@ -58,6 +76,7 @@ pub fn on_own_engine(workspace: &TrustedWorkspace, invocation: &Invocation) -> R
 /// `dual up`: starts the workspace's `services`, and gets its container ready.
 pub fn up_with_services(workspace: &TrustedWorkspace, invocation: &Invocation, rebuilds: bool) -> Result<Record> {
     let invocation = &on_own_engine(workspace, invocation)?;
+    workspace.dir.note_use();
     let (_lock, services) = (workspace.dir.lock(LOCK_TIMEOUT)?, Services::new(workspace, invocation));
     // These come first, because one of them may be the container that the workspace attaches to.
     services.start_without_container().map_err(RunError::Services)?;
@@ -73,6 +92,7 @@ pub fn up(workspace: &TrustedWorkspace, invocation: &Invocation, rebuilds: bool)
 
 pub(super) fn prepared(workspace: &TrustedWorkspace, invocation: &Invocation, rebuilds: bool) -> Result<Prepared> {
     let invocation = &on_own_engine(workspace, invocation)?;
+    workspace.dir.note_use();
     let _lock = workspace.dir.lock(LOCK_TIMEOUT)?;
     prepare_with_companions(workspace, invocation, rebuilds, &Services::new(workspace, invocation))
 }
@@ -111,10 +131,13 @@ fn warm(workspace: &TrustedWorkspace, invocation: &Invocation, is_busy: bool) ->
 }
 
 /// A broker ends when its container does, so a missing one may mean a restart. That takes the stubs away, without which
-/// the image's own programs would run, and it makes a dev container's start commands due again.
+/// the image's own programs would run, and it makes a dev container's start commands due again. Podman 4 also drops the
+/// limits that were set live.
 fn must_notice_restart(record: &Record, workspace: &TrustedWorkspace) -> bool {
     let needs_stubs = record.grants.docker != Docker::None || !record.grants.host_commands.is_empty();
-    needs_stubs || workspace.settings.dev_container.as_ref().is_some_and(DevContainer::runs_at_start)
+    needs_stubs
+        || workspace.settings.limits != Limits::default()
+        || workspace.settings.dev_container.as_ref().is_some_and(DevContainer::runs_at_start)
 }
 
 /// Gets the container ready, and opens the way. The caller holds the workspace's lock.

@@ -24,7 +24,7 @@ use self::site::{Notes, Site};
 use crate::common::model::backend::{Backend, Files};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::Record;
-use crate::common::model::settings::Settings;
+use crate::common::model::settings::{Limits, Settings};
 use crate::common::model::spec::ContainerSpec;
 use crate::host::state::Home;
 use crate::host::state::workspace_dir::WorkspaceDir;
@@ -41,6 +41,11 @@ pub trait Target {
     fn snapshot(&self, container: &Container) -> Result<Image>;
     /// Makes the container and returns its id, or leaves none behind. `settings` have the image's metadata merged in.
     fn create(&self, image: &Image, spec: &ContainerSpec, account: &Account, settings: &Settings) -> Result<String>;
+    /// Gives a container the settings' limits, and ends nothing in it. `is_in_use` says that it may hold much memory
+    /// already. Returns the limits that it got. Other targets than dual's own on an engine have nothing to do.
+    fn set_limits(&self, _id: &str, _is_in_use: bool) -> Result<Limits> {
+        Ok(Limits::default())
+    }
     fn start(&self, id: &str) -> Result<()>;
     /// Starts the other containers that the workspace's container needs, such as a dev container's services.
     fn start_companions(&self) -> Result<()> {

@@ -29,6 +29,11 @@ pub trait Site: Sync {
 
     fn runs(&self, record: &Record, invocation: &Invocation) -> Result<bool>;
 
+    /// The limit on memory, if reaching it has just ended the whole container, and not only one process.
+    fn limit_that_ended(&self, _subject: Subject<'_>) -> Option<u64> {
+        None
+    }
+
     /// Opens a connection to the supervisor, for the link.
     fn connect(&self, record: &Record, dir: &WorkspaceDir, invocation: &Invocation) -> Result<Connection>;
 

@@ -14,6 +14,7 @@ use crate::common::model::mount::Purpose;
 use crate::common::model::record::{Phase, Record};
 use crate::common::model::remote::Layout;
 use crate::common::model::report;
+use crate::common::model::settings::Limits;
 use crate::common::model::spec::{self, ContainerSpec};
 use crate::common::proto::RUNTIME;
 use crate::host::config::TrustedWorkspace;
@@ -159,7 +160,7 @@ impl Progress<'_> {
             (Step::Create, _, Some(new)) => return new.create(target, invocation),
             (Step::Start, old, new) => {
                 let id = new.as_ref().map_or(old.as_ref().map(|old| &old.id), |new| new.id.as_ref());
-                id.iter().try_for_each(|id| target.start(id))?;
+                id.iter().try_for_each(|id| target.set_limits(id, false).and_then(|_| target.start(id)))?;
                 if let (Some(old), Some(_)) = (old, new) {
                     target.discard_image(old);
                 }
@@ -279,14 +280,14 @@ impl Progress<'_> {
         let container = if self.was_started { self.target.observe()? } else { self.old.take() };
         let container =
             container.filter(|container| container.state == State::Running).ok_or(TargetError::StoppedAtOnce)?;
-        let id = container.id.clone();
+        let (id, limits) = (container.id.clone(), self.set_limits(&container)?);
         let mut record = match self.target.place_supervisor(container) {
             Ok(record) => record,
             // For a moment after a container has died, the engine still says that it runs.
             Err(_) if !self.was_started && self.has_stopped(&id)? => return Ok(None),
             Err(error) => return Err(error.into()),
         };
-        record.is_bare = self.workspace.is_bare;
+        (record.is_bare, record.limits) = (self.workspace.is_bare, Some(limits));
         let workspace = self.workspace.with_metadata(&record.spec.metadata, self.invocation).into_owned();
         if is_set_up && self.observed.setup == SetupState::Done {
             // A container that was made from a snapshot has what `setup` did, and needs a mark of its own.
@@ -295,6 +296,19 @@ impl Progress<'_> {
         let mut prepared = Prepared { workspace, record };
         prepared.record.phase = if is_set_up { phase_after_setup(&prepared)? } else { Phase::SettingUp };
         Ok(Some(prepared))
+    }
+
+    /// Returns the limits that the running container has. Not every engine takes them before the start.
+    fn set_limits(&self, container: &Container) -> super::Result<Limits> {
+        let wanted = self.workspace.settings.limits;
+        let has_them = |last: Record| {
+            (last.id, last.started_at, last.limits)
+                == (container.id.clone(), container.started_at.clone(), Some(wanted))
+        };
+        if self.workspace.dir.record().is_some_and(has_them) {
+            return Ok(wanted);
+        }
+        Ok(self.target.set_limits(&container.id, !self.was_started)?)
     }
 
     fn has_stopped(&self, id: &str) -> super::Result<bool> {

@@ -32,5 +32,6 @@ fn is_connected(record: &Record, workspace: &TrustedWorkspace) -> bool {
         && record.ports == settings.ports
         && record.localhost == settings.localhost
         && record.grants == settings.grants
+        && record.limits == Some(settings.limits)
         && hosts::are_current(record)
 }

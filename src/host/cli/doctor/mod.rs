@@ -89,6 +89,10 @@ impl Findings {
             ),
             Err(failure) => Check::failed("engine", failure.clone()),
         });
+        if site.has_engine() && engine.as_ref().is_ok_and(|(facts, _)| facts.process_limit.is_none()) {
+            let detail = "the engine has no control groups, so containers have no limit on processes";
+            self.checks.push(Check::warn("limits", detail, "a rootless engine needs cgroup version 2 and systemd"));
+        }
         engine.ok().map(|(_, engine)| engine)
     }
 

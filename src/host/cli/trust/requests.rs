@@ -1,5 +1,7 @@
 //! What `dual trust` shows of a workspace's files.
 
+use indicatif::HumanBytes;
+
 use super::{Row, dev_container};
 use crate::common::model::grants::{Docker, GitCredentials, Grants};
 use crate::common::model::invocation::Invocation;
@@ -85,6 +87,8 @@ pub fn of_files(workspace: &Workspace) -> Vec<Row> {
     rows.extend(
         shared.map(|what| ("shared", format!("{what}: the containers of several checkouts may use it at once"))),
     );
+    rows.extend(settings.limits.memory_bytes.map(|bytes| ("memory", format!("at most {}", HumanBytes(bytes)))));
+    rows.extend(settings.limits.millicores.map(|cpu| ("cpu", format!("at most {} cores", f64::from(cpu) / 1000.0))));
     rows.extend(settings.shares_network.then(|| ("network", "host".into())));
     let processes = "host: `pkill` and its kin can end any of your processes on the host, and in other workspaces";
     rows.extend((settings.processes == Processes::Host).then(|| ("processes", processes.into())));

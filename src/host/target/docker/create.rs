@@ -14,7 +14,7 @@ use bollard::models::{
 use super::archive::Archive;
 use super::facts::Facts;
 use super::labels::{DISPOSABLE_LABEL, HOME_LABEL, ID_LABEL, SPEC_LABEL, WORKSPACE_LABEL};
-use super::{Engine, hostname, run_options, shares, supervisor};
+use super::{Engine, hostname, limits, run_options, shares, supervisor};
 use crate::common::model::dev_container::Fields;
 use crate::common::model::logs::OrLog;
 use crate::common::model::mount::{Mount, Source};
@@ -26,9 +26,6 @@ use crate::host::target::account::{Account, Users, put_first};
 use crate::host::target::bundle::Bundle;
 use crate::host::target::hosts::Hosts;
 use crate::host::target::{Image, Result, Subject, TargetError, copy};
-
-/// Browsers under test crash in the engine's default of 64 MiB. Only what is used takes memory.
-pub const SHARED_MEMORY: i64 = 2 << 30;
 
 /// All that decides what the container will be like.
 pub struct NewContainer<'a> {
@@ -169,7 +166,8 @@ impl NewContainer<'_> {
                 sysctls: self
                     .wants_ipv6()
                     .then(|| HashMap::from([("net.ipv6.conf.lo.disable_ipv6".into(), "0".into())])),
-                shm_size: Some(SHARED_MEMORY),
+                shm_size: Some(limits::shared_memory(settings.limits)),
+                pids_limit: facts.process_limit,
                 userns_mode: facts.users.namespace_mode().map(String::from),
                 // Relabelling HOME and /tmp instead would break the host.
                 security_opt: facts.has_selinux.then(|| vec!["label=disable".into()]),

@@ -20,6 +20,13 @@ pub struct Facts {
     pub can_share_pids: bool,
     /// Where the engine keeps its containers' files.
     pub data_directory: PathBuf,
+    pub memory_bytes: u64,
+    pub cores: u64,
+    pub can_limit_memory: bool,
+    pub can_limit_swap: bool,
+    pub can_limit_cpu: bool,
+    /// The limit on processes and threads for each container of dual's. `None` if the engine cannot enforce one.
+    pub process_limit: Option<i64>,
 }
 
 /// The answer to `/info`. bollard's type lacks `Rootless`, which is Podman 4.3's only sign that it is rootless.
@@ -34,6 +41,13 @@ pub struct Info {
     cgroup_driver: String,
     cgroup_version: String,
     docker_root_dir: PathBuf,
+    mem_total: u64,
+    #[serde(rename = "NCPU")]
+    cores: u64,
+    memory_limit: bool,
+    swap_limit: bool,
+    cpu_cfs_quota: bool,
+    pids_limit: bool,
 }
 
 impl Facts {
@@ -47,7 +61,15 @@ impl Facts {
         // control groups from systemd, and rootless Docker cannot mount the host's /proc before version 23.
         let major: u32 = info.server_version.split('.').next().and_then(|text| text.parse().ok()).unwrap_or_default();
         let has_control_groups = info.cgroup_driver == "systemd" && info.cgroup_version == "2";
+        // Podman's own word on its control groups is unreliable, but it refuses a limit that it cannot enforce.
+        let can_limit = |is_claimed: bool| (is_claimed || is_podman) && (!is_rootless || has_control_groups);
         Self {
+            memory_bytes: info.mem_total,
+            cores: info.cores,
+            can_limit_memory: can_limit(info.memory_limit),
+            can_limit_swap: info.swap_limit,
+            can_limit_cpu: can_limit(info.cpu_cfs_quota),
+            process_limit: can_limit(info.pids_limit).then(|| process_limit(info.cores, info.mem_total)),
             can_share_pids: !is_rootless || has_control_groups && (is_podman || major >= 23),
             version: info.server_version,
             is_podman,
@@ -65,6 +87,12 @@ impl Facts {
     }
 }
 
+/// A quarter of the pids that Linux has by default, which are 32,768 or 1,024 for each core. A small machine would run
+/// out of memory first, so there it is one process for each MiB.
+fn process_limit(cores: u64, memory_bytes: u64) -> i64 {
+    (256 * cores).max(8192).min((memory_bytes >> 20).max(2048)) as i64
+}
+
 impl Users {
     /// The container's `UsernsMode`, if it needs one.
     pub fn namespace_mode(self) -> Option<&'static str> {
@@ -72,6 +100,16 @@ impl Users {
             Self::KeepId => Some("keep-id"),
             Self::Remapped => Some("host"),
             Self::Same | Self::CallerIsRoot => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_limit_on_processes_suits_the_machine() {
+        for (cores, gibibytes, expected) in [(1, 1, 2048), (4, 4, 4096), (8, 16, 8192), (128, 256, 32_768)] {
+            assert_eq!(super::process_limit(cores, gibibytes << 30), expected);
         }
     }
 }

@@ -30,6 +30,7 @@ pub fn create(engine: &Engine, home: &Home, name: &str, mode: &[&str], mut body:
     body["Entrypoint"] = bundle.command().iter().map(String::as_str).chain(mode.iter().copied()).collect();
     body["Labels"] = labels(home, name);
     body["StopSignal"] = "SIGKILL".into();
+    body["HostConfig"]["PidsLimit"] = engine.facts()?.process_limit.into();
     let request = EngineRequest::new("make a container of dual's", "POST", "/containers/create");
     engine.call(request.query("name", name).json(&body))?;
     let mut archive = Archive::new();

@@ -18,6 +18,7 @@ mod hostname;
 mod image;
 pub mod inventory;
 pub mod labels;
+mod limits;
 pub mod login;
 pub mod networks;
 mod own;

@@ -3,11 +3,13 @@
 use std::path::PathBuf;
 
 use super::archive::Archive;
-use super::{Engine, container, create, features, host_image, image, platform, run_options, shares, supervisor};
+use super::{
+    Engine, container, create, features, host_image, image, limits, platform, run_options, shares, supervisor,
+};
 use crate::common::model::backend::Backend;
 use crate::common::model::dev_container::METADATA_LABEL;
 use crate::common::model::record::{Record, TransportChoice};
-use crate::common::model::settings::{Settings, Source};
+use crate::common::model::settings::{Limits, Settings, Source};
 use crate::common::model::spec::ContainerSpec;
 use crate::host::engine::EngineRequest;
 use crate::host::target::account::Account;
@@ -59,6 +61,10 @@ impl Target for Docker<'_> {
 
     fn create(&self, image: &Image, spec: &ContainerSpec, account: &Account, settings: &Settings) -> Result<String> {
         self.request(image, spec, account, settings)?.create()
+    }
+
+    fn set_limits(&self, id: &str, is_in_use: bool) -> Result<Limits> {
+        limits::set(&self.engine, self.subject, id, is_in_use)
     }
 
     fn start(&self, id: &str) -> Result<()> {

@@ -1,6 +1,6 @@
 //! The site of every container that is on a Docker or Podman engine.
 
-use super::{Attached, Docker, Engine, Exec, ExecRequest, Service, supervisor};
+use super::{Attached, Docker, Engine, Exec, ExecRequest, Service, limits, supervisor};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::{Record, TransportChoice};
 use crate::common::model::settings::Source;
@@ -22,6 +22,7 @@ impl Site for OnEngine {
 
     fn open<'a>(&self, subject: Subject<'a>) -> Result<Box<dyn Target + 'a>> {
         let engine = Engine::find(subject.invocation)?;
+        limits::check(&engine, subject.settings.limits)?;
         Ok(match &subject.settings.source {
             Source::Attached(name) => Box::new(Attached { engine, subject, name }),
             Source::Compose(compose) => Box::new(Service { docker: Docker { engine, subject }, compose }),

@@ -71,6 +71,11 @@ impl Manifest<'_> {
         let mut selector = json!({ "kubernetes.io/os": "linux" });
         architecture.into_iter().for_each(|it| selector["kubernetes.io/arch"] = it.into());
         let (uid, gid) = if self.has_root { (0, 0) } else { (self.account.uid, self.account.gid) };
+        // Files in /dev/shm count as memory, so a full one must leave room for commands.
+        let mut shared_memory = json!({ "medium": "Memory" });
+        if let Some(limit) = memory_bytes(self.settings) {
+            shared_memory["sizeLimit"] = (limit / 2).to_string().into();
+        }
         Ok(json!({
             "apiVersion": "v1",
             "kind": "Pod",
@@ -93,7 +98,7 @@ impl Manifest<'_> {
                     "runAsNonRoot": !self.has_root,
                     "seccompProfile": { "type": "RuntimeDefault" },
                 },
-                "volumes": [{ "name": "files", "emptyDir": {} }, { "name": "shm", "emptyDir": { "medium": "Memory" } }],
+                "volumes": [{ "name": "files", "emptyDir": {} }, { "name": "shm", "emptyDir": shared_memory }],
                 "initContainers": [self.container("prepare", &self.preparation(), &[json!({ "name": "files", "mountPath": STAGE })])],
                 "containers": [self.container(CONTAINER, &idle, &mounts)],
             },
@@ -152,6 +157,27 @@ impl Manifest<'_> {
     }
 }
 
+/// The pod's limit on memory. In Kubernetes a unit without an `i` is a power of 1000.
+pub fn memory_bytes(settings: &Kubernetes) -> Option<u64> {
+    let text = settings.memory.as_deref()?;
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let power = ["", "k", "m", "g", "t"].iter().position(|it| it.eq_ignore_ascii_case(unit.trim_end_matches('i')))?;
+    let base: f64 = if unit.ends_with('i') { 1024.0 } else { 1000.0 };
+    Some((number.parse::<f64>().ok()? * base.powi(power as i32)) as u64)
+}
+
 fn copy_of(account_file: &str) -> PathBuf {
     Path::new(RUNTIME).join(account_file.trim_start_matches("/etc/"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_amount_of_memory_is_read_as_kubernetes_reads_it() {
+        for (text, bytes) in [("1.5Gi", 3 << 29), ("512M", 512_000_000), ("64Ki", 65_536), ("2000000", 2_000_000)] {
+            assert_eq!(memory_bytes(&Kubernetes { memory: Some(text.into()), ..Kubernetes::default() }), Some(bytes));
+        }
+    }
 }

@@ -5,6 +5,7 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::kubectl::last_words;
+use super::manifest::memory_bytes;
 use super::phase::{self, Phase};
 use super::{KubeError, Kubectl, Kubernetes, WHY_STREAM, commands, locate, remove};
 use crate::common::model::invocation::Invocation;
@@ -16,7 +17,7 @@ use crate::host::state::{Home, pods};
 use crate::host::target::docker::inventory::Summary;
 use crate::host::target::docker::{Exec, ExecRequest};
 use crate::host::target::site::{Lookout, Notes, Sighting, Site};
-use crate::host::target::{Connection, Result, Subject, Target};
+use crate::host::target::{Connection, Result, Subject, Target, running};
 
 /// Each verb that dual uses on pods, and the part of a pod that it is for.
 const RIGHTS: [(&str, Option<&str>); 5] =
@@ -45,6 +46,16 @@ impl Site for InCluster {
 
     fn runs(&self, record: &Record, invocation: &Invocation) -> Result<bool> {
         Kubectl::for_record(record, invocation)?.runs(&record.id)
+    }
+
+    /// With version 2 of control groups, Kubernetes has the kernel kill all of a container's processes together.
+    fn limit_that_ended(&self, subject: Subject<'_>) -> Option<u64> {
+        let limit = memory_bytes(subject.settings.kubernetes.as_ref()?)?;
+        let kubectl = Kubectl::for_record(&subject.dir.record()?, subject.invocation).ok()?;
+        let phase = || Ok(kubectl.get()?.as_ref().map(phase::of));
+        running::stops_soon(|| Ok(phase()? == Some(Phase::Running))).ok()?;
+        let phase: Result<Option<Phase>> = phase();
+        matches!(phase, Ok(Some(Phase::Ended(cause))) if cause.starts_with("OOMKilled")).then_some(limit)
     }
 
     fn connect(&self, record: &Record, _: &WorkspaceDir, invocation: &Invocation) -> Result<Connection> {

@@ -25,7 +25,7 @@ use crate::common::model::mount::MountRequest;
 use crate::common::model::mount::Source;
 use crate::common::model::record::Record;
 use crate::common::model::report;
-use crate::common::model::settings::Settings;
+use crate::common::model::settings::{Limits, Settings};
 use crate::common::model::spec::ContainerSpec;
 use crate::host::compose::role::Mode;
 use crate::host::compose::{self, Model, Overlay};
@@ -154,6 +154,10 @@ impl Target for Service<'_> {
             request.upload_account_files(&id, &self.callers_volumes(&made, spec, &model, &known_volumes))?;
         }
         Ok(id)
+    }
+
+    fn set_limits(&self, id: &str, is_in_use: bool) -> Result<Limits> {
+        self.docker.set_limits(id, is_in_use)
     }
 
     fn start(&self, id: &str) -> Result<()> {

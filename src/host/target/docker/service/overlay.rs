@@ -7,9 +7,9 @@ use crate::common::model::dev_container::{Compose, Fields, set};
 use crate::common::model::mount::{Mount, Source};
 use crate::host::compose::{Model, Overlay, Service, strings};
 use crate::host::target::Result;
-use crate::host::target::docker::create::{NewContainer, SHARED_MEMORY};
-use crate::host::target::docker::hostname;
+use crate::host::target::docker::create::NewContainer;
 use crate::host::target::docker::image::ImageDetails;
+use crate::host::target::docker::{hostname, limits};
 
 /// A mount's fields in the engine's API, and in a compose file.
 const MOUNT_OPTIONS: [(&str, &str); 5] = [
@@ -156,7 +156,7 @@ impl ServiceOverlay<'_> {
         };
         let has_own_network = !written.has("network_mode");
         if !written.has("ipc") {
-            set_default("shm_size", SHARED_MEMORY.into());
+            set_default("shm_size", limits::shared_memory(settings.limits).into());
         }
         if has_own_network && !written.has("uts") {
             set_default("hostname", hostname().into());
