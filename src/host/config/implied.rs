@@ -1,5 +1,5 @@
-//! The mounts that no setting spells out: the repository, `file:` dependencies, and where a link
-//! among `mounts` leads. A routed command can edit what decides them, so they need trust too.
+//! The mounts that no setting spells out: the repository, `file:` dependencies, and where a link among `mounts` or a linked
+//! `.env` leads. A routed command can edit what decides them, so they need trust too.
 
 use std::path::{Path, PathBuf};
 
@@ -11,6 +11,17 @@ use crate::host::state::user_home;
 
 /// Every container has these directories of the host's.
 pub const TEMPORARY: [&str; 2] = ["/tmp", "/var/tmp"];
+/// Each command looks at these names, which costs the same in a directory of any size.
+const ENV_FILES: [&str; 8] = [
+    ".env",
+    ".env.local",
+    ".env.development",
+    ".env.development.local",
+    ".env.test",
+    ".env.test.local",
+    ".env.production",
+    ".env.production.local",
+];
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct ImpliedMount {
@@ -25,6 +36,7 @@ pub enum Cause {
     Git,
     Package,
     Link,
+    EnvFile,
 }
 
 impl Cause {
@@ -33,6 +45,7 @@ impl Cause {
             Self::Git => "which .git leads to",
             Self::Package => "which package.json depends on",
             Self::Link => "which a link in `mounts` leads to",
+            Self::EnvFile => "which a linked .env file leads to",
         }
     }
 }
@@ -56,6 +69,7 @@ pub fn find(root: &Path, repository: Option<&Repository>, settings: &Settings) -
         }
     }
     found.extend(siblings::find(root).into_iter().filter(|path| !holds_home(path)).map(|path| (path, Cause::Package)));
+    found.extend(linked_env_files(root).into_iter().map(|path| (path, Cause::EnvFile)));
 
     let mut read_only: Vec<&Path> = Vec::new();
     for request in &settings.mounts {
@@ -76,6 +90,22 @@ pub fn find(root: &Path, repository: Option<&Repository>, settings: &Settings) -
             && !read_only.iter().any(|outer| is_in(outer) && !root.starts_with(outer))
     };
     found.into_iter().map(|(path, cause)| ImpliedMount { needs_trust: !is_given(&path), path, cause }).collect()
+}
+
+/// The files that the workspace's env files are links to, such as the main checkout's `.env`. If such a file is a link
+/// too, the file at the end follows it. An app whose `.env` is missing runs with other settings, and says nothing.
+pub fn linked_env_files(root: &Path) -> Vec<PathBuf> {
+    let follow = |name: &str| {
+        let written = root.join(root.join(name).read_link().ok()?);
+        let first = written.parent()?.canonicalize().ok()?.join(written.file_name()?);
+        let last = first.canonicalize().ok().filter(|last| last.is_file())?;
+        Some([first, last])
+    };
+    let mut files: Vec<PathBuf> = ENV_FILES.into_iter().filter_map(follow).flatten().collect();
+    files.retain(|file| !file.starts_with(root));
+    files.sort();
+    files.dedup();
+    files
 }
 
 /// The two ways in which a trust record lists a path: in full, and relative to the workspace, for the other worktrees.

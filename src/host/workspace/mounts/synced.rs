@@ -9,6 +9,7 @@ use crate::common::model::remote::{Flow, Layout};
 use crate::common::model::spec::ContainerSpec;
 use crate::common::proto::RUNTIME;
 use crate::host::config::TrustedWorkspace;
+use crate::host::config::implied::linked_env_files;
 use crate::host::state::git::Repository;
 use crate::host::state::user_home;
 use crate::host::workspace::{Result, WorkspaceError};
@@ -50,6 +51,10 @@ pub fn list(spec: &mut ContainerSpec, workspace: &TrustedWorkspace) -> Result<()
     }
     if let Some(mount) = settings.mounts.iter().find(|mount| matches!(mount.source, Source::Host(_))) {
         return unfit(format!("the mount at {}", mount.target.display()));
+    }
+    let is_synced = |file: &PathBuf| layout.roots().any(|root| file.starts_with(root));
+    if let Some(file) = linked_env_files(&workspace.root).iter().find(|file| !is_synced(file)) {
+        return unfit(format!("the link from a .env file to {}", file.display()));
     }
     if home.canonicalize().is_ok_and(|home| home.starts_with(&workspace.root)) {
         return Err(WorkspaceError::WouldSyncHome);
