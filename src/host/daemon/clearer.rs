@@ -5,6 +5,7 @@
 
 use std::collections::HashSet;
 use std::path::Path;
+use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::{Daemon, Presence, Timeouts};
@@ -22,6 +23,9 @@ const LOCK: &str = "clearing";
 const MARK: &str = "cleared";
 /// How long anyone waits for a clearer, which may have a cluster or an engine that does not answer.
 const TIMEOUT: Duration = Duration::from_secs(60);
+/// How long one process lets pass before it starts the same clearer again, unless it needs that clearer's work.
+const RESTART_PAUSE: Duration = Duration::from_secs(10);
+/// How long a new worktree waits for the name of a removed one.
 const NAME_TIMEOUT: Duration = Duration::from_secs(10);
 const PAUSE: Duration = Duration::from_millis(20);
 
@@ -52,7 +56,7 @@ impl Clearer {
     }
 
     /// Returns once the clearer has ended, or sooner if `is_far_enough`.
-    pub fn wait(&self, is_far_enough: impl Fn() -> bool) {
+    fn wait(&self, is_far_enough: impl Fn() -> bool) {
         let deadline = Instant::now() + TIMEOUT;
         while self.runs() && !is_far_enough() && Instant::now() < deadline {
             std::thread::sleep(PAUSE);
@@ -96,8 +100,24 @@ pub fn start_all(home: &Home, invocation: &Invocation) -> Vec<Identity> {
         .filter_map(|id| Identity::with_id(home, id).ok().flatten())
         .filter(|identity| identity.presence(home) == identity::Presence::Removed)
         .collect();
-    removed.iter().for_each(|identity| Clearer::of(home, &identity.id).start(invocation));
+    // One compose command comes here for each of its requests, and a clearer that cannot finish would fail each time.
+    static STARTED: Mutex<Vec<(String, Instant)>> = Mutex::new(Vec::new());
+    let mut started = STARTED.lock().unwrap_or_else(PoisonError::into_inner);
+    started.retain(|(_, time)| time.elapsed() < RESTART_PAUSE);
+    for Identity { id, .. } in &removed {
+        if started.iter().all(|(known, _)| known != id) {
+            Clearer::of(home, id).start(invocation);
+            started.push((id.clone(), Instant::now()));
+        }
+    }
     removed
+}
+
+/// Returns once a clearer has run to its end for each of these worktrees.
+pub fn finish_all(home: &Home, removed: &[Identity], invocation: &Invocation) {
+    let clearers: Vec<Clearer> = removed.iter().map(|identity| Clearer::of(home, &identity.id)).collect();
+    clearers.iter().for_each(|clearer| clearer.start(invocation));
+    clearers.iter().for_each(|clearer| clearer.wait(|| false));
 }
 
 /// As `start_all`, before the container of the workspace in `root` starts. A worktree that is added in place of a removed

@@ -16,6 +16,7 @@ use crate::common::model::report::{self, Failure};
 use crate::common::proto::calls::Directory;
 use crate::common::sys::signals::Override;
 use crate::host::config::TrustedWorkspace;
+use crate::host::daemon::clearer;
 use crate::host::state::identity::Identity;
 use crate::host::state::names;
 use crate::host::state::workspace_dir::WorkspaceDir;
@@ -133,6 +134,7 @@ impl workspace::Runner for Runner<'_> {
     }
 
     fn initialize(&self) -> Result<()> {
+        clearer::make_way_for(&self.workspace.home, &self.workspace.root, self.invocation);
         setup::initialize(self.workspace, self.invocation)
     }
 

@@ -84,7 +84,6 @@ pub fn start(workspace: &TrustedWorkspace, record: &Record, invocation: &Invocat
 /// Runs `initializeCommand` on the host, as under `dual host`. If it called a routed command, that would wait for the
 /// container, which is not made until this ends.
 pub fn initialize(workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<()> {
-    crate::host::daemon::clearer::make_way_for(&workspace.home, &workspace.root, invocation);
     for stage in workspace.settings.dev_container.iter().flat_map(|dev| dev.stages(&[Hook::Initialize])) {
         let failed =
             |cause: String| RunError::Setup { command: describe(&[stage]), cause: format!("on the host, {cause}") };

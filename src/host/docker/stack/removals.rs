@@ -63,9 +63,9 @@ impl Owner {
             return outcome;
         }
         drop(outcome);
-        let home = self.home.clone();
-        let wait = move || removed.iter().for_each(|identity| Clearer::of(&home, &identity.id).wait(|| false));
-        spawn_blocking(wait).await.or_log("wait until the removed worktrees are cleared");
+        let (home, invocation) = (self.home.clone(), self.invocation.clone());
+        let finishing = spawn_blocking(move || clearer::finish_all(&home, &removed, &invocation));
+        finishing.await.or_log("wait until the removed worktrees are cleared");
         attempt().await
     }
 }
