@@ -2,12 +2,13 @@
 
 use crate::support::remote::{Far, Remote};
 use crate::support::servers::Mock;
-use crate::support::{Sandbox, has, images};
+use crate::support::{Sandbox, eventually, has, images};
 
 tests! {
     needs ["engine", "root", "cluster", "git"];
     a_pod_that_cannot_start_says_why,
     it_is_shown_made_as_asked_and_pruned,
+    a_removed_worktrees_pod_is_deleted,
     root_setup_runs_as_root_and_commands_do_not,
     it_gets_only_what_its_own_file_gives "ssh-agent",
     a_silent_cluster_holds_up_nothing_local,
@@ -61,6 +62,18 @@ fn it_is_shown_made_as_asked_and_pruned() {
     s.ok("kubectl config set-context other --cluster rig --user rig --namespace default; kubectl config use-context other");
     assert_eq!(s.json("cd ../a*; dual up; dual status --all --json")[0]["id"], status["id"]);
     has(s.sh("rm -r ../a*; dual prune").stderr, &["removed", name]);
+    assert_eq!(s.admin("kubectl get pods -o name"), "");
+}
+
+fn a_removed_worktrees_pod_is_deleted() {
+    let s = Remote::new(Far::Pod, "");
+    s.ok("git init -q; git add .; git -c user.name=t -c user.email=t@t commit -qm first; git worktree add -q ../fix");
+    let command = s.spawn("cd ../fix; dual trust; exec dual run sh -c 'echo up; exec sleep 600'");
+    eventually("the command start", || command.stdout().contains("up"));
+    assert_ne!(s.admin("kubectl get pods -o name"), "");
+    s.ok("git worktree remove --force ../fix");
+    assert_ne!(command.finish().code, 0);
+    eventually("the worktree cleared away", || s.sh("ls ~/.dual/workspaces/*.cleared").code == 0);
     assert_eq!(s.admin("kubectl get pods -o name"), "");
 }
 

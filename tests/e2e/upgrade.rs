@@ -14,6 +14,8 @@ tests! {
     the_second_releases_worktrees_keep_their_names_and_data "compose-5" "gate",
     the_second_releases_rules_pods_and_hooks_live_on,
     the_second_releases_checkouts_can_be_moved_after_the_upgrade "compose-5",
+    the_second_releases_worktree_is_cleared_away_and_deleted "compose-5",
+    the_second_releases_worktree_that_was_removed_before_is_missing "compose-5",
     a_migration_that_is_killed_can_be_run_again "compose-5" "strace",
 }
 
@@ -200,6 +202,41 @@ fn the_second_releases_checkouts_can_be_moved_after_the_upgrade() {
             assert_eq!(after.pointer(field), before.pointer(field), "{field}");
         }
     }
+}
+
+fn the_second_releases_worktree_is_cleared_away_and_deleted() {
+    let s = Upgraded::from(SECOND);
+    s.add_compose("compose-5");
+    let before = things_of_worktree(&s);
+    s.at("fixture-shop", "git worktree remove --force ../fixture-fix; docker compose up -d");
+    eventually("the worktree cleared away", || s.sh("ls ~/.dual/workspaces/*.cleared").code == 0);
+    assert_eq!(s.ok("docker ps -q -f label=dual.owner=$PWD/fixture-fix"), "");
+    let all = s.json("dual status --all --json");
+    let removed = all.as_array().unwrap().iter().find(|status| status["state"] == "removed").unwrap();
+    assert_eq!(removed["volumes"].as_array().unwrap().len(), 4, "{removed}\n{before}");
+    s.ok("DUAL_ALLOW=volumes dual prune --data");
+    assert_eq!(things_of_worktree(&s), "");
+    assert_eq!(s.at("fixture-shop", READ_ROWS), ["shop"; 4].join("\n"));
+}
+
+/// That release did not note a worktree's repository, so nothing shows that git has removed this one.
+fn the_second_releases_worktree_that_was_removed_before_is_missing() {
+    let s = Upgraded::before_setup(SECOND);
+    s.add_compose("compose-5");
+    let before = things_of_worktree(&s);
+    s.ok("git -C fixture-shop worktree remove --force ../fixture-fix; ../dist/dual setup");
+    assert_eq!(s.at("fixture-shop", READ_ROWS), ["shop"; 4].join("\n"));
+    assert_eq!(things_of_worktree(&s), before);
+    let name = s.json("cat ../expected/fix.json")["name"].as_str().unwrap().to_string();
+    has(s.ok("dual status --all"), &["missing", &format!("`dual prune --data {name}`")]);
+    s.ok(&format!("DUAL_ALLOW=volumes dual prune --data {name}"));
+    assert_eq!(things_of_worktree(&s), "");
+}
+
+/// The containers, volumes, networks and private home of the second release's worktree.
+fn things_of_worktree(s: &Upgraded) -> String {
+    s.ok("for label in owner workspace; do for list in 'ps -a' 'volume ls' 'network ls'; do
+        docker $list -q -f label=dual.$label=$PWD/fixture-fix; done; done; ls ~/.dual/homes | grep fixture-fix || true")
 }
 
 /// Each round starts from what the release stored, is killed just before one more of its renames, and is run again.

@@ -96,6 +96,21 @@ def broker_with_no_ports_notices_too(lab: Lab) -> None:
     expect(cleared(lab) and command.result().code is not None, "the command still runs")
 
 
+@case("git")
+def attached_container_loses_only_the_worktrees_commands_and_servers(lab: Lab) -> None:
+    code = lab.ws.parent
+    given(docker("run", "-d", "--name", lab.tag, "-v", f"{code}:{code}", lab.image, "sleep", "300"), "no container started")
+    lab.write(".dual.toml", f'container = "{lab.tag}"\n[servers]\nweb = "httpd -f -p {lab.port()}"\n')
+    fix = add_worktree(lab)
+    lab.ok("dual trust && dual up", fix)
+    lab.start("dual run sleep 299", fix)
+    given(soon(lambda: all(word in docker("top", lab.tag) for word in ("httpd", "sleep 299"))), "they did not start")
+    remove(lab, fix)
+    expect(cleared(lab), "the worktree was not cleared away")
+    expect(soon(lambda: not any(word in docker("top", lab.tag) for word in ("httpd", "sleep 299"))), "it has", docker("top", lab.tag))
+    expect(inspect(lab.tag, "State.Running") == "true", "the container was stopped")
+
+
 @case("git", "compose-5")
 def checkouts_that_may_come_back_are_not_harmed(lab: Lab) -> None:
     """The last worktree is removed, so its clearing shows that the others have been looked at."""
