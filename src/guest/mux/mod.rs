@@ -25,6 +25,7 @@ use self::ports::Ports;
 use crate::common::model::logs::{self, OrLog};
 use crate::common::proto::link::{self, Answer, Channel, Link, Mode, Socket, ToGuest};
 use crate::common::proto::{Framed, Greeting, SessionRequest};
+use crate::common::sys::cgroup::Cgroup;
 use crate::common::sys::descriptors;
 
 /// On loopback, a connection takes time only if the server's backlog is full.
@@ -97,6 +98,7 @@ async fn serve_channel(channel: Channel, sessions: SocketAddr, ports: Rc<Ports>,
         }
         ToGuest::Offer(offer) => return link::send(&mut &channel, &offers.lay_out(offer)?).await,
         ToGuest::ServersRun(states) => return report_servers(&channel, &states).await,
+        ToGuest::Memory => return link::send(&mut &channel, &Cgroup::own().memory_use().map(|it| it.bytes)).await,
         ToGuest::LogLevel(level) => {
             logs::set_daemon_level(Some(level.as_ref()));
             return Ok(());

@@ -37,7 +37,9 @@ async fn answer(broker: Rc<Broker>, connection: UnixStream) -> io::Result<()> {
         }
         // These name another container. Their callers expect a stream and no reply, so the broker hangs up.
         BrokerRequest::Command { .. } | BrokerRequest::Sync { .. } | BrokerRequest::LastRound { .. } => return Ok(()),
-        BrokerRequest::Reload { container } if !broker.serves(container) => BrokerReply::OtherContainer,
+        BrokerRequest::Reload { container } | BrokerRequest::Memory { container } if !broker.serves(container) => {
+            BrokerReply::OtherContainer
+        }
         BrokerRequest::Reload { .. } => match Rc::clone(&broker).reload().await {
             Ok(()) => BrokerReply::Done,
             Err(error) => {
@@ -49,6 +51,7 @@ async fn answer(broker: Rc<Broker>, connection: UnixStream) -> io::Result<()> {
             Ok((killed, _)) => BrokerReply::Killed(killed),
             Err(error) => BrokerReply::Failed(error.to_string()),
         },
+        BrokerRequest::Memory { .. } => BrokerReply::Memory(broker.link.ask(&ToGuest::Memory).await?.0),
         BrokerRequest::Retire | BrokerRequest::Stop => {
             broker.retired.cancel();
             // The caller may want the ports next, or to start another broker.

@@ -40,6 +40,8 @@ pub enum BrokerRequest {
     /// Fetch what the container has changed, because it is about to be removed. The sync's `Update`s come in place of a
     /// reply.
     LastRound { container: String, ends_commands: bool },
+    /// How many bytes of memory that container uses.
+    Memory { container: String },
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -49,13 +51,17 @@ pub enum BrokerReply {
     /// The broker's link leads to another container than the request names.
     OtherContainer,
     Killed(Killed),
+    Memory(Option<u64>),
 }
 
 impl Protocol for BrokerRequest {
     type Reply = BrokerReply;
 
     fn timeout(&self, timeouts: &Timeouts) -> Duration {
-        if matches!(self, Self::Retire | Self::Stop) { timeouts.answer } else { timeouts.container_answer }
+        match self {
+            Self::Retire | Self::Stop | Self::Memory { .. } => timeouts.answer,
+            _ => timeouts.container_answer,
+        }
     }
 
     fn from_legacy(mut bytes: &[u8]) -> Option<Self> {
@@ -104,6 +110,10 @@ impl BrokerClient {
 
     pub fn reload(&self, container: &str) -> io::Result<BrokerReply> {
         self.daemon.ask_blocking(&BrokerRequest::Reload { container: container.into() })
+    }
+
+    pub fn memory(&self, container: &str) -> io::Result<BrokerReply> {
+        self.daemon.ask_blocking(&BrokerRequest::Memory { container: container.into() })
     }
 
     pub fn kill(&self, port: u16) -> io::Result<BrokerReply> {

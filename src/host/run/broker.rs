@@ -36,7 +36,7 @@ pub fn ensure(home: &Home, dir: &WorkspaceDir, record: &Record, invocation: &Inv
     match client(home, dir).start_and_reload(&record.id, invocation) {
         Ok(BrokerReply::Done) => Ok(()),
         Ok(BrokerReply::Failed(cause)) => Err(RunError::Ports(cause)),
-        Ok(BrokerReply::OtherContainer | BrokerReply::Killed(_)) => Err(RunError::OtherVersion),
+        Ok(_) => Err(RunError::OtherVersion),
         Err(StartError::Failed(cause)) => Err(RunError::Unreachable(cause)),
         Err(StartError::Io(error)) => Err(RunError::NoBroker(error)),
     }
@@ -46,7 +46,7 @@ pub fn kill(workspace: &TrustedWorkspace, port: u16) -> Result<Killed> {
     match client(&workspace.home, &workspace.dir).kill(port).map_err(RunError::NoBroker)? {
         BrokerReply::Killed(killed) => Ok(killed),
         BrokerReply::Failed(cause) => Err(RunError::Unreachable(cause)),
-        BrokerReply::Done | BrokerReply::OtherContainer => Err(RunError::OtherVersion),
+        _ => Err(RunError::OtherVersion),
     }
 }
 

@@ -9,6 +9,7 @@ mod error;
 pub mod hosts;
 mod kube;
 pub mod machine;
+mod memory;
 pub mod running;
 pub mod site;
 

@@ -30,6 +30,8 @@ pub enum ToGuest {
     /// Report on the `[servers]` whose states are in this directory. The answer is followed by a `bool` each time that the
     /// first one starts or the last one ends.
     ServersRun(PathBuf),
+    /// The answer is followed by the container's memory in bytes, if its control group can be read.
+    Memory,
 }
 
 /// What the supervisor opens a channel for. The container can send any of these, so the broker checks each.

@@ -16,6 +16,8 @@ pub struct Summary {
     /// `running`, `paused`, `exited` and so on.
     pub state: String,
     pub image: String,
+    /// Without the page cache.
+    pub memory_bytes: Option<u64>,
 }
 
 impl Engine {
@@ -25,6 +27,7 @@ impl Engine {
 
     pub fn container(&self, name: &str) -> Result<Option<Summary>> {
         Ok(self.inspect(name)?.map(|found| Summary {
+            memory_bytes: super::limits::memory_on_this_machine(&found).map(|used| used.bytes),
             image: (super::container::own_spec(&found).ok().and_then(|spec| spec.snapshot_of))
                 .or_else(|| found.config?.image)
                 .unwrap_or_default(),

@@ -1,13 +1,15 @@
 //! The site of every container that is on a Docker or Podman engine.
 
+use super::exec::watched;
 use super::{Attached, Docker, Engine, Exec, ExecRequest, Service, limits, supervisor};
 use crate::common::model::invocation::Invocation;
+use crate::common::model::logs::OrLog;
 use crate::common::model::record::{Record, TransportChoice};
 use crate::common::model::settings::Source;
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::target::bundle::Bundle;
 use crate::host::target::site::{Lookout, Sighting, Site};
-use crate::host::target::{Connection, Result, Subject, Target, TargetError};
+use crate::host::target::{Connection, Result, Subject, Target, TargetError, memory};
 
 pub struct OnEngine;
 
@@ -73,7 +75,7 @@ pub fn look(engine: &Engine, is_listed: bool, at: Lookout<'_>) -> Result<Sightin
         Source::Attached(name) => (name.clone(), true),
         _ => (at.dir.id.clone(), false),
     };
-    let container = if is_attached || is_listed { engine.container(&name)? } else { None };
+    let mut container = if is_attached || is_listed { engine.container(&name)? } else { None };
     let record = at.dir.record().filter(|record| container.as_ref().is_some_and(|found| found.id == record.id));
     let running = container.as_ref().filter(|container| container.state == "running");
     let transport = match (&record, running) {
@@ -87,6 +89,15 @@ pub fn look(engine: &Engine, is_listed: bool, at: Lookout<'_>) -> Result<Sightin
     let has_other_processes = is_attached || record.as_ref().is_some_and(|record| record.spec.has_own_process());
     // The container may stop between the two questions.
     let commands = running.and_then(|container| engine.commands(&container.id, has_other_processes).ok());
+    // Without control groups, the one that a container sees is its engine's.
+    if let (Some(container), Some(record)) = (&mut container, &record)
+        && container.state == "running"
+        && container.memory_bytes.is_none()
+        && engine.facts()?.can_limit_memory
+    {
+        let exec = |argv| engine.run_task(&record.id, watched(record), None, argv, &[]).or_log("read the memory")?;
+        container.memory_bytes = memory::ask(at, record, exec);
+    }
     let is_synced = record.is_some_and(|record| record.spec.files.is_synced());
     Ok(Sighting { name, container, transport, commands: commands.unwrap_or_default(), is_synced, pod: None })
 }

@@ -17,7 +17,7 @@ use crate::host::state::{Home, pods};
 use crate::host::target::docker::inventory::Summary;
 use crate::host::target::docker::{Exec, ExecRequest};
 use crate::host::target::site::{Lookout, Notes, Sighting, Site};
-use crate::host::target::{Connection, Result, Subject, Target, running};
+use crate::host::target::{Connection, Result, Subject, Target, memory, running};
 
 /// Each verb that dual uses on pods, and the part of a pod that it is for.
 const RIGHTS: [(&str, Option<&str>); 5] =
@@ -110,9 +110,14 @@ impl Notes for InCluster {
             None if is_trusted && settings.kubernetes.is_some() => locate(home, root, settings, invocation)?,
             None => return Ok(None),
         };
-        let container = Kubectl::for_pod(&pod, invocation)?.get()?.as_ref().map(summary);
+        let kubectl = Kubectl::for_pod(&pod, invocation)?;
+        let mut container = kubectl.get()?.as_ref().map(summary);
         let is_running = |record: &Record| container.iter().any(|it| it.id == record.id && it.state == "running");
-        let commands = dir.record().filter(is_running).and_then(|record| commands(&record, invocation).ok());
+        let record = dir.record().filter(is_running);
+        let commands = record.as_ref().and_then(|record| commands(record, invocation).ok());
+        if let (Some(container), Some(record)) = (&mut container, &record) {
+            container.memory_bytes = memory::ask(at, record, |argv| kubectl.exec(&argv, &[]).ok());
+        }
         Ok(Some(Sighting {
             name: pod.name.clone(),
             container,
@@ -153,5 +158,10 @@ fn summary(pod: &Value) -> Summary {
         Phase::Starting(_) | Phase::Unschedulable(_) | Phase::NoImage(_) => "created",
     };
     let text = |pointer: &str| pod.pointer(pointer).and_then(Value::as_str).unwrap_or_default().into();
-    Summary { id: text("/metadata/uid"), state: state.into(), image: text("/spec/containers/0/image") }
+    Summary {
+        id: text("/metadata/uid"),
+        state: state.into(),
+        image: text("/spec/containers/0/image"),
+        memory_bytes: None,
+    }
 }
