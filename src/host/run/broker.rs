@@ -26,6 +26,11 @@ pub fn presence(workspace: &TrustedWorkspace) -> Presence {
     client(&workspace.home, &workspace.dir).daemon.presence()
 }
 
+/// Whether the workspace has a broker of that build, even one that does not listen yet.
+pub fn runs(dir: &WorkspaceDir, build: &str) -> bool {
+    BrokerClient::new(&dir.home, dir, build).daemon.presence() != Presence::Absent
+}
+
 /// The connection leads to a session. The broker closes it unless its link leads to the record's container.
 pub fn open_command(dir: &WorkspaceDir, record: &Record) -> io::Result<UnixStream> {
     send(&dir.broker_socket(&build_id()), &BrokerRequest::Command { container: record.id.clone() })

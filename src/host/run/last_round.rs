@@ -72,7 +72,7 @@ impl LastRound<'_> {
             State::Running | State::Unusable => {}
         }
         let record = self.record()?;
-        let has_link = self.container.state != State::Stopped && dir.has_broker(&record.build);
+        let has_link = self.container.state != State::Stopped && broker::runs(dir, &record.build);
         if has_link {
             match self.round(&record, false) {
                 // The link may have died while the machine slept, or lead to another container.

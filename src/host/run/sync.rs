@@ -128,7 +128,7 @@ impl Synced {
                 break socket;
             }
             // A broker holds its lock for a while before it listens.
-            if !self.dir.has_broker(&build_id()) || Instant::now() > deadline {
+            if !broker::runs(&self.dir, &build_id()) || Instant::now() > deadline {
                 return None;
             }
             std::thread::sleep(Duration::from_millis(50));

@@ -4,7 +4,6 @@ mod last_use;
 mod marks;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{File, TryLockError};
 use std::io::IsTerminal;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::DirBuilderExt;
@@ -38,7 +37,7 @@ pub struct WorkspaceDir {
     /// Also the name of the workspace's container, when dual makes it.
     pub id: String,
     pub directory: PathBuf,
-    home: Home,
+    pub home: Home,
     /// The workspace's first directory and its directory now, if they differ.
     moved: Option<(PathBuf, PathBuf)>,
 }
@@ -200,12 +199,6 @@ impl WorkspaceDir {
     /// Held by the broker for as long as it takes callers.
     pub fn broker_lock(&self, build: &str) -> PathBuf {
         self.directory.join(format!("broker-{build}.lock"))
-    }
-
-    /// This only looks at a lock, so a warm command can afford it.
-    pub fn has_broker(&self, build: &str) -> bool {
-        files::open_regular(&self.broker_lock(build), File::options().read(true))
-            .is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
     }
 
     pub fn publisher_socket(&self) -> PathBuf {
