@@ -23,7 +23,24 @@ pub enum Report {
     Copied(Vec<Size>),
     /// The copies are whole, and on the disk.
     Finished,
+    /// A `Chore` is done.
+    Done,
     Failed(Fault),
+}
+
+/// The directory within a volume in which a copy is made beside the volume's old files.
+pub const BESIDE: &str = ".dual-new";
+
+/// A job of one step. It is the copier's first argument, in JSON. The copier says `Done`, and then awaits
+/// `Order::Finish`.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub enum Chore {
+    /// Has each volume's `BESIDE` take the place of its other files.
+    PutInPlace,
+    /// Removes each volume's `BESIDE`.
+    Discard,
+    /// Holds the other processes in the copier's pid namespace still, until the copier ends.
+    Freeze,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]

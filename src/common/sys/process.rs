@@ -93,6 +93,19 @@ pub fn end_with_parent() -> io::Result<()> {
     Ok(())
 }
 
+/// Stops another process's thread as a debugger would, until the calling thread ends. It returns before the thread has
+/// stopped. The caller must never wait for that thread, because a signal that was on its way would then be lost.
+#[cfg(target_os = "linux")]
+pub fn hold_thread(thread: i32) -> io::Result<()> {
+    for request in [libc::PTRACE_SEIZE, libc::PTRACE_INTERRUPT] {
+        // SAFETY: neither request reads or writes through its last two arguments.
+        if unsafe { libc::ptrace(request, thread, ptr::null_mut::<u8>(), ptr::null_mut::<u8>()) } == -1 {
+            return Err(io::Error::last_os_error());
+        }
+    }
+    Ok(())
+}
+
 /// Arguments and environment, ready for execve. Nothing is left allocated when that succeeds.
 pub struct Launch {
     argv: Vec<*const c_char>,

@@ -4,8 +4,11 @@
 //! the sources, then copies them in one pass, and then makes the copies durable. Its memory does not grow with their size.
 
 mod attributes;
+mod beside;
+mod chores;
 mod contents;
 mod copy;
+mod freeze;
 mod measure;
 #[cfg(test)]
 mod tests;
@@ -39,6 +42,11 @@ fn run_steps(paths: &[OsString], orders: &Receiver<Order>) -> Result<(), Fault> 
             give_up();
         }
     };
+    if let Some(chore) = paths.first().and_then(|word| serde_json::from_slice(word.as_encoded_bytes()).ok()) {
+        with_progress(&[], || chores::run(chore, &paths[1..]).map(|()| send(&Report::Done)))?;
+        await_order(Order::Finish);
+        return Ok(());
+    }
     let pairs = paths.as_chunks().0.iter().enumerate();
     let volumes = pairs.map(|(index, [source, copy])| Volume::open(index, Path::new(source), Path::new(copy)));
     let volumes = volumes.collect::<Result<Vec<Volume>, Fault>>()?;

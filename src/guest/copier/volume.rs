@@ -11,7 +11,7 @@ use rustix::io::Errno;
 use rustix::process::{getegid, geteuid};
 
 use super::attributes::{Attributes, Node};
-use crate::common::proto::copier::{Fault, Size};
+use crate::common::proto::copier::{BESIDE, Fault, Size};
 
 pub struct Volume {
     pub index: usize,
@@ -43,6 +43,9 @@ impl Volume {
 
     fn prepare(index: usize, source_path: &Path, copy_path: &Path) -> io::Result<Self> {
         let open = |path: &Path| fs::open(path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty());
+        if copy_path.ends_with(BESIDE) {
+            std::fs::create_dir(copy_path)?;
+        }
         let (source, copy) = (open(source_path)?, open(copy_path)?);
         if copy_path.read_dir()?.next().is_some() {
             return Err(io::Error::other("the new volume is not empty"));

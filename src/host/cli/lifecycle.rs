@@ -15,7 +15,7 @@ use crate::host::docker::stack::Stack;
 use crate::host::run::{broker, last_round};
 use crate::host::state::identity::Presence;
 use crate::host::state::lock::BRIEF_WAIT;
-use crate::host::state::{Home, StateError, audit, focus};
+use crate::host::state::{Home, StateError, audit, copies, focus};
 use crate::host::target::docker::Engine;
 use crate::host::target::site::Site;
 use crate::host::target::{ENGINE, site_for, site_of, sites_with_notes_of};
@@ -149,6 +149,8 @@ impl Ending<'_> {
         let (home, Known { identity, dir, .. }) = (self.home, self.known);
         let invocation = &self.on_own_engine()?;
         let engine = Engine::find(invocation)?;
+        // A dev container may be paused for a worktree's copy of its volumes.
+        copies::wait_for_pause(home, &identity.root)?;
         let lock = dir.lock(BRIEF_WAIT);
         self.fetch_last_changes(ENGINE, invocation)?;
         // A long `setup` holds the lock, and ends only with its container.

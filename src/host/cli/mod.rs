@@ -11,6 +11,7 @@ mod log;
 mod manual;
 pub mod mise;
 pub mod prune;
+mod reset;
 mod run;
 mod servers;
 mod setup;
@@ -103,6 +104,15 @@ enum Command {
     Restart {
         /// One of [servers], or a compose service [default: all servers]
         name: Option<String>,
+    },
+    /// Replace the data in the workspace's volumes with a new copy of the main checkout's
+    Reset {
+        /// Copy from this other worktree instead
+        #[arg(long, value_name = "NAME", conflicts_with = "empty")]
+        from: Option<String>,
+        /// Leave them as new volumes would be
+        #[arg(long)]
+        empty: bool,
     },
     /// Remove the workspace's container and its anonymous volumes, ending what runs in it, and stop its own other containers
     Down {
@@ -288,6 +298,7 @@ pub fn main(invocation: &Invocation) -> Result<i32> {
         Command::Trust { revoke } => trust::run(invocation, revoke),
         Command::Up { rebuild } => up::run(invocation, rebuild),
         Command::Restart { name } => servers::restart(invocation, name.as_deref()),
+        Command::Reset { from, empty } => reset::run(invocation, from.as_deref(), empty),
         Command::Down { all: true, .. } => lifecycle::down_all(invocation),
         Command::Down { name, .. } => lifecycle::down(invocation, name.as_deref()),
         Command::Url(wanted) => localhost::url(invocation, wanted.port),
@@ -308,11 +319,11 @@ pub fn main(invocation: &Invocation) -> Result<i32> {
     Ok(0)
 }
 
-/// Whether the line is one of dual's own that may remove a container.
+/// Whether the line is one of dual's own that may remove a container or data.
 fn is_guarded_subcommand(argv: &[OsString]) -> bool {
     let [program, subcommand, ..] = argv else { return false };
     Path::new(program).file_name().is_some_and(shims::is_own_name)
-        && ["down", "up", "prune", "setup"].iter().any(|name| subcommand == name)
+        && ["down", "up", "prune", "reset", "setup"].iter().any(|name| subcommand == name)
 }
 
 /// What a user who typed that word probably meant. clap goes by spelling, and would offer `setup` for `stop`.

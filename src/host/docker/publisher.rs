@@ -132,6 +132,9 @@ async fn run(daemon: Daemon, tenure: Tenure, owner: Owner, is_present: bool) -> 
         retired: CancellationToken::new(),
         stopped: CancellationToken::new(),
     });
+    // Whatever killed the last publisher may have killed a copy's worker too, with this stack paused.
+    let owner = Rc::clone(&publisher.owner.borrow());
+    link::spawn(async move { link::logged("end an abandoned pause", owner.await_pause()).await });
     let changed = Notify::new();
     let ending = tokio::select! {
         never = publisher.serve(&listener) => match never {},

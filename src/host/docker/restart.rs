@@ -10,10 +10,9 @@ use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Failure, Result};
 use crate::host::config::TrustedWorkspace;
 use crate::host::engine::{Client, EngineRequest};
-use crate::host::policy::socket;
 use crate::host::run::{publisher, route, services};
-use crate::host::state::audit;
 use crate::host::state::workspace_dir::LOCK_TIMEOUT;
+use crate::host::state::{audit, copies};
 use crate::host::target::docker::Engine;
 use crate::host::target::docker::services::{ServiceContainer, Status, is_a_service};
 use crate::host::target::site_for;
@@ -31,8 +30,8 @@ pub fn service_names(workspace: &TrustedWorkspace, invocation: &Invocation) -> R
 /// Returns when the service is ready again.
 pub fn restart(workspace: &TrustedWorkspace, invocation: &Invocation, name: &str) -> Result<()> {
     let invocation = &route::on_own_engine(workspace, invocation)?;
-    // A new worktree holds this lock while it has this workspace's services paused.
     let _lock = workspace.dir.lock(LOCK_TIMEOUT)?;
+    copies::wait_for_pause(&workspace.home, &workspace.root)?;
     let (owner, engine) = (owner(workspace, invocation)?, Engine::find(invocation)?);
     let inspect = |ids: Vec<&String>| -> Result<Vec<ServiceContainer>> {
         ids.into_iter().filter_map(|id| engine.service_container(id).map_err(Into::into).transpose()).collect()
@@ -41,21 +40,12 @@ pub fn restart(workspace: &TrustedWorkspace, invocation: &Invocation, name: &str
     let chosen = choose(&all, name, engine.service_container(&workspace.dir.id)?.as_ref())?;
     audit::record_command(&workspace.home, "restart", invocation, format!("the service {name}"));
 
-    // The proxy checks a start's ports and files against the siblings', and has the ports answer afterwards.
     let has_own_names =
         workspace.settings.grants.docker == Docker::Own || chosen.iter().any(|found| found.labels[OWNER].is_string());
     let mut through = invocation.clone();
     if has_own_names && engine.is_on_this_machine() {
         publisher::revive(&owner.home, &owner.root, invocation);
-        let proxy = Proxy {
-            owner,
-            is_own: true,
-            client: socket::Client::OwnLine,
-            keeps_names: true,
-            build_tags: Vec::new(),
-            host_paths: Vec::new(),
-            refusals: Default::default(),
-        };
+        let proxy = Proxy::for_dual(owner);
         through.engine = Some(line_socket::open(proxy).map_err(DockerError::io("open a socket for the restart"))?);
     }
     let api = Client::find(&through)?;

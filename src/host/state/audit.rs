@@ -28,7 +28,7 @@ pub struct AuditEntry {
     pub version: u32,
     pub time: String,
     /// `block`, `confirm`, `decline`, `override` or `redirect`; with `audit = "all"`, `route` or `pass`.
-    /// For dual's own commands, `trust`, `revoke`, `down`, `prune`, `clear`, `delete`, `rebuild` or `kill`.
+    /// For dual's own commands, `trust`, `revoke`, `down`, `prune`, `clear`, `delete`, `rebuild`, `reset` or `kill`.
     /// For a container, `credential`.
     pub event: String,
     pub argv: Vec<String>,

@@ -76,9 +76,15 @@ pub fn unfinished(home: &Home, workspace_id: &str) -> Store<Unfinished> {
     Store::new(home.workspace_file(workspace_id, "copying"), UNFINISHED)
 }
 
+/// It is there if `dual reset --empty` was run before the workspace had volumes.
+pub fn starts_empty(home: &Home, workspace_id: &str) -> Store<bool> {
+    let what = Stored { says: "that a workspace's volumes start empty", without_it: "they then start as copies" };
+    Store::new(home.workspace_file(workspace_id, "empty"), what)
+}
+
 /// The note of the repository around that directory.
 pub fn pause(home: &Home, root: &Path) -> Store<Pause> {
-    Store::new(home.run().join("pauses").join(format!("{}.json", repository_key(root))), PAUSE)
+    Store::new(home.pauses().join(format!("{}.json", repository_key(root))), PAUSE)
 }
 
 /// Held for the whole of a copy between two checkouts of the repository around that directory.
@@ -90,7 +96,7 @@ pub fn lock(home: &Home, root: &Path) -> Result<Lock> {
 /// Whether containers of the checkout around that directory are paused for a copy. With no pause anywhere, this costs
 /// only a look at an empty directory.
 pub fn pause_state(home: &Home, root: &Path) -> Result<PauseState> {
-    if files::entries(&home.run().join("pauses")).is_empty() {
+    if files::entries(&home.pauses()).is_empty() {
         return Ok(PauseState::Absent);
     }
     let Some(noted) = pause(home, root).read()? else { return Ok(PauseState::Absent) };

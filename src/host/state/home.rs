@@ -133,6 +133,11 @@ impl Home {
         self.run().join("name-locks")
     }
 
+    /// The notes of containers that are paused for a copy of their volumes.
+    pub fn pauses(&self) -> PathBuf {
+        self.run().join("pauses")
+    }
+
     pub fn start_lock(&self) -> PathBuf {
         self.sockets().join("start.lock")
     }

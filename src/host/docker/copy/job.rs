@@ -15,6 +15,15 @@ pub enum Job {
     Settle,
     /// Make those of the volumes that do not exist. `source` is the directory of the workspace that has the originals.
     Make { source: PathBuf, volumes: Vec<NewVolume> },
+    /// Replace the files in the volumes. With no `source`, they become as new volumes would be.
+    Replace { source: Option<PathBuf>, volumes: Vec<Replacement> },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Replacement {
+    pub name: String,
+    pub shown: String,
+    pub original: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -7,6 +7,8 @@ mod client;
 pub mod fit;
 mod job;
 mod pause;
+mod replace;
+pub mod reset;
 pub mod source;
 pub mod worker;
 
@@ -59,6 +61,9 @@ impl Owner {
 
     /// Where new volumes come from. If there is no such place, this says that these volumes start empty.
     pub fn source_for(&self, shown: &[&str]) -> Result<Option<Source<'_>>> {
+        if copies::starts_empty(&self.home, &self.identity.id).read()?.is_some() {
+            return Ok(None);
+        }
         let source = Source::main(self)?;
         if source.is_none() && !shown.is_empty() {
             note_empty(shown, "the repository has no main checkout to copy from");

@@ -9,13 +9,19 @@ use futures_util::future::join_all;
 use serde_json::{Value, json};
 
 use super::source::writes_to;
+use crate::common::model::logs::OrLog;
 use crate::common::model::report::Failure;
 use crate::host::docker::owner::{Found, Owner};
-use crate::host::docker::{DockerError, Result};
+use crate::host::docker::{DockerError, block_on};
 use crate::host::engine::EngineRequest;
 use crate::host::policy::api::Target;
 use crate::host::state::claims::Kind;
 use crate::host::state::copies::{self, checkout_top};
+use crate::host::state::store::Store;
+use crate::host::target::docker::Engine;
+use crate::host::target::docker::copier::chores::{self, Done};
+
+type Result<T, E = DockerError> = std::result::Result<T, E>;
 
 /// The kernel sometimes cannot freeze a container whose processes are busy starting others.
 const ATTEMPTS: u32 = 5;
@@ -26,6 +32,8 @@ pub struct Pause<'a> {
     volumes: &'a [String],
     /// Every container that can write to the volumes, by its id.
     writers: BTreeMap<String, Writer>,
+    /// Those of them that the engine could not pause, each with the helper that holds it. The engine says that they run.
+    frozen: BTreeMap<String, Done<'a>>,
     events: Events,
 }
 
@@ -45,22 +53,42 @@ enum Activity {
 }
 
 impl<'a> Pause<'a> {
-    /// The caller holds the repository's lock, and must call `resume` afterwards, also if this fails.
-    pub async fn begin(source: &'a Owner, volumes: &'a [String]) -> Result<Self> {
-        let events = Events::follow(source).await?;
-        let mut writers = writers(source, volumes).await?;
-        // A container that the user has paused is not noted, and so stays paused.
-        let running: Vec<_> = writers.iter_mut().filter(|(_, writer)| writer.activity == Activity::Running).collect();
-        if !running.is_empty() {
-            copies::pause(&source.home, &source.root).write(&copies::Pause {
-                engine: source.api.endpoint.address.clone(),
-                checkout: checkout_top(&source.root),
-                containers: running.iter().map(|(id, _)| id.to_string()).collect(),
-            })?;
+    /// The caller holds the repository's lock. Afterwards it must drop the result and call `resume`, also if this fails.
+    /// `helpers` starts the names of any helper containers.
+    pub fn begin(
+        source: &'a Owner,
+        engine: &'a Engine,
+        volumes: &'a [String],
+        note: &Store<copies::Pause>,
+        helpers: &str,
+    ) -> Result<Self, Failure> {
+        let (events, writers) = block_on(async {
+            let (events, mut writers) = (Events::follow(source).await?, writers(source, volumes).await?);
+            // A container that the user has paused is not noted, and so stays paused.
+            let (containers, checkout) = (running_among(&writers), checkout_top(&source.root));
+            if !containers.is_empty() {
+                note.write(&copies::Pause { engine: engine.address().into(), checkout, containers })?;
+            }
+            // Each request must have been answered before any container is resumed, so none is given up on an error.
+            let paused = join_all(writers.iter_mut().map(|(id, writer)| pause(source, id, writer))).await;
+            paused.into_iter().collect::<Result<()>>().map(|()| (events, writers))
+        })?;
+        let mut this = Self { source, volumes, writers, frozen: BTreeMap::new(), events };
+        for (index, id) in running_among(&this.writers).into_iter().enumerate() {
+            let freezer =
+                chores::freeze(engine, &source.home, &format!("{helpers}-freezer{index}"), &id).map_err(|error| {
+                    let (name, root) = (&this.writers[&id].name, source.root.display());
+                    Failure::new(format!(
+                        "the engine cannot pause {name}, so its volumes cannot be copied while it runs: {error}"
+                    ))
+                    .hint(format!(
+                        "run `dual down` in {root} and try again, or start with empty volumes: `dual reset --empty`"
+                    ))
+                })?;
+            this.frozen.insert(id, freezer);
         }
-        let paused = join_all(running.into_iter().map(|(id, writer)| pause(source, id, writer))).await;
-        paused.into_iter().collect::<Result<()>>()?;
-        Ok(Self { source, volumes, writers, events })
+        count_as_paused(&mut this.writers, &this.frozen);
+        Ok(this)
     }
 
     /// What may have written to the volumes since the pause began, as far as the engine has reported it by itself.
@@ -69,14 +97,16 @@ impl<'a> Pause<'a> {
     }
 
     /// What may have written to the volumes since the pause began.
-    pub async fn find_break(&mut self) -> Result<Option<String>> {
-        let now = writers(self.source, self.volumes).await?;
+    pub fn find_break(mut self) -> Result<Option<String>> {
+        let mut now = block_on(writers(self.source, self.volumes))?;
+        self.frozen.retain(|_, freezer| freezer.confirm().is_ok());
+        count_as_paused(&mut now, &self.frozen);
         Ok(break_between(&self.writers, &now).or_else(|| self.reported_break()))
     }
 }
 
-/// Resumes the containers that the note of the workspace's repository lists. `owner` is on the note's engine.
-pub async fn resume(owner: &Owner, noted: &copies::Pause) -> Result<()> {
+/// It is no error if a container is not paused.
+pub async fn resume(owner: &Owner, containers: &[String]) -> Result<()> {
     let resume_one = async |id: &String| {
         let reply = owner.api.ask("POST", &format!("/containers/{id}/unpause"), None).await?;
         if reply.status >= 400 && activity_of(owner, id).await? == Activity::Paused {
@@ -84,32 +114,34 @@ pub async fn resume(owner: &Owner, noted: &copies::Pause) -> Result<()> {
         }
         Ok(())
     };
-    join_all(noted.containers.iter().map(resume_one)).await.into_iter().collect::<Result<()>>()?;
-    Ok(copies::pause(&owner.home, &owner.root).remove()?)
+    join_all(containers.iter().map(resume_one)).await.into_iter().collect()
 }
 
+/// The writer is still running afterwards if the engine cannot pause it.
 async fn pause(source: &Owner, id: &str, writer: &mut Writer) -> Result<()> {
-    let request = EngineRequest::new("pause", "POST", &format!("/containers/{id}/pause")).quick();
-    let mut attempts = 1..ATTEMPTS;
-    while writer.activity == Activity::Running {
-        let Err(error) = source.api.fetch(&request).await else {
-            writer.activity = Activity::Paused;
+    let request = EngineRequest::new("pause a container", "POST", &format!("/containers/{id}/pause")).quick();
+    for attempt in 0..ATTEMPTS {
+        if writer.activity != Activity::Running {
             break;
-        };
-        writer.activity = activity_of(source, id).await?;
-        match attempts.next() {
-            _ if writer.activity != Activity::Running => {}
-            Some(attempt) => tokio::time::sleep(RETRY_PAUSE * attempt).await,
-            None => {
-                let message = format!("the volumes of {} cannot be copied while it runs: {error}", writer.name);
-                let root = source.root.display();
-                return Err(DockerError::Refused(Failure::new(message).hint(format!(
-                    "run `dual down` in {root} and try again, or start with empty volumes: `dual reset --empty`"
-                ))));
-            }
+        } else if attempt > 0 {
+            tokio::time::sleep(RETRY_PAUSE).await;
         }
+        let paused = source.api.fetch(&request).await.or_log("copy a running container's volumes");
+        writer.activity = if paused.is_some() { Activity::Paused } else { activity_of(source, id).await? };
     }
     Ok(())
+}
+
+fn running_among(writers: &BTreeMap<String, Writer>) -> Vec<String> {
+    writers.iter().filter(|(_, writer)| writer.activity == Activity::Running).map(|(id, _)| id.clone()).collect()
+}
+
+fn count_as_paused(writers: &mut BTreeMap<String, Writer>, frozen: &BTreeMap<String, Done<'_>>) {
+    for (id, writer) in writers {
+        if writer.activity == Activity::Running && frozen.contains_key(id) {
+            writer.activity = Activity::Paused;
+        }
+    }
 }
 
 async fn activity_of(owner: &Owner, id: &str) -> Result<Activity> {

@@ -55,6 +55,8 @@ pub(super) struct Worker {
     pub owner: Owner,
     pub engine: Engine,
     pub caller: Caller,
+    /// It is found once, because the worktree may be moved or removed during the pause.
+    pause_note: Store<copies::Pause>,
 }
 
 /// How an attempt at a copy has ended.
@@ -79,7 +81,7 @@ fn serve(invocation: &Invocation, id: &str) -> Result<()> {
         Err(failure) => return caller.finish(Err(failure)),
     };
     logs::to_file(owner.dir().log("docker"));
-    let worker = Worker { owner, engine, caller };
+    let worker = Worker { pause_note: copies::pause(&owner.home, &owner.root), owner, engine, caller };
     let lock = match worker.lock() {
         Ok(lock) => lock,
         Err(failure) => return worker.caller.finish(Err(failure)),
@@ -124,6 +126,7 @@ impl Worker {
             let broken = match job {
                 Job::Settle => None,
                 Job::Make { source, volumes } => self.make(source, volumes)?,
+                Job::Replace { source, volumes } => self.replace(source.as_deref(), volumes)?,
             };
             let Some(cause) = broken else { return Ok(()) };
             self.settle()?;
@@ -153,7 +156,7 @@ impl Worker {
             self.note(pairs.iter().map(|pair| pair.destination.clone()).collect(), Stage::Filling, Vec::new())?;
             copied.iter().try_for_each(|volume| self.create(volume))?;
             let copier = Copier::start(&self.engine, &self.owner.home, &self.copier_name(), &pairs)?;
-            match self.copy(copier, source, &pairs)? {
+            match self.copy(copier, Some(source), &pairs)? {
                 Attempt::Whole(size) => {
                     self.unfinished().remove()?;
                     self.announce(&copied, source, size);
@@ -186,19 +189,19 @@ impl Worker {
         files::write_cache(&mark, &earlier).or_log("note the copied volumes");
     }
 
-    /// Copies while the source's containers are paused. They have been resumed when this returns.
-    pub(super) fn copy(&self, mut copier: Copier<'_>, source: &Path, pairs: &[Pair]) -> Result<Attempt> {
-        let source = Source::at(&self.owner, source)?.theirs;
-        if copies::unfinished(&source.home, &source.identity.id).read()?.is_some() {
-            return Err(Failure::new(format!(
-                "the volumes of {} hold a copy that was cut short",
-                source.root.display()
-            ))
-            .hint("run `dual up` there, and try again"));
+    /// Copies while the containers that write to the originals are paused. They have been resumed when this returns.
+    /// `source` is the directory of the workspace that has the originals, if any has.
+    pub(super) fn copy(&self, mut copier: Copier<'_>, source: Option<&Path>, pairs: &[Pair]) -> Result<Attempt> {
+        let theirs = source.map(|source| Source::at(&self.owner, source)).transpose()?.map(|source| source.theirs);
+        if let Some(Owner { home, identity, root, .. }) = &theirs
+            && copies::unfinished(home, &identity.id).read()?.is_some()
+        {
+            return Err(Failure::new(format!("the volumes of {} hold a copy that was cut short", root.display()))
+                .hint("run `dual up` there, and try again"));
         }
         self.caller.check()?;
         let originals: Vec<String> = pairs.iter().map(|pair| pair.source.clone()).collect();
-        let attempt = self.copy_paused(&mut copier, &source, &originals);
+        let attempt = self.copy_paused(&mut copier, theirs.as_ref().unwrap_or(&self.owner), &originals);
         // Removing the copier takes a while, so this comes first.
         self.resume()?;
         if matches!(attempt, Ok(Attempt::Whole(_))) {
@@ -210,7 +213,7 @@ impl Worker {
     fn copy_paused(&self, copier: &mut Copier<'_>, source: &Owner, originals: &[String]) -> Result<Attempt> {
         let total: Size = copier.measured().iter().copied().sum();
         let slowest = total.bytes / SLOWEST_BYTES_PER_SECOND + total.files / SLOWEST_FILES_PER_SECOND;
-        let mut pause = block_on(Pause::begin(source, originals))?;
+        let mut pause = Pause::begin(source, &self.engine, originals, &self.pause_note, &self.owner.identity.id)?;
         let mut early_end: Option<Result<Attempt>> = None;
         let copied = copier.copy(Instant::now() + PAUSE_ALLOWANCE + Duration::from_secs(slowest), |size| {
             if early_end.is_some() {
@@ -228,16 +231,16 @@ impl Worker {
             return outcome;
         }
         // A file that vanishes under the copier is a fault only if the pause has held.
-        match block_on(pause.find_break())? {
+        match pause.find_break()? {
             Some(cause) => Ok(Attempt::Broken(cause)),
             None => Ok(Attempt::Whole(copied?.into_iter().sum())),
         }
     }
 
     fn resume(&self) -> Result<()> {
-        let Some(noted) = copies::pause(&self.owner.home, &self.owner.root).read()? else { return Ok(()) };
-        let (owner, _) = self.on_engine(&noted.engine)?;
-        Ok(block_on(pause::resume(&owner, &noted))?)
+        let Some(note) = self.pause_note.read()? else { return Ok(()) };
+        block_on(pause::resume(&self.on_engine(&note.engine)?.0, &note.containers))?;
+        Ok(self.pause_note.remove()?)
     }
 
     /// Ends the pause and the change to the workspace's volumes that the notes tell of, if they tell of any.
@@ -246,6 +249,9 @@ impl Worker {
         let Some(unfinished) = self.unfinished().read()? else { return Ok(()) };
         let (owner, engine) = self.on_engine(&unfinished.engine)?;
         copier::remove(&engine, &self.copier_name())?;
+        if unfinished.stage != Stage::Filling {
+            return self.settle_reset(owner, &engine, &unfinished);
+        }
         for volume in &unfinished.volumes {
             let found = block_on(owner.inspect(Kind::Volume, volume))?;
             if found.is_some_and(|found| found.labels[COPIED_FROM].is_string()) {
@@ -262,7 +268,7 @@ impl Worker {
         let (deadline, home) = (Instant::now() + ENGINE_TIMEOUT, &self.owner.home);
         let answers = || block_on(async { Ok(self.owner.api.ask("GET", "/_ping", None).await?) }).is_ok();
         while Instant::now() < deadline && home.root.exists() && !self.caller.was_signalled() {
-            let is_paused = matches!(copies::pause(home, &self.owner.root).read(), Ok(Some(_)));
+            let is_paused = matches!(self.pause_note.read(), Ok(Some(_)));
             // With nothing paused, the next command can tidy up just as well.
             if !is_paused || answers() && self.settle().is_ok() {
                 return;

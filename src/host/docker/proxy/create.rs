@@ -95,6 +95,7 @@ impl Proxy {
         {
             let typed = actual.strip_suffix(&self.owner.suffix()).unwrap_or(actual);
             self.owner.refuse_empty_substitute(typed, actual).await?;
+            self.copy_projects_volumes(&body).await?;
         } else if kind == Kind::Volume {
             self.copy_created_volume(&body).await?;
         }

@@ -33,7 +33,7 @@ use super::ports::PORTS;
 use super::writers::Writers;
 use crate::common::model::logs::OrLog;
 use crate::common::model::report::{self, Failure};
-use crate::host::engine::Reply;
+use crate::host::engine::{EngineRequest, Reply};
 use crate::host::policy::socket::Client;
 use crate::host::state::audit::Allowance;
 use crate::host::state::claims::Kind;
@@ -116,6 +116,24 @@ impl<E: Into<DockerError>> From<E> for Refusal {
 }
 
 impl Proxy {
+    /// For a subcommand that starts the workspace's own containers. The proxy checks a start's ports and files against the
+    /// siblings', and has the ports answer afterwards.
+    pub fn for_dual(owner: Owner) -> Self {
+        let (build_tags, host_paths, refusals) = Default::default();
+        Self { owner, is_own: true, client: Client::OwnLine, keeps_names: true, build_tags, host_paths, refusals }
+    }
+
+    /// Does what a client's request to start the container would, but waits for no copy.
+    pub async fn start_container(&self, id: &str) -> super::Result<()> {
+        let _locks = self.start(id, false).await.map_err(|refusal| DockerError::Refused(refusal.failure))?;
+        self.owner
+            .api
+            .fetch(&EngineRequest::new("start the container", "POST", &format!("/containers/{id}/start")))
+            .await?;
+        self.publish_ports(id).await.or_log("publish a container's ports");
+        Ok(())
+    }
+
     /// Whether `review` needs the body. Any other body is streamed.
     fn reads_body(&self, request: &ClientRequest) -> bool {
         request.method == "POST"
@@ -178,6 +196,7 @@ impl Proxy {
             ("POST", ["build" | "grpc"]) => self.build(request).await,
             ("POST", ["session"]) => self.start_session(request).await,
             ("GET", ["volumes", _]) if self.keeps_names => self.volume_without_duals_labels(request).await,
+            ("GET", ["containers", _, "json"]) if self.keeps_names => self.container_with_true_health(request).await,
             _ if self.keeps_names => Ok(Action::Forward),
             ("GET", ["containers", "json"]) => self.list(Kind::Container, request).await,
             ("GET", ["networks"]) => self.list(Kind::Network, request).await,

@@ -8,10 +8,11 @@ use crate::common::sys::descriptors::Inherited;
 use crate::host::docker::copy::fit::{self, Misfit, Writer};
 use crate::host::docker::copy::{self, Original, Wanted};
 use crate::host::docker::names::Use;
-use crate::host::docker::owner::OWNER;
+use crate::host::docker::owner::{OWNER, PROJECT};
 use crate::host::policy::api::field;
 use crate::host::policy::socket::Client;
 use crate::host::state::claims::Kind;
+use crate::host::target::docker::services::restore_health;
 
 /// A volume that a request would make if it did not exist.
 struct Named {
@@ -54,6 +55,30 @@ impl Proxy {
     pub(super) async fn copy_created_volume(&self, body: &Value) -> Reviewed<()> {
         let [name, labels, driver, options] = ["Name", "Labels", "Driver", "DriverOpts"].map(|name| field(body, name));
         self.copy_volumes(vec![Named::new(name.as_str().unwrap_or_default(), labels, driver, options)], &[]).await
+    }
+
+    /// `body` is compose's request for a volume. A compose that dual did not start asks for one volume at a time, so all
+    /// that the main checkout's project has are copied at the first request.
+    pub(super) async fn copy_projects_volumes(&self, body: &Value) -> Reviewed<()> {
+        let (owner, project) = (&self.owner, field(body, "Labels")[PROJECT].as_str().unwrap_or_default());
+        if self.keeps_names || project.is_empty() || !owner.copies_data() {
+            return Ok(());
+        }
+        owner.settle_copies().await?;
+        let Some(source) = owner.source_for(&[])? else { return Ok(()) };
+        let (projects, mut wanted) = (source.spellings(project), Vec::new());
+        for original in source.theirs.own_volumes().await? {
+            let theirs = original.project().filter(|theirs| projects.iter().any(|name| name == theirs));
+            let Some(key) = theirs.and_then(|theirs| original.name.strip_prefix(&format!("{theirs}_"))) else {
+                continue;
+            };
+            let (name, shown) = (format!("{project}_{key}"), key.to_string());
+            if !fit::has_driver(&original.details) && owner.lacks_volume(&name).await? {
+                let labels = Map::from_iter([(PROJECT.into(), json!(project)), (copy::COMPOSE_KEY.into(), json!(key))]);
+                wanted.push(Wanted { name, shown, labels, original: Original::Fit(original) });
+            }
+        }
+        Ok(source.make(wanted).await?)
     }
 
     async fn copy_volumes(&self, mut named: Vec<Named>, writers: &[Writer]) -> Reviewed<()> {
@@ -112,6 +137,13 @@ impl Proxy {
             }
         }
         Ok(new)
+    }
+
+    /// Compose gives up on a dependency that is unhealthy, as a container seems to be after a pause.
+    pub(super) async fn container_with_true_health(&self, request: &ClientRequest) -> Reviewed<Action> {
+        let mut reply = self.owner.api.ask("GET", &request.target.to_string(), None).await?;
+        restore_health(&mut reply.body);
+        Ok(Action::Answer(reply))
     }
 
     /// Compose 1 warns of every label on a volume that its files do not have.

@@ -80,6 +80,9 @@ impl Stack {
     /// Returns the names of those that it stopped. None is removed, so one that the engine would remove goes on running.
     /// If that container mounts the guarded socket, the publisher goes on serving it, unless `ends_daemons` is set.
     pub fn stop(&self, ends_daemons: bool) -> Result<Vec<String>> {
+        if self.is_present {
+            block_on(self.owner.await_pause())?;
+        }
         let (running, left) = self.split_running(&block_on(self.owner.containers(self.is_own))?)?;
         for Found { name, .. } in &left {
             report::note(format!(

@@ -32,6 +32,10 @@ impl Checks<'_> {
                 let message = "blocked `dual down` of a workspace other than this one, where others may be at work";
                 return Some(Refusal::new("an agent cannot end another workspace", message, ASK_THE_OWNER));
             }
+            ("reset", _) if !self.is_own_workspace(&run.directory, &[]) => {
+                let message = "blocked `dual reset` in a workspace other than this one, whose data others may be using";
+                return Some(Refusal::new("an agent cannot reset another workspace", message, ASK_THE_OWNER));
+            }
             _ => false,
         };
         if lifts_the_guard { Some(Refusal::lifts_the_guard()) } else { None }

@@ -8,7 +8,7 @@ use super::verdict::{self, Ports, Seen, Verdict};
 use crate::common::model::logs::OrLog;
 use crate::common::model::report::{self, Failure, Result, printable};
 use crate::host::config::TrustedWorkspace;
-use crate::host::state::files;
+use crate::host::state::{copies, files};
 use crate::host::target::docker::Engine;
 use crate::host::target::docker::probe::Probe;
 use crate::host::target::docker::services::{Health, ServiceContainer, Status};
@@ -35,6 +35,11 @@ pub fn wait(
     loop {
         // Each is judged in every round, because one that was ready may fail while dual waits for another.
         let (mut waiting, mut doubts): (Vec<String>, Vec<Failure>) = Default::default();
+        // A worktree that copies this workspace's volumes resumes the services by itself.
+        if watches.iter().any(|watch| watch.container.status == Status::Paused) {
+            copies::wait_for_pause(&workspace.home, &workspace.root)?;
+            watches.iter_mut().try_for_each(|watch| watch.look_again(engine))?;
+        }
         for watch in &mut watches {
             let verdict = watch.judge(workspace, engine, began);
             let service = &watch.container.service;

@@ -79,7 +79,9 @@ impl Engine {
     /// `None` if no container has that name or id.
     pub fn service_container(&self, id: &str) -> Result<Option<ServiceContainer>> {
         let request = EngineRequest::new("inspect a service", "GET", &format!("/containers/{id}/json"));
-        Ok(self.json::<Value>(request.quick()).if_found()?.as_ref().map(ServiceContainer::read))
+        let mut found = self.json::<Value>(request.quick()).if_found()?;
+        found.iter_mut().for_each(restore_health);
+        Ok(found.as_ref().map(ServiceContainer::read))
     }
 
     /// The ids of the running containers of every compose project.
@@ -126,6 +128,16 @@ impl Engine {
 /// project and service on to any container, but not the number.
 pub fn is_a_service(labels: &Value) -> bool {
     labels["com.docker.compose.container-number"].is_string() && labels[ONE_OFF_LABEL] != "True"
+}
+
+/// Docker calls a container unhealthy from a pause until its next check, which may be half a minute later. This puts what
+/// the checks have shown back into the container's inspection.
+pub fn restore_health(container: &mut Value) {
+    let (state, health) = (&container["State"], &container["State"]["Health"]);
+    if state["Status"] == "running" && health["Status"] == "unhealthy" && health["FailingStreak"] == 0 {
+        let has_passed = health["Log"].as_array().and_then(|log| log.last()).is_some_and(|last| last["ExitCode"] == 0);
+        container["State"]["Health"]["Status"] = if has_passed { "healthy" } else { "starting" }.into();
+    }
 }
 
 impl ServiceContainer {

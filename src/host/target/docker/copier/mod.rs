@@ -4,6 +4,8 @@
 //! calls `finish`. The copies are whole only if `finish` succeeds. The container lasts only as long as the connection to
 //! it, so it ends if the caller is killed.
 
+pub mod blank;
+pub mod chores;
 mod error;
 mod reports;
 mod room;
@@ -17,7 +19,7 @@ use self::reports::Reports;
 use super::{Engine, helper};
 use crate::common::model::logs::OrLog;
 pub use crate::common::proto::copier::Size;
-use crate::common::proto::copier::{Order, Report};
+use crate::common::proto::copier::{BESIDE, Order, Report};
 use crate::host::state::Home;
 use crate::host::target::TargetError;
 
@@ -50,25 +52,34 @@ impl<'a> Copier<'a> {
     /// Returns when the copier has measured the sources and is ready to copy. `name` is the container's: the id of the
     /// workspace that gets the copies, a hyphen and a word. The error is `NoRoom` if the copies would not fit.
     pub fn start(engine: &'a Engine, home: &Home, name: &str, pairs: &[Pair]) -> Result<Self, CopyError> {
+        Self::start_in(engine, home, name, pairs, "")
+    }
+
+    /// Like `start`, for destinations that have files. Those stay until `chores::settle_beside` is called.
+    pub fn start_beside(engine: &'a Engine, home: &Home, name: &str, pairs: &[Pair]) -> Result<Self, CopyError> {
+        Self::start_in(engine, home, name, pairs, BESIDE)
+    }
+
+    /// The copy is made in that directory of each destination.
+    fn start_in(
+        engine: &'a Engine,
+        home: &Home,
+        name: &str,
+        pairs: &[Pair],
+        directory: &str,
+    ) -> Result<Self, CopyError> {
         // The engine would make an empty volume in place of a missing one.
         for volume in pairs.iter().flat_map(|pair| [&pair.source, &pair.destination]) {
             engine.volume(volume)?.ok_or_else(|| CopyError::NoVolume(volume.clone()))?;
         }
-        let (paths, mounts): (Vec<String>, Vec<Value>) = pairs.iter().enumerate().flat_map(mounts).unzip();
+        let (mut paths, mut mounts) = (Vec::new(), Vec::new());
+        for (index, pair) in pairs.iter().enumerate() {
+            let (from, to) = (format!("/from/{index}"), format!("/to/{index}"));
+            mounts.extend([mount(&pair.source, &from, true), mount(&pair.destination, &to, false)]);
+            paths.extend([from, format!("{to}/{directory}")]);
+        }
         let mode: Vec<&str> = ["copy"].into_iter().chain(paths.iter().map(String::as_str)).collect();
-        let body = json!({
-            "User": "0:0",
-            "HostConfig": {
-                "NetworkMode": "none",
-                // Only the engine's own user namespace has the owners of every container's files.
-                "UsernsMode": "host",
-                "CapDrop": ["ALL"],
-                "CapAdd": CAPABILITIES,
-                // A source's files may have a label that lets only its own container in.
-                "SecurityOpt": engine.facts()?.has_selinux.then_some(["label=disable"]),
-                "Mounts": mounts,
-            },
-        });
+        let body = body(engine, mounts)?;
         let container = Container { engine, name: name.into() };
         let reports = Reports::new(helper::run_attached(engine, home, name, &mode, body, ACTION)?)?;
         let mut copier = Self { reports, pairs: pairs.into(), measured: Vec::new(), _container: container };
@@ -131,14 +142,23 @@ impl Drop for Container<'_> {
     }
 }
 
-/// The source's and the destination's path in the container, each with its mount.
-fn mounts((index, pair): (usize, &Pair)) -> [(String, Value); 2] {
-    [("from", &pair.source, true), ("to", &pair.destination, false)].map(|(side, volume, is_read_only)| {
-        let path = format!("/{side}/{index}");
-        // Without `NoCopy`, the engine gives an empty volume the owner and mode of the image's directory.
-        let mount = json!({
-            "Type": "volume", "Source": volume, "Target": path, "ReadOnly": is_read_only, "VolumeOptions": { "NoCopy": true },
-        });
-        (path, mount)
-    })
+fn body(engine: &Engine, mounts: Vec<Value>) -> Result<Value, TargetError> {
+    Ok(json!({
+        "User": "0:0",
+        "HostConfig": {
+            "NetworkMode": "none",
+            // Only the engine's own user namespace has the owners of every container's files.
+            "UsernsMode": "host",
+            "CapDrop": ["ALL"],
+            "CapAdd": CAPABILITIES,
+            // A source's files may have a label that lets only its own container in.
+            "SecurityOpt": engine.facts()?.has_selinux.then_some(["label=disable"]),
+            "Mounts": mounts,
+        },
+    }))
+}
+
+fn mount(volume: &str, path: &str, is_read_only: bool) -> Value {
+    // Without `NoCopy`, the engine gives an empty volume the owner and mode of the image's directory.
+    json!({ "Type": "volume", "Source": volume, "Target": path, "ReadOnly": is_read_only, "VolumeOptions": { "NoCopy": true } })
 }
