@@ -46,12 +46,14 @@ mod images;
 mod init;
 mod lifecycle;
 mod localhost;
+mod new_volumes;
 mod passing;
 mod pids;
 mod pods;
 mod ports;
 mod prompt;
 mod remote;
+mod reset;
 mod rigs;
 mod routing;
 mod runner;
@@ -104,12 +106,14 @@ fn main() -> std::process::ExitCode {
         init::all,
         lifecycle::all,
         localhost::all,
+        new_volumes::all,
         passing::all,
         pids::all,
         pods::all,
         ports::all,
         prompt::all,
         remote::all,
+        reset::all,
         rigs::all,
         routing::all,
         runner::suite::all,

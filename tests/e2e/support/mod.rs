@@ -1,5 +1,6 @@
 //! The helpers that the end-to-end tests, the soak and the benchmark share.
 
+pub mod data;
 pub mod images;
 pub mod needs;
 

@@ -2,10 +2,11 @@
 
 use std::ffi::OsStr;
 use std::ops::Deref;
+use std::process::Command;
 
 use super::rig::{self, Rig};
 use super::servers::free_port;
-use super::{Sandbox, eventually, images, try_docker};
+use super::{Sandbox, eventually, images, real, try_docker};
 
 const SID: &str = "/var/tmp/dual-rigs/tools/docker-sid";
 
@@ -78,6 +79,14 @@ impl Stacks {
     /// Kills the rig's engine and its containers, as a power cut would, and starts the engine again.
     pub fn crash_engine(&self) {
         self.rig.as_ref().unwrap().crash();
+    }
+
+    /// Shrinks the rig's disk, which is in memory, so that it has this much room.
+    pub fn leave_room(&self, megabytes: u64) {
+        let directory = self.env["DOCKER_HOST"].trim_start_matches("unix://").trim_end_matches("/docker.sock");
+        let disk = rustix::fs::statvfs(directory).unwrap();
+        let size = (disk.f_blocks - disk.f_bfree) * disk.f_frsize + (megabytes << 20);
+        rig::run(Command::new(real("mount")).args(["-o", &format!("remount,size={size}"), directory]));
     }
 
     pub fn in_network_as_root(&self, words: &[&str]) {
