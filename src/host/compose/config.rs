@@ -48,7 +48,7 @@ pub fn model(compose: ComposeCommand<'_>, profiles: Profiles) -> Result<Model, C
     let config =
         |overlay: Option<&Path>, flags: &[&str]| print(compose(overlay), &[before, &["config"], after, flags].concat());
     let printed = match config(None, &["--format", "json"]) {
-        // Compose 1, and the first releases of compose 2.
+        // Compose 1, the first releases of compose 2, and podman-compose.
         Err(ConfigError::Rejected { stderr, .. }) if is_about_a_flag(&stderr) => {
             print(compose(None), &[before, &["config"]].concat())
         }
@@ -79,7 +79,9 @@ pub fn print(mut compose: Command, words: &[&str]) -> Result<String, ConfigError
 }
 
 fn is_about_a_flag(stderr: &str) -> bool {
-    stderr.contains("Usage: config [options]") || stderr.contains("unknown flag: --no-consistency")
+    ["Usage: config [options]", "unknown flag: --no-consistency", "unrecognized arguments: --no-consistency"]
+        .iter()
+        .any(|words| stderr.contains(words))
 }
 
 /// The file is missing, or cannot be opened, or has a line that compose rejects.

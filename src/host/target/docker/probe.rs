@@ -36,7 +36,7 @@ pub struct Probe<'a> {
 impl<'a> Probe<'a> {
     pub fn start(engine: &'a Engine, home: &Home, dir: &WorkspaceDir, service: &ServiceContainer) -> Result<Self> {
         let name = format!("{}-probe{:.8}", dir.id, service.id);
-        let host_config = json!({ "NetworkMode": format!("container:{}", service.id), "CapDrop": ["ALL"] });
+        let host_config = json!({ "NetworkMode": network_of(engine, &service.id)?, "CapDrop": ["ALL"] });
         let (mode, body) = (["probe", &service.program], json!({ "HostConfig": host_config }));
         let streams = helper::run_attached(engine, home, &name, &mode, body, ACTION)?;
         let (socket, early, _) = streams.into_blocking()?;
@@ -68,8 +68,16 @@ impl<'a> Probe<'a> {
     }
 }
 
+/// Podman lets no container from outside a pod join one that is in a pod, as podman-compose's are, but it takes the path of
+/// a network namespace.
+fn network_of(engine: &Engine, id: &str) -> Result<String> {
+    let found = if engine.is_podman() { engine.inspect(id)? } else { None };
+    let path = found.and_then(|found| found.network_settings?.sandbox_key).filter(|path| !path.is_empty());
+    Ok(path.map_or_else(|| format!("container:{id}"), |path| format!("ns:{path}")))
+}
+
 impl Drop for Probe<'_> {
-    /// Podman removes no container while another has its network, so the caller must not go on before the probe is gone.
+    /// The engine would remove it a moment later, by when the caller may have asked for another probe of that name.
     fn drop(&mut self) {
         self.engine.remove_container(&self.name).or_log("remove a probe");
     }
