@@ -13,22 +13,23 @@ use crate::common::sys::tcp;
 const INTERVAL: Duration = Duration::from_millis(50);
 /// A server that is loading logs each connection that it turns away, so it is asked less often.
 const LOADING_INTERVAL: Duration = Duration::from_millis(200);
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Ends when its input does. `program` names the service's image and command.
 pub fn run(program: &str) -> io::Result<()> {
-    let (mut last, mut loaded): (Option<Readiness>, BTreeSet<u16>) = Default::default();
+    // Each address counts by itself, because a server also listens on IPv6 where nothing can connect by that.
+    let (mut last, mut loaded): (Option<Readiness>, BTreeSet<SocketAddr>) = Default::default();
     loop {
         let mut now = Readiness::default();
         for address in tcp::listeners()?.iter().map(|found| found.address).filter(|it| !it.ip().is_loopback()) {
             now.listening.insert(address.port());
             if let Some(protocol) = Protocol::guess(address.port(), program)
-                && !loaded.contains(&address.port())
+                && !loaded.contains(&address)
             {
                 if is_loading(address, protocol) {
                     now.is_loading = true;
                 } else {
-                    loaded.insert(address.port());
+                    loaded.insert(address);
                 }
             }
         }

@@ -15,13 +15,21 @@ tests! {
     what_init_writes_starts_in_a_new_worktree "compose-5" "curl",
 }
 
-/// The database has no health check, and opens its port a second after it has started.
+/// The database has no health check. It opens its port after a second, and turns connections away for another, as a
+/// standby, until it is promoted.
 const SLOW_DATABASE: &str = r#"
 services:
   db:
     image: {IMAGE}
     user: postgres
-    command: [sh, -c, "sleep 1; exec postgres -D /data -h '*' -k '' -c fsync=off"]
+    command:
+      - sh
+      - -c
+      - |
+        sleep 1; touch /data/standby.signal
+        (until [ -e /data/postmaster.pid ] && grep -q standby /data/postmaster.pid; do sleep 0.1; done
+        sleep 1; touch /data/promote; kill -USR1 1) &
+        exec postgres -D /data -h '*' -k '' -c fsync=off -c hot_standby=off
     stop_signal: SIGINT
     expose: [5432]
     ports: ["{PORT}:5432"]
@@ -58,6 +66,8 @@ fn setup_meets_a_ready_database_in_each_worktree() {
     assert_eq!(s.at("fix", &format!("dual run {PSQL} 'table rows'")), "fix");
     let on_host = "dual host psql -h localhost -p {PORT} -U app postgres -qAtc 'table rows'";
     assert_eq!(s.at("shop", on_host), "shop");
+
+    has(s.at("shop", "docker compose logs db"), &["is not accepting connections"]);
 
     let start = |top: &str| s.at(top, "docker inspect -f '{{.Id}} {{.State.StartedAt}}' $(docker compose ps -q db)");
     let before = ["shop", "fix"].map(start);
