@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use crate::support::servers::Mock;
+use crate::support::stacks::{Engine, Stacks};
 use crate::support::{Sandbox, docker, has, images};
 
 tests! {
@@ -19,6 +20,9 @@ tests! {
     lines_stay_whole_while_writers_race_and_the_log_rotates,
     a_log_that_cannot_be_written_lifts_nothing,
     stored_formats_of_version_1_are_read,
+    a_projects_own_allow_counts_once_the_user_has_trusted_it,
+    the_hook_denies_trust_that_would_newly_grant_own_allow,
+    a_refusal_names_what_would_help_and_only_for_own_things "engine" "compose-5" "services" "git",
 }
 
 fn with_config(config: &str) -> Sandbox {
@@ -175,4 +179,139 @@ fn stored_formats_of_version_1_are_read() {
     s.configure("version = 1\n");
     let record = s.json("cat ~/.dual/trust/*/ff015b0e34572abdd6beaae6c17ab762a7413f98923cdc03194ca8a025102b77.json");
     assert_eq!((&record["version"], &record["text"]), (&1.into(), &"version = 1\n".into()));
+}
+
+const OWN: &str = "docker = 'own'\n";
+const GRANT: &str = "[guard]\nown = 'allow'\n";
+
+/// The hook's denial of a command in that directory, which is empty if the command passes.
+fn denial(s: &Sandbox, directory: &str, command: &str) -> String {
+    let event =
+        serde_json::json!({ "tool_name": "Bash", "cwd": s.work.join(directory), "tool_input": { "command": command } });
+    s.write("../event.json", &event.to_string());
+    let answer = s.sh(&format!("cd ./{directory}; dual hook claude < {}/event.json", s.root.display()));
+    answer.stdout + &answer.stderr
+}
+
+fn a_projects_own_allow_counts_once_the_user_has_trusted_it() {
+    let s = Sandbox::new();
+    let is_granted = |verb: &str| !s.json(&format!("dual explain --json docker compose {verb}"))["own"].is_null();
+    s.write(".dual.toml", OWN);
+    s.ok("dual trust");
+    s.write(".dual.toml", &format!("{OWN}{GRANT}"));
+    assert!(!is_granted("down"));
+    let shown = s.ok("dual trust 2>&1");
+    has(&shown, &["own = \"allow\"", "stop, remove, down, prune, build"]);
+    assert!(!shown.contains("warning") && is_granted("down") && !is_granted("down -v"), "{shown}");
+
+    s.write("../home/.dual/config.toml", "[guard]\ndown = 'confirm'");
+    assert_eq!(["down", "stop"].map(is_granted), [false, true]);
+    s.write("../home/.dual/config.toml", "[guard]\nlocked = true");
+    assert!(!is_granted("stop"));
+    s.ok("rm ~/.dual/config.toml; printf '[guard]\\nown = \"block\"' > .dual.local.toml; dual trust");
+    assert!(!is_granted("stop"));
+
+    // An earlier release wrote the same record without this field, and said that the key had no effect.
+    s.ok(r#"rm .dual.local.toml; grep -q covers_own ~/.dual/trust/*/*.json; sed -i 's/covers_own/unknown/' ~/.dual/trust/*/*.json"#);
+    assert!(!is_granted("down"));
+    has(s.fails(125, "dual up"), &["no container engine answers"]);
+    has(denial(&s, "", "dual trust"), &["would newly grant"]);
+    s.ok("dual trust");
+    assert!(is_granted("down"));
+}
+
+fn the_hook_denies_trust_that_would_newly_grant_own_allow() {
+    let s = Sandbox::new();
+    for (path, text) in [
+        ("plain/.dual.toml", OWN.to_string()),
+        ("asks/.dual.toml", "\u{feff}guard = { OWN = \"Allow\" }\r\n".into()),
+        ("asks/deep/file", String::new()),
+        ("local/.dual.local.toml", GRANT.into()),
+        ("has/.dual.toml", format!("{OWN}{GRANT}down = 'block'\n")),
+    ] {
+        s.write(path, &text);
+    }
+    s.ok("cd has; dual trust; sed -i '1i name = \"edited\"' .dual.toml");
+    for (directory, command, expected) in [
+        ("plain", "dual trust", ""),
+        ("plain", "sed -i s/own/none/ .dual.toml && dual trust && npm test", ""),
+        ("plain", "mkdir new && cd new && git init && dual init", ""),
+        ("has", "git pull && dual trust", ""),
+        ("asks", "dual trust --revoke; dual trust --help", ""),
+        ("asks/deep", "dual trust", "would newly grant"),
+        ("plain", "cd ../asks && dual host dual trust", "would newly grant"),
+        ("local", "dual init --image host", "would newly grant"),
+        ("plain", "printf '[guard]\\nown = \"allow\"' >> .dual.toml; dual trust", "may add"),
+        ("plain", "sed -i s/block/allow/ .dual.toml; dual trust", "may add"),
+        ("plain", "cp ../local/.dual.local.toml . && dual trust", "may add"),
+        ("plain", "git show other:.dual.toml > .dual.toml && dual trust", "may add"),
+        ("plain", "git pull && dual trust", "may add"),
+        ("plain", "cd \"$1\" && dual trust", "may add"),
+    ] {
+        let said = denial(&s, directory, command);
+        assert!(said.contains(expected) && said.is_empty() == expected.is_empty(), "{directory}: {command}: {said}");
+    }
+    s.ok("sed -i /down/d has/.dual.toml");
+    has(denial(&s, "has", "dual trust"), &["would newly grant"]);
+    has(s.ok("dual log"), &["an agent cannot grant"]);
+}
+
+fn a_refusal_names_what_would_help_and_only_for_own_things() {
+    let s = Stacks::new(Engine::Machine, 5, &format!("{OWN}data = 'copy'"));
+    let [mains, _] = ["shop", "fix"].map(|top| s.at(top, "docker compose up -d db >&2; docker compose ps -q db"));
+    let offers = |said: &str| {
+        let ways = [
+            "dual restart db",
+            "dual restart SERVICE",
+            "dual reset`",
+            "dual reset --empty",
+            "= \"allow\"",
+            "= \\\"allow",
+        ];
+        let named =
+            ways.into_iter().filter(|way| said.contains(way)).map(|way| if way.starts_with('=') { "own" } else { way });
+        named.collect::<Vec<&str>>().join(", ")
+    };
+    for (top, line, expected) in [
+        ("fix", "docker compose restart db", "dual restart db, own"),
+        ("fix", "docker compose down", "dual restart SERVICE, own"),
+        ("fix", "docker stop {ID}-db", "dual restart db, own"),
+        ("fix", "docker rm -f {ID}-db", "own"),
+        ("fix", "docker build .", "own"),
+        ("fix", "docker compose down -v", "dual reset`"),
+        ("fix", "docker volume rm {ID}-data", "dual reset`"),
+        ("shop", "docker compose down -v", "dual reset --empty"),
+        ("fix", "docker rmi {ID}-app:dev", ""),
+        ("fix", &format!("docker stop {mains}"), ""),
+        ("idle", "docker stop {ID}-db", ""),
+        ("fix", "docker compose -p other down", ""),
+        ("fix", "docker compose -f ../shop/compose.yaml down -v", ""),
+    ] {
+        let denied = denial(&s, top, &s.fill(line));
+        has(&denied, &["blocked"]);
+        assert_eq!([offers(&s.refused(top, 126, line)), offers(&denied)], [expected; 2], "{top}: {line}");
+    }
+    for line in ["cd ../shop; docker compose down", "sudo docker compose down"] {
+        assert_eq!(offers(&denial(&s, "fix", line)), "", "{line}");
+    }
+
+    s.write("../home/.dual/config.toml", "[guard]\nstop = 'block'");
+    assert_eq!(offers(&s.refused("fix", 126, "docker compose stop db")), "dual restart db");
+    let at_socket = |call: &str| {
+        offers(&s.refused(
+            "fix",
+            1,
+            &format!("dual run python3 -c 'import docker; client = docker.from_env(); client.{call}'"),
+        ))
+    };
+    assert_eq!(at_socket("containers.get(\"{ID}-db\").restart()"), "dual restart db");
+    assert_eq!(at_socket("volumes.get(\"{ID}-data\").remove()"), "dual reset`");
+    assert_eq!(at_socket(&format!("containers.get(\"{mains}\").restart()")), "");
+
+    s.at(
+        "fix",
+        &format!("rm ~/.dual/config.toml; printf \"\n{GRANT}\" >> .dual.toml; dual trust; docker compose down"),
+    );
+    s.refused("fix", 126, &format!("docker stop {mains}"));
+    s.refused("shop", 126, "docker compose -f ../fix/compose.yaml down");
 }

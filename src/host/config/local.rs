@@ -64,6 +64,10 @@ pub fn add(mut all: Parsed, local: Parsed) -> Parsed {
     let layer = &mut all.layer;
     layer.commands.extend(local.layer.commands);
     layer.guard.extend(local.layer.guard);
+    let loosens_lock = layer.locked.is_some() && matches!(local.layer.own, Some((true, _)));
+    if local.layer.own.is_some() && !loosens_lock {
+        layer.own = local.layer.own;
+    }
     (layer.locked, layer.broken) =
         (layer.locked.take().or(local.layer.locked), layer.broken.take().or(local.layer.broken));
     all.warnings.extend(local.warnings);

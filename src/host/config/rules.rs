@@ -73,14 +73,7 @@ fn guard_key(name: &str, entry: TomlEntry<'_>, layer: &mut Layer, problems: &mut
                 layer.disposable.push((item.text()?.into(), item.origin()));
             }
         }
-        ("own", _) => {
-            lifts = entry.choice(&["allow", "block"])? == "allow";
-            layer.own = Some((lifts, entry.origin()));
-            if !lifts && layer.only_tightens {
-                let way = "block a class instead, as in `down = \"block\"`";
-                problems.warn(&entry, format!("`own` has an effect only in a config.toml; {way}"));
-            }
-        }
+        ("own", _) => layer.own = Some((entry.choice(&["allow", "block"])? == "allow", entry.origin())),
         ("locked", _) => {
             let is_locked = entry.value.as_bool().ok_or_else(|| entry.mistyped("true or false", "locked = true"))?;
             layer.locked = if is_locked { Some(entry.origin()) } else { None };

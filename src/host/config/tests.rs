@@ -243,10 +243,18 @@ fn another_tools_table_is_ignored_with_a_warning() {
 }
 
 #[test]
-fn own_in_a_workspaces_guard_is_not_ignored_silently() {
-    for value in ["allow", "block"] {
-        let warnings = workspace(&format!("[guard]\nown = '{value}'")).warnings;
-        assert!(matches!(&warnings[..], [only] if only.contains(":2: ") && only.contains("`own`")), "{warnings:?}");
+fn the_local_file_decides_on_own_unless_the_other_is_locked() {
+    for (shared, local, expected) in [
+        ("own = 'allow'", "", "stop remove down prune build"),
+        ("own = 'allow'", "down = 'block'", "stop remove prune build"),
+        ("own = 'allow'", "own = 'block'", ""),
+        ("own = 'block'", "own = 'allow'", "stop remove down prune build"),
+        ("locked = true", "own = 'allow'", ""),
+    ] {
+        let parsed =
+            super::files::Texts::stored("/w".as_ref(), &format!("[guard]\n{shared}\0[guard]\n{local}")).parse();
+        let classes: Vec<&str> = parsed.layer.own_classes().into_iter().map(|class| class.name()).collect();
+        assert_eq!((classes.join(" ").as_str(), parsed.warnings.len()), (expected, 0), "{shared}/{local}");
     }
 }
 

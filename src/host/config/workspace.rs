@@ -8,7 +8,7 @@ use super::implied::{self, Cause, ImpliedMount};
 use super::parse::Parsed;
 use super::source::{Reader, Version, settings_json};
 use super::version_files;
-use crate::common::model::grants::{Credentials, GitCredentials};
+use crate::common::model::grants::{Credentials, Docker, GitCredentials};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::logs::OrLog;
 use crate::common::model::mount;
@@ -16,7 +16,7 @@ use crate::common::model::mount::MountRequest;
 use crate::common::model::report::{self, Failure, Result};
 use crate::common::model::settings::{Processes, Settings, Source};
 use crate::common::model::spec::Access;
-use crate::host::policy::{Action, CommandRule, Layer};
+use crate::host::policy::{Action, Class, CommandRule, Layer};
 use crate::host::state::git::{Repository, is_git_directory};
 use crate::host::state::identity::Identity;
 use crate::host::state::trust::{Records, Trust};
@@ -188,6 +188,9 @@ impl Workspace {
         if matches!(settings.source, Source::Compose(_)) && settings.shares_network {
             warnings.push("`network` has no effect on a compose service; its `network_mode` decides".into());
         }
+        if settings.grants.docker != Docker::Own && !self.parsed.layer.own_classes().is_empty() {
+            warnings.push("`own = \"allow\"` has no effect without `docker = \"own\"`".into());
+        }
         let in_force = settings.for_commands();
         let cut = [
             ("host_ports", in_force.localhost != settings.localhost),
@@ -223,7 +226,11 @@ impl Workspace {
     pub(super) fn layer(&self) -> Layer {
         let now = Layer { only_tightens: true, ..self.parsed.layer.clone() };
         if self.is_trusted {
-            return now;
+            return if matches!(self.trust, Trust::Accepted { covers_own: true, .. }) {
+                now
+            } else {
+                now.without_own()
+            };
         }
         let last = Texts::stored(&self.root, &self.last_text()).parse().layer;
         let was_accepted = self.was_ever_trusted();
@@ -237,7 +244,28 @@ impl Workspace {
         layer.commands.sort_by_key(|rule| rule.action == Action::Block);
         layer.guard.extend(last.guard);
         layer.locked = layer.locked.or(last.locked);
+        layer.own = layer.own.or(last.own);
         layer
+    }
+
+    /// Whether trusting the files would have `own = "allow"` cover a class that it has not covered here so far.
+    pub fn would_grant_own(&self) -> bool {
+        let granted = self.granted_own();
+        self.parsed.layer.own_classes().iter().any(|class| !granted.contains(class))
+    }
+
+    pub fn has_granted_own(&self) -> bool {
+        !self.granted_own().is_empty()
+    }
+
+    /// The classes that `own = "allow"` covers in the version that is trusted, or was in force last.
+    fn granted_own(&self) -> Vec<Class> {
+        let text = if self.is_trusted { self.text.clone() } else { self.last_text() };
+        if self.records.covers_own(&text) {
+            Texts::stored(&self.root, &text).parse().layer.own_classes()
+        } else {
+            Vec::new()
+        }
     }
 
     pub fn trust(&self, credentials: GitCredentials) -> Result<()> {

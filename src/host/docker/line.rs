@@ -9,7 +9,7 @@ use super::names::Use;
 use super::owner::Owner;
 use super::proxy::Proxy;
 use super::steps::{Access, Steps};
-use super::{DockerError, Result, block_on, line_socket};
+use super::{DockerError, Result, alternatives, block_on, line_socket};
 use crate::common::model::environment::Environment;
 use crate::common::model::invocation::ENGINE_VARIABLES;
 use crate::common::model::invocation::Invocation;
@@ -18,6 +18,8 @@ use crate::common::proto::is_in_container;
 use crate::host::compose::role::{self, ComposeRole, Mode};
 use crate::host::config::Config;
 use crate::host::engine::{self, EngineError};
+use crate::host::guard::has_own_things;
+use crate::host::policy::Finding;
 use crate::host::policy::docker::Tool;
 use crate::host::policy::docker::line::{self, Line, Reach};
 use crate::host::policy::socket::Client;
@@ -161,6 +163,19 @@ impl OwnLine {
             }
             Ok(true)
         })
+    }
+
+    /// The guard's refusal of this line, with what the caller can do instead if the line means only its own things.
+    pub fn with_alternatives(&self, refusal: Failure, finding: &Finding, config: &Config) -> Failure {
+        match &self.owner {
+            Ok(owner) if !self.is_for_other_workspace && self.engine_error.is_none() && has_own_things(config) => {
+                alternatives::add_to(
+                    refusal,
+                    alternatives::for_line(owner, &self.line, &self.call, finding, &config.policy),
+                )
+            }
+            _ => refusal,
+        }
     }
 
     /// Returns the call to pass on. This process must exec that call, because the line's socket serves only this process.

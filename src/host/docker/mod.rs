@@ -1,6 +1,7 @@
 //! Docker from a workspace: the guarded socket, and under `docker = "own"`, each workspace's own names and ports.
 
 mod advice;
+mod alternatives;
 mod compose;
 pub mod copy;
 mod error;

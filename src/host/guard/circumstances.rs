@@ -50,18 +50,23 @@ pub fn judge_if_own(
 ) -> Option<Decision> {
     let is_held =
         |decision: &Decision| decision.guard.as_ref().is_some_and(|finding| finding.verdict >= Verdict::Confirm);
-    let is_granted = |workspace: &Workspace| workspace.is_trusted && workspace.settings().grants.docker == Docker::Own;
     let may_be_own = is_held(otherwise)
-        && config.missing.is_none()
-        // Another workspace's things are not the caller's own, although the line acts as that workspace.
-        && !config.choice.elsewhere.as_ref().is_some_and(|elsewhere| elsewhere.is_from_workspace)
-        && config.workspace.as_ref().is_some_and(is_granted)
+        && has_own_things(config)
         && Tool::named(invocation.name()).and_then(|tool| line::reach(tool, invocation.arguments())).is_some();
     if !may_be_own {
         return None;
     }
     let decision = judge_with(invocation, config, caller, Facts { is_own: true, ..facts(invocation) });
     (!is_held(&decision)).then_some(decision)
+}
+
+/// Whether a line under this config can mean things that are the caller's own.
+pub fn has_own_things(config: &Config) -> bool {
+    let is_granted = |workspace: &Workspace| workspace.is_trusted && workspace.settings().grants.docker == Docker::Own;
+    config.missing.is_none()
+        // Another workspace's things are not the caller's own, although the line acts as that workspace.
+        && !config.choice.elsewhere.as_ref().is_some_and(|elsewhere| elsewhere.is_from_workspace)
+        && config.workspace.as_ref().is_some_and(is_granted)
 }
 
 pub fn judge_with(invocation: &Invocation, config: &Config, caller: Caller, facts: Facts) -> Decision {

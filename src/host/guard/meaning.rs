@@ -57,7 +57,8 @@ fn config_elsewhere(choice: &Choice, given: &Config, call: &Invocation, caller: 
                 Tool::named(call.name()).is_some() && git::is_sibling(&given.root(call)?, &elsewhere.directory);
             return if is_docker_in_sibling { Err(lacks_own_names(&elsewhere.directory)) } else { Ok(None) };
         }
-        config.policy.layers.extend(given.policy.layers.iter().filter(|layer| layer.only_tightens).cloned());
+        let blocks = given.policy.layers.iter().filter(|layer| layer.only_tightens);
+        config.policy.layers.extend(blocks.map(|layer| layer.clone().without_own()));
     }
     Ok(Some(config))
 }

@@ -10,5 +10,5 @@ pub mod orphans;
 pub mod testing;
 pub mod volumes;
 
-pub use circumstances::{Caller, UNROUTED, facts, judge, judge_if_own, judge_with};
+pub use circumstances::{Caller, UNROUTED, facts, has_own_things, judge, judge_if_own, judge_with};
 pub use meaning::{config_for, config_if_elsewhere};

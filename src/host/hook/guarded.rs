@@ -48,7 +48,9 @@ pub fn mentions_guarded(text: &str) -> bool {
     let text = text.replace(['\'', '"', '\\'], "").to_ascii_lowercase().replace("dockerfile", "");
     let mut words = Tool::NAMES.into_iter().chain(GUARDED_WORDS.split_whitespace());
     words.any(|word| text.contains(word))
-        || ["dual down", "dual allow", "dual setup", "dual shim", "orb stop"].iter().any(|words| text.contains(words))
+        || ["dual down", "dual allow", "dual setup", "dual shim", "dual trust", "dual init", "orb stop"]
+            .iter()
+            .any(|words| text.contains(words))
 }
 
 pub fn is_process_name(name: &str) -> bool {

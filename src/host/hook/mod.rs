@@ -79,7 +79,12 @@ fn refusal(command: &str, invocation: &Invocation, config: &Config) -> Option<Re
     let start = start(invocation, config);
     let analysis = walk::analyse(command, &start, &mut Budget::for_command(command));
     let checks = Checks { invocation, config, start: &start };
-    match analysis.found.iter().find_map(|found| checks.refusal(found)) {
+    match analysis
+        .found
+        .iter()
+        .find_map(|found| checks.refusal(found))
+        .or_else(|| checks.trust(command, &analysis.found))
+    {
         None if !analysis.is_complete => unreadable(command, "it is too large, too deep or not valid shell"),
         refusal => refusal,
     }

@@ -25,9 +25,16 @@ pub struct EffectiveRule<'a> {
     pub own: Option<&'a Origin>,
     /// The rule that keeps the workspace's socket from allowing this class on the workspace's own containers.
     pub own_veto: Option<&'a Origin>,
+    /// A `config.toml` names the class, or has `own = "block"`.
+    is_machines: bool,
 }
 
 impl<'a> EffectiveRule<'a> {
+    /// Whether `own = "allow"` in a workspace's file applies to the class. A lock, a fault and a block are each a veto.
+    fn is_left_to_workspace(&self) -> bool {
+        !self.is_machines && self.own_veto.is_none()
+    }
+
     pub fn disposable(&self, container: &str) -> Option<&'a (String, Origin)> {
         self.disposable.iter().copied().find(|(pattern, _)| WildMatch::new(pattern).matches(container))
     }
@@ -39,6 +46,22 @@ impl Policy {
         *self.effective(class).treatment == Treatment::Allow
     }
 
+    /// Whether a workspace's `own = "allow"` would let a line with these classes through, and is not in force yet.
+    pub fn would_allow_own(&self, classes: &[Class]) -> bool {
+        let rules = classes.iter().map(|&class| (class, self.effective(class)));
+        let mut held = rules.filter(|(_, rule)| *rule.treatment != Treatment::Allow);
+        let would_pass = |(class, rule): (Class, EffectiveRule<'_>)| {
+            class != Class::Volumes && (rule.own.is_some() || rule.is_left_to_workspace())
+        };
+        held.clone().all(would_pass) && held.any(|(_, rule)| rule.own.is_none())
+    }
+
+    /// Whether the last `config.toml` that has the key `own` allows it, so that a workspace's can add nothing.
+    pub fn machine_allows_own(&self) -> bool {
+        let mut values = self.layers.iter().filter(|layer| !layer.only_tightens).filter_map(|layer| layer.own.as_ref());
+        values.next_back().is_some_and(|(is_allowed, _)| *is_allowed)
+    }
+
     pub(super) fn effective(&self, class: Class) -> EffectiveRule<'_> {
         let mut rule = EffectiveRule {
             treatment: &Treatment::Block,
@@ -48,10 +71,12 @@ impl Policy {
             disposable: Vec::new(),
             own: None,
             own_veto: None,
+            is_machines: false,
         };
         for layer in &self.layers {
             let only_tightens = layer.only_tightens || rule.locked.is_some();
             for (_, treatment, origin) in layer.guard.iter().filter(|(named, ..)| *named == class) {
+                rule.is_machines |= origin.file.is_some() && !layer.only_tightens;
                 let tightens = match rule.treatment {
                     Treatment::Allow => true,
                     Treatment::Block => false,
@@ -68,7 +93,13 @@ impl Policy {
             }
             if !only_tightens {
                 rule.disposable.extend(&layer.disposable);
-                rule.own = layer.own.as_ref().map_or(rule.own, |(is_allowed, origin)| is_allowed.then_some(origin));
+            }
+            match &layer.own {
+                Some((false, _)) if layer.only_tightens => rule.own = None,
+                Some((false, _)) if !only_tightens => (rule.own, rule.is_machines) = (None, true),
+                Some((true, origin)) if !only_tightens => rule.own = Some(origin),
+                Some((true, origin)) if rule.is_left_to_workspace() => rule.own = rule.own.or(Some(origin)),
+                _ => {}
             }
             if let Some(fault) = &layer.broken {
                 if *rule.treatment != Treatment::Block {
@@ -123,7 +154,21 @@ impl Layer {
                 *treatment = Treatment::Block;
             }
         }
-        self
+        self.without_own()
+    }
+
+    /// Takes away an `own = "allow"`, and keeps an `own = "block"`.
+    pub fn without_own(self) -> Self {
+        Self { own: self.own.filter(|(is_allowed, _)| !is_allowed), ..self }
+    }
+
+    /// The classes for which this layer, as a workspace's, asks for `own = "allow"`.
+    pub fn own_classes(&self) -> Vec<Class> {
+        let policy = Policy { layers: vec![self.clone()] };
+        Class::ALL
+            .into_iter()
+            .filter(|&class| class != Class::Volumes && policy.effective(class).own.is_some())
+            .collect()
     }
 
     fn matching<'a>(&'a self, name: &OsStr, arguments: &[OsString]) -> impl Iterator<Item = &'a CommandRule> {

@@ -113,6 +113,6 @@ pub struct Layer {
     pub locked: Option<Origin>,
     /// Where the file's first fault is. The other fields still hold whatever could be read.
     pub broken: Option<Origin>,
-    /// True for a workspace's layer, which can add blocks and never lifts one.
+    /// True for a workspace's layer, which can add blocks, and lifts one only by `own`.
     pub only_tightens: bool,
 }

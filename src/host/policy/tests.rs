@@ -180,12 +180,22 @@ fn a_broken_layer_blocks_what_it_might_have() {
 }
 
 #[test]
-fn own_lines_pass_only_where_a_machines_file_says_so() {
+fn own_lines_pass_only_where_a_file_says_so_and_the_machine_agrees() {
     let own = "[guard]\nown = 'allow'";
     for (layers, expected) in [
         (["", "", ""], "Block"),
         (["", own, ""], "Host"),
-        (["", "", own], "Block"),
+        (["", "", own], "Host"),
+        (["", "[guard]\nstop = 'block'", own], "Host"),
+        (["", "", "[guard]\nlocked = true\nown = 'allow'"], "Host"),
+        (["", "[guard]\nremove = 'block'", own], "Block"),
+        (["[guard]\nremove = 'confirm'", "", own], "Confirm"),
+        (["[guard]\nlocked = true", "", own], "Block"),
+        (["", "[guard]\nlocked = true", own], "Block"),
+        (["", "[guard]\nown = 'block'", own], "Block"),
+        (["", "[guard", own], "Block"),
+        (["", "", "[guard]\nown = 'allow'\nremove = 'block'"], "Block"),
+        (["", own, "[guard]\nown = 'block'"], "Block"),
         (["", "[guard]\nremove = 'block'\nown = 'allow'", ""], "Host"),
         (["[guard]\nremove = 'confirm'", own, ""], "Host"),
         (["[guard]\nlocked = true", own, ""], "Block"),
@@ -199,6 +209,25 @@ fn own_lines_pass_only_where_a_machines_file_says_so() {
         check(layers, &[("docker rm OWN", expected)]);
     }
     check(["", own, ""], &[("docker rm other", "Block")]);
+    check(["", "", own], &[("docker rm other", "Block"), ("docker compose down -v OWN", "Block")]);
+}
+
+#[test]
+fn the_setting_is_offered_only_where_it_would_help() {
+    use Class::*;
+    for (user, workspace, classes, expected) in [
+        ("", "", &[Stop][..], true),
+        ("build = 'allow'", "", &[Remove, Build], true),
+        ("build = 'confirm'", "", &[Remove, Build], false),
+        ("", "", &[Down, Volumes], false),
+        ("locked = true", "", &[Stop], false),
+        ("own = 'block'", "", &[Stop], false),
+        ("", "stop = 'block'", &[Stop], false),
+        ("", "own = 'allow'", &[Stop], false),
+    ] {
+        let policy = policy(["", &format!("[guard]\n{user}"), &format!("[guard]\n{workspace}")]);
+        assert_eq!(policy.would_allow_own(classes), expected, "{user}/{workspace}");
+    }
 }
 
 #[test]

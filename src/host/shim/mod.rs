@@ -58,7 +58,10 @@ pub fn run_under(config: Config, invocation: &Invocation, caller: Caller) -> Res
     config.workspace.iter().for_each(Workspace::remember);
     let passage =
         enforce::pass(&decision, invocation, &config, caller).inspect_err(|_| explain_held_block(&decision, &config));
-    let passage = passage?;
+    let passage = passage.map_err(|refusal| match own_line.as_ref().zip(decision.guard.as_ref()) {
+        Some((line, finding)) => line.with_alternatives(refusal, finding, &config),
+        None => refusal,
+    })?;
     volumes::withhold_answers(invocation, &decision, &config)?;
     if let Passage::To(target) = passage {
         let source = decision.guard.as_ref().map(Finding::source).unwrap_or_default();

@@ -30,6 +30,9 @@ struct TrustRecord {
     /// The git logins that were accepted with it. Release 0.1 recorded none.
     #[serde(default)]
     credentials: Option<GitCredentials>,
+    /// An `own = "allow"` in the text was shown as a grant. Earlier releases said that it had no effect.
+    #[serde(default)]
+    covers_own: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -40,6 +43,7 @@ pub enum Trust {
     Accepted {
         mounts: Option<Vec<PathBuf>>,
         credentials: Option<GitCredentials>,
+        covers_own: bool,
     },
 }
 
@@ -87,9 +91,11 @@ impl Records {
 
     pub fn check(&self, hash: &str, text: &str) -> Trust {
         match record_in(self.file(hash)).read() {
-            Ok(Some(record)) if record.version == VERSION && record.text == text => {
-                Trust::Accepted { mounts: record.mounts, credentials: record.credentials }
-            }
+            Ok(Some(record)) if record.version == VERSION && record.text == text => Trust::Accepted {
+                mounts: record.mounts,
+                credentials: record.credentials,
+                covers_own: record.covers_own,
+            },
             Ok(None) => Trust::Absent,
             _ => Trust::Damaged(self.file(hash)),
         }
@@ -109,6 +115,7 @@ impl Records {
             text: text.into(),
             mounts: Some(mounts),
             credentials: Some(credentials),
+            covers_own: true,
         };
         if !self.directory.is_dir() {
             files::remove(&self.directory)?;
@@ -149,6 +156,12 @@ impl Records {
 
     pub fn revoke(&self) -> Result<()> {
         files::remove(&self.directory)
+    }
+
+    /// Whether that text was accepted together with any `own = "allow"` in it.
+    pub fn covers_own(&self, text: &str) -> bool {
+        let mut records = files::entries(&self.directory).into_iter().filter_map(|file| record_in(file).read().ok()?);
+        records.any(|record| record.covers_own && record.text == text)
     }
 
     /// The text that was accepted last.

@@ -10,7 +10,7 @@ use crate::common::model::mount;
 use crate::common::model::report::command_line;
 use crate::common::model::settings::{Processes, Source};
 use crate::host::config::Workspace;
-use crate::host::policy::{Action, Route, Treatment, secrets};
+use crate::host::policy::{Action, Class, Route, Treatment, secrets};
 use crate::host::state::Home;
 use crate::host::target::site_for;
 
@@ -131,6 +131,13 @@ pub fn of_files(workspace: &Workspace) -> Vec<Row> {
         Treatment::Redirect(target) => ("guard", format!("{}: redirect to {target}", class.name())),
         other => ("guard", format!("{}: {other:?}", class.name()).to_lowercase()),
     }));
+    let classes: Vec<&str> = layer.own_classes().into_iter().map(Class::name).collect();
+    if !classes.is_empty() {
+        let effect = "any command may do this to the workspace's own containers, networks and builds, with no yes";
+        rows.push(("guard", format!("own = \"allow\", for {}: {effect}", classes.join(", "))));
+    } else if matches!(layer.own, Some((false, _))) {
+        rows.push(("guard", "own = \"block\"".into()));
+    }
     rows
 }
 

@@ -5,6 +5,8 @@ use super::{Proxy, Refusal, Reviewed};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::Failure;
 use crate::host::config::Config;
+use crate::host::docker::alternatives;
+use crate::host::docker::owner::Found;
 use crate::host::guard::enforce;
 use crate::host::policy::socket::{self, Client, Subject};
 use crate::host::policy::{Class, api};
@@ -19,6 +21,8 @@ struct Affected {
     why: Option<String>,
     /// The subject is a compose service that would lose its anonymous volumes.
     loses_volumes: bool,
+    /// The container or volume, if it is the workspace's own.
+    own: Option<Found>,
 }
 
 impl Proxy {
@@ -44,7 +48,14 @@ impl Proxy {
             return Ok(());
         };
         self.refusals.append(&self.owner.home, &AuditEntry::of_finding("block", &call, &finding, "socket"));
-        Err(Refusal { status: 403, failure: enforce::blocked(&call, &finding, affected.why.as_deref()) })
+        // `own = "allow"` never helps here, because the socket refuses its own things only what that setting yields to.
+        let alternative = match affected.own {
+            Some(volume) if deletes_volumes => alternatives::reset(&self.owner, Some(&[volume]), &finding).await,
+            Some(container) => alternatives::restart_of(&container, &finding),
+            None => None,
+        };
+        let failure = enforce::blocked(&call, &finding, affected.why.as_deref());
+        Err(Refusal { status: 403, failure: alternatives::add_to(failure, alternative.into_iter().collect()) })
     }
 
     /// The request as a command line, for the audit log. The query is left out, because a build's may hold secrets.
@@ -62,7 +73,8 @@ impl Proxy {
     /// takes the name meanwhile.
     async fn find_affected(&self, class: Class, request: &mut ClientRequest) -> Reviewed<Affected> {
         let (owner, target) = (&self.owner, &mut request.target);
-        let only = |subject: Subject| Affected { subject, names: Vec::new(), why: None, loses_volumes: false };
+        let only =
+            |subject: Subject| Affected { subject, names: Vec::new(), why: None, loses_volumes: false, own: None };
         let kind = match target.words()[..] {
             _ if target.container().is_some() => Kind::Container,
             _ if !self.is_own => return Ok(only(Subject::Other)),
@@ -102,10 +114,10 @@ impl Proxy {
             _ => (Subject::Own, None),
         };
         let names = if kind == Kind::Container {
-            vec![owner.wanted(kind, &found.name, &claims), found.name]
+            vec![owner.wanted(kind, &found.name, &claims), found.name.clone()]
         } else {
             Vec::new()
         };
-        Ok(Affected { subject, names, why, loses_volumes })
+        Ok(Affected { subject, names, why, loses_volumes, own: (subject != Subject::Other).then_some(found) })
     }
 }

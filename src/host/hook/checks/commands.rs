@@ -4,14 +4,17 @@ use std::ffi::OsString;
 
 use super::{Checks, Refusal, compose};
 use crate::common::model::invocation::Invocation;
+use crate::common::model::report::Failure;
+use crate::host::config::Config;
 use crate::host::docker::line::OwnLine;
 use crate::host::guard::volumes::{self, Answer, Removal};
-use crate::host::guard::{Caller, judge_if_own, judge_with};
+use crate::host::guard::{Caller, has_own_things, judge_if_own, judge_with};
 use crate::host::hook::paths::file_name;
 use crate::host::hook::text::{LOOSE, UNKNOWN, is_known, shown};
 use crate::host::hook::walk::Run;
 use crate::host::policy::docker::Tool;
-use crate::host::policy::{Action, Decision, Verdict};
+use crate::host::policy::docker::line::Line;
+use crate::host::policy::{Action, Decision, Finding, Verdict};
 
 use crate::host::state::programs::{self, is_dual};
 
@@ -54,8 +57,27 @@ impl Checks<'_> {
                 }
                 _ => return None,
             };
-            Some(Refusal::by_policy(&call, &finding, why))
+            let refusal = Refusal::by_policy(&call, &finding, why);
+            Some(if avoids_shims() { refusal } else { self.with_alternatives(run, refusal, &finding) })
         })
+    }
+
+    /// Only a line that is typed in the agent's own workspace, for its usual engine, can mean the agent's own things.
+    fn with_alternatives(&self, run: &Run, refusal: Refusal, finding: &Finding) -> Refusal {
+        let picks_engine = |line: Line| line.uses("-H --host -c --context --config").next().is_some();
+        let is_at_home = |call: &Invocation| {
+            Tool::named(call.name())
+                .and_then(|tool| Line::read(tool, call.arguments()))
+                .is_some_and(|line| !picks_engine(line))
+                && Config::load(call).is_ok_and(|there| there.docker_owner() == self.config.docker_owner())
+        };
+        if run.picks_engine || run.has_other_environment || !has_own_things(self.config) {
+            return refusal;
+        }
+        let call = self.as_typed(run).filter(is_at_home);
+        let Some(line) = call.and_then(|call| OwnLine::of(self.config, &call)) else { return refusal };
+        let failure = Failure { hint: refusal.hint.clone(), ..Failure::new("") };
+        Refusal { hint: line.with_alternatives(failure, finding, self.config).hint, ..refusal }
     }
 
     /// Asks the engine whether `rm -v` would delete a compose service's data, as the shim would. The hook asks only the

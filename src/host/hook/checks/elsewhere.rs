@@ -31,7 +31,7 @@ impl Checks<'_> {
     }
 
     /// `None` unless the command may name a place, and all of its words are known.
-    fn as_typed(&self, run: &Run) -> Option<Invocation> {
+    pub(super) fn as_typed(&self, run: &Run) -> Option<Invocation> {
         let call = self.invocation.with_argv(run.argv.iter().map(Into::into).collect());
         let may_name_place = Tool::named(file_name(&run.argv[0])).is_some()
             || which::without_places(call.name(), call.arguments()).is_some();

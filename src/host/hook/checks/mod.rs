@@ -7,6 +7,7 @@ mod elsewhere;
 mod engine;
 mod requests;
 mod subcommands;
+mod trust;
 
 use std::ffi::OsString;
 
