@@ -1,7 +1,7 @@
 //! What passes between the host and the copier, which is the program that copies volumes. Each message is a line of JSON.
 //!
-//! The copier speaks first, with `Measured`. It answers `Order::Copy` with `Copied`, and `Order::Finish` with `Finished`.
-//! Both ends are always the same build.
+//! The copier speaks first, with `Measured`. It then takes each `Order` once, in the order of that type's variants, and
+//! answers when it has carried the order out. Both ends are always the same build.
 
 use std::iter::Sum;
 
@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub enum Order {
+    Prepare,
     Copy,
     Finish,
 }
@@ -19,6 +20,7 @@ pub enum Report {
     /// How much of all the volumes the current step has been through. It also shows that the copier is alive.
     Progress(Size),
     Measured(Vec<Measurement>),
+    Prepared,
     /// The copier will not read the sources again.
     Copied(Vec<Size>),
     /// The copies are whole, and on the disk.

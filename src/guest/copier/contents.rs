@@ -5,15 +5,17 @@ use std::io;
 use std::ops::Range;
 use std::os::fd::{BorrowedFd, OwnedFd};
 
-use rustix::fs::{self, Mode, OFlags, SeekFrom, Stat};
+use rustix::fs::{self, FallocateFlags, Mode, OFlags, SeekFrom, Stat};
 use rustix::io::Errno;
 
 use super::volume::{Volume, allocated};
 
 /// The most that one call copies, so that a large file shows progress.
 const STEP: u64 = 32 << 20;
-/// No file system has smaller blocks.
-const MIN_BLOCK: u64 = 512;
+/// A file up to this size is taken to have no holes, unless it is all one hole.
+const BLOCK: u64 = 4096;
+/// For less, reserving the room takes longer than it saves.
+const MIN_RESERVED: u64 = 1 << 20;
 
 /// Never follows a link, and never waits, even if the file has just been replaced by a FIFO.
 pub fn open(directory: BorrowedFd, name: &CStr) -> io::Result<OwnedFd> {
@@ -29,6 +31,10 @@ pub fn copy(source: &OwnedFd, stat: &Stat, copy: &OwnedFd, volume: &Volume) -> i
     if !is_cloned {
         let mut end = 0;
         each_step(source, stat, |range| {
+            if volume.is_ext4 && range.end - range.start >= MIN_RESERVED {
+                // ext4 writes a quarter faster into reserved room. If the disk is full, the write says so too.
+                let _ = fs::fallocate(copy, FallocateFlags::empty(), range.start, range.end - range.start);
+            }
             let count = copy_range(source, copy, &range)?;
             let counted = count.min(uncounted);
             volume.progress.add_bytes(counted);
@@ -43,11 +49,13 @@ pub fn copy(source: &OwnedFd, stat: &Stat, copy: &OwnedFd, volume: &Volume) -> i
     Ok(())
 }
 
-/// Brings the file into the kernel's cache. `null` is /dev/null.
-pub fn cache(source: &OwnedFd, stat: &Stat, null: BorrowedFd) -> io::Result<()> {
+/// Brings the file into the kernel's cache, and counts its bytes as the volume's progress. `null` is /dev/null.
+pub fn cache(source: &OwnedFd, stat: &Stat, null: BorrowedFd, volume: &Volume) -> io::Result<()> {
     each_step(source, stat, |Range { mut start, end }| {
-        let count = (end - start) as usize;
-        Ok(fs::sendfile(null, source, Some(&mut start), count)? as u64)
+        let wanted = (end - start) as usize;
+        let count = fs::sendfile(null, source, Some(&mut start), wanted)? as u64;
+        volume.progress.add_bytes(count);
+        Ok(count)
     })
 }
 
@@ -58,7 +66,7 @@ fn each_step(file: &OwnedFd, stat: &Stat, mut step: impl FnMut(Range<u64>) -> io
         Err(Errno::NXIO) => Ok(length),
         found => found.map(|offset| offset.min(length)),
     };
-    let is_one_block = length <= MIN_BLOCK && allocated(stat) > 0;
+    let is_one_block = length <= BLOCK && allocated(stat) > 0;
     while offset < length {
         let end = if is_one_block { length } else { seek(SeekFrom::Hole(offset))? };
         while offset < end {

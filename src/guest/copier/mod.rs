@@ -1,7 +1,8 @@
 //! The copier, which copies volumes in a helper container. The sources are mounted read-only.
 //!
-//! It works in three steps, because the containers that use the sources are paused for the second one only. It measures
-//! the sources, then copies them in one pass, and then makes the copies durable. Its memory does not grow with their size.
+//! It works in steps, because the containers that use the sources are paused for one step only. It measures the sources,
+//! prepares to read them quickly, copies them in one pass, and then makes the copies durable. Its memory does not grow
+//! with their size.
 
 mod attributes;
 mod beside;
@@ -10,6 +11,7 @@ mod contents;
 mod copy;
 mod freeze;
 mod measure;
+mod prepare;
 #[cfg(test)]
 mod tests;
 mod volume;
@@ -32,7 +34,10 @@ const ORDER_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// `paths` has each volume's source and destination.
 pub fn run(paths: &[OsString]) -> report::Result<()> {
-    send(&run_steps(paths, &read_orders()).map_or_else(Report::Failed, |()| Report::Finished));
+    let orders = read_orders();
+    send(&run_steps(paths, &orders).map_or_else(Report::Failed, |()| Report::Finished));
+    // Podman may drop the last output of a container that has ended, so the caller is the one to end it.
+    let _ = orders.recv_timeout(ORDER_TIMEOUT);
     Ok(())
 }
 
@@ -51,6 +56,8 @@ fn run_steps(paths: &[OsString], orders: &Receiver<Order>) -> Result<(), Fault> 
     let volumes = pairs.map(|(index, [source, copy])| Volume::open(index, Path::new(source), Path::new(copy)));
     let volumes = volumes.collect::<Result<Vec<Volume>, Fault>>()?;
     with_progress(&volumes, || measure::all(&volumes).map(|measured| send(&Report::Measured(measured))))?;
+    await_order(Order::Prepare);
+    with_progress(&volumes, || prepare::all(&volumes).map(|()| send(&Report::Prepared)))?;
     await_order(Order::Copy);
     with_progress(&volumes, || copy::all(&volumes).map(|sizes| send(&Report::Copied(sizes))))?;
     await_order(Order::Finish);

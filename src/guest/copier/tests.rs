@@ -14,7 +14,7 @@ use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, Timespec, Timestamps, Xat
 use tempfile::TempDir;
 
 use super::volume::Volume;
-use super::{copy, measure};
+use super::{copy, measure, prepare};
 use crate::common::proto::copier::{Fault, Size};
 
 /// An ACL in the kernel's format, which lets the user 1234 read besides the owner.
@@ -204,6 +204,7 @@ fn a_file_that_cannot_be_copied_is_named_with_its_volume() {
 fn copy_tree(source: &Path, copy: &Path) -> Result<Size, Fault> {
     let volumes = [Volume::open(0, source, copy)?];
     measure::all(&volumes)?;
+    prepare::all(&volumes)?;
     volumes[0].progress.reset();
     let sizes = copy::all(&volumes)?;
     volumes[0].finish().map(|()| sizes[0])

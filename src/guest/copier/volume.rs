@@ -6,12 +6,14 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use rustix::fs::{self, Mode, OFlags, Stat};
+use rustix::fs::{self, FsWord, Mode, OFlags, Stat};
 use rustix::io::Errno;
 use rustix::process::{getegid, geteuid};
 
 use super::attributes::{Attributes, Node};
 use crate::common::proto::copier::{BESIDE, Fault, Size};
+
+const EXT4_MAGIC: FsWord = 0xef53;
 
 pub struct Volume {
     pub index: usize,
@@ -23,6 +25,8 @@ pub struct Volume {
     pub links: OwnedFd,
     links_path: PathBuf,
     pub has_reflinks: bool,
+    /// Whether the copy is on an ext4 file system.
+    pub is_ext4: bool,
     pub progress: Progress,
     /// The attributes of the source's top directory. They can be given to the copy only once `links` is gone.
     pub top: OnceLock<Attributes>,
@@ -38,10 +42,10 @@ pub struct Progress {
 impl Volume {
     /// The directory `copy` must be empty.
     pub fn open(index: usize, source: &Path, copy: &Path) -> Result<Self, Fault> {
-        Self::prepare(index, source, copy).map_err(|cause| fault(index, Path::new(""), &cause))
+        Self::set_up(index, source, copy).map_err(|cause| fault(index, Path::new(""), &cause))
     }
 
-    fn prepare(index: usize, source_path: &Path, copy_path: &Path) -> io::Result<Self> {
+    fn set_up(index: usize, source_path: &Path, copy_path: &Path) -> io::Result<Self> {
         let open = |path: &Path| fs::open(path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty());
         if copy_path.ends_with(BESIDE) {
             std::fs::create_dir(copy_path)?;
@@ -65,6 +69,7 @@ impl Volume {
         Ok(Self {
             index,
             source_path: source_path.canonicalize()?,
+            is_ext4: fs::fstatfs(&copy)?.f_type == EXT4_MAGIC,
             source,
             copy,
             has_reflinks: is_one_disk && fs::ioctl_ficlone(scratch()?, scratch()?).is_ok(),

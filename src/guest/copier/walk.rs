@@ -3,13 +3,14 @@
 //! A tree may have any depth and a directory any size. So the walk uses no paths and no recursion, keeps open only the
 //! directories that threads are working in, and moves its list of directories to a file if the list grows long.
 
+use std::collections::VecDeque;
 use std::ffi::{CStr, CString, OsStr};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::{slice, thread};
+use std::thread;
 
 use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags};
 use tempfile::SpooledTempFile;
@@ -46,9 +47,9 @@ struct Place {
 }
 
 /// Stops at the first fault.
-pub fn walk<V: Visitor>(volumes: &[Volume], visitor: &V) -> Result<(), Fault> {
-    let listing =
-        Listing { copies: V::COPIES, volumes: volumes.iter(), last: None, open: None, pending: Pending::new() };
+pub fn walk<'a, V: Visitor>(volumes: impl IntoIterator<Item = &'a Volume>, visitor: &V) -> Result<(), Fault> {
+    let volumes = volumes.into_iter().collect();
+    let listing = Listing { copies: V::COPIES, volumes, last: None, open: None, pending: Pending::new() };
     let shared = Mutex::new(Ok(listing));
     let lock = || shared.lock().unwrap_or_else(PoisonError::into_inner);
     let next = || lock().as_mut().map_or(Ok(None), Listing::next);
@@ -97,7 +98,7 @@ impl Task<'_> {
 /// Lists one directory after another, depth first.
 struct Listing<'a> {
     copies: bool,
-    volumes: slice::Iter<'a, Volume>,
+    volumes: VecDeque<&'a Volume>,
     /// The directory that was opened last. The parent of each pending directory is this one, or is above it.
     last: Option<Directory<'a>>,
     open: Option<(Arc<Directory<'a>>, Dir)>,
@@ -139,7 +140,7 @@ impl<'a> Listing<'a> {
             let opened = last.climb_to(depth).and_then(|()| last.place.open(&name, depth + 1));
             let Some(place) = last.check(self.copies, &name, opened)? else { return Ok(true) };
             (last.volume, place)
-        } else if let Some(volume) = self.volumes.next() {
+        } else if let Some(volume) = self.volumes.pop_front() {
             (volume, Place::top(volume, self.copies).map_err(|cause| volume.fault(&cause))?)
         } else {
             return Ok(false);

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
-use super::job::{Job, Message, ROLE};
+use super::job::{Job, Message, ROLE, Step};
 use crate::common::model::report::{self, Failure};
 use crate::host::daemon::detached_command;
 use crate::host::docker::owner::Owner;
@@ -55,7 +55,7 @@ async fn exchange(owner: &Owner, job: &Job) -> io::Result<Option<report::Result<
             progress = None;
         }
         match message {
-            Message::Progress(copied, total) => progress.get_or_insert_with(Progress::new).show(copied, total),
+            Message::Progress(step, done, total) => progress.get_or_insert_with(Progress::new).show(step, done, total),
             Message::Note { text, hint } => Failure { hint, ..Failure::new(text) }.print(),
             Message::Done => outcome = Some(Ok(())),
             Message::Failed { text, hint } => outcome = Some(Err(Failure { hint, ..Failure::new(text) })),
@@ -77,15 +77,20 @@ impl Progress {
         Self { began: Instant::now(), bar: None, next_line: FIRST_LINE }
     }
 
-    fn show(&mut self, copied: u64, total: u64) {
-        let (elapsed, total) = (self.began.elapsed(), total.max(copied));
+    fn show(&mut self, step: Step, done: u64, total: u64) {
+        let (elapsed, total) = (self.began.elapsed(), total.max(done));
+        let doing = match step {
+            Step::Reading => "reading volumes",
+            Step::Copying => "copying volumes",
+        };
         if io::stderr().is_terminal() && elapsed >= QUIET_TIME {
             let bar = self.bar.get_or_insert_with(|| {
-                let style = ProgressStyle::with_template("dual: copying volumes {wide_bar} {bytes}/{total_bytes}");
+                let style = ProgressStyle::with_template("dual: {msg} {wide_bar} {bytes}/{total_bytes}");
                 ProgressBar::no_length().with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
             });
             bar.set_length(total);
-            bar.set_position(copied);
+            bar.set_position(done);
+            bar.set_message(doing);
             // A terminal that cannot redraw a line gets the lines of a log.
             if !bar.is_hidden() {
                 return;
@@ -93,7 +98,7 @@ impl Progress {
         }
         if elapsed >= self.next_line {
             self.next_line = elapsed + elapsed.min(MAX_LINE_PAUSE);
-            report::note(format!("copying volumes: {} of {}", HumanBytes(copied), HumanBytes(total)));
+            report::note(format!("{doing}: {} of {}", HumanBytes(done), HumanBytes(total)));
         }
     }
 }

@@ -41,11 +41,18 @@ pub enum Message {
         text: String,
         hint: Option<String>,
     },
-    /// The bytes that have been copied, and all that there are.
-    Progress(u64, u64),
+    /// The bytes that the step has been through, and all that there are.
+    Progress(Step, u64, u64),
     Done,
     Failed {
         text: String,
         hint: Option<String>,
     },
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub enum Step {
+    /// It comes before the pause, and takes long only for files that are not in the kernel's cache.
+    Reading,
+    Copying,
 }

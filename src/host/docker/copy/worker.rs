@@ -17,7 +17,7 @@ use serde_json::json;
 
 use super::COPIED_FROM;
 pub use super::job::ROLE;
-use super::job::{Job, Message, NewVolume};
+use super::job::{Job, Message, NewVolume, Step};
 use super::pause::{self, Pause};
 use super::source::Source;
 use crate::common::model::invocation::Invocation;
@@ -199,7 +199,7 @@ impl Worker {
             return Err(Failure::new(format!("the volumes of {} hold a copy that was cut short", root.display()))
                 .hint("run `dual up` there, and try again"));
         }
-        self.caller.check()?;
+        self.prepare(&mut copier)?;
         let originals: Vec<String> = pairs.iter().map(|pair| pair.source.clone()).collect();
         let attempt = self.copy_paused(&mut copier, theirs.as_ref().unwrap_or(&self.owner), &originals);
         // Removing the copier takes a while, so this comes first.
@@ -208,6 +208,18 @@ impl Worker {
             copier.finish()?;
         }
         attempt
+    }
+
+    fn prepare(&self, copier: &mut Copier<'_>) -> Result<()> {
+        let total: Size = copier.measured().iter().copied().sum();
+        let prepared = copier.prepare(|size| {
+            self.caller.show_progress(Step::Reading, size.bytes, total.bytes);
+            if self.caller.check().is_err() {
+                copier::remove(&self.engine, &self.copier_name()).or_log("end the copy");
+            }
+        });
+        self.caller.check()?;
+        Ok(prepared?)
     }
 
     fn copy_paused(&self, copier: &mut Copier<'_>, source: &Owner, originals: &[String]) -> Result<Attempt> {
@@ -219,7 +231,7 @@ impl Worker {
             if early_end.is_some() {
                 return;
             }
-            self.caller.show_progress(size.bytes, total.bytes);
+            self.caller.show_progress(Step::Copying, size.bytes, total.bytes);
             early_end =
                 self.caller.check().err().map(Err).or_else(|| Some(Ok(Attempt::Broken(pause.reported_break()?))));
             if early_end.is_some() {
@@ -340,10 +352,10 @@ impl Caller {
     }
 
     /// It is left out while the caller is behind with reading, so that there is always room for the other messages.
-    fn show_progress(&self, copied: u64, total: u64) {
+    fn show_progress(&self, step: Step, done: u64, total: u64) {
         let mut room = [rustix::event::PollFd::new(&self.socket, rustix::event::PollFlags::OUT)];
         if rustix::event::poll(&mut room, Some(&Default::default())) == Ok(1) {
-            self.tell(&Message::Progress(copied, total));
+            self.tell(&Message::Progress(step, done, total));
         }
     }
 

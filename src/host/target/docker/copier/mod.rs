@@ -1,8 +1,8 @@
 //! The host's handle on the copier, which copies volumes in a helper container. Every call blocks.
 //!
-//! The caller starts the copier, pauses the containers that use the sources, calls `copy`, resumes those containers, and
-//! calls `finish`. The copies are whole only if `finish` succeeds. The container lasts only as long as the connection to
-//! it, so it ends if the caller is killed.
+//! The caller starts the copier, calls `prepare`, pauses the containers that use the sources, calls `copy`, resumes those
+//! containers, and calls `finish`. The copies are whole only if `finish` succeeds. The container lasts only as long as
+//! the connection to it, so it ends if the caller is killed.
 
 pub mod blank;
 pub mod chores;
@@ -49,7 +49,7 @@ struct Container<'a> {
 }
 
 impl<'a> Copier<'a> {
-    /// Returns when the copier has measured the sources and is ready to copy. `name` is the container's: the id of the
+    /// Returns when the copier has measured the sources. `name` is the container's: the id of the
     /// workspace that gets the copies, a hyphen and a word. The error is `NoRoom` if the copies would not fit.
     pub fn start(engine: &'a Engine, home: &Home, name: &str, pairs: &[Pair]) -> Result<Self, CopyError> {
         Self::start_in(engine, home, name, pairs, "")
@@ -92,6 +92,13 @@ impl<'a> Copier<'a> {
     /// Each source's size before the pause, in the order of the pairs.
     pub fn measured(&self) -> &[Size] {
         &self.measured
+    }
+
+    /// Shortens the pause, by reading the sources into the kernel's cache while they are still in use.
+    pub fn prepare(&mut self, on_progress: impl FnMut(Size)) -> Result<(), CopyError> {
+        self.reports.order(&Order::Prepare)?;
+        let Report::Prepared = self.await_step(None, on_progress)? else { return Err(CopyError::OutOfTurn) };
+        Ok(())
     }
 
     /// Reads the sources, and returns each one's size as soon as they may change again. `on_progress` is told ten times
