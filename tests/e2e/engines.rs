@@ -1,11 +1,10 @@
 //! Finding the engine, and engines other than the machine's Docker.
 
-use std::process::{Child, Command, Stdio};
-
 use serde_json::{Value, json};
 
+use crate::support::podman::Podman;
 use crate::support::servers::Mock;
-use crate::support::{Sandbox, eventually, has, images, real};
+use crate::support::{Sandbox, eventually, has, images};
 
 tests! {
     needs [];
@@ -194,63 +193,13 @@ if [ "$triple" ]; then echo $triple > target/$triple/release/dual; else cp ../di
     assert_eq!(s.ok("cat ~/.dual/libexec/dual-linux-*"), "aarch64-unknown-linux-musl\nx86_64-unknown-linux-musl");
 }
 
-/// Podman's service, with a store of its own.
-struct Podman {
-    store: tempfile::TempDir,
-    service: Option<Child>,
-}
-
-impl Podman {
-    fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(real("podman"));
-        command.env("PATH", crate::support::needs::machine_path());
-        for (flag, directory) in [("--root", "root"), ("--runroot", "run"), ("--tmpdir", "tmp")] {
-            command.arg(flag).arg(self.store.path().join(directory));
-        }
-        command
-            .args(["--storage-driver=vfs", "--cgroup-manager=cgroupfs", "--events-backend=none", "--runtime=runc"])
-            .args(arguments);
-        // Podman's default limits are above what some machines let root set.
-        command
-            .env("CONTAINERS_CONF", self.store.path().join("containers.conf"))
-            .stdout(Stdio::null())
-            .stderr(Stdio::null());
-        command
-    }
-
-    fn start(&mut self, s: &Sandbox) {
-        let socket = s.root.join("podman.sock");
-        let _ = std::fs::remove_file(&socket);
-        self.service = Some(
-            self.command(&["system", "service", "--time=0", &format!("unix://{}", socket.display())]).spawn().unwrap(),
-        );
-        eventually("Podman's socket", || socket.exists());
-        s.give(&socket);
-    }
-
-    fn stop(&mut self) {
-        if let Some(mut service) = self.service.take() {
-            service.kill().and_then(|()| service.wait()).unwrap();
-        }
-    }
-}
-
-impl Drop for Podman {
-    fn drop(&mut self) {
-        self.stop();
-        let _ = self.command(&["rm", "--all", "--force", "--time=0"]).status();
-    }
-}
-
 fn podman_serves_through_its_docker_socket() {
     let mut s = Sandbox::workspace(&format!(
         "image = 'IMAGE'\nanonymous_volumes = ['node_modules']\nports = [{}]",
         crate::support::servers::free_port()
     ));
-    let mut podman = Podman { store: tempfile::tempdir().unwrap(), service: None };
-    std::fs::write(podman.store.path().join("containers.conf"), "[containers]\ndefault_ulimits = []\n").unwrap();
-    podman.start(&s);
-    let address = format!("unix://{}/podman.sock", s.root.display());
+    let mut podman = Podman::new();
+    let address = podman.start(&s);
     for image in [images::node(), images::procps()] {
         s.ok(&format!("docker save {image} | docker -H {address} load"));
     }

@@ -4,6 +4,7 @@ pub mod data;
 pub mod images;
 pub mod needs;
 
+pub mod podman;
 pub mod remote;
 pub mod rig;
 pub mod sandbox;
