@@ -67,10 +67,7 @@ cp -RL "$(dirname "$NPM")/.." opt/npm; ln -s /opt/npm/bin/npm-cli.js usr/local/b
     image("musl", &format!("{BUSYBOX}{script}"))
 }
 
-/// busybox, Postgres with an empty cluster in /data, and Python with Docker's SDK and Testcontainers.
-pub fn services() -> String {
-    needs::need("services");
-    let script = r#"
+const SERVICES: &str = r#"
 pg=$(ls -d /usr/lib/postgresql/*/bin | tail -1) python=$(readlink -f /usr/bin/python3)
 cp -R --parents "$pg/postgres" "$pg/psql" "$pg/../lib/plpgsql.so" /usr/share/postgresql /usr/share/zoneinfo/UTC "$python" "/usr/lib/${python##*/}" .
 ldd "$pg/postgres" "$pg/psql" "$python" "/usr/lib/${python##*/}"/lib-dynload/*.so | grep -o '\s/[^ ]*' | sort -u | xargs cp --parents -L -t .
@@ -79,7 +76,24 @@ mkdir -p usr/lib/python3; cp -R /opt/dual-ci/docker-clients/python usr/lib/pytho
 owner=$(id -u) as=; [ "$owner" != 0 ] || { owner=65534 as="setpriv --reuid=65534 --regid=65534 --clear-groups"; }
 chmod 755 .; install -d -m 700 -o "$owner" data; $as "$pg/initdb" -N -A trust -U app --no-locale --wal-segsize=1 data >/dev/null
 sed -i /timezone/d data/postgresql.conf; echo 'host all all all trust' >> data/pg_hba.conf; echo "postgres:x:$owner:$owner::/data:/bin/sh" >> etc/passwd"#;
-    image("services", &format!("{BUSYBOX}{script}"))
+
+/// busybox, Postgres with an empty cluster in /data, and Python with Docker's SDK and Testcontainers.
+pub fn services() -> String {
+    needs::need("services");
+    image("services", &format!("{BUSYBOX}{SERVICES}"))
+}
+
+/// All that `services` has, and pgbench, pg_amcheck, Redis, and GNU's cp as `gnu-cp`. Postgres's user owns the empty
+/// directories /redis and /sqlite, and one for each database in /copy.
+pub fn databases() -> String {
+    needs::need("services");
+    // Redis is one program under several names. Debian's package with the name `redis-server` would start a server.
+    let script = r#"
+cp "$pg/pgbench" "$pg/pg_amcheck" usr/bin; cp --parents "$pg/../lib/amcheck.so" .
+cp -L /usr/bin/redis-check-rdb usr/bin/redis-server; cp /bin/cp usr/bin/gnu-cp
+ldd usr/bin/pgbench usr/bin/pg_amcheck usr/bin/redis-server usr/bin/gnu-cp | grep -o '\s/[^ ]*' | sort -u | xargs cp --parents -L -t .
+mkdir copy; install -d -m 700 -o "$owner" redis sqlite copy/data copy/redis copy/sqlite"#;
+    image("databases", &format!("{BUSYBOX}{SERVICES}{script}"))
 }
 
 /// One static program: no shell, no libc, no /etc.

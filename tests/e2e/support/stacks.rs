@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::ops::Deref;
 use std::process::Command;
 
+use super::podman::Podman;
 use super::rig::{self, Rig};
 use super::servers::free_port;
 use super::{Sandbox, eventually, images, real, try_docker};
@@ -22,6 +23,10 @@ pub enum Engine {
     Rootless,
     /// The same, like `Desktop` and `Current`, and with a `host-gateway` outside its network.
     DockerDesktop,
+    /// Like `Private`, on a disk of 1 GiB that has reflinks.
+    Reflinks,
+    /// It runs as root, and a stack on it must have no network.
+    Podman,
 }
 
 pub struct Stacks {
@@ -29,6 +34,7 @@ pub struct Stacks {
     pub id: String,
     pub port: u16,
     rig: Option<Rig>,
+    podman: Option<Podman>,
     sandbox: Sandbox,
 }
 
@@ -37,9 +43,11 @@ impl Stacks {
     pub fn new(engine: Engine, compose: u8, config: &str) -> Self {
         let sandbox = Sandbox::empty().with_engine();
         let id = format!("t{}", sandbox.root.to_str().unwrap().rsplit('-').next().unwrap().to_lowercase());
-        let mut this = Self { id, port: free_port(), rig: None, sandbox };
-        if engine != Engine::Machine {
-            this.start_rig(engine);
+        let mut this = Self { id, port: free_port(), rig: None, podman: None, sandbox };
+        match engine {
+            Engine::Machine => {}
+            Engine::Podman => this.start_podman(),
+            _ => this.start_rig(engine),
         }
         this.ok("../dist/dual setup --no-modify-path; mkdir shop");
         this.add_compose(&format!("compose-{compose}"));
@@ -56,6 +64,12 @@ impl Stacks {
         this
     }
 
+    fn start_podman(&mut self) {
+        let address = self.podman.insert(Podman::new()).start(&self.sandbox);
+        self.ok(&format!("docker save {} | docker -H {address} load", images::services()));
+        self.sandbox.env.insert("DOCKER_HOST", address);
+    }
+
     fn start_rig(&mut self, engine: Engine) {
         let root = self.root.clone();
         let variables: &[(&str, &OsStr)] = match engine {
@@ -65,7 +79,8 @@ impl Stacks {
                 &[("SHARE", root.as_os_str()), ("SUITE", "sid".as_ref()), ("DESKTOP", "1".as_ref())]
             }
             Engine::Rootless => &[("ROOTLESS", "1".as_ref())],
-            Engine::Machine | Engine::Private => &[],
+            Engine::Reflinks => &[("REFLINKS", "1G".as_ref())],
+            Engine::Machine | Engine::Private | Engine::Podman => &[],
         };
         let rig = self.rig.insert(Rig::of(&self.sandbox));
         if matches!(engine, Engine::Rootless | Engine::DockerDesktop) {
@@ -127,7 +142,7 @@ impl Deref for Stacks {
 
 impl Drop for Stacks {
     fn drop(&mut self) {
-        if self.rig.is_some() {
+        if self.rig.is_some() || self.podman.is_some() {
             return;
         }
         // A workspace's container must go too, because it is on the stack's networks.
