@@ -7,6 +7,7 @@
 #[path = "../../tests/e2e/support/mod.rs"]
 mod support;
 
+mod copy;
 mod engine;
 mod pod;
 mod ports;
@@ -17,12 +18,15 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use support::remote::{Far, Remote};
+use support::rig::Rig;
 use support::{Sandbox, docker, images, real};
 
 const GIBIBYTE: usize = 1 << 30;
 /// The arguments with which this program runs itself, inside a sandbox.
 const INSIDE: &str = "--inside";
 const IN_CLUSTER: &str = "--in-cluster";
+const COPYING: &str = "--copying";
+const CLONING: &str = "--cloning";
 
 fn main() {
     let arguments: Vec<String> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
@@ -32,6 +36,8 @@ fn main() {
     match &arguments[..] {
         [flag, image, sections @ ..] if flag == INSIDE => return measure(image, sections),
         [flag, name] if flag == IN_CLUSTER => return pod::measure(name),
+        [flag, image] if flag == COPYING => return copy::measure(image),
+        [flag, image] if flag == CLONING => return copy::measure_reflinks(image),
         _ => {}
     }
     support::engine_socket().expect("the benchmark needs an engine");
@@ -39,13 +45,32 @@ fn main() {
     let scratch = tempfile::tempdir().unwrap();
     let binary = std::env::var_os("DUAL_TEST_BINARY").map_or_else(|| build(scratch.path()), PathBuf::from);
     println!("| Measure | dual | Beside | Ratio | Limit |\n| --- | --- | --- | --- | --- |");
-    if arguments != ["pod"] {
+    let wants = |section: &str| arguments.is_empty() || arguments.iter().any(|wanted| wanted == section);
+    if arguments.is_empty() || arguments.iter().any(|section| !["copy", "reflinks", "pod"].contains(&&**section)) {
         let sandbox = Sandbox::around(&binary).with_engine();
         sandbox.ok("../dist/dual setup --no-modify-path; dual init --image host; dual shim add true cat");
         assert!(run_in(&sandbox, &[&[INSIDE.into(), images::node()], &arguments[..]].concat()));
     }
+    let with_compose = || {
+        let sandbox = Sandbox::around(&binary).with_engine();
+        sandbox.ok("../dist/dual setup --no-modify-path");
+        sandbox.add_compose("compose-5");
+        sandbox
+    };
+    if wants("copy") {
+        assert!(run_in(&with_compose(), &[COPYING.into(), images::databases()]));
+    }
+    if wants("reflinks") && !support::is_root() {
+        eprintln!("nothing was measured with reflinks: it takes root");
+    } else if wants("reflinks") {
+        let mut sandbox = with_compose();
+        let mut rig = Rig::of(&sandbox);
+        rig.up_for(&mut sandbox, &[("REFLINKS", "8G".as_ref())]);
+        rig.load(&images::databases());
+        assert!(run_in(&sandbox, &[CLONING.into(), images::databases()]));
+    }
     // This section is last, because an idle cluster still takes its share of the machine.
-    if arguments.is_empty() || arguments.contains(&"pod".into()) {
+    if wants("pod") {
         if let Err(why) = support::remote::cluster() {
             return eprintln!("nothing was measured in a pod: {why}");
         }
@@ -284,9 +309,20 @@ fn pump(mut command: Command) -> (f64, f64) {
 }
 
 fn megabytes(pid: &str, field: &str) -> f64 {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    let line = status.lines().find(|line| line.starts_with(field)).unwrap();
-    line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() * 1024.0 / 1e6
+    try_megabytes(pid, field).unwrap()
+}
+
+/// `None` if the process has ended.
+fn try_megabytes(pid: &str, field: &str) -> Option<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    let line = status.lines().find(|line| line.starts_with(field))?;
+    Some(line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() * 1024.0 / 1e6)
+}
+
+/// For a ratio that has a goal besides its limit.
+fn slower_with_goal(what: &str, other: &str, [ours, theirs]: [Vec<f64>; 2], (most, goal): (f64, f64)) {
+    let (ratio, limit) = (ratio(&ours, &theirs), format!("goal {goal}, at most {most}"));
+    row(what, median(&ours), other, median(&theirs), format!("{ratio:.2}"), &limit, ratio <= most);
 }
 
 fn slower(what: &str, other: &str, [ours, theirs]: [Vec<f64>; 2], most: impl Into<Option<f64>>) {
