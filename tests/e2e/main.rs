@@ -53,6 +53,7 @@ mod pods;
 mod ports;
 mod prompt;
 mod remote;
+mod removed_worktrees;
 mod reset;
 mod rigs;
 mod routing;
@@ -113,6 +114,7 @@ fn main() -> std::process::ExitCode {
         ports::all,
         prompt::all,
         remote::all,
+        removed_worktrees::all,
         reset::all,
         rigs::all,
         routing::all,
