@@ -98,6 +98,8 @@ fn volumes_are_copied_on_a_rootless_engine() {
     let count = || s.bare("exec {ID}-db-1 wc -l /v/data/count");
     let before = count();
     eventually("the source go on", || count() != before);
+    s.at("fix", "dual reset");
+    assert_eq!(s.marks("fix"), "later later");
 }
 
 fn every_way_to_make_a_volume_copies_it() {
@@ -212,14 +214,19 @@ fn a_dev_containers_volumes_are_copied_while_its_commands_wait() {
     s.mark("shop", "shop");
     let up = s.hold_copy("fix", "dual run cat /v/data/mark");
     let own = s.json("cd shop; dual status --json")["id"].as_str().unwrap().to_string();
-    let routed = s.spawn("cd shop; DUAL_LOG=debug dual run echo ran 2>&1");
-    eventually("the command find its container paused", || routed.stdout().contains("Unpause"));
+    let routed = s.spawn("cd shop; dual run echo ran 2>&1");
+    eventually("the command find its container paused", || routed.stdout().contains("waiting for a worktree"));
     assert_eq!(s.bare(&format!("inspect -f '{{{{.State.Status}}}}' {own}")), "paused");
     s.release_copy();
     let (up, routed) = (up.finish(), routed.finish());
     assert_eq!((up.stdout.as_str(), routed.code), ("shop\n", 0), "{}{}", up.stderr, routed.stdout);
     has(&up.stderr, &["dual: copied", "the volume built is not copied, because /ws/target would hold"]);
     assert!(!up.stderr.contains("copies again"), "{}", up.stderr);
+    let read = "dual run sh -c 'cat /v/data/mark; ls target; touch target/own'";
+    assert_eq!(
+        s.at("fix", &format!("{read}; docker compose exec -T db rm /v/data/mark; dual reset; {read}")),
+        "shop\nshop\nown"
+    );
 }
 
 fn group(running: &Background) -> Pid {
@@ -375,6 +382,6 @@ fn an_engine_that_is_killed_or_full_leaves_no_half_copy() {
         has(s.refused(top, 125, line), &["no room to copy the volumes", "`dual reset --empty`"]);
     }
     assert_eq!([s.volumes("idle"), s.marks("fix"), s.states()], ["", "own own", "running running"]);
-    s.at("idle", &format!("dual reset --empty; {UP}"));
+    has(s.said("idle", &format!("dual reset --empty; {UP}")), &["start empty, because the last reset"]);
     assert_eq!(s.marks("idle"), "none none");
 }

@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use super::workspaces::{self, Known};
 use crate::common::model::grants::Docker;
 use crate::common::model::invocation::Invocation;
+use crate::common::model::mount;
 use crate::common::model::report::{self, Failure, Result, closest};
+use crate::common::model::settings::Source;
 use crate::common::proto::is_in_container;
 use crate::host::config::{Config, TrustedWorkspace, Workspace};
 use crate::host::docker::copy::reset::{Origin, Plan};
@@ -30,14 +32,16 @@ pub fn run(invocation: &Invocation, from: Option<&str>, empties: bool) -> Result
     let owner = owner(&workspace, on_engine)?;
     let named = from.map(|name| sibling(&workspace, name)).transpose()?;
     let origin = named.as_deref().map_or(if empties { Origin::Empty } else { Origin::Main }, Origin::Named);
-    let Some(plan) = Plan::make(&owner, origin)? else { return prepare_for_new_volumes(&owner, origin) };
+    let Some(plan) = Plan::make(&owner, origin, &dev_containers_volumes(&workspace))? else {
+        return prepare_for_new_volumes(&owner, origin);
+    };
     if !plan.originals.is_empty() {
         guard(invocation, &config, &plan.originals)?;
     }
     let what = format!("{}: {}", workspace.root.display(), plan.names().join(", "));
     audit::record_command(&config.home, "reset", invocation, what);
     let running = plan.run()?;
-    copies::starts_empty(&owner.home, &owner.identity.id).remove()?;
+    note_choice(&owner, origin)?;
 
     let engine = Engine::find(on_engine)?;
     let own = workspace.dir.record().map(|record| record.id).filter(|id| running.contains(id));
@@ -53,7 +57,7 @@ fn owner(workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<Owner>
     let refuse = |cause: &str, hint: &str| Err(Failure::new(format!("cannot reset the volumes: {cause}")).hint(hint));
     if !site_for(&workspace.settings).has_engine() {
         return refuse("a pod has no stack", "`dual up --rebuild` replaces the pod");
-    } else if workspace.settings.grants.docker != Docker::Own {
+    } else if workspace.settings.grants.docker != Docker::Own && !has_compose(workspace) {
         return refuse(
             "this workspace has none of its own, so other checkouts may use them too",
             "set `docker = \"own\"` in .dual.toml, and run `dual trust`",
@@ -100,19 +104,37 @@ fn sibling(workspace: &TrustedWorkspace, name: &str) -> Result<PathBuf> {
 
 /// With no volumes to replace, the command says what the first ones will start as.
 fn prepare_for_new_volumes(owner: &Owner, origin: Origin<'_>) -> Result<()> {
-    let choice = copies::starts_empty(&owner.home, &owner.identity.id);
-    match origin {
-        Origin::Empty => choice.write(&true)?,
-        Origin::Main if owner.copies_data() => choice.remove()?,
-        _ => {
-            return Err(
-                Failure::new("this workspace has no volumes yet").hint("start its stack, and then run this again")
-            );
-        }
+    if origin != Origin::Empty && (origin != Origin::Main || !owner.copies_data()) {
+        return Err(Failure::new("this workspace has no volumes yet").hint("start its stack, and then run this again"));
     }
+    note_choice(owner, origin)?;
     let outcome = if origin == Origin::Empty { "empty" } else { "as copies of the main checkout's" };
     report::note(format!("this workspace has no volumes yet; they will start {outcome}"));
     Ok(())
+}
+
+/// The volumes that are made later start empty too, which is the way on when their copy fails.
+fn note_choice(owner: &Owner, origin: Origin<'_>) -> Result<()> {
+    let choice = copies::starts_empty(&owner.home, &owner.identity.id);
+    Ok(if origin == Origin::Empty { choice.write(&true) } else { choice.remove() }?)
+}
+
+/// The volumes that devcontainer.json names. Unless compose makes them, they are no part of the stack.
+fn dev_containers_volumes(workspace: &TrustedWorkspace) -> Vec<&str> {
+    let mut names = Vec::new();
+    for mount in &workspace.settings.mounts {
+        if let mount::Source::Volume(name) = &mount.source
+            && !has_compose(workspace)
+        {
+            names.push(name.as_str());
+        }
+    }
+    names
+}
+
+/// A dev container's compose project has names of its own under any value of `docker`.
+fn has_compose(workspace: &TrustedWorkspace) -> bool {
+    matches!(workspace.settings.source, Source::Compose(_))
 }
 
 /// Has the guard judge the command as one of the class `volumes`.

@@ -18,8 +18,8 @@ use crate::common::sys::signals::Override;
 use crate::host::config::TrustedWorkspace;
 use crate::host::daemon::clearer;
 use crate::host::state::identity::Identity;
-use crate::host::state::names;
 use crate::host::state::workspace_dir::WorkspaceDir;
+use crate::host::state::{copies, names};
 use crate::host::target::{Container, SITES, running, site_for, site_of};
 use crate::host::workspace;
 use crate::host::workspace::{Prepared, WorkspaceError, engine};
@@ -33,6 +33,8 @@ pub fn prepare(
 ) -> Result<Prepared> {
     let children_can_be_waited_for = Cell::new(Some(Override::reset(libc::SIGCHLD)));
     let runner = Runner { workspace, invocation, services, children_can_be_waited_for };
+    // The engine does not know of a pause that dual has made without it.
+    copies::wait_for_pause(&workspace.home, &workspace.root)?;
     workspace::refuse_while_busy_elsewhere(workspace, invocation)?;
     leave_other_sites(workspace, invocation)?;
     // Another command may have noted the engine while this one waited for the lock.

@@ -13,9 +13,12 @@ use super::lock::{Lock, Mode};
 use super::store::Store;
 use super::workspace_dir::LOCK_TIMEOUT;
 use super::{Home, Result, Stored, files, sha256};
+use crate::common::model::report;
 
 /// How often a waiter looks whether a pause has ended.
 pub const POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// When a waiter says what it waits for.
+pub const QUIET_WAIT: Duration = Duration::from_secs(2);
 
 const UNFINISHED: Stored = Stored {
     says: "which volumes hold a copy that is not whole",
@@ -111,10 +114,13 @@ pub fn pause_state(home: &Home, root: &Path) -> Result<PauseState> {
 
 /// Waits while containers of the checkout around that directory are paused for a copy. Says whether any were.
 pub fn wait_for_pause(home: &Home, root: &Path) -> Result<bool> {
-    let (deadline, mut has_waited) = (Instant::now() + LOCK_TIMEOUT, false);
+    let (began, mut has_waited, mut has_told) = (Instant::now(), false, false);
     while pause_state(home, root)? == PauseState::Held {
-        if Instant::now() > deadline {
+        if began.elapsed() > LOCK_TIMEOUT {
             return Err(lock(home, root)?.timed_out());
+        } else if !has_told && began.elapsed() > QUIET_WAIT {
+            has_told = true;
+            report::note("waiting for a worktree to finish its copy of this checkout's volumes");
         }
         has_waited = true;
         std::thread::sleep(POLL_INTERVAL);

@@ -159,7 +159,12 @@ impl Compose<'_> {
     ) -> Result<Option<Found>> {
         let mut names = if store.origin == Origin::Written { source.spellings(&store.name) } else { Vec::new() };
         names.extend(their_project.and_then(|theirs| in_project(store, project, theirs)));
-        source.volume(names).await
+        match source.volume(names).await? {
+            Some(found) if their_project.is_some() && found.project() == their_project => Ok(Some(found)),
+            // Such a volume is refused when a service needs it, and is not silently taken for the main checkout's.
+            Some(found) if store.origin == Origin::Written && !self.owner.is_of_repository(&found).await? => Ok(None),
+            found => Ok(found),
+        }
     }
 
     /// The project as the main checkout's files have it. It is empty if compose cannot read them.

@@ -61,15 +61,19 @@ impl Owner {
 
     /// Where new volumes come from. If there is no such place, this says that these volumes start empty.
     pub fn source_for(&self, shown: &[&str]) -> Result<Option<Source<'_>>> {
-        if copies::starts_empty(&self.home, &self.identity.id).read()?.is_some() {
-            return Ok(None);
+        let cause = match Source::main(self)? {
+            // In a bare repository, a worktree may be the main checkout.
+            Some(source) if source.theirs.root == self.root => return Ok(None),
+            _ if copies::starts_empty(&self.home, &self.identity.id).read()?.is_some() => {
+                "the last reset here was `dual reset --empty`"
+            }
+            Some(source) => return Ok(Some(source)),
+            None => "the repository has no main checkout to copy from",
+        };
+        if !shown.is_empty() {
+            note_empty(shown, cause);
         }
-        let source = Source::main(self)?;
-        if source.is_none() && !shown.is_empty() {
-            note_empty(shown, "the repository has no main checkout to copy from");
-        }
-        // In a bare repository, a worktree may be the main checkout.
-        Ok(source.filter(|source| source.theirs.root != self.root))
+        Ok(None)
     }
 
     /// Returns when no volume of the workspace holds a part of a copy, and says whether any did. A volume is noted before

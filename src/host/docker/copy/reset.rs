@@ -33,8 +33,8 @@ pub struct Plan<'a> {
 }
 
 impl<'a> Plan<'a> {
-    /// `None` if the workspace has no volumes.
-    pub fn make(owner: &'a Owner, origin: Origin<'_>) -> Result<Option<Self>> {
+    /// `None` if the workspace has no volumes but those in `left_out`.
+    pub fn make(owner: &'a Owner, origin: Origin<'_>, left_out: &[&str]) -> Result<Option<Self>> {
         owner.check_checkout()?;
         let source = match origin {
             Origin::Main => Some(main_source(owner)?),
@@ -43,7 +43,8 @@ impl<'a> Plan<'a> {
         };
         block_on(async {
             owner.settle_copies().await?;
-            let own = owner.own_volumes().await?;
+            let (mut own, claims) = (owner.own_volumes().await?, owner.claims()?);
+            own.retain(|volume| !left_out.contains(&owner.wanted(Kind::Volume, &volume.name, &claims).as_str()));
             let mut plan = Self { owner, source, volumes: Vec::new(), originals: Vec::new(), kept: Vec::new() };
             // A volume that was not copied along with the others would not fit, or had no original.
             let keeps_originals = origin == Origin::Main && own.iter().any(is_copy);
@@ -52,10 +53,7 @@ impl<'a> Plan<'a> {
             }
             if !own.is_empty() && plan.volumes.is_empty() {
                 let message = format!("no volume can be reset: {}", plan.kept.join("; "));
-                return Err(refusal(
-                    message,
-                    "`dual reset --empty` needs no other checkout, but leaves a driver's volumes alone too",
-                ));
+                return Err(refusal(message, "`dual reset --empty` empties any volume that has no driver options"));
             }
             Ok((!own.is_empty()).then_some(plan))
         })
