@@ -280,14 +280,17 @@ impl Progress<'_> {
         let container = if self.was_started { self.target.observe()? } else { self.old.take() };
         let container =
             container.filter(|container| container.state == State::Running).ok_or(TargetError::StoppedAtOnce)?;
-        let (id, limits) = (container.id.clone(), self.set_limits(&container)?);
-        let mut record = match self.target.place_supervisor(container) {
+        let id = container.id.clone();
+        let with_limits = self
+            .set_limits(&container)
+            .and_then(|limits| Ok(Record { limits: Some(limits), ..self.target.place_supervisor(container)? }));
+        let mut record = match with_limits {
             Ok(record) => record,
             // For a moment after a container has died, the engine still says that it runs.
             Err(_) if !self.was_started && self.has_stopped(&id)? => return Ok(None),
-            Err(error) => return Err(error.into()),
+            Err(error) => return Err(error),
         };
-        (record.is_bare, record.limits) = (self.workspace.is_bare, Some(limits));
+        record.is_bare = self.workspace.is_bare;
         let workspace = self.workspace.with_metadata(&record.spec.metadata, self.invocation).into_owned();
         if is_set_up && self.observed.setup == SetupState::Done {
             // A container that was made from a snapshot has what `setup` did, and needs a mark of its own.
