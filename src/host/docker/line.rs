@@ -192,6 +192,7 @@ impl OwnLine {
             return Ok(call);
         }
         let (owner, words) = (owner?, first_words(&line));
+        owner.identity.dir(&owner.home).note_use();
         let build = if line.is_compose { None } else { Build::of(&owner, &line, &call) };
         let mut steps: Steps = match (line.is_compose, words[0], words[1]) {
             (true, verb, _) => match Compose::new(&owner, &line, &call).isolate() {

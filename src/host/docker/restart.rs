@@ -30,6 +30,7 @@ pub fn service_names(workspace: &TrustedWorkspace, invocation: &Invocation) -> R
 /// Returns when the service is ready again.
 pub fn restart(workspace: &TrustedWorkspace, invocation: &Invocation, name: &str) -> Result<()> {
     let invocation = &route::on_own_engine(workspace, invocation)?;
+    workspace.dir.note_use();
     let _lock = workspace.dir.lock(LOCK_TIMEOUT)?;
     copies::wait_for_pause(&workspace.home, &workspace.root)?;
     let (owner, engine) = (owner(workspace, invocation)?, Engine::find(invocation)?);
