@@ -52,7 +52,9 @@ fn open_when_ready(workspace: &TrustedWorkspace, invocation: &Invocation) -> Res
     if let Some(opened) = warm(workspace, invocation, false) {
         return Ok(opened);
     }
-    if workspace.dir.is_in_use()
+    // A server holds no lease, and commands beside it must not be slow for as long as it keeps the container.
+    let has_servers = |record: Record| workspace.dir.has_started_servers(&record.id).unwrap_or(false);
+    if (workspace.dir.is_in_use() || workspace.dir.record().is_some_and(has_servers))
         && let Some(opened) = warm(workspace, invocation, true)
     {
         return Ok(opened);
