@@ -59,6 +59,14 @@ fn web_is(state: &str, exit_code: Option<u8>) -> Value {
     json!([{ "name": "web", "state": state, "exit_code": exit_code }])
 }
 
+/// A flag in the ELF header, which nothing reads, makes another build.
+fn upgrade(s: &Sandbox) {
+    s.ok(
+        r"cp ../dist/dual ../dist/dual-new; printf '\1' | dd of=../dist/dual-new bs=1 seek=48 conv=notrunc status=none",
+    );
+    s.ok("../dist/dual-new setup --no-modify-path");
+}
+
 /// From the first `dual up` to a restart, which every kind of container must show alike. Returns each run's id.
 fn start_and_restart(s: &Sandbox, port: u16) -> [String; 2] {
     assert_eq!(servers(s), web_is("stopped", None));
@@ -107,8 +115,8 @@ fn they_live_the_same_life_in_an_attached_container() {
     s.configure(&format!("container = '{id}'\n{}", web(&s, port)));
     let [_, second] = start_and_restart(&s, port);
 
-    // With no broker, the container is asked over a link of its own.
-    s.kill_processes();
+    // Nothing has brought the new build's supervisor or broker yet.
+    upgrade(&s);
     assert_eq!(servers(&s), web_is("running", None));
     has(s.ok("dual logs"), &[&second]);
     // The settings cannot leave the container while servers that nothing could find again run there.
@@ -143,6 +151,10 @@ fn they_live_in_a_pod_and_get_its_edits() {
     // A deletion is undone unless something that counts as a command runs.
     s.write("delete-me", "");
     eventually("the server's deletion", || get(port.into()).is_some() && !s.work.join("delete-me").exists());
+    upgrade(&s);
+    assert_eq!(servers(&s), web_is("running", None));
+    has(s.ok("dual logs; dual up 2>&1"), &[&id, &url(port)]);
+    shows("edited after the upgrade");
     s.ok("dual down");
     assert_eq!(s.admin("kubectl get pods -o name"), "");
 }
@@ -225,9 +237,7 @@ fn they_follow_the_file_and_outlive_an_upgrade() {
     assert_eq!(get((other + 1).into()), None);
     has(s.fails(125, "dual logs api"), &["the servers are web"]);
 
-    // A flag in the ELF header, which nothing reads, makes it another build.
-    s.ok(r"cp ../dist/dual ../dist/new; printf '\1' | dd of=../dist/new bs=1 seek=48 conv=notrunc status=none");
-    s.ok("mv ../dist/new ../dist/dual-new; ../dist/dual-new setup --no-modify-path");
+    upgrade(&s);
     assert_eq!(servers(&s), web_is("running", None));
     assert_eq!(s.ok("dual up 2>&1"), url(port));
     assert_eq!(answer(port), id);
@@ -250,10 +260,7 @@ fn a_restart_ends_the_whole_tree_and_an_exit_is_only_shown() {
         "tree.sh",
         "(setsid sh -c 'trap \"\" TERM; exec sleep 601' &); trap 'echo polite; exit' TERM; sleep 602 & wait",
     );
-    s.configure(&format!(
-        "image = 'IMAGE'\n{}worker = 'sh tree.sh'",
-        web(&s, port).replace("'node", "'true; : | cat; node")
-    ));
+    s.configure(&format!("image = 'IMAGE'\n{}worker = 'sh tree.sh'", web(&s, port)));
     let pids = |pattern: &str| s.ok(&format!("dual run pgrep -f '^{pattern}' || true"));
     has(s.ok("dual up 2>&1"), &["started worker; it listens on no port"]);
     let (first, id) = (pids("sleep 60[12]"), answer(port));

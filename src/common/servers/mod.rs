@@ -1,8 +1,7 @@
 //! What the host and the container share about `[servers]`: the request for them, its answer, and their logs.
 //!
 //! A request is a routed command that runs the supervisor's binary, so a server inherits all that any routed command
-//! gets. The request and its answer are JSON. A field may be added but never renamed, because after an upgrade the
-//! container may still have the earlier build's supervisor.
+//! gets. The request and its answer are JSON, and pass only between copies of one build.
 
 pub mod log_reader;
 pub mod log_writer;
@@ -65,11 +64,15 @@ pub struct Report {
     pub change: Option<Change>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+/// A keeper of an earlier build may have written this, so a field may be added but never renamed.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Exit {
     /// As a shell gives it: 128 more than the signal's number, if a signal ended the server.
     pub code: u8,
     pub last_lines: Vec<String>,
+    /// The kernel killed the server, or a process that it ended with, for lack of memory.
+    pub ran_out_of_memory: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -74,10 +74,12 @@ fn keep(Orders { server, logs, state, lock }: Orders) -> io::Result<()> {
 
     let mut limits = Watch::new();
     limits.reset();
+    let mut ran_out_of_memory = false;
     let (code, note) = match Running::start(&command, signal_pipe, &limits) {
         Ok(mut running) => {
             let was_asked = running.watch(&mut log, &mut limits)?;
             let reached = running.code.map(|code| limits.finish(Outcome::Code(code))).unwrap_or_default();
+            ran_out_of_memory = reached.iter().any(|limit| matches!(limit, LimitReached::Memory { .. }));
             running.end_all(&mut log)?;
             log_limits(&mut log, reached);
             let code = running.code.unwrap_or(128 + libc::SIGKILL as u8);
@@ -94,7 +96,7 @@ fn keep(Orders { server, logs, state, lock }: Orders) -> io::Result<()> {
             (127, format!("{name} did not start"))
         }
     };
-    state::add(&state, &Exit { code, last_lines: log.close(&note) })
+    state::add(&state, &Exit { code, last_lines: log.close(&note), ran_out_of_memory })
 }
 
 fn log_limits(log: &mut LogWriter, reached: Vec<LimitReached>) {

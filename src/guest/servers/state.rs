@@ -52,7 +52,7 @@ pub fn read(directory: &Path, name: &str) -> io::Result<Option<State>> {
         return Ok(Some(State { start, exit: None, was_killed: false }));
     }
     // A keeper that is killed writes nothing more, and the kernel then kills its server.
-    let killed = Exit { code: 128 + libc::SIGKILL as u8, last_lines: Vec::new() };
+    let killed = Exit { code: 128 + libc::SIGKILL as u8, ..Exit::default() };
     let written: Option<Exit> = lines.next().and_then(|line| serde_json::from_slice(line).ok());
     Ok(Some(State { start, was_killed: written.is_none(), exit: written.or(Some(killed)) }))
 }

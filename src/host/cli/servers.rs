@@ -38,7 +38,7 @@ pub fn logs(invocation: &Invocation, name: Option<String>, follows: bool) -> Res
         let message = format!("the servers' output is in the workspace's {}, which does not run", site.noun());
         return Err(Failure::new(message).hint("`dual up` starts it"));
     }
-    Ok(end_as(ask(&dir, &record, invocation, |client| client.show_logs(selection, config.home.terminals()))?))
+    Ok(end_as(Client::new(&dir, record, invocation, single::open)?.show_logs(selection)?))
 }
 
 pub fn restart(invocation: &Invocation, name: Option<&str>) -> Result<()> {
@@ -127,21 +127,11 @@ pub fn ports_of_stack(workspace: &TrustedWorkspace) -> Result<Vec<u16>> {
 /// Ends the servers in a container that stays. `invocation` must be aimed at the container's engine.
 pub fn end_all(dir: &WorkspaceDir, record: &Record, invocation: &Invocation) -> Result<()> {
     if running::runs(record, invocation)? {
-        for ended in ask(dir, record, invocation, |client| client.end_all())? {
+        for ended in Client::new(dir, record.clone(), invocation, single::open)?.end_all()? {
             report::note(format!("ended {}", ended.name));
         }
     }
     Ok(dir.forget_servers()?)
-}
-
-/// Puts a request to a container that runs. `invocation` must be aimed at the container's engine.
-pub fn ask<T>(
-    dir: &WorkspaceDir,
-    record: &Record,
-    invocation: &Invocation,
-    request: impl FnOnce(Client<'_>) -> servers::Result<T>,
-) -> Result<T> {
-    Ok(request(Client { dir, record, dial: &|record| single::open(record, dir, invocation) })?)
 }
 
 fn describe(Report { name, ports, change, .. }: &Report) -> Option<String> {

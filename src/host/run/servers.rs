@@ -15,7 +15,7 @@ use crate::common::model::environment::{Environment, is_among};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::{Record, TransportChoice};
 use crate::common::model::report::{Diagnostic, FAILED};
-use crate::common::model::settings::{Server, Settings};
+use crate::common::model::settings::{Server, Settings, Source};
 use crate::common::proto::calls::Directory;
 use crate::common::proto::{Outcome, RUNTIME, Relay};
 use crate::common::servers::log_reader::Selection;
@@ -23,13 +23,16 @@ use crate::common::servers::{Action, MODE, Report, Request, VARIABLE, Wanted};
 use crate::host::config::TrustedWorkspace;
 use crate::host::guard::enforce::OUTER_COMMAND;
 use crate::host::state::workspace_dir::WorkspaceDir;
-use crate::host::state::{StateError, sha256};
+use crate::host::state::{Home, StateError, sha256};
 use crate::host::target::bundle::build_id;
+use crate::host::target::{self, Subject, site_of};
 
 /// The name of the logs' directory.
 const LOGS: &str = "servers";
 /// A start may wait for its turn, for servers to end, for their ports, and for the new servers.
 const START_TIMEOUT: Duration = Duration::from_secs(600);
+/// A broker that is silent for longer may have lost its link, as after a machine's sleep.
+const WARM_HELLO_TIMEOUT: Duration = Duration::from_secs(5);
 const LIST_TIMEOUT: Duration = Duration::from_secs(10);
 /// These variables are about the command that starts a server, and must not hold for the server's whole life.
 const OF_ONE_COMMAND: &[&str] =
@@ -163,16 +166,29 @@ fn parse(outcome: Outcome, printed: &[u8]) -> Result<Vec<Report>> {
     reports.ok_or(ServersError::NoAnswer)
 }
 
-/// Asks a running container about its servers. That needs no trust and changes no container, so it also works while
+/// Reaches a session of the record's supervisor without the broker, which may be absent or of another build.
+pub type Dial = fn(&Record, &WorkspaceDir, &Invocation) -> io::Result<UnixStream>;
+
+/// Asks a running container about its servers. That needs no trust and replaces no container, so it also works while
 /// the settings are broken or the container is out of date.
 pub struct Client<'a> {
-    pub dir: &'a WorkspaceDir,
-    pub record: &'a Record,
-    /// Reaches a session of the record's supervisor without the broker, which may be absent or of another build.
-    pub dial: &'a dyn Fn(&Record) -> io::Result<UnixStream>,
+    home: Home,
+    dir: &'a WorkspaceDir,
+    record: Record,
+    invocation: &'a Invocation,
+    dial: Dial,
 }
 
-impl Client<'_> {
+impl<'a> Client<'a> {
+    /// `invocation` must be aimed at the container's engine.
+    pub fn new(dir: &'a WorkspaceDir, record: Record, invocation: &'a Invocation, dial: Dial) -> Result<Self> {
+        let mut client = Self { home: Home::locate(invocation)?, dir, record, invocation, dial };
+        if client.record.build != build_id() {
+            client.record = client.place_supervisor().map_err(RunError::from)?.ok_or(ServersError::NoAnswer)?;
+        }
+        Ok(client)
+    }
+
     pub fn list(&self) -> Result<Vec<Report>> {
         self.ask(Action::List, LIST_TIMEOUT)
     }
@@ -182,8 +198,8 @@ impl Client<'_> {
     }
 
     /// The supervisor prints the logs, or why it cannot, on this process's streams.
-    pub fn show_logs(&self, selection: Selection, terminals: PathBuf) -> Result<Outcome> {
-        let command = RemoteCommand { terminals, ..self.command(Action::Logs(selection)) };
+    pub fn show_logs(&self, selection: Selection) -> Result<Outcome> {
+        let command = RemoteCommand { terminals: self.home.terminals(), ..self.command(Action::Logs(selection)) };
         caller::run(self.connect()?, &command, &drop).map_err(RunError::from)?.map_err(|_| ServersError::NoAnswer)
     }
 
@@ -195,19 +211,28 @@ impl Client<'_> {
     }
 
     fn command(&self, action: Action) -> RemoteCommand {
-        let environment = Environment(vec![(VARIABLE.into(), request(self.dir, self.record, action).into())]);
-        RemoteCommand { argv: argv(self.record), environment, directory: "/".into(), ..RemoteCommand::default() }
+        let environment = Environment(vec![(VARIABLE.into(), request(self.dir, &self.record, action).into())]);
+        RemoteCommand { argv: argv(&self.record), environment, directory: "/".into(), ..RemoteCommand::default() }
     }
 
     fn connect(&self) -> Result<Relay> {
-        let (record, best) = (self.record, Transport::best(&self.record.transport));
-        if record.build == build_id()
-            && let Ok(relay) = transport::greet(transport::dial(best, self.dir, record), LIST_TIMEOUT)
-        {
-            return Ok(relay);
-        }
-        let supervisor = record.transport.supervisor().unwrap_or_default().into();
-        let transport = TransportChoice::Stream { supervisor, why: String::new() };
-        Ok(transport::greet((self.dial)(&Record { transport, ..record.clone() }), HELLO_TIMEOUT)?)
+        let (record, best) = (&self.record, Transport::best(&self.record.transport));
+        let warm = transport::greet(transport::dial(best, self.dir, record), WARM_HELLO_TIMEOUT);
+        Ok(warm.or_else(|_| transport::greet((self.dial)(record, self.dir, self.invocation), HELLO_TIMEOUT))?)
+    }
+
+    /// An earlier build's supervisor may speak another protocol. The new record is not saved, because the container has
+    /// had none of the other steps that follow an upgrade.
+    fn place_supervisor(&self) -> target::Result<Option<Record>> {
+        let Self { home, dir, record, invocation, .. } = self;
+        let is_attached = record.spec.backend == Backend::Attached;
+        let source = if is_attached { Source::Attached(record.id.clone()) } else { Source::default() };
+        let settings = &Settings { source, ..Settings::default() };
+        let subject = Subject { home, dir, root: &record.spec.workspace, settings, fingerprint: "", invocation };
+        let site = site_of(&record.spec);
+        let Some(target) = (if is_attached { Some(site.open(subject)?) } else { site.open_existing(subject)? }) else {
+            return Ok(None);
+        };
+        target.observe()?.map(|container| target.place_supervisor(container)).transpose()
     }
 }

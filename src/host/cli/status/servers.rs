@@ -5,8 +5,9 @@ use serde::Serialize;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::logs::OrLog;
 use crate::common::model::settings::Server;
-use crate::common::servers::Report;
-use crate::host::cli::servers::ask;
+use crate::common::servers::{Exit, Report};
+use crate::host::broker::single;
+use crate::host::run::servers::Client;
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::target::docker::inventory::Summary;
 
@@ -15,6 +16,8 @@ pub struct ServerStatus {
     pub name: String,
     pub state: State,
     pub exit_code: Option<u8>,
+    #[serde(skip)]
+    ran_out_of_memory: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -40,7 +43,8 @@ impl ServerStatus {
         let reports = match container.filter(has_servers) {
             Some(container) if container.state == "running" => {
                 let record = dir.record().filter(|record| record.id == container.id);
-                record.and_then(|it| ask(dir, &it, invocation, |client| client.list()).or_log("list the servers"))
+                let list = |record| Client::new(dir, record, invocation, single::open)?.list();
+                record.and_then(|record| list(record).or_log("list the servers"))
             }
             Some(container) if container.state == "paused" => None,
             _ => Some(Vec::new()),
@@ -52,10 +56,9 @@ impl ServerStatus {
     fn merge(configured: &[Server], reports: Option<Vec<Report>>) -> Vec<Self> {
         let otherwise = if reports.is_some() { State::Stopped } else { State::Unknown };
         let mut all: Vec<Self> =
-            configured.iter().map(|it| Self { name: it.name.clone(), state: otherwise, exit_code: None }).collect();
+            configured.iter().map(|server| Self::new(server.name.clone(), otherwise, None)).collect();
         for Report { name, exit, .. } in reports.into_iter().flatten() {
-            let state = if exit.is_some() { State::Exited } else { State::Running };
-            let found = Self { name, state, exit_code: exit.map(|exit| exit.code) };
+            let found = Self::new(name, if exit.is_some() { State::Exited } else { State::Running }, exit);
             match configured.iter().position(|server| server.has_name(&found.name)) {
                 Some(index) => all[index] = Self { name: configured[index].name.clone(), ..found },
                 None => all.push(found),
@@ -64,11 +67,19 @@ impl ServerStatus {
         all
     }
 
+    fn new(name: String, state: State, exit: Option<Exit>) -> Self {
+        let ran_out_of_memory = exit.as_ref().is_some_and(|exit| exit.ran_out_of_memory);
+        Self { name, state, exit_code: exit.map(|exit| exit.code), ran_out_of_memory }
+    }
+
     /// For one workspace's status.
     pub fn details(&self) -> String {
         let name = &self.name;
         match (self.state, self.exit_code) {
-            (_, Some(code)) => format!("{name}, exited with code {code} (`dual logs {name}` has its output)"),
+            (_, Some(code)) => {
+                let cause = if self.ran_out_of_memory { " for lack of memory" } else { "" };
+                format!("{name}, exited with code {code}{cause} (`dual logs {name}` has its output)")
+            }
             (State::Running, _) => format!("{name}, running"),
             (State::Stopped, _) => format!("{name}, stopped (`dual up` starts it)"),
             _ => format!("{name}, unknown (the container does not answer)"),
@@ -90,13 +101,12 @@ impl ServerStatus {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::common::servers::Exit;
 
     #[test]
     fn every_server_is_listed_once_and_none_is_guessed() {
         let configured = ["Web", "css", "worker"].map(|name| Server { name: name.into(), command: "serve".into() });
         let report = |name: &str, code: Option<u8>| {
-            let exit = code.map(|code| Exit { code, last_lines: Vec::new() });
+            let exit = code.map(|code| Exit { code, ..Exit::default() });
             Report { name: name.into(), exit, ports: Vec::new(), change: None }
         };
         for (reports, expected) in [
