@@ -51,12 +51,18 @@ pub fn of_this_container() -> Vec<Stat> {
     own
 }
 
-/// The pids of the process's children, of their children and so on, among these processes.
+/// The pids of the process's children, of their children and so on. Most kernels list a thread's children, which spares
+/// reading about every process of the machine.
 #[cfg(target_os = "linux")]
-pub fn descendants(pid: i32, among: &[Stat]) -> Vec<i32> {
-    let (mut found, mut others): (Vec<i32>, Vec<&Stat>) = (vec![pid], among.iter().collect());
-    let mut next = 0;
+pub fn descendants(pid: i32) -> Vec<i32> {
+    let has_lists = std::path::Path::new("/proc/thread-self/children").exists();
+    let mut others: Vec<Stat> = if has_lists { Vec::new() } else { listed().collect() };
+    let (mut found, mut next) = (vec![pid], 0);
     while let Some(&parent) = found.get(next) {
+        let threads = std::fs::read_dir(format!("/proc/{parent}/task")).into_iter().flatten().flatten();
+        for list in threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("children")).ok()) {
+            found.extend(list.split_whitespace().filter_map(|child| child.parse::<i32>().ok()));
+        }
         found.extend(others.extract_if(.., |process| process.ppid == parent).map(|child| child.pid));
         next += 1;
     }

@@ -157,18 +157,15 @@ impl Running {
 
     /// Asks every descendant to end, and kills those that have not in time.
     fn end_all(&mut self, log: &mut LogWriter) -> io::Result<()> {
-        let send = |signal: i32| {
-            let all = processes::descendants(getpid().as_raw_pid(), &processes::all().collect::<Vec<_>>());
-            all.into_iter().for_each(|pid| signals::send(pid, signal));
-        };
-        if self.reap() {
-            // A process that is stopped acts on no signal until it is continued.
-            [libc::SIGTERM, libc::SIGCONT].into_iter().for_each(send);
-        }
+        let send = |all: &[i32], signal: i32| all.iter().for_each(|&pid| signals::send(pid, signal));
+        let all = processes::descendants(getpid().as_raw_pid());
+        send(&all, libc::SIGTERM);
+        // A process that is stopped acts on no signal until it is continued.
+        send(&all, libc::SIGCONT);
         let started = Instant::now();
         while self.reap() && started.elapsed() < GRACE + KILL_TIMEOUT {
             if started.elapsed() > GRACE {
-                send(libc::SIGKILL);
+                send(&processes::descendants(getpid().as_raw_pid()), libc::SIGKILL);
             }
             self.wait(log, Some(KILL_INTERVAL))?;
         }

@@ -11,13 +11,12 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use self::ports::Listeners;
 use self::state::State;
 use crate::common::model::report::{self, Context, Result};
 use crate::common::servers::{Action, Change, Report, Request, START_TIME, VARIABLE, Wanted, log_reader, log_writer};
 use crate::common::sys::{processes, signals};
 
-const POLL_INTERVAL: Duration = Duration::from_millis(20);
+const POLL_INTERVAL: Duration = Duration::from_millis(40);
 /// A keeper ends well within this time, unless a debugger or a hung disk holds it.
 const END_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long the wait goes on after one server has exited. Others often fail for the same cause, and are then named too.
@@ -105,11 +104,10 @@ impl Servers<'_> {
 
     /// Ends the servers at the same time, and forgets them. Returns the addresses at which they listened.
     fn end(&self, servers: &[State]) -> io::Result<Vec<SocketAddr>> {
-        let (mut listeners, mut addresses) = (Listeners::default(), Vec::new());
+        let mut addresses = Vec::new();
         for State { start, exit, .. } in servers {
             if exit.is_none() {
-                listeners.refresh();
-                addresses.extend(listeners.below(start.keeper));
+                addresses.extend(ports::addresses_below(start.keeper));
                 [libc::SIGTERM, libc::SIGCONT].into_iter().for_each(|signal| signals::send(start.keeper, signal));
             }
         }
@@ -130,16 +128,18 @@ impl Servers<'_> {
 
     /// Returns once each server listens, has lived long enough, or has exited.
     fn wait(&self, wanted: &[Wanted], changes: &[Option<Change>]) -> io::Result<Vec<Report>> {
-        let (mut listeners, mut first_exit) = (Listeners::default(), None);
+        let mut first_exit: Option<Instant> = None;
         loop {
             // With the lock, a server that another request restarts is not taken for one that has exited.
             let lock = self.lock()?;
             let (mut reports, mut is_settled) = (Vec::new(), true);
-            listeners.refresh();
             for (server, change) in wanted.iter().zip(changes) {
                 let lost = || io::Error::other(format!("{} was ended meanwhile, or /dev/shm is full", server.name));
                 let state = state::read(self.states, &server.name)?.ok_or_else(lost)?;
-                let mut ports: Vec<u16> = listeners.below(state.start.keeper).iter().map(SocketAddr::port).collect();
+                // The pid of a keeper that has ended may be another process's by now.
+                let addresses =
+                    if state.exit.is_none() { ports::addresses_below(state.start.keeper) } else { Vec::new() };
+                let mut ports: Vec<u16> = addresses.iter().map(SocketAddr::port).collect();
                 ports.dedup();
                 if state.exit.is_some() {
                     first_exit.get_or_insert_with(Instant::now);
@@ -148,7 +148,7 @@ impl Servers<'_> {
                 }
                 reports.push(Report { name: server.name.clone(), ports, ..report_of(&state, *change) });
             }
-            if is_settled || first_exit.is_some_and(|time: Instant| time.elapsed() > WAIT_AFTER_EXIT) {
+            if is_settled || first_exit.is_some_and(|time| time.elapsed() > WAIT_AFTER_EXIT) {
                 return Ok(reports);
             }
             drop(lock);

@@ -1,10 +1,9 @@
 //! Finds the ports that a server listens on, and waits until they are free once it has ended.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use procfs_core::process::Stat;
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 
@@ -17,31 +16,14 @@ const FREE_TIMEOUT: Duration = Duration::from_secs(65);
 const QUIET_WAIT: Duration = Duration::from_secs(1);
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
-/// Remembers its last search, because a search reads much of /proc.
-#[derive(Default)]
-pub struct Listeners {
-    /// The address of each listening socket, by its inode.
-    sockets: BTreeMap<u64, SocketAddr>,
-    processes: Vec<Stat>,
-}
-
-impl Listeners {
-    pub fn refresh(&mut self) {
-        let listening = tcp::listeners().or_log("list the listeners").unwrap_or_default();
-        let sockets = listening.into_iter().map(|socket| (socket.inode, socket.address)).collect();
-        if self.sockets != sockets {
-            *self = Self { sockets, processes: processes::all().collect() };
-        }
-    }
-
-    /// Where the keeper's descendants listen, with the lowest port first.
-    pub fn below(&self, keeper: i32) -> Vec<SocketAddr> {
-        let held = processes::descendants(keeper, &self.processes).into_iter().flat_map(tcp::inodes_of);
-        let mut addresses: Vec<SocketAddr> = held.filter_map(|inode| self.sockets.get(&inode).copied()).collect();
-        addresses.sort_by_key(|address| (address.port(), address.ip()));
-        addresses.dedup();
-        addresses
-    }
+/// Where the keeper's descendants listen, with the lowest port first.
+pub fn addresses_below(keeper: i32) -> Vec<SocketAddr> {
+    let listeners = tcp::listeners().or_log("list the listeners").unwrap_or_default();
+    let held: BTreeSet<u64> = processes::descendants(keeper).into_iter().flat_map(tcp::inodes_of).collect();
+    let own = listeners.iter().filter(|listener| held.contains(&listener.inode));
+    let mut addresses: Vec<SocketAddr> = own.map(|listener| listener.address).collect();
+    addresses.sort_by_key(SocketAddr::port);
+    addresses
 }
 
 /// A server that does not set `SO_REUSEADDR` cannot bind its port while its last connections linger. Those connections
