@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use super::prepare::prepare;
 use super::services::Services;
 use super::session::{Opened, open};
-use super::transport::{HELLO_TIMEOUT, Transport};
-use super::{Result, RunError, broker};
+use super::transport::{self, HELLO_TIMEOUT, Transport};
+use super::{Result, RunError, broker, publisher};
 use crate::common::command::caller::Streams;
 use crate::common::model::dev_container::DevContainer;
 use crate::common::model::grants::Docker;
@@ -82,9 +82,30 @@ pub fn up_with_services(workspace: &TrustedWorkspace, invocation: &Invocation, r
     let (_lock, services) = (workspace.dir.lock(LOCK_TIMEOUT)?, Services::new(workspace, invocation));
     // These come first, because one of them may be the container that the workspace attaches to.
     services.start_without_container().map_err(RunError::Services)?;
-    let prepared = prepare_with_companions(workspace, invocation, rebuilds, &services)?;
+    let record = match if rebuilds { None } else { up_by_record(workspace, invocation)? } {
+        Some(record) => record,
+        None => prepare_with_companions(workspace, invocation, rebuilds, &services)?.record,
+    };
     services.start_all().map_err(RunError::Services)?;
-    Ok(prepared.record)
+    Ok(record)
+}
+
+/// The record, if the container is ready as it is. People and scripts repeat a `dual up` that has servers or services, so
+/// that one goes by the record as a warm command does.
+fn up_by_record(workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<Option<Record>> {
+    let Some(record) = workspace.dir.record() else { return Ok(None) };
+    // A copy of the files must be synced, and only the request for the servers would do that.
+    let has_services = !workspace.settings.services.is_empty() && !record.spec.files.is_synced();
+    let is_ready = (has_services || workspace.dir.has_started_servers(&record.id)?)
+        && workspace::is_ready(&record, &workspace.with_metadata(&record.spec.metadata, invocation), invocation, false)
+        && broker::presence(workspace) == Presence::Running
+        && transport::greet(broker::open_command(&workspace.dir, &record), hello_timeout(&record)).is_ok();
+    if !is_ready {
+        return Ok(None);
+    }
+    start_companions(workspace, invocation)?;
+    publisher::revive(&workspace.home, &workspace.root, invocation);
+    Ok(Some(record))
 }
 
 /// Gets the container ready.
@@ -106,10 +127,14 @@ fn prepare_with_companions(
     services: &Services<'_>,
 ) -> Result<Prepared> {
     if !rebuilds {
-        let _children_can_be_waited_for = Override::reset(libc::SIGCHLD);
-        workspace::target(workspace, invocation)?.start_companions()?;
+        start_companions(workspace, invocation)?;
     }
     prepare(workspace, invocation, rebuilds, services)
+}
+
+fn start_companions(workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<()> {
+    let _children_can_be_waited_for = Override::reset(libc::SIGCHLD);
+    Ok(workspace::target(workspace, invocation)?.start_companions()?)
 }
 
 /// Opens the way by the record alone, if the container is ready. Whatever is wrong, `cold` will fix it or say so.
@@ -124,12 +149,15 @@ fn warm(workspace: &TrustedWorkspace, invocation: &Invocation, is_busy: bool) ->
     if broker == Presence::Confined || broker == Presence::Absent && must_notice_restart(&record, workspace) {
         return None;
     }
-    let timeout = if record.spec.files.is_synced() { REMOTE_HELLO_TIMEOUT } else { WARM_HELLO_TIMEOUT };
-    let opened = open(workspace, &record, invocation, Streams::Callers, timeout, lease).ok()?;
+    let opened = open(workspace, &record, invocation, Streams::Callers, hello_timeout(&record), lease).ok()?;
     if broker == Presence::Absent {
         broker::revive(workspace, invocation);
     }
     Some(opened)
+}
+
+fn hello_timeout(record: &Record) -> Duration {
+    if record.spec.files.is_synced() { REMOTE_HELLO_TIMEOUT } else { WARM_HELLO_TIMEOUT }
 }
 
 /// A broker ends when its container does, so a missing one may mean a restart. That takes the stubs away, without which
