@@ -22,6 +22,7 @@ use crate::common::servers::log_reader::Selection;
 use crate::common::servers::{Action, MODE, Report, Request, VARIABLE, Wanted};
 use crate::host::config::TrustedWorkspace;
 use crate::host::guard::enforce::OUTER_COMMAND;
+use crate::host::state::lock::BRIEF_WAIT;
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{Home, StateError, sha256};
 use crate::host::target::bundle::build_id;
@@ -225,6 +226,8 @@ impl<'a> Client<'a> {
     /// had none of the other steps that follow an upgrade.
     fn place_supervisor(&self) -> target::Result<Option<Record>> {
         let Self { home, dir, record, invocation, .. } = self;
+        // Another command may be placing the same files. The caller may hold this lock itself, as `dual down` does.
+        let _lock = dir.lock(BRIEF_WAIT).ok();
         let is_attached = record.spec.backend == Backend::Attached;
         let source = if is_attached { Source::Attached(record.id.clone()) } else { Source::default() };
         let settings = &Settings { source, ..Settings::default() };

@@ -93,7 +93,13 @@ fn place_supervisor(engine: &Engine, workspace: Subject<'_>, container: Containe
         .find(|fields| fields.len() > 5 && (fields[0] == user || fields[2] == user))
         .map(|fields| fields[5].to_string());
     let spare_home = format!("{RUNTIME}/home-{user}");
+    // A broker runs from the files. An upload would replace them under a command that is about to run them too.
+    let is_in_use = workspace.dir.broker_socket(&record.build).exists()
+        && workspace.dir.record().is_some_and(|last| last.id == record.id && last.build == record.build);
     let placed = Bundle::for_engine(workspace.home, &facts.architecture).and_then(|bundle| {
+        if is_in_use {
+            return Ok(bundle);
+        }
         let uploaded = pack(&bundle, &spare_home, caller.unwrap_or_default())
             .and_then(|archive| engine.upload(&record.id, archive));
         uploaded.map(|()| bundle).map_err(|error| error.to_string())
