@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::support::remote::{Far, Remote};
 use crate::support::rig::Rig;
 use crate::support::servers::{free_port, get};
-use crate::support::{Sandbox, docker, eventually, has, images};
+use crate::support::{Sandbox, docker, eventually, has, images, try_docker};
 
 tests! {
     needs ["engine"];
@@ -23,6 +23,8 @@ tests! {
     they_follow_the_file_and_outlive_an_upgrade,
     a_restart_ends_the_whole_tree_and_an_exit_is_only_shown,
     a_flood_waits_for_no_reader_and_stays_within_its_limit,
+    a_killed_keeper_and_a_lack_of_memory_are_shown,
+    they_end_with_a_removed_worktree "git",
     they_are_refused_where_no_supervisor_runs,
 }
 
@@ -90,6 +92,7 @@ fn start_and_restart(s: &Sandbox, port: u16) -> [String; 2] {
 fn they_start_once_restart_and_end_with_down() {
     let (s, port) = (Sandbox::workspace(""), free_port());
     s.configure(&format!("image = 'IMAGE'\n{}", web(&s, port)));
+    has(s.ok("dual trust 2>&1"), &[&format!("web: node server.js {port}")]);
     let [first, second] = start_and_restart(&s, port);
     has(s.ok("dual status"), &["server     web, running"]);
 
@@ -300,6 +303,43 @@ fn a_flood_waits_for_no_reader_and_stays_within_its_limit() {
     assert!((1 << 20..2 << 20).contains(&(numbers.len() * 7)), "{}", numbers.len());
     assert!(numbers.windows(2).all(|pair| pair[1] == pair[0] + 1));
     assert_eq!(s.ok("dual logs web 2>&1 | head -1"), numbers[0].to_string());
+}
+
+fn a_killed_keeper_and_a_lack_of_memory_are_shown() {
+    let (s, port) = (Sandbox::workspace(""), free_port());
+    s.write("server.js", SERVER);
+    let web = format!("image = 'IMAGE'\n[servers]\nweb = 'echo $PPID > keeper; sleep 603 & node server.js {port}'");
+    s.configure(&web);
+    let sleepers = || s.ok("dual run pgrep -f '^sleep 603'");
+    s.ok("dual up; dual run sh -c 'kill -9 $(cat keeper)'");
+    eventually("the exit", || servers(&s) == web_is("exited", Some(137)));
+    let orphan = sleepers();
+    assert_eq!(s.ok("dual up"), url(port));
+    eventually("only the new run's child", || sleepers().lines().all(|pid| pid != orphan));
+
+    s.configure(&format!("memory = '200Mi'\n{web}\nhog = 'node -e \"Buffer.alloc(9e8).fill(1)\"'"));
+    has(s.fails(125, "dual up"), &["`memory` limit", "hog exited with code 137"]);
+    has(s.ok("dual status"), &["web, running", "hog, exited with code 137 for lack of memory"]);
+}
+
+/// An attached container stays, so there dual must end the servers themselves.
+fn they_end_with_a_removed_worktree() {
+    let (s, port) = (Sandbox::workspace(""), free_port());
+    let mount = format!("{0}:{0}", s.root.display());
+    let id = docker(&["run", "-d", "--label", &s.label(), "-v", &mount, &images::node(), "sleep", "600"]);
+    let web = web(&s, port);
+    s.ok("git init -q; git add server.js; git -c user.name=t -c user.email=t@t commit -qm first");
+    for (name, place) in [("own", "image = 'IMAGE'".to_string()), ("attached", format!("container = '{id}'"))] {
+        s.configure(&format!("{place}\n{web}"));
+        let printed = s.ok(&format!("git worktree add -q ../{name}; cd ../{name}; dual up"));
+        assert_eq!(printed, format!("http://{name}.localhost:{port}"));
+        let container = s.json(&format!("cd ../{name}; dual status --json"))["id"].as_str().unwrap().to_string();
+        let runs = || try_docker(&["top", &container]).is_ok_and(|listed| listed.contains("server.js"));
+        assert!(runs());
+        s.ok(&format!("git worktree remove --force ../{name}"));
+        eventually("the server's end", || !runs() && get(port.into()).is_none());
+    }
+    has(docker(&["top", &id]), &["sleep 600"]);
 }
 
 fn they_are_refused_where_no_supervisor_runs() {

@@ -68,6 +68,7 @@ pub fn of_files(workspace: &Workspace) -> Vec<Row> {
         rows.push(("services", format!("{}: {reach}", settings.services.join(", "))));
     }
     rows.extend(settings.setup.iter().map(|argv| ("setup", command_line(argv))));
+    rows.extend(settings.servers.iter().map(|server| ("server", format!("{}: {}", server.name, server.command))));
     rows.extend(settings.ports.iter().map(|port| ("port", port.to_string())));
     rows.extend(settings.localhost.name.clone().map(|name| ("name", name)));
     rows.extend((!settings.localhost.auto_ports).then(|| ("auto_ports", "false: no other port is on the host".into())));
