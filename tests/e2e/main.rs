@@ -28,6 +28,8 @@ mod commands;
 mod compose;
 mod connections;
 mod container_keys;
+mod copier;
+mod copy_soundness;
 mod dev_compose;
 mod dev_container;
 mod doctor;
@@ -91,6 +93,8 @@ fn main() -> std::process::ExitCode {
         connections::all,
         socket::all,
         container_keys::all,
+        copier::all,
+        copy_soundness::all,
         dev_compose::all,
         dev_container::all,
         doctor::all,
