@@ -108,6 +108,11 @@ impl Limits {
         let with_room = |limit: u64| limit.max(in_files + Self::ROOM.min(limit / 2));
         Self { memory_bytes: self.memory_bytes.map(with_room), ..self }
     }
+
+    pub fn describe_cpu(self) -> Option<String> {
+        let cores = f64::from(self.millicores?) / 1000.0;
+        Some(format!("at most {cores} {}", if cores == 1.0 { "core" } else { "cores" }))
+    }
 }
 
 /// Whose processes a container sees.

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use super::servers::ServerStatus;
+use super::usage::Usage;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::logs::OrLog;
 use crate::common::model::remote::Pod;
@@ -35,6 +36,8 @@ pub struct Status {
     pub attached: bool,
     pub transport: &'static str,
     pub transport_reason: Option<String>,
+    #[serde(flatten)]
+    pub usage: Usage,
     pub ports: Vec<Port>,
     /// Asked for, but not forwarded now.
     pub closed_ports: Vec<u16>,
@@ -142,6 +145,11 @@ impl Status {
             attached: matches!(settings.source, Source::Attached(_)),
             transport: forced.unwrap_or(Transport::best(&transport)).name(),
             transport_reason: forced.map(|_| "DUAL_TRANSPORT asks for it").or(transport.why()).map(String::from),
+            usage: Usage {
+                memory_bytes: container.as_ref().and_then(|container| container.memory_bytes),
+                last_used: dir.last_use(),
+                limits: settings.limits,
+            },
             closed_ports: settings
                 .ports
                 .iter()

@@ -3,6 +3,7 @@
 mod facts;
 mod servers;
 mod text;
+mod usage;
 
 use serde::Serialize;
 

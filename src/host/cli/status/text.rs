@@ -12,6 +12,10 @@ use crate::host::docker::stack::Container;
 /// How many ports, servers or containers a line of the table names.
 const MAX_ITEMS: usize = 3;
 const MAX_COMMAND: usize = 40;
+const COLUMNS: [&str; 9] =
+    ["NAME", "STATE", "MEMORY", "LAST USED", "SERVES", "SERVERS", "CONTAINERS", "DIRECTORY", "COMMANDS"];
+
+type Row = [String; COLUMNS.len()];
 
 pub fn details(status: &Status) -> String {
     let aside = |aside: Option<&str>| aside.map(|aside| format!(" ({aside})")).unwrap_or_default();
@@ -27,6 +31,7 @@ pub fn details(status: &Status) -> String {
     rows.extend(status.synced.then(|| ("files", "a copy, kept in step".into())));
     rows.extend(status.image.clone().map(|image| ("image", image)));
     rows.push(("transport", format!("{}{}", status.transport, aside(status.transport_reason.as_deref()))));
+    rows.extend(status.usage.details());
     for Port { port, host_port, url, named_url, .. } in &status.ports {
         match is_for_a_browser(*port) {
             true => rows.extend([("port", format!("{port} at {url}")), ("url", named_url.clone())]),
@@ -43,13 +48,12 @@ pub fn details(status: &Status) -> String {
 
 /// The table of many workspaces. Below it comes a line for each workspace that needs something done.
 pub fn table(statuses: &[Status], user_home: Option<&Path>) -> String {
-    let heading = ["NAME", "STATE", "SERVES", "SERVERS", "CONTAINERS", "DIRECTORY", "COMMANDS"].map(String::from);
+    let heading = COLUMNS.map(String::from);
     let has_servers = statuses.iter().any(|status| !status.servers.is_empty());
     let is_shown: Vec<bool> = heading.iter().map(|title| title != "SERVERS" || has_servers).collect();
-    let rows: Vec<[String; 7]> =
-        [heading].into_iter().chain(statuses.iter().map(|status| row(status, user_home))).collect();
+    let rows: Vec<Row> = [heading].into_iter().chain(statuses.iter().map(|status| row(status, user_home))).collect();
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or_default();
-    let line = |row: &[String; 7]| {
+    let line = |row: &Row| {
         let cells = row.iter().enumerate().filter(|(column, _)| is_shown[*column]);
         let cells = cells.map(|(column, cell)| format!("{cell:<0$}  ", width(column)));
         cells.collect::<String>().trim_end().to_string()
@@ -62,7 +66,7 @@ pub fn table(statuses: &[Status], user_home: Option<&Path>) -> String {
     rows.iter().map(line).chain(problems.map(|problem| printable(&problem))).collect::<Vec<String>>().join("\n")
 }
 
-fn row(status: &Status, user_home: Option<&Path>) -> [String; 7] {
+fn row(status: &Status, user_home: Option<&Path>) -> Row {
     let (web, others): (Vec<&Port>, Vec<&Port>) = status.ports.iter().partition(|port| is_for_a_browser(port.port));
     let urls = web.iter().map(|port| port.named_url.clone());
     let serves = urls.chain(others.iter().map(|port| format!("port {}", port.port)));
@@ -73,6 +77,8 @@ fn row(status: &Status, user_home: Option<&Path>) -> [String; 7] {
     [
         status.name.clone(),
         status.state.clone(),
+        status.usage.memory().unwrap_or("-".into()),
+        status.usage.age().unwrap_or("-".into()),
         list(serves.collect(), MAX_ITEMS),
         list(status.servers.iter().map(ServerStatus::summary).collect(), MAX_ITEMS),
         list(status.containers.iter().map(container).collect(), MAX_ITEMS),

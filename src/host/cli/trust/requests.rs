@@ -89,7 +89,7 @@ pub fn of_files(workspace: &Workspace) -> Vec<Row> {
         shared.map(|what| ("shared", format!("{what}: the containers of several checkouts may use it at once"))),
     );
     rows.extend(settings.limits.memory_bytes.map(|bytes| ("memory", format!("at most {}", HumanBytes(bytes)))));
-    rows.extend(settings.limits.millicores.map(|cpu| ("cpu", format!("at most {} cores", f64::from(cpu) / 1000.0))));
+    rows.extend(settings.limits.describe_cpu().map(|cores| ("cpu", cores)));
     rows.extend(settings.shares_network.then(|| ("network", "host".into())));
     let processes = "host: `pkill` and its kin can end any of your processes on the host, and in other workspaces";
     rows.extend((settings.processes == Processes::Host).then(|| ("processes", processes.into())));
