@@ -47,6 +47,7 @@ mod ignored_files;
 mod images;
 mod init;
 mod lifecycle;
+mod limits;
 mod localhost;
 mod new_volumes;
 mod passing;
@@ -110,6 +111,7 @@ fn main() -> std::process::ExitCode {
         images::all,
         init::all,
         lifecycle::all,
+        limits::all,
         localhost::all,
         new_volumes::all,
         passing::all,
