@@ -8,6 +8,7 @@ tests! {
     needs ["engine", "root", "cluster", "git"];
     a_pod_that_cannot_start_says_why,
     it_is_shown_made_as_asked_and_pruned,
+    a_command_over_its_memory_is_told_so,
     a_removed_worktrees_pod_is_deleted,
     root_setup_runs_as_root_and_commands_do_not,
     it_gets_only_what_its_own_file_gives "ssh-agent",
@@ -56,6 +57,8 @@ fn it_is_shown_made_as_asked_and_pruned() {
     }
     let limits = "kubectl get pods -l app.kubernetes.io/managed-by=dual -o jsonpath='{.items[*].spec.containers[0].resources.limits}'";
     assert_eq!(s.admin(limits), r#"{"cpu":"100m","memory":"512Mi"}"#);
+    assert!((1..100 << 20).contains(&status["memory_bytes"].as_i64().unwrap()), "{status}");
+    has(s.ok("cd ../a*; dual run df -m /dev/shm"), &[" 256 "]);
     has(s.fails(125, "cd ../a*; dual run --root id"), &["root_setup"]);
 
     // Changing kubectl's current context does not move the pod.
@@ -75,6 +78,12 @@ fn a_removed_worktrees_pod_is_deleted() {
     assert_ne!(command.finish().code, 0);
     eventually("the worktree cleared away", || s.sh("ls ~/.dual/workspaces/*.cleared").code == 0);
     assert_eq!(s.admin("kubectl get pods -o name"), "");
+}
+
+fn a_command_over_its_memory_is_told_so() {
+    let s = Remote::new(Far::Pod, "[kubernetes]\nmemory = '128Mi'");
+    has(s.fails(-9, "exec node -e 'Buffer.alloc(300 << 20, 1)'"), &["`memory` limit of 128.00 MiB"]);
+    assert_eq!(s.ok("node -p 1"), "1");
 }
 
 fn root_setup_runs_as_root_and_commands_do_not() {
