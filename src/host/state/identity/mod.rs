@@ -194,6 +194,9 @@ impl Identity {
         let mut identity = Self::at(home, &location)?;
         if !identity.is_stored {
             identity.avoid_suffixes_of_others(home)?;
+        } else if files::is_absent(&self.root) {
+            // A worktree may have lain inside its main checkout, and must not become a part of that when it is removed.
+            return Ok(identity);
         }
         identity.move_to(&location);
         if let Some(common) = common {

@@ -139,6 +139,16 @@ fn only_a_worktree_that_git_no_longer_lists_is_removed() {
 }
 
 #[test]
+fn a_removed_worktree_inside_the_main_checkout_stays_removed_when_a_late_command_registers_it() {
+    let machine = Machine::new();
+    machine.sh("git -C shop worktree add -q --detach trees/task");
+    let identity = machine.register("shop/trees/task");
+    machine.sh("git -C shop worktree remove trees/task");
+    assert_eq!(machine.register("shop/trees/task").id, identity.id);
+    assert_eq!(machine.presence(&identity), Presence::Removed);
+}
+
+#[test]
 fn two_workspaces_whose_paths_hash_alike_get_different_suffixes() {
     let machine = Machine::new();
     let mut seen = std::collections::HashMap::new();
