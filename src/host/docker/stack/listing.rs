@@ -19,7 +19,9 @@ use crate::host::state::identity::Identity;
 use crate::host::target::docker::labels::ID_LABEL;
 
 /// An older engine measures its disk for one client at a time, and refuses the others.
-const MEASURING_TIMEOUT: Duration = Duration::from_secs(10);
+const TURN_TIMEOUT: Duration = Duration::from_secs(120);
+/// It also fails if a container or a volume is removed meanwhile.
+const MEASURING_RETRIES: u32 = 5;
 
 /// Only the containers are listed at once. All else is asked for when it is first needed.
 pub struct Listing {
@@ -110,10 +112,11 @@ impl Listing {
     }
 
     fn measure(&self) -> Result<HashMap<String, u64>> {
-        let deadline = Instant::now() + MEASURING_TIMEOUT;
+        let (deadline, mut retries) = (Instant::now() + TURN_TIMEOUT, 0..MEASURING_RETRIES);
         block_on(async {
             loop {
                 let reply = self.api.ask("GET", "/system/df?type=volume", None).await?;
+                let is_busy = reply.body["message"].as_str().is_some_and(|said| said.contains("already running"));
                 match reply.status {
                     200 => {
                         // From Docker 29 on, the list is in an object of its own.
@@ -123,7 +126,9 @@ impl Listing {
                             .filter_map(|it| Some((it["Name"].as_str()?.into(), it["UsageData"]["Size"].as_u64()?)));
                         return Ok(sizes.collect());
                     }
-                    409 | 500 if Instant::now() < deadline => tokio::time::sleep(Duration::from_millis(200)).await,
+                    _ if is_busy && Instant::now() < deadline || retries.next().is_some() => {
+                        tokio::time::sleep(Duration::from_millis(200)).await
+                    }
                     _ => return Err(reply.refusal("measure the volumes").into()),
                 }
             }
