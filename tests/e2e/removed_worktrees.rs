@@ -10,6 +10,7 @@ tests! {
     needs ["engine", "root", "services", "git", "compose-5", "curl"];
     forty_come_and_go_with_no_other_command,
     one_is_cleared_on_a_current_engine,
+    one_is_cleared_on_podman "podman",
 }
 
 const WORKTREES: usize = 40;
@@ -79,4 +80,13 @@ fn one_is_cleared_on_a_current_engine() {
     assert_eq!(s.ok("docker start task-db-1 >&2; docker exec task-db-1 cat /rows/row"), "main");
     has(s.ok("dual prune"), &["task: removed", "task_rows (5 B)"]);
     assert_eq!(s.ok("DUAL_ALLOW=volumes dual prune --data >&2; docker volume ls -q"), "shop_rows");
+}
+
+fn one_is_cleared_on_podman() {
+    let s = Stacks::new(Engine::Podman, 5, "docker = 'own'");
+    s.write("fix/compose.yaml", &s.fill(&COMPOSE.replace("restart: always", "network_mode: none")));
+    s.at("fix", "docker compose up -d; dual up; git worktree remove --force .");
+    eventually("nothing run", || s.ok("docker ps -q").is_empty() && s.processes().is_empty());
+    has(s.ok("dual status --all"), &["removed", "fix_rows (0 B)"]);
+    assert_eq!(s.ok("DUAL_ALLOW=volumes dual prune --data >&2; docker volume ls -q; docker ps -aq"), "");
 }

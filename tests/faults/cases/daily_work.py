@@ -1,5 +1,7 @@
 """Faults met in a day's work with a stack and several worktrees."""
 
+import re
+
 from harness import Lab, case, docker, expect, soon
 from helpers import FarEngine, add_worktree, expect_quiet, expect_refused
 from stacks import UP, repository, service
@@ -15,6 +17,15 @@ def service_name_resolves_for_routed_commands(lab: Lab) -> None:
     lab.ok(UP)
     fetch = "node -e \"fetch('http://db:5432').then(r => r.text()).then(console.log, e => console.error(e.cause.code))\""
     expect(soon(lambda: lab.sh(fetch).out == "db"), "db cannot be reached", lab.sh(fetch))
+
+
+@case("git", "compose-5")
+def restart_of_own_service_passes_or_names_the_setting(lab: Lab) -> None:
+    """`docker compose restart` of a worktree's own service works, or the refusal names the setting that allows it."""
+    repository(lab, services={"db": service(lab)})
+    lab.ok(UP)
+    seen = lab.sh("docker compose restart db")
+    expect(seen.code == 0 or re.search(r'own = "?allow', seen.err), "blocked, with no lasting way out", seen)
 
 
 @case("git", "compose-5")

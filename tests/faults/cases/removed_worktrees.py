@@ -88,8 +88,9 @@ def all_ends_and_the_data_stays(lab: Lab) -> None:
 
 @case("git")
 def broker_with_no_ports_notices_too(lab: Lab) -> None:
+    """The worktree lies inside the main checkout, as a coding agent's does."""
     lab.configure("auto_ports = false")
-    fix = add_worktree(lab)
+    fix = add_worktree(lab, lab.ws / "trees/fix")
     command = lab.start("dual run sh -c 'touch up; exec sleep 300'", fix)
     given(soon((fix / "up").exists), "the command did not start")
     lab.ok(f"rm -rf {fix} && git worktree prune")
@@ -130,6 +131,19 @@ def checkouts_that_may_come_back_are_not_harmed(lab: Lab) -> None:
     lab.ok(DELETE)
     expect(before - listed(lab, "volume") == {f"{replaced.name}_rows"}, "the wrong volumes were deleted")
     expect(running(moved) and running(f"{replaced}#1"), "the stack of a checkout that is there was stopped")
+
+
+@case("git", "compose-5")
+def removal_in_the_middle_of_dual_up_leaves_nothing(lab: Lab) -> None:
+    never = {"test": ["CMD", "false"], "interval": "1s", "retries": 300}
+    with_database(lab, "services = ['db']", networks=["default"], healthcheck=never)
+    fix = worktree(lab)
+    waiting = lab.start("dual up", fix)
+    given(soon(lambda: running(fix)), "the service did not start")
+    remove(lab, fix)
+    expect(cleared(lab) and waiting.result().code not in (0, None), "`dual up` goes on")
+    left = docker("ps", "-q", "--filter", f"label=dual.home={lab.dual_home}")
+    expect(not left and not running(fix) and not listed(lab, "network"), "something is left")
 
 
 @case("git", "compose-5")
