@@ -11,6 +11,7 @@ mod copy;
 mod engine;
 mod pod;
 mod ports;
+mod up;
 
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
@@ -26,6 +27,7 @@ const GIBIBYTE: usize = 1 << 30;
 const INSIDE: &str = "--inside";
 const IN_CLUSTER: &str = "--in-cluster";
 const COPYING: &str = "--copying";
+const IDLE_UP: &str = "--idle-up";
 const CLONING: &str = "--cloning";
 
 fn main() {
@@ -38,6 +40,7 @@ fn main() {
         [flag, name] if flag == IN_CLUSTER => return pod::measure(name),
         [flag, image] if flag == COPYING => return copy::measure(image),
         [flag, image] if flag == CLONING => return copy::measure_reflinks(image),
+        [flag, image] if flag == IDLE_UP => return up::measure(image),
         _ => {}
     }
     support::engine_socket().expect("the benchmark needs an engine");
@@ -46,7 +49,8 @@ fn main() {
     let binary = std::env::var_os("DUAL_TEST_BINARY").map_or_else(|| build(scratch.path()), PathBuf::from);
     println!("| Measure | dual | Beside | Ratio | Limit |\n| --- | --- | --- | --- | --- |");
     let wants = |section: &str| arguments.is_empty() || arguments.iter().any(|wanted| wanted == section);
-    if arguments.is_empty() || arguments.iter().any(|section| !["copy", "reflinks", "pod"].contains(&&**section)) {
+    if arguments.is_empty() || arguments.iter().any(|section| !["up", "copy", "reflinks", "pod"].contains(&&**section))
+    {
         let sandbox = Sandbox::around(&binary).with_engine();
         sandbox.ok("../dist/dual setup --no-modify-path; dual init --image host; dual shim add true cat");
         assert!(run_in(&sandbox, &[&[INSIDE.into(), images::node()], &arguments[..]].concat()));
@@ -57,6 +61,9 @@ fn main() {
         sandbox.add_compose("compose-5");
         sandbox
     };
+    if wants("up") {
+        assert!(run_in(&with_compose(), &[IDLE_UP.into(), images::node()]));
+    }
     if wants("copy") {
         assert!(run_in(&with_compose(), &[COPYING.into(), images::databases()]));
     }
