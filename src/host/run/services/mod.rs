@@ -20,6 +20,7 @@ use crate::common::model::settings::Source;
 use crate::common::sys::signals::Override;
 use crate::host::compose::{Model, sources};
 use crate::host::config::TrustedWorkspace;
+use crate::host::state::copies;
 use crate::host::target::docker::Engine;
 use crate::host::target::docker::services::{ServiceContainer, Status};
 use crate::host::workspace;
@@ -80,6 +81,8 @@ impl<'a> Services<'a> {
             return Err(unknown_service(&names[0], &self.dev_containers()));
         }
         compose.check_files()?;
+        // A new worktree may have the services paused, while it copies their volumes.
+        copies::wait_for_pause(&workspace.home, &workspace.root)?;
         let inputs = last_start::inputs(workspace, &compose, engine, names);
         let (plan, containers) = match LastStart::find(workspace, engine, inputs.as_deref())? {
             Some((plan, containers)) if !plan.always_pulls && containers.iter().all(runs) => {
