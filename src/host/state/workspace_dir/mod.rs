@@ -80,6 +80,10 @@ impl WorkspaceDir {
     }
 
     pub fn save(&self, record: &Record) -> Result<()> {
+        // A write waits for the disk twice, and a `dual up` that has nothing to do saves the same record again.
+        if serde_json::to_value(record).is_ok_and(|new| self.read("record.json") == Some(new)) {
+            return Ok(());
+        }
         files::write_json(&self.directory.join("record.json"), record)
     }
 
