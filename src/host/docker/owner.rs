@@ -18,13 +18,7 @@ use crate::host::state::git::{self, Repository};
 use crate::host::state::identity::Identity;
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{Home, files};
-
-/// Its value is the workspace's label, which is its directory unless it has been moved or another had that path.
-pub const OWNER: &str = "dual.owner";
-pub const PROJECT: &str = "com.docker.compose.project";
-/// Only what compose made has this label. An image that compose built passes `PROJECT` on to any container.
-pub const WORKING_DIRECTORY: &str = "com.docker.compose.project.working_dir";
-pub const SERVICE: &str = "com.docker.compose.service";
+pub use crate::host::target::docker::labels::{OWNER, PROJECT, SERVICE, WORKING_DIRECTORY};
 
 pub struct Owner {
     pub home: Home,

@@ -19,9 +19,8 @@ use crate::host::policy::docker::line::Line;
 use crate::host::run::{host, publisher};
 use crate::host::state::git::{self, Repository};
 use crate::host::state::programs;
+use crate::host::target::docker::labels::WORKING_DIRECTORY;
 use crate::host::target::docker::{Engine, cli};
-
-const WORKING_DIRECTORY_LABEL: &str = "com.docker.compose.project.working_dir";
 
 /// A way to call compose.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -150,7 +149,7 @@ impl<'a> Compose<'a> {
             Some(Repository::around(&real).map_or(real, |repository| repository.top))
         };
         for found in engine.service_containers(&name, |_| true)? {
-            if let Some(theirs) = found.labels[WORKING_DIRECTORY_LABEL].as_str().and_then(|path| top(path.as_ref()))
+            if let Some(theirs) = found.labels[WORKING_DIRECTORY].as_str().and_then(|path| top(path.as_ref()))
                 && Some(&theirs) != top(&self.project.directory).as_ref()
             {
                 return refusal(&theirs.display().to_string());

@@ -19,9 +19,8 @@ use crate::host::config::TrustedWorkspace;
 use crate::host::state::{claims, files, sha256};
 use crate::host::target::bundle::build_id;
 use crate::host::target::docker::Engine;
+use crate::host::target::docker::labels::OWNER;
 use crate::host::target::docker::services::ServiceContainer;
-
-const OWNER_LABEL: &str = "dual.owner";
 
 /// What dual has learnt from compose about a workspace's `services`.
 #[derive(Serialize, Deserialize)]
@@ -147,7 +146,7 @@ fn outputs(workspace: &TrustedWorkspace, engine: &Engine, containers: &[ServiceC
     for found in containers {
         seen.push((&found.id, &found.networks, engine.image_id(&found.image_name)?));
     }
-    let labels = containers.iter().filter_map(|found| found.labels[OWNER_LABEL].as_str()).map(PathBuf::from);
+    let labels = containers.iter().filter_map(|found| found.labels[OWNER].as_str()).map(PathBuf::from);
     let (owners, all): (Vec<PathBuf>, _) =
         (labels.chain([workspace.identity.label()]).collect(), claims::all(&workspace.home)?);
     let own: Vec<_> = all.iter().filter(|claim| owners.contains(&claim.owner)).collect();

@@ -25,66 +25,66 @@ use crate::host::target::docker::Engine;
 use crate::host::target::docker::services::{ServiceContainer, Status};
 use crate::host::workspace;
 
-/// Each part is started only once for each of these, so that one command does not run a one-shot service twice. The
+/// A command makes one of these, which starts each service only once, so that a one-shot service does not run twice. The
 /// caller holds the workspace's lock.
 pub struct Services<'a> {
     workspace: &'a TrustedWorkspace,
     invocation: &'a Invocation,
-    has_started_projects: Cell<bool>,
-    has_started_dev_containers: Cell<bool>,
+    has_started_in_root: Cell<bool>,
+    has_started_in_dev_container: Cell<bool>,
 }
 
 impl<'a> Services<'a> {
     pub fn new(workspace: &'a TrustedWorkspace, invocation: &'a Invocation) -> Self {
-        Self { workspace, invocation, has_started_projects: false.into(), has_started_dev_containers: false.into() }
+        Self { workspace, invocation, has_started_in_root: false.into(), has_started_in_dev_container: false.into() }
     }
 
     /// The workspace's container must be running.
     pub fn start_all(&self) -> Result<()> {
         self.start_without_container()?;
         let (names, _) = self.listed();
-        if names.is_empty() || self.has_started_dev_containers.replace(true) {
+        if names.is_empty() || self.has_started_in_dev_container.replace(true) {
             return Ok(());
         }
         let _children_can_be_waited_for = Override::reset(libc::SIGCHLD);
-        self.start_dev_containers(&names)
+        self.start_in_dev_container(&names)
     }
 
     /// Starts those that are not the dev container's.
     pub fn start_without_container(&self) -> Result<()> {
         let (_, names) = self.listed();
-        if names.is_empty() || self.has_started_projects.replace(true) {
+        if names.is_empty() || self.has_started_in_root.replace(true) {
             return Ok(());
         }
         let _children_can_be_waited_for = Override::reset(libc::SIGCHLD);
-        self.start_projects(&names)
+        self.start_in_root(&names)
     }
 
     /// The names in `services` that the dev container's compose files have, and the others.
     fn listed(&self) -> (Vec<String>, Vec<String>) {
         let settings = &self.workspace.settings;
-        settings.services.iter().cloned().partition(|name| self.dev_containers().contains(&name.as_str()))
+        settings.services.iter().cloned().partition(|name| self.dev_container_services().contains(&name.as_str()))
     }
 
     /// The services in the dev container's compose files.
-    fn dev_containers(&self) -> Vec<&str> {
+    fn dev_container_services(&self) -> Vec<&str> {
         match &self.workspace.settings.source {
             Source::Compose(compose) => compose.summary.iter().map(|(name, _)| name.as_str()).collect(),
             _ => Vec::new(),
         }
     }
 
-    fn start_projects(&self, names: &[String]) -> Result<()> {
+    fn start_in_root(&self, names: &[String]) -> Result<()> {
         let (workspace, engine) = (self.workspace, &Engine::find(self.invocation)?);
         let compose = Compose::new(workspace, self.invocation);
-        if !compose.has_files() && !self.dev_containers().is_empty() {
-            return Err(unknown_service(&names[0], &self.dev_containers()));
+        if !compose.has_files() && !self.dev_container_services().is_empty() {
+            return Err(unknown_service(&names[0], &self.dev_container_services()));
         }
         compose.check_files()?;
         // A new worktree may have the services paused, while it copies their volumes.
         copies::wait_for_pause(&workspace.home, &workspace.root)?;
         let inputs = last_start::inputs(workspace, &compose, engine, names);
-        let (plan, containers) = match LastStart::find(workspace, engine, inputs.as_deref())? {
+        let (plan, running) = match LastStart::find(workspace, engine, inputs.as_deref())? {
             Some((plan, containers)) if !plan.always_pulls && containers.iter().all(runs) => {
                 compose.revive_publisher();
                 return wait(workspace, engine, plan.needed.awaited(&containers), &[]);
@@ -92,13 +92,13 @@ impl<'a> Services<'a> {
             Some((plan, containers)) => (plan, containers.into_iter().filter(runs).map(|found| found.id).collect()),
             None => (self.plan(&compose, engine, names)?, engine.running_services()?),
         };
-        self.run_plan(&compose, engine, names, plan, &containers, inputs)
+        self.run_plan(&compose, engine, names, plan, &running, inputs)
     }
 
     /// Asks compose what the files mean.
     fn plan(&self, compose: &Compose<'_>, engine: &Engine, names: &[String]) -> Result<Plan> {
         let (program, model) = compose.read(engine)?;
-        let known: Vec<&str> = model.services().map(|(name, _)| name).chain(self.dev_containers()).collect();
+        let known: Vec<&str> = model.services().map(|(name, _)| name).chain(self.dev_container_services()).collect();
         if let Some(name) = names.iter().find(|name| model.service(name).is_none()) {
             return Err(unknown_service(name, &known));
         }
@@ -145,7 +145,7 @@ impl<'a> Services<'a> {
         wait(workspace, engine, plan.needed.awaited(&containers), running)
     }
 
-    fn start_dev_containers(&self, names: &[String]) -> Result<()> {
+    fn start_in_dev_container(&self, names: &[String]) -> Result<()> {
         let (workspace, engine) = (self.workspace, &Engine::find(self.invocation)?);
         let Source::Compose(compose) = &workspace.settings.source else { return Ok(()) };
         let mut needed = Needed::by(names, &sources::read(&compose.files, self.invocation, &mut Vec::new())?);

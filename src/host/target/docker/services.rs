@@ -7,14 +7,12 @@ use bytes::BytesMut;
 use serde_json::Value;
 use tokio_util::codec::Decoder;
 
+use super::labels::{ONE_OFF, PROJECT, SERVICE};
 use super::{Engine, image};
 use crate::common::model::logs::OrLog;
 use crate::host::engine::{EngineRequest, ExecDemuxer, IfFound};
 use crate::host::target::Result;
 
-pub(super) const PROJECT_LABEL: &str = "com.docker.compose.project";
-pub(super) const SERVICE_LABEL: &str = "com.docker.compose.service";
-pub(super) const ONE_OFF_LABEL: &str = "com.docker.compose.oneoff";
 /// Docker's default for a health check.
 const HEALTH_INTERVAL: Duration = Duration::from_secs(30);
 
@@ -66,9 +64,9 @@ impl Engine {
     /// The containers of those services in a compose project, in the order of their ids. Those of `compose run` are left out.
     pub fn service_containers(&self, project: &str, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<ServiceContainer>> {
         let mut containers = Vec::new();
-        for listed in self.list("label", &[format!("{PROJECT_LABEL}={project}")])? {
+        for listed in self.list("label", &[format!("{PROJECT}={project}")])? {
             let labels = &listed["Labels"];
-            if labels[SERVICE_LABEL].as_str().is_some_and(&is_wanted) && is_a_service(labels) {
+            if labels[SERVICE].as_str().is_some_and(&is_wanted) && is_a_service(labels) {
                 containers.extend(self.service_container(&text(&listed["Id"]))?);
             }
         }
@@ -86,7 +84,7 @@ impl Engine {
 
     /// The ids of the running containers of every compose project.
     pub fn running_services(&self) -> Result<Vec<String>> {
-        let listed = self.list("label", &[SERVICE_LABEL.into()])?;
+        let listed = self.list("label", &[SERVICE.into()])?;
         Ok(listed.iter().filter(|found| found["State"] == "running").map(|found| text(&found["Id"])).collect())
     }
 
@@ -127,7 +125,7 @@ impl Engine {
 /// Whether compose made a container with these labels for `up`. An image that compose built passes the labels of its
 /// project and service on to any container, but not the number.
 pub fn is_a_service(labels: &Value) -> bool {
-    labels["com.docker.compose.container-number"].is_string() && labels[ONE_OFF_LABEL] != "True"
+    labels["com.docker.compose.container-number"].is_string() && labels[ONE_OFF] != "True"
 }
 
 /// Docker calls a container unhealthy from a pause until its next check, which may be half a minute later. This puts what
@@ -142,7 +140,7 @@ pub fn restore_health(container: &mut Value) {
 
 impl ServiceContainer {
     pub fn project(&self) -> Option<&str> {
-        self.labels[PROJECT_LABEL].as_str()
+        self.labels[PROJECT].as_str()
     }
 
     fn read(details: &Value) -> Self {
@@ -159,7 +157,7 @@ impl ServiceContainer {
         let last_check = state["Health"]["Log"].as_array().and_then(|checks| checks.last());
         Self {
             id: text(&details["Id"]),
-            service: text(&config["Labels"][SERVICE_LABEL]),
+            service: text(&config["Labels"][SERVICE]),
             status: match state["Status"].as_str().unwrap_or_default() {
                 "created" | "configured" | "initialized" => Status::Created,
                 "running" => Status::Running,

@@ -16,8 +16,7 @@ use serde_json::json;
 use self::overlay::ServiceOverlay;
 use self::process::Process;
 use self::project::{PARTIAL_HASH, Project};
-use super::labels::{ID_LABEL, SPEC_LABEL};
-use super::services::{ONE_OFF_LABEL, PROJECT_LABEL, SERVICE_LABEL};
+use super::labels::{ID_LABEL, ONE_OFF, PROJECT, SERVICE, SPEC_LABEL};
 use super::{Docker, create, image, platform};
 use crate::common::model::backend::Backend;
 use crate::common::model::dev_container::Compose;
@@ -140,7 +139,7 @@ impl Target for Service<'_> {
 
         let labels = [format!("{ID_LABEL}={}", subject.dir.id), SPEC_LABEL.into()];
         let is_new = |found: &ContainerSummary| {
-            found.labels.as_ref().is_some_and(|labels| labels.get(SERVICE_LABEL) == Some(&self.compose.service))
+            found.labels.as_ref().is_some_and(|labels| labels.get(SERVICE) == Some(&self.compose.service))
         };
         let made = self
             .containers(&labels)?
@@ -237,10 +236,10 @@ impl Service<'_> {
     fn all_run(&self) -> Result<bool> {
         let label = |found: &ContainerSummary, name: &str| found.labels.as_ref()?.get(name).cloned();
         let own = self.containers(&[format!("{ID_LABEL}={}", self.docker.subject.dir.id)])?;
-        let Some(project) = own.iter().find_map(|found| label(found, PROJECT_LABEL)) else { return Ok(false) };
-        let all = self.containers(&[format!("{PROJECT_LABEL}={project}")])?;
+        let Some(project) = own.iter().find_map(|found| label(found, PROJECT)) else { return Ok(false) };
+        let all = self.containers(&[format!("{PROJECT}={project}")])?;
         let runs = |found: &ContainerSummary| found.state.is_some_and(|state| state.as_ref() == "running");
-        let is_there = |service: &String| all.iter().any(|found| label(found, SERVICE_LABEL).as_ref() == Some(service));
+        let is_there = |service: &String| all.iter().any(|found| label(found, SERVICE).as_ref() == Some(service));
         let is_wanted = |service: &&String| self.services().is_empty() || self.services().contains(service);
         Ok(all.iter().all(runs)
             && self.compose.summary.iter().map(|(service, _)| service).filter(is_wanted).all(is_there))
@@ -325,10 +324,9 @@ impl Service<'_> {
         let has_changed = |(old, new): (&String, &String)| {
             old != new && old.starts_with(PARTIAL_HASH) == new.starts_with(PARTIAL_HASH)
         };
-        for found in self.containers(&[SERVICE_LABEL.into()])? {
+        for found in self.containers(&[SERVICE.into()])? {
             let (labels, id) = (found.labels.unwrap_or_default(), found.id.unwrap_or_default());
-            let (service, is_one_off) =
-                (&labels[SERVICE_LABEL], labels.get(ONE_OFF_LABEL).is_some_and(|it| it == "True"));
+            let (service, is_one_off) = (&labels[SERVICE], labels.get(ONE_OFF).is_some_and(|it| it == "True"));
             let is_in_the_way = if *service == self.compose.service {
                 labels.get(ID_LABEL) != Some(&dir.id)
             } else {
@@ -346,7 +344,7 @@ impl Service<'_> {
     fn refuse_an_editors_container(&self) -> Result<()> {
         let labels = [
             format!("devcontainer.local_folder={}", self.docker.subject.root.display()),
-            format!("{SERVICE_LABEL}={}", self.compose.service),
+            format!("{SERVICE}={}", self.compose.service),
         ];
         let theirs = if self.project().own_name().is_some() { Vec::new() } else { self.containers(&labels)? };
         match theirs.into_iter().flat_map(|found| found.names.unwrap_or_default()).next() {
