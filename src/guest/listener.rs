@@ -1,5 +1,6 @@
 //! The listener. It forks a session whenever none is accepting callers, and reaps the container's orphans.
 
+use std::fs::File;
 use std::io::{self, PipeReader, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::{SocketAddr, UnixListener};
@@ -43,13 +44,16 @@ pub fn on_stdio() -> io::Result<()> {
     Inherited::release([Inherited::STDIN, Inherited::STDOUT]);
     let socket = descriptors::unnamed_listener()?;
     let (address, mut socket) = (socket.local_addr()?, Some(socket));
+    let caller = File::from(output.try_clone()?);
     let mux = process::fork(|| {
         // The mux closes its copy of the socket, so that a caller is refused once the listener is gone.
         socket = None;
         let _ends_when_asked = signals::Override::reset(libc::SIGTERM);
         let served = process::end_with_parent().and_then(|()| mux::on_pipes(input, output, address.clone()));
         i32::from(served.or_log("serve the link").is_none())
-    })?;
+    });
+    let mux = mux.inspect_err(|cause| refuse(&caller, cause))?;
+    drop(caller);
     listen(socket, &address, &signal_pipe, Some(mux))
 }
 
@@ -116,10 +120,14 @@ fn fork_session(socket: &UnixListener, address: &SocketAddr, init: u32) -> io::R
 /// Tells a caller that is waiting, if there is one, why it gets no session.
 fn turn_away(socket: &UnixListener, cause: &io::Error) {
     if poll::is_ready(socket.as_fd(), Interest::Read)
-        && let Ok((mut caller, _)) = socket.accept()
+        && let Ok((caller, _)) = socket.accept()
     {
-        log::warn!("cannot start a session: {cause}");
-        let _caller_may_have_left = Override::ignore(libc::SIGPIPE);
-        let _ = caller.write_all(&frames::encode(&Greeting::NoSession { process_limit: limits::limit_behind(cause) }));
+        refuse(caller, cause);
     }
+}
+
+fn refuse(mut caller: impl Write, cause: &io::Error) {
+    log::warn!("cannot start a session: {cause}");
+    let _caller_may_have_left = Override::ignore(libc::SIGPIPE);
+    let _ = caller.write_all(&frames::encode(&Greeting::NoSession { process_limit: limits::limit_behind(cause) }));
 }

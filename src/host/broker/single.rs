@@ -1,14 +1,15 @@
 //! A link that serves one command in place of the broker, and ends with that command.
 
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 
-use super::start::greet;
+use super::start::{LinkError, greet};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::logs::OrLog;
 use crate::common::model::record::Record;
 use crate::common::proto::link::{self, Socket, ToGuest};
+use crate::common::proto::{Greeting, frames};
 use crate::common::sys::descriptors::Holder;
 use crate::common::sys::process;
 use crate::common::sys::signals::{self, Override};
@@ -40,7 +41,12 @@ fn carry(Ends(connection, caller): Ends) -> i32 {
     signals::reset_all();
     let _peers_may_leave = Override::ignore(libc::SIGPIPE);
     let carried = link::block_on(async {
-        let (link, _incoming) = greet(connection, Timeouts::default().hello).await.map_err(io::Error::other)?;
+        let (link, _incoming) = match greet(connection, Timeouts::default().hello).await {
+            Err(LinkError::NoSession(process_limit)) => {
+                return (&caller).write_all(&frames::encode(&Greeting::NoSession { process_limit }));
+            }
+            greeted => greeted.map_err(io::Error::other)?,
+        };
         link::join(link.open(&ToGuest::Command).await?, Socket::unix(caller)?).await;
         io::Result::Ok(())
     });

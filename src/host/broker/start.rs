@@ -25,6 +25,9 @@ pub(super) enum LinkError {
     NoRecord,
     #[error("{0}")]
     NoHello(String),
+    /// It has the limit on processes, if that is the cause.
+    #[error("{}", TargetError::no_session(*.0))]
+    NoSession(Option<u64>),
     #[error("it is of another version than this dual; install dual again, with the supervisor of the same release")]
     OtherVersion,
     #[error("the broker cannot listen: {0}")]
@@ -87,7 +90,7 @@ pub(super) async fn greet(
     match hello.unwrap_or_else(|late| Err(late.into())) {
         Ok(Greeting::CURRENT) => {}
         Ok(Greeting::Hello { .. }) => return Err(LinkError::OtherVersion),
-        Ok(Greeting::NoSession { process_limit }) => return Err(TargetError::no_session(process_limit).into()),
+        Ok(Greeting::NoSession { process_limit }) => return Err(LinkError::NoSession(process_limit)),
         Err(error) => {
             let said = startup_output.text();
             return Err(LinkError::NoHello(if said.is_empty() { error.to_string() } else { said }));
