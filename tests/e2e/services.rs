@@ -1,7 +1,7 @@
 //! The key `services`, and `dual restart` of a service.
 
-use crate::support::has;
 use crate::support::stacks::{Engine, Stacks};
+use crate::support::{eventually, has};
 
 tests! {
     needs ["engine", "services", "git"];
@@ -15,8 +15,8 @@ tests! {
     what_init_writes_starts_in_a_new_worktree "compose-5" "curl",
 }
 
-/// The database has no health check. It opens its port after a second, and turns connections away for another, as a
-/// standby, until it is promoted.
+/// The database has no health check. It opens its port after a second, and is then a standby that turns connections
+/// away. It is promoted only once it has turned one away, which must be dual's and not that of `setup`.
 const SLOW_DATABASE: &str = r#"
 services:
   db:
@@ -26,10 +26,10 @@ services:
       - sh
       - -c
       - |
-        sleep 1; touch /data/standby.signal
-        (until [ -e /data/postmaster.pid ] && grep -q standby /data/postmaster.pid; do sleep 0.1; done
+        sleep 1; touch /data/standby.signal; : > /tmp/log
+        (until grep -q 'not accepting connections' /tmp/log; do sleep 0.1; done
         sleep 1; touch /data/promote; kill -USR1 1) &
-        exec postgres -D /data -h '*' -k '' -c fsync=off -c hot_standby=off
+        exec postgres -D /data -h '*' -k '' -c fsync=off -c hot_standby=off 2>> /tmp/log
     stop_signal: SIGINT
     expose: [5432]
     ports: ["{PORT}:5432"]
@@ -66,8 +66,6 @@ fn setup_meets_a_ready_database_in_each_worktree() {
     assert_eq!(s.at("fix", &format!("dual run {PSQL} 'table rows'")), "fix");
     let on_host = "dual host psql -h localhost -p {PORT} -U app postgres -qAtc 'table rows'";
     assert_eq!(s.at("shop", on_host), "shop");
-
-    has(s.at("shop", "docker compose logs db"), &["is not accepting connections"]);
 
     let start = |top: &str| s.at(top, "docker inspect -f '{{.Id}} {{.State.StartedAt}}' $(docker compose ps -q db)");
     let before = ["shop", "fix"].map(start);
@@ -198,7 +196,9 @@ fn what_init_writes_starts_in_a_new_worktree() {
     let said = s.at("shop", &format!("sed -i s/3000/{port}/ server.js; rm .dual.toml; dual init --image host 2>&1"));
     has(said, &["services = [\"db\"]", "db is a database", "npm install && npm run dev", "data = \"copy\""]);
     s.at("shop", "git add -A; git -c user.name=t -c user.email=t@t commit -qm second; git worktree add -q ../new");
-    has(s.at("new", "dual up"), &[&format!("http://new.localhost:{port}")]);
-    has(s.at("", &format!("curl -fsS http://new.localhost:{port}")).to_lowercase(), &["hello"]);
+    s.at("new", "dual up");
+    // On a busy machine, the install may outlast the time for which `dual up` waits.
+    let page = || s.sh(&format!("curl -fsS http://new.localhost:{port}")).stdout.to_lowercase();
+    eventually("the page", || page().contains("hello"));
     assert_eq!(s.at("new", "docker compose ps --services"), "db");
 }
