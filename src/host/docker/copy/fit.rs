@@ -66,14 +66,22 @@ pub fn other_image(own: &[Writer], theirs: &[Writer]) -> Option<Misfit> {
             _ => repository(&own.image) == repository(&other.image),
         };
         let counterparts: Vec<&Writer> = theirs.iter().filter(is_counterpart).collect();
-        let has_same = counterparts.iter().any(|other| with_tag(&other.image) == with_tag(&own.image));
+        let has_same = counterparts.iter().any(|other| short_name(&other.image) == short_name(&own.image));
         let other = counterparts.first()?;
         (!has_same).then(|| Misfit::OtherImage { own: own.image.clone(), theirs: other.image.clone() })
     })
 }
 
+/// The name with its tag and without its registry, which Podman adds to a name that has none.
+pub fn short_name(image: &str) -> String {
+    match image.split_once('/') {
+        Some((registry, rest)) if registry == "localhost" || registry.contains(['.', ':']) => with_tag(rest),
+        _ => with_tag(image),
+    }
+}
+
 fn repository(image: &str) -> String {
-    let tagged = with_tag(image.split('@').next().unwrap_or(image));
+    let tagged = short_name(image.split('@').next().unwrap_or(image));
     tagged.rsplit_once(':').map_or(tagged.as_str(), |(repository, _)| repository).into()
 }
 
@@ -100,6 +108,7 @@ mod tests {
             ("db=postgres:16", "db=postgres:16 backup=postgres:15", true),
             ("db=postgres:16", "db=postgres:15 db=postgres:16", true),
             ("db=postgres:16", "", true),
+            ("db=shop/db:1", "db=localhost/shop/db:1", true),
             ("postgres:17", "db=postgres:16", false),
             ("localhost:5000/db:2", "localhost:5000/db:1", false),
             ("busybox", "postgres:16", true),

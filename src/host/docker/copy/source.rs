@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use futures_util::future::try_join_all;
 use serde_json::Value;
 
-use super::fit::Writer;
+use super::fit::{Writer, short_name};
 use crate::host::compose::project_name;
 use crate::host::docker::Result;
 use crate::host::docker::owner::{Found, Owner, WORKING_DIRECTORY, real_path};
@@ -93,15 +93,21 @@ impl Owner {
         Ok(inspected.into_iter().flatten().collect())
     }
 
-    /// Those of the containers that write to the volume. A dev container runs no one program, and is left out.
+    /// Those of the containers that write to the volume. A dev container is left out, because it runs no one program. So
+    /// is an image that is named after its project, because each checkout builds its own under another name.
     pub fn writers_among(&self, containers: &[Found], volume: &str) -> Result<Vec<Writer>> {
-        let claims = self.claims()?;
-        let writing = containers.iter().filter(|found| writes_to(found, volume)).map(|it| Container(&it.details));
-        let writer = |container: Container<'_>| Writer {
-            service: container.service().map(String::from),
-            image: self.wanted(Kind::Image, container.image(), &claims),
-        };
-        Ok(writing.filter(|container| container.spec().is_none()).map(writer).collect())
+        let (claims, mut writers) = (self.claims()?, Vec::new());
+        for found in containers.iter().filter(|found| writes_to(found, volume)) {
+            let container = Container(&found.details);
+            let image = short_name(container.image());
+            let after_project =
+                found.project().and_then(|project| image.strip_prefix(project)?.strip_suffix(":latest"));
+            if container.spec().is_none() && !after_project.is_some_and(|rest| rest.starts_with(['-', '_'])) {
+                let service = container.service().map(String::from);
+                writers.push(Writer { service, image: self.wanted(Kind::Image, &image, &claims) });
+            }
+        }
+        Ok(writers)
     }
 }
 
