@@ -62,6 +62,17 @@ pub fn of_files(workspace: &Workspace) -> Vec<Row> {
     rows.extend(settings.platform.clone().map(|platform| ("platform", platform)));
     rows.extend(settings.root_setup.iter().map(|argv| ("root_setup", format!("as root: {}", command_line(argv)))));
     rows.extend(settings.dev_container.iter().flat_map(|dev| dev_container::rows(dev, &settings.source)));
+    if settings.copies_data {
+        let volumes = if settings.grants.docker == Docker::Own || matches!(settings.source, Source::Compose(_)) {
+            "and a copy of its volumes, whose containers are paused meanwhile"
+        } else {
+            "but not its volumes, which takes `docker = \"own\"`"
+        };
+        rows.push((
+            "data",
+            format!("copy: a new worktree gets the main checkout's ignored files, such as .env, {volumes}"),
+        ));
+    }
     if !settings.services.is_empty() {
         let reach =
             "compose starts these as its files say at that time, and a service can mount any of the engine's files";
