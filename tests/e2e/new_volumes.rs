@@ -23,6 +23,7 @@ tests! {
     an_engine_that_is_killed_or_full_leaves_no_half_copy "root",
     volumes_are_copied_on_a_desktop_engine "root" "bindfs",
     volumes_are_copied_on_a_rootless_engine "root",
+    volumes_are_copied_and_reset_on_podman "root" "podman",
 }
 
 const UP: &str = "docker compose up -d";
@@ -60,6 +61,7 @@ fn is_copied(s: &Data, compose: &str) {
 
 fn all_volumes_are_copied_once_and_at_one_moment() {
     let s = seeded(Engine::Machine, 5);
+    has(s.said("fix", "dual trust"), &["copy: a new worktree gets", "a copy of its volumes"]);
     s.at("fix", "docker compose --dry-run up -d; docker compose config; docker compose ps");
     assert_eq!(s.volumes("fix"), "");
     is_copied(&s, "docker compose");
@@ -100,6 +102,14 @@ fn volumes_are_copied_on_a_rootless_engine() {
     eventually("the source go on", || count() != before);
     s.at("fix", "dual reset");
     assert_eq!(s.marks("fix"), "later later");
+}
+
+fn volumes_are_copied_and_reset_on_podman() {
+    let s = seeded(Engine::Podman, 5);
+    has(s.said("fix", UP), &["dual: copied"]);
+    assert_eq!([s.marks("fix"), s.states()], ["shop shop", "running running"]);
+    s.at("fix", "dual reset --empty");
+    assert_eq!([s.marks("fix"), s.marks("shop")], ["none none", "shop shop"]);
 }
 
 fn every_way_to_make_a_volume_copies_it() {

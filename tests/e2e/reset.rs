@@ -24,7 +24,9 @@ fn born(engine: Engine, compose: &str) -> Data {
 }
 
 fn copies_are_replaced_without_a_yes_and_the_stack_runs_on() {
-    let s = born(Engine::Machine, COMPOSE);
+    // Each checkout builds `cache` under a name of its own.
+    let built = "cache: { build: ., network_mode: none, stop_signal: SIGKILL,";
+    let s = born(Engine::Machine, &COMPOSE.replace("cache: { <<: *all,", built));
     s.seed("idle");
     let containers = s.at("fix", "docker compose exec -T db touch /v/data/extra; docker compose ps -q");
     for (flags, said, marks) in [

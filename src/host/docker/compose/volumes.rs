@@ -37,8 +37,11 @@ impl Compose<'_> {
         (project, actual_project): (&str, &str),
         names: &Names,
     ) -> Result<()> {
-        if !self.line.may_ask_about_volumes() || self.is_dry_run(model) || !self.owner.copies_data() {
+        if !self.line.may_ask_about_volumes() || self.is_dry_run(model) {
             return Ok(());
+        } else if !self.owner.copies_data() {
+            // The key may have been taken out because a copy had failed.
+            return self.owner.settle_copies().await.map(drop);
         }
         let mut new = self.new_volumes(model, project, names).await?;
         while self.owner.settle_copies().await? {

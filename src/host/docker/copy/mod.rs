@@ -14,6 +14,7 @@ pub mod worker;
 
 use std::borrow::Borrow;
 
+use futures_util::future::join_all;
 use serde_json::json;
 
 use self::fit::Misfit;
@@ -154,4 +155,9 @@ pub fn note_empty(shown: &[&str], cause: &str) {
 /// The volumes' names as a part of a sentence.
 fn volumes(shown: &[impl Borrow<str>]) -> String {
     format!("the {} {}", if shown.len() == 1 { "volume" } else { "volumes" }, shown.join(", "))
+}
+
+/// Runs the requests at once, and returns the first error. None is given up, because the engine would act on it all the same.
+async fn all(requests: impl IntoIterator<Item = impl Future<Output = Result<()>>>) -> Result<()> {
+    join_all(requests).await.into_iter().collect()
 }

@@ -5,9 +5,9 @@ use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use serde_json::{Value, json};
 
+use super::all;
 use super::source::writes_to;
 use crate::common::model::logs::OrLog;
 use crate::common::model::report::Failure;
@@ -69,9 +69,8 @@ impl<'a> Pause<'a> {
             if !containers.is_empty() {
                 note.write(&copies::Pause { engine: engine.address().into(), checkout, containers })?;
             }
-            // Each request must have been answered before any container is resumed, so none is given up on an error.
-            let paused = join_all(writers.iter_mut().map(|(id, writer)| pause(source, id, writer))).await;
-            paused.into_iter().collect::<Result<()>>().map(|()| (events, writers))
+            all(writers.iter_mut().map(|(id, writer)| pause(source, id, writer))).await?;
+            Ok((events, writers))
         })?;
         let mut this = Self { source, volumes, writers, frozen: BTreeMap::new(), events };
         for (index, id) in running_among(&this.writers).into_iter().enumerate() {
@@ -114,7 +113,7 @@ pub async fn resume(owner: &Owner, containers: &[String]) -> Result<()> {
         }
         Ok(())
     };
-    join_all(containers.iter().map(resume_one)).await.into_iter().collect()
+    all(containers.iter().map(resume_one)).await
 }
 
 /// The writer is still running afterwards if the engine cannot pause it.
@@ -149,9 +148,9 @@ async fn activity_of(owner: &Owner, id: &str) -> Result<Activity> {
 }
 
 async fn writers(source: &Owner, volumes: &[String]) -> Result<BTreeMap<String, Writer>> {
-    let mut all = source.mounting(volumes).await?;
-    all.retain(|found| volumes.iter().any(|volume| writes_to(found, volume)));
-    Ok(all.iter().map(|found| (found.id.clone(), Writer::read(found))).collect())
+    let mut containers = source.mounting(volumes).await?;
+    containers.retain(|found| volumes.iter().any(|volume| writes_to(found, volume)));
+    Ok(containers.iter().map(|found| (found.id.clone(), Writer::read(found))).collect())
 }
 
 impl Writer {

@@ -5,10 +5,10 @@
 
 use std::path::Path;
 
-use futures_util::future::join_all;
 use indicatif::HumanBytes;
 use serde_json::{Value, json};
 
+use super::all;
 use super::job::Replacement;
 use super::source::writes_to;
 use super::worker::{Attempt, Worker};
@@ -45,19 +45,23 @@ impl Worker {
         }
         // This checks for room, and so comes before anything is stopped.
         let copier = Copier::start_beside(&self.engine, &owner.home, &self.copier_name(), &pairs)?;
-        block_on(async {
-            join_all(stopped.iter().map(|container| stop(owner, container)))
-                .await
-                .into_iter()
-                .collect::<Result<(), _>>()
-        })?;
+        block_on(all(stopped.iter().map(|container| stop(owner, container))))?;
         let size = match self.copy(copier, source, &pairs)? {
             Attempt::Whole(size) => size,
             Attempt::Broken(cause) => return Ok(Some(cause)),
         };
         self.caller.check()?;
         self.note(names, Stage::Replacing, stopped)?;
-        self.settle()?;
+        // From here on the reset can only be completed, so a step that fails is tried once more.
+        if let Err(failure) = self.settle() {
+            if self.unfinished().read()?.is_none() {
+                return Err(failure);
+            }
+            self.settle().map_err(|failure| {
+                Failure::new(format!("the copy is whole, but has not yet replaced the old files: {failure}"))
+                    .hint("the next start of the stack completes the reset")
+            })?;
+        }
         let shown = super::volumes(&Vec::from_iter(volumes.iter().map(|volume| volume.shown.as_str())));
         let text = match source {
             Some(source) => {

@@ -45,8 +45,6 @@ const ATTEMPTS: u32 = 3;
 const PAUSE_ALLOWANCE: Duration = Duration::from_secs(15);
 const SLOWEST_BYTES_PER_SECOND: u64 = 10 << 20;
 const SLOWEST_FILES_PER_SECOND: u64 = 500;
-/// When the caller is told that it waits for another copy.
-const QUIET_WAIT: Duration = Duration::from_secs(2);
 /// How long the worker waits for an engine that has gone. Its containers may outlive it, and would stay paused.
 const ENGINE_TIMEOUT: Duration = Duration::from_secs(300);
 const ENGINE_POLL_INTERVAL: Duration = Duration::from_millis(200);
@@ -111,7 +109,7 @@ impl Worker {
             self.caller.check()?;
             if began.elapsed() > LOCK_TIMEOUT {
                 return Err(lock.timed_out().into());
-            } else if !has_told && began.elapsed() > QUIET_WAIT {
+            } else if !has_told && began.elapsed() > copies::QUIET_WAIT {
                 has_told = true;
                 self.caller.note("waiting for another copy of this repository's volumes".into(), None);
             }

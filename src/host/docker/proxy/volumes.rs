@@ -28,7 +28,8 @@ impl Proxy {
         if !matches!(request.method.as_str(), "GET" | "HEAD") && matches!(words[..], ["containers" | "exec", ..]) {
             self.owner.await_pause().await?;
         }
-        if request.method == "POST" && matches!(words[..], ["containers", _, "start" | "restart"]) {
+        let uses_volumes = matches!(words[..], ["containers", "create"] | ["containers", _, "start" | "restart"]);
+        if request.method == "POST" && uses_volumes {
             self.owner.settle_copies().await?;
         }
         Ok(())
