@@ -252,7 +252,8 @@ fn worker(s: &Data) -> Pid {
 fn whatever_is_killed_nothing_stays_paused_and_no_half_copy_is_used() {
     let s = seeded(Engine::Machine, 5);
     let kill_shim = |up: &Background| kill_process_group(group(up), Signal::KILL).unwrap();
-    let faults: [(&str, &dyn Fn(&Background)); 5] = [
+    type Fault<'a> = &'a dyn Fn(&Background);
+    let faults: [(&str, Fault<'_>); 5] = [
         ("", &kill_shim),
         ("ended before it was done", &|_| drop(s.bare(&format!("kill {}", s.copier())))),
         ("was killed", &|_| kill_process(worker(&s), Signal::KILL).unwrap()),
