@@ -47,8 +47,7 @@ pub fn show(directory: &Path, selection: &Selection) -> Result<()> {
     }
 }
 
-/// The failure for a name that is none of these servers'.
-pub fn unknown_name(name: &str, servers: &[String]) -> Failure {
+fn unknown_name(name: &str, servers: &[String]) -> Failure {
     let known: Vec<&str> = servers.iter().map(String::as_str).collect();
     let hint = match report::closest(name, &known) {
         Some(meant) => format!("did you mean `{meant}`?"),

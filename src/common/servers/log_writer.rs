@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anstream::adapter::StripBytes;
@@ -63,15 +63,16 @@ impl LogWriter {
         self.loss = written.err();
     }
 
-    /// After a failure the file is closed, so that the next call opens it anew.
+    /// The file is opened anew after a failure, and after someone has deleted it.
     fn try_append(&mut self, text: &[u8]) -> io::Result<()> {
-        let mut file = self.file.take().map_or_else(|| open(&self.path), Ok)?;
+        let is_in_place = |file: &File| file.metadata().is_ok_and(|file| file.nlink() > 0);
+        let mut file = self.file.take().filter(is_in_place).map_or_else(|| open(&self.path), Ok)?;
         // A file ends with a whole line, if there is one.
         let (lines, rest) = text.split_at(text.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1));
         file.write_all(lines)?;
         if file.metadata()?.len() >= MAX_FILE_BYTES {
-            // A log that was deleted cannot be renamed, and closing it gives its room back.
-            let _ = fs::rename(&self.path, older_file(&self.path));
+            // The limit holds even if the file cannot be renamed.
+            fs::rename(&self.path, older_file(&self.path)).or_else(|_| file.set_len(0))?;
             file = open(&self.path)?;
         }
         file.write_all(rest)?;
@@ -164,6 +165,18 @@ mod tests {
         assert!((older.len() as u64).abs_diff(MAX_FILE_BYTES) < 5000 && older.ends_with('\n'));
         assert!(output.ends_with(&format!("\n{older}{newer}")));
         assert_eq!(directory.path().read_dir().unwrap().count(), 2);
+    }
+
+    #[test]
+    fn a_log_goes_on_after_its_deletion_and_keeps_its_limit_if_it_cannot_be_renamed() {
+        let directory = tempfile::tempdir().unwrap();
+        let (mut log, path) = (LogWriter::open(directory.path(), "web"), directory.path().join("web.log"));
+        fs::remove_file(&path).unwrap();
+        log.write(b"next\n");
+        assert_eq!(fs::read_to_string(&path).unwrap(), "next\n");
+        fs::create_dir(older_file(&path)).unwrap();
+        (0..1500).for_each(|number| log.write(format!("{number:>999}\n").as_bytes()));
+        assert!(path.metadata().unwrap().len() < MAX_FILE_BYTES);
     }
 
     #[cfg(target_os = "linux")]
