@@ -147,7 +147,7 @@ fn describe(Report { name, ports, change, .. }: &Report) -> Option<String> {
 fn early_exit(name: &str, exit: &Exit) -> Failure {
     let hint = match exit.code {
         0 => "a server must stay in the foreground; a command that ends belongs in `setup`".into(),
-        _ => format!("fix the cause, and run `dual up` again; `dual logs {name}` has all of its output"),
+        _ => format!("fix the cause, and run `dual up` again; `dual logs {name}` has more of its output"),
     };
     Failure::new(format!("the server {name} exited with code {}", exit.code)).hint(hint)
 }
