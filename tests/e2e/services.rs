@@ -61,7 +61,7 @@ fn with_setup(compose: u8) -> Stacks {
 
 fn setup_meets_a_ready_database_in_each_worktree() {
     let s = with_setup(5);
-    assert_eq!(s.at("shop", "mkdir deep; cd deep; dual up >&2; docker compose ps -a --services"), "db");
+    assert_eq!(s.at("shop", "mkdir deep; cd deep; dual up; docker compose ps -a --services"), "db", "it has no URL");
     // No `dual up` comes before this command.
     assert_eq!(s.at("fix", &format!("dual run {PSQL} 'table rows'")), "fix");
     let on_host = "dual host psql -h localhost -p {PORT} -U app postgres -qAtc 'table rows'";

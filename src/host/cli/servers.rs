@@ -12,7 +12,7 @@ use crate::common::servers::log_reader::{self, Selection};
 use crate::common::servers::{Change, Exit, Report};
 use crate::host::broker::single;
 use crate::host::config::{Config, TrustedWorkspace, Workspace};
-use crate::host::daemon::publisher::PublisherClient;
+use crate::host::daemon::publisher::{PublisherClient, StackPorts};
 use crate::host::docker::restart;
 use crate::host::run::servers::{self, Client, Scope};
 use crate::host::run::{route, router};
@@ -115,13 +115,16 @@ pub fn print_urls(workspace: &TrustedWorkspace, record: &Record, ports: &[u16]) 
     ports.iter().copied().enumerate().filter(is_first).filter_map(|(_, port)| url(port)).try_for_each(report::answer)
 }
 
-/// The ports that the workspace's `services` and its other containers publish.
+/// The ports that the workspace's `services` and its other containers publish, without those that lead to a
+/// database's usual port, as `15432:5432` does.
 pub fn ports_of_stack(workspace: &TrustedWorkspace) -> Result<Vec<u16>> {
     if workspace.settings.services.is_empty() {
         return Ok(Vec::new());
     }
     let published = PublisherClient::new(&workspace.home, &workspace.dir).list_blocking();
-    Ok(published.context("ask the publisher for its ports")?.iter().map(|published| published.port).collect())
+    let inside = StackPorts::read(&workspace.dir).map(|stack| stack.ports).unwrap_or_default();
+    let ports = published.context("ask the publisher for its ports")?.into_iter().map(|published| published.port);
+    Ok(ports.filter(|port| inside.get(port).is_none_or(|&inside| is_for_a_browser(inside))).collect())
 }
 
 /// Ends the servers in a container that stays. `invocation` must be aimed at the container's engine.
