@@ -55,6 +55,12 @@ pub fn kill(workspace: &TrustedWorkspace, port: u16) -> Result<Killed> {
     }
 }
 
+/// How many bytes of memory the record's container uses, if its supervisor can tell.
+pub fn memory(dir: &WorkspaceDir, record: &Record) -> io::Result<Option<u64>> {
+    let reply = client(&dir.home, dir).memory(&record.id)?;
+    Ok(if let BrokerReply::Memory(bytes) = reply { bytes } else { None })
+}
+
 /// Starts a broker in place of one that has died, and does not wait until it is ready.
 pub fn revive(workspace: &TrustedWorkspace, invocation: &Invocation) {
     let broker = client(&workspace.home, &workspace.dir).daemon;

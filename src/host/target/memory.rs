@@ -1,9 +1,9 @@
 //! Asks a running container how much memory it uses, for when its control group is on another machine.
 
+use std::io::ErrorKind;
+
 use crate::common::model::logs::OrLog;
 use crate::common::model::record::Record;
-use crate::host::daemon::Presence;
-use crate::host::daemon::broker::{BrokerClient, BrokerReply};
 use crate::host::target::bundle::build_id;
 use crate::host::target::site::Lookout;
 
@@ -14,13 +14,11 @@ pub fn ask(at: Lookout<'_>, record: &Record, exec: impl FnOnce(Vec<String>) -> O
     if record.build != build_id() {
         return None;
     }
-    let broker = BrokerClient::new(at.home, at.dir, &record.build);
-    if broker.daemon.presence() == Presence::Absent {
-        let argv = [record.transport.supervisor()?, &["memory".into()]].concat();
-        return serde_json::from_slice(&exec(argv)?).ok()?;
-    }
-    match broker.memory(&record.id).or_log("ask what the container uses")? {
-        BrokerReply::Memory(bytes) => bytes,
-        _ => None,
+    match (at.memory_by_broker)(record) {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => {
+            let argv = [record.transport.supervisor()?, &["memory".into()]].concat();
+            serde_json::from_slice(&exec(argv)?).ok()?
+        }
+        answer => answer.or_log("ask what the container uses")?,
     }
 }

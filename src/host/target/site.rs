@@ -1,6 +1,7 @@
 //! A site is a kind of place where containers run: on an engine, or in a Kubernetes cluster. Code outside `target` asks
 //! a site to do things, and never which site it is.
 
+use std::io;
 use std::path::Path;
 
 use super::docker::inventory::Summary;
@@ -90,6 +91,8 @@ pub struct Lookout<'a> {
     /// Only trusted settings may choose whom to ask, because asking may run a login's helper.
     pub is_trusted: bool,
     pub invocation: &'a Invocation,
+    /// Asks the workspace's broker how many bytes of memory the record's container uses.
+    pub memory_by_broker: &'a dyn Fn(&Record) -> io::Result<Option<u64>>,
 }
 
 /// What a site says of a workspace's container.

@@ -8,6 +8,7 @@ use super::servers::ServerStatus;
 use super::usage::Usage;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::logs::OrLog;
+use crate::common::model::record::Record;
 use crate::common::model::remote::Pod;
 use crate::common::model::report::{Failure, Result};
 use crate::common::model::settings::Source;
@@ -16,7 +17,7 @@ use crate::host::config::Workspace;
 use crate::host::config::files::Files;
 use crate::host::docker::stack;
 use crate::host::run::transport::Transport;
-use crate::host::run::{publisher, router};
+use crate::host::run::{broker, publisher, router};
 use crate::host::state::identity::Presence;
 use crate::host::state::{Home, names};
 use crate::host::target::site::{Lookout, Sighting};
@@ -99,7 +100,8 @@ impl Status {
         let workspace = read_workspace(known, home, invocation);
         let settings = workspace.as_ref().map(|workspace| workspace.settings().clone()).unwrap_or_default();
         let is_trusted = workspace.as_ref().is_some_and(|workspace| workspace.is_trusted);
-        let at = Lookout { home, dir, root, settings: &settings, is_trusted, invocation };
+        let memory_by_broker = &|record: &Record| broker::memory(dir, record);
+        let at = Lookout { home, dir, root, settings: &settings, is_trusted, invocation, memory_by_broker };
         let off_engine = SITES.iter().filter_map(|site| site.notes()).find_map(|notes| notes.look(at).transpose());
         let (sighting, containers, invocation) = match off_engine {
             // Such a workspace may have no engine at all.

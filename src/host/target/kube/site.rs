@@ -104,7 +104,7 @@ impl Notes for InCluster {
     }
 
     fn look(&self, at: Lookout<'_>) -> Result<Option<Sighting>> {
-        let Lookout { home, dir, root, settings, is_trusted, invocation } = at;
+        let Lookout { home, dir, root, settings, is_trusted, invocation, .. } = at;
         let pod = match pods::of(home, dir)? {
             Some(pod) => pod,
             None if is_trusted && settings.kubernetes.is_some() => locate(home, root, settings, invocation)?,
