@@ -18,6 +18,7 @@ tests! {
     they_live_the_same_life_on_a_desktop_engine "root" "bindfs" "tini" "ip",
     they_live_in_a_pod_and_get_its_edits "root" "cluster" "git" "procps",
     one_that_exits_early_is_an_error_with_its_last_lines,
+    the_wait_for_a_port_begins_after_a_long_install,
     one_gets_what_a_routed_command_gets_on_direct,
     one_gets_what_a_routed_command_gets_on_stream,
     they_follow_the_file_and_outlive_an_upgrade,
@@ -176,6 +177,16 @@ fn one_that_exits_early_is_an_error_with_its_last_lines() {
     for line in ["dual logs brif", "dual restart brif"] {
         has(s.fails(125, line), &["did you mean `brief`?"]);
     }
+}
+
+fn the_wait_for_a_port_begins_after_a_long_install() {
+    let (s, port) = (Sandbox::workspace("image = 'IMAGE'"), free_port());
+    let table = web(&s, port).replace("'node", "'until [ -e installed ]; do sleep 0.1; done && exec node");
+    s.configure(&format!("image = 'IMAGE'\n{table}"));
+    let up = s.spawn("exec dual up 2>&1");
+    eventually("the ten seconds are over", || up.stdout().contains("waiting for the steps before web's `exec`"));
+    s.write("installed", "");
+    assert!(up.finish().stdout.ends_with(&format!("dual: started web\n{}\n", url(port))));
 }
 
 fn one_gets_what_a_routed_command_gets_on_direct() {

@@ -17,6 +17,8 @@ pub const MODE: &str = "servers";
 pub const VARIABLE: &str = "DUAL_SERVERS";
 /// A server that listens on no port counts as started once it has lived this long.
 pub const START_TIME: Duration = Duration::from_secs(10);
+/// How long the steps before a server's `exec` may put that time off.
+pub const FIRST_STEPS_TIME: Duration = Duration::from_secs(1800);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Request {
@@ -84,6 +86,11 @@ pub enum Change {
     Ended,
 }
 
+/// Whether the shell takes some steps, such as an install, and then becomes the server: `STEPS && exec SERVER`.
+pub fn has_first_steps(command: &str) -> bool {
+    command.trim_end().rsplit_once("&& exec ").is_some_and(|(_, server)| !server.contains(['|', '&', ';', ')', '\n']))
+}
+
 /// A server's file in one of a request's directories. Letter case does not tell two servers apart.
 pub fn file(directory: &Path, name: &str, extension: &str) -> PathBuf {
     directory.join(format!("{}.{extension}", name.to_ascii_lowercase()))
@@ -96,4 +103,21 @@ pub fn names_in(directory: &Path, extension: &str) -> Vec<String> {
     let mut names: Vec<String> = files.filter_map(|file| Some(file.file_stem()?.to_str()?.into())).collect();
     names.sort();
     names
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_line_has_first_steps_only_if_its_shell_ends_in_an_exec() {
+        for (command, expected) in [
+            ("npm install && exec npm run dev", true),
+            ("cd web && npm ci && exec env A=1 npm start\n", true),
+            ("npm install && npm run dev", false),
+            ("exec npm run dev", false),
+            ("make && exec ./worker | tee log", false),
+            ("(make && exec ./worker)", false),
+        ] {
+            assert_eq!(super::has_first_steps(command), expected, "{command}");
+        }
+    }
 }

@@ -1,5 +1,6 @@
 //! Carries out a request for the workspace's `[servers]`. Each server runs below a keeper, which outlives the request.
 
+mod age;
 mod keeper;
 mod ports;
 mod state;
@@ -11,9 +12,10 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use self::age::Age;
 use self::state::State;
 use crate::common::model::report::{self, Context, Result};
-use crate::common::servers::{Action, Change, Report, Request, START_TIME, VARIABLE, Wanted, log_reader, log_writer};
+use crate::common::servers::{Action, Change, Report, Request, VARIABLE, Wanted, log_reader, log_writer};
 use crate::common::sys::{processes, signals};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(40);
@@ -129,11 +131,12 @@ impl Servers<'_> {
     /// Returns once each server listens, has lived long enough, or has exited.
     fn wait(&self, wanted: &[Wanted], changes: &[Option<Change>]) -> io::Result<Vec<Report>> {
         let mut first_exit: Option<Instant> = None;
+        let mut ages: Vec<Age> = wanted.iter().map(|_| Age::default()).collect();
         loop {
             // With the lock, a server that another request restarts is not taken for one that has exited.
             let lock = self.lock()?;
             let (mut reports, mut is_settled) = (Vec::new(), true);
-            for (server, change) in wanted.iter().zip(changes) {
+            for ((server, change), age) in wanted.iter().zip(changes).zip(&mut ages) {
                 let lost = || io::Error::other(format!("{} was ended meanwhile, or /dev/shm is full", server.name));
                 let state = state::read(self.states, &server.name)?.ok_or_else(lost)?;
                 // The pid of a keeper that has ended may be another process's by now.
@@ -143,7 +146,7 @@ impl Servers<'_> {
                 ports.dedup();
                 if state.exit.is_some() {
                     first_exit.get_or_insert_with(Instant::now);
-                } else if ports.is_empty() && state::now().saturating_sub(state.start.time) < START_TIME {
+                } else if ports.is_empty() && age.is_young(server, &state.start) {
                     is_settled = false;
                 }
                 reports.push(Report { name: server.name.clone(), ports, ..report_of(&state, *change) });

@@ -19,7 +19,7 @@ use crate::common::model::settings::{Server, Settings, Source};
 use crate::common::proto::calls::Directory;
 use crate::common::proto::{Outcome, RUNTIME, Relay};
 use crate::common::servers::log_reader::Selection;
-use crate::common::servers::{Action, MODE, Report, Request, VARIABLE, Wanted};
+use crate::common::servers::{Action, FIRST_STEPS_TIME, MODE, Report, Request, VARIABLE, Wanted};
 use crate::host::config::TrustedWorkspace;
 use crate::host::guard::enforce::OUTER_COMMAND;
 use crate::host::state::lock::BRIEF_WAIT;
@@ -112,7 +112,7 @@ pub fn start(
     let call = call(workspace, record, action, &route::on_own_engine(workspace, invocation)?);
     let (opened, mut printed) =
         (session::open(workspace, record, &call, Streams::Callers, HELLO_TIMEOUT, dir.lease()?)?, Vec::new());
-    let reports = parse(opened.capture(&call, START_TIMEOUT, &mut printed)?, &printed)?;
+    let reports = parse(opened.capture(&call, START_TIMEOUT + FIRST_STEPS_TIME, &mut printed)?, &printed)?;
     if settings.servers.is_empty() {
         dir.forget_servers()?;
     }

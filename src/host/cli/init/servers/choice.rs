@@ -4,6 +4,7 @@ use toml::Table;
 
 use super::{Install, Runtime, Server};
 use crate::common::model::report::quote;
+use crate::common::servers::has_first_steps;
 
 #[derive(Default)]
 pub struct Chosen {
@@ -36,12 +37,23 @@ pub fn choose(servers: &[Server], has: impl Fn(Runtime) -> bool, may_install: im
                 chosen.remarks.push(remark);
             }
         }
-        let steps = own.iter().map(|install| &install.command).chain([&server.command]);
+        let last = if own.is_empty() { server.command.clone() } else { with_exec(&server.command) };
+        let steps = own.iter().map(|install| &install.command).chain([&last]);
         chosen.lines.insert(server.name.clone(), in_folder(&server.folder, steps).into());
         let first = if own.is_empty() { "" } else { ", and a new worktree needs its packages first" };
         chosen.reasons.push(format!("{}{first}", server.reason));
     }
     chosen
+}
+
+/// The `exec` shows `dual up` where the install ends, so that it waits for the server however long the install takes.
+fn with_exec(command: &str) -> String {
+    let start = command.rfind("&& ").map_or(0, |index| index + "&& ".len());
+    let (before, last) = command.split_at(start);
+    let last = last.trim_start_matches("exec ");
+    let sets_variables = last.split(' ').next().is_some_and(|word| word.contains('='));
+    let line = format!("{before}exec {}{last}", if sets_variables { "env " } else { "" });
+    if has_first_steps(&format!("&& {line}")) { line } else { command.into() }
 }
 
 fn in_folder<'a>(folder: &str, steps: impl IntoIterator<Item = &'a String>) -> String {
@@ -58,6 +70,22 @@ impl Runtime {
         match self {
             Self::Language(language) => language.name,
             Self::Program(program) => program,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_shell_becomes_the_last_command_if_that_is_a_simple_one() {
+        for (command, expected) in [
+            ("npm run dev", "exec npm run dev"),
+            ("exec puma", "exec puma"),
+            ("DEBUG=1 node a.js", "exec env DEBUG=1 node a.js"),
+            ("export PORT=1 && node a.js", "export PORT=1 && exec node a.js"),
+            ("node a.js; node b.js", "node a.js; node b.js"),
+        ] {
+            assert_eq!(super::with_exec(command), expected);
         }
     }
 }

@@ -168,10 +168,11 @@ impl Finder<'_> {
         [folder, ""].into_iter().find_map(|folder| managers::of_python(self.tree, folder)).map(|used| used.manager.name)
     }
 
-    /// `uv run` and `hatch run` install by themselves.
+    /// `hatch run` installs by itself. So would `uv run`, but `dual up` could not tell that from the server's start.
     fn python_install(&self, folder: &str) -> Option<String> {
         let line = match self.python_manager(folder) {
             Some("poetry") => "poetry install --no-root",
+            Some("uv") => "uv sync --inexact",
             Some("pdm") => "pdm install",
             Some("pipenv") => "pipenv install --dev",
             Some(_) => return None,
