@@ -12,11 +12,12 @@ use crate::host::compose::{Model, Project, Service, sources, strings};
 use crate::host::policy::docker::line::Line;
 use crate::host::state::paths::resolve;
 
+const DATABASE: &str = "a database";
 /// Each row has a kind of service, a pattern for the end of its images' names, and one for the other names that such a
 /// service often has.
 const KINDS: [(&str, &str, &str); 6] = [
     (
-        "a database",
+        DATABASE,
         "postgres(ql)?|postgis|pgvector|pgvecto-rs|timescaledb(-ha)?|paradedb|pgautoupgrade|citus|cockroach|mysql(-server)?\
          |mariadb|percona(-server)?|mongo(db)?(-community-server|-atlas-local)?|mssql/server|azure-sql-edge|oracle-(xe|free)\
          |clickhouse(-server)?|cassandra|scylla|couchdb|neo4j|influxdb|dynamodb-local|surrealdb|qdrant|weaviate|pgbouncer",
@@ -102,6 +103,9 @@ fn in_files(tree: &Tree, files: &[PathBuf], own: Option<&str>) -> Backing {
         match obstacle {
             Some(obstacle) => backing.remarks.push(format!("add \"{name}\" to `services` once {obstacle}")),
             None => backing.services.push((name.into(), format!("{name} is {kind}"))),
+        }
+        if kind == DATABASE && !service.mounts().any(|mount| mount.source.starts_with(char::is_alphanumeric)) {
+            backing.remarks.push(format!("give {name} a named volume, or a new worktree gets no copy of its data"));
         }
     }
     backing

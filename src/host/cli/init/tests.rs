@@ -91,6 +91,22 @@ fn write(top: &Path, path: &str, bytes: &[u8]) {
 }
 
 #[test]
+fn a_database_that_no_worktree_would_get_a_copy_of_is_remarked_on() {
+    for (volumes, is_remarked) in [
+        ("[]", true),
+        ("[/data]", true),
+        ("['./rows:/data']", true),
+        ("['rows:/data']", false),
+        ("[{type: volume, source: rows, target: /data}]", false),
+    ] {
+        let top = tempfile::tempdir().unwrap();
+        let text = format!("services: {{db: {{image: postgres, volumes: {volumes}}}}}\nvolumes: {{rows: {{}}}}");
+        std::fs::write(top.path().join("compose.yaml"), text).unwrap();
+        assert_eq!(init(top.path(), &machine(""), None).1.contains("give db a named volume"), is_remarked, "{volumes}");
+    }
+}
+
+#[test]
 fn a_virtualenv_that_git_would_commit_is_remarked_on() {
     let top = tempfile::tempdir().unwrap();
     for (file, text, is_remarked) in
