@@ -8,6 +8,7 @@ from pg8000.native import Connection
 app = Flask(__name__)
 app.config["DATABASE"] = "notes"
 app.json.sort_keys = False
+app.json.compact = True
 
 
 def connect() -> Connection:

@@ -14,6 +14,8 @@ const PAGE: &str = include_str!("../../docs/walkthrough.md");
 const COMPOSE_FILE: &str = include_str!("../../examples/notes/compose.yaml");
 /// tests/install-tools fills this directory.
 const WHEELS: &str = "/opt/dual-ci/walkthrough-wheels";
+/// What each checkout's database holds once the page has added the worktree.
+const ROWS: [(&str, &str); 2] = [("fix", "1|milk|f"), ("notes", "1|milk")];
 /// The shell prints this and the exit code after each command's output.
 const END: &str = "\u{1e}";
 
@@ -21,7 +23,8 @@ fn its_commands_print_what_it_shows() {
     let machine = Machine::start();
     follow(&machine.user, PAGE);
     assert_eq!(machine.user.ok("cd ~/notes; git status --porcelain"), "");
-    assert_eq!(machine.user.ok("docker ps -q; docker volume ls -q"), "notes-done_data\nnotes_data");
+    eventually("the removed worktree's database stop", || machine.user.ok("docker ps -q").is_empty());
+    assert_eq!(machine.user.ok("docker volume ls -q"), "fix_data\nnotes_data");
 }
 
 fn each_worktree_finds_its_database_after_a_reboot_or_a_crash() {
@@ -31,10 +34,9 @@ fn each_worktree_finds_its_database_after_a_reboot_or_a_crash() {
     let s = &machine.user;
 
     // The engine starts both databases again, and a look at either worktree brings back the ports of both.
-    has(
-        s.ok("cd ~/notes; dual status"),
-        &["exited (the next command", "notes-db-1, running", "5432", "notes-done  exited  port 5432"],
-    );
+    let status = s.ok("cd ~/notes; dual status");
+    has(&status, &["exited (the next command", "notes-db-1, running", "5432"]);
+    has(status.lines().find(|line| line.starts_with("fix ")).unwrap(), &["exited", "port 5432"]);
     has(s.fails(125, "cd ~/notes; dual url"), &["no server for a browser"]);
     has(s.fails(125, "cd ~/notes; dual kill 5432"), &["one of its docker containers", "dual down"]);
     both_answer(s);
@@ -53,27 +55,27 @@ fn uninstalling_leaves_no_process_port_or_hook_and_keeps_the_data() {
     let s = &machine.user;
     follow(s, PAGE.split_once("\n## Stop").unwrap().0);
     has(s.fails(125, "dual setup --uninstall"), &["still running", "dual status --all"]);
-    s.ok("for name in notes notes-done; do cd ~/$name; dual kill 8000; dual focus; done");
+    s.ok("for name in notes fix; do cd ~/$name; dual kill 5000; dual focus; done");
     eventually("the servers end", || !s.ok("dual status --all").contains("flask"));
 
-    has(s.fails(0, "dual setup --uninstall"), &["stopped notes-db-1", "stopped notes-done-db-1", "--force-recreate"]);
+    has(s.fails(0, "dual setup --uninstall"), &["stopped notes-db-1", "stopped fix-db-1", "--force-recreate"]);
     eventually("dual's processes end", || s.processes().is_empty());
     assert_eq!(s.ok("ss -Hltn; docker ps -q; docker ps -aq --filter label=dual.home"), "");
     assert_eq!(s.sh("cd; find .claude .bashrc .dual/bin .dual/run").stdout, "");
-    for (name, note) in [("notes", "milk"), ("notes-done", "bread")] {
-        let query = "PGPASSWORD=notes psql -h localhost -U notes -Atc 'SELECT text FROM notes'";
+    for (name, row) in ROWS {
+        let query = "PGPASSWORD=notes psql -h localhost -U notes -Atc 'SELECT * FROM notes'";
         let script = format!("cd ~/{name}; docker compose up --force-recreate --wait; {query}; docker compose stop");
-        assert_eq!(s.ok(&script), note);
+        assert_eq!(s.ok(&script), row);
     }
 }
 
 fn both_answer(s: &Sandbox) {
-    for (name, note) in [("notes-done", "bread"), ("notes", "milk")] {
-        let query = format!("cd ~/{name}; PGPASSWORD=notes psql -h localhost -U notes -Atc 'SELECT text FROM notes'");
+    for (name, row) in ROWS {
+        let query = format!("cd ~/{name}; PGPASSWORD=notes psql -h localhost -U notes -Atc 'SELECT * FROM notes'");
         eventually("Postgres answer", || s.sh(&query).code == 0);
-        assert_eq!(s.ok(&query), note);
-        let _server = s.spawn(&format!("cd ~/{name}; exec flask run --port 8000"));
-        eventually("the app answer", || s.sh(&format!("curl -s {name}.localhost:8000")).stdout.contains(note));
+        assert_eq!(s.ok(&query), row);
+        let page = s.ok(&format!("curl -s $(cd ~/{name}; dual up)"));
+        assert_eq!((page.contains("milk"), page.contains("done")), (true, name == "fix"), "{page}");
     }
 }
 
