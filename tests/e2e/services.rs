@@ -194,7 +194,7 @@ fn what_init_writes_starts_in_a_new_worktree() {
     s.write("shop/compose.yaml", &s.fill(SLOW_DATABASE));
     let port = crate::support::servers::free_port();
     let said = s.at("shop", &format!("sed -i s/3000/{port}/ server.js; rm .dual.toml; dual init --image host 2>&1"));
-    has(said, &["services = [\"db\"]", "db is a database", "npm install && npm run dev", "data = \"copy\""]);
+    has(said, &["services = [\"db\"]", "db is a database", "npm install && exec npm run dev", "data = \"copy\""]);
     s.at("shop", "git add -A; git -c user.name=t -c user.email=t@t commit -qm second; git worktree add -q ../new");
     s.at("new", "dual up");
     // On a busy machine, the install may outlast the time for which `dual up` waits.
