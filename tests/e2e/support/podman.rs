@@ -19,6 +19,8 @@ impl Podman {
 
     fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(real("podman"));
+        // Podman leaves a file named `oom` in its directory when the kernel kills a container's process.
+        command.current_dir(self.store.path());
         command.env("PATH", needs::machine_path());
         for (flag, directory) in [("--root", "root"), ("--runroot", "run"), ("--tmpdir", "tmp")] {
             command.arg(flag).arg(self.store.path().join(directory));
