@@ -26,6 +26,7 @@ tests! {
     a_flood_waits_for_no_reader_and_stays_within_its_limit,
     a_killed_keeper_and_a_lack_of_memory_are_shown,
     they_end_with_a_removed_worktree "git",
+    they_keep_a_missing_worktree_from_being_pruned "git",
     they_are_refused_where_no_supervisor_runs,
 }
 
@@ -351,6 +352,15 @@ fn they_end_with_a_removed_worktree() {
         eventually("the server's end", || !runs() && get(port.into()).is_none());
     }
     has(docker(&["top", &id]), &["sleep 600"]);
+}
+
+fn they_keep_a_missing_worktree_from_being_pruned() {
+    let (s, port) = (Sandbox::workspace(""), free_port());
+    s.configure(&format!("image = 'IMAGE'\n{}", web(&s, port)));
+    s.ok("git init -q; git add server.js; git -c user.name=t -c user.email=t@t commit -qm first");
+    let container = s.json("git worktree add -q ../fix; cd ../fix; dual up >&2; dual status --json")["id"].take();
+    has(s.ok("mv ../fix ../away; dual prune 2>&1"), &["/fix is gone, but a command still runs there"]);
+    has(docker(&["top", container.as_str().unwrap()]), &["server.js"]);
 }
 
 fn they_are_refused_where_no_supervisor_runs() {

@@ -16,8 +16,9 @@ use crate::host::daemon::publisher::{PublisherClient, StackPorts};
 use crate::host::docker::restart;
 use crate::host::run::servers::{self, Client, Scope};
 use crate::host::run::{route, router};
+use crate::host::state::identity::Identity;
 use crate::host::state::workspace_dir::WorkspaceDir;
-use crate::host::state::{audit, names};
+use crate::host::state::{Home, audit, names};
 use crate::host::target::{running, site_of};
 use crate::host::workspace::engine;
 
@@ -31,9 +32,7 @@ pub fn logs(invocation: &Invocation, name: Option<String>, follows: bool) -> Res
     let Some(record) = dir.record().filter(is_elsewhere) else {
         return log_reader::show(&servers::logs_on_host(&dir), &selection).map(|()| 0);
     };
-    let site = site_of(&record.spec);
-    let invocation =
-        &if site.has_engine() { engine::select_for(&config.home, &identity, invocation)? } else { invocation.clone() };
+    let (site, invocation) = (site_of(&record.spec), &aimed_at(&record, &config.home, &identity, invocation)?);
     if !running::runs(&record, invocation)? {
         let message = format!("the servers' output is in the workspace's {}, which does not run", site.noun());
         return Err(Failure::new(message).hint("`dual up` starts it"));
@@ -125,6 +124,33 @@ pub fn ports_of_stack(workspace: &TrustedWorkspace) -> Result<Vec<u16>> {
     let inside = StackPorts::read(&workspace.dir).map(|stack| stack.ports).unwrap_or_default();
     let ports = published.context("ask the publisher for its ports")?.into_iter().map(|published| published.port);
     Ok(ports.filter(|port| inside.get(port).is_none_or(|&inside| is_for_a_browser(inside))).collect())
+}
+
+/// Whether a command or a server runs in the workspace. A container that is out of reach counts as one that has stopped,
+/// and one that runs but does not answer as busy.
+pub fn is_busy(home: &Home, identity: &Identity, invocation: &Invocation) -> Result<bool> {
+    let dir = &identity.dir(home);
+    if dir.is_leased()? {
+        return Ok(true);
+    }
+    let Some(record) = dir.record() else { return Ok(false) };
+    if !dir.has_started_servers(&record.id)? {
+        return Ok(false);
+    }
+    let Ok(invocation) = &aimed_at(&record, home, identity, invocation) else { return Ok(false) };
+    if !running::runs(&record, invocation).unwrap_or(false) {
+        return Ok(false);
+    }
+    let reports = Client::new(dir, record, invocation, single::open).and_then(|client| client.list());
+    Ok(reports.map_or(true, |reports| reports.iter().any(|report| report.exit.is_none())))
+}
+
+/// The same call, aimed at the container's engine if it has one.
+fn aimed_at(record: &Record, home: &Home, identity: &Identity, invocation: &Invocation) -> Result<Invocation> {
+    if !site_of(&record.spec).has_engine() {
+        return Ok(invocation.clone());
+    }
+    Ok(engine::select_for(home, identity, invocation)?)
 }
 
 /// Ends the servers in a container that stays. `invocation` must be aimed at the container's engine.

@@ -6,6 +6,7 @@ mod leftovers;
 use self::leftovers::Leftovers;
 pub use self::leftovers::describe_volume;
 use super::lifecycle::{Ending, Volumes};
+use super::servers::is_busy;
 use super::workspaces::{self, Known, Survey};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Failure, Result, closest};
@@ -97,7 +98,7 @@ impl Prune<'_> {
             if is_at_rest && !leftovers.has_volume_of_own_container() && !known.dir.directory.exists() {
                 continue;
             }
-            if known.presence == Presence::Missing && known.dir.is_leased()? {
+            if known.presence == Presence::Missing && is_busy(self.home, &known.identity, self.invocation)? {
                 let root = known.identity.root.display();
                 report::note(format!("kept {}: {root} is gone, but a command still runs there", known.dir.id));
                 continue;
@@ -137,7 +138,7 @@ impl Prune<'_> {
         if !known.is_gone() {
             return Err(Failure::new(format!("{root} is back, so its data is kept")));
         }
-        if known.presence == Presence::Missing && known.dir.is_leased()? {
+        if known.presence == Presence::Missing && is_busy(home, &known.identity, invocation)? {
             return Err(Failure::new(format!("{root} is gone, but a command still runs there, so its data is kept"))
                 .hint(format!("end that command first, as `dual down {}` does", shown.name)));
         }

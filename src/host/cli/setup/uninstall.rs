@@ -7,7 +7,7 @@ use super::{Edit, rc_files, report_edits};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::logs;
 use crate::common::model::report::{self, Failure, Result};
-use crate::host::cli::{lifecycle, manual, mise};
+use crate::host::cli::{lifecycle, manual, mise, servers};
 use crate::host::hook::agents::settings;
 use crate::host::state::identity::Identity;
 use crate::host::state::lock::{Lock, Mode};
@@ -22,7 +22,12 @@ pub fn uninstall(invocation: &Invocation, modifies_path: bool) -> Result<()> {
     let home = Home::for_installing(invocation)?;
     let dirs = WorkspaceDir::all(&home);
     for dir in &dirs {
-        if dir.is_leased()? {
+        // A workspace whose file is damaged must not keep dual from being uninstalled.
+        let is_busy = match Identity::with_id(&home, &dir.id) {
+            Ok(Some(identity)) => servers::is_busy(&home, &identity, invocation)?,
+            _ => dir.is_leased()?,
+        };
+        if is_busy {
             return Err(Failure::new("routed commands are still running").hint(
                 "end those that `dual status --all` lists, or run `dual down --all`, which also removes their `anonymous_volumes`",
             ));

@@ -3,10 +3,10 @@
 use super::Row;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Failure, Result};
+use crate::host::cli::servers;
 use crate::host::config::Workspace;
 use crate::host::run::broker;
 use crate::host::state::identity::Identity;
-use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{Home, files};
 use crate::host::target::docker::{Engine, supervisor};
 use crate::host::target::{site_for, site_of};
@@ -21,7 +21,7 @@ pub fn choose(trusted: &Workspace, home: &Home, invocation: &Invocation) -> Resu
     let Some(engine) = Engine::find(invocation).ok().filter(Engine::may_be_there) else { return Ok(None) };
     let (identity, chosen) = (Identity::of(home, &trusted.root)?, workspace::engine::describe(&engine));
     if identity.engine.as_ref() != Some(&chosen) {
-        leave_old_container(&identity.dir(home), &engine)?;
+        leave_old_container(home, &identity, &engine, invocation)?;
         identity.update(home, |stored| stored.engine = Some(chosen.clone()))?;
     }
     let files =
@@ -30,12 +30,13 @@ pub fn choose(trusted: &Workspace, home: &Home, invocation: &Invocation) -> Resu
 }
 
 /// A container on another engine is left as it is, with all that it holds. Commands no longer go there.
-fn leave_old_container(dir: &WorkspaceDir, engine: &Engine) -> Result<()> {
+fn leave_old_container(home: &Home, identity: &Identity, engine: &Engine, invocation: &Invocation) -> Result<()> {
+    let dir = &identity.dir(home);
     let Some(record) = dir.record().filter(|record| site_of(&record.spec).has_engine()) else { return Ok(()) };
     if engine.container(&record.id)?.is_some() {
         return Ok(());
     }
-    if dir.is_leased()? {
+    if servers::is_busy(home, identity, invocation)? {
         return Err(Failure::new(format!(
             "commands still run in the workspace, on another engine than {}",
             engine.address()
