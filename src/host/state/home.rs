@@ -10,6 +10,7 @@ use rustix::io::Errno;
 
 use super::{Result, StateError};
 use crate::common::model::invocation::Invocation;
+use crate::common::model::logs;
 
 #[derive(Debug, Clone)]
 pub struct Home {
@@ -69,6 +70,13 @@ impl Home {
     /// What can be made again: sockets, locks, logs and caches.
     pub fn run(&self) -> PathBuf {
         self.root.join("run")
+    }
+
+    /// All that dual puts in `run`, but for the sockets and the workspaces' directories. An uninstall removes these.
+    pub fn run_files(&self) -> Vec<PathBuf> {
+        let logs = [self.router_log(), self.clearer_log()].into_iter().flat_map(|log| [logs::older_file(&log), log]);
+        let of_router = [self.router_lock(), self.router_ports(), self.focus()];
+        logs.chain(of_router).chain([self.write_probe(), self.terminals(), self.name_locks(), self.pauses()]).collect()
     }
 
     /// An empty file, which `forbids_writing` opens.

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use super::{Edit, rc_files, report_edits};
 use crate::common::model::invocation::Invocation;
-use crate::common::model::logs;
 use crate::common::model::report::{self, Failure, Result};
 use crate::host::cli::{lifecycle, manual, mise, servers};
 use crate::host::hook::agents::settings;
@@ -60,9 +59,8 @@ pub fn uninstall(invocation: &Invocation, modifies_path: bool) -> Result<()> {
     let own = [home.binary(), home.bin().join(shims::STAGED), home.snippet("fish"), home.audit_lock()];
     own.into_iter()
         .chain(pages)
-        .chain([home.links(), home.shim_list(), home.migrated(), home.terminals()])
-        .chain([home.router_ports(), home.focus(), home.name_locks()])
-        .chain([home.write_probe(), home.router_lock(), home.router_log(), logs::older_file(&home.router_log())])
+        .chain([home.links(), home.shim_list(), home.migrated()])
+        .chain(home.run_files())
         .chain(bundle::installed(&home))
         .chain(dirs.into_iter().map(|dir| dir.directory))
         .try_for_each(|path| files::remove(&path))?;
