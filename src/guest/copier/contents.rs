@@ -8,12 +8,10 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use rustix::fs::{self, FallocateFlags, Mode, OFlags, SeekFrom, Stat};
 use rustix::io::Errno;
 
-use super::volume::{Volume, allocated};
+use super::volume::{BLOCK, Volume, allocated};
 
 /// The most that one call copies, so that a large file shows progress.
 const STEP: u64 = 32 << 20;
-/// A file up to this size is taken to have no holes, unless it is all one hole.
-const BLOCK: u64 = 4096;
 /// For less, reserving the room takes longer than it saves.
 const MIN_RESERVED: u64 = 1 << 20;
 

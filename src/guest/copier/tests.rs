@@ -10,7 +10,7 @@ use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, lchown, symlink};
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, Timespec, Timestamps, XattrFlags};
+use rustix::fs::{AtFlags, CWD, FallocateFlags, FileType, Mode, OFlags, Timespec, Timestamps, XattrFlags};
 use tempfile::TempDir;
 
 use super::volume::Volume;
@@ -107,10 +107,12 @@ fn holes_stay_holes_and_do_not_count() {
 }
 
 #[test]
-fn a_file_of_several_steps_is_whole_and_its_links_count_once() {
+fn a_file_of_several_steps_is_whole_and_only_its_data_counts() {
     let (source, copy) = (directory(), directory());
     let bytes = b"thirteen long".repeat(3 << 20);
     fs::write(source.path().join("large"), &bytes).unwrap();
+    let large = File::options().write(true).open(source.path().join("large")).unwrap();
+    rustix::fs::fallocate(large, FallocateFlags::KEEP_SIZE, 40 << 20, 8 << 20).unwrap();
     fs::hard_link(source.path().join("large"), source.path().join("link")).unwrap();
     let volumes = [Volume::open(0, source.path(), copy.path()).unwrap()];
     let measured = measure::all(&volumes).unwrap()[0].size;

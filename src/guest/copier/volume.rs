@@ -13,6 +13,8 @@ use rustix::process::{getegid, geteuid};
 use super::attributes::{Attributes, Node};
 use crate::common::proto::copier::{BESIDE, Fault, Size};
 
+/// The usual size of a file system's blocks.
+pub const BLOCK: u64 = 4096;
 const EXT4_MAGIC: FsWord = 0xef53;
 
 pub struct Volume {
@@ -103,9 +105,10 @@ pub fn fault(volume: usize, path: &Path, cause: &io::Error) -> Fault {
     Fault { volume, path: path.to_string_lossy().into(), cause: cause.to_string(), is_disk_full }
 }
 
-/// The room that a file takes on the disk.
+/// The room that a file takes on the disk. What is reserved beyond its end does not count, because that is not copied,
+/// and XFS may reserve as much again for a file that grows.
 pub fn allocated(stat: &Stat) -> u64 {
-    stat.st_blocks as u64 * 512
+    (stat.st_blocks as u64 * 512).min((stat.st_size as u64).next_multiple_of(BLOCK))
 }
 
 impl Progress {
