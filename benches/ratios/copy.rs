@@ -94,9 +94,9 @@ impl Repository {
             psql -qc 'alter system set max_wal_size = 16' -c 'alter system set min_wal_size = 16' \
             -c 'select pg_reload_conf()'; pgbench -iq -s 11; psql -qc checkpoint -c checkpoint";
         this.inside(&["env", "PGHOST=/tmp", "PGUSER=app", "PGDATABASE=postgres", "sh", "-ec", fill]);
-        let megabytes =
-            this.inside(&["du", "-sm", "/data"]).split('\t').next().unwrap().parse::<f64>().unwrap() * 1.048576;
-        assert!((195.0..220.0).contains(&megabytes), "the database has {megabytes} MB");
+        let sizes = this.inside(&["find", "/data", "-type", "f", "-exec", "stat", "-c", "%s", "{}", "+"]);
+        let megabytes = sizes.lines().map(|size| size.parse::<f64>().unwrap()).sum::<f64>() / 1e6;
+        assert!((190.0..220.0).contains(&megabytes), "the database has {megabytes} MB");
         this
     }
 
