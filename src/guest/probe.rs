@@ -17,21 +17,23 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Ends when its input does. `program` names the service's image and command.
 pub fn run(program: &str) -> io::Result<()> {
-    // Each address counts by itself, because a server also listens on IPv6 where nothing can connect by that.
-    let (mut last, mut loaded): (Option<Readiness>, BTreeSet<SocketAddr>) = Default::default();
+    let (mut last, mut loaded): (Option<Readiness>, BTreeSet<u16>) = Default::default();
     loop {
         let mut now = Readiness::default();
         for address in tcp::listeners()?.iter().map(|found| found.address).filter(|it| !it.ip().is_loopback()) {
-            now.listening.insert(address.port());
-            if let Some(protocol) = Protocol::guess(address.port(), program)
-                && !loaded.contains(&address)
+            let port = address.port();
+            if let Some(protocol) = Protocol::guess(port, program)
+                && !loaded.contains(&port)
             {
-                if is_loading(address, protocol) {
+                // A server also listens on IPv6 where nothing can connect by that, and such an address shows nothing.
+                let Ok(connection) = connect(address) else { continue };
+                if is_loading(connection, protocol) {
                     now.is_loading = true;
                 } else {
-                    loaded.insert(address);
+                    loaded.insert(port);
                 }
             }
+            now.listening.insert(port);
         }
         if last.as_ref() != Some(&now) {
             writeln!(io::stdout(), "{}", serde_json::json!(now))?;
@@ -44,17 +46,19 @@ pub fn run(program: &str) -> io::Result<()> {
     }
 }
 
-/// The protocol is a guess, so a server that does not answer in it counts as ready.
-fn is_loading(mut address: SocketAddr, protocol: Protocol) -> bool {
+fn connect(mut address: SocketAddr) -> io::Result<TcpStream> {
     if address.ip().is_unspecified() {
         address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
     }
-    let ask = || {
-        let (mut connection, mut answer) = (TcpStream::connect_timeout(&address, ANSWER_TIMEOUT)?, [0; 1024]);
-        connection.set_read_timeout(Some(ANSWER_TIMEOUT))?;
-        connection.write_all(protocol.greeting())?;
-        let length = connection.read(&mut answer)?;
-        io::Result::Ok(protocol.means_loading(&answer[..length]))
-    };
-    ask().unwrap_or(false)
+    TcpStream::connect_timeout(&address, ANSWER_TIMEOUT)
+}
+
+/// The protocol is a guess, so a server that does not answer in it counts as ready.
+fn is_loading(mut connection: TcpStream, protocol: Protocol) -> bool {
+    let mut answer = [0; 1024];
+    let length = connection
+        .set_read_timeout(Some(ANSWER_TIMEOUT))
+        .and_then(|()| connection.write_all(protocol.greeting()))
+        .and_then(|()| connection.read(&mut answer));
+    length.is_ok_and(|length| protocol.means_loading(&answer[..length]))
 }
