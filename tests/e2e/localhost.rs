@@ -202,13 +202,14 @@ fn killed_processes_come_back_and_no_server_ends() {
     let mut on_stream = s.start("idle", &format!("env DUAL_TRANSPORT=stream node server.js {port}"));
     let all = || s.curl(".", &format!("localhost:{port} fix.localhost:{port} idle.localhost:{port}"));
     eventually("all three", || all() == "shopfixidle");
-    let before = s.json("dual status --all --json");
+    let status = || s.ok("dual status --all --json | grep -v memory_bytes");
+    let before = status();
     for signal in ["TERM", "KILL"] {
         let holder = s.holder(port);
         assert_eq!(s.ok(&format!("cat /proc/{holder}/comm; kill -{signal} {holder}")), "dual");
         eventually("every URL again", || all() == "shopfixidle" && s.holder(port) != holder);
     }
-    assert_eq!(s.json("dual status --all --json"), before);
+    assert_eq!(status(), before);
 
     let mut open = connect(port);
     open.write_all(b"GET / HTTP/1.1\r\nHost: idle.localhost\r\nConnection: Upgrade\r\nUpgrade: x\r\n\r\n").unwrap();

@@ -13,7 +13,7 @@ use crate::host::docker::stack::Container;
 const MAX_ITEMS: usize = 3;
 const MAX_COMMAND: usize = 40;
 const COLUMNS: [&str; 9] =
-    ["NAME", "STATE", "MEMORY", "LAST USED", "SERVES", "SERVERS", "CONTAINERS", "DIRECTORY", "COMMANDS"];
+    ["NAME", "STATE", "SERVES", "SERVERS", "CONTAINERS", "MEMORY", "LAST USED", "DIRECTORY", "COMMANDS"];
 
 type Row = [String; COLUMNS.len()];
 
@@ -77,11 +77,11 @@ fn row(status: &Status, user_home: Option<&Path>) -> Row {
     [
         status.name.clone(),
         status.state.clone(),
-        status.usage.memory().unwrap_or("-".into()),
-        status.usage.age().unwrap_or("-".into()),
         list(serves.collect(), MAX_ITEMS),
         list(status.servers.iter().map(ServerStatus::summary).collect(), MAX_ITEMS),
         list(status.containers.iter().map(container).collect(), MAX_ITEMS),
+        status.usage.memory().unwrap_or("-".into()),
+        status.usage.age().unwrap_or("-".into()),
         directory.display().to_string(),
         list(status.commands.iter().map(|line| command(line)).collect(), 1),
     ]
