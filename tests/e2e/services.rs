@@ -1,7 +1,7 @@
 //! The key `services`, and `dual restart` of a service.
 
 use crate::support::stacks::{Engine, Stacks};
-use crate::support::{eventually, has};
+use crate::support::has;
 
 tests! {
     needs ["engine", "services", "git"];
@@ -196,9 +196,7 @@ fn what_init_writes_starts_in_a_new_worktree() {
     let said = s.at("shop", &format!("sed -i s/3000/{port}/ server.js; rm .dual.toml; dual init --image host 2>&1"));
     has(said, &["services = [\"db\"]", "db is a database", "npm install && exec npm run dev", "data = \"copy\""]);
     s.at("shop", "git add -A; git -c user.name=t -c user.email=t@t commit -qm second; git worktree add -q ../new");
-    s.at("new", "dual up");
-    // On a busy machine, the install may outlast the time for which `dual up` waits.
-    let page = || s.sh(&format!("curl -fsS http://new.localhost:{port}")).stdout.to_lowercase();
-    eventually("the page", || page().contains("hello"));
+    assert_eq!(s.at("new", "dual up"), format!("http://new.localhost:{port}"));
+    has(s.ok(&format!("curl -fsS http://new.localhost:{port}")).to_lowercase(), &["hello"]);
     assert_eq!(s.at("new", "docker compose ps --services"), "db");
 }
