@@ -95,7 +95,10 @@ fn two_hundred_at_once_give_two_hundred_right_results() {
 fn ten_thousand_commands_leave_nothing_behind() {
     let s = Sandbox::workspace("image = 'IMAGE'");
     let after = |count: u32| {
-        s.ok(&format!("seq {count} | xargs -P 2 -n 1 dual run true"));
+        // Each script has a deadline, which all of the commands together would miss on a busy machine.
+        for _ in 0..count / 100 {
+            s.ok("seq 100 | xargs -P 2 -n 1 dual run true");
+        }
         // The heading, the listener, the session that waits, and the mux.
         eventually("the sessions end", || docker(&["top", &s.container_id()]).lines().count() == 4);
         let held =
