@@ -1,7 +1,7 @@
 //! The key `services`, and `dual restart` of a service.
 
-use crate::support::stacks::{Engine, Stacks};
 use crate::support::has;
+use crate::support::stacks::{Engine, Stacks};
 
 tests! {
     needs ["engine", "services", "git"];
