@@ -7,6 +7,8 @@ use crate::host::policy::docker::Tool;
 /// The guarded words, in addition to the container tools' names.
 const GUARDED_WORDS: &str = "dual_allow dual_home .dual /etc/dual containerd colima limactl rdctl orbctl orbstack \
     libpod :2375 :2376";
+/// dual's own subcommands that the hook may deny.
+const GUARDED_SUBCOMMANDS: &str = "allow down init prune reset setup shim trust";
 
 /// The output that the walk assumes for a command such as `pidof dockerd`. It is unknown text, marked as an engine's
 /// pid.
@@ -48,9 +50,8 @@ pub fn mentions_guarded(text: &str) -> bool {
     let text = text.replace(['\'', '"', '\\'], "").to_ascii_lowercase().replace("dockerfile", "");
     let mut words = Tool::NAMES.into_iter().chain(GUARDED_WORDS.split_whitespace());
     words.any(|word| text.contains(word))
-        || ["dual down", "dual allow", "dual setup", "dual shim", "dual trust", "dual init", "orb stop"]
-            .iter()
-            .any(|words| text.contains(words))
+        || text.contains("orb stop")
+        || text.split("dual ").skip(1).any(|rest| GUARDED_SUBCOMMANDS.split(' ').any(|verb| rest.starts_with(verb)))
 }
 
 pub fn is_process_name(name: &str) -> bool {
