@@ -61,11 +61,16 @@ fn env_files_come_once_before_a_passed_command_and_replace_nothing() {
 
 fn a_routed_command_and_dual_up_find_them() {
     let s = shop(".env", "echo main > .env").with_engine();
-    s.write("shop/.dual.toml", &format!("image = '{}'\ndata = 'copy'\nsetup = 'cp .env seen'", images::node()));
+    let settings =
+        "data = 'copy'\nsetup = 'cp .env seen'\nservers.web = 'httpd -f -p 127.0.0.1:8080'\nauto_ports = false";
+    s.write("shop/.dual.toml", &format!("image = '{}'\n{settings}", images::node()));
     s.ok("cd shop; git commit -qam second; dual trust");
-    for (name, line) in
-        [("a", "cd a; node -v"), ("b", "cd b; dual up"), ("c", "cd shop; npm --prefix ../c -v || test $? = 127")]
-    {
+    for (name, line) in [
+        ("a", "cd a; node -v"),
+        ("b", "cd b; dual up"),
+        ("d", "cd d; dual restart"),
+        ("c", "cd shop; npm --prefix ../c -v || test $? = 127"),
+    ] {
         assert_eq!(s.ok(&format!("git -C shop worktree add -q ../{name}; ({line}) >&2; cat {name}/seen")), "main");
     }
 }

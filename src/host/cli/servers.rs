@@ -15,7 +15,7 @@ use crate::host::config::{Config, TrustedWorkspace, Workspace};
 use crate::host::daemon::publisher::{PublisherClient, StackPorts};
 use crate::host::docker::restart;
 use crate::host::run::servers::{self, Client, Scope};
-use crate::host::run::{route, router};
+use crate::host::run::{ignored_files, route, router};
 use crate::host::state::identity::Identity;
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{Home, audit, names};
@@ -41,7 +41,7 @@ pub fn logs(invocation: &Invocation, name: Option<String>, follows: bool) -> Res
 }
 
 pub fn restart(invocation: &Invocation, name: Option<&str>) -> Result<()> {
-    let config = Config::load(invocation)?;
+    let config = ignored_files::copy_once(Config::load(invocation)?, invocation)?;
     let workspace = config.to_run_in(invocation)?;
     config.workspace.iter().for_each(Workspace::remember);
     let all = &workspace.settings.servers;
