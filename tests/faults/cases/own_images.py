@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import glob
 import hashlib
 import http.server
 import json
@@ -157,9 +158,10 @@ def swap_waits_for_the_main_checkouts_build(lab: Lab) -> None:
 
     def lock_users() -> int:
         count = 0
-        for link in Path("/proc").glob("[0-9]*/fd/*"):
+        # `Path.glob` would fail on a process that ends meanwhile.
+        for link in glob.glob("/proc/[0-9]*/fd/*"):
             with contextlib.suppress(OSError):
-                count += link.readlink().name == lock
+                count += Path(link).readlink().name == lock
         return count
 
     def step() -> str:
