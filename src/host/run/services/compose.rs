@@ -17,7 +17,8 @@ use crate::host::config::TrustedWorkspace;
 use crate::host::policy::docker::Tool;
 use crate::host::policy::docker::line::Line;
 use crate::host::run::{host, publisher};
-use crate::host::state::git::{self, Repository};
+use crate::host::state::copies::checkout_top;
+use crate::host::state::git;
 use crate::host::state::programs;
 use crate::host::target::docker::labels::WORKING_DIRECTORY;
 use crate::host::target::docker::{Engine, cli};
@@ -144,10 +145,7 @@ impl<'a> Compose<'a> {
             return refusal("the main checkout");
         }
         let name = model.name().map_or_else(|| self.project.name_for_compose_1(), |name| Ok(name.into()))?;
-        let top = |directory: &Path| {
-            let real = directory.canonicalize().ok()?;
-            Some(Repository::around(&real).map_or(real, |repository| repository.top))
-        };
+        let top = |directory: &Path| Some(checkout_top(&directory.canonicalize().ok()?));
         for found in engine.service_containers(&name, |_| true)? {
             if let Some(theirs) = found.labels[WORKING_DIRECTORY].as_str().and_then(|path| top(path.as_ref()))
                 && Some(&theirs) != top(&self.project.directory).as_ref()
