@@ -12,7 +12,7 @@ from circles import circles
 
 COMMON = ["common::sys", "common::model", "common::proto", "common::command", "common::sync", "common::servers"]
 ENGINE = ["host::engine", "host::compose"]
-BELOW_RUN = [*COMMON, *ENGINE, "host::policy", "host::state", "host::daemon", "host::config", "host::target", "host::workspace", "host::guard", "host::sync"]
+BELOW_RUN = [*COMMON, *ENGINE, "host::policy", "host::state", "host::agents", "host::daemon", "host::config", "host::target", "host::workspace", "host::guard", "host::sync"]
 ALLOWED: dict[str, list[str]] = {
     "common::sys": [],
     "common::model": ["common::sys"],
@@ -23,10 +23,11 @@ ALLOWED: dict[str, list[str]] = {
     "guest": COMMON,
     "host::policy": ["common::model"],
     "host::state": ["common::sys", "common::model", "host::policy"],
+    "host::agents": ["common::sys", "common::model", "host::state"],
     "host::daemon": [*COMMON, "host::state"],
     "host::engine": [*COMMON, "host::state"],
     "host::compose": [*COMMON, "host::policy", "host::state", "host::engine"],
-    "host::config": ["common::model", "host::policy", "host::state", "host::compose"],
+    "host::config": ["common::model", "host::policy", "host::state", "host::agents", "host::compose"],
     "host::target": [*COMMON, *ENGINE, "host::state"],
     "host::workspace": [*COMMON, *ENGINE, "host::state", "host::config", "host::target"],
     "host::guard": [*COMMON, *ENGINE, "host::policy", "host::state", "host::config"],

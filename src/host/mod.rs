@@ -1,5 +1,6 @@
 //! What runs on the host.
 
+pub mod agents;
 pub mod broker;
 pub mod calls;
 pub mod cli;

@@ -6,11 +6,11 @@ use std::path::PathBuf;
 use super::{env, shim};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Context, Result};
+use crate::host::agents::event::{self, Event};
+use crate::host::agents::settings::{self, Change};
+use crate::host::agents::{Agent, reply};
 use crate::host::config::Config;
 use crate::host::hook;
-use crate::host::hook::agents::event::{self, Event};
-use crate::host::hook::agents::settings::{self, Change};
-use crate::host::hook::agents::{Agent, reply};
 use crate::host::state::Home;
 
 pub fn run(invocation: &Invocation, agent: &Agent) -> i32 {

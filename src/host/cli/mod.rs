@@ -31,9 +31,9 @@ use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, FAILED, Result};
+use crate::host::agents;
 use crate::host::guard::Caller;
 use crate::host::guard::enforce::OUTER_COMMAND;
-use crate::host::hook::agents;
 use crate::host::state::shims;
 
 /// Runs your commands in the workspace's container as if they were native, and guards docker

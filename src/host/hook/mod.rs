@@ -4,7 +4,6 @@
 //! `syntax` parses the command, `walk` and `programs` list what it may do, and `checks` judges that list. All of this
 //! happens in a child process, because an agent runs the command if the hook crashes or hangs.
 
-pub mod agents;
 mod budget;
 mod checks;
 mod child;

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use super::Check;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::quote;
+use crate::host::agents::settings::{self, State};
+use crate::host::agents::{self, Agent};
 use crate::host::config::Config;
-use crate::host::hook::agents::settings::{self, State};
-use crate::host::hook::agents::{self, Agent};
 use crate::host::state::programs;
 
 /// Users' scripts look for this name in the JSON, so it must not change.
