@@ -99,7 +99,10 @@ fn each_agent_is_denied_in_its_own_way() {
         let hook = format!("dual hook {agent}");
         s.write("bad", &event(agent, "/opt/bin/docker rm -f db").to_string());
         s.write("good", &event(agent, "docker ps").to_string());
-        has(denial(&s, agent, &format!("{hook} < bad")), &["blocked `docker rm -f db`", "dual allow"]);
+        has(
+            denial(&s, agent, &format!("{hook} < bad")),
+            &["blocked `docker rm -f db`", "none of the line ran", "dual allow"],
+        );
         assert_eq!(s.fails(0, &format!("{hook} < good")), "");
         for input in ["true", "echo '{'", "echo '[]'", r"printf '\377'"] {
             has(denial(&s, agent, &format!("{input} | {hook}")), &["cannot read", &format!("{hook} --install")]);
@@ -148,12 +151,16 @@ fn each_agent_gets_a_file_whose_command_runs() {
         let group = |matcher| json!([{ "matcher": matcher, "hooks": hooks }]);
         let expected = match agent {
             "claude" => {
-                json!({ "hooks": { "PreToolUse": group("Bash|Monitor|PowerShell"), "SessionStart": [{ "hooks": hooks }] } })
+                json!({ "hooks": { "PreToolUse": group("Bash|Monitor|PowerShell|Write|Edit|MultiEdit|NotebookEdit"), "SessionStart": [{ "hooks": hooks }] } })
             }
-            "codex" => json!({ "hooks": { "PreToolUse": group("Bash") } }),
-            "gemini" => json!({ "hooks": { "BeforeTool": group("run_shell_command") } }),
-            "cursor" => json!({ "version": 1, "hooks": { "beforeShellExecution": [{ "command": command }] } }),
-            _ => json!({ "version": 1, "hooks": { "PreToolUse": [{ "matcher": "Bash", "command": command }] } }),
+            "codex" => json!({ "hooks": { "PreToolUse": group("Bash|apply_patch") } }),
+            "gemini" => json!({ "hooks": { "BeforeTool": group("run_shell_command|write_file|replace") } }),
+            "cursor" => {
+                json!({ "version": 1, "hooks": { "beforeShellExecution": [{ "command": command }], "preToolUse": [{ "matcher": "Write|Delete", "command": command }] } })
+            }
+            _ => {
+                json!({ "version": 1, "hooks": { "PreToolUse": [{ "matcher": "Bash|Write|Edit", "command": command }] } })
+            }
         };
         assert_eq!(s.json(&format!("cat ~/{file}")), expected);
         s.write("bad", &event(agent, "docker rm db").to_string());
@@ -222,7 +229,10 @@ fn entries_without_a_record_are_updated_and_removed() {
         r#"{"hooks":{"PreToolUse":[{"hooks":[{"command":"~/.dual/bin/dual hook codex"}]}]}}"#,
     );
     has(s.fails(0, "dual hook claude --install --settings moved.json"), &["brought up to date"]);
-    assert_eq!(s.read("moved.json"), old.replace("\"Bash\"", "\"Bash|Monitor|PowerShell\""));
+    assert_eq!(
+        s.read("moved.json"),
+        old.replace("\"Bash\"", "\"Bash|Monitor|PowerShell|Write|Edit|MultiEdit|NotebookEdit\"")
+    );
     s.ok("dual setup --uninstall");
     for file in ["moved.json", "../home/.claude/settings.json"] {
         assert_eq!(s.read(file), "{\n  \"model\": \"x\"\n}\n");

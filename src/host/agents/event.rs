@@ -11,11 +11,19 @@ use serde_json::Value;
 use crate::common::model::report::{Context, Failure, Result};
 
 const MAX_BYTES: u64 = 16 << 20;
+/// The event of a file tool may be larger, because it holds the file's text.
+const MAX_WRITE_BYTES: u64 = 256 << 20;
 const MAX_DISCARDED_BYTES: u64 = 1 << 30;
 const READING: &str = "read the hook's event from stdin";
 
 const BEFORE_TOOL: [&str; 3] = ["PreToolUse", "preToolUse", "BeforeTool"];
 const SHELL_TOOLS: [&str; 7] = ["Bash", "Monitor", "PowerShell", "Shell", "run_shell_command", "bash", "powershell"];
+const FILE_TOOLS: &str =
+    "Write Edit MultiEdit NotebookEdit Delete write_file replace create edit str_replace_editor apply_patch";
+/// The arguments in which a file tool gets its file, and those in which it gets a patch.
+const PATH_ARGUMENTS: [&str; 3] = ["file_path", "notebook_path", "path"];
+const PATCH_ARGUMENTS: [&str; 3] = ["command", "input", "patch"];
+const PATCH_HEADERS: [&str; 4] = ["*** Add File:", "*** Update File:", "*** Delete File:", "*** Move to:"];
 /// The arguments that give a working directory to Gemini's and Cursor's shell tools.
 const DIRECTORY_ARGUMENTS: [&str; 2] = ["dir_path", "working_directory"];
 
@@ -27,20 +35,30 @@ pub enum Event {
         command: String,
         directories: Vec<PathBuf>,
     },
+    /// A file tool is about to write or delete files. `directories` are as for a command.
+    Write {
+        paths: Vec<String>,
+        directories: Vec<PathBuf>,
+    },
     SessionStart,
     Other,
 }
 
 pub fn read(mut input: impl Read) -> Result<Event> {
     let mut bytes = Vec::new();
-    input.by_ref().take(MAX_BYTES + 1).read_to_end(&mut bytes).context(READING)?;
-    if bytes.len() as u64 > MAX_BYTES {
-        // Read the rest of the event, because an agent whose write fails may think that the hook crashed, and run the
-        // command.
-        let _ = io::copy(&mut input.take(MAX_DISCARDED_BYTES), &mut io::sink());
+    input.by_ref().take(MAX_WRITE_BYTES).read_to_end(&mut bytes).context(READING)?;
+    // Read the rest of the event, because an agent whose write fails may think that the hook crashed, and run the
+    // command.
+    let _ = io::copy(&mut input.take(MAX_DISCARDED_BYTES), &mut io::sink());
+    let event = parse(&bytes);
+    if bytes.len() as u64 > MAX_BYTES && !matches!(event, Ok(Event::Write { .. })) {
         return Err(unreadable("it is larger than the limit of 16 MiB").hint("write it as shorter, separate commands"));
     }
-    let event: Value = serde_json::from_slice(&bytes).context(READING)?;
+    event
+}
+
+fn parse(bytes: &[u8]) -> Result<Event> {
+    let event: Value = serde_json::from_slice(bytes).context(READING)?;
     match &event["hook_event_name"] {
         // Copilot's `preToolUse` event has no `hook_event_name`.
         Value::Null => tool_call(&event),
@@ -55,6 +73,12 @@ pub fn read(mut input: impl Read) -> Result<Event> {
 fn tool_call(event: &Value) -> Result<Event> {
     let field = |name: &str, other_spelling: &str| event.get(name).unwrap_or(&event[other_spelling]);
     let tool = field("tool_name", "toolName").as_str().ok_or_else(|| unreadable("it names no tool"))?;
+    if FILE_TOOLS.split(' ').any(|name| name == tool) {
+        let arguments = field("tool_input", "toolArgs");
+        let decoded = arguments.as_str().and_then(|text| serde_json::from_str(text).ok());
+        let paths = written_files(decoded.as_ref().unwrap_or(arguments));
+        return Ok(Event::Write { paths, directories: directories(event, &Value::Null) });
+    }
     if !SHELL_TOOLS.contains(&tool) {
         return Ok(Event::Other);
     }
@@ -73,10 +97,31 @@ fn tool_call(event: &Value) -> Result<Event> {
 fn command(event: &Value, arguments: &Value) -> Result<Event> {
     let command =
         arguments["command"].as_str().ok_or_else(|| unreadable("its `command` is missing, or is not text"))?;
+    Ok(Event::Command { command: command.into(), directories: directories(event, arguments) })
+}
+
+fn directories(event: &Value, arguments: &Value) -> Vec<PathBuf> {
     let named = [&event["workspace_roots"][0], &event["cwd"]].into_iter();
     let named = named.chain(DIRECTORY_ARGUMENTS.map(|name| &arguments[name])).filter_map(Value::as_str);
-    let directories = named.filter(|path| !path.is_empty()).map(PathBuf::from).collect();
-    Ok(Event::Command { command: command.into(), directories })
+    named.filter(|path| !path.is_empty()).map(PathBuf::from).collect()
+}
+
+fn written_files(arguments: &Value) -> Vec<String> {
+    // Copilot's `str_replace_editor` also reads files.
+    if arguments["command"] == "view" {
+        return Vec::new();
+    }
+    let paths = PATH_ARGUMENTS.iter().filter_map(|name| arguments[name].as_str());
+    let patches = PATCH_ARGUMENTS.iter().map(|name| &arguments[name]).chain([arguments]).filter_map(Value::as_str);
+    paths.chain(patches.flat_map(patched_files)).map(|path| path.trim().into()).collect()
+}
+
+/// The files that a patch for `apply_patch` changes.
+pub fn patched_files(patch: &str) -> impl Iterator<Item = &str> {
+    patch
+        .lines()
+        .filter_map(|line| PATCH_HEADERS.iter().find_map(|header| line.trim().strip_prefix(header)))
+        .map(str::trim)
 }
 
 fn unreadable(why: &str) -> Failure {
@@ -125,10 +170,28 @@ mod tests {
     }
 
     #[test]
+    fn every_file_tool_gives_its_files() {
+        let patch = "*** Begin Patch\r\n*** Add File: a\r\n+*** Add File: text\r\n *** Update File: b c \r\n\
+                     *** Move to: d\r\n*** Delete File: e\r\n*** End Patch";
+        for (tool, input, expected) in [
+            ("Write", json!({ "file_path": "a", "content": patch.repeat(MAX_BYTES as usize / 100) }), "a"),
+            ("NotebookEdit", json!({ "notebook_path": "a" }), "a"),
+            ("create", json!({ "path": "a" }).to_string().into(), "a"),
+            ("Edit", json!({ "command": "view", "path": "a" }), ""),
+            ("Edit", patch.into(), "a,b c,d,e"),
+            ("apply_patch", json!({ "command": patch }), "a,b c,d,e"),
+        ] {
+            let Ok(Event::Write { paths, .. }) = parse(&json!({ "tool_name": tool, "tool_input": input })) else {
+                panic!("{tool} is not read as a file tool")
+            };
+            assert_eq!(paths.join(","), expected, "{tool}");
+        }
+    }
+
+    #[test]
     fn what_runs_no_command_is_left_alone() {
         for event in [
             json!({ "hook_event_name": "PreToolUse", "tool_name": "Monitor", "tool_input": { "ws": { "url": "ws://a" } } }),
-            json!({ "hook_event_name": "PreToolUse", "tool_name": "apply_patch", "tool_input": { "command": "docker rm a" } }),
             json!({ "hook_event_name": "PostToolUse", "tool_name": "Bash", "tool_input": { "command": "docker rm a" } }),
             json!({ "hook_event_name": "afterShellExecution", "command": "docker rm a" }),
             json!({ "toolName": "view", "toolArgs": "not JSON" }),

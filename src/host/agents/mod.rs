@@ -54,7 +54,10 @@ pub const CLAUDE: Agent = Agent {
     file: "settings.json",
     project_files: &[".claude/settings.json", ".claude/settings.local.json"],
     layout: Layout::Grouped,
-    events: &[("PreToolUse", &["Bash", "Monitor", "PowerShell"]), ("SessionStart", &[])],
+    events: &[
+        ("PreToolUse", &["Bash", "Monitor", "PowerShell", "Write", "Edit", "MultiEdit", "NotebookEdit"]),
+        ("SessionStart", &[]),
+    ],
     denial: Denial::ExitCode,
     next_step: None,
 };
@@ -67,7 +70,7 @@ pub const CODEX: Agent = Agent {
     file: "hooks.json",
     project_files: &[".codex/hooks.json"],
     layout: Layout::Grouped,
-    events: &[("PreToolUse", &["Bash"])],
+    events: &[("PreToolUse", &["Bash", "apply_patch"])],
     denial: Denial::ExitCode,
     next_step: Some("Codex skips a new or changed hook until you trust it: type `/hooks` in Codex"),
 };
@@ -80,7 +83,7 @@ pub const GEMINI: Agent = Agent {
     file: "settings.json",
     project_files: &[".gemini/settings.json"],
     layout: Layout::Grouped,
-    events: &[("BeforeTool", &["run_shell_command"])],
+    events: &[("BeforeTool", &["run_shell_command", "write_file", "replace"])],
     denial: Denial::ExitCode,
     next_step: None,
 };
@@ -95,12 +98,13 @@ pub const CURSOR: Agent = Agent {
     file: "hooks.json",
     project_files: &[".cursor/hooks.json"],
     layout: Layout::Flat,
-    events: &[("beforeShellExecution", &[])],
+    events: &[("beforeShellExecution", &[]), ("preToolUse", &["Write", "Delete"])],
     denial: Denial::Json { decision: "permission", reasons: &["user_message", "agent_message"] },
     next_step: None,
 };
 
-/// Copilot reads every file in `hooks/`, so dual writes a file of its own.
+/// Copilot reads every file in `hooks/`, so dual writes a file of its own. For `PreToolUse`, Copilot
+/// gives its tools the names that they have in Claude Code.
 pub const COPILOT: Agent = Agent {
     name: "copilot",
     title: "Copilot CLI",
@@ -109,7 +113,7 @@ pub const COPILOT: Agent = Agent {
     file: "hooks/dual.json",
     project_files: &[".github/hooks/dual.json"],
     layout: Layout::Flat,
-    events: &[("PreToolUse", &["Bash"])],
+    events: &[("PreToolUse", &["Bash", "Write", "Edit"])],
     denial: Denial::Json { decision: "permissionDecision", reasons: &["permissionDecisionReason"] },
     next_step: None,
 };

@@ -17,14 +17,15 @@ pub enum Denial {
     Json { decision: &'static str, reasons: &'static [&'static str] },
 }
 
-/// Runs `handle`, tells the agent the outcome, and returns the exit code.
-pub fn send(denial: &Denial, handle: impl FnOnce() -> Result<()>) -> i32 {
+/// Runs `handle`, tells the agent the outcome, and returns the exit code. `effect` ends the message of a denial.
+pub fn send(denial: &Denial, effect: &str, handle: impl FnOnce() -> Result<()>) -> i32 {
     let outcome = catch_unwind(AssertUnwindSafe(handle)).unwrap_or_else(|_| {
         Err(Failure::new("blocked a command, because the hook crashed while checking it")
             .hint("write it as simpler, separate commands, and report this as a bug in dual"))
     });
     // To allow a command, print nothing. An explicit "allow" would skip the user's own permission prompt.
-    let Err(failure) = outcome else { return 0 };
+    let Err(mut failure) = outcome else { return 0 };
+    failure.message.push_str(effect);
     if let Denial::Json { decision, reasons } = denial {
         let text = failure.text();
         let fields = [(*decision, "deny")].into_iter().chain(reasons.iter().map(|field| (*field, text.trim_end())));
@@ -43,6 +44,6 @@ mod tests {
 
     #[test]
     fn a_panic_is_a_denial() {
-        assert_eq!(send(&Denial::ExitCode, || panic!("a bug")), DENY);
+        assert_eq!(send(&Denial::ExitCode, "", || panic!("a bug")), DENY);
     }
 }

@@ -9,7 +9,7 @@ use super::entries::{self, State};
 use super::{ALL, Agent, CLAUDE, COPILOT, CURSOR};
 
 const BINARY: &str = "/home/a/.dual/bin/dual";
-const TOOLS: &str = "Bash|Monitor|PowerShell";
+const TOOLS: &str = "Bash|Monitor|PowerShell|Write|Edit|MultiEdit|NotebookEdit";
 
 fn parse(text: &str) -> Document {
     Document::parse(text, Path::new("settings.json")).unwrap_or_else(|failure| panic!("{failure}:\n{text}"))
@@ -77,9 +77,10 @@ fn adding_only_inserts_and_is_done_once() {
 
 #[test]
 fn new_lines_follow_the_files_style() {
-    let after = "{\n\t\"version\": 1, // one\n\t\"hooks\": {\n\t\t\"beforeShellExecution\": [\n\t\t\t{\n\
-                 \t\t\t\t\"command\": \"/home/a/.dual/bin/dual hook cursor\"\n\t\t\t}\n\t\t]\n\t}\n\n}";
-    assert_eq!(added("{\r\n\t\"version\": 1 // one\r\n\r\n}", &CURSOR), after.replace('\n', "\r\n"));
+    let after = "{\n\t\"version\": 1, // one\n\t\"hooks\": {\n\t\t\"PreToolUse\": [\n\t\t\t{\n\
+                 \t\t\t\t\"matcher\": \"Bash|Write|Edit\",\n\
+                 \t\t\t\t\"command\": \"/home/a/.dual/bin/dual hook copilot\"\n\t\t\t}\n\t\t]\n\t}\n\n}";
+    assert_eq!(added("{\r\n\t\"version\": 1 // one\r\n\r\n}", &COPILOT), after.replace('\n', "\r\n"));
 }
 
 #[test]

@@ -14,20 +14,33 @@ use crate::host::hook;
 use crate::host::state::Home;
 
 pub fn run(invocation: &Invocation, agent: &Agent) -> i32 {
-    reply::send(&agent.denial, || handle(invocation, agent))
+    let event = event::read(std::io::stdin().lock());
+    // A model that is not told so assumes that the steps before the denied one have run.
+    let effect = match event {
+        Ok(Event::Command { .. }) | Err(_) => "; none of the line ran",
+        Ok(Event::Write { .. }) => "; nothing was written",
+        Ok(_) => "",
+    };
+    reply::send(&agent.denial, effect, || handle(invocation, agent, event))
 }
 
-fn handle(invocation: &Invocation, agent: &Agent) -> Result<()> {
-    let event = event::read(std::io::stdin().lock()).map_err(|failure| match failure.hint {
+fn handle(invocation: &Invocation, agent: &Agent, event: Result<Event>) -> Result<()> {
+    let event = event.map_err(|failure| match failure.hint {
         Some(_) => failure,
         None => failure
             .hint(format!("{} runs this command; `dual hook {} --install` sets that up", agent.title, agent.name)),
     })?;
+    let within = |directories: &[PathBuf]| Invocation {
+        directory: event::working_directory(invocation.directory.as_deref(), directories),
+        ..invocation.clone()
+    };
     match event {
         Event::Command { command, directories } => {
-            let directory = event::working_directory(invocation.directory.as_deref(), &directories);
-            let invocation = Invocation { directory, ..invocation.clone() };
+            let invocation = within(&directories);
             hook::review(&command, &invocation, &Config::load(&invocation)?).map_or(Ok(()), Err)
+        }
+        Event::Write { paths, directories } => {
+            hook::review_write(&paths, &within(&directories), &Home::locate(invocation)?).map_or(Ok(()), Err)
         }
         Event::SessionStart => export_path(invocation),
         Event::Other => Ok(()),

@@ -42,7 +42,8 @@ pub fn guarded_names(command: &str) -> Vec<&str> {
 
 /// Whether a check needs the program's standard input.
 pub fn needs_input(argv: &[String]) -> bool {
-    is_in(file_name(&argv[0]), "nc ncat netcat socat telnet osascript") || argv.iter().any(|word| word == "dial-stdio")
+    is_in(file_name(&argv[0]), "nc ncat netcat socat telnet osascript apply_patch applypatch")
+        || argv.iter().any(|word| word == "dial-stdio")
 }
 
 /// Whether the text names a container tool, an engine, or dual's own files or commands, in any letter case or quoting.

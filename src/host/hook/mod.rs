@@ -24,13 +24,14 @@ use std::path::Path;
 use std::time::Duration;
 
 use self::budget::Budget;
-use self::checks::{Checks, Refusal};
+use self::checks::{Checks, Refusal, own_files};
 use self::walk::Start;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::logs::OrLog;
 use crate::common::model::report::{Failure, REFUSED};
-use crate::host::config::{Config, SYSTEM_FILE};
+use crate::host::config::Config;
 use crate::host::policy::Class;
+use crate::host::state::Home;
 use crate::host::state::audit::{self, AuditEntry};
 
 const MAX_BYTES: usize = 1 << 20;
@@ -43,8 +44,19 @@ const MAX_SHOWN_WORDS: usize = 64;
 
 /// Returns the reason to refuse the command, or `None` if it may run. A refusal is written to the audit log.
 pub fn review(command: &str, invocation: &Invocation, config: &Config) -> Option<Failure> {
-    let Refusal { message, hint, argv, class, classes, rule } =
-        isolated(command, TIMEOUT, || refusal(command, invocation, config))?;
+    let refusal = isolated(command, TIMEOUT, || refusal(command, invocation, config))?;
+    Some(audited(refusal, command, invocation, &config.home))
+}
+
+/// Returns the reason to refuse a file tool's change to these files, or `None` if it may be made.
+pub fn review_write(paths: &[String], invocation: &Invocation, home: &Home) -> Option<Failure> {
+    let (own, directory) = (own_files::places(home), invocation.directory.as_deref().unwrap_or(Path::new("/")));
+    let refusal = paths.iter().find_map(|path| own_files::by_file_tool(&own, directory, path))?;
+    Some(audited(refusal, "", invocation, home))
+}
+
+fn audited(refusal: Refusal, command: &str, invocation: &Invocation, home: &Home) -> Failure {
+    let Refusal { message, hint, argv, class, classes, rule } = refusal;
     let mut argv: Vec<OsString> = argv.into_iter().map(Into::into).collect();
     if argv.is_empty() {
         // Log only the guarded names, because any other word of a script may be a secret.
@@ -54,8 +66,8 @@ pub fn review(command: &str, invocation: &Invocation, config: &Config) -> Option
     let class = class.as_deref().and_then(Class::named);
     let entry = AuditEntry { classes, ..AuditEntry::new("block", &invocation.with_argv(argv), class, rule, "hook") };
     // The command is refused even if the log cannot be written.
-    audit::append(&config.home, &entry).or_log("write the audit log");
-    Some(Failure { hint, ..Failure::new(message).code(REFUSED) })
+    audit::append(home, &entry).or_log("write the audit log");
+    Failure { hint, ..Failure::new(message).code(REFUSED) }
 }
 
 /// Runs `read` in a child process. If the child gives no answer, the command counts as unreadable.
@@ -82,7 +94,7 @@ fn refusal(command: &str, invocation: &Invocation, config: &Config) -> Option<Re
         .found
         .iter()
         .find_map(|found| checks.refusal(found))
-        .or_else(|| checks.trust(command, &analysis.found))
+        .or_else(|| checks.whole_line(command, &analysis.found))
     {
         None if !analysis.is_complete => unreadable(command, "it is too large, too deep or not valid shell"),
         refusal => refusal,
@@ -107,9 +119,5 @@ fn start(invocation: &Invocation, config: &Config) -> Start {
         inherited.filter_map(|name| Some((name, invocation.text_variable(name)?.into()))).collect();
     variables.push(("DUAL_HOME", text(&config.home.root)));
     variables.extend(invocation.directory.as_deref().map(|directory| ("PWD", text(directory))));
-    let written = [&*config.home.root].into_iter().chain(Path::new(SYSTEM_FILE).parent());
-    let mut own_directories: Vec<String> =
-        written.flat_map(|path| [text(path), text(&path.canonicalize().unwrap_or(path.into()))]).collect();
-    own_directories.dedup();
-    Start { variables, shims: text(&config.home.bin()), own_directories }
+    Start { variables, shims: text(&config.home.bin()), own_directories: own_files::places(&config.home) }
 }

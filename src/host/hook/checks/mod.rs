@@ -5,6 +5,7 @@ mod commands;
 mod compose;
 mod elsewhere;
 mod engine;
+pub mod own_files;
 mod requests;
 mod subcommands;
 mod trust;
@@ -13,15 +14,13 @@ use std::ffi::OsString;
 
 use serde::{Deserialize, Serialize};
 
-use super::paths::{self, Relation};
-use super::text::{LOOSE, UNKNOWN, shown};
+use super::text::shown;
 use super::walk::{Found, Run, Start};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::Failure;
 use crate::host::config::Config;
 use crate::host::guard::{Caller, enforce, judge, volumes};
 use crate::host::policy::api::Target;
-
 use crate::host::policy::{Class, Finding, Verdict};
 
 const ASK_THE_OWNER: &str = "say what you need done, and why; the machine's owner can do it at a terminal";
@@ -48,6 +47,14 @@ impl Refusal {
             classes: Vec::new(),
             rule: rule.into(),
         }
+    }
+
+    /// Names the run for the audit log, unless a program is named already.
+    fn of(mut self, run: &Run) -> Self {
+        if self.argv.is_empty() {
+            self.argv = run.argv.iter().map(|word| shown(word)).collect();
+        }
+        self
     }
 
     fn by_policy(call: &Invocation, finding: &Finding, why: Option<&str>) -> Self {
@@ -77,39 +84,23 @@ impl Checks<'_> {
     pub fn refusal(&self, found: &Found) -> Option<Refusal> {
         match found {
             Found::Override => Some(Refusal::lifts_the_guard()),
-            Found::Write(path) => self.change(path, false),
+            Found::Write(path) => own_files::by_writing(&self.start.own_directories, path),
             Found::Run(run) => {
-                let mut refusal = (self.command(run))
+                let refusal = (self.command(run))
                     .or_else(|| self.subcommand(run))
-                    .or_else(|| self.changes(run))
+                    .or_else(|| own_files::by_program(&self.start.own_directories, run))
                     .or_else(|| self.requests(run))
                     .or_else(|| self.engine(run))?;
-                if refusal.argv.is_empty() {
-                    refusal.argv = run.argv.iter().map(|word| shown(word)).collect();
-                }
-                Some(refusal)
+                Some(refusal.of(run))
             }
         }
     }
 
-    fn changes(&self, run: &Run) -> Option<Refusal> {
-        changes::of(&run.argv).into_iter().find_map(|change| {
-            // Treat an unknown path as a file in the current directory. If that is one of dual's directories, the file
-            // is most likely dual's.
-            let is_unknown = change.path.starts_with([UNKNOWN, LOOSE]) && !change.path.contains('/');
-            let path = if is_unknown { format!("./{}", change.path) } else { change.path };
-            self.change(&paths::resolve(&run.directory, &path), change.is_recursive)
-        })
-    }
-
-    fn change(&self, path: &str, is_recursive: bool) -> Option<Refusal> {
-        let own = self.start.own_directories.iter().find(|own| match paths::relation(path, own) {
-            Relation::Inside => true,
-            Relation::Holds => is_recursive,
-            Relation::Apart => false,
-        })?;
-        let message = format!("blocked a change to {:.256}: dual keeps its shims and rules in {own}", shown(path));
-        Some(Refusal::new("an agent cannot change dual's files", message, ASK_THE_OWNER))
+    /// The checks for which a run's verdict depends on the rest of the line.
+    pub fn whole_line(&self, command: &str, found: &[Found]) -> Option<Refusal> {
+        let runs: Vec<&Run> =
+            found.iter().filter_map(|found| if let Found::Run(run) = found { Some(run) } else { None }).collect();
+        own_files::by_patch(&self.start.own_directories, command, &runs).or_else(|| self.trust(command, found, &runs))
     }
 
     fn engine(&self, run: &Run) -> Option<Refusal> {

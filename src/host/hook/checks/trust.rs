@@ -10,7 +10,7 @@ use crate::host::config::files::Files;
 use crate::host::config::{Config, FILE_NAME, LOCAL_FILE_NAME, Workspace};
 use crate::host::hook::options::Options;
 use crate::host::hook::paths::{self, file_name};
-use crate::host::hook::text::{is_in, is_known, shown};
+use crate::host::hook::text::{is_in, is_known};
 use crate::host::hook::walk::{Found, Run};
 use crate::host::state::{shims, text};
 
@@ -23,9 +23,7 @@ const CHECKING_OUT: &str =
 
 impl Checks<'_> {
     /// The files are read before the command runs, so what the command does to them first counts too.
-    pub fn trust(&self, command: &str, found: &[Found]) -> Option<Refusal> {
-        let runs: Vec<&Run> =
-            found.iter().filter_map(|found| if let Found::Run(run) = found { Some(run) } else { None }).collect();
+    pub(super) fn trust(&self, command: &str, found: &[Found], runs: &[&Run]) -> Option<Refusal> {
         let mut judged: Vec<(&str, &str)> = Vec::new();
         // The last one in each directory has the most before it.
         runs.iter().enumerate().rev().find_map(|(index, run)| {
@@ -50,10 +48,7 @@ impl Checks<'_> {
                 return None;
             };
             let message = format!("blocked `dual {verb}` {message} `own = \"allow\"`, and so lift a part of the guard");
-            Some(Refusal {
-                argv: run.argv.iter().map(|word| shown(word)).collect(),
-                ..Refusal::new(RULE, message, hint)
-            })
+            Some(Refusal::new(RULE, message, hint).of(run))
         })
     }
 
