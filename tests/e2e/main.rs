@@ -20,6 +20,7 @@ macro_rules! tests {
     };
 }
 
+mod agent_setup;
 mod agents;
 mod attached;
 mod builds;
@@ -85,6 +86,7 @@ fn main() -> std::process::ExitCode {
         upgrade::all,
         fidelity::all,
         faults::all,
+        agent_setup::all,
         agents::all,
         attached::all,
         builds::all,

@@ -10,12 +10,20 @@ use super::record::{self, InstallRecord};
 use super::{ALL, Agent, entries};
 use crate::common::model::invocation::{Invocation, inode};
 use crate::common::model::report::{Failure, Result};
-use crate::host::state::{Home, files, user_home};
+use crate::host::state::{Home, files, programs, user_home};
 
 pub enum Change {
     Added,
     Updated,
     None,
+}
+
+/// Whether the agent's directory exists, or its program is on PATH. Cursor has one program for its editor, and
+/// `cursor-agent` for the terminal.
+pub fn is_present(agent: &Agent, invocation: &Invocation) -> bool {
+    let mut names = [agent.name].into_iter().chain((agent.name == "cursor").then_some("cursor-agent"));
+    agent.user_directory(invocation).is_ok_and(|directory| directory.is_dir())
+        || names.any(|name| programs::real(name.as_ref(), invocation).next().is_some())
 }
 
 pub fn state(agent: &Agent, file: &Path, home: &Home, invocation: &Invocation) -> Result<State> {

@@ -5,6 +5,7 @@ mod env;
 mod explain;
 mod hook;
 mod init;
+mod install_hook;
 mod lifecycle;
 mod localhost;
 mod log;
@@ -176,13 +177,14 @@ enum Command {
     Doctor(Format),
     /// Act as a coding agent's hook, or install it
     Hook {
-        /// The agent
-        agent: Agent,
+        /// The agent [default with --install: every one that is on this machine]
+        #[arg(required_unless_present = "install")]
+        agent: Option<Agent>,
         /// Add the hook to the agent's settings
         #[arg(long)]
         install: bool,
         /// The settings file to add it to [default: the agent's own, such as ~/.claude/settings.json]
-        #[arg(long, value_name = "FILE", requires = "install")]
+        #[arg(long, value_name = "FILE", requires = "install", requires = "agent")]
         settings: Option<PathBuf>,
     },
     /// Print a shell's completion script
@@ -290,8 +292,11 @@ pub fn main(invocation: &Invocation) -> Result<i32> {
         Command::Allow(line) => return run::allow(invocation.with_argv(line.argv)),
         Command::Logs { follow, server } => return servers::logs(invocation, server, follow),
         Command::Doctor(format) => return doctor::run(invocation, format.json),
-        Command::Hook { agent, install: false, .. } => return Ok(hook::run(invocation, agent.definition())),
-        Command::Hook { agent, settings, .. } => hook::install(invocation, agent.definition(), settings),
+        Command::Hook { agent: None, .. } => install_hook::for_all(invocation),
+        Command::Hook { agent: Some(agent), install: false, .. } => {
+            return Ok(hook::run(invocation, agent.definition()));
+        }
+        Command::Hook { agent: Some(agent), settings, .. } => hook::install(invocation, agent.definition(), settings),
         Command::Setup { uninstall: true, no_modify_path } => setup::uninstall(invocation, !no_modify_path),
         Command::Setup { no_modify_path, .. } => setup::install(invocation, !no_modify_path),
         Command::Init { image } => init::run(invocation, image),

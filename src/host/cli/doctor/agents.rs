@@ -8,7 +8,6 @@ use crate::common::model::report::quote;
 use crate::host::agents::settings::{self, State};
 use crate::host::agents::{self, Agent};
 use crate::host::config::Config;
-use crate::host::state::programs;
 
 /// Users' scripts look for this name in the JSON, so it must not change.
 const NAME: &str = "hook";
@@ -56,14 +55,9 @@ fn check(agent: &Agent, config: &Config, invocation: &Invocation) -> Option<Chec
         let has_hook = |file: &PathBuf| state(file).is_ok_and(|state| state != State::Absent);
         let detail = match settings::remembered_files(&config.home).into_iter().find(has_hook) {
             Some(file) => format!("{title} has it only in {}, which it may not read here", file.display()),
-            None if is_present(agent, invocation) => format!("{title} does not have it"),
+            None if settings::is_present(agent, invocation) => format!("{title} does not have it"),
             None => return None,
         };
         Some(Check::warn(NAME, detail, format!("run `{install}`")))
     })
-}
-
-fn is_present(agent: &Agent, invocation: &Invocation) -> bool {
-    agent.user_directory(invocation).is_ok_and(|directory| directory.exists())
-        || programs::real(agent.name.as_ref(), invocation).next().is_some()
 }

@@ -11,7 +11,7 @@ pub use uninstall::uninstall;
 
 use self::rc_files::RcFile;
 use super::shell_code::{export, path_script, prompt_script, source_command, utf8};
-use super::{Shell, manual, mise, trust};
+use super::{Shell, install_hook, manual, mise, trust};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Context, Failure, Result};
 use crate::host::config::files::Texts;
@@ -58,6 +58,7 @@ pub fn install(invocation: &Invocation, modifies_path: bool) -> Result<()> {
         };
         report_edits("put the shims on PATH in", wanted.map(add));
     }
+    install_hook::suggest(&home, invocation);
     if invocation.search_path().first() != Some(&home.bin()) {
         report::note(format!("to use it in this shell, run: {}", source_command(&home, invocation)));
     }
