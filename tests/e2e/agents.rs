@@ -149,17 +149,22 @@ fn each_agent_gets_a_file_whose_command_runs() {
         let command = format!("{} hook {agent}", shlex::try_quote(&format!("{odd}/bin/dual")).unwrap());
         let hooks = json!([{ "type": "command", "command": command }]);
         let group = |matcher| json!([{ "matcher": matcher, "hooks": hooks }]);
+        let (grouped, flat) = (json!([{ "hooks": hooks }]), json!([{ "command": command }]));
         let expected = match agent {
             "claude" => {
-                json!({ "hooks": { "PreToolUse": group("Bash|Monitor|PowerShell|Write|Edit|MultiEdit|NotebookEdit"), "SessionStart": [{ "hooks": hooks }] } })
+                json!({ "hooks": { "PreToolUse": group("Bash|Monitor|PowerShell|Write|Edit|MultiEdit|NotebookEdit"), "SessionStart": grouped, "SubagentStart": grouped } })
             }
-            "codex" => json!({ "hooks": { "PreToolUse": group("Bash|apply_patch") } }),
-            "gemini" => json!({ "hooks": { "BeforeTool": group("run_shell_command|write_file|replace") } }),
+            "codex" => {
+                json!({ "hooks": { "PreToolUse": group("Bash|apply_patch"), "SessionStart": grouped, "SubagentStart": grouped } })
+            }
+            "gemini" => {
+                json!({ "hooks": { "BeforeTool": group("run_shell_command|write_file|replace"), "SessionStart": grouped } })
+            }
             "cursor" => {
-                json!({ "version": 1, "hooks": { "beforeShellExecution": [{ "command": command }], "preToolUse": [{ "matcher": "Write|Delete", "command": command }] } })
+                json!({ "version": 1, "hooks": { "beforeShellExecution": flat, "preToolUse": [{ "matcher": "Write|Delete", "command": command }], "sessionStart": flat } })
             }
             _ => {
-                json!({ "version": 1, "hooks": { "PreToolUse": [{ "matcher": "Bash|Write|Edit", "command": command }] } })
+                json!({ "version": 1, "hooks": { "PreToolUse": [{ "matcher": "Bash|Write|Edit", "command": command }], "SessionStart": flat, "subagentStart": flat } })
             }
         };
         assert_eq!(s.json(&format!("cat ~/{file}")), expected);
@@ -229,10 +234,9 @@ fn entries_without_a_record_are_updated_and_removed() {
         r#"{"hooks":{"PreToolUse":[{"hooks":[{"command":"~/.dual/bin/dual hook codex"}]}]}}"#,
     );
     has(s.fails(0, "dual hook claude --install --settings moved.json"), &["brought up to date"]);
-    assert_eq!(
-        s.read("moved.json"),
-        old.replace("\"Bash\"", "\"Bash|Monitor|PowerShell|Write|Edit|MultiEdit|NotebookEdit\"")
-    );
+    let moved = s.read("moved.json");
+    has(&moved, &["\"Bash|Monitor|PowerShell|Write|Edit|MultiEdit|NotebookEdit\"", "SubagentStart"]);
+    assert!(!moved.contains("/gone/"), "{moved}");
     s.ok("dual setup --uninstall");
     for file in ["moved.json", "../home/.claude/settings.json"] {
         assert_eq!(s.read(file), "{\n  \"model\": \"x\"\n}\n");

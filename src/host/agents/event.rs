@@ -17,6 +17,7 @@ const MAX_DISCARDED_BYTES: u64 = 1 << 30;
 const READING: &str = "read the hook's event from stdin";
 
 const BEFORE_TOOL: [&str; 3] = ["PreToolUse", "preToolUse", "BeforeTool"];
+const START: [&str; 3] = ["SessionStart", "sessionStart", "SubagentStart"];
 const SHELL_TOOLS: [&str; 7] = ["Bash", "Monitor", "PowerShell", "Shell", "run_shell_command", "bash", "powershell"];
 const FILE_TOOLS: &str =
     "Write Edit MultiEdit NotebookEdit Delete write_file replace create edit str_replace_editor apply_patch";
@@ -40,7 +41,11 @@ pub enum Event {
         paths: Vec<String>,
         directories: Vec<PathBuf>,
     },
-    SessionStart,
+    /// A session or a sub-agent starts. `fields` is the whole event.
+    Start {
+        fields: Value,
+        directories: Vec<PathBuf>,
+    },
     Other,
 }
 
@@ -60,14 +65,21 @@ pub fn read(mut input: impl Read) -> Result<Event> {
 fn parse(bytes: &[u8]) -> Result<Event> {
     let event: Value = serde_json::from_slice(bytes).context(READING)?;
     match &event["hook_event_name"] {
-        // Copilot's `preToolUse` event has no `hook_event_name`.
+        // Copilot's `subagentStart` and `preToolUse` events have no `hook_event_name`.
+        Value::Null if event["agentName"].is_string() && event.get("toolName").or(event.get("tool_name")).is_none() => {
+            Ok(start(event))
+        }
         Value::Null => tool_call(&event),
         Value::String(name) if BEFORE_TOOL.contains(&name.as_str()) => tool_call(&event),
         Value::String(name) if name == "beforeShellExecution" => command(&event, &event),
-        Value::String(name) if name == "SessionStart" => Ok(Event::SessionStart),
+        Value::String(name) if START.contains(&name.as_str()) => Ok(start(event)),
         Value::String(_) => Ok(Event::Other),
         _ => Err(unreadable("its `hook_event_name` is not text")),
     }
+}
+
+fn start(fields: Value) -> Event {
+    Event::Start { directories: directories(&fields, &Value::Null), fields }
 }
 
 fn tool_call(event: &Value) -> Result<Event> {

@@ -57,6 +57,7 @@ pub const CLAUDE: Agent = Agent {
     events: &[
         ("PreToolUse", &["Bash", "Monitor", "PowerShell", "Write", "Edit", "MultiEdit", "NotebookEdit"]),
         ("SessionStart", &[]),
+        ("SubagentStart", &[]),
     ],
     denial: Denial::ExitCode,
     next_step: None,
@@ -70,7 +71,7 @@ pub const CODEX: Agent = Agent {
     file: "hooks.json",
     project_files: &[".codex/hooks.json"],
     layout: Layout::Grouped,
-    events: &[("PreToolUse", &["Bash", "apply_patch"])],
+    events: &[("PreToolUse", &["Bash", "apply_patch"]), ("SessionStart", &[]), ("SubagentStart", &[])],
     denial: Denial::ExitCode,
     next_step: Some("Codex skips a new or changed hook until you trust it: type `/hooks` in Codex"),
 };
@@ -83,7 +84,7 @@ pub const GEMINI: Agent = Agent {
     file: "settings.json",
     project_files: &[".gemini/settings.json"],
     layout: Layout::Grouped,
-    events: &[("BeforeTool", &["run_shell_command", "write_file", "replace"])],
+    events: &[("BeforeTool", &["run_shell_command", "write_file", "replace"]), ("SessionStart", &[])],
     denial: Denial::ExitCode,
     next_step: None,
 };
@@ -98,7 +99,7 @@ pub const CURSOR: Agent = Agent {
     file: "hooks.json",
     project_files: &[".cursor/hooks.json"],
     layout: Layout::Flat,
-    events: &[("beforeShellExecution", &[]), ("preToolUse", &["Write", "Delete"])],
+    events: &[("beforeShellExecution", &[]), ("preToolUse", &["Write", "Delete"]), ("sessionStart", &[])],
     denial: Denial::Json { decision: "permission", reasons: &["user_message", "agent_message"] },
     next_step: None,
 };
@@ -113,7 +114,7 @@ pub const COPILOT: Agent = Agent {
     file: "hooks/dual.json",
     project_files: &[".github/hooks/dual.json"],
     layout: Layout::Flat,
-    events: &[("PreToolUse", &["Bash", "Write", "Edit"])],
+    events: &[("PreToolUse", &["Bash", "Write", "Edit"]), ("SessionStart", &[]), ("subagentStart", &[])],
     denial: Denial::Json { decision: "permissionDecision", reasons: &["permissionDecisionReason"] },
     next_step: None,
 };

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use super::{env, shim};
+use super::{briefing, env, shim};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Context, Result};
 use crate::host::agents::event::{self, Event};
@@ -13,7 +13,7 @@ use crate::host::config::Config;
 use crate::host::hook;
 use crate::host::state::Home;
 
-pub fn run(invocation: &Invocation, agent: &Agent) -> i32 {
+pub fn run(invocation: &Invocation, agent: &'static Agent) -> i32 {
     let event = event::read(std::io::stdin().lock());
     // A model that is not told so assumes that the steps before the denied one have run.
     let effect = match event {
@@ -24,7 +24,7 @@ pub fn run(invocation: &Invocation, agent: &Agent) -> i32 {
     reply::send(&agent.denial, effect, || handle(invocation, agent, event))
 }
 
-fn handle(invocation: &Invocation, agent: &Agent, event: Result<Event>) -> Result<()> {
+fn handle(invocation: &Invocation, agent: &'static Agent, event: Result<Event>) -> Result<()> {
     let event = event.map_err(|failure| match failure.hint {
         Some(_) => failure,
         None => failure
@@ -42,7 +42,14 @@ fn handle(invocation: &Invocation, agent: &Agent, event: Result<Event>) -> Resul
         Event::Write { paths, directories } => {
             hook::review_write(&paths, &within(&directories), &Home::locate(invocation)?).map_or(Ok(()), Err)
         }
-        Event::SessionStart => export_path(invocation),
+        Event::Start { fields, directories } => {
+            // A failure must not keep the session from starting.
+            if fields["hook_event_name"] == "SessionStart" {
+                export_path(invocation).unwrap_or_else(report::warn);
+            }
+            briefing::send(agent, fields, within(&directories));
+            Ok(())
+        }
         Event::Other => Ok(()),
     }
 }

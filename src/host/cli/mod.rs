@@ -1,5 +1,6 @@
 //! The `dual` command: its command line, and which file serves each subcommand. clap stays in here.
 
+mod briefing;
 mod doctor;
 mod env;
 mod explain;
