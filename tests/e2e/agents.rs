@@ -147,6 +147,12 @@ fn each_agent_gets_a_file_whose_command_runs() {
         has(s.fails(0, &install), &["is already in"]);
 
         let command = format!("{} hook {agent}", shlex::try_quote(&format!("{odd}/bin/dual")).unwrap());
+        let command = match agent {
+            "gemini" => format!(
+                r#"exec 3>&1; dual_said=$({command} 2>&1 >&3); [ $? != 2 ] || {{ printf '%s\n' "$dual_said" >&2; exit 2; }}"#
+            ),
+            _ => command,
+        };
         let hooks = json!([{ "type": "command", "command": command }]);
         let group = |matcher| json!([{ "matcher": matcher, "hooks": hooks }]);
         let (grouped, flat) = (json!([{ "hooks": hooks }]), json!([{ "command": command }]));
@@ -169,7 +175,7 @@ fn each_agent_gets_a_file_whose_command_runs() {
         };
         assert_eq!(s.json(&format!("cat ~/{file}")), expected);
         s.write("bad", &event(agent, "docker rm db").to_string());
-        has(denial(&s, agent, &format!("{command} < bad")), &["blocked"]);
+        has(denial(&s, agent, &format!("({command}) < bad")), &["blocked"]);
     }
     s.ok("../dist/dual setup --uninstall");
     assert_eq!(s.ok("ls -A ~; ls"), "bad");

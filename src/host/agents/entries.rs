@@ -6,13 +6,18 @@ use jsonc_parser::cst::{CstArray, CstInputValue, CstObject, CstObjectProp};
 use jsonc_parser::json;
 
 use super::document::{Document, is_empty, property, string};
-use super::{Agent, Layout};
+use super::{Agent, GEMINI, Layout};
 use crate::common::model::report::quote;
+
+/// What stands before and after `PROGRAM hook gemini`. Gemini takes nearly every failure for a denial, and in its
+/// sandbox's container dual is missing or cannot run. So the entry passes on a denial, and ends quietly otherwise.
+const AROUND_GEMINIS: (&str, &str) =
+    ("exec 3>&1; dual_said=$(", r#" 2>&1 >&3); [ $? != 2 ] || { printf '%s\n' "$dual_said" >&2; exit 2; }"#);
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum State {
     Absent,
-    /// dual's entries miss an event or a tool, or run another copy of dual.
+    /// dual's entries miss an event or a tool, have an older form, or run another copy of dual.
     Outdated,
     /// The file sets `disableAllHooks`.
     Disabled,
@@ -31,6 +36,8 @@ pub struct WrongShape {
 struct HookEntry {
     program: PathBuf,
     agent: String,
+    /// The command is Gemini's, and lacks `AROUND_GEMINIS`.
+    has_old_form: bool,
     command: CstObjectProp,
     hook: CstObject,
     /// The item in the event's list that has the matcher. In the flat layout this is the hook itself.
@@ -46,7 +53,7 @@ pub fn state(document: &Document, agent: &Agent, is_ours: impl Fn(&Path) -> bool
         let list = events(&root).and_then(|events| property(&events, event)?.array_value());
         let mut entries = list.map(|list| entries_for(&list, agent)).unwrap_or_default();
         has_any |= !entries.is_empty();
-        entries.retain(|entry| is_ours(&entry.program));
+        entries.retain(|entry| is_ours(&entry.program) && !entry.has_old_form);
         has_all &= !entries.is_empty() && missing_tools(&entries, tools).is_empty();
     }
     let disabled = property(&root, "disableAllHooks").and_then(|flag| flag.value()?.as_boolean_lit());
@@ -69,7 +76,8 @@ pub fn add(document: &Document, agent: &Agent, binary: &str) -> Result<(), Wrong
         version.filter(|number| number.to_string().parse() == Ok(1.0)).ok_or_else(|| wrong("`version`", "1"))?;
     }
     let events = or_add(&root, "hooks", json!({})).object_value().ok_or_else(|| wrong("`hooks`", "an object"))?;
-    let command = format!("{} hook {}", quote(binary), agent.name);
+    let (before, after) = if agent.name == GEMINI.name { AROUND_GEMINIS } else { ("", "") };
+    let command = format!("{before}{} hook {}{after}", quote(binary), agent.name);
     for (event, tools) in agent.events {
         let list = or_add(&events, event, json!([])).array_value();
         add_to_list(&list.ok_or_else(|| wrong(&format!("`hooks.{event}`"), "a list"))?, agent, tools, binary, &command);
@@ -79,7 +87,7 @@ pub fn add(document: &Document, agent: &Agent, binary: &str) -> Result<(), Wrong
 
 fn add_to_list(list: &CstArray, agent: &Agent, tools: &[&str], binary: &str, command: &str) {
     let entries = entries_for(list, agent);
-    for entry in entries.iter().filter(|entry| entry.program != Path::new(binary)) {
+    for entry in entries.iter().filter(|entry| entry.program != Path::new(binary) || entry.has_old_form) {
         entry.command.set_value(command.into());
     }
     let missing = missing_tools(&entries, tools);
@@ -155,12 +163,14 @@ impl HookEntry {
     fn read(hook: CstObject, item: CstObject, group: Option<CstArray>) -> Option<Self> {
         // Copilot prefers `bash` to `command`.
         let field = if hook.get("bash").is_some() { "bash" } else { "command" };
-        let [program, verb, agent]: [String; 3] = shlex::split(&string(&hook, field)?)?.try_into().ok()?;
+        let text = string(&hook, field)?;
+        let inner = text.strip_prefix(AROUND_GEMINIS.0).and_then(|rest| rest.strip_suffix(AROUND_GEMINIS.1));
+        let [program, verb, agent]: [String; 3] = shlex::split(inner.unwrap_or(&text))?.try_into().ok()?;
         let (program, command) = (PathBuf::from(program), property(&hook, field)?);
         if !program.ends_with("dual") || verb != "hook" {
             return None;
         }
-        Some(Self { program, agent, command, hook, item, group })
+        Some(Self { program, has_old_form: agent == GEMINI.name && inner.is_none(), agent, command, hook, item, group })
     }
 
     /// Whether the entry's matcher covers the tool. A more complex regular expression counts as no match, which at
