@@ -5,6 +5,7 @@ mod entries;
 pub mod event;
 mod record;
 pub mod reply;
+pub mod sandbox;
 pub mod settings;
 #[cfg(test)]
 mod tests;

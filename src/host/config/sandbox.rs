@@ -2,21 +2,11 @@
 
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::Failure;
+use crate::host::agents;
 use crate::host::state::Home;
 
-/// The variables that an agent sets, and how that agent asks to run one command outside its sandbox.
-const WAYS_OUT: [(&[&str], &str); 2] = [
-    (
-        &["CODEX_SANDBOX", "CODEX_SANDBOX_NETWORK_DISABLED", "CODEX_THREAD_ID"],
-        " with `sandbox_permissions: \"require_escalated\"`",
-    ),
-    (&["CLAUDECODE", "SANDBOX_RUNTIME"], " with `dangerouslyDisableSandbox: true`"),
-];
-
 pub fn refusal(home: &Home, invocation: &Invocation) -> Failure {
-    let is_the_callers =
-        |(variables, _): &&(&[&str], &str)| variables.iter().any(|name| invocation.variable(name).is_some());
-    let way = WAYS_OUT.iter().find(is_the_callers).map_or("", |(_, way)| way);
+    let way = agents::sandbox::way_out(invocation);
     Failure::new(format!(
         "this command is in a sandbox, which forbids writing to {}, and the workspace's container is outside that sandbox",
         home.run().display()

@@ -24,7 +24,7 @@ def no_command_leaves_a_sandbox(lab: Lab) -> None:
         for kinds, mark, way in (
             ("mounts", "CODEX_THREAD_ID", "require_escalated"),
             ("mounts,sealed", "SANDBOX_RUNTIME", "dangerouslyDisableSandbox"),
-            ("landlock", "CURSOR_SANDBOX", "outside the sandbox, or"),
+            ("landlock", "CURSOR_SANDBOX", "required_permissions"),
         ):
             given(confined(lab, kinds, "touch here ~/decoy").code and (lab.ws / "here").exists(), "it does not confine")
             for line in (WRITE, f"dual run {WRITE}", f"dual run --root {WRITE}", "dual shell -c 'touch ~/decoy'", "dual up"):
@@ -35,6 +35,21 @@ def no_command_leaves_a_sandbox(lab: Lab) -> None:
             expect(seen.out == "1" and seen.code, "`dual host` is not confined", seen)
             expect(not (lab.home / "decoy").exists() and (lab.home / "set-up").exists() == has_container, "HOME was written")
         lab.see_routed()
+
+
+@case()
+def the_way_out_is_the_innermost_agents(lab: Lab) -> None:
+    lab.configure()
+    ways = {"dangerouslyDisableSandbox", "require_escalated", "required_permissions", "GEMINI_SANDBOX", "requestSandboxBypass"}
+    for outer, inner, expected in (
+        ("CLAUDECODE", "CODEX_THREAD_ID", {"require_escalated"}),
+        ("CODEX_THREAD_ID", "SANDBOX_RUNTIME", {"dangerouslyDisableSandbox"}),
+        ("CODEX_THREAD_ID", "GEMINI_CLI", {"GEMINI_SANDBOX"}),
+        ("GEMINI_CLI", "COPILOT_CLI", {"requestSandboxBypass"}),
+        ("NO_AGENT", "NO_AGENT", set()),
+    ):
+        seen = confined(lab, "landlock", f"{inner}=1 node; exit", **{outer: "1"})
+        expect({way for way in ways if way in seen.err} == expected, f"with {inner} inside {outer}", seen)
 
 
 @case()
