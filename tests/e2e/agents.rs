@@ -187,7 +187,7 @@ fn the_agents_variables_move_their_files() {
           for agent in claude codex gemini copilot; do dual hook $agent --install; done");
     assert_eq!(
         s.ok("find * -type f | sort | xargs"),
-        "a/settings.json b/hooks.json c/.gemini/settings.json d/hooks/dual.json"
+        "a/settings.json b/config.toml b/hooks.json c/.gemini/settings.json d/hooks/dual.json"
     );
     assert_eq!(s.ok("dual setup --uninstall; PATH=/usr/bin:/bin; ls -A; ls -A ~"), "");
 }
@@ -263,7 +263,7 @@ fn a_broken_file_is_named_and_not_changed() {
         s.ok("cmp mine.json copy");
     }
     s.ok("dual hook codex --install; dual hook gemini --install; echo '}' >> ~/.codex/hooks.json");
-    has(s.fails(0, "dual setup --uninstall"), &[".codex/hooks.json:", "yourself", "out of ~/.gemini/settings.json"]);
+    has(s.fails(0, "dual setup --uninstall"), &[".codex/hooks.json:", "yourself", "toml, ~/.gemini/settings.json"]);
 }
 
 fn doctor_lists_the_agents_that_it_finds() {

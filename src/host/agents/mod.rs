@@ -1,5 +1,6 @@
 //! The table of coding agents: where each lists its hooks, and how a hook denies a command.
 
+pub mod codex_shell;
 mod document;
 mod entries;
 pub mod event;

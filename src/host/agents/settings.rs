@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::document::{self, Document};
 pub use super::entries::State;
 use super::record::{self, InstallRecord};
-use super::{ALL, Agent, entries};
+use super::{ALL, Agent, codex_shell, entries};
 use crate::common::model::invocation::{Invocation, inode};
 use crate::common::model::report::{Failure, Result};
 use crate::host::state::{Home, files, programs, user_home};
@@ -64,7 +64,10 @@ pub fn uninstall(home: &Home, invocation: &Invocation) -> Vec<(Result<bool>, Pat
     let usual = ALL.iter().flat_map(|agent| [agent.user_file(invocation), agent.default_file()]).flatten();
     let mut unrecorded: BTreeSet<PathBuf> = usual.map(|file| record::resolve(&file)).collect();
     let mut outcomes = Vec::new();
-    for (place, record) in InstallRecord::all(home) {
+    let mut records = InstallRecord::all(home);
+    // A directory that dual made can go only after the other files in it.
+    records.sort_by_key(|(_, record)| record.as_ref().map_or(0, |record| record.new_directories));
+    for (place, record) in records {
         outcomes.push(match record {
             Ok(record) => {
                 unrecorded.remove(record.file());
@@ -91,23 +94,32 @@ fn undo(record: &InstallRecord, home: &Home, invocation: &Invocation) -> Result<
     };
     // Restore the earlier text. An entry that `install` replaced comes back only if it runs another copy of dual that
     // still exists.
-    let document = Document::parse(before, file)?;
-    entries::remove(&document, |program| {
+    let restored = without_entries(before, file, home, |program| {
         is_own_binary(program, home, invocation) || program.is_absolute() && !program.exists()
-    });
-    Ok(files::rewrite(file, document.text().as_bytes()).map(|()| true)?)
+    })?;
+    Ok(files::rewrite(file, restored.as_bytes()).map(|()| true)?)
 }
 
 fn remove_entries(file: &Path, home: &Home, invocation: &Invocation) -> Result<bool> {
     // Skip a file that does not mention dual, so that a syntax error in it is not reported.
     let Some(before) = document::read(file)?.filter(|text| text.contains("dual")) else { return Ok(false) };
-    let document = Document::parse(&before, file)?;
-    entries::remove(&document, |program| is_own_binary(program, home, invocation));
-    let after = document.text();
+    let after = without_entries(&before, file, home, |program| is_own_binary(program, home, invocation))?;
     if after != before {
         files::rewrite(file, after.as_bytes())?;
     }
     Ok(after != before)
+}
+
+fn without_entries(text: &str, file: &Path, home: &Home, is_ours: impl Fn(&Path) -> bool) -> Result<String> {
+    // The text tells which kind of file this is, because a link may lead to a file of any name.
+    match codex_shell::without_variables(text, file, home) {
+        Err(_) if file.extension().is_none_or(|extension| extension != "toml") => {
+            let document = Document::parse(text, file)?;
+            entries::remove(&document, is_ours);
+            Ok(document.text())
+        }
+        edited => edited,
+    }
 }
 
 /// Whether a hook's program, as the agent's shell would find it, is this installation's binary.

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::Shell;
-use super::shell_code::{export, path_script, utf8};
+use super::shell_code::{export, utf8};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Result, quote};
 use crate::host::state::Home;
@@ -16,13 +16,11 @@ pub fn run(invocation: &Invocation, shell: Shell) -> Result<()> {
     report::answer(format!("{}\n{}", export(shell, "PATH", &path), export(shell, "DOCKER_BIN", &[docker])))
 }
 
-/// Like `dual env`, for a file that is sourced later. The script changes whatever PATH the shell has at that time.
+/// Like `dual env`, for a file that is sourced later. The script keeps the shims first on whatever PATH the shell then has.
 pub fn session_script(invocation: &Invocation) -> Result<String> {
-    let bin = Home::locate(invocation)?.bin();
-    let (path, docker) = (path_script(Shell::Sh, &bin)?, docker_bin(invocation, &bin)?);
-    // Drop the header comment, which describes the file that `dual setup` writes.
-    let path: String = path.split_inclusive('\n').skip_while(|line| line.starts_with('#')).collect();
-    Ok(format!("{path}export DOCKER_BIN={}\n", quote(&docker)))
+    let home = Home::locate(invocation)?;
+    let (script, docker) = (quote(&utf8(home.agent_script())?), quote(&docker_bin(invocation, &home.bin())?));
+    Ok(format!("if [ -f {script} ]; then . {script}; fi\nexport DOCKER_BIN={docker}\n"))
 }
 
 fn docker_bin(invocation: &Invocation, bin: &Path) -> Result<String> {

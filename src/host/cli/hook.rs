@@ -8,7 +8,7 @@ use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Context, Result};
 use crate::host::agents::event::{self, Event};
 use crate::host::agents::settings::{self, Change};
-use crate::host::agents::{Agent, reply};
+use crate::host::agents::{Agent, CODEX, codex_shell, reply};
 use crate::host::config::Config;
 use crate::host::hook;
 use crate::host::state::Home;
@@ -63,14 +63,22 @@ fn export_path(invocation: &Invocation) -> Result<()> {
 }
 
 pub fn install(invocation: &Invocation, agent: &Agent, file: Option<PathBuf>) -> Result<()> {
+    // A file that the user names may be a project's, and then their own settings stay as they are.
+    let (home, sets_up_codex) = (Home::locate(invocation)?, agent.name == CODEX.name && file.is_none());
     let file =
         std::path::absolute(file.map_or_else(|| agent.user_file(invocation), Ok)?).context("find the settings file")?;
-    let outcome = match settings::install(agent, &file, shim::installed(&Home::locate(invocation)?)?)? {
+    let outcome = match settings::install(agent, &file, shim::installed(&home)?)? {
         Change::Added => "was added to",
         Change::Updated => "was brought up to date in",
         Change::None => "is already in",
     };
     report::note(format!("the hook {outcome} {}", file.display()));
     agent.next_step.into_iter().for_each(report::note);
+    if sets_up_codex {
+        if let Some(config) = codex_shell::install(&home, invocation)? {
+            report::note(format!("put the shims on the PATH of Codex's shells in {}", config.display()));
+        }
+        codex_shell::check(&home, invocation).unwrap_or_else(|failure| failure.print());
+    }
     Ok(())
 }

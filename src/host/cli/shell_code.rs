@@ -31,6 +31,19 @@ pub fn prompt_script(shell: Shell, bin: &Path) -> Result<String> {
     fill(template, shell, bin)
 }
 
+/// The files that keep the shims first in a coding agent's shell, with their text.
+pub fn agent_scripts(home: &Home) -> Result<[(PathBuf, String); 2]> {
+    let fill_all = |template: &str| -> Result<String> {
+        let text = fill(template, Shell::Sh, &home.bin())?.replace("@BASH_ENV@", &quote(&home.bash_env()));
+        let text = text.replace("@SNIPPET@", &quote(&utf8(home.snippet("sh"))?));
+        Ok(text.replace("@DIRECTORY@", &quote(&utf8(home.agent_shell())?)))
+    };
+    Ok([
+        (home.agent_script(), fill_all(include_str!("../../../shimdir/agent.sh"))?),
+        (home.agent_shell().join(".zshenv"), fill_all(include_str!("../../../shimdir/agent.zshenv"))?),
+    ])
+}
+
 /// What the user types, in their own shell, to put the shims first.
 pub fn source_command(home: &Home, invocation: &Invocation) -> String {
     let file = |shell: Shell, language: &str| word(shell, &home.snippet(language).to_string_lossy());

@@ -62,6 +62,21 @@ impl Home {
         self.root.join(format!("env.{language}"))
     }
 
+    /// The directory of `agent_script`, and of the `.zshenv` that leads zsh to it.
+    pub fn agent_shell(&self) -> PathBuf {
+        self.root.join("agent-shell")
+    }
+
+    /// The file that keeps the shims first on PATH in a coding agent's shell.
+    pub fn agent_script(&self) -> PathBuf {
+        self.agent_shell().join("env.sh")
+    }
+
+    /// `agent_script` as a value of `BASH_ENV`, which bash expands before use.
+    pub fn bash_env(&self) -> String {
+        self.agent_script().to_string_lossy().replace('\\', "\\\\").replace('$', "\\$").replace('`', "\\`")
+    }
+
     /// The supervisor's builds.
     pub fn libexec(&self) -> PathBuf {
         self.root.join("libexec")

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 pub use uninstall::uninstall;
 
 use self::rc_files::RcFile;
-use super::shell_code::{export, path_script, prompt_script, source_command, utf8};
+use super::shell_code::{agent_scripts, export, path_script, prompt_script, source_command, utf8};
 use super::{Shell, install_hook, manual, mise, trust};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Context, Failure, Result};
@@ -36,6 +36,7 @@ pub fn install(invocation: &Invocation, modifies_path: bool) -> Result<()> {
     let is_first = files::is_absent(&home.snippet("sh"));
     install_binaries(&home)?;
     write_snippet(&home, Shell::Fish, "fish")?;
+    agent_scripts(&home)?.iter().try_for_each(|(file, text)| files::write(file, text.as_bytes(), 0o644))?;
     for (name, page) in manual::pages()? {
         files::write(&home.manual_pages().join(name), &page, 0o644)?;
     }

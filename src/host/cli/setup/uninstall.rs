@@ -59,7 +59,7 @@ pub fn uninstall(invocation: &Invocation, modifies_path: bool) -> Result<()> {
     let own = [home.binary(), home.bin().join(shims::STAGED), home.snippet("fish"), home.audit_lock()];
     own.into_iter()
         .chain(pages)
-        .chain([home.links(), home.shim_list(), home.migrated()])
+        .chain([home.links(), home.shim_list(), home.migrated(), home.agent_shell()])
         .chain(home.run_files())
         .chain(bundle::installed(&home))
         .chain(dirs.into_iter().map(|dir| dir.directory))
