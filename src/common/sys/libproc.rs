@@ -28,12 +28,16 @@ pub struct ProcessSocket {
     pub peer_port: u16,
 }
 
-pub fn sockets() -> impl Iterator<Item = ProcessSocket> {
+pub fn pids() -> Vec<c_int> {
     let mut pids: Vec<c_int> = vec![0; 1 << 15];
     // SAFETY: it writes no more than the length it is given.
     let count = unsafe { libc::proc_listallpids(pids.as_mut_ptr().cast(), size_of_val(&pids[..]) as c_int) };
     pids.truncate(count.max(0) as usize);
-    pids.into_iter().flat_map(|pid| descriptors(pid).filter_map(move |descriptor| socket(pid, descriptor)))
+    pids
+}
+
+pub fn sockets() -> impl Iterator<Item = ProcessSocket> {
+    pids().into_iter().flat_map(|pid| descriptors(pid).filter_map(move |descriptor| socket(pid, descriptor)))
 }
 
 fn descriptors(pid: c_int) -> impl Iterator<Item = c_int> {
@@ -91,9 +95,19 @@ pub fn parent(pid: c_int) -> Option<c_int> {
     }
 }
 
-/// The process's variables as `NAME=value`, each ended by a NUL. Ahead of them the kernel gives the count of arguments,
-/// the program's path with its padding, and the arguments.
+pub fn arguments(pid: c_int) -> Option<Vec<String>> {
+    let (count, words) = start_words(pid)?;
+    Some(words[..count].iter().map(|word| String::from_utf8_lossy(word).trim_end_matches('\0').into()).collect())
+}
+
+/// The process's variables as `NAME=value`, each ended by a NUL.
 pub fn assignments(pid: c_int) -> Option<Vec<u8>> {
+    start_words(pid).map(|(count, words)| words[count..].concat())
+}
+
+/// The count of the process's arguments, and the arguments followed by its variables. Ahead of them the kernel gives
+/// that count, and the program's path with its padding.
+fn start_words(pid: c_int) -> Option<(usize, Vec<Vec<u8>>)> {
     let (mut name, mut all) = ([libc::CTL_KERN, libc::KERN_PROCARGS2, pid], vec![0_u8; 1 << 20]);
     let mut length = all.len();
     // SAFETY: it writes no more than the length it is given.
@@ -105,5 +119,6 @@ pub fn assignments(pid: c_int) -> Option<Vec<u8>> {
     }
     let (count, rest) = all.get(..length)?.split_first_chunk()?;
     let words = rest.split_inclusive(|&byte| byte == 0).skip(1).skip_while(|word| *word == [0]);
-    Some(words.skip(c_int::from_ne_bytes(*count) as usize).flatten().copied().collect())
+    let words: Vec<Vec<u8>> = words.map(Vec::from).collect();
+    Some((words.len().min(c_int::from_ne_bytes(*count) as usize), words))
 }

@@ -11,6 +11,7 @@ pub mod intercept;
 #[cfg(target_os = "macos")]
 pub mod libproc;
 pub mod limits;
+pub mod listing;
 pub mod loader;
 #[cfg(target_os = "linux")]
 pub mod pids;

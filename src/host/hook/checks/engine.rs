@@ -1,5 +1,6 @@
 //! Recognizes the commands that stop or wipe a container engine, or the virtual machine that it runs in.
 
+use super::searches::{self, split_signal};
 use crate::host::hook::guarded::{PROCESSES, is_process_name};
 use crate::host::hook::options::Options;
 use crate::host::hook::paths::{self, Relation, file_name};
@@ -67,14 +68,13 @@ fn is_stop(run: &Run) -> bool {
             (has_verb("stop kill bootout unload remove") || has_verb("kickstart") && parse("").has("-k"))
                 && arguments.iter().any(is_engine)
         }
-        "kill" => sends_fatal_signal(arguments) && arguments.iter().any(|word| word.ends_with("(engine)")),
-        "killall" => sends_fatal_signal(arguments) && parse("-s -u").operands.iter().any(|name| is_process_name(name)),
-        "pkill" => {
-            let options = parse("-u -U -g -G -P -t -F --signal --pidfile");
-            let is_pid_file = |file: &str| is_process_name(file_name(file).trim_end_matches(".pid"));
-            sends_fatal_signal(arguments)
-                && (options.operands.iter().any(|pattern| matches_process(pattern))
-                    || options.value("-F --pidfile").is_some_and(is_pid_file))
+        name @ ("killall" | "pkill") => {
+            let (signal, arguments) = split_signal(&run.argv);
+            let is_engine = if name == "pkill" { matches_process } else { is_process_name };
+            let options = searches::options(name, &arguments);
+            is_fatal(&signal)
+                && (options.operands.iter().copied().any(is_engine)
+                    || options.value("-F --pidfile").is_some_and(names_pid_file))
         }
         "osascript" => {
             let script = format!("{} {}", arguments.join(" "), run.input).to_ascii_lowercase();
@@ -102,11 +102,27 @@ fn is_service(unit: &str) -> bool {
 }
 
 /// Signal 0 only tests for a process. dockerd reloads on HUP, and dumps its stacks on USR1.
-fn sends_fatal_signal(arguments: &[String]) -> bool {
-    let is_harmless = |signal: &str| is_in(signal.to_ascii_uppercase().trim_start_matches("SIG"), "0 1 HUP USR1 CONT");
-    let as_flag = |word: &String| word == "-l" || word.strip_prefix('-').is_some_and(is_harmless);
-    !arguments.iter().any(as_flag)
-        && !Options::parse(arguments, "-s --signal").value("-s --signal").is_some_and(is_harmless)
+pub fn is_fatal(signal: &str) -> bool {
+    !is_in(signal, "0 1 HUP USR1 CONT L")
+}
+
+pub fn names_pid_file(text: &str) -> bool {
+    text.rsplit(".pid")
+        .skip(1)
+        .filter_map(|before| before.rsplit([' ', '<', '=', '"', '\'']).next())
+        .any(is_process_name)
+}
+
+/// Whether a search for pids, as in `pidof dockerd` or `ps ax | grep [d]ockerd`, names an engine.
+pub fn is_searched_for(runs: &[&Run]) -> bool {
+    let mut steps = runs[..1].iter().copied().chain(searches::filters(runs));
+    let is_engine = |word: &String| {
+        word.replace(['[', ']'], "")
+            .rsplit('/')
+            .find(|part| !part.is_empty() && !part.contains('{'))
+            .is_some_and(is_process_name)
+    };
+    steps.any(|run| !run.argv.iter().any(|word| word == "-v") && run.argv.iter().any(is_engine))
 }
 
 /// Whether a `pkill` pattern contains an engine's name, and also matches that name or the engine's macOS application.

@@ -5,8 +5,11 @@ mod commands;
 mod compose;
 mod elsewhere;
 mod engine;
+mod kills;
+mod neighbours;
 pub mod own_files;
 mod requests;
+mod searches;
 mod subcommands;
 mod trust;
 
@@ -26,7 +29,7 @@ use crate::host::policy::{Class, Finding, Verdict};
 const ASK_THE_OWNER: &str = "say what you need done, and why; the machine's owner can do it at a terminal";
 
 /// Why a command must not run, and the fields for the audit log.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Refusal {
     pub message: String,
     pub hint: Option<String>,
@@ -39,14 +42,7 @@ pub struct Refusal {
 
 impl Refusal {
     pub fn new(rule: &str, message: impl Into<String>, hint: &str) -> Self {
-        Self {
-            message: message.into(),
-            hint: Some(hint.into()),
-            argv: Vec::new(),
-            class: None,
-            classes: Vec::new(),
-            rule: rule.into(),
-        }
+        Self { message: message.into(), hint: Some(hint.into()), rule: rule.into(), ..Self::default() }
     }
 
     /// Names the run for the audit log, unless a program is named already.
@@ -85,14 +81,12 @@ impl Checks<'_> {
         match found {
             Found::Override => Some(Refusal::lifts_the_guard()),
             Found::Write(path) => own_files::by_writing(&self.start.own_directories, path),
-            Found::Run(run) => {
-                let refusal = (self.command(run))
-                    .or_else(|| self.subcommand(run))
-                    .or_else(|| own_files::by_program(&self.start.own_directories, run))
-                    .or_else(|| self.requests(run))
-                    .or_else(|| self.engine(run))?;
-                Some(refusal.of(run))
-            }
+            Found::Run(run) => (self.command(run))
+                .or_else(|| self.subcommand(run))
+                .or_else(|| own_files::by_program(&self.start.own_directories, run))
+                .or_else(|| self.requests(run))
+                .or_else(|| self.engine(run, engine::class(run)?))
+                .map(|refusal| refusal.of(run)),
         }
     }
 
@@ -100,11 +94,13 @@ impl Checks<'_> {
     pub fn whole_line(&self, command: &str, found: &[Found]) -> Option<Refusal> {
         let runs: Vec<&Run> =
             found.iter().filter_map(|found| if let Found::Run(run) = found { Some(run) } else { None }).collect();
-        own_files::by_patch(&self.start.own_directories, command, &runs).or_else(|| self.trust(command, found, &runs))
+        own_files::by_patch(&self.start.own_directories, command, &runs)
+            .or_else(|| self.trust(command, found, &runs))
+            .or_else(|| self.kills(command, &runs))
     }
 
-    fn engine(&self, run: &Run) -> Option<Refusal> {
-        let (class, deletes_volumes) = (engine::class(run)?, engine::deletes_volumes(run));
+    fn engine(&self, run: &Run, class: Class) -> Option<Refusal> {
+        let deletes_volumes = engine::deletes_volumes(run);
         let why =
             if deletes_volumes { "it deletes an engine's volumes" } else { "it stops the engine, and every container" };
         self.as_command(run, equivalent(class).into(), deletes_volumes, why)

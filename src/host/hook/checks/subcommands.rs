@@ -42,7 +42,7 @@ impl Checks<'_> {
     }
 
     /// With no names, `dual down` ends the workspace around its directory.
-    fn is_own_workspace(&self, directory: &str, names: &[&str]) -> bool {
+    pub(super) fn is_own_workspace(&self, directory: &str, names: &[&str]) -> bool {
         let here = self.invocation.directory.as_ref().map_or(UNKNOWN.into(), |here| here.to_string_lossy().to_string());
         if names.is_empty() && directory == here {
             return true;
