@@ -4,6 +4,25 @@ use crate::host::hook::options::Options;
 use crate::host::hook::paths::file_name;
 use crate::host::hook::text::is_in;
 
+/// The programs that change files, with their flags that take a value. Most change all of their operands.
+const VALUED: &[(&str, &str)] = &[
+    ("rm trash trash-put rimraf unlink rmdir tee sponge ed ex gzip bzip2 xz dd", ""),
+    ("vi vim nvim nano", "-c"),
+    ("touch truncate shred mkdir mkfifo", "-r -s -d -t -m -n --reference --size"),
+    ("chmod chown chgrp chattr chflags setfacl", "--reference"),
+    ("cp mv ln ditto", "-t -S --target-directory --suffix"),
+    ("install", "-t -m -o -g --target-directory --mode --owner --group"),
+    ("rsync scp", "-e -i --exclude --include --filter --rsh"),
+    ("sed", "-e -f --expression --file"),
+    ("perl ruby yq", "-e -I -M -m -r"),
+    ("awk", "-F -v -f -i"),
+    ("patch", "-i -p -o -d"),
+    ("curl sort", "-o -H -d -X --output --output-dir"),
+    ("wget", "-O -P --output-document"),
+    ("unzip", "-d"),
+    ("tar", "-f -C --file --directory --exclude"),
+];
+
 pub struct Change {
     pub path: String,
     /// The program also changes everything below the path.
@@ -11,82 +30,59 @@ pub struct Change {
 }
 
 pub fn of(argv: &[String]) -> Vec<Change> {
-    let arguments = &argv[1..];
-    let parse = |valued: &str| Options::parse(arguments, valued);
     let name = file_name(&argv[0]);
     // Homebrew installs the GNU tools with this prefix.
-    match name.strip_prefix('g').filter(|rest| is_in(rest, "rm mv cp ln sed chmod tar")).unwrap_or(name) {
-        "rm" => {
-            let options = parse("");
-            changes(&options.operands, options.has("-r -R --recursive"))
-        }
-        "trash" | "trash-put" | "rimraf" => changes(&parse("").operands, true),
-        "unlink" | "rmdir" | "tee" | "sponge" | "ed" | "ex" => changes(&parse("").operands, false),
-        "vi" | "vim" | "nvim" | "nano" if !parse("").has("-R -M -v") => changes(&parse("-c").operands, false),
-        "touch" | "truncate" | "shred" | "mkdir" | "mkfifo" => {
-            changes(&parse("-r -s -d -t -m -n --reference --size").operands, false)
-        }
-        "chmod" | "chown" | "chgrp" | "chattr" | "chflags" | "setfacl" => {
-            let options = parse("--reference");
-            // The first operand is the mode or the owner, unless that looked like a flag.
-            let is_mode = |word: &&&str| !word.contains('/') && options.operands.len() > 1 && !options.has("-x -w");
-            let skipped = options.operands.iter().take(1).filter(is_mode).count();
-            changes(&options.operands[skipped..], options.has("-R --recursive"))
-        }
-        name @ ("cp" | "mv" | "ln" | "install" | "rsync" | "scp" | "ditto") => copies(name, arguments),
-        "sed" | "perl" | "ruby" | "yq" => {
-            let options = parse(if name.ends_with("sed") { "-e -f --expression --file" } else { "-e -I -M -m -r" });
-            let files = options.operands.iter().filter(|word| !word.is_empty());
-            let files: Vec<&str> =
-                files.skip(usize::from(!options.has("-e -f --expression --file"))).copied().collect();
-            changes(if options.has("-i --in-place --inplace") { &files } else { &[] }, false)
-        }
-        "awk" | "gawk" => {
-            let options = parse("-F -v -f -i");
-            let files = options.operands.get(usize::from(!options.has("-f"))..).unwrap_or_default();
-            changes(if options.value("-i") == Some("inplace") { files } else { &[] }, false)
-        }
-        "gzip" | "bzip2" | "xz" => {
-            let options = parse("");
-            changes(if options.has("-c -k -l -t --stdout --keep") { &[] } else { &options.operands }, false)
-        }
-        "patch" => {
-            let options = parse("-i -p -o -d");
-            changes(&[options.values("-o -d"), options.operands.into_iter().take(1).collect()].concat(), false)
-        }
-        "dd" => changes(&arguments.iter().filter_map(|word| word.strip_prefix("of=")).collect::<Vec<_>>(), false),
-        "curl" | "sort" => {
-            changes(&parse("-o -H -d -X --output --output-dir").values("-o --output --output-dir"), false)
-        }
-        "wget" => {
-            changes(&parse("-O -P --output-document").values("-O -P --output-document --directory-prefix"), false)
-        }
-        "unzip" => {
-            let options = parse("-d");
-            if options.has("-l -p -t") { Vec::new() } else { changes(&[options.value("-d").unwrap_or(".")], false) }
-        }
-        "tar" => tar(arguments),
-        _ => Vec::new(),
+    let name = name.strip_prefix('g').filter(|rest| is_in(rest, "rm mv cp ln sed chmod tar awk")).unwrap_or(name);
+    let Some((_, valued)) = VALUED.iter().find(|(names, _)| is_in(name, names)) else { return Vec::new() };
+    let mut arguments = argv[1..].to_vec();
+    if let Some(letters) = arguments.first_mut().filter(|first| name == "tar" && !first.starts_with('-')) {
+        letters.insert(0, '-');
     }
+    let options = Options::parse(&arguments, valued);
+    let (operands, has) = (&options.operands[..], |flags: &str| options.has(flags));
+    let after_script =
+        || operands.iter().filter(|word| !word.is_empty()).skip((!has("-e -f --expression --file")).into());
+    let paths: Vec<&str> = match name {
+        "cp" | "mv" | "ln" | "install" | "rsync" | "scp" | "ditto" => return copies(name, &options),
+        "rm" => return changes(operands, has("-r -R --recursive")),
+        "trash" | "trash-put" | "rimraf" => return changes(operands, true),
+        "chmod" | "chown" | "chgrp" | "chattr" | "chflags" | "setfacl" => {
+            // The first operand is the mode or the owner, unless that looked like a flag.
+            let has_mode = operands.len() > 1 && !operands[0].contains('/') && !has("-x -w");
+            return changes(&operands[has_mode.into()..], has("-R --recursive"));
+        }
+        "tar" if has("-x --extract") && !has("-O --to-stdout") => vec![options.value("-C --directory").unwrap_or(".")],
+        "tar" => {
+            let mut all = changes(if has("--remove-files") { operands } else { &[] }, true);
+            all.extend(changes(&options.values(if has("-c --create") { "-f --file" } else { "" }), false));
+            return all;
+        }
+        "sed" | "perl" | "ruby" | "yq" if has("-i --in-place --inplace") => after_script().copied().collect(),
+        "awk" if options.value("-i") == Some("inplace") => after_script().copied().collect(),
+        "unzip" if !has("-l -p -t") => vec![options.value("-d").unwrap_or(".")],
+        "sed" | "perl" | "ruby" | "yq" | "awk" | "unzip" => Vec::new(),
+        "vi" | "vim" | "nvim" | "nano" if has("-R -M -v") => Vec::new(),
+        "gzip" | "bzip2" | "xz" if has("-c -k -l -t --stdout --keep") => Vec::new(),
+        "patch" => options.values("-o -d").into_iter().chain(operands.first().copied()).collect(),
+        "dd" => operands.iter().filter_map(|word| word.strip_prefix("of=")).collect(),
+        "curl" | "sort" => options.values("-o --output --output-dir"),
+        "wget" => options.values("-O -P --output-document --directory-prefix"),
+        _ => operands.into(),
+    };
+    changes(&paths, false)
 }
 
 fn changes(paths: &[&str], is_recursive: bool) -> Vec<Change> {
     paths
         .iter()
-        .filter(|path| !is_in(path, "-") && !path.is_empty())
+        .filter(|path| !["", "-"].contains(path))
         .map(|&path| Change { path: path.into(), is_recursive })
         .collect()
 }
 
 /// The changes that a program such as `cp` makes. The target may be a directory, so each source's name under the target
 /// counts too.
-fn copies(name: &str, arguments: &[String]) -> Vec<Change> {
-    let valued = match name {
-        "rsync" | "scp" => "-e -i --exclude --include --filter --rsh",
-        "install" => "-t -m -o -g --target-directory --mode --owner --group",
-        _ => "-t -S --target-directory --suffix",
-    };
-    let options = Options::parse(arguments, valued);
+fn copies(name: &str, options: &Options<'_>) -> Vec<Change> {
     let directory = options.value("-t --target-directory").filter(|directory| !directory.is_empty());
     let (sources, target) = match (directory, &options.operands[..]) {
         _ if name == "rsync" && options.has("-n --dry-run") => return Vec::new(),
@@ -107,19 +103,5 @@ fn copies(name: &str, arguments: &[String]) -> Vec<Change> {
     if name == "mv" || options.has("--remove-source-files") {
         all.extend(changes(sources, true));
     }
-    all
-}
-
-fn tar(arguments: &[String]) -> Vec<Change> {
-    let mut arguments = arguments.to_vec();
-    if let Some(letters) = arguments.first_mut().filter(|first| !first.starts_with('-')) {
-        letters.insert(0, '-');
-    }
-    let options = Options::parse(&arguments, "-f -C --file --directory --exclude");
-    if options.has("-x --extract") && !options.has("-O --to-stdout") {
-        return changes(&[options.value("-C --directory").unwrap_or(".")], false);
-    }
-    let mut all = changes(if options.has("--remove-files") { &options.operands } else { &[] }, true);
-    all.extend(changes(&options.values(if options.has("-c --create") { "-f --file" } else { "" }), false));
     all
 }
