@@ -113,7 +113,7 @@ impl Session {
                 relay.send(&ToCaller::Started);
                 relay.framed.flush();
                 let group = job.pid;
-                let outcome = job.watch(&mut relay, &self.signal_pipe, |relay, others, timeout| {
+                let (outcome, survivors) = job.watch(&mut relay, &self.signal_pipe, |relay, others, timeout| {
                     // The watch waits while the relay is held, because any message would wake the stopped shim.
                     if relay.is_held() {
                         return self.events.wait(relay, others, timeout);
@@ -132,6 +132,9 @@ impl Session {
                 // Processes that the command left running must not share a session with later commands.
                 if test_kill_process_group(group).is_ok() {
                     self.events.acceptor.release();
+                }
+                if let Some(survivors) = survivors {
+                    survivors.watch(&mut relay, |relay, others, timeout| self.events.wait(relay, others, timeout))?;
                 }
             }
             Err(refusal) => relay.send(&ToCaller::NotStarted(self.watch.explain(refusal))),

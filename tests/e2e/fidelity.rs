@@ -21,7 +21,7 @@ tests! {
 }
 
 /// The counts are fixed here, so that a scenario cannot drop out unnoticed.
-pub const SCENARIOS: usize = 85;
+pub const SCENARIOS: usize = 89;
 const SCENARIOS_OVER_PLAIN: usize = 39;
 
 const DIRECT: &str = "--bin ~/.dual/bin --transport direct";

@@ -13,7 +13,7 @@ use crate::common::sys::signals::{Dispositions, LinuxSignal};
 pub use crate::common::sys::spawn::Refusal;
 use crate::common::sys::terminal::{Modes, Size};
 
-pub const VERSION: u32 = 7;
+pub const VERSION: u32 = 8;
 
 /// The channel between the caller's terminal and the command's pty.
 pub const TERMINAL: u32 = 0;
@@ -80,6 +80,10 @@ pub enum ToRunner {
     HangUp,
     /// One of the command's `visible_pids` has ended.
     ProcessEnded(i32),
+    /// Whether the caller has a witness, which is a process that stands for the command's descendants.
+    Witnessed(bool),
+    /// The witness got this signal.
+    SignalDescendants(LinuxSignal),
 }
 
 /// What the runner tells the caller, from the request until the command has ended.
@@ -100,6 +104,9 @@ pub enum ToCaller {
     },
     Finding(Finding),
     Ended(Outcome),
+    /// Whether processes have survived a signal to the command. `true` comes before `Ended`, and asks the caller to go on
+    /// passing signals until `false`.
+    Survivors(bool),
 }
 
 /// Messages about the channels, which either side may send. The relay handles them itself.

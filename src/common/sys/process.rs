@@ -179,6 +179,20 @@ pub fn set_name(name: &str) {
     let _ = std::fs::write("/proc/self/comm", name);
 }
 
+/// Like `set_name`, and also replaces the arguments that `ps` shows. The process must not read its arguments afterwards.
+pub fn set_title(title: &str) {
+    set_name(title);
+    let own = super::processes::stat(std::process::id() as i32);
+    if let Some((start, end)) = own.and_then(|own| own.arg_start.zip(own.arg_end))
+        && let Ok(memory) = std::fs::File::options().write(true).open("/proc/self/mem")
+    {
+        // The last byte stays zero, or the kernel would take the environment for more arguments.
+        let mut padded = title.as_bytes().to_vec();
+        padded.resize(end.saturating_sub(start + 1) as usize, 0);
+        let _ = std::os::unix::fs::FileExt::write_all_at(&memory, &padded, start);
+    }
+}
+
 #[cfg(target_os = "linux")]
 pub fn name_of(pid: u32) -> Option<String> {
     std::fs::read_to_string(format!("/proc/{pid}/comm")).ok().map(|name| name.trim_end().into())

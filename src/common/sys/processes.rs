@@ -25,6 +25,10 @@ fn listed() -> impl Iterator<Item = Stat> {
     processes.filter_map(|entry| Stat::from_file(entry.path().join("stat")).ok())
 }
 
+pub fn stat(pid: i32) -> Option<Stat> {
+    Stat::from_file(format!("/proc/{pid}/stat")).ok()
+}
+
 /// Whether the process belongs to this container, which matters where the host's processes are visible too. It does if
 /// it has the same mounts. Anyone may read a process's list of mounts, and their ids are unique.
 #[cfg(target_os = "linux")]
@@ -52,8 +56,7 @@ pub fn of_this_container() -> Vec<Stat> {
 }
 
 /// The pids of the process's children, of their children and so on. Most kernels list a thread's children, which spares
-/// reading about every process of the machine.
-#[cfg(target_os = "linux")]
+/// reading about every process of the machine. On macOS there are none.
 pub fn descendants(pid: i32) -> Vec<i32> {
     let has_lists = std::path::Path::new("/proc/thread-self/children").exists();
     let mut others: Vec<Stat> = if has_lists { Vec::new() } else { listed().collect() };
@@ -121,7 +124,7 @@ pub fn working_directory(pid: i32) -> Option<PathBuf> {
 
 #[cfg(target_os = "linux")]
 pub fn parent(pid: i32) -> Option<i32> {
-    Stat::from_file(format!("/proc/{pid}/stat")).ok().map(|process| process.ppid)
+    stat(pid).map(|process| process.ppid)
 }
 
 #[cfg(target_os = "linux")]

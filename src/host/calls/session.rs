@@ -78,11 +78,14 @@ impl Session<'_> {
         match started {
             Ok(job) => {
                 relay.send(&ToCaller::Started);
-                let outcome = job
+                let (outcome, survivors) = job
                     .watch(&mut relay, &signal_pipe, |relay, others, timeout| relay.wait(&others, timeout).map(drop))?;
                 runner::end_streams(&mut relay);
                 let is_in_step = synced.take().is_none_or(|synced| synced.end().or_log("sync after a call").is_some());
                 relay.send(&ToCaller::Ended(if is_in_step { outcome } else { Outcome::Code(FAILED as u8) }));
+                if let Some(survivors) = survivors {
+                    survivors.watch(&mut relay, |relay, others, timeout| relay.wait(&others, timeout).map(drop))?;
+                }
             }
             Err(refusal) => relay.send(&ToCaller::NotStarted(refusal)),
         }

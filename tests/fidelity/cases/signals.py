@@ -28,6 +28,22 @@ set -m; node a.js parent & await up
 script("signals/to-the-pid-spares-children", "parent", PARENT + "kill -USR2 $!; receivers", needs="stream")
 script("signals/to-the-group-reaches-children", "child parent", PARENT + "kill -USR2 -- -$!; receivers", needs="stream")
 
+# A parent that SIGTERM ends, and a child that only writes it down. The child may leave its parent's session. `$tree` has
+# the parent's descendants, and is made after the 60 ms in which dual takes every signal for one to the group.
+FAMILY = r"""
+below() { for pid in $(grep -ls "^PPid:.$1$" /proc/[0-9]*/status | cut -d/ -f3); do echo $pid; below $pid; done; }
+CHILD="process.on('SIGTERM',()=>require('fs').appendFileSync('got','TERM'));$BEAT"
+set -m; node -e 'require("child_process").spawn("node",["-e",process.argv[1]],{stdio:"ignore",detached:%s})' "$CHILD" &
+await beat; sleep .3; tree=$(below $!)
+"""
+# This is how Claude Code stops a task.
+script("signals/to-the-tree-reaches-a-detached-child", "TERM gone", FAMILY % "true" + r"""
+kill -- -$! $! $tree; wait; await got; kill -KILL $tree; echo $(<got) $(stops)""", needs="stream")
+script("signals/tree-kill-takes-a-detached-child", "gone", FAMILY % "true" + "kill -KILL $! $tree; stops", needs="stream")
+script("signals/group-kill-spares-a-detached-child", "alive", FAMILY % "true" + "kill -KILL -- -$!; goes_on", needs="stream")
+script("signals/group-kill-takes-what-survived-TERM", "TERM gone", FAMILY % "false" + r"""
+kill -- -$!; wait; await got; kill -KILL -- -$!; echo $(<got) $(stops)""", needs="stream")
+
 script("signals/not-delayed-by-a-stalled-pipe", "143", r"""
 mkfifo f; exec 7<>f
 node -e 'fs=require("fs");fs.writeFileSync("up","1");for(;;)fs.writeSync(1,Buffer.alloc(65536))' >f & await up; sleep .7

@@ -3,10 +3,12 @@
 mod capture;
 mod job_server;
 mod keyboard;
+mod rest;
 mod saved_modes;
 mod session;
 mod signal_watcher;
 mod stdio;
+mod witness;
 
 use std::ffi::OsString;
 use std::io;

@@ -5,19 +5,19 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use super::keyboard::Keyboard;
+use super::rest::Rest;
 use super::signal_watcher::SignalWatcher;
 use super::stdio::Plan;
+use super::witness::Witness;
 use super::{CallerError, RemoteCommand};
 use crate::common::model::report::{self, Failure};
 use crate::common::proto::{Command, Finding, Outcome, Refusal, Relay, SessionRequest, ToCaller, ToRunner};
 use crate::common::sys::signals::{self, Dispositions, LinuxSignal, Override, SignalPipe};
 use crate::common::sys::{process, processes, sockets};
 
-/// The signal watcher is forked only after this long, to spare quick commands the cost. Until then, every signal counts
-/// as sent to the group.
+/// The signal watcher and the witness are forked only after this long, to spare quick commands the cost. Until then,
+/// every signal counts as sent to the group.
 const WATCHER_DELAY: Duration = Duration::from_millis(60);
-/// How long a command that was told to end waits for a stalled reader.
-const DRAIN_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// How long the runner may be silent after a signal that asks the command to end. After that the runner counts as
 /// paused or cut off, and the caller ends by the signal itself. The runner kills the command when it notices.
@@ -53,10 +53,16 @@ pub fn run(mut relay: Relay, request: &RemoteCommand, report: &dyn Fn(Finding)) 
     let _ = session.relay.wait(&[], Some(Duration::ZERO));
     let is_hurried = session.was_told_to_end;
     let is_cut_short = ending.is_err() || session.relay.fault.is_some() || session.unanswered.is_some();
-    let mut relay = session.into_relay();
+    let has_survivors = session.has_survivors && !is_cut_short;
+    let (mut rest, signal_pipe) = session.into_rest();
+    if !has_survivors {
+        rest.dismiss_witness();
+    }
+    // Whoever ends a tree may signal this process twice. If the second signal killed it, the survivors would be killed.
+    let _still_catches = (has_survivors && is_hurried).then_some(signal_pipe);
     let _readers_may_leave = Override::ignore(libc::SIGPIPE);
-    deliver_the_rest(&mut relay, is_hurried).map_err(CallerError::io("pass on the command's output"))?;
-    let ending = match (ending, relay.fault.take(), relay.lost_bytes) {
+    rest.deliver(is_hurried).map_err(CallerError::io("pass on the command's output"))?;
+    let ending = match (ending, rest.relay.fault.take(), rest.relay.lost_bytes) {
         (_, Some(fault), _) => Err(CallerError::Descriptor(fault)),
         (Ok(Ok(_)), _, Some(error)) => {
             Err(CallerError::Io { action: "write the command's output", cause: error.into() })
@@ -65,8 +71,8 @@ pub fn run(mut relay: Relay, request: &RemoteCommand, report: &dyn Fn(Finding)) 
     };
     // The command's own output is complete by now, so its outcome stands even if the fork fails.
     if !is_cut_short
-        && is_expected(&relay)
-        && let Err(cause) = process::fork_with(relay, serve_what_is_left)
+        && rest.is_expected()
+        && let Err(cause) = process::fork_with(rest, Rest::serve)
     {
         let message = format!("processes that the command left running may have lost their input and output: {cause}");
         report::warn(
@@ -84,6 +90,8 @@ struct Session<'a> {
     report: &'a dyn Fn(Finding),
     started: Option<Instant>,
     watcher: Option<SignalWatcher>,
+    witness: Option<Witness>,
+    has_survivors: bool,
     /// The caller has forwarded a stop signal. So if the command reports a stop, the caller's group has had that signal
     /// already.
     sent_stop: bool,
@@ -120,6 +128,8 @@ impl<'a> Session<'a> {
             report,
             started: None,
             watcher: None,
+            witness: None,
+            has_survivors: false,
             sent_stop: false,
             was_told_to_end: false,
             unanswered: None,
@@ -164,9 +174,13 @@ impl<'a> Session<'a> {
                 .chain((!self.visible_pids.is_empty()).then_some(PID_POLL_INTERVAL))
                 .min();
             let keys = keyboard.as_ref().and_then(|keyboard| keyboard.watched());
-            let others: Vec<BorrowedFd<'_>> = [self.signal_pipe.as_fd()].into_iter().chain(keys).collect();
+            let witness = self.witness.as_ref().map(AsFd::as_fd);
+            let has_keys = keys.is_some();
+            let others: Vec<BorrowedFd<'_>> =
+                [self.signal_pipe.as_fd()].into_iter().chain(keys).chain(witness).collect();
             let ready = self.relay.wait(&others, timeout)?;
-            if ready.get(1) == Some(&true)
+            if has_keys
+                && ready[1]
                 && let Some(keyboard) = keyboard
             {
                 keyboard.on_keys(&mut self.relay);
@@ -178,6 +192,9 @@ impl<'a> Session<'a> {
                 for signal in self.signal_pipe.caught() {
                     self.forward(signal);
                 }
+            }
+            if ready.last() == Some(&true) {
+                self.witness = self.witness.take().and_then(|witness| witness.report(&mut self.relay));
             }
             if watcher_due.is_some_and(|due| due.is_zero()) {
                 self.start_watcher();
@@ -197,6 +214,9 @@ impl<'a> Session<'a> {
             self.forward(signal);
         }
         self.watcher = watcher;
+        if self.witness.is_none() {
+            self.witness = Witness::start(self.relay.framed.as_fd()).ok();
+        }
     }
 
     /// How long the runner still has to confirm a signal. Its answer may be queued behind output on a slow link, so any
@@ -224,6 +244,7 @@ impl<'a> Session<'a> {
             // The message's arrival has woken this process already, and `stop` has done the rest.
             ToCaller::Continued => {}
             ToCaller::Signalled => self.unanswered = None,
+            ToCaller::Survivors(has_survivors) => self.has_survivors = has_survivors,
             ToCaller::Ended(outcome) => {
                 self.unanswered = None;
                 return Ok(Some(Ok(outcome)));
@@ -310,41 +331,9 @@ impl<'a> Session<'a> {
         self.relay.send(&ToRunner::Resume { continued: true, foreground });
     }
 
-    fn into_relay(self) -> Relay {
-        self.relay
+    fn into_rest(self) -> (Rest, SignalPipe) {
+        (Rest { relay: self.relay, witness: self.witness, inherited: self.inherited }, self.signal_pipe)
     }
-}
-
-/// Waits until the command's output is written.
-fn deliver_the_rest(relay: &mut Relay, is_hurried: bool) -> io::Result<()> {
-    relay.end_command();
-    let deadline = Instant::now() + DRAIN_TIMEOUT;
-    while relay.has_backlog() && !(is_hurried && Instant::now() > deadline) {
-        relay.wait(&[], is_hurried.then_some(DRAIN_TIMEOUT))?;
-        discard_messages(relay)?;
-    }
-    Ok(())
-}
-
-/// Relays the streams of processes that the command left running. This runs in a forked child, so that the user does
-/// not wait for those processes.
-fn serve_what_is_left(mut relay: Relay) -> i32 {
-    while discard_messages(&mut relay).is_ok()
-        && relay.fault.is_none()
-        && is_expected(&relay)
-        && relay.wait(&[], None).is_ok()
-    {}
-    0
-}
-
-/// Discards every message that has arrived. Bytes that are buffered behind a message would not wake the next wait.
-fn discard_messages(relay: &mut Relay) -> io::Result<()> {
-    while relay.message::<ToCaller>()?.is_some() {}
-    Ok(())
-}
-
-fn is_expected(relay: &Relay) -> bool {
-    relay.has_backlog() || relay.has_channels() && !relay.framed.is_closed()
 }
 
 #[cfg(test)]
@@ -434,7 +423,9 @@ mod tests {
         let frames = [frames::encode(&ToCaller::Continued), frames::encode_flow(&Flow::EndOfFile { channel: 1 })];
         supervisor.write_all(&frames.concat()).unwrap();
         let (done, has_ended) = std::sync::mpsc::channel();
-        std::thread::spawn(move || done.send(serve_what_is_left(relay)));
+        std::thread::spawn(move || {
+            done.send(Rest { relay, witness: None, inherited: Dispositions::default() }.serve())
+        });
         assert_eq!(has_ended.recv_timeout(Duration::from_secs(20)), Ok(0));
     }
 }

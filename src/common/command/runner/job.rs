@@ -5,10 +5,10 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 use std::rc::Rc;
-use std::time::Duration;
 
 use rustix::process::{Pid, WaitOptions, wait};
 
+use super::descendants::{Descendants, Wait};
 use super::pty::Pty;
 use super::sockets::Sockets;
 use super::spawn;
@@ -26,6 +26,7 @@ pub struct Job {
     sockets: Option<Sockets>,
     /// The signals that were sent to the command alone, and not to its group.
     sent_to_leader: Vec<LinuxSignal>,
+    descendants: Descendants,
     has_ended: bool,
 }
 
@@ -43,27 +44,42 @@ impl Job {
         let sockets = Sockets::bind(&command.sockets).ok().flatten();
         let pid = spawn::spawn(&command, program, relay, pty.as_ref(), monitor, forker)?;
         let visible_pids = Rc::new(RefCell::new(command.visible_pids));
-        Ok(Self { pid, visible_pids, pty, sockets, sent_to_leader: Vec::new(), has_ended: false })
+        Ok(Self {
+            pid,
+            visible_pids,
+            pty,
+            sockets,
+            sent_to_leader: Vec::new(),
+            descendants: Descendants::of(pid),
+            has_ended: false,
+        })
     }
 
-    /// Serves the command until it ends. `wait` is `Relay::wait`, together with whatever else the session must attend
-    /// to.
+    /// Serves the command until it ends. If there are survivors, the session must watch them after it has sent `Ended`.
     pub fn watch(
         mut self,
         relay: &mut Relay,
         signal_pipe: &SignalPipe,
-        mut wait: impl FnMut(&mut Relay, Vec<BorrowedFd<'_>>, Option<Duration>) -> io::Result<()>,
-    ) -> io::Result<Outcome> {
+        mut wait: impl Wait,
+    ) -> io::Result<(Outcome, Option<Descendants>)> {
         loop {
             while let Some(message) = relay.message()? {
                 self.handle_message(message, relay);
             }
             if relay.framed.is_closed() {
+                self.descendants.list(Some(self.pid));
+                let descendants = self.descendants.clone();
+                drop(self);
+                descendants.after_callers_death(relay, wait)?;
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
             signal_pipe.caught();
             if let Some(outcome) = self.reap(relay)? {
-                return Ok(outcome);
+                let survivors = self.descendants.survivors(self.pid);
+                if survivors.is_some() {
+                    relay.send(&ToCaller::Survivors(true));
+                }
+                return Ok((outcome, survivors));
             }
             self.review(relay);
             let listeners = match &self.sockets {
@@ -97,7 +113,9 @@ impl Job {
         if matches!(message, ToRunner::Signal { signal, .. } if signals::ENDING.contains(&signal.native())) {
             relay.send(&ToCaller::Signalled);
         }
+        self.descendants.handle_message(&message, Some(self.pid));
         match (message, &mut self.pty) {
+            (ToRunner::Witnessed(_) | ToRunner::SignalDescendants(_), _) => {}
             (ToRunner::Signal { signal, whole_group: false }, _) => {
                 if !self.sent_to_leader.contains(&signal) {
                     self.sent_to_leader.push(signal);

@@ -1,5 +1,6 @@
 //! The end at which the command runs. This process stands in for the command's parent, and leads its session.
 
+mod descendants;
 mod job;
 mod pty;
 mod sockets;
