@@ -30,6 +30,17 @@ def the_daemon(lab: Lab, role: str) -> int:
     return found[0]
 
 
+def descendants(pid: int) -> dict[int, str]:
+    """The command line of each, by its pid."""
+    found = {}
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if f"\nPPid:\t{pid}\n" in (process / "status").read_text(errors="replace"):
+                found[int(process.name)] = (process / "cmdline").read_text(errors="replace").strip("\0")
+                found |= descendants(int(process.name))
+    return found
+
+
 def variables_of(pid: int) -> list[bytes]:
     return Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
 

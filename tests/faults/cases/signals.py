@@ -1,10 +1,13 @@
 """Signals, and the death of dual's own processes."""
 
+import os
 import signal
 import time
+from contextlib import suppress
 
 from harness import PROMPT, Job, Lab, case, docker, expect, given, soon
 from helpers import STREAM, attached
+from processes import descendants
 
 IDLE = """exec node -e 'fs.writeFileSync("idle", ""); setTimeout(() => {}, 90000)'"""
 
@@ -87,3 +90,24 @@ def slow_handler_is_waited_for(lab: Lab) -> None:
     lab.await_file("up")
     job.process.terminate()
     expect(job.result().code == 7, "the command was not let finish", job.result())
+
+
+@case()
+def stopping_dual_up_with_its_descendants_spares_the_servers(lab: Lab) -> None:
+    """The server never listens, so `dual up` is still waiting."""
+    lab.configure('[servers]\nweb = "touch up; sleep 300"')
+    up = lab.start("exec dual up")
+    lab.await_file("up")
+    for pid in [up.process.pid, *descendants(up.process.pid)]:
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGTERM)
+    given(up.result().code == -signal.SIGTERM, "`dual up` was not stopped")
+    expect(not soon(lambda: lab.status()["servers"][0]["state"] != "running", 1), "the server has ended")
+
+
+@case()
+def witness_does_not_look_like_its_command(lab: Lab) -> None:
+    """Otherwise `pkill -f` would reach the witness, and through it the command's detached children."""
+    lab.workspace()
+    shim = lab.start(IDLE).process.pid
+    expect(soon(lambda: "witness" in descendants(shim).values()), "the shim's children are", descendants(shim))
