@@ -98,6 +98,18 @@ def broker_with_no_ports_notices_too(lab: Lab) -> None:
 
 
 @case("git")
+def worktree_that_an_agent_removed_loses_its_container(lab: Lab) -> None:
+    """Claude Code removes a sub-agent's idle worktree from inside the main checkout. No hook has to tell dual."""
+    lab.workspace()
+    fix = add_worktree(lab, lab.ws / ".claude/worktrees/agent-a1")
+    given(lab.sh('node -e "$WHERE"', fix).in_container, "node is not routed in the worktree")
+    container = json.loads(lab.ok("dual status --json", fix))["id"]
+    remove(lab, fix)
+    expect(soon(lambda: not docker("ps", "-q", "--filter", f"id={container}")), "its container still runs")
+    lab.see_routed()
+
+
+@case("git")
 def attached_container_loses_only_the_worktrees_commands_and_servers(lab: Lab) -> None:
     code = lab.ws.parent
     given(docker("run", "-d", "--name", lab.tag, "-v", f"{code}:{code}", lab.image, "sleep", "300"), "no container started")
