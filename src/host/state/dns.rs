@@ -11,7 +11,6 @@ pub fn label(text: &str) -> String {
     format!("{:.MAX_LENGTH$}", words.join("-")).trim_end_matches('-').to_ascii_lowercase()
 }
 
-/// The name of a workspace that asks for none, unless another has it.
 pub fn name_of_directory(root: &Path) -> String {
     let name = label(&root.file_name().unwrap_or_default().to_string_lossy());
     if name.is_empty() { "workspace".into() } else { name }

@@ -137,6 +137,16 @@ impl Repository {
         Some(without_user.replacen(':', "/", 1))
     }
 
+    /// The branch that is checked out, unless HEAD is detached.
+    pub fn branch(&self) -> Option<String> {
+        let tables = self.own.join("reftable");
+        let head = match text::read(&tables.join("tables.list")) {
+            Ok(list) => list.lines().rev().find_map(|table| head_in_table(&text::bytes(&tables.join(table)).ok()?))?,
+            Err(_) => text::bytes(&self.own.join("HEAD")).ok()?,
+        };
+        Some(String::from_utf8_lossy(&head).split_once("refs/heads/")?.1.trim().into())
+    }
+
     /// Whether it has a remote that git may ask for a password.
     pub fn has_web_remote(&self) -> bool {
         let config = text::bytes(&self.common.join("config")).unwrap_or_default();
@@ -213,6 +223,19 @@ pub fn is_sibling(directory: &Path, other: &Path) -> bool {
 
 pub fn is_git_directory(path: &Path) -> bool {
     path.join("objects").is_dir() && path.join("HEAD").is_file()
+}
+
+/// The ref that HEAD names in a reftable, which is empty for a detached HEAD. It is `None` if the table has no HEAD.
+fn head_in_table(table: &[u8]) -> Option<Vec<u8>> {
+    // A record begins with the length of its name and its type: `!` for a commit, and `#` for another ref.
+    let start = table.windows(6).position(|it| it == b"\0!HEAD" || it == b"\0#HEAD")?;
+    if table[start + 1] == b'!' {
+        return Some(Vec::new());
+    }
+    // The ref follows its length. A length of two bytes is at least 128, which is more than any name can use.
+    let at = start + table[start..].windows(5).position(|it| it == b"refs/")?;
+    let length = if table[at - 2] < 128 { table[at - 1] } else { 128 };
+    table.get(at..at + usize::from(length)).map(Vec::from)
 }
 
 /// `core.worktree`, as git writes it for a submodule.

@@ -4,6 +4,7 @@ pub mod audit;
 pub mod checkout;
 pub mod claims;
 pub mod copies;
+mod default_name;
 mod dns;
 mod error;
 pub mod files;

@@ -4,7 +4,9 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-pub use super::dns::{MAX_LENGTH, host, label, name_of_directory as default, url};
+pub use super::default_name::default_name as default;
+use super::dns::name_of_directory;
+pub use super::dns::{MAX_LENGTH, host, label, url};
 use super::identity::Identity;
 use super::store::Store;
 use super::{Home, Result, Stored, sha256};
@@ -24,6 +26,9 @@ pub struct GivenName {
     owner: Option<PathBuf>,
     /// The name without the suffix that a clash gave it.
     wanted: String,
+    /// The workspace asked for no name. Earlier releases did not note that, and took its directory's name for `wanted`.
+    #[serde(default)]
+    is_default: bool,
 }
 
 impl GivenName {
@@ -70,19 +75,28 @@ pub fn claim(home: &Home, root: &Path, asked: Option<&str>) -> Result<String> {
     }
 }
 
+/// Gives a workspace that has no name yet its default, which would otherwise change with its branch.
+pub fn claim_if_unnamed(home: &Home, identity: &Identity) -> Result<()> {
+    if !all(home)?.iter().any(|given| given.owner() == identity.label()) {
+        claim(home, &identity.root, None)?;
+    }
+    Ok(())
+}
+
 /// The name that `claim` would return, if it would change nothing.
 fn current(all: &[GivenName], identity: &Identity, asked: Option<&str>) -> Option<String> {
     let own = own(all, identity, asked)?;
     (own.workspace == identity.root).then(|| own.name.clone())
 }
 
-/// A workspace that has been renamed keeps the name that its old directory gave it.
+/// A workspace keeps the name that its directory or its branch gave it, even after those have changed.
 fn own<'a>(all: &'a [GivenName], identity: &Identity, asked: Option<&str>) -> Option<&'a GivenName> {
     let owner = identity.label();
     let own = all.iter().find(|given| given.owner() == owner)?;
     let is_as_asked = match asked {
         Some(asked) => own.wanted == asked,
-        None => identity.former_roots.iter().chain([&identity.root]).any(|root| own.wanted == default(root)),
+        None if own.is_default => true,
+        None => identity.former_roots.iter().chain([&identity.root]).any(|root| own.wanted == name_of_directory(root)),
     };
     is_as_asked.then_some(own)
 }
@@ -101,11 +115,11 @@ fn give(all: &mut Vec<GivenName>, identity: &Identity, asked: Option<&str>, home
     };
     all.retain(|given| given.owner() != owner && given.name != name);
     let owner = Some(owner).filter(|owner| owner != root);
-    all.push(GivenName { name: name.clone(), workspace: root.clone(), owner, wanted });
+    all.push(GivenName { name: name.clone(), workspace: root.clone(), owner, wanted, is_default: asked.is_none() });
     name
 }
 
-/// Worktrees share a `name`, so their directories' names tell them apart where they can.
+/// Worktrees share a `name`, so their default names tell them apart where they can.
 fn unique(wanted: &str, root: &Path, owner: &Path, is_taken: impl Fn(&str) -> bool) -> String {
     let (directory, hash) = (default(root), sha256(owner.as_os_str().as_encoded_bytes()));
     let with_directory =

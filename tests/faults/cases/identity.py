@@ -38,6 +38,34 @@ def moved_worktree_keeps_its_database_and_its_name(lab: Lab) -> None:
     expect_row(lab, main, "main")
 
 
+@case("git")
+def agents_worktree_is_named_after_its_branch_for_good(lab: Lab) -> None:
+    """Codex names the directory of each worktree like the repository's, and may leave its HEAD detached."""
+    def name(checkout: Path) -> str:
+        return json.loads(lab.ok("dual status --json", checkout))["name"]
+
+    lab.configure()
+    # git has had reftables since 2.45, and an older git ignores the variable.
+    lab.env["GIT_DEFAULT_REF_FORMAT"] = "reftable"
+    detached, first, second, long = (lab.home / ".codex/worktrees" / it / lab.ws.name for it in ("9b2d", "1", "2", "3"))
+    add_worktree(lab, detached)
+    lab.ok(f"git worktree add -qb feature/Fix_Login {first} && git worktree add -q --detach {second}")
+    lab.ok(f"git worktree add -qb {'x' * 200} {long}")
+    lab.ok("git switch -qc feature-fix-login && git commit -q --allow-empty -m more", second)
+    names = [name(checkout) for checkout in (detached, first, long, second)]
+    expect(names[:3] == [f"{lab.ws.name}-9b2d", "feature-fix-login", "x" * 63], "the names are", names)
+    expect(names[3].startswith("feature-fix-login-"), "the clash was given the name", names[3])
+
+    lab.ok(f"git -C {detached} switch -qc later && git -C {first} branch -m renamed")
+    expect([name(detached), name(first)] == names[:2], "a name has changed with its branch")
+    seen = lab.ok("dual url 3000 && dual run sh -c 'echo $DUAL_WORKSPACE'", first)
+    expect(seen.split() == ["http://feature-fix-login.localhost:3000", "feature-fix-login"], "the user sees", seen)
+
+    lab.ok(f"git clone -q . {lab.outside}/app", GIT_DEFAULT_REF_FORMAT="files")
+    lab.ok("git worktree add -qb login ../1234 && cd ../1234 && dual trust", lab.outside / "app")
+    expect(name(lab.outside / "1234") == "login", "without reftables, the name is", name(lab.outside / "1234"))
+
+
 @case("git", "compose-5")
 def renamed_main_checkout_keeps_its_data_and_a_stranger_gets_none(lab: Lab) -> None:
     first = with_database(lab)
