@@ -1,4 +1,4 @@
-//! Installing the hook for all coding agents, and what an agent is told at its start.
+//! Installing the hook for all coding agents, what an agent is told at its start, and what doctor finds.
 
 use serde_json::{Value, json};
 
@@ -9,6 +9,9 @@ tests! {
     every_agent_that_is_there_gets_the_hook,
     each_agent_is_told_once_in_a_workspace,
     an_agent_is_told_only_what_is_true "git",
+    doctor_finds_what_keeps_the_hook_from_running,
+    doctor_compares_codexs_trust_with_each_entry,
+    doctor_says_what_each_sandbox_does,
 }
 
 /// This PATH hides the agents that the developer has installed.
@@ -106,5 +109,93 @@ fn an_agent_is_told_only_what_is_true() {
         s.write(".dual.toml", untrusted);
         let reply = start(".");
         assert!(reply.contains("`dual up` says why") && !reply.contains("obey"), "{reply}");
+    }
+}
+
+/// The status, detail and fix of doctor's checks of that name.
+fn doctor(s: &Sandbox, name: &str) -> String {
+    let report: Value = serde_json::from_str(&s.sh(&format!("{DUAL} doctor --json")).stdout).unwrap();
+    let checks = report["checks"].as_array().unwrap().iter().filter(|check| check["name"] == name);
+    checks.map(|check| format!("{} {} {}\n", check["status"], check["detail"], check["fix"])).collect()
+}
+
+const OK: &str = "\"ok\"";
+const WARN: &str = "\"warn\"";
+
+fn doctor_finds_what_keeps_the_hook_from_running() {
+    let s = Sandbox::new();
+    let off = r#"echo '{"disableAllHooks": true}' >"#;
+    let add = |key: &str| format!(r#"sed -i '1s/{{/{{{key},/' ~/.*/settings.json"#);
+    let gemini = |level: &str| format!(r#"echo "{{\"$PWD\": \"{level}\"}}" > ~/.gemini/trustedFolders.json"#);
+    let disabled = add(r#""hooksConfig": {"disabled": ["mine"]}"#);
+    for (agent, change, expected) in [
+        ("claude", add(r#""allowManagedHooksOnly": true"#), [OK, "Claude Code runs it"]),
+        ("claude", format!("{off} .claude/settings.local.json"), [WARN, "settings.local.json sets `disableAllHooks`"]),
+        ("claude", "echo '{' > .claude/settings.json".into(), [OK, "runs it"]),
+        ("claude", "echo '// mine' >> ~/.claude/settings.json".into(), [WARN, "not plain JSON"]),
+        ("claude", r#"sed -i 's/"type"/"async": true, &/' ~/.claude/settings.json"#.into(), [WARN, "`async`"]),
+        // The shell does not expand a quoted `~`.
+        ("claude", r#"sed -i "s|\"/.*/dual |\"'~/.dual/bin/dual' |" ~/.claude/*"#.into(), [WARN, "did not deny"]),
+        ("gemini", "true".into(), [OK, "once you have trusted"]),
+        ("gemini", gemini("DO_NOT_TRUST"), [WARN, "not trusted"]),
+        ("gemini", add(r#""hooksConfig": {"enabled": false}"#), [WARN, "`hooksConfig.enabled`"]),
+        ("gemini", format!(r#"{disabled}; sed -i 's/"type"/"name": "mine", &/' ~/.gemini/*"#), [WARN, "lists it"]),
+        ("copilot", format!("{off} .claude/settings.json"), [WARN, "`disableAllHooks`"]),
+    ] {
+        s.ok(&format!("rm -rf .claude ~/.claude ~/.gemini; mkdir .claude; dual hook {agent} --install; {change}"));
+        has(doctor(&s, "hook"), &expected);
+    }
+    assert!(!s.ok("dual log --json").contains("\"hook\""));
+}
+
+fn doctor_compares_codexs_trust_with_each_entry() {
+    let s = Sandbox::new();
+    // Codex 0.173.0 gave these hashes for these entries.
+    let hooks = json!([{ "type": "command", "command": "~/.dual/bin/dual hook codex" }]);
+    let before_tool = json!([{ "hooks": [] }, { "matcher": "*", "hooks": hooks }]);
+    let events = json!({ "PreToolUse": before_tool, "SessionStart": [{ "hooks": hooks }], "SubagentStart": [{ "hooks": hooks }] });
+    let hashes = [
+        ("pre_tool_use:1:0", "b5b40e4f338cc971c55381192a523e01c68c51d0e30c0b3831fe22f331a1b1d6"),
+        ("session_start:0:0", "359f55664d813383b0f8de3097c0229df83586dc8b32e58ebe50c88195f1873e"),
+        ("subagent_start:0:0", "e61483a443115e3461e9b0e9c3431400bd3cba39a7ff97a70803ec44d4ed1025"),
+    ];
+    s.write("../home/.codex/hooks.json", &json!({ "hooks": events }).to_string());
+    let state = |(key, hash)| {
+        format!("[hooks.state.'{}/.codex/hooks.json:{key}']\ntrusted_hash = 'sha256:{hash}'\n", s.home.display())
+    };
+    let trusted = hashes.map(state).concat();
+    for (config, expected) in [
+        (trusted.clone(), [OK, "Codex runs it"]),
+        (trusted.replace(":1:0", ":0:0"), [WARN, "no trust in the PreToolUse entry"]),
+        (trusted.replace(hashes[1].1, hashes[0].1), [WARN, "earlier version of the SessionStart entry"]),
+        (format!("{trusted}enabled = false"), [WARN, "turns off the SubagentStart entry"]),
+        (format!("features.hooks = false\n{trusted}"), [WARN, "`features.hooks`"]),
+        ("[".into(), [WARN, "cannot read"]),
+    ] {
+        s.write("../home/.codex/config.toml", &config);
+        has(doctor(&s, "hook"), &expected);
+    }
+    s.write("../home/.codex/config.toml", &trusted);
+    has(doctor(&s, "agent shell"), &[WARN, "dual hook codex --install"]);
+}
+
+fn doctor_says_what_each_sandbox_does() {
+    let s = Sandbox::new();
+    let (claude, codex) = (".claude/settings.json", ".codex/config.toml");
+    let open = r#"{"sandbox": {"enabled": true, "network": {"allowAllUnixSockets": true}}}"#;
+    for (file, settings, leaves, expected) in [
+        (claude, "{}", false, [OK, "no sandbox"]),
+        (claude, open, false, [OK, "`leave_sandbox = true`"]),
+        (claude, open, true, [OK, "leave Claude Code's sandbox"]),
+        (claude, &open.replace("}}}", r#"}, "filesystem": {"allowWrite": ["~"]}}}"#), false, [WARN, "does not notice"]),
+        (codex, "", false, [OK, "until the agent asks"]),
+        (codex, "", true, [WARN, "`sandbox_workspace_write.network_access`"]),
+        (codex, "approval_policy = 'never'", false, [WARN, "may not ask"]),
+        (codex, "sandbox_mode = 'danger-full-access'", false, [OK, "no sandbox"]),
+        (".gemini/settings.json", r#"{"tools": {"sandbox": "docker"}}"#, false, [WARN, "nothing is routed"]),
+    ] {
+        s.ok(&format!("rm -rf ~/.claude ~/.codex; echo 'leave_sandbox = {leaves}' > ~/.dual/config.toml"));
+        s.write(&format!("../home/{file}"), settings);
+        has(doctor(&s, "sandbox"), &expected);
     }
 }

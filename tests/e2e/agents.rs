@@ -295,5 +295,5 @@ fn doctor_lists_the_agents_that_it_finds() {
 
     s.write("../home/.copilot/hooks/dual.json", r#"{"disableAllHooks": true}"#);
     s.ok("rm ~/.gemini/settings.json; for agent in claude codex gemini copilot; do dual hook $agent --install; done");
-    expect(&[&["\"ok\""], &["\"ok\"", "/hooks`"], &["\"ok\""], &["\"ok\""], &["\"warn\"", "disableAllHooks"]]);
+    expect(&[&["\"ok\""], &["\"warn\"", "/hooks`"], &["\"ok\""], &["\"ok\""], &["\"warn\"", "disableAllHooks"]]);
 }
