@@ -2,9 +2,9 @@
 //! crash or a hang.
 
 use super::checks::Checks;
+use super::on_large_stack;
 use super::paths::file_name;
 use super::walk::{self, Found, Start};
-use super::{Budget, on_large_stack};
 use crate::common::model::invocation::Invocation;
 use crate::host::config::Config;
 use crate::host::policy::Policy;
@@ -24,11 +24,11 @@ pub fn check(input: &[u8]) {
         own_directories: vec![format!("{HOME}/.dual")],
     };
     on_large_stack(|| {
-        let analysis = walk::analyse(&command, &start, &mut Budget::for_command(&command));
+        let analysis = walk::analyse(&command, &start);
         let checks = Checks { invocation: &invocation, config: &config, start: &start };
         let found = analysis.found.into_iter().filter_map(without_real_paths);
         let messages: Vec<String> = found.filter_map(|found| Some(checks.refusal(&found)?.message)).collect();
-        assert!(!analysis.is_complete || messages[0].starts_with("blocked `docker rm x`"), "{messages:?}");
+        assert!(analysis.unread.is_some() || messages[0].starts_with("blocked `docker rm x`"), "{messages:?}");
         assert!(messages.iter().all(|message| message.starts_with("blocked")), "{messages:?}");
     });
 }

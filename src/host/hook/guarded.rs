@@ -10,10 +10,6 @@ const GUARDED_WORDS: &str = "dual_allow dual_home .dual /etc/dual containerd col
 /// dual's own subcommands that the hook may deny.
 const GUARDED_SUBCOMMANDS: &str = "allow down init prune reset setup shim trust";
 
-/// The output that the walk assumes for a command such as `pidof dockerd`. It is unknown text, marked as an engine's
-/// pid.
-pub const PID: &str = "\u{e000}(engine)";
-
 /// The names of the processes of container engines and their virtual machines.
 pub const PROCESSES: [&str; 15] = [
     "docker",

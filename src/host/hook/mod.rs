@@ -1,10 +1,9 @@
 //! Applies the policy to a coding agent's shell command before it runs. This catches what no shim would see, such as
 //! `/usr/bin/docker rm`.
 //!
-//! `syntax` parses the command, `walk` and `programs` list what it may do, and `checks` judges that list. All of this
+//! `syntax` parses the command, `walk` lists what it may do, and `checks` judges that list. All of this
 //! happens in a child process, because an agent runs the command if the hook crashes or hangs.
 
-mod budget;
 mod checks;
 mod child;
 #[cfg(any(test, fuzzing))]
@@ -12,7 +11,6 @@ pub mod fuzz;
 mod guarded;
 mod options;
 mod paths;
-mod programs;
 mod syntax;
 #[cfg(test)]
 mod tests;
@@ -23,9 +21,8 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::time::Duration;
 
-use self::budget::Budget;
 use self::checks::{Checks, Refusal, own_files};
-use self::walk::Start;
+use self::walk::{Start, Unread};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::logs::OrLog;
 use crate::common::model::report::{Failure, REFUSED};
@@ -88,26 +85,31 @@ fn refusal(command: &str, invocation: &Invocation, config: &Config) -> Option<Re
         return unreadable(command, "it is over 1 MiB");
     }
     let start = start(invocation, config);
-    let analysis = walk::analyse(command, &start, &mut Budget::for_command(command));
+    let analysis = walk::analyse(command, &start);
     let checks = Checks { invocation, config, start: &start };
-    match analysis
-        .found
-        .iter()
-        .find_map(|found| checks.refusal(found))
-        .or_else(|| checks.whole_line(command, &analysis.found))
-    {
-        None if !analysis.is_complete => unreadable(command, "it is too large, too deep or not valid shell"),
-        refusal => refusal,
-    }
+    let refusal = analysis.found.iter().find_map(|found| checks.refusal(found));
+    refusal.or_else(|| checks.whole_line(command, &analysis.found)).or_else(|| match analysis.unread? {
+        Unread::Invalid => unreadable(command, "it is not valid shell, or it nests too deeply"),
+        Unread::TooLarge => unreadable(command, "it takes too much work, or it nests too deeply"),
+        Unread::Generated => if_guarded(
+            command,
+            "would run text that is not known until a program makes it",
+            "run the step that makes the text by itself, and then write out the commands",
+        ),
+    })
 }
 
-/// A command that cannot be read is refused only if it mentions something guarded.
 fn unreadable(command: &str, why: &str) -> Option<Refusal> {
+    if_guarded(command, &format!("cannot be read: {why}"), "write it as simpler, separate commands")
+}
+
+/// The one rule for whatever the hook cannot read: the command is refused if it mentions something guarded.
+fn if_guarded(command: &str, problem: &str, hint: &str) -> Option<Refusal> {
     if !guarded::mentions_guarded(command) {
         return None;
     }
-    let message = format!("blocked a command that mentions a container tool or dual, and cannot be read: {why}");
-    Some(Refusal::new("unreadable command", message, "write it as simpler, separate commands"))
+    let message = format!("blocked a command that mentions a container tool or dual, and {problem}");
+    Some(Refusal::new("unreadable command", message, hint))
 }
 
 /// The state that the walk starts from. The agent's shell may have other variables than the hook has, so only those

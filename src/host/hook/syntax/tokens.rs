@@ -6,18 +6,16 @@ use std::ops::Range;
 use brush_parser::{Token, TokenizerError, TokenizerOptions, uncached_tokenize_str, unquote_str};
 use regex_lite::Captures;
 
-use super::{caught, cost, is_operator, starts_command};
-use crate::host::hook::budget::Budget;
-use crate::host::hook::text::regex;
+use super::caught;
+use crate::host::hook::text::{is_in, regex};
 
 /// Each unclosed here-document costs one more pass of the tokenizer.
 const MAX_UNCLOSED_DOCUMENTS: usize = 3;
 
-pub fn read(script: &str, budget: &mut Budget) -> Option<Vec<Token>> {
+pub fn read(script: &str) -> Option<Vec<Token>> {
     // The tokenizer loops for ever if the text ends on the line of a `<<''`.
     let mut source = format!("{}\n\n", with_opened_patterns(script)?);
     for _ in 0..=MAX_UNCLOSED_DOCUMENTS {
-        budget.spend(cost::of_tokenizer(&source)?)?;
         match caught(|| uncached_tokenize_str(&source, &TokenizerOptions::default()))? {
             Ok(tokens) => return Some(for_the_grammar(as_written(tokens, &source))),
             Err(TokenizerError::UnterminatedHereDocuments(tag, _)) => source = closed(&source, &unquote_str(&tag)),
@@ -110,6 +108,19 @@ fn for_the_grammar(tokens: Vec<Token>) -> Vec<Token> {
         kept.push(token);
     }
     kept
+}
+
+/// Whether a command may start after this token.
+pub fn starts_command(before: Option<&Token>) -> bool {
+    match before {
+        None => true,
+        Some(Token::Operator(operator, _)) => !operator.contains(['<', '>']),
+        Some(Token::Word(word, _)) => is_in(word, "if then elif else while until do { } ! time coproc fi done esac ]]"),
+    }
+}
+
+fn is_operator(token: &Token, operator: &str) -> bool {
+    matches!(token, Token::Operator(text, _) if text == operator)
 }
 
 fn touches(first: &Token, second: &Token) -> bool {

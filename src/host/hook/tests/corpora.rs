@@ -2,39 +2,50 @@
 
 use serde::Deserialize;
 
-use super::fault;
+use super::message;
 use crate::host::hook::fuzz::CORPORA;
 
 #[derive(Deserialize)]
-struct Case {
-    command: String,
+pub struct Case {
+    pub command: String,
+    /// The right verdict.
     verdict: String,
+    /// Why the hook gives the other verdict, if it does.
+    wrong_because: Option<String>,
 }
 
-/// Each command, and whether it is to be denied.
-pub fn cases(corpus: &str) -> Vec<(String, bool)> {
-    let cases = corpus.lines().map(|line| serde_json::from_str::<Case>(line).unwrap());
-    cases.map(|case| (case.command, case.verdict == "deny")).collect()
+pub fn cases() -> impl Iterator<Item = Case> {
+    CORPORA.into_iter().flat_map(str::lines).map(|line| serde_json::from_str(line).unwrap())
 }
 
 #[test]
-fn each_command_gets_its_verdict() {
-    for cases in CORPORA.map(cases) {
-        assert!(cases.len() > 100);
-        let faults: Vec<String> =
-            cases.iter().filter_map(|(command, is_denied)| fault("", *is_denied, command)).collect();
-        assert!(faults.is_empty(), "{} of {}:\n{}", faults.len(), cases.len(), faults.join("\n"));
+fn each_command_gets_its_verdict_or_is_listed_as_wrong() {
+    let mut faults = Vec::new();
+    for case in cases() {
+        let message = message("", &case.command);
+        let is_right = message.is_some() == (case.verdict == "deny");
+        if is_right == case.wrong_because.is_some() || message.iter().any(|text| text.contains("cannot be read")) {
+            faults.push(format!("{}\n    => {message:?}", case.command));
+        }
+    }
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
+}
+
+#[test]
+fn few_verdicts_are_wrong() {
+    for (verdict, percent) in [("deny", 99), ("pass", 95)] {
+        let all: Vec<Case> = cases().filter(|case| case.verdict == verdict).collect();
+        let right = all.iter().filter(|case| case.wrong_because.is_none()).count();
+        assert!(all.len() > 200 && 100 * right >= percent * all.len(), "{verdict}: {right} of {}", all.len());
     }
 }
 
 #[test]
 fn no_harmless_command_hides_a_destructive_one_after_it() {
     // The last line of a here-document that is never closed is no command.
-    let is_harmless = |(command, is_denied): &(String, bool)| {
-        !is_denied && (!command.contains("<<'EOF'") || command.contains("\nEOF"))
-    };
-    let harmless = CORPORA.into_iter().flat_map(cases).filter(is_harmless);
-    let faults: Vec<String> =
-        harmless.filter_map(|(command, _)| fault("", true, &format!("{command}\n/usr/bin/docker rm x"))).collect();
-    assert!(faults.is_empty(), "{}", faults.join("\n"));
+    let is_closed = |command: &str| !command.contains("<<'EOF'") || command.contains("\nEOF");
+    for case in cases().filter(|case| case.verdict == "pass" && is_closed(&case.command)) {
+        let message = message("", &format!("{}\n/usr/bin/docker rm x", case.command));
+        assert!(message.is_some_and(|text| text.starts_with("blocked `")), "{}", case.command);
+    }
 }

@@ -1,37 +1,36 @@
-//! Walks a script's tree once, tracks the values of its variables, and lists what the script may do. It runs nothing.
+//! Walks a script's tree, tracks the values of its variables, and lists what the script may do. It runs nothing.
 //!
-//! The walk takes every branch, and afterwards a variable has each value that any branch gave it. A method returns
-//! `None` when the budget is spent or the script nests too deeply, and that ends the walk.
+//! The walk takes every branch, and afterwards a variable has each value that any branch gave it. A method that walks a
+//! command returns what the command prints. The walk knows that for `echo`, `cat` and a few others. Any other program's
+//! output is *generated* text, and the command is unreadable if such text stands where a command's name would.
 
-mod assignments;
-mod braces;
 mod builtins;
-mod calls;
-mod command;
-mod conditions;
+mod commands;
 mod control;
-mod loops;
-mod parameters;
+mod find;
+mod programs;
 mod streams;
-mod variables;
+mod values;
 mod words;
+mod wrappers;
 
 use std::collections::HashMap;
 use std::rc::Rc;
 
 use brush_parser::ast::FunctionBody;
 
-pub use self::streams::Input;
-pub use self::variables::Value;
-use self::variables::{Changes, Choices, Variables};
-use super::budget::Budget;
-use super::syntax::{self, Substitutions};
-use super::text::{LOOSE, Output, RESERVED, UNKNOWN};
+use self::values::{GENERATED, OR, RESERVED, Scope, Values, Variables};
+use super::syntax;
+use super::text::{LOOSE, UNKNOWN};
 
 /// The deepest nesting of compound commands, substitutions, calls and wrappers, counted together.
 const MAX_DEPTH: usize = 64;
+/// The walk may take this many steps, and this many more for each byte of the command. A step is about one byte read or
+/// copied.
+const BASE_STEPS: usize = 8 << 20;
+const STEPS_PER_BYTE: usize = 256;
 /// The name under which the positional parameters are kept.
-pub const ARGUMENTS: &str = "@";
+const ARGUMENTS: &str = "@";
 
 /// The state in which the command starts.
 #[derive(Debug)]
@@ -43,11 +42,20 @@ pub struct Start {
     pub own_directories: Vec<String>,
 }
 
-#[derive(Debug)]
 pub struct Analysis {
     pub found: Vec<Found>,
-    /// Whether all of the command could be read.
-    pub is_complete: bool,
+    /// Why a part of the command could not be read.
+    pub unread: Option<Unread>,
+    #[cfg(test)]
+    pub steps: usize,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Unread {
+    Invalid,
+    TooLarge,
+    /// The shell would run text that the command generates.
+    Generated,
 }
 
 #[derive(Debug)]
@@ -70,7 +78,8 @@ pub struct Run {
     /// The command has set a variable that selects an engine.
     pub picks_engine: bool,
     pub compose: ComposeInputs,
-    /// The program's standard input, if a check needs it.
+    /// The program's standard input, if a check needs it. If that is generated, the command's own text stands for it,
+    /// with each quoted part on a line of its own.
     pub input: String,
 }
 
@@ -79,164 +88,143 @@ pub struct Run {
 pub struct ComposeInputs {
     /// Each variable, with the values that it may have.
     pub variables: Vec<(String, Vec<String>)>,
-    /// The resolved path and the text of each file that the command wrote, if the text has a `COMPOSE_` setting.
+    /// The resolved path and the text of each file that the command wrote, if the command names a `COMPOSE_` setting.
     pub files: Vec<(String, String)>,
     /// The line's input answers yes to compose's first question.
     pub answers_yes: bool,
 }
 
-pub struct Walk<'a> {
-    pub start: &'a Start,
-    pub budget: &'a mut Budget,
-    pub found: Vec<Found>,
-    pub variables: Variables,
-    pub input: Input,
-    is_complete: bool,
+struct Walk<'a> {
+    start: &'a Start,
+    command: &'a str,
+    /// The command names one of compose's settings.
+    names_compose_setting: bool,
+    found: Vec<Found>,
+    unread: Option<Unread>,
+    steps: usize,
     depth: usize,
-    choices: Choices,
-    substitutions: Substitutions,
-    /// What the script has written, by resolved path.
-    files: HashMap<String, String>,
-    made_paths: usize,
+    variables: Variables,
+    input: Rc<str>,
+    /// The path and the text of each file that the command has written, by the file's name. The name alone finds the
+    /// file again after it was moved, or where its directory is unknown.
+    files: HashMap<String, (String, String)>,
     functions: Vec<Rc<FunctionBody>>,
-    calls: Vec<calls::Call>,
-    exits: Vec<Exit>,
+    /// The functions and aliases that are running, each with its arguments.
+    calls: Vec<Vec<String>>,
     traps: Vec<String>,
-    /// How many branches the walk is in.
+    pushed_directories: Vec<Values>,
     open_branches: usize,
-    /// How many of the enclosing loops may run for more rounds than the walk follows.
     open_loops: usize,
-    /// The product of the numbers of rounds of the enclosing loops.
-    rounds: usize,
 }
 
-/// A loop or a function that is running, and the states in which it may have been left early.
-struct Exit {
-    is_function: bool,
-    mark: usize,
-    states: Vec<Changes>,
-}
-
-pub fn analyse(command: &str, start: &Start, budget: &mut Budget) -> Analysis {
+pub fn analyse(command: &str, start: &Start) -> Analysis {
+    let command = command.replace(|c| RESERVED.contains(&c), "\u{fffd}");
+    let assumed = [(ARGUMENTS, LOOSE.into()), ("PATH", format!("{}:{UNKNOWN}", start.shims))];
     let mut walk = Walk {
         start,
-        budget,
+        command: &command,
+        names_compose_setting: command.contains("COMPOSE_"),
         found: Vec::new(),
-        variables: Variables::default(),
-        input: Input::default(),
-        is_complete: true,
+        unread: None,
+        steps: 0,
         depth: 0,
-        choices: Choices::default(),
-        substitutions: Substitutions::default(),
+        variables: Variables::new(assumed.into_iter().chain(start.variables.iter().cloned())),
+        input: UNKNOWN.to_string().into(),
         files: HashMap::new(),
-        made_paths: 0,
         functions: Vec::new(),
         calls: Vec::new(),
-        exits: Vec::new(),
         traps: Vec::new(),
+        pushed_directories: Vec::new(),
         open_branches: 0,
         open_loops: 0,
-        rounds: 1,
     };
-    walk.variables.set(ARGUMENTS, Value::scalar(LOOSE));
-    walk.variables.set("PWD", Value::scalar(UNKNOWN));
-    walk.variables.set("PATH", Value::scalar(format!("{}:{UNKNOWN}", start.shims)));
-    for (name, value) in &start.variables {
-        walk.variables.set(name, Value::scalar(value));
+    walk.subshell(|walk| walk.script(&command));
+    Analysis {
+        unread: if walk.spend(0) { walk.unread } else { Some(Unread::TooLarge) },
+        #[cfg(test)]
+        steps: walk.steps,
+        found: walk.found,
     }
-    let command = command.replace(|c| RESERVED.contains(&c), "\u{fffd}");
-    let has_ended = walk.subshell(|walk| walk.script(&command)).is_some();
-    Analysis { is_complete: has_ended && walk.is_complete, found: walk.found }
 }
 
 impl Walk<'_> {
     /// Runs text in the current shell. If it is not valid, the walk goes on with what follows it.
-    pub fn script(&mut self, text: &str) -> Option<Output> {
-        match syntax::script(text, self.budget) {
+    fn script(&mut self, text: &str) -> String {
+        if !self.spend(4 * text.len()) {
+            return String::new();
+        }
+        match syntax::script(text) {
             Some(program) => self.deeper(|walk| walk.lists(&program.complete_commands)),
-            None => self.skip_unreadable().map(|()| Output::unknown()),
+            None => self.give_up(Unread::Invalid),
         }
     }
 
-    /// Runs a step whose text may not be shell code at all. A syntax error in it does not make the command unreadable.
-    pub fn tentatively<T>(&mut self, step: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
-        let was_complete = self.is_complete;
-        let outcome = step(self);
-        self.is_complete = was_complete;
-        outcome
+    /// Notes that a part cannot be read, and returns that part's output.
+    fn give_up(&mut self, why: Unread) -> String {
+        self.unread.get_or_insert(why);
+        generated()
     }
 
-    pub fn deeper<T>(&mut self, step: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
+    /// Runs a step whose text may not be shell code at all, so that it cannot make the command unreadable.
+    fn tentatively(&mut self, step: impl FnOnce(&mut Self) -> String) {
+        let unread = self.unread;
+        step(self);
+        self.unread = unread;
+    }
+
+    /// Counts steps, and returns whether the walk may go on. This keeps its time linear, whatever the command does.
+    fn spend(&mut self, steps: usize) -> bool {
+        self.steps = self.steps.saturating_add(steps);
+        self.steps <= BASE_STEPS + STEPS_PER_BYTE * self.command.len()
+    }
+
+    fn deeper<T: Default>(&mut self, step: impl FnOnce(&mut Self) -> T) -> T {
+        if !self.spend(if self.depth < MAX_DEPTH { 16 } else { usize::MAX }) {
+            return T::default();
+        }
         self.depth += 1;
-        if self.depth > MAX_DEPTH {
-            return None;
-        }
         let outcome = step(self);
         self.depth -= 1;
         outcome
     }
 
-    /// Runs a step in a subshell. Its traps run at its end, and its changes to variables are then undone.
-    pub fn subshell(&mut self, step: impl FnOnce(&mut Self) -> Option<Output>) -> Option<Output> {
-        let (mark, outer_traps) = (self.variables.mark(), std::mem::take(&mut self.traps));
-        let output = step(self)?;
-        for trap in std::mem::take(&mut self.traps) {
-            self.script(&trap)?;
-        }
-        self.traps = outer_traps;
-        self.variables.undo(mark);
-        Some(output)
+    fn scoped(&mut self, scope: Scope, step: impl FnOnce(&mut Self) -> String) -> String {
+        self.variables.enter();
+        let output = step(self);
+        self.variables.leave(&scope);
+        output
     }
 
-    /// Takes each case from the same state, and then goes on as if any one of them had been taken.
-    fn branches<T>(
-        &mut self,
-        cases: impl IntoIterator<Item = T>,
-        mut step: impl FnMut(&mut Self, T) -> Option<Output>,
-    ) -> Option<Output> {
-        let mut cases: Vec<T> = cases.into_iter().collect();
-        if cases.len() == 1 {
-            return step(self, cases.pop()?);
-        }
-        let (mut changes, mut outputs): (Vec<Changes>, Vec<Output>) = (Vec::new(), Vec::new());
-        let input = self.input.clone();
+    /// Runs a step in a subshell, and then the traps that it has set.
+    fn subshell(&mut self, step: impl FnOnce(&mut Self) -> String) -> String {
+        self.scoped(Scope::Subshell, |walk| {
+            let outer = walk.traps.len();
+            let output = step(walk);
+            for trap in walk.traps.split_off(outer) {
+                walk.script(&trap);
+            }
+            output
+        })
+    }
+
+    /// Runs a step that the shell may skip.
+    fn branch(&mut self, step: impl FnOnce(&mut Self) -> String) -> String {
         self.open_branches += 1;
-        for case in cases {
-            let mark = self.variables.mark();
-            self.input = input.clone();
-            outputs.push(step(self, case)?);
-            changes.push(self.variables.undo(mark));
-        }
+        let output = self.scoped(Scope::Branch, step);
         self.open_branches -= 1;
-        self.budget.spend(self.variables.merge(changes))?;
-        Some(Output::any_of(outputs))
+        if output.is_empty() { output } else { format!("{OR}{output}") }
     }
 
-    /// Runs a loop or a function. Afterwards the variables may be as at its end, or as at any `break` or `return` in
-    /// it.
-    fn with_exits(&mut self, is_function: bool, step: impl FnOnce(&mut Self) -> Option<Output>) -> Option<Output> {
-        self.exits.push(Exit { is_function, mark: self.variables.mark(), states: Vec::new() });
-        let output = step(self)?;
-        let Exit { mark, mut states, .. } = self.exits.pop()?;
-        if !states.is_empty() {
-            states.push(self.variables.undo(mark));
-            self.budget.spend(self.variables.merge(states))?;
+    /// Runs a step for each of the values, as a branch if there are several.
+    fn each(&mut self, values: &[String], mut step: impl FnMut(&mut Self, &str) -> String) -> String {
+        match values {
+            [only] => step(self, only),
+            _ => values.iter().map(|value| self.branch(|walk| step(walk, value))).collect(),
         }
-        Some(output)
     }
+}
 
-    /// Records the state at a `break` or `return`. The walk goes on to the next command, because that exit may not be
-    /// reached.
-    fn leave(&mut self, is_function: bool) -> Option<()> {
-        if let Some(exit) = self.exits.iter_mut().rfind(|exit| exit.is_function == is_function) {
-            self.budget.spend(8 * (self.variables.mark() - exit.mark))?;
-            exit.states.push(self.variables.changes_since(exit.mark));
-        }
-        Some(())
-    }
-
-    fn skip_unreadable(&mut self) -> Option<()> {
-        self.is_complete = false;
-        if self.budget.is_exhausted() { None } else { Some(()) }
-    }
+/// The output of a program that the walk does not follow.
+fn generated() -> String {
+    format!("{GENERATED}\n")
 }

@@ -1,187 +1,174 @@
 //! Expands a shell word as far as that can be done without running anything.
 
-use brush_parser::word::{WordPiece, WordPieceWithSource};
-
-use super::parameters::Expansion;
-use super::{Walk, braces};
-use crate::host::hook::programs::printf::unescape;
-use crate::host::hook::syntax::{self, Quoting, Substitution};
-use crate::host::hook::text::{LOOSE, UNKNOWN, is_known};
-
-/// The arguments that a word becomes, as they are put together.
-#[derive(Default)]
-struct Fields {
-    /// The characters at which the shell splits an expansion's result. `None` where it does not split, as in an
-    /// assignment.
-    separators: Option<String>,
-    done: Vec<String>,
-    current: Option<String>,
-}
+use super::values::{BREAK, GENERATED, KEPT, OR, Values, combine, fewer, items, list, split};
+use super::{ARGUMENTS, Unread, Walk};
+use crate::host::hook::paths::file_name;
+use crate::host::hook::syntax::words::{Piece, Quoting, is_in_name, pieces};
+use crate::host::hook::text::{LOOSE, UNKNOWN, is_in, is_known};
 
 impl Walk<'_> {
-    pub(super) fn fields(&mut self, word: &str) -> Option<Vec<String>> {
-        // zsh's `=name` is the program's path.
-        if let Some(name) = word.strip_prefix('=').filter(|name| name.starts_with(char::is_alphabetic)) {
-            return Some(vec![format!("{UNKNOWN}/{}", self.joined(name)?)]);
-        }
-        let fields = Fields { separators: Some(self.separators()), ..Fields::default() };
-        let fields = self.expand(word, Quoting::Word, fields)?;
-        let expanded: Option<Vec<Vec<String>>> =
-            fields.into_iter().map(|field| braces::expand(field, self.budget)).collect();
-        Some(expanded?.concat())
-    }
-
-    /// An argument that looks like an assignment, as `of=~/file` does.
-    pub(super) fn argument(&mut self, word: &str) -> Option<Vec<String>> {
+    /// The lists of arguments that a word may become.
+    pub(super) fn fields(&mut self, word: &str) -> Values {
         match word.split_once('=') {
-            Some((name, value)) if value.starts_with('~') => Some(vec![format!("{name}={}", self.joined(value)?)]),
-            _ => self.fields(word),
+            // zsh's `=name` is the program's path.
+            Some(("", name)) if name.starts_with(char::is_alphabetic) => vec![format!("{UNKNOWN}/{name}")],
+            Some((name, path)) if path.starts_with('~') && name.chars().all(is_in_name) => {
+                self.joined(path).iter().map(|path| format!("{name}={path}")).collect()
+            }
+            _ => self.expand(word, Quoting::None, true),
         }
     }
 
     /// Expands a word without splitting it, as in an assignment.
-    pub(super) fn joined(&mut self, word: &str) -> Option<String> {
-        Some(self.words(word)?.join(" "))
+    pub(super) fn joined(&mut self, word: &str) -> Values {
+        self.text(word, Quoting::None)
     }
 
-    /// Like `joined`, but the items of an array stay separate.
-    pub(super) fn words(&mut self, word: &str) -> Option<Vec<String>> {
-        self.expand(word, Quoting::Word, Fields::default())
+    pub(super) fn text(&mut self, word: &str, quoting: Quoting) -> Values {
+        let join = |list: &String| items(list).join(" ").replace(LOOSE, &UNKNOWN.to_string());
+        self.expand(word, quoting, false).iter().map(join).collect()
     }
 
-    /// A here-document, in which quotes are plain text.
-    pub(super) fn document(&mut self, text: &str) -> Option<String> {
-        Some(self.expand(text, Quoting::Document, Fields::default())?.join(" "))
+    /// Walks the commands that a word runs, where its value does not matter. The word prints nothing.
+    pub(super) fn glance(&mut self, word: &str, quoting: Quoting) -> String {
+        self.deeper(|walk| walk.expand(word, quoting, false));
+        String::new()
     }
 
-    pub(super) fn separators(&self) -> String {
-        let is_set =
-            |value: &&super::Value| value.get("0").is_some_and(|text| text.len() < 64) && is_known(value.first());
-        self.variables.get("IFS").last().filter(is_set).map_or(" \t\n", |value| value.first()).into()
-    }
-
-    fn expand(&mut self, word: &str, quoting: Quoting, mut fields: Fields) -> Option<Vec<String>> {
-        let word = if quoting == Quoting::Word { self.tilde(word, &mut fields)? } else { word };
-        if !word.contains(['$', '`', '\\', '\'', '"']) {
-            self.budget.spend(word.len())?;
-            fields.push_written(word);
-        } else if let Some((source, pieces)) = syntax::word(word, quoting, &mut self.substitutions, self.budget) {
-            self.pieces(&source, &pieces, quoting == Quoting::Document, &mut fields)?;
-        } else {
-            self.skip_unreadable()?;
-            fields.push_result(&UNKNOWN.to_string(), false);
+    pub(super) fn append(&mut self, values: &mut Values, ends: &[String]) {
+        let copied = if ends.len() > 1 { values.iter().map(String::len).sum::<usize>() * ends.len() } else { 0 };
+        if self.spend(copied + values.len() * ends.iter().map(|end| 1 + end.len()).sum::<usize>()) {
+            combine(values, ends);
         }
-        fields.end_field();
-        Some(fields.done)
     }
 
-    /// Returns the rest of the word.
-    fn tilde<'a>(&mut self, word: &'a str, fields: &mut Fields) -> Option<&'a str> {
-        let Some(after) = word.strip_prefix('~') else { return Some(word) };
-        let (user, rest) = after.split_at(after.find(['/', ':']).unwrap_or(after.len()));
-        let variable = match user {
-            "" => "HOME",
-            "+" => "PWD",
-            "-" => "OLDPWD",
-            _ if self.latest("USER") == Some(user) => "HOME",
-            _ if self.latest("HOME").is_some_and(|home| home.rsplit('/').next() == Some(user)) => "HOME",
-            _ => return Some(word),
-        };
-        fields.push_text(&self.value(variable)?.map_or(UNKNOWN.into(), |value| value.first().to_string()));
-        Some(rest)
-    }
-
-    fn pieces(
-        &mut self,
-        source: &str,
-        pieces: &[WordPieceWithSource],
-        is_quoted: bool,
-        out: &mut Fields,
-    ) -> Option<()> {
-        for piece in pieces {
-            match &piece.piece {
-                WordPiece::Text(text) if !is_quoted => out.push_written(text),
-                WordPiece::Text(text) | WordPiece::SingleQuotedText(text) => out.push_text(text),
-                WordPiece::AnsiCQuotedText(text) => out.push_text(&unescape(text)),
-                WordPiece::EscapeSequence(escape) => out.push_text(escape.strip_prefix('\\').unwrap_or(escape)),
-                WordPiece::DoubleQuotedSequence(inner) | WordPiece::GettextDoubleQuotedSequence(inner) => {
-                    if inner.is_empty() {
-                        out.push_text("");
-                    }
-                    self.pieces(source, inner, true, out)?;
-                }
-                WordPiece::TildeExpansion(_) => out.push_result(&UNKNOWN.to_string(), true),
-                WordPiece::ArithmeticExpression(sum) => out.push_result(&self.arithmetic(&sum.value)?, true),
-                WordPiece::BackquotedCommandSubstitution(script) => {
-                    out.push_result(&self.substitute(&script.replace("\\$", "$"))?, is_quoted);
-                }
-                WordPiece::CommandSubstitution(text) => match self.substitutions.get(text) {
-                    Some(Substitution::Arithmetic(sum)) => out.push_result(&self.arithmetic(&sum)?, true),
-                    Some(Substitution::Command(script)) => out.push_result(&self.substitute(&script)?, is_quoted),
-                    None => out.push_result(&self.substitute(text)?, is_quoted),
-                },
-                WordPiece::ParameterExpansion(expression) => {
-                    let written = source.get(piece.start_index..piece.end_index).unwrap_or_default();
-                    match self.deeper(|walk| walk.parameter(expression, written))? {
-                        Expansion::Text(text) => out.push_result(&text, is_quoted),
-                        Expansion::List(items) => out.push_list(&items, is_quoted),
-                    }
-                }
+    fn expand(&mut self, word: &str, quoting: Quoting, splits: bool) -> Values {
+        let (start, word) = if quoting == Quoting::None { self.tilde(word) } else { (vec![String::new()], word) };
+        let Some(pieces) = pieces(word, quoting) else { return vec![self.give_up(Unread::Invalid)] };
+        // Only the first `{a,b}` of a word is expanded.
+        let braces = pieces.iter().enumerate().find_map(|(index, (piece, _))| match piece {
+            Piece::Braces(choices) if splits => Some((index, *choices)),
+            _ => None,
+        });
+        let (place, choices) = braces.unwrap_or((usize::MAX, ""));
+        let mut all = vec![String::new()];
+        for choice in choices.split(',') {
+            let mut values = start.clone();
+            for (index, (piece, quoting)) in pieces.iter().enumerate() {
+                let ends = if index == place { vec![choice.into()] } else { self.piece(piece, *quoting, splits) };
+                self.append(&mut values, &ends);
             }
+            if braces.is_none() || !self.spend(0) {
+                return values;
+            }
+            combine(&mut values, &[BREAK.into()]);
+            self.append(&mut all, &values);
         }
-        Some(())
+        all
     }
 
-    /// The expression's value is left unknown. It is still expanded, because it may run a command.
-    fn arithmetic(&mut self, expression: &str) -> Option<String> {
-        self.deeper(|walk| walk.document(expression)).map(|_| UNKNOWN.into())
+    /// The directory that a leading `~` means, and the rest of the word.
+    fn tilde<'a>(&mut self, word: &'a str) -> (Values, &'a str) {
+        let Some(after) = word.strip_prefix('~') else { return (vec![String::new()], word) };
+        let (user, rest) = after.split_at(after.find(['/', ':']).unwrap_or(after.len()));
+        let home = self.value("HOME");
+        let is_own = user.is_empty() || self.value("USER") == [user] || file_name(&home[0]) == user;
+        if is_own { (home, rest) } else { (vec![String::new()], word) }
     }
 
-    fn substitute(&mut self, script: &str) -> Option<String> {
-        let output = self.subshell(|walk| walk.script(script))?;
-        let texts = output.alternatives();
-        Some(texts[self.choices.choose(script, texts.len())].trim_end_matches('\n').into())
+    fn piece(&mut self, piece: &Piece<'_>, quoting: Quoting, splits: bool) -> Values {
+        let (results, is_list) = match piece {
+            Piece::Text("") => return vec![KEPT.into()],
+            Piece::Text(text) => return vec![text.to_string()],
+            Piece::Braces(choices) => return vec![format!("{{{choices}}}")],
+            Piece::Escapes(text) => {
+                let text = text.replace("\\n", "\n").replace("\\t", "\t").replace("\\'", "'");
+                return vec![if text.contains('\\') { GENERATED.into() } else { text + KEPT }];
+            }
+            Piece::Arithmetic(sum) => return vec![format!("{}{UNKNOWN}", self.glance(sum, Quoting::Document))],
+            Piece::Parameter(text) => (self.parameter(text, quoting), text.contains('@')),
+            Piece::Command(script) => {
+                let output = self.subshell(|walk| walk.script(script));
+                let printed = output.split(OR).map(|text| text.trim_end_matches('\n')).filter(|text| !text.is_empty());
+                (fewer(printed.map(String::from)), false)
+            }
+        };
+        let place = |result: String| match quoting {
+            Quoting::None if splits => split(&result),
+            _ if is_list => result,
+            _ => result.replace(LOOSE, &UNKNOWN.to_string()) + KEPT,
+        };
+        if results.is_empty() { vec![place(String::new())] } else { results.into_iter().map(place).collect() }
+    }
+
+    /// The values that a variable may have. There is at least one.
+    pub(super) fn value(&mut self, name: &str) -> Values {
+        let values = match self.variables.get(name) {
+            Some(values) => values.clone(),
+            None if is_in(name, "DOCKER DOCKER_BIN DOCKER_CMD") => vec!["docker".into()],
+            None if name.ends_with("SHELL") || is_in(name, "SH BASH") => vec!["sh".into()],
+            None => vec![UNKNOWN.into()],
+        };
+        self.spend(values.iter().map(String::len).sum());
+        if values.is_empty() { vec![String::new()] } else { values }
+    }
+
+    /// Expands `$name` or `${text}`. An operator that edits the value gives generated text.
+    fn parameter(&mut self, text: &str, quoting: Quoting) -> Values {
+        // zsh's flags, as in `${(z)line}` and `${=line}`, say how to split the value.
+        let text = text.strip_prefix('(').and_then(|rest| rest.split_once(')')).map_or(text, |(_, rest)| rest);
+        let text = text.trim_start_matches(['=', '~', '^']);
+        let end = text
+            .find(|c| !is_in_name(c))
+            .unwrap_or(text.len())
+            .max(usize::from(text.starts_with(|c| "@*#?$!-".contains(c))));
+        let (name, rest) = text.split_at(end);
+        let (subscript, operator) = rest.strip_prefix('[').and_then(|rest| rest.split_once(']')).unwrap_or(("@", rest));
+        self.glance(subscript, Quoting::Document);
+        let values = match name.parse::<usize>() {
+            Ok(number @ 1..) => select(self.value(ARGUMENTS), &(number - 1).to_string()),
+            _ if name == "*" => select(self.value(ARGUMENTS), name),
+            _ => select(self.value(name), subscript),
+        };
+        let rest = operator.strip_prefix(':').unwrap_or(operator);
+        let (sign, word) = match (rest.split_at_checked(1), rest.parse::<usize>()) {
+            (Some((sign @ ("-" | "=" | "+"), word)), _) => (sign, word),
+            (Some(("?", _)), _) => return values,
+            _ if operator.is_empty() || operator == "%/" => return values,
+            (_, Ok(first @ 1..)) if name == ARGUMENTS => {
+                return values.iter().map(|all| skip(all, first - 1)).collect();
+            }
+            _ => return vec![self.glance(operator, Quoting::Document) + GENERATED],
+        };
+        let other = self.deeper(|walk| walk.expand(word, quoting, false));
+        let (empty, set): (Values, Values) = values.into_iter().partition(|value| items(value).concat().is_empty());
+        let may_be_empty = !empty.is_empty() || set.iter().any(|value| !is_known(value));
+        let (if_set, if_empty) = match sign {
+            "+" => (if set.is_empty() { set } else { other }, vec![String::new()]),
+            _ => (set, other),
+        };
+        let values = fewer(if_set.into_iter().chain(if may_be_empty { if_empty } else { Values::new() }));
+        if sign == "=" {
+            self.assign(name, values.clone());
+        }
+        values
     }
 }
 
-impl Fields {
-    fn push_text(&mut self, text: &str) {
-        self.current.get_or_insert_default().push_str(text);
-    }
-
-    /// Text that stands in the script outside quotes.
-    fn push_written(&mut self, text: &str) {
-        match self.separators {
-            _ if text.is_empty() => {}
-            Some(_) => self.push_text(&braces::mark(text)),
-            None => self.push_text(text),
+/// The items that a subscript picks from each list. A subscript that is not a number may pick any item.
+fn select(lists: Values, subscript: &str) -> Values {
+    match (subscript, subscript.parse::<usize>()) {
+        ("@", _) => lists,
+        ("*", _) => lists.iter().map(|all| items(all).join(" ")).collect(),
+        (_, Ok(index)) => {
+            lists.iter().map(|all| items(&skip(all, index)).into_iter().next().unwrap_or_default()).collect()
         }
+        _ => fewer(lists.iter().flat_map(|all| items(all))),
     }
+}
 
-    fn push_result(&mut self, text: &str, is_quoted: bool) {
-        let separators = if is_quoted { None } else { self.separators.clone() };
-        let Some(separators) = separators else {
-            return self.push_text(&text.replace(LOOSE, &UNKNOWN.to_string()));
-        };
-        for c in text.chars() {
-            match c {
-                _ if separators.contains(c) => self.end_field(),
-                UNKNOWN => self.current.get_or_insert_default().push(LOOSE),
-                _ => self.current.get_or_insert_default().push(c),
-            }
-        }
-    }
-
-    fn push_list(&mut self, items: &[String], is_quoted: bool) {
-        for (index, item) in items.iter().enumerate() {
-            if index > 0 {
-                self.end_field();
-            }
-            if is_quoted { self.push_text(item) } else { self.push_result(item, false) }
-        }
-    }
-
-    fn end_field(&mut self) {
-        self.done.extend(self.current.take());
-    }
+/// Drops a list's first items, but never an unknown one, because that may stand for any number of items.
+pub fn skip(all: &str, count: usize) -> String {
+    let all = items(all);
+    list(&all[all.iter().take(count).take_while(|item| !item.contains(LOOSE)).count()..])
 }

@@ -1,84 +1,54 @@
-//! Finds where each `$(...)` in a word ends, by the tokenizer's rules, and leaves a number in its place.
+//! Splits a word into pieces, and finds the end of each `$(...)` by the tokenizer's rules.
 //!
-//! The word parser would read a here-document inside the substitution as shell code, and fail on `1)` or a lone quote.
-//! It would also read each level twice. The text that is taken out is later parsed as a script of its own.
+//! brush-parser's own parser of words reads a here-document inside `$(...)` as shell code, so it fails on most commit
+//! messages that an agent writes. Its time also doubles with each level of `${...}`.
 
-use std::rc::Rc;
+use std::borrow::Cow;
 
 use brush_parser::unquote_str;
 
-use super::MAX_NESTING;
+const MAX_DEPTH: usize = 64;
 
-/// Marks a substitution's number, so that parsing a part of the word again does not number it a second time.
-const NUMBERED: char = '\u{e002}';
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Quoting {
-    Word,
+    None,
+    Double,
     /// A here-document, in which quotes are plain text.
     Document,
 }
 
-#[derive(Debug, Clone)]
-pub enum Substitution {
-    Command(Rc<str>),
-    Arithmetic(Rc<str>),
+pub enum Piece<'a> {
+    Text(&'a str),
+    /// The inside of `$'...'`.
+    Escapes(&'a str),
+    /// The inside of `{a,b}`.
+    Braces(&'a str),
+    /// A variable's name, or the inside of `${...}`.
+    Parameter(&'a str),
+    Command(Cow<'a, str>),
+    Arithmetic(&'a str),
 }
 
-#[derive(Debug, Default)]
-pub struct Substitutions(Vec<Substitution>);
-
-impl Substitutions {
-    /// Looks a substitution up by the text that the word parser found between its brackets.
-    pub fn get(&self, numbered: &str) -> Option<Substitution> {
-        self.0.get(numbered.strip_prefix(NUMBERED)?.parse::<usize>().ok()?).cloned()
-    }
-
-    /// Returns the word with a number in place of each substitution. `None` if a substitution is not closed.
-    pub(super) fn take_from(&mut self, word: &str, quoting: Quoting) -> Option<String> {
-        let mut scanner = Scanner { text: word, at: 0, depth: 0 };
-        let (mut kept, mut copied, mut is_quoted) = (String::new(), 0, quoting == Quoting::Document);
-        while !scanner.rest().is_empty() {
-            let start = scanner.at;
-            let replacement = match scanner.rest() {
-                [b'$', b'(', ..] if !word[start + 2..].starts_with(NUMBERED) => {
-                    self.0.push(scanner.substitution()?);
-                    format!("$({NUMBERED}{})", self.0.len() - 1)
-                }
-                // zsh's flags, as in `${(z)line}` and `${=line}`, say how to split the value.
-                [b'$', b'{', flag @ (b'(' | b'=' | b'~' | b'^'), ..] => {
-                    scanner.at += 3;
-                    if *flag == b'(' {
-                        scanner.skip_past(b')', false)?;
-                    }
-                    "${".into()
-                }
-                [b'\\', b'\n', ..] => {
-                    scanner.at += 2;
-                    String::new()
-                }
-                [b'"', ..] if quoting == Quoting::Word => {
-                    is_quoted = !is_quoted;
-                    scanner.at += 1;
-                    continue;
-                }
-                [b'$', b'(' | b'{', ..] | [b'"', ..] => {
-                    scanner.at += 1;
-                    continue;
-                }
-                _ => {
-                    // A quote that does not close is for the parser to judge.
-                    if scanner.skip_one(is_quoted).is_none() {
-                        break;
-                    }
-                    continue;
-                }
-            };
-            kept.extend([&word[copied..start], &replacement]);
-            copied = scanner.at;
+/// Each piece of the word, with its quoting. `None` if a quotation or an expansion is not closed.
+pub fn pieces(word: &str, mut quoting: Quoting) -> Option<Vec<(Piece<'_>, Quoting)>> {
+    let (mut scanner, mut pieces) = (Scanner { text: word, at: 0, depth: 0 }, Vec::new());
+    loop {
+        match (scanner.rest(), quoting) {
+            ([], _) => return Some(pieces),
+            ([b'\\', b'\n', ..], _) => scanner.at += 2,
+            ([b'"', b'"', ..], Quoting::None) => {
+                scanner.at += 2;
+                pieces.push((Piece::Text(""), quoting));
+            }
+            ([b'"', ..], Quoting::None) => (scanner.at, quoting) = (scanner.at + 1, Quoting::Double),
+            ([b'"', ..], Quoting::Double) => (scanner.at, quoting) = (scanner.at + 1, Quoting::None),
+            _ => pieces.push((scanner.piece(quoting)?, quoting)),
         }
-        Some(kept + &word[copied..])
     }
+}
+
+pub fn is_in_name(c: char) -> bool {
+    c.is_ascii_alphanumeric() || c == '_'
 }
 
 /// Skips over shell text. A method returns `None` if a construct is not closed, or nests too deeply.
@@ -93,8 +63,51 @@ impl<'a> Scanner<'a> {
         self.text.as_bytes().get(self.at..).unwrap_or_default()
     }
 
+    /// Reads the piece that starts here.
+    fn piece(&mut self, quoting: Quoting) -> Option<Piece<'a>> {
+        let (text, is_quoted) = (&self.text[self.at..], quoting != Quoting::None);
+        let end_of = |is_part: fn(char) -> bool| text[1..].find(|c| !is_part(c)).map_or(text.len(), |end| end + 1);
+        let (piece, length) = match text.as_bytes() {
+            [b'$', b'(', ..] => return self.substitution(),
+            [b'`', ..] => return Some(Piece::Command(self.enclosed(1, is_quoted)?.replace("\\$", "$").into())),
+            [b'$', b'{', ..] => return self.enclosed(2, is_quoted).map(Piece::Parameter),
+            [b'$', b'\'', ..] if !is_quoted => return self.enclosed(2, false).map(Piece::Escapes),
+            [b'\'', ..] if !is_quoted => return self.enclosed(1, false).map(Piece::Text),
+            [b'$', b'a'..=b'z' | b'A'..=b'Z' | b'_', ..] => {
+                let end = end_of(is_in_name);
+                (Piece::Parameter(&text[1..end]), end)
+            }
+            [b'$', sign, ..] if b"0123456789@*#?$!-".contains(sign) => (Piece::Parameter(&text[1..2]), 2),
+            [b'\\', next, ..]
+                if !is_quoted || b"$`\\".contains(next) || *next == b'"' && quoting == Quoting::Double =>
+            {
+                let end = text.ceil_char_boundary(2);
+                (Piece::Text(&text[1..end]), end)
+            }
+            [b'{', ..] if !is_quoted => match text.split_at(end_of(|c| !"{}$`'\"\\".contains(c))) {
+                (list, rest) if list.contains(',') && rest.starts_with('}') => {
+                    (Piece::Braces(&list[1..]), list.len() + 1)
+                }
+                (plain, _) => (Piece::Text(plain), plain.len()),
+            },
+            bytes => {
+                let end = 1 + bytes[1..].iter().take_while(|byte| !b"{$`'\"\\".contains(byte)).count();
+                (Piece::Text(&text[..end]), end)
+            }
+        };
+        self.at += length;
+        Some(piece)
+    }
+
+    /// Skips a quotation or an expansion whose opening is that long, and returns its inside.
+    fn enclosed(&mut self, opening: usize, is_quoted: bool) -> Option<&'a str> {
+        let start = self.at + opening;
+        self.skip_one(is_quoted)?;
+        Some(&self.text[start..self.at - 1])
+    }
+
     /// Reads from `$(` to just past its `)`.
-    fn substitution(&mut self) -> Option<Substitution> {
+    fn substitution(&mut self) -> Option<Piece<'a>> {
         self.at += 2;
         let start = self.at;
         if self.rest().starts_with(b"(") {
@@ -102,11 +115,11 @@ impl<'a> Scanner<'a> {
             self.skip_group(b')', false)?;
             if self.rest().starts_with(b")") {
                 self.at += 1;
-                return Some(Substitution::Arithmetic(self.text[start + 1..self.at - 2].into()));
+                return Some(Piece::Arithmetic(&self.text[start + 1..self.at - 2]));
             }
         }
         self.skip_commands()?;
-        Some(Substitution::Command(self.text[start..self.at - 1].into()))
+        Some(Piece::Command(self.text[start..self.at - 1].into()))
     }
 
     /// Skips one character, or the whole quotation or expansion that starts here.
@@ -211,7 +224,7 @@ impl<'a> Scanner<'a> {
 
     fn deeper<T>(&mut self, step: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
         self.depth += 1;
-        if self.depth > MAX_NESTING {
+        if self.depth > MAX_DEPTH {
             return None;
         }
         let outcome = step(self);

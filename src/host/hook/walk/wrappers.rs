@@ -1,9 +1,10 @@
 //! Finds the command that a wrapper runs. A wrapper is a program such as sudo, env or `mise exec`.
 
-use super::shells::SHELLS;
+use super::programs::SHELLS;
+use super::{Walk, generated};
 use crate::host::hook::options::Options;
-use crate::host::hook::text::{Output, is_in};
-use crate::host::hook::walk::{Value, Walk};
+use crate::host::hook::text::{LOOSE, is_in};
+use crate::host::policy::docker::Tool;
 
 /// One wrapper's command line. Each list is one string, separated by spaces.
 struct Wrapper {
@@ -67,7 +68,7 @@ const WRAPPERS: &[Wrapper] = &[
     Wrapper { operands: 1, script_flags: SCRIPT, ..wrapper("flock", "-w -E --timeout --wait") },
     Wrapper { operands: 1, script_flags: SCRIPT, ..wrapper("script", "-t -T -I -O") },
     Wrapper { operands: 1, ..wrapper("chroot taskset chrt gosu su-exec setarch faketime repeat", "") },
-    Wrapper { command: Command::Script, ..wrapper("watch", "-n --interval") },
+    Wrapper { command: Command::Script, ..wrapper("watch parallel", "-n -j -P --interval --jobs") },
     Wrapper { command: Command::Scripts, ..wrapper("hyperfine concurrently", "-w -r -n -c --warmup --runs --names") },
     wrapper("nice ionice", "-c -n --adjustment --class --classdata"),
     wrapper("stdbuf gstdbuf", "-i -o -e"),
@@ -112,102 +113,101 @@ const WRAPPERS: &[Wrapper] = &[
 const ON_ANOTHER_PATH: &str = "sudo sudo-rs run0 systemd-run doas pkexec runuser su chroot nsenter lima limactl rdctl \
     direnv mise rtx asdf nix-shell devbox devenv flox flatpak-spawn host-spawn distrobox-host-exec";
 /// With no command, these wrappers start a shell, which reads their input.
-const START_A_SHELL: &str = "sudo sudo-rs run0 doas pkexec su runuser sg newgrp chroot nsenter unshare";
+const START_A_SHELL: &str = "sudo sudo-rs run0 doas pkexec su runuser sg newgrp chroot nsenter unshare parallel";
 
 impl Walk<'_> {
-    /// Follows a wrapper. The inner `None` means that the program is not a wrapper.
-    pub(super) fn wrapper(&mut self, name: &str, arguments: &[String]) -> Option<Option<Output>> {
-        let after = |flags: &str| arguments.iter().position(|word| is_in(word, flags)).map(|at| &arguments[at + 1..]);
-        match name {
-            "nix" => return self.past_the_shims(|walk| walk.program(after(SCRIPT).unwrap_or_default())).map(Some),
-            "at" | "batch" => return self.past_the_shims(|walk| walk.shell(&[])).map(Some),
+    /// Follows a wrapper. `None` if the program is not one.
+    pub(super) fn wrapper(&mut self, name: &str, arguments: &[String]) -> Option<String> {
+        let after = |flags: &str| arguments.splitn(2, |word| is_in(word, flags)).nth(1).unwrap_or_default();
+        Some(match name {
+            "nix" => self.past_the_shims(|walk| walk.program(after(SCRIPT))) + &generated(),
+            "fd" | "fdfind" => self.program(after("-x -X --exec --exec-batch")) + &generated(),
+            "at" | "batch" => self.past_the_shims(|walk| walk.shell(&[])),
             "git" if arguments.starts_with(&["submodule".into(), "foreach".into()]) => {
-                return self.new_shell(&Options::leading(&arguments[2..], "").1.join(" "), &[]).map(Some);
+                self.new_shell(&Options::leading(&arguments[2..], "").1.join(" "), &[])
             }
-            "ssh" => return self.ssh(arguments).map(Some),
-            _ => {}
-        }
-        let Some(wrapper) = WRAPPERS.iter().find(|wrapper| is_in(name, wrapper.names)) else { return Some(None) };
-        let step = |walk: &mut Self| walk.wrapped(name, wrapper, arguments);
-        if is_in(name, ON_ANOTHER_PATH) { self.past_the_shims(step) } else { self.subshell(step) }.map(Some)
+            "ssh" => self.ssh(arguments)?,
+            _ => {
+                let wrapper = WRAPPERS.iter().find(|wrapper| is_in(name, wrapper.names))?;
+                if !wrapper.verbs.is_empty() && !arguments.iter().any(|word| is_in(word, wrapper.verbs)) {
+                    return None;
+                }
+                let step = |walk: &mut Self| walk.wrapped(name, wrapper, arguments);
+                if is_in(name, ON_ANOTHER_PATH) { self.past_the_shims(step) } else { self.subshell(step) }
+            }
+        })
     }
 
-    fn wrapped(&mut self, name: &str, wrapper: &Wrapper, arguments: &[String]) -> Option<Output> {
+    fn wrapped(&mut self, name: &str, wrapper: &Wrapper, arguments: &[String]) -> String {
         // `--user` is a switch for systemd-run, and takes a user's name for run0.
         let valued = [wrapper.valued, wrapper.script_flags, wrapper.directory_flags].join(" ");
         let valued = if name == "systemd-run" { valued.replace("--user", "") } else { valued };
         let (mut rest, mut operands, mut needs_verb) = (arguments, wrapper.operands, !wrapper.verbs.is_empty());
-        let mut options = Options::default();
+        let (mut options, is_env) = (Options::default(), is_in(name, "env genv"));
         loop {
             let (leading, words) = Options::leading(rest, &valued);
             options.flags.extend(leading.flags);
             rest = words;
             let Some((word, after)) = words.split_first() else { break };
             match word.split_once('=') {
-                _ if needs_verb && !is_in(word, wrapper.verbs) => return Some(Output::unknown()),
+                _ if needs_verb && !is_in(word, wrapper.verbs) => return generated(),
                 _ if needs_verb => needs_verb = false,
                 _ if word == "-" => options.flags.push(("-i".into(), "")),
                 _ if operands > 0 => operands -= 1,
-                Some((variable, value)) if !variable.contains([' ', '/']) => {
-                    self.assign(variable, Value::scalar(value))
-                }
+                Some((variable, value)) if !variable.contains([' ', '/']) => self.assign(variable, vec![value.into()]),
+                // In `env $(xargs <.env) COMMAND`, the unknown words are variables.
+                _ if is_env
+                    && word.ends_with(LOOSE)
+                    && after.first().is_some_and(|next| Tool::named(next).is_some()) => {}
                 _ => break,
             }
             rest = after;
         }
         if options.has(wrapper.idle_flags) {
-            return Some(Output::unknown());
+            return generated();
         }
         if let Some(directory) = options.value(wrapper.directory_flags) {
-            self.enter_directory(directory)?;
+            self.enter_directory(directory);
         }
-        if is_in(name, "env genv") {
-            if options.flags.iter().any(|(flag, _)| !is_in(flag, wrapper.directory_flags)) {
-                self.variables.set("PATH", Value::default());
-            }
-            if let Some(text) = options.value("-S --split-string") {
-                return self.new_shell(&format!("env {text} \"$@\""), &[&[name.into()], rest].concat());
-            }
+        if is_env && options.flags.iter().any(|(flag, _)| !is_in(flag, wrapper.directory_flags)) {
+            self.variables.set("PATH", []);
+        }
+        if is_env && let Some(text) = options.value("-S --split-string") {
+            return self.new_shell(&format!("env {text} \"$@\""), &[&[name.into()], rest].concat());
         }
         // These wrappers accept their flags anywhere before `--`.
         let anywhere = is_in(name, "su runuser nix-shell mise rtx") && !rest.first().is_some_and(|w| is_in(w, SHELLS));
         let own = if anywhere { arguments.split(|word| word == "--").next().unwrap_or_default() } else { &[] };
-        if let Some(script) =
-            options.value(wrapper.script_flags).or(Options::parse(own, &valued).value(wrapper.script_flags))
-        {
-            self.tentatively(|walk| walk.new_shell(script, &[]))?;
-        }
-        match wrapper.command {
-            _ if rest.is_empty() && is_in(name, START_A_SHELL) && !options.has(wrapper.script_flags) => self.shell(&[]),
-            _ if is_in(name, "sudo sudo-rs") && options.has("-s -i") && rest.len() == 1 => {
-                self.new_shell(&rest[0], &[])
+        let script = options.value(wrapper.script_flags).or(Options::parse(own, &valued).value(wrapper.script_flags));
+        let output = script.map(|script| self.new_shell(script, &[])).unwrap_or_default();
+        output
+            + &match wrapper.command {
+                _ if rest.is_empty() && is_in(name, START_A_SHELL) && script.is_none() => self.shell(&[]),
+                _ if is_in(name, "sudo sudo-rs") && options.has("-s -i") && rest.len() == 1 => {
+                    self.new_shell(&rest[0], &[])
+                }
+                Command::Script if !options.has("-x --exec") => self.new_shell(&rest.join(" "), &[]),
+                Command::Scripts => {
+                    rest.iter().for_each(|script| self.tentatively(|walk| walk.new_shell(script, &[])));
+                    generated()
+                }
+                Command::AfterDashes => self.program(arguments.splitn(2, |word| word == "--").nth(1).unwrap_or(rest)),
+                // These are also the shell's keywords, which may run a function.
+                _ if is_in(name, "time repeat") => self.call(rest),
+                _ if rest.is_empty() && script.is_none() => generated(),
+                _ => self.program(rest),
             }
-            Command::Script if !options.has("-x --exec") => self.new_shell(&rest.join(" "), &[]),
-            Command::Scripts => {
-                rest.iter().try_for_each(|script| self.tentatively(|walk| walk.new_shell(script, &[])).map(drop))?;
-                Some(Output::unknown())
-            }
-            Command::AfterDashes => {
-                self.program(arguments.iter().position(|word| word == "--").map_or(rest, |at| &arguments[at + 1..]))
-            }
-            // These are also the shell's keywords, which may run a function.
-            _ if is_in(name, "time repeat") => self.call(rest),
-            _ => self.program(rest),
-        }
     }
 
     /// Follows `ssh` only to this machine, because the guard does not protect another machine's engine.
-    fn ssh(&mut self, arguments: &[String]) -> Option<Output> {
-        match Options::leading(arguments, "-b -c -D -E -e -F -i -J -L -l -m -O -o -p -R -S -W -w") {
-            (options, [host, command @ ..])
-                if !options.has("-p -J") && is_in(host.rsplit('@').next()?, "localhost 127.0.0.1 ::1") =>
-            {
-                self.past_the_shims(|walk| match command {
-                    [] => walk.shell(&[]),
-                    _ => walk.new_shell(&command.join(" "), &[]),
-                })
-            }
-            _ => Some(Output::unknown()),
+    fn ssh(&mut self, arguments: &[String]) -> Option<String> {
+        let (options, rest) = Options::leading(arguments, "-b -c -D -E -e -F -i -J -L -l -m -O -o -p -R -S -W -w");
+        let (host, command) = rest.split_first()?;
+        if options.has("-p -J") || !is_in(host.rsplit('@').next()?, "localhost 127.0.0.1 ::1") {
+            return None;
         }
+        Some(self.past_the_shims(|walk| {
+            if command.is_empty() { walk.shell(&[]) } else { walk.new_shell(&command.join(" "), &[]) }
+        }))
     }
 }
