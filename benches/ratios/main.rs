@@ -9,6 +9,7 @@ mod support;
 
 mod copy;
 mod engine;
+mod hook;
 mod pod;
 mod ports;
 mod up;
@@ -130,6 +131,9 @@ fn measure(image: &str, sections: &[String]) {
         let outside = |mut command: Command| time(command.current_dir(".."));
         let times = race((100, 20), [&|| outside(shim("true", "direct")), &|| outside(command("/bin/true", &[]))]);
         slower("`true`, passed through", "`/bin/true`", times, 2.0);
+    }
+    if wants("hook") {
+        hook::measure();
     }
     if wants("start") {
         for (name, transport, directory) in ways {
