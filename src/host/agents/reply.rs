@@ -3,7 +3,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use crate::common::model::report::{self, Failure, Result};
 
@@ -36,6 +36,12 @@ pub fn send(denial: &Denial, effect: &str, handle: impl FnOnce() -> Result<()>) 
     }
     failure.print();
     DENY
+}
+
+/// Tells the model of Claude Code or Codex something about a command that may run.
+pub fn tell(text: &str) {
+    let output = json!({ "hookSpecificOutput": { "hookEventName": "PreToolUse", "additionalContext": text } });
+    report::answer(output).unwrap_or_else(report::warn);
 }
 
 #[cfg(test)]

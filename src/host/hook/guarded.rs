@@ -45,6 +45,8 @@ pub fn needs_input(argv: &[String]) -> bool {
 /// Whether the text names a container tool, an engine, or dual's own files or commands, in any letter case or quoting.
 pub fn mentions_guarded(text: &str) -> bool {
     let text = text.replace(['\'', '"', '\\'], "").to_ascii_lowercase().replace("dockerfile", "");
+    // The hook itself asks for these two, to keep the shims first on PATH.
+    let text = text.replace(".dual/agent-shell/env.sh; ", "").replace(".dual/bin:", "");
     let mut words = Tool::NAMES.into_iter().chain(GUARDED_WORDS.split_whitespace());
     words.any(|word| text.contains(word))
         || text.contains("orb stop")

@@ -26,6 +26,7 @@ use self::walk::{Start, Unread};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::logs::OrLog;
 use crate::common::model::report::{Failure, REFUSED};
+use crate::host::agents::reply;
 use crate::host::config::Config;
 use crate::host::policy::Class;
 use crate::host::state::Home;
@@ -42,6 +43,10 @@ const MAX_SHOWN_WORDS: usize = 64;
 /// Returns the reason to refuse the command, or `None` if it may run. A refusal is written to the audit log.
 pub fn review(command: &str, invocation: &Invocation, config: &Config) -> Option<Failure> {
     let refusal = isolated(command, TIMEOUT, || refusal(command, invocation, config))?;
+    if refusal.rule == checks::activation::NOTE {
+        reply::tell(&refusal.message);
+        return None;
+    }
     Some(audited(refusal, command, invocation, &config.home))
 }
 
@@ -88,7 +93,7 @@ fn refusal(command: &str, invocation: &Invocation, config: &Config) -> Option<Re
     let analysis = walk::analyse(command, &start);
     let checks = Checks { invocation, config, start: &start };
     let refusal = analysis.found.iter().find_map(|found| checks.refusal(found));
-    refusal.or_else(|| checks.whole_line(command, &analysis.found)).or_else(|| match analysis.unread? {
+    let refusal = refusal.or_else(|| checks.whole_line(command, &analysis.found)).or_else(|| match analysis.unread? {
         Unread::Invalid => unreadable(command, "it is not valid shell, or it nests too deeply"),
         Unread::TooLarge => unreadable(command, "it takes too much work, or it nests too deeply"),
         Unread::Generated => if_guarded(
@@ -96,7 +101,9 @@ fn refusal(command: &str, invocation: &Invocation, config: &Config) -> Option<Re
             "would run text that is not known until a program makes it",
             "run the step that makes the text by itself, and then write out the commands",
         ),
-    })
+    });
+    // This comes last, because it may give a note in place of a refusal.
+    refusal.or_else(|| checks.activation(command, &analysis.found))
 }
 
 fn unreadable(command: &str, why: &str) -> Option<Refusal> {

@@ -47,6 +47,49 @@ def codex_variables(lab: Lab) -> dict[str, str]:
 
 
 @case("zsh")
+def activating_on_an_agents_line_is_routed_or_denied(lab: Lab) -> None:
+    lab.workspace()
+    add_version_manager(lab)
+    session = lab.write(lab.root / "session.sh")
+    fire(lab, "claude", {"hook_event_name": "SessionStart"}, CLAUDE_ENV_FILE=str(session))
+    for agent, shell, start in (("claude", "bash", f". {session}"), ("claude", "zsh", f". {session}"), ("gemini", "bash", ":")):
+        env = {"SHELL": f"/bin/{shell}", "CLAUDECODE": "1"}
+        for line in ACTIVATIONS + ASSIGNMENTS:
+            answer = ask(lab, agent, line, **env)
+            expect(not answer.code or agent == "gemini" or line in ASSIGNMENTS, f"`{line}` was not routed in {shell}", answer)
+            expect(answer.code or "additionalContext" in answer.out or line in ASSIGNMENTS, "the model is not told", answer)
+            if answer.code:
+                given_line = re.findall("instead: `(.*)`", answer.err)
+                line = given_line[0] if given_line else re.findall("`(.*)` at its start", answer.err)[0] + line
+                answer = ask(lab, agent, line, **env)
+                expect(answer.code == 0, f"the line to use, `{line}`, is denied too", answer)
+            seen = lab.sh(f"{shell} -c {shlex.quote(f'{start} && eval {shlex.quote(line)}')}")
+            expect(seen.in_container, f"`{line}` ran on the host for {agent} in {shell}", seen)
+
+
+@case()
+def a_line_that_hides_no_shim_passes(lab: Lab) -> None:
+    lab.configure()
+    add_version_manager(lab)
+    lab.write(".env", "# export PATH=/opt\nDATABASE_PATH=db\nURL=http://a/?path=(b)\nNOTE='Do not. Ever'\n")
+    lab.write(".venv/pyvenv.cfg")
+    lab.write(".venv/bin/activate", "PATH=$PWD/.venv/bin:$PATH")
+    for line in (
+        "source .env && npm test",
+        "npm test && . ~/use.sh && git status",
+        ". ~/use.sh && dual host node",
+        ". ~/use.sh && . ~/.dual/env.sh && node",
+        ". .venv/bin/activate && npm test",
+        "PATH=.venv/bin:$PATH npm test",
+        "PATH=$PATH:~/tools/bin node",
+        "echo 'export PATH=~/tools/bin:$PATH' >> .envrc && node",
+        f"cd {lab.outside} && . ~/use.sh && node",
+    ):
+        answer = ask(lab, "gemini", line)
+        expect(answer.code == 0, f"`{line}` was denied", answer)
+
+
+@case("zsh")
 def codex_is_routed_whatever_its_login_shell_does(lab: Lab) -> None:
     lab.workspace()
     add_version_manager(lab)

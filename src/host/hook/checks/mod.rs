@@ -1,5 +1,6 @@
 //! Judges each action that the walk found in a command.
 
+pub mod activation;
 mod changes;
 mod commands;
 mod compose;

@@ -73,6 +73,8 @@ pub struct Run {
     pub directory: String,
     /// The name is not looked up on the agent's own PATH.
     pub avoids_shims: bool,
+    /// The directories that the command has put ahead of the shims on a PATH that still has them.
+    pub before_shims: Vec<String>,
     /// The program may not get the shell's variables or reach the user's engine, as under `sudo`.
     pub has_other_environment: bool,
     /// The command has set a variable that selects an engine.

@@ -193,6 +193,12 @@ impl Walk<'_> {
         !self.variables.get("PATH").is_some_and(|paths| !paths.is_empty() && paths.iter().all(has_shims_first))
     }
 
+    fn before_shims(&self) -> Vec<String> {
+        let paths = self.variables.get("PATH").into_iter().flatten();
+        let starts = paths.filter_map(|path| Some(path.split_once(&self.start.shims)?.0));
+        starts.flat_map(|start| start.split_terminator(':')).take(32).map(|entry| entry.replace(MADE, "")).collect()
+    }
+
     pub(super) fn record(&mut self, argv: &[String]) {
         let has_other_environment = self.avoids_shims();
         let avoids_shims = has_other_environment || argv[0].contains('/');
@@ -212,7 +218,17 @@ impl Walk<'_> {
         for directory in self.directories() {
             if self.spend(input.len() + 4 * argv.iter().map(|word| word.len() + 4).sum::<usize>()) {
                 let (argv, input, compose) = (argv.clone(), input.clone(), self.compose_inputs(&argv, avoids_shims));
-                let run = Run { argv, directory, avoids_shims, has_other_environment, picks_engine, compose, input };
+                let before_shims = self.before_shims();
+                let run = Run {
+                    argv,
+                    directory,
+                    avoids_shims,
+                    before_shims,
+                    has_other_environment,
+                    picks_engine,
+                    compose,
+                    input,
+                };
                 self.found.push(Found::Run(run));
             }
         }
