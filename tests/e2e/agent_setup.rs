@@ -32,7 +32,10 @@ fn every_agent_that_is_there_gets_the_hook() {
     s.stand_in("cursor-agent");
     has(s.fails(0, &setup), &["in Claude Code, Codex, Cursor, run: dual hook --install"]);
     let said = s.fails(125, &install);
-    has(&said, &[".codex/hooks.json", "`/hooks`", ".cursor/hooks.json", "not installed for Claude Code (/"]);
+    has(
+        &said,
+        &[".codex/hooks.json", "`/hooks`", ".cursor/hooks.json", ".claude/settings.json:1", "failed for Claude Code"],
+    );
     assert_eq!(s.ok("cat ~/.claude/settings.json; ls -d ~/.gemini ~/.copilot 2> /dev/null || true"), "{");
 
     s.ok("rm ~/.claude/settings.json");

@@ -17,18 +17,14 @@ pub fn for_all(invocation: &Invocation) -> Result<()> {
         report::note("found no coding agent in HOME or on PATH, so the hook was not installed");
         report::note(format!("to install it all the same, run `dual hook AGENT --install` with one of {names}"));
     }
-    let mut failed = Vec::new();
-    for agent in present {
-        if let Err(failure) = hook::install(invocation, agent, None) {
-            failure.print();
-            failed.push(format!("{} ({})", agent.title, agent.user_file(invocation)?.display()));
-        }
-    }
-    if failed.is_empty() {
+    let install = |agent: &Agent| hook::install(invocation, agent, None).err().map(|failure| (agent.title, failure));
+    let (titles, failures): (Vec<&str>, Vec<Failure>) = present.into_iter().filter_map(install).unzip();
+    if failures.is_empty() {
         return Ok(());
     }
-    Err(Failure::new(format!("the hook was not installed for {}", failed.join(", ")))
-        .hint("fix what is said above, then run `dual hook --install` again"))
+    failures.iter().for_each(Failure::print);
+    Err(Failure::new(format!("the installation failed for {}", titles.join(", ")))
+        .hint("fix the files named above, then run `dual hook --install` again"))
 }
 
 /// Names the agents that are there and lack the current hook, both in their own file and in any that the user chose.
