@@ -86,6 +86,11 @@ pub enum RunError {
         "`{name}` is a service of the workspace in which this command started, so it cannot be reached from the sibling {sibling}"
     )]
     ServiceRefused { name: String, sibling: PathBuf },
+    /// The text says how the caller asks to leave its sandbox.
+    #[error(
+        "the workspace's container is not ready, and this command's sandbox forbids the writes that would start it"
+    )]
+    NotReadyInSandbox(String),
     #[error("the supervisor is of another version than this dual")]
     OtherVersion,
     #[error("{0} is not UTF-8, which the `plain` transport cannot carry")]
@@ -129,6 +134,7 @@ impl Diagnostic for RunError {
             Self::Loop { name, .. } => {
                 return Some(format!("install a real `{name}`, or take those wrappers off PATH"));
             }
+            Self::NotReadyInSandbox(way) => return Some(format!("ask to run `dual up` outside the sandbox{way}")),
             Self::SyncEnded(_) => "try again; `anonymous_volumes` keeps a large directory out of the sync",
             Self::SyncCut(_) => "the next command, or `dual up`, fetches them",
             Self::NotSent(_) => {

@@ -16,6 +16,7 @@ use crate::common::model::report::Failure;
 use crate::common::model::settings::Limits;
 use crate::common::proto::{LimitReached, Outcome};
 use crate::common::sys::signals::{LinuxSignal, Override};
+use crate::host::agents::sandbox::way_out;
 use crate::host::config::TrustedWorkspace;
 use crate::host::daemon::Presence;
 use crate::host::state::workspace_dir::LOCK_TIMEOUT;
@@ -35,7 +36,10 @@ pub fn run(workspace: &TrustedWorkspace, invocation: &Invocation) -> Result<Outc
     let invocation = &on_own_engine(workspace, invocation)?;
     workspace.dir.note_use();
     let (site, started) = (site_for(&workspace.settings), Instant::now());
-    let ended = open_when_ready(workspace, invocation)?.run(invocation);
+    let ended = match open_when_ready(workspace, invocation) {
+        Err(_) if workspace.home.forbids_writing() => return Err(RunError::NotReadyInSandbox(way_out(invocation))),
+        opened => opened?.run(invocation),
+    };
     if started.elapsed() > LONG_COMMAND {
         workspace.dir.note_use();
     }
@@ -146,7 +150,9 @@ fn warm(workspace: &TrustedWorkspace, invocation: &Invocation, is_busy: bool) ->
         return None;
     }
     let broker = if record.transport.supervisor().is_some() { broker::presence(workspace) } else { Presence::Running };
-    if broker == Presence::Confined || broker == Presence::Absent && must_notice_restart(&record, workspace) {
+    // A caller that may not write to dual's directory cannot start a better broker.
+    let replaces_broker = broker == Presence::Confined && !workspace.home.forbids_writing();
+    if replaces_broker || broker == Presence::Absent && must_notice_restart(&record, workspace) {
         return None;
     }
     let opened = open(workspace, &record, invocation, Streams::Callers, hello_timeout(&record), lease).ok()?;

@@ -60,6 +60,10 @@ def only_the_user_lets_a_command_leave(lab: Lab) -> None:
     lab.write(lab.dual_home / "config.toml", "leave_sandbox = true")
     seen = confined(lab, "landlock", WRITE)
     expect(seen.code == 0 and (lab.home / "decoy").exists(), "the key has no effect", seen)
+    lab.ok("dual down")
+    seen = confined(lab, "mounts", WRITE, CODEX_THREAD_ID="made-up")
+    expect(seen.code == 125 and "`dual up` outside the sandbox" in seen.err, "a cold start names another cause", seen)
+    lab.ok("dual up")
     lab.ok(r'find "$DUAL_HOME" \( -type f -o -type d \) -exec chmod a-w {} +')
     lab.see_routed()
 
