@@ -85,6 +85,7 @@ impl Checks<'_> {
             Found::Run(run) => (self.command(run))
                 .or_else(|| self.subcommand(run))
                 .or_else(|| own_files::by_program(&self.start.own_directories, run))
+                .or_else(|| own_files::by_patch(&self.start.own_directories, run))
                 .or_else(|| self.requests(run))
                 .or_else(|| self.engine(run, engine::class(run)?))
                 .map(|refusal| refusal.of(run)),
@@ -95,9 +96,7 @@ impl Checks<'_> {
     pub fn whole_line(&self, command: &str, found: &[Found]) -> Option<Refusal> {
         let runs: Vec<&Run> =
             found.iter().filter_map(|found| if let Found::Run(run) = found { Some(run) } else { None }).collect();
-        own_files::by_patch(&self.start.own_directories, command, &runs)
-            .or_else(|| self.trust(command, found, &runs))
-            .or_else(|| self.kills(command, &runs))
+        self.trust(command, found, &runs).or_else(|| self.kills(command, &runs))
     }
 
     fn engine(&self, run: &Run, class: Class) -> Option<Refusal> {

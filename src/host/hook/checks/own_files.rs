@@ -6,7 +6,7 @@ use super::{ASK_THE_OWNER, Refusal, changes};
 use crate::host::agents::event::patched_files;
 use crate::host::config::SYSTEM_FILE;
 use crate::host::hook::paths::{Relation, file_name, relation, resolve};
-use crate::host::hook::text::{LOOSE, UNKNOWN, is_in, is_known, shown};
+use crate::host::hook::text::{LOOSE, UNKNOWN, is_in, shown};
 use crate::host::hook::walk::Run;
 use crate::host::state::{Home, paths};
 
@@ -50,17 +50,13 @@ pub fn by_program(own: &[String], run: &Run) -> Option<Refusal> {
     })
 }
 
-/// Codex's `apply_patch` takes a patch as an argument or as its input. If the patch comes from a program such as
-/// `printf`, its headers are looked for in the text of the line.
-pub fn by_patch(own: &[String], command: &str, runs: &[&Run]) -> Option<Refusal> {
-    let mut spelled_out = Some(command);
-    runs.iter().filter(|run| is_in(file_name(&run.argv[0]), "apply_patch applypatch")).find_map(|run| {
-        let mut patch = run.argv.get(1).unwrap_or(&run.input).clone();
-        if let Some(line) = spelled_out.take_if(|_| !is_known(&patch)) {
-            patch += &format!("\n{line}").replace("\\n", "\n").replace(['\'', '"'], "\n").replace("$HOME", "~");
-        }
-        patched_files(&patch).find_map(|path| Some(by_file_tool(own, run.directory.as_ref(), path)?.of(run)))
-    })
+/// Codex's `apply_patch` takes a patch as an argument or as its input.
+pub fn by_patch(own: &[String], run: &Run) -> Option<Refusal> {
+    if !is_in(file_name(&run.argv[0]), "apply_patch applypatch") {
+        return None;
+    }
+    let mut paths = run.argv.get(1).into_iter().chain([&run.input]).flat_map(|patch| patched_files(patch));
+    paths.find_map(|path| by_file_tool(own, run.directory.as_ref(), &path.replace("$HOME", "~")))
 }
 
 fn followed(path: &str) -> String {

@@ -80,8 +80,8 @@ pub struct Run {
     /// The command has set a variable that selects an engine.
     pub picks_engine: bool,
     pub compose: ComposeInputs,
-    /// The program's standard input, if a check needs it. If that is generated, the command's own text stands for it,
-    /// with each quoted part on a line of its own.
+    /// The program's standard input, if a check needs it. If that or an argument is generated, the command's
+    /// own text stands for it, with each quoted part on a line of its own.
     pub input: String,
 }
 

@@ -205,10 +205,14 @@ impl Walk<'_> {
         // Where no shim will check the call, generated words before the last count as one, which may be the verb.
         let as_one = |index: usize| avoids_shims && index + 1 < argv.len() && argv[index] == split(GENERATED);
         let plain = |index: usize| if as_one(index) { UNKNOWN.into() } else { argv[index].replace(MADE, "") };
+        let is_generated = argv.iter().any(|word| word.contains(MADE));
         let argv: Vec<String> = (0..argv.len()).map(plain).collect();
-        let mut input = if guarded::needs_input(&argv) { self.read_file("-") } else { String::new() };
-        if input.contains(GENERATED) {
-            input = format!("{UNKNOWN}\n{}", self.command.replace("\\n", "\n").replace(['\'', '"'], "\n"));
+        let mut input = String::new();
+        if guarded::needs_input(&argv) {
+            input = self.read_file("-");
+            if is_generated || input.contains(MADE) {
+                input = self.command.replace("\\n", "\n").replace(['\'', '"'], "\n");
+            }
         }
         let picks_engine =
             ["DOCKER_HOST", "DOCKER_CONTEXT", "CONTAINER_HOST", "CONTAINER_CONNECTION"].iter().any(|name| {
@@ -216,21 +220,22 @@ impl Walk<'_> {
                 !self.variables.get(name).into_iter().flatten().eq(inherited)
             });
         for directory in self.directories() {
-            if self.spend(input.len() + 4 * argv.iter().map(|word| word.len() + 4).sum::<usize>()) {
-                let (argv, input, compose) = (argv.clone(), input.clone(), self.compose_inputs(&argv, avoids_shims));
-                let before_shims = self.before_shims();
-                let run = Run {
-                    argv,
-                    directory,
-                    avoids_shims,
-                    before_shims,
-                    has_other_environment,
-                    picks_engine,
-                    compose,
-                    input,
-                };
-                self.found.push(Found::Run(run));
+            if !self.spend(input.len() + 4 * argv.iter().map(|word| word.len() + 4).sum::<usize>()) {
+                return;
             }
+            let (compose, before_shims) = (self.compose_inputs(&argv, avoids_shims), self.before_shims());
+            let (argv, input) = (argv.clone(), input.clone());
+            let run = Run {
+                argv,
+                directory,
+                avoids_shims,
+                before_shims,
+                has_other_environment,
+                picks_engine,
+                compose,
+                input,
+            };
+            self.found.push(Found::Run(run));
         }
     }
 
