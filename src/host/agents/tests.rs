@@ -77,9 +77,12 @@ fn adding_only_inserts_and_is_done_once() {
 
 #[test]
 fn new_lines_follow_the_files_style() {
-    let after = "{\n\t\"version\": 1, // one\n\t\"hooks\": {\n\t\t\"PreToolUse\": [\n\t\t\t{\n\
-                 \t\t\t\t\"matcher\": \"Bash|Write|Edit\",\n\
-                 \t\t\t\t\"command\": \"/home/a/.dual/bin/dual hook copilot\"\n\t\t\t}\n\t\t]\n\t}\n\n}";
+    let command = "\t\t\t\t\"command\": \"/home/a/.dual/bin/dual hook copilot\"";
+    let list =
+        |event: &str, matcher: &str| format!("\t\t\"{event}\": [\n\t\t\t{{\n{matcher}{command}\n\t\t\t}}\n\t\t]");
+    let tools = list("PreToolUse", "\t\t\t\t\"matcher\": \"Bash|Write|Edit\",\n");
+    let lists = [tools, list("SessionStart", ""), list("subagentStart", "")].join(",\n");
+    let after = format!("{{\n\t\"version\": 1, // one\n\t\"hooks\": {{\n{lists}\n\t}}\n\n}}");
     assert_eq!(added("{\r\n\t\"version\": 1 // one\r\n\r\n}", &COPILOT), after.replace('\n', "\r\n"));
 }
 
