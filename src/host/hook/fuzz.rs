@@ -2,7 +2,6 @@
 //! crash or a hang.
 
 use super::checks::Checks;
-use super::on_large_stack;
 use super::paths::file_name;
 use super::walk::{self, Found, Start};
 use crate::common::model::invocation::Invocation;
@@ -10,6 +9,8 @@ use crate::host::config::Config;
 use crate::host::policy::Policy;
 use crate::host::state::{Home, shims};
 
+/// The parser recurses without a limit, and only the real hook has a child process to overflow in.
+pub const STACK_BYTES: usize = 64 << 20;
 const HOME: &str = "/nonexistent/ann";
 pub const CORPORA: [&str; 2] =
     [include_str!("../../../tests/data/hook-cases.jsonl"), include_str!("../../../tests/data/hook-more-cases.jsonl")];
@@ -23,14 +24,15 @@ pub fn check(input: &[u8]) {
         shims: format!("{HOME}/.dual/bin"),
         own_directories: vec![format!("{HOME}/.dual")],
     };
-    on_large_stack(|| {
+    let read = move || {
         let analysis = walk::analyse(&command, &start);
         let checks = Checks { invocation: &invocation, config: &config, start: &start };
         let found = analysis.found.into_iter().filter_map(without_real_paths);
         let messages: Vec<String> = found.filter_map(|found| Some(checks.refusal(&found)?.message)).collect();
         assert!(analysis.unread.is_some() || messages[0].starts_with("blocked `docker rm x`"), "{messages:?}");
         assert!(messages.iter().all(|message| message.starts_with("blocked")), "{messages:?}");
-    });
+    };
+    std::thread::Builder::new().stack_size(STACK_BYTES).spawn(read).unwrap().join().unwrap();
 }
 
 /// Keeps the fuzzer off the real file system. The checks would look at a program's path, and at the directories that

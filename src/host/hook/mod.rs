@@ -35,8 +35,6 @@ use crate::host::state::audit::{self, AuditEntry};
 const MAX_BYTES: usize = 1 << 20;
 /// An agent runs the command if the hook times out, so dual must give up before the agent does.
 const TIMEOUT: Duration = Duration::from_secs(5);
-/// The stack of the thread that reads the command. Only the part that is used takes memory.
-const STACK_BYTES: usize = 64 << 20;
 /// The most guarded names from one command that go into the audit log.
 const MAX_SHOWN_WORDS: usize = 64;
 
@@ -73,16 +71,8 @@ fn audited(refusal: Refusal, command: &str, invocation: &Invocation, home: &Home
 }
 
 /// Runs `read` in a child process. If the child gives no answer, the command counts as unreadable.
-fn isolated(command: &str, timeout: Duration, read: impl FnOnce() -> Option<Refusal> + Send) -> Option<Refusal> {
-    child::run(timeout, || on_large_stack(read)).unwrap_or_else(|error| unreadable(command, &error.to_string()))
-}
-
-/// Runs the work on a stack of known size, because the parser and the walk recurse.
-fn on_large_stack<T: Send>(work: impl FnOnce() -> T + Send) -> T {
-    std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
-        thread.expect("a thread starts").join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    })
+fn isolated(command: &str, timeout: Duration, read: impl FnOnce() -> Option<Refusal>) -> Option<Refusal> {
+    child::run(timeout, read).unwrap_or_else(|error| unreadable(command, &error.to_string()))
 }
 
 fn refusal(command: &str, invocation: &Invocation, config: &Config) -> Option<Refusal> {

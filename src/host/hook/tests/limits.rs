@@ -20,7 +20,7 @@ fn measure(command: &str) -> (bool, usize) {
         let analysis = walk::analyse(&command, &start(&invocation, &config));
         sender.send((analysis.unread.is_none(), analysis.steps))
     };
-    std::thread::Builder::new().stack_size(STACK_BYTES).spawn(read).unwrap();
+    std::thread::Builder::new().stack_size(fuzz::STACK_BYTES).spawn(read).unwrap();
     receiver.recv_timeout(DEADLINE).expect("the reading ends, without a panic")
 }
 
@@ -145,7 +145,7 @@ proptest! {
             command.chars().skip(start).take(length.into()).chain((length % 8 == 0).then_some('é')).collect::<String>()
         };
         let (command, (invocation, config)) = (pieces.iter().map(piece).collect::<String>(), circumstances(""));
-        let refusal = on_large_stack(|| refusal(&command, &invocation, &config));
+        let refusal = refusal(&command, &invocation, &config);
         prop_assert!(refusal.is_none_or(|refusal| refusal.message.starts_with("blocked")));
     }
 }

@@ -12,7 +12,7 @@ fn circumstances(user_config: &str) -> (Invocation, Config) {
 
 fn message(user_config: &str, command: &str) -> Option<String> {
     let (invocation, config) = circumstances(user_config);
-    on_large_stack(|| refusal(command, &invocation, &config)).map(|refusal| refusal.message)
+    refusal(command, &invocation, &config).map(|refusal| refusal.message)
 }
 
 fn verdict(user_config: &str, command: &str) -> &'static str {
