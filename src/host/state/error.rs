@@ -1,4 +1,5 @@
 use std::io;
+use std::io::ErrorKind::{PermissionDenied, ReadOnlyFilesystem};
 use std::path::PathBuf;
 
 use crate::common::model::report::Diagnostic;
@@ -67,6 +68,9 @@ impl StateError {
 impl Diagnostic for StateError {
     fn hint(&self) -> Option<String> {
         let hint = match self {
+            Self::Write { cause, .. } if [PermissionDenied, ReadOnlyFilesystem].contains(&cause.kind()) => {
+                "check that the directory is yours to write; in an agent's sandbox, ask to run `dual up` outside the sandbox"
+            }
             Self::Write { .. } => "check that the directory is yours to write, and that the disk has room",
             Self::Read { .. } => "check that the file is there, and that you may read it",
             Self::Stored { what, .. } => {

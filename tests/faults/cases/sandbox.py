@@ -64,6 +64,7 @@ def only_the_user_lets_a_command_leave(lab: Lab) -> None:
     seen = confined(lab, "mounts", WRITE, CODEX_THREAD_ID="made-up")
     expect(seen.code == 125 and "`dual up` outside the sandbox" in seen.err, "a cold start names another cause", seen)
     lab.ok("dual up")
+    expect(confined(lab, "mounts", WRITE).code == 0, "`dual up` outside the sandbox was not enough")
     lab.ok(r'find "$DUAL_HOME" \( -type f -o -type d \) -exec chmod a-w {} +')
     lab.see_routed()
 

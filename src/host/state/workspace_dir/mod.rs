@@ -148,6 +148,8 @@ impl WorkspaceDir {
     /// Held while the container is made, started, set up or removed. Also says whether it had to wait.
     pub fn lock(&self, timeout: Duration) -> Result<(Lock, bool)> {
         files::private_directory(&self.shared())?;
+        // A command that leaves a sandbox can take a lease, but cannot make the lease's file.
+        Lock::on_file(&self.directory.join("busy"))?;
         let lock = Lock::on_file(&self.directory.join("lock"))?;
         let mut tell_at =
             Some(Instant::now() + if std::io::stderr().is_terminal() { Duration::ZERO } else { QUIET_WAIT });
