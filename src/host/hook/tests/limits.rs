@@ -89,8 +89,12 @@ fn work_grows_with_the_length() {
         "if a; then b=$c; else b=d; fi; e \"$b\" || f\n",
         "f() { g \"$1\"; }; f x\n",
         "a && b || ",
+        "v#=1; echo a >f#; COMPOSE_X=1 sudo docker compose up\n",
+        "f#() { cat f#; }; f# >f#\n",
     ] {
-        let [short, long] = [500, 2000].map(|count| measure(&format!("{}true", line.repeat(count))));
+        let script =
+            |count: usize| (0..count).map(|n| line.replace('#', &format!("{n:04}"))).collect::<String>() + "true";
+        let [short, long] = [500, 2000].map(|count| measure(&script(count)));
         assert!(short.0 && long.0, "{line}");
         assert!((3 * short.1..5 * short.1).contains(&long.1), "{line}: {short:?}, {long:?}");
     }

@@ -90,7 +90,7 @@ pub struct Run {
 pub struct ComposeInputs {
     /// Each variable, with the values that it may have.
     pub variables: Vec<(String, Vec<String>)>,
-    /// The resolved path and the text of each file that the command wrote, if the command names a `COMPOSE_` setting.
+    /// The resolved path and the text of each env file that the command wrote, if the command names a `COMPOSE_` setting.
     pub files: Vec<(String, String)>,
     /// The line's input answers yes to compose's first question.
     pub answers_yes: bool,

@@ -11,6 +11,8 @@ use crate::host::hook::text::{UNKNOWN, is_all_unknown, is_in, regex};
 use crate::host::policy::docker::Tool;
 
 pub const SHELLS: &str = "sh bash dash ash zsh ksh mksh fish csh tcsh yash";
+/// The most variables, besides its own, that a compose line is given. The innermost come first.
+const MAX_COMPOSE_VARIABLES: usize = 64;
 /// What an awk program or a sed script has if it gives text to a shell.
 const AWK_RUNS_TEXT: &str = r#"\bsystem\s*\(|\|&?\s*(getline|"[\w/])"#;
 const SED_RUNS_TEXT: &str = r"(^|[;{\s])s[^\w\s].*[^\w\s][gpiI]*e[gpiI]*\s*($|[;}])|(^|;)\s*[\d$]*e(\s|$)";
@@ -246,14 +248,18 @@ impl Walk<'_> {
         if !argv.iter().any(|word| is_in(file_name(word), "compose docker-compose")) {
             return inputs;
         }
-        for name in self.variables.names(if avoids_shims { "" } else { "COMPOSE_" }) {
+        let others = self.variables.names("").take(if avoids_shims { MAX_COMPOSE_VARIABLES } else { 0 });
+        for name in others.chain(self.variables.names("COMPOSE_")) {
             let values = self.variables.get(name).into_iter().flatten().map(|value| value.replace(MADE, ""));
             inputs.variables.push((name.clone(), values.collect()));
         }
         if self.names_compose_setting {
+            let listed = self.variables.get("COMPOSE_ENV_FILES").into_iter().flatten();
+            let named = argv.iter().chain(listed).flat_map(|word| word.split([',', '='])).chain([".env"]);
             // Generated text may hold the setting that removes orphans.
             let with_setting = |text: &String| text.replace(MADE, &format!("\n{}=", orphans::VARIABLE));
-            inputs.files = self.files.values().map(|(path, text)| (path.clone(), with_setting(text))).collect();
+            let written = named.filter_map(|path| self.files.get(&key(path)));
+            inputs.files = written.map(|(path, text)| (path.clone(), with_setting(text))).collect();
         }
         let texts = inputs.files.iter().map(|(_, text)| text).chain(inputs.variables.iter().flat_map(|(_, all)| all));
         self.spend(texts.map(|text| 64 + text.len()).sum());

@@ -94,7 +94,7 @@ impl Variables {
     }
 
     pub fn names<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = &'a String> {
-        let names = self.0.iter().map(move |scope| scope.range(prefix.to_string()..).map(|(name, _)| name));
+        let names = self.0.iter().rev().map(move |scope| scope.range(prefix.to_string()..).map(|(name, _)| name));
         names.flat_map(move |names| names.take_while(move |name| name.starts_with(prefix)))
     }
 
