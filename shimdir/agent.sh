@@ -2,6 +2,8 @@
 # Keeps dual's shims first on PATH in a coding agent's bash or zsh, whatever the start-up files or the agent's line do.
 # `dual setup` writes this file anew.
 
+# The braces keep this file out of the trace of `bash -x`.
+{
 # BASH_ENV and ZDOTDIR can lead a shell here. What that shell starts gets the user's own values again.
 if [ "${ZDOTDIR-}" = @DIRECTORY@ ]; then
     if [ -n "${DUAL_USERS_ZDOTDIR-}" ]; then ZDOTDIR=$DUAL_USERS_ZDOTDIR; else unset ZDOTDIR; fi
@@ -36,6 +38,12 @@ case ${BASH_EXECUTION_STRING-}${ZSH_EXECUTION_STRING-} in *bash\ [-\<]* | *bash\
 esac
 
 if [ -n "${ZSH_VERSION-}" ]; then
+    # While it has a trap, zsh does not replace a subshell with its last command, so `(server) & kill $!` would miss the
+    # server. Such a line gets the trap only if it, or a start-up file, may yet change PATH. Claude Code's is in an eval.
+    [[ -o login && $ZSH_EVAL_CONTEXT != cmdarg* ]] || case ${ZSH_EXECUTION_STRING+${ZSH_EXECUTION_STRING#*&& eval \'}} in
+    *PATH* | *source* | *.\ [!\&]* | *env* | *activate* | *nvm* | *\ use* | *\ init* | *\ shell* | *\ export* | *workon*) ;;
+    *'$!'*) return 0 ;;
+    esac
     # zsh runs no trap between the commands of `a && b`. So the trap runs inside the file or function that changes
     # PATH, after each of its commands.
     unsetopt debug_before_cmd local_traps
@@ -44,11 +52,12 @@ elif [ -n "${BASH_VERSION-}" ]; then
     # A sourced file keeps its PATH until it returns, so that a version manager finds what it has just put there.
     __dual_after_file() { [ -f "${BASH_SOURCE[1]-}" ] || __dual_put_first "$__dual_bin"; }
     __dual_bin=@BIN@
-    # `set -T` gives subshells the trap. It ends where the line sets a RETURN trap, which functions would inherit too.
+    # `set -T` gives subshells the trap. It ends where the line sets a DEBUG or RETURN trap, which would be inherited too.
     # The call ends in "$_", and so leaves that variable as it was.
     trap '{
         case ${PATH-}: in "$__dual_bin":*) ;; *) __dual_after_file "$_" ;; esac
-        case $BASH_COMMAND in trap\ *RETURN*) set +T ;; esac
+        case $BASH_COMMAND in *trap\ *DEBUG* | *trap\ *RETURN*) set +T ;; esac
     } 2>/dev/null' DEBUG
     set -T
 fi
+} 2>/dev/null

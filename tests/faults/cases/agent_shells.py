@@ -13,6 +13,7 @@ ACTIVATIONS = [
     f". ~/tools/bin/activate && {NODE}",
     f"(source ~/use.sh && true | {NODE})",
     f'eval "$(fnm env)" && {NODE}',
+    f"(. ~/use.sh && {NODE}) & wait $!",
     f". ~/nvm.sh\nnvm use 22 && {NODE}",
     f"bash -c '. ~/use.sh && {NODE}'",
     f"bash <<'END'\n. ~/use.sh && {NODE}\nEND",
@@ -65,6 +66,21 @@ def activating_on_an_agents_line_is_routed_or_denied(lab: Lab) -> None:
                 expect(answer.code == 0, f"the line to use, `{line}`, is denied too", answer)
             seen = lab.sh(f"{shell} -c {shlex.quote(f'{start} && eval {shlex.quote(line)}')}")
             expect(seen.in_container, f"`{line}` ran on the host for {agent} in {shell}", seen)
+
+
+@case("zsh")
+def an_agents_shell_behaves_as_it_does_without_the_trap(lab: Lab) -> None:
+    lab.write("script", "echo a")
+    for shell, line in (
+        ("bash", "bash -x script"),
+        ("bash", "trap 'echo step' DEBUG; echo $(echo a)"),
+        ("zsh", "(cd / && sh -c 'echo $$') > pid & wait; echo $(($! - $(cat pid)))"),
+    ):
+        plain, seen = (
+            lab.sh(f"{shell} -c {shlex.quote(f'{start} && eval {shlex.quote(line)}')}")
+            for start in (":", f". {lab.dual_home}/agent-shell/env.sh")
+        )
+        expect((seen.out, seen.err) == (plain.out, plain.err), f"`{line}` gave {plain}, and now", seen)
 
 
 @case()
