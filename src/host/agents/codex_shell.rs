@@ -20,24 +20,27 @@ const HEADER: &str = "[shell_environment_policy.set] # added by dual";
 /// With this before its name, a variable holds the value that the user had, which the script puts back.
 const USERS: &str = "DUAL_USERS_";
 
-/// Returns the file if it changed. A variable that the user has set there stays as it is.
+/// Returns the file if it changed. A variable that the user has set there stays as it is, and any of dual's is set anew.
 pub fn install(home: &Home, invocation: &Invocation) -> Result<Option<PathBuf>> {
     let file = config_file(invocation)?;
     let before = document::read(&file)?;
-    let mut after = before.clone().unwrap_or_default();
-    let policy = policy(&after, &file)?;
-    for (name, value) in variables(home).into_iter().filter(|(name, _)| value_in(&policy, name).is_none()) {
+    let text = before.as_deref().unwrap_or_default();
+    let (mut after, mut entries) = (without_duals(text, &file, |_| true)?, Vec::new());
+    let kept = policy(&after, &file)?;
+    for (name, value) in variables(home).into_iter().filter(|(name, _)| value_in(&kept, name).is_none()) {
         let users = invocation.text_variable(name).filter(|users| *users != value);
         let users = users.map(|users| (format!("{USERS}{name}"), users));
         for (name, value) in users.into_iter().chain([(name.into(), &*value)]) {
             after = with_variable(&after, &name, value).unwrap_or(after);
+            entries.push(format!("`{name} = {}`", Value::from(value)));
         }
     }
-    if before.as_ref() == Some(&after) {
+    if policy(text, &file)? == policy(&after, &file)? {
         return Ok(None);
     }
     InstallRecord::save(home, &file, before.as_deref(), &after)?;
-    Ok(files::rewrite(&file, after.as_bytes()).map(|()| Some(file))?)
+    let by_hand = format!("add {} under `[{}]` yourself", entries.join(", "), PATH_TO_SET.join("."));
+    files::rewrite(&file, after.as_bytes()).map(|()| Some(file)).map_err(|error| Failure::from(error).hint(by_hand))
 }
 
 /// Fails, with the fix as its hint, unless Codex's shells read dual's script.
@@ -65,16 +68,25 @@ pub fn check(home: &Home, invocation: &Invocation) -> Result<()> {
     Ok(())
 }
 
-/// The text without this installation's variables.
+/// The text without the variables of this installation, and of any that is gone.
 pub fn without_variables(text: &str, file: &Path, home: &Home) -> Result<String> {
-    let (policy, mut text) = (policy(text, file)?, text.to_string());
-    for (name, _) in variables(home).iter().filter(|(name, value)| value_in(&policy, name) == Some(value)) {
-        for name in [format!("{USERS}{name}"), name.to_string()] {
-            text = without_variable(&text, &name).unwrap_or(text);
-        }
-    }
+    let goes = |value: &str| variables(home).iter().any(|own| own.1 == value) || !Path::new(value).exists();
+    let mut text = without_duals(text, file, goes)?;
     if entries_of(&text, &PATH_TO_SET).is_some_and(|(_, entries)| entries.is_empty()) {
         text = ["\r\n", "\n"].iter().fold(text, |text, end| text.replace(&format!("{end}{HEADER}{end}"), ""));
+    }
+    Ok(text)
+}
+
+/// Removes each variable that an installation of dual has set, if `goes` accepts its value.
+fn without_duals(text: &str, file: &Path, goes: impl Fn(&str) -> bool) -> Result<String> {
+    let (policy, mut text) = (policy(text, file)?, text.to_string());
+    for (name, ending) in variables(&Home { root: "/".into() }) {
+        if value_in(&policy, name).is_some_and(|value| value.ends_with(&ending) && goes(value)) {
+            for name in [format!("{USERS}{name}"), name.to_string()] {
+                text = without_variable(&text, &name).unwrap_or(text);
+            }
+        }
     }
     Ok(text)
 }

@@ -142,6 +142,18 @@ def codex_keeps_the_users_configuration(lab: Lab) -> None:
 
 
 @case()
+def installing_again_renews_codexs_variables(lab: Lab) -> None:
+    lab.write(lab.home / ".codex/config.toml", '[shell_environment_policy.set]\nZDOTDIR = "/old/.dual/agent-shell"\n')
+    expect(codex_variables(lab)["ZDOTDIR"] == f"{lab.dual_home}/agent-shell", "another installation's value is left")
+    lab.env["ZDOTDIR"] = "/mine"
+    expect(codex_variables(lab).get("DUAL_USERS_ZDOTDIR") == "/mine", "the user's new value is not kept")
+    typed = "".join(f"shell_environment_policy.set.{name} = '{value}'\n" for name, value in codex_variables(lab).items())
+    config = lab.write(lab.home / ".codex/config.toml", typed)
+    lab.ok("dual hook codex --install")
+    expect(config.read_text() == typed, "values that were right are written again")
+
+
+@case()
 def geminis_entry_passes_where_dual_cannot_run(lab: Lab) -> None:
     old = {"matcher": "run_shell_command", "hooks": [{"type": "command", "command": f"{lab.dual_home}/bin/dual hook gemini"}]}
     settings = lab.write(lab.home / ".gemini/settings.json", json.dumps({"hooks": {"BeforeTool": [old]}}))
