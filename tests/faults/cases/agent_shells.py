@@ -16,12 +16,14 @@ ACTIVATIONS = [
     f"(. ~/use.sh && {NODE}) & wait $!",
     f". ~/nvm.sh\nnvm use 22 && {NODE}",
     f"bash -c '. ~/use.sh && {NODE}'",
+    f". ~/use.sh && sh -c true src && {NODE}",
     f"bash <<'END'\n. ~/use.sh && {NODE}\nEND",
 ]
 # In one shell or the other, no trap runs before node in these.
 ASSIGNMENTS = [
     f'export PATH="$HOME/tools/bin:$PATH" && {NODE}',
     f"PATH=~/tools/bin:$PATH {NODE}",
+    f'export PATH=~/tools/bin:$PATH; echo "PATH=$PATH" >/dev/null; {NODE}',
     f"sh -c '. ~/use.sh && {NODE}'",
 ]
 
@@ -88,10 +90,13 @@ def a_line_that_hides_no_shim_passes(lab: Lab) -> None:
     lab.configure()
     add_version_manager(lab)
     lab.write(".env", "# export PATH=/opt\nDATABASE_PATH=db\nURL=http://a/?path=(b)\nNOTE='Do not. Ever'\n")
+    lab.write(lab.home / ".cargo/env", 'case :$PATH: in\n  *) export PATH="$HOME/.cargo/bin:$PATH" ;;\nesac\n')
     lab.write(".venv/pyvenv.cfg")
     lab.write(".venv/bin/activate", "PATH=$PWD/.venv/bin:$PATH")
     for line in (
         "source .env && npm test",
+        '. "$HOME/.cargo/env" && npm test',
+        "conda env list; node -v",
         "npm test && . ~/use.sh && git status",
         ". ~/use.sh && dual host node",
         ". ~/use.sh && . ~/.dual/env.sh && node",
@@ -103,6 +108,9 @@ def a_line_that_hides_no_shim_passes(lab: Lab) -> None:
     ):
         answer = ask(lab, "gemini", line)
         expect(answer.code == 0, f"`{line}` was denied", answer)
+    rest = """echo "PATH=$PATH"; docker exec db sh -c 'ls'; node"""
+    answer = ask(lab, "gemini", f"export PATH=~/tools/bin:$PATH; {rest}")
+    expect(f"; {rest}`" in answer.err, "the line to use has other changes too", answer)
 
 
 @case("zsh")
