@@ -167,7 +167,7 @@ def _(t: Terminal) -> str:
     t.type("node a.js\n")
     t.expect("pass:")
     t.type("secret\n")
-    return repr(t.expect(".*>"))
+    return repr(t.expect(".*?>"))
 
 
 @terminal("tty/ctrl-c-ends-the-callers-loop", "130", needs="stream")
