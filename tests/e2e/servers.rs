@@ -223,7 +223,8 @@ fn one_gets_what_a_routed_command_gets(transport: &str) {
     let caller = "umask 027; ulimit -Sn 777; export OF_CALLER=yes";
     // The caller's whole process group is killed afterwards, as a coding agent's task is.
     assert_eq!(s.sh(&format!("{caller}; TERM=xterm DUAL_ALLOW=stop dual up 7>&1; kill -9 0")).code, -9);
-    let routed = s.ok(&format!("{caller}; TERM=dumb PAGER=cat GIT_PAGER=cat dual run sh look.sh"));
+    // A server ignores no signal, even if the tests were started in the background and so ignore SIGINT.
+    let routed = s.ok(&format!("{caller}; env --default-signal TERM=dumb PAGER=cat GIT_PAGER=cat dual run sh look.sh"));
     has(&routed, &["OF_FILE=yes", "OF_CALLER=yes", "777"]);
     assert_eq!(s.read("seen").trim(), routed);
 
