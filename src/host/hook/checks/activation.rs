@@ -38,7 +38,7 @@ static CHANGES_PATH: LazyLock<Regex> = LazyLock::new(|| {
 
 impl Checks<'_> {
     pub fn activation(&self, command: &str, found: &[Found]) -> Option<Refusal> {
-        let runs = || found.iter().filter_map(|found| if let Found::Run(run) = found { Some(run) } else { None });
+        let runs = || found.iter().filter_map(Found::run);
         let (home, agent_has_trap) = (&self.config.home, LazyCell::new(|| self.agent_has_trap()));
         let trap_follows_assignments = LazyCell::new(|| self.trap_follows_assignments(command));
         let (mut activations, mut reads_script, mut has_plain_shell) = (BTreeSet::new(), false, false);

@@ -94,8 +94,7 @@ impl Checks<'_> {
 
     /// The checks for which a run's verdict depends on the rest of the line.
     pub fn whole_line(&self, command: &str, found: &[Found]) -> Option<Refusal> {
-        let runs: Vec<&Run> =
-            found.iter().filter_map(|found| if let Found::Run(run) = found { Some(run) } else { None }).collect();
+        let runs: Vec<&Run> = found.iter().filter_map(Found::run).collect();
         self.trust(command, found, &runs).or_else(|| self.kills(command, &runs))
     }
 

@@ -67,6 +67,12 @@ pub enum Found {
     Override,
 }
 
+impl Found {
+    pub fn run(&self) -> Option<&Run> {
+        if let Self::Run(run) = self { Some(run) } else { None }
+    }
+}
+
 #[derive(Debug)]
 pub struct Run {
     pub argv: Vec<String>,
