@@ -122,6 +122,11 @@ pub fn working_directory(pid: i32) -> Option<PathBuf> {
     std::fs::read_link(format!("/proc/{pid}/cwd")).ok()
 }
 
+/// The process, its parent, and so on upwards.
+pub fn lineage(pid: i32) -> impl Iterator<Item = i32> {
+    std::iter::successors(Some(pid), |&pid| parent(pid))
+}
+
 #[cfg(target_os = "linux")]
 pub fn parent(pid: i32) -> Option<i32> {
     stat(pid).map(|process| process.ppid)

@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 use std::ffi::{OsString, c_int};
-use std::iter::successors;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -147,8 +146,7 @@ impl Filter {
         };
         all.retain(|process| matches(process) != is_inverse);
         if self.ignore_ancestors {
-            let ancestors: Vec<i32> =
-                successors(Some(std::process::id() as i32), |&pid| processes::parent(pid)).collect();
+            let ancestors: Vec<i32> = processes::lineage(std::process::id() as i32).collect();
             all.retain(|process| !ancestors.contains(&process.pid));
         }
         let start = |process: &Process| (Reverse(process.age), process.pid);

@@ -36,7 +36,7 @@ pub fn way_out(invocation: &Invocation) -> String {
         SANDBOXES.iter().filter(|(_, variables, _)| variables[strength].split_whitespace().any(is_set)).collect()
     };
     let candidates = (0..3).map(signed).find(|found| !found.is_empty()).unwrap_or_default();
-    let ancestors = std::iter::successors(Some(std::process::id() as i32), |&pid| processes::parent(pid)).take(64);
+    let ancestors = processes::lineage(std::process::id() as i32).take(64);
     let mut started_by = ancestors.map(|pid| candidates.iter().copied().filter(|it| is_agent(pid, it)).collect());
     let found: Vec<&Sandbox> = started_by.find(|found: &Vec<_>| !found.is_empty()).unwrap_or(candidates.clone());
     match found[..] {

@@ -74,8 +74,7 @@ fn serve(Server { listener, directory, line, proxy, .. }: Server) -> i32 {
     logs::to_file(proxy.owner.dir().log("docker"));
     let (_peers_may_leave, proxy, tasks) = (Override::ignore(libc::SIGPIPE), Rc::new(proxy), TaskTracker::new());
     let is_of_line = |client: &tokio::net::UnixStream| {
-        let ancestors =
-            std::iter::successors(client.peer_cred().ok().and_then(|peer| peer.pid()), |&pid| processes::parent(pid));
+        let ancestors = client.peer_cred().ok().and_then(|peer| peer.pid()).into_iter().flat_map(processes::lineage);
         ancestors.take(64).any(|pid| pid == line.as_raw_pid())
     };
     let served = link::block_on(async {

@@ -1,7 +1,6 @@
 //! Lists the running processes that an agent must not kill: dual's daemons, and the processes of other checkouts.
 
 use std::fs::read_to_string;
-use std::iter::successors;
 use std::path::{Path, PathBuf};
 
 use crate::common::model::invocation::Invocation;
@@ -49,7 +48,7 @@ pub fn all(invocation: &Invocation, config: &Config) -> Vec<Neighbour> {
         Some(Neighbour { pid, name, arguments, ports: ports_of(pid), role })
     };
     // The hook's ancestors are the agent itself, whichever checkout it was started in.
-    let agent: Vec<i32> = successors(Some(std::process::id() as i32), |&pid| processes::parent(pid)).take(64).collect();
+    let agent: Vec<i32> = processes::lineage(std::process::id() as i32).take(64).collect();
     listing::pids().into_iter().filter(|pid| !agent.contains(pid)).filter_map(read).collect()
 }
 
