@@ -7,11 +7,11 @@
 #![cfg_attr(fuzzing, allow(dead_code, unused_imports))]
 
 // A container is always Linux, so elsewhere the guest's half of `common` is not used.
-#[cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
+#[cfg_attr(not(linux), allow(dead_code, unused_imports))]
 mod common;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
-#[cfg(target_os = "linux")]
+#[cfg(linux)]
 mod guest;
 mod host;
 
@@ -34,9 +34,9 @@ pub fn main(argv: Vec<OsString>) -> i32 {
     }
     let outcome = match invocation.arguments().first().and_then(|word| word.to_str()) {
         _ if !state::shims::is_own_name(invocation.name()) => shim::run(&invocation, guard::Caller::Shim),
-        #[cfg(target_os = "linux")]
+        #[cfg(linux)]
         Some(common::proto::SUPERVISE) => guest::main(&invocation.argv[2..]).map(|()| 0),
-        #[cfg(target_os = "linux")]
+        #[cfg(linux)]
         Some(script) if script.ends_with(common::proto::calls::STUB_ROLE) && invocation.argv.len() > 2 => {
             guest::stub::main(&invocation.with_argv(invocation.argv[2..].into()))
         }

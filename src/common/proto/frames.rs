@@ -163,7 +163,7 @@ impl Framed {
 
     /// Like `send_from`, for a pipe. The pipe's pages first move to the staging pipe, because the frame's header must
     /// say how many bytes follow.
-    #[cfg(target_os = "linux")]
+    #[cfg(linux)]
     pub fn splice_from(
         &mut self,
         channel: u32,
@@ -251,7 +251,7 @@ impl Framed {
 
     /// Like `fill`, but stops at the end of a frame. If the frame's channel has a pipe with room, its bytes are spliced
     /// into that pipe, and this returns the channel and the number of bytes. Any rest stays behind as a shorter frame.
-    #[cfg(target_os = "linux")]
+    #[cfg(linux)]
     pub fn splice_to<'a>(&mut self, pipe_of: impl FnOnce(u32) -> Option<BorrowedFd<'a>>) -> Option<(u32, usize)> {
         use rustix::pipe::{SpliceFlags, splice};
 

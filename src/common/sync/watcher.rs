@@ -12,7 +12,7 @@ use super::Name;
 
 pub struct Watcher {
     queue: OwnedFd,
-    #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
+    #[cfg_attr(not(linux), allow(dead_code))]
     directories: HashMap<i32, Name>,
 }
 
@@ -35,7 +35,7 @@ impl AsFd for Watcher {
     }
 }
 
-#[cfg(target_os = "linux")]
+#[cfg(linux)]
 impl Watcher {
     pub fn new() -> io::Result<Self> {
         use rustix::fs::inotify::{CreateFlags, init};
@@ -79,7 +79,7 @@ impl Watcher {
     }
 }
 
-#[cfg(not(target_os = "linux"))]
+#[cfg(not(linux))]
 impl Watcher {
     pub fn new() -> io::Result<Self> {
         Err(io::ErrorKind::Unsupported.into())

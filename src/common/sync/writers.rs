@@ -77,7 +77,7 @@ pub fn within(path: &std::path::Path, roots: &[Name]) -> Option<Name> {
     Name::of(path).ok().filter(|name| roots.iter().any(|root| name.relative_to(root).is_some()))
 }
 
-#[cfg(target_os = "linux")]
+#[cfg(linux)]
 fn search(roots: &[Name]) -> BTreeSet<Name> {
     let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
     let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
@@ -85,7 +85,7 @@ fn search(roots: &[Name]) -> BTreeSet<Name> {
 }
 
 /// The files in the roots that one process can write. A process may end at any moment, so errors mean "none".
-#[cfg(target_os = "linux")]
+#[cfg(linux)]
 pub fn of_process(pid: i32, roots: &[Name]) -> Vec<Name> {
     use std::os::unix::ffi::OsStrExt;
     use std::os::unix::fs::MetadataExt;
@@ -118,7 +118,7 @@ pub fn of_process(pid: i32, roots: &[Name]) -> Vec<Name> {
 }
 
 /// macOS has no /proc, and always has lsof.
-#[cfg(not(target_os = "linux"))]
+#[cfg(not(linux))]
 fn search(roots: &[Name]) -> BTreeSet<Name> {
     use crate::common::model::logs::OrLog;
 
@@ -129,7 +129,7 @@ fn search(roots: &[Name]) -> BTreeSet<Name> {
 }
 
 /// Each line is a field, and starts with its letter: `f` begins a descriptor, `a` is its access, and `n` its path.
-#[cfg(any(test, not(target_os = "linux")))]
+#[cfg(any(test, not(linux)))]
 fn read_lsof(listing: &[u8], roots: &[Name]) -> BTreeSet<Name> {
     use std::os::unix::ffi::OsStrExt;
 

@@ -8,7 +8,7 @@ use std::os::unix::net::UnixListener;
 use bytes::BytesMut;
 use rustix::io::Errno;
 
-const LISTING: &str = if cfg!(target_os = "linux") { "/proc/self/fd" } else { "/dev/fd" };
+const LISTING: &str = if cfg!(linux) { "/proc/self/fd" } else { "/dev/fd" };
 
 /// Fills closed standard descriptors, so that no file of ours lands on one. The fillers are
 /// close-on-exec, so a command finds them closed as the caller left them.
@@ -95,7 +95,7 @@ pub fn read_more(from: BorrowedFd<'_>, buffer: &mut BytesMut, room: usize) -> Re
 }
 
 /// Copies what a pipe holds, and leaves it there.
-#[cfg(target_os = "linux")]
+#[cfg(linux)]
 pub fn peek_pipe(pipe: BorrowedFd<'_>, buffer: &mut BytesMut, room: usize) -> Result<usize, Errno> {
     use rustix::pipe::{PipeFlags, SpliceFlags, pipe_with, tee};
 
@@ -106,7 +106,7 @@ pub fn peek_pipe(pipe: BorrowedFd<'_>, buffer: &mut BytesMut, room: usize) -> Re
     }
 }
 
-#[cfg(not(target_os = "linux"))]
+#[cfg(not(linux))]
 pub fn peek_pipe(_: BorrowedFd<'_>, _: &mut BytesMut, _: usize) -> Result<usize, Errno> {
     Err(Errno::NOSYS)
 }
@@ -120,7 +120,7 @@ pub fn is_drained(socket: BorrowedFd<'_>) -> bool {
 
 /// A descriptor that is open, but can be neither read nor written. It refers to a socket, because a socket cannot be
 /// opened anew through `/dev/fd` either.
-#[cfg(target_os = "linux")]
+#[cfg(linux)]
 pub fn unusable() -> io::Result<OwnedFd> {
     use rustix::fs::{Mode, OFlags, open};
 
@@ -129,16 +129,16 @@ pub fn unusable() -> io::Result<OwnedFd> {
     Ok(open(link, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?)
 }
 
-#[cfg(not(target_os = "linux"))]
+#[cfg(not(linux))]
 pub fn unusable() -> io::Result<OwnedFd> {
     File::open("/").map(OwnedFd::from)
 }
 
 /// Resizes a pipe. With more room, its two sides take turns less often. Any other kind of descriptor is left as it is.
 pub fn set_pipe_size(pipe: BorrowedFd<'_>, bytes: usize) {
-    #[cfg(target_os = "linux")]
+    #[cfg(linux)]
     let _ = rustix::pipe::fcntl_setpipe_size(pipe, bytes);
-    #[cfg(not(target_os = "linux"))]
+    #[cfg(not(linux))]
     let _ = (pipe, bytes);
 }
 
@@ -148,7 +148,7 @@ pub fn widen_socket(socket: BorrowedFd<'_>) {
 }
 
 /// A listening socket at an address that the kernel picks, with no file to clean up.
-#[cfg(target_os = "linux")]
+#[cfg(linux)]
 pub fn unnamed_listener() -> io::Result<UnixListener> {
     use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
@@ -160,7 +160,7 @@ pub fn unnamed_listener() -> io::Result<UnixListener> {
 
 /// The uid at the other end of a unix socket. rustix cannot ask this across pid namespaces, where the peer's pid reads
 /// as 0.
-#[cfg(target_os = "linux")]
+#[cfg(linux)]
 pub fn peer_uid(socket: BorrowedFd<'_>) -> Option<u32> {
     let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
     let mut length = size_of::<libc::ucred>() as libc::socklen_t;

@@ -86,6 +86,13 @@ pub fn program(pid: c_int) -> Option<PathBuf> {
     (length > 0).then(|| OsStr::from_bytes(&path[..length as usize]).into())
 }
 
+pub fn name_of(pid: u32) -> Option<String> {
+    let mut name = [0_u8; 64];
+    // SAFETY: it writes no more than the length it is given.
+    let length = unsafe { libc::proc_name(pid as i32, name.as_mut_ptr().cast(), name.len() as u32) };
+    (length > 0).then(|| String::from_utf8_lossy(&name[..length as usize]).into_owned())
+}
+
 pub fn parent(pid: c_int) -> Option<c_int> {
     // SAFETY: all zeros is a value of this struct, and the call writes no more than its size.
     unsafe {

@@ -1,10 +1,10 @@
 //! The umask, resource limits and niceness that a command inherits.
 
-use std::env::consts::OS;
-
 use rustix::fs::Mode;
 use rustix::process::{self, Resource, Rlimit};
 use serde::{Deserialize, Serialize};
+
+use super::OS;
 
 /// Limits are sent by their position in this list, so those that only Linux has come last.
 const RESOURCES: &[Resource] = &[
@@ -17,19 +17,19 @@ const RESOURCES: &[Resource] = &[
     Resource::Nofile,
     Resource::Memlock,
     Resource::As,
-    #[cfg(target_os = "linux")]
+    #[cfg(linux)]
     Resource::Rss,
-    #[cfg(target_os = "linux")]
+    #[cfg(linux)]
     Resource::Locks,
-    #[cfg(target_os = "linux")]
+    #[cfg(linux)]
     Resource::Sigpending,
-    #[cfg(target_os = "linux")]
+    #[cfg(linux)]
     Resource::Msgqueue,
-    #[cfg(target_os = "linux")]
+    #[cfg(linux)]
     Resource::Nice,
-    #[cfg(target_os = "linux")]
+    #[cfg(linux)]
     Resource::Rtprio,
-    #[cfg(target_os = "linux")]
+    #[cfg(linux)]
     Resource::Rttime,
 ];
 

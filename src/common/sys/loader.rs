@@ -23,7 +23,7 @@ pub struct SharedObject {
 }
 
 /// The shared objects that this process was linked with. A static build has none.
-#[cfg(target_os = "linux")]
+#[cfg(linux)]
 pub fn shared_objects() -> Vec<SharedObject> {
     use std::ffi::{CStr, OsStr, c_int, c_void};
     use std::os::unix::ffi::OsStrExt;
@@ -52,7 +52,7 @@ pub fn shared_objects() -> Vec<SharedObject> {
     found
 }
 
-#[cfg(not(target_os = "linux"))]
+#[cfg(not(linux))]
 pub fn shared_objects() -> Vec<SharedObject> {
     Vec::new()
 }

@@ -6,29 +6,33 @@
 
 pub mod cgroup;
 pub mod descriptors;
-#[cfg(target_os = "linux")]
+#[cfg(linux)]
 pub mod intercept;
-#[cfg(target_os = "macos")]
+#[cfg(not(linux))]
+#[cfg_attr(target_os = "linux", path = "libproc_on_linux.rs")]
 pub mod libproc;
 pub mod limits;
 pub mod listing;
 pub mod loader;
-#[cfg(target_os = "linux")]
+#[cfg(linux)]
 pub mod pids;
 pub mod poll;
 pub mod process;
 pub mod processes;
 pub mod scheduling;
-#[cfg(target_os = "linux")]
+#[cfg(linux)]
 pub mod seccomp;
 pub mod signals;
 pub mod sockets;
 pub mod spawn;
-#[cfg(target_os = "linux")]
+#[cfg(linux)]
 pub mod tcp;
 pub mod terminal;
-#[cfg(target_os = "linux")]
+#[cfg(linux)]
 pub mod udp;
+
+/// The system whose code this build runs. It is "macos" in the portable build on Linux too.
+pub const OS: &str = if cfg!(linux) { "linux" } else { "macos" };
 
 /// Defines the C `main`. Rust's own start-up would ignore SIGPIPE and reopen closed standard
 /// descriptors, and a passed command must inherit both as they were.

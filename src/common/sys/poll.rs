@@ -46,7 +46,7 @@ pub fn has_failed(descriptor: BorrowedFd<'_>) -> bool {
         && polled[0].revents().intersects(PollFlags::ERR | PollFlags::HUP)
 }
 
-#[cfg(target_os = "linux")]
+#[cfg(linux)]
 fn wait_for(watched: &[(BorrowedFd<'_>, Interest)], timeout: Option<&Timespec>) -> Result<Vec<bool>, Errno> {
     use rustix::event::{PollFd, PollFlags, poll};
 
@@ -57,7 +57,7 @@ fn wait_for(watched: &[(BorrowedFd<'_>, Interest)], timeout: Option<&Timespec>) 
 }
 
 /// macOS's poll does not work on `/dev/tty`; its select does.
-#[cfg(not(target_os = "linux"))]
+#[cfg(not(linux))]
 fn wait_for(watched: &[(BorrowedFd<'_>, Interest)], timeout: Option<&Timespec>) -> Result<Vec<bool>, Errno> {
     use rustix::event::{FdSetElement, FdSetIter, fd_set_insert, fd_set_num_elements, select};
     use std::os::fd::AsRawFd;

@@ -9,31 +9,33 @@ use std::{io, ptr};
 use rustix::process::Pid;
 
 use super::descriptors::{self, Holder};
+#[cfg(not(linux))]
+pub use super::libproc::name_of;
 use super::signals;
 
 /// Forks only a process that has one thread, because the locks of other threads would stay locked in the child.
 /// A process that forks often keeps its `Forker`, which holds open the directory that lists its threads.
 pub struct Forker {
-    #[cfg(target_os = "linux")]
+    #[cfg(linux)]
     threads: (u32, std::fs::File),
 }
 
 impl Forker {
     pub fn new() -> io::Result<Self> {
         Ok(Self {
-            #[cfg(target_os = "linux")]
+            #[cfg(linux)]
             threads: (std::process::id(), std::fs::File::open("/proc/self/task")?),
         })
     }
 
     /// A directory has two links, and one more for each directory in it. So three links mean one thread.
-    #[cfg(target_os = "linux")]
+    #[cfg(linux)]
     fn has_one_thread(&self) -> bool {
         let (pid, threads) = &self.threads;
         *pid == std::process::id() && rustix::fs::fstat(threads).is_ok_and(|threads| threads.st_nlink == 3)
     }
 
-    #[cfg(not(target_os = "linux"))]
+    #[cfg(not(linux))]
     fn has_one_thread(&self) -> bool {
         num_threads::is_single_threaded() == Some(true)
     }
@@ -88,14 +90,14 @@ pub fn fork_with<T: Holder + 'static>(state: T, main: fn(T) -> i32) -> io::Resul
 
 /// Has this process killed when its parent ends. Only the supervisor asks, and a container is always Linux.
 pub fn end_with_parent() -> io::Result<()> {
-    #[cfg(target_os = "linux")]
+    #[cfg(linux)]
     rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
     Ok(())
 }
 
 /// Stops another process's thread as a debugger would, until the calling thread ends. It returns before the thread has
 /// stopped. The caller must never wait for that thread, because a signal that was on its way would then be lost.
-#[cfg(target_os = "linux")]
+#[cfg(linux)]
 pub fn hold_thread(thread: i32) -> io::Result<()> {
     for request in [libc::PTRACE_SEIZE, libc::PTRACE_INTERRUPT] {
         // SAFETY: neither request reads or writes through its last two arguments.
@@ -193,15 +195,7 @@ pub fn set_title(title: &str) {
     }
 }
 
-#[cfg(target_os = "linux")]
+#[cfg(linux)]
 pub fn name_of(pid: u32) -> Option<String> {
     std::fs::read_to_string(format!("/proc/{pid}/comm")).ok().map(|name| name.trim_end().into())
-}
-
-#[cfg(not(target_os = "linux"))]
-pub fn name_of(pid: u32) -> Option<String> {
-    let mut name = [0_u8; 64];
-    // SAFETY: it writes no more than the length it is given.
-    let length = unsafe { libc::proc_name(pid as i32, name.as_mut_ptr().cast(), name.len() as u32) };
-    (length > 0).then(|| String::from_utf8_lossy(&name[..length as usize]).into_owned())
 }

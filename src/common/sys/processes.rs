@@ -2,15 +2,15 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-#[cfg(target_os = "linux")]
+#[cfg(linux)]
 use std::path::PathBuf;
 
 use procfs_core::FromRead;
 use procfs_core::process::{Stat, StatFlags};
 
-#[cfg(target_os = "macos")]
+#[cfg(not(linux))]
 use super::libproc::assignments;
-#[cfg(target_os = "macos")]
+#[cfg(not(linux))]
 pub use super::libproc::{parent, program, working_directory};
 
 /// Every process, but for those whose process group is init's or lies outside this pid namespace. On macOS there are
@@ -31,7 +31,7 @@ pub fn stat(pid: i32) -> Option<Stat> {
 
 /// Whether the process belongs to this container, which matters where the host's processes are visible too. It does if
 /// it has the same mounts. Anyone may read a process's list of mounts, and their ids are unique.
-#[cfg(target_os = "linux")]
+#[cfg(linux)]
 pub fn is_of_this_container(pid: u32) -> bool {
     let first_mount = |pid: u32| {
         let file = std::fs::File::open(format!("/proc/{pid}/mountinfo")).ok()?;
@@ -42,7 +42,7 @@ pub fn is_of_this_container(pid: u32) -> bool {
 
 /// This container's processes. A process that has given itself other mounts, as a browser's sandbox does, is known by
 /// its ancestors.
-#[cfg(target_os = "linux")]
+#[cfg(linux)]
 pub fn of_this_container() -> Vec<Stat> {
     let (mut own, mut others): (Vec<Stat>, Vec<Stat>) =
         listed().partition(|process| is_of_this_container(process.pid.unsigned_abs()));
@@ -73,7 +73,7 @@ pub fn descendants(pid: i32) -> Vec<i32> {
 }
 
 /// A process that has ended and is not yet reaped has no arguments.
-#[cfg(target_os = "linux")]
+#[cfg(linux)]
 pub fn arguments(pid: i32) -> Option<Vec<String>> {
     let bytes = std::fs::read(format!("/proc/{pid}/cmdline")).ok()?;
     Some(String::from_utf8_lossy(&bytes).trim_end_matches('\0').split_terminator('\0').map(String::from).collect())
@@ -91,7 +91,7 @@ pub fn own_group() -> i32 {
 }
 
 /// This process's session, which can be 0 like its group.
-#[cfg(target_os = "linux")]
+#[cfg(linux)]
 pub fn own_session() -> i32 {
     // SAFETY: the call takes no pointer, and cannot fail for this process.
     unsafe { libc::getsid(0) }
@@ -112,12 +112,12 @@ pub fn blocks_or_ignores(process: &Stat, signal: i32) -> bool {
     let is_exiting = process.flags & StatFlags::PF_EXITING.bits() != 0;
     !is_exiting && (process.blocked | process.sigignore) & 1 << (signal - 1) != 0
 }
-#[cfg(target_os = "linux")]
+#[cfg(linux)]
 pub fn program(pid: i32) -> Option<PathBuf> {
     std::fs::read_link(format!("/proc/{pid}/exe")).ok()
 }
 
-#[cfg(target_os = "linux")]
+#[cfg(linux)]
 pub fn working_directory(pid: i32) -> Option<PathBuf> {
     std::fs::read_link(format!("/proc/{pid}/cwd")).ok()
 }
@@ -127,12 +127,12 @@ pub fn lineage(pid: i32) -> impl Iterator<Item = i32> {
     std::iter::successors(Some(pid), |&pid| parent(pid))
 }
 
-#[cfg(target_os = "linux")]
+#[cfg(linux)]
 pub fn parent(pid: i32) -> Option<i32> {
     stat(pid).map(|process| process.ppid)
 }
 
-#[cfg(target_os = "linux")]
+#[cfg(linux)]
 fn assignments(pid: i32) -> Option<Vec<u8>> {
     std::fs::read(format!("/proc/{pid}/environ")).ok()
 }

@@ -34,7 +34,7 @@ pub fn end_bulk() {
 }
 
 /// Gives this thread the usual scheduling policy and I/O priority, and every CPU, as far as it may.
-#[cfg(target_os = "linux")]
+#[cfg(linux)]
 pub fn reset() {
     use rustix::thread::{CpuSet, sched_setaffinity};
 
@@ -47,14 +47,14 @@ pub fn reset() {
     unsafe { libc::syscall(libc::SYS_ioprio_set, IOPRIO_WHO_PROCESS, 0, 0) };
 }
 
-#[cfg(not(target_os = "linux"))]
+#[cfg(not(linux))]
 pub fn reset() {}
 
 /// Whether this thread runs only when no other wants the CPU.
 pub fn is_idle_job() -> bool {
-    #[cfg(target_os = "linux")]
+    #[cfg(linux)]
     return has_policy(libc::SCHED_IDLE);
-    #[cfg(not(target_os = "linux"))]
+    #[cfg(not(linux))]
     false
 }
 
@@ -69,7 +69,7 @@ fn set_batch(is_wanted: bool) {
 }
 
 /// A policy that the user chose is left alone.
-#[cfg(target_os = "linux")]
+#[cfg(linux)]
 fn change_policy(to_batch: bool) -> bool {
     use libc::{SCHED_BATCH, SCHED_OTHER};
 
@@ -78,20 +78,20 @@ fn change_policy(to_batch: bool) -> bool {
 }
 
 /// This and `set_policy` make the system calls themselves, because musl's functions for them always fail.
-#[cfg(target_os = "linux")]
+#[cfg(linux)]
 fn has_policy(policy: libc::c_int) -> bool {
     // SAFETY: the call takes no pointer.
     unsafe { libc::syscall(libc::SYS_sched_getscheduler, 0) == libc::c_long::from(policy) }
 }
 
-#[cfg(target_os = "linux")]
+#[cfg(linux)]
 fn set_policy(policy: libc::c_int) -> bool {
     let priority: libc::c_int = 0;
     // SAFETY: the kernel reads one int at the pointer.
     unsafe { libc::syscall(libc::SYS_sched_setscheduler, 0, policy, &raw const priority) == 0 }
 }
 
-#[cfg(not(target_os = "linux"))]
+#[cfg(not(linux))]
 fn change_policy(_: bool) -> bool {
     false
 }
@@ -108,7 +108,7 @@ mod tests {
     }
 
     #[test]
-    #[cfg(target_os = "linux")]
+    #[cfg(linux)]
     fn a_child_after_bulk_has_the_policy_from_before() {
         let of_child = || {
             let stat = std::process::Command::new("cut").args(["-d ", "-f41", "/proc/self/stat"]).output().unwrap();

@@ -12,7 +12,7 @@ use libc::c_int;
 use rustix::process::{Resource, Rlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 
-const LAST: c_int = if cfg!(target_os = "linux") { 64 } else { 31 };
+const LAST: c_int = if cfg!(linux) { 64 } else { 31 };
 
 /// The signals that ask a program to end.
 pub const ENDING: [c_int; 4] = [libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGQUIT];
@@ -33,14 +33,14 @@ pub struct LinuxSignal(pub u8);
 
 impl LinuxSignal {
     pub fn of(signal: c_int) -> Self {
-        if cfg!(target_os = "linux") {
+        if cfg!(linux) {
             return Self(signal as u8);
         }
         Self(IN_LINUX_ORDER.iter().position(|&known| known == signal).map_or(0, |index| index as u8 + 1))
     }
 
     pub fn native(self) -> c_int {
-        if cfg!(target_os = "linux") {
+        if cfg!(linux) {
             return self.0.into();
         }
         IN_LINUX_ORDER.get(usize::from(self.0).wrapping_sub(1)).copied().unwrap_or(0)
@@ -92,7 +92,7 @@ extern "C" fn on_signal(signal: c_int) {
     unsafe {
         #[cfg(target_os = "linux")]
         let errno = libc::__errno_location();
-        #[cfg(not(target_os = "linux"))]
+        #[cfg(target_os = "macos")]
         let errno = libc::__error();
         let saved = *errno;
         libc::write(SIGNAL_PIPE.load(Ordering::Relaxed), [signal as u8].as_ptr().cast(), 1);
@@ -218,7 +218,7 @@ pub fn stop(signal: c_int, whole_group: bool) {
 pub fn die_by(signal: c_int) {
     // The command may have left a core dump, which ours would overwrite.
     let _ = setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
-    #[cfg(target_os = "linux")]
+    #[cfg(linux)]
     let _ = rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable);
     handle(signal, libc::SIG_DFL);
     change_mask(libc::SIG_UNBLOCK, &set_of([signal]));

@@ -30,7 +30,7 @@ pub struct ShortPath {
 
 impl ShortPath {
     pub fn of(path: &Path) -> io::Result<Self> {
-        if cfg!(target_os = "linux")
+        if cfg!(linux)
             && SocketAddr::from_pathname(path).is_err()
             && let (Some(directory), Some(name)) = (path.parent(), path.file_name())
         {

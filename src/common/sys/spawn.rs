@@ -26,7 +26,7 @@ pub struct Spawn<'a> {
     pub descriptors: Vec<(RawFd, OwnedFd)>,
     /// A terminal whose foreground the command is to be.
     pub foreground: Option<BorrowedFd<'a>>,
-    #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
+    #[cfg_attr(not(linux), expect(dead_code))]
     pub filter: Option<Filter<'a>>,
     pub limits: &'a Limits,
     pub signals: &'a Dispositions,
@@ -34,7 +34,7 @@ pub struct Spawn<'a> {
 
 /// The calls that a seccomp filter is to hold.
 #[derive(Clone, Copy)]
-#[cfg_attr(not(target_os = "linux"), expect(dead_code))]
+#[cfg_attr(not(linux), expect(dead_code))]
 pub struct Filter<'a> {
     /// Its notifier, or the cause of a failure, is sent here.
     pub socket: BorrowedFd<'a>,
@@ -97,7 +97,7 @@ impl Spawn<'_> {
         if entered.is_err() || self.directory_inode.is_some_and(|wanted| here() != Some(wanted)) {
             return Err(Refusal::Directory);
         }
-        #[cfg(target_os = "linux")]
+        #[cfg(linux)]
         self.filter.map_or(Ok(()), |it| super::seccomp::install_for(it.socket, it.holds_network, it.pids))?;
         // SAFETY: the child goes on only to exec, or to write to a descriptor from `above` on and exit.
         unsafe { arrange(&self.descriptors, above) }?;

@@ -116,9 +116,9 @@ fn group_limits(membership: &str, groups: &Path) -> usize {
 }
 
 fn has_no_new_privileges() -> bool {
-    #[cfg(target_os = "linux")]
+    #[cfg(linux)]
     return rustix::thread::no_new_privs().is_ok_and(|is_set| is_set);
-    #[cfg(not(target_os = "linux"))]
+    #[cfg(not(linux))]
     false
 }
 

@@ -52,7 +52,7 @@ pub fn both_loopbacks(first: IpAddr) -> [IpAddr; 2] {
 }
 
 /// The version is the socket's inode.
-#[cfg(target_os = "linux")]
+#[cfg(linux)]
 fn listener(address: SocketAddr) -> io::Result<Option<Listener>> {
     let all = crate::common::sys::tcp::listeners()?;
     let bound_to = |is_wanted: &dyn Fn(IpAddr) -> bool| {
@@ -71,13 +71,13 @@ fn listener(address: SocketAddr) -> io::Result<Option<Listener>> {
     Ok(both_loopbacks(address.ip()).into_iter().find_map(at))
 }
 
-#[cfg(target_os = "linux")]
+#[cfg(linux)]
 fn holder(_port: u16, inode: u64) -> Option<i32> {
     crate::common::sys::tcp::holders(&[inode]).next().map(|(pid, _)| pid as i32)
 }
 
 /// macOS lists only the user's own sockets, so a bind tells whether there is a listener. The version is the second.
-#[cfg(target_os = "macos")]
+#[cfg(not(linux))]
 fn listener(address: SocketAddr) -> io::Result<Option<Listener>> {
     use super::table::Host;
 
@@ -86,7 +86,7 @@ fn listener(address: SocketAddr) -> io::Result<Option<Listener>> {
     Ok(if super::listeners::Listeners::default().is_free(address.port()) { None } else { Some(listener) })
 }
 
-#[cfg(target_os = "macos")]
+#[cfg(not(linux))]
 fn holder(port: u16, _version: u64) -> Option<i32> {
     let mut sockets = crate::common::sys::libproc::sockets();
     sockets.find(|socket| (socket.local_port, socket.peer_port) == (port, 0)).map(|socket| socket.pid)

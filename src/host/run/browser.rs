@@ -42,7 +42,7 @@ pub fn open(url: &str, invocation: &Invocation) -> Result<()> {
 
 /// The command that opens a URL. `$BROWSER` is a list of commands separated by colons, and each may have arguments.
 fn opener(invocation: &Invocation) -> Option<Vec<String>> {
-    let system = if cfg!(target_os = "macos") { "open" } else { "xdg-open" };
+    let system = if cfg!(not(linux)) { "open" } else { "xdg-open" };
     invocation.text_variable("BROWSER").unwrap_or_default().split(':').chain([system]).find_map(|entry| {
         let mut argv = if Path::new(entry).is_file() { vec![entry.into()] } else { shlex::split(entry)? };
         let name: OsString = argv.first()?.into();

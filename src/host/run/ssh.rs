@@ -1,11 +1,11 @@
 //! Makes ssh in the container ignore Apple's options in a Mac's `~/.ssh/config`. Linux's ssh fails on them, and so does
 //! git over ssh.
 
-use std::env::consts::OS;
 use std::path::PathBuf;
 
 use crate::common::model::record::Record;
 use crate::common::proto::RUNTIME;
+use crate::common::sys::OS;
 use crate::host::config::TrustedWorkspace;
 use crate::host::state::{files, sha256, text, user_home};
 

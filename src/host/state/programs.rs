@@ -8,7 +8,7 @@ use crate::host::state::shims;
 
 /// This binary, even after an upgrade has replaced its file.
 pub fn own_binary() -> PathBuf {
-    match cfg!(target_os = "linux") {
+    match cfg!(linux) {
         true => "/proc/self/exe".into(),
         false => std::env::current_exe().and_then(|binary| binary.canonicalize()).unwrap_or_default(),
     }

@@ -61,7 +61,7 @@ impl Bundle {
     /// The error says why there is no supervisor for that architecture, and how to get one.
     pub fn for_engine(home: &Home, architecture: &str) -> std::result::Result<Self, String> {
         let mut files: Vec<(PathBuf, PathBuf)> = Vec::new();
-        if cfg!(target_os = "linux") && architecture == std::env::consts::ARCH {
+        if cfg!(linux) && architecture == std::env::consts::ARCH {
             files.push(("dual".into(), own_binary()));
             for object in shared_objects() {
                 let name = if object.is_loader { LOADER.as_ref() } else { object.path.file_name().unwrap_or_default() };

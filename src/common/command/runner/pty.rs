@@ -138,7 +138,7 @@ impl Pty {
         let has_changed = self.modes().is_some_and(|now| Modes::of(&now) != self.baseline);
         self.keyboard = Keyboard::Probing(group, Instant::now() + PROBE_TIMEOUT);
         // Only Linux tells which processes are stopped, so elsewhere a probe would have no answer.
-        let cannot_probe = would_echo || !cfg!(target_os = "linux");
+        let cannot_probe = would_echo || !cfg!(linux);
         if has_reader || has_changed || cannot_probe || processes::all().any(cannot_be_stopped) {
             return self.grant();
         }

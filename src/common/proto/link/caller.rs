@@ -9,14 +9,14 @@ use crate::common::sys::processes;
 const MAX_ANCESTORS: usize = 64;
 
 /// Returns `None` if the process is another user's, or has closed the connection.
-#[cfg(target_os = "linux")]
+#[cfg(linux)]
 pub async fn process(theirs: SocketAddr, ours: SocketAddr) -> Option<i32> {
     let socket = crate::common::sys::tcp::find(theirs, ours)?;
     holder(socket.inode, socket.uid).await
 }
 
 /// The process that has the socket, which that user made.
-#[cfg(target_os = "linux")]
+#[cfg(linux)]
 pub async fn holder(inode: u64, uid: u32) -> Option<i32> {
     use std::cell::Cell;
 
@@ -38,7 +38,7 @@ pub async fn holder(inode: u64, uid: u32) -> Option<i32> {
 }
 
 /// Returns `None` if the process is another user's, or has closed the connection.
-#[cfg(target_os = "macos")]
+#[cfg(not(linux))]
 pub async fn process(theirs: SocketAddr, ours: SocketAddr) -> Option<i32> {
     use crate::common::sys::libproc;
 

@@ -103,7 +103,7 @@ fn listen((bridge, port): &Endpoint, prepare: Prepare) -> io::Result<TcpListener
     socket.listen(BACKLOG)
 }
 
-#[cfg(target_os = "linux")]
+#[cfg(linux)]
 fn bind_device(socket: &TcpSocket, device: &str) -> io::Result<()> {
     // An empty name would mean every device.
     if device.is_empty() {
@@ -113,7 +113,7 @@ fn bind_device(socket: &TcpSocket, device: &str) -> io::Result<()> {
     }
 }
 
-#[cfg(not(target_os = "linux"))]
+#[cfg(not(linux))]
 fn bind_device(_: &TcpSocket, _: &str) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
 }

@@ -85,7 +85,7 @@ impl End {
                 net::sockopt::socket_type(descriptor) == Ok(net::SocketType::STREAM)
                     && net::getpeername(descriptor).is_ok()
             }
-            Ok(Kind::Pipe) => cfg!(target_os = "linux"),
+            Ok(Kind::Pipe) => cfg!(linux),
             _ => false,
         }
     }
@@ -167,7 +167,7 @@ fn kind(descriptor: BorrowedFd<'_>) -> io::Result<Kind> {
 /// and take large writes. A pipe that is only read is not reopened, because a reopened FIFO whose writer has gone would
 /// never report its end.
 fn reopen(pipe: BorrowedFd<'_>, access: OFlags) -> Option<OwnedFd> {
-    if cfg!(target_os = "linux") && access != OFlags::RDONLY { open_again(pipe, access) } else { None }
+    if cfg!(linux) && access != OFlags::RDONLY { open_again(pipe, access) } else { None }
 }
 
 pub(super) fn open_again(pipe: BorrowedFd<'_>, access: OFlags) -> Option<OwnedFd> {

@@ -303,7 +303,7 @@ impl Relay {
     }
 
     fn read_socket(&mut self) {
-        #[cfg(target_os = "linux")]
+        #[cfg(linux)]
         if self.staging.is_some() {
             if let Some((channel, count)) = self.framed.splice_to(|channel| self.sinks.get(&channel)?.open_pipe()) {
                 self.sinks.entry(channel).and_modify(|sink| sink.owed += count);
@@ -318,7 +318,7 @@ impl Relay {
     fn read(&mut self, channel: u32) -> bool {
         let Some(source) = self.sources.get_mut(&channel) else { return false };
         let outcome = match source.reading {
-            #[cfg(target_os = "linux")]
+            #[cfg(linux)]
             Reading::Ahead
                 if source.end.kind == Kind::Pipe
                     && !self.is_held
@@ -388,7 +388,7 @@ impl Relay {
                 descriptors::set_pipe_size(end.as_fd(), WIDE_PIPE);
             }
         }
-        if cfg!(target_os = "linux")
+        if cfg!(linux)
             && let Ok((reader, writer)) = io::pipe()
         {
             descriptors::set_pipe_size(reader.as_fd(), WIDE_PIPE);

@@ -73,7 +73,7 @@ impl Sink {
     }
 
     /// The sink's pipe, if the next bytes may be spliced straight into it.
-    #[cfg(target_os = "linux")]
+    #[cfg(linux)]
     pub fn open_pipe(&self) -> Option<std::os::fd::BorrowedFd<'_>> {
         (self.end.kind == Kind::Pipe && self.backlog() == 0 && !self.is_narrow).then(|| self.end.as_fd())
     }

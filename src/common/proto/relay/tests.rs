@@ -69,7 +69,7 @@ fn a_message_overtakes_only_what_is_unsent() {
     );
 }
 
-#[cfg(target_os = "linux")]
+#[cfg(linux)]
 #[test]
 fn a_frame_that_does_not_fit_its_pipe_is_left_with_the_rest() {
     let (mut relay, mut socket) = relay_and_socket();

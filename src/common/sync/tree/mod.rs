@@ -273,7 +273,7 @@ impl Tree {
         for gone in known.filter(|known| !children.contains(known)).cloned().collect::<Vec<Name>>() {
             // A listing may miss a file that is being replaced, so Linux checks the name again. A Mac must not, because
             // it would find a renamed file under its old letter case.
-            if cfg!(target_os = "linux") {
+            if cfg!(linux) {
                 children.insert(gone);
             } else {
                 self.record(&gone, None, &mut scan.changes);

@@ -10,6 +10,7 @@ use regex_lite::Regex;
 
 use super::Check;
 use crate::common::model::settings::Source;
+use crate::common::sys::OS;
 use crate::host::config::TrustedWorkspace;
 use crate::host::state::{files, text};
 use crate::host::target::docker::Engine;
@@ -46,7 +47,7 @@ pub fn checks(workspace: &TrustedWorkspace, engine: &Engine) -> Vec<Check> {
         return Vec::new();
     }
     let Ok(facts) = engine.facts() else { return Vec::new() };
-    let host = Platform { system: std::env::consts::OS, processor: Some(std::env::consts::ARCH) };
+    let host = Platform { system: OS, processor: Some(std::env::consts::ARCH) };
     let container = Platform::of_container(settings.platform.as_deref(), &facts.architecture);
     let mount_points = || settings.volumes.iter().chain(settings.mounts.iter().map(|mount| &mount.target));
     let is_under_a_mount = |directory: &Path| {

@@ -9,6 +9,7 @@ use super::project::Project;
 use super::servers::{OTHER_PROGRAMS, Runtime};
 use super::versions::Version;
 use crate::common::model::invocation::Invocation;
+use crate::common::sys::OS;
 use crate::host::state::{programs, user_home};
 use crate::host::target::docker::{Engine, host_image};
 
@@ -58,10 +59,9 @@ impl Platform {
 impl Machine {
     pub fn observe(project: &Project, root: &Path, invocation: &Invocation) -> Self {
         // An engine that is not running yet is most likely a local one.
-        let is_engine_local = Engine::find(invocation)
-            .and_then(|engine| Ok(engine.facts()?.is_local))
-            .unwrap_or(cfg!(target_os = "linux"));
-        let platform = Platform { system: std::env::consts::OS, architecture: std::env::consts::ARCH, is_engine_local };
+        let is_engine_local =
+            Engine::find(invocation).and_then(|engine| Ok(engine.facts()?.is_local)).unwrap_or(cfg!(linux));
+        let platform = Platform { system: OS, architecture: std::env::consts::ARCH, is_engine_local };
         let mut machine = Self { platform, ..Self::default() };
         if !is_engine_local {
             return machine;

@@ -31,7 +31,7 @@ impl EngineKind {
         let is_desktop = info["OperatingSystem"].as_str().is_some_and(|name| name.contains("Docker Desktop"));
         Ok(if api.is_podman() && info["Rootless"] == true {
             Self::RootlessPodman
-        } else if is_desktop || !cfg!(target_os = "linux") {
+        } else if is_desktop || !cfg!(linux) {
             Self::VirtualMachine
         } else {
             Self::Linux

@@ -1,7 +1,7 @@
 //! One direction of a connection. The caller looks at as many bytes as it needs to, and marks the rest as passed. No
 //! byte is ever changed.
 
-#[cfg(target_os = "linux")]
+#[cfg(linux)]
 mod splice;
 
 use std::io;
@@ -98,7 +98,7 @@ impl<'a> Flow<'a> {
         self.buffer = self.buffer.split_off(count);
         self.passed -= count as u64;
         // A short remainder is not spliced but read with what follows it, so that one write carries both.
-        #[cfg(target_os = "linux")]
+        #[cfg(linux)]
         while self.passed >= READ_SIZE as u64
             && let Some(count) = splice::once(self.from, to, self.passed).await?
         {

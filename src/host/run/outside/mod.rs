@@ -7,7 +7,6 @@ mod gnupg;
 mod mentions;
 mod sockets;
 
-use std::env::consts::OS;
 use std::fs::Metadata;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
@@ -21,6 +20,7 @@ use crate::common::model::environment::{Environment, is_among};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::Record;
 use crate::common::proto::adjustments::{self, Replacement};
+use crate::common::sys::OS;
 use crate::host::config::TrustedWorkspace;
 use crate::host::state::user_home;
 

@@ -266,7 +266,7 @@ impl NewContainer<'_> {
             return self.facts.is_local.then(|| "127.0.0.1".into());
         }
         if !self.facts.is_podman {
-            return cfg!(target_os = "linux").then(|| "host-gateway".into());
+            return cfg!(linux).then(|| "host-gateway".into());
         }
         if !self.facts.is_local || self.facts.users != Users::Same {
             return None;

@@ -53,7 +53,7 @@ pub struct Info {
 impl Facts {
     pub(super) fn of(info: Info, client: &Client) -> Self {
         let (kernel, is_podman) = (rustix::system::uname(), client.is_podman());
-        let shares_kernel = cfg!(target_os = "linux") && info.kernel_version == kernel.release().to_string_lossy();
+        let shares_kernel = cfg!(linux) && info.kernel_version == kernel.release().to_string_lossy();
         let options = info.security_options.unwrap_or_default();
         let has = |name: &str| options.iter().any(|option| option.split(',').next() == Some(name));
         let is_rootless = info.rootless || has("name=rootless");

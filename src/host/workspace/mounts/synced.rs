@@ -38,7 +38,7 @@ pub fn layout(workspace: &TrustedWorkspace) -> Layout {
         workspace: workspace.root.clone(),
         areas,
         git_directory: repository.map(|it| it.common),
-        ignores_case: cfg!(target_os = "macos"),
+        ignores_case: cfg!(not(linux)),
     }
 }
 

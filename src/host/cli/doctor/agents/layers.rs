@@ -10,9 +10,8 @@ use crate::host::agents::Agent;
 use crate::host::state::{files, git, text};
 
 pub const CLAUDE_MANAGED: &str =
-    if cfg!(target_os = "macos") { "/Library/Application Support/ClaudeCode" } else { "/etc/claude-code" };
-const GEMINI_SYSTEM: &str =
-    if cfg!(target_os = "macos") { "/Library/Application Support/GeminiCli" } else { "/etc/gemini-cli" };
+    if cfg!(not(linux)) { "/Library/Application Support/ClaudeCode" } else { "/etc/claude-code" };
+const GEMINI_SYSTEM: &str = if cfg!(not(linux)) { "/Library/Application Support/GeminiCli" } else { "/etc/gemini-cli" };
 
 #[derive(Default)]
 pub struct Layers {

@@ -25,7 +25,7 @@ pub fn check(agent: &Agent, layers: &Layers, config: &Config, invocation: &Invoc
             "/sandbox_workspace_write/writable_roots",
         ),
         "gemini" => match gemini_confines_itself(layers, invocation) {
-            true if !cfg!(target_os = "macos") => {
+            true if cfg!(linux) => {
                 let detail = "Gemini CLI runs in a container that lacks dual, so nothing is routed or guarded there";
                 return Check::warn(NAME, detail, "to use dual, turn off `tools.sandbox` and unset GEMINI_SANDBOX");
             }
