@@ -1,14 +1,18 @@
 #!/bin/sh
-# Builds dual and runs `dual setup`, which gets this script's flags.
+# Builds dual and runs `dual setup`, which gets this script's flags. The exception is --all-cpus, which on Linux also
+# builds the supervisor for an engine or a pod with the other kind of processor.
 set -eu
 
 say() { printf 'install.sh: %s\n' "$*" >&2; }
 
+supervisors=
 for flag do
+    shift
     case $flag in
-    --no-modify-path | --uninstall) ;;
+    --all-cpus) if [ "$(uname -m)" = aarch64 ]; then supervisors=x86_64; else supervisors=aarch64; fi ;;
+    --no-modify-path | --uninstall) set -- "$@" "$flag" ;;
     *)
-        say "usage: install.sh [--no-modify-path] [--uninstall]; DUAL_HOME says where (default ~/.dual)"
+        say "usage: install.sh [--all-cpus] [--no-modify-path] [--uninstall]; DUAL_HOME says where (default ~/.dual)"
         [ "$flag" = --help ] || [ "$flag" = -h ] || exit 125
         exit 0
         ;;
@@ -41,9 +45,12 @@ if [ "$(uname -s)" = Linux ]; then
 else
     build
     # uname does not tell the engine's CPU: its machine may be emulated, and so may this shell.
-    for architecture in aarch64 x86_64; do
-        build_supervisor $architecture ||
-            say "no supervisor was built for $architecture, so an engine of that kind will use the plain transport"
-    done
+    supervisors='aarch64 x86_64'
 fi
+# A supervisor from an earlier build may speak another protocol.
+rm -f "$target"/release/dual-linux-*
+for architecture in $supervisors; do
+    build_supervisor "$architecture" ||
+        say "no supervisor was built for $architecture; that takes a Rust from rustup, with the target $triple"
+done
 exec "$target/release/dual" setup "$@"

@@ -15,7 +15,7 @@ tests! {
     podmans_own_states_are_read,
     a_removal_that_finds_a_mount_busy_is_tried_again,
     the_api_version_is_asked_for_once_in_each_process "engine" "socat",
-    a_mac_gets_a_supervisor_for_each_cpu,
+    an_install_has_each_supervisor_or_says_how_to_get_it,
     the_engine_is_found_as_the_docker_cli_finds_it "docker",
     podman_serves_through_its_docker_socket "engine" "root" "podman" "python3" "make" "curl" "procps",
 }
@@ -179,7 +179,7 @@ fn the_api_version_is_asked_for_once_in_each_process() {
     assert!(warm.strip_prefix("/_ping\n").is_some_and(is_versioned), "{warm}");
 }
 
-fn a_mac_gets_a_supervisor_for_each_cpu() {
+fn an_install_has_each_supervisor_or_says_how_to_get_it() {
     let s = Sandbox::empty();
     s.install(concat!(env!("CARGO_MANIFEST_DIR"), "/install.sh").as_ref(), "install.sh");
     // This imitates a shell under Rosetta.
@@ -189,8 +189,26 @@ fn a_mac_gets_a_supervisor_for_each_cpu() {
 triple=$(echo "$*" | sed -n 's/.*--target \([^ ]*\).*/\1/p'); mkdir -p target/$triple/release
 if [ "$triple" ]; then echo $triple > target/$triple/release/dual; else cp ../dist/dual target/release; fi"#;
     s.program("../bin/cargo", cargo);
-    s.ok("./install.sh --no-modify-path");
-    assert_eq!(s.ok("cat ~/.dual/libexec/dual-linux-*"), "aarch64-unknown-linux-musl\nx86_64-unknown-linux-musl");
+    let (supervisors, both) =
+        ("cat ~/.dual/libexec/dual-linux-*", "aarch64-unknown-linux-musl\nx86_64-unknown-linux-musl");
+    let said = s.ok("./install.sh --no-modify-path 2>&1");
+    assert!(!said.contains("supervisor"), "{said}");
+    assert_eq!(s.ok(supervisors), both);
+    s.ok("~/.dual/bin/dual setup --no-modify-path");
+    assert_eq!(s.ok(supervisors), both);
+
+    // Another build, which came alone as one from `cargo install` does, must not use those two.
+    s.ok("mkdir alone; cp ../dist/dual alone; echo >> alone/dual");
+    has(s.ok("alone/dual setup --no-modify-path 2>&1"), &["no supervisor for Linux on", "/install.sh --all-cpus`"]);
+    s.fails(1, supervisors);
+
+    // A package manager puts a link to the binary on PATH.
+    s.ok("mkdir linked; ln -s ../target/release/dual linked; linked/dual setup --no-modify-path");
+    assert_eq!(s.ok(supervisors), both);
+
+    s.program("../bin/uname", "#!/bin/sh\n[ $1 = -s ] && echo Linux || echo x86_64");
+    s.ok("./install.sh --no-modify-path --all-cpus");
+    assert_eq!(s.ok("cat target/release/dual-linux-*"), "aarch64-unknown-linux-musl");
 }
 
 fn podman_serves_through_its_docker_socket() {

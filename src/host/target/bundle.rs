@@ -58,7 +58,7 @@ pub struct Bundle {
 }
 
 impl Bundle {
-    /// The error says why there is no supervisor for that architecture, and how to get one.
+    /// The error says why there is no supervisor for that architecture.
     pub fn for_engine(home: &Home, architecture: &str) -> std::result::Result<Self, String> {
         let mut files: Vec<(PathBuf, PathBuf)> = Vec::new();
         if cfg!(linux) && architecture == std::env::consts::ARCH {
@@ -70,10 +70,7 @@ impl Bundle {
         } else {
             let file = home.libexec().join(format!("{FOREIGN_PREFIX}{architecture}"));
             if !file.is_file() {
-                return Err(format!(
-                    "there is no supervisor for Linux on {architecture} at {}; a release archive has one",
-                    file.display()
-                ));
+                return Err(format!("there is no supervisor for Linux on {architecture} at {}", file.display()));
             }
             files.push(("dual".into(), file));
         }

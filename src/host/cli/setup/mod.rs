@@ -1,6 +1,7 @@
 //! `dual setup`: installs the binary, the shims and the manual, and puts the shims on PATH in the shells' start-up
 //! files.
 
+mod binaries;
 pub mod policy_shims;
 mod rc_files;
 mod uninstall;
@@ -13,13 +14,12 @@ use self::rc_files::RcFile;
 use super::shell_code::{agent_scripts, export, path_script, prompt_script, source_command, utf8};
 use super::{Shell, install_hook, manual, mise, trust};
 use crate::common::model::invocation::Invocation;
-use crate::common::model::report::{self, Context, Failure, Result};
+use crate::common::model::report::{self, Failure, Result};
 use crate::host::config::files::Texts;
 use crate::host::config::{Config, migrate};
-use crate::host::state::programs;
 use crate::host::state::trust::Records;
 use crate::host::state::{Home, files, links, shims, user_home};
-use crate::host::target::bundle::{self, FOREIGN_PREFIX};
+use crate::host::target::bundle;
 
 /// The outcome of editing one file, which is true if the file changed, and the file's path.
 type Edit = (Result<bool>, PathBuf);
@@ -34,7 +34,7 @@ pub fn install(invocation: &Invocation, modifies_path: bool) -> Result<()> {
     files::private_directory(&home.root)?;
     // `env.sh` is written last, so after an interrupted first set-up the next one still counts as the first.
     let is_first = files::is_absent(&home.snippet("sh"));
-    install_binaries(&home)?;
+    binaries::install(&home)?;
     write_snippet(&home, Shell::Fish, "fish")?;
     agent_scripts(&home)?.iter().try_for_each(|(file, text)| files::write(file, text.as_bytes(), 0o644))?;
     for (name, page) in manual::pages()? {
@@ -51,6 +51,7 @@ pub fn install(invocation: &Invocation, modifies_path: bool) -> Result<()> {
     write_snippet(&home, Shell::Sh, "sh")?;
     bundle::sweep(&home)?;
     report::note(format!("installed in {root}, with shims for {}", shims::list(&home).join(", ")));
+    binaries::report_missing(&home);
 
     if modifies_path {
         let wanted = rc_files::all(&home, invocation)?.into_iter().filter(|file| file.is_wanted);
@@ -82,27 +83,6 @@ fn write_snippet(home: &Home, shell: Shell, language: &str) -> Result<()> {
     }
     snippet.push_str(&format!("\n{}", prompt_script(shell, &home.bin())?));
     Ok(files::write(&home.snippet(language), snippet.as_bytes(), 0o644)?)
-}
-
-/// Copies dual and its supervisors into place. An identical file is left untouched, because rewriting it would make
-/// running containers take it for a new build.
-fn install_binaries(home: &Home) -> Result<()> {
-    let directory =
-        std::env::current_exe().ok().and_then(|binary| binary.parent().map(PathBuf::from)).unwrap_or_default();
-    let supervisors = files::entries(&directory).into_iter().filter_map(|file| {
-        let name = file
-            .file_name()?
-            .to_str()
-            .filter(|name| name.starts_with(FOREIGN_PREFIX) && !name.contains('.') && file.is_file())?;
-        Some((file.clone(), home.libexec().join(name)))
-    });
-    for (source, target) in [(programs::own_binary(), home.binary())].into_iter().chain(supervisors) {
-        let bytes = std::fs::read(&source).context(format_args!("read {}", source.display()))?;
-        if std::fs::read(&target).ok().as_ref() != Some(&bytes) {
-            files::write(&target, &bytes, 0o755)?;
-        }
-    }
-    Ok(())
 }
 
 /// Prints the files that changed. A file that cannot be edited, as under Nix, is reported and does not stop the others.
