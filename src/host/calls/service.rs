@@ -1,7 +1,7 @@
 //! Carries out a call that was admitted. Its streams are the caller's.
 
 use std::net::{SocketAddr, TcpStream};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::admission::Service;
 use super::credentials;
@@ -18,6 +18,9 @@ use crate::host::run::{browser, router};
 use crate::host::shim;
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{Home, names, programs};
+
+/// A server opens the browser as soon as it listens, and its port reaches the router within a second.
+const PORT_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The arguments are the role, the workspace's id, the service, and the call's own words.
 pub fn main(invocation: &Invocation) -> Result<i32> {
@@ -54,11 +57,13 @@ fn own_authority(url: &Local<'_>, home: &Home, dir: &WorkspaceDir, record: &Reco
     if !record.forwards_ports() {
         return Ok(None);
     }
-    let ports = router::open_ports(home, dir, &Settings::default(), &record.workspace_name)
-        .context("ask the router which server is this workspace's")
-        .map_err(|failure| failure.hint("`dual doctor` on the host checks the router"))?;
     let named = format!("{}:{}", names::host(&record.workspace_name), url.port);
-    Ok(match ports.iter().find(|port| port.port == url.port) {
+    if !browser::finds_name(&record.workspace_name) {
+        let port = find_port(url.port, home, dir, record, PORT_TIMEOUT)?;
+        let has_sibling = has_sibling(home, &record.spec.workspace);
+        return Ok(browser::authority_without_name(url.port, port.as_ref(), has_sibling).or(Some(named)));
+    }
+    Ok(match find_port(url.port, home, dir, record, Duration::ZERO)? {
         // A certificate is for localhost, and not for a name under it.
         Some(port) if url.is_https => port.is_elsewhere.then(|| format!("localhost:{}", port.private_port)),
         Some(port) => port.named_url.strip_prefix("http://").map(String::from),
@@ -70,4 +75,24 @@ fn own_authority(url: &Local<'_>, home: &Home, dir: &WorkspaceDir, record: &Reco
             (has_sibling(home, &record.spec.workspace) || !LOOPBACKS.into_iter().any(answers)).then_some(named)
         }
     })
+}
+
+fn find_port(
+    number: u16,
+    home: &Home,
+    dir: &WorkspaceDir,
+    record: &Record,
+    timeout: Duration,
+) -> Result<Option<router::Port>> {
+    let deadline = Instant::now() + timeout;
+    loop {
+        let ports = router::open_ports(home, dir, &Settings::default(), &record.workspace_name)
+            .context("ask the router which server is this workspace's")
+            .map_err(|failure| failure.hint("`dual doctor` on the host checks the router"))?;
+        let port = ports.into_iter().find(|port| port.port == number);
+        if port.is_some() || Instant::now() >= deadline {
+            return Ok(port);
+        }
+        std::thread::sleep(Duration::from_millis(50));
+    }
 }

@@ -5,6 +5,7 @@ use crate::common::model::invocation::Invocation;
 use crate::common::model::localhost::is_for_a_browser;
 use crate::common::model::report::{self, Context, Failure, Result};
 use crate::common::proto::link::Killed;
+use crate::host::config::named_places::has_sibling;
 use crate::host::config::{Config, TrustedWorkspace};
 use crate::host::daemon::publisher::PublisherClient;
 use crate::host::run::{broker, browser, route, router};
@@ -16,37 +17,57 @@ fn name_of(workspace: &TrustedWorkspace) -> Result<String> {
     Ok(names::claim(&workspace.home, &workspace.root, workspace.settings.localhost.name.as_deref())?)
 }
 
-fn named_url(invocation: &Invocation, wanted: Option<u16>) -> Result<String> {
-    let workspace = Config::load(invocation)?.trusted(invocation)?;
-    let name = name_of(&workspace)?;
-    let open = router::open_ports(&workspace.home, &workspace.dir, &workspace.settings, &name)
-        .context("ask the router for the ports")?;
-    let numbers = open.iter().map(|port| port.port).chain(workspace.settings.ports.iter().copied());
-    let lowest = numbers.filter(|&port| is_for_a_browser(port)).min();
-    let none = || {
-        Failure::new(format!("{name} has no server for a browser")).hint("start one, or give the port: `dual url 3000`")
-    };
-    let number = wanted.or(lowest).ok_or_else(none)?;
-    if let Some(port) = open.into_iter().find(|port| port.port == number) {
-        return Ok(port.named_url);
+/// One of the workspace's ports, and what the router knows of it.
+struct Server {
+    name: String,
+    number: u16,
+    port: Option<router::Port>,
+}
+
+impl Server {
+    /// With no port given, it is the lowest one that is for a browser.
+    fn find(workspace: &TrustedWorkspace, wanted: Option<u16>) -> Result<Self> {
+        let name = name_of(workspace)?;
+        let open = router::open_ports(&workspace.home, &workspace.dir, &workspace.settings, &name)
+            .context("ask the router for the ports")?;
+        let numbers = open.iter().map(|port| port.port).chain(workspace.settings.ports.iter().copied());
+        let lowest = numbers.filter(|&port| is_for_a_browser(port)).min();
+        let none = || {
+            Failure::new(format!("{name} has no server for a browser"))
+                .hint("start one, or give the port: `dual url 3000`")
+        };
+        let number = wanted.or(lowest).ok_or_else(none)?;
+        let port = open.into_iter().find(|port| port.port == number);
+        let is_hosts_own = || workspace.dir.record().is_some_and(|record| record.shares_network);
+        if port.is_some() || is_for_a_browser(number) || is_hosts_own() || is_published(workspace, number)? {
+            return Ok(Self { name, number, port });
+        }
+        Err(Failure::new(format!(
+            "{name} has no server on port {number}; that port's clients send no name, so its URL needs the server's private port"
+        ))
+        .hint("start the server, and ask again"))
     }
-    let is_hosts_own = workspace.dir.record().is_some_and(|record| record.shares_network);
-    if is_for_a_browser(number) || is_hosts_own || is_published(&workspace, number)? {
-        return Ok(names::url(&name, number));
+
+    fn named_url(self) -> String {
+        self.port.map_or_else(|| names::url(&self.name, self.number), |port| port.named_url)
     }
-    Err(Failure::new(format!(
-        "{name} has no server on port {number}; that port's clients send no name, so its URL needs the server's private port"
-    ))
-    .hint("start the server, and ask again"))
 }
 
 pub fn url(invocation: &Invocation, port: Option<u16>) -> Result<()> {
-    report::answer(named_url(invocation, port)?)
+    let workspace = Config::load(invocation)?.trusted(invocation)?;
+    report::answer(Server::find(&workspace, port)?.named_url())
 }
 
 pub fn open(invocation: &Invocation, port: Option<u16>) -> Result<()> {
-    let url = named_url(invocation, port)?;
-    browser::open(&url, invocation)
+    let workspace = Config::load(invocation)?.trusted(invocation)?;
+    let server = Server::find(&workspace, port)?;
+    if !browser::finds_name(&server.name) {
+        let has_sibling = has_sibling(&workspace.home, &workspace.root);
+        if let Some(authority) = browser::authority_without_name(server.number, server.port.as_ref(), has_sibling) {
+            return browser::open(&format!("http://{authority}"), invocation);
+        }
+    }
+    browser::open(&server.named_url(), invocation)
 }
 
 pub fn focus(invocation: &Invocation, name: Option<String>) -> Result<()> {

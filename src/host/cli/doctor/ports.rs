@@ -5,6 +5,7 @@ use crate::common::model::record::Record;
 use crate::host::cli::status::{Port, Status};
 use crate::host::config::TrustedWorkspace;
 use crate::host::daemon::router::RouterClient;
+use crate::host::run::browser;
 use crate::host::state::names;
 
 const NAME: &str = "ports";
@@ -24,9 +25,15 @@ pub fn checks(workspace: &TrustedWorkspace, record: &Record, status: &Status) ->
     if let Some(detail) = fault {
         return vec![Check::fail(NAME, detail, "run `dual up --rebuild`, which ends what runs in the container")];
     }
-    let taken: Vec<Check> = status.ports.iter().filter(|port| port.is_taken).map(taken).collect();
-    if !taken.is_empty() {
-        return taken;
+    let mut warnings: Vec<Check> = status.ports.iter().filter(|port| port.is_taken).map(taken).collect();
+    #[cfg(not(linux))]
+    warnings.extend(hidden_servers(&status.ports));
+    if !browser::finds_name(&status.name) {
+        let detail = format!("this system does not resolve {}, so Safari cannot open it", names::host(&status.name));
+        warnings.push(Check::warn(NAME, detail, "use `dual open`, Chrome or Firefox, or add the name to /etc/hosts"));
+    }
+    if !warnings.is_empty() {
+        return warnings;
     }
     let numbers: Vec<String> = status.ports.iter().map(|port| port.port.to_string()).collect();
     if numbers.is_empty() {
@@ -42,4 +49,25 @@ fn taken(Port { port, private_port, .. }: &Port) -> Check {
         _ => ("is another program's", format!("use that number, or end the program; `lsof -i :{port}` names it")),
     };
     Check::warn(NAME, format!("the host's port {port} {why}, so this workspace's is at {private_port} there"), fix)
+}
+
+/// macOS lets a program listen on all addresses of a port that the router has on loopback. That program then gets none of
+/// localhost's connections, and no error.
+#[cfg(not(linux))]
+fn hidden_servers(ports: &[Port]) -> Vec<Check> {
+    use crate::common::sys::libproc;
+    use crate::host::state::shims::is_own_name;
+
+    let is_routers = |number: u16| ports.iter().any(|port| port.port == number && !port.is_taken);
+    let listeners = libproc::sockets().filter(|socket| socket.peer_port == 0 && is_routers(socket.local_port));
+    let listeners: std::collections::BTreeSet<(u16, i32)> = listeners.map(|it| (it.local_port, it.pid)).collect();
+    let warn = |(port, pid): (u16, i32)| {
+        let program = libproc::program(pid).filter(|program| !program.file_name().is_some_and(is_own_name))?;
+        let detail = format!(
+            "{} (pid {pid}) also listens on port {port}, but localhost leads to this workspace's server",
+            program.display()
+        );
+        Some(Check::warn(NAME, detail, "give one of the two another port"))
+    };
+    listeners.into_iter().filter_map(warn).collect()
 }
