@@ -79,6 +79,7 @@ impl Engine {
         let spec = super::container::own_spec(&found).unwrap_or_default();
         dir.keep_inherited_volumes(&spec.inherited_volumes)?;
         self.remove_container(found.id.as_deref().unwrap_or_default())?;
+        super::mount_points::release(&spec.mounts);
         if spec.snapshot_of.is_some() {
             super::image::remove_if_unnamed(self, found.image.as_deref().unwrap_or_default(), &spec);
         }

@@ -20,6 +20,7 @@ pub mod inventory;
 pub mod labels;
 mod limits;
 pub mod login;
+mod mount_points;
 pub mod networks;
 mod own;
 mod platform;

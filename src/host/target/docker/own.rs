@@ -86,7 +86,9 @@ impl Target for Docker<'_> {
 
     fn remove(&self, container: &Container) -> Result<()> {
         create::named_volumes::keep_those_of(&self.engine, self.subject, &container.spec)?;
-        self.engine.remove_container(&container.id)
+        self.engine.remove_container(&container.id)?;
+        super::mount_points::release(&container.spec.mounts);
+        Ok(())
     }
 
     fn remove_volume(&self, name: &str) -> Result<()> {
