@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use indicatif::HumanBytes;
 
 use super::kube::KubeError;
+use crate::common::model::mount::Source;
 use crate::common::model::report::Diagnostic;
 use crate::common::model::spec::ContainerSpec;
 use crate::common::proto::LimitReached;
@@ -85,6 +86,27 @@ impl TargetError {
         spec.backend.service().map(String::from).map_or(Self::StoppedAtOnce, Self::ServiceEnded)
     }
 
+    /// Turns a refusal that is about one of the container's mounts into `MountRefused`. An engine names the mount's source
+    /// at the end of its message. Docker Desktop names it inside a sentence, and may do so only when the container starts.
+    pub fn naming_mount(self, spec: &ContainerSpec) -> Self {
+        let (Self::Refused { cause, .. } | Self::Compose { said: cause, .. }) = &self else { return self };
+        let is_denied = cause.to_lowercase().contains("mounts denied");
+        let is_named = |source: &str| {
+            let ends_there = |(at, _): (usize, &str)| cause[at + source.len()..].starts_with([' ', '\r', '\n', ':']);
+            cause.ends_with(source) || is_denied && cause.match_indices(source).any(ends_there)
+        };
+        let named = spec.mounts.iter().filter_map(|mount| match &mount.source {
+            Source::Host(source) | Source::Engine(source) if is_named(&source.to_string_lossy()) => {
+                Some((source.as_os_str().len(), mount.target.as_os_str().len(), &mount.target))
+            }
+            _ => None,
+        });
+        match named.max() {
+            Some((.., target)) => Self::MountRefused { target: target.clone(), cause: cause.clone() },
+            None => self,
+        }
+    }
+
     /// The supervisor cannot fork. `process_limit` is the container's limit on processes, if that is the cause.
     pub fn no_session(process_limit: Option<u64>) -> Self {
         process_limit.map_or(Self::NoSession, |limit| LimitReached::Processes(limit).into())
@@ -142,7 +164,7 @@ impl Diagnostic for TargetError {
             Self::AttachedNotRunning(_) => "start it; dual only attaches to it",
             Self::AttachedAbsent { .. } => "start it, or fix `container` in .dual.toml; `docker ps` lists the names",
             Self::StoppedAtOnce => "`dual status` gives its name, and `docker logs` with that name the cause",
-            Self::NoSupervisor(_) => "install dual from a release archive, which has one for each architecture",
+            Self::NoSupervisor(_) => "run `dual setup`, which says how to get one",
             Self::CannotLimit(_) => {
                 "remove that key, or give the engine that control group; a rootless one needs version 2 and systemd"
             }

@@ -158,12 +158,15 @@ impl Progress<'_> {
             }
             (Step::PrepareMounts, _, Some(new)) => new.prepare_mounts(invocation)?,
             (Step::Create, _, Some(new)) => return new.create(target, invocation),
-            (Step::Start, old, new) => {
-                let id = new.as_ref().map_or(old.as_ref().map(|old| &old.id), |new| new.id.as_ref());
-                id.iter().try_for_each(|id| target.set_limits(id, false).and_then(|_| target.start(id)))?;
-                if let (Some(old), Some(_)) = (old, new) {
-                    target.discard_image(old);
+            (Step::Start, old, Some(new)) => {
+                if new.start(target, invocation)? == Next::LookAgain {
+                    return Ok(Next::LookAgain);
                 }
+                old.iter().for_each(|old| target.discard_image(old));
+                self.was_started = true;
+            }
+            (Step::Start, Some(old), None) => {
+                start(target, &old.id).map_err(|error| error.naming_mount(&old.spec))?;
                 self.was_started = true;
             }
             // A worktree that is copying this workspace's volumes ends the pause itself.
@@ -319,6 +322,11 @@ impl Progress<'_> {
     }
 }
 
+fn start(target: &dyn Target, id: &str) -> Result<(), TargetError> {
+    target.set_limits(id, false)?;
+    target.start(id)
+}
+
 /// The phase of a container whose `setup` has run.
 fn phase_after_setup(Prepared { workspace, record }: &Prepared) -> super::Result<Phase> {
     let is_starting = workspace.settings.dev_container.as_ref().is_some_and(DevContainer::runs_at_start)
@@ -335,25 +343,42 @@ impl NewContainer {
     fn create(&mut self, target: &dyn Target, invocation: &Invocation) -> super::Result<Next> {
         self.deleted.iter().try_for_each(|volume| target.remove_volume(volume))?;
         loop {
-            let is_optional =
-                |path: &PathBuf| self.spec.mount_at(path).is_some_and(|mount| mount.purpose != Purpose::Required);
-            match target.create(&self.image, &self.spec, &self.account, &self.workspace.settings) {
+            let created = target.create(&self.image, &self.spec, &self.account, &self.workspace.settings);
+            match created.map_err(|error| error.naming_mount(&self.spec)) {
                 Ok(id) => break self.id = Some(id),
                 Err(TargetError::NameTaken) => return Ok(Next::LookAgain),
-                Err(TargetError::MountRefused { target, .. })
-                    if is_optional(&target) && !self.spec.unshared.contains(&target) =>
-                {
-                    self.spec.unshared.push(target);
-                    self.prepare_mounts(invocation)?;
-                }
-                Err(TargetError::MountRefused { target, .. }) if self.needs_sync_for(&target) => {
-                    self.turn_to_sync(invocation)?
-                }
-                Err(TargetError::OtherFiles) if !self.spec.files.is_synced() => self.turn_to_sync(invocation)?,
-                Err(error) => return Err(error.into()),
+                Err(error) => self.work_around(error, invocation)?,
             }
         }
         Ok(Next::GoOn)
+    }
+
+    fn start(&mut self, target: &dyn Target, invocation: &Invocation) -> super::Result<Next> {
+        while let Err(error) = start(target, self.id.as_deref().unwrap_or_default()) {
+            self.work_around(error.naming_mount(&self.spec), invocation)?;
+            target.observe()?.iter().try_for_each(|refused| target.remove(refused))?;
+            if self.create(target, invocation)? == Next::LookAgain {
+                return Ok(Next::LookAgain);
+            }
+        }
+        Ok(Next::GoOn)
+    }
+
+    /// Changes the spec so that it does without what the engine cannot mount. Any other error is returned.
+    fn work_around(&mut self, error: TargetError, invocation: &Invocation) -> super::Result<()> {
+        let is_optional =
+            |path: &PathBuf| self.spec.mount_at(path).is_some_and(|mount| mount.purpose != Purpose::Required);
+        match error {
+            TargetError::MountRefused { target, .. }
+                if is_optional(&target) && !self.spec.unshared.contains(&target) =>
+            {
+                self.spec.unshared.push(target);
+                self.prepare_mounts(invocation)
+            }
+            TargetError::MountRefused { target, .. } if self.needs_sync_for(&target) => self.turn_to_sync(invocation),
+            TargetError::OtherFiles if !self.spec.files.is_synced() => self.turn_to_sync(invocation),
+            error => Err(error.into()),
+        }
     }
 
     /// Whether the refused mount is one that every command needs. A service's mounts are compose's to make.

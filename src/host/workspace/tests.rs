@@ -284,7 +284,13 @@ fn another_tmpdir_keeps_what_setup_did() {
 fn a_refused_name_or_mount_is_tried_again() {
     let world = World::new();
     let refused = |target: PathBuf| Some(("create", TargetError::MountRefused { target, cause: "no".into() }));
+    let said = |call, cause: &str| Some((call, TargetError::Refused { action: "x", cause: cause.into() }));
+    let denied =
+        |path: &str| said("start", &format!("Mounts denied: \r\nThe path {path}\r\nis not shared from the host."));
     for (fault, expected, is_synced) in [
+        (said("create", "bind source path does not exist: /host_mnt/tmp"), "fetch create create start setup", false),
+        (denied("/private/tmp"), "fetch create start remove create start setup", false),
+        (denied(world.home.libexec().to_str().unwrap()), "fetch create start remove create start setup", true),
         (Some(("create", TargetError::NameTaken)), "fetch create fetch create start setup", false),
         (refused("/tmp".into()), "fetch create create start setup", false),
         (refused(format!("{}/run", crate::common::proto::RUNTIME).into()), "fetch create create start setup", true),
@@ -298,4 +304,8 @@ fn a_refused_name_or_mount_is_tried_again() {
         );
     }
     assert_eq!(world.ensure("home = 'private'"), "fetch last-round remove create start setup");
+
+    world.fake.container.take();
+    world.fake.fault.replace(denied("/tmp/another"));
+    assert!(world.ensure("").starts_with("fetch create start: cannot x: Mounts denied"));
 }

@@ -130,11 +130,6 @@ impl NewContainer<'_> {
             Err(EngineError::Refused { status: 500, .. }) if self.engine.inspect(name)?.is_some() => {
                 Err(TargetError::NameTaken)
             }
-            Err(EngineError::Refused { status: 400, cause, .. })
-                if let Some(refused) = refused_mount(self.spec, &cause) =>
-            {
-                Err(refused)
-            }
             Err(other) => Err(other.into()),
         }
     }
@@ -300,13 +295,6 @@ impl NewContainer<'_> {
         }
         if archive.is_empty() { Ok(()) } else { self.engine.upload(id, archive) }
     }
-}
-
-/// Finds the mount that a refusal is about. The engine names it only at the end of its message.
-pub fn refused_mount(spec: &ContainerSpec, cause: &str) -> Option<TargetError> {
-    let is_named = |mount: &&Mount| matches!(&mount.source, Source::Host(source) | Source::Engine(source) if cause.ends_with(&*source.to_string_lossy()));
-    let longest = spec.mounts.iter().filter(is_named).max_by_key(|mount| mount.target.as_os_str().len());
-    longest.map(|mount| TargetError::MountRefused { target: mount.target.clone(), cause: cause.into() })
 }
 
 /// Node takes the zone's name from the link, and libc its rules from the file.

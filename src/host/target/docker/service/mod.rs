@@ -17,7 +17,7 @@ use self::overlay::ServiceOverlay;
 use self::process::Process;
 use self::project::{PARTIAL_HASH, Project};
 use super::labels::{ID_LABEL, ONE_OFF, PROJECT, SERVICE, SPEC_LABEL};
-use super::{Docker, create, image, platform};
+use super::{Docker, image, platform};
 use crate::common::model::backend::Backend;
 use crate::common::model::dev_container::Compose;
 use crate::common::model::mount::MountRequest;
@@ -130,10 +130,7 @@ impl Target for Service<'_> {
         }
         let verb: &[&str] =
             if image.is_rebuilt { &["up", "--no-start"] } else { &["up", "--no-start", "--no-recreate"] };
-        project.run(Mode::Run, Some(&file), verb, &self.services()).map_err(|error| match error {
-            TargetError::Compose { said, .. } if let Some(refused) = create::refused_mount(spec, &said) => refused,
-            other => other,
-        })?;
+        project.run(Mode::Run, Some(&file), verb, &self.services())?;
 
         self.made_from().write(&project.hashes(&model)?)?;
 
