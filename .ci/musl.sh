@@ -6,7 +6,7 @@ set -eu
 
 toolchain=$1 architecture=$(uname -m)
 triple=$architecture-unknown-linux-musl
-target=$PWD/target/musl
+target=$PWD/target/cross
 mkdir -p "$target/lib"
 ln -sf "/usr/lib/$architecture-linux-musl"/*.[ao] "$target/lib"
 ln -sf "$(gcc -print-file-name=crtbeginS.o)" "$(gcc -print-file-name=crtendS.o)" "$target/lib"

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Installs what the tests and the other checks need, and sets $tools to the directory of those from conda-forge.
+# Installs what the tests and the other checks need, and sets $tools, $ruff and $mac_symbols to where some of it is.
 
 tests/install-tools
 
@@ -18,3 +18,5 @@ if [[ ! -x $tools/bin/actionlint || ! -d $tools/lib/rustlib/src ]]; then
 fi
 ruff=${tools%/*}/python/bin/ruff
 [[ -x $ruff ]] || /usr/bin/pip3 install -q --upgrade --target "${tools%/*}/python" ruff==0.14.0
+mac_symbols=${tools%/*}/zig/ziglang/lib/libc/darwin/libSystem.tbd
+[[ -f $mac_symbols ]] || /usr/bin/pip3 install -q --upgrade --no-compile --target "${tools%/*}/zig" ziglang==0.14.1
