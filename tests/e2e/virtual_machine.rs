@@ -7,6 +7,7 @@ use crate::support::{Sandbox, eventually, has, images};
 tests! {
     needs ["engine", "root", "bindfs", "tini", "ip"];
     a_bind_source_may_be_the_virtual_machines,
+    folders_that_are_shared_only_at_the_start_need_no_copy,
     its_host_network_is_not_ours_so_ports_are_forwarded,
     tmpdir_moves_where_shared_folders_take_no_sockets,
     workspaces_share_its_pids_and_end_with_their_container,
@@ -25,6 +26,18 @@ fn a_bind_source_may_be_the_virtual_machines() {
     assert_eq!(s.ok("dual up; dual run true; dual status --json").matches(&id).count(), 1);
     s.configure("image = 'IMAGE'\nmounts = ['/run/nowhere.sock']");
     has(s.fails(125, "dual up"), &["/run/nowhere.sock"]);
+}
+
+fn folders_that_are_shared_only_at_the_start_need_no_copy() {
+    let mut s = Sandbox::workspace("image = 'IMAGE'");
+    let (rig, share) = (Rig::of(&s), s.root.clone());
+    s.use_engine(&rig.up(&[("SHARE", share.as_ref()), ("LATE_SHARES", "1".as_ref())]));
+    rig.load(&images::node());
+    s.ok("dual up");
+    assert_eq!(s.json("dual status --json")["synced"], false);
+    // The first look missed, or no helper would have taken a second one.
+    has(s.ok("docker events --since 1 --until $(($(date +%s) + 1)) --filter event=destroy"), &["-files"]);
+    s.ok("dual down");
 }
 
 fn its_host_network_is_not_ours_so_ports_are_forwarded() {

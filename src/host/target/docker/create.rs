@@ -60,7 +60,7 @@ impl NewContainer<'_> {
     /// Fails if the engine's machine has a directory of its own at the workspace's path.
     fn check_files(&self, id: &str) -> Result<()> {
         let is_sure = self.spec.files.is_synced() || self.facts.is_local && self.engine.client.endpoint.is_socket();
-        if !is_sure && shares::is_unseen(self.engine, id, self.subject.root) {
+        if !is_sure && shares::lacks_workspace(self.engine, self.subject, id) {
             Err(TargetError::OtherFiles)
         } else {
             Ok(())
