@@ -39,7 +39,8 @@ struct World {
 
 impl World {
     fn new() -> Self {
-        let directory = tempfile::tempdir().unwrap();
+        // A workspace's path has no link in it, and a Mac's temporary directory has one.
+        let directory = tempfile::tempdir_in(std::env::temp_dir().canonicalize().unwrap()).unwrap();
         for name in [SIDES[HOST], SIDES[REMOTE], "outside"] {
             fs::create_dir(directory.path().join(name)).unwrap();
         }
@@ -269,6 +270,7 @@ proptest! {
     /// A side may lose a version of a file only if the other had that version, and did away with it. The sync never
     /// touches a file that is open for writing, nor the host's git data.
     #[test]
+    #[cfg_attr(target_os = "macos", ignore = "it needs /proc, and file names that are not UTF-8")]
     fn nothing_is_lost_and_the_sides_end_the_same(events in prop::collection::vec(event(), 1..40)) {
         let mut world = World::new();
         world.write(HOST, ".git/HEAD", "main");
