@@ -112,6 +112,11 @@ impl Sandbox {
         if !is_stripped_copy || fs::hard_link(binary, sandbox.root.join("dist/dual")).is_err() {
             sandbox.install(binary, "../dist/dual");
         }
+        // A portable build has its supervisor beside it, as a Mac's release has.
+        let supervisor = format!("dual-linux-{}", std::env::consts::ARCH);
+        if binary.with_file_name(&supervisor).exists() {
+            sandbox.install(&binary.with_file_name(&supervisor), &format!("../dist/{supervisor}"));
+        }
         sandbox
     }
 
@@ -228,6 +233,7 @@ impl Sandbox {
         }
         let setsid = needs::find("setsid");
         words.extend(setsid.iter().map(|setsid| setsid.display().to_string()));
+        words.extend(std::env::var("DUAL_TEST_WRAPPER"));
         words.push(program.into());
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).env_clear().envs(&self.env).current_dir(&self.work).stdin(Stdio::null());
