@@ -28,6 +28,17 @@ pub struct ProcessSocket {
     pub peer_port: u16,
 }
 
+/// The fields that macOS has of Linux's `Stat`, under the same names.
+#[derive(Clone)]
+pub struct Stat {
+    pub pid: c_int,
+    pub ppid: c_int,
+    pub pgrp: c_int,
+    pub starttime: u64,
+    /// `T` if the process is stopped, `Z` if it has ended, and otherwise `R`.
+    pub state: char,
+}
+
 pub fn pids() -> Vec<c_int> {
     let mut pids: Vec<c_int> = vec![0; 1 << 15];
     // SAFETY: it writes no more than the length it is given.
@@ -93,13 +104,20 @@ pub fn name_of(pid: u32) -> Option<String> {
     (length > 0).then(|| String::from_utf8_lossy(&name[..length as usize]).into_owned())
 }
 
-pub fn parent(pid: c_int) -> Option<c_int> {
+pub fn stat(pid: c_int) -> Option<Stat> {
     // SAFETY: all zeros is a value of this struct, and the call writes no more than its size.
-    unsafe {
+    let info = unsafe {
         let (mut info, size) = (std::mem::zeroed::<libc::proc_bsdinfo>(), size_of::<libc::proc_bsdinfo>());
         (libc::proc_pidinfo(pid, libc::PROC_PIDTBSDINFO, 0, (&raw mut info).cast(), size as c_int) > 0)
-            .then_some(info.pbi_ppid as c_int)
-    }
+            .then_some(info)?
+    };
+    let state = match info.pbi_status {
+        libc::SSTOP => 'T',
+        libc::SZOMB => 'Z',
+        _ => 'R',
+    };
+    let starttime = info.pbi_start_tvsec * 1_000_000 + info.pbi_start_tvusec;
+    Some(Stat { pid, ppid: info.pbi_ppid as c_int, pgrp: info.pbi_pgid as c_int, starttime, state })
 }
 
 pub fn arguments(pid: c_int) -> Option<Vec<String>> {

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use procfs_core::net::TcpNetEntries;
-use procfs_core::process::Stat;
+use procfs_core::process;
 use procfs_core::{ExplicitSystemInfo, FromRead, FromReadSI};
 
 /// `tests/rigs/xnu-quirks.c` hides /proc under its usual name, because macOS has none.
@@ -15,6 +15,17 @@ pub struct ProcessSocket {
     pub local_port: u16,
     /// This is 0 for a listener.
     pub peer_port: u16,
+}
+
+/// The fields that macOS has of Linux's `Stat`, under the same names.
+#[derive(Clone)]
+pub struct Stat {
+    pub pid: i32,
+    pub ppid: i32,
+    pub pgrp: i32,
+    pub starttime: u64,
+    /// `T` if the process is stopped, `Z` if it has ended, and otherwise `R`.
+    pub state: char,
 }
 
 pub fn pids() -> Vec<i32> {
@@ -51,11 +62,17 @@ pub fn program(pid: i32) -> Option<PathBuf> {
 }
 
 pub fn name_of(pid: u32) -> Option<String> {
-    Stat::from_file(format!("{PROC}/{pid}/stat")).ok().map(|process| process.comm)
+    process::Stat::from_file(format!("{PROC}/{pid}/stat")).ok().map(|process| process.comm)
 }
 
-pub fn parent(pid: i32) -> Option<i32> {
-    Stat::from_file(format!("{PROC}/{pid}/stat")).ok().map(|process| process.ppid)
+pub fn stat(pid: i32) -> Option<Stat> {
+    let process::Stat { ppid, pgrp, starttime, state, .. } = FromRead::from_file(format!("{PROC}/{pid}/stat")).ok()?;
+    let state = match state {
+        'T' | 't' => 'T',
+        'Z' => 'Z',
+        _ => 'R',
+    };
+    Some(Stat { pid, ppid, pgrp, starttime, state })
 }
 
 pub fn arguments(pid: i32) -> Option<Vec<String>> {

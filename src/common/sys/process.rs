@@ -184,8 +184,9 @@ pub fn set_name(name: &str) {
 /// Like `set_name`, and also replaces the arguments that `ps` shows. The process must not read its arguments afterwards.
 pub fn set_title(title: &str) {
     set_name(title);
-    let own = super::processes::stat(std::process::id() as i32);
-    if let Some((start, end)) = own.and_then(|own| own.arg_start.zip(own.arg_end))
+    #[cfg(linux)]
+    if let Some(own) = super::processes::stat(std::process::id() as i32)
+        && let Some((start, end)) = own.arg_start.zip(own.arg_end)
         && let Ok(memory) = std::fs::File::options().write(true).open("/proc/self/mem")
     {
         // The last byte stays zero, or the kernel would take the environment for more arguments.

@@ -5,26 +5,35 @@ use std::os::unix::ffi::OsStrExt;
 #[cfg(linux)]
 use std::path::PathBuf;
 
-use procfs_core::FromRead;
-use procfs_core::process::{Stat, StatFlags};
+#[cfg(linux)]
+pub use procfs_core::process::Stat;
+#[cfg(linux)]
+use procfs_core::{FromRead, process::StatFlags};
 
 #[cfg(not(linux))]
-use super::libproc::assignments;
+pub use super::libproc::{Stat, program, stat, working_directory};
 #[cfg(not(linux))]
-pub use super::libproc::{parent, program, working_directory};
+use super::libproc::{assignments, pids};
 
-/// Every process, but for those whose process group is init's or lies outside this pid namespace. On macOS there are
-/// none.
+/// Every process, but for those whose process group is init's or lies outside this pid namespace. macOS lists only
+/// the user's own.
 pub fn all() -> impl Iterator<Item = Stat> {
     listed().filter(|process| process.pgrp > 1)
 }
 
+#[cfg(not(linux))]
+fn listed() -> impl Iterator<Item = Stat> {
+    pids().into_iter().filter_map(stat)
+}
+
+#[cfg(linux)]
 fn listed() -> impl Iterator<Item = Stat> {
     let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
     let processes = entries.filter(|entry| entry.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit));
     processes.filter_map(|entry| Stat::from_file(entry.path().join("stat")).ok())
 }
 
+#[cfg(linux)]
 pub fn stat(pid: i32) -> Option<Stat> {
     Stat::from_file(format!("/proc/{pid}/stat")).ok()
 }
@@ -56,7 +65,7 @@ pub fn of_this_container() -> Vec<Stat> {
 }
 
 /// The pids of the process's children, of their children and so on. Most kernels list a thread's children, which spares
-/// reading about every process of the machine. On macOS there are none.
+/// reading about every process of the machine.
 pub fn descendants(pid: i32) -> Vec<i32> {
     let has_lists = std::path::Path::new("/proc/thread-self/children").exists();
     let mut others: Vec<Stat> = if has_lists { Vec::new() } else { listed().collect() };
@@ -91,7 +100,6 @@ pub fn own_group() -> i32 {
 }
 
 /// This process's session, which can be 0 like its group.
-#[cfg(linux)]
 pub fn own_session() -> i32 {
     // SAFETY: the call takes no pointer, and cannot fail for this process.
     unsafe { libc::getsid(0) }
@@ -108,10 +116,18 @@ pub fn runs_this_program(pid: i32) -> bool {
 }
 
 /// Whether the process blocks or ignores this signal, which must be from 1 to 31.
+#[cfg(linux)]
 pub fn blocks_or_ignores(process: &Stat, signal: i32) -> bool {
     let is_exiting = process.flags & StatFlags::PF_EXITING.bits() != 0;
     !is_exiting && (process.blocked | process.sigignore) & 1 << (signal - 1) != 0
 }
+
+/// libproc does not tell, so any process may.
+#[cfg(not(linux))]
+pub fn blocks_or_ignores(_: &Stat, _: i32) -> bool {
+    true
+}
+
 #[cfg(linux)]
 pub fn program(pid: i32) -> Option<PathBuf> {
     std::fs::read_link(format!("/proc/{pid}/exe")).ok()
@@ -127,7 +143,6 @@ pub fn lineage(pid: i32) -> impl Iterator<Item = i32> {
     std::iter::successors(Some(pid), |&pid| parent(pid))
 }
 
-#[cfg(linux)]
 pub fn parent(pid: i32) -> Option<i32> {
     stat(pid).map(|process| process.ppid)
 }

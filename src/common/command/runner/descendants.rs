@@ -8,12 +8,12 @@ use std::io;
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
-use procfs_core::process::Stat;
 use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process_group};
 
 use crate::common::proto::{Relay, ToCaller, ToRunner};
-use crate::common::sys::{processes, signals};
+use crate::common::sys::processes::{self, Stat};
+use crate::common::sys::signals;
 
 /// How long the list holds after a signal. Claude Code sends its SIGKILL after 1.5 seconds.
 const LIST_LIFETIME: Duration = Duration::from_secs(10);

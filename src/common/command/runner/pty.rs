@@ -9,7 +9,6 @@ use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
-use procfs_core::process::Stat;
 use rustix::fs::{Mode, OFlags, open};
 use rustix::io::Errno;
 use rustix::process::{Pid, getpid, ioctl_tiocsctty};
@@ -20,8 +19,9 @@ use rustix::termios::{
 
 use crate::common::proto::{End, KeyMode, Reading, Relay, TERMINAL, Terminal};
 use crate::common::sys::poll::{self, Interest};
+use crate::common::sys::processes::{self, Stat};
+use crate::common::sys::signals;
 use crate::common::sys::terminal::{Modes, Size, open_pty, set_modes};
-use crate::common::sys::{processes, signals};
 
 /// How long a probe waits for a command that polls its terminal to try to read it.
 const PROBE_TIMEOUT: Duration = Duration::from_millis(40);
@@ -137,7 +137,7 @@ impl Pty {
         // The modes may have changed just before the terminal was taken.
         let has_changed = self.modes().is_some_and(|now| Modes::of(&now) != self.baseline);
         self.keyboard = Keyboard::Probing(group, Instant::now() + PROBE_TIMEOUT);
-        // Only Linux tells which processes are stopped, so elsewhere a probe would have no answer.
+        // Only Linux tells which processes could not be stopped.
         let cannot_probe = would_echo || !cfg!(linux);
         if has_reader || has_changed || cannot_probe || processes::all().any(cannot_be_stopped) {
             return self.grant();
