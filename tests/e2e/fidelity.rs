@@ -3,7 +3,7 @@
 use crate::support::remote::{Far, Remote};
 use crate::support::rig::Rig;
 use crate::support::servers::Proxy;
-use crate::support::{Sandbox, has};
+use crate::support::{Sandbox, has, sandbox};
 
 tests! {
     needs ["engine", "python3", "make"];
@@ -27,6 +27,12 @@ const SCENARIOS_OVER_PLAIN: usize = 39;
 const DIRECT: &str = "--bin ~/.dual/bin --transport direct";
 const STREAM: &str = "--bin ~/.dual/bin --transport stream";
 const PLAIN: &str = "--bin ~/.dual/bin --transport plain";
+const PIPE_IS_READ_AHEAD: &str = "streams/unread-stdin-stays";
+
+/// These scenarios, if the build under test is a portable one. `docs/transports.md` says why each differs on macOS.
+fn on_macos<'a>(differing: &'a [&'a str]) -> &'a [&'a str] {
+    if sandbox::supervisor_of(&sandbox::binary()).is_some() { differing } else { &[] }
+}
 
 /// Runs `total` scenarios. Those in `differing` must fail, and all others must hold.
 pub fn check(s: &Sandbox, options: &str, total: usize, differing: &[&str]) {
@@ -51,7 +57,7 @@ fn direct_is_as_native_in_the_host_image() {
 fn stream_is_as_native_through_tcp() {
     let (mut s, proxy) = (Sandbox::workspace("image = 'IMAGE'"), Proxy::start());
     s.use_engine(&proxy.address);
-    check(&s, STREAM, SCENARIOS, &[]);
+    check(&s, STREAM, SCENARIOS, on_macos(&[PIPE_IS_READ_AHEAD]));
     assert_eq!(s.json("dual status --json")["transport"], "stream");
 }
 
@@ -72,7 +78,10 @@ fn direct_is_as_native_under_the_seccomp_filter() {
 fn a_host_command_is_as_native() {
     let s = Sandbox::workspace("image = 'IMAGE'\nhost_commands = ['node']");
     // A host command's PATH has no directory that the container can write.
-    check(&s, &format!("{STREAM} --host-commands"), SCENARIOS + 1, &["reach/workspace-dir-on-path"]);
+    let always = ["reach/workspace-dir-on-path"];
+    let portable =
+        on_macos(&[PIPE_IS_READ_AHEAD, "tty/keys-typed-ahead-stay-for-the-shell", "tty/pager-gets-the-keys"]);
+    check(&s, &format!("{STREAM} --host-commands"), SCENARIOS + 1, &[&always, portable].concat());
 }
 
 fn stream_is_as_native_in_a_pod() {

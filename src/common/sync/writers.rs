@@ -122,7 +122,8 @@ pub fn of_process(pid: i32, roots: &[Name]) -> Vec<Name> {
 fn search(roots: &[Name]) -> BTreeSet<Name> {
     use crate::common::model::logs::OrLog;
 
-    let mut lsof = std::process::Command::new("/usr/sbin/lsof");
+    let program = if cfg!(target_os = "macos") { "/usr/sbin/lsof" } else { "/usr/bin/lsof" };
+    let mut lsof = std::process::Command::new(program);
     lsof.args(["-b", "-n", "-P", "-w", "-F", "fan", "-u", &rustix::process::getuid().as_raw().to_string()]);
     let listed = lsof.env("LC_ALL", "en_US.UTF-8").output().or_log("list the open files");
     read_lsof(&listed.map(|listed| listed.stdout).unwrap_or_default(), roots)

@@ -15,7 +15,7 @@ mod open_files;
 mod peer;
 pub mod report;
 pub mod service;
-#[cfg(all(test, target_os = "linux"))]
+#[cfg(all(test, linux))]
 mod tests;
 mod transfer;
 

@@ -26,6 +26,12 @@ pub fn binary() -> PathBuf {
     named.or(STRIPPED_BINARY.get().cloned()).unwrap_or(env!("CARGO_BIN_EXE_dual").into())
 }
 
+/// A portable build has its supervisor beside it, as a Mac's release has. Any other build is its own supervisor.
+pub fn supervisor_of(binary: &Path) -> Option<PathBuf> {
+    let supervisor = binary.with_file_name(format!("dual-linux-{}", std::env::consts::ARCH));
+    supervisor.exists().then_some(supervisor)
+}
+
 /// Makes the tests use a copy of the debug build without its symbols, which lasts as long as the returned directory.
 ///
 /// dual copies its binary twice in most tests, and the symbols are a third of it. Without `strip`, nothing changes.
@@ -112,10 +118,8 @@ impl Sandbox {
         if !is_stripped_copy || fs::hard_link(binary, sandbox.root.join("dist/dual")).is_err() {
             sandbox.install(binary, "../dist/dual");
         }
-        // A portable build has its supervisor beside it, as a Mac's release has.
-        let supervisor = format!("dual-linux-{}", std::env::consts::ARCH);
-        if binary.with_file_name(&supervisor).exists() {
-            sandbox.install(&binary.with_file_name(&supervisor), &format!("../dist/{supervisor}"));
+        if let Some(supervisor) = supervisor_of(binary) {
+            sandbox.install(&supervisor, &format!("../dist/{}", supervisor.file_name().unwrap().display()));
         }
         sandbox
     }
