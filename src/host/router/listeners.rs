@@ -157,7 +157,7 @@ fn bind_to(socket: TcpSocket, address: SocketAddr) -> io::Result<TcpSocket> {
 /// Whether another program listens on the port at a loopback address, such as 127.0.0.2, that would not make our bind
 /// fail. If the kernel cannot list its listeners, the bind still finds those at our own two addresses.
 #[cfg(linux)]
-fn is_in_use(port: u16) -> bool {
+pub fn is_in_use(port: u16) -> bool {
     let listeners = crate::common::sys::tcp::listeners();
     let listeners = listeners.inspect_err(|error| log::debug!("cannot list the host's servers: {error}"));
     listeners.iter().flatten().any(|socket| socket.address.port() == port && socket.address.ip().is_loopback())
@@ -165,7 +165,7 @@ fn is_in_use(port: u16) -> bool {
 
 /// Whether another program listens on the port at every address. macOS would let our bind shadow that server.
 #[cfg(not(linux))]
-fn is_in_use(port: u16) -> bool {
+pub fn is_in_use(port: u16) -> bool {
     use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
     let everywhere: [IpAddr; 2] = [Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()];

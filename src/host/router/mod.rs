@@ -38,6 +38,7 @@ use tokio_util::task::TaskTracker;
 use self::calls::Calls;
 use self::host_programs::HostPrograms;
 use self::listeners::Listeners;
+pub use self::listeners::is_in_use;
 use self::member::Member;
 use self::stacks::Stacks;
 use self::table::Table;

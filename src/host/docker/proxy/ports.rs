@@ -16,6 +16,7 @@ use crate::host::docker::owner::{Found, Holder};
 use crate::host::docker::ports::{self, Change, EXPOSED, Fixed, PORTS};
 use crate::host::docker::take;
 use crate::host::policy::api::field;
+use crate::host::router;
 use crate::host::state::claims::{self, Kind};
 use crate::host::state::lock::{Lock, Mode};
 
@@ -222,11 +223,14 @@ impl Proxy {
     }
 }
 
-/// Why this process cannot bind the port on loopback.
+/// Why a router could not take the port on loopback.
 fn bind(port: u16) -> Option<ErrorKind> {
     let address = (LOOPBACKS[0], port).into();
     let bound = link::socket_for(address).and_then(|socket| socket.set_reuseaddr(true).and(socket.bind(address)));
-    bound.err().map(|error| error.kind())
+    match bound {
+        Ok(()) if router::is_in_use(port) => Some(ErrorKind::AddrInUse),
+        bound => bound.err().map(|error| error.kind()),
+    }
 }
 
 /// An entry of `shared` is a number, or a range such as `9000-9010`.
@@ -288,6 +292,14 @@ fn taken(fixed: Fixed, held: Option<&(Found, Option<Holder>)>, are_few: bool) ->
 mod tests {
     use super::Change::*;
     use super::*;
+
+    #[test]
+    fn a_port_is_taken_by_a_server_on_loopback_or_on_every_address() {
+        for ip in [Ipv4Addr::LOCALHOST, Ipv4Addr::UNSPECIFIED] {
+            let server = std::net::TcpListener::bind((ip, 0)).unwrap();
+            assert_eq!(bind(server.local_addr().unwrap().port()), Some(ErrorKind::AddrInUse), "{ip}");
+        }
+    }
 
     #[test]
     fn a_port_that_cannot_be_kept_apart_goes_to_one_checkout() {
