@@ -16,8 +16,8 @@ use crate::host::daemon::router::{MemberInfo, Publication};
 
 /// How long a workspace keeps its turn at a port after its server has ended.
 const RESTART_TIMEOUT: Duration = Duration::from_secs(30);
-/// These lie above the ports that Linux gives to outgoing connections, so one is seldom taken while it is closed.
-const PRIVATE_PORTS: RangeInclusive<u16> = 61000..=65535;
+/// These lie outside the ports that the system gives to outgoing connections, so one is seldom taken while it is closed.
+const PRIVATE_PORTS: RangeInclusive<u16> = if cfg!(linux) { 61000..=65535 } else { 45000..=49151 };
 
 /// The claims, by member id. The table is saved, so that a new router gives every member the same numbers and turns.
 #[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
@@ -209,6 +209,13 @@ mod tests {
         let publication = Publication { declared: declared.into(), servers, ..Default::default() };
         table.publish(&member, &publication, SystemTime::UNIX_EPOCH + Duration::from_secs(second), &Taken(5432));
         table.0[id].clone()
+    }
+
+    #[test]
+    fn a_private_port_is_none_that_the_system_gives_to_outgoing_connections() {
+        let outgoing = if cfg!(linux) { 32768..=60999 } else { 49152..=65535 };
+        let ports = publish(&mut Table::default(), 0, "a", &Vec::from_iter(3000..3050), &[]).ports;
+        assert!(ports.len() == 50 && ports.values().all(|claim| !outgoing.contains(&claim.private_port)));
     }
 
     #[test]
