@@ -12,6 +12,7 @@ tests! {
     a_prune_reaches_only_what_is_own_on_a_current_docker "root",
     streams_upgrades_and_buildkit_pass_whole_on_a_current_docker "root" "procps",
     a_verdict_is_for_its_own_line_alone,
+    a_line_has_more_connections_than_its_shell_may_open_files,
     names_given_by_hand_stay_apart,
     without_the_key_there_is_no_socket,
     the_socket_is_served_again_after_its_broker_is_killed "procps",
@@ -177,6 +178,23 @@ fn a_verdict_is_for_its_own_line_alone() {
     eventually("its socket go", || {
         !std::path::Path::new(s.read("fix/address").trim().trim_start_matches("unix://")).exists()
     });
+}
+
+/// A Mac's shell starts with a soft limit of 256 descriptors.
+fn a_line_has_more_connections_than_its_shell_may_open_files() {
+    let s = Sandbox::workspace(OWN);
+    let client = "#!/usr/bin/env python3
+import os, resource, socket
+resource.setrlimit(resource.RLIMIT_NOFILE, (200, 200))
+held = [socket.socket(socket.AF_UNIX) for _ in range(100)]
+for connection in held:
+    connection.settimeout(30)
+    connection.connect(os.environ['DOCKER_HOST'].removeprefix('unix://'))
+    connection.sendall(b'GET /_ping HTTP/1.1\\r\\nHost: d\\r\\n\\r\\n')
+    assert b' 200 ' in connection.recv(4096)
+print(os.path.basename(os.environ['DOCKER_HOST']))";
+    s.program("../bin/docker", client);
+    assert_eq!(s.ok("ulimit -Sn 64; DUAL_ALLOW=remove docker rm x"), "dual-line.sock");
 }
 
 fn names_given_by_hand_stay_apart() {

@@ -16,7 +16,7 @@ use crate::common::model::logs::{self, OrLog};
 use crate::common::proto::link;
 use crate::common::sys::descriptors::{Holder, Inherited};
 use crate::common::sys::signals::{self, Override};
-use crate::common::sys::{process, processes};
+use crate::common::sys::{limits, process, processes};
 
 const FILE_NAME: &str = "dual-line.sock";
 /// The `DOCKER_HOST` for a line that must reach no engine. A shim leaves a line with this address as it is.
@@ -70,6 +70,7 @@ fn serve(Server { listener, directory, line, proxy, .. }: Server) -> i32 {
     // Compose still needs the engine after a Ctrl-C.
     let _ = (setsid(), std::env::set_current_dir("/"));
     signals::reset_all();
+    limits::raise_descriptor_limit();
     process::set_name("dual");
     logs::to_file(proxy.owner.dir().log("docker"));
     let (_peers_may_leave, proxy, tasks) = (Override::ignore(libc::SIGPIPE), Rc::new(proxy), TaskTracker::new());
