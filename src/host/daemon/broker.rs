@@ -151,7 +151,7 @@ impl AnyBroker {
 
     fn ask_legacy(&self, request: &BrokerRequest, timeout: Duration) -> io::Result<BrokerReply> {
         let mut connection = wire::send_bytes(&self.0, &frames::encode(request))?;
-        connection.set_read_timeout(Some(timeout))?;
+        wire::limit_reads(&connection, timeout);
         frames::read_one(&mut connection)
     }
 }

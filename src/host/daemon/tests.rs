@@ -184,3 +184,30 @@ async fn one_daemon_has_the_lock_and_removes_only_its_own_socket() {
     drop(current);
     assert!(!daemon.socket.exists());
 }
+
+#[test]
+fn a_reply_is_read_after_the_daemon_has_closed_its_end() {
+    let (caller, mut daemon) = UnixStream::pair().unwrap();
+    daemon.write_all(b"\"Done\"\n").unwrap();
+    drop(daemon);
+    assert!(matches!(wire::read_reply(caller, Timeouts::default().answer), Ok(BrokerReply::Done)));
+}
+
+/// A socket that nobody listens on refuses with the same error as a full backlog does on macOS.
+#[cfg(not(linux))]
+#[tokio::test]
+async fn a_daemon_that_refuses_while_it_has_its_lock_is_only_busy() {
+    let (_directory, home) = home();
+    let mut daemon = RouterClient::new(&home).daemon;
+    let socket = tokio::net::UnixSocket::new_stream().unwrap();
+    socket.bind(&daemon.socket).unwrap();
+    assert!(wire::is_absent(&daemon.connect().await.unwrap_err()));
+
+    let _tenure = daemon.take_tenure().unwrap().unwrap();
+    daemon.timeouts.answer = std::time::Duration::from_millis(30);
+    assert_eq!(daemon.send_blocking(&RouterRequest::Retire).unwrap_err().kind(), std::io::ErrorKind::TimedOut);
+
+    daemon.timeouts = Timeouts::default();
+    let (connected, _listener) = tokio::join!(biased; daemon.connect(), async { socket.listen(1).unwrap() });
+    connected.unwrap();
+}

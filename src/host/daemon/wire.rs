@@ -11,7 +11,7 @@ use std::marker::PhantomData;
 use std::net::Shutdown;
 use std::os::unix::net;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::net::RecvFlags;
 use serde::Serialize;
@@ -19,11 +19,12 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
 use tokio::net::UnixStream;
 
-use super::{Daemon, Timeouts};
+use super::{Daemon, Presence, Timeouts};
 use crate::common::sys::sockets::{self, ShortPath};
 
 const MAX_LINE: usize = 1 << 20;
 const PEEK_SIZE: usize = 4 << 10;
+const BUSY_PAUSE: Duration = Duration::from_millis(10);
 /// Every daemon has a request of this name, which makes it give up its lock and end no running work.
 pub(super) const RETIRE: &str = "Retire";
 
@@ -78,8 +79,14 @@ impl<P: Protocol> Caller<P> {
 
 impl Daemon {
     /// Sends the request, and returns the connection for the stream that follows.
-    pub(super) fn send_blocking(&self, request: &impl Protocol) -> io::Result<net::UnixStream> {
-        send_bytes(&self.socket, &line(request)?)
+    pub fn send_blocking(&self, request: &impl Protocol) -> io::Result<net::UnixStream> {
+        let (line, started) = (line(request)?, Instant::now());
+        loop {
+            match send_bytes(&self.socket, &line) {
+                Err(error) if self.is_busy(&error, started)? => std::thread::sleep(BUSY_PAUSE),
+                sent => return sent,
+            }
+        }
     }
 
     pub(super) fn ask_blocking<P: Protocol>(&self, request: &P) -> io::Result<P::Reply> {
@@ -100,7 +107,21 @@ impl Daemon {
     }
 
     pub async fn connect(&self) -> io::Result<UnixStream> {
-        UnixStream::connect(&ShortPath::of(&self.socket)?).await
+        let (path, started) = (ShortPath::of(&self.socket)?, Instant::now());
+        loop {
+            match UnixStream::connect(&path).await {
+                Err(error) if self.is_busy(&error, started)? => tokio::time::sleep(BUSY_PAUSE).await,
+                connected => return connected,
+            }
+        }
+    }
+
+    /// Whether to try again. macOS refuses a connection when 128 others are waiting, just as if no daemon listened.
+    fn is_busy(&self, error: &io::Error, started: Instant) -> io::Result<bool> {
+        if cfg!(linux) || error.kind() != ErrorKind::ConnectionRefused || self.presence() == Presence::Absent {
+            return Ok(false);
+        }
+        if started.elapsed() > self.timeouts.answer { Err(ErrorKind::TimedOut.into()) } else { Ok(true) }
     }
 }
 
@@ -136,9 +157,13 @@ pub(super) fn send_bytes(socket: &Path, bytes: &[u8]) -> io::Result<net::UnixStr
     Ok(connection)
 }
 
-pub(super) fn read_reply<T: DeserializeOwned>(connection: net::UnixStream, timeout: Duration) -> io::Result<T> {
-    // macOS refuses both calls once the daemon has closed its end, and reading cannot block then.
+/// macOS refuses a time-out once the daemon has replied and closed its end, and reading cannot block then.
+pub(super) fn limit_reads(connection: &net::UnixStream, timeout: Duration) {
     let _ = connection.set_read_timeout(Some(timeout));
+}
+
+pub(super) fn read_reply<T: DeserializeOwned>(connection: net::UnixStream, timeout: Duration) -> io::Result<T> {
+    limit_reads(&connection, timeout);
     // A legacy daemon that waits for the rest of a frame learns from this that none will come.
     let _ = connection.shutdown(Shutdown::Write);
     let mut line = Vec::new();

@@ -2,7 +2,6 @@
 
 use std::io;
 use std::os::unix::net::UnixStream;
-use std::path::Path;
 
 use super::{Result, RunError};
 use crate::common::model::invocation::Invocation;
@@ -33,7 +32,7 @@ pub fn runs(dir: &WorkspaceDir, build: &str) -> bool {
 
 /// The connection leads to a session. The broker closes it unless its link leads to the record's container.
 pub fn open_command(dir: &WorkspaceDir, record: &Record) -> io::Result<UnixStream> {
-    send(&dir.broker_socket(&build_id()), &BrokerRequest::Command { container: record.id.clone() })
+    send(dir, &BrokerRequest::Command { container: record.id.clone() })
 }
 
 /// Returns once this build's broker has a link to the container, and its ports are open.
@@ -75,6 +74,6 @@ pub fn stop(dir: &WorkspaceDir) {
 }
 
 /// Sends a request that a stream follows.
-pub(super) fn send(socket: &Path, request: &BrokerRequest) -> io::Result<UnixStream> {
-    AnyBroker(socket.into()).open(request)
+pub(super) fn send(dir: &WorkspaceDir, request: &BrokerRequest) -> io::Result<UnixStream> {
+    client(&dir.home, dir).daemon.send_blocking(request)
 }

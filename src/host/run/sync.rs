@@ -17,7 +17,7 @@ use crate::common::model::report::{self, Failure};
 use crate::common::proto::frames;
 use crate::common::sync::wire::GitActivity;
 use crate::common::sys::signals::Override;
-use crate::host::daemon::broker::BrokerRequest;
+use crate::host::daemon::broker::{AnyBroker, BrokerRequest};
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::sync::report::{Notice, Paths, Report, Transfer, Update};
 use crate::host::target::bundle::build_id;
@@ -123,8 +123,7 @@ impl Synced {
     fn through_successor(&mut self) -> Option<Report> {
         let deadline = Instant::now() + SUCCESSOR_TIMEOUT;
         self.socket = loop {
-            if let Some(socket) = self.dir.broker_sockets().find_map(|socket| broker::send(&socket, &self.request).ok())
-            {
+            if let Some(socket) = AnyBroker::all(&self.dir).find_map(|broker| broker.open(&self.request).ok()) {
                 break socket;
             }
             // A broker holds its lock for a while before it listens.
@@ -139,7 +138,7 @@ impl Synced {
 }
 
 pub(super) fn send(dir: &WorkspaceDir, request: &BrokerRequest) -> Result<UnixStream> {
-    broker::send(&dir.broker_socket(&build_id()), request).map_err(|error| RunError::Unreachable(error.to_string()))
+    broker::send(dir, request).map_err(|error| RunError::Unreachable(error.to_string()))
 }
 
 /// Whether a file could not be read or written for lack of permission. The cause arrives only as text.
