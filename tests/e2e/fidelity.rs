@@ -31,7 +31,7 @@ const PIPE_IS_READ_AHEAD: &str = "streams/unread-stdin-stays";
 
 /// These scenarios, if the build under test is a portable one. `docs/transports.md` says why each differs on macOS.
 fn on_macos<'a>(differing: &'a [&'a str]) -> &'a [&'a str] {
-    if sandbox::supervisor_of(&sandbox::binary()).is_some() { differing } else { &[] }
+    if sandbox::is_portable() { differing } else { &[] }
 }
 
 /// Runs `total` scenarios. Those in `differing` must fail, and all others must hold.

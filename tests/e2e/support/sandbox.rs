@@ -26,8 +26,13 @@ pub fn binary() -> PathBuf {
     named.or(STRIPPED_BINARY.get().cloned()).unwrap_or(env!("CARGO_BIN_EXE_dual").into())
 }
 
+/// Whether the build under test runs a Mac's code.
+pub fn is_portable() -> bool {
+    supervisor_of(&binary()).is_some()
+}
+
 /// A portable build has its supervisor beside it, as a Mac's release has. Any other build is its own supervisor.
-pub fn supervisor_of(binary: &Path) -> Option<PathBuf> {
+fn supervisor_of(binary: &Path) -> Option<PathBuf> {
     let supervisor = binary.with_file_name(format!("dual-linux-{}", std::env::consts::ARCH));
     supervisor.exists().then_some(supervisor)
 }

@@ -6,7 +6,7 @@ use std::ops::Deref;
 
 use super::rig::Rig;
 use super::servers::Proxy;
-use super::{Background, Sandbox, TIMEOUT, eventually, images};
+use super::{Background, Sandbox, TIMEOUT, eventually, images, sandbox};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Way {
@@ -34,7 +34,7 @@ impl Worktrees {
         sandbox.ok("cd shop; echo v1 > version; git init -q; git add .
             git -c user.name=t -c user.email=t@t commit -qm first; git worktree add -q ../fix; git worktree add -q ../idle; dual trust");
         let transport = sandbox.json("cd shop; dual status --json")["transport"].clone();
-        assert_eq!(transport, if way == Way::Direct { "direct" } else { "stream" });
+        assert_eq!(transport, if way == Way::Direct && !sandbox::is_portable() { "direct" } else { "stream" });
         Self { _rig, sandbox }
     }
 
