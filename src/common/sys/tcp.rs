@@ -91,6 +91,8 @@ fn decode(mut bytes: &[u8], entries: &mut Vec<SocketInfo>) -> io::Result<bool> {
                 entries.push(SocketInfo { address, inode: inode.into(), uid, backlog: send_queue });
             }
             NetlinkPayload::Error(error) => return Err(error.to_io()),
+            // A dump that fails midway ends with its error.
+            NetlinkPayload::Done(done) if done.code < 0 => return Err(io::Error::from_raw_os_error(-done.code)),
             _ => return Ok(true),
         }
         bytes = bytes.get(message.header.length as usize..).unwrap_or_default();
@@ -158,6 +160,16 @@ mod tests {
         let client = TcpStream::connect(address).unwrap();
         let found = super::find(client.local_addr().unwrap(), address).unwrap();
         assert!(super::holders(&[found.inode]).any(|(pid, _)| pid == std::process::id()));
+    }
+
+    #[test]
+    fn a_dump_that_ends_with_an_error_has_failed() {
+        let done = |code: i32| {
+            let kind = (libc::NLMSG_DONE as u16).to_ne_bytes();
+            let message = [&20_u32.to_ne_bytes()[..], &kind, &[0; 10], &code.to_ne_bytes()].concat();
+            super::decode(&message, &mut Vec::new()).map_err(|error| error.raw_os_error())
+        };
+        assert_eq!([done(0), done(-libc::ENOENT)], [Ok(true), Err(Some(libc::ENOENT))]);
     }
 
     #[test]
