@@ -14,6 +14,7 @@ use crate::host::state::lock::Lock;
 const MAX_HEAD: usize = 1 << 20;
 /// The limit for a body that the proxy must read. Any other body is streamed.
 pub const MAX_BODY: usize = 4 << 20;
+const USE_HTTP_1: &str = "send HTTP/1.1, as docker's own clients do";
 
 #[derive(Debug)]
 pub struct ClientRequest {
@@ -33,7 +34,7 @@ pub struct ClientRequest {
 }
 
 pub fn malformed(why: impl std::fmt::Display) -> Refusal {
-    Refusal::new(400, format!("the request cannot be read: {why}"), "send HTTP/1.1, as docker's own clients do")
+    Refusal::new(400, format!("the request cannot be read: {why}"), USE_HTTP_1)
 }
 
 pub fn too_large() -> Refusal {
@@ -48,6 +49,11 @@ impl ClientRequest {
     /// Returns the request and the length of its head, or `None` until the head is whole. A request is refused if the
     /// engine could take its body to end elsewhere, because the rest would then be a request that was never judged.
     pub fn parse(bytes: &[u8]) -> Reviewed<Option<(Self, usize)>> {
+        // The engine serves its whole API over HTTP/2, where the proxy could judge nothing. A client that gets an answer in
+        // HTTP/1.1 takes the engine for an older one, and builds through `/grpc`.
+        if bytes.starts_with(b"PRI * HTTP/2") {
+            return Err(Refusal::new(505, "the guarded socket does not take HTTP/2", USE_HTTP_1));
+        }
         let mut headers = [EMPTY_HEADER; MAX_HEADERS];
         let mut parsed = httparse::Request::new(&mut headers);
         let length = match parsed.parse(&bytes[..bytes.len().min(MAX_HEAD)]).map_err(malformed)? {
@@ -151,6 +157,15 @@ mod tests {
         ] {
             let parsed = ClientRequest::parse(format!("POST /build HTTP/1.{version}\r\n{headers}\r\n").as_bytes());
             assert_eq!(parsed.ok().flatten().map(|(request, _)| request.body), body, "{headers}");
+        }
+    }
+
+    #[test]
+    fn no_part_of_an_http_2_connection_is_taken_for_a_request() {
+        let sent = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
+        for length in 0..=sent.len() {
+            let outcome = ClientRequest::parse(&sent[..length]).map(|whole| whole.is_some()).map_err(|it| it.status);
+            assert_eq!(outcome, if length < "PRI * HTTP/2".len() { Ok(false) } else { Err(505) }, "{length}");
         }
     }
 
