@@ -48,7 +48,22 @@ fn inspection(image: &str) -> EngineRequest {
 
 /// `None` if the engine does not have the image.
 pub fn inspect(engine: &Engine, image: &str) -> Result<Option<ImageDetails>> {
-    Ok(engine.json::<ImageInspect>(inspection(image)).if_found()?.map(|found| {
+    details(engine, inspection(image))
+}
+
+/// Describes the image for that platform, if the name stands for several and the engine has that one.
+pub fn inspect_for(engine: &Engine, image: &str, wanted: Option<&str>) -> Result<Option<ImageDetails>> {
+    match (inspect(engine, image)?, wanted) {
+        // An engine before API 1.49 ignores the platform, and describes its own again.
+        (Some(found), Some(wanted)) if found.has_other_platforms && !found.is_for(Some(wanted)) => {
+            Ok(details(engine, inspection(image).query("platform", platform::as_json(wanted)))?.or(Some(found)))
+        }
+        (found, _) => Ok(found),
+    }
+}
+
+fn details(engine: &Engine, inspection: EngineRequest) -> Result<Option<ImageDetails>> {
+    Ok(engine.json::<ImageInspect>(inspection).if_found()?.map(|found| {
         let config = found.config.unwrap_or_default();
         let parts: Vec<String> = [found.os, found.architecture, found.variant].into_iter().flatten().collect();
         let kind = found.descriptor.and_then(|descriptor| descriptor.media_type).unwrap_or_default();
@@ -90,7 +105,7 @@ pub fn own_name(engine: &Engine, workspace: Subject<'_>, image: &str) -> Result<
 
 /// Pulls the image unless it is there for that platform.
 pub fn fetch(engine: &Engine, image: &str, wanted: Option<&str>) -> Result<ImageDetails> {
-    match inspect(engine, image)? {
+    match inspect_for(engine, image, wanted)? {
         Some(found) if found.is_for(wanted) => return Ok(found),
         Some(found) => pull(engine, image, wanted).map_err(|error| match error {
             TargetError::Pull { cause, .. } => {
@@ -105,7 +120,7 @@ pub fn fetch(engine: &Engine, image: &str, wanted: Option<&str>) -> Result<Image
 
 /// Fails if the image is for another platform. An engine may answer a pull or a build with the only platform there is.
 pub fn checked(engine: &Engine, image: &str, wanted: Option<&str>) -> Result<ImageDetails> {
-    match inspect(engine, image)? {
+    match inspect_for(engine, image, wanted)? {
         Some(found) if !found.is_for(wanted) && !found.has_other_platforms => {
             Err(wrong_platform(image, &found, wanted, String::new()))
         }
@@ -182,7 +197,7 @@ pub fn build(engine: &Engine, workspace: Subject<'_>, build: &Build, rebuilds: b
         found.is_for(platform.as_deref())
             && found.labels.get(BUILT_FROM).is_some_and(|from| from == workspace.fingerprint)
     };
-    if !rebuilds && inspect(engine, &name)?.is_some_and(is_current) {
+    if !rebuilds && inspect_for(engine, &name, platform.as_deref())?.is_some_and(is_current) {
         return Ok(name);
     }
     let mut command = cli::command(engine, workspace.invocation)?;

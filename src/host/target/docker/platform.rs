@@ -15,6 +15,13 @@ pub fn matches(wanted: &str, found: &str) -> bool {
     (wanted.0, wanted.1) == (found.0, found.1) && is_same_variant
 }
 
+/// The platform as an inspection takes it.
+pub fn as_json(platform: &str) -> String {
+    let (os, architecture, variant) = parts(platform);
+    let variant = if variant.is_empty() { variant } else { format!("v{variant}") };
+    serde_json::json!({ "os": os, "architecture": architecture, "variant": variant }).to_string()
+}
+
 /// The system, the architecture by Go's name for it, and the variant.
 fn parts(platform: &str) -> (String, String, String) {
     let platform = platform.trim().to_lowercase();
