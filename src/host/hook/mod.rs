@@ -9,7 +9,6 @@ mod child;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod guarded;
-mod options;
 mod paths;
 mod syntax;
 #[cfg(test)]

@@ -2,6 +2,8 @@
 
 use regex_lite::{Regex, RegexBuilder};
 
+pub use crate::host::policy::options::is_in;
+
 /// Stands for text that only the running shell knows.
 pub const UNKNOWN: char = '\u{e000}';
 /// Stands for unknown text outside quotes, which may become any number of words, or none.
@@ -18,11 +20,6 @@ pub fn is_all_unknown(text: &str) -> bool {
 /// The text for a message, with `...` for each unknown part.
 pub fn shown(text: &str) -> String {
     text.replace([UNKNOWN, LOOSE], "...")
-}
-
-/// Whether `word` is in a list of words with spaces between them.
-pub fn is_in(word: &str, list: &str) -> bool {
-    list.split_ascii_whitespace().any(|listed| listed == word)
 }
 
 /// Compiles a pattern. `None` if it is not valid, or so large that matching would be slow.

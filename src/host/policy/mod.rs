@@ -11,11 +11,13 @@ pub mod docker;
 pub mod fuzz;
 pub mod interpreter;
 mod layers;
+pub mod options;
 pub mod secrets;
 pub mod socket;
 #[cfg(test)]
 mod tests;
 pub mod which;
+pub mod wrappers;
 
 use std::fmt;
 use std::path::PathBuf;

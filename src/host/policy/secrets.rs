@@ -6,6 +6,7 @@
 use std::ffi::OsStr;
 
 use super::docker::Tool;
+use super::options::is_in;
 
 const MASK: &str = "***";
 /// A flag or variable takes a secret if its name contains one of these.
@@ -180,10 +181,6 @@ fn mask_url(word: &str) -> String {
         None => place.into(),
     };
     format!("{scheme}{login}{masked}")
-}
-
-fn is_in(word: &str, list: &str) -> bool {
-    list.split_whitespace().any(|listed| listed == word)
 }
 
 fn has_word(name: &str, words: &str) -> bool {

@@ -1,8 +1,8 @@
 //! Finds the paths that a program changes, from its arguments.
 
-use crate::host::hook::options::Options;
 use crate::host::hook::paths::file_name;
 use crate::host::hook::text::is_in;
+use crate::host::policy::options::Options;
 
 /// The programs that change files, with their flags that take a value. Most change all of their operands.
 const VALUED: &[(&str, &str)] = &[

@@ -2,11 +2,11 @@
 
 use super::searches::{self, split_signal};
 use crate::host::hook::guarded::{PROCESSES, is_process_name};
-use crate::host::hook::options::Options;
 use crate::host::hook::paths::{self, Relation, file_name};
 use crate::host::hook::text::{self, is_in};
 use crate::host::hook::walk::Run;
 use crate::host::policy::Class;
+use crate::host::policy::options::Options;
 
 /// limactl's flags that take a value and may stand in front of its verb.
 const GLOBAL_VALUED: &str = "--log-level --log-format";

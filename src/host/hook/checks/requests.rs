@@ -1,9 +1,9 @@
 //! Finds the HTTP requests that a program such as curl sends to a container engine.
 
-use crate::host::hook::options::Options;
 use crate::host::hook::paths::file_name;
 use crate::host::hook::text::{LOOSE, UNKNOWN, is_all_unknown, is_in, is_known};
 use crate::host::hook::walk::Run;
+use crate::host::policy::options::Options;
 
 /// One of these is in the path of each engine's socket.
 const SOCKET_WORDS: [&str; 8] = ["docker", "podman", "containerd", "colima", "lima", "orbstack", "balena", "engine"];

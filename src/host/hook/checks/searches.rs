@@ -3,10 +3,10 @@
 use regex_lite::{Regex, escape};
 
 use super::neighbours::Neighbour;
-use crate::host::hook::options::Options;
 use crate::host::hook::paths::file_name;
 use crate::host::hook::text::{LOOSE, UNKNOWN, is_in, is_known, regex};
 use crate::host::hook::walk::Run;
+use crate::host::policy::options::Options;
 
 const SIGNALS: &str = "HUP INT QUIT ABRT KILL USR1 USR2 PIPE ALRM TERM CONT STOP TSTP WINCH";
 const GREPS: &str = "grep egrep fgrep ggrep rg";

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use super::{ASK_THE_OWNER, Checks, Refusal};
 use crate::common::model::invocation::Invocation;
 use crate::host::config::Config;
-use crate::host::hook::options::Options;
 use crate::host::hook::paths::{self, file_name};
 use crate::host::hook::text::{UNKNOWN, is_known};
 use crate::host::hook::walk::Run;
 use crate::host::policy::docker::Tool;
+use crate::host::policy::options::Options;
 use crate::host::state::identity::Identity;
 use crate::host::state::{names, shims};
 

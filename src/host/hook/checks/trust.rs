@@ -8,10 +8,10 @@ use regex_lite::Regex;
 use super::{Checks, Refusal, changes};
 use crate::host::config::files::Files;
 use crate::host::config::{Config, FILE_NAME, LOCAL_FILE_NAME, Workspace};
-use crate::host::hook::options::Options;
 use crate::host::hook::paths::{self, file_name};
 use crate::host::hook::text::{is_in, is_known};
 use crate::host::hook::walk::{Found, Run};
+use crate::host::policy::options::Options;
 use crate::host::state::{shims, text};
 
 const RULE: &str = "an agent cannot grant own = \"allow\"";

@@ -3,8 +3,8 @@
 use super::values::{GENERATED, Values, fewer, list, split};
 use super::words::skip;
 use super::{ARGUMENTS, Found, Walk, generated};
-use crate::host::hook::options::Options;
 use crate::host::hook::text::{UNKNOWN, is_in};
+use crate::host::policy::options::Options;
 
 pub const DECLARATIONS: &str = "export declare typeset readonly local";
 

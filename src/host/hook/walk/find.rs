@@ -2,9 +2,9 @@
 
 use super::values::{items, split};
 use super::{Walk, generated};
-use crate::host::hook::options::Options;
 use crate::host::hook::paths::{Relation, file_name, relation};
 use crate::host::hook::text::{UNKNOWN, glob_matches, is_in};
+use crate::host::policy::options::Options;
 
 /// A sample of the files in dual's directory, on which a search's patterns are tried.
 const OWN_FILES: [&str; 6] = ["", "/bin", "/bin/docker", "/bin/dual", "/config.toml", "/env.sh"];

@@ -5,10 +5,10 @@ use super::values::{GENERATED, MADE, OR, list, split};
 use super::{ARGUMENTS, ComposeInputs, Found, Run, Unread, Walk, generated};
 use crate::host::guard::orphans;
 use crate::host::hook::guarded;
-use crate::host::hook::options::Options;
 use crate::host::hook::paths::file_name;
 use crate::host::hook::text::{UNKNOWN, is_all_unknown, is_in, regex};
 use crate::host::policy::docker::Tool;
+use crate::host::policy::options::Options;
 
 pub const SHELLS: &str = "sh bash dash ash zsh ksh mksh fish csh tcsh yash";
 /// The most variables, besides its own, that a compose line is given. The innermost come first.

@@ -1,117 +1,12 @@
-//! Finds the command that a wrapper runs. A wrapper is a program such as sudo, env or `mise exec`.
+//! Follows a wrapper, such as sudo, env or `mise exec`, into the command that it runs.
 
 use super::programs::SHELLS;
 use super::{Walk, generated};
-use crate::host::hook::options::Options;
 use crate::host::hook::text::{LOOSE, is_in};
 use crate::host::policy::docker::Tool;
+use crate::host::policy::options::Options;
+use crate::host::policy::wrappers::{Command, ON_ANOTHER_PATH, SCRIPT, Wrapped, Wrapper};
 
-/// One wrapper's command line. Each list is one string, separated by spaces.
-struct Wrapper {
-    names: &'static str,
-    /// The subcommands after which the wrapper runs a command. Empty if it needs none.
-    verbs: &'static str,
-    /// The flags that take a value.
-    valued: &'static str,
-    /// How many operands come before the command.
-    operands: usize,
-    /// The flags whose value is a script.
-    script_flags: &'static str,
-    /// The flags whose value is the directory to run in.
-    directory_flags: &'static str,
-    /// The flags with which the wrapper runs nothing.
-    idle_flags: &'static str,
-    command: Command,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Command {
-    Words,
-    /// The command's words are joined, and given to a shell.
-    Script,
-    /// The command follows `--`, if the line has one.
-    AfterDashes,
-    /// Each operand is a script.
-    Scripts,
-}
-
-const fn wrapper(names: &'static str, valued: &'static str) -> Wrapper {
-    let (verbs, script_flags, directory_flags, idle_flags) = ("", "", "", "");
-    Wrapper { names, verbs, valued, operands: 0, script_flags, directory_flags, idle_flags, command: Command::Words }
-}
-
-const fn after(names: &'static str, verbs: &'static str, valued: &'static str) -> Wrapper {
-    Wrapper { verbs, ..wrapper(names, valued) }
-}
-
-const SCRIPT: &str = "-c --command";
-
-const WRAPPERS: &[Wrapper] = &[
-    Wrapper {
-        directory_flags: "-D --chdir",
-        idle_flags: "-l --list -v --validate -K",
-        ..wrapper("sudo sudo-rs", "-u -g -h -p -C -R -T -U -r -t --user --group --host --prompt --chroot --close-from")
-    },
-    Wrapper {
-        directory_flags: "-D --chdir --working-directory",
-        ..wrapper(
-            "run0 systemd-run",
-            "-u -g -p -E -M --user --group --unit --property --setenv --machine --nice --slice",
-        )
-    },
-    wrapper("doas pkexec", "-u -C --user"),
-    Wrapper { operands: 1, script_flags: SCRIPT, ..wrapper("su", "-s -g -G --shell --group") },
-    Wrapper { script_flags: SCRIPT, ..wrapper("runuser", "-u -g -G -s --user --group --shell") },
-    Wrapper { operands: 1, script_flags: SCRIPT, command: Command::Script, ..wrapper("sg newgrp", "") },
-    Wrapper { directory_flags: "-C --chdir", ..wrapper("env genv", "-u -P -S -a --unset --split-string --argv0") },
-    Wrapper { operands: 1, ..wrapper("timeout gtimeout", "-s -k --signal --kill-after") },
-    Wrapper { operands: 1, script_flags: SCRIPT, ..wrapper("flock", "-w -E --timeout --wait") },
-    Wrapper { operands: 1, script_flags: SCRIPT, ..wrapper("script", "-t -T -I -O") },
-    Wrapper { operands: 1, ..wrapper("chroot taskset chrt gosu su-exec setarch faketime repeat", "") },
-    Wrapper { command: Command::Script, ..wrapper("watch parallel", "-n -j -P --interval --jobs") },
-    Wrapper { command: Command::Scripts, ..wrapper("hyperfine concurrently", "-w -r -n -c --warmup --runs --names") },
-    wrapper("nice ionice", "-c -n --adjustment --class --classdata"),
-    wrapper("stdbuf gstdbuf", "-i -o -e"),
-    wrapper("time gtime", "-f -o --format --output"),
-    wrapper("strace ltrace", "-e -o -s -p -E"),
-    wrapper("exec", "-a"),
-    wrapper("arch", "-arch -d -e"),
-    wrapper("caffeinate", "-t -w"),
-    wrapper("nsenter unshare setpriv", "-t -S -G --target --reuid --regid --groups"),
-    wrapper("screen", "-S -t -c"),
-    wrapper("sshpass", "-p -f"),
-    wrapper("nohup setsid busybox unbuffer chronic cross-env fakeroot eatmydata systemd-inhibit xvfb-run entr", ""),
-    wrapper("proxychains proxychains4 rlwrap winpty lima flatpak-spawn host-spawn distrobox-host-exec", ""),
-    Wrapper { script_flags: "-c --call", ..wrapper("npx bunx", "-p --package") },
-    Wrapper { script_flags: "--run --command", command: Command::AfterDashes, ..wrapper("nix-shell", "") },
-    Wrapper { command: Command::AfterDashes, ..wrapper("dotenv env-cmd", "-e -f -v") },
-    Wrapper { operands: 1, ..after("direnv", "exec", "") },
-    Wrapper { operands: 1, ..after("limactl", "shell", "--workdir --shell") },
-    Wrapper {
-        script_flags: SCRIPT,
-        directory_flags: "-C --cd",
-        command: Command::AfterDashes,
-        ..after("mise rtx", "exec x", "")
-    },
-    Wrapper { script_flags: "-c --call", ..after("npm pnpm yarn", "exec x", "-w -p --workspace --package --filter") },
-    Wrapper {
-        command: Command::AfterDashes,
-        ..after("op doppler infisical dotenvx aws-vault chamber flox fnm devenv", "run exec activate shell", "")
-    },
-    after("asdf rbenv pyenv nodenv bundle", "exec", ""),
-    after(
-        "uv poetry pipenv pdm hatch pixi conda mamba micromamba devbox volta",
-        "run",
-        "-n -p -e --name --prefix --with --python --project --env-file --extra --group",
-    ),
-    Wrapper { script_flags: SCRIPT, ..after("dual", "run host shell", "") },
-    after("rdctl", "shell", ""),
-    Wrapper { command: Command::Script, ..after("tmux", "new new-session new-window split-window", "-s -n -t -c -e") },
-];
-
-/// These wrappers look the command up on a PATH of their own.
-const ON_ANOTHER_PATH: &str = "sudo sudo-rs run0 systemd-run doas pkexec runuser su chroot nsenter lima limactl rdctl \
-    direnv mise rtx asdf nix-shell devbox devenv flox flatpak-spawn host-spawn distrobox-host-exec";
 /// With no command, these wrappers start a shell, which reads their input.
 const START_A_SHELL: &str = "sudo sudo-rs run0 doas pkexec su runuser sg newgrp chroot nsenter unshare parallel";
 
@@ -128,10 +23,7 @@ impl Walk<'_> {
             }
             "ssh" => self.ssh(arguments)?,
             _ => {
-                let wrapper = WRAPPERS.iter().find(|wrapper| is_in(name, wrapper.names))?;
-                if !wrapper.verbs.is_empty() && !arguments.iter().any(|word| is_in(word, wrapper.verbs)) {
-                    return None;
-                }
+                let wrapper = Wrapper::named(name).filter(|wrapper| wrapper.may_run(arguments))?;
                 let step = |walk: &mut Self| walk.wrapped(name, wrapper, arguments);
                 if is_in(name, ON_ANOTHER_PATH) { self.past_the_shims(step) } else { self.subshell(step) }
             }
@@ -139,29 +31,16 @@ impl Walk<'_> {
     }
 
     fn wrapped(&mut self, name: &str, wrapper: &Wrapper, arguments: &[String]) -> String {
-        // `--user` is a switch for systemd-run, and takes a user's name for run0.
-        let valued = [wrapper.valued, wrapper.script_flags, wrapper.directory_flags].join(" ");
-        let valued = if name == "systemd-run" { valued.replace("--user", "") } else { valued };
-        let (mut rest, mut operands, mut needs_verb) = (arguments, wrapper.operands, !wrapper.verbs.is_empty());
-        let (mut options, is_env) = (Options::default(), is_in(name, "env genv"));
-        loop {
-            let (leading, words) = Options::leading(rest, &valued);
-            options.flags.extend(leading.flags);
-            rest = words;
-            let Some((word, after)) = words.split_first() else { break };
-            match word.split_once('=') {
-                _ if needs_verb && !is_in(word, wrapper.verbs) => return generated(),
-                _ if needs_verb => needs_verb = false,
-                _ if word == "-" => options.flags.push(("-i".into(), "")),
-                _ if operands > 0 => operands -= 1,
-                Some((variable, value)) if !variable.contains([' ', '/']) => self.assign(variable, vec![value.into()]),
-                // In `env $(xargs <.env) COMMAND`, the unknown words are variables.
-                _ if is_env
-                    && word.ends_with(LOOSE)
-                    && after.first().is_some_and(|next| Tool::named(next).is_some()) => {}
-                _ => break,
-            }
-            rest = after;
+        let is_env = is_in(name, "env genv");
+        // In `env $(xargs <.env) COMMAND`, the unknown words are variables.
+        let is_variables = |words: &[String]| {
+            is_env && words[0].ends_with(LOOSE) && words.get(1).is_some_and(|next| Tool::named(next).is_some())
+        };
+        let Some(Wrapped { options, variables, rest }) = wrapper.read(name, arguments, is_variables) else {
+            return generated();
+        };
+        for (variable, value) in variables {
+            self.assign(variable, vec![value.into()]);
         }
         if options.has(wrapper.idle_flags) {
             return generated();
@@ -178,6 +57,7 @@ impl Walk<'_> {
         // These wrappers accept their flags anywhere before `--`.
         let anywhere = is_in(name, "su runuser nix-shell mise rtx") && !rest.first().is_some_and(|w| is_in(w, SHELLS));
         let own = if anywhere { arguments.split(|word| word == "--").next().unwrap_or_default() } else { &[] };
+        let valued = wrapper.valued(name);
         let script = options.value(wrapper.script_flags).or(Options::parse(own, &valued).value(wrapper.script_flags));
         let output = script.map(|script| self.new_shell(script, &[])).unwrap_or_default();
         output

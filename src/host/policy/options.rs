@@ -1,7 +1,5 @@
 //! Splits arguments as getopt does. A list of flags is one string, separated by spaces.
 
-use super::text::is_in;
-
 #[derive(Debug, Default)]
 pub struct Options<'a> {
     /// Each flag with its dashes, and its value. A switch has an empty value.
@@ -72,4 +70,9 @@ impl<'a> Options<'a> {
         }
         (words.as_slice(), false)
     }
+}
+
+/// Whether `word` is in a list of words with spaces between them.
+pub fn is_in(word: &str, list: &str) -> bool {
+    list.split_ascii_whitespace().any(|listed| listed == word)
 }
