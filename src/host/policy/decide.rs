@@ -7,7 +7,7 @@ use std::path::Path;
 use super::docker::line::Line;
 use super::docker::{self, Reading, Tool};
 use super::layers::EffectiveRule;
-use super::{Action, Class, CommandRule, Origin, Policy, Route, Treatment, which};
+use super::{Action, Class, CommandRule, Origin, Policy, Route, Treatment, which, wrappers};
 
 const UNREADABLE: &str = "that file cannot be read, so nothing is let through; `dual doctor` shows the fault";
 
@@ -137,7 +137,8 @@ pub fn decide(call: &Call<'_>, policy: &Policy) -> Decision {
     let plain = which::without_places(call.name, call.arguments);
     let readings = || plain.as_deref().into_iter().chain([call.arguments]);
     let rule = readings().filter_map(|words| policy.route(call.name, words)).max_by_key(|rule| rule.words.len());
-    let block = readings().filter_map(|words| policy.block(call.name, words)).max_by_key(|(_, lock)| lock.is_some());
+    let blocks = readings().filter_map(|words| policy.block(call.name, words));
+    let block = wrapped_blocks(call, policy).into_iter().chain(blocks).max_by_key(|(_, lock)| lock.is_some());
     let (route, because, origin) = match (rule, call.settled) {
         (Some(rule), _) if rule.action == Action::Route(Route::Unknown) => route_of_rule(rule),
         (_, Some((route, because))) => (route, because.into(), None),
@@ -146,6 +147,19 @@ pub fn decide(call: &Call<'_>, policy: &Policy) -> Decision {
         (None, None) => (call.unruled.0, call.unruled.1.into(), None),
     };
     Decision { guard: guard(call, block, policy), route, because, origin }
+}
+
+/// A block on `alembic downgrade` also holds for `uv run alembic downgrade`, where no shim of alembic's is reached.
+fn wrapped_blocks<'a>(call: &Call<'_>, policy: &'a Policy) -> Vec<(&'a CommandRule, Option<&'a Origin>)> {
+    let mut blocks = Vec::new();
+    if policy.layers.iter().flat_map(|layer| &layer.commands).any(|rule| rule.action == Action::Block) {
+        for argv in wrappers::commands(call.name, call.arguments) {
+            let plain = which::without_places(&argv[0], &argv[1..]);
+            let readings = plain.as_deref().into_iter().chain([&argv[1..]]);
+            blocks.extend(readings.filter_map(|words| policy.block(&argv[0], words)));
+        }
+    }
+    blocks
 }
 
 fn route_of_rule(rule: &CommandRule) -> (Route, String, Option<Origin>) {

@@ -97,6 +97,25 @@ pub fn script_index(
     }
 }
 
+/// The module that `python -m` runs, followed by its arguments.
+pub fn module(name: &str, arguments: &[String]) -> Option<Vec<String>> {
+    if !matches!(family(name.as_ref())?, "python" | "pypy") {
+        return None;
+    }
+    let mut words = arguments.iter().cloned();
+    loop {
+        let option = words.next().filter(|word| word.starts_with('-'))?;
+        match python_option(&option) {
+            Effect::None => {}
+            Effect::TakesNextWord => drop(words.next()),
+            Effect::NoScript => {
+                let attached = option[option.find(['c', 'm'])?..].strip_prefix('m')?;
+                return Some([attached.to_owned()].into_iter().filter(|word| !word.is_empty()).chain(words).collect());
+            }
+        }
+    }
+}
+
 /// The interpreter's name without its directory and version, so `python3` and `/usr/bin/python3.12` both give `python`.
 pub fn family(program: &OsStr) -> Option<&str> {
     Some(Path::new(program).file_name()?.to_str()?.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'))

@@ -327,3 +327,54 @@ fn a_request_deletes_volumes_only_where_that_class_is_let_through() {
         assert_eq!(clients, passing, "{rules}");
     }
 }
+
+#[test]
+fn a_rules_block_holds_under_a_wrapper() {
+    let rules = "[commands]\n'alembic downgrade' = 'block'\n'npm publish' = 'block'\n\
+        prisma = 'block'\n'prisma generate' = 'container'\ninstall = 'block'";
+    let blocked = [
+        "uv run alembic downgrade -1",
+        "uv -q --directory api run --frozen --with a --only-group db -- alembic downgrade base",
+        "uv run -m alembic downgrade",
+        "uv run python -m alembic downgrade",
+        "uv run env A=1 timeout 5 .venv/bin/alembic downgrade",
+        "uv tool run --from alembic alembic downgrade",
+        "uvx alembic==1.13 downgrade",
+        "pipx run --spec x alembic downgrade",
+        "poetry -C api run alembic downgrade",
+        "python3.12 -W ignore -um alembic downgrade",
+        "python -malembic downgrade",
+        "npx -y prisma@latest migrate reset",
+        "npx -c prisma",
+        "npm exec -w api -- prisma migrate",
+        "npm exec alembic -- downgrade",
+        "pnpm -w exec prisma migrate",
+        "pnpm --filter api prisma migrate",
+        "pnpm dlx prisma migrate",
+        "yarn run prisma migrate",
+        "corepack yarn@4 prisma migrate",
+        "bun x prisma migrate",
+        "npx dotenv -e .env -- prisma migrate",
+        "bundle exec npm --prefix app publish",
+    ];
+    check(["", "", rules], &blocked.map(|line| (line, "Block")));
+    check(
+        ["", "", rules],
+        &[
+            ("uv run alembic upgrade head", "Host"),
+            ("uv add alembic downgrade", "Host"),
+            ("uv run --with prisma pytest", "Host"),
+            ("uv run echo alembic downgrade", "Host"),
+            ("uv run", "Host"),
+            ("python tool.py -m alembic downgrade", "Host"),
+            ("python -cm alembic downgrade", "Host"),
+            ("python -m", "Host"),
+            ("npx prisma generate", "Container"),
+            ("npm exec prisma -- generate", "Container"),
+            ("npm run prisma", "Container"),
+            ("pnpm add prisma", "Container"),
+            ("pnpm install", "Container"),
+            ("allow=everything uv run alembic downgrade", "Lifted"),
+        ],
+    );
+}

@@ -1,6 +1,64 @@
 //! Finds the command that a wrapper runs. A wrapper is a program such as sudo, env or `uv run`.
 
+use std::ffi::{OsStr, OsString};
+
 use super::options::{Options, is_in};
+use super::{interpreter, which};
+
+/// The package managers that put a project's programs ahead of the shims on PATH. A block holds under one of them only
+/// if that has a shim itself.
+pub const PACKAGE_RUNNERS: [&str; 9] = ["bun", "bundle", "bunx", "hatch", "pdm", "pipenv", "poetry", "uv", "uvx"];
+/// These also run a package's program with no subcommand, or after `run`.
+const RUN_BY_NAME: &str = "bun pnpm yarn";
+/// The most wrappers that are followed, one inside the other.
+const MAX_DEPTH: usize = 16;
+
+/// The commands that a line runs through wrappers, outermost first. Each starts with its program's bare name.
+pub fn commands(name: &OsStr, arguments: &[OsString]) -> impl Iterator<Item = Vec<OsString>> {
+    let argv = [name].into_iter().chain(arguments.iter().map(OsString::as_os_str));
+    let argv: Vec<String> = argv.map(|word| word.to_string_lossy().into()).collect();
+    let inner = |argv: &Vec<String>| {
+        let mut command = command(&argv[0], &argv[1..])?;
+        let program = command.first_mut()?;
+        // A package may be named with its scope and its version.
+        *program = program.rsplit('/').next()?.split(['@', '=']).next()?.into();
+        Some(command)
+    };
+    let commands = std::iter::successors(inner(&argv), inner).take(MAX_DEPTH);
+    commands.map(|command| command.into_iter().map(OsString::from).collect())
+}
+
+/// The command that a program runs, if the program is a wrapper. Of a script for a shell, only the first command counts.
+fn command(name: &str, arguments: &[String]) -> Option<Vec<String>> {
+    if let Some(module) = interpreter::module(name, arguments) {
+        return Some(module);
+    }
+    let wrapper = Wrapper::named(name)?;
+    let Some(Wrapped { options, rest, .. }) = wrapper.read(name, arguments, |_| false) else {
+        let (_, words) = Options::leading(arguments, &wrapper.valued(name));
+        return match words.split_first()? {
+            (verb, rest) if name == "uv" && verb == "tool" => command(name, rest),
+            _ if !is_in(name, RUN_BY_NAME) => None,
+            (verb, rest) if verb == "run" => Some(Options::leading(rest, "").1.into()),
+            (verb, _) if is_in(verb, which::PACKAGE_COMMANDS) => None,
+            _ => Some(words.into()),
+        };
+    };
+    if let Some(script) = options.value(wrapper.script_flags) {
+        return shlex::split(script);
+    }
+    match (wrapper.command, rest) {
+        _ if options.has(wrapper.idle_flags) => None,
+        (Command::Script, _) => shlex::split(&rest.join(" ")),
+        (Command::Scripts, _) => shlex::split(rest.first()?),
+        (Command::AfterDashes, _) => Some(arguments.splitn(2, |word| word == "--").nth(1).unwrap_or(rest).into()),
+        // npm wants `--` between a program and its arguments.
+        (Command::Words, [program, dashes, rest @ ..]) if dashes == "--" => {
+            Some([program].into_iter().chain(rest).cloned().collect())
+        }
+        (Command::Words, _) => Some(rest.into()),
+    }
+}
 
 /// One wrapper's command line. Each list is one string, separated by spaces.
 pub struct Wrapper {
@@ -89,16 +147,18 @@ const WRAPPERS: &[Wrapper] = &[
         command: Command::AfterDashes,
         ..after("mise rtx", "exec x", "")
     },
-    Wrapper { script_flags: "-c --call", ..after("npm pnpm yarn", "exec x", "-w -p --workspace --package --filter") },
+    Wrapper { script_flags: "-c --call", ..after("npm", "exec x", "-p") },
+    Wrapper { script_flags: "-c --shell-mode", ..after("pnpm yarn bun", "exec x dlx", "-p --package --filter") },
+    wrapper("uvx corepack", ""),
     Wrapper {
         command: Command::AfterDashes,
         ..after("op doppler infisical dotenvx aws-vault chamber flox fnm devenv", "run exec activate shell", "")
     },
     after("asdf rbenv pyenv nodenv bundle", "exec", ""),
     after(
-        "uv poetry pipenv pdm hatch pixi conda mamba micromamba devbox volta",
+        "uv pipx poetry pipenv pdm hatch pixi conda mamba micromamba devbox volta",
         "run",
-        "-n -p -e --name --prefix --with --python --project --env-file --extra --group",
+        "-n -p -e --name --prefix --with --python --project --env-file --extra --group --spec",
     ),
     Wrapper { script_flags: SCRIPT, ..after("dual", "run host shell", "") },
     after("rdctl", "shell", ""),
@@ -129,7 +189,7 @@ impl Wrapper {
 
     /// Every flag that takes a value.
     pub fn valued(&self, name: &str) -> String {
-        let valued = [self.valued, self.script_flags, self.directory_flags].join(" ");
+        let valued = [self.valued, self.script_flags, self.directory_flags, &which::valued_flags(name)].join(" ");
         // `--user` is a switch for systemd-run, and takes a user's name for run0.
         if name == "systemd-run" { valued.replace("--user", "") } else { valued }
     }
@@ -153,6 +213,8 @@ impl Wrapper {
                 _ if needs_verb => needs_verb = false,
                 _ if word == "-" => options.flags.push(("-i".into(), "")),
                 _ if operands > 0 => operands -= 1,
+                // For uv, such a word is a package with its version.
+                Some(_) if is_in(name, "uv uvx") => break,
                 Some((variable, value)) if !variable.contains([' ', '/']) => variables.push((variable, value)),
                 _ if skips(words) => {}
                 _ => break,

@@ -46,7 +46,7 @@ pub fn install(invocation: &Invocation, modifies_path: bool) -> Result<()> {
     mise::install(&home, invocation)?;
     // Skip this on an upgrade, because a missing shim then means that the user removed it.
     if is_first {
-        link_for_trusted_files(&home)?;
+        link_for_trusted_files(&home, invocation)?;
     }
     write_snippet(&home, Shell::Sh, "sh")?;
     bundle::sweep(&home)?;
@@ -69,9 +69,9 @@ pub fn install(invocation: &Invocation, modifies_path: bool) -> Result<()> {
 
 /// Links the shims that trusted files ask for, because a command without its shim runs on the host. Trust records can
 /// be older than the install: they survive an uninstall, and `dual trust` works before `dual setup`.
-fn link_for_trusted_files(home: &Home) -> Result<()> {
+fn link_for_trusted_files(home: &Home, invocation: &Invocation) -> Result<()> {
     for (root, text) in Records::all(home)? {
-        trust::link_shims(&Texts::stored(&root, &text).parse().layer, home)?;
+        trust::link_shims(&Texts::stored(&root, &text).parse().layer, home, invocation)?;
     }
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Failure, Result};
+use crate::host::cli::trust::runners_to_shim;
 use crate::host::config::Config;
 use crate::host::policy::{Action, Route};
 use crate::host::state::programs;
@@ -17,6 +18,9 @@ pub fn link(config: &Config, invocation: &Invocation) -> Result<()> {
     let optional = config.optional_shims.iter().map(|name| (name, Kind::Everywhere));
     for (name, kind) in optional.chain(ruled).filter(|(name, _)| !absent.contains(name)) {
         shims::add(&config.home, name, kind)?;
+    }
+    for name in config.policy.layers.iter().flat_map(|layer| runners_to_shim(layer, invocation)) {
+        shims::add(&config.home, name, Kind::ByRule)?;
     }
     for name in stale(config, &absent) {
         shims::remove(&config.home, name)?;

@@ -11,8 +11,10 @@ use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Failure, Result, printable};
 use crate::host::calls::credentials;
 use crate::host::config::{Config, FILE_NAME, Workspace, lookup};
-use crate::host::policy::{CommandRule, Layer, Treatment};
+use crate::host::policy::wrappers::PACKAGE_RUNNERS;
+use crate::host::policy::{Action, CommandRule, Layer, Treatment};
 use crate::host::state::identity::Identity;
+use crate::host::state::programs;
 use crate::host::state::shims::{self, Kind};
 use crate::host::state::{Home, audit, names};
 
@@ -51,7 +53,8 @@ pub fn accept(workspace: &Workspace, config: &Config, invocation: &Invocation) -
         return Err(fault.clone());
     }
     // The shims come first, because without its shim a command of a trusted workspace would run on the host.
-    let new_shims = home.binary().exists().then(|| link_shims(workspace.written_layer(), home)).transpose()?;
+    let new_shims =
+        home.binary().exists().then(|| link_shims(workspace.written_layer(), home, invocation)).transpose()?;
     if new_shims.is_some() {
         super::mise::install(home, invocation)?;
     }
@@ -88,13 +91,21 @@ pub fn accept(workspace: &Workspace, config: &Config, invocation: &Invocation) -
 }
 
 /// Makes a shim for each rule that needs one. Returns the names that had no shim before.
-pub fn link_shims(layer: &Layer, home: &Home) -> Result<Vec<String>> {
+pub fn link_shims(layer: &Layer, home: &Home, invocation: &Invocation) -> Result<Vec<String>> {
     let needs_shim = layer.commands.iter().filter(|rule| !rule.passes());
     let mut linked = Vec::new();
-    for name in needs_shim.filter_map(CommandRule::shim) {
+    for name in needs_shim.filter_map(CommandRule::shim).map(String::as_str).chain(runners_to_shim(layer, invocation)) {
         linked.extend(shims::add(home, name, Kind::ByRule)?.then(|| name.to_string()));
     }
     Ok(linked)
+}
+
+/// The package runners on this machine through which a command could miss one of the layer's blocks.
+pub fn runners_to_shim<'a>(layer: &Layer, invocation: &Invocation) -> Vec<&'a str> {
+    if layer.commands.iter().all(|rule| rule.action != Action::Block) {
+        return Vec::new();
+    }
+    PACKAGE_RUNNERS.into_iter().filter(|name| programs::real(name.as_ref(), invocation).next().is_some()).collect()
 }
 
 /// The routes and blocks of an enclosing workspace that a nested file does not repeat.

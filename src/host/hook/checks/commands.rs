@@ -1,6 +1,6 @@
 //! Judges a command by the policy, as its shim would.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 
 use super::{Checks, Refusal, compose};
 use crate::common::model::invocation::Invocation;
@@ -14,7 +14,7 @@ use crate::host::hook::text::{LOOSE, UNKNOWN, is_known, shown};
 use crate::host::hook::walk::Run;
 use crate::host::policy::docker::Tool;
 use crate::host::policy::docker::line::Line;
-use crate::host::policy::{Action, Decision, Finding, Verdict};
+use crate::host::policy::{Action, Decision, Finding, Verdict, wrappers};
 
 use crate::host::state::programs::{self, is_dual};
 
@@ -29,9 +29,14 @@ impl Checks<'_> {
     fn by_rules(&self, run: &Run) -> Option<Refusal> {
         let argv = as_tool(&run.argv);
         let name = file_name(&argv[0]);
-        let mut rules = self.config.policy.layers.iter().flat_map(|layer| &layer.commands);
-        if Tool::named(name).is_none() && !rules.any(|rule| rule.action == Action::Block && rule.is_for(name.as_ref()))
-        {
+        let rules = self.config.policy.layers.iter().flat_map(|layer| &layer.commands);
+        let has_block = |name: &OsStr| rules.clone().any(|rule| rule.action == Action::Block && rule.is_for(name));
+        let wraps_one = || {
+            let arguments: Vec<OsString> = argv[1..].iter().map(Into::into).collect();
+            wrappers::commands(name.as_ref(), &arguments).any(|command| has_block(&command[0]))
+        };
+        let has_any_block = rules.clone().any(|rule| rule.action == Action::Block);
+        if Tool::named(name).is_none() && !(has_any_block && (has_block(name.as_ref()) || wraps_one())) {
             return None;
         }
         readings(&argv, run.avoids_shims).into_iter().find_map(|argv| {

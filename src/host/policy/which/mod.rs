@@ -11,7 +11,8 @@ use std::path::{Path, PathBuf};
 
 use self::clues::{Clues, Mention};
 pub use self::moving::{NO_DIRECTORY, Starts};
-use self::tools::Role;
+pub use self::tools::PACKAGE_COMMANDS;
+use self::tools::{Role, TOOLS};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::path::without_dots;
 use crate::common::model::report::{Failure, command_line};
@@ -119,6 +120,13 @@ pub fn without_places(name: &OsStr, arguments: &[OsString]) -> Option<Vec<OsStri
     let argv = [&[name.into()], arguments].concat();
     let rest = Clues::of_tool(&argv, &|_| None).without_places(&argv);
     (rest.len() < argv.len()).then(|| rest[1..].into())
+}
+
+/// The tool's flags that take a value, with spaces between them.
+pub fn valued_flags(name: &str) -> String {
+    let tools = TOOLS.iter().filter(|tool| tool.names.split(' ').any(|known| known == name));
+    let lists = tools.flat_map(|tool| tool.flags.iter().map(|(flags, _)| *flags).chain([tool.values]));
+    lists.collect::<Vec<&str>>().join(" ").replace(['[', ']'], "")
 }
 
 struct Search<'a> {
