@@ -23,7 +23,7 @@ use crate::host::policy::Finding;
 use crate::host::policy::docker::Tool;
 use crate::host::policy::docker::line::{self, Line, Reach};
 use crate::host::policy::socket::Client;
-use crate::host::run::{host, publisher};
+use crate::host::run::{docker_bin, host, publisher};
 use crate::host::state::Home;
 use crate::host::state::claims::Kind;
 
@@ -80,8 +80,7 @@ impl OwnLine {
 
     fn in_workspace(home: &Home, root: &Path, invocation: &Invocation) -> Option<Self> {
         let tool = Tool::named(invocation.name())?;
-        let stands_for = invocation.variable("DOCKER_BIN").and_then(Tool::named);
-        if invocation.name() == "docker" && stands_for.is_some_and(|other| other != tool) {
+        if invocation.name() == "docker" && docker_bin::is_other_tool(invocation) {
             return None;
         }
         if line_socket::is_in_use(invocation) {
@@ -89,6 +88,10 @@ impl OwnLine {
         }
         let line = Line::read(tool, invocation.arguments())?;
         let mut environment = Environment(invocation.environment.clone());
+        // dual runs the line with other arguments, which must not lead back to the wrapper.
+        if docker_bin::is_called_by_wrapper(invocation) {
+            environment.remove(docker_bin::VARIABLE);
+        }
         if line.value(CONTEXT).is_some() {
             environment.remove("DOCKER_HOST");
         }

@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::path::Path;
 
+use super::docker_bin;
 use crate::common::model::environment::Environment;
 use crate::common::model::grants::{Credentials, Docker};
 use crate::common::model::invocation::ENGINE_VARIABLES;
@@ -33,9 +34,13 @@ pub fn add_variables(all: &mut Environment, workspace: &TrustedWorkspace, record
     if record.grants.docker != Docker::None {
         ENGINE_VARIABLES.iter().for_each(|name| all.remove(name));
         all.set("DOCKER_HOST", engine_address(&directory, record));
-        // `dual env` points DOCKER_BIN to the shim, which a container may not have.
-        if all.get("DOCKER_BIN").is_some_and(|program| programs::is_dual(program.as_ref())) {
-            all.set("DOCKER_BIN", directory.bin().join("docker"));
+        // The container may have neither the shim nor the host's program. The stub leads to both.
+        if all.get(docker_bin::VARIABLE).is_some_and(|named| {
+            programs::is_dual(named.as_ref())
+                || invocation.variable(docker_bin::VARIABLE) == Some(named)
+                    && matches!(docker_bin::program(invocation), Ok(Some(_)))
+        }) {
+            all.set(docker_bin::VARIABLE, directory.bin().join("docker"));
         }
         let has_published_ports =
             record.grants.docker == Docker::Own || record.shares_network || record.monitors_calls();

@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
 use super::loop_detector::{self, LoopDetector};
-use super::{Result, RunError};
+use super::{Result, RunError, docker_bin};
 use crate::common::model::environment::Environment;
 use crate::common::model::invocation::{Invocation, assignment};
 use crate::common::sys::process::{self, Launch};
@@ -12,18 +12,8 @@ use crate::host::state::programs;
 
 /// The real programs that a name stands for, first choice first.
 pub fn candidates<'a>(name: &'a OsStr, invocation: &Invocation) -> Result<impl Iterator<Item = PathBuf> + use<'a>> {
-    let chosen = if name == "docker" { docker_bin(invocation)? } else { None };
+    let chosen = if name == "docker" { docker_bin::program(invocation)? } else { None };
     Ok(chosen.into_iter().chain(programs::real(name, invocation)))
-}
-
-/// The real program that `DOCKER_BIN` names, if it names one. Scripts also put the shim there, and
-/// whole command lines such as `sudo docker`, which are for them to run.
-pub fn docker_bin(invocation: &Invocation) -> Result<Option<PathBuf>> {
-    let Some(named) = invocation.variable("DOCKER_BIN").filter(|named| *named != "docker") else { return Ok(None) };
-    if programs::all(named, invocation).next().is_none() && !named.as_encoded_bytes().contains(&b' ') {
-        return Err(RunError::BadDockerBin(named.into()));
-    }
-    Ok(programs::real(named, invocation).next())
 }
 
 /// Becomes the real program. It returns only on failure.

@@ -42,8 +42,7 @@ impl LoopDetector {
     /// Reads the note that an earlier round left. In the result, `programs` holds only those that handed the call back.
     pub fn resume(name: &OsStr, invocation: &Invocation) -> Self {
         let fresh = Self { name: name.to_string_lossy().into(), pid: std::process::id(), ..Self::default() };
-        let noted = invocation.text_variable(VARIABLE).and_then(|note| serde_json::from_str::<Self>(note).ok());
-        let Some(mut noted) = noted.filter(|noted| noted.name == fresh.name) else { return fresh };
+        let Some(mut noted) = Self::noted(invocation).filter(|noted| noted.name == fresh.name) else { return fresh };
         let Some(last) = noted.programs.last() else { return fresh };
 
         let is_same_call = noted.call == fingerprint(invocation);
@@ -62,10 +61,18 @@ impl LoopDetector {
         Self { depth, programs: if is_genuine { Vec::new() } else { noted.programs }, ..fresh }
     }
 
+    fn noted(invocation: &Invocation) -> Option<Self> {
+        serde_json::from_str(invocation.text_variable(VARIABLE)?).ok()
+    }
+
     /// The program to run; `None` if there is none at all.
     pub fn choose(&mut self, mut candidates: impl Iterator<Item = PathBuf>) -> Result<Option<PathBuf>, RunError> {
-        let next = candidates.find(|candidate| !self.programs.iter().any(|tried| inode(tried) == inode(candidate)));
-        if (1..=if next.is_some() { RESTARTS } else { LAST_RESTARTS }).contains(&self.restarts) {
+        let mut is_last_a_candidate = false;
+        let next = candidates.find(|candidate| {
+            is_last_a_candidate |= self.programs.last().is_some_and(|last| inode(last) == inode(candidate));
+            !self.programs.iter().any(|tried| inode(tried) == inode(candidate))
+        });
+        if is_last_a_candidate && (1..=if next.is_some() { RESTARTS } else { LAST_RESTARTS }).contains(&self.restarts) {
             return Ok(self.programs.pop());
         }
         self.restarts = 0;
@@ -82,6 +89,11 @@ impl LoopDetector {
         self.call = fingerprint(invocation);
         Some(assignment(VARIABLE.as_ref(), serde_json::to_string(&self).ok()?.as_ref()))
     }
+}
+
+/// Whether a shim started the program, and this call comes from that program or from one of its descendants.
+pub fn was_started(program: &Path, invocation: &Invocation) -> bool {
+    LoopDetector::noted(invocation).is_some_and(|noted| noted.programs.iter().any(|it| inode(it) == inode(program)))
 }
 
 /// Whether the program is one of the system's binaries. Those never hand a call back, so they get no note.

@@ -4,6 +4,7 @@ pub mod broker;
 pub mod browser;
 pub mod calls;
 mod dev_commands;
+pub mod docker_bin;
 mod editors;
 mod environment;
 mod error;

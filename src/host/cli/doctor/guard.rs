@@ -8,7 +8,7 @@ use crate::common::model::report::REFUSED;
 use crate::host::config::Config;
 use crate::host::guard::{Caller, UNROUTED, judge};
 use crate::host::policy::Verdict;
-use crate::host::run::host;
+use crate::host::run::docker_bin;
 use crate::host::state::programs;
 
 /// One command line of each class.
@@ -42,11 +42,12 @@ pub fn checks(config: &Config, invocation: &Invocation) -> Vec<Check> {
 
 fn docker_bin(invocation: &Invocation) -> Check {
     let Some(named) = invocation.variable("DOCKER_BIN") else { return Check::ok("DOCKER_BIN", "not set") };
-    match host::docker_bin(invocation) {
+    match docker_bin::program(invocation) {
         Err(failure) => Check::failed("DOCKER_BIN", failure),
         Ok(_) if programs::all(named, invocation).next().is_some_and(|program| programs::is_dual(&program)) => {
             Check::ok("DOCKER_BIN", "names a shim")
         }
+        Ok(_) if docker_bin::is_directory(invocation) => Check::ok("DOCKER_BIN", "names a directory, and is ignored"),
         Ok(_) => Check::warn(
             "DOCKER_BIN",
             format!("it names {}, so a script that calls \"$DOCKER_BIN\" is not guarded", named.display()),

@@ -14,9 +14,8 @@ use crate::common::model::report::{Context, FAILED, Failure, REFUSED, Result, co
 use crate::host::compose::config::{self, ConfigError, Profiles};
 use crate::host::compose::{Model, Project};
 use crate::host::config::TrustedWorkspace;
-use crate::host::policy::docker::Tool;
 use crate::host::policy::docker::line::Line;
-use crate::host::run::{host, publisher};
+use crate::host::run::{docker_bin, host, publisher};
 use crate::host::state::copies::checkout_top;
 use crate::host::state::git;
 use crate::host::state::programs;
@@ -126,8 +125,7 @@ impl<'a> Compose<'a> {
     /// Where dual gives the project no names and ports of its own, only one checkout can have it.
     pub fn refuse_shared_project(&self, program: Program, model: &Model, engine: &Engine) -> Result<()> {
         let root = &self.workspace.root;
-        let stand_in = self.call.variable("DOCKER_BIN").and_then(Tool::named);
-        let is_other_tool = program == Program::DockerPlugin && stand_in.is_some_and(|tool| tool != Tool::Docker);
+        let is_other_tool = program == Program::DockerPlugin && docker_bin::is_other_tool(&self.call);
         let (cause, hint) = if self.workspace.settings.grants.docker != Docker::Own {
             ("`docker` is not \"own\"", "set `docker = \"own\"` in .dual.toml, and run `dual trust`")
         } else if !engine.is_on_this_machine() {
