@@ -21,6 +21,8 @@ pub enum RunError {
     NotInContainer(OsString),
     #[error("{}: command not found on the host; install it, or route it with `extra_commands` in .dual.toml", .0.display())]
     NotOnHost(OsString),
+    #[error("{}: command not found on the host; the name is on PATH only as dual's shim, for workspaces that use it", .0.display())]
+    OnlyAShim(OsString),
     #[error("cannot run {0}; check its mode and its #! line")]
     NotRunnable(String),
     #[error("cannot run {}: {cause}", program.display())]
@@ -130,6 +132,12 @@ impl Diagnostic for RunError {
             Self::NotInContainer(_) | Self::NotOnHost(_) | Self::NotRunnable(_) | Self::Lost => return None,
             Self::NotMounted(_) | Self::NotMountedInAttached(_) => return None,
             Self::NotRunnableOnHost { .. } => "fix or reinstall it",
+            Self::OnlyAShim(name) => {
+                let name = name.display();
+                return Some(format!(
+                    "install it, or route it with `extra_commands` in .dual.toml; a script can test for it with `{name} --version`"
+                ));
+            }
             Self::BadDockerBin(_) => "fix it or unset it",
             Self::Loop { name, .. } => {
                 return Some(format!("install a real `{name}`, or take those wrappers off PATH"));
@@ -178,7 +186,7 @@ impl Diagnostic for RunError {
 
     fn code(&self) -> i32 {
         match self {
-            Self::NotInContainer(_) | Self::NotOnHost(_) | Self::BadDockerBin(_) => NOT_FOUND,
+            Self::NotInContainer(_) | Self::NotOnHost(_) | Self::OnlyAShim(_) | Self::BadDockerBin(_) => NOT_FOUND,
             Self::NotRunnable(_) | Self::NotRunnableOnHost { .. } => REFUSED,
             Self::Refused(failure) | Self::Services(failure) => failure.code,
             _ => FAILED,

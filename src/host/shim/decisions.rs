@@ -43,6 +43,15 @@ pub fn stays_on_host(route: Route, is_in_sandbox: impl FnOnce() -> bool) -> bool
     }
 }
 
+/// What a script runs on a host that has no program of this name.
+pub fn next_choice(name: &OsStr) -> Option<&'static str> {
+    match name.to_str()? {
+        "python" => Some("python3"),
+        "pip" => Some("pip3"),
+        _ => None,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

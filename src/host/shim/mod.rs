@@ -102,7 +102,26 @@ pub fn run_under(config: Config, invocation: &Invocation, caller: Caller) -> Res
     record("pass", &decision, invocation, &config);
     let prepared = own_line.map(|line| line.prepare(client)).transpose()?;
     let program = decisions::program(invocation, caller, programs::is_dual);
-    Err(host::pass(program, prepared.as_ref().unwrap_or(invocation)).into())
+    match host::pass(program, prepared.as_ref().unwrap_or(invocation)) {
+        RunError::NotOnHost(_) if caller == Caller::Shim => without_real_program(invocation),
+        error => Err(error.into()),
+    }
+}
+
+/// A shim is on PATH everywhere, so a script's `command -v` finds a program that the host may not have. This runs the
+/// program that such a script would have chosen next, or else says why the name was found.
+fn without_real_program(invocation: &Invocation) -> Result<i32> {
+    if let Some(next) = decisions::next_choice(invocation.name())
+        && let Some(program) = programs::all(next.as_ref(), invocation).next()
+    {
+        let call = invocation.with_argv([&[next.into()], invocation.arguments()].concat());
+        return if programs::is_dual(&program) {
+            run(&call, Caller::Shim)
+        } else {
+            Err(host::pass(next.as_ref(), &call).into())
+        };
+    }
+    Err(RunError::OnlyAShim(invocation.name().into()).into())
 }
 
 /// Whether the real program is a stub that calls the host. In the container, a login shell may put the shims ahead of
