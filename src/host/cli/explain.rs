@@ -10,7 +10,7 @@ use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Failure, Result, printable};
 use crate::common::model::settings::Source;
 use crate::host::config::Config;
-use crate::host::guard::{Caller, config_for, judge, judge_if_own};
+use crate::host::guard::{Caller, config_for, enforce, judge, judge_if_own};
 use crate::host::policy::{Class, Decision, Finding, Route, Verdict};
 use crate::host::run::host;
 use crate::host::state::{Home, programs, shims};
@@ -21,6 +21,7 @@ struct Explanation {
     action: &'static str,
     class: Option<&'static str>,
     classes: Option<Vec<&'static str>>,
+    needs: Option<String>,
     rule: String,
     file: Option<String>,
     line: Option<usize>,
@@ -86,6 +87,7 @@ impl Explanation {
             classes: finding
                 .filter(|finding| !finding.classes.is_empty())
                 .map(|finding| finding.classes.iter().map(|class| class.name()).collect()),
+            needs: enforce::needed_override(invocation, config),
             rule: rule.clone(),
             file: origin.map(|origin| origin.file.as_deref().map_or_else(|| origin.to_string(), shown)),
             line: origin.filter(|origin| origin.file.is_some()).map(|origin| origin.line),

@@ -185,6 +185,16 @@ fn hint_under_allow(invocation: &Invocation, finding: &Finding, config: &Config,
     Some(format!("`dual allow` does not cover what its command calls; {way}"))
 }
 
+/// The assignment to `DUAL_ALLOW` that a command needs, whatever the variable holds now. `None` if the command needs
+/// none, or if none would let it pass.
+pub fn needed_override(invocation: &Invocation, config: &Config) -> Option<String> {
+    let mut bare = invocation.clone();
+    bare.environment.retain(|(name, _)| name != "DUAL_ALLOW");
+    let judge = |attempt: &Invocation| judge(attempt, config, Caller::Explain).guard;
+    let finding = judge(&bare).filter(|finding| finding.verdict >= Verdict::Confirm)?;
+    Some(format!("DUAL_ALLOW={}", classes_that_lift(&bare, &finding, judge)?.join(",")))
+}
+
 /// The classes that `DUAL_ALLOW` must list for the command to pass, including those it lists already. `None` if no list
 /// would let the command pass. `judge` gives the finding on the command under a changed environment.
 fn classes_that_lift(
