@@ -38,7 +38,8 @@ pub fn main(argv: Vec<OsString>) -> i32 {
         Some(common::proto::SUPERVISE) => guest::main(&invocation.argv[2..]).map(|()| 0),
         #[cfg(linux)]
         Some(script) if script.ends_with(common::proto::calls::STUB_ROLE) && invocation.argv.len() > 2 => {
-            guest::stub::main(&invocation.with_argv(invocation.argv[2..].into()))
+            let call = invocation.with_argv(invocation.argv[2..].into());
+            if call.name() == common::proto::calls::DUAL { cli::main(&call) } else { guest::stub::main(&call) }
         }
         Some(calls::SESSION_ROLE) => calls::session::main(&invocation),
         Some(calls::SERVICE_ROLE) => calls::service::main(&invocation),

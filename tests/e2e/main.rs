@@ -50,6 +50,7 @@ mod init;
 mod lifecycle;
 mod limits;
 mod localhost;
+mod logins;
 mod new_volumes;
 mod passing;
 mod pids;

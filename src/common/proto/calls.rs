@@ -17,9 +17,13 @@ pub const LOGICAL_DIRECTORY: &str = "DUAL_PWD";
 /// Where docker's clients look for the engine.
 pub const ENGINE_SOCKET: &str = "/var/run/docker.sock";
 
+/// The stub of this name calls no host. It serves the few subcommands that work in a container.
+pub const DUAL: &str = "dual";
 pub const DOCKER: [&str; 2] = ["docker", "docker-compose"];
 pub const OPENERS: [&str; 2] = ["xdg-open", "open"];
 pub const GIT_HELPER: &str = "git-credential-dual";
+/// How the name of each of docker's credential helpers begins.
+pub const LOGIN_HELPER: &str = "docker-credential-";
 
 /// The directory for dual's temporary files in a container. Every container has /dev/shm, it can hold sockets, and
 /// unlike /tmp it is never shared with the host.

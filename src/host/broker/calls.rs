@@ -9,12 +9,13 @@ use super::Broker;
 use crate::common::model::grants::{Credentials, Docker};
 use crate::common::model::logs::OrLog;
 use crate::common::model::report::REFUSED;
-use crate::common::proto::calls::{DOCKER, Directory, GIT_HELPER, OPENERS, Offer};
+use crate::common::proto::calls::{DOCKER, DUAL, Directory, GIT_HELPER, OPENERS, Offer};
 use crate::common::proto::link::{self, Channel, Socket, ToGuest};
-use crate::host::calls::SESSION_ROLE;
 use crate::host::calls::session::UNLOGGED;
+use crate::host::calls::{SESSION_ROLE, credentials};
 use crate::host::daemon::detached_command;
 use crate::host::target::bundle;
+use crate::host::target::docker::login;
 
 impl Broker {
     /// Returns once the container has the stubs and sockets of the record's grants.
@@ -39,9 +40,12 @@ impl Broker {
     fn current_offer(&self) -> Offer {
         let record = self.record.borrow();
         let (grants, has_engine) = (&record.grants, record.grants.docker != Docker::None);
-        let mut names: Vec<String> = DOCKER.into_iter().chain(OPENERS).map(String::from).collect();
+        let mut names: Vec<String> = DOCKER.into_iter().chain(OPENERS).chain([DUAL]).map(String::from).collect();
         if grants.credentials != Credentials::None {
             names.push(GIT_HELPER.into());
+        }
+        if has_engine && credentials::has_docker_config(&record.spec) {
+            names.extend(login::helpers(&self.invocation));
         }
         names.extend(grants.host_commands.iter().cloned());
         let is_withheld = |name: &String| !has_engine && !grants.host_commands.contains(name);

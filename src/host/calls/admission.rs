@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use super::url;
 use crate::common::model::grants::{Credentials, Docker, Grants};
 use crate::common::proto::calls::{DOCKER, GIT_HELPER, OPENERS};
+use crate::host::target::docker::login;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Service {
@@ -13,18 +14,20 @@ pub enum Service {
     Program,
     Open,
     Credentials,
+    /// One of docker's credential helpers.
+    Login,
 }
 
 impl Service {
-    pub const ALL: [Self; 4] = [Self::Docker, Self::Program, Self::Open, Self::Credentials];
+    pub const ALL: [Self; 5] = [Self::Docker, Self::Program, Self::Open, Self::Credentials, Self::Login];
 
     pub fn name(self) -> &'static str {
-        ["docker", "program", "open", "credentials"][self as usize]
+        ["docker", "program", "open", "credentials", "login"][self as usize]
     }
 }
 
 /// The service that the call may use. The error says why the call is refused, and what would allow it.
-pub fn admit(argv: &[OsString], grants: &Grants) -> Result<Service, &'static str> {
+pub fn admit(argv: &[OsString], grants: &Grants, has_docker_config: bool) -> Result<Service, &'static str> {
     let Some((name, arguments)) = argv.split_first() else { return Err("it names no program") };
     let is = |names: &[&str]| names.iter().any(|known| name == known);
     if is(&DOCKER) && grants.docker != Docker::None {
@@ -47,6 +50,14 @@ pub fn admit(argv: &[OsString], grants: &Grants) -> Result<Service, &'static str
             _ => Err(
                 "git credentials need a shared HOME, and a helper in your git config when you last ran `dual trust`",
             ),
+        }
+    } else if name.to_str().is_some_and(login::is_helper) {
+        match arguments {
+            _ if grants.docker == Docker::None || !has_docker_config => {
+                Err("registry logins need a shared HOME, and `docker` set in .dual.toml")
+            }
+            [verb] if verb == "get" || verb == "list" => Ok(Service::Login),
+            _ => Err("the host's helper answers only `get` and `list`; use `docker login` or `docker logout`"),
         }
     } else {
         Err("it is not in `host_commands`; add it in .dual.toml, then run `dual trust`")
@@ -71,6 +82,10 @@ mod tests {
             ("xdg-open https://example.com/a?b#c", Some(Service::Open), Some(Service::Open)),
             ("open HTTP://localhost:3000", Some(Service::Open), Some(Service::Open)),
             ("git-credential-dual get", None, Some(Service::Credentials)),
+            ("docker-credential-desktop get", None, Some(Service::Login)),
+            ("docker-credential-ecr-login list", None, Some(Service::Login)),
+            ("docker-credential-desktop erase", None, None),
+            ("docker-credential-x/../../sh get", None, None),
             ("git-credential-dual store", None, None),
             ("git-credential-dual get erase", None, None),
             ("xdg-open file:///etc/passwd", None, None),
@@ -85,10 +100,11 @@ mod tests {
         ] {
             let argv: Vec<OsString> = line.split_whitespace().map(Into::into).collect();
             assert_eq!(
-                [admit(&argv, &Grants::default()).ok(), admit(&argv, &all).ok()],
+                [admit(&argv, &Grants::default(), true).ok(), admit(&argv, &all, true).ok()],
                 [by_default, granted],
                 "{line}"
             );
+            assert_ne!(admit(&argv, &all, false), Ok(Service::Login), "{line}");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Git credentials from the host's helpers.
+//! Git credentials and registry logins from the host's helpers.
 
 use std::io::{self, BufRead, Read, Write};
 use std::path::Path;
@@ -7,8 +7,10 @@ use std::process::{Command, Stdio};
 use crate::common::model::grants::{Credentials, GitCredentials, Grants};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{Context, Failure, REFUSED, Result};
+use crate::common::model::spec::ContainerSpec;
+use crate::host::run::host;
 use crate::host::state::audit::{self, AuditEntry};
-use crate::host::state::{Home, programs};
+use crate::host::state::{Home, programs, user_home};
 
 const MAX_REQUEST: u64 = 64 << 10;
 /// The fields that a helper is told, besides the protocol and the host. `url` is left out, because it would override
@@ -111,6 +113,18 @@ pub fn get(grants: &Grants, home: &Home, root: &Path, call: &Invocation) -> Resu
         child.stderr.take().into_iter().flat_map(|stderr| io::BufReader::new(stderr).lines().map_while(io::Result::ok));
     said.filter(|line| !line.starts_with("fatal: ")).for_each(|line| drop(writeln!(io::stderr(), "{line}")));
     child.wait().context("wait for the host's git").map(|_| 0)
+}
+
+/// Whether the container has docker's config, whose credential helpers are programs of the host's.
+pub fn has_docker_config(spec: &ContainerSpec) -> bool {
+    user_home().is_ok_and(|home| spec.shares(&home))
+}
+
+/// Becomes the credential helper of docker's that the call names. It returns only on failure.
+pub fn ask_for_login(home: &Home, root: &Path, call: &Invocation) -> Result<i32> {
+    let logged = Invocation { directory: Some(root.into()), ..call.clone() };
+    audit::append(home, &AuditEntry::new("credential", &logged, None, "the workspace has docker".into(), "broker"))?;
+    Err(host::pass(call.name(), call).into())
 }
 
 fn git(invocation: &Invocation) -> Option<Command> {

@@ -40,6 +40,7 @@ pub fn main(invocation: &Invocation) -> Result<i32> {
     match service {
         Service::Docker | Service::Program => shim::run_under(Config::load_at(root, &call)?, &call, Caller::Container),
         Service::Credentials => credentials::get(&grants::of_container(&home, &record, &call), &home, root, &call),
+        Service::Login => credentials::ask_for_login(&home, root, &call),
         Service::Open => {
             let url = call.arguments().first().and_then(|url| url.to_str()).unwrap_or_default();
             if let Some(local) = Local::of(url)

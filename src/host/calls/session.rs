@@ -8,7 +8,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use super::admission::{Service, admit};
-use super::{SERVICE_ROLE, environment};
+use super::{SERVICE_ROLE, credentials, environment};
 use crate::common::command::runner::{self, Job};
 use crate::common::model::backend::Backend;
 use crate::common::model::environment::Environment;
@@ -63,7 +63,8 @@ impl Session<'_> {
         };
         relay.widen_when_busy();
         let argv: Vec<OsString> = command.argv.iter().cloned().map(OsString::from_vec).collect();
-        let admitted = admit(&argv, &grants::of_container(&self.home, &self.record, self.invocation));
+        let grants = grants::of_container(&self.home, &self.record, self.invocation);
+        let admitted = admit(&argv, &grants, credentials::has_docker_config(&self.record.spec));
         let mut synced: Option<Synced> = None;
         let started = admitted.map_err(|why| self.refuse(&argv, why)).and_then(|service| {
             // The files are synced before and after, so that the program and its caller each see what the other has
@@ -139,7 +140,7 @@ impl Session<'_> {
         let is_plain = inside.components().all(|part| part != std::path::Component::ParentDir);
         let directory: PathBuf = match (service, spec.outside(inside).filter(|path| is_plain && path.is_dir())) {
             // These run outside the workspace, so that a program which a helper or a browser starts is not routed.
-            (Service::Open | Service::Credentials, _) => "/".into(),
+            (Service::Open | Service::Credentials | Service::Login, _) => "/".into(),
             (_, Some(directory)) => directory,
             (Service::Docker, None) => {
                 self.dir.empty_directory().map_err(|error| Refusal::Failed(error.to_string()))?

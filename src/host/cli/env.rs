@@ -6,10 +6,11 @@ use super::Shell;
 use super::shell_code::{export, utf8};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, Result, quote};
+use crate::host::run::docker_bin;
 use crate::host::state::Home;
 
-pub fn run(invocation: &Invocation, shell: Shell) -> Result<()> {
-    let bin = Home::locate(invocation)?.bin();
+/// `bin` has the shims, or in a container the stubs that stand for them.
+pub fn run(invocation: &Invocation, bin: PathBuf, shell: Shell) -> Result<()> {
     let others = invocation.search_path().into_iter().filter(|entry| *entry != bin);
     let path: Vec<String> = [bin.clone()].into_iter().chain(others).map(utf8).collect::<Result<_>>()?;
     let docker = docker_bin(invocation, &bin)?;
@@ -23,6 +24,10 @@ pub fn session_script(invocation: &Invocation) -> Result<String> {
     Ok(format!("if [ -f {script} ]; then . {script}; fi\nexport DOCKER_BIN={docker}\n"))
 }
 
+/// The caller's value stays, unless it is a directory, which no script can run.
 fn docker_bin(invocation: &Invocation, bin: &Path) -> Result<String> {
-    utf8(invocation.variable("DOCKER_BIN").map_or(bin.join("docker"), PathBuf::from))
+    match invocation.variable(docker_bin::VARIABLE) {
+        Some(named) if !docker_bin::is_directory(invocation) => utf8(named.into()),
+        _ => utf8(bin.join("docker")),
+    }
 }

@@ -6,6 +6,7 @@ mod env;
 mod explain;
 mod hook;
 mod init;
+mod inside;
 mod install_hook;
 mod lifecycle;
 mod localhost;
@@ -33,10 +34,11 @@ use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::{self, FAILED, Result};
+use crate::common::proto::calls::Directory;
 use crate::host::agents;
 use crate::host::guard::Caller;
 use crate::host::guard::enforce::OUTER_COMMAND;
-use crate::host::state::shims;
+use crate::host::state::{Home, shims};
 
 /// Runs your commands in the workspace's container as if they were native, and guards docker
 /// against accidents.
@@ -279,6 +281,9 @@ pub fn main(invocation: &Invocation) -> Result<i32> {
             return Ok(if error.use_stderr() { FAILED } else { 0 });
         }
     };
+    if Directory::holding(invocation.argv[0].as_ref()).is_some() {
+        return inside::run(invocation, command);
+    }
     match command {
         Command::Run { root: true, line } => return run::as_root(&invocation.with_argv(line.argv)),
         Command::Shell { arguments } => return run::shell(invocation, &arguments),
@@ -317,7 +322,7 @@ pub fn main(invocation: &Invocation) -> Result<i32> {
         Command::Status { format, .. } => status::here(invocation, format.json),
         Command::Shim(command) => shim::run(invocation, command),
         Command::Explain { format, line } => explain::run(&invocation.with_argv(line.argv), format.json),
-        Command::Env { shell } => env::run(invocation, shell),
+        Command::Env { shell } => env::run(invocation, Home::locate(invocation)?.bin(), shell),
         Command::Log(format) => log::run(invocation, format.json),
         Command::Completions { shell } => manual::print_completions(shell),
         Command::Man => manual::print_page(),

@@ -1,5 +1,6 @@
 //! The user's login to a registry, as the docker CLI keeps it.
 
+use std::collections::BTreeSet;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -9,7 +10,9 @@ use bollard::auth::DockerCredentials;
 use docker_credential::{CredentialRetrievalError, DockerCredential};
 use serde_json::Value;
 
-use crate::host::state::{programs, text, user_home};
+use crate::common::model::invocation::Invocation;
+use crate::common::proto::calls::LOGIN_HELPER;
+use crate::host::state::{files, programs, shims, text, user_home};
 
 /// The first argument that selects this role. The registry's name follows it.
 pub const ROLE: &str = "__login";
@@ -48,9 +51,7 @@ pub fn lookup(registry: &str) -> Option<String> {
 /// With a `credsStore`, docker uses the store's login and ignores one in `auths`, which may be stale. The crate
 /// docker_credential would prefer the login in `auths`.
 fn of_docker(registry: &str) -> Option<DockerCredential> {
-    let directory = std::env::var_os("DOCKER_CONFIG").filter(|directory| !directory.is_empty()).map(PathBuf::from);
-    let file = directory.or_else(|| Some(user_home().ok()?.join(".docker")))?.join("config.json");
-    let config: Value = serde_json::from_str(&text::read(&file).ok()?).ok()?;
+    let config = config()?;
     let without = |key: &str| {
         let mut config = config.clone();
         config.as_object_mut().map(|config| config.remove(key));
@@ -64,6 +65,27 @@ fn of_docker(registry: &str) -> Option<DockerCredential> {
         }
     }
     without("credsStore").ok()
+}
+
+fn config() -> Option<Value> {
+    let directory = std::env::var_os("DOCKER_CONFIG").filter(|directory| !directory.is_empty()).map(PathBuf::from);
+    let file = directory.or_else(|| Some(user_home().ok()?.join(".docker")))?.join("config.json");
+    serde_json::from_str(&text::read(&file).ok()?).ok()
+}
+
+/// The credential helpers that docker's config names, and those on PATH, which it may name later.
+pub fn helpers(invocation: &Invocation) -> BTreeSet<String> {
+    let config = config().unwrap_or_default();
+    let stores =
+        config["credHelpers"].as_object().into_iter().flat_map(|all| all.values()).chain([&config["credsStore"]]);
+    let named = stores.filter_map(Value::as_str).map(|store| format!("{LOGIN_HELPER}{store}"));
+    let programs = invocation.search_path().into_iter().flat_map(|directory| files::entries(&directory));
+    let installed = programs.filter_map(|program| Some(program.file_name()?.to_str()?.to_owned()));
+    named.chain(installed).filter(|name| is_helper(name)).collect()
+}
+
+pub fn is_helper(name: &str) -> bool {
+    name.strip_prefix(LOGIN_HELPER).is_some_and(|store| !store.is_empty()) && shims::is_valid_name(name)
 }
 
 /// The engine takes the name's first part for a host if it has a dot, a colon or a capital letter.
