@@ -151,7 +151,7 @@ fn gpg_signs_with_the_callers_agent() {
     struct Agent<'a>(&'a Sandbox);
     impl Drop for Agent<'_> {
         fn drop(&mut self) {
-            self.0.sh("gpgconf --kill all");
+            self.0.sh("gpgconf --kill all; GNUPGHOME=~/keys gpgconf --kill all");
         }
     }
     let _agent = Agent(&s);
@@ -166,4 +166,10 @@ fn gpg_signs_with_the_callers_agent() {
         has(s.ok(&format!("XDG_RUNTIME_DIR={run} {transport} {sign}")), &["Good signature"]);
     }
     s.ok("dual run test -f /run/user/$(id -u)/gnupg/S.gpg-agent");
+
+    // Only the agent of this other home has the key.
+    s.ok("mkdir -m 700 ~/keys; GNUPGHOME=~/keys gpg --batch --passphrase '' --quick-generate-key own@host.invalid ed25519");
+    for transport in TRANSPORTS {
+        has(s.ok(&format!("export GNUPGHOME=~/keys/; {transport} {sign}")), &["Good signature", "own@host.invalid"]);
+    }
 }
