@@ -1,5 +1,5 @@
-//! The mounts that no setting spells out: the repository, `file:` dependencies, and where a link among `mounts` or a linked
-//! `.env` leads. A routed command can edit what decides them, so they need trust too.
+//! The mounts that no setting spells out: the repository, the objects that it borrows, `file:` dependencies, and where a
+//! link among `mounts` or a linked `.env` leads. A routed command can edit what decides them, so they need trust too.
 
 use std::path::{Path, PathBuf};
 
@@ -34,6 +34,7 @@ pub struct ImpliedMount {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Cause {
     Git,
+    Alternates,
     Package,
     Link,
     EnvFile,
@@ -43,6 +44,7 @@ impl Cause {
     pub fn describe(self) -> &'static str {
         match self {
             Self::Git => "which .git leads to",
+            Self::Alternates => "whose objects the repository borrows",
             Self::Package => "which package.json depends on",
             Self::Link => "which a link in `mounts` leads to",
             Self::EnvFile => "which a linked .env file leads to",
@@ -61,6 +63,11 @@ pub fn find(root: &Path, repository: Option<&Repository>, settings: &Settings) -
     if let Some(repository) = repository {
         let paths = [&repository.top, &repository.common].into_iter().filter(|path| !holds_home(path));
         found.extend(paths.clone().map(|path| (path.clone(), Cause::Git)));
+        // A pod's files are a copy, and the copy leaves these out.
+        if settings.kubernetes.is_none() {
+            let borrowed = repository.alternates().into_iter().filter(|path| !holds_home(path));
+            found.extend(borrowed.map(|path| (path, Cause::Alternates)));
+        }
         // If a command deletes .git, the next repository above becomes the workspace's. That needs new trust, unless it
         // is a repository whose trust records are its own anyway.
         let is_confirmed = repository.is_verified && (repository.is_member || repository.top == root);

@@ -55,6 +55,8 @@ pub struct TrustedWorkspace {
     pub repository: Option<Repository>,
     /// The repository and the sibling packages.
     pub implied_mounts: Vec<PathBuf>,
+    /// The objects of other repositories that this one reads. They are mounted read-only.
+    pub borrowed_objects: Vec<PathBuf>,
     pub settings: Settings,
     /// Changes when the container must be made anew.
     pub fingerprint: String,
@@ -425,6 +427,8 @@ impl TrustedWorkspace {
             return Err(TrustError::BadRoot(identity.root));
         }
         let identity = identity.register(home)?;
+        let (borrowed, implied): (Vec<_>, Vec<_>) =
+            implied.into_iter().partition(|mount| mount.cause == Cause::Alternates);
         Ok(Self {
             home: home.clone(),
             dir: identity.dir(home),
@@ -436,6 +440,7 @@ impl TrustedWorkspace {
                 .filter(|mount| mount.cause != Cause::Link)
                 .map(|mount| mount.path)
                 .collect(),
+            borrowed_objects: borrowed.into_iter().map(|mount| mount.path).collect(),
             settings,
             fingerprint,
             is_bare: false,

@@ -9,6 +9,8 @@ use serde::{Deserialize, Deserializer, Serialize};
 use super::store::Store;
 use super::{Stored, files, text};
 use crate::common::model::file_id::FileId;
+use crate::common::model::invocation::inode;
+use crate::common::model::path::without_dots;
 use crate::common::model::report::{Failure, Result};
 
 /// dual's own entry in `.git/worktrees`, which stands for no worktree.
@@ -151,6 +153,28 @@ impl Repository {
     pub fn has_web_remote(&self) -> bool {
         let config = text::bytes(&self.common.join("config")).unwrap_or_default();
         String::from_utf8_lossy(&config).lines().any(|line| line.trim().starts_with("url = http"))
+    }
+
+    /// The object directories of other repositories that this one reads, as after `git clone --shared`. Each comes with
+    /// its real path, and then as git spells it if that differs.
+    pub fn alternates(&self) -> Vec<PathBuf> {
+        let (mut found, mut unread) = (Vec::new(), vec![self.common.join("objects")]);
+        while let Some(objects) = unread.pop() {
+            let list = text::read(&objects.join("info/alternates")).unwrap_or_default();
+            for line in list.lines().filter(|line| !line.is_empty() && !line.starts_with('#')) {
+                let written = objects.join(line.trim_matches('"'));
+                let Some(real) = written.canonicalize().ok().filter(|real| real.is_dir()) else { continue };
+                if !found.contains(&real) {
+                    unread.push(real.clone());
+                }
+                for path in [real, without_dots(&written)] {
+                    if !found.contains(&path) && inode(&path) == inode(&written) {
+                        found.push(path);
+                    }
+                }
+            }
+        }
+        found
     }
 
     /// The directory with an entry for each linked worktree.

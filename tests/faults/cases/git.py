@@ -60,3 +60,22 @@ def script_adds_a_worktree_through_the_hosts_git(lab: Lab) -> None:
     lab.configure('host_commands = ["git"]', image="host")
     lab.ok(script)
     expect_quiet(lab, "git log -1 --format=%s", "all", lab.ws / "inner")
+
+
+@case("git")
+def borrowed_objects_can_be_read_and_not_changed(lab: Lab) -> None:
+    """A clone that borrows its objects, through a link and from a clone that borrows too, has them inside once that is trusted."""
+    first, second = lab.outside / "first", lab.outside / "second"
+    lab.ok("git init -q first && git -C first commit -q --allow-empty -m borrowed && git clone -q --shared first second", lab.outside)
+    lab.ok("git init -q")
+    lab.configure('home = "private"', image="host")
+    (lab.outside / "link").symlink_to(second)
+    lab.write(".git/objects/info/alternates", f"# A comment\n{lab.outside}/link/.git/objects\n")
+    show = f"dual run /usr/bin/git log --format=%s {lab.ok('git rev-parse HEAD', first)}"
+    seen = lab.sh(show)
+    expect(seen.refused and "borrows" in seen.err, "the objects were mounted without trust", seen)
+    lab.ok("dual trust")
+    seen = lab.sh(show)
+    expect(seen.out == "borrowed" and not seen.err, "the objects are not there", seen)
+    seen = lab.sh(f"dual run touch {first}/.git/objects/new")
+    expect("Read-only" in seen.err, "the objects can be changed", seen)

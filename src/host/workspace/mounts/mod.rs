@@ -56,7 +56,8 @@ pub fn expected(workspace: &TrustedWorkspace, invocation: &Invocation) -> Vec<(P
         Some([path.canonicalize().ok().filter(|real| real.parent().is_some())?, path.components().collect()])
     });
     let required = required.map(|path| (path, Purpose::Required));
-    required.chain(spellings.flatten().map(|path| (path, Purpose::Ambient))).collect()
+    let optional = spellings.flatten().chain(workspace.borrowed_objects.iter().cloned());
+    required.chain(optional.map(|path| (path, Purpose::Ambient))).collect()
 }
 
 /// Fills in the spec's mounts, and makes what they need on the host. `image_volumes` are those that
@@ -119,7 +120,10 @@ pub fn prepare(
 pub fn kept(old: &ContainerSpec, workspace: &TrustedWorkspace) -> Vec<PathBuf> {
     let private_home = workspace.home.private_home(&workspace.dir.id).canonicalize().unwrap_or_default();
     let was_private = old.mounts.iter().any(|mount| mount.source == Source::Host(private_home.clone()));
-    let ambient = old.mounts.iter().filter(|mount| mount.purpose == Purpose::Ambient && mount.target.is_dir());
+    let ambient = old
+        .mounts
+        .iter()
+        .filter(|mount| mount.purpose == Purpose::Ambient && !mount.read_only && mount.target.is_dir());
     if workspace.settings.private_home && !was_private {
         // The real HOME is among them.
         return Vec::new();
@@ -204,7 +208,7 @@ fn list(
         let is_served =
             spec.shares(&path) && spec.mount_at(&path).is_some_and(|mount| !mount.read_only || mount.target == path);
         if !is_served && !spec.unshared.contains(&path) {
-            add(spec, Mount { purpose, ..bind(&path, &path, false) });
+            add(spec, Mount { purpose, ..bind(&path, &path, workspace.borrowed_objects.contains(&path)) });
         }
     }
     for file in CERTIFICATE_VARIABLES.iter().filter_map(|name| invocation.path_variable(name)) {
