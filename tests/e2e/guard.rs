@@ -16,6 +16,9 @@ tests! {
     a_redirect_runs_the_other_tool,
     docker_bin_is_run_after_the_check_and_never_loops,
     the_deployment_example_runs_on_the_record,
+    a_wrapper_in_docker_bin_runs_once,
+    explain_gives_the_override_that_a_line_needs,
+    a_rules_block_holds_under_a_package_runner,
     the_log_is_private_masked_and_safe_to_show,
     lines_stay_whole_while_writers_race_and_the_log_rotates,
     a_log_that_cannot_be_written_lifts_nothing,
@@ -117,21 +120,80 @@ fn docker_bin_is_run_after_the_check_and_never_loops() {
     s.fails(126, "DOCKER_BIN=podman docker pod rm x");
     s.fails(126, "DOCKER_BIN='sudo podman' docker stack rm x");
     s.fails(126, "DOCKER_BIN='sudo /opt/bin/podman' docker stack rm x");
-    for named in ["docker", "$HOME/.dual/bin/docker", "'sudo docker'", "$PWD/wrapper", ""] {
+    for named in
+        ["docker", "$HOME/.dual/bin/docker", "'sudo docker'", "'docker --context x'", "$PWD/wrapper", "$PWD", ""]
+    {
         assert_eq!(s.ok(&format!("DOCKER_BIN={named} docker ps")), "docker [ps]");
     }
     has(s.fails(127, "DOCKER_BIN=/no/such docker ps"), &["DOCKER_BIN"]);
     assert_eq!(s.ok("export DOCKER_BIN=mine; eval \"$(dual env)\"; echo $DOCKER_BIN"), "mine");
 }
 
+fn a_wrapper_in_docker_bin_runs_once() {
+    let s = Sandbox::new();
+    for (body, passed, is_run_by_shim) in [
+        ("docker \"$@\"", "docker [ps]", true),
+        ("docker --context x \"$@\"", "docker [--context] [x] [ps]", true),
+        ("exec docker --context x \"$@\"", "docker [--context] [x] [ps]", true),
+        ("(cd /; timeout 20 docker \"$@\")", "docker [ps]", true),
+        ("exec docker \"$@\"", "docker [ps]", false),
+    ] {
+        for shell in ["sh", "bash"] {
+            s.program("../bin/wrapper", &format!("#!/bin/{shell}\necho wrapper\n{body}\n"));
+            let once = format!("wrapper\n{passed}");
+            for named in ["wrapper", "$PWD/../bin/wrapper"] {
+                assert_eq!(s.ok(&format!("DOCKER_BIN={named} {shell} -c '$DOCKER_BIN ps; :'")), once, "{body}");
+                let typed = s.ok(&format!("DOCKER_BIN={named} {shell} -c 'docker ps; :'"));
+                assert_eq!(typed, if is_run_by_shim { &once } else { passed }, "{body}");
+            }
+            s.fails(126, "export DOCKER_BIN=wrapper; $DOCKER_BIN rm x > /dev/null");
+        }
+    }
+}
+
+fn explain_gives_the_override_that_a_line_needs() {
+    let s = with_config("[commands]\n'docker push' = 'block'");
+    let line = "docker compose down -v";
+    let pasted = format!("env $(dual explain {line} | sed -n 's/^needs *//p') {line}");
+    assert_eq!(s.ok(&pasted), "docker [compose] [down] [-v]");
+    for allowed in ["", "build,down", "down,volumes"] {
+        let explained = s.json(&format!("DUAL_ALLOW={allowed} dual explain --json {line}"));
+        assert_eq!(explained["needs"], "DUAL_ALLOW=down,volumes");
+    }
+    for line in ["docker ps", "docker push x"] {
+        assert_eq!(s.json(&format!("dual explain --json {line}")).get("needs"), None);
+    }
+}
+
+fn a_rules_block_holds_under_a_package_runner() {
+    let s = Sandbox::new();
+    s.stand_in("uv");
+    s.ok(r#"printf '[commands]\n"alembic downgrade" = "block"\n' > .dual.toml; dual trust"#);
+    has(s.fails(126, "uv run alembic downgrade -1"), &["rule \"alembic downgrade\"", ".dual.toml:2"]);
+    assert_eq!(s.ok("uv run alembic upgrade; cd /; uv run alembic downgrade").lines().count(), 2);
+    // python has no shim here, so only the hook sees this line.
+    let event = serde_json::json!({
+        "hook_event_name": "PreToolUse",
+        "tool_name": "Bash",
+        "tool_input": { "command": "python3 -m alembic downgrade -1" },
+        "cwd": s.work,
+    });
+    let answer = s.sh(&format!("dual hook claude <<< '{event}'"));
+    has(answer.stdout + &answer.stderr, &["blocked", "alembic downgrade"]);
+}
+
 fn the_deployment_example_runs_on_the_record() {
     let s = Sandbox::new();
     s.copy("examples", "examples");
-    assert_eq!(
-        s.ok("examples/deploy.sh v2"),
-        "docker [build] [--tag] [shop:v2] [.]\ndocker [compose] [down]\ndocker [compose] [up] [--detach]"
-    );
+    let lines = "docker [build] [--tag] [shop:v2] [.]\ndocker [compose] [down]\ndocker [compose] [up] [--detach]";
+    assert_eq!(s.ok("examples/deploy.sh v2"), lines);
     assert_eq!(events(&s), "override override");
+    for start in
+        ["env -i HOME=$HOME PATH=${PATH#*:}", "DOCKER_BIN=$PWD", "DOCKER_BIN=docker", "DOCKER_BIN='env docker'"]
+    {
+        assert_eq!(s.ok(&format!("{start} examples/deploy.sh v2")), lines, "{start}");
+    }
+    assert_eq!(log(&s).len(), 10);
     let output = s.sh("echo '\"$DOCKER_BIN\" system prune -f' >> examples/deploy.sh; examples/deploy.sh");
     assert_eq!(output.code, 126);
 }
