@@ -116,6 +116,7 @@ fn main() -> std::process::ExitCode {
         lifecycle::all,
         limits::all,
         localhost::all,
+        logins::all,
         new_volumes::all,
         passing::all,
         pids::all,
