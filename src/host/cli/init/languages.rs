@@ -55,7 +55,7 @@ pub enum VersionSource {
     /// A file, and the JSON pointer of a range in it.
     Range(&'static str, &'static str),
     /// A file, a pattern that captures some text in it, and the range that this means, where `{}` stands for the
-    /// captured text.
+    /// captured text. With no range, the text is a pinned version.
     Text(&'static str, &'static str, &'static str),
 }
 
@@ -104,7 +104,7 @@ pub static PYTHON: Language = Language {
     dependency_files: r"pyproject\.toml|Pipfile|setup\.(py|cfg)|tox\.ini|[\w-]*requirements[\w./-]*\.(txt|in)",
     program: ["python3", "--version"],
     commands: &["python", "python3", "pip", "pip3"],
-    optional_commands: &["pytest", "tox", "nox", "mypy", "uvicorn", "flask", "alembic", "celery"],
+    optional_commands: &["pytest", "tox", "nox", "mypy", "uvicorn", "flask", "fastapi", "alembic", "celery"],
     version_sources: &[
         VersionSource::File(".python-version"),
         VersionSource::Tool(&["python"]),
@@ -157,7 +157,7 @@ pub static RUST: Language = Language {
     optional_commands: &[],
     version_sources: &[
         VersionSource::Pin("rust-toolchain.toml", "/toolchain/channel"),
-        VersionSource::Pin("rust-toolchain", "/toolchain/channel"),
+        VersionSource::Text("rust-toolchain", r#"(?m)^channel *= *["']([\d.]+)["']"#, ""),
         VersionSource::File("rust-toolchain"),
         VersionSource::Tool(&["rust"]),
         VersionSource::Text("Cargo.toml", r#"(?m)^rust-version *= *"([\d.]+)""#, ">={}"),
@@ -270,6 +270,7 @@ impl Language {
             }),
             VersionSource::Pin(name, pointer) => pinned(name, tree.string(&at(name), pointer)),
             VersionSource::Range(name, pointer) => within(name, tree.string(&at(name), pointer)?),
+            VersionSource::Text(name, pattern, "") => pinned(name, tree.capture(&at(name), pattern)),
             VersionSource::Text(name, pattern, range) => {
                 within(name, range.replace("{}", &tree.capture(&at(name), pattern)?.replace(['"', '\''], "")))
             }
@@ -360,6 +361,8 @@ mod tests {
             ("go.mod", "go 1.22.0\ntoolchain go1.23.4", Some("golang:1.23")),
             ("go.mod", "go 1.13", Some("golang:1")),
             ("rust-toolchain.toml", "[toolchain]\nchannel = '1.82'", Some("rust:1.82")),
+            ("rust-toolchain", "[toolchain]\nchannel = \"1.81\"", Some("rust:1.81")),
+            ("rust-toolchain", "1.80", Some("rust:1.80")),
             ("rust-toolchain", "nightly-2025-01-01", None),
             ("Cargo.toml", "rust-version = \"1.70\"", Some("rust:1")),
             (".dvmrc", "2.1.4", Some("denoland/deno:2.1.4")),

@@ -9,6 +9,7 @@ mod machine;
 mod managers;
 mod monorepo;
 mod needs;
+mod place;
 mod plan;
 mod project;
 mod render;
@@ -40,14 +41,16 @@ pub fn run(invocation: &Invocation, image: Option<String>) -> Result<()> {
     if let Some(image) = image.as_ref().filter(|image| !is_image_name(image)) {
         return Err(Failure::new(format!("`{image}` is not an image's name")).hint("give one such as node:22, or host"));
     }
-    let root = if files::is_absent(&start.join(FILE_NAME)) { root(start) } else { start.into() };
+    let user_home = user_home().ok().and_then(|home| home.canonicalize().ok());
+    let root = if files::is_absent(&start.join(FILE_NAME)) { root(start, user_home.as_deref())? } else { start.into() };
     let file = root.join(FILE_NAME);
     let is_there = !files::is_absent(&file);
     if is_there && Workspace::read(&home, root.clone(), invocation).is_trusted {
         return Err(already_there(&file));
     }
 
-    let project = Project::read(&Tree::list(&root));
+    place::check(&root, user_home.as_deref())?;
+    let project = Project::read(&Tree::list(&root))?;
     let machine = Machine::observe(&project, &root, invocation);
     let candidates = source::candidates(&project, &machine, image.as_deref());
     let plans: Vec<Plan> = candidates.iter().map(|candidate| plan::decide(&project, &machine, candidate)).collect();
@@ -82,11 +85,10 @@ pub fn uses_docker(root: &Path) -> Option<String> {
     uses_docker::reason(&Tree::list(root))
 }
 
-fn root(start: &Path) -> PathBuf {
-    let home = user_home().ok().and_then(|home| home.canonicalize().ok());
-    let Some((root, list)) = monorepo::root(start, home.as_deref()) else { return start.into() };
+fn root(start: &Path, home: Option<&Path>) -> Result<PathBuf> {
+    let Some((root, list)) = monorepo::root(start, home)? else { return Ok(start.into()) };
     report::note(format!("using {}, whose {list} makes it the root of this monorepo", root.display()));
-    root
+    Ok(root)
 }
 
 fn already_there(file: &Path) -> Failure {

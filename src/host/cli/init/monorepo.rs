@@ -6,6 +6,7 @@ use wildmatch::WildMatch;
 
 use super::languages::LANGUAGES;
 use super::tree::{Tree, regex, strings};
+use crate::common::model::report::Result;
 
 /// Reads the patterns for a monorepo's members from a file. A pattern that starts with `!` excludes members.
 type Members = fn(&Tree, &str) -> Vec<String>;
@@ -26,7 +27,7 @@ const MAX_PATTERN: usize = 256;
 
 /// The outermost monorepo's root, and the file there that lists its members. The search stays in the repository, and
 /// below HOME.
-pub fn root(start: &Path, home: Option<&Path>) -> Option<(PathBuf, &'static str)> {
+pub fn root(start: &Path, home: Option<&Path>) -> Result<Option<(PathBuf, &'static str)>> {
     let mut found: Option<(PathBuf, &str)> = None;
     let mut package = has_manifest(start).then_some(start);
     for (inner, directory) in start.ancestors().zip(start.ancestors().skip(1)) {
@@ -47,8 +48,9 @@ pub fn root(start: &Path, home: Option<&Path>) -> Option<(PathBuf, &'static str)
         } else if package.is_none() && has_manifest(directory) {
             package = Some(directory);
         }
+        tree.check()?;
     }
-    found
+    Ok(found)
 }
 
 fn has_manifest(directory: &Path) -> bool {
@@ -119,7 +121,7 @@ mod tests {
             std::fs::create_dir_all(start).unwrap();
             std::fs::write(&member, "").unwrap();
             std::fs::write(top.path().join(file), text).unwrap();
-            let found = super::root(start, top.path().parent());
+            let found = super::root(start, top.path().parent()).unwrap();
             assert_eq!(found, is_member.then(|| (top.path().into(), file)), "{text}: {member:?}");
         }
     }

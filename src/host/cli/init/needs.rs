@@ -82,6 +82,12 @@ struct Package<'a> {
 /// The project's needs, in the order of `LANGUAGES`.
 pub fn find(tree: &Tree) -> Vec<Need> {
     let packages = packages(tree);
+    // The tree notes each manifest that cannot be parsed.
+    for manifest in packages.iter().map(|package| package.manifest) {
+        if manifest.ends_with(".json") || manifest.ends_with(".toml") {
+            tree.data(manifest);
+        }
+    }
     let need = |language: &'static Language| {
         let own: Vec<&Package<'_>> = packages.iter().filter(|package| package.language == language).collect();
         if let Some(first) = own.first() {

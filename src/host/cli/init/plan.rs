@@ -97,7 +97,9 @@ pub fn decide(project: &Project, machine: &Machine, candidate: &Candidate<'_>) -
         }
     }
 
-    let mut plan = Plan { choices: Vec::new(), remarks: [candidate.passed_over.clone(), tools.remarks].concat() };
+    let unread = project.unread.iter().map(|fault| format!("{fault}; so the choices lack what that file says"));
+    let remarks = unread.chain(candidate.passed_over.clone()).chain(tools.remarks).collect();
+    let mut plan = Plan { choices: Vec::new(), remarks };
     let (key, value) = match source {
         Source::Devcontainer(file) => ("devcontainer", file.path.as_str()),
         Source::Dockerfile(file) => ("dockerfile", file.path.as_str()),

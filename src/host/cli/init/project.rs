@@ -8,6 +8,7 @@ use super::servers::{self, Server};
 use super::services::{self, Backing};
 use super::tree::{Tree, join, regex};
 use super::{host_ports, uses_docker};
+use crate::common::model::report::Result;
 
 pub struct Project {
     pub needs: Vec<Need>,
@@ -29,6 +30,8 @@ pub struct Project {
     pub virtualenvs: Vec<String>,
     /// The project is a git checkout, and no `.gitignore` mentions a virtualenv.
     pub would_commit_virtualenv: bool,
+    /// The other files that could not be read, each with the cause.
+    pub unread: Vec<String>,
 }
 
 #[derive(Debug)]
@@ -43,12 +46,14 @@ pub struct Devcontainer {
 }
 
 impl Project {
-    pub fn read(tree: &Tree) -> Self {
+    /// Fails if a manifest, a list of dependencies or a version file cannot be read, because the image depends on those.
+    pub fn read(tree: &Tree) -> Result<Self> {
         let needs = needs::find(tree);
+        tree.check()?;
         let folders = needs.iter().flat_map(|need| &need.folders);
         let virtualenvs = folders.flat_map(|folder| [".venv", "venv"].map(|name| join(folder, name)));
         let ignore_files = [tree.matching(r"(.*/)?\.gitignore"), vec![".git/info/exclude"]].concat();
-        Self {
+        Ok(Self {
             virtualenvs: virtualenvs.filter(|path| tree.has(&join(path, "pyvenv.cfg"))).collect(),
             would_commit_virtualenv: tree.has(".git")
                 && !ignore_files.iter().any(|file| tree.code(file).contains("venv")),
@@ -62,7 +67,8 @@ impl Project {
             caches: caches::find(tree),
             files_with_sudo: host_ports::files_with_sudo(tree),
             service_ports: host_ports::of_services(tree),
-        }
+            unread: tree.faults(),
+        })
     }
 }
 

@@ -78,7 +78,10 @@ fn invocation(tree: &Tree) -> Invocation {
 
 /// `own` is the service in which commands run.
 fn in_files(tree: &Tree, files: &[PathBuf], own: Option<&str>) -> Backing {
-    let Ok(model) = sources::read(files, &invocation(tree), &mut Vec::new()) else { return Backing::default() };
+    let model = match sources::read(files, &invocation(tree), &mut Vec::new()) {
+        Ok(model) => model,
+        Err(fault) => return tree.fault(&files[0], fault.message),
+    };
     let (base, mut backing) = (files[0].parent().unwrap_or(tree.root()), Backing::default());
     let is_the_app = |name: &str, service: Service<'_>| own == Some(name) || is_app(service, &model, base, tree.root());
     let text: Vec<String> = files.iter().map(|file| tree.code(&file.to_string_lossy())).collect();

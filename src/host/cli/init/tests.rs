@@ -9,6 +9,7 @@ use super::project::Project;
 use super::tree::Tree;
 use super::versions::Version;
 use super::{monorepo, plan, render, source};
+use crate::host::state::files;
 
 const LAYOUTS: &str = include_str!("../../../../tests/data/init-layouts.txt");
 
@@ -41,7 +42,7 @@ fn check(layout: &str, save: fn(&str) -> String) -> Option<String> {
         (take("IN").unwrap_or_default(), machine(&take("HOST").unwrap_or_default()), take("IMAGE"));
     let (root, says) = (take("ROOT").unwrap_or_default(), take("SAYS").unwrap_or_default());
     let start = top.path().join(start);
-    let found = monorepo::root(&start, top.path().parent()).map_or(start, |(root, _)| root);
+    let found = monorepo::root(&start, top.path().parent()).unwrap().map_or(start, |(root, _)| root);
     let (text, said) = init(&found, &machine, image.as_deref());
 
     let mut written: Table = text.parse().unwrap();
@@ -60,7 +61,7 @@ fn check(layout: &str, save: fn(&str) -> String) -> Option<String> {
 
 /// Returns the text of `.dual.toml`, and the explanation that `dual init` prints.
 fn init(root: &Path, machine: &Machine, image: Option<&str>) -> (String, String) {
-    let project = Project::read(&Tree::list(root));
+    let project = Project::read(&Tree::list(root)).unwrap();
     let plan = plan::decide(&project, machine, &source::candidates(&project, machine, image)[0]);
     assert!(plan.choices.iter().all(|choice| !choice.reason.is_empty()));
     (render::file(&plan), format!("{}\n{}", plan.remarks.join("\n"), render::explanation(&plan)))
@@ -130,14 +131,55 @@ fn a_folders_name_stays_text() {
 }
 
 #[test]
-fn broken_and_odd_files_count_only_by_their_names() {
+fn a_file_that_decides_the_image_must_be_readable() {
+    let (deep, large) = ("[".repeat(100_000), format!("{{\"a\": \"{}\"}}", "x".repeat(1 << 20)));
+    for (file, bytes, cause) in [
+        ("requirements.txt", &b"\xff\xfep\0y\0"[..], "UTF-16"),
+        ("requirements.txt", b"p\0y\0", "NUL bytes"),
+        (".nvmrc", b"\xfe\xff\x002\x002", "UTF-16"),
+        ("Gemfile", b"\xff\xfe", "UTF-16"),
+        ("package.json", b"{\n<<<<<<< HEAD\n}", "line 2"),
+        ("package.json", b"[]", "no keys"),
+        ("package.json", deep.as_bytes(), "nesting"),
+        ("package.json", large.as_bytes(), "1 MiB"),
+        ("apps/web/package.json", b"{", "line 1"),
+        ("pyproject.toml", b"[project]\nname = shop\n", "line 2"),
+        ("Cargo.toml", b"[package", "line 1"),
+        ("mise.toml", b"[tools", "line 1"),
+    ] {
+        let top = tempfile::tempdir().unwrap();
+        write(top.path(), file, bytes);
+        let said = Project::read(&Tree::list(top.path())).err().map(|fault| fault.message).unwrap_or_default();
+        assert!(said.contains(&format!("/{file}: ")) && said.contains(cause), "{file}: {said}");
+    }
+}
+
+#[test]
+fn a_list_of_members_must_be_readable() {
     let top = tempfile::tempdir().unwrap();
-    write(top.path(), "package.json", "[".repeat(100_000).as_bytes());
+    write(top.path(), "pnpm-workspace.yaml", b"packages: [a");
+    write(top.path(), "a/package.json", b"{}");
+    let fault = monorepo::root(&top.path().join("a"), top.path().parent()).unwrap_err();
+    assert!(fault.message.contains("pnpm-workspace.yaml: "), "{}", fault.message);
+}
+
+#[test]
+fn any_other_file_that_cannot_be_read_is_named() {
+    let top = tempfile::tempdir().unwrap();
+    write(top.path(), "package.json", b"{}");
     write(top.path(), "pnpm-lock.yaml", format!("lockfileVersion: '6.0'\n{}", "x: y\n".repeat(400_000)).as_bytes());
-    write(top.path(), ".nvmrc", b"\xff\xfe2\x002\x00");
-    write(top.path(), "deno.json/x", b"");
-    std::os::unix::fs::symlink(".", top.path().join("app")).unwrap();
+    write(top.path(), "compose.yaml", b"services: [");
+    write(top.path(), "Procfile", b"\xff\xfew\0");
     assert!(std::process::Command::new("mkfifo").arg(top.path().join("Makefile")).status().unwrap().success());
-    let (text, _) = init(top.path(), &machine(""), None);
+    // These are odd, but have no fault.
+    write(top.path(), "deno.json/x", b"");
+    write(top.path(), ".env/pyvenv.cfg", b"");
+    write(top.path(), "rust-toolchain", b"nightly");
+    files::write(&top.path().join("bin/tool"), b"\x7fELF\0", 0o755).unwrap();
+    std::os::unix::fs::symlink(".", top.path().join("app")).unwrap();
+
+    let (text, said) = init(top.path(), &machine(""), None);
     assert!(text.starts_with("image = \"node:lts\"\n") && text.contains("pnpm@8"), "{text}");
+    let faults = ["Makefile: it is not a regular file", "Procfile: it is in UTF-16", "compose.yaml: "];
+    assert!(faults.iter().all(|fault| said.contains(fault)) && said.matches("cannot read").count() == 3, "{said}");
 }
