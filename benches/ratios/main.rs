@@ -53,7 +53,9 @@ fn main() {
     if arguments.is_empty() || arguments.iter().any(|section| !["up", "copy", "reflinks", "pod"].contains(&&**section))
     {
         let sandbox = Sandbox::around(&binary).with_engine();
-        sandbox.ok("../dist/dual setup --no-modify-path; dual init --image host; dual shim add true cat");
+        sandbox.ok("../dist/dual setup --no-modify-path");
+        sandbox.write(".dual.toml", "image = 'host'\nhost_ports = 'auto'\ndata = 'copy'");
+        sandbox.ok("dual trust; dual shim add true cat");
         assert!(run_in(&sandbox, &[&[INSIDE.into(), images::node()], &arguments[..]].concat()));
     }
     let with_compose = || {

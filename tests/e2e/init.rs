@@ -7,6 +7,9 @@ tests! {
     docker_is_written_only_where_the_project_uses_it,
     each_choice_is_printed_with_its_reason,
     a_dev_container_that_cannot_be_read_gives_way_to_the_next,
+    features_are_chosen_only_with_the_devcontainer_cli,
+    a_service_is_listed_only_if_it_can_start,
+    nothing_is_written_above_other_projects_or_from_a_broken_file "git",
     a_member_leaves_its_monorepos_file_alone,
     a_worktree_or_a_local_file_gets_the_same_file "git",
     a_tool_that_the_host_image_would_not_have_does_not_count,
@@ -57,6 +60,40 @@ fn a_dev_container_that_cannot_be_read_gives_way_to_the_next() {
     has(s.ok("dual init 2>&1"), &["picked among"]);
     let written: toml::Table = s.read(".dual.toml").parse().unwrap();
     assert_eq!(written["devcontainer"].as_str(), Some(".devcontainer/b \"c\"/devcontainer.json"));
+}
+
+fn features_are_chosen_only_with_the_devcontainer_cli() {
+    let s = Sandbox::new();
+    s.write(".devcontainer.json", r#"{"image": "x", "features": {"registry.invalid/made-up/feature:1": {}}}"#);
+    let said = s.ok("dual init 2>&1; rm .dual.toml");
+    has(said, &["npm install -g @devcontainers/cli", "image = \"host\"", "no command can be routed yet"]);
+    s.stand_in("devcontainer");
+    has(s.ok("dual init 2>&1"), &["devcontainer = \".devcontainer.json\""]);
+}
+
+fn a_service_is_listed_only_if_it_can_start() {
+    let (s, init) = (Sandbox::new(), "dual init 2>&1; rm .dual.toml");
+    let port = crate::support::servers::free_port();
+    s.write("compose.yaml", &format!("services: {{db: {{image: postgres, ports: ['{port}:5432']}}}}"));
+    has(s.ok(init), &["services = [\"db\"]"]);
+    let _holder = std::net::TcpListener::bind(("127.0.0.1", port)).unwrap();
+    s.program("../bin/docker", "#!/bin/sh\nexit 1\n");
+    let said = s.ok(init);
+    has(&said, &[&format!("once port {port} is free"), "and Docker Compose is installed"]);
+    assert!(!said.contains("services = "), "{said}");
+}
+
+fn nothing_is_written_above_other_projects_or_from_a_broken_file() {
+    let s = Sandbox::new();
+    has(s.fails(125, "cd; dual init"), &["is your HOME", "hint: "]);
+    has(s.fails(125, "git init -q code/shop; dual init --image node"), &["holds the checkout code/shop"]);
+    let in_utf_16 = r"cd code/shop; printf '\377\376p\000' > requirements.txt; dual init";
+    has(s.fails(125, in_utf_16), &["shop/requirements.txt: it is in UTF-16"]);
+    has(
+        s.fails(125, "cd code/shop; rm *.txt; echo 'ports = 1 2' > .dual.local.toml; dual init"),
+        &[".dual.local.toml:1"],
+    );
+    assert_eq!(s.ok("find ~ . -name .dual.toml"), "");
 }
 
 fn a_member_leaves_its_monorepos_file_alone() {

@@ -8,7 +8,7 @@ mod calls;
 mod engine;
 mod guest;
 mod host_ports;
-mod port_holder;
+pub mod port_holder;
 mod ports;
 mod requests;
 pub mod single;

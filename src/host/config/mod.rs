@@ -1,7 +1,7 @@
 //! Reads the policy's layers and the workspace. A fault in a file is kept and not raised, because
 //! commands that pass through must keep working.
 
-mod devcontainer;
+pub mod devcontainer;
 mod error;
 pub mod files;
 pub mod grants;

@@ -30,7 +30,8 @@ def create_commands_on_the_real_home_are_warned_of(lab: Lab) -> None:
     lab.write(".dual.toml", 'devcontainer = ".devcontainer.json"')
     expect("your real one" in lab.sh("dual trust").err, "trust gave no warning")
     lab.write(lab.home / ".devcontainer.json", (lab.ws / ".devcontainer.json").read_text())
-    expect("your real one" in lab.sh("dual init", lab.home).err, "init in HOME itself gave no warning")
+    lab.write(lab.home / ".dual.toml", 'devcontainer = ".devcontainer.json"\nhome = "private"')
+    expect("your real one" in lab.sh("dual trust", lab.home).err, "trust in HOME itself gave no warning")
 
 
 def stack(lab: Lab, **db: object) -> None:

@@ -1,17 +1,19 @@
 //! The facts about the host and its engine that affect the choice of an image.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 
 use super::languages::PYTHON;
 use super::project::Project;
-use super::servers::{OTHER_PROGRAMS, Runtime};
+use super::requirements::{Probe, Requirement, output};
 use super::versions::Version;
 use crate::common::model::invocation::Invocation;
+use crate::common::model::report::Failure;
 use crate::common::sys::OS;
-use crate::host::state::{programs, user_home};
+use crate::host::state::{Home, programs, user_home};
 use crate::host::target::docker::{Engine, host_image};
+
+const MAX_NAMED: usize = 8;
 
 #[derive(Debug, Clone, Default)]
 pub struct Machine {
@@ -20,6 +22,10 @@ pub struct Machine {
     pub programs: BTreeMap<String, Program>,
     /// Whether the host's Python can make a virtualenv. Debian's needs a package for that, which is seldom installed.
     pub can_make_virtualenv: bool,
+    /// What the project's possible choices need, and this machine lacks.
+    pub unmet: BTreeSet<Requirement>,
+    /// Why no engine answers.
+    pub engine_fault: Option<Failure>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -57,12 +63,17 @@ impl Platform {
 }
 
 impl Machine {
-    pub fn observe(project: &Project, root: &Path, invocation: &Invocation) -> Self {
+    pub fn observe(project: &Project, root: &Path, dual_home: &Home, invocation: &Invocation) -> Self {
+        let engine = Engine::find(invocation).and_then(|engine| Ok(engine.facts()?.is_local)).map_err(Failure::from);
         // An engine that is not running yet is most likely a local one.
-        let is_engine_local =
-            Engine::find(invocation).and_then(|engine| Ok(engine.facts()?.is_local)).unwrap_or(cfg!(linux));
-        let platform = Platform { system: OS, architecture: std::env::consts::ARCH, is_engine_local };
-        let mut machine = Self { platform, ..Self::default() };
+        let is_engine_local = engine.clone().unwrap_or(cfg!(linux));
+        let probe = Probe { home: dual_home, root, invocation, has_engine: engine.is_ok(), is_engine_local };
+        let mut machine = Self {
+            platform: Platform { system: OS, architecture: std::env::consts::ARCH, is_engine_local },
+            unmet: probe.unmet(project.requirements()),
+            engine_fault: engine.err(),
+            ..Self::default()
+        };
         if !is_engine_local {
             return machine;
         }
@@ -79,10 +90,8 @@ impl Machine {
                 (is_mounted(&path.parent()?.canonicalize().ok()?) && is_mounted(&real)).then_some((path, real))
             })
         };
-        if project.servers.iter().any(|server| matches!(server.runtime, Runtime::Program(_))) {
-            let found = OTHER_PROGRAMS.into_iter().filter(|(name, _)| find(name).is_some());
-            machine.programs.extend(found.map(|(name, _)| (name.into(), Program::default())));
-        }
+        let found = project.other_programs.iter().filter(|(name, _)| find(name).is_some());
+        machine.programs.extend(found.map(|(name, _)| (name.to_string(), Program::default())));
         for need in &project.needs {
             let [own, version_argument] = need.language.program;
             let managers = need.managers.iter().map(|used| used.manager.name);
@@ -112,16 +121,15 @@ impl Machine {
         machine
     }
 
+    /// A clause that names each of these requirements that is not met, if there is any.
+    pub fn lacks(&self, requirements: &[Requirement]) -> Option<String> {
+        let unmet = self.unmet.iter().filter(|unmet| requirements.contains(unmet)).take(MAX_NAMED);
+        unmet.map(Requirement::to_string).reduce(|all, next| format!("{all}, and {next}"))
+    }
+
     pub fn has(&self, name: &str) -> bool {
         self.programs.contains_key(name)
     }
-}
-
-/// Runs a program in `/`, because the project's files could make a version manager download something or run code.
-fn output(program: &Path, arguments: &[&str]) -> Option<String> {
-    let mut command = Command::new(program);
-    let output = command.args(arguments).current_dir("/").stdin(Stdio::null()).output().ok()?;
-    if output.status.success() { Some(String::from_utf8_lossy(&output.stdout).into()) } else { None }
 }
 
 #[cfg(test)]

@@ -13,6 +13,7 @@ mod place;
 mod plan;
 mod project;
 mod render;
+mod requirements;
 mod scripts;
 mod servers;
 mod services;
@@ -27,7 +28,6 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use self::machine::Machine;
-use self::plan::Plan;
 use self::project::Project;
 use self::tree::Tree;
 use super::trust;
@@ -50,34 +50,28 @@ pub fn run(invocation: &Invocation, image: Option<String>) -> Result<()> {
     }
 
     place::check(&root, user_home.as_deref())?;
-    let project = Project::read(&Tree::list(&root))?;
-    let machine = Machine::observe(&project, &root, invocation);
-    let candidates = source::candidates(&project, &machine, image.as_deref());
-    let plans: Vec<Plan> = candidates.iter().map(|candidate| plan::decide(&project, &machine, candidate)).collect();
-    // An untrusted file that equals one of these plans was left by an interrupted run, and may be replaced. Any other
-    // file is the user's.
-    if is_there && !text::read(&file).is_ok_and(|text| plans.iter().any(|plan| render::file(plan) == text)) {
+    let project = Project::read(&Tree::list(&root), invocation)?;
+    let machine = Machine::observe(&project, &root, &home, invocation);
+    let plan = plan::decide(&project, &machine, &source::choose(&project, &machine, image.as_deref())?);
+    let written = render::file(&plan);
+    // An untrusted file with this text was left by an interrupted run, and may be replaced. Any other is the user's.
+    if is_there && !text::read(&file).is_ok_and(|text| text == written) {
         return Err(already_there(&file));
     }
-    // Use the first plan whose file reads back without a fault.
-    for plan in plans {
-        files::write(&file, render::file(&plan).as_bytes(), 0o644)?;
-        let workspace = Workspace::read(&home, root.clone(), invocation);
-        if let Some(fault) = workspace.fault() {
-            report::note(format!(
-                "not using {}: {}",
-                plan.choices[0].value.as_str().unwrap_or_default(),
-                fault.message
-            ));
-            continue;
-        }
-        plan.remarks.iter().for_each(report::note);
-        report::note(format!("wrote {}, with these choices:", file.display()));
-        let _ = std::io::stderr().write_all(render::explanation(&plan).as_bytes());
-        return trust::accept(&workspace, &Config::load_at(&root, invocation)?, invocation);
+    files::write(&file, written.as_bytes(), 0o644)?;
+    let workspace = Workspace::read(&home, root.clone(), invocation);
+    if let Some(fault) = workspace.fault() {
+        files::remove(&file)?;
+        return Err(fault.clone());
     }
-    files::remove(&file)?;
-    Err(Failure::new("found no image for this project").hint("name one with `dual init --image`"))
+    plan.remarks.iter().for_each(report::note);
+    report::note(format!("wrote {}, with these choices:", file.display()));
+    let _ = std::io::stderr().write_all(render::explanation(&plan).as_bytes());
+    trust::accept(&workspace, &Config::load_at(&root, invocation)?, invocation)?;
+    if let Some(fault) = machine.engine_fault {
+        report::warn(Failure { message: format!("no command can be routed yet: {}", fault.message), ..fault });
+    }
+    Ok(())
 }
 
 /// The evidence that the project uses docker, if there is any.

@@ -1,16 +1,22 @@
 //! Chooses the settings that go with an image's source, each with its reason. No I/O happens here.
 
+use std::collections::BTreeSet;
+
 use toml::{Table, Value};
 
+use super::host_ports::HostServer;
 use super::languages::{Constraint, Wanted};
 use super::languages::{DENO, Language, PYTHON};
 use super::machine::Machine;
 use super::needs::Need;
-use super::project::Project;
+use super::project::{Devcontainer, Project};
+use super::requirements::Requirement;
 use super::servers::{OTHER_PROGRAMS, Runtime, choice};
+use super::services::BackingService;
 use super::source::{self, Candidate, Source};
 use super::tree::{join, regex, split};
 use crate::common::model::report::quote;
+use crate::common::model::settings::MAX_PORTS;
 
 /// Each volume is a mount, so a large monorepo gets volumes only for its shallowest packages.
 const MAX_VOLUMES: usize = 32;
@@ -98,7 +104,7 @@ pub fn decide(project: &Project, machine: &Machine, candidate: &Candidate<'_>) -
     }
 
     let unread = project.unread.iter().map(|fault| format!("{fault}; so the choices lack what that file says"));
-    let remarks = unread.chain(candidate.passed_over.clone()).chain(tools.remarks).collect();
+    let remarks = unread.chain(candidate.passed_over.clone()).chain(std::mem::take(&mut tools.remarks)).collect();
     let mut plan = Plan { choices: Vec::new(), remarks };
     let (key, value) = match source {
         Source::Devcontainer(file) => ("devcontainer", file.path.as_str()),
@@ -114,20 +120,17 @@ pub fn decide(project: &Project, machine: &Machine, candidate: &Candidate<'_>) -
     if let Source::Devcontainer(_) = source {
         plan.set("home", "private", "a dev container's commands expect a HOME of their own");
     }
-    plan.set_all("extra_commands", tools.commands, Value::from);
-    match file_with_sudo(project, source) {
-        None => plan.set(
-            "host_ports",
-            "auto",
-            "lets commands connect to servers on this machine, such as a database on localhost",
-        ),
-        Some(file) => {
-            let ports: Vec<i64> = project.service_ports.iter().map(|&port| port.into()).collect();
-            let reason =
-                format!("{file} calls sudo, which does not work with \"auto\", so only the services' ports are listed");
-            plan.set("host_ports", ports, &reason);
-        }
+    let (present, lacking): (Vec<_>, Vec<_>) =
+        project.other_programs.iter().copied().partition(|(name, _)| has_program(source, machine, name));
+    for (name, file) in present {
+        tools.commands.add([name], &format!("{file} calls for its language's tools"));
     }
+    if let Some((name, file)) = lacking.first() {
+        plan.remarks
+            .push(format!("the container lacks {name}, which {file} calls for; `--image` can name one that has it"));
+    }
+    plan.set_all("extra_commands", tools.commands, Value::from);
+    plan.set_host_ports(project, source);
     if let Some(reason) = &project.docker {
         plan.set("docker", "own", reason);
         if !project.caches.is_empty() {
@@ -137,7 +140,7 @@ pub fn decide(project: &Project, machine: &Machine, candidate: &Candidate<'_>) -
     }
     let copied = if project.docker.is_some() { "`.env` files and volumes" } else { "`.env` files" };
     plan.set("data", "copy", &format!("a new worktree then starts with a copy of the main checkout's {copied}"));
-    plan.set_services(project, source);
+    let reserved = plan.set_services(project, machine, source);
     let line = |steps: Vec<String>| Value::from(steps.join(" && "));
     plan.set_all("root_setup", tools.root_setup, line);
     plan.set_all("setup", tools.setup, line);
@@ -163,7 +166,11 @@ pub fn decide(project: &Project, machine: &Machine, candidate: &Candidate<'_>) -
     let may_install = |runtime: Runtime| {
         !matches!(source, Source::Devcontainer(_)) && (runtime != Runtime::Language(&PYTHON) || has_any_virtualenv)
     };
-    let servers = choice::choose(&project.servers, has, may_install);
+    if matches!(source, Source::Devcontainer(file) if file.starts_server) && !project.servers.is_empty() {
+        plan.remarks.push("not writing [servers]: the dev container starts the app's server itself".into());
+        return plan;
+    }
+    let servers = choice::choose(&project.servers, &reserved, has, may_install);
     plan.remarks.extend(servers.remarks);
     if !servers.lines.is_empty() {
         plan.set("servers", servers.lines, &servers.reasons.join("; "));
@@ -173,7 +180,7 @@ pub fn decide(project: &Project, machine: &Machine, candidate: &Candidate<'_>) -
 
 /// Whether the container has one of `OTHER_PROGRAMS`.
 fn has_program(source: &Source<'_>, machine: &Machine, name: &str) -> bool {
-    let images = OTHER_PROGRAMS.iter().find(|(known, _)| *known == name).map_or(name, |(_, images)| images);
+    let images = OTHER_PROGRAMS.iter().find(|(known, ..)| *known == name).map_or(name, |(.., images)| images);
     match source {
         Source::Host => machine.has(name),
         Source::Devcontainer(_) => true,
@@ -202,17 +209,15 @@ fn supply(source: &Source<'_>, language: &Language) -> Supply {
     }
 }
 
-/// The first file that calls sudo. A Dockerfile or dev container counts only if it is the chosen source.
-fn file_with_sudo<'a>(project: &'a Project, source: &Source<'_>) -> Option<&'a String> {
-    project.files_with_sudo.iter().find(|path| {
-        let is_for_an_image = path.starts_with(".devcontainer") || path.to_lowercase().contains("erfile");
-        match source {
-            _ if !is_for_an_image => true,
-            Source::Dockerfile(file) => file.path == **path,
-            Source::Devcontainer(file) => ["", ".devcontainer", split(&file.path).0].contains(&split(path).0),
-            _ => false,
-        }
-    })
+/// What needs sudo. A Dockerfile counts only if it is the chosen source.
+fn use_of_sudo(project: &Project, source: &Source<'_>) -> Option<String> {
+    if let Source::Devcontainer(_) = source {
+        return Some("a dev container's user needs sudo".into());
+    }
+    let counts = |path: &&String| {
+        !path.to_lowercase().contains("erfile") || matches!(source, Source::Dockerfile(file) if file.path == **path)
+    };
+    project.files_with_sudo.iter().find(counts).map(|file| format!("{file} calls sudo"))
 }
 
 impl Tools {
@@ -329,7 +334,7 @@ impl Tools {
         let plug_and_play = need.managers.iter().filter(|used| used.is_plug_and_play);
         let unplugged = plug_and_play.map(|used| join(split(&used.file).0, ".yarn/unplugged"));
         let paths = unplugged.chain(folders.map(|folder| join(folder, built))).filter(|path| match source {
-            Source::Devcontainer(file) => !file.uses_compose && !file.mounts.contains(&format!("/{path}")),
+            Source::Devcontainer(file) => file.stack.is_none() && !file.mounts.contains(&format!("/{path}")),
             _ => true,
         });
         // A path that starts with `~/` would mean HOME.
@@ -367,18 +372,57 @@ impl Plan {
         self.choices.push(Choice { key, value: value.into(), reason: reason.into() });
     }
 
-    fn set_services(&mut self, project: &Project, source: &Source<'_>) {
-        let backing = match source {
-            Source::Devcontainer(file) if file.uses_compose => &file.backing,
+    /// A list is the second choice, because it reserves its ports and must follow the project's settings.
+    fn set_host_ports(&mut self, project: &Project, source: &Source<'_>) {
+        let is_needed = |server: &&HostServer| match source {
+            // A dev container's author has provided for what its localhost needs, unless the settings say otherwise.
+            Source::Devcontainer(file) => file.stack.is_none() && server.is_named && server.can_be_listed,
+            _ => true,
+        };
+        let needed: Vec<&HostServer> = project.host_servers.iter().filter(is_needed).collect();
+        let Some(first) = needed.first() else {
+            return self.set(
+                "host_ports",
+                Vec::<i64>::new(),
+                "nothing shows that commands need a server on this machine",
+            );
+        };
+        let Some(sudo) = use_of_sudo(project, source) else { return self.set("host_ports", "auto", &first.reason) };
+        let why = format!("{sudo}, which does not work with \"auto\"");
+        let (listed, others): (Vec<&HostServer>, Vec<&HostServer>) = needed.iter().partition(|it| it.can_be_listed);
+        let ports: BTreeSet<i64> = listed.iter().map(|server| server.port.into()).collect();
+        let reason = listed.first().map_or(why.clone(), |first| format!("{}; {why}", first.reason));
+        self.set("host_ports", Vec::from_iter(ports.into_iter().take(MAX_PORTS)), &reason);
+        for port in others.iter().map(|server| server.port).collect::<BTreeSet<u16>>() {
+            self.remarks.push(format!("add {port} to `host_ports` if that server runs on this machine; {why}"));
+        }
+    }
+
+    /// Returns the ports that the services will publish.
+    fn set_services(&mut self, project: &Project, machine: &Machine, source: &Source<'_>) -> Vec<u16> {
+        let (backing, mut ports) = match source {
+            Source::Devcontainer(Devcontainer { stack: Some(stack), .. }) => (&stack.backing, stack.ports.clone()),
             // Without "own", the worktrees would share the services.
-            _ if project.docker.is_none() => return,
-            _ => &project.backing,
+            _ if project.docker.is_none() => return Vec::new(),
+            _ => (&project.backing, Vec::new()),
         };
         self.remarks.extend(backing.remarks.clone());
-        let (names, kinds): (Vec<String>, Vec<String>) = backing.services.iter().cloned().unzip();
+        let (mut names, mut kinds) = (Vec::new(), Vec::new());
+        for BackingService { name, kind, requirements } in &backing.services {
+            if let Some(lacking) = machine.lacks(requirements) {
+                self.remarks.push(format!("add \"{name}\" to `services` once {lacking}"));
+                continue;
+            }
+            names.push(name.clone());
+            kinds.push(format!("{name} is {kind}"));
+            ports.extend(
+                requirements.iter().filter_map(|it| if let Requirement::Port(port) = it { Some(port) } else { None }),
+            );
+        }
         if !names.is_empty() {
             self.set("services", names, &format!("in the compose file, {}", kinds.join(", ")));
         }
+        ports
     }
 
     fn set_all(&mut self, key: &'static str, items: Items, value: impl Fn(Vec<String>) -> Value) {

@@ -1,13 +1,19 @@
 //! Everything that `dual init` reads from a project, as plain data.
 
 mod caches;
+mod devcontainer;
 
+pub use self::devcontainer::Devcontainer;
 use super::dockerfile::{self, Dockerfile};
+use super::host_ports::{self, HostServer};
+use super::languages::{BUN, DENO, NODE};
 use super::needs::{self, Need};
-use super::servers::{self, Server};
+use super::requirements::Requirement;
+use super::servers::{self, OTHER_PROGRAMS, Server};
 use super::services::{self, Backing};
-use super::tree::{Tree, join, regex};
-use super::{host_ports, uses_docker};
+use super::tree::{Tree, join};
+use super::uses_docker;
+use crate::common::model::invocation::Invocation;
 use crate::common::model::report::Result;
 
 pub struct Project {
@@ -25,7 +31,9 @@ pub struct Project {
     pub backing: Backing,
     pub servers: Vec<Server>,
     pub files_with_sudo: Vec<String>,
-    pub service_ports: Vec<u16>,
+    pub host_servers: Vec<HostServer>,
+    /// Those of `OTHER_PROGRAMS` that the project uses, each with the file that shows it.
+    pub other_programs: Vec<(&'static str, &'static str)>,
     /// The virtualenvs that exist already, which the host's Python must have made.
     pub virtualenvs: Vec<String>,
     /// The project is a git checkout, and no `.gitignore` mentions a virtualenv.
@@ -34,54 +42,43 @@ pub struct Project {
     pub unread: Vec<String>,
 }
 
-#[derive(Debug)]
-pub struct Devcontainer {
-    pub path: String,
-    /// The dev container is a compose service, so its compose file decides what is mounted.
-    pub uses_compose: bool,
-    /// The `mounts` key, as JSON text.
-    pub mounts: String,
-    /// The backing services in its compose files.
-    pub backing: Backing,
-}
-
 impl Project {
     /// Fails if a manifest, a list of dependencies or a version file cannot be read, because the image depends on those.
-    pub fn read(tree: &Tree) -> Result<Self> {
+    pub fn read(tree: &Tree, invocation: &Invocation) -> Result<Self> {
         let needs = needs::find(tree);
         tree.check()?;
         let folders = needs.iter().flat_map(|need| &need.folders);
         let virtualenvs = folders.flat_map(|folder| [".venv", "venv"].map(|name| join(folder, name)));
         let ignore_files = [tree.matching(r"(.*/)?\.gitignore"), vec![".git/info/exclude"]].concat();
+        let servers = servers::find(tree, &needs);
+        let other_programs = OTHER_PROGRAMS.into_iter().map(|(name, file, _)| (name, file));
+        let other_programs: Vec<(&str, &str)> = other_programs.filter(|(_, file)| tree.has(file)).collect();
+        // A project in any other language is likely to serve the API that its front end calls.
+        let is_javascript = needs.iter().all(|need| [&NODE, &BUN, &DENO].contains(&need.language));
         Ok(Self {
+            host_servers: host_ports::find(tree, &servers, is_javascript && other_programs.is_empty()),
+            other_programs,
             virtualenvs: virtualenvs.filter(|path| tree.has(&join(path, "pyvenv.cfg"))).collect(),
             would_commit_virtualenv: tree.has(".git")
                 && !ignore_files.iter().any(|file| tree.code(file).contains("venv")),
             backing: services::at_top(tree),
-            servers: servers::find(tree, &needs),
+            servers,
             needs,
-            devcontainers: devcontainers(tree),
+            devcontainers: devcontainer::find(tree, invocation),
             dockerfiles: dockerfile::find(tree),
             release_dockerfiles: dockerfile::find_for_release(tree),
             docker: uses_docker::reason(tree),
             caches: caches::find(tree),
             files_with_sudo: host_ports::files_with_sudo(tree),
-            service_ports: host_ports::of_services(tree),
             unread: tree.faults(),
         })
     }
-}
 
-fn devcontainers(tree: &Tree) -> Vec<Devcontainer> {
-    let mut named = tree.matching(r"\.devcontainer/[^/]+/devcontainer\.json");
-    let (usual, special) = (regex("(?i)/(default|dev|base|main|local|cpu)/"), regex("(?i)gpu|cuda|rocm|codespaces"));
-    named.sort_by_key(|path| (!usual.is_match(path), special.is_match(path)));
-    let paths = [tree.matching(r"\.devcontainer/devcontainer\.json"), tree.matching(r"\.devcontainer\.json"), named];
-    let read = |path: &str| {
-        let data = tree.data(path);
-        let uses_compose = !data["dockerComposeFile"].is_null();
-        let backing = services::of_devcontainer(tree, path, &data);
-        Devcontainer { path: path.into(), uses_compose, mounts: data["mounts"].to_string(), backing }
-    };
-    paths.concat().into_iter().map(read).collect()
+    /// All that any of the possible choices needs.
+    pub fn requirements(&self) -> impl Iterator<Item = &Requirement> {
+        let of_devcontainers = self.devcontainers.iter().flat_map(|file| &file.requirements);
+        let of_dockerfiles = self.dockerfiles.iter().flat_map(|file| &file.requirements);
+        let of_services = self.backing.services.iter().flat_map(|service| &service.requirements);
+        of_devcontainers.chain(of_dockerfiles).chain(of_services)
+    }
 }

@@ -32,7 +32,7 @@ fn comment(choice: &Choice) -> Option<&'static str> {
         "host_ports" if choice.value.is_str() => {
             "commands can connect to servers on this machine, such as a database on localhost"
         }
-        "host_ports" => "commands can connect to these ports of this machine; with \"auto\", sudo would not work",
+        "host_ports" => "the ports of this machine's own servers that commands can connect to",
         "docker" => "commands can use docker, and each worktree has its own containers",
         "data" => "a new worktree starts with a copy of the main checkout's .env files and volumes",
         "services" => "`dual up` starts these compose services, and waits for them",

@@ -1,13 +1,18 @@
 //! Finds the compose services that an app needs beside it, such as its database, as opposed to the app's own.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
+use super::dockerfile;
+use super::requirements::Requirement;
 use super::tree::{Tree, regex, split};
 use super::uses_docker::COMPOSE_FILES;
+use crate::common::model::dev_container::Compose;
 use crate::common::model::invocation::Invocation;
+use crate::host::compose::env_file::{self, Variables};
+use crate::host::compose::interpolation::expand;
 use crate::host::compose::{Model, Project, Service, sources, strings};
 use crate::host::policy::docker::line::Line;
 use crate::host::state::paths::resolve;
@@ -39,36 +44,88 @@ const HELPERS: &str = "init|setup|migrat(e|ions?)|seed(er)?|backups?|restore|dum
 
 #[derive(Debug, Default)]
 pub struct Backing {
-    /// Each service's name, and what shows its kind.
-    pub services: Vec<(String, String)>,
-    /// What was left out, and why.
+    pub services: Vec<BackingService>,
     pub remarks: Vec<String>,
+}
+
+#[derive(Debug)]
+pub struct BackingService {
+    pub name: String,
+    pub kind: &'static str,
+    /// What it and the services that it depends on need.
+    pub requirements: Vec<Requirement>,
+}
+
+/// The services that a dev container starts.
+#[derive(Debug, Default)]
+pub struct Stack {
+    pub backing: Backing,
+    pub requirements: Vec<Requirement>,
+    /// The ports that the other services publish. They are reserved in the dev container.
+    pub ports: Vec<u16>,
+    /// What the dev container's own service runs.
+    pub command: String,
+}
+
+/// A compose project, as far as its files show it.
+struct Files<'a> {
+    tree: &'a Tree,
+    model: Model,
+    /// The folder to which the files' paths are relative.
+    base: PathBuf,
+    documents: Vec<Value>,
+    /// What compose needs for any service.
+    requirements: Vec<Requirement>,
+    dotenv: Variables,
 }
 
 /// Those in the files that `docker compose` finds at the project's top.
 pub fn at_top(tree: &Tree) -> Backing {
     let project = Project::find(&Line::default(), &invocation(tree));
     if project.files.first().is_some_and(|file| file.starts_with(tree.root())) {
-        return in_files(tree, &project.files, None);
+        return Files::read(tree, &project.files).backing(None);
     }
     let is_for_development = |file: &&str| !regex("(?i)prod|deploy|example|sample|ci|test|e2e").is_match(file);
     let mut others = tree.matching(COMPOSE_FILES).into_iter().filter(is_for_development);
-    let other = others.find(|file| !in_files(tree, &[tree.root().join(file)], None).services.is_empty());
+    let other = others.find(|file| !Files::read(tree, &[tree.root().join(file)]).backing(None).services.is_empty());
     let remark = |file| format!("not writing `services`: compose finds {file} only with COMPOSE_FILE={file} in .env");
     Backing { remarks: other.map(remark).into_iter().collect(), ..Backing::default() }
 }
 
-/// Those in a dev container's compose files. `keys` are those of the devcontainer.json at `path`.
-pub fn of_devcontainer(tree: &Tree, path: &str, keys: &Value) -> Backing {
-    let folder = tree.root().join(split(path).0);
-    let files: Vec<PathBuf> = strings(&keys["dockerComposeFile"]).map(|file| resolve(&folder, file)).collect();
-    if files.is_empty() {
-        return Backing::default();
+pub fn of_devcontainer(tree: &Tree, compose: &Compose) -> Stack {
+    let files = Files::read(tree, &compose.files);
+    let is_wanted = |(name, service): &(&str, Service<'_>)| match compose.run_services.is_empty() {
+        true => !is_off(*service),
+        false => compose.run_services.iter().any(|wanted| wanted == name),
+    };
+    let wanted = files.model.services().filter(is_wanted).map(|(name, _)| name).chain([compose.service.as_str()]);
+    let started: BTreeMap<&str, Service<'_>> = wanted.flat_map(|name| needed_by(name, &files.model)).collect();
+
+    let mut stack = Stack { backing: files.backing(Some(&compose.service)), ..Stack::default() };
+    stack.backing.services.retain(|service| started.contains_key(service.name.as_str()));
+    // They are the dev container's requirements, so they are met if it is chosen.
+    stack.backing.services.iter_mut().for_each(|service| service.requirements.clear());
+    stack.requirements.clone_from(&files.requirements);
+    let Some(&own) = started.get(compose.service.as_str()) else { return stack };
+    let network = own.text("network_mode").and_then(|mode| mode.strip_prefix("service:"));
+    for (&name, &service) in &started {
+        stack.requirements.extend(files.requirements_of(service));
+        if name != compose.service && Some(name) != network {
+            stack.ports.extend(published(&files.dotenv, service.get("ports")));
+        }
     }
-    let mut backing = in_files(tree, &files, keys["service"].as_str());
-    let wanted: Vec<&str> = strings(&keys["runServices"]).collect();
-    backing.services.retain(|(name, _)| wanted.is_empty() || wanted.contains(&name.as_str()));
-    backing
+    stack.command = [own.list("entrypoint"), own.list("command")].concat().join(" ");
+    if let (true, Some((file, _, target))) = (stack.command.is_empty(), files.build(own)) {
+        stack.command = dockerfile::command(tree, &file, target);
+    }
+    stack
+}
+
+/// The ports that the services in one file publish.
+pub fn ports_in(tree: &Tree, file: &str) -> Vec<u16> {
+    let (data, dotenv) = (tree.data(file), dotenv(tree, &tree.root().join(split(file).0)));
+    let services = data["services"].as_object().into_iter().flat_map(|services| services.values());
+    services.flat_map(|service| published(&dotenv, &service["ports"])).collect()
 }
 
 /// The file is for everyone who clones the project, so this caller's variables do not count.
@@ -76,42 +133,115 @@ fn invocation(tree: &Tree) -> Invocation {
     Invocation { directory: Some(tree.root().into()), ..Invocation::default() }
 }
 
-/// `own` is the service in which commands run.
-fn in_files(tree: &Tree, files: &[PathBuf], own: Option<&str>) -> Backing {
-    let model = match sources::read(files, &invocation(tree), &mut Vec::new()) {
-        Ok(model) => model,
-        Err(fault) => return tree.fault(&files[0], fault.message),
-    };
-    let (base, mut backing) = (files[0].parent().unwrap_or(tree.root()), Backing::default());
-    let is_the_app = |name: &str, service: Service<'_>| own == Some(name) || is_app(service, &model, base, tree.root());
-    let text: Vec<String> = files.iter().map(|file| tree.code(&file.to_string_lossy())).collect();
-    let documents: Vec<Value> = files.iter().map(|file| tree.data(&file.to_string_lossy())).collect();
-    for (name, service) in model.services() {
-        let Some(kind) = kind(name, service, &model) else { continue };
-        let needed = needed_by(name, &model);
-        let is_off =
-            |service: Service<'_>| strings(service.get("profiles")).next().is_some() || !service.has_containers();
-        if needed
-            .iter()
-            .any(|(name, service)| is_off(*service) || kind_of_image(*service).is_none() && is_the_app(name, *service))
-        {
-            continue;
-        }
-        let obstacle =
-            unset_variable(&text.join("\n"), &tree.code(&base.join(".env").to_string_lossy())).or_else(|| {
-                needed
-                    .iter()
-                    .find_map(|(_, service)| missing_file(*service, tree.root()).or(external(*service, &documents)))
-            });
-        match obstacle {
-            Some(obstacle) => backing.remarks.push(format!("add \"{name}\" to `services` once {obstacle}")),
-            None => backing.services.push((name.into(), format!("{name} is {kind}"))),
-        }
-        if kind == DATABASE && !service.mounts().any(|mount| mount.source.starts_with(char::is_alphanumeric)) {
-            backing.remarks.push(format!("give {name} a named volume, or a new worktree gets no copy of its data"));
-        }
+fn dotenv(tree: &Tree, folder: &Path) -> Variables {
+    let (file, mut variables) = (folder.join(".env"), Variables::new());
+    if let Err(cause) = env_file::parse(&tree.text(&file.to_string_lossy()), &|_| None, &mut variables) {
+        return tree.fault(file, cause);
     }
-    backing
+    variables
+}
+
+/// The host's TCP ports in a service's `ports`, in the short or the long syntax.
+fn published(dotenv: &Variables, ports: &Value) -> Vec<u16> {
+    let port = |entry: &Value| {
+        let written = match &entry["published"] {
+            Value::Number(port) => format!("{port}:1"),
+            Value::String(port) => format!("{port}:1"),
+            _ => entry.as_str()?.into(),
+        };
+        let written = expand(&written, &|name| dotenv.get(name).cloned())?;
+        let port = regex(r"^(?:127\.0\.0\.1:|0\.0\.0\.0:)?(\d+):\d+(/tcp)?$").captures(&written)?[1].parse().ok();
+        port.filter(|&port| port != 0 && entry["protocol"] != "udp")
+    };
+    ports.as_array().into_iter().flatten().filter_map(port).collect()
+}
+
+fn is_off(service: Service<'_>) -> bool {
+    strings(service.get("profiles")).next().is_some() || !service.has_containers()
+}
+
+impl<'a> Files<'a> {
+    /// Files that cannot be read have no services, and the tree notes the cause.
+    fn read(tree: &'a Tree, paths: &[PathBuf]) -> Self {
+        let base = paths[0].parent().unwrap_or(tree.root()).to_path_buf();
+        let documents = paths.iter().map(|file| tree.data(&file.to_string_lossy())).collect();
+        let model = sources::read(paths, &invocation(tree), &mut Vec::new());
+        let model = model.unwrap_or_else(|fault| tree.fault::<Value>(&paths[0], fault.message).into());
+        let (dotenv, mut requirements) = (dotenv(tree, &base), vec![Requirement::Compose]);
+        // Compose refuses the whole project for a `${NAME:?}` that has no value.
+        for code in paths.iter().map(|file| tree.code(&file.to_string_lossy())) {
+            let required = regex(r"(?:^|[^$])\$\{(\w+):?\?");
+            let names = required.captures_iter(&code).map(|found| found[1].to_string());
+            requirements
+                .extend(names.filter(|name| dotenv.get(name).is_none_or(String::is_empty)).map(Requirement::Variable));
+        }
+        Self { tree, model, base, documents, requirements, dotenv }
+    }
+
+    /// `own` is the service in which commands run.
+    fn backing(&self, own: Option<&str>) -> Backing {
+        let is_the_app = |name: &str, service: Service<'_>| {
+            kind_of_image(service).is_none()
+                && (own == Some(name) || is_app(service, &self.model, &self.base, self.tree.root()))
+        };
+        let mut backing = Backing::default();
+        for (name, service) in self.model.services() {
+            let Some(kind) = kind(name, service, &self.model) else { continue };
+            let needed = needed_by(name, &self.model);
+            if needed.iter().any(|&(name, service)| is_off(service) || is_the_app(name, service)) {
+                continue;
+            }
+            let requirements = needed.iter().flat_map(|(_, service)| self.requirements_of(*service));
+            let requirements = requirements.chain(self.requirements.clone()).collect();
+            backing.services.push(BackingService { name: name.into(), kind, requirements });
+            if kind == DATABASE && !service.mounts().any(|mount| mount.source.starts_with(char::is_alphanumeric)) {
+                backing.remarks.push(format!("give {name} a named volume, or a new worktree gets no copy of its data"));
+            }
+        }
+        backing
+    }
+
+    fn requirements_of(&self, service: Service<'_>) -> Vec<Requirement> {
+        let env_files = service.get("env_file").as_array().into_iter().flatten().filter(|it| it["required"] == true);
+        let env_files = env_files.filter_map(|entry| entry["path"].as_str());
+        let mut all: Vec<Requirement> =
+            env_files.filter_map(|path| Requirement::file(path.as_ref(), self.tree.root())).collect();
+        if let Some((file, context, target)) = self.build(service) {
+            // Compose has a builder of its own.
+            let of_build = dockerfile::requirements(self.tree, &file, &context, target).into_iter();
+            all.extend(of_build.filter(|requirement| matches!(requirement, Requirement::File(_))));
+        }
+        all.extend(published(&self.dotenv, service.get("ports")).into_iter().map(Requirement::Port));
+        let devices = strings(service.get("devices")).filter_map(|device| device.split(':').next());
+        all.extend(devices.filter(|path| path.starts_with('/')).map(|path| Requirement::Mount(path.into())));
+
+        let networks = strings(service.get("networks")).chain(service.networks().into_iter().map(|(key, _)| key));
+        let volumes = service.mounts().map(|mount| ("volume", mount.source));
+        for (kind, key) in networks.map(|key| ("network", key)).chain(volumes) {
+            let mut definitions = self.documents.iter().map(|document| &document[format!("{kind}s")][key]);
+            if let Some(found) = definitions.find(|it| it["external"] == true || it["external"].is_object()) {
+                let name = found["name"].as_str().or(found["external"]["name"].as_str()).unwrap_or(key);
+                all.extend(self.filled(name).map(|name| Requirement::External(kind, name)));
+            }
+        }
+        all
+    }
+
+    /// The Dockerfile, the context and the target of a service that is built from the project's files.
+    fn build<'s>(&self, service: Service<'s>) -> Option<(PathBuf, PathBuf, Option<&'s str>)> {
+        let build = service.get("build");
+        let context = build["context"].as_str().map_or(self.base.clone(), PathBuf::from);
+        let is_remote = !context.is_absolute() || context.to_string_lossy().contains("git@");
+        if !service.is_built() || is_remote || build["dockerfile_inline"].is_string() {
+            return None;
+        }
+        let file = resolve(&context, &self.filled(build["dockerfile"].as_str().unwrap_or("Dockerfile"))?);
+        Some((file, context, build["target"].as_str()))
+    }
+
+    fn filled(&self, text: &str) -> Option<String> {
+        expand(text, &|name| self.dotenv.get(name).cloned())
+    }
 }
 
 fn kind(name: &str, service: Service<'_>, model: &Model) -> Option<&'static str> {
@@ -174,27 +304,18 @@ fn needed_by<'a>(name: &'a str, model: &'a Model) -> Vec<(&'a str, Service<'a>)>
     needed
 }
 
-/// Compose refuses the whole project for a `${NAME:?}` that has no value.
-fn unset_variable(files: &str, dotenv: &str) -> Option<String> {
-    let is_set = |name: &str| regex(&format!(r"(?m)^(export\s+)?{name}\s*[=:] *[^\s]")).is_match(dotenv);
-    let required = regex(r"(?:^|[^$])\$\{(\w+):?\?");
-    let mut names = required.captures_iter(files).map(|found| found[1].to_string());
-    names.find(|name| !is_set(name)).map(|name| format!(".env sets {name}"))
-}
-
-fn missing_file(service: Service<'_>, root: &Path) -> Option<String> {
-    let required = service.get("env_file").as_array().into_iter().flatten().filter(|entry| entry["required"] == true);
-    let missing = required.filter_map(|entry| entry["path"].as_str()).map(Path::new).find(|path| !path.exists())?;
-    Some(format!("{} exists", missing.strip_prefix(root).unwrap_or(missing).display()))
-}
-
-fn external(service: Service<'_>, documents: &[Value]) -> Option<String> {
-    let listed = strings(service.get("networks")).chain(service.networks().into_iter().map(|(key, _)| key));
-    let volumes = service.mounts().map(|mount| ("volume", mount.source));
-    let is_external = |(kind, key): &(&str, &str)| {
-        let flag = |document: &Value| document[format!("{kind}s")][key]["external"].clone();
-        documents.iter().map(flag).any(|flag| flag == true || flag.is_object())
-    };
-    let (kind, key) = listed.map(|key| ("network", key)).chain(volumes).find(is_external)?;
-    Some(format!("the external {kind} {key} exists"))
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_spelling_of_a_published_port_counts() {
+        let compose = "services:
+  a: {ports: ['1:10', 2:20, '127.0.0.1:3:30/tcp', '${P:-4}:40', '5:${Q:-50}', 60, '70', '${R}:80', '8:80/udp']}
+  b:
+    ports: [{target: 90, published: 6}, {target: 90, published: '7'}, {target: 90}]
+    command:
+      - 8:00";
+        let root = tempfile::tempdir().unwrap();
+        std::fs::write(root.path().join("compose.yaml"), compose).unwrap();
+        assert_eq!(super::ports_in(&super::Tree::list(root.path()), "compose.yaml"), [1, 2, 3, 4, 5, 6, 7]);
+    }
 }

@@ -5,7 +5,11 @@ use super::languages::{Constraint, DENO, Language, NODE, PYTHON, RUBY, RUST};
 use super::machine::Machine;
 use super::needs::Need;
 use super::project::{Devcontainer, Project};
+use super::requirements::Requirement;
 use super::versions::Version;
+use crate::common::model::report::{Failure, Result};
+
+const HOST_NEEDS: &str = "the `host` image needs Linux and a local engine";
 
 #[derive(Debug)]
 pub enum Source<'a> {
@@ -26,45 +30,57 @@ pub struct Candidate<'a> {
     pub passed_over: Vec<String>,
 }
 
-/// The possible sources, the best first. A later one is used if an earlier one names a file that turns out to be
-/// broken.
-pub fn candidates<'a>(project: &'a Project, machine: &Machine, image: Option<&'a str>) -> Vec<Candidate<'a>> {
+/// The best source that can start on this machine.
+pub fn choose<'a>(project: &'a Project, machine: &Machine, image: Option<&'a str>) -> Result<Candidate<'a>> {
     if let Some(image) = image {
-        let source = if image.eq_ignore_ascii_case("host") { Source::Host } else { Source::Named(image) };
-        return vec![Candidate { source, reason: "--image names it".into(), passed_over: Vec::new() }];
+        let is_host = image.eq_ignore_ascii_case("host");
+        if is_host && !machine.platform.is_engine_local {
+            return Err(Failure::new(HOST_NEEDS).hint("name another image, or leave out `--image`"));
+        }
+        let source = if is_host { Source::Host } else { Source::Named(image) };
+        return Ok(Candidate { source, reason: "--image names it".into(), passed_over: Vec::new() });
     }
-    let mut candidates = Vec::new();
-    for file in &project.devcontainers {
-        let others = project.devcontainers.iter().map(|other| other.path.as_str()).filter(|path| *path != file.path);
+    let mut passed_over = Vec::new();
+    let mut can_start = |path: &str, fault: Option<String>, requirements: &[Requirement]| {
+        let remark = match (fault, machine.lacks(requirements)) {
+            (Some(fault), _) => format!("not using {path}: {fault}"),
+            (None, Some(lacking)) => {
+                format!("not using {path} until {lacking}; then remove .dual.toml and run `dual init` again")
+            }
+            (None, None) => return true,
+        };
+        passed_over.push(remark);
+        false
+    };
+    let (devcontainers, dockerfiles) = (&project.devcontainers, &project.dockerfiles);
+    let (source, reason) = if let Some(file) =
+        devcontainers.iter().find(|it| can_start(&it.path, it.fault.clone(), &it.requirements))
+    {
+        let others = devcontainers.iter().map(|other| other.path.as_str()).filter(|path| *path != file.path);
         let reason = match others.collect::<Vec<&str>>().join(", ").as_str() {
             "" => "the project describes its own dev container".into(),
             others => format!("picked among the project's dev containers; to use another, name it instead: {others}"),
         };
-        candidates.push(Candidate { source: Source::Devcontainer(file), reason, passed_over: Vec::new() });
-    }
-    let mut passed_over = Vec::new();
-    for file in &project.dockerfiles {
-        if let Some(objection) = file.objection(&project.needs) {
-            passed_over.push(format!("not using {}: {objection}", file.path));
-            continue;
-        }
+        (Source::Devcontainer(file), reason)
+    } else if let Some(file) =
+        dockerfiles.iter().find(|it| can_start(&it.path, it.objection(&project.needs), &it.requirements))
+    {
         let reason = if file.is_for_development {
             "its name says that it is for development"
         } else {
             "nothing marks it as a release image"
         };
-        let source = Source::Dockerfile(file);
-        candidates.push(Candidate { source, reason: reason.into(), passed_over: passed_over.clone() });
-    }
-    let (source, reason) = host_or_image(project, machine);
-    candidates.push(Candidate { source, reason, passed_over });
-    candidates
+        (Source::Dockerfile(file), reason.into())
+    } else {
+        host_or_image(project, machine)
+    };
+    Ok(Candidate { source, reason, passed_over })
 }
 
 fn host_or_image<'a>(project: &Project, machine: &Machine) -> (Source<'a>, String) {
     let objection = match machine.platform.is_engine_local {
         true => project.needs.iter().find_map(|need| objection_to_host(need, machine)),
-        false => Some("the `host` image needs Linux and a local engine".into()),
+        false => Some(HOST_NEEDS.into()),
     };
     let Some(objection) = objection else {
         let tools = project.needs.iter().flat_map(|need| {

@@ -6,9 +6,11 @@ use toml::{Table, Value};
 
 use super::machine::{Machine, Platform, Program};
 use super::project::Project;
+use super::requirements::Requirement;
 use super::tree::Tree;
 use super::versions::Version;
 use super::{monorepo, plan, render, source};
+use crate::common::model::invocation::Invocation;
 use crate::host::state::files;
 
 const LAYOUTS: &str = include_str!("../../../../tests/data/init-layouts.txt");
@@ -38,15 +40,14 @@ fn check(layout: &str, save: fn(&str) -> String) -> Option<String> {
 
     let mut expected: Table = expected.parse().unwrap_or_else(|error| panic!("{name}: {error}"));
     let mut take = |key: &str| expected.remove(key).map(|text| text.as_str().unwrap().to_string());
-    let (start, machine, image) =
-        (take("IN").unwrap_or_default(), machine(&take("HOST").unwrap_or_default()), take("IMAGE"));
+    let (start, host, image) = (take("IN").unwrap_or_default(), take("HOST").unwrap_or_default(), take("IMAGE"));
     let (root, says) = (take("ROOT").unwrap_or_default(), take("SAYS").unwrap_or_default());
     let start = top.path().join(start);
     let found = monorepo::root(&start, top.path().parent()).unwrap().map_or(start, |(root, _)| root);
-    let (text, said) = init(&found, &machine, image.as_deref());
+    let (text, said) = init(&found, &host, image.as_deref());
 
     let mut written: Table = text.parse().unwrap();
-    expected.entry("host_ports").or_insert("auto".into());
+    expected.entry("host_ports").or_insert(Value::Array(Vec::new()));
     expected.entry("data").or_insert("copy".into());
     if !expected.contains_key("version_files") {
         written.remove("version_files");
@@ -60,9 +61,15 @@ fn check(layout: &str, save: fn(&str) -> String) -> Option<String> {
 }
 
 /// Returns the text of `.dual.toml`, and the explanation that `dual init` prints.
-fn init(root: &Path, machine: &Machine, image: Option<&str>) -> (String, String) {
-    let project = Project::read(&Tree::list(root)).unwrap();
-    let plan = plan::decide(&project, machine, &source::candidates(&project, machine, image)[0]);
+fn init(root: &Path, host: &str, image: Option<&str>) -> (String, String) {
+    let project = Project::read(&Tree::list(root), &Invocation::default()).unwrap();
+    let is_unmet = |requirement: &&Requirement| match requirement {
+        Requirement::File(_) | Requirement::Variable(_) | Requirement::External(..) => true,
+        Requirement::Mount(path) => !path.exists(),
+        other => host.split(' ').any(|word| word == format!("-{other:?}")),
+    };
+    let machine = Machine { unmet: project.requirements().filter(is_unmet).cloned().collect(), ..machine(host) };
+    let plan = plan::decide(&project, &machine, &source::choose(&project, &machine, image).unwrap());
     assert!(plan.choices.iter().all(|choice| !choice.reason.is_empty()));
     (render::file(&plan), format!("{}\n{}", plan.remarks.join("\n"), render::explanation(&plan)))
 }
@@ -83,7 +90,12 @@ fn machine(description: &str) -> Machine {
         };
         (name.trim_start_matches("~/").into(), program)
     };
-    Machine { platform, programs: words.iter().map(program).collect(), can_make_virtualenv: words.contains(&"venv") }
+    Machine {
+        platform,
+        programs: words.iter().map(program).collect(),
+        can_make_virtualenv: words.contains(&"venv"),
+        ..Machine::default()
+    }
 }
 
 fn write(top: &Path, path: &str, bytes: &[u8]) {
@@ -103,7 +115,7 @@ fn a_database_that_no_worktree_would_get_a_copy_of_is_remarked_on() {
         let top = tempfile::tempdir().unwrap();
         let text = format!("services: {{db: {{image: postgres, volumes: {volumes}}}}}\nvolumes: {{rows: {{}}}}");
         std::fs::write(top.path().join("compose.yaml"), text).unwrap();
-        assert_eq!(init(top.path(), &machine(""), None).1.contains("give db a named volume"), is_remarked, "{volumes}");
+        assert_eq!(init(top.path(), "", None).1.contains("give db a named volume"), is_remarked, "{volumes}");
     }
 }
 
@@ -114,7 +126,7 @@ fn a_virtualenv_that_git_would_commit_is_remarked_on() {
         [("requirements.txt", "", false), (".git/HEAD", "", true), (".gitignore", ".venv/", false)]
     {
         write(top.path(), file, text.as_bytes());
-        assert_eq!(init(top.path(), &machine(""), None).1.contains("add .venv to .gitignore"), is_remarked, "{file}");
+        assert_eq!(init(top.path(), "", None).1.contains("add .venv to .gitignore"), is_remarked, "{file}");
     }
 }
 
@@ -122,7 +134,7 @@ fn a_virtualenv_that_git_would_commit_is_remarked_on() {
 fn a_folders_name_stays_text() {
     let (top, folder) = (tempfile::tempdir().unwrap(), "-a \"b\" $(touch made)\n\u{1b}'\\");
     write(top.path(), &format!("{folder}/requirements.txt"), b"");
-    let (text, said) = init(top.path(), &machine("mac"), None);
+    let (text, said) = init(top.path(), "mac", None);
     let written: Table = text.parse().unwrap();
     assert_eq!(written["path"], Value::from(vec![format!("{folder}/.venv/bin")]));
     let words = shlex::split(written["setup"].as_str().unwrap()).unwrap();
@@ -149,7 +161,10 @@ fn a_file_that_decides_the_image_must_be_readable() {
     ] {
         let top = tempfile::tempdir().unwrap();
         write(top.path(), file, bytes);
-        let said = Project::read(&Tree::list(top.path())).err().map(|fault| fault.message).unwrap_or_default();
+        let said = Project::read(&Tree::list(top.path()), &Invocation::default())
+            .err()
+            .map(|fault| fault.message)
+            .unwrap_or_default();
         assert!(said.contains(&format!("/{file}: ")) && said.contains(cause), "{file}: {said}");
     }
 }
@@ -178,7 +193,7 @@ fn any_other_file_that_cannot_be_read_is_named() {
     files::write(&top.path().join("bin/tool"), b"\x7fELF\0", 0o755).unwrap();
     std::os::unix::fs::symlink(".", top.path().join("app")).unwrap();
 
-    let (text, said) = init(top.path(), &machine(""), None);
+    let (text, said) = init(top.path(), "", None);
     assert!(text.starts_with("image = \"node:lts\"\n") && text.contains("pnpm@8"), "{text}");
     let faults = ["Makefile: it is not a regular file", "Procfile: it is in UTF-16", "compose.yaml: "];
     assert!(faults.iter().all(|fault| said.contains(fault)) && said.matches("cannot read").count() == 3, "{said}");

@@ -11,6 +11,7 @@ pub const SCRIPTS: &str = concat!(
     r"(.*/)?(package\.json|deno\.jsonc?|pyproject\.toml|tox\.ini|(gnu)?makefile|justfile|taskfile\.ya?ml|rakefile)",
     r"|procfile\.dev|[^/]+\.(sh|mk)|(scripts?|bin|hack)/[^/.]+(\.sh)?",
 );
+pub const NOT_THE_PROJECTS: &str = r"(?i)(^|/)(docs?|website|examples?|samples?|demos?|templates?|fixtures|contrib)/";
 const CALL: &str = concat!(
     r#"(^|[\s"'(;&|@=])(docker-compose\s|(docker|\$[({]DOCKER[)}])[ \t]+"#,
     r"(compose|run|exec|build|buildx|start|stop|kill|ps|logs|inspect|cp|pull|push|rm|volume|network)\b)",
@@ -40,7 +41,7 @@ const SIGNS: [(&str, &str, &str); 8] = [
 
 /// Describes the first sign that the project uses docker.
 pub fn reason(tree: &Tree) -> Option<String> {
-    let docs_or_examples = regex(r"(?i)(^|/)(docs?|website|examples?|samples?|demos?|templates?|fixtures|contrib)/");
+    let docs_or_examples = regex(NOT_THE_PROJECTS);
     // Keywords and descriptions are skipped, because they often mention docker without using it.
     let prose = regex(r#"keywords\s*=\s*\[[^\]]*\]|\bdescription"?\s*[:=]\s*"[^"]*""#);
     SIGNS.into_iter().find_map(|(paths, line, says)| {

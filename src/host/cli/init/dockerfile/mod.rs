@@ -2,11 +2,16 @@
 
 mod stages;
 
+use std::collections::BTreeSet;
+use std::path::Path;
+
 use self::stages::Stage;
 use super::languages::{Language, NODE};
 use super::needs::Need;
+use super::requirements::Requirement;
 use super::tree::{Tree, join, regex, split};
 use super::versions::Version;
+use crate::host::state::paths::resolve;
 
 const FOR_DEVELOPMENT: &str =
     r"(\.?docker/)?((docker|container)file[._-](dev|development|local)|(dev|development|local)[./]dockerfile)";
@@ -24,7 +29,7 @@ const DEVELOPMENT: &str = concat!(
     r"|\b(sleep|tail|dev|watch|reload|debug|nodemon|air|runserver|test|pytest|rspec)\b",
 );
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Dockerfile {
     pub path: String,
     /// Whether the file's name marks it as one for development.
@@ -34,6 +39,7 @@ pub struct Dockerfile {
     /// Why the file cannot be parsed. It then has no stages.
     syntax_error: Option<String>,
     stages: Vec<Stage>,
+    pub requirements: Vec<Requirement>,
 }
 
 /// The project's Dockerfiles, with the likeliest to suit development first.
@@ -42,7 +48,8 @@ pub fn find(tree: &Tree) -> Vec<Dockerfile> {
         let file = Dockerfile::parse(path, &tree.text(path));
         let mut sources = file.stages.iter().flat_map(|stage| &stage.copies).flat_map(|copy| &copy.sources);
         let has_other_context = sources.any(|source| !tree.has(source) && tree.has(&join(split(path).0, source)));
-        Dockerfile { is_for_development, has_other_context, ..file }
+        let requirements = requirements(tree, &tree.root().join(path), tree.root(), None);
+        Dockerfile { is_for_development, has_other_context, requirements, ..file }
     };
     let mut others = tree.matching("(docker|container)file");
     others.sort_by_key(|path| !path.eq_ignore_ascii_case("dockerfile"));
@@ -56,13 +63,50 @@ pub fn find_for_release(tree: &Tree) -> Vec<Dockerfile> {
     paths.into_iter().map(|path| Dockerfile::parse(path, &tree.text(path))).collect()
 }
 
+/// What a build of the file needs, with that context and up to that stage.
+pub fn requirements(tree: &Tree, file: &Path, context: &Path, target: Option<&str>) -> Vec<Requirement> {
+    let mut all = vec![Requirement::DockerCli];
+    all.extend([file, context].into_iter().find_map(|path| Requirement::file(path, tree.root())));
+    let file = Dockerfile::parse("", &tree.text(&file.to_string_lossy()));
+    let (mut pending, mut seen) = (Vec::from_iter(file.target(target)), BTreeSet::new());
+    while let Some(stage) = pending.pop() {
+        all.extend(stage.needs_buildkit.then_some(Requirement::BuildKit));
+        for copy in &stage.copies {
+            if let Some(from) = &copy.from {
+                pending.extend(file.stage(from).filter(|_| seen.insert(from)));
+                continue;
+            }
+            // A pattern may match nothing, and a variable or a URL may be anything.
+            let paths = copy.sources.iter().filter(|source| !source.contains(['*', '?', '[', '$', ':']));
+            let paths = paths.map(|source| resolve(context, source.trim_start_matches('/')));
+            all.extend(paths.filter_map(|path| Requirement::file(&path, tree.root())));
+        }
+    }
+    all
+}
+
+/// The command that a container of the file's image starts.
+pub fn command(tree: &Tree, file: &Path, target: Option<&str>) -> String {
+    Dockerfile::parse("", &tree.text(&file.to_string_lossy())).target(target).map(Stage::command).unwrap_or_default()
+}
+
 impl Dockerfile {
+    /// The stage with that name or number.
+    fn stage(&self, name: &str) -> Option<&Stage> {
+        let numbered = name.parse().ok().and_then(|index: usize| self.stages.get(index));
+        numbered.or_else(|| self.stages.iter().find(|stage| stage.name.eq_ignore_ascii_case(name)))
+    }
+
+    fn target(&self, name: Option<&str>) -> Option<&Stage> {
+        name.map_or(self.stages.last(), |name| self.stage(name))
+    }
+
     fn parse(path: &str, text: &str) -> Self {
         let (stages, syntax_error) = match stages::parse(text) {
             Ok(stages) => (stages, None),
             Err(error) => (Vec::new(), Some(error.to_string())),
         };
-        Self { path: path.into(), is_for_development: false, has_other_context: false, syntax_error, stages }
+        Self { path: path.into(), syntax_error, stages, ..Self::default() }
     }
 
     /// Why the project's commands should not run in this file's image. `None` if they can.
@@ -89,11 +133,7 @@ impl Dockerfile {
         if self.is_for_development || ["dev", "development"].contains(&last.name.as_str()) {
             return None;
         }
-        let is_built_stage = |name: &str| {
-            let numbered = name.parse().ok().and_then(|index: usize| self.stages.get(index));
-            let stage = numbered.or_else(|| self.stages.iter().find(|stage| stage.name.eq_ignore_ascii_case(name)));
-            stage.is_some_and(|stage| !stage.copies.is_empty())
-        };
+        let is_built_stage = |name: &str| self.stage(name).is_some_and(|stage| !stage.copies.is_empty());
         let command = last.command();
         if regex(DEVELOPMENT).is_match(&command) && !self.mentions(PRODUCTION) {
             None

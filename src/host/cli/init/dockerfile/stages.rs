@@ -23,6 +23,8 @@ pub struct Stage {
     pub runs: Vec<String>,
     /// Each `COPY` and `ADD`.
     pub copies: Vec<FileCopy>,
+    /// It has an instruction that docker's older builder refuses.
+    pub needs_buildkit: bool,
     entrypoint: String,
     cmd: String,
 }
@@ -101,6 +103,13 @@ impl Stage {
             };
             let sources = sources.iter().filter_map(path).collect();
             FileCopy { from: option(options, "from"), sources, destination: destination.into() }
+        };
+        let is_new = |flag: &Flag<'_>| !["from", "chown"].contains(&&*flag.name.value);
+        self.needs_buildkit |= match instruction {
+            Instruction::Run(run) => !run.options.is_empty() || !run.here_docs.is_empty(),
+            Instruction::Copy(step) => step.options.iter().any(is_new),
+            Instruction::Add(step) => step.options.iter().any(is_new),
+            _ => false,
         };
         match instruction {
             Instruction::Arg(arg) => self.args.push(arg.arguments.value.to_string()),

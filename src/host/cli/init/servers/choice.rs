@@ -5,6 +5,7 @@ use toml::Table;
 use super::{Install, Runtime, Server};
 use crate::common::model::report::quote;
 use crate::common::servers::has_first_steps;
+use crate::host::cli::init::tree::regex;
 
 #[derive(Default)]
 pub struct Chosen {
@@ -13,18 +14,33 @@ pub struct Chosen {
     pub remarks: Vec<String>,
 }
 
-/// `has` says whether the container has a runtime, and `may_install` whether a server's line should install its packages.
+/// `reserved` has the ports that the services publish. `has` says whether the container has a runtime, and `may_install`
+/// whether a server's line should install its packages.
 ///
 /// A new worktree has no packages. They are not installed by `setup`, because every routed command would then wait for
 /// that, and fail with it.
-pub fn choose(servers: &[Server], has: impl Fn(Runtime) -> bool, may_install: impl Fn(Runtime) -> bool) -> Chosen {
+pub fn choose(
+    servers: &[Server],
+    reserved: &[u16],
+    has: impl Fn(Runtime) -> bool,
+    may_install: impl Fn(Runtime) -> bool,
+) -> Chosen {
     let mut chosen = Chosen::default();
     if let Some(main) = servers.first().filter(|main| !has(main.runtime)) {
         let (reason, lacking) = (&main.reason, main.runtime.name());
         chosen.remarks.push(format!("not writing [servers]: {reason}, but the container lacks {lacking}"));
         return chosen;
     }
-    let kept: Vec<&Server> = servers.iter().filter(|server| has(server.runtime)).collect();
+    let mut kept: Vec<&Server> = Vec::new();
+    for server in servers.iter().filter(|server| has(server.runtime)) {
+        match server.port.filter(|port| reserved.contains(port)) {
+            Some(port) => chosen.remarks.push(format!(
+                "leaving {} out of [servers]: a compose service publishes its port, {port}",
+                server.name
+            )),
+            None => kept.push(server),
+        }
+    }
     for server in &kept {
         let wanted = server.installs.iter().filter(|install| has(install.runtime) && may_install(install.runtime));
         // Servers start together, and two installs into one place would spoil each other.
@@ -48,6 +64,10 @@ pub fn choose(servers: &[Server], has: impl Fn(Runtime) -> bool, may_install: im
 
 /// The `exec` shows `dual up` where the install ends, so that it waits for the server however long the install takes.
 fn with_exec(command: &str) -> String {
+    // As in `migrate; serve`, where the server starts whatever becomes of the steps before it.
+    if let Some(parts) = regex(r#"^([^'"`(){}#\\]+); *([\w./-]+ [^;<>]+)$"#).captures(command) {
+        return format!("{{ {}; true; }} && {}", &parts[1], with_exec(&parts[2]));
+    }
     let start = command.rfind("&& ").map_or(0, |index| index + "&& ".len());
     let (before, last) = command.split_at(start);
     let last = last.trim_start_matches("exec ");
@@ -83,7 +103,12 @@ mod tests {
             ("exec puma", "exec puma"),
             ("DEBUG=1 node a.js", "exec env DEBUG=1 node a.js"),
             ("export PORT=1 && node a.js", "export PORT=1 && exec node a.js"),
-            ("node a.js; node b.js", "node a.js; node b.js"),
+            (
+                "flask db upgrade; flask compile; gunicorn a:app",
+                "{ flask db upgrade; flask compile; true; } && exec gunicorn a:app",
+            ),
+            ("node -e 'a; b c'", "node -e 'a; b c'"),
+            ("while true; do node a.js; done", "while true; do node a.js; done"),
         ] {
             assert_eq!(super::with_exec(command), expected);
         }

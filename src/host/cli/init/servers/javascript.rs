@@ -1,6 +1,6 @@
 //! Finds the scripts in package.json that start a server.
 
-use super::{Install, Runtime, Server};
+use super::{Install, Runtime, Server, port, ports};
 use crate::host::cli::init::languages::{BUN, DENO, NODE};
 use crate::host::cli::init::managers::{self, ManagerUse};
 use crate::host::cli::init::needs::Need;
@@ -59,7 +59,10 @@ fn of_package(tree: &Tree, folder: &str, has_member: impl Fn() -> bool) -> Optio
         "npm" if script == "start" => "npm start".into(),
         manager => format!("{manager} run {script}"),
     };
+    let lines = scripts::with_those_called(&data, &[script]).join("\n");
+    let in_source = || sources(tree, folder, &lines).find_map(|code| ports(&code).first().copied());
     Some(Server {
+        port: port(&lines).or_else(in_source),
         name: if folder.is_empty() { "web" } else { split(folder).1 }.into(),
         folder: folder.into(),
         command,

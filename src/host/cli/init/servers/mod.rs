@@ -10,10 +10,26 @@ use super::needs::Need;
 use super::tree::{Tree, join, regex, split};
 use crate::host::config::is_server_name;
 
-/// The programs of frameworks whose languages `dual init` cannot put in an image, each with a pattern for the images that
-/// have it.
-pub const OTHER_PROGRAMS: [(&str, &str); 3] =
-    [("php", "php|laravel|composer"), ("composer", "composer|laravel"), ("mix", "elixir")];
+/// The programs of languages that `dual init` cannot put in an image. Each has the file that calls for it, and a pattern
+/// for the images that have it.
+pub const OTHER_PROGRAMS: [(&str, &str, &str); 5] = [
+    ("php", "composer.json", "php|laravel|composer"),
+    ("composer", "composer.json", "composer|laravel"),
+    ("mix", "mix.exs", "elixir"),
+    ("elixir", "mix.exs", "elixir"),
+    ("iex", "mix.exs", "elixir"),
+];
+/// The port on which a server listens unless it is given one, and a pattern for the commands that start it.
+const USUAL_PORTS: [(u16, &str); 8] = [
+    (3000, "rails|bin/dev|puma|next|nux[ti]|react-scripts|nest"),
+    (8000, "runserver|uvicorn|gunicorn|artisan|gatsby"),
+    (5000, "flask"),
+    (4000, r"phx\.server"),
+    (5173, "vite|svelte-kit|react-router"),
+    (4200, "ng serve|ember"),
+    (4321, "astro"),
+    (8787, "wrangler"),
+];
 /// The programs that a Procfile may call, besides a language's own commands.
 const IN_PROCFILES: [(&str, &str); 3] = [
     ("Ruby", "bin/(rails|rake|vite|jobs|shakapacker-dev-server|webpack-dev-server)|rails|puma|sidekiq"),
@@ -31,6 +47,8 @@ pub struct Server {
     pub folder: String,
     pub command: String,
     pub runtime: Runtime,
+    /// The port on which it listens, as far as the files show.
+    pub port: Option<u16>,
     /// What a fresh checkout needs first.
     pub installs: Vec<Install>,
     pub reason: String,
@@ -77,6 +95,20 @@ pub fn find(tree: &Tree, needs: &[Need]) -> Vec<Server> {
     if servers.is_empty() { finder.procfile("Procfile", |name| name == "web") } else { servers }
 }
 
+/// The ports that commands, settings or source code give to the app's own servers.
+pub fn ports(text: &str) -> Vec<u16> {
+    let given = regex(concat!(
+        r#"(?m)(?:(?:^|\W)(?:(?:APP|API|SERVER|HTTP|WEB|BACKEND)_)?PORT\W{1,8}|\s(?:--port|-p)[ =]|\.listen\(\s*"#,
+        r#"|(?:runserver|--bind|-b)[ =]\S*?)(\d{2,5})(?:[^\d:.]|$)"#,
+    ));
+    given.captures_iter(text).filter_map(|found| found[1].parse().ok()).collect()
+}
+
+fn port(command: &str) -> Option<u16> {
+    let is_started = |(_, commands): &&(u16, &str)| regex(&format!(r"\b({commands})\b")).is_match(command);
+    ports(command).first().copied().or_else(|| USUAL_PORTS.iter().find(is_started).map(|(port, _)| *port))
+}
+
 struct Finder<'a> {
     tree: &'a Tree,
     needs: &'a [Need],
@@ -93,7 +125,8 @@ impl Finder<'_> {
 
     fn server(&self, folder: &str, command: &str, runtime: Runtime, reason: String) -> Server {
         let installs = self.install(folder, runtime).into_iter().collect();
-        Server { name: "web".into(), folder: folder.into(), command: command.into(), runtime, installs, reason }
+        let (name, port) = ("web".into(), port(command));
+        Server { name, folder: folder.into(), command: command.into(), runtime, port, installs, reason }
     }
 
     fn install(&self, folder: &str, runtime: Runtime) -> Option<Install> {
