@@ -50,7 +50,10 @@ fn docker_bin(invocation: &Invocation) -> Check {
         Ok(_) if docker_bin::is_directory(invocation) => Check::ok("DOCKER_BIN", "names a directory, and is ignored"),
         Ok(_) => Check::warn(
             "DOCKER_BIN",
-            format!("it names {}, so a script that calls \"$DOCKER_BIN\" is not guarded", named.display()),
+            format!(
+                "it names {}, so a script that calls \"$DOCKER_BIN\" is not guarded, unless that calls the shim",
+                named.display()
+            ),
             "unset it, then run: eval \"$(dual env)\"",
         ),
     }
