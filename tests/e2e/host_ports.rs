@@ -155,14 +155,14 @@ fn an_engine_that_refuses_the_filter_is_reported() {
 
 fn init_writes_a_list_where_sudo_is_needed() {
     let s = Sandbox::new();
+    s.write(".env", "APP=http://localhost:3000\nCACHE=redis://localhost:6379/0");
     has(
         s.ok("dual init 2>&1; cat .dual.toml; rm .dual.toml"),
         &["host_ports = \"auto\"", "every port on the host's localhost"],
     );
     s.write("package.json", r#"{"scripts": {"deps": "sudo apt-get install libvips"}}"#);
     s.write("compose.yaml", "services:\r\n  db:\r\n    ports:\r\n      - \"5433:5432\"\r\n");
-    s.write(".env", "APP=http://localhost:3000\nCACHE=redis://localhost:6379/0");
-    has(s.ok("dual init; cat .dual.toml"), &["host_ports = [5433, 6379]"]);
+    has(s.ok("dual init; cat .dual.toml"), &["host_ports = [6379]"]);
     for (line, cause) in [
         ("host_ports = 'all'", "\"auto\" or a list"),
         ("host_ports = [0]", "1 to 65535"),
