@@ -11,7 +11,7 @@ use super::needs::{self, Need};
 use super::requirements::Requirement;
 use super::servers::{self, OTHER_PROGRAMS, Server};
 use super::services::{self, Backing};
-use super::tree::{Tree, join};
+use super::tree::{Tree, join, regex};
 use super::uses_docker;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::report::Result;
@@ -36,7 +36,7 @@ pub struct Project {
     pub other_programs: Vec<(&'static str, &'static str)>,
     /// The virtualenvs that exist already, which the host's Python must have made.
     pub virtualenvs: Vec<String>,
-    /// The project is a git checkout, and no `.gitignore` mentions a virtualenv.
+    /// The project is a git checkout, and no `.gitignore` has `.venv`.
     pub would_commit_virtualenv: bool,
     /// The other files that could not be read, each with the cause.
     pub unread: Vec<String>,
@@ -50,6 +50,7 @@ impl Project {
         let folders = needs.iter().flat_map(|need| &need.folders);
         let virtualenvs = folders.flat_map(|folder| [".venv", "venv"].map(|name| join(folder, name)));
         let ignore_files = [tree.matching(r"(.*/)?\.gitignore"), vec![".git/info/exclude"]].concat();
+        let ignores_virtualenv = regex(r"(?m)(^|/)(\.venv|\.?\*v?env)|(^|/)\.\*/?$");
         let servers = servers::find(tree, &needs);
         let other_programs = OTHER_PROGRAMS.into_iter().map(|(name, file, _)| (name, file));
         let other_programs: Vec<(&str, &str)> = other_programs.filter(|(_, file)| tree.has(file)).collect();
@@ -60,7 +61,7 @@ impl Project {
             other_programs,
             virtualenvs: virtualenvs.filter(|path| tree.has(&join(path, "pyvenv.cfg"))).collect(),
             would_commit_virtualenv: tree.has(".git")
-                && !ignore_files.iter().any(|file| tree.code(file).contains("venv")),
+                && !ignore_files.iter().any(|file| ignores_virtualenv.is_match(&tree.code(file))),
             backing: services::at_top(tree),
             servers,
             needs,

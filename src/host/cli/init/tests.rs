@@ -122,9 +122,12 @@ fn a_database_that_no_worktree_would_get_a_copy_of_is_remarked_on() {
 #[test]
 fn a_virtualenv_that_git_would_commit_is_remarked_on() {
     let top = tempfile::tempdir().unwrap();
-    for (file, text, is_remarked) in
-        [("requirements.txt", "", false), (".git/HEAD", "", true), (".gitignore", ".venv/", false)]
-    {
+    for (file, text, is_remarked) in [
+        ("requirements.txt", "", false),
+        (".git/HEAD", "", true),
+        (".gitignore", "venv/\n.env", true),
+        (".gitignore", ".venv/", false),
+    ] {
         write(top.path(), file, text.as_bytes());
         assert_eq!(init(top.path(), "", None).1.contains("add .venv to .gitignore"), is_remarked, "{file}");
     }
