@@ -61,8 +61,14 @@ const RUNNER_VALUES: &str = "-I -c -d -p -r --cert --conditions --config --env-f
 /// first argument is only a file to work on.
 pub fn script<'a>(name: &OsStr, arguments: &'a [OsString]) -> Option<&'a OsString> {
     let name = family(name)?.split('@').next()?;
-    if ["node", "nodejs", "python", "pypy"].contains(&name) {
-        return arguments.get(script_index(name.as_ref(), arguments, &|_| None)?);
+    match name {
+        // Node's test runner starts each file as a script.
+        "node" | "nodejs" => {
+            let option = |word: &str| if word == "--test" { Effect::None } else { node_option(word) };
+            return arguments.get(first_operand(arguments, option)?);
+        }
+        "python" | "pypy" => return arguments.get(first_operand(arguments, python_option)?),
+        _ => {}
     }
     let (_, subcommands) = RUNNERS.iter().find(|(runner, _)| *runner == name)?;
     let is_in = |list: &str, word: &OsStr| list.split_whitespace().any(|listed| word == listed);
@@ -179,6 +185,8 @@ mod tests {
     fn a_runners_script_is_found_and_a_file_to_work_on_is_not() {
         for (line, expected) in [
             ("node -r /a /b", Some("/b")),
+            ("node --test --test-reporter /a /b", Some("/b")),
+            ("node --test", None),
             ("python3.12 -u hook.py", Some("hook.py")),
             ("uv run /a", Some("/a")),
             ("uv -q run --script --with b/c --python 3.12 /a /b", Some("/a")),

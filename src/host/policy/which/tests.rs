@@ -253,6 +253,9 @@ fn a_command_means_the_workspace_that_it_names() {
         // A script in a sibling.
         ("/shop", "node ../fix/a.js", "refused"),
         ("/shop/lib", "node ../link-to-fix/a", "refused"),
+        ("/shop", "node --test ../fix/a.js", "refused"),
+        ("/shop", "node --test ../fix/lib", "refused"),
+        ("/shop", "node --test lib", "here"),
         ("/shop", "node trees/nested/a.js", "refused"),
         ("/shop/trees/nested", "node ../../a.js", "refused"),
         ("/shop", "node ../fix/vendor/v.js", "refused"),
