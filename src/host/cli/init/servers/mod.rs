@@ -22,7 +22,7 @@ pub const OTHER_PROGRAMS: [(&str, &str, &str); 5] = [
 /// The port on which a server listens unless it is given one, and a pattern for the commands that start it.
 const USUAL_PORTS: [(u16, &str); 8] = [
     (3000, "rails|bin/dev|puma|next|nux[ti]|react-scripts|nest"),
-    (8000, "runserver|uvicorn|gunicorn|artisan|gatsby"),
+    (8000, "runserver|fastapi|uvicorn|gunicorn|artisan|gatsby"),
     (5000, "flask"),
     (4000, r"phx\.server"),
     (5173, "vite|svelte-kit|react-router"),
@@ -33,7 +33,7 @@ const USUAL_PORTS: [(u16, &str); 8] = [
 /// The programs that a Procfile may call, besides a language's own commands.
 const IN_PROCFILES: [(&str, &str); 3] = [
     ("Ruby", "bin/(rails|rake|vite|jobs|shakapacker-dev-server|webpack-dev-server)|rails|puma|sidekiq"),
-    ("Python", "uv|poetry|pdm|pipenv|gunicorn|uvicorn|daphne|hypercorn|flask|celery|\\./manage\\.py"),
+    ("Python", "uv|poetry|pdm|pipenv|gunicorn|uvicorn|daphne|hypercorn|flask|fastapi|celery|\\./manage\\.py"),
     ("Node", "node|npm|npx|yarn|pnpm"),
 ];
 /// The port that foreman and honcho give to a Procfile's first process. Each later one gets a hundred more.
@@ -185,16 +185,18 @@ impl Finder<'_> {
             let framework = self.tree.capture(&path, r"(?m)^app(?:: \w+)? = (?:\w+\.)?(Flask|FastAPI)\(")?;
             let command = match framework.as_str() {
                 "Flask" => format!("flask --app {module} run --debug"),
-                _ if self.has_uvicorn(folder) => format!("uvicorn {module}:app --reload"),
+                // Unlike uvicorn, this command also puts the app in its mode for development.
+                _ if self.depends_on(folder, r"fastapi(\[standard|-cli)") => format!("fastapi dev {file}"),
+                _ if self.depends_on(folder, r"uvicorn|fastapi\[all") => format!("uvicorn {module}:app --reload"),
                 _ => return None,
             };
             Some((command, format!("{path} has a {framework} app")))
         })
     }
 
-    fn has_uvicorn(&self, folder: &str) -> bool {
+    fn depends_on(&self, folder: &str, pattern: &str) -> bool {
         let lists = ["pyproject.toml", "requirements.txt", "Pipfile"].map(|file| self.tree.code(&join(folder, file)));
-        regex(r"(?i)uvicorn|fastapi\[(standard|all)").is_match(&lists.concat())
+        regex(&format!("(?i){pattern}")).is_match(&lists.concat())
     }
 
     fn python_manager(&self, folder: &str) -> Option<&'static str> {
@@ -260,7 +262,8 @@ impl Finder<'_> {
             }
             let mut command = match self.python_manager("") {
                 Some(manager)
-                    if *language == PYTHON && regex(r"^(python|gunicorn|uvicorn|flask|celery)").is_match(command) =>
+                    if *language == PYTHON
+                        && regex(r"^(python|gunicorn|uvicorn|flask|fastapi|celery)").is_match(command) =>
                 {
                     format!("{manager} run {command}")
                 }
