@@ -50,8 +50,11 @@ pub fn files_with_sudo(tree: &Tree) -> Vec<String> {
 
 /// `may_call_api` says that an API on localhost is another project's, unless it is on one of this project's ports.
 pub fn find(tree: &Tree, own: &[Server], may_call_api: bool) -> Vec<HostServer> {
+    // A container that only a deployment starts is of no use to a developer's command.
+    let is_ignored =
+        regex(&format!(r"{NOT_THE_PROJECTS}|(^|[/._-])(prod|production|staging|deploy)[/._-]|\.(example|sample)\.y"));
     let read = |pattern: &str| -> Vec<(&str, String)> {
-        let files = tree.matching(pattern).into_iter().filter(|file| !regex(NOT_THE_PROJECTS).is_match(file));
+        let files = tree.matching(pattern).into_iter().filter(|file| !is_ignored.is_match(file));
         files.map(|file| (file, tree.code(file))).collect()
     };
     let joined = |pattern: &str| read(pattern).into_iter().map(|(_, code)| code).collect::<Vec<String>>().join("\n");
@@ -164,6 +167,7 @@ mod tests {
             (&format!("{url};Makefile=db:\n\tdocker run -p 5433:5432 postgres"), ""),
             (&format!("{client};{}", compose("")), ""),
             (&format!("{url};{}", compose("")), "5433"),
+            (&format!("{url};{}", compose("'5433:5432'").replace(".yaml", ".prod.yaml")), "5433"),
             // These are the app's own, on another machine, or no part of the project.
             (".env=PORT=4000\nAPI_URL=http://localhost:4000\nAPP_URL=http://localhost:3000", ""),
             (&format!("{client};.env=DATABASE_URL=postgres://db.example/shop"), ""),

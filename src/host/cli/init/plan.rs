@@ -409,15 +409,19 @@ impl Plan {
         self.remarks.extend(backing.remarks.clone());
         let (mut names, mut kinds) = (Vec::new(), Vec::new());
         for BackingService { name, kind, requirements } in &backing.services {
+            let published =
+                requirements.iter().filter_map(|it| if let Requirement::Port(port) = it { Some(*port) } else { None });
             if let Some(lacking) = machine.lacks(requirements) {
-                self.remarks.push(format!("add \"{name}\" to `services` once {lacking}"));
+                // That program may be the developer's own database, or another project's, so dual does not guess.
+                let taken = published.clone().find(|port| machine.unmet.contains(&Requirement::Port(*port)));
+                let other_way = taken.map(|port| format!("; or, to use that program, put {port} in `host_ports`"));
+                self.remarks
+                    .push(format!("add \"{name}\" to `services` once {lacking}{}", other_way.unwrap_or_default()));
                 continue;
             }
             names.push(name.clone());
             kinds.push(format!("{name} is {kind}"));
-            ports.extend(
-                requirements.iter().filter_map(|it| if let Requirement::Port(port) = it { Some(port) } else { None }),
-            );
+            ports.extend(published);
         }
         if !names.is_empty() {
             self.set("services", names, &format!("in the compose file, {}", kinds.join(", ")));
