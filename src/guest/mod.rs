@@ -18,9 +18,11 @@ mod owners;
 mod pid_range;
 mod probe;
 mod process_tools;
+mod remote_user;
 mod resolver;
 mod servers;
 mod session;
+mod shell_probe;
 pub mod stub;
 pub mod sync;
 mod system;
@@ -68,6 +70,14 @@ pub fn main(arguments: &[OsString]) -> Result<()> {
         [mode, layout] if mode == "give-to-user" => {
             owners::give_to_user(&layout.to_string_lossy()).context("change the owner of root's files")
         }
+        [mode, change] if mode == "hand-over" => {
+            remote_user::hand_over(&change.to_string_lossy()).context("change the owner of the remote user's files")
+        }
+        [mode, change, argv @ ..] if mode == "run-and-hand-over" && !argv.is_empty() => {
+            let code = remote_user::run_and_hand_over(&change.to_string_lossy(), argv).context("run the command")?;
+            std::process::exit(code.into())
+        }
+        [mode, probe] if mode == "probe-shell" => report::answer(shell_probe::run(&probe.to_string_lossy())),
         [mode] if mode == "user-directories" => system::open_user_directories().context("make /run/user"),
         [mode, user, argv @ ..] if mode == "as" => Err(system::exec_as(user, argv)).context("become the user"),
         [mode] if mode == "environment" => report::answer(serde_json::json!(system::environment())),

@@ -76,7 +76,7 @@ fn devcontainer_json_is_applied_and_the_rest_is_named() {
   /* not ours */ "hostRequirements": { "cpus": 1 }, "remoteUser": "node",
 }"#.replace("VOLUME", &volume));
     s.write(".dual.toml", "devcontainer = '.devcontainer/devcontainer.json'\nsetup = 'echo 3 >> order'");
-    has(s.ok("dual trust 2>&1"), &["not apply `hostRequirements`", "not apply `remoteUser`", "db:5432"]);
+    has(s.ok("dual trust 2>&1"), &["not apply `hostRequirements`", "user       node", "db:5432"]);
     let seen = s.sh("dual run sh -c 'echo $BUILT $PLACE ${PATH##*:} ${OF_IMAGE-unset} $(cat /data/file order)'");
     let port = s.sh("dual status; dual down").stdout;
     docker(&["volume", "rm", &volume]);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 /// The image's label that holds parts of a devcontainer.json.
@@ -18,6 +18,10 @@ pub struct DevContainer {
     /// `workspaceFolder`, or its default.
     pub folder: PathBuf,
     pub features: Vec<String>,
+    pub remote_user: Option<String>,
+    /// `containerUser`, or `--user` in `runArgs`.
+    pub container_user: Option<String>,
+    pub user_env_probe: Option<UserEnvProbe>,
     /// In the order in which they run.
     pub stages: Vec<Stage>,
     /// What features run as root at each start.
@@ -34,6 +38,16 @@ pub struct DevContainer {
     pub mount_options: BTreeMap<PathBuf, Fields>,
     /// The options that gave the above, as `docker run` takes them.
     pub run_args: Vec<String>,
+}
+
+/// The kind of shell whose variables commands get.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum UserEnvProbe {
+    None,
+    LoginShell,
+    InteractiveShell,
+    LoginInteractiveShell,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -96,6 +110,22 @@ impl Compose {
 impl DevContainer {
     pub fn stages<'a>(&'a self, hooks: &'a [Hook]) -> impl Iterator<Item = &'a Stage> {
         self.stages.iter().filter(|stage| hooks.contains(&stage.hook))
+    }
+
+    /// The file in which the devcontainer CLI pins the features' versions.
+    pub fn lock_file(&self) -> PathBuf {
+        let is_hidden = self.file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+        self.file.with_file_name(if is_hidden { ".devcontainer-lock.json" } else { "devcontainer-lock.json" })
+    }
+
+    /// The flags of the shell that `userEnvProbe` asks for.
+    pub fn probe_flags(&self) -> Option<&'static str> {
+        match self.user_env_probe.unwrap_or(UserEnvProbe::LoginInteractiveShell) {
+            UserEnvProbe::None => None,
+            UserEnvProbe::LoginShell => Some("-lc"),
+            UserEnvProbe::InteractiveShell => Some("-ic"),
+            UserEnvProbe::LoginInteractiveShell => Some("-lic"),
+        }
     }
 
     pub fn runs_at_start(&self) -> bool {

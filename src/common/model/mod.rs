@@ -14,6 +14,7 @@ pub mod path;
 pub mod readiness;
 pub mod record;
 pub mod remote;
+pub mod remote_user;
 pub mod report;
 pub mod settings;
 pub mod spec;

@@ -21,6 +21,9 @@ pub struct Record {
     pub spec: ContainerSpec,
     /// The container's own variables, as `NAME=value`.
     pub environment: Vec<String>,
+    /// What the start-up files of a dev container's shell add to those. `None` if the shell has not been asked.
+    #[serde(default)]
+    pub user_env: Option<Vec<String>>,
     /// Who commands run as, if not the container's own user.
     pub user: Option<String>,
     /// The build of dual that wrote this.
@@ -38,6 +41,9 @@ pub struct Record {
     /// The ports that are to be on the host, by their numbers inside.
     #[serde(default)]
     pub ports: Vec<u16>,
+    /// The ports inside that the engine publishes. They are for the container's servers, so they never lead to the host.
+    #[serde(default)]
+    pub published_ports: Vec<u16>,
     #[serde(default)]
     pub localhost: Localhost,
     #[serde(default)]

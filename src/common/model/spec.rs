@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::backend::{Backend, Files};
 use super::file_id::FileId;
 use super::mount::{Mount, Source};
+use super::remote_user::RemoteUser;
 
 /// This goes up when every container needs other mounts. A container of an earlier generation gets them when it is next idle.
 pub const GENERATION: u32 = 1;
@@ -48,6 +49,8 @@ pub struct ContainerSpec {
     /// The targets of mounts that repeat another in a second view of the workspace, each with that other's target.
     #[serde(rename = "twins")]
     pub repeated_mounts: BTreeMap<PathBuf, PathBuf>,
+    /// The user of a dev container's image whose account commands get.
+    pub remote_user: Option<RemoteUser>,
 }
 
 /// What a container can do with a path of the host's.
@@ -90,6 +93,11 @@ impl ContainerSpec {
         };
         let mut places = [path.to_path_buf()].into_iter().chain(self.mounts.iter().filter_map(through));
         places.find(|place| place.starts_with(&self.workspace))
+    }
+
+    /// The directory of the image that is the commands' HOME, if they do not have the caller's.
+    pub fn image_home(&self) -> Option<&Path> {
+        self.remote_user.as_ref()?.home_in_use()
     }
 
     /// Whether a service's own command runs in the container, beside dual's supervisor.

@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use super::virtualenv::Virtualenv;
-use super::{Result, RunError, calls, loop_detector, ssh};
+use super::{Result, RunError, calls, loop_detector, ssh, sudo};
 use crate::common::model::backend::Backend;
 use crate::common::model::environment::{Environment, is_among};
 use crate::common::model::invocation::{Invocation, inode};
@@ -50,14 +50,22 @@ const OF_ITS_TOOLS: &[&str] = &[
 ];
 /// These describe the caller's account and directories, which an attached container lacks.
 const OF_THE_ACCOUNT: &[&str] = &["HOME", "USER", "LOGNAME", "SHELL", "HOSTNAME", "TMPDIR", "XDG_*"];
-const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 pub fn of(workspace: &TrustedWorkspace, record: &Record, invocation: &Invocation) -> Result<Environment> {
     let spec = &record.spec;
     let mut own = Environment::default();
     own.set("PATH", DEFAULT_PATH);
-    for (name, value) in record.environment.iter().filter_map(|entry| entry.split_once('=')) {
+    let of_container = record.environment.iter().chain(record.user_env.iter().flatten());
+    for (name, value) in of_container.filter_map(|entry| entry.split_once('=')) {
         own.set(name, value);
+    }
+    let account = of_account(spec);
+    account.iter().for_each(|(name, value)| own.set(name, value));
+    if let Some(home) = spec.image_home() {
+        // `pip install --user` and many installers put programs there.
+        let path = [own.get("PATH").unwrap_or_default(), home.join(".local/bin").as_os_str()].join(OsStr::new(":"));
+        own.set("PATH", path);
     }
     if spec.backend == Backend::HostImage {
         own.set("PATH", std::env::join_paths(invocation.search_path()).unwrap_or_default());
@@ -81,7 +89,11 @@ pub fn of(workspace: &TrustedWorkspace, record: &Record, invocation: &Invocation
         own.set(name, value);
     }
 
-    let forwarded = invocation.environment.iter().filter(|(name, _)| is_forwarded(name, &spec.backend));
+    let is_the_accounts = |name: &OsStr| {
+        account.iter().any(|(own, _)| name == *own) || spec.image_home().is_some() && is_among(name, &["XDG_*"])
+    };
+    let forwarded =
+        invocation.environment.iter().filter(|(name, _)| is_forwarded(name, &spec.backend) && !is_the_accounts(name));
     let mut all = Environment(forwarded.map(|(name, value)| (name.clone(), translate(value, spec))).collect());
     fix_paths(&mut all, workspace, spec, invocation)?;
     all.set("DUAL_WORKSPACE", &record.workspace_name);
@@ -101,6 +113,19 @@ pub fn of(workspace: &TrustedWorkspace, record: &Record, invocation: &Invocation
         calls::add_variables(&mut all, workspace, record, invocation);
     }
     Ok(all)
+}
+
+/// The variables that describe a dev container's remote user, in place of the caller.
+pub fn of_account(spec: &ContainerSpec) -> Vec<(&'static str, String)> {
+    let mut variables = Vec::new();
+    let Some(user) = &spec.remote_user else { return variables };
+    if !user.is_root() {
+        variables.extend([("USER", user.name.clone()), ("LOGNAME", user.name.clone())]);
+    }
+    if let Some(home) = user.home_in_use() {
+        variables.extend([("HOME", home.display().to_string()), ("SHELL", user.shell.clone())]);
+    }
+    variables
 }
 
 /// Removes or replaces the variables that name a file which the container does not have.
@@ -182,6 +207,7 @@ fn search_path(image: &OsStr, workspace: &TrustedWorkspace, record: &Record, inv
     }
     entries.extend(spec.process_tools.as_deref().map(bundle::process_tools));
     entries.extend(ssh::wrappers(workspace, record));
+    entries.extend(sudo::wrapper_directory(record));
     let rest: Vec<PathBuf> = std::env::split_paths(image).filter(|entry| !entries.contains(entry)).collect();
     entries.extend(rest);
     let shims = workspace.home.bin();

@@ -49,7 +49,9 @@ fn tools(workspace: &TrustedWorkspace, record: &Record, environment: &Environmen
     let is_in_a_mount =
         |name: &&str| environment.get(name).is_some_and(|path| record.spec.mount_at(path.as_ref()).is_some());
     let movable = ["CARGO_HOME", "GEM_HOME"].into_iter().filter(|name| is_the_images(name) && !is_in_a_mount(name));
-    let movable = movable.chain(Some("PYTHONUSERBASE").filter(|name| environment.get(name).is_none()));
+    // A dev container's scripts expect pip's programs in `~/.local/bin`, and there that is not the host's.
+    let moves_pip = environment.get("PYTHONUSERBASE").is_none() && record.spec.image_home().is_none();
+    let movable = movable.chain(moves_pip.then_some("PYTHONUSERBASE"));
     Tools {
         directory: match backend {
             Backend::Attached => format!("{}/tools", scratch_directory(&workspace.dir, record)),

@@ -30,9 +30,11 @@ mod session;
 mod setup;
 mod siblings_virtualenv;
 mod ssh;
+mod sudo;
 pub mod sync;
 pub mod transport;
 mod unshared;
+mod user_env;
 mod virtualenv;
 
 pub use error::{Result, RunError};

@@ -5,8 +5,9 @@ use std::cell::Cell;
 use super::last_round;
 use super::services::Services;
 use super::sync::Synced;
-use super::{Result, RunError, broker, publisher, setup};
+use super::{Result, RunError, broker, publisher, setup, sudo, user_env};
 use crate::common::model::backend::Backend;
+use crate::common::model::dev_container::Hook;
 use crate::common::model::grants::Docker;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::localhost::HostPorts;
@@ -20,6 +21,7 @@ use crate::host::daemon::clearer;
 use crate::host::state::identity::Identity;
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::state::{copies, names};
+use crate::host::target::docker::Engine;
 use crate::host::target::{Container, SITES, running, site_for, site_of};
 use crate::host::workspace;
 use crate::host::workspace::{Prepared, WorkspaceError, engine};
@@ -91,7 +93,13 @@ impl workspace::Runner for Runner<'_> {
 
     fn connect(&self, container: &mut Prepared, was_started: bool) -> Result<()> {
         let (Prepared { workspace, record }, dir) = (container, &self.workspace.dir);
-        let last = dir.record().filter(|last| last.id == record.id && !was_started);
+        let last = dir.record().filter(|last| last.id == record.id);
+        record.user_env = last.as_ref().and_then(|last| last.user_env.clone());
+        if workspace.settings.dev_container.is_some() && record.user_env.is_none() {
+            Engine::find(self.invocation)?.hand_over(record, dir)?;
+            record.user_env = Some(user_env::probe(workspace, record, self.invocation)?);
+        }
+        let last = if was_started { None } else { last };
         if was_started {
             broker::stop(dir);
         }
@@ -102,6 +110,7 @@ impl workspace::Runner for Runner<'_> {
         (record.ports, record.localhost) = (workspace.settings.ports.clone(), workspace.settings.localhost.clone());
         record.workspace_name = names::claim(&workspace.home, &workspace.root, record.localhost.name.as_deref())?;
         record.grants = workspace.settings.grants.clone();
+        sudo::write_wrapper(dir, record)?;
         record.links_engine = last.as_ref().is_some_and(|last| last.links_engine);
         link_engine(record, dir, self.invocation);
         record.hosts =
@@ -125,10 +134,17 @@ impl workspace::Runner for Runner<'_> {
         Ok(())
     }
 
-    fn set_up(&self, container: &Prepared) -> Result<()> {
+    fn set_up(&self, container: &mut Prepared) -> Result<()> {
         self.children_can_be_waited_for.take();
         self.services.start_all().map_err(RunError::Services)?;
-        setup::run(&container.workspace, &container.record, self.invocation)
+        let Prepared { workspace, record } = container;
+        setup::run_for_container(workspace, record, self.invocation)?;
+        // Those commands may have installed a tool that the start-up files now put on PATH.
+        let settings = &workspace.settings;
+        if settings.dev_container.as_ref().is_some_and(|dev| dev.stages(&Hook::AT_CREATION).next().is_some()) {
+            record.user_env = Some(user_env::probe(workspace, record, self.invocation)?);
+        }
+        setup::run_for_workspace(workspace, record, self.invocation)
     }
 
     fn fetch_last_changes(&self, old: &Container) -> Result<()> {

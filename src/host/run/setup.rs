@@ -1,14 +1,17 @@
 //! The workspace's own commands, which get a container ready. Their output goes to stderr.
 
+use std::ffi::OsStr;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
+
+use serde_json::json;
 
 use super::session::run_quietly;
 use super::{Result, RunError, dev_commands, environment, sync};
 use crate::common::command::caller::end_as;
 use crate::common::model::dev_container::{Hook, Stage};
-use crate::common::model::environment::is_among;
+use crate::common::model::environment::{Environment, is_among};
 use crate::common::model::invocation::{Invocation, assignment};
 use crate::common::model::record::Record;
 use crate::common::model::report;
@@ -17,19 +20,22 @@ use crate::common::proto::{Outcome, RUNTIME};
 use crate::host::config::TrustedWorkspace;
 use crate::host::guard::UNROUTED;
 use crate::host::state::workspace_dir::Once;
-use crate::host::target::docker::ExecRequest;
-use crate::host::target::site_of;
+use crate::host::target::docker::{Engine, ExecRequest};
+use crate::host::target::{remote_user, site_of};
 
 /// The only variables of the caller's that root gets. The others could lead it to write in the caller's HOME.
 const FOR_ROOT: &[&str] =
     &["TERM", "TZ", "CI", "http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"];
 
+/// These variables may name what the image lacks. Only a session, which root's commands do not have, makes up for that.
+const NEED_A_SESSION: &[&str] = &["LANG", "LC_*", "SHELL", "NODE_OPTIONS", "GIT_ASKPASS", "SSH_ASKPASS"];
+
 /// How long a routed command waits for each start command. A start command may be a server, which never ends.
 const START_WAITS: [(Hook, Duration); 2] =
     [(Hook::PostStart, Duration::from_secs(20)), (Hook::PostAttach, Duration::from_secs(2))];
 
-/// Runs the commands that are due once in each container.
-pub fn run(workspace: &TrustedWorkspace, record: &Record, invocation: &Invocation) -> Result<()> {
+/// Runs `root_setup` and a dev container's create commands, which are due once in each container.
+pub fn run_for_container(workspace: &TrustedWorkspace, record: &Record, invocation: &Invocation) -> Result<()> {
     let (dir, settings) = (&workspace.dir, &workspace.settings);
     run_entrypoints(workspace, record, invocation)?;
     if !settings.root_setup.is_empty() && !dir.has_run(Once::RootSetup, record)? {
@@ -40,9 +46,14 @@ pub fn run(workspace: &TrustedWorkspace, record: &Record, invocation: &Invocatio
         settings.dev_container.iter().flat_map(|dev| dev.stages(&Hook::AT_CREATION).map(move |stage| (dev, stage)))
     {
         let (directory, argv) = dev_commands::in_folder(dev_commands::together(stage), &dev.folder, &record.spec);
-        as_caller(workspace, record, &own_call(workspace, invocation, &argv, &directory), describe(&[stage]))?;
+        as_remote_user(workspace, record, own_call(workspace, invocation, &argv, &directory), describe(&[stage]))?;
     }
-    settings.setup.iter().try_for_each(|argv| {
+    Ok(())
+}
+
+/// Runs `setup`, which comes after those.
+pub fn run_for_workspace(workspace: &TrustedWorkspace, record: &Record, invocation: &Invocation) -> Result<()> {
+    workspace.settings.setup.iter().try_for_each(|argv| {
         as_caller(
             workspace,
             record,
@@ -70,7 +81,7 @@ pub fn start(workspace: &TrustedWorkspace, record: &Record, invocation: &Invocat
             &format!("dual: {key} goes on in the background, and writes to {on_host}"),
         );
         let (directory, argv) = dev_commands::in_folder(argv, &dev.folder, &record.spec);
-        match as_caller(workspace, record, &own_call(workspace, invocation, &argv, &directory), describe(&stages)) {
+        match as_remote_user(workspace, record, own_call(workspace, invocation, &argv, &directory), describe(&stages)) {
             // It is meant for an editor, and often calls one.
             Err(RunError::Setup { command, cause }) if hook == Hook::PostAttach => {
                 report::note(format!("warning: {command} failed ({cause})"))
@@ -128,26 +139,62 @@ fn run_entrypoints(workspace: &TrustedWorkspace, record: &Record, invocation: &I
     Ok(workspace.dir.mark_run(Once::Entrypoints, record)?)
 }
 
+/// Runs a life-cycle command. One that is written for root runs as the real root, and what it writes becomes the caller's.
+fn as_remote_user(workspace: &TrustedWorkspace, record: &Record, call: Invocation, command: String) -> Result<()> {
+    let needs_root = record.spec.remote_user.as_ref().is_some_and(|user| user.needs_root);
+    let (true, Some(supervisor)) = (needs_root, record.transport.supervisor()) else {
+        return as_caller(workspace, record, &call, command);
+    };
+    let (caller, is_private) = (Engine::find(&call)?.callers_numbers()?, workspace.settings.private_home);
+    let is_kept = |name: &OsStr| if is_private { !is_among(name, NEED_A_SESSION) } else { is_among(name, FOR_ROOT) };
+    let mut bare = call.clone();
+    bare.environment.retain(|(name, _)| is_kept(name));
+    let mut variables = environment::of(workspace, record, &bare)?;
+    if !is_private {
+        variables.set("HOME", "/root");
+    }
+    // Without these, git would refuse the caller's repository, and tar would give files to the users that it names.
+    variables.set("SUDO_UID", caller.0.to_string());
+    variables.set("TAR_OPTIONS", "--no-same-owner");
+    let change = json!(remote_user::of_commands(&record.spec, &record.environment, caller)).to_string();
+    let argv = call.argv.iter().map(|word| word.to_string_lossy().into());
+    let argv = supervisor.iter().cloned().chain(["run-and-hand-over".into(), change]).chain(argv).collect();
+    exec_as_root(workspace, record, &call, argv, variables).map_err(|cause| RunError::Setup { command, cause })
+}
+
 fn as_root(workspace: &TrustedWorkspace, record: &Record, invocation: &Invocation, argv: &[String]) -> Result<()> {
-    let mut call = own_call(workspace, invocation, argv, &workspace.root);
-    call.environment.retain(|(name, _)| is_among(name, FOR_ROOT));
-    let mut variables = environment::of(workspace, record, &call)?;
+    let call = own_call(workspace, invocation, argv, &workspace.root);
+    let mut bare = call.clone();
+    bare.environment.retain(|(name, _)| is_among(name, FOR_ROOT));
+    // What the remote user's shell sets would lead root to that user's files.
+    let mut variables = environment::of(workspace, &Record { user_env: None, ..record.clone() }, &bare)?;
     variables.set("HOME", "/root");
+    exec_as_root(workspace, record, &call, argv.into(), variables)
+        .map_err(|cause| RunError::Setup { command: report::command_line(argv), cause })
+}
+
+/// The command starts in the call's directory. The error is the cause of its failure.
+fn exec_as_root(
+    workspace: &TrustedWorkspace,
+    record: &Record,
+    call: &Invocation,
+    argv: Vec<String>,
+    mut variables: Environment,
+) -> std::result::Result<(), String> {
     variables.set("USER", "root");
+    variables.set("LOGNAME", "root");
+    let directory = call.directory.as_ref().and_then(|directory| record.spec.inside(directory));
     let request = ExecRequest {
-        argv: argv.into(),
+        argv,
         environment: variables.0.iter().map(|(name, value)| assignment(name, value).to_string_lossy().into()).collect(),
-        directory: record.spec.inside(&workspace.root).map(|root| root.display().to_string()),
+        directory: directory.map(|directory| directory.display().to_string()),
         terminal: None,
     };
-    let cause = match sync::around(&workspace.dir, record, || {
-        Ok(site_of(&record.spec).run_as_root(record, request, invocation)?)
-    }) {
-        Ok(0) => return Ok(()),
-        Ok(code) => format!("as root, exit code {code}"),
-        Err(error) => format!("as root: {error}"),
-    };
-    Err(RunError::Setup { command: report::command_line(argv), cause })
+    match sync::around(&workspace.dir, record, || Ok(site_of(&record.spec).run_as_root(record, request, call)?)) {
+        Ok(0) => Ok(()),
+        Ok(code) => Err(format!("as root, exit code {code}")),
+        Err(error) => Err(format!("as root: {error}")),
+    }
 }
 
 fn as_caller(workspace: &TrustedWorkspace, record: &Record, call: &Invocation, command: String) -> Result<()> {

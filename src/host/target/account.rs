@@ -30,8 +30,7 @@ pub struct Account {
 
 impl Account {
     pub fn of_caller(users: Users, invocation: &Invocation) -> Self {
-        let (own_uid, own_gid) = (geteuid().as_raw(), getegid().as_raw());
-        let (uid, gid) = if users == Users::CallerIsRoot { (0, 0) } else { (own_uid, own_gid) };
+        let (own_uid, (uid, gid)) = (geteuid().as_raw(), Self::numbers(users));
         // A rootless engine cannot give a container the caller's other groups.
         let has_groups = matches!(users, Users::Same | Users::Remapped);
         let groups = if has_groups { getgroups().unwrap_or_default() } else { Vec::new() };
@@ -53,13 +52,15 @@ impl Account {
         Self { uid, gid, groups, passwd: vec![format!("{name}:x:{uid}:{gid}:{comment}:{home}:{shell}")], group }
     }
 
+    /// The caller's uid and gid in a container.
+    pub fn numbers(users: Users) -> (u32, u32) {
+        if users == Users::CallerIsRoot { (0, 0) } else { (geteuid().as_raw(), getegid().as_raw()) }
+    }
+
     /// The same `UID:GID` that `user` gives, without looking anything up.
     pub fn ids(users: Users) -> String {
-        if users == Users::CallerIsRoot {
-            "0:0".into()
-        } else {
-            format!("{}:{}", geteuid().as_raw(), getegid().as_raw())
-        }
+        let (uid, gid) = Self::numbers(users);
+        format!("{uid}:{gid}")
     }
 
     pub fn user(&self) -> String {

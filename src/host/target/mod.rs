@@ -10,6 +10,7 @@ pub mod hosts;
 mod kube;
 pub mod machine;
 mod memory;
+pub mod remote_user;
 pub mod running;
 pub mod site;
 
@@ -25,6 +26,7 @@ use self::site::{Notes, Site};
 use crate::common::model::backend::{Backend, Files};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::record::Record;
+use crate::common::model::remote_user::RemoteUser;
 use crate::common::model::settings::{Limits, Settings};
 use crate::common::model::spec::ContainerSpec;
 use crate::host::state::Home;
@@ -40,6 +42,10 @@ pub trait Target {
     fn fetch_image(&self, rebuilds: bool) -> Result<Image>;
     /// Makes an image with all that was written in the container.
     fn snapshot(&self, container: &Container) -> Result<Image>;
+    /// The user of the image whom a dev container's commands are to run as. `settings` have the image's metadata merged in.
+    fn remote_user(&self, _image: &Image, _settings: &Settings) -> Result<Option<RemoteUser>> {
+        Ok(None)
+    }
     /// Makes the container and returns its id, or leaves none behind. `settings` have the image's metadata merged in.
     fn create(&self, image: &Image, spec: &ContainerSpec, account: &Account, settings: &Settings) -> Result<String>;
     /// Gives a container the settings' limits, and ends nothing in it. `is_in_use` says that it may hold much memory
@@ -164,6 +170,10 @@ pub struct Image {
     pub process_tools: Option<String>,
     /// Its `devcontainer.metadata` label.
     pub metadata: String,
+    /// The `user` of the compose service that it is for.
+    pub service_user: Option<String>,
+    /// That service's files are read-only.
+    pub is_read_only: bool,
 }
 
 impl Image {

@@ -42,7 +42,7 @@ pub trait Runner {
     /// Opens the way for commands, and saves the record.
     fn connect(&self, container: &mut Prepared, was_started: bool) -> Result<(), Self::Error>;
     /// Runs once in each container.
-    fn set_up(&self, container: &Prepared) -> Result<(), Self::Error>;
+    fn set_up(&self, container: &mut Prepared) -> Result<(), Self::Error>;
     /// Runs after each start of the container, and after its `setup`.
     fn start_up(&self, container: &Prepared) -> Result<(), Self::Error>;
     /// Runs before a container with a copy of the files is removed. It fails if the removal must not go on.
@@ -175,8 +175,9 @@ impl Progress<'_> {
             (Step::GoOnWithoutMounts, Some(old), _) => {
                 refuse_exposure(&old.spec, workspace)?;
                 if let Some(path) = missing_mount(&old.spec, workspace, invocation) {
+                    let version = if path.is_dir() { "" } else { "the host's new version of " };
                     report::note(format!(
-                        "the container lacks {}, and gets it once nothing runs in it; `dual status` shows what does, `dual up --rebuild` ends it",
+                        "the container lacks {version}{}, and gets it once nothing runs in it; `dual status` shows what does, `dual up --rebuild` ends it",
                         path.display()
                     ));
                 }
@@ -196,7 +197,13 @@ impl Progress<'_> {
         let last = self.old.as_ref().map(|old| old.spec.clone()).or_else(|| Some(workspace.dir.record()?.spec));
         let wanted_shared_pids = workspace.settings.wants_shared_pids();
         let shares_pids = wanted_shared_pids && !image.files.is_synced();
+        // A snapshot's account files have been changed already.
+        let remote_user = match &last {
+            Some(last) if snapshot_of.is_some() => last.remote_user.clone(),
+            _ => self.target.remote_user(&image, &workspace.settings)?,
+        };
         let spec = ContainerSpec {
+            remote_user,
             wanted_shared_pids,
             process_tools: if shares_pids { image.process_tools.clone() } else { None },
             workspace: workspace.root.clone(),

@@ -152,7 +152,7 @@ impl Runner for (&Fake, &TrustedWorkspace) {
         Ok(self.1.dir.save(&container.record)?)
     }
 
-    fn set_up(&self, _: &Prepared) -> Result<()> {
+    fn set_up(&self, _: &mut Prepared) -> Result<()> {
         Ok(self.0.note("setup")?)
     }
 

@@ -51,6 +51,7 @@ pub fn image_metadata(workspace: &Workspace, home: &Home, invocation: &Invocatio
 
 pub fn rows(dev: &DevContainer, source: &Source) -> Vec<Row> {
     let mut rows: Vec<Row> = vec![("folder", dev.folder.display().to_string())];
+    rows.extend(dev.remote_user.clone().or(dev.container_user.clone()).map(|name| ("user", name)));
     if let Source::Compose(compose) = source {
         rows.extend(compose.summary.iter().map(|(name, what)| {
             let is_left =

@@ -13,7 +13,11 @@ use crate::common::model::mount;
 use crate::common::model::report::{Failure, Result, command_line};
 use crate::common::model::settings::Settings;
 
-const APPLIED: [&str; 9] = [
+const APPLIED: [&str; 13] = [
+    "remoteUser",
+    "containerUser",
+    "updateRemoteUserUID",
+    "userEnvProbe",
     "containerEnv",
     "remoteEnv",
     "forwardPorts",
@@ -114,6 +118,9 @@ impl Metadata {
         dev.mount_options.extend(of_image.mount_options);
         dev.stages.splice(0..0, of_image.stages);
         dev.stages.sort_by_key(|stage| stage.hook);
+        dev.remote_user = dev.remote_user.take().or(of_image.remote_user);
+        dev.container_user = dev.container_user.take().or(of_image.container_user);
+        dev.user_env_probe = dev.user_env_probe.or(of_image.user_env_probe);
         dev.entrypoints = of_image.entrypoints;
         dev_container::merge(&mut dev.host_config, of_image.host_config);
         image.ports.into_iter().for_each(|port| settings.add_port(port));

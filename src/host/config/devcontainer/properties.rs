@@ -29,7 +29,24 @@ pub fn read(keys: &mut Keys<'_>, root: &Path, settings: &mut Settings, dev: &mut
         dev.stages.extend(stage(keys, hook)?);
     }
     dev.stages.sort_by_key(|stage| stage.hook);
+    read_user(keys, dev)?;
     read_privileges(keys, settings, dev)
+}
+
+fn read_user(keys: &mut Keys<'_>, dev: &mut DevContainer) -> Result<()> {
+    for (key, user) in [("remoteUser", &mut dev.remote_user), ("containerUser", &mut dev.container_user)] {
+        // A variable that is not set leaves an empty name.
+        if let Some(name) = keys.take::<Scalar>(key, "a user's name")?.map(Scalar::text).filter(|name| !name.is_empty())
+        {
+            *user = Some(name);
+        }
+    }
+    let kinds = "\"none\", \"loginShell\", \"interactiveShell\" or \"loginInteractiveShell\"";
+    dev.user_env_probe = keys.take("userEnvProbe", kinds)?.or(dev.user_env_probe);
+    if keys.take("updateRemoteUserUID", "true or false")? == Some(false) {
+        keys.unapplied.push("`updateRemoteUserUID: false`, because the files that commands write must be yours".into());
+    }
+    Ok(())
 }
 
 fn read_privileges(keys: &mut Keys<'_>, settings: &Settings, dev: &mut DevContainer) -> Result<()> {

@@ -169,6 +169,7 @@ fn options(words: Vec<String>) -> std::result::Result<Vec<(String, Option<String
 fn apply_outside_host_config(flag: &str, value: &str, place: &Place<'_>, dev: &mut DevContainer) -> bool {
     match flag {
         "--hostname" => dev.hostname = Some(value.into()),
+        "--user" => dev.container_user = Some(value.into()),
         "--network-alias" => dev.network_aliases.push(value.into()),
         "--env-file" => dev.env_files.push(resolve(place.root, value)),
         "--label" => {

@@ -20,7 +20,7 @@ fn with(mut keys: Value) -> (Settings, DevContainer, Vec<String>) {
 
 #[test]
 fn variables_and_mounts_are_read() {
-    let text = r#"{ "Image": "x", "name": "n", "forwardPorts": [3000.0, "localhost:80"], "remoteUser": "u",
+    let text = r#"{ "Image": "x", "name": "n", "forwardPorts": [3000.0, "localhost:80"], "hostRequirements": {},
         "containerEnv": { "A": "${localEnv:NAME}-${localEnv:UNSET}-${localEnv:UNSET:a:b}-${devcontainerId}-${HOME}-${" },
         "mounts": ["type=bind,\"src=/a,b\",dst=/c,ro=false", "target=/v", "type=tmpfs,destination=/t"] }"#;
 
@@ -30,7 +30,7 @@ fn variables_and_mounts_are_read() {
     let sources: Vec<_> = settings.mounts.iter().map(|mount| (mount.source.clone(), mount.read_only)).collect();
     let expected = [mount::Source::Host("/a,b".into()), mount::Source::Volume(String::new()), mount::Source::Memory];
     assert_eq!(sources[..3], expected.map(|source| (source, false)));
-    assert_eq!(findings.warnings, ["/w/.devcontainer/d.json: dual does not apply `remoteUser`"]);
+    assert_eq!(findings.warnings, ["/w/.devcontainer/d.json: dual does not apply `hostRequirements`"]);
 }
 
 #[test]
@@ -111,7 +111,7 @@ fn run_args_that_dual_has_keys_for_become_those() {
         (&mount::Source::Host("/p/w/x".into()), true)
     );
     let named: Vec<&str> = warnings.iter().filter_map(|warning| warning.split("apply ").nth(1)).collect();
-    assert_eq!(named, ["`--rm` of `runArgs`", "`--user` of `runArgs`"]);
+    assert_eq!(named, ["`--rm` of `runArgs`"]);
 }
 
 #[test]
@@ -164,15 +164,17 @@ fn the_workspace_is_also_where_the_file_expects_it() {
 fn the_images_metadata_comes_first_and_the_file_wins() {
     let (mut settings, ..) = with(json!({
         "containerEnv": { "A": "file" }, "mounts": ["src=file,dst=/m"], "onCreateCommand": ["file"], "capAdd": ["A"],
+        "containerUser": "key", "runArgs": ["-u", "flag"],
     }));
     let label = json!([
+        { "remoteUser": "early", "containerUser": "image", "userEnvProbe": "loginShell", "updateRemoteUserUID": true },
         { "id": "f", "containerEnv": { "A": "image", "B": "old" }, "postCreateCommand": ["late"], "customizations": {} },
         { "containerEnv": { "B": "${devcontainerId}" }, "mounts": ["src=image,dst=/m", "type=bind,src=/etc,dst=/e"] },
         { "onCreateCommand": ["early"], "capAdd": ["A", "B"], "remoteUser": "u", "initializeCommand": "never" },
     ]);
     let place = Place { file: "".as_ref(), root: "/p/w".as_ref(), id: "id", invocation: &Invocation::default() };
     let found = metadata::read(&label.to_string(), &place, "/f".as_ref()).unwrap();
-    assert_eq!(found.unapplied, ["`initializeCommand`", "`remoteUser`"]);
+    assert_eq!(found.unapplied, ["`initializeCommand`"]);
     assert_eq!(found.access(), ["a mount of /etc", "CapAdd \"A\"", "CapAdd \"B\""]);
     metadata::read(&found.label, &place, "/f".as_ref()).unwrap().merge_under(&mut settings);
     assert_eq!(settings.container_env, [("B".into(), "id".into()), ("A".into(), "file".into())]);
@@ -180,6 +182,8 @@ fn the_images_metadata_comes_first_and_the_file_wins() {
     let dev = settings.dev_container.unwrap();
     assert_eq!(dev.stages.iter().map(|stage| &stage.commands[0].1[0]).collect::<Vec<_>>(), ["early", "file", "late"]);
     assert_eq!(dev.host_config["CapAdd"], json!(["A", "B"]));
+    let account = [dev.remote_user.as_deref(), dev.container_user.as_deref(), dev.probe_flags()];
+    assert_eq!(account, ["u", "flag", "-lc"].map(Some));
     assert!(metadata::read("{\"privileged\": true}", &place, "/f".as_ref()).unwrap().label.contains("privileged"));
     assert!(metadata::read("[1]", &place, "/f".as_ref()).is_err());
 }

@@ -92,6 +92,11 @@ impl Engine {
         Ok(String::from_utf8_lossy(&bytes).into())
     }
 
+    pub(super) fn has_file(&self, container: &str, path: &Path) -> Result<bool> {
+        let request = archive_request("look for a file of the image", "HEAD", container, &path.to_string_lossy());
+        Ok(self.wait_for(self.client.fetch(&request)).if_found()?.is_some())
+    }
+
     pub(super) fn has_socket(&self, container: &str, path: &str) -> Result<bool> {
         let request = archive_request("look for a socket in the container", "HEAD", container, path);
         let Some(response) = self.wait_for(self.client.fetch(&request)).if_found()? else { return Ok(false) };

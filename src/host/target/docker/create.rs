@@ -4,7 +4,7 @@ pub mod named_network;
 pub mod named_volumes;
 mod process_tools;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
 use bollard::models::{
@@ -22,7 +22,7 @@ use crate::common::model::settings::{Processes, Settings};
 use crate::common::model::spec::ContainerSpec;
 use crate::host::engine::{EngineError, EngineRequest};
 use crate::host::state::names;
-use crate::host::target::account::{Account, Users, put_first};
+use crate::host::target::account::{Account, Users};
 use crate::host::target::bundle::Bundle;
 use crate::host::target::hosts::Hosts;
 use crate::host::target::{Image, Result, Subject, TargetError, copy};
@@ -154,7 +154,7 @@ impl NewContainer<'_> {
             host_config: Some(HostConfig {
                 mounts: Some(mounts.map(|mount| self.mount(mount)).collect::<Result<_>>()?),
                 init: Some(self.image.init.is_none()),
-                group_add: Some(self.account.groups.iter().map(u32::to_string).collect()),
+                group_add: Some(self.groups()),
                 network_mode: settings.shares_network.then(|| "host".into()),
                 pid_mode: self.has_engines_pids().then(|| "host".into()),
                 extra_hosts: Some([self.extra_hosts(), self.fixed_hosts()?].concat()),
@@ -174,6 +174,13 @@ impl NewContainer<'_> {
             run_options::apply(&mut body, dev, facts, self.subject.invocation)?;
         }
         Ok(body)
+    }
+
+    /// The caller's groups, and those of a dev container's remote user.
+    pub fn groups(&self) -> Vec<String> {
+        let of_user = self.spec.remote_user.iter().flat_map(|user| &user.groups);
+        let all: BTreeSet<&u32> = self.account.groups.iter().chain(of_user).collect();
+        all.into_iter().map(u32::to_string).collect()
     }
 
     pub fn entrypoint(&self) -> Vec<String> {
@@ -271,15 +278,36 @@ impl NewContainer<'_> {
         network.ipam?.config?.into_iter().find_map(|range| range.gateway)
     }
 
+    /// The mounts that hide the image's files, whatever asked for them. The engine unpacks an upload with the mounts in
+    /// place, so a file there would be refused, or written on the host. A volume starts with the image's files.
+    fn mounted_from_elsewhere(&self, id: &str) -> Result<Vec<PathBuf>> {
+        let found = self.engine.inspect(id)?.unwrap_or_default();
+        let mounts = found.mounts.into_iter().flatten();
+        let foreign = mounts.filter(|mount| mount.typ.as_deref() != Some("volume") || mount.rw == Some(false));
+        let in_memory = found.host_config.and_then(|config| config.tmpfs).unwrap_or_default().into_keys();
+        Ok(foreign.filter_map(|mount| mount.destination).chain(in_memory).map(Into::into).collect())
+    }
+
     /// Gives the new container the caller's account and time zone, and makes the caller the owner of those volumes.
     pub fn upload_account_files(&self, id: &str, volumes: &[PathBuf]) -> Result<()> {
         let mut archive = Archive::new();
         if self.spec.backend.has_own_image() {
-            for (path, ours) in self.account.files() {
-                archive.file(path, 0o644, put_first(ours, &self.engine.download_text(id, path)?).as_bytes())?;
+            let (mounted, user) = (self.mounted_from_elsewhere(id)?, self.spec.remote_user.as_ref());
+            let is_free = |path: &Path| mounted.iter().all(|target| !path.starts_with(target));
+            let accounts = self.engine.account_files(id)?.with_caller(self.account, user);
+            let mut files = vec![("/etc/passwd", 0o644, accounts.passwd), ("/etc/group", 0o644, accounts.group)];
+            if user.is_some_and(|user| user.needs_root) {
+                files.push((
+                    "/etc/sudoers.d/dual",
+                    0o440,
+                    format!("#{} ALL=(ALL:ALL) NOPASSWD:ALL\n", self.account.uid),
+                ));
             }
-            add_time_zone(&mut archive)?;
-            process_tools::add_links(&mut archive, self.spec)?;
+            for (path, mode, text) in files.iter().filter(|(path, ..)| is_free(path.as_ref())) {
+                archive.file(path, *mode, text.as_bytes())?;
+            }
+            add_time_zone(&mut archive, is_free)?;
+            process_tools::add_links(&mut archive, self.spec, is_free)?;
         }
         let owner = (self.account.uid, self.account.gid);
         for volume in volumes {
@@ -298,15 +326,24 @@ impl NewContainer<'_> {
 }
 
 /// Node takes the zone's name from the link, and libc its rules from the file.
-fn add_time_zone(archive: &mut Archive) -> Result<()> {
-    let local = Path::new("/etc/localtime");
+fn add_time_zone(archive: &mut Archive, is_free: impl Fn(&Path) -> bool) -> Result<()> {
+    let (local, name) = (Path::new("/etc/localtime"), Path::new("/etc/timezone"));
+    // A mount on the image's link lands on the file that the link leads to, so no zone's file is safe to write then.
+    if !is_free(local) {
+        return Ok(());
+    }
     let Ok(rules) = std::fs::read(local) else { return Ok(()) };
     let link = local.read_link().unwrap_or_default();
     let Some((_, zone)) = link.to_str().and_then(|link| link.rsplit_once("zoneinfo/")) else {
         return archive.file(local, 0o644, &rules);
     };
     let file = Path::new("/usr/share/zoneinfo").join(zone);
+    if is_free(name) {
+        archive.file(name, 0o644, format!("{zone}\n").as_bytes())?;
+    }
+    if !is_free(&file) {
+        return archive.file(local, 0o644, &rules);
+    }
     archive.file(&file, 0o644, &rules)?;
-    archive.file("/etc/timezone", 0o644, format!("{zone}\n").as_bytes())?;
     archive.symlink(local, &file)
 }

@@ -25,6 +25,7 @@ pub mod networks;
 mod own;
 mod platform;
 pub mod probe;
+mod remote_user;
 mod requests;
 mod root;
 mod run_options;

@@ -9,6 +9,7 @@ use super::{
 use crate::common::model::backend::Backend;
 use crate::common::model::dev_container::METADATA_LABEL;
 use crate::common::model::record::{Record, TransportChoice};
+use crate::common::model::remote_user::RemoteUser;
 use crate::common::model::settings::{Limits, Settings, Source};
 use crate::common::model::spec::ContainerSpec;
 use crate::host::engine::EngineRequest;
@@ -57,6 +58,13 @@ impl Target for Docker<'_> {
             metadata: container.spec.metadata.clone(),
             ..self.image(name, container.spec.backend.clone(), volumes)?
         })
+    }
+
+    fn remote_user(&self, image: &Image, settings: &Settings) -> Result<Option<RemoteUser>> {
+        if settings.dev_container.is_none() || image.is_read_only {
+            return Ok(None);
+        }
+        self.find_remote_user(image, settings)
     }
 
     fn create(&self, image: &Image, spec: &ContainerSpec, account: &Account, settings: &Settings) -> Result<String> {
@@ -110,6 +118,9 @@ impl Target for Docker<'_> {
         }
         let transport = supervisor::best_transport(&self.engine, container.spec.is_local, false, &bundle);
         let mut record = container::record(container, transport);
+        if self.subject.settings.dev_container.is_some() {
+            record.published_ports = self.engine.published_ports(&record.id)?;
+        }
         if record.spec.has_own_process() {
             record.user = Some(Account::ids(self.engine.facts()?.users));
         }

@@ -30,6 +30,16 @@ impl Engine {
         Ok(self.inspect(id)?.is_some_and(|found| container::state(&found) == State::Running))
     }
 
+    /// The TCP ports inside that are published, by the container or by the one whose network it shares.
+    pub(super) fn published_ports(&self, id: &str) -> Result<Vec<u16>> {
+        let config = self.inspect(id)?.and_then(|found| found.host_config).unwrap_or_default();
+        if let Some(other) = config.network_mode.as_deref().and_then(|mode| mode.strip_prefix("container:")) {
+            return self.published_ports(other);
+        }
+        let ports = config.port_bindings.unwrap_or_default().into_keys();
+        Ok(ports.filter_map(|port| port.trim_end_matches("/tcp").parse().ok()).collect())
+    }
+
     /// The containers, in any state, that match the filter.
     pub(super) fn list(&self, filter: &str, values: &[String]) -> Result<Vec<Value>> {
         let request = EngineRequest::new("list the containers", "GET", "/containers/json").query("all", true);

@@ -119,7 +119,8 @@ pub fn prepare(
 /// different directories would replace it in turns.
 pub fn kept(old: &ContainerSpec, workspace: &TrustedWorkspace) -> Vec<PathBuf> {
     let private_home = workspace.home.private_home(&workspace.dir.id).canonicalize().unwrap_or_default();
-    let was_private = old.mounts.iter().any(|mount| mount.source == Source::Host(private_home.clone()));
+    let was_private =
+        old.image_home().is_some() || old.mounts.iter().any(|mount| mount.source == Source::Host(private_home.clone()));
     let ambient = old
         .mounts
         .iter()
@@ -181,7 +182,10 @@ fn list(
     if settings.private_home {
         let (private, home) = (workspace.home.private_home(&workspace.dir.id), user_home()?);
         for spelling in home.canonicalize().into_iter().chain([home]) {
-            add(spec, bind(&private, &spelling, false));
+            // The caller's home may have the same path as the remote user's, which must not be hidden.
+            if spec.image_home().is_none_or(|of_image| !of_image.starts_with(&spelling)) {
+                add(spec, bind(&private, &spelling, false));
+            }
         }
     }
     for request in spec.backend.clone().service_mounts().iter().chain(&settings.mounts) {

@@ -18,13 +18,13 @@ const SYSTEM_DIRECTORIES: [&str; 4] = ["/usr/bin", "/usr/sbin", "/bin", "/sbin"]
 const LOCAL_DIRECTORY: &str = "/usr/local/bin";
 
 /// Each link replaces the image's file of that name. If that file is a link to busybox, busybox itself stays.
-pub fn add_links(archive: &mut Archive, spec: &ContainerSpec) -> Result<()> {
+pub fn add_links(archive: &mut Archive, spec: &ContainerSpec, is_free: impl Fn(&Path) -> bool) -> Result<()> {
     let Some(id) = &spec.process_tools else { return Ok(()) };
     for name in PROCESS_TOOLS {
         for directories in [&SYSTEM_DIRECTORIES[..], &[LOCAL_DIRECTORY]] {
             let mut links = directories.iter().map(|directory| Path::new(directory).join(name));
             // In a mounted directory, the link would be written on the host.
-            if links.clone().all(|link| spec.mount_at(&link).is_none()) {
+            if links.clone().all(|link| spec.mount_at(&link).is_none() && is_free(&link)) {
                 links.try_for_each(|link| archive.symlink(link, &bundle::process_tools(id).join(name)))?;
             }
         }

@@ -23,6 +23,7 @@ use crate::common::model::dev_container::Compose;
 use crate::common::model::mount::MountRequest;
 use crate::common::model::mount::Source;
 use crate::common::model::record::Record;
+use crate::common::model::remote_user::RemoteUser;
 use crate::common::model::report;
 use crate::common::model::settings::{Limits, Settings};
 use crate::common::model::spec::ContainerSpec;
@@ -100,6 +101,10 @@ impl Target for Service<'_> {
         let needs_own_pids = self.needs_own_pids(self.own_service(&self.project().model(None)?)?, &found);
         let process_tools = if needs_own_pids { None } else { image.process_tools.clone() };
         Ok(Image { init, process_tools, ..image })
+    }
+
+    fn remote_user(&self, image: &Image, settings: &Settings) -> Result<Option<RemoteUser>> {
+        self.docker.remote_user(image, settings)
     }
 
     fn create(&self, image: &Image, spec: &ContainerSpec, account: &Account, settings: &Settings) -> Result<String> {
@@ -282,7 +287,14 @@ impl Service<'_> {
         let is_replaced = self.compose.overrides_command || Process::of(service, &found).only_waits();
         let process_tools = if self.needs_own_pids(service, &found) { None } else { image.process_tools };
         let init = if is_replaced { image.init } else { None };
-        Ok(Image { init, process_tools, backend: self.backend(mounts_of(service)), ..image })
+        Ok(Image {
+            init,
+            process_tools,
+            backend: self.backend(mounts_of(service)),
+            service_user: service.list("user").pop(),
+            is_read_only: *service.get("read_only") == true,
+            ..image
+        })
     }
 
     /// An init system must be PID 1. Under Podman, only a supervisor that is the entrypoint can say which of the engine's

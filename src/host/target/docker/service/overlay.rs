@@ -5,6 +5,8 @@ use serde_json::{Value, json};
 use super::process::Process;
 use crate::common::model::dev_container::{Compose, Fields, set};
 use crate::common::model::mount::{Mount, Source};
+use crate::common::model::remote_user::{HANDED_OVER, RemoteUser};
+use crate::common::model::settings::shell_command;
 use crate::host::compose::{Model, Overlay, Service, strings};
 use crate::host::target::Result;
 use crate::host::target::docker::create::NewContainer;
@@ -108,13 +110,16 @@ impl ServiceOverlay<'_> {
         ]);
         self.add_privileges(&mut service);
         self.add_process(&mut service);
+        if self.request.spec.has_own_process() {
+            self.add_user(&mut service);
+        }
         self.add_defaults(&mut service);
         Ok(service)
     }
 
     /// Adds what devcontainer.json and its features ask for, and what the caller needs to reach the host's files.
     fn add_privileges(&self, service: &mut Fields) {
-        let NewContainer { settings, account, facts, .. } = self.request;
+        let NewContainer { settings, facts, .. } = self.request;
         let asked = settings.dev_container.as_ref().map_or(Value::Null, |dev| dev.host_config.clone().into());
         copy(&asked, &[("/Privileged", "privileged"), ("/Init", "init")], service);
         let list = |field: &str| -> Vec<String> { strings(&asked[field]).map(String::from).collect() };
@@ -122,7 +127,7 @@ impl ServiceOverlay<'_> {
         if facts.has_selinux {
             security_options.push("label=disable".into());
         }
-        let groups = account.groups.iter().map(u32::to_string).collect();
+        let groups = self.request.groups();
         for (key, values) in [("cap_add", list("CapAdd")), ("security_opt", security_options), ("group_add", groups)] {
             // Compose refuses a list that has a value twice.
             for value in values.iter().filter(|value| !self.written.list(key).contains(value)) {
@@ -143,6 +148,40 @@ impl ServiceOverlay<'_> {
         } else if !Process::of(self.written, self.image).is_an_init() && !self.written.has("init") {
             // The service's own program would not reap the processes that commands leave behind.
             set(service, "init", true);
+        }
+    }
+
+    /// Says who the service's own command runs as. If that is the remote user, the command gets the caller's uid too, and
+    /// waits until that user's files have the new uid.
+    fn add_user(&self, service: &mut Fields) {
+        let NewContainer { settings, spec, account, .. } = self.request;
+        if let Some(user) = settings.dev_container.as_ref().and_then(|dev| dev.container_user.as_deref()) {
+            set(service, "user", user);
+        }
+        let Some(user @ RemoteUser { runs_container: true, .. }) = &spec.remote_user else { return };
+        if user.is_root() {
+            return;
+        }
+        set(service, "user", account.user());
+        let is_home = |entry: &String| entry.starts_with("HOME=");
+        if let Some(home) = &user.home
+            && service["environment"].get("HOME").is_none()
+            && !self.written.list("environment").iter().any(is_home)
+        {
+            set(service, "environment.HOME", home.display().to_string());
+        }
+        let own = match self.written.text("entrypoint") {
+            Some(line) => shlex::split(line).unwrap_or_default(),
+            None if self.written.has("entrypoint") => self.written.list("entrypoint"),
+            None => self.image.entrypoint.clone(),
+        };
+        let wait = shell_command(&format!("until [ -e {HANDED_OVER} ]; do sleep 0.1; done; exec \"$@\""));
+        // The image of a snapshot has the entrypoint that waits already.
+        let entrypoint = if own.starts_with(&wait) { own } else { [wait, vec!["sh".into()], own].concat() };
+        service.insert("entrypoint".into(), entrypoint.into());
+        // A service that has an entrypoint does not get the image's command.
+        if !self.written.has("entrypoint") && !self.written.has("command") {
+            set(service, "command", self.image.command.clone());
         }
     }
 
