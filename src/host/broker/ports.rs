@@ -222,6 +222,7 @@ impl Broker {
         let mut reserved = self.record.borrow().localhost.host_ports.listed().to_vec();
         reserved.extend(on_router.iter().map(|port| port.private_port));
         reserved.extend(self.ports.published.borrow().iter().map(|published| published.port));
+        reserved.retain(|port| !self.record.borrow().published_ports.contains(port));
         self.ports.reserved.replace(reserved.clone());
         let elsewhere = on_router.iter().filter(|port| port.is_elsewhere);
         let notices = elsewhere.map(|port| PortNotice { port: port.port, url: port.named_url.clone() }).collect();

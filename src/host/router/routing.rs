@@ -232,8 +232,10 @@ impl Router {
             host_program: servers.iter().position(|server| server.is_host_program),
             stopped: self.stopped(port),
         };
-        choose(&claims, clues, |place| self.named_places.has_sibling(&self.home, place))
-            .map(|index| Rc::clone(&servers[index]))
+        let chosen = &servers[choose(&claims, clues, |place| self.named_places.has_sibling(&self.home, place))?];
+        // A dev container's server also has a claim through its stack, which does not reach a server on loopback.
+        let is_direct = |server: &&Rc<Member>| chosen.info.id.strip_suffix(ID_SUFFIX) == Some(&server.info.id);
+        Some(Rc::clone(servers.iter().find(is_direct).unwrap_or(chosen)))
     }
 
     /// A server may have started since the last scan, so a workspace is asked to scan before it is passed over.

@@ -1,9 +1,10 @@
 """Dev containers."""
 
 import json
+from pathlib import Path
 
-from harness import Lab, case, docker, expect, given
-from helpers import expect_refused
+from harness import Lab, case, docker, expect, given, soon
+from helpers import SAYS, expect_refused
 from stacks import expect_refusal, repository, service, worktree
 
 
@@ -112,3 +113,46 @@ def network_of_run_args_is_the_worktrees_own(lab: Lab) -> None:
     given(docker("network", "create", "--internal", network), "no network could be made")
     lab.ok("dual up")
     expect_refusal(lab, "dual up", fix, "`app`", main)
+
+
+@case("git", "compose-5")
+def service_may_listen_on_the_ports_that_it_publishes(lab: Lab) -> None:
+    """One server listens on every address, and one only on loopback, which the engine cannot reach."""
+    everywhere, loopback = lab.port(), lab.port()
+    ports = [f"127.0.0.1:{port}:{port}" for port in (everywhere, loopback)]
+    lab.ws = lab.root / "code" / f"{lab.tag}-shop"
+    lab.write(".devcontainer.json", json.dumps({"dockerComposeFile": "compose.yaml", "service": "app", "forwardPorts": [loopback]}))
+    settings = f"devcontainer = '.'\nhost_ports = [{everywhere}]"
+    checkouts = [repository(lab, settings=settings, services={"app": service(lab, ports=ports, network_mode="bridge")}), worktree(lab)]
+    for checkout in checkouts:
+        lab.ok("dual up", checkout)
+        for port, program in [(everywhere, SAYS.replace("127.0.0.1", "0.0.0.0")), (loopback, SAYS)]:
+            server = lab.start(f'node -e "$PROGRAM" {port} {checkout.name}', checkout, PROGRAM=program)
+            expect(soon((checkout / "up").exists), "the server cannot listen", server.result(0))
+            (checkout / "up").unlink()
+    for checkout in checkouts:
+        for port in (everywhere, loopback):
+            ask = f"dual host node -e 'fetch(`http://127.0.0.1:{port}`).then(it => it.text()).then(console.log)'"
+            is_reached = soon(lambda ask=ask, checkout=checkout: lab.sh(ask, checkout).out == checkout.name)
+            expect(is_reached, f"the host does not reach port {port} of {checkout.name}")
+
+
+@case("compose-5")
+def mounts_may_cover_the_files_that_dual_uploads(lab: Lab) -> None:
+    """Each container starts, has the mount's text, and leaves the host's files as they were."""
+    etc = lab.outside / "etc"
+    texts = {"passwd": "root:x:0:0::/root:/bin/sh", "group": "root:x:0:", "localtime": "rules", "timezone": "zone"}
+    files = [lab.write(etc / name, text) for name, text in texts.items()]
+    lab.write(lab.outside / "zoneinfo/mine")
+    each = [f"{file}:/etc/{file.name}:ro" for file in files]
+    parents = [f"{etc}:/etc", f"{lab.outside}/zoneinfo:/usr/share/zoneinfo"]
+    lab.write("compose.yaml", json.dumps({"name": lab.tag, "services": {"app": service(lab, *each)}}))
+    lab.workspace('mounts = ["/etc/passwd:ro", "/etc/localtime:ro"]')
+    lab.ok("dual run cat /etc/passwd | cmp - /etc/passwd")
+    lab.write(".dual.toml", "devcontainer = '.'")
+    for settings in [{"image": lab.image, "runArgs": [f"-v{it}" for it in parents]}, {"dockerComposeFile": "compose.yaml", "service": "app"}]:
+        lab.write(".devcontainer.json", json.dumps(settings))
+        seen = lab.sh(f"dual trust; dual run cat {' '.join(str(Path('/etc', name)) for name in texts)}")
+        expect(seen.out == "".join(texts.values()), f"with {settings}, the container lacks the mounts", seen)
+    expect([file.read_text() for file in files] == list(texts.values()), "a file of the host's was changed")
+    expect(lab.ok(f"ls {lab.outside}/zoneinfo") == "mine", "a file was written on the host")

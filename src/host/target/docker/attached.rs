@@ -85,6 +85,7 @@ fn place_supervisor(engine: &Engine, workspace: Subject<'_>, container: Containe
     let (caller, user) = user(&container, facts);
     let mut record = container::record(container, TransportChoice::Plain { why: String::new() });
     record.shares_network &= machine::has_our_network(facts.is_local, None);
+    record.published_ports = engine.published_ports(&record.id)?;
     record.user = caller.map(|(uid, gid)| format!("{uid}:{gid}"));
 
     let passwd = engine.download_text(&record.id, "/etc/passwd")?;
