@@ -10,8 +10,7 @@ use crate::common::model::backend::{Backend, Files};
 use crate::common::model::file_id::FileId;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::mount::{Mount, Purpose, Source};
-use crate::common::model::spec::ContainerSpec;
-use crate::common::model::spec::GENERATION;
+use crate::common::model::spec::{Access, ContainerSpec, GENERATION};
 use crate::host::config::TrustedWorkspace;
 use crate::host::target::{Container, State, Target};
 
@@ -73,8 +72,8 @@ pub fn fit(spec: &ContainerSpec, workspace: &TrustedWorkspace, invocation: &Invo
         return if is_same && *layout == synced::layout(workspace) { Fit::Current } else { Fit::Outdated };
     }
     // A mount that is not required matters only to a caller that expects it.
-    let is_stale = |mount: &&Mount| mount.purpose == Purpose::Required && !mount.is_current();
-    if spec.mounts.iter().any(|mount| is_stale(&mount)) {
+    let (saved, broken): (Vec<&Mount>, Vec<&Mount>) = stale_mounts(spec).partition(|it| was_saved(it, spec, workspace));
+    if !broken.is_empty() {
         // With the workspace's directory gone, the container is of no use to what runs in it either.
         let is_usable = spec.mount_at(&workspace.root).is_none_or(Mount::is_current);
         return if is_usable { Fit::Outdated } else { Fit::Discarded };
@@ -90,14 +89,28 @@ pub fn fit(spec: &ContainerSpec, workspace: &TrustedWorkspace, invocation: &Invo
     let is_protected =
         || Protected::of(&workspace.home).lacking(spec).is_none() && worktrees::are_protected(spec, workspace);
     let is_up_to_date = spec.generation == GENERATION && (spec.wanted_shared_pids || !wants_shared_pids);
-    if is_up_to_date && missing_mount(spec, workspace, invocation).is_none() && is_protected() {
+    if is_up_to_date && saved.is_empty() && missing_mount(spec, workspace, invocation).is_none() && is_protected() {
         Fit::Current
     } else {
         Fit::LacksMounts
     }
 }
 
-/// A directory of the host's that this caller expects, and the container lacks.
+fn stale_mounts(spec: &ContainerSpec) -> impl Iterator<Item = &Mount> {
+    spec.mounts.iter().filter(|mount| mount.purpose == Purpose::Required && !mount.is_current())
+}
+
+/// Whether a stale mount is only of a read-only file that the host has saved anew, as git and editors do. The container
+/// then still has the earlier text, and nothing that a command writes can be lost.
+fn was_saved(mount: &Mount, spec: &ContainerSpec, workspace: &TrustedWorkspace) -> bool {
+    let Source::Host(file) = &mount.source else { return false };
+    let mut asked = workspace.settings.mounts.iter().chain(spec.backend.service_mounts());
+    // In a directory that the container shares, saving the file has taken the mount away, and with it the protection.
+    let is_exposed = file.parent().is_some_and(|directory| spec.access(directory) == Access::Write);
+    mount.read_only && file.is_file() && !is_exposed && asked.any(|it| it.target == spec.original(&mount.target))
+}
+
+/// A directory or a version of a file of the host's that this caller expects, and the container lacks.
 pub fn missing_mount(spec: &ContainerSpec, workspace: &TrustedWorkspace, invocation: &Invocation) -> Option<PathBuf> {
     let is_fresh = |mount: &Mount| mount.purpose == Purpose::Required || mount.is_current();
     let is_there =
@@ -108,6 +121,7 @@ pub fn missing_mount(spec: &ContainerSpec, workspace: &TrustedWorkspace, invocat
         .into_iter()
         .map(|(path, _)| path)
         .find(|path| !is_there(path) && !is_new(path))
+        .or_else(|| stale_mounts(spec).next().map(|mount| mount.target.clone()))
 }
 
 fn can_start(spec: &ContainerSpec, workspace: &TrustedWorkspace) -> Fit {
@@ -119,7 +133,7 @@ fn can_start(spec: &ContainerSpec, workspace: &TrustedWorkspace) -> Fit {
 
 /// The reason, for the message that refuses a command.
 pub fn why_outdated(spec: &ContainerSpec, workspace: &TrustedWorkspace) -> String {
-    match spec.mounts.iter().find(|mount| mount.purpose == Purpose::Required && !mount.is_current()) {
+    match stale_mounts(spec).find(|mount| !was_saved(mount, spec, workspace)) {
         _ if spec.workspace != workspace.root => format!("the workspace was moved from {}", spec.workspace.display()),
         Some(mount) => {
             let path = if let Source::Host(source) = &mount.source { source } else { &mount.target };

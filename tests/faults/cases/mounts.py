@@ -189,3 +189,19 @@ def own_files_are_read_only_by_every_way_in(lab: Lab) -> None:
     lab.ok("dual trust; dual run touch /host/mine")
     for path in ("~/records/x", "/host/records/x", "/host/.dual/config.toml", "/shims/x"):
         expect("Read-only" in lab.sh(f"dual run touch {path}").err, f"{path} can be written")
+
+
+@case()
+def saving_a_mounted_file_on_the_host_stops_no_command(lab: Lab) -> None:
+    """Beside a server, commands go on with the earlier text and say so. Afterwards they get the new one."""
+    lab.write(lab.home / ".settings", "first")
+    lab.workspace('home = "private"\nmounts = ["~/.settings:ro"]')
+    server = lab.start("dual run sh -c 'touch up; until [ -e end ]; do sleep .1; done'")
+    lab.await_file("up")
+    lab.write(lab.home / "saved", "second").replace(lab.home / ".settings")
+    seen = lab.sh("dual run cat ~/.settings")
+    expect(seen.out == "first" and "new version of" in seen.err, "the command was refused, or not told", seen)
+    lab.write("end")
+    expect(server.result().code == 0, "the server was ended")
+    seen = lab.sh("dual run cat ~/.settings")
+    expect(seen.out == "second", "an idle container keeps the earlier text", seen)
