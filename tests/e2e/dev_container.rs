@@ -180,7 +180,7 @@ fn the_images_metadata_is_merged_first_and_cannot_grow_unseen() {
         image_name(&s),
         json!([
             { "id": "feature", "entrypoint": "echo root-$(id -u) >> /started", "postCreateCommand": "echo image >> log" },
-            { "remoteEnv": { "A": "image", "B": "${containerWorkspaceFolder}" }, "remoteUser": "node", "mounts": ["type=tmpfs,dst=/theirs"] },
+            { "remoteEnv": { "A": "image", "B": "${containerWorkspaceFolder}" }, "hostRequirements": {}, "mounts": ["type=tmpfs,dst=/theirs"] },
         ]),
     );
     label_image(&s, &image, metadata.clone());
@@ -191,7 +191,7 @@ fn the_images_metadata_is_merged_first_and_cannot_grow_unseen() {
         &[
             "metadata   postCreateCommand /bin/sh -c 'echo image >> log'",
             "a tmpfs at /theirs",
-            "not apply `remoteUser`",
+            "not apply `hostRequirements`",
         ],
     );
     let look = "dual run sh -c 'echo $A $B $(cat /started log) $(ls -d /theirs)'";
@@ -223,6 +223,9 @@ fn features_are_built_by_the_devcontainer_cli() {
     s.program("../bin/devcontainer", &format!(r#"#!/usr/bin/env node
 const fs = require('fs'), flag = name => process.argv[process.argv.indexOf(name) + 1], home = process.env.HOME;
 fs.appendFileSync(home + '/asked', process.argv.slice(2).join(' ') + ' inside=' + fs.existsSync('/.dual-runtime') + '\n');
+const isOld = fs.existsSync(home + '/old'), writesLock = !process.argv.includes('--no-lockfile');
+if (isOld && !writesLock) process.exit(1);
+if (!isOld && writesLock) fs.writeFileSync(flag('--config').replace('.json', '-lock.json'), 'updated');
 if (!fs.existsSync(home + '/online')) {{ console.log('{{"outcome":"error","message":"no such feature"}}'); process.exit(1) }}
 require('child_process').execFileSync(flag('--docker-path'), ['tag', '{built}', flag('--image-name')]);
 console.log(JSON.stringify({{ outcome: 'success', imageName: [flag('--image-name')] }}));"#));
@@ -235,4 +238,10 @@ console.log(JSON.stringify({{ outcome: 'success', imageName: [flag('--image-name
         "build --workspace-folder {root} --config {root}/.devcontainer/one/devcontainer.json --image-name dual-"
     );
     has(asked, &[&start, &format!("--docker-path {}", s.ok("which -a docker | sed -n 2p")), "inside=false"]);
+
+    let lock_file = ".devcontainer/one/devcontainer-lock.json";
+    s.ok(&format!("test ! -e {lock_file}; echo pinned > {lock_file}"));
+    has(s.fails(125, "node -v"), &["not trusted"]);
+    assert_eq!(s.ok(&format!("dual trust; dual run cat {lock_file}")), "pinned");
+    s.ok(&format!("rm {lock_file}; touch ~/old; dual trust; dual up; test ! -e {lock_file}"));
 }

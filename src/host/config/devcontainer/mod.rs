@@ -89,11 +89,14 @@ fn read_keys(
 }
 
 /// Reads only the features' ids, because the devcontainer CLI reads their options. A feature in the workspace can ask
-/// for mounts, so trust must cover its files.
+/// for mounts, so trust must cover its files. It covers the lock file too, which says where the others come from.
 fn read_features(keys: &mut Keys<'_>, dev: &mut DevContainer, files: &mut Vec<(PathBuf, Vec<u8>)>) -> Result<()> {
     let features: serde_json::Map<String, Value> = keys.take("features", "an object")?.unwrap_or_default();
     keys.take::<Vec<String>>("overrideFeatureInstallOrder", "a list of features")?;
     dev.features = features.into_iter().map(|(id, _)| id).collect();
+    if !dev.features.is_empty() && !files::is_absent(&dev.lock_file()) {
+        files.push((dev.lock_file(), text::bytes(&dev.lock_file())?));
+    }
     for id in dev.features.iter().filter(|id| id.starts_with("./") || id.starts_with("../")) {
         let directory = paths::resolve(keys.directory(), id);
         if !directory.is_dir() {

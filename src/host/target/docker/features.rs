@@ -1,6 +1,8 @@
 //! An image with devcontainer.json's `features`, which the devcontainer CLI builds.
 
-use std::process::Stdio;
+use std::path::Path;
+use std::process::{Command, Output, Stdio};
+use std::{fs, io};
 
 use serde_json::Value;
 
@@ -59,7 +61,8 @@ pub fn build(engine: &Engine, subject: Subject<'_>, dev: &DevContainer, rebuilds
         }
     }
     report::note(format!("building the image with the features of {}", dev.file.display()));
-    let output = command.output().map_err(TargetError::io("run the devcontainer CLI"))?;
+    let output =
+        run_beside_lock_file(command, &dev.lock_file()).map_err(TargetError::io("run the devcontainer CLI"))?;
     let answer =
         String::from_utf8_lossy(&output.stdout).lines().rev().find_map(|line| serde_json::from_str::<Value>(line).ok());
     let answer = answer.unwrap_or_default();
@@ -69,6 +72,29 @@ pub fn build(engine: &Engine, subject: Subject<'_>, dev: &DevContainer, rebuilds
     let built = built()?.ok_or_else(|| TargetError::Features("it left no image in the engine".into()))?;
     files::write_json(&built_file, &built)?;
     Ok(name)
+}
+
+/// Leaves the checkout as it was. The CLI would write a lock file where there is none, and update one that is there.
+fn run_beside_lock_file(mut command: Command, lock_file: &Path) -> io::Result<Output> {
+    if !files::is_absent(lock_file) {
+        let (trusted, output) = (fs::read(lock_file)?, command.output());
+        if fs::read(lock_file)? != trusted {
+            fs::write(lock_file, trusted)?;
+        }
+        return output;
+    }
+    let mut older = Command::new(command.get_program());
+    older.args(command.get_args()).envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    for (name, _) in command.get_envs().filter(|(_, value)| value.is_none()) {
+        older.env_remove(name);
+    }
+    let output = command.arg("--no-lockfile").output()?;
+    // Before version 0.87 the CLI writes no lock file, and refuses the flag before it has an answer to print.
+    if output.status.code() == Some(1) && output.stdout.is_empty() {
+        report::note("trying again without --no-lockfile, which an older devcontainer CLI does not know");
+        return older.stderr(Stdio::inherit()).output();
+    }
+    Ok(output)
 }
 
 /// Takes the last entry off the image's metadata, unless it has an id and so is a feature's. The CLI puts the keys of
