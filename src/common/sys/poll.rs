@@ -41,7 +41,9 @@ pub fn write_all(descriptor: BorrowedFd<'_>, mut bytes: &[u8]) -> io::Result<()>
 pub fn has_failed(descriptor: BorrowedFd<'_>) -> bool {
     use rustix::event::{PollFd, PollFlags, poll};
 
-    let mut polled = [PollFd::new(&descriptor, PollFlags::empty())];
+    // macOS reports a failure only along with an event that was asked for. With `IN` or `HUP`, it would also report a
+    // peer that has only stopped writing.
+    let mut polled = [PollFd::new(&descriptor, PollFlags::OUT)];
     poll(&mut polled, Some(&Timespec::default())).is_ok()
         && polled[0].revents().intersects(PollFlags::ERR | PollFlags::HUP)
 }

@@ -1,11 +1,14 @@
-//! Unix sockets at paths of any length.
+//! Unix sockets at paths of any length, and sending without a wait.
 
 use std::fs::{self, File, Permissions};
 use std::io;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
+
+use rustix::io::Errno;
+use rustix::net::SendFlags;
 
 pub fn connect(path: &Path) -> io::Result<UnixStream> {
     UnixStream::connect(ShortPath::of(path)?)
@@ -19,6 +22,13 @@ pub fn listen(path: &Path) -> io::Result<UnixListener> {
     fs::set_permissions(&staged, Permissions::from_mode(0o600))?;
     fs::rename(staged, path)?;
     Ok(listener)
+}
+
+/// Sends what fits, even if the socket is blocking.
+pub fn send_now(socket: impl AsFd, bytes: &[u8]) -> Result<usize, Errno> {
+    // macOS heeds `MSG_DONTWAIT` only when it receives.
+    const MSG_NBIO: SendFlags = SendFlags::from_bits_retain(0x20000);
+    rustix::net::send(socket, bytes, if cfg!(linux) { SendFlags::DONTWAIT } else { SendFlags::DONTWAIT | MSG_NBIO })
 }
 
 /// A path that fits in a socket's address, which holds about 100 bytes. On Linux, a long directory is named through a

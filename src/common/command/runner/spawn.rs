@@ -58,11 +58,7 @@ fn open_descriptors(command: &Command, relay: &mut Relay, pty: Option<&Pty>) -> 
             relay.answer(channel, Ok(ours));
             Ok(theirs.into())
         }
-        Descriptor::Input(channel) => {
-            let (reader, writer) = io::pipe()?;
-            relay.add_sink(channel, End::private(writer)?);
-            Ok(reader.into())
-        }
+        Descriptor::Input(channel) => Ok(relay.add_input(channel)?.into()),
         Descriptor::Output(channel) => match outputs.entry(channel) {
             Entry::Occupied(writer) => writer.get().try_clone(),
             Entry::Vacant(place) => {

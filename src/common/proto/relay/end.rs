@@ -7,11 +7,11 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use bytes::BytesMut;
 use rustix::fs::{FileType, Mode, OFlags, fcntl_getfl, fstat, open};
 use rustix::io::Errno;
-use rustix::net::{self, RecvAncillaryBuffer, RecvFlags, ReturnFlags, SendFlags};
+use rustix::net::{self, RecvAncillaryBuffer, RecvFlags, ReturnFlags};
 use rustix::termios::{OutputModes, tcgetattr};
 
-use crate::common::sys::descriptors;
 use crate::common::sys::poll::{self, Interest};
+use crate::common::sys::{descriptors, sockets};
 
 const SOCKET_READ: usize = 64 << 10;
 
@@ -118,13 +118,18 @@ impl End {
         Ok(received.bytes)
     }
 
+    /// Whether this is a pipe that can be shrunk to one offer, so that it is ready for writing only when it is empty.
+    pub(super) fn wakes_when_empty(&self) -> bool {
+        cfg!(linux) && self.kind == Kind::Pipe
+    }
+
     /// Writes what fits.
     pub(super) fn write(&self, bytes: &[u8]) -> Result<usize, Errno> {
         let mut written = 0;
         while written < bytes.len() {
             let rest = &bytes[written..];
             let outcome = match self.kind {
-                Kind::Socket => net::send(self, rest, SendFlags::DONTWAIT),
+                Kind::Socket => sockets::send_now(self, rest),
                 _ if self.is_private || self.kind == Kind::File => rustix::io::write(self, rest),
                 // A descriptor that is ready has room for at least `PIPE_BUF` bytes.
                 _ if poll::is_ready(self.as_fd(), Interest::Write) => {

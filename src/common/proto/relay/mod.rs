@@ -122,6 +122,17 @@ impl Relay {
         self.sinks.insert(channel, Sink::new(end));
     }
 
+    /// Makes a pipe for one of the command's inputs, and returns the command's end.
+    pub fn add_input(&mut self, channel: u32) -> io::Result<PipeReader> {
+        let (reader, writer) = io::pipe()?;
+        let mut sink = Sink::new(End::private(writer)?);
+        if !cfg!(linux) {
+            sink.reader = Some(reader.try_clone()?);
+        }
+        self.sinks.insert(channel, sink);
+        Ok(reader)
+    }
+
     /// Carries a connection that the runner has accepted to the caller's socket at that index.
     pub fn open(&mut self, index: u32, socket: impl Into<OwnedFd>) {
         let channel = FIRST_CONNECTION + self.connections;

@@ -11,7 +11,7 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
-use rustix::fs::OFlags;
+use rustix::fs::{OFlags, fstat};
 use rustix::io::{Errno, ioctl_fionread};
 
 use super::end::{End, Kind, ReadError, open_again};
@@ -136,14 +136,16 @@ pub(super) struct Offer {
 }
 
 impl Offer {
-    /// How long until the offer must be checked. A pipe wakes us when it is empty, but a socket must be polled, at
+    /// How long until the offer must be checked. An end that does not wake us when it is empty must be polled, at
     /// intervals that grow with the wait.
     pub fn timeout(&self, end: &End) -> Option<Duration> {
         let waited = self.since.elapsed();
-        match end.kind {
-            _ if self.is_token => Some(TOKEN_TIMEOUT.saturating_sub(waited)),
-            Kind::Socket => Some((waited / 4).clamp(Duration::from_micros(200), Duration::from_millis(200))),
-            _ => None,
+        if !end.wakes_when_empty() {
+            Some((waited / 4).clamp(Duration::from_micros(200), Duration::from_millis(200)))
+        } else if self.is_token {
+            Some(TOKEN_TIMEOUT.saturating_sub(waited))
+        } else {
+            None
         }
     }
 }
@@ -161,14 +163,14 @@ impl Relay {
         for channel in channels.into_iter().filter(|channel| super::is_descriptor(*channel)) {
             let Some(sink) = self.sinks.get_mut(&channel) else { continue };
             let is_closed = poll::has_failed(sink.end.as_fd());
-            let mut taken: Option<usize> = None;
+            let (backlog, mut taken) = (sink.backlog(), None);
             if let Some(offer) = &mut sink.offer {
                 let is_withdrawn =
                     offer.is_token && (has_ended || offer.since.elapsed() >= TOKEN_TIMEOUT) && withdraw(&sink.end);
                 let unread = if is_withdrawn {
                     offer.unread
                 } else {
-                    unread(&sink.end).unwrap_or(offer.unread).min(offer.unread)
+                    unread(&sink.end).map_or(offer.unread, |count| offer.unread.min(count + backlog))
                 };
                 if is_withdrawn || unread == 0 || unread < offer.unread && (has_ended || is_closed) {
                     taken = Some(std::mem::replace(&mut offer.unread, unread) - unread);
@@ -177,7 +179,8 @@ impl Relay {
                     }
                 }
             }
-            let is_over = is_closed || has_ended && sink.has_tokens;
+            let was_last_reader = has_ended && sink.reader.take().is_some() && poll::has_failed(sink.end.as_fd());
+            let is_over = is_closed || was_last_reader || has_ended && sink.has_tokens;
             if let Some(count) = taken {
                 self.framed.send_flow(&Flow::Taken { channel, count: count as u32 });
             }
@@ -191,16 +194,24 @@ impl Relay {
 /// How many bytes the command has not read. `None` if that is unknown, and then the whole offer counts as unread.
 fn unread(end: &End) -> Option<usize> {
     match end.kind {
+        // macOS does not tell, so a socket is read ahead there.
+        Kind::Socket if !cfg!(linux) => Some(0),
         // A reader that closes its socket with bytes unread also empties the queue, but it leaves an error on the
         // socket.
         Kind::Socket => {
             (descriptors::is_drained(end.as_fd()) && rustix::net::sockopt::socket_error(end) == Ok(Ok(()))).then_some(0)
         }
-        _ => ioctl_fionread(end).ok().map(|count| count as usize),
+        _ if cfg!(linux) => ioctl_fionread(end).ok().map(|count| count as usize),
+        // On macOS, FIONREAD is always 0 at the writing end. The size is right for as long as the pipe has a reader.
+        _ => {
+            let size = fstat(end).ok()?.st_size as usize;
+            if poll::has_failed(end.as_fd()) { None } else { Some(size) }
+        }
     }
 }
 
-/// Takes the token out of the command's pipe. Returns whether it was still there.
+/// Takes the token out of the command's pipe. Returns whether it was still there. macOS cannot open a pipe again,
+/// so there a token stays until the command reads it or ends.
 fn withdraw(pipe: &End) -> bool {
     open_again(pipe.as_fd(), OFlags::RDONLY).is_some_and(|reader| rustix::io::read(reader, &mut [0]) == Ok(1))
 }

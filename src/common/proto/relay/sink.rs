@@ -1,12 +1,13 @@
 //! The receiving end of a channel, which writes the channel's bytes to a local descriptor.
 
+use std::io::PipeReader;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use bytes::{Buf, BytesMut};
 use rustix::io::Errno;
 
-use super::end::{End, Kind};
+use super::end::End;
 use super::offers::{OFFER_SIZE, Offer};
 use crate::common::sys::descriptors;
 
@@ -24,6 +25,9 @@ pub(super) struct Sink {
     pub has_tokens: bool,
     /// The pipe has been shrunk to hold exactly one offer.
     pub is_narrow: bool,
+    /// A copy of the reading end of the command's pipe, while that may get offers. When the last reader closes a pipe,
+    /// macOS forgets how much was unread.
+    pub reader: Option<PipeReader>,
 }
 
 impl Sink {
@@ -40,10 +44,12 @@ impl Sink {
             offer: None,
             has_tokens: false,
             is_narrow: false,
+            reader: None,
         }
     }
 
     pub fn accept(&mut self, bytes: &[u8]) -> Result<(), Errno> {
+        self.reader = None;
         if std::mem::take(&mut self.is_narrow) {
             descriptors::set_pipe_size(self.end.as_fd(), USUAL_PIPE);
         }
@@ -55,14 +61,18 @@ impl Sink {
         Ok(())
     }
 
-    /// Writes an offer. It always fits, because the previous offer has been read completely.
+    /// Writes an offer. A caller makes one only when the previous offer has been taken.
     pub fn offer(&mut self, bytes: &[u8], is_token: bool) -> Result<(), Errno> {
+        if self.backlog() > 0 {
+            return Err(Errno::PROTO);
+        }
         if !std::mem::replace(&mut self.is_narrow, true) {
             descriptors::set_pipe_size(self.end.as_fd(), OFFER_SIZE);
         }
         self.has_tokens = is_token;
-        self.offer = Some(Offer { unread: self.end.write(bytes)?, is_token, since: Instant::now() });
-        Ok(())
+        self.offer = Some(Offer { unread: bytes.len(), is_token, since: Instant::now() });
+        self.queue.extend_from_slice(bytes);
+        self.flush()
     }
 
     pub fn flush(&mut self) -> Result<(), Errno> {
@@ -75,7 +85,7 @@ impl Sink {
     /// The sink's pipe, if the next bytes may be spliced straight into it.
     #[cfg(linux)]
     pub fn open_pipe(&self) -> Option<std::os::fd::BorrowedFd<'_>> {
-        (self.end.kind == Kind::Pipe && self.backlog() == 0 && !self.is_narrow).then(|| self.end.as_fd())
+        (self.end.kind == super::Kind::Pipe && self.backlog() == 0 && !self.is_narrow).then(|| self.end.as_fd())
     }
 
     pub fn backlog(&self) -> usize {
@@ -83,7 +93,7 @@ impl Sink {
     }
 
     pub fn waits_for_room(&self) -> bool {
-        self.backlog() > 0 || self.offer.is_some() && self.end.kind == Kind::Pipe
+        self.backlog() > 0 || self.offer.is_some() && self.end.wakes_when_empty()
     }
 
     pub fn timeout(&self) -> Option<Duration> {

@@ -115,6 +115,86 @@ fn a_busy_channel_keeps_its_bytes_in_order_wherever_its_frames_are_cut() {
     }
 }
 
+fn offer(relay: &mut Relay, bytes: &[u8]) {
+    relay.handle_flow(Flow::Offer { channel: 1, bytes: bytes.to_vec(), is_token: false });
+}
+
+/// All that the relay has told its caller since the last call.
+fn reports(relay: &mut Relay, caller: &UnixStream, has_ended: bool) -> Vec<Frame> {
+    relay.report_offers(has_ended);
+    relay.framed.flush();
+    let mut heard = Framed::new(caller.try_clone().unwrap().into(), false).unwrap();
+    heard.fill();
+    std::iter::from_fn(|| heard.frame().unwrap()).collect()
+}
+
+fn taken(count: u32) -> Frame {
+    Frame::Flow(Flow::Taken { channel: 1, count })
+}
+
+#[test]
+fn only_what_a_command_has_read_of_its_pipe_is_taken() {
+    for count in [0, 2, 4] {
+        let (mut relay, caller) = relay_and_socket();
+        let mut input = relay.add_input(1).unwrap();
+        offer(&mut relay, b"a\nb\n");
+        assert_eq!(reports(&mut relay, &caller, false), []);
+        input.read_exact(&mut vec![0; count]).unwrap();
+        drop(input);
+        // A child that another test has forked may hold the pipe for a moment, so the reader's leaving is not checked.
+        let mut said = reports(&mut relay, &caller, true);
+        said.retain(|frame| !matches!(frame, Frame::Flow(Flow::ReaderLeft { .. })));
+        assert_eq!(said, if count == 0 { Vec::new() } else { vec![taken(count as u32)] });
+    }
+}
+
+#[test]
+fn an_unread_offer_does_not_keep_the_relay_busy() {
+    let (mut relay, _caller) = relay_and_socket();
+    let _input = relay.add_input(1).unwrap();
+    offer(&mut relay, b"a");
+    let (started, mut wakings) = (Instant::now(), 0);
+    while let Some(left) = Duration::from_millis(200).checked_sub(started.elapsed()) {
+        relay.wait(&[], Some(left)).unwrap();
+        wakings += 1;
+    }
+    assert!(wakings < 50, "{wakings} wakings");
+}
+
+#[test]
+fn a_line_that_a_command_has_read_from_its_socket_is_taken() {
+    let (mut relay, caller) = relay_and_socket();
+    let (ours, mut commands) = UnixStream::pair().unwrap();
+    relay.answer(1, Ok(ours));
+    for _ in 0..2 {
+        offer(&mut relay, b"a\n");
+        commands.read_exact(&mut [0; 2]).unwrap();
+        assert_eq!(reports(&mut relay, &caller, false), [taken(2)]);
+    }
+}
+
+#[test]
+fn a_socket_has_failed_once_its_peer_has_closed_and_not_before() {
+    let (ours, theirs) = UnixStream::pair().unwrap();
+    theirs.shutdown(std::net::Shutdown::Write).unwrap();
+    assert!(!poll::has_failed(ours.as_fd()));
+    drop(theirs);
+    let deadline = Instant::now() + BRIEFLY;
+    while !poll::has_failed(ours.as_fd()) {
+        assert!(Instant::now() < deadline);
+        std::thread::yield_now();
+    }
+}
+
+#[test]
+fn a_callers_socket_with_a_stalled_reader_does_not_block() {
+    let (callers, _stalled) = UnixStream::pair().unwrap();
+    callers.set_write_timeout(Some(BRIEFLY)).unwrap();
+    let (started, bytes) = (Instant::now(), vec![0; 16 << 20]);
+    assert!(End::shared(callers.as_fd()).unwrap().write(&bytes).unwrap() < bytes.len());
+    assert!(started.elapsed() < BRIEFLY);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 1000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 

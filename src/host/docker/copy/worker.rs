@@ -12,7 +12,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use indicatif::HumanBytes;
-use rustix::net::{RecvFlags, SendFlags};
+use rustix::net::RecvFlags;
 use serde_json::json;
 
 use super::COPIED_FROM;
@@ -24,8 +24,8 @@ use crate::common::model::invocation::Invocation;
 use crate::common::model::logs::{self, OrLog};
 use crate::common::model::report::{Context, Failure, Result};
 use crate::common::sys::descriptors::Inherited;
-use crate::common::sys::process;
 use crate::common::sys::signals::{self, SignalPipe};
+use crate::common::sys::{process, sockets};
 use crate::host::daemon::{self, Subject};
 use crate::host::docker::block_on;
 use crate::host::docker::owner::Owner;
@@ -359,7 +359,7 @@ impl Caller {
 
     /// Never waits.
     fn tell(&self, message: &Message) {
-        let _ = rustix::net::send(&self.socket, format!("{}\n", json!(message)).as_bytes(), SendFlags::DONTWAIT);
+        let _ = sockets::send_now(&self.socket, format!("{}\n", json!(message)).as_bytes());
     }
 
     fn finish(&self, outcome: Result<()>) -> Result<()> {
