@@ -26,5 +26,17 @@ cargo test --locked --features portable --lib --config "target.'cfg(unix)'.runne
 tests=(
     fidelity::stream_is_as_native_through_tcp
     fidelity::a_host_command_is_as_native
+    localhost::the_first_clue_decides_on_stream
+    localhost::every_kind_of_traffic_passes_on_stream
+    localhost::a_host_program_keeps_its_port
+    calls::a_host_command_has_the_hosts_program_and_environment
+    calls::a_url_leads_to_this_worktrees_server
+    socket::the_sdks_on_this_engine
+    socket::a_verdict_is_for_its_own_line_alone
+    socket::a_line_has_more_connections_than_its_shell_may_open_files
+    faults::sync::writes_to_an_open_file_outlast_a_hosts_change
+    faults::sync::running_commands_deletions_stay
 )
+# A name that matches no test would pass unnoticed.
+(($(cargo test --locked --test e2e -- --list --exact "${tests[@]}" | grep -c ': test$') == ${#tests[@]}))
 DUAL_TEST_BINARY=$dist/dual DUAL_TEST_WRAPPER=$dist/xnu-quirks cargo test --locked --test e2e -- --exact "${tests[@]}"

@@ -3,6 +3,7 @@
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 
+use crate::support::sandbox::is_portable;
 use crate::support::servers::free_port;
 use crate::support::worktrees::{Way, Worktrees};
 use crate::support::{Sandbox, docker, eventually, has, images};
@@ -93,7 +94,8 @@ fn a_url_leads_there_on_a_desktop_engine() {
 fn urls(way: Way) {
     let (s, port) = (Worktrees::new(way, "image = 'IMAGE'"), free_port());
     let _servers = ["shop", "fix"].map(|name| s.serve(name, port));
-    s.program("../bin/xdg-open", "#!/bin/sh\ncase $1 in *localhost*) /usr/bin/curl -s \"$1\";; *) printf %s \"$1\";; esac >> ~/opened; echo >> ~/opened\n");
+    let opener = if is_portable() { "../bin/open" } else { "../bin/xdg-open" };
+    s.program(opener, "#!/bin/sh\ncase $1 in *localhost*) /usr/bin/curl -s \"$1\";; *) printf %s \"$1\";; esac >> ~/opened; echo >> ~/opened\n");
     s.program("../bin/browser", "#!/bin/sh\necho \"mine $PWD\" >> ~/opened\n");
     s.ok(&format!(
         r#"cd fix; dual run sh -ec 'xdg-open http://localhost:{port}/; open http://127.0.0.1:{port}; "$BROWSER" "https://example.invalid/?a=\$(b)&c"'

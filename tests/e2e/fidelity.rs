@@ -2,8 +2,9 @@
 
 use crate::support::remote::{Far, Remote};
 use crate::support::rig::Rig;
+use crate::support::sandbox::is_portable;
 use crate::support::servers::Proxy;
-use crate::support::{Sandbox, has, sandbox};
+use crate::support::{Sandbox, has};
 
 tests! {
     needs ["engine", "python3", "make"];
@@ -27,11 +28,10 @@ const SCENARIOS_OVER_PLAIN: usize = 39;
 const DIRECT: &str = "--bin ~/.dual/bin --transport direct";
 const STREAM: &str = "--bin ~/.dual/bin --transport stream";
 const PLAIN: &str = "--bin ~/.dual/bin --transport plain";
-const PIPE_IS_READ_AHEAD: &str = "streams/unread-stdin-stays";
 
-/// These scenarios, if the build under test is a portable one. `docs/transports.md` says why each differs on macOS.
-fn on_macos<'a>(differing: &'a [&'a str]) -> &'a [&'a str] {
-    if sandbox::is_portable() { differing } else { &[] }
+/// The scenarios that differ on macOS, and so in a portable build. `docs/transports.md` says why.
+fn on_macos() -> &'static [&'static str] {
+    if is_portable() { &["streams/unread-stdin-stays"] } else { &[] }
 }
 
 /// Runs `total` scenarios. Those in `differing` must fail, and all others must hold.
@@ -57,7 +57,7 @@ fn direct_is_as_native_in_the_host_image() {
 fn stream_is_as_native_through_tcp() {
     let (mut s, proxy) = (Sandbox::workspace("image = 'IMAGE'"), Proxy::start());
     s.use_engine(&proxy.address);
-    check(&s, STREAM, SCENARIOS, on_macos(&[PIPE_IS_READ_AHEAD]));
+    check(&s, STREAM, SCENARIOS, on_macos());
     assert_eq!(s.json("dual status --json")["transport"], "stream");
 }
 
@@ -78,10 +78,14 @@ fn direct_is_as_native_under_the_seccomp_filter() {
 fn a_host_command_is_as_native() {
     let s = Sandbox::workspace("image = 'IMAGE'\nhost_commands = ['node']");
     // A host command's PATH has no directory that the container can write.
-    let always = ["reach/workspace-dir-on-path"];
-    let portable =
-        on_macos(&[PIPE_IS_READ_AHEAD, "tty/keys-typed-ahead-stay-for-the-shell", "tty/pager-gets-the-keys"]);
-    check(&s, &format!("{STREAM} --host-commands"), SCENARIOS + 1, &[&always, portable].concat());
+    let differing = [&["reach/workspace-dir-on-path"], on_macos()].concat();
+    let (mut options, mut total) = (format!("{STREAM} --host-commands"), SCENARIOS + 1);
+    if is_portable() {
+        // There a host command takes the keyboard at the first key, so these two hold only by chance.
+        options += " --skip tty/keys-typed-ahead-stay-for-the-shell --skip tty/pager-gets-the-keys";
+        total -= 2;
+    }
+    check(&s, &options, total, &differing);
 }
 
 fn stream_is_as_native_in_a_pod() {

@@ -5,6 +5,7 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 
 use sha2::{Digest, Sha256};
 
+use crate::support::sandbox::is_portable;
 use crate::support::servers::{free_port, raise_descriptor_limit};
 use crate::support::worktrees::{Way, Worktrees, connect, read_until, request};
 use crate::support::{eventually, has};
@@ -180,7 +181,9 @@ fn a_port_is_on_the_host_while_it_has_a_server() {
 
 fn a_host_program_keeps_its_port() {
     let s = Worktrees::new(Way::Direct, IMAGE);
-    for (address, other) in [("::1", "127.0.0.1"), ("127.0.0.1", "::1"), ("127.0.0.2", "127.0.0.1")] {
+    // On each system, this is a server that would not make the router's own bind fail.
+    let unnoticed = if is_portable() { ("0.0.0.0", "::1") } else { ("127.0.0.2", "127.0.0.1") };
+    for (address, other) in [("::1", "127.0.0.1"), ("127.0.0.1", "::1"), unnoticed] {
         let port = free_port();
         let program = TcpListener::bind((address, port)).unwrap();
         let _server = s.start("shop", &format!("node server.js {port}"));
