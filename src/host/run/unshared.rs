@@ -39,7 +39,10 @@ pub fn is_scratch(file: &Path) -> bool {
 pub fn check(written: &[PathBuf], record: &Record, request: &RemoteCommand) -> Result<(), Failure> {
     // A mount point and the way to one are not the command's work.
     let is_mounted = |path: &Path| record.spec.mounts.iter().any(|mount| mount.target.starts_with(path));
-    let lost = written.iter().filter(|path| !is_mounted(path) && path.parent().is_some_and(Path::is_dir));
+    // A dev container's home is meant to be the container's.
+    let is_home = |path: &Path| record.spec.image_home().is_some_and(|home| home.starts_with(path));
+    let lost =
+        written.iter().filter(|path| !is_mounted(path) && !is_home(path) && path.parent().is_some_and(Path::is_dir));
     let words = || request.argv.iter().chain(request.environment.0.iter().map(|(_, value)| value));
     let tmpdir = request.environment.get("TMPDIR").map(Path::new);
     let is_wanted = |path: &&PathBuf| {

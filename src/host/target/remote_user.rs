@@ -55,7 +55,7 @@ impl AccountFiles {
             if let Some(home) = user.home_in_use() {
                 (own[5], own[6]) = (home.display().to_string(), user.shell.clone());
             }
-            if user.needs_root {
+            if user.is_root() {
                 // With an `x`, sudo would look for the name in /etc/shadow.
                 own[1] = "*".into();
             }
@@ -194,6 +194,9 @@ mod tests {
             // A container that is made from a snapshot gets the files a second time.
             let again = files.with_caller(&account, Some(&user));
             assert_eq!((again.passwd, again.group), (files.passwd, files.group));
+
+            let as_root = image().with_caller(&account, image().find("root").as_ref());
+            assert!(as_root.passwd.starts_with(&format!("me:*:{uid}:{uid}::/Users/me:/bin/fish\nroot:x:0:0:")));
 
             let shared_home = image().with_caller(&account, image().find("dev").as_ref());
             assert!(shared_home.passwd.starts_with(&format!("dev:x:{uid}:{uid}::/Users/me:/bin/zsh\n")));

@@ -296,7 +296,8 @@ impl NewContainer<'_> {
             let is_free = |path: &Path| mounted.iter().all(|target| !path.starts_with(target));
             let accounts = self.engine.account_files(id)?.with_caller(self.account, user);
             let mut files = vec![("/etc/passwd", 0o644, accounts.passwd), ("/etc/group", 0o644, accounts.group)];
-            if user.is_some_and(|user| user.needs_root) {
+            // sudo goes by the name, and a caller who has root's account keeps the host's name.
+            if user.is_some_and(|user| user.needs_root || user.is_root() && self.account.uid == 0) {
                 files.push((
                     "/etc/sudoers.d/dual",
                     0o440,
