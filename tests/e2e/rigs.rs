@@ -11,6 +11,7 @@ tests! {
     a_registry_gets_the_login_that_docker_would_send "docker-registry" "htpasswd",
     rootless_docker_serves "rootlesskit" "newuidmap" "curl",
     a_current_docker_serves "curl",
+    containerds_store_has_each_platform_and_may_refuse_a_snapshot,
 }
 
 struct Rig {
@@ -105,6 +106,7 @@ fn a_working_day(s: &Sandbox) {
         );
         assert_eq!(s.ok(&script), "in");
     }
+    has(s.ok("dual run cat /proc/net/unix"), &["/redirector"]);
     let server = s.spawn("exec node -e 'const s = http.createServer((_, r) => r.end(\"served\")).listen(0, () => console.log(s.address().port))'");
     eventually("the server", || !server.stdout().is_empty());
     let port = server.stdout().trim().to_string();
@@ -128,12 +130,42 @@ fn rootless_docker_serves() {
     a_working_day(&s);
 }
 
-fn a_current_docker_serves() {
-    let mut s = Sandbox::workspace("");
-    let rig = Rig::engine(&mut s, &[("SUITE", "sid")]);
+/// Starts a current engine, and gives the sandbox its client.
+fn current_docker(s: &mut Sandbox, store: &str) -> Rig {
+    let rig = Rig::engine(s, &[("SUITE", "sid"), ("STORE", store)]);
     s.env.insert("DOCKER_CONFIG", rig.variables["DOCKER_CONFIG"].clone());
     let (shims, rest) = s.env["PATH"].split_once(':').unwrap();
     s.env.insert("PATH", format!("{shims}:{}", rig.variables["PATH"].replace("$PATH", rest)));
+    rig
+}
+
+fn containerds_store_has_each_platform_and_may_refuse_a_snapshot() {
+    let mut s = Sandbox::workspace("");
+    let _rig = current_docker(&mut s, "containerd");
+    // Each platform's image has this machine's programs, so that it runs.
+    let stages = format!("FROM --platform=$BUILDPLATFORM {} AS base\nFROM scratch\n", images::node());
+    s.write("Dockerfile", &format!("{stages}COPY --from=base /bin /bin\nARG TARGETARCH N\nENV FOR=$TARGETARCH-$N"));
+    let build = |n: u8| {
+        s.ok(&format!("DUAL_ALLOW=build docker build -qt both --platform local,linux/s390x --build-arg N={n} ."))
+    };
+    build(1);
+    s.configure("image = 'both'\nplatform = 'linux/s390x'");
+    assert_eq!(s.ok("dual run sh -c 'echo $FOR'"), "s390x-1");
+
+    s.configure("image = 'both'\nanonymous_volumes = ['kept']\nsetup = 'echo ran >> setups'");
+    s.ok("dual run sh -c 'echo data > kept/file'");
+    build(2);
+    let commit = format!("docker commit {}", s.json("dual status --json")["container"]);
+    eventually("the store drop the old image", || s.sh(&commit).stderr.contains("not found"));
+    let elsewhere = tempfile::tempdir_in("/var/cache").unwrap();
+    let seen = s.sh(&format!("TMPDIR={} dual run sh -c 'cat kept/file setups'", elsewhere.path().display()));
+    assert_eq!(seen.stdout, "data\nran\nran\n", "{}", seen.stderr);
+    has(seen.stderr, &["`setup` runs again", "not found"]);
+}
+
+fn a_current_docker_serves() {
+    let mut s = Sandbox::workspace("");
+    let _rig = current_docker(&mut s, "");
     assert!(s.ok("docker version -f '{{.Server.Version}}'").as_str() >= "28");
     a_working_day(&s);
 }

@@ -108,12 +108,16 @@ impl Progress<'_> {
     /// Returns `None` if the container must be observed again.
     fn apply<R: Runner>(mut self, steps: &[Step], runner: &R) -> Result<Option<Prepared>, R::Error> {
         let (dir, mut prepared): (_, Option<Prepared>) = (&self.workspace.dir, None);
-        let is_set_up = !steps.contains(&Step::Setup);
         if steps.contains(&Step::Start) {
             runner.initialize()?;
         }
         log::debug!("seen {:?}, so the steps are {steps:?}", self.observed);
-        for &step in steps {
+        let steps = match steps {
+            [Step::Snapshot, rest @ ..] => self.snapshot_before(rest)?,
+            steps => steps.to_vec(),
+        };
+        let is_set_up = !steps.contains(&Step::Setup);
+        for step in steps {
             match (step, &mut prepared) {
                 (Step::Connect, prepared) => match self.connect(is_set_up, runner) {
                     Ok(None) => return Ok(None),
@@ -144,6 +148,24 @@ impl Progress<'_> {
         Ok(prepared)
     }
 
+    /// Takes the snapshot, and returns the steps that follow. If the engine refuses, those make and set up a new container.
+    /// containerd's store does so once the old container's image has been built again under its name.
+    fn snapshot_before(&mut self, rest: &[Step]) -> super::Result<Vec<Step>> {
+        let Some(old) = &self.old else { unreachable!("only a container that is there has a snapshot") };
+        match self.target.snapshot(old) {
+            Err(refused @ TargetError::Refused { .. }) => {
+                report::note(format!("`setup` runs again in a new container, because the engine {refused}"));
+                self.observed.setup = SetupState::Due;
+                Ok(plan(self.observed))
+            }
+            image => {
+                let origin = old.spec.snapshot_of.clone().unwrap_or_else(|| old.image_id.clone());
+                self.new = Some(self.describe(image?, Some(origin))?);
+                Ok(rest.to_vec())
+            }
+        }
+    }
+
     fn change(&mut self, step: Step) -> super::Result<Next> {
         let (target, workspace, invocation) = (self.target, self.workspace, self.invocation);
         match (step, &self.old, &mut self.new) {
@@ -151,10 +173,6 @@ impl Progress<'_> {
                 self.new = Some(
                     self.describe(Image { is_rebuilt: self.rebuilds, ..target.fetch_image(self.rebuilds)? }, None)?,
                 )
-            }
-            (Step::Snapshot, Some(old), _) => {
-                let origin = old.spec.snapshot_of.clone().unwrap_or_else(|| old.image_id.clone());
-                self.new = Some(self.describe(target.snapshot(old)?, Some(origin))?);
             }
             (Step::PrepareMounts, _, Some(new)) => new.prepare_mounts(invocation)?,
             (Step::Create, _, Some(new)) => return new.create(target, invocation),

@@ -281,6 +281,17 @@ fn another_tmpdir_keeps_what_setup_did() {
 }
 
 #[test]
+fn a_refused_snapshot_gives_way_to_a_new_container() {
+    let mut world = World::new();
+    world.invocation.environment.push(("TMPDIR".into(), "/usr".into()));
+    world.fake.fault.replace(Some(("snapshot", TargetError::StoppedAtOnce)));
+    assert!(world.ensure("").starts_with("snapshot: "));
+    world.fake.fault.replace(Some(("snapshot", TargetError::Refused { action: "do that", cause: "no".into() })));
+    assert_eq!(world.ensure(""), "snapshot fetch remove create start setup");
+    assert_eq!(world.ensure(""), "");
+}
+
+#[test]
 fn a_refused_name_or_mount_is_tried_again() {
     let world = World::new();
     let refused = |target: PathBuf| Some(("create", TargetError::MountRefused { target, cause: "no".into() }));
