@@ -45,7 +45,7 @@ ALLOWED: dict[str, list[str]] = {
 # Code that starts a runtime must stay off the paths of a passed command and of a warm one.
 # One file knows the paths under $DUAL_HOME, and only `target` asks whether a container is a pod.
 ONLY_IN: dict[str, tuple[str, ...]] = {
-    r"\btokio::": ("common/proto/link/", "guest/mux/", "guest/resolver/", "host/daemon/", "host/engine/", "host/target/", "host/http/", "host/router/", "host/docker/", "host/broker/"),
+    r"\btokio::": ("common/proto/link/", "guest/mux/", "guest/redirector.rs", "guest/resolver/", "host/daemon/", "host/engine/", "host/target/", "host/http/", "host/router/", "host/docker/", "host/broker/"),
     r"\bbollard::": ("host/engine/", "host/target/docker/"),
     r"\bclap(_\w+)?::": ("host/cli/", "guest/process_tools/"),
     r"\bhome\.root\.join\(": ("host/state/home.rs",),

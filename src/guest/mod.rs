@@ -18,6 +18,7 @@ mod owners;
 mod pid_range;
 mod probe;
 mod process_tools;
+mod redirector;
 mod remote_user;
 mod resolver;
 mod servers;
@@ -58,6 +59,9 @@ pub fn main(arguments: &[OsString]) -> Result<()> {
         [mode, lines @ ..] if mode == "services" => system::set_services(lines).context("set the services' names"),
         [mode, workspace, root, user] if mode == "resolver" => {
             resolver::start(workspace, root, user).context("start the resolver")
+        }
+        [mode, workspace, user] if mode == "redirector" => {
+            redirector::start(&workspace.to_string_lossy(), user).context("start the redirector")
         }
         [mode, path] if mode == "hold-socket" => mux::stack_socket::hold(path.as_ref()).context("hold the socket"),
         [mode] if mode == "join-socket" => mux::stack_socket::join().context("join the socket's holder"),

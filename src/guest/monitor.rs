@@ -1,12 +1,11 @@
-//! Serves the system calls that a command's seccomp filter holds. Under `host_ports = "auto"`, it holds `connect`,
-//! `bind` and `listen` until the mux is ready for them. For a language server, it answers the probe of whether the
-//! editor still runs on the host.
+//! Serves the system calls that a command's seccomp filter holds. Under `host_ports = "auto"`, it holds `listen`
+//! until the mux is ready for it, and `connect` too if the container has no redirector. For a language server, it answers
+//! the probe of whether the editor still runs on the host.
 //!
 //! The session does this, and not the mux, for two reasons. Under Yama only an ancestor may read a process's memory,
 //! and the session outlives any mux. If anything goes wrong, the call is carried out unchanged.
 
 use std::cell::RefCell;
-use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -17,34 +16,28 @@ use std::os::unix::net::{self as unix, UnixStream};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use rustix::io::Errno;
-use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockopt};
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use serde::{Deserialize, Serialize};
 
 use crate::common::proto::frames;
 use crate::common::sys::poll::{self, Interest};
-use crate::common::sys::seccomp::{Notification, Notifier, SocketOption, Syscall};
+use crate::common::sys::seccomp::{Notification, Notifier, Syscall};
 use crate::common::sys::tcp;
 
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
+pub const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long calls wait for a mux that is being replaced.
-const MUX_TIMEOUT: Duration = Duration::from_secs(2);
+pub const MUX_TIMEOUT: Duration = Duration::from_secs(2);
 /// How often a held call tries to reach the mux.
-const RETRY: Duration = Duration::from_millis(20);
-/// How many recent addresses, and how many recent options, are remembered for the calls that follow on their sockets.
-const REMEMBERED: usize = 256;
-/// Enough for a socket address, and for the name of a network device.
-const MAX_ARGUMENT: usize = size_of::<libc::sockaddr_in6>();
-
+pub const RETRY: Duration = Duration::from_millis(20);
 /// The system call about which a session asks its workspace's mux. A session may outlive its build, so the encoding
 /// must never change.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Call {
     /// A session of an earlier build sends this in place of `ConnectBy`.
     Connect(SocketAddr),
-    /// The mux answers whether a connection to the host may occupy this port.
+    /// Only a session of an earlier build sends this.
     Bind(u16),
-    /// The address is `None` if the kernel picked the port and does not tell which.
+    /// The address is `None` if the socket is not bound, or the kernel does not tell where.
     Listen(Option<SocketAddr>),
     /// A command that listened has ended.
     Ended,
@@ -53,6 +46,11 @@ pub enum Call {
     Lookup {
         pid: i32,
         name: String,
+    },
+    /// The redirector sends this for a new connection. The mux answers with the port to lead it to, if any.
+    Syn {
+        from: SocketAddr,
+        to: SocketAddr,
     },
 }
 
@@ -81,10 +79,6 @@ pub struct Monitor {
     editors: Rc<RefCell<Vec<i32>>>,
     held: Vec<Held>,
     mux_gone_since: Option<Instant>,
-    /// The addresses that sockets were bound to, by the socket's inode. The newest comes first.
-    bound: VecDeque<(u64, SocketAddr)>,
-    /// The options that were set on sockets, in the same way.
-    options: VecDeque<(u64, SocketOption)>,
     has_listened: bool,
 }
 
@@ -103,8 +97,6 @@ impl Monitor {
             editors,
             held: Vec::new(),
             mux_gone_since: None,
-            bound: VecDeque::new(),
-            options: VecDeque::new(),
             has_listened: false,
         }
     }
@@ -158,7 +150,7 @@ impl Monitor {
             };
             if !is_over && Instant::now() < held.deadline {
                 self.held.push(held);
-            } else if self.bind_in_its_place(&notifier, &held).is_none() {
+            } else {
                 notifier.resume(&held.notification);
             }
         }
@@ -176,90 +168,35 @@ impl Monitor {
 
     /// What to ask the mux. `None` for a call that does not concern the mux.
     fn classify(&mut self, call: &Notification) -> Option<Call> {
-        let inode = || tcp::inode_at(call.thread, call.descriptor);
         match call.syscall {
             Syscall::Connect => {
                 let address = localhost(read_address(call)?)?;
                 is_tcp(call)
                     .then_some(Call::ConnectBy(address, Client { thread: call.thread, descriptor: call.descriptor }))
             }
-            Syscall::Bind => {
-                let address = read_address(call).filter(|address| address.port() != 0 && is_tcp(call))?;
-                remember(&mut self.bound, (inode()?, address));
-                Some(Call::Bind(address.port()))
-            }
             Syscall::Listen if is_tcp(call) => {
                 self.has_listened = true;
-                let inode = inode()?;
-                let picked = || tcp::bound().ok()?.iter().find(|entry| entry.inode == inode).map(|entry| entry.address);
-                let address = self.bound_to(inode).or_else(picked);
-                Some(Call::Listen(address.map(|address| SocketAddr::new(address.ip().to_canonical(), address.port()))))
+                let inode = tcp::inode_at(call.thread, call.descriptor)?;
+                let bound = tcp::bound().unwrap_or_default().into_iter().find(|entry| entry.inode == inode);
+                Some(Call::Listen(bound.map(|entry| entry.address)))
             }
             Syscall::Listen | Syscall::Probe(_) => None,
-            Syscall::SetOption { level, name } => {
-                remember(&mut self.options, (inode()?, SocketOption { level, name, value: read_argument(call)? }));
-                None
-            }
         }
     }
-
-    fn bound_to(&self, inode: u64) -> Option<SocketAddr> {
-        self.bound.iter().find(|(known, _)| *known == inode).map(|(_, address)| *address)
-    }
-
-    /// A connection to the host keeps a server without `SO_REUSEADDR` from binding that port, even for a minute after
-    /// the connection has closed. Engines forbid `pidfd_getfd`, so the option cannot be set on the server's own socket.
-    /// Instead the server gets a new socket that is bound already, with the options that it had set on its own.
-    ///
-    /// `None` means that the `bind` is to be carried out as it is.
-    fn bind_in_its_place(&mut self, notifier: &Notifier, held: &Held) -> Option<()> {
-        let (call, Call::Bind(_)) = (&held.notification, &held.call) else { return None };
-        let host_may_be_in_the_way: bool = frames::read_one(&mut held.connection.as_ref()?).ok()?;
-        if !host_may_be_in_the_way {
-            return None;
-        }
-        let inode = tcp::inode_at(call.thread, call.descriptor)?;
-        let address = self.bound_to(inode)?;
-        let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
-        let socket = net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None).ok()?;
-        for (_, option) in self.options.iter().rev().filter(|(of, _)| *of == inode) {
-            // An option that fails here has failed on the server's own socket too.
-            let _ = option.apply(socket.as_fd());
-        }
-        if sockopt::socket_reuseaddr(&socket).ok()? || net::bind(&socket, &address) != Err(Errno::ADDRINUSE) {
-            return None;
-        }
-        sockopt::set_socket_reuseaddr(&socket, true).and_then(|()| net::bind(&socket, &address)).ok()?;
-
-        let about = std::fs::read_to_string(format!("/proc/{}/fdinfo/{}", call.thread, call.descriptor)).ok()?;
-        let flags = i32::from_str_radix(about.lines().find_map(|line| line.strip_prefix("flags:"))?.trim(), 8).ok()?;
-        rustix::io::ioctl_fionbio(&socket, flags & libc::O_NONBLOCK != 0).ok()?;
-        remember(&mut self.bound, (rustix::fs::fstat(&socket).ok()?.st_ino, address));
-        notifier.replace(call, socket.as_fd(), flags & libc::O_CLOEXEC != 0).ok()
-    }
-}
-
-fn remember<T>(recent: &mut VecDeque<T>, new: T) {
-    recent.push_front(new);
-    recent.truncate(REMEMBERED);
 }
 
 fn is_tcp(call: &Notification) -> bool {
     let mut name = [0; 32];
     let path = format!("/proc/{}/fd/{}", call.thread, call.descriptor);
-    rustix::fs::getxattr(path, "system.sockprotoname", &mut name).is_ok() && name.starts_with(b"TCP")
-}
-
-/// Reads the socket address or the option value that the call points to.
-fn read_argument(call: &Notification) -> Option<Vec<u8>> {
-    let (pointer, length) = call.argument;
-    let mut bytes = vec![0; length.min(MAX_ARGUMENT)];
-    File::open(format!("/proc/{}/mem", call.thread)).ok()?.read_exact_at(&mut bytes, pointer).ok()?;
-    Some(bytes)
+    rustix::fs::getxattr(path, "system.sockprotoname", &mut name).is_ok()
+        && (name.starts_with(b"TCP") || name.starts_with(b"MPTCP"))
 }
 
 fn read_address(call: &Notification) -> Option<SocketAddr> {
-    decode_address(&read_argument(call)?)
+    let (pointer, length) = call.argument;
+    let mut bytes = vec![0; length.min(size_of::<libc::sockaddr_in6>())];
+    File::open(format!("/proc/{}/mem", call.thread)).ok()?.read_exact_at(&mut bytes, pointer).ok()?;
+    decode_address(&bytes)
 }
 
 fn decode_address(bytes: &[u8]) -> Option<SocketAddr> {

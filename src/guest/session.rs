@@ -17,9 +17,9 @@ use super::events::Events;
 use super::init::Init;
 use super::limits::Watch;
 use super::monitor::Monitor;
-use super::mux;
 use super::notices::Inbox;
 use super::writes::{self, Writes};
+use super::{mux, redirector};
 use crate::common::command::runner::{self, Job};
 use crate::common::model::logs::{self, OrLog};
 use crate::common::proto::{
@@ -29,7 +29,8 @@ use crate::common::proto::{
 use crate::common::sys::process::Forker;
 use crate::common::sys::seccomp::Notifier;
 use crate::common::sys::signals::SignalPipe;
-use crate::common::sys::sockets;
+use crate::common::sys::spawn::NetworkCalls;
+use crate::common::sys::{netfilter, sockets};
 
 struct Session {
     events: Events,
@@ -84,6 +85,8 @@ fn hand_out_sockets(mut relay: Relay, is_ipv6: bool) -> io::Result<()> {
     let family = if is_ipv6 { AddressFamily::INET6 } else { AddressFamily::INET };
     let socket = |_| socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None);
     let sockets: Vec<OwnedFd> = (0..SOCKETS_AT_ONCE).map(socket).collect::<Result<_, _>>()?;
+    // If the server has gone, such a connection must not lead back to the host.
+    sockets.iter().try_for_each(|socket| netfilter::exempt(socket, is_ipv6))?;
     relay.framed.send_with(&Handover, &sockets.iter().map(AsFd::as_fd).collect::<Vec<BorrowedFd<'_>>>())
 }
 
@@ -154,7 +157,12 @@ impl Session {
         // The command's daemons must stay this session's descendants, so that the monitor may read their memory.
         set_child_subreaper(Some(getpid())).map_err(io::Error::from)?;
         let (ours, theirs) = UnixDatagram::pair()?;
-        let job = Job::start(command, relay, program.as_deref(), Some(theirs.as_fd()), &self.forker)?;
+        let network = match command.monitor {
+            None => NetworkCalls::None,
+            Some(_) if redirector::runs(&workspace) => NetworkCalls::Listen,
+            Some(_) => NetworkCalls::ListenAndConnect,
+        };
+        let job = Job::start(command, relay, program.as_deref(), Some((theirs.as_fd(), network)), &self.forker)?;
         match Notifier::accept(ours.as_fd()) {
             Ok(notifier) => self.events.monitor = Some(Monitor::new(notifier, workspace, job.visible_pids.clone())),
             Err(cause) => relay.send(&ToCaller::Finding(Finding::Unmonitored(cause.to_string()))),

@@ -14,6 +14,9 @@ tests! {
     auto_follows_the_host_on_stream "procps",
     auto_follows_the_host_on_a_desktop_engine "root" "bindfs" "procps",
     under_auto_a_server_can_always_bind_and_is_there_at_once "python3",
+    signals_and_slow_servers_disturb_no_call_on_direct "python3",
+    signals_and_slow_servers_disturb_no_call_on_stream "python3",
+    a_held_connect_does_not_wait_for_a_slow_server,
     an_engine_that_refuses_the_filter_is_reported,
     init_writes_a_list_where_sudo_is_needed,
 }
@@ -124,6 +127,56 @@ except OSError: print('in use')"
     let login = s.spawn("exec node -e 'const s = http.createServer((_, r) => r.end(\"done\")).listen(0, \"127.0.0.1\", () => console.log(s.address().port))'");
     eventually("its port", || login.stdout().ends_with('\n'));
     assert!(request(login.stdout().trim().parse().unwrap(), "Host: localhost").ends_with("done"));
+}
+
+/// A server that accepts nothing, and the clients that fill its backlog.
+fn full_server() -> (u16, (TcpListener, TcpStream)) {
+    let listener = TcpListener::bind(("127.0.0.1", free_port())).unwrap();
+    rustix::net::listen(&listener, 0).unwrap();
+    let address = listener.local_addr().unwrap();
+    (address.port(), (listener, TcpStream::connect(address).unwrap()))
+}
+
+fn signals_and_slow_servers_disturb_no_call_on_direct() {
+    signals_and_slow_servers_disturb_no_call("direct");
+}
+
+fn signals_and_slow_servers_disturb_no_call_on_stream() {
+    signals_and_slow_servers_disturb_no_call("stream");
+}
+
+fn signals_and_slow_servers_disturb_no_call(transport: &str) {
+    let (mut s, host, (full, _held)) =
+        (Sandbox::workspace("host_ports = 'auto'"), host_server("127.0.0.1"), full_server());
+    s.env.insert("DUAL_TRANSPORT", transport.into());
+    s.copy("tests/localhost", "localhost");
+    assert_eq!(
+        s.ok(&format!("dual run python3 localhost/calls.py {host} {full} {} {}", free_port(), free_port())),
+        "bind bound\nhost host\nown True\nclosed ECONNREFUSED\nfull EINPROGRESS\nstorm True"
+    );
+    // A restart that dual did not make ends the redirector.
+    let container = s.json("dual status --json")["container"].as_str().unwrap().to_string();
+    docker(&["stop", "-t0", &container]);
+    docker(&["start", &container]);
+    has(s.ok("dual run cat /proc/net/unix"), &["/redirector"]);
+    let v6 = host_server("::1");
+    let program = format!("import socket; print(socket.create_connection(('::1', {v6})).recv(4).decode())");
+    assert_eq!(s.ok(&format!("dual run python3 -c \"{program}\"")), "host");
+}
+
+/// An attached container has no redirector, so the call itself is held there.
+fn a_held_connect_does_not_wait_for_a_slow_server() {
+    let (s, host, (full, _held)) = (Sandbox::workspace(""), host_server("127.0.0.1"), full_server());
+    let mount = format!("{0}:{0}", s.work.display());
+    let id = docker(&["run", "-d", "--label", &s.label(), "-v", &mount, &images::node(), "sleep", "600"]);
+    s.configure(&format!("container = '{id}'\nhost_ports = 'auto'"));
+    assert_eq!([host, free_port()].map(|port| s.ok(&dial(port))), ["host", "ECONNREFUSED"]);
+    let program = format!(
+        "const start = Date.now(); net.connect({full}, '127.0.0.1');
+        setTimeout(() => {{ console.log(String(Date.now() - start)); process.exit() }}, 10)"
+    );
+    let took: u32 = s.ok(&format!("node -e \"{program}\"")).parse().unwrap();
+    assert!(took < 4000, "the timer fired after {took} ms");
 }
 
 fn an_engine_that_refuses_the_filter_is_reported() {

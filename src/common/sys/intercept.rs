@@ -10,6 +10,8 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 
+use super::netfilter::attribute;
+
 /// The letters of "dual", so that no other program has this table.
 const TABLE: u32 = 0x6475_616c;
 /// The numbers of a rule's action and attributes, from linux/fib_rules.h.
@@ -71,12 +73,8 @@ fn rule(device: &str, prefix_length: u8, matching: &[(u16, &[u8])]) -> Vec<u8> {
 
 /// A route and a rule both begin with the family, seven more bytes, and flags.
 fn body(fields: [u8; 7], attributes: &[(u16, &[u8])]) -> Vec<u8> {
-    let mut bytes = [&[libc::AF_INET as u8][..], &fields, &[0; 4]].concat();
-    for (kind, value) in attributes {
-        bytes.extend([&(4 + value.len() as u16).to_ne_bytes()[..], &kind.to_ne_bytes(), value].concat());
-        bytes.resize(bytes.len().next_multiple_of(4), 0);
-    }
-    bytes
+    let attributes = attributes.iter().flat_map(|&(kind, value)| attribute(kind.into(), value));
+    [&[libc::AF_INET as u8][..], &fields, &[0; 4]].concat().into_iter().chain(attributes).collect()
 }
 
 fn send(kind: u16, flags: libc::c_int, body: &[u8]) -> io::Result<()> {

@@ -15,6 +15,8 @@ pub mod limits;
 pub mod listing;
 pub mod loader;
 #[cfg(linux)]
+pub mod netfilter;
+#[cfg(linux)]
 pub mod pids;
 pub mod poll;
 pub mod process;

@@ -1,4 +1,6 @@
 //! A seccomp filter that holds some of a command's system calls until its session has answered them.
+//!
+//! A handled signal interrupts a held call until the session has received it, so as few calls as possible are held.
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::{MaybeUninit, offset_of};
@@ -12,53 +14,10 @@ use rustix::net::{
 /// `AUDIT_ARCH_AARCH64` or `AUDIT_ARCH_X86_64`. Calls of another ABI pass.
 const ARCHITECTURE: u32 = if cfg!(target_arch = "aarch64") { 0xc000_00b7 } else { 0xc000_003e };
 
-/// The socket options for which `setsockopt` is held: those that decide who can reach or share a port, and those that
-/// only a listener takes. Options that clients set on every connection, such as `TCP_NODELAY`, would cost too much.
-const HELD_OPTIONS: [(i32, i32); 9] = [
-    (libc::SOL_SOCKET, libc::SO_REUSEADDR),
-    (libc::SOL_SOCKET, libc::SO_REUSEPORT),
-    (libc::SOL_SOCKET, libc::SO_BINDTODEVICE),
-    (libc::SOL_SOCKET, libc::SO_BINDTOIFINDEX),
-    (libc::IPPROTO_IP, libc::IP_FREEBIND),
-    (libc::IPPROTO_IPV6, libc::IPV6_FREEBIND),
-    (libc::IPPROTO_IPV6, libc::IPV6_V6ONLY),
-    (libc::IPPROTO_TCP, libc::TCP_DEFER_ACCEPT),
-    (libc::IPPROTO_TCP, libc::TCP_FASTOPEN),
-];
-
-/// The arguments of a `setsockopt`.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct SocketOption {
-    pub level: i32,
-    pub name: i32,
-    pub value: Vec<u8>,
-}
-
-impl SocketOption {
-    pub fn apply(&self, socket: BorrowedFd<'_>) -> io::Result<()> {
-        // Other options may take a pointer within their value.
-        if !HELD_OPTIONS.contains(&(self.level, self.name)) {
-            return Err(io::ErrorKind::InvalidInput.into());
-        }
-        let (value, length) = (self.value.as_ptr().cast(), self.value.len() as libc::socklen_t);
-        // SAFETY: for these options the kernel reads at most `length` bytes of plain data.
-        match unsafe { libc::setsockopt(socket.as_raw_fd(), self.level, self.name, value, length) } {
-            0 => Ok(()),
-            _ => Err(io::Error::last_os_error()),
-        }
-    }
-}
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Syscall {
     Connect,
-    Bind,
     Listen,
-    /// `setsockopt` for one of `HELD_OPTIONS`.
-    SetOption {
-        level: i32,
-        name: i32,
-    },
     /// `kill` with signal 0, of this pid.
     Probe(i32),
 }
@@ -70,7 +29,7 @@ pub struct Notification {
     pub thread: u32,
     pub syscall: Syscall,
     pub descriptor: u32,
-    /// Where the call's socket address or option value is in the caller's memory, and its length.
+    /// Where the call's socket address is in the caller's memory, and its length.
     pub argument: (u64, usize),
 }
 
@@ -78,13 +37,10 @@ pub struct Notification {
 pub struct Notifier(OwnedFd);
 
 /// Puts the filter on this process. Sends its notifier, or the reason that there is none, to `Notifier::accept` at the
-/// other end of `socket`. The filter holds the network's calls if `holds_network`, and a probe of any of `pids`.
-pub fn install_for(socket: BorrowedFd<'_>, holds_network: bool, pids: &[i32]) -> io::Result<()> {
-    let installed = if can_resume() {
-        install(&program(holds_network, pids))
-    } else {
-        Err(io::Error::other("Linux is older than 5.5"))
-    };
+/// other end of `socket`. The filter holds `calls`, and a probe of any of `pids`.
+pub fn install_for(socket: BorrowedFd<'_>, calls: &[libc::c_long], pids: &[i32]) -> io::Result<()> {
+    let installed =
+        if can_resume() { install(&program(calls, pids)) } else { Err(io::Error::other("Linux is older than 5.5")) };
     let (text, passed) = match &installed {
         Ok(notifier) => ("ok".into(), vec![notifier.as_fd()]),
         Err(cause) => (cause.to_string(), Vec::new()),
@@ -97,7 +53,7 @@ pub fn install_for(socket: BorrowedFd<'_>, holds_network: bool, pids: &[i32]) ->
 }
 
 /// The filter, in classic BPF.
-fn program(holds_network: bool, pids: &[i32]) -> Vec<sock_filter> {
+fn program(calls: &[libc::c_long], pids: &[i32]) -> Vec<sock_filter> {
     let statement = |code: u32, k: u32, jt: u8, jf: u8| sock_filter { code: code as u16, jt, jf, k };
     let load = |offset: usize| statement(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, offset as u32, 0, 0);
     let skip = |value: u32, if_equal: u8, if_not: u8| statement(libc::BPF_JMP | libc::BPF_JEQ, value, if_equal, if_not);
@@ -119,14 +75,7 @@ fn program(holds_network: bool, pids: &[i32]) -> Vec<sock_filter> {
     };
     let mut filter = vec![load(offset_of!(seccomp_data, arch)), skip(ARCHITECTURE, 1, 0), allow];
     filter.extend(pids.iter().flat_map(|&pid| hold_if(libc::SYS_kill, 0, (pid, 0))));
-    if holds_network {
-        filter.extend([libc::SYS_connect, libc::SYS_bind, libc::SYS_listen].into_iter().flat_map(hold_always));
-        let options: Vec<sock_filter> =
-            HELD_OPTIONS.into_iter().flat_map(|option| hold_if(libc::SYS_setsockopt, 1, option)).collect();
-        // Every other call jumps over the options at once.
-        filter.extend([load(offset_of!(seccomp_data, nr)), skip(libc::SYS_setsockopt as u32, 0, options.len() as u8)]);
-        filter.extend(options);
-    }
+    filter.extend(calls.iter().copied().flat_map(hold_always));
     filter.push(allow);
     filter
 }
@@ -176,13 +125,11 @@ impl Notifier {
             let mut call: libc::seccomp_notif = std::mem::zeroed();
             (libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &raw mut call) == 0).then_some(call)?
         };
-        let [first, second, third, fourth, fifth, _] = call.data.args;
+        let [first, second, third, ..] = call.data.args;
         let (syscall, pointer, length) = match call.data.nr.into() {
             libc::SYS_connect => (Syscall::Connect, second, third),
-            libc::SYS_bind => (Syscall::Bind, second, third),
             libc::SYS_listen => (Syscall::Listen, 0, 0),
-            libc::SYS_kill => (Syscall::Probe(first as i32), 0, 0),
-            _ => (Syscall::SetOption { level: second as i32, name: third as i32 }, fourth, fifth),
+            _ => (Syscall::Probe(first as i32), 0, 0),
         };
         let argument = (pointer, length as u32 as usize);
         Some(Notification { id: call.id, thread: call.pid, syscall, descriptor: first as u32, argument })
@@ -196,23 +143,6 @@ impl Notifier {
     /// Has the call return 0, without carrying it out.
     pub fn succeed(&self, call: &Notification) {
         self.respond(call, 0);
-    }
-
-    /// Puts another socket in the place of the call's, and has the call return 0.
-    pub fn replace(&self, call: &Notification, socket: BorrowedFd<'_>, closes_on_exec: bool) -> io::Result<()> {
-        let request = libc::seccomp_notif_addfd {
-            id: call.id,
-            flags: libc::SECCOMP_ADDFD_FLAG_SETFD as u32,
-            srcfd: socket.as_raw_fd() as u32,
-            newfd: call.descriptor,
-            newfd_flags: if closes_on_exec { libc::O_CLOEXEC as u32 } else { 0 },
-        };
-        // SAFETY: the request only reads this struct.
-        if unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &raw const request) } < 0 {
-            return Err(io::Error::last_os_error());
-        }
-        self.succeed(call);
-        Ok(())
     }
 
     /// The request fails only if the calling process has gone, so its error is ignored.

@@ -38,9 +38,28 @@ pub struct Spawn<'a> {
 pub struct Filter<'a> {
     /// Its notifier, or the cause of a failure, is sent here.
     pub socket: BorrowedFd<'a>,
-    pub holds_network: bool,
+    pub network: NetworkCalls,
     /// `kill` with signal 0 is held for these.
     pub pids: &'a [i32],
+}
+
+#[derive(Clone, Copy)]
+#[cfg_attr(not(linux), expect(dead_code))]
+pub enum NetworkCalls {
+    None,
+    Listen,
+    ListenAndConnect,
+}
+
+#[cfg(linux)]
+impl NetworkCalls {
+    fn numbers(self) -> &'static [libc::c_long] {
+        match self {
+            Self::None => &[],
+            Self::Listen => &[libc::SYS_listen],
+            Self::ListenAndConnect => &[libc::SYS_listen, libc::SYS_connect],
+        }
+    }
 }
 
 /// Why a command did not start.
@@ -98,7 +117,7 @@ impl Spawn<'_> {
             return Err(Refusal::Directory);
         }
         #[cfg(linux)]
-        self.filter.map_or(Ok(()), |it| super::seccomp::install_for(it.socket, it.holds_network, it.pids))?;
+        self.filter.map_or(Ok(()), |it| super::seccomp::install_for(it.socket, it.network.numbers(), it.pids))?;
         // SAFETY: the child goes on only to exec, or to write to a descriptor from `above` on and exit.
         unsafe { arrange(&self.descriptors, above) }?;
         self.limits.adopt();

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -27,7 +28,11 @@ pub fn of_process(pid: i32) -> Directories {
 }
 
 pub async fn of_connection(connection: &TcpStream) -> Directories {
-    of_process(caller::process(connection.peer_addr().ok()?, connection.local_addr().ok()?).await?)
+    of_client(connection.peer_addr().ok()?, connection.local_addr().ok()?).await
+}
+
+pub async fn of_client(from: SocketAddr, to: SocketAddr) -> Directories {
+    of_process(caller::process(from, to).await?)
 }
 
 /// The inode of the caller's socket.

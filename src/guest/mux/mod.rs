@@ -6,6 +6,7 @@ mod listeners;
 mod offers;
 mod outbound;
 mod ports;
+mod redirects;
 mod servers;
 pub mod stack_socket;
 
@@ -23,10 +24,10 @@ use tokio::net::unix::pipe;
 use self::offers::Offers;
 use self::ports::Ports;
 use crate::common::model::logs::{self, OrLog};
-use crate::common::proto::link::{self, Answer, Channel, Link, Mode, Socket, ToGuest};
+use crate::common::proto::link::{self, Answer, Channel, Link, Mode, Server, Socket, ToGuest};
 use crate::common::proto::{Framed, Greeting, SessionRequest};
 use crate::common::sys::cgroup::Cgroup;
-use crate::common::sys::descriptors;
+use crate::common::sys::{descriptors, netfilter};
 
 /// On loopback, a connection takes time only if the server's backlog is full.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(120);
@@ -84,12 +85,7 @@ async fn serve_channel(channel: Channel, sessions: SocketAddr, ports: Rc<Ports>,
             std::thread::Builder::new().name("sync".into()).spawn(move || super::sync::serve(theirs))?;
             Socket::unix(ours)?
         }
-        ToGuest::Tcp(server) => {
-            let addresses: Vec<std::net::SocketAddr> =
-                server.addresses.iter().map(|&ip| (ip, server.port).into()).collect();
-            let connected = tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(&addresses[..])).await?;
-            Socket::tcp(connected?)?
-        }
+        ToGuest::Tcp(server) => Socket::tcp(tokio::time::timeout(CONNECT_TIMEOUT, connect(&server)).await??)?,
         ToGuest::Watch(watch) => return link::send(&mut &channel, &ports.watch(watch).await?).await,
         ToGuest::Kill(port) => {
             let killed = servers::kill(port).await?;
@@ -106,6 +102,23 @@ async fn serve_channel(channel: Channel, sessions: SocketAddr, ports: Rc<Ports>,
     };
     link::join(channel, socket).await;
     Ok(())
+}
+
+/// If the server has gone, the connection must not lead back to the host.
+async fn connect(server: &Server) -> io::Result<TcpStream> {
+    let mut outcome = Err(io::ErrorKind::AddrNotAvailable.into());
+    for &ip in &server.addresses {
+        let attempt = async {
+            let socket = link::socket_for((ip, server.port).into())?;
+            netfilter::exempt(&socket, ip.is_ipv6())?;
+            socket.connect((ip, server.port).into()).await
+        };
+        outcome = attempt.await;
+        if outcome.is_ok() {
+            break;
+        }
+    }
+    outcome
 }
 
 async fn report_servers(mut channel: &Channel, states: &Path) -> io::Result<()> {

@@ -1,10 +1,11 @@
 //! Carries connections from the container's localhost to the host's.
 //!
-//! A reserved port has a listener all the time. Any other port has one only from a held `connect` until that connection
-//! arrives. So the port stays free for a server, and a connection is refused if the host has no server there either.
+//! A reserved port has a listener all the time. Any other port stays free for a server, and a connection to it is refused
+//! if the host has no server there either. The redirector leads such a connection to another port. Without a redirector,
+//! the port has a listener from a held `connect` until that connection arrives.
 
 use std::cell::{LazyCell, RefCell};
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::net::SocketAddr;
 use std::rc::Rc;
@@ -16,11 +17,12 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::callers::{self, Directories, Expected};
 use super::listeners::{self, listen};
-use crate::common::proto::link::{self, Channel, Dialed, LOOPBACKS, Link, Socket, ToHost};
+use super::redirects::Redirects;
+use crate::common::proto::link::{self, Channel, Dialed, LOOPBACKS, Link, Socket, ToHost, Waits};
 use crate::common::sys::tcp;
 use crate::guest::monitor::Client;
 
-/// How long a resumed `connect` may take to arrive, and how long a `bind` may take to be followed by `listen`.
+/// How long a resumed `connect` may take to arrive, and a resumed `listen` to take its port.
 const CALL_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Outbound {
@@ -29,10 +31,9 @@ pub struct Outbound {
     /// The clients whose `connect` was resumed, and has not yet arrived. Each address here has a listener.
     waiting: RefCell<BTreeMap<SocketAddr, VecDeque<Waiting>>>,
     expected: Rc<Expected>,
-    /// When a server last tried to bind each port.
+    /// When a server last tried to listen on each port.
     claimed: RefCell<BTreeMap<u16, Instant>>,
-    /// The ports on which `open` has ever listened.
-    used: RefCell<BTreeSet<u16>>,
+    redirects: Rc<Redirects>,
 }
 
 struct Waiting {
@@ -51,7 +52,7 @@ impl Outbound {
             waiting: RefCell::default(),
             expected: Rc::default(),
             claimed: RefCell::default(),
-            used: RefCell::default(),
+            redirects: Rc::default(),
         }
     }
 
@@ -73,6 +74,26 @@ impl Outbound {
         }
     }
 
+    /// The port to which a new connection is to be led, if the host has a server for it and the container has none.
+    pub async fn redirect(&self, from: SocketAddr, to: SocketAddr) -> io::Result<Option<u16>> {
+        if self.waiting.borrow().contains_key(&to) || !listeners::inodes_on(to.port())?.is_empty() {
+            return Ok(None);
+        }
+        let caller = async || callers::of_client(from, to).await;
+        if self.reserved.borrow().contains_key(&to) {
+            self.expected.add(to.port(), caller().await);
+            return Ok(None);
+        }
+        let channel = match dial(&self.link, to, Waits::Packet, caller).await {
+            Ok(None) => dial(&self.link, to, Waits::Nothing, caller).await,
+            dialed => dialed,
+        };
+        match channel {
+            Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => Ok(None),
+            channel => channel?.map(|channel| self.redirects.expect(from, to, channel)).transpose(),
+        }
+    }
+
     /// Makes the process's `connect` to that address reach the host, if the host has a server there and the container
     /// has none.
     pub async fn open(self: &Rc<Self>, address: SocketAddr, client: Option<Client>) -> io::Result<()> {
@@ -88,14 +109,13 @@ impl Outbound {
             expect();
             return Ok(());
         }
-        let channel = dial(&self.link, address, true, async || expect()).await?;
+        let channel = dial(&self.link, address, Waits::Call, async || expect()).await?;
         if self.claimed.borrow().get(&address.port()).is_some_and(|since| since.elapsed() < CALL_TIMEOUT) {
             return Ok(());
         }
         let mut waiting = self.waiting.borrow_mut();
         if !waiting.contains_key(&address) {
             link::spawn(Rc::clone(self).receive(listen(address)?, address));
-            self.used.borrow_mut().insert(address.port());
         }
         let socket = match (&channel, client) {
             (None, Some(Client { thread, descriptor })) => tcp::inode_at(thread, descriptor),
@@ -139,11 +159,6 @@ impl Outbound {
             claim();
         }
     }
-
-    /// Whether an open or closing connection to the host may occupy this port.
-    pub fn has_used(&self, port: u16) -> bool {
-        self.used.borrow().contains(&port)
-    }
 }
 
 async fn serve(link: Link, expected: Rc<Expected>, listener: TcpListener, address: SocketAddr) {
@@ -155,7 +170,8 @@ async fn serve(link: Link, expected: Rc<Expected>, listener: TcpListener, addres
 fn carry(link: Link, expected: &Expected, caller: TcpStream, address: SocketAddr) {
     let held = expected.take(address.port());
     link::spawn(link::logged("reach a port of the host", async move {
-        let channel = dial(&link, address, false, async || callers::of_connection(&caller).await.or(held)).await;
+        let channel =
+            dial(&link, address, Waits::Nothing, async || callers::of_connection(&caller).await.or(held)).await;
         join(channel.and_then(|channel| channel.ok_or(io::ErrorKind::InvalidData.into())), caller).await
     }));
 }
@@ -164,10 +180,10 @@ fn carry(link: Link, expected: &Expected, caller: TcpStream, address: SocketAddr
 async fn dial(
     link: &Link,
     address: SocketAddr,
-    can_refuse: bool,
+    waits: Waits,
     caller: impl AsyncFnOnce() -> Directories,
 ) -> io::Result<Option<Channel>> {
-    let (mut dialed, channel): (Dialed, Channel) = link.ask(&ToHost::Host { address, can_refuse }).await?;
+    let (mut dialed, channel): (Dialed, Channel) = link.ask(&ToHost::Host { address, waits }).await?;
     if dialed == Dialed::WhoCalls {
         link::send(&mut &channel, &caller().await).await?;
         dialed = tokio::time::timeout(link::HEAD_TIMEOUT, link::receive(&mut &channel)).await??;

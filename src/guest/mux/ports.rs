@@ -136,7 +136,9 @@ impl Ports {
     }
 
     async fn accept(self: Rc<Self>, socket: UnixListener) {
-        let is_owner = |session: &UnixStream| peer_uid(session.as_fd()) == Some(rustix::process::geteuid().as_raw());
+        // The redirector is root's.
+        let owners = [rustix::process::geteuid().as_raw(), 0];
+        let is_owner = |session: &UnixStream| peer_uid(session.as_fd()).is_some_and(|uid| owners.contains(&uid));
         loop {
             let session = link::accept_if(&socket, is_owner).await;
             link::spawn(link::logged("answer a session", Rc::clone(&self).answer(session)));
@@ -149,9 +151,10 @@ impl Ports {
         match link::receive(&mut session).await? {
             Call::Connect(address) => self.outbound.open(address, None).await,
             Call::ConnectBy(address, client) => self.outbound.open(address, Some(client)).await,
+            Call::Syn { from, to } => link::send(&mut session, &self.outbound.redirect(from, to).await?).await,
             Call::Bind(port) => {
                 self.outbound.make_way(port).await;
-                link::send(&mut session, &self.outbound.has_used(port)).await
+                Ok(())
             }
             Call::Listen(address) => {
                 if let Some(address) = address {

@@ -20,9 +20,9 @@ async fn answer(broker: Rc<Broker>, channel: Channel) -> io::Result<()> {
             channel.answer(&Answer::Accepted).await?;
             return link::send(&mut &channel, &broker.publish(servers).await).await;
         }
-        Ok(ToHost::Host { address, can_refuse }) if broker.may_reach(address) => {
+        Ok(ToHost::Host { address, waits }) if broker.may_reach(address) => {
             channel.answer(&Answer::Accepted).await?;
-            return broker.join_host(channel, address, can_refuse).await;
+            return broker.join_host(channel, address, waits).await;
         }
         Ok(ToHost::Sibling(directories)) => {
             channel.answer(&Answer::Accepted).await?;

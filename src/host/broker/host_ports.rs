@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::{Broker, port_holder};
 use crate::common::model::localhost::HostPorts;
 use crate::common::model::spec::{Access, ContainerSpec};
-use crate::common::proto::link::{self, Channel, Dialed, LOOPBACKS, Socket};
+use crate::common::proto::link::{self, Channel, Dialed, LOOPBACKS, Socket, Waits};
 use crate::host::config::place::Place;
 use crate::host::daemon::router::{Call, HostProgram, Parties, RouterReply};
 use crate::host::router::host_programs::both_loopbacks;
@@ -21,6 +21,8 @@ use crate::host::state::names;
 
 /// The pause between questions to a router that is being replaced.
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
+/// How long a client's thread waits for a server. On loopback, only a server with a full backlog takes any time.
+const HELD_DIAL_TIMEOUT: Duration = Duration::from_millis(50);
 
 /// A socket that has its own address before it connects.
 struct Bound {
@@ -37,8 +39,8 @@ impl Broker {
     }
 
     /// Connects on the host, tells the container whether that worked, and joins the channel to the connection.
-    pub async fn join_host(&self, channel: Channel, address: SocketAddr, can_refuse: bool) -> io::Result<()> {
-        let connected = self.connect(&channel, address, can_refuse).await;
+    pub async fn join_host(&self, channel: Channel, address: SocketAddr, waits: Waits) -> io::Result<()> {
+        let connected = self.connect(&channel, address, waits).await;
         let dialed = match connected {
             Ok(Some(_)) => Dialed::Connected,
             Ok(None) => Dialed::WouldConnect,
@@ -51,16 +53,24 @@ impl Broker {
         Ok(())
     }
 
-    /// Returns `None` where a held `connect` may go on, but the server depends on who arrives.
-    async fn connect(&self, channel: &Channel, address: SocketAddr, can_refuse: bool) -> io::Result<Option<TcpStream>> {
-        let port = address.port();
+    /// Returns `None` where a held `connect` may go on, but the server depends on who arrives, or is slow to accept.
+    async fn connect(&self, channel: &Channel, address: SocketAddr, waits: Waits) -> io::Result<Option<TcpStream>> {
+        let (port, can_refuse) = (address.port(), waits != Waits::Nothing);
+        let dial = async |socket, addresses: &[IpAddr], port| {
+            let dialing = self.dial(socket, addresses, port);
+            if waits == Waits::Call {
+                timeout(HELD_DIAL_TIMEOUT, dialing).await.unwrap_or(Ok(None))
+            } else {
+                dialing.await
+            }
+        };
         let socket = bound(address.ip()).or_else(|_| bound(LOOPBACKS[0]))?;
         let (is_held, has_claims) = match self.ask_router(&socket, port, can_refuse, None).await? {
             RouterReply::Contested { is_held, has_claims } => (is_held, has_claims),
             RouterReply::Verdict(true) if let Some(on_host) = self.ports.on_host(port) => {
-                return self.dial(socket, &[LOOPBACKS[0]], on_host).await;
+                return dial(socket, &[LOOPBACKS[0]], on_host).await;
             }
-            RouterReply::Verdict(true) => return self.dial(socket, &both_loopbacks(address.ip()), port).await,
+            RouterReply::Verdict(true) => return dial(socket, &both_loopbacks(address.ip()), port).await,
             _ => return Err(refused()),
         };
         let host_program = if is_held { None } else { self.host_program(address).await? };
@@ -68,14 +78,14 @@ impl Broker {
         let addresses =
             host_program.as_ref().map_or_else(|| both_loopbacks(address.ip()).into(), |it| it.addresses.clone());
         if !has_claims && !host_program.as_ref().is_some_and(|program| self.is_of_repository(program)) {
-            return self.dial(socket, &addresses, port).await;
+            return dial(socket, &addresses, port).await;
         }
         let parties = Parties { caller: self.ask_who_calls(channel).await?, host_program };
         let socket = if socket.from.is_ipv4() { socket } else { bound(LOOPBACKS[0])? };
         match self.ask_router(&socket, port, can_refuse, Some(parties)).await? {
             RouterReply::Verdict(true) if can_refuse => Ok(None),
-            RouterReply::Verdict(true) => self.dial(socket, &addresses, port).await,
-            RouterReply::Through { port } => self.dial(socket, &[LOOPBACKS[0]], port).await,
+            RouterReply::Verdict(true) => dial(socket, &addresses, port).await,
+            RouterReply::Through { port } => dial(socket, &[LOOPBACKS[0]], port).await,
             _ => Err(refused()),
         }
     }

@@ -191,7 +191,7 @@ async fn a_silent_supervisor_is_a_failure_and_holds_up_no_other_request() {
 #[tokio::test(start_paused = true)]
 async fn the_container_is_refused_what_it_is_not_offered() {
     with_broker(async |running| {
-        let host_port = ToHost::Host { address: "127.0.0.1:1".parse().unwrap(), can_refuse: true };
+        let host_port = ToHost::Host { address: "127.0.0.1:1".parse().unwrap(), waits: link::Waits::Call };
         for request in [host_port, ToHost::Engine] {
             let refusal = running.supervisor.open(&request).await.unwrap().accepted().await.unwrap_err();
             assert!(refusal.to_string().contains("does not offer"), "{request:?}: {refusal}");

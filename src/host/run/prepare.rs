@@ -113,6 +113,10 @@ impl workspace::Runner for Runner<'_> {
         sudo::write_wrapper(dir, record)?;
         record.links_engine = last.as_ref().is_some_and(|last| last.links_engine);
         link_engine(record, dir, self.invocation);
+        let is_unchanged = |last: &Record| last.started_at == record.started_at && last.build == record.build;
+        if record.monitors_calls() && !last.as_ref().is_some_and(|last| is_unchanged(last) && last.monitors_calls()) {
+            site_of(&record.spec).start_redirector(record, &dir.id, self.invocation).or_log("start the redirector");
+        }
         record.hosts =
             last.as_ref().filter(|last| last.started_at == record.started_at).and_then(|last| last.hosts.clone());
         record.host_names =

@@ -168,10 +168,11 @@ fn hello_timeout(record: &Record) -> Duration {
 
 /// A broker ends when its container does, so a missing one may mean a restart. That takes the stubs away, without which
 /// the image's own programs would run, and it makes a dev container's start commands due again. Podman 4 also drops the
-/// limits that were set live.
+/// limits that were set live, and every engine ends the redirector.
 fn must_notice_restart(record: &Record, workspace: &TrustedWorkspace) -> bool {
     let needs_stubs = record.grants.docker != Docker::None || !record.grants.host_commands.is_empty();
     needs_stubs
+        || record.monitors_calls()
         || workspace.settings.limits != Limits::default()
         || workspace.settings.dev_container.as_ref().is_some_and(DevContainer::runs_at_start)
 }

@@ -52,6 +52,11 @@ pub trait Site: Sync {
     /// Runs a command to its end, with all of its output on stderr. Returns its exit code.
     fn run_as_root(&self, record: &Record, request: ExecRequest, invocation: &Invocation) -> Result<i64>;
 
+    /// Starts the workspace's redirector, if the container can have one. Without it, each `connect` is held instead.
+    fn start_redirector(&self, _record: &Record, _workspace: &str, _invocation: &Invocation) -> Result<()> {
+        Ok(())
+    }
+
     /// Puts these lines in the container's /etc/hosts. Returns false if that has failed.
     fn set_hosts(&self, record: &Record, supervisor: &[String], lines: &str, invocation: &Invocation) -> Result<bool>;
 

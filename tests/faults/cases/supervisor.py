@@ -2,6 +2,7 @@
 
 import socket
 import threading
+from pathlib import Path
 
 from harness import Lab, case, expect, given, soon
 
@@ -78,7 +79,7 @@ print(*(server.getsockopt(*option) for option in options))
 
 @case("python3")
 def server_keeps_its_socket_options_on_a_port_that_led_to_the_host(lab: Lab) -> None:
-    """A connection to the host is in the way of this server, so dual binds another socket in place of the server's."""
+    """A connection to the host is open on the port of this server, which must keep its own socket."""
     port = lab.port()
     with socket.create_server(("::1", port), family=socket.AF_INET6) as host:
         def greet() -> None:
@@ -91,3 +92,27 @@ def server_keeps_its_socket_options_on_a_port_that_led_to_the_host(lab: Lab) -> 
         lab.write("bind.py", BIND_AFTER_A_CALL)
         seen = lab.sh(f"dual run python3 bind.py {port}")
         expect(seen.out == "1 1", "the server's options were lost", seen)
+
+
+MULTIPATH_SERVER = """
+import signal, socket, sys
+listener = socket.socket(socket.AF_INET, socket.SOCK_STREAM, 262)
+listener.bind(("127.0.0.1", int(sys.argv[1])))
+listener.listen()
+open("up-" + sys.argv[1], "w").close()
+signal.pause()
+"""
+
+
+@case("python3")
+def multipath_listener_accepts_at_once(lab: Lab) -> None:
+    """Go's listeners are MPTCP from 1.24 on. On a kernel without it they are TCP, and so is this one."""
+    switch = Path("/proc/sys/net/mptcp/enabled")
+    has_multipath = switch.exists() and switch.read_text().strip() == "1"
+    lab.workspace('host_ports = "auto"', image="host")
+    lab.write("server.py", MULTIPATH_SERVER if has_multipath else MULTIPATH_SERVER.replace("262", "0"))
+    for port in [lab.port() for _ in range(3)]:
+        lab.start(f"dual run python3 server.py {port}")
+        lab.await_file(f"up-{port}")
+        with socket.socket() as client:
+            expect(client.connect_ex(("127.0.0.1", port)) == 0, "the host refused after `listen` had returned")

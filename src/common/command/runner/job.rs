@@ -15,6 +15,7 @@ use super::spawn;
 use crate::common::proto::{Command, Outcome, Refusal, Relay, TERMINAL, ToCaller, ToRunner};
 use crate::common::sys::process::Forker;
 use crate::common::sys::signals::{self, LinuxSignal, SignalPipe};
+use crate::common::sys::spawn::NetworkCalls;
 
 pub struct Job {
     /// The command's pid, which is also its process group.
@@ -31,12 +32,12 @@ pub struct Job {
 }
 
 impl Job {
-    /// `program` runs in place of the one that the command names. `monitor` is the `socket` of a `Filter`.
+    /// `program` runs in place of the one that the command names. `monitor` has the `socket` and the `network` of a `Filter`.
     pub fn start(
         command: Command,
         relay: &mut Relay,
         program: Option<&Path>,
-        monitor: Option<BorrowedFd<'_>>,
+        monitor: Option<(BorrowedFd<'_>, NetworkCalls)>,
         forker: &Forker,
     ) -> Result<Self, Refusal> {
         let pty = command.terminal.as_ref().map(|terminal| Pty::open(terminal, relay)).transpose()?;

@@ -15,7 +15,7 @@ use super::pty::Pty;
 use crate::common::proto::{Command, Descriptor, End, Reading, Refusal, Relay};
 use crate::common::sys::descriptors;
 use crate::common::sys::process::{self, Forker, Launch};
-use crate::common::sys::spawn::{Filter, Spawn};
+use crate::common::sys::spawn::{Filter, NetworkCalls, Spawn};
 
 /// Starts the command as the leader of a new process group, and returns its pid.
 pub fn spawn(
@@ -23,7 +23,7 @@ pub fn spawn(
     program: Option<&Path>,
     relay: &mut Relay,
     pty: Option<&Pty>,
-    monitor: Option<BorrowedFd<'_>>,
+    monitor: Option<(BorrowedFd<'_>, NetworkCalls)>,
     forker: &Forker,
 ) -> Result<Pid, Refusal> {
     let spawn = Spawn {
@@ -33,11 +33,7 @@ pub fn spawn(
         directory: OsStr::from_bytes(&command.directory).as_ref(),
         directory_inode: command.directory_inode,
         foreground: pty.and_then(Pty::foreground),
-        filter: monitor.map(|socket| Filter {
-            socket,
-            holds_network: command.monitor.is_some(),
-            pids: &command.visible_pids,
-        }),
+        filter: monitor.map(|(socket, network)| Filter { socket, network, pids: &command.visible_pids }),
         limits: &command.limits,
         signals: &command.signals,
     };

@@ -155,7 +155,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let frames = messages.into_iter().chain(flows.iter().map(encode_flow));
     let frames: Vec<Vec<u8>> = frames.map(|frame| [b"\x02\0\0\0\x01\0\0\0hi", &frame[..]].concat()).collect();
     let server = Server { port: 3000, addresses: LOOPBACKS.into() };
-    let host = ToHost::Host { address: (LOOPBACKS[1], 5432).into(), can_refuse: true };
+    let host = ToHost::Host { address: (LOOPBACKS[1], 5432).into(), waits: super::Waits::Call };
     let channels = [ToHost::Call, ToHost::Servers(vec![server]), ToHost::Engine, host]
         .map(|open| [&encode(&open)[..], b"\0\0\0\x02hi\0\0\0\x01!\0\0\0\0"].concat());
     // A frame of yamux has a version, a kind, flags, a stream and a length.

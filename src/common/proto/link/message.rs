@@ -40,17 +40,23 @@ pub enum ToHost {
     /// Every server that listens now. The answer is followed by a `Published`.
     Servers(Vec<Server>),
     /// A connection to the host's localhost. The answer is followed by a `Dialed`.
-    Host {
-        address: SocketAddr,
-        /// The client's `connect` is still being held, so it can still be refused.
-        can_refuse: bool,
-    },
+    Host { address: SocketAddr, waits: Waits },
     /// A command to run on the host. A session follows, as after `ToGuest::Command`.
     Call,
     /// A connection to the engine's socket.
     Engine,
     /// A caller's directories. The answer is followed by the sibling that the caller is in, if any.
     Sibling(Vec<PathBuf>),
+}
+
+/// What is being held of a client's connection. A connection of which something is held can still be refused.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Waits {
+    Nothing,
+    /// Its first packet. The client goes on meanwhile.
+    Packet,
+    /// The `connect` itself, which stops the client's thread.
+    Call,
 }
 
 /// What has come of a `ToHost::Host`.

@@ -34,7 +34,7 @@ use tokio_util::compat::TokioAsyncReadCompatExt;
 pub use yamux::Mode;
 
 pub use self::channel::Channel;
-pub use self::message::{Answer, Dialed, Killed, Published, Server, ToGuest, ToHost, Watch};
+pub use self::message::{Answer, Dialed, Killed, Published, Server, ToGuest, ToHost, Waits, Watch};
 use self::read_ahead::ReadAhead;
 pub use self::sockets::{LOOPBACKS, abort, accept, accept_if, is_the_user_on_the_host, socket_for};
 pub use self::tunnel::{Socket, join};

@@ -16,6 +16,7 @@ use super::facts::Facts;
 use super::labels::{DISPOSABLE_LABEL, HOME_LABEL, ID_LABEL, SPEC_LABEL, WORKSPACE_LABEL};
 use super::{Engine, hostname, limits, run_options, shares, supervisor};
 use crate::common::model::dev_container::Fields;
+use crate::common::model::localhost::HostPorts;
 use crate::common::model::logs::OrLog;
 use crate::common::model::mount::{Mount, Source};
 use crate::common::model::settings::{Processes, Settings};
@@ -161,6 +162,7 @@ impl NewContainer<'_> {
                 sysctls: self
                     .wants_ipv6()
                     .then(|| HashMap::from([("net.ipv6.conf.lo.disable_ipv6".into(), "0".into())])),
+                cap_add: self.wants_redirector().then(|| vec!["NET_ADMIN".into()]),
                 shm_size: Some(limits::shared_memory(settings.limits)),
                 pids_limit: facts.process_limit,
                 userns_mode: facts.users.namespace_mode().map(String::from),
@@ -192,6 +194,11 @@ impl NewContainer<'_> {
 
     pub fn has_engines_pids(&self) -> bool {
         self.settings.processes == Processes::Host || self.spec.process_tools.is_some()
+    }
+
+    /// The redirector needs `NET_ADMIN`. Docker gives that only to root, but Podman would give it to every command.
+    pub fn wants_redirector(&self) -> bool {
+        self.settings.localhost.host_ports == HostPorts::Auto && !self.settings.shares_network && !self.facts.is_podman
     }
 
     /// Docker turns IPv6 off in a container, and servers that bind `::1` then fail.

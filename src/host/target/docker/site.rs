@@ -2,6 +2,7 @@
 
 use super::exec::watched;
 use super::{Attached, Docker, Engine, Exec, ExecRequest, Service, limits, supervisor};
+use crate::common::model::backend::Backend;
 use crate::common::model::invocation::Invocation;
 use crate::common::model::logs::OrLog;
 use crate::common::model::record::{Record, TransportChoice};
@@ -61,6 +62,21 @@ impl Site for OnEngine {
 
     fn run_as_root(&self, record: &Record, request: ExecRequest, invocation: &Invocation) -> Result<i64> {
         Engine::find(invocation)?.run_as_root(record, request)
+    }
+
+    /// The network of an attached container is not dual's to change, and neither is the engine's own.
+    fn start_redirector(&self, record: &Record, workspace: &str, invocation: &Invocation) -> Result<()> {
+        let engine = Engine::find(invocation)?;
+        let (Some(supervisor), Some(found)) = (record.transport.supervisor(), engine.inspect(&record.id)?) else {
+            return Ok(());
+        };
+        let host = found.host_config.unwrap_or_default();
+        let has_capability = host.cap_add.iter().flatten().any(|name| name.ends_with("NET_ADMIN"));
+        if has_capability && record.spec.backend != Backend::Attached && host.network_mode.as_deref() != Some("host") {
+            let user = record.user.clone().or_else(|| found.config?.user).unwrap_or_default();
+            engine.exec_as_root(record, [supervisor, &["redirector".into(), workspace.into(), user]].concat())?;
+        }
+        Ok(())
     }
 
     fn set_hosts(&self, record: &Record, supervisor: &[String], lines: &str, invocation: &Invocation) -> Result<bool> {

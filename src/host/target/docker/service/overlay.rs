@@ -127,8 +127,12 @@ impl ServiceOverlay<'_> {
         if facts.has_selinux {
             security_options.push("label=disable".into());
         }
+        let mut capabilities = list("CapAdd");
+        if self.request.wants_redirector() && self.written.text("network_mode") != Some("host") {
+            capabilities.push("NET_ADMIN".into());
+        }
         let groups = self.request.groups();
-        for (key, values) in [("cap_add", list("CapAdd")), ("security_opt", security_options), ("group_add", groups)] {
+        for (key, values) in [("cap_add", capabilities), ("security_opt", security_options), ("group_add", groups)] {
             // Compose refuses a list that has a value twice.
             for value in values.iter().filter(|value| !self.written.list(key).contains(value)) {
                 set(service, key, json!([value]));
