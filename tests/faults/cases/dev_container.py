@@ -74,6 +74,15 @@ def command_replaces_no_other_service_whose_definition_changed(lab: Lab) -> None
     expect(note_in(lab, "db", "echo $NEW") == "yes", "the rebuild left the old service")
 
 
+@case("compose-5")
+def folder_that_only_codespaces_would_mount_is_the_workspace(lab: Lab) -> None:
+    stack(lab)
+    settings = {"workspaceFolder": "/workspaces/${localWorkspaceFolderBasename}", "postCreateCommand": "touch made"}
+    lab.write(".devcontainer.json", json.dumps({"dockerComposeFile": "compose.yaml", "service": "app", **settings}))
+    lab.ok("dual trust; dual up")
+    expect((lab.ws / "made").exists(), "the create command did not run in the workspace")
+
+
 @case("git", "compose-5")
 def folder_that_names_the_main_checkout_is_the_worktrees_own(lab: Lab) -> None:
     lab.ws = lab.root / "code" / f"{lab.tag}-shop"

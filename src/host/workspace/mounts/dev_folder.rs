@@ -11,6 +11,14 @@ use crate::host::workspace::{Result, WorkspaceError};
 
 /// Call this when the spec has the mounts that the dev container's files ask for.
 pub fn make_own(spec: &mut ContainerSpec, folder: &Path) -> Result<()> {
+    // Codespaces mounts the checkout in /workspaces whatever the compose files say, and some files rely on that.
+    let in_codespaces: PathBuf = folder.components().take(3).collect();
+    if in_codespaces.parent() == Some(Path::new("/workspaces"))
+        && spec.mount_at(folder).is_none()
+        && !spec.workspace.starts_with(&in_codespaces)
+    {
+        add(spec, bind(&spec.workspace.clone(), &in_codespaces, false));
+    }
     let (Some(own), Some(mount)) = (Repository::around(&spec.workspace), spec.mount_at(folder).cloned()) else {
         return Ok(());
     };
