@@ -22,8 +22,9 @@ const LIBRARIES: [(&Language, &str, &str); 4] = [
 ];
 /// Each row has a language, a dependency, and programs. The host can build the dependency if it has any of the
 /// programs. An official image has them already, or gets them through `LIBRARIES`.
-const BUILD_TOOLS: [(&Language, &str, &[&str]); 5] = [
+const BUILD_TOOLS: [(&Language, &str, &[&str]); 6] = [
     (&PYTHON, "psycopg2", &["pg_config"]),
+    (&PYTHON, "uwsgi", &["cc", "gcc"]),
     (&PYTHON, "pycurl", &["curl-config"]),
     (&PYTHON, "mysqlclient", &["mysql_config", "mariadb_config"]),
     (&RUBY, "mysql2", &["mysql_config", "mariadb_config"]),
