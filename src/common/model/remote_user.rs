@@ -22,7 +22,7 @@ pub struct RemoteUser {
     /// `None` if the container has no such directory.
     pub home: Option<PathBuf>,
     pub shell: String,
-    /// The workspace has `home = "private"`, so `home` takes the place of the caller's HOME.
+    /// The workspace has `home = "private"` and nothing stored there, so `home` takes the place of the caller's HOME.
     pub uses_home: bool,
     /// A compose service's own command runs as this user too.
     pub runs_container: bool,

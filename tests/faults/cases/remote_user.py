@@ -93,6 +93,16 @@ def users_home_is_not_hidden_by_the_callers_of_the_same_path(lab: Lab) -> None:
 
 
 @case("sudo")
+def private_home_that_has_files_stays_the_home(lab: Lab) -> None:
+    name = image(lab)
+    lab.write(".dual.toml", f'image = "{name}"\nhome = "private"')
+    lab.ok("dual trust; dual run sh -c 'echo kept > ~/login'")
+    configure(lab, image=name, remoteUser="dev")
+    expect_inside(lab, "id -un; cat ~/login; nvm", "dev kept nvm")
+    expect_inside(lab, "echo ~", "/home/dev", "dual down; rm ~/.dual/homes/*/login;")
+
+
+@case("sudo")
 def commands_for_root_run_as_root_and_leave_the_callers_files(lab: Lab) -> None:
     create = "mkdir -p /opt/made deep/er ~/.cache; id -u > deep/er/id; roots > ~/.cache/tool"
     start = "(until [ -e go ]; do sleep .1; done; touch late; sleep 60) &"

@@ -13,6 +13,7 @@ use crate::common::model::remote_user::{RemoteUser, ShellProbe};
 use crate::common::model::report::{self, Failure};
 use crate::common::model::settings::Settings;
 use crate::host::engine::{EngineRequest, IfFound};
+use crate::host::state::files;
 use crate::host::state::workspace_dir::WorkspaceDir;
 use crate::host::target::account::Account;
 use crate::host::target::bundle::Bundle;
@@ -66,13 +67,21 @@ impl Docker<'_> {
             let is_there = mounts.any(|mount| mount.target.starts_with(&home)) || engine.has_file(container, &home)?;
             user.home = is_there.then_some(home);
         }
-        user.uses_home = settings.private_home;
+        user.uses_home = settings.private_home && !has_content(&self.subject.home.private_home(&self.subject.dir.id));
         user.runs_container = has_supervisor && files.find(&of_container).is_some_and(|it| it.uid == user.uid);
         // With a shared HOME, root's commands get another HOME than the caller's do. So there the file must ask for root.
         let is_asked_for = settings.private_home || dev.remote_user.is_some() || dev.container_user.is_some();
         user.needs_root = user.is_root() && has_supervisor && is_asked_for && Account::numbers(image.users).0 != 0;
         user.has_sudo = engine.has_file(container, Path::new("/usr/bin/sudo"))?;
         Ok(Some(user))
+    }
+}
+
+/// Whether anything was stored at the path. Directories and empty files do not count, because mount points are such.
+fn has_content(path: &Path) -> bool {
+    match path.symlink_metadata() {
+        Ok(found) if found.is_dir() => files::entries(path).iter().any(|entry| has_content(entry)),
+        found => found.is_ok_and(|found| found.len() > 0),
     }
 }
 

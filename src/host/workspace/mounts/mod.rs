@@ -82,7 +82,7 @@ pub fn prepare(
             return Err(WorkspaceError::NoMountSource(source.clone()));
         }
     }
-    if workspace.settings.private_home {
+    if has_private_home(spec, workspace) {
         files::private_directory(&workspace.home.private_home(&workspace.dir.id))?;
     }
     files::private_directory(&workspace.home.libexec())?;
@@ -151,8 +151,13 @@ pub fn deleted_volumes(old: &ContainerSpec, workspace: &TrustedWorkspace, rebuil
     Ok(deleted)
 }
 
+/// A dev container's own home takes the place of the directory in `$DUAL_HOME/homes`.
+fn has_private_home(spec: &ContainerSpec, workspace: &TrustedWorkspace) -> bool {
+    workspace.settings.private_home && spec.image_home().is_none()
+}
+
 fn protect_parents(spec: &mut ContainerSpec, workspace: &TrustedWorkspace) -> Result<()> {
-    if !workspace.settings.private_home {
+    if !has_private_home(spec, workspace) {
         return Ok(());
     }
     let (private, home) = (workspace.home.private_home(&workspace.dir.id), user_home()?);
@@ -179,13 +184,10 @@ fn list(
     if spec.backend == Backend::HostImage {
         host_image::directories().for_each(|directory| add(spec, bind(directory, directory, true)));
     }
-    if settings.private_home {
+    if has_private_home(spec, workspace) {
         let (private, home) = (workspace.home.private_home(&workspace.dir.id), user_home()?);
         for spelling in home.canonicalize().into_iter().chain([home]) {
-            // The caller's home may have the same path as the remote user's, which must not be hidden.
-            if spec.image_home().is_none_or(|of_image| !of_image.starts_with(&spelling)) {
-                add(spec, bind(&private, &spelling, false));
-            }
+            add(spec, bind(&private, &spelling, false));
         }
     }
     for request in spec.backend.clone().service_mounts().iter().chain(&settings.mounts) {
