@@ -13,7 +13,11 @@ use std::os::unix::net::UnixDatagram;
 use std::rc::Rc;
 use std::time::Instant;
 
-use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
+use rustix::process::{Gid, Uid};
+use rustix::thread::{
+    CapabilitySet, CapabilitySets, set_capabilities, set_keep_capabilities, set_thread_gid, set_thread_groups,
+    set_thread_uid,
+};
 use tokio::io::Interest;
 use tokio::net::UnixStream;
 
@@ -45,15 +49,21 @@ struct Redirector {
     mux_gone_since: Cell<Option<Instant>>,
 }
 
-/// Starts the redirector unless it runs. It keeps no privilege but the one to configure the container's own network.
+/// Starts the redirector unless it runs. It becomes the user, and keeps no privilege but the one to configure the container's own network.
 pub fn start(workspace: &str, user: &OsStr) -> io::Result<()> {
     if runs(workspace) {
         return Ok(());
     }
+    let ids = super::system::user_ids(user);
+    if let Some((uid, gid)) = ids {
+        set_keep_capabilities(true)?;
+        // Where the container may not change its user, the redirector stays root.
+        let _ = set_thread_groups(&[]).and(set_thread_gid(Gid::from_raw(gid))).and(set_thread_uid(Uid::from_raw(uid)));
+    }
     let kept = CapabilitySet::NET_ADMIN;
     set_capabilities(None, CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() })?;
     // Another container may share the network. A command that runs as root may become any other user.
-    let uid = super::system::user_ids(user).map(|(uid, _)| uid).filter(|&uid| uid != 0);
+    let uid = ids.map(|(uid, _)| uid).filter(|&uid| uid != 0);
     let queue = Queue::open(uid)?;
     let sign = UnixDatagram::bind_addr(&monitor::address(&sign_of(workspace))?)?;
     process::fork_with(Start { queue, sign, workspace: workspace.into() }, |start| {

@@ -136,7 +136,7 @@ impl Ports {
     }
 
     async fn accept(self: Rc<Self>, socket: UnixListener) {
-        // The redirector is root's.
+        // The redirector may be root's.
         let owners = [rustix::process::geteuid().as_raw(), 0];
         let is_owner = |session: &UnixStream| peer_uid(session.as_fd()).is_some_and(|uid| owners.contains(&uid));
         loop {
