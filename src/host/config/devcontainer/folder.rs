@@ -50,7 +50,10 @@ impl Folder {
     ) -> Result<()> {
         let written = keys.take::<String>("workspaceMount", "a mount")?;
         if let Some(written) = written.clone().filter(|written| !written.is_empty()) {
-            mounts::read(keys, "workspaceMount", &written.into(), place.root)?.add_to(settings, dev);
+            let mount = mounts::read(keys, "workspaceMount", &written.into(), place.root)?;
+            mount
+                .ok_or_else(|| keys.fault("workspaceMount", "a mount whose source is not empty"))?
+                .add_to(settings, dev);
         }
         let mut targets: Vec<PathBuf> = Vec::new();
         if written.is_none() {

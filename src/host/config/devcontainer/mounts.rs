@@ -32,8 +32,9 @@ impl Mount {
     }
 }
 
-/// Reads a mount that is a JSON object, or a string in the syntax of `--mount`.
-pub fn read(keys: &mut Keys<'_>, key: &str, written: &Value, root: &Path) -> Result<Mount> {
+/// Reads a mount that is a JSON object, or a string in the syntax of `--mount`. `None` is for a bind mount with an empty
+/// source, which is what `${localEnv:NAME}` gives if the variable is unset.
+pub fn read(keys: &mut Keys<'_>, key: &str, written: &Value, root: &Path) -> Result<Option<Mount>> {
     let fields: Vec<(String, String)> = match written {
         Value::Object(fields) => fields
             .iter()
@@ -44,6 +45,11 @@ pub fn read(keys: &mut Keys<'_>, key: &str, written: &Value, root: &Path) -> Res
     let wanted = "mounts such as \"source=/data,target=/data,type=bind\"";
     let mut mount =
         Mount { request: request(&fields, root).ok_or_else(|| keys.fault(key, wanted))?, options: Fields::new() };
+    let is_empty_source = |(name, value): &(String, String)| (name == "source" || name == "src") && value.is_empty();
+    if matches!(mount.request.source, Source::Host(_)) && fields.iter().any(is_empty_source) {
+        keys.unapplied.push(format!("the mount at {}, whose source is empty", mount.request.target.display()));
+        return Ok(None);
+    }
     for (name, value) in fields.iter().filter(|(name, _)| !BASIC.contains(&name.as_str())) {
         match option(&mount.request.source, name, value) {
             Some(Some((path, value))) => set(&mut mount.options, path, value),
@@ -51,7 +57,7 @@ pub fn read(keys: &mut Keys<'_>, key: &str, written: &Value, root: &Path) -> Res
             None => keys.unapplied.push(format!("`{name}` of the mount at {}", mount.request.target.display())),
         }
     }
-    Ok(mount)
+    Ok(Some(mount))
 }
 
 fn request(fields: &[(String, String)], root: &Path) -> Option<MountRequest> {

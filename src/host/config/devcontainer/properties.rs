@@ -23,7 +23,9 @@ pub fn read(keys: &mut Keys<'_>, root: &Path, settings: &mut Settings, dev: &mut
         forward(keys, &port.text(), settings)?;
     }
     for written in keys.take::<Vec<Value>>("mounts", "a list of mounts")?.unwrap_or_default() {
-        mounts::read(keys, "mounts", &written, root)?.add_to(settings, dev);
+        if let Some(mount) = mounts::read(keys, "mounts", &written, root)? {
+            mount.add_to(settings, dev);
+        }
     }
     for hook in Hook::AT_CREATION.into_iter().chain(Hook::AT_START) {
         dev.stages.extend(stage(keys, hook)?);

@@ -94,7 +94,9 @@ pub fn read(
             }
             ("--volume", Some(written)) => mounts::short(written, place.root).ok_or(wrong)?.add_to(settings, dev),
             ("--mount", Some(written)) => {
-                mounts::read(keys, "runArgs", &written.into(), place.root)?.add_to(settings, dev)
+                if let Some(mount) = mounts::read(keys, "runArgs", &written.into(), place.root)? {
+                    mount.add_to(settings, dev);
+                }
             }
             ("--publish", Some(written)) => publish(written, settings, dev).ok_or(wrong)?,
             ("--name", Some(name)) => {

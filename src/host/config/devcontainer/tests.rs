@@ -115,6 +115,16 @@ fn run_args_that_dual_has_keys_for_become_those() {
 }
 
 #[test]
+fn a_bind_mount_with_an_empty_source_is_named_and_left_out() {
+    let mount = "type=bind,source=${localEnv:UNSET},target=/agent";
+    for keys in [json!({ "mounts": [mount] }), json!({ "runArgs": ["--mount", mount] })] {
+        let (settings, _, warnings) = with(keys);
+        assert!(settings.mounts.iter().all(|mount| !mount.target.ends_with("agent")));
+        assert!(matches!(&warnings[..], [only] if only.ends_with("/agent, whose source is empty")), "{warnings:?}");
+    }
+}
+
+#[test]
 fn every_field_of_a_mount_is_kept_or_named() {
     let (_, dev, warnings) = with(json!({ "mounts": [
         "type=bind,src=/a,dst=/a,bind-propagation=rslave,bind-recursive=disabled,consistency=cached",
