@@ -163,6 +163,9 @@ fn explain_gives_the_override_that_a_line_needs() {
     for line in ["docker ps", "docker push x"] {
         assert_eq!(s.json(&format!("dual explain --json {line}")).get("needs"), None);
     }
+    for line in ["'docker compose down'", "A=1 docker compose down"] {
+        has(s.fails(125, &format!("dual explain {line}")), &["without quotes"]);
+    }
 }
 
 fn a_rules_block_holds_under_a_package_runner() {

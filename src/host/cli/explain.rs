@@ -40,6 +40,12 @@ struct Explanation {
 }
 
 pub fn run(invocation: &Invocation, json: bool) -> Result<()> {
+    // Such a word has no rule, so the answer would be that the line runs on the host and needs nothing.
+    let word = invocation.argv[0].to_string_lossy();
+    if word.contains(|c: char| c.is_whitespace() || c == '=') && !Path::new(&invocation.argv[0]).exists() {
+        let hint = "give one command without quotes, and any variables first, as in `A=1 dual explain docker ps`";
+        return Err(Failure::new("`dual explain` takes a command's words, and not a line for a shell").hint(hint));
+    }
     let config = Config::load(invocation)?;
     let respelled = shims::respell(&config.home, invocation);
     let invocation = respelled.as_ref().unwrap_or(invocation);
