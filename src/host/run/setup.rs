@@ -13,6 +13,7 @@ use crate::common::command::caller::end_as;
 use crate::common::model::dev_container::{Hook, Stage};
 use crate::common::model::environment::{Environment, is_among};
 use crate::common::model::invocation::{Invocation, assignment};
+use crate::common::model::logs::OrLog;
 use crate::common::model::record::Record;
 use crate::common::model::report;
 use crate::common::model::settings::shell_command;
@@ -21,7 +22,7 @@ use crate::host::config::TrustedWorkspace;
 use crate::host::guard::UNROUTED;
 use crate::host::state::workspace_dir::Once;
 use crate::host::target::docker::{Engine, ExecRequest};
-use crate::host::target::{remote_user, site_of};
+use crate::host::target::{copy, remote_user, site_of};
 
 /// The only variables of the caller's that root gets. The others could lead it to write in the caller's HOME.
 const FOR_ROOT: &[&str] =
@@ -42,6 +43,7 @@ pub fn run_for_container(workspace: &TrustedWorkspace, record: &Record, invocati
         settings.root_setup.iter().try_for_each(|argv| as_root(workspace, record, invocation, argv))?;
         dir.mark_run(Once::RootSetup, record)?;
     }
+    give_git_user(workspace, record, invocation);
     for (dev, stage) in
         settings.dev_container.iter().flat_map(|dev| dev.stages(&Hook::AT_CREATION).map(move |stage| (dev, stage)))
     {
@@ -49,6 +51,21 @@ pub fn run_for_container(workspace: &TrustedWorkspace, record: &Record, invocati
         as_remote_user(workspace, record, own_call(workspace, invocation, &argv, &directory), describe(&[stage]))?;
     }
     Ok(())
+}
+
+/// A dev container's own home lacks the caller's git config, so git could make no commit there. Like an editor, dual
+/// brings the name and the address. A synced copy has them already.
+fn give_git_user(workspace: &TrustedWorkspace, record: &Record, invocation: &Invocation) {
+    const SCRIPT: &str = r#"exec >/dev/null 2>&1
+        while [ $# -gt 0 ]; do git config "user.$1" || git config --file ~/.gitconfig "user.$1" "$2"; shift 2; done; :"#;
+    if record.spec.image_home().is_none() || record.spec.files.is_synced() {
+        return;
+    }
+    let setting = |key: &str| Some([key.into(), copy::git_user(key, &workspace.root, invocation)?]);
+    let mut argv: Vec<String> = ["/bin/sh", "-c", SCRIPT, "sh"].map(String::from).into();
+    argv.extend(["name", "email"].into_iter().filter_map(setting).flatten());
+    let call = own_call(workspace, invocation, &argv, &workspace.root);
+    run_quietly(workspace, record, &call).or_log("give git the caller's name");
 }
 
 /// Runs `setup`, which comes after those.

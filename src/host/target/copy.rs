@@ -5,6 +5,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use super::Subject;
+use crate::common::model::invocation::Invocation;
 use crate::common::model::mount::Source;
 use crate::common::model::spec::ContainerSpec;
 use crate::host::state::programs;
@@ -24,12 +25,17 @@ pub fn directories_between_mounts(spec: &ContainerSpec) -> BTreeSet<&Path> {
 /// change, because a synced index has the host's.
 pub fn git_config(subject: Subject<'_>) -> String {
     let setting = |key: &str| {
-        let mut git = Command::new(programs::real("git".as_ref(), subject.invocation).next()?);
-        git.args(["config", "--get", &format!("user.{key}")]).current_dir(subject.root);
-        let output = git.stdin(Stdio::null()).stderr(Stdio::null()).output().ok()?;
-        let value = String::from_utf8_lossy(&output.stdout).trim().replace('\\', "\\\\").replace('"', "\\\"");
-        (!value.is_empty()).then(|| format!("{key} = \"{}\"\n", value.replace('\n', " ")))
+        let value = git_user(key, subject.root, subject.invocation)?.replace('\\', "\\\\").replace('"', "\\\"");
+        Some(format!("{key} = \"{}\"\n", value.replace('\n', " ")))
     };
     let user: String = ["name", "email"].into_iter().filter_map(setting).collect();
     format!("[include]\npath = /etc/gitconfig\n[core]\ncheckStat = minimal\ntrustctime = false\n[user]\n{user}")
+}
+
+/// The caller's `user.name` or `user.email`, as the host's git has it in this directory.
+pub fn git_user(key: &str, directory: &Path, invocation: &Invocation) -> Option<String> {
+    let mut git = Command::new(programs::real("git".as_ref(), invocation).next()?);
+    git.args(["config", "--get", &format!("user.{key}")]).current_dir(directory);
+    let output = git.stdin(Stdio::null()).stderr(Stdio::null()).output().ok()?;
+    Some(String::from_utf8_lossy(&output.stdout).trim().to_owned()).filter(|value| !value.is_empty())
 }

@@ -28,9 +28,9 @@ chmod 700 /root $HOME_OF_DEV; chown -R $DEV:$DEV $HOME_OF_DEV /opt/own /cache; e
 
 
 def image(lab: Lab, *changes: str, dev: int = 7001, first: int = 7000, home: Path | str = "/home/dev") -> str:
-    """The case's image with this machine's sudo and bash, after `ACCOUNT`."""
+    """The case's image with this machine's sudo, git and bash, after `ACCOUNT`."""
     name, modules = f"{lab.tag}-{dev}-{first}", [*Path("/lib").glob("*/security/pam_unix.so"), *Path("/usr/libexec/sudo").glob("*.so*")]
-    programs = ["/usr/bin/sudo", "/bin/bash", *map(str, modules)]
+    programs = ["/usr/bin/sudo", "/usr/bin/git", "/bin/bash", *map(str, modules)]
     libraries = re.findall(r"=> (/\S+)", subprocess.run(["ldd", *programs], capture_output=True, text=True).stdout)
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as archive:
@@ -90,6 +90,16 @@ def users_home_is_not_hidden_by_the_callers_of_the_same_path(lab: Lab) -> None:
     expect_inside(lab, "id -un; cat id; kit; ~/.nvm/nvm; command -v nvm || echo none", "dev 0 kit nvm none")
     seen = lab.sh("dual run sh -c 'sudo true'")
     expect(seen.code == 1 and "host_ports" in seen.err, "sudo does not say what stops it", seen)
+
+
+@case("sudo", "git")
+def users_home_has_the_callers_git_user_and_mounts(lab: Lab) -> None:
+    lab.write(lab.home / ".npmrc", "tag=mine")
+    lab.write(lab.home / ".config/tool/key", "key ")
+    keys = 'home = "private"\nmounts = ["~/.npmrc:ro", "~/.config/tool"]'
+    configure(lab, keys, image=image(lab), remoteUser="dev", postCreateCommand="git config user.name > name")
+    look = "echo ~; cat name; git config user.email; cat ~/.config/tool/key ~/.npmrc; touch ~/.config/new; ! touch ~/.npmrc"
+    expect_inside(lab, look, "/home/dev Test test@example.invalid key tag=mine")
 
 
 @case("sudo")

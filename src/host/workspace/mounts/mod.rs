@@ -190,7 +190,8 @@ fn list(
             add(spec, bind(&private, &spelling, false));
         }
     }
-    for request in spec.backend.clone().service_mounts().iter().chain(&settings.mounts) {
+    let in_image_home = in_image_home(spec, &settings.mounts);
+    for request in in_image_home.iter().chain(spec.backend.clone().service_mounts()).chain(&settings.mounts) {
         let own = Mount { read_only: request.read_only, ..volume(spec, workspace, &request.target) };
         let mount = match &request.source {
             Source::Host(source) if is_the_engines(spec, source) => {
@@ -237,6 +238,20 @@ fn list(
     add(spec, bind(&workspace.home.libexec(), &Path::new(RUNTIME).join("lib"), true));
     add(spec, bind(&workspace.dir.shared(), &Path::new(RUNTIME).join("run"), false));
     Ok(())
+}
+
+/// What is mounted at its own path in the caller's HOME, such as `~/.npmrc`, repeated in a dev container's own home,
+/// because programs look for it there. A mount of the workspace, or of a directory around it, is not repeated.
+fn in_image_home(spec: &ContainerSpec, requests: &[MountRequest]) -> Vec<MountRequest> {
+    let (Some(image_home), Ok(home)) = (spec.image_home(), user_home()) else { return Vec::new() };
+    let repeat = |request: &MountRequest| {
+        let path = &request.target;
+        let rest = path.strip_prefix(&home).ok().filter(|rest| !rest.as_os_str().is_empty())?;
+        let is_apart = !spec.workspace.starts_with(path) && !path.starts_with(&spec.workspace);
+        (is_apart && request.source == Source::Host(path.clone()))
+            .then(|| MountRequest { target: image_home.join(rest), ..request.clone() })
+    };
+    requests.iter().filter_map(repeat).collect()
 }
 
 /// `-v` and compose make a source directory that is missing. dual makes it first, because the engine would do so as root.
