@@ -20,7 +20,7 @@ chmod -R a+rX "$dist"
 
 # The test that is skipped lists all processes thousands of times, which takes a minute under a tracer.
 cargo test --locked --features portable --lib --config "target.'cfg(unix)'.runner = '$dist/xnu-quirks'" -- \
-    common:: host::{broker,calls,daemon,docker::proxy,http,router,run,target::bundle}:: \
+    common:: host::{broker,calls,cli::doctor::ports,daemon,docker::proxy,http,router,run,target::bundle}:: \
     --skip typed_keys_are_not_lost_to_a_signal
 
 tests=(

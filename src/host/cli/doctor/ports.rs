@@ -71,3 +71,31 @@ fn hidden_servers(ports: &[Port]) -> Vec<Check> {
     };
     listeners.into_iter().filter_map(warn).collect()
 }
+
+#[cfg(all(test, not(linux)))]
+mod tests {
+    use std::net::TcpListener;
+    use std::os::fd::OwnedFd;
+    use std::process::Command;
+
+    use super::*;
+
+    #[test]
+    fn another_programs_listener_on_the_routers_port_is_a_warning() {
+        // This process has a name like dual's own, so it stands for the router.
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let port = listener.local_addr().unwrap().port();
+        let warnings = |is_taken| {
+            let ports =
+                [Port { port, host_port: port, url: "".into(), private_port: 1, named_url: "".into(), is_taken }];
+            hidden_servers(&ports).into_iter().map(|check| check.detail).collect::<Vec<_>>()
+        };
+        let mut other =
+            Command::new("sleep").arg("60").stdin(OwnedFd::from(listener.try_clone().unwrap())).spawn().unwrap();
+        let (when_routed, when_taken) = (warnings(false), warnings(true));
+        other.kill().and_then(|()| other.wait()).unwrap();
+        let expected = format!("sleep (pid {}) also listens on port {port}", other.id());
+        assert!(matches!(&when_routed[..], [only] if only.contains(&expected)), "{when_routed:?}");
+        assert_eq!((when_taken, warnings(false)), (vec![], vec![]));
+    }
+}
