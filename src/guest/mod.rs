@@ -33,6 +33,8 @@ mod writes;
 use std::ffi::OsString;
 use std::path::Path;
 
+use rustix::thread::{CapabilitySet, configure_capability_in_ambient_set};
+
 use crate::common::model::logs;
 use crate::common::model::observation;
 use crate::common::model::report::{self, Context, Failure, Result};
@@ -46,6 +48,8 @@ use crate::common::sys::{process, signals};
 pub fn main(arguments: &[OsString]) -> Result<()> {
     signals::reset_all();
     process::set_name("dual");
+    // The capability is the redirector's. Docker gives it only to root, but Podman would pass it on to every command.
+    let _ = configure_capability_in_ambient_set(CapabilitySet::NET_ADMIN, false);
     // A server keeps its caller's limit on descriptors, as any routed command does.
     if arguments == [crate::common::servers::MODE] {
         return servers::main();

@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::net::{TcpListener, TcpStream};
 
+use crate::support::podman::Podman;
 use crate::support::servers::free_port;
 use crate::support::worktrees::{Way, Worktrees, request};
 use crate::support::{Sandbox, docker, eventually, has, images};
@@ -16,6 +17,7 @@ tests! {
     under_auto_a_server_can_always_bind_and_is_there_at_once "python3",
     signals_and_slow_servers_disturb_no_call_on_direct "python3",
     signals_and_slow_servers_disturb_no_call_on_stream "python3",
+    signals_and_slow_servers_disturb_no_call_on_podman "root" "podman" "python3",
     a_held_connect_does_not_wait_for_a_slow_server,
     an_engine_that_refuses_the_filter_is_reported,
     init_writes_a_list_where_sudo_is_needed,
@@ -138,26 +140,38 @@ fn full_server() -> (u16, (TcpListener, TcpStream)) {
 }
 
 fn signals_and_slow_servers_disturb_no_call_on_direct() {
-    signals_and_slow_servers_disturb_no_call("direct");
+    signals_and_slow_servers_disturb_no_call(&Sandbox::workspace("host_ports = 'auto'"));
 }
 
 fn signals_and_slow_servers_disturb_no_call_on_stream() {
-    signals_and_slow_servers_disturb_no_call("stream");
+    let mut s = Sandbox::workspace("host_ports = 'auto'");
+    s.env.insert("DUAL_TRANSPORT", "stream".into());
+    signals_and_slow_servers_disturb_no_call(&s);
 }
 
-fn signals_and_slow_servers_disturb_no_call(transport: &str) {
-    let (mut s, host, (full, _held)) =
-        (Sandbox::workspace("host_ports = 'auto'"), host_server("127.0.0.1"), full_server());
-    s.env.insert("DUAL_TRANSPORT", transport.into());
+fn signals_and_slow_servers_disturb_no_call_on_podman() {
+    let (mut s, mut podman) = (Sandbox::workspace("host_ports = 'auto'"), Podman::new());
+    let address = podman.start(&s);
+    s.use_engine(&address);
+    signals_and_slow_servers_disturb_no_call(&s);
+    s.ok("dual down");
+}
+
+fn signals_and_slow_servers_disturb_no_call(s: &Sandbox) {
+    let (host, (full, _held)) = (host_server("127.0.0.1"), full_server());
     s.copy("tests/localhost", "localhost");
     assert_eq!(
         s.ok(&format!("dual run python3 localhost/calls.py {host} {full} {} {}", free_port(), free_port())),
         "bind bound\nhost host\nown True\nclosed ECONNREFUSED\nfull EINPROGRESS\nstorm True"
     );
+    // Only root has the capability that the redirector needs, which is number 12.
+    let capabilities = s.ok("dual run sed -n 's/^CapPrm:.//p' /proc/self/status");
+    assert_eq!(u64::from_str_radix(&capabilities, 16).unwrap() & 1 << 12, 0);
     // A restart that dual did not make ends the redirector.
     let container = s.json("dual status --json")["container"].as_str().unwrap().to_string();
-    docker(&["stop", "-t0", &container]);
-    docker(&["start", &container]);
+    let engine = &s.env["DOCKER_HOST"];
+    docker(&["-H", engine, "stop", "-t0", &container]);
+    docker(&["-H", engine, "start", &container]);
     has(s.ok("dual run cat /proc/net/unix"), &["/redirector"]);
     let v6 = host_server("::1");
     let program = format!("import socket; print(socket.create_connection(('::1', {v6})).recv(4).decode())");

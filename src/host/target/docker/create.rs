@@ -196,9 +196,9 @@ impl NewContainer<'_> {
         self.settings.processes == Processes::Host || self.spec.process_tools.is_some()
     }
 
-    /// The redirector needs `NET_ADMIN`. Docker gives that only to root, but Podman would give it to every command.
+    /// The redirector needs `NET_ADMIN`.
     pub fn wants_redirector(&self) -> bool {
-        self.settings.localhost.host_ports == HostPorts::Auto && !self.settings.shares_network && !self.facts.is_podman
+        self.settings.localhost.host_ports == HostPorts::Auto && !self.settings.shares_network
     }
 
     /// Docker turns IPv6 off in a container, and servers that bind `::1` then fail.

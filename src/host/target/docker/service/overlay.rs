@@ -128,7 +128,8 @@ impl ServiceOverlay<'_> {
             security_options.push("label=disable".into());
         }
         let mut capabilities = list("CapAdd");
-        if self.request.wants_redirector() && self.written.text("network_mode") != Some("host") {
+        // Podman would give the capability to the service's own command too, whatever its user.
+        if self.request.wants_redirector() && !facts.is_podman && self.written.text("network_mode") != Some("host") {
             capabilities.push("NET_ADMIN".into());
         }
         let groups = self.request.groups();
