@@ -9,7 +9,7 @@ use crate::host::config::tests::policy;
 fn check(layers: [&str; 3], cases: &[(&str, &str)]) {
     let policy = policy(layers);
     for (line, expected) in cases {
-        let mut words: Vec<OsString> = line.split(' ').map(Into::into).collect();
+        let mut words: Vec<OsString> = shlex::split(line).unwrap().into_iter().map(Into::into).collect();
         let lift = match words[0].to_str().unwrap().strip_prefix("allow=") {
             Some("everything") => Override::Everything,
             classes => Override::Classes(classes.unwrap_or_default().split(',').filter_map(Class::named).collect()),
@@ -346,6 +346,11 @@ fn a_rules_block_holds_under_a_wrapper() {
         "python -malembic downgrade",
         "npx -y prisma@latest migrate reset",
         "npx -c prisma",
+        "npx -c 'cd api&&prisma migrate reset'",
+        "npx concurrently vite 'prisma migrate'",
+        "uv run sh -c 'alembic downgrade base'",
+        "uv run bash -o pipefail -ec 'if true; then A=1 alembic \\\n downgrade \"a;b\" | tee log; fi'",
+        "poetry run sh -c 'true; sh -c \"true; alembic downgrade\"'",
         "npm exec -w api -- prisma migrate",
         "npm exec alembic -- downgrade",
         "pnpm -w exec prisma migrate",
@@ -365,6 +370,9 @@ fn a_rules_block_holds_under_a_wrapper() {
             ("uv add alembic downgrade", "Host"),
             ("uv run --with prisma pytest", "Host"),
             ("uv run echo alembic downgrade", "Host"),
+            ("uv run sh -c 'echo alembic downgrade; alembic upgrade head'", "Host"),
+            ("uv run sh script.sh alembic downgrade", "Host"),
+            ("sh -c 'alembic downgrade'", "Host"),
             ("uv run", "Host"),
             ("python tool.py -m alembic downgrade", "Host"),
             ("python -cm alembic downgrade", "Host"),

@@ -10,54 +10,77 @@ use super::{interpreter, which};
 pub const PACKAGE_RUNNERS: [&str; 9] = ["bun", "bundle", "bunx", "hatch", "pdm", "pipenv", "poetry", "uv", "uvx"];
 /// These also run a package's program with no subcommand, or after `run`.
 const RUN_BY_NAME: &str = "bun pnpm yarn";
+pub const SHELLS: &str = "sh bash dash ash zsh ksh mksh fish csh tcsh yash";
+/// A command may follow each of these in a script.
+const KEYWORDS: &str = "! { if then elif else while until do";
 /// The most wrappers that are followed, one inside the other.
 const MAX_DEPTH: usize = 16;
 
 /// The commands that a line runs through wrappers, outermost first. Each starts with its program's bare name.
 pub fn commands(name: &OsStr, arguments: &[OsString]) -> impl Iterator<Item = Vec<OsString>> {
+    // A shell that no wrapper has started finds the shims, which then judge its commands.
+    let arguments = if is_in(&name.to_string_lossy(), SHELLS) { &[] } else { arguments };
     let argv = [name].into_iter().chain(arguments.iter().map(OsString::as_os_str));
-    let argv: Vec<String> = argv.map(|word| word.to_string_lossy().into()).collect();
-    let inner = |argv: &Vec<String>| {
-        let mut command = command(&argv[0], &argv[1..])?;
+    let outermost: Vec<Vec<String>> = vec![argv.map(|word| word.to_string_lossy().into()).collect()];
+    let with_bare_name = |mut command: Vec<String>| {
         let program = command.first_mut()?;
         // A package may be named with its scope and its version.
         *program = program.rsplit('/').next()?.split(['@', '=']).next()?.into();
         Some(command)
     };
-    let commands = std::iter::successors(inner(&argv), inner).take(MAX_DEPTH);
+    let inner = move |outer: &Vec<Vec<String>>| {
+        let commands = outer.iter().filter_map(|argv| wrapped(&argv[0], &argv[1..])).flatten();
+        Some(commands.filter_map(with_bare_name).collect()).filter(|all: &Vec<Vec<String>>| !all.is_empty())
+    };
+    let commands = std::iter::successors(inner(&outermost), inner).take(MAX_DEPTH).flatten();
     commands.map(|command| command.into_iter().map(OsString::from).collect())
 }
 
-/// The command that a program runs, if the program is a wrapper. Of a script for a shell, only the first command counts.
-fn command(name: &str, arguments: &[String]) -> Option<Vec<String>> {
+/// The commands that a program runs, if the program is a wrapper or a shell.
+fn wrapped(name: &str, arguments: &[String]) -> Option<Vec<Vec<String>>> {
+    let only = |command: &[String]| Some(vec![command.into()]);
     if let Some(module) = interpreter::module(name, arguments) {
-        return Some(module);
+        return only(&module);
+    }
+    if is_in(name, SHELLS) {
+        let (options, words) = Options::leading(arguments, "-o -O");
+        return words.first().filter(|_| options.has("-c")).map(|script| of_script(script));
     }
     let wrapper = Wrapper::named(name)?;
     let Some(Wrapped { options, rest, .. }) = wrapper.read(name, arguments, |_| false) else {
         let (_, words) = Options::leading(arguments, &wrapper.valued(name));
         return match words.split_first()? {
-            (verb, rest) if name == "uv" && verb == "tool" => command(name, rest),
+            (verb, rest) if name == "uv" && verb == "tool" => wrapped(name, rest),
             _ if !is_in(name, RUN_BY_NAME) => None,
-            (verb, rest) if verb == "run" => Some(Options::leading(rest, "").1.into()),
+            (verb, rest) if verb == "run" => only(Options::leading(rest, "").1),
             (verb, _) if is_in(verb, which::PACKAGE_COMMANDS) => None,
-            _ => Some(words.into()),
+            _ => only(words),
         };
     };
     if let Some(script) = options.value(wrapper.script_flags) {
-        return shlex::split(script);
+        return Some(of_script(script));
     }
     match (wrapper.command, rest) {
         _ if options.has(wrapper.idle_flags) => None,
-        (Command::Script, _) => shlex::split(&rest.join(" ")),
-        (Command::Scripts, _) => shlex::split(rest.first()?),
-        (Command::AfterDashes, _) => Some(arguments.splitn(2, |word| word == "--").nth(1).unwrap_or(rest).into()),
+        (Command::Script, _) => Some(of_script(&rest.join(" "))),
+        (Command::Scripts, _) => Some(of_script(&rest.join("\n"))),
+        (Command::AfterDashes, _) => only(arguments.splitn(2, |word| word == "--").nth(1).unwrap_or(rest)),
         // npm wants `--` between a program and its arguments.
         (Command::Words, [program, dashes, rest @ ..]) if dashes == "--" => {
-            Some([program].into_iter().chain(rest).cloned().collect())
+            Some(vec![[program].into_iter().chain(rest).cloned().collect()])
         }
-        (Command::Words, _) => Some(rest.into()),
+        (Command::Words, _) => only(rest),
     }
+}
+
+/// The commands of a shell's script. It is cut at each operator, even inside quotes, so it may give one too many.
+fn of_script(script: &str) -> Vec<Vec<String>> {
+    let command = |text: &str| {
+        let unquoted = || text.replace(['"', '\''], "").split_whitespace().map(String::from).collect();
+        let words = shlex::split(text).unwrap_or_else(unquoted).into_iter();
+        words.skip_while(|word| word.contains('=') || is_in(word, KEYWORDS)).collect()
+    };
+    script.replace("\\\n", "").split([';', '&', '|', '(', ')', '`', '\n']).map(command).collect()
 }
 
 /// One wrapper's command line. Each list is one string, separated by spaces.

@@ -9,8 +9,8 @@ use crate::host::hook::paths::file_name;
 use crate::host::hook::text::{UNKNOWN, is_all_unknown, is_in, regex};
 use crate::host::policy::docker::Tool;
 use crate::host::policy::options::Options;
+use crate::host::policy::wrappers::SHELLS;
 
-pub const SHELLS: &str = "sh bash dash ash zsh ksh mksh fish csh tcsh yash";
 /// The most variables, besides its own, that a compose line is given. The innermost come first.
 const MAX_COMPOSE_VARIABLES: usize = 64;
 /// What an awk program or a sed script has if it gives text to a shell.

@@ -1,11 +1,10 @@
 //! Follows a wrapper, such as sudo, env or `mise exec`, into the command that it runs.
 
-use super::programs::SHELLS;
 use super::{Walk, generated};
 use crate::host::hook::text::{LOOSE, is_in};
 use crate::host::policy::docker::Tool;
 use crate::host::policy::options::Options;
-use crate::host::policy::wrappers::{Command, ON_ANOTHER_PATH, SCRIPT, Wrapped, Wrapper};
+use crate::host::policy::wrappers::{Command, ON_ANOTHER_PATH, SCRIPT, SHELLS, Wrapped, Wrapper};
 
 /// With no command, these wrappers start a shell, which reads their input.
 const START_A_SHELL: &str = "sudo sudo-rs run0 doas pkexec su runuser sg newgrp chroot nsenter unshare parallel";
