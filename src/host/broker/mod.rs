@@ -66,6 +66,13 @@ struct Broker {
     stopped: CancellationToken,
 }
 
+#[derive(Debug, PartialEq)]
+enum Ending {
+    Finished,
+    /// The link has ended while servers had ports on the host. They may still run.
+    CutOffFromServers,
+}
+
 impl Broker {
     fn new(
         daemon: Daemon,
@@ -97,7 +104,7 @@ impl Broker {
     }
 
     /// Returns when the broker should end.
-    async fn serve(self: Rc<Self>, tenure: Tenure, listener: Listener, incoming: Incoming) {
+    async fn serve(self: Rc<Self>, tenure: Tenure, listener: Listener, incoming: Incoming) -> Ending {
         let mut link_ended = std::pin::pin!(guest::serve(&self, incoming));
         // A command that waits for this broker asks for a reload of its own, and so hears of a failure.
         let opening = link::spawn(logged("open the ports", Rc::clone(&self).reload()));
@@ -109,6 +116,7 @@ impl Broker {
         };
         log::info!("{cause}");
         opening.abort();
+        let ending = if !is_linked && self.ports.has_servers() { Ending::CutOffFromServers } else { Ending::Finished };
         drop(listener);
         // The next broker takes over the file sync.
         self.sync.take();
@@ -127,6 +135,7 @@ impl Broker {
             () = self.stopped.cancelled() => {}
             () = cut_off => {}
         }
+        ending
     }
 
     /// Brings the calls and the ports in line with the record.

@@ -54,6 +54,11 @@ struct Relay {
 }
 
 impl Ports {
+    pub fn has_servers(&self) -> bool {
+        // The relays are locked only while the servers that the supervisor has found are being published.
+        !self.relays.try_lock().is_ok_and(|relays| relays.is_empty())
+    }
+
     pub fn is_reserved(&self, port: u16) -> bool {
         self.reserved.borrow().contains(&port)
     }

@@ -3,9 +3,10 @@
 use std::io;
 use std::time::Duration;
 
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::spawn_blocking;
 
-use super::Broker;
+use super::{Broker, Ending};
 use crate::common::model::invocation::Invocation;
 use crate::common::model::logs::{self, OrLog};
 use crate::common::model::report::Result;
@@ -13,6 +14,7 @@ use crate::common::proto::link::{self, Incoming, Link, Mode, ToGuest};
 use crate::common::proto::{Greeting, SessionRequest};
 use crate::host::daemon::broker::{AnyBroker, BrokerRequest, ROLE};
 use crate::host::daemon::life::{self, Tenure};
+use crate::host::daemon::standby::Standby;
 use crate::host::daemon::{self, Daemon};
 use crate::host::run::broker;
 use crate::host::state::workspace_dir::WorkspaceDir;
@@ -55,7 +57,7 @@ fn run(
 ) -> std::result::Result<(), LinkError> {
     let record = dir.record().ok_or(LinkError::NoRecord)?;
     let connection = target::site_of(&record.spec).connect(&record, &dir, invocation)?;
-    link::block_on(async {
+    let ending = link::block_on(async {
         let (link, incoming) = greet(connection, daemon.timeouts.hello).await?;
         log::info!("linked to the container {:.12}", record.id);
         if let Some(level) = invocation.text_variable(logs::VARIABLE) {
@@ -65,12 +67,23 @@ fn run(
             spawn_blocking(move || retire(&other)).await.map_err(io::Error::from)??;
         }
         let listener = tenure.listen()?;
-        let broker = Broker::new(daemon.clone(), &listener, dir, invocation.clone(), record, link);
+        let broker = Broker::new(daemon.clone(), &listener, dir.clone(), invocation.clone(), record, link);
         broker.start_sync().await?;
         life::report_ready();
-        broker.serve(tenure, listener, incoming).await;
-        Ok(())
-    })?
+        Ok::<_, LinkError>(broker.serve(tenure, listener, incoming).await)
+    })??;
+    // Mostly the container has stopped. If only the link was lost, no command may come to start the next broker.
+    if ending == Ending::CutOffFromServers && probe(daemon, &dir, invocation).is_ok() {
+        Standby::start(daemon)?.take_over_at_exit();
+    }
+    Ok(())
+}
+
+/// Succeeds if the supervisor still answers.
+fn probe(daemon: &Daemon, dir: &WorkspaceDir, invocation: &Invocation) -> std::result::Result<(), LinkError> {
+    let record = dir.record().ok_or(LinkError::NoRecord)?;
+    let connection = target::site_of(&record.spec).connect(&record, dir, invocation)?;
+    link::block_on(async { await_greeting(connection, daemon.timeouts.hello).await.map(drop) })?
 }
 
 /// The socket is removed too, because a broker that was killed leaves it behind.
@@ -84,18 +97,25 @@ pub(super) async fn greet(
     connection: Connection,
     timeout: Duration,
 ) -> std::result::Result<(Link, Incoming), LinkError> {
+    let mut connection = await_greeting(connection, timeout).await?;
+    link::send(&mut connection, &SessionRequest::Link).await?;
+    Ok(Link::start(connection, Mode::Client))
+}
+
+async fn await_greeting(
+    connection: Connection,
+    timeout: Duration,
+) -> std::result::Result<impl AsyncRead + AsyncWrite + Unpin, LinkError> {
     let startup_output = connection.startup_output();
     let mut connection = connection.into_async()?;
     let hello = tokio::time::timeout(timeout, link::receive(&mut connection)).await;
     match hello.unwrap_or_else(|late| Err(late.into())) {
-        Ok(Greeting::CURRENT) => {}
-        Ok(Greeting::Hello { .. }) => return Err(LinkError::OtherVersion),
-        Ok(Greeting::NoSession { process_limit }) => return Err(LinkError::NoSession(process_limit)),
+        Ok(Greeting::CURRENT) => Ok(connection),
+        Ok(Greeting::Hello { .. }) => Err(LinkError::OtherVersion),
+        Ok(Greeting::NoSession { process_limit }) => Err(LinkError::NoSession(process_limit)),
         Err(error) => {
             let said = startup_output.text();
-            return Err(LinkError::NoHello(if said.is_empty() { error.to_string() } else { said }));
+            Err(LinkError::NoHello(if said.is_empty() { error.to_string() } else { said }))
         }
     }
-    link::send(&mut connection, &SessionRequest::Link).await?;
-    Ok(Link::start(connection, Mode::Client))
 }

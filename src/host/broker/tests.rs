@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
@@ -60,7 +61,7 @@ impl Running {
         let listener = tenure.listen().unwrap();
         let invocation = Invocation { argv: vec!["dual".into()], ..Invocation::default() };
         let broker = Broker::new(daemon, &listener, dir, invocation, record, link);
-        let serving = link::spawn(Rc::clone(&broker).serve(tenure, listener, incoming));
+        let serving = link::spawn(Rc::clone(&broker).serve(tenure, listener, incoming).map(drop));
         Self { broker, serving, supervisor, wire, _home: directory }
     }
 

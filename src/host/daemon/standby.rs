@@ -30,6 +30,11 @@ impl Standby {
         let mut command = detached_command(&daemon.home, &[ROLE, daemon.kind()]);
         command.args(&daemon.workspace_id).stdin(Stdio::piped()).spawn().map(Self)
     }
+
+    /// Has the daemon started again even after an orderly end.
+    pub fn take_over_at_exit(self) {
+        std::mem::forget(self);
+    }
 }
 
 impl Drop for Standby {

@@ -4,10 +4,11 @@ import os
 import resource
 import signal
 import socket
+from contextlib import suppress
 from pathlib import Path
 
-from harness import PROMPT, Lab, case, expect, given, soon
-from helpers import STREAM, FarEngine, text_of
+from harness import PROMPT, Lab, case, docker, expect, given, soon
+from helpers import STREAM, FarEngine, attached, text_of
 from processes import answers, daemons, the_daemon, variables_of
 
 NO_NETWORK = "unshare --map-current-user --net"
@@ -84,6 +85,39 @@ def killed_broker_comes_back_with_its_logins_and_without_the_router(lab: Lab) ->
     expect(not lost, "the new broker lacks", lost)
     lab.ok("dual down")
     expect(soon(lambda: not daemons(lab, "__broker") and not daemons(lab, "__standby"), PROMPT), "a stopped broker came back")
+
+
+def expect_port_after_a_lost_link(lab, port):
+    """Kills each of the supervisor's processes that has no child. The container's end of the link is one of them."""
+    given(soon(lambda: answers(port)), "the port does not answer")
+    container, broker = lab.status()["container"], the_daemon(lab, "__broker")
+    processes = [row.split(maxsplit=2) for row in docker("top", container, "-o", "pid,ppid,args").splitlines()]
+    parents = {parent for _, parent, _ in processes}
+    for pid, _, line in processes:
+        if "__supervise" in line and pid not in parents:
+            with suppress(ProcessLookupError):
+                os.kill(int(pid), signal.SIGKILL)
+    given(soon(lambda: broker not in daemons(lab, "__broker")), "the link did not end")
+    expect(soon(lambda: answers(port)), "the port did not come back")
+    docker("kill", container)
+    expect(soon(lambda: not daemons(lab, "__broker") and not daemons(lab, "__standby")), "a broker outlives its container")
+
+
+@case()
+def port_comes_back_after_a_lost_link(lab: Lab) -> None:
+    port = lab.port()
+    lab.workspace()
+    lab.serve(port)
+    expect_port_after_a_lost_link(lab, port)
+
+
+@case()
+def port_comes_back_after_a_lost_link_on_stream(lab: Lab) -> None:
+    port = lab.port()
+    lab.write("echo.js", f'require("net").createServer(c => c.on("error", () => {{}}).pipe(c)).listen({port})')
+    attached(lab, '[servers]\necho = "node echo.js"')
+    lab.ok("dual up")
+    expect_port_after_a_lost_link(lab, port)
 
 
 @case()
