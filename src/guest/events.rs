@@ -33,16 +33,19 @@ impl Events {
         watched.extend(self.monitor.iter().flat_map(Monitor::watched));
         let timeout = self.monitor.as_ref().and_then(Monitor::timeout).into_iter().chain(timeout).min();
         let ready = self.acceptor.wait(relay, watched, timeout)?;
-        if let Some(inbox) = inbox
-            && ready[0]
-            && let Some(notice) = inbox.take()
-        {
-            relay.send(&ToCaller::Finding(notice));
+        if inbox.is_some() && ready[0] {
+            self.pass_on_notices(relay);
         }
         if let Some(monitor) = &mut self.monitor {
             monitor.step();
         }
         Ok(())
+    }
+
+    pub fn pass_on_notices(&self, relay: &mut Relay) {
+        while let Some(notice) = self.inbox.as_ref().and_then(Inbox::take) {
+            relay.send(&ToCaller::Finding(notice));
+        }
     }
 
     /// Waits until every process that a monitored command left running has ended. Their filtered system calls would

@@ -129,6 +129,8 @@ impl Session {
                     monitor.report_end();
                 }
                 runner::end_streams(&mut relay);
+                // On a busy machine, a command can get a notice and end while this session does not run at all.
+                self.events.pass_on_notices(&mut relay);
                 report_limits(&mut relay, self.watch.finish(outcome));
                 relay.send(&ToCaller::Finding(Finding::UnsharedWrites(self.writes.find(&unshared, since))));
                 relay.send(&ToCaller::Ended(outcome));

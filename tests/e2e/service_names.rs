@@ -12,6 +12,7 @@ tests! {
     a_sibling_gets_no_service_on_a_rootless_engine "root",
     a_sibling_gets_no_service_in_a_dev_container,
     a_sibling_gets_no_service_in_the_hosts_image,
+    a_command_that_ends_before_its_session_wakes_is_told_why,
     names_outlast_the_daemons_and_the_resolver,
 }
 
@@ -108,6 +109,18 @@ fn a_sibling_gets_no_service_in_the_hosts_image() {
     let address = s.at("shop", "docker compose exec -T web hostname -i");
     has(look_up("."), &[&address]);
     has(look_up("inner"), &["cannot be reached from the sibling", "255.255.255.255"]);
+}
+
+/// The command stops its session, as a busy machine might, and the session goes on only once the command has ended.
+fn a_command_that_ends_before_its_session_wakes_is_told_why() {
+    let s = stacks(Engine::Machine);
+    s.at("shop", "docker compose up -d");
+    await_service(&s, "shop", "");
+    let script = r#"kill -STOP $PPID
+        until grep -q ") T" /proc/$PPID/stat; do sleep 0.01; done
+        (until grep -q ") Z" /proc/$$/stat; do sleep 0.01; done; kill -CONT $PPID) &
+        cd inner; wget -q http://web; wget -q http://web.example.test; exit 1"#;
+    has(inside(&s, "shop", "", script), &["`web` is a service", "`web.example.test` is a service"]);
 }
 
 fn names_outlast_the_daemons_and_the_resolver() {
