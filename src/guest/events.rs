@@ -1,4 +1,4 @@
-//! What a session serves whenever it waits: new callers, held system calls, and the mux's notices.
+//! What a session serves whenever it waits: new callers, held system calls, and notices about its command.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};

@@ -1,4 +1,4 @@
-//! Carries a notice about a process from the mux to the session whose command started that process.
+//! Carries a notice about a process from the mux or the resolver to the session whose command started that process.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};

@@ -13,6 +13,7 @@ tests! {
     a_sibling_gets_no_service_in_a_dev_container,
     a_sibling_gets_no_service_in_the_hosts_image,
     a_command_that_ends_before_its_session_wakes_is_told_why,
+    a_refusal_for_want_of_a_broker_says_so "pgrep",
     names_outlast_the_daemons_and_the_resolver,
 }
 
@@ -121,6 +122,29 @@ fn a_command_that_ends_before_its_session_wakes_is_told_why() {
         (until grep -q ") Z" /proc/$$/stat; do sleep 0.01; done; kill -CONT $PPID) &
         cd inner; wget -q http://web; wget -q http://web.example.test; exit 1"#;
     has(inside(&s, "shop", "", script), &["`web` is a service", "`web.example.test` is a service"]);
+}
+
+fn a_refusal_for_want_of_a_broker_says_so() {
+    let s = stacks(Engine::Machine);
+    s.at("shop", "docker compose up -d");
+    await_service(&s, "shop", "");
+    let container = s.json("cd shop; dual status --json")["container"].clone();
+    let broker = format!("pgrep -f '^dual __broker '{container}");
+    let script = format!("touch waits; until [ -e go ]; do sleep 0.05; done; cd vendor; {ASK}");
+    let command = s.spawn(&format!("cd shop; dual run sh -c '{script}'"));
+    eventually("the command", || s.sh("test -e shop/waits").code == 0);
+    // The broker's child is its standby, which would start it again.
+    let pid = s.ok(&broker);
+    s.ok(&format!("kill -STOP {pid}; standby=$(pgrep -P {pid}); kill -KILL $standby {pid}"));
+    eventually("the broker's end", || s.sh(&broker).code == 1);
+    s.write("shop/go", "");
+    let refused = command.finish();
+    assert_eq!((refused.code, &*refused.stdout), (1, ""));
+    has(refused.stderr, &["`web` was asked for from another checkout", "`dual up`"]);
+
+    s.at("shop", "dual up");
+    s.ok(&broker);
+    assert_eq!(inside(&s, "shop", "", &format!("cd vendor; {ASK}")), "shop");
 }
 
 fn names_outlast_the_daemons_and_the_resolver() {

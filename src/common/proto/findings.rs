@@ -26,6 +26,8 @@ pub enum Finding {
         sibling: PathBuf,
     },
     Limit(LimitReached),
+    /// A process of the command asked for a service by this name from another checkout, and the host gave no verdict.
+    ServiceUndecided(String),
 }
 
 /// A limit that has hit a command, or one of its descendants.

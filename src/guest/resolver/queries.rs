@@ -13,9 +13,11 @@ use tokio::time::timeout;
 use super::{DOCKERS_ADDRESS, PORT, answer};
 use crate::common::model::file_id::FileId;
 use crate::common::model::logs::OrLog;
+use crate::common::proto::Finding;
 use crate::common::proto::link::{self, caller};
 use crate::common::sys::udp;
 use crate::guest::monitor::{self, Call};
+use crate::guest::notices;
 
 const MAX_QUERY: usize = 4096;
 /// It is longer than a client waits.
@@ -92,7 +94,7 @@ impl Queries {
         if let Some((name, refusal)) = answer::refusal_if_a_service(&answer, &networks)
             && let Some(pid) = caller.await
             && self.is_in_another_checkout(pid)
-            && self.is_in_sibling(pid, name).await.or_log("ask whose a directory is") != Some(false)
+            && self.is_refused(pid, name).await
         {
             return refusal;
         }
@@ -104,6 +106,15 @@ impl Queries {
         let checkout = |directory: &Path| FileId::of(caller::checkout_around(directory)?);
         let theirs = caller::find_in_directories(pid, |directory| checkout(&directory)).flatten();
         theirs.is_some() && theirs != checkout(&self.root)
+    }
+
+    /// The mux tells the user of a sibling. If no verdict comes, the user must learn of the refusal from here.
+    async fn is_refused(&self, pid: i32, name: String) -> bool {
+        let verdict = self.is_in_sibling(pid, name.clone()).await.or_log("ask whose a directory is");
+        verdict.unwrap_or_else(|| {
+            notices::send(&Finding::ServiceUndecided(name), pid);
+            true
+        })
     }
 
     /// Only the host can tell a sibling from a submodule or another project, so this asks it through the mux.

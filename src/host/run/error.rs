@@ -88,6 +88,10 @@ pub enum RunError {
         "`{name}` is a service of the workspace in which this command started, so it cannot be reached from the sibling {sibling}"
     )]
     ServiceRefused { name: String, sibling: PathBuf },
+    #[error(
+        "`{0}` was asked for from another checkout, and without the workspace's broker dual cannot tell whether that is a sibling"
+    )]
+    ServiceUndecided(String),
     /// The text says how the caller asks to leave its sandbox.
     #[error(
         "the workspace's container is not ready, and this command's sandbox forbids the writes that would start it"
@@ -165,6 +169,7 @@ impl Diagnostic for RunError {
             Self::ServiceRefused { .. } => {
                 "start a command in that checkout, or use a port that its stack publishes on localhost"
             }
+            Self::ServiceUndecided(_) => "`dual up` starts the broker again",
             Self::Setup { .. } => "fix the cause; the next command runs `setup` again",
             Self::Virtualenv { is_mounted: false, .. } => "add it to `mounts` in .dual.toml, or `deactivate` it",
             Self::Virtualenv { .. } => {

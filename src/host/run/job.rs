@@ -152,6 +152,7 @@ impl Job {
             Finding::ServiceRefused { name, sibling } => {
                 Failure::from(RunError::ServiceRefused { name, sibling }).print()
             }
+            Finding::ServiceUndecided(name) => Failure::from(RunError::ServiceUndecided(name)).print(),
             Finding::Unmonitored(cause) if self.request.monitor.is_none() => {
                 report::warn(RunError::EditorUnseen(cause))
             }
