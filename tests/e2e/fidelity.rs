@@ -22,7 +22,7 @@ tests! {
 }
 
 /// The counts are fixed here, so that a scenario cannot drop out unnoticed.
-pub const SCENARIOS: usize = 89;
+pub const SCENARIOS: usize = 90;
 const SCENARIOS_OVER_PLAIN: usize = 39;
 
 const DIRECT: &str = "--bin ~/.dual/bin --transport direct";

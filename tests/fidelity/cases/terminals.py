@@ -6,9 +6,18 @@ AWAIT_GO = "until [ -e go ]; do sleep .05; done"
 UP_UNTIL_GO = "console.log('up');setInterval(()=>require('fs').existsSync('go')&&process.exit(),50)"
 
 
-@terminal("tty/all-three-and-size", "true true true 100x30")
+@terminal("tty/all-three-and-size", "true true true 100x30", needs="stream")
 def _(t: Terminal) -> str:
     t.write("a.js", "console.log(`<${[0,1,2].map(require('tty').isatty).join(' ')} ${process.stdout.columns}x${process.stdout.rows}>`)")
+    t.type("node a.js\n")
+    return t.expect("<(.*?)>")
+
+
+# Docker before 23 can size a bare exec's terminal only after the command has started.
+@terminal("tty/size-arrives", "true true true 100x30")
+def _(t: Terminal) -> str:
+    report = "console.log(`<${[0,1,2].map(tty.isatty).join(' ')} ${o.columns}x${o.rows}>`)"
+    t.write("a.js", f"tty=require('tty');(function look(){{o=new tty.WriteStream(1);o.columns?{report}:setTimeout(look,50)}})()")
     t.type("node a.js\n")
     return t.expect("<(.*?)>")
 
